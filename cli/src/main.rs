@@ -1,0 +1,3 @@
+//! The `tautline` command.
+
+fn main() {}

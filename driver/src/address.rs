@@ -1,0 +1,127 @@
+//! Where an endpoint listens, and that as bytes.
+
+use std::fmt;
+use std::net::{IpAddr, Ipv6Addr};
+use std::sync::Arc;
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::error::{Error, Result};
+
+/// A random name that one endpoint has for its whole life, and no other ever.
+pub(crate) type EndpointId = [u8; 16];
+
+/// The most IP addresses that one [`Address`] lists.
+pub(crate) const MAX_IPS: usize = 8;
+
+const MAGIC: [u8; 3] = *b"TLA";
+const VERSION: u8 = 1;
+
+/// The start of a blob, little-endian. IPv6 or IPv4-mapped addresses follow, and then whatever
+/// later versions append.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Fixed {
+    magic: [u8; 3],
+    version: u8,
+    incarnation: u32,
+    host: u64,
+    id: EndpointId,
+    port: u16,
+    ips: u8,
+    reserved: [u8; 5],
+}
+crate::assert_layout!(Fixed, 40, magic: 0, version: 3, incarnation: 4, host: 8, id: 16, port: 32, ips: 34);
+
+/// Where one incarnation of an endpoint can be reached. It holds no secret.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Address {
+    pub(crate) id: EndpointId,
+    pub(crate) incarnation: u32,
+    /// Equal for endpoints that share a kernel and a network namespace.
+    pub(crate) host: u64,
+    pub(crate) port: u16,
+    /// Best first. Empty if only its own host can reach the endpoint.
+    pub(crate) ips: Arc<[IpAddr]>,
+}
+
+impl Address {
+    /// How many earlier processes held this endpoint's role.
+    pub fn incarnation(&self) -> u32 {
+        self.incarnation
+    }
+
+    /// A number that is equal for endpoints of one host.
+    pub fn host(&self) -> u64 {
+        self.host
+    }
+
+    /// The address as an opaque blob of under 256 bytes.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let fixed = Fixed {
+            magic: MAGIC,
+            version: VERSION,
+            incarnation: self.incarnation.to_le(),
+            host: self.host.to_le(),
+            id: self.id,
+            port: self.port.to_le(),
+            ips: self.ips.len() as u8,
+            reserved: [0; 5],
+        };
+        let mut blob = bytemuck::bytes_of(&fixed).to_vec();
+        for ip in self.ips.iter() {
+            blob.extend(match ip {
+                IpAddr::V4(ip) => ip.to_ipv6_mapped().octets(),
+                IpAddr::V6(ip) => ip.octets(),
+            });
+        }
+        blob
+    }
+
+    /// Reads what [`Address::to_bytes`] wrote.
+    pub fn from_bytes(blob: &[u8]) -> Result<Self> {
+        let bad = |why: &str| Error::invalid(format!("not a Tautline address: {why}"));
+        let (fixed, rest) =
+            blob.split_at_checked(size_of::<Fixed>()).ok_or_else(|| bad("it is too short"))?;
+        let fixed: Fixed = bytemuck::pod_read_unaligned(fixed);
+        if fixed.magic != MAGIC || fixed.version < VERSION {
+            return Err(bad("it starts with the wrong bytes"));
+        }
+        if usize::from(fixed.ips) > MAX_IPS {
+            return Err(bad("it lists too many interfaces"));
+        }
+        let ips = rest.as_chunks::<16>().0.get(..fixed.ips.into());
+        let ips = ips.ok_or_else(|| bad("its end is cut off"))?;
+        Ok(Self {
+            id: fixed.id,
+            incarnation: u32::from_le(fixed.incarnation),
+            host: u64::from_le(fixed.host),
+            port: u16::from_le(fixed.port),
+            ips: ips.iter().map(|&ip| Ipv6Addr::from(ip).to_canonical()).collect(),
+        })
+    }
+}
+
+/// The blob in hexadecimal, which [`str::parse`] reads back.
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&hex::encode(self.to_bytes()))
+    }
+}
+
+impl std::str::FromStr for Address {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let blob = hex::decode(text.trim())
+            .map_err(|why| Error::invalid(format!("not a Tautline address: {why}")))?;
+        Self::from_bytes(&blob)
+    }
+}
+
+impl fmt::Debug for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = hex::encode(&self.id[..4]);
+        write!(f, "Address({name}.{} at {:?} port {})", self.incarnation, self.ips, self.port)
+    }
+}

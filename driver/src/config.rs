@@ -1,0 +1,203 @@
+//! What a caller can choose about an endpoint.
+
+use std::fmt;
+use std::time::Duration;
+
+/// A way of moving bytes between two endpoints.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Transport {
+    /// Shared memory, between processes of one host.
+    Shm,
+    /// RDMA verbs: InfiniBand or RoCE.
+    Verbs,
+    /// TCP, on io_uring where the kernel allows it.
+    Tcp,
+    /// The simulated network of [`crate::sim`].
+    Sim,
+}
+
+impl Transport {
+    /// The real transports, best first.
+    pub const REAL: [Self; 3] = [Self::Shm, Self::Verbs, Self::Tcp];
+
+    /// The name that settings and reports use.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Shm => "shm",
+            Self::Verbs => "verbs",
+            Self::Tcp => "tcp",
+            Self::Sim => "sim",
+        }
+    }
+}
+
+impl fmt::Display for Transport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// What peers must prove that they hold. It is never sent, printed or put in an address.
+#[derive(Clone)]
+pub struct Secret([u8; 32]);
+
+impl Secret {
+    /// Derives a secret from bytes that only the job's members know.
+    pub fn new(material: impl AsRef<[u8]>) -> Self {
+        Self(blake3::derive_key("tautline job secret, version 1", material.as_ref()))
+    }
+
+    pub(crate) fn key(&self) -> &[u8; 32] {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Secret(..)")
+    }
+}
+
+/// From where peers can reach an endpoint.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Reach {
+    /// This host alone: nothing listens beyond loopback.
+    #[default]
+    Host,
+    /// Other hosts too.
+    Network,
+}
+
+/// An endpoint's settings. Start from [`Config::default`] and assign to fields.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Config {
+    /// The one transport to use, or `None` to pick the best for each peer.
+    pub transport: Option<Transport>,
+    /// From where peers can connect.
+    pub reach: Reach,
+    /// Interface names, addresses or subnets to publish, best first. Empty means all.
+    pub interfaces: Vec<String>,
+    /// The TCP port to listen on, or 0 for any free one.
+    pub port: u16,
+    /// How many earlier processes held this endpoint's role. It travels in the address.
+    pub incarnation: u32,
+    /// A word for the layer above, which each peer sees in [`crate::LinkInfo::greeting`].
+    pub greeting: u64,
+    /// How long a wait polls before it sleeps.
+    pub spin: Duration,
+    /// Whether a polling wait gives its CPU away at once, because peers need that CPU.
+    pub crowded: bool,
+    /// How long a peer's host may take to answer at any of its addresses.
+    pub connect_timeout: Duration,
+    /// How long an incoming connection may take to prove the secret.
+    pub handshake_timeout: Duration,
+    /// How long a peer's host may stay silent before the peer counts as unreachable.
+    pub host_timeout: Duration,
+    /// How long dropping the endpoint waits for completed sends to drain.
+    pub close_timeout: Duration,
+    /// Shared memory.
+    pub shm: ShmConfig,
+    /// RDMA verbs.
+    pub verbs: VerbsConfig,
+    /// TCP.
+    pub tcp: TcpConfig,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            transport: None,
+            reach: Reach::Host,
+            interfaces: Vec::new(),
+            port: 0,
+            incarnation: 0,
+            greeting: 0,
+            spin: Duration::from_micros(200),
+            crowded: false,
+            connect_timeout: Duration::from_secs(10),
+            handshake_timeout: Duration::from_secs(10),
+            host_timeout: Duration::from_secs(5),
+            close_timeout: Duration::from_secs(30),
+            shm: ShmConfig::default(),
+            verbs: VerbsConfig::default(),
+            tcp: TcpConfig::default(),
+        }
+    }
+}
+
+/// Settings of the shared-memory transport.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ShmConfig {
+    /// The size of each direction's ring: a power of two from 16 KiB to 64 MiB.
+    pub ring_bytes: usize,
+    /// Whether to copy straight between processes where the kernel allows it.
+    pub single_copy: bool,
+}
+
+impl Default for ShmConfig {
+    fn default() -> Self {
+        Self { ring_bytes: 256 << 10, single_copy: true }
+    }
+}
+
+/// Settings of the verbs transport. Whatever is `None` is chosen from the hardware.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct VerbsConfig {
+    /// The device's name, such as `mlx5_0`.
+    pub device: Option<String>,
+    /// The device's port, counted from 1.
+    pub port: Option<u8>,
+    /// The index into the port's GID table.
+    pub gid_index: Option<u8>,
+    /// The traffic class of the global route header (DSCP times four on RoCE v2).
+    pub traffic_class: u8,
+    /// The service level, 0 to 15.
+    pub service_level: u8,
+    /// The path MTU in bytes: 256, 512, 1024, 2048 or 4096.
+    pub mtu: Option<u32>,
+    /// How long the card waits for an acknowledgement, rounded up to what it can express.
+    pub timeout: Duration,
+    /// How often the card tries again after that timeout, 0 to 6.
+    pub retries: u8,
+    /// Work requests that each send queue holds.
+    pub queue_depth: u32,
+}
+
+impl Default for VerbsConfig {
+    fn default() -> Self {
+        Self {
+            device: None,
+            port: None,
+            gid_index: None,
+            traffic_class: 0,
+            service_level: 0,
+            mtu: None,
+            timeout: Duration::from_millis(500),
+            retries: 6,
+            queue_depth: 256,
+        }
+    }
+}
+
+/// Settings of the TCP transport.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct TcpConfig {
+    /// Whether to use io_uring where the kernel allows it.
+    pub io_uring: bool,
+    /// The size of each socket's kernel buffers, or `None` to let the kernel tune them.
+    pub socket_buffer_bytes: Option<usize>,
+    /// Receive buffers that io_uring may fill: a power of two up to 32,768.
+    pub receive_buffers: u32,
+}
+
+impl Default for TcpConfig {
+    fn default() -> Self {
+        Self { io_uring: true, socket_buffer_bytes: None, receive_buffers: 64 }
+    }
+}

@@ -1,0 +1,517 @@
+//! The endpoint: one owner's links, memory and completion queue.
+
+use std::os::fd::BorrowedFd;
+use std::time::{Duration, Instant};
+
+use crate::address::Address;
+use crate::backend::{Action, Arrival, Backend, Ending, Frame, KIND_MESSAGE, Report, Route, Work};
+use crate::config::{Config, Secret};
+use crate::error::{Cause, Error, ErrorKind, Failure, Operation, Result};
+use crate::event::{
+    Atomic, CONTROL_PAYLOAD_BYTES, Completion, Event, Header, Lane, LinkInfo, Message, Posted,
+    Token,
+};
+use crate::host::{Host, Sleep, Waker, Wiring};
+use crate::links::{Links, ending_for};
+use crate::memory::{Access, Backing, Key, MemoryKind, Region, Span};
+use crate::one_sided::{self, OneSided};
+use crate::os::poller::Poller;
+use crate::pace::Pace;
+use crate::peer::{Peer, State};
+
+mod close;
+
+/// Polls between two looks at the clock while spinning.
+const SPINS_PER_LOOK: u32 = 64;
+/// After this long, a spinning wait lets whatever else wants its CPU run.
+const POLITE_AFTER: Duration = Duration::from_micros(20);
+
+/// The answer to [`Endpoint::arm`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use = "sleeping while the endpoint is busy loses a wakeup"]
+pub enum Armed {
+    /// The descriptor becomes readable as soon as there is something to do.
+    Idle,
+    /// There is something to do now: poll, then arm again.
+    Busy,
+}
+
+/// One owner's links to its peers, over any mix of transports.
+///
+/// It can move between threads, and a process can hold many. Dropping it is [`Endpoint::close`]
+/// with [`Config::close_timeout`] and the result ignored.
+pub struct Endpoint {
+    links: Links,
+    one_sided: OneSided,
+    pace: Pace,
+    /// The back end that is asked first, so that none starves another.
+    turn: usize,
+    poll_due: bool,
+    simulated: bool,
+    closed: bool,
+    loopback: Option<Peer>,
+    spin: Duration,
+    crowded: bool,
+    close_timeout: Duration,
+}
+
+impl Endpoint {
+    /// Opens the transports that `config` allows and starts to listen for peers that know `secret`.
+    pub fn open(config: &Config, secret: &Secret) -> Result<Self> {
+        let poller = Poller::new()?;
+        let backends = crate::transports::open(config, &poller)?;
+        let host = crate::bootstrap::open(config, secret, poller, &backends)?;
+        Ok(Self::assemble(config, host, backends))
+    }
+
+    pub(crate) fn assemble(
+        config: &Config,
+        host: Box<dyn Host>,
+        backends: Vec<Box<dyn Backend>>,
+    ) -> Self {
+        let [random, _]: [u64; 2] = bytemuck::cast(host.address().id);
+        let wiring = Wiring { peers: Default::default(), backends, reports: Default::default() };
+        Self {
+            one_sided: OneSided::new(random),
+            pace: Pace::new(host.now()),
+            turn: 0,
+            poll_due: false,
+            simulated: host.is_virtual(),
+            closed: false,
+            loopback: None,
+            spin: config.spin,
+            crowded: config.crowded,
+            close_timeout: config.close_timeout,
+            links: Links { wiring, host },
+        }
+    }
+
+    /// Where peers reach this endpoint.
+    pub fn address(&self) -> &Address {
+        self.links.host.address()
+    }
+
+    /// The time on the clock that deadlines refer to, which is virtual in a simulation.
+    pub fn now(&self) -> Instant {
+        self.links.host.now()
+    }
+
+    /// The handle for the peer at `address`. The link is made when it is first used.
+    pub fn add_peer(&mut self, address: &Address) -> Result<Peer> {
+        if address.id == self.address().id {
+            return Err(Error::invalid("an endpoint cannot be its own peer"));
+        }
+        Ok(self.links.wiring.peers.add(address))
+    }
+
+    /// Makes room for exactly this many more peers.
+    pub fn reserve_peers(&mut self, more: usize) {
+        self.links.wiring.peers.reserve(more);
+    }
+
+    /// The address of a peer, unless it has been removed.
+    pub fn peer_address(&self, peer: Peer) -> Option<&Address> {
+        self.links.wiring.peers.get(peer).map(|entry| &entry.address)
+    }
+
+    /// Starts making the link now, so that the peer's end is noticed even if nothing is sent.
+    pub fn connect(&mut self, peer: Peer) -> Result<()> {
+        self.links.route(peer, Operation::Connect).map(drop)
+    }
+
+    /// What the link to a peer can do, once it has come up and until its last message.
+    pub fn link(&self, peer: Peer) -> Option<&LinkInfo> {
+        self.links.wiring.peers.get(peer)?.info.as_deref()
+    }
+
+    /// A peer that is this endpoint itself, reached through its card, if it has one. Atomic
+    /// updates through it are atomic with those of real peers.
+    pub fn loopback(&mut self) -> Result<Option<Peer>> {
+        if self.loopback.is_some() {
+            return Ok(self.loopback);
+        }
+        let Links { wiring, host } = &mut self.links;
+        let peer = wiring.peers.add(host.address());
+        let made = wiring.backends.iter_mut().zip(0..).find_map(|(backend, index)| {
+            Some(backend.loopback(peer)?.map(|link| Route { backend: index, link }))
+        });
+        match made.transpose() {
+            Ok(Some(route)) => {
+                wiring.link_up(peer, route, 0);
+                self.loopback = Some(peer);
+                Ok(self.loopback)
+            }
+            none => {
+                wiring.peers.remove(peer);
+                none.map(|_| None)
+            }
+        }
+    }
+
+    /// Fences a peer off for good. [`Event::Failed`] follows, after the messages that had
+    /// arrived, unless the cause is [`Cause::Evicted`] or [`Cause::Protocol`].
+    pub fn fence(&mut self, peer: Peer, failure: Failure) {
+        self.links.end(peer, ending_for(failure.cause()), failure);
+    }
+
+    /// Takes a step towards ending a link in good order; send nothing more on it. `true` once all
+    /// that was sent is sure to arrive, and the link has ended. Until then, wait and call again.
+    pub fn part(&mut self, peer: Peer) -> bool {
+        if let Some(route) = self.links.route_if_up(peer) {
+            let Wiring { backends, reports, .. } = &mut self.links.wiring;
+            let backend = &mut backends[usize::from(route.backend)];
+            if self.one_sided.software.owes(peer) || !backend.drained(route.link, reports) {
+                return false;
+            }
+        }
+        let failure = Failure::new(Cause::Departed, "this endpoint closed the link");
+        self.links.end(peer, Ending::Cut, failure);
+        true
+    }
+
+    /// Frees all that is kept about a peer, cutting its link if it still has one. Work in flight
+    /// gets its completions, but no [`Event::Failed`] follows.
+    pub fn remove_peer(&mut self, peer: Peer) {
+        self.links.end(peer, Ending::Cut, Failure::new(Cause::Evicted, "the caller removed it"));
+        if let Some(failure) = self.links.ended(peer) {
+            self.one_sided.link_ended(peer, &failure, &mut self.links.wiring.reports);
+        }
+        self.links.wiring.peers.remove(peer);
+    }
+
+    /// Posts a message made of `parts`, which are free again when this returns.
+    ///
+    /// With a `token`, [`Posted::InFlight`] is followed by a completion once the message is on the
+    /// wire. Without one, only the link's end would be reported.
+    #[inline]
+    pub fn send(
+        &mut self,
+        peer: Peer,
+        lane: Lane,
+        header: Header,
+        parts: &[&[u8]],
+        token: Option<Token>,
+    ) -> Result<Posted> {
+        self.count_call();
+        let Wiring { peers, backends, reports } = &mut self.links.wiring;
+        let Some((route, limit)) = peers.get(peer).and_then(|entry| match entry.state {
+            State::Up(route) => Some((route, entry.max_payload_bytes as usize)),
+            _ => None,
+        }) else {
+            return self.links.route(peer, Operation::Send).map(|_| Posted::NoCredit);
+        };
+        let len = parts.iter().fold(0, |len: usize, part| len.saturating_add(part.len()));
+        let limit = if lane == Lane::Control { CONTROL_PAYLOAD_BYTES } else { limit };
+        if len > limit {
+            return Err(too_long(peer, len, limit));
+        }
+        let frame = Frame { kind: KIND_MESSAGE, lane, header, parts, len, token };
+        Ok(backends[usize::from(route.backend)].send(route.link, &frame, reports))
+    }
+
+    /// Allocates zeroed memory and registers it with every device, once.
+    pub fn allocate(&mut self, len: usize, kind: MemoryKind) -> Result<Region> {
+        one_sided::allocate(&mut self.links.wiring, len, kind)
+    }
+
+    /// Registers the caller's own memory with every device, once.
+    ///
+    /// # Safety
+    /// The bytes must be initialised, and stay allocated until the region and all that is made
+    /// from it are gone. Whenever one of those is used, they must not be used in any other way.
+    pub unsafe fn register(&mut self, start: *mut u8, len: usize) -> Result<Region> {
+        // SAFETY: the caller's promise.
+        unsafe { one_sided::register(&mut self.links.wiring, start, len, Backing::Foreign) }
+    }
+
+    /// Opens memory to every peer that is given the key, until [`Endpoint::revoke`].
+    pub fn export(&mut self, memory: Span, access: Access) -> Result<Key> {
+        self.one_sided.export(&mut self.links, memory, access, None)
+    }
+
+    /// Opens memory for one connected peer to read. This is cheaper than [`Endpoint::export`], but
+    /// a card may go on honouring the key for as long as the memory's region lives: revoke it only
+    /// once the peer has said that it is done, or has been fenced off.
+    pub fn lend(&mut self, peer: Peer, memory: Span) -> Result<Key> {
+        self.one_sided.export(&mut self.links, memory, Access::Read, Some(peer))
+    }
+
+    /// Withdraws a key. Once this is done, no peer can change the memory, and using the key gives
+    /// an error; through a card, that error also ends the user's link.
+    ///
+    /// It stays in flight while a peer on this host is in the middle of a write, so a peer that is
+    /// stopped just there delays it until it resumes or dies.
+    pub fn revoke(&mut self, key: &Key, token: Token) -> Result<Posted> {
+        self.one_sided.revoke(&mut self.links.wiring, key.id, token)
+    }
+
+    /// Fills `into` from the peer's memory at `offset`. After an error its contents are undefined.
+    /// One-sided work is not ordered with other work: wait for what must come first.
+    pub fn read(
+        &mut self,
+        peer: Peer,
+        key: &Key,
+        offset: u64,
+        into: &Span,
+        token: Token,
+    ) -> Result<Posted> {
+        self.start(peer, Work { action: Action::Read(into.clone()), key: *key, offset, token })
+    }
+
+    /// Copies `from` to the peer's memory at `offset`. A peer that receives a message sent after
+    /// the write has completed sees the bytes.
+    pub fn write(
+        &mut self,
+        peer: Peer,
+        key: &Key,
+        offset: u64,
+        from: &Span,
+        token: Token,
+    ) -> Result<Posted> {
+        self.start(peer, Work { action: Action::Write(from.clone()), key: *key, offset, token })
+    }
+
+    /// Has the peer's card update a word, where [`LinkInfo::atomics`] and [`Key::is_on_card`] allow.
+    /// It is never [`Posted::Done`] at once: the completion carries the earlier value.
+    pub fn atomic(
+        &mut self,
+        peer: Peer,
+        key: &Key,
+        offset: u64,
+        update: Atomic,
+        token: Token,
+    ) -> Result<Posted> {
+        self.start(peer, Work { action: Action::Atomic(update), key: *key, offset, token })
+    }
+
+    /// Offers a peer the writable export of a whole [`MemoryKind::Shareable`] region, for
+    /// [`Endpoint::map`]. `false` if the link is not shared memory or the export is of another
+    /// kind. A mapping outlasts the key's revocation, so that region never comes back.
+    pub fn share(&mut self, peer: Peer, key: &Key) -> Result<bool> {
+        self.one_sided.share(&mut self.links, peer, key)
+    }
+
+    /// Maps what the peer has offered with [`Endpoint::share`], if it has. It can be taken once.
+    pub fn map(&mut self, peer: Peer, key: &Key) -> Result<Option<Span>> {
+        self.one_sided.map(&mut self.links, peer, key)
+    }
+
+    /// The next event, if there is one. Never blocks.
+    #[inline]
+    pub fn poll(&mut self) -> Option<Event<'_>> {
+        self.count_call();
+        self.poll_due = false;
+        let event = self.step();
+        if event.is_none() && (self.simulated || self.pace.tick_passed()) {
+            self.links.poll_host(Sleep::No);
+            return self.step();
+        }
+        event
+    }
+
+    /// Whether a caller that only posts should poll, to hear what has happened meanwhile.
+    #[inline]
+    pub fn is_poll_due(&self) -> bool {
+        self.poll_due
+    }
+
+    /// The next event: spins briefly for it, then sleeps. `None` once the deadline has passed.
+    #[inline]
+    pub fn wait(&mut self, deadline: Option<Instant>) -> Option<Event<'_>> {
+        self.poll_due = false;
+        // A peer that is about to answer is worth a few polls before any look at the clock.
+        for _ in 0..if self.crowded || self.simulated { 1 } else { SPINS_PER_LOOK } {
+            self.count_call();
+            if let Some(event) = self.step() {
+                return Some(event);
+            }
+        }
+        self.wait_longer(deadline)
+    }
+
+    /// Prepares for a sleep on [`Endpoint::descriptor`] in the caller's own event loop. Any other
+    /// call on the endpoint undoes it, so arm last.
+    pub fn arm(&mut self) -> Armed {
+        // This also empties the descriptor, so that an edge-triggered loop sees its next edge.
+        self.links.poll_host(Sleep::No);
+        if self.arm_backends() { Armed::Idle } else { Armed::Busy }
+    }
+
+    /// A descriptor that any event loop can poll for reading. A simulated endpoint has none.
+    pub fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        self.links.host.descriptor()
+    }
+
+    /// Sets or clears the one time at which [`Event::Alarm`] is due.
+    pub fn set_alarm(&mut self, at: Option<Instant>) {
+        self.links.host.set_alarm(at);
+    }
+
+    /// A handle with which another thread ends this endpoint's wait.
+    pub fn waker(&self) -> Waker {
+        self.links.host.waker()
+    }
+
+    /// Waits until every message that was posted is sure to arrive, tells the peers that this is
+    /// an orderly departure, and revokes all keys. What comes in meanwhile is dropped.
+    ///
+    /// An error names what the deadline cut short, or work in flight that failed.
+    pub fn close(mut self, deadline: Option<Instant>) -> Result<()> {
+        close::run(&mut self, deadline)
+    }
+
+    fn start(&mut self, peer: Peer, work: Work) -> Result<Posted> {
+        self.count_call();
+        self.one_sided.start(&mut self.links, peer, work)
+    }
+
+    #[inline]
+    fn count_call(&mut self) {
+        if self.pace.tick() {
+            self.look_at_clock();
+        }
+    }
+
+    #[cold]
+    fn look_at_clock(&mut self) -> Instant {
+        let now = self.now();
+        if self.pace.is_due(now, self.links.host.is_busy() || self.simulated) {
+            self.links.poll_host(Sleep::No);
+            self.poll_due = true;
+        }
+        now
+    }
+
+    fn wait_longer(&mut self, deadline: Option<Instant>) -> Option<Event<'static>> {
+        let mut began = self.now();
+        loop {
+            let now = if self.simulated { self.now() } else { self.look_at_clock() };
+            if deadline.is_some_and(|deadline| now >= deadline) {
+                self.links.poll_host(Sleep::No);
+                return self.step();
+            }
+            let polite = self.crowded || now - began >= POLITE_AFTER;
+            if self.simulated || now - began >= self.spin {
+                if self.arm_backends() {
+                    self.links.poll_host(deadline.map_or(Sleep::Indefinitely, Sleep::Until));
+                } else if self.simulated {
+                    self.links.poll_host(Sleep::No);
+                }
+                began = self.now();
+            } else if polite {
+                std::thread::yield_now();
+            }
+            for _ in 0..if polite || self.simulated { 1 } else { SPINS_PER_LOOK } {
+                if let Some(event) = self.step() {
+                    return Some(event);
+                }
+            }
+        }
+    }
+
+    fn arm_backends(&mut self) -> bool {
+        let Wiring { backends, reports, .. } = &mut self.links.wiring;
+        reports.is_empty()
+            && !self.one_sided.software.is_busy()
+            && backends.iter_mut().all(|backend| backend.arm(reports))
+            && reports.is_empty()
+    }
+
+    /// One round over all sources. A message's payload really lives until the next call, so the
+    /// public callers shorten its lifetime to their borrow.
+    #[inline]
+    fn step(&mut self) -> Option<Event<'static>> {
+        if !self.links.wiring.reports.is_empty()
+            && let Some(event) = self.next_report()
+        {
+            return Some(event);
+        }
+        if self.one_sided.software.is_busy() {
+            self.one_sided.software.pump(&mut self.links.wiring, &self.one_sided.exports);
+        }
+        for _ in 0..self.links.wiring.backends.len() {
+            let Wiring { backends, reports, .. } = &mut self.links.wiring;
+            self.turn = if self.turn + 1 >= backends.len() { 0 } else { self.turn + 1 };
+            let Some(arrival) = backends[self.turn].receive(&self.one_sided, reports) else {
+                continue;
+            };
+            if arrival.kind != KIND_MESSAGE {
+                return self.serve(&arrival);
+            }
+            let Arrival { peer, header, payload, len, .. } = arrival;
+            // SAFETY: the back end keeps these bytes until its next call, which needs `&mut self`.
+            let payload = unsafe { std::slice::from_raw_parts(payload, len) };
+            return Some(Event::Message(Message { peer, header, payload }));
+        }
+        if self.links.wiring.reports.is_empty() { None } else { self.next_report() }
+    }
+
+    fn serve(&mut self, arrival: &Arrival) -> Option<Event<'static>> {
+        let OneSided { software, exports, .. } = &mut self.one_sided;
+        match software.handle(arrival, exports, &mut self.links.wiring.reports) {
+            Ok(()) => software.pump(&mut self.links.wiring, exports),
+            Err(why) => self.fence(arrival.peer, Failure::new(Cause::Protocol, why)),
+        }
+        self.next_report()
+    }
+
+    fn next_report(&mut self) -> Option<Event<'static>> {
+        loop {
+            let report = self.links.wiring.reports.pop_front()?;
+            if let Some(event) = self.digest(report) {
+                return Some(event);
+            }
+        }
+    }
+
+    fn digest(&mut self, report: Report) -> Option<Event<'static>> {
+        let completed = |token, outcome| Event::Completed(Completion { token, outcome });
+        match report {
+            Report::Connected(peer) => {
+                let known = self.links.wiring.peers.get(peer).is_some();
+                (known && Some(peer) != self.loopback).then_some(Event::Connected(peer))
+            }
+            Report::Credit(peer) => {
+                self.one_sided.software.stir(peer);
+                self.links.route_if_up(peer).map(|_| Event::Credit(peer))
+            }
+            Report::Finished(token, outcome) => Some(completed(token, outcome)),
+            Report::Broken(peer, failure) => {
+                self.links.broken(peer, failure);
+                None
+            }
+            Report::Ended(peer) => {
+                let failure = self.links.ended(peer)?;
+                self.one_sided.link_ended(peer, &failure, &mut self.links.wiring.reports);
+                Some(Event::Failed(peer, failure))
+            }
+            Report::Concealed(id) => Some(completed(self.one_sided.concealed(id)?, Ok(0))),
+            Report::Shared(peer, id, file) => {
+                self.one_sided.keep_passed(peer, id, file);
+                None
+            }
+            Report::Notice(notice) => Some(Event::Notice(notice)),
+            Report::Alarm => Some(Event::Alarm),
+            Report::Woken => Some(Event::Woken),
+        }
+    }
+}
+
+#[cold]
+fn too_long(peer: Peer, len: usize, limit: usize) -> Error {
+    let why = format!("a payload of {len} bytes is above the {limit} that this link and lane take");
+    Error::on(peer, Operation::Send, ErrorKind::Limit(why))
+}
+
+impl Drop for Endpoint {
+    fn drop(&mut self) {
+        if !self.closed {
+            let deadline = self.now().checked_add(self.close_timeout);
+            if let Err(error) = close::run(self, deadline) {
+                tracing::warn!(%error, "the endpoint was dropped and did not close cleanly");
+            }
+        }
+    }
+}
+
+static_assertions::assert_impl_all!(Endpoint: Send);

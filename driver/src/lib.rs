@@ -1,0 +1,68 @@
+//! Queue pairs, completion queues and credit flow control over shared memory, RDMA verbs and TCP.
+//!
+//! An [`Endpoint`] has one owner, who posts work and polls for [`Event`]s. It never calls back,
+//! never queues behind the caller's back, and hands no result over except through its status.
+//! Tags and communicators belong to the `tautline` crate; this one is usable without it.
+//!
+//! ```
+//! use tautline_driver::{Config, Endpoint, Event, Lane, Posted, Secret};
+//!
+//! let secret = Secret::new("known to both sides");
+//! let mut alice = Endpoint::open(&Config::default(), &secret)?;
+//! let mut bob = Endpoint::open(&Config::default(), &secret)?;
+//! let to_bob = alice.add_peer(bob.address())?;
+//!
+//! // The first post makes the link, which takes calls on both sides.
+//! while alice.send(to_bob, Lane::Data, [1, 2, 3], &[b"hello"], None)? == Posted::NoCredit {
+//!     let _ = (alice.poll(), bob.poll());
+//! }
+//! loop {
+//!     if let Some(Event::Message(message)) = bob.wait(None) {
+//!         assert_eq!((message.header, message.payload), ([1, 2, 3], &b"hello"[..]));
+//!         break;
+//!     }
+//! }
+//! # Ok::<(), tautline_driver::Error>(())
+//! ```
+
+mod address;
+mod backend;
+mod bootstrap;
+mod config;
+mod endpoint;
+mod error;
+mod event;
+mod host;
+mod layout;
+mod links;
+mod memory;
+mod one_sided;
+#[doc(hidden)]
+pub mod os;
+mod pace;
+mod peer;
+mod shm;
+pub mod sim;
+mod software;
+mod status;
+mod sync;
+mod tcp;
+mod transports;
+#[cfg(any(feature = "verbs", feature = "verbs-dlopen"))]
+mod verbs;
+
+pub use address::Address;
+pub use config::{Config, Reach, Secret, ShmConfig, TcpConfig, Transport, VerbsConfig};
+pub use endpoint::{Armed, Endpoint};
+pub use error::{Cause, Error, ErrorKind, Failure, Operation, Result};
+pub use event::{
+    Atomic, CONTROL_PAYLOAD_BYTES, Completion, Event, Header, Lane, LinkInfo, Message, Posted,
+    Token,
+};
+pub use host::Waker;
+pub use memory::{Access, Key, MAX_EXPORTS, MemoryKind, Region, Span};
+pub use peer::Peer;
+pub use status::WorkStatus;
+pub use transports::{Finding, survey};
+
+pub(crate) use layout::assert_layout;

@@ -1,0 +1,83 @@
+//! The memory that an endpoint has opened to its peers.
+
+use slab::Slab;
+
+use super::{Access, KeyId, Span};
+use crate::error::{ErrorKind, Result};
+use crate::event::Token;
+use crate::peer::Peer;
+
+/// The most keys that an endpoint can have exported at once.
+pub const MAX_EXPORTS: usize = 1 << 16;
+
+pub(crate) struct Export {
+    pub id: KeyId,
+    pub memory: Span,
+    pub access: Access,
+    /// The only peer and back end that may use it, if it serves one transfer.
+    pub audience: Option<(Peer, u8)>,
+    /// Once revoked: the caller's token, and how many back ends have yet to conceal it.
+    pub revoking: Option<(Token, usize)>,
+}
+
+pub(crate) struct Exports {
+    table: Slab<Export>,
+    count: u64,
+}
+
+impl Exports {
+    pub fn new(random: u64) -> Self {
+        Self { table: Slab::new(), count: random }
+    }
+
+    pub fn insert(
+        &mut self,
+        memory: Span,
+        access: Access,
+        audience: Option<(Peer, u8)>,
+    ) -> Result<KeyId> {
+        if self.table.len() == MAX_EXPORTS {
+            let why = format!("{MAX_EXPORTS} keys are exported already; revoke some");
+            return Err(ErrorKind::Limit(why).into());
+        }
+        self.count = self.count.wrapping_add(1);
+        let slot = self.table.vacant_key() as u64;
+        let id = KeyId(1 << 63 | self.count.wrapping_mul(MAX_EXPORTS as u64) | slot);
+        self.table.insert(Export { id, memory, access, audience, revoking: None });
+        Ok(id)
+    }
+
+    pub fn get_mut(&mut self, id: KeyId) -> Option<&mut Export> {
+        self.table.get_mut(id.slot()).filter(|export| export.id == id)
+    }
+
+    pub fn remove(&mut self, id: KeyId) {
+        self.table.remove(id.slot());
+    }
+
+    /// The start of the range that `peer` asks for, if the key allows that.
+    pub fn resolve(
+        &self,
+        peer: Peer,
+        id: KeyId,
+        offset: u64,
+        len: u64,
+        needs: Access,
+    ) -> Option<*mut u8> {
+        let export = self.table.get(id.slot())?;
+        let allowed = export.id == id
+            && export.revoking.is_none()
+            && export.audience.is_none_or(|(only, _)| only == peer)
+            && (needs == Access::Read || export.access == Access::ReadWrite)
+            && offset.checked_add(len)? <= export.memory.len() as u64;
+        allowed.then(|| export.memory.as_ptr().wrapping_add(offset as usize))
+    }
+
+    pub fn ids(&self) -> Vec<KeyId> {
+        self.table.iter().map(|(_, export)| export.id).collect()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.table.is_empty()
+    }
+}

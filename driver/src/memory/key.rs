@@ -1,0 +1,106 @@
+//! The permit with which a peer reads or writes exported memory.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::exports::MAX_EXPORTS;
+use crate::error::{Error, Result};
+
+/// What a key allows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Access {
+    /// Reads.
+    Read,
+    /// Reads, writes and atomic updates.
+    ReadWrite,
+}
+
+/// Names one export for ever: a slot in the low bits, and above them a count that starts at a
+/// random value, so that a key presented to the wrong endpoint is refused. Never 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct KeyId(pub u64);
+
+impl KeyId {
+    pub fn slot(self) -> usize {
+        self.0 as usize % MAX_EXPORTS
+    }
+}
+
+/// Lets a peer reach exported memory until the exporter revokes it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Key {
+    pub(crate) id: KeyId,
+    /// In the exporter's address space.
+    pub(crate) address: u64,
+    pub(crate) len: u64,
+    pub(crate) access: Access,
+    /// The card's remote key, if the memory is registered with one.
+    pub(crate) remote_key: Option<u32>,
+}
+
+/// A key as bytes, little-endian. Later versions may append to it.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Wire {
+    version: u8,
+    writable: u8,
+    registered: u8,
+    reserved: u8,
+    remote_key: u32,
+    id: u64,
+    address: u64,
+    len: u64,
+}
+crate::assert_layout!(Wire, 32, version: 0, writable: 1, registered: 2, remote_key: 4, id: 8, address: 16, len: 24);
+
+const VERSION: u8 = 1;
+
+impl Key {
+    /// How many bytes it covers.
+    pub fn len(&self) -> u64 {
+        self.len
+    }
+
+    /// Whether it covers none.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// What it allows.
+    pub fn access(&self) -> Access {
+        self.access
+    }
+
+    /// Whether the exporter's card serves this key, as atomic updates require.
+    pub fn is_on_card(&self) -> bool {
+        self.remote_key.is_some()
+    }
+
+    /// The key as an opaque blob. Its length may grow in later versions, up to 128 bytes.
+    pub fn to_bytes(&self) -> impl AsRef<[u8]> + use<> {
+        bytemuck::cast::<_, [u8; 32]>(Wire {
+            version: VERSION,
+            writable: (self.access == Access::ReadWrite).into(),
+            registered: self.remote_key.is_some().into(),
+            reserved: 0,
+            remote_key: self.remote_key.unwrap_or(0).to_le(),
+            id: self.id.0.to_le(),
+            address: self.address.to_le(),
+            len: self.len.to_le(),
+        })
+    }
+
+    /// Reads what [`Key::to_bytes`] wrote.
+    pub fn from_bytes(blob: &[u8]) -> Result<Self> {
+        let wire = blob.get(..size_of::<Wire>()).map(bytemuck::pod_read_unaligned::<Wire>);
+        let key = wire.filter(|wire| wire.version >= VERSION).map(|wire| Self {
+            id: KeyId(u64::from_le(wire.id)),
+            address: u64::from_le(wire.address),
+            len: u64::from_le(wire.len),
+            access: if wire.writable == 0 { Access::Read } else { Access::ReadWrite },
+            remote_key: (wire.registered != 0).then_some(u32::from_le(wire.remote_key)),
+        });
+        key.filter(|key| key.id.0 != 0 && key.address.checked_add(key.len).is_some())
+            .ok_or_else(|| Error::invalid("not a Tautline key: it is cut off or damaged"))
+    }
+}

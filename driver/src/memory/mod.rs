@@ -1,0 +1,14 @@
+//! Registered memory, and the keys through which peers reach it.
+
+mod exports;
+mod key;
+mod region;
+mod span;
+
+pub(crate) use exports::Exports;
+pub use exports::MAX_EXPORTS;
+pub(crate) use key::KeyId;
+pub use key::{Access, Key};
+pub(crate) use region::{Allocation, Backing};
+pub use region::{MemoryKind, Region};
+pub use span::Span;

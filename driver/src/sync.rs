@@ -1,0 +1,1 @@
+//! The atomics of the lock-free code.

@@ -1,0 +1,99 @@
+//! Which real transports exist here, and opening them.
+
+use crate::backend::Backend;
+use crate::config::{Config, Transport};
+use crate::error::{Error, Result};
+use crate::os::poller::{Poller, Watcher};
+
+/// What [`survey`] found out about one transport, device or kernel feature.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Finding {
+    /// The transport that it concerns.
+    pub transport: Transport,
+    /// What was looked at, such as `single copy` or `mlx5_0 port 1`.
+    pub subject: String,
+    /// Whether it works.
+    pub usable: bool,
+    /// What it is or, if it does not work, why not.
+    pub detail: String,
+    /// What to do about it, if it does not work.
+    pub advice: Option<String>,
+}
+
+impl Finding {
+    pub(crate) fn works(transport: Transport, subject: &str, detail: impl Into<String>) -> Self {
+        Self {
+            transport,
+            subject: subject.into(),
+            usable: true,
+            detail: detail.into(),
+            advice: None,
+        }
+    }
+
+    pub(crate) fn fails(
+        transport: Transport,
+        subject: &str,
+        why: impl Into<String>,
+        advice: impl Into<String>,
+    ) -> Self {
+        Self { usable: false, advice: Some(advice.into()), ..Self::works(transport, subject, why) }
+    }
+}
+
+/// Tries every transport out. The first finding about each says whether it can be used at all.
+pub fn survey(config: &Config) -> Vec<Finding> {
+    [crate::shm::survey(config), verbs::survey(config), crate::tcp::survey(config)].concat()
+}
+
+/// Opens what `config` allows, best first. Back end `i` watches its descriptors as owner `i`.
+pub(crate) fn open(config: &Config, poller: &Poller) -> Result<Vec<Box<dyn Backend>>> {
+    let mut backends = Vec::new();
+    let mut last_refusal = None;
+    for transport in config.transport.as_ref().map_or(&Transport::REAL[..], std::slice::from_ref) {
+        match open_one(*transport, config, poller.watcher(backends.len() as u32)) {
+            Ok(backend) => backends.push(backend),
+            // A wrong setting is the caller's to fix; only what the host lacks is passed over.
+            Err(error) if matches!(error.kind(), crate::ErrorKind::Invalid(_)) => {
+                return Err(error);
+            }
+            Err(error) => {
+                tracing::debug!(%transport, %error, "transport passed over");
+                last_refusal = Some(error);
+            }
+        }
+    }
+    match last_refusal {
+        Some(error) if backends.is_empty() => Err(error),
+        _ => Ok(backends),
+    }
+}
+
+fn open_one(transport: Transport, config: &Config, watcher: Watcher) -> Result<Box<dyn Backend>> {
+    match transport {
+        Transport::Shm => crate::shm::open(config, watcher),
+        Transport::Verbs => verbs::open(config, watcher),
+        Transport::Tcp => crate::tcp::open(config, watcher),
+        Transport::Sim => Err(Error::invalid("simulated endpoints come from a `sim::Network`")),
+    }
+}
+
+#[cfg(any(feature = "verbs", feature = "verbs-dlopen"))]
+use crate::verbs;
+
+#[cfg(not(any(feature = "verbs", feature = "verbs-dlopen")))]
+mod verbs {
+    use super::{Backend, Config, Error, Finding, Result, Transport, Watcher};
+
+    const WHY: &str = "this build has no RDMA support";
+    const ADVICE: &str = "build with `--features verbs` or `--features verbs-dlopen`";
+
+    pub fn open(_: &Config, _: Watcher) -> Result<Box<dyn Backend>> {
+        Err(Error::unavailable(Transport::Verbs, format!("{WHY}; {ADVICE}")))
+    }
+
+    pub fn survey(_: &Config) -> Vec<Finding> {
+        vec![Finding::fails(Transport::Verbs, "RDMA", WHY, ADVICE)]
+    }
+}

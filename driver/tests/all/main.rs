@@ -1,0 +1,1 @@
+//! The driver's integration tests, in one binary so that they link once.

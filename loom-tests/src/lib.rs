@@ -1,0 +1,1 @@
+//! Loom models of the shipped lock-free code.

@@ -1,0 +1,1 @@
+//! The messaging layer's integration tests, in one binary so that they link once.
