@@ -29,6 +29,10 @@ mod address;
 mod backend;
 mod bootstrap;
 mod config;
+mod credit;
+#[cfg(test)]
+#[path = "credit/tests.rs"]
+mod credit_tests;
 mod endpoint;
 mod error;
 mod event;
