@@ -1,0 +1,79 @@
+//! Copying straight between this process and a neighbour.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use crate::backend::Neighbour;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Direction {
+    Pull,
+    Push,
+}
+
+/// A neighbour whose memory this process may read and write.
+pub(super) struct Cross {
+    pid: libc::pid_t,
+    pidfd: Arc<OwnedFd>,
+}
+
+pub(super) fn has_exited(pidfd: &OwnedFd) -> bool {
+    poll(&mut [PollFd::new(pidfd, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
+}
+
+impl Cross {
+    /// Tries both directions on a word that the neighbour keeps for this. An error says why not.
+    pub fn probe(near: &Neighbour, cookie_address: u64, cookie: u64) -> Result<Self, String> {
+        let pid = near.pid.ok_or("the peer is in another pid namespace")?.as_raw_nonzero().get();
+        let cross = Self { pid, pidfd: near.pidfd.clone().ok_or("pidfd_open is refused")? };
+        let mut seen = 0u64;
+        // SAFETY: `seen` has 8 bytes.
+        unsafe { cross.copy(Direction::Pull, (&raw mut seen).cast(), cookie_address, 8) }
+            .map_err(|why| format!("process_vm_readv: {why}"))?;
+        if seen != cookie {
+            return Err("the peer's pid names another process here".into());
+        }
+        // SAFETY: as above. The word belongs to the probe, and keeps its value.
+        unsafe { cross.copy(Direction::Push, (&raw mut seen).cast(), cookie_address, 8) }
+            .map_err(|why| format!("process_vm_writev: {why}"))?;
+        Ok(cross)
+    }
+
+    /// `ESRCH` means that the neighbour has died.
+    ///
+    /// # Safety
+    /// `len` bytes at `local` may be written (to pull) or read (to push), and the neighbour has
+    /// granted as much at `remote`.
+    pub unsafe fn copy(
+        &self,
+        direction: Direction,
+        local: *mut u8,
+        remote: u64,
+        len: usize,
+    ) -> io::Result<()> {
+        // A dead neighbour's pid may have been reused while this endpoint was not being called.
+        if has_exited(&self.pidfd) {
+            return Err(io::Error::from_raw_os_error(libc::ESRCH));
+        }
+        let call = match direction {
+            Direction::Pull => libc::process_vm_readv,
+            Direction::Push => libc::process_vm_writev,
+        };
+        let mut done = 0;
+        while done < len {
+            let iov_len = len - done;
+            let here = libc::iovec { iov_base: local.wrapping_add(done).cast(), iov_len };
+            let there =
+                libc::iovec { iov_base: (remote as usize).wrapping_add(done) as _, iov_len };
+            // SAFETY: the caller's promise; the kernel checks the remote range.
+            match unsafe { call(self.pid, &here, 1, &there, 1, 0) } {
+                ..=0 => return Err(io::Error::last_os_error()),
+                copied => done += copied as usize,
+            }
+        }
+        Ok(())
+    }
+}

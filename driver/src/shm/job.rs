@@ -1,0 +1,85 @@
+//! Sharing the chunks of one large read between the reader and the memory's owner.
+//!
+//! The reader claims from the front and the owner, if it turns up, from the back. The reader's
+//! buffer is its own again once nothing is left to claim and the owner has finished its claims.
+
+use crate::sync::{AtomicU64, Ordering};
+
+/// The most chunks that a job can have.
+pub(crate) const MAX_CHUNKS: u32 = (1 << 24) - 1;
+const BOTCHED: u64 = 1 << 32;
+
+#[derive(Default)]
+#[repr(C, align(64))]
+pub(crate) struct Job {
+    /// `serial << 48 | front << 24 | back`: chunks from `front` up to `back` are unclaimed.
+    pub(super) unclaimed: AtomicU64,
+    /// How many chunks the owner has finished, plus `BOTCHED` for each that it could not copy.
+    pub(super) helped: AtomicU64,
+}
+
+/// How the owner's part went.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Help {
+    /// It may still be writing.
+    Busy,
+    Done,
+    /// It is over, but chunks from this one on may be missing.
+    Botched(u32),
+}
+
+fn front(word: u64) -> u32 {
+    (word >> 24) as u32 & MAX_CHUNKS
+}
+
+fn back(word: u64) -> u32 {
+    word as u32 & MAX_CHUNKS
+}
+
+impl Job {
+    /// For the reader, once the last job here is over.
+    pub fn begin(&self, serial: u16, chunks: u32) {
+        // Relaxed: both are published by the ring record that tells the owner this serial.
+        self.helped.store(0, Ordering::Relaxed);
+        self.unclaimed.store(u64::from(serial) << 48 | u64::from(chunks), Ordering::Relaxed);
+    }
+
+    pub fn claim_as_reader(&self) -> Option<u32> {
+        self.claim(|word| Some(word + (1 << 24))).map(front)
+    }
+
+    /// Each claim must be followed by [`Job::finish_as_owner`].
+    pub fn claim_as_owner(&self, serial: u16) -> Option<u32> {
+        self.claim(|word| ((word >> 48) as u16 == serial).then(|| word - 1))
+            .map(|word| back(word) - 1)
+    }
+
+    /// For the reader: takes all that is left, so that the owner starts on nothing more.
+    pub fn withdraw(&self) {
+        self.claim(|word| Some(word + (u64::from(back(word) - front(word)) << 24)));
+    }
+
+    pub fn finish_as_owner(&self, copied: bool) {
+        // Release: pairs with the Acquire in `help`; the chunk has been written.
+        self.helped.fetch_add(if copied { 1 } else { 1 + BOTCHED }, Ordering::Release);
+    }
+
+    /// For the reader, once it has found nothing left to claim.
+    pub fn help(&self, chunks: u32) -> Help {
+        // Relaxed: the reader has already seen this word's final value.
+        let first = back(self.unclaimed.load(Ordering::Relaxed)).min(chunks);
+        // Acquire: pairs with the Release in `finish_as_owner`.
+        let helped = self.helped.load(Ordering::Acquire);
+        match helped as u32 == chunks - first {
+            false => Help::Busy,
+            true if helped < BOTCHED => Help::Done,
+            true => Help::Botched(first),
+        }
+    }
+
+    fn claim(&self, take: impl Fn(u64) -> Option<u64>) -> Option<u64> {
+        let take = |word| if front(word) < back(word) { take(word) } else { None };
+        // Relaxed: a claim hands over no data, and updates of one word have one order.
+        self.unclaimed.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take).ok()
+    }
+}

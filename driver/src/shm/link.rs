@@ -1,0 +1,220 @@
+//! One shared-memory link: two rings, the transfers under way, and how it ends.
+
+use super::cross::has_exited;
+use super::ring::{Consumer, Producer};
+use super::segment::{Board, Lines};
+use super::terms::Remote;
+use super::transfers::{KIND_HELP, Transfers};
+use crate::backend::{Arrival, Ending, Frame, LinkId, Report, Reports, Started, Work};
+use crate::config::Transport;
+use crate::error::{Cause, Failure};
+use crate::event::{LinkInfo, Posted};
+use crate::peer::Peer;
+use crate::sync::Fencing;
+
+/// A stream of messages lets a transfer advance once in so many.
+const MESSAGES_PER_CHUNK: u8 = 64;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Up,
+    /// Broke the protocol; the endpoint has yet to end it.
+    Stuck,
+    /// Fenced, with records still to hand up.
+    Draining,
+    /// Kept only until the peer has let go of our memory.
+    Ended,
+}
+
+pub(super) struct Link {
+    pub peer: Peer,
+    id: LinkId,
+    phase: Phase,
+    outgoing: Producer<Lines>,
+    incoming: Consumer<Lines>,
+    messages_since_chunk: u8,
+    /// Whether it has had traffic since the last sweep for idle links.
+    pub active: bool,
+    exited: bool,
+    transfers: Transfers,
+    pub remote: Remote,
+}
+
+impl Link {
+    pub fn new(peer: Peer, id: LinkId, remote: Remote) -> Self {
+        // SAFETY: the rings live in this struct, beside the segment.
+        let [outgoing, incoming] = unsafe { remote.segment.rings() };
+        Self {
+            peer,
+            id,
+            phase: Phase::Up,
+            outgoing: Producer::new(outgoing, remote.segment.shape),
+            incoming: Consumer::new(incoming, remote.segment.shape),
+            messages_since_chunk: 0,
+            active: true,
+            exited: false,
+            transfers: Transfers::new(peer),
+            remote,
+        }
+    }
+
+    pub fn info(&self) -> LinkInfo {
+        let double_copy =
+            self.remote.cross.as_ref().err().map(|why| format!("double copy ({why})"));
+        let fences = (self.remote.fencing == Fencing::Symmetric)
+            .then(|| "a fence per message (membarrier is refused)".to_owned());
+        let fallbacks: Vec<_> = double_copy.into_iter().chain(fences).collect();
+        let copies = if self.remote.cross.is_ok() { "single" } else { "double" };
+        LinkInfo {
+            transport: Transport::Shm,
+            max_payload_bytes: self.remote.segment.shape.max_payload_bytes,
+            one_sided: self.remote.cross.is_ok(),
+            atomics: false,
+            greeting: 0,
+            path: format!("shared memory, {copies} copy"),
+            fallback: (!fallbacks.is_empty()).then(|| fallbacks.join(", ")),
+        }
+    }
+
+    #[inline]
+    pub fn send(&mut self, frame: &Frame<'_>) -> Posted {
+        if !self.outgoing.push(frame.lane, frame.kind, frame.header, frame.parts, frame.len) {
+            return Posted::NoCredit;
+        }
+        self.remote.notify();
+        Posted::Done
+    }
+
+    pub fn start(&mut self, work: &Work) -> Started {
+        self.transfers.start(work, &self.remote, &mut self.outgoing)
+    }
+
+    #[inline]
+    pub fn poll(&mut self, board: &Board, reports: &mut Reports) -> Option<Arrival> {
+        if self.phase != Phase::Up {
+            return self.poll_ending(board, reports);
+        }
+        self.give_back();
+        if self.outgoing.take_relief() {
+            reports.push_back(Report::Credit(self.peer));
+        }
+        let arrival = self.pop(reports);
+        if !self.transfers.is_empty() {
+            self.messages_since_chunk += 1;
+            if arrival.is_none() || self.messages_since_chunk == MESSAGES_PER_CHUNK {
+                (self.messages_since_chunk, self.active) = (0, true);
+                self.transfers.advance(&self.remote, board, self.id, reports);
+            }
+        }
+        arrival
+    }
+
+    /// Returns credit. No record that was handed up may still be in use.
+    #[inline]
+    pub fn give_back(&mut self) {
+        if self.phase == Phase::Up && self.incoming.give_back() {
+            self.remote.notify();
+        }
+    }
+
+    #[inline]
+    fn pop(&mut self, reports: &mut Reports) -> Option<Arrival> {
+        loop {
+            let Ok(record) = self.incoming.pop() else { return self.stick(reports) };
+            let record = record?;
+            self.active = true;
+            if record.kind != KIND_HELP {
+                let (kind, header, payload, len) =
+                    (record.kind, record.header, record.payload, record.len);
+                return Some(Arrival { peer: self.peer, kind, header, payload, len });
+            }
+            if self.phase == Phase::Up && !self.transfers.take_favour(&record, &self.remote) {
+                return self.stick(reports);
+            }
+        }
+    }
+
+    #[cold]
+    fn stick(&mut self, reports: &mut Reports) -> Option<Arrival> {
+        if self.phase == Phase::Up {
+            self.phase = Phase::Stuck;
+            let failure = Failure::new(Cause::Protocol, "it wrote a malformed record to the ring");
+            reports.push_back(Report::Broken(self.peer, failure));
+        }
+        None
+    }
+
+    #[cold]
+    fn poll_ending(&mut self, board: &Board, reports: &mut Reports) -> Option<Arrival> {
+        if self.phase == Phase::Draining {
+            // No credit goes back any more, so even a peer that lives on runs dry.
+            if let Some(arrival) = self.pop(reports) {
+                return Some(arrival);
+            }
+            self.phase = Phase::Ended;
+            reports.push_back(Report::Ended(self.peer));
+        }
+        if self.phase == Phase::Ended {
+            self.transfers.advance(&self.remote, board, self.id, reports);
+        }
+        None
+    }
+
+    /// Whether `poll` has anything to do.
+    pub fn has_work(&mut self) -> bool {
+        match self.phase {
+            Phase::Up if self.incoming.peek().is_some() || self.outgoing.is_relieved() => true,
+            Phase::Up | Phase::Ended => self.transfers.can_advance(&self.remote),
+            Phase::Stuck => false,
+            Phase::Draining => true,
+        }
+    }
+
+    /// Returns whether this call was the one that fenced the peer off.
+    pub fn end(
+        &mut self,
+        how: Ending,
+        failure: &Failure,
+        board: &Board,
+        reports: &mut Reports,
+    ) -> bool {
+        let first = matches!(self.phase, Phase::Up | Phase::Stuck);
+        if first {
+            self.phase = Phase::Draining;
+            self.remote.segment.ours().door.0.lock();
+            self.transfers.abort(failure, &self.remote);
+            self.look_for_exit();
+            self.transfers.advance(&self.remote, board, self.id, reports);
+        }
+        if how == Ending::Cut && self.phase == Phase::Draining {
+            self.phase = Phase::Ended;
+            reports.push_back(Report::Ended(self.peer));
+        }
+        first
+    }
+
+    /// For a fenced link: a process that has exited touches nothing any more.
+    pub fn look_for_exit(&mut self) -> bool {
+        let fenced = matches!(self.phase, Phase::Draining | Phase::Ended);
+        // Without a pidfd, the peer was never let into our memory.
+        if fenced && !self.exited && self.remote.pidfd.as_deref().is_none_or(has_exited) {
+            self.exited = true;
+            self.transfers.forget_claims();
+        }
+        self.exited
+    }
+
+    /// Whether the peer may be writing with this key right now.
+    pub fn is_writing(&self, key: u64) -> bool {
+        !self.exited && self.remote.segment.ours().door.0.is_passed_by(key)
+    }
+
+    /// For a fenced link: whether the peer may still write, or work has yet to be reported.
+    pub fn holds_our_memory(&self) -> bool {
+        !self.transfers.is_empty() || !(self.exited || self.remote.segment.ours().door.0.is_clear())
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.phase == Phase::Ended && !self.holds_our_memory()
+    }
+}

@@ -1,0 +1,253 @@
+//! A single-producer, single-consumer ring of cache lines, which are also the link's credits.
+//!
+//! A record starts with a flag word that names its position, so the consumer polls the very line
+//! that carries the data and no index is shared per message. The header follows the flag. A small
+//! payload fills the rest of that line; a larger one starts on the next, so that the polled line
+//! is written once. A record that starts near the end runs on into slack instead of wrapping.
+
+use crate::event::{CONTROL_PAYLOAD_BYTES, Header, Lane};
+use crate::sync::{AtomicU64, Ordering};
+
+pub(crate) const LINE_BYTES: usize = 64;
+const HEADER_AT: usize = 8;
+const INLINE_AT: usize = HEADER_AT + size_of::<Header>();
+
+/// The memory behind a ring. Loom's atomics cannot live in a mapping, so it brings its own.
+///
+/// # Safety
+/// Pointers are aligned to a word and valid for the lines asked for, as long as `line` is below
+/// [`Shape::lines`] and `lines` is at most [`Shape::slack_lines`].
+pub(crate) unsafe trait Storage {
+    /// The first word of a line. The producer writes it.
+    fn flag(&self, line: u64) -> &AtomicU64;
+    /// How many lines the consumer has given back, ever. The consumer writes it.
+    fn returned(&self) -> &AtomicU64;
+    fn for_writing(&self, line: u64, lines: u64) -> *mut u8;
+    fn for_reading(&self, line: u64, lines: u64) -> *const u8;
+}
+
+/// A ring's dimensions. A drained ring must have room for any record, so the reserve, a batch and
+/// the largest record together may not exceed it.
+#[derive(Clone, Copy)]
+pub(crate) struct Shape {
+    /// A power of two.
+    pub lines: u64,
+    /// What only the control lane may use.
+    pub reserve_lines: u64,
+    /// How many lines are given back at a time.
+    pub batch_lines: u64,
+    pub max_payload_bytes: usize,
+}
+
+impl Shape {
+    pub fn of(bytes: usize) -> Self {
+        let lines = (bytes / LINE_BYTES) as u64;
+        Self {
+            lines,
+            reserve_lines: (lines / 32).max(4 * lines_for(CONTROL_PAYLOAD_BYTES)),
+            batch_lines: lines / 8,
+            max_payload_bytes: (bytes / 8).min(64 << 10),
+        }
+    }
+
+    pub fn slack_lines(&self) -> u64 {
+        lines_for(self.max_payload_bytes)
+    }
+
+    #[inline]
+    fn line(&self, position: u64) -> u64 {
+        position & (self.lines - 1)
+    }
+}
+
+#[inline]
+fn payload_at(len: usize) -> usize {
+    if len <= LINE_BYTES - INLINE_AT { INLINE_AT } else { LINE_BYTES }
+}
+
+#[inline]
+fn lines_for(len: usize) -> u64 {
+    (payload_at(len) + len).div_ceil(LINE_BYTES) as u64
+}
+
+/// A flag is `stamp << 32 | kind << 24 | length`. Fresh memory has no valid stamp.
+#[inline]
+fn stamp(position: u64) -> u32 {
+    position as u32 | 1 << 31
+}
+
+pub(crate) struct Producer<S> {
+    storage: S,
+    shape: Shape,
+    head: u64,
+    /// The last value seen of `Storage::returned`.
+    returned: u64,
+    /// Below this position, a line's first word may be last lap's payload.
+    payload_until: u64,
+    /// The room that the easiest refused post needed, or 0.
+    wanted_lines: u64,
+}
+
+impl<S: Storage> Producer<S> {
+    pub fn new(storage: S, shape: Shape) -> Self {
+        Self { storage, shape, head: 0, returned: 0, payload_until: 0, wanted_lines: 0 }
+    }
+
+    /// Publishes a record, or returns `false` if there is no credit for it.
+    ///
+    /// # Panics
+    /// If the parts are longer than `len`, or `len` is above the shape's limit.
+    #[inline]
+    pub fn push(
+        &mut self,
+        lane: Lane,
+        kind: u8,
+        header: Header,
+        parts: &[&[u8]],
+        len: usize,
+    ) -> bool {
+        assert!(len <= self.shape.max_payload_bytes);
+        let lines = lines_for(len);
+        let wanted = lines + if lane == Lane::Data { self.shape.reserve_lines } else { 0 };
+        if self.room() < wanted && !self.look_for_room(wanted) {
+            return false;
+        }
+        let line = self.shape.line(self.head);
+        let record = self.storage.for_writing(line, lines);
+        let mut written = 0;
+        for part in parts {
+            assert!(part.len() <= len - written);
+            // SAFETY: the record's lines have been given back, and `len` bytes fit into them.
+            unsafe {
+                record
+                    .add(payload_at(len) + written)
+                    .copy_from_nonoverlapping(part.as_ptr(), part.len());
+            }
+            written += part.len();
+        }
+        let next = self.head + lines;
+        if next < self.payload_until {
+            self.defuse(next);
+        }
+        if lines > 1 {
+            self.payload_until = next + self.shape.lines;
+        }
+        // SAFETY: the header's place is aligned and inside the record's first line.
+        unsafe { record.add(HEADER_AT).cast::<Header>().write(header) };
+        let flag = u64::from(stamp(self.head)) << 32 | u64::from(kind) << 24 | len as u64;
+        // Release: pairs with the Acquire in `Consumer::peek`, publishing the record.
+        self.storage.flag(line).store(flag, Ordering::Release);
+        self.head = next;
+        true
+    }
+
+    /// Whether a refused post could now succeed.
+    #[inline]
+    pub fn is_relieved(&mut self) -> bool {
+        self.wanted_lines != 0 && self.refresh() >= self.wanted_lines
+    }
+
+    /// As [`Producer::is_relieved`], but says so only once.
+    #[inline]
+    pub fn take_relief(&mut self) -> bool {
+        let relieved = self.is_relieved();
+        if relieved {
+            self.wanted_lines = 0;
+        }
+        relieved
+    }
+
+    #[inline]
+    fn room(&self) -> u64 {
+        self.shape.lines.saturating_sub(self.head.wrapping_sub(self.returned))
+    }
+
+    fn refresh(&mut self) -> u64 {
+        // Acquire: pairs with the Release in `Consumer::give_back`; those lines have been read.
+        self.returned = self.storage.returned().load(Ordering::Acquire);
+        self.room()
+    }
+
+    #[cold]
+    fn look_for_room(&mut self, wanted: u64) -> bool {
+        let found = self.refresh() >= wanted;
+        if !found && (self.wanted_lines == 0 || wanted < self.wanted_lines) {
+            self.wanted_lines = wanted;
+        }
+        found
+    }
+
+    /// Makes sure that old payload where the next record will start does not pass for its flag.
+    fn defuse(&mut self, position: u64) {
+        let flag = self.storage.flag(self.shape.line(position));
+        // Relaxed: only this side writes flags, and the Release in `push` publishes the store.
+        if (flag.load(Ordering::Relaxed) >> 32) as u32 == stamp(position) {
+            flag.store(0, Ordering::Relaxed);
+        }
+    }
+}
+
+/// A record in place. Its payload stays valid until [`Consumer::give_back`].
+pub(crate) struct Record {
+    pub kind: u8,
+    pub header: Header,
+    pub payload: *const u8,
+    pub len: usize,
+}
+
+/// The producer wrote a length that no record can have.
+#[derive(Debug)]
+pub(crate) struct Oversized;
+
+pub(crate) struct Consumer<S> {
+    storage: S,
+    shape: Shape,
+    tail: u64,
+    /// The last value stored in `Storage::returned`.
+    returned: u64,
+}
+
+impl<S: Storage> Consumer<S> {
+    pub fn new(storage: S, shape: Shape) -> Self {
+        Self { storage, shape, tail: 0, returned: 0 }
+    }
+
+    /// The next record's flag, if that record is there.
+    #[inline]
+    pub fn peek(&self) -> Option<u64> {
+        // Acquire: pairs with the Release in `Producer::push`.
+        let flag = self.storage.flag(self.shape.line(self.tail)).load(Ordering::Acquire);
+        ((flag >> 32) as u32 == stamp(self.tail)).then_some(flag)
+    }
+
+    #[inline]
+    pub fn pop(&mut self) -> Result<Option<Record>, Oversized> {
+        let Some(flag) = self.peek() else { return Ok(None) };
+        let len = flag as usize & 0xff_ffff;
+        if len > self.shape.max_payload_bytes {
+            return Err(Oversized);
+        }
+        let record = self.storage.for_reading(self.shape.line(self.tail), lines_for(len));
+        self.tail += lines_for(len);
+        // SAFETY: the flag has published these lines, and the producer leaves them alone for now.
+        let header = unsafe { record.add(HEADER_AT).cast::<Header>().read() };
+        Ok(Some(Record {
+            kind: (flag >> 24) as u8,
+            header,
+            payload: record.wrapping_add(payload_at(len)),
+            len,
+        }))
+    }
+
+    /// Returns the credit for every record popped so far, if that makes a batch.
+    #[inline]
+    pub fn give_back(&mut self) -> bool {
+        let due = self.tail - self.returned >= self.shape.batch_lines;
+        if due {
+            self.returned = self.tail;
+            // Release: pairs with the Acquire in `Producer::refresh`.
+            self.storage.returned().store(self.tail, Ordering::Release);
+        }
+        due
+    }
+}
