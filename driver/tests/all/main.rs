@@ -1,1 +1,4 @@
 //! The driver's integration tests, in one binary so that they link once.
+
+mod conformance;
+mod support;

@@ -1,0 +1,186 @@
+//! What a case runs on: a source of endpoints, of concurrency and of peers that can be killed.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
+
+use tautline_driver::{Address, Config, Endpoint, Lane, LinkInfo, Peer, Secret, Transport};
+
+use crate::support::child::{self, Child};
+use crate::support::{Node, Watchdog, turn};
+
+/// How long nothing must happen before a case takes it that nothing will.
+pub const QUIET: Duration = Duration::from_millis(100);
+
+pub struct Bed {
+    pub transport: Transport,
+    adjust: fn(&mut Config, u32),
+    opened: AtomicU32,
+    _watchdog: Watchdog,
+}
+
+/// A peer that makes no more calls, and is there to be killed.
+pub struct Victim {
+    pub peer: Peer,
+    /// What its script returned.
+    pub note: Vec<u8>,
+    body: Child,
+}
+
+impl Bed {
+    pub fn real(transport: Transport, adjust: fn(&mut Config, u32)) -> Self {
+        Self { transport, adjust, opened: AtomicU32::new(0), _watchdog: Watchdog::start() }
+    }
+
+    pub fn node(&self) -> Node {
+        self.node_with(|_| {})
+    }
+
+    pub fn node_with(&self, adjust: impl FnOnce(&mut Config)) -> Node {
+        let mut config = Config::default();
+        config.transport = Some(self.transport);
+        // A case drops its endpoints in one thread, where none can help another to drain.
+        config.close_timeout = QUIET;
+        // Relaxed: only a counter.
+        (self.adjust)(&mut config, self.opened.fetch_add(1, Ordering::Relaxed));
+        adjust(&mut config);
+        Node::new(Endpoint::open(&config, &Secret::new("conformance")).unwrap())
+    }
+
+    /// Two nodes whose link has carried one message each way.
+    pub fn pair(&self) -> Pair {
+        let (mut a, mut b) = (self.node(), self.node());
+        let (to_b, to_a) = join(&mut a, &mut b);
+        Pair { a, b, to_b, to_a }
+    }
+
+    /// Runs two blocking closures side by side.
+    pub fn together(&self, first: impl FnOnce() + Send, second: impl FnOnce() + Send) {
+        std::thread::scope(|scope| {
+            scope.spawn(first);
+            second();
+        });
+    }
+
+    /// Lets time pass with no call on any endpoint.
+    pub fn pause(&self, time: Duration) {
+        std::thread::sleep(time);
+    }
+
+    /// Starts a process that trades one message with `node` and then runs `script`, while `node`
+    /// makes no call. The process repeats the case up to here, so call this early.
+    pub fn victim(&self, node: &mut Node, script: fn(&mut Node, Peer) -> Vec<u8>) -> Victim {
+        let act = |me: &mut Node, parent: &Address| {
+            let parent = me.endpoint.add_peer(parent).unwrap();
+            me.send(parent, 0);
+            me.receive(parent, 1);
+            let note = script(me, parent);
+            me.flush();
+            note
+        };
+        let greet = |node: &mut Node| {
+            node.wait_until(|log| !log.inbox.is_empty());
+            let peer = node.log.inbox[0].peer;
+            node.send(peer, 0);
+            node.flush();
+            peer
+        };
+        if let Some(parent) = child::role() {
+            let mut me = self.node();
+            child::say(&hex::encode(act(&mut me, &parent.parse().unwrap())));
+            child::idle();
+        }
+        let mut body = Child::spawn(&node.endpoint.address().to_string());
+        let peer = greet(node);
+        Victim { peer, note: hex::decode(body.hear()).unwrap(), body }
+    }
+
+    pub fn kill(&self, victim: &mut Victim) {
+        victim.body.kill();
+    }
+}
+
+/// Links two nodes and sends one numbered message each way. Returns each one's name for the other.
+#[track_caller]
+pub fn join(a: &mut Node, b: &mut Node) -> (Peer, Peer) {
+    let (to_b, to_a) = (a.peer(b), b.peer(a));
+    deliver(a, b, 0);
+    deliver(b, a, 0);
+    (to_b, to_a)
+}
+
+/// Sends one numbered message and sees it complete and arrive.
+#[track_caller]
+pub fn deliver(from: &mut Node, to: &mut Node, len: usize) {
+    let (peer, sender) = (from.peer(to), to.peer(from));
+    while !from.offer(peer, Lane::Data, len) {
+        turn([from, to]);
+    }
+    while to.check(sender) < from.sent(peer) || from.log.in_flight.contains(&from.token) {
+        turn([from, to]);
+    }
+}
+
+/// Sends numbered messages to a peer that does not poll, until not even an empty one is taken.
+#[track_caller]
+pub fn fill(node: &mut Node, peer: Peer, lane: Lane, mut len: usize) {
+    let mut taken_bytes = 0;
+    loop {
+        if node.offer(peer, lane, len) {
+            taken_bytes += len + 256;
+            assert!(taken_bytes < 128 << 20, "the sender is never held back");
+        } else if len > 0 {
+            len /= 4;
+        } else if !node.wait_for(QUIET) {
+            return;
+        }
+    }
+}
+
+pub struct Pair {
+    pub a: Node,
+    pub b: Node,
+    pub to_b: Peer,
+    pub to_a: Peer,
+}
+
+impl Pair {
+    pub fn link(&self) -> LinkInfo {
+        self.a.endpoint.link(self.to_b).unwrap().clone()
+    }
+
+    #[track_caller]
+    pub fn turn(&mut self) {
+        turn([&mut self.a, &mut self.b]);
+    }
+
+    /// Sends a numbered message from `a`.
+    #[track_caller]
+    pub fn send(&mut self, lane: Lane, len: usize) {
+        while !self.a.offer(self.to_b, lane, len) {
+            while !self.a.log.credited.contains(&self.to_b) {
+                self.turn();
+            }
+            self.b.check(self.to_a);
+        }
+    }
+
+    /// Sees all numbered messages arrive and complete, and no others.
+    #[track_caller]
+    pub fn settle(&mut self) {
+        let sent = (self.a.sent(self.to_b), self.b.sent(self.to_a));
+        while self.b.check(self.to_a) < sent.0
+            || self.a.check(self.to_b) < sent.1
+            || self.a.log.in_flight.len() + self.b.log.in_flight.len() > 0
+        {
+            self.turn();
+        }
+        for _ in 0..16 {
+            self.turn();
+        }
+        assert_eq!((self.b.check(self.to_a), self.a.check(self.to_b)), sent);
+        for node in [&mut self.a, &mut self.b] {
+            node.flush();
+            assert!(node.log.failed.is_empty(), "{:?}", node.log.failed);
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! Making links, and ending them in good order.
+
+use tautline_driver::{Cause, ErrorKind, Lane};
+
+use super::bed::{Bed, Pair, deliver, fill, join};
+use crate::support::{PATIENCE, turn};
+
+pub fn the_first_post_makes_the_link(bed: &Bed) {
+    let (mut a, mut b) = (bed.node(), bed.node());
+    let to_b = a.peer(&b);
+    assert!(a.endpoint.link(to_b).is_none());
+    while !a.offer(to_b, Lane::Data, 5) {
+        while !a.log.credited.contains(&to_b) {
+            turn([&mut a, &mut b]);
+        }
+    }
+    assert!(a.log.connected.contains(&to_b));
+    while b.log.inbox.is_empty() {
+        turn([&mut a, &mut b]);
+    }
+    // The acceptor was never told of the connector, and learns its address from the link.
+    let to_a = b.log.inbox[0].peer;
+    assert_eq!(b.endpoint.peer_address(to_a), Some(a.endpoint.address()));
+    assert_eq!((b.peer(&a), b.check(to_a)), (to_a, 1));
+}
+
+pub fn crossed_connects_make_one_link(bed: &Bed) {
+    for head_start in 0..12 {
+        let (mut a, mut b) = (bed.node(), bed.node());
+        let (to_b, to_a) = (a.peer(&b), b.peer(&a));
+        a.endpoint.connect(to_b).unwrap();
+        for _ in 0..head_start / 2 {
+            a.poll();
+            if head_start % 2 == 1 {
+                b.poll();
+            }
+        }
+        b.endpoint.connect(to_a).unwrap();
+        let mut pair = Pair { a, b, to_b, to_a };
+        while pair.a.sent(to_b) < 10 || pair.b.sent(to_a) < 10 {
+            pair.a.offer(to_b, Lane::Data, 100);
+            pair.b.offer(to_a, Lane::Data, 100);
+            pair.turn();
+        }
+        pair.settle();
+        assert_eq!((pair.a.log.connected.len(), pair.b.log.connected.len()), (1, 1));
+    }
+}
+
+pub fn greetings_and_link_facts_are_known(bed: &Bed) {
+    let mut a = bed.node_with(|config| config.greeting = u64::MAX - 1);
+    let mut b = bed.node_with(|config| config.greeting = 7);
+    let (to_b, to_a) = join(&mut a, &mut b);
+    for (node, peer, greeting) in [(&a, to_b, 7), (&b, to_a, u64::MAX - 1)] {
+        let link = node.endpoint.link(peer).unwrap();
+        assert_eq!((link.greeting, link.transport), (greeting, bed.transport));
+        assert!(link.max_payload_bytes >= 1024 && !link.path.is_empty(), "{link:?}");
+    }
+}
+
+pub fn a_new_incarnation_is_a_new_peer(bed: &Bed) {
+    let Pair { mut a, b, to_b: old, .. } = bed.pair();
+    drop(b);
+    a.failure(old);
+    let mut b = bed.node_with(|config| config.incarnation = 1);
+    let (_, new) = join(&mut b, &mut a);
+    assert_ne!(old, new);
+    let incarnation = |peer| a.endpoint.peer_address(peer).unwrap().incarnation();
+    assert_eq!((incarnation(old), incarnation(new)), (0, 1));
+    let error = a.endpoint.send(old, Lane::Data, [0; 3], &[], None).unwrap_err();
+    assert!(error.failure().is_some(), "{error}");
+    deliver(&mut a, &mut b, 8);
+}
+
+pub fn a_removed_peer_is_refused(bed: &Bed) {
+    let Pair { mut a, mut b, to_b: stale, to_a } = bed.pair();
+    b.offer(to_a, Lane::Control, 8);
+    a.endpoint.remove_peer(stale);
+    let mut c = bed.node();
+    let (to_c, _) = join(&mut a, &mut c);
+    assert_eq!(to_c.index(), stale.index());
+    let error = a.endpoint.send(stale, Lane::Data, [0; 3], &[], None).unwrap_err();
+    assert!(matches!(error.kind(), ErrorKind::Invalid(_)), "{error}");
+    assert!(a.endpoint.peer_address(stale).is_none() && a.endpoint.link(stale).is_none());
+    assert_eq!(b.failure(to_a).cause(), Cause::Unreachable);
+    deliver(&mut c, &mut a, 8);
+    assert_eq!((a.check(stale), a.check(to_c), a.log.failed.len()), (1, 2, 0));
+}
+
+pub fn parting_loses_nothing(bed: &Bed) {
+    let mut pair = bed.pair();
+    let max = pair.link().max_payload_bytes;
+    fill(&mut pair.a, pair.to_b, Lane::Data, max);
+    while !pair.a.endpoint.part(pair.to_b) {
+        pair.turn();
+    }
+    assert_eq!(pair.b.failure(pair.to_a).cause(), Cause::Departed);
+    assert_eq!(pair.b.check(pair.to_a), pair.a.sent(pair.to_b));
+    pair.a.flush();
+}
+
+pub fn closing_loses_no_completed_send(bed: &Bed) {
+    for unread in [false, true] {
+        let Pair { mut a, mut b, to_b, to_a } = bed.pair();
+        let max = a.endpoint.link(to_b).unwrap().max_payload_bytes;
+        fill(&mut a, to_b, Lane::Data, max);
+        // Closing a socket with unread data resets it, which must not cost the peer anything.
+        while unread && b.sent(to_a) < 50 && b.offer(to_a, Lane::Data, 1000) {}
+        let (sent, deadline) = (a.sent(to_b), a.endpoint.now() + PATIENCE);
+        bed.together(
+            || a.endpoint.close(Some(deadline)).unwrap(),
+            || {
+                bed.pause(super::bed::QUIET);
+                assert_eq!(b.failure(to_a).cause(), Cause::Departed);
+            },
+        );
+        assert_eq!(b.check(to_a), sent);
+    }
+}
+
+pub fn an_endpoint_moves_between_threads(bed: &Bed) {
+    // Each thread has ended, with work posted, before the next one goes on.
+    let mut pair = std::thread::scope(|scope| scope.spawn(|| bed.pair()).join().unwrap());
+    for _ in 0..4 {
+        let thread = std::thread::spawn(move || {
+            deliver(&mut pair.b, &mut pair.a, 100);
+            (0..50).for_each(|_| pair.send(Lane::Data, 1000));
+            pair
+        });
+        pair = thread.join().unwrap();
+        pair.settle();
+    }
+}

@@ -1,0 +1,167 @@
+//! Waiting is free, and no wakeup is lost.
+
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec, epoll};
+use rustix::time::{ClockId, clock_gettime};
+use tautline_driver::{Armed, Lane, Peer};
+
+use super::bed::{Bed, QUIET, fill};
+use crate::support::{Node, PATIENCE};
+
+const TIMEOUT: Timespec = Timespec { tv_sec: PATIENCE.as_secs() as _, tv_nsec: 0 };
+
+pub fn a_wait_ends_at_its_deadline(bed: &Bed) {
+    let mut pair = bed.pair();
+    while pair.a.wait_for(QUIET) {}
+    for time in [Duration::ZERO, Duration::from_micros(50), Duration::from_millis(20)] {
+        let deadline = pair.a.endpoint.now() + time;
+        assert!(pair.a.endpoint.wait(Some(deadline)).is_none());
+        assert!(pair.a.endpoint.now() >= deadline);
+    }
+}
+
+pub fn an_alarm_rings_once(bed: &Bed) {
+    let mut node = bed.node();
+    let at = node.endpoint.now() + QUIET / 4;
+    node.endpoint.set_alarm(Some(at + 2 * PATIENCE));
+    node.endpoint.set_alarm(Some(at));
+    node.wait();
+    assert!(node.log.alarms == 1 && node.endpoint.now() >= at);
+    assert!(!node.wait_for(QUIET));
+
+    node.endpoint.set_alarm(Some(at));
+    node.wait();
+    assert_eq!(node.log.alarms, 2, "a time in the past is due at once");
+
+    node.endpoint.set_alarm(Some(node.endpoint.now() + QUIET / 4));
+    node.endpoint.set_alarm(None);
+    assert!(!node.wait_for(QUIET));
+}
+
+pub fn a_waker_ends_a_wait(bed: &Bed) {
+    let mut node = bed.node();
+    let waker = node.endpoint.waker();
+    waker.wake();
+    node.wait();
+    let wake_later = || {
+        bed.pause(QUIET / 4);
+        waker.wake();
+    };
+    bed.together(wake_later, || node.wait());
+    assert!(node.log.wakes == 2 && !node.wait_for(QUIET));
+    drop(node);
+    waker.wake();
+}
+
+/// Connects, then trades single messages and bursts that outrun the credit. Both sides go to sleep
+/// at once whenever they must wait, and at times that drift against each other.
+fn rally(bed: &Bed, make_sleep: fn(&Node) -> Box<dyn FnMut(&mut Node)>) {
+    let [mut a, mut b] = [(); 2].map(|()| bed.node_with(|config| config.spin = Duration::ZERO));
+    let (to_b, to_a) = (a.peer(&b), b.peer(&a));
+    let play = |node: &mut Node, peer: Peer, side: u64| {
+        let mut sleep = make_sleep(node);
+        let mut random = fastrand::Rng::with_seed(side);
+        let mut expected = 0;
+        for round in 0..400 {
+            let (count, len) = if round % 101 == 100 { (600, 1024) } else { (1, 8) };
+            if random.u8(..4) == 0 {
+                bed.pause(Duration::from_micros(random.u64(..200)));
+            }
+            if round % 2 == side {
+                for _ in 0..count {
+                    while !node.offer(peer, Lane::Data, len) {
+                        while !node.log.credited.contains(&peer) {
+                            sleep(node);
+                        }
+                    }
+                }
+            } else {
+                expected += count;
+            }
+            while node.check(peer) < expected || !node.log.in_flight.is_empty() {
+                sleep(node);
+            }
+        }
+        node.flush();
+    };
+    bed.together(|| play(&mut a, to_b, 0), || play(&mut b, to_a, 1));
+}
+
+pub fn sleepers_miss_no_message_or_credit(bed: &Bed) {
+    rally(bed, |_| Box::new(|node| node.wait()));
+}
+
+/// Whether the descriptor becomes readable in time.
+fn readable(node: &Node, timeout: &Timespec) -> bool {
+    let descriptor = node.endpoint.descriptor().unwrap();
+    let mut watched = [PollFd::new(&descriptor, PollFlags::IN)];
+    rustix::io::retry_on_intr(|| rustix::event::poll(&mut watched, Some(timeout))).unwrap() == 1
+}
+
+fn sleep_in_poll(node: &mut Node) {
+    if !node.poll() && node.endpoint.arm() == Armed::Idle {
+        assert!(readable(node, &TIMEOUT), "a wakeup was lost");
+    }
+}
+
+pub fn poll_on_the_descriptor_misses_nothing(bed: &Bed) {
+    rally(bed, |_| Box::new(sleep_in_poll));
+}
+
+pub fn edge_triggered_epoll_misses_nothing(bed: &Bed) {
+    rally(bed, |node| {
+        let set = epoll::create(epoll::CreateFlags::CLOEXEC).unwrap();
+        let flags = epoll::EventFlags::IN | epoll::EventFlags::ET;
+        let data = epoll::EventData::new_u64(0);
+        epoll::add(&set, node.endpoint.descriptor().unwrap(), data, flags).unwrap();
+        Box::new(move |node| {
+            if !node.poll() && node.endpoint.arm() == Armed::Idle {
+                let mut events = [epoll::Event { flags, data }];
+                let wait = || epoll::wait(&set, &mut events, Some(&TIMEOUT));
+                assert_eq!(rustix::io::retry_on_intr(wait), Ok(1), "a wakeup was lost");
+            }
+        })
+    });
+}
+
+pub fn the_descriptor_reports_alarms_wakers_and_deaths(bed: &Bed) {
+    let mut node = bed.node();
+    let mut victim = bed.victim(&mut node, |_, _| Vec::new());
+    let settle = |node: &mut Node| {
+        let quiet = Timespec::try_from(QUIET).unwrap();
+        let idle = (0..1000)
+            .any(|_| !node.poll() && node.endpoint.arm() == Armed::Idle && !readable(node, &quiet));
+        assert!(idle, "the descriptor of an idle endpoint stays readable");
+    };
+    node.endpoint.set_alarm(Some(node.endpoint.now() + QUIET));
+    while node.log.alarms == 0 {
+        sleep_in_poll(&mut node);
+    }
+    let waker = node.endpoint.waker();
+    settle(&mut node);
+    waker.wake();
+    assert!(readable(&node, &TIMEOUT));
+    settle(&mut node);
+    assert_eq!(node.log.wakes, 1);
+    bed.kill(&mut victim);
+    assert!(readable(&node, &TIMEOUT));
+    while node.log.failed.is_empty() {
+        sleep_in_poll(&mut node);
+    }
+    settle(&mut node);
+}
+
+pub fn sleeping_uses_no_cpu(bed: &Bed) {
+    let cpu_time = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap();
+    let mut pair = bed.pair();
+    let max = pair.link().max_payload_bytes;
+    for state in ["idle", "without credit"] {
+        while pair.a.wait_for(QUIET) {}
+        let before = cpu_time();
+        pair.a.wait_for(5 * QUIET);
+        let used = cpu_time() - before;
+        assert!(used < QUIET / 2, "{state}, a wait of {:?} used {used:?} of CPU", 5 * QUIET);
+        fill(&mut pair.a, pair.to_b, Lane::Data, max);
+    }
+}

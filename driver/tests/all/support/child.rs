@@ -1,0 +1,90 @@
+//! Real child processes: the test binary runs the present test again, with a role.
+//!
+//! ```ignore
+//! if let Some(role) = child::role() {
+//!     child::say("ready");
+//!     child::idle();
+//! }
+//! let mut child = Child::spawn("any text, such as an address");
+//! assert_eq!(child.hear(), "ready");
+//! child.kill();
+//! ```
+
+use std::io::{BufRead, BufReader, Write};
+use std::process::{ChildStdout, Command, Stdio};
+use std::sync::Once;
+
+const ROLE: &str = "DRIVER_TEST_ROLE";
+/// Tells the child's own lines from those of its test harness.
+const MARK: &str = "child says: ";
+
+/// The harness names each test's thread after it.
+pub fn test_name() -> String {
+    std::thread::current().name().expect("called on the test's own thread").into()
+}
+
+/// What the parent gave to [`Child::spawn`], if this process is a child. From this call on, a
+/// child ends as soon as its parent does.
+pub fn role() -> Option<String> {
+    static WATCH_PARENT: Once = Once::new();
+    let role = std::env::var(ROLE).ok()?;
+    WATCH_PARENT.call_once(|| {
+        std::thread::spawn(|| {
+            let _ = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
+            std::process::exit(1);
+        });
+    });
+    Some(role)
+}
+
+/// In a child: sends one line to [`Child::hear`].
+pub fn say(line: &str) {
+    writeln!(std::io::stdout(), "{MARK}{line}").unwrap();
+}
+
+/// In a child: does nothing more until it is killed.
+pub fn idle() -> ! {
+    loop {
+        std::thread::park();
+    }
+}
+
+/// A child process, which is killed when this is dropped.
+pub struct Child {
+    pub process: std::process::Child,
+    output: BufReader<ChildStdout>,
+}
+
+impl Child {
+    pub fn spawn(role: &str) -> Self {
+        let mut process = Command::new(std::env::current_exe().unwrap())
+            .args([&test_name(), "--exact", "--include-ignored", "--nocapture"])
+            .env(ROLE, role)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let output = BufReader::new(process.stdout.take().unwrap());
+        Self { process, output }
+    }
+
+    /// Waits for the next line that the child gives to [`say`].
+    pub fn hear(&mut self) -> String {
+        (&mut self.output)
+            .lines()
+            .find_map(|line| Some(line.unwrap().split_once(MARK)?.1.to_owned()))
+            .expect("the child ended before it spoke")
+    }
+
+    /// Sends `SIGKILL` and waits until the process is gone.
+    pub fn kill(&mut self) {
+        self.process.kill().unwrap();
+        self.process.wait().unwrap();
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
