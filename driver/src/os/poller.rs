@@ -17,6 +17,9 @@ pub(crate) struct Poller {
     ready: Vec<epoll::Event>,
 }
 
+// SAFETY: an event's data can hold a pointer, but these hold only numbers.
+unsafe impl Send for Poller {}
+
 /// One owner's access to the set. Each owner numbers its descriptors as it likes.
 #[derive(Clone)]
 pub(crate) struct Watcher {
