@@ -48,6 +48,13 @@ impl Secret {
         Self(blake3::derive_key("tautline job secret, version 1", material.as_ref()))
     }
 
+    /// A proof, for one `purpose`, that whoever wrote `message` holds the secret. Two proofs are
+    /// compared in constant time.
+    #[doc(hidden)]
+    pub fn prove(&self, purpose: &str, message: &[u8]) -> blake3::Hash {
+        blake3::keyed_hash(&blake3::derive_key(purpose, &self.0), message)
+    }
+
     pub(crate) fn key(&self) -> &[u8; 32] {
         &self.0
     }
