@@ -1,1 +1,7 @@
 //! Message passing for distributed runtimes.
+
+mod join;
+mod settings;
+
+pub use join::JoinError;
+pub use settings::{Settings, SettingsError};

@@ -4,3 +4,7 @@
 
 pub(crate) mod mapping;
 pub(crate) mod poller;
+pub mod inherited;
+pub mod pmix;
+pub mod process;
+pub mod signals;

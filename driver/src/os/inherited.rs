@@ -1,0 +1,25 @@
+//! A socket that the parent process left open, known only by its number.
+
+use std::io;
+use std::os::fd::{FromRawFd, OwnedFd, RawFd};
+
+/// Gives a copy of the inherited socket `number`, once: it is marked close-on-exec, and such a
+/// descriptor is not an inherited one. The original stays open, as other code may know its number.
+pub fn adopt_socket(number: RawFd) -> io::Result<OwnedFd> {
+    let control = |command, argument: libc::c_int| {
+        // SAFETY: these commands take an integer, touch no memory, and fail on a closed number.
+        match unsafe { libc::fcntl(number, command, argument) } {
+            -1 => Err(io::Error::last_os_error()),
+            result => Ok(result),
+        }
+    };
+    if control(libc::F_GETFD, 0)? & libc::FD_CLOEXEC != 0 {
+        return Err(io::Error::other("it is already in use, or was not inherited"));
+    }
+    let copy = control(libc::F_DUPFD_CLOEXEC, 3)?;
+    // SAFETY: the descriptor is new, so nothing else owns it.
+    let copy = unsafe { OwnedFd::from_raw_fd(copy) };
+    rustix::net::sockopt::socket_type(&copy)?;
+    control(libc::F_SETFD, libc::FD_CLOEXEC)?;
+    Ok(copy)
+}

@@ -1,0 +1,61 @@
+//! What a launcher does to itself and to its children.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use rustix::process::{self, PTracer, Pid, Signal};
+use rustix::thread::{self, CpuSet};
+
+/// Makes `command` start a rank: on `cpus` if given, with no signal blocked, open to copies by
+/// the launcher's other descendants and, if `tied`, killed when the calling thread ends.
+pub fn prepare_rank(command: &mut Command, cpus: Option<CpuSet>, tied: bool) {
+    let launcher = process::getpid();
+    let prepare = move || {
+        if tied {
+            process::set_parent_process_death_signal(Some(Signal::KILL))?;
+            if process::getppid() != Some(launcher) {
+                return Err(rustix::io::Errno::SRCH.into());
+            }
+        }
+        if let Some(cpus) = &cpus {
+            thread::sched_setaffinity(None, cpus)?;
+        }
+        allow_copies_below(launcher);
+        super::signals::unblock_all()
+    };
+    // SAFETY: the closure makes only system calls, and neither allocates nor locks.
+    unsafe { command.pre_exec(prepare) };
+}
+
+/// Lets the process at the other end of a local socket, and its descendants, copy from and to
+/// this one. A fork loses that permission, so a rank behind a wrapper script must ask again.
+pub fn allow_copies_below_peer(socket: impl AsFd) {
+    // Not through rustix, whose type cannot hold the 0 that stands for another pid namespace.
+    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
+    let mut len = size_of_val(&peer) as libc::socklen_t;
+    let (socket, into) = (socket.as_fd().as_raw_fd(), (&raw mut peer).cast());
+    // SAFETY: the kernel writes at most `len` bytes to `peer`. A failure leaves its pid at 0.
+    unsafe { libc::getsockopt(socket, libc::SOL_SOCKET, libc::SO_PEERCRED, into, &mut len) };
+    if let Some(pid) = Pid::from_raw(peer.pid) {
+        allow_copies_below(pid);
+    }
+}
+
+fn allow_copies_below(ancestor: Pid) {
+    // It fails only on a kernel without Yama, where there is nothing to allow.
+    let _ = process::set_ptracer(PTracer::ProcessID(ancestor));
+}
+
+/// Splits a process that has one thread in two. The parent gets the child's id.
+pub fn fork() -> io::Result<Option<Pid>> {
+    if std::fs::read_dir("/proc/self/task")?.count() != 1 {
+        return Err(io::Error::other("a process with several threads cannot fork"));
+    }
+    // SAFETY: there is no other thread, so the child inherits no lock that is held.
+    match unsafe { libc::fork() } {
+        -1 => Err(io::Error::last_os_error()),
+        pid => Ok(Pid::from_raw(pid)),
+    }
+}

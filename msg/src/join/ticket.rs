@@ -1,0 +1,106 @@
+//! Joining under `tautline run`, which listens on a local socket that has no file.
+//!
+//! A rank is told the socket's name rather than handed a descriptor, which wrappers often close.
+
+use std::fmt;
+use std::io;
+
+use socket2::{Domain, SockAddr, Socket, Type};
+use tautline_driver::Secret;
+use tautline_driver::os::process::allow_copies_below_peer;
+
+use super::deadline::Deadline;
+use super::visit::visit;
+use super::wire::{Answer, Claim};
+use super::{Environment, JoinError, Joining, check_place};
+use crate::settings::Settings;
+
+pub const VARIABLE: &str = "TAUTLINE_JOB";
+
+/// All that a rank needs to join.
+#[derive(Clone, Copy)]
+pub struct Ticket {
+    pub rank: u32,
+    pub size: u32,
+    pub incarnation: u32,
+    pub key: [u8; 32],
+}
+
+impl Ticket {
+    pub fn secret(&self) -> Secret {
+        Secret::new(self.key)
+    }
+
+    /// Where the launcher listens. Any user can see the name, which gives nothing away.
+    pub fn address(&self) -> io::Result<SockAddr> {
+        let name = self.secret().prove("tautline launcher's socket, version 1", &[]).to_hex();
+        SockAddr::unix(format!("\0tautline-run-{}", &name[..32]))
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        let [rank, size, incarnation, key] = text.split(':').collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        Some(Self {
+            rank: rank.parse().ok()?,
+            size: size.parse().ok()?,
+            incarnation: incarnation.parse().ok()?,
+            key: hex::FromHex::from_hex(key).ok()?,
+        })
+    }
+
+    fn present(&self, claim: &Claim, deadline: Deadline) -> io::Result<Answer> {
+        let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
+        // This bounds the wait for room in the listener's backlog.
+        socket.set_write_timeout(Some(deadline.left().max(std::time::Duration::from_millis(1))))?;
+        socket.connect(&self.address()?)?;
+        allow_copies_below_peer(&socket);
+        visit(socket, claim, &self.secret(), deadline, deadline)
+    }
+}
+
+impl fmt::Display for Ticket {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}:{}:{}", self.rank, self.size, self.incarnation, hex::encode(self.key))
+    }
+}
+
+pub(super) fn join(settings: &Settings, environment: &Environment) -> Result<Joining, JoinError> {
+    let ticket = environment.text(VARIABLE).and_then(Ticket::parse).ok_or_else(|| {
+        JoinError::Environment(format!("{VARIABLE} does not hold what `tautline run` puts there"))
+    })?;
+    let Ticket { rank, size, incarnation, .. } = ticket;
+    check_place(rank, size)?;
+    let timeout = settings.join_timeout;
+    Ok(Joining {
+        rank,
+        size,
+        incarnation,
+        secret: ticket.secret(),
+        one_host: true,
+        launcher: "tautline run",
+        exchange: Box::new(move |mine| {
+            let claim = Claim { rank, size, incarnation, address: mine.clone() };
+            Ok((ask(&ticket, &claim, Deadline::after(timeout))?.outcome(size)?, None))
+        }),
+    })
+}
+
+fn ask(ticket: &Ticket, claim: &Claim, deadline: Deadline) -> Result<Answer, JoinError> {
+    use io::ErrorKind::*;
+    loop {
+        let error = match ticket.present(claim, deadline) {
+            Ok(answer) => return Ok(answer),
+            Err(error) => error,
+        };
+        return Err(match error.kind() {
+            // Either it was making room, or it has ended and the next try is refused.
+            Interrupted | UnexpectedEof | ConnectionReset | BrokenPipe => continue,
+            TimedOut | WouldBlock => JoinError::TimedOut("`tautline run` does not answer".into()),
+            ConnectionRefused => JoinError::Launcher(
+                "`tautline run` has ended, or is in another network namespace".into(),
+            ),
+            _ => JoinError::os("talk to `tautline run`")(error),
+        });
+    }
+}

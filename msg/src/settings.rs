@@ -1,0 +1,232 @@
+//! What a user can choose, in code or through `TAUTLINE_*` variables.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use tautline_driver::{Config, Secret, Transport};
+
+mod table;
+#[cfg(test)]
+mod tests;
+mod values;
+
+use table::{VARIABLES, Variable};
+
+const PREFIX: &str = "TAUTLINE_";
+const MAX_EAGER_BUDGET_BYTES: usize = 1 << 30;
+
+/// How a rank joins its job and moves its messages.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// let mut settings = tautline::Settings::from_env()?.join_timeout(Duration::from_secs(30));
+/// settings.set("TAUTLINE_EAGER_LIMIT", "16 KiB")?;
+/// # Ok::<(), tautline::SettingsError>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub(crate) driver: Config,
+    /// `None` leaves it to each transport.
+    pub(crate) eager_limit_bytes: Option<usize>,
+    /// `None` leaves it to the job's size.
+    pub(crate) eager_budget_bytes: Option<usize>,
+    pub(crate) max_requests: u32,
+    pub(crate) join_timeout: Duration,
+    pub(crate) secret: Option<Secret>,
+    pub(crate) crowded: Option<bool>,
+    /// `None` takes the first that is found.
+    pub(crate) launcher: Option<Launcher>,
+    pub(crate) coordinator: Option<(String, u16)>,
+    pub(crate) rank: Option<u32>,
+    pub(crate) size: Option<u32>,
+    pub(crate) pmix_library: Option<PathBuf>,
+}
+
+/// A way of joining a job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Launcher {
+    Run,
+    Pmi,
+    Pmix,
+    Coordinator,
+    Alone,
+}
+
+/// A setting that cannot be used.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum SettingsError {
+    /// The variable does not take this value.
+    #[error("{name} takes {takes}, not {value:?}")]
+    #[non_exhaustive]
+    BadValue {
+        /// The variable.
+        name: &'static str,
+        /// What it was given.
+        value: String,
+        /// What it takes.
+        takes: &'static str,
+    },
+    /// No variable has this name.
+    #[error("there is no setting {name}{}", .nearest.map(|real| format!("; did you mean {real}?")).unwrap_or_default())]
+    #[non_exhaustive]
+    Unknown {
+        /// The name as it was given.
+        name: String,
+        /// The variable that it may be a misspelling of.
+        nearest: Option<&'static str>,
+    },
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            driver: Config::default(),
+            eager_limit_bytes: None,
+            eager_budget_bytes: None,
+            max_requests: 1 << 22,
+            join_timeout: Duration::from_secs(300),
+            secret: None,
+            crowded: None,
+            launcher: None,
+            coordinator: None,
+            rank: None,
+            size: None,
+            pmix_library: None,
+        }
+    }
+}
+
+impl Settings {
+    /// The defaults, changed by the `TAUTLINE_*` variables of this process.
+    ///
+    /// An empty variable counts as absent. An unknown one is ignored, unless it looks like a
+    /// misspelling.
+    pub fn from_env() -> Result<Self, SettingsError> {
+        Self::from_variables(std::env::vars_os())
+    }
+
+    fn from_variables(
+        variables: impl IntoIterator<Item = (OsString, OsString)>,
+    ) -> Result<Self, SettingsError> {
+        let mut settings = Self::default();
+        for (name, value) in variables {
+            let (name, value) = (name.to_string_lossy(), value.to_string_lossy());
+            let upper = name.to_ascii_uppercase();
+            if !upper.starts_with(PREFIX) || value.trim().is_empty() {
+                continue;
+            }
+            match find(&upper) {
+                Ok(variable) if variable.name == name => variable.apply(&mut settings, &value)?,
+                Ok(&Variable { name: real, .. }) | Err(Some(real)) => {
+                    return Err(SettingsError::Unknown { name: name.into(), nearest: Some(real) });
+                }
+                Err(None) => {}
+            }
+        }
+        Ok(settings)
+    }
+
+    /// Changes one setting as its variable would. The name may be in any case and may leave out
+    /// `TAUTLINE_`. After an error, nothing has changed.
+    pub fn set(&mut self, name: &str, value: &str) -> Result<(), SettingsError> {
+        let upper = name.trim().to_ascii_uppercase().replace('-', "_");
+        find(&format!("{PREFIX}{}", upper.strip_prefix(PREFIX).unwrap_or(&upper)))
+            .map_err(|nearest| SettingsError::Unknown { name: name.into(), nearest })?
+            .apply(self, value)
+    }
+
+    /// Uses this transport alone, instead of the best one for each peer.
+    #[must_use]
+    pub fn transport(mut self, transport: Transport) -> Self {
+        self.driver.transport = Some(transport);
+        self
+    }
+
+    /// Offers other hosts only these interface names, addresses or subnets, best first.
+    #[must_use]
+    pub fn interfaces(mut self, interfaces: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.driver.interfaces = interfaces.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Sets the size of the largest message that is sent before its receive is posted.
+    #[must_use]
+    pub fn eager_limit_bytes(mut self, bytes: usize) -> Self {
+        self.eager_limit_bytes = Some(bytes);
+        self
+    }
+
+    /// Sets how much unmatched data one sender may leave at a receiver. More than 1 GiB counts as
+    /// 1 GiB.
+    #[must_use]
+    pub fn eager_budget_bytes(mut self, bytes: usize) -> Self {
+        self.eager_budget_bytes = Some(bytes.min(MAX_EAGER_BUDGET_BYTES));
+        self
+    }
+
+    /// Sets how many requests may be open at once. One always may.
+    #[must_use]
+    pub fn max_requests(mut self, requests: u32) -> Self {
+        self.max_requests = requests.max(1);
+        self
+    }
+
+    /// Sets how long joining waits for the launcher or the other ranks.
+    #[must_use]
+    pub fn join_timeout(mut self, timeout: Duration) -> Self {
+        self.join_timeout = timeout;
+        self
+    }
+
+    /// Sets the job's secret, where no launcher hands one out.
+    #[must_use]
+    pub fn secret(mut self, secret: Secret) -> Self {
+        self.secret = Some(secret);
+        self
+    }
+
+    /// Says whether ranks share CPUs, so that one that waits gives way at once.
+    #[must_use]
+    pub fn crowded(mut self, crowded: bool) -> Self {
+        self.crowded = Some(crowded);
+        self
+    }
+
+    /// Joins as `rank` of `size` through rank 0, which listens at `host` and `port`, whatever
+    /// started the process. This needs a [secret](Settings::secret).
+    #[must_use]
+    pub fn coordinator(mut self, host: impl Into<String>, port: u16, rank: u32, size: u32) -> Self {
+        self.launcher = Some(Launcher::Coordinator);
+        (self.rank, self.size) = (Some(rank), Some(size));
+        self.coordinator = Some((host.into(), port));
+        self
+    }
+
+    /// Changes the driver's settings, such as those of one transport.
+    #[must_use]
+    pub fn driver(mut self, change: impl FnOnce(&mut Config)) -> Self {
+        change(&mut self.driver);
+        self
+    }
+
+    /// The driver's settings.
+    pub fn driver_config(&self) -> &Config {
+        &self.driver
+    }
+}
+
+/// The variable of this name, or else the one that it is a slip of the fingers away from.
+fn find(name: &str) -> Result<&'static Variable, Option<&'static str>> {
+    VARIABLES.iter().find(|variable| variable.name == name).ok_or_else(|| {
+        let near = VARIABLES.iter().filter_map(|variable| {
+            let slips = if variable.name.len() - PREFIX.len() <= 4 { 1 } else { 2 };
+            let distance = (name.len().abs_diff(variable.name.len()) <= slips)
+                .then(|| strsim::damerau_levenshtein(name, variable.name))?;
+            (distance <= slips).then_some((distance, variable.name))
+        });
+        near.min().map(|(_, real)| real)
+    })
+}

@@ -1,0 +1,168 @@
+//! Every `TAUTLINE_*` setting. The list in `docs/settings.md` is made from this file.
+
+use tautline_driver::{Secret, Transport};
+
+use super::values::{choice, flag, host_and_port, list, number, or_auto, size, time, timeout};
+use super::{Launcher, MAX_EAGER_BUDGET_BYTES, Settings, SettingsError};
+
+pub struct Variable {
+    pub name: &'static str,
+    pub takes: &'static str,
+    store: fn(&mut Settings, &str) -> Option<()>,
+}
+
+impl Variable {
+    pub fn apply(&self, settings: &mut Settings, value: &str) -> Result<(), SettingsError> {
+        (self.store)(settings, value.trim()).ok_or_else(|| SettingsError::BadValue {
+            name: self.name,
+            value: value.into(),
+            takes: self.takes,
+        })
+    }
+}
+
+macro_rules! variables {
+    ($(
+        $(#[doc = $meaning:literal])+
+        $name:ident ($takes:expr, default $default:literal) $($field:ident).+ = $parse:expr;
+    )+) => {
+        pub const VARIABLES: &[Variable] = &[$(Variable {
+            name: concat!("TAUTLINE_", stringify!($name)),
+            takes: $takes,
+            store: |settings, text| {
+                let parse: fn(&str) -> Option<_> = $parse;
+                settings.$($field).+ = parse(text)?;
+                Some(())
+            },
+        }),+];
+
+        /// The default and the meaning of each variable, in the same order.
+        #[cfg(test)]
+        pub const MANUAL: &[(&str, &str)] = &[$(($default, concat!($($meaning),+))),+];
+    };
+}
+
+const FLAG: &str = "yes or no";
+const TIMEOUT: &str = "a time such as 500ms, 30s or 2min";
+
+const TRANSPORTS: &[(&str, Transport)] =
+    &[("shm", Transport::Shm), ("tcp", Transport::Tcp), ("verbs", Transport::Verbs)];
+const LAUNCHERS: &[(&str, Launcher)] = &[
+    ("run", Launcher::Run),
+    ("pmi", Launcher::Pmi),
+    ("pmix", Launcher::Pmix),
+    ("coordinator", Launcher::Coordinator),
+    ("none", Launcher::Alone),
+];
+
+variables! {
+    /// The one transport to use. `auto` picks for each peer: shm, else verbs, else TCP.
+    TRANSPORT ("auto, shm, tcp or verbs", default "auto")
+        driver.transport = |text| or_auto(text, |text| choice(text, TRANSPORTS));
+    /// What other hosts are told to connect to, best first.
+    INTERFACES ("auto, or interface names, addresses or subnets with commas between", default "auto")
+        driver.interfaces = |text| Some(or_auto(text, |text| Some(list(text)))?.unwrap_or_default());
+
+    /// The largest message that is sent before its receive is posted. `auto` suits each transport.
+    EAGER_LIMIT ("auto or a size such as 8k", default "auto")
+        eager_limit_bytes = |text| or_auto(text, |text| size(text, ..));
+    /// How much unmatched data one sender may leave at a receiver. `auto` suits the job's size.
+    EAGER_BUDGET ("auto or a size up to 1 GiB", default "auto")
+        eager_budget_bytes = |text| or_auto(text, |text| size(text, ..=MAX_EAGER_BUDGET_BYTES));
+    /// How many requests may be open at once.
+    MAX_REQUESTS ("a number from 1 to 4294967295", default "4194304")
+        max_requests = |text| size(text, 1..);
+    /// How long a wait polls before it sleeps.
+    SPIN ("a time such as 0, 50us or 1ms", default "200us")
+        driver.spin = time;
+    /// Whether ranks share CPUs, so that one that waits gives way at once. `tautline run` sets it.
+    CROWDED ("auto, yes or no", default "auto")
+        crowded = |text| or_auto(text, flag);
+
+    /// How long joining waits for the launcher or the other ranks.
+    JOIN_TIMEOUT (TIMEOUT, default "5min")
+        join_timeout = timeout;
+    /// How long a peer's host may take to answer at any of its addresses.
+    CONNECT_TIMEOUT (TIMEOUT, default "10s")
+        driver.connect_timeout = timeout;
+    /// How long an incoming connection may take to prove the secret.
+    HANDSHAKE_TIMEOUT (TIMEOUT, default "10s")
+        driver.handshake_timeout = timeout;
+    /// How long a peer's host may stay silent before the peer counts as unreachable.
+    HOST_TIMEOUT (TIMEOUT, default "5s")
+        driver.host_timeout = timeout;
+    /// How long closing waits for completed sends to drain.
+    CLOSE_TIMEOUT (TIMEOUT, default "30s")
+        driver.close_timeout = time;
+
+    /// How to join the job. `none` makes a job of one, whatever started the process.
+    LAUNCHER ("auto, run, pmi, pmix, coordinator or none", default "auto")
+        launcher = |text| or_auto(text, |text| choice(text, LAUNCHERS));
+    /// Where rank 0 listens for the others, in a job with no launcher.
+    COORDINATOR ("host:port or [IPv6 address]:port", default "")
+        coordinator = |text| host_and_port(text).map(Some);
+    /// This process's rank, for the coordinator. `tautline run` sets it.
+    RANK ("a number from 0", default "")
+        rank = |text| number(text, ..).map(Some);
+    /// The number of ranks, for the coordinator. `tautline run` sets it.
+    SIZE ("a number from 1", default "")
+        size = |text| number(text, 1..).map(Some);
+    /// What ranks prove to each other that they know, where no launcher hands a secret out.
+    SECRET ("text that is hard to guess", default "")
+        secret = |text| (!text.is_empty()).then(|| Some(Secret::new(text)));
+    /// The PMIx client library. `auto` is `libpmix.so.2` on the loader's path.
+    PMIX_LIBRARY ("auto or a path", default "auto")
+        pmix_library = |text| or_auto(text, |text| (!text.is_empty()).then(|| text.into()));
+
+    /// The size of the shared-memory ring for each direction of a link.
+    SHM_RING_SIZE ("a power of two from 16 KiB to 64 MiB", default "256 KiB")
+        driver.shm.ring_bytes =
+            |text| size(text, 16 << 10..=64 << 20).filter(|bytes: &usize| bytes.is_power_of_two());
+    /// Whether to copy straight between processes where the kernel allows it.
+    SHM_SINGLE_COPY (FLAG, default "yes")
+        driver.shm.single_copy = flag;
+
+    /// The TCP port to listen on. Only one rank of a host can have a given one.
+    TCP_PORT ("auto or a port number", default "auto")
+        driver.port = |text| Some(or_auto(text, |text| number(text, ..))?.unwrap_or(0));
+    /// Whether to use io_uring where the kernel allows it.
+    TCP_IO_URING (FLAG, default "yes")
+        driver.tcp.io_uring = flag;
+    /// The size of each socket's kernel buffers. With `auto`, the kernel tunes them.
+    TCP_SOCKET_BUFFER ("auto or a size from 1 byte to 1 GiB", default "auto")
+        driver.tcp.socket_buffer_bytes = |text| or_auto(text, |text| size(text, 1..=1 << 30));
+    /// How many receive buffers io_uring may fill.
+    TCP_RECEIVE_BUFFERS ("a power of two up to 32768", default "64")
+        driver.tcp.receive_buffers =
+            |text| size(text, ..=32768).filter(|count: &u32| count.is_power_of_two());
+
+    /// The RDMA device.
+    VERBS_DEVICE ("auto or a name such as mlx5_0", default "auto")
+        driver.verbs.device = |text| or_auto(text, |text| (!text.is_empty()).then(|| text.into()));
+    /// The device's port.
+    VERBS_PORT ("auto or a number from 1 to 255", default "auto")
+        driver.verbs.port = |text| or_auto(text, |text| number(text, 1..));
+    /// The index into the port's GID table.
+    VERBS_GID_INDEX ("auto or a number from 0 to 255", default "auto")
+        driver.verbs.gid_index = |text| or_auto(text, |text| number(text, ..));
+    /// The traffic class of the global route header: DSCP times four on RoCE v2.
+    VERBS_TRAFFIC_CLASS ("a number from 0 to 255", default "0")
+        driver.verbs.traffic_class = |text| number(text, ..);
+    /// The service level.
+    VERBS_SERVICE_LEVEL ("a number from 0 to 15", default "0")
+        driver.verbs.service_level = |text| number(text, ..=15);
+    /// The path MTU in bytes.
+    VERBS_MTU ("auto, 256, 512, 1024, 2048 or 4096", default "auto")
+        driver.verbs.mtu = |text| {
+            or_auto(text, |text| size(text, 256..=4096).filter(|mtu: &u32| mtu.is_power_of_two()))
+        };
+    /// How long the card waits for an acknowledgement, rounded up to what it can express.
+    VERBS_TIMEOUT (TIMEOUT, default "500ms")
+        driver.verbs.timeout = timeout;
+    /// How often the card tries again after that timeout.
+    VERBS_RETRIES ("a number from 0 to 6", default "6")
+        driver.verbs.retries = |text| number(text, ..=6);
+    /// How many work requests each send queue holds.
+    VERBS_QUEUE_DEPTH ("a number from 1, within the device's limit", default "256")
+        driver.verbs.queue_depth = |text| size(text, 1..);
+}

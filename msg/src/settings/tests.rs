@@ -1,0 +1,112 @@
+use std::fmt::Write;
+
+use super::table::MANUAL;
+use super::*;
+
+fn read(variables: &[(&str, &str)]) -> Result<Settings, SettingsError> {
+    Settings::from_variables(variables.iter().map(|&(name, value)| (name.into(), value.into())))
+}
+
+#[test]
+fn values_are_read_as_people_type_them() {
+    for text in ["64k", "64K", " 64 KiB ", "64kb", "65536", "65_536", "0.0625M"] {
+        let settings = read(&[("TAUTLINE_EAGER_LIMIT", text)]).unwrap();
+        assert_eq!(settings.eager_limit_bytes, Some(64 << 10), "{text}");
+    }
+    for text in ["1500ms", "1500 MS", "1.5s", "1s 500ms", "1.5 seconds"] {
+        let settings = read(&[("TAUTLINE_JOIN_TIMEOUT", text)]).unwrap();
+        assert_eq!(settings.join_timeout, Duration::from_millis(1500), "{text}");
+    }
+    let settings = read(&[
+        ("TAUTLINE_TRANSPORT", " TCP"),
+        ("TAUTLINE_INTERFACES", "ib0, 10.0.0.0/8"),
+        ("TAUTLINE_TCP_IO_URING", "Off"),
+        ("TAUTLINE_SPIN", "0"),
+        ("TAUTLINE_COORDINATOR", "[::1]:7000"),
+        ("TAUTLINE_VERBS_MTU", "4k"),
+        ("TAUTLINE_RANK", ""),
+    ])
+    .unwrap();
+    assert_eq!(settings.driver.transport, Some(Transport::Tcp));
+    assert_eq!(settings.driver.interfaces, ["ib0", "10.0.0.0/8"]);
+    assert!(!settings.driver.tcp.io_uring && settings.driver.spin.is_zero());
+    assert_eq!(settings.coordinator, Some(("::1".into(), 7000)));
+    assert_eq!((settings.driver.verbs.mtu, settings.rank), (Some(4096), None));
+}
+
+#[test]
+fn a_bad_value_names_the_variable_and_what_it_takes() {
+    let error = read(&[("TAUTLINE_TRANSPORT", "udp")]).unwrap_err();
+    assert_eq!(error.to_string(), "TAUTLINE_TRANSPORT takes auto, shm, tcp or verbs, not \"udp\"");
+    for (name, value) in [
+        ("TAUTLINE_EAGER_BUDGET", "2G"),
+        ("TAUTLINE_EAGER_LIMIT", "-1"),
+        ("TAUTLINE_JOIN_TIMEOUT", "30"),
+        ("TAUTLINE_HOST_TIMEOUT", "100000000000years"),
+        ("TAUTLINE_SHM_RING_SIZE", "100k"),
+        ("TAUTLINE_VERBS_RETRIES", "7"),
+        ("TAUTLINE_COORDINATOR", "::1"),
+        ("TAUTLINE_SIZE", "0"),
+    ] {
+        assert!(read(&[(name, value)]).unwrap_err().to_string().starts_with(name));
+    }
+}
+
+#[test]
+fn only_unknown_variables_that_look_like_misspellings_are_errors() {
+    for name in ["TAUTLINE_TRANSPROT", "TAUTLINE_TRANSPORTS", "tautline_transport"] {
+        assert_eq!(
+            read(&[(name, "tcp")]).unwrap_err().to_string(),
+            format!("there is no setting {name}; did you mean TAUTLINE_TRANSPORT?")
+        );
+    }
+    // Kubernetes sets the last for a service called `tautline`.
+    for name in ["TAUTLINE_JOB", "TAUTLINE_INCARNATION", "TAUTLINE_SEED", "TAUTLINE_PORT"] {
+        read(&[(name, "x")]).unwrap();
+    }
+}
+
+#[test]
+fn set_takes_short_names_and_refuses_unknown_ones() {
+    let mut settings = Settings::default();
+    settings.set("eager-limit", "1k").unwrap();
+    assert!(settings.set("TAUTLINE_EAGER_LIMIT", "much").is_err());
+    assert_eq!(settings.eager_limit_bytes, Some(1024));
+    assert_eq!(
+        settings.set("colour", "red").unwrap_err().to_string(),
+        "there is no setting colour"
+    );
+}
+
+#[test]
+fn garbage_is_taken_or_refused_by_name() {
+    let pieces = ["0", "9", "99999999999", ".", "e", "-", " ", "k", "s", "y", "µ", ":", "[", "]"];
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..2000 {
+        let value: String = (0..random.usize(..8)).filter_map(|_| random.choice(pieces)).collect();
+        for variable in VARIABLES {
+            if let Err(error) = variable.apply(&mut Settings::default(), &value) {
+                assert!(error.to_string().starts_with(variable.name));
+            }
+        }
+    }
+}
+
+#[test]
+fn the_documented_defaults_are_the_real_ones() {
+    for (variable, (default, _)) in VARIABLES.iter().zip(MANUAL) {
+        let settings = read(&[(variable.name, default)]).unwrap();
+        assert_eq!(format!("{settings:?}"), format!("{:?}", Settings::default()));
+    }
+}
+
+#[test]
+fn the_manual_lists_every_variable() {
+    let mut table = String::from("| Variable | Takes | Default | Meaning |\n|---|---|---|---|\n");
+    for (Variable { name, takes, .. }, (default, meaning)) in VARIABLES.iter().zip(MANUAL) {
+        writeln!(table, "| `{name}` | {takes} | {default} |{meaning} |").unwrap();
+    }
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/settings.md");
+    let manual = std::fs::read_to_string(path).unwrap();
+    assert!(manual.ends_with(&table), "docs/settings.md should end with:\n{table}");
+}
