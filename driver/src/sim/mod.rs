@@ -1,1 +1,47 @@
-//! A simulated network.
+//! A simulated network: many ordinary [`Endpoint`](crate::Endpoint)s in one thread, under a seeded
+//! virtual clock, with delays and faults. The same seed and the same calls give the same run.
+//!
+//! Blocking code runs in *processes*, which take turns whenever one calls its endpoint or sleeps.
+//!
+//! ```
+//! use std::time::Duration;
+//! use tautline_driver::sim::{Fault, Network, Settings, When};
+//! use tautline_driver::{Cause, Config, Event};
+//!
+//! let network = Network::new(7, Settings::default());
+//! let endpoints = [(); 2].map(|()| network.endpoint(&Config::default()));
+//! let addresses = endpoints.each_ref().map(|endpoint| endpoint.address().clone());
+//! network.inject(When::After(Duration::from_secs(60)), Fault::Kill(1));
+//!
+//! let causes = network.run_each(endpoints, |me, mut endpoint| {
+//!     let other = endpoint.add_peer(&addresses[1 - me]).unwrap();
+//!     endpoint.connect(other).unwrap();
+//!     loop {
+//!         if let Some(Event::Failed(_, failure)) = endpoint.wait(None) {
+//!             return failure.cause();
+//!         }
+//!     }
+//! })?;
+//! assert_eq!(causes, [Some(Cause::Crashed), Some(Cause::LocalFault)]);
+//! # Ok::<(), tautline_driver::sim::Halt>(())
+//! ```
+
+mod agenda;
+mod audit;
+mod backend;
+mod card;
+mod fault;
+mod host;
+mod network;
+mod process;
+mod queue_pair;
+mod run;
+mod settings;
+mod wire;
+mod world;
+
+pub use audit::{Counters, Traffic};
+pub use fault::{Fault, When};
+pub use network::Network;
+pub use run::{Halt, HaltKind, Process, Scope};
+pub use settings::Settings;

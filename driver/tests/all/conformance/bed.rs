@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
+use tautline_driver::sim::{Fault, Network, Settings, When};
 use tautline_driver::{Address, Config, Endpoint, Lane, LinkInfo, Peer, Secret, Transport};
 
 use crate::support::child::{self, Child};
@@ -15,6 +16,7 @@ pub struct Bed {
     pub transport: Transport,
     adjust: fn(&mut Config, u32),
     opened: AtomicU32,
+    network: Option<Network>,
     _watchdog: Watchdog,
 }
 
@@ -23,12 +25,29 @@ pub struct Victim {
     pub peer: Peer,
     /// What its script returned.
     pub note: Vec<u8>,
-    body: Child,
+    body: Body,
+}
+
+enum Body {
+    Real(Child),
+    Simulated(Network, Box<Node>),
 }
 
 impl Bed {
     pub fn real(transport: Transport, adjust: fn(&mut Config, u32)) -> Self {
-        Self { transport, adjust, opened: AtomicU32::new(0), _watchdog: Watchdog::start() }
+        let opened = AtomicU32::new(0);
+        Self { transport, adjust, opened, network: None, _watchdog: Watchdog::start() }
+    }
+
+    /// `DRIVER_TEST_SEED` picks another seed.
+    pub fn simulated(adjust: fn(&mut Settings)) -> Self {
+        let seed = std::env::var("DRIVER_TEST_SEED").map_or(1, |seed| seed.parse().unwrap());
+        let mut settings = Settings::default();
+        adjust(&mut settings);
+        Self {
+            network: Some(Network::new(seed, settings)),
+            ..Self::real(Transport::Sim, |_, _| {})
+        }
     }
 
     pub fn node(&self) -> Node {
@@ -43,7 +62,10 @@ impl Bed {
         // Relaxed: only a counter.
         (self.adjust)(&mut config, self.opened.fetch_add(1, Ordering::Relaxed));
         adjust(&mut config);
-        Node::new(Endpoint::open(&config, &Secret::new("conformance")).unwrap())
+        Node::new(match &self.network {
+            Some(network) => network.endpoint(&config),
+            None => Endpoint::open(&config, &Secret::new("conformance")).unwrap(),
+        })
     }
 
     /// Two nodes whose link has carried one message each way.
@@ -55,15 +77,26 @@ impl Bed {
 
     /// Runs two blocking closures side by side.
     pub fn together(&self, first: impl FnOnce() + Send, second: impl FnOnce() + Send) {
-        std::thread::scope(|scope| {
-            scope.spawn(first);
-            second();
-        });
+        match &self.network {
+            Some(network) => network
+                .run(|scope| {
+                    scope.spawn(|_| first());
+                    second();
+                })
+                .unwrap(),
+            None => std::thread::scope(|scope| {
+                scope.spawn(first);
+                second();
+            }),
+        }
     }
 
     /// Lets time pass with no call on any endpoint.
     pub fn pause(&self, time: Duration) {
-        std::thread::sleep(time);
+        match &self.network {
+            Some(network) => network.sleep(time),
+            None => std::thread::sleep(time),
+        }
     }
 
     /// Starts a process that trades one message with `node` and then runs `script`, while `node`
@@ -84,18 +117,34 @@ impl Bed {
             node.flush();
             peer
         };
+        if let Some(network) = &self.network {
+            let (mut me, parent) = (Box::new(self.node()), node.endpoint.address().clone());
+            let (mut note, mut peer) = (Vec::new(), None);
+            self.together(|| note = act(&mut me, &parent), || peer = Some(greet(node)));
+            return Victim {
+                peer: peer.unwrap(),
+                note,
+                body: Body::Simulated(network.clone(), me),
+            };
+        }
         if let Some(parent) = child::role() {
             let mut me = self.node();
             child::say(&hex::encode(act(&mut me, &parent.parse().unwrap())));
             child::idle();
         }
-        let mut body = Child::spawn(&node.endpoint.address().to_string());
+        let mut child = Child::spawn(&node.endpoint.address().to_string());
         let peer = greet(node);
-        Victim { peer, note: hex::decode(body.hear()).unwrap(), body }
+        Victim { peer, note: hex::decode(child.hear()).unwrap(), body: Body::Real(child) }
     }
 
     pub fn kill(&self, victim: &mut Victim) {
-        victim.body.kill();
+        match &mut victim.body {
+            Body::Real(child) => child.kill(),
+            Body::Simulated(network, node) => {
+                let number = network.number(node.endpoint.address()).unwrap();
+                network.inject(When::Now, Fault::Kill(number));
+            }
+        }
     }
 }
 

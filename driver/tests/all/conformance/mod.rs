@@ -104,6 +104,22 @@ macro_rules! real {
     };
 }
 
+macro_rules! simulated {
+    ($name:ident, $adjust:expr) => {
+        mod $name {
+            use super::*;
+
+            portable_cases!([] Bed::simulated($adjust));
+        }
+    };
+}
+
+simulated!(sim, |_| {});
+simulated!(sim_cardless, |settings| settings.card = false);
+simulated!(sim_minimal, |settings| {
+    (settings.data_credits, settings.control_credits, settings.queue_depth) = (1, 1, 1);
+    (settings.max_payload_bytes, settings.in_flight_percent) = (1024, 50);
+});
 real!(shm, Shm, |_, _| {});
 real!(shm_small, Shm, |config, _| {
     config.shm.ring_bytes = 16 << 10;

@@ -1,0 +1,313 @@
+//! The simulated transport, as one endpoint sees it. A link's number is its queue pair's.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use super::agenda::Due;
+use super::card;
+use super::fault::{self, Meter};
+use super::queue_pair::{Entry, Need, Phase, QueuePair};
+use super::wire::{self, Body, Parcel};
+use super::world::{Node, Shared, World};
+use crate::backend::{
+    Arrival, Backend, Ending, Frame, LinkId, Neighbour, Placement, Report, Reports, Started, Terms,
+    Work,
+};
+use crate::config::Transport;
+use crate::error::{Cause, Error, ErrorKind, Failure, Result};
+use crate::event::{Lane, LinkInfo, Posted};
+use crate::memory::{Access, KeyId, Span};
+use crate::os::poller::Readiness;
+use crate::peer::Peer;
+
+pub(super) struct SimBackend {
+    world: Shared,
+    node: usize,
+    /// The last arrival's queue pair and payload.
+    lent: Option<(usize, Vec<u8>)>,
+    /// Queue pairs with sends that wait for the next poll.
+    doorbells: Vec<usize>,
+}
+
+impl SimBackend {
+    pub fn new(world: Shared, node: usize) -> Self {
+        Self { world, node, lent: None, doorbells: Vec::new() }
+    }
+}
+
+/// Frees the last arrival's slot, and lets go all that has been posted.
+fn catch_up(
+    world: &mut World,
+    lent: Option<(usize, Vec<u8>)>,
+    doorbells: &mut Vec<usize>,
+    reports: &mut Reports,
+) {
+    doorbells.drain(..).for_each(|id| wire::ring(world, id));
+    if let Some((id, _)) = lent.filter(|&(id, _)| world.queue_pairs[id].is_alive()) {
+        world.queue_pairs[id].free_receives += 1;
+        world.queue_pairs[id].credits.drain();
+        use_room(world, id, reports);
+    }
+}
+
+/// Does what had to wait for a slot or for credit.
+fn use_room(world: &mut World, id: usize, reports: &mut Reports) {
+    while world.queue_pairs[id].has(Need::Slot) {
+        let queue_pair = &mut world.queue_pairs[id];
+        let update = queue_pair.credits.take_update().map(Body::Update);
+        let Some(body) = update.or(queue_pair.needs_probe().then_some(Body::Probe)) else { break };
+        let packet = queue_pair.post(body, None);
+        wire::ring(world, id);
+        wire::transmit(world, id, packet);
+    }
+    let queue_pair = &mut world.queue_pairs[id];
+    let drained = queue_pair.parting && queue_pair.is_drained();
+    if drained || queue_pair.refused.is_some_and(|need| queue_pair.has(need)) {
+        queue_pair.refused = None;
+        queue_pair.parting &= !drained;
+        reports.extend(queue_pair.peer.map(Report::Credit));
+    }
+}
+
+/// Polls a queue pair up to its next frame.
+fn next_frame(world: &mut World, id: usize, reports: &mut Reports) -> Option<Parcel> {
+    let queue_pair = &mut world.queue_pairs[id];
+    while let Some(entry) = queue_pair.completions.pop_front() {
+        let (verdict, parcel) = match entry {
+            // The accounts of a link that is ending have lost their updates, and no longer matter.
+            Entry::Received(Body::Frame(parcel)) if queue_pair.phase == Phase::Ending => {
+                return Some(parcel);
+            }
+            Entry::Received(Body::Frame(parcel)) => {
+                (queue_pair.credits.on_message(parcel.returned_credits), Some(parcel))
+            }
+            Entry::Received(Body::Update(credits)) => {
+                queue_pair.free_receives += 1;
+                (queue_pair.credits.on_update(credits), None)
+            }
+            _ => {
+                queue_pair.complete(&entry, reports);
+                continue;
+            }
+        };
+        if let Err(violation) = verdict {
+            wire::fail(world, id, Failure::new(Cause::Protocol, violation.words()));
+            return None;
+        }
+        if parcel.is_some() {
+            return parcel;
+        }
+    }
+    if queue_pair.phase == Phase::Ending {
+        close(queue_pair, reports);
+    }
+    None
+}
+
+fn close(queue_pair: &mut QueuePair, reports: &mut Reports) {
+    queue_pair.phase = Phase::Closed;
+    queue_pair.completions = Default::default();
+    reports.extend(queue_pair.peer.map(Report::Ended));
+}
+
+fn registration_fails(node: &mut Node) -> bool {
+    let fails = node.failing_registrations > 0;
+    node.failing_registrations -= u64::from(fails);
+    fails
+}
+
+fn no_terms<T>() -> Result<T> {
+    Err(Error::invalid("simulated links are made by their network alone"))
+}
+
+impl Backend for SimBackend {
+    fn transport(&self) -> Transport {
+        Transport::Sim
+    }
+
+    fn offer(&mut self, _: Peer, _: Option<&Neighbour>) -> Result<(LinkId, Terms)> {
+        no_terms()
+    }
+
+    fn accept(&mut self, _: Peer, _: Option<&Neighbour>, _: Terms) -> Result<(LinkId, Terms)> {
+        no_terms()
+    }
+
+    fn confirm(&mut self, _: LinkId, _: Terms) -> Result<()> {
+        no_terms()
+    }
+
+    fn abandon(&mut self, _: LinkId) {}
+
+    fn loopback(&mut self, peer: Peer) -> Option<Result<LinkId>> {
+        let world = &mut *self.world.lock();
+        world.settings.card.then(|| {
+            let id = world.queue_pairs.len();
+            let mut queue_pair = QueuePair::new(self.node, id, &world.settings);
+            (queue_pair.peer, queue_pair.phase) = (Some(peer), Phase::Up);
+            world.queue_pairs.push(queue_pair);
+            world.nodes[self.node].queue_pairs.push(id);
+            if world.nodes[self.node].died_at.is_some() {
+                let cause = Cause::LocalFault;
+                wire::fail(world, id, Failure::new(cause, wire::evidence(cause)));
+            }
+            Ok(id as LinkId)
+        })
+    }
+
+    fn info(&self, _: LinkId) -> LinkInfo {
+        let settings = &self.world.lock().settings;
+        LinkInfo {
+            transport: Transport::Sim,
+            max_payload_bytes: settings.max_payload_bytes as usize,
+            one_sided: settings.card,
+            atomics: settings.card,
+            greeting: 0,
+            path: "simulated".into(),
+            fallback: None,
+        }
+    }
+
+    fn send(&mut self, link: LinkId, frame: &Frame<'_>, _: &mut Reports) -> Posted {
+        let (world, id) = (&mut *self.world.lock(), link as usize);
+        let queue_pair = &mut world.queue_pairs[id];
+        let need = if frame.lane == Lane::Data { Need::DataCredit } else { Need::ControlCredit };
+        let spent = queue_pair.admits(need).then(|| queue_pair.credits.spend(frame.lane));
+        let Some(returned_credits) = spent.flatten() else { return Posted::NoCredit };
+        let parcel = Parcel {
+            kind: frame.kind,
+            header: frame.header,
+            payload: frame.parts.concat(),
+            returned_credits,
+            depth: world.nodes[self.node].depth + 1,
+        };
+        queue_pair.traffic.frames += 1;
+        queue_pair.traffic.bytes += frame.len as u64;
+        let first = queue_pair.unrung.is_empty();
+        let in_flight = !first || world.stays_in_flight();
+        let queue_pair = &mut world.queue_pairs[id];
+        let packet = queue_pair.post(Body::Frame(parcel), frame.token.filter(|_| in_flight));
+        if in_flight {
+            queue_pair.unrung.push(packet);
+            self.doorbells.extend(first.then_some(id));
+        } else {
+            wire::transmit(world, id, packet);
+        }
+        world.processes.note_activity(world.agenda.now);
+        world.counters.bytes += frame.len as u64;
+        world.counters.frames += 1;
+        world.nodes[self.node].frames += 1;
+        fault::fire(world, Meter::Frames);
+        fault::fire(world, Meter::FramesFrom(self.node));
+        if in_flight { Posted::InFlight } else { Posted::Done }
+    }
+
+    fn receive(&mut self, _: &dyn Placement, reports: &mut Reports) -> Option<Arrival> {
+        let world = &mut *self.world.lock();
+        catch_up(world, self.lent.take(), &mut self.doorbells, reports);
+        while let Some(id) = world.nodes[self.node].ready.pop_front() {
+            world.processes.note_activity(world.agenda.now);
+            world.queue_pairs[id].listed = false;
+            let parcel = next_frame(world, id, reports);
+            use_room(world, id, reports);
+            world.list(id);
+            if let (Some(parcel), Some(peer)) = (parcel, world.queue_pairs[id].peer) {
+                let depth = &mut world.nodes[self.node].depth;
+                *depth = parcel.depth.max(*depth);
+                world.counters.depth = world.counters.depth.max(*depth);
+                let Parcel { kind, header, payload, .. } = parcel;
+                let (_, bytes) = self.lent.insert((id, payload));
+                let (payload, len) = (bytes.as_ptr(), bytes.len());
+                return Some(Arrival { peer, kind, header, payload, len });
+            }
+        }
+        None
+    }
+
+    fn start(&mut self, link: LinkId, work: &Work, _: &mut Reports) -> Started {
+        let (world, id) = (&mut *self.world.lock(), link as usize);
+        if !world.settings.card || !work.key.is_on_card() {
+            return Started::Indirect;
+        }
+        if !world.queue_pairs[id].admits(Need::Slot) {
+            return Started::Posted(Posted::NoCredit);
+        }
+        world.processes.note_activity(world.agenda.now);
+        card::start(world, id, work.clone());
+        Started::Posted(Posted::InFlight)
+    }
+
+    fn register(&mut self, memory: &Span) -> Result<Option<Arc<dyn Any + Send + Sync>>> {
+        if registration_fails(&mut self.world.lock().nodes[self.node]) {
+            let wanted_bytes = memory.len() as u64;
+            return Err(ErrorKind::Memlock { wanted_bytes, limit_bytes: 0 }.into());
+        }
+        Ok(None)
+    }
+
+    fn expose(
+        &mut self,
+        id: KeyId,
+        memory: &Span,
+        access: Access,
+        _: Option<LinkId>,
+    ) -> Option<u32> {
+        let world = &mut *self.world.lock();
+        let node = &mut world.nodes[self.node];
+        (world.settings.card && !registration_fails(node)).then(|| {
+            node.exposed.insert(id, (memory.clone(), access));
+            id.0 as u32
+        })
+    }
+
+    fn conceal(&mut self, id: KeyId, _: &mut Reports) -> Posted {
+        let world = &mut *self.world.lock();
+        if world.nodes[self.node].exposed.contains_key(&id) && world.stays_in_flight() {
+            world.after_delay(Due::Concealment(self.node, id));
+            return Posted::InFlight;
+        }
+        world.nodes[self.node].exposed.remove(&id);
+        Posted::Done
+    }
+
+    fn end(
+        &mut self,
+        link: LinkId,
+        peer: Peer,
+        how: Ending,
+        failure: &Failure,
+        reports: &mut Reports,
+    ) {
+        let (world, id) = (&mut *self.world.lock(), link as usize);
+        let queue_pair = &mut world.queue_pairs[id];
+        if queue_pair.phase == Phase::Closed {
+            return;
+        }
+        queue_pair.flush(peer, failure, reports);
+        queue_pair.phase = Phase::Ending;
+        if how == Ending::Cut {
+            close(queue_pair, reports);
+        }
+        wire::watch(world, id);
+        world.list(id);
+    }
+
+    fn drained(&mut self, link: LinkId, reports: &mut Reports) -> bool {
+        let (world, id) = (&mut *self.world.lock(), link as usize);
+        let drained = world.queue_pairs[id].is_drained();
+        if !drained {
+            world.queue_pairs[id].parting = true;
+            wire::ring(world, id);
+            use_room(world, id, reports);
+        }
+        drained
+    }
+
+    fn arm(&mut self, reports: &mut Reports) -> bool {
+        let world = &mut *self.world.lock();
+        catch_up(world, self.lent.take(), &mut self.doorbells, reports);
+        !world.nodes[self.node].has_work()
+    }
+
+    fn ready(&mut self, _: u32, _: Readiness, _: &mut Reports) {}
+}

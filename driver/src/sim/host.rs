@@ -1,0 +1,213 @@
+//! A simulated endpoint's surroundings: the virtual clock, sleep, and the making of links.
+
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashMap;
+
+use super::agenda::{Due, Nanos, nanos};
+use super::queue_pair::{Phase, QueuePair};
+use super::wire::{self, Packet};
+use super::world::{Mail, Shared, World};
+use super::{fault, process};
+use crate::address::Address;
+use crate::backend::{LinkId, Report, Route};
+use crate::error::{Cause, Failure};
+use crate::host::{Farewell, Host, Sleep, Waker, Wiring};
+use crate::peer::{Peer, State};
+
+pub(super) struct SimHost {
+    world: Shared,
+    node: usize,
+    address: Address,
+    epoch: Instant,
+    links: Links,
+}
+
+/// The queue pairs of the peers that are dialing or up.
+#[derive(Default)]
+struct Links {
+    own: FxHashMap<Peer, usize>,
+    /// Requests that crossed our own and lost. Each is answered once ours has been.
+    rivals: FxHashMap<Peer, usize>,
+}
+
+impl SimHost {
+    pub fn new(shared: Shared, node: usize) -> Self {
+        let world = shared.lock();
+        let (address, epoch) = (world.nodes[node].address.clone(), world.epoch);
+        drop(world);
+        Self { world: shared, node, address, epoch, links: Links::default() }
+    }
+
+    fn nanos_at(&self, time: Instant) -> Nanos {
+        nanos(time.saturating_duration_since(self.epoch))
+    }
+}
+
+impl Links {
+    /// Answers a request for a link. Returns the peer if the link is now up.
+    fn accept(&mut self, world: &mut World, id: usize, wiring: &mut Wiring) -> Option<Peer> {
+        let near = &world.queue_pairs[id];
+        let (node, connector) = (near.node, world.queue_pairs[near.remote].node);
+        if near.phase != Phase::Unclaimed {
+            return None;
+        }
+        if !world.nodes[node].listening {
+            wire::close(world, id, Cause::Vanished);
+            return None;
+        }
+        let peer = wiring.peers.add(&world.nodes[connector].address);
+        let dial = self.own.get(&peer).copied();
+        let dialing = dial.is_some_and(|dial| world.queue_pairs[dial].is_alive());
+        match wiring.peers.get(peer)?.state {
+            State::Idle => {}
+            // Of two requests that cross, that of the older endpoint counts.
+            State::Dialing if dialing && node < connector => {
+                self.refuse_rival(world, peer, Cause::Unreachable);
+                self.rivals.insert(peer, id);
+                return None;
+            }
+            State::Dialing if dialing => wire::close(world, dial?, Cause::Unreachable),
+            _ => {
+                wire::close(world, id, Cause::Unreachable);
+                return None;
+            }
+        }
+        self.own.insert(peer, id);
+        world.queue_pairs[id].peer = Some(peer);
+        world.counters.links += 1;
+        wire::transmit(world, id, Packet::Welcome);
+        Some(peer)
+    }
+
+    /// Takes in the answer to our request. Returns the peer if the link is now up.
+    fn confirm(&mut self, world: &mut World, id: usize) -> Option<Peer> {
+        let near = &world.queue_pairs[id];
+        let peer = near.peer.filter(|_| near.phase == Phase::Dialing)?;
+        self.refuse_rival(world, peer, Cause::Unreachable);
+        Some(peer)
+    }
+
+    fn refuse_rival(&mut self, world: &mut World, peer: Peer, cause: Cause) {
+        if let Some(rival) = self.rivals.remove(&peer) {
+            wire::close(world, rival, cause);
+        }
+    }
+}
+
+impl Host for SimHost {
+    fn address(&self) -> &Address {
+        &self.address
+    }
+
+    fn now(&self) -> Instant {
+        self.epoch + Duration::from_nanos(self.world.lock().agenda.now)
+    }
+
+    fn is_virtual(&self) -> bool {
+        true
+    }
+
+    fn dial(&mut self, peer: Peer, wiring: &mut Wiring) {
+        let world = &mut *self.world.lock();
+        let target = wiring.peers.get(peer).and_then(|entry| world.node_at(&entry.address));
+        let killed = world.nodes[self.node].died_at.is_some();
+        let (Some(target), false) = (target, killed) else {
+            let cause = if killed { Cause::LocalFault } else { Cause::Vanished };
+            let failure = Failure::new(cause, wire::evidence(cause));
+            return wiring.reports.push_back(Report::Broken(peer, failure));
+        };
+        let id = world.queue_pairs.len();
+        let mut near = QueuePair::new(self.node, id + 1, &world.settings);
+        (near.peer, near.phase) = (Some(peer), Phase::Dialing);
+        world.queue_pairs.extend([near, QueuePair::new(target, id, &world.settings)]);
+        world.nodes[self.node].queue_pairs.push(id);
+        self.links.own.insert(peer, id);
+        world.processes.note_activity(world.agenda.now);
+        wire::transmit(world, id, Packet::Hello);
+        wire::watch(world, id);
+    }
+
+    fn is_busy(&self) -> bool {
+        false
+    }
+
+    fn poll(&mut self, sleep: Sleep, wiring: &mut Wiring) {
+        match sleep {
+            Sleep::No => process::take_turn(&self.world, self.node, !wiring.reports.is_empty()),
+            Sleep::Until(time) => process::wait(&self.world, self.node, Some(self.nanos_at(time))),
+            Sleep::Indefinitely => process::wait(&self.world, self.node, None),
+        }
+        let mut world = self.world.lock();
+        while let Some(mail) = world.nodes[self.node].mail.pop_front() {
+            let (id, peer) = match mail {
+                Mail::Hello(id) => (id, self.links.accept(&mut world, id, wiring)),
+                Mail::Welcome(id) => (id, self.links.confirm(&mut world, id)),
+                Mail::Report(report) => {
+                    wiring.reports.push_back(report);
+                    continue;
+                }
+            };
+            let Some(peer) = peer else { continue };
+            world.queue_pairs[id].phase = Phase::Up;
+            wire::watch(&mut world, id);
+            world.list(id);
+            let far = &world.queue_pairs[world.queue_pairs[id].remote];
+            let greeting = world.nodes[far.node].greeting;
+            // The back end takes the lock to describe the link.
+            drop(world);
+            wiring.link_up(peer, Route { backend: 0, link: id as LinkId }, greeting);
+            world = self.world.lock();
+        }
+    }
+
+    fn hang_up(&mut self, peer: Peer, farewell: Farewell, _: &mut Wiring) {
+        let world = &mut *self.world.lock();
+        let cause = match farewell {
+            Farewell::Departing => Cause::Departed,
+            Farewell::CutOff => Cause::Unreachable,
+        };
+        self.links.refuse_rival(world, peer, cause);
+        match self.links.own.remove(&peer) {
+            Some(id) if world.queue_pairs[id].phase == Phase::Up => {
+                wire::transmit(world, id, Packet::Goodbye(cause));
+            }
+            Some(id) => wire::close(world, id, cause),
+            None => {}
+        }
+    }
+
+    fn stop_listening(&mut self, _: &mut Wiring) {
+        self.world.lock().nodes[self.node].listening = false;
+    }
+
+    fn set_alarm(&mut self, at: Option<Instant>) {
+        let at = at.map(|at| self.nanos_at(at));
+        let World { agenda, nodes, .. } = &mut *self.world.lock();
+        let node = &mut nodes[self.node];
+        agenda.cancel(node.alarm.take());
+        node.mail.retain(|mail| !matches!(mail, Mail::Report(Report::Alarm)));
+        node.alarm = at.map(|at| agenda.at(at, Due::Alarm(self.node)));
+    }
+
+    fn waker(&self) -> Waker {
+        let (world, node) = (self.world.clone(), self.node);
+        Waker(Arc::new(move || world.lock().mail(node, Mail::Report(Report::Woken))))
+    }
+
+    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        None
+    }
+}
+
+impl Drop for SimHost {
+    fn drop(&mut self) {
+        self.set_alarm(None);
+        let world = &mut *self.world.lock();
+        fault::kill(world, self.node);
+        let node = &mut world.nodes[self.node];
+        (node.mail, node.ready, node.exposed) = Default::default();
+    }
+}

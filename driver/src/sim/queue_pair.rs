@@ -1,0 +1,199 @@
+//! One end of a link: its send queue, its credits and what waits to be polled.
+
+use std::collections::VecDeque;
+
+use super::agenda::Ticket;
+use super::audit::Traffic;
+use super::card::Transfer;
+use super::settings::Settings;
+use super::wire::{Body, Packet};
+use crate::backend::{Report, Reports};
+use crate::credit::{Credits, Window};
+use crate::error::{Failure, Operation};
+use crate::event::{Lane, Token};
+use crate::peer::Peer;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Phase {
+    /// The acceptor's end, before its endpoint has seen the request.
+    Unclaimed,
+    Dialing,
+    Up,
+    /// Hands up what has arrived, and then closes.
+    Ending,
+    Closed,
+}
+
+/// What a refused post lacked. Each needs what those before it need.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Need {
+    Slot,
+    ControlCredit,
+    DataCredit,
+}
+
+/// An entry of the completion queue.
+pub(super) enum Entry {
+    Received(Body),
+    /// All sends up to this one have arrived.
+    Sent(u64),
+    Worked(u64),
+}
+
+pub(super) struct QueuePair {
+    pub node: usize,
+    /// The other end, which for a loopback is this one.
+    pub remote: usize,
+    pub peer: Option<Peer>,
+    pub phase: Phase,
+    /// In the error state: it neither sends nor takes anything.
+    pub broken: bool,
+    pub said_goodbye: bool,
+    /// Whether it is in its node's `ready` list.
+    pub listed: bool,
+    /// Posted, and waiting for the doorbell.
+    pub unrung: Vec<Packet>,
+    pub in_transit: VecDeque<Packet>,
+    /// How many of those have run into a cut.
+    pub held: u32,
+    pub silence: Option<Ticket>,
+    pub completions: VecDeque<Entry>,
+    pub free_receives: u32,
+    pub credits: Credits,
+    pub transfers: Vec<Transfer>,
+    pub traffic: Traffic,
+    pub refused: Option<Need>,
+    /// Whether its owner waits for it to drain.
+    pub parting: bool,
+    depth: u64,
+    /// Sends are numbered from 1. These are the latest of each sort.
+    posted: u64,
+    signalled: u64,
+    polled: u64,
+    last_frame: u64,
+    tokens: VecDeque<(u64, Token)>,
+}
+
+pub(super) fn window(settings: &Settings) -> Window {
+    Window::new(settings.data_credits, settings.control_credits)
+}
+
+impl QueuePair {
+    pub fn new(node: usize, remote: usize, settings: &Settings) -> Self {
+        Self {
+            node,
+            remote,
+            peer: None,
+            phase: Phase::Unclaimed,
+            broken: false,
+            said_goodbye: false,
+            listed: false,
+            unrung: Vec::new(),
+            in_transit: VecDeque::new(),
+            held: 0,
+            silence: None,
+            completions: VecDeque::new(),
+            free_receives: window(settings).slots(),
+            credits: Credits::new(window(settings)),
+            transfers: Vec::new(),
+            traffic: Traffic::default(),
+            refused: None,
+            parting: false,
+            depth: settings.queue_depth.into(),
+            posted: 0,
+            signalled: 0,
+            polled: 0,
+            last_frame: 0,
+            tokens: VecDeque::new(),
+        }
+    }
+
+    /// Whether its card answers the peer.
+    pub fn is_alive(&self) -> bool {
+        !self.broken && matches!(self.phase, Phase::Dialing | Phase::Up)
+    }
+
+    pub fn wants_polling(&self) -> bool {
+        self.phase == Phase::Ending || self.phase == Phase::Up && !self.completions.is_empty()
+    }
+
+    /// A send holds its slot until it, or a later one, has been signalled and polled.
+    pub fn has(&self, need: Need) -> bool {
+        let slot = self.posted - self.polled + (self.transfers.len() as u64) < self.depth;
+        let credit = match need {
+            Need::Slot => true,
+            Need::ControlCredit => self.credits.can_spend(Lane::Control),
+            Need::DataCredit => self.credits.can_spend(Lane::Data),
+        };
+        self.is_alive() && slot && credit
+    }
+
+    /// Whether a post can go ahead. If not, `Credit` is owed.
+    pub fn admits(&mut self, need: Need) -> bool {
+        let admitted = self.has(need);
+        if !admitted {
+            self.refused = Some(self.refused.map_or(need, |earlier| earlier.min(need)));
+        }
+        admitted
+    }
+
+    /// Puts a send into the queue. Few are signalled, but enough that the queue always empties.
+    pub fn post(&mut self, body: Body, token: Option<Token>) -> Packet {
+        self.posted += 1;
+        if matches!(body, Body::Frame(_)) {
+            self.last_frame = self.posted;
+        }
+        self.tokens.extend(token.map(|token| (self.posted, token)));
+        let signal = token.is_some()
+            || matches!(body, Body::Probe)
+            || self.posted - self.signalled >= self.depth.div_ceil(2);
+        if signal {
+            self.signalled = self.posted;
+        }
+        Packet::Send { body, signal: signal.then_some(self.posted) }
+    }
+
+    pub fn is_drained(&self) -> bool {
+        self.is_alive() && self.polled >= self.last_frame && self.transfers.is_empty()
+    }
+
+    /// Whether only a further, signalled send can show that the last frame has arrived.
+    pub fn needs_probe(&self) -> bool {
+        self.parting && self.signalled < self.last_frame
+    }
+
+    /// Polls the completion of a send or of one-sided work.
+    pub fn complete(&mut self, entry: &Entry, reports: &mut Reports) {
+        match *entry {
+            Entry::Received(_) => {}
+            Entry::Sent(number) => {
+                self.polled = number;
+                let done = self.tokens.partition_point(|&(posted, _)| posted <= number);
+                let tokens = self.tokens.drain(..done);
+                reports.extend(tokens.map(|(_, token)| Report::Finished(token, Ok(0))));
+            }
+            Entry::Worked(serial) => {
+                let done = self.transfers.extract_if(.., |transfer| transfer.serial == serial);
+                reports.extend(done.map(|it| Report::Finished(it.work.token, Ok(it.earlier))));
+            }
+        }
+    }
+
+    /// Ends all work: what had completed with success, and the rest with `failure`.
+    pub fn flush(&mut self, peer: Peer, failure: &Failure, reports: &mut Reports) {
+        self.broken = true;
+        self.unrung = Vec::new();
+        for entry in std::mem::take(&mut self.completions) {
+            match entry {
+                Entry::Received(Body::Frame(_)) => self.completions.push_back(entry),
+                _ => self.complete(&entry, reports),
+            }
+        }
+        for (_, token) in std::mem::take(&mut self.tokens) {
+            reports.push_back(Report::lost(peer, Operation::Send, token, failure));
+        }
+        for Transfer { work, .. } in std::mem::take(&mut self.transfers) {
+            reports.push_back(Report::lost(peer, work.action.operation(), work.token, failure));
+        }
+    }
+}

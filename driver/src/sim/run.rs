@@ -1,0 +1,245 @@
+//! The scheduler: runs processes as coroutines until all have ended or none can go on.
+
+use std::any::Any;
+use std::cell::{Cell, RefCell};
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::rc::Rc;
+use std::time::Duration;
+
+use corosensei::stack::DefaultStack;
+use corosensei::{Coroutine, CoroutineResult};
+
+use super::agenda::{Nanos, nanos};
+use super::fault;
+use super::process::{self, Awaits, Pause, Yielder};
+use super::world::{Shared, World};
+
+/// How many waiting processes a report lists.
+const LISTED: usize = 16;
+
+/// Why a run was cut short.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum HaltKind {
+    /// Every process waits, and nothing is due.
+    Deadlock,
+    /// The run reached its limit of time or steps, or got no memory for a stack.
+    Limit,
+    /// A process panicked.
+    Panic,
+}
+
+/// A run that was cut short. It shows the seed, the virtual time, and who waits for what.
+#[derive(Clone, thiserror::Error)]
+#[error("{report}")]
+pub struct Halt {
+    kind: HaltKind,
+    report: String,
+}
+
+impl Halt {
+    /// Why the run was cut short.
+    pub fn kind(&self) -> HaltKind {
+        self.kind
+    }
+
+    fn new(world: &World, kind: HaltKind, what: impl fmt::Display) -> Self {
+        let (now, steps) = (Duration::from_nanos(world.agenda.now), world.counters.steps);
+        let mut report = format!("seed {}, at {now:?} and step {steps}: {what}", world.seed);
+        let mut waiting = world.processes.slots.iter().enumerate().filter(|(_, slot)| !slot.ended);
+        for (process, slot) in waiting.by_ref().take(LISTED) {
+            report += &match slot.awaits {
+                Awaits::Time => format!("\n  process {process} sleeps"),
+                Awaits::Endpoint(node) => format!("\n  process {process} waits on endpoint {node}"),
+                Awaits::Process(other) => format!("\n  process {process} joins process {other}"),
+            };
+        }
+        if let more @ 1.. = waiting.count() {
+            report += &format!("\n  and {more} more");
+        }
+        Self { kind, report }
+    }
+}
+
+/// The report itself, so that `unwrap` shows it legibly.
+impl fmt::Debug for Halt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.report)
+    }
+}
+
+type Body<'env> = Box<dyn FnOnce(&Scope<'env>) + 'env>;
+
+/// Starts processes within one [`Network::run`](super::Network::run). They may borrow whatever
+/// outlives that call.
+pub struct Scope<'env> {
+    world: Shared,
+    /// Processes that have yet to get a stack.
+    unborn: RefCell<Vec<Body<'env>>>,
+}
+
+impl<'env> Scope<'env> {
+    /// Starts a process. Processes are numbered in order, from 0 for the run's own.
+    pub fn spawn<T: 'env>(&self, body: impl FnOnce(&Self) -> T + 'env) -> Process<T> {
+        let result = Rc::new(Cell::new(None));
+        let slot = result.clone();
+        self.unborn.borrow_mut().push(Box::new(move |scope| slot.set(Some(body(scope)))));
+        let world = &mut *self.world.lock();
+        let start = world.agenda.now + world.delay();
+        let number = world.processes.add(start, &mut world.agenda);
+        Process { world: self.world.clone(), number, result }
+    }
+}
+
+/// A process. Dropping this handle lets it run on.
+pub struct Process<T> {
+    world: Shared,
+    number: usize,
+    /// The process holds this too, until it ends.
+    result: Rc<Cell<Option<T>>>,
+}
+
+impl<T> Process<T> {
+    /// Waits for the process to end. `None` if it was unwound, because it was still waiting on an
+    /// endpoint a second after that was killed.
+    pub fn join(self) -> Option<T> {
+        if Rc::strong_count(&self.result) > 1 {
+            process::join(&self.world, self.number);
+        }
+        self.result.take()
+    }
+}
+
+/// The coroutines of a run. They borrow from the scope, and are dropped before it.
+struct Scheduler<'a, 'env> {
+    scope: &'a Scope<'env>,
+    coroutines: Vec<Option<Coroutine<(), Pause, ()>>>,
+    alive: usize,
+    time_limit: Nanos,
+    step_limit: u64,
+}
+
+pub(super) fn run<'env, T: 'env>(
+    shared: &Shared,
+    root: impl FnOnce(&Scope<'env>) -> T + 'env,
+) -> Result<T, Halt> {
+    let scope = Scope { world: shared.clone(), unborn: RefCell::default() };
+    let mut world = shared.lock();
+    assert!(world.processes.thread.is_none(), "this network is already in a run");
+    world.processes.thread = Some(std::thread::current().id());
+    let mut scheduler = Scheduler {
+        scope: &scope,
+        coroutines: Vec::new(),
+        alive: 0,
+        time_limit: world.agenda.now.saturating_add(nanos(world.settings.time_limit)),
+        step_limit: world.counters.steps.saturating_add(world.settings.step_limit),
+    };
+    drop(world);
+    let root = scope.spawn(root);
+    scheduler.run()?;
+    Ok(root.result.take().expect("the root is unwound only by a halt"))
+}
+
+impl Scheduler<'_, '_> {
+    fn run(&mut self) -> Result<(), Halt> {
+        loop {
+            self.give_stacks()?;
+            if self.alive == 0 {
+                return Ok(());
+            }
+            let process = self.next()?;
+            self.resume(process)?;
+        }
+    }
+
+    fn give_stacks(&mut self) -> Result<(), Halt> {
+        let scope = self.scope;
+        for body in scope.unborn.take() {
+            let stack_bytes = scope.world.lock().settings.stack_bytes;
+            let stack = DefaultStack::new(stack_bytes).map_err(|why| {
+                let what = format!("cannot map a stack of {stack_bytes} bytes: {why}");
+                Halt::new(&scope.world.lock(), HaltKind::Limit, what)
+            })?;
+            let process = self.coroutines.len();
+            let start = move |yielder: &Yielder, ()| {
+                // SAFETY: this coroutine is stored under that number, where `resume` looks.
+                unsafe { scope.world.lock().processes.enter(process, yielder) };
+                body(scope);
+            };
+            // SAFETY: the scheduler's drop ends every coroutine, and the scope outlives it.
+            self.coroutines.push(Some(unsafe { Coroutine::with_stack_unchecked(stack, start) }));
+            self.alive += 1;
+        }
+        Ok(())
+    }
+
+    /// Moves the world on until a process can run.
+    fn next(&mut self) -> Result<usize, Halt> {
+        let world = &mut *self.scope.world.lock();
+        loop {
+            if let Some(process) = world.processes.ready.pop_front() {
+                if world.processes.slots[process].ended {
+                    continue;
+                }
+                world.processes.running = Some(process);
+                return Ok(process);
+            }
+            let (kind, what) = if world.counters.steps >= self.step_limit {
+                (HaltKind::Limit, "the step limit is reached")
+            } else if world.step(self.time_limit) {
+                continue;
+            } else if world.agenda.is_empty() {
+                (HaltKind::Deadlock, "deadlock")
+            } else {
+                (HaltKind::Limit, "nothing more is due within the time limit")
+            };
+            return Err(Halt::new(world, kind, what));
+        }
+    }
+
+    fn resume(&mut self, process: usize) -> Result<(), Halt> {
+        let coroutine = self.coroutines[process].as_mut().expect("it has not ended");
+        let waits = catch_unwind(AssertUnwindSafe(|| {
+            if matches!(coroutine.resume(()), CoroutineResult::Yield(Pause::Dead)) {
+                coroutine.force_unwind();
+            }
+            !coroutine.done()
+        }));
+        let world = &mut *self.scope.world.lock();
+        world.processes.running = None;
+        if !matches!(waits, Ok(true)) {
+            world.processes.end(process, &mut world.agenda);
+            self.coroutines[process] = None;
+            self.alive -= 1;
+        }
+        waits.map(drop).map_err(|panic| {
+            let what = format!("process {process} panicked: {}", message(&*panic));
+            Halt::new(world, HaltKind::Panic, what)
+        })
+    }
+}
+
+fn message(panic: &(dyn Any + Send)) -> &str {
+    let text = panic.downcast_ref::<String>().map(String::as_str);
+    text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("(no message)")
+}
+
+impl Drop for Scheduler<'_, '_> {
+    fn drop(&mut self) {
+        let shared = &self.scope.world;
+        if self.alive > 0 {
+            // With every endpoint dead, no destructor waits for a peer.
+            let world = &mut *shared.lock();
+            (0..world.nodes.len()).for_each(|node| fault::kill(world, node));
+        }
+        for mut coroutine in self.coroutines.drain(..).flatten() {
+            // The halt that led here is the one to report.
+            let _ = catch_unwind(AssertUnwindSafe(|| coroutine.force_unwind()));
+        }
+        drop(self.scope.unborn.take());
+        let world = &mut *shared.lock();
+        world.processes.clear(&mut world.agenda);
+        world.nodes.iter_mut().for_each(|node| node.waiter = None);
+    }
+}
