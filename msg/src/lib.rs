@@ -1,6 +1,8 @@
 //! Message passing for distributed runtimes.
 
 mod join;
+#[doc(hidden)]
+pub mod launch;
 mod settings;
 
 pub use join::JoinError;

@@ -10,7 +10,7 @@ use tautline_driver::{Address, Secret};
 use crate::settings::{Launcher, Settings};
 
 mod coordinator;
-mod deadline;
+pub(crate) mod deadline;
 mod environment;
 mod error;
 pub(crate) mod lobby;

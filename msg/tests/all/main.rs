@@ -1,1 +1,3 @@
 //! The messaging layer's integration tests, in one binary so that they link once.
+
+mod support;

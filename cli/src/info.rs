@@ -1,0 +1,89 @@
+//! `tautline info`: what works on this host, and what to do about the rest.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use serde_json::json;
+use tautline::Settings;
+use tautline_driver::{Finding, Transport, survey};
+
+use crate::complain;
+
+/// Show which transports and devices are usable here, and why the others are not
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn main(args: &Args) -> ExitCode {
+    let settings = match Settings::from_env() {
+        Ok(settings) => settings,
+        Err(error) => {
+            complain(error);
+            return ExitCode::from(2);
+        }
+    };
+    let findings = survey(settings.driver_config());
+    let transports: Vec<_> = findings.chunk_by(|a, b| a.transport == b.transport).collect();
+    let demanded = settings.driver_config().transport;
+    let print = if args.json { print_json } else { print_text };
+    match print(&mut io::stdout().lock(), &transports, demanded) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            complain(format_args!("cannot write the report: {error}"));
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}
+
+fn print_text(
+    out: &mut io::StdoutLock<'_>,
+    transports: &[&[Finding]],
+    demanded: Option<Transport>,
+) -> io::Result<()> {
+    writeln!(out, "tautline {}", env!("CARGO_PKG_VERSION"))?;
+    if let Some(transport) = demanded {
+        writeln!(out, "TAUTLINE_TRANSPORT allows only {transport}")?;
+    }
+    let subjects = transports.iter().copied().flatten().map(|finding| finding.subject.len());
+    let width = subjects.max().unwrap_or(0);
+    for findings in transports {
+        let verdict = if findings[0].usable { "usable" } else { "not usable" };
+        writeln!(out, "\n{}: {verdict}", findings[0].transport)?;
+        for Finding { subject, usable, detail, advice, .. } in *findings {
+            writeln!(
+                out,
+                "  {:3}  {subject:width$}  {detail}",
+                if *usable { "yes" } else { "no" }
+            )?;
+            if let Some(advice) = advice {
+                writeln!(out, "       {:width$}  what to do: {advice}", "")?;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn print_json(
+    out: &mut io::StdoutLock<'_>,
+    transports: &[&[Finding]],
+    demanded: Option<Transport>,
+) -> io::Result<()> {
+    let finding = |Finding { subject, usable, detail, advice, .. }: &Finding| json!({ "subject": subject, "usable": usable, "detail": detail, "advice": advice });
+    let transport = |findings: &&[Finding]| {
+        json!({
+            "name": findings[0].transport.name(),
+            "usable": findings[0].usable,
+            "findings": findings.iter().map(finding).collect::<Vec<_>>(),
+        })
+    };
+    let report = json!({
+        "schema_version": 1,
+        "version": env!("CARGO_PKG_VERSION"),
+        "transport": demanded.map_or("auto", Transport::name),
+        "transports": transports.iter().map(transport).collect::<Vec<_>>(),
+    });
+    writeln!(out, "{report:#}")
+}
