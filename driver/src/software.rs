@@ -17,8 +17,11 @@ use crate::backend::{Action, Arrival, Frame, Report, Reports, Work};
 use crate::error::{Error, ErrorKind, Failure};
 use crate::event::{Header, Lane, Posted};
 use crate::host::Wiring;
-use crate::memory::{Access, Exports, KeyId};
+use crate::memory::{Access, Exports, KeyId, Span};
 use crate::peer::{Peer, State};
+
+#[cfg(test)]
+mod tests;
 
 const READ: u8 = 1;
 const READ_DATA: u8 = 2;
@@ -35,6 +38,8 @@ pub(crate) struct Software {
     channels: FxHashMap<Peer, Channel>,
     /// Peers with something to send, as far as is known with credit.
     busy: Vec<Peer>,
+    /// For [`Span::steady`]: at most one frame's payload.
+    staging: Vec<u8>,
 }
 
 #[derive(Default)]
@@ -98,7 +103,8 @@ impl Software {
             };
             let limit = entry.max_payload_bytes as usize;
             (0..BURST).all(|_| {
-                channel.reply(peer, exports, limit, &mut emit) | channel.ask(limit, &mut emit)
+                channel.reply(peer, exports, limit, &mut self.staging, &mut emit)
+                    | channel.ask(limit, &mut self.staging, &mut emit)
             })
         });
     }
@@ -112,9 +118,23 @@ impl Software {
         header: &Header,
         len: usize,
     ) -> Option<*mut u8> {
+        let (memory, offset) = self.target(exports, peer, kind, header, len)?;
+        Some(memory.as_ptr().wrapping_add(offset))
+    }
+
+    /// Writable memory with room for the frame's payload, and the offset of that room.
+    fn target<'a>(
+        &'a self,
+        exports: &'a Exports,
+        peer: Peer,
+        kind: u8,
+        header: &Header,
+        len: usize,
+    ) -> Option<(&'a Span, usize)> {
         match (kind, *header) {
             (WRITE, [key, offset, left]) if len as u64 <= left => {
-                exports.resolve(peer, KeyId(key), offset, left, Access::ReadWrite)
+                let memory = exports.resolve(peer, KeyId(key), offset, left, Access::ReadWrite)?;
+                Some((memory, offset as usize))
             }
             (READ_DATA, [position, ..]) => {
                 let channel = self.channels.get(&peer).filter(|channel| channel.sent > 0)?;
@@ -122,7 +142,7 @@ impl Software {
                     return None;
                 };
                 let fits = position == *done as u64 && len <= into.len() - done;
-                fits.then(|| into.as_ptr().wrapping_add(*done))
+                fits.then_some((into, *done))
             }
             _ => None,
         }
@@ -136,25 +156,25 @@ impl Software {
         reports: &mut Reports,
     ) -> Result<(), &'static str> {
         let &Arrival { peer, kind, header, payload, len } = arrival;
-        let place = self.place(exports, peer, kind, &header, len);
-        if let Some(place) = place.filter(|_| !payload.is_null()) {
-            // SAFETY: `place` has room for `len` bytes of a span that is in use, and the payload
-            // is in a receive slot.
-            unsafe { place.copy_from_nonoverlapping(payload, len) };
+        let target = self.target(exports, peer, kind, &header, len);
+        if let Some((memory, offset)) = target.filter(|_| !payload.is_null()) {
+            // SAFETY: the back end keeps the payload in its receive slot until its next call.
+            memory.copy_from(offset, unsafe { std::slice::from_raw_parts(payload, len) });
         }
+        let placed = target.is_some();
         let channel = self.channels.entry(peer).or_default();
         match (kind, header) {
             (READ, [key, offset, len]) => {
                 channel.owe(Reply::Read { key: KeyId(key), offset, len, done: 0 })?;
             }
             (WRITE, [.., left]) if len as u64 <= left => {
-                channel.write_denied |= place.is_none();
+                channel.write_denied |= !placed;
                 if len as u64 == left {
                     let allowed = !std::mem::take(&mut channel.write_denied);
                     channel.owe(Reply::Answer { allowed })?;
                 }
             }
-            (READ_DATA, _) if place.is_some() => channel.asked[0].1 += len,
+            (READ_DATA, _) if placed => channel.asked[0].1 += len,
             (READ_DATA, _) => return Err("it sent data that no read asked for"),
             (ANSWER, [allowed, ..]) => channel.answered(peer, allowed == 1, reports)?,
             _ => return Err("it sent a frame of an unknown kind or shape"),
@@ -209,15 +229,13 @@ impl Channel {
     }
 
     /// Sends the next frame of our own work, if there is one and credit for it.
-    fn ask(&mut self, limit: usize, emit: Emit<'_>) -> bool {
+    fn ask(&mut self, limit: usize, staging: &mut Vec<u8>, emit: Emit<'_>) -> bool {
         let Some((work, done)) = self.asked.get_mut(self.sent) else { return false };
         let left = work.action.len() - *done;
         let header = [work.key.id.0, work.offset + *done as u64, left as u64];
         if let Action::Write(from) = &work.action {
             let len = left.min(limit);
-            // SAFETY: the range lies in a span that is valid until this work completes.
-            let bytes = unsafe { std::slice::from_raw_parts(from.as_ptr().add(*done), len) };
-            if !emit(WRITE, header, bytes) {
+            if !emit(WRITE, header, from.steady(*done, len, staging)) {
                 return false;
             }
             *done += len;
@@ -231,7 +249,14 @@ impl Channel {
     }
 
     /// Sends the next frame that the peer is owed, if there is one and credit for it.
-    fn reply(&mut self, peer: Peer, exports: &Exports, limit: usize, emit: Emit<'_>) -> bool {
+    fn reply(
+        &mut self,
+        peer: Peer,
+        exports: &Exports,
+        limit: usize,
+        staging: &mut Vec<u8>,
+        emit: Emit<'_>,
+    ) -> bool {
         let allowed = match self.owed.front_mut() {
             None => return false,
             Some(Reply::Answer { allowed }) => *allowed,
@@ -240,11 +265,9 @@ impl Channel {
             Some(Reply::Read { key, offset, len, done }) => {
                 match exports.resolve(peer, *key, *offset, *len, Access::Read) {
                     None => false,
-                    Some(start) => {
+                    Some(memory) => {
                         let len = limit.min((*len - *done) as usize);
-                        // SAFETY: `resolve` has found the range inside a live export.
-                        let bytes =
-                            unsafe { std::slice::from_raw_parts(start.add(*done as usize), len) };
+                        let bytes = memory.steady((*offset + *done) as usize, len, staging);
                         let sent = emit(READ_DATA, [*done, 0, 0], bytes);
                         *done += if sent { len as u64 } else { 0 };
                         return sent;

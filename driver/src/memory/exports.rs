@@ -55,7 +55,7 @@ impl Exports {
         self.table.remove(id.slot());
     }
 
-    /// The start of the range that `peer` asks for, if the key allows that.
+    /// The exported memory, if the key lets `peer` at this range of it.
     pub fn resolve(
         &self,
         peer: Peer,
@@ -63,14 +63,14 @@ impl Exports {
         offset: u64,
         len: u64,
         needs: Access,
-    ) -> Option<*mut u8> {
+    ) -> Option<&Span> {
         let export = self.table.get(id.slot())?;
         let allowed = export.id == id
             && export.revoking.is_none()
             && export.audience.is_none_or(|(only, _)| only == peer)
             && (needs == Access::Read || export.access == Access::ReadWrite)
             && offset.checked_add(len)? <= export.memory.len() as u64;
-        allowed.then(|| export.memory.as_ptr().wrapping_add(offset as usize))
+        allowed.then_some(&export.memory)
     }
 
     pub fn ids(&self) -> Vec<KeyId> {

@@ -52,7 +52,8 @@ impl Span {
     /// A span over the caller's memory that nothing will write through.
     ///
     /// # Safety
-    /// As for [`Span::from_raw`], but for reads alone; shared borrows may exist.
+    /// As for [`Span::from_raw`], but for reads alone: shared borrows may exist, and nothing may
+    /// change the bytes meanwhile.
     pub unsafe fn from_raw_const(start: *const u8, len: usize) -> Self {
         Self { start: start.cast_mut(), len, writable: false, owner: None }
     }
@@ -105,6 +106,23 @@ impl Span {
         assert!(self.writable, "the span is read-only");
         // SAFETY: as in `copy_to`, and the span is writable.
         unsafe { copy_racy(bytes.as_ptr(), self.at(offset, bytes.len()), bytes.len()) }
+    }
+
+    /// Bytes that hold still while they are sent: in place if nothing can write them, else a copy
+    /// in `staging`.
+    pub(crate) fn steady<'a>(
+        &'a self,
+        offset: usize,
+        len: usize,
+        staging: &'a mut Vec<u8>,
+    ) -> &'a [u8] {
+        if !self.writable {
+            // SAFETY: `at` has checked the range, and `from_raw_const` allows shared borrows.
+            return unsafe { std::slice::from_raw_parts(self.at(offset, len), len) };
+        }
+        staging.resize(staging.len().max(len), 0);
+        self.copy_to(offset, &mut staging[..len]);
+        &staging[..len]
     }
 
     /// The word at `offset`, for atomic updates by the CPU. These are not atomic with a card's.

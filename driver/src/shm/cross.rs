@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
+use std::ptr;
 use std::sync::Arc;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -25,7 +26,7 @@ pub(super) fn has_exited(pidfd: &OwnedFd) -> bool {
 }
 
 impl Cross {
-    /// Tries both directions on a word that the neighbour keeps for this. An error says why not.
+    /// Reads a word that the neighbour keeps for this, and tries writing. An error says why not.
     pub fn probe(near: &Neighbour, cookie_address: u64, cookie: u64) -> Result<Self, String> {
         let pid = near.pid.ok_or("the peer is in another pid namespace")?.as_raw_nonzero().get();
         let cross = Self { pid, pidfd: near.pidfd.clone().ok_or("pidfd_open is refused")? };
@@ -36,9 +37,12 @@ impl Cross {
         if seen != cookie {
             return Err("the peer's pid names another process here".into());
         }
-        // SAFETY: as above. The word belongs to the probe, and keeps its value.
-        unsafe { cross.copy(Direction::Push, (&raw mut seen).cast(), cookie_address, 8) }
-            .map_err(|why| format!("process_vm_writev: {why}"))?;
+        // The word may be freed at any moment, so it is never written. Both calls need the same
+        // permission, and an empty one shows whether a filter forbids this one.
+        // SAFETY: with no vectors, no memory is touched.
+        if unsafe { libc::process_vm_writev(pid, ptr::null(), 0, ptr::null(), 0, 0) } < 0 {
+            return Err(format!("process_vm_writev: {}", io::Error::last_os_error()));
+        }
         Ok(cross)
     }
 

@@ -50,7 +50,7 @@ impl Gate {
     /// What `key` allows, if it is valid.
     pub fn grant(&self, key: u64) -> Option<Grant> {
         // Acquire: pairs with the Release in `open`.
-        if self.key.load(Ordering::Acquire) != key {
+        if key == 0 || self.key.load(Ordering::Acquire) != key {
             return None;
         }
         // Relaxed: `is_open` tells whether these belong to the key.
@@ -79,20 +79,43 @@ impl Gate {
 pub(crate) struct Door {
     /// The key in use, or 0. The peer writes it.
     pub(super) inside: AtomicU64,
-    /// 1 once the peer is fenced off. The owner writes it.
-    pub(super) locked: AtomicU64,
+    /// `UNATTENDED`, then `OPEN`, then `LOCKED`. The owner writes it.
+    pub(super) state: AtomicU64,
 }
 
+/// The link is up at the peer only, so a revoker would not look at this door.
+const UNATTENDED: u64 = 0;
+const OPEN: u64 = 1;
+const LOCKED: u64 = 2;
+
 impl Door {
+    /// For the owner, from when on every revocation looks at this door.
+    pub fn attend(&self) {
+        // Relaxed: the fences in `Gate::shut` and `Gate::is_open` carry earlier revocations along.
+        self.state.store(OPEN, Ordering::Relaxed);
+    }
+
+    /// Whether the owner has yet to let anybody in.
+    pub fn is_unattended(&self) -> bool {
+        // Relaxed: only a hint; `enter` decides.
+        self.state.load(Ordering::Relaxed) == UNATTENDED
+    }
+
+    /// Whether the owner has fenced the peer off.
+    pub fn is_locked(&self) -> bool {
+        // Relaxed: as above.
+        self.state.load(Ordering::Relaxed) >= LOCKED
+    }
+
     /// For the peer: then check the gate, and [`Door::leave`] whatever the outcome. `false` if the
-    /// door is locked.
+    /// door is not open.
     pub fn enter(&self, key: u64) -> bool {
         // Release: as in `leave`, which this store may hide from a revoker.
         self.inside.store(key, Ordering::Release);
         // SeqCst: pairs with those in `Gate::shut` and `lock`; one side sees the other.
         fence(Ordering::SeqCst);
         // Relaxed: ordered by that fence.
-        self.locked.load(Ordering::Relaxed) == 0
+        self.state.load(Ordering::Relaxed) == OPEN
     }
 
     pub fn leave(&self) {
@@ -103,7 +126,7 @@ impl Door {
     /// For the owner: lets nobody in again. Somebody may still be inside.
     pub fn lock(&self) {
         // Relaxed: ordered by the fence below.
-        self.locked.store(1, Ordering::Relaxed);
+        self.state.store(LOCKED, Ordering::Relaxed);
         // SeqCst: pairs with the fence in `enter`.
         fence(Ordering::SeqCst);
     }
@@ -112,6 +135,7 @@ impl Door {
         self.occupant() == key
     }
 
+    /// Once this has held after [`Door::lock`], whoever comes later is turned away.
     pub fn is_clear(&self) -> bool {
         self.occupant() == 0
     }

@@ -6,13 +6,16 @@
 use crate::sync::{AtomicU64, Ordering};
 
 /// The most chunks that a job can have.
-pub(crate) const MAX_CHUNKS: u32 = (1 << 24) - 1;
+pub(crate) const MAX_CHUNKS: u32 = (1 << CHUNK_BITS) - 1;
+/// Serials count modulo this.
+pub(crate) const SERIALS: u32 = 1 << (64 - 2 * CHUNK_BITS);
+const CHUNK_BITS: u32 = 20;
 const BOTCHED: u64 = 1 << 32;
 
 #[derive(Default)]
 #[repr(C, align(64))]
 pub(crate) struct Job {
-    /// `serial << 48 | front << 24 | back`: chunks from `front` up to `back` are unclaimed.
+    /// `serial << 40 | front << 20 | back`: chunks from `front` up to `back` are unclaimed.
     pub(super) unclaimed: AtomicU64,
     /// How many chunks the owner has finished, plus `BOTCHED` for each that it could not copy.
     pub(super) helped: AtomicU64,
@@ -26,10 +29,12 @@ pub(crate) enum Help {
     Done,
     /// It is over, but chunks from this one on may be missing.
     Botched(u32),
+    /// The words hold what no owner that keeps the rules can have left there.
+    Garbled,
 }
 
 fn front(word: u64) -> u32 {
-    (word >> 24) as u32 & MAX_CHUNKS
+    (word >> CHUNK_BITS) as u32 & MAX_CHUNKS
 }
 
 fn back(word: u64) -> u32 {
@@ -38,25 +43,26 @@ fn back(word: u64) -> u32 {
 
 impl Job {
     /// For the reader, once the last job here is over.
-    pub fn begin(&self, serial: u16, chunks: u32) {
+    pub fn begin(&self, serial: u32, chunks: u32) {
         // Relaxed: both are published by the ring record that tells the owner this serial.
         self.helped.store(0, Ordering::Relaxed);
-        self.unclaimed.store(u64::from(serial) << 48 | u64::from(chunks), Ordering::Relaxed);
+        let word = u64::from(serial) << (2 * CHUNK_BITS) | u64::from(chunks);
+        self.unclaimed.store(word, Ordering::Relaxed);
     }
 
     pub fn claim_as_reader(&self) -> Option<u32> {
-        self.claim(|word| Some(word + (1 << 24))).map(front)
+        self.claim(|word| Some(word + (1 << CHUNK_BITS))).map(front)
     }
 
     /// Each claim must be followed by [`Job::finish_as_owner`].
-    pub fn claim_as_owner(&self, serial: u16) -> Option<u32> {
-        self.claim(|word| ((word >> 48) as u16 == serial).then(|| word - 1))
+    pub fn claim_as_owner(&self, serial: u32) -> Option<u32> {
+        self.claim(|word| (word >> (2 * CHUNK_BITS) == u64::from(serial)).then(|| word - 1))
             .map(|word| back(word) - 1)
     }
 
     /// For the reader: takes all that is left, so that the owner starts on nothing more.
     pub fn withdraw(&self) {
-        self.claim(|word| Some(word + (u64::from(back(word) - front(word)) << 24)));
+        self.claim(|word| Some(word + (u64::from(back(word) - front(word)) << CHUNK_BITS)));
     }
 
     pub fn finish_as_owner(&self, copied: bool) {
@@ -67,13 +73,15 @@ impl Job {
     /// For the reader, once it has found nothing left to claim.
     pub fn help(&self, chunks: u32) -> Help {
         // Relaxed: the reader has already seen this word's final value.
-        let first = back(self.unclaimed.load(Ordering::Relaxed)).min(chunks);
+        let word = self.unclaimed.load(Ordering::Relaxed);
         // Acquire: pairs with the Release in `finish_as_owner`.
         let helped = self.helped.load(Ordering::Acquire);
-        match helped as u32 == chunks - first {
-            false => Help::Busy,
-            true if helped < BOTCHED => Help::Done,
-            true => Help::Botched(first),
+        let (first, finished) = (back(word), helped as u32);
+        match chunks.checked_sub(first).filter(|_| front(word) == first) {
+            Some(claimed) if finished < claimed => Help::Busy,
+            Some(claimed) if finished == claimed && helped < BOTCHED => Help::Done,
+            Some(claimed) if finished == claimed => Help::Botched(first),
+            _ => Help::Garbled,
         }
     }
 

@@ -1,7 +1,9 @@
 //! One shared-memory link: two rings, the transfers under way, and how it ends.
 
+use super::bell::Attention;
 use super::cross::has_exited;
 use super::ring::{Consumer, Producer};
+use super::roster::Member;
 use super::segment::{Board, Lines};
 use super::terms::Remote;
 use super::transfers::{KIND_HELP, Transfers};
@@ -14,6 +16,8 @@ use crate::sync::Fencing;
 
 /// A stream of messages lets a transfer advance once in so many.
 const MESSAGES_PER_CHUNK: u8 = 64;
+
+const MALFORMED: &str = "it wrote a malformed record to the ring";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
@@ -34,8 +38,10 @@ pub(super) struct Link {
     incoming: Consumer<Lines>,
     messages_since_chunk: u8,
     /// Whether it has had traffic since the last sweep for idle links.
-    pub active: bool,
-    exited: bool,
+    active: bool,
+    /// Whether the peer, once fenced off, has been seen outside our door. It cannot get in again,
+    /// so it does not matter if it knocks later and is stopped or killed there.
+    shut_out: bool,
     transfers: Transfers,
     pub remote: Remote,
 }
@@ -44,6 +50,7 @@ impl Link {
     pub fn new(peer: Peer, id: LinkId, remote: Remote) -> Self {
         // SAFETY: the rings live in this struct, beside the segment.
         let [outgoing, incoming] = unsafe { remote.segment.rings() };
+        remote.segment.ours().door.0.attend();
         Self {
             peer,
             id,
@@ -52,7 +59,7 @@ impl Link {
             incoming: Consumer::new(incoming, remote.segment.shape),
             messages_since_chunk: 0,
             active: true,
-            exited: false,
+            shut_out: false,
             transfers: Transfers::new(peer),
             remote,
         }
@@ -96,6 +103,9 @@ impl Link {
         }
         self.give_back();
         if self.outgoing.take_relief() {
+            if self.outgoing.is_overpaid() {
+                return self.stick("it returned credit that had not been spent", reports);
+            }
             reports.push_back(Report::Credit(self.peer));
         }
         let arrival = self.pop(reports);
@@ -109,18 +119,10 @@ impl Link {
         arrival
     }
 
-    /// Returns credit. No record that was handed up may still be in use.
-    #[inline]
-    pub fn give_back(&mut self) {
-        if self.phase == Phase::Up && self.incoming.give_back() {
-            self.remote.notify();
-        }
-    }
-
     #[inline]
     fn pop(&mut self, reports: &mut Reports) -> Option<Arrival> {
         loop {
-            let Ok(record) = self.incoming.pop() else { return self.stick(reports) };
+            let Ok(record) = self.incoming.pop() else { return self.stick(MALFORMED, reports) };
             let record = record?;
             self.active = true;
             if record.kind != KIND_HELP {
@@ -128,18 +130,19 @@ impl Link {
                     (record.kind, record.header, record.payload, record.len);
                 return Some(Arrival { peer: self.peer, kind, header, payload, len });
             }
-            if self.phase == Phase::Up && !self.transfers.take_favour(&record, &self.remote) {
-                return self.stick(reports);
+            let refused =
+                self.phase == Phase::Up && !self.transfers.take_favour(&record, &self.remote);
+            if refused || self.incoming.is_overdrawn() {
+                return self.stick(MALFORMED, reports);
             }
         }
     }
 
     #[cold]
-    fn stick(&mut self, reports: &mut Reports) -> Option<Arrival> {
+    fn stick(&mut self, why: &str, reports: &mut Reports) -> Option<Arrival> {
         if self.phase == Phase::Up {
             self.phase = Phase::Stuck;
-            let failure = Failure::new(Cause::Protocol, "it wrote a malformed record to the ring");
-            reports.push_back(Report::Broken(self.peer, failure));
+            reports.push_back(Report::Broken(self.peer, Failure::new(Cause::Protocol, why)));
         }
         None
     }
@@ -148,7 +151,7 @@ impl Link {
     fn poll_ending(&mut self, board: &Board, reports: &mut Reports) -> Option<Arrival> {
         if self.phase == Phase::Draining {
             // No credit goes back any more, so even a peer that lives on runs dry.
-            if let Some(arrival) = self.pop(reports) {
+            if let Some(arrival) = self.pop(reports).filter(|_| !self.incoming.is_overdrawn()) {
                 return Some(arrival);
             }
             self.phase = Phase::Ended;
@@ -158,16 +161,6 @@ impl Link {
             self.transfers.advance(&self.remote, board, self.id, reports);
         }
         None
-    }
-
-    /// Whether `poll` has anything to do.
-    pub fn has_work(&mut self) -> bool {
-        match self.phase {
-            Phase::Up if self.incoming.peek().is_some() || self.outgoing.is_relieved() => true,
-            Phase::Up | Phase::Ended => self.transfers.can_advance(&self.remote),
-            Phase::Stuck => false,
-            Phase::Draining => true,
-        }
     }
 
     /// Returns whether this call was the one that fenced the peer off.
@@ -183,6 +176,7 @@ impl Link {
             self.phase = Phase::Draining;
             self.remote.segment.ours().door.0.lock();
             self.transfers.abort(failure, &self.remote);
+            self.look_at_door();
             self.look_for_exit();
             self.transfers.advance(&self.remote, board, self.id, reports);
         }
@@ -193,28 +187,64 @@ impl Link {
         first
     }
 
+    /// For a fenced link: notes whether the peer has left our memory.
+    pub fn look_at_door(&mut self) {
+        self.shut_out = self.shut_out || self.remote.segment.ours().door.0.is_clear();
+    }
+
     /// For a fenced link: a process that has exited touches nothing any more.
     pub fn look_for_exit(&mut self) -> bool {
         let fenced = matches!(self.phase, Phase::Draining | Phase::Ended);
         // Without a pidfd, the peer was never let into our memory.
-        if fenced && !self.exited && self.remote.pidfd.as_deref().is_none_or(has_exited) {
-            self.exited = true;
+        let exited = fenced && self.remote.pidfd.as_deref().is_none_or(has_exited);
+        if exited {
+            self.shut_out = true;
             self.transfers.forget_claims();
         }
-        self.exited
+        exited
     }
 
     /// Whether the peer may be writing with this key right now.
     pub fn is_writing(&self, key: u64) -> bool {
-        !self.exited && self.remote.segment.ours().door.0.is_passed_by(key)
+        !self.shut_out && self.remote.segment.ours().door.0.is_passed_by(key)
     }
 
     /// For a fenced link: whether the peer may still write, or work has yet to be reported.
     pub fn holds_our_memory(&self) -> bool {
-        !self.transfers.is_empty() || !(self.exited || self.remote.segment.ours().door.0.is_clear())
+        !self.transfers.is_empty() || !self.shut_out
     }
 
     pub fn is_over(&self) -> bool {
         self.phase == Phase::Ended && !self.holds_our_memory()
+    }
+}
+
+impl Member for Link {
+    fn attention(&self) -> &Attention {
+        &self.remote.segment.ours().attention.0
+    }
+
+    fn fencing(&self) -> Fencing {
+        self.remote.fencing
+    }
+
+    #[inline]
+    fn give_back(&mut self) {
+        if self.phase == Phase::Up && self.incoming.give_back() {
+            self.remote.notify();
+        }
+    }
+
+    fn has_work(&mut self) -> bool {
+        match self.phase {
+            Phase::Up if self.incoming.peek().is_some() || self.outgoing.is_relieved() => true,
+            Phase::Up | Phase::Ended => self.transfers.can_advance(&self.remote),
+            Phase::Stuck => false,
+            Phase::Draining => true,
+        }
+    }
+
+    fn active(&mut self) -> &mut bool {
+        &mut self.active
     }
 }

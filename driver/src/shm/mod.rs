@@ -10,6 +10,8 @@ mod roster;
 mod segment;
 mod survey;
 mod terms;
+#[cfg(test)]
+mod tests;
 mod transfers;
 
 use slab::Slab;
@@ -35,7 +37,7 @@ use crate::peer::Peer;
 const WAKE: u32 = u32::MAX;
 
 struct Shm {
-    roster: Roster,
+    roster: Roster<Link>,
     local: Local,
     /// Hands out link numbers, and holds a link between `offer` and `confirm`.
     numbers: Slab<Option<(Peer, Neighbour, Segment)>>,
@@ -47,11 +49,7 @@ struct Shm {
 }
 
 pub(crate) fn open(config: &Config, watcher: Watcher) -> Result<Box<dyn Backend>> {
-    let local = Local::new(&config.shm)?;
-    // Edge-triggered, so that a wakeup costs no read.
-    watcher.add(&local.wake, WAKE, Readiness::IN | Readiness::ET)?;
-    let (roster, numbers, fenced, concealing) = Default::default();
-    Ok(Box::new(Shm { roster, local, numbers, fenced, concealing, watcher }))
+    Ok(Box::new(Shm::new(config, watcher)?))
 }
 
 fn neighbour(near: Option<&Neighbour>) -> Result<&Neighbour> {
@@ -59,25 +57,41 @@ fn neighbour(near: Option<&Neighbour>) -> Result<&Neighbour> {
 }
 
 impl Shm {
+    fn new(config: &Config, watcher: Watcher) -> Result<Self> {
+        let local = Local::new(&config.shm)?;
+        // Edge-triggered, so that a wakeup costs no read.
+        watcher.add(&local.wake, WAKE, Readiness::IN | Readiness::ET)?;
+        let (numbers, fenced, concealing) = Default::default();
+        Ok(Self { roster: Roster::new(), local, numbers, fenced, concealing, watcher })
+    }
+
     /// Lets go of the keys and links that no peer is using any more. `true` if there were any.
     #[cold]
     fn tidy(&mut self, reports: &mut Reports) -> bool {
         let before = self.concealing.len() + self.fenced.len();
+        self.fenced.retain(|(id, pidfd)| {
+            let Some(link) = self.roster.get_mut(*id) else { return false };
+            link.look_at_door();
+            let over = link.is_over();
+            if over {
+                pidfd.iter().for_each(|pidfd| self.watcher.remove(pidfd));
+                self.roster.remove(*id);
+                self.numbers.remove(*id as usize);
+            } else if pidfd.is_none() && link.holds_our_memory() && link.look_for_exit() {
+                self.roster.unpark(*id);
+            }
+            !over
+        });
         self.concealing.retain(|&key| {
             let in_use = self.roster.iter().any(|link| link.is_writing(key.0));
             reports.extend((!in_use).then_some(Report::Concealed(key)));
             in_use
         });
-        self.fenced.retain(|(id, pidfd)| {
-            let over = self.roster.get(*id).is_none_or(Link::is_over);
-            if over {
-                pidfd.iter().for_each(|pidfd| self.watcher.remove(pidfd));
-                self.roster.remove(*id);
-                self.numbers.remove(*id as usize);
-            }
-            !over
-        });
         self.concealing.len() + self.fenced.len() < before
+    }
+
+    fn holds_our_memory(&self, id: LinkId) -> bool {
+        self.roster.get(id).is_some_and(Link::holds_our_memory)
     }
 
     fn is_untidy(&self) -> bool {
@@ -205,12 +219,15 @@ impl Backend for Shm {
     }
 
     fn lingers(&self) -> bool {
-        self.fenced.iter().any(|(id, _)| self.roster.get(*id).is_some_and(Link::holds_our_memory))
+        self.fenced.iter().any(|(id, _)| self.holds_our_memory(*id))
     }
 
     fn arm(&mut self, reports: &mut Reports) -> bool {
+        // Out of descriptors, an exit that frees our memory can only be polled for.
+        let blind = self.fenced.iter().any(|(id, fd)| fd.is_none() && self.holds_our_memory(*id));
         // Tidying comes after parking, so that a writer who leaves later rings the bell.
-        self.roster.park_all()
+        !blind
+            && self.roster.park_all()
             && !(self.is_untidy() && self.tidy(reports))
             && self.local.board.bell().sleep()
     }

@@ -141,10 +141,10 @@ impl<S: Storage> Producer<S> {
         true
     }
 
-    /// Whether a refused post could now succeed.
+    /// Whether a refused post could now succeed, or the ring [`Producer::is_overpaid`].
     #[inline]
     pub fn is_relieved(&mut self) -> bool {
-        self.wanted_lines != 0 && self.refresh() >= self.wanted_lines
+        self.wanted_lines != 0 && (self.refresh() >= self.wanted_lines || self.is_overpaid())
     }
 
     /// As [`Producer::is_relieved`], but says so only once.
@@ -155,6 +155,11 @@ impl<S: Storage> Producer<S> {
             self.wanted_lines = 0;
         }
         relieved
+    }
+
+    /// Whether the consumer has given back lines that it never had. Then no post succeeds.
+    pub fn is_overpaid(&self) -> bool {
+        self.head.wrapping_sub(self.returned) > self.shape.lines
     }
 
     #[inline]
@@ -237,6 +242,11 @@ impl<S: Storage> Consumer<S> {
             payload: record.wrapping_add(payload_at(len)),
             len,
         }))
+    }
+
+    /// Whether the producer has written more than it had credit for.
+    pub fn is_overdrawn(&self) -> bool {
+        self.tail - self.returned > self.shape.lines
     }
 
     /// Returns the credit for every record popped so far, if that makes a batch.

@@ -1,32 +1,43 @@
 //! Which links are polled. The others are parked, cost nothing, and come back through the bell.
 
 use super::bell::{Attention, BUCKETS, Bell};
-use super::link::Link;
 use crate::backend::LinkId;
 use crate::sync::Fencing;
 
 /// Polls between two sweeps for idle links: long enough to make the heavy fence negligible.
 const POLLS_PER_SWEEP: u32 = 1 << 15;
 
-struct Seat {
-    link: Box<Link>,
+/// What the roster needs of a link.
+pub(crate) trait Member {
+    /// This end's.
+    fn attention(&self) -> &Attention;
+    fn fencing(&self) -> Fencing;
+    /// Returns credit. No record that was handed up may still be in use.
+    fn give_back(&mut self);
+    /// Whether polling it would do anything. The peer calls after whatever can make this true.
+    fn has_work(&mut self) -> bool;
+    /// Whether it has had traffic since the last sweep.
+    fn active(&mut self) -> &mut bool;
+}
+
+struct Seat<L> {
+    link: Box<L>,
     parked: bool,
 }
 
-#[derive(Default)]
-pub(super) struct Roster {
-    seats: Vec<Option<Seat>>,
+pub(crate) struct Roster<L> {
+    seats: Vec<Option<Seat<L>>>,
     polled: Vec<LinkId>,
     turn: usize,
     polls: u32,
 }
 
-fn attention(link: &Link) -> &Attention {
-    &link.remote.segment.ours().attention.0
-}
+impl<L: Member> Roster<L> {
+    pub fn new() -> Self {
+        Self { seats: Vec::new(), polled: Vec::new(), turn: 0, polls: 0 }
+    }
 
-impl Roster {
-    pub fn insert(&mut self, id: LinkId, link: Link) {
+    pub fn insert(&mut self, id: LinkId, link: L) {
         if self.seats.len() <= id as usize {
             self.seats.resize_with(id as usize + 1, || None);
         }
@@ -34,21 +45,23 @@ impl Roster {
         self.polled.push(id);
     }
 
-    pub fn remove(&mut self, id: LinkId) -> Option<Box<Link>> {
+    pub fn remove(&mut self, id: LinkId) {
         self.polled.retain(|&other| other != id);
-        self.seats.get_mut(id as usize)?.take().map(|seat| seat.link)
+        if let Some(seat) = self.seats.get_mut(id as usize) {
+            *seat = None;
+        }
     }
 
-    pub fn get(&self, id: LinkId) -> Option<&Link> {
+    pub fn get(&self, id: LinkId) -> Option<&L> {
         self.seats.get(id as usize)?.as_ref().map(|seat| &*seat.link)
     }
 
     #[inline]
-    pub fn get_mut(&mut self, id: LinkId) -> Option<&mut Link> {
+    pub fn get_mut(&mut self, id: LinkId) -> Option<&mut L> {
         self.seats.get_mut(id as usize)?.as_mut().map(|seat| &mut *seat.link)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Link> {
+    pub fn iter(&self) -> impl Iterator<Item = &L> {
         self.seats.iter().flatten().map(|seat| &*seat.link)
     }
 
@@ -57,23 +70,22 @@ impl Roster {
         if let Some(Some(seat)) = self.seats.get_mut(id as usize)
             && std::mem::take(&mut seat.parked)
         {
-            attention(&seat.link).resume();
-            seat.link.active = true;
+            seat.link.attention().resume();
+            *seat.link.active() = true;
             self.polled.push(id);
         }
     }
 
     /// Asks each polled link in turn, until one has something.
     #[inline]
-    pub fn poll<T>(
-        &mut self,
-        bell: &Bell,
-        mut ask: impl FnMut(&mut Link) -> Option<T>,
-    ) -> Option<T> {
+    pub fn poll<T>(&mut self, bell: &Bell, mut ask: impl FnMut(&mut L) -> Option<T>) -> Option<T> {
         let called = bell.answer();
         self.polls = self.polls.wrapping_add(1);
-        if called != 0 || self.polls.is_multiple_of(POLLS_PER_SWEEP) {
-            self.reseat(called);
+        if called != 0 {
+            self.recall(called);
+        }
+        if self.polls.is_multiple_of(POLLS_PER_SWEEP) {
+            self.sweep();
         }
         for _ in 0..self.polled.len() {
             self.turn = if self.turn + 1 >= self.polled.len() { 0 } else { self.turn + 1 };
@@ -85,7 +97,8 @@ impl Roster {
         None
     }
 
-    /// Parks every link. `false` if one of them has work.
+    /// Parks every link, so that whatever a peer publishes and the caller does not see after this
+    /// rings the bell. `false` if a link has work.
     pub fn park_all(&mut self) -> bool {
         let busy = self
             .polled
@@ -98,26 +111,29 @@ impl Roster {
         self.polled.is_empty()
     }
 
+    /// Parks the links that have had no traffic since the last sweep.
     #[cold]
-    fn reseat(&mut self, mut called: u64) {
-        while called != 0 {
-            for id in (called.trailing_zeros()..self.seats.len() as u32).step_by(BUCKETS as usize) {
-                if self.get(id).is_some_and(|link| attention(link).was_called()) {
-                    self.unpark(id);
-                }
-            }
-            called &= called - 1;
-        }
-        if self.polls.is_multiple_of(POLLS_PER_SWEEP) && self.polled.len() > 1 {
+    pub fn sweep(&mut self) {
+        if self.polled.len() > 1 {
             let seats = &mut self.seats;
             let is_idle = |id: &mut LinkId| {
-                seats[*id as usize]
-                    .as_mut()
-                    .is_some_and(|seat| !std::mem::take(&mut seat.link.active))
+                seats[*id as usize].as_mut().is_some_and(|seat| !std::mem::take(seat.link.active()))
             };
             let idle = self.polled.extract_if(.., is_idle).collect();
             let busy = self.park(idle);
             self.polled.extend(busy);
+        }
+    }
+
+    #[cold]
+    fn recall(&mut self, mut called: u64) {
+        while called != 0 {
+            for id in (called.trailing_zeros()..self.seats.len() as u32).step_by(BUCKETS as usize) {
+                if self.get(id).is_some_and(|link| link.attention().was_called()) {
+                    self.unpark(id);
+                }
+            }
+            called &= called - 1;
         }
     }
 
@@ -127,17 +143,17 @@ impl Roster {
             return ids;
         }
         for &id in &ids {
-            self.get_mut(id).into_iter().for_each(Link::give_back);
+            self.get_mut(id).into_iter().for_each(L::give_back);
         }
         let links = || ids.iter().filter_map(|&id| self.get(id));
-        let asymmetric = links().any(|link| link.remote.fencing == Fencing::Asymmetric);
+        let asymmetric = links().any(|link| link.fencing() == Fencing::Asymmetric);
         let fencing = if asymmetric { Fencing::Asymmetric } else { Fencing::Symmetric };
-        let fenced = Attention::park(links().map(attention), fencing);
+        let fenced = Attention::park(links().map(L::attention), fencing);
         ids.retain(|&id| {
             let Some(seat) = &mut self.seats[id as usize] else { return false };
             seat.parked = fenced && !seat.link.has_work();
             if !seat.parked {
-                attention(&seat.link).resume();
+                seat.link.attention().resume();
             }
             !seat.parked
         });

@@ -39,7 +39,7 @@ pub(super) struct End {
     pub jobs: [Job; JOBS],
 }
 assert_layout!(End, 1408, returned: 0, attention: 128, door: 256, jobs: 384);
-assert_layout!(Door, 16, inside: 0, locked: 8);
+assert_layout!(Door, 16, inside: 0, state: 8);
 assert_layout!(Job, 64, unclaimed: 0, helped: 8);
 
 /// The two `End`s come first, then the ring into each with its slack.

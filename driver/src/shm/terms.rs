@@ -32,8 +32,10 @@ struct Wire {
 }
 crate::assert_layout!(Wire, 32, cookie_address: 0, cookie: 8, ring_bytes: 16, link: 20, asymmetric_fences: 24, admits: 25);
 
+pub(super) const MAX_RING_BYTES: usize = 64 << 20;
+
 pub(super) fn shape_of(ring_bytes: usize) -> Result<Shape> {
-    if !ring_bytes.is_power_of_two() || !(16 << 10..=64 << 20).contains(&ring_bytes) {
+    if !ring_bytes.is_power_of_two() || !(16 << 10..=MAX_RING_BYTES).contains(&ring_bytes) {
         let why =
             format!("a ring of {ring_bytes} bytes is not a power of two from 16 KiB to 64 MiB");
         return Err(Error::invalid(why));
@@ -46,7 +48,7 @@ pub(super) struct Local {
     pub board: Board,
     board_file: OwnedFd,
     pub wake: OwnedFd,
-    /// The word on which neighbours try cross-process copies.
+    /// The word that neighbours read to try cross-process copies.
     cookie: (Box<AtomicU64>, u64),
     /// Found out for the first link, since asking can take milliseconds.
     fencing: Option<Fencing>,

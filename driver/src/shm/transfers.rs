@@ -10,10 +10,10 @@ use bytemuck::{Pod, Zeroable};
 
 use super::cross::Direction;
 use super::gate::Gate;
-use super::job::{Help, Job, MAX_CHUNKS};
-use super::ring::{Producer, Record};
+use super::job::{Help, Job, MAX_CHUNKS, SERIALS};
+use super::ring::{LINE_BYTES, Producer, Record};
 use super::segment::{Board, JOBS, Lines};
-use super::terms::Remote;
+use super::terms::{MAX_RING_BYTES, Remote};
 use crate::backend::{Action, Report, Reports, Started, Work};
 use crate::error::{Cause, Error, ErrorKind, Failure};
 use crate::event::{Lane, Posted};
@@ -28,6 +28,9 @@ const MIN_CHUNK_BYTES: usize = 32 << 10;
 /// Bounds how long one poll takes.
 const MAX_CHUNK_BYTES: usize = 512 << 10;
 
+// An owner that stalls is at most a ring of requests behind, and must not see a serial twice.
+static_assertions::const_assert!(MAX_RING_BYTES / LINE_BYTES < SERIALS as usize);
+
 /// A reader's request that the owner push chunks.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -36,11 +39,10 @@ struct Favour {
     from: u64,
     to: u64,
     len: u64,
-    job: u16,
-    serial: u16,
-    reserved: u32,
+    job: u32,
+    serial: u32,
 }
-crate::assert_layout!(Favour, 40, key: 0, from: 8, to: 16, len: 24, job: 32, serial: 34);
+crate::assert_layout!(Favour, 40, key: 0, from: 8, to: 16, len: 24, job: 32, serial: 36);
 
 struct Transfer {
     work: Work,
@@ -54,7 +56,8 @@ struct Transfer {
 
 enum Trouble {
     Denied,
-    Died,
+    /// The link cannot go on.
+    Broken(Cause, &'static str),
     Os(io::Error),
 }
 
@@ -62,9 +65,9 @@ pub(super) struct Transfers {
     peer: Peer,
     ours: VecDeque<Transfer>,
     favours: VecDeque<Favour>,
-    serials: [u16; JOBS],
+    serials: [u32; JOBS],
     refused_a_post: bool,
-    /// The neighbour has died, and the endpoint has yet to end the link.
+    /// The link is broken, and the endpoint has yet to end it.
     halted: bool,
 }
 
@@ -109,17 +112,22 @@ fn copy(remote: &Remote, work: &Work, (at, len): (usize, usize)) -> Result<(), T
     let door = &remote.segment.theirs().door.0;
     let address = work.key.address + work.offset + at as u64;
     let pushing = direction == Direction::Push;
-    let copied = ((!pushing || door.enter(key))
-        && allows(gate, key, remote.link, direction, address, len as u64))
-    // SAFETY: the piece lies in a span that lives until the work ends, and the gate has granted it.
-    .then(|| unsafe { cross.copy(direction, span.as_ptr().add(at), address, len) });
+    let admitted = if pushing { door.enter(key) } else { !door.is_locked() };
+    let copied = (admitted && allows(gate, key, remote.link, direction, address, len as u64))
+        // SAFETY: the piece lies in a span that lives until the work ends, and the gate has granted it.
+        .then(|| unsafe { cross.copy(direction, span.as_ptr().add(at), address, len) });
     if pushing {
         door.leave();
         remote.notify();
     }
     match copied {
         Some(Ok(())) if pushing || gate.is_open(key) => Ok(()),
-        Some(Err(why)) if why.raw_os_error() == Some(libc::ESRCH) => Err(Trouble::Died),
+        Some(Err(why)) if why.raw_os_error() == Some(libc::ESRCH) => {
+            Err(Trouble::Broken(Cause::Crashed, "its process has exited"))
+        }
+        _ if door.is_locked() => {
+            Err(Trouble::Broken(Cause::Unreachable, "it has cut this endpoint off"))
+        }
         Some(Err(why)) if gate.is_open(key) => Err(Trouble::Os(why)),
         _ => Err(Trouble::Denied),
     }
@@ -140,13 +148,16 @@ impl Transfers {
         let (Ok(_), Some((direction, span))) = (&remote.cross, memory(work)) else {
             return Started::Indirect;
         };
+        if direction == Direction::Push && remote.segment.theirs().door.0.is_unattended() {
+            return Started::Indirect;
+        }
         if span.len() < 2 * MIN_CHUNK_BYTES {
             match copy(remote, work, (0, span.len())) {
                 Ok(()) => return Started::Posted(Posted::Done),
                 Err(Trouble::Denied) => return Started::Denied,
                 Err(Trouble::Os(_)) => return Started::Indirect,
                 // Queued, it will end with the link.
-                Err(Trouble::Died) => {}
+                Err(Trouble::Broken(..)) => {}
             }
         }
         if self.ours.len() == JOBS {
@@ -170,16 +181,15 @@ impl Transfers {
     ) -> Option<usize> {
         let job = (0..JOBS).find(|&job| self.ours.iter().all(|other| other.job != Some(job)))?;
         // A serial is spent only with its frame, so an owner that stalls never sees it wrap.
-        let serial = self.serials[job].wrapping_add(1);
+        let serial = (self.serials[job] + 1) % SERIALS;
         remote.segment.ours().jobs[job].begin(serial, chunks(into.len()));
         let favour = Favour {
             key: work.key.id.0,
             from: work.key.address + work.offset,
             to: into.as_ptr() as u64,
             len: into.len() as u64,
-            job: job as u16,
+            job: job as u32,
             serial,
-            reserved: 0,
         };
         let favour = bytemuck::bytes_of(&favour);
         ring.push(Lane::Data, KIND_HELP, [0; 3], &[favour], favour.len()).then(|| {
@@ -196,7 +206,7 @@ impl Transfers {
         }
         // SAFETY: the record's payload has just that many bytes, and any bytes are a `Favour`.
         let favour = unsafe { record.payload.cast::<Favour>().read_unaligned() };
-        let well_formed = usize::from(favour.job) < JOBS;
+        let well_formed = (favour.job as usize) < JOBS;
         self.favours.retain(|older| older.job != favour.job);
         if well_formed && remote.cross.is_ok() {
             self.favours.push_back(favour);
@@ -216,12 +226,14 @@ impl Transfers {
         let mut index = 0;
         while let Some(transfer) = self.ours.get_mut(index).filter(|_| !self.halted) {
             let piece = transfer.next_piece(&remote.segment.ours().jobs);
-            match piece.map_or(Ok(()), |piece| copy(remote, &transfer.work, piece)) {
+            let copying = matches!(piece, Ok(Some(_)));
+            match piece
+                .and_then(|piece| piece.map_or(Ok(()), |it| copy(remote, &transfer.work, it)))
+            {
                 Ok(()) => {}
-                Err(Trouble::Died) => {
+                Err(Trouble::Broken(cause, why)) => {
                     self.halted = true;
-                    let failure = Failure::new(Cause::Crashed, "its process has exited");
-                    return reports.push_back(Report::Broken(self.peer, failure));
+                    return reports.push_back(Report::Broken(self.peer, Failure::new(cause, why)));
                 }
                 Err(Trouble::Denied) => transfer.fail(self.peer, ErrorKind::Denied, remote),
                 Err(Trouble::Os(why)) => {
@@ -234,7 +246,7 @@ impl Transfers {
             } else {
                 index += 1;
             }
-            if piece.is_some() {
+            if copying {
                 return;
             }
         }
@@ -244,16 +256,17 @@ impl Transfers {
     fn do_a_favour(&mut self, remote: &Remote, board: &Board, link: u32) {
         let Ok(cross) = &remote.cross else { return };
         while let Some(&Favour { key, from, to, len, job, serial, .. }) = self.favours.front() {
-            let job = &remote.segment.theirs().jobs[usize::from(job)];
+            let job = &remote.segment.theirs().jobs[job as usize];
             let allowed = allows(board.gate(KeyId(key)), key, link, Direction::Pull, from, len);
             let Some(index) = allowed.then(|| job.claim_as_owner(serial)).flatten() else {
                 self.favours.pop_front();
                 continue;
             };
             let (at, len) = chunk(len as usize, index);
-            let (from, to) = ((from as usize + at) as *mut u8, to.wrapping_add(at as u64));
+            let (from, to) = ((from as *mut u8).wrapping_add(at), to.wrapping_add(at as u64));
             // SAFETY: the chunk lies in an export of ours, which only this thread can revoke, and
-            // the claim keeps the reader's buffer in place.
+            // the claim keeps the reader's buffer in place. Were the gate garbled, only the kernel
+            // would read there, and it checks the range.
             let copied = unsafe { cross.copy(Direction::Push, from, to, len) }.is_ok();
             job.finish_as_owner(copied);
             remote.notify();
@@ -297,24 +310,28 @@ impl Transfer {
         self.all_claimed && self.job.is_some_and(|job| jobs[job].help(self.chunks()) == Help::Busy)
     }
 
-    fn next_piece(&mut self, jobs: &[Job]) -> Option<(usize, usize)> {
+    fn next_piece(&mut self, jobs: &[Job]) -> Result<Option<(usize, usize)>, Trouble> {
         let len = self.work.action.len();
         if let Some(job) = self.job.map(|job| &jobs[job]) {
-            if let Some(index) = (!self.all_claimed).then(|| job.claim_as_reader()).flatten() {
-                return Some(chunk(len, index));
+            let claim = (!self.all_claimed).then(|| job.claim_as_reader()).flatten();
+            if let Some(index) = claim.filter(|&index| index < self.chunks()) {
+                return Ok(Some(chunk(len, index)));
             }
             self.all_claimed = true;
             self.next_chunk = match job.help(self.chunks()) {
-                Help::Busy => return None,
-                Help::Done => self.chunks(),
+                Help::Busy => return Ok(None),
                 Help::Botched(first) => first,
+                Help::Garbled if self.error.is_none() => {
+                    return Err(Trouble::Broken(Cause::Protocol, "it garbled a shared read"));
+                }
+                Help::Done | Help::Garbled => self.chunks(),
             };
             self.job = None;
         }
-        (!self.is_over()).then(|| {
+        Ok((!self.is_over()).then(|| {
             self.next_chunk += 1;
             chunk(len, self.next_chunk - 1)
-        })
+        }))
     }
 
     fn is_over(&self) -> bool {
