@@ -1,1 +1,38 @@
 //! Loom models of the shipped lock-free code.
+//!
+//! The driver's own source files are compiled here, against a `sync` module made of loom's types.
+//! `scripts/weaken-orderings` shows that the models need each of their orderings and fences.
+#![cfg(test)]
+
+#[path = "../../driver/src/shm/bell.rs"]
+mod bell;
+#[path = "../../driver/src/shm/gate.rs"]
+mod gate;
+#[path = "../../driver/src/shm/job.rs"]
+mod job;
+#[path = "../../driver/src/shm/ring.rs"]
+mod ring;
+#[path = "../../driver/src/shm/roster.rs"]
+mod roster;
+
+mod lines;
+mod models;
+mod sync;
+
+/// What those files take from the driver's module of this name.
+mod backend {
+    pub type LinkId = u32;
+}
+
+/// Likewise.
+mod event {
+    pub type Header = [u64; 3];
+
+    pub const CONTROL_PAYLOAD_BYTES: usize = 0;
+
+    #[derive(Clone, Copy, PartialEq, Eq)]
+    pub enum Lane {
+        Data,
+        Control,
+    }
+}

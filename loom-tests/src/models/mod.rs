@@ -1,0 +1,13 @@
+//! A data race, a failed assertion or a thread that sleeps for ever fails a model.
+
+mod gate;
+mod job;
+mod ring;
+mod wake;
+
+/// Runs every schedule with at most so many preemptions, or as `LOOM_MAX_PREEMPTIONS` says.
+fn bounded(preemptions: usize, model: impl Fn() + Send + Sync + 'static) {
+    let mut builder = loom::model::Builder::new();
+    builder.preemption_bound.get_or_insert(preemptions);
+    builder.check(model);
+}

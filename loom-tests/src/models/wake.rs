@@ -1,0 +1,241 @@
+//! Endpoints that sleep as soon as they can. A lost wakeup is a deadlock, which loom reports.
+
+use std::rc::Rc;
+
+use loom::sync::{Condvar, Mutex};
+use loom::thread;
+
+use super::bounded;
+use super::ring::tiny;
+use crate::backend::LinkId;
+use crate::bell::{Attention, BUCKETS, Bell};
+use crate::event::Lane;
+use crate::gate::Door;
+use crate::lines::{Lines, ring};
+use crate::ring::{Consumer, Producer};
+use crate::roster::{Member, Roster};
+use crate::sync::Fencing;
+
+/// What peers see of an endpoint: its bell, and an edge-triggered eventfd.
+#[derive(Default)]
+struct Board {
+    bell: Bell,
+    edge: Mutex<bool>,
+    written: Condvar,
+}
+
+/// One end of a link, and the endpoint that it belongs to.
+struct End {
+    attention: Attention,
+    board: Rc<Board>,
+    id: LinkId,
+}
+
+struct Link {
+    outgoing: Producer<Lines>,
+    incoming: Consumer<Lines>,
+    ours: Rc<End>,
+    theirs: Rc<End>,
+    active: bool,
+}
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum News {
+    Message(u64),
+    Credit,
+}
+
+impl Link {
+    fn notify(&self) {
+        let End { attention, board, id } = &*self.theirs;
+        if attention.call(&board.bell, id % BUCKETS, self.fencing()) {
+            *board.edge.lock().unwrap() = true;
+            board.written.notify_one();
+        }
+    }
+
+    fn send(&mut self, word: u64) -> bool {
+        let sent = self.outgoing.push(Lane::Data, 0, [word; 3], &[], 0);
+        if sent {
+            self.notify();
+        }
+        sent
+    }
+
+    fn poll(&mut self) -> Option<News> {
+        self.give_back();
+        if self.outgoing.take_relief() {
+            return Some(News::Credit);
+        }
+        self.incoming.pop().unwrap().map(|record| News::Message(record.header[0]))
+    }
+}
+
+impl Member for Link {
+    fn attention(&self) -> &Attention {
+        &self.ours.attention
+    }
+
+    fn fencing(&self) -> Fencing {
+        Fencing::Asymmetric
+    }
+
+    fn give_back(&mut self) {
+        if self.incoming.give_back() {
+            self.notify();
+        }
+    }
+
+    fn has_work(&mut self) -> bool {
+        self.incoming.peek().is_some() || self.outgoing.is_relieved()
+    }
+
+    fn active(&mut self) -> &mut bool {
+        &mut self.active
+    }
+}
+
+struct Endpoint {
+    roster: Roster<Link>,
+    board: Rc<Board>,
+}
+
+impl Endpoint {
+    fn new() -> Self {
+        Self { roster: Roster::new(), board: Rc::default() }
+    }
+
+    /// Makes a link with this number, and returns the far end, which never parks.
+    fn link(&mut self, id: LinkId) -> Link {
+        let end = |board| Rc::new(End { attention: Attention::default(), board, id });
+        let (near, far) = (end(self.board.clone()), end(Rc::default()));
+        let ((near_out, far_in), (far_out, near_in)) = (ring(tiny(2)), ring(tiny(2)));
+        let link = |outgoing, incoming, ours: &Rc<End>, theirs: &Rc<End>| Link {
+            outgoing,
+            incoming,
+            ours: ours.clone(),
+            theirs: theirs.clone(),
+            active: false,
+        };
+        self.roster.insert(id, link(near_out, near_in, &near, &far));
+        link(far_out, far_in, &far, &near)
+    }
+
+    fn poll(&mut self) -> Option<News> {
+        self.roster.poll(&self.board.bell, Link::poll)
+    }
+
+    /// Sleeps, unless there is work or, once the links are parked, `is_idle` says otherwise.
+    fn sleep(&mut self, is_idle: impl FnOnce() -> bool) {
+        if self.roster.park_all() && is_idle() && self.board.bell.sleep() {
+            let mut edge = self.board.edge.lock().unwrap();
+            while !std::mem::take(&mut *edge) {
+                edge = self.board.written.wait(edge).unwrap();
+            }
+        }
+    }
+
+    fn wait(&mut self) -> News {
+        loop {
+            match self.poll() {
+                Some(news) => return news,
+                None => self.sleep(|| true),
+            }
+        }
+    }
+}
+
+fn spawn_sender(mut link: Link, words: &'static [u64]) {
+    thread::spawn(move || words.iter().for_each(|&word| assert!(link.send(word))));
+}
+
+#[test]
+fn a_message_wakes_a_sleeper() {
+    loom::model(|| {
+        let mut endpoint = Endpoint::new();
+        spawn_sender(endpoint.link(0), &[1]);
+        assert_eq!(endpoint.wait(), News::Message(1));
+    });
+}
+
+#[test]
+fn a_link_that_is_parked_again_is_called_again() {
+    bounded(4, || {
+        let mut endpoint = Endpoint::new();
+        spawn_sender(endpoint.link(0), &[1, 2]);
+        assert_eq!([endpoint.wait(), endpoint.wait()], [News::Message(1), News::Message(2)]);
+    });
+}
+
+#[test]
+fn two_callers_are_both_heard_whether_or_not_they_share_a_bucket() {
+    for second in [1, BUCKETS] {
+        bounded(2, move || {
+            let mut endpoint = Endpoint::new();
+            let links = (endpoint.link(0), endpoint.link(second));
+            spawn_sender(links.0, &[1]);
+            spawn_sender(links.1, &[2]);
+            let mut news = [endpoint.wait(), endpoint.wait()];
+            news.sort();
+            assert_eq!(news, [News::Message(1), News::Message(2)]);
+        });
+    }
+}
+
+#[test]
+fn credit_wakes_a_starved_sender() {
+    bounded(4, || {
+        let mut endpoint = Endpoint::new();
+        let mut far = endpoint.link(0);
+        while endpoint.roster.get_mut(0).unwrap().send(0) {}
+        thread::spawn(move || while far.poll().is_some() {});
+        assert_eq!(endpoint.wait(), News::Credit);
+        assert!(endpoint.roster.get_mut(0).unwrap().send(0));
+    });
+}
+
+#[test]
+fn a_link_that_a_sweep_parks_comes_back_to_an_endpoint_that_never_sleeps() {
+    loom::model(|| {
+        let mut endpoint = Endpoint::new();
+        let (mut far, _idle) = (endpoint.link(0), endpoint.link(1));
+        let sending = thread::spawn(move || assert!(far.send(1)));
+        endpoint.roster.sweep();
+        let early = endpoint.poll();
+        sending.join().unwrap();
+        assert_eq!(early.or_else(|| endpoint.poll()), Some(News::Message(1)));
+    });
+}
+
+#[test]
+fn a_call_on_a_link_that_has_been_removed_hides_no_other() {
+    bounded(2, || {
+        let mut endpoint = Endpoint::new();
+        let links = (endpoint.link(0), endpoint.link(BUCKETS));
+        assert!(endpoint.roster.park_all());
+        spawn_sender(links.0, &[1]);
+        spawn_sender(links.1, &[2]);
+        endpoint.roster.remove(0);
+        assert_eq!(endpoint.roster.iter().count(), 1);
+        assert_eq!(endpoint.wait(), News::Message(2));
+    });
+}
+
+#[test]
+fn a_writer_that_leaves_wakes_the_revoker() {
+    loom::model(|| {
+        let mut endpoint = Endpoint::new();
+        let (far, door) = (endpoint.link(0), Rc::new(Door::default()));
+        door.attend();
+        assert!(door.enter(1));
+        let writer = door.clone();
+        thread::spawn(move || {
+            writer.leave();
+            far.notify();
+        });
+        while door.is_passed_by(1) {
+            endpoint.sleep(|| door.is_passed_by(1));
+            assert_eq!(endpoint.poll(), None);
+        }
+    });
+}

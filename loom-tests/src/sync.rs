@@ -1,0 +1,23 @@
+//! The driver's `sync` module, in loom's terms.
+
+pub(crate) use loom::sync::atomic::{AtomicU64, Ordering, fence};
+
+/// A compiler fence and `membarrier` together act as a pair of SeqCst fences, so here they are one.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Fencing {
+    Symmetric,
+    Asymmetric,
+}
+
+impl Fencing {
+    pub fn light(self) {
+        // SeqCst: pairs with `heavy`.
+        fence(Ordering::SeqCst);
+    }
+
+    pub fn heavy(self) -> bool {
+        // SeqCst: pairs with `light`.
+        fence(Ordering::SeqCst);
+        true
+    }
+}
