@@ -1,12 +1,16 @@
-//! What the two engines have in common, and the choice between them.
+//! Watching idle sockets and moving batches of bytes, with io_uring or without.
+//!
+//! Either way the watches are in an epoll set, on which the endpoint sleeps. Without a ring, that
+//! set is asked every so often, and a batch is one system call per socket.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, RawFd};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
 
+use rustix::event::{Timespec, epoll};
 use rustix::io::Errno;
 
 use super::inbox::Room;
-use super::plain::Plain;
 use super::ring::Ring;
 use super::socket::{self, Moved};
 use crate::backend::LinkId;
@@ -14,35 +18,14 @@ use crate::error::{Error, Result};
 use crate::os::poller::{Readiness, Watcher};
 
 /// The engine's descriptor in the endpoint's set.
-pub(super) const ENGINE_KEY: u32 = 0;
+const ENGINE_KEY: u32 = 0;
 
-/// Each move to another thread costs a new ring. An endpoint that keeps moving is better off without.
+/// Each move to another thread costs a new ring, so an endpoint that keeps moving goes without.
 const MAX_RINGS: u32 = 8;
-/// Asking epoll is a system call, so only one poll in this many does it.
-const POLLS_PER_EPOLL: u32 = 16;
-
-/// Names a link in a watch, which can outlive it. It fits 62 bits.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct WatchKey(pub u64);
-
-impl WatchKey {
-    pub fn new(link: LinkId, serial: u32) -> Self {
-        Self(u64::from(serial & (u32::MAX >> 2)) << 32 | u64::from(link))
-    }
-
-    pub fn link(self) -> LinkId {
-        self.0 as LinkId
-    }
-}
-
-/// A watch that has fired.
-pub(super) struct Fired {
-    pub key: WatchKey,
-    /// What is worth trying.
-    pub ready: Readiness,
-    /// What is no longer watched.
-    pub spent: Readiness,
-}
+/// Without a ring, only one poll in this many asks the set.
+const POLLS_PER_LOOK: u32 = 16;
+/// Once the ring's bell has rung, every poll asks the set, until this many in a row find nothing.
+const LOOKS_PER_BELL: u32 = 16;
 
 #[derive(Clone, Copy)]
 pub(super) enum Direction {
@@ -62,26 +45,20 @@ pub(super) struct Transfer {
 // SAFETY: a transfer is used only within the call that made it.
 unsafe impl Send for Transfer {}
 
-enum Kind {
-    Closed,
-    Ring(Box<Ring>),
-    Plain(Plain),
-}
-
 pub(super) struct Engine {
-    kind: Kind,
-    watcher: Watcher,
+    set: Option<OwnedFd>,
+    ring: Option<Ring>,
     /// Why io_uring is not used.
     fallback: Option<String>,
     rings_made: u32,
-    polls: u32,
-    pub fired: Vec<Fired>,
+    /// Polls since the set last had something to say.
+    idle_polls: u32,
 }
 
 impl Engine {
-    pub fn new(io_uring: bool, watcher: Watcher) -> Self {
+    pub fn new(io_uring: bool) -> Self {
         let fallback = (!io_uring).then(|| SWITCHED_OFF.to_owned());
-        Self { kind: Kind::Closed, watcher, fallback, rings_made: 0, polls: 0, fired: Vec::new() }
+        Self { set: None, ring: None, fallback, rings_made: 0, idle_polls: 0 }
     }
 
     pub fn fallback(&self) -> Option<&str> {
@@ -89,80 +66,73 @@ impl Engine {
     }
 
     /// Sets the engine up, unless that has been done.
-    pub fn open(&mut self) -> Result<()> {
-        if self.descriptor().is_some() {
-            return Ok(());
-        }
-        let ring = self.fallback.is_none().then(Ring::new).transpose().unwrap_or_else(|error| {
-            self.fallback = Some(refusal(&error).0);
-            None
-        });
-        self.rings_made += 1;
-        self.kind = match ring {
-            Some(ring) => Kind::Ring(Box::new(ring)),
-            None => Kind::Plain(Plain::new().map_err(|why| Error::os("create an epoll set", why))?),
-        };
-        let added = self.descriptor().map(|own| self.watcher.add(own, ENGINE_KEY, Readiness::IN));
-        added.unwrap_or(Ok(())).inspect_err(|_| self.close())
-    }
-
-    /// Closes a ring that can no longer be used. `true` means that every watch is gone, and the
-    /// engine is to be opened again.
-    #[inline]
-    pub fn close_if_spoilt(&mut self) -> bool {
-        let Kind::Ring(ring) = &self.kind else { return false };
-        let Some(errno) = ring.spoilt() else { return false };
-        self.fallback = match errno {
-            Errno::EXIST if self.rings_made < MAX_RINGS => None,
-            Errno::EXIST => {
-                Some("io_uring serves one thread, and the endpoint keeps moving".into())
-            }
-            _ => Some(refusal(&errno.into()).0),
-        };
-        tracing::debug!(%errno, fallback = self.fallback, "the ring is replaced");
-        self.close();
-        true
-    }
-
-    /// Has `wanted` reported once, besides what is `watched`. [`Engine::collect`] must follow
-    /// before the socket is closed.
-    pub fn watch(
-        &mut self,
-        socket: BorrowedFd<'_>,
-        key: WatchKey,
-        watched: Readiness,
-        wanted: Readiness,
-    ) -> Result<(), Errno> {
-        match &mut self.kind {
-            Kind::Closed => return Err(Errno::BADF),
-            Kind::Ring(ring) => ring.watch(socket, key, wanted - watched, &mut self.fired),
-            Kind::Plain(plain) => plain.watch(socket, key, wanted | watched)?,
+    pub fn open(&mut self, watcher: &Watcher) -> Result<()> {
+        if self.set.is_none() {
+            let set = epoll::create(epoll::CreateFlags::CLOEXEC)
+                .map_err(|why| Error::os("create an epoll set", why))?;
+            watcher.add(&set, ENGINE_KEY, Readiness::IN)?;
+            self.set = Some(set);
+            self.make_ring();
         }
         Ok(())
     }
 
-    /// Takes a socket out of the epoll set, where even a spent watch costs work for every packet.
-    /// `true` if that ended its watches. The ring's leave nothing behind once they fire.
-    pub fn forget(&self, socket: BorrowedFd<'_>) -> bool {
-        let Kind::Plain(plain) = &self.kind else { return false };
-        plain.forget(socket);
+    /// Changes what a socket is watched for. One that is watched for nothing leaves the set, where
+    /// it would cost the kernel work for every packet.
+    pub fn watch(
+        &self,
+        socket: BorrowedFd<'_>,
+        link: LinkId,
+        old: Readiness,
+        new: Readiness,
+    ) -> Result<(), Errno> {
+        let (set, data) =
+            (self.set.as_ref().ok_or(Errno::BADF)?, epoll::EventData::new_u64(link.into()));
+        match (old.is_empty(), new.is_empty()) {
+            _ if old == new => Ok(()),
+            (true, _) => epoll::add(set, socket, data, new),
+            (_, true) => epoll::delete(set, socket),
+            _ => epoll::modify(set, socket, data, new),
+        }
+    }
+
+    /// Whether this poll should [`Engine::collect`].
+    #[inline]
+    pub fn is_due(&mut self) -> bool {
+        let Some(ring) = &mut self.ring else {
+            self.idle_polls = self.idle_polls.wrapping_add(1);
+            return self.idle_polls.is_multiple_of(POLLS_PER_LOOK);
+        };
+        if ring.is_silent() {
+            return false;
+        }
+        self.idle_polls += 1;
+        if self.idle_polls >= LOOKS_PER_BELL
+            && let Some(set) = &self.set
+        {
+            self.idle_polls = 0;
+            ring.listen(set.as_fd());
+            self.replace_spoilt_ring();
+        }
         true
     }
 
-    /// Adds to `fired`. Unless it is to be `thorough`, it may leave that to a later call.
-    #[inline]
-    pub fn collect(&mut self, thorough: bool) {
-        match &mut self.kind {
-            Kind::Closed => {}
-            Kind::Ring(ring) => ring.collect(&mut self.fired),
-            Kind::Plain(plain) => {
-                self.polls += 1;
-                if thorough || self.polls >= POLLS_PER_EPOLL {
-                    self.polls = 0;
-                    plain.collect(&mut self.fired);
-                }
-            }
+    /// Adds the links whose sockets are ready, and what is worth trying on each.
+    pub fn collect(&mut self, ready: &mut Vec<(LinkId, Readiness)>) {
+        let Some(set) = &self.set else { return };
+        let mut events = [MaybeUninit::<epoll::Event>::uninit(); 128];
+        // With a valid set and no time to wait, there is no error.
+        let Ok((events, _)) = epoll::wait(set, &mut events, Some(&Timespec::default())) else {
+            return;
+        };
+        if !events.is_empty() {
+            // Without a ring too, the next poll asks again.
+            self.idle_polls = if self.ring.is_some() { 0 } else { POLLS_PER_LOOK - 1 };
         }
+        ready.extend(events.iter().map(|&epoll::Event { flags, data, .. }| {
+            let failed = flags.intersects(Readiness::ERR | Readiness::HUP);
+            (data.u64() as LinkId, if failed { Readiness::IN | Readiness::OUT } else { flags })
+        }));
     }
 
     /// Gives every transfer its outcome, without waiting for any socket.
@@ -170,11 +140,10 @@ impl Engine {
     /// # Safety
     /// Every transfer names an open socket, and memory that is valid for `direction`.
     pub unsafe fn transfer(&mut self, direction: Direction, transfers: &mut [Transfer]) {
-        if let Kind::Ring(ring) = &mut self.kind
-            && transfers.len() > 1
-        {
+        if let Some(ring) = self.ring.as_mut().filter(|_| transfers.len() > 1) {
             // SAFETY: the caller's promise.
-            unsafe { ring.transfer(direction, transfers, &mut self.fired) };
+            unsafe { ring.transfer(direction, transfers) };
+            self.replace_spoilt_ring();
         }
         for Transfer { socket, bytes, outcome, .. } in transfers {
             // SAFETY: the caller's promise.
@@ -188,19 +157,25 @@ impl Engine {
         }
     }
 
-    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
-        match &self.kind {
-            Kind::Closed => None,
-            Kind::Ring(ring) => Some(ring.as_fd()),
-            Kind::Plain(plain) => Some(plain.as_fd()),
+    fn make_ring(&mut self) {
+        if self.fallback.is_none() {
+            self.rings_made += 1;
+            self.ring = Ring::new().map_err(|error| self.fallback = Some(refusal(&error).0)).ok();
         }
     }
 
-    fn close(&mut self) {
-        if let Some(own) = self.descriptor() {
-            self.watcher.remove(own);
-        }
-        self.kind = Kind::Closed;
+    fn replace_spoilt_ring(&mut self) {
+        let Some(errno) = self.ring.as_ref().and_then(Ring::spoilt) else { return };
+        self.ring = None;
+        self.fallback = match errno {
+            Errno::EXIST if self.rings_made < MAX_RINGS => None,
+            Errno::EXIST => {
+                Some("io_uring serves one thread, and the endpoint keeps moving".into())
+            }
+            _ => Some(refusal(&errno.into()).0),
+        };
+        self.make_ring();
+        tracing::debug!(%errno, fallback = self.fallback, "the ring is replaced");
     }
 }
 

@@ -12,7 +12,7 @@ use crate::peer::Peer;
 /// Where a link stands in being read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Input {
-    /// Nothing is known to wait. The link is hot, or is or will be watched.
+    /// Nothing is known to wait.
     Quiet,
     /// In the queue of sockets to read.
     Readable,
@@ -40,13 +40,13 @@ pub(super) struct Link {
     /// Tells this link from earlier ones with its number.
     pub serial: u32,
     pub stream: Option<TcpStream>,
-    /// What the engine will report once.
+    /// What the engine watches the socket for.
     pub watched: Readiness,
 
     pub input: Input,
     pub inbox: Inbox,
-    /// Whether it is read on every poll.
-    pub hot: bool,
+    /// Whether it is so hot that its input is not watched.
+    pub polled: bool,
     /// Whether the last read left bytes in the socket, as far as is known.
     pub has_more: bool,
     /// Set by every read that brings bytes.
@@ -78,7 +78,7 @@ impl Link {
             watched: Readiness::empty(),
             input: Input::Quiet,
             inbox: Inbox::default(),
-            hot: false,
+            polled: false,
             has_more: false,
             heard: false,
             output: Output::Unattached,
@@ -108,8 +108,8 @@ impl Link {
         self.output == Output::Parted
     }
 
-    /// Unlike closing, this takes effect although a forked child or the ring holds the socket too.
-    /// After `Both`, reads give what had arrived and then the end, and every watch fires.
+    /// Unlike closing, this takes effect although a forked child holds the socket too.
+    /// After `Both`, reads give what had arrived and then the end.
     pub fn shut_down(&self, how: Shutdown) {
         if let Some(stream) = &self.stream {
             // It fails only if the connection is gone already.

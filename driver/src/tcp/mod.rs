@@ -1,7 +1,7 @@
 //! The tcp back end: frames on one stream per link. `docs/tcp.md` describes it from outside.
 //!
-//! `reader` and `writer` decide what to do with the links in `table`, and an `engine`, on io_uring
-//! or on epoll, watches the sockets and moves batches of bytes for them.
+//! `reader` and `writer` decide what to do with the links in `table`, and the `engine`, with
+//! io_uring or without, watches the sockets and moves batches of bytes for them.
 
 use std::net::{Shutdown, TcpStream};
 use std::time::Duration;
@@ -10,7 +10,7 @@ use self::buffer::Pool;
 use self::engine::Engine;
 use self::link::{Input, Output};
 use self::reader::Reader;
-use self::table::{Occasion, Table};
+use self::table::Table;
 use self::vigil::{TIMER_KEY, Vigil};
 use self::writer::Writer;
 use crate::backend::{
@@ -29,7 +29,6 @@ mod frame;
 mod inbox;
 mod link;
 mod outbox;
-mod plain;
 mod reader;
 mod ring;
 mod socket;
@@ -56,7 +55,7 @@ pub(crate) fn open(config: &Config, watcher: Watcher) -> Result<Box<dyn Backend>
             "tcp.socket_buffer_bytes is {bytes}, but takes 1 byte to 1 GiB"
         )));
     }
-    let engine = Engine::new(config.tcp.io_uring, watcher.clone());
+    let engine = Engine::new(config.tcp.io_uring);
     Ok(Box::new(Tcp {
         table: Table::new(engine, Pool::new(buffers as usize + SEND_SPARES)),
         reader: Reader::new(buffers as usize),
@@ -103,7 +102,7 @@ impl Tcp {
         if self.vigil.is_none() {
             self.vigil = Some(Vigil::new(&self.watcher, self.host_timeout)?);
         }
-        self.table.engine.open()
+        self.table.engine.open(&self.watcher)
     }
 
     fn keep_vigil(&mut self, id: LinkId) {
@@ -148,10 +147,10 @@ impl Backend for Tcp {
         if std::mem::take(&mut link.starved) {
             reports.push_back(Report::Credit(link.peer));
         }
-        self.table.unwatched.push(id);
         let prepared = prepared.map_err(|why| Error::os("set a TCP stream up", why));
-        if let Err(error) = prepared.and_then(|()| self.start_up()) {
-            self.table.local_fault(id, &error);
+        match prepared.and_then(|()| self.start_up()) {
+            Ok(()) => self.table.watch(id),
+            Err(error) => self.table.local_fault(id, &error),
         }
     }
 
@@ -237,7 +236,7 @@ impl Backend for Tcp {
             Some(vigil) if key == TIMER_KEY => vigil.tick(&mut self.table, reports),
             _ => {
                 self.reader.hush(0);
-                self.table.tend(Occasion::Wakeup);
+                self.table.collect();
             }
         }
     }

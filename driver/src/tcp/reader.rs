@@ -1,7 +1,7 @@
 //! Which sockets are read, and whose frame is handed up next.
 //!
 //! A few hot links are read on every poll, and nothing watches them, so a packet for them wakes
-//! nothing in the kernel. The rest cost nothing until their watch fires. Either way bytes leave a
+//! nothing in the kernel. The rest cost nothing until their socket is ready. Either way bytes leave a
 //! socket only by a read that has ended before the next begins, so none can overtake another.
 
 use std::collections::VecDeque;
@@ -14,10 +14,9 @@ use super::frame::{Head, KIND_GOODBYE};
 use super::inbox::Room;
 use super::link::{Input, Output};
 use super::socket::{self, Moved};
-use super::table::{Occasion, Table};
+use super::table::Table;
 use crate::backend::{Arrival, LinkId, Placement, Report, Reports};
 use crate::error::{Cause, Failure};
-use crate::os::poller::Readiness;
 use crate::peer::Peer;
 
 const MAX_HOT: usize = 4;
@@ -26,7 +25,7 @@ const MISSES_TO_YIELD: u32 = 64;
 /// After this many, it is left to the engine in any case.
 const MISSES_TO_COOL: u32 = 2048;
 /// After this many good reads without a sleep, a hot link is unlikely to need a watch soon.
-const HITS_TO_FORGET: u32 = 16;
+const HITS_TO_UNWATCH: u32 = 16;
 /// Frames handed up from buffers before other sockets get a look.
 const FRAMES_PER_LOOK: u32 = 64;
 /// The most polls in a row that leave the sockets alone.
@@ -117,9 +116,8 @@ impl Reader {
         }
         for hot in &mut self.hot {
             hot.hits = 0;
-            table.unwatched.push(hot.id);
+            set_polled(table, hot.id, false);
         }
-        table.tend(Occasion::Sleep);
         is_idle(table)
     }
 
@@ -142,7 +140,9 @@ impl Reader {
 
     fn look(&mut self, table: &mut Table, placement: &dyn Placement, reports: &mut Reports) {
         (self.frames_since_look, self.hush, self.skips) = (0, 0, 0);
-        table.tend(Occasion::Poll);
+        if table.engine.is_due() {
+            table.collect();
+        }
         if !table.readable.is_empty() {
             self.read_readable(table, placement, reports);
         }
@@ -252,12 +252,8 @@ impl Reader {
             return self.promote(table, id);
         };
         (hot.hits, hot.misses) = (hot.hits.saturating_add(1), 0);
-        let link = &mut table.links[id];
-        if hot.hits == HITS_TO_FORGET
-            && link.stream.as_ref().is_some_and(|stream| table.engine.forget(stream.as_fd()))
-        {
-            link.watched = Readiness::empty();
-            table.unwatched.push(id);
+        if hot.hits == HITS_TO_UNWATCH {
+            set_polled(table, id, true);
         }
     }
 
@@ -277,14 +273,11 @@ impl Reader {
                 None => return,
             }
         }
-        table.links[id].hot = true;
         self.hot.push(Hot { id, hits: 0, misses: 0 });
     }
 
     fn demote(&mut self, table: &mut Table, index: usize) {
-        let id = self.hot.swap_remove(index).id;
-        table.links[id].hot = false;
-        table.unwatched.push(id);
+        set_polled(table, self.hot.swap_remove(index).id, false);
     }
 
     /// The link's last frame has been handed up.
@@ -316,7 +309,10 @@ fn await_bytes(table: &mut Table, id: LinkId) {
     link.input = Input::Quiet;
     if link.has_more || link.fault.is_some() {
         table.mark_readable(id);
-    } else if !link.hot {
-        table.unwatched.push(id);
     }
+}
+
+fn set_polled(table: &mut Table, id: LinkId, polled: bool) {
+    table.links[id].polled = polled;
+    table.watch(id);
 }

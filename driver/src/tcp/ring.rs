@@ -1,36 +1,33 @@
-//! The io_uring engine: it watches idle sockets at no cost per poll, and reads or writes many
-//! sockets in one system call.
+//! What io_uring adds: transfers on many sockets in one system call, and a bell in shared memory
+//! that says without one whether any idle socket has become ready.
 //!
-//! Only watches stay pending. A transfer never waits and has ended when the call returns, so the
+//! Only the bell stays pending. A transfer never waits and has ended when the call returns, so the
 //! kernel never holds on to a buffer or to a stream's bytes, and a ring can be dropped at any time.
 //!
 //! Task work is deferred, or the kernel would interrupt the submitting thread's own system calls
-//! whenever a socket became ready, even after the endpoint had left that thread. Such a ring
-//! serves only the thread that made it: any other finds it spoilt.
+//! whenever a socket became ready, even after the endpoint had left that thread. That has two
+//! costs. The ring serves only the thread that made it: any other finds it spoilt. And nothing can
+//! sleep on its descriptor, which the kernel may wake only after an RCU grace period.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsRawFd, BorrowedFd};
 
 use io_uring::types::Fd;
-use io_uring::{EnterFlags, IoUring, opcode, squeue};
+use io_uring::{EnterFlags, IoUring, opcode};
 use rustix::io::Errno;
 
-use super::engine::{Direction, Fired, Transfer, WatchKey};
+use super::engine::{Direction, Transfer};
 use super::socket::{SEND_FLAGS, errno_of};
-use crate::os::poller::Readiness;
 
-/// These make three pages, which count against the memlock limit.
-const SUBMISSIONS: u32 = 64;
-const COMPLETIONS: u32 = 256;
-
-/// The low bits of a request's user data. The rest is a watch's key or a transfer's index.
-const TAG_BITS: u32 = 2;
-const TAG_TRANSFER: u64 = 0;
-const TAG_READABLE: u64 = 1;
-const TAG_WRITABLE: u64 = 2;
+/// With twice as many completions this makes two pages, which count against the memlock limit.
+const ENTRIES: usize = 64;
+/// The bell's user data. A transfer's is its index in the batch.
+const BELL: u64 = u64::MAX;
 
 pub(super) struct Ring {
     ring: IoUring,
+    /// Whether the bell's request has yet to complete.
+    listening: bool,
     /// Why the kernel no longer lets this thread use the ring.
     spoilt: Option<Errno>,
 }
@@ -38,15 +35,14 @@ pub(super) struct Ring {
 impl Ring {
     pub fn new() -> io::Result<Self> {
         let ring = IoUring::builder()
-            .setup_cqsize(COMPLETIONS)
             .setup_submit_all()
             .setup_single_issuer()
             .setup_defer_taskrun()
             .setup_taskrun_flag()
-            .build(SUBMISSIONS)?;
-        let mut ring = Self { ring, spoilt: None };
+            .build(ENTRIES as u32)?;
+        let mut ring = Self { ring, listening: false, spoilt: None };
         // A filter may allow making a ring and refuse using it.
-        ring.enter(0);
+        ring.enter(0, &mut []);
         ring.spoilt.map_or(Ok(ring), |errno| Err(errno.into()))
     }
 
@@ -54,30 +50,22 @@ impl Ring {
         self.spoilt
     }
 
-    /// Queues one-shot watches. The socket must stay open until the next [`Ring::collect`].
-    pub fn watch(
-        &mut self,
-        socket: BorrowedFd<'_>,
-        key: WatchKey,
-        interest: Readiness,
-        fired: &mut Vec<Fired>,
-    ) {
-        for (flag, tag) in [(Readiness::IN, TAG_READABLE), (Readiness::OUT, TAG_WRITABLE)] {
-            if interest.contains(flag) {
-                let poll = opcode::PollAdd::new(Fd(socket.as_raw_fd()), flag.bits()).build();
-                // SAFETY: a poll refers to no memory.
-                unsafe { self.push(&poll.user_data(key.0 << TAG_BITS | tag), &mut [], fired) };
-            }
-        }
+    /// Whether the bell is set and has not rung.
+    #[inline]
+    pub fn is_silent(&mut self) -> bool {
+        self.listening && !self.ring.submission().taskrun() && self.ring.completion().is_empty()
     }
 
-    /// Submits what is queued and collects the watches that have fired. With neither, it makes no
-    /// system call.
-    #[inline]
-    pub fn collect(&mut self, fired: &mut Vec<Fired>) {
-        while self.spoilt.is_none() && self.has_work() {
-            self.enter(0);
-            self.reap(&mut [], fired);
+    /// Sets the bell to ring once `source` is readable.
+    pub fn listen(&mut self, source: BorrowedFd<'_>) {
+        if self.listening {
+            self.enter(0, &mut []);
+        }
+        if !self.listening && self.spoilt.is_none() {
+            let poll = opcode::PollAdd::new(Fd(source.as_raw_fd()), libc::POLLIN as u32).build();
+            // SAFETY: a poll refers to no memory.
+            self.listening = unsafe { self.ring.submission().push(&poll.user_data(BELL)) }.is_ok();
+            self.enter(0, &mut []);
         }
     }
 
@@ -85,20 +73,12 @@ impl Ring {
     ///
     /// # Safety
     /// Every transfer names an open socket, and memory that is valid for `direction`.
-    pub unsafe fn transfer(
-        &mut self,
-        direction: Direction,
-        transfers: &mut [Transfer],
-        fired: &mut Vec<Fired>,
-    ) {
-        for batch in transfers.chunks_mut(SUBMISSIONS as usize) {
-            self.collect(fired);
-            if self.spoilt.is_some() {
-                return;
-            }
-            for index in 0..batch.len() {
-                let Transfer { socket, bytes, .. } = batch[index];
-                let (socket, start, len) = (Fd(socket), bytes.cast::<u8>(), bytes.len() as u32);
+    pub unsafe fn transfer(&mut self, direction: Direction, mut rest: &mut [Transfer]) {
+        while self.spoilt.is_none() && !rest.is_empty() {
+            let mut submissions = self.ring.submission();
+            let entries = rest.iter().zip(0..).map(|(transfer, index)| {
+                let (socket, bytes) = (Fd(transfer.socket), transfer.bytes);
+                let (start, len) = (bytes.cast::<u8>(), bytes.len() as u32);
                 let entry = match direction {
                     Direction::In => {
                         opcode::Recv::new(socket, start, len).flags(libc::MSG_DONTWAIT).build()
@@ -107,17 +87,20 @@ impl Ring {
                         .flags(SEND_FLAGS.bits() as i32)
                         .build(),
                 };
-                let entry = entry.user_data((index as u64) << TAG_BITS | TAG_TRANSFER);
-                // SAFETY: the caller's promise, and the loop below waits for the request's end.
-                unsafe { self.push(&entry, batch, fired) };
-            }
+                entry.user_data(index)
+            });
+            // SAFETY: the caller's promise, and the loop below waits for each request's end.
+            let count =
+                entries.take_while(|entry| unsafe { submissions.push(entry) }.is_ok()).count();
+            drop(submissions);
+            let batch;
+            (batch, rest) = rest.split_at_mut(count);
             while self.spoilt.is_none() && batch.iter().any(|each| each.outcome.is_none()) {
-                self.enter(1);
-                self.reap(batch, fired);
+                self.enter(1, batch);
             }
             if let Some(errno) = self.spoilt {
                 // These ran during their submission, so repeating them would garble the stream.
-                let begun = batch.len() - self.ring.submission().len();
+                let begun = count.saturating_sub(self.ring.submission().len());
                 for transfer in &mut batch[..begun] {
                     transfer.outcome.get_or_insert(Err(errno));
                 }
@@ -125,68 +108,24 @@ impl Ring {
         }
     }
 
-    #[inline]
-    fn has_work(&mut self) -> bool {
-        let (_, submissions, completions) = self.ring.split();
-        submissions.taskrun()
-            || submissions.cq_overflow()
-            || !submissions.is_empty()
-            || !completions.is_empty()
-    }
-
-    /// # Safety
-    /// The memory that `entry` names stays valid until its completion.
-    unsafe fn push(
-        &mut self,
-        entry: &squeue::Entry,
-        batch: &mut [Transfer],
-        fired: &mut Vec<Fired>,
-    ) {
-        // SAFETY: the caller's promise.
-        while self.spoilt.is_none() && unsafe { self.ring.submission().push(entry) }.is_err() {
-            self.enter(0);
-            self.reap(batch, fired);
-        }
-    }
-
-    fn enter(&mut self, awaited: u32) {
+    /// Submits what is queued, and takes in all completions.
+    fn enter(&mut self, awaited: u32, batch: &mut [Transfer]) {
         let queued = self.ring.submission().len() as u32;
         let flags = EnterFlags::GETEVENTS.bits();
-        // SAFETY: no argument is passed, and `push` vouches for what is queued.
+        // SAFETY: no argument is passed, and whoever queued a request vouches for it.
         let entered =
             unsafe { self.ring.submitter().enter::<libc::sigset_t>(queued, awaited, flags, None) };
         match entered.map_err(|error| errno_of(&error)) {
-            Ok(_) | Err(Errno::INTR | Errno::BUSY) => {}
+            Ok(_) | Err(Errno::INTR) => {}
             Err(errno) => self.spoilt = Some(errno),
         }
-    }
-
-    fn reap(&mut self, batch: &mut [Transfer], fired: &mut Vec<Fired>) {
         for completion in self.ring.completion() {
-            let (name, result) = (completion.user_data() >> TAG_BITS, completion.result());
+            let result = completion.result();
             let outcome = usize::try_from(result).map_err(|_| Errno::from_raw_os_error(-result));
-            let ready = match completion.user_data() & ((1 << TAG_BITS) - 1) {
-                TAG_READABLE => Readiness::IN,
-                TAG_WRITABLE => Readiness::OUT,
-                _ => {
-                    batch[name as usize].outcome = Some(outcome);
-                    continue;
-                }
-            };
-            // A watch is cancelled when its thread exits. Trying the socket leads to a new one.
-            if let Err(errno) = outcome
-                && errno != Errno::CANCELED
-            {
-                self.spoilt = Some(errno);
+            match completion.user_data() {
+                BELL => self.listening = false,
+                index => batch[index as usize].outcome = Some(outcome),
             }
-            fired.push(Fired { key: WatchKey(name), ready, spent: ready });
         }
-    }
-}
-
-impl AsFd for Ring {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        // SAFETY: the ring owns the descriptor.
-        unsafe { BorrowedFd::borrow_raw(self.ring.as_raw_fd()) }
     }
 }

@@ -19,13 +19,16 @@ pub(super) const SEND_FLAGS: SendFlags = SendFlags::DONTWAIT.union(SendFlags::NO
 /// Up to this size, joining a frame on the stack is cheaper than the kernel's import of a vector.
 const JOIN_BYTES: usize = 512;
 const MAX_SLICES: usize = 32;
+/// The window that a stream's opening has promised already. With a smaller buffer the kernel would
+/// drop segments, and the stream would crawl from one retransmission timeout to the next.
+const MIN_RECEIVE_BYTES: usize = 64 << 10;
 
 pub(super) fn prepare(stream: &TcpStream, buffer_bytes: Option<usize>) -> io::Result<()> {
     stream.set_nonblocking(true)?;
     stream.set_nodelay(true)?;
     if let Some(bytes) = buffer_bytes {
         sockopt::set_socket_send_buffer_size(stream, bytes)?;
-        sockopt::set_socket_recv_buffer_size(stream, bytes)?;
+        sockopt::set_socket_recv_buffer_size(stream, bytes.max(MIN_RECEIVE_BYTES))?;
     }
     if let (Ok(here), Ok(there)) = (stream.local_addr(), stream.peer_addr())
         && here.ip() == there.ip()

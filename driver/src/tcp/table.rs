@@ -8,7 +8,7 @@ use std::os::fd::AsFd;
 use slab::Slab;
 
 use super::buffer::Pool;
-use super::engine::{Engine, WatchKey};
+use super::engine::Engine;
 use super::link::{Input, Link, Output};
 use super::socket;
 use crate::backend::LinkId;
@@ -54,15 +54,14 @@ pub(super) struct Table {
     pub readable: VecDeque<LinkId>,
     /// The links that are `dirty`.
     pub dirty: Vec<LinkId>,
-    /// Links that may need a watch. These are set up together, and after what is more urgent.
-    pub unwatched: Vec<LinkId>,
+    ready: Vec<(LinkId, Readiness)>,
     serial: u32,
 }
 
 impl Table {
     pub fn new(engine: Engine, pool: Pool) -> Self {
-        let (links, readable, dirty, unwatched) = Default::default();
-        Self { links, engine, pool, readable, dirty, unwatched, serial: 0 }
+        let (links, readable, dirty, ready) = Default::default();
+        Self { links, engine, pool, readable, dirty, ready, serial: 0 }
     }
 
     pub fn insert(&mut self, peer: Peer) -> LinkId {
@@ -73,12 +72,12 @@ impl Table {
     pub fn remove(&mut self, id: LinkId) {
         let Some(link) = self.links.0.try_remove(id as usize) else { return };
         if let Some(stream) = &link.stream {
-            self.engine.forget(stream.as_fd());
+            // A copy in a forked child would keep the socket in the set. Leaving it cannot fail.
+            let _ = self.engine.watch(stream.as_fd(), id, link.watched, Readiness::empty());
         }
         link.shut_down(Shutdown::Both);
         self.readable.retain(|&other| other != id);
         self.dirty.retain(|&other| other != id);
-        self.unwatched.retain(|&other| other != id);
     }
 
     pub fn mark_readable(&mut self, id: LinkId) {
@@ -116,84 +115,31 @@ impl Table {
         self.fault(id, Failure::new(Cause::LocalFault, error.to_string()));
     }
 
-    /// Sets up the watches that are due, and lists the links whose watches have fired. Before a
-    /// sleep, hot links are watched too.
-    #[inline]
-    pub fn tend(&mut self, occasion: Occasion) {
-        loop {
-            while let Some(id) = self.unwatched.pop() {
-                self.watch(id, occasion);
-            }
-            self.engine.collect(occasion != Occasion::Poll);
-            if !self.engine.fired.is_empty() {
-                self.sort_fired();
-            }
-            if self.engine.close_if_spoilt() {
-                self.reopen();
-            }
-            if self.unwatched.is_empty() {
-                return;
-            }
-        }
-    }
-
-    fn watch(&mut self, id: LinkId, occasion: Occasion) {
+    /// Brings a link's watch into line with its state.
+    pub fn watch(&mut self, id: LinkId) {
         let link = &mut self.links[id];
         let Some(stream) = &link.stream else { return };
         let mut wanted = Readiness::empty();
-        let polled = link.hot && occasion != Occasion::Sleep;
-        wanted.set(Readiness::IN, link.input == Input::Quiet && !polled);
-        wanted.set(Readiness::OUT, link.blocked && link.output != Output::Over);
-        if link.watched.contains(wanted) {
-            return;
-        }
-        let key = WatchKey::new(id, link.serial);
-        match self.engine.watch(stream.as_fd(), key, link.watched, wanted) {
-            Ok(()) => link.watched |= wanted,
+        wanted.set(Readiness::IN, !link.polled);
+        wanted.set(Readiness::OUT, link.blocked);
+        match self.engine.watch(stream.as_fd(), id, link.watched, wanted) {
+            Ok(()) => link.watched = wanted,
             Err(errno) => self.fault(id, socket::failure_of(errno)),
         }
     }
 
-    fn sort_fired(&mut self) {
-        let mut all = std::mem::take(&mut self.engine.fired);
-        for fired in all.drain(..) {
-            let id = fired.key.link();
-            let current = |link: &&mut Link| WatchKey::new(id, link.serial) == fired.key;
-            let Some(link) = self.links.get_mut(id).filter(current) else { continue };
-            let unanswered = link.watched & (fired.spent - fired.ready);
-            link.watched -= fired.spent;
-            if fired.ready.contains(Readiness::OUT) && std::mem::take(&mut link.blocked) {
+    /// Lists the links whose sockets are ready.
+    pub fn collect(&mut self) {
+        self.engine.collect(&mut self.ready);
+        for index in 0..self.ready.len() {
+            let (id, ready) = self.ready[index];
+            if ready.contains(Readiness::OUT) && std::mem::take(&mut self.links[id].blocked) {
                 self.mark_dirty(id);
             }
-            if fired.ready.contains(Readiness::IN) {
+            if ready.contains(Readiness::IN) {
                 self.mark_readable(id);
             }
-            if !unanswered.is_empty() {
-                self.unwatched.push(id);
-            }
         }
-        self.engine.fired = all;
+        self.ready.clear();
     }
-
-    #[cold]
-    fn reopen(&mut self) {
-        let opened = self.engine.open();
-        let attached = self.links.0.iter().filter(|(_, link)| link.stream.is_some());
-        for id in attached.map(|(id, _)| id as LinkId).collect::<Vec<_>>() {
-            self.links[id].watched = Readiness::empty();
-            match &opened {
-                Ok(()) => self.unwatched.push(id),
-                Err(error) => self.local_fault(id, error),
-            }
-        }
-    }
-}
-
-/// Why the engine is asked.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Occasion {
-    Poll,
-    /// Its descriptor is ready.
-    Wakeup,
-    Sleep,
 }

@@ -107,17 +107,18 @@ impl Writer {
     }
 
     fn flush_dirty(&mut self, table: &mut Table, reports: &mut Reports) {
-        for id in table.dirty.drain(..) {
+        while let Some(id) = table.dirty.pop() {
             let link = &mut table.links[id];
             link.dirty = false;
-            let writable = !link.blocked && link.output != Output::Over;
-            let Some(stream) = link.stream.as_ref().filter(|_| writable) else { continue };
-            let (socket, bytes) = (stream.as_raw_fd(), link.outbox.bytes());
-            if !bytes.is_empty() {
-                let bytes = ptr::from_ref(bytes).cast_mut();
-                self.batch.push(Transfer { link: id, socket, bytes, outcome: None });
-            } else if mem::take(&mut link.starved) {
-                reports.push_back(Report::Credit(link.peer));
+            let bytes = link.outbox.bytes();
+            match &link.stream {
+                _ if link.output == Output::Over => table.watch(id),
+                _ if link.blocked => {}
+                Some(stream) if !bytes.is_empty() => {
+                    let (socket, bytes) = (stream.as_raw_fd(), ptr::from_ref(bytes).cast_mut());
+                    self.batch.push(Transfer { link: id, socket, bytes, outcome: None });
+                }
+                _ => drop(wrote(table, id, Ok(0), 0, reports)),
             }
         }
         // SAFETY: the sockets and the bytes belong to links, which are untouched meanwhile.
@@ -147,11 +148,10 @@ fn wrote(
     let link = &mut table.links[id];
     let queued = len.min(link.outbox.bytes().len());
     link.outbox.advance(queued, &mut table.pool, reports);
-    if len < offered {
-        link.blocked = true;
-        table.unwatched.push(id);
-    } else if mem::take(&mut link.starved) {
+    link.blocked = len < offered;
+    if !link.blocked && mem::take(&mut link.starved) {
         reports.push_back(Report::Credit(link.peer));
     }
+    table.watch(id);
     len - queued
 }

@@ -1,0 +1,337 @@
+//! What is particular to TCP: many links, threads, confinement and the cost of a message.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+use std::time::Duration;
+
+use rustix::process::{Resource, Rlimit, Uid};
+use tautline_driver::{
+    Access, Armed, Cause, Config, Endpoint, Event, Lane, Peer, Posted, Secret, Transport,
+};
+
+use crate::support::child::{self, Child};
+use crate::support::{Node, PATIENCE, Watchdog, pattern, turn};
+
+fn node(adjust: impl FnOnce(&mut Config)) -> Node {
+    let mut config = Config::default();
+    config.transport = Some(Transport::Tcp);
+    config.close_timeout = Duration::from_millis(100);
+    adjust(&mut config);
+    Node::new(Endpoint::open(&config, &Secret::new("tcp")).unwrap())
+}
+
+/// Sends one numbered message and sees it arrive.
+#[track_caller]
+fn pass(from: &mut Node, to: &mut Node, len: usize) {
+    let (receiver, sender) = (from.peer(to), to.peer(from));
+    while !from.offer(receiver, Lane::Data, len) {
+        turn([from, to]);
+    }
+    while to.check(sender) < from.sent(receiver) || !from.log.in_flight.is_empty() {
+        turn([from, to]);
+    }
+}
+
+fn pair(adjust: impl Fn(&mut Config)) -> (Node, Node) {
+    let (mut a, mut b) = (node(&adjust), node(&adjust));
+    pass(&mut a, &mut b, 0);
+    pass(&mut b, &mut a, 0);
+    (a, b)
+}
+
+fn fallback(from: &mut Node, to: &Node) -> Option<String> {
+    let peer = from.peer(to);
+    from.endpoint.link(peer).unwrap().fallback.clone()
+}
+
+/// Runs `case` in a process of its own, which it may change for good.
+fn alone(case: impl FnOnce()) {
+    let _watchdog = Watchdog::start();
+    if child::role().is_some() {
+        case();
+        return child::say("passed");
+    }
+    assert_eq!(Child::spawn("alone").hear(), "passed");
+}
+
+/// A hub trades messages with a changing few of its spokes, and now and then with all at once, so
+/// that links heat up, cool down and displace each other with frames half read.
+fn star(spokes: usize, adjust: impl Fn(&mut Config)) {
+    let _watchdog = Watchdog::start();
+    let mut hub = node(&adjust);
+    let mut spokes: Vec<(Node, Peer, Peer)> = (0..spokes)
+        .map(|_| {
+            let mut spoke = node(|config| config.tcp.io_uring = false);
+            pass(&mut spoke, &mut hub, 0);
+            let names = (spoke.peer(&hub), hub.peer(&spoke));
+            (spoke, names.0, names.1)
+        })
+        .collect();
+    let mut random = fastrand::Rng::with_seed(7);
+    for round in 0..60 {
+        random.shuffle(&mut spokes);
+        let count = if round % 20 == 19 { spokes.len() } else { random.usize(1..=6) };
+        let active = &mut spokes[..count];
+        for _ in 0..4 {
+            for (spoke, to_hub, from_hub) in active.iter_mut() {
+                let mut len = || [8, 8, 3000, 70_000][random.usize(..4)];
+                spoke.offer(*to_hub, Lane::Data, len());
+                hub.offer(*from_hub, Lane::Data, len());
+            }
+            hub.poll();
+        }
+        for (spoke, to_hub, from_hub) in active {
+            while hub.check(*from_hub) < spoke.sent(*to_hub)
+                || spoke.check(*to_hub) < hub.sent(*from_hub)
+            {
+                turn([&mut hub, spoke]);
+            }
+        }
+        match round % 3 {
+            0 => (0..10_000).for_each(|_| _ = hub.poll()),
+            1 => _ = hub.wait_for(Duration::from_millis(1)),
+            _ => {}
+        }
+    }
+    hub.flush();
+    assert!(hub.log.failed.is_empty(), "{:?}", hub.log.failed);
+}
+
+#[test]
+fn many_links_heat_and_cool_on_the_ring() {
+    // More than one submission queue holds.
+    star(70, |_| {});
+}
+
+#[test]
+fn many_links_heat_and_cool_on_plain_sockets() {
+    star(12, |config| config.tcp.io_uring = false);
+}
+
+#[test]
+fn many_links_share_one_receive_buffer() {
+    star(12, |config| config.tcp.receive_buffers = 1);
+}
+
+#[test]
+fn short_writes_keep_many_streams_whole() {
+    star(8, |config| config.tcp.socket_buffer_bytes = Some(1));
+}
+
+#[test]
+fn a_large_write_lands_in_place_between_small_messages() {
+    let _watchdog = Watchdog::start();
+    let (mut a, mut b) = pair(|config| config.tcp.socket_buffer_bytes = Some(32 << 10));
+    let (to_b, to_a) = (a.peer(&b), b.peer(&a));
+    let bytes = pattern(1, (3 << 20) + 5);
+    let (source, target) = (a.span(&bytes), b.span(&vec![0; bytes.len()]));
+    let key = b.endpoint.export(target.clone(), Access::ReadWrite).unwrap();
+    let posted = a.post(|at, token| at.write(to_b, &key, 0, &source, token));
+    assert_eq!(posted.unwrap(), Posted::InFlight);
+    let write = a.token;
+    for turns in 0.. {
+        if !a.log.in_flight.contains(&write) {
+            break;
+        }
+        if turns % 8 == 0 {
+            a.offer(to_b, Lane::Control, 100);
+        }
+        turn([&mut a, &mut b]);
+    }
+    pass(&mut a, &mut b, 8);
+    a.flush();
+    let mut landed = vec![0; bytes.len()];
+    target.copy_to(0, &mut landed);
+    assert!(landed == bytes && b.check(to_a) == a.sent(to_b));
+}
+
+/// The watches are set by one thread and needed by another, often enough to pass the point where
+/// the endpoint stops making rings.
+#[test]
+fn an_endpoint_armed_by_another_thread_wakes() {
+    let _watchdog = Watchdog::start();
+    for that_thread_exits in [true, false] {
+        let (mut a, mut b) = std::thread::spawn(|| pair(|_| {})).join().unwrap();
+        let (to_b, to_a) = (a.peer(&b), b.peer(&a));
+        for _ in 0..12 {
+            let (hand_over, handed) = std::sync::mpsc::channel();
+            let (release, released) = std::sync::mpsc::channel::<()>();
+            let mut thread = Some(std::thread::spawn(move || {
+                while b.poll() || b.endpoint.arm() == Armed::Busy {}
+                hand_over.send(b).unwrap();
+                if !that_thread_exits {
+                    released.recv().unwrap_err();
+                }
+            }));
+            b = handed.recv().unwrap();
+            if let Some(thread) = thread.take_if(|_| that_thread_exits) {
+                thread.join().unwrap();
+            }
+            a.send(to_b, 8);
+            a.flush();
+            let descriptor = b.endpoint.descriptor().unwrap();
+            let mut watched =
+                [rustix::event::PollFd::new(&descriptor, rustix::event::PollFlags::IN)];
+            let timeout = PATIENCE.try_into().unwrap();
+            let wait = || rustix::event::poll(&mut watched, Some(&timeout));
+            assert_eq!(rustix::io::retry_on_intr(wait), Ok(1), "a wakeup was lost");
+            b.receive(to_a, a.sent(to_b));
+            drop(release);
+        }
+    }
+}
+
+#[test]
+fn closing_with_unread_input_loses_nothing_to_a_peer_that_is_not_polling() {
+    let _watchdog = Watchdog::start();
+    for io_uring in [true, false] {
+        let (mut a, mut b) = pair(|config| config.tcp.io_uring = io_uring);
+        let (to_b, to_a) = (a.peer(&b), b.peer(&a));
+        (0..20).for_each(|_| a.send(to_b, 1000));
+        a.flush();
+        b.send(to_a, 1000);
+        let (sent, deadline) = (a.sent(to_b), a.endpoint.now() + PATIENCE);
+        a.endpoint.close(Some(deadline)).unwrap();
+        // These draw a reset from the closed end, unless the departure is noticed first.
+        for _ in 0..3 {
+            let _refused_or_not = b.endpoint.send(to_a, Lane::Data, [0; 3], &[&[0; 20_000]], None);
+        }
+        assert_eq!(b.failure(to_a).cause(), Cause::Departed);
+        assert_eq!(b.check(to_a), sent);
+    }
+}
+
+#[test]
+fn a_link_says_why_it_has_no_ring() {
+    let _watchdog = Watchdog::start();
+    let (mut a, b) = pair(|config| config.tcp.io_uring = false);
+    assert_eq!(fallback(&mut a, &b).unwrap(), "io_uring is switched off");
+}
+
+#[test]
+#[ignore = "needs io_uring"]
+fn a_ring_is_made_for_the_first_link_and_no_sooner() {
+    alone(|| {
+        let rings = || {
+            let files = std::fs::read_dir("/proc/self/fd").unwrap();
+            let targets = files.filter_map(|file| std::fs::read_link(file.unwrap().path()).ok());
+            targets.filter(|target| target.ends_with("anon_inode:[io_uring]")).count()
+        };
+        let (mut a, mut b) = pair(|config| config.transport = None);
+        assert_eq!(rings(), 0, "shared memory carries this link");
+        let mut c = node(|_| {});
+        assert_eq!(rings(), 0);
+        pass(&mut a, &mut c, 8);
+        pass(&mut b, &mut c, 8);
+        assert_eq!((rings(), fallback(&mut c, &a)), (3, None));
+    });
+}
+
+/// Has the kernel refuse a system call to this thread, as a container's filter would.
+fn refuse(call: libc::c_long) {
+    let step = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };
+    let mut steps = [
+        step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
+        step(libc::BPF_JMP | libc::BPF_JEQ, 1, call as u32),
+        step(libc::BPF_RET, 0, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32),
+        step(libc::BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
+    ];
+    let program = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
+    rustix::thread::set_no_new_privs(true).unwrap();
+    let mode = libc::c_ulong::from(libc::SECCOMP_MODE_FILTER);
+    // SAFETY: the program is valid during the call, which copies it.
+    assert_eq!(unsafe { libc::prctl(libc::PR_SET_SECCOMP, mode, &program) }, 0);
+}
+
+#[test]
+fn refused_io_uring_just_works() {
+    alone(|| {
+        let (mut early_a, mut early_b) = pair(|_| {});
+        for call in [libc::SYS_io_uring_enter, libc::SYS_io_uring_setup] {
+            refuse(call);
+            let (mut a, mut b) = pair(|_| {});
+            pass(&mut a, &mut b, 200_000);
+            assert!(fallback(&mut a, &b).unwrap().starts_with("io_uring "));
+            // These had their rings already.
+            early_b.wait_for(Duration::from_millis(5));
+            pass(&mut early_a, &mut early_b, 200_000);
+        }
+        let findings = tautline_driver::survey(&Config::default());
+        let ring = findings.iter().find(|finding| finding.subject == "io_uring").unwrap();
+        assert!(!ring.usable && ring.detail.contains("refused"), "{ring:?}");
+    });
+}
+
+#[test]
+fn a_small_memlock_limit_just_works() {
+    alone(|| {
+        let limit = Some(64 << 10);
+        rustix::process::setrlimit(Resource::Memlock, Rlimit { current: limit, maximum: limit })
+            .unwrap();
+        if rustix::process::geteuid().is_root() {
+            // Root is exempt from the limit. Where it cannot become nobody, it was never exempt.
+            let _ = rustix::thread::set_thread_uid(Uid::from_raw(65_534));
+        }
+        // More rings than fit, where the kernel counts them.
+        let mut pairs = [(); 8].map(|()| pair(|_| {}));
+        for (a, b) in &mut pairs {
+            pass(a, b, 200_000);
+        }
+    });
+}
+
+thread_local! {
+    static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
+}
+
+struct Counting;
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+// SAFETY: it passes every call on to the system's allocator.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the caller's promise.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
+        // SAFETY: the caller's promise.
+        unsafe { System.dealloc(start, layout) }
+    }
+}
+
+#[test]
+fn small_messages_allocate_nothing() {
+    let _watchdog = Watchdog::start();
+    let burst = |from: &mut Endpoint, peer, to: &mut Endpoint, count| {
+        let mut in_flight = 0;
+        for token in 0..count {
+            let posted = from.send(peer, Lane::Data, [0; 3], &[&[1; 8]], Some(token)).unwrap();
+            assert_ne!(posted, Posted::NoCredit);
+            in_flight += u64::from(posted == Posted::InFlight);
+        }
+        let mut awaited = count;
+        while in_flight + awaited > 0 {
+            in_flight -= u64::from(matches!(from.poll(), Some(Event::Completed(_))));
+            awaited -= u64::from(matches!(to.poll(), Some(Event::Message(_))));
+        }
+    };
+    for io_uring in [true, false] {
+        let (mut a, mut b) = pair(|config| config.tcp.io_uring = io_uring);
+        let (to_b, to_a) = (a.peer(&b), b.peer(&a));
+        let mut rounds = |count| {
+            let before = ALLOCATIONS.get();
+            for _ in 0..count {
+                burst(&mut a.endpoint, to_b, &mut b.endpoint, 64);
+                burst(&mut b.endpoint, to_a, &mut a.endpoint, 1);
+                let _ = (a.endpoint.arm(), b.endpoint.arm());
+            }
+            ALLOCATIONS.get() - before
+        };
+        rounds(50);
+        assert_eq!(rounds(200), 0);
+    }
+}
