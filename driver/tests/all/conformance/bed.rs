@@ -171,15 +171,17 @@ pub fn deliver(from: &mut Node, to: &mut Node, len: usize) {
 
 /// Sends numbered messages to a peer that does not poll, until not even an empty one is taken.
 #[track_caller]
-pub fn fill(node: &mut Node, peer: Peer, lane: Lane, mut len: usize) {
-    let mut taken_bytes = 0;
+pub fn fill(node: &mut Node, peer: Peer, lane: Lane, most: usize) {
+    let (mut len, mut taken_bytes) = (most, 0);
     loop {
         if node.offer(peer, lane, len) {
-            taken_bytes += len + 256;
+            taken_bytes += len + 32;
             assert!(taken_bytes < 128 << 20, "the sender is never held back");
         } else if len > 0 {
             len /= 4;
-        } else if !node.wait_for(QUIET) {
+        } else if node.wait_for(QUIET) {
+            len = most;
+        } else {
             return;
         }
     }
