@@ -16,6 +16,8 @@ mod error;
 pub(crate) mod lobby;
 mod pmi;
 mod pmix;
+#[cfg(test)]
+pub(crate) mod tests;
 pub(crate) mod ticket;
 mod visit;
 pub(crate) mod wire;

@@ -149,3 +149,6 @@ impl AsFd for Desk {
         self.lobby.as_fd()
     }
 }
+
+#[cfg(test)]
+mod tests;

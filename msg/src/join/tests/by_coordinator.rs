@@ -1,0 +1,167 @@
+use std::io::{Read, Write};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
+use std::thread::{self, JoinHandle};
+
+use socket2::{Domain, Socket, Type};
+
+use super::deadline::Deadline;
+use super::*;
+
+type Rank = JoinHandle<Result<Table, JoinError>>;
+
+/// A loopback address and a port of the test's own.
+struct Place {
+    at: SocketAddr,
+    reservation: Socket,
+}
+
+impl Place {
+    fn new() -> Self {
+        let [a, b] = random().unwrap();
+        let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+        socket.set_reuse_address(true).unwrap();
+        socket.bind(&SocketAddr::from((Ipv4Addr::new(127, a, b, 2), 0)).into()).unwrap();
+        Self { at: socket.local_addr().unwrap().as_socket().unwrap(), reservation: socket }
+    }
+
+    fn start(&self, rank: u32, size: u32, more: &Variables<'static>) -> Rank {
+        let texts = [self.at.to_string(), rank.to_string(), size.to_string()];
+        let names = ["TAUTLINE_COORDINATOR", "JOB_COMPLETION_INDEX", "TAUTLINE_SIZE"];
+        let variables: Vec<_> = names.into_iter().zip(texts.iter().map(String::as_str)).collect();
+        start(&[&variables, more].concat())
+    }
+
+    fn connect(&self) -> TcpStream {
+        let deadline = Deadline::after(Duration::from_secs(60));
+        loop {
+            match TcpStream::connect(self.at) {
+                Ok(stream) => return stream,
+                Err(error) => assert!(!deadline.has_passed(), "{error}"),
+            }
+            thread::yield_now();
+        }
+    }
+}
+
+fn start(variables: &Variables<'_>) -> Rank {
+    let joining = detect_with(&[&[("TAUTLINE_SECRET", "ours")], variables].concat()).unwrap();
+    assert!(joining.one_host);
+    let mine = address(joining.rank);
+    thread::spawn(move || Ok(joining.exchange(&mine)?.0))
+}
+
+#[track_caller]
+fn assert_all_join(ranks: Vec<Rank>) {
+    let expected = full_table(ranks.len() as u32);
+    ranks.into_iter().for_each(|rank| assert_eq!(rank.join().unwrap().unwrap(), expected));
+}
+
+#[track_caller]
+fn assert_all_say(ranks: impl IntoIterator<Item = Rank>, words: &str) {
+    for rank in ranks {
+        assert_says(rank.join().unwrap(), words);
+    }
+}
+
+#[test]
+fn ranks_start_in_any_order() {
+    for seed in 0..5 {
+        let (place, mut order) = (Place::new(), Vec::from_iter(0..12));
+        fastrand::Rng::with_seed(seed).shuffle(&mut order);
+        assert_all_join(order.into_iter().map(|rank| place.start(rank, 12, &[])).collect());
+    }
+}
+
+#[test]
+fn strangers_harm_nothing() {
+    let place = Place::new();
+    let mut ranks = vec![place.start(0, 3, &[]), place.start(1, 3, &[])];
+    // More than the lobby keeps.
+    let mut silent: Vec<_> = (0..100).map(|_| place.connect()).collect();
+    silent[0].read_to_end(&mut Vec::new()).unwrap();
+    let mut browser = place.connect();
+    browser.write_all(b"GET / HTTP/1.1\r\n\r\n").unwrap();
+    place.connect().write_all(&[0xff; 4096]).unwrap();
+    let other_job = place.start(1, 3, &[("TAUTLINE_SECRET", "theirs")]);
+    assert_all_say([other_job], "another TAUTLINE_SECRET");
+    ranks.push(place.start(2, 3, &[]));
+    assert_all_join(ranks);
+}
+
+#[test]
+fn missing_ranks_are_named_to_whoever_gives_up_first() {
+    let hasty: &Variables<'_> = &[("TAUTLINE_JOIN_TIMEOUT", "3s")];
+    let places = [Place::new(), Place::new(), Place::new()];
+    let first = [places[0].start(0, 4, hasty), places[0].start(2, 4, &[])];
+    let second = [places[1].start(0, 3, &[]), places[1].start(2, 3, hasty)];
+    let third = [places[2].start(1, 2, hasty)];
+    assert_all_say(first, "ranks 1, 3 have not joined");
+    assert_all_say(second, "rank 1 has not joined");
+    assert_all_say(third, "rank 0 was not found at 127.");
+}
+
+#[test]
+fn a_duplicate_rank_or_another_size_is_named_to_all() {
+    let place = Place::new();
+    assert_all_say(
+        [0, 1, 1].map(|rank| place.start(rank, 3, &[])),
+        "two processes claim to be rank 1",
+    );
+    let place = Place::new();
+    let first = place.start(0, 2, &[]);
+    drop(place.connect());
+    assert_all_say([place.start(0, 2, &[]), first], "two processes claim to be rank 0");
+    let place = Place::new();
+    assert_all_say([place.start(0, 2, &[]), place.start(4, 5, &[])], "rank 4 expects a job of 5");
+}
+
+#[test]
+fn a_port_that_something_else_holds_is_an_error_for_rank_0() {
+    let place = Place::new();
+    let _holder = TcpListener::bind(place.at).unwrap();
+    assert_all_say([place.start(0, 2, &[("TAUTLINE_JOIN_TIMEOUT", "100ms")])], "in use");
+}
+
+#[test]
+fn under_torchrun_master_port_is_left_alone_and_a_taken_port_passed_over() {
+    // Below the ephemeral ports, on an address that is this test's own.
+    let ip = Place::new().at.ip();
+    let [store, taken] = [29500, 29601].map(|port| TcpListener::bind((ip, port)).unwrap());
+    thread::spawn(move || taken.incoming().for_each(drop));
+    let ip = ip.to_string();
+    let job = [("MASTER_ADDR", &*ip), ("MASTER_PORT", "29500"), ("WORLD_SIZE", "3")];
+    assert_all_join(
+        ["2", "0", "1"].map(|rank| start(&[&job[..], &[("RANK", rank)]].concat())).into(),
+    );
+    store.set_nonblocking(true).unwrap();
+    assert!(store.accept().is_err());
+}
+
+#[test]
+fn a_host_name_does_not_mean_one_host() {
+    let one_host = |host, more: &Variables<'_>| {
+        let job =
+            [("RANK", "1"), ("WORLD_SIZE", "2"), ("MASTER_PORT", "1"), ("TAUTLINE_SECRET", "s")];
+        detect_with(&[&job[..], &[("MASTER_ADDR", host)], more].concat()).unwrap().one_host
+    };
+    assert!(one_host("LocalHost", &[]) && one_host("[::1]", &[]));
+    assert!(!one_host("node0", &[]) && !one_host("192.0.2.1", &[("LOCAL_WORLD_SIZE", "1")]));
+    assert!(one_host("node0", &[("LOCAL_WORLD_SIZE", "2")]));
+}
+
+#[test]
+fn a_table_larger_than_the_socket_buffers_arrives_whole() {
+    const SIZE: u32 = 50_000;
+    let (place, secret) = (Place::new(), Secret::new("ours"));
+    let listener = place.reservation.try_clone().unwrap();
+    listener.set_send_buffer_size(64 << 10).unwrap();
+    let mut lobby = lobby::Lobby::new(listener, secret, SIZE).unwrap();
+    let rank = place.start(1, SIZE, &[]);
+    while !rank.is_finished() {
+        lobby.serve(Duration::from_millis(10)).unwrap();
+        if lobby.waiting().next().is_some() {
+            lobby.answer_all(&Answer::table(&full_table(SIZE)));
+        }
+    }
+    assert!(rank.join().unwrap().unwrap() == full_table(SIZE));
+}
