@@ -158,19 +158,24 @@ impl Node {
         Ok(posted)
     }
 
-    /// Offers the next numbered message, which [`Node::check`] can verify. `false` for no credit.
-    #[track_caller]
-    pub fn offer(&mut self, peer: Peer, lane: Lane, len: usize) -> bool {
+    /// Posts the next numbered message, which [`Node::check`] can verify.
+    pub fn try_offer(&mut self, peer: Peer, lane: Lane, len: usize) -> Result<Posted> {
         let number = self.sent(peer);
         let (header, payload) = ([number, len as u64, !number], pattern(number, len));
-        let posted = self.post(|at, token| at.send(peer, lane, header, &[&payload], Some(token)));
-        let taken = posted.unwrap() != Posted::NoCredit;
-        if taken {
-            self.sent.insert(peer, number + 1);
-        } else {
+        let posted =
+            self.post(|at, token| at.send(peer, lane, header, &[&payload], Some(token)))?;
+        if posted == Posted::NoCredit {
             self.log.credited.remove(&peer);
+        } else {
+            self.sent.insert(peer, number + 1);
         }
-        taken
+        Ok(posted)
+    }
+
+    /// The same on a link that must not fail. `false` for no credit.
+    #[track_caller]
+    pub fn offer(&mut self, peer: Peer, lane: Lane, len: usize) -> bool {
+        self.try_offer(peer, lane, len).unwrap() != Posted::NoCredit
     }
 
     /// Sends the next numbered message, trying again only when told to.

@@ -1,0 +1,125 @@
+//! Random traffic under random faults.
+
+use std::time::Duration;
+
+use tautline_driver::sim::{Counters, Fault, Network, Settings, When};
+use tautline_driver::{Access, Config, Key, Lane, Peer, Posted, WorkStatus};
+
+use super::SECOND;
+use crate::support::{Node, pattern};
+
+const TABLE_BYTES: usize = 5000;
+
+fn random_fault(random: &mut fastrand::Rng, count: usize) -> Fault {
+    let (one, other) = (random.usize(..count), random.usize(..count));
+    match random.u8(..8) {
+        0 => Fault::Kill(one),
+        1 => Fault::Stall(one, Duration::from_millis(random.u64(..8000))),
+        2 => Fault::Partition((0..count).filter(|_| random.bool()).collect()),
+        3 => Fault::Cut(one, other),
+        4 => Fault::CutOneWay(one, other),
+        5 => Fault::Status(one, other, *random.choice(WorkStatus::ALL).unwrap()),
+        _ => Fault::Heal,
+    }
+}
+
+/// Posts one thing, trying again only on `Credit`, unless the link ends first.
+fn act(node: &mut Node, peer: Peer, key: &Key, table: &[u8], random: &mut fastrand::Rng) {
+    let (reading, len) = (random.u8(..8) == 0, random.usize(..=256));
+    let lane = if random.bool() { Lane::Data } else { Lane::Control };
+    let into = reading.then(|| node.span(&[0; TABLE_BYTES]));
+    loop {
+        node.log.credited.remove(&peer);
+        let posted = match &into {
+            Some(into) => node.post(|at, token| at.read(peer, key, 0, into, token)),
+            None => node.try_offer(peer, lane, len),
+        };
+        match posted {
+            Ok(Posted::NoCredit) => node
+                .wait_until(|log| log.credited.contains(&peer) || log.failed.contains_key(&peer)),
+            Ok(_) => break,
+            Err(error) => return assert!(error.failure().is_some(), "{error}"),
+        }
+    }
+    if let Some(into) = into {
+        let token = node.token;
+        node.wait_until(|log| !log.in_flight.contains(&token));
+        let bytes = into.into_region().unwrap();
+        assert!(node.log.outcomes[&token].is_err() || *bytes == *table);
+    }
+}
+
+/// Checks order, loss, completions and credits, and that everything ends.
+fn storm(seed: u64) -> (Counters, Duration) {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut settings = Settings::default();
+    (settings.data_credits, settings.control_credits) = (random.u16(1..6), random.u16(1..3));
+    (settings.queue_depth, settings.card) = (random.u16(1..8), random.bool());
+    settings.in_flight_percent = random.u8(..60);
+    let network = Network::new(seed, settings);
+    let count = random.usize(2..6);
+    let faults = random.usize(..4);
+    for _ in 0..faults {
+        network
+            .inject(When::Step(random.u64(..300 * count as u64)), random_fault(&mut random, count));
+    }
+    network.inject(When::After(Duration::from_millis(random.u64(1..12_000))), Fault::Heal);
+
+    let mut nodes: Vec<_> =
+        (0..count).map(|_| Node::new(network.endpoint(&Config::default()))).collect();
+    let table = pattern(seed, TABLE_BYTES);
+    let directory: Vec<_> = (nodes.iter_mut())
+        .map(|node| {
+            let memory = node.span(&table);
+            (node.endpoint.address().clone(), node.endpoint.export(memory, Access::Read).unwrap())
+        })
+        .collect();
+
+    let results = network.run_each(&mut nodes, |me, node| {
+        let mut random = fastrand::Rng::with_seed(seed << 8 | me as u64);
+        for _ in 0..30 {
+            let (address, key) = &directory[(me + random.usize(1..count)) % count];
+            let peer = node.endpoint.add_peer(address).unwrap();
+            act(node, peer, key, &table, &mut random);
+            network.check_credits().unwrap();
+        }
+        while network.elapsed() < 120 * SECOND && !network.is_gone(me) {
+            node.wait_for(20 * SECOND);
+        }
+    });
+    results.unwrap();
+    network.check_credits().unwrap();
+
+    for (from, to) in (0..count).flat_map(|from| (0..count).map(move |to| (from, to))) {
+        let Ok([sender, receiver]) = nodes.get_disjoint_mut([from, to]) else { continue };
+        let (peer, source) = (sender.peer(receiver), receiver.peer(sender));
+        let (sent, received) = (sender.sent(peer), receiver.check(source));
+        let failed = sender.log.failed.contains_key(&peer);
+        assert!(received <= sent && (faults > 0 || !failed), "seed {seed}");
+        if !network.is_gone(from) {
+            assert!(sender.log.in_flight.is_empty(), "seed {seed}: work never completed");
+            assert!(failed || received == sent || network.is_gone(to), "seed {seed}: a loss");
+        }
+    }
+    (network.counters(), network.elapsed())
+}
+
+#[test]
+fn links_stay_sound_under_random_faults() {
+    let seeds = std::env::var("DRIVER_TEST_SEEDS").map_or(300, |seeds| seeds.parse().unwrap());
+    for seed in 0..seeds {
+        storm(seed);
+    }
+}
+
+#[test]
+fn a_seed_replays_its_run() {
+    let traces: std::collections::HashSet<u64> = (0..20)
+        .map(|seed| {
+            let first = storm(seed);
+            assert_eq!(first, std::thread::spawn(move || storm(seed)).join().unwrap());
+            first.0.trace
+        })
+        .collect();
+    assert_eq!(traces.len(), 20);
+}
