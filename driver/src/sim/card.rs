@@ -90,7 +90,7 @@ impl Transfer {
         match action {
             Action::Read(into) => copy(remote, offset + at, into, at),
             Action::Write(from) => copy(from, at, remote, offset + at),
-            Action::Atomic(_) if (remote.as_ptr().addr() + offset) % 8 != 0 => {
+            Action::Atomic(_) if !(remote.as_ptr().addr() + offset).is_multiple_of(8) => {
                 return Err(WorkStatus::RemoteInvalidRequest);
             }
             Action::Atomic(update) => {

@@ -54,9 +54,11 @@ pub fn a_waker_ends_a_wait(bed: &Bed) {
     waker.wake();
 }
 
+type Sleep = Box<dyn FnMut(&mut Node)>;
+
 /// Connects, then trades single messages and bursts that outrun the credit. Both sides go to sleep
 /// at once whenever they must wait, and at times that drift against each other.
-fn rally(bed: &Bed, make_sleep: fn(&Node) -> Box<dyn FnMut(&mut Node)>) {
+fn rally(bed: &Bed, make_sleep: fn(&Node) -> Sleep) {
     let [mut a, mut b] = [(); 2].map(|()| bed.node_with(|config| config.spin = Duration::ZERO));
     let (to_b, to_a) = (a.peer(&b), b.peer(&a));
     let play = |node: &mut Node, peer: Peer, side: u64| {

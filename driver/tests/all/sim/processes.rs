@@ -127,13 +127,13 @@ fn a_process_that_outlives_its_killed_endpoint_is_unwound() {
     network.inject(When::After(SECOND), Fault::Kill(0));
     network.inject(When::After(SECOND), Fault::Kill(1));
     let results = network.run_each(mesh::<3>(&network), |me, (mut node, _)| {
-        while me == 0 {
-            node.poll();
+        loop {
+            match me {
+                0 => drop(node.endpoint.poll()),
+                1 => drop(node.endpoint.wait(None)),
+                _ => return node.wait_until(|log| log.failed.len() == 2),
+            }
         }
-        while me == 1 {
-            let _ = node.endpoint.wait(None);
-        }
-        node.wait_until(|log| log.failed.len() == 2);
     });
     assert_eq!(results.unwrap(), [None, None, Some(())]);
 }

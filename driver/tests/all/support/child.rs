@@ -10,7 +10,7 @@
 //! child.kill();
 //! ```
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader};
 use std::process::{ChildStdout, Command, Stdio};
 use std::sync::Once;
 
@@ -39,7 +39,7 @@ pub fn role() -> Option<String> {
 
 /// In a child: sends one line to [`Child::hear`].
 pub fn say(line: &str) {
-    writeln!(std::io::stdout(), "{MARK}{line}").unwrap();
+    println!("{MARK}{line}");
 }
 
 /// In a child: does nothing more until it is killed.
