@@ -7,16 +7,16 @@ use std::io;
 #[non_exhaustive]
 pub enum JoinError {
     /// The environment or the settings describe no job that can be joined.
-    #[error("cannot join the job: {0}")]
+    #[error("{0}")]
     Environment(String),
     /// The launcher, the coordinator or some ranks did not turn up in time.
-    #[error("cannot join the job: {0} (the wait is limited by TAUTLINE_JOIN_TIMEOUT)")]
+    #[error("{0} (the wait is limited by TAUTLINE_JOIN_TIMEOUT)")]
     TimedOut(String),
     /// The ranks disagree about their numbers, the job's size or its secret.
-    #[error("cannot join the job: {0}")]
+    #[error("{0}")]
     Conflict(String),
     /// Talking to the launcher or the coordinator failed.
-    #[error("cannot join the job: {0}")]
+    #[error("{0}")]
     Launcher(String),
 }
 
