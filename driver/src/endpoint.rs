@@ -309,9 +309,10 @@ impl Endpoint {
         event
     }
 
-    /// Whether a caller that only posts should poll, to hear what has happened meanwhile.
+    /// Whether a caller that has had no need to poll should, to hear what has happened meanwhile.
     #[inline]
-    pub fn is_poll_due(&self) -> bool {
+    pub fn is_poll_due(&mut self) -> bool {
+        self.count_call();
         self.poll_due
     }
 
@@ -347,6 +348,11 @@ impl Endpoint {
         self.links.host.set_alarm(at);
     }
 
+    /// Changes [`Config::crowded`].
+    pub fn set_crowded(&mut self, crowded: bool) {
+        self.crowded = crowded;
+    }
+
     /// A handle with which another thread ends this endpoint's wait.
     pub fn waker(&self) -> Waker {
         self.links.host.waker()
@@ -357,7 +363,13 @@ impl Endpoint {
     ///
     /// An error names what the deadline cut short, or work in flight that failed.
     pub fn close(mut self, deadline: Option<Instant>) -> Result<()> {
-        close::run(&mut self, deadline)
+        self.shut_down(deadline)
+    }
+
+    /// As [`Endpoint::close`], for an owner that cannot move the endpoint. Afterwards every link
+    /// has ended, and a second call does nothing.
+    pub fn shut_down(&mut self, deadline: Option<Instant>) -> Result<()> {
+        if self.closed { Ok(()) } else { close::run(self, deadline) }
     }
 
     fn start(&mut self, peer: Peer, work: Work) -> Result<Posted> {

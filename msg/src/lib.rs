@@ -1,9 +1,47 @@
-//! Message passing for distributed runtimes.
+//! Message passing for distributed runtimes: fast, bounded in memory, and truthful about failure.
+//!
+//! ```
+//! fn main() -> tautline::Result<()> {
+//!     let endpoint = tautline::init()?;
+//!     let world = endpoint.world();
+//!     let (rank, size) = (world.rank(), world.size());
+//!     world.send((rank + 1) % size, 0, &[rank as u64])?;
+//!     let (from, _) = world.recv_vec::<u64>(tautline::Any, 0)?;
+//!     println!("rank {rank} of {size} heard from {from:?}");
+//!     endpoint.close()
+//! }
+//! ```
+//!
+//! Start it with `tautline run -n 4 PROGRAM`, or under the launcher that a cluster has.
+#![deny(unsafe_code)]
 
+#[macro_use]
+mod wire;
+
+mod api;
+mod buffer;
+mod courier;
+mod engine;
+mod error;
+mod inbound;
 mod join;
 #[doc(hidden)]
 pub mod launch;
+mod matching;
+mod mirror;
+mod p2p;
+mod queues;
 mod settings;
+pub mod sim;
+mod state;
 
-pub use join::JoinError;
+pub use api::{
+    Any, Cancelled, Comm, CompletionQueue, Deadline, Endpoint, Message, Outcome, Path, Request,
+    Source, Status, Tag, Ticket, Unjoined, Waited, init, wait_all, wait_any,
+};
+pub use buffer::{Buffer, BufferMut, Foreign, Gather, Held, Lent, MutSlice, Payload, Scope};
+pub use bytemuck::Pod;
+pub use error::{Delivery, Error, ErrorKind, Failed, Result};
 pub use settings::{Settings, SettingsError};
+pub use state::CommId;
+pub use tautline_driver::{Address, Armed, Cause, Reach, Region, Secret, Transport, WorkStatus};

@@ -2,9 +2,15 @@
 //!
 //! The public ones exist so that the crates above need no `unsafe`. They are not a stable interface.
 
-pub(crate) mod mapping;
-pub(crate) mod poller;
 pub mod inherited;
+pub(crate) mod mapping;
 pub mod pmix;
+pub(crate) mod poller;
 pub mod process;
 pub mod signals;
+
+/// How many CPUs the host has, whichever of them this process may use.
+pub fn online_cpus() -> usize {
+    // SAFETY: `sysconf` has no preconditions.
+    unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }.max(1) as usize
+}

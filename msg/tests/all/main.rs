@@ -1,3 +1,4 @@
 //! The messaging layer's integration tests, in one binary so that they link once.
 
+mod sizes;
 mod support;

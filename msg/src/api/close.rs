@@ -1,0 +1,56 @@
+//! Closing an endpoint without losing a send or freeing memory that is still in use.
+
+use std::time::{Duration, Instant};
+
+use tautline_driver::Failure;
+
+use crate::engine::Engine;
+use crate::error::{Error, ErrorKind, Result};
+use crate::state::State;
+use crate::wire::{Channel, Refusal};
+use crate::{Cause, p2p};
+
+pub(super) fn run(engine: &mut Engine, deadline: Option<Instant>) -> Result<()> {
+    // Two ranks that close with unreceived sends to each other must not wait for each other.
+    engine.core.closing = true;
+    for comm in engine.core.contexts.ids() {
+        p2p::purge(&mut engine.core, comm, &[Channel::User], Refusal::Closing);
+    }
+    for id in engine.core.requests.select(|request| matches!(request.state, State::Receive(_))) {
+        engine.cancel(id);
+    }
+
+    let all_said = |engine: &Engine| {
+        let mut links =
+            engine.core.processes.iter().filter_map(|(_, process)| process.link.as_ref());
+        links.all(|link| link.notes.is_empty())
+    };
+    engine.wait_until(deadline, |engine| engine.core.requests.all_ended() && all_said(engine));
+    let open = engine.core.requests.unfinished().count();
+    let closed = cut(engine, deadline);
+    if open > 0 {
+        let why =
+            format!("the deadline passed with {open} requests open, whose peers were cut off");
+        return Err(Error::new(ErrorKind::TimedOut, why));
+    }
+    engine.unheard.take().map_or(closed, Err)
+}
+
+/// Leaves without a farewell, so that the peers see a failure.
+pub(super) fn abandon(engine: &mut Engine, timeout: Duration) -> Result<()> {
+    for peer in engine.core.processes.iter().filter_map(|(_, process)| process.peer) {
+        engine.courier.driver.fence(peer, Failure::new(Cause::Evicted, "this endpoint has closed"));
+    }
+    cut(engine, engine.now().checked_add(timeout))
+}
+
+/// Closes the driver, after which no link can reach what is still open.
+fn cut(engine: &mut Engine, deadline: Option<Instant>) -> Result<()> {
+    let closed = engine.courier.driver.shut_down(deadline);
+    if closed.is_err() && !engine.core.requests.all_ended() {
+        // A stopped peer may yet write into a buffer, which must therefore never be freed.
+        std::mem::forget(engine.queues.executor.clone());
+        engine.core.requests.leak();
+    }
+    Ok(closed?)
+}

@@ -1,0 +1,345 @@
+//! Communicators, and sending and receiving on them.
+
+use std::fmt;
+use std::time::Instant;
+
+use bytemuck::Pod;
+
+use super::{Deadline, Endpoint, Message, Request, Source, Status, Tag};
+use crate::buffer::{BufferMut, Dst, Payload, Seal, Segments, Src};
+use crate::engine::{Begun, Drain, Engine, Envelope};
+use crate::error::{Error, ErrorKind, Failed, Result};
+use crate::matching::{Pattern, Place};
+use crate::p2p::{self, Mode, receive};
+use crate::state::{CommId, Owner, RequestId};
+use crate::wire::Channel;
+
+/// A group of ranks with a message space of its own. It is a cheap view that can be copied.
+///
+/// Messages from one rank to another are matched in the order in which they were sent.
+#[derive(Clone, Copy)]
+pub struct Comm<'e> {
+    pub(crate) endpoint: &'e Endpoint,
+    pub(crate) id: CommId,
+    pub(crate) deadline: Deadline,
+    rank: u32,
+    size: u32,
+}
+
+/// Waits for a request over borrowed memory, which not even a panic may leave open.
+#[inline]
+pub(crate) fn block_on(
+    engine: &mut Engine,
+    id: RequestId,
+    deadline: Option<Instant>,
+) -> Result<Status> {
+    struct Guard<'a>(&'a mut Engine, RequestId);
+
+    impl Drop for Guard<'_> {
+        fn drop(&mut self) {
+            self.0.drain(&[self.1], Drain::CancelAll);
+        }
+    }
+
+    let guard = Guard(engine, id);
+    let outcome = guard.0.complete(id, deadline);
+    std::mem::forget(guard);
+    engine.after_call();
+    outcome
+}
+
+impl<'e> Comm<'e> {
+    #[inline]
+    pub(crate) fn new(endpoint: &'e Endpoint, engine: &mut Engine, id: CommId) -> Result<Self> {
+        let context = engine.core.contexts.live(id)?;
+        Ok(Self {
+            endpoint,
+            id,
+            deadline: Deadline::NEVER,
+            rank: context.rank,
+            size: context.members.len() as u32,
+        })
+    }
+
+    /// This process's rank, from 0.
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.rank as usize
+    }
+
+    /// How many ranks there are, failed ones included.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.size as usize
+    }
+
+    /// A name for it that can be stored beside the endpoint.
+    pub fn id(&self) -> CommId {
+        self.id
+    }
+
+    /// The endpoint that it belongs to.
+    pub fn endpoint(&self) -> &'e Endpoint {
+        self.endpoint
+    }
+
+    /// A view whose blocking calls give up with [`ErrorKind::TimedOut`] at a deadline; a duration
+    /// counts from each call. They cancel first, so the limits of [`Request::cancel`] apply.
+    #[must_use = "this returns a new view"]
+    pub fn within(&self, deadline: impl Into<Deadline>) -> Self {
+        Self { deadline: deadline.into(), ..*self }
+    }
+
+    /// Sends a message, and returns once it will arrive with no further call. A large message, or
+    /// one past the receiver's budget, waits for its receive.
+    #[inline]
+    pub fn send<T: Pod>(&self, to: usize, tag: u64, data: &[T]) -> Result<()> {
+        self.send_blocking(to, tag, Segments::one(Src::of(data)), Mode::Standard)
+    }
+
+    /// As [`Comm::send`], but returns only once a receive has matched the message.
+    pub fn ssend<T: Pod>(&self, to: usize, tag: u64, data: &[T]) -> Result<()> {
+        self.send_blocking(to, tag, Segments::one(Src::of(data)), Mode::Synchronous)
+    }
+
+    /// Sends several slices as one message.
+    pub fn send_gathered(&self, to: usize, tag: u64, parts: &[&[u8]]) -> Result<()> {
+        let mut data = Segments::default();
+        parts.iter().for_each(|part| data.push(Src::of(part)));
+        self.send_blocking(to, tag, data, Mode::Standard)
+    }
+
+    /// Starts a [`Comm::send`]. Only a wrong argument or [`ErrorKind::Retry`] is refused here;
+    /// every other error comes from the request.
+    #[inline]
+    pub fn isend<B: Payload>(
+        &self,
+        to: usize,
+        tag: u64,
+        data: B,
+    ) -> Result<Request<'e, B>, Failed<B>> {
+        self.send_owned(to, tag, data, Mode::Standard)
+    }
+
+    /// Starts a [`Comm::ssend`].
+    pub fn issend<B: Payload>(
+        &self,
+        to: usize,
+        tag: u64,
+        data: B,
+    ) -> Result<Request<'e, B>, Failed<B>> {
+        self.send_owned(to, tag, data, Mode::Synchronous)
+    }
+
+    /// Receives a message into the start of `into`. `from` and `tag` may be [`Any`](super::Any).
+    #[inline]
+    pub fn recv<T: Pod>(
+        &self,
+        from: impl Into<Source>,
+        tag: impl Into<Tag>,
+        into: &mut [T],
+    ) -> Result<Status> {
+        let mut engine = self.endpoint.engine();
+        let pattern = self
+            .pattern(&mut engine, from.into(), tag.into())
+            .map_err(|error| error.during("receive"))?;
+        let id = engine.receive(self.id, Channel::User, pattern, Dst::of(into), Owner::Caller);
+        let deadline = self.deadline.resolve(&engine);
+        block_on(&mut engine, id, deadline)
+    }
+
+    /// Receives a message of any length into a new vector.
+    pub fn recv_vec<T: Pod>(
+        &self,
+        from: impl Into<Source>,
+        tag: impl Into<Tag>,
+    ) -> Result<(Vec<T>, Status)> {
+        // The message is only looked at until there is room for it, so that a refusal loses nothing.
+        let found = self.probe(from, tag)?;
+        let refuse = |kind, why: &str| {
+            let why = format!("a message of {} bytes {why}", found.bytes);
+            Error::new(kind, why).during("receive").with_rank(found.source)
+        };
+        if found.count::<T>() * size_of::<T>() != found.bytes {
+            return Err(refuse(ErrorKind::Invalid, "is not a whole number of these elements"));
+        }
+        let mut data = bytemuck::try_zeroed_vec(found.count::<T>())
+            .map_err(|()| refuse(ErrorKind::Limit, "does not fit into memory"))?;
+        let status = self.recv(found.source, found.tag, &mut data)?;
+        Ok((data, status))
+    }
+
+    /// Starts a [`Comm::recv`].
+    #[inline]
+    pub fn irecv<B: BufferMut>(
+        &self,
+        from: impl Into<Source>,
+        tag: impl Into<Tag>,
+        into: B,
+    ) -> Result<Request<'e, B>, Failed<B>> {
+        let (from, tag) = (from.into(), tag.into());
+        Request::start(self.endpoint, "receive", into, |engine, into| {
+            let pattern = self.pattern(engine, from, tag)?;
+            Ok(Begun::Open(engine.receive(
+                self.id,
+                Channel::User,
+                pattern,
+                into.dst(Seal),
+                Owner::Caller,
+            )))
+        })
+    }
+
+    /// Sends and receives at once, so that ranks which exchange messages cannot deadlock. If the
+    /// send fails, the receive is cancelled, unless it has been matched.
+    pub fn sendrecv<S: Pod, R: Pod>(
+        &self,
+        (to, send_tag, data): (usize, u64, &[S]),
+        (from, recv_tag, into): (impl Into<Source>, impl Into<Tag>, &mut [R]),
+    ) -> Result<Status> {
+        let (from, recv_tag) = (from.into(), recv_tag.into());
+        self.envelope(&mut self.endpoint.engine(), to, send_tag)
+            .map_err(|error| error.during("send"))?;
+        let deadline = self.deadline.resolve(&self.endpoint.engine());
+        self.endpoint.scope(|scope| {
+            let receive = self.irecv(from, recv_tag, scope.lend_mut(into))?;
+            self.within(deadline).send(to, send_tag, data)?;
+            Ok(receive.complete(deadline)?.1)
+        })
+    }
+
+    /// Waits until a message could be received, and describes it without receiving it.
+    pub fn probe(&self, from: impl Into<Source>, tag: impl Into<Tag>) -> Result<Status> {
+        let mut engine = self.endpoint.engine();
+        let place = self.await_message(&mut engine, from.into(), tag.into())?;
+        Ok(self.describe(&mut engine, place))
+    }
+
+    /// As [`Comm::probe`], but never blocks.
+    pub fn try_probe(
+        &self,
+        from: impl Into<Source>,
+        tag: impl Into<Tag>,
+    ) -> Result<Option<Status>> {
+        let mut engine = self.endpoint.engine();
+        let place = self.look_for_message(&mut engine, from.into(), tag.into())?;
+        Ok(place.map(|place| self.describe(&mut engine, place)))
+    }
+
+    /// As [`Comm::probe`], but takes the message, so that no other receive can get it.
+    pub fn mprobe(&self, from: impl Into<Source>, tag: impl Into<Tag>) -> Result<Message<'e>> {
+        let mut engine = self.endpoint.engine();
+        let place = self.await_message(&mut engine, from.into(), tag.into())?;
+        self.claim(&mut engine, place)
+    }
+
+    /// As [`Comm::mprobe`], but never blocks.
+    pub fn try_mprobe(
+        &self,
+        from: impl Into<Source>,
+        tag: impl Into<Tag>,
+    ) -> Result<Option<Message<'e>>> {
+        let mut engine = self.endpoint.engine();
+        let place = self.look_for_message(&mut engine, from.into(), tag.into())?;
+        place.map(|place| self.claim(&mut engine, place)).transpose()
+    }
+
+    /// Checks a rank that the caller has named.
+    #[inline]
+    pub(crate) fn member(&self, rank: usize) -> Result<u32> {
+        if rank < self.size() {
+            return Ok(rank as u32);
+        }
+        Err(Error::invalid(format!("there is no rank {rank} in a communicator of {}", self.size)))
+    }
+
+    #[inline]
+    fn envelope(&self, engine: &mut Engine, to: usize, tag: u64) -> Result<Envelope> {
+        engine.core.contexts.live(self.id)?;
+        Ok(Envelope { comm: self.id, channel: Channel::User, to: self.member(to)?, tag })
+    }
+
+    #[inline]
+    fn pattern(&self, engine: &mut Engine, from: Source, tag: Tag) -> Result<Pattern> {
+        engine.core.contexts.live(self.id)?;
+        Ok(Pattern { source: from.0.map(|rank| self.member(rank)).transpose()?, tag: tag.0 })
+    }
+
+    #[inline]
+    fn send_blocking(&self, to: usize, tag: u64, data: Segments, mode: Mode) -> Result<()> {
+        let mut engine = self.endpoint.engine();
+        let envelope = self.envelope(&mut engine, to, tag).map_err(|error| error.during("send"))?;
+        match engine.send(envelope, data, mode, Owner::Caller) {
+            Begun::Sent(_) => engine.after_call(),
+            Begun::Open(id) => {
+                let deadline = self.deadline.resolve(&engine);
+                block_on(&mut engine, id, deadline)?;
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn send_owned<B: Payload>(
+        &self,
+        to: usize,
+        tag: u64,
+        data: B,
+        mode: Mode,
+    ) -> Result<Request<'e, B>, Failed<B>> {
+        Request::start(self.endpoint, "send", data, |engine, data| {
+            let envelope = self.envelope(engine, to, tag)?;
+            Ok(engine.send(envelope, data.segments(Seal), mode, Owner::Caller))
+        })
+    }
+
+    fn await_message(&self, engine: &mut Engine, from: Source, tag: Tag) -> Result<Place> {
+        let deadline = self.deadline.resolve(engine);
+        loop {
+            if let Some(place) = self.look_for_message(engine, from, tag)? {
+                return Ok(place);
+            }
+            let pattern = self.pattern(engine, from, tag)?;
+            let news = |engine: &mut Engine| {
+                !matches!(receive::probe(&mut engine.core, self.id, pattern), Ok(None))
+            };
+            if !engine.wait_until(deadline, news) {
+                return Err(Error::timed_out().during("probe"));
+            }
+        }
+    }
+
+    fn look_for_message(
+        &self,
+        engine: &mut Engine,
+        from: Source,
+        tag: Tag,
+    ) -> Result<Option<Place>> {
+        let pattern = self.pattern(engine, from, tag).map_err(|error| error.during("probe"))?;
+        if let Some(rank) = pattern.source {
+            engine.core.processes.watch(engine.core.contexts[self.id].members[rank as usize]);
+        }
+        engine.poll_until(|engine| {
+            matches!(receive::probe(&mut engine.core, self.id, pattern), Ok(Some(_)))
+        });
+        receive::probe(&mut engine.core, self.id, pattern).map_err(|error| error.during("probe"))
+    }
+
+    fn describe(&self, engine: &mut Engine, place: Place) -> Status {
+        let (label, message) = engine.core.contexts[self.id].matcher(Channel::User).message(place);
+        p2p::status(label.source, label.tag, message.len() as usize)
+    }
+
+    fn claim(&self, engine: &mut Engine, place: Place) -> Result<Message<'e>> {
+        engine.core.requests.admit().map_err(|error| error.during("probe"))?;
+        let status = self.describe(engine, place);
+        let claim = Some(receive::claim(&mut engine.core, self.id, place));
+        Ok(Message { endpoint: self.endpoint, claim, status })
+    }
+}
+
+impl fmt::Debug for Comm<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Comm(rank {} of {})", self.rank, self.size)
+    }
+}

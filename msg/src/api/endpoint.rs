@@ -1,0 +1,191 @@
+//! A process's place in a job.
+
+use std::cell::{RefCell, RefMut};
+use std::os::fd::OwnedFd;
+use std::time::{Duration, Instant};
+
+use tautline_driver::{Address, Armed, MemoryKind, Region, Transport};
+
+use super::{Comm, Deadline, close};
+use crate::buffer::{Scope, run_scope};
+use crate::engine::Engine;
+use crate::error::{Error, ErrorKind, Result};
+use crate::join::Session;
+use crate::state::CommId;
+
+/// One rank of a job: its links, communicators and open requests.
+///
+/// It has one owner and takes no lock. It can move between threads, and a process can hold many.
+/// Nothing moves unless its owner calls it. Dropping it is [`Endpoint::close`] with the result
+/// ignored.
+pub struct Endpoint {
+    /// Never borrowed twice, since no call runs the caller's code while it holds this.
+    pub(super) engine: RefCell<Engine>,
+    pub(super) world: CommId,
+    pub(super) close_timeout: Option<Duration>,
+    /// Dropped after the endpoint has closed.
+    pub(super) _session: Option<Session>,
+}
+
+/// How messages reach another rank.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Path {
+    /// What carries them.
+    pub transport: Transport,
+    /// The path in words.
+    pub description: String,
+    /// What was refused, if this is not the transport's fastest path.
+    pub fallback: Option<String>,
+    /// The longest message that is sent without waiting for its receive.
+    pub eager_limit_bytes: usize,
+}
+
+impl Endpoint {
+    /// The communicator of all ranks that the job started with.
+    #[inline]
+    pub fn world(&self) -> Comm<'_> {
+        self.comm(self.world).expect("the world is never freed")
+    }
+
+    /// The communicator that [`Comm::id`] named on this endpoint, unless it has been freed.
+    #[inline]
+    pub fn comm(&self, id: CommId) -> Result<Comm<'_>> {
+        Comm::new(self, &mut self.engine(), id)
+    }
+
+    /// Where other endpoints reach this one.
+    pub fn address(&self) -> Address {
+        self.engine().courier.driver.address().clone()
+    }
+
+    /// The time on the clock that deadlines refer to, which is virtual in a simulation.
+    pub fn now(&self) -> Instant {
+        self.engine().now()
+    }
+
+    /// Allocates zeroed memory that is registered once, so that a card needs no registration or
+    /// copy for messages in it.
+    pub fn allocate(&self, bytes: usize) -> Result<Region> {
+        Ok(self.engine().courier.driver.allocate(bytes, MemoryKind::Host)?)
+    }
+
+    /// Runs `body` with a [`Scope`] that lends borrowed slices to non-blocking operations.
+    ///
+    /// When it ends, receives that are still unmatched are cancelled and all else is waited for,
+    /// leaked requests included. On a panic, sends are cancelled too.
+    ///
+    /// ```
+    /// # let endpoint = tautline::init()?;
+    /// # let world = endpoint.world();
+    /// let (from, mut into) = ([1u32, 2, 3], [0u32; 3]);
+    /// endpoint.scope(|scope| {
+    ///     let receive = world.irecv(0, 7, scope.lend_mut(&mut into))?;
+    ///     world.isend(0, 7, scope.lend(&from))?.wait()?;
+    ///     receive.wait()?;
+    ///     Ok::<(), tautline::Error>(())
+    /// })?;
+    /// assert_eq!(into, from);
+    /// # Ok::<(), tautline::Error>(())
+    /// ```
+    pub fn scope<'env, R>(
+        &self,
+        body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> R,
+    ) -> R {
+        run_scope(self, body)
+    }
+
+    /// Takes in what has happened, and moves open requests along. Never blocks.
+    pub fn progress(&self) {
+        self.engine().poll_until(|_| false);
+    }
+
+    /// A descriptor that an event loop can poll for reading, after [`Endpoint::arm`].
+    pub fn descriptor(&self) -> Result<OwnedFd> {
+        let engine = self.engine();
+        let descriptor = engine.courier.driver.descriptor();
+        let descriptor =
+            descriptor.ok_or_else(|| Error::invalid("a simulated endpoint has no descriptor"))?;
+        descriptor.try_clone_to_owned().map_err(|why| Error::new(ErrorKind::Local, why.to_string()))
+    }
+
+    /// Prepares for a sleep on [`Endpoint::descriptor`]. Any other call undoes it, so arm last. It
+    /// ends no request: after [`Armed::Busy`] or a wakeup, poll or test, and arm again.
+    pub fn arm(&self) -> Armed {
+        let mut engine = self.engine();
+        if engine.is_settled() { engine.courier.driver.arm() } else { Armed::Busy }
+    }
+
+    /// How messages reach a rank of `comm`, once a link to it is up. There is none to this rank.
+    pub fn path(&self, comm: &Comm<'_>, rank: usize) -> Option<Path> {
+        let mut engine = self.engine();
+        let process = *engine.core.contexts.live(comm.id).ok()?.members.get(rank)?;
+        let eager_limit_bytes = engine.core.processes.link(process)?.eager_limit_bytes;
+        let link = engine.courier.driver.link(engine.core.processes[process].peer?)?;
+        let (description, fallback) = (link.path.clone(), link.fallback.clone());
+        Some(Path { transport: link.transport, description, fallback, eager_limit_bytes })
+    }
+
+    /// Leaves the job in good order, within the close timeout of the settings. It waits for open
+    /// sends and until every completed one is sure to arrive, but not for other ranks to close.
+    ///
+    /// An error names a send that nobody was waiting for and that failed, or what the deadline
+    /// cut short.
+    pub fn close(self) -> Result<()> {
+        let timeout = self.close_timeout;
+        self.close_by(timeout)
+    }
+
+    /// As [`Endpoint::close`], with a deadline of the caller's.
+    pub fn close_by(mut self, deadline: impl Into<Deadline>) -> Result<()> {
+        self.close_timeout = None;
+        let mut engine = self.engine();
+        let deadline = deadline.into().resolve(&engine);
+        close::run(&mut engine, deadline).map_err(|error| error.during("close"))
+    }
+
+    #[inline]
+    pub(crate) fn engine(&self) -> RefMut<'_, Engine> {
+        let mut engine = self.engine.borrow_mut();
+        if engine.queues.executor.has_estates() {
+            adopt_dropped_queues(&mut engine);
+        }
+        engine
+    }
+}
+
+#[cold]
+fn adopt_dropped_queues(engine: &mut Engine) {
+    for (number, open) in engine.queues.executor.take_estates() {
+        open.into_iter().for_each(|(id, buffer)| engine.orphan(id, buffer));
+        for (_, outcome) in engine.queues.ended.remove(number as usize) {
+            engine.overhear(outcome);
+        }
+    }
+}
+
+impl Drop for Endpoint {
+    fn drop(&mut self) {
+        if let Some(timeout) = self.close_timeout {
+            let mut engine = self.engine();
+            // A rank that panics has not departed in good order, and its peers must hear so.
+            let result = if std::thread::panicking() {
+                close::abandon(&mut engine, timeout)
+            } else {
+                let deadline = engine.now().checked_add(timeout);
+                close::run(&mut engine, deadline)
+            };
+            if let Err(error) = result {
+                tracing::warn!(%error, "the endpoint was dropped and did not close cleanly");
+            }
+        }
+    }
+}
+
+impl std::fmt::Debug for Endpoint {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Endpoint").field(&self.world()).finish()
+    }
+}
+
+static_assertions::assert_impl_all!(Endpoint: Send);

@@ -1,0 +1,18 @@
+//! The types that callers hold.
+
+mod close;
+mod comm;
+mod endpoint;
+mod message;
+mod open;
+mod queue;
+mod request;
+mod values;
+
+pub use comm::Comm;
+pub use endpoint::{Endpoint, Path};
+pub use message::Message;
+pub use open::{Unjoined, init};
+pub use queue::{CompletionQueue, Ticket};
+pub use request::{Cancelled, Outcome, Request, Waited, wait_all, wait_any};
+pub use values::{Any, Deadline, Source, Status, Tag};

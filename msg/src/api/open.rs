@@ -1,0 +1,176 @@
+//! Opening an endpoint and joining a job.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use tautline_driver::{self as driver, Address, Config, Failure, Reach, Secret};
+
+use super::Endpoint;
+use crate::Cause;
+use crate::courier::Courier;
+use crate::engine::Engine;
+use crate::error::{Error, ErrorKind, Result};
+use crate::join::{self, JoinError, Session};
+use crate::settings::{Settings, SettingsError};
+use crate::state::{Contexts, Core, Members, Processes, Requests};
+use crate::wire::Greeting;
+
+/// Joins the job that this process was started in, with settings from the `TAUTLINE_*` variables.
+/// Without a launcher, that is a job of one.
+pub fn init() -> Result<Endpoint> {
+    Endpoint::join(&Settings::from_env()?)
+}
+
+impl Endpoint {
+    /// As [`init`], with settings of the caller's.
+    pub fn join(settings: &Settings) -> Result<Self> {
+        let joining = join::detect(settings)?;
+        let rank = joining.rank as usize;
+        let unjoined = Unjoined::with_driver(settings, joining.size as usize, |config| {
+            config.reach = if joining.one_host { Reach::Host } else { Reach::Network };
+            config.incarnation = joining.incarnation;
+            driver::Endpoint::open(config, &joining.secret)
+        })?;
+        let (addresses, session) = joining.exchange(unjoined.address())?;
+        unjoined.assemble(rank, &addresses, session)
+    }
+}
+
+/// An endpoint that listens but belongs to no job yet, for programs that exchange addresses by
+/// their own means.
+///
+/// ```
+/// use tautline::{Reach, Secret, Settings, Unjoined};
+///
+/// let (settings, secret) = (Settings::default(), Secret::new("known to all ranks"));
+/// let open = || Unjoined::open(&settings, &secret, Reach::Host);
+/// let ranks = [open()?, open()?];
+/// let addresses = ranks.each_ref().map(|rank| rank.address().clone());
+/// let threads = ranks.map(|rank| {
+///     let addresses = addresses.clone();
+///     std::thread::spawn(move || {
+///         let endpoint = rank.join(&addresses)?;
+///         let (world, mut theirs) = (endpoint.world(), [0]);
+///         let other = 1 - world.rank();
+///         world.sendrecv((other, 0, &[world.rank()]), (other, 0, &mut theirs))?;
+///         assert_eq!(theirs, [other]);
+///         endpoint.close()
+///     })
+/// });
+/// threads.into_iter().try_for_each(|thread| thread.join().unwrap())?;
+/// # Ok::<(), tautline::Error>(())
+/// ```
+pub struct Unjoined {
+    driver: driver::Endpoint,
+    greeting: Greeting,
+    settings: Settings,
+}
+
+/// Keeps the unmatched data of a job's worth of senders to about 256 MiB.
+fn default_budget_bytes(job_size: usize) -> usize {
+    ((256 << 20) / job_size.max(1)).clamp(256 << 10, 4 << 20)
+}
+
+impl Unjoined {
+    /// Starts to listen for peers that know `secret`.
+    pub fn open(settings: &Settings, secret: &Secret, reach: Reach) -> Result<Self> {
+        Self::with_driver(settings, 1, |config| {
+            config.reach = reach;
+            driver::Endpoint::open(config, secret)
+        })
+    }
+
+    pub(crate) fn with_driver(
+        settings: &Settings,
+        job_size: usize,
+        open: impl FnOnce(&mut Config) -> driver::Result<driver::Endpoint>,
+    ) -> Result<Self> {
+        let budget_bytes = settings.eager_budget_bytes.unwrap_or(default_budget_bytes(job_size));
+        let budget_bytes = u32::try_from(budget_bytes).map_err(|_| {
+            Error::invalid(format!("an eager budget of {budget_bytes} bytes is too large"))
+        })?;
+        let greeting = Greeting { budget_bytes, max_requests: settings.max_requests };
+        let mut config = settings.driver.clone();
+        config.greeting = bytemuck::cast(greeting);
+        Ok(Self { driver: open(&mut config)?, greeting, settings: settings.clone() })
+    }
+
+    /// What the other ranks need to be told. It holds no secret.
+    pub fn address(&self) -> &Address {
+        self.driver.address()
+    }
+
+    /// Forms a job from every rank's address in rank order, this endpoint's own among them. It
+    /// does not wait for the others.
+    pub fn join(self, addresses: &[Address]) -> Result<Endpoint> {
+        let rank = addresses.iter().position(|address| address == self.address());
+        let rank =
+            rank.ok_or_else(|| Error::invalid("the job's addresses lack this endpoint's own"))?;
+        self.assemble(rank, &addresses.iter().cloned().map(Some).collect::<Vec<_>>(), None)
+    }
+
+    pub(crate) fn assemble(
+        self,
+        rank: usize,
+        addresses: &[Option<Address>],
+        session: Option<Session>,
+    ) -> Result<Endpoint> {
+        let Self { mut driver, greeting, settings } = self;
+        let host = driver.address().host();
+        let neighbours =
+            addresses.iter().flatten().filter(|address| address.host() == host).count();
+        driver.set_crowded(
+            settings.crowded.unwrap_or_else(|| neighbours > driver::os::online_cpus()),
+        );
+        driver.reserve_peers(addresses.len());
+
+        let mut processes = Processes::new(rank as u32, addresses.len());
+        let mut members = Vec::with_capacity(addresses.len());
+        for (index, address) in addresses.iter().enumerate() {
+            let peer =
+                address.as_ref().filter(|_| index != rank).map(|address| driver.add_peer(address));
+            let peer = peer.transpose()?;
+            if let Some(first) = peer.and_then(|peer| processes.of_peer(peer)) {
+                let why = format!("ranks {} and {index} have the same address", first.index());
+                return Err(Error::invalid(why));
+            }
+            let process = processes.add(peer);
+            if address.is_none() {
+                processes[process].failure =
+                    Some(Failure::new(Cause::Crashed, "it ended before it joined"));
+            }
+            members.push(process);
+        }
+
+        let courier = Courier::new(driver, greeting, settings.eager_limit_bytes);
+        if let Some(link) = processes.stir(processes.me) {
+            courier.set_up(link, None);
+        }
+        let mut contexts = Contexts::new();
+        let world = contexts.insert(Contexts::WORLD, Arc::new(Members::new(members)), &processes);
+        let requests = Requests::new(settings.max_requests);
+        let core = Core {
+            processes,
+            contexts,
+            requests,
+            pool: Default::default(),
+            to_unlend: Vec::new(),
+            closing: false,
+        };
+        let engine = Engine { core, courier, queues: Default::default(), unheard: None };
+        let close_timeout = Some(settings.driver.close_timeout);
+        Ok(Endpoint { engine: RefCell::new(engine), world, close_timeout, _session: session })
+    }
+}
+
+impl From<JoinError> for Error {
+    fn from(error: JoinError) -> Self {
+        Self::new(ErrorKind::Join, error.to_string()).during("joining the job")
+    }
+}
+
+impl From<SettingsError> for Error {
+    fn from(error: SettingsError) -> Self {
+        Self::invalid(error.to_string())
+    }
+}

@@ -1,0 +1,254 @@
+//! Operations that are under way, and waiting for them.
+
+use std::fmt;
+
+use super::{Deadline, Endpoint, Status};
+use crate::buffer::{Held, Seal};
+use crate::engine::{Begun, Engine, Woke};
+use crate::error::{Error, ErrorKind, Failed, Result};
+use crate::state::RequestId;
+
+/// How an operation ended. Either way, its buffer comes back.
+pub type Outcome<B> = Result<(B, Status), Failed<B>>;
+
+/// A non-blocking operation, which holds its buffer until it has ended.
+///
+/// Dropping it cancels a receive that is still unmatched, and lets anything else finish in the
+/// background. If such a send fails, [`Endpoint::close`] reports that.
+#[must_use = "dropping a request cancels a receive, and hides a send's outcome"]
+pub struct Request<'e, B: Held> {
+    endpoint: &'e Endpoint,
+    begun: Begun,
+    /// Taken only as the request is consumed.
+    buffer: Option<B>,
+}
+
+/// What a wait that may give up has found.
+#[derive(Debug)]
+#[must_use = "it holds an outcome or a request that is still open"]
+pub enum Waited<'e, B: Held> {
+    /// The operation has ended.
+    Done(Outcome<B>),
+    /// It has not.
+    Pending(Request<'e, B>),
+    /// It is a receive from any source, and a rank that might have sent has failed. It stays
+    /// open, and can be waited for again once the failure has been acknowledged.
+    Interrupted(Request<'e, B>, Error),
+}
+
+/// Who won the race between an operation and its cancellation.
+#[derive(Debug)]
+#[must_use = "the operation may have taken effect"]
+pub enum Cancelled<B> {
+    /// The cancellation: the operation had no effect.
+    Won(B),
+    /// The operation, which ended like this.
+    Lost(Outcome<B>),
+}
+
+#[inline]
+pub(super) fn outcome<B>(result: Result<Status>, buffer: B) -> Outcome<B> {
+    match result {
+        Ok(status) => Ok((buffer, status)),
+        Err(error) => Err(Failed { error, buffer }),
+    }
+}
+
+impl<'e, B: Held> Request<'e, B> {
+    /// The one way to start a non-blocking operation. `begin` must leave the buffer unused if it
+    /// returns an error.
+    #[inline]
+    pub(crate) fn start(
+        endpoint: &'e Endpoint,
+        operation: &'static str,
+        buffer: B,
+        begin: impl FnOnce(&mut Engine, &mut B) -> Result<Begun>,
+    ) -> Result<Self, Failed<B>> {
+        Self::resume(endpoint, operation, buffer, |engine, buffer| {
+            engine.core.requests.admit().and_then(|()| begin(engine, buffer))
+        })
+    }
+
+    /// As [`Request::start`], for a request that has been counted against the limit already.
+    #[inline]
+    pub(super) fn resume(
+        endpoint: &'e Endpoint,
+        operation: &'static str,
+        mut buffer: B,
+        begin: impl FnOnce(&mut Engine, &mut B) -> Result<Begun>,
+    ) -> Result<Self, Failed<B>> {
+        let mut engine = endpoint.engine();
+        let mut in_scope = true;
+        buffer.visit_scopes(Seal, &mut |ledger| in_scope &= ledger.belongs_to(endpoint));
+        let begun = if in_scope {
+            begin(&mut engine, &mut buffer)
+        } else {
+            Err(Error::invalid("the buffer was lent by another endpoint's scope"))
+        };
+        match begun {
+            Ok(begun) => {
+                if let Begun::Open(id) = begun {
+                    buffer.visit_scopes(Seal, &mut |ledger| ledger.record(id, &engine));
+                }
+                engine.after_call();
+                Ok(Self { endpoint, begun, buffer: Some(buffer) })
+            }
+            Err(error) => Err(Failed { error: error.during(operation), buffer }),
+        }
+    }
+
+    /// Waits until the operation has ended. A receive from any source that is interrupted by a
+    /// failure is cancelled, and ends with that error.
+    #[inline]
+    pub fn wait(self) -> Outcome<B> {
+        self.complete(None)
+    }
+
+    #[inline]
+    pub(crate) fn complete(mut self, deadline: Option<std::time::Instant>) -> Outcome<B> {
+        let result = match self.begun {
+            Begun::Sent(status) => Ok(status),
+            Begun::Open(id) => self.endpoint.engine().complete(id, deadline),
+        };
+        outcome(result, self.take_buffer())
+    }
+
+    /// Waits until the operation has ended or the deadline has passed.
+    #[inline]
+    pub fn wait_until(self, deadline: impl Into<Deadline>) -> Waited<'e, B> {
+        self.look(|engine, id| engine.wait(id, deadline.into().resolve(engine)))
+    }
+
+    /// Makes progress, and looks whether the operation has ended. Never blocks.
+    #[inline]
+    pub fn test(self) -> Waited<'e, B> {
+        self.look(Engine::test)
+    }
+
+    /// Whether [`Request::wait`] would return at once. This makes no progress.
+    #[inline]
+    pub fn is_done(&self) -> bool {
+        self.id().is_none_or(|id| self.endpoint.engine().core.requests.is_done(id))
+    }
+
+    /// Cancels a receive or a send that is still unmatched, and waits for the verdict. For a send
+    /// that has been offered, that takes a call by the receiver, or its failure.
+    pub fn cancel(self) -> Cancelled<B> {
+        self.start_cancel();
+        match self.wait() {
+            Err(failed) if failed.error.kind() == ErrorKind::Cancelled => {
+                Cancelled::Won(failed.buffer)
+            }
+            outcome => Cancelled::Lost(outcome),
+        }
+    }
+
+    /// As [`Request::cancel`], without waiting. If it wins, the operation ends with
+    /// [`ErrorKind::Cancelled`].
+    pub fn start_cancel(&self) {
+        if let Some(id) = self.id() {
+            let mut engine = self.endpoint.engine();
+            engine.cancel(id);
+            engine.after_call();
+        }
+    }
+
+    pub(crate) fn into_parts(mut self) -> (&'e Endpoint, Begun, B) {
+        (self.endpoint, self.begun, self.take_buffer())
+    }
+
+    pub(crate) fn endpoint(&self) -> &'e Endpoint {
+        self.endpoint
+    }
+
+    #[inline]
+    fn id(&self) -> Option<RequestId> {
+        if let Begun::Open(id) = self.begun { Some(id) } else { None }
+    }
+
+    #[inline]
+    fn look(self, look: impl FnOnce(&mut Engine, RequestId) -> Woke) -> Waited<'e, B> {
+        let woke = self.id().map_or(Woke::Done, |id| look(&mut self.endpoint.engine(), id));
+        match woke {
+            Woke::Done => Waited::Done(self.wait()),
+            Woke::TimedOut => Waited::Pending(self),
+            Woke::Interrupted(error) => Waited::Interrupted(self, error),
+        }
+    }
+
+    #[inline]
+    fn take_buffer(&mut self) -> B {
+        self.buffer.take().expect("a request has its buffer until it is consumed")
+    }
+}
+
+impl<B: Held> Drop for Request<'_, B> {
+    #[inline]
+    fn drop(&mut self) {
+        if let (Some(buffer), Some(id)) = (self.buffer.take(), self.id()) {
+            let mut engine = self.endpoint.engine();
+            engine.orphan(id, buffer.into_keepsake(Seal));
+            engine.after_call();
+        }
+    }
+}
+
+impl<B: Held> fmt::Debug for Request<'_, B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Request").field("done", &self.is_done()).finish_non_exhaustive()
+    }
+}
+
+/// Waits until one of the requests has ended, removes it, and returns it with the index that it
+/// had. Each call looks at every request: for many, use a [`CompletionQueue`](super::CompletionQueue).
+///
+/// An error leaves all requests open: the deadline has passed, a receive from any source has been
+/// interrupted by a failure, or the list is empty or mixes endpoints.
+pub fn wait_any<B: Held>(
+    requests: &mut Vec<Request<'_, B>>,
+    deadline: impl Into<Deadline>,
+) -> Result<(usize, Outcome<B>)> {
+    let endpoint =
+        requests.first().ok_or_else(|| Error::invalid("there is no request to wait for"))?.endpoint;
+    if !requests.iter().all(|request| std::ptr::eq(request.endpoint, endpoint)) {
+        return Err(Error::invalid("the requests belong to different endpoints"));
+    }
+    let ended = |engine: &mut Engine| {
+        requests
+            .iter()
+            .position(|request| request.id().is_none_or(|id| engine.core.requests.is_done(id)))
+    };
+    let interruption = |engine: &mut Engine| {
+        requests.iter().find_map(|request| engine.interruption(request.id()?))
+    };
+    let mut engine = endpoint.engine();
+    let deadline = deadline.into().resolve(&engine);
+    engine.wait_until(deadline, |engine| ended(engine).is_some() || interruption(engine).is_some());
+    engine.poll_until(|engine| ended(engine).is_some());
+    let index = ended(&mut engine)
+        .ok_or_else(|| interruption(&mut engine).unwrap_or_else(Error::timed_out));
+    drop(engine);
+    let index = index.map_err(|error| error.during("wait"))?;
+    Ok((index, requests.remove(index).wait()))
+}
+
+/// Waits until all of the requests have ended, empties the list, and returns their outcomes in
+/// its order.
+///
+/// An error leaves the list as it was: the deadline has passed, or a receive from any source has
+/// been interrupted by a failure.
+pub fn wait_all<B: Held>(
+    requests: &mut Vec<Request<'_, B>>,
+    deadline: impl Into<Deadline>,
+) -> Result<Vec<Outcome<B>>> {
+    let deadline = deadline.into();
+    let deadline = requests.first().and_then(|first| deadline.resolve(&first.endpoint.engine()));
+    for request in requests.iter() {
+        match request.id().map_or(Woke::Done, |id| request.endpoint.engine().wait(id, deadline)) {
+            Woke::Done => {}
+            Woke::TimedOut => return Err(Error::timed_out().during("wait")),
+            Woke::Interrupted(error) => return Err(error),
+        }
+    }
+    Ok(requests.drain(..).map(Request::wait).collect())
+}

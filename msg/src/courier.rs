@@ -1,0 +1,298 @@
+//! Carries what the protocols have left in the outboxes to the driver.
+
+use smallvec::SmallVec;
+use tautline_driver::{self as driver, CONTROL_PAYLOAD_BYTES, Lane, Peer, Posted, Token};
+
+use crate::buffer::{Segments, Src};
+use crate::error::Error;
+use crate::mirror::{self, Mirror};
+use crate::p2p::receive::{self, Phase as Receiving};
+use crate::p2p::send::{self, Offered, Phase as Sending};
+use crate::p2p::{Mode, Outgoing};
+use crate::state::{Budget, Core, Link, ProcessId, RequestId};
+use crate::wire::{Carriage, Greeting, Head, Kind, Offer};
+
+/// The token of a note that no request waits for. No request has this id.
+pub(crate) const NOTE: Token = u64::MAX;
+
+/// Requests that the library may open on top of a peer's own limit.
+const LIBRARY_REQUESTS: usize = 1 << 20;
+
+type Parts<'a> = SmallVec<[&'a [u8]; 4]>;
+
+pub(crate) struct Courier {
+    pub driver: driver::Endpoint,
+    pub mirror: Mirror,
+    /// Notes that the driver has taken but not put on the wire.
+    pub notes_in_flight: usize,
+    greeting: Greeting,
+    eager_limit_bytes: usize,
+}
+
+impl Courier {
+    pub fn new(
+        driver: driver::Endpoint,
+        greeting: Greeting,
+        eager_limit_bytes: Option<usize>,
+    ) -> Self {
+        let eager_limit_bytes = eager_limit_bytes.unwrap_or(usize::MAX);
+        Self { driver, mirror: Mirror::default(), notes_in_flight: 0, greeting, eager_limit_bytes }
+    }
+
+    /// Takes up the terms of a link that has come up. `None` is the link to this endpoint itself.
+    pub fn set_up(&self, link: &mut Link, peer: Option<Peer>) {
+        let (max_payload_bytes, theirs) = match peer.and_then(|peer| self.driver.link(peer)) {
+            Some(info) => (info.max_payload_bytes, bytemuck::cast(info.greeting)),
+            None => (mirror::MAX_PAYLOAD_BYTES, self.greeting),
+        };
+        link.up = true;
+        link.max_payload_bytes = max_payload_bytes;
+        link.eager_limit_bytes = self.eager_limit_bytes.min(max_payload_bytes);
+        link.budget =
+            Budget::new(theirs.budget_bytes as usize, self.greeting.budget_bytes as usize);
+        link.max_offers = theirs.max_requests as usize + LIBRARY_REQUESTS;
+    }
+
+    /// Posts one frame. A link that is ending has no credit: its failure is about to be reported.
+    #[inline]
+    pub fn post(
+        &mut self,
+        peer: Option<Peer>,
+        lane: Lane,
+        head: Head,
+        parts: &[&[u8]],
+        token: Option<Token>,
+    ) -> Posted {
+        let Some(peer) = peer else { return self.mirror.send(head, parts) };
+        self.driver.send(peer, lane, head.to_words(), parts, token).unwrap_or_else(|error| {
+            self.refused(peer, &error);
+            Posted::NoCredit
+        })
+    }
+
+    /// Whatever makes the driver refuse a frame must end the link, or its requests would hang.
+    #[cold]
+    fn refused(&mut self, peer: Peer, error: &driver::Error) {
+        if error.failure().is_none() {
+            self.driver
+                .fence(peer, driver::Failure::new(driver::Cause::LocalFault, error.to_string()));
+        }
+    }
+
+    /// Sends a whole message, if the link's limit and budget allow that.
+    #[inline]
+    pub fn post_eager(
+        &mut self,
+        peer: Option<Peer>,
+        link: &mut Link,
+        head: Head,
+        data: &Segments,
+        id: RequestId,
+    ) -> Option<Posted> {
+        if data.len() > link.eager_limit_bytes || !link.budget.affords(data.len()) {
+            return None;
+        }
+        let posted = match data.pieces() {
+            [only] => self.post(peer, Lane::Data, head, &[only.bytes()], Some(id.0)),
+            many => self.post(
+                peer,
+                Lane::Data,
+                head,
+                &many.iter().map(Src::bytes).collect::<Parts<'_>>(),
+                Some(id.0),
+            ),
+        };
+        if posted != Posted::NoCredit {
+            link.budget.pay(data.len());
+        }
+        Some(posted)
+    }
+
+    /// Sends all that a process's link has credit for.
+    pub fn pump(&mut self, core: &mut Core, process: ProcessId) {
+        let peer = core.processes[process].peer;
+        let Some(link) = core.processes.link(process) else { return };
+        link.stirred = false;
+        if !link.up {
+            if let Some((peer, Err(error))) = peer.map(|peer| (peer, self.driver.connect(peer))) {
+                self.refused(peer, &error);
+            }
+            return;
+        }
+        self.pump_notes(core, process, peer);
+        self.pump_queue(
+            core,
+            process,
+            |link| &mut link.pulls,
+            |courier, core, id| courier.pull(core, peer, id),
+        );
+        self.pump_queue(
+            core,
+            process,
+            |link| &mut link.envelopes,
+            |courier, core, id| courier.envelope(core, peer, id),
+        );
+        self.pump_queue(
+            core,
+            process,
+            |link| &mut link.streams,
+            |courier, core, id| courier.stream(core, peer, id),
+        );
+    }
+
+    /// Takes back the memory of sends that have ended.
+    pub fn unlend(&mut self, core: &mut Core) {
+        while let Some((id, key)) = core.to_unlend.pop() {
+            if !matches!(self.driver.revoke(&key, id.0), Ok(Posted::InFlight)) {
+                core.requests.conclude(id);
+            }
+        }
+    }
+
+    fn pump_notes(&mut self, core: &mut Core, process: ProcessId, peer: Option<Peer>) {
+        let Some(link) = core.processes.link(process) else { return };
+        while let Some(note) = link.notes.front() {
+            let lane = if note.payload.len() <= CONTROL_PAYLOAD_BYTES {
+                Lane::Control
+            } else {
+                Lane::Data
+            };
+            let token = note.concludes.map_or(NOTE, |id| id.0);
+            match (self.post(peer, lane, note.head, &[&note.payload], Some(token)), note.concludes)
+            {
+                (Posted::NoCredit, _) => return,
+                (Posted::Done, Some(id)) => core.requests.conclude(id),
+                (Posted::InFlight, None) => self.notes_in_flight += 1,
+                _ => {}
+            }
+            link.notes.pop_front();
+        }
+        if let Some(bytes) = link.budget.due()
+            && self.post(peer, Lane::Control, Head::new(Kind::Budget, bytes as u64, 0), &[], None)
+                != Posted::NoCredit
+        {
+            link.budget.returned();
+        }
+    }
+
+    /// Serves a queue from its front until `serve` runs out of credit and says `false`.
+    #[inline]
+    fn pump_queue(
+        &mut self,
+        core: &mut Core,
+        process: ProcessId,
+        queue: impl Fn(&mut Link) -> &mut std::collections::VecDeque<RequestId>,
+        serve: impl Fn(&mut Self, &mut Core, RequestId) -> bool,
+    ) {
+        while let Some(&id) = core.processes.link(process).and_then(|link| queue(link).front())
+            && serve(self, core, id)
+        {
+            core.processes.link(process).and_then(|link| queue(link).pop_front());
+        }
+    }
+
+    fn envelope(&mut self, core: &mut Core, peer: Option<Peer>, id: RequestId) -> bool {
+        let Some(send) = core.requests.send(id) else { return true };
+        let Some(link) = core.processes.link(send.to) else { return false };
+        let eager = (send.mode == Mode::Standard)
+            .then(|| self.post_eager(peer, link, send.head, &send.data, id));
+        match eager.flatten() {
+            Some(Posted::Done) => send::on_wire(core, id, Ok(())),
+            Some(Posted::InFlight) => send.phase = Sending::Flushing,
+            Some(Posted::NoCredit) => return false,
+            None => return self.offer(peer, link, send, id),
+        }
+        true
+    }
+
+    fn offer(
+        &mut self,
+        peer: Option<Peer>,
+        link: &mut Link,
+        send: &mut Outgoing,
+        id: RequestId,
+    ) -> bool {
+        let len = send.data.len();
+        let small = len <= link.eager_limit_bytes;
+        let inline =
+            small && len + size_of::<Offer>() <= link.max_payload_bytes && link.budget.affords(len);
+        // Whatever cannot be lent, be it gathered or one key too many, goes through ordinary slots.
+        let key = match (peer, send.data.pieces()) {
+            (Some(peer), [only]) if !small => self.driver.lend(peer, only.span()).ok(),
+            _ => None,
+        };
+        let (offer, key_bytes) =
+            (Offer { send: id.0, len: len as u64 }, key.map(|key| key.to_bytes()));
+        let mut parts = Parts::from_slice(&[bytemuck::bytes_of(&offer)]);
+        let carriage = if let Some(key) = &key_bytes {
+            parts.push(key.as_ref());
+            Carriage::Lent
+        } else if inline {
+            parts.extend(send.data.pieces().iter().map(Src::bytes));
+            Carriage::Inline
+        } else {
+            Carriage::Streamed
+        };
+        let head = Head { kind: Kind::Offer as u8, ..send.head }.with_detail(carriage as u8);
+        if self.post(peer, Lane::Data, head, &parts, None) == Posted::NoCredit {
+            // No peer has seen the key, so nothing can delay or refuse this.
+            let _ = key.map(|key| self.driver.revoke(&key, NOTE));
+            return false;
+        }
+        if carriage == Carriage::Inline {
+            link.budget.pay(len);
+        }
+        drop(parts);
+        send.phase = Sending::Offered(Offered::new(carriage, key));
+        true
+    }
+
+    fn stream(&mut self, core: &mut Core, peer: Option<Peer>, id: RequestId) -> bool {
+        let Some(Outgoing { to, data, phase, .. }) = core.requests.send(id) else { return true };
+        let Sending::Streaming(stream) = phase else { return true };
+        let Some(limit) = core.processes.link(*to).map(|link| link.max_payload_bytes) else {
+            return false;
+        };
+        loop {
+            let end = stream.wanted.min(stream.sent + limit);
+            let (mut at, (mut index, mut start)) = (stream.sent, stream.piece);
+            let mut parts = Parts::new();
+            while at < end {
+                let piece = data.pieces()[index].bytes();
+                let part = &piece[at - start..piece.len().min(end - start)];
+                parts.push(part);
+                at += part.len();
+                if at == start + piece.len() {
+                    (index, start) = (index + 1, at);
+                }
+            }
+            let last = end == stream.wanted;
+            let head = Head::new(Kind::Data, stream.receive, stream.sent as u64);
+            let posted = self.post(peer, Lane::Data, head, &parts, last.then_some(id.0));
+            drop(parts);
+            match posted {
+                Posted::NoCredit => return false,
+                _ if !last => (stream.sent, stream.piece) = (end, (index, start)),
+                Posted::InFlight => break *phase = Sending::Flushing,
+                Posted::Done => break send::on_wire(core, id, Ok(())),
+            }
+        }
+        true
+    }
+
+    fn pull(&mut self, core: &mut Core, peer: Option<Peer>, id: RequestId) -> bool {
+        let (Some(receive), Some(peer)) = (core.requests.receive(id), peer) else { return true };
+        let Receiving::ToPull(matched, key) = receive.phase else { return true };
+        let pulled = match self.driver.read(peer, &key, 0, &receive.into.span(), id.0) {
+            Ok(Posted::NoCredit) => return false,
+            Ok(Posted::InFlight) => None,
+            Ok(Posted::Done) => Some(Ok(())),
+            Err(error) => Some(Err(Error::from(error))),
+        };
+        receive.phase = Receiving::Pulling(matched);
+        if let Some(pulled) = pulled {
+            receive::on_pulled(core, id, pulled);
+        }
+        true
+    }
+}

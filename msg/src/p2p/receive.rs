@@ -1,0 +1,456 @@
+//! The receiver's side.
+
+use tautline_driver::Key;
+
+use super::status;
+use crate::Status;
+use crate::buffer::Dst;
+use crate::error::{Error, ErrorKind, Result};
+use crate::matching::{Label, Pattern, Place};
+use crate::state::{Bytes, CommId, Core, Note, Owner, ProcessId, RequestId, State};
+use crate::wire::{Carriage, Channel, Head, Kind, Offer, Refusal, Violation, split};
+
+/// A message that no receive has matched yet. `D` holds whatever data came with it.
+pub(crate) struct Arrived<D> {
+    from: ProcessId,
+    /// The sender's name for a send that waits for an answer.
+    send: Option<u64>,
+    body: Body<D>,
+}
+
+enum Body<D> {
+    Here(D),
+    Streamed { len: u64 },
+    Lent(Key),
+}
+
+pub(crate) type Unexpected = Arrived<Bytes>;
+
+impl<D: std::ops::Deref<Target = [u8]>> Arrived<D> {
+    #[inline]
+    pub fn len(&self) -> u64 {
+        match &self.body {
+            Body::Here(data) => data.len() as u64,
+            Body::Streamed { len } => *len,
+            Body::Lent(key) => key.len(),
+        }
+    }
+
+    #[inline]
+    fn map<'a, E>(&'a self, convert: impl FnOnce(&'a [u8]) -> E) -> Arrived<E> {
+        let body = match &self.body {
+            Body::Here(data) => Body::Here(convert(data)),
+            Body::Streamed { len } => Body::Streamed { len: *len },
+            Body::Lent(key) => Body::Lent(*key),
+        };
+        Arrived { from: self.from, send: self.send, body }
+    }
+}
+
+impl<'a> Arrived<&'a [u8]> {
+    /// Reads an `Eager` or `Offer` frame.
+    #[inline]
+    pub fn parse(from: ProcessId, head: Head, payload: &'a [u8]) -> Result<Self, Violation> {
+        if head.kind == Kind::Eager as u8 {
+            return Ok(Self { from, send: None, body: Body::Here(payload) });
+        }
+        let (Offer { send, len }, rest) = split(payload)?;
+        let body = match head.detail.try_into()? {
+            Carriage::Inline => Body::Here(rest),
+            Carriage::Streamed => Body::Streamed { len },
+            Carriage::Lent => {
+                Body::Lent(Key::from_bytes(rest).map_err(|_| "it offered a damaged key")?)
+            }
+        };
+        let message = Self { from, send: Some(send), body };
+        (message.len() == len).then_some(message).ok_or("its offer disagrees with itself")
+    }
+
+    /// How many bytes of eager budget it spends, if it spends any.
+    #[inline]
+    pub fn carried(&self) -> Option<usize> {
+        if let Body::Here(data) = self.body { Some(data.len()) } else { None }
+    }
+}
+
+pub(crate) struct Incoming {
+    pub into: Dst,
+    pub phase: Phase,
+}
+
+pub(crate) enum Phase {
+    Posted {
+        channel: Channel,
+        place: Place,
+        named: Option<(u32, ProcessId)>,
+    },
+    /// Taken by a matched probe, and still without a buffer.
+    Claimed(Label, Unexpected),
+    /// Waits for the driver to take its read.
+    ToPull(Matched, Key),
+    Pulling(Matched),
+    Streaming(Matched, usize),
+}
+
+/// What is known of a message whose data has yet to come.
+#[derive(Clone, Copy)]
+pub(crate) struct Matched {
+    from: ProcessId,
+    send: u64,
+    label: Label,
+    len: u64,
+}
+
+impl Incoming {
+    /// The one process without which it cannot end well.
+    pub fn needs(&self) -> Option<ProcessId> {
+        match &self.phase {
+            Phase::Posted { named, .. } => named.map(|(_, process)| process),
+            Phase::Claimed(_, message) => {
+                (!matches!(message.body, Body::Here(_))).then_some(message.from)
+            }
+            Phase::ToPull(matched, _) | Phase::Pulling(matched) | Phase::Streaming(matched, _) => {
+                Some(matched.from)
+            }
+        }
+    }
+
+    /// Whether it is unmatched and would take any source.
+    #[inline]
+    pub fn is_wildcard(&self) -> bool {
+        matches!(self.phase, Phase::Posted { named: None, .. })
+    }
+}
+
+#[inline]
+fn outcome(label: Label, len: u64, stored: usize) -> Result<Status> {
+    let status = status(label.source, label.tag, stored);
+    if len == stored as u64 { Ok(status) } else { Err(Error::truncated(status, len)) }
+}
+
+/// Opens a request for a receive, which may have ended by the time this returns.
+#[inline]
+pub(crate) fn start(
+    core: &mut Core,
+    comm: CommId,
+    channel: Channel,
+    pattern: Pattern,
+    into: Dst,
+    owner: Owner,
+) -> RequestId {
+    let id = core.requests.next_id();
+    let context = &mut core.contexts[comm];
+    if let Some(place) = context.matcher(channel).find(pattern) {
+        let (label, message) = take_unexpected(core, comm, channel, place);
+        core.open_request(
+            comm,
+            owner,
+            State::Receive(Incoming { into, phase: Phase::Claimed(label, message) }),
+        );
+        redeem(core, id, into);
+        return id;
+    }
+    let named = pattern.source.map(|rank| (rank, context.members[rank as usize]));
+    let phase = Phase::Posted { channel, place: context.matcher(channel).post(pattern, id), named };
+    let revoked = context.revoked;
+    core.open_request(comm, owner, State::Receive(Incoming { into, phase }));
+    if revoked {
+        abort(core, id, &Error::revoked());
+    } else if let Some((_, process)) = named {
+        match &core.processes[process].failure {
+            Some(failure) => abort(core, id, &Error::of_failure(failure)),
+            None => core.processes.watch(process),
+        }
+    }
+    id
+}
+
+/// The message that a receive would match now, or the error with which it could not wait for one.
+pub(crate) fn probe(core: &mut Core, comm: CommId, pattern: Pattern) -> Result<Option<Place>> {
+    let context = &mut core.contexts[comm];
+    if let Some(place) = context.matcher(Channel::User).find(pattern) {
+        return Ok(Some(place));
+    }
+    let trouble = match pattern.source.map(|rank| (rank as usize, context.members[rank as usize])) {
+        _ if context.revoked => Some(Error::revoked()),
+        None => context.wildcard_trouble(&core.processes),
+        Some((rank, process)) => core.processes[process]
+            .failure
+            .as_ref()
+            .map(|failure| Error::of_failure(failure).with_rank(rank)),
+    };
+    trouble.map_or(Ok(None), Err)
+}
+
+/// Takes an unexpected message out of matching, for a later [`redeem`].
+pub(crate) fn claim(core: &mut Core, comm: CommId, place: Place) -> RequestId {
+    let (label, message) = take_unexpected(core, comm, Channel::User, place);
+    let claimed = Incoming { into: Dst::of::<u8>(&mut []), phase: Phase::Claimed(label, message) };
+    core.open_request(comm, Owner::Caller, State::Receive(claimed))
+}
+
+/// Gives a claimed message its buffer. A claim that has failed meanwhile stays failed.
+#[inline]
+pub(crate) fn redeem(core: &mut Core, id: RequestId, into: Dst) {
+    let Some(receive) = core.requests.receive(id) else { return };
+    let Phase::Claimed(label, message) = &receive.phase else { return };
+    let matched = Matched { from: message.from, send: 0, label: *label, len: 0 };
+    receive.into = into;
+    if let Phase::Claimed(label, message) =
+        std::mem::replace(&mut receive.phase, Phase::Pulling(matched))
+    {
+        deliver(core, id, into, label, &message.map(|data| data));
+        if let Body::Here(bytes) = message.body {
+            core.pool.recycle(bytes);
+        }
+    }
+}
+
+#[inline]
+pub(super) fn take_unexpected(
+    core: &mut Core,
+    comm: CommId,
+    channel: Channel,
+    place: Place,
+) -> (Label, Unexpected) {
+    let (label, message) = core.contexts[comm].matcher(channel).take_message(place);
+    if let Some(send) = message.send
+        && let Some(link) = core.processes.link(message.from)
+    {
+        link.offers.remove(&send);
+    }
+    (label, message)
+}
+
+/// Matches a message that has just come in, or keeps it.
+#[inline]
+pub(crate) fn on_message(
+    core: &mut Core,
+    comm: CommId,
+    head: Head,
+    message: &Arrived<&[u8]>,
+) -> Result<(), Violation> {
+    let (channel, label) =
+        (head.channel.try_into()?, Label { source: head.source, tag: head.argument });
+    let matcher = core.contexts[comm].matcher(channel);
+    if let Some(id) = matcher.take_receive(label) {
+        let into = core.requests.receive(id).expect("a posted receive is open").into;
+        deliver(core, id, into, label, message);
+        return Ok(());
+    }
+    if core.closing && channel == Channel::User {
+        discard(core, message.map(|data| data), Refusal::Closing);
+        return Ok(());
+    }
+    let link = core.processes.link(message.from);
+    let offer = message.send.zip(link);
+    if let Some((send, link)) = &offer
+        && (link.offers.len() >= link.max_offers || link.offers.contains_key(send))
+    {
+        return Err("it repeated an offer, or has more open than its own limit allows");
+    }
+    let place = matcher.keep(label, message.map(|data| core.pool.copy(data)));
+    if let Some((send, link)) = offer {
+        link.offers.insert(send, (comm, channel, place));
+    }
+    Ok(())
+}
+
+#[inline]
+fn deliver(core: &mut Core, id: RequestId, into: Dst, label: Label, message: &Arrived<&[u8]>) {
+    let (from, len) = (message.from, message.len());
+    let stored = len.min(into.len() as u64) as usize;
+    if let Body::Here(data) = message.body {
+        into.write(0, &data[..stored]);
+        core.processes.release_budget(from, data.len());
+    }
+    match message.send {
+        None => core.requests.finish(id, outcome(label, len, stored)),
+        Some(send) => {
+            fetch(core, id, into.part(0, stored), Matched { from, send, label, len }, &message.body)
+        }
+    }
+}
+
+fn fetch(core: &mut Core, id: RequestId, into: Dst, matched: Matched, body: &Body<&[u8]>) {
+    let Some(receive) = core.requests.receive(id) else { return };
+    receive.into = into;
+    let phase = match body {
+        Body::Streamed { .. } if into.len() > 0 => Phase::Streaming(matched, 0),
+        Body::Lent(key) if into.len() > 0 => Phase::ToPull(matched, *key),
+        _ => return answer(core, id, matched, outcome(matched.label, matched.len, into.len())),
+    };
+    let pulls = matches!(phase, Phase::ToPull(..));
+    receive.phase = phase;
+    match core.processes.stir(matched.from) {
+        Some(link) if pulls => link.pulls.push_back(id),
+        Some(link) => {
+            let wanted = (into.len() as u64).to_le_bytes();
+            link.notes
+                .push_back(Note::with_payload(Head::new(Kind::Clear, matched.send, id.0), &wanted));
+        }
+        None => {
+            let failure = core.processes[matched.from].failure.as_ref();
+            failure.map(Error::of_failure).into_iter().for_each(|error| abort(core, id, &error));
+        }
+    }
+}
+
+/// Tells the sender how it went, and ends the receive once that is on the wire: the caller may
+/// never call again, and the sender must not be left waiting.
+fn answer(core: &mut Core, id: RequestId, matched: Matched, outcome: Result<Status>) {
+    let taken = outcome.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::Truncated);
+    let head = if taken {
+        Head::new(Kind::Taken, matched.send, 0)
+    } else {
+        refusal(matched.send, Refusal::Withdrawn)
+    };
+    match core.processes.stir(matched.from) {
+        Some(link) => {
+            link.notes.push_back(Note { concludes: Some(id), ..Note::new(head) });
+            core.requests.settle(id, outcome);
+        }
+        None => core.requests.finish(id, outcome),
+    }
+}
+
+fn refusal(send: u64, why: Refusal) -> Head {
+    Head::new(Kind::Refused, send, 0).with_detail(why as u8)
+}
+
+/// Drops a message that will never be received.
+pub(crate) fn discard<D: std::ops::Deref<Target = [u8]>>(
+    core: &mut Core,
+    message: Arrived<D>,
+    why: Refusal,
+) {
+    if let Body::Here(data) = &message.body {
+        core.processes.release_budget(message.from, data.len());
+    }
+    if let Some(send) = message.send {
+        core.processes.note(message.from, Note::new(refusal(send, why)));
+    }
+}
+
+pub(crate) fn on_withdraw(core: &mut Core, from: ProcessId, send: u64) {
+    let offer = core.processes.link(from).and_then(|link| link.offers.get(&send).copied());
+    if let Some((comm, channel, place)) = offer {
+        let (_, message) = take_unexpected(core, comm, channel, place);
+        discard(core, message, Refusal::Withdrawn);
+    }
+}
+
+/// Drops a failed process's offers, except those that brought their data along.
+pub(super) fn forget_offers(
+    core: &mut Core,
+    offers: impl Iterator<Item = (CommId, Channel, Place)>,
+) {
+    for (comm, channel, place) in offers {
+        let matcher = core.contexts[comm].matcher(channel);
+        if !matches!(matcher.message(place).1.body, Body::Here(_)) {
+            matcher.take_message(place);
+        }
+    }
+}
+
+/// The stream that a peer's frame names. A stale name finds nothing, as a receive can end early.
+fn stream(
+    core: &mut Core,
+    from: ProcessId,
+    id: RequestId,
+) -> Result<Option<(Dst, Matched, &mut usize)>, Violation> {
+    match core.requests.receive(id) {
+        None => Ok(None),
+        Some(Incoming { into, phase: Phase::Streaming(matched, received) })
+            if matched.from == from =>
+        {
+            Ok(Some((*into, *matched, received)))
+        }
+        Some(_) => Err("it sent data that no receive asked for"),
+    }
+}
+
+pub(super) fn on_data(
+    core: &mut Core,
+    from: ProcessId,
+    id: RequestId,
+    offset: u64,
+    data: &[u8],
+) -> Result<(), Violation> {
+    let Some((into, matched, received)) = stream(core, from, id)? else { return Ok(()) };
+    if offset != *received as u64 || data.len() > into.len() - *received {
+        return Err("it sent data out of order or past the end");
+    }
+    into.write(*received, data);
+    *received += data.len();
+    if *received == into.len() {
+        core.requests.finish(id, outcome(matched.label, matched.len, into.len()));
+    }
+    Ok(())
+}
+
+fn given_up() -> Error {
+    Error::new(ErrorKind::Abandoned, "the sender gave the message up after it was matched")
+}
+
+pub(super) fn on_abort(core: &mut Core, from: ProcessId, id: RequestId) -> Result<(), Violation> {
+    if stream(core, from, id)?.is_some() {
+        abort(core, id, &given_up());
+    }
+    Ok(())
+}
+
+pub(crate) fn on_pulled(core: &mut Core, id: RequestId, pulled: Result<()>) {
+    let Some(&mut Incoming { into, phase: Phase::Pulling(matched) }) = core.requests.receive(id)
+    else {
+        return;
+    };
+    let outcome = match pulled {
+        Ok(()) => outcome(matched.label, matched.len, into.len()),
+        Err(error) => {
+            let error = if error.kind() == ErrorKind::Denied { given_up() } else { error };
+            Err(error.during("receive").with_rank(matched.label.source as usize))
+        }
+    };
+    answer(core, id, matched, outcome);
+}
+
+pub(super) fn cancel(core: &mut Core, id: RequestId) {
+    if let Some(Incoming { phase: Phase::Posted { .. } | Phase::Claimed(..), .. }) =
+        core.requests.receive(id)
+    {
+        abort(core, id, &Error::cancelled());
+    }
+}
+
+pub(super) fn abort(core: &mut Core, id: RequestId, error: &Error) {
+    let Some(request) = core.requests.get_mut(id) else { return };
+    // A read in flight has the buffer. Its completion ends the request, whatever happens.
+    if !matches!(&request.state, State::Receive(receive) if !matches!(receive.phase, Phase::Pulling(_)))
+    {
+        return;
+    }
+    let comm = request.comm;
+    let State::Receive(receive) = std::mem::replace(&mut request.state, State::Vacant) else {
+        return;
+    };
+    let why =
+        if error.kind() == ErrorKind::Revoked { Refusal::Revoked } else { Refusal::Withdrawn };
+    let source = match receive.phase {
+        Phase::Posted { channel, place, named } => {
+            core.contexts[comm].matcher(channel).unpost(place);
+            named.map(|(rank, _)| rank)
+        }
+        Phase::Claimed(label, message) => {
+            discard(core, message, why);
+            Some(label.source)
+        }
+        Phase::ToPull(matched, _) | Phase::Pulling(matched) | Phase::Streaming(matched, _) => {
+            core.processes.note(matched.from, Note::new(refusal(matched.send, why)));
+            Some(matched.label.source)
+        }
+    };
+    let error =
+        source.into_iter().fold(error.clone(), |error, rank| error.with_rank(rank as usize));
+    core.requests.finish(id, Err(error.during("receive")));
+}

@@ -1,0 +1,225 @@
+//! The sender's side.
+
+use tautline_driver::Key;
+
+use super::status;
+use crate::Status;
+use crate::buffer::Segments;
+use crate::error::{Delivery, Error, ErrorKind, Result};
+use crate::state::{CommId, Core, Note, Owner, ProcessId, RequestId, State};
+use crate::wire::{Carriage, Head, Kind, Refusal, Violation};
+
+/// When a send is complete.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Mode {
+    /// Once the message is on the wire.
+    Standard,
+    /// Once a receive has also matched it.
+    Synchronous,
+}
+
+pub(crate) struct Outgoing {
+    pub to: ProcessId,
+    pub to_rank: u32,
+    /// The head of its eager frame, from which the others are made.
+    pub head: Head,
+    pub data: Segments,
+    pub mode: Mode,
+    pub phase: Phase,
+}
+
+pub(crate) enum Phase {
+    /// The envelope waits for credit or for the link.
+    Queued,
+    /// The driver has the last of it, but has yet to put it on the wire.
+    Flushing,
+    Offered(Offered),
+    Streaming(Stream),
+}
+
+pub(crate) struct Offered {
+    pub carriage: Carriage,
+    /// While this is out, the request ends only on the peer's word or failure.
+    pub key: Option<Key>,
+    withdrawn: bool,
+    /// The error with which it is to end, unless it gets through first.
+    doom: Option<Error>,
+}
+
+pub(crate) struct Stream {
+    pub receive: u64,
+    pub wanted: usize,
+    pub sent: usize,
+    /// The piece that the next byte is in, and that piece's offset in the message.
+    pub piece: (usize, usize),
+}
+
+impl Offered {
+    pub fn new(carriage: Carriage, key: Option<Key>) -> Self {
+        Self { carriage, key, withdrawn: false, doom: None }
+    }
+}
+
+impl Outgoing {
+    #[inline]
+    pub fn status(&self) -> Status {
+        status(self.head.source, self.head.argument, self.data.len())
+    }
+
+    fn error(&self, error: Error, delivery: Delivery) -> Error {
+        error.during("send").with_rank(self.to_rank as usize).with_delivery(delivery)
+    }
+
+    fn delivery(&self) -> Delivery {
+        match &self.phase {
+            Phase::Queued | Phase::Streaming(_) => Delivery::Undelivered,
+            Phase::Offered(Offered { carriage: Carriage::Streamed, .. }) => Delivery::Undelivered,
+            Phase::Offered(_) | Phase::Flushing => Delivery::Possibly,
+        }
+    }
+}
+
+/// Opens a request for a send that could not be completed at once.
+pub(crate) fn start(core: &mut Core, comm: CommId, owner: Owner, send: Outgoing) -> RequestId {
+    let (to, queued) = (send.to, matches!(send.phase, Phase::Queued));
+    let id = core.open_request(comm, owner, State::Send(send));
+    if !queued {
+        return id;
+    }
+    if core.contexts[comm].revoked {
+        abort(core, id, &Error::revoked());
+    } else if let Some(link) = core.processes.stir(to) {
+        // Cancelled sends stay behind in the queue, and must not pile up on a link without credit.
+        if link.envelopes.len() == link.envelopes.capacity() {
+            link.envelopes.retain(|&id| core.requests.send(id).is_some());
+            link.envelopes.reserve(link.envelopes.len());
+        }
+        link.envelopes.push_back(id);
+    } else if let Some(error) = core.processes[to].failure.as_ref().map(Error::of_failure) {
+        abort(core, id, &error);
+    }
+    id
+}
+
+/// Ends a send, once the driver has taken back whatever it lent.
+fn end(core: &mut Core, id: RequestId, outcome: Result<(), (Error, Delivery)>) {
+    let Some(send) = core.requests.send(id) else { return };
+    let outcome =
+        outcome.map(|()| send.status()).map_err(|(error, delivery)| send.error(error, delivery));
+    match send.phase {
+        Phase::Offered(Offered { key: Some(key), .. }) => {
+            core.requests.settle(id, outcome);
+            core.to_unlend.push((id, key));
+        }
+        _ => core.requests.finish(id, outcome),
+    }
+}
+
+/// The send that a peer's reply names. A stale name finds nothing, as a send can end early.
+fn named(
+    core: &mut Core,
+    from: ProcessId,
+    id: RequestId,
+) -> Result<Option<&mut Outgoing>, Violation> {
+    match core.requests.send(id) {
+        Some(send) if send.to != from => Err("it answered a send that went to another rank"),
+        send => Ok(send),
+    }
+}
+
+pub(crate) fn on_wire(core: &mut Core, id: RequestId, outcome: Result<()>) {
+    end(core, id, outcome.map_err(|error| (error, Delivery::Possibly)));
+}
+
+pub(super) fn on_clear(
+    core: &mut Core,
+    from: ProcessId,
+    id: RequestId,
+    receive: u64,
+    wanted: u64,
+) -> Result<(), Violation> {
+    let Some(send) = named(core, from, id)? else {
+        core.processes.note(from, Note::new(Head::new(Kind::Abort, receive, 0)));
+        return Ok(());
+    };
+    let offered =
+        matches!(send.phase, Phase::Offered(Offered { carriage: Carriage::Streamed, .. }));
+    if !offered || !(1..=send.data.len() as u64).contains(&wanted) {
+        return Err("it asked for data that was not on offer");
+    }
+    send.phase =
+        Phase::Streaming(Stream { receive, wanted: wanted as usize, sent: 0, piece: (0, 0) });
+    if let Some(link) = core.processes.stir(from) {
+        link.streams.push_back(id);
+    }
+    Ok(())
+}
+
+pub(super) fn on_taken(core: &mut Core, from: ProcessId, id: RequestId) -> Result<(), Violation> {
+    match named(core, from, id)?.map(|send| &send.phase) {
+        Some(Phase::Offered(_)) => end(core, id, Ok(())),
+        Some(_) => return Err("it took a message that was not on offer"),
+        None => {}
+    }
+    Ok(())
+}
+
+pub(super) fn on_refused(
+    core: &mut Core,
+    from: ProcessId,
+    id: RequestId,
+    why: Refusal,
+) -> Result<(), Violation> {
+    let (doom, withdrawn) = match named(core, from, id)?.map(|send| &mut send.phase) {
+        Some(Phase::Offered(offered)) => (offered.doom.take(), offered.withdrawn),
+        Some(Phase::Streaming(_)) => (None, false),
+        Some(Phase::Queued) => return Err("it refused a message that was not on offer"),
+        Some(Phase::Flushing) | None => return Ok(()),
+    };
+    let abandoned = |why| Error::new(ErrorKind::Abandoned, why);
+    let error = doom.unwrap_or_else(|| match why {
+        _ if withdrawn => Error::cancelled(),
+        Refusal::Revoked => Error::revoked(),
+        Refusal::Withdrawn => abandoned("the receiver gave the message up"),
+        Refusal::Freed => abandoned("the receiver has freed the communicator"),
+        Refusal::Closing => abandoned("the receiver is closing its endpoint"),
+    });
+    end(core, id, Err((error, Delivery::Undelivered)));
+    Ok(())
+}
+
+fn withdraw(core: &mut Core, id: RequestId) {
+    if let Some(Outgoing { to, head, phase: Phase::Offered(offered), .. }) = core.requests.send(id)
+        && !std::mem::replace(&mut offered.withdrawn, true)
+    {
+        core.processes
+            .note(*to, Note::new(Head { kind: Kind::Withdraw as u8, argument: id.0, ..*head }));
+    }
+}
+
+pub(super) fn cancel(core: &mut Core, id: RequestId) {
+    match core.requests.send(id).map(|send| &send.phase) {
+        Some(Phase::Queued) => abort(core, id, &Error::cancelled()),
+        Some(Phase::Offered(_)) => withdraw(core, id),
+        _ => {}
+    }
+}
+
+pub(super) fn abort(core: &mut Core, id: RequestId, error: &Error) {
+    withdraw(core, id);
+    let Some(send) = core.requests.send(id) else { return };
+    let delivery = send.delivery();
+    match &mut send.phase {
+        Phase::Offered(offered)
+            if offered.key.is_some() && core.processes[send.to].failure.is_none() =>
+        {
+            offered.doom.get_or_insert_with(|| error.clone());
+            return;
+        }
+        Phase::Streaming(stream) => {
+            core.processes.note(send.to, Note::new(Head::new(Kind::Abort, stream.receive, 0)));
+        }
+        _ => {}
+    }
+    end(core, id, Err((error.clone(), delivery)));
+}

@@ -1,0 +1,37 @@
+//! Whole jobs on a simulated network, in one thread and replayable from a seed.
+//!
+//! ```
+//! use tautline::sim::{self, Network};
+//!
+//! let network = Network::new(7, Default::default());
+//! let ranks = sim::job(&network, 3, &Default::default())?;
+//! let heard = network.run_each(ranks, |_, endpoint| {
+//!     let (world, mut from) = (endpoint.world(), [0]);
+//!     let next = (world.rank() + 1) % world.size();
+//!     world.sendrecv((next, 0, &[world.rank()]), (tautline::Any, 0, &mut from)).unwrap();
+//!     from[0]
+//! });
+//! assert_eq!(heard.unwrap(), [Some(2), Some(0), Some(1)]);
+//! # Ok::<(), tautline::Error>(())
+//! ```
+
+pub use tautline_driver::sim::*;
+
+use crate::{Endpoint, Result, Unjoined};
+
+/// An endpoint on the network, alone on its host, that has yet to join a job.
+pub fn open(network: &Network, settings: &crate::Settings) -> Result<Unjoined> {
+    Unjoined::with_driver(settings, 1, |config| Ok(network.endpoint(config)))
+}
+
+/// The endpoints of a job of `size` ranks, each alone on its host.
+pub fn job(network: &Network, size: usize, settings: &crate::Settings) -> Result<Vec<Endpoint>> {
+    let open = |_| Unjoined::with_driver(settings, size, |config| Ok(network.endpoint(config)));
+    let ranks = (0..size).map(open).collect::<Result<Vec<_>>>()?;
+    let addresses: Vec<_> = ranks.iter().map(|rank| Some(rank.address().clone())).collect();
+    ranks
+        .into_iter()
+        .enumerate()
+        .map(|(rank, each)| each.assemble(rank, &addresses, None))
+        .collect()
+}

@@ -1,0 +1,182 @@
+//! The communicators of an endpoint, and the context ids that keep their traffic apart.
+//!
+//! To create one, each member makes a proposal that is above every id it has used and that no
+//! other process could make, and the highest becomes the id. So no id is ever used twice, and an
+//! unknown one belongs to a freed communicator unless a proposal at or below it is still open.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use slab::Slab;
+
+use super::{Members, ProcessId, Processes, RequestId};
+use crate::Cause;
+use crate::error::{Error, Result};
+use crate::matching::Matcher;
+use crate::p2p::Unexpected;
+use crate::wire::{Channel, Head};
+
+/// Names a communicator without borrowing its endpoint. See [`crate::Endpoint::comm`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct CommId {
+    slot: u32,
+    context: u64,
+}
+
+impl CommId {
+    /// The id on the wire, which is the same for all members.
+    #[inline]
+    pub(crate) fn context(self) -> u64 {
+        self.context
+    }
+}
+
+pub(crate) struct Context {
+    pub id: CommId,
+    pub members: Arc<Members>,
+    pub rank: u32,
+    matchers: [Matcher<RequestId, Unexpected>; 2],
+    /// Open requests, and whatever else keeps it alive after it has been freed.
+    pub holds: usize,
+    pub freed: bool,
+    pub revoked: bool,
+    /// Ranks that have failed, in the order in which that became known here.
+    pub failed: Vec<u32>,
+    /// How many of those the caller has acknowledged.
+    pub acknowledged: usize,
+    /// How many members are gone, the orderly departed included.
+    pub gone: usize,
+}
+
+impl Context {
+    #[inline]
+    pub fn matcher(&mut self, channel: Channel) -> &mut Matcher<RequestId, Unexpected> {
+        &mut self.matchers[channel as usize]
+    }
+
+    /// Records a member's end. One that left in good order fails only what names it.
+    pub fn member_ended(&mut self, rank: u32, cause: Cause) {
+        self.gone += 1;
+        if !matches!(cause, Cause::Departed | Cause::Vanished) {
+            self.failed.push(rank);
+        }
+    }
+
+    /// Why waiting for any source is no longer sure to end, if it is not.
+    #[inline]
+    pub fn wildcard_trouble(&self, processes: &Processes) -> Option<Error> {
+        if self.gone == 0 {
+            return None;
+        }
+        let deserted = self.gone + 1 == self.members.len();
+        let rank = match self.failed.get(self.acknowledged) {
+            Some(&rank) => rank,
+            None if deserted => u32::from(self.rank == 0),
+            None => return None,
+        };
+        let failure = processes[self.members[rank as usize]].failure.as_ref()?;
+        Some(Error::of_failure(failure).with_rank(rank as usize))
+    }
+}
+
+/// What a context id on the wire refers to.
+pub(crate) enum Lookup {
+    Known(CommId),
+    /// Perhaps a communicator that is still being created here.
+    Early,
+    Freed,
+}
+
+/// A frame that came before its communicator existed here.
+pub(crate) type EarlyFrame = (ProcessId, Head, Vec<u8>);
+
+pub(crate) struct Contexts {
+    table: Slab<Context>,
+    slots: FxHashMap<u64, u32>,
+    /// The last one looked up.
+    recent: Option<CommId>,
+    open_proposals: Vec<u64>,
+    pub early: Vec<EarlyFrame>,
+}
+
+impl Contexts {
+    pub const WORLD: u64 = 1;
+
+    pub fn new() -> Self {
+        let (table, slots, open_proposals, early) = Default::default();
+        Self { table, slots, recent: None, open_proposals, early }
+    }
+
+    /// Adds a communicator of which this process is a member.
+    pub fn insert(&mut self, context: u64, members: Arc<Members>, processes: &Processes) -> CommId {
+        let id = CommId { slot: self.table.vacant_key() as u32, context };
+        let mut entry = Context {
+            id,
+            rank: members.rank_of(processes.me).expect("only members create a communicator"),
+            members: members.clone(),
+            matchers: Default::default(),
+            holds: 0,
+            freed: false,
+            revoked: false,
+            failed: Vec::new(),
+            acknowledged: 0,
+            gone: 0,
+        };
+        for (rank, &member) in (0..).zip(members.iter()) {
+            if let Some(failure) = &processes[member].failure {
+                entry.member_ended(rank, failure.cause());
+            }
+        }
+        self.slots.insert(context, id.slot);
+        self.table.insert(entry);
+        id
+    }
+
+    pub fn remove(&mut self, id: CommId) -> Context {
+        self.recent = None;
+        self.slots.remove(&id.context);
+        self.table.remove(id.slot as usize)
+    }
+
+    /// A communicator that the caller may still use.
+    #[inline]
+    pub fn live(&mut self, id: CommId) -> Result<&mut Context> {
+        let context = self.table.get_mut(id.slot as usize);
+        context
+            .filter(|context| context.id.context == id.context && !context.freed)
+            .ok_or_else(|| Error::invalid("the communicator has been freed"))
+    }
+
+    #[inline]
+    pub fn look_up(&mut self, context: u64) -> Lookup {
+        if self.recent.is_none_or(|recent| recent.context != context) {
+            self.recent = self.slots.get(&context).map(|&slot| CommId { slot, context });
+        }
+        match self.recent {
+            Some(id) => Lookup::Known(id),
+            None if self.open_proposals.iter().any(|&open| open <= context) => Lookup::Early,
+            None => Lookup::Freed,
+        }
+    }
+
+    pub fn ids(&self) -> Vec<CommId> {
+        self.table.iter().map(|(_, context)| context.id).collect()
+    }
+}
+
+/// For ids that something holds, which keeps them in the table.
+impl std::ops::Index<CommId> for Contexts {
+    type Output = Context;
+
+    #[inline]
+    fn index(&self, id: CommId) -> &Context {
+        &self.table[id.slot as usize]
+    }
+}
+
+impl std::ops::IndexMut<CommId> for Contexts {
+    #[inline]
+    fn index_mut(&mut self, id: CommId) -> &mut Context {
+        &mut self.table[id.slot as usize]
+    }
+}

@@ -1,0 +1,38 @@
+//! An ordered set of processes.
+
+use std::sync::OnceLock;
+
+use rustc_hash::FxHashMap;
+
+use super::ProcessId;
+
+/// The processes of a group by rank. Communicators of the same group share one.
+#[derive(Debug)]
+pub(crate) struct Members {
+    by_rank: Box<[ProcessId]>,
+    ranks: OnceLock<FxHashMap<ProcessId, u32>>,
+}
+
+impl Members {
+    pub fn new(by_rank: impl Into<Box<[ProcessId]>>) -> Self {
+        Self { by_rank: by_rank.into(), ranks: OnceLock::new() }
+    }
+
+    pub fn rank_of(&self, process: ProcessId) -> Option<u32> {
+        // The job's processes are numbered by rank, which spares the world an index.
+        if self.by_rank.get(process.index()) == Some(&process) {
+            return Some(process.index() as u32);
+        }
+        let index = || self.by_rank.iter().copied().zip(0..).collect();
+        self.ranks.get_or_init(index).get(&process).copied()
+    }
+}
+
+impl std::ops::Deref for Members {
+    type Target = [ProcessId];
+
+    #[inline]
+    fn deref(&self) -> &[ProcessId] {
+        &self.by_rank
+    }
+}
