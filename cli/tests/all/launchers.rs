@@ -1,0 +1,199 @@
+//! Ranks that call Tautline, under each launcher. They are this binary, running one of its tests.
+
+use std::io::Write;
+use std::net::{SocketAddr, TcpListener};
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use rustix::process::{Signal, getpid, kill_process};
+
+use crate::running::{Finished, Running, finish, tautline};
+
+#[path = "../../../msg/examples/ring.rs"]
+mod ring;
+
+const ROLE: &str = "TAUTLINE_TEST_ROLE";
+
+/// With no role and no launcher, this is a ring of one.
+#[test]
+fn rank() {
+    match std::env::var(ROLE).as_deref() {
+        Ok("survive") => survive(),
+        Ok("replace") => replace(),
+        _ => ring::main(),
+    }
+    .unwrap_or_else(|error| panic!("{error}"));
+}
+
+/// Rank 1 dies when rank 0 has read a line, or earlier. Rank 0 reports what it learns.
+fn survive() -> tautline::Result<()> {
+    let endpoint = tautline::init()?;
+    let world = endpoint.world();
+    if world.rank() == 1 {
+        world.recv(0, 0, &mut [0_u8])?;
+        kill_process(getpid(), Signal::KILL).unwrap();
+    }
+    println!("joined");
+    std::io::stdin().read_line(&mut String::new()).unwrap();
+    let lost = world.send(1, 0, &[0_u8]).and_then(|()| world.recv(1, 0, &mut [0_u8]));
+    println!("lost: {}", lost.unwrap_err());
+    Ok(())
+}
+
+/// Rank 1 dies once. Rank 0 stays until its input ends.
+fn replace() -> tautline::Result<()> {
+    let endpoint = tautline::init()?;
+    match (endpoint.world().rank(), endpoint.address().incarnation()) {
+        (0, _) => drop(std::io::stdin().read_line(&mut String::new())),
+        (_, 0) => kill_process(getpid(), Signal::KILL).unwrap(),
+        (rank, incarnation) => println!("replaced {rank}.{incarnation}"),
+    }
+    Ok(())
+}
+
+fn with_ranks(launcher: &mut Command) -> &mut Command {
+    launcher.arg(std::env::current_exe().unwrap());
+    launcher.args(["launchers::rank", "--exact", "--nocapture", "--quiet"])
+}
+
+fn ring_under(launcher: &mut Command) -> Finished {
+    finish(with_ranks(launcher).stdin(Stdio::null()))
+}
+
+#[track_caller]
+fn assert_rings(job: &Finished, rings: usize, size: usize) {
+    let came_back = format!("after {size} hops");
+    let count = job.assert(0, "").lines.iter().filter(|line| line.contains(&came_back)).count();
+    assert_eq!(count, rings, "{job:#?}");
+}
+
+#[track_caller]
+fn assert_rings_on_each_transport(launcher: impl Fn() -> Command) {
+    for transport in ["shm", "tcp"] {
+        assert_rings(&ring_under(launcher().env("TAUTLINE_TRANSPORT", transport)), 1, 4);
+    }
+}
+
+#[test]
+fn tautline_run() {
+    assert_rings_on_each_transport(|| tautline("run -n 4"));
+}
+
+#[test]
+fn tautline_run_with_256_ranks() {
+    assert_rings(&ring_under(&mut tautline("run -n 256")), 1, 256);
+}
+
+#[test]
+fn a_script_can_run_one_job_after_another() {
+    let script = r#""$0" "$@" && "$0" "$@""#;
+    assert_rings(&ring_under(tautline("run -n 3 sh -c").arg(script)), 2, 3);
+}
+
+#[test]
+fn a_rank_that_exits_before_joining_hangs_nobody() {
+    let mut command = tautline("run -n 2 sh -c");
+    command.arg(r#"[ $TAUTLINE_RANK = 1 ] || exec "$0" "$@""#).env(ROLE, "survive");
+    let job = ring_under(&mut command);
+    assert!(
+        job.assert(0, "").lines.iter().any(|line| line.contains("before it joined")),
+        "{job:#?}"
+    );
+}
+
+#[test]
+fn a_death_is_noticed_with_the_launcher_gone() {
+    let mut command = tautline("run --outlive -n 2");
+    let mut job =
+        Running::start(with_ranks(&mut command).env(ROLE, "survive").stdin(Stdio::piped()));
+    let mut input = job.child.stdin.take().unwrap();
+    job.after("joined");
+    job.signal(Signal::KILL);
+    job.child.wait().unwrap();
+    writeln!(input).unwrap();
+    assert!(job.after("lost:").contains("rank 1"));
+    assert_eq!(job.finish().errors, "");
+}
+
+#[test]
+fn a_replacement_joins_without_the_others_help() {
+    let mut command = tautline("run --respawn 1 -n 2");
+    let mut job =
+        Running::start(with_ranks(&mut command).env(ROLE, "replace").stdin(Stdio::piped()));
+    assert_eq!(job.after("replaced"), "1.1");
+    job.child.stdin = None;
+    job.finish().assert(0, "starting it again");
+}
+
+#[test]
+fn a_coordinator() {
+    // Other tests' ports are on other addresses, so this one stays free.
+    let [.., a, b] = std::process::id().to_be_bytes();
+    let place = TcpListener::bind(SocketAddr::from(([127, a, b, 3], 0))).unwrap().local_addr();
+    let place = place.unwrap().to_string();
+    let [.., first] = ["2", "1", "0"]
+        .map(|rank| {
+            let mut command = Command::new("env");
+            command.env("TAUTLINE_COORDINATOR", &place).env("TAUTLINE_SECRET", &place);
+            Running::start(with_ranks(command.env("RANK", rank).env("WORLD_SIZE", "3")))
+        })
+        .map(Running::finish)
+        .map(|rank| {
+            rank.assert(0, "");
+            rank
+        });
+    assert_rings(&first, 1, 3);
+}
+
+fn srun(interface: &str) -> Command {
+    let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/with-slurm"));
+    command.args(["srun", "-n", "4", "--mpi", interface]);
+    command
+}
+
+#[test]
+#[ignore = "needs root and Slurm; see scripts/with-slurm"]
+fn slurm_with_pmi2() {
+    assert_rings_on_each_transport(|| srun("pmi2"));
+}
+
+#[test]
+#[ignore = "needs root, Slurm and libpmix; see scripts/with-slurm"]
+fn slurm_with_pmix() {
+    assert_rings_on_each_transport(|| srun("pmix"));
+}
+
+#[test]
+#[ignore = "needs root and Slurm; see scripts/with-slurm"]
+fn slurm_with_no_interface_is_an_error() {
+    ring_under(&mut srun("none")).assert(101, "srun --mpi=pmi2");
+}
+
+/// A file that `scripts/install-peers` has installed.
+fn peer(path: &str) -> PathBuf {
+    let default = || std::env::home_dir().unwrap().join(".cache/mpi-peers");
+    std::env::var_os("MPI_PEERS").map_or_else(default, PathBuf::from).join(path)
+}
+
+#[test]
+#[ignore = "needs MPICH; see scripts/install-peers"]
+fn hydra() {
+    for mode in [None, Some("-pmi-port")] {
+        assert_rings_on_each_transport(|| {
+            let mut command = Command::new(peer("mpich/bin/mpiexec"));
+            command.args(mode).args(["-iface", "lo", "-n", "4"]);
+            command
+        });
+    }
+}
+
+#[test]
+#[ignore = "needs Open MPI; see scripts/install-peers"]
+fn open_mpi() {
+    assert_rings_on_each_transport(|| {
+        let mut command = Command::new(peer("openmpi/bin/mpirun"));
+        command.args(["--allow-run-as-root", "--oversubscribe", "-n", "4"]);
+        command.env("TAUTLINE_PMIX_LIBRARY", peer("openmpi/lib/libpmix.so.2"));
+        command
+    });
+}
