@@ -3,14 +3,15 @@
 use smallvec::SmallVec;
 use tautline_driver::{self as driver, CONTROL_PAYLOAD_BYTES, Lane, Peer, Posted, Token};
 
+use crate::Status;
 use crate::buffer::{Segments, Src};
 use crate::error::Error;
 use crate::mirror::{self, Mirror};
 use crate::p2p::receive::{self, Phase as Receiving};
 use crate::p2p::send::{self, Offered, Phase as Sending};
-use crate::p2p::{Mode, Outgoing};
-use crate::state::{Budget, Core, Link, ProcessId, RequestId};
-use crate::wire::{Carriage, Greeting, Head, Kind, Offer};
+use crate::p2p::{self, Mode, Outgoing};
+use crate::state::{Budget, CommId, Core, Link, Owner, ProcessId, RequestId};
+use crate::wire::{Carriage, Channel, Greeting, Head, Kind, Offer};
 
 /// The token of a note that no request waits for. No request has this id.
 pub(crate) const NOTE: Token = u64::MAX;
@@ -19,6 +20,24 @@ pub(crate) const NOTE: Token = u64::MAX;
 const LIBRARY_REQUESTS: usize = 1 << 20;
 
 type Parts<'a> = SmallVec<[&'a [u8]; 4]>;
+
+/// Where a message goes.
+#[derive(Clone, Copy)]
+pub(crate) struct Envelope {
+    pub comm: CommId,
+    pub channel: Channel,
+    /// In range for the communicator.
+    pub to: u32,
+    pub tag: u64,
+}
+
+/// How a send has begun.
+#[derive(Clone, Copy)]
+pub(crate) enum Begun {
+    /// It is complete, and never had a request.
+    Sent(Status),
+    Open(RequestId),
+}
 
 pub(crate) struct Courier {
     pub driver: driver::Endpoint,
@@ -53,6 +72,45 @@ impl Courier {
         link.max_offers = theirs.max_requests as usize + LIBRARY_REQUESTS;
     }
 
+    /// Starts a send, with no request if it completes at once.
+    #[inline]
+    pub fn send(
+        &mut self,
+        core: &mut Core,
+        envelope: Envelope,
+        data: Segments,
+        mode: Mode,
+        owner: Owner,
+    ) -> Begun {
+        let Envelope { comm, channel, to: to_rank, tag } = envelope;
+        let context = &core.contexts[comm];
+        let (to, direct) =
+            (context.members[to_rank as usize], mode == Mode::Standard && !context.revoked);
+        let head = Head {
+            channel: channel as u8,
+            source: context.rank,
+            ..Head::new(Kind::Eager, comm.context(), tag)
+        };
+        let process = &mut core.processes[to];
+        let posted = match process.link.as_deref_mut() {
+            Some(link) if direct && link.envelopes.is_empty() => {
+                self.post_eager(process.peer, link, head, &data, core.requests.next_id())
+            }
+            _ => None,
+        };
+        let phase = match posted {
+            Some(Posted::Done) => return Begun::Sent(p2p::status(head.source, tag, data.len())),
+            Some(Posted::InFlight) => Sending::Flushing,
+            Some(Posted::NoCredit) | None => Sending::Queued,
+        };
+        Begun::Open(send::start(
+            core,
+            comm,
+            owner,
+            Outgoing { to, to_rank, head, data, mode, phase },
+        ))
+    }
+
     /// Posts one frame. A link that is ending has no credit: its failure is about to be reported.
     #[inline]
     pub fn post(
@@ -81,7 +139,7 @@ impl Courier {
 
     /// Sends a whole message, if the link's limit and budget allow that.
     #[inline]
-    pub fn post_eager(
+    fn post_eager(
         &mut self,
         peer: Option<Peer>,
         link: &mut Link,

@@ -4,17 +4,17 @@
 
 use std::time::Instant;
 
-use tautline_driver::{self as driver, Event, Failure, Peer, Posted};
+use tautline_driver::{self as driver, Event, Failure, Peer};
 
-use crate::buffer::{Dst, Segments};
 use crate::courier::{Courier, NOTE};
 use crate::error::{Error, ErrorKind, Result};
-use crate::matching::Pattern;
-use crate::p2p::{self, Mode, Outgoing, receive, send};
+use crate::inbound::{self, Pass};
+use crate::p2p;
+use crate::protocol::{Family, News, Protocols};
 use crate::queues::Queues;
-use crate::state::{CommId, Core, Owner, ProcessId, RequestId};
-use crate::wire::{Channel, Head, Kind, Refusal, Violation};
-use crate::{Cause, Status, inbound};
+use crate::state::{Core, Owner, ProcessId, RequestId, State};
+use crate::wire::{Head, Violation};
+use crate::{Cause, Status};
 
 /// The most events that a call which must not block takes in.
 const EVENTS_PER_POLL: usize = 1024;
@@ -24,27 +24,12 @@ const EVENTS_PER_LOOK: u32 = 64;
 pub(crate) struct Engine {
     pub core: Core,
     pub courier: Courier,
+    pub protocols: Protocols,
     pub queues: Queues,
+    /// What the driver's alarm is set to.
+    alarm: Option<Instant>,
     /// The first failure of a send whose request had been dropped.
     pub unheard: Option<Error>,
-}
-
-/// Where a message goes.
-#[derive(Clone, Copy)]
-pub(crate) struct Envelope {
-    pub comm: CommId,
-    pub channel: Channel,
-    /// In range for the communicator.
-    pub to: u32,
-    pub tag: u64,
-}
-
-/// How a send has begun.
-#[derive(Clone, Copy)]
-pub(crate) enum Begun {
-    /// It is complete, and never had a request.
-    Sent(Status),
-    Open(RequestId),
 }
 
 /// Why a wait returned.
@@ -69,81 +54,27 @@ enum Patience {
 }
 
 impl Engine {
-    /// Starts a send, with no request if it completes at once.
-    #[inline]
-    pub fn send(&mut self, envelope: Envelope, data: Segments, mode: Mode, owner: Owner) -> Begun {
-        let Envelope { comm, channel, to: to_rank, tag } = envelope;
-        let context = &self.core.contexts[comm];
-        let (to, direct) =
-            (context.members[to_rank as usize], mode == Mode::Standard && !context.revoked);
-        let head = Head {
-            channel: channel as u8,
-            source: context.rank,
-            ..Head::new(Kind::Eager, comm.context(), tag)
-        };
-        let process = &mut self.core.processes[to];
-        let posted = match process.link.as_deref_mut() {
-            Some(link) if direct && link.envelopes.is_empty() => self.courier.post_eager(
-                process.peer,
-                link,
-                head,
-                &data,
-                self.core.requests.next_id(),
-            ),
-            _ => None,
-        };
-        let phase = match posted {
-            Some(Posted::Done) => return Begun::Sent(p2p::status(head.source, tag, data.len())),
-            Some(Posted::InFlight) => send::Phase::Flushing,
-            Some(Posted::NoCredit) | None => send::Phase::Queued,
-        };
-        Begun::Open(send::start(
-            &mut self.core,
-            comm,
-            owner,
-            Outgoing { to, to_rank, head, data, mode, phase },
-        ))
-    }
-
-    #[inline]
-    pub fn receive(
-        &mut self,
-        comm: CommId,
-        channel: Channel,
-        pattern: Pattern,
-        into: Dst,
-        owner: Owner,
-    ) -> RequestId {
-        receive::start(&mut self.core, comm, channel, pattern, into, owner)
+    pub fn new(core: Core, courier: Courier) -> Self {
+        let (protocols, queues, alarm, unheard) = Default::default();
+        Self { core, courier, protocols, queues, alarm, unheard }
     }
 
     /// Asks for a request to be undone. It ends as cancelled if that wins, and as usual if not.
     pub fn cancel(&mut self, id: RequestId) {
-        p2p::cancel(&mut self.core, id);
+        match self.core.requests.get(id).map(|request| &request.state) {
+            Some(&State::Task(family, task)) => {
+                self.protocols.get(family).cancel(&mut self.core, task)
+            }
+            _ => p2p::cancel(&mut self.core, id),
+        }
     }
 
     /// Removes a request that has ended.
     #[inline]
     pub fn take(&mut self, id: RequestId) -> Option<Result<Status>> {
         let (comm, _, outcome) = self.core.requests.remove(id)?;
-        self.release(comm);
+        self.core.release(comm);
         Some(outcome)
-    }
-
-    /// Gives up one hold on a communicator.
-    #[inline]
-    pub fn release(&mut self, comm: CommId) {
-        let context = &mut self.core.contexts[comm];
-        context.holds -= 1;
-        if context.freed && context.holds == 0 {
-            self.destroy(comm);
-        }
-    }
-
-    #[cold]
-    fn destroy(&mut self, comm: CommId) {
-        p2p::purge(&mut self.core, comm, Channel::ALL, Refusal::Freed);
-        self.core.contexts.remove(comm);
     }
 
     /// Lets a request go on without its handle. A receive that is still unmatched is cancelled.
@@ -294,8 +225,12 @@ impl Engine {
             Some(Event::Message(message)) => {
                 let (peer, head) = (message.peer, Head::from_words(message.header));
                 if let Some(from) = self.core.processes.of_peer(peer)
-                    && let Err(violation) =
-                        inbound::accept(&mut self.core, from, head, message.payload)
+                    && let Err(violation) = inbound::accept(
+                        &mut self.core,
+                        &mut self.protocols,
+                        (from, head, message.payload),
+                        Pass::First,
+                    )
                 {
                     self.expel(from, violation);
                 }
@@ -303,14 +238,17 @@ impl Engine {
             Some(Event::Completed(completion)) => self.on_completion(completion),
             Some(Event::Connected(peer)) => self.on_connected(peer),
             Some(Event::Credit(peer)) => {
-                self.core
-                    .processes
-                    .of_peer(peer)
-                    .and_then(|process| self.core.processes.stir(process));
+                if let Some(process) = self.core.processes.of_peer(peer) {
+                    self.on_credit(process);
+                }
+            }
+            Some(Event::Alarm) => {
+                self.alarm = None;
+                self.core.news.push_back(News::Alarm(self.now()));
             }
             Some(Event::Failed(peer, failure)) => {
                 if let Some(process) = self.core.processes.of_peer(peer) {
-                    self.on_failure(process, failure);
+                    self.core.end_process(process, failure);
                 }
             }
             Some(Event::Notice(notice)) => tracing::warn!(notice, "a device reports"),
@@ -334,32 +272,93 @@ impl Engine {
             && self.core.requests.ended.is_empty()
             && self.core.to_unlend.is_empty()
             && self.courier.mirror.is_empty()
+            && self.core.news.is_empty()
+            && self.core.scheduled == 0
+            && !self.core.contexts.early_frames_are_due
     }
 
     fn settle_once(&mut self) {
+        if std::mem::take(&mut self.core.contexts.early_frames_are_due) {
+            self.replay_early_frames();
+        }
+        if !self.core.news.is_empty() || self.core.scheduled != 0 {
+            self.run_protocols();
+        }
         while let Some(process) = self.core.processes.stirred.pop() {
             self.courier.pump(&mut self.core, process);
         }
         self.courier.unlend(&mut self.core);
-        while let Some((head, payload)) = self.courier.mirror.receive() {
+        // Frames that were put aside must not be overtaken.
+        while !self.core.contexts.early_frames_are_due
+            && let Some((head, payload)) = self.courier.mirror.receive()
+        {
             let me = self.core.processes.me;
-            inbound::accept(&mut self.core, me, head, &payload)
+            inbound::accept(&mut self.core, &mut self.protocols, (me, head, &payload), Pass::First)
                 .expect("our own frames are well-formed");
             self.courier.mirror.recycle(payload);
-            self.core.processes.stir(me);
+            self.on_credit(me);
         }
         while let Some(id) = self.core.requests.ended.pop_front() {
             self.announce(id);
         }
     }
 
+    #[cold]
+    fn replay_early_frames(&mut self) {
+        for (from, head, payload) in std::mem::take(&mut self.core.contexts.early) {
+            let frame = (from, head, &payload[..]);
+            if let Err(violation) =
+                inbound::accept(&mut self.core, &mut self.protocols, frame, Pass::Again)
+            {
+                self.expel(from, violation);
+            }
+        }
+    }
+
+    fn run_protocols(&mut self) {
+        while let Some(news) = self.core.news.pop_front() {
+            for family in Family::ALL {
+                self.protocols.get(family).on_news(&mut self.core, &mut self.courier, news);
+            }
+            if let News::Ended(_) | News::MemberFailed(_) = news {
+                let queued = self
+                    .core
+                    .requests
+                    .select(|request| matches!(request.owner, Owner::Queue { .. }));
+                queued.into_iter().for_each(|id| self.end_if_interrupted(id));
+            }
+        }
+        let scheduled = std::mem::take(&mut self.core.scheduled);
+        for family in Family::ALL.into_iter().filter(|&family| scheduled & 1 << family as u8 != 0) {
+            self.protocols.get(family).advance(&mut self.core, &mut self.courier);
+        }
+        let alarm =
+            Family::ALL.into_iter().filter_map(|family| self.protocols.get(family).alarm()).min();
+        if std::mem::replace(&mut self.alarm, alarm) != alarm {
+            self.courier.driver.set_alarm(alarm);
+        }
+    }
+
+    fn on_credit(&mut self, process: ProcessId) {
+        self.core.processes.stir(process);
+        self.core.news.push_back(News::Credit(process));
+    }
+
     fn announce(&mut self, id: RequestId) {
         let Some((comm, owner, outcome)) = self.core.requests.remove(id) else { return };
         match owner {
             Owner::Queue { queue, entry } => self.queues.deliver(queue, entry, outcome),
+            Owner::Protocol(family, task) => {
+                self.protocols.get(family).on_part_ended(
+                    &mut self.core,
+                    &mut self.courier,
+                    task,
+                    outcome,
+                );
+            }
             Owner::Caller | Owner::Orphan { .. } => self.overhear(outcome),
         }
-        self.release(comm);
+        self.core.release(comm);
     }
 
     /// Takes an outcome for which nobody is waiting. A send's failure is kept for `close`.
@@ -386,6 +385,14 @@ impl Engine {
         if token == NOTE {
             // A note is lost only with its link, whose failure is reported by itself.
             self.courier.notes_in_flight = self.courier.notes_in_flight.saturating_sub(1);
+        } else if let Some((family, work)) = Family::of_token(token) {
+            let outcome = outcome.map_err(Error::from);
+            self.protocols.get(family).on_work_ended(
+                &mut self.core,
+                &mut self.courier,
+                work,
+                outcome,
+            );
         } else {
             p2p::on_completion(
                 &mut self.core,
@@ -401,6 +408,7 @@ impl Engine {
         let process = processes.of_peer(peer).unwrap_or_else(|| processes.add(Some(peer)));
         if let Some(link) = processes.stir(process) {
             self.courier.set_up(link, Some(peer));
+            self.core.news.push_back(News::Connected(process));
         }
     }
 
@@ -408,24 +416,6 @@ impl Engine {
     pub fn expel(&mut self, process: ProcessId, violation: Violation) {
         if let Some(peer) = self.core.processes[process].peer {
             self.courier.driver.fence(peer, Failure::new(Cause::Protocol, violation));
-        }
-    }
-
-    /// Ends all that needs a process, whose last message has been handled.
-    #[cold]
-    fn on_failure(&mut self, process: ProcessId, failure: Failure) {
-        let (error, cause) = (Error::of_failure(&failure), failure.cause());
-        self.core.processes[process].failure = Some(failure);
-        for comm in self.core.contexts.ids() {
-            let context = &mut self.core.contexts[comm];
-            if let Some(rank) = context.members.rank_of(process) {
-                context.member_ended(rank, cause);
-            }
-        }
-        p2p::on_failure(&mut self.core, process, &error);
-        for id in self.core.requests.select(|request| matches!(request.owner, Owner::Queue { .. }))
-        {
-            self.end_if_interrupted(id);
         }
     }
 

@@ -1,70 +1,76 @@
 //! Checks each incoming frame and hands it to its protocol.
 
 use crate::p2p::{self, receive, receive::Arrived};
+use crate::protocol::{Family, Heard, Protocols};
 use crate::state::{Core, Lookup, ProcessId};
 use crate::wire::{Head, Kind, Refusal, Violation};
 
-/// Takes in a frame from a link. An error says how the sender broke the protocol.
+/// Whether a frame is fresh from its link, or had been put aside as early.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Pass {
+    First,
+    Again,
+}
+
+/// Takes a frame in. An error says how the sender broke the protocol.
 #[inline]
 pub(crate) fn accept(
     core: &mut Core,
-    from: ProcessId,
-    head: Head,
-    payload: &[u8],
+    protocols: &mut Protocols,
+    (from, head, payload): (ProcessId, Head, &[u8]),
+    pass: Pass,
 ) -> Result<(), Violation> {
-    match head.kind.try_into()? {
-        Kind::Eager | Kind::Offer => {
-            let message = Arrived::parse(from, head, payload)?;
-            if let (Some(len), Some(link)) = (message.carried(), core.processes.link(from)) {
-                link.budget.charge(len)?;
-            }
-            route_message(core, from, head, payload, message)
+    let heard = if head.kind == Kind::Eager as u8 || head.kind == Kind::Offer as u8 {
+        let message = Arrived::parse(from, head, payload)?;
+        if let (Pass::First, Some(len), Some(link)) =
+            (pass, message.carried(), core.processes.link(from))
+        {
+            link.budget.charge(len)?;
         }
-        kind => route(core, from, kind, head, payload),
+        on_message(core, from, head, message)?
+    } else if let Some(family) = Family::of_kind(head.kind) {
+        protocols.get(family).on_frame(core, from, head, payload)?
+    } else if head.kind == Kind::Withdraw as u8 {
+        on_withdraw(core, from, head)
+    } else {
+        p2p::on_reply(core, from, head.kind.try_into()?, head, payload)?;
+        Heard::Handled
+    };
+    if let Heard::Early = heard {
+        core.contexts.early.push((from, head, payload.to_vec()));
     }
+    Ok(())
 }
 
 #[inline]
-fn route_message(
+fn on_message(
     core: &mut Core,
     from: ProcessId,
     head: Head,
-    payload: &[u8],
     message: Arrived<&[u8]>,
-) -> Result<(), Violation> {
+) -> Result<Heard, Violation> {
     match core.contexts.look_up(head.subject) {
         Lookup::Known(comm) => {
             let context = &core.contexts[comm];
             if context.members.get(head.source as usize) != Some(&from) {
                 return Err("it sent a message in another rank's name");
             }
-            if !context.revoked {
-                return receive::on_message(core, comm, head, &message);
+            if context.revoked {
+                receive::discard(core, message, Refusal::Revoked);
+            } else {
+                receive::on_message(core, comm, head, &message)?;
             }
-            receive::discard(core, message, Refusal::Revoked);
         }
-        Lookup::Early => core.contexts.early.push((from, head, payload.to_vec())),
+        Lookup::Early => return Ok(Heard::Early),
         Lookup::Freed => receive::discard(core, message, Refusal::Freed),
     }
-    Ok(())
+    Ok(Heard::Handled)
 }
 
-fn route(
-    core: &mut Core,
-    from: ProcessId,
-    kind: Kind,
-    head: Head,
-    payload: &[u8],
-) -> Result<(), Violation> {
-    if kind.names_context() && matches!(core.contexts.look_up(head.subject), Lookup::Early) {
-        core.contexts.early.push((from, head, payload.to_vec()));
-        return Ok(());
+fn on_withdraw(core: &mut Core, from: ProcessId, head: Head) -> Heard {
+    if let Lookup::Early = core.contexts.look_up(head.subject) {
+        return Heard::Early;
     }
-    match kind {
-        Kind::Withdraw => {
-            receive::on_withdraw(core, from, head.argument);
-            Ok(())
-        }
-        _ => p2p::on_reply(core, from, kind, head, payload),
-    }
+    receive::on_withdraw(core, from, head.argument);
+    Heard::Handled
 }

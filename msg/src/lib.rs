@@ -20,9 +20,11 @@ mod wire;
 
 mod api;
 mod buffer;
+mod collective;
 mod courier;
 mod engine;
 mod error;
+mod fault;
 mod inbound;
 mod join;
 #[doc(hidden)]
@@ -30,10 +32,13 @@ pub mod launch;
 mod matching;
 mod mirror;
 mod p2p;
+mod pairing;
+mod protocol;
 mod queues;
 mod settings;
 pub mod sim;
 mod state;
+mod window;
 
 pub use api::{
     Any, Cancelled, Comm, CompletionQueue, Deadline, Endpoint, Message, Outcome, Path, Request,

@@ -73,14 +73,6 @@ wire_enum! {
     }
 }
 
-impl Kind {
-    /// Whether the subject is a context, and the source a rank in it.
-    #[inline]
-    pub fn names_context(self) -> bool {
-        matches!(self, Self::Eager | Self::Offer | Self::Withdraw)
-    }
-}
-
 wire_enum! {
     /// Each communicator matches the caller's messages and the library's own apart.
     Channel {

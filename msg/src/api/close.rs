@@ -6,6 +6,7 @@ use tautline_driver::Failure;
 
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Result};
+use crate::protocol::{Family, News};
 use crate::state::State;
 use crate::wire::{Channel, Refusal};
 use crate::{Cause, p2p};
@@ -13,6 +14,7 @@ use crate::{Cause, p2p};
 pub(super) fn run(engine: &mut Engine, deadline: Option<Instant>) -> Result<()> {
     // Two ranks that close with unreceived sends to each other must not wait for each other.
     engine.core.closing = true;
+    engine.core.news.push_back(News::Closing);
     for comm in engine.core.contexts.ids() {
         p2p::purge(&mut engine.core, comm, &[Channel::User], Refusal::Closing);
     }
@@ -25,7 +27,13 @@ pub(super) fn run(engine: &mut Engine, deadline: Option<Instant>) -> Result<()> 
             engine.core.processes.iter().filter_map(|(_, process)| process.link.as_ref());
         links.all(|link| link.notes.is_empty())
     };
-    engine.wait_until(deadline, |engine| engine.core.requests.all_ended() && all_said(engine));
+    engine.wait_until(deadline, |engine| {
+        engine.core.requests.all_ended()
+            && Family::ALL
+                .into_iter()
+                .all(|family| engine.protocols.get(family).is_quiet(&engine.core))
+            && all_said(engine)
+    });
     let open = engine.core.requests.unfinished().count();
     let closed = cut(engine, deadline);
     if open > 0 {

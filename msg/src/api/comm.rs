@@ -7,7 +7,8 @@ use bytemuck::Pod;
 
 use super::{Deadline, Endpoint, Message, Request, Source, Status, Tag};
 use crate::buffer::{BufferMut, Dst, Payload, Seal, Segments, Src};
-use crate::engine::{Begun, Drain, Engine, Envelope};
+use crate::courier::{Begun, Envelope};
+use crate::engine::{Drain, Engine};
 use crate::error::{Error, ErrorKind, Failed, Result};
 use crate::matching::{Pattern, Place};
 use crate::p2p::{self, Mode, receive};
@@ -143,7 +144,14 @@ impl<'e> Comm<'e> {
         let pattern = self
             .pattern(&mut engine, from.into(), tag.into())
             .map_err(|error| error.during("receive"))?;
-        let id = engine.receive(self.id, Channel::User, pattern, Dst::of(into), Owner::Caller);
+        let id = receive::start(
+            &mut engine.core,
+            self.id,
+            Channel::User,
+            pattern,
+            Dst::of(into),
+            Owner::Caller,
+        );
         let deadline = self.deadline.resolve(&engine);
         block_on(&mut engine, id, deadline)
     }
@@ -180,7 +188,8 @@ impl<'e> Comm<'e> {
         let (from, tag) = (from.into(), tag.into());
         Request::start(self.endpoint, "receive", into, |engine, into| {
             let pattern = self.pattern(engine, from, tag)?;
-            Ok(Begun::Open(engine.receive(
+            Ok(Begun::Open(receive::start(
+                &mut engine.core,
                 self.id,
                 Channel::User,
                 pattern,
@@ -269,11 +278,12 @@ impl<'e> Comm<'e> {
     fn send_blocking(&self, to: usize, tag: u64, data: Segments, mode: Mode) -> Result<()> {
         let mut engine = self.endpoint.engine();
         let envelope = self.envelope(&mut engine, to, tag).map_err(|error| error.during("send"))?;
-        match engine.send(envelope, data, mode, Owner::Caller) {
+        let engine = &mut *engine;
+        match engine.courier.send(&mut engine.core, envelope, data, mode, Owner::Caller) {
             Begun::Sent(_) => engine.after_call(),
             Begun::Open(id) => {
-                let deadline = self.deadline.resolve(&engine);
-                block_on(&mut engine, id, deadline)?;
+                let deadline = self.deadline.resolve(engine);
+                block_on(engine, id, deadline)?;
             }
         }
         Ok(())
@@ -289,7 +299,13 @@ impl<'e> Comm<'e> {
     ) -> Result<Request<'e, B>, Failed<B>> {
         Request::start(self.endpoint, "send", data, |engine, data| {
             let envelope = self.envelope(engine, to, tag)?;
-            Ok(engine.send(envelope, data.segments(Seal), mode, Owner::Caller))
+            Ok(engine.courier.send(
+                &mut engine.core,
+                envelope,
+                data.segments(Seal),
+                mode,
+                Owner::Caller,
+            ))
         })
     }
 

@@ -4,7 +4,7 @@ use bytemuck::Pod;
 
 use super::{Endpoint, Request, Status};
 use crate::buffer::{BufferMut, Dst, Seal};
-use crate::engine::Begun;
+use crate::courier::Begun;
 use crate::error::{Failed, Result};
 use crate::p2p::receive;
 use crate::state::RequestId;
@@ -29,7 +29,7 @@ impl<'e> Message<'e> {
         let id = self.claim.take().expect("a message is received only once");
         let mut engine = self.endpoint.engine();
         receive::redeem(&mut engine.core, id, Dst::of(into));
-        super::comm::block_on(&mut engine, id, None)
+        super::block_on(&mut engine, id, None)
     }
 
     /// Starts to receive it. This is refused only for a buffer from another endpoint's scope.

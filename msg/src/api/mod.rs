@@ -10,6 +10,7 @@ mod request;
 mod values;
 
 pub use comm::Comm;
+pub(crate) use comm::block_on;
 pub use endpoint::{Endpoint, Path};
 pub use message::Message;
 pub use open::{Unjoined, init};

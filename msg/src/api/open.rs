@@ -12,7 +12,7 @@ use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Result};
 use crate::join::{self, JoinError, Session};
 use crate::settings::{Settings, SettingsError};
-use crate::state::{Contexts, Core, Members, Processes, Requests};
+use crate::state::{Contexts, Core, Members, Processes};
 use crate::wire::Greeting;
 
 /// Joins the job that this process was started in, with settings from the `TAUTLINE_*` variables.
@@ -146,18 +146,9 @@ impl Unjoined {
         if let Some(link) = processes.stir(processes.me) {
             courier.set_up(link, None);
         }
-        let mut contexts = Contexts::new();
+        let mut contexts = Contexts::new(rank as u64);
         let world = contexts.insert(Contexts::WORLD, Arc::new(Members::new(members)), &processes);
-        let requests = Requests::new(settings.max_requests);
-        let core = Core {
-            processes,
-            contexts,
-            requests,
-            pool: Default::default(),
-            to_unlend: Vec::new(),
-            closing: false,
-        };
-        let engine = Engine { core, courier, queues: Default::default(), unheard: None };
+        let engine = Engine::new(Core::new(processes, contexts, settings.max_requests), courier);
         let close_timeout = Some(settings.driver.close_timeout);
         Ok(Endpoint { engine: RefCell::new(engine), world, close_timeout, _session: session })
     }

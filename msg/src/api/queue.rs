@@ -8,7 +8,8 @@ use slab::Slab;
 use super::request::outcome;
 use super::{Deadline, Endpoint, Outcome, Request};
 use crate::buffer::{Held, Seal};
-use crate::engine::{Begun, Engine};
+use crate::courier::Begun;
+use crate::engine::Engine;
 use crate::queues::Executor;
 use crate::state::{Owner, RequestId};
 

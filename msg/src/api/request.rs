@@ -4,7 +4,8 @@ use std::fmt;
 
 use super::{Deadline, Endpoint, Status};
 use crate::buffer::{Held, Seal};
-use crate::engine::{Begun, Engine, Woke};
+use crate::courier::Begun;
+use crate::engine::{Engine, Woke};
 use crate::error::{Error, ErrorKind, Failed, Result};
 use crate::state::RequestId;
 

@@ -54,12 +54,13 @@ impl Context {
         &mut self.matchers[channel as usize]
     }
 
-    /// Records a member's end. One that left in good order fails only what names it.
-    pub fn member_ended(&mut self, rank: u32, cause: Cause) {
+    /// Records a member's end, and says whether that is a failure of the communicator. One that
+    /// left in good order fails only what names it.
+    pub fn member_ended(&mut self, rank: u32, cause: Cause) -> bool {
         self.gone += 1;
-        if !matches!(cause, Cause::Departed | Cause::Vanished) {
-            self.failed.push(rank);
-        }
+        let failed = !matches!(cause, Cause::Departed | Cause::Vanished);
+        self.failed.extend(failed.then_some(rank));
+        failed
     }
 
     /// Why waiting for any source is no longer sure to end, if it is not.
@@ -90,21 +91,54 @@ pub(crate) enum Lookup {
 /// A frame that came before its communicator existed here.
 pub(crate) type EarlyFrame = (ProcessId, Head, Vec<u8>);
 
+/// An id is a count above a mark of this many bits.
+const MARK_BITS: u32 = 24;
+
 pub(crate) struct Contexts {
     table: Slab<Context>,
     slots: FxHashMap<u64, u32>,
     /// The last one looked up.
     recent: Option<CommId>,
     open_proposals: Vec<u64>,
+    /// The highest count in any id that has been used or proposed here.
+    count: u64,
+    /// The low bits of this process's proposals.
+    mark: u64,
     pub early: Vec<EarlyFrame>,
+    pub early_frames_are_due: bool,
 }
 
 impl Contexts {
     pub const WORLD: u64 = 1;
 
-    pub fn new() -> Self {
-        let (table, slots, open_proposals, early) = Default::default();
-        Self { table, slots, recent: None, open_proposals, early }
+    /// `mark` must differ between the processes of a job in its low [`MARK_BITS`].
+    pub fn new(mark: u64) -> Self {
+        let (table, slots, open_proposals, early, early_frames_are_due) = Default::default();
+        let mark = mark % (1 << MARK_BITS);
+        Self {
+            table,
+            slots,
+            recent: None,
+            open_proposals,
+            count: 0,
+            mark,
+            early,
+            early_frames_are_due,
+        }
+    }
+
+    /// Begins a creation. From now on, traffic that may be meant for it is kept.
+    pub fn propose(&mut self) -> u64 {
+        self.count += 1;
+        let proposal = self.count << MARK_BITS | self.mark;
+        self.open_proposals.push(proposal);
+        proposal
+    }
+
+    /// Ends a creation, after its [`Contexts::insert`] if it succeeded.
+    pub fn close_proposal(&mut self, proposal: u64) {
+        self.open_proposals.retain(|&open| open != proposal);
+        self.early_frames_are_due = !self.early.is_empty();
     }
 
     /// Adds a communicator of which this process is a member.
@@ -127,6 +161,7 @@ impl Contexts {
                 entry.member_ended(rank, failure.cause());
             }
         }
+        self.count = self.count.max(context >> MARK_BITS);
         self.slots.insert(context, id.slot);
         self.table.insert(entry);
         id
@@ -136,6 +171,11 @@ impl Contexts {
         self.recent = None;
         self.slots.remove(&id.context);
         self.table.remove(id.slot as usize)
+    }
+
+    /// A communicator that has not been destroyed, although it may have been freed.
+    pub fn get_mut(&mut self, id: CommId) -> Option<&mut Context> {
+        self.table.get_mut(id.slot as usize).filter(|context| context.id == id)
     }
 
     /// A communicator that the caller may still use.

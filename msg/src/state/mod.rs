@@ -17,6 +17,11 @@ pub(crate) use pool::{Bytes, Pool};
 pub(crate) use processes::{ProcessId, Processes};
 pub(crate) use requests::{Owner, Request, RequestId, Requests, State};
 
+use crate::error::Error;
+use crate::p2p;
+use crate::protocol::{Family, News};
+use crate::wire::{Channel, Refusal};
+
 pub(crate) struct Core {
     pub processes: Processes,
     pub contexts: Contexts,
@@ -26,9 +31,60 @@ pub(crate) struct Core {
     pub to_unlend: Vec<(RequestId, tautline_driver::Key)>,
     /// Once set, the caller's messages are no longer kept for later receives.
     pub closing: bool,
+    pub news: std::collections::VecDeque<News>,
+    /// A bit for each family of protocols that wants to advance.
+    pub scheduled: u8,
 }
 
 impl Core {
+    pub fn new(processes: Processes, contexts: Contexts, max_requests: u32) -> Self {
+        let (pool, to_unlend, closing, news, scheduled) = Default::default();
+        let requests = Requests::new(max_requests);
+        Self { processes, contexts, requests, pool, to_unlend, closing, news, scheduled }
+    }
+
+    /// Has a protocol advance before the present call returns.
+    #[inline]
+    pub fn schedule(&mut self, family: Family) {
+        self.scheduled |= 1 << family as u8;
+    }
+
+    /// Gives up one hold on a communicator. The last one on a freed communicator destroys it.
+    #[inline]
+    pub fn release(&mut self, comm: CommId) {
+        let context = &mut self.contexts[comm];
+        context.holds -= 1;
+        if context.freed && context.holds == 0 {
+            self.destroy(comm);
+        }
+    }
+
+    #[cold]
+    fn destroy(&mut self, comm: CommId) {
+        p2p::purge(self, comm, Channel::ALL, Refusal::Freed);
+        self.contexts.remove(comm);
+        self.news.push_back(News::Destroyed(comm));
+    }
+
+    /// Records the end of a process whose last message has been handled, and fails what needs it.
+    #[cold]
+    pub fn end_process(&mut self, process: ProcessId, failure: tautline_driver::Failure) {
+        let (error, cause) = (Error::of_failure(&failure), failure.cause());
+        self.processes[process].failure = Some(failure);
+        self.news.push_back(News::Ended(process));
+        for comm in self.contexts.ids() {
+            let context = &mut self.contexts[comm];
+            if context
+                .members
+                .rank_of(process)
+                .is_some_and(|rank| context.member_ended(rank, cause))
+            {
+                self.news.push_back(News::MemberFailed(comm));
+            }
+        }
+        p2p::on_failure(self, process, &error);
+    }
+
     /// Opens a request, which keeps its communicator alive until it is removed.
     #[inline]
     pub fn open_request(&mut self, comm: CommId, owner: Owner, state: State) -> RequestId {

@@ -6,6 +6,7 @@ use super::CommId;
 use crate::Status;
 use crate::error::{Error, ErrorKind, Result};
 use crate::p2p::{Incoming, Outgoing};
+use crate::protocol::Family;
 
 /// Also the token of the request's driver work, and its name on the wire.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -22,6 +23,8 @@ pub(crate) enum State {
     Vacant,
     Send(Outgoing),
     Receive(Incoming),
+    /// Another protocol's work, by its own number. That protocol finishes the request.
+    Task(Family, u32),
     /// The outcome is settled, and waits only for a frame to leave or a key to be revoked.
     Concluding(Result<Status>),
     Done(Result<Status>),
@@ -35,6 +38,8 @@ pub(crate) enum Owner {
         queue: u32,
         entry: u32,
     },
+    /// It is a part of this protocol's task.
+    Protocol(Family, u32),
     /// Nobody: its handle was dropped, and its buffer is kept here until it ends.
     Orphan {
         _buffer: Option<Box<dyn Send>>,

@@ -1,0 +1,6 @@
+//! The collective protocol.
+
+#[derive(Default)]
+pub(crate) struct Collectives;
+
+impl crate::protocol::Protocol for Collectives {}

@@ -1,0 +1,6 @@
+//! The fault protocol.
+
+#[derive(Default)]
+pub(crate) struct Faults;
+
+impl crate::protocol::Protocol for Faults {}

@@ -1,0 +1,6 @@
+//! The pairing protocol.
+
+#[derive(Default)]
+pub(crate) struct Pairing;
+
+impl crate::protocol::Protocol for Pairing {}

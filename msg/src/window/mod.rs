@@ -1,0 +1,6 @@
+//! The window protocol.
+
+#[derive(Default)]
+pub(crate) struct Windows;
+
+impl crate::protocol::Protocol for Windows {}
