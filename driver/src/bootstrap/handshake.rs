@@ -217,3 +217,6 @@ fn keyed(key: &[u8; 32], parts: &[&[u8]]) -> Hash {
     }
     hasher.finalize()
 }
+
+#[cfg(test)]
+mod tests;

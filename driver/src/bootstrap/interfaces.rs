@@ -82,3 +82,47 @@ pub(super) fn choose(all: &[Interface], wanted: &[String]) -> Result<Vec<IpAddr>
     let mut seen = rustc_hash::FxHashSet::default();
     Ok(chosen.into_iter().filter(|&ip| seen.insert(ip)).take(MAX_IPS).collect())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn chosen(wanted: &[&str]) -> Result<String> {
+        let all = [
+            ("lo", "127.0.0.1", 0),
+            ("docker0", "172.17.0.1", 400_000),
+            ("eth0", "2001:db8::1", 1000),
+            ("eth0", "192.0.2.1", 1000),
+            ("ib0", "198.51.100.1", 200_000),
+            ("ib0", "198.51.100.2", 200_000),
+        ];
+        let all = all.map(|(name, ip, speed_mbps)| Interface {
+            name: name.into(),
+            ip: ip.parse().unwrap(),
+            is_running: true,
+            speed_mbps,
+        });
+        let wanted: Vec<_> = wanted.iter().map(|&word| word.into()).collect();
+        Ok(choose(&all, &wanted)?.iter().map(IpAddr::to_string).collect::<Vec<_>>().join(" "))
+    }
+
+    #[test]
+    fn the_fastest_comes_first_and_container_bridges_last() {
+        let best_first = "198.51.100.1 192.0.2.1 2001:db8::1 198.51.100.2 172.17.0.1";
+        assert_eq!(chosen(&[]).unwrap(), best_first);
+    }
+
+    #[test]
+    fn the_override_picks_by_name_address_or_subnet_in_its_own_order() {
+        let wanted = ["2001:db8::/32", " eth0 ", "absent0", "198.51.100.2", "172.17.9.9/16"];
+        assert_eq!(chosen(&wanted).unwrap(), "2001:db8::1 192.0.2.1 198.51.100.2 172.17.0.1");
+    }
+
+    #[test]
+    fn an_override_that_matches_nothing_lists_what_exists() {
+        let error = chosen(&["eth9", "192.0.2.0/99"]).unwrap_err().to_string();
+        for part in [OVERRIDE, "eth9", "eth0 192.0.2.1", "ib0 198.51.100.2"] {
+            assert!(error.contains(part), "{error}");
+        }
+    }
+}

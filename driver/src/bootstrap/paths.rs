@@ -150,3 +150,73 @@ impl Paths {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TIMEOUT: Duration = Duration::from_secs(10);
+
+    fn paths(count: u8, now: Instant) -> Paths {
+        Paths::new((1..=count).map(|n| Place::Ip(([192, 0, 2, n], 7).into())), TIMEOUT, now)
+    }
+
+    fn start(paths: &mut Paths, now: Instant) -> Option<usize> {
+        paths.start(now).map(|(index, _)| index)
+    }
+
+    #[test]
+    fn addresses_start_in_turn_or_after_an_answer() {
+        let now = Instant::now();
+        let paths = &mut paths(3, now);
+        assert_eq!([start(paths, now), start(paths, now + STAGGER / 2)], [Some(0), None]);
+        let now = now + STAGGER;
+        assert_eq!([start(paths, now), start(paths, now)], [Some(1), None]);
+        paths.set_back(1, Setback::Astray("wrong".into()), now);
+        assert_eq!(start(paths, now), Some(2));
+    }
+
+    #[test]
+    fn only_a_refusal_shows_a_death_and_only_in_the_end() {
+        let now = Instant::now();
+        for (first, cause) in [
+            (Setback::Gone("first".into()), Cause::Vanished),
+            (Setback::Astray("first".into()), Cause::Unreachable),
+        ] {
+            let paths = &mut paths(2, now);
+            for setback in [first, Setback::Astray("second".into())] {
+                assert!(paths.failure().is_none());
+                let index = start(paths, now).unwrap();
+                paths.set_back(index, setback, now);
+            }
+            let failure = paths.failure().unwrap();
+            assert_eq!(failure.cause(), cause);
+            assert!(failure.detail().contains("192.0.2.1:7: first; 192.0.2.2:7: second"));
+        }
+    }
+
+    #[test]
+    fn misses_end_at_the_timeout_and_a_live_peer_never_does() {
+        for (setback, ends) in [(Setback::Missed("no route".into()), true), (Setback::Later, false)]
+        {
+            let began = Instant::now();
+            let (paths, mut now, mut tries) = (&mut paths(1, began), began, 0);
+            while let Some(due) = paths.next_due().filter(|&due| due < began + 3 * TIMEOUT) {
+                (now, tries) = (due, tries + 1);
+                assert_eq!(start(paths, now), Some(0));
+                paths.set_back(0, setback.clone(), now);
+            }
+            assert_eq!(paths.failure().is_some(), ends);
+            assert!(now - began >= TIMEOUT && tries < 200, "{tries} tries");
+        }
+    }
+
+    #[test]
+    fn one_miss_after_a_long_wait_is_no_verdict() {
+        let now = Instant::now();
+        let paths = &mut paths(1, now);
+        start(paths, now);
+        paths.set_back(0, Setback::Missed("closed".into()), now + 9 * TIMEOUT);
+        assert_eq!(start(paths, now + 9 * TIMEOUT), Some(0));
+    }
+}

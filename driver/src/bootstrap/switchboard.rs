@@ -15,7 +15,7 @@ use super::listeners::LOOPBACK;
 use super::local::Local;
 use super::paths::{Paths, Place};
 use super::timers::Deadlines;
-use super::wire::{self, Binding, Message, Offer};
+use super::wire::{self, Binding, Message, Offer, Refusal};
 use crate::address::EndpointId;
 use crate::backend::{Report, Route, Terms};
 use crate::config::Transport;
@@ -202,7 +202,7 @@ impl Switchboard {
         wiring: &mut Wiring,
     ) -> Result<Option<Route>, String> {
         if is_cut_short {
-            return Err(wire::Refusal::OutOfDescriptors.to_string());
+            return Err(Refusal::OutOfDescriptors.to_string());
         }
         let is_near = line.channel.near().is_some();
         let index = wiring.backends.iter().position(|backend| {
@@ -221,6 +221,8 @@ impl Switchboard {
         let fds: Vec<_> = answer.fds.iter().map(AsFd::as_fd).collect();
         if line.send(&Message::Accept(answer.bytes), &fds).is_err() {
             backend.abandon(link);
+            // If only the descriptors could not go, this has the connector try again.
+            let _ = line.channel.send(&Refusal::Crowded.encode(), &[]);
             return Ok(None);
         }
         Ok(Some(Route { backend: index as u8, link }))

@@ -1,5 +1,6 @@
 //! The driver's integration tests, in one binary so that they link once.
 
+mod bootstrap;
 mod conformance;
 mod example;
 mod sim;
