@@ -210,5 +210,21 @@ impl OneSided {
     pub fn link_ended(&mut self, peer: Peer, failure: &Failure, reports: &mut Reports) {
         self.software.fail(peer, failure, reports);
         self.passed.retain(|(owner, _), _| *owner != peer);
+        reports.retain(|report| !matches!(report, Report::Shared(owner, ..) if *owner == peer));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::error::Cause;
+
+    #[test]
+    fn memory_that_a_removed_peer_had_just_passed_is_not_kept() {
+        let (removed, other) = (Peer::numbered(0), Peer::numbered(1));
+        let shared = |peer| Report::Shared(peer, KeyId(1), Mapping::shareable(1).unwrap().1);
+        let mut reports = Reports::from([shared(removed), shared(other)]);
+        OneSided::new(0).link_ended(removed, &Failure::new(Cause::Evicted, "test"), &mut reports);
+        assert!(matches!(reports.make_contiguous(), [Report::Shared(peer, ..)] if *peer == other));
     }
 }

@@ -34,7 +34,7 @@ impl Gate {
         self.address.store(grant.address, Ordering::Relaxed);
         self.len.store(grant.len, Ordering::Relaxed);
         self.rights.store(link << 1 | u64::from(grant.writable), Ordering::Relaxed);
-        // Release: pairs with the Acquire in `grant`.
+        // Release: pairs with the fence in `grant`.
         self.key.store(key, Ordering::Release);
     }
 
@@ -49,10 +49,12 @@ impl Gate {
 
     /// What `key` allows, if it is valid.
     pub fn grant(&self, key: u64) -> Option<Grant> {
-        // Acquire: pairs with the Release in `open`.
-        if key == 0 || self.key.load(Ordering::Acquire) != key {
+        // Relaxed: ordered by the fence below, as only such loads may touch read-only memory.
+        if key == 0 || self.key.load(Ordering::Relaxed) != key {
             return None;
         }
+        // Acquire: pairs with the Release in `open`.
+        fence(Ordering::Acquire);
         // Relaxed: `is_open` tells whether these belong to the key.
         let rights = self.rights.load(Ordering::Relaxed);
         let grant = Grant {
@@ -91,7 +93,7 @@ const LOCKED: u64 = 2;
 impl Door {
     /// For the owner, from when on every revocation looks at this door.
     pub fn attend(&self) {
-        // Relaxed: the fences in `Gate::shut` and `Gate::is_open` carry earlier revocations along.
+        // Relaxed: the fences in `Gate::shut` and `Gate::grant` carry earlier revocations along.
         self.state.store(OPEN, Ordering::Relaxed);
     }
 

@@ -2,6 +2,8 @@
 
 use std::os::fd::OwnedFd;
 
+use rustix::mm::{MprotectFlags, mprotect};
+
 use super::bell::{Attention, Bell};
 use super::gate::{Door, Gate};
 use super::job::Job;
@@ -19,12 +21,15 @@ pub(super) const JOBS: usize = 16;
 #[repr(C, align(128))]
 pub(super) struct Apart<T>(pub T);
 
+/// Whole pages, at any page size.
+type Gates = [Gate; MAX_EXPORTS];
+
 #[repr(C)]
 struct BoardLayout {
+    gates: Gates,
     bell: Apart<Bell>,
-    gates: [Gate; MAX_EXPORTS],
 }
-assert_layout!(BoardLayout, 128 + 32 * MAX_EXPORTS, bell: 0, gates: 128);
+assert_layout!(BoardLayout, 128 + 32 * MAX_EXPORTS, gates: 0, bell: 32 * MAX_EXPORTS);
 assert_layout!(Gate, 32, key: 0, address: 8, len: 16, rights: 24);
 
 /// The control words of one end of a link.
@@ -61,8 +66,13 @@ impl Board {
         Mapping::shareable(size_of::<BoardLayout>()).map(|(mapping, file)| (Self(mapping), file))
     }
 
+    /// A neighbour's. Its gates are read-only here, so that no stray write affects its other peers.
     pub fn open(file: &OwnedFd) -> Result<Self> {
-        map_exactly(file, size_of::<BoardLayout>()).map(Self)
+        let mapping = map_exactly(file, size_of::<BoardLayout>())?;
+        // SAFETY: the range starts this new mapping, and neighbours make only relaxed loads in it.
+        unsafe { mprotect(mapping.as_ptr().cast(), size_of::<Gates>(), MprotectFlags::READ) }
+            .map_err(|why| Error::os("protect a key table", why))?;
+        Ok(Self(mapping))
     }
 
     #[inline]

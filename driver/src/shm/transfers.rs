@@ -265,8 +265,7 @@ impl Transfers {
             let (at, len) = chunk(len as usize, index);
             let (from, to) = ((from as *mut u8).wrapping_add(at), to.wrapping_add(at as u64));
             // SAFETY: the chunk lies in an export of ours, which only this thread can revoke, and
-            // the claim keeps the reader's buffer in place. Were the gate garbled, only the kernel
-            // would read there, and it checks the range.
+            // the claim keeps the reader's buffer in place.
             let copied = unsafe { cross.copy(Direction::Push, from, to, len) }.is_ok();
             job.finish_as_owner(copied);
             remote.notify();

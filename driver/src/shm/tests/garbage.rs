@@ -79,6 +79,19 @@ fn a_fenced_peer_that_ignores_credit_cannot_keep_its_link_draining() {
 }
 
 #[test]
+fn a_peer_cannot_scribble_on_the_key_table() {
+    let (_owner, user) = pair();
+    let remote = &user.shm.roster.get(0).unwrap().remote;
+    let (cross, mut zero) = (remote.cross.as_ref().unwrap(), 0u8);
+    for slot in [0, crate::MAX_EXPORTS as u64 - 1] {
+        let gate = remote.board.gate(KeyId(slot)).key.as_ptr() as u64;
+        // SAFETY: the kernel refuses the write, which would leave an unused gate as it is.
+        let written = unsafe { cross.copy(cross::Direction::Push, &raw mut zero, gate, 1) };
+        assert_eq!(written.unwrap_err().raw_os_error(), Some(libc::EFAULT));
+    }
+}
+
+#[test]
 fn a_shut_gate_does_not_honour_key_zero() {
     let (mut owner, _) = pair();
     owner.export(&memory(8, 0));
