@@ -6,8 +6,9 @@ use crate::assert_layout;
 use crate::event::Header;
 
 pub(super) const HEAD_BYTES: usize = size_of::<Wire>();
-/// A little above a power of two, so that such a message fits with an envelope.
-pub(super) const MAX_PAYLOAD_BYTES: usize = 257 << 10;
+/// A frame just fits four of the kernel's largest segments. A short fifth would cost as much
+/// as any packet.
+pub(super) const MAX_PAYLOAD_BYTES: usize = 254 << 10;
 pub(super) const MAX_FRAME_BYTES: usize = HEAD_BYTES + MAX_PAYLOAD_BYTES;
 
 /// The last frame of a stream that ends in good order. Lower kinds are the endpoint's.

@@ -145,7 +145,7 @@ fn a_large_write_lands_in_place_between_small_messages() {
     assert!(landed == bytes && b.check(to_a) == a.sent(to_b));
 }
 
-/// The watches are set by one thread and needed by another, often enough to pass the point where
+/// The endpoint is armed by one thread and woken in another, often enough to pass the point where
 /// the endpoint stops making rings.
 #[test]
 fn an_endpoint_armed_by_another_thread_wakes() {
@@ -157,6 +157,8 @@ fn an_endpoint_armed_by_another_thread_wakes() {
             let (hand_over, handed) = std::sync::mpsc::channel();
             let (release, released) = std::sync::mpsc::channel::<()>();
             let mut thread = Some(std::thread::spawn(move || {
+                // Enough idle polls to have this thread use the ring.
+                (0..100).for_each(|_| _ = b.poll());
                 while b.poll() || b.endpoint.arm() == Armed::Busy {}
                 hand_over.send(b).unwrap();
                 if !that_thread_exits {
@@ -176,8 +178,13 @@ fn an_endpoint_armed_by_another_thread_wakes() {
             let wait = || rustix::event::poll(&mut watched, Some(&timeout));
             assert_eq!(rustix::io::retry_on_intr(wait), Ok(1), "a wakeup was lost");
             b.receive(to_a, a.sent(to_b));
+            (0..100).for_each(|_| _ = b.poll());
             drop(release);
         }
+        let mut c = node(|_| {});
+        pass(&mut b, &mut c, 8);
+        let why = fallback(&mut b, &c).expect("it still makes a ring for every thread");
+        assert!(why.contains("keeps moving") || fallback(&mut c, &b).is_some(), "{why}");
     }
 }
 
@@ -253,8 +260,10 @@ fn refused_io_uring_just_works() {
             pass(&mut a, &mut b, 200_000);
             assert!(fallback(&mut a, &b).unwrap().starts_with("io_uring "));
             // These had their rings already.
-            early_b.wait_for(Duration::from_millis(5));
-            pass(&mut early_a, &mut early_b, 200_000);
+            for _ in 0..2 {
+                pass(&mut early_a, &mut early_b, 200_000);
+                (0..100).for_each(|_| _ = early_b.poll());
+            }
         }
         let findings = tautline_driver::survey(&Config::default());
         let ring = findings.iter().find(|finding| finding.subject == "io_uring").unwrap();
