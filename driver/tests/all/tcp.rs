@@ -153,7 +153,7 @@ fn an_endpoint_armed_by_another_thread_wakes() {
     for that_thread_exits in [true, false] {
         let (mut a, mut b) = std::thread::spawn(|| pair(|_| {})).join().unwrap();
         let (to_b, to_a) = (a.peer(&b), b.peer(&a));
-        for _ in 0..12 {
+        for _ in 0..32 {
             let (hand_over, handed) = std::sync::mpsc::channel();
             let (release, released) = std::sync::mpsc::channel::<()>();
             let mut thread = Some(std::thread::spawn(move || {
@@ -178,7 +178,6 @@ fn an_endpoint_armed_by_another_thread_wakes() {
             let wait = || rustix::event::poll(&mut watched, Some(&timeout));
             assert_eq!(rustix::io::retry_on_intr(wait), Ok(1), "a wakeup was lost");
             b.receive(to_a, a.sent(to_b));
-            (0..100).for_each(|_| _ = b.poll());
             drop(release);
         }
         let mut c = node(|_| {});
@@ -206,6 +205,14 @@ fn closing_with_unread_input_loses_nothing_to_a_peer_that_is_not_polling() {
         assert_eq!(b.failure(to_a).cause(), Cause::Departed);
         assert_eq!(b.check(to_a), sent);
     }
+}
+
+#[test]
+#[ignore = "needs IPv6 on loopback"]
+fn ipv6_carries_a_link() {
+    let _watchdog = Watchdog::start();
+    let (mut a, mut b) = pair(|config| config.interfaces = vec!["::1".into()]);
+    pass(&mut a, &mut b, 200_000);
 }
 
 #[test]
