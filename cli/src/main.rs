@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
+mod bench;
 mod info;
 mod run;
 
@@ -12,12 +13,14 @@ mod run;
 #[command(name = "tautline", version)]
 enum Cli {
     Run(run::Args),
+    Bench(bench::Args),
     Info(info::Args),
 }
 
 fn main() -> ExitCode {
     match Cli::parse() {
         Cli::Run(args) => run::main(&args),
+        Cli::Bench(args) => bench::main(&args),
         Cli::Info(args) => info::main(&args),
     }
 }

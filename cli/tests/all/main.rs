@@ -1,5 +1,6 @@
 //! The command's integration tests, in one binary so that they link once.
 
+mod bench;
 mod info;
 mod launchers;
 mod run;

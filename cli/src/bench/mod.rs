@@ -1,0 +1,111 @@
+//! `tautline bench`: measures this host, or whatever hosts a launcher has put the ranks on.
+
+mod floor;
+mod messages;
+mod report;
+mod timer;
+
+use std::process::{Command, ExitCode};
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressStyle};
+use tautline::launch::Job;
+use tautline::{Endpoint, Settings};
+
+use self::floor::Line;
+use self::report::Report;
+use self::timer::Timer;
+use crate::complain;
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+const MAX_SIZE_BYTES: u64 = 16 << 30;
+
+/// Measure latency, message rate and bandwidth
+///
+/// Alone, it starts two ranks on this host. Under a launcher, it measures messages between ranks 0
+/// and 1, and collectives over all ranks.
+#[derive(clap::Args)]
+pub struct Args {
+    /// Message sizes, such as 8,4k,1MiB
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = size,
+          default_value = "8,64,256,1k,4k,16k,64k,256k,1m,4m")]
+    sizes: Vec<usize>,
+    /// auto, shm, tcp or verbs [default: TAUTLINE_TRANSPORT, or auto]
+    #[arg(long, value_name = "NAME")]
+    transport: Option<String>,
+    /// Check every byte that arrives; the times then include that
+    #[arg(long)]
+    verify: bool,
+    /// How long to measure each figure
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration, default_value = "300ms")]
+    time: Duration,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+fn size(text: &str) -> std::result::Result<usize, String> {
+    let bytes = parse_size::Config::new().with_binary().parse_size(text.trim());
+    let bytes = bytes.ok().filter(|&bytes| bytes <= MAX_SIZE_BYTES);
+    bytes
+        .map(|bytes| bytes as usize)
+        .ok_or("a size is at most 16 GiB, written like 8, 4k or 1MiB".into())
+}
+
+pub fn main(args: &Args) -> ExitCode {
+    run(args).unwrap_or_else(|error| {
+        complain(error);
+        ExitCode::FAILURE
+    })
+}
+
+fn run(args: &Args) -> Result<ExitCode> {
+    let mut settings = Settings::from_env()?;
+    if let Some(transport) = &args.transport {
+        settings.set("TAUTLINE_TRANSPORT", transport)?;
+    }
+    let endpoint = Endpoint::join(&settings)?;
+    if endpoint.world().size() == 1 {
+        endpoint.close()?;
+        let program = std::env::current_exe()?;
+        return Ok(crate::run::launch(&Job::new(2), |_| {
+            let mut command = Command::new(&program);
+            command.args(std::env::args_os().skip(1));
+            command
+        }));
+    }
+    let report = measure(&endpoint, args)?;
+    let is_reporter = endpoint.world().rank() == 0;
+    endpoint.close()?;
+    if is_reporter {
+        report.print(args.json)?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn measure(endpoint: &Endpoint, args: &Args) -> Result<Report> {
+    let world = endpoint.world();
+    // It draws only on a terminal.
+    let steps = args.sizes.len() as u64;
+    let progress = if world.rank() == 0 { ProgressBar::new(steps) } else { ProgressBar::hidden() };
+    progress.set_style(ProgressStyle::with_template("{bar:24} {pos}/{len} {msg}")?);
+
+    let mut report = Report::new(world.size(), args.verify);
+    if world.rank() < 2 {
+        let mut timer = Timer::new(world, 2, args.time, Line::connect(world)?);
+        for &bytes in &args.sizes {
+            progress.set_message(format!("messages of {}", report::size(bytes)));
+            report.messages.push(messages::measure(
+                &mut timer,
+                bytes,
+                args.verify,
+                &mut report.notes,
+            )?);
+            progress.inc(1);
+        }
+        report.path = endpoint.path(&world, 1).map(Into::into);
+    }
+    progress.finish_and_clear();
+    Ok(report)
+}

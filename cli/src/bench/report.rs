@@ -1,0 +1,122 @@
+//! The results, as a table or as JSON.
+
+use std::collections::BTreeSet;
+use std::io::{self, Write};
+
+use serde::Serialize;
+
+/// Fields may be added under the same version; it changes if one changes its meaning.
+const SCHEMA_VERSION: u32 = 1;
+
+#[derive(Serialize)]
+pub struct Report {
+    schema_version: u32,
+    ranks: usize,
+    verified: bool,
+    pub path: Option<Path>,
+    pub notes: BTreeSet<String>,
+    pub messages: Vec<MessageRow>,
+}
+
+#[derive(Serialize)]
+pub struct Path {
+    transport: &'static str,
+    description: String,
+    fallback: Option<String>,
+    eager_limit_bytes: usize,
+}
+
+#[derive(Serialize)]
+pub struct MessageRow {
+    pub size_bytes: usize,
+    pub latency_median_ns: f64,
+    pub latency_p99_ns: f64,
+    /// A bare cache-line hand-over while latency was measured.
+    pub latency_line_ns: Option<f64>,
+    pub stream_message_ns: f64,
+    pub stream_line_ns: Option<f64>,
+    pub messages_per_second: f64,
+    pub bytes_per_second: f64,
+    pub memcpy_ns: f64,
+}
+
+impl From<tautline::Path> for Path {
+    fn from(path: tautline::Path) -> Self {
+        let tautline::Path { transport, description, fallback, eager_limit_bytes, .. } = path;
+        Self { transport: transport.name(), description, fallback, eager_limit_bytes }
+    }
+}
+
+pub fn size(bytes: usize) -> String {
+    let units = [(30, "GiB"), (20, "MiB"), (10, "KiB")];
+    let unit = units.into_iter().find(|(shift, _)| bytes != 0 && bytes.is_multiple_of(1 << shift));
+    unit.map_or(format!("{bytes} B"), |(shift, name)| format!("{} {name}", bytes >> shift))
+}
+
+fn time(ns: impl Into<Option<f64>>) -> String {
+    match ns.into() {
+        None => "-".into(),
+        Some(ns @ ..1e4) => format!("{ns:.0} ns"),
+        Some(ns @ ..1e7) => format!("{:.1} µs", ns / 1e3),
+        Some(ns) => format!("{:.1} ms", ns / 1e6),
+    }
+}
+
+impl Report {
+    pub fn new(ranks: usize, verified: bool) -> Self {
+        let (path, notes, messages) = Default::default();
+        Self { schema_version: SCHEMA_VERSION, ranks, verified, path, notes, messages }
+    }
+
+    pub fn print(&self, json: bool) -> io::Result<()> {
+        let mut out = io::stdout().lock();
+        if json {
+            serde_json::to_writer_pretty(&mut out, self)?;
+            return writeln!(out);
+        }
+        if let Some(Path { transport, description, fallback, eager_limit_bytes }) = &self.path {
+            writeln!(
+                out,
+                "path: {transport} ({description}), eager up to {}",
+                size(*eager_limit_bytes)
+            )?;
+            writeln!(out, "fallback: {}", fallback.as_deref().unwrap_or("none"))?;
+        }
+        self.notes.iter().try_for_each(|note| writeln!(out, "note: {note}"))?;
+        if self.verified {
+            writeln!(out, "every byte was verified, which the times include")?;
+        }
+        self.print_messages(&mut out)
+    }
+
+    fn print_messages(&self, out: &mut impl Write) -> io::Result<()> {
+        writeln!(out, "\n{:>9} {:-^32} {:-^54}", "", " one-way latency ", " stream ")?;
+        let mut line = |cells: [&str; 9]| {
+            writeln!(
+                out,
+                "{:>9}{}",
+                cells[0],
+                cells[1..].iter().map(|cell| format!("{cell:>11}")).collect::<String>()
+            )
+        };
+        line(["size", "median", "p99", "line", "msg/s", "MB/s", "each", "memcpy", "line"])?;
+        for row in &self.messages {
+            line([
+                &size(row.size_bytes),
+                &time(row.latency_median_ns),
+                &time(row.latency_p99_ns),
+                &time(row.latency_line_ns),
+                &format!("{:.0}", row.messages_per_second),
+                &format!("{:.1}", row.bytes_per_second / 1e6),
+                &time(row.stream_message_ns),
+                &time(row.memcpy_ns),
+                &time(row.stream_line_ns),
+            ])?;
+        }
+        writeln!(
+            out,
+            "\nFloors in the same run: line is a bare cache-line hand-over between the two"
+        )?;
+        writeln!(out, "ranks, and memcpy is one copy of the message.")
+    }
+}

@@ -1,0 +1,67 @@
+//! `tautline bench` runs, checks its bytes, and says what it measured.
+
+use serde_json::Value;
+
+use crate::running::{TAUTLINE, finish, tautline};
+
+const QUICK: &str = "--verify --time 5ms --sizes 0,8,1K,200kib";
+
+/// The report of a command that has been given `--json`.
+fn report(command: &mut std::process::Command) -> Value {
+    let mut running = crate::running::Running::start(command);
+    let text: String = std::iter::from_fn(|| running.line()).collect();
+    assert!(running.child.wait().unwrap().success(), "{:?}", running.finish());
+    serde_json::from_str(&text).unwrap()
+}
+
+fn check(report: &Value, transport: &str, ranks: u64) {
+    assert_eq!(report["schema_version"], 1);
+    assert_eq!((&report["ranks"], &report["verified"]), (&ranks.into(), &true.into()));
+    assert_eq!(report["path"]["transport"], transport);
+    let rows = report["messages"].as_array().unwrap();
+    let sizes: Vec<_> = rows.iter().map(|row| row["size_bytes"].as_u64().unwrap()).collect();
+    assert_eq!(sizes, [0, 8, 1024, 204_800]);
+    for row in rows {
+        let figure = |name: &str| row[name].as_f64().unwrap();
+        assert!(0.0 < figure("latency_median_ns"));
+        assert!(figure("latency_median_ns") <= figure("latency_p99_ns"));
+        assert!(0.0 < figure("messages_per_second") && 0.0 < figure("latency_line_ns"));
+    }
+}
+
+#[test]
+fn alone_it_starts_two_ranks_on_the_transport_asked_for() {
+    for transport in ["shm", "tcp"] {
+        let words = format!("bench --json --transport {transport} {QUICK}");
+        check(&report(&mut tautline(&words)), transport, 2);
+    }
+}
+
+#[test]
+#[cfg(any(feature = "verbs", feature = "verbs-dlopen"))]
+#[ignore = "needs an RDMA device"]
+fn it_runs_on_verbs() {
+    check(&report(&mut tautline(&format!("bench --json --transport verbs {QUICK}"))), "verbs", 2);
+}
+
+#[test]
+fn under_a_launcher_it_is_one_of_the_ranks() {
+    let words = format!("bench --json {QUICK}");
+    check(&report(tautline("run -n 3").arg(TAUTLINE).args(words.split(' '))), "shm", 3);
+}
+
+#[test]
+fn the_table_names_the_path_and_its_fallback() {
+    let mut command = tautline("bench --time 5ms --sizes 8");
+    let finished = finish(command.env("TAUTLINE_SHM_SINGLE_COPY", "off"));
+    let has = |start: &str| finished.lines.iter().any(|line| line.trim().starts_with(start));
+    assert!(has("path: shm") && has("fallback: double copy") && has("8 B"), "{finished:#?}");
+    assert_eq!((finished.code, finished.errors.as_str()), (Some(0), ""));
+}
+
+#[test]
+fn wrong_options_are_refused_by_name() {
+    finish(&mut tautline("bench --sizes 8,big")).assert(2, "written like 8, 4k or 1MiB");
+    finish(&mut tautline("bench --sizes 17GiB")).assert(2, "at most 16 GiB");
+    finish(&mut tautline("bench --transport pigeon")).assert(1, "pigeon");
+}
