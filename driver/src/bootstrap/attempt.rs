@@ -75,7 +75,9 @@ impl From<Error> for Trouble {
 impl From<End> for Trouble {
     fn from(end: End) -> Self {
         Self::Setback(match end {
-            End::Closed => Setback::Missed("it closes the connection without an answer".into()),
+            End::Closed | End::Reset => {
+                Setback::Missed("it closes the connection without an answer".into())
+            }
             End::Exited => return Self::gone(),
             End::Lost(why) => Setback::Astray(format!("its host stopped answering: {why}")),
             End::Fault(Fault::Refused(Refusal::TimedOut)) => return Self::Lapsed,

@@ -28,6 +28,8 @@ const MAX_FDS: usize = 5;
 #[derive(Clone, Copy, Debug)]
 pub(super) enum End {
     Closed,
+    /// Over TCP: the other side died with input unread, or its kernel has given the connection up.
+    Reset,
     /// The neighbour is gone, though a child of it may hold the socket open.
     Exited,
     /// The network gave up.
@@ -131,6 +133,7 @@ impl Channel {
                 )));
             }
             match self.read(missing) {
+                Err(Errno::CONNRESET) if self.near.is_none() => return Err(End::Reset),
                 Ok(0) | Err(Errno::CONNRESET | Errno::PIPE) => return Err(End::Closed),
                 Ok(_) => {}
                 Err(Errno::AGAIN) if has_exited => return Err(End::Exited),
@@ -152,6 +155,12 @@ impl Channel {
     /// Whether at most a part of the send buffer is taken: a quarter, on a Unix socket.
     pub fn is_roomy(&self) -> bool {
         is_ready(self.socket(), PollFlags::OUT)
+    }
+
+    /// Takes no more input, which keeps the socket ready for as long as it is watched.
+    pub fn stop_reading(&self) {
+        // It fails only on a connection that has ended, and is ready for that reason.
+        let _ = self.socket().shutdown(Shutdown::Read);
     }
 
     pub fn into_stream(mut self) -> TcpStream {

@@ -117,7 +117,11 @@ impl Lifeline {
                     (Cause::Unreachable, "it has cut this endpoint off".into())
                 }
                 Ok(_) => (Cause::Protocol, "it sent a handshake on a link that is up".into()),
-                Err(End::Closed | End::Exited) => {
+                // A crash leaves nothing unread here, unless it came before the acceptance was.
+                Err(End::Reset) if self.unattached.is_none() => {
+                    (Cause::Unreachable, "its host has given the connection up".into())
+                }
+                Err(End::Closed | End::Reset | End::Exited) => {
                     (Cause::Crashed, "its process ended without closing the endpoint".into())
                 }
                 Err(End::Lost(why)) => {
@@ -125,6 +129,8 @@ impl Lifeline {
                 }
                 Err(End::Fault(fault)) => (Cause::Protocol, fault.to_string()),
             };
+            // Whoever asked may not be the one that reports it, so the next poll must come here.
+            self.line.channel.stop_reading();
             return Some(Failure::new(cause, detail));
         }
         None

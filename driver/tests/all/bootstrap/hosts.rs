@@ -199,6 +199,20 @@ fn a_lost_host_is_noticed_and_a_stopped_peer_is_not() {
 }
 
 #[test]
+#[ignore = "needs root, iproute2 and nftables"]
+fn a_one_way_cut_is_a_crash_for_neither_side() {
+    let _watchdog = Watchdog::start();
+    let (here, there) = cabled(["192.0.2.1/24", "192.0.2.2/24"]);
+    let mut a = here.resident(|config| config.host_timeout = Duration::MAX);
+    let mut b = there.resident(|config| config.host_timeout = 2 * SECOND);
+    let (to_b, to_a) = (a.reach(&mut b), b.reach(&mut a));
+    there.drop_input("iifname wire0");
+    // Its kernel resets the lifeline while `b` makes no call, so no farewell explains that.
+    assert_eq!(a.node.failure(to_b).cause(), Cause::Unreachable);
+    assert_eq!(b.node.failure(to_a).cause(), Cause::Unreachable);
+}
+
+#[test]
 #[ignore = "needs root and iproute2"]
 fn a_full_backlog_is_no_death() {
     let _watchdog = Watchdog::start();
