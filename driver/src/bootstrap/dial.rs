@@ -26,7 +26,7 @@ pub(super) enum Purpose {
 }
 
 pub(super) enum Outcome {
-    Linked { line: Line, route: Route, greeting: u64, place: Place },
+    Linked { line: Box<Line>, route: Route, greeting: u64, place: Place },
     Attached(Route, TcpStream),
     Failed(Failure),
 }
@@ -183,7 +183,7 @@ impl Dial {
             (Message::Accept(terms), Purpose::Link(bargain)) => {
                 let route = bargain.accepted(terms, passed, means.wiring)?;
                 Ok(self.proved.take().map(|Proved { line, card, place }| Outcome::Linked {
-                    line,
+                    line: Box::new(line),
                     route,
                     greeting: card.greeting,
                     place,

@@ -76,7 +76,7 @@ impl Switchboard {
             Outcome::Linked { line, route, greeting, place } => {
                 let binding = line.session.binding();
                 wiring.link_up(peer, route, greeting);
-                self.lifelines.add(peer, line, None, wiring);
+                self.lifelines.add(peer, *line, None, wiring);
                 if needs_stream(route, wiring) {
                     self.dial_stream(peer, place, Purpose::Stream(route, binding), wiring);
                 }
