@@ -205,7 +205,8 @@ fn a_one_way_cut_is_a_crash_for_neither_side() {
     let (here, there) = cabled(["192.0.2.1/24", "192.0.2.2/24"]);
     let mut a = here.resident(|config| config.host_timeout = Duration::MAX);
     let mut b = there.resident(|config| config.host_timeout = 2 * SECOND);
-    let (to_b, to_a) = (a.reach(&mut b), b.reach(&mut a));
+    // A kernel gives up without a reset while it has bytes unacknowledged. A connector has none.
+    let (to_a, to_b) = (b.reach(&mut a), a.reach(&mut b));
     there.drop_input("iifname wire0");
     // Its kernel resets the lifeline while `b` makes no call, so no farewell explains that.
     assert_eq!(a.node.failure(to_b).cause(), Cause::Unreachable);
