@@ -59,6 +59,12 @@ impl Failure {
         Self(Arc::new((status.cause(), Some(status), format!("{device}: {status}"))))
     }
 
+    /// The same status, which turns out to be this endpoint's own fault.
+    #[cfg(any(feature = "verbs", feature = "verbs-dlopen"))]
+    pub(crate) fn made_local(&self, detail: String) -> Self {
+        Self(Arc::new((Cause::LocalFault, self.status(), detail)))
+    }
+
     /// Why the link ended.
     pub fn cause(&self) -> Cause {
         self.0.0
