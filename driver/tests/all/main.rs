@@ -6,3 +6,5 @@ mod example;
 mod sim;
 mod support;
 mod tcp;
+#[cfg(any(feature = "verbs", feature = "verbs-dlopen"))]
+mod verbs;

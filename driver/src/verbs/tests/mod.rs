@@ -1,0 +1,9 @@
+//! Tests that need to see inside the back end, or to misbehave as no endpoint would.
+
+mod costs;
+mod faults;
+mod rig;
+mod scale;
+mod setup;
+
+pub(super) use costs::count;
