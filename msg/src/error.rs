@@ -137,6 +137,12 @@ impl Error {
         self
     }
 
+    /// For an operation whose messages are no concern of the caller's.
+    pub(crate) fn without_delivery(mut self) -> Self {
+        self.0.delivery = None;
+        self
+    }
+
     /// What kind of thing went wrong.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind

@@ -21,6 +21,7 @@ mod wire;
 mod api;
 mod buffer;
 mod collective;
+mod communicator;
 mod courier;
 mod engine;
 mod error;
@@ -46,6 +47,10 @@ pub use api::{
 };
 pub use buffer::{Buffer, BufferMut, Foreign, Gather, Held, Lent, MutSlice, Payload, Scope};
 pub use bytemuck::Pod;
+pub use collective::{
+    Blocks, Datatype, HeldInput, InPlace, Input, Number, Op, Reduce, Reduction, reduce_local,
+};
+pub use communicator::{Group, Likeness};
 pub use error::{Delivery, Error, ErrorKind, Failed, Result};
 pub use settings::{Settings, SettingsError};
 pub use state::CommId;

@@ -95,6 +95,13 @@ impl Dst {
         unsafe { to.copy_from(bytes.as_ptr(), bytes.len()) }
     }
 
+    /// Nothing else may use these bytes meanwhile, not even the same request.
+    #[inline]
+    pub(crate) fn bytes_mut(&mut self) -> &mut [u8] {
+        // SAFETY: the module's rule. Any bytes are plain data.
+        unsafe { std::slice::from_raw_parts_mut(self.start, self.len) }
+    }
+
     pub(crate) fn span(self) -> Span {
         // SAFETY: the module's rule.
         unsafe { Span::from_raw(self.start, self.len) }

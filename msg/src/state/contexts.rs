@@ -11,7 +11,7 @@ use slab::Slab;
 
 use super::{Members, ProcessId, Processes, RequestId};
 use crate::Cause;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::matching::Matcher;
 use crate::p2p::Unexpected;
 use crate::wire::{Channel, Head};
@@ -46,6 +46,7 @@ pub(crate) struct Context {
     pub acknowledged: usize,
     /// How many members are gone, the orderly departed included.
     pub gone: usize,
+    pub collectives: crate::collective::Record,
 }
 
 impl Context {
@@ -93,6 +94,8 @@ pub(crate) type EarlyFrame = (ProcessId, Head, Vec<u8>);
 
 /// An id is a count above a mark of this many bits.
 const MARK_BITS: u32 = 24;
+/// The counts above this are left for proposals that come to nothing, so that none overflows.
+const MAX_COUNT: u64 = (u64::MAX >> MARK_BITS) - (1 << 36);
 
 pub(crate) struct Contexts {
     table: Slab<Context>,
@@ -135,6 +138,20 @@ impl Contexts {
         proposal
     }
 
+    /// Checks the id that the members have settled on, given this process's own proposal.
+    pub fn check_choice(&self, proposal: u64, chosen: u64) -> Result<()> {
+        if chosen >> MARK_BITS > MAX_COUNT {
+            return Err(Error::new(ErrorKind::Limit, "a member has run out of context ids"));
+        }
+        if chosen < proposal || self.slots.contains_key(&chosen) {
+            return Err(Error::invalid(
+                "the members chose a context id that is not new; all must call the same \
+                 collectives in the same order",
+            ));
+        }
+        Ok(())
+    }
+
     /// Ends a creation, after its [`Contexts::insert`] if it succeeded.
     pub fn close_proposal(&mut self, proposal: u64) {
         self.open_proposals.retain(|&open| open != proposal);
@@ -155,6 +172,7 @@ impl Contexts {
             failed: Vec::new(),
             acknowledged: 0,
             gone: 0,
+            collectives: Default::default(),
         };
         for (rank, &member) in (0..).zip(members.iter()) {
             if let Some(failure) = &processes[member].failure {

@@ -1,0 +1,98 @@
+//! A block from every rank to every rank.
+
+use super::{TINY_BYTES, WIDE_FAN};
+use crate::collective::Blocks;
+use crate::collective::blocks::Cuts;
+use crate::collective::plan::{Piece, Plan, Shape, expect_len};
+use crate::error::Result;
+
+/// How many ranks one rank exchanges blocks with at once.
+const WINDOW: usize = 32;
+/// In place, a batch of exchanges ends once the copies of its blocks take this much.
+const STASH_BYTES: usize = 4 << 20;
+
+pub(in crate::collective) fn alltoall(plan: &mut Plan) -> Result<()> {
+    let shape @ Shape { input, output, .. } = plan.shape;
+    let block = shape.block_bytes(input)?;
+    expect_len(output, input.len)?;
+    let cuts = Cuts::equal(block);
+    if block <= TINY_BYTES && shape.size > WIDE_FAN {
+        relay(plan, block);
+    } else {
+        exchange(plan, |rank| (cuts.block(input, rank), cuts.block(output, rank)));
+    }
+    Ok(())
+}
+
+pub(in crate::collective) fn alltoallv(
+    plan: &mut Plan,
+    sent: Blocks<'_>,
+    received: Blocks<'_>,
+) -> Result<()> {
+    let shape = plan.shape;
+    let into = received.locate(&shape, shape.output)?;
+    let from = if shape.in_place() { into.clone() } else { sent.locate(&shape, shape.input)? };
+    expect_len(from[shape.rank], into[shape.rank].len)?;
+    exchange(plan, |rank| (from[rank], into[rank]));
+    Ok(())
+}
+
+/// Sends each block straight to its rank. `blocks` gives the outgoing and the incoming one.
+///
+/// In round `k`, ranks whose sum is `k` swap blocks. So ranks may batch rounds as they please.
+fn exchange(plan: &mut Plan, blocks: impl Fn(usize) -> (Piece, Piece)) {
+    let Shape { rank, size, .. } = plan.shape;
+    let mut peers = (0..size).map(|round| (round + size - rank) % size).peekable();
+    while peers.peek().is_some() {
+        plan.stage(|plan| {
+            let mut stashed_bytes = 0;
+            for peer in peers.by_ref().take(WINDOW) {
+                let (mut from, into) = blocks(peer);
+                if peer == rank {
+                    plan.copy(from, into);
+                    continue;
+                }
+                if from == into {
+                    from = plan.scratch(into.len);
+                    plan.copy(into, from);
+                    stashed_bytes += from.len;
+                }
+                plan.send(peer, from);
+                plan.receive(peer, into);
+                if stashed_bytes >= STASH_BYTES {
+                    break;
+                }
+            }
+        });
+    }
+}
+
+/// Bruck's algorithm: a block makes one hop for each bit in the distance that it has to go.
+fn relay(plan: &mut Plan, block: usize) {
+    let Shape { rank, size, input, output, .. } = plan.shape;
+    let cuts = Cuts::equal(block);
+    let [outgoing, incoming] = [(); 2].map(|()| plan.scratch(size / 2 * block));
+    // By distance. Once a block has moved it is here, and until then in the input.
+    let moved = plan.scratch(input.len);
+    for hop in (0..size.next_power_of_two().ilog2()).map(|bit| 1 << bit) {
+        let hopping = || (hop..size).filter(|distance| distance & hop != 0).enumerate();
+        for (slot, distance) in hopping() {
+            let from = match distance & (hop - 1) {
+                0 => cuts.block(input, (rank + distance) % size),
+                _ => cuts.block(moved, distance),
+            };
+            plan.copy(from, cuts.block(outgoing, slot));
+        }
+        let bytes = cuts.of(0..hopping().count());
+        plan.send((rank + hop) % size, outgoing.part(bytes.clone()));
+        plan.receive((rank + size - hop) % size, incoming.part(bytes));
+        plan.await_all();
+        for (slot, distance) in hopping() {
+            plan.copy(cuts.block(incoming, slot), cuts.block(moved, distance));
+        }
+    }
+    plan.copy(cuts.block(input, rank), cuts.block(output, rank));
+    for distance in 1..size {
+        plan.copy(cuts.block(moved, distance), cuts.block(output, (rank + size - distance) % size));
+    }
+}

@@ -1,0 +1,28 @@
+//! Pure functions that check a call's arguments and plan this rank's part in it.
+//!
+//! They choose an algorithm only from what all ranks know alike: the number of ranks, the length
+//! of the data, the kind of reduction, and whether all share a host.
+
+mod alltoall;
+mod circulant;
+mod moving;
+mod partial;
+mod reducing;
+mod scan;
+mod tree;
+
+pub(super) use alltoall::{alltoall, alltoallv};
+pub(super) use moving::{allgather, allgatherv, broadcast, gather, gatherv, scatter, scatterv};
+pub(super) use reducing::{allreduce, barrier, reduce, reduce_scatter, reduce_scatterv};
+pub(super) use scan::{exclusive_scan, scan};
+
+/// Up to this length, a message costs far less than a round of waiting.
+const TINY_BYTES: usize = 512;
+/// How many ranks one rank serves in a round of such messages.
+const WIDE_FAN: usize = 8;
+/// Above this length, the bytes cost more than the rounds.
+const LARGE_BYTES: usize = 32 << 10;
+
+fn fan_for(len: usize) -> usize {
+    if len <= TINY_BYTES { WIDE_FAN } else { 2 }
+}

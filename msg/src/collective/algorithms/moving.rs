@@ -1,0 +1,129 @@
+//! Broadcast, gather, scatter and allgather.
+
+use super::tree::Tree;
+use super::{LARGE_BYTES, WIDE_FAN, circulant, fan_for};
+use crate::collective::Blocks;
+use crate::collective::blocks::Cuts;
+use crate::collective::plan::{Piece, Plan, Shape, expect_len};
+use crate::error::Result;
+
+/// Blocks above this length go straight between the root and their rank.
+const RELAYED_BYTES: usize = LARGE_BYTES / 8;
+
+pub(in crate::collective) fn broadcast(plan: &mut Plan, root: usize) -> Result<()> {
+    let Shape { rank, size, output: data, one_host, .. } = plan.shape;
+    plan.shape.is_root(root)?;
+    let large = data.len > 2 * LARGE_BYTES;
+    if large && one_host {
+        // Receivers fetch large messages themselves, so the root is no bottleneck.
+        Tree::new(plan, root, WIDE_FAN).broadcast(plan, data);
+    } else if large && size > 4 {
+        let (tree, cuts) = (Tree::new(plan, root, 2), Cuts::share(data.len, 1, size));
+        plan.stage(|plan| tree.scatter(plan, &cuts, data.part(cuts.of(tree.span.clone()))));
+        circulant::allgather(plan, &cuts, cuts.block(data, rank), data, Some(root));
+    } else {
+        Tree::new(plan, root, fan_for(data.len)).broadcast(plan, data);
+    }
+    Ok(())
+}
+
+fn tree_for_blocks(plan: &Plan, root: usize, block_bytes: usize) -> Tree {
+    let fan = if block_bytes > RELAYED_BYTES { plan.shape.size } else { WIDE_FAN };
+    Tree::new(plan, root, fan)
+}
+
+/// This rank's contribution, whose place in the output is `place`.
+fn own_block(shape: &Shape, place: Piece) -> Result<Piece> {
+    let own = if shape.in_place() { place } else { shape.input };
+    expect_len(own, place.len).map(|()| own)
+}
+
+pub(in crate::collective) fn gather(plan: &mut Plan, root: usize) -> Result<()> {
+    let shape @ Shape { rank, input, output, .. } = plan.shape;
+    let is_root = shape.is_root(root)?;
+    let block = if is_root { shape.block_bytes(output)? } else { input.len };
+    let (cuts, tree) = (Cuts::equal(block), tree_for_blocks(plan, root, block));
+    let (own, held) = if is_root {
+        (own_block(&shape, cuts.block(output, rank))?, output)
+    } else if tree.is_leaf() {
+        (input, input)
+    } else {
+        (input, plan.scratch(tree.span.len() * block))
+    };
+    plan.copy(own, tree.blocks(&cuts, held, rank..rank + 1));
+    tree.gather(plan, &cuts, held);
+    Ok(())
+}
+
+/// Only the root knows the lengths, so no other rank could relay a block.
+pub(in crate::collective) fn gatherv(
+    plan: &mut Plan,
+    root: usize,
+    blocks: Blocks<'_>,
+) -> Result<()> {
+    let shape = plan.shape;
+    if !shape.is_root(root)? {
+        plan.send(root, shape.input);
+        return Ok(());
+    }
+    let places = blocks.locate(&shape, shape.output)?;
+    let own = own_block(&shape, places[root])?;
+    (0..shape.size).filter(|&rank| rank != root).for_each(|rank| plan.receive(rank, places[rank]));
+    plan.copy(own, places[root]);
+    Ok(())
+}
+
+/// Where the root's own block goes, which in place is nowhere else.
+fn root_output(shape: &Shape, own: Piece) -> Result<Piece> {
+    let output = if shape.in_place() { own } else { shape.output };
+    expect_len(output, own.len).map(|()| output)
+}
+
+pub(in crate::collective) fn scatter(plan: &mut Plan, root: usize) -> Result<()> {
+    let shape @ Shape { input, mut output, .. } = plan.shape;
+    if shape.is_root(root)? {
+        output = root_output(&shape, Cuts::equal(shape.block_bytes(input)?).block(input, root))?;
+    }
+    tree_for_blocks(plan, root, output.len).deal(plan, &Cuts::equal(output.len), input, output);
+    Ok(())
+}
+
+pub(in crate::collective) fn scatterv(
+    plan: &mut Plan,
+    root: usize,
+    blocks: Blocks<'_>,
+) -> Result<()> {
+    let shape = plan.shape;
+    if !shape.is_root(root)? {
+        plan.receive(root, shape.output);
+        return Ok(());
+    }
+    let places = blocks.locate(&shape, shape.input)?;
+    let output = root_output(&shape, places[root])?;
+    (0..shape.size).filter(|&rank| rank != root).for_each(|rank| plan.send(rank, places[rank]));
+    plan.copy(places[root], output);
+    Ok(())
+}
+
+pub(in crate::collective) fn allgather(plan: &mut Plan) -> Result<()> {
+    let shape @ Shape { rank, output, .. } = plan.shape;
+    let cuts = Cuts::equal(shape.block_bytes(output)?);
+    let own = own_block(&shape, cuts.block(output, rank))?;
+    circulant::allgather(plan, &cuts, own, output, None);
+    Ok(())
+}
+
+/// Displacements are each rank's own affair, so the blocks travel packed.
+pub(in crate::collective) fn allgatherv(plan: &mut Plan, blocks: Blocks<'_>) -> Result<()> {
+    let shape @ Shape { rank, size, output, .. } = plan.shape;
+    let places = blocks.locate(&shape, output)?;
+    let (cuts, own) = (Cuts::like(&places), own_block(&shape, places[rank])?);
+    let packed = (0..size).all(|rank| places[rank] == cuts.block(output, rank));
+    let all = if packed { output.part(cuts.of(0..size)) } else { plan.scratch(cuts.start(size)) };
+    circulant::allgather(plan, &cuts, own, all, None);
+    for other in (0..size).filter(|&other| other != rank) {
+        plan.copy(cuts.block(all, other), places[other]);
+    }
+    plan.copy(own, places[rank]);
+    Ok(())
+}

@@ -1,0 +1,190 @@
+//! The one way from a public call to a running task.
+
+use bytemuck::Pod;
+
+use super::{HeldInput, Input, Started};
+use crate::api::block_on;
+use crate::buffer::{BufferMut, Dst, Held, Seal, Src};
+use crate::collective::plan::{Area, Order, Piece, Plan, Shape, Step};
+use crate::collective::reduction::Reducer;
+use crate::collective::task::Task;
+use crate::courier::Begun;
+use crate::engine::Engine;
+use crate::error::{Error, Result};
+use crate::{Comm, Reduce, Request};
+
+/// A part of a communicator that runs a collective by itself.
+pub(crate) struct Subset {
+    /// The communicator's ranks that take part.
+    pub ranks: Box<[u32]>,
+    /// This rank's place among them.
+    pub index: usize,
+    pub tag: u64,
+}
+
+/// No sequence number gets this high.
+const SUBSET_TAG: u64 = 1 << 63;
+
+/// A collective that is about to start.
+pub(super) struct Call<'c, 'e> {
+    comm: &'c Comm<'e>,
+    operation: &'static str,
+    reducer: Option<Reducer>,
+    subset: Option<Subset>,
+    blocking: bool,
+}
+
+/// The caller's memory. There is no input for a collective in place.
+pub(super) struct Memory {
+    input: Option<Src>,
+    output: Dst,
+    item_bytes: usize,
+}
+
+impl Memory {
+    #[inline]
+    pub fn of<T>(input: Option<Src>, output: Dst) -> Self {
+        Self { input, output, item_bytes: size_of::<T>() }
+    }
+}
+
+impl<'c, 'e> Call<'c, 'e> {
+    #[inline]
+    pub fn new(comm: &'c Comm<'e>, operation: &'static str) -> Self {
+        Self { comm, operation, reducer: None, subset: None, blocking: false }
+    }
+
+    #[inline]
+    pub fn reducing<T>(self, op: impl Reduce<T>) -> Self {
+        Self { reducer: Some(op.reducer(Seal)), ..self }
+    }
+
+    pub fn among(self, subset: Option<Subset>) -> Self {
+        Self { subset, ..self }
+    }
+
+    /// Runs it to its end, on borrowed memory.
+    #[inline]
+    pub fn run<T: Pod>(
+        mut self,
+        input: impl Input<T>,
+        output: &mut [T],
+        build: impl FnOnce(&mut Plan) -> Result<()>,
+    ) -> Result<()> {
+        self.blocking = true;
+        let mut engine = self.comm.endpoint.engine();
+        let deadline = self.comm.deadline.resolve(&engine);
+        let memory = Memory::of::<T>(input.source(Seal), Dst::of(output));
+        match self.begin(&mut engine, memory, build) {
+            Ok(Begun::Sent(_)) => engine.after_call(),
+            Ok(Begun::Open(id)) => drop(block_on(&mut engine, id, deadline)?),
+            Err(error) => return Err(error.during(self.operation)),
+        }
+        Ok(())
+    }
+
+    /// Starts it, on an input and an output that its request holds.
+    #[inline]
+    pub fn start<I: HeldInput<O::Item>, O: BufferMut>(
+        self,
+        input: I,
+        output: O,
+        build: impl FnOnce(&mut Plan) -> Result<()>,
+    ) -> Started<'e, (I, O)> {
+        let memory = |(input, output): &mut (I, O)| {
+            Memory::of::<O::Item>(input.held_source(Seal), output.dst(Seal))
+        };
+        self.start_on((input, output), memory, build)
+    }
+
+    #[inline]
+    pub fn start_on<B: Held>(
+        mut self,
+        held: B,
+        memory: impl FnOnce(&mut B) -> Memory,
+        build: impl FnOnce(&mut Plan) -> Result<()>,
+    ) -> Started<'e, B> {
+        Request::start(self.comm.endpoint, self.operation, held, |engine, held| {
+            self.begin(engine, memory(held), build)
+        })
+    }
+
+    /// An error leaves no trace: in particular, the sequence number is not used up.
+    #[inline]
+    fn begin(
+        &mut self,
+        engine: &mut Engine,
+        memory: Memory,
+        build: impl FnOnce(&mut Plan) -> Result<()>,
+    ) -> Result<Begun> {
+        let shape = self.shape(engine, &memory)?;
+        let Engine { core, courier, protocols, .. } = engine;
+        let mut task = protocols.collectives.blank(self.comm.id);
+        task.plan.reset(shape);
+        let input = memory.input.unwrap_or(memory.output.as_src());
+        if let Err(error) = build(&mut task.plan).and_then(|()| task.bind(input, memory.output)) {
+            protocols.collectives.recycle(task);
+            return Err(error);
+        }
+        (task.operation, task.blocking) = (self.operation, self.blocking);
+        task.reducer = self.reducer.take();
+        if let Some(subset) = self.subset.take() {
+            confine(&mut task, subset);
+        } else {
+            let record = &mut core.contexts[self.comm.id].collectives;
+            task.tag = record.next_sequence;
+            record.next_sequence += 1;
+        }
+        Ok(protocols.collectives.start(core, courier, task))
+    }
+
+    #[inline]
+    fn shape(&self, engine: &mut Engine, memory: &Memory) -> Result<Shape> {
+        let one_host = match engine.core.contexts.live(self.comm.id)?.collectives.one_host {
+            Some(known) => known,
+            None => self.survey_hosts(engine),
+        };
+        let output = Piece::whole(Area::Output, memory.output.len());
+        let input = memory.input.map_or(output, |input| Piece::whole(Area::Input, input.len()));
+        let (element_bytes, order) = match &self.reducer {
+            Some(reducer) => reducer.terms()?,
+            None => (memory.item_bytes, Order::default()),
+        };
+        if element_bytes != memory.item_bytes && !input.len.is_multiple_of(element_bytes) {
+            return Err(Error::invalid(format!(
+                "{} bytes are not a whole number of the reduction's elements of {element_bytes}",
+                input.len
+            )));
+        }
+        let (rank, size) = match &self.subset {
+            Some(subset) => (subset.index, subset.ranks.len()),
+            None => (self.comm.rank(), self.comm.size()),
+        };
+        Ok(Shape { rank, size, input, output, element_bytes, order, one_host })
+    }
+
+    #[cold]
+    fn survey_hosts(&self, engine: &mut Engine) -> bool {
+        let Engine { core, courier, .. } = engine;
+        let context = &mut core.contexts[self.comm.id];
+        let here = courier.driver.address().host();
+        let peers = context.members.iter().filter_map(|&member| core.processes[member].peer);
+        let mut addresses = peers.filter_map(|peer| courier.driver.peer_address(peer));
+        *context.collectives.one_host.insert(addresses.all(|address| address.host() == here))
+    }
+}
+
+/// Turns a plan among a subset into one in its communicator's ranks.
+#[cold]
+fn confine(task: &mut Task, subset: Subset) {
+    for step in &mut task.plan.steps {
+        if let Step::Send(rank, _) | Step::Receive(rank, _) = step {
+            *rank = subset.ranks[*rank as usize];
+        }
+    }
+    // What a failed attempt has left behind must not match one among other ranks.
+    let mut hasher = blake3::Hasher::new();
+    hasher.update(&subset.tag.to_le_bytes()).update(bytemuck::cast_slice(&subset.ranks));
+    let [hash, ..]: [u64; 4] = bytemuck::cast(*hasher.finalize().as_bytes());
+    (task.tag, task.among) = (hash | SUBSET_TAG, Some(subset.ranks));
+}

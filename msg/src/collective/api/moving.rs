@@ -1,0 +1,217 @@
+//! The collectives that only move data.
+
+use bytemuck::Pod;
+
+use super::call::{Call, Memory};
+use super::{HeldInput, InPlace, Input, Started};
+use crate::buffer::{BufferMut, Dst, Seal};
+use crate::collective::{Blocks, algorithms};
+use crate::{Comm, Result};
+
+/// # Collectives
+///
+/// Every rank calls the same collectives in the same order, with the same root and lengths that
+/// agree. Each may choose the blocking or the non-blocking form, and [`InPlace`] or not.
+///
+/// Once a member has failed, they all end with [`RankFailed`](crate::ErrorKind::RankFailed), though
+/// other ranks may have finished that one. After an error the output's contents are unspecified.
+///
+/// A collective cannot be undone. A rank that reaches the deadline of [`Comm::within`], or cancels
+/// the request, gives it up: this and all later collectives on the communicator then end with
+/// [`Abandoned`](crate::ErrorKind::Abandoned) on every rank, while messages still work. To wait for
+/// a while without that, use [`Request::wait_until`](crate::Request::wait_until).
+impl<'e> Comm<'e> {
+    /// Returns once every rank has called it.
+    #[inline]
+    pub fn barrier(&self) -> Result<()> {
+        Call::new(self, "barrier").run::<u8>(InPlace, &mut [], algorithms::barrier)
+    }
+
+    /// Starts a [`Comm::barrier`].
+    pub fn ibarrier(&self) -> Started<'e, ()> {
+        let memory = |(): &mut ()| Memory::of::<u8>(None, Dst::of::<u8>(&mut []));
+        Call::new(self, "barrier").start_on((), memory, algorithms::barrier)
+    }
+
+    /// Copies the root's `data` to every other rank's.
+    pub fn broadcast<T: Pod>(&self, root: usize, data: &mut [T]) -> Result<()> {
+        Call::new(self, "broadcast").run(InPlace, data, |plan| algorithms::broadcast(plan, root))
+    }
+
+    /// Starts a [`Comm::broadcast`].
+    pub fn ibroadcast<B: BufferMut>(&self, root: usize, data: B) -> Started<'e, B> {
+        let memory = |data: &mut B| Memory::of::<B::Item>(None, data.dst(Seal));
+        Call::new(self, "broadcast")
+            .start_on(data, memory, |plan| algorithms::broadcast(plan, root))
+    }
+
+    /// Collects every rank's `input` in the root's `output`, in rank order. The others' `output` is
+    /// left alone.
+    ///
+    /// In place, the root's block is already where it belongs, and another rank's is its `output`.
+    pub fn gather<T: Pod>(
+        &self,
+        root: usize,
+        input: impl Input<T>,
+        output: &mut [T],
+    ) -> Result<()> {
+        Call::new(self, "gather").run(input, output, |plan| algorithms::gather(plan, root))
+    }
+
+    /// Starts a [`Comm::gather`].
+    pub fn igather<I: HeldInput<O::Item>, O: BufferMut>(
+        &self,
+        root: usize,
+        input: I,
+        output: O,
+    ) -> Started<'e, (I, O)> {
+        Call::new(self, "gather").start(input, output, |plan| algorithms::gather(plan, root))
+    }
+
+    /// As [`Comm::gather`], into the root's `blocks`. The others' are ignored.
+    pub fn gatherv<T: Pod>(
+        &self,
+        root: usize,
+        input: impl Input<T>,
+        output: &mut [T],
+        blocks: Blocks<'_>,
+    ) -> Result<()> {
+        Call::new(self, "gatherv")
+            .run(input, output, |plan| algorithms::gatherv(plan, root, blocks))
+    }
+
+    /// Starts a [`Comm::gatherv`].
+    pub fn igatherv<I: HeldInput<O::Item>, O: BufferMut>(
+        &self,
+        root: usize,
+        input: I,
+        output: O,
+        blocks: Blocks<'_>,
+    ) -> Started<'e, (I, O)> {
+        Call::new(self, "gatherv")
+            .start(input, output, |plan| algorithms::gatherv(plan, root, blocks))
+    }
+
+    /// Deals the root's `input` out in equal blocks, in rank order. The others' `input` is ignored.
+    ///
+    /// In place, the root's `output` holds all blocks and is only read.
+    pub fn scatter<T: Pod>(
+        &self,
+        root: usize,
+        input: impl Input<T>,
+        output: &mut [T],
+    ) -> Result<()> {
+        Call::new(self, "scatter").run(input, output, |plan| algorithms::scatter(plan, root))
+    }
+
+    /// Starts a [`Comm::scatter`].
+    pub fn iscatter<I: HeldInput<O::Item>, O: BufferMut>(
+        &self,
+        root: usize,
+        input: I,
+        output: O,
+    ) -> Started<'e, (I, O)> {
+        Call::new(self, "scatter").start(input, output, |plan| algorithms::scatter(plan, root))
+    }
+
+    /// As [`Comm::scatter`], from the root's `blocks`. The others' are ignored.
+    pub fn scatterv<T: Pod>(
+        &self,
+        root: usize,
+        input: impl Input<T>,
+        blocks: Blocks<'_>,
+        output: &mut [T],
+    ) -> Result<()> {
+        Call::new(self, "scatterv")
+            .run(input, output, |plan| algorithms::scatterv(plan, root, blocks))
+    }
+
+    /// Starts a [`Comm::scatterv`].
+    pub fn iscatterv<I: HeldInput<O::Item>, O: BufferMut>(
+        &self,
+        root: usize,
+        input: I,
+        blocks: Blocks<'_>,
+        output: O,
+    ) -> Started<'e, (I, O)> {
+        Call::new(self, "scatterv")
+            .start(input, output, |plan| algorithms::scatterv(plan, root, blocks))
+    }
+
+    /// Collects every rank's `input` in every rank's `output`, in rank order.
+    ///
+    /// In place, this rank's block is already where it belongs.
+    pub fn allgather<T: Pod>(&self, input: impl Input<T>, output: &mut [T]) -> Result<()> {
+        Call::new(self, "allgather").run(input, output, algorithms::allgather)
+    }
+
+    /// Starts an [`Comm::allgather`].
+    pub fn iallgather<I: HeldInput<O::Item>, O: BufferMut>(
+        &self,
+        input: I,
+        output: O,
+    ) -> Started<'e, (I, O)> {
+        Call::new(self, "allgather").start(input, output, algorithms::allgather)
+    }
+
+    /// As [`Comm::allgather`], into `blocks`, whose counts are the same on all ranks.
+    pub fn allgatherv<T: Pod>(
+        &self,
+        input: impl Input<T>,
+        output: &mut [T],
+        blocks: Blocks<'_>,
+    ) -> Result<()> {
+        Call::new(self, "allgatherv")
+            .run(input, output, |plan| algorithms::allgatherv(plan, blocks))
+    }
+
+    /// Starts an [`Comm::allgatherv`].
+    pub fn iallgatherv<I: HeldInput<O::Item>, O: BufferMut>(
+        &self,
+        input: I,
+        output: O,
+        blocks: Blocks<'_>,
+    ) -> Started<'e, (I, O)> {
+        Call::new(self, "allgatherv")
+            .start(input, output, |plan| algorithms::allgatherv(plan, blocks))
+    }
+
+    /// Sends block `r` of `input` to rank `r`, and receives block `r` of `output` from it.
+    pub fn alltoall<T: Pod>(&self, input: impl Input<T>, output: &mut [T]) -> Result<()> {
+        Call::new(self, "alltoall").run(input, output, algorithms::alltoall)
+    }
+
+    /// Starts an [`Comm::alltoall`].
+    pub fn ialltoall<I: HeldInput<O::Item>, O: BufferMut>(
+        &self,
+        input: I,
+        output: O,
+    ) -> Started<'e, (I, O)> {
+        Call::new(self, "alltoall").start(input, output, algorithms::alltoall)
+    }
+
+    /// As [`Comm::alltoall`], with blocks of any length. In place, `sent` is taken to be
+    /// `received`.
+    pub fn alltoallv<T: Pod>(
+        &self,
+        input: impl Input<T>,
+        sent: Blocks<'_>,
+        output: &mut [T],
+        received: Blocks<'_>,
+    ) -> Result<()> {
+        Call::new(self, "alltoallv")
+            .run(input, output, |plan| algorithms::alltoallv(plan, sent, received))
+    }
+
+    /// Starts an [`Comm::alltoallv`].
+    pub fn ialltoallv<I: HeldInput<O::Item>, O: BufferMut>(
+        &self,
+        input: I,
+        sent: Blocks<'_>,
+        output: O,
+        received: Blocks<'_>,
+    ) -> Started<'e, (I, O)> {
+        Call::new(self, "alltoallv")
+            .start(input, output, |plan| algorithms::alltoallv(plan, sent, received))
+    }
+}

@@ -1,0 +1,190 @@
+//! The collectives that combine data.
+
+use bytemuck::Pod;
+
+use super::call::Call;
+use super::{HeldInput, Input, Started, Subset};
+use crate::buffer::BufferMut;
+use crate::collective::algorithms;
+use crate::{Comm, Op, Reduce, Result};
+
+/// # Reductions
+///
+/// These are collectives that combine the ranks' inputs element by element. How the operands are
+/// grouped depends only on the arguments and the number of ranks, never on timing.
+///
+/// ```
+/// # let endpoint = tautline::init()?;
+/// # let world = endpoint.world();
+/// use tautline::{InPlace, Op, Reduction};
+///
+/// let mut total = [0.0];
+/// world.allreduce(&[0.5], &mut total, Op::Sum)?;
+/// assert_eq!(total, [0.5 * world.size() as f64]);
+///
+/// // The least value, with the lowest rank that has it.
+/// let least = Reduction::new(|a: [u64; 2], b| a.min(b)).commutative();
+/// let mut best = [[7, world.rank() as u64]];
+/// world.allreduce(InPlace, &mut best, &least)?;
+/// assert_eq!(best, [[7, 0]]);
+/// # Ok::<(), tautline::Error>(())
+/// ```
+impl<'e> Comm<'e> {
+    /// Leaves the result in the root's `output`. The others' is left alone.
+    pub fn reduce<T: Pod>(
+        &self,
+        root: usize,
+        input: impl Input<T>,
+        output: &mut [T],
+        op: impl Reduce<T>,
+    ) -> Result<()> {
+        Call::new(self, "reduce")
+            .reducing(op)
+            .run(input, output, |plan| algorithms::reduce(plan, root))
+    }
+
+    /// Starts a [`Comm::reduce`].
+    pub fn ireduce<I: HeldInput<O::Item>, O: BufferMut>(
+        &self,
+        root: usize,
+        input: I,
+        output: O,
+        op: impl Reduce<O::Item>,
+    ) -> Started<'e, (I, O)> {
+        Call::new(self, "reduce")
+            .reducing(op)
+            .start(input, output, |plan| algorithms::reduce(plan, root))
+    }
+
+    /// Leaves the result, with the very same bits, in every rank's `output`.
+    #[inline]
+    pub fn allreduce<T: Pod>(
+        &self,
+        input: impl Input<T>,
+        output: &mut [T],
+        op: impl Reduce<T>,
+    ) -> Result<()> {
+        Call::new(self, "allreduce").reducing(op).run(input, output, algorithms::allreduce)
+    }
+
+    /// Starts an [`Comm::allreduce`].
+    pub fn iallreduce<I: HeldInput<O::Item>, O: BufferMut>(
+        &self,
+        input: I,
+        output: O,
+        op: impl Reduce<O::Item>,
+    ) -> Started<'e, (I, O)> {
+        Call::new(self, "allreduce").reducing(op).start(input, output, algorithms::allreduce)
+    }
+
+    /// Cuts the result into equal blocks, and leaves block `r` in rank `r`'s `output`.
+    ///
+    /// In place, `output` holds the whole input, and gets the block at its start.
+    pub fn reduce_scatter<T: Pod>(
+        &self,
+        input: impl Input<T>,
+        output: &mut [T],
+        op: impl Reduce<T>,
+    ) -> Result<()> {
+        Call::new(self, "reduce-scatter").reducing(op).run(
+            input,
+            output,
+            algorithms::reduce_scatter,
+        )
+    }
+
+    /// Starts a [`Comm::reduce_scatter`].
+    pub fn ireduce_scatter<I: HeldInput<O::Item>, O: BufferMut>(
+        &self,
+        input: I,
+        output: O,
+        op: impl Reduce<O::Item>,
+    ) -> Started<'e, (I, O)> {
+        Call::new(self, "reduce-scatter").reducing(op).start(
+            input,
+            output,
+            algorithms::reduce_scatter,
+        )
+    }
+
+    /// As [`Comm::reduce_scatter`], with blocks of `counts` of the reduction's elements.
+    pub fn reduce_scatterv<T: Pod>(
+        &self,
+        input: impl Input<T>,
+        counts: &[usize],
+        output: &mut [T],
+        op: impl Reduce<T>,
+    ) -> Result<()> {
+        Call::new(self, "reduce-scatterv")
+            .reducing(op)
+            .run(input, output, |plan| algorithms::reduce_scatterv(plan, counts))
+    }
+
+    /// Starts a [`Comm::reduce_scatterv`].
+    pub fn ireduce_scatterv<I: HeldInput<O::Item>, O: BufferMut>(
+        &self,
+        input: I,
+        counts: &[usize],
+        output: O,
+        op: impl Reduce<O::Item>,
+    ) -> Started<'e, (I, O)> {
+        Call::new(self, "reduce-scatterv")
+            .reducing(op)
+            .start(input, output, |plan| algorithms::reduce_scatterv(plan, counts))
+    }
+
+    /// Leaves the result over this rank and all lower ones in `output`.
+    pub fn scan<T: Pod>(
+        &self,
+        input: impl Input<T>,
+        output: &mut [T],
+        op: impl Reduce<T>,
+    ) -> Result<()> {
+        Call::new(self, "scan").reducing(op).run(input, output, algorithms::scan)
+    }
+
+    /// Starts a [`Comm::scan`].
+    pub fn iscan<I: HeldInput<O::Item>, O: BufferMut>(
+        &self,
+        input: I,
+        output: O,
+        op: impl Reduce<O::Item>,
+    ) -> Started<'e, (I, O)> {
+        Call::new(self, "scan").reducing(op).start(input, output, algorithms::scan)
+    }
+
+    /// Leaves the result over all lower ranks in `output`. Rank 0's is left alone.
+    pub fn exclusive_scan<T: Pod>(
+        &self,
+        input: impl Input<T>,
+        output: &mut [T],
+        op: impl Reduce<T>,
+    ) -> Result<()> {
+        Call::new(self, "exclusive scan").reducing(op).run(
+            input,
+            output,
+            algorithms::exclusive_scan,
+        )
+    }
+
+    /// Starts an [`Comm::exclusive_scan`].
+    pub fn iexclusive_scan<I: HeldInput<O::Item>, O: BufferMut>(
+        &self,
+        input: I,
+        output: O,
+        op: impl Reduce<O::Item>,
+    ) -> Started<'e, (I, O)> {
+        Call::new(self, "exclusive scan").reducing(op).start(
+            input,
+            output,
+            algorithms::exclusive_scan,
+        )
+    }
+
+    /// The highest of a number from every rank, or from those of `subset`.
+    pub(crate) fn highest(&self, value: u64, subset: Option<Subset>) -> Result<u64> {
+        let mut highest = [0];
+        let call = Call::new(self, "allreduce").reducing::<u64>(Op::Max).among(subset);
+        call.run(&[value], &mut highest, algorithms::allreduce).map(|()| highest[0])
+    }
+}

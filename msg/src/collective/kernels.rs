@@ -1,0 +1,75 @@
+//! The loops behind the built-in operations.
+//!
+//! Each gives the same bits whichever operand comes first and whichever instructions run it, so
+//! ranks that combine the same pair agree.
+
+use bytemuck::{Pod, bytes_of, pod_read_unaligned};
+
+use super::{Datatype, Op};
+
+#[multiversion::multiversion(targets("x86_64+avx2"))]
+fn zip<T: Pod, F: Fn(T, T) -> T>(into: &mut [u8], from: &[u8], f: F) {
+    let pairs = into.chunks_exact_mut(size_of::<T>()).zip(from.chunks_exact(size_of::<T>()));
+    for (into, from) in pairs {
+        let result = f(pod_read_unaligned(into), pod_read_unaligned(from));
+        into.copy_from_slice(bytes_of(&result));
+    }
+}
+
+macro_rules! integers {
+    ($type:ty, $op:ident, $into:ident, $from:ident) => {
+        match $op {
+            Op::Sum => zip($into, $from, <$type>::wrapping_add),
+            Op::Product => zip($into, $from, <$type>::wrapping_mul),
+            Op::Min => zip($into, $from, <$type>::min),
+            Op::Max => zip($into, $from, <$type>::max),
+            Op::LogicalAnd => zip($into, $from, |a: $type, b| ((a != 0) & (b != 0)).into()),
+            Op::LogicalOr => zip($into, $from, |a: $type, b| ((a | b) != 0).into()),
+            Op::LogicalXor => zip($into, $from, |a: $type, b| ((a != 0) ^ (b != 0)).into()),
+            Op::BitAnd => zip($into, $from, |a: $type, b| a & b),
+            Op::BitOr => zip($into, $from, |a: $type, b| a | b),
+            Op::BitXor => zip($into, $from, |a: $type, b| a ^ b),
+            Op::Replace => $into.copy_from_slice($from),
+            Op::NoOp => {}
+        }
+    };
+}
+
+macro_rules! floats {
+    ($type:ty, $op:ident, $into:ident, $from:ident) => {{
+        // Which NaN an instruction passes on depends on the order of its operands.
+        let tidy = |x: $type| if x.is_nan() { <$type>::NAN } else { x };
+        // The two choices differ only for zeros of both signs, and for NaN, whose bits survive.
+        let least = |a: $type, b: $type| {
+            let (one, other) = (if a < b { a } else { b }, if b < a { b } else { a });
+            <$type>::from_bits(one.to_bits() | other.to_bits())
+        };
+        match $op {
+            Op::Sum => zip($into, $from, |a: $type, b| tidy(a + b)),
+            Op::Product => zip($into, $from, |a: $type, b| tidy(a * b)),
+            Op::Min => zip($into, $from, |a: $type, b| tidy(least(a, b))),
+            Op::Max => zip($into, $from, |a: $type, b| tidy(-least(-a, -b))),
+            Op::Replace => $into.copy_from_slice($from),
+            _ => {}
+        }
+    }};
+}
+
+/// Sets each element of `into` to itself combined with that of `from`, at any alignment.
+///
+/// The caller has seen to equal lengths and to [`Op::check`].
+pub(crate) fn combine(op: Op, datatype: Datatype, into: &mut [u8], from: &[u8]) {
+    debug_assert!(into.len() == from.len() && op.check(datatype).is_ok());
+    match datatype {
+        Datatype::I8 => integers!(i8, op, into, from),
+        Datatype::I16 => integers!(i16, op, into, from),
+        Datatype::I32 => integers!(i32, op, into, from),
+        Datatype::I64 => integers!(i64, op, into, from),
+        Datatype::U8 => integers!(u8, op, into, from),
+        Datatype::U16 => integers!(u16, op, into, from),
+        Datatype::U32 => integers!(u32, op, into, from),
+        Datatype::U64 => integers!(u64, op, into, from),
+        Datatype::F32 => floats!(f32, op, into, from),
+        Datatype::F64 => floats!(f64, op, into, from),
+    }
+}

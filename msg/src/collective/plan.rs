@@ -1,0 +1,194 @@
+//! One rank's part in a collective, as a list of steps that knows neither memory nor network.
+
+use std::ops::Range;
+
+use crate::error::{Error, Result};
+
+/// Scratch is handed out in multiples of this, at this alignment.
+pub(super) const LINE_BYTES: usize = 64;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Area {
+    /// Only ever read.
+    #[default]
+    Input,
+    Output,
+    Scratch,
+}
+
+/// A run of bytes in one area.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Piece {
+    pub area: Area,
+    pub offset: usize,
+    pub len: usize,
+}
+
+impl Piece {
+    #[inline]
+    pub fn whole(area: Area, len: usize) -> Self {
+        Self { area, offset: 0, len }
+    }
+
+    #[inline]
+    pub fn part(self, bytes: Range<usize>) -> Self {
+        debug_assert!(bytes.start <= bytes.end && bytes.end <= self.len);
+        Self { area: self.area, offset: self.offset + bytes.start, len: bytes.end - bytes.start }
+    }
+}
+
+/// Messages between two ranks are matched in the order of their steps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Step {
+    Send(u32, Piece),
+    Receive(u32, Piece),
+    /// Until the receives so far have ended. Sends may go on.
+    AwaitReceives,
+    /// Until the sends and receives so far have ended. The end of a plan implies it.
+    AwaitAll,
+    Copy {
+        from: Piece,
+        into: Piece,
+    },
+    /// `right` becomes `left` combined with `right`.
+    Reduce {
+        left: Piece,
+        right: Piece,
+    },
+}
+
+/// How far a reduction's operands may be reordered.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Order {
+    /// Swapping two changes no bit of the result.
+    #[default]
+    Symmetric,
+    /// Any order will do, but ranks that must agree have to use the same.
+    Commutative,
+    ByRank,
+}
+
+/// What a plan is made from.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Shape {
+    pub rank: usize,
+    pub size: usize,
+    /// The same as `output` for a collective in place.
+    pub input: Piece,
+    pub output: Piece,
+    pub element_bytes: usize,
+    pub order: Order,
+    /// Whether all ranks share a host.
+    pub one_host: bool,
+}
+
+impl Shape {
+    #[inline]
+    pub fn in_place(&self) -> bool {
+        self.input.area == Area::Output
+    }
+
+    /// Checks a root that the caller has named.
+    #[inline]
+    pub fn is_root(&self, root: usize) -> Result<bool> {
+        if root < self.size {
+            return Ok(root == self.rank);
+        }
+        Err(Error::invalid(format!("there is no rank {root} in a communicator of {}", self.size)))
+    }
+
+    /// The length of each block, if `piece` has an equal one for every rank.
+    pub fn block_bytes(&self, piece: Piece) -> Result<usize> {
+        let block = piece.len / self.size;
+        if block * self.size == piece.len && block.is_multiple_of(self.element_bytes) {
+            return Ok(block);
+        }
+        let (count, size) = (piece.len / self.element_bytes.max(1), self.size);
+        let why =
+            format!("the {}'s {count} elements do not divide among {size} ranks", name(piece));
+        Err(Error::invalid(why))
+    }
+}
+
+fn name(piece: Piece) -> &'static str {
+    if piece.area == Area::Input { "input" } else { "output" }
+}
+
+/// Checks the length of one of the caller's buffers.
+#[inline]
+pub(super) fn expect_len(piece: Piece, len: usize) -> Result<()> {
+    if piece.len == len {
+        return Ok(());
+    }
+    Err(Error::invalid(format!("the {} has {} bytes, and needs {len}", name(piece), piece.len)))
+}
+
+#[derive(Default)]
+pub(super) struct Plan {
+    pub shape: Shape,
+    pub steps: Vec<Step>,
+    /// The most scratch that is in use at once.
+    pub scratch_bytes: usize,
+    scratch_in_use_bytes: usize,
+}
+
+impl Plan {
+    /// Starts afresh, in the same storage.
+    #[inline]
+    pub fn reset(&mut self, shape: Shape) {
+        self.steps.clear();
+        (self.shape, self.scratch_bytes, self.scratch_in_use_bytes) = (shape, 0, 0);
+    }
+
+    #[inline]
+    pub fn scratch(&mut self, len: usize) -> Piece {
+        let offset = self.scratch_in_use_bytes;
+        self.scratch_in_use_bytes += len.next_multiple_of(LINE_BYTES);
+        self.scratch_bytes = self.scratch_bytes.max(self.scratch_in_use_bytes);
+        Piece { area: Area::Scratch, offset, len }
+    }
+
+    /// Plans a stage that is over, and whose scratch is free again, before the next begins.
+    pub fn stage(&mut self, build: impl FnOnce(&mut Self)) {
+        let in_use = self.scratch_in_use_bytes;
+        build(self);
+        self.await_all();
+        self.scratch_in_use_bytes = in_use;
+    }
+
+    #[inline]
+    pub fn send(&mut self, to: usize, data: Piece) {
+        self.steps.push(Step::Send(to as u32, data));
+    }
+
+    #[inline]
+    pub fn receive(&mut self, from: usize, into: Piece) {
+        self.steps.push(Step::Receive(from as u32, into));
+    }
+
+    #[inline]
+    pub fn await_receives(&mut self) {
+        self.steps.push(Step::AwaitReceives);
+    }
+
+    #[inline]
+    pub fn await_all(&mut self) {
+        self.steps.push(Step::AwaitAll);
+    }
+
+    #[inline]
+    pub fn copy(&mut self, from: Piece, into: Piece) {
+        debug_assert_eq!(from.len, into.len);
+        if from != into && from.len > 0 {
+            self.steps.push(Step::Copy { from, into });
+        }
+    }
+
+    #[inline]
+    pub fn reduce(&mut self, left: Piece, right: Piece) {
+        debug_assert_eq!(left.len, right.len);
+        if left.len > 0 {
+            self.steps.push(Step::Reduce { left, right });
+        }
+    }
+}

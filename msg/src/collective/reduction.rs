@@ -1,0 +1,138 @@
+//! What a reducing collective combines its elements with.
+
+use std::fmt;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+
+use super::plan::Order;
+use super::{Datatype, Number, Op, combine};
+use crate::buffer::Seal;
+use crate::error::{Error, Result};
+
+type Function = dyn Fn(&[u8], &mut [u8]) + Send + Sync;
+
+/// A reduction of the caller's own, which must be associative. Clones share the function.
+///
+/// The function runs inside whichever call is waiting, testing or polling on the endpoint, between
+/// two steps of progress. If it panics, the collective fails and the panic goes no further.
+#[derive(Clone)]
+pub struct Reduction {
+    pub(super) function: Arc<Function>,
+    element_bytes: usize,
+    commutative: bool,
+}
+
+impl Reduction {
+    /// Combines elements as `function(left, right)`, where `left` comes from the lower ranks.
+    pub fn new<T: Pod>(function: impl Fn(T, T) -> T + Send + Sync + 'static) -> Self {
+        Self::over_bytes(size_of::<T>(), move |left, right| {
+            let size = size_of::<T>();
+            for (left, right) in left.chunks_exact(size).zip(right.chunks_exact_mut(size)) {
+                let read = bytemuck::pod_read_unaligned;
+                let result = function(read(left), read(right));
+                right.copy_from_slice(bytemuck::bytes_of(&result));
+            }
+        })
+    }
+
+    /// For elements whose size is known only at run time. `function(left, right)` gets equally
+    /// many, and leaves its results in `right`. They are aligned as those in the caller's buffers
+    /// are, up to 64 bytes.
+    pub fn over_bytes(
+        element_bytes: usize,
+        function: impl Fn(&[u8], &mut [u8]) + Send + Sync + 'static,
+    ) -> Self {
+        Self { function: Arc::new(function), element_bytes, commutative: false }
+    }
+
+    /// Declares that the order of the operands does not matter, which allows faster algorithms.
+    #[must_use = "this returns the changed reduction"]
+    pub fn commutative(self) -> Self {
+        Self { commutative: true, ..self }
+    }
+}
+
+impl fmt::Debug for Reduction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Reduction")
+            .field("element_bytes", &self.element_bytes)
+            .field("commutative", &self.commutative)
+            .finish_non_exhaustive()
+    }
+}
+
+/// A way to reduce buffers of `T`: an [`Op`] if `T` is a [`Number`], an `(Op, Datatype)` for bytes
+/// that hold numbers, or a `&`[`Reduction`]. This trait is sealed.
+pub trait Reduce<T> {
+    #[doc(hidden)]
+    fn reducer(self, _: Seal) -> Reducer;
+}
+
+impl<T: Number> Reduce<T> for Op {
+    #[inline]
+    fn reducer(self, _: Seal) -> Reducer {
+        Reducer::BuiltIn(self, T::DATATYPE)
+    }
+}
+
+impl Reduce<u8> for (Op, Datatype) {
+    #[inline]
+    fn reducer(self, _: Seal) -> Reducer {
+        Reducer::BuiltIn(self.0, self.1)
+    }
+}
+
+impl<T> Reduce<T> for &Reduction {
+    fn reducer(self, _: Seal) -> Reducer {
+        Reducer::Custom(self.clone())
+    }
+}
+
+#[derive(Clone)]
+pub enum Reducer {
+    BuiltIn(Op, Datatype),
+    Custom(Reduction),
+}
+
+impl Reducer {
+    /// The size of its elements and the freedom that it leaves, if it is fit for a collective.
+    #[inline]
+    pub(super) fn terms(&self) -> Result<(usize, Order)> {
+        match *self {
+            Self::BuiltIn(op @ (Op::Replace | Op::NoOp), _) => {
+                Err(Error::invalid(format!("{op:?} is for windows, and reduces nothing")))
+            }
+            Self::BuiltIn(op, datatype) => {
+                op.check(datatype).map(|()| (datatype.size(), Order::Symmetric))
+            }
+            Self::Custom(Reduction { element_bytes: 0, .. }) => {
+                Err(Error::invalid("a reduction's elements cannot be of size zero"))
+            }
+            Self::Custom(Reduction { element_bytes, commutative, .. }) => {
+                Ok((element_bytes, if commutative { Order::Commutative } else { Order::ByRank }))
+            }
+        }
+    }
+}
+
+/// Reduces two local buffers as a collective would: each element of `right` becomes that of `left`
+/// combined with it.
+pub fn reduce_local<T: Pod>(left: &[T], right: &mut [T], op: impl Reduce<T>) -> Result<()> {
+    let (left, right): (&[u8], &mut [u8]) =
+        (bytemuck::cast_slice(left), bytemuck::cast_slice_mut(right));
+    let reducer = op.reducer(Seal);
+    let (element_bytes, _) = reducer.terms()?;
+    if left.len() != right.len() || !left.len().is_multiple_of(element_bytes) {
+        return Err(Error::invalid(format!(
+            "buffers of {} and {} bytes do not hold equally many elements of {element_bytes}",
+            left.len(),
+            right.len()
+        )));
+    }
+    match reducer {
+        Reducer::BuiltIn(op, datatype) => combine(op, datatype, right, left),
+        Reducer::Custom(reduction) => (reduction.function)(left, right),
+    }
+    Ok(())
+}

@@ -1,0 +1,237 @@
+//! Runs one plan.
+
+use std::time::Instant;
+
+use bytemuck::{Pod, Zeroable};
+use smallvec::SmallVec;
+
+use super::combine;
+use super::plan::{Area, LINE_BYTES, Piece, Plan, Step};
+use super::reduction::Reducer;
+use crate::Status;
+use crate::buffer::{Dst, Segments, Src};
+use crate::courier::{Begun, Courier, Envelope};
+use crate::error::{Error, ErrorKind, Result};
+use crate::matching::Pattern;
+use crate::p2p::{self, Mode, receive};
+use crate::protocol::Family;
+use crate::state::{CommId, Core, Owner, RequestId};
+use crate::wire::Channel;
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, align(64))]
+struct Line([u8; LINE_BYTES]);
+
+/// Why a task has stopped running.
+pub(super) enum Pause {
+    /// For its sends or receives, or for the reason of a failure.
+    Waiting,
+    /// For the caller's function: see [`Task::operands`].
+    Reducing,
+    Ended,
+}
+
+/// A collective under way. Its storage is used again for later ones.
+pub(super) struct Task {
+    pub operation: &'static str,
+    pub comm: CommId,
+    /// Its sequence number, unless only `among` take part.
+    pub tag: u64,
+    pub among: Option<Box<[u32]>>,
+    /// Whether only a deadline can make the caller give it up.
+    pub blocking: bool,
+    /// Opened only if it has to wait.
+    pub request: Option<RequestId>,
+    pub plan: Plan,
+    pub reducer: Option<Reducer>,
+    /// The error with which it ends, once its parts have.
+    pub doom: Option<Error>,
+    /// A peer has given up a message. Until then, the task waits to hear why.
+    pub suspense: Option<(Instant, Error)>,
+    /// Set while the caller's function is due or running, and so may hold the memory.
+    pub reducing: bool,
+    input: Src,
+    output: Dst,
+    scratch: Dst,
+    storage: Vec<Line>,
+    next_step: usize,
+    /// Those started since none was open.
+    parts: SmallVec<[RequestId; 4]>,
+    open_sends: u32,
+    open_receives: u32,
+    awaited_bytes: usize,
+}
+
+/// Marks the parts that are receives, beside their task's number.
+const RECEIVE: u32 = 1;
+
+impl Task {
+    #[cold]
+    pub fn new(comm: CommId) -> Box<Self> {
+        let nothing = Dst::of::<u8>(&mut []);
+        Box::new(Self {
+            operation: "",
+            comm,
+            tag: 0,
+            among: None,
+            blocking: false,
+            request: None,
+            plan: Plan::default(),
+            reducer: None,
+            doom: None,
+            suspense: None,
+            reducing: false,
+            input: nothing.as_src(),
+            output: nothing,
+            scratch: nothing,
+            storage: Vec::new(),
+            next_step: 0,
+            parts: SmallVec::new(),
+            open_sends: 0,
+            open_receives: 0,
+            awaited_bytes: 0,
+        })
+    }
+
+    /// Gives the finished plan its memory.
+    #[inline]
+    pub fn bind(&mut self, input: Src, output: Dst) -> Result<()> {
+        let bytes = self.plan.scratch_bytes;
+        if bytes > self.scratch.len() {
+            self.storage = bytemuck::try_zeroed_vec(bytes / LINE_BYTES).map_err(|()| {
+                Error::new(ErrorKind::Limit, format!("there is no memory for {bytes} bytes"))
+            })?;
+            self.scratch = Dst::of(&mut self.storage);
+        }
+        (self.input, self.output, self.next_step, self.awaited_bytes) = (input, output, 0, 0);
+        Ok(())
+    }
+
+    /// What keeping it for later costs.
+    #[inline]
+    pub fn footprint_bytes(&self) -> usize {
+        size_of::<Self>() + self.scratch.len() + self.plan.steps.capacity() * size_of::<Step>()
+    }
+
+    /// The number of the task that a part belongs to.
+    #[inline]
+    pub fn number_of(part: u32) -> usize {
+        (part >> 1) as usize
+    }
+
+    /// Takes every step that can be taken now.
+    #[inline]
+    pub fn run(&mut self, core: &mut Core, courier: &mut Courier, number: usize) -> Pause {
+        if self.reducing || self.suspense.is_some() {
+            return Pause::Waiting;
+        }
+        let owner = |kind| Owner::Protocol(Family::Collective, (number as u32) << 1 | kind);
+        let (comm, channel, tag) = (self.comm, Channel::Library, self.tag);
+        while let (Some(step), None) = (self.plan.steps.get(self.next_step), &self.doom) {
+            match *step {
+                Step::Send(to, data) => {
+                    let envelope = Envelope { comm, channel, to, tag };
+                    let data = Segments::one(self.src(data));
+                    if let Begun::Open(id) =
+                        courier.send(core, envelope, data, Mode::Standard, owner(0))
+                    {
+                        self.parts.push(id);
+                        self.open_sends += 1;
+                    }
+                }
+                Step::Receive(from, into) => {
+                    let (pattern, dst) =
+                        (Pattern { source: Some(from), tag: Some(tag) }, self.dst(into));
+                    self.parts.push(receive::start(
+                        core,
+                        comm,
+                        channel,
+                        pattern,
+                        dst,
+                        owner(RECEIVE),
+                    ));
+                    self.open_receives += 1;
+                    self.awaited_bytes += into.len;
+                }
+                Step::AwaitReceives if self.open_receives > 0 => return Pause::Waiting,
+                Step::AwaitAll if self.has_open_parts() => return Pause::Waiting,
+                Step::AwaitReceives | Step::AwaitAll => {}
+                Step::Copy { from, into } => self.dst(into).write(0, self.src(from).bytes()),
+                Step::Reduce { left, right } => {
+                    let Some(Reducer::BuiltIn(op, datatype)) = self.reducer else {
+                        self.reducing = true;
+                        return Pause::Reducing;
+                    };
+                    combine(op, datatype, self.dst(right).bytes_mut(), self.src(left).bytes());
+                }
+            }
+            self.next_step += 1;
+        }
+        if self.has_open_parts() { Pause::Waiting } else { Pause::Ended }
+    }
+
+    /// Moves past the step at which it paused to reduce, and returns that step's operands.
+    pub fn operands(&mut self) -> (Src, Dst) {
+        let Step::Reduce { left, right } = self.plan.steps[self.next_step] else {
+            unreachable!("a task pauses to reduce only at such a step")
+        };
+        self.next_step += 1;
+        (self.src(left), self.dst(right))
+    }
+
+    /// Counts a part as ended. An error is the part's own, or says that lengths differ.
+    #[inline]
+    pub fn part_ended(&mut self, part: u32, outcome: Result<Status>) -> Result<()> {
+        let received = part & RECEIVE != 0;
+        *(if received { &mut self.open_receives } else { &mut self.open_sends }) -= 1;
+        if !self.has_open_parts() {
+            self.parts.clear();
+        }
+        match outcome {
+            Err(error) if error.kind() == ErrorKind::Truncated => Err(mismatch("more")),
+            Ok(status) if received => {
+                self.awaited_bytes -= status.bytes;
+                let whole = self.open_receives > 0 || self.awaited_bytes == 0;
+                if whole || self.suspense.is_some() { Ok(()) } else { Err(mismatch("less")) }
+            }
+            outcome => outcome.map(drop),
+        }
+    }
+
+    /// Takes no further step, and ends the open parts as soon as their memory is safe.
+    #[cold]
+    pub fn fail(&mut self, core: &mut Core, error: Error) {
+        if self.doom.is_none() {
+            self.parts.iter().for_each(|&part| p2p::abort(core, part, &error));
+            (self.doom, self.suspense) = (Some(error), None);
+        }
+    }
+
+    #[inline]
+    fn has_open_parts(&self) -> bool {
+        self.open_sends + self.open_receives > 0
+    }
+
+    #[inline]
+    fn src(&self, piece: Piece) -> Src {
+        match piece.area {
+            Area::Input => self.input.part(piece.offset, piece.len),
+            _ => self.dst(piece).as_src(),
+        }
+    }
+
+    #[inline]
+    fn dst(&self, piece: Piece) -> Dst {
+        debug_assert!(piece.area != Area::Input, "a plan never writes its input");
+        let area = if piece.area == Area::Scratch { self.scratch } else { self.output };
+        area.part(piece.offset, piece.len)
+    }
+}
+
+#[cold]
+fn mismatch(amount: &str) -> Error {
+    Error::invalid(format!(
+        "another rank sent {amount} than this one expected; all must call the same collectives in \
+         the same order, with lengths that agree"
+    ))
+}

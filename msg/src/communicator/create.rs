@@ -1,0 +1,144 @@
+//! Making communicators from others, and freeing them.
+
+use std::sync::Arc;
+
+use bytemuck::{Pod, Zeroable};
+
+use super::Group;
+use crate::collective::Subset;
+use crate::error::{Error, Result};
+use crate::state::Members;
+use crate::{Comm, Endpoint};
+
+/// This rank's proposal for a context id, which is open for as long as this lives.
+struct Proposal<'e> {
+    endpoint: &'e Endpoint,
+    id: u64,
+}
+
+impl<'e> Proposal<'e> {
+    fn new(endpoint: &'e Endpoint) -> Self {
+        Self { endpoint, id: endpoint.engine().core.contexts.propose() }
+    }
+
+    fn adopt(self, highest: u64, members: Arc<Members>) -> Result<Comm<'e>> {
+        let mut engine = self.endpoint.engine();
+        let core = &mut engine.core;
+        core.contexts.check_choice(self.id, highest)?;
+        let id = core.contexts.insert(highest, members, &core.processes);
+        Comm::new(self.endpoint, &mut engine, id)
+    }
+}
+
+impl Drop for Proposal<'_> {
+    fn drop(&mut self) {
+        let mut engine = self.endpoint.engine();
+        engine.core.contexts.close_proposal(self.id);
+        engine.after_call();
+    }
+}
+
+/// What each rank brings to a split.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Wish {
+    /// Zero from a rank that joins nothing.
+    proposal: u64,
+    colour: u64,
+    key: i64,
+}
+assert_layout!(Wish, 24, proposal: 0, colour: 8, key: 16);
+
+/// # Making and freeing communicators
+///
+/// Making one is a collective of its parent, and like any other it may fail on some ranks only if a
+/// member dies meanwhile. The new one lives until [`Comm::free`], and has no deadline.
+impl<'e> Comm<'e> {
+    /// Its processes, in rank order.
+    pub fn group(&self) -> Result<Group> {
+        let mut engine = self.endpoint.engine();
+        let members = engine.core.contexts.live(self.id)?.members.clone();
+        Ok(Group::new(&engine, members))
+    }
+
+    /// A communicator of the same ranks, whose messages and collectives never meet this one's.
+    pub fn duplicate(&self) -> Result<Self> {
+        let group = self.group().map_err(|error| error.during("duplicate"))?;
+        self.found(&group, None).map_err(|error| error.during("duplicate"))
+    }
+
+    /// A communicator of the ranks that give the same `colour`, ordered by `key` and then by their
+    /// rank here. A rank that gives none gets none.
+    pub fn split(&self, colour: Option<u64>, key: i64) -> Result<Option<Self>> {
+        self.sort_by(colour, key).map_err(|error| error.during("split"))
+    }
+
+    /// A [`Comm::split`] into the ranks that share a host.
+    pub fn split_by_host(&self, key: i64) -> Result<Self> {
+        let comm = self.split(Some(self.endpoint.address().host()), key)?;
+        Ok(comm.expect("a rank with a colour gets a communicator"))
+    }
+
+    /// A communicator of `group`, for its members. Every rank of this one calls it; they may give
+    /// different groups if those are disjoint, as long as all members of a group give that group.
+    pub fn create(&self, group: &Group) -> Result<Option<Self>> {
+        let create = || {
+            group.ranks_in(&self.group()?)?;
+            match group.rank() {
+                Some(_) => self.found(group, None).map(Some),
+                None => self.highest(0, None).map(|_| None),
+            }
+        };
+        create().map_err(|error| error.during("create"))
+    }
+
+    /// As [`Comm::create`], but only the members of `group` call it, all with the same `tag`, which
+    /// is unrelated to those of messages. It works even if other ranks have failed.
+    pub fn create_among(&self, group: &Group, tag: u64) -> Result<Self> {
+        let create = || {
+            let ranks = group.ranks_in(&self.group()?)?;
+            let index =
+                group.rank().ok_or_else(|| Error::invalid("this rank is not in the group"))?;
+            self.found(group, Some(Subset { ranks, index, tag }))
+        };
+        create().map_err(|error| error.during("create"))
+    }
+
+    /// Frees it on this rank, without waiting for any other. Requests that are open finish as
+    /// usual. After them, messages that were never received are dropped, and any that still wait
+    /// for a receive end with [`Abandoned`](crate::ErrorKind::Abandoned) at their sender.
+    pub fn free(self) -> Result<()> {
+        if self.id == self.endpoint.world().id {
+            return Err(Error::invalid("the world cannot be freed").during("free"));
+        }
+        let mut engine = self.endpoint.engine();
+        let context = engine.core.contexts.live(self.id).map_err(|error| error.during("free"))?;
+        context.freed = true;
+        context.holds += 1;
+        engine.core.release(self.id);
+        engine.after_call();
+        Ok(())
+    }
+
+    fn found(&self, group: &Group, subset: Option<Subset>) -> Result<Self> {
+        let proposal = Proposal::new(self.endpoint);
+        let highest = self.highest(proposal.id, subset)?;
+        proposal.adopt(highest, group.members().clone())
+    }
+
+    fn sort_by(&self, colour: Option<u64>, key: i64) -> Result<Option<Self>> {
+        let parent = self.group()?;
+        let proposal = colour.map(|_| Proposal::new(self.endpoint));
+        let id = proposal.as_ref().map_or(0, |proposal| proposal.id);
+        let mine = Wish { proposal: id, colour: colour.unwrap_or(0), key };
+        let mut wishes = vec![mine; self.size()];
+        self.allgather(&[mine], &mut wishes)?;
+        let Some(proposal) = proposal else { return Ok(None) };
+        let joins =
+            |&rank: &usize| wishes[rank].proposal != 0 && wishes[rank].colour == mine.colour;
+        let mut ranks: Vec<_> = (0..self.size()).filter(joins).collect();
+        ranks.sort_by_key(|&rank| wishes[rank].key);
+        let highest = ranks.iter().map(|&rank| wishes[rank].proposal).fold(id, u64::max);
+        proposal.adopt(highest, parent.include(&ranks)?.members().clone()).map(Some)
+    }
+}

@@ -1,0 +1,166 @@
+//! Ordered sets of processes.
+
+use std::fmt;
+use std::sync::{Arc, Weak};
+
+use crate::engine::Engine;
+use crate::error::{Error, Result};
+use crate::queues::Executor;
+use crate::state::{Members, ProcessId};
+
+/// An ordered set of the processes that one endpoint knows, from [`Comm::group`](crate::Comm::group).
+///
+/// It is a value: it is cheap to clone, outlives its communicator, and nothing done with it
+/// communicates. Groups of different endpoints cannot be combined.
+#[derive(Clone)]
+pub struct Group {
+    members: Arc<Members>,
+    /// `None` for an empty group that belongs to any endpoint.
+    home: Option<Home>,
+}
+
+#[derive(Clone)]
+struct Home {
+    /// Only its address counts, which tells endpoints apart.
+    endpoint: Weak<Executor>,
+    me: ProcessId,
+}
+
+/// How two groups compare.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Likeness {
+    /// The same processes in the same order.
+    Identical,
+    /// The same processes in another order.
+    Similar,
+    /// Not the same processes.
+    Unequal,
+}
+
+impl Group {
+    pub(crate) fn new(engine: &Engine, members: Arc<Members>) -> Self {
+        let endpoint = Arc::downgrade(&engine.queues.executor);
+        Self { members, home: Some(Home { endpoint, me: engine.core.processes.me }) }
+    }
+
+    /// The group of no process.
+    pub fn empty() -> Self {
+        Self { members: Arc::new(Members::new([])), home: None }
+    }
+
+    /// How many processes it has.
+    pub fn size(&self) -> usize {
+        self.members.len()
+    }
+
+    /// This process's rank, if it is a member.
+    pub fn rank(&self) -> Option<usize> {
+        self.members.rank_of(self.home.as_ref()?.me).map(|rank| rank as usize)
+    }
+
+    /// The group of these ranks, in this order. None may come twice.
+    pub fn include(&self, ranks: &[usize]) -> Result<Self> {
+        self.mark(ranks)?;
+        Ok(self.with(ranks.iter().map(|&rank| self.members[rank])))
+    }
+
+    /// The group of all other ranks, in their order. None may come twice.
+    pub fn exclude(&self, ranks: &[usize]) -> Result<Self> {
+        let members = self.members.iter().zip(self.mark(ranks)?);
+        Ok(self.with(members.filter_map(|(&member, named)| (!named).then_some(member))))
+    }
+
+    /// Its own members, followed by those that only `other` has.
+    pub fn union(&self, other: &Self) -> Result<Self> {
+        let added = other.difference(self)?;
+        let members = self.members.iter().chain(added.members.iter()).copied();
+        Ok(if self.home.is_some() { self } else { other }.with(members))
+    }
+
+    /// Its members that `other` has too, in their order here.
+    pub fn intersection(&self, other: &Self) -> Result<Self> {
+        self.sift(other, true)
+    }
+
+    /// Its members that `other` lacks, in their order here.
+    pub fn difference(&self, other: &Self) -> Result<Self> {
+        self.sift(other, false)
+    }
+
+    /// The rank in `other` of the process that has `rank` here, if it is a member there.
+    pub fn translate(&self, rank: usize, other: &Self) -> Result<Option<usize>> {
+        self.check_home(other)?;
+        let member = self.members.get(rank).ok_or_else(|| self.no_such(rank))?;
+        Ok(other.members.rank_of(*member).map(|rank| rank as usize))
+    }
+
+    /// Whether both have the same processes, and in the same order.
+    pub fn compare(&self, other: &Self) -> Result<Likeness> {
+        self.check_home(other)?;
+        Ok(if self.members[..] == other.members[..] {
+            Likeness::Identical
+        } else if self.size() == other.size() && self.difference(other)?.size() == 0 {
+            Likeness::Similar
+        } else {
+            Likeness::Unequal
+        })
+    }
+
+    pub(crate) fn members(&self) -> &Arc<Members> {
+        &self.members
+    }
+
+    /// Each member's rank in `whole`, which must have them all.
+    pub(crate) fn ranks_in(&self, whole: &Self) -> Result<Box<[u32]>> {
+        self.check_home(whole)?;
+        let rank_in_whole = |(rank, &member)| {
+            whole.members.rank_of(member).ok_or_else(|| {
+                Error::invalid(format!("rank {rank} of the group is not in the communicator"))
+            })
+        };
+        self.members.iter().enumerate().map(rank_in_whole).collect()
+    }
+
+    fn with(&self, members: impl Iterator<Item = ProcessId>) -> Self {
+        let members = Arc::new(Members::new(members.collect::<Box<[_]>>()));
+        Self { members, home: self.home.clone() }
+    }
+
+    fn sift(&self, other: &Self, shared: bool) -> Result<Self> {
+        self.check_home(other)?;
+        let members = self.members.iter().copied();
+        Ok(self.with(members.filter(|&member| other.members.rank_of(member).is_some() == shared)))
+    }
+
+    /// For each rank, whether it is among `ranks`.
+    fn mark(&self, ranks: &[usize]) -> Result<Vec<bool>> {
+        let mut named = vec![false; self.size()];
+        for &rank in ranks {
+            if std::mem::replace(named.get_mut(rank).ok_or_else(|| self.no_such(rank))?, true) {
+                return Err(Error::invalid(format!("rank {rank} is named twice")));
+            }
+        }
+        Ok(named)
+    }
+
+    fn no_such(&self, rank: usize) -> Error {
+        Error::invalid(format!("there is no rank {rank} in a group of {}", self.size()))
+    }
+
+    fn check_home(&self, other: &Self) -> Result<()> {
+        match (&self.home, &other.home) {
+            (Some(ours), Some(theirs)) if !ours.endpoint.ptr_eq(&theirs.endpoint) => {
+                Err(Error::invalid("the groups belong to different endpoints"))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl fmt::Debug for Group {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Group").field("size", &self.size()).field("rank", &self.rank()).finish()
+    }
+}
+
+static_assertions::assert_impl_all!(Group: Send, Sync);

@@ -1,0 +1,6 @@
+//! Groups of processes, and making and freeing communicators.
+
+mod create;
+mod group;
+
+pub use group::{Group, Likeness};
