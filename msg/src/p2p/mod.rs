@@ -59,14 +59,14 @@ pub(crate) fn abort(core: &mut Core, id: RequestId, error: &Error) {
     receive::abort(core, id, error);
 }
 
-/// Ends all that needs a process whose failure has just been recorded.
+/// Ends all that needs a process whose failure has just been recorded. Its offers stay, and fail
+/// the receives that match them: a later message must not pass for one that was lost.
 pub(crate) fn on_failure(core: &mut Core, process: ProcessId, error: &Error) {
     if let Some(link) = core.processes[process].link.take() {
         link.notes
             .iter()
             .filter_map(|note| note.concludes)
             .for_each(|id| core.requests.conclude(id));
-        receive::forget_offers(core, link.offers.into_values());
     }
     let needs_it = |request: &Request| match &request.state {
         State::Send(send) => send.to == process,

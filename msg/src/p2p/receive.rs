@@ -340,19 +340,6 @@ pub(crate) fn on_withdraw(core: &mut Core, from: ProcessId, send: u64) {
     }
 }
 
-/// Drops a failed process's offers, except those that brought their data along.
-pub(super) fn forget_offers(
-    core: &mut Core,
-    offers: impl Iterator<Item = (CommId, Channel, Place)>,
-) {
-    for (comm, channel, place) in offers {
-        let matcher = core.contexts[comm].matcher(channel);
-        if !matches!(matcher.message(place).1.body, Body::Here(_)) {
-            matcher.take_message(place);
-        }
-    }
-}
-
 /// The stream that a peer's frame names. A stale name finds nothing, as a receive can end early.
 fn stream(
     core: &mut Core,
