@@ -73,7 +73,10 @@ impl Outgoing {
     fn delivery(&self) -> Delivery {
         match &self.phase {
             Phase::Queued | Phase::Streaming(_) => Delivery::Undelivered,
-            Phase::Offered(Offered { carriage: Carriage::Streamed, .. }) => Delivery::Undelivered,
+            // An empty message is all in its offer.
+            Phase::Offered(Offered { carriage: Carriage::Streamed, .. }) if self.data.len() > 0 => {
+                Delivery::Undelivered
+            }
             Phase::Offered(_) | Phase::Flushing => Delivery::Possibly,
         }
     }
