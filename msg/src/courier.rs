@@ -294,7 +294,8 @@ impl Courier {
         let head = Head { kind: Kind::Offer as u8, ..send.head }.with_detail(carriage as u8);
         if self.post(peer, Lane::Data, head, &parts, None) == Posted::NoCredit {
             // No peer has seen the key, so nothing can delay or refuse this.
-            let _ = key.map(|key| self.driver.revoke(&key, NOTE));
+            let revoked = key.map(|key| self.driver.revoke(&key, NOTE));
+            self.notes_in_flight += usize::from(matches!(revoked, Some(Ok(Posted::InFlight))));
             return false;
         }
         if carriage == Carriage::Inline {
