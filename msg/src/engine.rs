@@ -162,12 +162,20 @@ impl Engine {
     #[inline]
     pub fn wait(&mut self, id: RequestId, deadline: Option<Instant>) -> Woke {
         let done = |engine: &mut Self| engine.core.requests.is_done(id);
-        let woke =
-            self.wait_until(deadline, |engine| done(engine) || engine.interruption(id).is_some());
-        if done(self) {
-            return Woke::Done;
+        loop {
+            let woke = self
+                .wait_until(deadline, |engine| done(engine) || engine.interruption(id).is_some());
+            if done(self) {
+                return Woke::Done;
+            }
+            if !woke {
+                return Woke::TimedOut;
+            }
+            // The last look may match it to a message whose data has yet to come.
+            if let woke @ (Woke::Done | Woke::Interrupted(_)) = self.test(id) {
+                return woke;
+            }
         }
-        if woke { self.test(id) } else { Woke::TimedOut }
     }
 
     /// Looks once whether a request has ended.

@@ -224,10 +224,19 @@ pub fn wait_any<B: Held>(
     };
     let mut engine = endpoint.engine();
     let deadline = deadline.into().resolve(&engine);
-    engine.wait_until(deadline, |engine| ended(engine).is_some() || interruption(engine).is_some());
-    engine.poll_until(|engine| ended(engine).is_some());
-    let index = ended(&mut engine)
-        .ok_or_else(|| interruption(&mut engine).unwrap_or_else(Error::timed_out));
+    let index = loop {
+        let woke = engine.wait_until(deadline, |engine| {
+            ended(engine).is_some() || interruption(engine).is_some()
+        });
+        // Messages that have arrived come before any news of a failure.
+        engine.poll_until(|engine| ended(engine).is_some());
+        match (ended(&mut engine), interruption(&mut engine)) {
+            (Some(index), _) => break Ok(index),
+            (None, Some(error)) => break Err(error),
+            (None, None) if !woke => break Err(Error::timed_out()),
+            (None, None) => {}
+        }
+    };
     drop(engine);
     let index = index.map_err(|error| error.during("wait"))?;
     Ok((index, requests.remove(index).wait()))
