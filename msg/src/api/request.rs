@@ -66,7 +66,12 @@ impl<'e, B: Held> Request<'e, B> {
         begin: impl FnOnce(&mut Engine, &mut B) -> Result<Begun>,
     ) -> Result<Self, Failed<B>> {
         Self::resume(endpoint, operation, buffer, |engine, buffer| {
-            engine.core.requests.admit().and_then(|()| begin(engine, buffer))
+            if engine.core.requests.admit().is_err() {
+                // Requests without a handle end only by progress, which a retrying caller must get.
+                engine.poll_until(|engine| engine.core.requests.admit().is_ok());
+                engine.core.requests.admit()?;
+            }
+            begin(engine, buffer)
         })
     }
 
@@ -109,7 +114,15 @@ impl<'e, B: Held> Request<'e, B> {
     pub(crate) fn complete(mut self, deadline: Option<std::time::Instant>) -> Outcome<B> {
         let result = match self.begun {
             Begun::Sent(status) => Ok(status),
-            Begun::Open(id) => self.endpoint.engine().complete(id, deadline),
+            Begun::Open(id) => {
+                let mut engine = self.endpoint.engine();
+                let result = engine.complete(id, deadline);
+                // The last request of a freed communicator leaves its offers to be answered.
+                if !engine.is_settled() {
+                    engine.after_call();
+                }
+                result
+            }
         };
         outcome(result, self.take_buffer())
     }
