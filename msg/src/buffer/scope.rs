@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 
 use bytemuck::Pod;
+use smallvec::SmallVec;
 
 use super::kinds::sealed::Seal;
 use super::raw::{Dst, Src};
@@ -16,7 +17,7 @@ use crate::state::RequestId;
 /// The requests that use one scope's memory.
 pub struct Ledger {
     endpoint: *const Endpoint,
-    requests: RefCell<Vec<RequestId>>,
+    requests: RefCell<SmallVec<[RequestId; 8]>>,
 }
 
 impl Ledger {
@@ -28,7 +29,7 @@ impl Ledger {
         let mut requests = self.requests.borrow_mut();
         // Pruning when full keeps a long-lived scope's list in proportion to what is open.
         if requests.len() == requests.capacity() {
-            requests.retain(|&id| engine.core.requests.exists(id));
+            requests.retain(|&mut id| engine.core.requests.exists(id));
             let open = requests.len();
             requests.reserve(open);
         }
@@ -67,15 +68,18 @@ pub(crate) fn run<'env, R>(
 
     impl Drop for Exit<'_> {
         fn drop(&mut self) {
-            let how = if std::thread::panicking() { Drain::CancelAll } else { Drain::FinishSends };
-            self.0.engine().drain(&self.1.requests.take(), how);
+            self.0.engine().drain(&self.1.requests.borrow(), Drain::CancelAll);
         }
     }
 
     let scope =
         Scope { ledger: Ledger { endpoint, requests: RefCell::default() }, lifetimes: PhantomData };
-    let _exit = Exit(endpoint, &scope.ledger);
-    body(&scope)
+    // The guard also covers the orderly drain, which can unwind in a simulation.
+    let unwinding = Exit(endpoint, &scope.ledger);
+    let value = body(&scope);
+    endpoint.engine().drain(&scope.ledger.requests.borrow(), Drain::FinishSends);
+    std::mem::forget(unwinding);
+    value
 }
 
 /// A slice that a [`Scope`] has lent. It dereferences to that slice.
