@@ -30,6 +30,8 @@ pub(crate) struct Engine {
     alarm: Option<Instant>,
     /// The first failure of a send whose request had been dropped.
     pub unheard: Option<Error>,
+    /// Whether anything may have changed for the caller since it last armed the endpoint.
+    pub eventful: bool,
 }
 
 /// Why a wait returned.
@@ -55,8 +57,8 @@ enum Patience {
 
 impl Engine {
     pub fn new(core: Core, courier: Courier) -> Self {
-        let (protocols, queues, alarm, unheard) = Default::default();
-        Self { core, courier, protocols, queues, alarm, unheard }
+        let (protocols, queues, alarm, unheard, eventful) = Default::default();
+        Self { core, courier, protocols, queues, alarm, unheard, eventful }
     }
 
     /// Asks for a request to be undone. It ends as cancelled if that wins, and as usual if not.
@@ -109,6 +111,7 @@ impl Engine {
     /// Ends a call that started something: sends what it left, and now and then looks for news.
     #[inline]
     pub fn after_call(&mut self) {
+        self.eventful = true;
         self.settle();
         if self.courier.driver.is_poll_due() {
             self.poll_until(|_| false);
@@ -262,6 +265,7 @@ impl Engine {
             Some(Event::Notice(notice)) => tracing::warn!(notice, "a device reports"),
             Some(_) => {}
         }
+        self.eventful = true;
         self.settle();
         true
     }
@@ -286,6 +290,7 @@ impl Engine {
     }
 
     fn settle_once(&mut self) {
+        self.eventful = true;
         if std::mem::take(&mut self.core.contexts.early_frames_are_due) {
             self.replay_early_frames();
         }

@@ -48,6 +48,10 @@ pub(crate) struct Queues {
 }
 
 impl Queues {
+    pub fn hold_outcomes(&self) -> bool {
+        self.ended.iter().any(|(_, ended)| !ended.is_empty())
+    }
+
     pub fn deliver(&mut self, queue: u32, entry: u32, outcome: Result<Status>) {
         self.ended[queue as usize].push_back((entry, outcome));
     }

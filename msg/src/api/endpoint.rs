@@ -111,9 +111,17 @@ impl Endpoint {
 
     /// Prepares for a sleep on [`Endpoint::descriptor`]. Any other call undoes it, so arm last. It
     /// ends no request: after [`Armed::Busy`] or a wakeup, poll or test, and arm again.
+    ///
+    /// It says [`Armed::Idle`] only if nothing has begun, ended or arrived since it was last called,
+    /// and no [`CompletionQueue`](super::CompletionQueue) holds an outcome. So a loop that looks
+    /// at all it waits for between two calls never sleeps on something that is ready.
     pub fn arm(&self) -> Armed {
         let mut engine = self.engine();
-        if engine.is_settled() { engine.courier.driver.arm() } else { Armed::Busy }
+        let eventful = std::mem::take(&mut engine.eventful);
+        if eventful || !engine.is_settled() || engine.queues.hold_outcomes() {
+            return Armed::Busy;
+        }
+        engine.courier.driver.arm()
     }
 
     /// How messages reach a rank of `comm`, once a link to it is up. There is none to this rank.

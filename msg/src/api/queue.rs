@@ -23,8 +23,8 @@ use crate::state::{Owner, RequestId};
 pub struct CompletionQueue<B: Held> {
     number: u32,
     executor: Arc<Executor>,
-    open: Slab<(RequestId, u64, B)>,
-    ready: VecDeque<(u64, Outcome<B>)>,
+    /// Outcomes stay with the endpoint until they are taken, so that it never sleeps on one.
+    entries: Slab<(Option<RequestId>, u64, B)>,
 }
 
 /// Names a request in a [`CompletionQueue`], for cancelling it.
@@ -36,25 +36,34 @@ impl<B: Held> CompletionQueue<B> {
     pub fn new(endpoint: &Endpoint) -> Self {
         let queues = &mut endpoint.engine().queues;
         let number = queues.ended.insert(VecDeque::new()) as u32;
-        Self {
-            number,
-            executor: queues.executor.clone(),
-            open: Slab::new(),
-            ready: VecDeque::new(),
-        }
+        Self { number, executor: queues.executor.clone(), entries: Slab::new() }
     }
 
     /// Takes a request over. Its outcome will come out with `value`.
+    #[inline]
     pub fn push(&mut self, request: Request<'_, B>, value: u64) -> Ticket {
         self.check(&request.endpoint().engine());
-        match request.into_parts() {
-            (_, Begun::Sent(status), buffer) => {
-                self.ready.push_back((value, Ok((buffer, status))));
+        let (endpoint, begun, buffer) = request.into_parts();
+        self.adopt(&mut endpoint.engine(), begun, buffer, value)
+    }
+
+    /// As [`CompletionQueue::push`], for the parts of a request of this queue's endpoint.
+    #[inline]
+    pub(crate) fn adopt(
+        &mut self,
+        engine: &mut Engine,
+        begun: Begun,
+        buffer: B,
+        value: u64,
+    ) -> Ticket {
+        match begun {
+            Begun::Sent(status) => {
+                let entry = self.entries.insert((None, value, buffer)) as u32;
+                engine.queues.deliver(self.number, entry, Ok(status));
                 Ticket(None)
             }
-            (endpoint, Begun::Open(id), buffer) => {
-                let entry = self.open.insert((id, value, buffer)) as u32;
-                let mut engine = endpoint.engine();
+            Begun::Open(id) => {
+                let entry = self.entries.insert((Some(id), value, buffer)) as u32;
                 engine.core.requests.reassign(id, Owner::Queue { queue: self.number, entry });
                 engine.end_if_interrupted(id);
                 engine.after_call();
@@ -68,7 +77,7 @@ impl<B: Held> CompletionQueue<B> {
         let mut engine = endpoint.engine();
         self.check(&engine);
         if let Some((entry, id)) = ticket.0
-            && self.open.get(entry as usize).is_some_and(|open| open.0 == id)
+            && self.entries.get(entry as usize).is_some_and(|entry| entry.0 == Some(id))
         {
             engine.cancel(id);
             engine.after_call();
@@ -77,7 +86,7 @@ impl<B: Held> CompletionQueue<B> {
 
     /// How many requests it holds, ended or not.
     pub fn len(&self) -> usize {
-        self.open.len() + self.ready.len()
+        self.entries.len()
     }
 
     /// Whether it holds none.
@@ -86,45 +95,45 @@ impl<B: Held> CompletionQueue<B> {
     }
 
     /// Makes progress, and yields what has ended. What is not taken from the iterator stays.
-    pub fn poll(
-        &mut self,
-        endpoint: &Endpoint,
-    ) -> impl Iterator<Item = (u64, Outcome<B>)> + use<'_, B> {
+    pub fn poll(&mut self, endpoint: &Endpoint) -> impl Iterator<Item = (u64, Outcome<B>)> {
         let mut engine = endpoint.engine();
         self.check(&engine);
         engine.poll_until(|_| false);
-        self.collect(&mut engine)
+        self.outcomes(endpoint)
     }
 
     /// As [`CompletionQueue::poll`], but first waits until something has ended, unless the queue
     /// is empty or the deadline passes.
-    pub fn wait<D: Into<Deadline>>(
+    pub fn wait(
         &mut self,
         endpoint: &Endpoint,
-        deadline: D,
-    ) -> impl Iterator<Item = (u64, Outcome<B>)> + use<'_, B, D> {
-        let mut engine = endpoint.engine();
+        deadline: impl Into<Deadline>,
+    ) -> impl Iterator<Item = (u64, Outcome<B>)> {
+        let (deadline, mut engine) = (deadline.into(), endpoint.engine());
         self.check(&engine);
-        if self.ready.is_empty() && !self.open.is_empty() {
-            let deadline = deadline.into().resolve(&engine);
+        if !self.is_empty() {
+            let deadline = deadline.resolve(&engine);
             engine.wait_until(deadline, |engine| {
                 !engine.queues.ended[self.number as usize].is_empty()
             });
         }
-        self.collect(&mut engine)
+        self.outcomes(endpoint)
     }
 
-    fn collect(
+    /// The engine is not borrowed between two items, so the caller may use the endpoint there.
+    #[inline]
+    pub(crate) fn outcomes(
         &mut self,
-        engine: &mut Engine,
-    ) -> impl Iterator<Item = (u64, Outcome<B>)> + use<'_, B> {
-        for (entry, result) in engine.queues.ended[self.number as usize].drain(..) {
-            let (_, value, buffer) = self.open.remove(entry as usize);
-            self.ready.push_back((value, outcome(result, buffer)));
-        }
-        std::iter::from_fn(|| self.ready.pop_front())
+        endpoint: &Endpoint,
+    ) -> impl Iterator<Item = (u64, Outcome<B>)> {
+        std::iter::from_fn(|| {
+            let (entry, result) = endpoint.engine().queues.ended[self.number as usize].pop_front()?;
+            let (_, value, buffer) = self.entries.remove(entry as usize);
+            Some((value, outcome(result, buffer)))
+        })
     }
 
+    #[inline]
     fn check(&self, engine: &Engine) {
         let same = Arc::ptr_eq(&self.executor, &engine.queues.executor);
         assert!(same, "this completion queue belongs to another endpoint");
@@ -133,8 +142,14 @@ impl<B: Held> CompletionQueue<B> {
 
 impl<B: Held> Drop for CompletionQueue<B> {
     fn drop(&mut self) {
-        let open =
-            self.open.drain().map(|(id, _, buffer)| (id, buffer.into_keepsake(Seal))).collect();
-        self.executor.bequeath((self.number, open));
+        let open = self.entries.drain();
+        let open = open.filter_map(|(id, _, buffer)| Some((id?, buffer.into_keepsake(Seal))));
+        self.executor.bequeath((self.number, open.collect()));
+    }
+}
+
+impl<B: Held> std::fmt::Debug for CompletionQueue<B> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("CompletionQueue").field("len", &self.len()).finish_non_exhaustive()
     }
 }
