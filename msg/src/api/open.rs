@@ -1,8 +1,10 @@
 //! Opening an endpoint and joining a job.
 
 use std::cell::RefCell;
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
+use rustc_hash::FxBuildHasher;
 use tautline_driver::{self as driver, Address, Config, Failure, Reach, Secret};
 
 use super::Endpoint;
@@ -147,6 +149,7 @@ impl Unjoined {
             courier.set_up(link, None);
         }
         let mut contexts = Contexts::new(rank as u64);
+        contexts.issuer = FxBuildHasher.hash_one(courier.driver.address().to_bytes()) as u32;
         let world = contexts.insert(Contexts::WORLD, Arc::new(Members::new(members)), &processes);
         let engine = Engine::new(Core::new(processes, contexts, settings.max_requests), courier);
         let close_timeout = Some(settings.driver.close_timeout);

@@ -127,7 +127,8 @@ impl<B: Held> CompletionQueue<B> {
         endpoint: &Endpoint,
     ) -> impl Iterator<Item = (u64, Outcome<B>)> {
         std::iter::from_fn(|| {
-            let (entry, result) = endpoint.engine().queues.ended[self.number as usize].pop_front()?;
+            let (entry, result) =
+                endpoint.engine().queues.ended[self.number as usize].pop_front()?;
             let (_, value, buffer) = self.entries.remove(entry as usize);
             Some((value, outcome(result, buffer)))
         })

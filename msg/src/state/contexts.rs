@@ -20,6 +20,8 @@ use crate::wire::{Channel, Head};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct CommId {
     slot: u32,
+    /// Tells the ids of different endpoints apart.
+    issuer: u32,
     context: u64,
 }
 
@@ -107,6 +109,7 @@ pub(crate) struct Contexts {
     count: u64,
     /// The low bits of this process's proposals.
     mark: u64,
+    pub issuer: u32,
     pub early: Vec<EarlyFrame>,
     pub early_frames_are_due: bool,
 }
@@ -125,6 +128,7 @@ impl Contexts {
             open_proposals,
             count: 0,
             mark,
+            issuer: 0,
             early,
             early_frames_are_due,
         }
@@ -160,7 +164,7 @@ impl Contexts {
 
     /// Adds a communicator of which this process is a member.
     pub fn insert(&mut self, context: u64, members: Arc<Members>, processes: &Processes) -> CommId {
-        let id = CommId { slot: self.table.vacant_key() as u32, context };
+        let id = CommId { slot: self.table.vacant_key() as u32, issuer: self.issuer, context };
         let mut entry = Context {
             id,
             rank: members.rank_of(processes.me).expect("only members create a communicator"),
@@ -200,15 +204,15 @@ impl Contexts {
     #[inline]
     pub fn live(&mut self, id: CommId) -> Result<&mut Context> {
         let context = self.table.get_mut(id.slot as usize);
-        context
-            .filter(|context| context.id.context == id.context && !context.freed)
-            .ok_or_else(|| Error::invalid("the communicator has been freed"))
+        context.filter(|context| context.id == id && !context.freed).ok_or_else(|| {
+            Error::invalid("the communicator has been freed, or is another endpoint's")
+        })
     }
 
     #[inline]
     pub fn look_up(&mut self, context: u64) -> Lookup {
         if self.recent.is_none_or(|recent| recent.context != context) {
-            self.recent = self.slots.get(&context).map(|&slot| CommId { slot, context });
+            self.recent = self.slots.get(&context).map(|&slot| self.table[slot as usize].id);
         }
         match self.recent {
             Some(id) => Lookup::Known(id),
