@@ -2,9 +2,13 @@
 //!
 //! It runs only inside a call by the endpoint's owner, and never calls the owner's code.
 
+mod waiting;
+
 use std::time::Instant;
 
 use tautline_driver::{self as driver, Event, Failure, Peer};
+
+pub(crate) use waiting::{Borrowed, Drain, Woke};
 
 use crate::courier::{Courier, NOTE};
 use crate::error::{Error, ErrorKind, Result};
@@ -18,8 +22,6 @@ use crate::{Cause, Status};
 
 /// The most events that a call which must not block takes in.
 const EVENTS_PER_POLL: usize = 1024;
-/// Events between two looks at the clock, in a wait that never runs out of them.
-const EVENTS_PER_LOOK: u32 = 64;
 
 pub(crate) struct Engine {
     pub core: Core,
@@ -32,21 +34,6 @@ pub(crate) struct Engine {
     pub unheard: Option<Error>,
     /// Whether anything may have changed for the caller since it last armed the endpoint.
     pub eventful: bool,
-}
-
-/// Why a wait returned.
-pub(crate) enum Woke {
-    Done,
-    TimedOut,
-    /// A receive from any source is still open, but may wait for ever.
-    Interrupted(Error),
-}
-
-/// What to do with requests whose memory is about to go away.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Drain {
-    FinishSends,
-    CancelAll,
 }
 
 #[derive(Clone, Copy)]
@@ -87,128 +74,21 @@ impl Engine {
         self.core.requests.reassign(id, Owner::Orphan { _buffer: buffer });
     }
 
-    /// Returns only once none of these requests can touch its memory.
-    pub fn drain(&mut self, ids: &[RequestId], how: Drain) {
-        for &id in ids {
-            if how == Drain::CancelAll || self.core.requests.receive(id).is_some() {
-                self.cancel(id);
-            }
-            // A leaked handle will never come for the outcome.
-            if self
-                .core
-                .requests
-                .get(id)
-                .is_some_and(|request| matches!(request.owner, Owner::Caller))
-            {
-                self.orphan(id, None);
-            }
-        }
-        for &id in ids {
-            self.wait_until(None, |engine| engine.core.requests.is_done(id));
-        }
-    }
-
     /// Ends a call that started something: sends what it left, and now and then looks for news.
     #[inline]
     pub fn after_call(&mut self) {
         self.eventful = true;
         self.settle();
         if self.courier.driver.is_poll_due() {
-            self.poll_until(|_| false);
+            self.take_in();
         }
         self.flush();
     }
 
-    /// Takes in what has happened, stopping early once `done`. Never blocks.
-    #[inline]
-    pub fn poll_until(&mut self, mut done: impl FnMut(&mut Self) -> bool) -> bool {
-        self.settle();
+    fn take_in(&mut self) {
         let mut events = 0;
-        let done = loop {
-            if done(self) {
-                break true;
-            }
-            if events == EVENTS_PER_POLL || !self.turn(Patience::None) {
-                break false;
-            }
+        while events < EVENTS_PER_POLL && self.turn(Patience::None) {
             events += 1;
-        };
-        self.flush();
-        done
-    }
-
-    /// Makes progress until `done`, or returns `false` at the deadline.
-    #[inline]
-    pub fn wait_until(
-        &mut self,
-        deadline: Option<Instant>,
-        mut done: impl FnMut(&mut Self) -> bool,
-    ) -> bool {
-        self.settle();
-        let mut events = 0u32;
-        let done = loop {
-            if done(self) {
-                break true;
-            }
-            events = events.wrapping_add(1);
-            let late = deadline
-                .is_some_and(|at| events.is_multiple_of(EVENTS_PER_LOOK) && self.now() >= at);
-            if late || !self.turn(Patience::Until(deadline)) {
-                break false;
-            }
-        };
-        self.flush();
-        done
-    }
-
-    /// Waits for one request.
-    #[inline]
-    pub fn wait(&mut self, id: RequestId, deadline: Option<Instant>) -> Woke {
-        let done = |engine: &mut Self| engine.core.requests.is_done(id);
-        loop {
-            let woke = self
-                .wait_until(deadline, |engine| done(engine) || engine.interruption(id).is_some());
-            if done(self) {
-                return Woke::Done;
-            }
-            if !woke {
-                return Woke::TimedOut;
-            }
-            // The last look may match it to a message whose data has yet to come.
-            if let woke @ (Woke::Done | Woke::Interrupted(_)) = self.test(id) {
-                return woke;
-            }
-        }
-    }
-
-    /// Looks once whether a request has ended.
-    pub fn test(&mut self, id: RequestId) -> Woke {
-        // Messages that have arrived come before any news of a failure.
-        self.poll_until(|engine| engine.core.requests.is_done(id));
-        if self.core.requests.is_done(id) {
-            return Woke::Done;
-        }
-        self.interruption(id).map_or(Woke::TimedOut, Woke::Interrupted)
-    }
-
-    /// Waits for a request and removes it. If that takes too long, or could take for ever, it is
-    /// cancelled first.
-    #[inline]
-    pub fn complete(&mut self, id: RequestId, deadline: Option<Instant>) -> Result<Status> {
-        let excuse = match self.wait(id, deadline) {
-            Woke::Done => None,
-            Woke::TimedOut => Some(Error::timed_out()),
-            Woke::Interrupted(error) => Some(error),
-        };
-        if excuse.is_some() {
-            self.cancel(id);
-            self.wait_until(None, |engine| engine.core.requests.is_done(id));
-        }
-        match (self.take(id).expect("a request is taken only once"), excuse) {
-            (Err(error), Some(excuse)) if error.kind() == ErrorKind::Cancelled => {
-                Err(error.because(excuse))
-            }
-            (outcome, _) => outcome,
         }
     }
 

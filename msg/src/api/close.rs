@@ -4,21 +4,26 @@ use std::time::{Duration, Instant};
 
 use tautline_driver::Failure;
 
-use crate::engine::Engine;
+use crate::engine::{Borrowed, Engine};
 use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::{Family, News};
-use crate::state::State;
+use crate::state::{Owner, Request, State};
 use crate::wire::{Channel, Refusal};
 use crate::{Cause, p2p};
 
-pub(super) fn run(engine: &mut Engine, deadline: Option<Instant>) -> Result<()> {
+pub(super) fn run(engine: &mut Borrowed<'_>, deadline: Option<Instant>) -> Result<()> {
     // Two ranks that close with unreceived sends to each other must not wait for each other.
     engine.core.closing = true;
     engine.core.news.push_back(News::Closing);
     for comm in engine.core.contexts.ids() {
         p2p::purge(&mut engine.core, comm, &[Channel::User], Refusal::Closing);
     }
-    for id in engine.core.requests.select(|request| matches!(request.state, State::Receive(_))) {
+    // Other ranks need a collective to finish, as they need a send to.
+    let unwanted = |request: &Request| {
+        matches!(request.state, State::Receive(_))
+            && !matches!(request.owner, Owner::Protocol(Family::Collective, _))
+    };
+    for id in engine.core.requests.select(unwanted) {
         engine.cancel(id);
     }
 

@@ -8,7 +8,7 @@ use bytemuck::Pod;
 use super::{Deadline, Endpoint, Message, Request, Source, Status, Tag};
 use crate::buffer::{BufferMut, Dst, Payload, Seal, Segments, Src};
 use crate::courier::{Begun, Envelope};
-use crate::engine::{Drain, Engine};
+use crate::engine::{Borrowed, Drain, Engine};
 use crate::error::{Error, ErrorKind, Failed, Result};
 use crate::matching::{Pattern, Place};
 use crate::p2p::{self, Mode, receive};
@@ -30,13 +30,13 @@ pub struct Comm<'e> {
 /// Waits for a request over borrowed memory, which not even a panic may leave open.
 #[inline]
 pub(crate) fn block_on(
-    engine: &mut Engine,
+    engine: &mut Borrowed<'_>,
     id: RequestId,
     deadline: Option<Instant>,
 ) -> Result<Status> {
-    struct Guard<'a>(&'a mut Engine, RequestId);
+    struct Guard<'a, 'e>(&'a mut Borrowed<'e>, RequestId);
 
-    impl Drop for Guard<'_> {
+    impl Drop for Guard<'_, '_> {
         fn drop(&mut self) {
             self.0.drain(&[self.1], Drain::CancelAll);
         }
@@ -278,12 +278,12 @@ impl<'e> Comm<'e> {
     fn send_blocking(&self, to: usize, tag: u64, data: Segments, mode: Mode) -> Result<()> {
         let mut engine = self.endpoint.engine();
         let envelope = self.envelope(&mut engine, to, tag).map_err(|error| error.during("send"))?;
-        let engine = &mut *engine;
-        match engine.courier.send(&mut engine.core, envelope, data, mode, Owner::Caller) {
+        let Engine { core, courier, .. } = &mut *engine;
+        match courier.send(core, envelope, data, mode, Owner::Caller) {
             Begun::Sent(_) => engine.after_call(),
             Begun::Open(id) => {
-                let deadline = self.deadline.resolve(engine);
-                block_on(engine, id, deadline)?;
+                let deadline = self.deadline.resolve(&engine);
+                block_on(&mut engine, id, deadline)?;
             }
         }
         Ok(())
@@ -309,7 +309,7 @@ impl<'e> Comm<'e> {
         })
     }
 
-    fn await_message(&self, engine: &mut Engine, from: Source, tag: Tag) -> Result<Place> {
+    fn await_message(&self, engine: &mut Borrowed<'_>, from: Source, tag: Tag) -> Result<Place> {
         let deadline = self.deadline.resolve(engine);
         loop {
             if let Some(place) = self.look_for_message(engine, from, tag)? {
@@ -327,13 +327,14 @@ impl<'e> Comm<'e> {
 
     fn look_for_message(
         &self,
-        engine: &mut Engine,
+        engine: &mut Borrowed<'_>,
         from: Source,
         tag: Tag,
     ) -> Result<Option<Place>> {
         let pattern = self.pattern(engine, from, tag).map_err(|error| error.during("probe"))?;
         if let Some(rank) = pattern.source {
-            engine.core.processes.watch(engine.core.contexts[self.id].members[rank as usize]);
+            let process = engine.core.contexts[self.id].members[rank as usize];
+            engine.core.processes.watch(process);
         }
         engine.poll_until(|engine| {
             matches!(receive::probe(&mut engine.core, self.id, pattern), Ok(Some(_)))

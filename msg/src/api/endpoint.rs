@@ -1,6 +1,6 @@
 //! A process's place in a job.
 
-use std::cell::{RefCell, RefMut};
+use std::cell::RefCell;
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
@@ -8,7 +8,7 @@ use tautline_driver::{Address, Armed, MemoryKind, Region, Transport};
 
 use super::{Comm, Deadline, close};
 use crate::buffer::{Scope, run_scope};
-use crate::engine::Engine;
+use crate::engine::{Borrowed, Engine};
 use crate::error::{Error, ErrorKind, Result};
 use crate::join::Session;
 use crate::state::CommId;
@@ -118,7 +118,8 @@ impl Endpoint {
     pub fn arm(&self) -> Armed {
         let mut engine = self.engine();
         let eventful = std::mem::take(&mut engine.eventful);
-        if eventful || !engine.is_settled() || engine.queues.hold_outcomes() {
+        let chores = !engine.protocols.collectives.chores.is_empty();
+        if eventful || chores || !engine.is_settled() || engine.queues.hold_outcomes() {
             return Armed::Busy;
         }
         engine.courier.driver.arm()
@@ -153,8 +154,8 @@ impl Endpoint {
     }
 
     #[inline]
-    pub(crate) fn engine(&self) -> RefMut<'_, Engine> {
-        let mut engine = self.engine.borrow_mut();
+    pub(crate) fn engine(&self) -> Borrowed<'_> {
+        let mut engine = Borrowed::new(&self.engine);
         if engine.queues.executor.has_estates() {
             adopt_dropped_queues(&mut engine);
         }

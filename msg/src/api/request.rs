@@ -5,7 +5,7 @@ use std::fmt;
 use super::{Deadline, Endpoint, Status};
 use crate::buffer::{Held, Seal};
 use crate::courier::Begun;
-use crate::engine::{Engine, Woke};
+use crate::engine::{Borrowed, Engine, Woke};
 use crate::error::{Error, ErrorKind, Failed, Result};
 use crate::state::RequestId;
 
@@ -81,7 +81,7 @@ impl<'e, B: Held> Request<'e, B> {
         endpoint: &'e Endpoint,
         operation: &'static str,
         mut buffer: B,
-        begin: impl FnOnce(&mut Engine, &mut B) -> Result<Begun>,
+        begin: impl FnOnce(&mut Borrowed<'e>, &mut B) -> Result<Begun>,
     ) -> Result<Self, Failed<B>> {
         let mut engine = endpoint.engine();
         let mut in_scope = true;
@@ -136,7 +136,7 @@ impl<'e, B: Held> Request<'e, B> {
     /// Makes progress, and looks whether the operation has ended. Never blocks.
     #[inline]
     pub fn test(self) -> Waited<'e, B> {
-        self.look(Engine::test)
+        self.look(Borrowed::test)
     }
 
     /// Whether [`Request::wait`] would return at once. This makes no progress.
@@ -181,7 +181,7 @@ impl<'e, B: Held> Request<'e, B> {
     }
 
     #[inline]
-    fn look(self, look: impl FnOnce(&mut Engine, RequestId) -> Woke) -> Waited<'e, B> {
+    fn look(self, look: impl FnOnce(&mut Borrowed<'e>, RequestId) -> Woke) -> Waited<'e, B> {
         let woke = self.id().map_or(Woke::Done, |id| look(&mut self.endpoint.engine(), id));
         match woke {
             Woke::Done => Waited::Done(self.wait()),
