@@ -10,7 +10,7 @@ use crate::mirror::{self, Mirror};
 use crate::p2p::receive::{self, Phase as Receiving};
 use crate::p2p::send::{self, Offered, Phase as Sending};
 use crate::p2p::{self, Mode, Outgoing};
-use crate::state::{Budget, CommId, Core, Link, Owner, ProcessId, RequestId};
+use crate::state::{Budget, CommId, Core, Link, Note, Owner, ProcessId, RequestId};
 use crate::wire::{Carriage, Channel, Greeting, Head, Kind, Offer};
 
 /// The token of a note that no request waits for. No request has this id.
@@ -126,6 +126,22 @@ impl Courier {
             self.refused(peer, &error);
             Posted::NoCredit
         })
+    }
+
+    /// Posts a note ahead of the outbox, on a link that is up.
+    pub fn post_note(&mut self, core: &Core, to: ProcessId, lane: Lane, note: &Note) -> Posted {
+        let peer = core.processes[to].peer;
+        let posted = self.post(peer, lane, note.head, &[&note.payload], Some(NOTE));
+        self.notes_in_flight += usize::from(posted == Posted::InFlight);
+        posted
+    }
+
+    /// Where a process is, unless it ended before it joined.
+    pub fn address_of(&self, core: &Core, process: ProcessId) -> Option<&driver::Address> {
+        match core.processes[process].peer {
+            Some(peer) => self.driver.peer_address(peer),
+            None => (process == core.processes.me).then(|| self.driver.address()),
+        }
     }
 
     /// Whatever makes the driver refuse a frame must end the link, or its requests would hang.

@@ -52,6 +52,7 @@ pub use collective::{
 };
 pub use communicator::{Group, Likeness};
 pub use error::{Delivery, Error, ErrorKind, Failed, Result};
+pub use fault::{FailureEvent, PendingSend, SendState};
 pub use settings::{Settings, SettingsError};
 pub use state::CommId;
 pub use tautline_driver::{Address, Armed, Cause, Reach, Region, Secret, Transport, WorkStatus};

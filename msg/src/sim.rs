@@ -24,14 +24,17 @@ pub fn open(network: &Network, settings: &crate::Settings) -> Result<Unjoined> {
     Unjoined::with_driver(settings, 1, |config| Ok(network.endpoint(config)))
 }
 
-/// The endpoints of a job of `size` ranks, each alone on its host.
+/// The endpoints of a job of `size` ranks, each alone on its host, as [`crate::init`] would
+/// return them.
 pub fn job(network: &Network, size: usize, settings: &crate::Settings) -> Result<Vec<Endpoint>> {
     let open = |_| Unjoined::with_driver(settings, size, |config| Ok(network.endpoint(config)));
     let ranks = (0..size).map(open).collect::<Result<Vec<_>>>()?;
     let addresses: Vec<_> = ranks.iter().map(|rank| Some(rank.address().clone())).collect();
-    ranks
-        .into_iter()
-        .enumerate()
-        .map(|(rank, each)| each.assemble(rank, &addresses, None))
-        .collect()
+    let assemble = |(rank, each): (usize, Unjoined)| each.assemble(rank, &addresses, None);
+    let ranks = ranks.into_iter().enumerate().map(assemble).collect::<Result<Vec<_>>>()?;
+    let mut unmet = Vec::from_iter(&ranks);
+    while !unmet.is_empty() {
+        unmet.retain(|endpoint| !endpoint.meet_neighbours());
+    }
+    Ok(ranks)
 }

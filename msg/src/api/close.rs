@@ -27,6 +27,9 @@ pub(super) fn run(engine: &mut Borrowed<'_>, deadline: Option<Instant>) -> Resul
         engine.cancel(id);
     }
 
+    // News that has arrived must not leave with this rank.
+    engine.poll_until(|_| false);
+
     let all_said = |engine: &Engine| {
         let mut links =
             engine.core.processes.iter().filter_map(|(_, process)| process.link.as_ref());

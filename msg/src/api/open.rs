@@ -12,15 +12,21 @@ use crate::Cause;
 use crate::courier::Courier;
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Result};
+use crate::fault::Faults;
 use crate::join::{self, JoinError, Session};
 use crate::settings::{Settings, SettingsError};
 use crate::state::{Contexts, Core, Members, Processes};
 use crate::wire::Greeting;
 
 /// Joins the job that this process was started in, with settings from the `TAUTLINE_*` variables.
-/// Without a launcher, that is a job of one.
+/// Without a launcher, that is a job of one. It returns once a few other ranks watch this one, so
+/// that its death would be noticed.
 pub fn init() -> Result<Endpoint> {
     Endpoint::join(&Settings::from_env()?)
+}
+
+fn is_watched(engine: &mut Engine) -> bool {
+    engine.protocols.faults.is_watched(&engine.core, &engine.courier)
 }
 
 impl Endpoint {
@@ -34,7 +40,16 @@ impl Endpoint {
             driver::Endpoint::open(config, &joining.secret)
         })?;
         let (addresses, session) = joining.exchange(unjoined.address())?;
-        unjoined.assemble(rank, &addresses, session)
+        let endpoint = unjoined.assemble(rank, &addresses, session)?;
+        // A neighbour that is stopped is not dead, so running out of time here is no error.
+        let deadline = endpoint.now().checked_add(settings.join_timeout);
+        endpoint.engine().wait_until(deadline, is_watched);
+        Ok(endpoint)
+    }
+
+    /// Makes progress, and says whether the links to the neighbours have been made.
+    pub(crate) fn meet_neighbours(&self) -> bool {
+        self.engine().poll_until(is_watched)
     }
 }
 
@@ -103,7 +118,8 @@ impl Unjoined {
     }
 
     /// Forms a job from every rank's address in rank order, this endpoint's own among them. It
-    /// does not wait for the others.
+    /// does not wait for the others: later calls link this rank to the few that watch it, and
+    /// closing waits for that.
     pub fn join(self, addresses: &[Address]) -> Result<Endpoint> {
         let rank = addresses.iter().position(|address| address == self.address());
         let rank =
@@ -144,14 +160,17 @@ impl Unjoined {
             members.push(process);
         }
 
-        let courier = Courier::new(driver, greeting, settings.eager_limit_bytes);
+        let mut courier = Courier::new(driver, greeting, settings.eager_limit_bytes);
         if let Some(link) = processes.stir(processes.me) {
             courier.set_up(link, None);
         }
         let mut contexts = Contexts::new(rank as u64);
         contexts.issuer = FxBuildHasher.hash_one(courier.driver.address().to_bytes()) as u32;
         let world = contexts.insert(Contexts::WORLD, Arc::new(Members::new(members)), &processes);
-        let engine = Engine::new(Core::new(processes, contexts, settings.max_requests), courier);
+        let mut core = Core::new(processes, contexts, settings.max_requests);
+        let faults = Faults::start(&mut core, &mut courier, world, addresses);
+        let mut engine = Engine::new(core, courier);
+        engine.protocols.faults = faults;
         let close_timeout = Some(settings.driver.close_timeout);
         Ok(Endpoint { engine: RefCell::new(engine), world, close_timeout, _session: session })
     }

@@ -10,6 +10,7 @@ use crate::matching::Place;
 use crate::wire::{Channel, Head};
 
 /// A frame of the library's own. Notes to one process keep their order, but overtake messages.
+#[derive(Clone)]
 pub(crate) struct Note {
     pub head: Head,
     /// At most 1 KiB, which every link takes.

@@ -1,0 +1,117 @@
+//! The frames of the fault protocols.
+//!
+//! | Kind | Subject | Argument | Payload |
+//! |---|---|---|---|
+//! | `Fates` | | | any number of [`Run`]s |
+//! | `Arrival` | rank | | a replacement's address |
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::Cause;
+use crate::wire::{Head, Violation};
+
+wire_enum! {
+    /// What a frame of this family is.
+    FaultKind {
+        /// What has become of some ranks. An empty one greets a neighbour.
+        Fates = 96,
+        /// A process has taken a rank. A replacement's first frame on a link names itself.
+        Arrival = 97,
+    }
+}
+
+impl FaultKind {
+    pub fn head(self, subject: u64, argument: u64) -> Head {
+        Head { kind: self as u8, subject, argument, ..Head::zeroed() }
+    }
+}
+
+/// What is known of one incarnation. It only ever moves down this list.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Fate {
+    Alive,
+    /// A replacement that has asked to be taken into a repaired communicator.
+    Ready,
+    /// It is gone, and nobody has said how.
+    Vanished,
+    Departed,
+    /// With [`Cause::Departed`] or [`Cause::Vanished`], it left while it was needed.
+    Failed(Cause),
+}
+
+impl Fate {
+    /// By their number on the wire.
+    const ALL: [Self; 10] = [
+        Self::Alive,
+        Self::Ready,
+        Self::Vanished,
+        Self::Departed,
+        Self::Failed(Cause::Unreachable),
+        Self::Failed(Cause::Crashed),
+        Self::Failed(Cause::Departed),
+        Self::Failed(Cause::Vanished),
+        Self::Failed(Cause::Protocol),
+        Self::Failed(Cause::Evicted),
+    ];
+    const FIRST_FAILURE: u8 = 4;
+
+    pub fn code(self) -> u8 {
+        (0..).zip(Self::ALL).find(|(_, fate)| *fate == self).map_or(Self::FIRST_FAILURE, |at| at.0)
+    }
+
+    pub fn from_code(code: u8) -> Result<Self, Violation> {
+        Self::ALL.get(usize::from(code)).copied().ok_or("it reported a fate that no rank can have")
+    }
+
+    /// Of two causes of failure, the first to be known stands.
+    pub fn overrides(self, known: Self) -> bool {
+        self != known && !matches!(known, Self::Failed(_)) && self.code() > known.code()
+    }
+
+    pub fn is_gone(self) -> bool {
+        !matches!(self, Self::Alive | Self::Ready)
+    }
+}
+
+/// Whether a process that ended like this may have left in good order.
+pub(super) fn is_orderly(cause: Cause) -> bool {
+    matches!(cause, Cause::Departed | Cause::Vanished)
+}
+
+/// Consecutive ranks of the job that share an incarnation and a fate.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Run {
+    pub first: u32,
+    pub count: u32,
+    pub incarnation: u32,
+    pub fate: u8,
+    reserved: [u8; 3],
+}
+assert_layout!(Run, 16, first: 0, count: 4, incarnation: 8, fate: 12);
+
+impl Run {
+    pub fn of(rank: u32, incarnation: u32, fate: Fate) -> Self {
+        Self { first: rank, count: 1, incarnation, fate: fate.code(), reserved: [0; 3] }
+    }
+
+    /// Takes in the run that follows, if it is more of the same.
+    pub fn absorb(&mut self, next: &Self) -> bool {
+        let same = (self.first + self.count, self.incarnation, self.fate)
+            == (next.first, next.incarnation, next.fate);
+        self.count += if same { next.count } else { 0 };
+        same
+    }
+
+    /// Reads the payload of a `Fates` frame in a job of `size`.
+    pub fn parse(payload: &[u8], size: u32) -> Result<Vec<(Self, Fate)>, Violation> {
+        let (runs, []) = payload.as_chunks::<{ size_of::<Self>() }>() else {
+            return Err("it sent news that is cut short");
+        };
+        let check = |run: Self| match run.first.checked_add(run.count) {
+            Some(end) if end <= size => Ok((run, Fate::from_code(run.fate)?)),
+            _ => Err("it sent news of a rank that the job does not have"),
+        };
+        runs.iter().map(|bytes| check(bytemuck::pod_read_unaligned(bytes))).collect()
+    }
+}

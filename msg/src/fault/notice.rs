@@ -1,0 +1,455 @@
+//! Noticing that processes have ended or arrived, first-hand or by gossip, and acting on it.
+
+use std::time::{Duration, Instant};
+
+use tautline_driver::{Failure, Lane, Posted};
+
+use super::events::{Events, FailureEvent};
+use super::frames::{Fate, Run, is_orderly};
+use super::gossip::{self, Gossip};
+use super::roster::{Record, Roster};
+use crate::courier::Courier;
+use crate::protocol::{Family, News};
+use crate::state::{CommId, Core, ProcessId};
+use crate::wire::Violation;
+use crate::{Address, Cause};
+
+/// How long a rank that has lost a link keeps its accusation back. It may be about to hear that
+/// it is the one who was given up, and must then take nobody with it.
+const DOUBT: Duration = Duration::from_millis(20);
+/// How long a fence waits for the verdict ahead of it to leave.
+const LAST_WORD: Duration = Duration::from_millis(1);
+
+/// Departures are passed on in batches, whose interval keeps the whole job's rate of frames level.
+fn batch_interval(job_size: u32) -> Duration {
+    Duration::from_millis(10 + u64::from(job_size.min(2000)))
+}
+
+enum Heard {
+    Fates(Vec<(Run, Fate)>),
+    Arrival(u32, Address),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Chore {
+    Release,
+    Accuse,
+    Fence(ProcessId, Cause),
+    /// Counts a vanished process as crashed, unless its departure has been reported meanwhile.
+    Presume(ProcessId),
+}
+
+#[derive(Default)]
+pub(super) struct Notice {
+    pub roster: Roster,
+    pub events: Events,
+    /// Ranks that have a new holder, for the redirect policy to collect.
+    pub arrivals: Vec<u32>,
+    /// Why this endpoint takes no part in the job any more.
+    pub resigned: Option<Failure>,
+    gossip: Gossip,
+    world: Option<CommId>,
+    heard: Vec<Heard>,
+    chores: Vec<(Instant, Chore)>,
+    neighbours_changed: bool,
+}
+
+impl Notice {
+    pub fn start(
+        core: &mut Core,
+        courier: &mut Courier,
+        world: CommId,
+        addresses: &[Option<Address>],
+    ) -> Self {
+        let (members, rank) = (core.contexts[world].members.clone(), core.contexts[world].rank);
+        let mut notice = Self { roster: Roster::new(rank), world: Some(world), ..Self::default() };
+        let host = courier.driver.address().host();
+        for ((rank, &process), address) in (0..).zip(members.iter()).zip(addresses) {
+            notice.roster.enrol(process, rank, address.as_ref().map_or(0, Address::incarnation));
+            notice.roster.seat(process, address.as_ref().is_some_and(|at| at.host() == host));
+            if address.is_none() {
+                notice.roster.raise(process, Fate::Failed(Cause::Crashed));
+            }
+        }
+        for rank in core.contexts[world].failed.clone() {
+            notice.report(core, courier, members[rank as usize]);
+        }
+        notice.gossip.greet(core, &notice.roster);
+        if notice.me().incarnation > 0 {
+            notice.gossip.hurry(&notice.roster);
+        }
+        notice
+    }
+
+    pub fn me(&self) -> &Record {
+        self.roster.holder(self.roster.rank)
+    }
+
+    /// Whether this rank's death would now be noticed, with no further call.
+    pub fn is_watched(&self, core: &Core) -> bool {
+        // The others are in the midst of their work when a replacement comes, so one must do.
+        self.gossip.has_told(core) && (self.me().incarnation > 0 || !self.gossip.awaits_any())
+    }
+
+    /// Whether the job has given a process up, although its last frames may still come in.
+    pub fn distrusts(&self, process: ProcessId) -> bool {
+        let fate = self.roster.record(process).map(|record| record.fate);
+        matches!(fate, Some(Fate::Failed(cause)) if !is_orderly(cause))
+    }
+
+    pub fn alarm(&self) -> Option<Instant> {
+        self.chores.iter().map(|&(at, _)| at).min()
+    }
+
+    pub fn on_fates(
+        &mut self,
+        core: &mut Core,
+        from: ProcessId,
+        payload: &[u8],
+    ) -> Result<(), Violation> {
+        self.gossip.stop_awaiting(from);
+        if self.roster.record(from).is_some() && !self.distrusts(from) {
+            self.heard.push(Heard::Fates(Run::parse(payload, self.roster.size())?));
+            core.schedule(Family::Fault);
+        }
+        Ok(())
+    }
+
+    pub fn on_arrival(
+        &mut self,
+        core: &mut Core,
+        from: ProcessId,
+        rank: u64,
+        payload: &[u8],
+    ) -> Result<(), Violation> {
+        let address = Address::from_bytes(payload).map_err(|_| "it sent a damaged address")?;
+        if rank >= self.roster.size().into() || address.incarnation() == 0 {
+            return Err("it announced a replacement that the job cannot have");
+        }
+        if !self.distrusts(from) {
+            self.heard.push(Heard::Arrival(rank as u32, address));
+            core.schedule(Family::Fault);
+        }
+        Ok(())
+    }
+
+    /// Acts on what has been heard, and passes it on.
+    pub fn advance(&mut self, core: &mut Core, courier: &mut Courier) {
+        for heard in std::mem::take(&mut self.heard) {
+            match heard {
+                Heard::Arrival(rank, address) => _ = self.admit(core, courier, rank, &address),
+                Heard::Fates(runs) => {
+                    runs.into_iter().for_each(|(run, fate)| self.believe(core, courier, run, fate));
+                }
+            }
+        }
+        if self.resigned.is_some() {
+            return;
+        }
+        if std::mem::take(&mut self.neighbours_changed) {
+            self.gossip.rewatch(core, &self.roster, !core.closing || self.gossip.is_sole_carrier());
+        }
+        self.gossip.flush(core, courier, &self.roster);
+    }
+
+    fn believe(&mut self, core: &mut Core, courier: &mut Courier, run: Run, fate: Fate) {
+        for rank in run.first..run.first + run.count {
+            let holder = self.roster.holder(rank);
+            if holder.incarnation == run.incarnation && holder.fate != fate {
+                self.learn(core, courier, holder.process, fate);
+            }
+        }
+    }
+
+    pub fn on_news(&mut self, core: &mut Core, courier: &mut Courier, news: News) {
+        match news {
+            News::Connected(process) => {
+                if self.roster.record(process).is_some()
+                    && let Some(note) = gossip::arrival(core, courier, self.me())
+                {
+                    // A new link has credit, and nothing has been sent on it yet.
+                    let _ = courier.post_note(core, process, Lane::Control, &note);
+                }
+            }
+            News::Credit(process) if self.gossip.watches(process) => {}
+            News::Ended(process) => self.on_ended(core, courier, process),
+            News::Missed(process) => {
+                if let Some(cause) = core.processes[process].failure.as_ref().map(Failure::cause) {
+                    self.condemn(core, courier, process, cause);
+                }
+            }
+            News::Closing => {
+                if self.chores.iter().any(|&(_, chore)| chore == Chore::Accuse) {
+                    self.gossip.hurry(&self.roster);
+                }
+                self.gossip.release(&self.roster);
+            }
+            News::Alarm(now) => {
+                let due: Vec<_> = self.chores.extract_if(.., |(at, _)| *at <= now).collect();
+                due.into_iter().for_each(|(_, chore)| self.carry_out(core, courier, chore));
+            }
+            _ => return,
+        }
+        core.schedule(Family::Fault);
+    }
+
+    fn on_ended(&mut self, core: &mut Core, courier: &mut Courier, process: ProcessId) {
+        let Some(cause) = core.processes[process].failure.as_ref().map(Failure::cause) else {
+            return;
+        };
+        let was_awaited = self.gossip.stop_awaiting(process) && self.me().incarnation == 0;
+        let fate = match cause {
+            Cause::LocalFault => Fate::Alive,
+            Cause::Departed => Fate::Departed,
+            // No rank leaves in good order before it has greeted its first neighbours.
+            Cause::Vanished if was_awaited => Fate::Failed(Cause::Crashed),
+            Cause::Vanished => Fate::Vanished,
+            _ => Fate::Failed(cause),
+        };
+        if self.roster.raise(process, fate) {
+            if fate == Fate::Vanished && self.was_found_past_a_crash(process) {
+                let wait = 4 * batch_interval(self.roster.size());
+                self.plan(courier, wait, Chore::Presume(process));
+            }
+            self.spread(courier, process, fate, cause == Cause::Unreachable);
+        }
+        match self.roster.record(process).map(|record| record.fate) {
+            Some(Fate::Failed(cause)) => self.count_as_failed(core, courier, process, cause),
+            _ if is_orderly(cause) => {}
+            _ => self.report(core, courier, process),
+        }
+    }
+
+    /// Whether the walk along the ring met a process next to a crash. Whoever saw how it ended may
+    /// then have died with it.
+    fn was_found_past_a_crash(&self, process: ProcessId) -> bool {
+        let (Some(record), size) = (self.roster.record(process), self.roster.size()) else {
+            return false;
+        };
+        let has_crashed = |step| {
+            let beside = self.roster.holder((record.rank + step) % size).process;
+            self.distrusts(beside) || self.chores.iter().any(|it| it.1 == Chore::Presume(beside))
+        };
+        self.gossip.watches(process) && [1, size - 1].into_iter().any(has_crashed)
+    }
+
+    /// Has the whole job count a process as failed, whether or not it has ended here.
+    pub fn condemn(
+        &mut self,
+        core: &mut Core,
+        courier: &mut Courier,
+        process: ProcessId,
+        cause: Cause,
+    ) {
+        if cause == Cause::LocalFault {
+            return;
+        }
+        if self.roster.record(process).is_some() {
+            self.learn(core, courier, process, Fate::Failed(cause));
+        } else if core.processes[process].failure.is_none() {
+            fence(core, courier, process, cause);
+        }
+        if core.processes[process].failure.is_some() {
+            self.count_as_failed(core, courier, process, cause);
+        }
+        core.schedule(Family::Fault);
+    }
+
+    /// Takes in a fate that this endpoint's own link has not shown.
+    fn learn(&mut self, core: &mut Core, courier: &mut Courier, process: ProcessId, fate: Fate) {
+        if process == core.processes.me {
+            if let Fate::Failed(cause) = fate {
+                let why = format!("the other ranks have given this one up: {cause}");
+                self.resign(core, courier, Failure::new(cause, why));
+            }
+            return;
+        }
+        if self.resigned.is_some() || !self.roster.raise(process, fate) {
+            return;
+        }
+        self.spread(courier, process, fate, false);
+        let entry = &core.processes[process];
+        let has_link =
+            entry.link.is_some() || entry.peer.is_some_and(|it| courier.driver.link(it).is_some());
+        match fate {
+            Fate::Failed(cause) if entry.failure.is_some() => {
+                self.count_as_failed(core, courier, process, cause);
+            }
+            Fate::Failed(cause) if !is_orderly(cause) => self.expel(core, courier, process, cause),
+            // Its last messages may still be on their way, and the link will end by itself.
+            _ if has_link => {}
+            Fate::Failed(cause) => fence(core, courier, process, cause),
+            _ if core.closing => {}
+            Fate::Departed => fence(core, courier, process, Cause::Departed),
+            Fate::Vanished => fence(core, courier, process, Cause::Vanished),
+            Fate::Alive | Fate::Ready => {}
+        }
+    }
+
+    /// Fences off a process that may be alive. It is told first, or it would accuse this rank.
+    fn expel(&mut self, core: &mut Core, courier: &mut Courier, process: ProcessId, cause: Cause) {
+        let is_up = core.processes.link(process).is_some_and(|link| link.up);
+        let told = self.roster.record(process).filter(|_| is_up).map(|record| {
+            let verdict = gossip::fates(&[Run::of(record.rank, record.incarnation, record.fate)]);
+            courier.post_note(core, process, Lane::Control, &verdict)
+        });
+        if told == Some(Posted::InFlight) {
+            self.plan(courier, LAST_WORD, Chore::Fence(process, cause));
+        } else {
+            fence(core, courier, process, cause);
+        }
+    }
+
+    fn spread(&mut self, courier: &Courier, process: ProcessId, fate: Fate, in_doubt: bool) {
+        self.neighbours_changed |= fate.is_gone() && self.gossip.watches(process);
+        match fate {
+            _ if in_doubt => self.plan(courier, DOUBT, Chore::Accuse),
+            Fate::Failed(_) | Fate::Ready => self.gossip.hurry(&self.roster),
+            _ => self.plan(courier, batch_interval(self.roster.size()), Chore::Release),
+        }
+    }
+
+    fn plan(&mut self, courier: &Courier, delay: Duration, chore: Chore) {
+        if self.chores.iter().all(|&(_, planned)| planned != chore) {
+            self.chores.push((courier.driver.now() + delay, chore));
+        }
+    }
+
+    fn carry_out(&mut self, core: &mut Core, courier: &mut Courier, chore: Chore) {
+        match chore {
+            Chore::Release => self.gossip.release(&self.roster),
+            Chore::Accuse => self.gossip.hurry(&self.roster),
+            Chore::Fence(process, cause) => fence(core, courier, process, cause),
+            Chore::Presume(process) => {
+                if self.roster.record(process).is_some_and(|it| it.fate == Fate::Vanished) {
+                    self.condemn(core, courier, process, Cause::Crashed);
+                }
+            }
+        }
+    }
+
+    /// Makes a failure of a process that has ended here, even if it seemed to leave in good order.
+    fn count_as_failed(
+        &mut self,
+        core: &mut Core,
+        courier: &Courier,
+        process: ProcessId,
+        cause: Cause,
+    ) {
+        let failure = &mut core.processes[process].failure;
+        if failure.as_ref().is_some_and(|seen| is_orderly(seen.cause())) {
+            if !is_orderly(cause) {
+                *failure = Some(Failure::new(cause, "it is gone, and did not leave in good order"));
+            }
+            for comm in core.contexts.ids() {
+                let context = &mut core.contexts[comm];
+                let rank = context.members.rank_of(process);
+                if let Some(rank) = rank.filter(|rank| !context.failed.contains(rank)) {
+                    context.failed.push(rank);
+                    core.news.push_back(News::MemberFailed(comm));
+                }
+            }
+        }
+        if self.roster.record(process).is_some() {
+            self.report(core, courier, process);
+        }
+    }
+
+    fn report(&mut self, core: &Core, courier: &Courier, process: ProcessId) {
+        let place = match self.roster.record_mut(process) {
+            Some(record) if record.reported => None,
+            Some(record) => {
+                record.reported = true;
+                self.world.zip(Some(record.rank))
+            }
+            None => core
+                .contexts
+                .ids()
+                .into_iter()
+                .find_map(|comm| Some(comm).zip(core.contexts[comm].members.rank_of(process))),
+        };
+        let failure = core.processes[process].failure.as_ref().or(self.resigned.as_ref());
+        if let Some(((comm, rank), failure)) = place.zip(failure) {
+            let event = FailureEvent::new(comm, rank, courier.address_of(core, process), failure);
+            self.events.push(event, self.roster.size());
+        }
+    }
+
+    /// Stops taking part in the job, accusing nobody.
+    pub fn resign(&mut self, core: &mut Core, courier: &mut Courier, why: Failure) {
+        if self.resigned.is_some() {
+            return;
+        }
+        let failure = Failure::new(Cause::LocalFault, why.detail());
+        (self.resigned, self.gossip, self.chores) = (Some(why), Gossip::default(), Vec::new());
+        self.report(core, courier, core.processes.me);
+        for process in Vec::from_iter(self.roster.records().map(|record| record.process)) {
+            if let Some((record, peer)) =
+                self.roster.record_mut(process).zip(core.processes[process].peer)
+            {
+                record.reported = true;
+                courier.driver.fence(peer, failure.clone());
+            }
+        }
+    }
+
+    /// Has the job know that this replacement waits for a repair.
+    pub fn declare_ready(&mut self, core: &mut Core) {
+        if self.roster.raise(core.processes.me, Fate::Ready) {
+            self.gossip.hurry(&self.roster);
+            core.schedule(Family::Fault);
+        }
+    }
+
+    /// The process at a replacement's address. The latest incarnation gets the rank, and any other
+    /// has failed. `None` if this endpoint has resigned.
+    pub fn admit(
+        &mut self,
+        core: &mut Core,
+        courier: &mut Courier,
+        rank: u32,
+        address: &Address,
+    ) -> Option<ProcessId> {
+        if address == courier.driver.address() {
+            return Some(core.processes.me);
+        }
+        let peer = courier.driver.add_peer(address).ok()?;
+        let process =
+            core.processes.of_peer(peer).unwrap_or_else(|| core.processes.add(Some(peer)));
+        if self.roster.record(process).is_some() {
+            return Some(process);
+        }
+        let holder = *self.roster.holder(rank);
+        let is_latest = address.incarnation() > holder.incarnation;
+        if is_latest && holder.fate != Fate::Departed {
+            self.learn(core, courier, holder.process, Fate::Failed(Cause::Crashed));
+        }
+        if let Some(why) = &self.resigned {
+            courier.driver.fence(peer, Failure::new(Cause::LocalFault, why.detail()));
+            return None;
+        }
+        self.roster.enrol(process, rank, address.incarnation());
+        if is_latest {
+            self.roster.seat(process, address.host() == courier.driver.address().host());
+            self.gossip.hurry(&self.roster);
+            self.neighbours_changed = true;
+            self.arrivals.push(rank);
+        } else {
+            self.learn(core, courier, process, Fate::Failed(Cause::Crashed));
+        }
+        if core.processes[process].failure.is_some() {
+            self.on_ended(core, courier, process);
+        }
+        core.schedule(Family::Fault);
+        Some(process)
+    }
+}
+
+/// The driver hands up what had arrived from the process, and then reports its end.
+fn fence(core: &Core, courier: &mut Courier, process: ProcessId, cause: Cause) {
+    let detail =
+        if cause == Cause::Evicted { "a caller gave it up" } else { "another rank says so" };
+    if let Some(peer) = core.processes[process].peer {
+        courier.driver.fence(peer, Failure::new(cause, detail));
+    }
+}

@@ -1,0 +1,137 @@
+//! Which process holds each rank of the job, and what has become of it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::frames::Fate;
+use super::ring;
+use crate::state::ProcessId;
+
+/// One incarnation of a rank.
+#[derive(Clone, Copy)]
+pub(super) struct Record {
+    pub process: ProcessId,
+    pub rank: u32,
+    pub incarnation: u32,
+    pub fate: Fate,
+    /// Whether its failure has been made an event.
+    pub reported: bool,
+}
+
+struct Seat {
+    holder: ProcessId,
+    /// When it last changed, or 0.
+    version: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Roster {
+    /// This process's.
+    pub rank: u32,
+    /// By [`ProcessId::index`]. Processes from outside the job have none.
+    records: Vec<Option<Record>>,
+    seats: Vec<Seat>,
+    /// The ranks whose holders are on this host.
+    local: BTreeSet<u32>,
+    /// Each rank that has ever changed, under the version of its last change.
+    changes: BTreeMap<u64, u32>,
+    pub version: u64,
+}
+
+impl Roster {
+    pub fn new(rank: u32) -> Self {
+        Self { rank, ..Self::default() }
+    }
+
+    pub fn size(&self) -> u32 {
+        self.seats.len() as u32
+    }
+
+    pub fn record(&self, process: ProcessId) -> Option<&Record> {
+        self.records.get(process.index())?.as_ref()
+    }
+
+    pub fn record_mut(&mut self, process: ProcessId) -> Option<&mut Record> {
+        self.records.get_mut(process.index())?.as_mut()
+    }
+
+    pub fn records(&self) -> impl Iterator<Item = &Record> {
+        self.records.iter().flatten()
+    }
+
+    /// The latest incarnation of a rank.
+    pub fn holder(&self, rank: u32) -> &Record {
+        self.record(self.seats[rank as usize].holder).expect("every holder has a record")
+    }
+
+    /// Adds a live incarnation, which holds no rank until it is seated.
+    pub fn enrol(&mut self, process: ProcessId, rank: u32, incarnation: u32) {
+        self.records.resize(self.records.len().max(process.index() + 1), None);
+        self.records[process.index()] =
+            Some(Record { process, rank, incarnation, fate: Fate::Alive, reported: false });
+    }
+
+    /// Gives an enrolled process its rank. The first holders must be seated in rank order.
+    pub fn seat(&mut self, process: ProcessId, is_local: bool) {
+        let Some(&Record { rank, incarnation, .. }) = self.record(process) else { return };
+        match self.seats.get_mut(rank as usize) {
+            Some(seat) => seat.holder = process,
+            None => self.seats.push(Seat { holder: process, version: 0 }),
+        }
+        if is_local {
+            self.local.insert(rank);
+        } else {
+            self.local.remove(&rank);
+        }
+        if incarnation > 0 {
+            self.touch(rank);
+        }
+    }
+
+    /// Records a fate, and says whether it was news.
+    pub fn raise(&mut self, process: ProcessId, fate: Fate) -> bool {
+        let record = self.record_mut(process).filter(|record| fate.overrides(record.fate));
+        let Some(record) = record else { return false };
+        record.fate = fate;
+        let rank = record.rank;
+        if self.seats[rank as usize].holder == process {
+            self.touch(rank);
+        }
+        true
+    }
+
+    fn touch(&mut self, rank: u32) {
+        self.version += 1;
+        self.changes
+            .remove(&std::mem::replace(&mut self.seats[rank as usize].version, self.version));
+        self.changes.insert(self.version, rank);
+    }
+
+    /// The ranks that have changed after a version, in ascending order.
+    pub fn changed_since(&self, version: u64) -> Vec<u32> {
+        let mut ranks: Vec<u32> =
+            self.changes.range(version + 1..).map(|(_, &rank)| rank).collect();
+        ranks.sort_unstable();
+        ranks
+    }
+
+    /// The live processes that this one watches and gossips with: those at a power of two, the
+    /// nearest in each direction, and the nearest on this host, whose death a pidfd shows even if
+    /// a forked child holds its sockets.
+    pub fn neighbours(&self) -> Vec<ProcessId> {
+        let (me, size) = (self.rank, self.size());
+        let lives = |rank: &u32| !self.holder(*rank).fate.is_gone();
+        let on_host = || self.local.range(me + 1..).chain(self.local.range(..me)).copied();
+        let nearest = [
+            ring::onwards(me, size).find(lives),
+            ring::onwards(me, size).rfind(lives),
+            on_host().find(lives),
+            on_host().rfind(lives),
+        ];
+        let mut ranks = ring::chords(me, size);
+        ranks.retain(lives);
+        ranks.extend(nearest.into_iter().flatten());
+        ranks.sort_unstable();
+        ranks.dedup();
+        ranks.into_iter().map(|rank| self.holder(rank).process).collect()
+    }
+}
