@@ -33,7 +33,8 @@ pub(super) fn run(engine: &mut Borrowed<'_>, deadline: Option<Instant>) -> Resul
     let all_said = |engine: &Engine| {
         let mut links =
             engine.core.processes.iter().filter_map(|(_, process)| process.link.as_ref());
-        links.all(|link| link.notes.is_empty())
+        // The driver would report a note that is lost with a departing peer as an error.
+        engine.courier.notes_in_flight == 0 && links.all(|link| link.notes.is_empty())
     };
     engine.wait_until(deadline, |engine| {
         engine.core.requests.all_ended()

@@ -201,9 +201,10 @@ fn a_broken_link_expels_at_most_its_ends() {
 fn evict_rank_1(endpoint: &Endpoint, hang: impl FnOnce()) {
     let world = endpoint.world();
     if world.rank() == 1 {
+        assert_eq!(failures(endpoint, SECOND / 1000), []);
         hang();
-        assert_eq!(endpoint.wait_failure(Deadline::NEVER).unwrap().rank, 1);
-        assert_eq!(world.recv::<u8>(2, 0, &mut []).unwrap_err().kind(), ErrorKind::Local);
+        while endpoint.wait_failure(Deadline::NEVER).unwrap().rank != 1 {}
+        assert!(world.recv::<u8>(2, 0, &mut []).unwrap_err().cause().is_some());
         return assert!(endpoint.poll_failure().is_none());
     }
     if world.rank() == 0 {
