@@ -1,5 +1,6 @@
 //! Hearing of failures, and finding and evicting a rank that hangs.
 
+use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::fault::FailureEvent;
 use crate::p2p::send::Phase;
@@ -80,15 +81,15 @@ impl Comm<'_> {
     /// Gives up a rank that hangs. It fails with [`Cause::Evicted`], in every communicator and at
     /// every rank, and cannot come back. Its process is not killed.
     pub fn evict(&self, rank: usize) -> Result<()> {
-        let engine = &mut *self.endpoint.engine();
+        let mut engine = self.endpoint.engine();
         let context = engine.core.contexts.live(self.id).map_err(|error| error.during("evict"))?;
         let rank = self.member(rank).map_err(|error| error.during("evict"))?;
         if rank == context.rank {
             return Err(Error::invalid("a rank cannot evict itself").during("evict"));
         }
         let process = context.members[rank as usize];
-        let notice = &mut engine.protocols.faults.notice;
-        notice.condemn(&mut engine.core, &mut engine.courier, process, Cause::Evicted);
+        let Engine { core, courier, protocols, .. } = &mut *engine;
+        protocols.faults.notice.condemn(core, courier, process, Cause::Evicted);
         engine.wait_until(None, |engine| engine.core.processes[process].failure.is_some());
         Ok(())
     }
