@@ -184,11 +184,10 @@ impl Switchboard {
                 self.deadlines.set(peer.index(), dial.next_due());
                 None
             }
-            (State::Up(_), _) => Some(Message::Crossed),
+            // Once the old link has ended, the owner may remove the peer, and so let it back in.
+            (State::Up(_) | State::Ending(..), _) => Some(Message::Crossed),
             // A dial that has failed is about to end the peer.
-            (State::Dialing, None) | (State::Ending(..) | State::Ended(_), _) => {
-                Some(Message::Fenced)
-            }
+            (State::Dialing, None) | (State::Ended(_), _) => Some(Message::Fenced),
         }
     }
 

@@ -31,6 +31,8 @@ struct Links {
     own: FxHashMap<Peer, usize>,
     /// Requests that crossed our own and lost. Each is answered once ours has been.
     rivals: FxHashMap<Peer, usize>,
+    /// Requests that wait for the end of their peer's last link.
+    successors: Vec<(Peer, usize)>,
 }
 
 impl SimHost {
@@ -70,6 +72,10 @@ impl Links {
                 return None;
             }
             State::Dialing if dialing => wire::close(world, dial?, Cause::Unreachable),
+            State::Up(_) | State::Ending(..) => {
+                self.successors.push((peer, id));
+                return None;
+            }
             _ => {
                 wire::close(world, id, Cause::Unreachable);
                 return None;
@@ -80,6 +86,17 @@ impl Links {
         world.counters.links += 1;
         wire::transmit(world, id, Packet::Welcome);
         Some(peer)
+    }
+
+    /// Has the requests looked at again that no earlier link is in the way of any more.
+    fn recall_successors(&mut self, world: &mut World, node: usize, wiring: &Wiring) {
+        let is_due = |&mut (peer, _): &mut (Peer, usize)| {
+            let state = wiring.peers.get(peer).map(|entry| &entry.state);
+            !matches!(state, Some(State::Up(_) | State::Ending(..)))
+        };
+        for (_, id) in self.successors.extract_if(.., is_due) {
+            world.mail(node, Mail::Hello(id));
+        }
     }
 
     /// Takes in the answer to our request. Returns the peer if the link is now up.
@@ -135,6 +152,7 @@ impl Host for SimHost {
     }
 
     fn poll(&mut self, sleep: Sleep, wiring: &mut Wiring) {
+        self.links.recall_successors(&mut self.world.lock(), self.node, wiring);
         match sleep {
             Sleep::No => process::take_turn(&self.world, self.node, !wiring.reports.is_empty()),
             Sleep::Until(time) => process::wait(&self.world, self.node, Some(self.nanos_at(time))),
@@ -180,7 +198,11 @@ impl Host for SimHost {
     }
 
     fn stop_listening(&mut self, _: &mut Wiring) {
-        self.world.lock().nodes[self.node].listening = false;
+        let world = &mut *self.world.lock();
+        world.nodes[self.node].listening = false;
+        for (_, id) in self.links.successors.drain(..) {
+            world.mail(self.node, Mail::Hello(id));
+        }
     }
 
     fn set_alarm(&mut self, at: Option<Instant>) {
