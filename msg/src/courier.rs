@@ -137,10 +137,15 @@ impl Courier {
     }
 
     /// Where a process is, unless it ended before it joined.
-    pub fn address_of(&self, core: &Core, process: ProcessId) -> Option<&driver::Address> {
+    pub fn address_of<'a>(
+        &'a self,
+        core: &'a Core,
+        process: ProcessId,
+    ) -> Option<&'a driver::Address> {
         match core.processes[process].peer {
             Some(peer) => self.driver.peer_address(peer),
-            None => (process == core.processes.me).then(|| self.driver.address()),
+            None if process == core.processes.me => Some(self.driver.address()),
+            None => core.processes.last_addresses.get(&process),
         }
     }
 

@@ -13,12 +13,11 @@ pub(crate) use waiting::{Borrowed, Drain, Woke};
 use crate::courier::{Courier, NOTE};
 use crate::error::{Error, ErrorKind, Result};
 use crate::inbound::{self, Pass};
-use crate::p2p;
 use crate::protocol::{Family, News, Protocols};
 use crate::queues::Queues;
 use crate::state::{Core, Owner, ProcessId, RequestId, State};
 use crate::wire::{Head, Violation};
-use crate::{Cause, Status};
+use crate::{Cause, Status, p2p, pairing};
 
 /// The most events that a call which must not block takes in.
 const EVENTS_PER_POLL: usize = 1024;
@@ -140,6 +139,8 @@ impl Engine {
             Some(Event::Failed(peer, failure)) => {
                 if let Some(process) = self.core.processes.of_peer(peer) {
                     self.core.end_process(process, failure);
+                    // Before the driver is called again, or it would refuse a guest that returns.
+                    pairing::disconnect(&mut self.core, &mut self.courier, process);
                 }
             }
             Some(Event::Notice(notice)) => tracing::warn!(notice, "a device reports"),
@@ -298,7 +299,7 @@ impl Engine {
     #[cold]
     fn on_connected(&mut self, peer: Peer) {
         let processes = &mut self.core.processes;
-        let process = processes.of_peer(peer).unwrap_or_else(|| processes.add(Some(peer)));
+        let process = processes.meet(peer);
         if let Some(link) = processes.stir(process) {
             self.courier.set_up(link, Some(peer));
             self.core.news.push_back(News::Connected(process));

@@ -17,8 +17,8 @@ struct Proposal<'e> {
 }
 
 impl<'e> Proposal<'e> {
-    fn new(endpoint: &'e Endpoint) -> Self {
-        Self { endpoint, id: endpoint.engine().core.contexts.propose() }
+    fn new(&Comm { endpoint, id: parent, .. }: &Comm<'e>) -> Self {
+        Self { endpoint, id: endpoint.engine().core.contexts.propose(parent) }
     }
 
     fn adopt(self, highest: u64, members: Arc<Members>) -> Result<Comm<'e>> {
@@ -121,14 +121,14 @@ impl<'e> Comm<'e> {
     }
 
     fn found(&self, group: &Group, subset: Option<Subset>) -> Result<Self> {
-        let proposal = Proposal::new(self.endpoint);
+        let proposal = Proposal::new(self);
         let highest = self.highest(proposal.id, subset)?;
         proposal.adopt(highest, group.members().clone())
     }
 
     fn sort_by(&self, colour: Option<u64>, key: i64) -> Result<Option<Self>> {
         let parent = self.group()?;
-        let proposal = colour.map(|_| Proposal::new(self.endpoint));
+        let proposal = colour.map(|_| Proposal::new(self));
         let id = proposal.as_ref().map_or(0, |proposal| proposal.id);
         let mine = Wish { proposal: id, colour: colour.unwrap_or(0), key };
         let mut wishes = vec![mine; self.size()];

@@ -414,8 +414,8 @@ impl Notice {
             return Some(core.processes.me);
         }
         let peer = courier.driver.add_peer(address).ok()?;
-        let process =
-            core.processes.of_peer(peer).unwrap_or_else(|| core.processes.add(Some(peer)));
+        let process = core.processes.meet(peer);
+        core.processes[process].is_guest = false;
         if self.roster.record(process).is_some() {
             return Some(process);
         }

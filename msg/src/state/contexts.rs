@@ -3,6 +3,9 @@
 //! To create one, each member makes a proposal that is above every id it has used and that no
 //! other process could make, and the highest becomes the id. So no id is ever used twice, and an
 //! unknown one belongs to a freed communicator unless a proposal at or below it is still open.
+//!
+//! A process's own mark is unique only in its job. Two endpoints that connect therefore agree on
+//! a [`Series`] of ids for their communicator and for all that are made from it.
 
 use std::sync::Arc;
 
@@ -37,6 +40,8 @@ pub(crate) struct Context {
     pub id: CommId,
     pub members: Arc<Members>,
     pub rank: u32,
+    /// The mark of this process's proposals for communicators that are made from this one.
+    pub mark: u64,
     matchers: [Matcher<RequestId, Unexpected>; 2],
     /// Open requests, and whatever else keeps it alive after it has been freed.
     pub holds: usize,
@@ -98,6 +103,33 @@ pub(crate) type EarlyFrame = (ProcessId, Head, Vec<u8>);
 const MARK_BITS: u32 = 24;
 /// The counts above this are left for proposals that come to nothing, so that none overflows.
 const MAX_COUNT: u64 = (u64::MAX >> MARK_BITS) - (1 << 36);
+/// The bit that sets the marks of a [`Series`] apart from those of a job's processes.
+const IN_SERIES: u64 = 1 << (MARK_BITS - 1);
+
+/// Two marks, one for each of two endpoints, that neither uses with any other meanwhile.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Series(u64);
+
+impl Series {
+    /// Numbers wrap around.
+    pub fn numbered(number: u64) -> Self {
+        Self(IN_SERIES | ((number << 1) % IN_SERIES))
+    }
+
+    pub fn of(context: u64) -> Option<Self> {
+        (context & IN_SERIES != 0).then_some(Self::numbered(context >> 1))
+    }
+
+    /// The mark of the endpoint that has rank 0 or 1 in the first communicator.
+    pub fn mark(self, rank: u32) -> u64 {
+        self.0 | u64::from(rank)
+    }
+
+    /// Whether that endpoint can have proposed this.
+    pub fn admits(self, rank: u32, proposal: u64) -> bool {
+        proposal % (1 << MARK_BITS) == self.mark(rank) && proposal >> MARK_BITS <= MAX_COUNT
+    }
+}
 
 pub(crate) struct Contexts {
     table: Slab<Context>,
@@ -117,10 +149,10 @@ pub(crate) struct Contexts {
 impl Contexts {
     pub const WORLD: u64 = 1;
 
-    /// `mark` must differ between the processes of a job in its low [`MARK_BITS`].
+    /// `mark` must differ between the processes of a job in the bits below [`IN_SERIES`].
     pub fn new(mark: u64) -> Self {
         let (table, slots, open_proposals, early, early_frames_are_due) = Default::default();
-        let mark = mark % (1 << MARK_BITS);
+        let mark = mark % IN_SERIES;
         Self {
             table,
             slots,
@@ -135,9 +167,14 @@ impl Contexts {
     }
 
     /// Begins a creation. From now on, traffic that may be meant for it is kept.
-    pub fn propose(&mut self) -> u64 {
+    pub fn propose(&mut self, parent: CommId) -> u64 {
+        self.propose_with(self[parent].mark)
+    }
+
+    /// As [`Contexts::propose`], for the first communicator of a [`Series`].
+    pub fn propose_with(&mut self, mark: u64) -> u64 {
         self.count += 1;
-        let proposal = self.count << MARK_BITS | self.mark;
+        let proposal = self.count << MARK_BITS | mark;
         self.open_proposals.push(proposal);
         proposal
     }
@@ -165,8 +202,10 @@ impl Contexts {
     /// Adds a communicator of which this process is a member.
     pub fn insert(&mut self, context: u64, members: Arc<Members>, processes: &Processes) -> CommId {
         let id = CommId { slot: self.table.vacant_key() as u32, issuer: self.issuer, context };
+        let mark = self.rivals(context).next().map_or(self.mark, |own| own % (1 << MARK_BITS));
         let mut entry = Context {
             id,
+            mark,
             rank: members.rank_of(processes.me).expect("only members create a communicator"),
             members: members.clone(),
             matchers: Default::default(),
@@ -216,9 +255,15 @@ impl Contexts {
         }
         match self.recent {
             Some(id) => Lookup::Known(id),
-            None if self.open_proposals.iter().any(|&open| open <= context) => Lookup::Early,
+            None if self.rivals(context).any(|open| open <= context) => Lookup::Early,
             None => Lookup::Freed,
         }
+    }
+
+    /// The open proposals whose creation can end with an id of the same kind.
+    fn rivals(&self, context: u64) -> impl Iterator<Item = u64> {
+        let alike = move |&open: &u64| Series::of(open) == Series::of(context);
+        self.open_proposals.iter().copied().filter(alike)
     }
 
     pub fn ids(&self) -> Vec<CommId> {

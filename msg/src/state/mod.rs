@@ -10,7 +10,7 @@ mod requests;
 
 pub(crate) use budget::Budget;
 pub use contexts::CommId;
-pub(crate) use contexts::{Contexts, Lookup};
+pub(crate) use contexts::{Contexts, Lookup, Series};
 pub(crate) use group::Members;
 pub(crate) use outbox::{Link, Note};
 pub(crate) use pool::{Bytes, Pool};

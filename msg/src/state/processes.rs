@@ -1,6 +1,7 @@
 //! Every process that this endpoint knows of: how to reach it, and whether it still lives.
 
-use tautline_driver::{Failure, Peer};
+use rustc_hash::FxHashMap;
+use tautline_driver::{Address, Failure, Peer};
 
 use super::{Link, Note};
 
@@ -20,41 +21,94 @@ impl ProcessId {
 
 pub(crate) struct Process {
     generation: u32,
-    /// `None` for this endpoint itself, and for a rank that ended before it joined.
+    /// `None` for this endpoint itself, a rank that ended before it joined, and a guest that has
+    /// ended.
     pub peer: Option<Peer>,
     /// Set once its last message has been handled.
     pub failure: Option<Failure>,
     pub link: Option<Box<Link>>,
+    /// Whether it is from outside the job, and so is forgotten once nothing needs it.
+    pub is_guest: bool,
+}
+
+impl Process {
+    fn new(generation: u32, peer: Option<Peer>) -> Self {
+        Self { generation, peer, failure: None, link: None, is_guest: false }
+    }
 }
 
 pub(crate) struct Processes {
     table: Vec<Process>,
+    vacant: Vec<u32>,
     /// By the driver's index for a peer.
     by_peer: Vec<Option<ProcessId>>,
     /// This endpoint.
     pub me: ProcessId,
     /// Links that have something to send, or that have yet to be made.
     pub stirred: Vec<ProcessId>,
+    /// Where the guests were that the driver has forgotten.
+    pub last_addresses: FxHashMap<ProcessId, Address>,
 }
 
 impl Processes {
     pub fn new(my_rank: u32, size: usize) -> Self {
         Self {
             table: Vec::with_capacity(size),
+            vacant: Vec::new(),
             by_peer: Vec::with_capacity(size),
             me: ProcessId { index: my_rank, generation: 0 },
             stirred: Vec::new(),
+            last_addresses: FxHashMap::default(),
         }
     }
 
     pub fn add(&mut self, peer: Option<Peer>) -> ProcessId {
-        let id = ProcessId { index: self.table.len() as u32, generation: 0 };
-        self.table.push(Process { generation: 0, peer, failure: None, link: None });
+        let index = self.vacant.pop().unwrap_or_else(|| {
+            self.table.push(Process::new(0, None));
+            self.table.len() as u32 - 1
+        });
+        let id = ProcessId { index, generation: self.table[index as usize].generation };
+        self[id] = Process::new(id.generation, peer);
         if let Some(peer) = peer {
             self.by_peer.resize(self.by_peer.len().max(peer.index() + 1), None);
             self.by_peer[peer.index()] = Some(id);
         }
         id
+    }
+
+    /// The process that is this peer. One that is new here is from outside the job.
+    pub fn meet(&mut self, peer: Peer) -> ProcessId {
+        self.of_peer(peer).unwrap_or_else(|| self.add_guest(Some(peer)))
+    }
+
+    pub fn add_guest(&mut self, peer: Option<Peer>) -> ProcessId {
+        let id = self.add(peer);
+        self[id].is_guest = true;
+        id
+    }
+
+    /// Takes a guest's peer from it, for the driver to remove. Should that endpoint connect again,
+    /// it is another process here.
+    pub fn detach_guest(&mut self, id: ProcessId) -> Option<Peer> {
+        let process = &mut self[id];
+        let peer = process.peer.take_if(|_| process.is_guest)?;
+        self.by_peer[peer.index()] = None;
+        Some(peer)
+    }
+
+    /// Frees the entry of a detached guest that has ended and is in no communicator. Its id then
+    /// equals no other, and nothing can be queued for it.
+    pub fn remove(&mut self, id: ProcessId) {
+        let failure = self[id].failure.take();
+        self[id] = Process { failure, ..Process::new(id.generation.wrapping_add(1), None) };
+        self.stirred.retain(|&other| other != id);
+        self.last_addresses.remove(&id);
+        self.vacant.push(id.index);
+    }
+
+    /// A process, unless it has been removed.
+    pub fn get(&self, id: ProcessId) -> Option<&Process> {
+        self.table.get(id.index()).filter(|process| process.generation == id.generation)
     }
 
     #[inline]
@@ -73,7 +127,7 @@ impl Processes {
     #[inline]
     pub fn stir(&mut self, id: ProcessId) -> Option<&mut Link> {
         let process = &mut self.table[id.index()];
-        if process.failure.is_some() {
+        if process.failure.is_some() || process.generation != id.generation {
             return None;
         }
         let link = process.link.get_or_insert_default();
@@ -106,17 +160,21 @@ impl Processes {
         }
     }
 
+    /// Every entry. A vacant one looks like a process that has failed.
     pub fn iter(&self) -> impl Iterator<Item = (ProcessId, &Process)> {
         let id = |index, process: &Process| ProcessId { index, generation: process.generation };
         (0..).zip(&self.table).map(move |(index, process)| (id(index, process), process))
     }
 }
 
+/// For a process that cannot have been removed: a member of a communicator, or the source of the
+/// frame or news at hand.
 impl std::ops::Index<ProcessId> for Processes {
     type Output = Process;
 
     #[inline]
     fn index(&self, id: ProcessId) -> &Process {
+        debug_assert!(self.get(id).is_some(), "{id:?} has been removed");
         &self.table[id.index()]
     }
 }
@@ -124,6 +182,7 @@ impl std::ops::Index<ProcessId> for Processes {
 impl std::ops::IndexMut<ProcessId> for Processes {
     #[inline]
     fn index_mut(&mut self, id: ProcessId) -> &mut Process {
+        debug_assert!(self.get(id).is_some(), "{id:?} has been removed");
         &mut self.table[id.index()]
     }
 }

@@ -1,0 +1,83 @@
+//! Frames and coincidences that no well-behaved job produces on demand.
+
+use std::time::Duration;
+
+use super::*;
+use crate::sim::{self, Network};
+use crate::{Deadline, Endpoint, ErrorKind};
+
+fn alone(network: &Network) -> Endpoint {
+    sim::job(network, 1, &Default::default()).unwrap().remove(0)
+}
+
+fn proposal(count: u64, series: u64, rank: u32) -> u64 {
+    count << 24 | Series::numbered(series).mark(rank)
+}
+
+/// Hands the endpoint a frame as if from itself.
+fn hear(endpoint: &Endpoint, kind: u8, subject: u64, argument: u64) -> Result<(), Violation> {
+    let engine = &mut *endpoint.engine();
+    let (from, head) =
+        (engine.core.processes.me, Head { kind, subject, argument, ..Head::zeroed() });
+    engine.protocols.pairing.on_frame(&mut engine.core, from, head, &[]).map(drop)
+}
+
+#[test]
+fn unfit_frames_break_the_protocol_and_stale_ones_do_nothing() {
+    let endpoint = alone(&Network::new(0, Default::default()));
+    let good = proposal(1, 5, CONNECTOR);
+    for bad in [0, 1 << 24 | 1, proposal(1, 5, ACCEPTOR), proposal(!0, 5, CONNECTOR)] {
+        assert!(hear(&endpoint, Kind::Invite as u8, bad, 0).is_err(), "{bad:#x}");
+    }
+    for bad in [0, good, proposal(1, 6, ACCEPTOR), proposal(!0, 5, ACCEPTOR)] {
+        assert!(hear(&endpoint, Kind::Welcome as u8, good, bad).is_err(), "{bad:#x}");
+    }
+    assert!(hear(&endpoint, 159, good, 0).is_err());
+    for stale in [Kind::Welcome, Kind::Refuse, Kind::Leave] {
+        hear(&endpoint, stale as u8, good, proposal(1, 5, ACCEPTOR)).unwrap();
+    }
+    assert_eq!(endpoint.engine().core.contexts.ids().len(), 1);
+    assert!(endpoint.try_accept().unwrap().is_none());
+}
+
+#[test]
+fn a_repeated_invitation_counts_once_and_one_too_many_is_refused() {
+    let network = Network::new(0, Default::default());
+    let server = alone(&network);
+    for series in [0].into_iter().chain(0..MAX_INVITATIONS as u64) {
+        hear(&server, Kind::Invite as u8, proposal(1, series, CONNECTOR), 0).unwrap();
+    }
+    let address = server.address();
+    let run = network.run_each([server, alone(&network)], |index, endpoint| {
+        if index == 0 {
+            endpoint.world().within(Duration::from_secs(1)).probe(0, 0).unwrap_err();
+            assert_eq!(endpoint.engine().protocols.pairing.invitations.len(), MAX_INVITATIONS);
+        } else {
+            let error = endpoint.connect(&address, Deadline::NEVER).unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::Retry);
+        }
+    });
+    run.unwrap();
+}
+
+#[test]
+fn connectors_that_pick_the_same_series_get_different_ids() {
+    for seed in 0..16 {
+        let network = Network::new(seed, Default::default());
+        let endpoints = [(); 4].map(|()| alone(&network));
+        let address = endpoints[0].address();
+        let run = network.run_each(endpoints, |index, endpoint| {
+            if index == 0 {
+                let pairs = [(); 3].map(|()| endpoint.accept(Deadline::NEVER).unwrap());
+                let series = pairs.map(|pair| Series::of(pair.id().context()));
+                assert!(series[0] != series[1] && series[1] != series[2] && series[0] != series[2]);
+            } else {
+                let first_series = api::first_series(&endpoint.engine());
+                endpoint.engine().protocols.pairing.series_tried = 7u64.wrapping_sub(first_series);
+                let pair = endpoint.connect(&address, Deadline::NEVER).unwrap();
+                pair.probe(0, 0).unwrap_err();
+            }
+        });
+        run.unwrap();
+    }
+}
