@@ -1,6 +1,6 @@
 //! Exporting memory and reaching a peer's, directly where the link can and by software where not.
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::AtomicBool;
 
 use rustc_hash::FxHashMap;
@@ -36,8 +36,8 @@ pub(crate) fn allocate(wiring: &mut Wiring, len: usize, kind: MemoryKind) -> Res
         }
         MemoryKind::Shareable => {
             let (mapping, file) = Mapping::shareable(len)?;
-            let passed = AtomicBool::new(false);
-            (mapping.as_ptr(), Backing::Shared { mapping, file: Some(file), passed })
+            let (file, passed) = (Some(file.into()).into(), AtomicBool::new(false));
+            (mapping.as_ptr(), Backing::Shared { mapping, file, passed })
         }
     };
     // SAFETY: the backing owns these fresh, zeroed bytes.
@@ -175,7 +175,7 @@ impl OneSided {
         let over_shm = links.route_if_up(peer).map(|route| links.backend(route).0.transport())
             == Some(crate::Transport::Shm);
         match export.filter(|_| over_shm).and_then(|export| export.memory.file_to_pass()) {
-            Some(file) => links.host.share(peer, key.id, file),
+            Some(file) => links.host.share(peer, key.id, file.as_fd()),
             None => Ok(false),
         }
     }
@@ -199,7 +199,7 @@ impl OneSided {
             return Err(Error::invalid(format!("{peer} passed memory that does not fit its key")));
         }
         let (start, len) = (mapping.as_ptr(), mapping.len());
-        let backing = Backing::Shared { mapping, file: None, passed: AtomicBool::new(true) };
+        let backing = Backing::Shared { mapping, file: None.into(), passed: AtomicBool::new(true) };
         let allocation = Allocation { _registrations: Vec::new(), backing };
         // SAFETY: the backing keeps the bytes mapped. Others write them too, so the region becomes
         // a span at once, and `passed` keeps it from ever being a region again.

@@ -4,8 +4,8 @@ use std::any::Any;
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::os::fd::OwnedFd;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex};
 
 use super::Span;
 use crate::os::mapping::Mapping;
@@ -17,7 +17,8 @@ pub enum MemoryKind {
     /// Ordinary memory of this process.
     #[default]
     Host,
-    /// Memory that peers on this host can also map. It holds a file descriptor.
+    /// Memory that peers on this host can also map. It holds a file descriptor, until
+    /// [`Span::stop_sharing`].
     Shareable,
 }
 
@@ -28,7 +29,7 @@ pub(crate) enum Backing {
     /// `passed` is set once another process may have it mapped, which cannot be undone.
     Shared {
         mapping: Mapping,
-        file: Option<OwnedFd>,
+        file: Mutex<Option<Arc<OwnedFd>>>,
         passed: AtomicBool,
     },
     /// The caller vouches for it.

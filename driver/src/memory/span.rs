@@ -3,7 +3,7 @@
 use std::fmt;
 use std::hint::black_box;
 use std::ops::Range;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -153,14 +153,26 @@ impl Span {
         }
     }
 
+    /// Closes the descriptor of [`super::MemoryKind::Shareable`] memory. It can then be offered to
+    /// no further peer, while those that have been offered it can still map it.
+    pub fn stop_sharing(&self) {
+        let backing = self.owner.as_ref().map(|region| &region.allocation.backing);
+        if let Some(Backing::Shared { file, .. }) = backing
+            && let Ok(mut file) = file.lock()
+        {
+            *file = None;
+        }
+    }
+
     /// The file to pass to a peer, if the span is the whole of a shareable allocation.
-    pub(crate) fn file_to_pass(&self) -> Option<BorrowedFd<'_>> {
+    pub(crate) fn file_to_pass(&self) -> Option<Arc<OwnedFd>> {
         let backing = &self.owner.as_ref()?.allocation.backing;
-        let Backing::Shared { mapping, file: Some(file), passed } = backing else { return None };
+        let Backing::Shared { mapping, file, passed } = backing else { return None };
+        let file = file.lock().ok()?.clone()?;
         (self.start == mapping.as_ptr() && self.len == mapping.len()).then(|| {
             // Relaxed: see `into_region`.
             passed.store(true, Ordering::Relaxed);
-            file.as_fd()
+            file
         })
     }
 
