@@ -55,4 +55,10 @@ pub use error::{Delivery, Error, ErrorKind, Failed, Result};
 pub use fault::{FailureEvent, PendingSend, SendState};
 pub use settings::{Settings, SettingsError};
 pub use state::CommId;
-pub use tautline_driver::{Address, Armed, Cause, Reach, Region, Secret, Transport, WorkStatus};
+pub use tautline_driver::{
+    Access, Address, Armed, Cause, Reach, Region, Secret, Transport, WorkStatus,
+};
+pub use window::{
+    Domain, Epoch, Export, Exposure, Fenced, Key, Lock, Locked, Opening, RawWindow, Started,
+    Window, WindowId,
+};

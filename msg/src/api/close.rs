@@ -64,6 +64,9 @@ pub(super) fn abandon(engine: &mut Engine, timeout: Duration) -> Result<()> {
 /// Closes the driver, after which no link can reach what is still open.
 fn cut(engine: &mut Engine, deadline: Option<Instant>) -> Result<()> {
     let closed = engine.courier.driver.shut_down(deadline);
+    if closed.is_err() {
+        engine.protocols.windows.leak();
+    }
     if closed.is_err() && !engine.core.requests.all_ended() {
         // A stopped peer may yet write into a buffer, which must therefore never be freed.
         std::mem::forget(engine.queues.executor.clone());

@@ -77,7 +77,7 @@ impl<'e, B: Held> Request<'e, B> {
 
     /// As [`Request::start`], for a request that has been counted against the limit already.
     #[inline]
-    pub(super) fn resume(
+    pub(crate) fn resume(
         endpoint: &'e Endpoint,
         operation: &'static str,
         mut buffer: B,

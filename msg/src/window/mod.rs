@@ -1,6 +1,165 @@
-//! The window protocol.
+//! One-sided access: keys, and windows with their epochs.
+//!
+//! An origin reaches a target by the shortest route that there is: a copy if the memory is mapped,
+//! else the driver's reads and writes, with small puts and software updates batched into frames.
+//! Each protocol keeps its state in a small type that frames drive; the call that waits on that
+//! state stands beside it.
+
+mod access;
+mod api;
+mod atomics;
+mod call;
+mod carrier;
+mod creation;
+mod epoch;
+mod fence;
+mod frames;
+mod keys;
+mod locks;
+mod pscw;
+mod raw;
+mod table;
+mod teardown;
+mod transfers;
+mod update;
+
+pub use api::Window;
+pub use atomics::Domain;
+pub use epoch::{Epoch, Exposure, Fenced, Locked, Opening, Started};
+pub use keys::{Export, Key};
+pub use locks::Lock;
+pub use raw::RawWindow;
+pub use table::WindowId;
+
+use self::carrier::{Carrier, Client};
+use self::frames::Kind;
+use self::table::Table;
+use self::transfers::Transfers;
+use crate::Status;
+use crate::courier::Courier;
+use crate::error::{Error, Result};
+use crate::protocol::{Family, Heard, News, Protocol};
+use crate::state::{Core, ProcessId};
+use crate::wire::{Head, Violation};
 
 #[derive(Default)]
-pub(crate) struct Windows;
+pub(crate) struct Windows {
+    table: Table,
+    carrier: Carrier,
+    transfers: Transfers,
+}
 
-impl crate::protocol::Protocol for Windows {}
+impl Windows {
+    /// Forgets every window, so that memory which a stopped peer may yet write is never freed.
+    pub fn leak(&mut self) {
+        std::mem::forget(std::mem::take(&mut self.table));
+    }
+
+    /// Tells those whose driver work has ended, and takes leaving windows a step further.
+    fn digest(&mut self, core: &mut Core, courier: &mut Courier) {
+        loop {
+            while let Some((client, outcome)) = self.carrier.finished.pop_front() {
+                match client {
+                    Client::Window(slot, purpose) => {
+                        self.table[slot].on_work_ended(core, purpose, outcome);
+                        self.table.stir(slot);
+                    }
+                    Client::Transfer(task) => self.transfers.on_moved(core, courier, task, outcome),
+                    Client::Export(number) => self.transfers.on_revoked(number),
+                }
+            }
+            let Some(slot) = self.table.stirred.pop() else { return };
+            teardown::advance(&mut self.table, &mut self.carrier, core, courier, slot);
+        }
+    }
+}
+
+impl Protocol for Windows {
+    fn on_frame(
+        &mut self,
+        core: &mut Core,
+        from: ProcessId,
+        head: Head,
+        payload: &[u8],
+    ) -> Result<Heard, Violation> {
+        let kind = Kind::try_from(head.kind)?;
+        let Some(window) = self.table.find(head.subject).filter(|window| window.is_reachable())
+        else {
+            teardown::answer_for_the_freed(core, from, kind, head, payload)?;
+            return Ok(Heard::Handled);
+        };
+        let rank = head.source as usize;
+        if window.members.get(rank).is_none_or(|member| member.process != from) {
+            return Err("it sent a window's frame in another rank's name");
+        }
+        if kind.carries_records() {
+            access::serve(window, core, rank, payload)?;
+        }
+        match kind {
+            Kind::Records => {}
+            Kind::Flush => window.reply(core, rank, Kind::Flushed, head.argument, &[]),
+            Kind::Flushed => window.members[rank].frames.on_flushed(head.argument)?,
+            Kind::Fetched => window.fetch.on_fetched(rank, payload)?,
+            Kind::Fence => window.fence.on_marker(rank, head.detail, head.argument)?,
+            Kind::Post => window.pscw.on_post(rank)?,
+            Kind::Complete => window.pscw.on_complete(rank)?,
+            Kind::Lock | Kind::Unlock | Kind::Granted => {
+                locks::on_frame(window, core, rank, kind, head.detail)?;
+            }
+            Kind::Left => {
+                teardown::on_left(window, rank, head, payload)?;
+                let slot = window.id.slot();
+                self.table.stir(slot);
+                core.schedule(Family::Window);
+            }
+        }
+        Ok(Heard::Handled)
+    }
+
+    fn on_part_ended(&mut self, core: &mut Core, _: &mut Courier, task: u32, end: Result<Status>) {
+        self.transfers.finish(core, task, end.map(drop));
+    }
+
+    fn on_work_ended(
+        &mut self,
+        core: &mut Core,
+        courier: &mut Courier,
+        work: u32,
+        outcome: Result<u64>,
+    ) {
+        self.carrier.on_completion(core, courier, work, outcome);
+        self.digest(core, courier);
+    }
+
+    fn on_news(&mut self, core: &mut Core, courier: &mut Courier, news: News) {
+        match news {
+            News::Connected(process) | News::Credit(process) => {
+                self.carrier.pump(core, courier, process);
+            }
+            News::Ended(process) => {
+                self.carrier.pump(core, courier, process);
+                self.table.visit(|window| window.on_ended(core, process));
+            }
+            News::MemberFailed(comm) | News::Revoked(comm) => {
+                self.table.visit(|window| {
+                    if window.comm == comm {
+                        window.check_communicator(core);
+                    }
+                });
+                if let News::Revoked(_) = news {
+                    let transfers = &self.transfers;
+                    self.carrier.withdraw(&Error::revoked(), |client| {
+                        matches!(client, Client::Transfer(task) if transfers.comm(task) == comm)
+                    });
+                }
+            }
+            News::Closing => self.table.visit(teardown::on_closing),
+            _ => return,
+        }
+        self.digest(core, courier);
+    }
+
+    fn advance(&mut self, core: &mut Core, courier: &mut Courier) {
+        self.digest(core, courier);
+    }
+}

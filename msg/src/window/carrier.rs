@@ -1,0 +1,192 @@
+//! Gives reads, writes and atomic updates to the driver as fast as it takes them.
+
+use std::collections::VecDeque;
+
+use rustc_hash::FxHashMap;
+use slab::Slab;
+use tautline_driver::{Atomic, Key, Posted, Span, Token};
+
+use crate::buffer::{Dst, Src};
+use crate::courier::Courier;
+use crate::error::{Error, ErrorKind, Result};
+use crate::protocol::Family;
+use crate::state::{Core, ProcessId, RequestId};
+
+/// A copy to or from a peer's memory.
+#[derive(Clone, Copy)]
+pub(super) enum Copying {
+    Put(Src),
+    Get(Dst),
+}
+
+impl Copying {
+    #[inline]
+    pub fn len(self) -> usize {
+        match self {
+            Self::Put(from) => from.len(),
+            Self::Get(into) => into.len(),
+        }
+    }
+
+    pub fn part(self, offset: usize, len: usize) -> Self {
+        match self {
+            Self::Put(from) => Self::Put(from.part(offset, len)),
+            Self::Get(into) => Self::Get(into.part(offset, len)),
+        }
+    }
+
+    #[inline]
+    pub fn name(self) -> &'static str {
+        if let Self::Put(_) = self { "put" } else { "get" }
+    }
+
+    /// Does it with loads and stores.
+    #[inline]
+    pub fn apply(self, memory: &Span, offset: usize) {
+        match self {
+            Self::Put(from) => memory.copy_from(offset, from.bytes()),
+            Self::Get(mut into) => memory.copy_to(offset, into.bytes_mut()),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Action {
+    Copy(Copying),
+    Atomic(Atomic),
+}
+
+/// What a window wants a piece of driver work for.
+#[derive(Clone, Copy)]
+pub(super) enum Purpose {
+    Access { rank: usize, request: RequestId, bytes: usize, operation: &'static str },
+    Word { rank: usize, index: usize },
+    Frame,
+    Revoke,
+}
+
+/// Who hears of the end of driver work.
+#[derive(Clone, Copy)]
+pub(super) enum Client {
+    Window(usize, Purpose),
+    Transfer(u32),
+    Export(usize),
+}
+
+pub(super) struct Job {
+    pub key: Key,
+    pub offset: usize,
+    pub action: Action,
+    pub client: Client,
+}
+
+#[derive(Default)]
+pub(super) struct Carrier {
+    /// Jobs that wait for credit or for their link. No queue here is empty.
+    waiting: FxHashMap<ProcessId, VecDeque<Job>>,
+    flying: Slab<Client>,
+    pub finished: VecDeque<(Client, Result<u64>)>,
+}
+
+impl Carrier {
+    /// The token for the next post, which [`Carrier::track`] must follow if that stays in flight.
+    #[inline]
+    pub fn token(&self) -> Token {
+        Family::Window.token(self.flying.vacant_key() as u32)
+    }
+
+    pub fn track(&mut self, client: Client) {
+        self.flying.insert(client);
+    }
+
+    /// Starts a job. One for this process itself goes through its own card.
+    pub fn submit(&mut self, core: &mut Core, courier: &mut Courier, to: ProcessId, job: Job) {
+        if self.waiting.contains_key(&to) || !self.post(core, courier, to, &job) {
+            self.waiting.entry(to).or_default().push_back(job);
+        }
+        core.schedule(Family::Window);
+    }
+
+    pub fn revoke(&mut self, core: &mut Core, courier: &mut Courier, key: &Key, client: Client) {
+        // It is refused only if closing the endpoint has revoked the key already.
+        match courier.driver.revoke(key, self.token()) {
+            Ok(Posted::InFlight) => self.track(client),
+            _ => self.finished.push_back((client, Ok(0))),
+        }
+        core.schedule(Family::Window);
+    }
+
+    /// Posts what waits for a process, or fails it if the process has ended.
+    pub fn pump(&mut self, core: &mut Core, courier: &mut Courier, to: ProcessId) {
+        let Some(mut jobs) = self.waiting.remove(&to) else { return };
+        while jobs.front().is_some_and(|job| self.post(core, courier, to, job)) {
+            jobs.pop_front();
+        }
+        if !jobs.is_empty() {
+            self.waiting.insert(to, jobs);
+        }
+    }
+
+    pub fn on_completion(
+        &mut self,
+        core: &mut Core,
+        courier: &mut Courier,
+        work: u32,
+        outcome: Result<u64>,
+    ) {
+        self.finished.extend(self.flying.try_remove(work as usize).map(|client| (client, outcome)));
+        // The loopback belongs to no process, so no news tells of its credit.
+        self.pump(core, courier, core.processes.me);
+    }
+
+    /// Fails the jobs of these clients that the driver has yet to take.
+    pub fn withdraw(&mut self, error: &Error, doomed: impl Fn(Client) -> bool) {
+        self.waiting.retain(|_, jobs| {
+            let failed = jobs.iter().filter(|job| doomed(job.client));
+            self.finished.extend(failed.map(|job| (job.client, Err(error.clone()))));
+            jobs.retain(|job| !doomed(job.client));
+            !jobs.is_empty()
+        });
+    }
+
+    /// `false` if the job must wait.
+    fn post(&mut self, core: &mut Core, courier: &mut Courier, to: ProcessId, job: &Job) -> bool {
+        match self.start(core, courier, to, job) {
+            Ok(Posted::NoCredit) => return false,
+            Ok(Posted::InFlight) => self.track(job.client),
+            Ok(Posted::Done) => self.finished.push_back((job.client, Ok(0))),
+            Err(error) => self.finished.push_back((job.client, Err(error))),
+        }
+        true
+    }
+
+    fn start(
+        &self,
+        core: &mut Core,
+        courier: &mut Courier,
+        to: ProcessId,
+        Job { key, offset, action, .. }: &Job,
+    ) -> Result<Posted> {
+        let (driver, token, offset) = (&mut courier.driver, self.token(), *offset as u64);
+        let lost_card = || Error::new(ErrorKind::Local, "the card no longer reaches this rank");
+        let process = &core.processes[to];
+        if let Some(failure) = &process.failure {
+            return Err(Error::of_failure(failure));
+        }
+        let peer = match process.peer {
+            Some(peer) => peer,
+            None => driver.loopback()?.ok_or_else(lost_card)?,
+        };
+        let posted = match *action {
+            Action::Copy(Copying::Put(from)) => {
+                driver.write(peer, key, offset, &from.span(), token)
+            }
+            Action::Copy(Copying::Get(into)) => driver.read(peer, key, offset, &into.span(), token),
+            Action::Atomic(update) => driver.atomic(peer, key, offset, update, token),
+        }?;
+        if posted == Posted::NoCredit && process.peer.is_none() && self.flying.is_empty() {
+            return Err(lost_card());
+        }
+        Ok(posted)
+    }
+}

@@ -1,0 +1,335 @@
+//! The plain calls on a window, whose epochs are checked at run time.
+
+use std::fmt;
+use std::sync::atomic::{Ordering, fence as memory_fence};
+
+use bytemuck::Pod;
+
+use super::atomics::{self, Domain};
+use super::call::Call;
+use super::carrier::Copying;
+use super::fence::{self, Then};
+use super::locks::{self, Lock};
+use super::table::{Shared, WindowId};
+use super::update::{Change, Update};
+use super::{access, pscw, teardown};
+use crate::buffer::{Buffer, BufferMut, Dst, Held, Seal, Src};
+use crate::error::{Error, Failed, Result};
+use crate::{Datatype, Endpoint, Group, Op, Request};
+
+/// A view of a window for callers whose epochs do not nest like guards, such as other languages.
+/// It is cheap and can be copied. Offsets are in bytes.
+///
+/// A call in the wrong epoch gives [`Invalid`](crate::ErrorKind::Invalid) and changes nothing.
+/// Any other error breaks the window on every rank: only [`RawWindow::free`] and local calls work
+/// afterwards. By the time a call reports that, no access of this rank still uses its buffer.
+#[derive(Clone, Copy)]
+pub struct RawWindow<'e> {
+    pub(super) endpoint: &'e Endpoint,
+    pub(super) id: WindowId,
+}
+
+impl Endpoint {
+    /// The window that [`RawWindow::id`] named on this endpoint. Calls fail if it has been freed.
+    #[inline]
+    pub fn window(&self, id: WindowId) -> RawWindow<'_> {
+        RawWindow { endpoint: self, id }
+    }
+}
+
+impl<'e> RawWindow<'e> {
+    /// A name for it that can be stored beside the endpoint.
+    pub fn id(&self) -> WindowId {
+        self.id
+    }
+
+    /// Its ranks, which are those of the communicator that it was made from.
+    pub fn group(&self) -> Result<Group> {
+        let comm = self.local(|window| Ok(window.comm))?;
+        let engine = self.endpoint.engine();
+        Ok(Group::new(&engine, engine.core.contexts[comm].members.clone()))
+    }
+
+    /// What makes its updates and locks atomic.
+    pub fn domain(&self) -> Result<Domain> {
+        self.local(|window| Ok(window.domain))
+    }
+
+    /// How many bytes a rank has in it.
+    pub fn bytes_at(&self, rank: usize) -> Result<usize> {
+        self.local(|window| window.check_rank(rank).map(|()| window.members[rank].len))
+    }
+
+    /// Where a rank's memory is in this process, if loads and stores reach it, as they always do
+    /// this rank's own. Other ranks may change it at any time, until the window is freed.
+    pub fn address_of(&self, rank: usize) -> Result<Option<*mut u8>> {
+        self.local(|window| {
+            window.check_rank(rank)?;
+            Ok(window.members[rank].data.mapped.as_ref().map(|memory| memory.as_ptr()))
+        })
+    }
+
+    /// Copies from this rank's own memory, in any epoch or none.
+    pub fn read<T: Pod>(&self, offset: usize, into: &mut [T]) -> Result<()> {
+        self.copy_own(offset, Copying::Get(Dst::of(into))).map_err(|error| error.during("read"))
+    }
+
+    /// Copies to this rank's own memory, in any epoch or none.
+    pub fn write<T: Pod>(&self, offset: usize, data: &[T]) -> Result<()> {
+        self.copy_own(offset, Copying::Put(Src::of(data))).map_err(|error| error.during("write"))
+    }
+
+    /// Serves other ranks' requests, and orders this rank's loads and stores with theirs.
+    pub fn sync(&self) -> Result<()> {
+        self.call("sync", |call| {
+            call.engine.poll_until(|_| false);
+            publish();
+            call.step().check()
+        })
+    }
+
+    /// Writes to a target, and returns once `data` may be reused. It is there when the epoch ends.
+    #[inline]
+    pub fn put<T: Pod>(&self, to: usize, offset: usize, data: &[T]) -> Result<()> {
+        self.copy(to, offset, Copying::Put(Src::of(data)))
+    }
+
+    /// Reads from a target, and returns once `into` is filled.
+    pub fn get<T: Pod>(&self, from: usize, offset: usize, into: &mut [T]) -> Result<()> {
+        self.copy(from, offset, Copying::Get(Dst::of(into)))
+    }
+
+    /// Starts a [`RawWindow::put`]. The request has ended by the next flush or the epoch's end,
+    /// which also report its error, so it may be dropped. A caller that runs far ahead of its
+    /// target is held back here.
+    #[inline]
+    pub fn iput<B: Buffer>(
+        &self,
+        to: usize,
+        offset: usize,
+        data: B,
+    ) -> Result<Request<'e, B>, Failed<B>> {
+        self.start_copy("put", (to, offset), data, |data| Copying::Put(data.src(Seal)))
+    }
+
+    /// Starts a [`RawWindow::get`], as [`RawWindow::iput`] does a put.
+    pub fn iget<B: BufferMut>(
+        &self,
+        from: usize,
+        offset: usize,
+        into: B,
+    ) -> Result<Request<'e, B>, Failed<B>> {
+        self.start_copy("get", (from, offset), into, |into| Copying::Get(into.dst(Seal)))
+    }
+
+    /// Combines `operand` into a target's elements, each atomically and in the order of this
+    /// rank's calls. Returns once `operand` may be reused.
+    pub fn accumulate(
+        &self,
+        to: usize,
+        offset: usize,
+        operand: &[u8],
+        (datatype, op): (Datatype, Op),
+    ) -> Result<()> {
+        self.call("accumulate", |call| {
+            let update = Update::new(Change::of(op, datatype)?, datatype, offset, operand, None)?;
+            atomics::update(call, to, update)
+        })
+    }
+
+    /// As [`RawWindow::accumulate`], but returns once `earlier` has the values that were there.
+    /// [`Op::NoOp`] ignores `operand`.
+    pub fn get_accumulate(
+        &self,
+        to: usize,
+        offset: usize,
+        operand: &[u8],
+        earlier: &mut [u8],
+        (datatype, op): (Datatype, Op),
+    ) -> Result<()> {
+        self.call("get-accumulate", |call| {
+            let change = Change::of(op, datatype)?;
+            atomics::update(
+                call,
+                to,
+                Update::new(change, datatype, offset, operand, Some(earlier))?,
+            )
+        })
+    }
+
+    /// Atomically stores `new` in one element if it has the bits of `expected`, and returns once
+    /// `earlier` has the value that was there.
+    pub fn compare_and_swap(
+        &self,
+        to: usize,
+        offset: usize,
+        (expected, new): (&[u8], &[u8]),
+        earlier: &mut [u8],
+        datatype: Datatype,
+    ) -> Result<()> {
+        self.call("compare-and-swap", |call| {
+            let (len, mut operand) = (datatype.size(), [0; 16]);
+            if [expected.len(), new.len(), earlier.len()] != [len; 3] {
+                return Err(Error::invalid(format!("each value must be one {datatype:?}")));
+            }
+            operand[..len].copy_from_slice(expected);
+            operand[len..2 * len].copy_from_slice(new);
+            let update =
+                Update::new(Change::Swap, datatype, offset, &operand[..2 * len], Some(earlier));
+            atomics::update(call, to, update?)
+        })
+    }
+
+    /// Ends the present fence epoch, if there is one, and opens the next. Every rank must call it.
+    /// On return, all accesses to this rank's memory are complete, and so are its own gets.
+    ///
+    /// If no access follows, an epoch of another kind may.
+    #[inline]
+    pub fn fence(&self) -> Result<()> {
+        self.call("fence", |call| fence::run(call, Then::Epoch))
+    }
+
+    /// As [`RawWindow::fence`], but opens no epoch.
+    pub fn last_fence(&self) -> Result<()> {
+        self.call("fence", |call| fence::run(call, Then::Nothing))
+    }
+
+    /// Exposes this rank's memory to one epoch of each of these ranks.
+    pub fn post(&self, origins: &[usize]) -> Result<()> {
+        self.call("post", |call| pscw::post(call, origins))
+    }
+
+    /// Opens an epoch on these ranks, and waits until each has posted to this one.
+    pub fn start(&self, targets: &[usize]) -> Result<()> {
+        self.call("start", |call| pscw::start(call, targets))
+    }
+
+    /// Ends the epoch that [`RawWindow::start`] opened. On return, its buffers are free.
+    pub fn complete(&self) -> Result<()> {
+        self.call("complete", pscw::complete)
+    }
+
+    /// Ends the exposure, once each origin has completed and all of its data is here.
+    pub fn wait(&self) -> Result<()> {
+        self.call("wait", pscw::wait)
+    }
+
+    /// Ends the exposure if [`RawWindow::wait`] would do so at once, and says whether it did.
+    pub fn test(&self) -> Result<bool> {
+        self.call("test", pscw::test)
+    }
+
+    /// Opens an epoch on one rank, once its lock is held. Locks are granted in the order of asking.
+    pub fn lock(&self, target: usize, lock: Lock) -> Result<()> {
+        self.call("lock", |call| locks::lock(call, target, lock))
+    }
+
+    /// Ends the epoch on one rank, once all of its accesses are complete there.
+    pub fn unlock(&self, target: usize) -> Result<()> {
+        self.call("unlock", |call| locks::unlock(call, target).map(|()| publish()))
+    }
+
+    /// Locks every rank.
+    pub fn lock_all(&self, lock: Lock) -> Result<()> {
+        self.call("lock-all", |call| locks::lock_all(call, lock))
+    }
+
+    /// Ends the epoch that [`RawWindow::lock_all`] opened, once all of its accesses are complete.
+    pub fn unlock_all(&self) -> Result<()> {
+        self.call("unlock-all", |call| locks::unlock_all(call).map(|()| publish()))
+    }
+
+    /// Waits until the accesses so far to a locked rank, or with `None` to all, are complete there.
+    pub fn flush(&self, target: Option<usize>) -> Result<()> {
+        self.call("flush", |call| {
+            locks::check_held(call, target)?;
+            match target {
+                Some(rank) => access::flush(call, rank)?,
+                None => access::flush_all(call)?,
+            }
+            publish();
+            Ok(())
+        })
+    }
+
+    /// As [`RawWindow::flush`], but waits only until their buffers are free.
+    pub fn flush_local(&self, target: Option<usize>) -> Result<()> {
+        self.call("flush", |call| {
+            locks::check_held(call, target)?;
+            call.await_work(|window| {
+                target.map_or(window.work, |rank| window.members[rank].work) == 0
+            })
+        })
+    }
+
+    /// Frees the window, which every rank must do. Whatever the outcome, it is gone and nothing
+    /// touches its memory any more. This never waits for the dead.
+    pub fn free(self) -> Result<()> {
+        teardown::free(&mut self.endpoint.engine(), self.id).map_err(|error| error.during("free"))
+    }
+
+    /// Breaks the window, for a rank that cannot end its epoch.
+    pub(super) fn abandon(&self) {
+        let _ = self.call("abandon", |call| {
+            teardown::abandon(call.window());
+            call.step().check()
+        });
+    }
+
+    #[inline]
+    fn call<R>(
+        &self,
+        operation: &'static str,
+        body: impl FnOnce(&mut Call<'_, '_>) -> Result<R>,
+    ) -> Result<R> {
+        let mut engine = self.endpoint.engine();
+        let outcome = Call::new(&mut engine, self.id).and_then(|call| call.run(body));
+        engine.after_call();
+        outcome.map_err(|error| error.during(operation))
+    }
+
+    fn local<R>(&self, body: impl FnOnce(&Shared) -> Result<R>) -> Result<R> {
+        body(Call::new(&mut self.endpoint.engine(), self.id)?.window())
+    }
+
+    fn copy_own(&self, offset: usize, copy: Copying) -> Result<()> {
+        self.local(|window| {
+            access::check_range(offset, copy.len(), window.members[window.rank].len)?;
+            copy.apply(window.own().expect("a window has its own memory mapped"), offset);
+            Ok(())
+        })
+    }
+
+    #[inline]
+    fn copy(&self, rank: usize, offset: usize, copy: Copying) -> Result<()> {
+        self.call(copy.name(), |call| {
+            access::start(call, rank, offset, copy).and_then(|begun| access::finish(call, begun))
+        })
+    }
+
+    #[inline]
+    fn start_copy<B: Held>(
+        &self,
+        operation: &'static str,
+        (rank, offset): (usize, usize),
+        buffer: B,
+        copy: impl FnOnce(&mut B) -> Copying,
+    ) -> Result<Request<'e, B>, Failed<B>> {
+        Request::resume(self.endpoint, operation, buffer, |engine, buffer| {
+            engine.core.requests.admit()?;
+            Call::new(engine, self.id)?.run(|call| access::start(call, rank, offset, copy(buffer)))
+        })
+    }
+}
+
+/// Orders plain copies into mapped memory with whatever the caller does next.
+fn publish() {
+    // SeqCst: pairs with this fence, or an atomic update, of the rank that looks.
+    memory_fence(Ordering::SeqCst);
+}
+
+impl fmt::Debug for RawWindow<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("RawWindow").field(&self.id).finish()
+    }
+}

@@ -1,0 +1,194 @@
+//! The end of a window, which takes its memory away only once nobody will reach for it.
+//!
+//! A card answers a revoked key by breaking the link, so that must not happen between live ranks.
+//! `free` makes a fence. A rank whose window is broken or dropped cannot: it finishes its work and
+//! says `Left` to all, and its memory stays until each member has said the same or has ended.
+
+use super::call::Call;
+use super::carrier::{Carrier, Client, Purpose};
+use super::fence::{self, Then};
+use super::frames::{Kind, Reason};
+use super::table::{Member, Shared, Table, WindowId};
+use crate::courier::Courier;
+use crate::engine::{Borrowed, Engine};
+use crate::error::{Error, ErrorKind, Result};
+use crate::protocol::Family;
+use crate::state::{Core, Note, ProcessId};
+use crate::wire::{Head, Violation, split};
+
+#[derive(Default)]
+pub(super) struct Parting {
+    /// The caller has freed or dropped it.
+    pub released: bool,
+    /// No member will touch this rank's memory, whatever each has said.
+    pub agreed: bool,
+    /// Whom this rank has said `Left` to, once it has begun to.
+    told: Vec<bool>,
+    /// How many keys the driver has yet to revoke, once that has begun.
+    pub revoking: Option<usize>,
+    /// The memory of a window that was dropped.
+    _keepsake: Option<Box<dyn Send>>,
+}
+
+impl Parting {
+    pub fn on_revoked(&mut self) {
+        self.revoking = self.revoking.map(|keys| keys - 1);
+    }
+}
+
+fn left(reason: Reason, (rank, id): (u32, u64), (their_rank, their_id): (u32, u64)) -> Note {
+    let head = Kind::Left.head(rank as usize, their_id, id).with_detail(reason as u8);
+    Note::with_payload(head, bytemuck::bytes_of(&their_rank))
+}
+
+pub(super) fn on_left(
+    window: &mut Shared,
+    from: usize,
+    head: Head,
+    payload: &[u8],
+) -> Result<(), Violation> {
+    let reason = Reason::try_from(head.detail)?;
+    if split::<u32>(payload)?.0 as usize != window.rank {
+        return Err("it mistook this rank's place in a window");
+    }
+    let member = &mut window.members[from];
+    member.left.get_or_insert(reason);
+    member.id = head.argument;
+    match reason {
+        Reason::Revoked => window.fail(Error::revoked()),
+        Reason::Abandoned => {
+            window.fail(
+                Error::new(ErrorKind::Abandoned, "it has given the window up").with_rank(from),
+            );
+        }
+        Reason::Done | Reason::Failure | Reason::Freed => {}
+    }
+    Ok(())
+}
+
+/// Drops a frame for a window that is gone. One that says `Left` waits for the same.
+pub(super) fn answer_for_the_freed(
+    core: &mut Core,
+    from: ProcessId,
+    kind: Kind,
+    head: Head,
+    payload: &[u8],
+) -> Result<(), Violation> {
+    if kind == Kind::Left && Reason::try_from(head.detail)? != Reason::Freed {
+        let (ours, theirs) = ((split(payload)?.0, head.subject), (head.source, head.argument));
+        core.processes.note(from, left(Reason::Freed, ours, theirs));
+    }
+    Ok(())
+}
+
+/// Those who wait for this rank by name will see it depart, but not those who wait for its lock.
+pub(super) fn on_closing(window: &mut Shared) {
+    if window.is_engaged() {
+        abandon(window);
+    }
+}
+
+pub(super) fn abandon(window: &mut Shared) {
+    window.fail(Error::new(ErrorKind::Abandoned, "the window was given up with an epoch open"));
+}
+
+/// Takes a window that is broken or released as far as it can go.
+pub(super) fn advance(
+    table: &mut Table,
+    carrier: &mut Carrier,
+    core: &mut Core,
+    courier: &mut Courier,
+    slot: usize,
+) {
+    let window = &mut table[slot];
+    if let Some(error) = &window.broken {
+        carrier.withdraw(error, |client| matches!(client, Client::Window(own, _) if own == slot));
+    }
+    if window.work > 0 {
+        return;
+    }
+    if window.is_reachable() {
+        say_left(window, core);
+        let gone = |(rank, member): (usize, &Member)| {
+            rank == window.rank
+                || member.left.is_some()
+                || core.processes[member.process].failure.is_some()
+        };
+        let alone = window.parting.agreed || window.members.iter().enumerate().all(gone);
+        if !(window.parting.released && alone) {
+            return;
+        }
+        let own = &window.members[window.rank];
+        let keys = [own.data.key, own.control.key.filter(|&key| Some(key) != own.data.key)];
+        window.parting.revoking = Some(keys.iter().flatten().count());
+        for key in keys.iter().flatten() {
+            carrier.revoke(core, courier, key, Client::Window(slot, Purpose::Revoke));
+        }
+    }
+    if window.parting.revoking == Some(0) && window.unsent == 0 {
+        table.remove(slot, core);
+    }
+}
+
+fn say_left(window: &mut Shared, core: &mut Core) {
+    let reason = match window.broken.as_ref().map(Error::kind) {
+        _ if window.parting.agreed => Reason::Freed,
+        None => Reason::Done,
+        Some(ErrorKind::RankFailed) => Reason::Failure,
+        Some(ErrorKind::Revoked) => Reason::Revoked,
+        Some(_) => Reason::Abandoned,
+    };
+    window.parting.told.resize(window.members.len(), false);
+    for (rank, member) in window.members.iter().enumerate() {
+        let waits = reason != Reason::Freed || member.left.is_some();
+        if waits
+            && member.id != 0
+            && rank != window.rank
+            && !std::mem::replace(&mut window.parting.told[rank], true)
+        {
+            let (ours, theirs) = ((window.rank as u32, window.id.wire), (rank as u32, member.id));
+            core.processes.note(member.process, left(reason, ours, theirs));
+        }
+    }
+}
+
+/// Frees a window whatever the outcome, and returns once nothing can touch its memory.
+pub(super) fn free(engine: &mut Borrowed<'_>, id: WindowId) -> Result<()> {
+    let outcome = Call::new(engine, id)?.run(|call| fence::run(call, Then::Free));
+    let mut call = Call::new(engine, id)?;
+    match outcome {
+        Ok(()) => call.window().parting.agreed = true,
+        Err(_) => abandon(call.window()),
+    }
+    dismantle(&mut call);
+    outcome
+}
+
+/// Releases a window and waits until it is gone.
+pub(super) fn dismantle(call: &mut Call<'_, '_>) {
+    let window = call.window();
+    window.parting.released = true;
+    let id = window.id;
+    let waiting = window.members.iter().filter(|_| !window.parting.agreed);
+    let waiting: Vec<_> = waiting.map(|member| member.process).collect();
+    call.stir();
+    call.engine.wait_until(None, |engine| {
+        let processes = &mut engine.core.processes;
+        engine.protocols.windows.table.find(id.wire).is_none()
+            && waiting.iter().all(|&each| processes.link(each).is_none_or(|it| it.notes.is_empty()))
+    });
+}
+
+/// Releases a window without waiting. `keepsake` lives until nothing can touch the memory.
+pub(super) fn release(engine: &mut Engine, id: WindowId, keepsake: Option<Box<dyn Send>>) {
+    let table = &mut engine.protocols.windows.table;
+    let Some(window) = table.find(id.wire) else { return };
+    let unsent = window.touched.iter().any(|&rank| !window.members[rank].frames.batch.is_empty());
+    if window.is_engaged() || unsent {
+        abandon(window);
+    }
+    (window.parting.released, window.parting._keepsake) = (true, keepsake);
+    table.stir(id.slot());
+    engine.core.schedule(Family::Window);
+    engine.after_call();
+}
