@@ -11,6 +11,10 @@ use tautline_driver::{self as event, Lane, ShmConfig};
 
 #[path = "../../driver/src/shm/ring.rs"]
 mod ring;
+#[path = "../../driver/src/os"]
+mod os {
+    pub mod cpu;
+}
 
 use ring::{Consumer, LINE_BYTES, Producer, Shape, Storage};
 

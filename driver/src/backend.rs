@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use crate::config::Transport;
 use crate::error::{Error, ErrorKind, Failure, Operation, Result};
-use crate::event::{Atomic, Header, Lane, LinkInfo, Posted, Token};
+use crate::event::{Atomic, Header, Lane, LinkInfo, Message, Posted, Token};
 use crate::memory::{Access, Key, KeyId, Span};
 use crate::os::poller::Readiness;
 use crate::peer::Peer;
@@ -52,6 +52,17 @@ pub(crate) struct Arrival {
     /// bytes went straight to where [`Placement`] said.
     pub payload: *const u8,
     pub len: usize,
+}
+
+impl Arrival {
+    /// For a caller's message. Its payload really lives only until the back end's next call, so
+    /// whoever hands it out must tie it to a borrow that prevents one.
+    #[inline(always)]
+    pub fn message(&self) -> Message<'static> {
+        // SAFETY: as just said; a caller's message is never placed, so the pointer is not null.
+        let payload = unsafe { std::slice::from_raw_parts(self.payload, self.len) };
+        Message { peer: self.peer, header: self.header, payload }
+    }
 }
 
 /// Lets a byte stream receive a frame's payload in its final place.

@@ -8,8 +8,7 @@ use crate::backend::{Action, Arrival, Backend, Ending, Frame, KIND_MESSAGE, Repo
 use crate::config::{Config, Secret};
 use crate::error::{Cause, Error, ErrorKind, Failure, Operation, Result};
 use crate::event::{
-    Atomic, CONTROL_PAYLOAD_BYTES, Completion, Event, Header, Lane, LinkInfo, Message, Posted,
-    Token,
+    Atomic, CONTROL_PAYLOAD_BYTES, Completion, Event, Header, Lane, LinkInfo, Posted, Token,
 };
 use crate::host::{Host, Sleep, Waker, Wiring};
 use crate::links::{Links, ending_for};
@@ -18,11 +17,15 @@ use crate::one_sided::{self, OneSided};
 use crate::os::poller::Poller;
 use crate::pace::Pace;
 use crate::peer::{Peer, State};
+use crate::streak::Streak;
+use crate::transports::Opened;
 
 mod close;
 
 /// Polls between two looks at the clock while spinning.
 const SPINS_PER_LOOK: u32 = 64;
+/// Messages in a row from one neighbour, after which all sources are polled again.
+const MAX_STREAK: u32 = 256;
 /// After this long, a spinning wait lets whatever else wants its CPU run.
 const POLITE_AFTER: Duration = Duration::from_micros(20);
 
@@ -46,6 +49,10 @@ pub struct Endpoint {
     pace: Pace,
     /// The back end that is asked first, so that none starves another.
     turn: usize,
+    /// How many more messages may take the shortcut before the other sources get their turn.
+    streak: u32,
+    /// Whether the caller has polled since the slow sources were last served.
+    polled: bool,
     poll_due: bool,
     simulated: bool,
     closed: bool,
@@ -64,17 +71,15 @@ impl Endpoint {
         Ok(Self::assemble(config, host, backends))
     }
 
-    pub(crate) fn assemble(
-        config: &Config,
-        host: Box<dyn Host>,
-        backends: Vec<Box<dyn Backend>>,
-    ) -> Self {
+    pub(crate) fn assemble(config: &Config, host: Box<dyn Host>, backends: Vec<Opened>) -> Self {
         let [random, _]: [u64; 2] = bytemuck::cast(host.address().id);
         let wiring = Wiring { peers: Default::default(), backends, reports: Default::default() };
         Self {
             one_sided: OneSided::new(random),
             pace: Pace::new(host.now()),
             turn: 0,
+            streak: 0,
+            polled: false,
             poll_due: false,
             simulated: host.is_virtual(),
             closed: false,
@@ -183,7 +188,7 @@ impl Endpoint {
     ///
     /// With a `token`, [`Posted::InFlight`] is followed by a completion once the message is on the
     /// wire. Without one, only the link's end would be reported.
-    #[inline]
+    #[inline(always)]
     pub fn send(
         &mut self,
         peer: Peer,
@@ -206,7 +211,11 @@ impl Endpoint {
             return Err(too_long(peer, len, limit));
         }
         let frame = Frame { kind: KIND_MESSAGE, lane, header, parts, len, token };
-        Ok(backends[usize::from(route.backend)].send(route.link, &frame, reports))
+        Ok(match &mut backends[usize::from(route.backend)] {
+            Opened::Shm(shm) => shm.send(route.link, &frame, reports),
+            // A copy, so that the other arm's frame can stay in registers.
+            Opened::Other(other) => other.send(route.link, &Frame { ..frame }, reports),
+        })
     }
 
     /// Allocates zeroed memory and registers it with every device, once.
@@ -300,13 +309,25 @@ impl Endpoint {
     #[inline]
     pub fn poll(&mut self) -> Option<Event<'_>> {
         self.count_call();
-        self.poll_due = false;
         let event = self.step();
         if event.is_none() && (self.simulated || self.pace.tick_passed()) {
             self.links.poll_host(Sleep::No);
             return self.step();
         }
         event
+    }
+
+    /// A shortcut to the messages of the neighbour that was heard last, if that is in order now.
+    /// It never replaces [`Endpoint::poll`] or [`Endpoint::wait`], which serve all else.
+    #[inline(always)]
+    pub fn streak(&mut self) -> Option<Streak<'_>> {
+        let Wiring { backends, reports, .. } = &mut self.links.wiring;
+        let Some(Opened::Shm(shm)) = backends.first_mut() else { return None };
+        if self.streak == 0 || !reports.is_empty() {
+            return None;
+        }
+        let (link, allowance) = (shm.current_link()?, &mut self.streak);
+        Some(Streak { link, allowance, may_spin: !self.crowded, seen: None })
     }
 
     /// Whether a caller that has had no need to poll should, to hear what has happened meanwhile.
@@ -319,7 +340,6 @@ impl Endpoint {
     /// The next event: spins briefly for it, then sleeps. `None` once the deadline has passed.
     #[inline]
     pub fn wait(&mut self, deadline: Option<Instant>) -> Option<Event<'_>> {
-        self.poll_due = false;
         // A peer that is about to answer is worth a few polls before any look at the clock.
         for _ in 0..if self.crowded || self.simulated { 1 } else { SPINS_PER_LOOK } {
             self.count_call();
@@ -389,7 +409,9 @@ impl Endpoint {
         let now = self.now();
         if self.pace.is_due(now, self.links.host.is_busy() || self.simulated) {
             self.links.poll_host(Sleep::No);
-            self.poll_due = true;
+            // A caller that polls anyway would only be made to take messages before it wants them.
+            let polled = std::mem::take(&mut self.polled);
+            self.poll_due = !polled || !self.links.wiring.reports.is_empty();
         }
         now
     }
@@ -433,6 +455,7 @@ impl Endpoint {
     /// public callers shorten its lifetime to their borrow.
     #[inline]
     fn step(&mut self) -> Option<Event<'static>> {
+        (self.streak, self.polled, self.poll_due) = (0, true, false);
         if !self.links.wiring.reports.is_empty()
             && let Some(event) = self.next_report()
         {
@@ -450,10 +473,9 @@ impl Endpoint {
             if arrival.kind != KIND_MESSAGE {
                 return self.serve(&arrival);
             }
-            let Arrival { peer, header, payload, len, .. } = arrival;
-            // SAFETY: the back end keeps these bytes until its next call, which needs `&mut self`.
-            let payload = unsafe { std::slice::from_raw_parts(payload, len) };
-            return Some(Event::Message(Message { peer, header, payload }));
+            self.streak =
+                if matches!(backends[self.turn], Opened::Shm(_)) { MAX_STREAK } else { 0 };
+            return Some(Event::Message(arrival.message()));
         }
         if self.links.wiring.reports.is_empty() { None } else { self.next_report() }
     }

@@ -6,17 +6,18 @@ use std::os::fd::BorrowedFd;
 use std::time::Instant;
 
 use crate::address::Address;
-use crate::backend::{Backend, Report, Reports, Route};
+use crate::backend::{Report, Reports, Route};
 use crate::error::Result;
 use crate::event::LinkInfo;
 use crate::memory::KeyId;
 use crate::peer::{Peer, Peers, State};
+use crate::transports::Opened;
 
 /// The parts of an endpoint that a host works on.
 pub(crate) struct Wiring {
     pub peers: Peers,
     /// Best first.
-    pub backends: Vec<Box<dyn Backend>>,
+    pub backends: Vec<Opened>,
     pub reports: Reports,
 }
 

@@ -49,6 +49,7 @@ mod shm;
 pub mod sim;
 mod software;
 mod status;
+mod streak;
 mod sync;
 mod tcp;
 mod transports;
@@ -67,6 +68,7 @@ pub use host::Waker;
 pub use memory::{Access, Key, MAX_EXPORTS, MemoryKind, Region, Span};
 pub use peer::Peer;
 pub use status::WorkStatus;
+pub use streak::Streak;
 pub use transports::{Finding, survey};
 
 pub(crate) use layout::assert_layout;

@@ -47,8 +47,36 @@ pub fn survey(config: &Config) -> Vec<Finding> {
     [crate::shm::survey(config), verbs::survey(config), crate::tcp::survey(config)].concat()
 }
 
+/// An open back end. Shared memory stands apart so that its small-message path can be inlined.
+pub(crate) enum Opened {
+    Shm(Box<crate::shm::Shm>),
+    Other(Box<dyn Backend>),
+}
+
+impl std::ops::Deref for Opened {
+    type Target = dyn Backend;
+
+    #[inline]
+    fn deref(&self) -> &Self::Target {
+        match self {
+            Self::Shm(shm) => &**shm,
+            Self::Other(other) => &**other,
+        }
+    }
+}
+
+impl std::ops::DerefMut for Opened {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        match self {
+            Self::Shm(shm) => &mut **shm,
+            Self::Other(other) => &mut **other,
+        }
+    }
+}
+
 /// Opens what `config` allows, best first. Back end `i` watches its descriptors as owner `i`.
-pub(crate) fn open(config: &Config, poller: &Poller) -> Result<Vec<Box<dyn Backend>>> {
+pub(crate) fn open(config: &Config, poller: &Poller) -> Result<Vec<Opened>> {
     let mut backends = Vec::new();
     let mut last_refusal = None;
     for transport in config.transport.as_ref().map_or(&Transport::REAL[..], std::slice::from_ref) {
@@ -70,11 +98,11 @@ pub(crate) fn open(config: &Config, poller: &Poller) -> Result<Vec<Box<dyn Backe
     }
 }
 
-fn open_one(transport: Transport, config: &Config, watcher: Watcher) -> Result<Box<dyn Backend>> {
+fn open_one(transport: Transport, config: &Config, watcher: Watcher) -> Result<Opened> {
     match transport {
-        Transport::Shm => crate::shm::open(config, watcher),
-        Transport::Verbs => verbs::open(config, watcher),
-        Transport::Tcp => crate::tcp::open(config, watcher),
+        Transport::Shm => crate::shm::open(config, watcher).map(Opened::Shm),
+        Transport::Verbs => verbs::open(config, watcher).map(Opened::Other),
+        Transport::Tcp => crate::tcp::open(config, watcher).map(Opened::Other),
         Transport::Sim => Err(Error::invalid("simulated endpoints come from a `sim::Network`")),
     }
 }

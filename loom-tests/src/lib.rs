@@ -24,6 +24,11 @@ mod backend {
     pub type LinkId = u32;
 }
 
+#[path = "../../driver/src/os"]
+mod os {
+    pub mod cpu;
+}
+
 /// Likewise.
 mod event {
     pub type Header = [u64; 3];

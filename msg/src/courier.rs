@@ -73,7 +73,7 @@ impl Courier {
     }
 
     /// Starts a send, with no request if it completes at once.
-    #[inline]
+    #[inline(always)]
     pub fn send(
         &mut self,
         core: &mut Core,
@@ -112,7 +112,7 @@ impl Courier {
     }
 
     /// Posts one frame. A link that is ending has no credit: its failure is about to be reported.
-    #[inline]
+    #[inline(always)]
     pub fn post(
         &mut self,
         peer: Option<Peer>,
@@ -159,7 +159,7 @@ impl Courier {
     }
 
     /// Sends a whole message, if the link's limit and budget allow that.
-    #[inline]
+    #[inline(always)]
     fn post_eager(
         &mut self,
         peer: Option<Peer>,

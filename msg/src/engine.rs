@@ -2,6 +2,7 @@
 //!
 //! It runs only inside a call by the endpoint's owner, and never calls the owner's code.
 
+mod express;
 mod waiting;
 
 use std::time::Instant;
@@ -58,9 +59,12 @@ impl Engine {
     }
 
     /// Removes a request that has ended.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, id: RequestId) -> Option<Result<Status>> {
-        let (comm, _, outcome) = self.core.requests.remove(id)?;
+        let (comm, outcome) = match self.core.requests.remove_succeeded(id) {
+            Some((comm, status)) => (comm, Ok(status)),
+            None => self.core.requests.remove(id).map(|(comm, _, outcome)| (comm, outcome))?,
+        };
         self.core.release(comm);
         Some(outcome)
     }
@@ -74,7 +78,7 @@ impl Engine {
     }
 
     /// Ends a call that started something: sends what it left, and now and then looks for news.
-    #[inline]
+    #[inline(always)]
     pub fn after_call(&mut self) {
         self.eventful = true;
         self.settle();
@@ -104,7 +108,6 @@ impl Engine {
     }
 
     /// Takes in one event. `false` if there was none.
-    #[inline]
     fn turn(&mut self, patience: Patience) -> bool {
         let event = match patience {
             Patience::None => self.courier.driver.poll(),
@@ -152,14 +155,14 @@ impl Engine {
     }
 
     /// Sends what the protocols have queued, and tells owners of the requests that have ended.
-    #[inline]
+    #[inline(always)]
     fn settle(&mut self) {
         while !self.is_settled() {
             self.settle_once();
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn is_settled(&self) -> bool {
         self.core.processes.stirred.is_empty()
             && self.core.requests.ended.is_empty()
@@ -263,8 +266,15 @@ impl Engine {
     }
 
     /// No note may wait in the driver for a call that the owner might never make.
-    #[inline]
+    #[inline(always)]
     fn flush(&mut self) {
+        if self.courier.notes_in_flight > 0 {
+            self.flush_notes();
+        }
+    }
+
+    #[cold]
+    fn flush_notes(&mut self) {
         let mut events = 0;
         while self.courier.notes_in_flight > 0
             && events < EVENTS_PER_POLL

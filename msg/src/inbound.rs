@@ -13,7 +13,7 @@ pub(crate) enum Pass {
 }
 
 /// Takes a frame in. An error says how the sender broke the protocol.
-#[inline]
+#[inline(always)]
 pub(crate) fn accept(
     core: &mut Core,
     protocols: &mut Protocols,
@@ -42,7 +42,7 @@ pub(crate) fn accept(
     Ok(())
 }
 
-#[inline]
+#[inline(always)]
 fn on_message(
     core: &mut Core,
     from: ProcessId,

@@ -32,7 +32,7 @@ use self::switchboard::Switchboard;
 use self::timers::{LONGEST, Timer};
 use self::wire::{Message, Refusal};
 use crate::address::Address;
-use crate::backend::{Backend, Report};
+use crate::backend::Report;
 use crate::config::{Config, Reach, Secret, Transport};
 use crate::error::{Error, Result};
 use crate::host::{Farewell, Host, Sleep, Waker, Wiring};
@@ -74,7 +74,7 @@ pub(crate) fn open(
     config: &Config,
     secret: &Secret,
     poller: Poller,
-    backends: &[Box<dyn Backend>],
+    backends: &[crate::transports::Opened],
 ) -> Result<Box<dyn Host>> {
     if config.connect_timeout.is_zero() || config.handshake_timeout.is_zero() {
         return Err(Error::invalid("the connect and handshake timeouts must be longer than zero"));

@@ -63,6 +63,7 @@ impl Mapping {
         Ok(Self { start: NonNull::new(start.cast()).expect("mmap never picks address 0"), len })
     }
 
+    #[inline]
     pub fn as_ptr(&self) -> *mut u8 {
         self.start.as_ptr()
     }

@@ -2,6 +2,7 @@
 //!
 //! The public ones exist so that the crates above need no `unsafe`. They are not a stable interface.
 
+pub mod cpu;
 pub mod inherited;
 pub(crate) mod mapping;
 pub mod pmix;

@@ -25,7 +25,7 @@ pub(crate) struct Attention(AtomicU64);
 impl Attention {
     /// For the other end, after it has published anything. `true` means that it must also wake
     /// the endpoint through the kernel.
-    #[inline]
+    #[inline(always)]
     pub fn call(&self, bell: &Bell, bucket: u32, fencing: Fencing) -> bool {
         // Pairs with the heavy fence in `park`: either the news or the parking is seen.
         fencing.light();

@@ -2,12 +2,14 @@
 
 use super::bell::Attention;
 use super::cross::has_exited;
-use super::ring::{Consumer, Producer};
+use super::ring::{Consumer, Producer, Record};
 use super::roster::Member;
 use super::segment::{Board, Lines};
 use super::terms::Remote;
 use super::transfers::{KIND_HELP, Transfers};
-use crate::backend::{Arrival, Ending, Frame, LinkId, Report, Reports, Started, Work};
+use crate::backend::{
+    Arrival, Ending, Frame, KIND_MESSAGE, LinkId, Report, Reports, Started, Work,
+};
 use crate::config::Transport;
 use crate::error::{Cause, Failure};
 use crate::event::{LinkInfo, Posted};
@@ -30,7 +32,7 @@ enum Phase {
     Ended,
 }
 
-pub(super) struct Link {
+pub(crate) struct Link {
     pub peer: Peer,
     id: LinkId,
     phase: Phase,
@@ -43,11 +45,11 @@ pub(super) struct Link {
     /// so it does not matter if it knocks later and is stopped or killed there.
     shut_out: bool,
     transfers: Transfers,
-    pub remote: Remote,
+    pub(super) remote: Remote,
 }
 
 impl Link {
-    pub fn new(peer: Peer, id: LinkId, remote: Remote) -> Self {
+    pub(super) fn new(peer: Peer, id: LinkId, remote: Remote) -> Self {
         // SAFETY: the rings live in this struct, beside the segment.
         let [outgoing, incoming] = unsafe { remote.segment.rings() };
         remote.segment.ours().door.0.attend();
@@ -83,7 +85,7 @@ impl Link {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn send(&mut self, frame: &Frame<'_>) -> Posted {
         if !self.outgoing.push(frame.lane, frame.kind, frame.header, frame.parts, frame.len) {
             return Posted::NoCredit;
@@ -97,7 +99,7 @@ impl Link {
     }
 
     #[inline]
-    pub fn poll(&mut self, board: &Board, reports: &mut Reports) -> Option<Arrival> {
+    pub(super) fn poll(&mut self, board: &Board, reports: &mut Reports) -> Option<Arrival> {
         if self.phase != Phase::Up {
             return self.poll_ending(board, reports);
         }
@@ -117,6 +119,28 @@ impl Link {
             }
         }
         arrival
+    }
+
+    #[inline(always)]
+    pub fn is_up(&self) -> bool {
+        self.phase == Phase::Up
+    }
+
+    /// The next record, if it is a caller's message.
+    #[inline(always)]
+    pub fn peek_message(&self) -> Option<Arrival> {
+        let Record { kind, header, payload, len } = self.incoming.look(KIND_MESSAGE)?;
+        Some(Arrival { peer: self.peer, kind, header, payload, len })
+    }
+
+    /// Moves past that message, which must no longer be in use.
+    #[inline(always)]
+    pub fn skip_message(&mut self, len: usize) {
+        self.incoming.skip(len);
+        self.active = true;
+        if self.incoming.give_back() {
+            self.remote.notify();
+        }
     }
 
     #[inline]
@@ -164,7 +188,7 @@ impl Link {
     }
 
     /// Returns whether this call was the one that fenced the peer off.
-    pub fn end(
+    pub(super) fn end(
         &mut self,
         how: Ending,
         failure: &Failure,

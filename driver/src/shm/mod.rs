@@ -17,7 +17,7 @@ mod transfers;
 use slab::Slab;
 
 use self::gate::Grant;
-use self::link::Link;
+pub(crate) use self::link::Link;
 use self::roster::Roster;
 use self::segment::Segment;
 pub(crate) use self::survey::survey;
@@ -36,7 +36,7 @@ use crate::peer::Peer;
 /// The watcher's key for the eventfd. Every other key is a fenced link's number, for its pidfd.
 const WAKE: u32 = u32::MAX;
 
-struct Shm {
+pub(crate) struct Shm {
     roster: Roster<Link>,
     local: Local,
     /// Hands out link numbers, and holds a link between `offer` and `confirm`.
@@ -48,7 +48,7 @@ struct Shm {
     watcher: Watcher,
 }
 
-pub(crate) fn open(config: &Config, watcher: Watcher) -> Result<Box<dyn Backend>> {
+pub(crate) fn open(config: &Config, watcher: Watcher) -> Result<Box<Shm>> {
     Ok(Box::new(Shm::new(config, watcher)?))
 }
 
@@ -63,6 +63,12 @@ impl Shm {
         watcher.add(&local.wake, WAKE, Readiness::IN | Readiness::ET)?;
         let (numbers, fenced, concealing) = Default::default();
         Ok(Self { roster: Roster::new(), local, numbers, fenced, concealing, watcher })
+    }
+
+    /// The link that `receive` asked last, if it is up.
+    #[inline(always)]
+    pub fn current_link(&mut self) -> Option<&mut Link> {
+        self.roster.current().filter(|link| link.is_up())
     }
 
     /// Lets go of the keys and links that no peer is using any more. `true` if there were any.
@@ -143,9 +149,10 @@ impl Backend for Shm {
         self.roster.get(id).expect("the link is up").info()
     }
 
-    #[inline]
+    #[inline(always)]
     fn send(&mut self, id: LinkId, frame: &Frame<'_>, _: &mut Reports) -> Posted {
-        let posted = self.roster.get_mut(id).map_or(Posted::NoCredit, |link| link.send(frame));
+        let Some(link) = self.roster.get_mut(id) else { return Posted::NoCredit };
+        let posted = link.send(frame);
         if posted == Posted::NoCredit {
             self.roster.unpark(id);
         }

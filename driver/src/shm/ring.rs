@@ -6,9 +6,11 @@
 //! is written once. A record that starts near the end runs on into slack instead of wrapping.
 
 use crate::event::{CONTROL_PAYLOAD_BYTES, Header, Lane};
+use crate::os::cpu;
 use crate::sync::{AtomicU64, Ordering};
 
 pub(crate) const LINE_BYTES: usize = 64;
+const LINES_AHEAD: u64 = 8;
 const HEADER_AT: usize = 8;
 const INLINE_AT: usize = HEADER_AT + size_of::<Header>();
 
@@ -97,7 +99,7 @@ impl<S: Storage> Producer<S> {
     ///
     /// # Panics
     /// If the parts are longer than `len`, or `len` is above the shape's limit.
-    #[inline]
+    #[inline(always)]
     pub fn push(
         &mut self,
         lane: Lane,
@@ -118,11 +120,7 @@ impl<S: Storage> Producer<S> {
         for part in parts {
             assert!(part.len() <= len - written);
             // SAFETY: the record's lines have been given back, and `len` bytes fit into them.
-            unsafe {
-                record
-                    .add(payload_at(len) + written)
-                    .copy_from_nonoverlapping(part.as_ptr(), part.len());
-            }
+            unsafe { cpu::copy(part.as_ptr(), record.add(payload_at(len) + written), part.len()) };
             written += part.len();
         }
         let next = self.head + lines;
@@ -138,6 +136,9 @@ impl<S: Storage> Producer<S> {
         // Release: pairs with the Acquire in `Consumer::peek`, publishing the record.
         self.storage.flag(line).store(flag, Ordering::Release);
         self.head = next;
+        // The consumer still has these lines from the last lap. Stores commit in order, so waiting
+        // for one would hold up all that the caller does next.
+        cpu::prefetch_for_writing(record.wrapping_add((lines + LINES_AHEAD) as usize * LINE_BYTES));
         true
     }
 
@@ -183,6 +184,7 @@ impl<S: Storage> Producer<S> {
     }
 
     /// Makes sure that old payload where the next record will start does not pass for its flag.
+    #[inline]
     fn defuse(&mut self, position: u64) {
         let flag = self.storage.flag(self.shape.line(position));
         // Relaxed: only this side writes flags, and the Release in `push` publishes the store.
@@ -227,21 +229,37 @@ impl<S: Storage> Consumer<S> {
 
     #[inline]
     pub fn pop(&mut self) -> Result<Option<Record>, Oversized> {
-        let Some(flag) = self.peek() else { return Ok(None) };
+        let record = self.peek().map(|flag| self.read(flag)).transpose()?;
+        Ok(record.inspect(|record| self.skip(record.len)))
+    }
+
+    /// The next record, if it is well-formed and of this kind. It stays in the ring.
+    #[inline(always)]
+    pub fn look(&self, kind: u8) -> Option<Record> {
+        self.read(self.peek().filter(|flag| (flag >> 24) as u8 == kind)?).ok()
+    }
+
+    /// Moves past the next record, whose payload has this length.
+    #[inline(always)]
+    pub fn skip(&mut self, len: usize) {
+        self.tail += lines_for(len);
+    }
+
+    #[inline(always)]
+    fn read(&self, flag: u64) -> Result<Record, Oversized> {
         let len = flag as usize & 0xff_ffff;
         if len > self.shape.max_payload_bytes {
             return Err(Oversized);
         }
         let record = self.storage.for_reading(self.shape.line(self.tail), lines_for(len));
-        self.tail += lines_for(len);
         // SAFETY: the flag has published these lines, and the producer leaves them alone for now.
         let header = unsafe { record.add(HEADER_AT).cast::<Header>().read() };
-        Ok(Some(Record {
+        Ok(Record {
             kind: (flag >> 24) as u8,
             header,
             payload: record.wrapping_add(payload_at(len)),
             len,
-        }))
+        })
     }
 
     /// Whether the producer has written more than it had credit for.

@@ -66,6 +66,7 @@ impl<L: Member> Roster<L> {
     }
 
     /// Polls a link again, because this side has work on it.
+    #[inline(never)]
     pub fn unpark(&mut self, id: LinkId) {
         if let Some(Some(seat)) = self.seats.get_mut(id as usize)
             && std::mem::take(&mut seat.parked)
@@ -95,6 +96,12 @@ impl<L: Member> Roster<L> {
             }
         }
         None
+    }
+
+    /// The link that was asked last.
+    #[inline(always)]
+    pub fn current(&mut self) -> Option<&mut L> {
+        self.get_mut(*self.polled.get(self.turn)?)
     }
 
     /// Parks every link, so that whatever a peer publishes and the caller does not see after this

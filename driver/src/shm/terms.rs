@@ -148,7 +148,7 @@ impl Local {
 
 impl Remote {
     /// Makes sure that the neighbour sees what has just been published.
-    #[inline]
+    #[inline(always)]
     pub fn notify(&self) {
         if self.segment.theirs().attention.0.call(self.board.bell(), self.bucket, self.fencing) {
             self.wake();

@@ -15,6 +15,7 @@ use super::world::{Shared, World};
 use crate::address::Address;
 use crate::config::Config;
 use crate::endpoint::Endpoint;
+use crate::transports::Opened;
 
 /// A simulated network. Its clones are handles on the same one.
 ///
@@ -49,7 +50,7 @@ impl Network {
 
     fn open(&self, host: Option<u32>, config: &Config) -> Endpoint {
         let node = self.world.lock().add_node(host, config);
-        let backend = Box::new(SimBackend::new(self.world.clone(), node));
+        let backend = Opened::Other(Box::new(SimBackend::new(self.world.clone(), node)));
         Endpoint::assemble(config, Box::new(SimHost::new(self.world.clone(), node)), vec![backend])
     }
 

@@ -144,16 +144,27 @@ impl<'e> Comm<'e> {
         let pattern = self
             .pattern(&mut engine, from.into(), tag.into())
             .map_err(|error| error.during("receive"))?;
-        let id = receive::start(
-            &mut engine.core,
-            self.id,
-            Channel::User,
-            pattern,
-            Dst::of(into),
-            Owner::Caller,
-        );
-        let deadline = self.deadline.resolve(&engine);
-        block_on(&mut engine, id, deadline)
+        let (into, directly) = (Dst::of(into), &mut *engine);
+        match directly.receive_directly(self.id, Channel::User, pattern, into) {
+            Some(status) => {
+                directly.after_call();
+                Ok(status)
+            }
+            None => self.await_receive(&mut engine, pattern, into),
+        }
+    }
+
+    #[inline(never)]
+    fn await_receive(
+        &self,
+        engine: &mut Borrowed<'_>,
+        pattern: Pattern,
+        into: Dst,
+    ) -> Result<Status> {
+        let id =
+            receive::start(&mut engine.core, self.id, Channel::User, pattern, into, Owner::Caller);
+        let deadline = self.deadline.resolve(engine);
+        block_on(engine, id, deadline)
     }
 
     /// Receives a message of any length into a new vector.

@@ -153,7 +153,7 @@ impl Endpoint {
         close::run(&mut engine, deadline).map_err(|error| error.during("close"))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn engine(&self) -> Borrowed<'_> {
         let mut engine = Borrowed::new(&self.engine);
         if engine.queues.executor.has_estates() {

@@ -105,12 +105,12 @@ impl<'e, B: Held> Request<'e, B> {
 
     /// Waits until the operation has ended. A receive from any source that is interrupted by a
     /// failure is cancelled, and ends with that error.
-    #[inline]
+    #[inline(always)]
     pub fn wait(self) -> Outcome<B> {
         self.complete(None)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn complete(mut self, deadline: Option<std::time::Instant>) -> Outcome<B> {
         let result = match self.begun {
             Begun::Sent(status) => Ok(status),
@@ -124,7 +124,10 @@ impl<'e, B: Held> Request<'e, B> {
                 result
             }
         };
-        outcome(result, self.take_buffer())
+        let buffer = self.take_buffer();
+        // With its buffer gone, there is nothing left to drop.
+        std::mem::forget(self);
+        outcome(result, buffer)
     }
 
     /// Waits until the operation has ended or the deadline has passed.
@@ -190,7 +193,7 @@ impl<'e, B: Held> Request<'e, B> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_buffer(&mut self) -> B {
         self.buffer.take().expect("a request has its buffer until it is consumed")
     }

@@ -88,11 +88,11 @@ impl Dst {
         Src { start: self.start, len: self.len }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn write(self, offset: usize, bytes: &[u8]) {
         let to = self.part(offset, bytes.len()).start;
         // SAFETY: the module's rule, and `part` has checked the range. Any bytes are plain data.
-        unsafe { to.copy_from(bytes.as_ptr(), bytes.len()) }
+        unsafe { tautline_driver::os::cpu::copy(bytes.as_ptr(), to, bytes.len()) }
     }
 
     /// Nothing else may use these bytes meanwhile, not even the same request.

@@ -114,7 +114,7 @@ impl<'e> Borrowed<'e> {
             events = events.wrapping_add(1);
             let late = deadline
                 .is_some_and(|at| events.is_multiple_of(EVENTS_PER_LOOK) && self.now() >= at);
-            if late || !self.turn(Patience::Until(deadline)) {
+            if late || !(self.take_expected() || self.turn(Patience::Until(deadline))) {
                 break false;
             }
         };
@@ -154,8 +154,23 @@ impl<'e> Borrowed<'e> {
 
     /// Waits for a request and removes it. If that takes too long, or could take for ever, it is
     /// cancelled first.
-    #[inline]
+    #[inline(always)]
     pub fn complete(&mut self, id: RequestId, deadline: Option<Instant>) -> Result<Status> {
+        let engine = &mut **self;
+        if !engine.core.requests.is_done(id) && engine.is_settled() && engine.take_expected() {
+            engine.flush();
+        }
+        match engine.core.requests.remove_succeeded(id) {
+            Some((comm, status)) => {
+                engine.core.release(comm);
+                Ok(status)
+            }
+            None => self.complete_slowly(id, deadline),
+        }
+    }
+
+    #[inline(never)]
+    fn complete_slowly(&mut self, id: RequestId, deadline: Option<Instant>) -> Result<Status> {
         let excuse = match self.wait(id, deadline) {
             Woke::Done => None,
             Woke::TimedOut => Some(Error::timed_out()),

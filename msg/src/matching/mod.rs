@@ -75,14 +75,14 @@ impl<R, M> Default for Matcher<R, M> {
 
 impl<R, M> Matcher<R, M> {
     /// Queues a receive for which [`Matcher::find`] has found no message.
-    #[inline]
+    #[inline(always)]
     pub fn post(&mut self, pattern: Pattern, receive: R) -> Place {
         self.serial += 1;
         self.posted_by_class[pattern.class()] += 1;
         self.posted.push(Posted { pattern, serial: self.serial, receive })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn unpost(&mut self, place: Place) -> R {
         let posted = self.posted.remove(place, |posted, _| posted.pattern.key());
         self.posted_by_class[posted.pattern.class()] -= 1;
@@ -90,7 +90,7 @@ impl<R, M> Matcher<R, M> {
     }
 
     /// Takes the oldest receive that wants a message.
-    #[inline]
+    #[inline(always)]
     pub fn take_receive(&mut self, label: Label) -> Option<R> {
         let front = self.posted.front()?;
         let in_order = self.posted.get(front).pattern.matches(label);
@@ -114,7 +114,7 @@ impl<R, M> Matcher<R, M> {
     }
 
     /// The oldest message that a pattern wants.
-    #[inline]
+    #[inline(always)]
     pub fn find(&mut self, pattern: Pattern) -> Option<Place> {
         let front = self.unexpected.front()?;
         if pattern.matches(self.unexpected.get(front).0) {
@@ -132,6 +132,12 @@ impl<R, M> Matcher<R, M> {
         self.unexpected.remove(place, |(label, _), class| label.key(class))
     }
 
+    #[inline]
+    pub fn has_receives(&self) -> bool {
+        self.posted.front().is_some()
+    }
+
+    #[inline]
     pub fn oldest_message(&self) -> Option<Place> {
         self.unexpected.front()
     }

@@ -57,7 +57,7 @@ impl<T, const N: usize> Queue<T, N> {
         &self.nodes[place.0 as usize].value
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, value: T) -> Place {
         let queue = Neighbours { older: self.back, newer: NONE };
         let at = self.nodes.insert(Node { value, queue, rings: [ALONE; N] }) as u32;
@@ -75,7 +75,7 @@ impl<T, const N: usize> Queue<T, N> {
     }
 
     /// `key_of` gives a value's key in an index, and must always give the same one.
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, Place(at): Place, key_of: impl Fn(&T, usize) -> Key) -> T {
         if self.indexes.is_some() {
             self.unindex(at, key_of);

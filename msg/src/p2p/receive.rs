@@ -7,7 +7,7 @@ use crate::Status;
 use crate::buffer::Dst;
 use crate::error::{Error, ErrorKind, Result};
 use crate::matching::{Label, Pattern, Place};
-use crate::state::{Bytes, CommId, Core, Note, Owner, ProcessId, RequestId, State};
+use crate::state::{Bytes, CommId, Core, Note, Owner, ProcessId, RequestId, Requests, State};
 use crate::wire::{Carriage, Channel, Head, Kind, Offer, Refusal, Violation, split};
 
 /// A message that no receive has matched yet. `D` holds whatever data came with it.
@@ -49,7 +49,7 @@ impl<D: std::ops::Deref<Target = [u8]>> Arrived<D> {
 
 impl<'a> Arrived<&'a [u8]> {
     /// Reads an `Eager` or `Offer` frame.
-    #[inline]
+    #[inline(always)]
     pub fn parse(from: ProcessId, head: Head, payload: &'a [u8]) -> Result<Self, Violation> {
         if head.kind == Kind::Eager as u8 {
             return Ok(Self { from, send: None, body: Body::Here(payload) });
@@ -122,14 +122,14 @@ impl Incoming {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn outcome(label: Label, len: u64, stored: usize) -> Result<Status> {
     let status = status(label.source, label.tag, stored);
     if len == stored as u64 { Ok(status) } else { Err(Error::truncated(status, len)) }
 }
 
 /// Opens a request for a receive, which may have ended by the time this returns.
-#[inline]
+#[inline(always)]
 pub(crate) fn start(
     core: &mut Core,
     comm: CommId,
@@ -182,6 +182,40 @@ pub(crate) fn probe(core: &mut Core, comm: CommId, pattern: Pattern) -> Result<O
     trouble.map_or(Ok(None), Err)
 }
 
+/// Ends a posted receive with an eager message.
+#[inline(always)]
+pub(crate) fn fill(requests: &mut Requests, id: RequestId, label: Label, data: &[u8]) {
+    requests.finish_posted(id, |into| {
+        let stored = data.len().min(into.len());
+        into.write(0, &data[..stored]);
+        outcome(label, data.len() as u64, stored)
+    });
+}
+
+/// Receives with no request, if the message is an eager one that has been kept and that fits.
+#[inline]
+pub(crate) fn take_kept(
+    core: &mut Core,
+    comm: CommId,
+    channel: Channel,
+    pattern: Pattern,
+    into: Dst,
+) -> Option<Status> {
+    let matcher = core.contexts[comm].matcher(channel);
+    let place = matcher.find(pattern)?;
+    let (label, Arrived { from, send: None, body: Body::Here(data) }) = matcher.message(place)
+    else {
+        return None;
+    };
+    let (from, status) = (*from, status(label.source, label.tag, data.len()));
+    (data.len() <= into.len()).then(|| into.write(0, data))?;
+    if let Body::Here(bytes) = matcher.take_message(place).1.body {
+        core.pool.recycle(bytes);
+    }
+    core.processes.release_budget(from, status.bytes);
+    Some(status)
+}
+
 /// Takes an unexpected message out of matching, for a later [`redeem`].
 pub(crate) fn claim(core: &mut Core, comm: CommId, place: Place) -> RequestId {
     let (label, message) = take_unexpected(core, comm, Channel::User, place);
@@ -223,7 +257,7 @@ pub(super) fn take_unexpected(
 }
 
 /// Matches a message that has just come in, or keeps it.
-#[inline]
+#[inline(always)]
 pub(crate) fn on_message(
     core: &mut Core,
     comm: CommId,
@@ -256,7 +290,7 @@ pub(crate) fn on_message(
     Ok(())
 }
 
-#[inline]
+#[inline(always)]
 fn deliver(core: &mut Core, id: RequestId, into: Dst, label: Label, message: &Arrived<&[u8]>) {
     let (from, len) = (message.from, message.len());
     let stored = len.min(into.len() as u64) as usize;

@@ -52,6 +52,19 @@ impl Budget {
         if self.spent > self.limit { Err("it overran its eager budget") } else { Ok(()) }
     }
 
+    /// Whether [`Budget::charge`] would succeed.
+    #[inline(always)]
+    pub fn admits(&self, len: usize) -> bool {
+        self.spent + Self::cost(len) <= self.limit
+    }
+
+    /// Charges for an admitted message and releases it, since it was matched on arrival.
+    #[inline(always)]
+    pub fn pass(&mut self, len: usize) {
+        self.spent += Self::cost(len);
+        self.returnable += Self::cost(len);
+    }
+
     /// Notes that a message has been matched or dropped. `true` once a return is worth a frame.
     #[inline]
     pub fn release(&mut self, len: usize) -> bool {

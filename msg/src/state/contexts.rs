@@ -240,7 +240,7 @@ impl Contexts {
     }
 
     /// A communicator that the caller may still use.
-    #[inline]
+    #[inline(always)]
     pub fn live(&mut self, id: CommId) -> Result<&mut Context> {
         let context = self.table.get_mut(id.slot as usize);
         context.filter(|context| context.id == id && !context.freed).ok_or_else(|| {
@@ -248,10 +248,10 @@ impl Contexts {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn look_up(&mut self, context: u64) -> Lookup {
         if self.recent.is_none_or(|recent| recent.context != context) {
-            self.recent = self.slots.get(&context).map(|&slot| self.table[slot as usize].id);
+            self.recent = self.search(context);
         }
         match self.recent {
             Some(id) => Lookup::Known(id),
@@ -264,6 +264,11 @@ impl Contexts {
     fn rivals(&self, context: u64) -> impl Iterator<Item = u64> {
         let alike = move |&open: &u64| Series::of(open) == Series::of(context);
         self.open_proposals.iter().copied().filter(alike)
+    }
+
+    #[inline(never)]
+    fn search(&self, context: u64) -> Option<CommId> {
+        self.slots.get(&context).map(|&slot| self.table[slot as usize].id)
     }
 
     pub fn ids(&self) -> Vec<CommId> {

@@ -10,7 +10,7 @@ mod requests;
 
 pub(crate) use budget::Budget;
 pub use contexts::CommId;
-pub(crate) use contexts::{Contexts, Lookup, Series};
+pub(crate) use contexts::{Context, Contexts, Lookup, Series};
 pub(crate) use group::Members;
 pub(crate) use outbox::{Link, Note};
 pub(crate) use pool::{Bytes, Pool};
@@ -86,7 +86,7 @@ impl Core {
     }
 
     /// Opens a request, which keeps its communicator alive until it is removed.
-    #[inline]
+    #[inline(always)]
     pub fn open_request(&mut self, comm: CommId, owner: Owner, state: State) -> RequestId {
         self.contexts[comm].holds += 1;
         self.requests.insert(comm, owner, state)

@@ -4,7 +4,9 @@ use std::collections::VecDeque;
 
 use super::CommId;
 use crate::Status;
+use crate::buffer::Dst;
 use crate::error::{Error, ErrorKind, Result};
+use crate::p2p::receive::Phase;
 use crate::p2p::{Incoming, Outgoing};
 use crate::protocol::Family;
 
@@ -63,6 +65,13 @@ pub(crate) struct Requests {
     pub ended: VecDeque<RequestId>,
 }
 
+/// Assigns to a place whose old value owns nothing. Sparing the drop lets the new value be built
+/// where it belongs, instead of being copied there.
+#[inline(always)]
+fn overwrite<T>(place: &mut T, value: T) {
+    std::mem::forget(std::mem::replace(place, value));
+}
+
 impl Requests {
     pub fn new(limit: u32) -> Self {
         Self {
@@ -96,16 +105,22 @@ impl Requests {
         reused.unwrap_or(RequestId(self.table.len() as u64))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn insert(&mut self, comm: CommId, owner: Owner, state: State) -> RequestId {
-        let id = self.next_id();
-        let request = Request { id, comm, owner, state };
+        let index = self.vacant.pop().unwrap_or_else(|| self.grow(comm));
+        let request = &mut self.table[index as usize];
+        request.comm = comm;
+        overwrite(&mut request.owner, owner);
+        overwrite(&mut request.state, state);
         self.running += 1;
-        match self.vacant.pop() {
-            Some(index) => self.table[index as usize] = request,
-            None => self.table.push(request),
-        }
-        id
+        request.id
+    }
+
+    #[cold]
+    fn grow(&mut self, comm: CommId) -> u32 {
+        let id = self.next_id();
+        self.table.push(Request { id, comm, owner: Owner::Caller, state: State::Vacant });
+        id.index() as u32
     }
 
     #[inline]
@@ -145,11 +160,25 @@ impl Requests {
     }
 
     /// Ends a request. Nothing may touch its memory afterwards.
-    #[inline]
+    #[inline(always)]
     pub fn finish(&mut self, id: RequestId, outcome: Result<Status>) {
         let Some(request) = self.get_mut(id) else { return };
         debug_assert!(!matches!(request.state, State::Done(_)), "a request ends only once");
         request.state = State::Done(outcome);
+        if !matches!(request.owner, Owner::Caller) {
+            self.ended.push_back(id);
+        }
+        self.running -= 1;
+    }
+
+    /// Ends a posted receive with what `fill` makes of its buffer.
+    #[inline(always)]
+    pub fn finish_posted(&mut self, id: RequestId, fill: impl FnOnce(Dst) -> Result<Status>) {
+        let request = &mut self.table[id.index()];
+        let State::Receive(Incoming { into, phase: Phase::Posted { .. } }) = request.state else {
+            unreachable!("a receive is in a matcher only while it is posted");
+        };
+        overwrite(&mut request.state, State::Done(fill(into)));
         if !matches!(request.owner, Owner::Caller) {
             self.ended.push_back(id);
         }
@@ -182,8 +211,21 @@ impl Requests {
         }
     }
 
+    /// A short cut for [`Requests::remove`]: the caller's own request, which went well.
+    #[inline(always)]
+    pub fn remove_succeeded(&mut self, id: RequestId) -> Option<(CommId, Status)> {
+        let request = self.get_mut(id)?;
+        let Request { comm, owner: Owner::Caller, state: State::Done(Ok(status)), .. } = *request
+        else {
+            return None;
+        };
+        overwrite(&mut request.state, State::Vacant);
+        request.id.0 = id.0.wrapping_add(1 << 32);
+        self.vacant.push(id.index() as u32);
+        Some((comm, status))
+    }
+
     /// Removes a request that has ended.
-    #[inline]
     pub fn remove(&mut self, id: RequestId) -> Option<(CommId, Owner, Result<Status>)> {
         let request = self.get_mut(id).filter(|request| matches!(request.state, State::Done(_)))?;
         let State::Done(outcome) = std::mem::replace(&mut request.state, State::Vacant) else {

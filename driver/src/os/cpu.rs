@@ -1,0 +1,48 @@
+//! Moving a few bytes, where a call to `memcpy` or a cache miss is most of the cost.
+
+/// As [`std::ptr::copy`], but inline up to 32 bytes.
+///
+/// # Safety
+/// `len` bytes can be read at `from` and written at `to`.
+#[inline(always)]
+pub unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
+    /// Covers one to two `T`s' worth of bytes with two moves that may overlap.
+    #[inline(always)]
+    unsafe fn ends<T>(from: *const u8, to: *mut u8, len: usize) {
+        let last = len - size_of::<T>();
+        // SAFETY: both moves lie within `len` bytes, and read before either writes.
+        unsafe {
+            let read = |at| from.add(at).cast::<std::mem::MaybeUninit<T>>().read_unaligned();
+            for (at, bytes) in [(0, read(0)), (last, read(last))] {
+                to.add(at).cast::<std::mem::MaybeUninit<T>>().write_unaligned(bytes);
+            }
+        }
+    }
+
+    // SAFETY: the caller's promise; each `T` is no longer than `len`.
+    unsafe {
+        match len {
+            8..=16 => ends::<u64>(from, to, len),
+            17..=32 => ends::<[u64; 2]>(from, to, len),
+            4..=7 => ends::<u32>(from, to, len),
+            0 => {}
+            _ => to.copy_from(from, len),
+        }
+    }
+}
+
+/// Asks for a cache line that is about to be written. Any address will do.
+#[inline(always)]
+pub(crate) fn prefetch_for_writing(line: *const u8) {
+    // SAFETY: a prefetch has no effect that a program can see, and never faults.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
+    }
+    // SAFETY: as above.
+    #[cfg(target_arch = "aarch64")]
+    unsafe {
+        std::arch::asm!("prfm pstl1keep, [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
+    }
+    let _ = line;
+}
