@@ -9,6 +9,8 @@ mod moving;
 mod partial;
 mod reducing;
 mod scan;
+#[cfg(test)]
+mod tests;
 mod tree;
 
 pub(super) use alltoall::{alltoall, alltoallv};

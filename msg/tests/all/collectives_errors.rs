@@ -1,0 +1,154 @@
+//! Wrong arguments, deadlines and deaths in collectives.
+
+use std::time::Duration;
+
+use tautline::sim::{self, Fault, When};
+use tautline::{Blocks, Cancelled, Datatype, ErrorKind, InPlace, Op, Reduction, Result};
+
+use crate::support::everywhere::{in_sim, simulated};
+
+#[test]
+fn wrong_arguments_are_refused_and_leave_no_trace() {
+    in_sim(2, 1, |endpoint| {
+        let world = endpoint.world();
+        let refused = |result: Result<()>, words: &str| {
+            let error = result.unwrap_err();
+            assert!(
+                error.kind() == ErrorKind::Invalid && error.to_string().contains(words),
+                "{error}"
+            );
+        };
+        if world.rank() == 0 {
+            let (one, out) = (&[1u32], &mut [0u32; 4]);
+            refused(world.broadcast(2, out), "broadcast failed: there is no rank 2");
+            refused(world.allreduce(one, out, Op::Sum), "output has 16 bytes, and needs 4");
+            refused(world.allgather(one, out), "input has 4 bytes, and needs 8");
+            refused(world.alltoall(InPlace, &mut out[..3]), "3 elements do not divide among 2");
+            refused(world.reduce_scatterv(InPlace, &[1, 1], out, Op::Sum), "needs 8");
+            refused(world.scan(InPlace, out, Op::Replace), "for windows");
+            refused(world.scan(InPlace, &mut [0.0], Op::BitOr), "for integers");
+            refused(world.scan(InPlace, &mut [0u8; 3], (Op::Sum, Datatype::U16)), "whole number");
+            refused(world.scan(InPlace, out, &Reduction::new(|(), ()| ())), "size zero");
+            for (blocks, words) in [
+                (Blocks::packed(&[1]), "1 counts for 2 ranks"),
+                (Blocks::new(&[1, 1], &[0]), "1 displacements for 2 ranks"),
+                (Blocks::new(&[1, 2], &[0, 3]), "outside a buffer of 4"),
+                (Blocks::new(&[1, usize::MAX], &[0, usize::MAX]), "outside"),
+                (Blocks::new(&[1, 2], &[1, 0]), "overlap"),
+            ] {
+                refused(world.gatherv(0, one, out, blocks), words);
+            }
+            let failed = world.iallreduce(vec![1], vec![2, 3], Op::Sum).unwrap_err();
+            assert_eq!(failed.buffer, (vec![1], vec![2, 3]));
+        }
+        let mut sum = [1];
+        world.allreduce(InPlace, &mut sum, Op::Sum).unwrap();
+        assert_eq!(sum, [2]);
+    });
+}
+
+#[test]
+fn lengths_that_differ_between_ranks_are_an_error() {
+    for len in [1, 3] {
+        in_sim(2, 2, |endpoint| {
+            let world = endpoint.world();
+            if world.rank() == 0 {
+                world.broadcast(0, &mut [7; 2]).unwrap();
+            } else {
+                let error = world.broadcast(0, &mut vec![0; len]).unwrap_err();
+                assert_eq!(error.kind(), ErrorKind::Invalid, "{error}");
+            }
+            assert_eq!(world.barrier().unwrap_err().kind(), ErrorKind::Abandoned);
+        });
+    }
+}
+
+#[test]
+fn one_that_is_given_up_fails_all_later_ones_but_no_message() {
+    for cancel in [false, true] {
+        in_sim(5, 4, |endpoint| {
+            let (world, mut data) = (endpoint.world(), vec![1u64; 5000]);
+            let comm = world.duplicate().unwrap();
+            // Rank 4 comes only after rank 0 has given up.
+            if comm.rank() == 4 {
+                comm.recv::<u8>(0, 0, &mut []).unwrap();
+            }
+            let kind = match comm.rank() {
+                0 if cancel => match comm.iallreduce(InPlace, data, Op::Sum).unwrap().cancel() {
+                    Cancelled::Lost(outcome) => outcome.unwrap_err().error.kind(),
+                    Cancelled::Won(_) => panic!("a collective cannot be undone"),
+                },
+                rank => {
+                    let comm = comm.within((rank == 0).then_some(Duration::from_secs(1)));
+                    comm.allreduce(InPlace, &mut data, Op::Sum).unwrap_err().kind()
+                }
+            };
+            let timed = comm.rank() == 0 && !cancel;
+            assert_eq!(kind, if timed { ErrorKind::TimedOut } else { ErrorKind::Abandoned });
+            if comm.rank() == 0 {
+                comm.send::<u8>(4, 0, &[]).unwrap();
+            }
+            let error = comm.barrier().unwrap_err();
+            assert_eq!((error.kind(), error.rank()), (ErrorKind::Abandoned, Some(0)));
+            world.barrier().unwrap();
+        });
+    }
+}
+
+#[test]
+fn a_rank_that_frees_instead_of_taking_part_is_not_waited_for() {
+    in_sim(2, 4, |endpoint| {
+        let (world, comm) = (endpoint.world(), endpoint.world().duplicate().unwrap());
+        if world.rank() == 0 {
+            let error = comm.broadcast(0, &mut [0u8; 9000]).unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::Abandoned, "{error}");
+        }
+        comm.free().unwrap();
+        world.barrier().unwrap();
+    });
+}
+
+#[test]
+fn a_death_at_any_point_fails_every_survivor_and_gives_no_wrong_result() {
+    for seed in 0..40 {
+        let (size, len) = (3 + seed % 7, if seed % 5 == 0 { 4200 } else { 9 });
+        let (network, settings) = simulated(seed as u64);
+        let (ranks, victim) = (sim::job(&network, size, &settings).unwrap(), seed * 5 % size);
+        network.inject(When::FrameFrom(victim, 1 + seed as u64), Fault::Kill(victim));
+        let waiting = std::cell::Cell::new(size - 1);
+        let run = network.run_each(ranks, |rank, endpoint| {
+            let world = endpoint.world();
+            let round = |root| {
+                let mut data = vec![1u64; len];
+                world.allreduce(InPlace, &mut data, Op::Sum)?;
+                assert!(data == vec![size as u64; len]);
+                data.fill(rank as u64);
+                world.broadcast(root, &mut data)?;
+                assert!(data == vec![root as u64; len]);
+                world.alltoall(InPlace, &mut vec![0u8; size])
+            };
+            let error = (0..size).cycle().find_map(|root| round(root).err()).unwrap();
+            if rank != victim {
+                for error in [error, world.barrier().unwrap_err()] {
+                    assert_eq!((error.kind(), error.rank()), (ErrorKind::RankFailed, Some(victim)));
+                }
+                // A survivor that left would free the others by that alone.
+                waiting.set(waiting.get() - 1);
+                while waiting.get() > 0 {
+                    network.sleep(Duration::from_millis(1));
+                    endpoint.progress();
+                }
+            }
+        });
+        run.unwrap_or_else(|halt| panic!("{halt}"));
+    }
+}
+
+#[test]
+fn a_rank_that_has_left_fails_every_other() {
+    in_sim(6, 4, |endpoint| {
+        if endpoint.world().rank() != 3 {
+            assert_eq!(endpoint.world().barrier().unwrap_err().kind(), ErrorKind::RankFailed);
+        }
+    });
+}
