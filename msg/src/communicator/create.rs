@@ -8,7 +8,8 @@ use super::Group;
 use crate::collective::Subset;
 use crate::error::{Error, Result};
 use crate::state::Members;
-use crate::{Comm, Endpoint};
+use crate::wire::{Channel, Refusal};
+use crate::{Comm, Endpoint, p2p};
 
 /// This rank's proposal for a context id, which is open for as long as this lives.
 struct Proposal<'e> {
@@ -105,8 +106,8 @@ impl<'e> Comm<'e> {
     }
 
     /// Frees it on this rank, without waiting for any other. Requests that are open finish as
-    /// usual. After them, messages that were never received are dropped, and any that still wait
-    /// for a receive end with [`Abandoned`](crate::ErrorKind::Abandoned) at their sender.
+    /// usual. Messages that none of them matches are dropped, and a send that waits for its receive
+    /// ends with [`Abandoned`](crate::ErrorKind::Abandoned).
     pub fn free(self) -> Result<()> {
         if self.id == self.endpoint.world().id {
             return Err(Error::invalid("the world cannot be freed").during("free"));
@@ -115,6 +116,7 @@ impl<'e> Comm<'e> {
         let context = engine.core.contexts.live(self.id).map_err(|error| error.during("free"))?;
         context.freed = true;
         context.holds += 1;
+        p2p::purge(&mut engine.core, self.id, &[Channel::User], Refusal::Freed);
         engine.core.release(self.id);
         engine.after_call();
         Ok(())

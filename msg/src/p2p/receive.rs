@@ -266,16 +266,19 @@ pub(crate) fn on_message(
 ) -> Result<(), Violation> {
     let (channel, label) =
         (head.channel.try_into()?, Label { source: head.source, tag: head.argument });
-    let matcher = core.contexts[comm].matcher(channel);
-    if let Some(id) = matcher.take_receive(label) {
+    let context = &mut core.contexts[comm];
+    if let Some(id) = context.matcher(channel).take_receive(label) {
         let into = core.requests.receive(id).expect("a posted receive is open").into;
         deliver(core, id, into, label, message);
         return Ok(());
     }
-    if core.closing && channel == Channel::User {
-        discard(core, message.map(|data| data), Refusal::Closing);
+    // No receive can be posted any more, and the sender may be what keeps the communicator alive.
+    if (core.closing || context.freed) && channel == Channel::User {
+        let why = if core.closing { Refusal::Closing } else { Refusal::Freed };
+        discard(core, message.map(|data| data), why);
         return Ok(());
     }
+    let matcher = context.matcher(channel);
     let link = core.processes.link(message.from);
     let offer = message.send.zip(link);
     if let Some((send, link)) = &offer
