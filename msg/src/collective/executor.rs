@@ -2,13 +2,13 @@
 
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytemuck::Zeroable;
 use slab::Slab;
 
-use super::Reduction;
-use super::reduction::Reducer;
+use super::reduction::{Function, Reducer};
 use super::task::{Pause, Task};
 use crate::buffer::{Dst, Src};
 use crate::courier::{Begun, Courier};
@@ -38,7 +38,7 @@ pub(crate) struct Record {
 
 /// Code of the caller's that is due to run, which only a call that has let go of the engine may do.
 pub(crate) struct Chore {
-    reduction: Reduction,
+    function: Arc<Function>,
     /// Without operands the function is only dropped, which can run the caller's code too.
     work: Option<(usize, Src, Dst)>,
 }
@@ -51,11 +51,11 @@ pub(crate) struct ChoreDone {
 
 impl Chore {
     pub fn run(self) -> ChoreDone {
-        let Self { reduction, work } = self;
+        let Self { function, work } = self;
         // The call that runs this may be waiting for something else, or unwinding already.
         let outcome = catch_unwind(AssertUnwindSafe(move || {
             if let Some((_, left, mut right)) = work {
-                (reduction.function)(left.bytes(), right.bytes_mut());
+                function(left.bytes(), right.bytes_mut());
             }
         }));
         ChoreDone { task: work.map(|(task, ..)| task), panicked: outcome.is_err() }
@@ -85,8 +85,10 @@ impl Collectives {
     #[inline]
     pub(super) fn recycle(&mut self, mut task: Box<Task>) {
         task.among = None;
-        if let Some(Reducer::Custom(reduction)) = task.reducer.take() {
-            self.chores.push_back(Chore { reduction, work: None });
+        if let Some(Reducer::Custom(reduction)) = task.reducer.take()
+            && let Some(last) = Arc::into_inner(reduction.function)
+        {
+            self.chores.push_back(Chore { function: Arc::new(last), work: None });
         }
         if self.idle_bytes + task.footprint_bytes() <= IDLE_LIMIT_BYTES {
             self.idle_bytes += task.footprint_bytes();
@@ -139,8 +141,9 @@ impl Collectives {
             Pause::Reducing => {
                 let task = &mut self.running[number];
                 let (left, right) = task.operands();
-                if let Some(Reducer::Custom(reduction)) = task.reducer.clone() {
-                    self.chores.push_back(Chore { reduction, work: Some((number, left, right)) });
+                if let Some(Reducer::Custom(reduction)) = &task.reducer {
+                    let function = reduction.function.clone();
+                    self.chores.push_back(Chore { function, work: Some((number, left, right)) });
                 }
             }
             Pause::Ended => {

@@ -10,7 +10,8 @@ use super::{Datatype, Number, Op, combine};
 use crate::buffer::Seal;
 use crate::error::{Error, Result};
 
-type Function = dyn Fn(&[u8], &mut [u8]) + Send + Sync;
+/// Boxed, so that it can be moved out of its last `Arc`.
+pub(super) type Function = Box<dyn Fn(&[u8], &mut [u8]) + Send + Sync>;
 
 /// A reduction of the caller's own, which must be associative. Clones share the function.
 ///
@@ -43,7 +44,7 @@ impl Reduction {
         element_bytes: usize,
         function: impl Fn(&[u8], &mut [u8]) + Send + Sync + 'static,
     ) -> Self {
-        Self { function: Arc::new(function), element_bytes, commutative: false }
+        Self { function: Arc::new(Box::new(function)), element_bytes, commutative: false }
     }
 
     /// Declares that the order of the operands does not matter, which allows faster algorithms.

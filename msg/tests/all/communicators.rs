@@ -134,26 +134,21 @@ fn nothing_sent_on_a_freed_communicator_reaches_a_new_one() {
         let world = endpoint.world();
         let next = (world.rank() + 1) % 3;
         let mut unreceived = Vec::new();
-        // More than any budget in all, so it must be returned.
         for round in 0..30u64 {
             let comm = world.duplicate().unwrap();
             // These may arrive before their communicator exists, or after it has gone.
             let wanted = comm.isend(next, 0, vec![round]).unwrap();
             let withdrawn = comm.issend(next, 0, vec![u64::MAX]).unwrap();
             withdrawn.start_cancel();
-            drop(comm.isend(next, 0, vec![0u8; 100]).unwrap().wait().unwrap());
-            unreceived.push(comm.isend(next, 0, vec![0u8; 40_000]).unwrap());
+            let eager = comm.isend(next, 0, vec![0u8; 100]).unwrap();
+            unreceived.push(comm.issend(next, 0, vec![0u8; 200]).unwrap());
+            unreceived.push(comm.isend(next, 0, vec![0u8; 300_000]).unwrap());
             assert_eq!(comm.recv_vec::<u64>(Any, Any).unwrap().0, [round]);
             wanted.wait().unwrap();
-            match withdrawn.cancel() {
-                Cancelled::Won(_) => {}
-                Cancelled::Lost(outcome) => panic!("{outcome:?}"),
-            }
+            assert!(matches!(withdrawn.cancel(), Cancelled::Won(_)));
             comm.free().unwrap();
-            // An open send keeps its communicator, so one rank of the ring must give way.
-            if world.rank() == 0 {
-                drop(unreceived.pop().unwrap().cancel());
-            }
+            // Past a small budget it is only offered, and so refused.
+            assert!(eager.wait().err().is_none_or(|it| it.error.kind() == ErrorKind::Abandoned));
         }
         for send in unreceived {
             assert_eq!(send.wait().unwrap_err().error.kind(), ErrorKind::Abandoned);

@@ -1,9 +1,10 @@
 //! The messaging layer's integration tests, in one binary so that they link once.
 
-mod faults;
 mod collectives;
 mod collectives_errors;
+mod collectives_memory;
 mod collectives_requests;
 mod communicators;
+mod faults;
 mod sizes;
 mod support;

@@ -121,9 +121,9 @@ pub(in crate::collective) fn allgatherv(plan: &mut Plan, blocks: Blocks<'_>) -> 
     let packed = (0..size).all(|rank| places[rank] == cuts.block(output, rank));
     let all = if packed { output.part(cuts.of(0..size)) } else { plan.scratch(cuts.start(size)) };
     circulant::allgather(plan, &cuts, own, all, None);
-    for other in (0..size).filter(|&other| other != rank) {
-        plan.copy(cuts.block(all, other), places[other]);
+    for other in 0..size {
+        let in_place = other == rank && shape.in_place();
+        plan.copy(if in_place { own } else { cuts.block(all, other) }, places[other]);
     }
-    plan.copy(own, places[rank]);
     Ok(())
 }

@@ -1,4 +1,5 @@
 //! What the tests share.
 
 pub mod everywhere;
+pub mod heap;
 pub mod processes;
