@@ -51,8 +51,12 @@ impl Guests {
         doubtful.sort_unstable_by_key(|process| process.index());
         doubtful.dedup();
         for process in doubtful {
-            let is_guest = core.processes.get(process).is_some_and(|process| process.is_guest);
-            if is_guest && !is_paired(process) && !is_member(core, process) {
+            let Some(entry) = core.processes.get(process).filter(|it| it.is_guest) else {
+                continue;
+            };
+            // A parting goes on even if a new connect is waiting for its end.
+            let is_parting = entry.failure.is_some() && entry.peer.is_some();
+            if is_parting || !(is_paired(process) || is_member(core, process)) {
                 self.see_off(core, courier, process);
             }
         }
