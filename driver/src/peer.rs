@@ -1,8 +1,11 @@
 //! The table of known peers and the state of the link to each.
 
 use std::fmt;
+use std::hash::BuildHasher;
+use std::num::NonZeroU32;
 
-use rustc_hash::FxHashMap;
+use hashbrown::HashTable;
+use rustc_hash::FxBuildHasher;
 
 use crate::address::{Address, EndpointId};
 use crate::backend::Route;
@@ -13,7 +16,7 @@ use crate::event::LinkInfo;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Peer {
     index: u32,
-    generation: u32,
+    generation: NonZeroU32,
 }
 
 impl Peer {
@@ -25,7 +28,7 @@ impl Peer {
 
     #[cfg(test)]
     pub(crate) fn numbered(index: u32) -> Self {
-        Self { index, generation: 0 }
+        Self { index, generation: NonZeroU32::MIN }
     }
 }
 
@@ -47,7 +50,7 @@ pub(crate) enum State {
 }
 
 pub(crate) struct Entry {
-    generation: u32,
+    generation: NonZeroU32,
     pub address: Address,
     pub state: State,
     /// Known from when the link comes up until it has ended.
@@ -60,7 +63,12 @@ pub(crate) struct Entry {
 pub(crate) struct Peers {
     entries: Vec<Entry>,
     free: Vec<u32>,
-    by_id: FxHashMap<EndpointId, u32>,
+    /// Indexes alone, hashed by their entry's id: a map would hold every id a second time.
+    by_id: HashTable<u32>,
+}
+
+fn hash(id: &EndpointId) -> u64 {
+    FxBuildHasher.hash_one(id)
 }
 
 impl Peers {
@@ -75,8 +83,9 @@ impl Peers {
             address.ips = last.address.ips.clone();
         }
         let id = address.id;
+        let generation = NonZeroU32::MIN;
         let mut entry =
-            Entry { generation: 0, address, state: State::Idle, info: None, max_payload_bytes: 0 };
+            Entry { generation, address, state: State::Idle, info: None, max_payload_bytes: 0 };
         let index = self.free.pop().unwrap_or(self.entries.len() as u32);
         match self.entries.get_mut(index as usize) {
             Some(vacant) => {
@@ -85,17 +94,19 @@ impl Peers {
             }
             None => self.entries.push(entry),
         }
-        self.by_id.insert(id, index);
+        self.by_id
+            .insert_unique(hash(&id), index, |&at| hash(&self.entries[at as usize].address.id));
         self.handle(index)
     }
 
     pub fn reserve(&mut self, more: usize) {
         self.entries.reserve_exact(more);
-        self.by_id.reserve(more);
+        self.by_id.reserve(more, |&at| hash(&self.entries[at as usize].address.id));
     }
 
     pub fn find(&self, id: &EndpointId) -> Option<Peer> {
-        self.by_id.get(id).map(|&index| self.handle(index))
+        let index = self.by_id.find(hash(id), |&at| self.entries[at as usize].address.id == *id)?;
+        Some(self.handle(*index))
     }
 
     #[inline]
@@ -109,14 +120,16 @@ impl Peers {
 
     pub fn remove(&mut self, peer: Peer) {
         let Some(entry) = self.get_mut(peer) else { return };
-        entry.generation = entry.generation.wrapping_add(1);
+        entry.generation = entry.generation.checked_add(1).unwrap_or(NonZeroU32::MIN);
         let id = entry.address.id;
-        self.by_id.remove(&id);
+        if let Ok(listed) = self.by_id.find_entry(hash(&id), |&at| at == peer.index) {
+            listed.remove();
+        }
         self.free.push(peer.index);
     }
 
     pub fn all(&self) -> Vec<Peer> {
-        let mut indexes: Vec<u32> = self.by_id.values().copied().collect();
+        let mut indexes: Vec<u32> = self.by_id.iter().copied().collect();
         indexes.sort_unstable();
         indexes.into_iter().map(|index| self.handle(index)).collect()
     }

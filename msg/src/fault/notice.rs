@@ -62,7 +62,11 @@ impl Notice {
         addresses: &[Option<Address>],
     ) -> Self {
         let (members, rank) = (core.contexts[world].members.clone(), core.contexts[world].rank);
-        let mut notice = Self { roster: Roster::new(rank), world: Some(world), ..Self::default() };
+        let mut notice = Self {
+            roster: Roster::new(rank, members.len()),
+            world: Some(world),
+            ..Self::default()
+        };
         let host = courier.driver.address().host();
         for ((rank, &process), address) in (0..).zip(members.iter()).zip(addresses) {
             notice.roster.enrol(process, rank, address.as_ref().map_or(0, Address::incarnation));

@@ -38,8 +38,9 @@ pub(super) struct Roster {
 }
 
 impl Roster {
-    pub fn new(rank: u32) -> Self {
-        Self { rank, ..Self::default() }
+    pub fn new(rank: u32, size: usize) -> Self {
+        let (records, seats) = (Vec::with_capacity(size), Vec::with_capacity(size));
+        Self { rank, records, seats, ..Self::default() }
     }
 
     pub fn size(&self) -> u32 {

@@ -10,6 +10,7 @@ use super::ProcessId;
 #[derive(Debug)]
 pub(crate) struct Members {
     by_rank: Box<[ProcessId]>,
+    /// The members whose rank is not their index.
     ranks: OnceLock<FxHashMap<ProcessId, u32>>,
 }
 
@@ -23,7 +24,8 @@ impl Members {
         if self.by_rank.get(process.index()) == Some(&process) {
             return Some(process.index() as u32);
         }
-        let index = || self.by_rank.iter().copied().zip(0..).collect();
+        let is_moved = |&(member, rank): &(ProcessId, u32)| member.index() != rank as usize;
+        let index = || self.by_rank.iter().copied().zip(0..).filter(is_moved).collect();
         self.ranks.get_or_init(index).get(&process).copied()
     }
 }

@@ -1,5 +1,7 @@
 //! Every process that this endpoint knows of: how to reach it, and whether it still lives.
 
+use std::num::NonZeroU32;
+
 use rustc_hash::FxHashMap;
 use tautline_driver::{Address, Failure, Peer};
 
@@ -9,7 +11,7 @@ use super::{Link, Note};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct ProcessId {
     index: u32,
-    generation: u32,
+    generation: NonZeroU32,
 }
 
 impl ProcessId {
@@ -20,7 +22,7 @@ impl ProcessId {
 }
 
 pub(crate) struct Process {
-    generation: u32,
+    generation: NonZeroU32,
     /// `None` for this endpoint itself, a rank that ended before it joined, and a guest that has
     /// ended.
     pub peer: Option<Peer>,
@@ -32,7 +34,7 @@ pub(crate) struct Process {
 }
 
 impl Process {
-    fn new(generation: u32, peer: Option<Peer>) -> Self {
+    fn new(generation: NonZeroU32, peer: Option<Peer>) -> Self {
         Self { generation, peer, failure: None, link: None, is_guest: false }
     }
 }
@@ -56,7 +58,7 @@ impl Processes {
             table: Vec::with_capacity(size),
             vacant: Vec::new(),
             by_peer: Vec::with_capacity(size),
-            me: ProcessId { index: my_rank, generation: 0 },
+            me: ProcessId { index: my_rank, generation: NonZeroU32::MIN },
             stirred: Vec::new(),
             last_addresses: FxHashMap::default(),
         }
@@ -64,7 +66,7 @@ impl Processes {
 
     pub fn add(&mut self, peer: Option<Peer>) -> ProcessId {
         let index = self.vacant.pop().unwrap_or_else(|| {
-            self.table.push(Process::new(0, None));
+            self.table.push(Process::new(NonZeroU32::MIN, None));
             self.table.len() as u32 - 1
         });
         let id = ProcessId { index, generation: self.table[index as usize].generation };
@@ -100,7 +102,8 @@ impl Processes {
     /// equals no other, and nothing can be queued for it.
     pub fn remove(&mut self, id: ProcessId) {
         let failure = self[id].failure.take();
-        self[id] = Process { failure, ..Process::new(id.generation.wrapping_add(1), None) };
+        let generation = id.generation.checked_add(1).unwrap_or(NonZeroU32::MIN);
+        self[id] = Process { failure, ..Process::new(generation, None) };
         self.stirred.retain(|&other| other != id);
         self.last_addresses.remove(&id);
         self.vacant.push(id.index);
