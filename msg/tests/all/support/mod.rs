@@ -3,3 +3,4 @@
 pub mod everywhere;
 pub mod heap;
 pub mod processes;
+pub mod programs;

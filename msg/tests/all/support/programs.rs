@@ -1,0 +1,76 @@
+//! Programs that are started one by one, with no launcher and an empty environment.
+//!
+//! Each is this test binary, running the calling test from its start with a [`role`].
+
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Child, ChildStdout, Command, ExitStatus, Stdio};
+
+const ROLE: &str = "TEST_ROLE";
+/// After this long, `SIGALRM` ends a program that hangs.
+const WATCHDOG_S: u32 = 900;
+
+/// What this process was started as, or `None` in the test itself.
+pub fn role() -> Option<String> {
+    let role = std::env::var(ROLE).ok()?;
+    // SAFETY: it only sets a timer.
+    unsafe { libc::alarm(WATCHDOG_S) };
+    // What the test harness has printed must not be taken for the program's first line.
+    println!("\n{ROLE}");
+    Some(role)
+}
+
+/// In a program: the next line that the test tells it.
+pub fn hear() -> String {
+    std::io::stdin().lines().next().expect("the test has gone").unwrap()
+}
+
+/// It is killed when this is dropped.
+pub struct Program {
+    child: Child,
+    output: std::io::Lines<BufReader<ChildStdout>>,
+}
+
+impl Program {
+    pub fn start(role: &str) -> Self {
+        Self::start_under(&[], role)
+    }
+
+    /// Starts it through a command, such as `ip netns exec NAME`, that then becomes the program.
+    pub fn start_under(wrapper: &[&str], role: &str) -> Self {
+        let (binary, thread) = (std::env::current_exe().unwrap(), std::thread::current());
+        let mut words = wrapper.iter().copied().chain(binary.to_str()).chain(thread.name());
+        let mut command = Command::new(words.next().unwrap());
+        command.args(words).args(["--exact", "--include-ignored", "--nocapture", "--quiet"]);
+        command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+        command.env(ROLE, role).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut child = command.spawn().unwrap();
+        let output = BufReader::new(child.stdout.take().unwrap()).lines();
+        let mut program = Self { child, output };
+        while program.line() != ROLE {}
+        program
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// The next line that it prints.
+    pub fn line(&mut self) -> String {
+        self.output.next().expect("the program ended early").unwrap()
+    }
+
+    pub fn tell(&mut self, line: impl std::fmt::Display) {
+        writeln!(self.child.stdin.as_mut().unwrap(), "{line}").unwrap();
+    }
+
+    pub fn wait(mut self) -> ExitStatus {
+        self.output.by_ref().for_each(drop);
+        self.child.wait().unwrap()
+    }
+}
+
+impl Drop for Program {
+    fn drop(&mut self) {
+        self.child.kill().and_then(|()| self.child.wait()).unwrap();
+    }
+}
