@@ -100,6 +100,24 @@ impl Endpoint {
         self.engine().poll_until(|_| false);
     }
 
+    /// Waits until something has happened, or returns `false` at the deadline. Looking at
+    /// [`Request::is_done`](super::Request::is_done) between such calls misses nothing, so this
+    /// serves to wait for requests of mixed types.
+    #[inline]
+    pub fn wait_for_progress(&self, deadline: impl Into<Deadline>) -> bool {
+        let mut engine = self.engine();
+        let deadline = deadline.into().resolve(&engine);
+        let mut happened = !engine.is_settled() || !engine.protocols.collectives.chores.is_empty();
+        engine.wait_until(deadline, |_| std::mem::replace(&mut happened, true))
+    }
+
+    /// A count that grows whenever a request ends with an error or a rank is found to be gone.
+    /// While it stays the same, no open request has failed or been interrupted.
+    #[inline]
+    pub fn setbacks(&self) -> u64 {
+        self.engine().core.requests.setbacks
+    }
+
     /// A descriptor that an event loop can poll for reading, after [`Endpoint::arm`].
     pub fn descriptor(&self) -> Result<OwnedFd> {
         let engine = self.engine();

@@ -148,6 +148,12 @@ impl<'e, B: Held> Request<'e, B> {
         self.id().is_none_or(|id| self.endpoint.engine().core.requests.is_done(id))
     }
 
+    /// Whether a wait would find it [`Waited::Interrupted`], unless a message arrives first.
+    #[inline]
+    pub fn is_interrupted(&self) -> bool {
+        self.id().is_some_and(|id| self.endpoint.engine().interruption(id).is_some())
+    }
+
     /// Cancels a receive or a send that is still unmatched, and waits for the verdict. For a send
     /// that has been offered, that takes a call by the receiver, or its failure.
     pub fn cancel(self) -> Cancelled<B> {

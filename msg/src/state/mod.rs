@@ -72,6 +72,7 @@ impl Core {
         let (error, cause) = (Error::of_failure(&failure), failure.cause());
         self.processes[process].failure = Some(failure);
         self.news.push_back(News::Ended(process));
+        self.requests.setbacks += 1;
         for comm in self.contexts.ids() {
             let context = &mut self.contexts[comm];
             if context

@@ -63,6 +63,8 @@ pub(crate) struct Requests {
     running: usize,
     /// Requests that have ended and whose owner is not the caller.
     pub ended: VecDeque<RequestId>,
+    /// How many have ended with an error, plus how many processes have ended.
+    pub setbacks: u64,
 }
 
 /// Assigns to a place whose old value owns nothing. Sparing the drop lets the new value be built
@@ -80,6 +82,7 @@ impl Requests {
             limit: limit as usize,
             running: 0,
             ended: VecDeque::new(),
+            setbacks: 0,
         }
     }
 
@@ -162,6 +165,9 @@ impl Requests {
     /// Ends a request. Nothing may touch its memory afterwards.
     #[inline(always)]
     pub fn finish(&mut self, id: RequestId, outcome: Result<Status>) {
+        if outcome.is_err() {
+            self.setbacks += 1;
+        }
         let Some(request) = self.get_mut(id) else { return };
         debug_assert!(!matches!(request.state, State::Done(_)), "a request ends only once");
         request.state = State::Done(outcome);
