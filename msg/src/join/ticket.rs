@@ -86,6 +86,17 @@ pub(super) fn join(settings: &Settings, environment: &Environment) -> Result<Joi
     })
 }
 
+/// A claim of this size is no wish to join: it asks that the job end with the claiming rank.
+pub const END_JOB: u32 = 0;
+
+pub fn end_job_on_exit(address: tautline_driver::Address) -> Result<(), JoinError> {
+    let Some(ticket) = Environment::of_process().text(VARIABLE).and_then(Ticket::parse) else {
+        return Ok(());
+    };
+    let claim = Claim { rank: ticket.rank, size: END_JOB, incarnation: ticket.incarnation, address };
+    ask(&ticket, &claim, Deadline::after(std::time::Duration::from_secs(10))).map(drop)
+}
+
 fn ask(ticket: &Ticket, claim: &Claim, deadline: Deadline) -> Result<Answer, JoinError> {
     use io::ErrorKind::*;
     loop {

@@ -12,7 +12,7 @@ use socket2::{Domain, Socket, Type};
 use tautline_driver::Address;
 
 use crate::join::lobby::{GuestId, Lobby};
-use crate::join::ticket::Ticket;
+use crate::join::ticket::{END_JOB, Ticket};
 use crate::join::wire::{Answer, Claim};
 use crate::join::{Table, random};
 
@@ -22,6 +22,8 @@ pub struct Desk {
     seats: Vec<Seat>,
     latest: Table,
     has_had_round: bool,
+    /// The ranks that have asked for their exit to end the job.
+    pub aborting: Vec<u32>,
 }
 
 #[derive(Clone, Copy)]
@@ -50,6 +52,7 @@ impl Desk {
             seats: vec![Seat { incarnation: 0, state: State::Expected }; size as usize],
             latest: vec![None; size as usize],
             has_had_round: false,
+            aborting: Vec::new(),
         })
     }
 
@@ -110,6 +113,10 @@ impl Desk {
         for (id, &Claim { rank, size, incarnation, ref address }) in self.lobby.waiting() {
             let seat = self.seats.get(rank as usize).filter(|_| size as usize == self.seats.len());
             match seat {
+                None if size == END_JOB => {
+                    self.aborting.push(rank);
+                    refused.push((id, String::new()));
+                }
                 None => refused.push((id, format!("this is no job of {size} with a rank {rank}"))),
                 Some(seat) if seat.state == State::Ended || seat.incarnation != incarnation => {
                     refused.push((id, format!("the process started as rank {rank} has ended")));

@@ -192,6 +192,7 @@ impl<'a> Supervisor<'a> {
         let sequel = match self.stopping {
             Some(signal) if self.is_expected(signal, status) => return Ok(()),
             Some(_) => Sequel::Ending,
+            None if self.desk.aborting.contains(&rank) => Sequel::EndJob,
             None if status.success() => Sequel::Continue,
             None if self.respawns_left > 0 => Sequel::Respawn,
             None if self.job.keep_going => Sequel::Continue,
