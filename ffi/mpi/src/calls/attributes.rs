@@ -1,0 +1,108 @@
+//! Attributes and names of communicators, datatypes and windows.
+
+use std::sync::atomic::{AtomicI32, Ordering};
+
+use crate::attribute::{self, Kind};
+use crate::datatype::DATATYPES;
+use crate::error::glossary;
+use crate::prelude::*;
+use crate::{communicator, runtime, window};
+
+/// The same calls exist for each kind of object.
+macro_rules! keys {
+    ($($kind:ident, $handle:ty, $object:expr, $predefined:expr;
+       $create:ident, $free:ident, $set:ident, $get:ident, $delete:ident;)+) => {$(
+        pub fn $create(
+            copy: Callback<MPI_Copy_function>,
+            delete: Callback<MPI_Delete_function>,
+            keyval: Out<c_int>,
+            extra: Buf,
+        ) -> Result {
+            keyval.set_with(|| Ok(attribute::create_key(Kind::$kind, copy, delete, extra.address())))
+        }
+
+        pub fn $free(keyval: Out<c_int>) -> Result {
+            attribute::free_key(&*attribute::key(Kind::$kind, keyval.get()?)?);
+            keyval.set(MPI_KEYVAL_INVALID)
+        }
+
+        pub fn $set(handle: $handle, keyval: c_int, value: Buf) -> Result {
+            let object = $object(handle)?;
+            object.attributes.set(handle.0, attribute::key(Kind::$kind, keyval)?, value.address())
+        }
+
+        pub fn $get(handle: $handle, keyval: c_int, value: Buf, flag: Out<c_int>) -> Result {
+            let object = $object(handle)?;
+            let found = match $predefined(&*object, keyval) {
+                Some(found) => found,
+                None => object.attributes.get(&*attribute::key(Kind::$kind, keyval)?),
+            };
+            found.map_or(Ok(()), |found| value.as_pointer_out().set(found))?;
+            flag.set(found.is_some().into())
+        }
+
+        pub fn $delete(handle: $handle, keyval: c_int) -> Result {
+            $object(handle)?.attributes.delete(handle.0, &*attribute::key(Kind::$kind, keyval)?)
+        }
+    )+};
+}
+
+keys! {
+    Comm, MPI_Comm, communicator::get, |_, key| of_the_job(key);
+    MPI_Comm_create_keyval, MPI_Comm_free_keyval, MPI_Comm_set_attr, MPI_Comm_get_attr,
+    MPI_Comm_delete_attr;
+
+    Type, MPI_Datatype, |handle| DATATYPES.get(handle), |_, _| None;
+    MPI_Type_create_keyval, MPI_Type_free_keyval, MPI_Type_set_attr, MPI_Type_get_attr,
+    MPI_Type_delete_attr;
+
+    Win, MPI_Win, window::get, |window: &window::Window, key| window.predefined(key).map(Some);
+    MPI_Win_create_keyval, MPI_Win_free_keyval, MPI_Win_set_attr, MPI_Win_get_attr,
+    MPI_Win_delete_attr;
+}
+
+// The names that MPI-1 had for them.
+pub use {
+    MPI_Comm_create_keyval as MPI_Keyval_create, MPI_Comm_delete_attr as MPI_Attr_delete,
+    MPI_Comm_free_keyval as MPI_Keyval_free, MPI_Comm_get_attr as MPI_Attr_get,
+    MPI_Comm_set_attr as MPI_Attr_put,
+};
+
+/// The address of a predefined attribute's value, or `None` if `key` is not predefined.
+fn of_the_job(key: c_int) -> Option<Option<usize>> {
+    static VALUES: [AtomicI32; 7] = [const { AtomicI32::new(0) }; 7];
+    let value = match key {
+        MPI_TAG_UB => c_int::MAX,
+        MPI_IO => MPI_ANY_SOURCE,
+        MPI_HOST => MPI_PROC_NULL,
+        MPI_WTIME_IS_GLOBAL => 0,
+        MPI_LASTUSEDCODE => MPI_ERR_LASTCODE + glossary().added.len() as c_int,
+        MPI_UNIVERSE_SIZE => runtime::endpoint().ok()?.world().size() as c_int,
+        MPI_APPNUM => return Some(None),
+        _ => return None,
+    };
+    let place = &VALUES[(key - MPI_TAG_UB) as usize];
+    // Relaxed: pairs with nothing, as the program orders its calls and its reads.
+    place.store(value, Ordering::Relaxed);
+    Some(Some(Buf::to(place).address()))
+}
+
+macro_rules! names {
+    ($($handle:ty, $object:expr, $set:ident, $get:ident;)+) => {$(
+        pub fn $set(handle: $handle, name: In<u8>) -> Result {
+            $object(handle)?.name.replace(name.text()?.trim_ascii_end().to_vec());
+            Ok(())
+        }
+
+        pub fn $get(handle: $handle, name: Out<u8>, resultlen: Out<c_int>) -> Result {
+            let object = $object(handle)?;
+            resultlen.set(name.set_text(&object.name.borrow(), MPI_MAX_OBJECT_NAME)?)
+        }
+    )+};
+}
+
+names! {
+    MPI_Comm, communicator::get, MPI_Comm_set_name, MPI_Comm_get_name;
+    MPI_Datatype, |handle| DATATYPES.get(handle), MPI_Type_set_name, MPI_Type_get_name;
+    MPI_Win, window::get, MPI_Win_set_name, MPI_Win_get_name;
+}

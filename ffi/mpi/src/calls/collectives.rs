@@ -1,0 +1,167 @@
+//! The collectives that only move data.
+
+use crate::collective::{Form, Spread, collectives, conclude, for_all, input_of, root_of, run};
+use crate::memory::{Memory, Use};
+use crate::prelude::*;
+
+collectives! {
+    |view, form|
+
+    fn MPI_Barrier / MPI_Ibarrier() {
+        if let Form::Blocking = form {
+            view.barrier()?;
+            return conclude(Memory::NONE);
+        }
+        form.start(None, Memory::NONE, || view.ibarrier())
+    }
+
+    fn MPI_Bcast / MPI_Ibcast(buffer: Buf, count: c_int, datatype: MPI_Datatype, root: c_int) {
+        let (root, is_root) = root_of(&view, root)?;
+        let usage = if is_root { Use::Read } else { Use::Write };
+        let data = Memory::new(buffer, count, datatype, usage)?;
+        let span = data.span;
+        if let Form::Blocking = form {
+            view.broadcast(root, span.bytes_mut())?;
+            return conclude(data);
+        }
+        form.start(None, data, || view.ibroadcast(root, span.foreign()))
+    }
+
+    fn MPI_Gather / MPI_Igather(
+        sendbuf: ConstBuf, sendcount: c_int, sendtype: MPI_Datatype,
+        recvbuf: Buf, recvcount: c_int, recvtype: MPI_Datatype, root: c_int,
+    ) {
+        let (root, is_root) = root_of(&view, root)?;
+        let (input, usage) = contribution(is_root, sendbuf, sendcount, sendtype)?;
+        let output = match is_root {
+            true => for_all(&view, recvbuf, recvcount, recvtype, usage)?,
+            false => Memory::NONE,
+        };
+        run!(form, input, output, view.gather / igather(root, input, output))
+    }
+
+    fn MPI_Gatherv / MPI_Igatherv(
+        sendbuf: ConstBuf, sendcount: c_int, sendtype: MPI_Datatype,
+        recvbuf: Buf, recvcounts: In<c_int>, displs: In<c_int>, recvtype: MPI_Datatype, root: c_int,
+    ) {
+        let (root, is_root) = root_of(&view, root)?;
+        let (input, usage) = contribution(is_root, sendbuf, sendcount, sendtype)?;
+        let (output, spread) = match is_root {
+            true => Spread::of_items(&view, (recvbuf, recvcounts, displs), recvtype, usage)?,
+            false => (Memory::NONE, Spread::default()),
+        };
+        run!(form, input, output, view.gatherv / igatherv(root, input, output, spread.blocks()))
+    }
+
+    fn MPI_Scatter / MPI_Iscatter(
+        sendbuf: ConstBuf, sendcount: c_int, sendtype: MPI_Datatype,
+        recvbuf: Buf, recvcount: c_int, recvtype: MPI_Datatype, root: c_int,
+    ) {
+        let (root, is_root) = root_of(&view, root)?;
+        let all = match is_root {
+            true => for_all(&view, sendbuf, sendcount, sendtype, Use::Read)?,
+            false => Memory::NONE,
+        };
+        let (input, output) = dealt(is_root, all, recvbuf, recvcount, recvtype)?;
+        run!(form, input, output, view.scatter / iscatter(root, input, output))
+    }
+
+    fn MPI_Scatterv / MPI_Iscatterv(
+        sendbuf: ConstBuf, sendcounts: In<c_int>, displs: In<c_int>, sendtype: MPI_Datatype,
+        recvbuf: Buf, recvcount: c_int, recvtype: MPI_Datatype, root: c_int,
+    ) {
+        let (root, is_root) = root_of(&view, root)?;
+        let (all, spread) = match is_root {
+            true => Spread::of_items(&view, (sendbuf, sendcounts, displs), sendtype, Use::Read)?,
+            false => (Memory::NONE, Spread::default()),
+        };
+        let (input, output) = dealt(is_root, all, recvbuf, recvcount, recvtype)?;
+        run!(form, input, output, view.scatterv / iscatterv(root, input, spread.blocks(), output))
+    }
+
+    fn MPI_Allgather / MPI_Iallgather(
+        sendbuf: ConstBuf, sendcount: c_int, sendtype: MPI_Datatype,
+        recvbuf: Buf, recvcount: c_int, recvtype: MPI_Datatype,
+    ) {
+        let (input, usage) = input_of(sendbuf, sendcount, sendtype)?;
+        let output = for_all(&view, recvbuf, recvcount, recvtype, usage)?;
+        run!(form, input, output, view.allgather / iallgather(input, output))
+    }
+
+    fn MPI_Allgatherv / MPI_Iallgatherv(
+        sendbuf: ConstBuf, sendcount: c_int, sendtype: MPI_Datatype,
+        recvbuf: Buf, recvcounts: In<c_int>, displs: In<c_int>, recvtype: MPI_Datatype,
+    ) {
+        let (input, usage) = input_of(sendbuf, sendcount, sendtype)?;
+        let described = (recvbuf, recvcounts, displs);
+        let (output, spread) = Spread::of_items(&view, described, recvtype, usage)?;
+        run!(form, input, output, view.allgatherv / iallgatherv(input, output, spread.blocks()))
+    }
+
+    fn MPI_Alltoall / MPI_Ialltoall(
+        sendbuf: ConstBuf, sendcount: c_int, sendtype: MPI_Datatype,
+        recvbuf: Buf, recvcount: c_int, recvtype: MPI_Datatype,
+    ) {
+        let (input, usage) = match sendbuf.is_in_place() {
+            true => (None, Use::Update),
+            false => (Some(for_all(&view, sendbuf, sendcount, sendtype, Use::Read)?), Use::Write),
+        };
+        let output = for_all(&view, recvbuf, recvcount, recvtype, usage)?;
+        run!(form, input, output, view.alltoall / ialltoall(input, output))
+    }
+
+    fn MPI_Alltoallv / MPI_Ialltoallv(
+        sendbuf: ConstBuf, sendcounts: In<c_int>, sdispls: In<c_int>, sendtype: MPI_Datatype,
+        recvbuf: Buf, recvcounts: In<c_int>, rdispls: In<c_int>, recvtype: MPI_Datatype,
+    ) {
+        let sent = || Spread::of_items(&view, (sendbuf, sendcounts, sdispls), sendtype, Use::Read);
+        let got = |usage| Spread::of_items(&view, (recvbuf, recvcounts, rdispls), recvtype, usage);
+        swap(&view, form, (!sendbuf.is_in_place()).then(sent).transpose()?, got)
+    }
+
+    fn MPI_Alltoallw / MPI_Ialltoallw(
+        sendbuf: ConstBuf, sendcounts: In<c_int>, sdispls: In<c_int>, sendtypes: In<MPI_Datatype>,
+        recvbuf: Buf, recvcounts: In<c_int>, rdispls: In<c_int>, recvtypes: In<MPI_Datatype>,
+    ) {
+        let sent = || Spread::of_bytes(&view, (sendbuf, sendcounts, sdispls), sendtypes, Use::Read);
+        let got = |usage| Spread::of_bytes(&view, (recvbuf, recvcounts, rdispls), recvtypes, usage);
+        swap(&view, form, (!sendbuf.is_in_place()).then(sent).transpose()?, got)
+    }
+}
+
+/// The input of a collective that only the root may do in place.
+pub fn contribution(
+    is_root: bool,
+    buf: Buf,
+    count: c_int,
+    datatype: MPI_Datatype,
+) -> Result<(Option<Memory>, Use)> {
+    ensure!(is_root || !buf.is_in_place(), MPI_ERR_BUFFER, "only the root can give MPI_IN_PLACE");
+    input_of(buf, count, datatype)
+}
+
+/// The input and output of a scatter. In place, the root's blocks stand as its output.
+fn dealt(
+    is_root: bool,
+    all: Memory,
+    buf: Buf,
+    count: c_int,
+    datatype: MPI_Datatype,
+) -> Result<(Option<Memory>, Memory)> {
+    if is_root && buf.is_in_place() {
+        return Ok((None, all));
+    }
+    Ok((Some(all), Memory::new(buf, count, datatype, Use::Write)?))
+}
+
+fn swap(
+    view: &tautline::Comm<'static>,
+    form: Form,
+    sent: Option<(Memory, Spread)>,
+    received: impl FnOnce(Use) -> Result<(Memory, Spread)>,
+) -> Result {
+    let (input, sent) = sent.unzip();
+    let (output, received) = received(if input.is_some() { Use::Write } else { Use::Update })?;
+    let (sent, received) = (sent.as_ref().unwrap_or(&received).blocks(), received.blocks());
+    run!(form, input, output, view.alltoallv / ialltoallv(input, sent, output, received))
+}

@@ -1,0 +1,98 @@
+//! Starting and ending, versions, time and memory.
+
+use rustix::time::{ClockId, Timespec, clock_getres, clock_gettime};
+
+use super::info::hints;
+use crate::prelude::*;
+use crate::runtime;
+
+pub fn MPI_Init(_argc: Out<c_int>, _argv: Out<Out<Out<u8>>>) -> Result {
+    runtime::init(MPI_THREAD_SINGLE)
+}
+
+pub fn MPI_Init_thread(
+    _argc: Out<c_int>,
+    _argv: Out<Out<Out<u8>>>,
+    required: c_int,
+    provided: Out<c_int>,
+) -> Result {
+    let levels = [MPI_THREAD_SINGLE, MPI_THREAD_FUNNELED];
+    let level =
+        levels.into_iter().find(|&level| level >= required).unwrap_or(MPI_THREAD_SERIALIZED);
+    provided.set(level)?;
+    runtime::init(level)
+}
+
+pub fn MPI_Finalize() -> Result {
+    runtime::finalize()
+}
+
+pub fn MPI_Abort(comm: MPI_Comm, errorcode: c_int) -> Result {
+    runtime::abort(
+        &format!("MPI_Abort was called with code {errorcode}"),
+        errorcode,
+        comm == MPI_COMM_SELF,
+    )
+}
+
+pub fn MPI_Initialized(flag: Out<c_int>) -> Result {
+    flag.set(runtime::begun().is_ok().into())
+}
+
+pub fn MPI_Finalized(flag: Out<c_int>) -> Result {
+    flag.set(runtime::is_finalized().into())
+}
+
+pub fn MPI_Query_thread(provided: Out<c_int>) -> Result {
+    provided.set(runtime::begun()?.thread_level)
+}
+
+pub fn MPI_Is_thread_main(flag: Out<c_int>) -> Result {
+    flag.set((runtime::begun()?.main_thread == std::thread::current().id()).into())
+}
+
+pub fn MPI_Get_version(version: Out<c_int>, subversion: Out<c_int>) -> Result {
+    version.set(MPI_VERSION).and(subversion.set(MPI_SUBVERSION))
+}
+
+pub fn MPI_Abi_get_version(major: Out<c_int>, minor: Out<c_int>) -> Result {
+    major.set(MPI_ABI_VERSION).and(minor.set(MPI_ABI_SUBVERSION))
+}
+
+pub fn MPI_Get_library_version(version: Out<u8>, resultlen: Out<c_int>) -> Result {
+    let text = concat!("Tautline ", env!("CARGO_PKG_VERSION"));
+    resultlen.set(version.set_text(text.as_bytes(), MPI_MAX_LIBRARY_VERSION_STRING)?)
+}
+
+pub fn MPI_Get_processor_name(name: Out<u8>, resultlen: Out<c_int>) -> Result {
+    let system = rustix::system::uname();
+    resultlen.set(name.set_text(system.nodename().to_bytes(), MPI_MAX_PROCESSOR_NAME)?)
+}
+
+fn seconds(time: Timespec) -> f64 {
+    time.tv_sec as f64 + time.tv_nsec as f64 * 1e-9
+}
+
+pub fn MPI_Wtime() -> f64 {
+    seconds(clock_gettime(ClockId::Monotonic))
+}
+
+pub fn MPI_Wtick() -> f64 {
+    seconds(clock_getres(ClockId::Monotonic))
+}
+
+/// The standard leaves its meaning to a profiler that takes its place.
+pub fn MPI_Pcontrol(_level: c_int) -> Result {
+    Ok(())
+}
+
+pub fn MPI_Alloc_mem(size: MPI_Aint, info: MPI_Info, baseptr: Buf) -> Result {
+    hints(info)?;
+    let bytes = natural(size as i64, MPI_ERR_ARG)?;
+    baseptr.as_pointer_out().set_with(|| Buf::allocate(bytes).map(Buf::address))
+}
+
+pub fn MPI_Free_mem(base: Buf) -> Result {
+    base.free();
+    Ok(())
+}

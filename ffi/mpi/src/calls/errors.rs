@@ -1,0 +1,98 @@
+//! Error codes and handlers.
+
+use crate::error::{FIRST_ADDED, describe, glossary};
+use crate::handler::{self, Kind, Subject};
+use crate::prelude::*;
+use crate::{communicator, window};
+
+pub fn MPI_Error_class(errorcode: c_int, errorclass: Out<c_int>) -> Result {
+    match describe(errorcode) {
+        Some(_) => errorclass.set(errorcode),
+        None => errorclass.set(glossary().added(errorcode)?.0),
+    }
+}
+
+pub fn MPI_Error_string(errorcode: c_int, string: Out<u8>, resultlen: Out<c_int>) -> Result {
+    let mut glossary = glossary();
+    let text = match (describe(errorcode), glossary.latest.get(&errorcode)) {
+        (Some(words), Some(detail)) => format!("{words} (most recently {detail})").into_bytes(),
+        (Some(words), None) => words.into(),
+        (None, _) => glossary.added(errorcode)?.1.clone(),
+    };
+    resultlen.set(string.set_text(&text, MPI_MAX_ERROR_STRING)?)
+}
+
+fn add(class: Option<c_int>) -> Result<c_int> {
+    let added = &mut glossary().added;
+    let code = FIRST_ADDED + added.len() as c_int;
+    added.push((class.unwrap_or(code), Vec::new()));
+    Ok(code)
+}
+
+pub fn MPI_Add_error_class(errorclass: Out<c_int>) -> Result {
+    errorclass.set_with(|| add(None))
+}
+
+pub fn MPI_Add_error_code(errorclass: c_int, errorcode: Out<c_int>) -> Result {
+    if describe(errorclass).is_none() {
+        glossary().added(errorclass)?;
+    }
+    errorcode.set_with(|| add(Some(errorclass)))
+}
+
+pub fn MPI_Add_error_string(errorcode: c_int, string: In<u8>) -> Result {
+    glossary().added(errorcode)?.1 = string.text()?;
+    Ok(())
+}
+
+pub fn MPI_Comm_create_errhandler(
+    function: Callback<MPI_Comm_errhandler_function>,
+    errhandler: Out<MPI_Errhandler>,
+) -> Result {
+    errhandler.set(handler::create(Kind::Comm, function)?)
+}
+
+pub fn MPI_Win_create_errhandler(
+    function: Callback<MPI_Win_errhandler_function>,
+    errhandler: Out<MPI_Errhandler>,
+) -> Result {
+    errhandler.set(handler::create(Kind::Win, function)?)
+}
+
+pub fn MPI_Errhandler_free(errhandler: Out<MPI_Errhandler>) -> Result {
+    handler::kind_of(errhandler.get()?)?;
+    errhandler.set(MPI_ERRHANDLER_NULL)
+}
+
+pub fn MPI_Comm_set_errhandler(comm: MPI_Comm, errhandler: MPI_Errhandler) -> Result {
+    communicator::get(comm)?.handler.set(handler::check(errhandler, Kind::Comm)?);
+    Ok(())
+}
+
+pub fn MPI_Win_set_errhandler(win: MPI_Win, errhandler: MPI_Errhandler) -> Result {
+    window::get(win)?.handler.set(handler::check(errhandler, Kind::Win)?);
+    Ok(())
+}
+
+pub fn MPI_Comm_get_errhandler(comm: MPI_Comm, errhandler: Out<MPI_Errhandler>) -> Result {
+    errhandler.set(communicator::get(comm)?.handler.get())
+}
+
+pub fn MPI_Win_get_errhandler(win: MPI_Win, errhandler: Out<MPI_Errhandler>) -> Result {
+    errhandler.set(window::get(win)?.handler.get())
+}
+
+pub fn MPI_Comm_call_errhandler(comm: MPI_Comm, errorcode: c_int) -> Result {
+    communicator::get(comm)?;
+    call("MPI_Comm_call_errhandler", comm.into(), errorcode)
+}
+
+pub fn MPI_Win_call_errhandler(win: MPI_Win, errorcode: c_int) -> Result {
+    window::get(win)?;
+    call("MPI_Win_call_errhandler", win.into(), errorcode)
+}
+
+fn call(name: &str, subject: Subject, code: c_int) -> Result {
+    handler::raise(name, subject, Error::new(code, "the program raised an error"));
+    Ok(())
+}

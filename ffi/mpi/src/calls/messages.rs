@@ -1,0 +1,203 @@
+//! Sending and receiving.
+
+use crate::communicator::{self, view};
+use crate::handler::Owner;
+use crate::memory::{Items, Memory, Use};
+use crate::prelude::*;
+use crate::request::{self, COMPLETE, Operation, REQUESTS, State};
+use crate::transfer::{Destination, Direction, Mode, Pattern, Plan};
+
+/// The three forms of a send in one mode: blocking, non-blocking and persistent.
+macro_rules! sends {
+    ($($mode:ident: $send:ident, $isend:ident, $init:ident;)+) => {$(
+        #[inline]
+        pub fn $send(
+            buf: ConstBuf,
+            count: c_int,
+            datatype: MPI_Datatype,
+            dest: c_int,
+            tag: c_int,
+            comm: MPI_Comm,
+        ) -> Result {
+            let comm = view(comm)?;
+            let data = Memory::new(buf, count, datatype, Use::Read)?;
+            Destination::new(&comm, dest, tag)?.send(&comm, &data, Mode::$mode)
+        }
+
+        #[inline]
+        pub fn $isend(
+            buf: ConstBuf,
+            count: c_int,
+            datatype: MPI_Datatype,
+            dest: c_int,
+            tag: c_int,
+            comm: MPI_Comm,
+            request: Out<MPI_Request>,
+        ) -> Result {
+            request.check()?;
+            let view = view(comm)?;
+            let data = Memory::new(buf, count, datatype, Use::Read)?;
+            request.set(match Destination::new(&view, dest, tag)?.start(&view, data, Mode::$mode)? {
+                None => COMPLETE,
+                Some(state) => request::open(Owner::of(comm)?, state),
+            })
+        }
+
+        pub fn $init(
+            buf: ConstBuf,
+            count: c_int,
+            datatype: MPI_Datatype,
+            dest: c_int,
+            tag: c_int,
+            comm: MPI_Comm,
+            request: Out<MPI_Request>,
+        ) -> Result {
+            let direction = Direction::Send(Destination::new(&view(comm)?, dest, tag)?, Mode::$mode);
+            persist(Items::new(buf, count, datatype)?, direction, comm, request)
+        }
+    )+};
+}
+
+sends! {
+    Standard: MPI_Send, MPI_Isend, MPI_Send_init;
+    Standard: MPI_Rsend, MPI_Irsend, MPI_Rsend_init;
+    Synchronous: MPI_Ssend, MPI_Issend, MPI_Ssend_init;
+}
+
+#[inline]
+pub fn MPI_Recv(
+    buf: Buf,
+    count: c_int,
+    datatype: MPI_Datatype,
+    source: c_int,
+    tag: c_int,
+    comm: MPI_Comm,
+    status: Out<MPI_Status>,
+) -> Result {
+    let comm = view(comm)?;
+    let into = Memory::new(buf, count, datatype, Use::Write)?;
+    let ending = Pattern::new(&comm, source, tag)?.receive(&comm, into);
+    request::deliver_strays();
+    ending.report(status)
+}
+
+#[inline]
+pub fn MPI_Irecv(
+    buf: Buf,
+    count: c_int,
+    datatype: MPI_Datatype,
+    source: c_int,
+    tag: c_int,
+    comm: MPI_Comm,
+    request: Out<MPI_Request>,
+) -> Result {
+    request.check()?;
+    let (view, owner) = (view(comm)?, Owner::of(comm)?);
+    let into = Memory::new(buf, count, datatype, Use::Write)?;
+    request.set(request::open(owner, Pattern::new(&view, source, tag)?.start(&view, into)?))
+}
+
+pub fn MPI_Recv_init(
+    buf: Buf,
+    count: c_int,
+    datatype: MPI_Datatype,
+    source: c_int,
+    tag: c_int,
+    comm: MPI_Comm,
+    request: Out<MPI_Request>,
+) -> Result {
+    let direction = Direction::Receive(Pattern::new(&view(comm)?, source, tag)?);
+    persist(Items::new(buf, count, datatype)?, direction, comm, request)
+}
+
+fn persist(
+    items: Items,
+    direction: Direction,
+    comm: MPI_Comm,
+    request: Out<MPI_Request>,
+) -> Result {
+    let plan = Some(Rc::new(Plan { comm: communicator::get(comm)?, items, direction }));
+    let operation = Operation { state: State::Inactive, owner: Owner::of(comm)?, plan };
+    request.set_with(|| Ok(REQUESTS.insert(operation)))
+}
+
+pub fn MPI_Start(request: Out<MPI_Request>) -> Result {
+    let request = request.get()?;
+    ensure!(request != COMPLETE, MPI_ERR_REQUEST, "the request is not persistent");
+    let (plan, owner) = match REQUESTS.borrow().get(request)? {
+        Operation { state: State::Inactive, plan: Some(plan), owner } => {
+            (plan.clone(), owner.clone())
+        }
+        Operation { owner, .. } => {
+            let why = "the request is active, or is not persistent";
+            return Err(Error::new(MPI_ERR_REQUEST, why).on(owner.clone()));
+        }
+    };
+    let state = plan.start().map_err(|error| error.on(owner))?;
+    REQUESTS.borrow_mut().get_mut(request)?.state = state;
+    Ok(())
+}
+
+pub fn MPI_Startall(count: c_int, requests: Out<MPI_Request>) -> Result {
+    (0..natural(count, MPI_ERR_COUNT)?).try_for_each(|index| MPI_Start(requests.at(index)))
+}
+
+pub fn MPI_Sendrecv(
+    sendbuf: ConstBuf,
+    sendcount: c_int,
+    sendtype: MPI_Datatype,
+    dest: c_int,
+    sendtag: c_int,
+    recvbuf: Buf,
+    recvcount: c_int,
+    recvtype: MPI_Datatype,
+    source: c_int,
+    recvtag: c_int,
+    comm: MPI_Comm,
+    status: Out<MPI_Status>,
+) -> Result {
+    let data = Memory::new(sendbuf, sendcount, sendtype, Use::Read)?;
+    let into = Memory::new(recvbuf, recvcount, recvtype, Use::Write)?;
+    exchange((data, dest, sendtag), (into, source, recvtag), comm, status)
+}
+
+pub fn MPI_Sendrecv_replace(
+    buf: Buf,
+    count: c_int,
+    datatype: MPI_Datatype,
+    dest: c_int,
+    sendtag: c_int,
+    source: c_int,
+    recvtag: c_int,
+    comm: MPI_Comm,
+    status: Out<MPI_Status>,
+) -> Result {
+    let data = Memory::staged(vec![Items::new(buf, count, datatype)?], Use::Read)?;
+    let into = Memory::new(buf, count, datatype, Use::Write)?;
+    exchange((data, dest, sendtag), (into, source, recvtag), comm, status)
+}
+
+fn exchange(
+    (data, dest, sendtag): (Memory, c_int, c_int),
+    (into, source, recvtag): (Memory, c_int, c_int),
+    comm: MPI_Comm,
+    status: Out<MPI_Status>,
+) -> Result {
+    let comm = view(comm)?;
+    let destination = Destination::new(&comm, dest, sendtag)?;
+    let mut receive = Pattern::new(&comm, source, recvtag)?.start(&comm, into)?;
+    let sent = destination.send(&comm, &data, Mode::Standard);
+    let ending = match receive {
+        State::Receive(request, staging) => {
+            // After an error the buffer must be left alone, so the receive cannot stay open.
+            if sent.is_err() {
+                request.start_cancel();
+            }
+            let result = request.wait().map(|(_, status)| status).map_err(Into::into);
+            request::Ending::received(result, staging)
+        }
+        _ => receive.wait(),
+    };
+    request::deliver_strays();
+    sent.and(ending.report(status))
+}

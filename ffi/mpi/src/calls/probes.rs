@@ -1,0 +1,115 @@
+//! Probes, and receiving what a matched probe has taken.
+
+use tautline::Message;
+
+use crate::communicator::view;
+use crate::handler::Owner;
+use crate::memory::{Memory, Use};
+use crate::prelude::*;
+use crate::request::{self, Ending, State};
+use crate::table::Registry;
+use crate::transfer::Pattern;
+
+pub static MESSAGES: Registry<MPI_Message, (Message<'static>, Owner)> = Registry::empty();
+
+pub fn MPI_Probe(source: c_int, tag: c_int, comm: MPI_Comm, status: Out<MPI_Status>) -> Result {
+    let comm = view(comm)?;
+    status.report(match Pattern::new(&comm, source, tag)?.0 {
+        Some((source, tag)) => comm.probe(source, tag)?.into(),
+        None => MPI_Status::FROM_NOBODY,
+    });
+    Ok(())
+}
+
+pub fn MPI_Iprobe(
+    source: c_int,
+    tag: c_int,
+    comm: MPI_Comm,
+    flag: Out<c_int>,
+    status: Out<MPI_Status>,
+) -> Result {
+    flag.set(0)?;
+    let comm = view(comm)?;
+    let found = match Pattern::new(&comm, source, tag)?.0 {
+        Some((source, tag)) => comm.try_probe(source, tag)?.map(Into::into),
+        None => Some(MPI_Status::FROM_NOBODY),
+    };
+    flag.set(found.inspect(|&found| status.report(found)).is_some().into())
+}
+
+pub fn MPI_Mprobe(
+    source: c_int,
+    tag: c_int,
+    comm: MPI_Comm,
+    message: Out<MPI_Message>,
+    status: Out<MPI_Status>,
+) -> Result {
+    claim((source, tag, comm), true, message, status).map(drop)
+}
+
+pub fn MPI_Improbe(
+    source: c_int,
+    tag: c_int,
+    comm: MPI_Comm,
+    flag: Out<c_int>,
+    message: Out<MPI_Message>,
+    status: Out<MPI_Status>,
+) -> Result {
+    flag.set(0)?;
+    flag.set(claim((source, tag, comm), false, message, status)?.into())
+}
+
+fn claim(
+    (source, tag, comm): (c_int, c_int, MPI_Comm),
+    blocks: bool,
+    message: Out<MPI_Message>,
+    status: Out<MPI_Status>,
+) -> Result<bool> {
+    message.set(MPI_MESSAGE_NULL)?;
+    let (view, owner) = (view(comm)?, Owner::of(comm)?);
+    let Some((source, tag)) = Pattern::new(&view, source, tag)?.0 else {
+        status.report(MPI_Status::FROM_NOBODY);
+        return message.set(MPI_MESSAGE_NO_PROC).map(|()| true);
+    };
+    let probe =
+        || if blocks { view.mprobe(source, tag).map(Some) } else { view.try_mprobe(source, tag) };
+    let Some(found) = request::admitted(probe)? else { return Ok(false) };
+    status.report(found.status().into());
+    message.set(MESSAGES.insert((found, owner))).map(|()| true)
+}
+
+fn redeem(into: Memory, message: Out<MPI_Message>) -> Result<(Owner, State)> {
+    let started = match message.get()? {
+        MPI_MESSAGE_NO_PROC => (Owner::World, State::Ended(Ending::well(MPI_Status::FROM_NOBODY))),
+        handle => {
+            let (claimed, owner) = MESSAGES.remove(handle)?;
+            (owner, State::Receive(claimed.irecv(into.span.foreign())?, into.staging))
+        }
+    };
+    message.set(MPI_MESSAGE_NULL).map(|()| started)
+}
+
+pub fn MPI_Mrecv(
+    buf: Buf,
+    count: c_int,
+    datatype: MPI_Datatype,
+    message: Out<MPI_Message>,
+    status: Out<MPI_Status>,
+) -> Result {
+    let (owner, mut state) = redeem(Memory::new(buf, count, datatype, Use::Write)?, message)?;
+    let ending = state.wait();
+    request::deliver_strays();
+    ending.report(status).map_err(|error| error.on(owner))
+}
+
+pub fn MPI_Imrecv(
+    buf: Buf,
+    count: c_int,
+    datatype: MPI_Datatype,
+    message: Out<MPI_Message>,
+    request: Out<MPI_Request>,
+) -> Result {
+    request.check()?;
+    let (owner, state) = redeem(Memory::new(buf, count, datatype, Use::Write)?, message)?;
+    request.set(request::open(owner, state))
+}

@@ -1,0 +1,154 @@
+//! The collectives that combine data, and the program's own operations.
+
+use super::collectives::contribution;
+use crate::collective::{collectives, input_of, root_of, run};
+use crate::datatype;
+use crate::memory::{Items, Memory, Use};
+use crate::prelude::*;
+use crate::reduction::{OPERATIONS, Reducer, with_op};
+use crate::table::is_predefined;
+
+collectives! {
+    |view, form|
+
+    fn MPI_Reduce / MPI_Ireduce(
+        sendbuf: ConstBuf, recvbuf: Buf, count: c_int, datatype: MPI_Datatype, op: MPI_Op,
+        root: c_int,
+    ) {
+        let (root, is_root) = root_of(&view, root)?;
+        let (input, output) = match is_root {
+            true => operands(sendbuf, recvbuf, count, datatype)?,
+            false => (contribution(false, sendbuf, count, datatype)?.0, Memory::NONE),
+        };
+        with_op!(&Reducer::new(op, datatype)?, |op| {
+            run!(form, input, output, view.reduce / ireduce(root, input, output, op))
+        })
+    }
+
+    fn MPI_Allreduce / MPI_Iallreduce(
+        sendbuf: ConstBuf, recvbuf: Buf, count: c_int, datatype: MPI_Datatype, op: MPI_Op,
+    ) {
+        let (input, output) = operands(sendbuf, recvbuf, count, datatype)?;
+        with_op!(&Reducer::new(op, datatype)?, |op| {
+            run!(form, input, output, view.allreduce / iallreduce(input, output, op))
+        })
+    }
+
+    fn MPI_Scan / MPI_Iscan(
+        sendbuf: ConstBuf, recvbuf: Buf, count: c_int, datatype: MPI_Datatype, op: MPI_Op,
+    ) {
+        let (input, output) = operands(sendbuf, recvbuf, count, datatype)?;
+        with_op!(&Reducer::new(op, datatype)?, |op| {
+            run!(form, input, output, view.scan / iscan(input, output, op))
+        })
+    }
+
+    fn MPI_Exscan / MPI_Iexscan(
+        sendbuf: ConstBuf, recvbuf: Buf, count: c_int, datatype: MPI_Datatype, op: MPI_Op,
+    ) {
+        // Rank 0 gets no result, and need not have a buffer for one.
+        let only = if sendbuf.is_in_place() { recvbuf } else { sendbuf };
+        let (input, output) = match view.rank() {
+            0 => (None, Memory::new(only, count, datatype, Use::Read)?),
+            _ => operands(sendbuf, recvbuf, count, datatype)?,
+        };
+        with_op!(&Reducer::new(op, datatype)?, |op| {
+            run!(form, input, output, view.exclusive_scan / iexclusive_scan(input, output, op))
+        })
+    }
+
+    fn MPI_Reduce_scatter_block / MPI_Ireduce_scatter_block(
+        sendbuf: ConstBuf, recvbuf: Buf, recvcount: c_int, datatype: MPI_Datatype, op: MPI_Op,
+    ) {
+        let own = natural(recvcount, MPI_ERR_COUNT)?;
+        let (input, output) = shares((sendbuf, own * view.size()), (recvbuf, own), datatype)?;
+        with_op!(&Reducer::new(op, datatype)?, |op| {
+            run!(form, input, output, view.reduce_scatter / ireduce_scatter(input, output, op))
+        })
+    }
+
+    fn MPI_Reduce_scatter / MPI_Ireduce_scatter(
+        sendbuf: ConstBuf, recvbuf: Buf, recvcounts: In<c_int>, datatype: MPI_Datatype, op: MPI_Op,
+    ) {
+        let counts = recvcounts.slice(view.size())?.iter().map(|&n| natural(n, MPI_ERR_COUNT));
+        let mut counts = counts.collect::<Result<Vec<_>>>()?;
+        let (all, own) = (counts.iter().sum(), counts[view.rank()]);
+        let (input, output) = shares((sendbuf, all), (recvbuf, own), datatype)?;
+        let reducer = Reducer::new(op, datatype)?;
+        let elements = datatype::map(datatype)?.size / reducer.element_bytes(op, datatype)?;
+        counts.iter_mut().for_each(|count| *count *= elements);
+        with_op!(&reducer, |op| {
+            run!(form, input, output,
+                view.reduce_scatterv / ireduce_scatterv(input, &counts, output, op))
+        })
+    }
+}
+
+#[inline]
+fn operands(
+    sendbuf: Buf,
+    recvbuf: Buf,
+    count: c_int,
+    datatype: MPI_Datatype,
+) -> Result<(Option<Memory>, Memory)> {
+    let apart = sendbuf != recvbuf || count == 0;
+    ensure!(apart, MPI_ERR_BUFFER, "both buffers are the same; give MPI_IN_PLACE for the first");
+    let (input, usage) = input_of(sendbuf, count, datatype)?;
+    Ok((input, Memory::new(recvbuf, count, datatype, usage)?))
+}
+
+/// The input and output of a reduction whose result is shared out.
+fn shares(
+    (sendbuf, all): (Buf, usize),
+    (recvbuf, own): (Buf, usize),
+    datatype: MPI_Datatype,
+) -> Result<(Option<Memory>, Memory)> {
+    let memory = |buf, count, usage| {
+        Memory::of(Items::of(buf, count, datatype::committed(datatype)?)?, usage)
+    };
+    if sendbuf.is_in_place() {
+        return Ok((None, memory(recvbuf, all, Use::Update)?));
+    }
+    Ok((Some(memory(sendbuf, all, Use::Read)?), memory(recvbuf, own, Use::Write)?))
+}
+
+pub fn MPI_Reduce_local(
+    inbuf: ConstBuf,
+    inoutbuf: Buf,
+    count: c_int,
+    datatype: MPI_Datatype,
+    op: MPI_Op,
+) -> Result {
+    ensure!(inbuf != inoutbuf || count == 0, MPI_ERR_BUFFER, "both buffers are the same");
+    let left = Memory::new(inbuf, count, datatype, Use::Read)?;
+    let right = Memory::new(inoutbuf, count, datatype, Use::Update)?;
+    with_op!(&Reducer::new(op, datatype)?, |op| {
+        tautline::reduce_local(left.span.bytes(), right.span.bytes_mut(), op)
+    })?;
+    right.deliver();
+    Ok(())
+}
+
+pub fn MPI_Op_create(
+    function: Callback<MPI_User_function>,
+    commute: c_int,
+    op: Out<MPI_Op>,
+) -> Result {
+    op.set_with(|| Ok(OPERATIONS.insert((function.check()?, commute != 0))))
+}
+
+pub fn MPI_Op_free(op: Out<MPI_Op>) -> Result {
+    let handle = op.get()?;
+    ensure!(!is_predefined(handle), MPI_ERR_OP, "only an operation that was created can be freed");
+    OPERATIONS.remove(handle)?;
+    op.set(MPI_OP_NULL)
+}
+
+pub fn MPI_Op_commutative(op: MPI_Op, commute: Out<c_int>) -> Result {
+    let commutes = match op {
+        MPI_REPLACE | MPI_NO_OP => false,
+        _ if (MPI_SUM.0..=MPI_MAXLOC.0).contains(&op.0) => true,
+        _ => OPERATIONS.get(op)?.1,
+    };
+    commute.set(commutes.into())
+}

@@ -1,0 +1,83 @@
+//! Communicators, with what MPI keeps beside each.
+
+use std::cell::{Cell, RefCell};
+
+use tautline::Comm;
+
+use crate::attribute::Attributes;
+use crate::grid::Grid;
+use crate::prelude::*;
+use crate::runtime;
+use crate::table::{Registry, Serial};
+
+pub static COMMUNICATORS: Registry<MPI_Comm, Rc<Communicator>> = Registry::empty();
+static WORLD: Serial<Cell<Option<Comm<'static>>>> = Serial::new(Cell::new(None));
+
+/// Requests and windows share it, so it is freed only once they are done with it.
+pub struct Communicator {
+    pub view: Comm<'static>,
+    pub handle: Cell<MPI_Comm>,
+    pub handler: Cell<MPI_Errhandler>,
+    pub name: RefCell<Vec<u8>>,
+    pub attributes: Attributes,
+    pub grid: Option<Grid>,
+}
+
+#[inline]
+pub fn get(comm: MPI_Comm) -> Result<Rc<Communicator>> {
+    COMMUNICATORS.get(comm)
+}
+
+#[inline]
+pub fn view(comm: MPI_Comm) -> Result<Comm<'static>> {
+    match WORLD.get() {
+        Some(world) if comm == MPI_COMM_WORLD => Ok(world),
+        _ => Ok(COMMUNICATORS.borrow().get(comm)?.view),
+    }
+}
+
+pub fn define_predefined(world: Comm<'static>) -> Result {
+    let alone = world.create_among(&world.group()?.include(&[world.rank()])?, 0)?;
+    let predefined =
+        [(MPI_COMM_WORLD, "MPI_COMM_WORLD", world), (MPI_COMM_SELF, "MPI_COMM_SELF", alone)];
+    for (handle, name, view) in predefined {
+        let comm = Communicator::new(view, MPI_ERRORS_ARE_FATAL);
+        comm.handle.set(handle);
+        comm.name.replace(name.into());
+        COMMUNICATORS.borrow_mut().define(handle, Rc::new(comm));
+    }
+    WORLD.set(Some(world));
+    Ok(())
+}
+
+pub fn forget_all() {
+    WORLD.set(None);
+    COMMUNICATORS.clear();
+}
+
+impl Communicator {
+    pub fn new(view: Comm<'static>, handler: MPI_Errhandler) -> Self {
+        let (name, attributes, grid) = Default::default();
+        Self { view, handle: MPI_COMM_NULL.into(), handler: handler.into(), name, attributes, grid }
+    }
+
+    /// A communicator that was made from this one, and inherits its error handler.
+    pub fn child(&self, view: Comm<'static>) -> Self {
+        Self::new(view, self.handler.get())
+    }
+
+    pub fn publish(self) -> MPI_Comm {
+        let comm = Rc::new(self);
+        comm.handle.set(COMMUNICATORS.insert(comm.clone()));
+        comm.handle.get()
+    }
+}
+
+impl Drop for Communicator {
+    fn drop(&mut self) {
+        // It is refused only for the world, which goes when the endpoint does.
+        if runtime::endpoint().is_ok() {
+            let _ = self.view.free();
+        }
+    }
+}

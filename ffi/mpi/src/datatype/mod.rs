@@ -1,0 +1,60 @@
+//! Datatypes: where the bytes of an item lie in memory.
+
+use std::cell::{Cell, RefCell};
+
+use crate::attribute::Attributes;
+use crate::prelude::*;
+use crate::table::Registry;
+
+mod predefined;
+mod typemap;
+
+pub use predefined::{Number, Predefined, dense_size};
+pub use typemap::{Block, Typemap, too_large};
+
+pub static DATATYPES: Registry<MPI_Datatype, Rc<Datatype>> = Registry::empty();
+
+pub struct Datatype {
+    pub map: Rc<Typemap>,
+    pub recipe: Rc<Recipe>,
+    pub committed: Cell<bool>,
+    pub name: RefCell<Vec<u8>>,
+    pub attributes: Attributes,
+}
+
+/// The arguments that a datatype was made from.
+#[derive(Default)]
+pub struct Recipe {
+    pub combiner: c_int,
+    pub integers: Vec<c_int>,
+    pub addresses: Vec<MPI_Aint>,
+    pub datatypes: Vec<(MPI_Datatype, Rc<Datatype>)>,
+}
+
+impl Datatype {
+    pub fn new(map: Rc<Typemap>, recipe: Rc<Recipe>) -> Self {
+        let (committed, name, attributes) = Default::default();
+        Self { map, recipe, committed, name, attributes }
+    }
+}
+
+pub fn define_predefined() {
+    let recipe = Rc::new(Recipe { combiner: MPI_COMBINER_NAMED, ..Recipe::default() });
+    for predefined in predefined::ALL {
+        let datatype = Datatype::new(Rc::new(Typemap::of(predefined)), recipe.clone());
+        datatype.committed.set(true);
+        datatype.name.replace(predefined.name.into());
+        DATATYPES.borrow_mut().define(predefined.handle, Rc::new(datatype));
+    }
+}
+
+pub fn map(datatype: MPI_Datatype) -> Result<Rc<Typemap>> {
+    Ok(DATATYPES.borrow().get(datatype)?.map.clone())
+}
+
+/// The map of a datatype that is about to carry data.
+pub fn committed(datatype: MPI_Datatype) -> Result<Rc<Typemap>> {
+    let datatype = DATATYPES.get(datatype)?;
+    ensure!(datatype.committed.get(), MPI_ERR_TYPE, "the datatype has not been committed");
+    Ok(datatype.map.clone())
+}

@@ -1,0 +1,100 @@
+//! The datatypes that the standard names, on a 64-bit Linux.
+
+use std::ffi::c_char;
+
+use crate::prelude::*;
+
+/// How a reduction reads a value.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Number {
+    Signed,
+    Unsigned,
+    Real,
+    Complex,
+    Logical,
+    /// Only bitwise operations apply.
+    Bits,
+    /// No operation applies.
+    Opaque,
+}
+
+pub struct Predefined {
+    pub handle: MPI_Datatype,
+    pub name: &'static str,
+    pub number: Number,
+    pub value_bytes: usize,
+    /// Whether an `int` follows the value, as in the structs of `MPI_MINLOC` and `MPI_MAXLOC`.
+    pub located: bool,
+}
+
+const CHAR: Number = if c_char::MIN == 0 { Number::Unsigned } else { Number::Signed };
+
+macro_rules! predefined {
+    ($($number:expr, $bytes:literal, $located:literal: $($name:ident)+;)+) => {
+        &[$($(Predefined {
+            handle: $name,
+            name: stringify!($name),
+            number: $number,
+            value_bytes: $bytes,
+            located: $located,
+        },)+)+]
+    };
+}
+
+pub const ALL: &[Predefined] = predefined! {
+    CHAR, 1, false: MPI_CHAR;
+    Number::Signed, 1, false: MPI_SIGNED_CHAR MPI_INT8_T;
+    Number::Signed, 2, false: MPI_SHORT MPI_INT16_T;
+    Number::Signed, 4, false: MPI_INT MPI_INT32_T;
+    Number::Signed, 8, false: MPI_LONG MPI_LONG_LONG MPI_INT64_T MPI_AINT MPI_COUNT MPI_OFFSET;
+    Number::Unsigned, 1, false: MPI_UNSIGNED_CHAR MPI_UINT8_T;
+    Number::Unsigned, 2, false: MPI_UNSIGNED_SHORT MPI_UINT16_T;
+    Number::Unsigned, 4, false: MPI_UNSIGNED MPI_UINT32_T;
+    Number::Unsigned, 8, false: MPI_UNSIGNED_LONG MPI_UNSIGNED_LONG_LONG MPI_UINT64_T;
+    Number::Real, 4, false: MPI_FLOAT;
+    Number::Real, 8, false: MPI_DOUBLE;
+    Number::Real, 16, false: MPI_LONG_DOUBLE;
+    Number::Complex, 8, false: MPI_C_FLOAT_COMPLEX MPI_CXX_FLOAT_COMPLEX;
+    Number::Complex, 16, false: MPI_C_DOUBLE_COMPLEX MPI_CXX_DOUBLE_COMPLEX;
+    Number::Complex, 32, false: MPI_C_LONG_DOUBLE_COMPLEX MPI_CXX_LONG_DOUBLE_COMPLEX;
+    Number::Logical, 1, false: MPI_C_BOOL MPI_CXX_BOOL;
+    Number::Bits, 1, false: MPI_BYTE;
+    Number::Opaque, 1, false: MPI_PACKED;
+    Number::Opaque, 4, false: MPI_WCHAR;
+    Number::Signed, 2, true: MPI_SHORT_INT;
+    Number::Signed, 4, true: MPI_2INT;
+    Number::Signed, 8, true: MPI_LONG_INT;
+    Number::Real, 4, true: MPI_FLOAT_INT;
+    Number::Real, 8, true: MPI_DOUBLE_INT;
+    Number::Real, 16, true: MPI_LONG_DOUBLE_INT;
+};
+
+/// The predefined handles all lie within this many of the null handle.
+const HANDLES: usize = 256;
+
+static BY_HANDLE: [Option<&Predefined>; HANDLES] = {
+    let (mut table, mut index) = ([None; HANDLES], 0);
+    while index < ALL.len() {
+        table[ALL[index].handle.0 - MPI_DATATYPE_NULL.0] = Some(&ALL[index]);
+        index += 1;
+    }
+    table
+};
+
+/// The size of a predefined datatype that is one plain value.
+#[inline]
+pub fn dense_size(datatype: MPI_Datatype) -> Option<usize> {
+    Predefined::get(datatype).filter(|found| !found.located).map(|found| found.value_bytes)
+}
+
+impl Predefined {
+    #[inline]
+    pub fn get(datatype: MPI_Datatype) -> Option<&'static Self> {
+        *BY_HANDLE.get(datatype.0.wrapping_sub(MPI_DATATYPE_NULL.0))?
+    }
+
+    /// Its size without padding, as it travels.
+    pub fn size(&self) -> usize {
+        self.value_bytes + usize::from(self.located) * size_of::<c_int>()
+    }
+}

@@ -1,0 +1,255 @@
+//! The layout of a datatype, as a tree whose size is that of the arguments it was made from.
+
+use std::ops::ControlFlow;
+
+use super::{Number, Predefined};
+use crate::prelude::*;
+
+pub struct Typemap {
+    /// How many bytes of data an item has.
+    pub size: usize,
+    /// How many basic values it has.
+    pub elements: usize,
+    pub lower: isize,
+    pub extent: isize,
+    /// The bounds of the data itself.
+    pub true_lower: isize,
+    pub true_extent: isize,
+    /// The predefined type that all of its data is, if there is one.
+    pub uniform: Option<&'static Predefined>,
+    /// Whether its bounds were set by resizing, which overrides those of anything beside it.
+    resized: bool,
+    alignment: usize,
+    /// Whether an item's data is one run, in order.
+    unbroken: bool,
+    /// The blocks are laid out `repeats` times, `stride` bytes apart. A basic value has none.
+    blocks: Vec<Block>,
+    repeats: usize,
+    stride: isize,
+}
+
+/// Items that follow each other.
+pub struct Block {
+    pub offset: isize,
+    pub count: usize,
+    pub of: Rc<Typemap>,
+}
+
+#[cold]
+pub fn too_large() -> Error {
+    Error::new(MPI_ERR_COUNT, "the data would span more than the address space")
+}
+
+/// Lower and upper bounds, wide enough that sums of addresses cannot overflow.
+type Bounds = Option<(i128, i128)>;
+
+fn widen(bounds: &mut Bounds, (lower, upper): (i128, i128)) {
+    *bounds = Some(bounds.map_or((lower, upper), |old| (old.0.min(lower), old.1.max(upper))));
+}
+
+/// How far below and above the first of `count` things the others begin.
+fn reach(count: usize, step: isize) -> Result<(i128, i128)> {
+    let last = isize::try_from((count as i128 - 1) * step as i128).map_err(|_| too_large())?;
+    Ok((last.min(0) as i128, last.max(0) as i128))
+}
+
+fn start_and_length(bounds: Bounds) -> Result<(isize, isize)> {
+    let (lower, upper) = bounds.unwrap_or_default();
+    let fit = |number: i128| isize::try_from(number).map_err(|_| too_large());
+    Ok((fit(lower)?, fit(upper - lower)?))
+}
+
+impl Typemap {
+    fn basic(size: usize, alignment: usize) -> Self {
+        Self {
+            size,
+            elements: 1,
+            lower: 0,
+            extent: size as isize,
+            true_lower: 0,
+            true_extent: size as isize,
+            uniform: None,
+            resized: false,
+            alignment,
+            unbroken: true,
+            blocks: Vec::new(),
+            repeats: 1,
+            stride: 0,
+        }
+    }
+
+    pub fn of(predefined: &'static Predefined) -> Self {
+        let bytes = predefined.value_bytes;
+        let alignment = if predefined.number == Number::Complex { bytes / 2 } else { bytes };
+        let mut map = Self::basic(bytes, alignment);
+        if predefined.located {
+            let int = size_of::<c_int>();
+            let fields = [(0, map), (bytes.max(int) as isize, Self::basic(int, int))];
+            let fields = fields.map(|(offset, of)| Block { offset, count: 1, of: Rc::new(of) });
+            map =
+                Self::structure(fields.into()).unwrap_or_else(|_| unreachable!("a pair is small"));
+        }
+        Self { uniform: Some(predefined), ..map }
+    }
+
+    /// Blocks side by side, padded as a C struct of them would be.
+    pub fn structure(blocks: Vec<Block>) -> Result<Self> {
+        let mut map = Self::repeated(blocks, 1, 0)?;
+        if !map.resized {
+            let padded = (map.extent as usize).next_multiple_of(map.alignment);
+            map.extent = padded.try_into().map_err(|_| too_large())?;
+        }
+        Ok(map)
+    }
+
+    pub fn repeated(mut blocks: Vec<Block>, repeats: usize, stride: isize) -> Result<Self> {
+        blocks.retain(|block| {
+            repeats > 0 && block.count > 0 && (block.of.size > 0 || block.of.resized)
+        });
+        let resized = blocks.iter().any(|block| block.of.resized);
+        let (mut bounds, mut data, mut size, mut elements) = (None, None, 0usize, 0);
+        let (mut unbroken, mut next) = (true, None);
+        for Block { offset, count, of } in &blocks {
+            let (items, rounds) = (reach(*count, of.extent)?, reach(repeats, stride)?);
+            let around = |start: isize, length: isize| {
+                let start = *offset as i128 + start as i128;
+                (start + items.0 + rounds.0, start + length as i128 + items.1 + rounds.1)
+            };
+            if of.resized == resized {
+                widen(&mut bounds, around(of.lower, of.extent));
+            }
+            if of.size > 0 {
+                widen(&mut data, around(of.true_lower, of.true_extent));
+                let bytes = of.bytes(*count)?;
+                size = size.checked_add(bytes).ok_or_else(too_large)?;
+                elements += count * of.elements;
+                let start = *offset as i128 + of.true_lower as i128;
+                unbroken &= of.is_dense(*count) && next.is_none_or(|next| next == start);
+                next = Some(start + bytes as i128);
+            }
+        }
+        unbroken &= repeats <= 1 || size == 0 || stride == size as isize;
+        blocks.retain(|block| block.of.size > 0);
+        let (lower, extent) = start_and_length(bounds)?;
+        let (true_lower, true_extent) = start_and_length(data)?;
+        let uniform = blocks.first().and_then(|block| block.of.uniform).filter(|first| {
+            blocks
+                .iter()
+                .all(|block| block.of.uniform.is_some_and(|own| own.handle == first.handle))
+        });
+        Ok(Self {
+            size: product(size, repeats)?,
+            elements: elements * repeats,
+            lower,
+            extent,
+            true_lower,
+            true_extent,
+            uniform,
+            resized,
+            alignment: blocks.iter().map(|block| block.of.alignment).max().unwrap_or(1),
+            unbroken,
+            blocks,
+            repeats,
+            stride,
+        })
+    }
+
+    pub fn resized(block: Block, lower: isize, extent: isize) -> Result<Self> {
+        Ok(Self { lower, extent, resized: true, ..Self::repeated(vec![block], 1, 0)? })
+    }
+
+    /// How many bytes of data `count` items have.
+    pub fn bytes(&self, count: usize) -> Result<usize> {
+        product(self.size, count)
+    }
+
+    /// Whether the data of `count` items is one run, which starts at `true_lower`.
+    pub fn is_dense(&self, count: usize) -> bool {
+        self.size == 0
+            || count == 0
+            || self.unbroken && (count == 1 || self.extent == self.size as isize)
+    }
+
+    /// The offset and length of the memory that the data of `count` items is spread over.
+    pub fn data_bounds(&self, count: usize) -> Result<(isize, usize)> {
+        self.spread(count, &[(self.true_lower, self.true_extent)])
+    }
+
+    /// As [`Typemap::data_bounds`], with each item's padding.
+    pub fn footprint(&self, count: usize) -> Result<(isize, usize)> {
+        self.spread(count, &[(self.true_lower, self.true_extent), (self.lower, self.extent)])
+    }
+
+    fn spread(&self, count: usize, ranges: &[(isize, isize)]) -> Result<(isize, usize)> {
+        let ((below, above), mut bounds) = (reach(count.max(1), self.extent)?, None);
+        for &(start, length) in ranges {
+            widen(&mut bounds, (start as i128 + below, start as i128 + length as i128 + above));
+        }
+        start_and_length(bounds).map(|(start, length)| (start, length as usize))
+    }
+
+    /// Visits the offset and length of each run of the data of `count` items, in order.
+    pub fn runs<B>(
+        &self,
+        origin: isize,
+        count: usize,
+        visit: &mut impl FnMut(isize, usize) -> ControlFlow<B>,
+    ) -> ControlFlow<B> {
+        let step = |from: isize, times: usize, by: isize| {
+            from.wrapping_add(by.wrapping_mul(times as isize))
+        };
+        if self.is_dense(count) {
+            return visit(origin.wrapping_add(self.true_lower), count * self.size);
+        }
+        for item in (0..count).map(|index| step(origin, index, self.extent)) {
+            if self.unbroken {
+                visit(item.wrapping_add(self.true_lower), self.size)?;
+                continue;
+            }
+            for round in (0..self.repeats).map(|index| step(item, index, self.stride)) {
+                for block in &self.blocks {
+                    block.of.runs(round.wrapping_add(block.offset), block.count, visit)?;
+                }
+            }
+        }
+        ControlFlow::Continue(())
+    }
+
+    /// How many basic values the first `bytes` of a message hold, unless they end inside one.
+    pub fn elements_in(&self, bytes: usize) -> Option<usize> {
+        if bytes == 0 || self.size == 0 {
+            return Some(0);
+        }
+        // Every round of the blocks has the same signature.
+        let (round_bytes, round_elements) =
+            (self.size / self.repeats, self.elements / self.repeats);
+        let (mut elements, mut rest) = (bytes / round_bytes * round_elements, bytes % round_bytes);
+        for block in &self.blocks {
+            let taken = rest.min(block.count * block.of.size);
+            elements += block.of.elements_in(taken)?;
+            rest -= taken;
+        }
+        (rest == 0).then_some(elements)
+    }
+
+    /// How many bytes the first `elements` basic values of a message take.
+    pub fn bytes_of(&self, elements: usize) -> Result<usize> {
+        if elements == 0 || self.size == 0 {
+            return Ok(0);
+        }
+        let (round_bytes, round_elements) =
+            (self.size / self.repeats, self.elements / self.repeats);
+        let mut bytes = product(elements / round_elements, round_bytes)?;
+        let mut rest = elements % round_elements;
+        for block in &self.blocks {
+            let taken = rest.min(block.count * block.of.elements);
+            bytes += block.of.bytes_of(taken)?;
+            rest -= taken;
+        }
+        Ok(bytes)
+    }
+}
+
+fn product(size: usize, count: usize) -> Result<usize> {
+    size.checked_mul(count).filter(|&bytes| isize::try_from(bytes).is_ok()).ok_or_else(too_large)
+}

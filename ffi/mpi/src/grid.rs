@@ -1,0 +1,90 @@
+//! The arithmetic of Cartesian topologies. Ranks are in row-major order.
+
+use crate::prelude::*;
+
+#[derive(Clone, Copy)]
+pub struct Axis {
+    pub length: c_int,
+    pub periodic: bool,
+}
+
+#[derive(Clone)]
+pub struct Grid(pub Vec<Axis>);
+
+impl Axis {
+    /// A coordinate within the axis, unless it lies beyond an open end.
+    pub fn wrap(self, coordinate: i64) -> Option<c_int> {
+        let wrapped = coordinate.rem_euclid(self.length.into());
+        (self.periodic || wrapped == coordinate).then_some(wrapped as c_int)
+    }
+}
+
+impl Grid {
+    /// A grid that fits into `ranks`.
+    pub fn new(lengths: &[c_int], periods: &[c_int], ranks: usize) -> Result<Self> {
+        ensure!(lengths.iter().all(|&n| n > 0), MPI_ERR_DIMS, "{lengths:?} are not all positive");
+        let axes = lengths.iter().zip(periods);
+        let grid =
+            Self(axes.map(|(&length, &period)| Axis { length, periodic: period != 0 }).collect());
+        ensure!(
+            grid.size() <= ranks,
+            MPI_ERR_ARG,
+            "a grid of {lengths:?} needs more than {ranks} ranks"
+        );
+        Ok(grid)
+    }
+
+    pub fn size(&self) -> usize {
+        self.0.iter().fold(1, |size, axis| size.saturating_mul(axis.length as usize))
+    }
+
+    pub fn coordinates(&self, rank: usize) -> Vec<c_int> {
+        let (mut coordinates, mut rest) = (vec![0; self.0.len()], rank as c_int);
+        for (coordinate, axis) in coordinates.iter_mut().zip(&self.0).rev() {
+            (*coordinate, rest) = (rest % axis.length, rest / axis.length);
+        }
+        coordinates
+    }
+
+    pub fn rank(&self, coordinates: &[c_int]) -> Option<c_int> {
+        let mut axes = self.0.iter().zip(coordinates);
+        axes.try_fold(0, |rank, (axis, &at)| Some(rank * axis.length + axis.wrap(at.into())?))
+    }
+}
+
+/// `count` factors of `product`, largest first, with the least difference between first and last.
+pub fn balanced_factors(product: usize, count: usize) -> Vec<usize> {
+    let small = (1..=product.isqrt()).filter(|&divisor| product.is_multiple_of(divisor));
+    let mut divisors: Vec<_> = small.flat_map(|divisor| [divisor, product / divisor]).collect();
+    divisors.sort_unstable();
+    divisors.dedup();
+    let mut best = Vec::new();
+    // No more factors than a number has bits can be above 1.
+    search(&divisors, product, count.min(c_int::BITS as usize), &mut Vec::new(), &mut best);
+    best.resize(count, 1);
+    best
+}
+
+fn search(
+    divisors: &[usize],
+    rest: usize,
+    left: usize,
+    chosen: &mut Vec<usize>,
+    best: &mut Vec<usize>,
+) {
+    let spread = |factors: &[usize]| Some(factors.first()? - factors.last()?);
+    if spread(best).is_some_and(|least| spread(chosen) >= Some(least)) {
+        return;
+    }
+    if left == 0 {
+        return best.clone_from(chosen);
+    }
+    for (index, &factor) in divisors.iter().enumerate() {
+        // The factors that follow are no larger, and must make up the rest.
+        if rest.is_multiple_of(factor) && factor.saturating_pow(left as u32) >= rest {
+            chosen.push(factor);
+            search(&divisors[..=index], rest / factor, left - 1, chosen, best);
+            chosen.pop();
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! Error handlers, and finding the one that an error goes to.
+
+use std::cell::RefCell;
+
+use crate::communicator::{self, Communicator};
+use crate::error::{describe, glossary};
+use crate::prelude::*;
+use crate::runtime;
+use crate::table::{Registry, Serial, unknown};
+use crate::window::{self, Window};
+
+type Function = Callback<MPI_Comm_errhandler_function>;
+
+/// The object that a call names.
+#[derive(Clone, Copy)]
+pub enum Subject {
+    Comm(MPI_Comm),
+    Win(MPI_Win),
+}
+
+/// The object that a request belongs to, which lives as long as the request.
+#[derive(Clone)]
+pub enum Owner {
+    /// Apart, so that the usual case counts no references.
+    World,
+    Comm(Rc<Communicator>),
+    Win(Rc<Window>),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Comm,
+    Win,
+}
+
+/// A handler is nothing but its function, so each function gets one handle, which is never freed.
+static HANDLERS: Registry<MPI_Errhandler, (Kind, Function)> = Registry::empty();
+static KNOWN: Serial<RefCell<Vec<(Kind, usize, MPI_Errhandler)>>> =
+    Serial::new(RefCell::new(Vec::new()));
+
+impl From<MPI_Comm> for Subject {
+    #[inline]
+    fn from(comm: MPI_Comm) -> Self {
+        Self::Comm(comm)
+    }
+}
+
+impl From<MPI_Win> for Subject {
+    #[inline]
+    fn from(win: MPI_Win) -> Self {
+        Self::Win(win)
+    }
+}
+
+impl Owner {
+    #[inline]
+    pub fn of(comm: MPI_Comm) -> Result<Self> {
+        if comm == MPI_COMM_WORLD {
+            Ok(Self::World)
+        } else {
+            communicator::get(comm).map(Self::Comm)
+        }
+    }
+
+    /// Its handle and its handler.
+    fn handler(&self) -> Option<(usize, MPI_Errhandler)> {
+        match self {
+            Self::World => Self::Comm(communicator::get(MPI_COMM_WORLD).ok()?).handler(),
+            Self::Comm(comm) => Some((comm.handle.get().0, comm.handler.get())),
+            Self::Win(win) => Some((win.handle.get().0, win.handler.get())),
+        }
+    }
+}
+
+pub fn create(kind: Kind, function: Function) -> Result<MPI_Errhandler> {
+    let (address, mut known) = (function.check()?.address(), KNOWN.borrow_mut());
+    if let Some(found) = known.iter().find(|known| (known.0, known.1) == (kind, address)) {
+        return Ok(found.2);
+    }
+    let handle = HANDLERS.insert((kind, function));
+    known.push((kind, address, handle));
+    Ok(handle)
+}
+
+/// The kind of object that a handler is for, unless it suits all.
+pub fn kind_of(handler: MPI_Errhandler) -> Result<Option<Kind>> {
+    match handler {
+        MPI_ERRORS_ARE_FATAL | MPI_ERRORS_ABORT | MPI_ERRORS_RETURN => Ok(None),
+        _ => HANDLERS.get(handler).map(|(kind, _)| Some(kind)).map_err(|_| unknown(handler)),
+    }
+}
+
+pub fn check(handler: MPI_Errhandler, kind: Kind) -> Result<MPI_Errhandler> {
+    let suits = kind_of(handler)?.is_none_or(|own| own == kind);
+    ensure!(suits, MPI_ERR_ERRHANDLER, "the error handler is for another kind of object");
+    Ok(handler)
+}
+
+/// Runs the handler, and returns what the call is to return.
+pub fn raise(call: &str, subject: Subject, error: Error) -> c_int {
+    let (class, detail) = (error.class(), format!("{call}: {}", error.detail()));
+    glossary().latest.insert(class, detail.clone());
+    let owner = error.owner().cloned().or_else(|| match subject {
+        Subject::Comm(comm) => Owner::of(comm).ok(),
+        Subject::Win(win) => window::get(win).ok().map(Owner::Win),
+    });
+    let found = owner.as_ref().and_then(Owner::handler);
+    let found = found.filter(|&(handle, _)| handle != MPI_COMM_SELF.0 || has_own_handler());
+    // An error without an object belongs to MPI_COMM_SELF since MPI-4, and to the world before.
+    let found = found.or_else(|| {
+        let comm = if has_own_handler() { MPI_COMM_SELF } else { MPI_COMM_WORLD };
+        Owner::of(comm).ok()?.handler()
+    });
+    drop((owner, error));
+    let (handle, handler) = found.unwrap_or((MPI_COMM_SELF.0, MPI_ERRORS_ARE_FATAL));
+    match HANDLERS.get(handler) {
+        Ok((_, function)) => function.call(handle, class),
+        Err(_) if handler == MPI_ERRORS_RETURN => class,
+        Err(_) => {
+            let words = describe(class).map_or_else(|| format!("error {class}"), str::to_owned);
+            let alone = handler == MPI_ERRORS_ABORT && handle == MPI_COMM_SELF.0;
+            runtime::abort(&format!("{detail} ({words})"), class, alone)
+        }
+    }
+}
+
+fn has_own_handler() -> bool {
+    communicator::get(MPI_COMM_SELF).is_ok_and(|comm| comm.handler.get() != MPI_ERRORS_ARE_FATAL)
+}

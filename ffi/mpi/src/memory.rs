@@ -1,0 +1,142 @@
+//! Turning a buffer, a count and a datatype into one run of bytes, by a copy if need be.
+
+use std::ops::ControlFlow;
+
+use crate::datatype::{self, Typemap, too_large};
+use crate::pointer::{Scratch, Span};
+use crate::prelude::*;
+
+/// Items of a datatype in the program's memory. It keeps the datatype's layout alive.
+#[derive(Clone)]
+pub struct Items {
+    pub origin: Buf,
+    pub count: usize,
+    pub map: Rc<Typemap>,
+    pub bytes: usize,
+}
+
+/// Whether the program's data is read, written, or both.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Use {
+    Read,
+    Write,
+    Update,
+}
+
+/// The bytes that an operation works on. It must be kept until that operation has ended.
+pub struct Memory {
+    pub span: Span,
+    pub staging: Option<Box<Staging>>,
+}
+
+/// A packed copy, and where its bytes go once they have arrived.
+pub struct Staging {
+    packed: Scratch,
+    destinations: Vec<Items>,
+}
+
+impl Items {
+    pub fn new(origin: Buf, count: c_int, datatype: MPI_Datatype) -> Result<Self> {
+        Self::of(origin, natural(count, MPI_ERR_COUNT)?, datatype::committed(datatype)?)
+    }
+
+    pub fn of(origin: Buf, count: usize, map: Rc<Typemap>) -> Result<Self> {
+        let bytes = map.bytes(count)?;
+        origin.offset(map.true_lower).span(bytes)?;
+        Ok(Self { origin, count, map, bytes })
+    }
+
+    /// The data itself, if it is one run.
+    pub fn dense(&self) -> Option<Span> {
+        let start = self.origin.offset(self.map.true_lower);
+        self.map.is_dense(self.count).then(|| start.span(self.bytes).ok())?
+    }
+
+    pub fn pack(&self, into: Span) {
+        self.pair_up(into, |run, packed| packed.copy_from(run));
+    }
+
+    /// `from` may hold less than all of the items.
+    pub fn unpack(&self, from: Span) {
+        self.pair_up(from, |run, packed| run.copy_from(packed));
+    }
+
+    fn pair_up(&self, packed: Span, copy: impl Fn(Span, Span)) {
+        let mut done = 0;
+        let _ = self.map.runs(0, self.count, &mut |offset, len| {
+            let len = len.min(packed.len() - done);
+            let Ok(run) = self.origin.offset(offset).span(len) else {
+                return ControlFlow::Break(());
+            };
+            copy(run, packed.part(done, len));
+            done += len;
+            if done < packed.len() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        });
+    }
+}
+
+impl Memory {
+    pub const NONE: Self = Self { span: Span::EMPTY, staging: None };
+
+    #[inline]
+    pub fn new(buf: Buf, count: c_int, datatype: MPI_Datatype, usage: Use) -> Result<Self> {
+        match datatype::dense_size(datatype) {
+            Some(size) if count >= 0 => Ok(Self::direct(buf.span(count as usize * size)?)),
+            _ => Self::derived(buf, count, datatype, usage),
+        }
+    }
+
+    #[inline(never)]
+    fn derived(buf: Buf, count: c_int, datatype: MPI_Datatype, usage: Use) -> Result<Self> {
+        Self::of(Items::new(buf, count, datatype)?, usage)
+    }
+
+    #[inline]
+    pub fn direct(span: Span) -> Self {
+        Self { span, staging: None }
+    }
+
+    pub fn of(items: Items, usage: Use) -> Result<Self> {
+        items
+            .dense()
+            .map_or_else(|| Self::staged(vec![items], usage), |span| Ok(Self::direct(span)))
+    }
+
+    /// A copy of the pieces, one after the other, even if the data is one run.
+    pub fn staged(mut pieces: Vec<Items>, usage: Use) -> Result<Self> {
+        let bytes = pieces.iter().try_fold(0usize, |sum, piece| sum.checked_add(piece.bytes));
+        let packed = Scratch::new(bytes.ok_or_else(too_large)?)?;
+        let span = packed.span();
+        if usage != Use::Write {
+            spread(&pieces, span, Items::pack);
+        }
+        if usage == Use::Read {
+            pieces.clear();
+        }
+        Ok(Self { span, staging: Some(Box::new(Staging { packed, destinations: pieces })) })
+    }
+
+    /// Hands the program all that an operation has written.
+    #[inline]
+    pub fn deliver(self) {
+        if let Some(staging) = self.staging {
+            staging.deliver(self.span.len());
+        }
+    }
+}
+
+impl Staging {
+    /// Hands the program the first `bytes`.
+    pub fn deliver(&self, bytes: usize) {
+        spread(&self.destinations, self.packed.span().part(0, bytes), Items::unpack);
+    }
+}
+
+fn spread(pieces: &[Items], packed: Span, copy: impl Fn(&Items, Span)) {
+    let mut done = 0;
+    for piece in pieces {
+        let len = piece.bytes.min(packed.len() - done);
+        copy(piece, packed.part(done, len));
+        done += len;
+    }
+}

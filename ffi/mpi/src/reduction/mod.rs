@@ -1,0 +1,158 @@
+//! What an operation and a datatype come to together. Reductions work on packed data.
+
+use tautline::{Datatype, Op, Reduction};
+
+use crate::datatype::{self, Number, Predefined, Typemap};
+use crate::memory::Items;
+use crate::pointer::{Scratch, Span};
+use crate::prelude::*;
+use crate::table::{Registry, Serial, is_predefined, unknown};
+
+mod extra;
+mod long_double;
+
+/// The program's own operations, and whether each commutes.
+pub static OPERATIONS: Registry<MPI_Op, (Callback<MPI_User_function>, bool)> = Registry::empty();
+
+pub enum Reducer {
+    BuiltIn(Op, Datatype),
+    Custom(Reduction),
+}
+
+/// Evaluates `body` with `op` as whichever argument Tautline's reductions take for a [`Reducer`].
+macro_rules! with_op {
+    ($reducer:expr, |$op:ident| $body:expr) => {
+        match $reducer {
+            &$crate::reduction::Reducer::BuiltIn(op, datatype) => {
+                let $op = (op, datatype);
+                $body
+            }
+            $crate::reduction::Reducer::Custom($op) => $body,
+        }
+    };
+}
+
+pub(crate) use with_op;
+
+/// Tautline's own operation and type for these, if the standard allows them together.
+#[inline]
+pub fn built_in(op: MPI_Op, of: &Predefined) -> Option<(Op, Datatype)> {
+    use Number::*;
+    let op = match (op, of.number) {
+        (MPI_SUM, Signed | Unsigned | Real) => Op::Sum,
+        (MPI_PROD, Signed | Unsigned | Real) => Op::Product,
+        (MPI_MIN, Signed | Unsigned | Real) => Op::Min,
+        (MPI_MAX, Signed | Unsigned | Real) => Op::Max,
+        (MPI_LAND, Signed | Unsigned | Logical) => Op::LogicalAnd,
+        (MPI_LOR, Signed | Unsigned | Logical) => Op::LogicalOr,
+        (MPI_LXOR, Signed | Unsigned | Logical) => Op::LogicalXor,
+        (MPI_BAND, Signed | Unsigned | Bits) => Op::BitAnd,
+        (MPI_BOR, Signed | Unsigned | Bits) => Op::BitOr,
+        (MPI_BXOR, Signed | Unsigned | Bits) => Op::BitXor,
+        _ => return None,
+    };
+    Some((op, number(of)?))
+}
+
+/// Tautline's type for a plain value.
+#[inline]
+pub fn number(of: &Predefined) -> Option<Datatype> {
+    Some(match (of.number, of.value_bytes) {
+        _ if of.located => return None,
+        (Number::Complex, _) | (_, 16) => return None,
+        (Number::Real, 4) => Datatype::F32,
+        (Number::Real, _) => Datatype::F64,
+        (Number::Signed, 1) => Datatype::I8,
+        (Number::Signed, 2) => Datatype::I16,
+        (Number::Signed, 4) => Datatype::I32,
+        (Number::Signed, _) => Datatype::I64,
+        (_, 1) => Datatype::U8,
+        (_, 2) => Datatype::U16,
+        (_, 4) => Datatype::U32,
+        (_, _) => Datatype::U64,
+    })
+}
+
+/// The one predefined type that a datatype is made of.
+pub fn element(datatype: MPI_Datatype) -> Result<&'static Predefined> {
+    let map = datatype::committed(datatype)?;
+    let element = map.uniform.or_else(|| Predefined::get(MPI_INT).filter(|_| map.size == 0));
+    element
+        .ok_or_else(|| Error::new(MPI_ERR_OP, "a predefined operation needs elements of one type"))
+}
+
+#[cold]
+pub fn unsuited(op: MPI_Op, of: &Predefined) -> Error {
+    if op == MPI_OP_NULL {
+        return unknown(op);
+    }
+    Error::new(MPI_ERR_OP, format!("this call cannot apply that operation to {}", of.name))
+}
+
+impl Reducer {
+    #[inline]
+    pub fn new(op: MPI_Op, datatype: MPI_Datatype) -> Result<Self> {
+        match Predefined::get(datatype).and_then(|of| built_in(op, of)) {
+            Some((op, datatype)) => Ok(Self::BuiltIn(op, datatype)),
+            None => Self::unusual(op, datatype),
+        }
+    }
+
+    fn unusual(op: MPI_Op, datatype: MPI_Datatype) -> Result<Self> {
+        if is_predefined(op) {
+            let of = element(datatype)?;
+            let found = built_in(op, of).map(|(op, datatype)| Self::BuiltIn(op, datatype));
+            return found
+                .or_else(|| extra::find(op, of).map(Self::Custom))
+                .ok_or_else(|| unsuited(op, of));
+        }
+        let (function, commutes) = OPERATIONS.get(op)?;
+        let map = Serial::new(datatype::committed(datatype)?);
+        let reduction = Reduction::over_bytes(map.size.max(1), move |left, right| {
+            // Tautline turns a panic here into an error of the collective.
+            if let Err(error) =
+                apply(function, (datatype, &map), Span::of(left), Span::of_mut(right))
+            {
+                panic!("{}", error.detail());
+            }
+        });
+        Ok(Self::Custom(if commutes { reduction.commutative() } else { reduction }))
+    }
+
+    /// How many bytes each of the elements that it combines takes.
+    pub fn element_bytes(&self, op: MPI_Op, datatype: MPI_Datatype) -> Result<usize> {
+        match self {
+            Self::BuiltIn(_, datatype) => Ok(datatype.size()),
+            Self::Custom(_) if is_predefined(op) => Ok(element(datatype)?.size()),
+            Self::Custom(_) => Ok(datatype::map(datatype)?.size.max(1)),
+        }
+    }
+}
+
+/// Runs a function of the program's, which expects its operands laid out as its datatype says.
+fn apply(
+    function: Callback<MPI_User_function>,
+    (datatype, map): (MPI_Datatype, &Rc<Typemap>),
+    left: Span,
+    right: Span,
+) -> Result {
+    let count = left.len().checked_div(map.size).unwrap_or(0);
+    if map.is_dense(count) {
+        let [left, right] = [left, right].map(|span| span.origin().offset(-map.true_lower));
+        function.call(left, right, count as c_int, datatype);
+        return Ok(());
+    }
+    // The function may copy whole items, padding included. The margin keeps them aligned.
+    let (start, len) = map.footprint(count)?;
+    let margin = start.rem_euclid(16);
+    let lay_out = |packed: Span| {
+        let room = Scratch::new(len + margin as usize)?;
+        let items = Items::of(room.span().origin().offset(margin - start), count, map.clone())?;
+        items.unpack(packed);
+        Ok::<_, Error>((items, room))
+    };
+    let ((from, _from_room), (into, _into_room)) = (lay_out(left)?, lay_out(right)?);
+    function.call(from.origin, into.origin, count as c_int, datatype);
+    into.pack(right);
+    Ok(())
+}

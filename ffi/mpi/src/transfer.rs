@@ -1,0 +1,129 @@
+//! Sends and receives: checking their envelopes, and starting them.
+
+use tautline::{Any, Comm, Source, Tag};
+
+use crate::communicator::Communicator;
+use crate::memory::{Items, Memory, Use};
+use crate::prelude::*;
+use crate::request::{self, Ending, State};
+
+/// A ready send is a standard one, as the standard allows.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    Standard,
+    Synchronous,
+}
+
+/// A rank of `comm`, or `None` for `MPI_PROC_NULL`.
+#[inline]
+pub fn peer(size: usize, rank: c_int) -> Result<Option<usize>> {
+    #[cold]
+    fn absent(size: usize, rank: c_int) -> Error {
+        Error::new(MPI_ERR_RANK, format!("there is no rank {rank} in a group of {size}"))
+    }
+    match rank {
+        _ if (rank as usize) < size => Ok(Some(rank as usize)),
+        MPI_PROC_NULL => Ok(None),
+        _ => Err(absent(size, rank)),
+    }
+}
+
+/// Where a message goes.
+#[derive(Clone, Copy)]
+pub struct Destination {
+    rank: Option<usize>,
+    tag: u64,
+}
+
+/// Which messages a receive takes. It takes none from `MPI_PROC_NULL`.
+#[derive(Clone, Copy)]
+pub struct Pattern(pub Option<(Source, Tag)>);
+
+impl Destination {
+    #[inline]
+    pub fn new(comm: &Comm<'_>, rank: c_int, tag: c_int) -> Result<Self> {
+        Ok(Self { rank: peer(comm.size(), rank)?, tag: natural(tag, MPI_ERR_TAG)? as u64 })
+    }
+
+    #[inline]
+    pub fn send(self, comm: &Comm<'_>, data: &Memory, mode: Mode) -> Result {
+        match (self.rank, mode) {
+            (None, _) => {}
+            (Some(to), Mode::Standard) => comm.send(to, self.tag, data.span.bytes())?,
+            (Some(to), Mode::Synchronous) => comm.ssend(to, self.tag, data.span.bytes())?,
+        }
+        Ok(())
+    }
+
+    /// `None` if the send has completed already.
+    #[inline]
+    pub fn start(self, comm: &Comm<'static>, data: Memory, mode: Mode) -> Result<Option<State>> {
+        let Some(to) = self.rank else { return Ok(None) };
+        let request = request::admitted(|| match mode {
+            Mode::Standard => comm.isend(to, self.tag, data.span.foreign()),
+            Mode::Synchronous => comm.issend(to, self.tag, data.span.foreign()),
+        })?;
+        if request.is_done() {
+            return Ok(request
+                .wait()
+                .err()
+                .map(|failed| State::Ended(Ending::of(failed.error, None))));
+        }
+        Ok(Some(State::Send(request, data.staging)))
+    }
+}
+
+impl Pattern {
+    #[inline]
+    pub fn new(comm: &Comm<'_>, rank: c_int, tag: c_int) -> Result<Self> {
+        let tag = match tag {
+            MPI_ANY_TAG => Any.into(),
+            _ => (natural(tag, MPI_ERR_TAG)? as u64).into(),
+        };
+        let source = match rank {
+            MPI_ANY_SOURCE => Some(Any.into()),
+            _ => peer(comm.size(), rank)?.map(Source::from),
+        };
+        Ok(Self(source.map(|source| (source, tag))))
+    }
+
+    #[inline]
+    pub fn receive(self, comm: &Comm<'_>, into: Memory) -> Ending {
+        let Some((source, tag)) = self.0 else { return Ending::well(MPI_Status::FROM_NOBODY) };
+        Ending::received(comm.recv(source, tag, into.span.bytes_mut()), into.staging)
+    }
+
+    #[inline]
+    pub fn start(self, comm: &Comm<'static>, into: Memory) -> Result<State> {
+        let Some((source, tag)) = self.0 else {
+            return Ok(State::Ended(Ending::well(MPI_Status::FROM_NOBODY)));
+        };
+        let request = request::admitted(|| comm.irecv(source, tag, into.span.foreign()))?;
+        Ok(State::Receive(request, into.staging))
+    }
+}
+
+/// What a persistent request does each time that it is started.
+pub struct Plan {
+    pub comm: Rc<Communicator>,
+    pub items: Items,
+    pub direction: Direction,
+}
+
+pub enum Direction {
+    Send(Destination, Mode),
+    Receive(Pattern),
+}
+
+impl Plan {
+    pub fn start(&self) -> Result<State> {
+        let (comm, items) = (&self.comm.view, self.items.clone());
+        match self.direction {
+            Direction::Send(to, mode) => {
+                let state = to.start(comm, Memory::of(items, Use::Read)?, mode)?;
+                Ok(state.unwrap_or(State::Ended(Ending::well(MPI_Status::EMPTY))))
+            }
+            Direction::Receive(from) => from.start(comm, Memory::of(items, Use::Write)?),
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! Windows, and finding the bytes that an access means in one.
+
+use std::cell::{Cell, RefCell};
+use std::ops::ControlFlow;
+
+use tautline::{Comm, RawWindow};
+
+use crate::attribute::Attributes;
+use crate::datatype::{self, Typemap, dense_size};
+use crate::prelude::*;
+use crate::table::Registry;
+use crate::transfer::peer;
+
+pub static WINDOWS: Registry<MPI_Win, Rc<Window>> = Registry::empty();
+
+pub struct Window {
+    pub raw: RawWindow<'static>,
+    pub handle: Cell<MPI_Win>,
+    pub handler: Cell<MPI_Errhandler>,
+    pub name: RefCell<Vec<u8>>,
+    pub attributes: Attributes,
+    /// Each rank's length and displacement unit, in bytes.
+    shapes: Vec<[usize; 2]>,
+    // The predefined attributes, which the program reads in place.
+    base: Buf,
+    size: MPI_Aint,
+    unit: c_int,
+    flavor: c_int,
+    model: c_int,
+}
+
+/// Items of a datatype in a rank's part of a window.
+pub struct Target {
+    pub rank: usize,
+    offset: isize,
+    pub bytes: usize,
+    /// Absent for plain values.
+    items: Option<(usize, Rc<Typemap>)>,
+}
+
+/// A rank, a displacement, a count and a datatype, as the program gives them.
+pub type Place = (c_int, MPI_Aint, c_int, MPI_Datatype);
+
+#[inline]
+pub fn get(win: MPI_Win) -> Result<Rc<Window>> {
+    WINDOWS.get(win)
+}
+
+/// All that Tautline refuses, once the arguments have been checked here, is a call out of turn.
+#[cold]
+pub fn out_of_turn(error: impl Into<Error>) -> Error {
+    error.into().or_class(MPI_ERR_RMA_SYNC)
+}
+
+/// Makes a window over `base`, or over new memory. Returns its handle and its base.
+pub fn create(
+    comm: &Comm<'static>,
+    base: Option<Buf>,
+    size: MPI_Aint,
+    unit: c_int,
+) -> Result<(MPI_Win, Buf)> {
+    let bytes = natural(size as i64, MPI_ERR_SIZE)?;
+    ensure!(unit > 0, MPI_ERR_DISP, "a displacement unit of {unit} is not positive");
+    let memory = base.map(|base| base.span(bytes)).transpose();
+    let memory = memory.map_err(|error| error.with_class(MPI_ERR_BASE))?;
+    let mut shapes = vec![[0; 2]; comm.size()];
+    comm.allgather(&[[bytes, unit as usize]], &mut shapes)?;
+    let raw = match memory {
+        Some(memory) => comm.create_window(memory.foreign())?.into_raw(),
+        None => comm.allocate_window::<u8>(bytes)?.into_raw(),
+    };
+    let (base, flavor) = match base {
+        Some(base) => (base, MPI_WIN_FLAVOR_CREATE),
+        None => (raw.address_of(comm.rank())?.into(), MPI_WIN_FLAVOR_ALLOCATE),
+    };
+    let (handle, handler) = (MPI_WIN_NULL.into(), MPI_ERRORS_ARE_FATAL.into());
+    let ((name, attributes), model) = (Default::default(), MPI_WIN_UNIFIED);
+    let window = Rc::new(Window {
+        raw,
+        handle,
+        handler,
+        name,
+        attributes,
+        shapes,
+        base,
+        size,
+        unit,
+        flavor,
+        model,
+    });
+    window.handle.set(WINDOWS.insert(window.clone()));
+    Ok((window.handle.get(), base))
+}
+
+impl Window {
+    /// The value of a predefined attribute.
+    pub fn predefined(&self, key: c_int) -> Option<usize> {
+        Some(match key {
+            MPI_WIN_BASE => self.base.address(),
+            MPI_WIN_SIZE => Buf::to(&self.size).address(),
+            MPI_WIN_DISP_UNIT => Buf::to(&self.unit).address(),
+            MPI_WIN_CREATE_FLAVOR => Buf::to(&self.flavor).address(),
+            MPI_WIN_MODEL => Buf::to(&self.model).address(),
+            _ => return None,
+        })
+    }
+
+    /// A rank of it, or `None` for `MPI_PROC_NULL`.
+    #[inline]
+    pub fn peer(&self, rank: c_int) -> Result<Option<usize>> {
+        peer(self.shapes.len(), rank)
+    }
+
+    /// Checks a place, all of it, so that a refused access has written nothing.
+    #[inline]
+    pub fn target(&self, (rank, displacement, count, datatype): Place) -> Result<Option<Target>> {
+        let Some(rank) = self.peer(rank)? else { return Ok(None) };
+        let count = natural(count, MPI_ERR_COUNT)?;
+        let (bytes, (start, len), items) = match dense_size(datatype) {
+            Some(size) => (count * size, (0, count * size), None),
+            None => {
+                let map = datatype::committed(datatype)?;
+                (map.bytes(count)?, map.data_bounds(count)?, Some((count, map)))
+            }
+        };
+        let [size, unit] = self.shapes[rank];
+        let offset = natural(displacement as i64, MPI_ERR_DISP)? as i128 * unit as i128;
+        let start = offset + start as i128;
+        ensure!(
+            bytes == 0 || start >= 0 && start + len as i128 <= size as i128,
+            MPI_ERR_RMA_RANGE,
+            "{len} bytes at byte {start} do not lie in the {size} bytes of rank {rank}"
+        );
+        Ok(Some(Target { rank, offset: offset as isize, bytes, items }))
+    }
+}
+
+impl Target {
+    /// Visits each run among the first `bytes`: its offset in the window, that in the packed data,
+    /// and its length.
+    #[inline]
+    pub fn runs(
+        &self,
+        bytes: usize,
+        mut visit: impl FnMut(usize, usize, usize) -> Result,
+    ) -> Result {
+        let room = self.bytes;
+        ensure!(bytes <= room, MPI_ERR_TRUNCATE, "{bytes} bytes do not fit a target of {room}");
+        let (count, map) = match &self.items {
+            // An empty access is still checked for its epoch.
+            _ if bytes == 0 => return visit(0, 0, 0),
+            None => return visit(self.offset as usize, 0, bytes),
+            Some(items) => items,
+        };
+        let mut done = 0;
+        let flow = map.runs(self.offset, *count, &mut |offset, len| {
+            let len = len.min(bytes - done);
+            let result = visit(offset as usize, done, len);
+            done += len;
+            if result.is_ok() && done < bytes {
+                ControlFlow::Continue(())
+            } else {
+                ControlFlow::Break(result)
+            }
+        });
+        flow.break_value().unwrap_or(Ok(()))
+    }
+}
