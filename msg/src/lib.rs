@@ -31,6 +31,9 @@ mod join;
 #[doc(hidden)]
 pub mod launch;
 mod matching;
+#[cfg(test)]
+#[path = "matching/tests.rs"]
+mod matching_tests;
 mod mirror;
 mod p2p;
 mod pairing;
@@ -62,3 +65,12 @@ pub use window::{
     Domain, Epoch, Export, Exposure, Fenced, Key, Lock, Locked, Opening, RawWindow, Started,
     Window, WindowId,
 };
+
+#[cfg(doctest)]
+mod doctests {
+    #[doc = include_str!("../../docs/guide.md")]
+    struct Guide;
+
+    #[doc = include_str!("buffer/misuse.md")]
+    struct Misuse;
+}

@@ -11,5 +11,6 @@ mod hosts;
 mod pairs;
 mod pairs_server;
 mod scale;
+mod p2p;
 mod sizes;
 mod support;

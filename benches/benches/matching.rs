@@ -1,0 +1,46 @@
+//! What one match costs behind a queue of entries that it does not want.
+
+use std::hint::black_box;
+
+use criterion::{BenchmarkId, Criterion};
+
+#[path = "../../msg/src/matching/mod.rs"]
+mod matching;
+
+use matching::{Label, Matcher, Pattern};
+
+const DEPTHS: [u64; 4] = [0, 100, 10_000, 1_000_000];
+const WANTED: Label = Label { source: 1, tag: u64::MAX };
+
+fn main() {
+    let mut criterion = Criterion::default().configure_from_args();
+    for (name, source) in [("named source", Some(WANTED.source)), ("any source", None)] {
+        let mut group = criterion.benchmark_group(format!("matching/{name}"));
+        let pattern = Pattern { source, tag: Some(WANTED.tag) };
+        for depth in DEPTHS {
+            let mut matcher = Matcher::<u64, u64>::default();
+            (0..depth).for_each(|tag| _ = matcher.post(Pattern { source, tag: Some(tag) }, tag));
+            group.bench_function(BenchmarkId::new("posted first", depth), |bencher| {
+                bencher.iter(|| {
+                    matcher.post(black_box(pattern), 0);
+                    matcher.take_receive(black_box(WANTED)).unwrap()
+                });
+            });
+
+            let mut matcher = Matcher::<u64, u64>::default();
+            (0..depth).for_each(|tag| _ = matcher.keep(Label { tag, ..WANTED }, tag));
+            group.bench_function(BenchmarkId::new("arrived first", depth), |bencher| {
+                bencher.iter(|| {
+                    matcher.keep(black_box(WANTED), 0);
+                    let place = matcher.find(black_box(pattern)).unwrap();
+                    matcher.take_message(place)
+                });
+            });
+            assert!(!matcher.has_receives());
+            let oldest = matcher.oldest_message().map(|place| matcher.message(place).1);
+            assert_eq!(oldest, (depth > 0).then_some(0), "the queue has kept its depth");
+        }
+        group.finish();
+    }
+    criterion.final_summary();
+}

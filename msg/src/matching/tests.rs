@@ -1,0 +1,80 @@
+//! The matcher against two plain lists that are searched from the front.
+
+use proptest::prelude::*;
+use proptest::sample::Index;
+
+use crate::matching::{Label, Matcher, Pattern, Place};
+
+#[derive(Clone, Debug)]
+enum Step {
+    Arrive(Label),
+    Receive(Pattern),
+    Probe(Pattern),
+    Cancel(Index),
+    Withdraw(Index),
+}
+
+fn step() -> impl Strategy<Value = Step> {
+    // Zero is also what a wildcard's key holds.
+    let (source, tag) = (|| 0..3u32, || prop_oneof![0..3u64, Just(u64::MAX)]);
+    let pattern = || {
+        (prop::option::weighted(0.7, source()), prop::option::weighted(0.7, tag()))
+            .prop_map(|(source, tag)| Pattern { source, tag })
+    };
+    prop_oneof![
+        5 => (source(), tag()).prop_map(|(source, tag)| Step::Arrive(Label { source, tag })),
+        5 => pattern().prop_map(Step::Receive),
+        1 => pattern().prop_map(Step::Probe),
+        1 => any::<Index>().prop_map(Step::Cancel),
+        1 => any::<Index>().prop_map(Step::Withdraw),
+    ]
+}
+
+fn wants(pattern: Pattern, label: Label) -> bool {
+    [None, Some(label.source)].contains(&pattern.source)
+        && [None, Some(label.tag)].contains(&pattern.tag)
+}
+
+proptest! {
+    #[test]
+    fn it_matches_as_a_naive_list_does(steps in prop::collection::vec(step(), 0..200)) {
+        let mut matcher = Matcher::<usize, usize>::default();
+        let mut receives: Vec<(Pattern, usize, Place)> = Vec::new();
+        let mut messages: Vec<(Label, usize, Place)> = Vec::new();
+        for (name, step) in steps.into_iter().enumerate() {
+            match step {
+                Step::Arrive(label) => {
+                    let oldest = receives.iter().position(|receive| wants(receive.0, label));
+                    let expected = oldest.map(|at| receives.remove(at).1);
+                    prop_assert_eq!(matcher.take_receive(label), expected);
+                    if expected.is_none() {
+                        messages.push((label, name, matcher.keep(label, name)));
+                    }
+                }
+                Step::Receive(pattern) | Step::Probe(pattern) => {
+                    let oldest = messages.iter().position(|message| wants(pattern, message.0));
+                    prop_assert_eq!(matcher.find(pattern), oldest.map(|at| messages[at].2));
+                    match (step, oldest) {
+                        (Step::Probe(_), _) => {}
+                        (_, None) => receives.push((pattern, name, matcher.post(pattern, name))),
+                        (_, Some(at)) => {
+                            let (label, name, place) = messages.remove(at);
+                            prop_assert_eq!(matcher.take_message(place), (label, name));
+                        }
+                    }
+                }
+                Step::Cancel(which) if !receives.is_empty() => {
+                    let (_, name, place) = receives.remove(which.index(receives.len()));
+                    prop_assert_eq!(matcher.unpost(place), name);
+                }
+                Step::Withdraw(which) if !messages.is_empty() => {
+                    let (label, name, place) = messages.remove(which.index(messages.len()));
+                    prop_assert_eq!(matcher.message(place), &(label, name));
+                    matcher.take_message(place);
+                }
+                Step::Cancel(_) | Step::Withdraw(_) => {}
+            }
+            prop_assert_eq!(matcher.oldest_message(), messages.first().map(|message| message.2));
+        }
+    }
+}

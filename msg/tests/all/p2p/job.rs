@@ -1,0 +1,153 @@
+//! Jobs with settings of a test's choice, and a way to send by each protocol.
+
+use std::time::Duration;
+
+use tautline::sim::{self, Network};
+use tautline::{Comm, Endpoint, Gather, Request, Settings};
+
+use crate::support::everywhere::{pattern, simulated};
+use crate::support::processes::Ranks;
+
+/// The tag of [`Rank::meet`].
+const MEETING: u64 = u64::MAX;
+
+pub struct Job {
+    size: usize,
+    seeds: u64,
+    tune: fn(Settings) -> Settings,
+}
+
+impl Job {
+    pub fn new(size: usize) -> Self {
+        Self { size, seeds: 24, tune: |settings| settings }
+    }
+
+    pub fn seeds(self, seeds: u64) -> Self {
+        Self { seeds, ..self }
+    }
+
+    pub fn tuned(self, tune: fn(Settings) -> Settings) -> Self {
+        Self { tune, ..self }
+    }
+
+    pub fn everywhere(&self, body: impl Fn(&Rank<'_>)) {
+        self.in_processes(&body);
+        self.in_sim(&body);
+    }
+
+    pub fn in_processes(&self, body: impl Fn(&Rank<'_>)) {
+        Ranks::new(self.size as u32).on_each_transport(|| self.join(&body));
+    }
+
+    #[cfg(any(feature = "verbs", feature = "verbs-dlopen"))]
+    pub fn on_verbs(&self, body: impl Fn(&Rank<'_>)) {
+        let ranks = Ranks::new(self.size as u32).watchdog(Duration::from_secs(900));
+        ranks.env("TAUTLINE_TRANSPORT", "verbs").run(|| self.join(&body));
+    }
+
+    pub fn in_sim(&self, body: impl Fn(&Rank<'_>)) {
+        for seed in 0..self.seeds {
+            let (network, settings) = simulated(seed);
+            let ranks = sim::job(&network, self.size, &(self.tune)(settings)).unwrap();
+            let run = network.run_each(ranks, |_, endpoint| {
+                body(&Rank::new(&endpoint, Some(&network)));
+                endpoint.close().unwrap();
+            });
+            run.unwrap_or_else(|halt| panic!("{halt}"));
+        }
+    }
+
+    fn join(&self, body: impl Fn(&Rank<'_>)) {
+        let endpoint = Endpoint::join(&(self.tune)(Settings::from_env().unwrap())).unwrap();
+        body(&Rank::new(&endpoint, None));
+        endpoint.close().unwrap();
+    }
+}
+
+pub struct Rank<'e> {
+    pub endpoint: &'e Endpoint,
+    pub world: Comm<'e>,
+    pub me: usize,
+    pub network: Option<&'e Network>,
+}
+
+/// A protocol by which a message travels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Way {
+    Eager,
+    /// Small and synchronous: the data comes with the offer.
+    Inline,
+    /// Large: the receiver reads it.
+    Lent,
+    /// Large and gathered: the receiver asks for it.
+    Streamed,
+}
+
+impl Way {
+    pub const ALL: [Self; 4] = [Self::Eager, Self::Inline, Self::Lent, Self::Streamed];
+    /// Those whose send waits for the match.
+    pub const OFFERED: [Self; 3] = [Self::Inline, Self::Lent, Self::Streamed];
+}
+
+impl<'e> Rank<'e> {
+    pub fn new(endpoint: &'e Endpoint, network: Option<&'e Network>) -> Self {
+        Self { endpoint, world: endpoint.world(), me: endpoint.world().rank(), network }
+    }
+
+    /// The same for all ranks of a job.
+    pub fn seed(&self) -> u64 {
+        self.network.map_or(0, Network::seed)
+    }
+
+    /// Lets time pass without a call on the endpoint.
+    pub fn pause(&self, time: Duration) {
+        self.network.map_or_else(|| std::thread::sleep(time), |network| network.sleep(time));
+    }
+
+    /// Returns once all that the others sent to this rank before their own call has arrived.
+    pub fn meet(&self) {
+        let size = self.world.size();
+        for step in 1..size {
+            let (to, from) = ((self.me + step) % size, (self.me + size - step) % size);
+            self.world.sendrecv::<u8, u8>((to, MEETING, &[]), (from, MEETING, &mut [])).unwrap();
+        }
+    }
+
+    pub fn len(&self, way: Way) -> usize {
+        match way {
+            Way::Eager | Way::Inline => 100,
+            Way::Lent | Way::Streamed if self.network.is_some() => 9001,
+            Way::Lent | Way::Streamed => 300_001,
+        }
+    }
+
+    /// What [`Rank::start`] sends.
+    pub fn data(&self, way: Way, salt: usize) -> Vec<u8> {
+        pattern(self.len(way), salt)
+    }
+
+    pub fn start(
+        &self,
+        way: Way,
+        to: usize,
+        tag: u64,
+        salt: usize,
+    ) -> Request<'e, Gather<Vec<u8>>> {
+        let mut parts = vec![self.data(way, salt)];
+        if way == Way::Streamed {
+            let tail = parts[0].split_off(77);
+            parts.push(tail);
+        }
+        match way {
+            Way::Inline => self.world.issend(to, tag, Gather(parts)).unwrap(),
+            _ => self.world.isend(to, tag, Gather(parts)).unwrap(),
+        }
+    }
+
+    /// Receives what [`Rank::start`] has sent.
+    #[track_caller]
+    pub fn expect(&self, way: Way, from: usize, tag: u64, salt: usize) {
+        let (data, _) = self.world.recv_vec::<u8>(from, tag).unwrap();
+        assert!(data == self.data(way, salt), "the {way:?} message with tag {tag} differs");
+    }
+}
