@@ -12,8 +12,9 @@ use super::reduction::{Function, Reducer};
 use super::task::{Pause, Task};
 use crate::buffer::{Dst, Src};
 use crate::courier::{Begun, Courier};
+use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Result};
-use crate::protocol::{Family, Heard, News, Protocol};
+use crate::protocol::{Family, Heard, News, Protocol, Protocols};
 use crate::state::{CommId, Core, Lookup, Note, Owner, ProcessId, State};
 use crate::wire::{Head, Violation};
 use crate::{Cause, Status};
@@ -97,24 +98,25 @@ impl Collectives {
     }
 
     #[inline]
-    pub(super) fn start(
-        &mut self,
-        core: &mut Core,
-        courier: &mut Courier,
-        mut task: Box<Task>,
-    ) -> Begun {
-        let (number, comm) = (self.running.vacant_key(), task.comm);
-        task.doom = trouble(core, &task);
-        let pause = task.run(core, courier, number);
+    pub(super) fn start(engine: &mut Engine, mut task: Box<Task>) -> Begun {
+        let (number, comm) = (engine.protocols.collectives.running.vacant_key(), task.comm);
+        task.doom = trouble(&engine.core, &task);
+        let sprinted =
+            if task.blocking && task.doom.is_none() { task.sprint(engine, number) } else { Ok(()) };
+        let Engine { core, courier, protocols: Protocols { collectives, .. }, .. } = engine;
+        let pause = if sprinted.is_ok() { task.run(core, courier, number) } else { Pause::Waiting };
         if let (Pause::Ended, None) = (&pause, &task.doom) {
-            self.recycle(task);
+            collectives.recycle(task);
             return Begun::Sent(Status::default());
         }
         let state = State::Task(Family::Collective, number as u32);
         let request = core.open_request(comm, Owner::Caller, state);
         task.request = Some(request);
-        self.running.insert(task);
-        self.paused(core, number, pause);
+        collectives.running.insert(task);
+        match sprinted {
+            Ok(()) => collectives.paused(core, number, pause),
+            Err(error) => collectives.give_up(core, number, error),
+        }
         Begun::Open(request)
     }
 

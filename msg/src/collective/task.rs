@@ -11,6 +11,7 @@ use super::reduction::Reducer;
 use crate::Status;
 use crate::buffer::{Dst, Segments, Src};
 use crate::courier::{Begun, Courier, Envelope};
+use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Result};
 use crate::matching::Pattern;
 use crate::p2p::{self, Mode, receive};
@@ -64,6 +65,11 @@ pub(super) struct Task {
 
 /// Marks the parts that are receives, beside their task's number.
 const RECEIVE: u32 = 1;
+
+#[inline]
+fn owner(number: usize, kind: u32) -> Owner {
+    Owner::Protocol(Family::Collective, (number as u32) << 1 | kind)
+}
 
 impl Task {
     #[cold]
@@ -119,37 +125,54 @@ impl Task {
         (part >> 1) as usize
     }
 
+    /// Takes the first steps of a blocking call, for as long as each ends on the spot and so needs
+    /// no request. An error says that lengths differ.
+    #[inline]
+    pub fn sprint(&mut self, engine: &mut Engine, number: usize) -> Result<()> {
+        while let (Some(&step), false) =
+            (self.plan.steps.get(self.next_step), self.has_open_parts())
+        {
+            match step {
+                Step::Send(to, data) => {
+                    self.send(&mut engine.core, &mut engine.courier, number, to, data);
+                }
+                // Looking for a message takes a moment, which no other step must wait for.
+                Step::Receive(from, into) if self.waits_after_this_step() => {
+                    let (pattern, dst) = (self.pattern(from), self.dst(into));
+                    match engine.receive_directly(self.comm, Channel::Library, pattern, dst) {
+                        Some(status) if status.bytes == into.len => {}
+                        Some(_) => return Err(mismatch("less")),
+                        None => break,
+                    }
+                }
+                Step::AwaitReceives | Step::AwaitAll => {}
+                Step::Reduce { left, right } => {
+                    if !self.reduce_built_in(left, right) {
+                        break;
+                    }
+                }
+                Step::Copy { from, into } => self.dst(into).write(0, self.src(from).bytes()),
+                Step::Receive(..) => break,
+            }
+            self.next_step += 1;
+        }
+        Ok(())
+    }
+
     /// Takes every step that can be taken now.
     #[inline]
     pub fn run(&mut self, core: &mut Core, courier: &mut Courier, number: usize) -> Pause {
         if self.reducing || self.suspense.is_some() {
             return Pause::Waiting;
         }
-        let owner = |kind| Owner::Protocol(Family::Collective, (number as u32) << 1 | kind);
-        let (comm, channel, tag) = (self.comm, Channel::Library, self.tag);
         while let (Some(step), None) = (self.plan.steps.get(self.next_step), &self.doom) {
             match *step {
-                Step::Send(to, data) => {
-                    let envelope = Envelope { comm, channel, to, tag };
-                    let data = Segments::one(self.src(data));
-                    if let Begun::Open(id) =
-                        courier.send(core, envelope, data, Mode::Standard, owner(0))
-                    {
-                        self.parts.push(id);
-                        self.open_sends += 1;
-                    }
-                }
+                Step::Send(to, data) => self.send(core, courier, number, to, data),
                 Step::Receive(from, into) => {
-                    let (pattern, dst) =
-                        (Pattern { source: Some(from), tag: Some(tag) }, self.dst(into));
-                    self.parts.push(receive::start(
-                        core,
-                        comm,
-                        channel,
-                        pattern,
-                        dst,
-                        owner(RECEIVE),
-                    ));
+                    let (pattern, dst) = (self.pattern(from), self.dst(into));
+                    let owner = owner(number, RECEIVE);
+                    let id = receive::start(core, self.comm, Channel::Library, pattern, dst, owner);
+                    self.parts.push(id);
                     self.open_receives += 1;
                     self.awaited_bytes += into.len;
                 }
@@ -158,11 +181,10 @@ impl Task {
                 Step::AwaitReceives | Step::AwaitAll => {}
                 Step::Copy { from, into } => self.dst(into).write(0, self.src(from).bytes()),
                 Step::Reduce { left, right } => {
-                    let Some(Reducer::BuiltIn(op, datatype)) = self.reducer else {
+                    if !self.reduce_built_in(left, right) {
                         self.reducing = true;
                         return Pause::Reducing;
-                    };
-                    combine(op, datatype, self.dst(right).bytes_mut(), self.src(left).bytes());
+                    }
                 }
             }
             self.next_step += 1;
@@ -205,6 +227,44 @@ impl Task {
             self.parts.iter().for_each(|&part| p2p::abort(core, part, &error));
             (self.doom, self.suspense) = (Some(error), None);
         }
+    }
+
+    #[inline]
+    fn send(
+        &mut self,
+        core: &mut Core,
+        courier: &mut Courier,
+        number: usize,
+        to: u32,
+        data: Piece,
+    ) {
+        let envelope = Envelope { comm: self.comm, channel: Channel::Library, to, tag: self.tag };
+        let data = Segments::one(self.src(data));
+        if let Begun::Open(id) =
+            courier.send(core, envelope, data, Mode::Standard, owner(number, 0))
+        {
+            self.parts.push(id);
+            self.open_sends += 1;
+        }
+    }
+
+    /// `false`, with nothing done, if the reduction is the caller's own.
+    #[inline]
+    fn reduce_built_in(&self, left: Piece, right: Piece) -> bool {
+        let Some(Reducer::BuiltIn(op, datatype)) = self.reducer else { return false };
+        combine(op, datatype, self.dst(right).bytes_mut(), self.src(left).bytes());
+        true
+    }
+
+    #[inline]
+    fn pattern(&self, from: u32) -> Pattern {
+        Pattern { source: Some(from), tag: Some(self.tag) }
+    }
+
+    #[inline]
+    fn waits_after_this_step(&self) -> bool {
+        let next = self.plan.steps.get(self.next_step + 1);
+        matches!(next, None | Some(Step::AwaitReceives | Step::AwaitAll))
     }
 
     #[inline]

@@ -49,12 +49,16 @@ fn wrong_arguments_are_refused_and_leave_no_trace() {
 
 #[test]
 fn lengths_that_differ_between_ranks_are_an_error() {
-    for len in [1, 3] {
+    for (len, early) in [(1, false), (1, true), (3, false), (3, true)] {
         in_sim(2, 2, |endpoint| {
             let world = endpoint.world();
             if world.rank() == 0 {
                 world.broadcast(0, &mut [7; 2]).unwrap();
+                world.send::<u8>(1, 0, &[]).unwrap();
             } else {
+                if early {
+                    world.probe(0, 0).unwrap();
+                }
                 let error = world.broadcast(0, &mut vec![0; len]).unwrap_err();
                 assert_eq!(error.kind(), ErrorKind::Invalid, "{error}");
             }

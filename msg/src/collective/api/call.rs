@@ -5,6 +5,7 @@ use bytemuck::Pod;
 use super::{HeldInput, Input, Started};
 use crate::api::block_on;
 use crate::buffer::{BufferMut, Dst, Held, Seal, Src};
+use crate::collective::Collectives;
 use crate::collective::plan::{Area, Order, Piece, Plan, Shape, Step};
 use crate::collective::reduction::Reducer;
 use crate::collective::task::Task;
@@ -118,7 +119,7 @@ impl<'c, 'e> Call<'c, 'e> {
         build: impl FnOnce(&mut Plan) -> Result<()>,
     ) -> Result<Begun> {
         let shape = self.shape(engine, &memory)?;
-        let Engine { core, courier, protocols, .. } = engine;
+        let Engine { core, protocols, .. } = engine;
         let mut task = protocols.collectives.blank(self.comm.id);
         task.plan.reset(shape);
         let input = memory.input.unwrap_or(memory.output.as_src());
@@ -135,7 +136,7 @@ impl<'c, 'e> Call<'c, 'e> {
             task.tag = record.next_sequence;
             record.next_sequence += 1;
         }
-        Ok(protocols.collectives.start(core, courier, task))
+        Ok(Collectives::start(engine, task))
     }
 
     #[inline]
