@@ -213,6 +213,15 @@ pub(super) fn serve(
     Ok(())
 }
 
+/// Answers a `Flush`. An origin cannot use its card on this rank before it has that answer, so the
+/// end of the epoch here must not leave the answer to a later call.
+pub(super) fn on_flush(window: &mut Shared, core: &mut Core, rank: usize, count: u64) {
+    window.reply(core, rank, Kind::Flushed, count, &[]);
+    if window.domain == Domain::Card && window.owed.last() != Some(&rank) {
+        window.owed.push(rank);
+    }
+}
+
 /// Asks a target to confirm all records so far, unless it has been asked or has done so.
 #[inline]
 pub(super) fn ask(call: &mut Call<'_, '_>, rank: usize) -> Result<()> {

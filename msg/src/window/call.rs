@@ -113,10 +113,12 @@ impl<'a, 'e> Call<'a, 'e> {
     /// Waits until the frames that this call has sent need no further call to arrive.
     #[inline]
     pub fn await_wire(&mut self) -> Result<()> {
-        if self.window().unsent == 0 {
-            return Ok(());
+        if !self.step().has_said_all() {
+            self.wait(None, |call| {
+                if call.has_said_all() { Ok(Some(())) } else { call.check().map(|()| None) }
+            })?;
         }
-        self.await_with(|window| window.unsent == 0, |call| call.check())
+        Ok(())
     }
 
     pub fn wait_regardless(&mut self, done: impl Fn(&Shared) -> bool) {
@@ -207,6 +209,17 @@ impl Step<'_> {
     #[inline]
     pub fn check(&mut self) -> Result<()> {
         self.window().broken.clone().map_or(Ok(()), Err)
+    }
+
+    /// Whether no frame that another rank counts on waits for a further call here.
+    #[inline]
+    pub fn has_said_all(&mut self) -> bool {
+        let Engine { core, protocols, .. } = &mut *self.engine;
+        let Shared { owed, members, unsent, .. } = &mut protocols.windows.table[self.slot];
+        owed.retain(|&rank| {
+            core.processes.link(members[rank].process).is_some_and(|link| !link.notes.is_empty())
+        });
+        owed.is_empty() && *unsent == 0
     }
 
     /// Breaks the window if a member's process has ended.

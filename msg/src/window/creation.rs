@@ -150,6 +150,7 @@ fn expose(
     let Engine { courier, protocols, .. } = &mut **call.engine;
     let (driver, window) = (&mut courier.driver, &mut protocols.windows.table[call.slot]);
     let own = &mut window.members[window.rank];
+    own.id = window.id.wire;
     // Without a card of its own, a rank could not update its memory atomically with the others.
     let loopback = driver.loopback().ok().flatten();
     let has_card = loopback.and_then(|peer| driver.link(peer)).is_some_and(|link| link.atomics);
@@ -194,7 +195,7 @@ fn expose(
         domains |= CARD;
     }
     Ok(Introduction {
-        id: window.id.wire,
+        id: own.id,
         len: own.len as u64,
         control_offset: own.control_offset as u64,
         domains,

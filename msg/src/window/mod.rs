@@ -97,7 +97,7 @@ impl Protocol for Windows {
         }
         match kind {
             Kind::Records => {}
-            Kind::Flush => window.reply(core, rank, Kind::Flushed, head.argument, &[]),
+            Kind::Flush => access::on_flush(window, core, rank, head.argument),
             Kind::Flushed => window.members[rank].frames.on_flushed(head.argument)?,
             Kind::Fetched => window.fetch.on_fetched(rank, payload)?,
             Kind::Fence => window.fence.on_marker(rank, head.detail, head.argument)?,

@@ -130,12 +130,15 @@ pub(super) fn wait(call: &mut Call<'_, '_>) -> Result<()> {
     while let Some(rank) = call.window().pscw.straggler() {
         call.await_call(rank, |window| !window.pscw.pairs[rank].awaited)?;
     }
-    Ok(())
+    call.await_wire()
 }
 
 pub(super) fn test(call: &mut Call<'_, '_>) -> Result<bool> {
     check_exposed(call)?;
     call.engine.poll_until(|_| false);
+    if !call.step().has_said_all() {
+        return call.step().check().map(|()| false);
+    }
     match call.window().pscw.straggler() {
         Some(rank) => call.step().need_call_by(rank).map(|()| false),
         None => Ok(true),

@@ -72,6 +72,8 @@ pub(super) struct Shared {
     pub domain: Domain,
     /// Members that have records which are unsent or unconfirmed.
     pub touched: Vec<usize>,
+    /// Members whose `Flushed` may still wait for credit here. See [`super::access::on_flush`].
+    pub owed: Vec<usize>,
     /// The sum of the members' work.
     pub work: usize,
     /// Frames that the driver has yet to put on the wire.
@@ -94,7 +96,7 @@ impl Shared {
             Member { process, id, len, data, control, control_offset, frames, work, left }
         };
         let (rank, size) = (context.rank as usize, context.members.len());
-        let (touched, work, unsent, broken, fetch, parting) = Default::default();
+        let (touched, owed, work, unsent, broken, fetch, parting) = Default::default();
         Self {
             id,
             comm,
@@ -105,6 +107,7 @@ impl Shared {
             pscw: Pscw::new(size),
             locks: Locks::new(size),
             touched,
+            owed,
             work,
             unsent,
             broken,

@@ -1,0 +1,158 @@
+//! Windows that are dropped, leaked, revoked or lose a member: nobody hangs, and no link breaks.
+
+use std::time::Duration;
+
+use tautline::sim::{self, Fault, When};
+use tautline::{Comm, ErrorKind, Lock, Op, Result};
+
+use super::{Rank, in_seeds};
+use crate::support::everywhere::simulated;
+use crate::support::processes::{Ranks, crash};
+
+scenarios! {
+    a_dropped_window_serves_on_but_fails_a_fence: [3],
+    a_leaked_lock_breaks_the_window_for_its_waiters: [3],
+    a_window_outlives_its_communicator: [2],
+    one_ranks_failure_to_allocate_reaches_all: [3],
+}
+
+fn a_dropped_window_serves_on_but_fails_a_fence(&Rank { world, .. }: &Rank<'_>) {
+    let window = world.create_window(vec![9u64]).unwrap();
+    if world.rank() == 0 {
+        drop(window);
+        world.barrier().unwrap();
+        world.barrier().unwrap();
+    } else {
+        world.barrier().unwrap();
+        let mut value = [0];
+        window.lock(0, Lock::Exclusive).unwrap().get(0, 0, &mut value).unwrap();
+        assert_eq!(value, [9]);
+        world.barrier().unwrap();
+        assert_eq!(window.fence().unwrap_err().kind(), ErrorKind::Abandoned);
+        assert_eq!(window.free().unwrap_err().buffer, [9]);
+    }
+    world.barrier().unwrap();
+}
+
+fn a_leaked_lock_breaks_the_window_for_its_waiters(&Rank { world, .. }: &Rank<'_>) {
+    with_failing_free(world, |window| {
+        if world.rank() == 0 {
+            std::mem::forget(window.lock(1, Lock::Exclusive).unwrap());
+        }
+        world.barrier().unwrap();
+        if world.rank() != 0 {
+            assert_eq!(window.lock(1, Lock::Shared).unwrap_err().kind(), ErrorKind::Abandoned);
+        }
+    });
+    world.barrier().unwrap();
+}
+
+fn with_failing_free(comm: Comm<'_>, body: impl FnOnce(&tautline::Window<'_, u64>)) {
+    let window = comm.allocate_window(1).unwrap();
+    body(&window);
+    window.free().unwrap_err();
+}
+
+fn a_window_outlives_its_communicator(&Rank { world, .. }: &Rank<'_>) {
+    let comm = world.duplicate().unwrap();
+    let window = comm.create_window(vec![0u8]).unwrap();
+    comm.free().unwrap();
+    assert_eq!(window.raw().group().unwrap().rank(), Some(world.rank()));
+    window.fence().unwrap().put(1 - world.rank(), 0, &[1]).unwrap();
+    assert_eq!(window.free().unwrap(), [1]);
+    // Closing the endpoint copes with one that is leaked.
+    std::mem::forget(world.create_window(vec![0u8; 8]).unwrap());
+}
+
+fn one_ranks_failure_to_allocate_reaches_all(&Rank { world, .. }: &Rank<'_>) {
+    let len = if world.rank() == 1 { usize::MAX } else { 1 };
+    let error = world.allocate_window::<u64>(len).unwrap_err();
+    assert_eq!(
+        error.kind(),
+        if world.rank() == 1 { ErrorKind::Limit } else { ErrorKind::Abandoned }
+    );
+    world.allocate_window::<u64>(1).unwrap().free().unwrap();
+}
+
+/// Goes through every kind of epoch and access until something fails.
+fn churn(comm: Comm<'_>) -> tautline::Error {
+    let (rank, size) = (comm.rank(), comm.size());
+    let (next, previous) = ((rank + 1) % size, (rank + size - 1) % size);
+    let round = || -> Result<()> {
+        let window = comm.create_window(vec![0u64; 1200])?;
+        let epochs = || {
+            let epoch = window.fence()?;
+            drop(epoch.iput(next, 0, vec![1; 1200])?);
+            drop(epoch.iget(previous, 0, vec![0; 1200])?);
+            epoch.close()?;
+            let exposure = window.post(&[previous])?;
+            window.start(&[next])?.put(next, 0, &[2])?;
+            exposure.wait()?;
+            let epoch = window.lock(0, Lock::Exclusive)?;
+            epoch.fetch_and_op(0, 1, 3, Op::Product)?;
+            epoch.close()
+        };
+        let outcome = epochs();
+        outcome.and(window.free().map(drop).map_err(Into::into))
+    };
+    std::iter::repeat_with(round).find_map(Result::err).unwrap()
+}
+
+#[test]
+fn a_death_at_any_moment_ends_every_wait() {
+    for seed in 0..240 {
+        let (network, settings) = simulated(seed);
+        let size = 2 + seed as usize / 4 % 3;
+        let (victim, ranks) =
+            (seed as usize / 12 % size, sim::job(&network, size, &settings).unwrap());
+        network.inject(When::After(Duration::from_micros(seed * 23)), Fault::Kill(victim));
+        let run = network.run_each(ranks, |rank, endpoint| {
+            let error = churn(endpoint.world());
+            if rank != victim {
+                assert_eq!(error.kind(), ErrorKind::RankFailed, "seed {seed}: {error}");
+            }
+        });
+        run.unwrap_or_else(|halt| panic!("{halt}"));
+    }
+}
+
+#[test]
+fn a_dead_lock_holder_frees_its_waiters() {
+    Ranks::new(3).expect_death(2).on_each_transport(|| {
+        let endpoint = tautline::init().unwrap();
+        let world = endpoint.world();
+        with_failing_free(world, |window| {
+            if world.rank() == 2 {
+                let _held = window.lock(0, Lock::Exclusive).unwrap();
+                (0..2).for_each(|to| world.ssend(to, 0, &[0u8]).unwrap());
+                crash();
+            }
+            world.recv(2, 0, &mut [0u8]).unwrap();
+            let error = window.lock(0, Lock::Shared).unwrap_err();
+            assert_eq!((error.kind(), error.rank()), (ErrorKind::RankFailed, Some(2)));
+        });
+    });
+}
+
+#[test]
+fn a_rank_that_leaves_without_freeing_fails_the_others() {
+    in_seeds(4, 8, |&Rank { world, .. }| {
+        let window = world.create_window(vec![0u64]).unwrap();
+        if world.rank() == 0 {
+            return std::mem::forget(window);
+        }
+        assert_eq!(window.fence().unwrap_err().kind(), ErrorKind::RankFailed);
+        window.free().unwrap_err();
+    });
+}
+
+#[test]
+fn freeing_is_not_mistaken_for_a_fence() {
+    in_seeds(3, 8, |&Rank { world, .. }| {
+        with_failing_free(world, |window| {
+            if world.rank() == 1 {
+                assert_eq!(window.fence().unwrap_err().kind(), ErrorKind::Abandoned);
+            }
+        });
+    });
+}
