@@ -163,7 +163,7 @@ fn reductions(size: usize, root: usize, len: usize) -> impl Fn(Comm<'_>) {
     let (add, composed) =
         (Reduction::new(u64::wrapping_add).commutative(), Reduction::new(compose));
     move |comm| {
-        if size % 3 == 0 {
+        if size.is_multiple_of(3) {
             check_reductions(comm, root, &add, &sums);
         } else {
             check_reductions(comm, root, Op::Sum, &sums);
