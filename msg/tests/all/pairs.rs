@@ -270,7 +270,8 @@ fn one_queue_waits_for_connectors_and_messages() {
 fn an_endpoint_that_closes_releases_those_who_wait_for_it() {
     strangers(2, |me, endpoint, addresses| {
         if me == 0 {
-            return drop(endpoint.incoming(()).unwrap().wait().unwrap());
+            endpoint.incoming(()).unwrap().wait().unwrap();
+            return;
         }
         let error = endpoint.connect(&addresses[0], Deadline::NEVER).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Abandoned, "{error}");

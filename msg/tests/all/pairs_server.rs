@@ -80,7 +80,12 @@ fn memory_kib(server: &Program) -> usize {
 /// The server must stay as it was after the first fifth of the clients, give or take `slack_kib`.
 fn serve_in_turn(clients: u64, slack_kib: usize) {
     if let Some(role) = role() {
-        return role.parse().map_or_else(|_| server::main().unwrap(), client);
+        let serve = |_| {
+            // SAFETY: it only sets a timer.
+            unsafe { libc::alarm(300 + clients as u32) };
+            server::main().unwrap();
+        };
+        return role.parse().map_or_else(serve, client);
     }
     for transport in ["shm", "tcp"] {
         let mut server = start("server", transport, "");

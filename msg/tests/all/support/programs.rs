@@ -6,8 +6,8 @@ use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, ChildStdout, Command, ExitStatus, Stdio};
 
 const ROLE: &str = "TEST_ROLE";
-/// After this long, `SIGALRM` ends a program that hangs.
-const WATCHDOG_S: u32 = 900;
+/// After this long, `SIGALRM` ends a program that hangs, unless it sets an alarm of its own.
+const WATCHDOG_S: u32 = 300;
 
 /// What this process was started as, or `None` in the test itself.
 pub fn role() -> Option<String> {
