@@ -85,7 +85,7 @@ impl Courier {
         let Envelope { comm, channel, to: to_rank, tag } = envelope;
         let context = &core.contexts[comm];
         let (to, direct) =
-            (context.members[to_rank as usize], mode == Mode::Standard && !context.revoked);
+            (context.members[to_rank as usize], mode == Mode::Standard && !context.detours);
         let head = Head {
             channel: channel as u8,
             source: context.rank,
@@ -223,7 +223,7 @@ impl Courier {
     pub fn unlend(&mut self, core: &mut Core) {
         while let Some((id, key)) = core.to_unlend.pop() {
             if !matches!(self.driver.revoke(&key, id.0), Ok(Posted::InFlight)) {
-                core.requests.conclude(id);
+                p2p::on_completion(core, id, Ok(()));
             }
         }
     }

@@ -53,9 +53,12 @@ fn on_message(
         Lookup::Known(comm) => {
             let context = &core.contexts[comm];
             if context.members.get(head.source as usize) != Some(&from) {
-                return Err("it sent a message in another rank's name");
-            }
-            if context.revoked {
+                if context.redirect.is_none() {
+                    return Err("it sent a message in another rank's name");
+                }
+                // The last words of a process that has been replaced.
+                receive::discard(core, message, Refusal::Withdrawn);
+            } else if context.revoked {
                 receive::discard(core, message, Refusal::Revoked);
             } else {
                 receive::on_message(core, comm, head, &message)?;

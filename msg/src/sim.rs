@@ -15,9 +15,11 @@
 //! # Ok::<(), tautline::Error>(())
 //! ```
 
+use std::cell::RefCell;
+
 pub use tautline_driver::sim::*;
 
-use crate::{Endpoint, Result, Unjoined};
+use crate::{Address, Endpoint, Error, Result, Unjoined};
 
 /// An endpoint on the network, alone on its host, that has yet to join a job.
 pub fn open(network: &Network, settings: &crate::Settings) -> Result<Unjoined> {
@@ -37,4 +39,26 @@ pub fn job(network: &Network, size: usize, settings: &crate::Settings) -> Result
         unmet.retain(|endpoint| !endpoint.meet_neighbours());
     }
     Ok(ranks)
+}
+
+/// The endpoint of a replacement for `rank`, alone on a new host, as [`crate::init`] would return
+/// it. `addresses` has the latest [`Endpoint::address`] of every rank, and is brought up to date.
+///
+/// It waits until another rank has answered, so call it in a process of its own.
+pub fn replacement(
+    network: &Network,
+    addresses: &RefCell<Vec<Address>>,
+    rank: usize,
+    settings: &crate::Settings,
+) -> Result<Endpoint> {
+    let mut table = addresses.borrow_mut();
+    let (size, no_rank) = (table.len(), || Error::invalid(format!("the job has no rank {rank}")));
+    let seat = table.get_mut(rank).ok_or_else(no_rank)?;
+    let settings = crate::api::succeeding(settings, seat)?;
+    let unjoined = Unjoined::with_driver(&settings, size, |config| Ok(network.endpoint(config)))?;
+    *seat = unjoined.address().clone();
+    let endpoint = unjoined.join(&table)?;
+    drop(table);
+    endpoint.await_neighbours(&settings);
+    Ok(endpoint)
 }

@@ -48,6 +48,10 @@ impl Endpoint {
         self.comm(self.world).expect("the world is never freed")
     }
 
+    pub(crate) fn world_id(&self) -> CommId {
+        self.world
+    }
+
     /// The communicator that [`Comm::id`] named on this endpoint, unless it has been freed.
     #[inline]
     pub fn comm(&self, id: CommId) -> Result<Comm<'_>> {

@@ -13,6 +13,7 @@ pub use comm::Comm;
 pub(crate) use comm::block_on;
 pub use endpoint::{Endpoint, Path};
 pub use message::Message;
+pub(crate) use open::succeeding;
 pub use open::{Unjoined, init};
 pub use queue::{CompletionQueue, Ticket};
 pub use request::{Cancelled, Outcome, Request, Waited, wait_all, wait_any};

@@ -41,10 +41,14 @@ impl Endpoint {
         })?;
         let (addresses, session) = joining.exchange(unjoined.address())?;
         let endpoint = unjoined.assemble(rank, &addresses, session)?;
-        // A neighbour that is stopped is not dead, so running out of time here is no error.
-        let deadline = endpoint.now().checked_add(settings.join_timeout);
-        endpoint.engine().wait_until(deadline, is_watched);
+        endpoint.await_neighbours(settings);
         Ok(endpoint)
+    }
+
+    /// A neighbour that is stopped is not dead, so running out of time here is no error.
+    pub(crate) fn await_neighbours(&self, settings: &Settings) {
+        let deadline = self.now().checked_add(settings.join_timeout);
+        self.engine().wait_until(deadline, is_watched);
     }
 
     /// Makes progress, and says whether the links to the neighbours have been made.
@@ -88,6 +92,14 @@ fn default_budget_bytes(job_size: usize) -> usize {
     ((256 << 20) / job_size.max(1)).clamp(256 << 10, 4 << 20)
 }
 
+/// The settings of the incarnation after the one at an address.
+pub(crate) fn succeeding(settings: &Settings, predecessor: &Address) -> Result<Settings> {
+    let incarnation = predecessor.incarnation().checked_add(1).ok_or_else(|| {
+        Error::new(ErrorKind::Limit, "the rank has had as many incarnations as it can have")
+    })?;
+    Ok(settings.clone().driver(|config| config.incarnation = incarnation))
+}
+
 impl Unjoined {
     /// Starts to listen for peers that know `secret`.
     pub fn open(settings: &Settings, secret: &Secret, reach: Reach) -> Result<Self> {
@@ -95,6 +107,17 @@ impl Unjoined {
             config.reach = reach;
             driver::Endpoint::open(config, secret)
         })
+    }
+
+    /// As [`Unjoined::open`], for a process that replaces the one that was at `predecessor`, on any
+    /// host. It then joins with the latest address of every rank, its own in that one's place.
+    pub fn open_replacement(
+        settings: &Settings,
+        secret: &Secret,
+        reach: Reach,
+        predecessor: &Address,
+    ) -> Result<Self> {
+        Self::open(&succeeding(settings, predecessor)?, secret, reach)
     }
 
     pub(crate) fn with_driver(

@@ -12,17 +12,17 @@ use crate::wire::{Channel, Refusal};
 use crate::{Comm, Endpoint, p2p};
 
 /// This rank's proposal for a context id, which is open for as long as this lives.
-struct Proposal<'e> {
+pub(crate) struct Proposal<'e> {
     endpoint: &'e Endpoint,
-    id: u64,
+    pub id: u64,
 }
 
 impl<'e> Proposal<'e> {
-    fn new(&Comm { endpoint, id: parent, .. }: &Comm<'e>) -> Self {
+    pub fn new(&Comm { endpoint, id: parent, .. }: &Comm<'e>) -> Self {
         Self { endpoint, id: endpoint.engine().core.contexts.propose(parent) }
     }
 
-    fn adopt(self, highest: u64, members: Arc<Members>) -> Result<Comm<'e>> {
+    pub fn adopt(self, highest: u64, members: Arc<Members>) -> Result<Comm<'e>> {
         let mut engine = self.endpoint.engine();
         let core = &mut engine.core;
         core.contexts.check_choice(self.id, highest)?;

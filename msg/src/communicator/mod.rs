@@ -3,4 +3,5 @@
 mod create;
 mod group;
 
+pub(crate) use create::Proposal;
 pub use group::{Group, Likeness};

@@ -4,6 +4,14 @@
 //! |---|---|---|---|
 //! | `Fates` | | | any number of [`Run`]s |
 //! | `Arrival` | rank | | a replacement's address |
+//! | `Revoke` | context | whether to answer | |
+//! | `Relayed` | context | whether it was taken over | |
+//! | `Vote`, `Decision`, `Held` | series | number | a page of a ballot |
+//! | `Done` | series | number | |
+//! | `Invitation` | series | number | a page of a ballot |
+//!
+//! A series of agreements is named by a context id, or by 0 for the job's repairs. `detail` is 1
+//! on every page of a ballot but the last.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -17,6 +25,14 @@ wire_enum! {
         Fates = 96,
         /// A process has taken a rank. A replacement's first frame on a link names itself.
         Arrival = 97,
+        Revoke = 98,
+        Relayed = 99,
+        Vote = 100,
+        Decision = 101,
+        Held = 102,
+        Done = 103,
+        /// Takes a replacement into the repairs of the job.
+        Invitation = 104,
     }
 }
 

@@ -1,29 +1,46 @@
-//! Faults: noticing them. `docs/faults.md` describes what callers see.
+//! Faults: noticing them, recovering from them, and replacing the dead.
+//!
+//! `docs/faults.md` describes what callers see, and [`frames`] what goes on the wire.
 
+mod agreement;
 mod api;
 mod events;
 mod frames;
 mod gossip;
+mod letters;
 mod notice;
+mod redirect;
+mod repair;
+pub(crate) mod revoke;
 mod ring;
 mod roster;
 
 use std::time::Instant;
 
+use agreement::{Agreements, Ballot};
 pub use api::{PendingSend, SendState};
 pub use events::FailureEvent;
 use frames::FaultKind;
+use letters::Letters;
 use notice::Notice;
+use redirect::Redirects;
+use repair::{REPAIRS, Repairs};
+use revoke::Revokes;
 
 use crate::Address;
 use crate::courier::Courier;
 use crate::protocol::{Heard, News, Protocol};
-use crate::state::{CommId, Core, ProcessId};
+use crate::state::{CommId, Core, Lookup, ProcessId};
 use crate::wire::{Head, Violation};
 
 #[derive(Default)]
 pub(crate) struct Faults {
     notice: Notice,
+    revokes: Revokes,
+    letters: Letters,
+    agreements: Agreements,
+    repairs: Repairs,
+    redirects: Redirects,
 }
 
 impl Faults {
@@ -34,12 +51,43 @@ impl Faults {
         world: CommId,
         addresses: &[Option<Address>],
     ) -> Self {
-        Self { notice: Notice::start(core, courier, world, addresses) }
+        let notice = Notice::start(core, courier, world, addresses);
+        let (world, is_replacement) = (&mut core.contexts[world], notice.me().incarnation > 0);
+        // The others' world has its predecessor in it, so nothing may be sent on its own.
+        (world.revoked, world.detours) = (is_replacement, is_replacement);
+        let repairs = Repairs::new((!is_replacement).then(|| world.members.clone()));
+        Self { notice, repairs, ..Self::default() }
     }
 
     /// Whether this rank's death would now be noticed, and no neighbour waits for it to call.
     pub fn is_watched(&self, core: &Core, courier: &Courier) -> bool {
         self.notice.is_watched(core) && courier.notes_in_flight == 0
+    }
+
+    /// Takes in a frame of an agreement or an invitation.
+    fn on_page(
+        &mut self,
+        core: &mut Core,
+        (from, head, page): (ProcessId, Head, &[u8]),
+    ) -> Result<Heard, Violation> {
+        let (job_size, is_in_job) =
+            (self.notice.roster.size(), self.notice.roster.record(from).is_some());
+        let exists = match core.contexts.look_up(head.subject) {
+            _ if head.subject == REPAIRS => is_in_job,
+            Lookup::Early => return Ok(Heard::Early),
+            Lookup::Known(comm) => core.contexts[comm].members.rank_of(from).is_some(),
+            Lookup::Freed => false,
+        };
+        let limit_bytes = Ballot::limit_bytes(job_size.max(2));
+        match self.letters.receive(from, head, page, limit_bytes)? {
+            None => {}
+            Some(bytes) if head.kind != FaultKind::Invitation as u8 => {
+                self.agreements.on_letter(core, (from, head, &bytes), exists)?;
+            }
+            Some(bytes) if is_in_job => self.repairs.on_invitation(job_size, head.argument, &bytes)?,
+            Some(_) => return Err("it sent an invitation from outside the job"),
+        }
+        Ok(Heard::Handled)
     }
 }
 
@@ -52,25 +100,42 @@ impl Protocol for Faults {
         payload: &[u8],
     ) -> Result<Heard, Violation> {
         match head.kind.try_into()? {
+            FaultKind::Revoke => return Ok(self.revokes.on_revoke(core, from, head)),
+            FaultKind::Relayed => self.revokes.on_relayed(core, from, head),
+            // A rank that has been given up has no say in who else has.
+            _ if self.notice.distrusts(from) => {}
             FaultKind::Fates => self.notice.on_fates(core, from, payload)?,
             FaultKind::Arrival => self.notice.on_arrival(core, from, head.subject, payload)?,
+            FaultKind::Vote
+            | FaultKind::Decision
+            | FaultKind::Held
+            | FaultKind::Done
+            | FaultKind::Invitation => return self.on_page(core, (from, head, payload)),
         }
         Ok(Heard::Handled)
     }
 
     fn on_news(&mut self, core: &mut Core, courier: &mut Courier, news: News) {
         self.notice.on_news(core, courier, news);
+        self.revokes.on_news(core, news);
+        self.agreements.on_news(core, news);
+        if let News::Ended(process) = news {
+            self.letters.forget(process);
+            self.repairs.invite(core, self.notice.roster.rank);
+        }
     }
 
     fn advance(&mut self, core: &mut Core, courier: &mut Courier) {
         self.notice.advance(core, courier);
+        self.agreements.advance(core, courier, &mut self.notice);
+        self.redirects.advance(core, courier, &mut self.notice);
     }
 
     fn alarm(&self) -> Option<Instant> {
-        self.notice.alarm()
+        self.notice.alarm().into_iter().chain(self.redirects.alarm).min()
     }
 
     fn is_quiet(&self, core: &Core) -> bool {
-        self.notice.is_watched(core)
+        self.notice.is_watched(core) && self.revokes.is_quiet()
     }
 }

@@ -9,6 +9,7 @@ use super::frames::{Fate, Run, is_orderly};
 use super::gossip::{self, Gossip};
 use super::roster::{Record, Roster};
 use crate::courier::Courier;
+use crate::error::Error;
 use crate::protocol::{Family, News};
 use crate::state::{CommId, Core, ProcessId};
 use crate::wire::Violation;
@@ -27,7 +28,7 @@ fn batch_interval(job_size: u32) -> Duration {
 
 enum Heard {
     Fates(Vec<(Run, Fate)>),
-    Arrival(u32, Address),
+    Arrival(ProcessId, u32, Address),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -45,8 +46,10 @@ pub(super) struct Notice {
     pub events: Events,
     /// Ranks that have a new holder, for the redirect policy to collect.
     pub arrivals: Vec<u32>,
+    /// Whether this endpoint has ever lost a link by its own fault.
+    pub has_local_fault: bool,
     /// Why this endpoint takes no part in the job any more.
-    pub resigned: Option<Failure>,
+    resigned: Option<Failure>,
     gossip: Gossip,
     world: Option<CommId>,
     heard: Vec<Heard>,
@@ -101,6 +104,12 @@ impl Notice {
         matches!(fate, Some(Fate::Failed(cause)) if !is_orderly(cause))
     }
 
+    /// The error of whatever needs the job, once this endpoint has left it.
+    pub fn resignation(&self) -> Option<Error> {
+        let why = self.resigned.as_ref()?.detail();
+        Some(Error::of_failure(&Failure::new(Cause::LocalFault, why)))
+    }
+
     pub fn alarm(&self) -> Option<Instant> {
         self.chores.iter().map(|&(at, _)| at).min()
     }
@@ -112,7 +121,7 @@ impl Notice {
         payload: &[u8],
     ) -> Result<(), Violation> {
         self.gossip.stop_awaiting(from);
-        if self.roster.record(from).is_some() && !self.distrusts(from) {
+        if self.roster.record(from).is_some() {
             self.heard.push(Heard::Fates(Run::parse(payload, self.roster.size())?));
             core.schedule(Family::Fault);
         }
@@ -130,10 +139,9 @@ impl Notice {
         if rank >= self.roster.size().into() || address.incarnation() == 0 {
             return Err("it announced a replacement that the job cannot have");
         }
-        if !self.distrusts(from) {
-            self.heard.push(Heard::Arrival(rank as u32, address));
-            core.schedule(Family::Fault);
-        }
+        // A stranger may only name itself, which `advance` checks.
+        self.heard.push(Heard::Arrival(from, rank as u32, address));
+        core.schedule(Family::Fault);
         Ok(())
     }
 
@@ -141,7 +149,12 @@ impl Notice {
     pub fn advance(&mut self, core: &mut Core, courier: &mut Courier) {
         for heard in std::mem::take(&mut self.heard) {
             match heard {
-                Heard::Arrival(rank, address) => _ = self.admit(core, courier, rank, &address),
+                Heard::Arrival(from, rank, address) => {
+                    let names_itself = courier.address_of(core, from) == Some(&address);
+                    if names_itself || self.roster.record(from).is_some() {
+                        self.admit(core, courier, rank, &address);
+                    }
+                }
                 Heard::Fates(runs) => {
                     runs.into_iter().for_each(|(run, fate)| self.believe(core, courier, run, fate));
                 }
@@ -201,6 +214,7 @@ impl Notice {
         let Some(cause) = core.processes[process].failure.as_ref().map(Failure::cause) else {
             return;
         };
+        self.has_local_fault |= cause == Cause::LocalFault;
         let was_awaited = self.gossip.stop_awaiting(process) && self.me().incarnation == 0;
         let fate = match cause {
             Cause::LocalFault => Fate::Alive,
@@ -385,6 +399,7 @@ impl Notice {
             return;
         }
         let failure = Failure::new(Cause::LocalFault, why.detail());
+        self.has_local_fault = true;
         (self.resigned, self.gossip, self.chores) = (Some(why), Gossip::default(), Vec::new());
         self.report(core, courier, core.processes.me);
         for process in Vec::from_iter(self.roster.records().map(|record| record.process)) {

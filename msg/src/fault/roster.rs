@@ -55,6 +55,12 @@ impl Roster {
         self.records.get_mut(process.index())?.as_mut()
     }
 
+    /// Whether all of these processes belong to the job.
+    pub fn includes(&self, members: &[ProcessId]) -> bool {
+        // Only a communicator of two can reach outside it.
+        members.len() > 2 || members.iter().all(|&member| self.record(member).is_some())
+    }
+
     pub fn records(&self) -> impl Iterator<Item = &Record> {
         self.records.iter().flatten()
     }

@@ -4,6 +4,7 @@
 //! outboxes. [`crate::courier`] does the I/O.
 
 pub(crate) mod receive;
+pub(crate) mod redirect;
 pub(crate) mod send;
 
 pub(crate) use receive::{Incoming, Unexpected};
@@ -74,7 +75,9 @@ pub(crate) fn on_failure(core: &mut Core, process: ProcessId, error: &Error) {
         _ => false,
     };
     for id in core.requests.select(needs_it) {
-        abort(core, id, error);
+        if !redirect::rescue(core, id, error) {
+            abort(core, id, error);
+        }
     }
 }
 

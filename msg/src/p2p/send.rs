@@ -1,12 +1,15 @@
 //! The sender's side.
 
+use std::collections::VecDeque;
+
 use tautline_driver::Key;
 
-use super::status;
+use super::{redirect, status};
 use crate::Status;
 use crate::buffer::Segments;
 use crate::error::{Delivery, Error, ErrorKind, Result};
-use crate::state::{CommId, Core, Note, Owner, ProcessId, RequestId, State};
+use crate::protocol::Family;
+use crate::state::{CommId, Core, Note, Owner, ProcessId, RequestId, Requests, State};
 use crate::wire::{Carriage, Head, Kind, Refusal, Violation};
 
 /// When a send is complete.
@@ -16,6 +19,8 @@ pub(crate) enum Mode {
     Standard,
     /// Once a receive has also matched it.
     Synchronous,
+    /// As that, for a send that a dead incarnation of the receiver may have seen.
+    Repeated,
 }
 
 pub(crate) struct Outgoing {
@@ -35,6 +40,10 @@ pub(crate) enum Phase {
     Flushing,
     Offered(Offered),
     Streaming(Stream),
+    /// Waits for a replacement of its receiver, and perhaps for the end of driver work.
+    Parked {
+        in_driver: bool,
+    },
 }
 
 pub(crate) struct Offered {
@@ -61,18 +70,24 @@ impl Offered {
 }
 
 impl Outgoing {
+    /// Whether the caller has asked for it back.
+    pub(super) fn is_withdrawn(&self) -> bool {
+        matches!(self.phase, Phase::Offered(Offered { withdrawn: true, .. }))
+    }
+
     #[inline]
     pub fn status(&self) -> Status {
         status(self.head.source, self.head.argument, self.data.len())
     }
 
     fn error(&self, error: Error, delivery: Delivery) -> Error {
+        let delivery = if self.mode == Mode::Repeated { Delivery::Possibly } else { delivery };
         error.during("send").with_rank(self.to_rank as usize).with_delivery(delivery)
     }
 
-    fn delivery(&self) -> Delivery {
+    pub(super) fn delivery(&self) -> Delivery {
         match &self.phase {
-            Phase::Queued | Phase::Streaming(_) => Delivery::Undelivered,
+            Phase::Queued | Phase::Streaming(_) | Phase::Parked { .. } => Delivery::Undelivered,
             // An empty message is all in its offer.
             Phase::Offered(Offered { carriage: Carriage::Streamed, .. }) if self.data.len() > 0 => {
                 Delivery::Undelivered
@@ -91,17 +106,24 @@ pub(crate) fn start(core: &mut Core, comm: CommId, owner: Owner, send: Outgoing)
     }
     if core.contexts[comm].revoked {
         abort(core, id, &Error::revoked());
+    } else if core.contexts[comm].detours && redirect::enlist(core, comm, id) {
+        return id;
     } else if let Some(link) = core.processes.stir(to) {
-        // Cancelled sends stay behind in the queue, and must not pile up on a link without credit.
-        if link.envelopes.len() == link.envelopes.capacity() {
-            link.envelopes.retain(|&id| core.requests.send(id).is_some());
-            link.envelopes.reserve(link.envelopes.len());
-        }
-        link.envelopes.push_back(id);
+        enqueue(&mut link.envelopes, &mut core.requests, id);
     } else if let Some(error) = core.processes[to].failure.as_ref().map(Error::of_failure) {
         abort(core, id, &error);
     }
     id
+}
+
+/// Sends that have ended stay behind in a queue, and must not pile up in one that stands still.
+#[inline]
+pub(super) fn enqueue(queue: &mut VecDeque<RequestId>, requests: &mut Requests, id: RequestId) {
+    if queue.len() == queue.capacity() {
+        queue.retain(|&id| requests.send(id).is_some());
+        queue.reserve(queue.len());
+    }
+    queue.push_back(id);
 }
 
 /// Ends a send, once the driver has taken back whatever it lent.
@@ -114,6 +136,7 @@ fn end(core: &mut Core, id: RequestId, outcome: Result<(), (Error, Delivery)>) {
             core.requests.settle(id, outcome);
             core.to_unlend.push((id, key));
         }
+        Phase::Parked { in_driver: true } => core.requests.settle(id, outcome),
         _ => core.requests.finish(id, outcome),
     }
 }
@@ -131,6 +154,13 @@ fn named(
 }
 
 pub(crate) fn on_wire(core: &mut Core, id: RequestId, outcome: Result<()>) {
+    if let Err(error) = &outcome {
+        redirect::rescue(core, id, error);
+    }
+    if let Some(Outgoing { phase: Phase::Parked { in_driver }, .. }) = core.requests.send(id) {
+        *in_driver = false;
+        return core.schedule(Family::Fault);
+    }
     end(core, id, outcome.map_err(|error| (error, Delivery::Possibly)));
 }
 
@@ -177,7 +207,7 @@ pub(super) fn on_refused(
         Some(Phase::Offered(offered)) => (offered.doom.take(), offered.withdrawn),
         Some(Phase::Streaming(_)) => (None, false),
         Some(Phase::Queued) => return Err("it refused a message that was not on offer"),
-        Some(Phase::Flushing) | None => return Ok(()),
+        Some(Phase::Flushing | Phase::Parked { .. }) | None => return Ok(()),
     };
     let abandoned = |why| Error::new(ErrorKind::Abandoned, why);
     let error = doom.unwrap_or_else(|| match why {
@@ -187,7 +217,12 @@ pub(super) fn on_refused(
         Refusal::Freed => abandoned("the receiver has freed the communicator"),
         Refusal::Closing => abandoned("the receiver is closing its endpoint"),
     });
+    let comm = core.requests.get(id).map(|request| request.comm);
     end(core, id, Err((error, Delivery::Undelivered)));
+    // Whoever sees this error must also find the communicator revoked.
+    if let (Refusal::Revoked, Some(comm)) = (why, comm) {
+        crate::fault::revoke::mark(core, comm);
+    }
     Ok(())
 }
 
@@ -202,7 +237,7 @@ fn withdraw(core: &mut Core, id: RequestId) {
 
 pub(super) fn cancel(core: &mut Core, id: RequestId) {
     match core.requests.send(id).map(|send| &send.phase) {
-        Some(Phase::Queued) => abort(core, id, &Error::cancelled()),
+        Some(Phase::Queued | Phase::Parked { .. }) => abort(core, id, &Error::cancelled()),
         Some(Phase::Offered(_)) => withdraw(core, id),
         _ => {}
     }

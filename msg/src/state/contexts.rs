@@ -9,7 +9,7 @@
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use slab::Slab;
 
 use super::{Members, ProcessId, Processes, RequestId};
@@ -17,6 +17,7 @@ use crate::Cause;
 use crate::error::{Error, ErrorKind, Result};
 use crate::matching::Matcher;
 use crate::p2p::Unexpected;
+use crate::p2p::redirect::Redirect;
 use crate::wire::{Channel, Head};
 
 /// Names a communicator without borrowing its endpoint. See [`crate::Endpoint::comm`].
@@ -47,6 +48,9 @@ pub(crate) struct Context {
     pub holds: usize,
     pub freed: bool,
     pub revoked: bool,
+    pub redirect: Option<Box<Redirect>>,
+    /// Whether it is revoked or redirects, so that a send has one thing to check.
+    pub detours: bool,
     /// Ranks that have failed, in the order in which that became known here.
     pub failed: Vec<u32>,
     /// How many of those the caller has acknowledged.
@@ -74,7 +78,7 @@ impl Context {
     /// Why waiting for any source is no longer sure to end, if it is not.
     #[inline]
     pub fn wildcard_trouble(&self, processes: &Processes) -> Option<Error> {
-        if self.gone == 0 {
+        if self.gone | self.failed.len() == 0 {
             return None;
         }
         let deserted = self.gone + 1 == self.members.len();
@@ -83,8 +87,20 @@ impl Context {
             None if deserted => u32::from(self.rank == 0),
             None => return None,
         };
-        let failure = processes[self.members[rank as usize]].failure.as_ref()?;
-        Some(Error::of_failure(failure).with_rank(rank as usize))
+        let error = match &processes[self.members[rank as usize]].failure {
+            Some(failure) => Error::of_failure(failure),
+            None => Error::new(ErrorKind::RankFailed, "it has failed, and has been replaced since"),
+        };
+        Some(error.with_rank(rank as usize))
+    }
+
+    /// Refuses an operation of all members, which a replacement could not join half-way.
+    #[inline]
+    pub fn check_fixed_members(&self) -> Result<()> {
+        if self.redirect.is_none() {
+            return Ok(());
+        }
+        Err(Error::invalid("a redirecting communicator carries only sends and receives"))
     }
 }
 
@@ -99,6 +115,8 @@ pub(crate) enum Lookup {
 /// A frame that came before its communicator existed here.
 pub(crate) type EarlyFrame = (ProcessId, Head, Vec<u8>);
 
+/// The ids that callers choose by name. No proposal is this low.
+const NAMED: std::ops::Range<u64> = 1 << 16..1 << 17;
 /// An id is a count above a mark of this many bits.
 const MARK_BITS: u32 = 24;
 /// The counts above this are left for proposals that come to nothing, so that none overflows.
@@ -137,6 +155,8 @@ pub(crate) struct Contexts {
     /// The last one looked up.
     recent: Option<CommId>,
     open_proposals: Vec<u64>,
+    /// The ids among [`NAMED`] that have been used.
+    claimed: FxHashSet<u64>,
     /// The highest count in any id that has been used or proposed here.
     count: u64,
     /// The low bits of this process's proposals.
@@ -158,6 +178,7 @@ impl Contexts {
             slots,
             recent: None,
             open_proposals,
+            claimed: FxHashSet::default(),
             count: 0,
             mark,
             issuer: 0,
@@ -193,6 +214,16 @@ impl Contexts {
         Ok(())
     }
 
+    /// The id for a name, which each process can claim once. Until then, its traffic is kept.
+    pub fn claim_name(&mut self, name: u16) -> Result<u64> {
+        let context = NAMED.start + u64::from(name);
+        if !self.claimed.insert(context) {
+            return Err(Error::invalid(format!("this process has used the name {name} before")));
+        }
+        self.early_frames_are_due = !self.early.is_empty();
+        Ok(context)
+    }
+
     /// Ends a creation, after its [`Contexts::insert`] if it succeeded.
     pub fn close_proposal(&mut self, proposal: u64) {
         self.open_proposals.retain(|&open| open != proposal);
@@ -212,6 +243,8 @@ impl Contexts {
             holds: 0,
             freed: false,
             revoked: false,
+            redirect: None,
+            detours: false,
             failed: Vec::new(),
             acknowledged: 0,
             gone: 0,
@@ -256,6 +289,7 @@ impl Contexts {
         match self.recent {
             Some(id) => Lookup::Known(id),
             None if self.rivals(context).any(|open| open <= context) => Lookup::Early,
+            None if NAMED.contains(&context) && !self.claimed.contains(&context) => Lookup::Early,
             None => Lookup::Freed,
         }
     }

@@ -141,7 +141,9 @@ impl<'c, 'e> Call<'c, 'e> {
 
     #[inline]
     fn shape(&self, engine: &mut Engine, memory: &Memory) -> Result<Shape> {
-        let one_host = match engine.core.contexts.live(self.comm.id)?.collectives.one_host {
+        let context = engine.core.contexts.live(self.comm.id)?;
+        context.check_fixed_members()?;
+        let one_host = match context.collectives.one_host {
             Some(known) => known,
             None => self.survey_hosts(engine),
         };

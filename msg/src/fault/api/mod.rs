@@ -1,5 +1,7 @@
 //! The calls with which a program deals with faults.
 
 mod notice;
+mod recover;
+mod replace;
 
 pub use notice::{PendingSend, SendState};

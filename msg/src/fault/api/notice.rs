@@ -36,6 +36,8 @@ pub enum SendState {
     AwaitingMatch,
     /// The data is on its way out.
     Transferring,
+    /// A replacement for its receiver. See [`Endpoint::redirecting`].
+    AwaitingReplacement,
 }
 
 impl Endpoint {
@@ -68,6 +70,7 @@ impl Endpoint {
                 Phase::Queued => SendState::Connecting,
                 Phase::Offered(_) => SendState::AwaitingMatch,
                 Phase::Streaming(_) | Phase::Flushing => SendState::Transferring,
+                Phase::Parked { .. } => SendState::AwaitingReplacement,
             };
             let (to, tag, bytes) = (send.to_rank as usize, send.head.argument, send.data.len());
             let pending = PendingSend { comm: request.comm, to, tag, bytes, state };

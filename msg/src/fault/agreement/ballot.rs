@@ -1,0 +1,118 @@
+//! What ranks agree on. Merging is idempotent, so a vote may be counted any number of times.
+
+use std::collections::BTreeMap;
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::fault::frames::Fate;
+use crate::wire::{Violation, split};
+use crate::{Address, Cause};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::fault) struct Loss {
+    pub cause: Cause,
+    /// Whether every voter had acknowledged it.
+    pub acknowledged: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(in crate::fault) struct Ballot {
+    /// Merged by bitwise AND.
+    pub flag: u64,
+    /// The highest proposal for a context id.
+    pub context: u64,
+    /// The ranks that any voter knows to be gone, which include all that did not vote.
+    pub lost: BTreeMap<u32, Loss>,
+    /// For a repair: the latest replacement of each rank that any voter has found ready.
+    pub newcomers: BTreeMap<u32, Address>,
+}
+
+/// An [`Entry`] follows for each loss, and then one for each newcomer, with its address behind it.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Fixed {
+    flag: u64,
+    context: u64,
+    losses: u32,
+    newcomers: u32,
+}
+assert_layout!(Fixed, 24, flag: 0, context: 8, losses: 16, newcomers: 20);
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Entry {
+    rank: u32,
+    fate: u8,
+    acknowledged: u8,
+    address_bytes: u16,
+}
+assert_layout!(Entry, 8, rank: 0, fate: 4, acknowledged: 5, address_bytes: 6);
+
+const MAX_ADDRESS_BYTES: usize = 256;
+
+impl Ballot {
+    /// The longest that one can be among this many ranks.
+    pub fn limit_bytes(size: u32) -> usize {
+        size_of::<Fixed>() + size as usize * (2 * size_of::<Entry>() + MAX_ADDRESS_BYTES)
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        self.flag &= other.flag;
+        self.context = self.context.max(other.context);
+        for (rank, loss) in &mut self.lost {
+            loss.acknowledged &= other.lost.get(rank).is_some_and(|theirs| theirs.acknowledged);
+        }
+        other.lost.into_iter().for_each(|(rank, loss)| self.note_loss(rank, loss.cause));
+        for (rank, address) in other.newcomers {
+            let known = self.newcomers.get(&rank);
+            if known.is_none_or(|known| known.incarnation() < address.incarnation()) {
+                self.newcomers.insert(rank, address);
+            }
+        }
+    }
+
+    pub fn note_loss(&mut self, rank: u32, cause: Cause) {
+        self.lost.entry(rank).or_insert(Loss { cause, acknowledged: false });
+    }
+
+    /// Whether it names only ranks below `size`.
+    pub fn fits(&self, size: u32) -> bool {
+        self.lost.keys().chain(self.newcomers.keys()).all(|&rank| rank < size)
+    }
+
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let (losses, newcomers) = (self.lost.len() as u32, self.newcomers.len() as u32);
+        let fixed = Fixed { flag: self.flag, context: self.context, losses, newcomers };
+        let mut bytes = bytemuck::bytes_of(&fixed).to_vec();
+        for (&rank, loss) in &self.lost {
+            let (fate, acknowledged) = (Fate::Failed(loss.cause).code(), loss.acknowledged.into());
+            bytes.extend(bytemuck::bytes_of(&Entry { rank, fate, acknowledged, address_bytes: 0 }));
+        }
+        for (&rank, address) in &self.newcomers {
+            let address = address.to_bytes();
+            let entry = Entry { rank, address_bytes: address.len() as u16, ..Entry::zeroed() };
+            bytes.extend(bytemuck::bytes_of(&entry));
+            bytes.extend(address);
+        }
+        bytes
+    }
+
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self, Violation> {
+        const DAMAGED: Violation = "it sent a damaged ballot";
+        let (Fixed { flag, context, losses, newcomers }, mut rest) = split(bytes)?;
+        let mut ballot = Self { flag, context, ..Self::default() };
+        for _ in 0..losses {
+            let entry: Entry;
+            (entry, rest) = split(rest)?;
+            let Fate::Failed(cause) = Fate::from_code(entry.fate)? else { return Err(DAMAGED) };
+            ballot.lost.insert(entry.rank, Loss { cause, acknowledged: entry.acknowledged != 0 });
+        }
+        for _ in 0..newcomers {
+            let (entry, address): (Entry, _);
+            (entry, rest) = split(rest)?;
+            (address, rest) = rest.split_at_checked(entry.address_bytes.into()).ok_or(DAMAGED)?;
+            ballot.newcomers.insert(entry.rank, Address::from_bytes(address).or(Err(DAMAGED))?);
+        }
+        rest.is_empty().then_some(ballot).ok_or(DAMAGED)
+    }
+}

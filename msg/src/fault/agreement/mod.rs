@@ -1,0 +1,271 @@
+//! An endpoint's agreements: routes words to each [`machine`], and ends its request.
+
+mod ballot;
+mod machine;
+#[cfg(test)]
+mod tests;
+mod tree;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+pub(super) use ballot::{Ballot, Loss};
+use machine::{Machine, Step, Word};
+use rustc_hash::FxHashMap;
+use tautline_driver::Failure;
+
+use super::frames::FaultKind;
+use super::letters;
+use super::notice::Notice;
+use crate::buffer::Dst;
+use crate::courier::Courier;
+use crate::error::{Error, ErrorKind, Result};
+use crate::protocol::{Family, News};
+use crate::state::{CommId, Core, Members, Owner, ProcessId, RequestId, State};
+use crate::wire::{Head, Violation};
+use crate::{Cause, Status};
+
+/// How many agreements of one communicator can be open at once.
+const MAX_OPEN: usize = 1024;
+
+/// A series of agreements, which is a context id or [`super::repair::REPAIRS`], and a number in it.
+type Key = (u64, u64);
+
+/// Where a decision goes.
+#[derive(Clone, Copy)]
+pub(super) enum Purpose {
+    /// The flag into this memory, and losses that were not acknowledged into an error.
+    Flag(Dst),
+    /// To [`Agreements::take_decision`].
+    Keep,
+}
+
+#[derive(Default)]
+struct Series {
+    next: u64,
+    open: usize,
+    /// Votes for agreements that this rank has yet to enter.
+    early: BTreeMap<u64, FxHashMap<ProcessId, Ballot>>,
+}
+
+enum Stage {
+    Running(Machine),
+    /// Waits until the losses are recorded here and its last words are on the wire.
+    Ending(Result<Ballot>, Vec<ProcessId>),
+}
+
+struct Agreement {
+    members: Arc<Members>,
+    request: RequestId,
+    purpose: Purpose,
+    stage: Stage,
+    /// Whether anything has happened to it since its last step.
+    is_stirred: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Agreements {
+    series: FxHashMap<u64, Series>,
+    open: BTreeMap<Key, Agreement>,
+    kept: FxHashMap<RequestId, Ballot>,
+}
+
+impl Agreements {
+    /// The number of the next agreement in a series.
+    pub fn next_of(&mut self, series: u64) -> &mut u64 {
+        &mut self.series.entry(series).or_default().next
+    }
+
+    /// Enters the next agreement of a series. Its request belongs to `comm`.
+    pub fn start(
+        &mut self,
+        core: &mut Core,
+        (comm, id, members): (CommId, u64, Arc<Members>),
+        ballot: Ballot,
+        purpose: Purpose,
+    ) -> Result<RequestId> {
+        let series = self.series.entry(id).or_default();
+        if series.open == MAX_OPEN {
+            let why = format!("{MAX_OPEN} agreements are open, which is the limit; finish some");
+            return Err(Error::new(ErrorKind::Retry, why));
+        }
+        let rank = members.rank_of(core.processes.me).expect("only members agree");
+        let (size, key) = (members.len() as u32, (id, series.next));
+        let mut machine = Machine::new(rank, size, ballot);
+        for (from, vote) in series.early.remove(&series.next).unwrap_or_default() {
+            if let Some(from) = members.rank_of(from).filter(|_| vote.fits(size)) {
+                machine.hear(from, Word::Vote(vote));
+            }
+        }
+        (series.next, series.open) = (series.next + 1, series.open + 1);
+        let request = core.open_request(comm, Owner::Caller, State::Task(Family::Fault, 0));
+        let stage = Stage::Running(machine);
+        self.open.insert(key, Agreement { members, request, purpose, stage, is_stirred: true });
+        core.schedule(Family::Fault);
+        Ok(request)
+    }
+
+    pub fn take_decision(&mut self, request: RequestId) -> Option<Ballot> {
+        self.kept.remove(&request)
+    }
+
+    /// Takes in a whole letter. `exists` says whether its series is still known here.
+    pub fn on_letter(
+        &mut self,
+        core: &mut Core,
+        (from, head, bytes): (ProcessId, Head, &[u8]),
+        exists: bool,
+    ) -> Result<(), Violation> {
+        let word = match head.kind.try_into()? {
+            FaultKind::Vote => Word::Vote(Ballot::from_bytes(bytes)?),
+            FaultKind::Decision => Word::Decision(Ballot::from_bytes(bytes)?),
+            FaultKind::Held => Word::Held(Ballot::from_bytes(bytes)?),
+            _ => Word::Done,
+        };
+        let key = (head.subject, head.argument);
+        if let Some(Agreement { members, stage: Stage::Running(machine), is_stirred, .. }) =
+            self.open.get_mut(&key)
+        {
+            let from = members.rank_of(from).ok_or("it spoke in an agreement of other ranks")?;
+            if let Word::Vote(ballot) | Word::Decision(ballot) | Word::Held(ballot) = &word
+                && !ballot.fits(members.len() as u32)
+            {
+                return Err("its ballot names a rank that the communicator does not have");
+            }
+            machine.hear(from, word);
+            *is_stirred = true;
+            core.schedule(Family::Fault);
+            return Ok(());
+        }
+        let series = exists.then(|| self.series.entry(key.0).or_default());
+        match (series.filter(|series| key.1 >= series.next), word) {
+            (_, Word::Done) => {}
+            (None, _) => say(core, from, key, Word::Done),
+            (Some(series), Word::Vote(ballot)) if series.early.len() <= MAX_OPEN => {
+                series.early.entry(key.1).or_default().insert(from, ballot);
+            }
+            (Some(_), Word::Vote(_)) => return Err("it has too many agreements open"),
+            // It has decided without this rank, so it must be about to fence it off.
+            (Some(_), _) => {}
+        }
+        Ok(())
+    }
+
+    pub fn on_news(&mut self, core: &mut Core, news: News) {
+        match news {
+            News::Ended(_) => self.open.values_mut().for_each(|open| open.is_stirred = true),
+            News::Credit(_) => {}
+            News::Destroyed(comm) => {
+                let series = self.series.remove(&comm.context()).unwrap_or_default();
+                for (number, votes) in series.early {
+                    let key = (comm.context(), number);
+                    votes.into_keys().for_each(|voter| say(core, voter, key, Word::Done));
+                }
+            }
+            _ => return,
+        }
+        if !self.open.is_empty() {
+            core.schedule(Family::Fault);
+        }
+    }
+
+    pub fn advance(&mut self, core: &mut Core, courier: &mut Courier, notice: &mut Notice) {
+        for (&key, agreement) in &mut self.open {
+            if std::mem::take(&mut agreement.is_stirred) {
+                agreement.step(core, courier, notice, key);
+            }
+        }
+        let over = self.open.extract_if(.., |_, agreement| agreement.is_over(core, courier));
+        for ((id, _), Agreement { request, purpose, stage, .. }) in Vec::from_iter(over) {
+            let Stage::Ending(decision, _) = stage else { continue };
+            self.series.entry(id).and_modify(|series| series.open -= 1);
+            let outcome = decision.and_then(|ballot| match purpose {
+                Purpose::Flag(into) => deliver(&ballot, into).map_err(|it| it.during("agree")),
+                Purpose::Keep => Ok(drop(self.kept.insert(request, ballot))),
+            });
+            core.requests.finish(request, outcome.map(|()| Status::default()));
+        }
+    }
+}
+
+fn deliver(decision: &Ballot, into: Dst) -> Result<()> {
+    into.write(0, &decision.flag.to_ne_bytes());
+    let Some((&rank, loss)) = decision.lost.iter().find(|(_, loss)| !loss.acknowledged) else {
+        return Ok(());
+    };
+    let failure = Failure::new(loss.cause, "not every rank had acknowledged that");
+    Err(Error::of_failure(&failure).with_rank(rank as usize))
+}
+
+fn say(core: &mut Core, to: ProcessId, (series, number): Key, word: Word) {
+    let (kind, bytes) = match word {
+        Word::Vote(ballot) => (FaultKind::Vote, ballot.to_bytes()),
+        Word::Decision(ballot) => (FaultKind::Decision, ballot.to_bytes()),
+        Word::Held(ballot) => (FaultKind::Held, ballot.to_bytes()),
+        Word::Done => (FaultKind::Done, Vec::new()),
+    };
+    letters::send(core, to, kind.head(series, number), &bytes);
+}
+
+impl Agreement {
+    fn step(&mut self, core: &mut Core, courier: &mut Courier, notice: &mut Notice, key: Key) {
+        let Stage::Running(machine) = &mut self.stage else { return };
+        if let Some(error) = unfitness(core, courier, notice, &self.members) {
+            return self.stage = Stage::Ending(Err(error), Vec::new());
+        }
+        let member = |rank: u32| self.members[rank as usize];
+        let gone = |rank| core.processes[member(rank)].failure.as_ref().map(Failure::cause);
+        let mut words = Vec::new();
+        let step = machine.step(gone, |to, word| words.push((member(to), word)));
+        let hearers = Vec::from_iter(words.iter().map(|&(to, _)| to));
+        words.into_iter().for_each(|(to, word)| say(core, to, key, word));
+        let decision = match step {
+            Step::Waiting => {
+                return machine.children.iter().for_each(|&it| core.processes.watch(member(it)));
+            }
+            Step::Abandoned => {
+                Err(Error::new(ErrorKind::Abandoned, "a member has freed the communicator"))
+            }
+            Step::Decided(ballot) => {
+                for (&rank, loss) in &ballot.lost {
+                    notice.condemn(core, courier, member(rank), loss.cause);
+                }
+                notice.resignation().map_or(Ok(ballot), Err)
+            }
+        };
+        self.stage = Stage::Ending(decision, hearers);
+    }
+
+    fn is_over(&self, core: &mut Core, courier: &mut Courier) -> bool {
+        let Stage::Ending(decision, hearers) = &self.stage else { return false };
+        let mut lost = decision.iter().flat_map(|ballot| ballot.lost.keys());
+        let is_told = |&hearer: &ProcessId| {
+            courier.pump(core, hearer);
+            core.processes.link(hearer).is_none_or(|link| !link.up || link.notes.is_empty())
+        };
+        hearers.iter().all(is_told)
+            && lost.all(|&rank| core.processes[self.members[rank as usize]].failure.is_some())
+    }
+}
+
+/// Why this rank must not go on. One that has lost a member by its own fault would vote that
+/// member dead, so it leaves the job instead, and the others agree without it.
+fn unfitness(
+    core: &mut Core,
+    courier: &mut Courier,
+    notice: &mut Notice,
+    members: &Members,
+) -> Option<Error> {
+    if !notice.has_local_fault {
+        return None;
+    }
+    if notice.roster.includes(members) && notice.resignation().is_some() {
+        return notice.resignation();
+    }
+    let failures = members.iter().filter_map(|&member| core.processes[member].failure.as_ref());
+    let fault = failures.into_iter().find(|it| it.cause() == Cause::LocalFault)?.clone();
+    if notice.roster.includes(members) {
+        notice.resign(core, courier, fault.clone());
+    }
+    Some(Error::of_failure(&fault))
+}

@@ -1,0 +1,152 @@
+//! Revoking a communicator, and spreading that along its own ranks.
+//!
+//! Each member tells those at a power of two, once, which is what makes it fast. What makes it sure
+//! is a relay round the ring: a member that has died, left or freed the communicator passes nothing
+//! on, so the one before it goes on asking further ones until one takes the notice over.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::frames::FaultKind;
+use super::ring;
+use crate::error::Error;
+use crate::p2p;
+use crate::protocol::{Heard, News};
+use crate::state::{CommId, Core, Lookup, Members, Note, ProcessId};
+use crate::wire::{Channel, Head, Refusal};
+
+/// How many freed communicators are remembered as revoked. It only saves relays some steps.
+const REMEMBERED: usize = 64;
+
+/// Makes a communicator revoked at this rank. The news has it spread.
+pub(crate) fn mark(core: &mut Core, comm: CommId) {
+    let context = &mut core.contexts[comm];
+    context.detours = true;
+    if std::mem::replace(&mut context.revoked, true) {
+        return;
+    }
+    // The protocols must hear this before they hear of their parts' ends.
+    core.news.push_back(News::Revoked(comm));
+    let error = Error::revoked();
+    for id in core.requests.select(|request| request.comm == comm) {
+        p2p::abort(core, id, &error);
+    }
+    p2p::purge(core, comm, Channel::ALL, Refusal::Revoked);
+}
+
+/// Outlives its communicator.
+struct Relay {
+    members: Arc<Members>,
+    rank: u32,
+    /// The rank whose answer is awaited.
+    asked: u32,
+}
+
+#[derive(Default)]
+pub(super) struct Revokes {
+    /// By context id: those that have been spread and still exist, and the last that do not.
+    spread: FxHashSet<u64>,
+    freed: VecDeque<u64>,
+    relays: FxHashMap<u64, Relay>,
+}
+
+impl Revokes {
+    pub fn revoke(&mut self, core: &mut Core, comm: CommId) {
+        if !core.contexts[comm].revoked {
+            mark(core, comm);
+            self.spread(core, comm);
+        }
+    }
+
+    fn spread(&mut self, core: &mut Core, comm: CommId) {
+        let Some(context) = core.contexts.get_mut(comm) else { return };
+        if !self.spread.insert(comm.context()) {
+            return;
+        }
+        let (members, rank, size) =
+            (context.members.clone(), context.rank, context.members.len() as u32);
+        let mut chords = ring::chords(rank, size);
+        if chords.len() as u32 + 1 < size {
+            chords.retain(|&other| other != (rank + 1) % size);
+            self.ask_next(core, comm.context(), Relay { members: members.clone(), rank, asked: rank });
+        }
+        chords.into_iter().for_each(|other| tell(core, members[other as usize], comm));
+    }
+
+    fn ask_next(&mut self, core: &mut Core, context: u64, relay: Relay) {
+        let onwards = ring::onwards(relay.asked, relay.members.len() as u32);
+        let lives = |&rank: &u32| core.processes[relay.members[rank as usize]].failure.is_none();
+        if let Some(asked) = onwards.take_while(|&rank| rank != relay.rank).find(lives) {
+            let question = Note::new(FaultKind::Revoke.head(context, 1));
+            core.processes.note(relay.members[asked as usize], question);
+            self.relays.insert(context, Relay { asked, ..relay });
+        }
+    }
+
+    pub fn on_revoke(&mut self, core: &mut Core, from: ProcessId, head: Head) -> Heard {
+        let is_taken_over = match core.contexts.look_up(head.subject) {
+            Lookup::Early => return Heard::Early,
+            Lookup::Known(comm) if core.contexts[comm].members.rank_of(from).is_some() => {
+                self.revoke(core, comm);
+                true
+            }
+            Lookup::Known(_) => false,
+            Lookup::Freed => self.freed.contains(&head.subject),
+        };
+        if head.argument != 0 {
+            let answer = FaultKind::Relayed.head(head.subject, is_taken_over.into());
+            core.processes.note(from, Note::new(answer));
+        }
+        Heard::Handled
+    }
+
+    pub fn on_relayed(&mut self, core: &mut Core, from: ProcessId, head: Head) {
+        if self.relays.get(&head.subject).is_some_and(|relay| relay.awaits(from))
+            && let Some(relay) = self.relays.remove(&head.subject).filter(|_| head.argument == 0)
+        {
+            self.ask_next(core, head.subject, relay);
+        }
+    }
+
+    pub fn on_news(&mut self, core: &mut Core, news: News) {
+        match news {
+            News::Revoked(comm) => self.spread(core, comm),
+            News::Ended(process) => {
+                let broken = Vec::from_iter(self.relays.extract_if(|_, it| it.awaits(process)));
+                broken.into_iter().for_each(|(context, it)| self.ask_next(core, context, it));
+            }
+            // The dead rank may have taken the notice over, and not lived to pass it on.
+            News::MemberFailed(comm) if self.spread.contains(&comm.context()) => {
+                if let Some(context) = core.contexts.get_mut(comm)
+                    && context.members.len() > 2
+                    && !self.relays.contains_key(&comm.context())
+                {
+                    let (members, rank) = (context.members.clone(), context.rank);
+                    self.ask_next(core, comm.context(), Relay { members, rank, asked: rank });
+                }
+            }
+            News::Destroyed(comm) if self.spread.remove(&comm.context()) => {
+                self.freed.truncate(REMEMBERED - 1);
+                self.freed.push_front(comm.context());
+            }
+            _ => {}
+        }
+    }
+
+    pub fn is_quiet(&self) -> bool {
+        self.relays.is_empty()
+    }
+}
+
+impl Relay {
+    fn awaits(&self, process: ProcessId) -> bool {
+        self.members[self.asked as usize] == process
+    }
+}
+
+/// Sends a member the notice, and asks for no answer.
+pub(super) fn tell(core: &mut Core, member: ProcessId, comm: CommId) {
+    core.processes.note(member, Note::new(FaultKind::Revoke.head(comm.context(), 0)));
+}
