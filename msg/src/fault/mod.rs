@@ -84,7 +84,9 @@ impl Faults {
             Some(bytes) if head.kind != FaultKind::Invitation as u8 => {
                 self.agreements.on_letter(core, (from, head, &bytes), exists)?;
             }
-            Some(bytes) if is_in_job => self.repairs.on_invitation(job_size, head.argument, &bytes)?,
+            Some(bytes) if is_in_job => {
+                self.repairs.on_invitation(job_size, head.argument, &bytes)?
+            }
             Some(_) => return Err("it sent an invitation from outside the job"),
         }
         Ok(Heard::Handled)

@@ -95,7 +95,10 @@ impl Repairs {
             return notice.resign(core, courier, why);
         }
         let addresses = (0..).zip(&crew).filter_map(|(rank, &member)| {
-            Some((rank, courier.address_of(core, member).filter(|it| it.incarnation() > 0)?.clone()))
+            Some((
+                rank,
+                courier.address_of(core, member).filter(|it| it.incarnation() > 0)?.clone(),
+            ))
         });
         let invitation = Ballot { newcomers: addresses.collect(), ..Ballot::default() };
         self.offered = Some(((number, invitation), None));

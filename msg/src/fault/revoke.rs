@@ -70,7 +70,11 @@ impl Revokes {
         let mut chords = ring::chords(rank, size);
         if chords.len() as u32 + 1 < size {
             chords.retain(|&other| other != (rank + 1) % size);
-            self.ask_next(core, comm.context(), Relay { members: members.clone(), rank, asked: rank });
+            self.ask_next(
+                core,
+                comm.context(),
+                Relay { members: members.clone(), rank, asked: rank },
+            );
         }
         chords.into_iter().for_each(|other| tell(core, members[other as usize], comm));
     }

@@ -55,7 +55,18 @@ impl Machine {
     pub fn new(rank: u32, size: u32, ballot: Ballot) -> Self {
         let (is_decided, answered, told, reported_to, callers, is_done, children) =
             Default::default();
-        Self { rank, size, ballot, is_decided, answered, told, reported_to, callers, is_done, children }
+        Self {
+            rank,
+            size,
+            ballot,
+            is_decided,
+            answered,
+            told,
+            reported_to,
+            callers,
+            is_done,
+            children,
+        }
     }
 
     pub fn hear(&mut self, from: u32, word: Word) {
@@ -100,7 +111,9 @@ impl Machine {
                 self.ballot.note_loss(rank, cause);
             }
             match parent {
-                Some(parent) => say(*self.reported_to.insert(parent), Word::Vote(self.ballot.clone())),
+                Some(parent) => {
+                    say(*self.reported_to.insert(parent), Word::Vote(self.ballot.clone()))
+                }
                 None => self.decide(None),
             }
         }
@@ -113,7 +126,9 @@ impl Machine {
             }
             match parent {
                 _ if !self.is_due(parent) => {}
-                Some(parent) => say(*self.reported_to.insert(parent), Word::Held(self.ballot.clone())),
+                Some(parent) => {
+                    say(*self.reported_to.insert(parent), Word::Held(self.ballot.clone()))
+                }
                 None => self.is_done = true,
             }
         }
@@ -124,7 +139,11 @@ impl Machine {
             self.callers.extend(self.children.iter().chain(&parent));
         }
         self.callers.iter().filter(|&&rank| lives(rank)).for_each(|&rank| say(rank, Word::Done));
-        if self.is_decided { Step::Decided(std::mem::take(&mut self.ballot)) } else { Step::Abandoned }
+        if self.is_decided {
+            Step::Decided(std::mem::take(&mut self.ballot))
+        } else {
+            Step::Abandoned
+        }
     }
 
     /// Whether all children have answered the present wave, and the parent has yet to hear so.

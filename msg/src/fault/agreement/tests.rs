@@ -27,7 +27,7 @@ struct Job {
 
 impl Job {
     fn new(size: u32, seed: u64) -> Self {
-        let rank = |rank| {
+        let rank = |rank: u32| {
             let flag = !(1u64 << (rank % 64));
             let machine = Some(Machine::new(rank, size, Ballot { flag, ..Ballot::default() }));
             Rank { machine, ..Rank::default() }
@@ -97,7 +97,9 @@ fn all_that_return_agree_even_if_they_die_next() {
             match job.random.u32(..3 * calm) {
                 0 | 1 => job.kill(root),
                 2 => job.kill(link.1),
-                _ if seed % 2 == 0 && job.ranks[link.1 as usize].decision.is_some() => job.kill(link.1),
+                _ if seed % 2 == 0 && job.ranks[link.1 as usize].decision.is_some() => {
+                    job.kill(link.1)
+                }
                 _ => {}
             }
         }
@@ -107,7 +109,10 @@ fn all_that_return_agree_even_if_they_die_next() {
         assert!(decisions.all(|decision| decision == first), "seed {seed}");
         for (number, rank) in (0..).zip(&job.ranks) {
             let is_lost = first.lost.contains_key(&number);
-            assert!(if is_lost { rank.has_ended } else { first.flag & 1 << number == 0 }, "seed {seed}");
+            assert!(
+                if is_lost { rank.has_ended } else { first.flag & 1 << number == 0 },
+                "seed {seed}"
+            );
         }
     }
 }

@@ -95,7 +95,7 @@ impl<'e> Comm<'e> {
     pub fn shrink(&self) -> Result<Self> {
         let shrink = || {
             let old = self.endpoint.engine().core.contexts.live(self.id)?.members.clone();
-            let proposal = Proposal::new(self.endpoint);
+            let proposal = Proposal::new(self);
             let mut engine = self.endpoint.engine();
             let ballot = Ballot { context: proposal.id, ..Ballot::default() };
             let id = self.enter(&mut engine, ballot, Purpose::Keep)?;
@@ -107,7 +107,12 @@ impl<'e> Comm<'e> {
         shrink().map_err(|error| error.during("shrink"))
     }
 
-    fn enter(&self, engine: &mut Engine, mut ballot: Ballot, purpose: Purpose) -> Result<RequestId> {
+    fn enter(
+        &self,
+        engine: &mut Engine,
+        mut ballot: Ballot,
+        purpose: Purpose,
+    ) -> Result<RequestId> {
         let Engine { core, protocols, .. } = engine;
         let context = core.contexts.live(self.id)?;
         context.check_fixed_members()?;

@@ -34,15 +34,15 @@ impl Endpoint {
         let rank = self.world().member(rank).map_err(during)?;
         let mut engine = self.engine();
         let deadline = deadline.into().resolve(&engine);
-        let verdict = |engine: &Engine| {
+        let mut verdict = None;
+        engine.wait_until(deadline, |engine| {
             let notice = &engine.protocols.faults.notice;
             let holder = notice.roster.holder(rank);
             let live = (!holder.fate.is_gone()).then_some(Ok(holder.incarnation));
-            notice.resignation().map(Err).or(live)
-        };
-        engine.wait_until(deadline, |engine| verdict(engine).is_some());
-        let late = || Err(Error::timed_out().with_rank(rank as usize));
-        verdict(&engine).unwrap_or_else(late).map_err(during)
+            verdict = notice.resignation().map(Err).or(live);
+            verdict.is_some()
+        });
+        verdict.unwrap_or_else(|| Err(Error::timed_out().with_rank(rank as usize))).map_err(during)
     }
 
     /// A new communicator of the whole job, in which every rank has its number and each dead one
@@ -72,18 +72,16 @@ impl Endpoint {
             return Ok(());
         }
         protocols.faults.notice.declare_ready(core);
-        let trouble = |faults: &Faults| {
-            let roster = &faults.notice.roster;
-            let is_alone = roster.neighbours().is_empty();
-            let alone = || Error::new(ErrorKind::RankFailed, "no other rank is left");
-            faults.notice.resignation().or_else(|| is_alone.then(alone))
-        };
+        let mut trouble = None;
         engine.wait_until(deadline, |engine| {
-            let faults = &engine.protocols.faults;
-            faults.repairs.received.is_some() || trouble(faults).is_some()
+            let Faults { notice, repairs, .. } = &engine.protocols.faults;
+            let is_alone = notice.roster.neighbours().is_empty();
+            let alone = || Error::new(ErrorKind::RankFailed, "no other rank is left");
+            trouble = notice.resignation().or_else(|| is_alone.then(alone));
+            repairs.received.is_some() || trouble.is_some()
         });
         let Some(invitation) = engine.protocols.faults.repairs.received.take() else {
-            return Err(trouble(&engine.protocols.faults).unwrap_or_else(Error::timed_out));
+            return Err(trouble.unwrap_or_else(Error::timed_out));
         };
         *engine.protocols.faults.agreements.next_of(REPAIRS) = invitation.0;
         self.take_on(&mut engine, invitation.1)
@@ -99,13 +97,14 @@ impl Endpoint {
 
     /// One agreement of the crew. `None` if it found a rank lost, and there is hope for the next.
     fn try_repair(&self, deadline: Option<Instant>) -> Result<Option<Comm<'_>>> {
-        let proposal = Proposal::new(self);
+        let proposal = Proposal::new(&self.world());
         let mut engine = self.engine();
-        let vote = |Engine { core, courier, protocols, .. }: &Engine| {
-            protocols.faults.repairs.vote(core, courier, &protocols.faults.notice)
-        };
-        engine.wait_until(deadline, |engine| vote(engine).1);
-        let ballot = Ballot { context: proposal.id, ..vote(&engine).0 };
+        let mut vote = (Ballot::default(), false);
+        engine.wait_until(deadline, |Engine { core, courier, protocols, .. }| {
+            vote = protocols.faults.repairs.vote(core, courier, &protocols.faults.notice);
+            vote.1
+        });
+        let ballot = Ballot { context: proposal.id, ..vote.0 };
         let Engine { core, protocols, .. } = &mut *engine;
         let crew = protocols.faults.repairs.crew.clone().expect("it has joined the crew");
         let among = (self.world_id(), REPAIRS, crew.clone());
