@@ -141,7 +141,7 @@ impl Engine {
             }
             Some(Event::Failed(peer, failure)) => {
                 if let Some(process) = self.core.processes.of_peer(peer) {
-                    self.core.end_process(process, failure);
+                    self.core.end_process(process, self.protocols.faults.explain(process, failure));
                     // Before the driver is called again, or it would refuse a guest that returns.
                     pairing::disconnect(&mut self.core, &mut self.courier, process);
                 }

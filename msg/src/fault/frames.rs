@@ -102,7 +102,7 @@ pub(super) struct Run {
     pub count: u32,
     pub incarnation: u32,
     pub fate: u8,
-    reserved: [u8; 3],
+    pub reserved: [u8; 3],
 }
 assert_layout!(Run, 16, first: 0, count: 4, incarnation: 8, fate: 12);
 

@@ -14,24 +14,27 @@ mod repair;
 pub(crate) mod revoke;
 mod ring;
 mod roster;
+#[cfg(test)]
+mod tests;
 
 use std::time::Instant;
 
 use agreement::{Agreements, Ballot};
 pub use api::{PendingSend, SendState};
 pub use events::FailureEvent;
-use frames::FaultKind;
+use frames::{Fate, FaultKind};
 use letters::Letters;
 use notice::Notice;
 use redirect::Redirects;
 use repair::{REPAIRS, Repairs};
 use revoke::Revokes;
+use tautline_driver::Failure;
 
-use crate::Address;
 use crate::courier::Courier;
 use crate::protocol::{Heard, News, Protocol};
 use crate::state::{CommId, Core, Lookup, ProcessId};
 use crate::wire::{Head, Violation};
+use crate::{Address, Cause};
 
 #[derive(Default)]
 pub(crate) struct Faults {
@@ -62,6 +65,18 @@ impl Faults {
     /// Whether this rank's death would now be noticed, and no neighbour waits for it to call.
     pub fn is_watched(&self, core: &Core, courier: &Courier) -> bool {
         self.notice.is_watched(core) && courier.notes_in_flight == 0
+    }
+
+    /// Why a link has ended. A process that is told of its expulsion may be the first to hang up.
+    pub fn explain(&self, process: ProcessId, seen: Failure) -> Failure {
+        match self.notice.roster.record(process).map(|record| record.fate) {
+            Some(Fate::Failed(cause @ (Cause::Evicted | Cause::Protocol)))
+                if seen.cause() == Cause::Unreachable =>
+            {
+                Failure::new(cause, "it has been given up")
+            }
+            _ => seen,
+        }
     }
 
     /// Takes in a frame of an agreement or an invitation.

@@ -16,6 +16,7 @@ mod scale;
 mod p2p;
 mod recovery;
 mod replacement;
+mod scale;
 mod sizes;
 mod support;
 mod windows;
