@@ -64,7 +64,7 @@ fn stale_and_future_frames_change_nothing() {
 
 #[test]
 fn a_rank_watches_the_nearest_on_its_host_and_walks_past_the_gone() {
-    let (mut processes, mut roster) = (Processes::new(0, 32), Roster::new(0));
+    let (mut processes, mut roster) = (Processes::new(0, 32), Roster::new(0, 32));
     let all = Vec::from_iter((0..32).map(|_| processes.add(None)));
     for (rank, &process) in (0..).zip(&all) {
         roster.enrol(process, rank, 0);

@@ -336,3 +336,12 @@ fn an_embedder_replaces_a_hung_rank_at_a_new_address() {
     });
     assert!(hung.world().within(100 * SECOND).ssend(0, 0, &[0u8]).unwrap_err().cause().is_some());
 }
+
+#[test]
+#[cfg(any(feature = "verbs", feature = "verbs-dlopen"))]
+#[ignore = "needs an RDMA device"]
+fn sends_are_redirected_on_verbs() {
+    let ranks = Ranks::new(3).respawn(2).expect_death(2).expect_death(2);
+    let ranks = ranks.env("TAUTLINE_TRANSPORT", "verbs");
+    ranks.run(|| send_across_deaths(&tautline::init().unwrap(), || crash()));
+}
