@@ -93,7 +93,8 @@ pub fn end_job_on_exit(address: tautline_driver::Address) -> Result<(), JoinErro
     let Some(ticket) = Environment::of_process().text(VARIABLE).and_then(Ticket::parse) else {
         return Ok(());
     };
-    let claim = Claim { rank: ticket.rank, size: END_JOB, incarnation: ticket.incarnation, address };
+    let claim =
+        Claim { rank: ticket.rank, size: END_JOB, incarnation: ticket.incarnation, address };
     ask(&ticket, &claim, Deadline::after(std::time::Duration::from_secs(10))).map(drop)
 }
 

@@ -12,8 +12,6 @@ mod keys;
 mod p2p;
 mod pairs;
 mod pairs_server;
-mod scale;
-mod p2p;
 mod recovery;
 mod replacement;
 mod scale;
