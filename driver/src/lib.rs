@@ -50,6 +50,8 @@ pub mod sim;
 mod software;
 mod status;
 mod streak;
+#[doc(hidden)]
+pub mod submissions;
 mod sync;
 mod tcp;
 mod transports;

@@ -37,3 +37,17 @@ impl Fencing {
         self == Self::Symmetric || membarrier(MembarrierCommand::GlobalExpedited).is_ok()
     }
 }
+
+/// The standard cell, in the form in which loom can check its use.
+pub(crate) struct UnsafeCell<T>(std::cell::UnsafeCell<T>);
+
+impl<T> UnsafeCell<T> {
+    pub fn new(value: T) -> Self {
+        Self(std::cell::UnsafeCell::new(value))
+    }
+
+    #[inline]
+    pub fn with_mut<R>(&self, access: impl FnOnce(*mut T) -> R) -> R {
+        access(self.0.get())
+    }
+}

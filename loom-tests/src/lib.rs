@@ -14,6 +14,8 @@ mod job;
 mod ring;
 #[path = "../../driver/src/shm/roster.rs"]
 mod roster;
+#[path = "../../driver/src/submissions.rs"]
+mod submissions;
 
 mod lines;
 mod models;

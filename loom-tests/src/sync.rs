@@ -1,5 +1,6 @@
 //! The driver's `sync` module, in loom's terms.
 
+pub(crate) use loom::cell::UnsafeCell;
 pub(crate) use loom::sync::atomic::{AtomicU64, Ordering, fence};
 
 /// A compiler fence and `membarrier` together act as a pair of SeqCst fences, so here they are one.

@@ -183,6 +183,7 @@ impl Courier {
         };
         if posted != Posted::NoCredit {
             link.budget.pay(data.len());
+            link.counters.count_sent(data.len());
         }
         Some(posted)
     }
@@ -250,6 +251,7 @@ impl Courier {
             && self.post(peer, Lane::Control, Head::new(Kind::Budget, bytes as u64, 0), &[], None)
                 != Posted::NoCredit
         {
+            tracing::trace!(?peer, bytes, "eager budget is returned");
             link.budget.returned();
         }
     }
@@ -263,9 +265,12 @@ impl Courier {
         queue: impl Fn(&mut Link) -> &mut std::collections::VecDeque<RequestId>,
         serve: impl Fn(&mut Self, &mut Core, RequestId) -> bool,
     ) {
-        while let Some(&id) = core.processes.link(process).and_then(|link| queue(link).front())
-            && serve(self, core, id)
-        {
+        while let Some(&id) = core.processes.link(process).and_then(|link| queue(link).front()) {
+            if !serve(self, core, id) {
+                tracing::trace!(peer = ?core.processes[process].peer, "a link has no credit");
+                core.processes.counters_mut(process).credit_stalls += 1;
+                return;
+            }
             core.processes.link(process).and_then(|link| queue(link).pop_front());
         }
     }
@@ -319,6 +324,9 @@ impl Courier {
             self.notes_in_flight += usize::from(matches!(revoked, Some(Ok(Posted::InFlight))));
             return false;
         }
+        tracing::trace!(?peer, tag = head.argument, len, ?carriage, "a message is offered");
+        link.counters.count_sent(len);
+        link.counters.budget_stalls += u64::from(small && !link.budget.affords(len));
         if carriage == Carriage::Inline {
             link.budget.pay(len);
         }

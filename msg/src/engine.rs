@@ -65,16 +65,24 @@ impl Engine {
             Some((comm, status)) => (comm, Ok(status)),
             None => self.core.requests.remove(id).map(|(comm, _, outcome)| (comm, outcome))?,
         };
+        if let Err(error) = &outcome {
+            self.core.count_error(comm, error);
+        }
         self.core.release(comm);
         Some(outcome)
     }
 
-    /// Lets a request go on without its handle. A receive that is still unmatched is cancelled.
+    /// Lets a request go on without its handle.
     pub fn orphan(&mut self, id: RequestId, buffer: Option<Box<dyn Send>>) {
+        self.forsake(id);
+        self.core.requests.reassign(id, Owner::Orphan { _buffer: buffer });
+    }
+
+    /// Nobody wants a request's outcome any more. A receive that is still unmatched is cancelled.
+    pub fn forsake(&mut self, id: RequestId) {
         if self.core.requests.receive(id).is_some() {
             self.cancel(id);
         }
-        self.core.requests.reassign(id, Owner::Orphan { _buffer: buffer });
     }
 
     /// Ends a call that started something: sends what it left, and now and then looks for news.
@@ -243,6 +251,11 @@ impl Engine {
 
     fn announce(&mut self, id: RequestId) {
         let Some((comm, owner, outcome)) = self.core.requests.remove(id) else { return };
+        if let Err(error) = &outcome
+            && !matches!(owner, Owner::Protocol(..))
+        {
+            self.core.count_error(comm, error);
+        }
         match owner {
             Owner::Queue { queue, entry } => self.queues.deliver(queue, entry, outcome),
             Owner::Protocol(family, task) => {
@@ -312,6 +325,8 @@ impl Engine {
         let process = processes.meet(peer);
         if let Some(link) = processes.stir(process) {
             self.courier.set_up(link, Some(peer));
+            let path = || self.courier.driver.link(peer).map(|info| info.path.as_str());
+            tracing::debug!(%peer, path = path(), "a link is up");
             self.core.news.push_back(News::Connected(process));
         }
     }
@@ -319,6 +334,7 @@ impl Engine {
     #[cold]
     pub fn expel(&mut self, process: ProcessId, violation: Violation) {
         if let Some(peer) = self.core.processes[process].peer {
+            tracing::warn!(%peer, violation, "a peer has broken the protocol");
             self.courier.driver.fence(peer, Failure::new(Cause::Protocol, violation));
         }
     }

@@ -33,6 +33,8 @@ pub enum ErrorKind {
     Invalid,
     /// A stated limit was passed. Nothing was done.
     Limit,
+    /// The shared endpoint has been closed. Nothing was done.
+    Closed,
     /// The job could not be joined.
     Join,
     /// This endpoint's own device or system failed. No other rank is to blame.

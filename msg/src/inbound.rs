@@ -22,10 +22,9 @@ pub(crate) fn accept(
 ) -> Result<(), Violation> {
     let heard = if head.kind == Kind::Eager as u8 || head.kind == Kind::Offer as u8 {
         let message = Arrived::parse(from, head, payload)?;
-        if let (Pass::First, Some(len), Some(link)) =
-            (pass, message.carried(), core.processes.link(from))
-        {
-            link.budget.charge(len)?;
+        if let (Pass::First, Some(link)) = (pass, core.processes.link(from)) {
+            link.counters.count_received(message.len());
+            message.carried().map_or(Ok(()), |len| link.budget.charge(len))?;
         }
         on_message(core, from, head, message)?
     } else if let Some(family) = Family::of_kind(head.kind) {

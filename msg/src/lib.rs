@@ -40,6 +40,7 @@ mod pairing;
 mod protocol;
 mod queues;
 mod settings;
+mod shared;
 pub mod sim;
 mod state;
 mod window;
@@ -57,7 +58,8 @@ pub use communicator::{Group, Likeness};
 pub use error::{Delivery, Error, ErrorKind, Failed, Result};
 pub use fault::{FailureEvent, PendingSend, SendState};
 pub use settings::{Settings, SettingsError};
-pub use state::CommId;
+pub use shared::{Handle, Operation, Pump, Turn};
+pub use state::{CommId, Counters};
 pub use tautline_driver::{
     Access, Address, Armed, Cause, Reach, Region, Secret, Transport, WorkStatus,
 };
@@ -70,6 +72,9 @@ pub use window::{
 mod doctests {
     #[doc = include_str!("../../docs/guide.md")]
     struct Guide;
+
+    #[doc = include_str!("../../docs/embedding.md")]
+    struct Embedding;
 
     #[doc = include_str!("buffer/misuse.md")]
     struct Misuse;

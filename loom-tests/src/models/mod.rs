@@ -3,6 +3,7 @@
 mod gate;
 mod job;
 mod ring;
+mod submissions;
 mod wake;
 
 /// Runs every schedule with at most so many preemptions, or as `LOOM_MAX_PREEMPTIONS` says.

@@ -12,6 +12,14 @@ use crate::wire::{Channel, Refusal};
 use crate::{Cause, p2p};
 
 pub(super) fn run(engine: &mut Borrowed<'_>, deadline: Option<Instant>) -> Result<()> {
+    begin(engine);
+    engine.wait_until(deadline, is_ready);
+    let open = engine.core.requests.unfinished().count();
+    end(engine, open, deadline)
+}
+
+/// Gives up all that only the caller could finish.
+pub(crate) fn begin(engine: &mut Borrowed<'_>) {
     // Two ranks that close with unreceived sends to each other must not wait for each other.
     engine.core.closing = true;
     engine.core.news.push_back(News::Closing);
@@ -29,21 +37,23 @@ pub(super) fn run(engine: &mut Borrowed<'_>, deadline: Option<Instant>) -> Resul
 
     // News that has arrived must not leave with this rank.
     engine.poll_until(|_| false);
+}
 
+/// Whether nothing is open, and no peer is owed anything.
+pub(crate) fn is_ready(engine: &mut Engine) -> bool {
     let all_said = |engine: &Engine| {
         let mut links =
             engine.core.processes.iter().filter_map(|(_, process)| process.link.as_ref());
         // The driver would report a note that is lost with a departing peer as an error.
         engine.courier.notes_in_flight == 0 && links.all(|link| link.notes.is_empty())
     };
-    engine.wait_until(deadline, |engine| {
-        engine.core.requests.all_ended()
-            && Family::ALL
-                .into_iter()
-                .all(|family| engine.protocols.get(family).is_quiet(&engine.core))
-            && all_said(engine)
-    });
-    let open = engine.core.requests.unfinished().count();
+    engine.core.requests.all_ended()
+        && Family::ALL.into_iter().all(|family| engine.protocols.get(family).is_quiet(&engine.core))
+        && all_said(engine)
+}
+
+/// Leaves. `open` is how many requests the deadline has cut short.
+pub(crate) fn end(engine: &mut Engine, open: usize, deadline: Option<Instant>) -> Result<()> {
     let closed = cut(engine, deadline);
     if open > 0 {
         let why =
@@ -55,10 +65,14 @@ pub(super) fn run(engine: &mut Borrowed<'_>, deadline: Option<Instant>) -> Resul
 
 /// Leaves without a farewell, so that the peers see a failure.
 pub(super) fn abandon(engine: &mut Engine, timeout: Duration) -> Result<()> {
+    fence_all(engine);
+    cut(engine, engine.now().checked_add(timeout))
+}
+
+pub(crate) fn fence_all(engine: &mut Engine) {
     for peer in engine.core.processes.iter().filter_map(|(_, process)| process.peer) {
         engine.courier.driver.fence(peer, Failure::new(Cause::Evicted, "this endpoint has closed"));
     }
-    cut(engine, engine.now().checked_add(timeout))
 }
 
 /// Closes the driver, after which no link can reach what is still open.

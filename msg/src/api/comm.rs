@@ -12,7 +12,7 @@ use crate::engine::{Borrowed, Drain, Engine};
 use crate::error::{Error, ErrorKind, Failed, Result};
 use crate::matching::{Pattern, Place};
 use crate::p2p::{self, Mode, receive};
-use crate::state::{CommId, Owner, RequestId};
+use crate::state::{CommId, Counters, Owner, RequestId};
 use crate::wire::Channel;
 
 /// A group of ranks with a message space of its own. It is a cheap view that can be copied.
@@ -262,6 +262,13 @@ impl<'e> Comm<'e> {
         let mut engine = self.endpoint.engine();
         let place = self.look_for_message(&mut engine, from.into(), tag.into())?;
         place.map(|place| self.claim(&mut engine, place)).transpose()
+    }
+
+    /// What has passed between this endpoint and the process that has this rank.
+    pub fn counters(&self, rank: usize) -> Result<Counters> {
+        let (rank, mut engine) = (self.member(rank)?, self.endpoint.engine());
+        let process = engine.core.contexts.live(self.id)?.members[rank as usize];
+        Ok(engine.core.processes.counters(process))
     }
 
     /// Checks a rank that the caller has named.

@@ -22,7 +22,7 @@ pub struct Endpoint {
     /// Never borrowed twice, since no call runs the caller's code while it holds this.
     pub(super) engine: RefCell<Engine>,
     pub(super) world: CommId,
-    pub(super) close_timeout: Option<Duration>,
+    pub(crate) close_timeout: Option<Duration>,
     /// Dropped after the endpoint has closed.
     pub(super) _session: Option<Session>,
 }

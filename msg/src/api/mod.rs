@@ -1,6 +1,6 @@
 //! The types that callers hold.
 
-mod close;
+pub(crate) mod close;
 mod comm;
 mod endpoint;
 mod message;

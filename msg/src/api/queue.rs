@@ -42,44 +42,57 @@ impl<B: Held> CompletionQueue<B> {
     /// Takes a request over. Its outcome will come out with `value`.
     #[inline]
     pub fn push(&mut self, request: Request<'_, B>, value: u64) -> Ticket {
-        self.check(&request.endpoint().engine());
-        let (endpoint, begun, buffer) = request.into_parts();
-        self.adopt(&mut endpoint.engine(), begun, buffer, value)
+        self.push_as(request, value, |buffer, _| buffer)
     }
 
-    /// As [`CompletionQueue::push`], for the parts of a request of this queue's endpoint.
+    /// As [`CompletionQueue::push`], keeping what `wrap` makes of the buffer, which it must hold.
     #[inline]
-    pub(crate) fn adopt(
+    pub(crate) fn push_as<A: Held>(
         &mut self,
-        engine: &mut Engine,
-        begun: Begun,
-        buffer: B,
+        request: Request<'_, A>,
         value: u64,
+        wrap: impl FnOnce(A, Ticket) -> B,
     ) -> Ticket {
+        self.check(&request.endpoint().engine());
+        let (endpoint, begun, buffer) = request.into_parts();
+        let entry = self.entries.vacant_key() as u32;
+        let id = if let Begun::Open(id) = begun { Some(id) } else { None };
+        let ticket = Ticket(id.map(|id| (entry, id)));
+        self.entries.insert((id, value, wrap(buffer, ticket)));
+        let mut engine = endpoint.engine();
         match begun {
-            Begun::Sent(status) => {
-                let entry = self.entries.insert((None, value, buffer)) as u32;
-                engine.queues.deliver(self.number, entry, Ok(status));
-                Ticket(None)
-            }
+            Begun::Sent(status) => engine.queues.deliver(self.number, entry, Ok(status)),
             Begun::Open(id) => {
-                let entry = self.entries.insert((Some(id), value, buffer)) as u32;
                 engine.core.requests.reassign(id, Owner::Queue { queue: self.number, entry });
                 engine.end_if_interrupted(id);
                 engine.after_call();
-                Ticket(Some((entry, id)))
             }
         }
+        ticket
     }
 
     /// As [`Request::start_cancel`]. It does nothing if the request has ended.
     pub fn cancel(&mut self, endpoint: &Endpoint, ticket: Ticket) {
+        self.apply(endpoint, ticket, Engine::cancel);
+    }
+
+    pub(crate) fn cancel_all(&mut self, endpoint: &Endpoint) {
+        let mut engine = endpoint.engine();
+        self.entries.iter().filter_map(|(_, entry)| entry.0).for_each(|id| engine.cancel(id));
+    }
+
+    /// Treats a request as dropped, except that its outcome still comes out.
+    pub(crate) fn forsake(&mut self, endpoint: &Endpoint, ticket: Ticket) {
+        self.apply(endpoint, ticket, Engine::forsake);
+    }
+
+    fn apply(&self, endpoint: &Endpoint, ticket: Ticket, action: fn(&mut Engine, RequestId)) {
         let mut engine = endpoint.engine();
         self.check(&engine);
         if let Some((entry, id)) = ticket.0
             && self.entries.get(entry as usize).is_some_and(|entry| entry.0 == Some(id))
         {
-            engine.cancel(id);
+            action(&mut engine, id);
             engine.after_call();
         }
     }
@@ -113,11 +126,14 @@ impl<B: Held> CompletionQueue<B> {
         self.check(&engine);
         if !self.is_empty() {
             let deadline = deadline.resolve(&engine);
-            engine.wait_until(deadline, |engine| {
-                !engine.queues.ended[self.number as usize].is_empty()
-            });
+            engine.wait_until(deadline, |engine| self.has_outcome(engine));
         }
         self.outcomes(endpoint)
+    }
+
+    #[inline]
+    pub(crate) fn has_outcome(&self, engine: &Engine) -> bool {
+        !engine.queues.ended[self.number as usize].is_empty()
     }
 
     /// The engine is not borrowed between two items, so the caller may use the endpoint there.

@@ -54,6 +54,7 @@ impl Engine {
                 (Label { source: head.source, tag: message.header[2] }, message.payload);
             let Some(id) = matcher.take_receive(label) else { break };
             link.budget.pass(data.len());
+            link.counters.count_received(data.len() as u64);
             receive::fill(&mut core.requests, id, label, data);
             streak.consume();
             delivered = Some(());
@@ -93,6 +94,7 @@ impl Engine {
         let from = sender(&self.core.processes, context, &message)?;
         let link = self.core.processes.link(from).filter(|link| link.budget.admits(data.len()))?;
         link.budget.pass(data.len());
+        link.counters.count_received(data.len() as u64);
         into.write(0, data);
         let status = p2p::status(label.source, label.tag, data.len());
         streak.consume();

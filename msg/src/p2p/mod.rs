@@ -63,7 +63,7 @@ pub(crate) fn abort(core: &mut Core, id: RequestId, error: &Error) {
 /// Ends all that needs a process whose failure has just been recorded. Its offers stay, and fail
 /// the receives that match them: a later message must not pass for one that was lost.
 pub(crate) fn on_failure(core: &mut Core, process: ProcessId, error: &Error) {
-    if let Some(link) = core.processes[process].link.take() {
+    if let Some(link) = core.processes.take_link(process) {
         link.notes
             .iter()
             .filter_map(|note| note.concludes)

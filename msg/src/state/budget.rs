@@ -77,6 +77,11 @@ impl Budget {
         (self.returnable > self.limit / 4).then_some(self.returnable)
     }
 
+    /// What the peer's unmatched messages cost.
+    pub fn held(&self) -> usize {
+        self.spent - self.returnable
+    }
+
     pub fn returned(&mut self) {
         self.spent -= std::mem::take(&mut self.returnable);
     }

@@ -2,6 +2,7 @@
 
 mod budget;
 mod contexts;
+mod counters;
 mod group;
 mod outbox;
 mod pool;
@@ -11,13 +12,14 @@ mod requests;
 pub(crate) use budget::Budget;
 pub use contexts::CommId;
 pub(crate) use contexts::{Context, Contexts, Lookup, Series};
+pub use counters::Counters;
 pub(crate) use group::Members;
 pub(crate) use outbox::{Link, Note};
 pub(crate) use pool::{Bytes, Pool};
 pub(crate) use processes::{ProcessId, Processes};
 pub(crate) use requests::{Owner, Request, RequestId, Requests, State};
 
-use crate::error::Error;
+use crate::error::{Error, ErrorKind};
 use crate::p2p;
 use crate::protocol::{Family, News};
 use crate::wire::{Channel, Refusal};
@@ -84,6 +86,19 @@ impl Core {
             }
         }
         p2p::on_failure(self, process, &error);
+    }
+
+    /// Counts a request's error against the rank that it names.
+    #[cold]
+    pub fn count_error(&mut self, comm: CommId, error: &Error) {
+        if error.kind() == ErrorKind::Cancelled {
+            return;
+        }
+        tracing::debug!(%error, "a request has failed");
+        let process = error.rank().and_then(|rank| self.contexts[comm].members.get(rank));
+        if let Some(&process) = process {
+            self.processes.counters_mut(process).errors += 1;
+        }
     }
 
     /// Opens a request, which keeps its communicator alive until it is removed.

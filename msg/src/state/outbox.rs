@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::{Budget, CommId, RequestId};
+use super::{Budget, CommId, Counters, RequestId};
 use crate::matching::Place;
 use crate::wire::{Channel, Head};
 
@@ -31,6 +31,8 @@ impl Note {
 
 /// Made when a process is first talked to. Its queues may hold requests that have since ended.
 #[derive(Default)]
+// In this order, so that the counters share the lines that every message touches anyway.
+#[repr(C)]
 pub(crate) struct Link {
     pub up: bool,
     /// Whether it is on the list of links with something to send.
@@ -39,6 +41,7 @@ pub(crate) struct Link {
     pub max_payload_bytes: usize,
     /// Nothing is affordable until the link is up.
     pub budget: Budget,
+    pub counters: Counters,
 
     pub notes: VecDeque<Note>,
     /// Sends whose envelope has yet to leave, in matching order.

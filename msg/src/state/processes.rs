@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 use rustc_hash::FxHashMap;
 use tautline_driver::{Address, Failure, Peer};
 
-use super::{Link, Note};
+use super::{Counters, Link, Note};
 
 /// One incarnation of a process. The job's first incarnations have their rank as index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -50,6 +50,8 @@ pub(crate) struct Processes {
     pub stirred: Vec<ProcessId>,
     /// Where the guests were that the driver has forgotten.
     pub last_addresses: FxHashMap<ProcessId, Address>,
+    /// The counters of processes without a link, which most never have.
+    loose_counters: FxHashMap<ProcessId, Counters>,
 }
 
 impl Processes {
@@ -61,6 +63,7 @@ impl Processes {
             me: ProcessId { index: my_rank, generation: NonZeroU32::MIN },
             stirred: Vec::new(),
             last_addresses: FxHashMap::default(),
+            loose_counters: FxHashMap::default(),
         }
     }
 
@@ -106,6 +109,7 @@ impl Processes {
         self[id] = Process { failure, ..Process::new(generation, None) };
         self.stirred.retain(|&other| other != id);
         self.last_addresses.remove(&id);
+        self.loose_counters.remove(&id);
         self.vacant.push(id.index);
     }
 
@@ -138,6 +142,27 @@ impl Processes {
             self.stirred.push(id);
         }
         Some(link)
+    }
+
+    /// Takes a failed process's link away, keeping its counters.
+    pub fn take_link(&mut self, id: ProcessId) -> Option<Box<Link>> {
+        let link = self[id].link.take()?;
+        self.loose_counters.insert(id, link.counters);
+        Some(link)
+    }
+
+    pub fn counters(&self, id: ProcessId) -> Counters {
+        match &self[id].link {
+            Some(link) => Counters { unexpected_bytes: link.budget.held() as u64, ..link.counters },
+            None => self.loose_counters.get(&id).copied().unwrap_or_default(),
+        }
+    }
+
+    pub fn counters_mut(&mut self, id: ProcessId) -> &mut Counters {
+        match &mut self.table[id.index()].link {
+            Some(link) => &mut link.counters,
+            None => self.loose_counters.entry(id).or_default(),
+        }
     }
 
     /// Makes sure that a process's death would be noticed.

@@ -91,6 +91,10 @@ impl Requests {
         self.table.len() - self.vacant.len()
     }
 
+    pub fn limit(&self) -> usize {
+        self.limit
+    }
+
     /// Checks the limit, for a request that the caller is about to start.
     #[inline]
     pub fn admit(&self) -> Result<()> {

@@ -15,6 +15,8 @@ mod pairs_server;
 mod recovery;
 mod replacement;
 mod scale;
+mod p2p;
+mod runtimes;
 mod sizes;
 mod support;
 mod windows;

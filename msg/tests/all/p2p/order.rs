@@ -23,7 +23,7 @@ fn receive_by_random_patterns(rank: &Rank<'_>) {
     if rank.me > 0 {
         return send_plan(rank);
     }
-    let mut left = vec![Vec::new(), plan(rank, 1), plan(rank, 2)];
+    let mut left = [Vec::new(), plan(rank, 1), plan(rank, 2)];
     let mut random = Rng::with_seed(rank.seed());
     let mut into = vec![0; rank.len(Way::Lent)];
     for _ in 0..2 * EACH {
