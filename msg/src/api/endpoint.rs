@@ -157,13 +157,6 @@ impl Endpoint {
         Some(Path { transport: link.transport, description, fallback, eager_limit_bytes })
     }
 
-    /// Asks `tautline run` to end the whole job once this process has exited, whatever its status
-    /// and despite `--keep-going` or `--respawn`. Under another launcher this does nothing.
-    pub fn end_job_on_exit(&self) -> Result<()> {
-        let asked = crate::join::ticket::end_job_on_exit(self.address());
-        asked.map_err(|error| Error::new(ErrorKind::Join, error.to_string()))
-    }
-
     /// Leaves the job in good order, within the close timeout of the settings. It waits for open
     /// sends and until every completed one is sure to arrive, but not for other ranks to close.
     ///

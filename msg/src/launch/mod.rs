@@ -134,6 +134,12 @@ impl Job {
     }
 }
 
+/// Called by the rank that listens at `address`, from any thread: its exit is to end the job,
+/// whatever its status and the job's settings. Under another launcher this does nothing.
+pub fn end_job_on_exit(address: &crate::Address) -> io::Result<()> {
+    crate::join::ticket::end_job_on_exit(address.clone()).map_err(io::Error::other)
+}
+
 /// The number by which a shell would report `status`.
 fn shell_status(status: ExitStatus) -> u8 {
     status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)) as u8
