@@ -16,7 +16,17 @@ extern "C" {
 #define MPI_ERR_PROC_FAILED_PENDING MPIX_ERR_PROC_FAILED_PENDING
 #define MPI_ERR_REVOKED MPIX_ERR_REVOKED
 
+TAUTLINE_MPI(int, MPIX_Comm_revoke, (MPI_Comm comm));
+TAUTLINE_MPI(int, MPIX_Comm_is_revoked, (MPI_Comm comm, int *flag));
+TAUTLINE_MPI(int, MPIX_Comm_get_failed, (MPI_Comm comm, MPI_Group *failed));
+TAUTLINE_MPI(int, MPIX_Comm_ack_failed, (MPI_Comm comm, int num_to_ack, int *num_acked));
+TAUTLINE_MPI(int, MPIX_Comm_agree, (MPI_Comm comm, int *flag));
+TAUTLINE_MPI(int, MPIX_Comm_iagree, (MPI_Comm comm, int *flag, MPI_Request *request));
+TAUTLINE_MPI(int, MPIX_Comm_shrink, (MPI_Comm comm, MPI_Comm *newcomm));
 
+/* The older way to acknowledge failures */
+TAUTLINE_MPI(int, MPIX_Comm_failure_ack, (MPI_Comm comm));
+TAUTLINE_MPI(int, MPIX_Comm_failure_get_acked, (MPI_Comm comm, MPI_Group *failed));
 
 #ifdef __cplusplus
 }

@@ -148,27 +148,15 @@ typedef MPI_Comm_delete_attr_function MPI_Delete_function;
 #define MPI_DOUBLE_PRECISION ((MPI_Datatype)0x21c)
 #define MPI_DOUBLE_COMPLEX ((MPI_Datatype)0x21d)
 #define MPI_CHARACTER ((MPI_Datatype)0x21e)
-#define MPI_2REAL ((MPI_Datatype)0x230)
-#define MPI_2DOUBLE_PRECISION ((MPI_Datatype)0x231)
 #define MPI_2INTEGER ((MPI_Datatype)0x232)
-#define MPI_LOGICAL1 ((MPI_Datatype)0x2c0)
 #define MPI_INTEGER1 ((MPI_Datatype)0x2c1)
-#define MPI_LOGICAL2 ((MPI_Datatype)0x2c8)
 #define MPI_INTEGER2 ((MPI_Datatype)0x2c9)
-#define MPI_REAL2 ((MPI_Datatype)0x2ca)
-#define MPI_LOGICAL4 ((MPI_Datatype)0x2d0)
 #define MPI_INTEGER4 ((MPI_Datatype)0x2d1)
 #define MPI_REAL4 ((MPI_Datatype)0x2d2)
-#define MPI_COMPLEX4 ((MPI_Datatype)0x2d3)
-#define MPI_LOGICAL8 ((MPI_Datatype)0x2d8)
 #define MPI_INTEGER8 ((MPI_Datatype)0x2d9)
 #define MPI_REAL8 ((MPI_Datatype)0x2da)
 #define MPI_COMPLEX8 ((MPI_Datatype)0x2db)
-#define MPI_LOGICAL16 ((MPI_Datatype)0x2e0)
-#define MPI_INTEGER16 ((MPI_Datatype)0x2e1)
-#define MPI_REAL16 ((MPI_Datatype)0x2e2)
 #define MPI_COMPLEX16 ((MPI_Datatype)0x2e3)
-#define MPI_COMPLEX32 ((MPI_Datatype)0x2eb)
 
 /* Error classes */
 #define MPI_SUCCESS 0
@@ -762,5 +750,8 @@ TAUTLINE_MPI(int, MPI_Win_attach, (MPI_Win win, void *base, MPI_Aint size));
 #ifdef __cplusplus
 }
 #endif
+
+/* Programs that were written for MPICH expect the extensions from this header. */
+#include "mpi-ext.h"
 
 #endif

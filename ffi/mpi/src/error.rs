@@ -20,6 +20,8 @@ struct Facts {
     detail: String,
     /// Whose handler hears of it, if the call's arguments do not say.
     owner: Option<Owner>,
+    /// Whether the call returns `MPI_ERR_IN_STATUS`. Its handler still hears of the class.
+    in_status: bool,
 }
 
 macro_rules! bail {
@@ -52,7 +54,7 @@ pub fn natural(number: impl Into<i64>, class: c_int) -> Result<usize> {
 impl Error {
     #[cold]
     pub fn new(class: c_int, detail: impl Into<String>) -> Self {
-        Self(Box::new(Facts { class, detail: detail.into(), owner: None }))
+        Self(Box::new(Facts { class, detail: detail.into(), owner: None, in_status: false }))
     }
 
     pub fn class(&self) -> c_int {
@@ -71,6 +73,16 @@ impl Error {
     pub fn on(mut self, owner: Owner) -> Self {
         self.0.owner = Some(owner);
         self
+    }
+
+    pub fn in_status(mut self) -> Self {
+        self.0.in_status = true;
+        self
+    }
+
+    /// What the call returns.
+    pub fn code(&self) -> c_int {
+        if self.0.in_status { MPI_ERR_IN_STATUS } else { self.class() }
     }
 
     pub fn with_class(mut self, class: c_int) -> Self {

@@ -111,17 +111,19 @@ pub fn raise(call: &str, subject: Subject, error: Error) -> c_int {
         let comm = if has_own_handler() { MPI_COMM_SELF } else { MPI_COMM_WORLD };
         Owner::of(comm).ok()?.handler()
     });
+    let code = error.code();
     drop((owner, error));
     let (handle, handler) = found.unwrap_or((MPI_COMM_SELF.0, MPI_ERRORS_ARE_FATAL));
     match HANDLERS.get(handler) {
         Ok((_, function)) => function.call(handle, class),
-        Err(_) if handler == MPI_ERRORS_RETURN => class,
+        Err(_) if handler == MPI_ERRORS_RETURN => {}
         Err(_) => {
             let words = describe(class).map_or_else(|| format!("error {class}"), str::to_owned);
             let alone = handler == MPI_ERRORS_ABORT && handle == MPI_COMM_SELF.0;
             runtime::abort(&format!("{detail} ({words})"), class, alone)
         }
     }
+    code
 }
 
 fn has_own_handler() -> bool {

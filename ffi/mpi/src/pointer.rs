@@ -321,13 +321,11 @@ impl Callback<MPI_User_function> {
 }
 
 impl Callback<MPI_Comm_errhandler_function> {
-    /// Returns the code as the handler has left it.
-    pub fn call(self, mut handle: usize, mut code: c_int) -> c_int {
+    pub fn call(self, mut handle: usize, mut code: c_int) {
         if let Some(function) = self.function() {
             // SAFETY: the module's promise. Some handlers look for further arguments.
             unsafe { function(&mut handle, &mut code, std::ptr::null::<u8>()) }
         }
-        code
     }
 }
 

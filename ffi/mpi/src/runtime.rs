@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::ThreadId;
 
-use tautline::Endpoint;
+use tautline::{Address, Endpoint};
 
 use crate::prelude::*;
 use crate::table::Serial;
@@ -22,6 +22,7 @@ pub struct Begun {
     pub thread_level: c_int,
     pub main_thread: ThreadId,
     rank: usize,
+    address: Address,
 }
 
 #[inline]
@@ -58,7 +59,12 @@ pub fn init(thread_level: c_int) -> Result {
     calls::define_empty_group();
     communicator::define_predefined(world)?;
     let main_thread = std::thread::current().id();
-    BEGUN.get_or_init(|| Begun { thread_level, main_thread, rank: world.rank() });
+    BEGUN.get_or_init(|| Begun {
+        thread_level,
+        main_thread,
+        rank: world.rank(),
+        address: world.endpoint().address(),
+    });
     Ok(())
 }
 
@@ -69,7 +75,7 @@ pub fn finalize() -> Result {
     }
     // No rank leaves while a live one may still need it. Unlike a barrier, an agreement ends
     // despite deaths and revokes, and those are no failure of this call.
-    let _ = world.barrier();
+    let _ = world.agree(&mut 0);
     request::sweep();
     request::abandon_all();
     calls::MESSAGES.clear();
@@ -102,8 +108,8 @@ pub fn abort(why: &str, code: c_int, alone: bool) -> ! {
     unsafe { libc::fflush(std::ptr::null_mut()) };
     complain(why);
     if !alone
-        && let Ok(endpoint) = endpoint()
-        && let Err(error) = endpoint.end_job_on_exit()
+        && let Some(begun) = BEGUN.get()
+        && let Err(error) = tautline::launch::end_job_on_exit(&begun.address)
     {
         complain(&error.to_string());
     }

@@ -132,11 +132,20 @@ impl<H: Handle, T> Table<H, T> {
     pub fn remove(&mut self, handle: H) -> Result<T> {
         self.get(handle)?;
         ensure!(!is_predefined(handle), H::CLASS, "a predefined {} cannot be freed", H::NOUN);
+        self.take_if(handle, |_| true).ok_or_else(|| unknown(handle))
+    }
+
+    /// Removes an object that is `wanted`, which must not be a predefined one.
+    #[inline(always)]
+    pub fn take_if(&mut self, handle: H, wanted: impl FnOnce(&T) -> bool) -> Option<T> {
         let index = index(handle.into());
-        let slot = &mut self.slots[index];
+        let slot = self.slots.get_mut(index).filter(|slot| slot.0 == handle.into())?;
+        if !wanted(slot.1.as_ref()?) {
+            return None;
+        }
         slot.0 = slot.0.checked_add(GENERATION).unwrap_or(GENERATION + index);
         self.vacant.push(index as u32);
-        slot.1.take().ok_or_else(|| unknown(handle))
+        slot.1.take()
     }
 
     /// Every object once, with its slot's index, starting at that slot and going round.

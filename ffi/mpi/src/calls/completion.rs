@@ -20,12 +20,13 @@ struct Report {
     statuses: Out<MPI_Status>,
     count: usize,
     first_error: Option<Error>,
+    has_fault: bool,
 }
 
 impl Report {
     #[inline]
     fn new(statuses: Out<MPI_Status>) -> Self {
-        Self { statuses, count: 0, first_error: None }
+        Self { statuses, count: 0, first_error: None, has_fault: false }
     }
 
     #[inline]
@@ -37,28 +38,35 @@ impl Report {
         self.count += 1;
     }
 
+    /// Adds a request that is ready. One that is not active gives the whole empty status.
+    fn add_ready(&mut self, table: &mut Requests, request: &mut MPI_Request) -> Result {
+        if table.readiness(*request)?.is_none() {
+            self.statuses.at(self.count).report_error(MPI_SUCCESS);
+        }
+        table.wait(request).map(|ending| self.add(ending))
+    }
+
     #[cold]
     fn add_error(&mut self, error: Option<Error>) {
         self.statuses.at(self.count).report_error(error.as_ref().map_or(MPI_SUCCESS, Error::class));
+        self.has_fault |= error.as_ref().is_some_and(is_fault);
         if self.first_error.is_none() {
             (0..self.count).for_each(|index| self.statuses.at(index).report_error(MPI_SUCCESS));
             self.first_error = error;
         }
     }
 
-    /// Completes those that are ready, and marks the others as pending. One must have failed.
-    #[cold]
+    /// Completes those that are ready, and marks the others as pending. Says whether all were.
     fn add_rest(&mut self, table: &mut Requests, requests: &mut [MPI_Request]) -> Result<bool> {
-        let mut all = true;
-        let mut pending = Vec::new();
+        let (mut all, mut pending) = (true, Vec::new());
         for request in requests {
-            let ending = match table.readiness(*request)? {
-                Some(false) => None,
-                _ => Some(table.wait(request)?),
-            };
-            all &= ending.as_ref().is_some_and(|ending| !ending.is_interruption());
-            pending.extend(ending.is_none().then_some(self.count));
-            self.add(ending.unwrap_or(Ending::well(MPI_Status::EMPTY)));
+            if table.readiness(*request)? == Some(false) {
+                pending.push(self.count);
+                self.count += 1;
+            } else {
+                self.add_ready(table, request)?;
+            }
+            all &= table.readiness(*request)?.is_none();
         }
         pending.into_iter().for_each(|index| self.statuses.at(index).report_error(MPI_ERR_PENDING));
         Ok(all)
@@ -66,16 +74,19 @@ impl Report {
 
     #[inline]
     fn verdict(self) -> Result {
-        self.first_error.map_or(Ok(()), |error| Err(error.with_class(MPI_ERR_IN_STATUS)))
+        self.first_error.map_or(Ok(()), |error| Err(error.in_status()))
     }
+}
+
+/// Whether others may never complete. A wrong length harms none, and programs expect them to.
+fn is_fault(error: &Error) -> bool {
+    error.class() != MPI_ERR_TRUNCATE
 }
 
 #[cold]
 fn any_has_failed(table: &mut Requests, requests: &[MPI_Request]) -> Result<bool> {
-    // A wrong length harms no other request, and programs expect those to complete.
-    let is_fault = |error: Error| error.class() != MPI_ERR_TRUNCATE;
     for &request in requests {
-        if table.peek(request)?.and_then(|ending| ending.error).is_some_and(is_fault) {
+        if table.peek(request)?.is_some_and(|ending| ending.error.as_ref().is_some_and(is_fault)) {
             return Ok(true);
         }
     }
@@ -85,6 +96,9 @@ fn any_has_failed(table: &mut Requests, requests: &[MPI_Request]) -> Result<bool
 /// A request that is null or inactive gives the empty status, its error field included.
 #[inline]
 fn wait_one(table: &mut Requests, request: &mut MPI_Request, status: Out<MPI_Status>) -> Result {
+    if let Some(ending) = table.take_ordinary(request) {
+        return ending.report(status);
+    }
     if !status.is_null() && table.readiness(*request)?.is_none() {
         return status.set(MPI_Status::EMPTY);
     }
@@ -106,32 +120,22 @@ pub fn MPI_Test(request: Out<MPI_Request>, flag: Out<c_int>, status: Out<MPI_Sta
 pub fn MPI_Waitall(count: c_int, requests: Out<MPI_Request>, statuses: Out<MPI_Status>) -> Result {
     let (endpoint, requests) = (endpoint()?, requests.slice(natural(count, MPI_ERR_COUNT)?)?);
     completing(|table| {
-        let (mut report, mut setbacks, mut has_failed) = (Report::new(statuses), 0, false);
-        for index in 0..requests.len() {
-            let mut readiness = table.readiness(requests[index])?;
-            while readiness == Some(false) {
-                // What is left may depend on a rank that is itself held up by the failure.
-                let rest = &mut requests[index..];
-                let now = endpoint.setbacks();
-                if has_failed
-                    || std::mem::replace(&mut setbacks, now) != now && any_has_failed(table, rest)?
-                {
+        let (mut report, mut setbacks) = (Report::new(statuses), 0);
+        while let Some(request) = requests.get_mut(report.count) {
+            if let Some(ending) = table.take_ordinary(request) {
+                report.add(ending);
+            } else if table.readiness(*request)? != Some(false) {
+                report.add_ready(table, request)?;
+            } else if !report.has_fault && endpoint.setbacks() == setbacks {
+                endpoint.wait_for_progress(Deadline::NEVER);
+            } else {
+                // This one may depend on a rank that is itself held up by a failure.
+                setbacks = endpoint.setbacks();
+                let rest = &mut requests[report.count..];
+                if report.has_fault || any_has_failed(table, rest)? {
                     report.add_rest(table, rest)?;
-                    return report.verdict();
                 }
-                // Looking at the others may have made progress.
-                if setbacks == 0 || table.readiness(rest[0])? == Some(false) {
-                    endpoint.wait_for_progress(Deadline::NEVER);
-                }
-                readiness = table.readiness(rest[0])?;
             }
-            if readiness.is_none() {
-                statuses.at(index).report_error(MPI_SUCCESS);
-            }
-            let ending = table.wait(&mut requests[index])?;
-            has_failed |=
-                ending.error.as_ref().is_some_and(|error| error.class() != MPI_ERR_TRUNCATE);
-            report.add(ending);
         }
         report.verdict()
     })

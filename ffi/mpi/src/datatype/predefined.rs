@@ -61,6 +61,19 @@ pub const ALL: &[Predefined] = predefined! {
     Number::Bits, 1, false: MPI_BYTE;
     Number::Opaque, 1, false: MPI_PACKED;
     Number::Opaque, 4, false: MPI_WCHAR;
+    // Fortran's, which C programs use too, at the sizes that its compilers default to.
+    Number::Signed, 1, false: MPI_INTEGER1;
+    Number::Signed, 2, false: MPI_INTEGER2;
+    Number::Signed, 4, false: MPI_INTEGER MPI_INTEGER4;
+    Number::Signed, 8, false: MPI_INTEGER8;
+    Number::Real, 4, false: MPI_REAL MPI_REAL4;
+    Number::Real, 8, false: MPI_DOUBLE_PRECISION MPI_REAL8;
+    Number::Complex, 8, false: MPI_COMPLEX MPI_COMPLEX8;
+    Number::Complex, 16, false: MPI_DOUBLE_COMPLEX MPI_COMPLEX16;
+    Number::Logical, 4, false: MPI_LOGICAL;
+    Number::Opaque, 1, false: MPI_CHARACTER;
+    Number::Signed, 4, true: MPI_2INTEGER;
+    // Pairs.
     Number::Signed, 2, true: MPI_SHORT_INT;
     Number::Signed, 4, true: MPI_2INT;
     Number::Signed, 8, true: MPI_LONG_INT;

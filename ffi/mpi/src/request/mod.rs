@@ -50,6 +50,29 @@ impl Requests {
         })
     }
 
+    /// The short way for a send that completed at once, or a receive of dense data that has ended.
+    #[inline(always)]
+    pub fn take_ordinary(&mut self, request: &mut MPI_Request) -> Option<Ending> {
+        if *request == COMPLETE {
+            *request = MPI_REQUEST_NULL;
+            return Some(Ending::well(MPI_Status::EMPTY));
+        }
+        let is_ordinary = |operation: &Operation| {
+            matches!(operation, Operation { state: State::Receive(receive, None), plan: None, .. }
+                if receive.is_done())
+        };
+        let Operation { state: State::Receive(receive, None), owner, plan: None } =
+            self.take_if(*request, is_ordinary)?
+        else {
+            unreachable!("it was such a receive a moment ago");
+        };
+        *request = MPI_REQUEST_NULL;
+        Some(match receive.wait() {
+            Ok((_, status)) => Ending::well(status.into()),
+            Err(failed) => Ending::of(failed.error, None).on(&owner),
+        })
+    }
+
     /// Waits for a request, and frees it unless it is persistent or was interrupted.
     #[inline]
     pub fn wait(&mut self, request: &mut MPI_Request) -> Result<Ending> {
@@ -58,8 +81,7 @@ impl Requests {
             return Ok(Ending::well(MPI_Status::EMPTY));
         }
         let operation = self.get_mut(*request)?;
-        let mut ending = operation.state.wait();
-        ending.error = ending.error.map(|error| error.on(operation.owner.clone()));
+        let ending = operation.state.wait().on(&operation.owner);
         if operation.plan.is_none() && matches!(operation.state, State::Inactive) {
             self.remove(std::mem::replace(request, MPI_REQUEST_NULL))?;
         }
@@ -72,8 +94,7 @@ impl Requests {
             return Ok(Some(Ending::well(MPI_Status::EMPTY)));
         }
         let Operation { state, owner, .. } = self.get_mut(request)?;
-        let owned = |error: Error| error.on(owner.clone());
-        Ok(state.peek().map(|ending| Ending { error: ending.error.map(owned), ..ending }))
+        Ok(state.peek().map(|ending| ending.on(owner)))
     }
 }
 

@@ -2,6 +2,7 @@
 
 use tautline::{Deadline, ErrorKind, Foreign, Request, Status, Waited};
 
+use crate::handler::Owner;
 use crate::memory::Staging;
 use crate::prelude::*;
 
@@ -62,6 +63,11 @@ impl Ending {
         }
         status.source = error.rank().map_or(status.source, |rank| rank as c_int);
         Self { status, error: Some(error.into()) }
+    }
+
+    #[inline]
+    pub fn on(self, owner: &Owner) -> Self {
+        Self { error: self.error.map(|error| error.on(owner.clone())), ..self }
     }
 
     #[inline]

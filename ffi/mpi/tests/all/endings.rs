@@ -1,0 +1,52 @@
+//! Starting, finalising and aborting, and the compiler wrappers.
+
+use std::process::Command;
+
+use crate::program::{Prefix, Survives, output, source};
+
+#[test]
+fn a_c99_program_begins_and_ends_under_a_profiler() {
+    let prefix = Prefix::new();
+    let mut mpicc = prefix.wrapper("mpicc");
+    mpicc.args(["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]);
+    let (outcome, said) = prefix.build_with(mpicc, "endings").run(2, "well", Survives::Nothing);
+    assert_eq!((outcome.status(), said.as_str()), (0, ""));
+}
+
+#[test]
+#[ignore = "needs a C++ compiler"]
+fn so_does_a_cxx_program() {
+    let prefix = Prefix::new();
+    let mut mpicxx = prefix.wrapper("mpicxx");
+    mpicxx.args(["-std=c++17", "-pedantic", "-Wall", "-Wextra", "-Werror", "-x", "c++"]);
+    let (outcome, said) = prefix.build_with(mpicxx, "endings").run(2, "well", Survives::Nothing);
+    assert_eq!((outcome.status(), said.as_str()), (0, ""));
+}
+
+#[test]
+fn an_abort_or_a_fatal_error_ends_even_a_job_that_keeps_going() {
+    let program = Prefix::new().build("endings");
+    for (how, status, words) in [
+        ("7", 7, "bufferedtautline: rank 1: MPI_Abort was called with code 7\n"),
+        ("0", 0, "code 0"),
+        ("256", 1, "code 256"),
+        ("fatal", 6, "rank 1: MPI_Send: there is no rank 9 in a group of 2 (MPI_ERR_RANK"),
+        ("early", 16, "MPI_Comm_rank: MPI_Init has not been called"),
+    ] {
+        let (outcome, said) = program.run(2, how, Survives::All);
+        assert!(outcome.status() == status && said.contains(words), "{how}: {outcome:?}: {said}");
+    }
+}
+
+#[test]
+fn the_wrapper_shows_a_command_that_works() {
+    let prefix = Prefix::new();
+    let show = |arguments: &[&str]| output(prefix.wrapper("mpicc").arg("-show").args(arguments));
+    assert!(show(&[]).ends_with("-lmpi_abi\n") && !show(&["-c", "a.c"]).contains("-lmpi_abi"));
+    let program = prefix.join("it's");
+    output(
+        Command::new("sh")
+            .args(["-c", &show(&[&source("endings"), "-o", program.to_str().unwrap()])]),
+    );
+    output(Command::new(program).arg("well"));
+}

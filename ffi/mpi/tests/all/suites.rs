@@ -1,0 +1,61 @@
+//! The scenario programs, on each transport.
+
+use crate::program::{Prefix, Program};
+
+/// Those of `scenarios.c` that bound a time, or take much time or memory.
+const HEAVY: [&str; 7] = [
+    "unmatched_send_waits_in_place",
+    "completed_means_on_the_wire",
+    "flood_is_held_back",
+    "broadcast_root_is_held_back",
+    "last_message_first",
+    "old_communicators_stay_gone",
+    "waiting_is_free",
+];
+
+fn program(name: &str, transport: &'static str) -> Program {
+    Prefix::new().build(name).env("TAUTLINE_TRANSPORT", transport)
+}
+
+macro_rules! suites {
+    ($($suite:ident)+) => {$(
+        mod $suite {
+            fn check(transport: &'static str) {
+                super::program(stringify!($suite), transport).check(|name| !super::HEAVY.contains(&name));
+            }
+
+            #[test]
+            fn on_shm() {
+                check("shm");
+            }
+
+            #[test]
+            fn on_tcp() {
+                check("tcp");
+            }
+
+            #[test]
+            #[ignore = "needs an RDMA device"]
+            #[cfg(any(feature = "verbs", feature = "verbs-dlopen"))]
+            fn also_on_verbs() {
+                check("verbs");
+            }
+        }
+    )+};
+}
+
+suites!(collectives datatypes errors messages objects scenarios windows);
+
+#[test]
+#[ignore = "takes long, needs 1 GiB, and bounds times"]
+fn heavy_scenarios() {
+    for transport in ["shm", "tcp"] {
+        program("scenarios", transport).check(|name| HEAVY.contains(&name));
+    }
+}
+
+#[test]
+fn the_limit_on_open_requests_makes_a_call_wait() {
+    let program = program("messages", "shm").env("TAUTLINE_MAX_REQUESTS", "16");
+    program.check(|name| name == "many_requests_at_once");
+}
