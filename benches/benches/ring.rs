@@ -86,6 +86,25 @@ fn receive(consumer: &mut Consumer<&Memory>, into: &mut [u8]) {
     consumer.give_back();
 }
 
+/// As a link does it when messages go back and forth.
+fn receive_reply(
+    consumer: &mut Consumer<&Memory>,
+    producer: &mut Producer<&Memory>,
+    into: &mut [u8],
+) {
+    let record = loop {
+        if let Some(record) = consumer.look(0) {
+            break record;
+        }
+    };
+    producer.expect_reply();
+    // SAFETY: the record has not been given back.
+    into.copy_from_slice(unsafe { std::slice::from_raw_parts(record.payload, record.len) });
+    consumer.skip(record.len);
+    producer.end_burst();
+    consumer.give_back();
+}
+
 /// Times `count` steps, after one that faults the first pages in and waits for any other thread.
 fn time(count: u64, mut step: impl FnMut()) -> Duration {
     step();
@@ -120,13 +139,13 @@ fn one_way(len: usize, count: u64) -> Duration {
         scope.spawn(move || {
             let mut buffer = vec![0; len];
             for _ in 0..=count {
-                receive(&mut pinged, &mut buffer);
+                receive_reply(&mut pinged, &mut pong, &mut buffer);
                 send(&mut pong, &buffer);
             }
         });
         time(count, || {
             send(&mut ping, &buffer);
-            receive(&mut ponged, &mut buffer);
+            receive_reply(&mut ponged, &mut ping, &mut buffer);
         }) / 2
     })
 }

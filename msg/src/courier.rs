@@ -121,7 +121,7 @@ impl Courier {
         parts: &[&[u8]],
         token: Option<Token>,
     ) -> Posted {
-        let Some(peer) = peer else { return self.mirror.send(head, parts) };
+        let Some(peer) = peer else { return self.mirror.send(head.to_words(), parts) };
         self.driver.send(peer, lane, head.to_words(), parts, token).unwrap_or_else(|error| {
             self.refused(peer, &error);
             Posted::NoCredit

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use tautline_driver::Posted;
+use tautline_driver::{Header, Posted};
 
 use crate::wire::Head;
 
@@ -17,13 +17,13 @@ pub(crate) struct Mirror {
 }
 
 impl Mirror {
-    pub fn send(&mut self, head: Head, parts: &[&[u8]]) -> Posted {
+    pub fn send(&mut self, header: Header, parts: &[&[u8]]) -> Posted {
         if self.frames.len() == MAX_FRAMES {
             return Posted::NoCredit;
         }
         let mut payload = self.spare.pop().unwrap_or_default();
         parts.iter().for_each(|part| payload.extend_from_slice(part));
-        self.frames.push_back((head, payload));
+        self.frames.push_back((Head::from_words(header), payload));
         Posted::Done
     }
 

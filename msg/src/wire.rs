@@ -133,14 +133,18 @@ impl Head {
         Self { detail, ..self }
     }
 
-    #[inline]
+    /// Built in registers: a wide load of narrow stores would wait for all earlier stores, and
+    /// so for the cache miss of the last message.
+    #[inline(always)]
     pub fn to_words(self) -> Header {
-        bytemuck::cast(self)
+        let bytes = u32::from_le_bytes([self.kind, self.channel, self.detail, self.reserved]);
+        [u64::from(self.source) << 32 | u64::from(bytes), self.subject, self.argument]
     }
 
-    #[inline]
-    pub fn from_words(words: Header) -> Self {
-        bytemuck::cast(words)
+    #[inline(always)]
+    pub fn from_words([first, subject, argument]: Header) -> Self {
+        let [kind, channel, detail, reserved] = (first as u32).to_le_bytes();
+        Self { kind, channel, detail, reserved, source: (first >> 32) as u32, subject, argument }
     }
 }
 

@@ -133,10 +133,16 @@ impl Link {
         Some(Arrival { peer: self.peer, kind, header, payload, len })
     }
 
+    #[inline(always)]
+    pub fn expect_reply(&self) {
+        self.outgoing.expect_reply();
+    }
+
     /// Moves past that message, which must no longer be in use.
     #[inline(always)]
     pub fn skip_message(&mut self, len: usize) {
         self.incoming.skip(len);
+        self.outgoing.end_burst();
         self.active = true;
         if self.incoming.give_back() {
             self.remote.notify();
@@ -149,6 +155,7 @@ impl Link {
             let Ok(record) = self.incoming.pop() else { return self.stick(MALFORMED, reports) };
             let record = record?;
             self.active = true;
+            self.outgoing.end_burst();
             if record.kind != KIND_HELP {
                 let (kind, header, payload, len) =
                     (record.kind, record.header, record.payload, record.len);

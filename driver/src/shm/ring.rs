@@ -10,7 +10,8 @@ use crate::os::cpu;
 use crate::sync::{AtomicU64, Ordering};
 
 pub(crate) const LINE_BYTES: usize = 64;
-const LINES_AHEAD: u64 = 8;
+/// Much further ahead, and the consumer's processor takes the lines back before they are written.
+const LINES_AHEAD: usize = 4;
 const HEADER_AT: usize = 8;
 const INLINE_AT: usize = HEADER_AT + size_of::<Header>();
 
@@ -69,7 +70,7 @@ fn payload_at(len: usize) -> usize {
 
 #[inline]
 fn lines_for(len: usize) -> u64 {
-    (payload_at(len) + len).div_ceil(LINE_BYTES) as u64
+    if len <= LINE_BYTES - INLINE_AT { 1 } else { 1 + len.div_ceil(LINE_BYTES) as u64 }
 }
 
 /// A flag is `stamp << 32 | kind << 24 | length`. Fresh memory has no valid stamp.
@@ -88,11 +89,13 @@ pub(crate) struct Producer<S> {
     payload_until: u64,
     /// The room that the easiest refused post needed, or 0.
     wanted_lines: u64,
+    /// Records since [`Producer::end_burst`].
+    burst: u64,
 }
 
 impl<S: Storage> Producer<S> {
     pub fn new(storage: S, shape: Shape) -> Self {
-        Self { storage, shape, head: 0, returned: 0, payload_until: 0, wanted_lines: 0 }
+        Self { storage, shape, head: 0, returned: 0, payload_until: 0, wanted_lines: 0, burst: 0 }
     }
 
     /// Publishes a record, or returns `false` if there is no credit for it.
@@ -130,16 +133,46 @@ impl<S: Storage> Producer<S> {
         if lines > 1 {
             self.payload_until = next + self.shape.lines;
         }
-        // SAFETY: the header's place is aligned and inside the record's first line.
-        unsafe { record.add(HEADER_AT).cast::<Header>().write(header) };
+        for (index, word) in header.into_iter().enumerate() {
+            // SAFETY: the header's place is aligned and inside the record's first line. Volatile
+            // keeps the words apart: a wide load of them would wait for all earlier stores.
+            unsafe { record.add(HEADER_AT).cast::<u64>().add(index).write_volatile(word) };
+        }
         let flag = u64::from(stamp(self.head)) << 32 | u64::from(kind) << 24 | len as u64;
         // Release: pairs with the Acquire in `Consumer::peek`, publishing the record.
         self.storage.flag(line).store(flag, Ordering::Release);
         self.head = next;
-        // The consumer still has these lines from the last lap. Stores commit in order, so waiting
-        // for one would hold up all that the caller does next.
-        cpu::prefetch_for_writing(record.wrapping_add((lines + LINES_AHEAD) as usize * LINE_BYTES));
+        self.burst += 1;
+        if self.burst > 1 {
+            self.claim_ahead(record.wrapping_add(lines as usize * LINE_BYTES));
+        }
         true
+    }
+
+    /// Asks for the lines that a burst is about to need. The consumer has them from the last lap,
+    /// or from its processor's reading ahead, and a store that waits holds up all later ones.
+    #[inline(always)]
+    fn claim_ahead(&self, next: *const u8) {
+        let claim = |line| cpu::prefetch_for_writing(next.wrapping_add(line * LINE_BYTES));
+        if self.burst == 2 {
+            (0..LINES_AHEAD).for_each(claim);
+        }
+        claim(LINES_AHEAD);
+    }
+
+    /// For when the other side has just spoken. If this side spoke last, a reply is likely, and its
+    /// line can be on its way while the caller thinks.
+    #[inline(always)]
+    pub fn expect_reply(&self) {
+        if self.burst > 0 {
+            cpu::prefetch_for_writing(self.storage.for_reading(self.shape.line(self.head), 0));
+        }
+    }
+
+    /// Notes that the other side has spoken, so the next record may be a lone reply.
+    #[inline(always)]
+    pub fn end_burst(&mut self) {
+        self.burst = 0;
     }
 
     /// Whether a refused post could now succeed, or the ring [`Producer::is_overpaid`].
@@ -253,7 +286,9 @@ impl<S: Storage> Consumer<S> {
         }
         let record = self.storage.for_reading(self.shape.line(self.tail), lines_for(len));
         // SAFETY: the flag has published these lines, and the producer leaves them alone for now.
-        let header = unsafe { record.add(HEADER_AT).cast::<Header>().read() };
+        let word =
+            |index| unsafe { record.add(HEADER_AT).cast::<u64>().add(index).read_volatile() };
+        let header = [word(0), word(1), word(2)];
         Ok(Record {
             kind: (flag >> 24) as u8,
             header,

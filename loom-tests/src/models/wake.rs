@@ -62,6 +62,15 @@ impl Link {
         sent
     }
 
+    fn next_in_streak(&mut self) -> Option<News> {
+        let record = self.incoming.look(0)?;
+        self.outgoing.expect_reply();
+        self.incoming.skip(record.len);
+        self.outgoing.end_burst();
+        self.give_back();
+        Some(News::Message(record.header[0]))
+    }
+
     fn poll(&mut self) -> Option<News> {
         self.give_back();
         if self.outgoing.take_relief() {
@@ -122,7 +131,8 @@ impl Endpoint {
     }
 
     fn poll(&mut self) -> Option<News> {
-        self.roster.poll(&self.board.bell, Link::poll)
+        let shortcut = self.roster.current().and_then(Link::next_in_streak);
+        shortcut.or_else(|| self.roster.poll(&self.board.bell, Link::poll))
     }
 
     /// Sleeps, unless there is work or, once the links are parked, `is_idle` says otherwise.

@@ -112,7 +112,7 @@ impl<'e> Comm<'e> {
 
     /// Starts a [`Comm::send`]. Only a wrong argument or [`ErrorKind::Retry`] is refused here;
     /// every other error comes from the request.
-    #[inline]
+    #[inline(always)]
     pub fn isend<B: Payload>(
         &self,
         to: usize,
@@ -189,7 +189,7 @@ impl<'e> Comm<'e> {
     }
 
     /// Starts a [`Comm::recv`].
-    #[inline]
+    #[inline(always)]
     pub fn irecv<B: BufferMut>(
         &self,
         from: impl Into<Source>,
@@ -280,13 +280,13 @@ impl<'e> Comm<'e> {
         Err(Error::invalid(format!("there is no rank {rank} in a communicator of {}", self.size)))
     }
 
-    #[inline]
+    #[inline(always)]
     fn envelope(&self, engine: &mut Engine, to: usize, tag: u64) -> Result<Envelope> {
         engine.core.contexts.live(self.id)?;
         Ok(Envelope { comm: self.id, channel: Channel::User, to: self.member(to)?, tag })
     }
 
-    #[inline]
+    #[inline(always)]
     fn pattern(&self, engine: &mut Engine, from: Source, tag: Tag) -> Result<Pattern> {
         engine.core.contexts.live(self.id)?;
         Ok(Pattern { source: from.0.map(|rank| self.member(rank)).transpose()?, tag: tag.0 })
@@ -307,7 +307,7 @@ impl<'e> Comm<'e> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn send_owned<B: Payload>(
         &self,
         to: usize,

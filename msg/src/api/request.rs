@@ -19,7 +19,10 @@ pub type Outcome<B> = Result<(B, Status), Failed<B>>;
 #[must_use = "dropping a request cancels a receive, and hides a send's outcome"]
 pub struct Request<'e, B: Held> {
     endpoint: &'e Endpoint,
-    begun: Begun,
+    /// `None` if it ended as it began. Flat fields stay in registers where an enum would not.
+    id: Option<RequestId>,
+    /// How it ended, in that case.
+    status: Status,
     /// Taken only as the request is consumed.
     buffer: Option<B>,
 }
@@ -55,10 +58,32 @@ pub(super) fn outcome<B>(result: Result<Status>, buffer: B) -> Outcome<B> {
     }
 }
 
+#[inline(never)]
+fn complete_slowly(
+    endpoint: &Endpoint,
+    id: RequestId,
+    deadline: Option<std::time::Instant>,
+) -> Result<Status> {
+    let mut engine = endpoint.engine();
+    let result = engine.complete_slowly(id, deadline);
+    // The last request of a freed communicator leaves its offers to be answered.
+    if !engine.is_settled() {
+        engine.after_call();
+    }
+    result
+}
+
+#[cold]
+fn orphan(endpoint: &Endpoint, id: RequestId, buffer: impl Held) {
+    let mut engine = endpoint.engine();
+    engine.orphan(id, buffer.into_keepsake(Seal));
+    engine.after_call();
+}
+
 impl<'e, B: Held> Request<'e, B> {
     /// The one way to start a non-blocking operation. `begin` must leave the buffer unused if it
     /// returns an error.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn start(
         endpoint: &'e Endpoint,
         operation: &'static str,
@@ -76,7 +101,7 @@ impl<'e, B: Held> Request<'e, B> {
     }
 
     /// As [`Request::start`], for a request that has been counted against the limit already.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn resume(
         endpoint: &'e Endpoint,
         operation: &'static str,
@@ -93,11 +118,15 @@ impl<'e, B: Held> Request<'e, B> {
         };
         match begun {
             Ok(begun) => {
-                if let Begun::Open(id) = begun {
-                    buffer.visit_scopes(Seal, &mut |ledger| ledger.record(id, &engine));
-                }
+                let (id, status) = match begun {
+                    Begun::Sent(status) => (None, status),
+                    Begun::Open(id) => {
+                        buffer.visit_scopes(Seal, &mut |ledger| ledger.record(id, &engine));
+                        (Some(id), Status::default())
+                    }
+                };
                 engine.after_call();
-                Ok(Self { endpoint, begun, buffer: Some(buffer) })
+                Ok(Self { endpoint, id, status, buffer: Some(buffer) })
             }
             Err(error) => Err(Failed { error: error.during(operation), buffer }),
         }
@@ -112,22 +141,12 @@ impl<'e, B: Held> Request<'e, B> {
 
     #[inline(always)]
     pub(crate) fn complete(mut self, deadline: Option<std::time::Instant>) -> Outcome<B> {
-        let result = match self.begun {
-            Begun::Sent(status) => Ok(status),
-            Begun::Open(id) => {
-                let mut engine = self.endpoint.engine();
-                let result = engine.complete(id, deadline);
-                // The last request of a freed communicator leaves its offers to be answered.
-                if !engine.is_settled() {
-                    engine.after_call();
-                }
-                result
-            }
-        };
-        let buffer = self.take_buffer();
-        // With its buffer gone, there is nothing left to drop.
-        std::mem::forget(self);
-        outcome(result, buffer)
+        let Some(id) = self.id else { return Ok((self.take_buffer(), self.status)) };
+        // The buffer stays in `self` meanwhile, so that a panic hands it to the endpoint.
+        if let Some(Status { source, tag, bytes }) = self.endpoint.engine().complete_quickly(id) {
+            return Ok((self.take_buffer(), Status { source, tag, bytes }));
+        }
+        outcome(complete_slowly(self.endpoint, id, deadline), self.take_buffer())
     }
 
     /// Waits until the operation has ended or the deadline has passed.
@@ -177,7 +196,7 @@ impl<'e, B: Held> Request<'e, B> {
     }
 
     pub(crate) fn into_parts(mut self) -> (&'e Endpoint, Begun, B) {
-        (self.endpoint, self.begun, self.take_buffer())
+        (self.endpoint, self.id.map_or(Begun::Sent(self.status), Begun::Open), self.take_buffer())
     }
 
     pub(crate) fn endpoint(&self) -> &'e Endpoint {
@@ -186,7 +205,7 @@ impl<'e, B: Held> Request<'e, B> {
 
     #[inline]
     fn id(&self) -> Option<RequestId> {
-        if let Begun::Open(id) = self.begun { Some(id) } else { None }
+        self.id
     }
 
     #[inline]
@@ -206,12 +225,10 @@ impl<'e, B: Held> Request<'e, B> {
 }
 
 impl<B: Held> Drop for Request<'_, B> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        if let (Some(buffer), Some(id)) = (self.buffer.take(), self.id()) {
-            let mut engine = self.endpoint.engine();
-            engine.orphan(id, buffer.into_keepsake(Seal));
-            engine.after_call();
+        if let (Some(buffer), Some(id)) = (self.buffer.take(), self.id) {
+            orphan(self.endpoint, id, buffer);
         }
     }
 }

@@ -10,7 +10,7 @@ use crate::Status;
 use crate::buffer::Dst;
 use crate::matching::{Label, Pattern};
 use crate::p2p::{self, receive};
-use crate::state::{CommId, Context, Lookup, ProcessId, Processes};
+use crate::state::{CommId, Context, Lookup, ProcessId, Processes, RequestId};
 use crate::wire::{Channel, Head, Kind};
 
 /// How often a wait looks at that neighbour before it looks everywhere: about a microsecond.
@@ -55,18 +55,36 @@ impl Engine {
             let Some(id) = matcher.take_receive(label) else { break };
             link.budget.pass(data.len());
             link.counters.count_received(data.len() as u64);
-            receive::fill(&mut core.requests, id, label, data);
+            core.requests.fill_posted(id, label, data);
             streak.consume();
             delivered = Some(());
             // With no receive left, a look at the next line would only take it from its writer.
             let next = if matcher.has_receives() { streak.peek(1) } else { None };
-            let Some(next) = next.filter(|next| next.header[..2] == first[..2]) else { break };
+            let Some(next) =
+                next.filter(|next| (next.header[0], next.header[1]) == (first[0], first[1]))
+            else {
+                break;
+            };
             message = next;
         }
         if link.budget.due().is_some() {
             core.processes.stir(from);
         }
         delivered
+    }
+
+    /// Removes a request that has succeeded, or does so with the next run of messages.
+    #[inline(always)]
+    pub fn complete_quickly(&mut self, id: RequestId) -> Option<Status> {
+        if !self.core.requests.is_done(id) && self.is_settled() && self.take_expected() {
+            self.flush();
+        }
+        let (comm, status) = self.core.requests.remove_succeeded(id)?;
+        // The last request of a freed communicator leaves its offers to be answered.
+        if self.core.release(comm) {
+            self.after_call();
+        }
+        Some(status)
     }
 
     /// Receives with no request, if the message is here or comes at once and nothing is ahead.

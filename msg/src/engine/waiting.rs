@@ -156,21 +156,11 @@ impl<'e> Borrowed<'e> {
     /// cancelled first.
     #[inline(always)]
     pub fn complete(&mut self, id: RequestId, deadline: Option<Instant>) -> Result<Status> {
-        let engine = &mut **self;
-        if !engine.core.requests.is_done(id) && engine.is_settled() && engine.take_expected() {
-            engine.flush();
-        }
-        match engine.core.requests.remove_succeeded(id) {
-            Some((comm, status)) => {
-                engine.core.release(comm);
-                Ok(status)
-            }
-            None => self.complete_slowly(id, deadline),
-        }
+        self.complete_quickly(id).map_or_else(|| self.complete_slowly(id, deadline), Ok)
     }
 
     #[inline(never)]
-    fn complete_slowly(&mut self, id: RequestId, deadline: Option<Instant>) -> Result<Status> {
+    pub fn complete_slowly(&mut self, id: RequestId, deadline: Option<Instant>) -> Result<Status> {
         let excuse = match self.wait(id, deadline) {
             Woke::Done => None,
             Woke::TimedOut => Some(Error::timed_out()),

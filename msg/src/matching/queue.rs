@@ -3,7 +3,6 @@
 use std::collections::hash_map::Entry;
 
 use rustc_hash::FxHashMap;
-use slab::Slab;
 
 pub(super) type Key = (u64, u64);
 
@@ -22,10 +21,20 @@ struct Neighbours {
 const ALONE: Neighbours = Neighbours { older: NONE, newer: NONE };
 
 struct Node<T, const N: usize> {
-    value: T,
+    /// `None` in a vacant node, whose `queue.newer` is the next vacant one.
+    value: Option<T>,
     queue: Neighbours,
     /// For each index that holds it: its place in the ring of entries with the same key.
     rings: [Neighbours; N],
+}
+
+const OCCUPIED: &str = "a place is not used after its entry has been removed";
+
+impl<T, const N: usize> Node<T, N> {
+    #[inline(always)]
+    fn value(&self) -> &T {
+        self.value.as_ref().expect(OCCUPIED)
+    }
 }
 
 struct Index {
@@ -35,7 +44,8 @@ struct Index {
 }
 
 pub(super) struct Queue<T, const N: usize> {
-    nodes: Slab<Node<T, N>>,
+    nodes: Vec<Node<T, N>>,
+    vacant: u32,
     front: u32,
     back: u32,
     /// Made on the first search, which most queues never see.
@@ -44,7 +54,7 @@ pub(super) struct Queue<T, const N: usize> {
 
 impl<T, const N: usize> Queue<T, N> {
     pub fn new() -> Self {
-        Self { nodes: Slab::new(), front: NONE, back: NONE, indexes: None }
+        Self { nodes: Vec::new(), vacant: NONE, front: NONE, back: NONE, indexes: None }
     }
 
     #[inline]
@@ -54,13 +64,19 @@ impl<T, const N: usize> Queue<T, N> {
 
     #[inline]
     pub fn get(&self, place: Place) -> &T {
-        &self.nodes[place.0 as usize].value
+        self.nodes[place.0 as usize].value()
     }
 
     #[inline(always)]
     pub fn push(&mut self, value: T) -> Place {
-        let queue = Neighbours { older: self.back, newer: NONE };
-        let at = self.nodes.insert(Node { value, queue, rings: [ALONE; N] }) as u32;
+        if self.vacant == NONE {
+            self.grow();
+        }
+        let (at, node) = (self.vacant, &mut self.nodes[self.vacant as usize]);
+        self.vacant = node.queue.newer;
+        (node.queue, node.rings) = (Neighbours { older: self.back, newer: NONE }, [ALONE; N]);
+        // Forgetting the `None` spares a check, and lets the value be built in place.
+        std::mem::forget(node.value.replace(value));
         match self.back {
             NONE => self.front = at,
             back => self.nodes[back as usize].queue.newer = at,
@@ -74,14 +90,21 @@ impl<T, const N: usize> Queue<T, N> {
         Place(at)
     }
 
+    #[cold]
+    fn grow(&mut self) {
+        self.vacant = self.nodes.len() as u32;
+        self.nodes.push(Node { value: None, queue: ALONE, rings: [ALONE; N] });
+    }
+
     /// `key_of` gives a value's key in an index, and must always give the same one.
     #[inline(always)]
     pub fn remove(&mut self, Place(at): Place, key_of: impl Fn(&T, usize) -> Key) -> T {
         if self.indexes.is_some() {
             self.unindex(at, key_of);
         }
-        let node = self.nodes.remove(at as usize);
-        let Neighbours { older, newer } = node.queue;
+        let node = &mut self.nodes[at as usize];
+        let (Neighbours { older, newer }, value) = (node.queue, node.value.take().expect(OCCUPIED));
+        node.queue.newer = std::mem::replace(&mut self.vacant, at);
         match older {
             NONE => self.front = newer,
             older => self.nodes[older as usize].queue.newer = newer,
@@ -90,7 +113,7 @@ impl<T, const N: usize> Queue<T, N> {
             NONE => self.back = older,
             newer => self.nodes[newer as usize].queue.older = older,
         }
-        node.value
+        value
     }
 
     /// The oldest entry with `key` in index `which`.
@@ -105,7 +128,7 @@ impl<T, const N: usize> Queue<T, N> {
             &mut self.indexes.get_or_insert_with(|| Box::new(std::array::from_fn(fresh)))[which];
         while index.frontier != NONE {
             let at = index.frontier;
-            let ring = match index.oldest.entry(key_of(&self.nodes[at as usize].value, which)) {
+            let ring = match index.oldest.entry(key_of(self.nodes[at as usize].value(), which)) {
                 Entry::Vacant(vacant) => Neighbours { older: *vacant.insert(at), newer: at },
                 Entry::Occupied(oldest) => {
                     let oldest = *oldest.get();
@@ -122,6 +145,7 @@ impl<T, const N: usize> Queue<T, N> {
         index.oldest.get(&key).copied().map(Place)
     }
 
+    #[inline(never)]
     fn unindex(&mut self, at: u32, key_of: impl Fn(&T, usize) -> Key) {
         for (which, index) in self.indexes.iter_mut().flat_map(|all| all.iter_mut().enumerate()) {
             let node = &self.nodes[at as usize];
@@ -129,9 +153,9 @@ impl<T, const N: usize> Queue<T, N> {
             if index.frontier == at {
                 index.frontier = node.queue.newer;
             } else if newer == at {
-                index.oldest.remove(&key_of(&node.value, which));
+                index.oldest.remove(&key_of(node.value(), which));
             } else if newer != NONE {
-                let oldest = index.oldest.get_mut(&key_of(&node.value, which));
+                let oldest = index.oldest.get_mut(&key_of(node.value(), which));
                 oldest
                     .into_iter()
                     .filter(|oldest| **oldest == at)

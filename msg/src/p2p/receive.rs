@@ -7,7 +7,7 @@ use crate::Status;
 use crate::buffer::Dst;
 use crate::error::{Error, ErrorKind, Result};
 use crate::matching::{Label, Pattern, Place};
-use crate::state::{Bytes, CommId, Core, Note, Owner, ProcessId, RequestId, Requests, State};
+use crate::state::{Bytes, CommId, Core, Note, Owner, ProcessId, RequestId, State};
 use crate::wire::{Carriage, Channel, Head, Kind, Offer, Refusal, Violation, split};
 
 /// A message that no receive has matched yet. `D` holds whatever data came with it.
@@ -141,19 +141,13 @@ pub(crate) fn start(
     let id = core.requests.next_id();
     let context = &mut core.contexts[comm];
     if let Some(place) = context.matcher(channel).find(pattern) {
-        let (label, message) = take_unexpected(core, comm, channel, place);
-        core.open_request(
-            comm,
-            owner,
-            State::Receive(Incoming { into, phase: Phase::Claimed(label, message) }),
-        );
-        redeem(core, id, into);
-        return id;
+        return start_kept(core, comm, channel, place, into, owner);
     }
     let named = pattern.source.map(|rank| (rank, context.members[rank as usize]));
-    let phase = Phase::Posted { channel, place: context.matcher(channel).post(pattern, id), named };
-    let revoked = context.revoked;
-    core.open_request(comm, owner, State::Receive(Incoming { into, phase }));
+    let (place, revoked) = (context.matcher(channel).post(pattern, id), context.revoked);
+    let posted =
+        || State::Receive(Incoming { into, phase: Phase::Posted { channel, place, named } });
+    core.open_request_with(comm, owner, posted);
     if revoked {
         abort(core, id, &Error::revoked());
     } else if let Some((_, process)) = named {
@@ -162,6 +156,22 @@ pub(crate) fn start(
             None => core.processes.watch(process),
         }
     }
+    id
+}
+
+#[inline(never)]
+fn start_kept(
+    core: &mut Core,
+    comm: CommId,
+    channel: Channel,
+    place: Place,
+    into: Dst,
+    owner: Owner,
+) -> RequestId {
+    let (label, message) = take_unexpected(core, comm, channel, place);
+    let claimed = Incoming { into, phase: Phase::Claimed(label, message) };
+    let id = core.open_request(comm, owner, State::Receive(claimed));
+    redeem(core, id, into);
     id
 }
 
@@ -180,16 +190,6 @@ pub(crate) fn probe(core: &mut Core, comm: CommId, pattern: Pattern) -> Result<O
             .map(|failure| Error::of_failure(failure).with_rank(rank)),
     };
     trouble.map_or(Ok(None), Err)
-}
-
-/// Ends a posted receive with an eager message.
-#[inline(always)]
-pub(crate) fn fill(requests: &mut Requests, id: RequestId, label: Label, data: &[u8]) {
-    requests.finish_posted(id, |into| {
-        let stored = data.len().min(into.len());
-        into.write(0, &data[..stored]);
-        outcome(label, data.len() as u64, stored)
-    });
 }
 
 /// Receives with no request, if the message is an eager one that has been kept and that fits.

@@ -51,14 +51,16 @@ impl Core {
         self.scheduled |= 1 << family as u8;
     }
 
-    /// Gives up one hold on a communicator. The last one on a freed communicator destroys it.
+    /// Gives up one hold on a communicator. The last one on a freed communicator destroys it, and says so.
     #[inline]
-    pub fn release(&mut self, comm: CommId) {
+    pub fn release(&mut self, comm: CommId) -> bool {
         let context = &mut self.contexts[comm];
         context.holds -= 1;
-        if context.freed && context.holds == 0 {
+        let last = context.freed && context.holds == 0;
+        if last {
             self.destroy(comm);
         }
+        last
     }
 
     #[cold]
@@ -104,6 +106,17 @@ impl Core {
     /// Opens a request, which keeps its communicator alive until it is removed.
     #[inline(always)]
     pub fn open_request(&mut self, comm: CommId, owner: Owner, state: State) -> RequestId {
+        self.open_request_with(comm, owner, || state)
+    }
+
+    /// As [`Core::open_request`], with the state built in place.
+    #[inline(always)]
+    pub fn open_request_with(
+        &mut self,
+        comm: CommId,
+        owner: Owner,
+        state: impl FnOnce() -> State,
+    ) -> RequestId {
         self.contexts[comm].holds += 1;
         self.requests.insert(comm, owner, state)
     }

@@ -6,8 +6,9 @@ use super::CommId;
 use crate::Status;
 use crate::buffer::Dst;
 use crate::error::{Error, ErrorKind, Result};
+use crate::matching::Label;
 use crate::p2p::receive::Phase;
-use crate::p2p::{Incoming, Outgoing};
+use crate::p2p::{self, Incoming, Outgoing};
 use crate::protocol::Family;
 
 /// Also the token of the request's driver work, and its name on the wire.
@@ -113,12 +114,17 @@ impl Requests {
     }
 
     #[inline(always)]
-    pub(super) fn insert(&mut self, comm: CommId, owner: Owner, state: State) -> RequestId {
+    pub(super) fn insert(
+        &mut self,
+        comm: CommId,
+        owner: Owner,
+        state: impl FnOnce() -> State,
+    ) -> RequestId {
         let index = self.vacant.pop().unwrap_or_else(|| self.grow(comm));
         let request = &mut self.table[index as usize];
         request.comm = comm;
         overwrite(&mut request.owner, owner);
-        overwrite(&mut request.state, state);
+        overwrite(&mut request.state, state());
         self.running += 1;
         request.id
     }
@@ -181,18 +187,32 @@ impl Requests {
         self.running -= 1;
     }
 
-    /// Ends a posted receive with what `fill` makes of its buffer.
+    /// Ends a posted receive with a whole message.
     #[inline(always)]
-    pub fn finish_posted(&mut self, id: RequestId, fill: impl FnOnce(Dst) -> Result<Status>) {
+    pub fn fill_posted(&mut self, id: RequestId, label: Label, data: &[u8]) {
         let request = &mut self.table[id.index()];
         let State::Receive(Incoming { into, phase: Phase::Posted { .. } }) = request.state else {
             unreachable!("a receive is in a matcher only while it is posted");
         };
-        overwrite(&mut request.state, State::Done(fill(into)));
+        if data.len() > into.len() {
+            return self.fill_truncated(id, label, data, into);
+        }
+        into.write(0, data);
+        overwrite(
+            &mut request.state,
+            State::Done(Ok(p2p::status(label.source, label.tag, data.len()))),
+        );
         if !matches!(request.owner, Owner::Caller) {
             self.ended.push_back(id);
         }
         self.running -= 1;
+    }
+
+    #[cold]
+    fn fill_truncated(&mut self, id: RequestId, label: Label, data: &[u8], into: Dst) {
+        into.write(0, &data[..into.len()]);
+        let stored = p2p::status(label.source, label.tag, into.len());
+        self.finish(id, Err(Error::truncated(stored, data.len() as u64)));
     }
 
     /// Fixes a request's outcome, ahead of [`Requests::conclude`].
