@@ -11,7 +11,7 @@ use super::timer::{Timer, Timing, quantile};
 use super::{Result, floor};
 
 const TAG: u64 = 0;
-/// A stream keeps this many messages under way, within this much memory.
+/// A window has this many messages, within this much memory.
 const WINDOW: usize = 64;
 const WINDOW_BYTES: usize = 16 << 20;
 
@@ -48,16 +48,19 @@ where
     let bytes = buffers[0].len();
     buffers.iter_mut().for_each(|buffer| buffer.fill(1));
     let (mut trips_ns, latency) = ping_pong(timer, &mut buffers, verify)?;
+    let stream = stream(timer, &mut buffers[0], verify)?;
     buffers.truncate(window);
-    let stream = stream(timer, buffers, verify)?;
-    let message_ns = stream.step_ns / window as f64;
+    let windows = windows(timer, buffers, verify)?;
+    let message_ns = windows.step_ns / window as f64;
     Ok(MessageRow {
         size_bytes: bytes,
         latency_median_ns: quantile(&mut trips_ns, 0.5) / 2.0,
         latency_p99_ns: quantile(&mut trips_ns, 0.99) / 2.0,
         latency_line_ns: latency.line_ns,
-        stream_message_ns: message_ns,
+        stream_message_ns: stream.step_ns,
         stream_line_ns: stream.line_ns,
+        window_message_ns: message_ns,
+        window_line_ns: windows.line_ns,
         messages_per_second: 1e9 / message_ns,
         bytes_per_second: 1e9 * bytes as f64 / message_ns,
         memcpy_ns: if timer.world.rank() == 0 { floor::copy_ns(bytes, window) } else { 0.0 },
@@ -146,8 +149,34 @@ fn ping_pong(
     Ok((trips_ns, timing))
 }
 
+/// Keeps rank 0 until rank 1 has everything.
+fn acknowledge(world: Comm<'_>) -> Result<()> {
+    if world.rank() == 0 {
+        world.recv::<u8>(1, TAG, &mut [])?;
+    } else {
+        world.send::<u8>(0, TAG, &[])?;
+    }
+    Ok(())
+}
+
+/// A step is one blocking message from rank 0.
+fn stream(timer: &mut Timer<'_>, buffer: &mut [u8], verify: bool) -> Result<Timing> {
+    let (world, mut contents) = (timer.world, Contents::new(verify));
+    timer.run(|steps, _| {
+        for _ in 0..steps {
+            if world.rank() == 0 {
+                contents.make(buffer);
+                world.send(1, TAG, buffer)?;
+            } else {
+                contents.receive(world, 0, buffer)?;
+            }
+        }
+        acknowledge(world)
+    })
+}
+
 /// A step is one window of non-blocking messages from rank 0, and an empty reply.
-fn stream<B>(timer: &mut Timer<'_>, mut buffers: Vec<B>, verify: bool) -> Result<Timing>
+fn windows<B>(timer: &mut Timer<'_>, mut buffers: Vec<B>, verify: bool) -> Result<Timing>
 where
     B: BufferMut + DerefMut<Target = [u8]>,
 {
@@ -170,11 +199,7 @@ where
                 }
                 buffers.push(buffer);
             }
-            if sends {
-                world.recv::<u8>(1, TAG, &mut [])?;
-            } else {
-                world.send::<u8>(0, TAG, &[])?;
-            }
+            acknowledge(world)?;
         }
         Ok(())
     })

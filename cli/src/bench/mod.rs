@@ -2,6 +2,7 @@
 
 mod floor;
 mod messages;
+mod operations;
 mod report;
 mod timer;
 
@@ -24,7 +25,7 @@ const MAX_SIZE_BYTES: u64 = 16 << 30;
 /// Measure latency, message rate and bandwidth
 ///
 /// Alone, it starts two ranks on this host. Under a launcher, it measures messages between ranks 0
-/// and 1, and collectives over all ranks.
+/// and 1, and collectives and one-sided access over all ranks.
 #[derive(clap::Args)]
 pub struct Args {
     /// Message sizes, such as 8,4k,1MiB
@@ -38,8 +39,11 @@ pub struct Args {
     #[arg(long)]
     verify: bool,
     /// How long to measure each figure
-    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration, default_value = "300ms")]
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration, default_value = "250ms")]
     time: Duration,
+    /// Leave out collectives and one-sided access
+    #[arg(long)]
+    messages_only: bool,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -87,7 +91,8 @@ fn run(args: &Args) -> Result<ExitCode> {
 fn measure(endpoint: &Endpoint, args: &Args) -> Result<Report> {
     let world = endpoint.world();
     // It draws only on a terminal.
-    let steps = args.sizes.len() as u64;
+    let operations = if args.messages_only { &[] } else { &operations::ALL[..] };
+    let steps = (args.sizes.len() + operations.len()) as u64;
     let progress = if world.rank() == 0 { ProgressBar::new(steps) } else { ProgressBar::hidden() };
     progress.set_style(ProgressStyle::with_template("{bar:24} {pos}/{len} {msg}")?);
 
@@ -105,6 +110,12 @@ fn measure(endpoint: &Endpoint, args: &Args) -> Result<Report> {
             progress.inc(1);
         }
         report.path = endpoint.path(&world, 1).map(Into::into);
+    }
+    let mut timer = Timer::new(world, world.size(), args.time, None);
+    for &operation in operations {
+        progress.set_message(operation.0);
+        report.operations.push(operations::measure(&mut timer, operation, args.verify)?);
+        progress.inc(1);
     }
     progress.finish_and_clear();
     Ok(report)

@@ -16,6 +16,7 @@ pub struct Report {
     pub path: Option<Path>,
     pub notes: BTreeSet<String>,
     pub messages: Vec<MessageRow>,
+    pub operations: Vec<OperationRow>,
 }
 
 #[derive(Serialize)]
@@ -33,11 +34,22 @@ pub struct MessageRow {
     pub latency_p99_ns: f64,
     /// A bare cache-line hand-over while latency was measured.
     pub latency_line_ns: Option<f64>,
+    /// Blocking sends and receives, back to back.
     pub stream_message_ns: f64,
     pub stream_line_ns: Option<f64>,
+    /// Non-blocking ones, a window at a time. The rates are from this.
+    pub window_message_ns: f64,
+    pub window_line_ns: Option<f64>,
     pub messages_per_second: f64,
     pub bytes_per_second: f64,
     pub memcpy_ns: f64,
+}
+
+#[derive(Serialize)]
+pub struct OperationRow {
+    pub name: &'static str,
+    pub size_bytes: usize,
+    pub time_ns: f64,
 }
 
 impl From<tautline::Path> for Path {
@@ -57,15 +69,15 @@ fn time(ns: impl Into<Option<f64>>) -> String {
     match ns.into() {
         None => "-".into(),
         Some(ns @ ..1e4) => format!("{ns:.0} ns"),
-        Some(ns @ ..1e7) => format!("{:.1} µs", ns / 1e3),
-        Some(ns) => format!("{:.1} ms", ns / 1e6),
+        Some(ns @ ..1e6) => format!("{:.1} µs", ns / 1e3),
+        Some(ns) => format!("{:.2} ms", ns / 1e6),
     }
 }
 
 impl Report {
     pub fn new(ranks: usize, verified: bool) -> Self {
-        let (path, notes, messages) = Default::default();
-        Self { schema_version: SCHEMA_VERSION, ranks, verified, path, notes, messages }
+        let (path, notes, messages, operations) = Default::default();
+        Self { schema_version: SCHEMA_VERSION, ranks, verified, path, notes, messages, operations }
     }
 
     pub fn print(&self, json: bool) -> io::Result<()> {
@@ -86,37 +98,46 @@ impl Report {
         if self.verified {
             writeln!(out, "every byte was verified, which the times include")?;
         }
-        self.print_messages(&mut out)
+        self.print_messages(&mut out)?;
+        if !self.operations.is_empty() {
+            writeln!(out, "\n{:<12}{:>8}{:>10}", format!("{} ranks", self.ranks), "size", "time")?;
+        }
+        self.operations.iter().try_for_each(|row| {
+            writeln!(out, "{:<12}{:>8}{:>10}", row.name, size(row.size_bytes), time(row.time_ns))
+        })
     }
 
     fn print_messages(&self, out: &mut impl Write) -> io::Result<()> {
-        writeln!(out, "\n{:>9} {:-^32} {:-^54}", "", " one-way latency ", " stream ")?;
-        let mut line = |cells: [&str; 9]| {
-            writeln!(
-                out,
-                "{:>9}{}",
-                cells[0],
-                cells[1..].iter().map(|cell| format!("{cell:>11}")).collect::<String>()
-            )
+        let titles = (" one-way latency ", " stream ", " window of non-blocking messages ");
+        writeln!(out, "\n{:8} {:-^29} {:-^19} {:-^49}", "", titles.0, titles.1, titles.2)?;
+        let mut line = |cells: [&str; 11]| {
+            write!(out, "{:>8}", cells[0])?;
+            cells[1..].iter().try_for_each(|cell| write!(out, "{cell:>10}"))?;
+            writeln!(out)
         };
-        line(["size", "median", "p99", "line", "msg/s", "MB/s", "each", "memcpy", "line"])?;
+        line([
+            "size", "median", "p99", "line", "each", "line", "msg/s", "MB/s", "each", "line",
+            "memcpy",
+        ])?;
         for row in &self.messages {
             line([
                 &size(row.size_bytes),
                 &time(row.latency_median_ns),
                 &time(row.latency_p99_ns),
                 &time(row.latency_line_ns),
+                &time(row.stream_message_ns),
+                &time(row.stream_line_ns),
                 &format!("{:.0}", row.messages_per_second),
                 &format!("{:.1}", row.bytes_per_second / 1e6),
-                &time(row.stream_message_ns),
+                &time(row.window_message_ns),
+                &time(row.window_line_ns),
                 &time(row.memcpy_ns),
-                &time(row.stream_line_ns),
             ])?;
         }
         writeln!(
             out,
-            "\nFloors in the same run: line is a bare cache-line hand-over between the two"
+            "\nFloors in the same run: line is a bare cache-line hand-over between the two ranks,"
         )?;
-        writeln!(out, "ranks, and memcpy is one copy of the message.")
+        writeln!(out, "and memcpy is one copy of the message.")
     }
 }

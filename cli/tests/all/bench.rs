@@ -21,6 +21,11 @@ fn check(report: &Value, transport: &str, ranks: u64) {
     let rows = report["messages"].as_array().unwrap();
     let sizes: Vec<_> = rows.iter().map(|row| row["size_bytes"].as_u64().unwrap()).collect();
     assert_eq!(sizes, [0, 8, 1024, 204_800]);
+    let operations = report["operations"].as_array().unwrap();
+    for name in ["barrier", "allreduce", "put_fence", "fetch_add"] {
+        let row = operations.iter().find(|row| row["name"] == name).unwrap();
+        assert!(0.0 < row["time_ns"].as_f64().unwrap());
+    }
     for row in rows {
         let figure = |name: &str| row[name].as_f64().unwrap();
         assert!(0.0 < figure("latency_median_ns"));
@@ -52,7 +57,7 @@ fn under_a_launcher_it_is_one_of_the_ranks() {
 
 #[test]
 fn the_table_names_the_path_and_its_fallback() {
-    let mut command = tautline("bench --time 5ms --sizes 8");
+    let mut command = tautline("bench --time 5ms --sizes 8 --messages-only");
     let finished = finish(command.env("TAUTLINE_SHM_SINGLE_COPY", "off"));
     let has = |start: &str| finished.lines.iter().any(|line| line.trim().starts_with(start));
     assert!(has("path: shm") && has("fallback: double copy") && has("8 B"), "{finished:#?}");
