@@ -9,7 +9,7 @@ const LAPS: u64 = 100;
 const SENT: u64 = 0;
 const RECEIVED: u64 = 1;
 
-fn main() -> Result<(), Box<dyn std::error::Error>> {
+pub(crate) fn main() -> Result<(), Box<dyn std::error::Error>> {
     let endpoint = tautline::init()?;
     let world = endpoint.world();
     let (rank, size) = (world.rank(), world.size());

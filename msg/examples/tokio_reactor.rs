@@ -20,7 +20,7 @@ async fn drive(mut pump: Pump) -> Result<()> {
 }
 
 #[tokio::main(flavor = "current_thread")]
-async fn main() -> Result<()> {
+pub(crate) async fn main() -> Result<()> {
     let (handle, pump) = tautline::init()?.share();
     let driving = tokio::spawn(drive(pump));
 

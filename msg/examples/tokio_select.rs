@@ -9,7 +9,7 @@ use tokio::time::{interval, sleep, timeout};
 const REPORT: u64 = 0;
 
 #[tokio::main]
-async fn main() -> Result<(), Box<dyn std::error::Error>> {
+pub(crate) async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let (handle, pump) = tautline::init()?.share();
     pump.spawn()?;
 

@@ -104,7 +104,8 @@ impl Handle {
     /// # pump.spawn()?;
     /// let broadcast = handle.start(vec![7u32], |comm, data| comm.ibroadcast(0, data))?;
     /// assert_eq!(broadcast.wait()?.0, [7]);
-    /// # handle.close().wait()
+    /// # handle.close().wait()?;
+    /// # Ok::<(), tautline::Error>(())
     /// ```
     pub fn start<B, F>(&self, buffer: B, begin: F) -> Accepted<B>
     where

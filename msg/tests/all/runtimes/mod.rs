@@ -1,6 +1,7 @@
 //! Endpoints in event loops, behind handles and under observation.
 
 mod epoll;
+mod examples;
 mod futures;
 mod handles;
 mod observing;
