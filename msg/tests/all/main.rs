@@ -10,7 +10,6 @@ mod faults;
 mod hosts;
 mod keys;
 mod p2p;
-mod p2p;
 mod pairs;
 mod pairs_server;
 mod recovery;
