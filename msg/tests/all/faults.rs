@@ -109,7 +109,7 @@ fn ranks_that_leave_in_turn_fail_only_what_names_them() {
 }
 
 #[test]
-#[ignore = "needs a minute of processor time in a debug build"]
+#[ignore = "needs half a minute of processor time in a debug build"]
 fn large_jobs_leave_in_turn() {
     Ranks::new(256).run(|| leave_in_turn(&tautline::init().unwrap()));
     survivors(0, 1024, |_| {}, |_, endpoint| leave_in_turn(endpoint));

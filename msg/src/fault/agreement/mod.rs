@@ -175,13 +175,20 @@ impl Agreements {
                 agreement.step(core, courier, notice, key);
             }
         }
-        let over = self.open.extract_if(.., |_, agreement| agreement.is_over(core, courier));
-        for ((id, _), Agreement { request, purpose, stage, .. }) in Vec::from_iter(over) {
-            let Stage::Ending(decision, _) = stage else { continue };
+        let over = self.open.iter().filter(|(_, agreement)| agreement.is_over(core, courier));
+        for key @ (id, _) in Vec::from_iter(over.map(|(&key, _)| key)) {
+            let Some(Agreement { request, purpose, stage: Stage::Ending(decision, _), .. }) =
+                self.open.remove(&key)
+            else {
+                continue;
+            };
             self.series.entry(id).and_modify(|series| series.open -= 1);
             let outcome = decision.and_then(|ballot| match purpose {
                 Purpose::Flag(into) => deliver(&ballot, into).map_err(|it| it.during("agree")),
-                Purpose::Keep => Ok(drop(self.kept.insert(request, ballot))),
+                Purpose::Keep => {
+                    self.kept.insert(request, ballot);
+                    Ok(())
+                }
             });
             core.requests.finish(request, outcome.map(|()| Status::default()));
         }
