@@ -20,6 +20,8 @@ mod pscw;
 mod raw;
 mod table;
 mod teardown;
+#[cfg(test)]
+mod tests;
 mod transfers;
 mod update;
 

@@ -13,6 +13,7 @@ scenarios! {
     a_dropped_window_serves_on_but_fails_a_fence: [3],
     a_leaked_lock_breaks_the_window_for_its_waiters: [3],
     a_window_outlives_its_communicator: [2],
+    revoking_ends_every_wait_and_breaks_no_link: [3, 5],
     one_ranks_failure_to_allocate_reaches_all: [3],
 }
 
@@ -155,4 +156,38 @@ fn freeing_is_not_mistaken_for_a_fence() {
             }
         });
     });
+}
+
+/// Rank 0 revokes while the others are somewhere in an epoch of each kind.
+fn revoking_ends_every_wait_and_breaks_no_link(rank: &Rank<'_>) {
+    let world = rank.world;
+    for waits_in in 0..5 {
+        let comm = world.duplicate().unwrap();
+        let window = comm.allocate_window::<u64>(1200).unwrap();
+        if world.rank() == 0 {
+            let held = window.lock(1, Lock::Exclusive).unwrap();
+            world.barrier().unwrap();
+            rank.nap();
+            comm.revoke().unwrap();
+            assert_eq!(held.close().unwrap_err().kind(), ErrorKind::Revoked);
+        } else {
+            world.barrier().unwrap();
+            let outcome = match waits_in {
+                0 => window.fence().map(drop),
+                1 => window.start(&[0]).map(drop),
+                2 => window.post(&[0]).and_then(|exposure| exposure.wait()),
+                3 => window.lock(1, Lock::Shared).map(drop),
+                _ => window.lock(0, Lock::Shared).and_then(|epoch| {
+                    loop {
+                        drop(epoch.iput(0, 0, vec![1; 1200])?);
+                        epoch.flush()?;
+                    }
+                }),
+            };
+            assert_eq!(outcome.unwrap_err().kind(), ErrorKind::Revoked);
+        }
+        assert_eq!(window.free().unwrap_err().error.kind(), ErrorKind::Revoked);
+        comm.free().unwrap();
+    }
+    world.barrier().unwrap();
 }
