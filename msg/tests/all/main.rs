@@ -14,7 +14,6 @@ mod pairs;
 mod pairs_server;
 mod recovery;
 mod replacement;
-mod scale;
 mod runtimes;
 mod scale;
 mod sizes;
