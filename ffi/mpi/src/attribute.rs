@@ -23,8 +23,10 @@ pub struct Key {
 /// Above every predefined key.
 const FIRST_KEY: c_int = 1024;
 
-/// Each key, and whether the program has freed it. A freed one lasts while an attribute has it.
-static KEYS: Serial<RefCell<Vec<(Rc<Key>, bool)>>> = Serial::new(RefCell::new(Vec::new()));
+/// A key, and whether the program has freed it. A freed one lasts while an attribute has it.
+type Entry = (Rc<Key>, bool);
+
+static KEYS: Serial<RefCell<Vec<Entry>>> = Serial::new(RefCell::new(Vec::new()));
 
 pub fn create_key(
     kind: Kind,

@@ -35,6 +35,7 @@ mod prelude {
     pub use crate::pointer::{Buf, Callback, ConstBuf, In, Out};
 }
 
+#[allow(clippy::redundant_closure, reason = "every function is generated in the same way")]
 mod exports {
     use crate::prelude::*;
     use crate::{boundary, calls};

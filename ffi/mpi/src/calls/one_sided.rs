@@ -58,7 +58,7 @@ fn copy(
             false => window.raw.iget(target.rank, offset, piece.foreign()),
         });
         match piece.map_err(out_of_turn)? {
-            piece if piece.is_done() => drop(piece.wait()?),
+            piece if piece.is_done() => piece.wait().map(|_| ())?,
             piece if is_staged || awaited => open.push(piece),
             _ => {}
         }
