@@ -36,13 +36,12 @@ impl Job {
     }
 
     pub fn in_processes(&self, body: impl Fn(&Rank<'_>)) {
-        Ranks::new(self.size as u32).on_each_transport(|| self.join(&body));
+        self.ranks().on_each_transport(|| self.join(&body));
     }
 
     #[cfg(any(feature = "verbs", feature = "verbs-dlopen"))]
     pub fn on_verbs(&self, body: impl Fn(&Rank<'_>)) {
-        let ranks = Ranks::new(self.size as u32).watchdog(Duration::from_secs(900));
-        ranks.env("TAUTLINE_TRANSPORT", "verbs").run(|| self.join(&body));
+        self.ranks().env("TAUTLINE_TRANSPORT", "verbs").run(|| self.join(&body));
     }
 
     pub fn in_sim(&self, body: impl Fn(&Rank<'_>)) {
@@ -55,6 +54,11 @@ impl Job {
             });
             run.unwrap_or_else(|halt| panic!("{halt}"));
         }
+    }
+
+    /// Ranks that yield their CPU at every wait crawl on a loaded machine.
+    fn ranks(&self) -> Ranks {
+        Ranks::new(self.size as u32).watchdog(Duration::from_secs(900))
     }
 
     fn join(&self, body: impl Fn(&Rank<'_>)) {
