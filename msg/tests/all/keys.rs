@@ -41,7 +41,7 @@ fn a_target_that_makes_no_call_is_reached(rank: &Rank<'_>) {
     let (export, other, key) = swap(rank.world, 16);
     export.write(8, &[41u64]).unwrap();
     rank.world.barrier().unwrap();
-    let (mut value, [low, high]) = ([0u64], [[0..8], [8..16]]);
+    let (mut value, [low, high]) = ([0u64], [0..8, 8..16].map(|range| [range]));
     if other == 1 {
         rank.world.get((1, &key), &high, &mut value, None).unwrap();
         rank.world.put((1, &key), &low, &[value[0] + 1], None).unwrap();
