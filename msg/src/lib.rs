@@ -73,6 +73,9 @@ mod doctests {
     #[doc = include_str!("../../docs/guide.md")]
     struct Guide;
 
+    #[doc = include_str!("../../README.md")]
+    struct Readme;
+
     #[doc = include_str!("../../docs/embedding.md")]
     struct Embedding;
 
