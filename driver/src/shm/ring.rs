@@ -127,8 +127,11 @@ impl<S: Storage> Producer<S> {
             written += part.len();
         }
         let next = self.head + lines;
-        if next < self.payload_until {
-            self.defuse(next);
+        // Old payload where the next record will start must not pass for its flag. Looking first
+        // would be a cache miss ahead of our own flag. In a full ring, an old flag stands there.
+        if next < self.payload_until && self.room() > lines {
+            // Relaxed: the Release below publishes it.
+            self.storage.flag(self.shape.line(next)).store(0, Ordering::Relaxed);
         }
         if lines > 1 {
             self.payload_until = next + self.shape.lines;
@@ -214,16 +217,6 @@ impl<S: Storage> Producer<S> {
             self.wanted_lines = wanted;
         }
         found
-    }
-
-    /// Makes sure that old payload where the next record will start does not pass for its flag.
-    #[inline]
-    fn defuse(&mut self, position: u64) {
-        let flag = self.storage.flag(self.shape.line(position));
-        // Relaxed: only this side writes flags, and the Release in `push` publishes the store.
-        if (flag.load(Ordering::Relaxed) >> 32) as u32 == stamp(position) {
-            flag.store(0, Ordering::Relaxed);
-        }
     }
 }
 
