@@ -97,7 +97,7 @@ fn receive_reply(
             break record;
         }
     };
-    producer.expect_reply();
+    producer.expect_reply(record.len);
     // SAFETY: the record has not been given back.
     into.copy_from_slice(unsafe { std::slice::from_raw_parts(record.payload, record.len) });
     consumer.skip(record.len);

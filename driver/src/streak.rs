@@ -23,7 +23,7 @@ impl Streak<'_> {
         }
         loop {
             if let Some(arrival) = self.link.peek_message() {
-                self.link.expect_reply();
+                self.link.expect_reply(arrival.len);
                 self.seen = Some(arrival.len);
                 return Some(arrival.message());
             }

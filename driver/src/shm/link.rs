@@ -134,8 +134,8 @@ impl Link {
     }
 
     #[inline(always)]
-    pub fn expect_reply(&self) {
-        self.outgoing.expect_reply();
+    pub fn expect_reply(&self, len: usize) {
+        self.outgoing.expect_reply(len);
     }
 
     /// Moves past that message, which must no longer be in use.

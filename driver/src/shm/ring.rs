@@ -11,7 +11,9 @@ use crate::sync::{AtomicU64, Ordering};
 
 pub(crate) const LINE_BYTES: usize = 64;
 /// Much further ahead, and the consumer's processor takes the lines back before they are written.
-const LINES_AHEAD: usize = 4;
+const LINES_AHEAD: u64 = 4;
+/// The processor finds the rest of a long record by itself.
+const MAX_CLAIMED_LINES: usize = 20;
 const HEADER_AT: usize = 8;
 const INLINE_AT: usize = HEADER_AT + size_of::<Header>();
 
@@ -77,6 +79,15 @@ fn lines_for(len: usize) -> u64 {
 #[inline]
 fn stamp(position: u64) -> u32 {
     position as u32 | 1 << 31
+}
+
+/// Asks for lines that are about to be written. The consumer has them from the last lap, or from
+/// its processor's reading ahead, and a store that waits for one holds up all later ones.
+#[inline(always)]
+fn claim(first: *const u8, lines: std::ops::Range<u64>) {
+    for line in lines.take(MAX_CLAIMED_LINES) {
+        cpu::prefetch_for_writing(first.wrapping_add(line as usize * LINE_BYTES));
+    }
 }
 
 pub(crate) struct Producer<S> {
@@ -147,28 +158,18 @@ impl<S: Storage> Producer<S> {
         self.head = next;
         self.burst += 1;
         if self.burst > 1 {
-            self.claim_ahead(record.wrapping_add(lines as usize * LINE_BYTES));
+            let first = if self.burst == 2 { 0 } else { LINES_AHEAD };
+            claim(record, lines + first..2 * lines + LINES_AHEAD);
         }
         true
     }
 
-    /// Asks for the lines that a burst is about to need. The consumer has them from the last lap,
-    /// or from its processor's reading ahead, and a store that waits holds up all later ones.
+    /// For when the other side has just spoken. If this side spoke last, a reply of about that
+    /// length is likely, and its lines can be on its way while the caller thinks.
     #[inline(always)]
-    fn claim_ahead(&self, next: *const u8) {
-        let claim = |line| cpu::prefetch_for_writing(next.wrapping_add(line * LINE_BYTES));
-        if self.burst == 2 {
-            (0..LINES_AHEAD).for_each(claim);
-        }
-        claim(LINES_AHEAD);
-    }
-
-    /// For when the other side has just spoken. If this side spoke last, a reply is likely, and its
-    /// line can be on its way while the caller thinks.
-    #[inline(always)]
-    pub fn expect_reply(&self) {
+    pub fn expect_reply(&self, len: usize) {
         if self.burst > 0 {
-            cpu::prefetch_for_writing(self.storage.for_reading(self.shape.line(self.head), 0));
+            claim(self.storage.for_reading(self.shape.line(self.head), 0), 0..lines_for(len));
         }
     }
 

@@ -64,7 +64,7 @@ impl Link {
 
     fn next_in_streak(&mut self) -> Option<News> {
         let record = self.incoming.look(0)?;
-        self.outgoing.expect_reply();
+        self.outgoing.expect_reply(record.len);
         self.incoming.skip(record.len);
         self.outgoing.end_burst();
         self.give_back();
