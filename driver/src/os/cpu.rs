@@ -31,18 +31,30 @@ pub unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
     }
 }
 
-/// Asks for a cache line that is about to be written. Any address will do.
-#[inline(always)]
-pub(crate) fn prefetch_for_writing(line: *const u8) {
-    // SAFETY: a prefetch has no effect that a program can see, and never faults.
-    #[cfg(target_arch = "x86_64")]
-    unsafe {
-        std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
-    }
-    // SAFETY: as above.
-    #[cfg(target_arch = "aarch64")]
-    unsafe {
-        std::arch::asm!("prfm pstl1keep, [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
-    }
-    let _ = line;
+macro_rules! prefetch {
+    ($(#[$doc:meta])* $name:ident, $x86:literal, $arm:literal) => {
+        $(#[$doc])*
+        #[inline(always)]
+        pub(crate) fn $name(line: *const u8) {
+            // SAFETY: a prefetch has no effect that a program can see, and never faults.
+            #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+            unsafe {
+                #[cfg(target_arch = "x86_64")]
+                std::arch::asm!($x86, in(reg) line, options(nostack, readonly, preserves_flags));
+                #[cfg(target_arch = "aarch64")]
+                std::arch::asm!($arm, in(reg) line, options(nostack, readonly, preserves_flags));
+            }
+            let _ = line;
+        }
+    };
+}
+
+prefetch! {
+    /// Asks for a cache line that is about to be written. Any address will do.
+    prefetch_for_writing, "prefetchw [{}]", "prfm pstl1keep, [{}]"
+}
+
+prefetch! {
+    /// Asks for a cache line that is about to be read. Any address will do.
+    prefetch_for_reading, "prefetcht0 [{}]", "prfm pldl1keep, [{}]"
 }

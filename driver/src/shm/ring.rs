@@ -14,6 +14,8 @@ pub(crate) const LINE_BYTES: usize = 64;
 const LINES_AHEAD: u64 = 4;
 /// The processor finds the rest of a long record by itself.
 const MAX_CLAIMED_LINES: usize = 20;
+/// Watching more would take lines from the producer while it is still writing them.
+const MAX_WATCHED_LINES: u64 = 9;
 const HEADER_AT: usize = 8;
 const INLINE_AT: usize = HEADER_AT + size_of::<Header>();
 
@@ -237,13 +239,15 @@ pub(crate) struct Consumer<S> {
     storage: S,
     shape: Shape,
     tail: u64,
+    /// How many lines of the next record are watched.
+    expected_lines: u64,
     /// The last value stored in `Storage::returned`.
     returned: u64,
 }
 
 impl<S: Storage> Consumer<S> {
     pub fn new(storage: S, shape: Shape) -> Self {
-        Self { storage, shape, tail: 0, returned: 0 }
+        Self { storage, shape, tail: 0, expected_lines: 1, returned: 0 }
     }
 
     /// The next record's flag, if that record is there.
@@ -263,6 +267,11 @@ impl<S: Storage> Consumer<S> {
     /// The next record, if it is well-formed and of this kind. It stays in the ring.
     #[inline(always)]
     pub fn look(&self, kind: u8) -> Option<Record> {
+        // If it is as long as the last, its lines then come with its flag instead of after it.
+        let record = self.storage.for_reading(self.shape.line(self.tail), 0);
+        for line in 1..self.expected_lines {
+            cpu::prefetch_for_reading(record.wrapping_add(line as usize * LINE_BYTES));
+        }
         self.read(self.peek().filter(|flag| (flag >> 24) as u8 == kind)?).ok()
     }
 
@@ -270,6 +279,7 @@ impl<S: Storage> Consumer<S> {
     #[inline(always)]
     pub fn skip(&mut self, len: usize) {
         self.tail += lines_for(len);
+        self.expected_lines = if lines_for(len) <= MAX_WATCHED_LINES { lines_for(len) } else { 1 };
     }
 
     #[inline(always)]
