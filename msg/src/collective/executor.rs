@@ -11,6 +11,7 @@ use slab::Slab;
 use super::reduction::{Function, Reducer};
 use super::task::{Pause, Task};
 use crate::buffer::{Dst, Src};
+use crate::communicator::{DROPPED_OUT, Lineage, on_dropped_out};
 use crate::courier::{Begun, Courier};
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Result};
@@ -31,7 +32,8 @@ const SUSPENSE: Duration = Duration::from_secs(5);
 /// What each communicator remembers of its collectives.
 #[derive(Default)]
 pub(crate) struct Record {
-    pub(super) next_sequence: u64,
+    pub next_sequence: u64,
+    pub lineage: Lineage,
     pub(super) one_host: Option<bool>,
     /// The earliest one that some rank has given up, and that rank.
     given_up: Option<(u64, u32)>,
@@ -59,7 +61,10 @@ impl Chore {
                 function(left.bytes(), right.bytes_mut());
             }
         }));
-        ChoreDone { task: work.map(|(task, ..)| task), panicked: outcome.is_err() }
+        let panicked = outcome.is_err();
+        // What a panic carries is the caller's too, and so is its destructor.
+        std::mem::forget(catch_unwind(AssertUnwindSafe(|| drop(outcome))));
+        ChoreDone { task: work.map(|(task, ..)| task), panicked }
     }
 }
 
@@ -253,8 +258,11 @@ impl Protocol for Collectives {
         core: &mut Core,
         from: ProcessId,
         head: Head,
-        _: &[u8],
+        payload: &[u8],
     ) -> Result<Heard, Violation> {
+        if head.kind == DROPPED_OUT {
+            return on_dropped_out(core, from, head, payload);
+        }
         if head.kind != GIVEN_UP {
             return Err("it sent a frame with an unknown Kind");
         }

@@ -9,6 +9,7 @@
 //! | Kind | Subject | Argument | Payload |
 //! |---|---|---|---|
 //! | 32, `GIVEN_UP` | context | the first sequence number that fails | |
+//! | 33, `DROPPED_OUT` | the parent's context | the creation's sequence number or tag | a proposal |
 
 mod algorithms;
 mod api;

@@ -16,7 +16,9 @@ pub(super) type Function = Box<dyn Fn(&[u8], &mut [u8]) + Send + Sync>;
 /// A reduction of the caller's own, which must be associative. Clones share the function.
 ///
 /// The function runs inside whichever call is waiting, testing or polling on the endpoint, between
-/// two steps of progress. If it panics, the collective fails and the panic goes no further.
+/// two steps of progress. If it panics, the collective fails and the panic goes no further. It
+/// may call the endpoint, but must leave alone what that call is waiting for: its collective, its
+/// window, or the communicator that it probes.
 #[derive(Clone)]
 pub struct Reduction {
     pub(super) function: Arc<Function>,

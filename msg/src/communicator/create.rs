@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bytemuck::{Pod, Zeroable};
 
 use super::Group;
+use super::dropout::Attempt;
 use crate::collective::Subset;
 use crate::error::{Error, Result};
 use crate::state::Members;
@@ -53,7 +54,8 @@ assert_layout!(Wish, 24, proposal: 0, colour: 8, key: 16);
 /// # Making and freeing communicators
 ///
 /// Making one is a collective of its parent, and like any other it may fail on some ranks only if a
-/// member dies meanwhile. The new one lives until [`Comm::free`], and has no deadline.
+/// member dies, revokes the parent or gives up meanwhile. The other ranks then find the new one
+/// revoked, or with a failed member. It lives until [`Comm::free`], and has no deadline.
 impl<'e> Comm<'e> {
     /// Its processes, in rank order.
     pub fn group(&self) -> Result<Group> {
@@ -123,24 +125,47 @@ impl<'e> Comm<'e> {
     }
 
     fn found(&self, group: &Group, subset: Option<Subset>) -> Result<Self> {
-        let proposal = Proposal::new(self);
-        let highest = self.highest(proposal.id, subset)?;
-        proposal.adopt(highest, group.members().clone())
+        let tag = subset.as_ref().map(|subset| subset.tag);
+        self.attempt(Some(group), tag, |proposal| {
+            Ok((self.highest(proposal, subset)?, group.members().clone()))
+        })
     }
 
     fn sort_by(&self, colour: Option<u64>, key: i64) -> Result<Option<Self>> {
         let parent = self.group()?;
-        let proposal = colour.map(|_| Proposal::new(self));
-        let id = proposal.as_ref().map_or(0, |proposal| proposal.id);
-        let mine = Wish { proposal: id, colour: colour.unwrap_or(0), key };
-        let mut wishes = vec![mine; self.size()];
-        self.allgather(&[mine], &mut wishes)?;
-        let Some(proposal) = proposal else { return Ok(None) };
-        let joins =
-            |&rank: &usize| wishes[rank].proposal != 0 && wishes[rank].colour == mine.colour;
-        let mut ranks: Vec<_> = (0..self.size()).filter(joins).collect();
-        ranks.sort_by_key(|&rank| wishes[rank].key);
-        let highest = ranks.iter().map(|&rank| wishes[rank].proposal).fold(id, u64::max);
-        proposal.adopt(highest, parent.include(&ranks)?.members().clone()).map(Some)
+        let exchange = |proposal| {
+            let mine = Wish { proposal, colour: colour.unwrap_or(0), key };
+            let mut wishes = vec![mine; self.size()];
+            self.allgather(&[mine], &mut wishes).map(|()| wishes)
+        };
+        let Some(colour) = colour else { return exchange(0).map(|_| None) };
+        let sort = |proposal| {
+            let wishes = exchange(proposal)?;
+            let joins = |&rank: &usize| wishes[rank].proposal != 0 && wishes[rank].colour == colour;
+            let mut ranks: Vec<_> = (0..self.size()).filter(joins).collect();
+            ranks.sort_by_key(|&rank| wishes[rank].key);
+            let highest = ranks.iter().map(|&rank| wishes[rank].proposal).fold(proposal, u64::max);
+            Ok((highest, parent.include(&ranks)?.members().clone()))
+        };
+        self.attempt(None, None, sort).map(Some)
+    }
+
+    /// Makes a communicator. From this rank's proposal, `settle` finds its id and its members.
+    fn attempt(
+        &self,
+        group: Option<&Group>,
+        tag: Option<u64>,
+        settle: impl FnOnce(u64) -> Result<(u64, Arc<Members>)>,
+    ) -> Result<Self> {
+        let proposal = Proposal::new(self);
+        let attempt = Attempt::new(&self.endpoint.engine().core, self.id, tag, proposal.id);
+        let outcome = settle(proposal.id).and_then(|(id, members)| proposal.adopt(id, members));
+        let mut engine = self.endpoint.engine();
+        match &outcome {
+            Ok(child) => attempt.succeeded(&mut engine.core, child.id),
+            Err(error) => attempt.failed(&mut engine.core, group.map(|it| &**it.members()), error),
+        }
+        engine.after_call();
+        outcome
     }
 }

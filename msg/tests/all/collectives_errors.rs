@@ -156,3 +156,41 @@ fn a_rank_that_has_left_fails_every_other() {
         }
     });
 }
+
+#[test]
+fn a_revoke_at_any_point_ends_every_collective_and_breaks_no_link() {
+    for seed in 0..48 {
+        let (size, len) = (2 + seed % 5, if seed % 3 == 0 { 4200 } else { 9 });
+        let (network, settings) = simulated(seed as u64);
+        let (ranks, revoker) = (sim::job(&network, size, &settings).unwrap(), seed / 5 % size);
+        let run = network.run_each(ranks, |rank, endpoint| {
+            let (world, sum) = (endpoint.world(), Reduction::new(|a: u64, b| a + b));
+            let comm = world.duplicate().unwrap();
+            let round = |turn: usize| {
+                let first = comm.iallreduce(InPlace, vec![1u64; len], &sum).unwrap();
+                let second = comm.ibroadcast(turn % size, vec![rank; len]).unwrap();
+                if rank == revoker && turn == seed % 2 {
+                    for _ in 0..seed / 2 {
+                        network.sleep(Duration::from_micros(3));
+                        endpoint.progress();
+                    }
+                    comm.revoke().unwrap();
+                }
+                let mut data = vec![1u64; len];
+                comm.scan(InPlace, &mut data, Op::Sum)?;
+                assert!(data == vec![rank as u64 + 1; len]);
+                assert!(first.wait()?.0.1 == vec![size as u64; len]);
+                assert!(second.wait()?.0 == vec![turn % size; len]);
+                Result::<()>::Ok(())
+            };
+            let error = (0..).find_map(|turn| round(turn).err()).unwrap();
+            for error in [error, comm.barrier().unwrap_err()] {
+                assert_eq!(error.kind(), ErrorKind::Revoked, "seed {seed}: {error}");
+            }
+            comm.free().unwrap();
+            world.barrier().unwrap();
+            endpoint.close().unwrap();
+        });
+        run.unwrap_or_else(|halt| panic!("{halt}"));
+    }
+}

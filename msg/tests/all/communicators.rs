@@ -172,3 +172,45 @@ fn tens_of_thousands_can_be_alive() {
         endpoint.close().unwrap();
     });
 }
+
+#[test]
+fn a_communicator_that_only_some_ranks_have_made_waits_for_none_of_the_others() {
+    let half_made = [(); 3].map(|()| std::cell::Cell::new(0));
+    for seed in 0..180 {
+        let (network, settings) = simulated(seed);
+        let (how, ranks) = (seed as usize % 3, sim::job(&network, 5, &settings).unwrap());
+        let (busy, moment) = (std::cell::Cell::new(4), Duration::from_micros(seed / 3 * 7));
+        if how < 2 {
+            network.inject(When::FrameFrom(4, 1 + seed / 3), Fault::Kill(4));
+        }
+        let run = network.run_each(ranks, |rank, endpoint| {
+            let world = endpoint.world();
+            let survivors = world.group().unwrap().exclude(&[4]).unwrap();
+            let until = endpoint.now() + moment;
+            let make = || match how {
+                0 => world.split((rank < 4).then_some(0), 0),
+                1 => world.create(&survivors),
+                _ => world.within((rank == 0).then_some(until)).duplicate().map(Some),
+            };
+            let made = Vec::from_iter(std::iter::repeat_with(make).take(400).map_while(Result::ok));
+            for comm in made.into_iter().flatten() {
+                if let Err(error) = comm.barrier() {
+                    assert_eq!(error.kind(), ErrorKind::Revoked, "seed {seed}: {error}");
+                    half_made[how].set(half_made[how].get() + 1);
+                }
+            }
+            // A rank that left would free the others by that alone.
+            busy.set(busy.get() - usize::from(rank < 4));
+            for _ in 0..1000 {
+                if busy.get() == 0 {
+                    return;
+                }
+                network.sleep(Duration::from_millis(1));
+                endpoint.progress();
+            }
+            assert!(rank == 4, "seed {seed}: a rank still waits");
+        });
+        run.unwrap_or_else(|halt| panic!("{halt}"));
+    }
+    assert!(half_made.iter().all(|count| count.get() > 0), "{half_made:?}");
+}
