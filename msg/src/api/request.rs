@@ -91,11 +91,7 @@ impl<'e, B: Held> Request<'e, B> {
         begin: impl FnOnce(&mut Engine, &mut B) -> Result<Begun>,
     ) -> Result<Self, Failed<B>> {
         Self::resume(endpoint, operation, buffer, |engine, buffer| {
-            if engine.core.requests.admit().is_err() {
-                // Requests without a handle end only by progress, which a retrying caller must get.
-                engine.poll_until(|engine| engine.core.requests.admit().is_ok());
-                engine.core.requests.admit()?;
-            }
+            engine.admit()?;
             begin(engine, buffer)
         })
     }

@@ -78,6 +78,17 @@ impl<'e> Borrowed<'e> {
         }
     }
 
+    /// Checks the limit on open requests, for one that the caller is about to start.
+    #[inline(always)]
+    pub fn admit(&mut self) -> Result<()> {
+        if self.core.requests.admit().is_err() {
+            // Requests without a handle end only by progress, which a retrying caller must get.
+            self.poll_until(|engine| engine.core.requests.admit().is_ok());
+            self.core.requests.admit()?;
+        }
+        Ok(())
+    }
+
     /// Takes in what has happened, stopping early once `done`. Never blocks.
     #[inline]
     pub fn poll_until(&mut self, mut done: impl FnMut(&mut Engine) -> bool) -> bool {

@@ -30,7 +30,8 @@ const ROUND_BYTES: usize = 32 << 10;
 pub enum Domain {
     /// The CPU's atomic instructions, as every rank has every rank's memory mapped.
     Cpu,
-    /// The target's RDMA card.
+    /// The target's RDMA card. It updates whole words of 8 bytes, and so can undo a put or a store
+    /// that changes another element of the same word meanwhile.
     Card,
     /// The target itself, within any call that it makes on its endpoint.
     Software,

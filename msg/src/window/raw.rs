@@ -316,7 +316,7 @@ impl<'e> RawWindow<'e> {
         copy: impl FnOnce(&mut B) -> Copying,
     ) -> Result<Request<'e, B>, Failed<B>> {
         Request::resume(self.endpoint, operation, buffer, |engine, buffer| {
-            engine.core.requests.admit()?;
+            engine.admit()?;
             Call::new(engine, self.id)?.run(|call| access::start(call, rank, offset, copy(buffer)))
         })
     }

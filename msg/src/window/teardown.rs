@@ -154,6 +154,13 @@ fn say_left(window: &mut Shared, core: &mut Core) {
 
 /// Frees a window whatever the outcome, and returns once nothing can touch its memory.
 pub(super) fn free(engine: &mut Borrowed<'_>, id: WindowId) -> Result<()> {
+    if let Err(error) = Call::new(engine, id) {
+        // It may have been let go of through another handle, and still be within a peer's reach.
+        engine.wait_until(None, |engine| {
+            engine.protocols.windows.table.find(id.wire).is_none_or(|window| window.id != id)
+        });
+        return Err(error);
+    }
     let outcome = Call::new(engine, id)?.run(|call| fence::run(call, Then::Free));
     let mut call = Call::new(engine, id)?;
     match outcome {

@@ -191,3 +191,44 @@ fn revoking_ends_every_wait_and_breaks_no_link(rank: &Rank<'_>) {
     }
     world.barrier().unwrap();
 }
+
+#[test]
+fn freeing_a_dropped_window_returns_only_once_no_peer_can_reach_it() {
+    let has_let_go = std::cell::Cell::new(false);
+    in_seeds(2, 4, |rank| {
+        let window = rank.world.create_window(vec![0u64]).unwrap();
+        if rank.world.rank() == 0 {
+            let raw = window.raw();
+            drop(window);
+            assert_eq!(raw.free().unwrap_err().kind(), ErrorKind::Invalid);
+            assert!(has_let_go.take());
+        } else {
+            rank.nap();
+            window.lock(0, Lock::Shared).unwrap().put(0, 0, &[1]).unwrap();
+            has_let_go.set(true);
+        }
+    });
+}
+
+#[test]
+fn dropped_accesses_make_room_for_one_that_is_retried() {
+    for (network, settings) in (0..4).map(simulated) {
+        let ranks = sim::job(&network, 2, &settings.max_requests(8)).unwrap();
+        super::in_network(&network, ranks, |rank| {
+            let window = rank.world.create_window(vec![0u64]).unwrap();
+            let epoch = window.fence().unwrap();
+            for _ in 0..40 {
+                let attempt = |_| {
+                    let refused = epoch.iget(1 - rank.world.rank(), 0, vec![0]).err();
+                    let Some(refused) = refused else { return true };
+                    assert_eq!(refused.error.kind(), ErrorKind::Retry);
+                    rank.nap();
+                    false
+                };
+                assert!((0..100).any(attempt), "no retry ever succeeds");
+            }
+            epoch.close().unwrap();
+            window.free().unwrap();
+        });
+    }
+}
