@@ -425,15 +425,13 @@ impl Endpoint {
                 return self.step();
             }
             let polite = self.crowded || now - began >= POLITE_AFTER;
-            if self.simulated || now - began >= self.spin {
+            if self.simulated || now - began >= self.spin || (polite && !self.pace.yield_cpu(now)) {
                 if self.arm_backends() {
                     self.links.poll_host(deadline.map_or(Sleep::Indefinitely, Sleep::Until));
                 } else if self.simulated {
                     self.links.poll_host(Sleep::No);
                 }
                 began = self.now();
-            } else if polite {
-                std::thread::yield_now();
             }
             for _ in 0..if polite || self.simulated { 1 } else { SPINS_PER_LOOK } {
                 if let Some(event) = self.step() {

@@ -1,5 +1,5 @@
 //! When to look at the slow sources, so that a busy caller pays next to nothing for them and a
-//! rare one still hears of a death at once.
+//! rare one still hears of a death at once; and whether to wait by yielding.
 
 use std::time::{Duration, Instant};
 
@@ -8,6 +8,10 @@ use rustix::time::{ClockId, Timespec, clock_gettime};
 /// How stale the slow sources may get under a busy caller.
 const PERIOD: Duration = Duration::from_micros(250);
 const MAX_STRIDE: u32 = 128;
+/// A yield that takes this long went to a task that computes, not to a peer that waits too.
+const COSTLY_YIELD: Duration = Duration::from_millis(1);
+/// How long one such yield keeps waits from yielding.
+const WARINESS: Duration = Duration::from_millis(100);
 
 pub(crate) struct Pace {
     /// Calls left until the clock is read.
@@ -16,11 +20,19 @@ pub(crate) struct Pace {
     clock_read: Instant,
     polled: Instant,
     coarse: Timespec,
+    wary_until: Instant,
 }
 
 impl Pace {
     pub fn new(now: Instant) -> Self {
-        Self { countdown: 1, stride: 1, clock_read: now, polled: now, coarse: Timespec::default() }
+        Self {
+            countdown: 1,
+            stride: 1,
+            clock_read: now,
+            polled: now,
+            coarse: Timespec::default(),
+            wary_until: now,
+        }
     }
 
     /// Counts a call. `true` asks for [`Pace::is_due`].
@@ -40,6 +52,20 @@ impl Pace {
             self.polled = now;
         }
         due
+    }
+
+    /// Lets other tasks run, or says `false` if sleeping is the better way to do that: a task that
+    /// computes keeps the CPU for its whole slice after a yield, but gives way to a woken sleeper.
+    pub fn yield_cpu(&mut self, now: Instant) -> bool {
+        if now < self.wary_until {
+            return false;
+        }
+        std::thread::yield_now();
+        let back = Instant::now();
+        if back - now >= COSTLY_YIELD {
+            self.wary_until = back + WARINESS;
+        }
+        true
     }
 
     /// Whether a scheduler tick has passed since this was last asked: a far cheaper clock.
