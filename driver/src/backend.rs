@@ -55,11 +55,11 @@ pub(crate) struct Arrival {
 }
 
 impl Arrival {
-    /// For a caller's message. Its payload really lives only until the back end's next call, so
-    /// whoever hands it out must tie it to a borrow that prevents one.
+    /// # Safety
+    /// This is a caller's message, and its back end is neither called nor dropped during `'a`.
     #[inline(always)]
-    pub fn message(&self) -> Message<'static> {
-        // SAFETY: as just said; a caller's message is never placed, so the pointer is not null.
+    pub unsafe fn message<'a>(&self) -> Message<'a> {
+        // SAFETY: the caller's promise; such a message is never placed, so the pointer is not null.
         let payload = unsafe { std::slice::from_raw_parts(self.payload, self.len) };
         Message { peer: self.peer, header: self.header, payload }
     }
@@ -216,6 +216,11 @@ pub(crate) trait Backend: Send {
     /// Frees the last arrival's slot, pushes out what is in flight, does a bounded amount of
     /// other work, and hands up the next frame. It takes links in turn, and idle ones cost nothing.
     fn receive(&mut self, placement: &dyn Placement, reports: &mut Reports) -> Option<Arrival>;
+
+    /// Whether a `receive` that finds nothing makes system calls at present.
+    fn is_costly_to_poll(&self) -> bool {
+        false
+    }
 
     fn start(&mut self, _link: LinkId, _work: &Work, _reports: &mut Reports) -> Started {
         Started::Indirect

@@ -22,7 +22,7 @@ use crate::transports::Opened;
 
 mod close;
 
-/// Polls between two looks at the clock while spinning.
+/// Polls between two looks at the clock while spinning, if they make no system call.
 const SPINS_PER_LOOK: u32 = 64;
 /// Messages in a row from one neighbour, after which all sources are polled again.
 const MAX_STREAK: u32 = 256;
@@ -309,10 +309,11 @@ impl Endpoint {
     #[inline]
     pub fn poll(&mut self) -> Option<Event<'_>> {
         self.count_call();
-        let event = self.step();
+        // SAFETY: an event is returned at once, and borrows `self`.
+        let event = unsafe { self.step() };
         if event.is_none() && (self.simulated || self.pace.tick_passed()) {
             self.links.poll_host(Sleep::No);
-            return self.step();
+            return self.step_once();
         }
         event
     }
@@ -341,10 +342,14 @@ impl Endpoint {
     #[inline]
     pub fn wait(&mut self, deadline: Option<Instant>) -> Option<Event<'_>> {
         // A peer that is about to answer is worth a few polls before any look at the clock.
-        for _ in 0..if self.crowded || self.simulated { 1 } else { SPINS_PER_LOOK } {
+        for spin in 0..SPINS_PER_LOOK {
             self.count_call();
-            if let Some(event) = self.step() {
+            // SAFETY: an event is returned at once, and borrows `self`.
+            if let Some(event) = unsafe { self.step() } {
                 return Some(event);
+            }
+            if spin == 0 && !self.may_spin_blindly() {
+                break;
             }
         }
         self.wait_longer(deadline)
@@ -416,13 +421,13 @@ impl Endpoint {
         now
     }
 
-    fn wait_longer(&mut self, deadline: Option<Instant>) -> Option<Event<'static>> {
+    fn wait_longer(&mut self, deadline: Option<Instant>) -> Option<Event<'_>> {
         let mut began = self.now();
         loop {
             let now = if self.simulated { self.now() } else { self.look_at_clock() };
             if deadline.is_some_and(|deadline| now >= deadline) {
                 self.links.poll_host(Sleep::No);
-                return self.step();
+                return self.step_once();
             }
             let polite = self.crowded || now - began >= POLITE_AFTER;
             if self.simulated || now - began >= self.spin || (polite && !self.pace.yield_cpu(now)) {
@@ -433,12 +438,19 @@ impl Endpoint {
                 }
                 began = self.now();
             }
-            for _ in 0..if polite || self.simulated { 1 } else { SPINS_PER_LOOK } {
-                if let Some(event) = self.step() {
+            for _ in 0..if !polite && self.may_spin_blindly() { SPINS_PER_LOOK } else { 1 } {
+                // SAFETY: an event is returned at once, and borrows `self`.
+                if let Some(event) = unsafe { self.step() } {
                     return Some(event);
                 }
             }
         }
+    }
+
+    /// Whether [`SPINS_PER_LOOK`] polls are over so soon that they need no look at the clock.
+    fn may_spin_blindly(&self) -> bool {
+        let mut backends = self.links.wiring.backends.iter();
+        !(self.crowded || self.simulated || backends.any(|backend| backend.is_costly_to_poll()))
     }
 
     fn arm_backends(&mut self) -> bool {
@@ -449,10 +461,19 @@ impl Endpoint {
             && reports.is_empty()
     }
 
-    /// One round over all sources. A message's payload really lives until the next call, so the
-    /// public callers shorten its lifetime to their borrow.
     #[inline]
-    fn step(&mut self) -> Option<Event<'static>> {
+    fn step_once(&mut self) -> Option<Event<'_>> {
+        // SAFETY: the event borrows `self`.
+        unsafe { self.step() }
+    }
+
+    /// One round over all sources. The lifetime is free because the borrow checker does not let a
+    /// loop return a borrow from one round and go on after another.
+    ///
+    /// # Safety
+    /// The endpoint is neither used nor dropped while the event lives.
+    #[inline]
+    unsafe fn step<'a>(&mut self) -> Option<Event<'a>> {
         (self.streak, self.polled, self.poll_due) = (0, true, false);
         if !self.links.wiring.reports.is_empty()
             && let Some(event) = self.next_report()
@@ -473,7 +494,8 @@ impl Endpoint {
             }
             self.streak =
                 if matches!(backends[self.turn], Opened::Shm(_)) { MAX_STREAK } else { 0 };
-            return Some(Event::Message(arrival.message()));
+            // SAFETY: the kind has been checked, and the caller leaves the back end alone.
+            return Some(Event::Message(unsafe { arrival.message() }));
         }
         if self.links.wiring.reports.is_empty() { None } else { self.next_report() }
     }

@@ -25,7 +25,8 @@ impl Streak<'_> {
             if let Some(arrival) = self.link.peek_message() {
                 self.link.expect_reply(arrival.len);
                 self.seen = Some(arrival.len);
-                return Some(arrival.message());
+                // SAFETY: it is a caller's message, and borrows `self`, which holds the endpoint.
+                return Some(unsafe { arrival.message() });
             }
             attempts = attempts.checked_sub(1).filter(|&left| left > 0 && self.may_spin)?;
         }

@@ -57,7 +57,7 @@ fn settle(
     loop {
         // Bounded, so that a peer that keeps sending cannot hold the deadline off.
         for _ in 0..4096 {
-            match endpoint.step() {
+            match endpoint.step_once() {
                 Some(Event::Completed(completion)) => {
                     *first_error = first_error.take().or(completion.check().err());
                 }

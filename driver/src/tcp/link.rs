@@ -45,7 +45,7 @@ pub(super) struct Link {
 
     pub input: Input,
     pub inbox: Inbox,
-    /// Whether it is so hot that its input is not watched.
+    /// Whether its input is not watched, because it is so hot or has ended.
     pub polled: bool,
     /// Whether the last read left bytes in the socket, as far as is known.
     pub has_more: bool,

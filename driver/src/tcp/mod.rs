@@ -182,7 +182,15 @@ impl Backend for Tcp {
             // nothing but its write.
             self.reader.hush(2);
         }
-        self.reader.next(&mut self.table, placement, reports)
+        let arrival = self.reader.next(&mut self.table, placement, reports);
+        while let Some(id) = self.table.doubted.pop() {
+            self.keep_vigil(id);
+        }
+        arrival
+    }
+
+    fn is_costly_to_poll(&self) -> bool {
+        self.reader.has_hot_links()
     }
 
     fn end(

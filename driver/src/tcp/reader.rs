@@ -66,6 +66,11 @@ impl Reader {
         self.hush = polls;
     }
 
+    /// Whether polls read sockets that nothing has reported ready.
+    pub fn has_hot_links(&self) -> bool {
+        !self.hot.is_empty()
+    }
+
     #[inline]
     pub fn next(
         &mut self,
@@ -291,6 +296,13 @@ impl Reader {
         link.input = Input::Over;
         if link.output != Output::Parted {
             link.output = Output::Over;
+        }
+        if failure.cause() == Cause::Crashed {
+            // An eviction looks the same, and its farewell travels on another connection.
+            table.doubted.push(id);
+            self.hot.retain(|hot| hot.id != id);
+            link.blocked = false;
+            return set_polled(table, id, true);
         }
         reports.push_back(Report::Broken(link.peer, failure));
     }

@@ -54,14 +54,16 @@ pub(super) struct Table {
     pub readable: VecDeque<LinkId>,
     /// The links that are `dirty`.
     pub dirty: Vec<LinkId>,
+    /// Links whose stream has just ended without a goodbye, for the vigil to take over.
+    pub doubted: Vec<LinkId>,
     ready: Vec<(LinkId, Readiness)>,
     serial: u32,
 }
 
 impl Table {
     pub fn new(engine: Engine, pool: Pool) -> Self {
-        let (links, readable, dirty, ready) = Default::default();
-        Self { links, engine, pool, readable, dirty, ready, serial: 0 }
+        let (links, readable, dirty, doubted, ready) = Default::default();
+        Self { links, engine, pool, readable, dirty, doubted, ready, serial: 0 }
     }
 
     pub fn insert(&mut self, peer: Peer) -> LinkId {

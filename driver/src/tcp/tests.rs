@@ -139,17 +139,51 @@ fn a_malformed_frame_breaks_the_link_after_the_good_ones() {
 }
 
 #[test]
-fn an_end_in_the_middle_of_a_frame_is_a_crash() {
+fn an_end_that_no_lifeline_explains_is_a_broken_path() {
     on_both_engines(|mut rig| {
         rig.far.write_all(&[&head(0, 1, 0)[..], &head(0, 2, 9), b"half"].concat()).unwrap();
         rig.far.shutdown(Shutdown::Write).unwrap();
-        assert_eq!((rig.verdict(), &rig.numbers[..]), (Cause::Crashed, &[1][..]));
+        assert_eq!((rig.verdict(), &rig.numbers[..]), (Cause::Unreachable, &[1][..]));
+    });
+}
+
+#[test]
+fn an_end_without_a_goodbye_sleeps_until_the_lifeline_has_spoken() {
+    for how in [Ending::Departed, Ending::Drain] {
+        on_both_engines(|mut rig| {
+            rig.far.write_all(&head(0, 1, 0)).unwrap();
+            rig.far.shutdown(Shutdown::Write).unwrap();
+            rig.until(|rig| rig.numbers.first().copied());
+            // No timer is served here, so however long this takes, patience cannot run out.
+            while rig.tcp.is_costly_to_poll() {
+                rig.poll();
+            }
+            assert!(rig.tcp.arm(&mut rig.reports) && rig.reports.is_empty(), "{:?}", rig.reports);
+            rig.poller.wait(Some(Duration::ZERO));
+            while let Some((_, key, _)) = rig.poller.next() {
+                assert_eq!(key, TIMER_KEY, "the dead socket would keep a sleeper awake");
+            }
+            rig.end(how);
+            assert!(matches!(rig.reports.make_contiguous(), [Report::Ended(_)]));
+        });
+    }
+}
+
+#[test]
+fn polls_count_as_costly_only_while_a_link_is_read_directly() {
+    on_both_engines(|mut rig| {
+        assert!(!rig.tcp.is_costly_to_poll());
+        rig.far.write_all(&head(0, 1, 0)).unwrap();
+        rig.until(|rig| rig.numbers.first().copied());
+        assert!(rig.tcp.is_costly_to_poll());
+        (0..3000).for_each(|_| rig.poll());
+        assert!(!rig.tcp.is_costly_to_poll());
     });
 }
 
 #[test]
 fn a_failed_write_leaves_the_verdict_to_what_had_arrived() {
-    for (last, cause) in [(KIND_GOODBYE, Cause::Departed), (0, Cause::Crashed)] {
+    for (last, cause) in [(KIND_GOODBYE, Cause::Departed), (0, Cause::Unreachable)] {
         on_both_engines(|mut rig| {
             rig.far.write_all(&[head(0, 1, 0), head(last, 2, 0)].concat()).unwrap();
             rig.reset();

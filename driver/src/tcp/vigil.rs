@@ -1,5 +1,6 @@
-//! A timer for the two waits at a link's end for which no descriptor becomes ready: for the
-//! acknowledgement of this endpoint's goodbye, and for a departed peer whose own never comes.
+//! A timer for the waits at a link's end for which no descriptor need become ready: for the
+//! acknowledgement of this endpoint's goodbye, for a departed peer whose own never comes, and for
+//! the lifeline to say why a stream has ended without one.
 
 use std::net::Shutdown;
 use std::os::fd::OwnedFd;
@@ -10,10 +11,10 @@ use rustix::time::{
     timerfd_settime,
 };
 
-use super::link::Output;
+use super::link::{Input, Output};
 use super::table::Table;
 use crate::backend::{LinkId, Report, Reports};
-use crate::error::{Error, Result};
+use crate::error::{Cause, Error, Failure, Result};
 use crate::os::poller::{Readiness, Watcher};
 
 /// The timer's descriptor in the endpoint's set.
@@ -21,6 +22,8 @@ pub(super) const TIMER_KEY: u32 = 1;
 
 const FIRST_DELAY: Duration = Duration::from_micros(100);
 const MAX_DELAY: Duration = Duration::from_millis(10);
+/// The longest wait for the lifeline: time for a lost farewell to be sent again several times.
+const MAX_DOUBT: Duration = Duration::from_secs(5);
 
 struct Wait {
     id: LinkId,
@@ -32,7 +35,7 @@ pub(super) struct Vigil {
     timer: OwnedFd,
     waits: Vec<Wait>,
     delay: Duration,
-    /// How long a departed peer may stay silent before its stream counts as complete.
+    /// How long a departed peer, or the lifeline of a stream that has ended, may stay silent.
     patience: Duration,
 }
 
@@ -45,7 +48,7 @@ impl Vigil {
         Ok(Self { timer, waits: Vec::new(), delay: FIRST_DELAY, patience })
     }
 
-    /// Looks after a link that is parting or ending, until it has done so.
+    /// Looks after a link that is parting, ending or in doubt, until that is over.
     pub fn keep(&mut self, id: LinkId, serial: u32) {
         self.waits.push(Wait { id, serial, silent_since: Instant::now() });
         if self.waits.len() == 1 || self.delay > FIRST_DELAY {
@@ -59,7 +62,22 @@ impl Vigil {
         self.waits.retain_mut(|wait| {
             let link = table.links.get_mut(wait.id).filter(|link| link.serial == wait.serial);
             let Some(link) = link else { return false };
+            let is_in_doubt = !link.ending && link.input == Input::Over;
+            if let Some(fault) = &link.fault
+                && is_in_doubt
+                && fault.cause() == Cause::Crashed
+            {
+                let patient = now - wait.silent_since < self.patience.min(MAX_DOUBT);
+                if !patient {
+                    let detail = format!("{}, though its process seems to live", fault.detail());
+                    let failure = Failure::new(Cause::Unreachable, detail);
+                    reports.push_back(Report::Broken(link.peer, failure));
+                }
+                return patient;
+            }
             if !link.ending {
+                // A doubt that arises while parting gets all of its time.
+                wait.silent_since = now;
                 if link.has_parted() {
                     // An event, so that a caller's wait ends too.
                     reports.push_back(Report::Credit(link.peer));

@@ -214,6 +214,20 @@ fn a_one_way_cut_is_a_crash_for_neither_side() {
 }
 
 #[test]
+#[ignore = "needs root, iproute2 and nftables"]
+fn an_eviction_whose_farewell_is_overtaken_is_no_crash() {
+    let _watchdog = Watchdog::start();
+    let (here, there) = cabled(["192.0.2.1/24", "192.0.2.2/24"]);
+    let on_tcp = |config: &mut Config| config.transport = Some(Transport::Tcp);
+    let (mut a, mut b) = (here.resident(on_tcp), there.resident(on_tcp));
+    let (to_b, to_a) = (a.reach(&mut b), b.reach(&mut a));
+    // The farewell has bytes, and the end of the data stream has none.
+    there.drop_input("iifname wire0 ip length > 80");
+    a.at_home(|node| node.endpoint.fence(to_b, Failure::new(Cause::Evicted, "a test")));
+    assert_eq!(b.at_home(|node| node.failure(to_a)).cause(), Cause::Unreachable);
+}
+
+#[test]
 #[ignore = "needs root and iproute2"]
 fn a_full_backlog_is_no_death() {
     let _watchdog = Watchdog::start();
