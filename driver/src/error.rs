@@ -65,6 +65,12 @@ impl Failure {
         Self(Arc::new((Cause::LocalFault, self.status(), detail)))
     }
 
+    /// The same failure, with what to do about it.
+    #[cfg(any(feature = "verbs", feature = "verbs-dlopen"))]
+    pub(crate) fn with_advice(&self, advice: &str) -> Self {
+        Self(Arc::new((self.cause(), self.status(), format!("{}; {advice}", self.detail()))))
+    }
+
     /// Why the link ended.
     pub fn cause(&self) -> Cause {
         self.0.0

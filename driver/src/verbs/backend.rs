@@ -13,7 +13,7 @@ use super::port::{self, Port};
 use super::registry::Registry;
 use super::send_queue::SWEEPER;
 use super::wire::{Allowance, Card, MAX_FRAME_BYTES, MAX_PAYLOAD_BYTES};
-use super::{check_memlock, device, settings};
+use super::{NO_PATH, check_memlock, device, settings};
 use crate::backend::{
     Arrival, Backend, Ending, Frame, LinkId, Neighbour, Placement, Report, Reports, Started, Terms,
     Work,
@@ -198,7 +198,10 @@ impl Verbs {
         if !self.fabric.member(id).fate.wants_cause() {
             return;
         }
-        let failure = Failure::of_status(status, &self.port.to_string());
+        let mut failure = Failure::of_status(status, &self.port.to_string());
+        if status == WorkStatus::RetriesExceeded && !self.fabric.member(id).link.has_heard {
+            failure = failure.with_advice(NO_PATH);
+        }
         // A peer cannot be blamed for its silence while our own port is down.
         let failure = match failure.cause() != Cause::Protocol && !self.port.is_up() {
             true => failure.made_local(format!("{} is down (status {})", self.port, status.code())),
@@ -314,7 +317,9 @@ impl Backend for Verbs {
     }
 
     fn confirm(&mut self, link: LinkId, answer: Terms) -> Result<()> {
+        // The peer counts the link as up, so it is too late for another transport.
         self.connect(link, Card::from_terms(&answer, self.port.network)?, true)
+            .map_err(|error| Error::unavailable(Transport::Verbs, format!("{error}; {NO_PATH}")))
     }
 
     fn abandon(&mut self, link: LinkId) {

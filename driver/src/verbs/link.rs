@@ -54,6 +54,8 @@ pub(super) struct Link {
     /// The poll after which the last message was sent, and how many were.
     burst: (u64, u32),
     last_message: Option<u64>,
+    /// Whether a frame or an acknowledgement has ever come from the peer's card.
+    pub has_heard: bool,
 }
 
 impl Link {
@@ -70,6 +72,7 @@ impl Link {
             unrung: Vec::with_capacity(MAX_CHAIN),
             burst: (0, 0),
             last_message: None,
+            has_heard: false,
         }
     }
 
@@ -185,6 +188,7 @@ impl Link {
 
     /// Takes in a request's good completion.
     pub fn on_sent(&mut self, id: u64, reports: &mut Reports) -> io::Result<()> {
+        self.has_heard = true;
         self.queue.retire(id);
         self.transfers.finish(&self.queue, reports);
         self.advance(reports)?;
@@ -200,6 +204,7 @@ impl Link {
         frame: &[u8],
         reports: &mut Reports,
     ) -> Result<Option<Arrival>, &'static str> {
+        self.has_heard = true;
         let (prefix, payload) =
             frame.split_at_checked(size_of::<Prefix>()).ok_or("it sent a frame with no header")?;
         let Prefix { header, returned, kind, .. } = bytemuck::pod_read_unaligned(prefix);

@@ -36,6 +36,10 @@ use crate::config::Config;
 use crate::error::Result;
 use crate::os::poller::Watcher;
 
+/// For a link whose ports speak the same, and may yet be on separate networks.
+const NO_PATH: &str = "if the two ports cannot reach each other, choose others with \
+                       TAUTLINE_VERBS_DEVICE, or set TAUTLINE_TRANSPORT=tcp";
+
 pub(crate) fn open(config: &Config, watcher: Watcher) -> Result<Box<dyn Backend>> {
     Ok(Box::new(Verbs::open(&config.verbs, watcher)?))
 }

@@ -42,6 +42,7 @@ fn a_silent_peer_exceeds_the_retries_of_an_unsignalled_send_and_all_work_says_so
     a.start(0, Action::Write(memory(8, 0)), key);
     assert!(!a.verbs.drained(0, &mut a.reports));
     let failure = a.collapse(0);
+    assert!(failure.detail().contains("TAUTLINE_TRANSPORT=tcp"), "{failure}");
     let statuses = a.failures.iter().chain([&failure]).map(Failure::status).collect::<Vec<_>>();
     assert_eq!(statuses, [Some(WorkStatus::RetriesExceeded); 3]);
     assert_eq!((failure.cause(), a.verbs.lingers()), (Cause::Unreachable, false));
