@@ -3,6 +3,8 @@
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
+use rustc_hash::FxHashSet;
+
 use crate::address::Address;
 use crate::backend::{Action, Arrival, Backend, Ending, Frame, KIND_MESSAGE, Report, Route, Work};
 use crate::config::{Config, Secret};
@@ -56,6 +58,8 @@ pub struct Endpoint {
     poll_due: bool,
     simulated: bool,
     closed: bool,
+    /// Peers whose links take nothing more, and have yet to drain.
+    parting: FxHashSet<Peer>,
     loopback: Option<Peer>,
     spin: Duration,
     crowded: bool,
@@ -83,6 +87,7 @@ impl Endpoint {
             poll_due: false,
             simulated: host.is_virtual(),
             closed: false,
+            parting: FxHashSet::default(),
             loopback: None,
             spin: config.spin,
             crowded: config.crowded,
@@ -165,10 +170,16 @@ impl Endpoint {
         if let Some(route) = self.links.route_if_up(peer) {
             let Wiring { backends, reports, .. } = &mut self.links.wiring;
             let backend = &mut backends[usize::from(route.backend)];
-            if self.one_sided.software.owes(peer) || !backend.drained(route.link, reports) {
+            // What the peer asks for later can no longer be answered, and fails with the link.
+            if self.one_sided.software.owes(peer) && !self.parting.contains(&peer) {
+                return false;
+            }
+            if !backend.drained(route.link, reports) {
+                self.parting.insert(peer);
                 return false;
             }
         }
+        self.parting.remove(&peer);
         let failure = Failure::new(Cause::Departed, "this endpoint closed the link");
         self.links.end(peer, Ending::Cut, failure);
         true
@@ -181,6 +192,7 @@ impl Endpoint {
         if let Some(failure) = self.links.ended(peer) {
             self.one_sided.link_ended(peer, &failure, &mut self.links.wiring.reports);
         }
+        self.parting.remove(&peer);
         self.links.wiring.peers.remove(peer);
     }
 
@@ -565,6 +577,7 @@ impl Drop for Endpoint {
                 tracing::warn!(%error, "the endpoint was dropped and did not close cleanly");
             }
         }
+        close::leak_what_is_in_use(self);
     }
 }
 

@@ -11,10 +11,8 @@ use crate::memory::Exports;
 pub(super) fn run(endpoint: &mut Endpoint, deadline: Option<Instant>) -> Result<()> {
     endpoint.closed = true;
     endpoint.links.host.stop_listening(&mut endpoint.links.wiring);
-    for id in endpoint.one_sided.exports.ids() {
-        // It fails only for a key whose revocation is under way already.
-        let _ = endpoint.one_sided.revoke(&mut endpoint.links.wiring, id, 0);
-    }
+    // Serving a long read would hold the close up.
+    endpoint.one_sided.exports.is_shut = true;
 
     let mut first_error = None;
     let mut open = endpoint.links.wiring.peers.all();
@@ -30,20 +28,32 @@ pub(super) fn run(endpoint: &mut Endpoint, deadline: Option<Instant>) -> Result<
         }
     }
 
+    // No sooner: a card that meets a revoked key stops the link, with messages still on it.
+    for id in endpoint.one_sided.exports.ids() {
+        // It fails only for a key whose revocation is under way already.
+        let _ = endpoint.one_sided.revoke(&mut endpoint.links.wiring, id, 0);
+    }
     let released = settle(endpoint, deadline, &mut first_error, |endpoint| {
-        let wiring = &endpoint.links.wiring;
-        endpoint.one_sided.exports.is_empty()
-            && wiring.reports.is_empty()
-            && !wiring.backends.iter().any(|backend| backend.lingers())
+        is_released(endpoint) && endpoint.links.wiring.reports.is_empty()
     });
     if !released {
-        // Whoever is still writing must find memory there, so it is leaked with its holders.
-        std::mem::forget(std::mem::take(&mut endpoint.links.wiring.backends));
-        std::mem::forget(std::mem::replace(&mut endpoint.one_sided.exports, Exports::new(0)));
         let why = "closing timed out while a stopped peer or a device could still write to memory";
         first_error = first_error.or(Some(ErrorKind::TimedOut(why.into()).into()));
     }
     first_error.map_or(Ok(()), Err)
+}
+
+/// For an endpoint that is being dropped. Whoever is still writing must find memory there.
+pub(super) fn leak_what_is_in_use(endpoint: &mut Endpoint) {
+    if !is_released(endpoint) {
+        std::mem::forget(std::mem::take(&mut endpoint.links.wiring.backends));
+        std::mem::forget(std::mem::replace(&mut endpoint.one_sided.exports, Exports::new(0)));
+    }
+}
+
+fn is_released(endpoint: &Endpoint) -> bool {
+    endpoint.one_sided.exports.is_empty()
+        && !endpoint.links.wiring.backends.iter().any(|backend| backend.lingers())
 }
 
 /// Turns the endpoint until `done`. Unlike a wait, it asks again after every wakeup, since a link
@@ -80,5 +90,32 @@ fn settle(
         let sleep = deadline.map_or(Sleep::Indefinitely, Sleep::Until);
         let idle = idle && endpoint.links.wiring.reports.is_empty();
         endpoint.links.poll_host(if idle { sleep } else { Sleep::No });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::{Access, Config, Lane, MemoryKind, Posted, Secret, Transport};
+
+    #[test]
+    fn an_endpoint_whose_closing_timed_out_can_still_be_polled() {
+        let config = Config { transport: Some(Transport::Tcp), ..Config::default() };
+        let [mut a, mut b] = [(); 2].map(|()| Endpoint::open(&config, &Secret::new("a")).unwrap());
+        let (to_b, began) = (a.add_peer(b.address()).unwrap(), a.now());
+        while a.send(to_b, Lane::Data, [0; 3], &[], None).unwrap() == Posted::NoCredit {
+            drop((a.poll(), b.poll()));
+            assert!(began.elapsed() < Duration::from_secs(60), "no link came up");
+        }
+        let memory = a.allocate(8, MemoryKind::Host).unwrap().into_span();
+        let key = a.export(memory, Access::ReadWrite).unwrap();
+        // As if a stopped peer were in the middle of a write.
+        a.one_sided.exports.get_mut(key.id).unwrap().revoking = Some((0, 1));
+        let error = a.shut_down(Some(began)).unwrap_err();
+        assert!(matches!(error.kind(), ErrorKind::TimedOut(_)), "{error}");
+        // The back end's timer is still to ring.
+        assert!(a.wait(Some(a.now() + Duration::from_millis(20))).is_none());
     }
 }

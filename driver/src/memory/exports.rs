@@ -23,11 +23,13 @@ pub(crate) struct Export {
 pub(crate) struct Exports {
     table: Slab<Export>,
     count: u64,
+    /// Set as the endpoint closes: software honours no key any more.
+    pub is_shut: bool,
 }
 
 impl Exports {
     pub fn new(random: u64) -> Self {
-        Self { table: Slab::new(), count: random }
+        Self { table: Slab::new(), count: random, is_shut: false }
     }
 
     pub fn insert(
@@ -67,6 +69,7 @@ impl Exports {
         let export = self.table.get(id.slot())?;
         let allowed = export.id == id
             && export.revoking.is_none()
+            && !self.is_shut
             && export.audience.is_none_or(|(only, _)| only == peer)
             && (needs == Access::Read || export.access == Access::ReadWrite)
             && offset.checked_add(len)? <= export.memory.len() as u64;

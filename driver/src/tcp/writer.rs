@@ -11,7 +11,7 @@ use super::frame::{HEAD_BYTES, Head, KIND_GOODBYE};
 use super::link::Output;
 use super::socket::{self, Moved};
 use super::table::Table;
-use crate::backend::{Frame, KIND_MESSAGE, LinkId, Report, Reports};
+use crate::backend::{Frame, LinkId, Report, Reports};
 use crate::event::Posted;
 
 /// Up to this size, copying a payload into the outbox is cheaper than a write of its own.
@@ -43,10 +43,7 @@ impl Writer {
         let has_credit = link.outbox.has_room(frame.lane) && (small || !link.blocked);
         let (Some(stream), Output::Open, true) = (&link.stream, link.output, has_credit) else {
             link.starved = true;
-            // The goodbye fails the peer's one-sided work, so replies to it are of no use.
-            let parting = matches!(link.output, Output::Parting | Output::Parted);
-            let moot = parting && frame.kind != KIND_MESSAGE;
-            return if moot { Posted::InFlight } else { Posted::NoCredit };
+            return Posted::NoCredit;
         };
         let head = Head { kind: frame.kind, header: frame.header, len: frame.len }.encode();
         let queued = link.outbox.bytes();

@@ -1,6 +1,8 @@
 //! Making links, and ending them in good order.
 
-use tautline_driver::{Cause, ErrorKind, Lane};
+use std::time::Duration;
+
+use tautline_driver::{Access, Cause, ErrorKind, Lane};
 
 use super::bed::{Bed, Pair, deliver, fill, join};
 use crate::support::{PATIENCE, turn};
@@ -116,6 +118,56 @@ pub fn closing_loses_no_completed_send(bed: &Bed) {
         );
         assert_eq!(b.check(to_a), sent);
     }
+}
+
+pub fn a_read_that_comes_late_does_not_hold_parting_up(bed: &Bed) {
+    let mut pair = bed.pair();
+    let (max, to_a) = (pair.link().max_payload_bytes, pair.to_a);
+    let (source, into) = (pair.a.span(&[1; 8]), pair.b.span(&[0; 8]));
+    let key = pair.a.endpoint.export(source, Access::Read).unwrap();
+    fill(&mut pair.a, pair.to_b, Lane::Data, max);
+    let mut parted = pair.a.endpoint.part(pair.to_b);
+    // Whether it is served, refused or fails with the link depends on the transport.
+    let _ = pair.b.post(|at, token| at.read(to_a, &key, 0, &into, token));
+    while !parted {
+        // The peer stops at the last message, so it cannot end the link in this side's stead.
+        if pair.b.check(to_a) < pair.a.sent(pair.to_b) {
+            pair.turn();
+        } else {
+            turn([&mut pair.a]);
+        }
+        parted = pair.a.endpoint.part(pair.to_b);
+    }
+    assert_eq!(pair.b.failure(to_a).cause(), Cause::Departed);
+    assert_eq!(pair.b.check(to_a), pair.a.sent(pair.to_b));
+    pair.b.wait_until(|log| log.in_flight.is_empty());
+}
+
+pub fn closing_under_a_reader_loses_nothing(bed: &Bed) {
+    // The read races the close.
+    (0..8).for_each(|_| close_under_a_reader(bed));
+}
+
+fn close_under_a_reader(bed: &Bed) {
+    let Pair { mut a, mut b, to_b, to_a } = bed.pair();
+    let max = a.endpoint.link(to_b).unwrap().max_payload_bytes;
+    let (source, into) = (a.span(&[1; 8]), b.span(&[0; 8]));
+    let key = a.endpoint.export(source, Access::Read).unwrap();
+    while a.sent(to_b) < 50 && a.offer(to_b, Lane::Data, max) {}
+    let (sent, deadline) = (a.sent(to_b), a.endpoint.now() + PATIENCE);
+    let _ = b.post(|at, token| at.read(to_a, &key, 0, &into, token));
+    bed.together(
+        || a.endpoint.close(Some(deadline)).unwrap(),
+        || {
+            while !b.log.failed.contains_key(&to_a) {
+                if b.log.in_flight.is_empty() {
+                    let _ = b.post(|at, token| at.read(to_a, &key, 0, &into, token));
+                }
+                b.wait_for(Duration::from_micros(100));
+            }
+        },
+    );
+    assert_eq!((b.failure(to_a).cause(), b.check(to_a)), (Cause::Departed, sent));
 }
 
 pub fn an_endpoint_moves_between_threads(bed: &Bed) {

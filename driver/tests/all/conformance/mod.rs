@@ -52,6 +52,8 @@ macro_rules! portable_cases {
                 a_removed_peer_is_refused
                 parting_loses_nothing
                 closing_loses_no_completed_send
+                a_read_that_comes_late_does_not_hold_parting_up
+                closing_under_a_reader_loses_nothing
                 an_endpoint_moves_between_threads;
             memory:
                 reads_of_awkward_sizes
