@@ -104,6 +104,8 @@ impl<'e, B: Held> Request<'e, B> {
         mut buffer: B,
         begin: impl FnOnce(&mut Borrowed<'e>, &mut B) -> Result<Begun>,
     ) -> Result<Self, Failed<B>> {
+        // Declared first, so that an unwind drops it after the engine has been let go.
+        let request;
         let mut engine = endpoint.engine();
         let mut in_scope = true;
         buffer.visit_scopes(Seal, &mut |ledger| in_scope &= ledger.belongs_to(endpoint));
@@ -121,8 +123,9 @@ impl<'e, B: Held> Request<'e, B> {
                         (Some(id), Status::default())
                     }
                 };
+                request = Self { endpoint, id, status, buffer: Some(buffer) };
                 engine.after_call();
-                Ok(Self { endpoint, id, status, buffer: Some(buffer) })
+                Ok(request)
             }
             Err(error) => Err(Failed { error: error.during(operation), buffer }),
         }
