@@ -49,7 +49,9 @@ pub use api::{
     Any, Cancelled, Comm, CompletionQueue, Deadline, Endpoint, Message, Outcome, Path, Request,
     Source, Status, Tag, Ticket, Unjoined, Waited, init, wait_all, wait_any,
 };
-pub use buffer::{Buffer, BufferMut, Foreign, Gather, Held, Lent, MutSlice, Payload, Scope};
+pub use buffer::{
+    Buffer, BufferMut, Foreign, Gather, Held, Lent, MutSlice, Payload, Scope, Unowned,
+};
 pub use bytemuck::Pod;
 pub use collective::{
     Blocks, Datatype, HeldInput, InPlace, Input, Number, Op, Reduce, Reduction, reduce_local,

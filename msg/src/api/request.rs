@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::{Deadline, Endpoint, Status};
-use crate::buffer::{Held, Seal};
+use crate::buffer::{Held, Seal, Unowned};
 use crate::courier::Begun;
 use crate::engine::{Borrowed, Engine, Woke};
 use crate::error::{Error, ErrorKind, Failed, Result};
@@ -192,6 +192,17 @@ impl<'e, B: Held> Request<'e, B> {
             engine.cancel(id);
             engine.after_call();
         }
+    }
+
+    /// The same operation without its buffer, so that requests of all kinds can share one list or
+    /// [`CompletionQueue`](super::CompletionQueue).
+    #[inline]
+    pub fn erase(mut self) -> Request<'e, ()>
+    where
+        B: Unowned,
+    {
+        drop(self.take_buffer());
+        Request { endpoint: self.endpoint, id: self.id, status: self.status, buffer: Some(()) }
     }
 
     pub(crate) fn into_parts(mut self) -> (&'e Endpoint, Begun, B) {

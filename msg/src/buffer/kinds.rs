@@ -150,6 +150,15 @@ impl<B: Payload> Payload for Gather<B> {
     }
 }
 
+/// What a request holds without keeping any memory alive: [`Foreign`] memory, or no buffer.
+pub trait Unowned: Held {}
+
+impl Unowned for () {}
+impl Unowned for Foreign {}
+impl Unowned for crate::InPlace {}
+impl<A: Unowned, B: Unowned> Unowned for (A, B) {}
+impl<B: Unowned> Unowned for Gather<B> {}
+
 /// Memory that belongs to another language or allocator.
 pub struct Foreign(Dst);
 
