@@ -1,0 +1,135 @@
+//! Making and freeing communicators.
+
+use tautline::Comm;
+
+use crate::prelude::*;
+use crate::state::Kept;
+
+/// Runs a call that makes a communicator from another.
+pub fn derive(
+    endpoint: Ptr<tautline_endpoint>,
+    comm: tautline_comm,
+    made: Out<tautline_comm>,
+    error: Out<tautline_error>,
+    make: impl FnOnce(Comm<'static>, &Kept) -> Result<Option<Comm<'static>>>,
+) -> tautline_result {
+    on_comm(endpoint, comm, error, |comm, state| {
+        made.set("made", || {
+            Ok(make(comm, &state.kept)?.map_or(TAUTLINE_NONE, |made| state.kept.comms.insert(made)))
+        })
+    })
+}
+
+/// This process's rank, from 0.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_comm_rank(
+    endpoint: Ptr<tautline_endpoint>,
+    comm: tautline_comm,
+    rank: Out<usize>,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    on_comm(endpoint, comm, error, |comm, _| rank.set("rank", || Ok(comm.rank())))
+}
+
+/// How many ranks there are, failed ones included.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_comm_size(
+    endpoint: Ptr<tautline_endpoint>,
+    comm: tautline_comm,
+    size: Out<usize>,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    on_comm(endpoint, comm, error, |comm, _| size.set("size", || Ok(comm.size())))
+}
+
+/// Makes each later blocking send, receive and collective on it give up with
+/// `TAUTLINE_ERROR_TIMED_OUT` after this long. A new communicator has `TAUTLINE_FOREVER`.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_comm_set_timeout(
+    endpoint: Ptr<tautline_endpoint>,
+    comm: tautline_comm,
+    timeout_ns: i64,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    on(endpoint, error, |_, state| {
+        state.kept.comms.get(comm)?.1 = timeout(timeout_ns);
+        Ok(())
+    })
+}
+
+/// Makes a communicator of the same ranks, with a message space of its own. Every rank calls it.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_comm_duplicate(
+    endpoint: Ptr<tautline_endpoint>,
+    comm: tautline_comm,
+    made: Out<tautline_comm>,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    derive(endpoint, comm, made, error, |comm, _| Ok(Some(comm.duplicate()?)))
+}
+
+/// Makes a communicator of the ranks that give the same colour, ordered by `key` and then by rank.
+/// Every rank calls it. One whose colour is negative gets `TAUTLINE_NONE`.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_comm_split(
+    endpoint: Ptr<tautline_endpoint>,
+    comm: tautline_comm,
+    colour: i64,
+    key: i64,
+    made: Out<tautline_comm>,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    derive(endpoint, comm, made, error, |comm, _| Ok(comm.split(colour.try_into().ok(), key)?))
+}
+
+/// Splits it into the ranks that share a host.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_comm_split_by_host(
+    endpoint: Ptr<tautline_endpoint>,
+    comm: tautline_comm,
+    key: i64,
+    made: Out<tautline_comm>,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    derive(endpoint, comm, made, error, |comm, _| Ok(Some(comm.split_by_host(key)?)))
+}
+
+/// Makes a communicator of a group. Every rank calls it, and those outside get `TAUTLINE_NONE`.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_comm_create(
+    endpoint: Ptr<tautline_endpoint>,
+    comm: tautline_comm,
+    group: tautline_group,
+    made: Out<tautline_comm>,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    derive(endpoint, comm, made, error, |comm, kept| Ok(comm.create(kept.groups.get(group)?)?))
+}
+
+/// As `tautline_comm_create`, but only the group's members call it, all with the same tag.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_comm_create_among(
+    endpoint: Ptr<tautline_endpoint>,
+    comm: tautline_comm,
+    group: tautline_group,
+    tag: u64,
+    made: Out<tautline_comm>,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    derive(endpoint, comm, made, error, |comm, kept| {
+        Ok(Some(comm.create_among(kept.groups.get(group)?, tag)?))
+    })
+}
+
+/// Frees it on this rank, without waiting for any other. Open requests finish as usual.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_comm_free(
+    endpoint: Ptr<tautline_endpoint>,
+    comm: tautline_comm,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    on_comm(endpoint, comm, error, |view, state| {
+        view.free()?;
+        state.kept.comms.others.remove(comm).map(drop)
+    })
+}

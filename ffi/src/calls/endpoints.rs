@@ -1,0 +1,270 @@
+//! Joining and leaving a job, and driving an endpoint.
+
+use std::os::fd::IntoRawFd;
+
+use bytemuck::Zeroable;
+use tautline::{Armed, Endpoint, Reach, Secret, Settings, Unjoined};
+
+use crate::prelude::*;
+use crate::state::on_state;
+
+/// A flag for options: start from the defaults, not from the `TAUTLINE_*` variables.
+pub const TAUTLINE_IGNORE_ENVIRONMENT: u32 = 1 << 2;
+/// A flag for options: let other hosts reach an endpoint that no launcher has placed.
+pub const TAUTLINE_REACH_NETWORK: u32 = 1 << 3;
+
+/// A setting, with the name and value that its variable would have. `TAUTLINE_` may be left out.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct tautline_setting {
+    pub name: In<c_char>,
+    pub value: In<c_char>,
+}
+
+/// How an endpoint is made. Size-tagged.
+#[repr(C)]
+#[derive(Clone, Copy, Zeroable)]
+pub struct tautline_options {
+    pub struct_bytes: usize,
+    /// These are applied in order.
+    pub settings: In<tautline_setting>,
+    pub setting_count: usize,
+    /// What peers must prove that they know. Launchers hand one out; other ways of joining need it.
+    pub secret: In<c_void>,
+    pub secret_bytes: usize,
+    /// `TAUTLINE_IGNORE_ENVIRONMENT` and `TAUTLINE_REACH_NETWORK`.
+    pub flags: u32,
+    /// Zero.
+    pub reserved: u32,
+}
+
+// SAFETY: it holds only numbers and checked pointers, with no gap.
+unsafe impl Tagged for tautline_options {}
+
+impl tautline_options {
+    fn settings(&self) -> Result<Settings> {
+        check_flags(self.flags, TAUTLINE_IGNORE_ENVIRONMENT | TAUTLINE_REACH_NETWORK)?;
+        check_flags(self.reserved, 0)?;
+        let mut settings = match self.flags & TAUTLINE_IGNORE_ENVIRONMENT {
+            0 => Settings::from_env().map_err(tautline::Error::from)?,
+            _ => Settings::default(),
+        };
+        for setting in self.settings.slice(self.setting_count, "settings")? {
+            let (name, value) = (setting.name.text("name")?, setting.value.text("value")?);
+            settings.set(name, value).map_err(tautline::Error::from)?;
+        }
+        Ok(settings)
+    }
+
+    fn secret(&self) -> Result<Option<Secret>> {
+        let secret = self.secret.memory(self.secret_bytes, "secret")?;
+        Ok((self.secret_bytes > 0).then(|| Secret::new(secret.bytes())))
+    }
+}
+
+/// Opens an endpoint that no launcher has placed.
+fn open<T>(
+    options: In<tautline_options>,
+    open: fn(&Settings, &Secret, Reach) -> tautline::Result<T>,
+) -> Result<T> {
+    let options = options.tagged("options")?;
+    let secret = options.secret()?.ok_or_else(|| Error::invalid("the options have no secret"))?;
+    let far = options.flags & TAUTLINE_REACH_NETWORK != 0;
+    Ok(open(&options.settings()?, &secret, if far { Reach::Network } else { Reach::Host })?)
+}
+
+/// The library's version, such as "0.1.0". The text lives for ever.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_version() -> *const c_char {
+    concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()
+}
+
+/// Joins the job that this process was started in. Without a launcher, that is a job of one.
+/// `options` may be null.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_endpoint_init(
+    options: In<tautline_options>,
+    endpoint: Out<Ptr<tautline_endpoint>>,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    boundary(error, || {
+        endpoint.set("endpoint", || {
+            let options =
+                if options.is_null() { Zeroable::zeroed() } else { options.tagged("options")? };
+            let settings =
+                options.secret()?.into_iter().fold(options.settings()?, Settings::secret);
+            Ok(Ptr::new(tautline_endpoint::joined(Endpoint::join(&settings)?)))
+        })
+    })
+}
+
+/// Makes an endpoint that has an address but no job, for `tautline_endpoint_join`.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_endpoint_open(
+    options: In<tautline_options>,
+    endpoint: Out<Ptr<tautline_endpoint>>,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    let make = || Ok(Ptr::new(tautline_endpoint::unjoined(open(options, Unjoined::open)?)));
+    boundary(error, || endpoint.set("endpoint", make))
+}
+
+/// Makes a job of one, whatever started the process, that can connect and accept.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_endpoint_alone(
+    options: In<tautline_options>,
+    endpoint: Out<Ptr<tautline_endpoint>>,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    let make = || Ok(Ptr::new(tautline_endpoint::joined(open(options, Endpoint::alone)?)));
+    boundary(error, || endpoint.set("endpoint", make))
+}
+
+/// Writes the blob that others need to reach this endpoint, and its length. It holds no secret.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_endpoint_address(
+    endpoint: Ptr<tautline_endpoint>,
+    blob: Out<c_void>,
+    capacity: usize,
+    bytes: Out<usize>,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    on_state(endpoint, error, |state| {
+        write_blob(&state.address()?.to_bytes(), blob, capacity, bytes)
+    })
+}
+
+pub fn write_blob(blob: &[u8], to: Out<c_void>, capacity: usize, bytes: Out<usize>) -> Result {
+    if capacity < blob.len() {
+        let why = format!("a blob of {} bytes does not fit into {capacity}", blob.len());
+        return Err(Error::invalid(why));
+    }
+    bytes.set("bytes", || Ok(to.cast().list(capacity, "blob")?.fill(blob.iter().copied())))
+}
+
+/// Forms a job from every rank's address in rank order, this endpoint's own among them. It does not
+/// wait for the others. A list of good blobs that is no such job closes the endpoint.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_endpoint_join(
+    endpoint: Ptr<tautline_endpoint>,
+    addresses: In<tautline_slice>,
+    count: usize,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    on_state(endpoint, error, |state| {
+        let blobs = addresses.slice(count, "addresses")?.iter();
+        state.join(
+            &blobs.map(|blob| read_address(blob.data, blob.bytes)).collect::<Result<Vec<_>>>()?,
+        )
+    })
+}
+
+/// Forms a communicator with the endpoint at `address`, which accepts and is rank 0.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_endpoint_connect(
+    endpoint: Ptr<tautline_endpoint>,
+    address: In<c_void>,
+    address_bytes: usize,
+    timeout_ns: i64,
+    comm: Out<tautline_comm>,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    on(endpoint, error, |endpoint, state| {
+        comm.set("comm", || {
+            let address = read_address(address, address_bytes)?;
+            Ok(state.kept.comms.insert(endpoint.connect(&address, timeout(timeout_ns))?))
+        })
+    })
+}
+
+/// Forms a communicator with the connector that has waited longest, or gives `TAUTLINE_PENDING`.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_endpoint_accept(
+    endpoint: Ptr<tautline_endpoint>,
+    timeout_ns: i64,
+    comm: Out<tautline_comm>,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    on(endpoint, error, |endpoint, state| {
+        comm.set("comm", || {
+            let pair =
+                within(timeout_ns, || endpoint.try_accept(), |timeout| endpoint.accept(timeout))?;
+            Ok(state.kept.comms.insert(pair.ok_or(Error::pending("nobody has connected"))?))
+        })
+    })
+}
+
+/// Starts a request that ends once a connector is waiting. It accepts nobody itself.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_endpoint_incoming(
+    endpoint: Ptr<tautline_endpoint>,
+    request: Out<tautline_request>,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    on(endpoint, error, |endpoint, state| state.start(request, || endpoint.incoming(())))
+}
+
+/// Takes in what has happened, and moves open requests along. If nothing has happened, it waits up
+/// to the timeout for something to, and else gives `TAUTLINE_PENDING`. With 0, it only polls.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_endpoint_progress(
+    endpoint: Ptr<tautline_endpoint>,
+    timeout_ns: i64,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    on(endpoint, error, |endpoint, _| {
+        if timeout_ns == 0 {
+            endpoint.progress();
+        } else if !endpoint.wait_for_progress(timeout(timeout_ns)) {
+            return Err(Error::pending("nothing has happened"));
+        }
+        Ok(())
+    })
+}
+
+/// Makes a descriptor that an event loop can poll for reading. The caller closes it.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_endpoint_descriptor(
+    endpoint: Ptr<tautline_endpoint>,
+    descriptor: Out<c_int>,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    on(endpoint, error, |endpoint, _| {
+        descriptor.set("descriptor", || Ok(endpoint.descriptor()?.into_raw_fd()))
+    })
+}
+
+/// Prepares for a sleep on the descriptor. Sleep only if `idle` is true; else make progress, look
+/// at all that you wait for, and arm again. Any other call undoes it, so arm last.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_endpoint_arm(
+    endpoint: Ptr<tautline_endpoint>,
+    idle: Out<bool>,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    on(endpoint, error, |endpoint, _| idle.set("idle", || Ok(endpoint.arm() == Armed::Idle)))
+}
+
+/// Leaves the job in good order. It cancels unmatched receives, and waits for sends until the
+/// timeout, or with `TAUTLINE_FOREVER` until that of the settings. Whatever the outcome, no buffer
+/// is in use afterwards, regions and windows are gone, and calls give `TAUTLINE_ERROR_CLOSED`.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_endpoint_close(
+    endpoint: Ptr<tautline_endpoint>,
+    timeout_ns: i64,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    on_state(endpoint, error, |state| {
+        let (endpoint, _regions) = state.take()?;
+        Ok(match timeout(timeout_ns) {
+            Some(timeout) => endpoint.close_by(timeout),
+            None => endpoint.close(),
+        }?)
+    })
+}
+
+/// Closes an endpoint if it is open, ignoring the result, and frees it. Null is ignored.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_endpoint_free(endpoint: Ptr<tautline_endpoint>) {
+    endpoint.free(tautline_endpoint::may_be_freed);
+}

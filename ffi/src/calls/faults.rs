@@ -1,0 +1,237 @@
+//! Hearing of failures, and recovering from them.
+
+use std::time::Duration;
+
+use super::communicators::derive;
+use crate::prelude::*;
+
+/// The failure of one process. Size-tagged.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct tautline_failure {
+    pub struct_bytes: usize,
+    /// The world or, for a peer from outside the job, the communicator that was shared with it.
+    /// `TAUTLINE_NONE` if that has been freed.
+    pub comm: tautline_comm,
+    /// Its rank there. If that is this endpoint's own, the others have given this endpoint up.
+    pub rank: usize,
+    /// How many earlier processes had held that rank.
+    pub incarnation: u32,
+    pub cause: tautline_cause,
+    /// How many failures before this one were dropped, because too many were left uncollected.
+    pub dropped_before: usize,
+    /// The length of `address`, or 0 if the process ended before it joined.
+    pub address_bytes: usize,
+    pub address: [u8; 256],
+    /// The evidence, in UTF-8 with a final NUL.
+    pub detail: [c_char; 512],
+}
+
+// SAFETY: it holds only numbers, with no gap.
+unsafe impl Tagged for tautline_failure {}
+
+/// Takes the oldest failure that has not been reported, or gives `TAUTLINE_PENDING`. Every failure
+/// in the job is reported once, at every rank.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_endpoint_wait_failure(
+    endpoint: Ptr<tautline_endpoint>,
+    timeout_ns: i64,
+    failure: Out<tautline_failure>,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    on(endpoint, error, |endpoint, state| {
+        failure.set_tagged("failure", || {
+            let event = if timeout_ns == 0 {
+                endpoint.poll_failure()
+            } else {
+                endpoint.wait_failure(timeout(timeout_ns))
+            };
+            let event = event.ok_or(Error::pending("no further rank has failed"))?;
+            let blob = event.address.map(|address| address.to_bytes()).unwrap_or_default();
+            let mut address = [0; TAUTLINE_MAX_BLOB_BYTES];
+            address[..blob.len()].copy_from_slice(&blob);
+            Ok(tautline_failure {
+                struct_bytes: 0,
+                comm: state.kept.comms.find(event.comm),
+                rank: event.rank,
+                incarnation: event.incarnation,
+                cause: cause(event.cause),
+                dropped_before: event.dropped_before,
+                address_bytes: blob.len(),
+                address,
+                detail: text(&event.detail),
+            })
+        })
+    })
+}
+
+/// Gives up a rank that hangs. It fails everywhere and cannot come back. Its process is not killed.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_comm_evict(
+    endpoint: Ptr<tautline_endpoint>,
+    comm: tautline_comm,
+    rank: usize,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    on_comm(endpoint, comm, error, |comm, _| Ok(comm.evict(rank)?))
+}
+
+/// Ends every open and future operation on it at every rank with `TAUTLINE_ERROR_REVOKED`, except
+/// agreements and shrinking. One rank calls it, and it does not wait.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_comm_revoke(
+    endpoint: Ptr<tautline_endpoint>,
+    comm: tautline_comm,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    on_comm(endpoint, comm, error, |comm, _| Ok(comm.revoke()?))
+}
+
+/// Whether this rank knows it to be revoked.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_comm_is_revoked(
+    endpoint: Ptr<tautline_endpoint>,
+    comm: tautline_comm,
+    revoked: Out<bool>,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    on_comm(endpoint, comm, error, |comm, _| revoked.set("revoked", || Ok(comm.is_revoked()?)))
+}
+
+/// Lists up to `capacity` ranks that have failed, in the order in which this one heard of them.
+/// `count` is how many there are, listed or not.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_comm_failed_ranks(
+    endpoint: Ptr<tautline_endpoint>,
+    comm: tautline_comm,
+    ranks: Out<usize>,
+    capacity: usize,
+    count: Out<usize>,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    on_comm(endpoint, comm, error, |comm, _| {
+        count.set("count", || {
+            let failed = comm.failed_ranks()?;
+            ranks.list(capacity, "ranks")?.fill(failed.iter().copied());
+            Ok(failed.len())
+        })
+    })
+}
+
+/// Acknowledges the first `count` failed ranks, so that they no longer interrupt receives from any
+/// source or fail agreements. `acknowledged` is how many are now.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_comm_acknowledge_failed(
+    endpoint: Ptr<tautline_endpoint>,
+    comm: tautline_comm,
+    count: usize,
+    acknowledged: Out<usize>,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    on_comm(endpoint, comm, error, |comm, _| {
+        acknowledged.set("acknowledged", || Ok(comm.acknowledge_failed(count)?))
+    })
+}
+
+/// Replaces `flag` with the bitwise AND of all live ranks' flags. All get the same flag and result.
+/// That is `TAUTLINE_ERROR_RANK_FAILED` if not all had acknowledged a failure; the flag is valid
+/// then too.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_comm_agree(
+    endpoint: Ptr<tautline_endpoint>,
+    comm: tautline_comm,
+    flag: Out<u64>,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    on_comm(endpoint, comm, error, |comm, _| {
+        Ok(comm.agree(bytemuck::from_bytes_mut(flag.one("flag")?.bytes_mut()))?)
+    })
+}
+
+/// Starts a `tautline_comm_agree`, whose buffer is the flag. It cannot be cancelled.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_comm_iagree(
+    endpoint: Ptr<tautline_endpoint>,
+    comm: tautline_comm,
+    flag: Out<u64>,
+    request: Out<tautline_request>,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    on_comm(endpoint, comm, error, |comm, state| {
+        let flag = flag.one("flag")?.foreign();
+        state.start(request, || comm.iagree(flag))
+    })
+}
+
+/// Makes a communicator of the ranks that are left. All of them call it, and get the same one.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_comm_shrink(
+    endpoint: Ptr<tautline_endpoint>,
+    comm: tautline_comm,
+    made: Out<tautline_comm>,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    derive(endpoint, comm, made, error, |comm, _| Ok(Some(comm.shrink()?)))
+}
+
+/// How many earlier processes held this one's rank. Above 0 it is a replacement, whose world is
+/// revoked.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_endpoint_incarnation(
+    endpoint: Ptr<tautline_endpoint>,
+    incarnation: Out<u32>,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    on(endpoint, error, |endpoint, _| incarnation.set("incarnation", || Ok(endpoint.incarnation())))
+}
+
+/// Waits until a rank of the job is held by a process that is not known to be gone.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_endpoint_await_replacement(
+    endpoint: Ptr<tautline_endpoint>,
+    rank: usize,
+    timeout_ns: i64,
+    incarnation: Out<u32>,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    on(endpoint, error, |endpoint, _| {
+        incarnation
+            .set("incarnation", || Ok(endpoint.await_replacement(rank, timeout(timeout_ns))?))
+    })
+}
+
+/// Makes a communicator of the whole job, in which each dead rank has been replaced. All survivors
+/// and replacements call it. The timeout limits the wait for replacements.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_endpoint_repair(
+    endpoint: Ptr<tautline_endpoint>,
+    timeout_ns: i64,
+    made: Out<tautline_comm>,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    on(endpoint, error, |endpoint, state| {
+        made.set("made", || Ok(state.kept.comms.insert(endpoint.repair(timeout(timeout_ns))?)))
+    })
+}
+
+/// Makes a communicator of these ranks of the job, whose unmatched sends wait up to `patience_ns`
+/// for a dead receiver's replacement and are repeated there. Each member and each replacement calls
+/// it with the same name and ranks, and waits for no other.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_endpoint_redirecting(
+    endpoint: Ptr<tautline_endpoint>,
+    name: u16,
+    ranks: In<usize>,
+    count: usize,
+    patience_ns: i64,
+    made: Out<tautline_comm>,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    on(endpoint, error, |endpoint, state| {
+        made.set("made", || {
+            let ranks = ranks.slice(count, "ranks")?.iter().copied();
+            let patience = timeout(patience_ns).unwrap_or(Duration::from_nanos(u64::MAX));
+            Ok(state.kept.comms.insert(endpoint.redirecting(name, ranks, patience)?))
+        })
+    })
+}

@@ -1,0 +1,189 @@
+//! Groups.
+
+use tautline::{Group, Likeness};
+
+use crate::prelude::*;
+use crate::table::Table;
+
+/// Two groups have the same processes in the same order.
+pub const TAUTLINE_IDENTICAL: u32 = 1;
+/// They have the same processes in another order.
+pub const TAUTLINE_SIMILAR: u32 = 2;
+/// They do not have the same processes.
+pub const TAUTLINE_UNEQUAL: u32 = 3;
+
+/// Runs a call that makes a group from another.
+fn derive(
+    endpoint: Ptr<tautline_endpoint>,
+    group: tautline_group,
+    made: Out<tautline_group>,
+    error: Out<tautline_error>,
+    make: impl FnOnce(&Group, &Table<Group>) -> Result<Group>,
+) -> tautline_result {
+    on(endpoint, error, |_, state| {
+        made.set("made", || {
+            let groups = &mut state.kept.groups;
+            let made = make(groups.get(group)?, groups)?;
+            Ok(groups.insert(made))
+        })
+    })
+}
+
+/// Makes the group of a communicator's processes, in rank order.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_comm_group(
+    endpoint: Ptr<tautline_endpoint>,
+    comm: tautline_comm,
+    made: Out<tautline_group>,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    on_comm(endpoint, comm, error, |comm, state| {
+        made.set("made", || Ok(state.kept.groups.insert(comm.group()?)))
+    })
+}
+
+/// How many processes it has.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_group_size(
+    endpoint: Ptr<tautline_endpoint>,
+    group: tautline_group,
+    size: Out<usize>,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    on(endpoint, error, |_, state| size.set("size", || Ok(state.kept.groups.get(group)?.size())))
+}
+
+/// This process's rank in it, or `TAUTLINE_NO_RANK`.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_group_rank(
+    endpoint: Ptr<tautline_endpoint>,
+    group: tautline_group,
+    rank: Out<usize>,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    on(endpoint, error, |_, state| {
+        rank.set("rank", || Ok(state.kept.groups.get(group)?.rank().unwrap_or(TAUTLINE_NO_RANK)))
+    })
+}
+
+/// Makes the group of these ranks, in this order.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_group_include(
+    endpoint: Ptr<tautline_endpoint>,
+    group: tautline_group,
+    ranks: In<usize>,
+    count: usize,
+    made: Out<tautline_group>,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    derive(
+        endpoint,
+        group,
+        made,
+        error,
+        |group, _| Ok(group.include(ranks.slice(count, "ranks")?)?),
+    )
+}
+
+/// Makes the group of all other ranks.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_group_exclude(
+    endpoint: Ptr<tautline_endpoint>,
+    group: tautline_group,
+    ranks: In<usize>,
+    count: usize,
+    made: Out<tautline_group>,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    derive(
+        endpoint,
+        group,
+        made,
+        error,
+        |group, _| Ok(group.exclude(ranks.slice(count, "ranks")?)?),
+    )
+}
+
+/// Makes the group of its members, followed by those that only `other` has.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_group_union(
+    endpoint: Ptr<tautline_endpoint>,
+    group: tautline_group,
+    other: tautline_group,
+    made: Out<tautline_group>,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    derive(endpoint, group, made, error, |group, all| Ok(group.union(all.get(other)?)?))
+}
+
+/// Makes the group of its members that `other` has too.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_group_intersection(
+    endpoint: Ptr<tautline_endpoint>,
+    group: tautline_group,
+    other: tautline_group,
+    made: Out<tautline_group>,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    derive(endpoint, group, made, error, |group, all| Ok(group.intersection(all.get(other)?)?))
+}
+
+/// Makes the group of its members that `other` lacks.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_group_difference(
+    endpoint: Ptr<tautline_endpoint>,
+    group: tautline_group,
+    other: tautline_group,
+    made: Out<tautline_group>,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    derive(endpoint, group, made, error, |group, all| Ok(group.difference(all.get(other)?)?))
+}
+
+/// The rank in `other` of the process that has `rank` here, or `TAUTLINE_NO_RANK`.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_group_translate(
+    endpoint: Ptr<tautline_endpoint>,
+    group: tautline_group,
+    rank: usize,
+    other: tautline_group,
+    translated: Out<usize>,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    on(endpoint, error, |_, state| {
+        translated.set("translated", || {
+            let all = &state.kept.groups;
+            Ok(all.get(group)?.translate(rank, all.get(other)?)?.unwrap_or(TAUTLINE_NO_RANK))
+        })
+    })
+}
+
+/// Gives `TAUTLINE_IDENTICAL`, `TAUTLINE_SIMILAR` or `TAUTLINE_UNEQUAL`.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_group_compare(
+    endpoint: Ptr<tautline_endpoint>,
+    group: tautline_group,
+    other: tautline_group,
+    likeness: Out<u32>,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    on(endpoint, error, |_, state| {
+        likeness.set("likeness", || {
+            Ok(match state.kept.groups.get(group)?.compare(state.kept.groups.get(other)?)? {
+                Likeness::Identical => TAUTLINE_IDENTICAL,
+                Likeness::Similar => TAUTLINE_SIMILAR,
+                Likeness::Unequal => TAUTLINE_UNEQUAL,
+            })
+        })
+    })
+}
+
+/// Frees a group.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_group_free(
+    endpoint: Ptr<tautline_endpoint>,
+    group: tautline_group,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    on(endpoint, error, |_, state| state.kept.groups.remove(group).map(drop))
+}

@@ -1,0 +1,228 @@
+//! Sending, receiving and probing.
+
+use tautline::{Comm, Failed, Gather, Payload, Request};
+
+use crate::prelude::*;
+
+fn read_parts(parts: In<tautline_slice>, count: usize) -> Result<Vec<Memory>> {
+    parts.slice(count, "parts")?.iter().map(|part| part.data.memory(part.bytes, "data")).collect()
+}
+
+#[inline]
+fn isend<B: Payload>(
+    comm: Comm<'static>,
+    (to, tag, synchronous): (usize, u64, bool),
+    data: B,
+) -> Result<Request<'static, B>, Failed<B>> {
+    if synchronous { comm.issend(to, tag, data) } else { comm.isend(to, tag, data) }
+}
+
+/// Sends a message, and returns once it will arrive with no further call. A large message, or one
+/// past the receiver's budget, waits for its receive. `flags` is 0 or `TAUTLINE_SYNCHRONOUS`.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_comm_send(
+    endpoint: Ptr<tautline_endpoint>,
+    comm: tautline_comm,
+    to: usize,
+    tag: u64,
+    data: In<c_void>,
+    bytes: usize,
+    flags: u32,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    on_comm(endpoint, comm, error, |comm, _| {
+        let data = data.memory(bytes, "data")?;
+        Ok(match has_flag(flags, TAUTLINE_SYNCHRONOUS)? {
+            true => comm.ssend(to, tag, data.bytes()),
+            false => comm.send(to, tag, data.bytes()),
+        }?)
+    })
+}
+
+/// Starts a `tautline_comm_send`.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_comm_isend(
+    endpoint: Ptr<tautline_endpoint>,
+    comm: tautline_comm,
+    to: usize,
+    tag: u64,
+    data: In<c_void>,
+    bytes: usize,
+    flags: u32,
+    request: Out<tautline_request>,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    on_comm(endpoint, comm, error, |comm, state| {
+        let envelope = (to, tag, has_flag(flags, TAUTLINE_SYNCHRONOUS)?);
+        let data = data.memory(bytes, "data")?.foreign();
+        state.start(request, || isend(comm, envelope, data))
+    })
+}
+
+/// Sends several runs of bytes as one message.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_comm_send_gathered(
+    endpoint: Ptr<tautline_endpoint>,
+    comm: tautline_comm,
+    to: usize,
+    tag: u64,
+    parts: In<tautline_slice>,
+    count: usize,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    on_comm(endpoint, comm, error, |comm, _| {
+        let parts = read_parts(parts, count)?;
+        Ok(comm.send_gathered(to, tag, &parts.iter().map(Memory::bytes).collect::<Vec<_>>())?)
+    })
+}
+
+/// As `tautline_comm_isend`, for several runs of bytes. The array itself is free on return.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_comm_isend_gathered(
+    endpoint: Ptr<tautline_endpoint>,
+    comm: tautline_comm,
+    to: usize,
+    tag: u64,
+    parts: In<tautline_slice>,
+    count: usize,
+    flags: u32,
+    request: Out<tautline_request>,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    on_comm(endpoint, comm, error, |comm, state| {
+        let envelope = (to, tag, has_flag(flags, TAUTLINE_SYNCHRONOUS)?);
+        let parts = Gather(read_parts(parts, count)?.into_iter().map(Memory::foreign).collect());
+        state.start(request, || isend(comm, envelope, parts))
+    })
+}
+
+/// Receives a message into the start of `into`. `from` may be `TAUTLINE_ANY_SOURCE`, and `flags` is
+/// 0 or `TAUTLINE_ANY_TAG`.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_comm_recv(
+    endpoint: Ptr<tautline_endpoint>,
+    comm: tautline_comm,
+    from: usize,
+    tag: u64,
+    into: Out<c_void>,
+    capacity: usize,
+    flags: u32,
+    status: Out<tautline_status>,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    on_comm(endpoint, comm, error, |comm, _| {
+        let ((from, tag), status) = (pattern(from, tag, flags)?, status.optional("status")?);
+        status.write(comm.recv(from, tag, into.memory(capacity, "into")?.bytes_mut())?.into());
+        Ok(())
+    })
+}
+
+/// Starts a `tautline_comm_recv`.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_comm_irecv(
+    endpoint: Ptr<tautline_endpoint>,
+    comm: tautline_comm,
+    from: usize,
+    tag: u64,
+    into: Out<c_void>,
+    capacity: usize,
+    flags: u32,
+    request: Out<tautline_request>,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    on_comm(endpoint, comm, error, |comm, state| {
+        let ((from, tag), into) = (pattern(from, tag, flags)?, into.memory(capacity, "into")?);
+        state.start(request, || comm.irecv(from, tag, into.foreign()))
+    })
+}
+
+/// Sends and receives at once, so that ranks which exchange messages cannot deadlock. `flags` is
+/// the receive's.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_comm_sendrecv(
+    endpoint: Ptr<tautline_endpoint>,
+    comm: tautline_comm,
+    to: usize,
+    send_tag: u64,
+    data: In<c_void>,
+    bytes: usize,
+    from: usize,
+    recv_tag: u64,
+    into: Out<c_void>,
+    capacity: usize,
+    flags: u32,
+    status: Out<tautline_status>,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    on_comm(endpoint, comm, error, |comm, _| {
+        let ((from, tag), status) = (pattern(from, recv_tag, flags)?, status.optional("status")?);
+        let mut into = into.memory(capacity, "into")?;
+        let data = data.memory(bytes, "data")?.apart(into)?;
+        let received =
+            comm.sendrecv((to, send_tag, data.bytes()), (from, tag, into.bytes_mut()))?;
+        status.write(received.into());
+        Ok(())
+    })
+}
+
+/// Describes a message that could be received, or gives `TAUTLINE_PENDING`. Unless `message` is
+/// null, it also takes the message, so that no other receive can get it.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_comm_probe(
+    endpoint: Ptr<tautline_endpoint>,
+    comm: tautline_comm,
+    from: usize,
+    tag: u64,
+    flags: u32,
+    timeout_ns: i64,
+    status: Out<tautline_status>,
+    message: Out<tautline_message>,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    on_comm(endpoint, comm, error, |comm, state| {
+        let ((from, tag), status) = (pattern(from, tag, flags)?, status.optional("status")?);
+        let message = message.optional("message")?;
+        let found = if message.is_wanted() {
+            state.owner()?;
+            let wait = |timeout| comm.within(timeout).mprobe(from, tag);
+            within(timeout_ns, || comm.try_mprobe(from, tag), wait)?.map(|taken| {
+                let found = taken.status();
+                message.write(state.open.messages.insert(taken));
+                found
+            })
+        } else {
+            let wait = |timeout| comm.within(timeout).probe(from, tag);
+            within(timeout_ns, || comm.try_probe(from, tag), wait)?
+        };
+        status.write(found.ok_or(Error::pending("no such message has arrived"))?.into());
+        Ok(())
+    })
+}
+
+/// Starts to receive a message that a probe has taken, and ends its handle.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_message_irecv(
+    endpoint: Ptr<tautline_endpoint>,
+    message: tautline_message,
+    into: Out<c_void>,
+    capacity: usize,
+    request: Out<tautline_request>,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    on(endpoint, error, |_, state| {
+        let into = into.memory(capacity, "into")?;
+        request.check("request")?;
+        let message = state.open.messages.remove(message)?;
+        state.start(request, || message.irecv(into.foreign()))
+    })
+}
+
+/// Drops a message that a probe has taken.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_message_free(
+    endpoint: Ptr<tautline_endpoint>,
+    message: tautline_message,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    on(endpoint, error, |_, state| state.open.messages.remove(message).map(drop))
+}

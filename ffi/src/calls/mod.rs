@@ -1,0 +1,13 @@
+//! The exported functions, by subject.
+
+mod collectives;
+mod communicators;
+mod endpoints;
+mod faults;
+mod groups;
+mod messages;
+mod observing;
+mod regions;
+mod requests;
+mod shared;
+mod windows;

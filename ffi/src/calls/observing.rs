@@ -1,0 +1,154 @@
+//! Counters, paths and pending sends.
+
+use tautline::SendState;
+
+use crate::prelude::*;
+
+/// What has passed between this endpoint and one process. Size-tagged.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct tautline_counters {
+    pub struct_bytes: usize,
+    pub messages_sent: u64,
+    pub bytes_sent: u64,
+    pub messages_received: u64,
+    pub bytes_received: u64,
+    /// How often the link was found without credit.
+    pub credit_stalls: u64,
+    /// Small messages that had to wait for their receive, as the eager budget was spent.
+    pub budget_stalls: u64,
+    /// How much of the peer's eager budget its unmatched messages hold now.
+    pub unexpected_bytes: u64,
+    /// Requests that have ended with an error that names the peer.
+    pub errors: u64,
+}
+
+// SAFETY: it holds only numbers, with no gap.
+unsafe impl Tagged for tautline_counters {}
+
+/// How messages reach another rank. Its texts are UTF-8 with a final NUL. Size-tagged.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct tautline_path {
+    pub struct_bytes: usize,
+    /// The longest message that is sent without waiting for its receive.
+    pub eager_limit_bytes: usize,
+    /// "shm", "verbs" or "tcp".
+    pub transport: [c_char; 16],
+    pub description: [c_char; 256],
+    /// What was refused, if this is not the transport's fastest path.
+    pub fallback: [c_char; 256],
+}
+
+// SAFETY: it holds only numbers, with no gap.
+unsafe impl Tagged for tautline_path {}
+
+/// A pending send waits for its link, which takes a call by the receiver.
+pub const TAUTLINE_SEND_CONNECTING: u32 = 1;
+/// It waits for room on the link.
+pub const TAUTLINE_SEND_AWAITING_CREDIT: u32 = 2;
+/// It waits for the receiver's answer.
+pub const TAUTLINE_SEND_AWAITING_MATCH: u32 = 3;
+/// Its data is on its way out.
+pub const TAUTLINE_SEND_TRANSFERRING: u32 = 4;
+/// It waits for a replacement for its receiver.
+pub const TAUTLINE_SEND_AWAITING_REPLACEMENT: u32 = 5;
+
+/// A send that has not completed.
+#[repr(C)]
+pub struct tautline_pending_send {
+    /// `TAUTLINE_NONE` if it has been freed.
+    pub comm: tautline_comm,
+    pub to: usize,
+    pub tag: u64,
+    pub bytes: usize,
+    /// One of the `TAUTLINE_SEND_` values.
+    pub state: u32,
+    /// Zero.
+    pub reserved: u32,
+}
+
+/// Reads the counters of the process that has this rank.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_comm_counters(
+    endpoint: Ptr<tautline_endpoint>,
+    comm: tautline_comm,
+    rank: usize,
+    counters: Out<tautline_counters>,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    on_comm(endpoint, comm, error, |comm, _| {
+        counters.set_tagged("counters", || {
+            let now = comm.counters(rank)?;
+            Ok(tautline_counters {
+                struct_bytes: 0,
+                messages_sent: now.messages_sent,
+                bytes_sent: now.bytes_sent,
+                messages_received: now.messages_received,
+                bytes_received: now.bytes_received,
+                credit_stalls: now.credit_stalls,
+                budget_stalls: now.budget_stalls,
+                unexpected_bytes: now.unexpected_bytes,
+                errors: now.errors,
+            })
+        })
+    })
+}
+
+/// Describes the link to a rank, or gives `TAUTLINE_PENDING` if none is up.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_comm_path(
+    endpoint: Ptr<tautline_endpoint>,
+    comm: tautline_comm,
+    rank: usize,
+    path: Out<tautline_path>,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    on_comm(endpoint, comm, error, |comm, _| {
+        path.set_tagged("path", || {
+            let path = comm
+                .endpoint()
+                .path(&comm, rank)
+                .ok_or(Error::pending("no link to such a rank is up"))?;
+            Ok(tautline_path {
+                struct_bytes: 0,
+                eager_limit_bytes: path.eager_limit_bytes,
+                transport: text(path.transport.name()),
+                description: text(&path.description),
+                fallback: text(&path.fallback.unwrap_or_default()),
+            })
+        })
+    })
+}
+
+/// Lists up to `capacity` sends that have not completed. `count` is how many there are, listed or
+/// not.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_endpoint_pending_sends(
+    endpoint: Ptr<tautline_endpoint>,
+    sends: Out<tautline_pending_send>,
+    capacity: usize,
+    count: Out<usize>,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    on(endpoint, error, |endpoint, state| {
+        count.set("count", || {
+            let pending = endpoint.pending_sends();
+            sends.list(capacity, "sends")?.fill(pending.iter().map(|send| tautline_pending_send {
+                comm: state.kept.comms.find(send.comm),
+                to: send.to,
+                tag: send.tag,
+                bytes: send.bytes,
+                state: match send.state {
+                    SendState::Connecting => TAUTLINE_SEND_CONNECTING,
+                    SendState::AwaitingCredit => TAUTLINE_SEND_AWAITING_CREDIT,
+                    SendState::AwaitingMatch => TAUTLINE_SEND_AWAITING_MATCH,
+                    SendState::AwaitingReplacement => TAUTLINE_SEND_AWAITING_REPLACEMENT,
+                    _ => TAUTLINE_SEND_TRANSFERRING,
+                },
+                reserved: 0,
+            }));
+            Ok(pending.len())
+        })
+    })
+}

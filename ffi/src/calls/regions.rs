@@ -1,0 +1,190 @@
+//! Registered memory, and access to it by key.
+
+use std::ops::Range;
+
+use tautline::{Access, Key};
+
+use super::endpoints::write_blob;
+use crate::prelude::*;
+
+/// A flag for exports: the key allows puts as well as gets.
+pub const TAUTLINE_WRITABLE: u32 = 1 << 6;
+/// A flag for targets: once the access is done, the rank gets an empty message with `notify_tag`.
+pub const TAUTLINE_NOTIFY: u32 = 1 << 7;
+
+/// A part of an exported region.
+#[repr(C)]
+pub struct tautline_range {
+    pub offset: usize,
+    pub bytes: usize,
+}
+
+/// The memory that a put or a get by key reaches. Size-tagged.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct tautline_target {
+    pub struct_bytes: usize,
+    pub rank: usize,
+    /// What that rank has got from `tautline_region_export`.
+    pub key: In<c_void>,
+    pub key_bytes: usize,
+    /// These are taken one after the other, and are together as long as the buffer.
+    pub ranges: In<tautline_range>,
+    pub range_count: usize,
+    pub notify_tag: u64,
+    /// 0 or `TAUTLINE_NOTIFY`.
+    pub flags: u32,
+    /// Zero.
+    pub reserved: u32,
+}
+
+// SAFETY: it holds only numbers and checked pointers, with no gap.
+unsafe impl Tagged for tautline_target {}
+
+struct Target {
+    rank: usize,
+    key: Key,
+    ranges: Vec<Range<usize>>,
+    notify: Option<u64>,
+}
+
+impl Target {
+    fn read(target: In<tautline_target>) -> Result<Self> {
+        let target = target.tagged("target")?;
+        check_flags(target.reserved, 0)?;
+        let range = |range: &tautline_range| {
+            let end = range.offset.checked_add(range.bytes);
+            Ok(range.offset..end.ok_or_else(|| Error::invalid("a range ends beyond all memory"))?)
+        };
+        Ok(Self {
+            rank: target.rank,
+            key: Key::from_bytes(target.key.memory(target.key_bytes, "key")?.bytes())?,
+            ranges: target
+                .ranges
+                .slice(target.range_count, "ranges")?
+                .iter()
+                .map(range)
+                .collect::<Result<_>>()?,
+            notify: has_flag(target.flags, TAUTLINE_NOTIFY)?.then_some(target.notify_tag),
+        })
+    }
+}
+
+fn exported() -> Error {
+    Error::invalid("the region is exported")
+}
+
+/// Allocates zeroed memory that is registered once, so that a card needs no registration or copy
+/// for buffers anywhere in it. It lives until it is freed or the endpoint is closed.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_region_allocate(
+    endpoint: Ptr<tautline_endpoint>,
+    bytes: usize,
+    address: Out<*mut c_void>,
+    region: Out<tautline_region>,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    on(endpoint, error, |endpoint, state| {
+        region.set("region", || {
+            let (address, mut region) = (address.check("address")?, endpoint.allocate(bytes)?);
+            address.write(region.as_mut_ptr().cast());
+            Ok(state.kept.regions.insert(Some(region)))
+        })
+    })
+}
+
+/// Opens a region to every rank that is given its key, and writes that blob and its length. `flags`
+/// is 0 or `TAUTLINE_WRITABLE`. Order your own use of the memory with theirs by messages.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_region_export(
+    endpoint: Ptr<tautline_endpoint>,
+    region: tautline_region,
+    flags: u32,
+    blob: Out<c_void>,
+    capacity: usize,
+    bytes: Out<usize>,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    on(endpoint, error, |endpoint, state| {
+        state.owner()?;
+        let access =
+            if has_flag(flags, TAUTLINE_WRITABLE)? { Access::ReadWrite } else { Access::Read };
+        let place = state.kept.regions.get_mut(region)?;
+        let export =
+            endpoint.export(place.take().ok_or_else(exported)?, access).map_err(|failed| {
+                *place = Some(failed.buffer);
+                failed.error
+            })?;
+        let written = write_blob(&export.key().to_bytes(), blob, capacity, bytes);
+        match written {
+            Ok(()) => _ = state.open.exports.insert(region, export),
+            Err(_) => *place = Some(export.revoke()),
+        }
+        written
+    })
+}
+
+/// Ends an export. From now on its key gives `TAUTLINE_ERROR_DENIED`, though an RDMA card refuses
+/// by ending the link.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_region_revoke(
+    endpoint: Ptr<tautline_endpoint>,
+    region: tautline_region,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    on(endpoint, error, |_, state| {
+        let place = state.kept.regions.get_mut(region)?;
+        let export = state.open.exports.remove(&region);
+        *place = Some(export.ok_or_else(|| Error::invalid("the region is not exported"))?.revoke());
+        Ok(())
+    })
+}
+
+/// Frees a region that no request or window uses, and ends its export.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_region_free(
+    endpoint: Ptr<tautline_endpoint>,
+    region: tautline_region,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    on(endpoint, error, |_, state| {
+        state.kept.regions.remove(region)?;
+        state.open.exports.remove(&region);
+        Ok(())
+    })
+}
+
+/// Starts to write to another rank's export. The request ends once the data is there, and cannot be
+/// cancelled. The struct and all that it points to are free on return.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_comm_iput(
+    endpoint: Ptr<tautline_endpoint>,
+    comm: tautline_comm,
+    target: In<tautline_target>,
+    data: In<c_void>,
+    bytes: usize,
+    request: Out<tautline_request>,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    on_comm(endpoint, comm, error, |comm, state| {
+        let (to, data) = (Target::read(target)?, data.memory(bytes, "data")?.foreign());
+        state.start(request, || comm.iput((to.rank, &to.key), &to.ranges, data, to.notify))
+    })
+}
+
+/// Starts to read from another rank's export, as `tautline_comm_iput` writes.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_comm_iget(
+    endpoint: Ptr<tautline_endpoint>,
+    comm: tautline_comm,
+    target: In<tautline_target>,
+    into: Out<c_void>,
+    bytes: usize,
+    request: Out<tautline_request>,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    on_comm(endpoint, comm, error, |comm, state| {
+        let (from, into) = (Target::read(target)?, into.memory(bytes, "into")?.foreign());
+        state.start(request, || comm.iget((from.rank, &from.key), &from.ranges, into, from.notify))
+    })
+}

@@ -1,0 +1,226 @@
+//! Waiting for requests, alone or through a completion queue.
+
+use bytemuck::Zeroable;
+use tautline::{CompletionQueue, Request, Waited};
+
+use crate::prelude::*;
+use crate::state::Held;
+
+/// How a request in a queue has ended.
+#[repr(C)]
+pub struct tautline_completion {
+    /// What it was pushed with.
+    pub value: u64,
+    pub result: tautline_result,
+    /// Zero.
+    pub reserved: u32,
+    /// Zero unless the result is `TAUTLINE_OK`.
+    pub status: tautline_status,
+}
+
+fn callers(held: &Held) -> Result<&Request<'static, ()>> {
+    match held {
+        Held::Caller(request) => Ok(request),
+        Held::Queue { .. } => Err(queued()),
+    }
+}
+
+fn queued() -> Error {
+    Error::invalid("the request is in a queue")
+}
+
+/// Waits for a request and returns its outcome, which ends the handle and frees the buffers. After
+/// `TAUTLINE_PENDING` or `TAUTLINE_INTERRUPTED` it stays open. A timeout of 0 makes this a test.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_request_wait(
+    endpoint: Ptr<tautline_endpoint>,
+    request: tautline_request,
+    timeout_ns: i64,
+    status: Out<tautline_status>,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    on(endpoint, error, |_, state| {
+        let status = status.optional("status")?;
+        state.open.requests.update(request, |held| {
+            let Held::Caller(request) = held else { return (Some(held), Err(queued())) };
+            let waited = if timeout_ns == 0 {
+                request.test()
+            } else {
+                request.wait_until(timeout(timeout_ns))
+            };
+            let (request, why) = match waited {
+                Waited::Done(outcome) => {
+                    return (
+                        None,
+                        outcome.map(|(_, done)| status.write(done.into())).map_err(Error::from),
+                    );
+                }
+                Waited::Pending(request) => (request, Error::pending("the request is still open")),
+                Waited::Interrupted(request, why) => {
+                    (request, Error::Library(TAUTLINE_INTERRUPTED, why))
+                }
+            };
+            (Some(Held::Caller(request)), Err(why))
+        })
+    })
+}
+
+/// Finds the index of a request for which `tautline_request_wait` would return at once, or gives
+/// `TAUTLINE_PENDING`. It skips `TAUTLINE_NONE`. It looks at every request: for many, use a queue.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_request_wait_any(
+    endpoint: Ptr<tautline_endpoint>,
+    requests: In<tautline_request>,
+    count: usize,
+    timeout_ns: i64,
+    index: Out<usize>,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    on(endpoint, error, |endpoint, state| {
+        index.set("index", || {
+            let handles = requests.slice(count, "requests")?.iter().enumerate();
+            let requests = handles
+                .filter(|(_, handle)| **handle != TAUTLINE_NONE)
+                .map(|(index, handle)| Ok((index, callers(state.open.requests.get(*handle)?)?)))
+                .collect::<Result<Vec<_>>>()?;
+            if requests.is_empty() {
+                return Err(Error::invalid("there is no request to wait for"));
+            }
+            let deadline =
+                timeout(timeout_ns).and_then(|timeout| endpoint.now().checked_add(timeout));
+            endpoint.progress();
+            loop {
+                if let Some((index, _)) =
+                    requests.iter().find(|(_, each)| each.is_done() || each.is_interrupted())
+                {
+                    return Ok(*index);
+                }
+                if deadline.is_some_and(|deadline| endpoint.now() >= deadline) {
+                    return Err(Error::pending("the requests are all still open"));
+                }
+                endpoint.wait_for_progress(deadline);
+            }
+        })
+    })
+}
+
+/// Asks for a request to be undone, in a queue or not. It must still be waited for. If the
+/// cancellation wins, it ends with `TAUTLINE_ERROR_CANCELLED`.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_request_cancel(
+    endpoint: Ptr<tautline_endpoint>,
+    request: tautline_request,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    on(endpoint, error, |endpoint, state| {
+        match state.open.requests.get(request)? {
+            Held::Caller(request) => request.start_cancel(),
+            Held::Queue { queue, ticket, .. } => {
+                state.open.queues.get_mut(*queue)?.cancel(endpoint, *ticket)
+            }
+        }
+        Ok(())
+    })
+}
+
+/// Makes a queue, which collects the outcomes of requests at constant cost each.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_queue_create(
+    endpoint: Ptr<tautline_endpoint>,
+    queue: Out<tautline_queue>,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    on(endpoint, error, |endpoint, state| {
+        state.owner()?;
+        queue.set("queue", || Ok(state.open.queues.insert(CompletionQueue::new(endpoint))))
+    })
+}
+
+/// Gives a request to a queue. Until its outcome comes out there with `value`, its handle serves
+/// only to cancel it. A receive from any source that is interrupted ends with that failure.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_queue_push(
+    endpoint: Ptr<tautline_endpoint>,
+    queue: tautline_queue,
+    request: tautline_request,
+    value: u64,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    on(endpoint, error, |_, state| {
+        let taker = state.open.queues.get_mut(queue)?;
+        state.open.requests.update(request, |held| match held {
+            Held::Caller(own) => {
+                (Some(Held::Queue { queue, ticket: taker.push(own, request), value }), Ok(()))
+            }
+            Held::Queue { .. } => (Some(held), Err(queued())),
+        })
+    })
+}
+
+/// Takes up to `capacity` outcomes and says how many, or gives `TAUTLINE_PENDING` if there is none
+/// by the timeout or the queue is empty. A failed request ends the batch: the call still returns
+/// `TAUTLINE_OK`, and `error` describes that last completion.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_queue_wait(
+    endpoint: Ptr<tautline_endpoint>,
+    queue: tautline_queue,
+    timeout_ns: i64,
+    completions: Out<tautline_completion>,
+    capacity: usize,
+    count: Out<usize>,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    on(endpoint, error, |endpoint, state| {
+        count.set("count", || {
+            if capacity == 0 {
+                return Err(Error::invalid("there is no room for a completion"));
+            }
+            let mut completions = completions.list(capacity, "completions")?;
+            let (queue, requests) = (state.open.queues.get_mut(queue)?, &mut state.open.requests);
+            let outcomes: &mut dyn Iterator<Item = _> = match timeout_ns {
+                0 => &mut queue.poll(endpoint),
+                _ => &mut queue.wait(endpoint, timeout(timeout_ns)),
+            };
+            let mut count = 0;
+            for (request, outcome) in outcomes.take(capacity) {
+                let Ok(Held::Queue { value, .. }) = requests.remove(request) else {
+                    unreachable!("a request in a queue keeps its handle");
+                };
+                let (result, status) = match outcome {
+                    Ok((_, status)) => (TAUTLINE_OK, status.into()),
+                    Err(failed) => (Error::from(failed).report(error), Zeroable::zeroed()),
+                };
+                count =
+                    completions.fill([tautline_completion { value, result, reserved: 0, status }]);
+                if result != TAUTLINE_OK {
+                    break;
+                }
+            }
+            if count == 0 { Err(Error::pending("no request has ended")) } else { Ok(count) }
+        })
+    })
+}
+
+/// How many requests it holds, ended or not.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_queue_size(
+    endpoint: Ptr<tautline_endpoint>,
+    queue: tautline_queue,
+    size: Out<usize>,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    on(endpoint, error, |_, state| size.set("size", || Ok(state.open.queues.get(queue)?.len())))
+}
+
+/// Frees a queue, which must be empty.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_queue_free(
+    endpoint: Ptr<tautline_endpoint>,
+    queue: tautline_queue,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    on(endpoint, error, |_, state| match state.open.queues.get(queue)?.len() {
+        0 => state.open.queues.remove(queue).map(drop),
+        held => Err(Error::invalid(format!("the queue still holds {held} requests"))),
+    })
+}

@@ -1,0 +1,244 @@
+//! Numbered errors, and the one boundary that turns Rust's errors and panics into them.
+
+use std::borrow::Cow;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use bytemuck::Zeroable;
+use tautline::{Cause, Delivery, ErrorKind, Failed};
+
+use crate::prelude::*;
+
+/// What a call returns: `TAUTLINE_OK`, or one of the numbers below. Later versions may add more.
+pub type tautline_result = i32;
+
+/// The call has done its work and written its outputs.
+pub const TAUTLINE_OK: i32 = 0;
+/// What was waited for has not happened within the timeout. Nothing has changed.
+pub const TAUTLINE_PENDING: i32 = 1;
+/// A rank has failed that might have sent to this receive from any source. The request stays open,
+/// and can be waited for again once the failure is acknowledged.
+pub const TAUTLINE_INTERRUPTED: i32 = 2;
+/// A pointer is null or misaligned. Nothing was done.
+pub const TAUTLINE_ERROR_POINTER: i32 = 3;
+/// A handle has ended, has been freed, or is of another kind or endpoint. Nothing was done.
+pub const TAUTLINE_ERROR_STALE: i32 = 4;
+/// An argument or a setting is wrong. Nothing was done.
+pub const TAUTLINE_ERROR_INVALID: i32 = 5;
+/// A stated limit was passed. Nothing was done.
+pub const TAUTLINE_ERROR_LIMIT: i32 = 6;
+/// Too many requests are open. Nothing was started: finish some and try again.
+pub const TAUTLINE_ERROR_RETRY: i32 = 7;
+/// The endpoint has been closed or shared.
+pub const TAUTLINE_ERROR_CLOSED: i32 = 8;
+/// A rank that the operation needs is gone.
+pub const TAUTLINE_ERROR_RANK_FAILED: i32 = 9;
+/// The communicator has been revoked.
+pub const TAUTLINE_ERROR_REVOKED: i32 = 10;
+/// The message was longer than the buffer, which holds its start.
+pub const TAUTLINE_ERROR_TRUNCATED: i32 = 11;
+/// The operation was cancelled, and had no effect.
+pub const TAUTLINE_ERROR_CANCELLED: i32 = 12;
+/// The operation was given up at its deadline.
+pub const TAUTLINE_ERROR_TIMED_OUT: i32 = 13;
+/// The other side gave the message up, or freed its communicator.
+pub const TAUTLINE_ERROR_ABANDONED: i32 = 14;
+/// A key is revoked, or does not allow this access.
+pub const TAUTLINE_ERROR_DENIED: i32 = 15;
+/// The job could not be joined.
+pub const TAUTLINE_ERROR_JOIN: i32 = 16;
+/// This endpoint's own device or system failed. No other rank is to blame.
+pub const TAUTLINE_ERROR_LOCAL: i32 = 17;
+/// A bug in the library. Free the endpoint, and make no other use of it.
+pub const TAUTLINE_ERROR_INTERNAL: i32 = 18;
+
+/// Why a rank is gone, or 0 if none is.
+pub type tautline_cause = u32;
+
+/// Its process ended without closing its endpoint.
+pub const TAUTLINE_CAUSE_CRASHED: u32 = 1;
+/// It left in good order.
+pub const TAUTLINE_CAUSE_DEPARTED: u32 = 2;
+/// It crashed or departed before any link to it was made.
+pub const TAUTLINE_CAUSE_VANISHED: u32 = 3;
+/// The path to it is down, or it has cut this endpoint off.
+pub const TAUTLINE_CAUSE_UNREACHABLE: u32 = 4;
+/// It sent something that the protocol forbids.
+pub const TAUTLINE_CAUSE_PROTOCOL: u32 = 5;
+/// A caller gave it up.
+pub const TAUTLINE_CAUSE_EVICTED: u32 = 6;
+/// This endpoint's own device failed, and the rank may well live.
+pub const TAUTLINE_CAUSE_LOCAL_FAULT: u32 = 7;
+
+/// No receive got the message, or ever will.
+pub const TAUTLINE_UNDELIVERED: u32 = 1;
+/// A receive may have got the message.
+pub const TAUTLINE_POSSIBLY_DELIVERED: u32 = 2;
+
+/// All that is known about a result other than `TAUTLINE_OK`. Its size never changes.
+#[repr(C)]
+#[derive(Clone, Copy, Zeroable)]
+pub struct tautline_error {
+    /// What the call returned.
+    pub result: tautline_result,
+    /// Why `rank` is gone, or 0.
+    pub cause: tautline_cause,
+    /// For a send that had been started, `TAUTLINE_UNDELIVERED` or `TAUTLINE_POSSIBLY_DELIVERED`.
+    pub delivery: u32,
+    /// The `ibv_wc_status` that a card reported, or 0.
+    pub work_status: u32,
+    /// The rank concerned, or `TAUTLINE_NO_RANK`.
+    pub rank: usize,
+    /// For a truncated message, its source and tag, and how many bytes were stored.
+    pub status: tautline_status,
+    /// Zero.
+    pub reserved: [u64; 2],
+    /// What happened, in UTF-8 with a final NUL.
+    pub message: [c_char; 960],
+}
+
+#[cfg(target_pointer_width = "64")]
+static_assertions::assert_eq_size!(tautline_error, [u8; 1024]);
+
+/// A result's name, such as "rank failed". The text is never null and lives for ever.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_result_name(result: tautline_result) -> *const c_char {
+    let name = match result {
+        TAUTLINE_OK => c"ok",
+        TAUTLINE_PENDING => c"pending",
+        TAUTLINE_INTERRUPTED => c"interrupted",
+        TAUTLINE_ERROR_POINTER => c"bad pointer",
+        TAUTLINE_ERROR_STALE => c"stale handle",
+        TAUTLINE_ERROR_INVALID => c"invalid argument",
+        TAUTLINE_ERROR_LIMIT => c"limit passed",
+        TAUTLINE_ERROR_RETRY => c"retry",
+        TAUTLINE_ERROR_CLOSED => c"closed",
+        TAUTLINE_ERROR_RANK_FAILED => c"rank failed",
+        TAUTLINE_ERROR_REVOKED => c"revoked",
+        TAUTLINE_ERROR_TRUNCATED => c"truncated",
+        TAUTLINE_ERROR_CANCELLED => c"cancelled",
+        TAUTLINE_ERROR_TIMED_OUT => c"timed out",
+        TAUTLINE_ERROR_ABANDONED => c"abandoned",
+        TAUTLINE_ERROR_DENIED => c"denied",
+        TAUTLINE_ERROR_JOIN => c"cannot join",
+        TAUTLINE_ERROR_LOCAL => c"local fault",
+        TAUTLINE_ERROR_INTERNAL => c"internal error",
+        _ => c"unknown result",
+    };
+    name.as_ptr()
+}
+
+pub type Result<T = (), E = Error> = std::result::Result<T, E>;
+
+pub enum Error {
+    Library(tautline_result, tautline::Error),
+    Own(tautline_result, Cow<'static, str>),
+    /// From a callback of the caller's.
+    Relayed(Box<tautline_error>),
+}
+
+impl Error {
+    #[cold]
+    pub fn new(result: tautline_result, why: impl Into<Cow<'static, str>>) -> Self {
+        Self::Own(result, why.into())
+    }
+
+    #[cold]
+    pub fn invalid(why: impl Into<Cow<'static, str>>) -> Self {
+        Self::new(TAUTLINE_ERROR_INVALID, why)
+    }
+
+    pub fn pending(why: &'static str) -> Self {
+        Self::Own(TAUTLINE_PENDING, why.into())
+    }
+
+    pub fn result(&self) -> tautline_result {
+        match self {
+            Self::Library(result, _) | Self::Own(result, _) => *result,
+            Self::Relayed(error) => error.result,
+        }
+    }
+
+    /// Describes it to a caller that wants to know.
+    #[cold]
+    pub fn report(self, to: Out<tautline_error>) -> tautline_result {
+        if let Ok(to) = to.check("error") {
+            to.write(self.describe());
+        }
+        self.result()
+    }
+
+    pub fn describe(&self) -> tautline_error {
+        let blank =
+            tautline_error { result: self.result(), rank: TAUTLINE_NO_RANK, ..Zeroable::zeroed() };
+        match self {
+            Self::Relayed(error) => **error,
+            Self::Own(_, why) => tautline_error { message: text(why), ..blank },
+            Self::Library(_, error) => tautline_error {
+                cause: error.cause().map_or(0, cause),
+                delivery: error.delivery().map_or(0, |delivery| match delivery {
+                    Delivery::Undelivered => TAUTLINE_UNDELIVERED,
+                    Delivery::Possibly => TAUTLINE_POSSIBLY_DELIVERED,
+                }),
+                work_status: error.work_status().map_or(0, |status| status.code()),
+                rank: error.rank().unwrap_or(TAUTLINE_NO_RANK),
+                status: error.status().map_or(blank.status, Into::into),
+                message: text(&error.to_string()),
+                ..blank
+            },
+        }
+    }
+}
+
+pub fn cause(cause: Cause) -> tautline_cause {
+    match cause {
+        Cause::Crashed => TAUTLINE_CAUSE_CRASHED,
+        Cause::Departed => TAUTLINE_CAUSE_DEPARTED,
+        Cause::Vanished => TAUTLINE_CAUSE_VANISHED,
+        Cause::Protocol => TAUTLINE_CAUSE_PROTOCOL,
+        Cause::Evicted => TAUTLINE_CAUSE_EVICTED,
+        Cause::LocalFault => TAUTLINE_CAUSE_LOCAL_FAULT,
+        _ => TAUTLINE_CAUSE_UNREACHABLE,
+    }
+}
+
+impl From<tautline::Error> for Error {
+    #[cold]
+    fn from(error: tautline::Error) -> Self {
+        let result = match error.kind() {
+            ErrorKind::RankFailed => TAUTLINE_ERROR_RANK_FAILED,
+            ErrorKind::Revoked => TAUTLINE_ERROR_REVOKED,
+            ErrorKind::Truncated => TAUTLINE_ERROR_TRUNCATED,
+            ErrorKind::Cancelled => TAUTLINE_ERROR_CANCELLED,
+            ErrorKind::TimedOut => TAUTLINE_ERROR_TIMED_OUT,
+            ErrorKind::Retry => TAUTLINE_ERROR_RETRY,
+            ErrorKind::Abandoned => TAUTLINE_ERROR_ABANDONED,
+            ErrorKind::Denied => TAUTLINE_ERROR_DENIED,
+            ErrorKind::Invalid => TAUTLINE_ERROR_INVALID,
+            ErrorKind::Limit => TAUTLINE_ERROR_LIMIT,
+            ErrorKind::Join => TAUTLINE_ERROR_JOIN,
+            ErrorKind::Closed => TAUTLINE_ERROR_CLOSED,
+            _ => TAUTLINE_ERROR_LOCAL,
+        };
+        Self::Library(result, error)
+    }
+}
+
+impl<B> From<Failed<B>> for Error {
+    fn from(failed: Failed<B>) -> Self {
+        failed.error.into()
+    }
+}
+
+/// Runs the body of a call. No panic gets past this.
+#[inline]
+pub fn boundary(error: Out<tautline_error>, body: impl FnOnce() -> Result) -> tautline_result {
+    match catch_unwind(AssertUnwindSafe(body)) {
+        Ok(Ok(())) => TAUTLINE_OK,
+        Ok(Err(why)) => why.report(error),
+        Err(panic) => {
+            let why = panic.downcast_ref::<String>().map(String::as_str);
+            let why = why.or_else(|| panic.downcast_ref::<&str>().copied()).unwrap_or_default();
+            Error::new(TAUTLINE_ERROR_INTERNAL, format!("a bug in Tautline: {why}")).report(error)
+        }
+    }
+}

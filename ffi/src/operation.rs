@@ -1,0 +1,87 @@
+//! A shared handle's operation, which any number of threads may wait for or cancel at once.
+
+use std::pin::Pin;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Poll, Wake, Waker};
+use std::time::Duration;
+
+use tautline::{Foreign, Operation, Outcome};
+
+use crate::prelude::*;
+
+/// No lock here guards anything that a panic could leave half done.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub enum Kind {
+    Message(Operation<Outcome<Foreign>>),
+    Collective(Operation<Outcome<()>>),
+    Call(Operation<tautline::Result<Result>>),
+}
+
+/// Rings once the operation has ended.
+#[derive(Default)]
+struct Bell(Mutex<bool>, Condvar);
+
+impl Wake for Bell {
+    fn wake(self: Arc<Self>) {
+        *lock(&self.0) = true;
+        self.1.notify_all();
+    }
+}
+
+pub struct Awaited {
+    /// `None` once a thread has taken the outcome.
+    kind: Mutex<Option<Kind>>,
+    bell: Arc<Bell>,
+}
+
+impl Awaited {
+    pub fn new(kind: Kind) -> Self {
+        Self { kind: Mutex::new(Some(kind)), bell: Arc::default() }
+    }
+
+    pub fn cancel(&self) {
+        match &*lock(&self.kind) {
+            Some(Kind::Message(operation)) => operation.cancel(),
+            Some(Kind::Collective(operation)) => operation.cancel(),
+            Some(Kind::Call(operation)) => operation.cancel(),
+            None => {}
+        }
+    }
+
+    pub fn wait(&self, timeout: Option<Duration>) -> Poll<Result<tautline_status>> {
+        let first = self.poll();
+        if first.is_ready() || timeout == Some(Duration::ZERO) {
+            return first;
+        }
+        let (rung, timeout) = (lock(&self.bell.0), timeout.unwrap_or(Duration::MAX));
+        drop(self.bell.1.wait_timeout_while(rung, timeout, |rung| !*rung));
+        self.poll()
+    }
+
+    fn poll(&self) -> Poll<Result<tautline_status>> {
+        fn status<B>(outcome: Outcome<B>) -> Result<tautline_status> {
+            Ok(outcome?.1.into())
+        }
+
+        let (mut kind, waker) = (lock(&self.kind), Waker::from(self.bell.clone()));
+        let context = &mut Context::from_waker(&waker);
+        let outcome = match &mut *kind {
+            Some(Kind::Message(operation)) => Pin::new(operation).poll(context).map(status),
+            Some(Kind::Collective(operation)) => Pin::new(operation).poll(context).map(status),
+            Some(Kind::Call(operation)) => Pin::new(operation)
+                .poll(context)
+                .map(|called| called?.map(|()| bytemuck::Zeroable::zeroed())),
+            None => Poll::Ready(Err(Error::new(
+                TAUTLINE_ERROR_STALE,
+                "another thread has taken the outcome",
+            ))),
+        };
+        if outcome.is_ready() {
+            *kind = None;
+        }
+        outcome
+    }
+}

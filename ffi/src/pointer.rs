@@ -1,0 +1,303 @@
+//! Every use of a pointer from C.
+//!
+//! These types are made only by C callers, who promise what the header asks: a pointer that is not
+//! null is valid for its stated length and use, until its call or its request has ended. That is
+//! "the promise" below. The header shows them as plain pointers.
+
+use std::ffi::CStr;
+use std::ptr::NonNull;
+
+use bytemuck::Zeroable;
+use tautline::Foreign;
+
+use crate::prelude::*;
+
+/// No size-tagged struct will ever be larger, so a larger tag is garbage.
+const MAX_STRUCT_BYTES: usize = 4096;
+
+/// `const T *`.
+#[repr(transparent)]
+pub struct In<T>(*const T);
+
+/// `T *`, which the library writes.
+#[repr(transparent)]
+pub struct Out<T>(*mut T);
+
+/// `T *`, which the library has handed out.
+#[repr(transparent)]
+pub struct Ptr<T>(*mut T);
+
+macro_rules! pointers {
+    ($($name:ident),+) => {$(
+        impl<T> Clone for $name<T> {
+            fn clone(&self) -> Self {
+                *self
+            }
+        }
+
+        impl<T> Copy for $name<T> {}
+
+        // SAFETY: null is checked for before every use.
+        unsafe impl<T> Zeroable for $name<T> {}
+    )+};
+}
+
+pointers!(In, Out, Ptr);
+
+/// A struct that starts with its own size, so that it can grow.
+///
+/// # Safety
+/// It is `repr(C)`, its first field is a `usize`, it has no padding, and any bytes are valid.
+pub unsafe trait Tagged: Copy {}
+
+#[cold]
+fn bad(name: &str, why: &str) -> Error {
+    Error::new(TAUTLINE_ERROR_POINTER, format!("`{name}` is {why}"))
+}
+
+#[inline]
+fn usable<T>(pointer: *const T, name: &str) -> Result<NonNull<T>> {
+    let pointer = NonNull::new(pointer.cast_mut()).ok_or_else(|| bad(name, "null"))?;
+    if pointer.is_aligned() { Ok(pointer) } else { Err(bad(name, "misaligned")) }
+}
+
+/// An array's pointer may be anything if it is empty.
+#[inline]
+fn array<T>(start: *const T, count: usize, name: &str) -> Result<NonNull<T>> {
+    if count > isize::MAX as usize / size_of::<T>() {
+        return Err(Error::invalid(format!("`{name}` cannot have a length of {count}")));
+    }
+    if count == 0 { Ok(NonNull::dangling()) } else { usable(start, name) }
+}
+
+/// A size-tagged struct, as the caller's version of the header has it.
+fn tagged<T: Tagged>(pointer: *const T, name: &str) -> Result<(NonNull<u8>, usize)> {
+    let pointer = usable(pointer, name)?;
+    // SAFETY: the promise; every version starts with the size.
+    let bytes = unsafe { pointer.cast::<usize>().read() };
+    if !(size_of::<usize>()..=MAX_STRUCT_BYTES).contains(&bytes)
+        || !bytes.is_multiple_of(size_of::<usize>())
+    {
+        return Err(Error::invalid(format!("`{name}.struct_bytes` is {bytes}, not its size")));
+    }
+    Ok((pointer.cast(), bytes))
+}
+
+impl<T> In<T> {
+    pub fn is_null(self) -> bool {
+        self.0.is_null()
+    }
+
+    /// The slice must not outlast the call.
+    pub fn slice<'call>(self, count: usize, name: &str) -> Result<&'call [T]> {
+        // SAFETY: the promise.
+        Ok(unsafe { std::slice::from_raw_parts(array(self.0, count, name)?.as_ptr(), count) })
+    }
+
+    /// Fields that an older caller lacks are zero. Those of a newer one must be.
+    pub fn tagged(self, name: &str) -> Result<T>
+    where
+        T: Tagged,
+    {
+        let (start, bytes) = tagged(self.0, name)?;
+        let given = In(start.as_ptr()).slice(bytes, name)?;
+        let (known, newer) = given.split_at(bytes.min(size_of::<T>()));
+        if newer.iter().any(|&byte| byte != 0) {
+            return Err(Error::invalid(format!("`{name}` sets a field that this version lacks")));
+        }
+        let mut value = std::mem::MaybeUninit::<T>::zeroed();
+        // SAFETY: `known` is no longer than a `T`, for which any bytes are valid.
+        unsafe {
+            known.as_ptr().copy_to_nonoverlapping(value.as_mut_ptr().cast(), known.len());
+            Ok(value.assume_init())
+        }
+    }
+}
+
+impl In<c_char> {
+    /// The text must not outlast the call.
+    pub fn text<'call>(self, name: &str) -> Result<&'call str> {
+        // SAFETY: the promise.
+        let text = unsafe { CStr::from_ptr(usable(self.0, name)?.as_ptr()) };
+        text.to_str().map_err(|_| Error::invalid(format!("`{name}` is not UTF-8")))
+    }
+}
+
+impl In<c_void> {
+    /// Memory that must only be read.
+    #[inline]
+    pub fn memory(self, len: usize, name: &str) -> Result<Memory> {
+        Ok(Memory { start: array(self.0.cast(), len, name)?, len })
+    }
+}
+
+impl Out<c_void> {
+    #[inline]
+    pub fn memory(self, len: usize, name: &str) -> Result<Memory> {
+        In(self.0.cast_const()).memory(len, name)
+    }
+
+    pub fn cast<T>(self) -> Out<T> {
+        Out(self.0.cast())
+    }
+}
+
+impl<T> Out<T> {
+    /// An output is checked before the work and written after it, so that no result is lost.
+    #[inline]
+    pub fn check(self, name: &str) -> Result<Place<T>> {
+        usable(self.0, name).map(|place| Place(Some(place)))
+    }
+
+    /// For an output that the caller may decline.
+    #[inline]
+    pub fn optional(self, name: &str) -> Result<Place<T>> {
+        if self.0.is_null() { Ok(Place(None)) } else { self.check(name) }
+    }
+
+    /// Writes what `work` gives.
+    #[inline]
+    pub fn set(self, name: &str, work: impl FnOnce() -> Result<T>) -> Result {
+        let place = self.check(name)?;
+        work().map(|value| place.write(value))
+    }
+
+    /// As [`Out::set`], for as much of a struct as the caller has room for.
+    pub fn set_tagged(self, name: &str, work: impl FnOnce() -> Result<T>) -> Result
+    where
+        T: Tagged,
+    {
+        let (start, bytes) = tagged(self.0, name)?;
+        let value = work()?;
+        // SAFETY: the promise covers `bytes`, and a `T` has no padding.
+        unsafe {
+            start.write_bytes(0, bytes);
+            start.copy_from(NonNull::from(&value).cast(), bytes.min(size_of::<T>()));
+            start.cast().write(bytes);
+        }
+        Ok(())
+    }
+
+    /// A value that is both read and written, as a buffer.
+    pub fn one(self, name: &str) -> Result<Memory> {
+        Ok(Memory { start: usable(self.0, name)?.cast(), len: size_of::<T>() })
+    }
+
+    pub fn list(self, capacity: usize, name: &str) -> Result<List<T>> {
+        Ok(List { start: array(self.0, capacity, name)?, capacity, len: 0 })
+    }
+}
+
+/// Where an output goes, if anywhere.
+pub struct Place<T>(Option<NonNull<T>>);
+
+impl<T> Place<T> {
+    pub fn is_wanted(&self) -> bool {
+        self.0.is_some()
+    }
+
+    #[inline]
+    pub fn write(self, value: T) {
+        if let Some(place) = self.0 {
+            // SAFETY: the promise.
+            unsafe { place.write(value) }
+        }
+    }
+}
+
+/// An array that the library fills from its start.
+pub struct List<T> {
+    start: NonNull<T>,
+    capacity: usize,
+    len: usize,
+}
+
+impl<T> List<T> {
+    /// Appends as many items as fit, takes no more than those, and returns the new length.
+    pub fn fill(&mut self, items: impl IntoIterator<Item = T>) -> usize {
+        for item in items.into_iter().take(self.capacity - self.len) {
+            // SAFETY: the promise, and `len` is below the capacity.
+            unsafe { self.start.add(self.len).write(item) };
+            self.len += 1;
+        }
+        self.len
+    }
+}
+
+/// A caller's buffer. Only one that came as an [`Out`] may be written.
+#[derive(Clone, Copy)]
+pub struct Memory {
+    start: NonNull<u8>,
+    len: usize,
+}
+
+// SAFETY: the promise holds on any thread.
+unsafe impl Send for Memory {}
+
+impl Memory {
+    #[inline]
+    pub fn bytes(&self) -> &[u8] {
+        // SAFETY: the promise.
+        unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.len) }
+    }
+
+    #[inline]
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        // SAFETY: the promise; calls with a second buffer check that it is `apart`.
+        unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.len) }
+    }
+
+    #[inline]
+    pub fn foreign(self) -> Foreign {
+        // SAFETY: the promise.
+        unsafe { Foreign::new(self.start.as_ptr(), self.len) }
+    }
+
+    /// Refuses an input that shares a byte with the output.
+    pub fn apart(self, output: Self) -> Result<Self> {
+        let (a, b) = (self.start.addr().get(), output.start.addr().get());
+        if a.max(b) < a.saturating_add(self.len).min(b.saturating_add(output.len)) {
+            return Err(Error::invalid("the input and the output overlap"));
+        }
+        Ok(self)
+    }
+}
+
+impl<T> Ptr<T> {
+    pub fn new(value: T) -> Self {
+        Self(Box::into_raw(Box::new(value)))
+    }
+
+    /// The reference must not outlast the call.
+    #[inline]
+    pub fn get<'call>(self, name: &str) -> Result<&'call T> {
+        // SAFETY: the promise: it came from `new` or `lend`, and has not been freed.
+        Ok(unsafe { usable(self.0, name)?.as_ref() })
+    }
+
+    /// Frees what came from [`Ptr::new`], if `check` allows it.
+    pub fn free(self, check: impl FnOnce(&T) -> bool) {
+        if self.get("handle").is_ok_and(check) {
+            // SAFETY: the promise: nothing else uses it, now or later.
+            let value = unsafe { Box::from_raw(self.0) };
+            boundary(Out::zeroed(), || {
+                drop(value);
+                Ok(())
+            });
+        }
+    }
+}
+
+/// Lends an object and a place for an error to a callback of the caller's.
+pub fn lend<T, R>(
+    value: &T,
+    error: &mut tautline_error,
+    callback: impl FnOnce(Ptr<T>, Out<tautline_error>) -> R,
+) -> R {
+    callback(Ptr(std::ptr::from_ref(value).cast_mut()), Out(error))
+}
+
+/// `void *`, which the library passes on and never follows.
+#[repr(transparent)]
+#[derive(Clone, Copy, Zeroable)]
+pub struct Context(usize);

@@ -1,0 +1,54 @@
+//! A pump that the caller's event loop turns, and that any thread may close.
+
+use std::os::fd::OwnedFd;
+use std::sync::Mutex;
+
+use rustix::event::{EventfdFlags, epoll, eventfd};
+use tautline::{Pump, Turn};
+
+use crate::operation::lock;
+use crate::prelude::*;
+
+pub struct Turner {
+    pump: Mutex<Option<Pump>>,
+    /// Watches the two below. The pump's own descriptor falls silent once another thread has closed
+    /// the endpoint, so a loop could sleep through that.
+    epoll: OwnedFd,
+    _busy: OwnedFd,
+    closed: OwnedFd,
+}
+
+fn local(why: impl std::fmt::Display) -> Error {
+    Error::new(TAUTLINE_ERROR_LOCAL, format!("cannot make a descriptor: {why}"))
+}
+
+impl Turner {
+    pub fn new(pump: Pump) -> Result<Self> {
+        let epoll = epoll::create(epoll::CreateFlags::CLOEXEC).map_err(local)?;
+        let (busy, closed) =
+            (pump.descriptor()?, eventfd(0, EventfdFlags::CLOEXEC).map_err(local)?);
+        for source in [&busy, &closed] {
+            epoll::add(&epoll, source, epoll::EventData::new_u64(0), epoll::EventFlags::IN)
+                .map_err(local)?;
+        }
+        Ok(Self { pump: Mutex::new(Some(pump)), epoll, _busy: busy, closed })
+    }
+
+    pub fn descriptor(&self) -> Result<OwnedFd> {
+        self.epoll.try_clone().map_err(local)
+    }
+
+    /// Whether the caller may sleep.
+    pub fn turn(&self) -> Result<bool> {
+        match lock(&self.pump).as_mut().map_or(Turn::Closed, Pump::turn) {
+            Turn::Closed => Err(Error::new(TAUTLINE_ERROR_CLOSED, "the endpoint has closed")),
+            turn => Ok(turn == Turn::Idle),
+        }
+    }
+
+    pub fn close(&self) {
+        *lock(&self.pump) = None;
+        // Only a count near 2^64 could refuse this.
+        _ = rustix::io::write(&self.closed, &1u64.to_ne_bytes());
+    }
+}

@@ -1,0 +1,59 @@
+//! The programs in `tests/c`, each as a job of real processes.
+
+use crate::prefix::{Prefix, output};
+
+/// Every rank that reaches its end prints "ok".
+fn run(name: &str, options: &str, finishers: usize, transports: &[&str], checker: &[&str]) {
+    let (prefix, folder) = (Prefix::shared(), tempfile::tempdir().unwrap());
+    let program = folder.path().join(name);
+    let mut cc = prefix.compiler(&format!("tests/c/{name}.c"), &program);
+    output(
+        cc.arg("-I")
+            .arg(prefix.join("include"))
+            .arg("-L")
+            .arg(prefix.join("lib"))
+            .arg("-ltautline")
+            .args(checker),
+    );
+    for transport in transports {
+        let ended =
+            prefix.job(options, &program).env("TAUTLINE_TRANSPORT", transport).output().unwrap();
+        let errors = String::from_utf8_lossy(&ended.stderr);
+        assert_eq!(ended.stdout, b"ok\n".repeat(finishers), "{name} on {transport}: {errors}");
+        assert!(!errors.contains("Sanitizer"), "{name} on {transport}: {errors}");
+        // A rank that is not replaced fails the job.
+        assert_eq!(
+            ended.status.success(),
+            !options.contains("--keep-going"),
+            "{name} on {transport}: {errors}"
+        );
+    }
+}
+
+macro_rules! programs {
+    ($($name:ident: $options:literal, $finishers:literal;)+) => {$(
+        mod $name {
+            #[test]
+            fn passes() {
+                super::run(stringify!($name), $options, $finishers, &["shm", "tcp"], &[]);
+            }
+
+            #[test]
+            #[ignore = "needs the C compiler's AddressSanitizer"]
+            fn neither_leaks_nor_misuses_memory() {
+                super::run(stringify!($name), $options, $finishers, &["shm", "tcp"], &["-fsanitize=address"]);
+            }
+        }
+    )+};
+}
+
+programs! {
+    messages: "-n 3", 3;
+    collectives: "-n 3", 3;
+    one_sided: "-n 3", 3;
+    joining: "-n 3", 3;
+    threads: "-n 3", 3;
+    misuse: "-n 1", 1;
+    recovery: "-n 4 --keep-going", 2;
+    replacement: "-n 3 --respawn 1", 3;
+}
