@@ -240,8 +240,11 @@ fn random_frames_are_ignored_or_fail_their_sender() {
     for seed in 0..600 {
         match play(seed, |names| random_frames(seed, names, EAGER..BUDGET + 1)) {
             Some(error) if error.cause() == Some(Cause::Protocol) => expelled += 1,
-            // A random frame can be a message with the last one's tag.
-            Some(error) => assert_eq!(error.kind(), ErrorKind::Truncated, "seed {seed}: {error}"),
+            // A random frame can be a message with the last one's tag, or a refusal for a revoke.
+            Some(error) => assert!(
+                matches!(error.kind(), ErrorKind::Truncated | ErrorKind::Revoked),
+                "seed {seed}: {error}"
+            ),
             None => {}
         }
     }
