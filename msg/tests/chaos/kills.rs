@@ -1,0 +1,88 @@
+//! The workload in real processes, which are killed at random moments and replaced.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use tautline::Comm;
+
+use crate::processes::{Ranks, crash, incarnation, rank};
+use crate::variable;
+use crate::workload::{Witness, Workload};
+
+const SIZE: u32 = 4;
+const KILLS_PER_JOB: u64 = 50;
+const PATIENCE: Duration = Duration::from_secs(170);
+
+/// Ends this process with `SIGKILL` soon, whatever it is doing by then.
+fn light_fuse() {
+    let delay = Duration::from_micros(fastrand::u64(..16 << fastrand::u32(..10)));
+    std::thread::spawn(move || {
+        std::thread::sleep(delay);
+        crash()
+    });
+}
+
+/// How many more rounds a process sees begin before its fuse is lit, if it is to die.
+struct Doom(Option<Cell<i32>>);
+
+impl Doom {
+    fn approach(&self) {
+        if self.0.as_ref().is_some_and(|left| left.replace(left.get() - 1) == 0) {
+            light_fuse();
+        }
+    }
+}
+
+impl Witness for Doom {
+    fn begins(&self, _: u64, comm: &Comm<'_>) {
+        assert_eq!(comm.size(), SIZE as usize, "a repair has failed");
+        self.approach();
+    }
+
+    fn may_stop(&self) -> bool {
+        self.0.is_none()
+    }
+}
+
+fn survive(transport: &str, kills: u64) {
+    for (job, so_far) in (0..).zip((0..kills).step_by(KILLS_PER_JOB as usize)) {
+        // A repair needs one process that lives through it, so each job spares one rank.
+        let victim = |kill: u64| (job + 2 + kill as u32 % (SIZE - 1)) % SIZE;
+        let victims = Vec::from_iter((0..KILLS_PER_JOB.min(kills - so_far)).map(victim));
+        let ranks = Ranks::new(SIZE).respawn(victims.len() as u32);
+        let ranks = ranks.env("TAUTLINE_TRANSPORT", transport).env("CHAOS_WORK", fastrand::u64(..));
+        let ranks = ranks.watchdog(2 * PATIENCE);
+        victims.iter().copied().fold(ranks, Ranks::expect_death).run(|| {
+            let deaths = victims.iter().filter(|&&victim| victim == rank()).count() as u32;
+            let doom = Doom((incarnation() < deaths).then(|| Cell::new(fastrand::i32(0..20))));
+            // Some replacements die while they join, and some in their first repair.
+            if incarnation() > 0 {
+                doom.approach();
+            }
+            let endpoint = tautline::init().unwrap();
+            doom.approach();
+            let (seed, patience) = (variable("CHAOS_WORK").unwrap(), Some(PATIENCE));
+            let workload = Workload { seed, rounds: 3, longest_bytes: 200_000, patience };
+            assert_eq!(workload.run(&endpoint, &doom).unwrap(), SIZE as usize);
+            // Sends that were dropped with a failed round are reported here.
+            drop(endpoint);
+        });
+    }
+}
+
+#[test]
+fn random_kills_cause_no_hang_and_no_wrong_result_on_shm() {
+    survive("shm", variable("CHAOS_KILLS").unwrap_or(20));
+}
+
+#[test]
+fn random_kills_cause_no_hang_and_no_wrong_result_on_tcp() {
+    survive("tcp", variable("CHAOS_KILLS").unwrap_or(20));
+}
+
+#[cfg(any(feature = "verbs", feature = "verbs-dlopen"))]
+#[test]
+#[ignore = "needs an RDMA device"]
+fn random_kills_cause_no_hang_and_no_wrong_result_on_verbs() {
+    survive("verbs", 20);
+}
