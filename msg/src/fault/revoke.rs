@@ -151,6 +151,6 @@ impl Relay {
 }
 
 /// Sends a member the notice, and asks for no answer.
-pub(super) fn tell(core: &mut Core, member: ProcessId, comm: CommId) {
+pub(crate) fn tell(core: &mut Core, member: ProcessId, comm: CommId) {
     core.processes.note(member, Note::new(FaultKind::Revoke.head(comm.context(), 0)));
 }

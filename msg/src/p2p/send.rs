@@ -230,8 +230,13 @@ fn withdraw(core: &mut Core, id: RequestId) {
     if let Some(Outgoing { to, head, phase: Phase::Offered(offered), .. }) = core.requests.send(id)
         && !std::mem::replace(&mut offered.withdrawn, true)
     {
-        core.processes
-            .note(*to, Note::new(Head { kind: Kind::Withdraw as u8, argument: id.0, ..*head }));
+        let (to, head) = (*to, Head { kind: Kind::Withdraw as u8, argument: id.0, ..*head });
+        // The receiver must hear of a revoke first, or a later message would pass for this one.
+        let comm = core.requests.get(id).map(|request| request.comm);
+        if let Some(comm) = comm.filter(|&comm| core.contexts[comm].revoked) {
+            crate::fault::revoke::tell(core, to, comm);
+        }
+        core.processes.note(to, Note::new(head));
     }
 }
 
