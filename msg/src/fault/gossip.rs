@@ -148,6 +148,26 @@ fn encode(core: &Core, courier: &Courier, roster: &Roster, since: u64) -> Vec<No
     notes
 }
 
+/// Tells a process of the job which of the `relevant` ones have been given up although they may
+/// live, ahead of whatever it is sent next.
+pub(super) fn warn(
+    core: &mut Core,
+    roster: &Roster,
+    to: ProcessId,
+    relevant: impl Fn(ProcessId) -> bool,
+) {
+    use crate::Cause::{Evicted, Protocol, Unreachable};
+    let changed = roster.changed_since(0).into_iter().map(|rank| roster.holder(rank));
+    let expelled = changed.filter(|it| {
+        matches!(it.fate, Fate::Failed(Unreachable | Evicted | Protocol)) && relevant(it.process)
+    });
+    let runs = Vec::from_iter(expelled.map(|it| Run::of(it.rank, it.incarnation, it.fate)));
+    if roster.record(to).is_some() {
+        let notes = runs.chunks(CONTROL_PAYLOAD_BYTES / size_of::<Run>()).map(fates);
+        notes.for_each(|note| core.processes.note(to, note));
+    }
+}
+
 pub(super) fn fates(runs: &[Run]) -> Note {
     Note::with_payload(FaultKind::Fates.head(0, 0), bytemuck::cast_slice(runs))
 }

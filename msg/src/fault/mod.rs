@@ -97,7 +97,8 @@ impl Faults {
         match self.letters.receive(from, head, page, limit_bytes)? {
             None => {}
             Some(bytes) if head.kind != FaultKind::Invitation as u8 => {
-                self.agreements.on_letter(core, (from, head, &bytes), exists)?;
+                let letter = (from, head, &bytes[..]);
+                self.agreements.on_letter((core, &self.notice.roster), letter, exists)?;
             }
             Some(bytes) if is_in_job => {
                 self.repairs.on_invitation(job_size, head.argument, &bytes)?

@@ -15,8 +15,9 @@ use rustc_hash::FxHashMap;
 use tautline_driver::Failure;
 
 use super::frames::FaultKind;
-use super::letters;
 use super::notice::Notice;
+use super::roster::Roster;
+use super::{gossip, letters};
 use crate::buffer::Dst;
 use crate::courier::Courier;
 use crate::error::{Error, ErrorKind, Result};
@@ -112,7 +113,7 @@ impl Agreements {
     /// Takes in a whole letter. `exists` says whether its series is still known here.
     pub fn on_letter(
         &mut self,
-        core: &mut Core,
+        (core, roster): (&mut Core, &Roster),
         (from, head, bytes): (ProcessId, Head, &[u8]),
         exists: bool,
     ) -> Result<(), Violation> {
@@ -140,7 +141,10 @@ impl Agreements {
         let series = exists.then(|| self.series.entry(key.0).or_default());
         match (series.filter(|series| key.1 >= series.next), word) {
             (_, Word::Done) => {}
-            (None, _) => say(core, from, key, Word::Done),
+            (None, _) => {
+                gossip::warn(core, roster, from, |_| true);
+                say(core, from, key, Word::Done);
+            }
             (Some(series), Word::Vote(ballot)) if series.early.len() <= MAX_OPEN => {
                 series.early.entry(key.1).or_default().insert(from, ballot);
             }
@@ -225,7 +229,19 @@ impl Agreement {
         let mut words = Vec::new();
         let step = machine.step(gone, |to, word| words.push((member(to), word)));
         let hearers = Vec::from_iter(words.iter().map(|&(to, _)| to));
-        words.into_iter().for_each(|(to, word)| say(core, to, key, word));
+        if let Step::Decided(ballot) = &step {
+            for (&rank, loss) in &ballot.lost {
+                notice.condemn(core, courier, member(rank), loss.cause);
+            }
+        }
+        for (to, word) in words {
+            // These words vouch for all live ranks. One that was passed over may live and lack the
+            // decision, so it must be given up by every rank that returns, and hear so itself.
+            if matches!(word, Word::Held(_) | Word::Done) {
+                gossip::warn(core, &notice.roster, to, |it| self.members.rank_of(it).is_some());
+            }
+            say(core, to, key, word);
+        }
         let decision = match step {
             Step::Waiting => {
                 return machine.children.iter().for_each(|&it| core.processes.watch(member(it)));
@@ -233,12 +249,7 @@ impl Agreement {
             Step::Abandoned => {
                 Err(Error::new(ErrorKind::Abandoned, "a member has freed the communicator"))
             }
-            Step::Decided(ballot) => {
-                for (&rank, loss) in &ballot.lost {
-                    notice.condemn(core, courier, member(rank), loss.cause);
-                }
-                notice.resignation().map_or(Ok(ballot), Err)
-            }
+            Step::Decided(ballot) => notice.resignation().map_or(Ok(ballot), Err),
         };
         self.stage = Stage::Ending(decision, hearers);
     }
