@@ -233,6 +233,8 @@ fn seeds_that_once_failed_pass() {
     survive([3435, 20_230]);
     // An agreement passed over a live rank, which then hung or got another outcome.
     survive([470, 1363, 2184, 2318, 3047, 4554, 5139, 20_444]);
+    // A decision reached a rank before it had entered the agreement, and was not repeated.
+    survive([367]);
 }
 
 #[test]

@@ -72,7 +72,8 @@ impl Machine {
     pub fn hear(&mut self, from: u32, word: Word) {
         self.callers.insert(from);
         match word {
-            Word::Vote(_) if self.is_decided => {}
+            // It may have been told before it had entered, and have let that go by.
+            Word::Vote(_) if self.is_decided => _ = self.told.remove(&from),
             Word::Vote(ballot) => {
                 self.ballot.merge(ballot);
                 self.answered.insert(from);

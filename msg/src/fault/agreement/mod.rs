@@ -149,7 +149,7 @@ impl Agreements {
                 series.early.entry(key.1).or_default().insert(from, ballot);
             }
             (Some(_), Word::Vote(_)) => return Err("it has too many agreements open"),
-            // It has decided without this rank, so it must be about to fence it off.
+            // It has decided without this rank, and says so again if this rank votes.
             (Some(_), _) => {}
         }
         Ok(())
