@@ -207,7 +207,7 @@ impl Rank<'_> {
 
     fn shrink<'e>(&mut self, comm: &Comm<'e>) -> Result<Comm<'e>> {
         // Acknowledging until an agreement succeeds gives all ranks the same failed set.
-        while self.workload.patience.is_none() && self.workload.seed % 2 == 0 {
+        while self.workload.seed.is_multiple_of(2) {
             let mut failed = comm.failed_ranks()?;
             comm.acknowledge_failed(failed.len())?;
             if self.vote(comm, 0)?.1 {
