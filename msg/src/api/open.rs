@@ -41,7 +41,10 @@ impl Endpoint {
         })?;
         let (addresses, session) = joining.exchange(unjoined.address())?;
         let endpoint = unjoined.assemble(rank, &addresses, session)?;
-        endpoint.await_neighbours(settings);
+        // First incarnations are all in this call. A replacement's neighbours may be computing.
+        if endpoint.incarnation() == 0 {
+            endpoint.await_neighbours(settings);
+        }
         Ok(endpoint)
     }
 
