@@ -26,6 +26,16 @@ pub(super) enum Word {
     Done,
 }
 
+impl Word {
+    /// Whether it names only ranks below `size`.
+    pub fn fits(&self, size: u32) -> bool {
+        match self {
+            Self::Vote(ballot) | Self::Decision(ballot) | Self::Held(ballot) => ballot.fits(size),
+            Self::Done => true,
+        }
+    }
+}
+
 pub(super) enum Step {
     Waiting,
     Decided(Ballot),
@@ -72,8 +82,7 @@ impl Machine {
     pub fn hear(&mut self, from: u32, word: Word) {
         self.callers.insert(from);
         match word {
-            // It may have been told before it had entered, and have let that go by.
-            Word::Vote(_) if self.is_decided => _ = self.told.remove(&from),
+            Word::Vote(_) if self.is_decided => {}
             Word::Vote(ballot) => {
                 self.ballot.merge(ballot);
                 self.answered.insert(from);

@@ -45,8 +45,9 @@ pub(super) enum Purpose {
 struct Series {
     next: u64,
     open: usize,
-    /// Votes for agreements that this rank has yet to enter.
-    early: BTreeMap<u64, FxHashMap<ProcessId, Ballot>>,
+    /// Each sender's last word in agreements that this rank has yet to enter. That may be a
+    /// decision, if a rank that had lost this one made it.
+    early: BTreeMap<u64, FxHashMap<ProcessId, Word>>,
 }
 
 enum Stage {
@@ -93,9 +94,9 @@ impl Agreements {
         let rank = members.rank_of(core.processes.me).expect("only members agree");
         let (size, key) = (members.len() as u32, (id, series.next));
         let mut machine = Machine::new(rank, size, ballot);
-        for (from, vote) in series.early.remove(&series.next).unwrap_or_default() {
-            if let Some(from) = members.rank_of(from).filter(|_| vote.fits(size)) {
-                machine.hear(from, Word::Vote(vote));
+        for (from, word) in series.early.remove(&series.next).unwrap_or_default() {
+            if let Some(from) = members.rank_of(from).filter(|_| word.fits(size)) {
+                machine.hear(from, word);
             }
         }
         (series.next, series.open) = (series.next + 1, series.open + 1);
@@ -128,9 +129,7 @@ impl Agreements {
             self.open.get_mut(&key)
         {
             let from = members.rank_of(from).ok_or("it spoke in an agreement of other ranks")?;
-            if let Word::Vote(ballot) | Word::Decision(ballot) | Word::Held(ballot) = &word
-                && !ballot.fits(members.len() as u32)
-            {
+            if !word.fits(members.len() as u32) {
                 return Err("its ballot names a rank that the communicator does not have");
             }
             machine.hear(from, word);
@@ -145,12 +144,10 @@ impl Agreements {
                 gossip::warn(core, roster, from, |_| true);
                 say(core, from, key, Word::Done);
             }
-            (Some(series), Word::Vote(ballot)) if series.early.len() <= MAX_OPEN => {
-                series.early.entry(key.1).or_default().insert(from, ballot);
+            (Some(series), word) if series.early.len() <= MAX_OPEN => {
+                series.early.entry(key.1).or_default().insert(from, word);
             }
-            (Some(_), Word::Vote(_)) => return Err("it has too many agreements open"),
-            // It has decided without this rank, and says so again if this rank votes.
-            (Some(_), _) => {}
+            (Some(_), _) => return Err("it has too many agreements open"),
         }
         Ok(())
     }
