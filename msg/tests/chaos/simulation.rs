@@ -1,7 +1,9 @@
 //! Runs the workload on a simulated network, one scenario for each seed.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
+use std::io::Write;
 use std::panic::catch_unwind;
+use std::sync::Once;
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -202,18 +204,36 @@ fn simulate(seed: u64) -> u64 {
     })
 }
 
+thread_local!(static SEED: Cell<Option<u64>> = const { Cell::new(None) });
+
+/// Names the seed as a panic begins, past the harness's capture: a rank that hangs even while it
+/// is unwound aborts the whole process.
+fn name_seeds_in_panics() {
+    let usual = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        if let Some(seed) = SEED.take() {
+            let line = format!("replay with CHAOS_SEED={seed}\n");
+            std::io::stderr().write_all(line.as_bytes()).unwrap();
+        }
+        usual(panic);
+    }));
+}
+
 fn survive(seeds: impl IntoIterator<Item = u64>) {
+    static HOOK: Once = Once::new();
+    HOOK.call_once(name_seeds_in_panics);
     let (mut count, mut failed) = (0, Vec::new());
     for seed in seeds {
         count += 1;
+        SEED.set(Some(seed));
         if catch_unwind(|| simulate(seed)).is_err() {
-            eprintln!("replay with CHAOS_SEED={seed}");
             failed.push(seed);
         }
         if failed.len() == 10 {
             break;
         }
     }
+    SEED.set(None);
     assert!(failed.is_empty(), "of {count} seeds, these failed: {failed:?}");
     println!("{count} seeds passed");
 }
@@ -233,8 +253,8 @@ fn seeds_that_once_failed_pass() {
     survive([3435, 20_230]);
     // An agreement passed over a live rank, which then hung or got another outcome.
     survive([470, 1363, 2184, 2318, 3047, 4554, 5139, 20_444]);
-    // A decision reached a rank before it had entered the agreement, and was not repeated.
-    survive([367]);
+    // A decision reached a rank before it had entered the agreement, and was dropped.
+    survive([367, 19_266]);
 }
 
 #[test]

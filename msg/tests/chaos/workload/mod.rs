@@ -76,7 +76,7 @@ impl Workload {
             if flag == WORKED | MAY_STOP {
                 return Ok(comm.size());
             }
-            is_mended = flag & WORKED == 0 && self.patience.is_some();
+            is_mended = flag & WORKED == 0 && rank.workload.patience.is_some();
             if flag & WORKED != 0 {
                 continue;
             }
@@ -105,7 +105,9 @@ impl Rank<'_> {
     fn round(&mut self, comm: &Comm<'_>, is_mended: bool) -> Result<u64> {
         if is_mended {
             let caught_up = self.catch_up(comm);
-            if !self.settle(comm, caught_up, false)? {
+            // A rank that is ahead may have begun the round, and revoked it as planned.
+            let is_spoilt = caught_up.as_ref().is_err_and(|it| it.kind() == ErrorKind::Revoked);
+            if !self.settle(comm, caught_up, is_spoilt)? {
                 return self.agree(comm, 0);
             }
         }
@@ -124,8 +126,11 @@ impl Rank<'_> {
         }
         let stage = child.unwrap_or(*comm);
         let spoiler = (shared.u8(..8) == 0).then(|| shared.usize(..stage.size()));
-        let outcome = self.work(&stage, shared, spoiler == Some(stage.rank()));
+        let spoils = spoiler == Some(stage.rank());
+        let outcome = self.work(&stage, shared, spoils);
+        // A step may give the spoiler nothing to do, and so not fail.
         let worked = self.settle(&stage, outcome, spoiler.is_some())?;
+        let worked = worked && !(spoils && stage.is_revoked()?);
         let late = child.take_if(|_| self.own.bool());
         child.map(Comm::free).transpose()?;
         let may_stop = progress.rounds + 1 >= self.workload.rounds && self.witness.may_stop();
