@@ -6,7 +6,7 @@
 //! let network = Network::new(7, Default::default());
 //! let ranks = sim::job(&network, 3, &Default::default())?;
 //! let heard = network.run_each(ranks, |_, endpoint| {
-//!     let (world, mut from) = (endpoint.world(), [0]);
+//!     let (world, mut from) = (endpoint.world(), [0usize]);
 //!     let next = (world.rank() + 1) % world.size();
 //!     world.sendrecv((next, 0, &[world.rank()]), (tautline::Any, 0, &mut from)).unwrap();
 //!     from[0]
