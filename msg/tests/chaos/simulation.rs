@@ -103,6 +103,12 @@ impl Run<'_> {
             let dead = self.early_deaths.get_or_init(|| dead.collect());
             events = checkers::notice::await_events(endpoint, dead, PATIENCE);
         }
+        // A send across a cut ends only once that has healed or been noticed.
+        let deadline = endpoint.now() + PATIENCE;
+        while outcome.is_ok()
+            && !endpoint.pending_sends().is_empty()
+            && endpoint.wait_for_progress(deadline)
+        {}
         events.extend(std::iter::from_fn(|| endpoint.poll_failure()));
         if process.is_alive() {
             assert!(outcome.is_err() || endpoint.pending_sends().is_empty(), "a send never ended");
@@ -249,6 +255,8 @@ fn random_work_survives_random_faults() {
 
 #[test]
 fn seeds_that_once_failed_pass() {
+    // The work ended while a revoked send still waited across a cut.
+    survive([70_816]);
     // A message overtook one that a revoke had withdrawn.
     survive([3435, 20_230]);
     // An agreement passed over a live rank, which then hung or got another outcome.
