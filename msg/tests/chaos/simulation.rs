@@ -257,6 +257,8 @@ fn random_work_survives_random_faults() {
 fn seeds_that_once_failed_pass() {
     // The work ended while a revoked send still waited across a cut.
     survive([70_816]);
+    // Two stalls in a row outlasted a repair.
+    survive([94_131]);
     // A message overtook one that a revoke had withdrawn.
     survive([3435, 20_230]);
     // An agreement passed over a live rank, which then hung or got another outcome.
