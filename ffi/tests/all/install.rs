@@ -36,6 +36,7 @@ fn a_program_builds_through_pkg_config_shared_and_static() {
 }
 
 #[test]
+#[ignore = "needs a C++ compiler"]
 fn an_mpi_program_builds_through_the_wrappers() {
     let (prefix, folder) = (Prefix::shared(), tempfile::tempdir().unwrap());
     for wrapper in ["mpicc", "mpicxx", "mpic++"] {
