@@ -59,6 +59,10 @@ fn export(declaration: &str) -> String {
     let subject = subject.unwrap_or_else(|| "MPI_COMM_SELF.into()".to_owned());
     let mut body = format!("calls::{name}({actual})");
     if result == "int" {
+        // From these, too, the program can learn that a freed receive has its message.
+        if ["_Win_", "_Comm_", "_Cart_", "robe"].iter().any(|family| name.contains(family)) {
+            body = format!("{body}.inspect(|()| crate::request::deliver_strays())");
+        }
         body = format!("boundary::call(\"{name}\", {subject}, move || {body})");
     }
 

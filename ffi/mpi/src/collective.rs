@@ -35,9 +35,10 @@ macro_rules! run {
         let (source, target) = ($input.as_ref().map(|input| input.span), $output.span);
         match ($form, source) {
             ($crate::collective::Form::Blocking, _) => {
+                let copy = source.and_then(|source| $crate::collective::copy_if_interleaved(source, target));
                 match (source, target.bytes_mut()) {
                     (Some($input), $output) => {
-                        let $input = $input.bytes();
+                        let $input = copy.as_deref().unwrap_or_else(|| $input.bytes());
                         $view.$blocking $arguments?
                     }
                     (None, $output) => {
@@ -86,6 +87,14 @@ impl Form {
             }
         }
     }
+}
+
+/// A span includes the gaps between its blocks, in which the other span's blocks may lie. Two
+/// slices must not overlap, so the input is then copied.
+#[inline]
+pub fn copy_if_interleaved(source: Span, target: Span) -> Option<Vec<u8>> {
+    let (from, into) = (source.origin().address(), target.origin().address());
+    (from < into + target.len() && into < from + source.len()).then(|| source.bytes().to_vec())
 }
 
 /// Ends a blocking collective.

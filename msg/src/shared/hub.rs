@@ -81,6 +81,8 @@ impl Hub {
             Pushed::Closed(job) => (closed(), job),
         };
         self.note_end();
+        // Another thread may have been refused for the count that this one held, and await room.
+        self.waker.wake();
         Err(refusal)
     }
 

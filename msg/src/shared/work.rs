@@ -58,8 +58,8 @@ impl Work {
 
     /// Whether the endpoint's descriptor can be slept on.
     pub fn arm(&mut self) -> bool {
-        // A wish comes with a wakeup, which the endpoint counts as something that has happened.
-        self.endpoint.arm() == Armed::Idle && self.jobs.arm()
+        // A wish comes with a wakeup, but a job that armed the endpoint may have used that up.
+        self.endpoint.arm() == Armed::Idle && !self.hub.has_wishes() && self.jobs.arm()
     }
 
     /// Whether closing has been asked for, and every job that came before has been started.

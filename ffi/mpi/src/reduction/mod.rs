@@ -108,11 +108,16 @@ impl Reducer {
         }
         let (function, commutes) = OPERATIONS.get(op)?;
         let map = Serial::new(datatype::committed(datatype)?);
+        let held = Serial::new(datatype::DATATYPES.get(datatype)?);
         let reduction = Reduction::over_bytes(map.size.max(1), move |left, right| {
+            // The program may have freed the datatype, and its function still needs a handle.
+            let table = &datatype::DATATYPES;
+            let freed = !table.get(datatype).is_ok_and(|now| Rc::ptr_eq(&now, &held));
+            let handle = if freed { table.insert(Rc::clone(&held)) } else { datatype };
+            let applied = apply(function, (handle, &map), Span::of(left), Span::of_mut(right));
+            let removed = if freed { table.remove(handle).map(drop) } else { Ok(()) };
             // Tautline turns a panic here into an error of the collective.
-            if let Err(error) =
-                apply(function, (datatype, &map), Span::of(left), Span::of_mut(right))
-            {
+            if let Err(error) = applied.and(removed) {
                 panic!("{}", error.detail());
             }
         });
