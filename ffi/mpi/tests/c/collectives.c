@@ -151,4 +151,51 @@ static void every_kind_of_operand(void) {
     OK(MPI_Wait(&request, NO_STATUS));
 }
 
-MAIN(ROW(data_moves, RANKS, PLAIN), ROW(data_combines, RANKS, PLAIN), ROW(every_kind_of_operand, RANKS, PLAIN))
+static void add_items(void *left, void *right, int *count, MPI_Datatype *type) {
+    int bytes;
+    OK(MPI_Type_size(*type, &bytes));
+    for (int i = 0; i < *count * bytes / (int)sizeof(int); i++) ((int *)right)[i] += ((int *)left)[i];
+}
+
+static void a_function_sees_a_freed_datatype(void) {
+    int mine[2] = {1, 2}, sums[2];
+    MPI_Datatype pair;
+    MPI_Op add;
+    MPI_Request request;
+    OK(MPI_Type_contiguous(2, MPI_INT, &pair));
+    OK(MPI_Type_commit(&pair));
+    OK(MPI_Op_create(add_items, 1, &add));
+    OK(MPI_Iallreduce(mine, sums, 1, pair, add, world, &request));
+    OK(MPI_Type_free(&pair));
+    OK(MPI_Wait(&request, NO_STATUS));
+    CHECK(sums[0] == size && sums[1] == 2 * size);
+    OK(MPI_Op_free(&add));
+}
+
+static void blocks_may_interleave(void) {
+    int both[4] = {10 * rank, -1, 10 * rank + 1, -1}, counts[2] = {1, 1}, places[2] = {0, 2};
+    OK(MPI_Alltoallv(both, counts, places, MPI_INT, both + 1, counts, places, MPI_INT, world));
+    CHECK(both[1] == rank && both[3] == 10 + rank && both[0] == 10 * rank);
+}
+
+static void a_fence_shows_a_freed_receive(void) {
+    int sent[2] = {7, 8}, spread[3] = {0};
+    MPI_Datatype gapped;
+    MPI_Request request;
+    MPI_Win window;
+    OK(MPI_Type_vector(2, 1, 2, MPI_INT, &gapped));
+    OK(MPI_Type_commit(&gapped));
+    OK(MPI_Win_create(NULL, 0, 1, MPI_INFO_NULL, world, &window));
+    if (rank == 0) OK(MPI_Irecv(spread, 1, gapped, 1, 0, world, &request));
+    if (rank == 0) OK(MPI_Request_free(&request));
+    if (rank == 1) OK(MPI_Ssend(sent, 2, MPI_INT, 0, 0, world));
+    OK(MPI_Win_fence(0, window));
+    OK(MPI_Win_fence(0, window));
+    CHECK(rank == 1 || (spread[0] == 7 && spread[2] == 8));
+    OK(MPI_Win_free(&window));
+    OK(MPI_Type_free(&gapped));
+}
+
+MAIN(ROW(data_moves, RANKS, PLAIN), ROW(data_combines, RANKS, PLAIN), ROW(every_kind_of_operand, RANKS, PLAIN),
+     ROW(a_function_sees_a_freed_datatype, 2, PLAIN), ROW(blocks_may_interleave, 2, PLAIN),
+     ROW(a_fence_shows_a_freed_receive, 2, PLAIN))
