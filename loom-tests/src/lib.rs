@@ -6,6 +6,8 @@
 
 #[path = "../../driver/src/shm/bell.rs"]
 mod bell;
+#[path = "../../driver/src/os/cpu.rs"]
+mod cpu;
 #[path = "../../driver/src/shm/gate.rs"]
 mod gate;
 #[path = "../../driver/src/shm/job.rs"]
@@ -26,9 +28,9 @@ mod backend {
     pub type LinkId = u32;
 }
 
-#[path = "../../driver/src/os"]
+/// Likewise.
 mod os {
-    pub mod cpu;
+    pub(crate) use crate::cpu;
 }
 
 /// Likewise.
