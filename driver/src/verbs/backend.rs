@@ -5,15 +5,17 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
+use super::allowance::Allowance;
+use super::card::Card;
 use super::completions::Completed;
 use super::events::{self, DeviceEvent};
 use super::fabric::{Fabric, Member};
+use super::frame::{MAX_FRAME_BYTES, MAX_PAYLOAD_BYTES};
 use super::pool::RECEIVE;
-use super::port::{self, Port};
+use super::port::{NO_PATH, Port};
 use super::registry::Registry;
 use super::send_queue::SWEEPER;
-use super::wire::{Allowance, Card, MAX_FRAME_BYTES, MAX_PAYLOAD_BYTES};
-use super::{NO_PATH, check_memlock, device, settings};
+use super::{check_memlock, device, discovery, settings};
 use crate::backend::{
     Arrival, Backend, Ending, Frame, LinkId, Neighbour, Placement, Report, Reports, Started, Terms,
     Work,
@@ -28,6 +30,7 @@ use crate::status::WorkStatus;
 
 /// The keys of [`Verbs::descriptors`].
 const CHANNEL: u32 = 0;
+const EVENTS: u32 = 1;
 const TIMER: u32 = 2;
 /// Completions that one `receive` handles at most.
 const COMPLETIONS_PER_POLL: usize = 64;
@@ -53,7 +56,7 @@ pub(super) struct Verbs {
 impl Verbs {
     pub fn open(config: &VerbsConfig, watcher: Watcher) -> Result<Self> {
         settings::check(config)?;
-        let port = port::candidates(config).swap_remove(0)?;
+        let port = discovery::candidates(config).swap_remove(0)?;
         device::protect_from_fork();
         check_memlock(&port.device)?;
         let verbs = Self {
@@ -68,7 +71,7 @@ impl Verbs {
             fatal: None,
             watcher,
         };
-        for (descriptor, key) in verbs.descriptors().into_iter().zip(0..) {
+        for (key, descriptor) in verbs.descriptors() {
             rustix::fs::fcntl_setfl(descriptor, rustix::fs::OFlags::NONBLOCK)
                 .map_err(|why| Error::os("make a descriptor non-blocking", why))?;
             verbs.watcher.add(descriptor, key, Readiness::IN)?;
@@ -76,13 +79,14 @@ impl Verbs {
         Ok(verbs)
     }
 
-    fn descriptors(&self) -> [BorrowedFd<'_>; 3] {
+    fn descriptors(&self) -> [(u32, BorrowedFd<'_>); 3] {
         let Fabric { completions, timer, .. } = &self.fabric;
-        [completions.descriptor(), self.port.device.event_descriptor(), timer.as_fd()]
+        let events = self.port.device.event_descriptor();
+        [(CHANNEL, completions.descriptor()), (EVENTS, events), (TIMER, timer.as_fd())]
     }
 
     fn unwatch(&self) {
-        self.descriptors().into_iter().for_each(|descriptor| self.watcher.remove(descriptor));
+        self.descriptors().into_iter().for_each(|(_, descriptor)| self.watcher.remove(descriptor));
     }
 
     /// Makes sure that the port can take another link, at the address that it has now.
@@ -169,7 +173,8 @@ impl Verbs {
         let violation = match outcome {
             _ if fate.muted => return None,
             Ok(len) => {
-                // SAFETY: the card has finished with the slot, which holds this many bytes.
+                // SAFETY: the completion hands the slot back until it is freed, and the length is
+                // cut to fit it.
                 let frame = unsafe { std::slice::from_raw_parts(start, len.min(MAX_FRAME_BYTES)) };
                 match link.on_frame(frame, reports) {
                     Ok(arrival) => return arrival,
@@ -185,7 +190,7 @@ impl Verbs {
             }
         };
         fate.muted = true;
-        self.fail(id, Failure::new(Cause::Protocol, violation), reports);
+        self.fabric.fail(id, Failure::new(Cause::Protocol, violation), reports);
         None
     }
 
@@ -195,19 +200,11 @@ impl Verbs {
             // A flush is never the cause. If no request failed before it, an event may say what did.
             self.read_events(reports);
         }
-        if !self.fabric.member(id).fate.wants_cause() {
-            return;
+        let Member { link, fate, .. } = self.fabric.member(id);
+        if fate.wants_cause() {
+            let failure = self.port.diagnose(status, link.has_heard);
+            self.fabric.fail(id, failure, reports);
         }
-        let mut failure = Failure::of_status(status, &self.port.to_string());
-        if status == WorkStatus::RetriesExceeded && !self.fabric.member(id).link.has_heard {
-            failure = failure.with_advice(NO_PATH);
-        }
-        // A peer cannot be blamed for its silence while our own port is down.
-        let failure = match failure.cause() != Cause::Protocol && !self.port.is_up() {
-            true => failure.made_local(format!("{} is down (status {})", self.port, status.code())),
-            false => failure,
-        };
-        self.fail(id, failure, reports);
     }
 
     /// `None` if the card refused a post, which ends the link.
@@ -224,16 +221,7 @@ impl Verbs {
     #[cold]
     fn on_refused_post(&mut self, id: LinkId, why: &io::Error, reports: &mut Reports) {
         let detail = format!("{}: the card refused a work request: {why}", self.port);
-        self.fail(id, Failure::new(Cause::LocalFault, detail), reports);
-    }
-
-    #[cold]
-    fn fail(&mut self, id: LinkId, failure: Failure, reports: &mut Reports) {
-        let Member { link, fate, .. } = self.fabric.member(id);
-        link.halt();
-        if fate.fail(&failure) {
-            reports.push_back(Report::Broken(link.peer, failure));
-        }
+        self.fabric.fail(id, Failure::new(Cause::LocalFault, detail), reports);
     }
 
     #[cold]
@@ -247,7 +235,7 @@ impl Verbs {
         reports.push_back(Report::Notice(detail.clone()));
         let failure = self.fatal.insert(Failure::new(Cause::LocalFault, detail)).clone();
         for id in self.fabric.members.iter().map(|(id, _)| id as LinkId).collect::<Vec<_>>() {
-            self.fail(id, failure.clone(), reports);
+            self.fabric.fail(id, failure.clone(), reports);
             if self.fabric.member(id).fate.is_ending() {
                 self.fabric.give_up(id);
             }
@@ -264,7 +252,11 @@ impl Verbs {
         match event {
             DeviceEvent::Stopped(queue_pair, cause, why) => {
                 if let Some(id) = self.fabric.find(queue_pair) {
-                    self.fail(id, Failure::new(cause, format!("{}: {why}", self.port)), reports);
+                    self.fabric.fail(
+                        id,
+                        Failure::new(cause, format!("{}: {why}", self.port)),
+                        reports,
+                    );
                 }
             }
             DeviceEvent::LastReceive(queue_pair) => {
@@ -334,7 +326,7 @@ impl Backend for Verbs {
 
     fn loopback(&mut self, peer: Peer) -> Option<Result<LinkId>> {
         // It carries one-sided work, for which the fewest credits will do.
-        let made = self.check_port().and_then(|()| self.add(peer, Allowance::after(usize::MAX)));
+        let made = self.check_port().and_then(|()| self.add(peer, Allowance::LEAST));
         Some(made.and_then(|(id, own)| {
             self.connect(id, own, true).map(|()| id).inspect_err(|_| self.abandon(id))
         }))

@@ -7,15 +7,16 @@ use rustc_hash::FxHashMap;
 use rustix::time::{self, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags};
 use slab::Slab;
 
+use super::allowance::Allowance;
+use super::card::Card;
 use super::completions::{Booking, Completions};
-use super::device::Pinned;
 use super::fate::{Fate, PATIENCE, Step};
 use super::link::Link;
 use super::pool::Pool;
 use super::port::Port;
 use super::queue_pair::QueuePair;
+use super::registration::Pinned;
 use super::send_queue::SendQueue;
-use super::wire::{Allowance, Card};
 use crate::backend::{LinkId, Report, Reports};
 use crate::error::{Error, Failure, Result};
 use crate::peer::Peer;
@@ -91,6 +92,16 @@ impl Fabric {
         Ok(id)
     }
 
+    /// Halts a link, and tells the endpoint if this is the first sign of trouble.
+    #[cold]
+    pub fn fail(&mut self, id: LinkId, failure: Failure, reports: &mut Reports) {
+        let Member { link, fate, .. } = self.member(id);
+        link.halt();
+        if fate.fail(&failure) {
+            reports.push_back(Report::Broken(link.peer, failure));
+        }
+    }
+
     /// Stops a link's queue pair and starts to take it down, unless that has been done.
     pub fn end(&mut self, id: LinkId, failure: &Failure) {
         let Member { link, fate, .. } = self.member(id);
@@ -158,7 +169,8 @@ impl Fabric {
     }
 
     fn set_timer(&self, period: Duration) {
-        let period = time::Timespec { tv_sec: 0, tv_nsec: period.subsec_nanos() as _ };
+        let (tv_sec, tv_nsec) = (period.as_secs() as _, period.subsec_nanos() as _);
+        let period = time::Timespec { tv_sec, tv_nsec };
         let setting = Itimerspec { it_interval: period, it_value: period };
         // With a valid timer and setting it cannot fail.
         let _ = time::timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &setting);

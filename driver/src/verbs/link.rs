@@ -2,11 +2,12 @@
 
 use std::io;
 
-use super::queue_pair::{MAX_CHAIN, Verb};
+use super::card::Card;
+use super::frame::{KIND_HELLO, KIND_LAST, KIND_UPDATE, MAX_FRAME_BYTES, Prefix};
+use super::queue_pair::MAX_CHAIN;
 use super::registry::Registry;
 use super::send_queue::SendQueue;
 use super::transfers::Transfers;
-use super::wire::{Card, KIND_HELLO, KIND_LAST, KIND_UPDATE, MAX_FRAME_BYTES, Prefix};
 use crate::backend::{Arrival, Frame, Report, Reports, Started, Work};
 use crate::credit::{Credits, Violation};
 use crate::error::{Failure, Operation};
@@ -84,7 +85,7 @@ impl Link {
     /// Opens the link at the connector, which knows that the acceptor is ready.
     pub fn greet(&mut self) -> io::Result<()> {
         self.phase = Phase::Open;
-        self.stage(Prefix::new(KIND_HELLO, [0; 3], 0), &[], 0, false);
+        self.stage_own(KIND_HELLO, 0);
         self.queue.ring()
     }
 
@@ -107,7 +108,7 @@ impl Link {
             return Ok(Posted::NoCredit);
         };
         let prefix = Prefix::new(frame.kind, frame.header, returned);
-        self.last_message = Some(self.stage(prefix, frame.parts, frame.len, false));
+        self.last_message = Some(self.queue.stage_frame(prefix, frame.parts, frame.len, false));
         let before = if self.burst.0 == polls { self.burst.1 } else { 0 };
         self.burst = (polls, BURST_AFTER.min(before + 1));
         if before == BURST_AFTER && self.queue.staged() < MAX_CHAIN {
@@ -117,19 +118,9 @@ impl Link {
         self.ring(reports).map(|()| Posted::Done)
     }
 
-    #[inline]
-    fn stage(&mut self, prefix: Prefix, parts: &[&[u8]], len: usize, signal: bool) -> u64 {
-        let local = self.queue.claim(size_of::<Prefix>() + len);
-        // SAFETY: the claim has room for the prefix and for the parts, whose lengths add up to `len`.
-        unsafe {
-            local.start.cast::<Prefix>().write_unaligned(prefix);
-            let mut next = local.start.add(size_of::<Prefix>());
-            for part in parts {
-                next.copy_from_nonoverlapping(part.as_ptr(), part.len());
-                next = next.add(part.len());
-            }
-            self.queue.stage(Verb::Send, local, signal)
-        }
+    /// Stages a frame of the link's own, for which there must be room.
+    fn stage_own(&mut self, kind: u8, returned: u32) {
+        self.queue.stage_frame(Prefix::new(kind, [0; 3], returned), &[], 0, kind == KIND_LAST);
     }
 
     #[inline]
@@ -170,7 +161,7 @@ impl Link {
             && self.last_message.is_some_and(|id| !self.queue.is_covered(id))
             && self.queue.has_room(Lane::Control, size_of::<Prefix>())
         {
-            self.stage(Prefix::new(KIND_LAST, [0; 3], 0), &[], 0, true);
+            self.stage_own(KIND_LAST, 0);
         }
         self.ring(reports)
     }
@@ -182,7 +173,7 @@ impl Link {
         let Some(returned) = fits.then(|| self.credits.take_update()).flatten() else {
             return false;
         };
-        self.stage(Prefix::new(KIND_UPDATE, [0; 3], returned), &[], 0, false);
+        self.stage_own(KIND_UPDATE, returned);
         true
     }
 

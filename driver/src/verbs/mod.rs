@@ -1,18 +1,28 @@
 //! The verbs back end: reliable-connected queue pairs on one shared receive queue.
 //!
 //! `backend` is what the endpoint calls. It keeps a `fabric` of `link`s, each with a `send_queue`,
-//! its `transfers` and a `fate`, over one `pool` of receive slots and the `completions`.
+//! its `transfers` and a `fate`, over one `pool` of receive slots and the `completions`. Two ends
+//! swap a `card`, and then `frame`s.
+//!
+//! Nothing here orders memory by itself: the provider's post and poll calls hold the barriers that
+//! each architecture needs, and bytes that a card wrote are read only after their completion.
 
+mod allowance;
 mod backend;
+mod card;
 mod completions;
 mod device;
+mod discovery;
 mod events;
 mod fabric;
 mod fate;
+mod frame;
 mod link;
+mod network;
 mod pool;
 mod port;
 mod queue_pair;
+mod registration;
 mod registry;
 mod send_queue;
 mod settings;
@@ -21,24 +31,21 @@ mod sys;
 #[cfg(test)]
 mod tests;
 mod transfers;
-mod wire;
 
 use std::sync::Arc;
 
 use rustix::process::{Resource, getrlimit};
 
+use self::allowance::Allowance;
 use self::backend::Verbs;
-use self::device::{Device, Pinned};
+use self::device::Device;
+use self::frame::SLOT_BYTES;
+use self::registration::Pinned;
 pub(crate) use self::survey::survey;
-use self::wire::{Allowance, SLOT_BYTES};
 use crate::backend::Backend;
 use crate::config::Config;
 use crate::error::Result;
 use crate::os::poller::Watcher;
-
-/// For a link whose ports speak the same, and may yet be on separate networks.
-const NO_PATH: &str = "if the two ports cannot reach each other, choose others with \
-                       TAUTLINE_VERBS_DEVICE, or set TAUTLINE_TRANSPORT=tcp";
 
 pub(crate) fn open(config: &Config, watcher: Watcher) -> Result<Box<dyn Backend>> {
     Ok(Box::new(Verbs::open(&config.verbs, watcher)?))

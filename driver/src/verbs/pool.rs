@@ -8,9 +8,10 @@ use std::mem::MaybeUninit;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
-use super::device::{Device, Pinned};
+use super::device::Device;
+use super::frame::{MAX_FRAME_BYTES, SLOT_BYTES};
+use super::registration::Pinned;
 use super::sys;
-use super::wire::{MAX_FRAME_BYTES, SLOT_BYTES};
 use crate::error::{Error, ErrorKind, Result};
 
 /// Set in the id of every receive, and of no other request.
@@ -97,6 +98,8 @@ impl Pool {
     }
 
     fn post(&mut self) -> io::Result<()> {
+        #[cfg(test)]
+        super::tests::count(|counts| counts.refills += 1);
         let mut chain = MaybeUninit::<[(sys::ibv_recv_wr, sys::ibv_sge); SPARE_SLOTS]>::uninit();
         let chain = chain.as_mut_ptr().cast::<(sys::ibv_recv_wr, sys::ibv_sge)>();
         let mut next = ptr::null_mut();

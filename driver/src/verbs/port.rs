@@ -1,43 +1,21 @@
-//! Finds out which ports can be used, and chooses a device, a port and a GID.
+//! One port of a device: whether it can be used, and what its failures mean.
 
-use std::cmp::Reverse;
-use std::net::{IpAddr, Ipv6Addr};
 use std::sync::Arc;
-use std::{fmt, fs, io};
+use std::{fmt, fs};
 
-use super::device::{self, Device};
-use super::sys::{self, ibv_port_state as State};
+use super::device::Device;
+use super::network::{Network, best_gid, ip_of, roce};
+use super::sys::ibv_port_state as State;
 use crate::config::{Transport, VerbsConfig};
-use crate::error::Error;
+use crate::error::{Cause, Error, Failure};
 use crate::status::WorkStatus;
 
 const LINK_LAYER_ETHERNET: u8 = 2;
 const PORT_FLAG_GRH_REQUIRED: u8 = 1;
 const SOFT_ROCE_VENDOR: u32 = 0xff_ffff;
-
-/// What a port speaks. Only ports that speak the same can be linked.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Network {
-    RoceV1 = 1,
-    RoceV2Ipv6,
-    RoceV2Ipv4,
-    InfiniBand,
-}
-
-impl Network {
-    pub const ALL: [Self; 4] = [Self::RoceV1, Self::RoceV2Ipv6, Self::RoceV2Ipv4, Self::InfiniBand];
-}
-
-impl fmt::Display for Network {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::RoceV1 => "RoCE v1",
-            Self::RoceV2Ipv6 => "RoCE v2 over IPv6",
-            Self::RoceV2Ipv4 => "RoCE v2 over IPv4",
-            Self::InfiniBand => "InfiniBand",
-        })
-    }
-}
+/// For a link whose ports speak the same, and may yet be on separate networks.
+pub(super) const NO_PATH: &str = "if the two ports cannot reach each other, choose others with \
+                                  TAUTLINE_VERBS_DEVICE, or set TAUTLINE_TRANSPORT=tcp";
 
 /// A port that is up, and its address.
 pub(super) struct Port {
@@ -61,15 +39,15 @@ pub(super) struct Refusal {
     pub why: String,
     pub advice: String,
     /// Whether a setting is to blame.
-    invalid: bool,
+    pub invalid: bool,
 }
 
 impl Refusal {
-    fn new(subject: &str, why: impl Into<String>, advice: impl Into<String>) -> Self {
+    pub fn new(subject: &str, why: impl Into<String>, advice: impl Into<String>) -> Self {
         Self { subject: subject.into(), why: why.into(), advice: advice.into(), invalid: false }
     }
 
-    fn of_setting(subject: &str, why: String, advice: &str) -> Self {
+    pub fn of_setting(subject: &str, why: String, advice: &str) -> Self {
         Self { invalid: true, ..Self::new(subject, why, advice) }
     }
 }
@@ -79,60 +57,6 @@ impl From<Refusal> for Error {
         let words = format!("{subject}: {why}; {advice}");
         if invalid { Self::invalid(words) } else { Self::unavailable(Transport::Verbs, words) }
     }
-}
-
-/// Every port that `config` allows, the best first, and then the unusable. Never empty.
-pub(super) fn candidates(config: &VerbsConfig) -> Vec<Result<Port, Refusal>> {
-    let listing = match device::list(|name| config.device.as_ref().is_none_or(|only| only == name))
-    {
-        Ok(listing) if !listing.is_empty() => listing,
-        none => return vec![Err(no_devices(none.err()))],
-    };
-    let names = listing.iter().map(|(name, _)| &**name).collect::<Vec<_>>().join(", ");
-    let mut all = Vec::new();
-    for (name, device) in listing {
-        match device {
-            None => {}
-            Some(Err(why)) => {
-                let advice = "check the permissions of /dev/infiniband/uverbs*, and the kernel log";
-                all.push(Err(Refusal::new(&name, format!("cannot open it: {why}"), advice)));
-            }
-            Some(Ok(device)) => {
-                let ports = config.port.map_or(1..=device.limits.phys_port_cnt.max(1), |n| n..=n);
-                all.extend(ports.map(|number| Port::examine(&device, number, config)));
-            }
-        }
-    }
-    if all.is_empty() {
-        let why = format!("there is no device named {:?}", config.device.as_deref().unwrap_or(""));
-        all.push(Err(Refusal::of_setting("RDMA", why, &format!("choose one of {names}"))));
-    }
-    // The sort is stable, so that hosts with the same cards choose the same one.
-    all.sort_by_key(|candidate| match candidate {
-        Ok(port) => Ok(Reverse((!port.is_emulated(), port.rate_mbps, port.network))),
-        Err(refusal) => Err(!refusal.invalid),
-    });
-    all
-}
-
-fn no_devices(why: Option<io::Error>) -> Refusal {
-    let kernel_has_one =
-        fs::read_dir("/sys/class/infiniband").is_ok_and(|mut d| d.next().is_some());
-    let (why, advice) = match why {
-        Some(why) if sys::is_library_missing(&why) => (
-            "libibverbs.so.1 cannot be loaded".into(),
-            "install rdma-core (on Debian: libibverbs1 and ibverbs-providers)",
-        ),
-        Some(why) if why.raw_os_error() != Some(libc::ENOSYS) => {
-            (format!("cannot list the devices: {why}"), "see what `ibv_devices` says")
-        }
-        _ if kernel_has_one => (
-            "the kernel has an RDMA device that libibverbs cannot reach".into(),
-            "install ibverbs-providers, load ib_uverbs, and pass /dev/infiniband into a container",
-        ),
-        _ => ("this host has no RDMA device".into(), "load the card's driver, if there is a card"),
-    };
-    Refusal::new("RDMA", why, advice)
 }
 
 impl Port {
@@ -224,7 +148,20 @@ impl Port {
             || (status == WorkStatus::LocalQueuePair && self.is_emulated())
     }
 
-    pub fn is_up(&self) -> bool {
+    /// Who is to blame for a bad status, on a link that has or has not ever heard from its peer.
+    pub fn diagnose(&self, status: WorkStatus, has_heard: bool) -> Failure {
+        let mut failure = Failure::of_status(status, &self.to_string());
+        if status == WorkStatus::RetriesExceeded && !has_heard {
+            failure = failure.with_advice(NO_PATH);
+        }
+        // A peer cannot be blamed for its silence while our own port is down.
+        if failure.cause() != Cause::Protocol && !self.is_up() {
+            failure = failure.made_local(format!("{self} is down (status {})", status.code()));
+        }
+        failure
+    }
+
+    fn is_up(&self) -> bool {
         self.device.query_port(self.number).is_ok_and(|port| port.state == State::IBV_PORT_ACTIVE)
     }
 
@@ -241,29 +178,4 @@ impl fmt::Display for Port {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} port {}", self.device.name, self.number)
     }
-}
-
-fn ip_of(gid: [u8; 16]) -> IpAddr {
-    Ipv6Addr::from(gid).to_canonical()
-}
-
-fn roce(kind: &str, gid: [u8; 16]) -> Network {
-    match ip_of(gid) {
-        _ if !kind.contains("v2") => Network::RoceV1,
-        IpAddr::V4(_) => Network::RoceV2Ipv4,
-        IpAddr::V6(_) => Network::RoceV2Ipv6,
-    }
-}
-
-pub(super) type GidEntry = (u8, [u8; 16], Network);
-
-/// The first of the entries that routers are most likely to carry.
-pub(super) fn best_gid(entries: impl Iterator<Item = GidEntry>) -> Option<GidEntry> {
-    entries.min_by_key(|&(_, gid, network)| {
-        let link_local = match ip_of(gid) {
-            IpAddr::V4(ip) => ip.is_link_local(),
-            IpAddr::V6(ip) => ip.is_unicast_link_local(),
-        };
-        (network == Network::RoceV1, link_local, Reverse(network))
-    })
 }

@@ -5,14 +5,15 @@ use std::mem::{MaybeUninit, zeroed};
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
-use super::device::{Device, Rights};
+use super::card::Card;
+use super::device::Device;
 use super::port::Port;
+use super::registration::Rights;
 use super::settings;
 use super::sys::{
     self, ibv_qp_attr_mask as Mask, ibv_qp_state as State, ibv_send_flags as Flags,
     ibv_wr_opcode as Opcode,
 };
-use super::wire::Card;
 use crate::config::VerbsConfig;
 use crate::error::{Error, Result};
 use crate::event::Atomic;
@@ -238,7 +239,7 @@ impl Request {
         match self.verb {
             Verb::Send => request.opcode = Opcode::IBV_WR_SEND,
             Verb::Read(at) => {
-                (request.opcode, request.wr.rdma) = (Opcode::IBV_WR_RDMA_READ, rdma(at))
+                (request.opcode, request.wr.rdma) = (Opcode::IBV_WR_RDMA_READ, rdma(at));
             }
             Verb::Write(at) => {
                 (request.opcode, request.wr.rdma) = (Opcode::IBV_WR_RDMA_WRITE, rdma(at));

@@ -8,7 +8,8 @@ use std::sync::{Arc, Weak};
 
 use rustc_hash::FxHashMap;
 
-use super::device::{Device, Registration, Rights};
+use super::device::Device;
+use super::registration::{Registration, Rights};
 use crate::error::Result;
 use crate::memory::{Access, KeyId, Span};
 

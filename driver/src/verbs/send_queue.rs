@@ -6,9 +6,9 @@
 use std::collections::VecDeque;
 use std::io;
 
-use super::device::Pinned;
+use super::frame::{CACHE_LINE_BYTES, Prefix, SLOT_BYTES};
 use super::queue_pair::{Local, MAX_CHAIN, MAX_INLINE_BYTES, QueuePair, Request, Verb};
-use super::wire::{CACHE_LINE_BYTES, SLOT_BYTES};
+use super::registration::Pinned;
 use crate::event::Lane;
 
 /// The id of the request that follows all others through a queue pair that has been stopped.
@@ -93,18 +93,19 @@ impl SendQueue {
         if len > self.pair.max_inline_bytes {
             return self.claim_registered(len);
         }
-        Local {
-            start: self.scratch.as_mut_ptr().wrapping_add(self.staged.len()).cast(),
-            len,
-            key: None,
-        }
+        assert!(self.staged.len() < MAX_CHAIN, "a full chain must be rung");
+        // Indexing would borrow all of `scratch`, and so void the pointers of staged requests.
+        let start = self.scratch.as_mut_ptr().wrapping_add(self.staged.len()).cast();
+        Local { start, len, key: None }
     }
 
     /// As [`SendQueue::claim`], but the card can also write it. It keeps its contents from the
     /// request's completion until the next claim.
     pub fn claim_registered(&mut self, len: usize) -> Local {
         let (gap, taken) = self.layout(len);
-        let offset = (self.bounce_offset + gap) % self.bounce.memory.len();
+        let size = self.bounce.memory.len();
+        let offset = if self.bounce_offset + gap == size { 0 } else { self.bounce_offset };
+        assert!(offset + taken <= size, "a claim must fit the bounce buffer");
         self.bounce_offset = offset + taken;
         self.taken.bytes += (gap + taken) as u64;
         let key = Some(self.bounce.registration.local_key);
@@ -131,6 +132,29 @@ impl SendQueue {
         id
     }
 
+    /// As [`SendQueue::stage`], for a send of a frame whose `parts` have `len` bytes in all.
+    #[inline]
+    pub fn stage_frame(
+        &mut self,
+        prefix: Prefix,
+        parts: &[&[u8]],
+        len: usize,
+        signal: bool,
+    ) -> u64 {
+        let local = self.claim(size_of::<Prefix>() + len);
+        // SAFETY: the claim is this long, initialised, and used by nothing else until it is staged.
+        let frame = unsafe { std::slice::from_raw_parts_mut(local.start, local.len) };
+        let (head, mut rest) = frame.split_at_mut(size_of::<Prefix>());
+        head.copy_from_slice(bytemuck::bytes_of(&prefix));
+        for part in parts {
+            let (here, later) = rest.split_at_mut(part.len());
+            here.copy_from_slice(part);
+            rest = later;
+        }
+        // SAFETY: it was claimed for this request.
+        unsafe { self.stage(Verb::Send, local, signal) }
+    }
+
     #[inline]
     pub fn staged(&self) -> usize {
         self.staged.len()
@@ -142,7 +166,8 @@ impl SendQueue {
         if self.staged.is_empty() {
             return Ok(());
         }
-        // SAFETY: claimed bytes are not claimed again until then, and `stage` was promised the rest.
+        // SAFETY: inline bytes are not claimed again before this returns, nor registered ones before
+        // they are retired, and `stage` was promised the rest.
         let posted = unsafe { self.pair.post(&self.staged) };
         self.staged.clear();
         posted

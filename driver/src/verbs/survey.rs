@@ -1,7 +1,7 @@
 //! What `tautline info` says about RDMA.
 
-use super::port::{self, Port, Refusal};
-use super::{check_memlock, settings};
+use super::port::{Port, Refusal};
+use super::{check_memlock, discovery, settings};
 use crate::config::{Config, Transport};
 use crate::transports::Finding;
 
@@ -10,7 +10,7 @@ pub(crate) fn survey(config: &Config) -> Vec<Finding> {
         let why = error.to_string();
         return vec![Finding::fails(Transport::Verbs, "RDMA", why, "correct the setting")];
     }
-    port::candidates(&config.verbs).into_iter().map(finding).collect()
+    discovery::candidates(&config.verbs).into_iter().map(finding).collect()
 }
 
 fn finding(candidate: Result<Port, Refusal>) -> Finding {

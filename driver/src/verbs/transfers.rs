@@ -4,11 +4,11 @@ use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
 
-use super::device::{Registration, Rights};
+use super::frame::MAX_PAYLOAD_BYTES;
 use super::queue_pair::{Local, MAX_CHAIN, Remote, Verb};
+use super::registration::{Registration, Rights};
 use super::registry::Registry;
 use super::send_queue::SendQueue;
-use super::wire::MAX_PAYLOAD_BYTES;
 use crate::backend::{Action, Report, Reports, Work};
 use crate::error::Failure;
 use crate::event::{Lane, Token};
@@ -121,7 +121,8 @@ impl Transfers {
                 Action::Atomic(update) => Verb::Atomic(at, update),
             };
             transfer.posted_bytes += local.len;
-            // SAFETY: the transfer keeps its span until it has completed or the queue has gone.
+            // SAFETY: bounced bytes were claimed for this request. For the others, the transfer
+            // keeps its span until it has completed or the queue has gone.
             transfer.last_request = unsafe { queue.stage(verb, local, transfer.is_posted()) };
             if queue.staged() == MAX_CHAIN {
                 queue.ring()?;
@@ -137,7 +138,8 @@ impl Transfers {
             let Some(Transfer { memory, action, token, .. }) = self.0.pop_front() else { break };
             let mut earlier = [0; 8];
             if let Memory::Bounced(local) = memory {
-                // SAFETY: the card has finished with these bytes, and nothing else has them yet.
+                // SAFETY: a read's or an update's bytes lie in the bounce buffer. The card has
+                // finished with them, and nothing has been claimed since they were retired.
                 let bytes = || unsafe { std::slice::from_raw_parts(local.start, local.len) };
                 match &action {
                     Action::Read(into) => into.copy_from(0, bytes()),

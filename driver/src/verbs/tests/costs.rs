@@ -1,160 +1,241 @@
 //! What a message and a transfer cost. Without a card they cannot be timed, so they are counted.
+//!
+//! The work goes through whole endpoints, and every send has a token, as the messaging layer's do.
+//! `--nocapture` shows the counts.
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
+use std::time::Instant;
 
-use super::rig::{End, memory, pair};
-use crate::backend::{Action, Backend};
-use crate::config::VerbsConfig;
-use crate::event::{Lane, Posted};
-use crate::memory::Access;
-use crate::verbs::queue_pair::Request;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Counts {
-    pub registrations: usize,
-    requests: usize,
-    doorbells: usize,
-    signalled: usize,
-    inline: usize,
-    allocations: usize,
-    /// Where the bytes of the last request were.
-    last_address: usize,
-}
-
-impl Counts {
-    pub(in crate::verbs) fn note(&mut self, requests: &[Request]) {
-        self.doorbells += 1;
-        for request in requests {
-            self.requests += 1;
-            self.signalled += usize::from(request.signalled);
-            self.inline += usize::from(request.local.key.is_none());
-            self.last_address = request.local.start as usize;
-        }
-    }
-}
-
-thread_local! {
-    static COUNTS: Cell<Option<Counts>> = const { Cell::new(None) };
-}
-
-pub fn count(change: impl FnOnce(&mut Counts)) {
-    if let Some(mut counts) = COUNTS.get() {
-        change(&mut counts);
-        COUNTS.set(Some(counts));
-    }
-}
-
-fn measure(work: impl FnOnce()) -> Counts {
-    COUNTS.set(Some(Counts::default()));
-    work();
-    COUNTS.take().unwrap()
-}
-
-fn unmeasured(work: impl FnOnce()) {
-    let counts = COUNTS.take();
-    work();
-    COUNTS.set(counts);
-}
-
-struct Counting;
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
-
-// SAFETY: the system's allocator does the work.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        count(|counts| counts.allocations += 1);
-        // SAFETY: the caller's promise.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
-        // SAFETY: the caller's promise.
-        unsafe { System.dealloc(start, layout) }
-    }
-}
+use super::counter::Counts;
+use super::rig::{PATIENCE, memory};
+use crate::{
+    Config, Endpoint, Event, Key, Lane, MemoryKind, Peer, Posted, Result, Secret, Span, Token,
+    Transport,
+};
 
 const MESSAGES: usize = 640;
+const WINDOW: usize = 64;
+const SIZES: [usize; 4] = [8, 188, 4096, 8192];
+const LARGE_BYTES: usize = 1 << 20;
 
-/// Sends until a message is taken, with the receiver's work left out of the counts.
-fn send(a: &mut End, b: &mut End, payload: &[u8]) -> Posted {
-    let mut posted = Posted::NoCredit;
-    a.poll_until(|a| {
-        posted = a.send(0, Lane::Data, payload, Some(0));
-        posted != Posted::NoCredit || {
-            unmeasured(|| b.poll());
-            false
-        }
-    });
-    posted
+struct Node {
+    endpoint: Endpoint,
+    peer: Peer,
+    counts: Counts,
+    in_flight: usize,
+    unread: usize,
+    last_payload: Vec<u8>,
 }
 
-#[test]
-#[ignore = "needs an RDMA device"]
-fn a_round_trip_costs_two_inline_requests_and_nothing_else() {
-    let (mut a, mut b) = pair(&VerbsConfig::default());
-    b.poll_until(|b| b.send(0, Lane::Data, &[], None) == Posted::Done);
-    a.poll_until(|a| a.received == 1);
-    let counts = measure(|| {
-        for round in 1..=MESSAGES {
-            assert_eq!(a.send(0, Lane::Data, &[0; 8], None), Posted::Done);
-            b.poll_until(|b| b.received == round);
-            assert_eq!(b.send(0, Lane::Data, &[0; 8], None), Posted::Done);
-            a.poll_until(|a| a.received == round + 1);
-        }
-    });
-    let (all, last_address) = (2 * MESSAGES, counts.last_address);
-    let expected = Counts { requests: all, doorbells: all, inline: all, ..Counts::default() };
-    assert_eq!(counts, Counts { signalled: all / 32, last_address, ..expected });
-}
-
-#[test]
-#[ignore = "needs an RDMA device"]
-fn a_stream_shares_doorbells_and_signals() {
-    for len in [8, 4096, 8192] {
-        let ((mut a, mut b), payload) = (pair(&VerbsConfig::default()), vec![0; len]);
-        let mut done = 0;
-        let counts = measure(|| {
-            for _ in 0..MESSAGES {
-                done += usize::from(send(&mut a, &mut b, &payload) == Posted::Done);
+impl Node {
+    fn poll(&mut self) {
+        self.counts.during(|| {
+            while let Some(event) = self.endpoint.poll() {
+                match event {
+                    Event::Message(message) => {
+                        self.unread += 1;
+                        self.last_payload.clear();
+                        self.last_payload.extend(message.payload);
+                    }
+                    Event::Completed(completion) => {
+                        completion.check().unwrap();
+                        self.in_flight -= 1;
+                    }
+                    Event::Failed(_, failure) => panic!("{failure}"),
+                    _ => {}
+                }
             }
-            a.poll();
         });
-        assert_eq!(done + a.finished, MESSAGES);
-        b.poll_until(|b| b.received == MESSAGES);
-        let Counts { requests, signalled, allocations, registrations, doorbells, .. } = counts;
-        assert_eq!((requests, allocations, registrations), (MESSAGES, 0, 0), "{len}");
-        assert!(signalled <= MESSAGES / 32 && doorbells <= MESSAGES / 3, "{len}: {counts:?}");
+    }
+
+    fn poll_until(&mut self, other: &mut Self, mut done: impl FnMut(&mut Self) -> bool) {
+        let began = Instant::now();
+        while !done(self) {
+            assert!(began.elapsed() < PATIENCE, "stuck");
+            self.poll();
+            other.poll();
+            std::thread::yield_now();
+        }
+    }
+
+    fn post(&mut self, other: &mut Self, work: impl Fn(&mut Endpoint, Token) -> Result<Posted>) {
+        self.poll_until(other, |node| {
+            let posted = node.counts.during(|| work(&mut node.endpoint, 1)).unwrap();
+            node.in_flight += usize::from(posted == Posted::InFlight);
+            posted != Posted::NoCredit
+        });
+    }
+
+    fn start_send(&mut self, other: &mut Self, lane: Lane, payload: &[u8]) {
+        let peer = self.peer;
+        self.post(other, |from, token| from.send(peer, lane, [0; 3], &[payload], Some(token)));
+    }
+
+    fn finish(&mut self, other: &mut Self) {
+        self.poll_until(other, |node| node.in_flight == 0);
+    }
+
+    fn send(&mut self, other: &mut Self, lane: Lane, payload: &[u8]) {
+        self.start_send(other, lane, payload);
+        self.finish(other);
+    }
+
+    fn receive(&mut self, other: &mut Self, messages: usize) {
+        self.poll_until(other, |node| node.unread >= messages);
+        self.unread -= messages;
+    }
+
+    fn region(&mut self, fill: u8) -> Span {
+        let mut region = self.endpoint.allocate(2 * LARGE_BYTES, MemoryKind::Host).unwrap();
+        region.fill(fill);
+        region.into_span().slice(100..100 + LARGE_BYTES)
+    }
+}
+
+fn pair() -> (Node, Node) {
+    let config = Config { transport: Some(Transport::Verbs), ..Config::default() };
+    let endpoints = [(); 2].map(|()| Endpoint::open(&config, &Secret::new("costs")).unwrap());
+    let mut addresses = Vec::from_iter(endpoints.iter().map(|each| each.address().clone()));
+    let [mut a, mut b] = endpoints.map(|mut endpoint| {
+        let peer = endpoint.add_peer(&addresses.pop().unwrap()).unwrap();
+        let (counts, last_payload) = (Counts::default(), Vec::with_capacity(SIZES[3]));
+        Node { endpoint, peer, counts, in_flight: 0, unread: 0, last_payload }
+    });
+    round_trip(&mut a, &mut b, &[]);
+    (a, b)
+}
+
+/// What so many steps cost each end, after one in which lists may grow to their size.
+fn cost(
+    name: &str,
+    (mut a, mut b): (Node, Node),
+    steps: usize,
+    mut step: impl FnMut(&mut Node, &mut Node),
+) -> [Counts; 2] {
+    step(&mut a, &mut b);
+    (a.counts, b.counts) = Default::default();
+    (0..steps).for_each(|_| step(&mut a, &mut b));
+    println!("{steps} times {name}:\n  {:?}\n  {:?}", a.counts, b.counts);
+    let counts = [a.counts, b.counts];
+    // Neither could answer the other's farewell.
+    [a, b].into_iter().for_each(|node| _ = node.endpoint.close(Some(Instant::now())));
+    counts
+}
+
+fn round_trip(a: &mut Node, b: &mut Node, payload: &[u8]) {
+    a.send(b, Lane::Data, payload);
+    b.receive(a, 1);
+    b.send(a, Lane::Data, payload);
+    a.receive(b, 1);
+}
+
+/// The sender lends its bytes, and the receiver reads them and says so.
+fn rendezvous(a: &mut Node, b: &mut Node, from: &Span, into: &Span) {
+    let key = a.counts.during(|| a.endpoint.lend(a.peer, from.clone())).unwrap();
+    a.send(b, Lane::Data, key.to_bytes().as_ref());
+    b.receive(a, 1);
+    let (peer, lent) = (b.peer, Key::from_bytes(&b.last_payload).unwrap());
+    b.post(a, |endpoint, token| endpoint.read(peer, &lent, 0, into, token));
+    b.finish(a);
+    b.send(a, Lane::Control, &[]);
+    a.receive(b, 1);
+    a.post(b, |endpoint, token| endpoint.revoke(&key, token));
+    a.finish(b);
+
+    let mut last = [0];
+    into.copy_to(into.len() - 1, &mut last);
+    into.copy_from(into.len() - 1, &[0]);
+    assert_eq!(last, [7]);
+}
+
+/// One work request and at most one doorbell each, one signal in 32, and nothing else.
+#[track_caller]
+fn assert_lean(counts: &Counts, sends: usize) {
+    assert_eq!((counts.sends, counts.allocations, counts.registrations), (sends, 0, 0));
+    assert!(counts.doorbells <= sends + counts.transfers, "{counts:?}");
+    assert!(counts.signalled_sends <= sends.div_ceil(32), "{counts:?}");
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn a_round_trip_costs_each_end_one_request() {
+    for len in SIZES {
+        let (name, payload) = (format!("a round trip of {len} bytes"), vec![0; len]);
+        for counts in cost(&name, pair(), MESSAGES, |a, b| round_trip(a, b, &payload)) {
+            assert_lean(&counts, MESSAGES);
+            assert_eq!((counts.transfers, counts.refills), (0, MESSAGES / 16));
+            assert!(len > 8 || counts.inline_sends == MESSAGES);
+        }
     }
 }
 
 #[test]
 #[ignore = "needs an RDMA device"]
-fn only_large_unregistered_memory_is_registered_for_a_transfer() {
-    const LEN: usize = 1 << 20;
-    let (mut a, mut b) = pair(&VerbsConfig::default());
-    let (here, there) = (memory(2 * LEN, 0), memory(LEN, 7));
-    let region = a.verbs.register(&here).unwrap();
-    let _their_region = b.verbs.register(&there).unwrap();
-    let inside = here.slice(100..100 + LEN);
-    let mut read = |len| {
-        let counts = measure(|| {
-            let key = b.expose(&there, Access::Read, Some(0));
-            let before = a.finished;
-            a.start(0, Action::Read(inside.slice(0..len)), key);
-            a.poll_until(|a| a.finished > before);
+fn a_stream_of_blocking_sends_costs_the_receiver_one_request_in_32() {
+    for len in SIZES {
+        let (name, payload) = (format!("{MESSAGES} blocking sends of {len} bytes"), vec![0; len]);
+        let [sender, receiver] = cost(&name, pair(), 1, |a, b| {
+            (0..MESSAGES).for_each(|_| a.send(b, Lane::Data, &payload));
+            b.receive(a, MESSAGES);
         });
-        assert_eq!((counts.requests, counts.doorbells, counts.signalled), (1, 1, 1));
-        let mut last = [0];
-        inside.copy_to(len - 1, &mut last);
-        inside.copy_from(len - 1, &[0]);
-        assert_eq!(last, [7]);
-        (counts.registrations, counts.last_address == inside.as_ptr() as usize)
-    };
-    assert_eq!(read(LEN), (0, true));
-    drop(region);
-    assert_eq!(read(LEN), (1, true));
-    assert_eq!(read(4096), (0, false));
+        assert_lean(&sender, MESSAGES);
+        assert_lean(&receiver, MESSAGES / 32);
+    }
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn a_window_shares_its_doorbells() {
+    const WINDOWS: usize = MESSAGES / WINDOW;
+    for len in SIZES {
+        let (name, payload) = (format!("a window of {WINDOW} times {len} bytes"), vec![0; len]);
+        let [sender, receiver] = cost(&name, pair(), WINDOWS, |a, b| {
+            (0..WINDOW).for_each(|_| a.start_send(b, Lane::Data, &payload));
+            a.finish(b);
+            b.receive(a, WINDOW);
+            b.send(a, Lane::Data, &[]);
+            a.receive(b, 1);
+        });
+        assert_lean(&sender, MESSAGES);
+        assert!(sender.doorbells <= MESSAGES / 3, "{sender:?}");
+        assert_lean(&receiver, WINDOWS + MESSAGES / 32);
+    }
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn a_rendezvous_between_regions_is_one_read_in_place() {
+    const ROUNDS: usize = 32;
+    let (mut a, mut b) = pair();
+    let (from, into) = (a.region(7), b.region(0));
+    let ends = cost("1 MiB between regions", (a, b), ROUNDS, |a, b| rendezvous(a, b, &from, &into));
+    for counts in &ends {
+        assert_lean(counts, ROUNDS);
+        assert!(counts.sent_bytes <= ROUNDS * 128, "{counts:?}");
+    }
+    assert_eq!(ends.map(|counts| counts.transfers), [0, ROUNDS]);
+    assert_eq!(ends[1].last_read, (into.as_ptr() as usize, from.as_ptr() as usize, LARGE_BYTES));
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn other_memory_is_registered_for_one_transfer_unless_a_copy_is_cheaper() {
+    for (len, in_place) in [(LARGE_BYTES, true), (8192, false)] {
+        let (from, into) = (memory(len, 7), memory(len, 0));
+        let name = format!("{len} bytes of other memory");
+        let [sender, receiver] = cost(&name, pair(), 2, |a, b| rendezvous(a, b, &from, &into));
+        let registrations = (sender.registrations, receiver.registrations);
+        assert_eq!(registrations, (2, if in_place { 2 } else { 0 }));
+        assert_eq!(receiver.last_read.0 == into.as_ptr() as usize, in_place);
+    }
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn memory_whose_region_has_gone_is_registered_anew() {
+    let (a, mut b) = pair();
+    let (from, into) = (memory(LARGE_BYTES, 7), memory(LARGE_BYTES, 0));
+    // SAFETY: the bytes are leaked, and the region is never used.
+    drop(unsafe { b.endpoint.register(into.as_ptr(), into.len()) }.unwrap());
+    let [_, receiver] = cost("1 MiB", (a, b), 1, |a, b| rendezvous(a, b, &from, &into));
+    assert_eq!(receiver.registrations, 1);
 }

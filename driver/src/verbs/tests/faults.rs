@@ -11,8 +11,8 @@ use crate::memory::Access;
 use crate::status::WorkStatus;
 use crate::verbs::events::DeviceEvent;
 use crate::verbs::fate::{Fate, PATIENCE, Step};
+use crate::verbs::frame::{KIND_UPDATE, MAX_FRAME_BYTES, Prefix};
 use crate::verbs::queue_pair::Verb;
-use crate::verbs::wire::{KIND_UPDATE, MAX_FRAME_BYTES, Prefix};
 
 /// Posts bytes as a frame, whatever the credits say.
 fn forge(end: &mut End, bytes: &[u8]) {

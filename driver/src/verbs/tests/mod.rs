@@ -1,9 +1,10 @@
 //! Tests that need to see inside the back end, or to misbehave as no endpoint would.
 
 mod costs;
+mod counter;
 mod faults;
 mod rig;
 mod scale;
 mod setup;
 
-pub(super) use costs::count;
+pub(super) use counter::count;

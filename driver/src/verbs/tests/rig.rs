@@ -13,7 +13,7 @@ use crate::os::poller::Poller;
 use crate::peer::Peer;
 use crate::verbs::backend::Verbs;
 
-const PATIENCE: Duration = Duration::from_secs(60);
+pub const PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct End {
     pub verbs: Verbs,

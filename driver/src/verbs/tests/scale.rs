@@ -5,8 +5,8 @@ use crate::backend::{Backend, Ending, LinkId};
 use crate::config::VerbsConfig;
 use crate::error::{Cause, ErrorKind, Failure};
 use crate::event::{Lane, Posted};
+use crate::verbs::discovery;
 use crate::verbs::pool::Pool;
-use crate::verbs::port;
 
 /// Spends every credit of a link and sees the messages acknowledged, which the peer's card does
 /// only if it has a receive posted for each. Returns how many there were.
@@ -55,7 +55,7 @@ fn links_that_end_leave_their_slots_to_the_next() {
 #[test]
 #[ignore = "needs an RDMA device"]
 fn a_booking_beyond_the_queue_is_refused() {
-    let port = port::candidates(&VerbsConfig::default()).swap_remove(0).ok().unwrap();
+    let port = discovery::candidates(&VerbsConfig::default()).swap_remove(0).ok().unwrap();
     let refusal = Pool::new(&port.device).unwrap().book(1 << 15).unwrap_err();
     assert!(matches!(refusal.kind(), ErrorKind::Limit(why) if why.contains("receive slots")));
 }

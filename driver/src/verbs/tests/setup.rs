@@ -7,9 +7,10 @@ use super::rig::{End, peer, try_join};
 use crate::backend::Backend;
 use crate::config::VerbsConfig;
 use crate::event::{Lane, Posted};
-use crate::verbs::port::{Network, best_gid};
+use crate::verbs::allowance::Allowance;
+use crate::verbs::card::Card;
+use crate::verbs::network::{Network, best_gid};
 use crate::verbs::settings::timeout_code;
-use crate::verbs::wire::{Allowance, Card};
 
 fn gid(text: &str) -> [u8; 16] {
     text.parse::<Ipv6Addr>().unwrap().octets()

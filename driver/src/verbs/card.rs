@@ -1,76 +1,14 @@
-//! What the two ends of a link tell each other. Numbers are little-endian.
+//! What the two ends of a link tell each other to make it. Numbers are little-endian.
 
 use bytemuck::{Pod, Zeroable};
 
-use super::port::{Network, Port};
+use super::allowance::Allowance;
+use super::frame::MAX_FRAME_BYTES;
+use super::network::Network;
+use super::port::Port;
 use crate::backend::Terms;
 use crate::config::Transport;
-use crate::credit::Window;
 use crate::error::{Error, Result};
-use crate::event::Header;
-
-pub(super) const MAX_PAYLOAD_BYTES: usize = 8 << 10;
-pub(super) const MAX_FRAME_BYTES: usize = size_of::<Prefix>() + MAX_PAYLOAD_BYTES;
-pub(super) const CACHE_LINE_BYTES: usize = 64;
-pub(super) const SLOT_BYTES: usize = MAX_FRAME_BYTES.next_multiple_of(CACHE_LINE_BYTES);
-
-/// The connector's first frame, which shows that its queue pair is ready to receive.
-pub(super) const KIND_HELLO: u8 = 16;
-/// Returns credits and nothing else.
-pub(super) const KIND_UPDATE: u8 = 17;
-/// A last, signalled frame, whose acknowledgement covers all that went before.
-pub(super) const KIND_LAST: u8 = 18;
-
-/// What precedes the payload in every frame.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub(super) struct Prefix {
-    pub header: Header,
-    pub returned: u32,
-    pub kind: u8,
-    pub reserved: [u8; 3],
-}
-crate::assert_layout!(Prefix, 32, header: 0, returned: 24, kind: 28);
-
-impl Prefix {
-    #[inline]
-    pub fn new(kind: u8, header: Header, returned: u32) -> Self {
-        Self { header: header.map(u64::to_le), returned: returned.to_le(), kind, reserved: [0; 3] }
-    }
-}
-
-/// A link's credits in each direction.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Allowance {
-    pub data: u16,
-    pub reserve: u16,
-}
-
-impl Allowance {
-    /// What a link gets from an endpoint that has at least so many already. It shrinks, so that
-    /// thousands of links fit into one shared receive queue.
-    const STEPS: [(usize, Self); 3] =
-        [(0, Self::FULL), (32, Self { data: 16, reserve: 8 }), (256, Self { data: 4, reserve: 4 })];
-    pub const FULL: Self = Self { data: 64, reserve: 8 };
-
-    pub fn after(links: usize) -> Self {
-        Self::STEPS.iter().rfind(|(from, _)| links >= *from).map_or(Self::FULL, |step| step.1)
-    }
-
-    pub const fn window(self) -> Window {
-        Window::new(self.data, self.reserve)
-    }
-
-    /// The receives that must be posted for it: the window's, a hello and a last frame.
-    pub const fn slots(self) -> usize {
-        self.window().slots() as usize + 2
-    }
-
-    /// Room for a whole window of the largest messages.
-    pub const fn bounce_bytes(self) -> usize {
-        (self.data + self.reserve) as usize * SLOT_BYTES
-    }
-}
 
 /// One end of a link: where it is and what it can do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -193,7 +131,7 @@ impl Card {
             && self.mtu_bytes.is_power_of_two()
             && (256..=4096).contains(&self.mtu_bytes)
             && self.max_transfer_bytes as usize >= MAX_FRAME_BYTES
-            && Allowance::STEPS.iter().any(|(_, allowance)| *allowance == self.allowance)
+            && self.allowance.is_known()
     }
 
     /// The peer's card, cut down to what both ends can do.

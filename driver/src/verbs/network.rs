@@ -1,0 +1,55 @@
+//! The kinds of RDMA network, and the choice of an address on one.
+
+use std::cmp::Reverse;
+use std::fmt;
+use std::net::{IpAddr, Ipv6Addr};
+
+/// What a port speaks. Only ports that speak the same can be linked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Network {
+    RoceV1 = 1,
+    RoceV2Ipv6,
+    RoceV2Ipv4,
+    InfiniBand,
+}
+
+impl Network {
+    pub const ALL: [Self; 4] = [Self::RoceV1, Self::RoceV2Ipv6, Self::RoceV2Ipv4, Self::InfiniBand];
+}
+
+impl fmt::Display for Network {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::RoceV1 => "RoCE v1",
+            Self::RoceV2Ipv6 => "RoCE v2 over IPv6",
+            Self::RoceV2Ipv4 => "RoCE v2 over IPv4",
+            Self::InfiniBand => "InfiniBand",
+        })
+    }
+}
+
+pub(super) fn ip_of(gid: [u8; 16]) -> IpAddr {
+    Ipv6Addr::from(gid).to_canonical()
+}
+
+/// The network of a GID whose type sysfs gives as `kind`.
+pub(super) fn roce(kind: &str, gid: [u8; 16]) -> Network {
+    match ip_of(gid) {
+        _ if !kind.contains("v2") => Network::RoceV1,
+        IpAddr::V4(_) => Network::RoceV2Ipv4,
+        IpAddr::V6(_) => Network::RoceV2Ipv6,
+    }
+}
+
+pub(super) type GidEntry = (u8, [u8; 16], Network);
+
+/// The first of the entries that routers are most likely to carry.
+pub(super) fn best_gid(entries: impl Iterator<Item = GidEntry>) -> Option<GidEntry> {
+    entries.min_by_key(|&(_, gid, network)| {
+        let link_local = match ip_of(gid) {
+            IpAddr::V4(ip) => ip.is_link_local(),
+            IpAddr::V6(ip) => ip.is_unicast_link_local(),
+        };
+        (network == Network::RoceV1, link_local, Reverse(network))
+    })
+}
