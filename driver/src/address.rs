@@ -15,10 +15,11 @@ pub(crate) type EndpointId = [u8; 16];
 pub(crate) const MAX_IPS: usize = 8;
 
 const MAGIC: [u8; 3] = *b"TLA";
+/// It changes only if earlier releases must refuse the blob.
 const VERSION: u8 = 1;
 
 /// The start of a blob, little-endian. IPv6 or IPv4-mapped addresses follow, and then whatever
-/// later versions append.
+/// later releases append.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Fixed {
@@ -34,7 +35,7 @@ struct Fixed {
 crate::assert_layout!(Fixed, 40, magic: 0, version: 3, incarnation: 4, host: 8, id: 16, port: 32, ips: 34);
 
 /// Where one incarnation of an endpoint can be reached. It holds no secret.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Address {
     pub(crate) id: EndpointId,
     pub(crate) incarnation: u32,
@@ -78,15 +79,17 @@ impl Address {
         blob
     }
 
-    /// Reads what [`Address::to_bytes`] wrote.
+    /// Reads what [`Address::to_bytes`] wrote, in this release or another. Zeros after it are ignored.
     pub fn from_bytes(blob: &[u8]) -> Result<Self> {
         let bad = |why: &str| Error::invalid(format!("not a Tautline address: {why}"));
+        match blob.strip_prefix(&MAGIC) {
+            Some([VERSION, ..] | []) => {}
+            Some(&[version, ..]) => return Err(Error::other_version("address", version, VERSION)),
+            None => return Err(bad("it starts with the wrong bytes")),
+        }
         let (fixed, rest) =
             blob.split_at_checked(size_of::<Fixed>()).ok_or_else(|| bad("it is too short"))?;
         let fixed: Fixed = bytemuck::pod_read_unaligned(fixed);
-        if fixed.magic != MAGIC || fixed.version < VERSION {
-            return Err(bad("it starts with the wrong bytes"));
-        }
         if usize::from(fixed.ips) > MAX_IPS {
             return Err(bad("it lists too many interfaces"));
         }
@@ -123,5 +126,43 @@ impl fmt::Debug for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let name = hex::encode(&self.id[..4]);
         write!(f, "Address({name}.{} at {:?} port {})", self.incarnation, self.ips, self.port)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Users store addresses, so every release must read this one.
+    const VERSION_1: &str = "544c4101020000000102030405060708101112131415161718191a1b1c1d1e1f\
+        e81c02000000000000000000000000000000ffffc000020120010db800000000\
+        0000000000000001";
+
+    fn example() -> Address {
+        let ips = ["192.0.2.1", "2001:db8::1"].map(|ip| ip.parse().unwrap()).into();
+        let id = std::array::from_fn(|index| 0x10 + index as u8);
+        Address { id, incarnation: 2, host: 0x0807_0605_0403_0201, port: 7400, ips }
+    }
+
+    #[test]
+    fn version_1_keeps_its_bytes() {
+        assert_eq!(example().to_string(), VERSION_1);
+        assert_eq!(VERSION_1.parse::<Address>().unwrap(), example());
+    }
+
+    #[test]
+    fn what_a_later_release_adds_is_ignored_unless_it_changes_the_version() {
+        let mut blob = [&example().to_bytes()[..], b"more"].concat();
+        blob[35..40].fill(0xff);
+        assert_eq!(Address::from_bytes(&blob).unwrap(), example());
+        blob[3] = 2;
+        let error = Address::from_bytes(&blob[..8]).unwrap_err().to_string();
+        assert!(error.contains("is of version 2"), "{error}");
+    }
+
+    #[test]
+    fn every_cut_is_refused() {
+        let blob = example().to_bytes();
+        assert!((0..blob.len()).all(|len| Address::from_bytes(&blob[..len]).is_err()));
     }
 }

@@ -19,7 +19,7 @@ pub enum Transport {
 
 impl Transport {
     /// The real transports, best first.
-    pub const REAL: [Self; 3] = [Self::Shm, Self::Verbs, Self::Tcp];
+    pub(crate) const REAL: [Self; 3] = [Self::Shm, Self::Verbs, Self::Tcp];
 
     /// The name that settings and reports use.
     pub fn name(self) -> &'static str {
@@ -48,13 +48,6 @@ impl Secret {
         Self(blake3::derive_key("tautline job secret, version 1", material.as_ref()))
     }
 
-    /// A proof, for one `purpose`, that whoever wrote `message` holds the secret. Two proofs are
-    /// compared in constant time.
-    #[doc(hidden)]
-    pub fn prove(&self, purpose: &str, message: &[u8]) -> blake3::Hash {
-        blake3::keyed_hash(&blake3::derive_key(purpose, &self.0), message)
-    }
-
     pub(crate) fn key(&self) -> &[u8; 32] {
         &self.0
     }
@@ -81,13 +74,15 @@ pub enum Reach {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Config {
-    /// The one transport to use, or `None` to pick the best for each peer.
+    /// The one transport to use, or `None` to pick the best for each peer. A link that has come up
+    /// and then fails is not tried again on another.
     pub transport: Option<Transport>,
     /// From where peers can connect.
     pub reach: Reach,
-    /// Interface names, addresses or subnets to publish, best first. Empty means all.
+    /// Interface names, addresses or subnets to publish, best first. Empty means all. They
+    /// count only with [`Reach::Network`].
     pub interfaces: Vec<String>,
-    /// The TCP port to listen on, or 0 for any free one.
+    /// The TCP port at which peers make their links, RDMA ones too, or 0 for any free one.
     pub port: u16,
     /// How many earlier processes held this endpoint's role. It travels in the address.
     pub incarnation: u32,
@@ -101,7 +96,8 @@ pub struct Config {
     pub connect_timeout: Duration,
     /// How long an incoming connection may take to prove the secret.
     pub handshake_timeout: Duration,
-    /// How long a peer's host may stay silent before the peer counts as unreachable.
+    /// How long a peer's host may stay silent before the peer counts as unreachable. Less
+    /// than 2 s acts as 2 s.
     pub host_timeout: Duration,
     /// How long dropping the endpoint waits for completed sends to drain.
     pub close_timeout: Duration,
@@ -171,7 +167,7 @@ pub struct VerbsConfig {
     pub timeout: Duration,
     /// How often the card tries again after that timeout, 0 to 6.
     pub retries: u8,
-    /// Work requests that each send queue holds.
+    /// Work requests that each send queue holds: at least 4.
     pub queue_depth: u32,
 }
 
@@ -199,7 +195,8 @@ pub struct TcpConfig {
     pub io_uring: bool,
     /// The size of each socket's kernel buffers, or `None` to let the kernel tune them.
     pub socket_buffer_bytes: Option<usize>,
-    /// Receive buffers that io_uring may fill: a power of two up to 32,768.
+    /// How many idle links are read in one batch. The tests make it small.
+    #[doc(hidden)]
     pub receive_buffers: u32,
 }
 

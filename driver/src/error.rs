@@ -46,44 +46,55 @@ impl fmt::Display for Cause {
 
 /// The end of a link: its cause and the evidence.
 #[derive(Clone, Debug)]
-pub struct Failure(Arc<(Cause, Option<WorkStatus>, String)>);
+pub struct Failure(Arc<Evidence>);
+
+#[derive(Debug)]
+struct Evidence {
+    cause: Cause,
+    status: Option<WorkStatus>,
+    detail: String,
+}
 
 impl Failure {
     /// A failure with a sentence that explains it.
     pub fn new(cause: Cause, detail: impl Into<String>) -> Self {
-        Self(Arc::new((cause, None, detail.into())))
+        Self::of(cause, None, detail.into())
+    }
+
+    fn of(cause: Cause, status: Option<WorkStatus>, detail: String) -> Self {
+        Self(Arc::new(Evidence { cause, status, detail }))
     }
 
     /// The failure that a bad completion on `device` stands for.
     pub(crate) fn of_status(status: WorkStatus, device: &str) -> Self {
-        Self(Arc::new((status.cause(), Some(status), format!("{device}: {status}"))))
+        Self::of(status.cause(), Some(status), format!("{device}: {status}"))
     }
 
     /// The same status, which turns out to be this endpoint's own fault.
     #[cfg(any(feature = "verbs", feature = "verbs-dlopen"))]
     pub(crate) fn made_local(&self, detail: String) -> Self {
-        Self(Arc::new((Cause::LocalFault, self.status(), detail)))
+        Self::of(Cause::LocalFault, self.status(), detail)
     }
 
     /// The same failure, with what to do about it.
     #[cfg(any(feature = "verbs", feature = "verbs-dlopen"))]
     pub(crate) fn with_advice(&self, advice: &str) -> Self {
-        Self(Arc::new((self.cause(), self.status(), format!("{}; {advice}", self.detail()))))
+        Self::of(self.cause(), self.status(), format!("{}; {advice}", self.detail()))
     }
 
     /// Why the link ended.
     pub fn cause(&self) -> Cause {
-        self.0.0
+        self.0.cause
     }
 
     /// The bad work completion that ended it, if one did.
     pub fn status(&self) -> Option<WorkStatus> {
-        self.0.1
+        self.0.status
     }
 
     /// The evidence, in words.
     pub fn detail(&self) -> &str {
-        &self.0.2
+        &self.0.detail
     }
 }
 
@@ -142,6 +153,7 @@ pub enum ErrorKind {
     Limit(String),
     /// A transport cannot be used here.
     #[error("{transport} is unusable: {reason}")]
+    #[non_exhaustive]
     Unavailable {
         /// Which one.
         transport: Transport,
@@ -153,6 +165,7 @@ pub enum ErrorKind {
         "cannot pin {wanted_bytes} bytes under a memlock limit of {limit_bytes} bytes; raise it \
          with `ulimit -l unlimited`, or `--ulimit memlock=-1` for a container"
     )]
+    #[non_exhaustive]
     Memlock {
         /// What was to be pinned.
         wanted_bytes: u64,
@@ -164,6 +177,7 @@ pub enum ErrorKind {
     TimedOut(String),
     /// The operating system refused something.
     #[error("cannot {action}: {source}")]
+    #[non_exhaustive]
     Os {
         /// What was tried.
         action: String,
@@ -174,17 +188,30 @@ pub enum ErrorKind {
 
 /// An error, with the peer and the operation that it concerns.
 #[derive(Clone, Debug)]
-pub struct Error(Box<(ErrorKind, Option<(Peer, Operation)>)>);
+pub struct Error(Box<Incident>);
+
+#[derive(Clone, Debug)]
+struct Incident {
+    kind: ErrorKind,
+    concerns: Option<(Peer, Operation)>,
+}
 
 impl Error {
     #[cold]
     pub(crate) fn on(peer: Peer, operation: Operation, kind: ErrorKind) -> Self {
-        Self(Box::new((kind, Some((peer, operation)))))
+        Self(Box::new(Incident { kind, concerns: Some((peer, operation)) }))
     }
 
     #[cold]
     pub(crate) fn invalid(why: impl Into<String>) -> Self {
         ErrorKind::Invalid(why.into()).into()
+    }
+
+    #[cold]
+    pub(crate) fn other_version(blob: &str, found: u8, known: u8) -> Self {
+        Self::invalid(format!(
+            "the {blob} is of version {found}, and this release of Tautline reads version {known}"
+        ))
     }
 
     #[cold]
@@ -199,17 +226,17 @@ impl Error {
 
     /// What happened.
     pub fn kind(&self) -> &ErrorKind {
-        &self.0.0
+        &self.0.kind
     }
 
     /// To whom.
     pub fn peer(&self) -> Option<Peer> {
-        self.0.1.map(|(peer, _)| peer)
+        self.0.concerns.map(|(peer, _)| peer)
     }
 
     /// In which operation.
     pub fn operation(&self) -> Option<Operation> {
-        self.0.1.map(|(_, operation)| operation)
+        self.0.concerns.map(|(_, operation)| operation)
     }
 
     /// The end of a link, if that is what this error reports.
@@ -224,13 +251,13 @@ impl Error {
 impl From<ErrorKind> for Error {
     #[cold]
     fn from(kind: ErrorKind) -> Self {
-        Self(Box::new((kind, None)))
+        Self(Box::new(Incident { kind, concerns: None }))
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some((peer, operation)) = self.0.1 {
+        if let Some((peer, operation)) = self.0.concerns {
             write!(f, "{peer}: {operation} failed: ")?;
         }
         self.kind().fmt(f)

@@ -15,6 +15,7 @@ pub const CONTROL_PAYLOAD_BYTES: usize = 256;
 
 /// Which credits a message may spend. Both lanes of a link share one order of delivery.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Lane {
     /// Ordinary traffic, which leaves the reserve alone.
     Data,

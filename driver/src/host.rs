@@ -65,6 +65,12 @@ impl Waker {
     }
 }
 
+impl std::fmt::Debug for Waker {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Waker").finish_non_exhaustive()
+    }
+}
+
 pub(crate) trait Host: Send {
     fn address(&self) -> &Address;
 

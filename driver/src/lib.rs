@@ -4,6 +4,9 @@
 //! never queues behind the caller's back, and hands no result over except through its status.
 //! Tags and communicators belong to the `tautline` crate; this one is usable without it.
 //!
+//! What this documentation shows follows semantic versioning. Hidden items serve Tautline's other
+//! crates, and may change in any release.
+//!
 //! ```
 //! use tautline_driver::{Config, Endpoint, Event, Lane, Posted, Secret};
 //!
@@ -37,6 +40,8 @@ mod endpoint;
 mod error;
 mod event;
 mod host;
+#[doc(hidden)]
+pub mod internal;
 mod layout;
 mod links;
 mod memory;
@@ -67,10 +72,11 @@ pub use event::{
     Token,
 };
 pub use host::Waker;
-pub use memory::{Access, Key, MAX_EXPORTS, MemoryKind, Region, Span};
+pub use memory::{Access, Key, MemoryKind, Region, Span};
 pub use peer::Peer;
 pub use status::WorkStatus;
-pub use streak::Streak;
 pub use transports::{Finding, survey};
 
 pub(crate) use layout::assert_layout;
+#[cfg(test)]
+use memory::MAX_EXPORTS;

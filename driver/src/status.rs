@@ -11,7 +11,7 @@ macro_rules! statuses {
         #[non_exhaustive]
         pub enum WorkStatus {
             $(#[doc = concat!("Status ", $code, ": ", $what, ".")] $name,)*
-            /// A status that this version does not know.
+            /// A status that this release does not know. A later one may give it a name.
             Unknown(u32),
         }
 
@@ -20,7 +20,8 @@ macro_rules! statuses {
             pub const ALL: &[Self] = &[$(Self::$name),*];
 
             /// Checks a completion's status: only 0 is good.
-            pub fn check(code: u32) -> Result<(), Self> {
+            #[cfg(any(feature = "verbs", feature = "verbs-dlopen"))]
+            pub(crate) fn check(code: u32) -> Result<(), Self> {
                 match code {
                     0 => Ok(()),
                     $($code => Err(Self::$name),)*

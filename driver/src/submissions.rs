@@ -2,7 +2,7 @@
 //!
 //! A sender claims a position by advancing the tail, and then fills that position's slot. The tail
 //! also says whether the receiver is asleep and whether the ring is closed, so the claim alone
-//! settles every race with those two. This is for the crates above, and not a stable interface.
+//! settles every race with those two.
 
 use std::sync::Arc;
 

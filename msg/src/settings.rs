@@ -18,6 +18,8 @@ const MAX_EAGER_BUDGET_BYTES: usize = 1 << 30;
 
 /// How a rank joins its job and moves its messages.
 ///
+/// The common settings have methods, and [`Settings::set`] changes any by its variable's name.
+///
 /// ```
 /// use std::time::Duration;
 ///
@@ -69,6 +71,13 @@ pub enum SettingsError {
         /// What it takes.
         takes: &'static str,
     },
+    /// The variable's value is not UTF-8. It is left out here, as it may be a secret.
+    #[error("{name} holds bytes that are not UTF-8 text")]
+    #[non_exhaustive]
+    NotText {
+        /// The variable.
+        name: &'static str,
+    },
     /// No variable has this name.
     #[error("there is no setting {name}{}", .nearest.map(|real| format!("; did you mean {real}?")).unwrap_or_default())]
     #[non_exhaustive]
@@ -113,13 +122,16 @@ impl Settings {
     ) -> Result<Self, SettingsError> {
         let mut settings = Self::default();
         for (name, value) in variables {
-            let (name, value) = (name.to_string_lossy(), value.to_string_lossy());
+            let (name, value) = (name.to_string_lossy(), value.to_str());
             let upper = name.to_ascii_uppercase();
-            if !upper.starts_with(PREFIX) || value.trim().is_empty() {
+            if !upper.starts_with(PREFIX) || value.is_some_and(|value| value.trim().is_empty()) {
                 continue;
             }
             match find(&upper) {
-                Ok(variable) if variable.name == name => variable.apply(&mut settings, &value)?,
+                Ok(variable) if variable.name == name => {
+                    let value = value.ok_or(SettingsError::NotText { name: variable.name })?;
+                    variable.apply(&mut settings, value)?;
+                }
                 Ok(&Variable { name: real, .. }) | Err(Some(real)) => {
                     return Err(SettingsError::Unknown { name: name.into(), nearest: Some(real) });
                 }
@@ -152,7 +164,8 @@ impl Settings {
         self
     }
 
-    /// Sets the size of the largest message that is sent before its receive is posted.
+    /// Sets the size of the largest message that is sent before its receive is posted. Each
+    /// transport has a limit of its own, which this can only lower.
     #[must_use]
     pub fn eager_limit_bytes(mut self, bytes: usize) -> Self {
         self.eager_limit_bytes = Some(bytes);
@@ -205,14 +218,16 @@ impl Settings {
         self
     }
 
-    /// Changes the driver's settings, such as those of one transport.
+    /// Changes the driver's settings, of which opening an endpoint overrides some.
+    #[doc(hidden)]
     #[must_use]
     pub fn driver(mut self, change: impl FnOnce(&mut Config)) -> Self {
         change(&mut self.driver);
         self
     }
 
-    /// The driver's settings.
+    /// The driver's settings, for `tautline info`.
+    #[doc(hidden)]
     pub fn driver_config(&self) -> &Config {
         &self.driver
     }

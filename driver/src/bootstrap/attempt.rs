@@ -15,6 +15,7 @@ use super::wire::Refusal;
 use crate::address::EndpointId;
 use crate::backend::Neighbour;
 use crate::error::{Cause, Error, Failure};
+use crate::os::neighbour;
 use crate::os::poller::{Readiness, Watcher};
 
 /// Why a connection is of no further use.
@@ -121,7 +122,7 @@ impl Attempt {
             }
             _ => {}
         }
-        let owner = (place == Place::Near).then(|| local::owner(&socket));
+        let owner = (place == Place::Near).then(|| neighbour::owner(&socket));
         let owner = owner.transpose().map_err(Trouble::of_connect)?;
         if owner.as_ref().is_some_and(|owner| !owner.is_same_user) {
             return Err(End::Fault(Fault::Refused(Refusal::OtherUser)).into());

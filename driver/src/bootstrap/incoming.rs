@@ -9,10 +9,11 @@ use socket2::Socket;
 use super::channel::{Channel, Line, Passed};
 use super::handshake::{self, Session};
 use super::listeners;
-use super::local::{self, Local};
+use super::local::Local;
 use super::timers::{Deadlines, LONGEST};
 use super::wire::{Message, Refusal};
 use crate::backend::Neighbour;
+use crate::os::neighbour;
 use crate::os::poller::{Readiness, Watcher};
 
 /// The most connections that have sent no good hello.
@@ -60,7 +61,7 @@ impl Incoming {
 
     /// Takes on a new connection and returns its key, unless it is turned away.
     pub fn add(&mut self, socket: Socket, is_near: bool, local: &Local) -> Option<usize> {
-        let owner = is_near.then(|| local::owner(&socket)).transpose().ok()?;
+        let owner = is_near.then(|| neighbour::owner(&socket)).transpose().ok()?;
         if owner.as_ref().is_some_and(|owner| !owner.is_same_user) {
             listeners::refuse(socket, Refusal::OtherUser);
             return None;

@@ -1,12 +1,12 @@
-//! Who this endpoint is, and who a neighbour is according to the kernel.
+//! Who this endpoint is, on this host and in its handshakes.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
 use rustix::process::{self, Pid, PidfdFlags};
-use socket2::{SockAddr, Socket};
+use socket2::SockAddr;
 
 use super::handshake::Credentials;
 use super::wire::Nonce;
@@ -38,8 +38,7 @@ pub(super) struct Nonces(blake3::OutputReader);
 impl Nonces {
     pub fn new() -> Result<Self> {
         let mut seed = [0; 32];
-        getrandom::fill(&mut seed)
-            .map_err(|why| Error::os("get random bytes", io::Error::other(why.to_string())))?;
+        getrandom::fill(&mut seed).map_err(|why| Error::os("get random bytes", why))?;
         Ok(Self(blake3::Hasher::new_keyed(&seed).finalize_xof()))
     }
 
@@ -69,26 +68,4 @@ pub(super) fn socket_name(id: &EndpointId) -> io::Result<SockAddr> {
 
 pub(super) fn pidfd_of(pid: Pid) -> rustix::io::Result<OwnedFd> {
     process::pidfd_open(pid, PidfdFlags::empty())
-}
-
-/// The process at the other end of a Unix socket.
-pub(super) struct Owner {
-    pub is_same_user: bool,
-    /// `None` if it lives in a pid namespace that this process cannot see into.
-    pub pid: Option<Pid>,
-}
-
-pub(super) fn owner(socket: &Socket) -> io::Result<Owner> {
-    // Rustix's wrapper cannot represent the pid 0 that stands for another pid namespace.
-    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
-    let mut len = size_of_val(&peer) as libc::socklen_t;
-    let (fd, out) = (socket.as_raw_fd(), (&raw mut peer).cast());
-    // SAFETY: `out` points to `len` writable bytes of the type that this option yields.
-    if unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, out, &mut len) } != 0 {
-        return Err(io::Error::last_os_error());
-    }
-    Ok(Owner {
-        is_same_user: peer.uid == process::geteuid().as_raw(),
-        pid: Pid::from_raw(peer.pid),
-    })
 }

@@ -37,7 +37,7 @@ use crate::config::{Config, Reach, Secret, Transport};
 use crate::error::{Error, Result};
 use crate::host::{Farewell, Host, Sleep, Waker, Wiring};
 use crate::memory::KeyId;
-use crate::os::poller::{Poller, Readiness};
+use crate::os::poller::{FULL_BATCH, Poller, Readiness};
 use crate::peer::Peer;
 
 // Owners in the poller. The back ends count up from 0.
@@ -52,8 +52,6 @@ const LIFELINES: u32 = TIMER - 5;
 const ACCEPTS_PER_POLL: usize = 32;
 /// How many polls a handshake's next step is awaited eagerly: about one round trip's worth.
 const EAGER_POLLS: u32 = 256;
-/// A poll that finds this many descriptors ready may have left some out.
-const FULL_BATCH: usize = 256;
 /// Epoll's timeout counts milliseconds, so the timer ends a sleep that is shorter than this.
 const FINE_SLEEP: Duration = Duration::from_millis(3);
 

@@ -1,4 +1,6 @@
 //! The bytes on a bootstrap socket: a [`Head`], then a body. All numbers are little-endian.
+//!
+//! `docs/wire-format.md` says what may change without a new version.
 
 use std::fmt;
 

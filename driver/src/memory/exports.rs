@@ -8,7 +8,7 @@ use crate::event::Token;
 use crate::peer::Peer;
 
 /// The most keys that an endpoint can have exported at once.
-pub const MAX_EXPORTS: usize = 1 << 16;
+pub(crate) const MAX_EXPORTS: usize = 1 << 16;
 
 pub(crate) struct Export {
     pub id: KeyId,

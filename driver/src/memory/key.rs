@@ -38,7 +38,7 @@ pub struct Key {
     pub(crate) remote_key: Option<u32>,
 }
 
-/// A key as bytes, little-endian. Later versions may append to it.
+/// A key as bytes, little-endian. Later releases may append to it.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Wire {
@@ -53,6 +53,7 @@ struct Wire {
 }
 crate::assert_layout!(Wire, 32, version: 0, writable: 1, registered: 2, remote_key: 4, id: 8, address: 16, len: 24);
 
+/// It changes only if earlier releases must refuse the blob.
 const VERSION: u8 = 1;
 
 impl Key {
@@ -76,7 +77,7 @@ impl Key {
         self.remote_key.is_some()
     }
 
-    /// The key as an opaque blob. Its length may grow in later versions, up to 128 bytes.
+    /// The key as an opaque blob. Its length may grow in later releases, up to 128 bytes.
     pub fn to_bytes(&self) -> impl AsRef<[u8]> + use<> {
         bytemuck::cast::<_, [u8; 32]>(Wire {
             version: VERSION,
@@ -90,10 +91,13 @@ impl Key {
         })
     }
 
-    /// Reads what [`Key::to_bytes`] wrote.
+    /// Reads what [`Key::to_bytes`] wrote, in this release or another. Zeros after it are ignored.
     pub fn from_bytes(blob: &[u8]) -> Result<Self> {
+        if let Some(&version) = blob.first().filter(|&&version| version > VERSION) {
+            return Err(Error::other_version("key", version, VERSION));
+        }
         let wire = blob.get(..size_of::<Wire>()).map(bytemuck::pod_read_unaligned::<Wire>);
-        let key = wire.filter(|wire| wire.version >= VERSION).map(|wire| Self {
+        let key = wire.filter(|wire| wire.version == VERSION).map(|wire| Self {
             id: KeyId(u64::from_le(wire.id)),
             address: u64::from_le(wire.address),
             len: u64::from_le(wire.len),
@@ -102,5 +106,43 @@ impl Key {
         });
         key.filter(|key| key.id.0 != 0 && key.address.checked_add(key.len).is_some())
             .ok_or_else(|| Error::invalid("not a Tautline key: it is cut off or damaged"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Keys pass between releases, so every one must read this.
+    const VERSION_1: &str = "010101000d0c0b0a070001000000008000100000007f00000010000000000000";
+    const EXAMPLE: Key = Key {
+        id: KeyId(1 << 63 | 0x1_0007),
+        address: 0x7f00_0000_1000,
+        len: 4096,
+        access: Access::ReadWrite,
+        remote_key: Some(0x0a0b_0c0d),
+    };
+
+    #[test]
+    fn version_1_keeps_its_bytes() {
+        assert_eq!(hex::encode(EXAMPLE.to_bytes()), VERSION_1);
+        assert_eq!(Key::from_bytes(&hex::decode(VERSION_1).unwrap()).unwrap(), EXAMPLE);
+    }
+
+    #[test]
+    fn what_a_later_release_adds_is_ignored_unless_it_changes_the_version() {
+        let mut blob = [EXAMPLE.to_bytes().as_ref(), b"more"].concat();
+        blob[3] = 0xff;
+        assert_eq!(Key::from_bytes(&blob).unwrap(), EXAMPLE);
+        blob[0] = 2;
+        let error = Key::from_bytes(&blob).unwrap_err().to_string();
+        assert!(error.contains("is of version 2"), "{error}");
+    }
+
+    #[test]
+    fn every_cut_is_refused_and_so_are_zeros() {
+        let blob = EXAMPLE.to_bytes();
+        assert!((0..32).all(|len| Key::from_bytes(&blob.as_ref()[..len]).is_err()));
+        assert!(Key::from_bytes(&[0; 128]).is_err());
     }
 }

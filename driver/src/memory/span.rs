@@ -1,7 +1,7 @@
 //! Memory that a device or a peer may be using, which is therefore reached only by copy.
 
+use std::ffi::c_void;
 use std::fmt;
-use std::hint::black_box;
 use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
@@ -19,20 +19,22 @@ pub struct Span {
     owner: Option<Arc<Region>>,
 }
 
-// SAFETY: a span is only ever accessed through `copy_racy` and atomics.
+// SAFETY: bytes that may change are reached only through `copy_racy` and atomics.
 unsafe impl Send for Span {}
 // SAFETY: as above.
 unsafe impl Sync for Span {}
 
-/// Copies memory that may be changing. The compiler cannot see which function this calls, so it
-/// must treat the call as it would bytewise relaxed atomics, and the hardware does no worse.
+/// Copies memory that may be changing. The compiler may assume nothing about what a volatile read
+/// gives, so it cannot know which function this calls. It must treat the call as it would bytewise
+/// relaxed atomics, and the hardware does no worse.
 ///
 /// # Safety
 /// Both ranges are mapped, and `to` may be written.
 unsafe fn copy_racy(from: *const u8, to: *mut u8, len: usize) {
-    let copy: unsafe extern "C" fn(_, _, _) -> _ = black_box(libc::memmove);
-    // SAFETY: the caller's promise.
-    unsafe { copy(to.cast(), from.cast(), len) };
+    static MEMMOVE: unsafe extern "C" fn(*mut c_void, *const c_void, usize) -> *mut c_void =
+        libc::memmove;
+    // SAFETY: a static can be read, and the rest is the caller's promise.
+    unsafe { (&raw const MEMMOVE).read_volatile()(to.cast(), from.cast(), len) };
 }
 
 impl Span {
@@ -136,8 +138,8 @@ impl Span {
         unsafe { AtomicU64::from_ptr(word) }
     }
 
-    /// Takes the region back, once no other span, key or work in flight refers to it. Memory that
-    /// a peer may have mapped never comes back.
+    /// Takes the whole region back, once no other span, key or work in flight refers to it. Memory
+    /// that a peer may have mapped never comes back.
     pub fn into_region(mut self) -> Result<Region, Self> {
         let region = match self.owner.take().map(Arc::try_unwrap) {
             Some(Ok(region)) => region,

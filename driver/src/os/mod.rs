@@ -1,10 +1,11 @@
 //! Safe wrappers around what Tautline needs from the operating system.
 //!
-//! The public ones exist so that the crates above need no `unsafe`. They are not a stable interface.
+//! The public ones exist so that the crates above need no `unsafe`; see [`crate::internal`].
 
 pub mod cpu;
 pub mod inherited;
 pub(crate) mod mapping;
+pub(crate) mod neighbour;
 pub mod pmix;
 pub(crate) mod poller;
 pub mod process;

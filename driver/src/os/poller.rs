@@ -12,6 +12,9 @@ use crate::error::{Error, Result};
 /// What a descriptor is watched for, or is ready for. Level-triggered unless `ET` is given.
 pub(crate) type Readiness = epoll::EventFlags;
 
+/// A wait that finds this many descriptors ready may have left some out.
+pub(crate) const FULL_BATCH: usize = 256;
+
 pub(crate) struct Poller {
     epoll: Arc<OwnedFd>,
     ready: Vec<epoll::Event>,
@@ -31,7 +34,7 @@ impl Poller {
     pub fn new() -> Result<Self> {
         let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)
             .map_err(|why| Error::os("create an epoll set", why))?;
-        Ok(Self { epoll: Arc::new(epoll), ready: Vec::with_capacity(256) })
+        Ok(Self { epoll: Arc::new(epoll), ready: Vec::with_capacity(FULL_BATCH) })
     }
 
     pub fn watcher(&self, owner: u32) -> Watcher {

@@ -1,12 +1,14 @@
 //! What a launcher does to itself and to its children.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use rustix::process::{self, PTracer, Pid, Signal};
 use rustix::thread::{self, CpuSet};
+
+use super::neighbour;
 
 /// Makes `command` start a rank: on `cpus` if given, with no signal blocked, open to copies by
 /// the launcher's other descendants and, if `tied`, killed when the calling thread ends.
@@ -32,13 +34,7 @@ pub fn prepare_rank(command: &mut Command, cpus: Option<CpuSet>, tied: bool) {
 /// Lets the process at the other end of a local socket, and its descendants, copy from and to
 /// this one. A fork loses that permission, so a rank behind a wrapper script must ask again.
 pub fn allow_copies_below_peer(socket: impl AsFd) {
-    // Not through rustix, whose type cannot hold the 0 that stands for another pid namespace.
-    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
-    let mut len = size_of_val(&peer) as libc::socklen_t;
-    let (socket, into) = (socket.as_fd().as_raw_fd(), (&raw mut peer).cast());
-    // SAFETY: the kernel writes at most `len` bytes to `peer`. A failure leaves its pid at 0.
-    unsafe { libc::getsockopt(socket, libc::SOL_SOCKET, libc::SO_PEERCRED, into, &mut len) };
-    if let Some(pid) = Pid::from_raw(peer.pid) {
+    if let Some(pid) = neighbour::owner(socket).ok().and_then(|owner| owner.pid) {
         allow_copies_below(pid);
     }
 }

@@ -1,5 +1,6 @@
 //! A simulated network: many ordinary [`Endpoint`](crate::Endpoint)s in one thread, under a seeded
-//! virtual clock, with delays and faults. The same seed and the same calls give the same run.
+//! virtual clock, with delays and faults. The same seed and the same calls give the same run, in
+//! one release.
 //!
 //! Blocking code runs in *processes*, which take turns whenever one calls its endpoint or sleeps.
 //!

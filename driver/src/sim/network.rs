@@ -127,6 +127,7 @@ impl Network {
     }
 
     /// Checks, at any moment, that no live link has made or lost a credit. It looks at every link.
+    #[doc(hidden)]
     pub fn check_credits(&self) -> Result<(), String> {
         audit::check_credits(&self.world.lock())
     }

@@ -100,6 +100,12 @@ pub struct Process<T> {
     result: Rc<Cell<Option<T>>>,
 }
 
+impl<T> fmt::Debug for Process<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Process({})", self.number)
+    }
+}
+
 impl<T> Process<T> {
     /// Waits for the process to end. `None` if it was unwound, because it was still waiting on an
     /// endpoint a second after that was killed.

@@ -132,7 +132,7 @@ fn ports_on_different_networks_are_not_linked() {
 #[test]
 #[ignore = "needs an RDMA device"]
 fn auto_takes_verbs_where_the_peer_has_nothing_better_and_else_falls_back() {
-    for theirs in Transport::REAL {
+    for theirs in [Transport::Shm, Transport::Verbs, Transport::Tcp] {
         let (a, _b, to_b) = linked(&config(None, |_| {}), &config(Some(theirs), |_| {}));
         assert_eq!(a.endpoint.link(to_b).unwrap().transport, theirs);
     }

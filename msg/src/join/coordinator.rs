@@ -10,7 +10,7 @@ use tautline_driver::Secret;
 
 use super::deadline::Deadline;
 use super::lobby::Lobby;
-use super::visit::visit;
+use super::visit::{is_refusal, visit};
 use super::wire::{Answer, Claim};
 use super::{Environment, JoinError, Joining, Table, check_place};
 use crate::settings::Settings;
@@ -45,17 +45,19 @@ pub(super) fn join(settings: &Settings, environment: &Environment) -> Result<Joi
     }
     let master = environment.text("MASTER_ADDR");
     let (host, ports) = match (&settings.coordinator, master) {
+        (Some((_, 0)), _) => return Err(unset("a port other than 0")),
         (Some((host, port)), _) => (host.as_str(), vec![*port]),
         (None, Some(host)) => {
             let port = environment.number(&["MASTER_PORT"])?.ok_or_else(|| unset("MASTER_PORT"))?;
             let all_here = environment.number(&["LOCAL_WORLD_SIZE"])? == Some(size);
-            (if all_here { "localhost" } else { host.trim_matches(['[', ']']) }, ports_near(port))
+            (if all_here { "localhost" } else { host }, ports_near(port))
         }
         (None, None) => return Err(unset("rank 0's host and port in TAUTLINE_COORDINATOR")),
     };
     let secret = settings.secret.clone().ok_or_else(|| {
         unset("a secret: give all ranks one TAUTLINE_SECRET, such as from `openssl rand -hex 32`")
     })?;
+    let host = host.trim_matches(['[', ']']);
     let host = if host.eq_ignore_ascii_case("localhost") { "127.0.0.1" } else { host };
     let meeting = Meeting { host: host.into(), ports, secret: secret.clone() };
     let timeout = settings.join_timeout;
@@ -137,7 +139,7 @@ impl Meeting {
             };
             if is_refusal(&error) && self.ports.len() == 1 {
                 let place = self.place();
-                let why = format!("the coordinator at {place} has another TAUTLINE_SECRET");
+                let why = format!("the coordinator at {place} is of no use: {error}");
                 return Err(JoinError::Conflict(why));
             }
             std::thread::sleep(pause.min(deadline.left()));
@@ -181,11 +183,6 @@ impl Meeting {
 
 fn is_in_use(lobby: &io::Result<Lobby>) -> bool {
     lobby.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::AddrInUse)
-}
-
-/// Whether a lobby turned the secret down, as opposed to a firewall the connection.
-fn is_refusal(error: &io::Error) -> bool {
-    error.kind() == io::ErrorKind::PermissionDenied && error.raw_os_error().is_none()
 }
 
 /// Waits until the job is complete or cannot be, and gives every rank the same answer.

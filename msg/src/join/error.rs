@@ -4,8 +4,7 @@ use std::io;
 
 /// Why a process could not join its job.
 #[derive(Clone, Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum JoinError {
+pub(crate) enum JoinError {
     /// The environment or the settings describe no job that can be joined.
     #[error("{0}")]
     Environment(String),

@@ -14,7 +14,7 @@ use socket2::Socket;
 use tautline_driver::Secret;
 
 use super::deadline::{Deadline, receive_now, send_now};
-use super::wire::{Answer, Claim, Greeting, MAGIC, Nonce, Reply, Request};
+use super::wire::{Answer, Claim, Greeting, Nonce, Reply, Request};
 
 /// Connections are numbered in order of arrival, from 1.
 pub type GuestId = u64;
@@ -143,7 +143,7 @@ impl Lobby {
             self.drop_oldest_unproven();
         }
         let nonce = super::random()?;
-        if send_now(&socket, bytes_of(&Greeting { magic: MAGIC, nonce })).is_ok() {
+        if send_now(&socket, bytes_of(&Greeting::new(nonce))).is_ok() {
             self.last_id += 1;
             epoll::add(&self.epoll, &socket, EventData::new_u64(self.last_id), EventFlags::IN)?;
             let guest = Unproven { socket, nonce, request: Request::zeroed(), received: 0 };

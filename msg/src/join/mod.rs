@@ -23,7 +23,7 @@ mod visit;
 pub(crate) mod wire;
 
 use environment::Environment;
-pub use error::JoinError;
+pub(crate) use error::JoinError;
 
 /// The most ranks that a job can have.
 pub(crate) const MAX_SIZE: u32 = 1 << 20;
@@ -110,12 +110,12 @@ fn check_place(rank: u32, size: u32) -> Result<(), JoinError> {
 
 /// The table's entry for what `rank` has left with a launcher.
 fn published(rank: u32, blob: &[u8]) -> Result<Option<Address>, JoinError> {
-    let garbled = |why| JoinError::Launcher(format!("what rank {rank} published is {why}"));
+    let garbled = |why| JoinError::Launcher(format!("rank {rank}'s address is unusable: {why}"));
     Address::from_bytes(blob).map(Some).map_err(garbled)
 }
 
 pub(crate) fn random<const N: usize>() -> io::Result<[u8; N]> {
     let mut bytes = [0; N];
-    getrandom::fill(&mut bytes).map_err(|why| io::Error::other(why.to_string()))?;
+    getrandom::fill(&mut bytes)?;
     Ok(bytes)
 }

@@ -5,7 +5,7 @@ use std::net::{TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
 use socket2::Socket;
-use tautline_driver::os::inherited::adopt_socket;
+use tautline_driver::internal::inherited::adopt_socket;
 use tautline_driver::{Address, Secret};
 
 use super::deadline::{Deadline, Timed};

@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use tautline_driver::Secret;
-use tautline_driver::os::pmix::{Client, WHOLE_JOB};
+use tautline_driver::internal::pmix::{Client, WHOLE_JOB};
 
 use super::{JoinError, Joining, Session, check_place};
 use crate::settings::Settings;

@@ -8,13 +8,12 @@ use socket2::Socket;
 use tautline_driver::Secret;
 
 use super::deadline::{Deadline, Timed};
-use super::wire::{Answer, Claim, Greeting, MAGIC, Reply, Request};
+use super::wire::{Answer, Claim, Greeting, Reply, Request, VERSION};
 
 /// How long after a rank's deadline the news of who is missing may arrive.
 const LAST_WORD: Duration = Duration::from_secs(2);
 
-/// Says nothing unless a lobby greets by `greeted_by`. The error is of kind `PermissionDenied` if
-/// the lobby has another secret.
+/// Says nothing unless a lobby greets by `greeted_by`. See also [`is_refusal`].
 pub fn visit(
     socket: Socket,
     claim: &Claim,
@@ -22,11 +21,16 @@ pub fn visit(
     greeted_by: Deadline,
     deadline: Deadline,
 ) -> io::Result<Answer> {
-    let stranger = || io::Error::other("what listens there is not this version of Tautline");
+    let stranger = || io::Error::other("what listens there is no Tautline job");
     let mut stream = Timed { socket, deadline: greeted_by };
     let greeting: Greeting = read(&mut stream)?;
-    if greeting.magic != MAGIC {
-        return Err(stranger());
+    let versions = greeting.versions().ok_or_else(stranger)?;
+    if !versions.contains(&VERSION) {
+        let (oldest, newest) = versions.into_inner();
+        return Err(refusal(format!(
+            "it is of a release that joins with versions {oldest} to {newest}, and this program \
+             with version {VERSION}"
+        )));
     }
     stream.deadline = Deadline::after(deadline.left() + LAST_WORD);
     let request = Request::new(claim, deadline.left(), [greeting.nonce, super::random()?], secret);
@@ -38,8 +42,17 @@ pub fn visit(
     if stream.take(len).read_to_end(&mut body)? as u64 != len {
         return Err(hung_up());
     }
-    let refused = || io::Error::new(io::ErrorKind::PermissionDenied, "it has another secret");
-    reply.open(&body, &request, secret).ok_or_else(refused)
+    let answer = reply.open(&body, &request, secret);
+    answer.ok_or_else(|| refusal("it has another TAUTLINE_SECRET".into()))
+}
+
+/// Whether a lobby will never take this rank, as opposed to a firewall that stops the connection.
+pub fn is_refusal(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::PermissionDenied && error.raw_os_error().is_none()
+}
+
+fn refusal(why: String) -> io::Error {
+    io::Error::new(io::ErrorKind::PermissionDenied, why)
 }
 
 fn read<T: Pod>(stream: &mut Timed) -> io::Result<T> {

@@ -3,35 +3,43 @@
 //! The host sends a [`Greeting`], the rank a [`Request`], and the host a [`Reply`] and its body.
 //! The last two carry a proof of the secret that covers a fresh nonce from each side.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytemuck::{Pod, Zeroable, bytes_of};
-use static_assertions::const_assert_eq;
+use tautline_driver::internal::{self, prove};
 use tautline_driver::{Address, Secret};
 
 use super::{JoinError, Table};
 
-/// Its last byte is the version.
-pub const MAGIC: [u8; 8] = *b"TAUTJOI1";
+const MAGIC: [u8; 4] = *b"TLJN";
+/// The only version that this release speaks.
+pub const VERSION: u16 = 1;
 const MAX_ADDRESS_BYTES: usize = 255;
 const MAX_TEXT_BYTES: usize = 1024;
 
 pub type Nonce = [u8; 16];
 type Proof = [u8; 32];
 
+/// The same in every version. A launcher is installed apart from the programs that it starts, so
+/// it names all versions that it serves, and the request picks one.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Greeting {
-    pub magic: [u8; 8],
+    magic: [u8; 4],
+    oldest: u16,
+    newest: u16,
     pub nonce: Nonce,
 }
-const_assert_eq!(size_of::<Greeting>(), 24);
+internal::assert_layout!(Greeting, 24, magic: 0, oldest: 4, newest: 6, nonce: 8);
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Request {
     proof: Proof,
+    version: u16,
+    reserved: [u8; 2],
     nonce: Nonce,
     rank: u32,
     size: u32,
@@ -40,8 +48,7 @@ pub struct Request {
     address_len: u8,
     address: [u8; MAX_ADDRESS_BYTES],
 }
-const_assert_eq!(size_of::<Request>(), 320);
-const_assert_eq!(memoffset::offset_of!(Request, address_len), 64);
+internal::assert_layout!(Request, 324, version: 32, nonce: 36, rank: 52, size: 56, incarnation: 60, patience_ms: 64, address_len: 68, address: 69);
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -50,8 +57,7 @@ pub struct Reply {
     kind: u32,
     len: u32,
 }
-const_assert_eq!(size_of::<Reply>(), 40);
-const_assert_eq!(memoffset::offset_of!(Reply, kind), 32);
+internal::assert_layout!(Reply, 40, kind: 32, len: 36);
 
 const TABLE: u32 = 1;
 const TIMED_OUT: u32 = 2;
@@ -67,11 +73,23 @@ pub struct Claim {
     pub address: Address,
 }
 
+impl Greeting {
+    pub fn new(nonce: Nonce) -> Self {
+        Self { magic: MAGIC, oldest: VERSION.to_le(), newest: VERSION.to_le(), nonce }
+    }
+
+    /// The versions that the host serves, unless it is no lobby at all.
+    pub fn versions(&self) -> Option<RangeInclusive<u16>> {
+        (self.magic == MAGIC).then(|| u16::from_le(self.oldest)..=u16::from_le(self.newest))
+    }
+}
+
 impl Request {
     /// `patience` says when the rank would rather hear who is missing than wait on.
     pub fn new(claim: &Claim, patience: Duration, nonces: [Nonce; 2], secret: &Secret) -> Self {
         let address = claim.address.to_bytes();
         let mut request = Self {
+            version: VERSION.to_le(),
             nonce: nonces[1],
             rank: claim.rank.to_le(),
             size: claim.size.to_le(),
@@ -87,7 +105,7 @@ impl Request {
 
     /// The claim and the patience, if the sender knows the secret.
     pub fn open(&self, greeting: &Nonce, secret: &Secret) -> Option<(Claim, Duration)> {
-        if self.prove(greeting, secret) != self.proof {
+        if self.prove(greeting, secret) != self.proof || u16::from_le(self.version) != VERSION {
             return None;
         }
         let claim = Claim {
@@ -101,7 +119,7 @@ impl Request {
 
     fn prove(&self, greeting: &Nonce, secret: &Secret) -> blake3::Hash {
         let message = [greeting, &bytes_of(self)[size_of::<Proof>()..]].concat();
-        secret.prove("tautline join request, version 1", &message)
+        prove(secret, "tautline join request, version 1", &message)
     }
 }
 
@@ -191,6 +209,6 @@ impl Reply {
 
     fn prove(answer: &Answer, to: &Request, secret: &Secret) -> blake3::Hash {
         let message = [&to.proof[..], &answer.kind.to_le_bytes(), answer.digest.as_bytes()];
-        secret.prove("tautline join reply, version 1", &message.concat())
+        prove(secret, "tautline join reply, version 1", &message.concat())
     }
 }

@@ -14,8 +14,8 @@ use std::process::ExitStatus;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{self, Pid, Signal, WaitOptions};
-use tautline_driver::os::process::fork;
-use tautline_driver::os::signals::{Caught, Signals};
+use tautline_driver::internal::process::fork;
+use tautline_driver::internal::signals::{Caught, Signals};
 
 /// Dropping it kills and reaps every descendant of this process.
 pub struct Family {

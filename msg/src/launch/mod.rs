@@ -1,5 +1,5 @@
-//! Starting the ranks of a job on this host. This is the engine of `tautline run`, and not a
-//! stable interface.
+//! Starting the ranks of a job on this host. This is the engine of `tautline run`. No promise of
+//! compatibility covers it: it may change or go in any release.
 
 use std::fmt;
 use std::io;

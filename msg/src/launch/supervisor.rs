@@ -10,7 +10,7 @@ use rustix::buffer::spare_capacity;
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::io::Errno;
 use rustix::process::{self, Pid, PidfdFlags, Resource, Rlimit, Signal};
-use tautline_driver::os::process::prepare_rank;
+use tautline_driver::internal::process::prepare_rank;
 
 use super::desk::Desk;
 use super::family::{Family, Reaped, reap};

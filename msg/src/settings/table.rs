@@ -56,17 +56,20 @@ const LAUNCHERS: &[(&str, Launcher)] = &[
 ];
 
 variables! {
-    /// The one transport to use. `auto` picks for each peer: shm, else verbs, else TCP.
+    /// The one transport to use. `auto` picks for each peer: shm, else verbs, else TCP. It does not
+    /// fall back from [RDMA ports that cannot reach each other](verbs.md#limits).
     TRANSPORT ("auto, shm, tcp or verbs", default "auto")
         driver.transport = |text| or_auto(text, |text| choice(text, TRANSPORTS));
     /// What other hosts are told to connect to, best first.
     INTERFACES ("auto, or interface names, addresses or subnets with commas between", default "auto")
         driver.interfaces = |text| Some(or_auto(text, |text| Some(list(text)))?.unwrap_or_default());
 
-    /// The largest message that is sent before its receive is posted. `auto` suits each transport.
+    /// The largest message that is sent before its receive is posted. `auto`, and any size above
+    /// it, is the most that each transport takes in one piece.
     EAGER_LIMIT ("auto or a size such as 8k", default "auto")
         eager_limit_bytes = |text| or_auto(text, |text| size(text, ..));
-    /// How much unmatched data one sender may leave at a receiver. `auto` suits the job's size.
+    /// How much unmatched data one sender may leave at a receiver. `auto` is 256 MiB divided by the
+    /// job's size, but from 256 KiB to 4 MiB.
     EAGER_BUDGET ("auto or a size up to 1 GiB", default "auto")
         eager_budget_bytes = |text| or_auto(text, |text| size(text, ..=MAX_EAGER_BUDGET_BYTES));
     /// How many requests may be open at once.
@@ -88,10 +91,11 @@ variables! {
     /// How long an incoming connection may take to prove the secret.
     HANDSHAKE_TIMEOUT (TIMEOUT, default "10s")
         driver.handshake_timeout = timeout;
-    /// How long a peer's host may stay silent before the peer counts as unreachable.
+    /// How long a peer's host may stay silent before the peer counts as unreachable. Less than 2s
+    /// acts as 2s.
     HOST_TIMEOUT (TIMEOUT, default "5s")
         driver.host_timeout = timeout;
-    /// How long closing waits for completed sends to drain.
+    /// How long closing, unless given a deadline, waits for what was sent to drain.
     CLOSE_TIMEOUT (TIMEOUT, default "30s")
         driver.close_timeout = time;
 
@@ -122,7 +126,8 @@ variables! {
     SHM_SINGLE_COPY (FLAG, default "yes")
         driver.shm.single_copy = flag;
 
-    /// The TCP port to listen on. Only one rank of a host can have a given one.
+    /// The TCP port at which peers make their links, RDMA ones too. Only one rank of a host can
+    /// have a given one.
     TCP_PORT ("auto or a port number", default "auto")
         driver.port = |text| Some(or_auto(text, |text| number(text, ..))?.unwrap_or(0));
     /// Whether to use io_uring where the kernel allows it.
@@ -131,10 +136,6 @@ variables! {
     /// The size of each socket's kernel buffers. With `auto`, the kernel tunes them.
     TCP_SOCKET_BUFFER ("auto or a size from 1 byte to 1 GiB", default "auto")
         driver.tcp.socket_buffer_bytes = |text| or_auto(text, |text| size(text, 1..=1 << 30));
-    /// How many receive buffers io_uring may fill.
-    TCP_RECEIVE_BUFFERS ("a power of two up to 32768", default "64")
-        driver.tcp.receive_buffers =
-            |text| size(text, ..=32768).filter(|count: &u32| count.is_power_of_two());
 
     /// The RDMA device.
     VERBS_DEVICE ("auto or a name such as mlx5_0", default "auto")
@@ -163,6 +164,6 @@ variables! {
     VERBS_RETRIES ("a number from 0 to 6", default "6")
         driver.verbs.retries = |text| number(text, ..=6);
     /// How many work requests each send queue holds.
-    VERBS_QUEUE_DEPTH ("a number from 1, within the device's limit", default "256")
-        driver.verbs.queue_depth = |text| size(text, 1..);
+    VERBS_QUEUE_DEPTH ("a number from 4, within the device's limit", default "256")
+        driver.verbs.queue_depth = |text| size(text, 4..);
 }

@@ -45,11 +45,23 @@ fn a_bad_value_names_the_variable_and_what_it_takes() {
         ("TAUTLINE_HOST_TIMEOUT", "100000000000years"),
         ("TAUTLINE_SHM_RING_SIZE", "100k"),
         ("TAUTLINE_VERBS_RETRIES", "7"),
+        ("TAUTLINE_VERBS_QUEUE_DEPTH", "3"),
         ("TAUTLINE_COORDINATOR", "::1"),
         ("TAUTLINE_SIZE", "0"),
     ] {
         assert!(read(&[(name, value)]).unwrap_err().to_string().starts_with(name));
     }
+}
+
+#[test]
+fn a_secret_that_is_not_text_is_refused_and_not_shown() {
+    use std::os::unix::ffi::OsStringExt;
+    let read = |name: &str| {
+        Settings::from_variables([(name.into(), OsString::from_vec(b"hidden\xff".into()))])
+    };
+    let error = read("TAUTLINE_SECRET").unwrap_err().to_string();
+    assert_eq!(error, "TAUTLINE_SECRET holds bytes that are not UTF-8 text");
+    read("TAUTLINE_ANOTHER_PROGRAMS").unwrap();
 }
 
 #[test]

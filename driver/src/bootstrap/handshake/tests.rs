@@ -76,6 +76,43 @@ fn both_sides_agree_and_every_message_survives() {
 }
 
 #[test]
+fn version_1_keeps_its_bytes() {
+    let (opening, answer) = begin(0xaa, 0xbb);
+    let (connector, acceptor) = sessions(0xaa, 0xbb);
+    let from = Address { id: [1; 16], incarnation: 7, host: 8, port: 9, ips: [].into() };
+    let transport = wire::bit(crate::Transport::Tcp);
+    let offer = Offer { from, greeting: 5, transport, has_pidfd: false, terms: Vec::new() };
+    assert_eq!(
+        hex::encode(opening.hello()),
+        "5441555401004800010001000300000002020202020202020202020202020202\
+         aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa0b2fe528983e85922cad77b07e418df6\
+         beda2109ddbf5aca23039165b999a2d4"
+    );
+    assert_eq!(
+        hex::encode(answer.challenge),
+        "54415554020040000100020000000000fdffffffffffffffbbbbbbbbbbbbbbbb\
+         bbbbbbbbbbbbbbbb324494c2f8d56828b7e9fc99e589a5c4bea365005204e4a4\
+         7a7cb167f5ef28e1"
+    );
+    assert_eq!(
+        hex::encode(connector.seal(&Message::Offer(offer))),
+        "544155540400580005000000000000002800040000000000544c410107000000\
+         0800000000000000010101010101010101010101010101010900000000000000\
+         3445f8af389471d127af626a14b7dca5e1b78b4431301954af4a7c70ed1f2ee6"
+    );
+    assert_eq!(
+        hex::encode(acceptor.seal(&Message::Accept(Vec::new()))),
+        "5441555405002000d17a342bb2acd3f1c14a2166b5276c9082608e6d43ca817b\
+         778c349510e3259b"
+    );
+    assert_eq!(hex::encode(connector.binding()), "5274ceffecf1aaa9824e7944ee35a251");
+    assert_eq!(
+        hex::encode(Refusal::OtherVersion { oldest: 2, newest: 3 }.encode()),
+        "5441555403000600070002000300"
+    );
+}
+
+#[test]
 fn the_secret_is_not_on_the_wire() {
     let secret = endpoint(1).secret;
     for frame in good_frames() {

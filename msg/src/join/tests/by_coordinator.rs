@@ -146,6 +146,8 @@ fn a_host_name_does_not_mean_one_host() {
     };
     assert!(one_host("LocalHost", &[]) && one_host("[::1]", &[]));
     assert!(!one_host("node0", &[]) && !one_host("192.0.2.1", &[("LOCAL_WORLD_SIZE", "1")]));
+    let in_code = Settings::default().secret(Secret::new("s")).coordinator("[::1]", 1, 1, 2);
+    assert!(detect(&in_code).unwrap().one_host);
     assert!(one_host("node0", &[("LOCAL_WORLD_SIZE", "2")]));
 }
 

@@ -10,6 +10,7 @@ use super::*;
 
 mod by_coordinator;
 mod by_pmi;
+mod versions;
 
 type Variables<'a> = [(&'a str, &'a str)];
 
@@ -74,7 +75,9 @@ fn an_unusable_environment_is_explained() {
     assert_says(detect_with(&[at, ("RANK", "2"), ("WORLD_SIZE", "2")]), "has no rank 2");
     assert_says(detect_with(&[at, ("RANK", "0"), ("WORLD_SIZE", "4000000000")]), "at most");
     assert_says(detect_with(&[at, ("RANK", "first")]), "RANK is \"first\"");
-    assert_says(detect_with(&[("TAUTLINE_JOB", "0:1:0:zz")]), "TAUTLINE_JOB");
+    assert_says(detect_with(&[("TAUTLINE_JOB", "1:0:1:0:zz")]), "TAUTLINE_JOB");
+    let no_port = Settings::default().coordinator("localhost", 0, 0, 2);
+    assert_says(detect(&no_port), "a port other than 0");
     assert_says(detect_with(&[("PMI_FD", "-1")]), "PMI_FD");
     let no_library = [("PMIX_RANK", "0"), ("TAUTLINE_PMIX_LIBRARY", "/nowhere/libpmix.so")];
     assert_says(detect_with(&no_library), "TAUTLINE_PMIX_LIBRARY");

@@ -1,0 +1,19 @@
+//! What the other Tautline crates need beyond the public interface.
+//!
+//! No promise of compatibility covers this module, or any other item that is hidden from the
+//! documentation: each may change or go in any release.
+
+pub use crate::layout::assert_layout;
+pub use crate::os::{cpu, inherited, online_cpus, pmix, process, signals};
+pub use crate::streak::Streak;
+
+/// A bounded ring through which any number of threads hand values to one.
+pub mod submissions {
+    pub use crate::submissions::{Pushed, Receiver, Sender, ring};
+}
+
+/// A proof, for one `purpose`, that whoever wrote `message` holds the secret. Two proofs are
+/// compared in constant time.
+pub fn prove(secret: &crate::Secret, purpose: &str, message: &[u8]) -> blake3::Hash {
+    blake3::keyed_hash(&blake3::derive_key(purpose, secret.key()), message)
+}
