@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use serde_json::json;
-use tautline::Settings;
+use tautline::{Settings, SettingsError};
 use tautline_driver::{Finding, Transport, survey};
 
 use crate::complain;
@@ -12,30 +12,24 @@ use crate::complain;
 /// Show which transports and devices are usable here, and why the others are not
 #[derive(clap::Args)]
 pub struct Args {
-    /// Print JSON
+    /// Print one JSON object
     #[arg(long)]
     json: bool,
 }
 
-pub fn main(args: &Args) -> ExitCode {
-    let settings = match Settings::from_env() {
-        Ok(settings) => settings,
-        Err(error) => {
-            complain(error);
-            return ExitCode::from(2);
-        }
-    };
+pub fn main(args: &Args) -> Result<ExitCode, SettingsError> {
+    let settings = Settings::from_env()?;
     let findings = survey(settings.driver_config());
     let transports: Vec<_> = findings.chunk_by(|a, b| a.transport == b.transport).collect();
     let demanded = settings.driver_config().transport;
     let print = if args.json { print_json } else { print_text };
-    match print(&mut io::stdout().lock(), &transports, demanded) {
+    Ok(match print(&mut io::stdout().lock(), &transports, demanded) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             complain(format_args!("cannot write the report: {error}"));
             ExitCode::FAILURE
         }
         _ => ExitCode::SUCCESS,
-    }
+    })
 }
 
 fn print_text(
@@ -71,7 +65,10 @@ fn print_json(
     transports: &[&[Finding]],
     demanded: Option<Transport>,
 ) -> io::Result<()> {
-    let finding = |Finding { subject, usable, detail, advice, .. }: &Finding| json!({ "subject": subject, "usable": usable, "detail": detail, "advice": advice });
+    let finding = |finding: &Finding| {
+        let Finding { subject, usable, detail, advice, .. } = finding;
+        json!({ "subject": subject, "usable": usable, "detail": detail, "advice": advice })
+    };
     let transport = |findings: &&[Finding]| {
         json!({
             "name": findings[0].transport.name(),
@@ -80,7 +77,7 @@ fn print_json(
         })
     };
     let report = json!({
-        "schema_version": 1,
+        "schema_version": crate::SCHEMA_VERSION,
         "version": env!("CARGO_PKG_VERSION"),
         "transport": demanded.map_or("auto", Transport::name),
         "transports": transports.iter().map(transport).collect::<Vec<_>>(),

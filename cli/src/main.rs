@@ -8,6 +8,9 @@ mod bench;
 mod info;
 mod run;
 
+/// Of all JSON output. Fields may be added under it; it changes if one goes or changes its meaning.
+const SCHEMA_VERSION: u32 = 1;
+
 /// Starts, measures and inspects Tautline jobs.
 #[derive(Parser)]
 #[command(name = "tautline", version)]
@@ -18,11 +21,16 @@ enum Cli {
 }
 
 fn main() -> ExitCode {
-    match Cli::parse() {
-        Cli::Run(args) => run::main(&args),
+    let status = match Cli::parse() {
+        Cli::Run(args) => Ok(run::main(&args)),
         Cli::Bench(args) => bench::main(&args),
         Cli::Info(args) => info::main(&args),
-    }
+    };
+    // A bad setting is a mistake of usage, like a bad option.
+    status.unwrap_or_else(|error: tautline::SettingsError| {
+        complain(error);
+        ExitCode::from(2)
+    })
 }
 
 /// Writes a line to standard error in one piece, which ranks' output cannot split.

@@ -14,6 +14,8 @@ use super::Result;
 const TAG: u64 = 1;
 /// Far enough apart that the two words are never fetched together.
 const WORD_STRIDE_BYTES: usize = 256;
+/// Room for an address or a key.
+const MAX_BLOB_BYTES: usize = 256;
 const PATIENCE: Duration = Duration::from_secs(20);
 
 /// Two cache lines that ranks 0 and 1 hand back and forth.
@@ -28,8 +30,10 @@ impl Line {
     pub fn connect(world: Comm<'_>) -> Result<Option<Self>> {
         let (rank, other) = (world.rank(), 1 - world.rank());
         let swap = |bytes: &[u8]| -> Result<Vec<u8>> {
-            world.send(other, TAG, bytes)?;
-            Ok(world.recv_vec(other, TAG)?.0)
+            let mut theirs = vec![0; MAX_BLOB_BYTES];
+            let status = world.sendrecv((other, TAG, bytes), (other, TAG, &mut theirs[..]))?;
+            theirs.truncate(status.bytes);
+            Ok(theirs)
         };
         let address = world.endpoint().address();
         if Address::from_bytes(&swap(&address.to_bytes())?)?.host() != address.host() {
@@ -38,7 +42,7 @@ impl Line {
 
         // A pair of driver endpoints passes the memory, as for a window.
         let mut halves = [[0u8; 16].to_vec(), Vec::new()];
-        getrandom::fill(&mut halves[0]).map_err(|why| why.to_string())?;
+        getrandom::fill(&mut halves[0])?;
         halves[1] = swap(&halves[0])?;
         halves.sort();
         let mut config = Config::default();

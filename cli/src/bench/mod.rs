@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 use tautline::launch::Job;
-use tautline::{Endpoint, Settings};
+use tautline::{Endpoint, Settings, SettingsError};
 
 use self::floor::Line;
 use self::report::Report;
@@ -57,25 +57,26 @@ fn size(text: &str) -> std::result::Result<usize, String> {
         .ok_or("a size is at most 16 GiB, written like 8, 4k or 1MiB".into())
 }
 
-pub fn main(args: &Args) -> ExitCode {
-    run(args).unwrap_or_else(|error| {
-        complain(error);
-        ExitCode::FAILURE
-    })
-}
-
-fn run(args: &Args) -> Result<ExitCode> {
+pub fn main(args: &Args) -> std::result::Result<ExitCode, SettingsError> {
     let mut settings = Settings::from_env()?;
     if let Some(transport) = &args.transport {
         settings.set("TAUTLINE_TRANSPORT", transport)?;
     }
-    let endpoint = Endpoint::join(&settings)?;
+    Ok(run(args, &settings).unwrap_or_else(|error| {
+        complain(error);
+        ExitCode::FAILURE
+    }))
+}
+
+fn run(args: &Args, settings: &Settings) -> Result<ExitCode> {
+    let endpoint = Endpoint::join(settings)?;
     if endpoint.world().size() == 1 {
         endpoint.close()?;
         let program = std::env::current_exe()?;
         return Ok(crate::run::launch(&Job::new(2), |_| {
             let mut command = Command::new(&program);
-            command.args(std::env::args_os().skip(1));
+            // If the ranks inherited whatever made this a job of one, each would start two more.
+            command.args(std::env::args_os().skip(1)).env("TAUTLINE_LAUNCHER", "run");
             command
         }));
     }

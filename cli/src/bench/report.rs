@@ -5,12 +5,10 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
-/// Fields may be added under the same version; it changes if one changes its meaning.
-const SCHEMA_VERSION: u32 = 1;
-
 #[derive(Serialize)]
 pub struct Report {
     schema_version: u32,
+    version: &'static str,
     ranks: usize,
     verified: bool,
     pub path: Option<Path>,
@@ -77,7 +75,8 @@ fn time(ns: impl Into<Option<f64>>) -> String {
 impl Report {
     pub fn new(ranks: usize, verified: bool) -> Self {
         let (path, notes, messages, operations) = Default::default();
-        Self { schema_version: SCHEMA_VERSION, ranks, verified, path, notes, messages, operations }
+        let (schema_version, version) = (crate::SCHEMA_VERSION, env!("CARGO_PKG_VERSION"));
+        Self { schema_version, version, ranks, verified, path, notes, messages, operations }
     }
 
     pub fn print(&self, json: bool) -> io::Result<()> {

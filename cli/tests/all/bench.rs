@@ -7,7 +7,7 @@ use crate::running::{TAUTLINE, finish, tautline};
 const QUICK: &str = "--verify --time 5ms --sizes 0,8,1K,200kib";
 
 /// The report of a command that has been given `--json`.
-fn report(command: &mut std::process::Command) -> Value {
+pub fn report(command: &mut std::process::Command) -> Value {
     let mut running = crate::running::Running::start(command);
     let text: String = std::iter::from_fn(|| running.line()).collect();
     assert!(running.child.wait().unwrap().success(), "{:?}", running.finish());
@@ -56,6 +56,23 @@ fn under_a_launcher_it_is_one_of_the_ranks() {
 }
 
 #[test]
+fn it_runs_when_no_message_is_eager() {
+    let mut command = tautline(&format!("bench --json {QUICK}"));
+    let report = report(command.env("TAUTLINE_EAGER_LIMIT", "0"));
+    check(&report, "shm", 2);
+    assert_eq!(report["path"]["eager_limit_bytes"], 0);
+}
+
+#[test]
+fn its_own_ranks_ignore_the_launcher_that_it_was_told_to_use() {
+    // Not `none`, with which the mistake would start processes without end.
+    let alone = [("LAUNCHER", "coordinator"), ("RANK", "0"), ("SIZE", "1")];
+    let mut command = tautline(&format!("bench --json {QUICK}"));
+    command.envs(alone.map(|(name, value)| (format!("TAUTLINE_{name}"), value)));
+    check(&report(&mut command), "shm", 2);
+}
+
+#[test]
 fn the_table_names_the_path_and_its_fallback() {
     let mut command = tautline("bench --time 5ms --sizes 8 --messages-only");
     let finished = finish(command.env("TAUTLINE_SHM_SINGLE_COPY", "off"));
@@ -68,5 +85,5 @@ fn the_table_names_the_path_and_its_fallback() {
 fn wrong_options_are_refused_by_name() {
     finish(&mut tautline("bench --sizes 8,big")).assert(2, "written like 8, 4k or 1MiB");
     finish(&mut tautline("bench --sizes 17GiB")).assert(2, "at most 16 GiB");
-    finish(&mut tautline("bench --transport pigeon")).assert(1, "pigeon");
+    finish(&mut tautline("bench --transport pigeon")).assert(2, "pigeon");
 }
