@@ -1,17 +1,19 @@
 //! Ranks that call Tautline, under each launcher. They are this binary, running one of its tests.
 
 use std::io::Write;
-use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use rustix::process::{Signal, getpid, kill_process};
 
+use crate::manual::launcher_options;
 use crate::running::{Finished, Running, finish, tautline};
 
 #[path = "../../../msg/examples/ring.rs"]
 mod ring;
 
+/// The arguments that make this binary a rank.
+pub const AS_A_RANK: [&str; 4] = ["launchers::rank", "--exact", "--nocapture", "--quiet"];
 const ROLE: &str = "TAUTLINE_TEST_ROLE";
 
 /// With no role and no launcher, this is a ring of one.
@@ -51,9 +53,9 @@ fn replace() -> tautline::Result<()> {
     Ok(())
 }
 
-fn with_ranks(launcher: &mut Command) -> &mut Command {
+pub fn with_ranks(launcher: &mut Command) -> &mut Command {
     launcher.arg(std::env::current_exe().unwrap());
-    launcher.args(["launchers::rank", "--exact", "--nocapture", "--quiet"])
+    launcher.args(AS_A_RANK)
 }
 
 fn ring_under(launcher: &mut Command) -> Finished {
@@ -61,7 +63,7 @@ fn ring_under(launcher: &mut Command) -> Finished {
 }
 
 #[track_caller]
-fn assert_rings(job: &Finished, rings: usize, size: usize) {
+pub fn assert_rings(job: &Finished, rings: usize, size: usize) {
     let came_back = format!("after {size} hops");
     let count = job.assert(0, "").lines.iter().filter(|line| line.contains(&came_back)).count();
     assert_eq!(count, rings, "{job:#?}");
@@ -125,48 +127,28 @@ fn a_replacement_joins_without_the_others_help() {
     job.finish().assert(0, "starting it again");
 }
 
-#[test]
-fn a_coordinator() {
-    // Other tests' ports are on other addresses, so this one stays free.
-    let [.., a, b] = std::process::id().to_be_bytes();
-    let place = TcpListener::bind(SocketAddr::from(([127, a, b, 3], 0))).unwrap().local_addr();
-    let place = place.unwrap().to_string();
-    let [.., first] = ["2", "1", "0"]
-        .map(|rank| {
-            let mut command = Command::new("env");
-            command.env("TAUTLINE_COORDINATOR", &place).env("TAUTLINE_SECRET", &place);
-            Running::start(with_ranks(command.env("RANK", rank).env("WORLD_SIZE", "3")))
-        })
-        .map(Running::finish)
-        .map(|rank| {
-            rank.assert(0, "");
-            rank
-        });
-    assert_rings(&first, 1, 3);
-}
-
-fn srun(interface: &str) -> Command {
+fn srun(options: &[&str]) -> Command {
     let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/with-slurm"));
-    command.args(["srun", "-n", "4", "--mpi", interface]);
+    command.arg("srun").args(options);
     command
 }
 
 #[test]
 #[ignore = "needs root and Slurm; see scripts/with-slurm"]
 fn slurm_with_pmi2() {
-    assert_rings_on_each_transport(|| srun("pmi2"));
+    assert_rings_on_each_transport(|| srun(&launcher_options("--mpi=pmi2")));
 }
 
 #[test]
 #[ignore = "needs root, Slurm and libpmix; see scripts/with-slurm"]
 fn slurm_with_pmix() {
-    assert_rings_on_each_transport(|| srun("pmix"));
+    assert_rings_on_each_transport(|| srun(&launcher_options("--mpi=pmix")));
 }
 
 #[test]
 #[ignore = "needs root and Slurm; see scripts/with-slurm"]
 fn slurm_with_no_interface_is_an_error() {
-    ring_under(&mut srun("none")).assert(101, "srun --mpi=pmi2");
+    ring_under(&mut srun(&["-n", "4", "--mpi=none"])).assert(101, "srun --mpi=pmi2");
 }
 
 /// A file that `scripts/install-peers` has installed.
@@ -181,7 +163,7 @@ fn hydra() {
     for mode in [None, Some("-pmi-port")] {
         assert_rings_on_each_transport(|| {
             let mut command = Command::new(peer("mpich/bin/mpiexec"));
-            command.args(mode).args(["-iface", "lo", "-n", "4"]);
+            command.args(mode).args(["-iface", "lo"]).args(launcher_options("mpiexec"));
             command
         });
     }
@@ -192,7 +174,7 @@ fn hydra() {
 fn open_mpi() {
     assert_rings_on_each_transport(|| {
         let mut command = Command::new(peer("openmpi/bin/mpirun"));
-        command.args(["--allow-run-as-root", "--oversubscribe", "-n", "4"]);
+        command.args(["--allow-run-as-root", "--oversubscribe"]).args(launcher_options("mpirun"));
         command.env("TAUTLINE_PMIX_LIBRARY", peer("openmpi/lib/libpmix.so.2"));
         command
     });

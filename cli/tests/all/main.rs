@@ -3,5 +3,6 @@
 mod bench;
 mod info;
 mod launchers;
+mod manual;
 mod run;
 mod running;

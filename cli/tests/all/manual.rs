@@ -1,0 +1,109 @@
+//! The commands of the manual run as they are printed, and it names every option and field.
+
+use std::net::{SocketAddr, TcpListener};
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use serde_json::Value;
+
+use crate::launchers::{AS_A_RANK, assert_rings, with_ranks};
+use crate::running::{Finished, Running, TAUTLINE, finish, tautline};
+
+const CLUSTERS: &str = include_str!("../../../docs/clusters.md");
+const COMMAND: &str = include_str!("../../../docs/command.md");
+
+fn blocks<const N: usize>(page: &'static str, language: &str) -> [&'static str; N] {
+    let fenced = page.split("```").skip(1).step_by(2);
+    let found: Vec<_> = fenced.filter_map(|block| block.strip_prefix(language)).collect();
+    found.try_into().expect("every block of the page has a test")
+}
+
+/// What the manual puts between a launcher and the program, in the line that holds `word`.
+pub fn launcher_options(word: &str) -> Vec<&'static str> {
+    let [launchers, _] = blocks(CLUSTERS, "sh");
+    let line = launchers.lines().find(|line| line.contains(word)).unwrap();
+    line.split_whitespace().skip(1).take_while(|&word| word != "./program").collect()
+}
+
+/// Runs `script` in a folder in which `./program` is the ring example.
+fn shell(script: &str) -> Finished {
+    let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    // The shell writes it: a file that this process has open when another test forks cannot run.
+    let setup = format!(
+        "echo '#!/bin/sh\nexec \"$RANK_BINARY\" {}' >program; chmod +x program",
+        AS_A_RANK.join(" ")
+    );
+    let mut command = Command::new("bash");
+    command.arg("-ec").arg(format!("{setup}\nPATH=$0:$PATH\n{script}\nwait"));
+    command.arg(Path::new(TAUTLINE).parent().unwrap()).current_dir(&folder).stdin(Stdio::null());
+    finish(command.env("RANK_BINARY", std::env::current_exe().unwrap()))
+}
+
+/// Other tests' ports are on other addresses, so this one stays free.
+fn free_place(last_byte: u8) -> String {
+    let [.., a, b] = std::process::id().to_be_bytes();
+    let listener = TcpListener::bind(SocketAddr::from(([127, a, b, last_byte], 0))).unwrap();
+    listener.local_addr().unwrap().to_string()
+}
+
+#[test]
+fn the_launches_that_need_no_other_software() {
+    let [launchers, coordinator] = blocks(CLUSTERS, "sh");
+    let line = |start| launchers.lines().find(|line| line.starts_with(start)).unwrap();
+    assert_rings(&shell(line("tautline")), 1, 4);
+    assert_rings(&shell(line("./program")), 1, 1);
+    assert_rings(&shell(&coordinator.replace("node0:7400", &free_place(3))), 1, 2);
+}
+
+#[test]
+fn the_variables_of_the_kubernetes_manifest_form_a_job() {
+    let [manifest] = blocks(CLUSTERS, "yaml");
+    let manifest = manifest.replace("solver-0.solver:7400", &free_place(4));
+    let variables = manifest.split("name: TAUTLINE_").skip(1).map(|entry| {
+        let name = entry.split([',', '\n']).next().unwrap();
+        (format!("TAUTLINE_{name}"), entry.split('"').nth(1).unwrap_or("from the cluster's store"))
+    });
+    assert!(manifest.contains("completions: 4"));
+    let pods = ["3", "2", "1", "0"].map(|index| {
+        let mut command = Command::new("env");
+        command.envs(variables.clone()).env("JOB_COMPLETION_INDEX", index);
+        Running::start(with_ranks(&mut command))
+    });
+    for (pod, rings) in pods.into_iter().zip([0, 0, 0, 1]) {
+        assert_rings(&pod.finish(), rings, 4);
+    }
+}
+
+#[test]
+fn the_commands_run() {
+    let [run, info, bench] = blocks(COMMAND, "sh");
+    assert_rings(&shell(run), 1, 4);
+    assert!(shell(info).assert(0, "").lines.contains(&"shm: usable".into()));
+    assert!(shell(bench).assert(0, "").lines.iter().any(|line| line.contains("\"tcp\"")));
+}
+
+#[test]
+fn every_option_is_described() {
+    for subcommand in ["run", "info", "bench"] {
+        let help = finish(tautline(subcommand).arg("--help")).lines.join(" ");
+        let options: Vec<_> = help.split(' ').filter(|word| word.starts_with("--")).collect();
+        assert!(options.len() > 1, "{help}");
+        for option in options.into_iter().filter(|&option| option != "--help") {
+            assert!(COMMAND.contains(&format!("`{option}")), "{option}");
+        }
+    }
+}
+
+#[test]
+fn every_field_is_described() {
+    fn check(value: &Value) {
+        value.as_array().into_iter().flatten().for_each(check);
+        for (field, value) in value.as_object().into_iter().flatten() {
+            assert!(COMMAND.contains(&format!("`{field}`")), "{field}");
+            check(value);
+        }
+    }
+    for words in ["info --json", "bench --json --sizes 8 --time 1ms"] {
+        check(&crate::bench::report(&mut tautline(words)));
+    }
+}
