@@ -10,7 +10,7 @@ static tautline_result ring(tautline_endpoint *endpoint, tautline_error *error) 
                              TAUTLINE_ANY_SOURCE, 0, &heard, sizeof heard, 0, NULL, error))
     return error->result;
   printf("rank %zu heard from %zu\n", rank, heard);
-  return tautline_endpoint_close(endpoint, TAUTLINE_FOREVER, error);
+  return tautline_endpoint_close(endpoint, error);
 }
 
 int main(void) {

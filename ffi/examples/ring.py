@@ -79,7 +79,7 @@ class Endpoint:
         """Leave the job."""
         handle, self._handle = self._handle, c_void_p()
         try:
-            call("endpoint_close", handle, FOREVER)
+            call("endpoint_close", handle)
         finally:
             LIBRARY.tautline_endpoint_free(handle)
 

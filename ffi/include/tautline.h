@@ -1,13 +1,21 @@
 /* The C API of Tautline. The manual is docs/c-api.md. This file is generated from ffi/src.
  *
  * Results. A call returns TAUTLINE_OK and writes its outputs, or returns another result and writes
- * only `error`. Every `error` and `status` may be null. So may a buffer or an array of length 0.
+ * only `error`, unless it says otherwise. Every `error` and `status` may be null. So may a buffer
+ * or an array of length 0.
  *
  * Buffers. Lengths and offsets are in bytes. A buffer given to a request or an operation must stay
  * valid and untouched until that has ended or the endpoint has closed.
  *
+ * Timeouts. They are in nanoseconds. 0 only looks, and TAUTLINE_FOREVER waits.
+ *
+ * Flags. `flags` is 0, or those TAUTLINE_FLAG_ values that the call names, joined with `|`.
+ *
  * Size-tagged structs. Zero the whole struct and set `struct_bytes` to its size, for those that the
  * library fills too. Programs then work with older and newer libraries.
+ *
+ * Later versions. They add to this file, and change nothing in it. Expect results, causes and other
+ * values from the library that are not listed here, and ignore what it puts in `reserved` fields.
  *
  * Threads. The library keeps no state outside its handles. Each handle's rule stands with its type.
  */
@@ -18,6 +26,11 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+
+// The version of this header. `tautline_version` gives that of the library.
+#define TAUTLINE_VERSION_MAJOR 0
+#define TAUTLINE_VERSION_MINOR 1
+#define TAUTLINE_VERSION_PATCH 0
 
 // The call has done its work and written its outputs.
 #define TAUTLINE_OK 0
@@ -99,10 +112,10 @@
 #define TAUTLINE_CAUSE_LOCAL_FAULT 7
 
 // No receive got the message, or ever will.
-#define TAUTLINE_UNDELIVERED 1
+#define TAUTLINE_DELIVERY_NEVER 1
 
 // A receive may have got the message.
-#define TAUTLINE_POSSIBLY_DELIVERED 2
+#define TAUTLINE_DELIVERY_POSSIBLE 2
 
 // No handle of any kind has this value.
 #define TAUTLINE_NONE 0
@@ -122,135 +135,135 @@
 // As the target of a window's lock, unlock or flush: every rank.
 #define TAUTLINE_ALL_RANKS (SIZE_MAX - 2)
 
-// No address or key of this version is longer.
-#define TAUTLINE_MAX_BLOB_BYTES 256
+// No address or key is longer, in any version.
+#define TAUTLINE_MAX_BLOB_BYTES 1024
 
 // A flag for sends: complete only once a receive has matched the message.
-#define TAUTLINE_SYNCHRONOUS (1 << 0)
+#define TAUTLINE_FLAG_SYNCHRONOUS (1 << 0)
 
 // A flag for receives and probes: take any tag, whatever `tag` says.
-#define TAUTLINE_ANY_TAG (1 << 1)
+#define TAUTLINE_FLAG_ANY_TAG (1 << 1)
 
-#define TAUTLINE_INT8 1
+#define TAUTLINE_TYPE_INT8 1
 
-#define TAUTLINE_INT16 2
+#define TAUTLINE_TYPE_INT16 2
 
-#define TAUTLINE_INT32 3
+#define TAUTLINE_TYPE_INT32 3
 
-#define TAUTLINE_INT64 4
+#define TAUTLINE_TYPE_INT64 4
 
-#define TAUTLINE_UINT8 5
+#define TAUTLINE_TYPE_UINT8 5
 
-#define TAUTLINE_UINT16 6
+#define TAUTLINE_TYPE_UINT16 6
 
-#define TAUTLINE_UINT32 7
+#define TAUTLINE_TYPE_UINT32 7
 
-#define TAUTLINE_UINT64 8
+#define TAUTLINE_TYPE_UINT64 8
 
-#define TAUTLINE_FLOAT 9
+#define TAUTLINE_TYPE_FLOAT 9
 
-#define TAUTLINE_DOUBLE 10
+#define TAUTLINE_TYPE_DOUBLE 10
 
-#define TAUTLINE_SUM 1
+#define TAUTLINE_OP_SUM 1
 
-#define TAUTLINE_PRODUCT 2
+#define TAUTLINE_OP_PRODUCT 2
 
-#define TAUTLINE_MIN 3
+#define TAUTLINE_OP_MIN 3
 
-#define TAUTLINE_MAX 4
+#define TAUTLINE_OP_MAX 4
 
-#define TAUTLINE_LOGICAL_AND 5
+#define TAUTLINE_OP_LOGICAL_AND 5
 
-#define TAUTLINE_LOGICAL_OR 6
+#define TAUTLINE_OP_LOGICAL_OR 6
 
-#define TAUTLINE_LOGICAL_XOR 7
+#define TAUTLINE_OP_LOGICAL_XOR 7
 
-#define TAUTLINE_BIT_AND 8
+#define TAUTLINE_OP_BIT_AND 8
 
-#define TAUTLINE_BIT_OR 9
+#define TAUTLINE_OP_BIT_OR 9
 
-#define TAUTLINE_BIT_XOR 10
+#define TAUTLINE_OP_BIT_XOR 10
 
 // The new value. For windows only.
-#define TAUTLINE_REPLACE 11
+#define TAUTLINE_OP_REPLACE 11
 
 // The old value. For windows only.
-#define TAUTLINE_NO_OP 12
+#define TAUTLINE_OP_KEEP 12
 
 // A flag for options: start from the defaults, not from the `TAUTLINE_*` variables.
-#define TAUTLINE_IGNORE_ENVIRONMENT (1 << 2)
+#define TAUTLINE_FLAG_IGNORE_ENVIRONMENT (1 << 2)
 
 // A flag for options: let other hosts reach an endpoint that no launcher has placed.
-#define TAUTLINE_REACH_NETWORK (1 << 3)
+#define TAUTLINE_FLAG_REACH_NETWORK (1 << 3)
 
 // Two groups have the same processes in the same order.
-#define TAUTLINE_IDENTICAL 1
+#define TAUTLINE_LIKENESS_IDENTICAL 1
 
 // They have the same processes in another order.
-#define TAUTLINE_SIMILAR 2
+#define TAUTLINE_LIKENESS_SIMILAR 2
 
 // They do not have the same processes.
-#define TAUTLINE_UNEQUAL 3
+#define TAUTLINE_LIKENESS_UNEQUAL 3
 
 // Returns once every rank has called it.
-#define TAUTLINE_BARRIER 1
+#define TAUTLINE_COLLECTIVE_BARRIER 1
 
 // Copies the root's `output` to every other rank's.
-#define TAUTLINE_BROADCAST 2
+#define TAUTLINE_COLLECTIVE_BROADCAST 2
 
 // Collects every rank's `input` in the root's `output`.
-#define TAUTLINE_GATHER 3
+#define TAUTLINE_COLLECTIVE_GATHER 3
 
 // As a gather, into the root's output blocks.
-#define TAUTLINE_GATHERV 4
+#define TAUTLINE_COLLECTIVE_GATHERV 4
 
 // Deals the root's `input` out in equal blocks.
-#define TAUTLINE_SCATTER 5
+#define TAUTLINE_COLLECTIVE_SCATTER 5
 
 // As a scatter, from the root's input blocks.
-#define TAUTLINE_SCATTERV 6
+#define TAUTLINE_COLLECTIVE_SCATTERV 6
 
 // Collects every rank's `input` in every rank's `output`.
-#define TAUTLINE_ALLGATHER 7
+#define TAUTLINE_COLLECTIVE_ALLGATHER 7
 
 // As an allgather, into the output blocks.
-#define TAUTLINE_ALLGATHERV 8
+#define TAUTLINE_COLLECTIVE_ALLGATHERV 8
 
 // Sends block r of `input` to rank r, and receives block r of `output` from it.
-#define TAUTLINE_ALLTOALL 9
+#define TAUTLINE_COLLECTIVE_ALLTOALL 9
 
 // As an all-to-all, from the input blocks into the output blocks.
-#define TAUTLINE_ALLTOALLV 10
+#define TAUTLINE_COLLECTIVE_ALLTOALLV 10
 
 // Combines the inputs in the root's `output`.
-#define TAUTLINE_REDUCE 11
+#define TAUTLINE_COLLECTIVE_REDUCE 11
 
 // Combines the inputs in every rank's `output`.
-#define TAUTLINE_ALLREDUCE 12
+#define TAUTLINE_COLLECTIVE_ALLREDUCE 12
 
 // Combines the inputs, and leaves equal block r of the result with rank r.
-#define TAUTLINE_REDUCE_SCATTER 13
+#define TAUTLINE_COLLECTIVE_REDUCE_SCATTER 13
 
 // As a reduce-scatter, with blocks as long as `output_lengths` says.
-#define TAUTLINE_REDUCE_SCATTERV 14
+#define TAUTLINE_COLLECTIVE_REDUCE_SCATTERV 14
 
 // Combines the inputs of this rank and all lower ones.
-#define TAUTLINE_SCAN 15
+#define TAUTLINE_COLLECTIVE_SCAN 15
 
 // Combines the inputs of all lower ranks. Rank 0's `output` is left alone.
-#define TAUTLINE_EXCLUSIVE_SCAN 16
+#define TAUTLINE_COLLECTIVE_EXCLUSIVE_SCAN 16
 
 // A flag for collectives: the input is in `output`, and `input` is ignored.
-#define TAUTLINE_IN_PLACE (1 << 4)
+#define TAUTLINE_FLAG_IN_PLACE (1 << 4)
 
 // A flag for collectives: the order of the operands does not matter to `combine`.
-#define TAUTLINE_COMMUTATIVE (1 << 5)
+#define TAUTLINE_FLAG_COMMUTATIVE (1 << 5)
 
 // A flag for exports: the key allows puts as well as gets.
-#define TAUTLINE_WRITABLE (1 << 6)
+#define TAUTLINE_FLAG_WRITABLE (1 << 6)
 
 // A flag for targets: once the access is done, the rank gets an empty message with `notify_tag`.
-#define TAUTLINE_NOTIFY (1 << 7)
+#define TAUTLINE_FLAG_NOTIFY (1 << 7)
 
 // A window's updates and locks are made atomic by the CPU.
 #define TAUTLINE_DOMAIN_CPU 1
@@ -271,10 +284,10 @@
 #define TAUTLINE_LOCK_UNCHECKED 3
 
 // A flag for fences: open no further epoch.
-#define TAUTLINE_LAST (1 << 8)
+#define TAUTLINE_FLAG_LAST_FENCE (1 << 8)
 
 // A flag for flushes: wait only until the buffers are free.
-#define TAUTLINE_LOCALLY (1 << 9)
+#define TAUTLINE_FLAG_LOCAL_FLUSH (1 << 9)
 
 // A pending send waits for its link, which takes a call by the receiver.
 #define TAUTLINE_SEND_CONNECTING 1
@@ -292,7 +305,7 @@
 #define TAUTLINE_SEND_AWAITING_REPLACEMENT 5
 
 // A flag for sharing: start no progress thread, as the caller will call `tautline_shared_turn`.
-#define TAUTLINE_NO_THREAD (1 << 10)
+#define TAUTLINE_FLAG_NO_THREAD (1 << 10)
 
 // One rank of a job. Thread rule: any thread may use it, but only one at a time. Nothing moves
 // unless it is called.
@@ -302,7 +315,8 @@ typedef struct tautline_endpoint tautline_endpoint;
 // it is freed.
 typedef struct tautline_shared tautline_shared;
 
-// What a call returns: `TAUTLINE_OK`, or one of the numbers below. Later versions may add more.
+// What a call returns: `TAUTLINE_OK`, `TAUTLINE_PENDING`, `TAUTLINE_INTERRUPTED`, or one of the
+// `TAUTLINE_ERROR_` values.
 typedef int32_t tautline_result;
 
 // A setting, with the name and value that its variable would have. `TAUTLINE_` may be left out.
@@ -320,14 +334,17 @@ typedef struct tautline_options {
   // What peers must prove that they know. Launchers hand one out; other ways of joining need it.
   const void *secret;
   size_t secret_bytes;
-  // `TAUTLINE_IGNORE_ENVIRONMENT` and `TAUTLINE_REACH_NETWORK`.
+  // `TAUTLINE_FLAG_IGNORE_ENVIRONMENT` and `TAUTLINE_FLAG_REACH_NETWORK`.
   uint32_t flags;
   // Zero.
   uint32_t reserved;
 } tautline_options;
 
-// Why a rank is gone, or 0 if none is.
+// Why a rank is gone: one of the `TAUTLINE_CAUSE_` values.
 typedef uint32_t tautline_cause;
+
+// What became of a send that failed: one of the `TAUTLINE_DELIVERY_` values.
+typedef uint32_t tautline_delivery;
 
 // Who sent a message, with which tag, and how long it was.
 typedef struct tautline_status {
@@ -342,15 +359,15 @@ typedef struct tautline_error {
   tautline_result result;
   // Why `rank` is gone, or 0.
   tautline_cause cause;
-  // For a send that had been started, `TAUTLINE_UNDELIVERED` or `TAUTLINE_POSSIBLY_DELIVERED`.
-  uint32_t delivery;
+  // 0, unless a send had been started.
+  tautline_delivery delivery;
   // The `ibv_wc_status` that a card reported, or 0.
   uint32_t work_status;
   // The rank concerned, or `TAUTLINE_NO_RANK`.
   size_t rank;
   // For a truncated message, its source and tag, and how many bytes were stored.
   struct tautline_status status;
-  // Zero.
+  // For later versions.
   uint64_t reserved[2];
   // What happened, in UTF-8 with a final NUL.
   char message[960];
@@ -379,7 +396,7 @@ typedef struct tautline_completion {
   // What it was pushed with.
   uint64_t value;
   tautline_result result;
-  // Zero.
+  // For later versions.
   uint32_t reserved;
   // Zero unless the result is `TAUTLINE_OK`.
   struct tautline_status status;
@@ -388,10 +405,17 @@ typedef struct tautline_completion {
 // An ordered set of processes. Thread rule: that of its endpoint.
 typedef uint64_t tautline_group;
 
-// A type of number.
+// How alike two groups are: one of the `TAUTLINE_LIKENESS_` values.
+typedef uint32_t tautline_likeness;
+
+// Which collective it is: one of the `TAUTLINE_COLLECTIVE_` values.
+typedef uint32_t tautline_collective_kind;
+
+// A type of number: one of the `TAUTLINE_TYPE_` values.
 typedef uint32_t tautline_datatype;
 
-// A way to combine two numbers. Integers wrap. The logical and bitwise ones are for integers only.
+// A way to combine two numbers: one of the `TAUTLINE_OP_` values. Integers wrap. The logical and
+// bitwise ones are for integers only.
 typedef uint32_t tautline_op;
 
 // An associative reduction of the caller's own. It sets each of `count` elements of `right` to
@@ -402,9 +426,8 @@ typedef void (*tautline_combine)(const void *left, void *right, size_t count, vo
 // A collective. What its kind does not need stays zero. Size-tagged.
 typedef struct tautline_collective {
   size_t struct_bytes;
-  // `TAUTLINE_BARRIER`, or one of those after it.
-  uint32_t kind;
-  // `TAUTLINE_IN_PLACE` and `TAUTLINE_COMMUTATIVE`.
+  tautline_collective_kind kind;
+  // `TAUTLINE_FLAG_IN_PLACE` and `TAUTLINE_FLAG_COMMUTATIVE`.
   uint32_t flags;
   size_t root;
   const void *input;
@@ -449,7 +472,7 @@ typedef struct tautline_target {
   const struct tautline_range *ranges;
   size_t range_count;
   uint64_t notify_tag;
-  // 0 or `TAUTLINE_NOTIFY`.
+  // 0 or `TAUTLINE_FLAG_NOTIFY`.
   uint32_t flags;
   // Zero.
   uint32_t reserved;
@@ -457,6 +480,12 @@ typedef struct tautline_target {
 
 // A window. Thread rule: that of its endpoint.
 typedef uint64_t tautline_window;
+
+// What makes a window's updates and locks atomic: one of the `TAUTLINE_DOMAIN_` values.
+typedef uint32_t tautline_domain;
+
+// How a window is locked: one of the `TAUTLINE_LOCK_` values.
+typedef uint32_t tautline_lock_kind;
 
 // The failure of one process. Size-tagged.
 typedef struct tautline_failure {
@@ -473,7 +502,7 @@ typedef struct tautline_failure {
   size_t dropped_before;
   // The length of `address`, or 0 if the process ended before it joined.
   size_t address_bytes;
-  uint8_t address[256];
+  uint8_t address[TAUTLINE_MAX_BLOB_BYTES];
   // The evidence, in UTF-8 with a final NUL.
   char detail[512];
 } tautline_failure;
@@ -507,6 +536,9 @@ typedef struct tautline_path {
   char fallback[256];
 } tautline_path;
 
+// What holds a send up: one of the `TAUTLINE_SEND_` values.
+typedef uint32_t tautline_send_state;
+
 // A send that has not completed.
 typedef struct tautline_pending_send {
   // `TAUTLINE_NONE` if it has been freed.
@@ -514,9 +546,8 @@ typedef struct tautline_pending_send {
   size_t to;
   uint64_t tag;
   size_t bytes;
-  // One of the `TAUTLINE_SEND_` values.
-  uint32_t state;
-  // Zero.
+  tautline_send_state state;
+  // For later versions.
   uint32_t reserved;
 } tautline_pending_send;
 
@@ -526,9 +557,9 @@ typedef uint64_t tautline_operation;
 // Work for `tautline_shared_call`. It may make any call on `endpoint` that neither ends it nor
 // makes a request, a taken message, a queue or an export. It must return, must not keep
 // `endpoint`, and must not wait on, turn, close or free the shared handle.
-typedef tautline_result (*tautline_callback)(struct tautline_endpoint *endpoint,
-                                             void *context,
-                                             struct tautline_error *error);
+typedef tautline_result (*tautline_shared_callback)(struct tautline_endpoint *endpoint,
+                                                    void *context,
+                                                    struct tautline_error *error);
 
 #ifdef __cplusplus
 extern "C" {
@@ -552,11 +583,12 @@ tautline_result tautline_endpoint_open(const struct tautline_options *options,
                                        struct tautline_error *error);
 
 // Makes a job of one, whatever started the process, that can connect and accept.
-tautline_result tautline_endpoint_alone(const struct tautline_options *options,
-                                        struct tautline_endpoint **endpoint,
-                                        struct tautline_error *error);
+tautline_result tautline_endpoint_open_alone(const struct tautline_options *options,
+                                             struct tautline_endpoint **endpoint,
+                                             struct tautline_error *error);
 
-// Writes the blob that others need to reach this endpoint, and its length. It holds no secret.
+// Writes the blob that others need to reach this endpoint, and its length. It holds no secret. A
+// capacity of `TAUTLINE_MAX_BLOB_BYTES` is always enough.
 tautline_result tautline_endpoint_address(struct tautline_endpoint *endpoint,
                                           void *blob,
                                           size_t capacity,
@@ -585,12 +617,13 @@ tautline_result tautline_endpoint_accept(struct tautline_endpoint *endpoint,
                                          struct tautline_error *error);
 
 // Starts a request that ends once a connector is waiting. It accepts nobody itself.
-tautline_result tautline_endpoint_incoming(struct tautline_endpoint *endpoint,
-                                           tautline_request *request,
-                                           struct tautline_error *error);
+tautline_result tautline_endpoint_watch_incoming(struct tautline_endpoint *endpoint,
+                                                 tautline_request *request,
+                                                 struct tautline_error *error);
 
 // Takes in what has happened, and moves open requests along. If nothing has happened, it waits up
-// to the timeout for something to, and else gives `TAUTLINE_PENDING`. With 0, it only polls.
+// to the timeout for something to, and else gives `TAUTLINE_PENDING`. With 0, it only polls,
+// and gives `TAUTLINE_OK` either way.
 tautline_result tautline_endpoint_progress(struct tautline_endpoint *endpoint,
                                            int64_t timeout_ns,
                                            struct tautline_error *error);
@@ -606,18 +639,22 @@ tautline_result tautline_endpoint_arm(struct tautline_endpoint *endpoint,
                                       bool *idle,
                                       struct tautline_error *error);
 
-// Leaves the job in good order. It cancels unmatched receives, and waits for sends until the
-// timeout, or with `TAUTLINE_FOREVER` until that of the settings. Whatever the outcome, no buffer
-// is in use afterwards, regions and windows are gone, and calls give `TAUTLINE_ERROR_CLOSED`.
+// Leaves the job in good order. It revokes exports, cancels unmatched receives, and waits for
+// sends until the close timeout of the settings. Whatever the outcome, no buffer is in use
+// afterwards, regions and windows are gone, and calls give `TAUTLINE_ERROR_CLOSED`.
 tautline_result tautline_endpoint_close(struct tautline_endpoint *endpoint,
-                                        int64_t timeout_ns,
                                         struct tautline_error *error);
+
+// As `tautline_endpoint_close`, with a timeout of the caller's.
+tautline_result tautline_endpoint_close_within(struct tautline_endpoint *endpoint,
+                                               int64_t timeout_ns,
+                                               struct tautline_error *error);
 
 // Closes an endpoint if it is open, ignoring the result, and frees it. Null is ignored.
 void tautline_endpoint_free(struct tautline_endpoint *endpoint);
 
 // Sends a message, and returns once it will arrive with no further call. A large message, or one
-// past the receiver's budget, waits for its receive. `flags` is 0 or `TAUTLINE_SYNCHRONOUS`.
+// past the receiver's budget, waits for its receive. `flags` is 0 or `TAUTLINE_FLAG_SYNCHRONOUS`.
 tautline_result tautline_comm_send(struct tautline_endpoint *endpoint,
                                    tautline_comm comm,
                                    size_t to,
@@ -638,16 +675,8 @@ tautline_result tautline_comm_isend(struct tautline_endpoint *endpoint,
                                     tautline_request *request,
                                     struct tautline_error *error);
 
-// Sends several runs of bytes as one message.
-tautline_result tautline_comm_send_gathered(struct tautline_endpoint *endpoint,
-                                            tautline_comm comm,
-                                            size_t to,
-                                            uint64_t tag,
-                                            const struct tautline_slice *parts,
-                                            size_t count,
-                                            struct tautline_error *error);
-
-// As `tautline_comm_isend`, for several runs of bytes. The array itself is free on return.
+// As `tautline_comm_isend`, for several runs of bytes that make one message. The array itself is
+// free on return.
 tautline_result tautline_comm_isend_gathered(struct tautline_endpoint *endpoint,
                                              tautline_comm comm,
                                              size_t to,
@@ -659,7 +688,7 @@ tautline_result tautline_comm_isend_gathered(struct tautline_endpoint *endpoint,
                                              struct tautline_error *error);
 
 // Receives a message into the start of `into`. `from` may be `TAUTLINE_ANY_SOURCE`, and `flags` is
-// 0 or `TAUTLINE_ANY_TAG`.
+// 0 or `TAUTLINE_FLAG_ANY_TAG`.
 tautline_result tautline_comm_recv(struct tautline_endpoint *endpoint,
                                    tautline_comm comm,
                                    size_t from,
@@ -836,7 +865,8 @@ tautline_result tautline_comm_create_among(struct tautline_endpoint *endpoint,
                                            tautline_comm *made,
                                            struct tautline_error *error);
 
-// Frees it on this rank, without waiting for any other. Open requests finish as usual.
+// Frees it on this rank, without waiting for any other. Open requests finish as usual. The world
+// cannot be freed.
 tautline_result tautline_comm_free(struct tautline_endpoint *endpoint,
                                    tautline_comm comm,
                                    struct tautline_error *error);
@@ -904,11 +934,11 @@ tautline_result tautline_group_translate(struct tautline_endpoint *endpoint,
                                          size_t *translated,
                                          struct tautline_error *error);
 
-// Gives `TAUTLINE_IDENTICAL`, `TAUTLINE_SIMILAR` or `TAUTLINE_UNEQUAL`.
+// Says whether two groups have the same processes, and in the same order.
 tautline_result tautline_group_compare(struct tautline_endpoint *endpoint,
                                        tautline_group group,
                                        tautline_group other,
-                                       uint32_t *likeness,
+                                       tautline_likeness *likeness,
                                        struct tautline_error *error);
 
 // Frees a group.
@@ -930,12 +960,12 @@ tautline_result tautline_comm_icollective(struct tautline_endpoint *endpoint,
                                           tautline_request *request,
                                           struct tautline_error *error);
 
-// Short for a collective of the kind `TAUTLINE_BARRIER`.
+// Short for a collective of the kind `TAUTLINE_COLLECTIVE_BARRIER`.
 tautline_result tautline_comm_barrier(struct tautline_endpoint *endpoint,
                                       tautline_comm comm,
                                       struct tautline_error *error);
 
-// Short for a collective of the kind `TAUTLINE_BROADCAST`.
+// Short for a collective of the kind `TAUTLINE_COLLECTIVE_BROADCAST`.
 tautline_result tautline_comm_broadcast(struct tautline_endpoint *endpoint,
                                         tautline_comm comm,
                                         size_t root,
@@ -943,7 +973,7 @@ tautline_result tautline_comm_broadcast(struct tautline_endpoint *endpoint,
                                         size_t bytes,
                                         struct tautline_error *error);
 
-// Short for a collective of the kind `TAUTLINE_ALLREDUCE`, in place.
+// Short for a collective of the kind `TAUTLINE_COLLECTIVE_ALLREDUCE`, in place.
 tautline_result tautline_comm_allreduce(struct tautline_endpoint *endpoint,
                                         tautline_comm comm,
                                         void *data,
@@ -961,7 +991,7 @@ tautline_result tautline_region_allocate(struct tautline_endpoint *endpoint,
                                          struct tautline_error *error);
 
 // Opens a region to every rank that is given its key, and writes that blob and its length. `flags`
-// is 0 or `TAUTLINE_WRITABLE`. Order your own use of the memory with theirs by messages.
+// is 0 or `TAUTLINE_FLAG_WRITABLE`. Order your own use of the memory with theirs by messages.
 tautline_result tautline_region_export(struct tautline_endpoint *endpoint,
                                        tautline_region region,
                                        uint32_t flags,
@@ -971,7 +1001,7 @@ tautline_result tautline_region_export(struct tautline_endpoint *endpoint,
                                        struct tautline_error *error);
 
 // Ends an export. From now on its key gives `TAUTLINE_ERROR_DENIED`, though an RDMA card refuses
-// by ending the link.
+// by ending the link. A rank on this host that is stopped in the middle of a put delays this.
 tautline_result tautline_region_revoke(struct tautline_endpoint *endpoint,
                                        tautline_region region,
                                        struct tautline_error *error);
@@ -1026,10 +1056,10 @@ tautline_result tautline_window_memory(struct tautline_endpoint *endpoint,
                                        size_t *bytes,
                                        struct tautline_error *error);
 
-// Gives one of the `TAUTLINE_DOMAIN_` values.
+// Says what makes its updates and locks atomic.
 tautline_result tautline_window_domain(struct tautline_endpoint *endpoint,
                                        tautline_window window,
-                                       uint32_t *domain,
+                                       tautline_domain *domain,
                                        struct tautline_error *error);
 
 // Makes the group of its ranks.
@@ -1038,8 +1068,9 @@ tautline_result tautline_window_group(struct tautline_endpoint *endpoint,
                                       tautline_group *made,
                                       struct tautline_error *error);
 
-// Serves other ranks' requests, and orders this rank's loads and stores with theirs.
-tautline_result tautline_window_sync(struct tautline_endpoint *endpoint,
+// Frees a window, which every rank must do. Whatever the outcome, it is gone and nothing touches
+// its memory any more. This never waits for the dead.
+tautline_result tautline_window_free(struct tautline_endpoint *endpoint,
                                      tautline_window window,
                                      struct tautline_error *error);
 
@@ -1083,7 +1114,7 @@ tautline_result tautline_window_iget(struct tautline_endpoint *endpoint,
                                      struct tautline_error *error);
 
 // Combines `operand` into a target's elements, each atomically and in the order of this rank's
-// calls. Unless `earlier` is null, it gets the values that were there. `TAUTLINE_NO_OP` needs no
+// calls. Unless `earlier` is null, it gets the values that were there. `TAUTLINE_OP_KEEP` needs no
 // operand.
 tautline_result tautline_window_accumulate(struct tautline_endpoint *endpoint,
                                            tautline_window window,
@@ -1109,7 +1140,7 @@ tautline_result tautline_window_compare_and_swap(struct tautline_endpoint *endpo
                                                  struct tautline_error *error);
 
 // Ends the present fence epoch, if there is one, and opens the next unless `flags` is
-// `TAUTLINE_LAST`. Every rank calls it.
+// `TAUTLINE_FLAG_LAST_FENCE`. Every rank calls it.
 tautline_result tautline_window_fence(struct tautline_endpoint *endpoint,
                                       tautline_window window,
                                       uint32_t flags,
@@ -1144,11 +1175,11 @@ tautline_result tautline_window_test(struct tautline_endpoint *endpoint,
                                      tautline_window window,
                                      struct tautline_error *error);
 
-// Opens an epoch on one rank or `TAUTLINE_ALL_RANKS`, under one of the `TAUTLINE_LOCK_` kinds.
+// Opens an epoch on one rank or `TAUTLINE_ALL_RANKS`, under a lock.
 tautline_result tautline_window_lock(struct tautline_endpoint *endpoint,
                                      tautline_window window,
                                      size_t target,
-                                     uint32_t kind,
+                                     tautline_lock_kind kind,
                                      struct tautline_error *error);
 
 // Ends the epoch that `tautline_window_lock` opened, once all of its accesses are complete.
@@ -1158,21 +1189,20 @@ tautline_result tautline_window_unlock(struct tautline_endpoint *endpoint,
                                        struct tautline_error *error);
 
 // Waits until the accesses so far to a locked rank or `TAUTLINE_ALL_RANKS` are complete there.
-// `flags` is 0 or `TAUTLINE_LOCALLY`.
+// `flags` is 0 or `TAUTLINE_FLAG_LOCAL_FLUSH`.
 tautline_result tautline_window_flush(struct tautline_endpoint *endpoint,
                                       tautline_window window,
                                       size_t target,
                                       uint32_t flags,
                                       struct tautline_error *error);
 
-// Frees a window, which every rank must do. Whatever the outcome, it is gone and nothing touches
-// its memory any more. This never waits for the dead.
-tautline_result tautline_window_free(struct tautline_endpoint *endpoint,
+// Serves other ranks' requests, and orders this rank's loads and stores with theirs.
+tautline_result tautline_window_sync(struct tautline_endpoint *endpoint,
                                      tautline_window window,
                                      struct tautline_error *error);
 
 // Takes the oldest failure that has not been reported, or gives `TAUTLINE_PENDING`. Every failure
-// in the job is reported once, at every rank.
+// in the job is reported once, at every rank. A rank that closes its endpoint has not failed.
 tautline_result tautline_endpoint_wait_failure(struct tautline_endpoint *endpoint,
                                                int64_t timeout_ns,
                                                struct tautline_failure *failure,
@@ -1240,12 +1270,13 @@ tautline_result tautline_endpoint_incarnation(struct tautline_endpoint *endpoint
                                               uint32_t *incarnation,
                                               struct tautline_error *error);
 
-// Waits until a rank of the job is held by a process that is not known to be gone.
-tautline_result tautline_endpoint_await_replacement(struct tautline_endpoint *endpoint,
-                                                    size_t rank,
-                                                    int64_t timeout_ns,
-                                                    uint32_t *incarnation,
-                                                    struct tautline_error *error);
+// Waits until a rank of the job is held by a process that is not known to be gone, or gives
+// `TAUTLINE_PENDING`.
+tautline_result tautline_endpoint_wait_replacement(struct tautline_endpoint *endpoint,
+                                                   size_t rank,
+                                                   int64_t timeout_ns,
+                                                   uint32_t *incarnation,
+                                                   struct tautline_error *error);
 
 // Makes a communicator of the whole job, in which each dead rank has been replaced. All survivors
 // and replacements call it. The timeout limits the wait for replacements.
@@ -1257,13 +1288,13 @@ tautline_result tautline_endpoint_repair(struct tautline_endpoint *endpoint,
 // Makes a communicator of these ranks of the job, whose unmatched sends wait up to `patience_ns`
 // for a dead receiver's replacement and are repeated there. Each member and each replacement calls
 // it with the same name and ranks, and waits for no other.
-tautline_result tautline_endpoint_redirecting(struct tautline_endpoint *endpoint,
-                                              uint16_t name,
-                                              const size_t *ranks,
-                                              size_t count,
-                                              int64_t patience_ns,
-                                              tautline_comm *made,
-                                              struct tautline_error *error);
+tautline_result tautline_endpoint_create_redirecting(struct tautline_endpoint *endpoint,
+                                                     uint16_t name,
+                                                     const size_t *ranks,
+                                                     size_t count,
+                                                     int64_t patience_ns,
+                                                     tautline_comm *made,
+                                                     struct tautline_error *error);
 
 // Reads the counters of the process that has this rank.
 tautline_result tautline_comm_counters(struct tautline_endpoint *endpoint,
@@ -1272,7 +1303,8 @@ tautline_result tautline_comm_counters(struct tautline_endpoint *endpoint,
                                        struct tautline_counters *counters,
                                        struct tautline_error *error);
 
-// Describes the link to a rank, or gives `TAUTLINE_PENDING` if none is up.
+// Describes the link to a rank, or gives `TAUTLINE_PENDING` if none is up. There is never one to
+// this rank itself.
 tautline_result tautline_comm_path(struct tautline_endpoint *endpoint,
                                    tautline_comm comm,
                                    size_t rank,
@@ -1289,7 +1321,8 @@ tautline_result tautline_endpoint_pending_sends(struct tautline_endpoint *endpoi
 
 // Moves an endpoint behind a handle that any thread may use. It must have no request, taken
 // message, queue or export; its other handles stay good. The endpoint then counts as closed, and
-// must still be freed. `flags` is 0 or `TAUTLINE_NO_THREAD`.
+// must still be freed. `flags` is 0 or `TAUTLINE_FLAG_NO_THREAD`. If no thread or descriptor can
+// be had, this gives `TAUTLINE_ERROR_LOCAL` and the endpoint has left its job.
 tautline_result tautline_endpoint_share(struct tautline_endpoint *endpoint,
                                         uint32_t flags,
                                         struct tautline_shared **shared,
@@ -1328,7 +1361,7 @@ tautline_result tautline_shared_icollective(struct tautline_shared *shared,
 // operation's. If it returns `TAUTLINE_PENDING`, it is called again whenever anything may have
 // changed. While it blocks, no other operation starts or ends.
 tautline_result tautline_shared_call(struct tautline_shared *shared,
-                                     tautline_callback callback,
+                                     tautline_shared_callback callback,
                                      void *context,
                                      tautline_operation *operation,
                                      struct tautline_error *error);

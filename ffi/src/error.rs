@@ -1,14 +1,15 @@
 //! Numbered errors, and the one boundary that turns Rust's errors and panics into them.
 
 use std::borrow::Cow;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use bytemuck::Zeroable;
 use tautline::{Cause, Delivery, ErrorKind, Failed};
+use tautline_ffi_common::catch;
 
 use crate::prelude::*;
 
-/// What a call returns: `TAUTLINE_OK`, or one of the numbers below. Later versions may add more.
+/// What a call returns: `TAUTLINE_OK`, `TAUTLINE_PENDING`, `TAUTLINE_INTERRUPTED`, or one of the
+/// `TAUTLINE_ERROR_` values.
 pub type tautline_result = i32;
 
 /// The call has done its work and written its outputs.
@@ -51,7 +52,7 @@ pub const TAUTLINE_ERROR_LOCAL: i32 = 17;
 /// A bug in the library. Free the endpoint, and make no other use of it.
 pub const TAUTLINE_ERROR_INTERNAL: i32 = 18;
 
-/// Why a rank is gone, or 0 if none is.
+/// Why a rank is gone: one of the `TAUTLINE_CAUSE_` values.
 pub type tautline_cause = u32;
 
 /// Its process ended without closing its endpoint.
@@ -69,10 +70,13 @@ pub const TAUTLINE_CAUSE_EVICTED: u32 = 6;
 /// This endpoint's own device failed, and the rank may well live.
 pub const TAUTLINE_CAUSE_LOCAL_FAULT: u32 = 7;
 
+/// What became of a send that failed: one of the `TAUTLINE_DELIVERY_` values.
+pub type tautline_delivery = u32;
+
 /// No receive got the message, or ever will.
-pub const TAUTLINE_UNDELIVERED: u32 = 1;
+pub const TAUTLINE_DELIVERY_NEVER: u32 = 1;
 /// A receive may have got the message.
-pub const TAUTLINE_POSSIBLY_DELIVERED: u32 = 2;
+pub const TAUTLINE_DELIVERY_POSSIBLE: u32 = 2;
 
 /// All that is known about a result other than `TAUTLINE_OK`. Its size never changes.
 #[repr(C)]
@@ -82,21 +86,20 @@ pub struct tautline_error {
     pub result: tautline_result,
     /// Why `rank` is gone, or 0.
     pub cause: tautline_cause,
-    /// For a send that had been started, `TAUTLINE_UNDELIVERED` or `TAUTLINE_POSSIBLY_DELIVERED`.
-    pub delivery: u32,
+    /// 0, unless a send had been started.
+    pub delivery: tautline_delivery,
     /// The `ibv_wc_status` that a card reported, or 0.
     pub work_status: u32,
     /// The rank concerned, or `TAUTLINE_NO_RANK`.
     pub rank: usize,
     /// For a truncated message, its source and tag, and how many bytes were stored.
     pub status: tautline_status,
-    /// Zero.
+    /// For later versions.
     pub reserved: [u64; 2],
     /// What happened, in UTF-8 with a final NUL.
     pub message: [c_char; 960],
 }
 
-#[cfg(target_pointer_width = "64")]
 static_assertions::assert_eq_size!(tautline_error, [u8; 1024]);
 
 /// A result's name, such as "rank failed". The text is never null and lives for ever.
@@ -176,8 +179,8 @@ impl Error {
             Self::Library(_, error) => tautline_error {
                 cause: error.cause().map_or(0, cause),
                 delivery: error.delivery().map_or(0, |delivery| match delivery {
-                    Delivery::Undelivered => TAUTLINE_UNDELIVERED,
-                    Delivery::Possibly => TAUTLINE_POSSIBLY_DELIVERED,
+                    Delivery::Undelivered => TAUTLINE_DELIVERY_NEVER,
+                    Delivery::Possibly => TAUTLINE_DELIVERY_POSSIBLE,
                 }),
                 work_status: error.work_status().map_or(0, |status| status.code()),
                 rank: error.rank().unwrap_or(TAUTLINE_NO_RANK),
@@ -232,12 +235,10 @@ impl<B> From<Failed<B>> for Error {
 /// Runs the body of a call. No panic gets past this.
 #[inline]
 pub fn boundary(error: Out<tautline_error>, body: impl FnOnce() -> Result) -> tautline_result {
-    match catch_unwind(AssertUnwindSafe(body)) {
+    match catch(body) {
         Ok(Ok(())) => TAUTLINE_OK,
         Ok(Err(why)) => why.report(error),
-        Err(panic) => {
-            let why = panic.downcast_ref::<String>().map(String::as_str);
-            let why = why.or_else(|| panic.downcast_ref::<&str>().copied()).unwrap_or_default();
+        Err(why) => {
             Error::new(TAUTLINE_ERROR_INTERNAL, format!("a bug in Tautline: {why}")).report(error)
         }
     }

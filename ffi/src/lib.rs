@@ -17,8 +17,10 @@ mod values;
 mod prelude {
     pub use std::ffi::{c_char, c_int, c_void};
 
+    pub use tautline_ffi_common::{Span, lock};
+
     pub use crate::error::*;
-    pub use crate::pointer::{In, Memory, Out, Ptr, Tagged};
+    pub use crate::pointer::{In, Out, Ptr, Tagged};
     pub use crate::state::{State, on, on_comm, tautline_endpoint};
     pub use crate::values::*;
 }

@@ -1,18 +1,13 @@
 //! A shared handle's operation, which any number of threads may wait for or cancel at once.
 
 use std::pin::Pin;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
 use tautline::{Foreign, Operation, Outcome};
 
 use crate::prelude::*;
-
-/// No lock here guards anything that a panic could leave half done.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 pub enum Kind {
     Message(Operation<Outcome<Foreign>>),

@@ -8,7 +8,7 @@ use std::ffi::CStr;
 use std::ptr::NonNull;
 
 use bytemuck::Zeroable;
-use tautline::Foreign;
+use tautline_ffi_common::{Flaw, check, check_array};
 
 use crate::prelude::*;
 
@@ -51,23 +51,22 @@ pointers!(In, Out, Ptr);
 pub unsafe trait Tagged: Copy {}
 
 #[cold]
-fn bad(name: &str, why: &str) -> Error {
-    Error::new(TAUTLINE_ERROR_POINTER, format!("`{name}` is {why}"))
+fn bad(name: &str, flaw: Flaw) -> Error {
+    let result = match flaw {
+        Flaw::Null | Flaw::Misaligned => TAUTLINE_ERROR_POINTER,
+        Flaw::TooLong(_) => TAUTLINE_ERROR_INVALID,
+    };
+    Error::new(result, format!("`{name}` {flaw}"))
 }
 
 #[inline]
 fn usable<T>(pointer: *const T, name: &str) -> Result<NonNull<T>> {
-    let pointer = NonNull::new(pointer.cast_mut()).ok_or_else(|| bad(name, "null"))?;
-    if pointer.is_aligned() { Ok(pointer) } else { Err(bad(name, "misaligned")) }
+    check(pointer).map_err(|flaw| bad(name, flaw))
 }
 
-/// An array's pointer may be anything if it is empty.
 #[inline]
 fn array<T>(start: *const T, count: usize, name: &str) -> Result<NonNull<T>> {
-    if count > isize::MAX as usize / size_of::<T>() {
-        return Err(Error::invalid(format!("`{name}` cannot have a length of {count}")));
-    }
-    if count == 0 { Ok(NonNull::dangling()) } else { usable(start, name) }
+    check_array(start, count).map_err(|flaw| bad(name, flaw))
 }
 
 /// A size-tagged struct, as the caller's version of the header has it.
@@ -126,19 +125,36 @@ impl In<c_char> {
 impl In<c_void> {
     /// Memory that must only be read.
     #[inline]
-    pub fn memory(self, len: usize, name: &str) -> Result<Memory> {
-        Ok(Memory { start: array(self.0.cast(), len, name)?, len })
+    pub fn span(self, len: usize, name: &str) -> Result<Span> {
+        let start = array(self.0.cast::<u8>(), len, name)?;
+        // SAFETY: the promise. A call that also writes a buffer takes its input from `span_apart`.
+        Ok(unsafe { Span::new(start.as_ptr(), len) })
+    }
+
+    /// Refuses an input that shares a byte with the output.
+    pub fn span_apart(self, len: usize, name: &str, output: Span) -> Result<Span> {
+        let input = self.span(len, name)?;
+        if input.overlaps(output) {
+            return Err(Error::invalid(format!("`{name}` overlaps the output")));
+        }
+        Ok(input)
     }
 }
 
 impl Out<c_void> {
     #[inline]
-    pub fn memory(self, len: usize, name: &str) -> Result<Memory> {
-        In(self.0.cast_const()).memory(len, name)
+    pub fn span(self, len: usize, name: &str) -> Result<Span> {
+        In(self.0.cast_const()).span(len, name)
     }
 
-    pub fn cast<T>(self) -> Out<T> {
-        Out(self.0.cast())
+    /// Writes an address or a key, and its length.
+    pub fn set_blob(self, capacity: usize, bytes: Out<usize>, blob: &[u8]) -> Result {
+        if capacity < blob.len() {
+            let why = format!("a blob of {} bytes does not fit into {capacity}", blob.len());
+            return Err(Error::invalid(why));
+        }
+        let mut room = Out(self.0.cast()).list(capacity, "blob")?;
+        bytes.set("bytes", || Ok(room.fill(blob.iter().copied())))
     }
 }
 
@@ -179,8 +195,8 @@ impl<T> Out<T> {
     }
 
     /// A value that is both read and written, as a buffer.
-    pub fn one(self, name: &str) -> Result<Memory> {
-        Ok(Memory { start: usable(self.0, name)?.cast(), len: size_of::<T>() })
+    pub fn one(self, name: &str) -> Result<Span> {
+        Out::<c_void>(usable(self.0, name)?.as_ptr().cast()).span(size_of::<T>(), name)
     }
 
     pub fn list(self, capacity: usize, name: &str) -> Result<List<T>> {
@@ -224,45 +240,6 @@ impl<T> List<T> {
     }
 }
 
-/// A caller's buffer. Only one that came as an [`Out`] may be written.
-#[derive(Clone, Copy)]
-pub struct Memory {
-    start: NonNull<u8>,
-    len: usize,
-}
-
-// SAFETY: the promise holds on any thread.
-unsafe impl Send for Memory {}
-
-impl Memory {
-    #[inline]
-    pub fn bytes(&self) -> &[u8] {
-        // SAFETY: the promise.
-        unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.len) }
-    }
-
-    #[inline]
-    pub fn bytes_mut(&mut self) -> &mut [u8] {
-        // SAFETY: the promise; calls with a second buffer check that it is `apart`.
-        unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.len) }
-    }
-
-    #[inline]
-    pub fn foreign(self) -> Foreign {
-        // SAFETY: the promise.
-        unsafe { Foreign::new(self.start.as_ptr(), self.len) }
-    }
-
-    /// Refuses an input that shares a byte with the output.
-    pub fn apart(self, output: Self) -> Result<Self> {
-        let (a, b) = (self.start.addr().get(), output.start.addr().get());
-        if a.max(b) < a.saturating_add(self.len).min(b.saturating_add(output.len)) {
-            return Err(Error::invalid("the input and the output overlap"));
-        }
-        Ok(self)
-    }
-}
-
 impl<T> Ptr<T> {
     pub fn new(value: T) -> Self {
         Self(Box::into_raw(Box::new(value)))
@@ -275,16 +252,15 @@ impl<T> Ptr<T> {
         Ok(unsafe { usable(self.0, name)?.as_ref() })
     }
 
-    /// Frees what came from [`Ptr::new`], if `check` allows it.
-    pub fn free(self, check: impl FnOnce(&T) -> bool) {
-        if self.get("handle").is_ok_and(check) {
-            // SAFETY: the promise: nothing else uses it, now or later.
-            let value = unsafe { Box::from_raw(self.0) };
-            boundary(Out::zeroed(), || {
-                drop(value);
-                Ok(())
-            });
-        }
+    /// Frees what came from [`Ptr::new`], if `retire` succeeds. Nobody hears of an error.
+    pub fn free(self, retire: impl FnOnce(&T) -> Result) {
+        boundary(Out::zeroed(), || {
+            retire(self.get("handle")?)?;
+            // SAFETY: the promise: nothing else uses it, now or later. `retire` refuses what is
+            // lent.
+            drop(unsafe { Box::from_raw(self.0) });
+            Ok(())
+        });
     }
 }
 

@@ -1,6 +1,6 @@
 //! An endpoint, together with everything that borrows it.
 
-use std::cell::RefCell;
+use std::cell::{RefCell, RefMut};
 use std::collections::HashMap;
 use std::ptr::NonNull;
 use std::time::Duration;
@@ -68,7 +68,8 @@ struct Anchored(NonNull<Endpoint>);
 
 impl Anchored {
     fn release(self) -> Endpoint {
-        // SAFETY: it came from a box, and `State::take` has dropped all that borrowed it.
+        // SAFETY: it came from a box, and `State::open`, which holds all that borrows it, is
+        // emptied or dropped first.
         *unsafe { Box::from_raw(std::mem::ManuallyDrop::new(self).0.as_ptr()) }
     }
 }
@@ -149,9 +150,17 @@ impl tautline_endpoint {
         (lent.0.into_inner().kept, result)
     }
 
-    /// It may not while a call is using it, or while it is lent.
-    pub fn may_be_freed(&self) -> bool {
-        self.0.try_borrow_mut().is_ok_and(|state| state.owner().is_ok())
+    /// Prepares for being dropped, which it must not be during a call or while it is lent.
+    pub fn retire(&self) -> Result {
+        let mut state = self.state()?;
+        state.owner().map(|()| state.end_borrows())
+    }
+
+    #[inline]
+    fn state(&self) -> Result<RefMut<'_, State>> {
+        self.0
+            .try_borrow_mut()
+            .map_err(|_| Error::invalid("the endpoint is in the middle of a call"))
     }
 }
 
@@ -214,11 +223,20 @@ impl State {
     /// Drops all that borrows the endpoint, and gives it up with all that it may be using.
     pub fn take(&mut self) -> Result<(Endpoint, Kept)> {
         self.owner().and(self.endpoint())?;
-        self.open = Open::new();
+        self.end_borrows();
         let Stage::Joined(anchored) = std::mem::replace(&mut self.stage, Stage::Closed) else {
             unreachable!("an endpoint that is not lent is joined");
         };
         Ok((anchored.release(), std::mem::replace(&mut self.kept, Kept::new())))
+    }
+
+    fn end_borrows(&mut self) {
+        // A dropped export would free its region, which a send or a window may use until the close.
+        for (region, export) in std::mem::replace(&mut self.open, Open::new()).exports {
+            if let Ok(place) = self.kept.regions.get_mut(region) {
+                *place = Some(export.revoke());
+            }
+        }
     }
 
     fn settle(&mut self, endpoint: Endpoint) {
@@ -234,13 +252,10 @@ pub fn on_state(
     error: Out<tautline_error>,
     body: impl FnOnce(&mut State) -> Result,
 ) -> tautline_result {
-    boundary(error, || {
-        let state = endpoint.get("endpoint")?.0.try_borrow_mut();
-        body(&mut *state.map_err(|_| Error::invalid("the endpoint is in the middle of a call"))?)
-    })
+    boundary(error, || body(&mut *endpoint.get("endpoint")?.state()?))
 }
 
-/// Runs a call on an endpoint that is in a job.
+/// Runs a call on an endpoint that is in a job. One that gives the endpoint up must not use this.
 #[inline]
 pub fn on(
     endpoint: Ptr<tautline_endpoint>,

@@ -6,7 +6,6 @@ use std::sync::Mutex;
 use rustix::event::{EventfdFlags, epoll, eventfd};
 use tautline::{Pump, Turn};
 
-use crate::operation::lock;
 use crate::prelude::*;
 
 pub struct Turner {

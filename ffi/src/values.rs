@@ -39,45 +39,46 @@ pub const TAUTLINE_ANY_SOURCE: usize = usize::MAX - 1;
 /// As the target of a window's lock, unlock or flush: every rank.
 pub const TAUTLINE_ALL_RANKS: usize = usize::MAX - 2;
 
-/// No address or key of this version is longer.
-pub const TAUTLINE_MAX_BLOB_BYTES: usize = 256;
+/// No address or key is longer, in any version.
+pub const TAUTLINE_MAX_BLOB_BYTES: usize = 1024;
 
 /// A flag for sends: complete only once a receive has matched the message.
-pub const TAUTLINE_SYNCHRONOUS: u32 = 1 << 0;
+pub const TAUTLINE_FLAG_SYNCHRONOUS: u32 = 1 << 0;
 /// A flag for receives and probes: take any tag, whatever `tag` says.
-pub const TAUTLINE_ANY_TAG: u32 = 1 << 1;
+pub const TAUTLINE_FLAG_ANY_TAG: u32 = 1 << 1;
 
-/// A type of number.
+/// A type of number: one of the `TAUTLINE_TYPE_` values.
 pub type tautline_datatype = u32;
 
-pub const TAUTLINE_INT8: u32 = 1;
-pub const TAUTLINE_INT16: u32 = 2;
-pub const TAUTLINE_INT32: u32 = 3;
-pub const TAUTLINE_INT64: u32 = 4;
-pub const TAUTLINE_UINT8: u32 = 5;
-pub const TAUTLINE_UINT16: u32 = 6;
-pub const TAUTLINE_UINT32: u32 = 7;
-pub const TAUTLINE_UINT64: u32 = 8;
-pub const TAUTLINE_FLOAT: u32 = 9;
-pub const TAUTLINE_DOUBLE: u32 = 10;
+pub const TAUTLINE_TYPE_INT8: u32 = 1;
+pub const TAUTLINE_TYPE_INT16: u32 = 2;
+pub const TAUTLINE_TYPE_INT32: u32 = 3;
+pub const TAUTLINE_TYPE_INT64: u32 = 4;
+pub const TAUTLINE_TYPE_UINT8: u32 = 5;
+pub const TAUTLINE_TYPE_UINT16: u32 = 6;
+pub const TAUTLINE_TYPE_UINT32: u32 = 7;
+pub const TAUTLINE_TYPE_UINT64: u32 = 8;
+pub const TAUTLINE_TYPE_FLOAT: u32 = 9;
+pub const TAUTLINE_TYPE_DOUBLE: u32 = 10;
 
-/// A way to combine two numbers. Integers wrap. The logical and bitwise ones are for integers only.
+/// A way to combine two numbers: one of the `TAUTLINE_OP_` values. Integers wrap. The logical and
+/// bitwise ones are for integers only.
 pub type tautline_op = u32;
 
-pub const TAUTLINE_SUM: u32 = 1;
-pub const TAUTLINE_PRODUCT: u32 = 2;
-pub const TAUTLINE_MIN: u32 = 3;
-pub const TAUTLINE_MAX: u32 = 4;
-pub const TAUTLINE_LOGICAL_AND: u32 = 5;
-pub const TAUTLINE_LOGICAL_OR: u32 = 6;
-pub const TAUTLINE_LOGICAL_XOR: u32 = 7;
-pub const TAUTLINE_BIT_AND: u32 = 8;
-pub const TAUTLINE_BIT_OR: u32 = 9;
-pub const TAUTLINE_BIT_XOR: u32 = 10;
+pub const TAUTLINE_OP_SUM: u32 = 1;
+pub const TAUTLINE_OP_PRODUCT: u32 = 2;
+pub const TAUTLINE_OP_MIN: u32 = 3;
+pub const TAUTLINE_OP_MAX: u32 = 4;
+pub const TAUTLINE_OP_LOGICAL_AND: u32 = 5;
+pub const TAUTLINE_OP_LOGICAL_OR: u32 = 6;
+pub const TAUTLINE_OP_LOGICAL_XOR: u32 = 7;
+pub const TAUTLINE_OP_BIT_AND: u32 = 8;
+pub const TAUTLINE_OP_BIT_OR: u32 = 9;
+pub const TAUTLINE_OP_BIT_XOR: u32 = 10;
 /// The new value. For windows only.
-pub const TAUTLINE_REPLACE: u32 = 11;
+pub const TAUTLINE_OP_REPLACE: u32 = 11;
 /// The old value. For windows only.
-pub const TAUTLINE_NO_OP: u32 = 12;
+pub const TAUTLINE_OP_KEEP: u32 = 12;
 
 /// Who sent a message, with which tag, and how long it was.
 #[repr(C)]
@@ -137,7 +138,7 @@ pub fn has_flag(flags: u32, flag: u32) -> Result<bool> {
 #[inline]
 pub fn pattern(from: usize, tag: u64, flags: u32) -> Result<(Source, Tag)> {
     let from = if from == TAUTLINE_ANY_SOURCE { Any.into() } else { from.into() };
-    Ok((from, if has_flag(flags, TAUTLINE_ANY_TAG)? { Any.into() } else { tag.into() }))
+    Ok((from, if has_flag(flags, TAUTLINE_FLAG_ANY_TAG)? { Any.into() } else { tag.into() }))
 }
 
 pub fn unknown(what: &str, value: u32) -> Error {
@@ -146,41 +147,40 @@ pub fn unknown(what: &str, value: u32) -> Error {
 
 pub fn read_datatype(datatype: tautline_datatype) -> Result<Datatype> {
     Ok(match datatype {
-        TAUTLINE_INT8 => Datatype::I8,
-        TAUTLINE_INT16 => Datatype::I16,
-        TAUTLINE_INT32 => Datatype::I32,
-        TAUTLINE_INT64 => Datatype::I64,
-        TAUTLINE_UINT8 => Datatype::U8,
-        TAUTLINE_UINT16 => Datatype::U16,
-        TAUTLINE_UINT32 => Datatype::U32,
-        TAUTLINE_UINT64 => Datatype::U64,
-        TAUTLINE_FLOAT => Datatype::F32,
-        TAUTLINE_DOUBLE => Datatype::F64,
+        TAUTLINE_TYPE_INT8 => Datatype::I8,
+        TAUTLINE_TYPE_INT16 => Datatype::I16,
+        TAUTLINE_TYPE_INT32 => Datatype::I32,
+        TAUTLINE_TYPE_INT64 => Datatype::I64,
+        TAUTLINE_TYPE_UINT8 => Datatype::U8,
+        TAUTLINE_TYPE_UINT16 => Datatype::U16,
+        TAUTLINE_TYPE_UINT32 => Datatype::U32,
+        TAUTLINE_TYPE_UINT64 => Datatype::U64,
+        TAUTLINE_TYPE_FLOAT => Datatype::F32,
+        TAUTLINE_TYPE_DOUBLE => Datatype::F64,
         _ => return Err(unknown("datatype", datatype)),
     })
 }
 
 pub fn read_op(op: tautline_op) -> Result<Op> {
     Ok(match op {
-        TAUTLINE_SUM => Op::Sum,
-        TAUTLINE_PRODUCT => Op::Product,
-        TAUTLINE_MIN => Op::Min,
-        TAUTLINE_MAX => Op::Max,
-        TAUTLINE_LOGICAL_AND => Op::LogicalAnd,
-        TAUTLINE_LOGICAL_OR => Op::LogicalOr,
-        TAUTLINE_LOGICAL_XOR => Op::LogicalXor,
-        TAUTLINE_BIT_AND => Op::BitAnd,
-        TAUTLINE_BIT_OR => Op::BitOr,
-        TAUTLINE_BIT_XOR => Op::BitXor,
-        TAUTLINE_REPLACE => Op::Replace,
-        TAUTLINE_NO_OP => Op::NoOp,
+        TAUTLINE_OP_SUM => Op::Sum,
+        TAUTLINE_OP_PRODUCT => Op::Product,
+        TAUTLINE_OP_MIN => Op::Min,
+        TAUTLINE_OP_MAX => Op::Max,
+        TAUTLINE_OP_LOGICAL_AND => Op::LogicalAnd,
+        TAUTLINE_OP_LOGICAL_OR => Op::LogicalOr,
+        TAUTLINE_OP_LOGICAL_XOR => Op::LogicalXor,
+        TAUTLINE_OP_BIT_AND => Op::BitAnd,
+        TAUTLINE_OP_BIT_OR => Op::BitOr,
+        TAUTLINE_OP_BIT_XOR => Op::BitXor,
+        TAUTLINE_OP_REPLACE => Op::Replace,
+        TAUTLINE_OP_KEEP => Op::NoOp,
         _ => return Err(unknown("op", op)),
     })
 }
 
 pub fn read_address(data: In<c_void>, bytes: usize) -> Result<Address> {
-    Ok(Address::from_bytes(data.memory(bytes, "address")?.bytes())
-        .map_err(tautline::Error::from)?)
+    Ok(Address::from_bytes(data.span(bytes, "address")?.bytes()).map_err(tautline::Error::from)?)
 }
 
 /// As many whole characters as fit before a NUL.

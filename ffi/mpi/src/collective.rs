@@ -93,8 +93,7 @@ impl Form {
 /// slices must not overlap, so the input is then copied.
 #[inline]
 pub fn copy_if_interleaved(source: Span, target: Span) -> Option<Vec<u8>> {
-    let (from, into) = (source.origin().address(), target.origin().address());
-    (from < into + target.len() && into < from + source.len()).then(|| source.bytes().to_vec())
+    source.overlaps(target).then(|| source.bytes().to_vec())
 }
 
 /// Ends a blocking collective.
@@ -165,13 +164,13 @@ impl Spread {
             return Self::packed(pieces, usage);
         };
         let filled = || spans.iter().filter(|span| span.len() > 0);
-        let address = |span: &Span| span.origin().address();
-        let first = *filled().min_by_key(|span| address(span)).unwrap_or(&Span::EMPTY);
-        let offset = |span: &Span| if span.len() > 0 { address(span) - address(&first) } else { 0 };
+        let first = *filled().min_by_key(|span| span.address()).unwrap_or(&Span::EMPTY);
+        let offset =
+            |span: &Span| if span.len() > 0 { span.address() - first.address() } else { 0 };
         let len = filled().map(|span| offset(span) + span.len()).max().unwrap_or(0);
         let counts = spans.iter().map(|span| span.len()).collect();
         let spread = Self { counts, offsets: Some(spans.iter().map(offset).collect()) };
-        Ok((Memory::direct(first.origin().span(len)?), spread))
+        Ok((Memory::direct(Buf::from(first).span(len)?), spread))
     }
 
     /// Blocks with a datatype each, displaced in bytes.

@@ -1,12 +1,14 @@
 //! Error handlers, and finding the one that an error goes to.
 
-use std::cell::RefCell;
+use std::sync::Mutex;
+
+use tautline_ffi_common::lock;
 
 use crate::communicator::{self, Communicator};
-use crate::error::{describe, glossary};
+use crate::glossary::{describe, glossary};
 use crate::prelude::*;
 use crate::runtime;
-use crate::table::{Registry, Serial, unknown};
+use crate::table::unknown;
 use crate::window::{self, Window};
 
 type Function = Callback<MPI_Comm_errhandler_function>;
@@ -34,9 +36,11 @@ pub enum Kind {
 }
 
 /// A handler is nothing but its function, so each function gets one handle, which is never freed.
-static HANDLERS: Registry<MPI_Errhandler, (Kind, Function)> = Registry::empty();
-static KNOWN: Serial<RefCell<Vec<(Kind, usize, MPI_Errhandler)>>> =
-    Serial::new(RefCell::new(Vec::new()));
+/// Any thread may free a handle at any time, which looks here.
+static HANDLERS: Mutex<Vec<(Kind, Function)>> = Mutex::new(Vec::new());
+
+/// Above every predefined handle.
+const FIRST_HANDLE: usize = 1 << 32;
 
 impl From<MPI_Comm> for Subject {
     #[inline]
@@ -73,20 +77,24 @@ impl Owner {
 }
 
 pub fn create(kind: Kind, function: Function) -> Result<MPI_Errhandler> {
-    let (address, mut known) = (function.check()?.address(), KNOWN.borrow_mut());
-    if let Some(found) = known.iter().find(|known| (known.0, known.1) == (kind, address)) {
-        return Ok(found.2);
-    }
-    let handle = HANDLERS.insert((kind, function));
-    known.push((kind, address, handle));
-    Ok(handle)
+    let (address, mut handlers) = (function.check()?.address(), lock(&HANDLERS));
+    let known = handlers.iter().position(|known| (known.0, known.1.address()) == (kind, address));
+    let index = known.unwrap_or_else(|| {
+        handlers.push((kind, function));
+        handlers.len() - 1
+    });
+    Ok(MPI_Errhandler(FIRST_HANDLE + index))
+}
+
+fn created(handler: MPI_Errhandler) -> Option<(Kind, Function)> {
+    lock(&HANDLERS).get(handler.0.checked_sub(FIRST_HANDLE)?).copied()
 }
 
 /// The kind of object that a handler is for, unless it suits all.
 pub fn kind_of(handler: MPI_Errhandler) -> Result<Option<Kind>> {
     match handler {
         MPI_ERRORS_ARE_FATAL | MPI_ERRORS_ABORT | MPI_ERRORS_RETURN => Ok(None),
-        _ => HANDLERS.get(handler).map(|(kind, _)| Some(kind)).map_err(|_| unknown(handler)),
+        _ => created(handler).map(|(kind, _)| Some(kind)).ok_or_else(|| unknown(handler)),
     }
 }
 
@@ -114,10 +122,10 @@ pub fn raise(call: &str, subject: Subject, error: Error) -> c_int {
     let code = error.code();
     drop((owner, error));
     let (handle, handler) = found.unwrap_or((MPI_COMM_SELF.0, MPI_ERRORS_ARE_FATAL));
-    match HANDLERS.get(handler) {
-        Ok((_, function)) => function.call(handle, class),
-        Err(_) if handler == MPI_ERRORS_RETURN => {}
-        Err(_) => {
+    match created(handler) {
+        Some((_, function)) => function.call(handle, class),
+        None if handler == MPI_ERRORS_RETURN => {}
+        None => {
             let words = describe(class).map_or_else(|| format!("error {class}"), str::to_owned);
             let alone = handler == MPI_ERRORS_ABORT && handle == MPI_COMM_SELF.0;
             runtime::abort(&format!("{detail} ({words})"), class, alone)

@@ -1,12 +1,16 @@
-//! The pointers that C passes in. No other file follows or casts one.
+//! The pointers that C passes in. No other file follows or casts one to data.
 //!
 //! Their methods are safe because only a C caller can make these values, and by calling it has
 //! promised what the standard asks: that a pointer which is not null leads to as many values as
 //! the other arguments say, and that a buffer is left alone until its operation has ended.
+//!
+//! A single value may be misaligned, as in a packed struct. An array may not.
 
 use std::ffi::CStr;
+use std::mem::offset_of;
 
-use tautline::Foreign;
+pub use tautline_ffi_common::Span;
+use tautline_ffi_common::{Flaw, check_array};
 
 use crate::prelude::*;
 
@@ -28,38 +32,28 @@ pub struct Buf(usize);
 /// `const void *`
 pub type ConstBuf = Buf;
 
-/// A pointer to a function of type `F`, or one of the small numbers that stand for predefined ones.
-#[repr(transparent)]
-pub struct Callback<F>(usize, std::marker::PhantomData<F>);
-
-/// A run of bytes in a buffer.
-#[derive(Clone, Copy)]
-pub struct Span {
-    start: *mut u8,
-    len: usize,
-}
+/// Nothing is mapped below this, so a lower address is null or `MPI_IN_PLACE` plus a displacement.
+const LOWEST_ADDRESS: usize = 4096;
 
 #[cold]
-fn null() -> Error {
-    Error::new(MPI_ERR_ARG, "a pointer that is needed is null")
+pub fn refuse(flaw: Flaw) -> Error {
+    Error::new(MPI_ERR_ARG, format!("a pointer that is needed {flaw}"))
 }
 
 impl<T: Copy> In<T> {
     #[inline]
     pub fn get(self) -> Result<T> {
+        Out(self.0.cast_mut()).check()?;
         // SAFETY: the module's promise.
-        unsafe { self.0.as_ref() }.copied().ok_or_else(null)
+        Ok(unsafe { self.0.read_unaligned() })
     }
 
     /// The array is good until the call returns.
     #[inline]
     pub fn slice<'call>(self, len: usize) -> Result<&'call [T]> {
-        match len {
-            0 => Ok(&[]),
-            _ if self.0.is_null() => Err(null()),
-            // SAFETY: the module's promise.
-            _ => Ok(unsafe { std::slice::from_raw_parts(self.0, len) }),
-        }
+        let start = check_array(self.0, len).map_err(refuse)?;
+        // SAFETY: the module's promise.
+        Ok(unsafe { std::slice::from_raw_parts(start.as_ptr(), len) })
     }
 }
 
@@ -80,7 +74,7 @@ impl<T: Copy> Out<T> {
     /// Refuses a null pointer, ahead of work that could not be undone.
     #[inline]
     pub fn check(self) -> Result<()> {
-        if self.is_null() { Err(null()) } else { Ok(()) }
+        if self.is_null() { Err(refuse(Flaw::Null)) } else { Ok(()) }
     }
 
     #[inline]
@@ -92,7 +86,7 @@ impl<T: Copy> Out<T> {
     pub fn set(self, value: T) -> Result<()> {
         self.check()?;
         // SAFETY: the module's promise.
-        unsafe { self.0.write(value) };
+        unsafe { self.0.write_unaligned(value) };
         Ok(())
     }
 
@@ -116,12 +110,9 @@ impl<T: Copy> Out<T> {
     /// An array that is read and written, and good until the call returns.
     #[inline]
     pub fn slice<'call>(self, len: usize) -> Result<&'call mut [T]> {
-        match len {
-            0 => Ok(&mut []),
-            _ if self.is_null() => Err(null()),
-            // SAFETY: the module's promise.
-            _ => Ok(unsafe { std::slice::from_raw_parts_mut(self.0, len) }),
-        }
+        let start = check_array(self.0, len).map_err(refuse)?;
+        // SAFETY: the module's promise.
+        Ok(unsafe { std::slice::from_raw_parts_mut(start.as_ptr(), len) })
     }
 }
 
@@ -139,11 +130,12 @@ impl Out<MPI_Status> {
     #[inline]
     pub fn report(self, status: MPI_Status) {
         if !self.is_null() {
-            let (to, from) = (self.0.cast::<c_int>(), (&raw const status).cast::<c_int>());
-            // SAFETY: the module's promise. A status is eight `int`s, with the error third.
+            let (to, from) = (self.0.cast::<u8>(), (&raw const status).cast::<u8>());
+            let (error, rest) = (offset_of!(MPI_Status, error), offset_of!(MPI_Status, cancelled));
+            // SAFETY: the module's promise, and both parts lie within a status.
             unsafe {
-                to.copy_from_nonoverlapping(from, 2);
-                to.add(3).copy_from_nonoverlapping(from.add(3), 5);
+                to.copy_from_nonoverlapping(from, error);
+                to.add(rest).copy_from_nonoverlapping(from.add(rest), size_of_val(&status) - rest);
             }
         }
     }
@@ -151,8 +143,15 @@ impl Out<MPI_Status> {
     pub fn report_error(self, class: c_int) {
         if !self.is_null() {
             // SAFETY: the module's promise.
-            unsafe { (*self.0).error = class };
+            unsafe { (&raw mut (*self.0).error).write_unaligned(class) };
         }
+    }
+}
+
+impl From<Span> for Buf {
+    #[inline]
+    fn from(span: Span) -> Self {
+        Self(span.address())
     }
 }
 
@@ -187,8 +186,9 @@ impl Buf {
         if len == 0 {
             return Ok(Span::EMPTY);
         }
-        ensure!(self.0 > MPI_IN_PLACE, MPI_ERR_BUFFER, "the buffer is null or MPI_IN_PLACE");
-        Ok(Span { start: std::ptr::with_exposed_provenance_mut(self.0), len })
+        ensure!(self.0 >= LOWEST_ADDRESS, MPI_ERR_BUFFER, "the buffer is null or MPI_IN_PLACE");
+        // SAFETY: the module's promise, or that of `Scratch`.
+        Ok(unsafe { Span::new(std::ptr::with_exposed_provenance_mut(self.0), len) })
     }
 
     /// For the arguments that the standard declares as `void *` and means as `void **`.
@@ -211,59 +211,6 @@ impl Buf {
     }
 }
 
-impl Span {
-    pub const EMPTY: Self = Self { start: std::ptr::dangling_mut(), len: 0 };
-
-    /// For bytes that outlast every use of the span, and that are only read.
-    pub fn of(bytes: &[u8]) -> Self {
-        Self { start: bytes.as_ptr().cast_mut(), len: bytes.len() }
-    }
-
-    /// For bytes that outlast every use of the span.
-    pub fn of_mut(bytes: &mut [u8]) -> Self {
-        Self { start: bytes.as_mut_ptr(), len: bytes.len() }
-    }
-
-    #[inline]
-    pub fn len(self) -> usize {
-        self.len
-    }
-
-    pub fn origin(self) -> Buf {
-        Buf(self.start.expose_provenance())
-    }
-
-    pub fn part(self, offset: usize, len: usize) -> Self {
-        assert!(offset <= self.len && len <= self.len - offset, "a part lies outside its buffer");
-        Self { start: self.start.wrapping_add(offset), len }
-    }
-
-    #[inline]
-    pub fn bytes<'call>(self) -> &'call [u8] {
-        // SAFETY: the module's promise, or that of `Scratch`.
-        unsafe { std::slice::from_raw_parts(self.start, self.len) }
-    }
-
-    #[inline]
-    pub fn bytes_mut<'call>(self) -> &'call mut [u8] {
-        // SAFETY: as above.
-        unsafe { std::slice::from_raw_parts_mut(self.start, self.len) }
-    }
-
-    #[inline]
-    pub fn foreign(self) -> Foreign {
-        // SAFETY: as above.
-        unsafe { Foreign::new(self.start, self.len) }
-    }
-
-    /// Copies as much as both have. They may overlap.
-    #[inline]
-    pub fn copy_from(self, from: Self) {
-        // SAFETY: as above.
-        unsafe { self.start.copy_from(from.start, self.len.min(from.len)) }
-    }
-}
-
 /// Zeroed memory of the library's own, aligned for any C type. Whoever gives its span to an
 /// operation keeps this until that operation has ended.
 pub struct Scratch(Span);
@@ -273,7 +220,8 @@ impl Scratch {
         // SAFETY: it has no preconditions.
         let start = unsafe { libc::calloc(len.max(1), 1) }.cast::<u8>();
         ensure!(!start.is_null(), MPI_ERR_NO_MEM, "there is no room for a copy of {len} bytes");
-        Ok(Self(Span { start, len }))
+        // SAFETY: they are this value's own, and it is kept while they are in use.
+        Ok(Self(unsafe { Span::new(start, len) }))
     }
 
     pub fn span(&self) -> Span {
@@ -283,74 +231,6 @@ impl Scratch {
 
 impl Drop for Scratch {
     fn drop(&mut self) {
-        self.0.origin().free();
-    }
-}
-
-impl<F> Clone for Callback<F> {
-    fn clone(&self) -> Self {
-        *self
-    }
-}
-
-impl<F> Copy for Callback<F> {}
-
-impl<F: Copy> Callback<F> {
-    pub fn address(self) -> usize {
-        self.0
-    }
-
-    fn function(self) -> Option<F> {
-        // SAFETY: the module's promise; `F` is a pointer to a function.
-        (self.0 > MPI_DUP_FN).then(|| unsafe { std::mem::transmute_copy(&self.0) })
-    }
-
-    pub fn check(self) -> Result<Self> {
-        self.function().map(|_| self).ok_or_else(null)
-    }
-}
-
-impl Callback<MPI_User_function> {
-    pub fn call(self, from: Buf, into: Buf, mut count: c_int, mut datatype: MPI_Datatype) {
-        let [from, into] = [from, into].map(|buf| std::ptr::with_exposed_provenance_mut(buf.0));
-        if let Some(function) = self.function() {
-            // SAFETY: the module's promise.
-            unsafe { function(from, into, &mut count, &mut datatype) }
-        }
-    }
-}
-
-impl Callback<MPI_Comm_errhandler_function> {
-    pub fn call(self, mut handle: usize, mut code: c_int) {
-        if let Some(function) = self.function() {
-            // SAFETY: the module's promise. Some handlers look for further arguments.
-            unsafe { function(&mut handle, &mut code, std::ptr::null::<u8>()) }
-        }
-    }
-}
-
-impl Callback<MPI_Copy_function> {
-    /// Returns the function's code, and the copy's value if there is to be one.
-    pub fn call(
-        self,
-        old: usize,
-        key: c_int,
-        extra: usize,
-        value: usize,
-    ) -> (c_int, Option<usize>) {
-        let Some(function) = self.function() else {
-            return (MPI_SUCCESS, (self.0 == MPI_DUP_FN).then_some(value));
-        };
-        let (mut copy, mut wanted) = (0, 0);
-        // SAFETY: the module's promise.
-        let code = unsafe { function(old, key, extra, value, &mut copy, &mut wanted) };
-        (code, (wanted != 0).then_some(copy))
-    }
-}
-
-impl Callback<MPI_Delete_function> {
-    pub fn call(self, object: usize, key: c_int, value: usize, extra: usize) -> c_int {
-        // SAFETY: the module's promise.
-        self.function().map_or(MPI_SUCCESS, |f| unsafe { f(object, key, value, extra) })
+        Buf::from(self.0).free();
     }
 }

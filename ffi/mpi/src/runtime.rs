@@ -69,13 +69,12 @@ pub fn init(thread_level: c_int) -> Result {
 }
 
 pub fn finalize() -> Result {
-    let world = endpoint()?.world();
     for comm in [MPI_COMM_SELF, MPI_COMM_WORLD] {
         communicator::get(comm)?.attributes.clear(comm.0)?;
     }
     // No rank leaves while a live one may still need it. Unlike a barrier, an agreement ends
     // despite deaths and revokes, and those are no failure of this call.
-    let _ = world.agree(&mut 0);
+    let _ = endpoint()?.world().agree(&mut 0);
     request::sweep();
     request::abandon_all();
     calls::MESSAGES.clear();

@@ -9,43 +9,46 @@ use tautline::{
 use crate::pointer::Context;
 use crate::prelude::*;
 
+/// Which collective it is: one of the `TAUTLINE_COLLECTIVE_` values.
+pub type tautline_collective_kind = u32;
+
 /// Returns once every rank has called it.
-pub const TAUTLINE_BARRIER: u32 = 1;
+pub const TAUTLINE_COLLECTIVE_BARRIER: u32 = 1;
 /// Copies the root's `output` to every other rank's.
-pub const TAUTLINE_BROADCAST: u32 = 2;
+pub const TAUTLINE_COLLECTIVE_BROADCAST: u32 = 2;
 /// Collects every rank's `input` in the root's `output`.
-pub const TAUTLINE_GATHER: u32 = 3;
+pub const TAUTLINE_COLLECTIVE_GATHER: u32 = 3;
 /// As a gather, into the root's output blocks.
-pub const TAUTLINE_GATHERV: u32 = 4;
+pub const TAUTLINE_COLLECTIVE_GATHERV: u32 = 4;
 /// Deals the root's `input` out in equal blocks.
-pub const TAUTLINE_SCATTER: u32 = 5;
+pub const TAUTLINE_COLLECTIVE_SCATTER: u32 = 5;
 /// As a scatter, from the root's input blocks.
-pub const TAUTLINE_SCATTERV: u32 = 6;
+pub const TAUTLINE_COLLECTIVE_SCATTERV: u32 = 6;
 /// Collects every rank's `input` in every rank's `output`.
-pub const TAUTLINE_ALLGATHER: u32 = 7;
+pub const TAUTLINE_COLLECTIVE_ALLGATHER: u32 = 7;
 /// As an allgather, into the output blocks.
-pub const TAUTLINE_ALLGATHERV: u32 = 8;
+pub const TAUTLINE_COLLECTIVE_ALLGATHERV: u32 = 8;
 /// Sends block r of `input` to rank r, and receives block r of `output` from it.
-pub const TAUTLINE_ALLTOALL: u32 = 9;
+pub const TAUTLINE_COLLECTIVE_ALLTOALL: u32 = 9;
 /// As an all-to-all, from the input blocks into the output blocks.
-pub const TAUTLINE_ALLTOALLV: u32 = 10;
+pub const TAUTLINE_COLLECTIVE_ALLTOALLV: u32 = 10;
 /// Combines the inputs in the root's `output`.
-pub const TAUTLINE_REDUCE: u32 = 11;
+pub const TAUTLINE_COLLECTIVE_REDUCE: u32 = 11;
 /// Combines the inputs in every rank's `output`.
-pub const TAUTLINE_ALLREDUCE: u32 = 12;
+pub const TAUTLINE_COLLECTIVE_ALLREDUCE: u32 = 12;
 /// Combines the inputs, and leaves equal block r of the result with rank r.
-pub const TAUTLINE_REDUCE_SCATTER: u32 = 13;
+pub const TAUTLINE_COLLECTIVE_REDUCE_SCATTER: u32 = 13;
 /// As a reduce-scatter, with blocks as long as `output_lengths` says.
-pub const TAUTLINE_REDUCE_SCATTERV: u32 = 14;
+pub const TAUTLINE_COLLECTIVE_REDUCE_SCATTERV: u32 = 14;
 /// Combines the inputs of this rank and all lower ones.
-pub const TAUTLINE_SCAN: u32 = 15;
+pub const TAUTLINE_COLLECTIVE_SCAN: u32 = 15;
 /// Combines the inputs of all lower ranks. Rank 0's `output` is left alone.
-pub const TAUTLINE_EXCLUSIVE_SCAN: u32 = 16;
+pub const TAUTLINE_COLLECTIVE_EXCLUSIVE_SCAN: u32 = 16;
 
 /// A flag for collectives: the input is in `output`, and `input` is ignored.
-pub const TAUTLINE_IN_PLACE: u32 = 1 << 4;
+pub const TAUTLINE_FLAG_IN_PLACE: u32 = 1 << 4;
 /// A flag for collectives: the order of the operands does not matter to `combine`.
-pub const TAUTLINE_COMMUTATIVE: u32 = 1 << 5;
+pub const TAUTLINE_FLAG_COMMUTATIVE: u32 = 1 << 5;
 
 /// An associative reduction of the caller's own. It sets each of `count` elements of `right` to
 /// that of `left`, which is from lower ranks, combined with it. It runs inside a later call on the
@@ -58,9 +61,8 @@ pub type tautline_combine =
 #[derive(Clone, Copy, Zeroable)]
 pub struct tautline_collective {
     pub struct_bytes: usize,
-    /// `TAUTLINE_BARRIER`, or one of those after it.
-    pub kind: u32,
-    /// `TAUTLINE_IN_PLACE` and `TAUTLINE_COMMUTATIVE`.
+    pub kind: tautline_collective_kind,
+    /// `TAUTLINE_FLAG_IN_PLACE` and `TAUTLINE_FLAG_COMMUTATIVE`.
     pub flags: u32,
     pub root: usize,
     pub input: In<c_void>,
@@ -114,8 +116,8 @@ pub struct Collective {
     kind: u32,
     root: usize,
     /// `None` in place.
-    input: Option<Memory>,
-    output: Memory,
+    input: Option<Span>,
+    output: Span,
     sent: Layout,
     received: Layout,
     combiner: Combiner,
@@ -136,7 +138,7 @@ macro_rules! typed {
 impl tautline_collective {
     fn combiner(&self) -> Result<(Combiner, usize)> {
         let Self { element_bytes, context, .. } = *self;
-        if self.kind < TAUTLINE_REDUCE {
+        if !(TAUTLINE_COLLECTIVE_REDUCE..=TAUTLINE_COLLECTIVE_EXCLUSIVE_SCAN).contains(&self.kind) {
             // It is never asked to combine anything.
             return Ok((Combiner::BuiltIn((Op::NoOp, Datatype::U8)), 1));
         }
@@ -155,19 +157,19 @@ impl tautline_collective {
                 context,
             );
         });
-        let commutative = self.flags & TAUTLINE_COMMUTATIVE != 0;
+        let commutative = self.flags & TAUTLINE_FLAG_COMMUTATIVE != 0;
         Ok((Combiner::Own(if commutative { own.commutative() } else { own }), element_bytes))
     }
 
     pub fn check(&self) -> Result<Collective> {
         let Self { kind, root, block_count, .. } = *self;
-        check_flags(self.flags, TAUTLINE_IN_PLACE | TAUTLINE_COMMUTATIVE)?;
-        if !(TAUTLINE_BARRIER..=TAUTLINE_EXCLUSIVE_SCAN).contains(&kind) {
+        check_flags(self.flags, TAUTLINE_FLAG_IN_PLACE | TAUTLINE_FLAG_COMMUTATIVE)?;
+        if !(TAUTLINE_COLLECTIVE_BARRIER..=TAUTLINE_COLLECTIVE_EXCLUSIVE_SCAN).contains(&kind) {
             return Err(unknown("kind of collective", kind));
         }
-        let output = self.output.memory(self.output_bytes, "output")?;
-        let input = match self.flags & TAUTLINE_IN_PLACE {
-            0 => Some(self.input.memory(self.input_bytes, "input")?.apart(output)?),
+        let output = self.output.span(self.output_bytes, "output")?;
+        let input = match self.flags & TAUTLINE_FLAG_IN_PLACE {
+            0 => Some(self.input.span_apart(self.input_bytes, "input", output)?),
             _ => None,
         };
         let sent = Layout::read(self.input_lengths, self.input_offsets, block_count)?;
@@ -187,11 +189,11 @@ impl tautline_collective {
 
 impl Collective {
     fn run(&self, comm: Comm<'_>) -> Result {
-        Ok(typed!(self.run_as(comm), self.input.as_ref().map(Memory::bytes))?)
+        Ok(typed!(self.run_as(comm), self.input.map(Span::bytes))?)
     }
 
     pub fn start<'e>(&self, comm: Comm<'e>) -> Result<Request<'e, ()>, Failed<()>> {
-        typed!(self.start_as(comm), self.input.map(Memory::foreign))
+        typed!(self.start_as(comm), self.input.map(Span::foreign))
             .map_err(|error| Failed { error, buffer: () })
     }
 
@@ -202,24 +204,25 @@ impl Collective {
         op: impl Reduce<u8>,
     ) -> tautline::Result<()> {
         let (root, sent, received) = (self.root, self.sent.blocks(), self.received.blocks());
-        let mut output = self.output;
-        let output = output.bytes_mut();
+        let output = self.output.bytes_mut();
         match self.kind {
-            TAUTLINE_BARRIER => comm.barrier(),
-            TAUTLINE_BROADCAST => comm.broadcast(root, output),
-            TAUTLINE_GATHER => comm.gather(root, input, output),
-            TAUTLINE_GATHERV => comm.gatherv(root, input, output, received),
-            TAUTLINE_SCATTER => comm.scatter(root, input, output),
-            TAUTLINE_SCATTERV => comm.scatterv(root, input, sent, output),
-            TAUTLINE_ALLGATHER => comm.allgather(input, output),
-            TAUTLINE_ALLGATHERV => comm.allgatherv(input, output, received),
-            TAUTLINE_ALLTOALL => comm.alltoall(input, output),
-            TAUTLINE_ALLTOALLV => comm.alltoallv(input, sent, output, received),
-            TAUTLINE_REDUCE => comm.reduce(root, input, output, op),
-            TAUTLINE_ALLREDUCE => comm.allreduce(input, output, op),
-            TAUTLINE_REDUCE_SCATTER => comm.reduce_scatter(input, output, op),
-            TAUTLINE_REDUCE_SCATTERV => comm.reduce_scatterv(input, &self.received.0, output, op),
-            TAUTLINE_SCAN => comm.scan(input, output, op),
+            TAUTLINE_COLLECTIVE_BARRIER => comm.barrier(),
+            TAUTLINE_COLLECTIVE_BROADCAST => comm.broadcast(root, output),
+            TAUTLINE_COLLECTIVE_GATHER => comm.gather(root, input, output),
+            TAUTLINE_COLLECTIVE_GATHERV => comm.gatherv(root, input, output, received),
+            TAUTLINE_COLLECTIVE_SCATTER => comm.scatter(root, input, output),
+            TAUTLINE_COLLECTIVE_SCATTERV => comm.scatterv(root, input, sent, output),
+            TAUTLINE_COLLECTIVE_ALLGATHER => comm.allgather(input, output),
+            TAUTLINE_COLLECTIVE_ALLGATHERV => comm.allgatherv(input, output, received),
+            TAUTLINE_COLLECTIVE_ALLTOALL => comm.alltoall(input, output),
+            TAUTLINE_COLLECTIVE_ALLTOALLV => comm.alltoallv(input, sent, output, received),
+            TAUTLINE_COLLECTIVE_REDUCE => comm.reduce(root, input, output, op),
+            TAUTLINE_COLLECTIVE_ALLREDUCE => comm.allreduce(input, output, op),
+            TAUTLINE_COLLECTIVE_REDUCE_SCATTER => comm.reduce_scatter(input, output, op),
+            TAUTLINE_COLLECTIVE_REDUCE_SCATTERV => {
+                comm.reduce_scatterv(input, &self.received.0, output, op)
+            }
+            TAUTLINE_COLLECTIVE_SCAN => comm.scan(input, output, op),
             _ => comm.exclusive_scan(input, output, op),
         }
     }
@@ -233,21 +236,23 @@ impl Collective {
         let (root, sent, received) = (self.root, self.sent.blocks(), self.received.blocks());
         let output = self.output.foreign();
         let started = match self.kind {
-            TAUTLINE_BARRIER => return Ok(comm.ibarrier()?),
-            TAUTLINE_BROADCAST => return Ok(comm.ibroadcast(root, output)?.erase()),
-            TAUTLINE_GATHER => comm.igather(root, input, output),
-            TAUTLINE_GATHERV => comm.igatherv(root, input, output, received),
-            TAUTLINE_SCATTER => comm.iscatter(root, input, output),
-            TAUTLINE_SCATTERV => comm.iscatterv(root, input, sent, output),
-            TAUTLINE_ALLGATHER => comm.iallgather(input, output),
-            TAUTLINE_ALLGATHERV => comm.iallgatherv(input, output, received),
-            TAUTLINE_ALLTOALL => comm.ialltoall(input, output),
-            TAUTLINE_ALLTOALLV => comm.ialltoallv(input, sent, output, received),
-            TAUTLINE_REDUCE => comm.ireduce(root, input, output, op),
-            TAUTLINE_ALLREDUCE => comm.iallreduce(input, output, op),
-            TAUTLINE_REDUCE_SCATTER => comm.ireduce_scatter(input, output, op),
-            TAUTLINE_REDUCE_SCATTERV => comm.ireduce_scatterv(input, &self.received.0, output, op),
-            TAUTLINE_SCAN => comm.iscan(input, output, op),
+            TAUTLINE_COLLECTIVE_BARRIER => return Ok(comm.ibarrier()?),
+            TAUTLINE_COLLECTIVE_BROADCAST => return Ok(comm.ibroadcast(root, output)?.erase()),
+            TAUTLINE_COLLECTIVE_GATHER => comm.igather(root, input, output),
+            TAUTLINE_COLLECTIVE_GATHERV => comm.igatherv(root, input, output, received),
+            TAUTLINE_COLLECTIVE_SCATTER => comm.iscatter(root, input, output),
+            TAUTLINE_COLLECTIVE_SCATTERV => comm.iscatterv(root, input, sent, output),
+            TAUTLINE_COLLECTIVE_ALLGATHER => comm.iallgather(input, output),
+            TAUTLINE_COLLECTIVE_ALLGATHERV => comm.iallgatherv(input, output, received),
+            TAUTLINE_COLLECTIVE_ALLTOALL => comm.ialltoall(input, output),
+            TAUTLINE_COLLECTIVE_ALLTOALLV => comm.ialltoallv(input, sent, output, received),
+            TAUTLINE_COLLECTIVE_REDUCE => comm.ireduce(root, input, output, op),
+            TAUTLINE_COLLECTIVE_ALLREDUCE => comm.iallreduce(input, output, op),
+            TAUTLINE_COLLECTIVE_REDUCE_SCATTER => comm.ireduce_scatter(input, output, op),
+            TAUTLINE_COLLECTIVE_REDUCE_SCATTERV => {
+                comm.ireduce_scatterv(input, &self.received.0, output, op)
+            }
+            TAUTLINE_COLLECTIVE_SCAN => comm.iscan(input, output, op),
             _ => comm.iexclusive_scan(input, output, op),
         };
         Ok(started?.erase())
@@ -281,7 +286,7 @@ pub extern "C" fn tautline_comm_icollective(
     })
 }
 
-/// Short for a collective of the kind `TAUTLINE_BARRIER`.
+/// Short for a collective of the kind `TAUTLINE_COLLECTIVE_BARRIER`.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_comm_barrier(
     endpoint: Ptr<tautline_endpoint>,
@@ -291,7 +296,7 @@ pub extern "C" fn tautline_comm_barrier(
     on_comm(endpoint, comm, error, |comm, _| Ok(comm.barrier()?))
 }
 
-/// Short for a collective of the kind `TAUTLINE_BROADCAST`.
+/// Short for a collective of the kind `TAUTLINE_COLLECTIVE_BROADCAST`.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_comm_broadcast(
     endpoint: Ptr<tautline_endpoint>,
@@ -302,11 +307,11 @@ pub extern "C" fn tautline_comm_broadcast(
     error: Out<tautline_error>,
 ) -> tautline_result {
     on_comm(endpoint, comm, error, |comm, _| {
-        Ok(comm.broadcast(root, data.memory(bytes, "data")?.bytes_mut())?)
+        Ok(comm.broadcast(root, data.span(bytes, "data")?.bytes_mut())?)
     })
 }
 
-/// Short for a collective of the kind `TAUTLINE_ALLREDUCE`, in place.
+/// Short for a collective of the kind `TAUTLINE_COLLECTIVE_ALLREDUCE`, in place.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_comm_allreduce(
     endpoint: Ptr<tautline_endpoint>,
@@ -319,6 +324,6 @@ pub extern "C" fn tautline_comm_allreduce(
 ) -> tautline_result {
     on_comm(endpoint, comm, error, |comm, _| {
         let op = (read_op(op)?, read_datatype(datatype)?);
-        Ok(comm.allreduce(InPlace, data.memory(bytes, "data")?.bytes_mut(), op)?)
+        Ok(comm.allreduce(InPlace, data.span(bytes, "data")?.bytes_mut(), op)?)
     })
 }

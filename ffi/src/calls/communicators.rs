@@ -121,7 +121,8 @@ pub extern "C" fn tautline_comm_create_among(
     })
 }
 
-/// Frees it on this rank, without waiting for any other. Open requests finish as usual.
+/// Frees it on this rank, without waiting for any other. Open requests finish as usual. The world
+/// cannot be freed.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_comm_free(
     endpoint: Ptr<tautline_endpoint>,

@@ -9,9 +9,9 @@ use crate::prelude::*;
 use crate::state::on_state;
 
 /// A flag for options: start from the defaults, not from the `TAUTLINE_*` variables.
-pub const TAUTLINE_IGNORE_ENVIRONMENT: u32 = 1 << 2;
+pub const TAUTLINE_FLAG_IGNORE_ENVIRONMENT: u32 = 1 << 2;
 /// A flag for options: let other hosts reach an endpoint that no launcher has placed.
-pub const TAUTLINE_REACH_NETWORK: u32 = 1 << 3;
+pub const TAUTLINE_FLAG_REACH_NETWORK: u32 = 1 << 3;
 
 /// A setting, with the name and value that its variable would have. `TAUTLINE_` may be left out.
 #[repr(C)]
@@ -32,7 +32,7 @@ pub struct tautline_options {
     /// What peers must prove that they know. Launchers hand one out; other ways of joining need it.
     pub secret: In<c_void>,
     pub secret_bytes: usize,
-    /// `TAUTLINE_IGNORE_ENVIRONMENT` and `TAUTLINE_REACH_NETWORK`.
+    /// `TAUTLINE_FLAG_IGNORE_ENVIRONMENT` and `TAUTLINE_FLAG_REACH_NETWORK`.
     pub flags: u32,
     /// Zero.
     pub reserved: u32,
@@ -43,9 +43,9 @@ unsafe impl Tagged for tautline_options {}
 
 impl tautline_options {
     fn settings(&self) -> Result<Settings> {
-        check_flags(self.flags, TAUTLINE_IGNORE_ENVIRONMENT | TAUTLINE_REACH_NETWORK)?;
+        check_flags(self.flags, TAUTLINE_FLAG_IGNORE_ENVIRONMENT | TAUTLINE_FLAG_REACH_NETWORK)?;
         check_flags(self.reserved, 0)?;
-        let mut settings = match self.flags & TAUTLINE_IGNORE_ENVIRONMENT {
+        let mut settings = match self.flags & TAUTLINE_FLAG_IGNORE_ENVIRONMENT {
             0 => Settings::from_env().map_err(tautline::Error::from)?,
             _ => Settings::default(),
         };
@@ -57,7 +57,7 @@ impl tautline_options {
     }
 
     fn secret(&self) -> Result<Option<Secret>> {
-        let secret = self.secret.memory(self.secret_bytes, "secret")?;
+        let secret = self.secret.span(self.secret_bytes, "secret")?;
         Ok((self.secret_bytes > 0).then(|| Secret::new(secret.bytes())))
     }
 }
@@ -69,7 +69,7 @@ fn open<T>(
 ) -> Result<T> {
     let options = options.tagged("options")?;
     let secret = options.secret()?.ok_or_else(|| Error::invalid("the options have no secret"))?;
-    let far = options.flags & TAUTLINE_REACH_NETWORK != 0;
+    let far = options.flags & TAUTLINE_FLAG_REACH_NETWORK != 0;
     Ok(open(&options.settings()?, &secret, if far { Reach::Network } else { Reach::Host })?)
 }
 
@@ -111,7 +111,7 @@ pub extern "C" fn tautline_endpoint_open(
 
 /// Makes a job of one, whatever started the process, that can connect and accept.
 #[unsafe(no_mangle)]
-pub extern "C" fn tautline_endpoint_alone(
+pub extern "C" fn tautline_endpoint_open_alone(
     options: In<tautline_options>,
     endpoint: Out<Ptr<tautline_endpoint>>,
     error: Out<tautline_error>,
@@ -120,7 +120,8 @@ pub extern "C" fn tautline_endpoint_alone(
     boundary(error, || endpoint.set("endpoint", make))
 }
 
-/// Writes the blob that others need to reach this endpoint, and its length. It holds no secret.
+/// Writes the blob that others need to reach this endpoint, and its length. It holds no secret. A
+/// capacity of `TAUTLINE_MAX_BLOB_BYTES` is always enough.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_endpoint_address(
     endpoint: Ptr<tautline_endpoint>,
@@ -129,17 +130,7 @@ pub extern "C" fn tautline_endpoint_address(
     bytes: Out<usize>,
     error: Out<tautline_error>,
 ) -> tautline_result {
-    on_state(endpoint, error, |state| {
-        write_blob(&state.address()?.to_bytes(), blob, capacity, bytes)
-    })
-}
-
-pub fn write_blob(blob: &[u8], to: Out<c_void>, capacity: usize, bytes: Out<usize>) -> Result {
-    if capacity < blob.len() {
-        let why = format!("a blob of {} bytes does not fit into {capacity}", blob.len());
-        return Err(Error::invalid(why));
-    }
-    bytes.set("bytes", || Ok(to.cast().list(capacity, "blob")?.fill(blob.iter().copied())))
+    on_state(endpoint, error, |state| blob.set_blob(capacity, bytes, &state.address()?.to_bytes()))
 }
 
 /// Forms a job from every rank's address in rank order, this endpoint's own among them. It does not
@@ -196,7 +187,7 @@ pub extern "C" fn tautline_endpoint_accept(
 
 /// Starts a request that ends once a connector is waiting. It accepts nobody itself.
 #[unsafe(no_mangle)]
-pub extern "C" fn tautline_endpoint_incoming(
+pub extern "C" fn tautline_endpoint_watch_incoming(
     endpoint: Ptr<tautline_endpoint>,
     request: Out<tautline_request>,
     error: Out<tautline_error>,
@@ -205,7 +196,8 @@ pub extern "C" fn tautline_endpoint_incoming(
 }
 
 /// Takes in what has happened, and moves open requests along. If nothing has happened, it waits up
-/// to the timeout for something to, and else gives `TAUTLINE_PENDING`. With 0, it only polls.
+/// to the timeout for something to, and else gives `TAUTLINE_PENDING`. With 0, it only polls,
+/// and gives `TAUTLINE_OK` either way.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_endpoint_progress(
     endpoint: Ptr<tautline_endpoint>,
@@ -245,26 +237,40 @@ pub extern "C" fn tautline_endpoint_arm(
     on(endpoint, error, |endpoint, _| idle.set("idle", || Ok(endpoint.arm() == Armed::Idle)))
 }
 
-/// Leaves the job in good order. It cancels unmatched receives, and waits for sends until the
-/// timeout, or with `TAUTLINE_FOREVER` until that of the settings. Whatever the outcome, no buffer
-/// is in use afterwards, regions and windows are gone, and calls give `TAUTLINE_ERROR_CLOSED`.
+fn close(
+    endpoint: Ptr<tautline_endpoint>,
+    error: Out<tautline_error>,
+    close: impl FnOnce(Endpoint) -> tautline::Result<()>,
+) -> tautline_result {
+    on_state(endpoint, error, |state| {
+        let (endpoint, _regions) = state.take()?;
+        Ok(close(endpoint)?)
+    })
+}
+
+/// Leaves the job in good order. It revokes exports, cancels unmatched receives, and waits for
+/// sends until the close timeout of the settings. Whatever the outcome, no buffer is in use
+/// afterwards, regions and windows are gone, and calls give `TAUTLINE_ERROR_CLOSED`.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_endpoint_close(
+    endpoint: Ptr<tautline_endpoint>,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    close(endpoint, error, Endpoint::close)
+}
+
+/// As `tautline_endpoint_close`, with a timeout of the caller's.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_endpoint_close_within(
     endpoint: Ptr<tautline_endpoint>,
     timeout_ns: i64,
     error: Out<tautline_error>,
 ) -> tautline_result {
-    on_state(endpoint, error, |state| {
-        let (endpoint, _regions) = state.take()?;
-        Ok(match timeout(timeout_ns) {
-            Some(timeout) => endpoint.close_by(timeout),
-            None => endpoint.close(),
-        }?)
-    })
+    close(endpoint, error, |endpoint| endpoint.close_by(timeout(timeout_ns)))
 }
 
 /// Closes an endpoint if it is open, ignoring the result, and frees it. Null is ignored.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_endpoint_free(endpoint: Ptr<tautline_endpoint>) {
-    endpoint.free(tautline_endpoint::may_be_freed);
+    endpoint.free(tautline_endpoint::retire);
 }

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use tautline::ErrorKind;
+
 use super::communicators::derive;
 use crate::prelude::*;
 
@@ -22,7 +24,7 @@ pub struct tautline_failure {
     pub dropped_before: usize,
     /// The length of `address`, or 0 if the process ended before it joined.
     pub address_bytes: usize,
-    pub address: [u8; 256],
+    pub address: [u8; TAUTLINE_MAX_BLOB_BYTES],
     /// The evidence, in UTF-8 with a final NUL.
     pub detail: [c_char; 512],
 }
@@ -31,7 +33,7 @@ pub struct tautline_failure {
 unsafe impl Tagged for tautline_failure {}
 
 /// Takes the oldest failure that has not been reported, or gives `TAUTLINE_PENDING`. Every failure
-/// in the job is reported once, at every rank.
+/// in the job is reported once, at every rank. A rank that closes its endpoint has not failed.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_endpoint_wait_failure(
     endpoint: Ptr<tautline_endpoint>,
@@ -185,9 +187,10 @@ pub extern "C" fn tautline_endpoint_incarnation(
     on(endpoint, error, |endpoint, _| incarnation.set("incarnation", || Ok(endpoint.incarnation())))
 }
 
-/// Waits until a rank of the job is held by a process that is not known to be gone.
+/// Waits until a rank of the job is held by a process that is not known to be gone, or gives
+/// `TAUTLINE_PENDING`.
 #[unsafe(no_mangle)]
-pub extern "C" fn tautline_endpoint_await_replacement(
+pub extern "C" fn tautline_endpoint_wait_replacement(
     endpoint: Ptr<tautline_endpoint>,
     rank: usize,
     timeout_ns: i64,
@@ -195,8 +198,14 @@ pub extern "C" fn tautline_endpoint_await_replacement(
     error: Out<tautline_error>,
 ) -> tautline_result {
     on(endpoint, error, |endpoint, _| {
-        incarnation
-            .set("incarnation", || Ok(endpoint.await_replacement(rank, timeout(timeout_ns))?))
+        incarnation.set("incarnation", || {
+            match endpoint.await_replacement(rank, timeout(timeout_ns)) {
+                Err(why) if why.kind() == ErrorKind::TimedOut => {
+                    Err(Error::pending("the rank has not been replaced"))
+                }
+                held => Ok(held?),
+            }
+        })
     })
 }
 
@@ -218,7 +227,7 @@ pub extern "C" fn tautline_endpoint_repair(
 /// for a dead receiver's replacement and are repeated there. Each member and each replacement calls
 /// it with the same name and ranks, and waits for no other.
 #[unsafe(no_mangle)]
-pub extern "C" fn tautline_endpoint_redirecting(
+pub extern "C" fn tautline_endpoint_create_redirecting(
     endpoint: Ptr<tautline_endpoint>,
     name: u16,
     ranks: In<usize>,

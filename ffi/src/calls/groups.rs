@@ -5,12 +5,15 @@ use tautline::{Group, Likeness};
 use crate::prelude::*;
 use crate::table::Table;
 
+/// How alike two groups are: one of the `TAUTLINE_LIKENESS_` values.
+pub type tautline_likeness = u32;
+
 /// Two groups have the same processes in the same order.
-pub const TAUTLINE_IDENTICAL: u32 = 1;
+pub const TAUTLINE_LIKENESS_IDENTICAL: u32 = 1;
 /// They have the same processes in another order.
-pub const TAUTLINE_SIMILAR: u32 = 2;
+pub const TAUTLINE_LIKENESS_SIMILAR: u32 = 2;
 /// They do not have the same processes.
-pub const TAUTLINE_UNEQUAL: u32 = 3;
+pub const TAUTLINE_LIKENESS_UNEQUAL: u32 = 3;
 
 /// Runs a call that makes a group from another.
 fn derive(
@@ -76,13 +79,8 @@ pub extern "C" fn tautline_group_include(
     made: Out<tautline_group>,
     error: Out<tautline_error>,
 ) -> tautline_result {
-    derive(
-        endpoint,
-        group,
-        made,
-        error,
-        |group, _| Ok(group.include(ranks.slice(count, "ranks")?)?),
-    )
+    let ranks = || ranks.slice(count, "ranks");
+    derive(endpoint, group, made, error, |group, _| Ok(group.include(ranks()?)?))
 }
 
 /// Makes the group of all other ranks.
@@ -95,13 +93,8 @@ pub extern "C" fn tautline_group_exclude(
     made: Out<tautline_group>,
     error: Out<tautline_error>,
 ) -> tautline_result {
-    derive(
-        endpoint,
-        group,
-        made,
-        error,
-        |group, _| Ok(group.exclude(ranks.slice(count, "ranks")?)?),
-    )
+    let ranks = || ranks.slice(count, "ranks");
+    derive(endpoint, group, made, error, |group, _| Ok(group.exclude(ranks()?)?))
 }
 
 /// Makes the group of its members, followed by those that only `other` has.
@@ -158,21 +151,21 @@ pub extern "C" fn tautline_group_translate(
     })
 }
 
-/// Gives `TAUTLINE_IDENTICAL`, `TAUTLINE_SIMILAR` or `TAUTLINE_UNEQUAL`.
+/// Says whether two groups have the same processes, and in the same order.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_group_compare(
     endpoint: Ptr<tautline_endpoint>,
     group: tautline_group,
     other: tautline_group,
-    likeness: Out<u32>,
+    likeness: Out<tautline_likeness>,
     error: Out<tautline_error>,
 ) -> tautline_result {
     on(endpoint, error, |_, state| {
         likeness.set("likeness", || {
             Ok(match state.kept.groups.get(group)?.compare(state.kept.groups.get(other)?)? {
-                Likeness::Identical => TAUTLINE_IDENTICAL,
-                Likeness::Similar => TAUTLINE_SIMILAR,
-                Likeness::Unequal => TAUTLINE_UNEQUAL,
+                Likeness::Identical => TAUTLINE_LIKENESS_IDENTICAL,
+                Likeness::Similar => TAUTLINE_LIKENESS_SIMILAR,
+                Likeness::Unequal => TAUTLINE_LIKENESS_UNEQUAL,
             })
         })
     })

@@ -4,10 +4,6 @@ use tautline::{Comm, Failed, Gather, Payload, Request};
 
 use crate::prelude::*;
 
-fn read_parts(parts: In<tautline_slice>, count: usize) -> Result<Vec<Memory>> {
-    parts.slice(count, "parts")?.iter().map(|part| part.data.memory(part.bytes, "data")).collect()
-}
-
 #[inline]
 fn isend<B: Payload>(
     comm: Comm<'static>,
@@ -18,7 +14,7 @@ fn isend<B: Payload>(
 }
 
 /// Sends a message, and returns once it will arrive with no further call. A large message, or one
-/// past the receiver's budget, waits for its receive. `flags` is 0 or `TAUTLINE_SYNCHRONOUS`.
+/// past the receiver's budget, waits for its receive. `flags` is 0 or `TAUTLINE_FLAG_SYNCHRONOUS`.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_comm_send(
     endpoint: Ptr<tautline_endpoint>,
@@ -31,8 +27,8 @@ pub extern "C" fn tautline_comm_send(
     error: Out<tautline_error>,
 ) -> tautline_result {
     on_comm(endpoint, comm, error, |comm, _| {
-        let data = data.memory(bytes, "data")?;
-        Ok(match has_flag(flags, TAUTLINE_SYNCHRONOUS)? {
+        let data = data.span(bytes, "data")?;
+        Ok(match has_flag(flags, TAUTLINE_FLAG_SYNCHRONOUS)? {
             true => comm.ssend(to, tag, data.bytes()),
             false => comm.send(to, tag, data.bytes()),
         }?)
@@ -53,30 +49,14 @@ pub extern "C" fn tautline_comm_isend(
     error: Out<tautline_error>,
 ) -> tautline_result {
     on_comm(endpoint, comm, error, |comm, state| {
-        let envelope = (to, tag, has_flag(flags, TAUTLINE_SYNCHRONOUS)?);
-        let data = data.memory(bytes, "data")?.foreign();
+        let envelope = (to, tag, has_flag(flags, TAUTLINE_FLAG_SYNCHRONOUS)?);
+        let data = data.span(bytes, "data")?.foreign();
         state.start(request, || isend(comm, envelope, data))
     })
 }
 
-/// Sends several runs of bytes as one message.
-#[unsafe(no_mangle)]
-pub extern "C" fn tautline_comm_send_gathered(
-    endpoint: Ptr<tautline_endpoint>,
-    comm: tautline_comm,
-    to: usize,
-    tag: u64,
-    parts: In<tautline_slice>,
-    count: usize,
-    error: Out<tautline_error>,
-) -> tautline_result {
-    on_comm(endpoint, comm, error, |comm, _| {
-        let parts = read_parts(parts, count)?;
-        Ok(comm.send_gathered(to, tag, &parts.iter().map(Memory::bytes).collect::<Vec<_>>())?)
-    })
-}
-
-/// As `tautline_comm_isend`, for several runs of bytes. The array itself is free on return.
+/// As `tautline_comm_isend`, for several runs of bytes that make one message. The array itself is
+/// free on return.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_comm_isend_gathered(
     endpoint: Ptr<tautline_endpoint>,
@@ -90,14 +70,15 @@ pub extern "C" fn tautline_comm_isend_gathered(
     error: Out<tautline_error>,
 ) -> tautline_result {
     on_comm(endpoint, comm, error, |comm, state| {
-        let envelope = (to, tag, has_flag(flags, TAUTLINE_SYNCHRONOUS)?);
-        let parts = Gather(read_parts(parts, count)?.into_iter().map(Memory::foreign).collect());
+        let envelope = (to, tag, has_flag(flags, TAUTLINE_FLAG_SYNCHRONOUS)?);
+        let part = |part: &tautline_slice| Ok(part.data.span(part.bytes, "data")?.foreign());
+        let parts = Gather(parts.slice(count, "parts")?.iter().map(part).collect::<Result<_>>()?);
         state.start(request, || isend(comm, envelope, parts))
     })
 }
 
 /// Receives a message into the start of `into`. `from` may be `TAUTLINE_ANY_SOURCE`, and `flags` is
-/// 0 or `TAUTLINE_ANY_TAG`.
+/// 0 or `TAUTLINE_FLAG_ANY_TAG`.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_comm_recv(
     endpoint: Ptr<tautline_endpoint>,
@@ -112,7 +93,7 @@ pub extern "C" fn tautline_comm_recv(
 ) -> tautline_result {
     on_comm(endpoint, comm, error, |comm, _| {
         let ((from, tag), status) = (pattern(from, tag, flags)?, status.optional("status")?);
-        status.write(comm.recv(from, tag, into.memory(capacity, "into")?.bytes_mut())?.into());
+        status.write(comm.recv(from, tag, into.span(capacity, "into")?.bytes_mut())?.into());
         Ok(())
     })
 }
@@ -131,7 +112,7 @@ pub extern "C" fn tautline_comm_irecv(
     error: Out<tautline_error>,
 ) -> tautline_result {
     on_comm(endpoint, comm, error, |comm, state| {
-        let ((from, tag), into) = (pattern(from, tag, flags)?, into.memory(capacity, "into")?);
+        let ((from, tag), into) = (pattern(from, tag, flags)?, into.span(capacity, "into")?);
         state.start(request, || comm.irecv(from, tag, into.foreign()))
     })
 }
@@ -156,8 +137,8 @@ pub extern "C" fn tautline_comm_sendrecv(
 ) -> tautline_result {
     on_comm(endpoint, comm, error, |comm, _| {
         let ((from, tag), status) = (pattern(from, recv_tag, flags)?, status.optional("status")?);
-        let mut into = into.memory(capacity, "into")?;
-        let data = data.memory(bytes, "data")?.apart(into)?;
+        let into = into.span(capacity, "into")?;
+        let data = data.span_apart(bytes, "data", into)?;
         let received =
             comm.sendrecv((to, send_tag, data.bytes()), (from, tag, into.bytes_mut()))?;
         status.write(received.into());
@@ -210,7 +191,7 @@ pub extern "C" fn tautline_message_irecv(
     error: Out<tautline_error>,
 ) -> tautline_result {
     on(endpoint, error, |_, state| {
-        let into = into.memory(capacity, "into")?;
+        let into = into.span(capacity, "into")?;
         request.check("request")?;
         let message = state.open.messages.remove(message)?;
         state.start(request, || message.irecv(into.foreign()))

@@ -1,8 +1,10 @@
 //! The exported functions, by subject.
 
+mod accesses;
 mod collectives;
 mod communicators;
 mod endpoints;
+mod epochs;
 mod faults;
 mod groups;
 mod messages;

@@ -43,6 +43,9 @@ pub struct tautline_path {
 // SAFETY: it holds only numbers, with no gap.
 unsafe impl Tagged for tautline_path {}
 
+/// What holds a send up: one of the `TAUTLINE_SEND_` values.
+pub type tautline_send_state = u32;
+
 /// A pending send waits for its link, which takes a call by the receiver.
 pub const TAUTLINE_SEND_CONNECTING: u32 = 1;
 /// It waits for room on the link.
@@ -62,9 +65,8 @@ pub struct tautline_pending_send {
     pub to: usize,
     pub tag: u64,
     pub bytes: usize,
-    /// One of the `TAUTLINE_SEND_` values.
-    pub state: u32,
-    /// Zero.
+    pub state: tautline_send_state,
+    /// For later versions.
     pub reserved: u32,
 }
 
@@ -95,7 +97,8 @@ pub extern "C" fn tautline_comm_counters(
     })
 }
 
-/// Describes the link to a rank, or gives `TAUTLINE_PENDING` if none is up.
+/// Describes the link to a rank, or gives `TAUTLINE_PENDING` if none is up. There is never one to
+/// this rank itself.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_comm_path(
     endpoint: Ptr<tautline_endpoint>,
@@ -106,10 +109,14 @@ pub extern "C" fn tautline_comm_path(
 ) -> tautline_result {
     on_comm(endpoint, comm, error, |comm, _| {
         path.set_tagged("path", || {
+            if rank >= comm.size() {
+                let why = format!("there is no rank {rank} in a communicator of {}", comm.size());
+                return Err(Error::invalid(why));
+            }
             let path = comm
                 .endpoint()
                 .path(&comm, rank)
-                .ok_or(Error::pending("no link to such a rank is up"))?;
+                .ok_or(Error::pending("no link to that rank is up"))?;
             Ok(tautline_path {
                 struct_bytes: 0,
                 eager_limit_bytes: path.eager_limit_bytes,

@@ -4,13 +4,12 @@ use std::ops::Range;
 
 use tautline::{Access, Key};
 
-use super::endpoints::write_blob;
 use crate::prelude::*;
 
 /// A flag for exports: the key allows puts as well as gets.
-pub const TAUTLINE_WRITABLE: u32 = 1 << 6;
+pub const TAUTLINE_FLAG_WRITABLE: u32 = 1 << 6;
 /// A flag for targets: once the access is done, the rank gets an empty message with `notify_tag`.
-pub const TAUTLINE_NOTIFY: u32 = 1 << 7;
+pub const TAUTLINE_FLAG_NOTIFY: u32 = 1 << 7;
 
 /// A part of an exported region.
 #[repr(C)]
@@ -32,7 +31,7 @@ pub struct tautline_target {
     pub ranges: In<tautline_range>,
     pub range_count: usize,
     pub notify_tag: u64,
-    /// 0 or `TAUTLINE_NOTIFY`.
+    /// 0 or `TAUTLINE_FLAG_NOTIFY`.
     pub flags: u32,
     /// Zero.
     pub reserved: u32,
@@ -58,14 +57,14 @@ impl Target {
         };
         Ok(Self {
             rank: target.rank,
-            key: Key::from_bytes(target.key.memory(target.key_bytes, "key")?.bytes())?,
+            key: Key::from_bytes(target.key.span(target.key_bytes, "key")?.bytes())?,
             ranges: target
                 .ranges
                 .slice(target.range_count, "ranges")?
                 .iter()
                 .map(range)
                 .collect::<Result<_>>()?,
-            notify: has_flag(target.flags, TAUTLINE_NOTIFY)?.then_some(target.notify_tag),
+            notify: has_flag(target.flags, TAUTLINE_FLAG_NOTIFY)?.then_some(target.notify_tag),
         })
     }
 }
@@ -94,7 +93,7 @@ pub extern "C" fn tautline_region_allocate(
 }
 
 /// Opens a region to every rank that is given its key, and writes that blob and its length. `flags`
-/// is 0 or `TAUTLINE_WRITABLE`. Order your own use of the memory with theirs by messages.
+/// is 0 or `TAUTLINE_FLAG_WRITABLE`. Order your own use of the memory with theirs by messages.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_region_export(
     endpoint: Ptr<tautline_endpoint>,
@@ -108,14 +107,14 @@ pub extern "C" fn tautline_region_export(
     on(endpoint, error, |endpoint, state| {
         state.owner()?;
         let access =
-            if has_flag(flags, TAUTLINE_WRITABLE)? { Access::ReadWrite } else { Access::Read };
+            if has_flag(flags, TAUTLINE_FLAG_WRITABLE)? { Access::ReadWrite } else { Access::Read };
         let place = state.kept.regions.get_mut(region)?;
         let export =
             endpoint.export(place.take().ok_or_else(exported)?, access).map_err(|failed| {
                 *place = Some(failed.buffer);
                 failed.error
             })?;
-        let written = write_blob(&export.key().to_bytes(), blob, capacity, bytes);
+        let written = blob.set_blob(capacity, bytes, &export.key().to_bytes());
         match written {
             Ok(()) => _ = state.open.exports.insert(region, export),
             Err(_) => *place = Some(export.revoke()),
@@ -125,7 +124,7 @@ pub extern "C" fn tautline_region_export(
 }
 
 /// Ends an export. From now on its key gives `TAUTLINE_ERROR_DENIED`, though an RDMA card refuses
-/// by ending the link.
+/// by ending the link. A rank on this host that is stopped in the middle of a put delays this.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_region_revoke(
     endpoint: Ptr<tautline_endpoint>,
@@ -167,7 +166,7 @@ pub extern "C" fn tautline_comm_iput(
     error: Out<tautline_error>,
 ) -> tautline_result {
     on_comm(endpoint, comm, error, |comm, state| {
-        let (to, data) = (Target::read(target)?, data.memory(bytes, "data")?.foreign());
+        let (to, data) = (Target::read(target)?, data.span(bytes, "data")?.foreign());
         state.start(request, || comm.iput((to.rank, &to.key), &to.ranges, data, to.notify))
     })
 }
@@ -184,7 +183,7 @@ pub extern "C" fn tautline_comm_iget(
     error: Out<tautline_error>,
 ) -> tautline_result {
     on_comm(endpoint, comm, error, |comm, state| {
-        let (from, into) = (Target::read(target)?, into.memory(bytes, "into")?.foreign());
+        let (from, into) = (Target::read(target)?, into.span(bytes, "into")?.foreign());
         state.start(request, || comm.iget((from.rank, &from.key), &from.ranges, into, from.notify))
     })
 }

@@ -12,7 +12,7 @@ pub struct tautline_completion {
     /// What it was pushed with.
     pub value: u64,
     pub result: tautline_result,
-    /// Zero.
+    /// For later versions.
     pub reserved: u32,
     /// Zero unless the result is `TAUTLINE_OK`.
     pub status: tautline_status,

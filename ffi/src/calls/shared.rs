@@ -9,20 +9,20 @@ use std::time::Duration;
 use tautline::{Endpoint, Handle};
 
 use super::collectives::tautline_collective;
-use crate::operation::{Awaited, Kind, lock};
+use crate::operation::{Awaited, Kind};
 use crate::pointer::{self, Context};
 use crate::prelude::*;
-use crate::state::{Comms, Kept};
+use crate::state::{Comms, Kept, on_state};
 use crate::table::Table;
 use crate::turner::Turner;
 
 /// A flag for sharing: start no progress thread, as the caller will call `tautline_shared_turn`.
-pub const TAUTLINE_NO_THREAD: u32 = 1 << 10;
+pub const TAUTLINE_FLAG_NO_THREAD: u32 = 1 << 10;
 
 /// Work for `tautline_shared_call`. It may make any call on `endpoint` that neither ends it nor
 /// makes a request, a taken message, a queue or an export. It must return, must not keep
 /// `endpoint`, and must not wait on, turn, close or free the shared handle.
-pub type tautline_callback = Option<
+pub type tautline_shared_callback = Option<
     extern "C" fn(
         endpoint: Ptr<tautline_endpoint>,
         context: Context,
@@ -115,7 +115,8 @@ fn submit(
 
 /// Moves an endpoint behind a handle that any thread may use. It must have no request, taken
 /// message, queue or export; its other handles stay good. The endpoint then counts as closed, and
-/// must still be freed. `flags` is 0 or `TAUTLINE_NO_THREAD`.
+/// must still be freed. `flags` is 0 or `TAUTLINE_FLAG_NO_THREAD`. If no thread or descriptor can
+/// be had, this gives `TAUTLINE_ERROR_LOCAL` and the endpoint has left its job.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_endpoint_share(
     endpoint: Ptr<tautline_endpoint>,
@@ -123,9 +124,9 @@ pub extern "C" fn tautline_endpoint_share(
     shared: Out<Ptr<tautline_shared>>,
     error: Out<tautline_error>,
 ) -> tautline_result {
-    on(endpoint, error, |_, state| {
+    on_state(endpoint, error, |state| {
         shared.set("shared", || {
-            let turned = has_flag(flags, TAUTLINE_NO_THREAD)?;
+            let turned = has_flag(flags, TAUTLINE_FLAG_NO_THREAD)?;
             if !state.open.is_empty() {
                 return Err(Error::invalid(
                     "the endpoint still has a request, a taken message, a queue or an export",
@@ -163,8 +164,8 @@ pub extern "C" fn tautline_shared_isend(
     error: Out<tautline_error>,
 ) -> tautline_result {
     submit(shared, comm, operation, error, |handle, _| {
-        let data = data.memory(bytes, "data")?.foreign();
-        Ok(Kind::Message(match has_flag(flags, TAUTLINE_SYNCHRONOUS)? {
+        let data = data.span(bytes, "data")?.foreign();
+        Ok(Kind::Message(match has_flag(flags, TAUTLINE_FLAG_SYNCHRONOUS)? {
             true => handle.issend(to, tag, data)?,
             false => handle.isend(to, tag, data)?,
         }))
@@ -185,7 +186,7 @@ pub extern "C" fn tautline_shared_irecv(
     error: Out<tautline_error>,
 ) -> tautline_result {
     submit(shared, comm, operation, error, |handle, _| {
-        let ((from, tag), into) = (pattern(from, tag, flags)?, into.memory(capacity, "into")?);
+        let ((from, tag), into) = (pattern(from, tag, flags)?, into.span(capacity, "into")?);
         Ok(Kind::Message(handle.irecv(from, tag, into.foreign())?))
     })
 }
@@ -211,7 +212,7 @@ pub extern "C" fn tautline_shared_icollective(
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_shared_call(
     shared: Ptr<tautline_shared>,
-    callback: tautline_callback,
+    callback: tautline_shared_callback,
     context: Context,
     operation: Out<tautline_operation>,
     error: Out<tautline_error>,
@@ -318,5 +319,5 @@ pub extern "C" fn tautline_shared_close(
 /// is ignored.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_shared_free(shared: Ptr<tautline_shared>) {
-    shared.free(|_| true);
+    shared.free(|_| Ok(()));
 }

@@ -7,8 +7,15 @@ use crate::prefix::{ROOT, output};
 
 /// The sources that have something to export, in the header's order.
 const SOURCES: &str = "error values state calls/endpoints calls/messages calls/requests \
-    calls/communicators calls/groups calls/collectives calls/regions calls/windows calls/faults \
-    calls/observing calls/shared";
+    calls/communicators calls/groups calls/collectives calls/regions calls/windows calls/accesses \
+    calls/epochs calls/faults calls/observing calls/shared";
+
+const VERSION: &str = concat!(
+    "\n// The version of this header. `tautline_version` gives that of the library.",
+    concat!("\n#define TAUTLINE_VERSION_MAJOR ", env!("CARGO_PKG_VERSION_MAJOR")),
+    concat!("\n#define TAUTLINE_VERSION_MINOR ", env!("CARGO_PKG_VERSION_MINOR")),
+    concat!("\n#define TAUTLINE_VERSION_PATCH ", env!("CARGO_PKG_VERSION_PATCH")),
+);
 
 /// Spells the checked pointer types as the plain pointers that they are.
 fn with_plain_pointers(mut source: String) -> String {
@@ -30,7 +37,8 @@ fn generate() -> String {
     let source = format!("pub const SIZE_MAX: usize = 0;\n{source}");
     let file = tempfile::Builder::new().suffix(".rs").tempfile().unwrap();
     fs::write(&file, with_plain_pointers(source)).unwrap();
-    let config = cbindgen::Config::from_file(format!("{ROOT}/cbindgen.toml")).unwrap();
+    let mut config = cbindgen::Config::from_file(format!("{ROOT}/cbindgen.toml")).unwrap();
+    config.after_includes = Some(VERSION.into());
     let mut header = Vec::new();
     cbindgen::Builder::new()
         .with_config(config)
@@ -74,10 +82,11 @@ fn the_library_exports_what_the_header_declares_and_a_test_calls_each() {
     declared.sort_unstable();
 
     let library = crate::prefix::Prefix::shared().join("lib/libtautline.so");
-    let symbols = output(Command::new("nm").args(["-D", "--defined-only"]).arg(library));
+    let symbols = output(Command::new("nm").args(["-D", "--defined-only"]).arg(&library));
     let mut exported: Vec<_> = symbols.lines().filter_map(|line| line.rsplit(' ').next()).collect();
     exported.sort_unstable();
     assert_eq!(exported, declared);
+    assert!(output(Command::new("readelf").arg("-d").arg(library)).contains("[libtautline.so.0]"));
 
     let tests = fs::read_dir(format!("{ROOT}/tests/c")).unwrap();
     let tests: String =

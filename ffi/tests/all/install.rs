@@ -67,7 +67,9 @@ fn a_staged_installation_names_only_its_final_place() {
 #[test]
 fn the_installer_refuses_bad_arguments_before_it_builds() {
     let folder = tempfile::tempdir().unwrap();
-    for arguments in [&[][..], &["--fast", "a"], &["a", "b"], &["a", "--features"], &["a${b}"]] {
+    for arguments in
+        [&[][..], &["--fast", "a"], &["a", "b"], &["a", "--features"], &["a${b}"], &["a,b"]]
+    {
         let mut command = installer();
         let refusal = command.current_dir(&folder).args(arguments).output().unwrap();
         assert_eq!(refusal.status.code(), Some(2), "{arguments:?}: {refusal:?}");

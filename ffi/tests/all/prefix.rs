@@ -59,6 +59,13 @@ impl Prefix {
         cc
     }
 
+    /// As [`Prefix::compiler`], with the header and the shared library.
+    pub fn linker(&self, source: &str, program: &Path) -> Command {
+        let mut cc = self.compiler(source, program);
+        cc.arg("-I").arg(self.join("include")).arg("-L").arg(self.join("lib")).arg("-ltautline");
+        cc
+    }
+
     /// Runs a job under a watchdog. `options` are those of `tautline run`.
     pub fn job(&self, options: &str, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new("timeout");

@@ -6,15 +6,7 @@ use crate::prefix::{Prefix, output};
 fn run(name: &str, options: &str, finishers: usize, transports: &[&str], checker: &[&str]) {
     let (prefix, folder) = (Prefix::shared(), tempfile::tempdir().unwrap());
     let program = folder.path().join(name);
-    let mut cc = prefix.compiler(&format!("tests/c/{name}.c"), &program);
-    output(
-        cc.arg("-I")
-            .arg(prefix.join("include"))
-            .arg("-L")
-            .arg(prefix.join("lib"))
-            .arg("-ltautline")
-            .args(checker),
-    );
+    output(prefix.linker(&format!("tests/c/{name}.c"), &program).args(checker));
     for transport in transports {
         let ended =
             prefix.job(options, &program).env("TAUTLINE_TRANSPORT", transport).output().unwrap();
@@ -51,6 +43,7 @@ programs! {
     messages: "-n 3", 3;
     collectives: "-n 3", 3;
     one_sided: "-n 3", 3;
+    closing: "-n 3", 3;
     joining: "-n 3", 3;
     threads: "-n 3", 3;
     misuse: "-n 1", 1;

@@ -41,7 +41,7 @@ static inline void join(void) {
 }
 
 static inline int leave(void) {
-  if (ep) OK(endpoint_close, ep, FOREVER);
+  if (ep) OK(endpoint_close, ep);
   tautline_endpoint_free(ep);
   ep = NULL;
   puts("ok");

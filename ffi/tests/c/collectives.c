@@ -7,21 +7,21 @@ static const struct {
   size_t inputs, outputs;
   int32_t expected[3][6];
 } CASES[] = {
-    {TAUTLINE_BARRIER, 0, 0, {{0}}},
-    {TAUTLINE_GATHER, 1, 3, {{0}, {10, 20, 30}, {0}}},
-    {TAUTLINE_GATHERV, 1, 6, {{0}, {30, 0, 20, 0, 10}, {0}}},
-    {TAUTLINE_SCATTER, 6, 2, {{20, 21}, {22, 23}, {24, 25}}},
-    {TAUTLINE_SCATTERV, 6, 1, {{20}, {21}, {22}}},
-    {TAUTLINE_ALLGATHER, 1, 3, {{10, 20, 30}, {10, 20, 30}, {10, 20, 30}}},
-    {TAUTLINE_ALLGATHERV, 1, 6, {{30, 0, 20, 0, 10}, {30, 0, 20, 0, 10}, {30, 0, 20, 0, 10}}},
-    {TAUTLINE_ALLTOALL, 3, 3, {{10, 20, 30}, {11, 21, 31}, {12, 22, 32}}},
-    {TAUTLINE_ALLTOALLV, 3, 6, {{30, 0, 20, 0, 10}, {31, 0, 21, 0, 11}, {32, 0, 22, 0, 12}}},
-    {TAUTLINE_REDUCE, 2, 2, {{0}, {60, 63}, {0}}},
-    {TAUTLINE_ALLREDUCE, 2, 2, {{60, 63}, {60, 63}, {60, 63}}},
-    {TAUTLINE_REDUCE_SCATTER, 6, 2, {{60, 63}, {66, 69}, {72, 75}}},
-    {TAUTLINE_REDUCE_SCATTERV, 3, 1, {{60}, {63}, {66}}},
-    {TAUTLINE_SCAN, 1, 1, {{10}, {30}, {60}}},
-    {TAUTLINE_EXCLUSIVE_SCAN, 1, 1, {{0}, {10}, {30}}},
+    {TAUTLINE_COLLECTIVE_BARRIER, 0, 0, {{0}}},
+    {TAUTLINE_COLLECTIVE_GATHER, 1, 3, {{0}, {10, 20, 30}, {0}}},
+    {TAUTLINE_COLLECTIVE_GATHERV, 1, 6, {{0}, {30, 0, 20, 0, 10}, {0}}},
+    {TAUTLINE_COLLECTIVE_SCATTER, 6, 2, {{20, 21}, {22, 23}, {24, 25}}},
+    {TAUTLINE_COLLECTIVE_SCATTERV, 6, 1, {{20}, {21}, {22}}},
+    {TAUTLINE_COLLECTIVE_ALLGATHER, 1, 3, {{10, 20, 30}, {10, 20, 30}, {10, 20, 30}}},
+    {TAUTLINE_COLLECTIVE_ALLGATHERV, 1, 6, {{30, 0, 20, 0, 10}, {30, 0, 20, 0, 10}, {30, 0, 20, 0, 10}}},
+    {TAUTLINE_COLLECTIVE_ALLTOALL, 3, 3, {{10, 20, 30}, {11, 21, 31}, {12, 22, 32}}},
+    {TAUTLINE_COLLECTIVE_ALLTOALLV, 3, 6, {{30, 0, 20, 0, 10}, {31, 0, 21, 0, 11}, {32, 0, 22, 0, 12}}},
+    {TAUTLINE_COLLECTIVE_REDUCE, 2, 2, {{0}, {60, 63}, {0}}},
+    {TAUTLINE_COLLECTIVE_ALLREDUCE, 2, 2, {{60, 63}, {60, 63}, {60, 63}}},
+    {TAUTLINE_COLLECTIVE_REDUCE_SCATTER, 6, 2, {{60, 63}, {66, 69}, {72, 75}}},
+    {TAUTLINE_COLLECTIVE_REDUCE_SCATTERV, 3, 1, {{60}, {63}, {66}}},
+    {TAUTLINE_COLLECTIVE_SCAN, 1, 1, {{10}, {30}, {60}}},
+    {TAUTLINE_COLLECTIVE_EXCLUSIVE_SCAN, 1, 1, {{0}, {10}, {30}}},
 };
 
 static void run(const tautline_collective *collective, bool blocking) {
@@ -51,21 +51,21 @@ static void every_kind(bool blocking) {
     run(&(tautline_collective){.struct_bytes = sizeof(tautline_collective), .kind = CASES[c].kind,
                                .root = 1, .input = in, .input_bytes = 4 * CASES[c].inputs,
                                .output = out, .output_bytes = 4 * CASES[c].outputs,
-                               .datatype = TAUTLINE_INT32, .op = TAUTLINE_SUM, .block_count = 3,
-                               .input_lengths = lengths, .output_lengths = lengths,
-                               .output_offsets = backwards},
+                               .datatype = TAUTLINE_TYPE_INT32, .op = TAUTLINE_OP_SUM,
+                               .block_count = 3, .input_lengths = lengths,
+                               .output_lengths = lengths, .output_offsets = backwards},
         blocking);
     CHECK(!memcmp(out, CASES[c].expected[rank], sizeof out));
   }
 
   int64_t digits = (int64_t)rank + 1;
   int base = 10;
-  tautline_collective own = {.struct_bytes = sizeof own, .kind = TAUTLINE_SCAN,
-                             .flags = TAUTLINE_IN_PLACE, .output = &digits, .output_bytes = 8,
+  tautline_collective own = {.struct_bytes = sizeof own, .kind = TAUTLINE_COLLECTIVE_SCAN,
+                             .flags = TAUTLINE_FLAG_IN_PLACE, .output = &digits, .output_bytes = 8,
                              .combine = append, .element_bytes = 8, .context = &base};
   run(&own, blocking);
   CHECK(digits == ((int64_t[]){1, 12, 123})[rank]);
-  own.kind = TAUTLINE_BROADCAST;
+  own.kind = TAUTLINE_COLLECTIVE_BROADCAST;
   own.root = 2;
   run(&own, blocking);
   CHECK(digits == 123);
@@ -76,7 +76,7 @@ static void expect(tautline_comm comm, size_t wanted_rank, size_t wanted_size) {
   size_t own, root = wanted_rank;
   double members = 1;
   OK(comm_rank, ep, comm, &own);
-  OK(comm_allreduce, ep, comm, &members, sizeof members, TAUTLINE_DOUBLE, TAUTLINE_SUM);
+  OK(comm_allreduce, ep, comm, &members, sizeof members, TAUTLINE_TYPE_DOUBLE, TAUTLINE_OP_SUM);
   OK(comm_broadcast, ep, comm, 0, &root, sizeof root);
   CHECK(own == wanted_rank && members == wanted_size && root == 0);
   OK(comm_free, ep, comm);
@@ -113,10 +113,10 @@ static void communicators(void) {
   CHECK(number == 1);
   OK(group_union, ep, ends, middle, &other);
   OK(group_compare, ep, other, all, &likeness);
-  CHECK(likeness == TAUTLINE_SIMILAR);
+  CHECK(likeness == TAUTLINE_LIKENESS_SIMILAR);
   OK(group_difference, ep, all, ends, &other);
   OK(group_compare, ep, other, middle, &likeness);
-  CHECK(likeness == TAUTLINE_IDENTICAL);
+  CHECK(likeness == TAUTLINE_LIKENESS_IDENTICAL);
   OK(group_intersection, ep, ends, middle, &other);
   OK(group_size, ep, other, &number);
   CHECK(number == 0);

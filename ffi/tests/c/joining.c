@@ -12,8 +12,8 @@ static struct {
 
 static void exchange(tautline_endpoint *second) {
   OK(endpoint_address, second, addresses[rank].blob, TAUTLINE_MAX_BLOB_BYTES, &addresses[rank].bytes);
-  tautline_collective all = {.struct_bytes = sizeof all, .kind = TAUTLINE_ALLGATHER,
-                             .flags = TAUTLINE_IN_PLACE, .output = addresses,
+  tautline_collective all = {.struct_bytes = sizeof all, .kind = TAUTLINE_COLLECTIVE_ALLGATHER,
+                             .flags = TAUTLINE_FLAG_IN_PLACE, .output = addresses,
                              .output_bytes = sizeof addresses};
   OK(comm_collective, ep, WORLD, &all);
 }
@@ -39,7 +39,7 @@ static void by_blobs(void) {
   OK(comm_duplicate, second, WORLD, &comm);
   GIVES(ERROR_STALE, comm_barrier, ep, comm);
   OK(comm_barrier, second, comm);
-  OK(endpoint_close, second, FOREVER);
+  OK(endpoint_close_within, second, FOREVER);
   tautline_endpoint_free(second);
 }
 
@@ -48,12 +48,12 @@ static void by_connecting(void) {
   tautline_comm pair;
   tautline_request request;
   size_t sum = 0, heard;
-  OK(endpoint_alone, &OPTIONS, &second);
+  OK(endpoint_open_alone, &OPTIONS, &second);
   GIVES(PENDING, endpoint_accept, second, 0, &pair);
   GIVES(PENDING, endpoint_accept, second, MILLISECOND, &pair);
   exchange(second);
   if (rank == 0) {
-    OK(endpoint_incoming, second, &request);
+    OK(endpoint_watch_incoming, second, &request);
     OK(request_wait, second, request, FOREVER, NULL);
     for (int i = 0; i < 2; i++) {
       OK(endpoint_accept, second, i ? FOREVER : 0, &pair);
@@ -65,7 +65,7 @@ static void by_connecting(void) {
     CHECK(sum == 3);
   } else {
     OK(endpoint_connect, second, addresses[0].blob, addresses[0].bytes, FOREVER, &pair);
-    OK(comm_send, second, pair, 0, 0, &rank, sizeof rank, TAUTLINE_SYNCHRONOUS);
+    OK(comm_send, second, pair, 0, 0, &rank, sizeof rank, TAUTLINE_FLAG_SYNCHRONOUS);
   }
   tautline_endpoint_free(second);
 }

@@ -5,14 +5,15 @@ static void blocking(void) {
   size_t heard = 99, both[2];
   tautline_status status;
   OK(comm_sendrecv, ep, WORLD, next, UINT64_MAX, &rank, sizeof rank, TAUTLINE_ANY_SOURCE, 0, &heard,
-     sizeof heard, TAUTLINE_ANY_TAG, &status);
+     sizeof heard, TAUTLINE_FLAG_ANY_TAG, &status);
   CHECK(heard == previous && status.source == previous && status.tag == UINT64_MAX);
   OK(comm_barrier, ep, WORLD);
 
   tautline_slice parts[] = {{&rank, sizeof rank}, {NULL, 0}, {&size, sizeof size}};
   tautline_request send;
-  OK(comm_send_gathered, ep, WORLD, next, 1, parts, 3);
-  OK(comm_isend_gathered, ep, WORLD, next, 1, parts, 3, TAUTLINE_SYNCHRONOUS, &send);
+  OK(comm_isend_gathered, ep, WORLD, next, 1, parts, 3, 0, &send);
+  finish(send);
+  OK(comm_isend_gathered, ep, WORLD, next, 1, parts, 3, TAUTLINE_FLAG_SYNCHRONOUS, &send);
   OK(comm_recv, ep, WORLD, previous, 1, both, sizeof both, 0, &status);
   CHECK(both[0] == previous && both[1] == size && status.bytes == sizeof both);
   GIVES(ERROR_TRUNCATED, comm_recv, ep, WORLD, previous, 1, &heard, sizeof heard, 0, &status);
@@ -91,7 +92,7 @@ static void queue_in_an_event_loop(void) {
     out[i] = i * i;
     OK(comm_irecv, ep, WORLD, previous, 7, &in[i], 8, 0, &request);
     OK(queue_push, ep, queue, request, i);
-    OK(comm_isend, ep, WORLD, next, 7, &out[i], 8, TAUTLINE_SYNCHRONOUS, &request);
+    OK(comm_isend, ep, WORLD, next, 7, &out[i], 8, TAUTLINE_FLAG_SYNCHRONOUS, &request);
     OK(queue_push, ep, queue, request, i);
   }
   OK(request_cancel, ep, doomed);
@@ -126,6 +127,7 @@ static void observing(void) {
   OK(comm_path, ep, WORLD, next, &path);
   CHECK(!strcmp(path.transport, getenv("TAUTLINE_TRANSPORT")) && path.eager_limit_bytes > 0);
   GIVES(PENDING, comm_path, ep, WORLD, rank, &path);
+  GIVES(ERROR_INVALID, comm_path, ep, WORLD, size, &path);
   OK(comm_barrier, ep, WORLD);
 }
 

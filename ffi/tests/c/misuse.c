@@ -26,12 +26,12 @@ static void values(void) {
   tautline_region region;
   GIVES(ERROR_INVALID, comm_send, ep, WORLD, 0, 0, data, SIZE_MAX, 0);
   GIVES(ERROR_INVALID, comm_send, ep, WORLD, TAUTLINE_ANY_SOURCE, 0, data, 4, 0);
-  GIVES(ERROR_INVALID, comm_send, ep, WORLD, 0, 0, data, 4, TAUTLINE_ANY_TAG);
+  GIVES(ERROR_INVALID, comm_send, ep, WORLD, 0, 0, data, 4, TAUTLINE_FLAG_ANY_TAG);
   SAYS("flags");
   GIVES(ERROR_INVALID, comm_sendrecv, ep, WORLD, 0, 0, data, 8, 0, 0, data + 1, 4, 0, NULL);
   SAYS("overlap");
-  GIVES(ERROR_INVALID, comm_allreduce, ep, WORLD, data, 8, 0, TAUTLINE_SUM);
-  GIVES(ERROR_INVALID, comm_allreduce, ep, WORLD, data, 8, TAUTLINE_FLOAT, TAUTLINE_BIT_OR);
+  GIVES(ERROR_INVALID, comm_allreduce, ep, WORLD, data, 8, 0, TAUTLINE_OP_SUM);
+  GIVES(ERROR_INVALID, comm_allreduce, ep, WORLD, data, 8, TAUTLINE_TYPE_FLOAT, TAUTLINE_OP_BIT_OR);
   GIVES(ERROR_INVALID, comm_collective, ep, WORLD,
         &(tautline_collective){.struct_bytes = sizeof(tautline_collective)});
   GIVES(ERROR_INVALID, comm_free, ep, WORLD);
@@ -46,7 +46,7 @@ static void settings(void) {
   tautline_endpoint *other = NULL;
   tautline_setting setting = {"transprot", "tcp"};
   tautline_options options = {.struct_bytes = sizeof options, .settings = &setting, .setting_count = 1};
-  GIVES(ERROR_INVALID, endpoint_alone, &options, &other);
+  GIVES(ERROR_INVALID, endpoint_open_alone, &options, &other);
   SAYS("no secret");
   GIVES(ERROR_INVALID, endpoint_init, &options, &other);
   SAYS("did you mean TAUTLINE_TRANSPORT?");
@@ -58,7 +58,7 @@ static void settings(void) {
 }
 
 static void other_versions(void) {
-  struct { tautline_collective known; uint64_t later; } newer = {{.kind = TAUTLINE_BARRIER}, 0};
+  struct { tautline_collective known; uint64_t later; } newer = {{.kind = TAUTLINE_COLLECTIVE_BARRIER}, 0};
   GIVES(ERROR_INVALID, comm_collective, ep, WORLD, &newer.known);
   SAYS("struct_bytes");
   newer.known.struct_bytes = sizeof newer;
@@ -101,8 +101,8 @@ static void stale_handles(void) {
   OK(comm_irecv, ep, WORLD, 0, 2, NULL, 0, 0, &open);
   OK(comm_probe, ep, WORLD, 0, 1, 0, 0, NULL, &ended);
   OK(window_allocate, ep, WORLD, 8, &window);
-  OK(endpoint_close, ep, FOREVER);
-  GIVES(ERROR_CLOSED, endpoint_close, ep, FOREVER);
+  OK(endpoint_close, ep);
+  GIVES(ERROR_CLOSED, endpoint_close, ep);
   GIVES(ERROR_CLOSED, comm_size, ep, WORLD, &count);
   GIVES(ERROR_CLOSED, request_wait, ep, open, 0, NULL);
   GIVES(ERROR_CLOSED, queue_size, ep, queue, &count);

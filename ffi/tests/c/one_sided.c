@@ -10,15 +10,15 @@ static void keys(void) {
   tautline_request request;
   char back[4];
   OK(region_allocate, ep, 64, &memory, &region);
-  GIVES(ERROR_INVALID, region_export, ep, region, TAUTLINE_WRITABLE, own, 1, &bytes);
-  OK(region_export, ep, region, TAUTLINE_WRITABLE, own, sizeof own, &bytes);
+  GIVES(ERROR_INVALID, region_export, ep, region, TAUTLINE_FLAG_WRITABLE, own, 1, &bytes);
+  OK(region_export, ep, region, TAUTLINE_FLAG_WRITABLE, own, sizeof own, &bytes);
   GIVES(ERROR_INVALID, region_export, ep, region, 0, key, sizeof key, &bytes);
   OK(comm_sendrecv, ep, WORLD, previous, 0, own, bytes, next, 0, key, sizeof key, 0, &status);
 
   tautline_range ranges[] = {{8, 2}, {0, 2}};
   tautline_target target = {.struct_bytes = sizeof target, .rank = next, .key = key,
                             .key_bytes = status.bytes, .ranges = ranges, .range_count = 2,
-                            .notify_tag = 9, .flags = TAUTLINE_NOTIFY};
+                            .notify_tag = 9, .flags = TAUTLINE_FLAG_NOTIFY};
   OK(comm_iput, ep, WORLD, &target, "abcd", 4, &request);
   finish(request);
   OK(comm_recv, ep, WORLD, previous, 9, NULL, 0, 0, NULL);
@@ -62,10 +62,10 @@ static void epochs(tautline_window window) {
 
   OK(window_fence, ep, window, 0);
   OK(window_put, ep, window, next, 0, &mine, 8);
-  OK(window_accumulate, ep, window, 0, 8, &mine, NULL, 8, TAUTLINE_UINT64, TAUTLINE_SUM);
+  OK(window_accumulate, ep, window, 0, 8, &mine, NULL, 8, TAUTLINE_TYPE_UINT64, TAUTLINE_OP_SUM);
   OK(window_fence, ep, window, 0);
   OK(window_iget, ep, window, 0, 8, &got, 8, NULL);
-  OK(window_fence, ep, window, TAUTLINE_LAST);
+  OK(window_fence, ep, window, TAUTLINE_FLAG_LAST_FENCE);
   CHECK(words[0] == previous + 1 && got == 6);
 
   OK(window_post, ep, window, &previous, 1);
@@ -79,13 +79,13 @@ static void epochs(tautline_window window) {
   CHECK(words[2] == previous + 1);
 
   OK(window_lock, ep, window, 1, TAUTLINE_LOCK_EXCLUSIVE);
-  OK(window_compare_and_swap, ep, window, 1, 24, &zero, &mine, &got, TAUTLINE_UINT64);
-  OK(window_flush, ep, window, 1, TAUTLINE_LOCALLY);
+  OK(window_compare_and_swap, ep, window, 1, 24, &zero, &mine, &got, TAUTLINE_TYPE_UINT64);
+  OK(window_flush, ep, window, 1, TAUTLINE_FLAG_LOCAL_FLUSH);
   OK(window_unlock, ep, window, 1);
   uint64_t winner = got ? 0 : mine;
-  OK(comm_allreduce, ep, WORLD, &winner, 8, TAUTLINE_UINT64, TAUTLINE_SUM);
+  OK(comm_allreduce, ep, WORLD, &winner, 8, TAUTLINE_TYPE_UINT64, TAUTLINE_OP_SUM);
   OK(window_lock, ep, window, TAUTLINE_ALL_RANKS, TAUTLINE_LOCK_SHARED);
-  OK(window_accumulate, ep, window, 1, 24, NULL, &got, 8, TAUTLINE_UINT64, TAUTLINE_NO_OP);
+  OK(window_accumulate, ep, window, 1, 24, NULL, &got, 8, TAUTLINE_TYPE_UINT64, TAUTLINE_OP_KEEP);
   CHECK(got == winner);
   OK(window_get, ep, window, next, 0, &got, 8);
   CHECK(got == mine);

@@ -8,7 +8,7 @@ int main(void) {
   char text[6];
   join();
   OK(endpoint_incarnation, ep, &incarnation);
-  OK(endpoint_redirecting, ep, 1, everyone, 3, FOREVER, &following);
+  OK(endpoint_create_redirecting, ep, 1, everyone, 3, FOREVER, &following);
   if (rank == 0) OK(comm_send, ep, following, 2, 0, "again", 6, 0);
   if (rank == 2 && incarnation == 0) {
     OK(comm_probe, ep, following, 0, 0, 0, FOREVER, NULL, NULL);
@@ -20,12 +20,12 @@ int main(void) {
   } else {
     tautline_failure failure = {.struct_bytes = sizeof failure};
     OK(endpoint_wait_failure, ep, FOREVER, &failure);
-    OK(endpoint_await_replacement, ep, 2, FOREVER, &incarnation);
+    OK(endpoint_wait_replacement, ep, 2, FOREVER, &incarnation);
   }
   CHECK(incarnation == 1);
   OK(endpoint_repair, ep, FOREVER, &repaired);
   uint64_t sum = rank;
-  OK(comm_allreduce, ep, repaired, &sum, sizeof sum, TAUTLINE_UINT64, TAUTLINE_SUM);
+  OK(comm_allreduce, ep, repaired, &sum, sizeof sum, TAUTLINE_TYPE_UINT64, TAUTLINE_OP_SUM);
   CHECK(sum == 3);
   return leave();
 }

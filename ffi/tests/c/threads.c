@@ -39,7 +39,7 @@ static void *waiter(void *operation) {
 static tautline_result duplicate(tautline_endpoint *lent, void *from, tautline_error *why) {
   tautline_queue queue;
   GIVES(ERROR_INVALID, queue_create, lent, &queue);
-  GIVES(ERROR_INVALID, endpoint_close, lent, FOREVER);
+  GIVES(ERROR_INVALID, endpoint_close, lent);
   tautline_endpoint_free(lent);
   return tautline_comm_duplicate(lent, *(tautline_comm *)from, &comm, why);
 }
@@ -73,7 +73,7 @@ int main(void) {
   OK(queue_create, ep, &queue);
   GIVES(ERROR_INVALID, endpoint_share, ep, 0, &shared);
   OK(queue_free, ep, queue);
-  OK(endpoint_share, ep, rank % 2 ? TAUTLINE_NO_THREAD : 0, &shared);
+  OK(endpoint_share, ep, rank % 2 ? TAUTLINE_FLAG_NO_THREAD : 0, &shared);
   GIVES(ERROR_CLOSED, comm_barrier, ep, WORLD);
   tautline_endpoint_free(ep);
   ep = NULL;
@@ -101,9 +101,9 @@ int main(void) {
   CHECK(status.bytes == 5);
 
   int32_t most = (int32_t)rank;
-  tautline_collective max = {.struct_bytes = sizeof max, .kind = TAUTLINE_ALLREDUCE,
-                             .flags = TAUTLINE_IN_PLACE, .output = &most, .output_bytes = 4,
-                             .datatype = TAUTLINE_INT32, .op = TAUTLINE_MAX};
+  tautline_collective max = {.struct_bytes = sizeof max, .kind = TAUTLINE_COLLECTIVE_ALLREDUCE,
+                             .flags = TAUTLINE_FLAG_IN_PLACE, .output = &most, .output_bytes = 4,
+                             .datatype = TAUTLINE_TYPE_INT32, .op = TAUTLINE_OP_MAX};
   OK(shared_icollective, shared, comm, &max, &operation);
   await(operation);
   CHECK(most == 2);

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicI32, Ordering};
 
 use crate::attribute::{self, Kind};
 use crate::datatype::DATATYPES;
-use crate::error::glossary;
+use crate::glossary::glossary;
 use crate::prelude::*;
 use crate::{communicator, runtime, window};
 

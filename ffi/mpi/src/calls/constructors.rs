@@ -8,14 +8,8 @@ fn publish(
     (combiner, integers, addresses, datatypes): (c_int, &[&[c_int]], &[MPI_Aint], &[MPI_Datatype]),
     newtype: Out<MPI_Datatype>,
 ) -> Result {
-    let datatypes = datatypes.iter().map(|&handle| Ok((handle, DATATYPES.get(handle)?)));
-    let recipe = Recipe {
-        combiner,
-        integers: integers.concat(),
-        addresses: addresses.to_vec(),
-        datatypes: datatypes.collect::<Result<_>>()?,
-    };
-    newtype.set_with(|| Ok(DATATYPES.insert(Rc::new(Datatype::new(Rc::new(map), Rc::new(recipe))))))
+    let recipe = Recipe::new(combiner, integers, addresses, datatypes)?;
+    newtype.set_with(|| Ok(DATATYPES.insert(Rc::new(Datatype::new(Rc::new(map), recipe)))))
 }
 
 fn block(offset: MPI_Aint, count: c_int, datatype: MPI_Datatype) -> Result<Block> {
@@ -191,9 +185,8 @@ pub fn MPI_Type_create_subarray(
 pub fn MPI_Type_dup(oldtype: MPI_Datatype, newtype: Out<MPI_Datatype>) -> Result {
     newtype.check()?;
     let old = DATATYPES.get(oldtype)?;
-    let datatypes = vec![(oldtype, old.clone())];
-    let recipe = Recipe { combiner: MPI_COMBINER_DUP, datatypes, ..Recipe::default() };
-    let mut new = Datatype::new(old.map.clone(), Rc::new(recipe));
+    let recipe = Recipe::new(MPI_COMBINER_DUP, &[], &[], &[oldtype])?;
+    let mut new = Datatype::new(old.map.clone(), recipe);
     new.committed = old.committed.clone();
     new.attributes = old.attributes.copy(oldtype.0)?;
     newtype.set(DATATYPES.insert(Rc::new(new)))

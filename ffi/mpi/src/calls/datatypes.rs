@@ -1,6 +1,8 @@
 //! Committing, freeing and asking about datatypes, and packing by hand.
 
-use super::statuses::defined;
+use bytemuck::Pod;
+
+use super::statuses::{Count, defined};
 use crate::communicator::view;
 use crate::datatype::{self, DATATYPES, Datatype};
 use crate::memory::Items;
@@ -22,48 +24,33 @@ pub fn MPI_Type_free(datatype: Out<MPI_Datatype>) -> Result {
     datatype.set(MPI_DATATYPE_NULL)
 }
 
-pub fn MPI_Type_size(datatype: MPI_Datatype, size: Out<c_int>) -> Result {
+pub use {
+    MPI_Type_get_extent as MPI_Type_get_extent_x,
+    MPI_Type_get_true_extent as MPI_Type_get_true_extent_x, MPI_Type_size as MPI_Type_size_x,
+};
+
+pub fn MPI_Type_size(datatype: MPI_Datatype, size: Out<impl Count>) -> Result {
     size.set(defined(Some(datatype::map(datatype)?.size)))
 }
 
-pub fn MPI_Type_size_x(datatype: MPI_Datatype, size: Out<MPI_Count>) -> Result {
-    size.set(defined(Some(datatype::map(datatype)?.size)))
+/// `T` is `MPI_Aint` or `MPI_Count`, which are equally wide.
+fn set_bounds<T: Pod>(bounds: [MPI_Aint; 2], lb: Out<T>, extent: Out<T>) -> Result {
+    let [lower, length]: [T; 2] = bytemuck::cast(bounds);
+    extent.check().and_then(|()| lb.set(lower)).and_then(|()| extent.set(length))
 }
 
-pub fn MPI_Type_get_extent(
-    datatype: MPI_Datatype,
-    lb: Out<MPI_Aint>,
-    extent: Out<MPI_Aint>,
-) -> Result {
+pub fn MPI_Type_get_extent<T: Pod>(datatype: MPI_Datatype, lb: Out<T>, extent: Out<T>) -> Result {
     let map = datatype::map(datatype)?;
-    lb.set(map.lower).and(extent.set(map.extent))
+    set_bounds([map.lower, map.extent], lb, extent)
 }
 
-pub fn MPI_Type_get_extent_x(
+pub fn MPI_Type_get_true_extent<T: Pod>(
     datatype: MPI_Datatype,
-    lb: Out<MPI_Count>,
-    extent: Out<MPI_Count>,
+    true_lb: Out<T>,
+    true_extent: Out<T>,
 ) -> Result {
     let map = datatype::map(datatype)?;
-    lb.set(map.lower as MPI_Count).and(extent.set(map.extent as MPI_Count))
-}
-
-pub fn MPI_Type_get_true_extent(
-    datatype: MPI_Datatype,
-    true_lb: Out<MPI_Aint>,
-    true_extent: Out<MPI_Aint>,
-) -> Result {
-    let map = datatype::map(datatype)?;
-    true_lb.set(map.true_lower).and(true_extent.set(map.true_extent))
-}
-
-pub fn MPI_Type_get_true_extent_x(
-    datatype: MPI_Datatype,
-    true_lb: Out<MPI_Count>,
-    true_extent: Out<MPI_Count>,
-) -> Result {
-    let map = datatype::map(datatype)?;
-    true_lb.set(map.true_lower as MPI_Count).and(true_extent.set(map.true_extent as MPI_Count))
+    set_bounds([map.true_lower, map.true_extent], true_lb, true_extent)
 }
 
 pub fn MPI_Type_get_envelope(

@@ -19,8 +19,7 @@ pub fn MPI_Init_thread(
     let levels = [MPI_THREAD_SINGLE, MPI_THREAD_FUNNELED];
     let level =
         levels.into_iter().find(|&level| level >= required).unwrap_or(MPI_THREAD_SERIALIZED);
-    provided.set(level)?;
-    runtime::init(level)
+    provided.set_with(|| runtime::init(level).map(|()| level))
 }
 
 pub fn MPI_Finalize() -> Result {

@@ -1,6 +1,6 @@
 //! Error codes and handlers.
 
-use crate::error::{FIRST_ADDED, describe, glossary};
+use crate::glossary::{FIRST_ADDED, describe, glossary};
 use crate::handler::{self, Kind, Subject};
 use crate::prelude::*;
 use crate::{communicator, window};
@@ -49,14 +49,14 @@ pub fn MPI_Comm_create_errhandler(
     function: Callback<MPI_Comm_errhandler_function>,
     errhandler: Out<MPI_Errhandler>,
 ) -> Result {
-    errhandler.set(handler::create(Kind::Comm, function)?)
+    errhandler.set_with(|| handler::create(Kind::Comm, function))
 }
 
 pub fn MPI_Win_create_errhandler(
     function: Callback<MPI_Win_errhandler_function>,
     errhandler: Out<MPI_Errhandler>,
 ) -> Result {
-    errhandler.set(handler::create(Kind::Win, function)?)
+    errhandler.set_with(|| handler::create(Kind::Win, function))
 }
 
 pub fn MPI_Errhandler_free(errhandler: Out<MPI_Errhandler>) -> Result {

@@ -1,6 +1,8 @@
 //! Info objects, which any thread may use at any time. No hint changes what the library does.
 
-use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{LazyLock, Mutex, MutexGuard};
+
+use tautline_ffi_common::lock;
 
 use crate::communicator::view;
 use crate::prelude::*;
@@ -16,7 +18,7 @@ fn objects() -> MutexGuard<'static, Table<MPI_Info, Pairs>> {
         table.define(MPI_INFO_ENV, command.map(|name| (b"command".to_vec(), name)).collect());
         Mutex::new(table)
     });
-    OBJECTS.lock().unwrap_or_else(PoisonError::into_inner)
+    lock(&OBJECTS)
 }
 
 /// Accepts the hints of a call.

@@ -4,7 +4,7 @@ use tautline::{Datatype, Foreign, Op, Request};
 
 use crate::datatype::{Number, Predefined};
 use crate::handler::Owner;
-use crate::memory::{Memory, Use};
+use crate::memory::{Items, Memory, Use};
 use crate::pointer::Span;
 use crate::prelude::*;
 use crate::reduction::{built_in, element, number, unsuited};
@@ -174,11 +174,15 @@ pub fn MPI_Get_accumulate(
         return Ok(());
     };
     let (number, change) = change(op, target_type)?;
-    let operand = match op {
+    let mut operand = match op {
         MPI_NO_OP => Memory::NONE,
         _ => Memory::new(origin, count, datatype, Use::Read)?,
     };
     let earlier = Memory::new(result, result_count, result_type, Use::Update)?;
+    // The standard forbids it, but programs give one buffer for both.
+    if operand.span.overlaps(earlier.span) {
+        operand = Memory::staged(vec![Items::new(origin, count, datatype)?], Use::Read)?;
+    }
     let (given, bytes) = (operand.span.len(), target.bytes);
     let fits = (given..=earlier.span.len()).contains(&bytes);
     ensure!(
@@ -290,6 +294,6 @@ pub fn MPI_Compare_and_swap(
         let result = result.span(len)?;
         let swapped =
             window.raw.compare_and_swap(target.rank, offset, values, &mut earlier[..len], number);
-        swapped.map(|()| result.copy_from(Span::of(&earlier))).map_err(out_of_turn)
+        swapped.map(|()| result.bytes_mut().copy_from_slice(&earlier[..len])).map_err(out_of_turn)
     })
 }

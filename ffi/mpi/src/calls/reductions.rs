@@ -119,9 +119,10 @@ pub fn MPI_Reduce_local(
     datatype: MPI_Datatype,
     op: MPI_Op,
 ) -> Result {
-    ensure!(inbuf != inoutbuf || count == 0, MPI_ERR_BUFFER, "both buffers are the same");
     let left = Memory::new(inbuf, count, datatype, Use::Read)?;
     let right = Memory::new(inoutbuf, count, datatype, Use::Update)?;
+    let apart = (inbuf != inoutbuf || count == 0) && !left.span.overlaps(right.span);
+    ensure!(apart, MPI_ERR_BUFFER, "the two buffers overlap");
     with_op!(&Reducer::new(op, datatype)?, |op| {
         tautline::reduce_local(left.span.bytes(), right.span.bytes_mut(), op)
     })?;

@@ -34,7 +34,7 @@ pub fn MPI_Win_allocate(
     baseptr.as_pointer_out().set(base.address()).and(win.set(handle))
 }
 
-/// The window is gone even if this reports a failure.
+/// The window is gone even if this reports a failure, unless that is of an attribute's callback.
 pub fn MPI_Win_free(win: Out<MPI_Win>) -> Result {
     let handle = win.get()?;
     let window = window::get(handle)?;

@@ -10,6 +10,7 @@ mod predefined;
 mod typemap;
 
 pub use predefined::{Number, Predefined, dense_size};
+use typemap::deeper_than;
 pub use typemap::{Block, Typemap, too_large};
 
 pub static DATATYPES: Registry<MPI_Datatype, Rc<Datatype>> = Registry::empty();
@@ -29,6 +30,23 @@ pub struct Recipe {
     pub integers: Vec<c_int>,
     pub addresses: Vec<MPI_Aint>,
     pub datatypes: Vec<(MPI_Datatype, Rc<Datatype>)>,
+    /// How many recipes it takes to get down to predefined datatypes.
+    depth: usize,
+}
+
+impl Recipe {
+    pub fn new(
+        combiner: c_int,
+        integers: &[&[c_int]],
+        addresses: &[MPI_Aint],
+        datatypes: &[MPI_Datatype],
+    ) -> Result<Rc<Self>> {
+        let datatypes = datatypes.iter().map(|&handle| Ok((handle, DATATYPES.get(handle)?)));
+        let datatypes = datatypes.collect::<Result<Vec<_>>>()?;
+        let depth = deeper_than(datatypes.iter().map(|(_, part)| part.recipe.depth))?;
+        let (integers, addresses) = (integers.concat(), addresses.to_vec());
+        Ok(Rc::new(Self { combiner, integers, addresses, datatypes, depth }))
+    }
 }
 
 impl Datatype {

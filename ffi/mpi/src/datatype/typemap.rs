@@ -19,7 +19,9 @@ pub struct Typemap {
     pub uniform: Option<&'static Predefined>,
     /// Whether its bounds were set by resizing, which overrides those of anything beside it.
     resized: bool,
-    alignment: usize,
+    pub alignment: usize,
+    /// How many levels of blocks it has.
+    depth: usize,
     /// Whether an item's data is one run, in order.
     unbroken: bool,
     /// The blocks are laid out `repeats` times, `stride` bytes apart. A basic value has none.
@@ -38,6 +40,16 @@ pub struct Block {
 #[cold]
 pub fn too_large() -> Error {
     Error::new(MPI_ERR_COUNT, "the data would span more than the address space")
+}
+
+/// Datatypes are walked and dropped by recursion, which this keeps within a thread's stack.
+const MAX_DEPTH: usize = 4096;
+
+/// The depth of a datatype whose parts have these depths.
+pub fn deeper_than(parts: impl Iterator<Item = usize>) -> Result<usize> {
+    let depth = parts.max().unwrap_or(0) + 1;
+    ensure!(depth <= MAX_DEPTH, MPI_ERR_TYPE, "datatypes nest at most {MAX_DEPTH} deep");
+    Ok(depth)
 }
 
 /// Lower and upper bounds, wide enough that sums of addresses cannot overflow.
@@ -71,6 +83,7 @@ impl Typemap {
             uniform: None,
             resized: false,
             alignment,
+            depth: 0,
             unbroken: true,
             blocks: Vec::new(),
             repeats: 1,
@@ -89,7 +102,7 @@ impl Typemap {
             map =
                 Self::structure(fields.into()).unwrap_or_else(|_| unreachable!("a pair is small"));
         }
-        Self { uniform: Some(predefined), ..map }
+        Self { uniform: Some(predefined), depth: 0, ..map }
     }
 
     /// Blocks side by side, padded as a C struct of them would be.
@@ -147,6 +160,7 @@ impl Typemap {
             uniform,
             resized,
             alignment: blocks.iter().map(|block| block.of.alignment).max().unwrap_or(1),
+            depth: deeper_than(blocks.iter().map(|block| block.of.depth))?,
             unbroken,
             blocks,
             repeats,
@@ -168,6 +182,11 @@ impl Typemap {
         self.size == 0
             || count == 0
             || self.unbroken && (count == 1 || self.extent == self.size as isize)
+    }
+
+    /// Whether its items are nothing but their data, in order.
+    pub fn is_unpadded(&self) -> bool {
+        self.unbroken && (self.lower, self.extent) == (self.true_lower, self.size as isize)
     }
 
     /// The offset and length of the memory that the data of `count` items is spread over.

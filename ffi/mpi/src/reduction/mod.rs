@@ -114,11 +114,15 @@ impl Reducer {
             let table = &datatype::DATATYPES;
             let freed = !table.get(datatype).is_ok_and(|now| Rc::ptr_eq(&now, &held));
             let handle = if freed { table.insert(Rc::clone(&held)) } else { datatype };
-            let applied = apply(function, (handle, &map), Span::of(left), Span::of_mut(right));
+            // The function's count is an `int`.
+            let most = map.size.max(1).saturating_mul(c_int::MAX as usize);
+            let mut runs = left.chunks(most).zip(right.chunks_mut(most));
+            let applied =
+                runs.try_for_each(|(left, right)| apply(function, (handle, &map), left, right));
             let removed = if freed { table.remove(handle).map(drop) } else { Ok(()) };
-            // Tautline turns a panic here into an error of the collective.
+            // Tautline turns a panic here into an error of the collective. This one prints nothing.
             if let Err(error) = applied.and(removed) {
-                panic!("{}", error.detail());
+                std::panic::resume_unwind(Box::new(error.detail().to_owned()));
             }
         });
         Ok(Self::Custom(if commutes { reduction.commutative() } else { reduction }))
@@ -138,13 +142,18 @@ impl Reducer {
 fn apply(
     function: Callback<MPI_User_function>,
     (datatype, map): (MPI_Datatype, &Rc<Typemap>),
-    left: Span,
-    right: Span,
+    left: &[u8],
+    right: &mut [u8],
 ) -> Result {
-    let count = left.len().checked_div(map.size).unwrap_or(0);
-    if map.is_dense(count) {
-        let [left, right] = [left, right].map(|span| span.origin().offset(-map.true_lower));
-        function.call(left, right, count as c_int, datatype);
+    let (len, count) = (left.len(), left.len().checked_div(map.size).unwrap_or(0));
+    // SAFETY: both are borrowed until this returns, and only `right` is written.
+    let (left, right) = unsafe {
+        (Span::new(left.as_ptr().cast_mut(), len), Span::new(right.as_mut_ptr(), right.len()))
+    };
+    let origins = [left, right].map(|span| Buf::from(span).offset(map.true_lower.wrapping_neg()));
+    let is_aligned = |origin: &Buf| origin.address().is_multiple_of(map.alignment);
+    if map.is_unpadded() && origins.iter().all(is_aligned) {
+        function.call(origins[0], origins[1], count as c_int, datatype);
         return Ok(());
     }
     // The function may copy whole items, padding included. The margin keeps them aligned.
@@ -152,7 +161,8 @@ fn apply(
     let margin = start.rem_euclid(16);
     let lay_out = |packed: Span| {
         let room = Scratch::new(len + margin as usize)?;
-        let items = Items::of(room.span().origin().offset(margin - start), count, map.clone())?;
+        let origin = Buf::from(room.span()).offset(margin.wrapping_sub(start));
+        let items = Items::of(origin, count, map.clone())?;
         items.unpack(packed);
         Ok::<_, Error>((items, room))
     };

@@ -26,11 +26,12 @@ fn so_does_a_cxx_program() {
 #[test]
 fn an_abort_or_a_fatal_error_ends_even_a_job_that_keeps_going() {
     let program = Prefix::new().build("endings");
+    let manual = include_str!("../../../../docs/mpi.md").split_once("```text\n").unwrap().1;
     for (how, status, words) in [
         ("7", 7, "bufferedtautline: rank 1: MPI_Abort was called with code 7\n"),
         ("0", 0, "code 0"),
         ("256", 1, "code 256"),
-        ("fatal", 6, "rank 1: MPI_Send: there is no rank 9 in a group of 2 (MPI_ERR_RANK"),
+        ("fatal", 6, manual.split_once("```").unwrap().0),
         ("early", 16, "MPI_Comm_rank: MPI_Init has not been called"),
     ] {
         let (outcome, said) = program.run(2, how, Survives::All);

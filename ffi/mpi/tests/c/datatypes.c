@@ -125,9 +125,68 @@ static void subarrays_and_extremes(void) {
     OK(MPI_Type_size(huge, &bytes));
     OK(MPI_Type_size_x(huge, &wide));
     CHECK(bytes == MPI_UNDEFINED && wide == 8L * INT32_MAX);
+    MPI_Count lower;
+    OK(MPI_Type_get_extent_x(huge, &lower, &wide));
+    CHECK(lower == 0 && wide == 16L * INT32_MAX - 8);
 }
 
-MAIN(ROW(predefined_types_match_c, 1, PLAIN),
+/* Wraps a type again and again, until that is refused. The deepest one must still work. */
+static void nesting_has_a_limit(void) {
+    enum { MOST = 4096 };
+    int values[3] = {1, 2, 3}, got[2], *ones = ints(1 << 20, 1, 0), *zeros = ints(1 << 20, 0, 0);
+    MPI_Datatype type, outer;
+    EACH(duplicates, 2) {
+        OK(MPI_Type_vector(2, 1, 2, MPI_INT, &type));
+        EACH(level, MOST) {
+            int code = duplicates ? MPI_Type_dup(type, &outer) : MPI_Type_contiguous(1, type, &outer);
+            FAILS(level + 1 < MOST ? MPI_SUCCESS : MPI_ERR_TYPE, code);
+            if (code != MPI_SUCCESS) break;
+            OK(MPI_Type_free(&type));
+            type = outer;
+        }
+        OK(MPI_Type_commit(&type));
+        OK(MPI_Sendrecv(values, 1, type, 0, 0, got, 2, MPI_INT, 0, 0, world, NO_STATUS));
+        CHECK(got[0] == 1 && got[1] == 3);
+        OK(MPI_Type_free(&type));
+    }
+    FAILS(MPI_ERR_TYPE, MPI_Type_create_subarray(1 << 20, ones, ones, zeros, MPI_ORDER_C, MPI_INT, &type));
+}
+
+struct padded { double value; char padding[4088]; };
+
+static void assign_sums(void *in, void *inout, int *count, MPI_Datatype *type) {
+    (void)type;
+    EACH(i, *count) {
+        struct padded *left = (struct padded *)in + i, *right = (struct padded *)inout + i;
+        *right = (struct padded){.value = left->value + right->value};
+    }
+}
+
+/* A single item is one run of data, but the function writes past the end of that. */
+static void an_operation_may_assign_whole_items(void) {
+    struct padded one = {1, "one"}, sum = {2, "kept"};
+    MPI_Datatype type;
+    MPI_Op op;
+    OK(MPI_Type_create_resized(MPI_DOUBLE, 0, sizeof one, &type));
+    OK(MPI_Type_commit(&type));
+    OK(MPI_Op_create(assign_sums, 1, &op));
+    OK(MPI_Allreduce(&one, &sum, 1, type, op, world));
+    CHECK(sum.value == size && !strcmp(sum.padding, "kept"));
+    OK(MPI_Reduce_local(&one, &sum, 1, type, op));
+    CHECK(sum.value == size + 1 && !strcmp(sum.padding, "kept"));
+}
+
+/* On x86 six of its sixteen bytes are padding, which must not carry the stack to other ranks. */
+static void a_long_double_sum_has_no_stray_bytes(void) {
+    static long double left = 1, right = 2, three = 3;
+    OK(MPI_Reduce_local(&left, &right, 1, MPI_LONG_DOUBLE, MPI_SUM));
+    CHECK(!memcmp(&right, &three, sizeof three));
+}
+
+MAIN(ROW(nesting_has_a_limit, 1, PLAIN),
+     ROW(an_operation_may_assign_whole_items, 3, PLAIN),
+     ROW(a_long_double_sum_has_no_stray_bytes, 1, PLAIN),
+     ROW(predefined_types_match_c, 1, PLAIN),
      ROW(random_types_pick_the_right_values, 1, PLAIN),
      ROW(structs_from_the_bottom_and_partly_filled, 1, PLAIN),
      ROW(subarrays_and_extremes, 1, PLAIN))

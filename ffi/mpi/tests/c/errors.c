@@ -37,6 +37,37 @@ static void wrong_arguments_are_refused(void) {
     FAILS(MPI_ERR_REQUEST, MPI_Start(&request));
 }
 
+static void odd_pointers_work_or_are_refused(void) {
+    int words[12] = {0}, got, provided = -1;
+    void *odd = (char *)words + 1;
+    MPI_Datatype type;
+    OK(MPI_Comm_size(world, odd));
+    memcpy(&got, odd, sizeof got);
+    CHECK(got == size);
+    OK(MPI_Recv(NULL, 0, MPI_INT, MPI_PROC_NULL, 0, world, odd));
+    OK(MPI_Get_count(odd, MPI_INT, &got));
+    CHECK(got == 0);
+    FAILS(MPI_ERR_ARG, MPI_Type_create_indexed_block(1, 1, odd, MPI_INT, &type));
+    FAILS(MPI_ERR_ARG, MPI_Dims_create(1, 1, odd));
+    FAILS(MPI_ERR_OTHER, MPI_Init_thread(NULL, NULL, MPI_THREAD_SINGLE, &provided));
+    CHECK(provided == -1);
+}
+
+static void a_null_buffer_is_refused_at_any_displacement(void) {
+    int one = 1, two = 2;
+    MPI_Datatype type;
+    OK(MPI_Type_create_indexed_block(1, 1, &two, MPI_INT, &type));
+    OK(MPI_Type_commit(&type));
+    FAILS(MPI_ERR_BUFFER, MPI_Send(NULL, 1, type, 0, 0, world));
+    FAILS(MPI_ERR_BUFFER, MPI_Gatherv(&one, 1, MPI_INT, NULL, &one, &two, MPI_INT, 0, world));
+}
+
+static void local_operands_must_not_overlap(void) {
+    int values[3] = {1, 2, 3};
+    FAILS(MPI_ERR_BUFFER, MPI_Reduce_local(values, values + 1, 2, MPI_INT, MPI_SUM));
+    CHECK(values[1] == 2);
+}
+
 static void windows_refuse_and_carry_on(void) {
     int memory[2] = {0};
     MPI_Win win;
@@ -159,6 +190,9 @@ static void a_window_reports_a_death(void) {
 }
 
 MAIN(ROW(wrong_arguments_are_refused, 1, PLAIN),
+     ROW(odd_pointers_work_or_are_refused, 1, PLAIN),
+     ROW(a_null_buffer_is_refused_at_any_displacement, 1, PLAIN),
+     ROW(local_operands_must_not_overlap, 1, PLAIN),
      ROW(windows_refuse_and_carry_on, 2, PLAIN),
      ROW(handlers_may_call_mpi, 1, PLAIN),
      ROW(wildcard_receive_stays_open, 3, RANKS_DIE),

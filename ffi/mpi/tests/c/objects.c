@@ -113,7 +113,26 @@ static void info_and_memory(void) {
     CHECK(length > 0 && MPI_Wtime() >= 0 && MPI_Wtick() > 0);
 }
 
-MAIN(ROW(groups_and_communicators, 4, PLAIN),
+static void ignore(MPI_Comm *comm, int *code, ...) { (void)comm, (void)code; }
+
+static void *free_handlers(void *handler) {
+    EACH(i, 100000) OK(MPI_Errhandler_free(&(MPI_Errhandler){handler}));
+    return NULL;
+}
+
+/* The standard lets any thread make this call at any time. */
+static void any_thread_frees_handlers(void) {
+    MPI_Errhandler handler;
+    pthread_t thread;
+    OK(MPI_Comm_create_errhandler(ignore, &handler));
+    CHECK(!pthread_create(&thread, NULL, free_handlers, handler));
+    free_handlers(handler);
+    CHECK(!pthread_join(thread, NULL));
+    OK(MPI_Win_create_errhandler((MPI_Win_errhandler_function *)ignore, &handler));
+}
+
+MAIN(ROW(any_thread_frees_handlers, 1, PLAIN),
+     ROW(groups_and_communicators, 4, PLAIN),
      ROW(cartesian_grids, 5, PLAIN),
      ROW(attributes_and_names, 1, PLAIN),
      ROW(info_and_memory, 1, PLAIN))

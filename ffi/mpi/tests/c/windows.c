@@ -82,8 +82,20 @@ static void posted(void) {
     CHECK(base[5] == left);
 }
 
+/* One buffer gives the operand and takes the result. */
+static void swapped(void) {
+    enum { COUNT = 1 << 14 };
+    int *values = ints(COUNT, 1, 1);
+    OK(MPI_Win_fence(0, win));
+    OK(MPI_Get_accumulate(values, COUNT, MPI_INT, values, COUNT, MPI_INT, right, 0, COUNT, MPI_INT, MPI_SUM, win));
+    OK(MPI_Win_fence(MPI_MODE_NOSUCCEED, win));
+    EACH(i, COUNT) CHECK(values[i] == 0 && base[i] == 1 + i);
+}
+
+static void swaps_in_place(void) { on_both_kinds(swapped); }
 static void fence_epochs(void) { on_both_kinds(fenced); }
 static void lock_epochs(void) { on_both_kinds(locked); }
 static void post_epochs(void) { on_both_kinds(posted); }
 
-MAIN(ROW(fence_epochs, RANKS, PLAIN), ROW(lock_epochs, RANKS, PLAIN), ROW(post_epochs, RANKS, PLAIN))
+MAIN(ROW(fence_epochs, RANKS, PLAIN), ROW(lock_epochs, RANKS, PLAIN), ROW(post_epochs, RANKS, PLAIN),
+     ROW(swaps_in_place, RANKS, PLAIN))

@@ -1,0 +1,79 @@
+//! The program's own functions. The promise of `pointer.rs` covers them too.
+
+use tautline_ffi_common::Flaw;
+
+use crate::pointer::refuse;
+use crate::prelude::*;
+
+/// A pointer to a function of type `F`, or one of the small numbers that stand for predefined ones.
+#[repr(transparent)]
+pub struct Callback<F>(usize, std::marker::PhantomData<F>);
+
+impl<F> Clone for Callback<F> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<F> Copy for Callback<F> {}
+
+impl<F: Copy> Callback<F> {
+    pub fn address(self) -> usize {
+        self.0
+    }
+
+    fn function(self) -> Option<F> {
+        // SAFETY: the promise; `F` is a pointer to a function.
+        (self.0 > MPI_DUP_FN).then(|| unsafe { std::mem::transmute_copy(&self.0) })
+    }
+
+    pub fn check(self) -> Result<Self> {
+        self.function().map(|_| self).ok_or_else(|| refuse(Flaw::Null))
+    }
+}
+
+impl Callback<MPI_User_function> {
+    pub fn call(self, from: Buf, into: Buf, mut count: c_int, mut datatype: MPI_Datatype) {
+        let [from, into] =
+            [from, into].map(|buf| std::ptr::with_exposed_provenance_mut(buf.address()));
+        if let Some(function) = self.function() {
+            // SAFETY: the promise.
+            unsafe { function(from, into, &mut count, &mut datatype) }
+        }
+    }
+}
+
+impl Callback<MPI_Comm_errhandler_function> {
+    pub fn call(self, mut handle: usize, mut code: c_int) {
+        if let Some(function) = self.function() {
+            // SAFETY: the promise. Some handlers look for further arguments.
+            unsafe { function(&mut handle, &mut code, std::ptr::null::<u8>()) }
+        }
+    }
+}
+
+impl Callback<MPI_Copy_function> {
+    /// Returns the function's code, and the copy's value if there is to be one.
+    pub fn call(
+        self,
+        old: usize,
+        key: c_int,
+        extra: usize,
+        value: usize,
+    ) -> (c_int, Option<usize>) {
+        let Some(function) = self.function() else {
+            return (MPI_SUCCESS, (self.0 == MPI_DUP_FN).then_some(value));
+        };
+        let (mut copy, mut wanted) = (0, 0);
+        // SAFETY: the promise.
+        let code = unsafe { function(old, key, extra, value, &mut copy, &mut wanted) };
+        (code, (wanted != 0).then_some(copy))
+    }
+}
+
+impl Callback<MPI_Delete_function> {
+    pub fn call(self, object: usize, key: c_int, value: usize, extra: usize) -> c_int {
+        // SAFETY: the promise.
+        self.function().map_or(MPI_SUCCESS, |f| unsafe { f(object, key, value, extra) })
+    }
+}
