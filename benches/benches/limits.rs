@@ -17,12 +17,12 @@ use tautline::{Secret, Settings, Unjoined, wait_all};
 static HEAP: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 
 /// Each size is run this often, and its quickest run counts.
-const RUNS: usize = 3;
+const RUNS: usize = if cfg!(debug_assertions) { 1 } else { 3 };
 
 /// A name, the usual number of items, and what that many cost in all.
 type Case = (&'static str, usize, fn(usize) -> Cost);
 
-const CASES: [Case; 12] = [
+const CASES: [Case; 13] = [
     ("ranks, at each rank", 100, ranks),
     ("MiB of one message", 16, |count| over_shm(count, message)),
     ("open receives", 10_000, |count| over_shm(count, receives)),
@@ -33,7 +33,8 @@ const CASES: [Case; 12] = [
     ("keys", 1000, |count| over_shm(count, keys)),
     ("completion queues", 1000, |count| over_shm(count, queues)),
     ("open agreements", 300, |count| simulated(count, |rank, _| agreements(rank))),
-    ("communicators at a revoke", 300, |count| simulated(count, |rank, _| revokes(rank))),
+    ("receives at a revoke", 10_000, |count| simulated(count, |rank, _| revoke(rank))),
+    ("revoked communicators", 300, |count| simulated(count, |rank, _| revokes(rank))),
     ("communicators at a death", 300, |count| simulated(count, death)),
 ];
 
@@ -174,7 +175,8 @@ fn message(rank: &Rank<'_>) -> Result<Cost> {
     if rank.other == 1 {
         let start = || Ok(rank.world.isend(1, 0, data)?);
         let mut kept = None;
-        return rank.measure(start, |send| Ok(kept = Some(send.wait()?)));
+        // Freeing the buffer is no part of the cost.
+        return rank.measure(start, |send| Ok(send.wait().map(|sent| kept = Some(sent))?));
     }
     rank.measure(|| rank.world.probe(0, 0), |_| rank.world.recv(0, 0, &mut data).map(drop))
 }
@@ -227,7 +229,8 @@ fn keys(rank: &Rank<'_>) -> Result<Cost> {
             exports.into_iter().rev().try_for_each(|export| {
                 let own = (rank.world.rank(), &export.key());
                 rank.world.get(own, &[0..4, 4..8], &mut [0u64], None)?;
-                Ok(drop(export.revoke()))
+                export.revoke();
+                Ok(())
             })
         },
     )
@@ -260,10 +263,18 @@ fn agreements(rank: &Rank<'_>) -> Result<Cost> {
     rank.measure(agree, |mut open| wait_all(&mut open, Deadline::NEVER).map(drop))
 }
 
-/// Each communicator has a window, and as many receives are open on another one.
+fn revoke(rank: &Rank<'_>) -> Result<Cost> {
+    let comm = rank.world.duplicate()?;
+    let post = || Ok(rank.each(|tag| comm.irecv(rank.other, tag, vec![0u64]))?);
+    rank.measure(post, |mut receives| {
+        comm.revoke()?;
+        wait_all(&mut receives, Deadline::NEVER).map(drop)
+    })
+}
+
+/// Each communicator has a window.
 fn revokes(rank: &Rank<'_>) -> Result<Cost> {
     let comms = rank.duplicates()?;
-    let _receives = rank.each(|tag| rank.world.irecv(rank.other, tag, vec![0u64]))?;
     let windows = rank.each(|index| comms[index as usize].create_window(vec![0u64]))?;
     let revoke = || comms.iter().try_for_each(Comm::revoke);
     rank.measure(revoke, |()| {

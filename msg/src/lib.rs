@@ -13,6 +13,20 @@
 //! ```
 //!
 //! Start it with `tautline run -n 4 PROGRAM`, or under the launcher that a cluster has.
+//!
+//! | To | Start at |
+//! |---|---|
+//! | Join a job | [`init`], [`Settings`], [`Unjoined`] |
+//! | Send, receive, run collectives and recover | [`Comm`] |
+//! | Wait for many operations | [`Request`], [`CompletionQueue`] |
+//! | Reach into another rank's memory | [`Window`], [`Export`] |
+//! | Use an endpoint from many threads or tasks | [`Endpoint::share`] |
+//! | Test a program on a simulated network | [`sim`] |
+//!
+//! # Stability
+//!
+//! What this documentation shows follows semantic versioning. Items that are `#[doc(hidden)]` serve
+//! Tautline's own C libraries and command, and may change in any release.
 #![deny(unsafe_code)]
 
 #[macro_use]
@@ -49,13 +63,9 @@ pub use api::{
     Any, Cancelled, Comm, CompletionQueue, Deadline, Endpoint, Message, Outcome, Path, Request,
     Source, Status, Tag, Ticket, Unjoined, Waited, init, wait_all, wait_any,
 };
-pub use buffer::{
-    Buffer, BufferMut, Foreign, Gather, Held, Lent, MutSlice, Payload, Scope, Unowned,
-};
+pub use buffer::{Buffer, BufferMut, Foreign, Gather, Held, Lent, LentMut, Payload, Scope};
 pub use bytemuck::Pod;
-pub use collective::{
-    Blocks, Datatype, HeldInput, InPlace, Input, Number, Op, Reduce, Reduction, reduce_local,
-};
+pub use collective::{Blocks, Datatype, HeldInput, InPlace, Input, Number, Op, Reduce, Reduction};
 pub use communicator::{Group, Likeness};
 pub use error::{Delivery, Error, ErrorKind, Failed, Result};
 pub use fault::{FailureEvent, PendingSend, SendState};
@@ -66,21 +76,15 @@ pub use tautline_driver::{
     Access, Address, Armed, Cause, Reach, Region, Secret, Transport, WorkStatus,
 };
 pub use window::{
-    Domain, Epoch, Export, Exposure, Fenced, Key, Lock, Locked, Opening, RawWindow, Started,
-    Window, WindowId,
+    Domain, Epoch, Export, Exposure, Fenced, Key, Lock, Locked, Opening, Started, Window,
+};
+#[doc(hidden)]
+pub use {
+    buffer::Unowned,
+    collective::reduce_local,
+    window::{RawWindow, WindowId},
 };
 
 #[cfg(doctest)]
-mod doctests {
-    #[doc = include_str!("../../docs/guide.md")]
-    struct Guide;
-
-    #[doc = include_str!("../../README.md")]
-    struct Readme;
-
-    #[doc = include_str!("../../docs/embedding.md")]
-    struct Embedding;
-
-    #[doc = include_str!("buffer/misuse.md")]
-    struct Misuse;
-}
+#[doc = include_str!("buffer/misuse.md")]
+struct Misuse;

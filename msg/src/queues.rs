@@ -15,44 +15,72 @@ pub(crate) type Estate = (u32, Vec<(RequestId, Option<Box<dyn Send>>)>);
 
 /// A queue does not borrow its endpoint, so on being dropped it leaves its buffers here.
 #[derive(Default)]
-pub(crate) struct Executor {
-    has_estates: AtomicBool,
-    estates: Mutex<Vec<Estate>>,
+pub(crate) struct Estates {
+    any: AtomicBool,
+    list: Mutex<Vec<Estate>>,
 }
 
-impl Executor {
-    pub fn bequeath(&self, estate: Estate) {
-        self.estates.lock().unwrap_or_else(PoisonError::into_inner).push(estate);
+impl Estates {
+    pub fn add(&self, estate: Estate) {
+        self.list.lock().unwrap_or_else(PoisonError::into_inner).push(estate);
         // Relaxed: only a hint to take the lock.
-        self.has_estates.store(true, Ordering::Relaxed);
+        self.any.store(true, Ordering::Relaxed);
     }
 
     #[inline]
-    pub fn has_estates(&self) -> bool {
+    pub fn any(&self) -> bool {
         // Relaxed: as above.
-        self.has_estates.load(Ordering::Relaxed)
+        self.any.load(Ordering::Relaxed)
     }
 
-    pub fn take_estates(&self) -> Vec<Estate> {
+    pub fn take(&self) -> Vec<Estate> {
         // Relaxed: cleared before the lock is taken, so a later estate sets it again.
-        self.has_estates.store(false, Ordering::Relaxed);
-        std::mem::take(&mut self.estates.lock().unwrap_or_else(PoisonError::into_inner))
+        self.any.store(false, Ordering::Relaxed);
+        std::mem::take(&mut self.list.lock().unwrap_or_else(PoisonError::into_inner))
     }
 }
+
+/// An entry of a queue, and how its request has ended.
+type Ended = (u32, Result<Status>);
 
 #[derive(Default)]
 pub(crate) struct Queues {
-    /// For each queue, the entries that have ended.
-    pub ended: Slab<VecDeque<(u32, Result<Status>)>>,
-    pub executor: Arc<Executor>,
+    /// By the queue's number.
+    ended: Slab<VecDeque<Ended>>,
+    /// How many that is in all.
+    outcomes: usize,
+    pub estates: Arc<Estates>,
 }
 
 impl Queues {
-    pub fn hold_outcomes(&self) -> bool {
-        self.ended.iter().any(|(_, ended)| !ended.is_empty())
+    pub fn open(&mut self) -> u32 {
+        self.ended.insert(VecDeque::new()) as u32
     }
 
+    /// Returns the outcomes that nobody has taken.
+    pub fn close(&mut self, queue: u32) -> VecDeque<Ended> {
+        let untaken = self.ended.remove(queue as usize);
+        self.outcomes -= untaken.len();
+        untaken
+    }
+
+    pub fn hold_outcomes(&self) -> bool {
+        self.outcomes > 0
+    }
+
+    #[inline]
+    pub fn has_outcome(&self, queue: u32) -> bool {
+        !self.ended[queue as usize].is_empty()
+    }
+
+    #[inline]
     pub fn deliver(&mut self, queue: u32, entry: u32, outcome: Result<Status>) {
         self.ended[queue as usize].push_back((entry, outcome));
+        self.outcomes += 1;
+    }
+
+    #[inline]
+    pub fn take(&mut self, queue: u32) -> Option<Ended> {
+        self.ended[queue as usize].pop_front().inspect(|_| self.outcomes -= 1)
     }
 }

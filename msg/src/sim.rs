@@ -29,6 +29,7 @@ pub fn open(network: &Network, settings: &crate::Settings) -> Result<Unjoined> {
 /// The endpoints of a job of `size` ranks, each alone on its host, as [`crate::init`] would
 /// return them.
 pub fn job(network: &Network, size: usize, settings: &crate::Settings) -> Result<Vec<Endpoint>> {
+    crate::api::check_size(size)?;
     let open = |_| Unjoined::with_driver(settings, size, |config| Ok(network.endpoint(config)));
     let ranks = (0..size).map(open).collect::<Result<Vec<_>>>()?;
     let addresses: Vec<_> = ranks.iter().map(|rank| Some(rank.address().clone())).collect();

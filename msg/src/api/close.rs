@@ -83,7 +83,7 @@ fn cut(engine: &mut Engine, deadline: Option<Instant>) -> Result<()> {
     }
     if closed.is_err() && !engine.core.requests.all_ended() {
         // A stopped peer may yet write into a buffer, which must therefore never be freed.
-        std::mem::forget(engine.queues.executor.clone());
+        std::mem::forget(engine.queues.estates.clone());
         engine.core.requests.leak();
     }
     Ok(closed?)

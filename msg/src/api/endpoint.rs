@@ -4,9 +4,9 @@ use std::cell::RefCell;
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
-use tautline_driver::{Address, Armed, MemoryKind, Region, Transport};
+use tautline_driver::{Address, Armed, MemoryKind, Region};
 
-use super::{Comm, Deadline, close};
+use super::{Comm, Deadline, Path, close};
 use crate::buffer::{Scope, run_scope};
 use crate::engine::{Borrowed, Engine};
 use crate::error::{Error, ErrorKind, Result};
@@ -25,20 +25,6 @@ pub struct Endpoint {
     pub(crate) close_timeout: Option<Duration>,
     /// Dropped after the endpoint has closed.
     pub(super) _session: Option<Session>,
-}
-
-/// How messages reach another rank.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Path {
-    /// What carries them.
-    pub transport: Transport,
-    /// The path in words.
-    pub description: String,
-    /// What was refused, if this is not the transport's fastest path.
-    pub fallback: Option<String>,
-    /// The longest message that is sent without waiting for its receive.
-    pub eager_limit_bytes: usize,
 }
 
 impl Endpoint {
@@ -117,6 +103,7 @@ impl Endpoint {
 
     /// A count that grows whenever a request ends with an error or a rank is found to be gone.
     /// While it stays the same, no open request has failed or been interrupted.
+    #[doc(hidden)]
     #[inline]
     pub fn setbacks(&self) -> u64 {
         self.engine().core.requests.setbacks
@@ -147,14 +134,10 @@ impl Endpoint {
         engine.courier.driver.arm()
     }
 
-    /// How messages reach a rank of `comm`, once a link to it is up. There is none to this rank.
+    /// As [`Comm::path`].
+    #[doc(hidden)]
     pub fn path(&self, comm: &Comm<'_>, rank: usize) -> Option<Path> {
-        let mut engine = self.engine();
-        let process = *engine.core.contexts.live(comm.id).ok()?.members.get(rank)?;
-        let eager_limit_bytes = engine.core.processes.link(process)?.eager_limit_bytes;
-        let link = engine.courier.driver.link(engine.core.processes[process].peer?)?;
-        let (description, fallback) = (link.path.clone(), link.fallback.clone());
-        Some(Path { transport: link.transport, description, fallback, eager_limit_bytes })
+        comm.path(rank).ok()?
     }
 
     /// Leaves the job in good order, within the close timeout of the settings. It waits for open
@@ -178,7 +161,7 @@ impl Endpoint {
     #[inline(always)]
     pub(crate) fn engine(&self) -> Borrowed<'_> {
         let mut engine = Borrowed::new(&self.engine);
-        if engine.queues.executor.has_estates() {
+        if engine.queues.estates.any() {
             adopt_dropped_queues(&mut engine);
         }
         engine
@@ -187,9 +170,9 @@ impl Endpoint {
 
 #[cold]
 fn adopt_dropped_queues(engine: &mut Engine) {
-    for (number, open) in engine.queues.executor.take_estates() {
+    for (number, open) in engine.queues.estates.take() {
         open.into_iter().for_each(|(id, buffer)| engine.orphan(id, buffer));
-        for (_, outcome) in engine.queues.ended.remove(number as usize) {
+        for (_, outcome) in engine.queues.close(number) {
             engine.overhear(outcome);
         }
     }

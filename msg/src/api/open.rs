@@ -13,7 +13,7 @@ use crate::courier::Courier;
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Result};
 use crate::fault::Faults;
-use crate::join::{self, JoinError, Session};
+use crate::join::{self, JoinError, MAX_SIZE, Session};
 use crate::settings::{Settings, SettingsError};
 use crate::state::{Contexts, Core, Members, Processes};
 use crate::wire::Greeting;
@@ -95,6 +95,13 @@ fn default_budget_bytes(job_size: usize) -> usize {
     ((256 << 20) / job_size.max(1)).clamp(256 << 10, 4 << 20)
 }
 
+pub(crate) fn check_size(size: usize) -> Result<()> {
+    if size <= MAX_SIZE as usize {
+        return Ok(());
+    }
+    Err(Error::new(ErrorKind::Limit, format!("a job has at most {MAX_SIZE} ranks, not {size}")))
+}
+
 /// The settings of the incarnation after the one at an address.
 pub(crate) fn succeeding(settings: &Settings, predecessor: &Address) -> Result<Settings> {
     let incarnation = predecessor.incarnation().checked_add(1).ok_or_else(|| {
@@ -147,6 +154,7 @@ impl Unjoined {
     /// does not wait for the others: later calls link this rank to the few that watch it, and
     /// closing waits for that.
     pub fn join(self, addresses: &[Address]) -> Result<Endpoint> {
+        check_size(addresses.len())?;
         let rank = addresses.iter().position(|address| address == self.address());
         let rank =
             rank.ok_or_else(|| Error::invalid("the job's addresses lack this endpoint's own"))?;
@@ -199,6 +207,12 @@ impl Unjoined {
         engine.protocols.faults = faults;
         let close_timeout = Some(settings.driver.close_timeout);
         Ok(Endpoint { engine: RefCell::new(engine), world, close_timeout, _session: session })
+    }
+}
+
+impl std::fmt::Debug for Unjoined {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Unjoined").field(self.address()).finish()
     }
 }
 

@@ -1,6 +1,5 @@
 //! Waiting for many requests at constant cost each.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use slab::Slab;
@@ -10,7 +9,7 @@ use super::{Deadline, Endpoint, Outcome, Request};
 use crate::buffer::{Held, Seal};
 use crate::courier::Begun;
 use crate::engine::Engine;
-use crate::queues::Executor;
+use crate::queues::Estates;
 use crate::state::{Owner, RequestId};
 
 /// Collects the outcomes of requests, each with a 64-bit value of the caller's.
@@ -22,7 +21,7 @@ use crate::state::{Owner, RequestId};
 /// Its methods panic if given a request or an endpoint other than the one it was made for.
 pub struct CompletionQueue<B: Held> {
     number: u32,
-    executor: Arc<Executor>,
+    estates: Arc<Estates>,
     /// Outcomes stay with the endpoint until they are taken, so that it never sleeps on one.
     entries: Slab<(Option<RequestId>, u64, B)>,
 }
@@ -35,8 +34,7 @@ impl<B: Held> CompletionQueue<B> {
     /// An empty queue for requests of `endpoint`.
     pub fn new(endpoint: &Endpoint) -> Self {
         let queues = &mut endpoint.engine().queues;
-        let number = queues.ended.insert(VecDeque::new()) as u32;
-        Self { number, executor: queues.executor.clone(), entries: Slab::new() }
+        Self { number: queues.open(), estates: queues.estates.clone(), entries: Slab::new() }
     }
 
     /// Takes a request over. Its outcome will come out with `value`.
@@ -133,7 +131,7 @@ impl<B: Held> CompletionQueue<B> {
 
     #[inline]
     pub(crate) fn has_outcome(&self, engine: &Engine) -> bool {
-        !engine.queues.ended[self.number as usize].is_empty()
+        engine.queues.has_outcome(self.number)
     }
 
     /// The engine is not borrowed between two items, so the caller may use the endpoint there.
@@ -143,8 +141,7 @@ impl<B: Held> CompletionQueue<B> {
         endpoint: &Endpoint,
     ) -> impl Iterator<Item = (u64, Outcome<B>)> {
         std::iter::from_fn(|| {
-            let (entry, result) =
-                endpoint.engine().queues.ended[self.number as usize].pop_front()?;
+            let (entry, result) = endpoint.engine().queues.take(self.number)?;
             let (_, value, buffer) = self.entries.remove(entry as usize);
             Some((value, outcome(result, buffer)))
         })
@@ -152,7 +149,7 @@ impl<B: Held> CompletionQueue<B> {
 
     #[inline]
     fn check(&self, engine: &Engine) {
-        let same = Arc::ptr_eq(&self.executor, &engine.queues.executor);
+        let same = Arc::ptr_eq(&self.estates, &engine.queues.estates);
         assert!(same, "this completion queue belongs to another endpoint");
     }
 }
@@ -161,7 +158,7 @@ impl<B: Held> Drop for CompletionQueue<B> {
     fn drop(&mut self) {
         let open = self.entries.drain();
         let open = open.filter_map(|(id, _, buffer)| Some((id?, buffer.into_keepsake(Seal))));
-        self.executor.bequeath((self.number, open.collect()));
+        self.estates.add((self.number, open.collect()));
     }
 }
 

@@ -174,6 +174,12 @@ impl Foreign {
     }
 }
 
+impl std::fmt::Debug for Foreign {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Foreign({} bytes)", self.0.len())
+    }
+}
+
 impl Held for Foreign {
     fn into_keepsake(self, _: Seal) -> Option<Box<dyn Send>> {
         None

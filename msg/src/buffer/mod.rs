@@ -13,4 +13,4 @@ pub(crate) use kinds::sealed::Seal;
 pub use kinds::{Buffer, BufferMut, Foreign, Gather, Held, Payload, Unowned};
 pub(crate) use raw::{Dst, Segments, Src};
 pub(crate) use scope::run as run_scope;
-pub use scope::{Lent, MutSlice, Scope};
+pub use scope::{Lent, LentMut, Scope};

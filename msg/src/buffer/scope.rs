@@ -1,6 +1,7 @@
 //! Borrowed buffers for non-blocking operations.
 
 use std::cell::RefCell;
+use std::fmt;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 
@@ -46,17 +47,19 @@ pub struct Scope<'scope, 'env: 'scope> {
 
 impl<'scope> Scope<'scope, '_> {
     /// Makes a buffer to send from.
-    pub fn lend<T: Pod>(&'scope self, data: &'scope [T]) -> Lent<'scope, &'scope [T]> {
+    pub fn lend<T: Pod>(&'scope self, data: &'scope [T]) -> Lent<'scope, T> {
         Lent { ledger: &self.ledger, slice: data }
     }
 
     /// Makes a buffer to receive into.
-    pub fn lend_mut<T: Pod>(
-        &'scope self,
-        data: &'scope mut [T],
-    ) -> Lent<'scope, MutSlice<'scope, T>> {
-        let slice = MutSlice { start: data.as_mut_ptr(), len: data.len(), borrow: PhantomData };
-        Lent { ledger: &self.ledger, slice }
+    pub fn lend_mut<T: Pod>(&'scope self, data: &'scope mut [T]) -> LentMut<'scope, T> {
+        LentMut { ledger: &self.ledger, slice: data, borrow: PhantomData }
+    }
+}
+
+impl fmt::Debug for Scope<'_, '_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scope").finish_non_exhaustive()
     }
 }
 
@@ -82,20 +85,21 @@ pub(crate) fn run<'env, R>(
     value
 }
 
-/// A slice that a [`Scope`] has lent. It dereferences to that slice.
-pub struct Lent<'scope, S> {
+/// A slice from [`Scope::lend`]. It dereferences to that slice.
+pub struct Lent<'scope, T> {
     ledger: &'scope Ledger,
-    slice: S,
+    slice: &'scope [T],
 }
 
-/// A `&mut [T]` that makes no claim to be unique while it is moved about inside a request.
-pub struct MutSlice<'a, T> {
-    start: *mut T,
-    len: usize,
-    borrow: PhantomData<&'a mut [T]>,
+/// A slice from [`Scope::lend_mut`]. It dereferences to that slice.
+pub struct LentMut<'scope, T> {
+    ledger: &'scope Ledger,
+    /// A reference would claim to be unique each time it is moved about inside a request.
+    slice: *mut [T],
+    borrow: PhantomData<&'scope mut [T]>,
 }
 
-impl<T> Deref for Lent<'_, &[T]> {
+impl<T> Deref for Lent<'_, T> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {
@@ -103,44 +107,53 @@ impl<T> Deref for Lent<'_, &[T]> {
     }
 }
 
-impl<T> Deref for Lent<'_, MutSlice<'_, T>> {
+impl<T> Deref for LentMut<'_, T> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {
         // SAFETY: it was made from a unique borrow, and a request gives it back only once ended.
-        unsafe { std::slice::from_raw_parts(self.slice.start, self.slice.len) }
+        unsafe { &*self.slice }
     }
 }
 
-impl<T> DerefMut for Lent<'_, MutSlice<'_, T>> {
+impl<T> DerefMut for LentMut<'_, T> {
     fn deref_mut(&mut self) -> &mut [T] {
         // SAFETY: as in `deref`.
-        unsafe { std::slice::from_raw_parts_mut(self.slice.start, self.slice.len) }
+        unsafe { &mut *self.slice }
     }
 }
 
-impl<S> Held for Lent<'_, S> {
-    fn into_keepsake(self, _: Seal) -> Option<Box<dyn Send>> {
-        None
-    }
+macro_rules! lent {
+    ($($name:ident),+) => {$(
+        impl<T> Held for $name<'_, T> {
+            fn into_keepsake(self, _: Seal) -> Option<Box<dyn Send>> {
+                None
+            }
 
-    fn visit_scopes(&self, _: Seal, visit: &mut impl FnMut(&Ledger)) {
-        visit(self.ledger);
-    }
+            fn visit_scopes(&self, _: Seal, visit: &mut impl FnMut(&Ledger)) {
+                visit(self.ledger);
+            }
+        }
+
+        impl<T: Pod> Buffer for $name<'_, T> {
+            type Item = T;
+
+            fn src(&self, _: Seal) -> Src {
+                Src::of::<T>(self)
+            }
+        }
+
+        impl<T: fmt::Debug> fmt::Debug for $name<'_, T> {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self[..].fmt(f)
+            }
+        }
+    )+};
 }
 
-impl<S, T: Pod> Buffer for Lent<'_, S>
-where
-    Self: Deref<Target = [T]>,
-{
-    type Item = T;
+lent!(Lent, LentMut);
 
-    fn src(&self, _: Seal) -> Src {
-        Src::of::<T>(self)
-    }
-}
-
-impl<T: Pod> BufferMut for Lent<'_, MutSlice<'_, T>> {
+impl<T: Pod> BufferMut for LentMut<'_, T> {
     fn dst(&mut self, _: Seal) -> Dst {
         Dst::of::<T>(self)
     }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 
 use crate::engine::Engine;
 use crate::error::{Error, Result};
-use crate::queues::Executor;
+use crate::queues::Estates;
 use crate::state::{Members, ProcessId};
 
 /// An ordered set of the processes that one endpoint knows, from [`Comm::group`](crate::Comm::group).
@@ -22,7 +22,7 @@ pub struct Group {
 #[derive(Clone)]
 struct Home {
     /// Only its address counts, which tells endpoints apart.
-    endpoint: Weak<Executor>,
+    endpoint: Weak<Estates>,
     me: ProcessId,
 }
 
@@ -39,7 +39,7 @@ pub enum Likeness {
 
 impl Group {
     pub(crate) fn new(engine: &Engine, members: Arc<Members>) -> Self {
-        let endpoint = Arc::downgrade(&engine.queues.executor);
+        let endpoint = Arc::downgrade(&engine.queues.estates);
         Self { members, home: Some(Home { endpoint, me: engine.core.processes.me }) }
     }
 

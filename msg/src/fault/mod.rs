@@ -4,6 +4,7 @@
 
 mod agreement;
 mod api;
+mod chores;
 mod events;
 mod frames;
 mod gossip;
@@ -16,6 +17,7 @@ mod ring;
 mod roster;
 #[cfg(test)]
 mod tests;
+mod verdict;
 
 use std::time::Instant;
 
@@ -121,7 +123,7 @@ impl Protocol for Faults {
             FaultKind::Revoke => return Ok(self.revokes.on_revoke(core, from, head)),
             FaultKind::Relayed => self.revokes.on_relayed(core, from, head),
             // A rank that has been given up has no say in who else has.
-            _ if self.notice.distrusts(from) => {}
+            _ if self.notice.roster.distrusts(from) => {}
             FaultKind::Fates => self.notice.on_fates(core, from, payload)?,
             FaultKind::Arrival => self.notice.on_arrival(core, from, head.subject, payload)?,
             FaultKind::Vote

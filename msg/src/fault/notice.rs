@@ -1,13 +1,15 @@
 //! Noticing that processes have ended or arrived, first-hand or by gossip, and acting on it.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use tautline_driver::{Failure, Lane, Posted};
+use tautline_driver::{Failure, Lane};
 
+use super::chores::{Chore, Chores};
 use super::events::{Events, FailureEvent};
 use super::frames::{Fate, Run, is_orderly};
 use super::gossip::{self, Gossip};
 use super::roster::{Record, Roster};
+use super::verdict::{self, fence};
 use crate::courier::Courier;
 use crate::error::Error;
 use crate::protocol::{Family, News};
@@ -15,29 +17,9 @@ use crate::state::{CommId, Core, ProcessId};
 use crate::wire::Violation;
 use crate::{Address, Cause};
 
-/// How long a rank that has lost a link keeps its accusation back. It may be about to hear that
-/// it is the one who was given up, and must then take nobody with it.
-const DOUBT: Duration = Duration::from_millis(20);
-/// How long a fence waits for the verdict ahead of it to leave.
-const LAST_WORD: Duration = Duration::from_millis(1);
-
-/// Departures are passed on in batches, whose interval keeps the whole job's rate of frames level.
-fn batch_interval(job_size: u32) -> Duration {
-    Duration::from_millis(10 + u64::from(job_size.min(2000)))
-}
-
 enum Heard {
     Fates(Vec<(Run, Fate)>),
     Arrival(ProcessId, u32, Address),
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Chore {
-    Release,
-    Accuse,
-    Fence(ProcessId, Cause),
-    /// Counts a vanished process as crashed, unless its departure has been reported meanwhile.
-    Presume(ProcessId),
 }
 
 #[derive(Default)]
@@ -53,7 +35,7 @@ pub(super) struct Notice {
     gossip: Gossip,
     world: Option<CommId>,
     heard: Vec<Heard>,
-    chores: Vec<(Instant, Chore)>,
+    chores: Chores,
     neighbours_changed: bool,
 }
 
@@ -65,19 +47,8 @@ impl Notice {
         addresses: &[Option<Address>],
     ) -> Self {
         let (members, rank) = (core.contexts[world].members.clone(), core.contexts[world].rank);
-        let mut notice = Self {
-            roster: Roster::new(rank, members.len()),
-            world: Some(world),
-            ..Self::default()
-        };
-        let host = courier.driver.address().host();
-        for ((rank, &process), address) in (0..).zip(members.iter()).zip(addresses) {
-            notice.roster.enrol(process, rank, address.as_ref().map_or(0, Address::incarnation));
-            notice.roster.seat(process, address.as_ref().is_some_and(|at| at.host() == host));
-            if address.is_none() {
-                notice.roster.raise(process, Fate::Failed(Cause::Crashed));
-            }
-        }
+        let roster = Roster::of_job(rank, &members, addresses, courier.driver.address().host());
+        let mut notice = Self { roster, world: Some(world), ..Self::default() };
         for rank in core.contexts[world].failed.clone() {
             notice.report(core, courier, members[rank as usize]);
         }
@@ -98,12 +69,6 @@ impl Notice {
         self.gossip.has_told(core) && (self.me().incarnation > 0 || !self.gossip.awaits_any())
     }
 
-    /// Whether the job has given a process up, although its last frames may still come in.
-    pub fn distrusts(&self, process: ProcessId) -> bool {
-        let fate = self.roster.record(process).map(|record| record.fate);
-        matches!(fate, Some(Fate::Failed(cause)) if !is_orderly(cause))
-    }
-
     /// The error of whatever needs the job, once this endpoint has left it.
     pub fn resignation(&self) -> Option<Error> {
         let why = self.resigned.as_ref()?.detail();
@@ -111,7 +76,7 @@ impl Notice {
     }
 
     pub fn alarm(&self) -> Option<Instant> {
-        self.chores.iter().map(|&(at, _)| at).min()
+        self.chores.alarm()
     }
 
     pub fn on_fates(
@@ -196,14 +161,15 @@ impl Notice {
                 }
             }
             News::Closing => {
-                if self.chores.iter().any(|&(_, chore)| chore == Chore::Accuse) {
+                if self.chores.include(Chore::Accuse) {
                     self.gossip.hurry(&self.roster);
                 }
                 self.gossip.release(&self.roster);
             }
             News::Alarm(now) => {
-                let due: Vec<_> = self.chores.extract_if(.., |(at, _)| *at <= now).collect();
-                due.into_iter().for_each(|(_, chore)| self.carry_out(core, courier, chore));
+                for chore in self.chores.take_due(now) {
+                    self.carry_out(core, courier, chore);
+                }
             }
             _ => return,
         }
@@ -226,8 +192,7 @@ impl Notice {
         };
         if self.roster.raise(process, fate) {
             if fate == Fate::Vanished && self.was_found_past_a_crash(process) {
-                let wait = 4 * batch_interval(self.roster.size());
-                self.plan(courier, wait, Chore::Presume(process));
+                self.plan(courier, Chore::Presume(process));
             }
             self.spread(courier, process, fate, cause == Cause::Unreachable);
         }
@@ -246,7 +211,7 @@ impl Notice {
         };
         let has_crashed = |step| {
             let beside = self.roster.holder((record.rank + step) % size).process;
-            self.distrusts(beside) || self.chores.iter().any(|it| it.1 == Chore::Presume(beside))
+            self.roster.distrusts(beside) || self.chores.include(Chore::Presume(beside))
         };
         self.gossip.watches(process) && [1, size - 1].into_iter().any(has_crashed)
     }
@@ -306,13 +271,8 @@ impl Notice {
 
     /// Fences off a process that may be alive. It is told first, or it would accuse this rank.
     fn expel(&mut self, core: &mut Core, courier: &mut Courier, process: ProcessId, cause: Cause) {
-        let is_up = core.processes.link(process).is_some_and(|link| link.up);
-        let told = self.roster.record(process).filter(|_| is_up).map(|record| {
-            let verdict = gossip::fates(&[Run::of(record.rank, record.incarnation, record.fate)]);
-            courier.post_note(core, process, Lane::Control, &verdict)
-        });
-        if told == Some(Posted::InFlight) {
-            self.plan(courier, LAST_WORD, Chore::Fence(process, cause));
+        if self.roster.record(process).is_some_and(|record| verdict::tell(core, courier, record)) {
+            self.plan(courier, Chore::Fence(process, cause));
         } else {
             fence(core, courier, process, cause);
         }
@@ -321,16 +281,14 @@ impl Notice {
     fn spread(&mut self, courier: &Courier, process: ProcessId, fate: Fate, in_doubt: bool) {
         self.neighbours_changed |= fate.is_gone() && self.gossip.watches(process);
         match fate {
-            _ if in_doubt => self.plan(courier, DOUBT, Chore::Accuse),
+            _ if in_doubt => self.plan(courier, Chore::Accuse),
             Fate::Failed(_) | Fate::Ready => self.gossip.hurry(&self.roster),
-            _ => self.plan(courier, batch_interval(self.roster.size()), Chore::Release),
+            _ => self.plan(courier, Chore::Release),
         }
     }
 
-    fn plan(&mut self, courier: &Courier, delay: Duration, chore: Chore) {
-        if self.chores.iter().all(|&(_, planned)| planned != chore) {
-            self.chores.push((courier.driver.now() + delay, chore));
-        }
+    fn plan(&mut self, courier: &Courier, chore: Chore) {
+        self.chores.plan(chore, courier.driver.now(), self.roster.size());
     }
 
     fn carry_out(&mut self, core: &mut Core, courier: &mut Courier, chore: Chore) {
@@ -354,20 +312,7 @@ impl Notice {
         process: ProcessId,
         cause: Cause,
     ) {
-        let failure = &mut core.processes[process].failure;
-        if failure.as_ref().is_some_and(|seen| is_orderly(seen.cause())) {
-            if !is_orderly(cause) {
-                *failure = Some(Failure::new(cause, "it is gone, and did not leave in good order"));
-            }
-            for comm in core.contexts.ids() {
-                let context = &mut core.contexts[comm];
-                let rank = context.members.rank_of(process);
-                if let Some(rank) = rank.filter(|rank| !context.failed.contains(rank)) {
-                    context.failed.push(rank);
-                    core.news.push_back(News::MemberFailed(comm));
-                }
-            }
-        }
+        verdict::revise(core, process, cause);
         if self.roster.record(process).is_some() {
             self.report(core, courier, process);
         }
@@ -400,7 +345,8 @@ impl Notice {
         }
         let failure = Failure::new(Cause::LocalFault, why.detail());
         self.has_local_fault = true;
-        (self.resigned, self.gossip, self.chores) = (Some(why), Gossip::default(), Vec::new());
+        (self.resigned, self.gossip, self.chores) =
+            (Some(why), Gossip::default(), Chores::default());
         self.report(core, courier, core.processes.me);
         for process in Vec::from_iter(self.roster.records().map(|record| record.process)) {
             if let Some((record, peer)) =
@@ -461,14 +407,5 @@ impl Notice {
         }
         core.schedule(Family::Fault);
         Some(process)
-    }
-}
-
-/// The driver hands up what had arrived from the process, and then reports its end.
-fn fence(core: &Core, courier: &mut Courier, process: ProcessId, cause: Cause) {
-    let detail =
-        if cause == Cause::Evicted { "a caller gave it up" } else { "another rank says so" };
-    if let Some(peer) = core.processes[process].peer {
-        courier.driver.fence(peer, Failure::new(cause, detail));
     }
 }

@@ -43,7 +43,7 @@ fn hand_over(core: &mut Core, notice: &Notice, comm: CommId, rank: u32, new: Pro
     context.members = Arc::new(Members::new(members));
     if core.processes[old].failure.is_some() {
         context.gone -= 1;
-    } else if notice.distrusts(old) {
+    } else if notice.roster.distrusts(old) {
         // However fast the replacement, its predecessor's death interrupts wildcard receives.
         context.failed.push(rank);
     }

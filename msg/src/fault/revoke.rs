@@ -29,9 +29,12 @@ pub(crate) fn mark(core: &mut Core, comm: CommId) {
     }
     // The protocols must hear this before they hear of their parts' ends.
     core.news.push_back(News::Revoked(comm));
-    let error = Error::revoked();
-    for id in core.requests.select(|request| request.comm == comm) {
-        p2p::abort(core, id, &error);
+    // Finding its requests takes a look at all others, and without a hold it has none.
+    if core.contexts[comm].holds > 0 {
+        let error = Error::revoked();
+        for id in core.requests.select(|request| request.comm == comm) {
+            p2p::abort(core, id, &error);
+        }
     }
     p2p::purge(core, comm, Channel::ALL, Refusal::Revoked);
 }

@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::frames::Fate;
+use super::frames::{Fate, is_orderly};
 use super::ring;
 use crate::state::ProcessId;
+use crate::{Address, Cause};
 
 /// One incarnation of a rank.
 #[derive(Clone, Copy)]
@@ -43,6 +44,24 @@ impl Roster {
         Self { rank, records, seats, ..Self::default() }
     }
 
+    /// As the job is when this process joins it on `host`. A rank with no address ended before that.
+    pub fn of_job(
+        me: u32,
+        members: &[ProcessId],
+        addresses: &[Option<Address>],
+        host: u64,
+    ) -> Self {
+        let mut roster = Self::new(me, members.len());
+        for ((rank, &process), address) in (0..).zip(members).zip(addresses) {
+            roster.enrol(process, rank, address.as_ref().map_or(0, Address::incarnation));
+            roster.seat(process, address.as_ref().is_some_and(|at| at.host() == host));
+            if address.is_none() {
+                roster.raise(process, Fate::Failed(Cause::Crashed));
+            }
+        }
+        roster
+    }
+
     pub fn size(&self) -> u32 {
         self.seats.len() as u32
     }
@@ -53,6 +72,12 @@ impl Roster {
 
     pub fn record_mut(&mut self, process: ProcessId) -> Option<&mut Record> {
         self.records.get_mut(process.index())?.as_mut()
+    }
+
+    /// Whether the job has given a process up, although its last frames may still come in.
+    pub fn distrusts(&self, process: ProcessId) -> bool {
+        let fate = self.record(process).map(|record| record.fate);
+        matches!(fate, Some(Fate::Failed(cause)) if !is_orderly(cause))
     }
 
     /// Whether all of these processes belong to the job.

@@ -4,7 +4,7 @@ use super::atomics::Domain;
 use super::call::{Call, Terms};
 use super::carrier::{Action, Copying, Purpose};
 use super::frames::{Kind, MAX_FETCH_BYTES, Record};
-use super::table::Shared;
+use super::state::WindowState;
 use super::update::Change;
 use crate::api::block_on;
 use crate::courier::Begun;
@@ -30,7 +30,7 @@ pub(super) struct Frames {
     confirmed: u64,
     /// How many belong to epochs that are closed here. Nothing may overtake those.
     closed: u64,
-    /// Whether the target is in [`Shared::touched`].
+    /// Whether the target is in [`WindowState::touched`].
     listed: bool,
 }
 
@@ -129,6 +129,10 @@ fn start_direct(
         return Ok(done);
     }
     let key = memory.key.expect("each member of a window has a key");
+    if call.deadline.is_some() && rank != call.window().rank {
+        // Work that has begun cannot be given up, so it must not be what waits for the link.
+        call.terms(rank)?;
+    }
     call.await_work(|window| window.work < MAX_WORK)?;
     let comm = call.window().comm;
     let request =
@@ -183,7 +187,7 @@ pub(super) fn record(
 /// Applies an origin's records to this rank's memory.
 #[inline]
 pub(super) fn serve(
-    window: &mut Shared,
+    window: &mut WindowState,
     core: &mut Core,
     rank: usize,
     mut records: &[u8],
@@ -215,7 +219,7 @@ pub(super) fn serve(
 
 /// Answers a `Flush`. An origin cannot use its card on this rank before it has that answer, so the
 /// end of the epoch here must not leave the answer to a later call.
-pub(super) fn on_flush(window: &mut Shared, core: &mut Core, rank: usize, count: u64) {
+pub(super) fn on_flush(window: &mut WindowState, core: &mut Core, rank: usize, count: u64) {
     window.reply(core, rank, Kind::Flushed, count, &[]);
     if window.domain == Domain::Card && window.owed.last() != Some(&rank) {
         window.owed.push(rank);
@@ -239,7 +243,7 @@ pub(super) fn ask(call: &mut Call<'_, '_>, rank: usize) -> Result<()> {
 pub(super) fn flush(call: &mut Call<'_, '_>, rank: usize) -> Result<()> {
     ask(call, rank)?;
     call.await_work(|window| window.members[rank].work == 0)?;
-    let confirmed = |window: &Shared| {
+    let confirmed = |window: &WindowState| {
         let frames = &window.members[rank].frames;
         frames.confirmed == frames.made
     };

@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 
 use bytemuck::Pod;
 
+use super::atomics::Domain;
 use super::creation::{self, Contribution};
 use super::epoch::{Epoch, Exposure, Fenced, Locked, Started, bytes_of};
 use super::locks::Lock;
@@ -13,7 +14,7 @@ use super::table::WindowId;
 use super::teardown;
 use crate::buffer::{BufferMut, Held, Seal};
 use crate::error::{Failed, Result};
-use crate::{Comm, Endpoint};
+use crate::{Comm, Deadline, Endpoint};
 
 /// An array of `T` on each rank of a communicator, which the others reach within epochs. Offsets
 /// count elements. As others may write it, even its owner reads and writes it only by copy.
@@ -40,12 +41,14 @@ pub struct Window<'e, T, B: Held = ()> {
     id: Option<WindowId>,
     /// Taken only as the window is consumed.
     buffer: Option<B>,
+    deadline: Deadline,
     element: PhantomData<fn(T) -> T>,
 }
 
 impl<'e> Comm<'e> {
     /// Makes a window over a buffer of each rank, which [`Window::free`] hands back. Every rank
-    /// must call it. Lengths may differ, and be zero.
+    /// must call it. Lengths may differ, and be zero. A deadline from [`Comm::within`] limits this
+    /// call as it does any collective, and the window does not inherit it.
     ///
     /// [`Foreign`](crate::Foreign) memory must stay valid until the window has been freed or the
     /// endpoint closed. Between epochs, its owner may read and write it in place.
@@ -66,9 +69,9 @@ impl<'e> Comm<'e> {
 
 impl<'e, T: Pod, B: Held> Window<'e, T, B> {
     fn new(comm: &Comm<'e>, buffer: B, memory: Contribution) -> Result<Self, Failed<B>> {
-        let (endpoint, buffer) = (comm.endpoint, Some(buffer));
+        let (endpoint, buffer, deadline) = (comm.endpoint, Some(buffer), Deadline::NEVER);
         // It is made first, so that not even a panic frees the buffer while a peer can reach it.
-        let mut window = Self { endpoint, id: None, buffer, element: PhantomData };
+        let mut window = Self { endpoint, id: None, buffer, deadline, element: PhantomData };
         match creation::create(comm, memory, &mut window.id) {
             Ok(()) => Ok(window),
             Err(error) => {
@@ -78,15 +81,33 @@ impl<'e, T: Pod, B: Held> Window<'e, T, B> {
     }
 
     /// The same window, for calls that no guard checks.
+    #[doc(hidden)]
     #[inline]
     pub fn raw(&self) -> RawWindow<'e> {
-        self.endpoint.window(self.id.expect("a window that the caller holds has been created"))
+        let id = self.id.expect("a window that the caller holds has been created");
+        self.endpoint.window(id).within(self.deadline)
     }
 
     /// Gives up the ownership, and leaks the buffer. End the window with [`RawWindow::free`].
+    #[doc(hidden)]
     pub fn into_raw(mut self) -> RawWindow<'e> {
         std::mem::forget(self.take());
         self.raw()
+    }
+
+    /// Has its calls and those of its epochs give up with [`TimedOut`](crate::ErrorKind::TimedOut)
+    /// at a deadline; a duration counts from each call. That breaks the window, and the other ranks
+    /// get [`Abandoned`](crate::ErrorKind::Abandoned).
+    ///
+    /// A buffer comes back only once no peer can touch it. So a call still waits for puts and gets
+    /// that are under way, and [`Window::free`] has no deadline: drop the window instead.
+    pub fn set_deadline(&mut self, deadline: impl Into<Deadline>) {
+        self.deadline = deadline.into();
+    }
+
+    /// What makes its updates and locks atomic.
+    pub fn domain(&self) -> Result<Domain> {
+        self.raw().domain()
     }
 
     /// How many whole elements a rank has in it.
@@ -102,6 +123,12 @@ impl<'e, T: Pod, B: Held> Window<'e, T, B> {
     /// Copies to this rank's own memory.
     pub fn write(&self, offset: usize, data: &[T]) -> Result<()> {
         self.raw().write(bytes_of::<T>(offset), data)
+    }
+
+    /// Serves other ranks' accesses, and orders this rank's reads and writes of its own memory with
+    /// theirs. Call it between the looks of a loop that waits for a value. Never blocks.
+    pub fn sync(&self) -> Result<()> {
+        self.raw().sync()
     }
 
     /// Opens an epoch in which every rank may reach every other. Every rank must call it.

@@ -4,7 +4,7 @@
 //! So the updates of one origin keep their order.
 
 use std::ops::Range;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{Ordering, fence};
 
 use tautline_driver::{Atomic, Span};
 
@@ -265,6 +265,9 @@ pub(super) fn add_to_control(
             _ => memory.word(offset).fetch_add(addend, Ordering::SeqCst),
         });
     }
+    // SeqCst: pairs with the next holder's look, through the card. A doorbell is ordered only after
+    // stores, and this rank may have read its own memory under the lock with plain loads.
+    fence(Ordering::SeqCst);
     let key = member.control.key.expect("in the card's domain, each member has lock words");
     Ok(ask_card(call, rank, key, std::iter::once((offset, Atomic::Add(addend))))?[0])
 }

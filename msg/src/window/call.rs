@@ -6,7 +6,9 @@ use tautline_driver::{CONTROL_PAYLOAD_BYTES, Lane, Posted};
 
 use super::carrier::{Action, Client, Job, Purpose};
 use super::frames::{Kind, Reason};
-use super::table::{Shared, WindowId};
+use super::state::WindowState;
+use super::table::WindowId;
+use crate::Deadline;
 use crate::engine::{Borrowed, Engine};
 use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::Family;
@@ -17,6 +19,8 @@ const MAX_BATCH_BYTES: usize = 8 << 10;
 pub(super) struct Call<'a, 'e> {
     pub engine: &'a mut Borrowed<'e>,
     pub slot: usize,
+    /// When its waits give up, and break the window.
+    pub deadline: Option<Instant>,
 }
 
 /// A call as it is between two steps of progress, where it cannot wait.
@@ -38,10 +42,15 @@ impl<'a, 'e> Call<'a, 'e> {
     pub fn new(engine: &'a mut Borrowed<'e>, id: WindowId) -> Result<Self> {
         match engine.protocols.windows.table.find(id.wire) {
             Some(window) if window.id == id && !window.parting.released => {
-                Ok(Self { engine, slot: id.slot() })
+                Ok(Self { engine, slot: id.slot(), deadline: None })
             }
             _ => Err(Error::invalid("the window has been freed, or is another endpoint's")),
         }
+    }
+
+    #[inline]
+    pub fn within(self, deadline: Deadline) -> Self {
+        Self { deadline: deadline.resolve(self.engine), ..self }
     }
 
     /// Runs `body` unless the window is broken. If it breaks, this returns only once none of its
@@ -63,7 +72,7 @@ impl<'a, 'e> Call<'a, 'e> {
     }
 
     #[inline]
-    pub fn window(&mut self) -> &mut Shared {
+    pub fn window(&mut self) -> &mut WindowState {
         &mut self.engine.protocols.windows.table[self.slot]
     }
 
@@ -73,37 +82,47 @@ impl<'a, 'e> Call<'a, 'e> {
         self.engine.core.schedule(Family::Window);
     }
 
-    /// Waits until `step` gives something. If it gives an error, the window is broken.
+    /// Waits until `step` gives something, or until `pause_end`. After an error, the window is broken.
     #[inline]
     pub fn wait<R>(
         &mut self,
-        deadline: Option<Instant>,
+        pause_end: Option<Instant>,
         mut step: impl FnMut(&mut Step<'_>) -> Result<Option<R>>,
     ) -> Result<Option<R>> {
         let (slot, mut outcome) = (self.slot, Ok(None));
-        self.engine.wait_until(deadline, |engine| {
+        let deadline = self.deadline.filter(|&at| pause_end.is_none_or(|end| at <= end));
+        let in_time = self.engine.wait_until(deadline.or(pause_end), |engine| {
             outcome = step(&mut Step { engine, slot });
             !matches!(outcome, Ok(None))
         });
-        outcome
+        if in_time || deadline.is_none() {
+            return outcome;
+        }
+        // A place in a lock's queue or in a fence cannot be given back.
+        self.window().fail(Error::timed_out());
+        self.step().check().map(|()| None)
     }
 
     /// Waits for something that takes no more of a member than that it serves frames.
     #[inline]
-    pub fn await_service(&mut self, rank: usize, done: impl Fn(&Shared) -> bool) -> Result<()> {
+    pub fn await_service(
+        &mut self,
+        rank: usize,
+        done: impl Fn(&WindowState) -> bool,
+    ) -> Result<()> {
         self.await_with(done, |call| call.need(rank))
     }
 
     /// Waits for something that takes a member's own call on the window.
     #[inline]
-    pub fn await_call(&mut self, rank: usize, done: impl Fn(&Shared) -> bool) -> Result<()> {
+    pub fn await_call(&mut self, rank: usize, done: impl Fn(&WindowState) -> bool) -> Result<()> {
         self.watch(rank);
         self.await_with(done, |call| call.need_call_by(rank))
     }
 
     /// Waits for driver work, which ends by itself. What ended it may have broken the window.
     #[inline]
-    pub fn await_work(&mut self, done: impl Fn(&Shared) -> bool) -> Result<()> {
+    pub fn await_work(&mut self, done: impl Fn(&WindowState) -> bool) -> Result<()> {
         if !done(self.window()) {
             self.await_with(done, |call| call.check())?;
         }
@@ -121,7 +140,7 @@ impl<'a, 'e> Call<'a, 'e> {
         Ok(())
     }
 
-    pub fn wait_regardless(&mut self, done: impl Fn(&Shared) -> bool) {
+    pub fn wait_regardless(&mut self, done: impl Fn(&WindowState) -> bool) {
         let slot = self.slot;
         self.engine.wait_until(None, |engine| done(&engine.protocols.windows.table[slot]));
     }
@@ -129,7 +148,7 @@ impl<'a, 'e> Call<'a, 'e> {
     #[inline]
     fn await_with(
         &mut self,
-        done: impl Fn(&Shared) -> bool,
+        done: impl Fn(&WindowState) -> bool,
         hope: impl Fn(&mut Step<'_>) -> Result<()>,
     ) -> Result<()> {
         let step = |call: &mut Step<'_>| {
@@ -166,7 +185,7 @@ impl<'a, 'e> Call<'a, 'e> {
             }))
         })?;
         self.window().members[rank].frames.terms = terms;
-        Ok(terms.expect("a wait without a deadline ends with a result"))
+        Ok(terms.expect("a wait that is no pause ends with a result"))
     }
 
     /// Sends a frame with the records that wait for a member. This is what holds a sender back.
@@ -202,7 +221,7 @@ impl<'a, 'e> Call<'a, 'e> {
 
 impl Step<'_> {
     #[inline]
-    fn window(&mut self) -> &mut Shared {
+    fn window(&mut self) -> &mut WindowState {
         &mut self.engine.protocols.windows.table[self.slot]
     }
 
@@ -215,7 +234,7 @@ impl Step<'_> {
     #[inline]
     pub fn has_said_all(&mut self) -> bool {
         let Engine { core, protocols, .. } = &mut *self.engine;
-        let Shared { owed, members, unsent, .. } = &mut protocols.windows.table[self.slot];
+        let WindowState { owed, members, unsent, .. } = &mut protocols.windows.table[self.slot];
         owed.retain(|&rank| {
             core.processes.link(members[rank].process).is_some_and(|link| !link.notes.is_empty())
         });

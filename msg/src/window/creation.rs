@@ -6,12 +6,13 @@ use tautline_driver::{self as driver, Access, Key, MemoryKind, Peer, Span, Trans
 use super::atomics::Domain;
 use super::call::Call;
 use super::locks::CONTROL_BYTES;
-use super::table::{Memory, WindowId};
+use super::state::Memory;
+use super::table::WindowId;
 use super::teardown;
 use crate::buffer::Dst;
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Result};
-use crate::{Comm, Deadline, Op};
+use crate::{Comm, Op};
 
 /// What a rank brings to a window.
 #[derive(Clone, Copy)]
@@ -57,8 +58,8 @@ pub(super) fn create(
     memory: Contribution,
     made: &mut Option<WindowId>,
 ) -> Result<()> {
-    let comm = comm.within(Deadline::NEVER);
     let mut engine = comm.endpoint.engine();
+    let comm = comm.within(comm.deadline.resolve(&engine));
     engine.core.contexts.live(comm.id)?;
     let Engine { core, protocols, .. } = &mut *engine;
     let id = *made.insert(protocols.windows.table.insert(comm.id, core));
@@ -83,16 +84,24 @@ fn negotiate(comm: &Comm<'_>, id: WindowId, memory: Contribution, in_use: &mut b
         id: WindowId,
         body: impl FnOnce(&mut Call<'_, '_>) -> Result<R>,
     ) -> Result<R> {
-        Call::new(&mut comm.endpoint.engine(), id)?.run(body)
+        Call::new(&mut comm.endpoint.engine(), id)?.within(comm.deadline).run(body)
     }
 
-    let neighbours = step(comm, id, find_neighbours)?;
-    // A rank whose own memory fails still takes part, so that the others hear of it.
-    let own = step(comm, id, |call| expose(call, memory, &neighbours));
+    // A rank that fails by itself, or runs out of time, still takes part, so that the others hear.
+    let mut neighbours = Vec::new();
+    let own = step(comm, id, |call| {
+        neighbours = find_neighbours(call)?;
+        expose(call, memory, &neighbours)
+    });
     let mut all = vec![Introduction::zeroed(); comm.size()];
     comm.allgather(&[*own.as_ref().unwrap_or(&Introduction::zeroed())], &mut all)?;
     let domains = step(comm, id, |call| meet(call, &all, &neighbours));
-    let domains = own.and(domains)?;
+    own?;
+    let domains = match domains {
+        // The window is broken, which the last step reports.
+        Err(error) if error.kind() == ErrorKind::TimedOut => 0,
+        domains => domains?,
+    };
 
     *in_use = true;
     let mut agreed = [0];

@@ -69,8 +69,7 @@ impl Endpoint {
         let (mut engine, memory) = (self.engine(), region.into_span());
         match engine.courier.driver.export(memory.clone(), access) {
             Ok(key) => {
-                let number =
-                    engine.protocols.windows.transfers.exports.insert((key, memory.clone()));
+                let number = engine.protocols.windows.exports.insert(key, memory.clone());
                 Ok(Export { endpoint: self, key: Key(key), memory, number: Some(number) })
             }
             Err(error) => Err(Failed {
@@ -103,12 +102,10 @@ impl Export<'_> {
     ///
     /// A rank on this host that is stopped in the middle of a put delays this.
     pub fn revoke(mut self) -> Region {
-        let (number, key) = (self.number, self.key.0);
         self.begin_revoking();
-        self.endpoint.engine().wait_until(None, |engine| {
-            let exports = &engine.protocols.windows.transfers.exports;
-            number.and_then(|number| exports.get(number)).is_none_or(|export| export.0 != key)
-        });
+        let is_over =
+            |engine: &mut Engine| engine.protocols.windows.exports.find(&self.key.0).is_none();
+        self.endpoint.engine().wait_until(None, is_over);
         let memory = self.memory.clone();
         drop(self);
         memory.into_region().expect("a revoked key leaves no span behind")

@@ -11,7 +11,7 @@ use super::access;
 use super::atomics::{self, Domain};
 use super::call::Call;
 use super::frames::Kind;
-use super::table::Shared;
+use super::state::WindowState;
 use crate::error::{Error, Result};
 use crate::state::Core;
 use crate::wire::Violation;
@@ -117,7 +117,7 @@ impl Locks {
 }
 
 pub(super) fn on_frame(
-    window: &mut Shared,
+    window: &mut WindowState,
     core: &mut Core,
     from: usize,
     kind: Kind,

@@ -12,12 +12,14 @@ mod call;
 mod carrier;
 mod creation;
 mod epoch;
+mod exports;
 mod fence;
 mod frames;
 mod keys;
 mod locks;
 mod pscw;
 mod raw;
+mod state;
 mod table;
 mod teardown;
 #[cfg(test)]
@@ -34,6 +36,7 @@ pub use raw::RawWindow;
 pub use table::WindowId;
 
 use self::carrier::{Carrier, Client};
+use self::exports::Exports;
 use self::frames::Kind;
 use self::table::Table;
 use self::transfers::Transfers;
@@ -49,6 +52,7 @@ pub(crate) struct Windows {
     table: Table,
     carrier: Carrier,
     transfers: Transfers,
+    exports: Exports,
 }
 
 impl Windows {
@@ -67,10 +71,10 @@ impl Windows {
                         self.table.stir(slot);
                     }
                     Client::Transfer(task) => self.transfers.on_moved(core, courier, task, outcome),
-                    Client::Export(number) => self.transfers.on_revoked(number),
+                    Client::Export(number) => self.exports.remove(number),
                 }
             }
-            let Some(slot) = self.table.stirred.pop() else { return };
+            let Some(slot) = self.table.next_stirred() else { return };
             teardown::advance(&mut self.table, &mut self.carrier, core, courier, slot);
         }
     }
@@ -140,14 +144,10 @@ impl Protocol for Windows {
             }
             News::Ended(process) => {
                 self.carrier.pump(core, courier, process);
-                self.table.visit(|window| window.on_ended(core, process));
+                self.table.visit(None, |window| window.on_ended(core, process));
             }
             News::MemberFailed(comm) | News::Revoked(comm) => {
-                self.table.visit(|window| {
-                    if window.comm == comm {
-                        window.check_communicator(core);
-                    }
-                });
+                self.table.visit(Some(comm), |window| window.check_communicator(core));
                 if let News::Revoked(_) = news {
                     let transfers = &self.transfers;
                     self.carrier.withdraw(&Error::revoked(), |client| {
@@ -155,7 +155,7 @@ impl Protocol for Windows {
                     });
                 }
             }
-            News::Closing => self.table.visit(teardown::on_closing),
+            News::Closing => self.table.visit(None, teardown::on_closing),
             _ => return,
         }
         self.digest(core, courier);

@@ -10,12 +10,13 @@ use super::call::Call;
 use super::carrier::Copying;
 use super::fence::{self, Then};
 use super::locks::{self, Lock};
-use super::table::{Shared, WindowId};
+use super::state::WindowState;
+use super::table::WindowId;
 use super::update::{Change, Update};
 use super::{access, pscw, teardown};
 use crate::buffer::{Buffer, BufferMut, Dst, Held, Seal, Src};
 use crate::error::{Error, Failed, Result};
-use crate::{Datatype, Endpoint, Group, Op, Request};
+use crate::{Datatype, Deadline, Endpoint, Group, Op, Request};
 
 /// A view of a window for callers whose epochs do not nest like guards, such as other languages.
 /// It is cheap and can be copied. Offsets are in bytes.
@@ -25,15 +26,17 @@ use crate::{Datatype, Endpoint, Group, Op, Request};
 /// afterwards. By the time a call reports that, no access of this rank still uses its buffer.
 #[derive(Clone, Copy)]
 pub struct RawWindow<'e> {
-    pub(super) endpoint: &'e Endpoint,
-    pub(super) id: WindowId,
+    endpoint: &'e Endpoint,
+    id: WindowId,
+    deadline: Deadline,
 }
 
 impl Endpoint {
     /// The window that [`RawWindow::id`] named on this endpoint. Calls fail if it has been freed.
+    #[doc(hidden)]
     #[inline]
     pub fn window(&self, id: WindowId) -> RawWindow<'_> {
-        RawWindow { endpoint: self, id }
+        RawWindow { endpoint: self, id, deadline: Deadline::NEVER }
     }
 }
 
@@ -41,6 +44,13 @@ impl<'e> RawWindow<'e> {
     /// A name for it that can be stored beside the endpoint.
     pub fn id(&self) -> WindowId {
         self.id
+    }
+
+    /// A view whose calls give up at a deadline: see [`Window::set_deadline`](super::Window::set_deadline).
+    #[must_use = "this returns a new view"]
+    #[inline]
+    pub fn within(&self, deadline: impl Into<Deadline>) -> Self {
+        Self { deadline: deadline.into(), ..*self }
     }
 
     /// Its ranks, which are those of the communicator that it was made from.
@@ -283,12 +293,13 @@ impl<'e> RawWindow<'e> {
         body: impl FnOnce(&mut Call<'_, '_>) -> Result<R>,
     ) -> Result<R> {
         let mut engine = self.endpoint.engine();
-        let outcome = Call::new(&mut engine, self.id).and_then(|call| call.run(body));
+        let outcome =
+            Call::new(&mut engine, self.id).and_then(|call| call.within(self.deadline).run(body));
         engine.after_call();
         outcome.map_err(|error| error.during(operation))
     }
 
-    fn local<R>(&self, body: impl FnOnce(&Shared) -> Result<R>) -> Result<R> {
+    fn local<R>(&self, body: impl FnOnce(&WindowState) -> Result<R>) -> Result<R> {
         body(Call::new(&mut self.endpoint.engine(), self.id)?.window())
     }
 
@@ -317,7 +328,8 @@ impl<'e> RawWindow<'e> {
     ) -> Result<Request<'e, B>, Failed<B>> {
         Request::resume(self.endpoint, operation, buffer, |engine, buffer| {
             engine.admit()?;
-            Call::new(engine, self.id)?.run(|call| access::start(call, rank, offset, copy(buffer)))
+            let call = Call::new(engine, self.id)?.within(self.deadline);
+            call.run(|call| access::start(call, rank, offset, copy(buffer)))
         })
     }
 }

@@ -1,20 +1,11 @@
-//! What an endpoint knows of its windows and their members.
+//! An endpoint's windows, and the ids that name them.
+
+use std::collections::BTreeSet;
 
 use slab::Slab;
-use tautline_driver::{Key, Span};
 
-use super::access::Frames;
-use super::atomics::{Domain, Fetch};
-use super::carrier::Purpose;
-use super::fence::Fence;
-use super::frames::{Kind, Reason};
-use super::locks::Locks;
-use super::pscw::Pscw;
-use super::teardown::Parting;
-use crate::error::{Error, ErrorKind, Result};
-use crate::protocol::News;
-use crate::state::{CommId, Core, Note, ProcessId};
-use crate::{Cause, p2p};
+use super::state::WindowState;
+use crate::state::{CommId, Core};
 
 /// Names a window without borrowing its endpoint. See [`crate::Endpoint::window`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -40,233 +31,83 @@ fn slot_of(id: u64) -> usize {
     (id % (1 << SLOT_BITS)) as usize
 }
 
-/// Some of one member's memory.
-#[derive(Clone, Default)]
-pub(super) struct Memory {
-    pub key: Option<Key>,
-    /// Set if this process can reach it with loads and stores.
-    pub mapped: Option<Span>,
-}
-
-pub(super) struct Member {
-    pub process: ProcessId,
-    /// Its id for the window, or 0 while that is unknown.
-    pub id: u64,
-    pub len: usize,
-    pub data: Memory,
-    /// Where its lock words are, in the domains that have them.
-    pub control: Memory,
-    pub control_offset: usize,
-    pub frames: Frames,
-    /// Driver work on its memory that has yet to end.
-    pub work: usize,
-    pub left: Option<Reason>,
-}
-
-pub(super) struct Shared {
-    pub id: WindowId,
-    /// The communicator that it was made from, on which it has a hold.
-    pub comm: CommId,
-    pub rank: usize,
-    pub members: Vec<Member>,
-    pub domain: Domain,
-    /// Members that have records which are unsent or unconfirmed.
-    pub touched: Vec<usize>,
-    /// Members whose `Flushed` may still wait for credit here. See [`super::access::on_flush`].
-    pub owed: Vec<usize>,
-    /// The sum of the members' work.
-    pub work: usize,
-    /// Frames that the driver has yet to put on the wire.
-    pub unsent: usize,
-    /// Why no call but `free` works any more.
-    pub broken: Option<Error>,
-    pub fence: Fence,
-    pub pscw: Pscw,
-    pub locks: Locks,
-    pub fetch: Fetch,
-    pub parting: Parting,
-}
-
-impl Shared {
-    fn new(id: WindowId, comm: CommId, core: &mut Core) -> Self {
-        let context = &mut core.contexts[comm];
-        context.holds += 1;
-        let member = |&process| {
-            let (id, len, data, control, control_offset, frames, work, left) = Default::default();
-            Member { process, id, len, data, control, control_offset, frames, work, left }
-        };
-        let (rank, size) = (context.rank as usize, context.members.len());
-        let (touched, owed, work, unsent, broken, fetch, parting) = Default::default();
-        Self {
-            id,
-            comm,
-            rank,
-            members: context.members.iter().map(member).collect(),
-            domain: Domain::Software,
-            fence: Fence::new(rank, size),
-            pscw: Pscw::new(size),
-            locks: Locks::new(size),
-            touched,
-            owed,
-            work,
-            unsent,
-            broken,
-            fetch,
-            parting,
-        }
-    }
-
-    /// Checks a rank that the caller has named.
-    #[inline]
-    pub fn check_rank(&self, rank: usize) -> Result<()> {
-        let size = self.members.len();
-        if rank < size {
-            return Ok(());
-        }
-        Err(Error::invalid(format!("there is no rank {rank} in a window of {size}")))
-    }
-
-    /// This rank's memory.
-    #[inline]
-    pub fn own(&self) -> Option<&Span> {
-        self.members[self.rank].data.mapped.as_ref()
-    }
-
-    /// Whether peers may still reach its memory.
-    #[inline]
-    pub fn is_reachable(&self) -> bool {
-        self.parting.revoking.is_none()
-    }
-
-    /// Whether a lock or a started epoch is open, whose end others may be waiting for.
-    pub fn is_engaged(&self) -> bool {
-        self.locks.any_held() || self.pscw.is_started()
-    }
-
-    pub fn reply(&self, core: &mut Core, rank: usize, kind: Kind, argument: u64, payload: &[u8]) {
-        let Member { process, id, .. } = self.members[rank];
-        core.processes
-            .note(process, Note::with_payload(kind.head(self.rank, id, argument), payload));
-    }
-
-    /// Breaks the window for good. The first cause stays.
-    #[cold]
-    pub fn fail(&mut self, error: Error) {
-        self.broken.get_or_insert(error);
-    }
-
-    /// Breaks the window for want of a member whose process has ended.
-    #[cold]
-    pub fn miss(&mut self, core: &mut Core, rank: usize) {
-        let process = self.members[rank].process;
-        let Some(failure) = &core.processes[process].failure else { return };
-        self.fail(Error::of_failure(failure).with_rank(rank));
-        if matches!(failure.cause(), Cause::Departed | Cause::Vanished) {
-            core.news.push_back(News::Missed(process));
-        }
-    }
-
-    /// Breaks the window if its communicator is revoked or has lost a member.
-    pub fn check_communicator(&mut self, core: &mut Core) {
-        let context = &core.contexts[self.comm];
-        if context.revoked {
-            self.broken = Some(Error::revoked());
-        } else if let Some(&rank) = context.failed.first().filter(|_| self.broken.is_none()) {
-            self.miss(core, rank as usize);
-        }
-    }
-
-    /// Work can fail before the end of its target is recorded, which is only then missed.
-    pub fn on_ended(&mut self, core: &mut Core, process: ProcessId) {
-        let blamed = self.broken.as_ref().filter(|error| error.kind() == ErrorKind::RankFailed);
-        if let Some(rank) = blamed.and_then(Error::rank)
-            && self.members[rank].process == process
-        {
-            self.miss(core, rank);
-        }
-    }
-
-    pub fn on_work_ended(&mut self, core: &mut Core, purpose: Purpose, outcome: Result<u64>) {
-        let rank = match purpose {
-            // A frame is lost only with its link, whose failure is reported by itself.
-            Purpose::Frame => return self.unsent -= 1,
-            Purpose::Revoke => return self.parting.on_revoked(),
-            Purpose::Access { rank, .. } | Purpose::Word { rank, .. } => rank,
-        };
-        self.work -= 1;
-        self.members[rank].work -= 1;
-        let outcome = outcome.map_err(|error| error.with_rank(rank));
-        if let (Err(error), None) = (&outcome, &self.broken) {
-            self.fail(error.clone());
-            self.miss(core, rank);
-        }
-        if let Purpose::Access { request, bytes, operation, .. } = purpose {
-            let outcome = outcome.map(|_| p2p::status(rank as u32, 0, bytes));
-            core.requests.finish(request, outcome.map_err(|error| error.during(operation)));
-        } else if let Purpose::Word { index, .. } = purpose {
-            self.fetch.on_word(index, outcome.unwrap_or(0));
-        }
-    }
+struct Entry {
+    window: WindowState,
+    /// Whether it is in [`Table::stirred`].
+    is_stirred: bool,
 }
 
 #[derive(Default)]
 pub(super) struct Table {
-    windows: Slab<Shared>,
+    entries: Slab<Entry>,
+    /// Each window's context id and slot.
+    by_comm: BTreeSet<(u64, usize)>,
     made: u64,
     /// Windows that are being left, and to which something has happened.
-    pub stirred: Vec<usize>,
+    stirred: Vec<usize>,
 }
 
 impl Table {
     pub fn insert(&mut self, comm: CommId, core: &mut Core) -> WindowId {
         self.made += 1;
-        let wire = self.made << SLOT_BITS | self.windows.vacant_key() as u64;
+        let wire = self.made << SLOT_BITS | self.entries.vacant_key() as u64;
         let id = WindowId { wire, issuer: core.contexts.issuer };
-        self.windows.insert(Shared::new(id, comm, core));
+        self.entries.insert(Entry { window: WindowState::new(id, comm, core), is_stirred: false });
+        self.by_comm.insert((comm.context(), id.slot()));
         id
     }
 
+    /// For the window that [`Table::next_stirred`] has just given.
     pub fn remove(&mut self, slot: usize, core: &mut Core) {
-        core.release(self.windows.remove(slot).comm);
-        self.stirred.retain(|&other| other != slot);
+        let Entry { window, is_stirred } = self.entries.remove(slot);
+        debug_assert!(!is_stirred, "its slot would be stirred in vain");
+        self.by_comm.remove(&(window.comm.context(), slot));
+        core.release(window.comm);
     }
 
     #[inline]
-    pub fn find(&mut self, id: u64) -> Option<&mut Shared> {
-        self.windows.get_mut(slot_of(id)).filter(|window| window.id.wire == id)
+    pub fn find(&mut self, id: u64) -> Option<&mut WindowState> {
+        let entry = self.entries.get_mut(slot_of(id));
+        entry.map(|entry| &mut entry.window).filter(|window| window.id.wire == id)
     }
 
+    /// Has the teardown look at a window, if it is being left.
     #[inline]
     pub fn stir(&mut self, slot: usize) {
-        let window = &self.windows[slot];
-        if (window.broken.is_some() || window.parting.released) && !self.stirred.contains(&slot) {
+        let Entry { window, is_stirred } = &mut self.entries[slot];
+        let is_left = window.broken.is_some() || window.parting.released;
+        if is_left && !std::mem::replace(is_stirred, true) {
             self.stirred.push(slot);
         }
     }
 
-    /// Shows every window to `visit`, and stirs those that are being left.
-    pub fn visit(&mut self, mut visit: impl FnMut(&mut Shared)) {
-        self.stirred.clear();
-        for (slot, window) in &mut self.windows {
-            visit(window);
-            self.stirred
-                .extend((window.broken.is_some() || window.parting.released).then_some(slot));
+    #[inline]
+    pub fn next_stirred(&mut self) -> Option<usize> {
+        self.stirred.pop().inspect(|&slot| self.entries[slot].is_stirred = false)
+    }
+
+    /// Shows the windows of one communicator, or of all, to `visit`, and stirs them.
+    pub fn visit(&mut self, comm: Option<CommId>, mut visit: impl FnMut(&mut WindowState)) {
+        let (first, last) = comm.map_or((0, u64::MAX), |comm| (comm.context(), comm.context()));
+        for (_, slot) in Vec::from_iter(self.by_comm.range((first, 0)..=(last, !0)).copied()) {
+            visit(&mut self[slot]);
+            self.stir(slot);
         }
     }
 }
 
 impl std::ops::Index<usize> for Table {
-    type Output = Shared;
+    type Output = WindowState;
 
     #[inline]
-    fn index(&self, slot: usize) -> &Shared {
-        &self.windows[slot]
+    fn index(&self, slot: usize) -> &WindowState {
+        &self.entries[slot].window
     }
 }
 
 impl std::ops::IndexMut<usize> for Table {
     #[inline]
-    fn index_mut(&mut self, slot: usize) -> &mut Shared {
-        &mut self.windows[slot]
+    fn index_mut(&mut self, slot: usize) -> &mut WindowState {
+        &mut self.entries[slot].window
     }
 }

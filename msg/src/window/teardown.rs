@@ -8,7 +8,8 @@ use super::call::Call;
 use super::carrier::{Carrier, Client, Purpose};
 use super::fence::{self, Then};
 use super::frames::{Kind, Reason};
-use super::table::{Member, Shared, Table, WindowId};
+use super::state::{Member, WindowState};
+use super::table::{Table, WindowId};
 use crate::courier::Courier;
 use crate::engine::{Borrowed, Engine};
 use crate::error::{Error, ErrorKind, Result};
@@ -42,7 +43,7 @@ fn left(reason: Reason, (rank, id): (u32, u64), (their_rank, their_id): (u32, u6
 }
 
 pub(super) fn on_left(
-    window: &mut Shared,
+    window: &mut WindowState,
     from: usize,
     head: Head,
     payload: &[u8],
@@ -82,13 +83,13 @@ pub(super) fn answer_for_the_freed(
 }
 
 /// Those who wait for this rank by name will see it depart, but not those who wait for its lock.
-pub(super) fn on_closing(window: &mut Shared) {
+pub(super) fn on_closing(window: &mut WindowState) {
     if window.is_engaged() {
         abandon(window);
     }
 }
 
-pub(super) fn abandon(window: &mut Shared) {
+pub(super) fn abandon(window: &mut WindowState) {
     window.fail(Error::new(ErrorKind::Abandoned, "the window was given up with an epoch open"));
 }
 
@@ -130,7 +131,7 @@ pub(super) fn advance(
     }
 }
 
-fn say_left(window: &mut Shared, core: &mut Core) {
+fn say_left(window: &mut WindowState, core: &mut Core) {
     let reason = match window.broken.as_ref().map(Error::kind) {
         _ if window.parting.agreed => Reason::Freed,
         None => Reason::Done,
@@ -180,9 +181,10 @@ pub(super) fn dismantle(call: &mut Call<'_, '_>) {
     let waiting: Vec<_> = waiting.map(|member| member.process).collect();
     call.stir();
     call.engine.wait_until(None, |engine| {
-        let processes = &mut engine.core.processes;
+        // A member from outside the job may be forgotten together with the window.
+        let link = |&member| engine.core.processes.get(member)?.link.as_ref();
         engine.protocols.windows.table.find(id.wire).is_none()
-            && waiting.iter().all(|&each| processes.link(each).is_none_or(|it| it.notes.is_empty()))
+            && waiting.iter().filter_map(link).all(|link| link.notes.is_empty())
     });
 }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use slab::Slab;
-use tautline_driver::{Access, Key, Span};
+use tautline_driver::{Access, Key};
 
 use super::Windows;
 use super::access::check_range;
@@ -39,17 +39,11 @@ struct Transfer {
 #[derive(Default)]
 pub(super) struct Transfers {
     open: Slab<Transfer>,
-    /// What this endpoint has exported, so that it can use its own keys too.
-    pub exports: Slab<(Key, Span)>,
 }
 
 impl Transfers {
     pub fn comm(&self, task: u32) -> CommId {
         self.open[task as usize].to.comm
-    }
-
-    pub fn on_revoked(&mut self, export: usize) {
-        self.exports.remove(export);
     }
 
     pub fn on_moved(
@@ -113,7 +107,7 @@ pub(super) fn start(
     copy: Copying,
 ) -> Result<RequestId> {
     let Engine { core, courier, protocols, .. } = engine;
-    let Windows { carrier, transfers, .. } = &mut protocols.windows;
+    let Windows { carrier, transfers, exports, .. } = &mut protocols.windows;
     let context = core.contexts.live(to.comm)?;
     let (process, revoked) = (context.members[to.rank as usize], context.revoked);
     check(&to.key, ranges, copy).map_err(|error| error.with_rank(to.rank as usize))?;
@@ -135,7 +129,7 @@ pub(super) fn start(
             carrier.submit(core, courier, process, Job { key: to.key, offset, action, client });
             open += 1;
         }
-    } else if let Some((_, (_, memory))) = transfers.exports.iter().find(|(_, it)| it.0 == to.key) {
+    } else if let Some(memory) = exports.find(&to.key) {
         pieces.for_each(|(offset, copy)| copy.apply(memory, offset));
     } else {
         started = Err(Error::new(ErrorKind::Denied, "the key is revoked, or is another rank's"));

@@ -23,7 +23,7 @@ fn rank(transport: Transport) {
     let mine = pattern(theirs.len(), world.rank());
     world.sendrecv((next, 0, &mine), (previous, 0, &mut theirs)).unwrap();
     assert!(theirs == pattern(theirs.len(), previous));
-    println!("{} over {}", world.rank(), endpoint.path(&world, next).unwrap().transport);
+    println!("{} over {}", world.rank(), world.path(next).unwrap().unwrap().transport);
     // No link may end before its path has been asked for.
     hear();
     endpoint.close().unwrap();

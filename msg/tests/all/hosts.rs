@@ -28,7 +28,7 @@ fn rank(me: usize) {
         }
         let is_near = from / RANKS_PER_HOST == me / RANKS_PER_HOST;
         let expected = if is_near { Transport::Shm } else { Transport::Tcp };
-        assert_eq!(endpoint.path(&world, from).unwrap().transport, expected);
+        assert_eq!(world.path(from).unwrap().unwrap().transport, expected);
     }
     assert!(wait_all(&mut sends, Deadline::NEVER).unwrap().iter().all(Result::is_ok));
     drop(sends);

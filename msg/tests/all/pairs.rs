@@ -300,3 +300,18 @@ fn a_connect_that_cannot_succeed_says_why() {
         assert_eq!(client.connect(&address, PATIENCE).unwrap_err().cause(), Some(Cause::Vanished));
     }
 }
+
+#[test]
+fn a_window_may_be_the_last_thing_that_needs_a_dead_outsider() {
+    strangers_in_sim(2, |me, endpoint, addresses, network| {
+        let pair = meet(endpoint, me == 0, &addresses[0]);
+        let window = pair.create_window(vec![7u64]).unwrap();
+        pair.free().unwrap();
+        network.sleep(MOMENT);
+        if me == 1 {
+            return network.inject(When::Now, Fault::Kill(1));
+        }
+        let failed = window.free().unwrap_err();
+        assert_eq!((failed.error.kind(), failed.buffer), (ErrorKind::RankFailed, vec![7]));
+    });
+}

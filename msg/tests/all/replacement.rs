@@ -345,3 +345,30 @@ fn sends_are_redirected_on_verbs() {
     let ranks = ranks.env("TAUTLINE_TRANSPORT", "verbs");
     ranks.run(|| send_across_deaths(&tautline::init().unwrap(), || crash()));
 }
+
+#[test]
+fn nothing_that_was_meant_for_the_dead_reaches_its_replacement() {
+    for seed in 0..16 {
+        let kill = |network: &Network| network.inject(When::After(SECOND), Fault::Kill(1));
+        Respawning::run(seed, 2, kill, &|network, endpoint| {
+            let world = endpoint.world();
+            if (world.rank(), endpoint.incarnation()) == (1, 0) {
+                return network.sleep(2 * SECOND);
+            }
+            let lens = if world.rank() == 0 { &[8, 9000, 8, 9000][..] } else { &[] };
+            let send = |&len| world.issend(1, 0, pattern(len, 0)).unwrap();
+            let mut stale = Vec::from_iter(lens.iter().map(send));
+            if world.rank() == 0 {
+                endpoint.wait_failure(Deadline::NEVER).unwrap();
+            }
+            let comm = endpoint.repair(Deadline::NEVER).unwrap();
+            stale.extend(lens.iter().map(send));
+            assert!(wait_all(&mut stale, Deadline::NEVER).unwrap().iter().all(Result::is_err));
+            if comm.rank() == 0 {
+                return comm.ssend(1, 0, b"fresh").unwrap();
+            }
+            assert_eq!(comm.recv_vec::<u8>(Any, Any).unwrap().0, b"fresh");
+            assert_eq!(comm.counters(0).unwrap().messages_received, 1);
+        });
+    }
+}

@@ -6,7 +6,7 @@ mod machine;
 mod tests;
 mod tree;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 pub(super) use ballot::{Ballot, Loss};
@@ -52,8 +52,28 @@ struct Series {
 
 enum Stage {
     Running(Machine),
-    /// Waits until the losses are recorded here and its last words are on the wire.
-    Ending(Result<Ballot>, Vec<ProcessId>),
+    /// Its outcome is settled, and is told once none of these is in the way.
+    Ending(Result<Ballot>, Vec<Obstacle>),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Obstacle {
+    /// Last words to this process have yet to be on the wire.
+    Unsent(ProcessId),
+    /// This process counts as lost, and its end has yet to be recorded here.
+    Unrecorded(ProcessId),
+}
+
+impl Obstacle {
+    fn is_gone(self, core: &mut Core, courier: &mut Courier) -> bool {
+        match self {
+            Self::Unsent(hearer) => {
+                courier.pump(core, hearer);
+                core.processes.link(hearer).is_none_or(|link| !link.up || link.notes.is_empty())
+            }
+            Self::Unrecorded(lost) => core.processes[lost].failure.is_some(),
+        }
+    }
 }
 
 struct Agreement {
@@ -61,14 +81,16 @@ struct Agreement {
     request: RequestId,
     purpose: Purpose,
     stage: Stage,
-    /// Whether anything has happened to it since its last step.
-    is_stirred: bool,
 }
 
 #[derive(Default)]
 pub(super) struct Agreements {
     series: FxHashMap<u64, Series>,
     open: BTreeMap<Key, Agreement>,
+    /// Those to which something has happened since their last step.
+    stirred: BTreeSet<Key>,
+    /// Those that are ending, each under one of its obstacles, which many share.
+    held_up: FxHashMap<Obstacle, Vec<Key>>,
     kept: FxHashMap<RequestId, Ballot>,
 }
 
@@ -102,7 +124,8 @@ impl Agreements {
         (series.next, series.open) = (series.next + 1, series.open + 1);
         let request = core.open_request(comm, Owner::Caller, State::Task(Family::Fault, 0));
         let stage = Stage::Running(machine);
-        self.open.insert(key, Agreement { members, request, purpose, stage, is_stirred: true });
+        self.open.insert(key, Agreement { members, request, purpose, stage });
+        self.stirred.insert(key);
         core.schedule(Family::Fault);
         Ok(request)
     }
@@ -125,7 +148,7 @@ impl Agreements {
             _ => Word::Done,
         };
         let key = (head.subject, head.argument);
-        if let Some(Agreement { members, stage: Stage::Running(machine), is_stirred, .. }) =
+        if let Some(Agreement { members, stage: Stage::Running(machine), .. }) =
             self.open.get_mut(&key)
         {
             let from = members.rank_of(from).ok_or("it spoke in an agreement of other ranks")?;
@@ -133,7 +156,7 @@ impl Agreements {
                 return Err("its ballot names a rank that the communicator does not have");
             }
             machine.hear(from, word);
-            *is_stirred = true;
+            self.stirred.insert(key);
             core.schedule(Family::Fault);
             return Ok(());
         }
@@ -154,7 +177,7 @@ impl Agreements {
 
     pub fn on_news(&mut self, core: &mut Core, news: News) {
         match news {
-            News::Ended(_) => self.open.values_mut().for_each(|open| open.is_stirred = true),
+            News::Ended(_) => self.stirred.extend(self.open.keys()),
             News::Credit(_) => {}
             News::Destroyed(comm) => {
                 let series = self.series.remove(&comm.context()).unwrap_or_default();
@@ -171,28 +194,44 @@ impl Agreements {
     }
 
     pub fn advance(&mut self, core: &mut Core, courier: &mut Courier, notice: &mut Notice) {
-        for (&key, agreement) in &mut self.open {
-            if std::mem::take(&mut agreement.is_stirred) {
+        let mut ending = Vec::new();
+        for key in std::mem::take(&mut self.stirred) {
+            if let Some(agreement @ Agreement { stage: Stage::Running(_), .. }) =
+                self.open.get_mut(&key)
+            {
                 agreement.step(core, courier, notice, key);
+                ending.push(key);
             }
         }
-        let over = self.open.iter().filter(|(_, agreement)| agreement.is_over(core, courier));
-        for key @ (id, _) in Vec::from_iter(over.map(|(&key, _)| key)) {
-            let Some(Agreement { request, purpose, stage: Stage::Ending(decision, _), .. }) =
-                self.open.remove(&key)
-            else {
-                continue;
-            };
-            self.series.entry(id).and_modify(|series| series.open -= 1);
-            let outcome = decision.and_then(|ballot| match purpose {
-                Purpose::Flag(into) => deliver(&ballot, into).map_err(|it| it.during("agree")),
-                Purpose::Keep => {
-                    self.kept.insert(request, ballot);
-                    Ok(())
-                }
-            });
-            core.requests.finish(request, outcome.map(|()| Status::default()));
+        let freed = self.held_up.extract_if(|obstacle, _| obstacle.is_gone(core, courier));
+        ending.extend(freed.flat_map(|(_, keys)| keys));
+        ending.sort_unstable();
+        ending.into_iter().for_each(|key| self.try_to_end(core, courier, key));
+    }
+
+    fn try_to_end(&mut self, core: &mut Core, courier: &mut Courier, key: Key) {
+        let Some(Agreement { stage: Stage::Ending(_, obstacles), .. }) = self.open.get_mut(&key)
+        else {
+            return;
+        };
+        while obstacles.pop_if(|obstacle| obstacle.is_gone(core, courier)).is_some() {}
+        if let Some(&obstacle) = obstacles.last() {
+            return self.held_up.entry(obstacle).or_default().push(key);
         }
+        let Some(Agreement { request, purpose, stage: Stage::Ending(decision, _), .. }) =
+            self.open.remove(&key)
+        else {
+            return;
+        };
+        self.series.entry(key.0).and_modify(|series| series.open -= 1);
+        let outcome = decision.and_then(|ballot| match purpose {
+            Purpose::Flag(into) => deliver(&ballot, into).map_err(|it| it.during("agree")),
+            Purpose::Keep => {
+                self.kept.insert(request, ballot);
+                Ok(())
+            }
+        });
+        core.requests.finish(request, outcome.map(|()| Status::default()));
     }
 }
 
@@ -225,7 +264,7 @@ impl Agreement {
         let gone = |rank| core.processes[member(rank)].failure.as_ref().map(Failure::cause);
         let mut words = Vec::new();
         let step = machine.step(gone, |to, word| words.push((member(to), word)));
-        let hearers = Vec::from_iter(words.iter().map(|&(to, _)| to));
+        let mut obstacles = Vec::from_iter(words.iter().map(|&(to, _)| Obstacle::Unsent(to)));
         if let Step::Decided(ballot) = &step {
             for (&rank, loss) in &ballot.lost {
                 notice.condemn(core, courier, member(rank), loss.cause);
@@ -248,18 +287,9 @@ impl Agreement {
             }
             Step::Decided(ballot) => notice.resignation().map_or(Ok(ballot), Err),
         };
-        self.stage = Stage::Ending(decision, hearers);
-    }
-
-    fn is_over(&self, core: &mut Core, courier: &mut Courier) -> bool {
-        let Stage::Ending(decision, hearers) = &self.stage else { return false };
-        let mut lost = decision.iter().flat_map(|ballot| ballot.lost.keys());
-        let is_told = |&hearer: &ProcessId| {
-            courier.pump(core, hearer);
-            core.processes.link(hearer).is_none_or(|link| !link.up || link.notes.is_empty())
-        };
-        hearers.iter().all(is_told)
-            && lost.all(|&rank| core.processes[self.members[rank as usize]].failure.is_some())
+        let lost = decision.iter().flat_map(|ballot| ballot.lost.keys());
+        obstacles.extend(lost.map(|&rank| Obstacle::Unrecorded(member(rank))));
+        self.stage = Stage::Ending(decision, obstacles);
     }
 }
 

@@ -43,6 +43,7 @@ macro_rules! scenarios {
 pub(crate) use scenarios;
 
 mod atomics;
+mod deadlines;
 mod endings;
 mod epochs;
 mod examples;
@@ -63,12 +64,12 @@ impl Rank<'_> {
 
     /// What carries messages to a rank that this one has talked to.
     pub fn transport(&self, rank: usize) -> Transport {
-        self.world.endpoint().path(&self.world, rank).unwrap().transport
+        self.world.path(rank).unwrap().unwrap().transport
     }
 
     /// Whether reads and writes should need no call by a rank that this one has talked to.
     pub fn is_one_sided(&self, rank: usize) -> bool {
-        let path = self.world.endpoint().path(&self.world, rank).unwrap();
+        let path = self.world.path(rank).unwrap().unwrap();
         match path.transport {
             Transport::Sim => self.network.unwrap().seed() & 2 == 0,
             Transport::Shm => path.fallback.is_none(),

@@ -1,0 +1,186 @@
+//! What an endpoint knows of one window and its members.
+
+use tautline_driver::{Key, Span};
+
+use super::access::Frames;
+use super::atomics::{Domain, Fetch};
+use super::carrier::Purpose;
+use super::fence::Fence;
+use super::frames::{Kind, Reason};
+use super::locks::Locks;
+use super::pscw::Pscw;
+use super::table::WindowId;
+use super::teardown::Parting;
+use crate::error::{Error, ErrorKind, Result};
+use crate::protocol::News;
+use crate::state::{CommId, Core, Note, ProcessId};
+use crate::{Cause, p2p};
+
+/// Some of one member's memory.
+#[derive(Clone, Default)]
+pub(super) struct Memory {
+    pub key: Option<Key>,
+    /// Set if this process can reach it with loads and stores.
+    pub mapped: Option<Span>,
+}
+
+pub(super) struct Member {
+    pub process: ProcessId,
+    /// Its id for the window, or 0 while that is unknown.
+    pub id: u64,
+    pub len: usize,
+    pub data: Memory,
+    /// Where its lock words are, in the domains that have them.
+    pub control: Memory,
+    pub control_offset: usize,
+    pub frames: Frames,
+    /// Driver work on its memory that has yet to end.
+    pub work: usize,
+    pub left: Option<Reason>,
+}
+
+pub(super) struct WindowState {
+    pub id: WindowId,
+    /// The communicator that it was made from, on which it has a hold.
+    pub comm: CommId,
+    pub rank: usize,
+    pub members: Vec<Member>,
+    pub domain: Domain,
+    /// Members that have records which are unsent or unconfirmed.
+    pub touched: Vec<usize>,
+    /// Members whose `Flushed` may still wait for credit here. See [`super::access::on_flush`].
+    pub owed: Vec<usize>,
+    /// The sum of the members' work.
+    pub work: usize,
+    /// Frames that the driver has yet to put on the wire.
+    pub unsent: usize,
+    /// Why no call but `free` works any more.
+    pub broken: Option<Error>,
+    pub fence: Fence,
+    pub pscw: Pscw,
+    pub locks: Locks,
+    pub fetch: Fetch,
+    pub parting: Parting,
+}
+
+impl WindowState {
+    pub fn new(id: WindowId, comm: CommId, core: &mut Core) -> Self {
+        let context = &mut core.contexts[comm];
+        context.holds += 1;
+        let member = |&process| {
+            let (id, len, data, control, control_offset, frames, work, left) = Default::default();
+            Member { process, id, len, data, control, control_offset, frames, work, left }
+        };
+        let (rank, size) = (context.rank as usize, context.members.len());
+        let (touched, owed, work, unsent, broken, fetch, parting) = Default::default();
+        Self {
+            id,
+            comm,
+            rank,
+            members: context.members.iter().map(member).collect(),
+            domain: Domain::Software,
+            fence: Fence::new(rank, size),
+            pscw: Pscw::new(size),
+            locks: Locks::new(size),
+            touched,
+            owed,
+            work,
+            unsent,
+            broken,
+            fetch,
+            parting,
+        }
+    }
+
+    /// Checks a rank that the caller has named.
+    #[inline]
+    pub fn check_rank(&self, rank: usize) -> Result<()> {
+        let size = self.members.len();
+        if rank < size {
+            return Ok(());
+        }
+        Err(Error::invalid(format!("there is no rank {rank} in a window of {size}")))
+    }
+
+    /// This rank's memory.
+    #[inline]
+    pub fn own(&self) -> Option<&Span> {
+        self.members[self.rank].data.mapped.as_ref()
+    }
+
+    /// Whether peers may still reach its memory.
+    #[inline]
+    pub fn is_reachable(&self) -> bool {
+        self.parting.revoking.is_none()
+    }
+
+    /// Whether a lock or a started epoch is open, whose end others may be waiting for.
+    pub fn is_engaged(&self) -> bool {
+        self.locks.any_held() || self.pscw.is_started()
+    }
+
+    pub fn reply(&self, core: &mut Core, rank: usize, kind: Kind, argument: u64, payload: &[u8]) {
+        let Member { process, id, .. } = self.members[rank];
+        core.processes
+            .note(process, Note::with_payload(kind.head(self.rank, id, argument), payload));
+    }
+
+    /// Breaks the window for good. The first cause stays.
+    #[cold]
+    pub fn fail(&mut self, error: Error) {
+        self.broken.get_or_insert(error);
+    }
+
+    /// Breaks the window for want of a member whose process has ended.
+    #[cold]
+    pub fn miss(&mut self, core: &mut Core, rank: usize) {
+        let process = self.members[rank].process;
+        let Some(failure) = &core.processes[process].failure else { return };
+        self.fail(Error::of_failure(failure).with_rank(rank));
+        if matches!(failure.cause(), Cause::Departed | Cause::Vanished) {
+            core.news.push_back(News::Missed(process));
+        }
+    }
+
+    /// Breaks the window if its communicator is revoked or has lost a member.
+    pub fn check_communicator(&mut self, core: &mut Core) {
+        let context = &core.contexts[self.comm];
+        if context.revoked {
+            self.broken = Some(Error::revoked());
+        } else if let Some(&rank) = context.failed.first().filter(|_| self.broken.is_none()) {
+            self.miss(core, rank as usize);
+        }
+    }
+
+    /// Work can fail before the end of its target is recorded, which is only then missed.
+    pub fn on_ended(&mut self, core: &mut Core, process: ProcessId) {
+        let blamed = self.broken.as_ref().filter(|error| error.kind() == ErrorKind::RankFailed);
+        if let Some(rank) = blamed.and_then(Error::rank)
+            && self.members[rank].process == process
+        {
+            self.miss(core, rank);
+        }
+    }
+
+    pub fn on_work_ended(&mut self, core: &mut Core, purpose: Purpose, outcome: Result<u64>) {
+        let rank = match purpose {
+            // A frame is lost only with its link, whose failure is reported by itself.
+            Purpose::Frame => return self.unsent -= 1,
+            Purpose::Revoke => return self.parting.on_revoked(),
+            Purpose::Access { rank, .. } | Purpose::Word { rank, .. } => rank,
+        };
+        self.work -= 1;
+        self.members[rank].work -= 1;
+        let outcome = outcome.map_err(|error| error.with_rank(rank));
+        if let (Err(error), None) = (&outcome, &self.broken) {
+            self.fail(error.clone());
+            self.miss(core, rank);
+        }
+        if let Purpose::Access { request, bytes, operation, .. } = purpose {
+            let outcome = outcome.map(|_| p2p::status(rank as u32, 0, bytes));
+            core.requests.finish(request, outcome.map_err(|error| error.during(operation)));
+        } else if let Purpose::Word { index, .. } = purpose {
+            self.fetch.on_word(index, outcome.unwrap_or(0));
+        }
+    }
+}
