@@ -49,7 +49,7 @@ class Library:
     launcher: list[str]
     env: dict[str, str]
 
-    def build(self, source: Path, folder: Path) -> Path:
+    def build(self, source: Path, folder: Path, *flags: str) -> Path:
         program = folder / f"{source.stem}.{self.name}"
         link = "mpi"
         if self.name == TAUTLINE:
@@ -59,7 +59,7 @@ class Library:
             soname.unlink(missing_ok=True)
             soname.symlink_to(self.lib / "libmpi_abi.so")
         paths = [f"-I{self.include}", f"-L{self.lib}", f"-Wl,-rpath,{folder}:{self.lib}"]
-        output(["cc", "-O2", "-pthread", source, *paths, f"-l{link}", "-o", program])
+        output(["cc", "-O2", "-pthread", source, *paths, *flags, f"-l{link}", "-o", program])
         return program
 
     def job(self, ranks: int, command: Command, timeout_s: int) -> Command:
@@ -89,14 +89,18 @@ def tautline(transport: str, built: Path) -> Library:
     return Library(TAUTLINE, version, ROOT / "ffi/mpi/include", built, [command, "run"], env)
 
 
-def peer(name: str, transport: str, shared_cpus: bool) -> Library:
-    """Installs the peer if it is missing."""
-    package = "openmpi" if name.startswith("ompi-") else name
+def install(package: str) -> Path:
+    """Gives the package's prefix, and first installs it if it is missing."""
     prefix = PEERS_FOLDER / package
     if not prefix.exists():
         print(f"installing {package} in {prefix}", file=sys.stderr)
     output([ROOT / "scripts/install-peers", package])
+    return prefix
 
+
+def peer(name: str, transport: str, shared_cpus: bool) -> Library:
+    package = "openmpi" if name.startswith("ompi-") else name
+    prefix = install(package)
     tls = {"shm": "sm,self", "tcp": "tcp,self"}[transport]
     env = {"UCX_NET_DEVICES": "lo"}
     if package == "openmpi":

@@ -72,7 +72,8 @@ def draw(results: Results, placement: str, path: Path) -> None:
         }
     ):
         columns = max(map(len, found.values()))
-        figure = Figure(figsize=(5 * columns, 3.3 * len(found) + 0.4), layout="constrained")
+        figure = Figure(figsize=(5 * columns, 3.3 * len(found) + 0.4))
+        figure.set_layout_engine("constrained", wspace=0.05, hspace=0.08)
         for line, (transport, curves) in enumerate(found.items()):
             for column, curve in enumerate(curves):
                 axes = figure.add_subplot(len(found), columns, line * columns + column + 1)

@@ -10,7 +10,7 @@ from libraries import TAUTLINE
 # A cache line that is handed over faster than this stayed within one shared cache.
 NEAR_NS = 150
 # With more than two ranks the hand-over is not measured.
-UNKNOWN = "-"
+UNKNOWN = "any"
 
 
 @dataclass(frozen=True)
