@@ -39,6 +39,9 @@ mod credit_tests;
 mod endpoint;
 mod error;
 mod event;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzzing;
 mod host;
 #[doc(hidden)]
 pub mod internal;

@@ -20,6 +20,8 @@ use crate::host::Wiring;
 use crate::memory::{Access, Exports, KeyId, Span};
 use crate::peer::{Peer, State};
 
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzzing;
 #[cfg(test)]
 mod tests;
 

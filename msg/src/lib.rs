@@ -40,6 +40,9 @@ mod courier;
 mod engine;
 mod error;
 mod fault;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzzing;
 mod inbound;
 mod join;
 #[doc(hidden)]

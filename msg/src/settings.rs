@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use tautline_driver::{Config, Secret, Transport};
 
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzzing;
 mod table;
 #[cfg(test)]
 mod tests;

@@ -218,5 +218,7 @@ fn keyed(key: &[u8; 32], parts: &[&[u8]]) -> Hash {
     hasher.finalize()
 }
 
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzzing;
 #[cfg(test)]
 mod tests;

@@ -24,6 +24,8 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{EventfdFlags, eventfd};
 
+#[cfg(any(test, fuzzing))]
+pub(crate) use self::handshake::fuzzing;
 use self::handshake::{Card, Credentials, VERSIONS};
 use self::incoming::{Incoming, Request};
 use self::listeners::{LOOPBACK, Listeners, Scope};

@@ -26,6 +26,8 @@ use crate::transports::Finding;
 mod buffer;
 mod engine;
 mod frame;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzzing;
 mod inbox;
 mod link;
 mod outbox;

@@ -13,6 +13,8 @@ mod coordinator;
 pub(crate) mod deadline;
 mod environment;
 mod error;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzzing;
 pub(crate) mod lobby;
 mod pmi;
 mod pmix;

@@ -13,6 +13,9 @@ use tautline_driver::{Address, Secret};
 
 use super::{JoinError, Table};
 
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzzing;
+
 const MAGIC: [u8; 4] = *b"TLJN";
 /// The only version that this release speaks.
 pub const VERSION: u16 = 1;

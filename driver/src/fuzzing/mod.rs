@@ -1,0 +1,28 @@
+//! The checks of the driver's parsers, by fuzz target. `docs/testing.md` says how to run them.
+
+mod backends;
+pub mod input;
+
+use self::input::Check;
+use crate::peer::{Peer, Peers};
+use crate::{Address, bootstrap, software, tcp};
+
+pub const FRAMES: &[Check] = &[tcp::fuzzing::stream, software::fuzzing::frames, backends::ring];
+pub const HANDSHAKE: &[Check] =
+    &[bootstrap::fuzzing::opening, bootstrap::fuzzing::message, backends::terms];
+
+pub(crate) fn two_peers() -> [Peer; 2] {
+    let mut peers = Peers::default();
+    let address = |id| Address { id, incarnation: 0, host: 0, port: 0, ips: [].into() };
+    [1, 2].map(|id| peers.add(&address([id; 16])))
+}
+
+#[test]
+fn frames() {
+    input::sample(FRAMES, 200);
+}
+
+#[test]
+fn handshake() {
+    input::sample(HANDSHAKE, 200);
+}
