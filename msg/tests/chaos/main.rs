@@ -3,6 +3,7 @@
 
 mod checkers;
 mod examples;
+mod exhaustion;
 mod kills;
 #[path = "../all/support/processes.rs"]
 mod processes;
