@@ -110,7 +110,7 @@ fn measure(endpoint: &Endpoint, args: &Args) -> Result<Report> {
             )?);
             progress.inc(1);
         }
-        report.path = endpoint.path(&world, 1).map(Into::into);
+        report.path = world.path(1)?.map(Into::into);
     }
     let mut timer = Timer::new(world, world.size(), args.time, None);
     for &operation in operations {
