@@ -68,8 +68,8 @@ variables! {
     /// it, is the most that each transport takes in one piece.
     EAGER_LIMIT ("auto or a size such as 8k", default "auto")
         eager_limit_bytes = |text| or_auto(text, |text| size(text, ..));
-    /// How much unmatched data one sender may leave at a receiver. `auto` is 256 MiB divided by the
-    /// job's size, but from 256 KiB to 4 MiB.
+    /// How much unmatched data one sender may leave at a receiver. `auto` suits the job's size: see
+    /// [limits](limits.md).
     EAGER_BUDGET ("auto or a size up to 1 GiB", default "auto")
         eager_budget_bytes = |text| or_auto(text, |text| size(text, ..=MAX_EAGER_BUDGET_BYTES));
     /// How many requests may be open at once.
