@@ -81,3 +81,22 @@ fn connectors_that_pick_the_same_series_get_different_ids() {
         run.unwrap();
     }
 }
+
+/// An endpoint that has one context id left.
+fn nearly_spent(network: &Network) -> Endpoint {
+    let endpoint = alone(network);
+    let last = (1 << 40) - (1 << 36) - 1;
+    let mut engine = endpoint.engine();
+    let Core { contexts, processes, .. } = &mut engine.core;
+    contexts.insert((last - 1) << 24, Arc::new(Members::new([processes.me])), processes);
+    drop(engine);
+    endpoint
+}
+
+#[test]
+fn past_the_last_context_id_a_creation_is_refused() {
+    let endpoint = nearly_spent(&Network::new(0, Default::default()));
+    let last = endpoint.world().duplicate().unwrap();
+    assert_eq!(endpoint.world().duplicate().unwrap_err().kind(), ErrorKind::Limit);
+    last.barrier().unwrap();
+}
