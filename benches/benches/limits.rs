@@ -148,7 +148,10 @@ fn over_shm(count: usize, body: fn(&Rank<'_>) -> Result<Cost>) -> Cost {
 }
 
 fn simulated(count: usize, body: fn(&Rank<'_>, &Network) -> Result<Cost>) -> Cost {
-    let network = Network::new(1, Default::default());
+    // A long run of calls that find nothing to take in lets much virtual time pass.
+    let mut settings = sim::Settings::default();
+    settings.time_limit = Duration::from_secs(100_000);
+    let network = Network::new(1, settings);
     let ranks = sim::job(&network, 2, &Settings::default()).unwrap();
     let costs = network.run_each(ranks, |_, endpoint| body(&Rank::new(&endpoint, count), &network));
     costs.unwrap().remove(0).unwrap().unwrap()
