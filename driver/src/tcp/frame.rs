@@ -13,6 +13,8 @@ pub(super) const MAX_FRAME_BYTES: usize = HEAD_BYTES + MAX_PAYLOAD_BYTES;
 
 /// The last frame of a stream that ends in good order. Lower kinds are the endpoint's.
 pub(super) const KIND_GOODBYE: u8 = 16;
+/// A message whose reader is to have its kernel acknowledge it at once.
+pub(super) const KIND_PROMPT: u8 = 17;
 
 /// Exposes a stream that has lost its place.
 const MARK: [u8; 3] = *b"TLF";
@@ -53,7 +55,7 @@ impl Head {
             Err("it sent bytes that are not a frame")
         } else if len > MAX_PAYLOAD_BYTES {
             Err("it sent a frame above the size limit")
-        } else if kind > KIND_GOODBYE || (kind == KIND_GOODBYE && len > 0) {
+        } else if kind > KIND_PROMPT || (kind == KIND_GOODBYE && len > 0) {
             Err("it sent a frame of an unknown kind or shape")
         } else {
             Ok(Self { kind, header: header.map(u64::from_le), len })

@@ -2,6 +2,7 @@
 
 use std::net::{Shutdown, TcpStream};
 
+use super::gathering::{Gathering, Prompting};
 use super::inbox::Inbox;
 use super::outbox::Outbox;
 use super::socket;
@@ -51,6 +52,7 @@ pub(super) struct Link {
     pub has_more: bool,
     /// Set by every read that brings bytes.
     pub heard: bool,
+    pub prompting: Prompting,
 
     pub output: Output,
     pub outbox: Outbox,
@@ -62,6 +64,7 @@ pub(super) struct Link {
     pub starved: bool,
     /// The poll after which it was last written to.
     pub written_in: u64,
+    pub gathering: Gathering,
 
     /// Why the stream is dead. It is reported once all that had arrived has been handed up.
     pub fault: Option<Failure>,
@@ -81,12 +84,14 @@ impl Link {
             polled: false,
             has_more: false,
             heard: false,
+            prompting: Prompting::default(),
             output: Output::Unattached,
             outbox: Outbox::default(),
             blocked: false,
             dirty: false,
             starved: false,
             written_in: 0,
+            gathering: Gathering::default(),
             fault: None,
             ending: false,
         }

@@ -28,6 +28,7 @@ mod engine;
 mod frame;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzzing;
+mod gathering;
 mod inbox;
 mod link;
 mod outbox;
@@ -238,6 +239,7 @@ impl Backend for Tcp {
             return true;
         }
         self.writer.flush(&mut self.table, reports);
+        self.writer.end_runs(&mut self.table, 0);
         self.reader.arm(&mut self.table)
     }
 

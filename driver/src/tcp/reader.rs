@@ -95,6 +95,7 @@ impl Reader {
                     Failure::new(Cause::Departed, "it closed the link")
                 }
                 Ok(Some((Head { kind, header, len }, payload))) => {
+                    let kind = link.prompting.hear(link.stream.as_ref(), kind);
                     self.current = Some(id);
                     self.frames_since_look += 1;
                     self.hush = u32::from(!link.has_more);
@@ -155,6 +156,7 @@ impl Reader {
             self.next_hot = if self.next_hot + 1 < self.hot.len() { self.next_hot + 1 } else { 0 };
             let Some(&Hot { id, .. }) = self.hot.get(self.next_hot) else { break };
             if table.links[id].input == Input::Quiet
+                && !table.links[id].prompting.is_resting()
                 && let Some(room) = self.room(table, id, placement, reports)
                 && self.read(table, id, room, reports)
             {
@@ -233,6 +235,8 @@ impl Reader {
             Ok(len @ 1..) => {
                 link.has_more = link.inbox.filled(room, len);
                 link.heard = true;
+                link.prompting.note_read();
+                link.gathering.interrupt();
                 link.input = Input::Buffered;
                 self.turns.push_back(id);
                 return self.hit(table, id);

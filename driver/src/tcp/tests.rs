@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::net::TcpListener;
 use std::time::Instant;
 
-use super::frame::{HEAD_BYTES, Head, KIND_GOODBYE, MAX_PAYLOAD_BYTES};
+use super::frame::{HEAD_BYTES, Head, KIND_GOODBYE, KIND_PROMPT, MAX_PAYLOAD_BYTES};
 use super::*;
 use crate::error::Cause;
 use crate::event::{Header, Lane};
@@ -126,7 +126,7 @@ fn a_malformed_frame_breaks_the_link_after_the_good_ones() {
         b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n",
         &head(0, 0, MAX_PAYLOAD_BYTES + 1),
         &head(0, 0, u32::MAX as usize),
-        &head(KIND_GOODBYE + 1, 0, 0),
+        &head(KIND_PROMPT + 1, 0, 0),
         &head(KIND_GOODBYE, 0, 1),
     ];
     for bytes in malformed {
@@ -307,4 +307,45 @@ fn wrong_settings_are_named() {
     };
     assert!(refusal(|config| config.tcp.receive_buffers = 0).contains("receive_buffers"));
     assert!(refusal(|config| config.tcp.socket_buffer_bytes = Some(0)).contains("socket_buffer"));
+}
+
+/// Sends as a blocking caller does, and gives the kinds of the frames that then arrive unaided.
+fn send_one_by_one(rig: &mut Rig, count: u64) -> Vec<u8> {
+    for number in 0..count {
+        if rig.send(number, &[]) == Posted::InFlight {
+            rig.poll();
+        }
+    }
+    let next = |number| {
+        let mut bytes = [0; HEAD_BYTES];
+        rig.far.read_exact(&mut bytes).unwrap();
+        let head = Head::decode(&bytes).unwrap();
+        assert_eq!(head.header[0], number);
+        head.kind
+    };
+    (0..count).map(next).collect()
+}
+
+#[test]
+fn a_long_run_of_lone_writes_asks_for_acknowledgements_and_arrives_with_no_further_call() {
+    on_both_engines(|mut rig| {
+        let kinds = send_one_by_one(&mut rig, 100);
+        assert_eq!((&kinds[..7], &kinds[8..]), (&[0; 7][..], &[KIND_PROMPT; 92][..]));
+        // Waiting ends the run, so a request after it is not held back.
+        assert!(rig.tcp.arm(&mut rig.reports));
+        assert_eq!(send_one_by_one(&mut rig, 3), [0; 3]);
+    });
+}
+
+#[test]
+fn frames_that_ask_for_acknowledgements_are_handed_up_as_messages() {
+    on_both_engines(|mut rig| {
+        for number in 0..50 {
+            rig.far.write_all(&head(KIND_PROMPT, number, 0)).unwrap();
+            let arrival = std::iter::repeat_with(|| rig.tcp.receive(&Nowhere, &mut rig.reports));
+            let began = Instant::now();
+            let arrival = arrival.take_while(|_| began.elapsed() < PATIENCE).flatten().next();
+            assert_eq!(arrival.map(|it| (it.kind, it.header[0])), Some((0, number)));
+        }
+    });
 }

@@ -8,6 +8,7 @@ use rustix::io::Errno;
 
 use super::engine::{Direction, Transfer};
 use super::frame::{HEAD_BYTES, Head, KIND_GOODBYE};
+use super::gathering::POLLS_TO_END;
 use super::link::Output;
 use super::socket::{self, Moved};
 use super::table::Table;
@@ -23,11 +24,13 @@ pub(super) struct Writer {
     /// Counts polls, from 1.
     poll: u64,
     batch: Vec<Transfer>,
+    /// The links on which the kernel may be holding frames back.
+    gathering: Vec<LinkId>,
 }
 
 impl Writer {
     pub fn new() -> Self {
-        Self { poll: 1, batch: Vec::new() }
+        Self { poll: 1, batch: Vec::new(), gathering: Vec::new() }
     }
 
     #[inline]
@@ -45,10 +48,17 @@ impl Writer {
             link.starved = true;
             return Posted::NoCredit;
         };
-        let head = Head { kind: frame.kind, header: frame.header, len: frame.len }.encode();
         let queued = link.outbox.bytes();
         let (queued_len, frame_len) = (queued.len(), HEAD_BYTES + frame.len);
-        let in_burst = mem::replace(&mut link.written_in, self.poll) == self.poll;
+        let idle_polls = self.poll - mem::replace(&mut link.written_in, self.poll);
+        let (in_burst, gathered) = (idle_polls == 0, link.gathering.is_on());
+        let kind =
+            link.gathering.count(stream, frame, queued_len == 0 && idle_polls < POLLS_TO_END);
+        if link.gathering.is_on() && !gathered && !self.gathering.contains(&id) {
+            self.gathering.push(id);
+        }
+        link.prompting.stop_resting();
+        let head = Head { kind, header: frame.header, len: frame.len }.encode();
         let coalesce = link.blocked || (small && in_burst && queued_len + frame_len < BATCH_BYTES);
 
         let mut taken = 0;
@@ -92,6 +102,7 @@ impl Writer {
         }
         table.mark_dirty(id);
         self.flush(table, reports);
+        self.end_runs(table, 0);
     }
 
     /// Writes what is queued wherever the kernel has room, and ends every burst.
@@ -101,6 +112,21 @@ impl Writer {
         if !table.dirty.is_empty() {
             self.flush_dirty(table, reports);
         }
+        if !self.gathering.is_empty() {
+            self.end_runs(table, POLLS_TO_END);
+        }
+    }
+
+    /// Has the kernel send what it holds back on links that have been idle for so many polls.
+    pub fn end_runs(&mut self, table: &mut Table, idle_polls: u64) {
+        self.gathering.retain(|&id| {
+            let Some(link) = table.links.get_mut(id) else { return false };
+            if let (Some(stream), true) = (&link.stream, self.poll - link.written_in >= idle_polls)
+            {
+                link.gathering.end(stream);
+            }
+            link.gathering.is_on()
+        });
     }
 
     fn flush_dirty(&mut self, table: &mut Table, reports: &mut Reports) {
