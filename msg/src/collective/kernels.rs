@@ -17,12 +17,15 @@ fn zip<T: Pod, F: Fn(T, T) -> T>(into: &mut [u8], from: &[u8], f: F) {
 }
 
 macro_rules! integers {
-    ($type:ty, $op:ident, $into:ident, $from:ident) => {
+    ($type:ty, $op:ident, $into:ident, $from:ident) => {{
+        // Seeing that an element may stay as it is, the compiler would use masked stores, which
+        // some processors run five times more slowly.
+        let zero: $type = std::hint::black_box(0);
         match $op {
             Op::Sum => zip($into, $from, <$type>::wrapping_add),
             Op::Product => zip($into, $from, <$type>::wrapping_mul),
-            Op::Min => zip($into, $from, <$type>::min),
-            Op::Max => zip($into, $from, <$type>::max),
+            Op::Min => zip($into, $from, move |a: $type, b| (a ^ zero).min(b)),
+            Op::Max => zip($into, $from, move |a: $type, b| (a ^ zero).max(b)),
             Op::LogicalAnd => zip($into, $from, |a: $type, b| ((a != 0) & (b != 0)).into()),
             Op::LogicalOr => zip($into, $from, |a: $type, b| ((a | b) != 0).into()),
             Op::LogicalXor => zip($into, $from, |a: $type, b| ((a != 0) ^ (b != 0)).into()),
@@ -32,7 +35,7 @@ macro_rules! integers {
             Op::Replace => $into.copy_from_slice($from),
             Op::NoOp => {}
         }
-    };
+    }};
 }
 
 macro_rules! floats {
