@@ -10,6 +10,7 @@ use sync::AtomicU64;
 use tautline_driver::{self as event, Lane, ShmConfig};
 
 #[path = "../../driver/src/shm/ring.rs"]
+#[expect(dead_code, reason = "only the driver uses all of it")]
 mod ring;
 #[path = "../../driver/src/os"]
 mod os {

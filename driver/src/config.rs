@@ -135,7 +135,8 @@ impl Default for Config {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ShmConfig {
-    /// The size of each direction's ring: a power of two from 16 KiB to 64 MiB.
+    /// The size of each direction's ring: a power of two from 16 KiB to 64 MiB. Once an endpoint has
+    /// 16 links, those that it makes get at most 256 KiB.
     pub ring_bytes: usize,
     /// Whether to copy straight between processes where the kernel allows it.
     pub single_copy: bool,
@@ -143,7 +144,7 @@ pub struct ShmConfig {
 
 impl Default for ShmConfig {
     fn default() -> Self {
-        Self { ring_bytes: 256 << 10, single_copy: true }
+        Self { ring_bytes: 512 << 10, single_copy: true }
     }
 }
 

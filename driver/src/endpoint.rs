@@ -19,17 +19,17 @@ use crate::one_sided::{self, OneSided};
 use crate::os::poller::Poller;
 use crate::pace::Pace;
 use crate::peer::{Peer, State};
-use crate::streak::Streak;
 use crate::transports::Opened;
 
 mod close;
+mod shortcut;
+mod streak;
+mod waiting;
 
-/// Polls between two looks at the clock while spinning, if they make no system call.
-const SPINS_PER_LOOK: u32 = 64;
-/// Messages in a row from one neighbour, after which all sources are polled again.
-const MAX_STREAK: u32 = 256;
-/// After this long, a spinning wait lets whatever else wants its CPU run.
-const POLITE_AFTER: Duration = Duration::from_micros(20);
+use shortcut::Shortcut;
+
+/// Cache lines in a row from one neighbour, after which all sources are polled again.
+const MAX_STREAK: u64 = 512;
 
 /// The answer to [`Endpoint::arm`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,8 +51,10 @@ pub struct Endpoint {
     pace: Pace,
     /// The back end that is asked first, so that none starves another.
     turn: usize,
-    /// How many more messages may take the shortcut before the other sources get their turn.
-    streak: u32,
+    /// How many more lines may take the shortcut before the other sources get their turn.
+    streak: u64,
+    /// Whether the last message that a poll found came through shared memory.
+    heard_neighbour: bool,
     /// Whether the caller has polled since the slow sources were last served.
     polled: bool,
     poll_due: bool,
@@ -83,6 +85,7 @@ impl Endpoint {
             pace: Pace::new(host.now()),
             turn: 0,
             streak: 0,
+            heard_neighbour: false,
             polled: false,
             poll_due: false,
             simulated: host.is_virtual(),
@@ -245,7 +248,8 @@ impl Endpoint {
         unsafe { one_sided::register(&mut self.links.wiring, start, len, Backing::Foreign) }
     }
 
-    /// Opens memory to every peer that is given the key, until [`Endpoint::revoke`].
+    /// Opens memory to every peer that is given the key, until [`Endpoint::revoke`]. An endpoint
+    /// can have 65,536 keys at a time.
     pub fn export(&mut self, memory: Span, access: Access) -> Result<Key> {
         self.one_sided.export(&mut self.links, memory, access, None)
     }
@@ -330,20 +334,15 @@ impl Endpoint {
         event
     }
 
-    /// A shortcut to the messages of the neighbour that was heard last, if that is in order now.
-    /// It never replaces [`Endpoint::poll`] or [`Endpoint::wait`], which serve all else.
+    /// The short ways of the messaging layer, which no promise of compatibility covers.
+    #[doc(hidden)]
     #[inline(always)]
-    pub fn streak(&mut self) -> Option<Streak<'_>> {
-        let Wiring { backends, reports, .. } = &mut self.links.wiring;
-        let Some(Opened::Shm(shm)) = backends.first_mut() else { return None };
-        if self.streak == 0 || !reports.is_empty() {
-            return None;
-        }
-        let (link, allowance) = (shm.current_link()?, &mut self.streak);
-        Some(Streak { link, allowance, may_spin: !self.crowded, seen: None })
+    pub fn shortcut(&mut self) -> Shortcut<'_> {
+        Shortcut(self)
     }
 
     /// Whether a caller that has had no need to poll should, to hear what has happened meanwhile.
+    #[doc(hidden)]
     #[inline]
     pub fn is_poll_due(&mut self) -> bool {
         self.count_call();
@@ -353,18 +352,7 @@ impl Endpoint {
     /// The next event: spins briefly for it, then sleeps. `None` once the deadline has passed.
     #[inline]
     pub fn wait(&mut self, deadline: Option<Instant>) -> Option<Event<'_>> {
-        // A peer that is about to answer is worth a few polls before any look at the clock.
-        for spin in 0..SPINS_PER_LOOK {
-            self.count_call();
-            // SAFETY: an event is returned at once, and borrows `self`.
-            if let Some(event) = unsafe { self.step() } {
-                return Some(event);
-            }
-            if spin == 0 && !self.may_spin_blindly() {
-                break;
-            }
-        }
-        self.wait_longer(deadline)
+        waiting::wait(self, deadline)
     }
 
     /// Prepares for a sleep on [`Endpoint::descriptor`] in the caller's own event loop. Any other
@@ -372,7 +360,7 @@ impl Endpoint {
     pub fn arm(&mut self) -> Armed {
         // This also empties the descriptor, so that an edge-triggered loop sees its next edge.
         self.links.poll_host(Sleep::No);
-        if self.arm_backends() { Armed::Idle } else { Armed::Busy }
+        if waiting::arm(self) { Armed::Idle } else { Armed::Busy }
     }
 
     /// A descriptor that any event loop can poll for reading. A simulated endpoint has none.
@@ -388,6 +376,9 @@ impl Endpoint {
     /// Changes [`Config::crowded`].
     pub fn set_crowded(&mut self, crowded: bool) {
         self.crowded = crowded;
+        if let Some(Opened::Shm(shm)) = self.links.wiring.backends.first_mut() {
+            shm.set_crowded(crowded);
+        }
     }
 
     /// A handle with which another thread ends this endpoint's wait.
@@ -405,6 +396,7 @@ impl Endpoint {
 
     /// As [`Endpoint::close`], for an owner that cannot move the endpoint. Afterwards every link
     /// has ended, and a second call does nothing.
+    #[doc(hidden)]
     pub fn shut_down(&mut self, deadline: Option<Instant>) -> Result<()> {
         if self.closed { Ok(()) } else { close::run(self, deadline) }
     }
@@ -433,46 +425,6 @@ impl Endpoint {
         now
     }
 
-    fn wait_longer(&mut self, deadline: Option<Instant>) -> Option<Event<'_>> {
-        let mut began = self.now();
-        loop {
-            let now = if self.simulated { self.now() } else { self.look_at_clock() };
-            if deadline.is_some_and(|deadline| now >= deadline) {
-                self.links.poll_host(Sleep::No);
-                return self.step_once();
-            }
-            let polite = self.crowded || now - began >= POLITE_AFTER;
-            if self.simulated || now - began >= self.spin || (polite && !self.pace.yield_cpu(now)) {
-                if self.arm_backends() {
-                    self.links.poll_host(deadline.map_or(Sleep::Indefinitely, Sleep::Until));
-                } else if self.simulated {
-                    self.links.poll_host(Sleep::No);
-                }
-                began = self.now();
-            }
-            for _ in 0..if !polite && self.may_spin_blindly() { SPINS_PER_LOOK } else { 1 } {
-                // SAFETY: an event is returned at once, and borrows `self`.
-                if let Some(event) = unsafe { self.step() } {
-                    return Some(event);
-                }
-            }
-        }
-    }
-
-    /// Whether [`SPINS_PER_LOOK`] polls are over so soon that they need no look at the clock.
-    fn may_spin_blindly(&self) -> bool {
-        let mut backends = self.links.wiring.backends.iter();
-        !(self.crowded || self.simulated || backends.any(|backend| backend.is_costly_to_poll()))
-    }
-
-    fn arm_backends(&mut self) -> bool {
-        let Wiring { backends, reports, .. } = &mut self.links.wiring;
-        reports.is_empty()
-            && !self.one_sided.software.is_busy()
-            && backends.iter_mut().all(|backend| backend.arm(reports))
-            && reports.is_empty()
-    }
-
     #[inline]
     fn step_once(&mut self) -> Option<Event<'_>> {
         // SAFETY: the event borrows `self`.
@@ -486,7 +438,7 @@ impl Endpoint {
     /// The endpoint is neither used nor dropped while the event lives.
     #[inline]
     unsafe fn step<'a>(&mut self) -> Option<Event<'a>> {
-        (self.streak, self.polled, self.poll_due) = (0, true, false);
+        (self.streak, self.polled, self.poll_due) = (MAX_STREAK, true, false);
         if !self.links.wiring.reports.is_empty()
             && let Some(event) = self.next_report()
         {
@@ -504,8 +456,7 @@ impl Endpoint {
             if arrival.kind != KIND_MESSAGE {
                 return self.serve(&arrival);
             }
-            self.streak =
-                if matches!(backends[self.turn], Opened::Shm(_)) { MAX_STREAK } else { 0 };
+            self.heard_neighbour = matches!(backends[self.turn], Opened::Shm(_));
             // SAFETY: the kind has been checked, and the caller leaves the back end alone.
             return Some(Event::Message(unsafe { arrival.message() }));
         }
@@ -567,6 +518,12 @@ impl Endpoint {
 fn too_long(peer: Peer, len: usize, limit: usize) -> Error {
     let why = format!("a payload of {len} bytes is above the {limit} that this link and lane take");
     Error::on(peer, Operation::Send, ErrorKind::Limit(why))
+}
+
+impl std::fmt::Debug for Endpoint {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Endpoint").field(self.address()).finish()
+    }
 }
 
 impl Drop for Endpoint {

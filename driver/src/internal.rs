@@ -5,7 +5,6 @@
 
 pub use crate::layout::assert_layout;
 pub use crate::os::{cpu, inherited, online_cpus, pmix, process, signals};
-pub use crate::streak::Streak;
 
 /// A bounded ring through which any number of threads hand values to one.
 pub mod submissions {

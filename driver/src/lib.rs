@@ -49,17 +49,14 @@ mod layout;
 mod links;
 mod memory;
 mod one_sided;
-#[doc(hidden)]
-pub mod os;
+mod os;
 mod pace;
 mod peer;
 mod shm;
 pub mod sim;
 mod software;
 mod status;
-mod streak;
-#[doc(hidden)]
-pub mod submissions;
+mod submissions;
 mod sync;
 mod tcp;
 mod transports;
@@ -81,5 +78,3 @@ pub use status::WorkStatus;
 pub use transports::{Finding, survey};
 
 pub(crate) use layout::assert_layout;
-#[cfg(test)]
-use memory::MAX_EXPORTS;

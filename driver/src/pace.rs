@@ -1,6 +1,7 @@
 //! When to look at the slow sources, so that a busy caller pays next to nothing for them and a
 //! rare one still hears of a death at once; and whether to wait by yielding.
 
+use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
 use rustix::time::{ClockId, Timespec, clock_gettime};
@@ -10,8 +11,12 @@ const PERIOD: Duration = Duration::from_micros(250);
 const MAX_STRIDE: u32 = 128;
 /// A yield that takes this long went to a task that computes, not to a peer that waits too.
 const COSTLY_YIELD: Duration = Duration::from_millis(1);
-/// How long one such yield keeps waits from yielding.
-const WARINESS: Duration = Duration::from_millis(100);
+/// How long such a yield keeps waits from yielding. It doubles if it was of use and the next yield
+/// is costly again. So a rank that computes once is soon forgiven, and one that never stops costs
+/// little.
+const WARINESS: RangeInclusive<Duration> = Duration::from_millis(2)..=Duration::from_millis(128);
+/// It was of use if so many waits slept meanwhile.
+const SLEEPS_TO_DOUBLE: u32 = 4;
 
 pub(crate) struct Pace {
     /// Calls left until the clock is read.
@@ -21,6 +26,9 @@ pub(crate) struct Pace {
     polled: Instant,
     coarse: Timespec,
     wary_until: Instant,
+    wariness: Duration,
+    /// Sleeps since the last costly yield, less the cheap yields after them.
+    sleeps: u32,
 }
 
 impl Pace {
@@ -32,6 +40,8 @@ impl Pace {
             polled: now,
             coarse: Timespec::default(),
             wary_until: now,
+            wariness: *WARINESS.start(),
+            sleeps: 0,
         }
     }
 
@@ -40,6 +50,16 @@ impl Pace {
     pub fn tick(&mut self) -> bool {
         self.countdown -= 1;
         self.countdown == 0
+    }
+
+    /// Counts a call, unless it is the one that would ask for [`Pace::is_due`].
+    #[inline(always)]
+    pub fn tick_unless_last(&mut self) -> bool {
+        let spare = self.countdown > 1;
+        if spare {
+            self.countdown -= 1;
+        }
+        spare
     }
 
     pub fn is_due(&mut self, now: Instant, handshaking: bool) -> bool {
@@ -58,12 +78,18 @@ impl Pace {
     /// computes keeps the CPU for its whole slice after a yield, but gives way to a woken sleeper.
     pub fn yield_cpu(&mut self, now: Instant) -> bool {
         if now < self.wary_until {
+            self.sleeps = (self.sleeps + 1).min(4 * SLEEPS_TO_DOUBLE);
             return false;
         }
         std::thread::yield_now();
         let back = Instant::now();
-        if back - now >= COSTLY_YIELD {
-            self.wary_until = back + WARINESS;
+        if back - now < COSTLY_YIELD {
+            self.sleeps = self.sleeps.saturating_sub(1);
+        } else {
+            let doubled = (2 * self.wariness).min(*WARINESS.end());
+            let of_use = std::mem::take(&mut self.sleeps) >= SLEEPS_TO_DOUBLE;
+            self.wariness = if of_use { doubled } else { *WARINESS.start() };
+            self.wary_until = back + self.wariness;
         }
         true
     }

@@ -5,6 +5,9 @@ use std::fmt::Write;
 use std::path::PathBuf;
 use std::{env, fs};
 
+/// The calls that first try their function in `express`.
+const EXPRESS: &[&str] = &["MPI_Send", "MPI_Isend", "MPI_Recv", "MPI_Irecv", "MPI_Wait"];
+
 fn main() {
     println!("cargo::rerun-if-changed=include");
     println!("cargo::rerun-if-changed=src/reduction/long_double.c");
@@ -67,8 +70,16 @@ fn export(declaration: &str) -> String {
     }
 
     let signature = format!("({formal}) -> {}", rust_type(result));
-    let mut code =
-        format!("#[inline(never)]\nextern \"C\" fn run_{name}{signature} {{ {body} }}\n");
+    let define = |name: &str, body: &str| {
+        format!("#[inline(never)]\nextern \"C\" fn {name}{signature} {{ {body} }}\n")
+    };
+    let mut code = String::new();
+    if EXPRESS.contains(&name) {
+        code = define(&format!("general_{name}"), &body);
+        let (express, general) = (format!("express::{name}"), format!("general_{name}"));
+        body = format!("boundary::hurry(move || {express}({actual}), move || {general}({actual}))");
+    }
+    code += &define(&format!("run_{name}"), &body);
     for prefix in ["", "P"] {
         let head =
             format!("#[unsafe(no_mangle)]\nunsafe extern \"C\" fn {prefix}{name}{signature}");

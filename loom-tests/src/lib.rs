@@ -13,8 +13,10 @@ mod gate;
 #[path = "../../driver/src/shm/job.rs"]
 mod job;
 #[path = "../../driver/src/shm/ring.rs"]
+#[expect(dead_code, reason = "only the driver uses all of it")]
 mod ring;
 #[path = "../../driver/src/shm/roster.rs"]
+#[expect(dead_code, reason = "only the driver uses all of it")]
 mod roster;
 #[path = "../../driver/src/submissions.rs"]
 mod submissions;

@@ -1,7 +1,9 @@
 //! Carries what the protocols have left in the outboxes to the driver.
 
 use smallvec::SmallVec;
-use tautline_driver::{self as driver, CONTROL_PAYLOAD_BYTES, Lane, Peer, Posted, Token};
+use tautline_driver::{
+    self as driver, CONTROL_PAYLOAD_BYTES, Lane, Peer, Posted, Token, Transport,
+};
 
 use crate::Status;
 use crate::buffer::{Segments, Src};
@@ -18,6 +20,10 @@ pub(crate) const NOTE: Token = u64::MAX;
 
 /// Requests that the library may open on top of a peer's own limit.
 const LIBRARY_REQUESTS: usize = 1 << 20;
+
+/// Through a ring, a stream goes in this many pieces, so that the copies in and out overlap.
+const RELAY_PIECES: usize = 8;
+const MIN_PIECE_BYTES: usize = 16 << 10;
 
 type Parts<'a> = SmallVec<[&'a [u8]; 4]>;
 
@@ -64,7 +70,11 @@ impl Courier {
             Some(info) => (info.max_payload_bytes, bytemuck::cast(info.greeting)),
             None => (mirror::MAX_PAYLOAD_BYTES, self.greeting),
         };
+        let by_ring = peer
+            .and_then(|peer| self.driver.link(peer))
+            .is_some_and(|info| info.transport == Transport::Shm);
         link.up = true;
+        link.is_ring = by_ring;
         link.max_payload_bytes = max_payload_bytes;
         link.eager_limit_bytes = self.eager_limit_bytes.min(max_payload_bytes);
         link.budget =
@@ -73,7 +83,7 @@ impl Courier {
     }
 
     /// Starts a send, with no request if it completes at once.
-    #[inline(always)]
+    #[inline(never)]
     pub fn send(
         &mut self,
         core: &mut Core,
@@ -86,11 +96,7 @@ impl Courier {
         let context = &core.contexts[comm];
         let (to, direct) =
             (context.members[to_rank as usize], mode == Mode::Standard && !context.detours);
-        let head = Head {
-            channel: channel as u8,
-            source: context.rank,
-            ..Head::new(Kind::Eager, comm.context(), tag)
-        };
+        let head = Head::eager(comm.context(), channel, context.rank, tag);
         let process = &mut core.processes[to];
         let posted = match process.link.as_deref_mut() {
             Some(link) if direct && link.envelopes.is_empty() => {
@@ -107,7 +113,7 @@ impl Courier {
             core,
             comm,
             owner,
-            Outgoing { to, to_rank, head, data, mode, phase },
+            Outgoing { to, to_rank, head, data, mode, attended: false, phase },
         ))
     }
 
@@ -168,7 +174,7 @@ impl Courier {
         data: &Segments,
         id: RequestId,
     ) -> Option<Posted> {
-        if data.len() > link.eager_limit_bytes || !link.budget.affords(data.len()) {
+        if !link.is_eager(data.len()) {
             return None;
         }
         let posted = match data.pieces() {
@@ -182,8 +188,7 @@ impl Courier {
             ),
         };
         if posted != Posted::NoCredit {
-            link.budget.pay(data.len());
-            link.counters.count_sent(data.len());
+            link.pay_for(data.len());
         }
         Some(posted)
     }
@@ -300,9 +305,13 @@ impl Courier {
         let small = len <= link.eager_limit_bytes;
         let inline =
             small && len + size_of::<Offer>() <= link.max_payload_bytes && link.budget.affords(len);
+        // A sender that waits anyway may have a faster way to offer than the receiver's read.
+        let relayed = !small
+            && send.attended
+            && peer.is_some_and(|peer| self.driver.shortcut().relays_faster(peer, len));
         // Whatever cannot be lent, be it gathered or one key too many, goes through ordinary slots.
         let key = match (peer, send.data.pieces()) {
-            (Some(peer), [only]) if !small => self.driver.lend(peer, only.span()).ok(),
+            (Some(peer), [only]) if !small && !relayed => self.driver.lend(peer, only.span()).ok(),
             _ => None,
         };
         let (offer, key_bytes) =
@@ -338,9 +347,11 @@ impl Courier {
     fn stream(&mut self, core: &mut Core, peer: Option<Peer>, id: RequestId) -> bool {
         let Some(Outgoing { to, data, phase, .. }) = core.requests.send(id) else { return true };
         let Sending::Streaming(stream) = phase else { return true };
-        let Some(limit) = core.processes.link(*to).map(|link| link.max_payload_bytes) else {
-            return false;
-        };
+        let Some(link) = core.processes.link(*to) else { return false };
+        let limit = link.max_payload_bytes.min(match link.is_ring {
+            false => usize::MAX,
+            true => (stream.wanted / RELAY_PIECES).next_multiple_of(4096).max(MIN_PIECE_BYTES),
+        });
         loop {
             let end = stream.wanted.min(stream.sent + limit);
             let (mut at, (mut index, mut start)) = (stream.sent, stream.piece);

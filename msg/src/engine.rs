@@ -59,12 +59,8 @@ impl Engine {
     }
 
     /// Removes a request that has ended.
-    #[inline(always)]
     pub fn take(&mut self, id: RequestId) -> Option<Result<Status>> {
-        let (comm, outcome) = match self.core.requests.remove_succeeded(id) {
-            Some((comm, status)) => (comm, Ok(status)),
-            None => self.core.requests.remove(id).map(|(comm, _, outcome)| (comm, outcome))?,
-        };
+        let (comm, _, outcome) = self.core.requests.remove(id)?;
         if let Err(error) = &outcome {
             self.core.count_error(comm, error);
         }

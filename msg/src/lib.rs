@@ -91,3 +91,5 @@ pub use {
 #[cfg(doctest)]
 #[doc = include_str!("buffer/misuse.md")]
 struct Misuse;
+#[doc(hidden)]
+pub use api::Chit;

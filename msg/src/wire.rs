@@ -14,16 +14,9 @@
 
 use bytemuck::{Pod, Zeroable};
 use tautline_driver::Header;
+use tautline_driver::internal::assert_layout;
 
 const _: () = assert!(cfg!(target_endian = "little"), "frames are cast, not converted");
-
-/// Fails the build unless a struct has this size and these field offsets.
-macro_rules! assert_layout {
-    ($type:ty, $size:expr, $($field:ident: $offset:expr),+ $(,)?) => {
-        static_assertions::const_assert_eq!(size_of::<$type>(), $size);
-        $(static_assertions::const_assert_eq!(memoffset::offset_of!($type, $field), $offset);)+
-    };
-}
 
 /// A byte-sized enum that is checked as it comes off the wire.
 macro_rules! wire_enum {
@@ -126,6 +119,12 @@ impl Head {
     #[inline]
     pub fn new(kind: Kind, subject: u64, argument: u64) -> Self {
         Self { kind: kind as u8, subject, argument, ..Self::zeroed() }
+    }
+
+    /// That of a whole message from the rank `source`.
+    #[inline(always)]
+    pub fn eager(context: u64, channel: Channel, source: u32, tag: u64) -> Self {
+        Self { channel: channel as u8, source, ..Self::new(Kind::Eager, context, tag) }
     }
 
     #[inline]

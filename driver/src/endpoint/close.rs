@@ -83,7 +83,7 @@ fn settle(
             return false;
         }
         // Arming can itself finish what is awaited, so ask once more before sleeping.
-        let idle = endpoint.arm_backends();
+        let idle = super::waiting::arm(endpoint);
         if done(endpoint) {
             return true;
         }

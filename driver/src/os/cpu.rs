@@ -1,9 +1,19 @@
-//! Moving a few bytes, where a call to `memcpy` or a cache miss is most of the cost.
+//! Moving bytes, where a call to `memcpy` or the misses of a cache are most of the cost.
 
-/// As [`std::ptr::copy`], but inline up to 32 bytes.
+// By its path, so that crates which include this file find it too.
+#[path = "handover.rs"]
+mod handover;
+
+pub(crate) use handover::{BULK_BYTES, Handover};
+
+/// Above this, C libraries use a string instruction, which some processors run far more slowly
+/// than a loop on lines that another core holds.
+const SLICE_BYTES: usize = 2 << 10;
+
+/// As [`std::ptr::copy_nonoverlapping`], but inline up to 32 bytes, and suited to shared lines.
 ///
 /// # Safety
-/// `len` bytes can be read at `from` and written at `to`.
+/// `len` bytes can be read at `from` and written at `to`. The two are the same or do not overlap.
 #[inline(always)]
 pub unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
     /// Covers one to two `T`s' worth of bytes with two moves that may overlap.
@@ -26,8 +36,18 @@ pub unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
             17..=32 => ends::<[u64; 2]>(from, to, len),
             4..=7 => ends::<u32>(from, to, len),
             0 => {}
+            SLICE_BYTES.. => copy_in_slices(from, to, len),
             _ => to.copy_from(from, len),
         }
+    }
+}
+
+/// The contract is [`copy`]'s.
+#[inline(never)]
+unsafe fn copy_in_slices(from: *const u8, to: *mut u8, len: usize) {
+    for at in (0..len).step_by(SLICE_BYTES) {
+        // SAFETY: the caller's promise.
+        unsafe { to.add(at).copy_from(from.add(at), SLICE_BYTES.min(len - at)) };
     }
 }
 

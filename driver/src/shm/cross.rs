@@ -1,13 +1,19 @@
 //! Copying straight between this process and a neighbour.
 
+use std::cell::Cell;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::ptr;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::backend::Neighbour;
+
+/// How long a look at the pidfd is good for. No call copies by pidfd, so there is always a gap
+/// between look and copy, and this is far less than a preemption can make it.
+const TRUST: Duration = Duration::from_micros(100);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Direction {
@@ -19,6 +25,7 @@ pub(super) enum Direction {
 pub(super) struct Cross {
     pid: libc::pid_t,
     pidfd: Arc<OwnedFd>,
+    seen_alive: Cell<Option<Instant>>,
 }
 
 pub(super) fn has_exited(pidfd: &OwnedFd) -> bool {
@@ -29,7 +36,8 @@ impl Cross {
     /// Reads a word that the neighbour keeps for this, and tries writing. An error says why not.
     pub fn probe(near: &Neighbour, cookie_address: u64, cookie: u64) -> Result<Self, String> {
         let pid = near.pid.ok_or("the peer is in another pid namespace")?.as_raw_nonzero().get();
-        let cross = Self { pid, pidfd: near.pidfd.clone().ok_or("pidfd_open is refused")? };
+        let pidfd = near.pidfd.clone().ok_or("pidfd_open is refused")?;
+        let cross = Self { pid, pidfd, seen_alive: Cell::new(None) };
         let mut seen = 0u64;
         // SAFETY: `seen` has 8 bytes.
         unsafe { cross.copy(Direction::Pull, (&raw mut seen).cast(), cookie_address, 8) }
@@ -59,8 +67,12 @@ impl Cross {
         len: usize,
     ) -> io::Result<()> {
         // A dead neighbour's pid may have been reused while this endpoint was not being called.
-        if has_exited(&self.pidfd) {
-            return Err(io::Error::from_raw_os_error(libc::ESRCH));
+        let now = Instant::now();
+        if self.seen_alive.get().is_none_or(|then| now - then > TRUST) {
+            if has_exited(&self.pidfd) {
+                return Err(io::Error::from_raw_os_error(libc::ESRCH));
+            }
+            self.seen_alive.set(Some(now));
         }
         let call = match direction {
             Direction::Pull => libc::process_vm_readv,

@@ -12,14 +12,20 @@ use crate::backend::{
 };
 use crate::config::Transport;
 use crate::error::{Cause, Failure};
-use crate::event::{LinkInfo, Posted};
+use crate::event::{Header, LinkInfo, Posted};
 use crate::peer::Peer;
 use crate::sync::Fencing;
 
 /// A stream of messages lets a transfer advance once in so many.
 const MESSAGES_PER_CHUNK: u8 = 64;
 
+/// Below this, a shared read loses to the ring however far apart the two CPUs are.
+const RELAYED_BYTES: usize = 96 << 10;
+
 const MALFORMED: &str = "it wrote a malformed record to the ring";
+
+/// A place in a link's incoming ring. It must not outlive the link.
+pub(crate) type Place = Consumer<Lines>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
@@ -71,7 +77,7 @@ impl Link {
         let double_copy =
             self.remote.cross.as_ref().err().map(|why| format!("double copy ({why})"));
         let fences = (self.remote.fencing == Fencing::Symmetric)
-            .then(|| "a fence per message (membarrier is refused)".to_owned());
+            .then(|| "a fence per message (CPUs are shared, or membarrier is refused)".to_owned());
         let fallbacks: Vec<_> = double_copy.into_iter().chain(fences).collect();
         let copies = if self.remote.cross.is_ok() { "single" } else { "double" };
         LinkInfo {
@@ -92,6 +98,21 @@ impl Link {
         }
         self.remote.notify();
         Posted::Done
+    }
+
+    /// Sends a caller's message if it fits. A refusal is not remembered, so no credit is reported.
+    #[inline(always)]
+    pub fn offer(&mut self, header: Header, payload: &[u8]) -> bool {
+        let fits = self.outgoing.offer(KIND_MESSAGE, header, payload);
+        if fits {
+            self.remote.notify();
+        }
+        fits
+    }
+
+    /// Whether copies into and out of the ring, side by side, beat the kernel's for this length.
+    pub fn relays_faster(&mut self, len: usize) -> bool {
+        len < RELAYED_BYTES || self.outgoing.wants_bulk()
     }
 
     pub fn start(&mut self, work: &Work) -> Started {
@@ -126,22 +147,39 @@ impl Link {
         self.phase == Phase::Up
     }
 
-    /// The next record, if it is a caller's message.
+    /// Looks up to `attempts` times for a record, unless a poll has more to do here than that. If
+    /// one is there and answers ours, a reply of its length is likely, and its lines are claimed.
     #[inline(always)]
-    pub fn peek_message(&self) -> Option<Arrival> {
-        let Record { kind, header, payload, len } = self.incoming.look(KIND_MESSAGE)?;
+    pub fn await_record(&self, attempts: u32) {
+        if self.incoming.peek().is_none()
+            && self.transfers.is_empty()
+            && !self.outgoing.is_starved()
+        {
+            self.incoming.watch(attempts);
+        }
+        if self.outgoing.spoke_last()
+            && let Some(record) = self.incoming.look(KIND_MESSAGE)
+        {
+            self.outgoing.expect_reply(record.len);
+        }
+    }
+
+    #[inline(always)]
+    pub fn place(&self) -> Place {
+        self.incoming.clone()
+    }
+
+    /// The record at a place of this link's, if it is there and is a caller's message.
+    #[inline(always)]
+    pub fn message_at(&self, place: &Place) -> Option<Arrival> {
+        let Record { kind, header, payload, len } = place.look(KIND_MESSAGE)?;
         Some(Arrival { peer: self.peer, kind, header, payload, len })
     }
 
+    /// Moves past the messages before a place, which must no longer be in use.
     #[inline(always)]
-    pub fn expect_reply(&self, len: usize) {
-        self.outgoing.expect_reply(len);
-    }
-
-    /// Moves past that message, which must no longer be in use.
-    #[inline(always)]
-    pub fn skip_message(&mut self, len: usize) {
-        self.incoming.skip(len);
+    pub fn move_to(&mut self, place: &Place) {
+        self.incoming.catch_up_with(place);
         self.outgoing.end_burst();
         self.active = true;
         if self.incoming.give_back() {

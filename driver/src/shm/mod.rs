@@ -17,7 +17,7 @@ mod transfers;
 use slab::Slab;
 
 use self::gate::Grant;
-pub(crate) use self::link::Link;
+pub(crate) use self::link::{Link, Place};
 use self::roster::Roster;
 use self::segment::Segment;
 pub(crate) use self::survey::survey;
@@ -58,17 +58,33 @@ fn neighbour(near: Option<&Neighbour>) -> Result<&Neighbour> {
 
 impl Shm {
     fn new(config: &Config, watcher: Watcher) -> Result<Self> {
-        let local = Local::new(&config.shm)?;
+        let mut local = Local::new(&config.shm)?;
+        local.crowded = config.crowded;
         // Edge-triggered, so that a wakeup costs no read.
         watcher.add(&local.wake, WAKE, Readiness::IN | Readiness::ET)?;
         let (numbers, fenced, concealing) = Default::default();
         Ok(Self { roster: Roster::new(), local, numbers, fenced, concealing, watcher })
     }
 
-    /// The link that `receive` asked last, if it is up.
+    /// For the links that are made from now on.
+    pub fn set_crowded(&mut self, crowded: bool) {
+        self.local.crowded = crowded;
+    }
+
+    #[inline(always)]
+    pub fn link(&mut self, id: LinkId) -> Option<&mut Link> {
+        self.roster.get_mut(id)
+    }
+
+    /// The link that `receive` asked last.
     #[inline(always)]
     pub fn current_link(&mut self) -> Option<&mut Link> {
-        self.roster.current().filter(|link| link.is_up())
+        self.roster.current()
+    }
+
+    #[inline(always)]
+    pub fn polls_one_link(&self) -> bool {
+        self.roster.polled_count() == 1
     }
 
     /// Lets go of the keys and links that no peer is using any more. `true` if there were any.
@@ -112,7 +128,7 @@ impl Backend for Shm {
 
     fn offer(&mut self, peer: Peer, near: Option<&Neighbour>) -> Result<(LinkId, Terms)> {
         let (near, id) = (neighbour(near)?, self.numbers.vacant_key() as LinkId);
-        let (segment, file) = self.local.create_segment()?;
+        let (segment, file) = self.local.create_segment(id)?;
         let terms = self.local.terms(id, near, Some(file))?;
         self.numbers.insert(Some((peer, near.clone(), segment)));
         Ok((id, terms))

@@ -53,7 +53,7 @@ impl Shape {
             lines,
             reserve_lines: (lines / 32).max(4 * lines_for(CONTROL_PAYLOAD_BYTES)),
             batch_lines: lines / 8,
-            max_payload_bytes: (bytes / 8).min(64 << 10),
+            max_payload_bytes: (bytes / 8).min(32 << 10),
         }
     }
 
@@ -104,11 +104,14 @@ pub(crate) struct Producer<S> {
     wanted_lines: u64,
     /// Records since [`Producer::end_burst`].
     burst: u64,
+    handover: cpu::Handover,
 }
 
 impl<S: Storage> Producer<S> {
     pub fn new(storage: S, shape: Shape) -> Self {
-        Self { storage, shape, head: 0, returned: 0, payload_until: 0, wanted_lines: 0, burst: 0 }
+        let (head, returned, payload_until, wanted_lines, burst) = Default::default();
+        let handover = cpu::Handover::new();
+        Self { storage, shape, head, returned, payload_until, wanted_lines, burst, handover }
     }
 
     /// Publishes a record, or returns `false` if there is no credit for it.
@@ -125,21 +128,45 @@ impl<S: Storage> Producer<S> {
         len: usize,
     ) -> bool {
         assert!(len <= self.shape.max_payload_bytes);
-        let lines = lines_for(len);
-        let wanted = lines + if lane == Lane::Data { self.shape.reserve_lines } else { 0 };
-        if self.room() < wanted && !self.look_for_room(wanted) {
-            return false;
+        let wanted = lines_for(len) + if lane == Lane::Data { self.shape.reserve_lines } else { 0 };
+        let fits = self.room() >= wanted || self.look_for_room(wanted);
+        if fits {
+            self.write(kind, header, parts, len);
         }
-        let line = self.shape.line(self.head);
+        fits
+    }
+
+    /// Publishes a data record if it fits into the room that is known of. A refusal is forgotten.
+    #[inline(always)]
+    pub fn offer(&mut self, kind: u8, header: Header, payload: &[u8]) -> bool {
+        let fits = self.room() >= lines_for(payload.len()) + self.shape.reserve_lines
+            && (lines_for(payload.len()) == 1 || payload.len() <= self.shape.max_payload_bytes);
+        if fits {
+            self.write(kind, header, &[payload], payload.len());
+        }
+        fits
+    }
+
+    /// Its callers have checked the length and the room.
+    #[inline(always)]
+    fn write(&mut self, kind: u8, header: Header, parts: &[&[u8]], len: usize) {
+        let (lines, head) = (lines_for(len), self.head);
+        let line = self.shape.line(head);
         let record = self.storage.for_writing(line, lines);
         let mut written = 0;
         for part in parts {
             assert!(part.len() <= len - written);
             // SAFETY: the record's lines have been given back, and `len` bytes fit into them.
-            unsafe { cpu::copy(part.as_ptr(), record.add(payload_at(len) + written), part.len()) };
+            unsafe {
+                let (from, to) = (part.as_ptr(), record.add(payload_at(len) + written));
+                match part.len() {
+                    short @ ..cpu::BULK_BYTES => cpu::copy(from, to, short),
+                    long => self.handover.copy(from, to, long),
+                }
+            }
             written += part.len();
         }
-        let next = self.head + lines;
+        let next = head + lines;
         // Old payload where the next record will start must not pass for its flag. Looking first
         // would be a cache miss ahead of our own flag. In a full ring, an old flag stands there.
         if next < self.payload_until && self.room() > lines {
@@ -154,25 +181,44 @@ impl<S: Storage> Producer<S> {
             // keeps the words apart: a wide load of them would wait for all earlier stores.
             unsafe { record.add(HEADER_AT).cast::<u64>().add(index).write_volatile(word) };
         }
-        let flag = u64::from(stamp(self.head)) << 32 | u64::from(kind) << 24 | len as u64;
+        let flag = u64::from(stamp(head)) << 32 | u64::from(kind) << 24 | len as u64;
         // Release: pairs with the Acquire in `Consumer::peek`, publishing the record.
         self.storage.flag(line).store(flag, Ordering::Release);
         self.head = next;
         self.burst += 1;
-        if self.burst > 1 {
-            let first = if self.burst == 2 { 0 } else { LINES_AHEAD };
-            claim(record, lines + first..2 * lines + LINES_AHEAD);
+        if self.burst > 2 && self.is_cached(len) {
+            claim(record, lines + LINES_AHEAD..2 * lines + LINES_AHEAD);
+        } else if self.burst == 2 && self.is_cached(len) {
+            claim(record, lines..2 * lines + LINES_AHEAD);
         }
-        true
     }
 
-    /// For when the other side has just spoken. If this side spoke last, a reply of about that
-    /// length is likely, and its lines can be on its way while the caller thinks.
+    #[inline(always)]
+    fn is_cached(&self, len: usize) -> bool {
+        len < cpu::BULK_BYTES || !self.handover.bypasses_caches()
+    }
+
+    #[inline(always)]
+    pub fn spoke_last(&self) -> bool {
+        self.burst > 0
+    }
+
+    /// Has the lines for a reply of about this length on their way while the caller thinks.
     #[inline(always)]
     pub fn expect_reply(&self, len: usize) {
-        if self.burst > 0 {
-            claim(self.storage.for_reading(self.shape.line(self.head), 0), 0..lines_for(len));
-        }
+        let lines = if self.is_cached(len) { lines_for(len) } else { 1 };
+        claim(self.storage.for_reading(self.shape.line(self.head), 0), 0..lines);
+    }
+
+    /// See [`cpu::Handover::wants_more`].
+    pub fn wants_bulk(&mut self) -> bool {
+        self.handover.wants_more()
+    }
+
+    /// Whether a post has been refused, and has yet to be told of credit.
+    #[inline(always)]
+    pub fn is_starved(&self) -> bool {
+        self.wanted_lines != 0
     }
 
     /// Notes that the other side has spoken, so the next record may be a lone reply.
@@ -235,25 +281,27 @@ pub(crate) struct Record {
 #[derive(Debug)]
 pub(crate) struct Oversized;
 
+/// A clone can read ahead, as long as it gives nothing back.
+#[derive(Clone)]
 pub(crate) struct Consumer<S> {
     storage: S,
     shape: Shape,
     tail: u64,
-    /// How many lines of the next record are watched.
-    expected_lines: u64,
+    /// The length of the last record, and so the likely one of the next.
+    last_lines: u64,
     /// The last value stored in `Storage::returned`.
     returned: u64,
 }
 
 impl<S: Storage> Consumer<S> {
     pub fn new(storage: S, shape: Shape) -> Self {
-        Self { storage, shape, tail: 0, expected_lines: 1, returned: 0 }
+        Self { storage, shape, tail: 0, last_lines: 1, returned: 0 }
     }
 
     /// The next record's flag, if that record is there.
     #[inline]
     pub fn peek(&self) -> Option<u64> {
-        // Acquire: pairs with the Release in `Producer::push`.
+        // Acquire: pairs with the Release in `Producer::write`.
         let flag = self.storage.flag(self.shape.line(self.tail)).load(Ordering::Acquire);
         ((flag >> 32) as u32 == stamp(self.tail)).then_some(flag)
     }
@@ -261,25 +309,54 @@ impl<S: Storage> Consumer<S> {
     #[inline]
     pub fn pop(&mut self) -> Result<Option<Record>, Oversized> {
         let record = self.peek().map(|flag| self.read(flag)).transpose()?;
-        Ok(record.inspect(|record| self.skip(record.len)))
+        Ok(record.inspect(|record| {
+            self.skip(record.len);
+            if record.len >= cpu::BULK_BYTES {
+                // Its miss is then over by the time that this payload has been copied.
+                cpu::prefetch_for_reading(self.storage.for_reading(self.shape.line(self.tail), 0));
+            }
+        }))
+    }
+
+    /// Looks up to `attempts` times whether the next record is there.
+    #[inline(always)]
+    pub fn watch(&self, attempts: u32) {
+        // If it is as long as the last, its lines then come with its flag instead of after it.
+        let record = self.storage.for_reading(self.shape.line(self.tail), 0);
+        let watched = if self.last_lines <= MAX_WATCHED_LINES { self.last_lines } else { 1 };
+        for _ in 0..attempts {
+            for line in 1..watched {
+                cpu::prefetch_for_reading(record.wrapping_add(line as usize * LINE_BYTES));
+            }
+            if self.peek().is_some() {
+                return;
+            }
+        }
     }
 
     /// The next record, if it is well-formed and of this kind. It stays in the ring.
     #[inline(always)]
     pub fn look(&self, kind: u8) -> Option<Record> {
-        // If it is as long as the last, its lines then come with its flag instead of after it.
-        let record = self.storage.for_reading(self.shape.line(self.tail), 0);
-        for line in 1..self.expected_lines {
-            cpu::prefetch_for_reading(record.wrapping_add(line as usize * LINE_BYTES));
-        }
         self.read(self.peek().filter(|flag| (flag >> 24) as u8 == kind)?).ok()
     }
 
     /// Moves past the next record, whose payload has this length.
     #[inline(always)]
     pub fn skip(&mut self, len: usize) {
-        self.tail += lines_for(len);
-        self.expected_lines = if lines_for(len) <= MAX_WATCHED_LINES { lines_for(len) } else { 1 };
+        self.last_lines = lines_for(len);
+        self.tail += self.last_lines;
+    }
+
+    /// How many lines have been read, ever.
+    #[inline(always)]
+    pub fn position(&self) -> u64 {
+        self.tail
+    }
+
+    /// Moves to where a clone has read.
+    #[inline(always)]
+    pub fn catch_up_with(&mut self, clone: &Self) {
+        (self.tail, self.last_lines) = (clone.tail, clone.last_lines);
     }
 
     #[inline(always)]

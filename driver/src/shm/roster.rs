@@ -104,6 +104,11 @@ impl<L: Member> Roster<L> {
         self.get_mut(*self.polled.get(self.turn)?)
     }
 
+    #[inline(always)]
+    pub fn polled_count(&self) -> usize {
+        self.polled.len()
+    }
+
     /// Parks every link, so that whatever a peer publishes and the caller does not see after this
     /// rings the bell. `false` if a link has work.
     pub fn park_all(&mut self) -> bool {

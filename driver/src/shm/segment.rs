@@ -146,7 +146,8 @@ impl Segment {
 }
 
 /// A ring's storage inside a segment.
-pub(super) struct Lines {
+#[derive(Clone)]
+pub(crate) struct Lines {
     first: *mut u8,
     returned: *const AtomicU64,
 }

@@ -34,6 +34,10 @@ crate::assert_layout!(Wire, 32, cookie_address: 0, cookie: 8, ring_bytes: 16, li
 
 pub(super) const MAX_RING_BYTES: usize = 64 << 20;
 
+/// A ring that outgrows a core's own cache is faster, but every pair of a big host cannot have one.
+const ROOMY_LINKS: LinkId = 16;
+const LATER_RING_BYTES: usize = 256 << 10;
+
 pub(super) fn shape_of(ring_bytes: usize) -> Result<Shape> {
     if !ring_bytes.is_power_of_two() || !(16 << 10..=MAX_RING_BYTES).contains(&ring_bytes) {
         let why =
@@ -53,6 +57,7 @@ pub(super) struct Local {
     /// Found out for the first link, since asking can take milliseconds.
     fencing: Option<Fencing>,
     config: ShmConfig,
+    pub crowded: bool,
 }
 
 /// What this endpoint keeps of a neighbour.
@@ -67,6 +72,8 @@ pub(super) struct Remote {
     pub pidfd: Option<Arc<OwnedFd>>,
     /// The way into its memory, or why there is none.
     pub cross: Result<Cross, String>,
+    /// Whether it may be waiting for this very CPU, so that its help saves little.
+    pub crowded: bool,
 }
 
 impl Local {
@@ -77,11 +84,12 @@ impl Local {
             .map_err(|why| Error::os("create an eventfd", why))?;
         let cookie = fastrand::u64(..);
         let cookie = (Box::new(AtomicU64::new(cookie)), cookie);
-        Ok(Self { board, board_file, wake, cookie, fencing: None, config: config.clone() })
+        let config = config.clone();
+        Ok(Self { board, board_file, wake, cookie, fencing: None, config, crowded: false })
     }
 
-    pub fn create_segment(&self) -> Result<(Segment, OwnedFd)> {
-        Segment::create(shape_of(self.config.ring_bytes)?)
+    pub fn create_segment(&self, link: LinkId) -> Result<(Segment, OwnedFd)> {
+        Segment::create(shape_of(self.ring_bytes(link))?)
     }
 
     pub fn terms(
@@ -93,7 +101,7 @@ impl Local {
         let wire = Wire {
             cookie_address: self.cookie.0.as_ptr() as u64,
             cookie: self.cookie.1,
-            ring_bytes: self.config.ring_bytes as u32,
+            ring_bytes: self.ring_bytes(link) as u32,
             link,
             asymmetric_fences: (self.fencing() == Fencing::Asymmetric).into(),
             // Without a pidfd, there would be no telling when a dead writer has stopped.
@@ -138,11 +146,20 @@ impl Local {
             fencing: if wire.asymmetric_fences != 0 { self.fencing() } else { Fencing::Symmetric },
             pidfd: near.pidfd.clone(),
             cross,
+            crowded: self.crowded,
         })
     }
 
+    /// Link numbers are used again, so this depends on how many links there are.
+    fn ring_bytes(&self, link: LinkId) -> usize {
+        let most = if link < ROOMY_LINKS { MAX_RING_BYTES } else { LATER_RING_BYTES };
+        self.config.ring_bytes.min(most)
+    }
+
     fn fencing(&mut self) -> Fencing {
-        *self.fencing.get_or_insert_with(Fencing::available)
+        // Ranks that share CPUs sleep often, and each heavy fence would interrupt them all.
+        let best = if self.crowded { || Fencing::Symmetric } else { Fencing::available };
+        *self.fencing.get_or_insert_with(best)
     }
 }
 

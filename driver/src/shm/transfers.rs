@@ -25,6 +25,8 @@ pub(super) const KIND_HELP: u8 = 16;
 
 /// Below this, sharing a copy costs more than it saves.
 const MIN_CHUNK_BYTES: usize = 32 << 10;
+/// The shortest read that both sides share.
+const SHARED_BYTES: usize = 2 * MIN_CHUNK_BYTES;
 /// Bounds how long one poll takes.
 const MAX_CHUNK_BYTES: usize = 512 << 10;
 
@@ -151,7 +153,7 @@ impl Transfers {
         if direction == Direction::Push && remote.segment.theirs().door.0.is_unattended() {
             return Started::Indirect;
         }
-        if span.len() < 2 * MIN_CHUNK_BYTES {
+        if span.len() < SHARED_BYTES || (remote.crowded && span.len() <= MAX_CHUNK_BYTES) {
             match copy(remote, work, (0, span.len())) {
                 Ok(()) => return Started::Posted(Posted::Done),
                 Err(Trouble::Denied) => return Started::Denied,

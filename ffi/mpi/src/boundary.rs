@@ -1,31 +1,32 @@
 //! What every call from C runs inside: no panic leaves it, and errors go to their handler.
 
-use std::any::Any;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use tautline_ffi_common::catch;
 
 use crate::handler::{self, Subject};
 use crate::prelude::*;
 
 #[inline(always)]
 pub fn call(name: &'static str, subject: Subject, body: impl FnOnce() -> Result) -> c_int {
-    match catch_unwind(AssertUnwindSafe(body)) {
+    match catch(body) {
         Ok(Ok(())) => MPI_SUCCESS,
         Ok(Err(error)) => raise(name, subject, error),
-        Err(panic) => raise(name, subject, bug(panic)),
+        Err(why) => raise(name, subject, Error::new(MPI_ERR_INTERN, why)),
     }
 }
 
-#[cold]
-fn bug(panic: Box<dyn Any + Send>) -> Error {
-    let text = panic.downcast_ref::<String>().map(String::as_str);
-    let text = text.or(panic.downcast_ref::<&str>().copied());
-    Error::new(MPI_ERR_INTERN, text.unwrap_or("a panic"))
+/// Tries a way that either succeeds or does nothing, ahead of the general one.
+#[inline(always)]
+pub fn hurry(express: impl FnOnce() -> Option<()>, general: impl FnOnce() -> c_int) -> c_int {
+    match catch(express) {
+        Ok(Some(())) => MPI_SUCCESS,
+        Ok(None) => general(),
+        Err(why) => raise("a transfer", MPI_COMM_SELF.into(), Error::new(MPI_ERR_INTERN, why)),
+    }
 }
 
 /// The call has ended and holds no borrow, so the handler may call MPI.
 #[cold]
 #[inline(never)]
 fn raise(name: &'static str, subject: Subject, error: Error) -> c_int {
-    catch_unwind(AssertUnwindSafe(|| handler::raise(name, subject, error)))
-        .unwrap_or(MPI_ERR_INTERN)
+    catch(|| handler::raise(name, subject, error)).unwrap_or(MPI_ERR_INTERN)
 }

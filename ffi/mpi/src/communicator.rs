@@ -8,7 +8,7 @@ use crate::attribute::Attributes;
 use crate::grid::Grid;
 use crate::prelude::*;
 use crate::runtime;
-use crate::table::{Registry, Serial};
+use crate::table::{Registry, Serial, unknown};
 
 pub static COMMUNICATORS: Registry<MPI_Comm, Rc<Communicator>> = Registry::empty();
 static WORLD: Serial<Cell<Option<Comm<'static>>>> = Serial::new(Cell::new(None));
@@ -30,10 +30,12 @@ pub fn get(comm: MPI_Comm) -> Result<Rc<Communicator>> {
 
 #[inline]
 pub fn view(comm: MPI_Comm) -> Result<Comm<'static>> {
-    match WORLD.get() {
-        Some(world) if comm == MPI_COMM_WORLD => Ok(world),
-        _ => Ok(COMMUNICATORS.borrow().get(comm)?.view),
-    }
+    find_view(comm).ok_or_else(|| unknown(comm))
+}
+
+#[inline(always)]
+pub fn find_view(comm: MPI_Comm) -> Option<Comm<'static>> {
+    if comm == MPI_COMM_WORLD { WORLD.get() } else { Some(COMMUNICATORS.borrow().find(comm)?.view) }
 }
 
 pub fn define_predefined(world: Comm<'static>) -> Result {

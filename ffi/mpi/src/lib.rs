@@ -17,6 +17,7 @@ mod collective;
 mod communicator;
 mod datatype;
 mod error;
+mod express;
 mod glossary;
 mod grid;
 mod handler;
@@ -43,7 +44,7 @@ mod prelude {
 #[allow(clippy::redundant_closure, reason = "every function is generated in the same way")]
 mod exports {
     use crate::prelude::*;
-    use crate::{boundary, calls};
+    use crate::{boundary, calls, express};
 
     include!(concat!(env!("OUT_DIR"), "/exports.rs"));
 }

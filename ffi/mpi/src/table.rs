@@ -2,7 +2,10 @@
 
 use std::cell::RefCell;
 use std::marker::PhantomData;
+use std::num::NonZeroU32;
 use std::ops::Deref;
+
+use tautline_ffi_common::Slots;
 
 use crate::prelude::*;
 
@@ -10,7 +13,7 @@ use crate::prelude::*;
 pub struct Serial<T>(T);
 
 // SAFETY: the library grants `MPI_THREAD_SERIALIZED` at most, so the program orders its calls. The
-// calls that any thread may make at any time touch no `Serial`.
+// calls that any thread may make at any time touch no `Serial`, unless they fail.
 unsafe impl<T> Sync for Serial<T> {}
 // SAFETY: as above.
 unsafe impl<T> Send for Serial<T> {}
@@ -59,24 +62,18 @@ impl<H: Handle, T> Registry<H, T> {
     }
 }
 
-/// A handle is a slot's index below its generation, so a stale one finds nothing. The predefined
-/// handles, which are small numbers, are the generation 0.
-pub struct Table<H, T> {
-    slots: Vec<(usize, Option<T>)>,
-    vacant: Vec<u32>,
-    handle: PhantomData<H>,
-}
-
-const GENERATION: usize = 1 << 32;
+/// The objects behind one type of handle.
+pub struct Table<H, T>(Slots<T>, PhantomData<H>);
 
 #[inline]
-fn index(bits: usize) -> usize {
-    bits % GENERATION
+fn bits(handle: impl Handle) -> u64 {
+    handle.into() as u64
 }
 
+/// Predefined handles are small numbers, and a table makes none of those.
 #[inline]
 pub fn is_predefined(handle: impl Handle) -> bool {
-    handle.into() < GENERATION
+    bits(handle) <= u32::MAX.into()
 }
 
 #[cold]
@@ -91,67 +88,43 @@ pub fn unknown<H: Handle>(handle: H) -> Error {
 
 impl<H: Handle, T> Table<H, T> {
     pub const fn new() -> Self {
-        Self { slots: Vec::new(), vacant: Vec::new(), handle: PhantomData }
+        Self(Slots::new(NonZeroU32::MIN), PhantomData)
     }
 
     /// Gives a predefined handle its object, before any other is inserted.
     pub fn define(&mut self, handle: H, value: T) {
-        let bits = handle.into();
-        self.slots.resize_with(self.slots.len().max(bits + 1), || (0, None));
-        self.slots[bits] = (bits, Some(value));
+        self.0.define(bits(handle), value);
     }
 
     #[inline]
     pub fn insert(&mut self, value: T) -> H {
-        let index = self.vacant.pop().map_or_else(|| self.grow(), |index| index as usize);
-        let slot = &mut self.slots[index];
-        // A vacant slot holds nothing to drop.
-        std::mem::forget(slot.1.replace(value));
-        slot.0.into()
-    }
-
-    #[cold]
-    fn grow(&mut self) -> usize {
-        self.slots.push((GENERATION + self.slots.len(), None));
-        self.slots.len() - 1
+        H::from(self.0.insert(value) as usize)
     }
 
     #[inline]
     pub fn get(&self, handle: H) -> Result<&T> {
-        let slot = self.slots.get(index(handle.into())).filter(|slot| slot.0 == handle.into());
-        slot.and_then(|slot| slot.1.as_ref()).ok_or_else(|| unknown(handle))
+        self.find(handle).ok_or_else(|| unknown(handle))
+    }
+
+    #[inline(always)]
+    pub fn find(&self, handle: H) -> Option<&T> {
+        self.0.get(bits(handle))
     }
 
     #[inline]
     pub fn get_mut(&mut self, handle: H) -> Result<&mut T> {
-        let slot = self.slots.get_mut(index(handle.into())).filter(|slot| slot.0 == handle.into());
-        slot.and_then(|slot| slot.1.as_mut()).ok_or_else(|| unknown(handle))
+        self.0.get_mut(bits(handle)).ok_or_else(|| unknown(handle))
     }
 
     #[inline]
     pub fn remove(&mut self, handle: H) -> Result<T> {
         self.get(handle)?;
         ensure!(!is_predefined(handle), H::CLASS, "a predefined {} cannot be freed", H::NOUN);
-        self.take_if(handle, |_| true).ok_or_else(|| unknown(handle))
-    }
-
-    /// Removes an object that is `wanted`, which must not be a predefined one.
-    #[inline(always)]
-    pub fn take_if(&mut self, handle: H, wanted: impl FnOnce(&T) -> bool) -> Option<T> {
-        let index = index(handle.into());
-        let slot = self.slots.get_mut(index).filter(|slot| slot.0 == handle.into())?;
-        if !wanted(slot.1.as_ref()?) {
-            return None;
-        }
-        slot.0 = slot.0.checked_add(GENERATION).unwrap_or(GENERATION + index);
-        self.vacant.push(index as u32);
-        slot.1.take()
+        self.0.take_if(bits(handle), |_| true).ok_or_else(|| unknown(handle))
     }
 
     /// Every object once, with its slot's index, starting at that slot and going round.
     pub fn round_from(&mut self, start: usize) -> impl Iterator<Item = (usize, &mut T)> {
-        let start = start.min(self.slots.len());
-        let (before, after) = self.slots.split_at_mut(start);
-        after.iter_mut().chain(before).filter_map(|slot| Some((index(slot.0), slot.1.as_mut()?)))
+        self.0.round_from(start)
     }
 }

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use bytemuck::Pod;
 
+use super::request::is_in_scope;
 use super::{Deadline, Endpoint, Message, Request, Source, Status, Tag};
 use crate::buffer::{BufferMut, Dst, Payload, Seal, Segments, Src};
 use crate::courier::{Begun, Envelope};
@@ -95,7 +96,7 @@ impl<'e> Comm<'e> {
     /// one past the receiver's budget, waits for its receive.
     #[inline]
     pub fn send<T: Pod>(&self, to: usize, tag: u64, data: &[T]) -> Result<()> {
-        self.send_blocking(to, tag, Segments::one(Src::of(data)), Mode::Standard)
+        self.send_bytes(to, tag, Src::of(data).bytes())
     }
 
     /// As [`Comm::send`], but returns only once a receive has matched the message.
@@ -119,6 +120,13 @@ impl<'e> Comm<'e> {
         tag: u64,
         data: B,
     ) -> Result<Request<'e, B>, Failed<B>> {
+        if is_in_scope(&data, self.endpoint)
+            && self.endpoint.engine().core.requests.has_room()
+            && let [whole] = data.segments(Seal).pieces()
+            && let Some(status) = self.send_inlined(to, tag, whole.bytes())
+        {
+            return Ok(Request::ended(self.endpoint, data, status));
+        }
         self.send_owned(to, tag, data, Mode::Standard)
     }
 
@@ -140,27 +148,20 @@ impl<'e> Comm<'e> {
         tag: impl Into<Tag>,
         into: &mut [T],
     ) -> Result<Status> {
-        let mut engine = self.endpoint.engine();
-        let pattern = self
-            .pattern(&mut engine, from.into(), tag.into())
-            .map_err(|error| error.during("receive"))?;
-        let (into, directly) = (Dst::of(into), &mut *engine);
-        match directly.receive_directly(self.id, Channel::User, pattern, into) {
-            Some(status) => {
-                directly.after_call();
-                Ok(status)
-            }
-            None => self.await_receive(&mut engine, pattern, into),
+        self.receive_bytes(from.into(), tag.into(), Dst::of(into))
+    }
+
+    fn receive_bytes(&self, from: Source, tag: Tag, mut into: Dst) -> Result<Status> {
+        match self.recv_inlined(from, tag, into.bytes_mut()) {
+            Some(status) => Ok(status),
+            None => self.await_receive(from, tag, into),
         }
     }
 
     #[inline(never)]
-    fn await_receive(
-        &self,
-        engine: &mut Borrowed<'_>,
-        pattern: Pattern,
-        into: Dst,
-    ) -> Result<Status> {
+    fn await_receive(&self, from: Source, tag: Tag, into: Dst) -> Result<Status> {
+        let engine = &mut self.endpoint.engine();
+        let pattern = self.pattern(engine, from, tag).map_err(|error| error.during("receive"))?;
         let id =
             receive::start(&mut engine.core, self.id, Channel::User, pattern, into, Owner::Caller);
         let deadline = self.deadline.resolve(engine);
@@ -194,19 +195,40 @@ impl<'e> Comm<'e> {
         &self,
         from: impl Into<Source>,
         tag: impl Into<Tag>,
-        into: B,
+        mut into: B,
     ) -> Result<Request<'e, B>, Failed<B>> {
         let (from, tag) = (from.into(), tag.into());
+        let mut engine = self.endpoint.engine();
+        if let Some(pattern) = unchecked(from, tag).filter(|_| is_in_scope(&into, self.endpoint))
+            && let Some(id) = engine.post_directly(self.id, pattern, into.dst(Seal), None)
+        {
+            return Ok(Request::open(self.endpoint, &engine, into, id));
+        }
+        drop(engine);
+        self.start_receive(from, tag, into)
+    }
+
+    #[inline(never)]
+    fn start_receive<B: BufferMut>(
+        &self,
+        from: Source,
+        tag: Tag,
+        into: B,
+    ) -> Result<Request<'e, B>, Failed<B>> {
         Request::start(self.endpoint, "receive", into, |engine, into| {
             let pattern = self.pattern(engine, from, tag)?;
-            Ok(Begun::Open(receive::start(
-                &mut engine.core,
-                self.id,
-                Channel::User,
-                pattern,
-                into.dst(Seal),
-                Owner::Caller,
-            )))
+            let (core, into) = (&mut engine.core, into.dst(Seal));
+            Ok(match receive::take_kept(core, self.id, Channel::User, pattern, into) {
+                Some(status) => Begun::Sent(status),
+                None => Begun::Open(receive::start(
+                    core,
+                    self.id,
+                    Channel::User,
+                    pattern,
+                    into,
+                    Owner::Caller,
+                )),
+            })
         })
     }
 
@@ -292,7 +314,14 @@ impl<'e> Comm<'e> {
         Ok(Pattern { source: from.0.map(|rank| self.member(rank)).transpose()?, tag: tag.0 })
     }
 
-    #[inline]
+    fn send_bytes(&self, to: usize, tag: u64, data: &[u8]) -> Result<()> {
+        match self.send_inlined(to, tag, data) {
+            Some(_) => Ok(()),
+            None => self.send_blocking(to, tag, Segments::one(Src::of(data)), Mode::Standard),
+        }
+    }
+
+    #[inline(never)]
     fn send_blocking(&self, to: usize, tag: u64, data: Segments, mode: Mode) -> Result<()> {
         let mut engine = self.endpoint.engine();
         let envelope = self.envelope(&mut engine, to, tag).map_err(|error| error.during("send"))?;
@@ -300,6 +329,7 @@ impl<'e> Comm<'e> {
         match courier.send(core, envelope, data, mode, Owner::Caller) {
             Begun::Sent(_) => engine.after_call(),
             Begun::Open(id) => {
+                p2p::send::attend(core, id);
                 let deadline = self.deadline.resolve(&engine);
                 block_on(&mut engine, id, deadline)?;
             }
@@ -307,7 +337,7 @@ impl<'e> Comm<'e> {
         Ok(())
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn send_owned<B: Payload>(
         &self,
         to: usize,
@@ -371,6 +401,30 @@ impl<'e> Comm<'e> {
         let claim = Some(receive::claim(&mut engine.core, self.id, place));
         Ok(Message { endpoint: self.endpoint, claim, status })
     }
+}
+
+/// The first halves of calls, for the C libraries to inline. Each does all that its call would, or
+/// nothing. They are not covered by the promise of compatibility.
+#[doc(hidden)]
+impl<'e> Comm<'e> {
+    #[inline(always)]
+    pub fn send_inlined(&self, to: usize, tag: u64, data: &[u8]) -> Option<Status> {
+        self.endpoint.engine().send_directly(self.id, Channel::User, to, tag, data)
+    }
+
+    #[inline(always)]
+    pub fn recv_inlined(&self, from: Source, tag: Tag, into: &mut [u8]) -> Option<Status> {
+        let (pattern, engine) = (unchecked(from, tag)?, &mut *self.endpoint.engine());
+        let status = engine.receive_directly(self.id, Channel::User, pattern, Dst::of(into))?;
+        engine.after_direct_call();
+        Some(status)
+    }
+}
+
+/// A pattern whose rank has yet to be looked up.
+#[inline(always)]
+fn unchecked(from: Source, tag: Tag) -> Option<Pattern> {
+    Some(Pattern { source: from.0.map(u32::try_from).transpose().ok()?, tag: tag.0 })
 }
 
 impl fmt::Debug for Comm<'_> {

@@ -1,5 +1,6 @@
 //! The types that callers hold.
 
+mod chit;
 pub(crate) mod close;
 mod comm;
 mod endpoint;
@@ -8,8 +9,10 @@ mod open;
 mod path;
 mod queue;
 mod request;
+
 mod values;
 
+pub use chit::Chit;
 pub use comm::Comm;
 pub(crate) use comm::block_on;
 pub use endpoint::Endpoint;

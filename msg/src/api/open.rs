@@ -172,7 +172,7 @@ impl Unjoined {
         let neighbours =
             addresses.iter().flatten().filter(|address| address.host() == host).count();
         driver.set_crowded(
-            settings.crowded.unwrap_or_else(|| neighbours > driver::os::online_cpus()),
+            settings.crowded.unwrap_or_else(|| neighbours > driver::internal::online_cpus()),
         );
         driver.reserve_peers(addresses.len());
 

@@ -58,6 +58,14 @@ pub(super) fn outcome<B>(result: Result<Status>, buffer: B) -> Outcome<B> {
     }
 }
 
+/// Whether all of a buffer that a scope has lent was lent by one of this endpoint's.
+#[inline(always)]
+pub(super) fn is_in_scope(buffer: &impl Held, endpoint: &Endpoint) -> bool {
+    let mut in_scope = true;
+    buffer.visit_scopes(Seal, &mut |ledger| in_scope &= ledger.belongs_to(endpoint));
+    in_scope
+}
+
 #[inline(never)]
 fn complete_slowly(
     endpoint: &Endpoint,
@@ -107,28 +115,33 @@ impl<'e, B: Held> Request<'e, B> {
         // Declared first, so that an unwind drops it after the engine has been let go.
         let request;
         let mut engine = endpoint.engine();
-        let mut in_scope = true;
-        buffer.visit_scopes(Seal, &mut |ledger| in_scope &= ledger.belongs_to(endpoint));
-        let begun = if in_scope {
+        let begun = if is_in_scope(&buffer, endpoint) {
             begin(&mut engine, &mut buffer)
         } else {
             Err(Error::invalid("the buffer was lent by another endpoint's scope"))
         };
         match begun {
             Ok(begun) => {
-                let (id, status) = match begun {
-                    Begun::Sent(status) => (None, status),
-                    Begun::Open(id) => {
-                        buffer.visit_scopes(Seal, &mut |ledger| ledger.record(id, &engine));
-                        (Some(id), Status::default())
-                    }
+                request = match begun {
+                    Begun::Sent(status) => Self::ended(endpoint, buffer, status),
+                    Begun::Open(id) => Self::open(endpoint, &engine, buffer, id),
                 };
-                request = Self { endpoint, id, status, buffer: Some(buffer) };
                 engine.after_call();
                 Ok(request)
             }
             Err(error) => Err(Failed { error: error.during(operation), buffer }),
         }
+    }
+
+    #[inline(always)]
+    pub(crate) fn ended(endpoint: &'e Endpoint, buffer: B, status: Status) -> Self {
+        Self { endpoint, id: None, status, buffer: Some(buffer) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn open(endpoint: &'e Endpoint, engine: &Engine, buffer: B, id: RequestId) -> Self {
+        buffer.visit_scopes(Seal, &mut |ledger| ledger.record(id, engine));
+        Self { endpoint, id: Some(id), status: Status::default(), buffer: Some(buffer) }
     }
 
     /// Waits until the operation has ended. A receive from any source that is interrupted by a
@@ -142,7 +155,9 @@ impl<'e, B: Held> Request<'e, B> {
     pub(crate) fn complete(mut self, deadline: Option<std::time::Instant>) -> Outcome<B> {
         let Some(id) = self.id else { return Ok((self.take_buffer(), self.status)) };
         // The buffer stays in `self` meanwhile, so that a panic hands it to the endpoint.
-        if let Some(Status { source, tag, bytes }) = self.endpoint.engine().complete_quickly(id) {
+        if let Some(Status { source, tag, bytes }) =
+            self.endpoint.engine().complete_quickly(id, false)
+        {
             return Ok((self.take_buffer(), Status { source, tag, bytes }));
         }
         outcome(complete_slowly(self.endpoint, id, deadline), self.take_buffer())

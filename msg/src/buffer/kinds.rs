@@ -163,6 +163,8 @@ impl<B: Unowned> Unowned for Gather<B> {}
 pub struct Foreign(Dst);
 
 impl Foreign {
+    pub(crate) const NONE: Self = Self(Dst::from_parts(std::ptr::dangling_mut(), 0));
+
     /// Vouches for `len` bytes at `start`, which may be null if `len` is 0.
     ///
     /// # Safety

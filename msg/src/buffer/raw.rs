@@ -68,7 +68,7 @@ impl Dst {
     }
 
     #[inline]
-    pub(super) fn from_parts(start: *mut u8, len: usize) -> Self {
+    pub(super) const fn from_parts(start: *mut u8, len: usize) -> Self {
         Self { start, len }
     }
 
@@ -92,7 +92,7 @@ impl Dst {
     pub(crate) fn write(self, offset: usize, bytes: &[u8]) {
         let to = self.part(offset, bytes.len()).start;
         // SAFETY: the module's rule, and `part` has checked the range. Any bytes are plain data.
-        unsafe { tautline_driver::os::cpu::copy(bytes.as_ptr(), to, bytes.len()) }
+        unsafe { tautline_driver::internal::cpu::copy(bytes.as_ptr(), to, bytes.len()) }
     }
 
     /// Nothing else may use these bytes meanwhile, not even the same request.

@@ -80,7 +80,7 @@ pub(crate) struct Collectives {
 
 impl Collectives {
     /// A task to fill in, for [`Collectives::start`] or [`Collectives::recycle`].
-    #[inline]
+    #[inline(always)]
     pub(super) fn blank(&mut self, comm: CommId) -> Box<Task> {
         let Some(mut task) = self.idle.pop() else { return Task::new(comm) };
         self.idle_bytes -= task.footprint_bytes();
@@ -88,7 +88,7 @@ impl Collectives {
         task
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn recycle(&mut self, mut task: Box<Task>) {
         task.among = None;
         if let Some(Reducer::Custom(reduction)) = task.reducer.take()
@@ -102,13 +102,28 @@ impl Collectives {
         }
     }
 
-    #[inline]
+    #[inline(never)]
     pub(super) fn start(engine: &mut Engine, mut task: Box<Task>) -> Begun {
-        let (number, comm) = (engine.protocols.collectives.running.vacant_key(), task.comm);
+        let number = engine.protocols.collectives.running.vacant_key();
         task.doom = trouble(&engine.core, &task);
         let sprinted =
             if task.blocking && task.doom.is_none() { task.sprint(engine, number) } else { Ok(()) };
+        if task.has_ended() && task.doom.is_none() && sprinted.is_ok() {
+            engine.protocols.collectives.recycle(task);
+            return Begun::Sent(Status::default());
+        }
+        Self::go_on(engine, task, number, sprinted)
+    }
+
+    #[inline(never)]
+    fn go_on(
+        engine: &mut Engine,
+        mut task: Box<Task>,
+        number: usize,
+        sprinted: Result<()>,
+    ) -> Begun {
         let Engine { core, courier, protocols: Protocols { collectives, .. }, .. } = engine;
+        let comm = task.comm;
         let pause = if sprinted.is_ok() { task.run(core, courier, number) } else { Pause::Waiting };
         if let (Pause::Ended, None) = (&pause, &task.doom) {
             collectives.recycle(task);

@@ -5,9 +5,9 @@ use std::time::Instant;
 use bytemuck::{Pod, Zeroable};
 use smallvec::SmallVec;
 
-use super::combine;
 use super::plan::{Area, LINE_BYTES, Piece, Plan, Step};
 use super::reduction::Reducer;
+use super::{Datatype, Op, combine};
 use crate::Status;
 use crate::buffer::{Dst, Segments, Src};
 use crate::courier::{Begun, Courier, Envelope};
@@ -32,6 +32,24 @@ pub(super) enum Pause {
     Ended,
 }
 
+/// All that decides the plan of a call with no other arguments than its buffers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Recipe {
+    pub comm: CommId,
+    pub algorithm: Repeatable,
+    pub in_place: bool,
+    pub input_bytes: usize,
+    pub output_bytes: usize,
+    pub item_bytes: usize,
+}
+
+/// The collectives that programs call again and again, and which are short enough for planning to show.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Repeatable {
+    Barrier,
+    Allreduce(Op, Datatype),
+}
+
 /// A collective under way. Its storage is used again for later ones.
 pub(super) struct Task {
     pub operation: &'static str,
@@ -44,6 +62,8 @@ pub(super) struct Task {
     /// Opened only if it has to wait.
     pub request: Option<RequestId>,
     pub plan: Plan,
+    /// What the plan was made from, if it can serve again.
+    pub recipe: Option<Recipe>,
     pub reducer: Option<Reducer>,
     /// The error with which it ends, once its parts have.
     pub doom: Option<Error>,
@@ -83,6 +103,7 @@ impl Task {
             blocking: false,
             request: None,
             plan: Plan::default(),
+            recipe: None,
             reducer: None,
             doom: None,
             suspense: None,
@@ -99,9 +120,9 @@ impl Task {
         })
     }
 
-    /// Gives the finished plan its memory.
+    /// Gives the finished plan the scratch that it needs.
     #[inline]
-    pub fn bind(&mut self, input: Src, output: Dst) -> Result<()> {
+    pub fn find_scratch(&mut self) -> Result<()> {
         let bytes = self.plan.scratch_bytes;
         if bytes > self.scratch.len() {
             self.storage = bytemuck::try_zeroed_vec(bytes / LINE_BYTES).map_err(|()| {
@@ -109,8 +130,13 @@ impl Task {
             })?;
             self.scratch = Dst::of(&mut self.storage);
         }
-        (self.input, self.output, self.next_step, self.awaited_bytes) = (input, output, 0, 0);
         Ok(())
+    }
+
+    /// Sets the plan to its first step, on the caller's memory.
+    #[inline(always)]
+    pub fn bind(&mut self, input: Src, output: Dst) {
+        (self.input, self.output, self.next_step, self.awaited_bytes) = (input, output, 0, 0);
     }
 
     /// What keeping it for later costs.
@@ -127,14 +153,19 @@ impl Task {
 
     /// Takes the first steps of a blocking call, for as long as each ends on the spot and so needs
     /// no request. An error says that lengths differ.
-    #[inline]
+    #[inline(always)]
     pub fn sprint(&mut self, engine: &mut Engine, number: usize) -> Result<()> {
         while let (Some(&step), false) =
             (self.plan.steps.get(self.next_step), self.has_open_parts())
         {
             match step {
                 Step::Send(to, data) => {
-                    self.send(&mut engine.core, &mut engine.courier, number, to, data);
+                    let (comm, tag, src) = (self.comm, self.tag, self.src(data));
+                    let sent =
+                        engine.send_directly(comm, Channel::Library, to as usize, tag, src.bytes());
+                    if sent.is_none() {
+                        self.send(&mut engine.core, &mut engine.courier, number, to, data);
+                    }
                 }
                 // Looking for a message takes a moment, which no other step must wait for.
                 Step::Receive(from, into) if self.waits_after_this_step() => {
@@ -159,8 +190,14 @@ impl Task {
         Ok(())
     }
 
+    /// Whether it has taken all of its steps, and waits for nothing.
+    #[inline(always)]
+    pub fn has_ended(&self) -> bool {
+        self.next_step == self.plan.steps.len() && !self.has_open_parts()
+    }
+
     /// Takes every step that can be taken now.
-    #[inline]
+    #[inline(never)]
     pub fn run(&mut self, core: &mut Core, courier: &mut Courier, number: usize) -> Pause {
         if self.reducing || self.suspense.is_some() {
             return Pause::Waiting;
@@ -229,7 +266,7 @@ impl Task {
         }
     }
 
-    #[inline]
+    #[inline(never)]
     fn send(
         &mut self,
         core: &mut Core,
@@ -243,6 +280,10 @@ impl Task {
         if let Begun::Open(id) =
             courier.send(core, envelope, data, Mode::Standard, owner(number, 0))
         {
+            let next = self.plan.steps.get(self.next_step + 1);
+            if self.blocking && self.open_sends == 0 && !matches!(next, Some(Step::Send(..))) {
+                p2p::send::attend(core, id);
+            }
             self.parts.push(id);
             self.open_sends += 1;
         }

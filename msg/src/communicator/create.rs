@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
+use tautline_driver::internal::assert_layout;
 
 use super::Group;
 use super::dropout::Attempt;

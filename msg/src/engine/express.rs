@@ -1,93 +1,89 @@
-//! The way of most small messages: whole, expected, and from the neighbour that sent the last.
+//! The way of most small messages: whole, on a link that is up, in a sound communicator.
 //!
-//! Anything else is left where it is, for the general path. So these functions must do for such a
-//! message just what [`crate::inbound`] would.
+//! Each function here does all that the general path would, or else nothing, and says which.
+//! They are flat and call nothing on their way, so that their state stays in registers.
 
-use tautline_driver::Message;
+use std::num::NonZeroU64;
+
+use tautline_driver::{Message, Peer};
 
 use super::Engine;
 use crate::Status;
 use crate::buffer::Dst;
 use crate::matching::{Label, Pattern};
 use crate::p2p::{self, receive};
-use crate::state::{CommId, Context, Lookup, ProcessId, Processes, RequestId};
+use crate::state::{CommId, Context, Core, Link, Lookup, ProcessId, Processes, RequestId};
 use crate::wire::{Channel, Head, Kind};
 
-/// How often a wait looks at that neighbour before it looks everywhere: about a microsecond.
-const ATTEMPTS: u32 = 1024;
+/// Up to this length, every step of a message has a shorter form, which is the one inlined.
+const TINY_BYTES: usize = 32;
 
-/// The sender of an eager message, if it is the member that it claims to be.
+/// The link of an eager message's sender, if that is the member that it claims to be.
 #[inline(always)]
-fn sender(processes: &Processes, context: &Context, message: &Message<'_>) -> Option<ProcessId> {
-    let head = Head::from_words(message.header);
+fn sender<'p>(
+    processes: &'p mut Processes,
+    context: &Context,
+    heard: Peer,
+    head: Head,
+) -> Option<(ProcessId, &'p mut Link)> {
     let from = *context.members.get(head.source as usize)?;
-    let genuine = processes[from].peer == Some(message.peer);
-    (head.kind == Kind::Eager as u8 && genuine && !context.revoked).then_some(from)
+    let (peer, link) = processes.neighbour(from)?;
+    (head.kind == Kind::Eager as u8 && peer == heard).then_some((from, link))
 }
 
 impl Engine {
-    /// Delivers a run of messages to their posted receives. `false` if there was none.
-    #[inline(never)]
-    pub(super) fn take_expected(&mut self) -> bool {
-        let delivered = self.deliver_streak().is_some();
-        if delivered {
-            self.eventful = true;
-            self.settle();
-        }
-        delivered
+    /// Sends a message to a neighbour, if it is on the wire when this returns.
+    #[inline(always)]
+    pub fn send_directly(
+        &mut self,
+        comm: CommId,
+        channel: Channel,
+        to: usize,
+        tag: u64,
+        data: &[u8],
+    ) -> Option<Status> {
+        let context = self.core.contexts.sound(comm)?;
+        let (peer, link) = self.core.processes.neighbour(*context.members.get(to)?)?;
+        let head = Head::eager(comm.context(), channel, context.rank, tag);
+        let driver = &mut self.courier.driver;
+        let sent = if data.len() <= TINY_BYTES {
+            send_on(driver, peer, link, head, data)
+        } else {
+            send_longer(driver, peer, link, head.to_words(), data)
+        };
+        self.eventful = true;
+        sent.then(|| p2p::status(head.source, tag, data.len()))
     }
 
+    /// Posts a receive, if it names a neighbour and no message is waiting.
     #[inline(always)]
-    fn deliver_streak(&mut self) -> Option<()> {
+    pub fn post_directly(
+        &mut self,
+        comm: CommId,
+        pattern: Pattern,
+        into: Dst,
+        mark: Option<NonZeroU64>,
+    ) -> Option<RequestId> {
         let core = &mut self.core;
-        let mut streak = self.courier.driver.streak()?;
-        let mut message = streak.peek(ATTEMPTS)?;
-        let (first, head) = (message.header, Head::from_words(message.header));
-        let Lookup::Known(comm) = core.contexts.look_up(head.subject) else { return None };
-        let context = &mut core.contexts[comm];
-        let from = sender(&core.processes, context, &message)?;
-        let (matcher, link) =
-            (context.matcher(head.channel.try_into().ok()?), core.processes.link(from)?);
-        let mut delivered = None;
-        while link.budget.admits(message.payload.len()) {
-            let (label, data) =
-                (Label { source: head.source, tag: message.header[2] }, message.payload);
-            let Some(id) = matcher.take_receive(label) else { break };
-            link.budget.pass(data.len());
-            link.counters.count_received(data.len() as u64);
-            core.requests.fill_posted(id, label, data);
-            streak.consume();
-            delivered = Some(());
-            // With no receive left, a look at the next line would only take it from its writer.
-            let next = if matcher.has_receives() { streak.peek(1) } else { None };
-            let Some(next) =
-                next.filter(|next| (next.header[0], next.header[1]) == (first[0], first[1]))
-            else {
-                break;
-            };
-            message = next;
+        let context = core.contexts.sound(comm)?;
+        let rank = pattern.source?;
+        let from = *context.members.get(rank as usize)?;
+        core.processes.link(from)?;
+        let matcher = context.matcher(Channel::User);
+        if matcher.oldest_message().is_some() || !self.courier.driver.shortcut().count_call() {
+            return None;
         }
-        if link.budget.due().is_some() {
-            core.processes.stir(from);
-        }
-        delivered
-    }
-
-    /// Removes a request that has succeeded, or does so with the next run of messages.
-    #[inline(always)]
-    pub fn complete_quickly(&mut self, id: RequestId) -> Option<Status> {
-        if !self.core.requests.is_done(id) && self.is_settled() && self.take_expected() {
-            self.flush();
-        }
-        let (comm, status) = self.core.requests.remove_succeeded(id)?;
-        // The last request of a freed communicator leaves its offers to be answered.
-        if self.core.release(comm) {
-            self.after_call();
-        }
-        Some(status)
+        let id = core.requests.spare_id()?;
+        let place = matcher.post(pattern, id);
+        let posted = || receive::posted(into, Channel::User, place, Some((rank, from)));
+        core.requests.insert_spare(id, comm, posted).mark = mark;
+        context.holds += 1;
+        self.eventful = true;
+        Some(id)
     }
 
     /// Receives with no request, if the message is here or comes at once and nothing is ahead.
+    /// The call must go on to [`Engine::after_direct_call`].
     #[inline(always)]
     pub fn receive_directly(
         &mut self,
@@ -96,29 +92,154 @@ impl Engine {
         pattern: Pattern,
         into: Dst,
     ) -> Option<Status> {
-        let context = &mut self.core.contexts[comm];
+        let Core { contexts, processes, pool, .. } = &mut self.core;
+        let context = contexts.sound(comm)?;
         let matcher = context.matcher(channel);
         if matcher.oldest_message().is_some() {
-            return receive::take_kept(&mut self.core, comm, channel, pattern, into);
+            return receive::take_kept_from(matcher, processes, pool, pattern, into);
         }
-        let mut streak = self.courier.driver.streak().filter(|_| !matcher.has_receives())?;
-        let message = streak.peek(ATTEMPTS)?;
-        let (head, data) = (Head::from_words(message.header), message.payload);
-        let label = Label { source: head.source, tag: head.argument };
-        let ours = head.subject == comm.context() && head.channel == channel as u8;
-        if !ours || !pattern.matches(label) || data.len() > into.len() {
+        if matcher.has_receives() {
             return None;
         }
-        let from = sender(&self.core.processes, context, &message)?;
-        let link = self.core.processes.link(from).filter(|link| link.budget.admits(data.len()))?;
-        link.budget.pass(data.len());
-        link.counters.count_received(data.len() as u64);
-        into.write(0, data);
-        let status = p2p::status(label.source, label.tag, data.len());
-        streak.consume();
-        if link.budget.due().is_some() {
-            self.core.processes.stir(from);
-        }
+        let named = match pattern.source {
+            Some(rank) => Some(processes[*context.members.get(rank as usize)?].peer?),
+            None => None,
+        };
+        let mut streak = self.courier.driver.shortcut().streak(named)?;
+        let status = streak.next_if(
+            #[inline(always)]
+            |message| {
+                let (head, data) = (Head::from_words(message.header), message.payload);
+                let label = Label { source: head.source, tag: head.argument };
+                let ours = head.subject == comm.context() && head.channel == channel as u8;
+                if !ours || !pattern.matches(label) || data.len() > into.len() {
+                    return None;
+                }
+                let (from, link) = sender(processes, context, message.peer, head)?;
+                let mut intake = link.intake();
+                intake.admit(data.len())?;
+                into.write(0, data);
+                if link.settle(intake) {
+                    processes.stir(from);
+                }
+                Some(p2p::status(label.source, label.tag, data.len()))
+            },
+        )?;
+        streak.end();
         Some(status)
     }
+
+    /// As [`Engine::after_call`], for a call that has done nothing but receive directly.
+    #[inline(always)]
+    pub fn after_direct_call(&mut self) {
+        self.eventful = true;
+        if !self.core.processes.stirred.is_empty() || !self.courier.driver.shortcut().count_call() {
+            self.after_rare_call();
+        }
+    }
+
+    #[cold]
+    fn after_rare_call(&mut self) {
+        self.after_call();
+    }
+
+    /// Removes a request that has succeeded, and does nothing else. A `chit` finds only a marked one.
+    #[inline(always)]
+    pub fn reap(&mut self, id: RequestId, chit: bool) -> Option<Status> {
+        let contexts = &mut self.core.contexts;
+        self.core.requests.remove_succeeded(
+            id,
+            #[inline(always)]
+            |request| {
+                (!chit || request.mark.is_some()) && contexts[request.comm].release_unless_freed()
+            },
+        )
+    }
+
+    /// Removes a request that has succeeded, or does so with the next run of messages.
+    #[inline(always)]
+    pub fn complete_quickly(&mut self, id: RequestId, chit: bool) -> Option<Status> {
+        if !self.core.requests.is_done(id) && self.is_settled() && self.take_streak() {
+            self.flush();
+        }
+        self.reap(id, chit)
+    }
+
+    /// Matches a run of messages from one neighbour. `false` if there was none.
+    #[inline(never)]
+    pub(super) fn take_streak(&mut self) -> bool {
+        let taken = self.match_streak().is_some();
+        if taken {
+            self.eventful = true;
+            self.settle();
+        }
+        taken
+    }
+
+    #[inline(always)]
+    fn match_streak(&mut self) -> Option<()> {
+        let core = &mut self.core;
+        let mut streak = self.courier.driver.shortcut().streak(None)?;
+        let (peer, first) = streak.peek().map(|message| (message.peer, message.header))?;
+        let head = Head::from_words(first);
+        let Lookup::Known(comm) = core.contexts.look_up(head.subject) else { return None };
+        let context = core.contexts.sound(comm).filter(|_| !core.closing)?;
+        let (from, link) = sender(&mut core.processes, context, peer, head)?;
+        let (matcher, mut intake) = (context.matcher(head.channel.try_into().ok()?), link.intake());
+        while let Some(()) = streak.next_if(
+            #[inline(always)]
+            |Message { header, payload: data, .. }| {
+                (header[0] == first[0] && header[1] == first[1]).then_some(())?;
+                intake.admit(data.len())?;
+                let label = Label { source: head.source, tag: header[2] };
+                match matcher.take_receive(label) {
+                    Some(id) => core.requests.fill_posted(id, label, data),
+                    None => {
+                        receive::keep_eager(matcher, &mut core.pool, from, label, data);
+                        intake.hold(data.len());
+                    }
+                }
+                Some(())
+            },
+        ) {
+            // With no receive left, a look at the next line would only take it from its writer.
+            if !matcher.has_receives() {
+                break;
+            }
+        }
+        (!intake.is_empty()).then_some(())?;
+        streak.end();
+        if link.settle(intake) {
+            core.processes.stir(from);
+        }
+        Some(())
+    }
+}
+
+#[inline(always)]
+fn send_on(
+    driver: &mut tautline_driver::Endpoint,
+    peer: Peer,
+    link: &mut Link,
+    head: Head,
+    data: &[u8],
+) -> bool {
+    let sent = link.envelopes.is_empty()
+        && link.is_eager(data.len())
+        && driver.shortcut().send(peer, head.to_words(), data);
+    if sent {
+        link.pay_for(data.len());
+    }
+    sent
+}
+
+#[inline(never)]
+fn send_longer(
+    driver: &mut tautline_driver::Endpoint,
+    peer: Peer,
+    link: &mut Link,
+    head: tautline_driver::Header,
+    data: &[u8],
+) -> bool {
+    send_on(driver, peer, link, Head::from_words(head), data)
 }

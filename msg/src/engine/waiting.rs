@@ -125,7 +125,7 @@ impl<'e> Borrowed<'e> {
             events = events.wrapping_add(1);
             let late = deadline
                 .is_some_and(|at| events.is_multiple_of(EVENTS_PER_LOOK) && self.now() >= at);
-            if late || !(self.take_expected() || self.turn(Patience::Until(deadline))) {
+            if late || !(self.take_streak() || self.turn(Patience::Until(deadline))) {
                 break false;
             }
         };
@@ -167,7 +167,7 @@ impl<'e> Borrowed<'e> {
     /// cancelled first.
     #[inline(always)]
     pub fn complete(&mut self, id: RequestId, deadline: Option<Instant>) -> Result<Status> {
-        self.complete_quickly(id).map_or_else(|| self.complete_slowly(id, deadline), Ok)
+        self.complete_quickly(id, false).map_or_else(|| self.complete_slowly(id, deadline), Ok)
     }
 
     #[inline(never)]

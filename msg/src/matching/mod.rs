@@ -6,7 +6,7 @@
 mod queue;
 
 pub(crate) use queue::Place;
-use queue::{Key, Queue};
+use queue::{Key, Keyed, Queue};
 
 /// A message's source and tag.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,6 +24,7 @@ pub(crate) struct Pattern {
 
 const ANY_SOURCE: usize = 1;
 const ANY_TAG: usize = 2;
+const CLASSES: usize = 4;
 
 impl Label {
     /// The key of the pattern of this class that matches the label.
@@ -47,21 +48,45 @@ impl Pattern {
         usize::from(self.source.is_none()) * ANY_SOURCE + usize::from(self.tag.is_none()) * ANY_TAG
     }
 
+    #[inline(always)]
     fn key(self) -> Key {
         Label { source: self.source.unwrap_or(0), tag: self.tag.unwrap_or(0) }.key(self.class())
     }
 }
 
 struct Posted<R> {
-    pattern: Pattern,
+    /// Its pattern's.
+    key: Key,
     serial: u64,
     receive: R,
+}
+
+impl<R> Posted<R> {
+    #[inline(always)]
+    fn class(&self) -> usize {
+        (self.key.0 >> 32) as usize % CLASSES
+    }
+}
+
+impl<R> Keyed for Posted<R> {
+    #[inline(always)]
+    fn key(&self, _: usize) -> Key {
+        self.key
+    }
+}
+
+impl<M> Keyed for (Label, M) {
+    #[inline(always)]
+    fn key(&self, class: usize) -> Key {
+        self.0.key(class)
+    }
 }
 
 /// The posted receives `R` and the unexpected messages `M` of one matching space.
 pub(crate) struct Matcher<R, M> {
     posted: Queue<Posted<R>, 1>,
-    posted_by_class: [u32; 4],
+    /// How many of them have a wildcard.
+    wildcards: u32,
     serial: u64,
     /// Indexed by pattern class. The class that takes anything is served by the front.
     unexpected: Queue<(Label, M), 3>,
@@ -69,7 +94,7 @@ pub(crate) struct Matcher<R, M> {
 
 impl<R, M> Default for Matcher<R, M> {
     fn default() -> Self {
-        Self { posted: Queue::new(), posted_by_class: [0; 4], serial: 0, unexpected: Queue::new() }
+        Self { posted: Queue::new(), wildcards: 0, serial: 0, unexpected: Queue::new() }
     }
 }
 
@@ -78,30 +103,42 @@ impl<R, M> Matcher<R, M> {
     #[inline(always)]
     pub fn post(&mut self, pattern: Pattern, receive: R) -> Place {
         self.serial += 1;
-        self.posted_by_class[pattern.class()] += 1;
-        self.posted.push(Posted { pattern, serial: self.serial, receive })
+        self.wildcards += u32::from(pattern.class() != 0);
+        self.posted.push(Posted { key: pattern.key(), serial: self.serial, receive }).0
     }
 
     #[inline(always)]
     pub fn unpost(&mut self, place: Place) -> R {
-        let posted = self.posted.remove(place, |posted, _| posted.pattern.key());
-        self.posted_by_class[posted.pattern.class()] -= 1;
+        let posted = self.posted.remove(place);
+        self.wildcards -= u32::from(posted.class() != 0);
         posted.receive
     }
 
     /// Takes the oldest receive that wants a message.
     #[inline(always)]
     pub fn take_receive(&mut self, label: Label) -> Option<R> {
+        if let Some(posted) = self.posted.pop_unfiled_if(|posted| posted.key == label.key(0)) {
+            return Some(posted.receive);
+        }
         let front = self.posted.front()?;
-        let in_order = self.posted.get(front).pattern.matches(label);
-        let place = if in_order { front } else { self.search_posted(label)? };
+        let place = match self.posted.get(front) {
+            posted if posted.key == label.key(0) => front,
+            _ if self.wildcards > 0 => self.search_with_wildcards(front, label)?,
+            _ if self.posted.has_several() => self.posted.find(0, label.key(0))?,
+            _ => return None,
+        };
         Some(self.unpost(place))
     }
 
-    fn search_posted(&mut self, label: Label) -> Option<Place> {
+    #[inline(never)]
+    fn search_with_wildcards(&mut self, front: Place, label: Label) -> Option<Place> {
+        let first = self.posted.get(front);
+        if first.key == label.key(first.class()) {
+            return Some(front);
+        }
         let mut oldest: Option<Place> = None;
-        for class in (0..4).filter(|&class| self.posted_by_class[class] > 0) {
-            let found = self.posted.find(0, label.key(class), |posted, _| posted.pattern.key());
+        for class in 0..if self.posted.has_several() { CLASSES } else { 0 } {
+            let found = self.posted.find(0, label.key(class));
             oldest = oldest.into_iter().chain(found).min_by_key(|&at| self.posted.get(at).serial);
         }
         oldest
@@ -110,7 +147,15 @@ impl<R, M> Matcher<R, M> {
     /// Queues a message for which [`Matcher::take_receive`] has found no receive.
     #[inline]
     pub fn keep(&mut self, label: Label, message: M) -> Place {
-        self.unexpected.push((label, message))
+        self.keep_with(label, message, |_| {})
+    }
+
+    /// As [`Matcher::keep`], for a message that is completed where it will lie.
+    #[inline(always)]
+    pub fn keep_with(&mut self, label: Label, blank: M, complete: impl FnOnce(&mut M)) -> Place {
+        let (place, (_, message)) = self.unexpected.push((label, blank));
+        complete(message);
+        place
     }
 
     /// The oldest message that a pattern wants.
@@ -120,16 +165,26 @@ impl<R, M> Matcher<R, M> {
         if pattern.matches(self.unexpected.get(front).0) {
             return Some(front);
         }
-        self.unexpected.find(pattern.class(), pattern.key(), |(label, _), class| label.key(class))
+        match pattern.class() {
+            _ if !self.unexpected.has_several() => None,
+            0 => self.unexpected.find(0, pattern.key()),
+            class => self.find_by_wildcard(class, pattern.key()),
+        }
     }
 
+    #[inline(never)]
+    fn find_by_wildcard(&mut self, class: usize, key: Key) -> Option<Place> {
+        self.unexpected.find(class, key)
+    }
+
+    #[inline]
     pub fn message(&self, place: Place) -> &(Label, M) {
         self.unexpected.get(place)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn take_message(&mut self, place: Place) -> (Label, M) {
-        self.unexpected.remove(place, |(label, _), class| label.key(class))
+        self.unexpected.remove(place)
     }
 
     #[inline]

@@ -1,10 +1,15 @@
 //! A first-in, first-out queue with `N` lazily built indexes, each from a key to its oldest entry.
-
-use std::collections::hash_map::Entry;
-
-use rustc_hash::FxHashMap;
+//!
+//! An index is a hash table whose chains run through the queue's own nodes. A chain holds only the
+//! oldest entry of each key, so its length does not depend on how often a key repeats.
 
 pub(super) type Key = (u64, u64);
+
+/// What a queue holds.
+pub(super) trait Keyed {
+    /// Its key in one index, which never changes.
+    fn key(&self, index: usize) -> Key;
+}
 
 /// Where an entry is, until it is removed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,12 +25,22 @@ struct Neighbours {
 
 const ALONE: Neighbours = Neighbours { older: NONE, newer: NONE };
 
+/// An entry's place in one index.
+#[derive(Clone, Copy)]
+struct Filing {
+    /// The ring of entries with the same key.
+    twins: Neighbours,
+    /// For the oldest of those: the next key in its bucket.
+    chain: u32,
+}
+
 struct Node<T, const N: usize> {
     /// `None` in a vacant node, whose `queue.newer` is the next vacant one.
     value: Option<T>,
     queue: Neighbours,
-    /// For each index that holds it: its place in the ring of entries with the same key.
-    rings: [Neighbours; N],
+    /// A bit for each index that holds it.
+    filed: u8,
+    filings: [Filing; N],
 }
 
 const OCCUPIED: &str = "a place is not used after its entry has been removed";
@@ -38,9 +53,20 @@ impl<T, const N: usize> Node<T, N> {
 }
 
 struct Index {
-    oldest: FxHashMap<Key, u32>,
-    /// It holds exactly the entries that are older than this one.
-    frontier: u32,
+    /// Empty until the first search, which most queues never see.
+    buckets: Box<[u32]>,
+    /// It holds this entry and all older ones.
+    newest: u32,
+}
+
+impl Index {
+    #[inline(always)]
+    fn bucket(&mut self, (first, second): Key) -> &mut u32 {
+        const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
+        let hash = (first.wrapping_mul(GOLDEN).rotate_left(32) ^ second).wrapping_mul(GOLDEN);
+        // The high bits are the ones that depend on all of the key.
+        &mut self.buckets[((u128::from(hash) * self.buckets.len() as u128) >> 64) as usize]
+    }
 }
 
 pub(super) struct Queue<T, const N: usize> {
@@ -48,13 +74,13 @@ pub(super) struct Queue<T, const N: usize> {
     vacant: u32,
     front: u32,
     back: u32,
-    /// Made on the first search, which most queues never see.
-    indexes: Option<Box<[Index; N]>>,
+    indexes: [Index; N],
 }
 
-impl<T, const N: usize> Queue<T, N> {
+impl<T: Keyed, const N: usize> Queue<T, N> {
     pub fn new() -> Self {
-        Self { nodes: Vec::new(), vacant: NONE, front: NONE, back: NONE, indexes: None }
+        let indexes = std::array::from_fn(|_| Index { buckets: Box::default(), newest: NONE });
+        Self { nodes: Vec::new(), vacant: NONE, front: NONE, back: NONE, indexes }
     }
 
     #[inline]
@@ -63,106 +89,182 @@ impl<T, const N: usize> Queue<T, N> {
     }
 
     #[inline]
+    pub fn has_several(&self) -> bool {
+        self.front != self.back
+    }
+
+    #[inline]
     pub fn get(&self, place: Place) -> &T {
         self.nodes[place.0 as usize].value()
     }
 
     #[inline(always)]
-    pub fn push(&mut self, value: T) -> Place {
+    pub fn push(&mut self, value: T) -> (Place, &mut T) {
         if self.vacant == NONE {
             self.grow();
         }
-        let (at, node) = (self.vacant, &mut self.nodes[self.vacant as usize]);
-        self.vacant = node.queue.newer;
-        (node.queue, node.rings) = (Neighbours { older: self.back, newer: NONE }, [ALONE; N]);
+        let (at, back) = (self.vacant, self.back);
+        match self.nodes.get_mut(back as usize) {
+            Some(back) => back.queue.newer = at,
+            None => self.front = at,
+        }
+        let node = &mut self.nodes[at as usize];
+        (self.vacant, self.back) = (node.queue.newer, at);
+        node.queue = Neighbours { older: back, newer: NONE };
         // Forgetting the `None` spares a check, and lets the value be built in place.
         std::mem::forget(node.value.replace(value));
-        match self.back {
-            NONE => self.front = at,
-            back => self.nodes[back as usize].queue.newer = at,
-        }
-        self.back = at;
-        for index in self.indexes.iter_mut().flat_map(|indexes| indexes.iter_mut()) {
-            if index.frontier == NONE {
-                index.frontier = at;
-            }
-        }
-        Place(at)
+        (Place(at), node.value.as_mut().expect(OCCUPIED))
     }
 
     #[cold]
     fn grow(&mut self) {
         self.vacant = self.nodes.len() as u32;
-        self.nodes.push(Node { value: None, queue: ALONE, rings: [ALONE; N] });
+        let filings = [Filing { twins: ALONE, chain: NONE }; N];
+        self.nodes.push(Node { value: None, queue: ALONE, filed: 0, filings });
     }
 
-    /// `key_of` gives a value's key in an index, and must always give the same one.
     #[inline(always)]
-    pub fn remove(&mut self, Place(at): Place, key_of: impl Fn(&T, usize) -> Key) -> T {
-        if self.indexes.is_some() {
-            self.unindex(at, key_of);
+    pub fn remove(&mut self, Place(at): Place) -> T {
+        if self.nodes[at as usize].filed != 0 {
+            if N == 1 || self.nodes[at as usize].filed == 1 {
+                self.nodes[at as usize].filed = 0;
+                unfile_from(&mut self.indexes[0], 0, &mut self.nodes, at);
+            } else {
+                self.unfile(at);
+            }
         }
         let node = &mut self.nodes[at as usize];
         let (Neighbours { older, newer }, value) = (node.queue, node.value.take().expect(OCCUPIED));
         node.queue.newer = std::mem::replace(&mut self.vacant, at);
-        match older {
-            NONE => self.front = newer,
-            older => self.nodes[older as usize].queue.newer = newer,
+        match self.nodes.get_mut(older as usize) {
+            Some(older) => older.queue.newer = newer,
+            None => self.front = newer,
         }
-        match newer {
-            NONE => self.back = older,
-            newer => self.nodes[newer as usize].queue.older = older,
+        match self.nodes.get_mut(newer as usize) {
+            Some(newer) => newer.queue.older = older,
+            None => self.back = older,
         }
         value
     }
 
+    /// Removes the oldest entry if it is `wanted` and no index holds it.
+    #[inline(always)]
+    pub fn pop_unfiled_if(&mut self, wanted: impl FnOnce(&T) -> bool) -> Option<T> {
+        let at = self.front;
+        let node = self.nodes.get_mut(at as usize).filter(|node| node.filed == 0)?;
+        let value = node.value.take_if(|value| wanted(value))?;
+        self.front = std::mem::replace(&mut node.queue.newer, self.vacant);
+        self.vacant = at;
+        match self.nodes.get_mut(self.front as usize) {
+            Some(front) => front.queue.older = NONE,
+            None => self.back = NONE,
+        }
+        Some(value)
+    }
+
     /// The oldest entry with `key` in index `which`.
-    pub fn find(
-        &mut self,
-        which: usize,
-        key: Key,
-        key_of: impl Fn(&T, usize) -> Key,
-    ) -> Option<Place> {
-        let fresh = |_| Index { oldest: FxHashMap::default(), frontier: self.front };
-        let index =
-            &mut self.indexes.get_or_insert_with(|| Box::new(std::array::from_fn(fresh)))[which];
-        while index.frontier != NONE {
-            let at = index.frontier;
-            let ring = match index.oldest.entry(key_of(self.nodes[at as usize].value(), which)) {
-                Entry::Vacant(vacant) => Neighbours { older: *vacant.insert(at), newer: at },
-                Entry::Occupied(oldest) => {
-                    let oldest = *oldest.get();
-                    let newest =
-                        std::mem::replace(&mut self.nodes[oldest as usize].rings[which].older, at);
-                    self.nodes[newest as usize].rings[which].newer = at;
-                    Neighbours { older: newest, newer: oldest }
+    #[inline(always)]
+    pub fn find(&mut self, which: usize, key: Key) -> Option<Place> {
+        if self.indexes[which].newest != self.back || self.back == NONE {
+            self.catch_up(which);
+        }
+        let first = *self.indexes[which].bucket(key);
+        oldest_with(&self.nodes, which, first, key).map(Place)
+    }
+
+    /// Files the entries that an index does not hold yet.
+    #[inline(never)]
+    fn catch_up(&mut self, which: usize) {
+        let (nodes, index) = (&mut self.nodes[..], &mut self.indexes[which]);
+        if index.buckets.len() <= 2 * nodes.len() {
+            *index = Index { buckets: vec![NONE; 4 * nodes.len() + 1].into(), newest: NONE };
+        }
+        let mut at = nodes.get(index.newest as usize).map_or(self.front, |node| node.queue.newer);
+        while let Some(node) = nodes.get(at as usize) {
+            let key = node.value().key(which);
+            let bucket = index.bucket(key);
+            let filing = match oldest_with(nodes, which, *bucket, key) {
+                None => Filing {
+                    twins: Neighbours { older: at, newer: at },
+                    chain: std::mem::replace(bucket, at),
+                },
+                Some(oldest) => {
+                    let twins = &mut nodes[oldest as usize].filings[which].twins;
+                    let newest = std::mem::replace(&mut twins.older, at);
+                    nodes[newest as usize].filings[which].twins.newer = at;
+                    Filing { twins: Neighbours { older: newest, newer: oldest }, chain: NONE }
                 }
             };
-            let node = &mut self.nodes[at as usize];
-            node.rings[which] = ring;
-            index.frontier = node.queue.newer;
+            let node = &mut nodes[at as usize];
+            (node.filings[which], node.filed) = (filing, node.filed | 1 << which);
+            at = node.queue.newer;
         }
-        index.oldest.get(&key).copied().map(Place)
+        index.newest = self.back;
     }
 
     #[inline(never)]
-    fn unindex(&mut self, at: u32, key_of: impl Fn(&T, usize) -> Key) {
-        for (which, index) in self.indexes.iter_mut().flat_map(|all| all.iter_mut().enumerate()) {
-            let node = &self.nodes[at as usize];
-            let Neighbours { older, newer } = node.rings[which];
-            if index.frontier == at {
-                index.frontier = node.queue.newer;
-            } else if newer == at {
-                index.oldest.remove(&key_of(node.value(), which));
-            } else if newer != NONE {
-                let oldest = index.oldest.get_mut(&key_of(node.value(), which));
-                oldest
-                    .into_iter()
-                    .filter(|oldest| **oldest == at)
-                    .for_each(|oldest| *oldest = newer);
-                self.nodes[older as usize].rings[which].newer = newer;
-                self.nodes[newer as usize].rings[which].older = older;
+    fn unfile(&mut self, at: u32) {
+        let nodes = &mut self.nodes[..];
+        let filed = std::mem::take(&mut nodes[at as usize].filed);
+        for (which, index) in self.indexes.iter_mut().enumerate() {
+            if filed & 1 << which != 0 {
+                unfile_from(index, which, nodes, at);
             }
         }
+    }
+}
+
+#[inline(always)]
+fn oldest_with<T: Keyed, const N: usize>(
+    nodes: &[Node<T, N>],
+    which: usize,
+    mut at: u32,
+    key: Key,
+) -> Option<u32> {
+    loop {
+        let node = nodes.get(at as usize)?;
+        if node.value().key(which) == key {
+            return Some(at);
+        }
+        at = node.filings[which].chain;
+    }
+}
+
+#[inline(always)]
+fn unfile_from<T: Keyed, const N: usize>(
+    index: &mut Index,
+    which: usize,
+    nodes: &mut [Node<T, N>],
+    at: u32,
+) {
+    let node = &nodes[at as usize];
+    let Filing { twins: Neighbours { older, newer }, chain } = node.filings[which];
+    if index.newest == at {
+        index.newest = node.queue.older;
+    }
+    let bucket = index.bucket(node.value().key(which));
+    let heir = if newer == at {
+        chain
+    } else {
+        nodes[older as usize].filings[which].twins.newer = newer;
+        nodes[newer as usize].filings[which].twins.older = older;
+        newer
+    };
+    // Only the oldest of its key is in the chain, where its heir takes its place.
+    if *bucket == at {
+        *bucket = heir;
+    } else {
+        let mut before = *bucket;
+        loop {
+            let Some(node) = nodes.get_mut(before as usize) else { return };
+            let link = &mut node.filings[which].chain;
+            if *link == at {
+                break *link = heir;
+            }
+            before = *link;
+        }
+    }
+    if newer != at {
+        nodes[newer as usize].filings[which].chain = chain;
     }
 }

@@ -6,8 +6,10 @@ use super::status;
 use crate::Status;
 use crate::buffer::Dst;
 use crate::error::{Error, ErrorKind, Result};
-use crate::matching::{Label, Pattern, Place};
-use crate::state::{Bytes, CommId, Core, Note, Owner, ProcessId, RequestId, State};
+use crate::matching::{Label, Matcher, Pattern, Place};
+use crate::state::{
+    Bytes, CommId, Core, Note, Owner, Pool, ProcessId, Processes, RequestId, State,
+};
 use crate::wire::{Carriage, Channel, Head, Kind, Offer, Refusal, Violation, split};
 
 /// A message that no receive has matched yet. `D` holds whatever data came with it.
@@ -128,8 +130,40 @@ fn outcome(label: Label, len: u64, stored: usize) -> Result<Status> {
     if len == stored as u64 { Ok(status) } else { Err(Error::truncated(status, len)) }
 }
 
-/// Opens a request for a receive, which may have ended by the time this returns.
+/// The state of a receive that has been put into a matcher.
 #[inline(always)]
+pub(crate) fn posted(
+    into: Dst,
+    channel: Channel,
+    place: Place,
+    named: Option<(u32, ProcessId)>,
+) -> State {
+    State::Receive(Incoming { into, phase: Phase::Posted { channel, place, named } })
+}
+
+/// Keeps an eager message for which the matcher has found no receive.
+#[inline(always)]
+pub(crate) fn keep_eager(
+    matcher: &mut Matcher<RequestId, Unexpected>,
+    pool: &mut Pool,
+    from: ProcessId,
+    label: Label,
+    data: &[u8],
+) {
+    matcher.keep_with(
+        label,
+        Arrived { from, send: None, body: Body::Here(Bytes::EMPTY) },
+        #[inline(always)]
+        |kept| {
+            if let Body::Here(bytes) = &mut kept.body {
+                pool.copy_into(bytes, data);
+            }
+        },
+    );
+}
+
+/// Opens a request for a receive, which may have ended by the time this returns.
+#[inline(never)]
 pub(crate) fn start(
     core: &mut Core,
     comm: CommId,
@@ -145,9 +179,7 @@ pub(crate) fn start(
     }
     let named = pattern.source.map(|rank| (rank, context.members[rank as usize]));
     let (place, revoked) = (context.matcher(channel).post(pattern, id), context.revoked);
-    let posted =
-        || State::Receive(Incoming { into, phase: Phase::Posted { channel, place, named } });
-    core.open_request_with(comm, owner, posted);
+    core.open_request_with(comm, owner, || posted(into, channel, place, named));
     if revoked {
         abort(core, id, &Error::revoked());
     } else if let Some((_, process)) = named {
@@ -193,7 +225,7 @@ pub(crate) fn probe(core: &mut Core, comm: CommId, pattern: Pattern) -> Result<O
 }
 
 /// Receives with no request, if the message is an eager one that has been kept and that fits.
-#[inline]
+#[inline(never)]
 pub(crate) fn take_kept(
     core: &mut Core,
     comm: CommId,
@@ -202,18 +234,41 @@ pub(crate) fn take_kept(
     into: Dst,
 ) -> Option<Status> {
     let matcher = core.contexts[comm].matcher(channel);
+    take_kept_from(matcher, &mut core.processes, &mut core.pool, pattern, into)
+}
+
+/// As [`take_kept`], for inlining.
+#[inline(always)]
+pub(crate) fn take_kept_from(
+    matcher: &mut Matcher<RequestId, Unexpected>,
+    processes: &mut Processes,
+    pool: &mut Pool,
+    pattern: Pattern,
+    into: Dst,
+) -> Option<Status> {
     let place = matcher.find(pattern)?;
     let (label, Arrived { from, send: None, body: Body::Here(data) }) = matcher.message(place)
     else {
         return None;
     };
-    let (from, status) = (*from, status(label.source, label.tag, data.len()));
-    (data.len() <= into.len()).then(|| into.write(0, data))?;
-    if let Body::Here(bytes) = matcher.take_message(place).1.body {
-        core.pool.recycle(bytes);
+    let status = status(label.source, label.tag, data.len());
+    (data.len() <= into.len()).then_some(())?;
+    into.write(0, data);
+    processes.release_budget(*from, status.bytes);
+    if let Bytes::Inline(..) = data {
+        // It owns nothing, and this way it is not moved out first.
+        std::mem::forget(matcher.take_message(place));
+    } else {
+        recycle_kept(matcher, pool, place);
     }
-    core.processes.release_budget(from, status.bytes);
     Some(status)
+}
+
+#[inline(never)]
+fn recycle_kept(matcher: &mut Matcher<RequestId, Unexpected>, pool: &mut Pool, place: Place) {
+    if let Body::Here(bytes) = matcher.take_message(place).1.body {
+        pool.recycle(bytes);
+    }
 }
 
 /// Takes an unexpected message out of matching, for a later [`redeem`].

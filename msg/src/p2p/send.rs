@@ -30,6 +30,8 @@ pub(crate) struct Outgoing {
     pub head: Head,
     pub data: Segments,
     pub mode: Mode,
+    /// Whether the sender waits for nothing else, and so has time to copy.
+    pub attended: bool,
     pub phase: Phase,
 }
 
@@ -114,6 +116,13 @@ pub(crate) fn start(core: &mut Core, comm: CommId, owner: Owner, send: Outgoing)
         abort(core, id, &error);
     }
     id
+}
+
+/// Notes that the sender will wait for a send that it has just started, and serve no other.
+pub(crate) fn attend(core: &mut Core, id: RequestId) {
+    if let Some(send) = core.requests.send(id) {
+        send.attended = true;
+    }
 }
 
 /// Sends that have ended stay behind in a queue, and must not pile up in one that stands still.

@@ -118,8 +118,8 @@ variables! {
     PMIX_LIBRARY ("auto or a path", default "auto")
         pmix_library = |text| or_auto(text, |text| (!text.is_empty()).then(|| text.into()));
 
-    /// The size of the shared-memory ring for each direction of a link.
-    SHM_RING_SIZE ("a power of two from 16 KiB to 64 MiB", default "256 KiB")
+    /// The size of the shared-memory ring for each direction of a link. Past a rank's 16th link, at most 256 KiB.
+    SHM_RING_SIZE ("a power of two from 16 KiB to 64 MiB", default "512 KiB")
         driver.shm.ring_bytes =
             |text| size(text, 16 << 10..=64 << 20).filter(|bytes: &usize| bytes.is_power_of_two());
     /// Whether to copy straight between processes where the kernel allows it.

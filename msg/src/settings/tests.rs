@@ -118,7 +118,7 @@ fn the_manual_lists_every_variable() {
     for (Variable { name, takes, .. }, (default, meaning)) in VARIABLES.iter().zip(MANUAL) {
         writeln!(table, "| `{name}` | {takes} | {default} |{meaning} |").unwrap();
     }
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/settings.md");
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/settings.md");
     let manual = std::fs::read_to_string(path).unwrap();
     assert!(manual.ends_with(&table), "docs/settings.md should end with:\n{table}");
 }

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tautline_driver::Waker;
-use tautline_driver::submissions::{self, Pushed, Receiver, Sender};
+use tautline_driver::internal::submissions::{self, Pushed, Receiver, Sender};
 
 use super::jobs::Job;
 use super::operation::Completer;

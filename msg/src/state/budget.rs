@@ -24,7 +24,7 @@ impl Budget {
     }
 
     #[inline]
-    fn cost(len: usize) -> usize {
+    pub fn cost(len: usize) -> usize {
         Pool::capacity_for(len) + OVERHEAD_BYTES
     }
 
@@ -52,17 +52,18 @@ impl Budget {
         if self.spent > self.limit { Err("it overran its eager budget") } else { Ok(()) }
     }
 
-    /// Whether [`Budget::charge`] would succeed.
+    /// How much more [`Budget::charge`] would take.
     #[inline(always)]
-    pub fn admits(&self, len: usize) -> bool {
-        self.spent + Self::cost(len) <= self.limit
+    pub fn room(&self) -> usize {
+        self.limit.saturating_sub(self.spent)
     }
 
-    /// Charges for an admitted message and releases it, since it was matched on arrival.
+    /// Charges for messages that were within that room, and releases all but what is `held`.
     #[inline(always)]
-    pub fn pass(&mut self, len: usize) {
-        self.spent += Self::cost(len);
-        self.returnable += Self::cost(len);
+    pub fn take_in(&mut self, cost: usize, held: usize) -> bool {
+        self.spent += cost;
+        self.returnable += cost - held;
+        self.due().is_some()
     }
 
     /// Notes that a message has been matched or dropped. `true` once a return is worth a frame.

@@ -66,6 +66,15 @@ impl Context {
         &mut self.matchers[channel as usize]
     }
 
+    /// Gives up a hold, if that cannot be what destroys it.
+    #[inline(always)]
+    pub fn release_unless_freed(&mut self) -> bool {
+        if !self.freed {
+            self.holds -= 1;
+        }
+        !self.freed
+    }
+
     /// Records a member's end, and says whether that is a failure of the communicator. One that
     /// left in good order fails only what names it.
     pub fn member_ended(&mut self, rank: u32, cause: Cause) -> bool {
@@ -279,6 +288,13 @@ impl Contexts {
         context.filter(|context| context.id == id && !context.freed).ok_or_else(|| {
             Error::invalid("the communicator has been freed, or is another endpoint's")
         })
+    }
+
+    /// A live communicator on which nothing but plain matching happens. The id is this endpoint's.
+    #[inline(always)]
+    pub fn sound(&mut self, id: CommId) -> Option<&mut Context> {
+        let context = self.table.get_mut(id.slot as usize)?;
+        (context.id.context == id.context && !context.freed && !context.detours).then_some(context)
     }
 
     #[inline(always)]

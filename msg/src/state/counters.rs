@@ -34,7 +34,12 @@ impl Counters {
     /// An offer can claim any length, so the sum wraps.
     #[inline(always)]
     pub(crate) fn count_received(&mut self, len: u64) {
-        self.messages_received += 1;
-        self.bytes_received = self.bytes_received.wrapping_add(len);
+        self.count_all_received(1, len);
+    }
+
+    #[inline(always)]
+    pub(crate) fn count_all_received(&mut self, messages: u64, bytes: u64) {
+        self.messages_received += messages;
+        self.bytes_received = self.bytes_received.wrapping_add(bytes);
     }
 }

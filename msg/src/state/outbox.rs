@@ -43,6 +43,8 @@ pub(crate) struct Link {
     pub budget: Budget,
     pub counters: Counters,
 
+    /// Whether it is shared memory.
+    pub is_ring: bool,
     pub notes: VecDeque<Note>,
     /// Sends whose envelope has yet to leave, in matching order.
     pub envelopes: VecDeque<RequestId>,
@@ -55,4 +57,62 @@ pub(crate) struct Link {
     pub offers: FxHashMap<u64, (CommId, Channel, Place)>,
     /// The peer's own limit on open requests, which bounds those.
     pub max_offers: usize,
+}
+
+impl Link {
+    /// Whether a message of this length can go whole, ahead of its receive.
+    #[inline(always)]
+    pub fn is_eager(&self, len: usize) -> bool {
+        len <= self.eager_limit_bytes && self.budget.affords(len)
+    }
+
+    /// Accounts for such a message, which has been sent.
+    #[inline(always)]
+    pub fn pay_for(&mut self, len: usize) {
+        self.budget.pay(len);
+        self.counters.count_sent(len);
+    }
+
+    /// Begins to count a run of such messages that have arrived.
+    #[inline(always)]
+    pub fn intake(&self) -> Intake {
+        Intake { room: self.budget.room(), held: 0, messages: 0, bytes: 0 }
+    }
+
+    /// Accounts for that run. `true` once a return of budget is worth a frame.
+    #[inline(always)]
+    pub fn settle(&mut self, intake: Intake) -> bool {
+        self.counters.count_all_received(intake.messages, intake.bytes);
+        self.budget.take_in(self.budget.room() - intake.room, intake.held)
+    }
+}
+
+/// A run of eager messages from one link, counted apart so that the sums stay in registers.
+pub(crate) struct Intake {
+    /// What is left of the budget, and how much of it the unmatched ones hold.
+    room: usize,
+    held: usize,
+    messages: u64,
+    bytes: u64,
+}
+
+impl Intake {
+    /// Counts a message, unless it overruns the budget.
+    #[inline(always)]
+    pub fn admit(&mut self, len: usize) -> Option<()> {
+        self.room = self.room.checked_sub(Budget::cost(len))?;
+        (self.messages, self.bytes) = (self.messages + 1, self.bytes + len as u64);
+        Some(())
+    }
+
+    /// Notes that an admitted message has found no receive.
+    #[inline(always)]
+    pub fn hold(&mut self, len: usize) {
+        self.held += Budget::cost(len);
+    }
+
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.messages == 0
+    }
 }

@@ -1,5 +1,7 @@
 //! Storage for unexpected messages that does not go to the allocator for each one.
 
+use crate::buffer::Dst;
+
 const INLINE_BYTES: usize = 32;
 /// How much idle storage is kept.
 const IDLE_LIMIT_BYTES: usize = 4 << 20;
@@ -8,6 +10,10 @@ const IDLE_LIMIT_BYTES: usize = 4 << 20;
 pub(crate) enum Bytes {
     Inline(u8, [u8; INLINE_BYTES]),
     Pooled(Vec<u8>),
+}
+
+impl Bytes {
+    pub const EMPTY: Self = Self::Inline(0, [0; INLINE_BYTES]);
 }
 
 impl std::ops::Deref for Bytes {
@@ -38,11 +44,25 @@ impl Pool {
 
     #[inline]
     pub fn copy(&mut self, payload: &[u8]) -> Bytes {
-        if payload.len() <= INLINE_BYTES {
-            let mut bytes = [0; INLINE_BYTES];
-            bytes[..payload.len()].copy_from_slice(payload);
-            return Bytes::Inline(payload.len() as u8, bytes);
+        let mut bytes = Bytes::EMPTY;
+        self.copy_into(&mut bytes, payload);
+        bytes
+    }
+
+    /// Fills in [`Bytes::EMPTY`] where it lies: moving what has just been written would stall.
+    #[inline(always)]
+    pub fn copy_into(&mut self, empty: &mut Bytes, payload: &[u8]) {
+        match empty {
+            Bytes::Inline(len, bytes) if payload.len() <= INLINE_BYTES => {
+                *len = payload.len() as u8;
+                Dst::of(bytes).write(0, payload);
+            }
+            _ => *empty = self.copy_to_heap(payload),
         }
+    }
+
+    #[inline(never)]
+    fn copy_to_heap(&mut self, payload: &[u8]) -> Bytes {
         let capacity = Self::capacity_for(payload.len());
         let idle = self.idle.get_mut(capacity.ilog2() as usize).and_then(Vec::pop);
         self.idle_bytes -= if idle.is_some() { capacity } else { 0 };
@@ -51,9 +71,15 @@ impl Pool {
         Bytes::Pooled(bytes)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn recycle(&mut self, bytes: Bytes) {
-        let Bytes::Pooled(mut bytes) = bytes else { return };
+        if let Bytes::Pooled(bytes) = bytes {
+            self.shelve(bytes);
+        }
+    }
+
+    #[inline(never)]
+    fn shelve(&mut self, mut bytes: Vec<u8>) {
         let capacity = Self::capacity_for(bytes.len());
         if self.idle_bytes + capacity <= IDLE_LIMIT_BYTES {
             let class = capacity.ilog2() as usize;

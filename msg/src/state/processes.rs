@@ -129,9 +129,16 @@ impl Processes {
         self[id].link.as_deref_mut()
     }
 
+    /// As [`Processes::link`], with the driver's name for the process, which is not this one.
+    #[inline(always)]
+    pub fn neighbour(&mut self, id: ProcessId) -> Option<(Peer, &mut Link)> {
+        let process = &mut self[id];
+        Some((process.peer?, process.link.as_deref_mut()?))
+    }
+
     /// The link to a process, for queueing something on it; `None` if the process has failed.
     /// This is also what gets a link made, so that the process's death is noticed.
-    #[inline]
+    #[inline(never)]
     pub fn stir(&mut self, id: ProcessId) -> Option<&mut Link> {
         let process = &mut self.table[id.index()];
         if process.failure.is_some() || process.generation != id.generation {
@@ -181,7 +188,7 @@ impl Processes {
     }
 
     /// Gives a process its budget back for a message that has been matched or dropped.
-    #[inline]
+    #[inline(always)]
     pub fn release_budget(&mut self, id: ProcessId, len: usize) {
         if self.link(id).is_some_and(|link| link.budget.release(len)) {
             self.stir(id);

@@ -1,6 +1,7 @@
 //! The table of open requests. Handles carry a generation, so a stale one finds nothing.
 
 use std::collections::VecDeque;
+use std::num::NonZeroU64;
 
 use super::CommId;
 use crate::Status;
@@ -20,7 +21,14 @@ impl RequestId {
     fn index(self) -> usize {
         self.0 as u32 as usize
     }
+
+    #[inline(always)]
+    fn with_index(self, index: u32) -> Self {
+        Self(self.0 >> 32 << 32 | u64::from(index))
+    }
 }
+
+const NONE: u32 = u32::MAX;
 
 pub(crate) enum State {
     Vacant,
@@ -50,15 +58,20 @@ pub(crate) enum Owner {
 }
 
 pub(crate) struct Request {
+    /// While it is vacant, the index in this is that of the next vacant one.
     id: RequestId,
     pub comm: CommId,
     pub owner: Owner,
+    /// Set while a [`Chit`](crate::Chit) stands for its handle.
+    pub mark: Option<NonZeroU64>,
     pub state: State,
 }
 
 pub(crate) struct Requests {
     table: Vec<Request>,
-    vacant: Vec<u32>,
+    /// The first vacant entry, or [`NONE`].
+    vacant: u32,
+    open: usize,
     limit: usize,
     /// How many have yet to end.
     running: usize,
@@ -75,11 +88,18 @@ fn overwrite<T>(place: &mut T, value: T) {
     std::mem::forget(std::mem::replace(place, value));
 }
 
+/// What an entry holds once its request is gone, and it is the first of the vacant ones.
+#[inline(always)]
+fn successor(id: RequestId, vacant: &mut u32) -> RequestId {
+    RequestId(id.0.wrapping_add(1 << 32)).with_index(std::mem::replace(vacant, id.index() as u32))
+}
+
 impl Requests {
     pub fn new(limit: u32) -> Self {
         Self {
             table: Vec::new(),
-            vacant: Vec::new(),
+            vacant: NONE,
+            open: 0,
             limit: limit as usize,
             running: 0,
             ended: VecDeque::new(),
@@ -89,17 +109,22 @@ impl Requests {
 
     #[inline]
     pub fn open(&self) -> usize {
-        self.table.len() - self.vacant.len()
+        self.open
     }
 
     pub fn limit(&self) -> usize {
         self.limit
     }
 
+    #[inline(always)]
+    pub fn has_room(&self) -> bool {
+        self.open < self.limit
+    }
+
     /// Checks the limit, for a request that the caller is about to start.
     #[inline]
     pub fn admit(&self) -> Result<()> {
-        if self.open() < self.limit {
+        if self.has_room() {
             return Ok(());
         }
         let why = format!("{} requests are open, which is the limit; finish some", self.limit);
@@ -109,8 +134,18 @@ impl Requests {
     /// The id that the next request to be opened will get.
     #[inline]
     pub fn next_id(&self) -> RequestId {
-        let reused = self.vacant.last().map(|&index| self.table[index as usize].id);
-        reused.unwrap_or(RequestId(self.table.len() as u64))
+        self.vacant_id().unwrap_or(RequestId(self.table.len() as u64))
+    }
+
+    /// That id, if the caller may open a request, that takes no memory, and it suits a chit.
+    #[inline(always)]
+    pub fn spare_id(&self) -> Option<RequestId> {
+        self.vacant_id().filter(|_| self.has_room() && self.vacant < 1 << 31)
+    }
+
+    #[inline(always)]
+    fn vacant_id(&self) -> Option<RequestId> {
+        Some(self.table.get(self.vacant as usize)?.id.with_index(self.vacant))
     }
 
     #[inline(always)]
@@ -120,20 +155,43 @@ impl Requests {
         owner: Owner,
         state: impl FnOnce() -> State,
     ) -> RequestId {
-        let index = self.vacant.pop().unwrap_or_else(|| self.grow(comm));
-        let request = &mut self.table[index as usize];
+        let id = self.vacant_id().unwrap_or_else(|| self.grow(comm));
+        let request = self.insert_spare(id, comm, state);
+        (request.owner, request.mark) = (owner, None);
+        id
+    }
+
+    /// Opens a request of the caller's with the id from [`Requests::spare_id`]. Whoever calls this
+    /// takes the hold on the communicator, and sets the mark.
+    #[inline(always)]
+    pub fn insert_spare(
+        &mut self,
+        id: RequestId,
+        comm: CommId,
+        state: impl FnOnce() -> State,
+    ) -> &mut Request {
+        debug_assert!(Some(id) == self.vacant_id());
+        let request = &mut self.table[id.index()];
+        self.vacant = std::mem::replace(&mut request.id, id).index() as u32;
+        // A vacant entry's owner is the caller.
         request.comm = comm;
-        overwrite(&mut request.owner, owner);
         overwrite(&mut request.state, state());
-        self.running += 1;
-        request.id
+        (self.open, self.running) = (self.open + 1, self.running + 1);
+        request
     }
 
     #[cold]
-    fn grow(&mut self, comm: CommId) -> u32 {
+    fn grow(&mut self, comm: CommId) -> RequestId {
         let id = self.next_id();
-        self.table.push(Request { id, comm, owner: Owner::Caller, state: State::Vacant });
-        id.index() as u32
+        let vacant = id.with_index(std::mem::replace(&mut self.vacant, id.index() as u32));
+        self.table.push(Request {
+            id: vacant,
+            comm,
+            owner: Owner::Caller,
+            mark: None,
+            state: State::Vacant,
+        });
+        id
     }
 
     #[inline]
@@ -241,30 +299,36 @@ impl Requests {
         }
     }
 
-    /// A short cut for [`Requests::remove`]: the caller's own request, which went well.
+    /// A short cut for [`Requests::remove`]: the caller's own request, which went well, and whose
+    /// hold on its communicator `release` gives up.
     #[inline(always)]
-    pub fn remove_succeeded(&mut self, id: RequestId) -> Option<(CommId, Status)> {
-        let request = self.get_mut(id)?;
-        let Request { comm, owner: Owner::Caller, state: State::Done(Ok(status)), .. } = *request
-        else {
+    pub fn remove_succeeded(
+        &mut self,
+        id: RequestId,
+        release: impl FnOnce(&Request) -> bool,
+    ) -> Option<Status> {
+        let request = self.table.get_mut(id.index()).filter(|request| request.id == id)?;
+        let Request { owner: Owner::Caller, state: State::Done(Ok(status)), .. } = *request else {
             return None;
         };
+        release(request).then_some(())?;
         overwrite(&mut request.state, State::Vacant);
-        request.id.0 = id.0.wrapping_add(1 << 32);
-        self.vacant.push(id.index() as u32);
-        Some((comm, status))
+        request.id = successor(id, &mut self.vacant);
+        self.open -= 1;
+        Some(status)
     }
 
     /// Removes a request that has ended.
     pub fn remove(&mut self, id: RequestId) -> Option<(CommId, Owner, Result<Status>)> {
-        let request = self.get_mut(id).filter(|request| matches!(request.state, State::Done(_)))?;
+        let ended =
+            |request: &&mut Request| request.id == id && matches!(request.state, State::Done(_));
+        let request = self.table.get_mut(id.index()).filter(ended)?;
         let State::Done(outcome) = std::mem::replace(&mut request.state, State::Vacant) else {
             return None;
         };
-        request.id.0 = id.0.wrapping_add(1 << 32);
-        let removed = (request.comm, std::mem::replace(&mut request.owner, Owner::Caller), outcome);
-        self.vacant.push(id.index() as u32);
-        Some(removed)
+        request.id = successor(id, &mut self.vacant);
+        self.open -= 1;
+        Some((request.comm, std::mem::replace(&mut request.owner, Owner::Caller), outcome))
     }
 
     #[inline]
@@ -275,7 +339,7 @@ impl Requests {
     /// Forgets every request, so that the buffers kept with them are never freed.
     pub fn leak(&mut self) {
         std::mem::forget(std::mem::take(&mut self.table));
-        self.vacant.clear();
+        (self.vacant, self.open) = (NONE, 0);
     }
 
     /// Every request that has yet to end.
@@ -283,6 +347,15 @@ impl Requests {
         let unfinished =
             |request: &&Request| !matches!(request.state, State::Vacant | State::Done(_));
         self.table.iter().filter(unfinished).map(|request| (request.id, request))
+    }
+
+    /// The open requests with this mark, or with any.
+    pub fn marked(&self, mark: Option<NonZeroU64>) -> impl Iterator<Item = RequestId> {
+        let open = self.table.iter().filter(|request| !matches!(request.state, State::Vacant));
+        let marked = move |request: &&Request| {
+            request.mark.is_some_and(|own| mark.is_none_or(|mark| mark == own))
+        };
+        open.filter(marked).map(|request| request.id)
     }
 
     pub fn select(&self, wanted: impl Fn(&Request) -> bool) -> Vec<RequestId> {

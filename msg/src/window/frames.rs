@@ -16,6 +16,7 @@
 //! so a small put and the end of its epoch travel together.
 
 use bytemuck::{Pod, Zeroable};
+use tautline_driver::internal::assert_layout;
 
 use crate::wire::Head;
 

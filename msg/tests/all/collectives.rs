@@ -389,3 +389,34 @@ fn built_in_operations_are_right_for_every_type_and_alignment() {
     integers!(i8: I8, i16: I16, i32: I32, i64: I64, u8: U8, u16: U16, u32: U32, u64: U64);
     floats!(f32: F32, f64: F64);
 }
+
+#[test]
+fn a_plan_serves_again_only_for_the_same_call() {
+    let body = |endpoint: &tautline::Endpoint| {
+        let world = endpoint.world();
+        let (rank, alone) = (world.rank() as u64, world.split(Some(world.rank() as u64), 0));
+        let alone = alone.unwrap().unwrap();
+        // Each call differs from the last in one thing, and is then repeated.
+        let calls = [
+            (world, 2, Op::Sum, false, 3),
+            (world, 3, Op::Sum, false, 3),
+            (world, 3, Op::Max, false, 2),
+            (world, 3, Op::Max, true, 2),
+            (alone, 3, Op::Max, true, rank),
+        ];
+        for (comm, len, op, in_place, result) in calls.into_iter().flat_map(|call| [call; 2]) {
+            let (input, mut output) =
+                (vec![rank; len], vec![if in_place { rank } else { UNSET }; len]);
+            match in_place {
+                true => comm.allreduce(InPlace, &mut output, op).unwrap(),
+                false => comm.allreduce(&input, &mut output, op).unwrap(),
+            }
+            assert_eq!(output, vec![result; len]);
+        }
+        alone.free().unwrap();
+        let refused = alone.allreduce(InPlace, &mut [0u64; 3], Op::Max).unwrap_err();
+        assert_eq!(refused.kind(), tautline::ErrorKind::Invalid);
+    };
+    in_processes(3, body);
+    in_sim(3, 2, body);
+}

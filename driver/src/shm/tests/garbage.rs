@@ -83,7 +83,7 @@ fn a_peer_cannot_scribble_on_the_key_table() {
     let (_owner, user) = pair();
     let remote = &user.shm.roster.get(0).unwrap().remote;
     let (cross, mut zero) = (remote.cross.as_ref().unwrap(), 0u8);
-    for slot in [0, crate::MAX_EXPORTS as u64 - 1] {
+    for slot in [0, crate::memory::MAX_EXPORTS as u64 - 1] {
         let gate = remote.board.gate(KeyId(slot)).key.as_ptr() as u64;
         // SAFETY: the kernel refuses the write, which would leave an unused gate as it is.
         let written = unsafe { cross.copy(cross::Direction::Push, &raw mut zero, gate, 1) };

@@ -122,7 +122,9 @@ pub fn MPI_Comm_free(comm: Out<MPI_Comm>) -> Result {
     let handle = comm.get()?;
     let found = communicator::get(handle)?;
     let cleared = if is_predefined(handle) { Ok(()) } else { found.attributes.clear(handle.0) };
-    let removed = cleared.and_then(|()| COMMUNICATORS.remove(handle));
+    let removed = cleared
+        .and_then(|()| crate::request::outlive(handle))
+        .and_then(|()| COMMUNICATORS.remove(handle));
     removed.map_err(|error| error.on(crate::handler::Owner::Comm(found)))?;
     comm.set(MPI_COMM_NULL)
 }

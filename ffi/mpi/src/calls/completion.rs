@@ -1,9 +1,9 @@
 //! Waiting for requests, testing them, and giving them up.
 
-use tautline::Deadline;
+use tautline::{Deadline, Endpoint};
 
 use crate::prelude::*;
-use crate::request::{self, COMPLETE, Ending, REQUESTS, Requests, State};
+use crate::request::{self, COMPLETE, Ending, REQUESTS, Requests, State, take_ordinary};
 use crate::runtime::endpoint;
 
 /// Runs a call that completes requests.
@@ -36,6 +36,20 @@ impl Report {
             self.add_error(ending.error);
         }
         self.count += 1;
+    }
+
+    /// Adds the run of requests that take the short way, unless there are errors to write.
+    #[inline(never)]
+    fn add_ordinary(&mut self, endpoint: &Endpoint, requests: &mut [MPI_Request]) {
+        let (mut count, statuses) = (self.count, self.statuses);
+        let skipped = if self.first_error.is_none() { count } else { requests.len() };
+        for request in &mut requests[skipped..] {
+            if take_ordinary(request, statuses.at(count), |chit| chit.reap(endpoint)).is_none() {
+                break;
+            }
+            count += 1;
+        }
+        self.count = count;
     }
 
     /// Adds a request that is ready. One that is not active gives the whole empty status.
@@ -96,9 +110,6 @@ fn any_has_failed(table: &mut Requests, requests: &[MPI_Request]) -> Result<bool
 /// A request that is null or inactive gives the empty status, its error field included.
 #[inline]
 fn wait_one(table: &mut Requests, request: &mut MPI_Request, status: Out<MPI_Status>) -> Result {
-    if let Some(ending) = table.take_ordinary(request) {
-        return ending.report(status);
-    }
     if !status.is_null() && table.readiness(*request)?.is_none() {
         return status.set(MPI_Status::EMPTY);
     }
@@ -121,10 +132,10 @@ pub fn MPI_Waitall(count: c_int, requests: Out<MPI_Request>, statuses: Out<MPI_S
     let (endpoint, requests) = (endpoint()?, requests.slice(natural(count, MPI_ERR_COUNT)?)?);
     completing(|table| {
         let (mut report, mut setbacks) = (Report::new(statuses), 0);
-        while let Some(request) = requests.get_mut(report.count) {
-            if let Some(ending) = table.take_ordinary(request) {
-                report.add(ending);
-            } else if table.readiness(*request)? != Some(false) {
+        loop {
+            report.add_ordinary(endpoint, requests);
+            let Some(request) = requests.get_mut(report.count) else { break };
+            if table.readiness(*request)? != Some(false) {
                 report.add_ready(table, request)?;
             } else if !report.has_fault && endpoint.setbacks() == setbacks {
                 endpoint.wait_for_progress(Deadline::NEVER);
@@ -302,8 +313,8 @@ pub fn MPI_Cancel(request: Out<MPI_Request>) -> Result {
     if request == COMPLETE {
         return Ok(());
     }
-    let table = REQUESTS.borrow();
-    let operation = table.get(request)?;
+    let mut table = REQUESTS.borrow_mut();
+    let operation = table.get_mut(request)?;
     match &operation.state {
         State::Send(request, _) | State::Receive(request, _) => request.start_cancel(),
         State::Inactive | State::Ended(_) => {}
@@ -317,7 +328,8 @@ pub fn MPI_Cancel(request: Out<MPI_Request>) -> Result {
 
 pub fn MPI_Request_free(request: Out<MPI_Request>) -> Result {
     if request.get()? != COMPLETE {
-        request::detach(REQUESTS.remove(request.get()?)?);
+        let operation = REQUESTS.borrow_mut().remove(request.get()?)?;
+        request::detach(operation);
     }
     request.set(MPI_REQUEST_NULL)
 }

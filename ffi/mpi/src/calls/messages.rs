@@ -118,13 +118,13 @@ fn persist(
 ) -> Result {
     let plan = Some(Rc::new(Plan { comm: communicator::get(comm)?, items, direction }));
     let operation = Operation { state: State::Inactive, owner: Owner::of(comm)?, plan };
-    request.set_with(|| Ok(REQUESTS.insert(operation)))
+    request.set_with(|| Ok(REQUESTS.borrow_mut().insert(operation)))
 }
 
 pub fn MPI_Start(request: Out<MPI_Request>) -> Result {
     let request = request.get()?;
     ensure!(request != COMPLETE, MPI_ERR_REQUEST, "the request is not persistent");
-    let (plan, owner) = match REQUESTS.borrow().get(request)? {
+    let (plan, owner) = match &*REQUESTS.borrow_mut().get_mut(request)? {
         Operation { state: State::Inactive, plan: Some(plan), owner } => {
             (plan.clone(), owner.clone())
         }

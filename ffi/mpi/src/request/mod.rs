@@ -3,21 +3,25 @@
 use std::cell::{Cell, RefCell};
 use std::time::{Duration, Instant};
 
-use tautline::ErrorKind;
+use tautline::{Chit, ErrorKind};
 
 use crate::handler::Owner;
 use crate::prelude::*;
 use crate::runtime;
-use crate::table::{Registry, Serial, Table};
+use crate::table::Serial;
 use crate::transfer::Plan;
 
 mod state;
+mod table;
 mod task;
 
+use table::Cursor;
+
 pub use state::{Ending, State, Task};
+pub use table::{Requests, handle_of, mark_of, take_ordinary};
 pub use task::task;
 
-pub static REQUESTS: Registry<MPI_Request, Operation> = Registry::empty();
+pub static REQUESTS: Serial<RefCell<Requests>> = Serial::new(RefCell::new(Requests::new()));
 
 /// Stands for every operation that completed as it was started, so that those take no slot.
 pub const COMPLETE: MPI_Request = MPI_Request(usize::MAX);
@@ -29,72 +33,16 @@ pub struct Operation {
     pub plan: Option<Rc<Plan>>,
 }
 
-pub type Requests = Table<MPI_Request, Operation>;
-
 #[inline]
 pub fn open(owner: Owner, state: State) -> MPI_Request {
     REQUESTS.borrow_mut().insert(Operation { state, owner, plan: None })
 }
 
-impl Requests {
-    /// Whether [`Requests::wait`] would return at once, or `None` if the request is not active.
-    #[inline]
-    pub fn readiness(&mut self, request: MPI_Request) -> Result<Option<bool>> {
-        Ok(match request {
-            MPI_REQUEST_NULL => None,
-            COMPLETE => Some(true),
-            _ => match &mut self.get_mut(request)?.state {
-                State::Inactive => None,
-                state => Some(state.is_ready()),
-            },
-        })
-    }
-
-    /// The short way for a send that completed at once, or a receive of dense data that has ended.
-    #[inline(always)]
-    pub fn take_ordinary(&mut self, request: &mut MPI_Request) -> Option<Ending> {
-        if *request == COMPLETE {
-            *request = MPI_REQUEST_NULL;
-            return Some(Ending::well(MPI_Status::EMPTY));
-        }
-        let is_ordinary = |operation: &Operation| {
-            matches!(operation, Operation { state: State::Receive(receive, None), plan: None, .. }
-                if receive.is_done())
-        };
-        let Operation { state: State::Receive(receive, None), owner, plan: None } =
-            self.take_if(*request, is_ordinary)?
-        else {
-            unreachable!("it was such a receive a moment ago");
-        };
-        *request = MPI_REQUEST_NULL;
-        Some(match receive.wait() {
-            Ok((_, status)) => Ending::well(status.into()),
-            Err(failed) => Ending::of(failed.error, None).on(&owner),
-        })
-    }
-
-    /// Waits for a request, and frees it unless it is persistent or was interrupted.
-    #[inline]
-    pub fn wait(&mut self, request: &mut MPI_Request) -> Result<Ending> {
-        if matches!(*request, COMPLETE | MPI_REQUEST_NULL) {
-            *request = MPI_REQUEST_NULL;
-            return Ok(Ending::well(MPI_Status::EMPTY));
-        }
-        let operation = self.get_mut(*request)?;
-        let ending = operation.state.wait().on(&operation.owner);
-        if operation.plan.is_none() && matches!(operation.state, State::Inactive) {
-            self.remove(std::mem::replace(request, MPI_REQUEST_NULL))?;
-        }
-        Ok(ending)
-    }
-
-    /// How a request has ended, if it has. It stays as it is.
-    pub fn peek(&mut self, request: MPI_Request) -> Result<Option<Ending>> {
-        if matches!(request, COMPLETE | MPI_REQUEST_NULL) {
-            return Ok(Some(Ending::well(MPI_Status::EMPTY)));
-        }
-        let Operation { state, owner, .. } = self.get_mut(request)?;
-        Ok(state.peek().map(|ending| ending.on(owner)))
+/// Must come before a communicator's handle is freed, since chits name it.
+pub fn outlive(comm: MPI_Comm) -> Result {
+    match Chit::may_exist_on(&crate::communicator::view(comm)?) {
+        true => REQUESTS.borrow_mut().redeem_all(Some(comm)),
+        false => Ok(()),
     }
 }
 
@@ -118,10 +66,16 @@ pub fn detach(operation: Operation) {
     }
 }
 
+/// Whether [`deliver_strays`] has anything to do.
+#[inline(always)]
+pub fn has_strays_to_deliver() -> bool {
+    OWES_DATA.get()
+}
+
 /// Ends each call from which the program could learn that a freed receive has its message.
 #[inline]
 pub fn deliver_strays() {
-    if OWES_DATA.get() {
+    if has_strays_to_deliver() {
         sweep();
     }
 }
@@ -136,9 +90,11 @@ pub fn sweep() {
 
 /// Gives up every request. The endpoint may still use their copies as it closes, so those leak.
 pub fn abandon_all() {
-    let mut requests = REQUESTS.replace(Table::new());
+    let mut requests = REQUESTS.replace(Requests::new());
+    // It fails only if there is no endpoint, and so no chit.
+    let _ = requests.redeem_all(None);
     let mut strays = STRAYS.take();
-    for operation in requests.round_from(0).map(|(_, each)| each).chain(&mut strays) {
+    for operation in requests.operations().chain(&mut strays) {
         match std::mem::replace(&mut operation.state, State::Inactive) {
             State::Send(_, staging) | State::Receive(_, staging) => std::mem::forget(staging),
             state => std::mem::forget(state),
@@ -163,17 +119,19 @@ const PATIENCE: Duration = Duration::from_secs(60);
 
 #[cold]
 fn make_room(error: tautline::Error) -> Result {
-    /// Requests tend to end in the order of their slots, so the search resumes where it left off.
-    static CURSOR: Serial<Cell<usize>> = Serial::new(Cell::new(0));
+    static CURSOR: Serial<Cell<Cursor>> = Serial::new(Cell::new(Cursor::START));
     if error.kind() != ErrorKind::Retry {
         return Err(error.into());
     }
     let (endpoint, mut requests) = (runtime::endpoint()?, REQUESTS.borrow_mut());
-    let ended = requests.round_from(CURSOR.get()).find_map(|(index, Operation { state, .. })| {
-        (state.is_open() && state.peek().is_some() && !state.is_open()).then_some(index)
-    });
-    if let Some(index) = ended {
-        CURSOR.set(index);
+    let mut cursor = CURSOR.get();
+    let mut end_one = |requests: &mut Requests| {
+        requests.find(&mut cursor, |Operation { state, .. }| {
+            state.is_open() && state.peek().is_some() && !state.is_open()
+        })
+    };
+    if end_one(&mut requests) || requests.redeem_all(None).map(|()| end_one(&mut requests))? {
+        CURSOR.set(cursor);
         return Ok(());
     }
     let strays = STRAYS.borrow().len();

@@ -189,11 +189,54 @@ static void a_window_reports_a_death(void) {
     keep_survivors();
 }
 
+/* On a link that is up, these have no object of their own until something unusual is asked. */
+static void plain_receives_behave_like_all_others(void) {
+    enum { COUNT = 6 };
+    int values[COUNT], flag, two[2] = {7, 8};
+    MPI_Request requests[COUNT], stale;
+    MPI_Status status;
+    MPI_Comm comm;
+    EACH(round, 50) {
+        OK(MPI_Comm_dup(world, &comm));
+        if (rank == 0) {
+            OK(MPI_Barrier(world));
+            EACH(tag, 4) OK(MPI_Send(two, tag == 3 ? 2 : 1, MPI_INT, 1, tag, comm));
+            OK(MPI_Comm_free(&comm));
+            continue;
+        }
+        EACH(tag, COUNT) OK(MPI_Irecv(&values[tag], 1, MPI_INT, 0, tag, comm, &requests[tag]));
+        OK(MPI_Test(&requests[0], &flag, NO_STATUS));
+        CHECK(!flag);
+        FAILS(MPI_ERR_REQUEST, MPI_Start(&requests[4]));
+        EACH(i, 2) {
+            OK(MPI_Cancel(&requests[4 + i]));
+            OK(MPI_Wait(&requests[4 + i], &status));
+            OK(MPI_Test_cancelled(&status, &flag));
+            CHECK(flag);
+        }
+        values[1] = 0;
+        OK(MPI_Request_free(&requests[1]));
+        if (round % 2) OK(MPI_Comm_free(&comm));
+        OK(MPI_Barrier(world));
+        stale = requests[0];
+        OK(MPI_Wait(&requests[0], &status));
+        CHECK(values[0] == 7 && status.MPI_TAG == 0 && count_of(&status, MPI_INT) == 1);
+        FAILS(MPI_ERR_REQUEST, MPI_Wait(&stale, NO_STATUS));
+        FAILS(MPI_ERR_TRUNCATE, MPI_Wait(&requests[3], NO_STATUS));
+        OK(MPI_Request_get_status(requests[2], &flag, &status));
+        CHECK(flag && status.MPI_TAG == 2 && values[1] == 7);
+        OK(MPI_Waitall(COUNT, requests, MPI_STATUSES_IGNORE));
+        CHECK(values[2] == 7 && requests[2] == MPI_REQUEST_NULL);
+        if (comm != MPI_COMM_NULL) OK(MPI_Comm_free(&comm));
+    }
+}
+
 MAIN(ROW(wrong_arguments_are_refused, 1, PLAIN),
      ROW(odd_pointers_work_or_are_refused, 1, PLAIN),
      ROW(a_null_buffer_is_refused_at_any_displacement, 1, PLAIN),
      ROW(local_operands_must_not_overlap, 1, PLAIN),
      ROW(windows_refuse_and_carry_on, 2, PLAIN),
+     ROW(plain_receives_behave_like_all_others, 2, PLAIN),
      ROW(handlers_may_call_mpi, 1, PLAIN),
      ROW(wildcard_receive_stays_open, 3, RANKS_DIE),
      ROW(waitall_returns_at_a_failure, 3, RANKS_DIE),

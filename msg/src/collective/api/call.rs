@@ -8,7 +8,7 @@ use crate::buffer::{BufferMut, Dst, Held, Seal, Src};
 use crate::collective::Collectives;
 use crate::collective::plan::{Area, Order, Piece, Plan, Shape, Step};
 use crate::collective::reduction::Reducer;
-use crate::collective::task::Task;
+use crate::collective::task::{Recipe, Repeatable, Task};
 use crate::courier::Begun;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
@@ -33,6 +33,7 @@ pub(super) struct Call<'c, 'e> {
     reducer: Option<Reducer>,
     subset: Option<Subset>,
     blocking: bool,
+    repeatable: Option<Repeatable>,
 }
 
 /// The caller's memory. There is no input for a collective in place.
@@ -52,12 +53,23 @@ impl Memory {
 impl<'c, 'e> Call<'c, 'e> {
     #[inline]
     pub fn new(comm: &'c Comm<'e>, operation: &'static str) -> Self {
-        Self { comm, operation, reducer: None, subset: None, blocking: false }
+        Self { comm, operation, reducer: None, subset: None, blocking: false, repeatable: None }
     }
 
     #[inline]
     pub fn reducing<T>(self, op: impl Reduce<T>) -> Self {
         Self { reducer: Some(op.reducer(Seal)), ..self }
+    }
+
+    /// For a barrier or an allreduce, whose plan can serve again unless the reduction is custom.
+    #[inline]
+    pub fn repeatable(self) -> Self {
+        let repeatable = match self.reducer {
+            None => Some(Repeatable::Barrier),
+            Some(Reducer::BuiltIn(op, datatype)) => Some(Repeatable::Allreduce(op, datatype)),
+            Some(Reducer::Custom(_)) => None,
+        };
+        Self { repeatable, ..self }
     }
 
     pub fn among(self, subset: Option<Subset>) -> Self {
@@ -111,32 +123,56 @@ impl<'c, 'e> Call<'c, 'e> {
     }
 
     /// An error leaves no trace: in particular, the sequence number is not used up.
-    #[inline]
+    #[inline(always)]
     fn begin(
         &mut self,
         engine: &mut Engine,
         memory: Memory,
         build: impl FnOnce(&mut Plan) -> Result<()>,
     ) -> Result<Begun> {
-        let shape = self.shape(engine, &memory)?;
-        let Engine { core, protocols, .. } = engine;
-        let mut task = protocols.collectives.blank(self.comm.id);
-        task.plan.reset(shape);
         let input = memory.input.unwrap_or(memory.output.as_src());
-        if let Err(error) = build(&mut task.plan).and_then(|()| task.bind(input, memory.output)) {
-            protocols.collectives.recycle(task);
-            return Err(error);
+        let recipe = self.repeatable.map(|algorithm| Recipe {
+            comm: self.comm.id,
+            algorithm,
+            in_place: memory.input.is_none(),
+            input_bytes: input.len(),
+            output_bytes: memory.output.len(),
+            item_bytes: memory.item_bytes,
+        });
+        let mut task = engine.protocols.collectives.blank(self.comm.id);
+        let planned = recipe.is_some() && task.recipe == recipe;
+        if !(planned && engine.core.contexts.sound(self.comm.id).is_some()) {
+            task.recipe = None;
+            if let Err(error) = self.plan(engine, &mut task, &memory, build) {
+                engine.protocols.collectives.recycle(task);
+                return Err(error);
+            }
+            task.recipe = recipe;
         }
+        task.bind(input, memory.output);
         (task.operation, task.blocking) = (self.operation, self.blocking);
         task.reducer = self.reducer.take();
         if let Some(subset) = self.subset.take() {
             confine(&mut task, subset);
         } else {
-            let record = &mut core.contexts[self.comm.id].collectives;
+            let record = &mut engine.core.contexts[self.comm.id].collectives;
             task.tag = record.next_sequence;
             record.next_sequence += 1;
         }
         Ok(Collectives::start(engine, task))
+    }
+
+    #[inline(never)]
+    fn plan(
+        &self,
+        engine: &mut Engine,
+        task: &mut Task,
+        memory: &Memory,
+        build: impl FnOnce(&mut Plan) -> Result<()>,
+    ) -> Result<()> {
+        task.plan.reset(self.shape(engine, memory)?);
+        build(&mut task.plan)?;
+        task.find_scratch()
     }
 
     #[inline]

@@ -24,7 +24,7 @@ impl<'e> Comm<'e> {
     /// Returns once every rank has called it.
     #[inline]
     pub fn barrier(&self) -> Result<()> {
-        Call::new(self, "barrier").run::<u8>(InPlace, &mut [], algorithms::barrier)
+        Call::new(self, "barrier").repeatable().run::<u8>(InPlace, &mut [], algorithms::barrier)
     }
 
     /// Starts a [`Comm::barrier`].

@@ -64,7 +64,11 @@ impl<'e> Comm<'e> {
         output: &mut [T],
         op: impl Reduce<T>,
     ) -> Result<()> {
-        Call::new(self, "allreduce").reducing(op).run(input, output, algorithms::allreduce)
+        Call::new(self, "allreduce").reducing(op).repeatable().run(
+            input,
+            output,
+            algorithms::allreduce,
+        )
     }
 
     /// Starts an [`Comm::allreduce`].

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use bytemuck::{Pod, Zeroable};
+use tautline_driver::internal::assert_layout;
 
 use crate::fault::frames::Fate;
 use crate::wire::{Violation, split};

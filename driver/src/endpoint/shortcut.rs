@@ -1,0 +1,67 @@
+//! Short ways to and from a neighbour. None replaces [`Endpoint::poll`] or [`Endpoint::wait`].
+
+use super::Endpoint;
+use super::streak::Streak;
+use crate::backend::Route;
+use crate::event::Header;
+use crate::host::Wiring;
+use crate::peer::{Peer, Peers, State};
+use crate::shm::Link;
+use crate::transports::Opened;
+
+/// An endpoint, for one call that either does what the general one would or does nothing.
+pub struct Shortcut<'a>(pub(super) &'a mut Endpoint);
+
+/// The shared-memory link to a peer, if that is how it is reached. That back end comes first.
+#[inline(always)]
+fn neighbour<'b>(peers: &Peers, backends: &'b mut [Opened], peer: Peer) -> Option<&'b mut Link> {
+    match (&peers.get(peer)?.state, backends) {
+        (&State::Up(Route { backend: 0, link }), [Opened::Shm(shm), ..]) => shm.link(link),
+        _ => None,
+    }
+}
+
+impl<'a> Shortcut<'a> {
+    /// Counts a call that needs nothing else from the endpoint. `false`, with nothing counted, if
+    /// the slow sources are due, and the caller must take a way that serves them.
+    #[inline(always)]
+    pub fn count_call(self) -> bool {
+        self.0.pace.tick_unless_last()
+    }
+
+    /// Sends data to a neighbour. `true` stands for [`Posted::Done`](crate::Posted::Done).
+    #[inline(always)]
+    pub fn send(self, peer: Peer, header: Header, payload: &[u8]) -> bool {
+        let Wiring { peers, backends, .. } = &mut self.0.links.wiring;
+        let Some(link) = neighbour(peers, backends, peer) else { return false };
+        self.0.pace.tick_unless_last() && link.offer(header, payload)
+    }
+
+    /// The messages of a neighbour, or else of the one that was heard last, if that is in order.
+    #[inline(always)]
+    pub fn streak(self, from: Option<Peer>) -> Option<Streak<'a>> {
+        let Wiring { peers, backends, reports } = &mut self.0.links.wiring;
+        if self.0.streak == 0 || !reports.is_empty() {
+            return None;
+        }
+        let (link, likely) = if let Some(peer) = from {
+            (neighbour(peers, backends, peer)?, true)
+        } else {
+            let Some(Opened::Shm(shm)) = backends.first_mut() else { return None };
+            let alone = shm.polls_one_link() && self.0.heard_neighbour;
+            (shm.current_link()?, alone)
+        };
+        let may_spin = likely && !self.0.crowded && !self.0.one_sided.software.is_busy();
+        if link.is_up() { Some(Streak::new(link, &mut self.0.streak, may_spin)) } else { None }
+    }
+
+    /// Whether this many bytes reach a peer sooner as messages than by its read, if both ends
+    /// attend to them. Between neighbours, that changes with where their CPUs are.
+    pub fn relays_faster(self, peer: Peer, len: usize) -> bool {
+        if self.0.link(peer).is_some_and(|link| !link.one_sided) {
+            return true;
+        }
+        let Wiring { peers, backends, .. } = &mut self.0.links.wiring;
+        !self.0.crowded && neighbour(peers, backends, peer).is_some_and(|to| to.relays_faster(len))
+    }
+}
