@@ -217,17 +217,18 @@ impl Engine {
     }
 
     fn run_protocols(&mut self) {
+        let mut has_lost_any = false;
         while let Some(news) = self.core.news.pop_front() {
             for family in Family::ALL {
                 self.protocols.get(family).on_news(&mut self.core, &mut self.courier, news);
             }
-            if let News::Ended(_) | News::MemberFailed(_) = news {
-                let queued = self
-                    .core
-                    .requests
-                    .select(|request| matches!(request.owner, Owner::Queue { .. }));
-                queued.into_iter().for_each(|id| self.end_if_interrupted(id));
-            }
+            has_lost_any |= matches!(news, News::Ended(_) | News::MemberFailed(_));
+        }
+        // Once for all news, of which a death brings some for each communicator.
+        if has_lost_any {
+            let queued =
+                self.core.requests.select(|request| matches!(request.owner, Owner::Queue { .. }));
+            queued.into_iter().for_each(|id| self.end_if_interrupted(id));
         }
         let scheduled = std::mem::take(&mut self.core.scheduled);
         for family in Family::ALL.into_iter().filter(|&family| scheduled & 1 << family as u8 != 0) {

@@ -47,6 +47,7 @@ programs! {
     joining: "-n 3", 3;
     threads: "-n 3", 3;
     misuse: "-n 1", 1;
+    limits: "-n 1", 1;
     recovery: "-n 4 --keep-going", 2;
     replacement: "-n 3 --respawn 1", 3;
 }

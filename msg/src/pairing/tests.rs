@@ -100,3 +100,29 @@ fn past_the_last_context_id_a_creation_is_refused() {
     assert_eq!(endpoint.world().duplicate().unwrap_err().kind(), ErrorKind::Limit);
     last.barrier().unwrap();
 }
+
+#[test]
+fn a_client_cannot_use_up_the_context_ids_of_its_server() {
+    let network = Network::new(0, Default::default());
+    let endpoints = [alone(&network), nearly_spent(&network), alone(&network)];
+    let address = endpoints[0].address();
+    let run = network.run_each(endpoints, |index, endpoint| {
+        network.sleep(Duration::from_secs(index as u64));
+        let pair = match index {
+            0 => {
+                let greedy = endpoint.accept(Deadline::NEVER).unwrap();
+                greedy.barrier().unwrap();
+                // Nor by choosing an id from outside their series.
+                let contexts = &endpoint.engine().core.contexts;
+                contexts.check_choice(proposal(1, 5, ACCEPTOR), 1 << 63).unwrap_err();
+                None
+            }
+            1 => return endpoint.connect(&address, Deadline::NEVER).unwrap().barrier().unwrap(),
+            _ => Some(endpoint.connect(&address, Deadline::NEVER).unwrap()),
+        };
+        let pair = pair.unwrap_or_else(|| endpoint.accept(Deadline::NEVER).unwrap());
+        pair.duplicate().unwrap().barrier().unwrap();
+        endpoint.world().duplicate().unwrap();
+    });
+    run.unwrap();
+}

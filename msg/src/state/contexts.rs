@@ -130,6 +130,10 @@ const NAMED: std::ops::Range<u64> = 1 << 16..1 << 17;
 const MARK_BITS: u32 = 24;
 /// The counts above this are left for proposals that come to nothing, so that none overflows.
 const MAX_COUNT: u64 = (u64::MAX >> MARK_BITS) - (1 << 36);
+/// How far the id of a [`Series`] can raise an endpoint's count, so that no outsider can use it up.
+/// No process gets this far by itself. Two that connect again still get a new id, since each has
+/// counted past its own proposals.
+const MAX_BORROWED_COUNT: u64 = MAX_COUNT / 2;
 /// The bit that sets the marks of a [`Series`] apart from those of a job's processes.
 const IN_SERIES: u64 = 1 << (MARK_BITS - 1);
 
@@ -214,7 +218,10 @@ impl Contexts {
         if chosen >> MARK_BITS > MAX_COUNT {
             return Err(Error::new(ErrorKind::Limit, "a member has run out of context ids"));
         }
-        if chosen < proposal || self.slots.contains_key(&chosen) {
+        if chosen < proposal
+            || Series::of(chosen) != Series::of(proposal)
+            || self.slots.contains_key(&chosen)
+        {
             return Err(Error::invalid(
                 "the members chose a context id that is not new; all must call the same \
                  collectives in the same order",
@@ -264,7 +271,8 @@ impl Contexts {
                 entry.member_ended(rank, failure.cause());
             }
         }
-        self.count = self.count.max(context >> MARK_BITS);
+        let ceiling = if Series::of(context).is_some() { MAX_BORROWED_COUNT } else { MAX_COUNT };
+        self.count = self.count.max(ceiling.min(context >> MARK_BITS));
         self.slots.insert(context, id.slot);
         self.table.insert(entry);
         id
