@@ -199,7 +199,7 @@ pub extern "C" fn tautline_endpoint_wait_replacement(
 ) -> tautline_result {
     on(endpoint, error, |endpoint, _| {
         incarnation.set("incarnation", || {
-            match endpoint.await_replacement(rank, timeout(timeout_ns)) {
+            match endpoint.wait_replacement(rank, timeout(timeout_ns)) {
                 Err(why) if why.kind() == ErrorKind::TimedOut => {
                     Err(Error::pending("the rank has not been replaced"))
                 }

@@ -109,14 +109,7 @@ pub extern "C" fn tautline_comm_path(
 ) -> tautline_result {
     on_comm(endpoint, comm, error, |comm, _| {
         path.set_tagged("path", || {
-            if rank >= comm.size() {
-                let why = format!("there is no rank {rank} in a communicator of {}", comm.size());
-                return Err(Error::invalid(why));
-            }
-            let path = comm
-                .endpoint()
-                .path(&comm, rank)
-                .ok_or(Error::pending("no link to that rank is up"))?;
+            let path = comm.path(rank)?.ok_or(Error::pending("no link to that rank is up"))?;
             Ok(tautline_path {
                 struct_bytes: 0,
                 eager_limit_bytes: path.eager_limit_bytes,

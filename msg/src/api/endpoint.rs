@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use tautline_driver::{Address, Armed, MemoryKind, Region};
 
-use super::{Comm, Deadline, Path, close};
+use super::{Comm, Deadline, close};
 use crate::buffer::{Scope, run_scope};
 use crate::engine::{Borrowed, Engine};
 use crate::error::{Error, ErrorKind, Result};
@@ -132,12 +132,6 @@ impl Endpoint {
             return Armed::Busy;
         }
         engine.courier.driver.arm()
-    }
-
-    /// As [`Comm::path`].
-    #[doc(hidden)]
-    pub fn path(&self, comm: &Comm<'_>, rank: usize) -> Option<Path> {
-        comm.path(rank).ok()?
     }
 
     /// Leaves the job in good order, within the close timeout of the settings. It waits for open

@@ -211,6 +211,7 @@ impl<'e, B: Held> Request<'e, B> {
 
     /// The same operation without its buffer, so that requests of all kinds can share one list or
     /// [`CompletionQueue`](super::CompletionQueue).
+    #[doc(hidden)]
     #[inline]
     pub fn erase(mut self) -> Request<'e, ()>
     where

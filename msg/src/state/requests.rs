@@ -107,11 +107,6 @@ impl Requests {
         }
     }
 
-    #[inline]
-    pub fn open(&self) -> usize {
-        self.open
-    }
-
     pub fn limit(&self) -> usize {
         self.limit
     }

@@ -99,7 +99,7 @@ fn a_respawned_rank_is_repaired_into_its_old_place() {
             }
         };
         work_and_repair(&endpoint, dies).unwrap();
-        assert_eq!(endpoint.await_replacement(me.0, Deadline::NEVER).unwrap(), me.1);
+        assert_eq!(endpoint.wait_replacement(me.0, Deadline::NEVER).unwrap(), me.1);
         endpoint.close().unwrap();
     });
 }
@@ -142,7 +142,7 @@ fn without_a_replacement_all_time_out_and_can_shrink() {
             let error = endpoint.repair((1 + world.rank() as u32) * SECOND).unwrap_err();
             assert_eq!((error.kind(), error.rank()), (ErrorKind::TimedOut, Some(1)));
             assert!(network.elapsed() < 6 * SECOND);
-            let error = endpoint.await_replacement(1, SECOND).unwrap_err();
+            let error = endpoint.wait_replacement(1, SECOND).unwrap_err();
             assert_eq!(error.kind(), ErrorKind::TimedOut);
             assert_eq!(sum(&world.shrink().unwrap(), 1).unwrap(), 4);
         }
@@ -278,7 +278,7 @@ fn a_wildcard_is_interrupted_once_however_fast_the_replacement() {
         match (comm.rank(), endpoint.incarnation()) {
             (0, _) => {
                 assert_eq!(endpoint.wait_failure(Deadline::NEVER).unwrap().rank, 1);
-                assert_eq!(endpoint.await_replacement(1, Deadline::NEVER).unwrap(), 1);
+                assert_eq!(endpoint.wait_replacement(1, Deadline::NEVER).unwrap(), 1);
                 assert_eq!(comm.recv::<u8>(Any, 1, &mut []).unwrap_err().rank(), Some(1));
                 assert_eq!(comm.acknowledge_failed(3).unwrap(), 1);
                 assert_eq!(comm.failed_ranks().unwrap(), []);

@@ -29,7 +29,7 @@ impl Endpoint {
 
     /// Waits until a rank of the job is held by a process that is not known to be gone, and returns
     /// that process's incarnation.
-    pub fn await_replacement(&self, rank: usize, deadline: impl Into<Deadline>) -> Result<u32> {
+    pub fn wait_replacement(&self, rank: usize, deadline: impl Into<Deadline>) -> Result<u32> {
         let during = |error: Error| error.during("waiting for a replacement");
         let rank = self.world().member(rank).map_err(during)?;
         let mut engine = self.engine();
