@@ -11,10 +11,13 @@ from results import Figures
 SWITCHES = {
     "shm": [
         32,  # shares a cache line with its header
-        32 << 10,  # eager
-        (64 << 10) - 1,  # copied by the receiver alone
+        (2 << 10) - 1,  # always goes through the caches
+        64 << 10,  # eager
+        (96 << 10) - 1,  # always copied through the ring
+        (192 << 10) - 1,  # copied through it by any sender, between near CPUs
     ],
     "tcp": [
+        8 << 10,  # gathered by the kernel
         (16 << 10) - 1,  # copied out of the receive buffer
         17 << 10,  # coalesced with others
         254 << 10,  # eager

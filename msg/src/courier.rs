@@ -21,6 +21,8 @@ pub(crate) const NOTE: Token = u64::MAX;
 /// Requests that the library may open on top of a peer's own limit.
 const LIBRARY_REQUESTS: usize = 1 << 20;
 
+/// Below this, a read costs so much more than two copies that it is not worth its independence.
+const SHORT_RENDEZVOUS_BYTES: usize = 192 << 10;
 /// Through a ring, a stream goes in this many pieces, so that the copies in and out overlap.
 const RELAY_PIECES: usize = 8;
 const MIN_PIECE_BYTES: usize = 16 << 10;
@@ -305,9 +307,9 @@ impl Courier {
         let small = len <= link.eager_limit_bytes;
         let inline =
             small && len + size_of::<Offer>() <= link.max_payload_bytes && link.budget.affords(len);
-        // A sender that waits anyway may have a faster way to offer than the receiver's read.
+        // Only lending lets the receiver go ahead while the sender computes.
         let relayed = !small
-            && send.attended
+            && (send.attended || len < SHORT_RENDEZVOUS_BYTES)
             && peer.is_some_and(|peer| self.driver.shortcut().relays_faster(peer, len));
         // Whatever cannot be lent, be it gathered or one key too many, goes through ordinary slots.
         let key = match (peer, send.data.pieces()) {

@@ -178,6 +178,8 @@ fn ranks_get_a_core_each_if_they_fit_and_are_told_if_they_do_not() {
     assert!(bound.len() == cpus && bound.iter().all(|line| line.starts_with("no ")), "{bound:?}");
     assert_eq!(lines(format!("--no-bind -n {cpus}")), vec![format!("no {all}"); cpus]);
     assert_eq!(lines(format!("-n {}", cpus + 1)), vec![format!("yes {all}"); cpus + 1]);
+    let twice = bound.iter().flat_map(|line| vec![line.replacen("no", "yes", 1); 2]);
+    assert_eq!(lines(format!("-n {}", 2 * cpus)), Vec::from_iter(twice));
 
     let last = all.rsplit(|c: char| !c.is_ascii_digit()).next().unwrap();
     let confined = format!("TAUTLINE_CROWDED=on taskset -c {last} $0 run -n 1 sh -c '{text}'");

@@ -53,7 +53,7 @@ impl Shape {
             lines,
             reserve_lines: (lines / 32).max(4 * lines_for(CONTROL_PAYLOAD_BYTES)),
             batch_lines: lines / 8,
-            max_payload_bytes: (bytes / 8).min(32 << 10),
+            max_payload_bytes: (bytes / 8).min(64 << 10),
         }
     }
 

@@ -14,13 +14,17 @@ pub struct Placement {
 
 impl Placement {
     pub fn choose(size: u32, bind: bool) -> io::Result<Self> {
-        let crowded = size as usize > std::thread::available_parallelism()?.get();
-        let mut cpus = Vec::new();
-        if bind && !crowded {
-            let allowed = sched_getaffinity(None)?;
-            let allowed = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu));
-            cpus = deal(allowed.map(|cpu| (cpu, core_of(cpu))), size as usize);
-        }
+        let (size, usable) = (size as usize, std::thread::available_parallelism()?.get());
+        let (crowded, allowed) = (size > usable, sched_getaffinity(None)?);
+        let allowed = Vec::from_iter((0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)));
+        let cpus = if bind && !crowded {
+            deal(allowed.into_iter().map(|cpu| (cpu, core_of(cpu))), size)
+        } else if bind && allowed.len() == usable && size.is_multiple_of(usable) {
+            // Wakeups pile ranks up on one CPU, and the kernel is slow to spread ones that spin.
+            allowed.into_iter().cycle().take(size).map(|cpu| vec![cpu]).collect()
+        } else {
+            Vec::new()
+        };
         Ok(Self { crowded, cpus })
     }
 
