@@ -15,6 +15,7 @@ SWITCHES = {
         64 << 10,  # eager
         (96 << 10) - 1,  # always copied through the ring
         (192 << 10) - 1,  # copied through it by any sender, between near CPUs
+        2 << 20,  # and by a blocking one
     ],
     "tcp": [
         8 << 10,  # gathered by the kernel

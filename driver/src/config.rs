@@ -90,7 +90,8 @@ pub struct Config {
     pub greeting: u64,
     /// How long a wait polls before it sleeps.
     pub spin: Duration,
-    /// Whether a polling wait gives its CPU away at once, because peers need that CPU.
+    /// Whether a polling wait gives its CPU away at once, because peers need that CPU. Links to
+    /// neighbours then also count less on both ends running at the same time.
     pub crowded: bool,
     /// How long a peer's host may take to answer at any of its addresses.
     pub connect_timeout: Duration,

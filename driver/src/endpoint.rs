@@ -22,10 +22,12 @@ use crate::peer::{Peer, State};
 use crate::transports::Opened;
 
 mod close;
+mod courtesy;
 mod shortcut;
 mod streak;
 mod waiting;
 
+use courtesy::Courtesy;
 use shortcut::Shortcut;
 
 /// Cache lines in a row from one neighbour, after which all sources are polled again.
@@ -49,6 +51,7 @@ pub struct Endpoint {
     links: Links,
     one_sided: OneSided,
     pace: Pace,
+    courtesy: Courtesy,
     /// The back end that is asked first, so that none starves another.
     turn: usize,
     /// How many more lines may take the shortcut before the other sources get their turn.
@@ -83,6 +86,7 @@ impl Endpoint {
         Self {
             one_sided: OneSided::new(random),
             pace: Pace::new(host.now()),
+            courtesy: Courtesy::new(host.now()),
             turn: 0,
             streak: 0,
             heard_neighbour: false,

@@ -39,11 +39,11 @@ pub(crate) struct Envelope {
     pub tag: u64,
 }
 
-/// How a send has begun.
+/// How an operation has begun.
 #[derive(Clone, Copy)]
 pub(crate) enum Begun {
     /// It is complete, and never had a request.
-    Sent(Status),
+    Ended(Status),
     Open(RequestId),
 }
 
@@ -68,15 +68,13 @@ impl Courier {
 
     /// Takes up the terms of a link that has come up. `None` is the link to this endpoint itself.
     pub fn set_up(&self, link: &mut Link, peer: Option<Peer>) {
-        let (max_payload_bytes, theirs) = match peer.and_then(|peer| self.driver.link(peer)) {
+        let info = peer.and_then(|peer| self.driver.link(peer));
+        let (max_payload_bytes, theirs) = match info {
             Some(info) => (info.max_payload_bytes, bytemuck::cast(info.greeting)),
             None => (mirror::MAX_PAYLOAD_BYTES, self.greeting),
         };
-        let by_ring = peer
-            .and_then(|peer| self.driver.link(peer))
-            .is_some_and(|info| info.transport == Transport::Shm);
         link.up = true;
-        link.is_ring = by_ring;
+        link.is_ring = info.is_some_and(|info| info.transport == Transport::Shm);
         link.max_payload_bytes = max_payload_bytes;
         link.eager_limit_bytes = self.eager_limit_bytes.min(max_payload_bytes);
         link.budget =
@@ -107,7 +105,7 @@ impl Courier {
             _ => None,
         };
         let phase = match posted {
-            Some(Posted::Done) => return Begun::Sent(p2p::status(head.source, tag, data.len())),
+            Some(Posted::Done) => return Begun::Ended(p2p::status(head.source, tag, data.len())),
             Some(Posted::InFlight) => Sending::Flushing,
             Some(Posted::NoCredit) | None => Sending::Queued,
         };

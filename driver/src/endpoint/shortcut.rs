@@ -52,7 +52,11 @@ impl<'a> Shortcut<'a> {
             (shm.current_link()?, alone)
         };
         let may_spin = likely && !self.0.crowded && !self.0.one_sided.software.is_busy();
-        if link.is_up() { Some(Streak::new(link, &mut self.0.streak, may_spin)) } else { None }
+        if link.carries_only_messages() {
+            Some(Streak::new(link, &mut self.0.streak, may_spin))
+        } else {
+            None
+        }
     }
 
     /// Whether this many bytes reach a peer sooner as messages than by its read, if both ends

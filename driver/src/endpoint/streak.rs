@@ -22,7 +22,8 @@ impl<'a> Streak<'a> {
     #[inline(always)]
     pub(crate) fn new(link: &'a mut Link, allowance: &'a mut u64, may_spin: bool) -> Self {
         link.await_record(if may_spin { ATTEMPTS } else { 0 });
-        let place = link.place();
+        // SAFETY: the streak keeps it, and borrows the link.
+        let place = unsafe { link.place() };
         Self { link, until: place.position() + *allowance, allowance, place }
     }
 

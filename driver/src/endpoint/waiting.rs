@@ -36,7 +36,10 @@ fn wait_longer(endpoint: &mut Endpoint, deadline: Option<Instant>) -> Option<Eve
             return endpoint.step_once();
         }
         let polite = endpoint.crowded || now - began >= POLITE_AFTER;
-        if simulated || now - began >= endpoint.spin || (polite && !endpoint.pace.yield_cpu(now)) {
+        if simulated
+            || now - began >= endpoint.spin
+            || (polite && !endpoint.courtesy.yield_cpu(now))
+        {
             if arm(endpoint) {
                 endpoint.links.poll_host(deadline.map_or(Sleep::Indefinitely, Sleep::Until));
             } else if simulated {

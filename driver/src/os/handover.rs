@@ -4,6 +4,8 @@ use super::copy;
 
 /// Below this, going round the caches never pays for its fence.
 pub(crate) const BULK_BYTES: usize = 2 << 10;
+/// Only here is there a way round the caches, and so a measure of distance.
+const TRIALS: bool = cfg!(target_arch = "x86_64");
 /// Copies between two trials, while they confirm the choice and while they do not.
 const TRIAL_PERIODS: [u32; 2] = [256, 4];
 
@@ -35,7 +37,7 @@ impl Handover {
         if self.bypasses_caches() {
             self.until_trial = self.until_trial.saturating_sub(4).max(2);
         }
-        !self.bypasses_caches() || self.until_trial == 2
+        TRIALS && (!self.bypasses_caches() || self.until_trial == 2)
     }
 
     /// A later store with `Release` publishes the bytes, whichever way they went.
@@ -48,7 +50,7 @@ impl Handover {
         let go =
             |bypass| unsafe { if bypass { stream(from, to, len) } else { copy(from, to, len) } };
         let usual = self.bypasses_caches();
-        self.until_trial -= u32::from(cfg!(target_arch = "x86_64"));
+        self.until_trial -= u32::from(TRIALS);
         match self.until_trial {
             2.. => go(usual),
             1 => self.usual_ns = time_per_kib(len, || go(usual)),
@@ -137,6 +139,6 @@ mod tests {
     fn far_cores_still_get_a_trial_now_and_then() {
         let mut handover =
             super::Handover { leaning: 1, until_trial: super::TRIAL_PERIODS[0], usual_ns: 0 };
-        assert_eq!((0..100).position(|_| handover.wants_more()), Some(63));
+        assert_eq!((0..100).position(|_| handover.wants_more()), super::TRIALS.then_some(63));
     }
 }

@@ -21,10 +21,12 @@ const MESSAGES_PER_CHUNK: u8 = 64;
 
 /// Below this, a shared read loses to the ring however far apart the two CPUs are.
 const RELAYED_BYTES: usize = 96 << 10;
+/// Above this, main memory sets the pace, and the ring saves nothing.
+const CACHED_BYTES: usize = 2 << 20;
 
 const MALFORMED: &str = "it wrote a malformed record to the ring";
 
-/// A place in a link's incoming ring. It must not outlive the link.
+/// A place in a link's incoming ring.
 pub(crate) type Place = Consumer<Lines>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -112,7 +114,7 @@ impl Link {
 
     /// Whether copies into and out of the ring, side by side, beat the kernel's for this length.
     pub fn relays_faster(&mut self, len: usize) -> bool {
-        len < RELAYED_BYTES || self.outgoing.wants_bulk()
+        len < RELAYED_BYTES || (len <= CACHED_BYTES && self.outgoing.wants_bulk())
     }
 
     pub fn start(&mut self, work: &Work) -> Started {
@@ -142,19 +144,17 @@ impl Link {
         arrival
     }
 
+    /// Whether messages are all that a poll would find here.
     #[inline(always)]
-    pub fn is_up(&self) -> bool {
-        self.phase == Phase::Up
+    pub fn carries_only_messages(&self) -> bool {
+        self.phase == Phase::Up && self.transfers.is_empty()
     }
 
-    /// Looks up to `attempts` times for a record, unless a poll has more to do here than that. If
+    /// Looks up to `attempts` times for a record, unless credit is what is awaited. If
     /// one is there and answers ours, a reply of its length is likely, and its lines are claimed.
     #[inline(always)]
     pub fn await_record(&self, attempts: u32) {
-        if self.incoming.peek().is_none()
-            && self.transfers.is_empty()
-            && !self.outgoing.is_starved()
-        {
+        if self.incoming.peek().is_none() && !self.outgoing.is_starved() {
             self.incoming.watch(attempts);
         }
         if self.outgoing.spoke_last()
@@ -164,8 +164,10 @@ impl Link {
         }
     }
 
+    /// # Safety
+    /// The place must not be used once the link is gone.
     #[inline(always)]
-    pub fn place(&self) -> Place {
+    pub unsafe fn place(&self) -> Place {
         self.incoming.clone()
     }
 

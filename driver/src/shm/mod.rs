@@ -66,7 +66,7 @@ impl Shm {
         Ok(Self { roster: Roster::new(), local, numbers, fenced, concealing, watcher })
     }
 
-    /// For the links that are made from now on.
+    /// For the links that are made from now on. Fencing stays as it was for the first.
     pub fn set_crowded(&mut self, crowded: bool) {
         self.local.crowded = crowded;
     }

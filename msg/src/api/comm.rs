@@ -219,7 +219,7 @@ impl<'e> Comm<'e> {
             let pattern = self.pattern(engine, from, tag)?;
             let (core, into) = (&mut engine.core, into.dst(Seal));
             Ok(match receive::take_kept(core, self.id, Channel::User, pattern, into) {
-                Some(status) => Begun::Sent(status),
+                Some(status) => Begun::Ended(status),
                 None => Begun::Open(receive::start(
                     core,
                     self.id,
@@ -327,7 +327,7 @@ impl<'e> Comm<'e> {
         let envelope = self.envelope(&mut engine, to, tag).map_err(|error| error.during("send"))?;
         let Engine { core, courier, .. } = &mut *engine;
         match courier.send(core, envelope, data, mode, Owner::Caller) {
-            Begun::Sent(_) => engine.after_call(),
+            Begun::Ended(_) => engine.after_call(),
             Begun::Open(id) => {
                 p2p::send::attend(core, id);
                 let deadline = self.deadline.resolve(&engine);

@@ -59,7 +59,7 @@ impl<B: Held> CompletionQueue<B> {
         self.entries.insert((id, value, wrap(buffer, ticket)));
         let mut engine = endpoint.engine();
         match begun {
-            Begun::Sent(status) => engine.queues.deliver(self.number, entry, Ok(status)),
+            Begun::Ended(status) => engine.queues.deliver(self.number, entry, Ok(status)),
             Begun::Open(id) => {
                 engine.core.requests.reassign(id, Owner::Queue { queue: self.number, entry });
                 engine.end_if_interrupted(id);

@@ -123,7 +123,7 @@ impl<'e, B: Held> Request<'e, B> {
         match begun {
             Ok(begun) => {
                 request = match begun {
-                    Begun::Sent(status) => Self::ended(endpoint, buffer, status),
+                    Begun::Ended(status) => Self::ended(endpoint, buffer, status),
                     Begun::Open(id) => Self::open(endpoint, &engine, buffer, id),
                 };
                 engine.after_call();
@@ -222,7 +222,7 @@ impl<'e, B: Held> Request<'e, B> {
     }
 
     pub(crate) fn into_parts(mut self) -> (&'e Endpoint, Begun, B) {
-        (self.endpoint, self.id.map_or(Begun::Sent(self.status), Begun::Open), self.take_buffer())
+        (self.endpoint, self.id.map_or(Begun::Ended(self.status), Begun::Open), self.take_buffer())
     }
 
     pub(crate) fn endpoint(&self) -> &'e Endpoint {

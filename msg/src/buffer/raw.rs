@@ -91,7 +91,8 @@ impl Dst {
     #[inline(always)]
     pub(crate) fn write(self, offset: usize, bytes: &[u8]) {
         let to = self.part(offset, bytes.len()).start;
-        // SAFETY: the module's rule, and `part` has checked the range. Any bytes are plain data.
+        // SAFETY: the module's rule, and `part` has checked the range. Any bytes are plain data,
+        // and `bytes` is a frame, a kept message or another piece of a plan, so it lies apart.
         unsafe { tautline_driver::internal::cpu::copy(bytes.as_ptr(), to, bytes.len()) }
     }
 

@@ -110,7 +110,7 @@ impl Collectives {
             if task.blocking && task.doom.is_none() { task.sprint(engine, number) } else { Ok(()) };
         if task.has_ended() && task.doom.is_none() && sprinted.is_ok() {
             engine.protocols.collectives.recycle(task);
-            return Begun::Sent(Status::default());
+            return Begun::Ended(Status::default());
         }
         Self::go_on(engine, task, number, sprinted)
     }
@@ -127,7 +127,7 @@ impl Collectives {
         let pause = if sprinted.is_ok() { task.run(core, courier, number) } else { Pause::Waiting };
         if let (Pause::Ended, None) = (&pause, &task.doom) {
             collectives.recycle(task);
-            return Begun::Sent(Status::default());
+            return Begun::Ended(Status::default());
         }
         let state = State::Task(Family::Collective, number as u32);
         let request = core.open_request(comm, Owner::Caller, state);

@@ -180,6 +180,8 @@ impl Plan {
     pub fn copy(&mut self, from: Piece, into: Piece) {
         debug_assert_eq!(from.len, into.len);
         if from != into && from.len > 0 {
+            let apart = from.area != into.area || from.offset.abs_diff(into.offset) >= from.len;
+            debug_assert!(apart, "the two sides of a copy do not overlap");
             self.steps.push(Step::Copy { from, into });
         }
     }

@@ -1,7 +1,7 @@
 //! The way of most small messages: whole, on a link that is up, in a sound communicator.
 //!
-//! Each function here does all that the general path would, or else nothing, and says which.
-//! They are flat and call nothing on their way, so that their state stays in registers.
+//! For each message, these functions do all that the general path would, or leave it alone.
+//! They are flat, so that their state stays in registers.
 
 use std::num::NonZeroU64;
 

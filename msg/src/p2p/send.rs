@@ -30,7 +30,7 @@ pub(crate) struct Outgoing {
     pub head: Head,
     pub data: Segments,
     pub mode: Mode,
-    /// Whether the sender waits for nothing else, and so has time to copy.
+    /// Whether the sender waits for it, and so has time to copy.
     pub attended: bool,
     pub phase: Phase,
 }
@@ -118,7 +118,7 @@ pub(crate) fn start(core: &mut Core, comm: CommId, owner: Owner, send: Outgoing)
     id
 }
 
-/// Notes that the sender will wait for a send that it has just started, and serve no other.
+/// Notes that the sender will wait for a send that it has just started.
 pub(crate) fn attend(core: &mut Core, id: RequestId) {
     if let Some(send) = core.requests.send(id) {
         send.attended = true;

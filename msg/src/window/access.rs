@@ -105,7 +105,7 @@ pub(super) fn start(
         // A target that takes part will make a call anyway, and a frame costs least.
         if (active || !terms.one_sided) && size_of::<Record>() + from.len() <= terms.batch_bytes {
             record(call, rank, Change::Replace.record(offset, from.len(), false), from.bytes())?;
-            return Ok(Begun::Sent(p2p::status(rank as u32, 0, from.len())));
+            return Ok(Begun::Ended(p2p::status(rank as u32, 0, from.len())));
         }
     }
     start_direct(call, rank, offset, copy)
@@ -118,7 +118,7 @@ fn start_direct(
     copy: Copying,
 ) -> Result<Begun> {
     let (bytes, operation) = (copy.len(), copy.name());
-    let done = Begun::Sent(p2p::status(rank as u32, 0, bytes));
+    let done = Begun::Ended(p2p::status(rank as u32, 0, bytes));
     if bytes == 0 {
         return Ok(done);
     }
@@ -146,7 +146,7 @@ fn start_direct(
 #[inline]
 pub(super) fn finish(call: &mut Call<'_, '_>, begun: Begun) -> Result<()> {
     match begun {
-        Begun::Sent(_) => Ok(()),
+        Begun::Ended(_) => Ok(()),
         Begun::Open(request) => block_on(call.engine, request, None).map(drop),
     }
 }

@@ -187,6 +187,10 @@ impl Requests {
         if matches!(request, COMPLETE | MPI_REQUEST_NULL) {
             return Ok(Some(Ending::well(MPI_Status::EMPTY)));
         }
+        // A chit names its source, so nothing interrupts it, and it can stay a chit meanwhile.
+        if chit_of(request).and_then(|chit| chit.is_done(endpoint().ok()?)) == Some(false) {
+            return Ok(None);
+        }
         let Operation { state, owner, .. } = self.get_mut(request)?;
         Ok(state.peek().map(|ending| ending.on(owner)))
     }

@@ -89,7 +89,7 @@ impl<'c, 'e> Call<'c, 'e> {
         let deadline = self.comm.deadline.resolve(&engine);
         let memory = Memory::of::<T>(input.source(Seal), Dst::of(output));
         match self.begin(&mut engine, memory, build) {
-            Ok(Begun::Sent(_)) => engine.after_call(),
+            Ok(Begun::Ended(_)) => engine.after_call(),
             Ok(Begun::Open(id)) => drop(block_on(&mut engine, id, deadline)?),
             Err(error) => return Err(error.during(self.operation)),
         }

@@ -8,6 +8,7 @@ mod job;
 mod lifetimes;
 mod limits;
 mod malformed;
+mod mixing;
 mod order;
 mod queues;
 mod silence;
