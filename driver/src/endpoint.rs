@@ -320,7 +320,8 @@ impl Endpoint {
         self.one_sided.share(&mut self.links, peer, key)
     }
 
-    /// Maps what the peer has offered with [`Endpoint::share`], if it has. It can be taken once.
+    /// Maps what the peer has offered with [`Endpoint::share`], if it has. It can be taken once,
+    /// and only until the peer offers other memory.
     pub fn map(&mut self, peer: Peer, key: &Key) -> Result<Option<Span>> {
         self.one_sided.map(&mut self.links, peer, key)
     }

@@ -181,6 +181,8 @@ impl OneSided {
     }
 
     pub fn keep_passed(&mut self, peer: Peer, id: KeyId, file: OwnedFd) {
+        // Memory for a window that came to nothing is never asked for.
+        self.passed.retain(|(owner, _), _| *owner != peer);
         self.passed.insert((peer, id), file);
     }
 
@@ -218,6 +220,21 @@ impl OneSided {
 mod tests {
     use super::*;
     use crate::error::Cause;
+
+    #[test]
+    fn only_the_memory_that_each_peer_passed_last_is_kept() {
+        let mut one_sided = OneSided::new(0);
+        for (peer, id) in [(0, 1), (1, 2), (0, 3)] {
+            one_sided.keep_passed(
+                Peer::numbered(peer),
+                KeyId(id),
+                Mapping::shareable(1).unwrap().1,
+            );
+        }
+        let is_kept =
+            |(peer, id)| one_sided.passed.contains_key(&(Peer::numbered(peer), KeyId(id)));
+        assert_eq!([(0, 1), (1, 2), (0, 3)].map(is_kept), [false, true, true]);
+    }
 
     #[test]
     fn memory_that_a_removed_peer_had_just_passed_is_not_kept() {

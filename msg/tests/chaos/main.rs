@@ -10,6 +10,7 @@ mod processes;
 mod redirected;
 mod scenario;
 mod simulation;
+mod soak;
 mod workload;
 
 /// The number in an environment variable, if that is set.

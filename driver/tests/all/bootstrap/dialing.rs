@@ -82,7 +82,13 @@ fn closing_at_any_step_is_neither_a_crash_nor_a_hang() {
     // Ids are random, so each case runs several times to meet both winners of a crossing.
     for (case, transport) in (0..STEPS * 16).zip(BOTH.into_iter().cycle()) {
         let (steps, is_crossed, connector_closes) = (case / 16, case & 2 == 0, case & 4 == 0);
-        let (mut a, mut b) = (node_on(transport), node_on(transport));
+        // The survivor's kernel may hold back its acknowledgement of the goodbye for 40 ms.
+        let [mut a, mut b] = [(); 2].map(|()| {
+            node(|config| {
+                (config.transport, config.close_timeout) =
+                    (Some(transport), Duration::from_secs(60))
+            })
+        });
         dial(&mut a, b.endpoint.address());
         if is_crossed {
             dial(&mut b, a.endpoint.address());
