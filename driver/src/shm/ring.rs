@@ -98,6 +98,8 @@ pub(crate) struct Producer<S> {
     head: u64,
     /// The last value seen of `Storage::returned`.
     returned: u64,
+    /// The position up to which that lets data records go.
+    data_until: u64,
     /// Below this position, a line's first word may be last lap's payload.
     payload_until: u64,
     /// The room that the easiest refused post needed, or 0.
@@ -110,8 +112,18 @@ pub(crate) struct Producer<S> {
 impl<S: Storage> Producer<S> {
     pub fn new(storage: S, shape: Shape) -> Self {
         let (head, returned, payload_until, wanted_lines, burst) = Default::default();
-        let handover = cpu::Handover::new();
-        Self { storage, shape, head, returned, payload_until, wanted_lines, burst, handover }
+        let (data_until, handover) = (shape.lines - shape.reserve_lines, cpu::Handover::new());
+        Self {
+            storage,
+            shape,
+            head,
+            returned,
+            data_until,
+            payload_until,
+            wanted_lines,
+            burst,
+            handover,
+        }
     }
 
     /// Publishes a record, or returns `false` if there is no credit for it.
@@ -139,7 +151,7 @@ impl<S: Storage> Producer<S> {
     /// Publishes a data record if it fits into the room that is known of. A refusal is forgotten.
     #[inline(always)]
     pub fn offer(&mut self, kind: u8, header: Header, payload: &[u8]) -> bool {
-        let fits = self.room() >= lines_for(payload.len()) + self.shape.reserve_lines
+        let fits = self.head + lines_for(payload.len()) <= self.data_until
             && (lines_for(payload.len()) == 1 || payload.len() <= self.shape.max_payload_bytes);
         if fits {
             self.write(kind, header, &[payload], payload.len());
@@ -256,6 +268,7 @@ impl<S: Storage> Producer<S> {
     fn refresh(&mut self) -> u64 {
         // Acquire: pairs with the Release in `Consumer::give_back`; those lines have been read.
         self.returned = self.storage.returned().load(Ordering::Acquire);
+        self.data_until = (self.head + self.room()).saturating_sub(self.shape.reserve_lines);
         self.room()
     }
 

@@ -97,17 +97,19 @@ pub(super) struct Segment {
     pub shape: Shape,
     /// 0 at the connector, 1 at the acceptor.
     side: usize,
+    /// Where the other side's `End` is, which every send needs.
+    theirs_at: usize,
 }
 
 impl Segment {
     pub fn create(shape: Shape) -> Result<(Self, OwnedFd)> {
         let (mapping, file) = Mapping::shareable(RINGS_AT + 2 * Self::ring_stride(shape))?;
-        Ok((Self { mapping, shape, side: 0 }, file))
+        Ok((Self { mapping, shape, side: 0, theirs_at: size_of::<End>() }, file))
     }
 
     pub fn open(file: &OwnedFd, shape: Shape) -> Result<Self> {
         let mapping = map_exactly(file, RINGS_AT + 2 * Self::ring_stride(shape))?;
-        Ok(Self { mapping, shape, side: 1 })
+        Ok(Self { mapping, shape, side: 1, theirs_at: 0 })
     }
 
     #[inline]
@@ -117,7 +119,7 @@ impl Segment {
 
     #[inline]
     pub fn theirs(&self) -> &End {
-        self.end(1 - self.side)
+        self.end_at(self.theirs_at)
     }
 
     /// The outgoing and the incoming ring.
@@ -136,8 +138,13 @@ impl Segment {
 
     #[inline]
     fn end(&self, side: usize) -> &End {
+        self.end_at(side * size_of::<End>())
+    }
+
+    #[inline]
+    fn end_at(&self, offset: usize) -> &End {
         // SAFETY: both ends fit into the page-aligned mapping, and an `End` is all atomics.
-        unsafe { &*self.mapping.as_ptr().cast::<End>().add(side) }
+        unsafe { &*self.mapping.as_ptr().add(offset).cast() }
     }
 
     fn ring_stride(shape: Shape) -> usize {
