@@ -8,7 +8,8 @@ use crate::support::everywhere::pattern;
 
 const ROUNDS: u64 = 250;
 /// Both sides of each length at which a message changes its way.
-const LENS: [usize; 14] = [0, 1, 8, 8, 8, 17, 32, 33, 600, 2047, 2048, 9000, 32_769, 100_000];
+const LENS: [usize; 15] =
+    [0, 1, 8, 8, 8, 17, 32, 33, 600, 2047, 2048, 9000, 65_537, 100_000, 200_000];
 
 /// As length, tag and salt.
 fn messages(random: &mut Rng) -> Vec<(usize, u64, usize)> {
