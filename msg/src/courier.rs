@@ -307,7 +307,7 @@ impl Courier {
             small && len + size_of::<Offer>() <= link.max_payload_bytes && link.budget.affords(len);
         // Only lending lets the receiver go ahead while the sender computes.
         let relayed = !small
-            && (send.attended || len < SHORT_RENDEZVOUS_BYTES)
+            && (send.attended || (link.is_ring && len < SHORT_RENDEZVOUS_BYTES))
             && peer.is_some_and(|peer| self.driver.shortcut().relays_faster(peer, len));
         // Whatever cannot be lent, be it gathered or one key too many, goes through ordinary slots.
         let key = match (peer, send.data.pieces()) {
