@@ -41,6 +41,7 @@ fn a_bad_value_names_the_variable_and_what_it_takes() {
     for (name, value) in [
         ("TAUTLINE_EAGER_BUDGET", "2G"),
         ("TAUTLINE_EAGER_LIMIT", "-1"),
+        ("TAUTLINE_EAGER_LIMIT", "184467440737095516155"),
         ("TAUTLINE_JOIN_TIMEOUT", "30"),
         ("TAUTLINE_HOST_TIMEOUT", "100000000000years"),
         ("TAUTLINE_SHM_RING_SIZE", "100k"),

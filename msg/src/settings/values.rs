@@ -31,6 +31,8 @@ pub fn number<T: FromStr + PartialOrd>(text: &str, range: impl RangeBounds<T>) -
 
 /// Bytes or items, where `k`, `kB` and `KiB` all mean 1,024.
 pub fn size<T: TryFrom<u64> + PartialOrd>(text: &str, range: impl RangeBounds<T>) -> Option<T> {
+    // With 20 digits or more, the parser's rounding can overflow.
+    let text = Some(text).filter(|text| text.bytes().filter(u8::is_ascii_digit).count() < 20)?;
     let size = parse_size::Config::new().with_binary().parse_size(text).ok()?;
     T::try_from(size).ok().filter(|size| range.contains(size))
 }
