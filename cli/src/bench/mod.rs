@@ -50,8 +50,11 @@ pub struct Args {
 }
 
 fn size(text: &str) -> std::result::Result<usize, String> {
-    let bytes = parse_size::Config::new().with_binary().parse_size(text.trim());
-    let bytes = bytes.ok().filter(|&bytes| bytes <= MAX_SIZE_BYTES);
+    // With 20 digits or more, the parser's rounding can overflow.
+    let short = Some(text.trim()).filter(|text| text.len() < 20);
+    let bytes =
+        short.and_then(|text| parse_size::Config::new().with_binary().parse_size(text).ok());
+    let bytes = bytes.filter(|&bytes| bytes <= MAX_SIZE_BYTES);
     bytes
         .map(|bytes| bytes as usize)
         .ok_or("a size is at most 16 GiB, written like 8, 4k or 1MiB".into())

@@ -18,6 +18,8 @@ use crate::sync::Fencing;
 
 /// A stream of messages lets a transfer advance once in so many.
 const MESSAGES_PER_CHUNK: u8 = 64;
+/// How many chunks one poll copies where ranks share CPUs.
+const CROWDED_CHUNKS: u32 = 4;
 
 /// Below this, a shared read loses to the ring however far apart the two CPUs are.
 const RELAYED_BYTES: usize = 96 << 10;
@@ -138,7 +140,10 @@ impl Link {
             self.messages_since_chunk += 1;
             if arrival.is_none() || self.messages_since_chunk == MESSAGES_PER_CHUNK {
                 (self.messages_since_chunk, self.active) = (0, true);
-                self.transfers.advance(&self.remote, board, self.id, reports);
+                // A crowded wait gives its CPU away after each poll.
+                for _ in 0..if self.remote.crowded { CROWDED_CHUNKS } else { 1 } {
+                    self.transfers.advance(&self.remote, board, self.id, reports);
+                }
             }
         }
         arrival

@@ -64,6 +64,8 @@ pub(super) struct Link {
     pub starved: bool,
     /// The poll after which it was last written to.
     pub written_in: u64,
+    /// How many frames followed the first since that poll.
+    pub burst: u8,
     pub gathering: Gathering,
 
     /// Why the stream is dead. It is reported once all that had arrived has been handed up.
@@ -91,6 +93,7 @@ impl Link {
             dirty: false,
             starved: false,
             written_in: 0,
+            burst: 0,
             gathering: Gathering::default(),
             fault: None,
             ending: false,

@@ -19,6 +19,8 @@ use crate::event::Posted;
 const SMALL_BYTES: usize = 17 << 10;
 /// Coalescing stops short of the kernel's largest segment, so that the peer can start on it.
 const BATCH_BYTES: usize = 60 << 10;
+/// Frames between two polls that make a burst long.
+const LONG_BURST: u8 = 32;
 
 pub(super) struct Writer {
     /// Counts polls, from 1.
@@ -59,7 +61,10 @@ impl Writer {
         }
         link.prompting.stop_resting();
         let head = Head { kind, header: frame.header, len: frame.len }.encode();
-        let coalesce = link.blocked || (small && in_burst && queued_len + frame_len < BATCH_BYTES);
+        // After a long burst another is likely, and its first frame is not worth a segment.
+        let hold = in_burst || link.burst >= LONG_BURST;
+        link.burst = if in_burst { link.burst.saturating_add(1) } else { 0 };
+        let coalesce = link.blocked || (small && hold && queued_len + frame_len < BATCH_BYTES);
 
         let mut taken = 0;
         if !coalesce {
