@@ -195,17 +195,17 @@ fn a_failed_write_leaves_the_verdict_to_what_had_arrived() {
 }
 
 #[test]
-fn a_burst_is_one_direct_write_and_one_flush() {
+fn a_burst_is_one_flush_and_starts_with_a_direct_write_unless_the_last_was_long() {
     on_both_engines(|mut rig| {
-        for _ in 0..2 {
-            assert_eq!(rig.send(0, &[]), Posted::Done);
-            assert!((1..64).all(|number| rig.send(number, &[]) == Posted::InFlight));
+        for (count, direct) in [(8, true), (64, true), (64, false), (8, false), (8, true)] {
+            assert_eq!(rig.send(0, &[]), if direct { Posted::Done } else { Posted::InFlight });
+            assert!((1..count).all(|number| rig.send(number, &[]) == Posted::InFlight));
             assert_eq!(rig.completed(), []);
             rig.poll();
-            assert_eq!(rig.completed(), Vec::from_iter(1..64));
-            let mut bytes = [0; 64 * HEAD_BYTES];
+            assert_eq!(rig.completed(), Vec::from_iter(u64::from(direct)..count));
+            let mut bytes = vec![0; count as usize * HEAD_BYTES];
             rig.far.read_exact(&mut bytes).unwrap();
-            assert_eq!(bytes[..], Vec::from_iter((0..64).flat_map(|number| head(0, number, 0))));
+            assert_eq!(bytes, Vec::from_iter((0..count).flat_map(|number| head(0, number, 0))));
             rig.reports.clear();
         }
     });
