@@ -4,7 +4,6 @@ mod blobs;
 mod engine;
 mod forgery;
 #[cfg(not(fuzzing))]
-#[path = "../../../driver/src/fuzzing/input.rs"]
 pub(crate) mod input;
 
 #[cfg(fuzzing)]
