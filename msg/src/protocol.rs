@@ -55,6 +55,8 @@ pub(crate) enum News {
     /// An operation has failed for want of a process that left in good order. Others may now wait
     /// for this rank in vain, so it must count as a failure everywhere.
     Missed(ProcessId),
+    /// A process that has ended and been replaced is out of the job, and is a guest from now on.
+    Dismissed(ProcessId),
     /// A communicator has been marked as revoked. It may have been destroyed since.
     Revoked(CommId),
     /// A communicator is gone from the table.

@@ -182,6 +182,11 @@ impl<R, M> Matcher<R, M> {
         self.unexpected.get(place)
     }
 
+    /// Every unexpected message, in no particular order.
+    pub fn messages(&self) -> impl Iterator<Item = &M> {
+        self.unexpected.iter().map(|(_, message)| message)
+    }
+
     #[inline(always)]
     pub fn take_message(&mut self, place: Place) -> (Label, M) {
         self.unexpected.remove(place)

@@ -98,6 +98,11 @@ impl<T: Keyed, const N: usize> Queue<T, N> {
         self.nodes[place.0 as usize].value()
     }
 
+    /// Every entry, in no particular order.
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
+        self.nodes.iter().filter_map(|node| node.value.as_ref())
+    }
+
     #[inline(always)]
     pub fn push(&mut self, value: T) -> (Place, &mut T) {
         if self.vacant == NONE {

@@ -14,7 +14,7 @@ use crate::wire::{Carriage, Channel, Head, Kind, Offer, Refusal, Violation, spli
 
 /// A message that no receive has matched yet. `D` holds whatever data came with it.
 pub(crate) struct Arrived<D> {
-    from: ProcessId,
+    pub(super) from: ProcessId,
     /// The sender's name for a send that waits for an answer.
     send: Option<u64>,
     body: Body<D>,
