@@ -49,6 +49,13 @@ impl Chores {
         self.0.iter().any(|&(_, planned)| planned == chore)
     }
 
+    pub fn subjects(&self) -> impl Iterator<Item = ProcessId> {
+        self.0.iter().filter_map(|&(_, chore)| match chore {
+            Chore::Fence(process, _) | Chore::Presume(process) => Some(process),
+            Chore::Release | Chore::Accuse => None,
+        })
+    }
+
     pub fn alarm(&self) -> Option<Instant> {
         self.0.iter().map(|&(at, _)| at).min()
     }

@@ -63,8 +63,12 @@ impl Gossip {
         }
     }
 
+    pub fn neighbours(&self) -> impl Iterator<Item = ProcessId> {
+        self.neighbours.iter().map(|neighbour| neighbour.process)
+    }
+
     pub fn watches(&self, process: ProcessId) -> bool {
-        self.neighbours.iter().any(|neighbour| neighbour.process == process)
+        self.neighbours().any(|neighbour| neighbour == process)
     }
 
     /// Stops awaiting a neighbour's greeting, and says whether it was awaited.

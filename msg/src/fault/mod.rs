@@ -5,6 +5,7 @@
 mod agreement;
 mod api;
 mod chores;
+mod dismissal;
 mod events;
 mod frames;
 mod gossip;
@@ -149,6 +150,7 @@ impl Protocol for Faults {
         self.notice.advance(core, courier);
         self.agreements.advance(core, courier, &mut self.notice);
         self.redirects.advance(core, courier, &mut self.notice);
+        dismissal::advance(self, core, courier);
     }
 
     fn alarm(&self) -> Option<Instant> {

@@ -28,6 +28,8 @@ pub(super) struct Notice {
     pub events: Events,
     /// Ranks that have a new holder, for the redirect policy to collect.
     pub arrivals: Vec<u32>,
+    /// Whether a process of the job has come or ended, for [`super::dismissal`] to collect.
+    pub has_turnover: bool,
     /// Whether this endpoint has ever lost a link by its own fault.
     pub has_local_fault: bool,
     /// Why this endpoint takes no part in the job any more.
@@ -77,6 +79,11 @@ impl Notice {
 
     pub fn alarm(&self) -> Option<Instant> {
         self.chores.alarm()
+    }
+
+    /// The processes that it has yet to deal with.
+    pub fn processes(&self) -> impl Iterator<Item = ProcessId> {
+        self.gossip.neighbours().chain(self.chores.subjects())
     }
 
     pub fn on_fates(
@@ -181,6 +188,7 @@ impl Notice {
             return;
         };
         self.has_local_fault |= cause == Cause::LocalFault;
+        self.has_turnover |= self.roster.record(process).is_some();
         let was_awaited = self.gossip.stop_awaiting(process) && self.me().incarnation == 0;
         let fate = match cause {
             Cause::LocalFault => Fate::Alive,
@@ -394,11 +402,15 @@ impl Notice {
             return None;
         }
         self.roster.enrol(process, rank, address.incarnation());
+        self.has_turnover = true;
         if is_latest {
             self.roster.seat(process, address.host() == courier.driver.address().host());
             self.gossip.hurry(&self.roster);
             self.neighbours_changed = true;
             self.arrivals.push(rank);
+        } else if self.roster.has_dismissed(rank, address.incarnation()) {
+            self.roster.raise(process, Fate::Failed(Cause::Crashed));
+            verdict::turn_away(courier, peer);
         } else {
             self.learn(core, courier, process, Fate::Failed(Cause::Crashed));
         }

@@ -142,6 +142,11 @@ impl Revokes {
         }
     }
 
+    /// The groups that a notice is still going round.
+    pub fn groups(&self) -> impl Iterator<Item = &Arc<Members>> {
+        self.relays.values().map(|relay| &relay.members)
+    }
+
     pub fn is_quiet(&self) -> bool {
         self.relays.is_empty()
     }

@@ -28,8 +28,10 @@ struct Seat {
 pub(super) struct Roster {
     /// This process's.
     pub rank: u32,
-    /// By [`ProcessId::index`]. Processes from outside the job have none.
+    /// By [`ProcessId::index`]. Guests have none.
     records: Vec<Option<Record>>,
+    /// By rank: the highest incarnation whose record has been dropped.
+    dismissed: BTreeMap<u32, u32>,
     seats: Vec<Seat>,
     /// The ranks whose holders are on this host.
     local: BTreeSet<u32>,
@@ -67,11 +69,11 @@ impl Roster {
     }
 
     pub fn record(&self, process: ProcessId) -> Option<&Record> {
-        self.records.get(process.index())?.as_ref()
+        self.records.get(process.index())?.as_ref().filter(|record| record.process == process)
     }
 
     pub fn record_mut(&mut self, process: ProcessId) -> Option<&mut Record> {
-        self.records.get_mut(process.index())?.as_mut()
+        self.records.get_mut(process.index())?.as_mut().filter(|record| record.process == process)
     }
 
     /// Whether the job has given a process up, although its last frames may still come in.
@@ -95,11 +97,31 @@ impl Roster {
         self.record(self.seats[rank as usize].holder).expect("every holder has a record")
     }
 
+    /// The incarnations that do not hold their rank, except those that the world names for ever.
+    pub fn superseded(&self) -> impl Iterator<Item = ProcessId> {
+        let later = self.records[self.seats.len()..].iter().flatten();
+        later.filter(|it| self.seats[it.rank as usize].holder != it.process).map(|it| it.process)
+    }
+
+    /// Drops the record of a superseded incarnation.
+    pub fn dismiss(&mut self, process: ProcessId) {
+        if let Some(Record { rank, incarnation, .. }) = self.records[process.index()].take() {
+            let highest = self.dismissed.entry(rank).or_default();
+            *highest = incarnation.max(*highest);
+        }
+    }
+
+    /// Whether an incarnation that has no record may have had one. It has then ended for certain.
+    pub fn has_dismissed(&self, rank: u32, incarnation: u32) -> bool {
+        self.dismissed.get(&rank).is_some_and(|&highest| incarnation <= highest)
+    }
+
     /// Adds a live incarnation, which holds no rank until it is seated.
     pub fn enrol(&mut self, process: ProcessId, rank: u32, incarnation: u32) {
+        let reported = self.has_dismissed(rank, incarnation);
         self.records.resize(self.records.len().max(process.index() + 1), None);
         self.records[process.index()] =
-            Some(Record { process, rank, incarnation, fate: Fate::Alive, reported: false });
+            Some(Record { process, rank, incarnation, fate: Fate::Alive, reported });
     }
 
     /// Gives an enrolled process its rank. The first holders must be seated in rank order.

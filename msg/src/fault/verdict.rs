@@ -1,6 +1,6 @@
 //! Making a verdict on a process take effect at this endpoint.
 
-use tautline_driver::{Failure, Lane, Posted};
+use tautline_driver::{Failure, Lane, Peer, Posted};
 
 use super::frames::{Run, is_orderly};
 use super::gossip;
@@ -24,6 +24,13 @@ pub(super) fn fence(core: &Core, courier: &mut Courier, process: ProcessId, caus
     if let Some(peer) = core.processes[process].peer {
         courier.driver.fence(peer, Failure::new(cause, detail));
     }
+}
+
+/// Fences off anew a process that had been forgotten. If it has made a link, nothing more that it
+/// has sent is handed up.
+pub(super) fn turn_away(courier: &mut Courier, peer: Peer) {
+    let cause = if courier.driver.link(peer).is_some() { Cause::Evicted } else { Cause::Crashed };
+    courier.driver.fence(peer, Failure::new(cause, "it has been replaced"));
 }
 
 /// Makes a failed member of a process that had seemed to leave in good order.

@@ -8,11 +8,13 @@ use std::time::{Duration, Instant};
 
 use tautline_driver::Failure;
 
+use super::receive;
 use super::send::{self, Mode, Phase};
 use crate::Cause;
 use crate::error::{Delivery, Error};
 use crate::protocol::Family;
-use crate::state::{CommId, Core, ProcessId, RequestId};
+use crate::state::{CommId, Core, ProcessId, RequestId, State};
+use crate::wire::Channel;
 
 /// A communicator's redirect policy, and the sends under it.
 pub(crate) struct Redirect {
@@ -24,7 +26,7 @@ pub(crate) struct Redirect {
 
 /// While a rank has one, all sends to it are parked.
 struct Hold {
-    /// The process that they had gone to.
+    /// The process that they had gone to, which may have been forgotten since.
     lost: ProcessId,
     since: Option<Instant>,
 }
@@ -91,6 +93,27 @@ pub(crate) fn hold_if_used(core: &mut Core, comm: CommId, rank: u32, lost: Proce
     {
         policy.holds.entry(rank).or_insert(Hold { lost, since: None });
     }
+}
+
+/// Shows `visit` the other side of each request and unexpected message under the policy. Unlike in
+/// any other communicator of the job, that may be a member no longer.
+pub(crate) fn visit_partners(core: &mut Core, mut visit: impl FnMut(ProcessId)) {
+    for comm in core.contexts.ids() {
+        let context = &mut core.contexts[comm];
+        if context.redirect.is_some() {
+            context.matcher(Channel::User).messages().for_each(|message| visit(message.from));
+        }
+    }
+    let partners = core.requests.unfinished().filter_map(|(_, request)| match &request.state {
+        _ if core.contexts[request.comm].redirect.is_none() => None,
+        State::Send(send) => Some(send.to),
+        State::Receive(receive) => match &receive.phase {
+            receive::Phase::Claimed(_, message) => Some(message.from),
+            _ => receive.needs(),
+        },
+        _ => None,
+    });
+    partners.for_each(visit);
 }
 
 /// Repeats or fails the parked sends for which it is time, and says when to call again.

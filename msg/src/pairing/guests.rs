@@ -1,4 +1,5 @@
-//! Parting from processes outside the job once nothing needs them, and freeing what they held.
+//! Parting from processes outside the job once nothing needs them, and freeing what they held. The
+//! job's own dead go the same way, once it has dismissed them.
 //!
 //! A guest whose link has just come up is left alone, since its invitation is on the way. Either
 //! side may part while the other invites it anew; the connector then dials again.

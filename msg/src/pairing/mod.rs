@@ -306,6 +306,7 @@ impl Protocol for Pairing {
                 self.invitations.retain(|invitation| invitation.process != process);
                 self.guests.review(core, process);
             }
+            News::Dismissed(process) => self.guests.review(core, process),
             News::Destroyed(comm) => self.on_destroyed(core, comm),
             News::Credit(_) | News::Alarm(_) => self.guests.nudge(core),
             News::Closing => {

@@ -29,7 +29,8 @@ pub(crate) struct Process {
     /// Set once its last message has been handled.
     pub failure: Option<Failure>,
     pub link: Option<Box<Link>>,
-    /// Whether it is from outside the job, and so is forgotten once nothing needs it.
+    /// Whether it is from outside the job or has been dismissed from it, and so is forgotten once
+    /// nothing needs it.
     pub is_guest: bool,
 }
 

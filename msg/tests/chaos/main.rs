@@ -11,6 +11,7 @@ mod redirected;
 mod scenario;
 mod simulation;
 mod soak;
+mod turnover;
 mod workload;
 
 /// The number in an environment variable, if that is set.

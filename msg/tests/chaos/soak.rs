@@ -1,5 +1,5 @@
 //! The workload for a long time, on shared memory and TCP at once, while two ranks are killed again
-//! and again. What the other three hold must stay flat, but for a record of each dead process.
+//! and again. What the other three hold must stay flat.
 
 use std::cell::RefCell;
 use std::time::Duration;
@@ -19,9 +19,6 @@ const PATIENCE: Duration = Duration::from_secs(300);
 const SAMPLES: u32 = 400;
 /// Ranks rest together after this many verdicts, so that most kills still strike in traffic.
 const BURST: u64 = 16;
-
-/// A rank keeps this much at most about a dead process, so as to fence it off for good.
-const RECORD_KIB: i64 = 1;
 
 /// What is sampled, how, and by how much its median may rise from the second quarter to the last.
 type Gauge = (&'static str, fn() -> i64, i64);
@@ -78,7 +75,7 @@ impl Life {
         self.rested = (burst, self.age(), time(ClockId::ProcessCPUTime));
     }
 
-    fn judge(&self, kills: usize) {
+    fn judge(&self) {
         let messages: u64 = self.messages.iter().map(|(all, _)| all).sum();
         let Self { rounds, communicators, .. } = self;
         let mut report = format!(
@@ -94,8 +91,7 @@ impl Life {
                 *values.select_nth_unstable((to - from) / 2).1
             });
             report += &format!("\n  rank {} {name}, by quarter: {medians:?}", rank());
-            let records = if name.ends_with("KiB") { kills as i64 / 2 * RECORD_KIB } else { 0 };
-            is_flat &= medians[3] - medians[1] <= slack + records;
+            is_flat &= medians[3] - medians[1] <= *slack;
         }
         assert!(is_flat, "something grows at {report}");
         println!("{report}");
@@ -105,6 +101,8 @@ impl Life {
 impl Witness for RefCell<Life> {
     fn begins(&self, verdicts: u64, comm: &Comm<'_>) {
         assert_eq!(comm.size(), SIZE as usize, "a repair has failed");
+        // A thousand events would be kept for it otherwise.
+        while comm.endpoint().poll_failure().is_some() {}
         let life = &mut *self.borrow_mut();
         life.rest(verdicts / BURST);
         let age = life.age();
@@ -169,7 +167,7 @@ fn memory_and_descriptors_stay_flat_through_traffic_and_kills() {
         let workload = Workload { seed, rounds: 100, longest_bytes: 70_000, patience };
         assert_eq!(workload.run(&endpoint, &life).unwrap(), SIZE as usize);
         if !is_victim {
-            life.borrow().judge(victims.len());
+            life.borrow().judge();
         }
     });
     let report = report.expect("it is the only job").unwrap_or_else(|why| panic!("{why}"));

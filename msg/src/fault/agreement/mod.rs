@@ -130,6 +130,17 @@ impl Agreements {
         Ok(request)
     }
 
+    /// The groups of those that are open.
+    pub fn groups(&self) -> impl Iterator<Item = &Arc<Members>> {
+        self.open.values().map(|agreement| &agreement.members)
+    }
+
+    /// The processes that have spoken in those that this rank has yet to enter.
+    pub fn early_speakers(&self) -> impl Iterator<Item = ProcessId> {
+        let words = self.series.values().flat_map(|series| series.early.values());
+        words.flat_map(|by_sender| by_sender.keys().copied())
+    }
+
     pub fn take_decision(&mut self, request: RequestId) -> Option<Ballot> {
         self.kept.remove(&request)
     }

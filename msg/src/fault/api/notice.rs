@@ -93,7 +93,10 @@ impl Comm<'_> {
         let process = context.members[rank as usize];
         let Engine { core, courier, protocols, .. } = &mut *engine;
         protocols.faults.notice.condemn(core, courier, process, Cause::Evicted);
-        engine.wait_until(None, |engine| engine.core.processes[process].failure.is_some());
+        // In a redirecting communicator, it may be replaced and forgotten meanwhile.
+        engine.wait_until(None, |engine| {
+            engine.core.processes.get(process).is_none_or(|it| it.failure.is_some())
+        });
         Ok(())
     }
 }

@@ -1,0 +1,155 @@
+//! An incarnation that has been forgotten while it lives, and then calls or is mentioned.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use super::*;
+use crate::engine::Engine;
+use crate::fault::agreement::Ballot;
+use crate::fault::frames::FaultKind;
+use crate::sim::Network;
+use crate::state::Note;
+use crate::{Address, Cause, Endpoint, Reach, Secret, Settings, Transport, Unjoined};
+
+const MOMENT: Duration = Duration::from_millis(5);
+const PATIENCE: Duration = Duration::from_secs(100);
+
+/// Rank 0 of two, and the first four incarnations of rank 1, which all hang before they join.
+fn job(settings: &Settings, open: impl Fn(&Settings) -> Unjoined) -> (Endpoint, [Unjoined; 4]) {
+    let me = open(settings);
+    let others = [0, 1, 2, 3].map(|at| open(&settings.clone().driver(|it| it.incarnation = at)));
+    let addresses = [me.address().clone(), others[0].address().clone()];
+    (me.join(&addresses).unwrap(), others)
+}
+
+fn simulated(network: &Network) -> (Endpoint, [Unjoined; 4]) {
+    job(&Settings::default(), |settings| crate::sim::open(network, settings).unwrap())
+}
+
+/// Queues the gossip that a process has taken rank 1, as if from this rank itself.
+fn mention(endpoint: &Endpoint, address: &Address) {
+    let processes = &mut endpoint.engine().core.processes;
+    let note = Note::with_payload(FaultKind::Arrival.head(1, 0), &address.to_bytes());
+    processes.note(processes.me, note);
+}
+
+fn replace(endpoint: &Endpoint, address: &Address) {
+    mention(endpoint, address);
+    assert_eq!(endpoint.wait_failure(PATIENCE).unwrap().incarnation, address.incarnation() - 1);
+}
+
+fn knows(engine: &Engine, address: &Address) -> bool {
+    let Engine { core, courier, .. } = engine;
+    core.processes.iter().any(|(process, _)| courier.address_of(core, process) == Some(address))
+}
+
+/// Checks that rank 1 is where it was, that nothing is reported, and that nothing is kept.
+fn check_unmoved(endpoint: &Endpoint, stale: &Address) {
+    assert!(endpoint.wait_failure(MOMENT).is_none());
+    let deadline = endpoint.now() + PATIENCE;
+    assert!(endpoint.engine().wait_until(Some(deadline), |engine| !knows(engine, stale)));
+    assert!(endpoint.poll_failure().is_none());
+    assert_eq!(endpoint.wait_replacement(1, MOMENT).unwrap(), 2);
+}
+
+type Part<'a> = Box<dyn FnOnce() + Send + 'a>;
+
+/// Incarnation 1 wakes up once it is forgotten, sends, and connects or is connected to.
+fn come_back(
+    (endpoint, [_first, stale, holder, _]): (Endpoint, [Unjoined; 4]),
+    is_called: bool,
+    run: impl FnOnce([Part<'_>; 2]),
+) {
+    let addresses = &[endpoint.address(), stale.address().clone()];
+    [&addresses[1], holder.address()].into_iter().for_each(|it| replace(&endpoint, it));
+    assert!(!knows(&endpoint.engine(), &addresses[1]));
+    // It orders nothing else.
+    let is_over = &AtomicBool::new(false);
+    let survive = move || {
+        let comm = endpoint.redirecting(0, 0..2, PATIENCE).unwrap();
+        let lookout = endpoint.incoming(()).unwrap();
+        if is_called {
+            assert!(endpoint.connect(&addresses[1], PATIENCE).unwrap_err().cause().is_some());
+        }
+        while !is_over.load(Ordering::Relaxed) {
+            assert!(endpoint.accept(MOMENT).is_err());
+        }
+        assert!(comm.try_probe(1, 0).unwrap().is_none());
+        assert!(!lookout.is_done(), "its invitation was heard");
+        drop(lookout);
+        check_unmoved(&endpoint, &addresses[1]);
+        let _ = endpoint.close_by(Duration::ZERO);
+    };
+    let wake = move || {
+        let endpoint = stale.join(addresses).unwrap();
+        let _send = endpoint.redirecting(0, 0..2, MOMENT).unwrap().isend(0, 0, vec![1u8]).unwrap();
+        let outcome = endpoint.connect(&addresses[0], PATIENCE);
+        is_over.store(true, Ordering::Relaxed);
+        assert_eq!(outcome.unwrap_err().cause(), Some(Cause::Unreachable));
+    };
+    run([Box::new(survive), Box::new(wake)]);
+}
+
+#[test]
+fn a_forgotten_incarnation_that_comes_back_is_neither_member_nor_guest() {
+    for seed in 0..32 {
+        let network = Network::new(seed, Default::default());
+        come_back(simulated(&network), seed % 2 == 0, |parts| {
+            network.run_each(parts, |_, part| part()).unwrap();
+        });
+    }
+    for transport in [Transport::Shm, Transport::Tcp] {
+        let settings = Settings::default().transport(transport).crowded(true);
+        let open = |it: &Settings| Unjoined::open(it, &Secret::new("shared"), Reach::Host).unwrap();
+        come_back(job(&settings, open), false, |parts| {
+            std::thread::scope(|scope| parts.into_iter().for_each(|part| _ = scope.spawn(part)));
+        });
+    }
+}
+
+#[test]
+fn late_gossip_of_a_forgotten_incarnation_changes_nothing() {
+    let (endpoint, others) = simulated(&Network::new(0, Default::default()));
+    others[1..3].iter().for_each(|it| replace(&endpoint, it.address()));
+    for _ in 0..3 {
+        check_unmoved(&endpoint, others[1].address());
+        mention(&endpoint, others[1].address());
+    }
+    check_unmoved(&endpoint, others[1].address());
+}
+
+#[test]
+fn a_late_repair_takes_a_forgotten_incarnation_on_as_dead() {
+    let (endpoint, others) = simulated(&Network::new(0, Default::default()));
+    others[1..3].iter().for_each(|it| replace(&endpoint, it.address()));
+    let take_on = |newcomer: &Unjoined| {
+        let Engine { core, courier, protocols, .. } = &mut *endpoint.engine();
+        let Faults { notice, repairs, .. } = &mut protocols.faults;
+        let world = core.contexts[endpoint.world_id()].members.clone();
+        let newcomers = [(1, newcomer.address().clone())].into();
+        let ballot = Ballot { newcomers, ..Ballot::default() };
+        repairs.take_on((core, courier, notice), &world, (0, ballot));
+        repairs.crew.as_ref().unwrap()[1]
+    };
+    assert!(!knows(&endpoint.engine(), others[1].address()));
+    let member = take_on(&others[1]);
+    assert!(endpoint.wait_failure(PATIENCE).is_none());
+    let failure = endpoint.engine().core.processes[member].failure.clone();
+    assert_eq!(failure.unwrap().cause(), Cause::Crashed);
+
+    take_on(&others[2]);
+    replace(&endpoint, others[3].address());
+    assert!(!knows(&endpoint.engine(), others[1].address()));
+    assert!(knows(&endpoint.engine(), others[2].address()), "it is in the crew");
+}
+
+#[test]
+fn an_eviction_returns_although_its_process_is_forgotten_meanwhile() {
+    let (endpoint, others) = simulated(&Network::new(0, Default::default()));
+    replace(&endpoint, others[1].address());
+    let comm = endpoint.redirecting(0, 0..2, PATIENCE).unwrap();
+    mention(&endpoint, others[2].address());
+    comm.evict(1).unwrap();
+    assert_eq!(endpoint.poll_failure().unwrap().cause, Cause::Evicted);
+    check_unmoved(&endpoint, others[1].address());
+}
