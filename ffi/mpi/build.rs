@@ -59,7 +59,7 @@ fn export(declaration: &str) -> String {
         "MPI_Comm" | "MPI_Win" => Some(format!("{name}.into()")),
         _ => None,
     });
-    let subject = subject.unwrap_or_else(|| "MPI_COMM_SELF.into()".to_owned());
+    let subject = subject.unwrap_or_else(|| "Subject::Nothing".to_owned());
     let mut body = format!("calls::{name}({actual})");
     if result == "int" {
         // From these, too, the program can learn that a freed receive has its message.

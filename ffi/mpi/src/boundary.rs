@@ -20,7 +20,7 @@ pub fn hurry(express: impl FnOnce() -> Option<()>, general: impl FnOnce() -> c_i
     match catch(express) {
         Ok(Some(())) => MPI_SUCCESS,
         Ok(None) => general(),
-        Err(why) => raise("a transfer", MPI_COMM_SELF.into(), Error::new(MPI_ERR_INTERN, why)),
+        Err(why) => raise("a transfer", Subject::Nothing, Error::new(MPI_ERR_INTERN, why)),
     }
 }
 

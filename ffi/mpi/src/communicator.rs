@@ -55,6 +55,7 @@ pub fn define_predefined(world: Comm<'static>) -> Result {
 pub fn forget_all() {
     WORLD.set(None);
     COMMUNICATORS.clear();
+    crate::handler::choose_fallback();
 }
 
 impl Communicator {

@@ -18,6 +18,8 @@ type Function = Callback<MPI_Comm_errhandler_function>;
 pub enum Subject {
     Comm(MPI_Comm),
     Win(MPI_Win),
+    /// As for all the calls that any thread may make at any time.
+    Nothing,
 }
 
 /// The object that a request belongs to, which lives as long as the request.
@@ -38,6 +40,12 @@ pub enum Kind {
 /// A handler is nothing but its function, so each function gets one handle, which is never freed.
 /// Any thread may free a handle at any time, which looks here.
 static HANDLERS: Mutex<Vec<(Kind, Function)>> = Mutex::new(Vec::new());
+
+/// The handle and the handler that hear of an error without an object. Any thread may look.
+static FALLBACK: Mutex<(usize, MPI_Errhandler)> = Mutex::new(INITIAL);
+
+/// Before `MPI_Init` and after `MPI_Finalize`.
+const INITIAL: (usize, MPI_Errhandler) = (MPI_COMM_SELF.0, MPI_ERRORS_ARE_FATAL);
 
 /// Above every predefined handle.
 const FIRST_HANDLE: usize = 1 << 32;
@@ -104,24 +112,30 @@ pub fn check(handler: MPI_Errhandler, kind: Kind) -> Result<MPI_Errhandler> {
     Ok(handler)
 }
 
-/// Runs the handler, and returns what the call is to return.
+/// Must follow each change to the handlers of the predefined communicators.
+pub fn choose_fallback() {
+    let of = |comm| Owner::of(comm).ok()?.handler();
+    // An error without an object belongs to MPI_COMM_SELF since MPI-4, and to the world before.
+    let own = of(MPI_COMM_SELF).filter(|&own| own != INITIAL);
+    *lock(&FALLBACK) = own.or_else(|| of(MPI_COMM_WORLD)).unwrap_or(INITIAL);
+}
+
+/// Runs the handler, and returns what the call is to return. Without an object, it touches no
+/// `Serial`.
 pub fn raise(call: &str, subject: Subject, error: Error) -> c_int {
     let (class, detail) = (error.class(), format!("{call}: {}", error.detail()));
-    glossary().latest.insert(class, detail.clone());
+    if describe(class).is_some() {
+        glossary().latest.insert(class, detail.clone());
+    }
     let owner = error.owner().cloned().or_else(|| match subject {
         Subject::Comm(comm) => Owner::of(comm).ok(),
         Subject::Win(win) => window::get(win).ok().map(Owner::Win),
+        Subject::Nothing => None,
     });
-    let found = owner.as_ref().and_then(Owner::handler);
-    let found = found.filter(|&(handle, _)| handle != MPI_COMM_SELF.0 || has_own_handler());
-    // An error without an object belongs to MPI_COMM_SELF since MPI-4, and to the world before.
-    let found = found.or_else(|| {
-        let comm = if has_own_handler() { MPI_COMM_SELF } else { MPI_COMM_WORLD };
-        Owner::of(comm).ok()?.handler()
-    });
+    let found = owner.as_ref().and_then(Owner::handler).filter(|&found| found != INITIAL);
     let code = error.code();
     drop((owner, error));
-    let (handle, handler) = found.unwrap_or((MPI_COMM_SELF.0, MPI_ERRORS_ARE_FATAL));
+    let (handle, handler) = found.unwrap_or_else(|| *lock(&FALLBACK));
     match created(handler) {
         Some((_, function)) => function.call(handle, class),
         None if handler == MPI_ERRORS_RETURN => {}
@@ -132,8 +146,4 @@ pub fn raise(call: &str, subject: Subject, error: Error) -> c_int {
         }
     }
     code
-}
-
-fn has_own_handler() -> bool {
-    communicator::get(MPI_COMM_SELF).is_ok_and(|comm| comm.handler.get() != MPI_ERRORS_ARE_FATAL)
 }

@@ -43,6 +43,7 @@ mod prelude {
 
 #[allow(clippy::redundant_closure, reason = "every function is generated in the same way")]
 mod exports {
+    use crate::handler::Subject;
     use crate::prelude::*;
     use crate::{boundary, calls, express};
 

@@ -35,6 +35,11 @@ pub fn begun() -> Result<&'static Begun> {
     BEGUN.get().ok_or_else(not_running)
 }
 
+/// Whether there is an [`endpoint`], for any thread to ask.
+pub fn check_running() -> Result {
+    if is_finalized() { Err(not_running()) } else { begun().map(drop) }
+}
+
 pub fn is_finalized() -> bool {
     // Acquire: pairs with the store in `finalize`.
     FINALIZED.load(Ordering::Acquire)

@@ -13,7 +13,7 @@ use crate::prelude::*;
 pub struct Serial<T>(T);
 
 // SAFETY: the library grants `MPI_THREAD_SERIALIZED` at most, so the program orders its calls. The
-// calls that any thread may make at any time touch no `Serial`, unless they fail.
+// calls that any thread may make at any time touch no `Serial`, even when they fail.
 unsafe impl<T> Sync for Serial<T> {}
 // SAFETY: as above.
 unsafe impl<T> Send for Serial<T> {}
@@ -78,7 +78,7 @@ pub fn is_predefined(handle: impl Handle) -> bool {
 
 #[cold]
 pub fn unknown<H: Handle>(handle: H) -> Error {
-    let why = match crate::runtime::endpoint() {
+    let why = match crate::runtime::check_running() {
         _ if handle == H::NULL => "is null",
         Err(error) if is_predefined(handle) => return error,
         _ => "has been freed, or is no such handle",

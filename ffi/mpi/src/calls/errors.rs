@@ -66,6 +66,7 @@ pub fn MPI_Errhandler_free(errhandler: Out<MPI_Errhandler>) -> Result {
 
 pub fn MPI_Comm_set_errhandler(comm: MPI_Comm, errhandler: MPI_Errhandler) -> Result {
     communicator::get(comm)?.handler.set(handler::check(errhandler, Kind::Comm)?);
+    handler::choose_fallback();
     Ok(())
 }
 

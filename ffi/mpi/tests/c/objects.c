@@ -131,7 +131,46 @@ static void any_thread_frees_handlers(void) {
     OK(MPI_Win_create_errhandler((MPI_Win_errhandler_function *)ignore, &handler));
 }
 
+static _Thread_local int heard;
+
+static void count_errors(MPI_Comm *comm, int *code, ...) {
+    (void)code;
+    heard += *comm == MPI_COMM_WORLD;
+}
+
+static void *fail_often(void *finished) {
+    enum { ROUNDS = 20000 };
+    int number;
+    EACH(i, ROUNDS) {
+        CHECK(MPI_Initialized(NULL) == MPI_ERR_ARG);
+        CHECK(MPI_Error_class(-1, &number) == MPI_ERR_ARG);
+        CHECK(MPI_Info_get_nkeys(MPI_INFO_NULL, &number) == MPI_ERR_INFO);
+        CHECK(MPI_Errhandler_free(&(MPI_Errhandler){MPI_ERRHANDLER_NULL}) == MPI_ERR_ERRHANDLER);
+    }
+    CHECK(heard == 4 * ROUNDS);
+    ++*(_Atomic int *)finished;
+    return NULL;
+}
+
+static void any_thread_may_fail_while_communicators_change(void) {
+    MPI_Errhandler handler;
+    MPI_Comm comm;
+    pthread_t threads[2];
+    _Atomic int finished = 0;
+    OK(MPI_Comm_create_errhandler(count_errors, &handler));
+    OK(MPI_Comm_set_errhandler(MPI_COMM_WORLD, handler));
+    EACH(i, 2) CHECK(!pthread_create(&threads[i], NULL, fail_often, &finished));
+    while (finished < 2) {
+        OK(MPI_Comm_dup(MPI_COMM_WORLD, &comm));
+        OK(MPI_Comm_free(&comm));
+    }
+    EACH(i, 2) CHECK(!pthread_join(threads[i], NULL));
+    OK(MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN));
+    CHECK(MPI_Finalized(NULL) == MPI_ERR_ARG && !heard);
+}
+
 MAIN(ROW(any_thread_frees_handlers, 1, PLAIN),
+     ROW(any_thread_may_fail_while_communicators_change, 1, PLAIN),
      ROW(groups_and_communicators, 4, PLAIN),
      ROW(cartesian_grids, 5, PLAIN),
      ROW(attributes_and_names, 1, PLAIN),
