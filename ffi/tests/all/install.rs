@@ -36,6 +36,44 @@ fn a_program_builds_through_pkg_config_shared_and_static() {
 }
 
 #[test]
+fn the_archive_offers_what_the_shared_library_does_and_no_more() {
+    let names = |option: &str, library: &str| {
+        let mut nm = Command::new("nm");
+        nm.args([option, "--defined-only", "--just-symbols"]).arg(Prefix::shared().join(library));
+        sorted_lines(&mut nm)
+    };
+    let (archive, api) =
+        (names("--extern-only", "lib/libtautline.a"), names("--dynamic", "lib/libtautline.so"));
+    assert_eq!(archive.iter().find(|name| !name.starts_with("tautline_")), None);
+    assert_eq!(archive, api);
+}
+
+#[test]
+fn the_archive_links_beside_another_rust_library() {
+    let (prefix, folder) = (Prefix::shared(), tempfile::tempdir().unwrap());
+    let [source, other, program] =
+        ["other.rs", "libother.a", "beside"].map(|name| folder.path().join(name));
+    let code = r#"
+        #[unsafe(no_mangle)]
+        extern "C" fn other_unwinds() -> bool {
+            std::panic::catch_unwind(|| std::panic::resume_unwind(Box::new(()))).is_err()
+        }"#;
+    fs::write(&source, code).unwrap();
+    // Optimised as a whole, it has a runtime of its own, as one from another compiler would.
+    let mut rustc = Command::new("rustc");
+    output(rustc.args(["--crate-type=staticlib", "-Clto"]).arg(source).arg("-o").arg(&other));
+    let ours = prefix.join("lib/libtautline.a");
+    for archives in [[&ours, &other], [&other, &ours]] {
+        let mut cc = prefix.compiler("tests/c/beside.c", &program);
+        cc.arg("-I").arg(prefix.join("include")).args(archives).args(["-ldl", "-lm"]);
+        output(
+            cc.args(cfg!(feature = "verbs").then_some(["-libverbs", "-lrdmacm"]).iter().flatten()),
+        );
+        assert_eq!(output(&mut prefix.job("-n 2", &program)), "ok\nok\n");
+    }
+}
+
+#[test]
 #[ignore = "needs a C++ compiler"]
 fn an_mpi_program_builds_through_the_wrappers() {
     let (prefix, folder) = (Prefix::shared(), tempfile::tempdir().unwrap());
