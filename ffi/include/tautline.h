@@ -51,7 +51,7 @@
 // An argument or a setting is wrong. Nothing was done.
 #define TAUTLINE_ERROR_INVALID 5
 
-// A stated limit was passed. Nothing was done.
+// A stated limit was passed, or memory has run out. Nothing was done.
 #define TAUTLINE_ERROR_LIMIT 6
 
 // Too many requests are open. Nothing was started: finish some and try again.

@@ -25,7 +25,7 @@ pub const TAUTLINE_ERROR_POINTER: i32 = 3;
 pub const TAUTLINE_ERROR_STALE: i32 = 4;
 /// An argument or a setting is wrong. Nothing was done.
 pub const TAUTLINE_ERROR_INVALID: i32 = 5;
-/// A stated limit was passed. Nothing was done.
+/// A stated limit was passed, or memory has run out. Nothing was done.
 pub const TAUTLINE_ERROR_LIMIT: i32 = 6;
 /// Too many requests are open. Nothing was started: finish some and try again.
 pub const TAUTLINE_ERROR_RETRY: i32 = 7;
@@ -223,6 +223,13 @@ impl From<tautline::Error> for Error {
             _ => TAUTLINE_ERROR_LOCAL,
         };
         Self::Library(result, error)
+    }
+}
+
+impl From<heap::NoMemory> for Error {
+    #[cold]
+    fn from(lack: heap::NoMemory) -> Self {
+        Self::new(TAUTLINE_ERROR_LIMIT, lack.to_string())
     }
 }
 

@@ -17,7 +17,7 @@ mod values;
 mod prelude {
     pub use std::ffi::{c_char, c_int, c_void};
 
-    pub use tautline_ffi_common::{Span, lock};
+    pub use tautline_ffi_common::{Span, heap, lock};
 
     pub use crate::error::*;
     pub use crate::pointer::{In, Out, Ptr, Tagged};

@@ -26,15 +26,16 @@ impl Wake for Bell {
     }
 }
 
+#[derive(Default)]
 pub struct Awaited {
-    /// `None` once a thread has taken the outcome.
+    /// `None` before it has begun, and once a thread has taken the outcome.
     kind: Mutex<Option<Kind>>,
     bell: Arc<Bell>,
 }
 
 impl Awaited {
-    pub fn new(kind: Kind) -> Self {
-        Self { kind: Mutex::new(Some(kind)), bell: Arc::default() }
+    pub fn set(&self, kind: Kind) {
+        *lock(&self.kind) = Some(kind);
     }
 
     pub fn cancel(&self) {

@@ -57,7 +57,6 @@ pub struct Kept {
 }
 
 /// Communicators, each with the timeout of its blocking calls.
-#[derive(Clone)]
 pub struct Comms {
     world: Option<(CommId, Option<Duration>)>,
     pub others: Table<(CommId, Option<Duration>)>,
@@ -97,7 +96,7 @@ impl Open {
 impl Kept {
     pub fn new() -> Self {
         Self {
-            comms: Comms { world: None, others: Table::new("communicator") },
+            comms: Comms::new(),
             groups: Table::new("group"),
             windows: Table::new("window"),
             regions: Table::new("region"),
@@ -106,6 +105,16 @@ impl Kept {
 }
 
 impl Comms {
+    pub fn new() -> Self {
+        Self { world: None, others: Table::new("communicator") }
+    }
+
+    /// As [`Table::mirror`].
+    pub fn mirror(&mut self, original: &Self) -> Result {
+        self.world = original.world;
+        self.others.mirror(&original.others)
+    }
+
     #[inline]
     pub fn get(&mut self, comm: tautline_comm) -> Result<&mut (CommId, Option<Duration>)> {
         match &mut self.world {
@@ -114,8 +123,8 @@ impl Comms {
         }
     }
 
-    pub fn insert(&mut self, comm: Comm<'_>) -> tautline_comm {
-        self.others.insert((comm.id(), None))
+    pub fn insert<'e>(&mut self, make: impl FnOnce() -> Result<Comm<'e>>) -> Result<tautline_comm> {
+        self.others.insert(|| Ok((make()?.id(), None)))
     }
 
     pub fn find(&self, id: CommId) -> tautline_comm {
@@ -205,7 +214,7 @@ impl State {
         begin: impl FnOnce() -> Result<Request<'static, B>, Failed<B>>,
     ) -> Result {
         self.owner()?;
-        request.set("request", || Ok(self.open.requests.insert(Held::Caller(begin()?.erase()))))
+        request.set("request", || self.open.requests.insert(|| Ok(Held::Caller(begin()?.erase()))))
     }
 
     pub fn join(&mut self, addresses: &[Address]) -> Result {

@@ -7,7 +7,6 @@ use tautline_ffi_common::Slots;
 use crate::prelude::*;
 
 /// Generations start at a random value, so a handle of another table is as stale as a freed one.
-#[derive(Clone)]
 pub struct Table<T> {
     noun: &'static str,
     slots: Slots<T>,
@@ -29,9 +28,25 @@ impl<T> Table<T> {
         self.slots.is_empty()
     }
 
+    /// Sees to it that the next insertion succeeds.
     #[inline]
-    pub fn insert(&mut self, value: T) -> u64 {
-        self.slots.insert(value)
+    pub fn reserve(&mut self) -> Result {
+        Ok(self.slots.reserve()?)
+    }
+
+    /// Makes an object only if there is room for its handle.
+    #[inline]
+    pub fn insert(&mut self, make: impl FnOnce() -> Result<T>) -> Result<u64> {
+        self.reserve()?;
+        Ok(self.slots.insert(make()?))
+    }
+
+    /// Comes to answer to the same handles as `original`, or stays as it is.
+    pub fn mirror(&mut self, original: &Self) -> Result
+    where
+        T: Clone,
+    {
+        Ok(self.slots.mirror(&original.slots)?)
     }
 
     #[inline]

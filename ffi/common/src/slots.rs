@@ -2,12 +2,14 @@
 
 use std::num::NonZeroU32;
 
+use crate::heap::{self, NoMemory};
+
 /// A handle is a slot's index below its generation, so a stale one finds nothing. The generation 0
 /// is left to the small numbers that a header defines.
-#[derive(Clone)]
 pub struct Slots<T> {
     /// Each with its present handle.
     slots: Vec<(u64, Option<T>)>,
+    /// It has room for every slot, so that a removal allocates nothing.
     vacant: Vec<u32>,
     first_generation: NonZeroU32,
 }
@@ -41,7 +43,35 @@ impl<T> Slots<T> {
         self.slots[index(handle)] = (handle, Some(value));
     }
 
-    /// Makes a handle.
+    /// Sees to it that the next [`Slots::insert`] has a slot, and its object's small parts room.
+    #[inline]
+    pub fn reserve(&mut self) -> Result<(), NoMemory> {
+        if self.vacant.is_empty() { self.reserve_another() } else { Ok(()) }
+    }
+
+    #[cold]
+    fn reserve_another(&mut self) -> Result<(), NoMemory> {
+        heap::reserve(&mut self.slots, 1)?;
+        heap::reserve(&mut self.vacant, self.slots.capacity())?;
+        heap::check_headroom()?;
+        let index = self.grow();
+        self.vacant.push(index as u32);
+        Ok(())
+    }
+
+    /// Comes to answer to the same handles as `original`, or stays as it is.
+    pub fn mirror(&mut self, original: &Self) -> Result<(), NoMemory>
+    where
+        T: Clone,
+    {
+        let more = original.slots.len().saturating_sub(self.slots.len());
+        heap::reserve(&mut self.slots, more)?;
+        self.slots.clone_from(&original.slots);
+        self.vacant.clear();
+        Ok(())
+    }
+
+    /// Makes a handle, after [`Slots::reserve`]. That comes before any work that cannot be undone.
     #[inline]
     pub fn insert(&mut self, value: T) -> u64 {
         let index = self.vacant.pop().map_or_else(|| self.grow(), |index| index as usize);

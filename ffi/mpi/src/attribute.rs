@@ -33,7 +33,8 @@ pub fn create_key(
     copy: Callback<MPI_Copy_function>,
     delete: Callback<MPI_Delete_function>,
     extra: usize,
-) -> c_int {
+) -> Result<c_int> {
+    heap::check_headroom()?;
     let mut keys = KEYS.borrow_mut();
     let unused = keys.iter().position(|(key, freed)| *freed && Rc::strong_count(key) == 1);
     let index = unused.unwrap_or(keys.len());
@@ -41,9 +42,9 @@ pub fn create_key(
     let entry = (Rc::new(Key { number, kind, copy, delete, extra }), false);
     match unused {
         Some(index) => keys[index] = entry,
-        None => keys.push(entry),
+        None => heap::push(&mut keys, entry)?,
     }
-    number
+    Ok(number)
 }
 
 pub fn key(kind: Kind, number: c_int) -> Result<Rc<Key>> {
@@ -76,8 +77,7 @@ impl Attributes {
 
     pub fn set(&self, object: usize, key: Rc<Key>, value: usize) -> Result {
         self.delete(object, &key)?;
-        self.0.borrow_mut().push((key, value));
-        Ok(())
+        Ok(heap::push(&mut self.0.borrow_mut(), (key, value))?)
     }
 
     pub fn delete(&self, object: usize, key: &Key) -> Result {
@@ -96,7 +96,8 @@ impl Attributes {
 
     /// Those that a duplicate of `object` is to have.
     pub fn copy(&self, object: usize) -> Result<Self> {
-        let (originals, mut copies) = (self.0.borrow().clone(), Vec::new());
+        let (originals, mut copies) = (heap::concat(&[&self.0.borrow()[..]])?, Vec::new());
+        heap::reserve(&mut copies, originals.len())?;
         for (key, value) in originals {
             let (code, copy) = key.copy.call(object, key.number, key.extra, value);
             verdict(code)?;

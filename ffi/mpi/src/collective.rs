@@ -30,15 +30,19 @@ macro_rules! collectives {
 
 /// Calls one of a pair of methods with `arguments`, in which `input` and `output` have become what
 /// that method takes. They begin as an `Option<Memory>`, which is `None` in place, and a `Memory`.
+///
+/// An input that overlaps the output is copied whole, so one with gaps must be apart already.
 macro_rules! run {
     ($form:ident, $input:ident, $output:ident, $view:ident.$blocking:ident / $start:ident $arguments:tt) => {{
-        let (source, target) = ($input.as_ref().map(|input| input.span), $output.span);
-        match ($form, source) {
-            ($crate::collective::Form::Blocking, _) => {
-                let copy = source.and_then(|source| $crate::collective::copy_if_interleaved(source, target));
+        let (mut $input, target): (Option<$crate::memory::Memory>, _) = ($input, $output.span);
+        if let Some(input) = $input.as_mut().filter(|input| input.span.overlaps(target)) {
+            *input = $crate::memory::Memory::copy_of(input.span)?;
+        }
+        match ($form, $input.as_ref().map(|input| input.span)) {
+            ($crate::collective::Form::Blocking, source) => {
                 match (source, target.bytes_mut()) {
                     (Some($input), $output) => {
-                        let $input = copy.as_deref().unwrap_or_else(|| $input.bytes());
+                        let $input = $input.bytes();
                         $view.$blocking $arguments?
                     }
                     (None, $output) => {
@@ -65,10 +69,20 @@ pub(crate) use {collectives, run};
 #[derive(Clone, Copy)]
 pub enum Form {
     Blocking,
+    /// Blocking too, but on pointers: a slice must not span bytes that the program has not lent.
+    Awaited,
     Started(MPI_Comm, Out<MPI_Request>),
 }
 
 impl Form {
+    /// The form for memory that has these blocks.
+    pub fn around(self, spread: &Spread) -> Self {
+        match self {
+            Self::Blocking if spread.offsets.is_some() => Self::Awaited,
+            _ => self,
+        }
+    }
+
     /// Starts a collective, and leaves a request for it unless this form waits.
     pub fn start<B: tautline::Held + 'static>(
         self,
@@ -76,24 +90,20 @@ impl Form {
         output: Memory,
         start: impl FnMut() -> Result<tautline::Request<'static, B>, tautline::Failed<B>>,
     ) -> Result {
+        let slot = crate::request::slot()?;
         let mut state = crate::request::task(crate::request::admitted(start)?, move || {
             drop(input);
             output.deliver();
         });
         match self {
-            Self::Blocking => state.wait().error.map_or(Ok(()), Err),
+            Self::Blocking | Self::Awaited => {
+                state.wait().error.map_or_else(|| conclude(Memory::NONE), Err)
+            }
             Self::Started(comm, request) => {
-                request.set(crate::request::open(crate::handler::Owner::of(comm)?, state))
+                request.set(slot.open(crate::handler::Owner::of(comm)?, state))
             }
         }
     }
-}
-
-/// A span includes the gaps between its blocks, in which the other span's blocks may lie. Two
-/// slices must not overlap, so the input is then copied.
-#[inline]
-pub fn copy_if_interleaved(source: Span, target: Span) -> Option<Vec<u8>> {
-    source.overlaps(target).then(|| source.bytes().to_vec())
 }
 
 /// Ends a blocking collective.
@@ -137,6 +147,8 @@ pub fn for_all(
 #[derive(Default)]
 pub struct Spread {
     counts: Vec<usize>,
+    /// Absent if they follow one another. Otherwise there may be anything between them: unmapped
+    /// pages, or the blocks of the other buffer.
     offsets: Option<Vec<usize>>,
 }
 
@@ -151,26 +163,33 @@ impl Spread {
         }
     }
 
-    /// Blocks of one datatype, displaced by multiples of its extent.
+    /// Blocks of one datatype, displaced by multiples of its extent. They are packed into a copy
+    /// if they reach into `avoided`.
     pub fn of_items(
         comm: &Comm<'_>,
         described: Described,
         datatype: MPI_Datatype,
-        usage: Use,
+        (usage, avoided): (Use, Span),
     ) -> Result<(Memory, Self)> {
         let extent = datatype::map(datatype)?.extent;
         let pieces = pieces(comm, described, extent, |_| datatype)?;
-        let Some(spans) = pieces.iter().map(Items::dense).collect::<Option<Vec<_>>>() else {
+        if pieces.iter().any(|piece| piece.dense().is_none()) {
             return Self::packed(pieces, usage);
-        };
-        let filled = || spans.iter().filter(|span| span.len() > 0);
-        let first = *filled().min_by_key(|span| span.address()).unwrap_or(&Span::EMPTY);
-        let offset =
-            |span: &Span| if span.len() > 0 { span.address() - first.address() } else { 0 };
-        let len = filled().map(|span| offset(span) + span.len()).max().unwrap_or(0);
-        let counts = spans.iter().map(|span| span.len()).collect();
-        let spread = Self { counts, offsets: Some(spans.iter().map(offset).collect()) };
-        Ok((Memory::direct(Buf::from(first).span(len)?), spread))
+        }
+        let filled = |piece: &Items| piece.dense().filter(|span| span.len() > 0);
+        let spans = || pieces.iter().filter_map(filled);
+        let first = spans().min_by_key(|span| span.address()).unwrap_or(Span::EMPTY);
+        let offset = |span: Span| span.address() - first.address();
+        let len = spans().map(|span| offset(span).saturating_add(span.len())).max().unwrap_or(0);
+        isize::try_from(len).map_err(|_| too_large())?;
+        let whole = Buf::from(first).span(len)?;
+        if whole.overlaps(avoided) {
+            return Self::packed(pieces, usage);
+        }
+        let end = spans().try_fold(0, |end, span| (offset(span) == end).then(|| end + span.len()));
+        let offsets = pieces.iter().map(|piece| Ok::<_, Error>(filled(piece).map_or(0, offset)));
+        let offsets = end.is_none().then(|| heap::collect(offsets)).transpose()?;
+        Ok((Memory::direct(whole), Self { counts: lengths(&pieces)?, offsets }))
     }
 
     /// Blocks with a datatype each, displaced in bytes.
@@ -185,7 +204,7 @@ impl Spread {
     }
 
     fn packed(pieces: Vec<Items>, usage: Use) -> Result<(Memory, Self)> {
-        let counts = pieces.iter().map(|piece| piece.bytes).collect();
+        let counts = lengths(&pieces)?;
         Ok((Memory::staged(pieces, usage)?, Self { counts, offsets: None }))
     }
 }
@@ -202,5 +221,9 @@ fn pieces(
         // Programs give no real datatype for a block that is empty.
         Items::new(buf.offset(offset), count, if count == 0 { MPI_BYTE } else { datatype(rank) })
     };
-    blocks.enumerate().map(piece).collect()
+    heap::collect(blocks.enumerate().map(piece))
+}
+
+fn lengths(pieces: &[Items]) -> Result<Vec<usize>> {
+    heap::collect(pieces.iter().map(|piece| Ok(piece.bytes)))
 }

@@ -69,10 +69,10 @@ impl Communicator {
         Self::new(view, self.handler.get())
     }
 
-    pub fn publish(self) -> MPI_Comm {
+    pub fn publish(self) -> Result<MPI_Comm> {
         let comm = Rc::new(self);
-        comm.handle.set(COMMUNICATORS.insert(comm.clone()));
-        comm.handle.get()
+        comm.handle.set(COMMUNICATORS.insert(comm.clone())?);
+        Ok(comm.handle.get())
     }
 }
 

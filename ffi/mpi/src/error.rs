@@ -96,15 +96,29 @@ impl Error {
 impl From<tautline::Error> for Error {
     #[cold]
     fn from(error: tautline::Error) -> Self {
+        if error.kind() == ErrorKind::Local
+            && let Some(cause) = crate::reduction::FAILURE.take()
+        {
+            return cause;
+        }
         let class = match error.kind() {
             ErrorKind::RankFailed => MPIX_ERR_PROC_FAILED,
             ErrorKind::Revoked => MPIX_ERR_REVOKED,
             ErrorKind::Truncated => MPI_ERR_TRUNCATE,
             ErrorKind::Denied => MPI_ERR_RMA_RANGE,
             ErrorKind::Invalid => MPI_ERR_ARG,
+            // Of the limits, a program can reach only that of memory.
+            ErrorKind::Limit => MPI_ERR_NO_MEM,
             _ => MPI_ERR_OTHER,
         };
         Self::new(class, error.to_string())
+    }
+}
+
+impl From<heap::NoMemory> for Error {
+    #[cold]
+    fn from(lack: heap::NoMemory) -> Self {
+        Self::new(MPI_ERR_NO_MEM, lack.to_string())
     }
 }
 

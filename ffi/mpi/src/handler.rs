@@ -87,10 +87,10 @@ impl Owner {
 pub fn create(kind: Kind, function: Function) -> Result<MPI_Errhandler> {
     let (address, mut handlers) = (function.check()?.address(), lock(&HANDLERS));
     let known = handlers.iter().position(|known| (known.0, known.1.address()) == (kind, address));
-    let index = known.unwrap_or_else(|| {
-        handlers.push((kind, function));
-        handlers.len() - 1
-    });
+    let index = known.unwrap_or(handlers.len());
+    if known.is_none() {
+        heap::push(&mut handlers, (kind, function))?;
+    }
     Ok(MPI_Errhandler(FIRST_HANDLE + index))
 }
 

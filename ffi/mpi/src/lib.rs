@@ -35,6 +35,8 @@ mod prelude {
     pub use std::ffi::c_int;
     pub use std::rc::Rc;
 
+    pub use tautline_ffi_common::heap;
+
     pub use crate::abi::*;
     pub use crate::callback::Callback;
     pub(crate) use crate::error::{Error, Result, bail, ensure, natural};

@@ -116,6 +116,15 @@ impl Memory {
         Ok(Self { span, staging: Some(Box::new(Staging { packed, destinations: pieces })) })
     }
 
+    /// For an operation to read, in the place of bytes that it also writes.
+    #[cold]
+    pub fn copy_of(original: Span) -> Result<Self> {
+        let packed = Scratch::new(original.len())?;
+        let span = packed.span();
+        span.copy_from(original);
+        Ok(Self { span, staging: Some(Box::new(Staging { packed, destinations: Vec::new() })) })
+    }
+
     /// Hands the program all that an operation has written.
     #[inline]
     pub fn deliver(self) {

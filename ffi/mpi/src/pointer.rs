@@ -58,10 +58,17 @@ impl<T: Copy> In<T> {
 }
 
 impl In<u8> {
-    pub fn text(self) -> Result<Vec<u8>> {
+    /// The text is good until the call returns.
+    pub fn text<'call>(self) -> Result<&'call [u8]> {
         self.get()?;
         // SAFETY: the module's promise; a C string ends with a zero.
-        Ok(unsafe { CStr::from_ptr(self.0.cast()) }.to_bytes().to_vec())
+        Ok(unsafe { CStr::from_ptr(self.0.cast()) }.to_bytes())
+    }
+
+    /// A copy of as much as can be given back in `room` bytes with its final zero.
+    pub fn text_within(self, room: c_int) -> Result<Vec<u8>> {
+        let text = self.text()?;
+        Ok(heap::concat(&[&text[..text.len().min(room as usize - 1)]])?)
     }
 }
 

@@ -49,8 +49,13 @@ impl<H: Handle, T> Registry<H, T> {
         self.borrow().get(handle).cloned()
     }
 
-    pub fn insert(&self, value: T) -> H {
+    pub fn insert(&self, value: T) -> Result<H> {
         self.borrow_mut().insert(value)
+    }
+
+    /// Must come before work that makes an object and cannot be undone.
+    pub fn reserve(&self) -> Result {
+        self.borrow_mut().reserve()
     }
 
     pub fn remove(&self, handle: H) -> Result<T> {
@@ -97,7 +102,16 @@ impl<H: Handle, T> Table<H, T> {
     }
 
     #[inline]
-    pub fn insert(&mut self, value: T) -> H {
+    pub fn reserve(&mut self) -> Result {
+        Ok(self.0.reserve()?)
+    }
+
+    pub fn insert(&mut self, value: T) -> Result<H> {
+        self.reserve().map(|()| self.insert_reserved(value))
+    }
+
+    #[inline]
+    pub fn insert_reserved(&mut self, value: T) -> H {
         H::from(self.0.insert(value) as usize)
     }
 

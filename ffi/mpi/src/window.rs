@@ -63,7 +63,8 @@ pub fn create(
     ensure!(unit > 0, MPI_ERR_DISP, "a displacement unit of {unit} is not positive");
     let memory = base.map(|base| base.span(bytes)).transpose();
     let memory = memory.map_err(|error| error.with_class(MPI_ERR_BASE))?;
-    let mut shapes = vec![[0; 2]; comm.size()];
+    WINDOWS.reserve()?;
+    let mut shapes = heap::collect((0..comm.size()).map(|_| Ok::<_, Error>([0; 2])))?;
     comm.allgather(&[[bytes, unit as usize]], &mut shapes)?;
     let raw = match memory {
         Some(memory) => comm.create_window(memory.foreign())?.into_raw(),
@@ -88,7 +89,7 @@ pub fn create(
         flavor,
         model,
     });
-    window.handle.set(WINDOWS.insert(window.clone()));
+    window.handle.set(WINDOWS.insert(window.clone())?);
     Ok((window.handle.get(), base))
 }
 

@@ -96,7 +96,8 @@ struct Layout(Vec<usize>, Option<Vec<usize>>);
 impl Layout {
     fn read(lengths: In<usize>, offsets: In<usize>, count: usize) -> Result<Self> {
         let copy = |array: In<usize>, name| {
-            (!array.is_null()).then(|| array.slice(count, name).map(<[_]>::to_vec)).transpose()
+            let copy = || Ok::<_, Error>(heap::concat(&[array.slice(count, name)?])?);
+            (!array.is_null()).then(copy).transpose()
         };
         Ok(Self(copy(lengths, "lengths")?.unwrap_or_default(), copy(offsets, "offsets")?))
     }

@@ -15,7 +15,9 @@ pub fn derive(
 ) -> tautline_result {
     on_comm(endpoint, comm, error, |comm, state| {
         made.set("made", || {
-            Ok(make(comm, &state.kept)?.map_or(TAUTLINE_NONE, |made| state.kept.comms.insert(made)))
+            state.kept.comms.others.reserve()?;
+            let made = make(comm, &state.kept)?;
+            made.map_or(Ok(TAUTLINE_NONE), |made| state.kept.comms.insert(|| Ok(made)))
         })
     })
 }

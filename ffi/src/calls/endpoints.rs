@@ -144,9 +144,7 @@ pub extern "C" fn tautline_endpoint_join(
 ) -> tautline_result {
     on_state(endpoint, error, |state| {
         let blobs = addresses.slice(count, "addresses")?.iter();
-        state.join(
-            &blobs.map(|blob| read_address(blob.data, blob.bytes)).collect::<Result<Vec<_>>>()?,
-        )
+        state.join(&heap::collect(blobs.map(|blob| read_address(blob.data, blob.bytes)))?)
     })
 }
 
@@ -163,7 +161,7 @@ pub extern "C" fn tautline_endpoint_connect(
     on(endpoint, error, |endpoint, state| {
         comm.set("comm", || {
             let address = read_address(address, address_bytes)?;
-            Ok(state.kept.comms.insert(endpoint.connect(&address, timeout(timeout_ns))?))
+            state.kept.comms.insert(|| Ok(endpoint.connect(&address, timeout(timeout_ns))?))
         })
     })
 }
@@ -178,9 +176,10 @@ pub extern "C" fn tautline_endpoint_accept(
 ) -> tautline_result {
     on(endpoint, error, |endpoint, state| {
         comm.set("comm", || {
-            let pair =
-                within(timeout_ns, || endpoint.try_accept(), |timeout| endpoint.accept(timeout))?;
-            Ok(state.kept.comms.insert(pair.ok_or(Error::pending("nobody has connected"))?))
+            state.kept.comms.insert(|| {
+                within(timeout_ns, || endpoint.try_accept(), |timeout| endpoint.accept(timeout))?
+                    .ok_or(Error::pending("nobody has connected"))
+            })
         })
     })
 }

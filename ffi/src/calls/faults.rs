@@ -219,7 +219,7 @@ pub extern "C" fn tautline_endpoint_repair(
     error: Out<tautline_error>,
 ) -> tautline_result {
     on(endpoint, error, |endpoint, state| {
-        made.set("made", || Ok(state.kept.comms.insert(endpoint.repair(timeout(timeout_ns))?)))
+        made.set("made", || state.kept.comms.insert(|| Ok(endpoint.repair(timeout(timeout_ns))?)))
     })
 }
 
@@ -240,7 +240,7 @@ pub extern "C" fn tautline_endpoint_create_redirecting(
         made.set("made", || {
             let ranks = ranks.slice(count, "ranks")?.iter().copied();
             let patience = timeout(patience_ns).unwrap_or(Duration::from_nanos(u64::MAX));
-            Ok(state.kept.comms.insert(endpoint.redirecting(name, ranks, patience)?))
+            state.kept.comms.insert(|| Ok(endpoint.redirecting(name, ranks, patience)?))
         })
     })
 }

@@ -27,7 +27,7 @@ fn derive(
         made.set("made", || {
             let groups = &mut state.kept.groups;
             let made = make(groups.get(group)?, groups)?;
-            Ok(groups.insert(made))
+            groups.insert(|| Ok(made))
         })
     })
 }
@@ -41,7 +41,7 @@ pub extern "C" fn tautline_comm_group(
     error: Out<tautline_error>,
 ) -> tautline_result {
     on_comm(endpoint, comm, error, |comm, state| {
-        made.set("made", || Ok(state.kept.groups.insert(comm.group()?)))
+        made.set("made", || state.kept.groups.insert(|| Ok(comm.group()?)))
     })
 }
 

@@ -72,7 +72,8 @@ pub extern "C" fn tautline_comm_isend_gathered(
     on_comm(endpoint, comm, error, |comm, state| {
         let envelope = (to, tag, has_flag(flags, TAUTLINE_FLAG_SYNCHRONOUS)?);
         let part = |part: &tautline_slice| Ok(part.data.span(part.bytes, "data")?.foreign());
-        let parts = Gather(parts.slice(count, "parts")?.iter().map(part).collect::<Result<_>>()?);
+        let parts =
+            Gather(heap::collect::<_, Error>(parts.slice(count, "parts")?.iter().map(part))?);
         state.start(request, || isend(comm, envelope, parts))
     })
 }
@@ -166,11 +167,13 @@ pub extern "C" fn tautline_comm_probe(
         let found = if message.is_wanted() {
             state.owner()?;
             let wait = |timeout| comm.within(timeout).mprobe(from, tag);
-            within(timeout_ns, || comm.try_mprobe(from, tag), wait)?.map(|taken| {
-                let found = taken.status();
-                message.write(state.open.messages.insert(taken));
-                found
-            })
+            state.open.messages.reserve()?;
+            let taken = within(timeout_ns, || comm.try_mprobe(from, tag), wait)?;
+            let found = taken.as_ref().map(|taken| taken.status());
+            if let Some(taken) = taken {
+                message.write(state.open.messages.insert(|| Ok(taken))?);
+            }
+            found
         } else {
             let wait = |timeout| comm.within(timeout).probe(from, tag);
             within(timeout_ns, || comm.try_probe(from, tag), wait)?
@@ -193,6 +196,7 @@ pub extern "C" fn tautline_message_irecv(
     on(endpoint, error, |_, state| {
         let into = into.span(capacity, "into")?;
         request.check("request")?;
+        state.open.requests.reserve()?;
         let message = state.open.messages.remove(message)?;
         state.start(request, || message.irecv(into.foreign()))
     })

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use tautline::{Access, Key};
+use tautline::{Access, Export, Key};
 
 use crate::prelude::*;
 
@@ -58,12 +58,9 @@ impl Target {
         Ok(Self {
             rank: target.rank,
             key: Key::from_bytes(target.key.span(target.key_bytes, "key")?.bytes())?,
-            ranges: target
-                .ranges
-                .slice(target.range_count, "ranges")?
-                .iter()
-                .map(range)
-                .collect::<Result<_>>()?,
+            ranges: heap::collect::<_, Error>(
+                target.ranges.slice(target.range_count, "ranges")?.iter().map(range),
+            )?,
             notify: has_flag(target.flags, TAUTLINE_FLAG_NOTIFY)?.then_some(target.notify_tag),
         })
     }
@@ -85,9 +82,11 @@ pub extern "C" fn tautline_region_allocate(
 ) -> tautline_result {
     on(endpoint, error, |endpoint, state| {
         region.set("region", || {
-            let (address, mut region) = (address.check("address")?, endpoint.allocate(bytes)?);
-            address.write(region.as_mut_ptr().cast());
-            Ok(state.kept.regions.insert(Some(region)))
+            state.kept.regions.insert(|| {
+                let (address, mut region) = (address.check("address")?, endpoint.allocate(bytes)?);
+                address.write(region.as_mut_ptr().cast());
+                Ok(Some(region))
+            })
         })
     })
 }
@@ -108,6 +107,8 @@ pub extern "C" fn tautline_region_export(
         state.owner()?;
         let access =
             if has_flag(flags, TAUTLINE_FLAG_WRITABLE)? { Access::ReadWrite } else { Access::Read };
+        let lack = heap::NoMemory::of::<Export>(state.open.exports.len() + 1);
+        state.open.exports.try_reserve(1).map_err(|_| lack)?;
         let place = state.kept.regions.get_mut(region)?;
         let export =
             endpoint.export(place.take().ok_or_else(exported)?, access).map_err(|failed| {

@@ -79,10 +79,10 @@ pub extern "C" fn tautline_request_wait_any(
     on(endpoint, error, |endpoint, state| {
         index.set("index", || {
             let handles = requests.slice(count, "requests")?.iter().enumerate();
-            let requests = handles
-                .filter(|(_, handle)| **handle != TAUTLINE_NONE)
-                .map(|(index, handle)| Ok((index, callers(state.open.requests.get(*handle)?)?)))
-                .collect::<Result<Vec<_>>>()?;
+            let mut requests = Vec::new();
+            for (index, &handle) in handles.filter(|(_, handle)| **handle != TAUTLINE_NONE) {
+                heap::push(&mut requests, (index, callers(state.open.requests.get(handle)?)?))?;
+            }
             if requests.is_empty() {
                 return Err(Error::invalid("there is no request to wait for"));
             }
@@ -132,7 +132,7 @@ pub extern "C" fn tautline_queue_create(
 ) -> tautline_result {
     on(endpoint, error, |endpoint, state| {
         state.owner()?;
-        queue.set("queue", || Ok(state.open.queues.insert(CompletionQueue::new(endpoint))))
+        queue.set("queue", || state.open.queues.insert(|| Ok(CompletionQueue::new(endpoint))))
     })
 }
 

@@ -63,11 +63,11 @@ impl Estate {
         let (kept, result) = tautline_endpoint::lend(endpoint, kept, |lent| {
             pointer::lend(lent, &mut error, callback)
         });
-        lock(&self.comms).clone_from(&kept.comms);
+        let mirrored = lock(&self.comms).mirror(&kept.comms);
         *lock(&self.kept) = Some(kept);
         match result {
             TAUTLINE_PENDING => None,
-            TAUTLINE_OK => Some(Ok(())),
+            TAUTLINE_OK => Some(mirrored),
             _ => Some(Err(Error::Relayed(Box::new(tautline_error { result, ..error })))),
         }
     }
@@ -107,8 +107,12 @@ fn submit(
         operation.set("operation", || {
             let shared = shared.get("shared")?;
             let id = lock(&shared.estate.comms).get(comm)?.0;
-            let awaited = Arc::new(Awaited::new(begin(shared.handle.on(id), &shared.estate)?));
-            Ok(lock(&shared.operations).insert(awaited))
+            // An operation that has begun must get its handle, so the handle comes first.
+            let awaited = Arc::<Awaited>::default();
+            let operation = lock(&shared.operations).insert(|| Ok(awaited.clone()))?;
+            let kind = begin(shared.handle.on(id), &shared.estate);
+            awaited.set(kind.inspect_err(|_| _ = lock(&shared.operations).remove(operation))?);
+            Ok(operation)
         })
     })
 }
@@ -132,6 +136,8 @@ pub extern "C" fn tautline_endpoint_share(
                     "the endpoint still has a request, a taken message, a queue or an export",
                 ));
             }
+            let mut comms = Comms::new();
+            comms.mirror(&state.kept.comms)?;
             let (endpoint, kept) = state.take()?;
             let (handle, pump) = endpoint.share();
             let (turner, thread) =
@@ -141,10 +147,7 @@ pub extern "C" fn tautline_endpoint_share(
                 operations: Mutex::new(Table::new("operation")),
                 turner,
                 thread: Mutex::new(thread),
-                estate: Arc::new(Estate {
-                    comms: Mutex::new(kept.comms.clone()),
-                    kept: Mutex::new(Some(kept)),
-                }),
+                estate: Arc::new(Estate { comms: Mutex::new(comms), kept: Mutex::new(Some(kept)) }),
             }))
         })
     })

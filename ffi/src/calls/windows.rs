@@ -40,8 +40,8 @@ pub extern "C" fn tautline_window_create(
 ) -> tautline_result {
     on_comm(endpoint, comm, error, |comm, state| {
         window.set("window", || {
-            let made = comm.create_window(memory.span(bytes, "memory")?.foreign())?;
-            Ok(state.kept.windows.insert(made.into_raw().id()))
+            let memory = memory.span(bytes, "memory")?.foreign();
+            state.kept.windows.insert(|| Ok(comm.create_window(memory)?.into_raw().id()))
         })
     })
 }
@@ -58,7 +58,7 @@ pub extern "C" fn tautline_window_allocate(
 ) -> tautline_result {
     on_comm(endpoint, comm, error, |comm, state| {
         window.set("window", || {
-            Ok(state.kept.windows.insert(comm.allocate_window::<u8>(bytes)?.into_raw().id()))
+            state.kept.windows.insert(|| Ok(comm.allocate_window::<u8>(bytes)?.into_raw().id()))
         })
     })
 }
@@ -111,7 +111,7 @@ pub extern "C" fn tautline_window_group(
     error: Out<tautline_error>,
 ) -> tautline_result {
     on_window(endpoint, window, error, |window, state| {
-        made.set("made", || Ok(state.kept.groups.insert(window.group()?)))
+        made.set("made", || state.kept.groups.insert(|| Ok(window.group()?)))
     })
 }
 

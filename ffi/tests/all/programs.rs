@@ -39,6 +39,12 @@ macro_rules! programs {
     )+};
 }
 
+/// The sanitizer's own allocator needs address space, so this runs without it.
+#[test]
+fn a_full_heap_is_an_error() {
+    run("memory", "-n 1", 1, &["shm"], &[]);
+}
+
 programs! {
     messages: "-n 3", 3;
     collectives: "-n 3", 3;

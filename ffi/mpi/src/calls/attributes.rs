@@ -18,7 +18,7 @@ macro_rules! keys {
             keyval: Out<c_int>,
             extra: Buf,
         ) -> Result {
-            keyval.set_with(|| Ok(attribute::create_key(Kind::$kind, copy, delete, extra.address())))
+            keyval.set_with(|| attribute::create_key(Kind::$kind, copy, delete, extra.address()))
         }
 
         pub fn $free(keyval: Out<c_int>) -> Result {
@@ -90,7 +90,9 @@ fn of_the_job(key: c_int) -> Option<Option<usize>> {
 macro_rules! names {
     ($($handle:ty, $object:expr, $set:ident, $get:ident;)+) => {$(
         pub fn $set(handle: $handle, name: In<u8>) -> Result {
-            $object(handle)?.name.replace(name.text()?.trim_ascii_end().to_vec());
+            let (object, mut name) = ($object(handle)?, name.text_within(MPI_MAX_OBJECT_NAME)?);
+            name.truncate(name.trim_ascii_end().len());
+            object.name.replace(name);
             Ok(())
         }
 

@@ -2,6 +2,7 @@
 
 use crate::collective::{Form, Spread, collectives, conclude, for_all, input_of, root_of, run};
 use crate::memory::{Memory, Use};
+use crate::pointer::Span;
 use crate::prelude::*;
 
 collectives! {
@@ -46,10 +47,12 @@ collectives! {
     ) {
         let (root, is_root) = root_of(&view, root)?;
         let (input, usage) = contribution(is_root, sendbuf, sendcount, sendtype)?;
+        let described = (recvbuf, recvcounts, displs);
         let (output, spread) = match is_root {
-            true => Spread::of_items(&view, (recvbuf, recvcounts, displs), recvtype, usage)?,
+            true => Spread::of_items(&view, described, recvtype, (usage, Span::EMPTY))?,
             false => (Memory::NONE, Spread::default()),
         };
+        let form = form.around(&spread);
         run!(form, input, output, view.gatherv / igatherv(root, input, output, spread.blocks()))
     }
 
@@ -62,7 +65,7 @@ collectives! {
             true => for_all(&view, sendbuf, sendcount, sendtype, Use::Read)?,
             false => Memory::NONE,
         };
-        let (input, output) = dealt(is_root, all, recvbuf, recvcount, recvtype)?;
+        let (input, output) = dealt(all, share(is_root, recvbuf, recvcount, recvtype)?);
         run!(form, input, output, view.scatter / iscatter(root, input, output))
     }
 
@@ -71,11 +74,13 @@ collectives! {
         recvbuf: Buf, recvcount: c_int, recvtype: MPI_Datatype, root: c_int,
     ) {
         let (root, is_root) = root_of(&view, root)?;
+        let own = share(is_root, recvbuf, recvcount, recvtype)?;
+        let usage = (Use::Read, own.as_ref().map_or(Span::EMPTY, |own| own.span));
         let (all, spread) = match is_root {
-            true => Spread::of_items(&view, (sendbuf, sendcounts, displs), sendtype, Use::Read)?,
+            true => Spread::of_items(&view, (sendbuf, sendcounts, displs), sendtype, usage)?,
             false => (Memory::NONE, Spread::default()),
         };
-        let (input, output) = dealt(is_root, all, recvbuf, recvcount, recvtype)?;
+        let ((input, output), form) = (dealt(all, own), form.around(&spread));
         run!(form, input, output, view.scatterv / iscatterv(root, input, spread.blocks(), output))
     }
 
@@ -94,7 +99,8 @@ collectives! {
     ) {
         let (input, usage) = input_of(sendbuf, sendcount, sendtype)?;
         let described = (recvbuf, recvcounts, displs);
-        let (output, spread) = Spread::of_items(&view, described, recvtype, usage)?;
+        let (output, spread) = Spread::of_items(&view, described, recvtype, (usage, Span::EMPTY))?;
+        let form = form.around(&spread);
         run!(form, input, output, view.allgatherv / iallgatherv(input, output, spread.blocks()))
     }
 
@@ -114,18 +120,19 @@ collectives! {
         sendbuf: ConstBuf, sendcounts: In<c_int>, sdispls: In<c_int>, sendtype: MPI_Datatype,
         recvbuf: Buf, recvcounts: In<c_int>, rdispls: In<c_int>, recvtype: MPI_Datatype,
     ) {
-        let sent = || Spread::of_items(&view, (sendbuf, sendcounts, sdispls), sendtype, Use::Read);
-        let got = |usage| Spread::of_items(&view, (recvbuf, recvcounts, rdispls), recvtype, usage);
-        swap(&view, form, (!sendbuf.is_in_place()).then(sent).transpose()?, got)
+        let (from, into) = ((sendbuf, sendcounts, sdispls), (recvbuf, recvcounts, rdispls));
+        let sent = |output| Spread::of_items(&view, from, sendtype, (Use::Read, output));
+        let got = |usage| Spread::of_items(&view, into, recvtype, (usage, Span::EMPTY));
+        swap(&view, form, (!sendbuf.is_in_place()).then_some(sent), got)
     }
 
     fn MPI_Alltoallw / MPI_Ialltoallw(
         sendbuf: ConstBuf, sendcounts: In<c_int>, sdispls: In<c_int>, sendtypes: In<MPI_Datatype>,
         recvbuf: Buf, recvcounts: In<c_int>, rdispls: In<c_int>, recvtypes: In<MPI_Datatype>,
     ) {
-        let sent = || Spread::of_bytes(&view, (sendbuf, sendcounts, sdispls), sendtypes, Use::Read);
+        let sent = |_| Spread::of_bytes(&view, (sendbuf, sendcounts, sdispls), sendtypes, Use::Read);
         let got = |usage| Spread::of_bytes(&view, (recvbuf, recvcounts, rdispls), recvtypes, usage);
-        swap(&view, form, (!sendbuf.is_in_place()).then(sent).transpose()?, got)
+        swap(&view, form, (!sendbuf.is_in_place()).then_some(sent), got)
     }
 }
 
@@ -140,28 +147,30 @@ pub fn contribution(
     input_of(buf, count, datatype)
 }
 
-/// The input and output of a scatter. In place, the root's blocks stand as its output.
-fn dealt(
-    is_root: bool,
-    all: Memory,
-    buf: Buf,
-    count: c_int,
-    datatype: MPI_Datatype,
-) -> Result<(Option<Memory>, Memory)> {
-    if is_root && buf.is_in_place() {
-        return Ok((None, all));
-    }
-    Ok((Some(all), Memory::new(buf, count, datatype, Use::Write)?))
+/// Where a rank's share of a scatter goes, unless the root leaves its own in place.
+fn share(is_root: bool, buf: Buf, count: c_int, datatype: MPI_Datatype) -> Result<Option<Memory>> {
+    let in_place = is_root && buf.is_in_place();
+    (!in_place).then(|| Memory::new(buf, count, datatype, Use::Write)).transpose()
 }
 
+/// The input and output of a scatter. In place, the root's blocks stand as its output.
+fn dealt(all: Memory, own: Option<Memory>) -> (Option<Memory>, Memory) {
+    match own {
+        Some(own) => (Some(all), own),
+        None => (None, all),
+    }
+}
+
+/// `sent` is told the output's span, and is absent in place.
 fn swap(
     view: &tautline::Comm<'static>,
     form: Form,
-    sent: Option<(Memory, Spread)>,
+    sent: Option<impl FnOnce(Span) -> Result<(Memory, Spread)>>,
     received: impl FnOnce(Use) -> Result<(Memory, Spread)>,
 ) -> Result {
-    let (input, sent) = sent.unzip();
-    let (output, received) = received(if input.is_some() { Use::Write } else { Use::Update })?;
+    let (output, received) = received(if sent.is_some() { Use::Write } else { Use::Update })?;
+    let (input, sent) = sent.map(|sent| sent(output.span)).transpose()?.unzip();
+    let form = sent.iter().fold(form.around(&received), Form::around);
     let (sent, received) = (sent.as_ref().unwrap_or(&received).blocks(), received.blocks());
     run!(form, input, output, view.alltoallv / ialltoallv(input, sent, output, received))
 }

@@ -17,10 +17,11 @@ pub fn derive(
 ) -> Result {
     let parent = communicator::get(parent)?;
     newcomm.set(MPI_COMM_NULL)?;
+    COMMUNICATORS.reserve()?;
     let Some(view) = make(&parent)? else { return Ok(()) };
     let mut child = parent.child(view);
     furnish(&parent, &mut child)?;
-    newcomm.set(child.publish())
+    newcomm.set(child.publish()?)
 }
 
 pub fn bare(_: &Communicator, _: &mut Communicator) -> Result {

@@ -20,19 +20,21 @@ struct Report {
     statuses: Out<MPI_Status>,
     count: usize,
     first_error: Option<Error>,
+    /// Whether the error fields are being written.
+    marks: bool,
     has_fault: bool,
 }
 
 impl Report {
     #[inline]
     fn new(statuses: Out<MPI_Status>) -> Self {
-        Self { statuses, count: 0, first_error: None, has_fault: false }
+        Self { statuses, count: 0, first_error: None, marks: false, has_fault: false }
     }
 
     #[inline]
     fn add(&mut self, ending: Ending) {
         self.statuses.at(self.count).report(ending.status);
-        if ending.error.is_some() || self.first_error.is_some() {
+        if ending.error.is_some() || self.marks {
             self.add_error(ending.error);
         }
         self.count += 1;
@@ -42,7 +44,7 @@ impl Report {
     #[inline(never)]
     fn add_ordinary(&mut self, endpoint: &Endpoint, requests: &mut [MPI_Request]) {
         let (mut count, statuses) = (self.count, self.statuses);
-        let skipped = if self.first_error.is_none() { count } else { requests.len() };
+        let skipped = if self.marks { requests.len() } else { count };
         for request in &mut requests[skipped..] {
             if take_ordinary(request, statuses.at(count), |chit| chit.reap(endpoint)).is_none() {
                 break;
@@ -62,27 +64,31 @@ impl Report {
 
     #[cold]
     fn add_error(&mut self, error: Option<Error>) {
-        self.statuses.at(self.count).report_error(error.as_ref().map_or(MPI_SUCCESS, Error::class));
+        self.mark(error.as_ref().map_or(MPI_SUCCESS, Error::class));
         self.has_fault |= error.as_ref().is_some_and(is_fault);
-        if self.first_error.is_none() {
+        self.first_error = self.first_error.take().or(error);
+    }
+
+    /// Writes the error field of the next status, and of all before it the first time.
+    fn mark(&mut self, class: c_int) {
+        if !std::mem::replace(&mut self.marks, true) {
             (0..self.count).for_each(|index| self.statuses.at(index).report_error(MPI_SUCCESS));
-            self.first_error = error;
         }
+        self.statuses.at(self.count).report_error(class);
     }
 
     /// Completes those that are ready, and marks the others as pending. Says whether all were.
     fn add_rest(&mut self, table: &mut Requests, requests: &mut [MPI_Request]) -> Result<bool> {
-        let (mut all, mut pending) = (true, Vec::new());
+        let mut all = true;
         for request in requests {
             if table.readiness(*request)? == Some(false) {
-                pending.push(self.count);
+                self.mark(MPI_ERR_PENDING);
                 self.count += 1;
             } else {
                 self.add_ready(table, request)?;
             }
             all &= table.readiness(*request)?.is_none();
         }
-        pending.into_iter().for_each(|index| self.statuses.at(index).report_error(MPI_ERR_PENDING));
         Ok(all)
     }
 
@@ -328,8 +334,7 @@ pub fn MPI_Cancel(request: Out<MPI_Request>) -> Result {
 
 pub fn MPI_Request_free(request: Out<MPI_Request>) -> Result {
     if request.get()? != COMPLETE {
-        let operation = REQUESTS.borrow_mut().remove(request.get()?)?;
-        request::detach(operation);
+        request::detach(request.get()?)?;
     }
     request.set(MPI_REQUEST_NULL)
 }

@@ -9,7 +9,7 @@ fn publish(
     newtype: Out<MPI_Datatype>,
 ) -> Result {
     let recipe = Recipe::new(combiner, integers, addresses, datatypes)?;
-    newtype.set_with(|| Ok(DATATYPES.insert(Rc::new(Datatype::new(Rc::new(map), recipe)))))
+    newtype.set_with(|| DATATYPES.insert(Rc::new(Datatype::new(Rc::new(map), recipe))))
 }
 
 fn block(offset: MPI_Aint, count: c_int, datatype: MPI_Datatype) -> Result<Block> {
@@ -31,12 +31,12 @@ fn listed(
 ) -> Result<Typemap> {
     datatype::map(of)?;
     let blocks = offsets.iter().enumerate().map(|(index, &at)| block(at, length(index), of));
-    Typemap::repeated(blocks.collect::<Result<_>>()?, 1, 0)
+    Typemap::repeated(heap::collect(blocks)?, 1, 0)
 }
 
 fn all_in_bytes(offsets: &[c_int], of: MPI_Datatype) -> Result<Vec<MPI_Aint>> {
     let of = datatype::map(of)?;
-    offsets.iter().map(|&items| in_bytes(items, &of)).collect()
+    heap::collect(offsets.iter().map(|&items| in_bytes(items, &of)))
 }
 
 fn array<'call, T: Copy>(values: In<T>, count: c_int) -> Result<&'call [T]> {
@@ -133,7 +133,7 @@ pub fn MPI_Type_create_struct(
     let (lengths, offsets) = (array(blocklengths, count)?, array(displacements, count)?);
     let types = array(types, count)?;
     let blocks = (0..types.len()).map(|index| block(offsets[index], lengths[index], types[index]));
-    let map = Typemap::structure(blocks.collect::<Result<_>>()?)?;
+    let map = Typemap::structure(heap::collect(blocks)?)?;
     publish(map, (MPI_COMBINER_STRUCT, &[&[count], lengths], offsets, types), newtype)
 }
 
@@ -159,12 +159,12 @@ pub fn MPI_Type_create_subarray(
     ensure!(ndims > 0, MPI_ERR_ARG, "an array has at least one dimension, not {ndims}");
     let (sizes, subsizes) = (array(sizes, ndims)?, array(subsizes, ndims)?);
     let starts = array(starts, ndims)?;
-    let mut innermost_first: Vec<_> = (0..sizes.len()).collect();
-    match order {
-        MPI_ORDER_C => innermost_first.reverse(),
-        MPI_ORDER_FORTRAN => {}
+    let (mut downward, mut upward) = ((0..sizes.len()).rev(), 0..sizes.len());
+    let innermost_first: &mut dyn Iterator<Item = usize> = match order {
+        MPI_ORDER_C => &mut downward,
+        MPI_ORDER_FORTRAN => &mut upward,
         _ => bail!(MPI_ERR_ARG, "{order} is neither MPI_ORDER_C nor MPI_ORDER_FORTRAN"),
-    }
+    };
     let mut of = datatype::map(oldtype)?;
     for dimension in innermost_first {
         let (size, count, start) = (sizes[dimension], subsizes[dimension], starts[dimension]);
@@ -183,11 +183,11 @@ pub fn MPI_Type_create_subarray(
 }
 
 pub fn MPI_Type_dup(oldtype: MPI_Datatype, newtype: Out<MPI_Datatype>) -> Result {
-    newtype.check()?;
+    newtype.check().and(DATATYPES.reserve())?;
     let old = DATATYPES.get(oldtype)?;
     let recipe = Recipe::new(MPI_COMBINER_DUP, &[], &[], &[oldtype])?;
     let mut new = Datatype::new(old.map.clone(), recipe);
     new.committed = old.committed.clone();
     new.attributes = old.attributes.copy(oldtype.0)?;
-    newtype.set(DATATYPES.insert(Rc::new(new)))
+    newtype.set(DATATYPES.insert(Rc::new(new))?)
 }

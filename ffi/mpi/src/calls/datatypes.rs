@@ -84,14 +84,27 @@ pub fn MPI_Type_get_contents(
     ensure!(fits, MPI_ERR_ARG, "the arrays are shorter than MPI_Type_get_envelope says");
     integers.set_all(recipe.integers.iter().copied())?;
     addresses.set_all(recipe.addresses.iter().copied())?;
-    datatypes.set_all(recipe.datatypes.iter().map(|(handle, part)| {
-        if is_predefined(*handle) {
-            return *handle;
+    for (index, (handle, part)) in recipe.datatypes.iter().enumerate() {
+        let stored = datatypes.at(index).set_with(|| handle_for(*handle, part));
+        if stored.is_err() {
+            for made in (0..index).filter_map(|earlier| datatypes.at(earlier).get().ok()) {
+                // It is refused for those that are predefined.
+                let _ = DATATYPES.remove(made);
+            }
+            return stored;
         }
-        let mut copy = Datatype::new(part.map.clone(), part.recipe.clone());
-        copy.committed = part.committed.clone();
-        DATATYPES.insert(Rc::new(copy))
-    }))
+    }
+    Ok(())
+}
+
+/// A handle for a part of a datatype, which the program is to free unless it is predefined.
+fn handle_for(original: MPI_Datatype, part: &Datatype) -> Result<MPI_Datatype> {
+    if is_predefined(original) {
+        return Ok(original);
+    }
+    let mut copy = Datatype::new(part.map.clone(), part.recipe.clone());
+    copy.committed = part.committed.clone();
+    DATATYPES.insert(Rc::new(copy))
 }
 
 pub fn MPI_Get_address(location: ConstBuf, address: Out<MPI_Aint>) -> Result {

@@ -25,7 +25,7 @@ pub fn MPI_Error_string(errorcode: c_int, string: Out<u8>, resultlen: Out<c_int>
 fn add(class: Option<c_int>) -> Result<c_int> {
     let added = &mut glossary().added;
     let code = FIRST_ADDED + added.len() as c_int;
-    added.push((class.unwrap_or(code), Vec::new()));
+    heap::push(added, (class.unwrap_or(code), Vec::new()))?;
     Ok(code)
 }
 
@@ -41,7 +41,7 @@ pub fn MPI_Add_error_code(errorclass: c_int, errorcode: Out<c_int>) -> Result {
 }
 
 pub fn MPI_Add_error_string(errorcode: c_int, string: In<u8>) -> Result {
-    glossary().added(errorcode)?.1 = string.text()?;
+    glossary().added(errorcode)?.1 = string.text_within(MPI_MAX_ERROR_STRING)?;
     Ok(())
 }
 

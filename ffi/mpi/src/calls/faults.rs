@@ -71,8 +71,9 @@ impl Task for Agreement {
 pub fn MPIX_Comm_iagree(comm: MPI_Comm, flag: Out<c_int>, request: Out<MPI_Request>) -> Result {
     let (view, bits) = (view(comm)?, flag.get()? as u64);
     request.set_with(|| {
+        let slot = request::slot()?;
         let request = request::admitted(|| view.iagree(vec![bits]))?;
-        Ok(request::open(Owner::of(comm)?, State::Task(Box::new(Agreement { request, flag }))))
+        Ok(slot.open(Owner::of(comm)?, State::Task(Box::new(Agreement { request, flag }))))
     })
 }
 

@@ -16,7 +16,7 @@ pub fn define_empty_group() {
 
 pub fn publish_group(group: tautline::Result<Group>, into: Out<MPI_Group>) -> Result {
     let group = group.map_err(|error| Error::from(error).or_class(MPI_ERR_RANK))?;
-    into.set_with(|| Ok(if group.size() == 0 { MPI_GROUP_EMPTY } else { GROUPS.insert(group) }))
+    into.set_with(|| if group.size() == 0 { Ok(MPI_GROUP_EMPTY) } else { GROUPS.insert(group) })
 }
 
 pub fn likeness(one: &Group, other: &Group) -> Result<c_int> {
@@ -63,7 +63,7 @@ pub fn MPI_Group_translate_ranks(
         None => Ok(MPI_PROC_NULL),
     };
     let ranks = ranks1.slice(natural(n, MPI_ERR_ARG)?)?.iter().map(translate);
-    ranks2.set_all(ranks.collect::<Result<Vec<_>>>()?)
+    ranks2.set_all(heap::collect::<_, Error>(ranks)?)
 }
 
 pub fn MPI_Group_union(group1: MPI_Group, group2: MPI_Group, newgroup: Out<MPI_Group>) -> Result {
@@ -87,7 +87,8 @@ pub fn MPI_Group_difference(
 }
 
 fn listed(n: c_int, ranks: In<c_int>) -> Result<Vec<usize>> {
-    ranks.slice(natural(n, MPI_ERR_ARG)?)?.iter().map(|&rank| natural(rank, MPI_ERR_RANK)).collect()
+    let ranks = ranks.slice(natural(n, MPI_ERR_ARG)?)?;
+    heap::collect(ranks.iter().map(|&rank| natural(rank, MPI_ERR_RANK)))
 }
 
 pub fn MPI_Group_incl(
@@ -116,7 +117,7 @@ fn in_ranges(group: &Group, n: c_int, ranges: Out<[c_int; 3]>) -> Result<Vec<usi
         ensure!(leads_there, MPI_ERR_ARG, "steps of {stride} do not lead from {first} to {last}");
         for step in 0..=(last - first) / stride {
             ensure!(ranks.len() < group.size(), MPI_ERR_RANK, "the ranges outnumber the group");
-            ranks.push(natural(first + step * stride, MPI_ERR_RANK)?);
+            heap::push(&mut ranks, natural(first + step * stride, MPI_ERR_RANK)?)?;
         }
     }
     Ok(ranks)

@@ -26,11 +26,16 @@ pub fn hints(info: MPI_Info) -> Result {
     if info == MPI_INFO_NULL { Ok(()) } else { objects().get(info).map(drop) }
 }
 
-fn key_of(key: In<u8>) -> Result<Vec<u8>> {
+fn key_of<'call>(key: In<u8>) -> Result<&'call [u8]> {
     let key = key.text().map_err(|error| error.or_class(MPI_ERR_INFO_KEY))?;
     let fits = (1..MPI_MAX_INFO_KEY as usize).contains(&key.len());
     ensure!(fits, MPI_ERR_INFO_KEY, "a key has from 1 to {} characters", MPI_MAX_INFO_KEY - 1);
     Ok(key)
+}
+
+fn pair_of(key: &[u8], value: &[u8]) -> Result<(Vec<u8>, Vec<u8>)> {
+    heap::check_headroom()?;
+    Ok((key.to_vec(), value.to_vec()))
 }
 
 /// Sets `flag`, and returns the value if there is one.
@@ -41,12 +46,13 @@ fn look_up(info: MPI_Info, key: In<u8>, flag: Out<c_int>) -> Result<Option<Vec<u
 }
 
 pub fn MPI_Info_create(info: Out<MPI_Info>) -> Result {
-    info.set_with(|| Ok(objects().insert(Pairs::new())))
+    info.set_with(|| objects().insert(Pairs::new()))
 }
 
 pub fn MPI_Info_dup(info: MPI_Info, newinfo: Out<MPI_Info>) -> Result {
-    let pairs = objects().get(info)?.clone();
-    newinfo.set_with(|| Ok(objects().insert(pairs)))
+    let mut objects = objects();
+    let pairs = heap::collect(objects.get(info)?.iter().map(|(key, value)| pair_of(key, value)))?;
+    newinfo.set_with(|| objects.insert(pairs))
 }
 
 pub fn MPI_Info_free(info: Out<MPI_Info>) -> Result {
@@ -59,11 +65,11 @@ pub fn MPI_Info_set(info: MPI_Info, key: In<u8>, value: In<u8>) -> Result {
     let value = value.text().map_err(|error| error.or_class(MPI_ERR_INFO_VALUE))?;
     let fits = value.len() < MPI_MAX_INFO_VAL as usize;
     ensure!(fits, MPI_ERR_INFO_VALUE, "a value has at most {} characters", MPI_MAX_INFO_VAL - 1);
-    let mut objects = objects();
+    let (new, mut objects) = (pair_of(key, value)?, objects());
     let pairs = objects.get_mut(info)?;
     match pairs.iter_mut().find(|pair| pair.0 == key) {
-        Some(pair) => pair.1 = value,
-        None => pairs.push((key, value)),
+        Some(pair) => *pair = new,
+        None => heap::push(pairs, new)?,
     }
     Ok(())
 }
@@ -72,7 +78,7 @@ pub fn MPI_Info_delete(info: MPI_Info, key: In<u8>) -> Result {
     let (key, mut objects) = (key_of(key)?, objects());
     let pairs = objects.get_mut(info)?;
     let Some(index) = pairs.iter().position(|pair| pair.0 == key) else {
-        bail!(MPI_ERR_INFO_NOKEY, "there is no key {:?}", String::from_utf8_lossy(&key));
+        bail!(MPI_ERR_INFO_NOKEY, "there is no key {:?}", String::from_utf8_lossy(key));
     };
     pairs.remove(index);
     Ok(())

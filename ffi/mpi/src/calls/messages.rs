@@ -35,11 +35,11 @@ macro_rules! sends {
             request: Out<MPI_Request>,
         ) -> Result {
             request.check()?;
-            let view = view(comm)?;
+            let (view, slot) = (view(comm)?, request::slot()?);
             let data = Memory::new(buf, count, datatype, Use::Read)?;
             request.set(match Destination::new(&view, dest, tag)?.start(&view, data, Mode::$mode)? {
                 None => COMPLETE,
-                Some(state) => request::open(Owner::of(comm)?, state),
+                Some(state) => slot.open(Owner::of(comm)?, state),
             })
         }
 
@@ -92,9 +92,9 @@ pub fn MPI_Irecv(
     request: Out<MPI_Request>,
 ) -> Result {
     request.check()?;
-    let (view, owner) = (view(comm)?, Owner::of(comm)?);
+    let (view, owner, slot) = (view(comm)?, Owner::of(comm)?, request::slot()?);
     let into = Memory::new(buf, count, datatype, Use::Write)?;
-    request.set(request::open(owner, Pattern::new(&view, source, tag)?.start(&view, into)?))
+    request.set(slot.open(owner, Pattern::new(&view, source, tag)?.start(&view, into)?))
 }
 
 pub fn MPI_Recv_init(
@@ -118,7 +118,7 @@ fn persist(
 ) -> Result {
     let plan = Some(Rc::new(Plan { comm: communicator::get(comm)?, items, direction }));
     let operation = Operation { state: State::Inactive, owner: Owner::of(comm)?, plan };
-    request.set_with(|| Ok(REQUESTS.borrow_mut().insert(operation)))
+    request.set_with(|| Ok(request::slot()?.fill(operation)))
 }
 
 pub fn MPI_Start(request: Out<MPI_Request>) -> Result {

@@ -52,6 +52,9 @@ fn copy(
 
     let (is_staged, mut open) = (origin.staging.is_some(), Vec::new());
     let started = target.runs(bytes, |offset, at, len| {
+        if is_staged || awaited {
+            heap::reserve(&mut open, 1)?;
+        }
         let piece = origin.span.part(at, len);
         let piece = request::admitted(|| match is_put {
             true => window.raw.iput(target.rank, offset, piece.foreign()),
@@ -80,11 +83,11 @@ fn copy_for(
     place: Place,
     win: MPI_Win,
 ) -> Result<MPI_Request> {
-    let window = window::get(win)?;
+    let (window, slot) = (window::get(win)?, request::slot()?);
     Ok(match copy(&window, origin, usage, place, true)? {
         // A flush must find a get's data in place, so one that needs unpacking ends here.
         Some(copies) if copies.origin.staging.is_some() => copies.finish().map(|()| COMPLETE)?,
-        Some(copies) => request::open(Owner::Win(window), State::Task(copies)),
+        Some(copies) => slot.open(Owner::Win(window), State::Task(copies)),
         None => COMPLETE,
     })
 }

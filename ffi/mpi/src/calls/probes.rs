@@ -71,11 +71,12 @@ fn claim(
         status.report(MPI_Status::FROM_NOBODY);
         return message.set(MPI_MESSAGE_NO_PROC).map(|()| true);
     };
+    MESSAGES.reserve()?;
     let probe =
         || if blocks { view.mprobe(source, tag).map(Some) } else { view.try_mprobe(source, tag) };
     let Some(found) = request::admitted(probe)? else { return Ok(false) };
     status.report(found.status().into());
-    message.set(MESSAGES.insert((found, owner))).map(|()| true)
+    message.set(MESSAGES.insert((found, owner))?).map(|()| true)
 }
 
 fn redeem(into: Memory, message: Out<MPI_Message>) -> Result<(Owner, State)> {
@@ -109,7 +110,7 @@ pub fn MPI_Imrecv(
     message: Out<MPI_Message>,
     request: Out<MPI_Request>,
 ) -> Result {
-    request.check()?;
+    let slot = request.check().and(request::slot())?;
     let (owner, state) = redeem(Memory::new(buf, count, datatype, Use::Write)?, message)?;
-    request.set(request::open(owner, state))
+    request.set(slot.open(owner, state))
 }

@@ -1,11 +1,13 @@
 //! The collectives that combine data, and the program's own operations.
 
+use tautline_ffi_common::catch;
+
 use super::collectives::contribution;
 use crate::collective::{collectives, input_of, root_of, run};
 use crate::datatype;
 use crate::memory::{Items, Memory, Use};
 use crate::prelude::*;
-use crate::reduction::{OPERATIONS, Reducer, with_op};
+use crate::reduction::{FAILURE, OPERATIONS, Reducer, with_op};
 use crate::table::is_predefined;
 
 collectives! {
@@ -71,7 +73,7 @@ collectives! {
         sendbuf: ConstBuf, recvbuf: Buf, recvcounts: In<c_int>, datatype: MPI_Datatype, op: MPI_Op,
     ) {
         let counts = recvcounts.slice(view.size())?.iter().map(|&n| natural(n, MPI_ERR_COUNT));
-        let mut counts = counts.collect::<Result<Vec<_>>>()?;
+        let mut counts = heap::collect(counts)?;
         let (all, own) = (counts.iter().sum(), counts[view.rank()]);
         let (input, output) = shares((sendbuf, all), (recvbuf, own), datatype)?;
         let reducer = Reducer::new(op, datatype)?;
@@ -123,9 +125,15 @@ pub fn MPI_Reduce_local(
     let right = Memory::new(inoutbuf, count, datatype, Use::Update)?;
     let apart = (inbuf != inoutbuf || count == 0) && !left.span.overlaps(right.span);
     ensure!(apart, MPI_ERR_BUFFER, "the two buffers overlap");
-    with_op!(&Reducer::new(op, datatype)?, |op| {
-        tautline::reduce_local(left.span.bytes(), right.span.bytes_mut(), op)
-    })?;
+    let reducer = Reducer::new(op, datatype)?;
+    let reduced = catch(|| {
+        with_op!(&reducer, |op| tautline::reduce_local(
+            left.span.bytes(),
+            right.span.bytes_mut(),
+            op
+        ))
+    });
+    reduced.map_err(|why| FAILURE.take().unwrap_or_else(|| Error::new(MPI_ERR_INTERN, why)))??;
     right.deliver();
     Ok(())
 }
@@ -135,7 +143,7 @@ pub fn MPI_Op_create(
     commute: c_int,
     op: Out<MPI_Op>,
 ) -> Result {
-    op.set_with(|| Ok(OPERATIONS.insert((function.check()?, commute != 0))))
+    op.set_with(|| OPERATIONS.insert((function.check()?, commute != 0)))
 }
 
 pub fn MPI_Op_free(op: Out<MPI_Op>) -> Result {

@@ -7,6 +7,18 @@ use crate::grid::{Grid, balanced_factors};
 use crate::prelude::*;
 use crate::transfer::peer;
 
+/// Far more than any job can fill with two ranks each, and few enough to keep every grid small.
+const MAX_DIMENSIONS: c_int = 1024;
+
+fn dimensions(ndims: c_int) -> Result<usize> {
+    ensure!(
+        ndims <= MAX_DIMENSIONS,
+        MPI_ERR_DIMS,
+        "a grid has at most {MAX_DIMENSIONS} dimensions"
+    );
+    natural(ndims, MPI_ERR_DIMS)
+}
+
 /// A communicator's grid, and this rank's coordinates in it.
 fn place(comm: MPI_Comm) -> Result<(Grid, Vec<c_int>)> {
     let comm = communicator::get(comm)?;
@@ -23,7 +35,7 @@ fn lay_out(
     dims: In<c_int>,
     periods: In<c_int>,
 ) -> Result<(Grid, Option<usize>)> {
-    let (view, ndims) = (view(comm)?, natural(ndims, MPI_ERR_DIMS)?);
+    let (view, ndims) = (view(comm)?, dimensions(ndims)?);
     let grid = Grid::new(dims.slice(ndims)?, periods.slice(ndims)?, view.size())?;
     let rank = Some(view.rank()).filter(|&rank| rank < grid.size());
     Ok((grid, rank))
@@ -44,7 +56,7 @@ fn check_room(maxdims: c_int, grid: &Grid) -> Result {
 }
 
 pub fn MPI_Dims_create(nnodes: c_int, ndims: c_int, dims: Out<c_int>) -> Result {
-    let dims = dims.slice(natural(ndims, MPI_ERR_DIMS)?)?;
+    let dims = dims.slice(dimensions(ndims)?)?;
     let mut rest = natural(nnodes, MPI_ERR_ARG)?;
     for &fixed in dims.iter().filter(|&&length| length != 0) {
         let divides = rest.is_multiple_of(natural(fixed, MPI_ERR_DIMS)?);

@@ -86,7 +86,7 @@ pub fn MPI_Win_fence(assert: c_int, win: MPI_Win) -> Result {
 fn ranks(group: MPI_Group, win: MPI_Win) -> Result<Vec<usize>> {
     let (part, whole) = (GROUPS.get(group)?, on(win, |raw| raw.group())?);
     let stranger = || Error::new(MPI_ERR_GROUP, "the group has a process that the window lacks");
-    (0..part.size()).map(|rank| part.translate(rank, &whole)?.ok_or_else(stranger)).collect()
+    heap::collect((0..part.size()).map(|rank| part.translate(rank, &whole)?.ok_or_else(stranger)))
 }
 
 pub fn MPI_Win_post(group: MPI_Group, assert: c_int, win: MPI_Win) -> Result {

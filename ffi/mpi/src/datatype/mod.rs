@@ -42,9 +42,9 @@ impl Recipe {
         datatypes: &[MPI_Datatype],
     ) -> Result<Rc<Self>> {
         let datatypes = datatypes.iter().map(|&handle| Ok((handle, DATATYPES.get(handle)?)));
-        let datatypes = datatypes.collect::<Result<Vec<_>>>()?;
+        let datatypes = heap::collect::<_, Error>(datatypes)?;
         let depth = deeper_than(datatypes.iter().map(|(_, part)| part.recipe.depth))?;
-        let (integers, addresses) = (integers.concat(), addresses.to_vec());
+        let (integers, addresses) = (heap::concat(integers)?, heap::concat(&[addresses])?);
         Ok(Rc::new(Self { combiner, integers, addresses, datatypes, depth }))
     }
 }

@@ -1,5 +1,7 @@
 //! What an operation and a datatype come to together. Reductions work on packed data.
 
+use std::cell::Cell;
+
 use tautline::{Datatype, Op, Reduction};
 
 use crate::datatype::{self, Number, Predefined, Typemap};
@@ -13,6 +15,9 @@ mod long_double;
 
 /// The program's own operations, and whether each commutes.
 pub static OPERATIONS: Registry<MPI_Op, (Callback<MPI_User_function>, bool)> = Registry::empty();
+
+/// Why one of those could not be run, until the error of its collective is reported.
+pub static FAILURE: Serial<Cell<Option<Error>>> = Serial::new(Cell::new(None));
 
 pub enum Reducer {
     BuiltIn(Op, Datatype),
@@ -110,19 +115,22 @@ impl Reducer {
         let map = Serial::new(datatype::committed(datatype)?);
         let held = Serial::new(datatype::DATATYPES.get(datatype)?);
         let reduction = Reduction::over_bytes(map.size.max(1), move |left, right| {
-            // The program may have freed the datatype, and its function still needs a handle.
-            let table = &datatype::DATATYPES;
-            let freed = !table.get(datatype).is_ok_and(|now| Rc::ptr_eq(&now, &held));
-            let handle = if freed { table.insert(Rc::clone(&held)) } else { datatype };
-            // The function's count is an `int`.
-            let most = map.size.max(1).saturating_mul(c_int::MAX as usize);
-            let mut runs = left.chunks(most).zip(right.chunks_mut(most));
-            let applied =
-                runs.try_for_each(|(left, right)| apply(function, (handle, &map), left, right));
-            let removed = if freed { table.remove(handle).map(drop) } else { Ok(()) };
+            let mut run = || {
+                // The program may have freed the datatype, and its function still needs a handle.
+                let table = &datatype::DATATYPES;
+                let freed = !table.get(datatype).is_ok_and(|now| Rc::ptr_eq(&now, &held));
+                let handle = if freed { table.insert(Rc::clone(&held))? } else { datatype };
+                // The function's count is an `int`.
+                let most = map.size.max(1).saturating_mul(c_int::MAX as usize);
+                let mut runs = left.chunks(most).zip(right.chunks_mut(most));
+                let applied =
+                    runs.try_for_each(|(left, right)| apply(function, (handle, &map), left, right));
+                applied.and(if freed { table.remove(handle).map(drop) } else { Ok(()) })
+            };
             // Tautline turns a panic here into an error of the collective. This one prints nothing.
-            if let Err(error) = applied.and(removed) {
-                std::panic::resume_unwind(Box::new(error.detail().to_owned()));
+            if let Err(error) = run() {
+                FAILURE.set(Some(error));
+                std::panic::resume_unwind(Box::new(()));
             }
         });
         Ok(Self::Custom(if commutes { reduction.commutative() } else { reduction }))

@@ -33,9 +33,24 @@ pub struct Operation {
     pub plan: Option<Rc<Plan>>,
 }
 
+/// Room in the table. It is taken first, as an operation that has started must get its handle.
+pub struct Slot(());
+
 #[inline]
-pub fn open(owner: Owner, state: State) -> MPI_Request {
-    REQUESTS.borrow_mut().insert(Operation { state, owner, plan: None })
+pub fn slot() -> Result<Slot> {
+    REQUESTS.borrow_mut().reserve().map(Slot)
+}
+
+impl Slot {
+    #[inline]
+    pub fn open(self, owner: Owner, state: State) -> MPI_Request {
+        self.fill(Operation { state, owner, plan: None })
+    }
+
+    #[inline]
+    pub fn fill(self, operation: Operation) -> MPI_Request {
+        REQUESTS.borrow_mut().insert_reserved(operation)
+    }
 }
 
 /// Must come before a communicator's handle is freed, since chits name it.
@@ -54,9 +69,11 @@ static SURVIVORS: Serial<Cell<usize>> = Serial::new(Cell::new(0));
 static OWES_DATA: Serial<Cell<bool>> = Serial::new(Cell::new(false));
 
 /// Lets an operation finish without its handle.
-pub fn detach(operation: Operation) {
+pub fn detach(request: MPI_Request) -> Result {
+    heap::reserve(&mut STRAYS.borrow_mut(), 1)?;
+    let operation = REQUESTS.borrow_mut().remove(request)?;
     match operation.state {
-        State::Inactive | State::Ended(_) | State::Send(_, None) => return,
+        State::Inactive | State::Ended(_) | State::Send(_, None) => return Ok(()),
         State::Receive(_, Some(_)) => OWES_DATA.set(true),
         _ => {}
     }
@@ -64,6 +81,7 @@ pub fn detach(operation: Operation) {
     if STRAYS.borrow().len() > 2 * SURVIVORS.get() {
         sweep();
     }
+    Ok(())
 }
 
 /// Whether [`deliver_strays`] has anything to do.
@@ -91,7 +109,7 @@ pub fn sweep() {
 /// Gives up every request. The endpoint may still use their copies as it closes, so those leak.
 pub fn abandon_all() {
     let mut requests = REQUESTS.replace(Requests::new());
-    // It fails only if there is no endpoint, and so no chit.
+    // A chit that is left has no copy, and goes with the endpoint.
     let _ = requests.redeem_all(None);
     let mut strays = STRAYS.take();
     for operation in requests.operations().chain(&mut strays) {

@@ -73,8 +73,13 @@ impl Requests {
     }
 
     #[inline]
-    pub fn insert(&mut self, operation: Operation) -> MPI_Request {
-        self.slots.insert(operation)
+    pub(super) fn reserve(&mut self) -> Result {
+        self.slots.reserve()
+    }
+
+    #[inline]
+    pub(super) fn insert_reserved(&mut self, operation: Operation) -> MPI_Request {
+        self.slots.insert_reserved(operation)
     }
 
     #[inline]
@@ -95,7 +100,10 @@ impl Requests {
     pub fn redeem_all(&mut self, comm: Option<MPI_Comm>) -> Result {
         let endpoint = endpoint()?;
         let chits = Chit::all(endpoint, comm.and_then(mark_of));
-        chits.into_iter().try_for_each(|chit| self.redeem(endpoint, chit))
+        chits.into_iter().try_for_each(|chit| {
+            heap::check_headroom()?;
+            self.redeem(endpoint, chit)
+        })
     }
 
     #[inline(never)]

@@ -55,6 +55,11 @@ fn heavy_scenarios() {
 }
 
 #[test]
+fn a_full_heap_is_an_error() {
+    program("memory", "shm").check(|_| true);
+}
+
+#[test]
 fn the_limit_on_open_requests_makes_a_call_wait() {
     let program = program("messages", "shm").env("TAUTLINE_MAX_REQUESTS", "16");
     program.check(|name| name == "many_requests_at_once");

@@ -1,6 +1,7 @@
 /* Every collective: blocking or not, in place or not, on dense data and on data with gaps. */
 #include "checks.h"
 #include <complex.h>
+#include <sys/mman.h>
 
 enum { RANKS = 3, ROOT = 1, ROOM = 64, GAP = -7 };
 static int started, in_place, step, out[ROOM], in[ROOM];
@@ -178,6 +179,31 @@ static void blocks_may_interleave(void) {
     CHECK(both[1] == rank && both[3] == 10 + rank && both[0] == 10 * rank);
 }
 
+/* Each buffer has a block on both sides of a page that cannot be touched. */
+static void gaps_are_neither_read_nor_written(void) {
+    const int page = getpagesize(), far = 2 * page / sizeof(int), ones[2] = {1, 1};
+    const int places[2] = {0, far}, bytes[2] = {0, 2 * page};
+    const MPI_Datatype types[2] = {MPI_INT, MPI_INT};
+    int *sent = mmap(NULL, 3 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), *got = sent + 2;
+    CHECK(sent != MAP_FAILED && !mprotect((char *)sent + page, page, PROT_NONE));
+    EACH(form, 10) {
+        int kind = form / 2;
+        started = form % 2;
+        FIGURE("form %d", form);
+        EACH(r, 2) EACH(i, 4) sent[places[r] + i] = i ? GAP : 10 * rank + r;
+        if (kind == 0) CALL(MPI_Alltoallv, MPI_Ialltoallv, sent, ones, places, MPI_INT, got, ones, places, MPI_INT);
+        if (kind == 1) CALL(MPI_Alltoallw, MPI_Ialltoallw, sent, ones, bytes, types, got, ones, bytes, types);
+        if (kind == 2) CALL(MPI_Allgatherv, MPI_Iallgatherv, sent + far, 1, MPI_INT, got, ones, places, MPI_INT);
+        if (kind == 3) CALL(MPI_Gatherv, MPI_Igatherv, sent + far, 1, MPI_INT, got, ones, places, MPI_INT, 0);
+        if (kind == 4) CALL(MPI_Scatterv, MPI_Iscatterv, sent, ones, places, MPI_INT, got, 1, MPI_INT, 0);
+        EACH(r, 2) {
+            const int *block = sent + places[r], gathered = 10 * r + 1;
+            const int wanted[] = {10 * r + rank, 10 * r + rank, gathered, rank ? GAP : gathered, r ? GAP : rank};
+            CHECK(block[0] == 10 * rank + r && block[1] == GAP && block[2] == wanted[kind] && block[3] == GAP);
+        }
+    }
+}
+
 static void a_fence_shows_a_freed_receive(void) {
     int sent[2] = {7, 8}, spread[3] = {0};
     MPI_Datatype gapped;
@@ -198,4 +224,4 @@ static void a_fence_shows_a_freed_receive(void) {
 
 MAIN(ROW(data_moves, RANKS, PLAIN), ROW(data_combines, RANKS, PLAIN), ROW(every_kind_of_operand, RANKS, PLAIN),
      ROW(a_function_sees_a_freed_datatype, 2, PLAIN), ROW(blocks_may_interleave, 2, PLAIN),
-     ROW(a_fence_shows_a_freed_receive, 2, PLAIN))
+     ROW(gaps_are_neither_read_nor_written, 2, PLAIN), ROW(a_fence_shows_a_freed_receive, 2, PLAIN))

@@ -1,0 +1,63 @@
+//! Lists whose length the caller sets, or that grow with use. A full heap is an error, not an abort.
+
+use std::fmt;
+
+/// The heap has no room for something.
+#[derive(Clone, Copy, Debug)]
+pub struct NoMemory {
+    bytes: usize,
+}
+
+impl NoMemory {
+    /// For this many values.
+    pub fn of<T>(count: usize) -> Self {
+        Self { bytes: count.saturating_mul(size_of::<T>()) }
+    }
+}
+
+impl fmt::Display for NoMemory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "there is no memory for {} bytes", self.bytes)
+    }
+}
+
+/// Makes room for `more` items, so that adding them allocates nothing.
+#[inline]
+pub fn reserve<T>(list: &mut Vec<T>, more: usize) -> Result<(), NoMemory> {
+    list.try_reserve(more).map_err(|_| NoMemory::of::<T>(list.len().saturating_add(more)))
+}
+
+/// As [`Vec::push`].
+#[inline]
+pub fn push<T>(list: &mut Vec<T>, item: T) -> Result<(), NoMemory> {
+    reserve(list, 1).map(|()| list.push(item))
+}
+
+/// The items of all parts, in order.
+pub fn concat<T: Clone>(parts: &[&[T]]) -> Result<Vec<T>, NoMemory> {
+    let mut list = Vec::new();
+    reserve(&mut list, parts.iter().map(|part| part.len()).sum())?;
+    parts.iter().for_each(|part| list.extend_from_slice(part));
+    Ok(list)
+}
+
+/// The items, or the first error among them.
+pub fn collect<T, E: From<NoMemory>>(
+    items: impl ExactSizeIterator<Item = Result<T, E>>,
+) -> Result<Vec<T>, E> {
+    let mut list = Vec::new();
+    reserve(&mut list, items.len())?;
+    for item in items {
+        list.push(item?);
+    }
+    Ok(list)
+}
+
+/// Fails if the heap is nearly full. Rust's boxes and trees abort when they find no room, so this
+/// comes before each one that adds to a number of them which has no bound.
+pub fn check_headroom() -> Result<(), NoMemory> {
+    const HEADROOM_BYTES: usize = 32 << 10;
+    let mut probe = Vec::<u8>::new();
+    // The compiler would leave out an allocation that nothing uses.
+    reserve(std::hint::black_box(&mut probe), HEADROOM_BYTES)
+}
