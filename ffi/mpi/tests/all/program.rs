@@ -63,7 +63,13 @@ impl Prefix {
 
     pub fn build_with(self, mut compiler: Command, name: &str) -> Program {
         output(compiler.args(["-pthread", &source(name), "-o"]).arg(self.join(name)));
-        Program { path: self.join(name), prefix: self, env: Vec::new() }
+        let path = self.join(name);
+        self.adopt(path)
+    }
+
+    /// A program that has been built already.
+    pub fn adopt(self, path: PathBuf) -> Program {
+        Program { path, prefix: self, env: Vec::new() }
     }
 }
 
@@ -87,19 +93,22 @@ impl Program {
         command
     }
 
+    /// An emulated card is far slower than the other transports, above all to start on.
+    fn is_on_verbs(&self) -> bool {
+        self.env.contains(&("TAUTLINE_TRANSPORT", "verbs"))
+    }
+
     /// How the job ended, and all that it printed.
-    pub fn run(&self, ranks: u32, argument: &str, survives: Survives) -> (Outcome, String) {
+    pub fn run(&self, ranks: u32, arguments: &str, survives: Survives) -> (Outcome, String) {
         let mut job = Job::new(ranks);
         (job.bind, job.keep_going) = (false, true);
-        // An emulated card is far slower than the other transports.
-        let emulated = self.env.contains(&("TAUTLINE_TRANSPORT", "verbs"));
-        job.timeout = Some(Duration::from_secs(if emulated { 1800 } else { 600 }));
+        job.timeout = Some(Duration::from_secs(if self.is_on_verbs() { 1800 } else { 600 }));
         let path = self.prefix.join("log");
         fs::write(&path, "").unwrap();
         let log = || File::options().append(true).open(&path).unwrap();
         let command = |_| {
             let mut command = self.command(&self.path);
-            command.arg(argument).stdout(log()).stderr(log());
+            command.args(arguments.split(' ')).stdout(log()).stderr(log());
             command
         };
         let mut faults = String::new();
@@ -117,21 +126,30 @@ impl Program {
         (outcome.unwrap(), fs::read_to_string(path).unwrap() + &faults)
     }
 
-    /// Runs those of a scenario program's scenarios that are `wanted`.
+    /// Runs those of a scenario program's scenarios that are `wanted`. On verbs, those that lose no
+    /// rank share jobs, and those of a single rank, which use no link, are left out.
     #[track_caller]
     pub fn check(&self, wanted: impl Fn(&str) -> bool) {
         let list = output(&mut self.command(&self.path));
         let rows = list.lines().map(|row| row.split(' ').collect::<Vec<_>>());
-        let rows: Vec<_> = rows.filter(|row| wanted(row[0])).collect();
-        assert!(!rows.is_empty(), "no such scenario in {list}");
-        for row in rows {
+        let mut jobs: Vec<(u32, Survives, String)> = Vec::new();
+        for row in rows.filter(|row| wanted(row[0])) {
+            let (name, ranks) = (row[0], row[1].parse().unwrap());
             let survives = if row[2] == "2" { Survives::Kills } else { Survives::Nothing };
-            let (outcome, said) = self.run(row[1].parse().unwrap(), row[0], survives);
+            let shares = self.is_on_verbs() && survives == Survives::Nothing;
+            match jobs.iter_mut().find(|job| shares && (job.0, job.1) == (ranks, survives)) {
+                Some((.., names)) => *names += &format!(" {name}"),
+                None if ranks == 1 && self.is_on_verbs() => {}
+                None => jobs.push((ranks, survives, name.into())),
+            }
+        }
+        assert!(!jobs.is_empty(), "no such scenario in {list}");
+        for (ranks, survives, names) in jobs {
+            let (outcome, said) = self.run(ranks, &names, survives);
             let passed = said.starts_with("ok") && said.lines().count() == 1;
             assert!(
                 passed && !matches!(outcome, Outcome::TimedOut),
-                "{}: {outcome:?}\n{said}",
-                row[0]
+                "{names}: {outcome:?}\n{said}"
             );
         }
     }

@@ -1,5 +1,7 @@
 //! The scenario programs, on each transport.
 
+use std::path::Path;
+
 use crate::program::{Prefix, Program};
 
 /// Those of `scenarios.c` that bound a time, or take much time or memory.
@@ -13,8 +15,13 @@ const HEAVY: [&str; 7] = [
     "waiting_is_free",
 ];
 
+/// An emulated guest is slow to compile, so `scripts/test-verbs` brings the programs in a folder.
 fn program(name: &str, transport: &'static str) -> Program {
-    Prefix::new().build(name).env("TAUTLINE_TRANSPORT", transport)
+    let program = match std::env::var_os("MPI_TEST_PROGRAMS") {
+        Some(folder) => Prefix::new().adopt(Path::new(&folder).join(name)),
+        None => Prefix::new().build(name),
+    };
+    program.env("TAUTLINE_TRANSPORT", transport)
 }
 
 macro_rules! suites {
