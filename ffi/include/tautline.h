@@ -51,7 +51,7 @@
 // An argument or a setting is wrong. Nothing was done.
 #define TAUTLINE_ERROR_INVALID 5
 
-// A stated limit was passed, or memory has run out. Nothing was done.
+// A stated limit was passed. Nothing was done.
 #define TAUTLINE_ERROR_LIMIT 6
 
 // Too many requests are open. Nothing was started: finish some and try again.
@@ -89,6 +89,9 @@
 
 // A bug in the library. Free the endpoint, and make no other use of it.
 #define TAUTLINE_ERROR_INTERNAL 18
+
+// This process has no memory for the work. Free some, and try again.
+#define TAUTLINE_ERROR_OUT_OF_MEMORY 19
 
 // Its process ended without closing its endpoint.
 #define TAUTLINE_CAUSE_CRASHED 1

@@ -25,7 +25,7 @@ pub const TAUTLINE_ERROR_POINTER: i32 = 3;
 pub const TAUTLINE_ERROR_STALE: i32 = 4;
 /// An argument or a setting is wrong. Nothing was done.
 pub const TAUTLINE_ERROR_INVALID: i32 = 5;
-/// A stated limit was passed, or memory has run out. Nothing was done.
+/// A stated limit was passed. Nothing was done.
 pub const TAUTLINE_ERROR_LIMIT: i32 = 6;
 /// Too many requests are open. Nothing was started: finish some and try again.
 pub const TAUTLINE_ERROR_RETRY: i32 = 7;
@@ -51,6 +51,8 @@ pub const TAUTLINE_ERROR_JOIN: i32 = 16;
 pub const TAUTLINE_ERROR_LOCAL: i32 = 17;
 /// A bug in the library. Free the endpoint, and make no other use of it.
 pub const TAUTLINE_ERROR_INTERNAL: i32 = 18;
+/// This process has no memory for the work. Free some, and try again.
+pub const TAUTLINE_ERROR_OUT_OF_MEMORY: i32 = 19;
 
 /// Why a rank is gone: one of the `TAUTLINE_CAUSE_` values.
 pub type tautline_cause = u32;
@@ -125,6 +127,7 @@ pub extern "C" fn tautline_result_name(result: tautline_result) -> *const c_char
         TAUTLINE_ERROR_JOIN => c"cannot join",
         TAUTLINE_ERROR_LOCAL => c"local fault",
         TAUTLINE_ERROR_INTERNAL => c"internal error",
+        TAUTLINE_ERROR_OUT_OF_MEMORY => c"out of memory",
         _ => c"unknown result",
     };
     name.as_ptr()
@@ -229,7 +232,7 @@ impl From<tautline::Error> for Error {
 impl From<heap::NoMemory> for Error {
     #[cold]
     fn from(lack: heap::NoMemory) -> Self {
-        Self::new(TAUTLINE_ERROR_LIMIT, lack.to_string())
+        Self::new(TAUTLINE_ERROR_OUT_OF_MEMORY, lack.to_string())
     }
 }
 

@@ -21,12 +21,12 @@ int main(void) {
   tautline_request request;
   join();
   limit_growth(16 << 20);
-  GIVES(ERROR_LIMIT, comm_isend_gathered, ep, WORLD, 0, 0, zeros, MANY, 0, &request);
+  GIVES(ERROR_OUT_OF_MEMORY, comm_isend_gathered, ep, WORLD, 0, 0, zeros, MANY, 0, &request);
   SAYS("no memory");
-  GIVES(ERROR_LIMIT, comm_collective, ep, WORLD, &swap);
+  GIVES(ERROR_OUT_OF_MEMORY, comm_collective, ep, WORLD, &swap);
 
   while (CALL(comm_group, ep, WORLD, made) == TAUTLINE_OK) made++;
-  CHECK(error.result == TAUTLINE_ERROR_LIMIT && made - groups > 1000);
+  CHECK(error.result == TAUTLINE_ERROR_OUT_OF_MEMORY && made - groups > 1000);
   while (made > groups) OK(group_free, ep, *--made);
   OK(comm_group, ep, WORLD, made);
   OK(comm_barrier, ep, WORLD);
