@@ -7,7 +7,7 @@ use std::time::Duration;
 use rustix::time::{ClockId, clock_gettime};
 use tautline::{Comm, Endpoint, Settings, Transport};
 
-use crate::checkers::memory::live_bytes;
+use crate::checkers::memory::{live_blocks, live_bytes};
 use crate::processes::{Ranks, crash, incarnation, rank};
 use crate::variable;
 use crate::workload::{Verdict, Witness, Workload};
@@ -23,9 +23,11 @@ const BURST: u64 = 16;
 /// What is sampled, how, and by how much its median may rise from the second quarter to the last.
 type Gauge = (&'static str, fn() -> i64, i64);
 
-const GAUGES: [Gauge; 4] = [
+const GAUGES: [Gauge; 5] = [
     ("resident KiB", resident_kib, 4096),
     ("heap KiB", || live_bytes() as i64 >> 10, 1536),
+    // Pools and scratch grow in a few large steps, whose slack would hide a small loss at each kill.
+    ("heap blocks", || live_blocks() as i64, 96),
     ("mappings", || read("maps").lines().count() as i64, 8),
     ("descriptors", || std::fs::read_dir("/proc/self/fd").unwrap().count() as i64, 4),
 ];

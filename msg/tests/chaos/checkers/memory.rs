@@ -10,6 +10,7 @@ const DRIFT_BYTES: isize = 16 << 10;
 
 thread_local! {
     static LIVE_BYTES: Cell<isize> = const { Cell::new(0) };
+    static LIVE_BLOCKS: Cell<isize> = const { Cell::new(0) };
     static PEAK_BYTES: Cell<isize> = const { Cell::new(0) };
 }
 
@@ -22,6 +23,7 @@ static HEAP: Counting = Counting;
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         LIVE_BYTES.set(live_bytes() + layout.size() as isize);
+        LIVE_BLOCKS.set(live_blocks() + 1);
         PEAK_BYTES.set(PEAK_BYTES.get().max(live_bytes()));
         // SAFETY: the caller's promises are the same.
         unsafe { System.alloc(layout) }
@@ -29,6 +31,7 @@ unsafe impl GlobalAlloc for Counting {
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         LIVE_BYTES.set(live_bytes() - layout.size() as isize);
+        LIVE_BLOCKS.set(live_blocks() - 1);
         // SAFETY: as above.
         unsafe { System.dealloc(block, layout) }
     }
@@ -36,6 +39,10 @@ unsafe impl GlobalAlloc for Counting {
 
 pub fn live_bytes() -> isize {
     LIVE_BYTES.get()
+}
+
+pub fn live_blocks() -> isize {
+    LIVE_BLOCKS.get()
 }
 
 /// Checks the most that a job of `size` ranks ever holds.
