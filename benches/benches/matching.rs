@@ -4,6 +4,7 @@ use std::hint::black_box;
 
 use criterion::{BenchmarkId, Criterion};
 
+#[expect(dead_code, reason = "only the matches are timed")]
 #[path = "../../msg/src/matching/mod.rs"]
 mod matching;
 

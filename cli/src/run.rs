@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::ops::ControlFlow;
 use std::process::{Command, ExitCode};
 
-use tautline::launch::{Exit, Job};
+use tautline::launch::{Exit, Job, MAX_SIZE};
 
 use crate::complain;
 
@@ -15,7 +15,8 @@ use crate::complain;
 #[derive(clap::Args)]
 pub struct Args {
     /// How many ranks to start
-    #[arg(short = 'n', long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(short = 'n', long, value_name = "N")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_SIZE)))]
     ranks: u32,
     /// Let the other ranks carry on when one fails
     #[arg(long)]

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::error::{Error, Result};
+use crate::error::{Error, other_version};
 
 /// A random name that one endpoint has for its whole life, and no other ever.
 pub(crate) type EndpointId = [u8; 16];
@@ -80,11 +80,13 @@ impl Address {
     }
 
     /// Reads what [`Address::to_bytes`] wrote, in this release or another. Zeros after it are ignored.
-    pub fn from_bytes(blob: &[u8]) -> Result<Self> {
-        let bad = |why: &str| Error::invalid(format!("not a Tautline address: {why}"));
+    pub fn from_bytes(blob: &[u8]) -> Result<Self, AddressError> {
+        let bad = AddressError::damaged;
         match blob.strip_prefix(&MAGIC) {
             Some([VERSION, ..] | []) => {}
-            Some(&[version, ..]) => return Err(Error::other_version("address", version, VERSION)),
+            Some(&[version, ..]) => {
+                return Err(AddressError(other_version("address", version, VERSION)));
+            }
             None => return Err(bad("it starts with the wrong bytes")),
         }
         let (fixed, rest) =
@@ -105,6 +107,23 @@ impl Address {
     }
 }
 
+/// Why bytes or text are not an [`Address`]. `?` turns it into an error of either crate.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct AddressError(String);
+
+impl AddressError {
+    fn damaged(why: impl fmt::Display) -> Self {
+        Self(format!("not a Tautline address: {why}"))
+    }
+}
+
+impl From<AddressError> for Error {
+    fn from(error: AddressError) -> Self {
+        Self::invalid(error.0)
+    }
+}
+
 /// The blob in hexadecimal, which [`str::parse`] reads back.
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -113,11 +132,10 @@ impl fmt::Display for Address {
 }
 
 impl std::str::FromStr for Address {
-    type Err = Error;
+    type Err = AddressError;
 
-    fn from_str(text: &str) -> Result<Self> {
-        let blob = hex::decode(text.trim())
-            .map_err(|why| Error::invalid(format!("not a Tautline address: {why}")))?;
+    fn from_str(text: &str) -> Result<Self, AddressError> {
+        let blob = hex::decode(text.trim()).map_err(AddressError::damaged)?;
         Self::from_bytes(&blob)
     }
 }

@@ -406,6 +406,12 @@ impl Endpoint {
         if self.closed { Ok(()) } else { close::run(self, deadline) }
     }
 
+    /// After [`Endpoint::shut_down`], waits until no peer or device can write to any memory.
+    #[doc(hidden)]
+    pub fn await_release(&mut self) {
+        close::await_release(self);
+    }
+
     fn start(&mut self, peer: Peer, work: Work) -> Result<Posted> {
         self.count_call();
         self.one_sided.start(&mut self.links, peer, work)

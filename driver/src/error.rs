@@ -104,6 +104,8 @@ impl fmt::Display for Failure {
     }
 }
 
+impl std::error::Error for Failure {}
+
 /// What was being done on a link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -208,13 +210,6 @@ impl Error {
     }
 
     #[cold]
-    pub(crate) fn other_version(blob: &str, found: u8, known: u8) -> Self {
-        Self::invalid(format!(
-            "the {blob} is of version {found}, and this release of Tautline reads version {known}"
-        ))
-    }
-
-    #[cold]
     pub(crate) fn os(action: impl Into<String>, source: impl Into<std::io::Error>) -> Self {
         ErrorKind::Os { action: action.into(), source: Arc::new(source.into()) }.into()
     }
@@ -265,3 +260,8 @@ impl fmt::Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+/// Why a blob cannot be read.
+pub(crate) fn other_version(blob: &str, found: u8, known: u8) -> String {
+    format!("the {blob} is of version {found}, and this release of Tautline reads version {known}")
+}

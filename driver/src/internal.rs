@@ -6,6 +6,11 @@
 pub use crate::layout::assert_layout;
 pub use crate::os::{cpu, inherited, online_cpus, pmix, process, signals};
 
+/// Growing without running the heap dry.
+pub mod heap {
+    pub use crate::heap::{Exhausted, Table, check, check_new};
+}
+
 /// A bounded ring through which any number of threads hand values to one.
 pub mod submissions {
     pub use crate::submissions::{Pushed, Receiver, Sender, ring};

@@ -42,6 +42,7 @@ mod event;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 pub mod fuzzing;
+mod heap;
 mod host;
 #[doc(hidden)]
 pub mod internal;
@@ -63,7 +64,7 @@ mod transports;
 #[cfg(any(feature = "verbs", feature = "verbs-dlopen"))]
 mod verbs;
 
-pub use address::Address;
+pub use address::{Address, AddressError};
 pub use config::{Config, Reach, Secret, ShmConfig, TcpConfig, Transport, VerbsConfig};
 pub use endpoint::{Armed, Endpoint};
 pub use error::{Cause, Error, ErrorKind, Failure, Operation, Result};

@@ -48,7 +48,7 @@
 // A handle has ended, has been freed, or is of another kind or endpoint. Nothing was done.
 #define TAUTLINE_ERROR_STALE 4
 
-// An argument or a setting is wrong. Nothing was done.
+// An argument or a setting is wrong. Nothing was done, but a window that is freed is gone.
 #define TAUTLINE_ERROR_INVALID 5
 
 // A stated limit was passed. Nothing was done.
@@ -93,6 +93,10 @@
 // This process has no memory for the work. Free some, and try again.
 #define TAUTLINE_ERROR_OUT_OF_MEMORY 19
 
+// The ranks have not called the same collectives, or not with the same root, reduction or lengths.
+// The communicator can run no more of them.
+#define TAUTLINE_ERROR_MISMATCH 20
+
 // Its process ended without closing its endpoint.
 #define TAUTLINE_CAUSE_CRASHED 1
 
@@ -115,10 +119,10 @@
 #define TAUTLINE_CAUSE_LOCAL_FAULT 7
 
 // No receive got the message, or ever will.
-#define TAUTLINE_DELIVERY_NEVER 1
+#define TAUTLINE_DELIVERY_UNDELIVERED 1
 
 // A receive may have got the message.
-#define TAUTLINE_DELIVERY_POSSIBLE 2
+#define TAUTLINE_DELIVERY_POSSIBLY 2
 
 // No handle of any kind has this value.
 #define TAUTLINE_NONE 0
@@ -191,7 +195,7 @@
 #define TAUTLINE_OP_REPLACE 11
 
 // The old value. For windows only.
-#define TAUTLINE_OP_KEEP 12
+#define TAUTLINE_OP_NO_OP 12
 
 // A flag for options: start from the defaults, not from the `TAUTLINE_*` variables.
 #define TAUTLINE_FLAG_IGNORE_ENVIRONMENT (1 << 2)
@@ -585,6 +589,14 @@ tautline_result tautline_endpoint_open(const struct tautline_options *options,
                                        struct tautline_endpoint **endpoint,
                                        struct tautline_error *error);
 
+// As `tautline_endpoint_open`, for a process that replaces the one whose address is given. It then
+// joins with the latest address of every rank, its own in that one's place.
+tautline_result tautline_endpoint_open_replacement(const struct tautline_options *options,
+                                                   const void *predecessor,
+                                                   size_t predecessor_bytes,
+                                                   struct tautline_endpoint **endpoint,
+                                                   struct tautline_error *error);
+
 // Makes a job of one, whatever started the process, that can connect and accept.
 tautline_result tautline_endpoint_open_alone(const struct tautline_options *options,
                                              struct tautline_endpoint **endpoint,
@@ -644,7 +656,8 @@ tautline_result tautline_endpoint_arm(struct tautline_endpoint *endpoint,
 
 // Leaves the job in good order. It revokes exports, cancels unmatched receives, and waits for
 // sends until the close timeout of the settings. Whatever the outcome, no buffer is in use
-// afterwards, regions and windows are gone, and calls give `TAUTLINE_ERROR_CLOSED`.
+// afterwards, regions and windows are gone, and calls give `TAUTLINE_ERROR_CLOSED`. So a peer on
+// this host that is stopped in the middle of a write delays it until that resumes or dies.
 tautline_result tautline_endpoint_close(struct tautline_endpoint *endpoint,
                                         struct tautline_error *error);
 
@@ -1050,6 +1063,13 @@ tautline_result tautline_window_allocate(struct tautline_endpoint *endpoint,
                                          tautline_window *window,
                                          struct tautline_error *error);
 
+// Makes each later call on it but `tautline_window_free` give up with `TAUTLINE_ERROR_TIMED_OUT`
+// after this long, which breaks the window. A call still waits for puts and gets under way.
+tautline_result tautline_window_set_timeout(struct tautline_endpoint *endpoint,
+                                            tautline_window window,
+                                            int64_t timeout_ns,
+                                            struct tautline_error *error);
+
 // Where a rank's memory is in this process, and its length. The address is null if loads and
 // stores do not reach it; they always reach this rank's own.
 tautline_result tautline_window_memory(struct tautline_endpoint *endpoint,
@@ -1117,7 +1137,7 @@ tautline_result tautline_window_iget(struct tautline_endpoint *endpoint,
                                      struct tautline_error *error);
 
 // Combines `operand` into a target's elements, each atomically and in the order of this rank's
-// calls. Unless `earlier` is null, it gets the values that were there. `TAUTLINE_OP_KEEP` needs no
+// calls. Unless `earlier` is null, it gets the values that were there. `TAUTLINE_OP_NO_OP` needs no
 // operand.
 tautline_result tautline_window_accumulate(struct tautline_endpoint *endpoint,
                                            tautline_window window,

@@ -23,7 +23,7 @@ pub const TAUTLINE_INTERRUPTED: i32 = 2;
 pub const TAUTLINE_ERROR_POINTER: i32 = 3;
 /// A handle has ended, has been freed, or is of another kind or endpoint. Nothing was done.
 pub const TAUTLINE_ERROR_STALE: i32 = 4;
-/// An argument or a setting is wrong. Nothing was done.
+/// An argument or a setting is wrong. Nothing was done, but a window that is freed is gone.
 pub const TAUTLINE_ERROR_INVALID: i32 = 5;
 /// A stated limit was passed. Nothing was done.
 pub const TAUTLINE_ERROR_LIMIT: i32 = 6;
@@ -53,6 +53,9 @@ pub const TAUTLINE_ERROR_LOCAL: i32 = 17;
 pub const TAUTLINE_ERROR_INTERNAL: i32 = 18;
 /// This process has no memory for the work. Free some, and try again.
 pub const TAUTLINE_ERROR_OUT_OF_MEMORY: i32 = 19;
+/// The ranks have not called the same collectives, or not with the same root, reduction or lengths.
+/// The communicator can run no more of them.
+pub const TAUTLINE_ERROR_MISMATCH: i32 = 20;
 
 /// Why a rank is gone: one of the `TAUTLINE_CAUSE_` values.
 pub type tautline_cause = u32;
@@ -76,9 +79,9 @@ pub const TAUTLINE_CAUSE_LOCAL_FAULT: u32 = 7;
 pub type tautline_delivery = u32;
 
 /// No receive got the message, or ever will.
-pub const TAUTLINE_DELIVERY_NEVER: u32 = 1;
+pub const TAUTLINE_DELIVERY_UNDELIVERED: u32 = 1;
 /// A receive may have got the message.
-pub const TAUTLINE_DELIVERY_POSSIBLE: u32 = 2;
+pub const TAUTLINE_DELIVERY_POSSIBLY: u32 = 2;
 
 /// All that is known about a result other than `TAUTLINE_OK`. Its size never changes.
 #[repr(C)]
@@ -128,6 +131,7 @@ pub extern "C" fn tautline_result_name(result: tautline_result) -> *const c_char
         TAUTLINE_ERROR_LOCAL => c"local fault",
         TAUTLINE_ERROR_INTERNAL => c"internal error",
         TAUTLINE_ERROR_OUT_OF_MEMORY => c"out of memory",
+        TAUTLINE_ERROR_MISMATCH => c"collectives differ",
         _ => c"unknown result",
     };
     name.as_ptr()
@@ -182,8 +186,8 @@ impl Error {
             Self::Library(_, error) => tautline_error {
                 cause: error.cause().map_or(0, cause),
                 delivery: error.delivery().map_or(0, |delivery| match delivery {
-                    Delivery::Undelivered => TAUTLINE_DELIVERY_NEVER,
-                    Delivery::Possibly => TAUTLINE_DELIVERY_POSSIBLE,
+                    Delivery::Undelivered => TAUTLINE_DELIVERY_UNDELIVERED,
+                    _ => TAUTLINE_DELIVERY_POSSIBLY,
                 }),
                 work_status: error.work_status().map_or(0, |status| status.code()),
                 rank: error.rank().unwrap_or(TAUTLINE_NO_RANK),
@@ -221,6 +225,8 @@ impl From<tautline::Error> for Error {
             ErrorKind::Denied => TAUTLINE_ERROR_DENIED,
             ErrorKind::Invalid => TAUTLINE_ERROR_INVALID,
             ErrorKind::Limit => TAUTLINE_ERROR_LIMIT,
+            ErrorKind::OutOfMemory => TAUTLINE_ERROR_OUT_OF_MEMORY,
+            ErrorKind::Mismatch => TAUTLINE_ERROR_MISMATCH,
             ErrorKind::Join => TAUTLINE_ERROR_JOIN,
             ErrorKind::Closed => TAUTLINE_ERROR_CLOSED,
             _ => TAUTLINE_ERROR_LOCAL,

@@ -40,9 +40,9 @@ impl Awaited {
 
     pub fn cancel(&self) {
         match &*lock(&self.kind) {
-            Some(Kind::Message(operation)) => operation.cancel(),
-            Some(Kind::Collective(operation)) => operation.cancel(),
-            Some(Kind::Call(operation)) => operation.cancel(),
+            Some(Kind::Message(operation)) => operation.start_cancel(),
+            Some(Kind::Collective(operation)) => operation.start_cancel(),
+            Some(Kind::Call(operation)) => operation.start_cancel(),
             None => {}
         }
     }

@@ -51,7 +51,8 @@ pub enum Held {
 pub struct Kept {
     pub comms: Comms,
     pub groups: Table<Group>,
-    pub windows: Table<WindowId>,
+    /// Each with the timeout of its calls.
+    pub windows: Table<(WindowId, Option<Duration>)>,
     /// `None` while it is exported.
     pub regions: Table<Option<Region>>,
 }
@@ -249,6 +250,7 @@ impl State {
     }
 
     fn settle(&mut self, endpoint: Endpoint) {
+        endpoint.outwait_writers();
         self.kept.comms.world = Some((endpoint.world().id(), None));
         self.stage = Stage::Joined(Anchored(NonNull::from(Box::leak(Box::new(endpoint)))));
     }

@@ -78,7 +78,7 @@ pub const TAUTLINE_OP_BIT_XOR: u32 = 10;
 /// The new value. For windows only.
 pub const TAUTLINE_OP_REPLACE: u32 = 11;
 /// The old value. For windows only.
-pub const TAUTLINE_OP_KEEP: u32 = 12;
+pub const TAUTLINE_OP_NO_OP: u32 = 12;
 
 /// Who sent a message, with which tag, and how long it was.
 #[repr(C)]
@@ -174,7 +174,7 @@ pub fn read_op(op: tautline_op) -> Result<Op> {
         TAUTLINE_OP_BIT_OR => Op::BitOr,
         TAUTLINE_OP_BIT_XOR => Op::BitXor,
         TAUTLINE_OP_REPLACE => Op::Replace,
-        TAUTLINE_OP_KEEP => Op::NoOp,
+        TAUTLINE_OP_NO_OP => Op::NoOp,
         _ => return Err(unknown("op", op)),
     })
 }

@@ -1,31 +1,26 @@
 //! Carries what the protocols have left in the outboxes to the driver.
 
 use smallvec::SmallVec;
+use tautline_driver::internal::heap::{Exhausted, Table};
 use tautline_driver::{
-    self as driver, CONTROL_PAYLOAD_BYTES, Lane, Peer, Posted, Token, Transport,
+    self as driver, CONTROL_PAYLOAD_BYTES, Cause, Failure, Key, Lane, Peer, Posted, Token,
 };
 
 use crate::Status;
 use crate::buffer::{Segments, Src};
-use crate::error::Error;
+use crate::error::{Error, OUT_OF_MEMORY};
 use crate::mirror::{self, Mirror};
 use crate::p2p::receive::{self, Phase as Receiving};
 use crate::p2p::send::{self, Offered, Phase as Sending};
 use crate::p2p::{self, Mode, Outgoing};
 use crate::state::{Budget, CommId, Core, Link, Note, Owner, ProcessId, RequestId};
-use crate::wire::{Carriage, Channel, Greeting, Head, Kind, Offer};
+use crate::wire::{Carriage, Channel, Greeting, Head, Kind, Offer, Rejection};
 
 /// The token of a note that no request waits for. No request has this id.
 pub(crate) const NOTE: Token = u64::MAX;
 
 /// Requests that the library may open on top of a peer's own limit.
 const LIBRARY_REQUESTS: usize = 1 << 20;
-
-/// Below this, a read costs so much more than two copies that it is not worth its independence.
-const SHORT_RENDEZVOUS_BYTES: usize = 192 << 10;
-/// Through a ring, a stream goes in this many pieces, so that the copies in and out overlap.
-const RELAY_PIECES: usize = 8;
-const MIN_PIECE_BYTES: usize = 16 << 10;
 
 type Parts<'a> = SmallVec<[&'a [u8]; 4]>;
 
@@ -52,6 +47,8 @@ pub(crate) struct Courier {
     pub mirror: Mirror,
     /// Notes that the driver has taken but not put on the wire.
     pub notes_in_flight: usize,
+    /// Keys that it has lent and has yet to revoke.
+    lent: usize,
     greeting: Greeting,
     eager_limit_bytes: usize,
 }
@@ -63,7 +60,8 @@ impl Courier {
         eager_limit_bytes: Option<usize>,
     ) -> Self {
         let eager_limit_bytes = eager_limit_bytes.unwrap_or(usize::MAX);
-        Self { driver, mirror: Mirror::default(), notes_in_flight: 0, greeting, eager_limit_bytes }
+        let (mirror, notes_in_flight, lent) = Default::default();
+        Self { driver, mirror, notes_in_flight, lent, greeting, eager_limit_bytes }
     }
 
     /// Takes up the terms of a link that has come up. `None` is the link to this endpoint itself.
@@ -74,12 +72,13 @@ impl Courier {
             None => (mirror::MAX_PAYLOAD_BYTES, self.greeting),
         };
         link.up = true;
-        link.is_ring = info.is_some_and(|info| info.transport == Transport::Shm);
+        link.is_mirror = peer.is_none();
         link.max_payload_bytes = max_payload_bytes;
         link.eager_limit_bytes = self.eager_limit_bytes.min(max_payload_bytes);
         link.budget =
             Budget::new(theirs.budget_bytes as usize, self.greeting.budget_bytes as usize);
         link.max_offers = theirs.max_requests as usize + LIBRARY_REQUESTS;
+        link.max_notes = 2 * (link.max_offers + self.greeting.max_requests as usize);
     }
 
     /// Starts a send, with no request if it completes at once.
@@ -91,8 +90,13 @@ impl Courier {
         data: Segments,
         mode: Mode,
         owner: Owner,
-    ) -> Begun {
+    ) -> Result<Begun, Exhausted> {
         let Envelope { comm, channel, to: to_rank, tag } = envelope;
+        data.check_whole()?;
+        core.requests.make_room(&owner)?;
+        if to_rank == core.contexts[comm].rank {
+            receive::make_room_for_own(core, comm, channel, data.len())?;
+        }
         let context = &core.contexts[comm];
         let (to, direct) =
             (context.members[to_rank as usize], mode == Mode::Standard && !context.detours);
@@ -105,16 +109,14 @@ impl Courier {
             _ => None,
         };
         let phase = match posted {
-            Some(Posted::Done) => return Begun::Ended(p2p::status(head.source, tag, data.len())),
+            Some(Posted::Done) => {
+                return Ok(Begun::Ended(p2p::status(head.source, tag, data.len())));
+            }
             Some(Posted::InFlight) => Sending::Flushing,
             Some(Posted::NoCredit) | None => Sending::Queued,
         };
-        Begun::Open(send::start(
-            core,
-            comm,
-            owner,
-            Outgoing { to, to_rank, head, data, mode, attended: false, phase },
-        ))
+        let send = Outgoing { to, to_rank, head, data, mode, attended: false, phase };
+        send::start(core, comm, owner, send).map(Begun::Open)
     }
 
     /// Posts one frame. A link that is ending has no credit: its failure is about to be reported.
@@ -159,8 +161,26 @@ impl Courier {
     #[cold]
     fn refused(&mut self, peer: Peer, error: &driver::Error) {
         if error.failure().is_none() {
-            self.driver
-                .fence(peer, driver::Failure::new(driver::Cause::LocalFault, error.to_string()));
+            self.driver.fence(peer, Failure::new(Cause::LocalFault, error.to_string()));
+        }
+    }
+
+    /// Ends a link, and drops what else has come on it.
+    #[cold]
+    pub fn cut(&mut self, peer: Peer, why: Rejection) {
+        match why {
+            Rejection::Violation(violation) => {
+                tracing::warn!(%peer, violation, "a peer has broken the protocol");
+                self.driver.fence(peer, Failure::new(Cause::Protocol, violation));
+            }
+            Rejection::Exhausted => {
+                tracing::warn!(%peer, "a link is cut for lack of memory");
+                // The first cause is the one reported. The second lets no later message pass for
+                // one that was lost.
+                for cause in [Cause::LocalFault, Cause::Evicted] {
+                    self.driver.fence(peer, Failure::new(cause, OUT_OF_MEMORY));
+                }
+            }
         }
     }
 
@@ -198,6 +218,9 @@ impl Courier {
         let peer = core.processes[process].peer;
         let Some(link) = core.processes.link(process) else { return };
         link.stirred = false;
+        if let Some((peer, why)) = peer.zip(link.doom) {
+            return self.cut(peer, why);
+        }
         if !link.up {
             if let Some((peer, Err(error))) = peer.map(|peer| (peer, self.driver.connect(peer))) {
                 self.refused(peer, &error);
@@ -228,6 +251,7 @@ impl Courier {
     /// Takes back the memory of sends that have ended.
     pub fn unlend(&mut self, core: &mut Core) {
         while let Some((id, key)) = core.to_unlend.pop() {
+            self.lent -= 1;
             if !matches!(self.driver.revoke(&key, id.0), Ok(Posted::InFlight)) {
                 p2p::on_completion(core, id, Ok(()));
             }
@@ -289,9 +313,32 @@ impl Courier {
             Some(Posted::Done) => send::on_wire(core, id, Ok(())),
             Some(Posted::InFlight) => send.phase = Sending::Flushing,
             Some(Posted::NoCredit) => return false,
-            None => return self.offer(peer, link, send, id),
+            None => {
+                let key = peer.and_then(|peer| self.lend(peer, link, send, &mut core.to_unlend));
+                return self.offer(peer, link, send, id, key);
+            }
         }
         true
+    }
+
+    /// Lets the receiver read a send's data. What is not lent goes through ordinary slots, be it
+    /// small, gathered, faster that way, or one key too many.
+    fn lend(
+        &mut self,
+        peer: Peer,
+        link: &Link,
+        send: &Outgoing,
+        to_unlend: &mut Vec<(RequestId, Key)>,
+    ) -> Option<Key> {
+        let [only] = send.data.pieces() else { return None };
+        if only.len() <= link.eager_limit_bytes
+            || self.driver.shortcut().relays_faster(peer, only.len(), send.attended)
+        {
+            return None;
+        }
+        // A death ends them all at once.
+        to_unlend.make_room(self.lent + 1 - to_unlend.len()).ok()?;
+        self.driver.lend(peer, only.span()).ok().inspect(|_| self.lent += 1)
     }
 
     fn offer(
@@ -300,20 +347,12 @@ impl Courier {
         link: &mut Link,
         send: &mut Outgoing,
         id: RequestId,
+        key: Option<Key>,
     ) -> bool {
         let len = send.data.len();
         let small = len <= link.eager_limit_bytes;
         let inline =
             small && len + size_of::<Offer>() <= link.max_payload_bytes && link.budget.affords(len);
-        // Only lending lets the receiver go ahead while the sender computes.
-        let relayed = !small
-            && (send.attended || (link.is_ring && len < SHORT_RENDEZVOUS_BYTES))
-            && peer.is_some_and(|peer| self.driver.shortcut().relays_faster(peer, len));
-        // Whatever cannot be lent, be it gathered or one key too many, goes through ordinary slots.
-        let key = match (peer, send.data.pieces()) {
-            (Some(peer), [only]) if !small && !relayed => self.driver.lend(peer, only.span()).ok(),
-            _ => None,
-        };
         let (offer, key_bytes) =
             (Offer { send: id.0, len: len as u64 }, key.map(|key| key.to_bytes()));
         let mut parts = Parts::from_slice(&[bytemuck::bytes_of(&offer)]);
@@ -330,6 +369,7 @@ impl Courier {
         if self.post(peer, Lane::Data, head, &parts, None) == Posted::NoCredit {
             // No peer has seen the key, so nothing can delay or refuse this.
             let revoked = key.map(|key| self.driver.revoke(&key, NOTE));
+            self.lent -= usize::from(key.is_some());
             self.notes_in_flight += usize::from(matches!(revoked, Some(Ok(Posted::InFlight))));
             return false;
         }
@@ -348,10 +388,8 @@ impl Courier {
         let Some(Outgoing { to, data, phase, .. }) = core.requests.send(id) else { return true };
         let Sending::Streaming(stream) = phase else { return true };
         let Some(link) = core.processes.link(*to) else { return false };
-        let limit = link.max_payload_bytes.min(match link.is_ring {
-            false => usize::MAX,
-            true => (stream.wanted / RELAY_PIECES).next_multiple_of(4096).max(MIN_PIECE_BYTES),
-        });
+        let piece_bytes = peer.and_then(|to| self.driver.shortcut().piece_bytes(to, stream.wanted));
+        let limit = link.max_payload_bytes.min(piece_bytes.unwrap_or(usize::MAX));
         loop {
             let end = stream.wanted.min(stream.sent + limit);
             let (mut at, (mut index, mut start)) = (stream.sent, stream.piece);

@@ -7,8 +7,10 @@ mod waiting;
 
 use std::time::Instant;
 
-use tautline_driver::{self as driver, Event, Failure, Peer};
+use tautline_driver::internal::heap;
+use tautline_driver::{self as driver, Event, Peer};
 
+pub(crate) use express::Holder;
 pub(crate) use waiting::{Borrowed, Drain, Woke};
 
 use crate::courier::{Courier, NOTE};
@@ -16,9 +18,9 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::inbound::{self, Pass};
 use crate::protocol::{Family, News, Protocols};
 use crate::queues::Queues;
-use crate::state::{Core, Owner, ProcessId, RequestId, State};
-use crate::wire::{Head, Violation};
-use crate::{Cause, Status, p2p, pairing};
+use crate::state::{Core, Owner, ProcessId, Request, RequestId, State};
+use crate::wire::{Head, Rejection};
+use crate::{Status, p2p, pairing};
 
 /// The most events that a call which must not block takes in.
 const EVENTS_PER_POLL: usize = 1024;
@@ -34,6 +36,8 @@ pub(crate) struct Engine {
     pub unheard: Option<Error>,
     /// Whether anything may have changed for the caller since it last armed the endpoint.
     pub eventful: bool,
+    /// See [`crate::Endpoint::outwait_writers`].
+    pub outwaits_writers: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -44,8 +48,8 @@ enum Patience {
 
 impl Engine {
     pub fn new(core: Core, courier: Courier) -> Self {
-        let (protocols, queues, alarm, unheard, eventful) = Default::default();
-        Self { core, courier, protocols, queues, alarm, unheard, eventful }
+        let (protocols, queues, alarm, unheard, eventful, outwaits_writers) = Default::default();
+        Self { core, courier, protocols, queues, alarm, unheard, eventful, outwaits_writers }
     }
 
     /// Asks for a request to be undone. It ends as cancelled if that wins, and as usual if not.
@@ -74,6 +78,16 @@ impl Engine {
         self.core.requests.reassign(id, Owner::Orphan { _buffer: buffer });
     }
 
+    /// The same for all that belong to a completion queue, whose buffers have been leaked.
+    pub fn orphan_all_of(&mut self, number: u32) {
+        let is_its =
+            |it: &Request| matches!(it.owner, Owner::Queue { queue, .. } if queue == number);
+        let mut cursor = 0;
+        while let Some(id) = self.core.requests.next_wanted(&mut cursor, is_its) {
+            self.orphan(id, None);
+        }
+    }
+
     /// Nobody wants a request's outcome any more. A receive that is still unmatched is cancelled.
     pub fn forsake(&mut self, id: RequestId) {
         if self.core.requests.receive(id).is_some() {
@@ -99,12 +113,9 @@ impl Engine {
         }
     }
 
-    /// Why a receive from any source may never be matched, if there is reason to think so.
     #[inline]
     pub fn interruption(&mut self, id: RequestId) -> Option<Error> {
-        self.core.requests.receive(id).filter(|receive| receive.is_wildcard())?;
-        let context = &self.core.contexts[self.core.requests.get(id)?.comm];
-        Some(context.wildcard_trouble(&self.core.processes)?.during("receive"))
+        p2p::interruption(&mut self.core, id)
     }
 
     pub fn now(&self) -> Instant {
@@ -122,14 +133,14 @@ impl Engine {
             Some(Event::Message(message)) => {
                 let (peer, head) = (message.peer, Head::from_words(message.header));
                 if let Some(from) = self.core.processes.of_peer(peer)
-                    && let Err(violation) = inbound::accept(
+                    && let Err(why) = inbound::accept(
                         &mut self.core,
                         &mut self.protocols,
                         (from, head, message.payload),
                         Pass::First,
                     )
                 {
-                    self.expel(from, violation);
+                    self.courier.cut(peer, why);
                 }
             }
             Some(Event::Completed(completion)) => self.on_completion(completion),
@@ -160,7 +171,7 @@ impl Engine {
 
     /// Sends what the protocols have queued, and tells owners of the requests that have ended.
     #[inline(always)]
-    fn settle(&mut self) {
+    pub fn settle(&mut self) {
         while !self.is_settled() {
             self.settle_once();
         }
@@ -195,7 +206,7 @@ impl Engine {
         {
             let me = self.core.processes.me;
             inbound::accept(&mut self.core, &mut self.protocols, (me, head, &payload), Pass::First)
-                .expect("our own frames are well-formed");
+                .expect("our own frames are well-formed, and room is made for them");
             self.courier.mirror.recycle(payload);
             self.on_credit(me);
         }
@@ -206,12 +217,17 @@ impl Engine {
 
     #[cold]
     fn replay_early_frames(&mut self) {
+        let mut cut = Vec::new();
         for (from, head, payload) in std::mem::take(&mut self.core.contexts.early) {
             let frame = (from, head, &payload[..]);
-            if let Err(violation) =
-                inbound::accept(&mut self.core, &mut self.protocols, frame, Pass::Again)
+            if !cut.contains(&from)
+                && let Err(why) =
+                    inbound::accept(&mut self.core, &mut self.protocols, frame, Pass::Again)
             {
-                self.expel(from, violation);
+                cut.push(from);
+                if let Some(peer) = self.core.processes[from].peer {
+                    self.courier.cut(peer, why);
+                }
             }
         }
     }
@@ -226,9 +242,8 @@ impl Engine {
         }
         // Once for all news, of which a death brings some for each communicator.
         if has_lost_any {
-            let queued =
-                self.core.requests.select(|request| matches!(request.owner, Owner::Queue { .. }));
-            queued.into_iter().for_each(|id| self.end_if_interrupted(id));
+            let is_queued = |request: &Request| matches!(request.owner, Owner::Queue { .. });
+            self.core.for_requests(is_queued, p2p::end_if_interrupted);
         }
         let scheduled = std::mem::take(&mut self.core.scheduled);
         for family in Family::ALL.into_iter().filter(|&family| scheduled & 1 << family as u8 != 0) {
@@ -325,21 +340,9 @@ impl Engine {
             let path = || self.courier.driver.link(peer).map(|info| info.path.as_str());
             tracing::debug!(%peer, path = path(), "a link is up");
             self.core.news.push_back(News::Connected(process));
-        }
-    }
-
-    #[cold]
-    pub fn expel(&mut self, process: ProcessId, violation: Violation) {
-        if let Some(peer) = self.core.processes[process].peer {
-            tracing::warn!(%peer, violation, "a peer has broken the protocol");
-            self.courier.driver.fence(peer, Failure::new(Cause::Protocol, violation));
-        }
-    }
-
-    /// A queue has no way to say "interrupted", so such a receive ends and hands its buffer back.
-    pub fn end_if_interrupted(&mut self, id: RequestId) {
-        if let Some(error) = self.interruption(id) {
-            p2p::abort(&mut self.core, id, &error);
+            if heap::check(0).is_err() {
+                self.courier.cut(peer, Rejection::Exhausted);
+            }
         }
     }
 }

@@ -1,8 +1,9 @@
 //! Errors: what happened, to whom, and whether the message may have got through.
 
-use std::fmt;
+use std::{fmt, io};
 
 use tautline_driver as driver;
+use tautline_driver::internal::heap::{self, Exhausted};
 
 use crate::{Cause, Status};
 
@@ -29,10 +30,15 @@ pub enum ErrorKind {
     Abandoned,
     /// A key is revoked, or does not allow this access.
     Denied,
-    /// An argument or a setting is wrong. Nothing was done.
+    /// An argument or a setting is wrong. Nothing was done, but a window that is freed is gone.
     Invalid,
+    /// The ranks of a communicator have not called the same collectives, or not with the same
+    /// root, reduction or lengths. It can run no more of them.
+    Mismatch,
     /// A stated limit was passed. Nothing was done.
     Limit,
+    /// This process could not get the memory. Work that is under way goes on.
+    OutOfMemory,
     /// The shared endpoint has been closed. Nothing was done.
     Closed,
     /// The job could not be joined.
@@ -43,6 +49,7 @@ pub enum ErrorKind {
 
 /// What became of the message of a send that failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Delivery {
     /// No receive got it, or ever will.
     Undelivered,
@@ -50,27 +57,42 @@ pub enum Delivery {
     Possibly,
 }
 
-#[derive(Clone, Debug)]
-struct Facts {
-    kind: ErrorKind,
-    detail: String,
-    operation: Option<&'static str>,
-    rank: Option<usize>,
-    failure: Option<driver::Failure>,
-    delivery: Option<Delivery>,
-    status: Option<Status>,
+/// An error, with all that is known about it.
+///
+/// While memory is short, one may have no more than its kind, rank, cause and delivery.
+pub struct Error {
+    gist: Gist,
+    particulars: Option<Box<Particulars>>,
 }
 
-/// An error, with all that is known about it.
-#[derive(Clone)]
-pub struct Error(Box<Facts>);
+/// What a caller acts on, which takes no memory: a death can end millions of requests at once.
+#[derive(Clone, Copy)]
+struct Gist {
+    kind: ErrorKind,
+    cause: Option<Cause>,
+    delivery: Option<Delivery>,
+    rank: u32,
+}
+
+const NO_RANK: u32 = u32::MAX;
+
+#[derive(Clone, Default)]
+struct Particulars {
+    detail: String,
+    operation: Option<&'static str>,
+    work_status: Option<driver::WorkStatus>,
+    status: Option<Status>,
+}
 
 impl Error {
     #[cold]
     pub(crate) fn new(kind: ErrorKind, detail: impl Into<String>) -> Self {
-        let (operation, rank, failure, delivery, status) = Default::default();
-        let detail = detail.into();
-        Self(Box::new(Facts { kind, detail, operation, rank, failure, delivery, status }))
+        Self::described(kind, || Particulars { detail: detail.into(), ..Default::default() })
+    }
+
+    fn described(kind: ErrorKind, particulars: impl FnOnce() -> Particulars) -> Self {
+        let gist = Gist { kind, cause: None, delivery: None, rank: NO_RANK };
+        Self { gist, particulars: heap::check(0).ok().map(|()| Box::new(particulars())) }
     }
 
     #[cold]
@@ -98,83 +120,110 @@ impl Error {
     pub(crate) fn of_failure(failure: &driver::Failure) -> Self {
         let local = failure.cause() == Cause::LocalFault;
         let kind = if local { ErrorKind::Local } else { ErrorKind::RankFailed };
-        let mut error = Self::new(kind, failure.to_string());
-        error.0.failure = Some(failure.clone());
+        let mut error = Self::described(kind, || Particulars {
+            detail: failure.to_string(),
+            work_status: failure.status(),
+            ..Default::default()
+        });
+        error.gist.cause = Some(failure.cause());
         error
     }
 
     #[cold]
     pub(crate) fn truncated(status: Status, message_bytes: u64) -> Self {
-        let detail = format!(
-            "a message of {message_bytes} bytes with tag {} does not fit a buffer of {}",
-            status.tag, status.bytes
-        );
-        let mut error = Self::new(ErrorKind::Truncated, detail);
-        error.0.status = Some(status);
+        let error = Self::described(ErrorKind::Truncated, || {
+            let detail = format!(
+                "a message of {message_bytes} bytes with tag {} does not fit a buffer of {}",
+                status.tag, status.bytes
+            );
+            Particulars { detail, status: Some(status), ..Default::default() }
+        });
         error.during("receive").with_rank(status.source)
     }
 
     /// Names the operation. The outermost name wins, since it is the one that the caller knows.
     pub(crate) fn during(mut self, operation: &'static str) -> Self {
-        self.0.operation = Some(operation);
+        if let Some(particulars) = &mut self.particulars {
+            particulars.operation = Some(operation);
+        }
         self
     }
 
     /// Names the rank concerned, unless the error names one already.
     pub(crate) fn with_rank(mut self, rank: usize) -> Self {
-        self.0.rank.get_or_insert(rank);
+        if self.gist.rank == NO_RANK {
+            self.gist.rank = rank.try_into().unwrap_or(NO_RANK);
+        }
         self
     }
 
     /// Gives a cancellation's error the kind and words of the reason for cancelling.
     pub(crate) fn because(self, mut reason: Self) -> Self {
-        reason.0.operation = self.0.operation;
-        reason.0.rank = reason.0.rank.or(self.0.rank);
-        reason.0.delivery = self.0.delivery;
-        reason
+        reason.gist.delivery = self.gist.delivery;
+        let reason = self.operation().into_iter().fold(reason, Self::during);
+        self.rank().into_iter().fold(reason, Self::with_rank)
     }
 
     pub(crate) fn with_delivery(mut self, delivery: Delivery) -> Self {
-        self.0.delivery = Some(delivery);
+        self.gist.delivery = Some(delivery);
         self
     }
 
     /// For an operation whose messages are no concern of the caller's.
     pub(crate) fn without_delivery(mut self) -> Self {
-        self.0.delivery = None;
+        self.gist.delivery = None;
         self
+    }
+
+    fn operation(&self) -> Option<&'static str> {
+        self.particulars.as_ref()?.operation
     }
 
     /// What kind of thing went wrong.
     pub fn kind(&self) -> ErrorKind {
-        self.0.kind
+        self.gist.kind
     }
 
     /// The rank concerned, in the operation's communicator.
     pub fn rank(&self) -> Option<usize> {
-        self.0.rank
+        (self.gist.rank != NO_RANK).then_some(self.gist.rank as usize)
     }
 
     /// Why that rank is gone, if it is.
     pub fn cause(&self) -> Option<Cause> {
-        self.0.failure.as_ref().map(driver::Failure::cause)
+        self.gist.cause
     }
 
     /// The bad work completion behind the error, if a card reported one.
     pub fn work_status(&self) -> Option<driver::WorkStatus> {
-        self.0.failure.as_ref()?.status()
+        self.particulars.as_ref()?.work_status
     }
 
     /// For a send that had been started: whether a receive may have got the message.
     pub fn delivery(&self) -> Option<Delivery> {
-        self.0.delivery
+        self.gist.delivery
     }
 
     /// For a truncated message: its source and tag, and how many of its bytes were stored.
     pub fn status(&self) -> Option<Status> {
-        self.0.status
+        self.particulars.as_ref()?.status
     }
 }
+
+impl Clone for Error {
+    fn clone(&self) -> Self {
+        let particulars = self.particulars.as_ref().filter(|_| heap::check(0).is_ok()).cloned();
+        Self { gist: self.gist, particulars }
+    }
+}
+
+/// Not a `From`, which would show in the public interface.
+#[cold]
+pub(crate) fn out_of_memory(Exhausted: Exhausted) -> Error {
+    Error::new(ErrorKind::OutOfMemory, OUT_OF_MEMORY)
+}
+
+pub(crate) const OUT_OF_MEMORY: &str = "this process is out of memory";
 
 impl From<driver::Error> for Error {
     #[cold]
@@ -185,6 +234,9 @@ impl From<driver::Error> for Error {
             driver::ErrorKind::Invalid(_) => ErrorKind::Invalid,
             driver::ErrorKind::Limit(_) => ErrorKind::Limit,
             driver::ErrorKind::TimedOut(_) => ErrorKind::TimedOut,
+            driver::ErrorKind::Os { source, .. } if source.kind() == io::ErrorKind::OutOfMemory => {
+                ErrorKind::OutOfMemory
+            }
             _ => ErrorKind::Local,
         };
         // The driver's number for the peer would mean nothing to the caller.
@@ -192,16 +244,27 @@ impl From<driver::Error> for Error {
     }
 }
 
+impl From<driver::AddressError> for Error {
+    fn from(error: driver::AddressError) -> Self {
+        Self::invalid(error.to_string())
+    }
+}
+
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some(operation) = self.0.operation {
+        if let Some(operation) = self.operation() {
             write!(f, "{operation} failed: ")?;
         }
-        if let Some(rank) = self.0.rank {
+        if let Some(rank) = self.rank() {
             write!(f, "rank {rank}: ")?;
         }
-        f.write_str(&self.0.detail)?;
-        match self.0.delivery {
+        match (&self.particulars, self.cause()) {
+            (Some(particulars), _) => f.write_str(&particulars.detail),
+            (None, _) if self.kind() == ErrorKind::OutOfMemory => f.write_str(OUT_OF_MEMORY),
+            (None, Some(cause)) => write!(f, "{cause} (no more is known, as {OUT_OF_MEMORY})"),
+            (None, None) => write!(f, "{:?} (no more is known, as {OUT_OF_MEMORY})", self.kind()),
+        }?;
+        match self.delivery() {
             Some(Delivery::Undelivered) => f.write_str("; the message was not delivered"),
             Some(Delivery::Possibly) => f.write_str("; the message may have been delivered"),
             None => Ok(()),

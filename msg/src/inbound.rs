@@ -1,9 +1,11 @@
 //! Checks each incoming frame and hands it to its protocol.
 
+use tautline_driver::internal::heap::{self, Table};
+
 use crate::p2p::{self, receive, receive::Arrived};
 use crate::protocol::{Family, Heard, Protocols};
 use crate::state::{Core, Lookup, ProcessId};
-use crate::wire::{Head, Kind, Refusal, Violation};
+use crate::wire::{Head, Kind, Refusal, Rejection};
 
 /// Whether a frame is fresh from its link, or had been put aside as early.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -12,14 +14,14 @@ pub(crate) enum Pass {
     Again,
 }
 
-/// Takes a frame in. An error says how the sender broke the protocol.
+/// Takes a frame in. After an error, nothing more may be taken from its sender.
 #[inline(always)]
 pub(crate) fn accept(
     core: &mut Core,
     protocols: &mut Protocols,
     (from, head, payload): (ProcessId, Head, &[u8]),
     pass: Pass,
-) -> Result<(), Violation> {
+) -> Result<(), Rejection> {
     let heard = if head.kind == Kind::Eager as u8 || head.kind == Kind::Offer as u8 {
         let message = Arrived::parse(from, head, payload)?;
         if let (Pass::First, Some(link)) = (pass, core.processes.link(from)) {
@@ -36,6 +38,8 @@ pub(crate) fn accept(
         Heard::Handled
     };
     if let Heard::Early = heard {
+        core.contexts.early.make_room(1)?;
+        heap::check_new(payload.len())?;
         core.contexts.early.push((from, head, payload.to_vec()));
     }
     Ok(())
@@ -47,13 +51,13 @@ fn on_message(
     from: ProcessId,
     head: Head,
     message: Arrived<&[u8]>,
-) -> Result<Heard, Violation> {
+) -> Result<Heard, Rejection> {
     match core.contexts.look_up(head.subject) {
         Lookup::Known(comm) => {
             let context = &core.contexts[comm];
             if context.members.get(head.source as usize) != Some(&from) {
                 if context.redirect.is_none() {
-                    return Err("it sent a message in another rank's name");
+                    return Err("it sent a message in another rank's name".into());
                 }
                 // The last words of a process that has been replaced.
                 receive::discard(core, message, Refusal::Withdrawn);

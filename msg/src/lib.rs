@@ -67,7 +67,8 @@ pub use api::{
     Source, Status, Tag, Ticket, Unjoined, Waited, init, wait_all, wait_any,
 };
 pub use buffer::{Buffer, BufferMut, Foreign, Gather, Held, Lent, LentMut, Payload, Scope};
-pub use bytemuck::Pod;
+/// Says what is plain data. Its version 1 is part of this interface.
+pub use bytemuck;
 pub use collective::{Blocks, Datatype, HeldInput, InPlace, Input, Number, Op, Reduce, Reduction};
 pub use communicator::{Group, Likeness};
 pub use error::{Delivery, Error, ErrorKind, Failed, Result};
@@ -76,7 +77,7 @@ pub use settings::{Settings, SettingsError};
 pub use shared::{Handle, Operation, Pump, Turn};
 pub use state::{CommId, Counters};
 pub use tautline_driver::{
-    Access, Address, Armed, Cause, Reach, Region, Secret, Transport, WorkStatus,
+    Access, Address, AddressError, Armed, Cause, Reach, Region, Secret, Transport, WorkStatus,
 };
 pub use window::{
     Domain, Epoch, Export, Exposure, Fenced, Key, Lock, Locked, Opening, Started, Window,

@@ -5,13 +5,15 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use slab::Slab;
+use tautline_driver::internal::heap::{Exhausted, Table};
 
 use crate::Status;
 use crate::error::Result;
 use crate::state::RequestId;
 
-/// What a dropped queue leaves: its number, and its open requests with their buffers.
-pub(crate) type Estate = (u32, Vec<(RequestId, Option<Box<dyn Send>>)>);
+/// What a dropped queue leaves: its number, and its open requests with their buffers. If there
+/// is no memory for that list, the buffers have been leaked.
+pub(crate) type Estate = (u32, Option<Vec<(RequestId, Option<Box<dyn Send>>)>>);
 
 /// A queue does not borrow its endpoint, so on being dropped it leaves its buffers here.
 #[derive(Default)]
@@ -55,6 +57,13 @@ pub(crate) struct Queues {
 impl Queues {
     pub fn open(&mut self) -> u32 {
         self.ended.insert(VecDeque::new()) as u32
+    }
+
+    /// Makes sure that a queue can hold so many outcomes in all.
+    #[inline]
+    pub fn make_room(&mut self, queue: u32, outcomes: usize) -> Result<(), Exhausted> {
+        let ended = &mut self.ended[queue as usize];
+        ended.make_room(outcomes - ended.len())
     }
 
     /// Returns the outcomes that nobody has taken.

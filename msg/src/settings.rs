@@ -213,7 +213,15 @@ impl Settings {
     /// Joins as `rank` of `size` through rank 0, which listens at `host` and `port`, whatever
     /// started the process. This needs a [secret](Settings::secret).
     #[must_use]
-    pub fn coordinator(mut self, host: impl Into<String>, port: u16, rank: u32, size: u32) -> Self {
+    pub fn coordinator(
+        mut self,
+        host: impl Into<String>,
+        port: u16,
+        rank: usize,
+        size: usize,
+    ) -> Self {
+        // What does not fit is past the limit, which joining reports.
+        let [rank, size] = [rank, size].map(|it| it.try_into().unwrap_or(u32::MAX));
         self.launcher = Some(Launcher::Coordinator);
         (self.rank, self.size) = (Some(rank), Some(size));
         self.coordinator = Some((host.into(), port));

@@ -17,7 +17,9 @@
 
 use std::cell::RefCell;
 
-pub use tautline_driver::sim::*;
+pub use tautline_driver::sim::{
+    Counters, Fault, Halt, HaltKind, Network, Process, Scope, Settings, Traffic, When,
+};
 
 use crate::{Address, Endpoint, Error, Result, Unjoined};
 

@@ -15,6 +15,7 @@
 use bytemuck::{Pod, Zeroable};
 use tautline_driver::Header;
 use tautline_driver::internal::assert_layout;
+use tautline_driver::internal::heap::Exhausted;
 
 const _: () = assert!(cfg!(target_endian = "little"), "frames are cast, not converted");
 
@@ -42,6 +43,26 @@ macro_rules! wire_enum {
 
 /// How a peer broke the protocol, as the end of a sentence about it.
 pub(crate) type Violation = &'static str;
+
+/// Why a link cannot go on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Rejection {
+    Violation(Violation),
+    /// There is no memory to keep what has come, or what must go.
+    Exhausted,
+}
+
+impl From<Violation> for Rejection {
+    fn from(violation: Violation) -> Self {
+        Self::Violation(violation)
+    }
+}
+
+impl From<Exhausted> for Rejection {
+    fn from(Exhausted: Exhausted) -> Self {
+        Self::Exhausted
+    }
+}
 
 wire_enum! {
     /// What a frame is.

@@ -83,6 +83,21 @@ fn the_commands_run() {
 }
 
 #[test]
+#[cfg(any(feature = "verbs", feature = "verbs-dlopen"))]
+#[ignore = "needs an RDMA device"]
+fn the_recipe_for_two_hosts_runs_on_verbs() {
+    let [_, setup, commands] = blocks(include_str!("../../../docs/verbs.md"), "sh");
+    let setup = setup.replace("mlx5_0", "rxe0").replace("node0:7400", &free_place(5));
+    let (setup, ranks) = setup.split_at(setup.find("export TAUTLINE_RANK").unwrap());
+    let (_, bench) = commands.trim().lines().next().unwrap().split_once("taskset -c 2 ").unwrap();
+    let bench = bench.replace("8,1m --time 2s", "8 --time 10ms");
+    let [first, second] = [0, 1].map(|rank| ranks.lines().nth(rank).unwrap());
+    let setup = setup.replace("=...", "=known-to-the-two-hosts-alone");
+    let finished = shell(&format!("{setup}{first}\n{bench} &\n{second}\n{bench}"));
+    assert!(finished.assert(0, "").lines.iter().any(|line| line.contains("rxe0")));
+}
+
+#[test]
 fn every_option_is_described() {
     for subcommand in ["run", "info", "bench"] {
         let help = finish(tautline(subcommand).arg("--help")).lines.join(" ");

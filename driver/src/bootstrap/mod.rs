@@ -41,6 +41,7 @@ use crate::host::{Farewell, Host, Sleep, Waker, Wiring};
 use crate::memory::KeyId;
 use crate::os::poller::{FULL_BATCH, Poller, Readiness};
 use crate::peer::Peer;
+use crate::transports::Finding;
 
 // Owners in the poller. The back ends count up from 0.
 const TIMER: u32 = u32::MAX;
@@ -109,6 +110,21 @@ pub(crate) fn open(
         is_shedding: false,
         poller,
     }))
+}
+
+/// At which addresses other hosts would reach an endpoint.
+pub(crate) fn survey_interfaces(config: &Config) -> Finding {
+    let (tcp, subject) = (Transport::Tcp, "interfaces");
+    let advice = format!("bring one up, or correct {}", interfaces::OVERRIDE);
+    match interfaces::list().and_then(|all| interfaces::choose(&all, &config.interfaces)) {
+        Ok(ips) if ips.is_empty() => Finding::fails(tcp, subject, "none leads out", advice),
+        Ok(ips) => Finding::works(
+            tcp,
+            subject,
+            Vec::from_iter(ips.iter().map(IpAddr::to_string)).join(" "),
+        ),
+        Err(error) => Finding::fails(tcp, subject, error.to_string(), advice),
+    }
 }
 
 /// The addresses to publish, and where to listen for TCP.

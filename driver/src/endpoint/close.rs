@@ -43,6 +43,11 @@ pub(super) fn run(endpoint: &mut Endpoint, deadline: Option<Instant>) -> Result<
     first_error.map_or(Ok(()), Err)
 }
 
+/// After a close that has timed out, waits for whoever can still write.
+pub(super) fn await_release(endpoint: &mut Endpoint) {
+    settle(endpoint, None, &mut None, |endpoint| is_released(endpoint));
+}
+
 /// For an endpoint that is being dropped. Whoever is still writing must find memory there.
 pub(super) fn leak_what_is_in_use(endpoint: &mut Endpoint) {
     if !is_released(endpoint) {
@@ -101,7 +106,7 @@ mod tests {
     use crate::{Access, Config, Lane, MemoryKind, Posted, Secret, Transport};
 
     #[test]
-    fn an_endpoint_whose_closing_timed_out_can_still_be_polled() {
+    fn an_endpoint_whose_closing_timed_out_can_still_be_polled_and_outwait_the_writer() {
         let config = Config { transport: Some(Transport::Tcp), ..Config::default() };
         let [mut a, mut b] = [(); 2].map(|()| Endpoint::open(&config, &Secret::new("a")).unwrap());
         let (to_b, began) = (a.add_peer(b.address()).unwrap(), a.now());
@@ -117,5 +122,10 @@ mod tests {
         assert!(matches!(error.kind(), ErrorKind::TimedOut(_)), "{error}");
         // The back end's timer is still to ring.
         assert!(a.wait(Some(a.now() + Duration::from_millis(20))).is_none());
+
+        a.links.wiring.reports.push_back(crate::backend::Report::Concealed(key.id));
+        assert!(!is_released(&a));
+        a.await_release();
+        assert!(is_released(&a));
     }
 }

@@ -59,13 +59,20 @@ impl<'a> Shortcut<'a> {
         }
     }
 
-    /// Whether this many bytes reach a peer sooner as messages than by its read, if both ends
-    /// attend to them. Between neighbours, that changes with where their CPUs are.
-    pub fn relays_faster(self, peer: Peer, len: usize) -> bool {
-        if self.0.link(peer).is_some_and(|link| !link.one_sided) {
-            return true;
-        }
+    /// Whether this many bytes should go to a peer as messages rather than by its read. Only a read
+    /// lets the peer go ahead while a sender that is not `attended` computes.
+    pub fn relays_faster(self, peer: Peer, len: usize, attended: bool) -> bool {
+        let is_readable = self.0.link(peer).is_none_or(|link| link.one_sided);
         let Wiring { peers, backends, .. } = &mut self.0.links.wiring;
-        !self.0.crowded && neighbour(peers, backends, peer).is_some_and(|to| to.relays_faster(len))
+        match neighbour(peers, backends, peer) {
+            Some(link) => link.relays_faster(len, attended, self.0.crowded),
+            None => attended && !is_readable,
+        }
+    }
+
+    /// How long the messages should be that carry this many bytes, if shorter ones are faster.
+    pub fn piece_bytes(self, peer: Peer, len: usize) -> Option<usize> {
+        let Wiring { peers, backends, .. } = &mut self.0.links.wiring;
+        neighbour(peers, backends, peer).map(|_| Link::piece_bytes(len))
     }
 }

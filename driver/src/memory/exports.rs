@@ -3,8 +3,9 @@
 use slab::Slab;
 
 use super::{Access, KeyId, Span};
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::event::Token;
+use crate::heap::Table;
 use crate::peer::Peer;
 
 /// The most keys that an endpoint can have exported at once.
@@ -42,6 +43,8 @@ impl Exports {
             let why = format!("{MAX_EXPORTS} keys are exported already; revoke some");
             return Err(ErrorKind::Limit(why).into());
         }
+        let exhausted = |_| Error::os("keep another key", rustix::io::Errno::NOMEM);
+        self.table.make_room(1).map_err(exhausted)?;
         self.count = self.count.wrapping_add(1);
         let slot = self.table.vacant_key() as u64;
         let id = KeyId(1 << 63 | self.count.wrapping_mul(MAX_EXPORTS as u64) | slot);

@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::exports::MAX_EXPORTS;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, other_version};
 
 /// What a key allows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -94,7 +94,7 @@ impl Key {
     /// Reads what [`Key::to_bytes`] wrote, in this release or another. Zeros after it are ignored.
     pub fn from_bytes(blob: &[u8]) -> Result<Self> {
         if let Some(&version) = blob.first().filter(|&&version| version > VERSION) {
-            return Err(Error::other_version("key", version, VERSION));
+            return Err(Error::invalid(other_version("key", version, VERSION)));
         }
         let wire = blob.get(..size_of::<Wire>()).map(bytemuck::pod_read_unaligned::<Wire>);
         let key = wire.filter(|wire| wire.version == VERSION).map(|wire| Self {

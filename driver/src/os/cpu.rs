@@ -6,11 +6,13 @@ mod handover;
 
 pub(crate) use handover::{BULK_BYTES, Handover};
 
+/// Up to this length, a copy is inline, and every step of a message has a shorter form.
+pub const TINY_BYTES: usize = 32;
 /// Above this, C libraries use a string instruction, which some processors run far more slowly
 /// than a loop on lines that another core holds.
 const SLICE_BYTES: usize = 2 << 10;
 
-/// As [`std::ptr::copy_nonoverlapping`], but inline up to 32 bytes, and suited to shared lines.
+/// As [`std::ptr::copy_nonoverlapping`], but inline if tiny, and suited to shared lines.
 ///
 /// # Safety
 /// `len` bytes can be read at `from` and written at `to`. The two are the same or do not overlap.
@@ -33,7 +35,7 @@ pub unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
     unsafe {
         match len {
             8..=16 => ends::<u64>(from, to, len),
-            17..=32 => ends::<[u64; 2]>(from, to, len),
+            17..=TINY_BYTES => ends::<[u64; 2]>(from, to, len),
             4..=7 => ends::<u32>(from, to, len),
             0 => {}
             SLICE_BYTES.. => copy_in_slices(from, to, len),

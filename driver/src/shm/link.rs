@@ -23,6 +23,11 @@ const CROWDED_CHUNKS: u32 = 4;
 
 /// Below this, a shared read loses to the ring however far apart the two CPUs are.
 const RELAYED_BYTES: usize = 96 << 10;
+/// Below this, a read costs so much more than two copies that it is not worth its independence.
+const SHORT_BYTES: usize = 192 << 10;
+/// A relay goes in this many pieces, so that the copies in and out overlap.
+const RELAY_PIECES: usize = 8;
+const MIN_PIECE_BYTES: usize = 16 << 10;
 /// Above this, main memory sets the pace, and the ring saves nothing.
 const CACHED_BYTES: usize = 2 << 20;
 
@@ -115,8 +120,18 @@ impl Link {
     }
 
     /// Whether copies into and out of the ring, side by side, beat the kernel's for this length.
-    pub fn relays_faster(&mut self, len: usize) -> bool {
-        len < RELAYED_BYTES || (len <= CACHED_BYTES && self.outgoing.wants_bulk())
+    /// That takes a CPU for each end, and changes with where those are.
+    pub fn relays_faster(&mut self, len: usize, attended: bool, crowded: bool) -> bool {
+        if !attended && len >= SHORT_BYTES {
+            return false;
+        }
+        self.remote.cross.is_err()
+            || !crowded
+                && (len < RELAYED_BYTES || len <= CACHED_BYTES && self.outgoing.wants_bulk())
+    }
+
+    pub fn piece_bytes(relayed_bytes: usize) -> usize {
+        (relayed_bytes / RELAY_PIECES).next_multiple_of(4096).max(MIN_PIECE_BYTES)
     }
 
     pub fn start(&mut self, work: &Work) -> Started {

@@ -79,6 +79,12 @@ pub struct Scope<'env> {
     unborn: RefCell<Vec<Body<'env>>>,
 }
 
+impl std::fmt::Debug for Scope<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Scope").finish_non_exhaustive()
+    }
+}
+
 impl<'env> Scope<'env> {
     /// Starts a process. Processes are numbered in order, from 0 for the run's own.
     pub fn spawn<T: 'env>(&self, body: impl FnOnce(&Self) -> T + 'env) -> Process<T> {

@@ -85,7 +85,7 @@ pub(crate) fn survey(config: &Config) -> Vec<Finding> {
         Some(Err(error)) => without(engine::refusal(&error)),
         None => without((engine::SWITCHED_OFF.into(), "switch it on")),
     };
-    vec![sockets, ring]
+    vec![sockets, crate::bootstrap::survey_interfaces(config), ring]
 }
 
 struct Tcp {

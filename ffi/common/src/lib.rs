@@ -3,6 +3,7 @@
 pub mod heap;
 mod panics;
 mod pointer;
+mod reserve;
 mod slots;
 mod span;
 

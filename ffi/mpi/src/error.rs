@@ -107,8 +107,9 @@ impl From<tautline::Error> for Error {
             ErrorKind::Truncated => MPI_ERR_TRUNCATE,
             ErrorKind::Denied => MPI_ERR_RMA_RANGE,
             ErrorKind::Invalid => MPI_ERR_ARG,
-            // Of the limits, a program can reach only that of memory.
-            ErrorKind::Limit => MPI_ERR_NO_MEM,
+            ErrorKind::Mismatch => MPI_ERR_NOT_SAME,
+            // The one limit that a program can reach is that on windows.
+            ErrorKind::OutOfMemory | ErrorKind::Limit => MPI_ERR_NO_MEM,
             _ => MPI_ERR_OTHER,
         };
         Self::new(class, error.to_string())

@@ -58,6 +58,7 @@ fn not_running() -> Error {
 pub fn init(thread_level: c_int) -> Result {
     ensure!(BEGUN.get().is_none(), MPI_ERR_OTHER, "MPI can be initialised only once");
     let joined = tautline::init().map_err(|error| Error::from(error).with_class(MPI_ERR_OTHER))?;
+    joined.outwait_writers();
     ENDPOINT.set(Some(Box::leak(Box::new(joined)).into()));
     let world = endpoint()?.world();
     datatype::define_predefined();

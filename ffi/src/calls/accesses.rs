@@ -87,7 +87,7 @@ pub extern "C" fn tautline_window_iget(
 }
 
 /// Combines `operand` into a target's elements, each atomically and in the order of this rank's
-/// calls. Unless `earlier` is null, it gets the values that were there. `TAUTLINE_OP_KEEP` needs no
+/// calls. Unless `earlier` is null, it gets the values that were there. `TAUTLINE_OP_NO_OP` needs no
 /// operand.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_window_accumulate(

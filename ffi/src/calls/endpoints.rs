@@ -65,7 +65,7 @@ impl tautline_options {
 /// Opens an endpoint that no launcher has placed.
 fn open<T>(
     options: In<tautline_options>,
-    open: fn(&Settings, &Secret, Reach) -> tautline::Result<T>,
+    open: impl FnOnce(&Settings, &Secret, Reach) -> tautline::Result<T>,
 ) -> Result<T> {
     let options = options.tagged("options")?;
     let secret = options.secret()?.ok_or_else(|| Error::invalid("the options have no secret"))?;
@@ -106,6 +106,26 @@ pub extern "C" fn tautline_endpoint_open(
     error: Out<tautline_error>,
 ) -> tautline_result {
     let make = || Ok(Ptr::new(tautline_endpoint::unjoined(open(options, Unjoined::open)?)));
+    boundary(error, || endpoint.set("endpoint", make))
+}
+
+/// As `tautline_endpoint_open`, for a process that replaces the one whose address is given. It then
+/// joins with the latest address of every rank, its own in that one's place.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_endpoint_open_replacement(
+    options: In<tautline_options>,
+    predecessor: In<c_void>,
+    predecessor_bytes: usize,
+    endpoint: Out<Ptr<tautline_endpoint>>,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    let make = || {
+        let predecessor = read_address(predecessor, predecessor_bytes)?;
+        let unjoined = open(options, |settings, secret, reach| {
+            Unjoined::open_replacement(settings, secret, reach, &predecessor)
+        })?;
+        Ok(Ptr::new(tautline_endpoint::unjoined(unjoined)))
+    };
     boundary(error, || endpoint.set("endpoint", make))
 }
 
@@ -249,7 +269,8 @@ fn close(
 
 /// Leaves the job in good order. It revokes exports, cancels unmatched receives, and waits for
 /// sends until the close timeout of the settings. Whatever the outcome, no buffer is in use
-/// afterwards, regions and windows are gone, and calls give `TAUTLINE_ERROR_CLOSED`.
+/// afterwards, regions and windows are gone, and calls give `TAUTLINE_ERROR_CLOSED`. So a peer on
+/// this host that is stopped in the middle of a write delays it until that resumes or dies.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_endpoint_close(
     endpoint: Ptr<tautline_endpoint>,

@@ -146,8 +146,9 @@ pub extern "C" fn tautline_queue_push(
     value: u64,
     error: Out<tautline_error>,
 ) -> tautline_result {
-    on(endpoint, error, |_, state| {
+    on(endpoint, error, |endpoint, state| {
         let taker = state.open.queues.get_mut(queue)?;
+        taker.try_reserve(endpoint, 1)?;
         state.open.requests.update(request, |held| match held {
             Held::Caller(own) => {
                 (Some(Held::Queue { queue, ticket: taker.push(own, request), value }), Ok(()))

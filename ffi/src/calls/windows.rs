@@ -23,7 +23,8 @@ pub fn on_window(
     body: impl FnOnce(RawWindow<'static>, &mut State) -> Result,
 ) -> tautline_result {
     on(endpoint, error, |endpoint, state| {
-        body(endpoint.window(*state.kept.windows.get(window)?), state)
+        let (id, timeout) = *state.kept.windows.get(window)?;
+        body(endpoint.window(id).within(timeout), state)
     })
 }
 
@@ -41,7 +42,7 @@ pub extern "C" fn tautline_window_create(
     on_comm(endpoint, comm, error, |comm, state| {
         window.set("window", || {
             let memory = memory.span(bytes, "memory")?.foreign();
-            state.kept.windows.insert(|| Ok(comm.create_window(memory)?.into_raw().id()))
+            state.kept.windows.insert(|| Ok((comm.create_window(memory)?.into_raw().id(), None)))
         })
     })
 }
@@ -58,8 +59,26 @@ pub extern "C" fn tautline_window_allocate(
 ) -> tautline_result {
     on_comm(endpoint, comm, error, |comm, state| {
         window.set("window", || {
-            state.kept.windows.insert(|| Ok(comm.allocate_window::<u8>(bytes)?.into_raw().id()))
+            state
+                .kept
+                .windows
+                .insert(|| Ok((comm.allocate_window::<u8>(bytes)?.into_raw().id(), None)))
         })
+    })
+}
+
+/// Makes each later call on it but `tautline_window_free` give up with `TAUTLINE_ERROR_TIMED_OUT`
+/// after this long, which breaks the window. A call still waits for puts and gets under way.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_window_set_timeout(
+    endpoint: Ptr<tautline_endpoint>,
+    window: tautline_window,
+    timeout_ns: i64,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    on(endpoint, error, |_, state| {
+        state.kept.windows.get_mut(window)?.1 = timeout(timeout_ns);
+        Ok(())
     })
 }
 
@@ -124,6 +143,6 @@ pub extern "C" fn tautline_window_free(
     error: Out<tautline_error>,
 ) -> tautline_result {
     on(endpoint, error, |endpoint, state| {
-        Ok(endpoint.window(state.kept.windows.remove(window)?).free()?)
+        Ok(endpoint.window(state.kept.windows.remove(window)?.0).free()?)
     })
 }

@@ -41,6 +41,14 @@ static void by_blobs(void) {
   OK(comm_barrier, second, comm);
   OK(endpoint_close_within, second, FOREVER);
   tautline_endpoint_free(second);
+
+  uint32_t incarnation;
+  OK(endpoint_open_replacement, &OPTIONS, addresses[rank].blob, addresses[rank].bytes, &second);
+  OK(endpoint_address, second, addresses[0].blob, TAUTLINE_MAX_BLOB_BYTES, &addresses[0].bytes);
+  OK(endpoint_join, second, (&(tautline_slice){addresses[0].blob, addresses[0].bytes}), 1);
+  OK(endpoint_incarnation, second, &incarnation);
+  CHECK(incarnation == 1);
+  tautline_endpoint_free(second);
 }
 
 static void by_connecting(void) {

@@ -18,7 +18,7 @@ int main(void) {
   finish(open[1]);
   finish(open[2]);
 
-  GIVES(ERROR_LIMIT, window_allocate, ep, WORLD, SIZE_MAX, &window);
+  GIVES(ERROR_OUT_OF_MEMORY, window_allocate, ep, WORLD, SIZE_MAX, &window);
   OK(window_allocate, ep, WORLD, 8, &window);
   OK(window_free, ep, window);
   return leave();

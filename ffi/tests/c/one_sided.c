@@ -85,7 +85,7 @@ static void epochs(tautline_window window) {
   uint64_t winner = got ? 0 : mine;
   OK(comm_allreduce, ep, WORLD, &winner, 8, TAUTLINE_TYPE_UINT64, TAUTLINE_OP_SUM);
   OK(window_lock, ep, window, TAUTLINE_ALL_RANKS, TAUTLINE_LOCK_SHARED);
-  OK(window_accumulate, ep, window, 1, 24, NULL, &got, 8, TAUTLINE_TYPE_UINT64, TAUTLINE_OP_KEEP);
+  OK(window_accumulate, ep, window, 1, 24, NULL, &got, 8, TAUTLINE_TYPE_UINT64, TAUTLINE_OP_NO_OP);
   CHECK(got == winner);
   OK(window_get, ep, window, next, 0, &got, 8);
   CHECK(got == mine);
@@ -106,6 +106,11 @@ int main(void) {
   OK(window_create, ep, WORLD, memory, 32, &window);
   epochs(window);
   free(memory);
+  OK(window_allocate, ep, WORLD, 32, &window);
+  if (rank == 0) {
+    OK(window_set_timeout, ep, window, 1000000);
+    GIVES(ERROR_TIMED_OUT, window_fence, ep, window, 0);
+  }
   OK(comm_barrier, ep, WORLD);
   return leave();
 }

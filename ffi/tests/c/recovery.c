@@ -21,7 +21,7 @@ int main(void) {
   CHECK(failure.comm == WORLD && failure.rank == 3 && failure.cause == TAUTLINE_CAUSE_CRASHED);
   CHECK(failure.address_bytes > 0 && failure.detail[0] && failure.struct_bytes == sizeof failure);
   GIVES(ERROR_RANK_FAILED, comm_send, ep, WORLD, 3, 0, NULL, 0, 0);
-  CHECK(error.rank == 3 && error.cause == failure.cause && error.delivery == TAUTLINE_DELIVERY_NEVER);
+  CHECK(error.rank == 3 && error.cause == failure.cause && error.delivery == TAUTLINE_DELIVERY_UNDELIVERED);
   GIVES(PENDING, endpoint_wait_replacement, ep, 3, 0, &(uint32_t){0});
   OK(comm_failed_ranks, ep, WORLD, &failed, 1, &count);
   CHECK(count == 1 && failed == 3);

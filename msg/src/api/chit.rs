@@ -5,6 +5,7 @@ use std::num::NonZeroU64;
 
 use super::{Comm, Endpoint, Request, Status};
 use crate::buffer::{BufferMut, Foreign, Seal};
+use crate::engine::Holder;
 use crate::matching::Pattern;
 use crate::state::RequestId;
 
@@ -48,19 +49,19 @@ impl Chit {
     /// Ends a receive that has succeeded.
     #[inline(always)]
     pub fn reap(self, endpoint: &Endpoint) -> Option<Status> {
-        endpoint.engine().reap(RequestId(self.0), true)
+        endpoint.engine().reap(RequestId(self.0), Holder::Chit)
     }
 
     /// As [`Chit::reap`], after a short wait for the message if need be.
     #[inline(always)]
     pub fn reap_soon(self, endpoint: &Endpoint) -> Option<Status> {
-        endpoint.engine().complete_quickly(RequestId(self.0), true)
+        endpoint.engine().complete_quickly(RequestId(self.0), Holder::Chit)
     }
 
     /// Trades it for an ordinary request.
     pub fn redeem(self, endpoint: &Endpoint) -> Option<(Request<'_, Foreign>, NonZeroU64)> {
         let (id, mut engine) = (RequestId(self.0), endpoint.engine());
         let mark = engine.core.requests.get_mut(id)?.mark.take()?;
-        Some((Request::open(endpoint, &engine, Foreign::NONE, id), mark))
+        Some((Request::open(endpoint, Foreign::NONE, id), mark))
     }
 }

@@ -31,9 +31,7 @@ pub(crate) fn begin(engine: &mut Borrowed<'_>) {
         matches!(request.state, State::Receive(_))
             && !matches!(request.owner, Owner::Protocol(Family::Collective, _))
     };
-    for id in engine.core.requests.select(unwanted) {
-        engine.cancel(id);
-    }
+    engine.core.for_requests(unwanted, p2p::cancel);
 
     // News that has arrived must not leave with this rank.
     engine.poll_until(|_| false);
@@ -78,13 +76,15 @@ pub(crate) fn fence_all(engine: &mut Engine) {
 /// Closes the driver, after which no link can reach what is still open.
 fn cut(engine: &mut Engine, deadline: Option<Instant>) -> Result<()> {
     let closed = engine.courier.driver.shut_down(deadline);
-    if closed.is_err() {
-        engine.protocols.windows.leak();
-    }
-    if closed.is_err() && !engine.core.requests.all_ended() {
+    if closed.is_err() && engine.outwaits_writers {
+        engine.courier.driver.await_release();
+    } else if closed.is_err() {
         // A stopped peer may yet write into a buffer, which must therefore never be freed.
-        std::mem::forget(engine.queues.estates.clone());
-        engine.core.requests.leak();
+        engine.protocols.windows.leak();
+        if !engine.core.requests.all_ended() {
+            std::mem::forget(engine.queues.estates.clone());
+            engine.core.requests.leak();
+        }
     }
     Ok(closed?)
 }

@@ -5,12 +5,12 @@ use std::time::Instant;
 
 use bytemuck::Pod;
 
-use super::request::is_in_scope;
+use super::request::{admit_buffer, is_in_scope};
 use super::{Deadline, Endpoint, Message, Request, Source, Status, Tag};
 use crate::buffer::{BufferMut, Dst, Payload, Seal, Segments, Src};
 use crate::courier::{Begun, Envelope};
 use crate::engine::{Borrowed, Drain, Engine};
-use crate::error::{Error, ErrorKind, Failed, Result};
+use crate::error::{Error, ErrorKind, Failed, Result, out_of_memory};
 use crate::matching::{Pattern, Place};
 use crate::p2p::{self, Mode, receive};
 use crate::state::{CommId, Counters, Owner, RequestId};
@@ -48,6 +48,18 @@ pub(crate) fn block_on(
     std::mem::forget(guard);
     engine.after_call();
     outcome
+}
+
+fn in_vain() -> Error {
+    Error::invalid("it would wait for ever, since only this rank could end it; use a request")
+}
+
+#[cold]
+fn end_if_in_vain(engine: &mut Engine, id: RequestId) {
+    engine.settle();
+    if !engine.core.requests.is_done(id) {
+        p2p::abort(&mut engine.core, id, &in_vain());
+    }
 }
 
 impl<'e> Comm<'e> {
@@ -111,8 +123,8 @@ impl<'e> Comm<'e> {
         self.send_blocking(to, tag, data, Mode::Standard)
     }
 
-    /// Starts a [`Comm::send`]. Only a wrong argument or [`ErrorKind::Retry`] is refused here;
-    /// every other error comes from the request.
+    /// Starts a [`Comm::send`]. A wrong argument, [`ErrorKind::Retry`] and
+    /// [`ErrorKind::OutOfMemory`] are refused here; every other error comes from the request.
     #[inline(always)]
     pub fn isend<B: Payload>(
         &self,
@@ -163,9 +175,9 @@ impl<'e> Comm<'e> {
         let engine = &mut self.endpoint.engine();
         let pattern = self.pattern(engine, from, tag).map_err(|error| error.during("receive"))?;
         let id =
-            receive::start(&mut engine.core, self.id, Channel::User, pattern, into, Owner::Caller);
-        let deadline = self.deadline.resolve(engine);
-        block_on(engine, id, deadline)
+            receive::start(&mut engine.core, self.id, Channel::User, pattern, into, Owner::Caller)
+                .map_err(|why| out_of_memory(why).during("receive"))?;
+        self.block_on(engine, id, self.size == 1)
     }
 
     /// Receives a message of any length into a new vector.
@@ -175,7 +187,7 @@ impl<'e> Comm<'e> {
         tag: impl Into<Tag>,
     ) -> Result<(Vec<T>, Status)> {
         // The message is only looked at until there is room for it, so that a refusal loses nothing.
-        let found = self.probe(from, tag)?;
+        let found = self.probe(from, tag).map_err(|error| error.during("receive"))?;
         let refuse = |kind, why: &str| {
             let why = format!("a message of {} bytes {why}", found.bytes);
             Error::new(kind, why).during("receive").with_rank(found.source)
@@ -184,7 +196,7 @@ impl<'e> Comm<'e> {
             return Err(refuse(ErrorKind::Invalid, "is not a whole number of these elements"));
         }
         let mut data = bytemuck::try_zeroed_vec(found.count::<T>())
-            .map_err(|()| refuse(ErrorKind::Limit, "does not fit into memory"))?;
+            .map_err(|()| refuse(ErrorKind::OutOfMemory, "does not fit into memory"))?;
         let status = self.recv(found.source, found.tag, &mut data)?;
         Ok((data, status))
     }
@@ -199,10 +211,11 @@ impl<'e> Comm<'e> {
     ) -> Result<Request<'e, B>, Failed<B>> {
         let (from, tag) = (from.into(), tag.into());
         let mut engine = self.endpoint.engine();
-        if let Some(pattern) = unchecked(from, tag).filter(|_| is_in_scope(&into, self.endpoint))
+        if let Some(pattern) = unchecked(from, tag)
+            && admit_buffer(&into, self.endpoint, &engine).is_ok()
             && let Some(id) = engine.post_directly(self.id, pattern, into.dst(Seal), None)
         {
-            return Ok(Request::open(self.endpoint, &engine, into, id));
+            return Ok(Request::open(self.endpoint, into, id));
         }
         drop(engine);
         self.start_receive(from, tag, into)
@@ -218,17 +231,11 @@ impl<'e> Comm<'e> {
         Request::start(self.endpoint, "receive", into, |engine, into| {
             let pattern = self.pattern(engine, from, tag)?;
             let (core, into) = (&mut engine.core, into.dst(Seal));
-            Ok(match receive::take_kept(core, self.id, Channel::User, pattern, into) {
-                Some(status) => Begun::Ended(status),
-                None => Begun::Open(receive::start(
-                    core,
-                    self.id,
-                    Channel::User,
-                    pattern,
-                    into,
-                    Owner::Caller,
-                )),
-            })
+            if let Some(status) = receive::take_kept(core, self.id, Channel::User, pattern, into) {
+                return Ok(Begun::Ended(status));
+            }
+            let id = receive::start(core, self.id, Channel::User, pattern, into, Owner::Caller);
+            id.map(Begun::Open).map_err(out_of_memory)
         })
     }
 
@@ -326,12 +333,12 @@ impl<'e> Comm<'e> {
         let mut engine = self.endpoint.engine();
         let envelope = self.envelope(&mut engine, to, tag).map_err(|error| error.during("send"))?;
         let Engine { core, courier, .. } = &mut *engine;
-        match courier.send(core, envelope, data, mode, Owner::Caller) {
+        let begun = courier.send(core, envelope, data, mode, Owner::Caller);
+        match begun.map_err(|why| out_of_memory(why).during("send"))? {
             Begun::Ended(_) => engine.after_call(),
             Begun::Open(id) => {
                 p2p::send::attend(core, id);
-                let deadline = self.deadline.resolve(&engine);
-                block_on(&mut engine, id, deadline)?;
+                self.block_on(&mut engine, id, to == self.rank())?;
             }
         }
         Ok(())
@@ -347,14 +354,19 @@ impl<'e> Comm<'e> {
     ) -> Result<Request<'e, B>, Failed<B>> {
         Request::start(self.endpoint, "send", data, |engine, data| {
             let envelope = self.envelope(engine, to, tag)?;
-            Ok(engine.courier.send(
-                &mut engine.core,
-                envelope,
-                data.segments(Seal),
-                mode,
-                Owner::Caller,
-            ))
+            let (Engine { core, courier, .. }, data) = (engine, data.segments(Seal));
+            courier.send(core, envelope, data, mode, Owner::Caller).map_err(out_of_memory)
         })
+    }
+
+    /// What this rank `alone` could end is ended at once or never, since the rank is in this call.
+    #[inline]
+    fn block_on(&self, engine: &mut Borrowed<'_>, id: RequestId, alone: bool) -> Result<Status> {
+        let deadline = self.deadline.resolve(engine);
+        if alone && deadline.is_none() {
+            end_if_in_vain(engine, id);
+        }
+        block_on(engine, id, deadline)
     }
 
     fn await_message(&self, engine: &mut Borrowed<'_>, from: Source, tag: Tag) -> Result<Place> {
@@ -364,6 +376,9 @@ impl<'e> Comm<'e> {
                 return Ok(place);
             }
             let pattern = self.pattern(engine, from, tag)?;
+            if deadline.is_none() && self.size == 1 {
+                return Err(in_vain().during("probe"));
+            }
             let news = |engine: &mut Engine| {
                 !matches!(receive::probe(&mut engine.core, self.id, pattern), Ok(None))
             };

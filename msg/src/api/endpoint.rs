@@ -152,6 +152,13 @@ impl Endpoint {
         close::run(&mut engine, deadline).map_err(|error| error.during("close"))
     }
 
+    /// For a caller whose buffers cannot be leaked: closing waits past its deadline for a peer that
+    /// has been stopped in the middle of a write.
+    #[doc(hidden)]
+    pub fn outwait_writers(&self) {
+        self.engine().outwaits_writers = true;
+    }
+
     #[inline(always)]
     pub(crate) fn engine(&self) -> Borrowed<'_> {
         let mut engine = Borrowed::new(&self.engine);
@@ -165,7 +172,10 @@ impl Endpoint {
 #[cold]
 fn adopt_dropped_queues(engine: &mut Engine) {
     for (number, open) in engine.queues.estates.take() {
-        open.into_iter().for_each(|(id, buffer)| engine.orphan(id, buffer));
+        match open {
+            Some(open) => open.into_iter().for_each(|(id, buffer)| engine.orphan(id, buffer)),
+            None => engine.orphan_all_of(number),
+        }
         for (_, outcome) in engine.queues.close(number) {
             engine.overhear(outcome);
         }

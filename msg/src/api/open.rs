@@ -5,13 +5,14 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use rustc_hash::FxBuildHasher;
+use tautline_driver::internal::heap;
 use tautline_driver::{self as driver, Address, Config, Failure, Reach, Secret};
 
 use super::Endpoint;
 use crate::Cause;
 use crate::courier::Courier;
 use crate::engine::Engine;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, out_of_memory};
 use crate::fault::Faults;
 use crate::join::{self, JoinError, MAX_SIZE, Session};
 use crate::settings::{Settings, SettingsError};
@@ -95,6 +96,11 @@ fn default_budget_bytes(job_size: usize) -> usize {
     ((256 << 20) / job_size.max(1)).clamp(256 << 10, 4 << 20)
 }
 
+/// Joining takes a few copies of each rank's address, and its records.
+fn check_heap(job_size: usize) -> Result<()> {
+    heap::check_new(job_size * 1024).map_err(out_of_memory)
+}
+
 pub(crate) fn check_size(size: usize) -> Result<()> {
     if size <= MAX_SIZE as usize {
         return Ok(());
@@ -139,6 +145,7 @@ impl Unjoined {
         let budget_bytes = u32::try_from(budget_bytes).map_err(|_| {
             Error::invalid(format!("an eager budget of {budget_bytes} bytes is too large"))
         })?;
+        check_heap(job_size)?;
         let greeting = Greeting { budget_bytes, max_requests: settings.max_requests };
         let mut config = settings.driver.clone();
         config.greeting = bytemuck::cast(greeting);
@@ -155,6 +162,7 @@ impl Unjoined {
     /// closing waits for that.
     pub fn join(self, addresses: &[Address]) -> Result<Endpoint> {
         check_size(addresses.len())?;
+        check_heap(addresses.len())?;
         let rank = addresses.iter().position(|address| address == self.address());
         let rank =
             rank.ok_or_else(|| Error::invalid("the job's addresses lack this endpoint's own"))?;

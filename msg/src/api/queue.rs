@@ -3,12 +3,15 @@
 use std::sync::Arc;
 
 use slab::Slab;
+use tautline_driver::internal::heap::Table;
 
 use super::request::outcome;
 use super::{Deadline, Endpoint, Outcome, Request};
 use crate::buffer::{Held, Seal};
 use crate::courier::Begun;
 use crate::engine::Engine;
+use crate::error::{Result, out_of_memory};
+use crate::p2p;
 use crate::queues::Estates;
 use crate::state::{Owner, RequestId};
 
@@ -37,7 +40,18 @@ impl<B: Held> CompletionQueue<B> {
         Self { number: queues.open(), estates: queues.estates.clone(), entries: Slab::new() }
     }
 
+    /// Makes room for `more` requests, or says that there is no memory for them.
+    #[inline]
+    pub fn try_reserve(&mut self, endpoint: &Endpoint, more: usize) -> Result<()> {
+        let mut engine = endpoint.engine();
+        self.check(&engine);
+        self.entries.make_room(more).map_err(out_of_memory)?;
+        engine.queues.make_room(self.number, self.len() + more).map_err(out_of_memory)
+    }
+
     /// Takes a request over. Its outcome will come out with `value`.
+    ///
+    /// Like a `Vec`, a queue aborts if it cannot grow. [`CompletionQueue::try_reserve`] avoids that.
     #[inline]
     pub fn push(&mut self, request: Request<'_, B>, value: u64) -> Ticket {
         self.push_as(request, value, |buffer, _| buffer)
@@ -62,7 +76,7 @@ impl<B: Held> CompletionQueue<B> {
             Begun::Ended(status) => engine.queues.deliver(self.number, entry, Ok(status)),
             Begun::Open(id) => {
                 engine.core.requests.reassign(id, Owner::Queue { queue: self.number, entry });
-                engine.end_if_interrupted(id);
+                p2p::end_if_interrupted(&mut engine.core, id);
                 engine.after_call();
             }
         }
@@ -156,9 +170,15 @@ impl<B: Held> CompletionQueue<B> {
 
 impl<B: Held> Drop for CompletionQueue<B> {
     fn drop(&mut self) {
-        let open = self.entries.drain();
-        let open = open.filter_map(|(id, _, buffer)| Some((id?, buffer.into_keepsake(Seal))));
-        self.estates.add((self.number, open.collect()));
+        let mut list = Vec::new();
+        let fits = list.make_room(self.len()).is_ok();
+        let open = self.entries.drain().filter_map(|(id, _, buffer)| Some((id?, buffer)));
+        if fits {
+            list.extend(open.map(|(id, buffer)| (id, buffer.into_keepsake(Seal))));
+        } else {
+            open.for_each(std::mem::forget);
+        }
+        self.estates.add((self.number, fits.then_some(list)));
     }
 }
 

@@ -2,11 +2,13 @@
 
 use std::fmt;
 
+use tautline_driver::internal::heap::Exhausted;
+
 use super::{Deadline, Endpoint, Status};
 use crate::buffer::{Held, Seal, Unowned};
 use crate::courier::Begun;
-use crate::engine::{Borrowed, Engine, Woke};
-use crate::error::{Error, ErrorKind, Failed, Result};
+use crate::engine::{Borrowed, Engine, Holder, Woke};
+use crate::error::{Error, ErrorKind, Failed, Result, out_of_memory};
 use crate::state::RequestId;
 
 /// How an operation ended. Either way, its buffer comes back.
@@ -66,6 +68,17 @@ pub(super) fn is_in_scope(buffer: &impl Held, endpoint: &Endpoint) -> bool {
     in_scope
 }
 
+/// Checks a buffer for which a request may be opened.
+#[inline(always)]
+pub(super) fn admit_buffer(buffer: &impl Held, endpoint: &Endpoint, engine: &Engine) -> Result<()> {
+    if !is_in_scope(buffer, endpoint) {
+        return Err(Error::invalid("the buffer was lent by another endpoint's scope"));
+    }
+    let mut room = Ok(());
+    buffer.visit_scopes(Seal, &mut |ledger| room = room.and(ledger.make_room(engine)));
+    room.map_err(out_of_memory)
+}
+
 #[inline(never)]
 fn complete_slowly(
     endpoint: &Endpoint,
@@ -115,16 +128,13 @@ impl<'e, B: Held> Request<'e, B> {
         // Declared first, so that an unwind drops it after the engine has been let go.
         let request;
         let mut engine = endpoint.engine();
-        let begun = if is_in_scope(&buffer, endpoint) {
-            begin(&mut engine, &mut buffer)
-        } else {
-            Err(Error::invalid("the buffer was lent by another endpoint's scope"))
-        };
+        let begun =
+            admit_buffer(&buffer, endpoint, &engine).and_then(|()| begin(&mut engine, &mut buffer));
         match begun {
             Ok(begun) => {
                 request = match begun {
                     Begun::Ended(status) => Self::ended(endpoint, buffer, status),
-                    Begun::Open(id) => Self::open(endpoint, &engine, buffer, id),
+                    Begun::Open(id) => Self::open(endpoint, buffer, id),
                 };
                 engine.after_call();
                 Ok(request)
@@ -139,8 +149,8 @@ impl<'e, B: Held> Request<'e, B> {
     }
 
     #[inline(always)]
-    pub(crate) fn open(endpoint: &'e Endpoint, engine: &Engine, buffer: B, id: RequestId) -> Self {
-        buffer.visit_scopes(Seal, &mut |ledger| ledger.record(id, engine));
+    pub(crate) fn open(endpoint: &'e Endpoint, buffer: B, id: RequestId) -> Self {
+        buffer.visit_scopes(Seal, &mut |ledger| ledger.record(id));
         Self { endpoint, id: Some(id), status: Status::default(), buffer: Some(buffer) }
     }
 
@@ -156,7 +166,7 @@ impl<'e, B: Held> Request<'e, B> {
         let Some(id) = self.id else { return Ok((self.take_buffer(), self.status)) };
         // The buffer stays in `self` meanwhile, so that a panic hands it to the endpoint.
         if let Some(Status { source, tag, bytes }) =
-            self.endpoint.engine().complete_quickly(id, false)
+            self.endpoint.engine().complete_quickly(id, Holder::Handle)
         {
             return Ok((self.take_buffer(), Status { source, tag, bytes }));
         }
@@ -310,13 +320,15 @@ pub fn wait_any<B: Held>(
 /// Waits until all of the requests have ended, empties the list, and returns their outcomes in
 /// its order.
 ///
-/// An error leaves the list as it was: the deadline has passed, or a receive from any source has
-/// been interrupted by a failure.
+/// An error leaves the list as it was: the deadline has passed, a receive from any source has
+/// been interrupted by a failure, or there is no memory for the outcomes.
 pub fn wait_all<B: Held>(
     requests: &mut Vec<Request<'_, B>>,
     deadline: impl Into<Deadline>,
 ) -> Result<Vec<Outcome<B>>> {
-    let deadline = deadline.into();
+    let (deadline, mut outcomes) = (deadline.into(), Vec::new());
+    let no_room = |_| out_of_memory(Exhausted).during("wait");
+    outcomes.try_reserve_exact(requests.len()).map_err(no_room)?;
     let deadline = requests.first().and_then(|first| deadline.resolve(&first.endpoint.engine()));
     for request in requests.iter() {
         match request.id().map_or(Woke::Done, |id| request.endpoint.engine().wait(id, deadline)) {
@@ -325,5 +337,6 @@ pub fn wait_all<B: Held>(
             Woke::Interrupted(error) => return Err(error),
         }
     }
-    Ok(requests.drain(..).map(Request::wait).collect())
+    outcomes.extend(requests.drain(..).map(Request::wait));
+    Ok(outcomes)
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 use tautline_driver::Region;
+use tautline_driver::internal::heap;
 
 use super::raw::{Dst, Segments, Src};
 use super::scope::Ledger;
@@ -66,11 +67,20 @@ impl<B: Buffer> Payload for B {
     }
 }
 
+/// Keeps a buffer alive: for ever, if there is no memory for the box, since a drop cannot fail.
+pub(crate) fn keepsake(buffer: impl Send + 'static) -> Option<Box<dyn Send>> {
+    if heap::check(0).is_err() {
+        std::mem::forget(buffer);
+        return None;
+    }
+    Some(Box::new(buffer))
+}
+
 macro_rules! owned {
     ($([$($generics:tt)*] $type:ty, $item:ty;)+) => {$(
         impl<$($generics)*> Held for $type {
             fn into_keepsake(self, _: Seal) -> Option<Box<dyn Send>> {
-                Some(Box::new(self))
+                keepsake(self)
             }
         }
 
@@ -114,7 +124,7 @@ impl Held for () {
 
 impl<A: Held, B: Held> Held for (A, B) {
     fn into_keepsake(self, _: Seal) -> Option<Box<dyn Send>> {
-        Some(Box::new((self.0.into_keepsake(Seal), self.1.into_keepsake(Seal))))
+        keepsake((self.0.into_keepsake(Seal), self.1.into_keepsake(Seal)))
     }
 
     fn visit_scopes(&self, _: Seal, visit: &mut impl FnMut(&Ledger)) {
@@ -136,7 +146,11 @@ pub struct Gather<B>(pub Vec<B>);
 
 impl<B: Held> Held for Gather<B> {
     fn into_keepsake(self, _: Seal) -> Option<Box<dyn Send>> {
-        Some(Box::new(self.0.into_iter().map(|each| each.into_keepsake(Seal)).collect::<Vec<_>>()))
+        if heap::check(self.0.len() * size_of::<Box<dyn Send>>()).is_err() {
+            std::mem::forget(self);
+            return None;
+        }
+        keepsake(Vec::from_iter(self.0.into_iter().map(|each| each.into_keepsake(Seal))))
     }
 
     fn visit_scopes(&self, _: Seal, visit: &mut impl FnMut(&Ledger)) {
@@ -170,6 +184,7 @@ impl Foreign {
     /// # Safety
     /// Until the operation given this has ended, even if its request is dropped or leaked, the
     /// bytes must stay valid and unchanged and, if the operation writes them, writable and unread.
+    /// Closing the endpoint ends it only if that does not time out.
     #[inline]
     pub unsafe fn new(start: *mut u8, len: usize) -> Self {
         Self(Dst::from_parts(if len == 0 { std::ptr::dangling_mut() } else { start }, len))

@@ -7,6 +7,7 @@
 use bytemuck::Pod;
 use smallvec::SmallVec;
 use tautline_driver::Span;
+use tautline_driver::internal::heap::{self, Exhausted};
 
 /// Bytes that a request reads.
 #[derive(Clone, Copy)]
@@ -109,6 +110,9 @@ impl Dst {
     }
 }
 
+/// A list of fewer needs no check of the heap.
+const MANY_PIECES: usize = 256;
+
 /// The pieces of one outgoing message.
 #[derive(Clone, Default)]
 pub struct Segments {
@@ -123,10 +127,23 @@ impl Segments {
     }
 
     pub(crate) fn push(&mut self, piece: Src) {
-        if piece.len > 0 {
-            self.pieces.push(piece);
-            self.len += piece.len;
+        if piece.len == 0 || self.check_whole().is_err() {
+            return;
         }
+        let count = self.pieces.len();
+        let doubles = count >= MANY_PIECES && count == self.pieces.capacity();
+        if doubles && heap::check(2 * count * size_of::<Src>()).is_err() {
+            self.len = usize::MAX;
+            return;
+        }
+        self.pieces.push(piece);
+        self.len += piece.len;
+    }
+
+    /// Whether there was memory for all that was pushed.
+    #[inline]
+    pub(crate) fn check_whole(&self) -> Result<(), Exhausted> {
+        if self.len == usize::MAX { Err(Exhausted) } else { Ok(()) }
     }
 
     #[inline]

@@ -7,6 +7,7 @@ use std::ops::{Deref, DerefMut};
 
 use bytemuck::Pod;
 use smallvec::SmallVec;
+use tautline_driver::internal::heap::{self, Exhausted};
 
 use super::kinds::sealed::Seal;
 use super::raw::{Dst, Src};
@@ -26,15 +27,28 @@ impl Ledger {
         std::ptr::eq(self.endpoint, endpoint)
     }
 
-    pub(crate) fn record(&self, id: RequestId, engine: &Engine) {
+    /// Makes sure that [`Ledger::record`] takes no memory.
+    #[inline]
+    pub(crate) fn make_room(&self, engine: &Engine) -> Result<(), Exhausted> {
         let mut requests = self.requests.borrow_mut();
         // Pruning when full keeps a long-lived scope's list in proportion to what is open.
         if requests.len() == requests.capacity() {
             requests.retain(|&mut id| engine.core.requests.exists(id));
             let open = requests.len();
-            requests.reserve(open);
+            if 2 * open > requests.capacity() {
+                heap::check(4 * open * size_of::<RequestId>())?;
+                requests.reserve(open);
+            }
         }
-        requests.push(id);
+        Ok(())
+    }
+
+    pub(crate) fn record(&self, id: RequestId) {
+        let mut requests = self.requests.borrow_mut();
+        // Each part of a gathered buffer names its scope.
+        if requests.last() != Some(&id) {
+            requests.push(id);
+        }
     }
 }
 

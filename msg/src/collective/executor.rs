@@ -6,21 +6,29 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytemuck::Zeroable;
+use rustc_hash::FxHashMap;
 use slab::Slab;
+use tautline_driver::internal::heap::{self, Exhausted, Table};
 
+use super::accord::{Calls, Claim, disagreement};
+use super::plan::Step;
 use super::reduction::{Function, Reducer};
 use super::task::{Pause, Task};
 use crate::buffer::{Dst, Src};
 use crate::communicator::{DROPPED_OUT, Lineage, on_dropped_out};
 use crate::courier::{Begun, Courier};
 use crate::engine::Engine;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, out_of_memory};
 use crate::protocol::{Family, Heard, News, Protocol, Protocols};
 use crate::state::{CommId, Core, Lookup, Note, Owner, ProcessId, State};
-use crate::wire::{Head, Violation};
+use crate::wire::{Head, Violation, split};
 use crate::{Cause, Status};
 
 const GIVEN_UP: u8 = 32;
+const SHOWN: u8 = 34;
+
+/// A task that is at the same step after this long shows its call to those that it waits for.
+const STALL: Duration = Duration::from_millis(500);
 
 /// How much the tasks that are kept for later may take, scratch included.
 const IDLE_LIMIT_BYTES: usize = 32 << 20;
@@ -32,11 +40,19 @@ const SUSPENSE: Duration = Duration::from_secs(5);
 /// What each communicator remembers of its collectives.
 #[derive(Default)]
 pub(crate) struct Record {
-    pub next_sequence: u64,
+    pub(super) calls: Calls,
     pub lineage: Lineage,
     pub(super) one_host: Option<bool>,
-    /// The earliest one that some rank has given up, and that rank.
-    given_up: Option<(u64, u32)>,
+    given_up: Option<GivenUp>,
+}
+
+/// The earliest collective that some rank has given up.
+#[derive(Clone, Copy)]
+struct GivenUp {
+    sequence: u64,
+    rank: u32,
+    /// Whether that was because the ranks' calls differ.
+    is_mismatch: bool,
 }
 
 /// Code of the caller's that is due to run, which only a call that has let go of the engine may do.
@@ -75,17 +91,28 @@ pub(crate) struct Collectives {
     idle: Vec<Box<Task>>,
     idle_bytes: usize,
     pub chores: VecDeque<Chore>,
-    alarm: Option<Instant>,
+    /// The end of the earliest suspense.
+    suspense_end: Option<Instant>,
+    /// When to look for tasks that have stalled. It outlasts them, so that few calls set it.
+    next_look: Option<Instant>,
 }
 
 impl Collectives {
     /// A task to fill in, for [`Collectives::start`] or [`Collectives::recycle`].
     #[inline(always)]
-    pub(super) fn blank(&mut self, comm: CommId) -> Box<Task> {
-        let Some(mut task) = self.idle.pop() else { return Task::new(comm) };
+    pub(super) fn blank(&mut self, comm: CommId, size: usize) -> Result<Box<Task>> {
+        let Some(mut task) = self.idle.pop() else { return self.fresh(comm, size) };
         self.idle_bytes -= task.footprint_bytes();
         task.comm = comm;
-        task
+        Ok(task)
+    }
+
+    #[cold]
+    fn fresh(&mut self, comm: CommId, size: usize) -> Result<Box<Task>> {
+        // A plan has at most a few steps for each rank.
+        heap::check(size * 8 * size_of::<Step>()).map_err(out_of_memory)?;
+        self.running.make_room(1).map_err(out_of_memory)?;
+        Ok(Task::new(comm))
     }
 
     #[inline(always)]
@@ -115,6 +142,13 @@ impl Collectives {
         Self::go_on(engine, task, number, sprinted)
     }
 
+    /// Starts a task that has failed already, so that the other ranks hear of it.
+    #[cold]
+    pub(super) fn start_failed(engine: &mut Engine, task: Box<Task>, error: Error) -> Begun {
+        let number = engine.protocols.collectives.running.vacant_key();
+        Self::go_on(engine, task, number, Err(error))
+    }
+
     #[inline(never)]
     fn go_on(
         engine: &mut Engine,
@@ -132,7 +166,9 @@ impl Collectives {
         let state = State::Task(Family::Collective, number as u32);
         let request = core.open_request(comm, Owner::Caller, state);
         task.request = Some(request);
+        task.forget_stall();
         collectives.running.insert(task);
+        collectives.wind_up(core, courier);
         match sprinted {
             Ok(()) => collectives.paused(core, number, pause),
             Err(error) => collectives.give_up(core, number, error),
@@ -148,6 +184,7 @@ impl Collectives {
             self.give_up(core, number, error);
         }
         self.resume(core, courier, number);
+        self.wind_up(core, courier);
     }
 
     #[inline]
@@ -160,6 +197,7 @@ impl Collectives {
     fn paused(&mut self, core: &mut Core, number: usize, pause: Pause) {
         match pause {
             Pause::Waiting => {}
+            Pause::Starved => self.give_up(core, number, out_of_memory(Exhausted)),
             Pause::Reducing => {
                 let task = &mut self.running[number];
                 let (left, right) = task.operands();
@@ -172,7 +210,7 @@ impl Collectives {
                 let mut task = self.running.remove(number);
                 let outcome = match task.doom.take() {
                     None => Ok(Status::default()),
-                    Some(error) => Err(error.without_delivery().during(task.operation)),
+                    Some(error) => Err(error.without_delivery().during(task.kind.name())),
                 };
                 core.requests.finish(task.request.take().expect("it has had to wait"), outcome);
                 self.recycle(task);
@@ -212,29 +250,75 @@ impl Collectives {
         if task.doom.is_some() {
             return;
         }
+        let is_mismatch = error.kind() == ErrorKind::Mismatch;
         task.fail(core, error);
-        core.schedule(Family::Collective);
-        let context = &mut core.contexts[task.comm];
-        let first = if task.among.is_some() { context.collectives.next_sequence } else { task.tag };
-        if context.collectives.note_given_up(first, context.rank) {
-            let (source, subject) = (context.rank, task.comm.context());
-            let head = Head { kind: GIVEN_UP, source, subject, argument: first, ..Head::zeroed() };
-            let me = core.processes.me;
-            for &member in context.members.iter().filter(|&&member| member != me) {
-                core.processes.note(member, Note::new(head));
-            }
+        let next = core.contexts[task.comm].collectives.next_sequence();
+        fail_from(
+            core,
+            task.comm,
+            if task.among.is_some() { next } else { task.sequence },
+            is_mismatch,
+        );
+    }
+
+    /// Makes sure of a look for stalls, after a task has begun or moved.
+    #[inline]
+    fn wind_up(&mut self, core: &mut Core, courier: &Courier) {
+        if self.next_look.is_none() {
+            self.next_look = Some(courier.driver.now() + STALL);
+            core.schedule(Family::Collective);
         }
+    }
+
+    /// Has the oldest task of each communicator show its call, if it has stalled. Later ones have
+    /// its call in their tags. `false` if there is no need to look again until one moves.
+    fn look_for_stalls(&mut self, core: &mut Core) -> bool {
+        let mut oldest = FxHashMap::<CommId, (u64, usize)>::default();
+        for (number, task) in self.running.iter().filter(|(_, task)| task.among.is_none()) {
+            let entry = oldest.entry(task.comm).or_insert((task.sequence, number));
+            *entry = (task.sequence, number).min(*entry);
+        }
+        let mut any_unshown = false;
+        for (comm, (sequence, number)) in oldest {
+            let task = &mut self.running[number];
+            let context = &core.contexts[comm];
+            let (source, subject) = (context.rank, comm.context());
+            let head = Head { kind: SHOWN, source, subject, argument: sequence, ..Head::zeroed() };
+            let note = Note::with_payload(head, &task.digest.to_le_bytes());
+            task.look_for_stall(core).iter().for_each(|&to| core.processes.note(to, note.clone()));
+            any_unshown |= !task.has_shown_call();
+        }
+        any_unshown
     }
 }
 
 impl Record {
+    pub fn next_sequence(&self) -> u64 {
+        self.calls.next_sequence()
+    }
+
     /// `true` if that is news.
-    fn note_given_up(&mut self, first: u64, rank: u32) -> bool {
-        let news = self.given_up.is_none_or(|(known, _)| first < known);
+    fn note_given_up(&mut self, given_up: GivenUp) -> bool {
+        let news = self.given_up.is_none_or(|known| given_up.sequence < known.sequence);
         if news {
-            self.given_up = Some((first, rank));
+            self.given_up = Some(given_up);
         }
         news
+    }
+}
+
+/// Fails a communicator's collectives from this one on, at every rank.
+#[cold]
+fn fail_from(core: &mut Core, comm: CommId, sequence: u64, is_mismatch: bool) {
+    core.schedule(Family::Collective);
+    let context = &mut core.contexts[comm];
+    let (source, subject) = (context.rank, comm.context());
+    if context.collectives.note_given_up(GivenUp { sequence, rank: source, is_mismatch }) {
+        let head = Head { kind: GIVEN_UP, source, subject, argument: sequence, ..Head::zeroed() };
+        let (note, me) = (Note::new(head.with_detail(is_mismatch.into())), core.processes.me);
+        for &member in context.members.iter().filter(|&&member| member != me) {
+            core.processes.note(member, note.clone());
+        }
     }
 }
 
@@ -261,10 +345,12 @@ fn explain_trouble(core: &Core, task: &Task) -> Option<Error> {
         };
         return Some(error.with_rank(rank as usize));
     }
-    let (first, rank) = context.collectives.given_up?;
+    let GivenUp { sequence, rank, is_mismatch } = context.collectives.given_up?;
     let why = "it gave up a collective, so this communicator can run no more of them";
-    (task.among.is_some() || task.tag >= first)
-        .then(|| Error::new(ErrorKind::Abandoned, why).with_rank(rank as usize))
+    (task.among.is_some() || task.sequence >= sequence).then(|| match is_mismatch {
+        true => disagreement(),
+        false => Error::new(ErrorKind::Abandoned, why).with_rank(rank as usize),
+    })
 }
 
 impl Protocol for Collectives {
@@ -278,19 +364,31 @@ impl Protocol for Collectives {
         if head.kind == DROPPED_OUT {
             return on_dropped_out(core, from, head, payload);
         }
-        if head.kind != GIVEN_UP {
-            return Err("it sent a frame with an unknown Kind");
-        }
-        let context = match core.contexts.look_up(head.subject) {
-            Lookup::Known(comm) => &mut core.contexts[comm],
+        let digest = match head.kind {
+            GIVEN_UP => None,
+            SHOWN => Some(split(payload)?.0),
+            _ => return Err("it sent a frame with an unknown Kind"),
+        };
+        let comm = match core.contexts.look_up(head.subject) {
+            Lookup::Known(comm) => comm,
             Lookup::Early => return Ok(Heard::Early),
             Lookup::Freed => return Ok(Heard::Handled),
         };
-        if context.members.get(head.source as usize) != Some(&from) {
-            return Err("it gave up a collective in another rank's name");
+        let (context, rank, sequence) = (&mut core.contexts[comm], head.source, head.argument);
+        if context.members.get(rank as usize) != Some(&from) {
+            return Err("it spoke of a collective in another rank's name");
         }
-        context.collectives.note_given_up(head.argument, head.source);
-        core.schedule(Family::Collective);
+        if let Some(digest) = digest {
+            // After a failure, ranks have good reason to make different calls.
+            let is_sound = !context.revoked && context.failed.is_empty();
+            if is_sound && context.collectives.calls.refutes(Claim { rank, sequence, digest }) {
+                fail_from(core, comm, sequence, true);
+            }
+        } else {
+            let is_mismatch = head.detail != 0;
+            context.collectives.note_given_up(GivenUp { sequence, rank, is_mismatch });
+            core.schedule(Family::Collective);
+        }
         Ok(Heard::Handled)
     }
 
@@ -307,21 +405,22 @@ impl Protocol for Collectives {
             self.part_failed(core, courier.driver.now(), number, error);
         }
         self.resume(core, courier, number);
+        self.wind_up(core, courier);
     }
 
     fn on_news(&mut self, core: &mut Core, _: &mut Courier, news: News) {
-        if matches!(news, News::MemberFailed(_) | News::Revoked(_) | News::Alarm(_))
-            && !self.running.is_empty()
-        {
+        let is_bad = matches!(news, News::MemberFailed(_) | News::Revoked(_));
+        let is_due = matches!(news, News::Alarm(now) if self.alarm().is_some_and(|at| at <= now));
+        if is_due || is_bad && !self.running.is_empty() {
             core.schedule(Family::Collective);
         }
     }
 
-    /// Looks which tasks must now fail. Nothing else is ever scheduled.
+    /// Looks which tasks must now fail, and which have stalled. Nothing else is ever scheduled.
     fn advance(&mut self, core: &mut Core, courier: &mut Courier) {
         let now = courier.driver.now();
-        for number in self.running.iter().map(|(number, _)| number).collect::<Vec<_>>() {
-            let task = &mut self.running[number];
+        for number in 0..self.running.capacity() {
+            let Some(task) = self.running.get_mut(number) else { continue };
             if let Some(error) = trouble(core, task) {
                 task.fail(core, error);
             } else if let Some((_, error)) = task.suspense.take_if(|(until, _)| *until <= now) {
@@ -330,7 +429,10 @@ impl Protocol for Collectives {
             self.resume(core, courier, number);
         }
         let suspenses = self.running.iter().filter_map(|(_, task)| task.suspense.as_ref());
-        self.alarm = suspenses.map(|(until, _)| *until).min();
+        self.suspense_end = suspenses.map(|(until, _)| *until).min();
+        if self.next_look.is_some_and(|at| at <= now) {
+            self.next_look = self.look_for_stalls(core).then(|| now + STALL);
+        }
     }
 
     fn cancel(&mut self, core: &mut Core, number: u32) {
@@ -343,6 +445,6 @@ impl Protocol for Collectives {
     }
 
     fn alarm(&self) -> Option<Instant> {
-        self.alarm
+        self.suspense_end.into_iter().chain(self.next_look).min()
     }
 }

@@ -1,16 +1,12 @@
 //! Collective operations.
 //!
 //! [`algorithms`] turns a call into a [`plan`], and a [`task`] runs that as ordinary messages on
-//! the library's channel, tagged with the collective's sequence number in its communicator.
+//! the library's channel, with a tag that [`accord`] makes.
 //!
 //! Every rank hears of deaths and revokes by itself. A rank that gives a collective up for a reason
-//! of its own tells all members, since any of them may come to wait for it:
-//!
-//! | Kind | Subject | Argument | Payload |
-//! |---|---|---|---|
-//! | 32, `GIVEN_UP` | context | the first sequence number that fails | |
-//! | 33, `DROPPED_OUT` | the parent's context | the creation's sequence number or tag | a proposal |
+//! of its own tells all members, since any of them may come to wait for it.
 
+mod accord;
 mod algorithms;
 mod api;
 mod blocks;

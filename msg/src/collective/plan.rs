@@ -127,6 +127,8 @@ pub(super) fn expect_len(piece: Piece, len: usize) -> Result<()> {
 pub(super) struct Plan {
     pub shape: Shape,
     pub steps: Vec<Step>,
+    /// A length that all ranks must have alike, and which may have chosen the algorithm.
+    pub common_bytes: usize,
     /// The most scratch that is in use at once.
     pub scratch_bytes: usize,
     scratch_in_use_bytes: usize,

@@ -1,6 +1,7 @@
 //! What a reducing collective combines its elements with.
 
 use std::fmt;
+use std::marker::PhantomData;
 use std::sync::Arc;
 
 use bytemuck::Pod;
@@ -13,22 +14,28 @@ use crate::error::{Error, Result};
 /// Boxed, so that it can be moved out of its last `Arc`.
 pub(super) type Function = Box<dyn Fn(&[u8], &mut [u8]) + Send + Sync>;
 
-/// A reduction of the caller's own, which must be associative. Clones share the function.
+/// A reduction of the caller's own for buffers of `T`, which must be associative. Clones share the function.
 ///
 /// The function runs inside whichever call is waiting, testing or polling on the endpoint, between
 /// two steps of progress. If it panics, the collective fails and the panic goes no further. It
 /// may call the endpoint, but must leave alone what that call is waiting for: its collective, its
 /// window, or the communicator that it probes.
 #[derive(Clone)]
-pub struct Reduction {
-    pub(super) function: Arc<Function>,
-    element_bytes: usize,
-    commutative: bool,
+pub struct Reduction<T = u8> {
+    custom: Custom,
+    items: PhantomData<fn(T) -> T>,
 }
 
-impl Reduction {
+#[derive(Clone)]
+pub struct Custom {
+    pub(super) function: Arc<Function>,
+    element_bytes: usize,
+    pub(super) commutative: bool,
+}
+
+impl<T: Pod> Reduction<T> {
     /// Combines elements as `function(left, right)`, where `left` comes from the lower ranks.
-    pub fn new<T: Pod>(function: impl Fn(T, T) -> T + Send + Sync + 'static) -> Self {
+    pub fn new(function: impl Fn(T, T) -> T + Send + Sync + 'static) -> Self {
         Self::over_bytes(size_of::<T>(), move |left, right| {
             let size = size_of::<T>();
             for (left, right) in left.chunks_exact(size).zip(right.chunks_exact_mut(size)) {
@@ -46,21 +53,28 @@ impl Reduction {
         element_bytes: usize,
         function: impl Fn(&[u8], &mut [u8]) + Send + Sync + 'static,
     ) -> Self {
-        Self { function: Arc::new(Box::new(function)), element_bytes, commutative: false }
+        let function: Arc<Function> = Arc::new(Box::new(function));
+        Self { custom: Custom { function, element_bytes, commutative: false }, items: PhantomData }
+    }
+
+    /// The same reduction, for byte buffers that hold its elements.
+    pub fn in_bytes(self) -> Reduction<u8> {
+        Reduction { custom: self.custom, items: PhantomData }
     }
 
     /// Declares that the order of the operands does not matter, which allows faster algorithms.
     #[must_use = "this returns the changed reduction"]
-    pub fn commutative(self) -> Self {
-        Self { commutative: true, ..self }
+    pub fn commutative(mut self) -> Self {
+        self.custom.commutative = true;
+        self
     }
 }
 
-impl fmt::Debug for Reduction {
+impl<T> fmt::Debug for Reduction<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Reduction")
-            .field("element_bytes", &self.element_bytes)
-            .field("commutative", &self.commutative)
+            .field("element_bytes", &self.custom.element_bytes)
+            .field("commutative", &self.custom.commutative)
             .finish_non_exhaustive()
     }
 }
@@ -86,16 +100,16 @@ impl Reduce<u8> for (Op, Datatype) {
     }
 }
 
-impl<T> Reduce<T> for &Reduction {
+impl<T> Reduce<T> for &Reduction<T> {
     fn reducer(self, _: Seal) -> Reducer {
-        Reducer::Custom(self.clone())
+        Reducer::Custom(self.custom.clone())
     }
 }
 
 #[derive(Clone)]
 pub enum Reducer {
     BuiltIn(Op, Datatype),
-    Custom(Reduction),
+    Custom(Custom),
 }
 
 impl Reducer {
@@ -109,10 +123,10 @@ impl Reducer {
             Self::BuiltIn(op, datatype) => {
                 op.check(datatype).map(|()| (datatype.size(), Order::Symmetric))
             }
-            Self::Custom(Reduction { element_bytes: 0, .. }) => {
+            Self::Custom(Custom { element_bytes: 0, .. }) => {
                 Err(Error::invalid("a reduction's elements cannot be of size zero"))
             }
-            Self::Custom(Reduction { element_bytes, commutative, .. }) => {
+            Self::Custom(Custom { element_bytes, commutative, .. }) => {
                 Ok((element_bytes, if commutative { Order::Commutative } else { Order::ByRank }))
             }
         }

@@ -4,7 +4,9 @@ use std::time::Instant;
 
 use bytemuck::{Pod, Zeroable};
 use smallvec::SmallVec;
+use tautline_driver::internal::heap::{self, Exhausted};
 
+use super::accord::{Kind, mismatch};
 use super::plan::{Area, LINE_BYTES, Piece, Plan, Step};
 use super::reduction::Reducer;
 use super::{Datatype, Op, combine};
@@ -12,11 +14,11 @@ use crate::Status;
 use crate::buffer::{Dst, Segments, Src};
 use crate::courier::{Begun, Courier, Envelope};
 use crate::engine::Engine;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, out_of_memory};
 use crate::matching::Pattern;
 use crate::p2p::{self, Mode, receive};
 use crate::protocol::Family;
-use crate::state::{CommId, Core, Owner, RequestId};
+use crate::state::{CommId, Core, Owner, ProcessId, RequestId, State};
 use crate::wire::Channel;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -29,6 +31,8 @@ pub(super) enum Pause {
     Waiting,
     /// For the caller's function: see [`Task::operands`].
     Reducing,
+    /// For lack of memory. It must be given up.
+    Starved,
     Ended,
 }
 
@@ -52,9 +56,11 @@ pub(super) enum Repeatable {
 
 /// A collective under way. Its storage is used again for later ones.
 pub(super) struct Task {
-    pub operation: &'static str,
+    pub kind: Kind,
     pub comm: CommId,
-    /// Its sequence number, unless only `among` take part.
+    /// Its place among the communicator's collectives, unless only `among` take part.
+    pub sequence: u64,
+    pub digest: u32,
     pub tag: u64,
     pub among: Option<Box<[u32]>>,
     /// Whether only a deadline can make the caller give it up.
@@ -76,6 +82,8 @@ pub(super) struct Task {
     scratch: Dst,
     storage: Vec<Line>,
     next_step: usize,
+    /// The step at which it was last seen waiting, and whether it has shown its call since.
+    stall: Option<(usize, bool)>,
     /// Those started since none was open.
     parts: SmallVec<[RequestId; 4]>,
     open_sends: u32,
@@ -96,8 +104,10 @@ impl Task {
     pub fn new(comm: CommId) -> Box<Self> {
         let nothing = Dst::of::<u8>(&mut []);
         Box::new(Self {
-            operation: "",
+            kind: Kind::Barrier,
             comm,
+            sequence: 0,
+            digest: 0,
             tag: 0,
             among: None,
             blocking: false,
@@ -113,6 +123,7 @@ impl Task {
             scratch: nothing,
             storage: Vec::new(),
             next_step: 0,
+            stall: None,
             parts: SmallVec::new(),
             open_sends: 0,
             open_receives: 0,
@@ -125,9 +136,12 @@ impl Task {
     pub fn find_scratch(&mut self) -> Result<()> {
         let bytes = self.plan.scratch_bytes;
         if bytes > self.scratch.len() {
-            self.storage = bytemuck::try_zeroed_vec(bytes / LINE_BYTES).map_err(|()| {
-                Error::new(ErrorKind::Limit, format!("there is no memory for {bytes} bytes"))
-            })?;
+            let refusal = || {
+                let why = format!("there is no memory for {bytes} bytes of scratch");
+                Error::new(ErrorKind::OutOfMemory, why)
+            };
+            heap::check(bytes).map_err(|_| refusal())?;
+            self.storage = bytemuck::try_zeroed_vec(bytes / LINE_BYTES).map_err(|()| refusal())?;
             self.scratch = Dst::of(&mut self.storage);
         }
         Ok(())
@@ -152,7 +166,7 @@ impl Task {
     }
 
     /// Takes the first steps of a blocking call, for as long as each ends on the spot and so needs
-    /// no request. An error says that lengths differ.
+    /// no request. After an error it must be given up.
     #[inline(always)]
     pub fn sprint(&mut self, engine: &mut Engine, number: usize) -> Result<()> {
         while let (Some(&step), false) =
@@ -164,7 +178,8 @@ impl Task {
                     let sent =
                         engine.send_directly(comm, Channel::Library, to as usize, tag, src.bytes());
                     if sent.is_none() {
-                        self.send(&mut engine.core, &mut engine.courier, number, to, data);
+                        self.send(&mut engine.core, &mut engine.courier, number, to, data)
+                            .map_err(out_of_memory)?;
                     }
                 }
                 // Looking for a message takes a moment, which no other step must wait for.
@@ -172,7 +187,7 @@ impl Task {
                     let (pattern, dst) = (self.pattern(from), self.dst(into));
                     match engine.receive_directly(self.comm, Channel::Library, pattern, dst) {
                         Some(status) if status.bytes == into.len => {}
-                        Some(_) => return Err(mismatch("less")),
+                        Some(_) => return Err(mismatch(LESS)),
                         None => break,
                     }
                 }
@@ -182,7 +197,7 @@ impl Task {
                         break;
                     }
                 }
-                Step::Copy { from, into } => self.dst(into).write(0, self.src(from).bytes()),
+                Step::Copy { from, into } => self.copy(from, into),
                 Step::Receive(..) => break,
             }
             self.next_step += 1;
@@ -202,31 +217,42 @@ impl Task {
         if self.reducing || self.suspense.is_some() {
             return Pause::Waiting;
         }
+        self.take_steps(core, courier, number).unwrap_or(Pause::Starved)
+    }
+
+    #[inline(always)]
+    fn take_steps(
+        &mut self,
+        core: &mut Core,
+        courier: &mut Courier,
+        number: usize,
+    ) -> Result<Pause, Exhausted> {
         while let (Some(step), None) = (self.plan.steps.get(self.next_step), &self.doom) {
             match *step {
-                Step::Send(to, data) => self.send(core, courier, number, to, data),
+                Step::Send(to, data) => self.send(core, courier, number, to, data)?,
                 Step::Receive(from, into) => {
                     let (pattern, dst) = (self.pattern(from), self.dst(into));
                     let owner = owner(number, RECEIVE);
-                    let id = receive::start(core, self.comm, Channel::Library, pattern, dst, owner);
+                    let id =
+                        receive::start(core, self.comm, Channel::Library, pattern, dst, owner)?;
                     self.parts.push(id);
                     self.open_receives += 1;
                     self.awaited_bytes += into.len;
                 }
-                Step::AwaitReceives if self.open_receives > 0 => return Pause::Waiting,
-                Step::AwaitAll if self.has_open_parts() => return Pause::Waiting,
+                Step::AwaitReceives if self.open_receives > 0 => return Ok(Pause::Waiting),
+                Step::AwaitAll if self.has_open_parts() => return Ok(Pause::Waiting),
                 Step::AwaitReceives | Step::AwaitAll => {}
-                Step::Copy { from, into } => self.dst(into).write(0, self.src(from).bytes()),
+                Step::Copy { from, into } => self.copy(from, into),
                 Step::Reduce { left, right } => {
                     if !self.reduce_built_in(left, right) {
                         self.reducing = true;
-                        return Pause::Reducing;
+                        return Ok(Pause::Reducing);
                     }
                 }
             }
             self.next_step += 1;
         }
-        if self.has_open_parts() { Pause::Waiting } else { Pause::Ended }
+        Ok(if self.has_open_parts() { Pause::Waiting } else { Pause::Ended })
     }
 
     /// Moves past the step at which it paused to reduce, and returns that step's operands.
@@ -238,6 +264,28 @@ impl Task {
         (self.src(left), self.dst(right))
     }
 
+    /// Whether it has shown its call to the ranks that it is waiting for.
+    pub fn has_shown_call(&self) -> bool {
+        self.stall == Some((self.next_step, true))
+    }
+
+    /// Notes where it waits. If that is where it was last time, gives the processes that it waits
+    /// for, once.
+    pub fn look_for_stall(&mut self, core: &Core) -> Vec<ProcessId> {
+        let is_new = self.stall == Some((self.next_step, false));
+        self.stall = Some((self.next_step, is_new || self.has_shown_call()));
+        let awaited = |&part| match &core.requests.get(part)?.state {
+            State::Send(send) => Some(send.to),
+            State::Receive(receive) => receive.needs(),
+            _ => None,
+        };
+        self.parts.iter().filter(|_| is_new).filter_map(awaited).collect()
+    }
+
+    pub fn forget_stall(&mut self) {
+        self.stall = None;
+    }
+
     /// Counts a part as ended. An error is the part's own, or says that lengths differ.
     #[inline]
     pub fn part_ended(&mut self, part: u32, outcome: Result<Status>) -> Result<()> {
@@ -247,11 +295,11 @@ impl Task {
             self.parts.clear();
         }
         match outcome {
-            Err(error) if error.kind() == ErrorKind::Truncated => Err(mismatch("more")),
+            Err(error) if error.kind() == ErrorKind::Truncated => Err(mismatch(MORE)),
             Ok(status) if received => {
                 self.awaited_bytes -= status.bytes;
                 let whole = self.open_receives > 0 || self.awaited_bytes == 0;
-                if whole || self.suspense.is_some() { Ok(()) } else { Err(mismatch("less")) }
+                if whole || self.suspense.is_some() { Ok(()) } else { Err(mismatch(LESS)) }
             }
             outcome => outcome.map(drop),
         }
@@ -274,11 +322,11 @@ impl Task {
         number: usize,
         to: u32,
         data: Piece,
-    ) {
+    ) -> Result<(), Exhausted> {
         let envelope = Envelope { comm: self.comm, channel: Channel::Library, to, tag: self.tag };
         let data = Segments::one(self.src(data));
         if let Begun::Open(id) =
-            courier.send(core, envelope, data, Mode::Standard, owner(number, 0))
+            courier.send(core, envelope, data, Mode::Standard, owner(number, 0))?
         {
             let next = self.plan.steps.get(self.next_step + 1);
             if self.blocking && self.open_sends == 0 && !matches!(next, Some(Step::Send(..))) {
@@ -287,6 +335,12 @@ impl Task {
             self.parts.push(id);
             self.open_sends += 1;
         }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn copy(&self, from: Piece, into: Piece) {
+        self.dst(into).write(0, self.src(from).bytes());
     }
 
     /// `false`, with nothing done, if the reduction is the caller's own.
@@ -329,10 +383,5 @@ impl Task {
     }
 }
 
-#[cold]
-fn mismatch(amount: &str) -> Error {
-    Error::invalid(format!(
-        "another rank sent {amount} than this one expected; all must call the same collectives in \
-         the same order, with lengths that agree"
-    ))
-}
+const LESS: &str = "another rank sent less than this one expected";
+const MORE: &str = "another rank sent more than this one expected";

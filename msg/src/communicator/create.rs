@@ -8,7 +8,7 @@ use tautline_driver::internal::assert_layout;
 use super::Group;
 use super::dropout::Attempt;
 use crate::collective::Subset;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::state::Members;
 use crate::wire::{Channel, Refusal};
 use crate::{Comm, Endpoint, p2p};
@@ -16,15 +16,27 @@ use crate::{Comm, Endpoint, p2p};
 /// This rank's proposal for a context id, which is open for as long as this lives.
 pub(crate) struct Proposal<'e> {
     endpoint: &'e Endpoint,
-    pub id: u64,
+    id: u64,
+    /// What the other members are told.
+    pub offer: u64,
 }
 
+/// Offered by a rank that has no memory for a communicator. It is the highest, so all members fail.
+const STARVED: u64 = u64::MAX;
+
 impl<'e> Proposal<'e> {
-    pub fn new(&Comm { endpoint, id: parent, .. }: &Comm<'e>) -> Self {
-        Self { endpoint, id: endpoint.engine().core.contexts.propose(parent) }
+    pub fn new(parent: &Comm<'e>) -> Self {
+        let contexts = &mut parent.endpoint.engine().core.contexts;
+        let id = contexts.propose(parent.id);
+        let offer = if contexts.make_room(parent.size()).is_ok() { id } else { STARVED };
+        Self { endpoint: parent.endpoint, id, offer }
     }
 
     pub fn adopt(self, highest: u64, members: Arc<Members>) -> Result<Comm<'e>> {
+        if highest == STARVED {
+            let who = if self.offer == STARVED { "this process" } else { "another member" };
+            return Err(Error::new(ErrorKind::OutOfMemory, format!("{who} is out of memory")));
+        }
         let mut engine = self.endpoint.engine();
         let core = &mut engine.core;
         core.contexts.check_choice(self.id, highest)?;
@@ -160,7 +172,11 @@ impl<'e> Comm<'e> {
     ) -> Result<Self> {
         let proposal = Proposal::new(self);
         let attempt = Attempt::new(&self.endpoint.engine().core, self.id, tag, proposal.id);
-        let outcome = settle(proposal.id).and_then(|(id, members)| proposal.adopt(id, members));
+        let outcome = match settle(proposal.offer) {
+            // No member makes it, so none needs to hear of a dropout.
+            Ok((STARVED, members)) => return proposal.adopt(STARVED, members),
+            settled => settled.and_then(|(id, members)| proposal.adopt(id, members)),
+        };
         let mut engine = self.endpoint.engine();
         match &outcome {
             Ok(child) => attempt.succeeded(&mut engine.core, child.id),

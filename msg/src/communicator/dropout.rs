@@ -48,7 +48,7 @@ impl Attempt {
     /// `tag` is that of a creation among a subset.
     pub fn new(core: &Core, parent: CommId, tag: Option<u64>, proposal: u64) -> Self {
         let context = &core.contexts[parent];
-        let step = tag.map_or(context.collectives.next_sequence, |tag| tag | AMONG);
+        let step = tag.map_or(context.collectives.next_sequence(), |tag| tag | AMONG);
         let origin = Origin { parent: parent.context(), step };
         let own = Dropout { process: core.processes.me, origin, proposal };
         let is_doomed = context.revoked || tag.is_none() && !context.failed.is_empty();

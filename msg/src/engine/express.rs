@@ -5,6 +5,7 @@
 
 use std::num::NonZeroU64;
 
+use tautline_driver::internal::cpu::TINY_BYTES;
 use tautline_driver::{Message, Peer};
 
 use super::Engine;
@@ -15,8 +16,13 @@ use crate::p2p::{self, receive};
 use crate::state::{CommId, Context, Core, Link, Lookup, ProcessId, Processes, RequestId};
 use crate::wire::{Channel, Head, Kind};
 
-/// Up to this length, every step of a message has a shorter form, which is the one inlined.
-const TINY_BYTES: usize = 32;
+/// What stands for a request.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Holder {
+    Handle,
+    /// It may be forged, and so finds only a request that is marked.
+    Chit,
+}
 
 /// The link of an eager message's sender, if that is the member that it claims to be.
 #[inline(always)]
@@ -70,7 +76,10 @@ impl Engine {
         let from = *context.members.get(rank as usize)?;
         core.processes.link(from)?;
         let matcher = context.matcher(Channel::User);
-        if matcher.oldest_message().is_some() || !self.courier.driver.shortcut().count_call() {
+        if matcher.oldest_message().is_some()
+            || matcher.make_room_to_post().is_err()
+            || !self.courier.driver.shortcut().count_call()
+        {
             return None;
         }
         let id = core.requests.spare_id()?;
@@ -116,8 +125,7 @@ impl Engine {
                     return None;
                 }
                 let (from, link) = sender(processes, context, message.peer, head)?;
-                let mut intake = link.intake();
-                intake.admit(data.len())?;
+                let intake = link.intake().with(data.len())?;
                 into.write(0, data);
                 if link.settle(intake) {
                     processes.stir(from);
@@ -143,26 +151,27 @@ impl Engine {
         self.after_call();
     }
 
-    /// Removes a request that has succeeded, and does nothing else. A `chit` finds only a marked one.
+    /// Removes a request that has succeeded, and does nothing else.
     #[inline(always)]
-    pub fn reap(&mut self, id: RequestId, chit: bool) -> Option<Status> {
+    pub fn reap(&mut self, id: RequestId, holder: Holder) -> Option<Status> {
         let contexts = &mut self.core.contexts;
         self.core.requests.remove_succeeded(
             id,
             #[inline(always)]
             |request| {
-                (!chit || request.mark.is_some()) && contexts[request.comm].release_unless_freed()
+                (holder == Holder::Handle || request.mark.is_some())
+                    && contexts[request.comm].release_unless_freed()
             },
         )
     }
 
     /// Removes a request that has succeeded, or does so with the next run of messages.
     #[inline(always)]
-    pub fn complete_quickly(&mut self, id: RequestId, chit: bool) -> Option<Status> {
+    pub fn complete_quickly(&mut self, id: RequestId, holder: Holder) -> Option<Status> {
         if !self.core.requests.is_done(id) && self.is_settled() && self.take_streak() {
             self.flush();
         }
-        self.reap(id, chit)
+        self.reap(id, holder)
     }
 
     /// Matches a run of messages from one neighbour. `false` if there was none.
@@ -190,15 +199,16 @@ impl Engine {
             #[inline(always)]
             |Message { header, payload: data, .. }| {
                 (header[0] == first[0] && header[1] == first[1]).then_some(())?;
-                intake.admit(data.len())?;
+                let mut more = intake.with(data.len())?;
                 let label = Label { source: head.source, tag: header[2] };
                 match matcher.take_receive(label) {
                     Some(id) => core.requests.fill_posted(id, label, data),
                     None => {
-                        receive::keep_eager(matcher, &mut core.pool, from, label, data);
-                        intake.hold(data.len());
+                        receive::keep_eager(matcher, &mut core.pool, from, label, data).ok()?;
+                        more.hold(data.len());
                     }
                 }
+                intake = more;
                 Some(())
             },
         ) {

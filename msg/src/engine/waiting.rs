@@ -4,7 +4,7 @@ use std::cell::{RefCell, RefMut};
 use std::ops::{Deref, DerefMut};
 use std::time::Instant;
 
-use super::{EVENTS_PER_POLL, Engine, Patience};
+use super::{EVENTS_PER_POLL, Engine, Holder, Patience};
 use crate::Status;
 use crate::error::{Error, ErrorKind, Result};
 use crate::state::{Owner, RequestId};
@@ -78,12 +78,12 @@ impl<'e> Borrowed<'e> {
         }
     }
 
-    /// Checks the limit on open requests, for one that the caller is about to start.
+    /// Checks the limit and the heap, for a request that the caller is about to start.
     #[inline(always)]
     pub fn admit(&mut self) -> Result<()> {
         if self.core.requests.admit().is_err() {
             // Requests without a handle end only by progress, which a retrying caller must get.
-            self.poll_until(|engine| engine.core.requests.admit().is_ok());
+            self.poll_until(|engine| engine.core.requests.has_room());
             self.core.requests.admit()?;
         }
         Ok(())
@@ -167,7 +167,8 @@ impl<'e> Borrowed<'e> {
     /// cancelled first.
     #[inline(always)]
     pub fn complete(&mut self, id: RequestId, deadline: Option<Instant>) -> Result<Status> {
-        self.complete_quickly(id, false).map_or_else(|| self.complete_slowly(id, deadline), Ok)
+        self.complete_quickly(id, Holder::Handle)
+            .map_or_else(|| self.complete_slowly(id, deadline), Ok)
     }
 
     #[inline(never)]

@@ -32,9 +32,7 @@ pub(crate) fn mark(core: &mut Core, comm: CommId) {
     // Finding its requests takes a look at all others, and without a hold it has none.
     if core.contexts[comm].holds > 0 {
         let error = Error::revoked();
-        for id in core.requests.select(|request| request.comm == comm) {
-            p2p::abort(core, id, &error);
-        }
+        core.for_requests(|request| request.comm == comm, |core, id| p2p::abort(core, id, &error));
     }
     p2p::purge(core, comm, Channel::ALL, Refusal::Revoked);
 }

@@ -28,7 +28,8 @@ use environment::Environment;
 pub(crate) use error::JoinError;
 
 /// The most ranks that a job can have.
-pub(crate) const MAX_SIZE: u32 = 1 << 20;
+/// The most ranks that a job can have.
+pub const MAX_SIZE: u32 = 1 << 20;
 
 /// Each rank's address, or `None` for one that ended before it joined.
 pub(crate) type Table = Vec<Option<Address>>;

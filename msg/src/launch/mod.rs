@@ -16,6 +16,8 @@ mod supervisor;
 use family::Family;
 use supervisor::Supervisor;
 
+pub use crate::join::MAX_SIZE;
+
 /// How to run a job.
 #[derive(Clone, Debug)]
 #[non_exhaustive]

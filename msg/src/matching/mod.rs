@@ -7,6 +7,7 @@ mod queue;
 
 pub(crate) use queue::Place;
 use queue::{Key, Keyed, Queue};
+use tautline_driver::internal::heap::Exhausted;
 
 /// A message's source and tag.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -99,6 +100,18 @@ impl<R, M> Default for Matcher<R, M> {
 }
 
 impl<R, M> Matcher<R, M> {
+    /// Makes sure that the next [`Matcher::post`] takes no memory.
+    #[inline(always)]
+    pub fn make_room_to_post(&mut self) -> Result<(), Exhausted> {
+        self.posted.make_room()
+    }
+
+    /// The same for the next [`Matcher::keep`].
+    #[inline(always)]
+    pub fn make_room_to_keep(&mut self) -> Result<(), Exhausted> {
+        self.unexpected.make_room()
+    }
+
     /// Queues a receive for which [`Matcher::find`] has found no message.
     #[inline(always)]
     pub fn post(&mut self, pattern: Pattern, receive: R) -> Place {

@@ -3,6 +3,8 @@
 //! An index is a hash table whose chains run through the queue's own nodes. A chain holds only the
 //! oldest entry of each key, so its length does not depend on how often a key repeats.
 
+use tautline_driver::internal::heap::{Exhausted, Table};
+
 pub(super) type Key = (u64, u64);
 
 /// What a queue holds.
@@ -16,6 +18,8 @@ pub(super) trait Keyed {
 pub(crate) struct Place(u32);
 
 const NONE: u32 = u32::MAX;
+/// So many need no check of the heap.
+const FEW_BUCKETS: usize = 4096;
 
 #[derive(Clone, Copy)]
 struct Neighbours {
@@ -60,6 +64,19 @@ struct Index {
 }
 
 impl Index {
+    /// Starts afresh with more buckets. Without the memory, its chains only get longer.
+    #[cold]
+    fn enlarge(&mut self, wanted: usize) {
+        let mut buckets = Vec::new();
+        let len = match buckets.make_room(wanted) {
+            Ok(()) => wanted,
+            Err(Exhausted) if self.buckets.is_empty() => wanted.min(FEW_BUCKETS),
+            Err(Exhausted) => return,
+        };
+        buckets.resize(len, NONE);
+        *self = Self { buckets: buckets.into(), newest: NONE };
+    }
+
     #[inline(always)]
     fn bucket(&mut self, (first, second): Key) -> &mut u32 {
         const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
@@ -101,6 +118,12 @@ impl<T: Keyed, const N: usize> Queue<T, N> {
     /// Every entry, in no particular order.
     pub fn iter(&self) -> impl Iterator<Item = &T> {
         self.nodes.iter().filter_map(|node| node.value.as_ref())
+    }
+
+    /// Makes sure that the next push takes no memory.
+    #[inline(always)]
+    pub fn make_room(&mut self) -> Result<(), Exhausted> {
+        if self.vacant == NONE { self.nodes.make_room(1) } else { Ok(()) }
     }
 
     #[inline(always)]
@@ -182,7 +205,7 @@ impl<T: Keyed, const N: usize> Queue<T, N> {
     fn catch_up(&mut self, which: usize) {
         let (nodes, index) = (&mut self.nodes[..], &mut self.indexes[which]);
         if index.buckets.len() <= 2 * nodes.len() {
-            *index = Index { buckets: vec![NONE; 4 * nodes.len() + 1].into(), newest: NONE };
+            index.enlarge(4 * nodes.len() + 1);
         }
         let mut at = nodes.get(index.newest as usize).map_or(self.front, |node| node.queue.newer);
         while let Some(node) = nodes.get(at as usize) {

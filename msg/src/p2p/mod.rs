@@ -60,6 +60,21 @@ pub(crate) fn abort(core: &mut Core, id: RequestId, error: &Error) {
     receive::abort(core, id, error);
 }
 
+/// Why a receive from any source may never be matched, if there is reason to think so.
+#[inline]
+pub(crate) fn interruption(core: &mut Core, id: RequestId) -> Option<Error> {
+    core.requests.receive(id).filter(|receive| receive.is_wildcard())?;
+    let context = &core.contexts[core.requests.get(id)?.comm];
+    Some(context.wildcard_trouble(&core.processes)?.during("receive"))
+}
+
+/// A queue has no way to say "interrupted", so such a receive ends and hands its buffer back.
+pub(crate) fn end_if_interrupted(core: &mut Core, id: RequestId) {
+    if let Some(error) = interruption(core, id) {
+        abort(core, id, &error);
+    }
+}
+
 /// Ends all that needs a process whose failure has just been recorded. Its offers stay, and fail
 /// the receives that match them: a later message must not pass for one that was lost.
 pub(crate) fn on_failure(core: &mut Core, process: ProcessId, error: &Error) {
@@ -74,11 +89,11 @@ pub(crate) fn on_failure(core: &mut Core, process: ProcessId, error: &Error) {
         State::Receive(receive) => receive.needs() == Some(process),
         _ => false,
     };
-    for id in core.requests.select(needs_it) {
+    core.for_requests(needs_it, |core, id| {
         if !redirect::rescue(core, id, error) {
             abort(core, id, error);
         }
-    }
+    });
 }
 
 /// Drops a communicator's unexpected messages, returning their budget and answering their offers.

@@ -1,6 +1,8 @@
 //! The receiver's side.
 
 use tautline_driver::Key;
+use tautline_driver::internal::cpu::TINY_BYTES;
+use tautline_driver::internal::heap::{Exhausted, Table};
 
 use super::status;
 use crate::Status;
@@ -10,7 +12,7 @@ use crate::matching::{Label, Matcher, Pattern, Place};
 use crate::state::{
     Bytes, CommId, Core, Note, Owner, Pool, ProcessId, Processes, RequestId, State,
 };
-use crate::wire::{Carriage, Channel, Head, Kind, Offer, Refusal, Violation, split};
+use crate::wire::{Carriage, Channel, Head, Kind, Offer, Refusal, Rejection, Violation, split};
 
 /// A message that no receive has matched yet. `D` holds whatever data came with it.
 pub(crate) struct Arrived<D> {
@@ -39,13 +41,22 @@ impl<D: std::ops::Deref<Target = [u8]>> Arrived<D> {
     }
 
     #[inline]
-    fn map<'a, E>(&'a self, convert: impl FnOnce(&'a [u8]) -> E) -> Arrived<E> {
+    fn try_map<'a, E, X>(
+        &'a self,
+        convert: impl FnOnce(&'a [u8]) -> Result<E, X>,
+    ) -> Result<Arrived<E>, X> {
         let body = match &self.body {
-            Body::Here(data) => Body::Here(convert(data)),
+            Body::Here(data) => Body::Here(convert(data)?),
             Body::Streamed { len } => Body::Streamed { len: *len },
             Body::Lent(key) => Body::Lent(*key),
         };
-        Arrived { from: self.from, send: self.send, body }
+        Ok(Arrived { from: self.from, send: self.send, body })
+    }
+
+    #[inline]
+    fn borrowed(&self) -> Arrived<&[u8]> {
+        let Ok(borrowed) = self.try_map(Ok::<_, std::convert::Infallible>);
+        borrowed
     }
 }
 
@@ -149,17 +160,37 @@ pub(crate) fn keep_eager(
     from: ProcessId,
     label: Label,
     data: &[u8],
-) {
+) -> Result<(), Exhausted> {
+    matcher.make_room_to_keep()?;
+    let kept = |bytes| Arrived { from, send: None, body: Body::Here(bytes) };
+    if data.len() > TINY_BYTES {
+        matcher.keep(label, kept(pool.copy(data)?));
+        return Ok(());
+    }
     matcher.keep_with(
         label,
-        Arrived { from, send: None, body: Body::Here(Bytes::EMPTY) },
+        kept(Bytes::EMPTY),
         #[inline(always)]
         |kept| {
             if let Body::Here(bytes) = &mut kept.body {
-                pool.copy_into(bytes, data);
+                bytes.fill(data);
             }
         },
     );
+    Ok(())
+}
+
+/// Makes sure that a message from this endpoint itself can be kept, since that link cannot be cut.
+pub(crate) fn make_room_for_own(
+    core: &mut Core,
+    comm: CommId,
+    channel: Channel,
+    len: usize,
+) -> Result<(), Exhausted> {
+    core.contexts[comm].matcher(channel).make_room_to_keep()?;
+    let Some(link) = core.processes.link(core.processes.me) else { return Ok(()) };
+    link.offers.make_room(1)?;
+    if link.is_eager(len) { core.pool.make_room(len) } else { Ok(()) }
 }
 
 /// Opens a request for a receive, which may have ended by the time this returns.
@@ -171,12 +202,14 @@ pub(crate) fn start(
     pattern: Pattern,
     into: Dst,
     owner: Owner,
-) -> RequestId {
+) -> Result<RequestId, Exhausted> {
+    core.requests.make_room(&owner)?;
     let id = core.requests.next_id();
     let context = &mut core.contexts[comm];
     if let Some(place) = context.matcher(channel).find(pattern) {
-        return start_kept(core, comm, channel, place, into, owner);
+        return Ok(start_kept(core, comm, channel, place, into, owner));
     }
+    context.matcher(channel).make_room_to_post()?;
     let named = pattern.source.map(|rank| (rank, context.members[rank as usize]));
     let (place, revoked) = (context.matcher(channel).post(pattern, id), context.revoked);
     core.open_request_with(comm, owner, || posted(into, channel, place, named));
@@ -188,7 +221,7 @@ pub(crate) fn start(
             None => core.processes.watch(process),
         }
     }
-    id
+    Ok(id)
 }
 
 #[inline(never)]
@@ -288,7 +321,7 @@ pub(crate) fn redeem(core: &mut Core, id: RequestId, into: Dst) {
     if let Phase::Claimed(label, message) =
         std::mem::replace(&mut receive.phase, Phase::Pulling(matched))
     {
-        deliver(core, id, into, label, &message.map(|data| data));
+        deliver(core, id, into, label, &message.borrowed());
         if let Body::Here(bytes) = message.body {
             core.pool.recycle(bytes);
         }
@@ -318,7 +351,7 @@ pub(crate) fn on_message(
     comm: CommId,
     head: Head,
     message: &Arrived<&[u8]>,
-) -> Result<(), Violation> {
+) -> Result<(), Rejection> {
     let (channel, label) =
         (head.channel.try_into()?, Label { source: head.source, tag: head.argument });
     let context = &mut core.contexts[comm];
@@ -330,18 +363,20 @@ pub(crate) fn on_message(
     // No receive can be posted any more, and the sender may be what keeps the communicator alive.
     if (core.closing || context.freed) && channel == Channel::User {
         let why = if core.closing { Refusal::Closing } else { Refusal::Freed };
-        discard(core, message.map(|data| data), why);
+        discard(core, message.borrowed(), why);
         return Ok(());
     }
     let matcher = context.matcher(channel);
     let link = core.processes.link(message.from);
-    let offer = message.send.zip(link);
-    if let Some((send, link)) = &offer
-        && (link.offers.len() >= link.max_offers || link.offers.contains_key(send))
-    {
-        return Err("it repeated an offer, or has more open than its own limit allows");
+    let mut offer = message.send.zip(link);
+    if let Some((send, link)) = &mut offer {
+        if link.offers.len() >= link.max_offers || link.offers.contains_key(send) {
+            return Err("it repeated an offer, or has more open than its own limit allows".into());
+        }
+        link.offers.make_room(1)?;
     }
-    let place = matcher.keep(label, message.map(|data| core.pool.copy(data)));
+    matcher.make_room_to_keep()?;
+    let place = matcher.keep(label, message.try_map(|data| core.pool.copy(data))?);
     if let Some((send, link)) = offer {
         link.offers.insert(send, (comm, channel, place));
     }
@@ -377,11 +412,14 @@ fn fetch(core: &mut Core, id: RequestId, into: Dst, matched: Matched, body: &Bod
     let pulls = matches!(phase, Phase::ToPull(..));
     receive.phase = phase;
     match core.processes.stir(matched.from) {
-        Some(link) if pulls => link.pulls.push_back(id),
+        // If the link is doomed instead, its end fails the receive.
+        Some(link) if pulls => _ = link.queue(|link| &mut link.pulls, id),
         Some(link) => {
             let wanted = (into.len() as u64).to_le_bytes();
-            link.notes
-                .push_back(Note::with_payload(Head::new(Kind::Clear, matched.send, id.0), &wanted));
+            link.queue_note(Note::with_payload(
+                Head::new(Kind::Clear, matched.send, id.0),
+                &wanted,
+            ));
         }
         None => {
             let failure = core.processes[matched.from].failure.as_ref();
@@ -399,12 +437,10 @@ fn answer(core: &mut Core, id: RequestId, matched: Matched, outcome: Result<Stat
     } else {
         refusal(matched.send, Refusal::Withdrawn)
     };
-    match core.processes.stir(matched.from) {
-        Some(link) => {
-            link.notes.push_back(Note { concludes: Some(id), ..Note::new(head) });
-            core.requests.settle(id, outcome);
-        }
-        None => core.requests.finish(id, outcome),
+    let note = Note { concludes: Some(id), ..Note::new(head) };
+    match core.processes.stir(matched.from).is_some_and(|link| link.queue_note(note)) {
+        true => core.requests.settle(id, outcome),
+        false => core.requests.finish(id, outcome),
     }
 }
 

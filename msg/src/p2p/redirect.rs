@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use tautline_driver::Failure;
+use tautline_driver::internal::heap::Exhausted;
 
 use super::receive;
 use super::send::{self, Mode, Phase};
@@ -42,6 +43,13 @@ fn is_replaceable(cause: Cause) -> bool {
     !matches!(cause, Cause::Departed | Cause::LocalFault)
 }
 
+/// Makes sure that [`enlist`] takes no memory.
+pub(super) fn make_room(core: &mut Core, comm: CommId, to_rank: u32) -> Result<(), Exhausted> {
+    let policy = core.contexts[comm].redirect.as_mut();
+    let sends = policy.and_then(|policy| policy.sends.get_mut(&to_rank));
+    sends.map_or(Ok(()), |sends| send::make_room(sends, &mut core.requests))
+}
+
 /// Takes a new send under the policy, and says whether it has been parked.
 pub(super) fn enlist(core: &mut Core, comm: CommId, id: RequestId) -> bool {
     let (Some(send), Some(policy)) = (core.requests.send(id), &mut core.contexts[comm].redirect)
@@ -51,7 +59,7 @@ pub(super) fn enlist(core: &mut Core, comm: CommId, id: RequestId) -> bool {
     send.mode = Mode::Synchronous;
     let is_held = policy.holds.contains_key(&send.to_rank);
     let cause = core.processes[send.to].failure.as_ref().map(Failure::cause);
-    send::enqueue(policy.sends.entry(send.to_rank).or_default(), &mut core.requests, id);
+    policy.sends.entry(send.to_rank).or_default().push_back(id);
     (is_held || cause.is_some_and(is_replaceable)) && park(core, id)
 }
 
@@ -152,7 +160,7 @@ fn repeat(core: &mut Core, sends: &mut VecDeque<RequestId>, to: ProcessId) -> bo
     for &id in &*sends {
         if let Some((send, link)) = core.requests.send(id).zip(core.processes.stir(to)) {
             (send.to, send.phase) = (to, Phase::Queued);
-            link.envelopes.push_back(id);
+            link.queue(|link| &mut link.envelopes, id);
         }
     }
     true

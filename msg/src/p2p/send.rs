@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use tautline_driver::Key;
+use tautline_driver::internal::heap::{Exhausted, Table};
 
 use super::{redirect, status};
 use crate::Status;
@@ -99,23 +100,33 @@ impl Outgoing {
     }
 }
 
-/// Opens a request for a send that could not be completed at once.
-pub(crate) fn start(core: &mut Core, comm: CommId, owner: Owner, send: Outgoing) -> RequestId {
-    let (to, queued) = (send.to, matches!(send.phase, Phase::Queued));
-    let id = core.open_request(comm, owner, State::Send(send));
-    if !queued {
-        return id;
+/// Opens a request for a send that could not be completed at once. Only one that has yet to be
+/// posted can be refused.
+pub(crate) fn start(
+    core: &mut Core,
+    comm: CommId,
+    owner: Owner,
+    send: Outgoing,
+) -> Result<RequestId, Exhausted> {
+    let to = send.to;
+    if !matches!(send.phase, Phase::Queued) {
+        return Ok(core.open_request(comm, owner, State::Send(send)));
     }
+    if let Some(link) = core.processes.link(to) {
+        make_room(&mut link.envelopes, &mut core.requests)?;
+    }
+    redirect::make_room(core, comm, send.to_rank)?;
+    let id = core.open_request(comm, owner, State::Send(send));
     if core.contexts[comm].revoked {
         abort(core, id, &Error::revoked());
     } else if core.contexts[comm].detours && redirect::enlist(core, comm, id) {
-        return id;
+        return Ok(id);
     } else if let Some(link) = core.processes.stir(to) {
-        enqueue(&mut link.envelopes, &mut core.requests, id);
+        link.envelopes.push_back(id);
     } else if let Some(error) = core.processes[to].failure.as_ref().map(Error::of_failure) {
         abort(core, id, &error);
     }
-    id
+    Ok(id)
 }
 
 /// Notes that the sender will wait for a send that it has just started.
@@ -127,12 +138,15 @@ pub(crate) fn attend(core: &mut Core, id: RequestId) {
 
 /// Sends that have ended stay behind in a queue, and must not pile up in one that stands still.
 #[inline]
-pub(super) fn enqueue(queue: &mut VecDeque<RequestId>, requests: &mut Requests, id: RequestId) {
-    if queue.len() == queue.capacity() {
-        queue.retain(|&id| requests.send(id).is_some());
-        queue.reserve(queue.len());
+pub(super) fn make_room(
+    queue: &mut VecDeque<RequestId>,
+    requests: &mut Requests,
+) -> Result<(), Exhausted> {
+    if queue.len() < queue.capacity() {
+        return Ok(());
     }
-    queue.push_back(id);
+    queue.retain(|&id| requests.send(id).is_some());
+    queue.make_room(queue.len().max(1))
 }
 
 /// Ends a send, once the driver has taken back whatever it lent.
@@ -192,7 +206,8 @@ pub(super) fn on_clear(
     send.phase =
         Phase::Streaming(Stream { receive, wanted: wanted as usize, sent: 0, piece: (0, 0) });
     if let Some(link) = core.processes.stir(from) {
-        link.streams.push_back(id);
+        // If the link is doomed instead, its end fails the send.
+        link.queue(|link| &mut link.streams, id);
     }
     Ok(())
 }

@@ -8,7 +8,7 @@ use rustc_hash::FxBuildHasher;
 use super::{MAX_INVITATIONS, Refusal};
 use crate::courier::Begun;
 use crate::engine::{Borrowed, Engine};
-use crate::error::{Error, ErrorKind, Failed, Result};
+use crate::error::{Error, ErrorKind, Failed, Result, out_of_memory};
 use crate::state::CommId;
 use crate::{Address, Cause, Comm, Deadline, Endpoint, Held, Reach, Request};
 use crate::{Secret, Settings, Unjoined};
@@ -64,7 +64,7 @@ impl Endpoint {
         let mut engine = self.engine();
         let deadline = deadline.into().resolve(&engine);
         let comm = loop {
-            if let Some(comm) = accept(&mut engine) {
+            if let Some(comm) = accept(&mut engine)? {
                 break comm;
             }
             let is_called = |engine: &mut Engine| !engine.protocols.pairing.invitations.is_empty();
@@ -83,7 +83,7 @@ impl Endpoint {
     /// As [`Endpoint::accept`], but never blocks.
     pub fn try_accept(&self) -> Result<Option<Comm<'_>>> {
         let mut engine = self.engine();
-        accept(&mut engine).map(|comm| Comm::new(self, &mut engine, comm)).transpose()
+        accept(&mut engine)?.map(|comm| Comm::new(self, &mut engine, comm)).transpose()
     }
 
     /// A request that ends once a connector is waiting for [`Endpoint::try_accept`]. It accepts
@@ -99,13 +99,18 @@ impl Endpoint {
     }
 }
 
-fn accept(engine: &mut Borrowed<'_>) -> Option<CommId> {
+fn accept(engine: &mut Borrowed<'_>) -> Result<Option<CommId>> {
     // Connectors that are known to have given up must not be accepted.
     engine.poll_until(|_| false);
     let Engine { core, protocols, .. } = &mut **engine;
-    let comm = protocols.pairing.accept(core)?;
+    if protocols.pairing.invitations.is_empty() {
+        return Ok(None);
+    }
+    // The connector goes on waiting, for a later call.
+    core.contexts.make_room(2).map_err(|why| out_of_memory(why).during("accept"))?;
+    let comm = protocols.pairing.accept(core);
     engine.after_call();
-    Some(comm)
+    Ok(comm)
 }
 
 /// As random as the address, and so the same in every replay of a simulation.
@@ -121,6 +126,7 @@ fn connect(
     if engine.protocols.pairing.call.is_some() {
         return Err(Error::invalid("this endpoint is in the middle of another connect"));
     }
+    engine.core.contexts.make_room(2).map_err(out_of_memory)?;
     let first_series = first_series(engine);
     loop {
         let Engine { core, courier, protocols, .. } = &mut **engine;

@@ -30,7 +30,9 @@ pub(crate) use self::guests::disconnect;
 use crate::courier::Courier;
 use crate::error::{Error, Result};
 use crate::protocol::{Family, Heard, News, Protocol};
-use crate::state::{CommId, Core, Members, Note, Owner, ProcessId, RequestId, Series, State};
+use crate::state::{
+    CommId, Core, Members, Note, Owner, ProcessId, Request, RequestId, Series, State,
+};
 use crate::wire::{Head, Violation};
 use crate::{Cause, Status, p2p};
 
@@ -266,13 +268,13 @@ fn desert(core: &mut Core, comm: CommId, process: ProcessId) -> Option<ProcessId
     context.members = Arc::new(Members::new(members));
     context.member_ended(rank, Cause::Departed);
 
-    let in_vain = core.requests.select(|request| match &request.state {
+    let in_vain = |request: &Request| match &request.state {
         State::Receive(receive) if request.comm == comm => {
             receive.is_wildcard() || receive.needs() == Some(process)
         }
         _ => false,
-    });
-    in_vain.into_iter().for_each(|id| p2p::abort(core, id, &error));
+    };
+    core.for_requests(in_vain, |core, id| p2p::abort(core, id, &error));
     Some(stand_in)
 }
 

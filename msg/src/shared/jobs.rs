@@ -2,7 +2,7 @@
 
 use super::hub::Hub;
 use super::operation::{Completer, Intent, Nature};
-use crate::buffer::{Held, Seal};
+use crate::buffer::{Held, Seal, keepsake};
 use crate::error::{Delivery, Error, Failed, Result};
 use crate::{Comm, CommId, CompletionQueue, Endpoint, Outcome, Request, Status};
 
@@ -57,7 +57,7 @@ impl<B: Send> Ending for (Completer<Outcome<B>>, B) {
 
 impl Held for Parcel {
     fn into_keepsake(self, _: Seal) -> Option<Box<dyn Send>> {
-        Some(Box::new(self))
+        keepsake(self)
     }
 }
 
@@ -87,7 +87,7 @@ where
             (Nature::Receive, Intent::Cancel | Intent::Dropped) => {
                 Err(Error::cancelled().during("receive"))
             }
-            _ => site.endpoint.comm(comm),
+            _ => queue.try_reserve(site.endpoint, 1).and_then(|()| site.endpoint.comm(comm)),
         };
         let started = match comm {
             Ok(comm) => begin(comm, buffer),

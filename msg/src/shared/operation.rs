@@ -75,7 +75,7 @@ pub(super) fn pair<T>(claim: &Arc<Claim>, nature: Nature) -> (Operation<T>, Comp
 impl<T> Operation<T> {
     /// Asks for a request to be undone, as [`Request::start_cancel`](crate::Request::start_cancel)
     /// does. If that wins, it ends with [`ErrorKind::Cancelled`](crate::ErrorKind::Cancelled).
-    pub fn cancel(&self) {
+    pub fn start_cancel(&self) {
         let mut state = lock(&self.state);
         let first = std::mem::replace(&mut state.intent, Intent::Cancel) != Intent::Cancel;
         let wish = match state.stage {
@@ -99,6 +99,9 @@ impl<T> Operation<T> {
 
     /// As [`Operation::wait`], but gives up with `None` after `timeout`, which may be zero. The
     /// operation then stays open.
+    ///
+    /// # Panics
+    /// If the operation has given its value already.
     pub fn wait_timeout(&mut self, timeout: Duration) -> Option<T> {
         self.block(Instant::now().checked_add(timeout))
     }

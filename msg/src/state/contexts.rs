@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use slab::Slab;
+use tautline_driver::internal::heap::{self, Exhausted, Table};
 
 use super::{Members, ProcessId, Processes, RequestId};
 use crate::Cause;
@@ -222,7 +223,8 @@ impl Contexts {
             || Series::of(chosen) != Series::of(proposal)
             || self.slots.contains_key(&chosen)
         {
-            return Err(Error::invalid(
+            return Err(Error::new(
+                ErrorKind::Mismatch,
                 "the members chose a context id that is not new; all must call the same \
                  collectives in the same order",
             ));
@@ -244,6 +246,14 @@ impl Contexts {
     pub fn close_proposal(&mut self, proposal: u64) {
         self.open_proposals.retain(|&open| open != proposal);
         self.early_frames_are_due = !self.early.is_empty();
+    }
+
+    /// Makes sure that there is memory for a communicator of so many ranks, and for the news that a
+    /// death brings for each communicator.
+    pub fn make_room(&mut self, size: usize) -> Result<(), Exhausted> {
+        self.table.make_room(1)?;
+        self.slots.make_room(1)?;
+        heap::check_new((size + self.table.len()) * 128)
     }
 
     /// Adds a communicator of which this process is a member.

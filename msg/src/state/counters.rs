@@ -1,6 +1,8 @@
 //! What has passed between this endpoint and one peer.
 
 /// Totals for one peer, over all communicators. The messages of collectives count too.
+///
+/// Its layout is not part of the interface.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 // In this order, so that the four which every message touches follow its link's budget.

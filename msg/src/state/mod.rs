@@ -103,6 +103,19 @@ impl Core {
         }
     }
 
+    /// Does something to each request that has yet to end and is `wanted`.
+    pub fn for_requests(
+        &mut self,
+        wanted: impl Fn(&Request) -> bool,
+        mut act: impl FnMut(&mut Self, RequestId),
+    ) {
+        let mut cursor = 0;
+        let wanted = |request: &Request| request.is_unfinished() && wanted(request);
+        while let Some(id) = self.requests.next_wanted(&mut cursor, wanted) {
+            act(self, id);
+        }
+    }
+
     /// Opens a request, which keeps its communicator alive until it is removed.
     #[inline(always)]
     pub fn open_request(&mut self, comm: CommId, owner: Owner, state: State) -> RequestId {

@@ -4,10 +4,11 @@ use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
+use tautline_driver::internal::heap::{Exhausted, Table};
 
 use super::{Budget, CommId, Counters, RequestId};
 use crate::matching::Place;
-use crate::wire::{Channel, Head};
+use crate::wire::{Channel, Head, Rejection};
 
 /// A frame of the library's own. Notes to one process keep their order, but overtake messages.
 #[derive(Clone)]
@@ -43,8 +44,10 @@ pub(crate) struct Link {
     pub budget: Budget,
     pub counters: Counters,
 
-    /// Whether it is shared memory.
-    pub is_ring: bool,
+    /// Whether it leads to this endpoint itself.
+    pub is_mirror: bool,
+    /// Why it must be cut: something that it had to carry could not be queued.
+    pub doom: Option<Rejection>,
     pub notes: VecDeque<Note>,
     /// Sends whose envelope has yet to leave, in matching order.
     pub envelopes: VecDeque<RequestId>,
@@ -57,9 +60,31 @@ pub(crate) struct Link {
     pub offers: FxHashMap<u64, (CommId, Channel, Place)>,
     /// The peer's own limit on open requests, which bounds those.
     pub max_offers: usize,
+    /// More notes than the requests of both ends could call for.
+    pub max_notes: usize,
 }
 
 impl Link {
+    /// `false` if the link is doomed instead.
+    pub fn queue_note(&mut self, note: Note) -> bool {
+        if self.up && self.notes.len() >= self.max_notes && !self.is_mirror {
+            self.doom = Some("it asks for answers and does not read them".into());
+        }
+        self.queue(|link| &mut link.notes, note)
+    }
+
+    /// Adds to one of its queues. `false` if the link is doomed instead.
+    #[inline]
+    pub fn queue<T>(&mut self, queue: impl Fn(&mut Self) -> &mut VecDeque<T>, item: T) -> bool {
+        // The mirror cannot be cut, and is emptied in every call.
+        if self.doom.is_none() && !self.is_mirror && queue(self).make_room(1).is_err() {
+            self.doom = Some(Exhausted.into());
+        }
+        let lives = self.doom.is_none();
+        queue(self).extend(lives.then_some(item));
+        lives
+    }
+
     /// Whether a message of this length can go whole, ahead of its receive.
     #[inline(always)]
     pub fn is_eager(&self, len: usize) -> bool {
@@ -88,6 +113,7 @@ impl Link {
 }
 
 /// A run of eager messages from one link, counted apart so that the sums stay in registers.
+#[derive(Clone, Copy)]
 pub(crate) struct Intake {
     /// What is left of the budget, and how much of it the unmatched ones hold.
     room: usize,
@@ -97,15 +123,14 @@ pub(crate) struct Intake {
 }
 
 impl Intake {
-    /// Counts a message, unless it overruns the budget.
+    /// The run with one more message, unless that overruns the budget.
     #[inline(always)]
-    pub fn admit(&mut self, len: usize) -> Option<()> {
-        self.room = self.room.checked_sub(Budget::cost(len))?;
-        (self.messages, self.bytes) = (self.messages + 1, self.bytes + len as u64);
-        Some(())
+    pub fn with(self, len: usize) -> Option<Self> {
+        let room = self.room.checked_sub(Budget::cost(len))?;
+        Some(Self { room, messages: self.messages + 1, bytes: self.bytes + len as u64, ..self })
     }
 
-    /// Notes that an admitted message has found no receive.
+    /// Notes that such a message has found no receive.
     #[inline(always)]
     pub fn hold(&mut self, len: usize) {
         self.held += Budget::cost(len);
@@ -114,5 +139,20 @@ impl Intake {
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
         self.messages == 0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bytemuck::Zeroable;
+
+    use super::*;
+
+    #[test]
+    fn a_peer_that_leaves_more_answers_unread_than_it_could_need_dooms_its_link() {
+        let mut link = Link { up: true, max_notes: 3, ..Link::default() };
+        let queued = [(); 5].map(|()| link.queue_note(Note::new(Head::zeroed())));
+        assert_eq!((queued, link.notes.len()), ([true, true, true, false, false], 3));
+        assert!(matches!(link.doom, Some(Rejection::Violation(_))));
     }
 }

@@ -1,19 +1,32 @@
 //! Storage for unexpected messages that does not go to the allocator for each one.
 
+use tautline_driver::internal::cpu::TINY_BYTES;
+use tautline_driver::internal::heap::{self, Exhausted, Table};
+
 use crate::buffer::Dst;
 
-const INLINE_BYTES: usize = 32;
 /// How much idle storage is kept.
 const IDLE_LIMIT_BYTES: usize = 4 << 20;
+/// The heap is checked once for this much new storage.
+const BYTES_PER_CHECK: usize = 64 << 10;
 
 /// A copy of a payload.
 pub(crate) enum Bytes {
-    Inline(u8, [u8; INLINE_BYTES]),
+    Inline(u8, [u8; TINY_BYTES]),
     Pooled(Vec<u8>),
 }
 
 impl Bytes {
-    pub const EMPTY: Self = Self::Inline(0, [0; INLINE_BYTES]);
+    pub const EMPTY: Self = Self::Inline(0, [0; TINY_BYTES]);
+
+    /// Fills in [`Bytes::EMPTY`] where it lies: moving what has just been written would stall.
+    #[inline(always)]
+    pub fn fill(&mut self, tiny: &[u8]) {
+        if let Self::Inline(len, bytes) = self {
+            *len = tiny.len() as u8;
+            Dst::of(bytes).write(0, tiny);
+        }
+    }
 }
 
 impl std::ops::Deref for Bytes {
@@ -33,42 +46,64 @@ pub(crate) struct Pool {
     /// By the logarithm of their capacity.
     idle: Vec<Vec<Vec<u8>>>,
     idle_bytes: usize,
+    /// How much more it may allocate before the next check.
+    checked_bytes: usize,
 }
 
 impl Pool {
     /// The heap memory that a copy of `len` bytes takes.
     #[inline]
     pub fn capacity_for(len: usize) -> usize {
-        if len <= INLINE_BYTES { 0 } else { len.next_power_of_two() }
+        if len <= TINY_BYTES { 0 } else { len.next_power_of_two() }
     }
 
     #[inline]
-    pub fn copy(&mut self, payload: &[u8]) -> Bytes {
+    pub fn copy(&mut self, payload: &[u8]) -> Result<Bytes, Exhausted> {
+        if payload.len() > TINY_BYTES {
+            let mut bytes = self.take(Self::capacity_for(payload.len()))?;
+            bytes.extend_from_slice(payload);
+            return Ok(Bytes::Pooled(bytes));
+        }
         let mut bytes = Bytes::EMPTY;
-        self.copy_into(&mut bytes, payload);
-        bytes
+        bytes.fill(payload);
+        Ok(bytes)
     }
 
-    /// Fills in [`Bytes::EMPTY`] where it lies: moving what has just been written would stall.
-    #[inline(always)]
-    pub fn copy_into(&mut self, empty: &mut Bytes, payload: &[u8]) {
-        match empty {
-            Bytes::Inline(len, bytes) if payload.len() <= INLINE_BYTES => {
-                *len = payload.len() as u8;
-                Dst::of(bytes).write(0, payload);
-            }
-            _ => *empty = self.copy_to_heap(payload),
+    /// Makes sure that the next copy of this length takes no memory.
+    pub fn make_room(&mut self, len: usize) -> Result<(), Exhausted> {
+        match Self::capacity_for(len) {
+            0 => Ok(()),
+            capacity => self.take(capacity).and_then(|bytes| self.put(bytes, capacity)),
         }
     }
 
     #[inline(never)]
-    fn copy_to_heap(&mut self, payload: &[u8]) -> Bytes {
-        let capacity = Self::capacity_for(payload.len());
-        let idle = self.idle.get_mut(capacity.ilog2() as usize).and_then(Vec::pop);
-        self.idle_bytes -= if idle.is_some() { capacity } else { 0 };
-        let mut bytes = idle.unwrap_or_else(|| Vec::with_capacity(capacity));
-        bytes.extend_from_slice(payload);
-        Bytes::Pooled(bytes)
+    fn take(&mut self, capacity: usize) -> Result<Vec<u8>, Exhausted> {
+        if let Some(bytes) = self.idle.get_mut(capacity.ilog2() as usize).and_then(Vec::pop) {
+            self.idle_bytes -= capacity;
+            return Ok(bytes);
+        }
+        if capacity > self.checked_bytes {
+            heap::check_new(capacity.max(BYTES_PER_CHECK))?;
+            self.checked_bytes = capacity.max(BYTES_PER_CHECK);
+        }
+        self.checked_bytes -= capacity;
+        let mut bytes = Vec::new();
+        bytes.try_reserve_exact(capacity).or(Err(Exhausted))?;
+        Ok(bytes)
+    }
+
+    fn put(&mut self, mut bytes: Vec<u8>, capacity: usize) -> Result<(), Exhausted> {
+        let class = capacity.ilog2() as usize;
+        if let Some(more) = (class + 1).checked_sub(self.idle.len()) {
+            self.idle.make_room(more)?;
+            self.idle.resize_with(class + 1, Vec::new);
+        }
+        self.idle[class].make_room(1)?;
+        bytes.clear();
+        self.idle[class].push(bytes);
+        self.idle_bytes += capacity;
+        Ok(())
     }
 
     #[inline(always)]
@@ -79,14 +114,11 @@ impl Pool {
     }
 
     #[inline(never)]
-    fn shelve(&mut self, mut bytes: Vec<u8>) {
+    fn shelve(&mut self, bytes: Vec<u8>) {
         let capacity = Self::capacity_for(bytes.len());
         if self.idle_bytes + capacity <= IDLE_LIMIT_BYTES {
-            let class = capacity.ilog2() as usize;
-            self.idle.resize_with(self.idle.len().max(class + 1), Vec::new);
-            self.idle_bytes += capacity;
-            bytes.clear();
-            self.idle[class].push(bytes);
+            // With no room to list it, it is freed.
+            let _ = self.put(bytes, capacity);
         }
     }
 }

@@ -184,7 +184,7 @@ impl Processes {
     /// Queues a note, unless the process has failed.
     pub fn note(&mut self, to: ProcessId, note: Note) {
         if let Some(link) = self.stir(to) {
-            link.notes.push_back(note);
+            link.queue_note(note);
         }
     }
 

@@ -3,10 +3,12 @@
 use std::collections::VecDeque;
 use std::num::NonZeroU64;
 
+use tautline_driver::internal::heap::{self, Exhausted, Table};
+
 use super::CommId;
 use crate::Status;
 use crate::buffer::Dst;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, out_of_memory};
 use crate::matching::Label;
 use crate::p2p::receive::Phase;
 use crate::p2p::{self, Incoming, Outgoing};
@@ -29,6 +31,15 @@ impl RequestId {
 }
 
 const NONE: u32 = u32::MAX;
+
+/// Entries beyond those that the caller can hold, so that work goes on when memory is short.
+const SPARE: usize = 16;
+/// How many of those the parts of other work leave for blocking calls.
+const SPARE_FOR_CALLS: usize = 8;
+/// How many those leave for the request of a whole operation, which is opened unchecked.
+const LAST_SPARE: usize = 2;
+/// The heap is checked once for so many new entries, which covers the small things that each owns.
+const ENTRIES_PER_CHECK: usize = 128;
 
 pub(crate) enum State {
     Vacant,
@@ -67,12 +78,22 @@ pub(crate) struct Request {
     pub state: State,
 }
 
+impl Request {
+    pub fn is_unfinished(&self) -> bool {
+        !matches!(self.state, State::Vacant | State::Done(_))
+    }
+}
+
 pub(crate) struct Requests {
     table: Vec<Request>,
     /// The first vacant entry, or [`NONE`].
     vacant: u32,
     open: usize,
+    /// How many the caller can have open before the limit and the heap are checked.
+    ceiling: usize,
     limit: usize,
+    /// How many can be open with no more memory.
+    covered: usize,
     /// How many have yet to end.
     running: usize,
     /// Requests that have ended and whose owner is not the caller.
@@ -100,7 +121,9 @@ impl Requests {
             table: Vec::new(),
             vacant: NONE,
             open: 0,
+            ceiling: 0,
             limit: limit as usize,
+            covered: 0,
             running: 0,
             ended: VecDeque::new(),
             setbacks: 0,
@@ -111,19 +134,43 @@ impl Requests {
         self.limit
     }
 
+    /// Whether [`Requests::admit`] has nothing to do.
     #[inline(always)]
     pub fn has_room(&self) -> bool {
-        self.open < self.limit
+        self.open < self.ceiling
     }
 
-    /// Checks the limit, for a request that the caller is about to start.
+    /// Checks the limit and the heap, for a request that the caller is about to start.
     #[inline]
-    pub fn admit(&self) -> Result<()> {
-        if self.has_room() {
+    pub fn admit(&mut self) -> Result<()> {
+        if self.has_room() { Ok(()) } else { self.admit_slowly() }
+    }
+
+    #[cold]
+    fn admit_slowly(&mut self) -> Result<()> {
+        if self.open < self.limit {
+            let ceiling = self.open + self.open.clamp(SPARE, ENTRIES_PER_CHECK);
+            heap::check_new(0).and_then(|()| self.cover(ceiling + SPARE)).map_err(out_of_memory)?;
+            self.ceiling = ceiling.min(self.limit);
             return Ok(());
         }
         let why = format!("{} requests are open, which is the limit; finish some", self.limit);
         Err(Error::new(ErrorKind::Retry, why))
+    }
+
+    /// Makes sure of an entry for a send or receive, which the limit does not concern.
+    #[inline]
+    pub fn make_room(&mut self, owner: &Owner) -> Result<(), Exhausted> {
+        let spare = if let Owner::Caller = owner { LAST_SPARE } else { SPARE_FOR_CALLS };
+        if self.open + spare < self.covered { Ok(()) } else { self.cover(self.open + SPARE) }
+    }
+
+    #[cold]
+    fn cover(&mut self, entries: usize) -> Result<(), Exhausted> {
+        self.table.make_room(entries.saturating_sub(self.table.len()))?;
+        self.ended.make_room(entries.saturating_sub(self.ended.len()))?;
+        self.covered = self.table.capacity().min(self.ended.capacity());
+        Ok(())
     }
 
     /// The id that the next request to be opened will get.
@@ -334,14 +381,12 @@ impl Requests {
     /// Forgets every request, so that the buffers kept with them are never freed.
     pub fn leak(&mut self) {
         std::mem::forget(std::mem::take(&mut self.table));
-        (self.vacant, self.open) = (NONE, 0);
+        (self.vacant, self.open, self.covered, self.ceiling) = (NONE, 0, 0, 0);
     }
 
     /// Every request that has yet to end.
     pub fn unfinished(&self) -> impl Iterator<Item = (RequestId, &Request)> {
-        let unfinished =
-            |request: &&Request| !matches!(request.state, State::Vacant | State::Done(_));
-        self.table.iter().filter(unfinished).map(|request| (request.id, request))
+        self.table.iter().filter(|it| it.is_unfinished()).map(|request| (request.id, request))
     }
 
     /// The open requests with this mark, or with any.
@@ -353,7 +398,16 @@ impl Requests {
         open.filter(marked).map(|request| request.id)
     }
 
-    pub fn select(&self, wanted: impl Fn(&Request) -> bool) -> Vec<RequestId> {
-        self.unfinished().filter(|(_, request)| wanted(request)).map(|(id, _)| id).collect()
+    /// The next one after `cursor` that is `wanted`. Requests may end between two calls, and there
+    /// may be no memory for a list of them.
+    pub fn next_wanted(
+        &self,
+        cursor: &mut usize,
+        wanted: impl Fn(&Request) -> bool,
+    ) -> Option<RequestId> {
+        let rest = self.table.get(*cursor..)?;
+        let request = rest.iter().find(|it| !matches!(it.state, State::Vacant) && wanted(it))?;
+        *cursor = request.id.index() + 1;
+        Some(request.id)
     }
 }

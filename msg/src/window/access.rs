@@ -8,7 +8,7 @@ use super::state::WindowState;
 use super::update::Change;
 use crate::api::block_on;
 use crate::courier::Begun;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, out_of_memory};
 use crate::p2p;
 use crate::protocol::Family;
 use crate::state::{Core, Owner, State};
@@ -134,7 +134,8 @@ fn start_direct(
         call.terms(rank)?;
     }
     call.await_work(|window| window.work < MAX_WORK)?;
-    let comm = call.window().comm;
+    let (comm, process) = (call.window().comm, call.window().members[rank].process);
+    call.engine.protocols.windows.carrier.make_room(process, 1).map_err(out_of_memory)?;
     let request =
         call.engine.core.open_request(comm, Owner::Caller, State::Task(Family::Window, 0));
     let purpose = Purpose::Access { rank, request, bytes, operation };

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
 use slab::Slab;
+use tautline_driver::internal::heap::{self, Exhausted, Table};
 use tautline_driver::{Atomic, Key, Posted, Span, Token};
 
 use crate::buffer::{Dst, Src};
@@ -11,6 +12,9 @@ use crate::courier::Courier;
 use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::Family;
 use crate::state::{Core, ProcessId, RequestId};
+
+/// A new queue of so many needs no check of the heap.
+const FEW_JOBS: usize = 64;
 
 /// A copy to or from a peer's memory.
 #[derive(Clone, Copy)]
@@ -84,6 +88,8 @@ pub(super) struct Job {
 pub(super) struct Carrier {
     /// Jobs that wait for credit or for their link. No queue here is empty.
     waiting: FxHashMap<ProcessId, VecDeque<Job>>,
+    /// How many that is in all.
+    waiting_count: usize,
     flying: Slab<Client>,
     pub finished: VecDeque<(Client, Result<u64>)>,
 }
@@ -99,10 +105,22 @@ impl Carrier {
         self.flying.insert(client);
     }
 
+    /// Makes sure that so many more jobs can wait, and that all can end at once.
+    pub fn make_room(&mut self, to: ProcessId, jobs: usize) -> Result<(), Exhausted> {
+        self.finished.make_room(self.waiting_count + self.flying.len() + jobs)?;
+        self.flying.make_room(jobs)?;
+        match self.waiting.get_mut(&to) {
+            Some(waiting) => waiting.make_room(jobs),
+            None if jobs > FEW_JOBS => heap::check(3 * jobs * size_of::<Job>()),
+            None => Ok(()),
+        }
+    }
+
     /// Starts a job. One for this process itself goes through its own card.
     pub fn submit(&mut self, core: &mut Core, courier: &mut Courier, to: ProcessId, job: Job) {
         if self.waiting.contains_key(&to) || !self.post(core, courier, to, &job) {
             self.waiting.entry(to).or_default().push_back(job);
+            self.waiting_count += 1;
         }
         core.schedule(Family::Window);
     }
@@ -121,6 +139,7 @@ impl Carrier {
         let Some(mut jobs) = self.waiting.remove(&to) else { return };
         while jobs.front().is_some_and(|job| self.post(core, courier, to, job)) {
             jobs.pop_front();
+            self.waiting_count -= 1;
         }
         if !jobs.is_empty() {
             self.waiting.insert(to, jobs);
@@ -144,7 +163,9 @@ impl Carrier {
         self.waiting.retain(|_, jobs| {
             let failed = jobs.iter().filter(|job| doomed(job.client));
             self.finished.extend(failed.map(|job| (job.client, Err(error.clone()))));
+            self.waiting_count -= jobs.len();
             jobs.retain(|job| !doomed(job.client));
+            self.waiting_count += jobs.len();
             !jobs.is_empty()
         });
     }

@@ -2,6 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 use tautline_driver::internal::assert_layout;
+use tautline_driver::internal::heap::Exhausted;
 use tautline_driver::{self as driver, Access, Key, MemoryKind, Peer, Span, Transport};
 
 use super::atomics::Domain;
@@ -12,7 +13,7 @@ use super::table::WindowId;
 use super::teardown;
 use crate::buffer::Dst;
 use crate::engine::Engine;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, out_of_memory};
 use crate::{Comm, Op};
 
 /// What a rank brings to a window.
@@ -62,6 +63,12 @@ pub(super) fn create(
     let mut engine = comm.endpoint.engine();
     let comm = comm.within(comm.deadline.resolve(&engine));
     engine.core.contexts.live(comm.id)?;
+    if let Err(why) = engine.protocols.windows.table.make_room(comm.size()) {
+        drop(engine);
+        // It takes part in the first step all the same, so that the others hear.
+        introduce(&comm, Introduction::zeroed())?;
+        return Err(out_of_memory(why));
+    }
     let Engine { core, protocols, .. } = &mut *engine;
     let id = *made.insert(protocols.windows.table.insert(comm.id, core));
     protocols.windows.table[id.slot()].check_communicator(core);
@@ -94,8 +101,7 @@ fn negotiate(comm: &Comm<'_>, id: WindowId, memory: Contribution, in_use: &mut b
         neighbours = find_neighbours(call)?;
         expose(call, memory, &neighbours)
     });
-    let mut all = vec![Introduction::zeroed(); comm.size()];
-    comm.allgather(&[*own.as_ref().unwrap_or(&Introduction::zeroed())], &mut all)?;
+    let all = introduce(comm, *own.as_ref().unwrap_or(&Introduction::zeroed()))?;
     let domains = step(comm, id, |call| meet(call, &all, &neighbours));
     own?;
     let domains = match domains {
@@ -115,6 +121,11 @@ fn negotiate(comm: &Comm<'_>, id: WindowId, memory: Contribution, in_use: &mut b
         };
         Ok(())
     })
+}
+
+fn introduce(comm: &Comm<'_>, own: Introduction) -> Result<Vec<Introduction>> {
+    let mut all = bytemuck::try_zeroed_vec(comm.size()).map_err(|()| out_of_memory(Exhausted))?;
+    comm.allgather(&[own], &mut all).map(|()| all)
 }
 
 fn peer_of(call: &mut Call<'_, '_>, rank: usize) -> Option<Peer> {
@@ -184,7 +195,7 @@ fn expose(
         }
         Contribution::Allocated(len) => {
             own.len = len.filter(|&len| len < isize::MAX as usize).ok_or_else(|| {
-                Error::new(ErrorKind::Limit, "the window is larger than any memory")
+                Error::new(ErrorKind::OutOfMemory, "the window is larger than any memory")
             })?;
             own.control_offset = own.len.next_multiple_of(64);
             let kind = if near.is_empty() { MemoryKind::Host } else { MemoryKind::Shareable };

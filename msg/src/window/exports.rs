@@ -2,6 +2,7 @@
 
 use rustc_hash::FxHashMap;
 use slab::Slab;
+use tautline_driver::internal::heap::{self, Exhausted, Table};
 use tautline_driver::{Key, Span};
 
 #[derive(Default)]
@@ -11,6 +12,11 @@ pub(super) struct Exports {
 }
 
 impl Exports {
+    pub fn make_room(&mut self) -> Result<(), Exhausted> {
+        heap::check_new(0)?;
+        self.by_blob.make_room(1).and(self.by_number.make_room(1))
+    }
+
     /// Returns the number by which it is removed.
     pub fn insert(&mut self, key: Key, memory: Span) -> usize {
         self.by_blob.insert(key.to_bytes().as_ref().into(), memory);

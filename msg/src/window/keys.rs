@@ -13,7 +13,7 @@ use crate::api::block_on;
 use crate::buffer::{Buffer, BufferMut, Dst, Held, Seal, Src};
 use crate::courier::Begun;
 use crate::engine::Engine;
-use crate::error::{Error, Failed, Result};
+use crate::error::{Failed, Result, out_of_memory};
 use crate::{Comm, Endpoint, Request};
 
 /// Lets any rank that is given it reach an [`Export`], until that is revoked.
@@ -67,13 +67,14 @@ impl Endpoint {
     /// ```
     pub fn export(&self, region: Region, access: Access) -> Result<Export<'_>, Failed<Region>> {
         let (mut engine, memory) = (self.engine(), region.into_span());
-        match engine.courier.driver.export(memory.clone(), access) {
+        let room = engine.protocols.windows.exports.make_room().map_err(out_of_memory);
+        match room.and_then(|()| Ok(engine.courier.driver.export(memory.clone(), access)?)) {
             Ok(key) => {
                 let number = engine.protocols.windows.exports.insert(key, memory.clone());
                 Ok(Export { endpoint: self, key: Key(key), memory, number: Some(number) })
             }
             Err(error) => Err(Failed {
-                error: Error::from(error).during("export"),
+                error: error.during("export"),
                 buffer: memory.into_region().expect("a refused export keeps no span"),
             }),
         }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use slab::Slab;
+use tautline_driver::internal::heap::{self, Exhausted, Table as _};
 
 use super::state::WindowState;
 use crate::state::{CommId, Core};
@@ -47,7 +48,15 @@ pub(super) struct Table {
     stirred: Vec<usize>,
 }
 
+/// More than a window takes for each member, while it is being made.
+const MEMBER_BYTES: usize = 2 << 10;
+
 impl Table {
+    /// Makes sure that there is memory for a window of so many ranks.
+    pub fn make_room(&mut self, size: usize) -> Result<(), Exhausted> {
+        self.entries.make_room(1).and(heap::check_new(size * MEMBER_BYTES))
+    }
+
     pub fn insert(&mut self, comm: CommId, core: &mut Core) -> WindowId {
         self.made += 1;
         let wire = self.made << SLOT_BITS | self.entries.vacant_key() as u64;

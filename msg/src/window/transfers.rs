@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use slab::Slab;
+use tautline_driver::internal::heap::Table;
 use tautline_driver::{Access, Key};
 
 use super::Windows;
@@ -11,7 +12,7 @@ use super::carrier::{Action, Client, Copying, Job};
 use crate::buffer::Segments;
 use crate::courier::{Begun, Courier, Envelope};
 use crate::engine::Engine;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, out_of_memory};
 use crate::p2p::{self, Mode};
 use crate::protocol::Family;
 use crate::state::{CommId, Core, Owner, RequestId, State};
@@ -60,14 +61,14 @@ impl Transfers {
             return;
         }
         let Destination { comm, rank: to, notify, .. } = transfer.to;
-        let error = transfer.error.take();
+        let mut error = transfer.error.take();
         if let (None, Some(tag)) = (&error, notify) {
             let envelope = Envelope { comm, channel: Channel::User, to, tag };
             let owner = Owner::Protocol(Family::Window, task);
-            if let Begun::Open(_) =
-                courier.send(core, envelope, Segments::default(), Mode::Standard, owner)
-            {
-                return;
+            match courier.send(core, envelope, Segments::default(), Mode::Standard, owner) {
+                Ok(Begun::Open(_)) => return,
+                Ok(Begun::Ended(_)) => {}
+                Err(why) => error = Some(out_of_memory(why)),
             }
         }
         self.finish(core, task, error.map_or(Ok(()), Err));
@@ -111,6 +112,9 @@ pub(super) fn start(
     let context = core.contexts.live(to.comm)?;
     let (process, revoked) = (context.members[to.rank as usize], context.revoked);
     check(&to.key, ranges, copy).map_err(|error| error.with_rank(to.rank as usize))?;
+
+    carrier.make_room(process, ranges.len()).map_err(out_of_memory)?;
+    transfers.open.make_room(1).map_err(out_of_memory)?;
 
     let task = transfers.open.vacant_key() as u32;
     let request = core.open_request(to.comm, Owner::Caller, State::Task(Family::Window, task));

@@ -28,7 +28,7 @@ fn wrong_arguments_are_refused_and_leave_no_trace() {
             refused(world.scan(InPlace, out, Op::Replace), "for windows");
             refused(world.scan(InPlace, &mut [0.0], Op::BitOr), "for integers");
             refused(world.scan(InPlace, &mut [0u8; 3], (Op::Sum, Datatype::U16)), "whole number");
-            refused(world.scan(InPlace, out, &Reduction::new(|(), ()| ())), "size zero");
+            refused(world.scan(InPlace, &mut [()], &Reduction::new(|(), ()| ())), "size zero");
             for (blocks, words) in [
                 (Blocks::packed(&[1]), "1 counts for 2 ranks"),
                 (Blocks::new(&[1, 1], &[0]), "1 displacements for 2 ranks"),
@@ -60,9 +60,9 @@ fn lengths_that_differ_between_ranks_are_an_error() {
                     world.probe(0, 0).unwrap();
                 }
                 let error = world.broadcast(0, &mut vec![0; len]).unwrap_err();
-                assert_eq!(error.kind(), ErrorKind::Invalid, "{error}");
+                assert_eq!(error.kind(), ErrorKind::Mismatch, "{error}");
             }
-            assert_eq!(world.barrier().unwrap_err().kind(), ErrorKind::Abandoned);
+            assert_eq!(world.barrier().unwrap_err().kind(), ErrorKind::Mismatch);
         });
     }
 }

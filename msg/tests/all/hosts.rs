@@ -12,7 +12,7 @@ const LENGTHS: [usize; 6] = [0, 1, 1025, 32_769, 300_000, 2_000_003];
 
 fn rank(me: usize) {
     let settings = Settings::default().secret(Secret::new("of this job")).crowded(true);
-    let settings = settings.coordinator("192.0.2.1", 7400, me as u32, SIZE as u32);
+    let settings = settings.coordinator("192.0.2.1", 7400, me, SIZE);
     let endpoint = Endpoint::join(&settings).unwrap();
     let (world, mut sends) = (endpoint.world(), Vec::new());
     let others = || (0..SIZE).filter(|&other| other != me);

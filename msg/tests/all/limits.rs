@@ -57,13 +57,13 @@ fn what_does_not_fit_into_memory_is_refused_and_a_message_stays() {
     let endpoint = alone();
     for bytes in [1 << 60, usize::MAX] {
         let error = endpoint.allocate(bytes).unwrap_err();
-        assert!([ErrorKind::Limit, ErrorKind::Local].contains(&error.kind()), "{error:?}");
+        assert_eq!(error.kind(), ErrorKind::OutOfMemory, "{error:?}");
     }
     // The same untouched gigabyte, over and over, for more than any address space.
     let gigabyte: &'static [u8] = vec![0; 1 << 30].leak();
     let send = endpoint.world().isend(0, 0, Gather(vec![gigabyte; 1 << 18])).unwrap();
     let error = endpoint.world().recv_vec::<u8>(0, 0).unwrap_err();
-    assert_refused(&error, ErrorKind::Limit, 1u64 << 48);
+    assert_refused(&error, ErrorKind::OutOfMemory, 1u64 << 48);
     assert!(matches!(send.cancel(), Cancelled::Won(_)));
 }
 

@@ -1,12 +1,14 @@
 //! The messaging layer's integration tests, in one binary so that they link once.
 
 mod collectives;
+mod collectives_accord;
 mod collectives_errors;
 mod collectives_memory;
 mod collectives_requests;
 mod communicators;
 mod embedding;
 mod faults;
+mod full_heap;
 mod hosts;
 mod keys;
 mod limits;

@@ -8,7 +8,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tautline::{Address, Comm, Endpoint, Error, ErrorKind, Reach, Result};
 use tautline::{Secret, Settings, Transport};
 
-use crate::processes::{Ranks, crash, rank};
+use crate::processes::{Ranks, rank};
 
 const MIB: usize = 1 << 20;
 /// More than a heap has in reserve.
@@ -55,7 +55,9 @@ impl Left {
     fn is_named_by(self, error: &Error) -> bool {
         let words: &[&str] = match self {
             Self::Descriptors(_) => &["Too many open files", "descriptors"],
-            Self::AddressBytes(_) => &["Cannot allocate memory", "does not fit into memory"],
+            Self::AddressBytes(_) => {
+                &["Cannot allocate memory", "does not fit into memory", "out of memory"]
+            }
         };
         words.iter().any(|words| error.to_string().contains(words))
     }
@@ -286,7 +288,7 @@ fn address_space_runs_out_for_a_message_which_is_kept() {
             return world.send(1, 0, &vec![0u8; HUGE_BYTES]).unwrap();
         }
         let shortage = Left::AddressBytes(8 * MIB).impose();
-        assert_eq!(world.recv_vec::<u8>(0, 0).unwrap_err().kind(), ErrorKind::Limit);
+        assert_eq!(world.recv_vec::<u8>(0, 0).unwrap_err().kind(), ErrorKind::OutOfMemory);
         drop(shortage);
         assert_eq!(world.recv_vec::<u8>(0, 0).unwrap().0.len(), HUGE_BYTES);
     });
@@ -311,18 +313,11 @@ fn address_space_for_the_eager_budget_holds_any_flood() {
     linked(ranks(2), |world| flood(world).unwrap());
 }
 
-/// Rust aborts where the heap cannot grow, which the other ranks see as any crash.
 #[test]
-fn address_space_below_the_eager_budget_ends_the_rank_and_its_peer_is_told() {
-    extern "C" fn die_as_expected(_: libc::c_int) {
-        crash()
-    }
-    linked(ranks(2).env("TAUTLINE_EAGER_BUDGET", "1GiB").expect_death(1), |world| {
-        if rank() == 1 {
-            // SAFETY: the handler makes only system calls.
-            unsafe { libc::signal(libc::SIGABRT, die_as_expected as *const () as usize) };
-        }
+fn address_space_below_the_eager_budget_ends_the_link_and_both_ranks_are_told() {
+    linked(ranks(2).env("TAUTLINE_EAGER_BUDGET", "1GiB"), |world| {
         let error = flood(world).and_then(|()| world.barrier()).unwrap_err();
-        assert_eq!((error.kind(), error.rank()), (ErrorKind::RankFailed, Some(1)));
+        let is_told = error.kind() == ErrorKind::RankFailed && error.rank() == Some(1);
+        assert!(if rank() == 0 { is_told } else { Left::AddressBytes(0).is_named_by(&error) });
     });
 }

@@ -54,8 +54,10 @@ where
     T: Pod + Add<Output = T> + Sub<Output = T> + Mul<Output = T>,
 {
     match op {
-        MPI_SUM => Some(Reduction::new(|[a, b]: [T; 2], [c, d]| [a + c, b + d])),
-        MPI_PROD => Some(Reduction::new(|[a, b]: [T; 2], [c, d]| [a * c - b * d, a * d + b * c])),
+        MPI_SUM => Some(Reduction::new(|[a, b]: [T; 2], [c, d]| [a + c, b + d]).in_bytes()),
+        MPI_PROD => {
+            Some(Reduction::new(|[a, b]: [T; 2], [c, d]| [a * c - b * d, a * d + b * c]).in_bytes())
+        }
         _ => None,
     }
 }
@@ -68,5 +70,5 @@ fn long_double(op: MPI_Op) -> Option<Reduction> {
         MPI_MAX => |a, b| if a > b { a } else { b },
         _ => return None,
     };
-    Some(Reduction::new(function))
+    Some(Reduction::new(function).in_bytes())
 }

@@ -27,7 +27,8 @@ pub(in crate::collective) fn broadcast(plan: &mut Plan, root: usize) -> Result<(
     Ok(())
 }
 
-fn tree_for_blocks(plan: &Plan, root: usize, block_bytes: usize) -> Tree {
+fn tree_for_blocks(plan: &mut Plan, root: usize, block_bytes: usize) -> Tree {
+    plan.common_bytes = block_bytes;
     let fan = if block_bytes > RELAYED_BYTES { plan.shape.size } else { WIDE_FAN };
     Tree::new(plan, root, fan)
 }

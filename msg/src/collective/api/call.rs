@@ -6,12 +6,13 @@ use super::{HeldInput, Input, Started};
 use crate::api::block_on;
 use crate::buffer::{BufferMut, Dst, Held, Seal, Src};
 use crate::collective::Collectives;
+use crate::collective::accord::{Kind, disagreement};
 use crate::collective::plan::{Area, Order, Piece, Plan, Shape, Step};
 use crate::collective::reduction::Reducer;
 use crate::collective::task::{Recipe, Repeatable, Task};
 use crate::courier::Begun;
 use crate::engine::Engine;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::{Comm, Reduce, Request};
 
 /// A part of a communicator that runs a collective by itself.
@@ -23,13 +24,14 @@ pub(crate) struct Subset {
     pub tag: u64,
 }
 
-/// No sequence number gets this high.
+/// No other collective's tag has this bit.
 const SUBSET_TAG: u64 = 1 << 63;
 
 /// A collective that is about to start.
 pub(super) struct Call<'c, 'e> {
     comm: &'c Comm<'e>,
-    operation: &'static str,
+    kind: Kind,
+    root: usize,
     reducer: Option<Reducer>,
     subset: Option<Subset>,
     blocking: bool,
@@ -52,8 +54,14 @@ impl Memory {
 
 impl<'c, 'e> Call<'c, 'e> {
     #[inline]
-    pub fn new(comm: &'c Comm<'e>, operation: &'static str) -> Self {
-        Self { comm, operation, reducer: None, subset: None, blocking: false, repeatable: None }
+    pub fn new(comm: &'c Comm<'e>, kind: Kind) -> Self {
+        let (root, reducer, subset, blocking, repeatable) = Default::default();
+        Self { comm, kind, root, reducer, subset, blocking, repeatable }
+    }
+
+    #[inline]
+    pub fn rooted(self, root: usize) -> Self {
+        Self { root, ..self }
     }
 
     #[inline]
@@ -91,7 +99,7 @@ impl<'c, 'e> Call<'c, 'e> {
         match self.begin(&mut engine, memory, build) {
             Ok(Begun::Ended(_)) => engine.after_call(),
             Ok(Begun::Open(id)) => drop(block_on(&mut engine, id, deadline)?),
-            Err(error) => return Err(error.during(self.operation)),
+            Err(error) => return Err(error.during(self.kind.name())),
         }
         Ok(())
     }
@@ -117,7 +125,7 @@ impl<'c, 'e> Call<'c, 'e> {
         memory: impl FnOnce(&mut B) -> Memory,
         build: impl FnOnce(&mut Plan) -> Result<()>,
     ) -> Started<'e, B> {
-        Request::start(self.comm.endpoint, self.operation, held, |engine, held| {
+        Request::start(self.comm.endpoint, self.kind.name(), held, |engine, held| {
             self.begin(engine, memory(held), build)
         })
     }
@@ -139,27 +147,38 @@ impl<'c, 'e> Call<'c, 'e> {
             output_bytes: memory.output.len(),
             item_bytes: memory.item_bytes,
         });
-        let mut task = engine.protocols.collectives.blank(self.comm.id);
+        let mut task = engine.protocols.collectives.blank(self.comm.id, self.comm.size())?;
         let planned = recipe.is_some() && task.recipe == recipe;
+        let mut failure = None;
         if !(planned && engine.core.contexts.sound(self.comm.id).is_some()) {
             task.recipe = None;
-            if let Err(error) = self.plan(engine, &mut task, &memory, build) {
-                engine.protocols.collectives.recycle(task);
-                return Err(error);
+            match self.plan(engine, &mut task, &memory, build) {
+                Ok(()) => task.recipe = recipe,
+                // The call is right, and so the others are in it already.
+                Err(error) if error.kind() == ErrorKind::OutOfMemory => failure = Some(error),
+                Err(error) => {
+                    engine.protocols.collectives.recycle(task);
+                    return Err(error);
+                }
             }
-            task.recipe = recipe;
         }
         task.bind(input, memory.output);
-        (task.operation, task.blocking) = (self.operation, self.blocking);
-        task.reducer = self.reducer.take();
+        (task.kind, task.blocking) = (self.kind, self.blocking);
         if let Some(subset) = self.subset.take() {
             confine(&mut task, subset);
         } else {
-            let record = &mut engine.core.contexts[self.comm.id].collectives;
-            task.tag = record.next_sequence;
-            record.next_sequence += 1;
+            let signature = self.kind.signature(self.root, self.reducer.as_ref());
+            let calls = &mut engine.core.contexts[self.comm.id].collectives.calls;
+            (task.sequence, task.digest, task.tag) = calls.add(signature, task.plan.common_bytes);
+            if calls.has_claims() && calls.refutes_kept() {
+                failure = failure.or_else(|| Some(disagreement()));
+            }
         }
-        Ok(Collectives::start(engine, task))
+        task.reducer = self.reducer.take();
+        Ok(match failure {
+            None => Collectives::start(engine, task),
+            Some(error) => Collectives::start_failed(engine, task, error),
+        })
     }
 
     #[inline(never)]
@@ -170,7 +189,13 @@ impl<'c, 'e> Call<'c, 'e> {
         memory: &Memory,
         build: impl FnOnce(&mut Plan) -> Result<()>,
     ) -> Result<()> {
-        task.plan.reset(self.shape(engine, memory)?);
+        let shape = self.shape(engine, memory)?;
+        task.plan.reset(shape);
+        task.plan.common_bytes = match self.kind {
+            Kind::Allgather | Kind::Alltoall => shape.output.len,
+            Kind::Gatherv | Kind::Scatterv | Kind::Allgatherv | Kind::Alltoallv => 0,
+            _ => shape.input.len,
+        };
         build(&mut task.plan)?;
         task.find_scratch()
     }

@@ -5,6 +5,7 @@ use bytemuck::Pod;
 use super::call::{Call, Memory};
 use super::{HeldInput, InPlace, Input, Started};
 use crate::buffer::{BufferMut, Dst, Seal};
+use crate::collective::accord::Kind;
 use crate::collective::{Blocks, algorithms};
 use crate::{Comm, Result};
 
@@ -24,24 +25,27 @@ impl<'e> Comm<'e> {
     /// Returns once every rank has called it.
     #[inline]
     pub fn barrier(&self) -> Result<()> {
-        Call::new(self, "barrier").repeatable().run::<u8>(InPlace, &mut [], algorithms::barrier)
+        Call::new(self, Kind::Barrier).repeatable().run::<u8>(InPlace, &mut [], algorithms::barrier)
     }
 
     /// Starts a [`Comm::barrier`].
     pub fn ibarrier(&self) -> Started<'e, ()> {
         let memory = |(): &mut ()| Memory::of::<u8>(None, Dst::of::<u8>(&mut []));
-        Call::new(self, "barrier").start_on((), memory, algorithms::barrier)
+        Call::new(self, Kind::Barrier).start_on((), memory, algorithms::barrier)
     }
 
     /// Copies the root's `data` to every other rank's.
     pub fn broadcast<T: Pod>(&self, root: usize, data: &mut [T]) -> Result<()> {
-        Call::new(self, "broadcast").run(InPlace, data, |plan| algorithms::broadcast(plan, root))
+        Call::new(self, Kind::Broadcast)
+            .rooted(root)
+            .run(InPlace, data, |plan| algorithms::broadcast(plan, root))
     }
 
     /// Starts a [`Comm::broadcast`].
     pub fn ibroadcast<B: BufferMut>(&self, root: usize, data: B) -> Started<'e, B> {
         let memory = |data: &mut B| Memory::of::<B::Item>(None, data.dst(Seal));
-        Call::new(self, "broadcast")
+        Call::new(self, Kind::Broadcast)
+            .rooted(root)
             .start_on(data, memory, |plan| algorithms::broadcast(plan, root))
     }
 
@@ -55,7 +59,9 @@ impl<'e> Comm<'e> {
         input: impl Input<T>,
         output: &mut [T],
     ) -> Result<()> {
-        Call::new(self, "gather").run(input, output, |plan| algorithms::gather(plan, root))
+        Call::new(self, Kind::Gather)
+            .rooted(root)
+            .run(input, output, |plan| algorithms::gather(plan, root))
     }
 
     /// Starts a [`Comm::gather`].
@@ -65,7 +71,9 @@ impl<'e> Comm<'e> {
         input: I,
         output: O,
     ) -> Started<'e, (I, O)> {
-        Call::new(self, "gather").start(input, output, |plan| algorithms::gather(plan, root))
+        Call::new(self, Kind::Gather)
+            .rooted(root)
+            .start(input, output, |plan| algorithms::gather(plan, root))
     }
 
     /// As [`Comm::gather`], into the root's `blocks`. The others' are ignored.
@@ -76,7 +84,8 @@ impl<'e> Comm<'e> {
         output: &mut [T],
         blocks: Blocks<'_>,
     ) -> Result<()> {
-        Call::new(self, "gatherv")
+        Call::new(self, Kind::Gatherv)
+            .rooted(root)
             .run(input, output, |plan| algorithms::gatherv(plan, root, blocks))
     }
 
@@ -88,7 +97,8 @@ impl<'e> Comm<'e> {
         output: O,
         blocks: Blocks<'_>,
     ) -> Started<'e, (I, O)> {
-        Call::new(self, "gatherv")
+        Call::new(self, Kind::Gatherv)
+            .rooted(root)
             .start(input, output, |plan| algorithms::gatherv(plan, root, blocks))
     }
 
@@ -101,7 +111,9 @@ impl<'e> Comm<'e> {
         input: impl Input<T>,
         output: &mut [T],
     ) -> Result<()> {
-        Call::new(self, "scatter").run(input, output, |plan| algorithms::scatter(plan, root))
+        Call::new(self, Kind::Scatter)
+            .rooted(root)
+            .run(input, output, |plan| algorithms::scatter(plan, root))
     }
 
     /// Starts a [`Comm::scatter`].
@@ -111,7 +123,9 @@ impl<'e> Comm<'e> {
         input: I,
         output: O,
     ) -> Started<'e, (I, O)> {
-        Call::new(self, "scatter").start(input, output, |plan| algorithms::scatter(plan, root))
+        Call::new(self, Kind::Scatter)
+            .rooted(root)
+            .start(input, output, |plan| algorithms::scatter(plan, root))
     }
 
     /// As [`Comm::scatter`], from the root's `blocks`. The others' are ignored.
@@ -122,7 +136,8 @@ impl<'e> Comm<'e> {
         blocks: Blocks<'_>,
         output: &mut [T],
     ) -> Result<()> {
-        Call::new(self, "scatterv")
+        Call::new(self, Kind::Scatterv)
+            .rooted(root)
             .run(input, output, |plan| algorithms::scatterv(plan, root, blocks))
     }
 
@@ -134,7 +149,8 @@ impl<'e> Comm<'e> {
         blocks: Blocks<'_>,
         output: O,
     ) -> Started<'e, (I, O)> {
-        Call::new(self, "scatterv")
+        Call::new(self, Kind::Scatterv)
+            .rooted(root)
             .start(input, output, |plan| algorithms::scatterv(plan, root, blocks))
     }
 
@@ -142,7 +158,7 @@ impl<'e> Comm<'e> {
     ///
     /// In place, this rank's block is already where it belongs.
     pub fn allgather<T: Pod>(&self, input: impl Input<T>, output: &mut [T]) -> Result<()> {
-        Call::new(self, "allgather").run(input, output, algorithms::allgather)
+        Call::new(self, Kind::Allgather).run(input, output, algorithms::allgather)
     }
 
     /// Starts an [`Comm::allgather`].
@@ -151,7 +167,7 @@ impl<'e> Comm<'e> {
         input: I,
         output: O,
     ) -> Started<'e, (I, O)> {
-        Call::new(self, "allgather").start(input, output, algorithms::allgather)
+        Call::new(self, Kind::Allgather).start(input, output, algorithms::allgather)
     }
 
     /// As [`Comm::allgather`], into `blocks`, whose counts are the same on all ranks.
@@ -161,7 +177,7 @@ impl<'e> Comm<'e> {
         output: &mut [T],
         blocks: Blocks<'_>,
     ) -> Result<()> {
-        Call::new(self, "allgatherv")
+        Call::new(self, Kind::Allgatherv)
             .run(input, output, |plan| algorithms::allgatherv(plan, blocks))
     }
 
@@ -172,13 +188,13 @@ impl<'e> Comm<'e> {
         output: O,
         blocks: Blocks<'_>,
     ) -> Started<'e, (I, O)> {
-        Call::new(self, "allgatherv")
+        Call::new(self, Kind::Allgatherv)
             .start(input, output, |plan| algorithms::allgatherv(plan, blocks))
     }
 
     /// Sends block `r` of `input` to rank `r`, and receives block `r` of `output` from it.
     pub fn alltoall<T: Pod>(&self, input: impl Input<T>, output: &mut [T]) -> Result<()> {
-        Call::new(self, "alltoall").run(input, output, algorithms::alltoall)
+        Call::new(self, Kind::Alltoall).run(input, output, algorithms::alltoall)
     }
 
     /// Starts an [`Comm::alltoall`].
@@ -187,7 +203,7 @@ impl<'e> Comm<'e> {
         input: I,
         output: O,
     ) -> Started<'e, (I, O)> {
-        Call::new(self, "alltoall").start(input, output, algorithms::alltoall)
+        Call::new(self, Kind::Alltoall).start(input, output, algorithms::alltoall)
     }
 
     /// As [`Comm::alltoall`], with blocks of any length. In place, `sent` is taken to be
@@ -199,7 +215,7 @@ impl<'e> Comm<'e> {
         output: &mut [T],
         received: Blocks<'_>,
     ) -> Result<()> {
-        Call::new(self, "alltoallv")
+        Call::new(self, Kind::Alltoallv)
             .run(input, output, |plan| algorithms::alltoallv(plan, sent, received))
     }
 
@@ -211,7 +227,7 @@ impl<'e> Comm<'e> {
         output: O,
         received: Blocks<'_>,
     ) -> Started<'e, (I, O)> {
-        Call::new(self, "alltoallv")
+        Call::new(self, Kind::Alltoallv)
             .start(input, output, |plan| algorithms::alltoallv(plan, sent, received))
     }
 }

@@ -5,6 +5,7 @@ use bytemuck::Pod;
 use super::call::Call;
 use super::{HeldInput, Input, Started, Subset};
 use crate::buffer::BufferMut;
+use crate::collective::accord::Kind;
 use crate::collective::algorithms;
 use crate::{Comm, Op, Reduce, Result};
 
@@ -38,7 +39,8 @@ impl<'e> Comm<'e> {
         output: &mut [T],
         op: impl Reduce<T>,
     ) -> Result<()> {
-        Call::new(self, "reduce")
+        Call::new(self, Kind::Reduce)
+            .rooted(root)
             .reducing(op)
             .run(input, output, |plan| algorithms::reduce(plan, root))
     }
@@ -51,7 +53,8 @@ impl<'e> Comm<'e> {
         output: O,
         op: impl Reduce<O::Item>,
     ) -> Started<'e, (I, O)> {
-        Call::new(self, "reduce")
+        Call::new(self, Kind::Reduce)
+            .rooted(root)
             .reducing(op)
             .start(input, output, |plan| algorithms::reduce(plan, root))
     }
@@ -64,7 +67,7 @@ impl<'e> Comm<'e> {
         output: &mut [T],
         op: impl Reduce<T>,
     ) -> Result<()> {
-        Call::new(self, "allreduce").reducing(op).repeatable().run(
+        Call::new(self, Kind::Allreduce).reducing(op).repeatable().run(
             input,
             output,
             algorithms::allreduce,
@@ -78,7 +81,7 @@ impl<'e> Comm<'e> {
         output: O,
         op: impl Reduce<O::Item>,
     ) -> Started<'e, (I, O)> {
-        Call::new(self, "allreduce").reducing(op).start(input, output, algorithms::allreduce)
+        Call::new(self, Kind::Allreduce).reducing(op).start(input, output, algorithms::allreduce)
     }
 
     /// Cuts the result into equal blocks, and leaves block `r` in rank `r`'s `output`.
@@ -90,7 +93,7 @@ impl<'e> Comm<'e> {
         output: &mut [T],
         op: impl Reduce<T>,
     ) -> Result<()> {
-        Call::new(self, "reduce-scatter").reducing(op).run(
+        Call::new(self, Kind::ReduceScatter).reducing(op).run(
             input,
             output,
             algorithms::reduce_scatter,
@@ -104,7 +107,7 @@ impl<'e> Comm<'e> {
         output: O,
         op: impl Reduce<O::Item>,
     ) -> Started<'e, (I, O)> {
-        Call::new(self, "reduce-scatter").reducing(op).start(
+        Call::new(self, Kind::ReduceScatter).reducing(op).start(
             input,
             output,
             algorithms::reduce_scatter,
@@ -119,7 +122,7 @@ impl<'e> Comm<'e> {
         output: &mut [T],
         op: impl Reduce<T>,
     ) -> Result<()> {
-        Call::new(self, "reduce-scatterv")
+        Call::new(self, Kind::ReduceScatterv)
             .reducing(op)
             .run(input, output, |plan| algorithms::reduce_scatterv(plan, counts))
     }
@@ -132,7 +135,7 @@ impl<'e> Comm<'e> {
         output: O,
         op: impl Reduce<O::Item>,
     ) -> Started<'e, (I, O)> {
-        Call::new(self, "reduce-scatterv")
+        Call::new(self, Kind::ReduceScatterv)
             .reducing(op)
             .start(input, output, |plan| algorithms::reduce_scatterv(plan, counts))
     }
@@ -144,7 +147,7 @@ impl<'e> Comm<'e> {
         output: &mut [T],
         op: impl Reduce<T>,
     ) -> Result<()> {
-        Call::new(self, "scan").reducing(op).run(input, output, algorithms::scan)
+        Call::new(self, Kind::Scan).reducing(op).run(input, output, algorithms::scan)
     }
 
     /// Starts a [`Comm::scan`].
@@ -154,7 +157,7 @@ impl<'e> Comm<'e> {
         output: O,
         op: impl Reduce<O::Item>,
     ) -> Started<'e, (I, O)> {
-        Call::new(self, "scan").reducing(op).start(input, output, algorithms::scan)
+        Call::new(self, Kind::Scan).reducing(op).start(input, output, algorithms::scan)
     }
 
     /// Leaves the result over all lower ranks in `output`. Rank 0's is left alone.
@@ -164,7 +167,7 @@ impl<'e> Comm<'e> {
         output: &mut [T],
         op: impl Reduce<T>,
     ) -> Result<()> {
-        Call::new(self, "exclusive scan").reducing(op).run(
+        Call::new(self, Kind::ExclusiveScan).reducing(op).run(
             input,
             output,
             algorithms::exclusive_scan,
@@ -178,7 +181,7 @@ impl<'e> Comm<'e> {
         output: O,
         op: impl Reduce<O::Item>,
     ) -> Started<'e, (I, O)> {
-        Call::new(self, "exclusive scan").reducing(op).start(
+        Call::new(self, Kind::ExclusiveScan).reducing(op).start(
             input,
             output,
             algorithms::exclusive_scan,
@@ -188,7 +191,7 @@ impl<'e> Comm<'e> {
     /// The highest of a number from every rank, or from those of `subset`.
     pub(crate) fn highest(&self, value: u64, subset: Option<Subset>) -> Result<u64> {
         let mut highest = [0];
-        let call = Call::new(self, "allreduce").reducing::<u64>(Op::Max).among(subset);
+        let call = Call::new(self, Kind::Allreduce).reducing::<u64>(Op::Max).among(subset);
         call.run(&[value], &mut highest, algorithms::allreduce).map(|()| highest[0])
     }
 }

@@ -97,7 +97,7 @@ impl<'e> Comm<'e> {
             let old = self.endpoint.engine().core.contexts.live(self.id)?.members.clone();
             let proposal = Proposal::new(self);
             let mut engine = self.endpoint.engine();
-            let ballot = Ballot { context: proposal.id, ..Ballot::default() };
+            let ballot = Ballot { context: proposal.offer, ..Ballot::default() };
             let id = self.enter(&mut engine, ballot, Purpose::Keep)?;
             let decision = await_decision(engine, id)?;
             let left = (0..).zip(old.iter()).filter(|(rank, _)| !decision.lost.contains_key(rank));

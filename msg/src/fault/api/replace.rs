@@ -8,7 +8,7 @@ use tautline_driver::Failure;
 use super::recover::await_decision;
 use crate::communicator::Proposal;
 use crate::engine::Engine;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, out_of_memory};
 use crate::fault::Faults;
 use crate::fault::agreement::{Ballot, Purpose};
 use crate::fault::repair::{IN_TIME, NOBODY_LEFT, REPAIRS};
@@ -104,7 +104,7 @@ impl Endpoint {
             vote = protocols.faults.repairs.vote(core, courier, &protocols.faults.notice);
             vote.1
         });
-        let ballot = Ballot { context: proposal.id, ..vote.0 };
+        let ballot = Ballot { context: proposal.offer, ..vote.0 };
         let Engine { core, protocols, .. } = &mut *engine;
         let crew = protocols.faults.repairs.crew.clone().expect("it has joined the crew");
         let among = (self.world_id(), REPAIRS, crew.clone());
@@ -157,6 +157,7 @@ impl Endpoint {
             let Faults { notice, redirects, .. } = &mut protocols.faults;
             let holders = seats.iter().map(|&seat| notice.roster.holder(seat).process);
             let members = Arc::new(Members::new(Vec::from_iter(holders)));
+            core.contexts.make_room(seats.len()).map_err(out_of_memory)?;
             let context = core.contexts.claim_name(name)?;
             let id = core.contexts.insert(context, members, &core.processes);
             core.contexts[id].redirect = Some(Box::new(Redirect::new(patience)));

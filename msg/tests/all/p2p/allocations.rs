@@ -6,8 +6,8 @@ use super::{Job, Rank};
 use crate::support::heap;
 
 const ROUNDS: usize = 500;
-/// A table may still grow once, when timing first takes it past its size.
-const STRAYS: usize = 8;
+/// A table may still grow once, when timing first takes it past its size, and checks the heap then.
+const STRAYS: usize = 16;
 
 fn assert_no_allocation(what: &str, mut round: impl FnMut()) {
     (0..ROUNDS / 5).for_each(|_| round());

@@ -240,3 +240,22 @@ fn a_message_may_be_longer_than_4_gib() {
         }
     });
 }
+
+#[test]
+fn a_blocking_call_that_only_its_own_rank_could_end_is_refused() {
+    crate::support::everywhere::in_sim(1, 1, |endpoint| {
+        let world = endpoint.world();
+        let errors = [
+            world.send(0, 0, &vec![0u8; 1 << 20]).unwrap_err(),
+            world.ssend(0, 0, &[0u8]).unwrap_err(),
+            world.recv(0, 0, &mut [0u8]).unwrap_err(),
+            world.recv_vec::<u8>(Any, Any).unwrap_err(),
+        ];
+        for error in errors {
+            assert!(error.to_string().contains("would wait for ever"), "{error}");
+        }
+        let receive = world.irecv(0, 0, vec![0u8; 1 << 20]).unwrap();
+        world.ssend(0, 0, &vec![1u8; 1 << 20]).unwrap();
+        assert!(receive.wait().unwrap().0 == vec![1u8; 1 << 20]);
+    });
+}

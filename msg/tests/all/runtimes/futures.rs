@@ -46,7 +46,7 @@ async fn race_receives(sender: Handle, receiver: Handle) {
                 () = yield_now() => interruptions += 1,
             }
             if fastrand::u8(..8) == 0 {
-                receive.cancel();
+                receive.start_cancel();
                 break receive.await;
             }
             if fastrand::bool() {

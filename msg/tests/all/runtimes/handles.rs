@@ -116,8 +116,8 @@ fn cancelling_hands_the_buffer_back_before_or_after_the_start() {
         if started {
             settle(&mut pump);
         }
-        operations.iter().for_each(Operation::cancel);
-        watch.cancel();
+        operations.iter().for_each(Operation::start_cancel);
+        watch.start_cancel();
         settle(&mut pump);
         for failed in operations.map(|operation| ended(operation).unwrap_err()) {
             assert_eq!((failed.error.kind(), failed.buffer), (ErrorKind::Cancelled, vec![1]));

@@ -1,18 +1,65 @@
-//! What the whole process has allocated, which means something only inside a rank's own process.
+//! The whole process's heap, which means something only inside a rank's own process.
 
-use std::alloc::System;
+use std::alloc::{GlobalAlloc, Layout};
+use std::sync::atomic::{AtomicIsize, Ordering};
 
-use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
+use stats_alloc::INSTRUMENTED_SYSTEM;
+
+/// The system's allocator, counted, which fails past a limit.
+struct Limited(AtomicIsize);
 
 #[global_allocator]
-static HEAP: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
+static HEAP: Limited = Limited(AtomicIsize::new(isize::MAX));
+
+impl Limited {
+    fn limit(&self, layout: Layout, allocate: impl FnOnce() -> *mut u8) -> *mut u8 {
+        // Relaxed, here and below: the thread that sets it is the one that allocates.
+        let limit = self.0.load(Ordering::Relaxed);
+        let fits = limit == isize::MAX || layout.size() as isize <= limit - live_bytes();
+        // A failing test must be able to say so.
+        if fits || std::thread::panicking() { allocate() } else { std::ptr::null_mut() }
+    }
+}
+
+// SAFETY: it hands all on to the system, or fails. A reallocation is a new block and a copy, which
+// is the worst that an allocator can do.
+unsafe impl GlobalAlloc for Limited {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's promise.
+        self.limit(layout, || unsafe { INSTRUMENTED_SYSTEM.alloc(layout) })
+    }
+
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's promise.
+        self.limit(layout, || unsafe { INSTRUMENTED_SYSTEM.alloc_zeroed(layout) })
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: the caller's promise.
+        unsafe { INSTRUMENTED_SYSTEM.dealloc(block, layout) }
+    }
+}
 
 pub fn live_bytes() -> isize {
-    let stats = HEAP.stats();
+    let stats = INSTRUMENTED_SYSTEM.stats();
     stats.bytes_allocated as isize - stats.bytes_deallocated as isize
 }
 
 pub fn allocations() -> usize {
-    let stats = HEAP.stats();
-    stats.allocations + stats.reallocations
+    INSTRUMENTED_SYSTEM.stats().allocations
+}
+
+/// Lasts until it is dropped.
+pub struct Shortage;
+
+/// Lets the heap grow by so much and no more.
+pub fn leave(bytes: usize) -> Shortage {
+    HEAP.0.store(live_bytes() + bytes as isize, Ordering::Relaxed);
+    Shortage
+}
+
+impl Drop for Shortage {
+    fn drop(&mut self) {
+        HEAP.0.store(isize::MAX, Ordering::Relaxed);
+    }
 }

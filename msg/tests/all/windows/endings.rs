@@ -70,7 +70,7 @@ fn one_ranks_failure_to_allocate_reaches_all(&Rank { world, .. }: &Rank<'_>) {
     let error = world.allocate_window::<u64>(len).unwrap_err();
     assert_eq!(
         error.kind(),
-        if world.rank() == 1 { ErrorKind::Limit } else { ErrorKind::Abandoned }
+        if world.rank() == 1 { ErrorKind::OutOfMemory } else { ErrorKind::Abandoned }
     );
     world.allocate_window::<u64>(1).unwrap().free().unwrap();
 }
