@@ -11,6 +11,8 @@ use slab::Slab;
 
 /// What new work and large tables leave free.
 const HEADROOM_BYTES: usize = 1 << 20;
+/// What unexpected messages leave free. Refusing one ends a link, so they go on past new work.
+const KEPT_BYTES: usize = 512 << 10;
 /// What the small needs of work under way leave free. Those can go on once new work is refused.
 const SLACK_BYTES: usize = 128 << 10;
 
@@ -26,6 +28,11 @@ pub fn check(bytes: usize) -> Result<(), Exhausted> {
 /// Checks that `bytes` can be allocated for new work.
 pub fn check_new(bytes: usize) -> Result<(), Exhausted> {
     probe(bytes, HEADROOM_BYTES)
+}
+
+/// Checks that `bytes` can be allocated for what a peer has sent unasked.
+pub fn check_arrival(bytes: usize) -> Result<(), Exhausted> {
+    probe(bytes, KEPT_BYTES)
 }
 
 /// Only the allocator knows. The block is never touched, so it costs no page.

@@ -8,7 +8,7 @@ pub use crate::os::{cpu, inherited, online_cpus, pmix, process, signals};
 
 /// Growing without running the heap dry.
 pub mod heap {
-    pub use crate::heap::{Exhausted, Table, check, check_new};
+    pub use crate::heap::{Exhausted, Table, check, check_arrival, check_new};
 }
 
 /// A bounded ring through which any number of threads hand values to one.

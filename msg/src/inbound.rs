@@ -39,7 +39,7 @@ pub(crate) fn accept(
     };
     if let Heard::Early = heard {
         core.contexts.early.make_room(1)?;
-        heap::check_new(payload.len())?;
+        heap::check_arrival(payload.len())?;
         core.contexts.early.push((from, head, payload.to_vec()));
     }
     Ok(())

@@ -77,7 +77,7 @@ fn a_job_that_cannot_start_says_why() {
     finish(&mut tautline("run -n 2 /no/such/program")).assert(127, "\"/no/such/program\"");
     finish(&mut tautline("run -n 2 /dev/null")).assert(126, "Permission denied");
     finish(&mut tautline("run -n 0 true")).assert(2, "--ranks");
-    finish(&mut tautline("run -n 4000000000 true")).assert(125, "a job has 1 to");
+    finish(&mut tautline("run -n 4000000000 true")).assert(2, "1..=1048576");
     finish(&mut shell("ulimit -n 64; $0 run -n 100 true")).assert(125, "ulimit -Hn");
 }
 

@@ -60,7 +60,7 @@ impl Pool {
     #[inline]
     pub fn copy(&mut self, payload: &[u8]) -> Result<Bytes, Exhausted> {
         if payload.len() > TINY_BYTES {
-            let mut bytes = self.take(Self::capacity_for(payload.len()))?;
+            let mut bytes = self.take(Self::capacity_for(payload.len()), heap::check_arrival)?;
             bytes.extend_from_slice(payload);
             return Ok(Bytes::Pooled(bytes));
         }
@@ -69,22 +69,28 @@ impl Pool {
         Ok(bytes)
     }
 
-    /// Makes sure that the next copy of this length takes no memory.
+    /// Makes sure that the next copy of this length, which is new work, takes no memory.
     pub fn make_room(&mut self, len: usize) -> Result<(), Exhausted> {
         match Self::capacity_for(len) {
             0 => Ok(()),
-            capacity => self.take(capacity).and_then(|bytes| self.put(bytes, capacity)),
+            capacity => {
+                self.take(capacity, heap::check_new).and_then(|bytes| self.put(bytes, capacity))
+            }
         }
     }
 
     #[inline(never)]
-    fn take(&mut self, capacity: usize) -> Result<Vec<u8>, Exhausted> {
+    fn take(
+        &mut self,
+        capacity: usize,
+        check: fn(usize) -> Result<(), Exhausted>,
+    ) -> Result<Vec<u8>, Exhausted> {
         if let Some(bytes) = self.idle.get_mut(capacity.ilog2() as usize).and_then(Vec::pop) {
             self.idle_bytes -= capacity;
             return Ok(bytes);
         }
         if capacity > self.checked_bytes {
-            heap::check_new(capacity.max(BYTES_PER_CHECK))?;
+            check(capacity.max(BYTES_PER_CHECK))?;
             self.checked_bytes = capacity.max(BYTES_PER_CHECK);
         }
         self.checked_bytes -= capacity;

@@ -141,6 +141,23 @@ fn a_flood_that_cannot_be_kept_ends_the_link_and_leaves_no_gap() {
 }
 
 #[test]
+fn some_unexpected_messages_are_still_kept_once_new_work_is_refused() {
+    Ranks::new(2).on_each_transport(|| {
+        let (endpoint, mut data) = (tautline::init().unwrap(), [7u8; 1000]);
+        let world = endpoint.world();
+        world.barrier().unwrap();
+        if rank() == 0 {
+            world.recv::<u8>(1, 0, &mut []).unwrap();
+            return (0..100).for_each(|tag| world.send(1, tag, &data).unwrap());
+        }
+        let _shortage = heap::leave(1000 << 10);
+        assert_eq!(world.send(1, 0, &data).unwrap_err().kind(), ErrorKind::OutOfMemory);
+        world.send::<u8>(0, 0, &[]).unwrap();
+        (0..100).rev().for_each(|tag| _ = world.recv(0, tag, &mut data).unwrap());
+    });
+}
+
+#[test]
 fn messages_to_oneself_are_refused_and_the_rest_can_be_received() {
     starved(Ranks::new(2).env("TAUTLINE_EAGER_BUDGET", "1GiB"), |world, starve| {
         if rank() == 1 {

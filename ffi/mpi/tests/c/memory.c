@@ -88,6 +88,10 @@ static void no_byte_is_left(void) {
     }
     MPI_Request *made = zeros_and_a_limit();
     void **hoard = NULL, **block;
+    /* The first receive makes the tables, and would be refused. */
+    OK(MPI_Irecv(NULL, 0, MPI_INT, 0, 0, world, made));
+    OK(MPI_Send(NULL, 0, MPI_INT, 0, 0, world));
+    OK(MPI_Wait(made, NO_STATUS));
     for (size_t bytes = 1 << 20; bytes >= sizeof hoard; bytes -= bytes > 1024 ? bytes / 2 : 8)
         while ((block = malloc(bytes))) *block = hoard, hoard = block;
     FAILS(MPI_ERR_RANK, MPI_Send(&word, 1, MPI_INT, 2, 0, world));
