@@ -203,6 +203,17 @@ impl Endpoint {
         self.links.wiring.peers.remove(peer);
     }
 
+    /// Makes no link with a peer that has been removed, until [`Endpoint::lift_bars`].
+    #[doc(hidden)]
+    pub fn bar(&mut self, address: &Address) {
+        self.links.wiring.peers.barred.insert(address.id);
+    }
+
+    #[doc(hidden)]
+    pub fn lift_bars(&mut self) {
+        self.links.wiring.peers.barred = Default::default();
+    }
+
     /// Posts a message made of `parts`, which are free again when this returns.
     ///
     /// With a `token`, [`Posted::InFlight`] is followed by a completion once the message is on the

@@ -35,6 +35,10 @@ impl Links {
     #[cold]
     fn dial(&mut self, peer: Peer, operation: Operation) -> Result<()> {
         let refuse = |kind| Err(Error::on(peer, operation, kind));
+        let peers = &self.wiring.peers;
+        if peers.get(peer).is_some_and(|entry| peers.barred.contains(&entry.address.id)) {
+            self.end(peer, Ending::Cut, Failure::new(Cause::Evicted, "it has been fenced off"));
+        }
         let Some(entry) = self.wiring.peers.get_mut(peer) else {
             return refuse(ErrorKind::Invalid("this peer has been removed".into()));
         };

@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 use std::num::NonZeroU32;
 
 use hashbrown::HashTable;
-use rustc_hash::FxBuildHasher;
+use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use crate::address::{Address, EndpointId};
 use crate::backend::Route;
@@ -65,6 +65,8 @@ pub(crate) struct Peers {
     free: Vec<u32>,
     /// Indexes alone, hashed by their entry's id: a map would hold every id a second time.
     by_id: HashTable<u32>,
+    /// Those that get no link, whether or not they have an entry.
+    pub barred: FxHashSet<EndpointId>,
 }
 
 fn hash(id: &EndpointId) -> u64 {

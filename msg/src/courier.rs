@@ -8,7 +8,7 @@ use tautline_driver::{
 
 use crate::Status;
 use crate::buffer::{Segments, Src};
-use crate::error::{Error, OUT_OF_MEMORY};
+use crate::error::Error;
 use crate::mirror::{self, Mirror};
 use crate::p2p::receive::{self, Phase as Receiving};
 use crate::p2p::send::{self, Offered, Phase as Sending};
@@ -95,6 +95,7 @@ impl Courier {
         data.check_whole()?;
         core.requests.make_room(&owner)?;
         if to_rank == core.contexts[comm].rank {
+            self.mirror.make_room(data.len())?;
             receive::make_room_for_own(core, comm, channel, data.len())?;
         }
         let context = &core.contexts[comm];
@@ -168,19 +169,12 @@ impl Courier {
     /// Ends a link, and drops what else has come on it.
     #[cold]
     pub fn cut(&mut self, peer: Peer, why: Rejection) {
-        match why {
-            Rejection::Violation(violation) => {
-                tracing::warn!(%peer, violation, "a peer has broken the protocol");
-                self.driver.fence(peer, Failure::new(Cause::Protocol, violation));
-            }
-            Rejection::Exhausted => {
-                tracing::warn!(%peer, "a link is cut for lack of memory");
-                // The first cause is the one reported. The second lets no later message pass for
-                // one that was lost.
-                for cause in [Cause::LocalFault, Cause::Evicted] {
-                    self.driver.fence(peer, Failure::new(cause, OUT_OF_MEMORY));
-                }
-            }
+        let failure = why.failure();
+        tracing::warn!(%peer, %failure, "a link is cut");
+        // The first cause is the one reported. The second lets no later message pass for one that
+        // was lost.
+        for failure in [failure.clone(), Failure::new(Cause::Evicted, failure.detail())] {
+            self.driver.fence(peer, failure);
         }
     }
 

@@ -20,7 +20,7 @@ use crate::protocol::{Family, News, Protocols};
 use crate::queues::Queues;
 use crate::state::{Core, Owner, ProcessId, Request, RequestId, State};
 use crate::wire::{Head, Rejection};
-use crate::{Status, p2p, pairing};
+use crate::{Status, fault, p2p, pairing};
 
 /// The most events that a call which must not block takes in.
 const EVENTS_PER_POLL: usize = 1024;
@@ -140,7 +140,7 @@ impl Engine {
                         Pass::First,
                     )
                 {
-                    self.courier.cut(peer, why);
+                    self.reject(from, why);
                 }
             }
             Some(Event::Completed(completion)) => self.on_completion(completion),
@@ -156,7 +156,12 @@ impl Engine {
             }
             Some(Event::Failed(peer, failure)) => {
                 if let Some(process) = self.core.processes.of_peer(peer) {
-                    self.core.end_process(process, self.protocols.faults.explain(process, failure));
+                    let doom = self.core.processes.link(process).and_then(|link| link.doom);
+                    let failure = match doom.filter(|_| fault::is_orderly(failure.cause())) {
+                        Some(why) => why.failure(),
+                        None => self.protocols.faults.explain(process, failure),
+                    };
+                    self.core.end_process(process, failure);
                     // Before the driver is called again, or it would refuse a guest that returns.
                     pairing::disconnect(&mut self.core, &mut self.courier, process);
                 }
@@ -225,11 +230,22 @@ impl Engine {
                     inbound::accept(&mut self.core, &mut self.protocols, frame, Pass::Again)
             {
                 cut.push(from);
-                if let Some(peer) = self.core.processes[from].peer {
-                    self.courier.cut(peer, why);
-                }
+                self.reject(from, why);
             }
         }
+    }
+
+    /// Drops a process's frame and all later ones. That is a failure even if the process has left
+    /// in good order, or receives would wait for what was lost.
+    #[cold]
+    fn reject(&mut self, from: ProcessId, why: Rejection) {
+        if let Some((_, link)) = self.core.processes.neighbour(from) {
+            link.doom.get_or_insert(why);
+        }
+        if let Some(peer) = self.core.processes[from].peer {
+            self.courier.cut(peer, why);
+        }
+        fault::revise(&mut self.core, from, Some(why.failure()));
     }
 
     fn run_protocols(&mut self) {

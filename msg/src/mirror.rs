@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use tautline_driver::internal::heap::{Exhausted, Table};
 use tautline_driver::{Header, Posted};
 
 use crate::wire::Head;
@@ -9,14 +10,29 @@ use crate::wire::Head;
 pub(crate) const MAX_PAYLOAD_BYTES: usize = 32 << 10;
 /// Frames are drained before any call returns, so this bounds only what a long message holds.
 const MAX_FRAMES: usize = 4;
+/// Buffers up to this size are small needs, which are not checked for.
+const SMALL_BYTES: usize = 4 << 10;
 
 #[derive(Default)]
 pub(crate) struct Mirror {
     frames: VecDeque<(Head, Vec<u8>)>,
     spare: Vec<Vec<u8>>,
+    /// Whether it has all the buffers that it can need, at their full size.
+    is_grown: bool,
 }
 
 impl Mirror {
+    /// Makes sure that a message of this length takes no large allocation.
+    pub fn make_room(&mut self, len: usize) -> Result<(), Exhausted> {
+        if len > SMALL_BYTES && !self.is_grown {
+            // One more for the frame that is being read.
+            self.spare.resize_with(MAX_FRAMES + 1, Vec::new);
+            self.spare.iter_mut().try_for_each(|buffer| buffer.make_room(MAX_PAYLOAD_BYTES))?;
+            self.is_grown = true;
+        }
+        Ok(())
+    }
+
     pub fn send(&mut self, header: Header, parts: &[&[u8]]) -> Posted {
         if self.frames.len() == MAX_FRAMES {
             return Posted::NoCredit;
@@ -37,7 +53,9 @@ impl Mirror {
     }
 
     pub fn recycle(&mut self, mut payload: Vec<u8>) {
-        payload.clear();
-        self.spare.push(payload);
+        if !self.is_grown || payload.capacity() >= MAX_PAYLOAD_BYTES {
+            payload.clear();
+            self.spare.push(payload);
+        }
     }
 }

@@ -13,9 +13,11 @@
 //! | `Budget` | bytes | | |
 
 use bytemuck::{Pod, Zeroable};
-use tautline_driver::Header;
 use tautline_driver::internal::assert_layout;
 use tautline_driver::internal::heap::Exhausted;
+use tautline_driver::{Cause, Failure, Header};
+
+use crate::error::OUT_OF_MEMORY;
 
 const _: () = assert!(cfg!(target_endian = "little"), "frames are cast, not converted");
 
@@ -50,6 +52,15 @@ pub(crate) enum Rejection {
     Violation(Violation),
     /// There is no memory to keep what has come, or what must go.
     Exhausted,
+}
+
+impl Rejection {
+    pub fn failure(self) -> Failure {
+        match self {
+            Self::Violation(violation) => Failure::new(Cause::Protocol, violation),
+            Self::Exhausted => Failure::new(Cause::LocalFault, OUT_OF_MEMORY),
+        }
+    }
 }
 
 impl From<Violation> for Rejection {

@@ -123,8 +123,8 @@ impl Switchboard {
             return None;
         }
         let known = wiring.peers.find(&offer.from.id);
-        if let Some(objection) = known.and_then(|peer| self.objection(peer, &offer.from.id, wiring))
-        {
+        let bar = wiring.peers.barred.contains(&offer.from.id).then_some(Message::Fenced);
+        if let Some(objection) = bar.or_else(|| self.objection(known?, &offer.from.id, wiring)) {
             line.end_with(&objection);
             return None;
         }

@@ -60,6 +60,10 @@ impl Links {
             wire::close(world, id, Cause::Vanished);
             return None;
         }
+        if wiring.peers.barred.contains(&world.nodes[connector].address.id) {
+            wire::close(world, id, Cause::Unreachable);
+            return None;
+        }
         let peer = wiring.peers.add(&world.nodes[connector].address);
         let dial = self.own.get(&peer).copied();
         let dialing = dial.is_some_and(|dial| world.queue_pairs[dial].is_alive());

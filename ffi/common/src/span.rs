@@ -21,7 +21,8 @@ impl Span {
     ///
     /// # Safety
     /// They must stay valid while the span, or anything that is made from it, is in use. They must
-    /// be writable if that writes them, and nothing else may touch them meanwhile.
+    /// be writable if that writes them, and nothing else may touch them meanwhile. If it is only
+    /// used through [`Span::part`], or as a [`Foreign`] with blocks, that is asked of those alone.
     #[inline]
     pub unsafe fn new(start: *mut u8, len: usize) -> Self {
         Self { start, len }

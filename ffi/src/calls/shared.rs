@@ -63,13 +63,24 @@ impl Estate {
         let (kept, result) = tautline_endpoint::lend(endpoint, kept, |lent| {
             pointer::lend(lent, &mut error, callback)
         });
-        let mirrored = lock(&self.comms).mirror(&kept.comms);
+        // What the callback has done stands. Without the memory, `find` copies later.
+        let _ = lock(&self.comms).mirror(&kept.comms);
         *lock(&self.kept) = Some(kept);
         match result {
             TAUTLINE_PENDING => None,
-            TAUTLINE_OK => Some(mirrored),
+            TAUTLINE_OK => Some(Ok(())),
             _ => Some(Err(Error::Relayed(Box::new(tautline_error { result, ..error })))),
         }
+    }
+
+    fn find(&self, comm: tautline_comm) -> Result<tautline::CommId> {
+        let mut copy = lock(&self.comms);
+        if copy.get(comm).is_err()
+            && let Some(kept) = &*lock(&self.kept)
+        {
+            copy.mirror(&kept.comms)?;
+        }
+        Ok(copy.get(comm)?.0)
     }
 }
 
@@ -106,7 +117,7 @@ fn submit(
     boundary(error, || {
         operation.set("operation", || {
             let shared = shared.get("shared")?;
-            let id = lock(&shared.estate.comms).get(comm)?.0;
+            let id = shared.estate.find(comm)?;
             // An operation that has begun must get its handle, so the handle comes first.
             let awaited = Arc::<Awaited>::default();
             let operation = lock(&shared.operations).insert(|| Ok(awaited.clone()))?;

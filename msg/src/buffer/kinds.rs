@@ -185,6 +185,8 @@ impl Foreign {
     /// Until the operation given this has ended, even if its request is dropped or leaked, the
     /// bytes must stay valid and unchanged and, if the operation writes them, writable and unread.
     /// Closing the endpoint ends it only if that does not time out.
+    ///
+    /// Where a collective is given [`Blocks`](crate::Blocks), that is asked of the blocks alone.
     #[inline]
     pub unsafe fn new(start: *mut u8, len: usize) -> Self {
         Self(Dst::from_parts(if len == 0 { std::ptr::dangling_mut() } else { start }, len))

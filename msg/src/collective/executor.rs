@@ -20,7 +20,7 @@ use crate::courier::{Begun, Courier};
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Result, out_of_memory};
 use crate::protocol::{Family, Heard, News, Protocol, Protocols};
-use crate::state::{CommId, Core, Lookup, Note, Owner, ProcessId, State};
+use crate::state::{CommId, Context, Core, Lookup, Note, Owner, ProcessId, State};
 use crate::wire::{Head, Violation, split};
 use crate::{Cause, Status};
 
@@ -307,6 +307,18 @@ impl Record {
     }
 }
 
+/// Gives up a collective that cannot begin here, although the other ranks may be in it.
+#[cold]
+pub(crate) fn forgo(engine: &mut Engine, comm: CommId) {
+    if let Ok(context) = engine.core.contexts.live(comm)
+        && context.check_fixed_members().is_ok()
+    {
+        let sequence = context.collectives.next_sequence();
+        fail_from(&mut engine.core, comm, sequence, false);
+        engine.after_call();
+    }
+}
+
 /// Fails a communicator's collectives from this one on, at every rank.
 #[cold]
 fn fail_from(core: &mut Core, comm: CommId, sequence: u64, is_mismatch: bool) {
@@ -325,10 +337,13 @@ fn fail_from(core: &mut Core, comm: CommId, sequence: u64, is_mismatch: bool) {
 /// Why a task cannot be sure to end well, by what all members know or soon will.
 #[inline]
 fn trouble(core: &Core, task: &Task) -> Option<Error> {
-    let context = &core.contexts[task.comm];
-    let sound =
-        !context.revoked && context.failed.is_empty() && context.collectives.given_up.is_none();
-    if sound { None } else { explain_trouble(core, task) }
+    if is_sound(&core.contexts[task.comm]) { None } else { explain_trouble(core, task) }
+}
+
+/// Once it is not, ranks have good reason to make different calls.
+#[inline(always)]
+pub(super) fn is_sound(context: &Context) -> bool {
+    !context.revoked && context.failed.is_empty() && context.collectives.given_up.is_none()
 }
 
 #[cold]

@@ -91,7 +91,7 @@ impl Fate {
 }
 
 /// Whether a process that ended like this may have left in good order.
-pub(super) fn is_orderly(cause: Cause) -> bool {
+pub(crate) fn is_orderly(cause: Cause) -> bool {
     matches!(cause, Cause::Departed | Cause::Vanished)
 }
 

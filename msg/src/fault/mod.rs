@@ -25,6 +25,7 @@ use std::time::Instant;
 use agreement::{Agreements, Ballot};
 pub use api::{PendingSend, SendState};
 pub use events::FailureEvent;
+pub(crate) use frames::is_orderly;
 use frames::{Fate, FaultKind};
 use letters::Letters;
 use notice::Notice;
@@ -32,6 +33,7 @@ use redirect::Redirects;
 use repair::{REPAIRS, Repairs};
 use revoke::Revokes;
 use tautline_driver::Failure;
+pub(crate) use verdict::revise;
 
 use crate::courier::Courier;
 use crate::protocol::{Heard, News, Protocol};

@@ -320,7 +320,8 @@ impl Notice {
         process: ProcessId,
         cause: Cause,
     ) {
-        verdict::revise(core, process, cause);
+        let truth = || Failure::new(cause, "it is gone, and did not leave in good order");
+        verdict::revise(core, process, (!is_orderly(cause)).then(truth));
         if self.roster.record(process).is_some() {
             self.report(core, courier, process);
         }

@@ -3,8 +3,8 @@
 use super::hub::Hub;
 use super::operation::{Completer, Intent, Nature};
 use crate::buffer::{Held, Seal, keepsake};
-use crate::error::{Delivery, Error, Failed, Result};
-use crate::{Comm, CommId, CompletionQueue, Endpoint, Outcome, Request, Status};
+use crate::error::{Delivery, Error, ErrorKind, Failed, Result};
+use crate::{Comm, CommId, CompletionQueue, Endpoint, Outcome, Request, Status, collective};
 
 /// What jobs work on. Nothing here keeps the engine borrowed while a task is woken.
 pub(super) struct Site<'a> {
@@ -82,19 +82,24 @@ where
 {
     fn run(self: Box<Self>, site: &Site<'_>, queue: &mut Parcels) -> Option<Box<dyn Job>> {
         let Self { comm, nature, buffer, begin, completer } = *self;
-        let comm = match (nature, completer.intent()) {
+        let view = match (nature, completer.intent()) {
             (Nature::Send, Intent::Cancel) => Err(Error::cancelled().during("send")),
             (Nature::Receive, Intent::Cancel | Intent::Dropped) => {
                 Err(Error::cancelled().during("receive"))
             }
             _ => queue.try_reserve(site.endpoint, 1).and_then(|()| site.endpoint.comm(comm)),
         };
-        let started = match comm {
-            Ok(comm) => begin(comm, buffer),
+        let started = match view {
+            Ok(view) => begin(view, buffer),
             Err(error) => Err(Failed { error, buffer }),
         };
         match started {
             Err(Failed { error, buffer }) => {
+                // If it is a collective, the next may be on its way, and would take its place.
+                let lacks_room = matches!(error.kind(), ErrorKind::Retry | ErrorKind::OutOfMemory);
+                if nature == Nature::Request && lacks_room {
+                    collective::forgo(&mut site.endpoint.engine(), comm);
+                }
                 site.end_request(completer, buffer, unstarted(nature, error));
             }
             Ok(request) if request.is_done() => match request.wait() {

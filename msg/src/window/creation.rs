@@ -14,7 +14,7 @@ use super::teardown;
 use crate::buffer::Dst;
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Result, out_of_memory};
-use crate::{Comm, Op};
+use crate::{Comm, Op, collective};
 
 /// What a rank brings to a window.
 #[derive(Clone, Copy)]
@@ -124,7 +124,10 @@ fn negotiate(comm: &Comm<'_>, id: WindowId, memory: Contribution, in_use: &mut b
 }
 
 fn introduce(comm: &Comm<'_>, own: Introduction) -> Result<Vec<Introduction>> {
-    let mut all = bytemuck::try_zeroed_vec(comm.size()).map_err(|()| out_of_memory(Exhausted))?;
+    let Ok(mut all) = bytemuck::try_zeroed_vec(comm.size()) else {
+        collective::forgo(&mut comm.endpoint.engine(), comm.id);
+        return Err(out_of_memory(Exhausted));
+    };
     comm.allgather(&[own], &mut all).map(|()| all)
 }
 

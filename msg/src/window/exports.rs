@@ -27,6 +27,10 @@ impl Exports {
         self.by_blob.remove(self.by_number.remove(number).to_bytes().as_ref());
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.by_number.is_empty()
+    }
+
     /// The memory behind a key, until its revocation has ended.
     pub fn find(&self, key: &Key) -> Option<&Span> {
         self.by_blob.get(key.to_bytes().as_ref())

@@ -71,7 +71,12 @@ impl Windows {
                         self.table.stir(slot);
                     }
                     Client::Transfer(task) => self.transfers.on_moved(core, courier, task, outcome),
-                    Client::Export(number) => self.exports.remove(number),
+                    Client::Export(number) => {
+                        self.exports.remove(number);
+                        if self.exports.is_empty() {
+                            courier.driver.lift_bars();
+                        }
+                    }
                 }
             }
             let Some(slot) = self.table.next_stirred() else { return };
@@ -153,6 +158,12 @@ impl Protocol for Windows {
                     self.carrier.withdraw(&Error::revoked(), |client| {
                         matches!(client, Client::Transfer(task) if transfers.comm(task) == comm)
                     });
+                }
+            }
+            // It may hold a key, and with a new link could use that before it says who it is.
+            News::Dismissed(process) if !self.exports.is_empty() => {
+                if let Some(address) = core.processes.last_addresses.get(&process) {
+                    courier.driver.bar(address);
                 }
             }
             News::Closing => self.table.visit(None, teardown::on_closing),

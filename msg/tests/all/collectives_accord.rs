@@ -118,3 +118,23 @@ fn a_rank_that_is_late_for_every_collective_is_not_taken_to_disagree() {
         run.unwrap_or_else(|halt| panic!("{halt}"));
     }
 }
+
+#[test]
+fn a_different_call_after_a_death_fails_for_the_death() {
+    let (network, settings) = simulated(0);
+    let ranks = sim::job(&network, 3, &settings).unwrap();
+    network.inject(sim::When::After(Duration::from_secs(3)), sim::Fault::Kill(2));
+    let run = network.run_each(ranks, |rank, endpoint| {
+        let world = endpoint.world();
+        // Rank 1 has stalled, and shown its call to rank 0, by the time of the death.
+        let first = match rank {
+            0 => world.recv::<u8>(2, 0, &mut []).map(drop),
+            1 => world.broadcast(0, &mut [0u8]),
+            _ => return drop(world.recv::<u8>(0, 0, &mut [])),
+        };
+        for error in [first.unwrap_err(), world.barrier().unwrap_err()] {
+            assert_eq!(error.kind(), ErrorKind::RankFailed, "{error}");
+        }
+    });
+    run.unwrap_or_else(|halt| panic!("{halt}"));
+}

@@ -1,8 +1,11 @@
 //! The heap of rank 1 cannot grow. Whatever would pile up there is refused, all that is under way
 //! can still end, and the process does not abort.
 
+use std::process;
 use std::sync::Arc;
 
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use tautline::{Access, Any, Cause, Comm, CompletionQueue, Error, ErrorKind, Failed, Gather};
 use tautline::{InPlace, Key, Op, Request, Result};
 
@@ -154,6 +157,57 @@ fn some_unexpected_messages_are_still_kept_once_new_work_is_refused() {
         assert_eq!(world.send(1, 0, &data).unwrap_err().kind(), ErrorKind::OutOfMemory);
         world.send::<u8>(0, 0, &[]).unwrap();
         (0..100).rev().for_each(|tag| _ = world.recv(0, tag, &mut data).unwrap());
+    });
+}
+
+#[test]
+fn a_message_that_cannot_be_kept_is_a_failure_even_if_its_sender_has_left_in_good_order() {
+    Ranks::new(2).env("TAUTLINE_TRANSPORT", "shm").run(|| {
+        let endpoint = tautline::init().unwrap();
+        let (world, mut other) = (endpoint.world(), [0]);
+        world.sendrecv((1 - world.rank(), 0, &[process::id()]), (Any, 0, &mut other)).unwrap();
+        let other = pidfd_open(Pid::from_raw(other[0] as i32).unwrap(), PidfdFlags::empty());
+        if rank() == 0 {
+            world.recv::<u8>(1, 0, &mut []).unwrap();
+            (0..4000).for_each(|_| world.send::<u8>(1, 0, &[]).unwrap());
+            (0..20).for_each(|_| world.send(1, 0, &[0u8; 1000]).unwrap());
+            return endpoint.close().unwrap();
+        }
+        world.send::<u8>(0, 0, &[]).unwrap();
+        poll(&mut [PollFd::new(&other.unwrap(), PollFlags::IN)], None).unwrap();
+        // Enough calls for the driver to see the departure, and too few to reach the long ones.
+        (0..1500).for_each(|_| _ = world.recv::<u8>(0, 0, &mut []).unwrap());
+        let _shortage = heap::leave(500 << 10);
+        let error = world.recv::<u8>(0, 1, &mut []).unwrap_err();
+        assert_eq!((error.kind(), error.cause()), (ErrorKind::Local, Some(Cause::LocalFault)));
+    });
+}
+
+#[test]
+fn a_collective_that_cannot_begin_fails_at_every_rank() {
+    Ranks::new(2).on_each_transport(|| {
+        let endpoint = tautline::init().unwrap();
+        let world = endpoint.world();
+        // Its answer makes the queue for notes, without which the link would end.
+        match rank() {
+            0 => world.ssend::<u8>(1, 0, &[]).unwrap(),
+            _ => _ = world.recv::<u8>(0, 0, &mut []).unwrap(),
+        }
+        let shortage = (rank() == 1).then(|| heap::leave(100 << 10));
+        if rank() == 0 {
+            // Not before, or rank 1 would have to keep its part.
+            world.recv::<u8>(1, 0, &mut []).unwrap();
+        }
+        let error = world.duplicate().unwrap_err();
+        drop(shortage);
+        let kind = if rank() == 1 { ErrorKind::OutOfMemory } else { ErrorKind::Abandoned };
+        assert_eq!(
+            (error.kind(), world.barrier().unwrap_err().kind()),
+            (kind, ErrorKind::Abandoned)
+        );
+        if rank() == 1 {
+            world.send::<u8>(0, 0, &[]).unwrap();
+        }
     });
 }
 

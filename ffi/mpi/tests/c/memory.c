@@ -90,11 +90,12 @@ static void no_byte_is_left(void) {
     void **hoard = NULL, **block;
     /* The first receive makes the tables, and would be refused. */
     OK(MPI_Irecv(NULL, 0, MPI_INT, 0, 0, world, made));
-    OK(MPI_Send(NULL, 0, MPI_INT, 0, 0, world));
+    OK(MPI_Ssend(NULL, 0, MPI_INT, 0, 0, world));
     OK(MPI_Wait(made, NO_STATUS));
     for (size_t bytes = 1 << 20; bytes >= sizeof hoard; bytes -= bytes > 1024 ? bytes / 2 : 8)
         while ((block = malloc(bytes))) *block = hoard, hoard = block;
     FAILS(MPI_ERR_RANK, MPI_Send(&word, 1, MPI_INT, 2, 0, world));
+    FAILS(MPI_ERR_NO_MEM, MPI_Sendrecv(made, LARGE, MPI_BYTE, 0, 0, made + LARGE, LARGE, MPI_BYTE, 0, 0, world, NO_STATUS));
     OK(MPI_Send(&word, 1, MPI_INT, 1, 0, world));
     FAILS(MPIX_ERR_PROC_FAILED, MPI_Recv(&word, 1, MPI_INT, 1, 0, world, NO_STATUS));
     while ((result = MPI_Irecv(NULL, 0, MPI_INT, 0, 0, world, made)) == MPI_SUCCESS) made++;

@@ -5,8 +5,8 @@ use bytemuck::Pod;
 use super::{HeldInput, Input, Started};
 use crate::api::block_on;
 use crate::buffer::{BufferMut, Dst, Held, Seal, Src};
-use crate::collective::Collectives;
 use crate::collective::accord::{Kind, disagreement};
+use crate::collective::executor::{Collectives, forgo, is_sound};
 use crate::collective::plan::{Area, Order, Piece, Plan, Shape, Step};
 use crate::collective::reduction::Reducer;
 use crate::collective::task::{Recipe, Repeatable, Task};
@@ -99,7 +99,12 @@ impl<'c, 'e> Call<'c, 'e> {
         match self.begin(&mut engine, memory, build) {
             Ok(Begun::Ended(_)) => engine.after_call(),
             Ok(Begun::Open(id)) => drop(block_on(&mut engine, id, deadline)?),
-            Err(error) => return Err(error.during(self.kind.name())),
+            Err(error) => {
+                if error.kind() == ErrorKind::OutOfMemory {
+                    forgo(&mut engine, self.comm.id);
+                }
+                return Err(error.during(self.kind.name()));
+            }
         }
         Ok(())
     }
@@ -168,9 +173,10 @@ impl<'c, 'e> Call<'c, 'e> {
             confine(&mut task, subset);
         } else {
             let signature = self.kind.signature(self.root, self.reducer.as_ref());
-            let calls = &mut engine.core.contexts[self.comm.id].collectives.calls;
+            let context = &mut engine.core.contexts[self.comm.id];
+            let calls = &mut context.collectives.calls;
             (task.sequence, task.digest, task.tag) = calls.add(signature, task.plan.common_bytes);
-            if calls.has_claims() && calls.refutes_kept() {
+            if calls.has_claims() && calls.refutes_kept() && is_sound(context) {
                 failure = failure.or_else(|| Some(disagreement()));
             }
         }

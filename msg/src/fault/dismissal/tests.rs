@@ -9,7 +9,7 @@ use crate::fault::agreement::Ballot;
 use crate::fault::frames::FaultKind;
 use crate::sim::Network;
 use crate::state::Note;
-use crate::{Address, Cause, Endpoint, Reach, Secret, Settings, Transport, Unjoined};
+use crate::{Access, Address, Cause, Endpoint, Reach, Secret, Settings, Transport, Unjoined};
 
 const MOMENT: Duration = Duration::from_millis(5);
 const PATIENCE: Duration = Duration::from_secs(100);
@@ -90,21 +90,63 @@ fn come_back(
     run([Box::new(survive), Box::new(wake)]);
 }
 
-#[test]
-fn a_forgotten_incarnation_that_comes_back_is_neither_member_nor_guest() {
+/// `play` gets a job, a seed, and a way to run two parts at once.
+fn in_every_setup(play: impl Fn((Endpoint, [Unjoined; 4]), u64, &dyn Fn([Part<'_>; 2]))) {
     for seed in 0..32 {
         let network = Network::new(seed, Default::default());
-        come_back(simulated(&network), seed % 2 == 0, |parts| {
+        play(simulated(&network), seed, &|parts| {
             network.run_each(parts, |_, part| part()).unwrap();
         });
     }
     for transport in [Transport::Shm, Transport::Tcp] {
         let settings = Settings::default().transport(transport).crowded(true);
         let open = |it: &Settings| Unjoined::open(it, &Secret::new("shared"), Reach::Host).unwrap();
-        come_back(job(&settings, open), false, |parts| {
+        play(job(&settings, open), 1, &|parts| {
             std::thread::scope(|scope| parts.into_iter().for_each(|part| _ = scope.spawn(part)));
         });
     }
+}
+
+#[test]
+fn a_forgotten_incarnation_that_comes_back_is_neither_member_nor_guest() {
+    in_every_setup(|job, seed, run| come_back(job, seed % 2 == 0, run));
+}
+
+/// Incarnation 1 has a key, and wakes up to put once it is forgotten.
+fn put_late(
+    (endpoint, [_first, stale, holder, _]): (Endpoint, [Unjoined; 4]),
+    run: impl FnOnce([Part<'_>; 2]),
+) {
+    let addresses = &[endpoint.address(), stale.address().clone()];
+    // Leaked, since the endpoint moves.
+    let export = endpoint.export(endpoint.allocate(1).unwrap(), Access::ReadWrite).unwrap();
+    let key = std::mem::ManuallyDrop::new(export).key();
+    [&addresses[1], holder.address()].into_iter().for_each(|it| replace(&endpoint, it));
+    assert!(!knows(&endpoint.engine(), &addresses[1]));
+    // It orders nothing else.
+    let is_over = &AtomicBool::new(false);
+    let survive = move || {
+        while !is_over.load(Ordering::Relaxed) {
+            assert!(endpoint.wait_failure(MOMENT).is_none());
+        }
+        let mut byte = [1u8];
+        endpoint.world().get((0, &key), &[0..1, 0..0], &mut byte, None).unwrap();
+        assert_eq!(byte, [0]);
+        let _ = endpoint.close_by(Duration::ZERO);
+    };
+    let wake = move || {
+        let endpoint = stale.join(addresses).unwrap();
+        let comm = endpoint.redirecting(0, 0..2, MOMENT).unwrap();
+        let outcome = comm.put((0, &key), &[0..1, 0..0], &[7u8], None);
+        is_over.store(true, Ordering::Relaxed);
+        assert_eq!(outcome.unwrap_err().cause(), Some(Cause::Unreachable));
+    };
+    run([Box::new(survive), Box::new(wake)]);
+}
+
+#[test]
+fn a_forgotten_incarnation_cannot_use_its_key() {
+    in_every_setup(|job, _, run| put_late(job, run));
 }
 
 #[test]

@@ -76,6 +76,19 @@ fn past_the_request_limit_there_is_room_only_once_something_has_ended() {
 }
 
 #[test]
+fn no_collective_takes_the_place_of_one_that_the_pump_has_refused() {
+    let (handle, mut pump) = alone(&Settings::default().max_requests(4));
+    let first = handle.start((), |comm, ()| {
+        let _open = [(); 4].map(|()| comm.irecv(0, 0, vec![0u8]).unwrap());
+        comm.ibarrier()
+    });
+    let second = handle.start((), |comm, ()| comm.ibarrier());
+    settle(&mut pump);
+    let kinds = [first, second].map(|it| ended(it.unwrap()).unwrap_err().error.kind());
+    assert_eq!(kinds, [ErrorKind::Retry, ErrorKind::Abandoned]);
+}
+
+#[test]
 fn a_dropped_receive_takes_nothing_whether_or_not_it_had_started() {
     for started in [false, true] {
         let (handle, mut pump) = alone(&Settings::default());
