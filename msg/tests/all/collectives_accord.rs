@@ -56,7 +56,7 @@ fn every_collective(comm: &Comm<'_>, block: usize, pause: impl Fn()) -> Result<(
     let (all, many) = (|| vec![1u32; size * block], || vec![1u32; counts.iter().sum()]);
     let (blocks, even) = (Blocks::packed(&counts), vec![counts[rank]; size]);
     let calls: [&dyn Fn() -> Result<()>; 16] = [
-        &|| if rank == 0 { comm.barrier() } else { Ok(comm.ibarrier()?.wait()?.0) },
+        &|| if rank == 0 { comm.barrier() } else { Ok(comm.ibarrier()?.wait().map(drop)?) },
         &|| match rank {
             0 => comm.broadcast(1, &mut vec![0u8; 4 * block]),
             _ => comm.broadcast(1, &mut one.clone()),
