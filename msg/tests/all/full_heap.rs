@@ -164,7 +164,7 @@ fn some_unexpected_messages_are_still_kept_once_new_work_is_refused() {
 fn a_message_that_cannot_be_kept_is_a_failure_even_if_its_sender_has_left_in_good_order() {
     Ranks::new(2).env("TAUTLINE_TRANSPORT", "shm").run(|| {
         let endpoint = tautline::init().unwrap();
-        let (world, mut other) = (endpoint.world(), [0]);
+        let (world, mut other) = (endpoint.world(), [0u32]);
         world.sendrecv((1 - world.rank(), 0, &[process::id()]), (Any, 0, &mut other)).unwrap();
         let other = pidfd_open(Pid::from_raw(other[0] as i32).unwrap(), PidfdFlags::empty());
         if rank() == 0 {
