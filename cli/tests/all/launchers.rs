@@ -152,7 +152,7 @@ fn slurm_with_no_interface_is_an_error() {
 }
 
 /// A file that `scripts/install-peers` has installed.
-fn peer(path: &str) -> PathBuf {
+pub fn peer(path: &str) -> PathBuf {
     let default = || std::env::home_dir().unwrap().join(".cache/mpi-peers");
     std::env::var_os("MPI_PEERS").map_or_else(default, PathBuf::from).join(path)
 }

@@ -84,17 +84,34 @@ fn the_commands_run() {
 
 #[test]
 #[cfg(any(feature = "verbs", feature = "verbs-dlopen"))]
-#[ignore = "needs an RDMA device"]
+#[ignore = "needs an RDMA device, perftest, and the UCX of scripts/install-peers"]
 fn the_recipe_for_two_hosts_runs_on_verbs() {
     let [_, setup, commands] = blocks(include_str!("../../../docs/verbs.md"), "sh");
     let setup = setup.replace("mlx5_0", "rxe0").replace("node0:7400", &free_place(5));
+    let setup =
+        setup.replace("=...", "=known-to-the-two-hosts-alone").replace("node0", "127.0.0.1");
     let (setup, ranks) = setup.split_at(setup.find("export TAUTLINE_RANK").unwrap());
-    let (_, bench) = commands.trim().lines().next().unwrap().split_once("taskset -c 2 ").unwrap();
-    let bench = bench.replace("8,1m --time 2s", "8 --time 10ms");
     let [first, second] = [0, 1].map(|rank| ranks.lines().nth(rank).unwrap());
-    let setup = setup.replace("=...", "=known-to-the-two-hosts-alone");
-    let finished = shell(&format!("{setup}{first}\n{bench} &\n{second}\n{bench}"));
-    assert!(finished.assert(0, "").lines.iter().any(|line| line.contains("rxe0")));
+    let ucx = crate::launchers::peer("openmpi/bin");
+    for line in commands.trim().lines() {
+        // Later options override the counts, which are for a real card.
+        let (fewer, port, result) = match line {
+            _ if line.contains("ib_send") => ("-n 16", Some(18515), "#iterations"),
+            _ if line.contains("ucx") => ("-n 4 -w 1", Some(13337), "Final:"),
+            _ => ("", None, "rxe0"),
+        };
+        let line = line.replace("mlx5_0", "rxe0").replace("-c 2", "-c $TAUTLINE_RANK");
+        let line = format!("{} {fewer}", line.replace("8,1m --time 2s", "8 --time 10ms"));
+        // Their clients try only once.
+        let listening =
+            port.map(|port| format!("until ss -Hltn | grep -q :{port}; do jobs %1; done"));
+        let listening = listening.unwrap_or_default();
+        let finished = shell(&format!(
+            "PATH=$PATH:{ucx:?}{setup}{first}\n{line} &\n{listening}\n{second}\n{line}\nwait $!"
+        ));
+        assert_eq!(finished.code, Some(0), "{line}: {finished:#?}");
+        assert!(finished.lines.iter().any(|it| it.contains(result)), "{line}: {finished:#?}");
+    }
 }
 
 #[test]
