@@ -54,7 +54,7 @@ fn main() {
         let [(ns, bytes), (more_ns, more_bytes)] = [1, 10].map(|times| {
             let count = times * usual / shrink;
             let cost = (0..runs).map(|_| run(count)).min_by_key(|cost| cost.time).unwrap();
-            (cost.time.as_nanos() as f64 / count as f64, cost.bytes.max(1) as f64 / count as f64)
+            (cost.time.as_nanos() as f64 / count as f64, cost.bytes as f64 / count as f64)
         });
         println!(
             "{name:<26} {:>7} {ns:>10.0} {more_ns:>10.0} {:>6.2} {bytes:>10.0} {more_bytes:>10.0} \
@@ -288,12 +288,14 @@ fn revokes(rank: &Rank<'_>) -> Result<Cost> {
 
 /// Each communicator has a window, and a receive in a queue.
 fn death(rank: &Rank<'_>, network: &Network) -> Result<Cost> {
+    let before = rank.look()?;
     let (comms, mut queue) = (rank.duplicates()?, CompletionQueue::new(rank.endpoint));
     let windows = rank.each(|index| comms[index as usize].create_window(vec![0u64]))?;
     for comm in &comms {
         queue.push(comm.irecv(tautline::Any, 0, vec![0u64])?, 0);
     }
-    let start = rank.look()?;
+    // A death frees about as much as it takes, so the memory is counted from before the items.
+    let start = Cost { bytes: before.bytes, ..rank.look()? };
     if rank.other == 0 {
         network.sleep(Duration::from_secs(1));
         return Ok(start);
