@@ -1,6 +1,6 @@
 //! Choosing between the caches and main memory, as the way to another core.
 
-use super::copy;
+use super::{copy, time_per_kib};
 
 /// Below this, going round the caches never pays for its fence.
 pub(crate) const BULK_BYTES: usize = 2 << 10;
@@ -8,6 +8,8 @@ pub(crate) const BULK_BYTES: usize = 2 << 10;
 const TRIALS: bool = cfg!(target_arch = "x86_64");
 /// Copies between two trials, while they confirm the choice and while they do not.
 const TRIAL_PERIODS: [u32; 2] = [256, 4];
+/// The clock and the fence are too great a part of the time of a shorter copy.
+const TELLING_BYTES: usize = 16 << 10;
 
 /// Copies to memory that another processor will read, through the caches or round them.
 ///
@@ -19,11 +21,13 @@ pub(crate) struct Handover {
     until_trial: u32,
     /// The first half of a trial: what a KiB cost the usual way.
     usual_ns: u64,
+    /// The least that a KiB of a long copy has cost. Noise and fresh pages only ever add.
+    best_ns: Option<u64>,
 }
 
 impl Handover {
     pub fn new() -> Self {
-        Self { leaning: -1, until_trial: TRIAL_PERIODS[1], usual_ns: 0 }
+        Self { leaning: -1, until_trial: TRIAL_PERIODS[1], usual_ns: 0, best_ns: None }
     }
 
     #[inline(always)]
@@ -32,12 +36,16 @@ impl Handover {
     }
 
     /// Whether a long message should come this way, when it could go another that does not depend
-    /// on distance. Between far cores, that is only when a trial is due.
-    pub fn wants_more(&mut self) -> bool {
-        if self.bypasses_caches() {
+    /// on distance. Where this way `loses`, that is only when a trial is due.
+    pub fn wants_more(&mut self, loses: bool) -> bool {
+        if loses {
             self.until_trial = self.until_trial.saturating_sub(4).max(2);
         }
-        TRIALS && (!self.bypasses_caches() || self.until_trial == 2)
+        TRIALS && (!loses || self.until_trial == 2)
+    }
+
+    pub fn best_ns_per_kib(&self) -> Option<u64> {
+        self.best_ns
     }
 
     /// A later store with `Release` publishes the bytes, whichever way they went.
@@ -53,7 +61,12 @@ impl Handover {
         self.until_trial -= u32::from(TRIALS);
         match self.until_trial {
             2.. => go(usual),
-            1 => self.usual_ns = time_per_kib(len, || go(usual)),
+            1 => {
+                self.usual_ns = time_per_kib(len, || go(usual));
+                if len >= TELLING_BYTES {
+                    self.best_ns = Some(self.usual_ns.min(self.best_ns.unwrap_or(u64::MAX)));
+                }
+            }
             0 => self.judge(time_per_kib(len, || go(!usual))),
         }
     }
@@ -68,14 +81,6 @@ impl Handover {
         self.leaning = (self.leaning + step).clamp(-2, 1);
         self.until_trial = TRIAL_PERIODS[usize::from(matches!(self.leaning, -1 | 0))];
     }
-}
-
-fn time_per_kib(len: usize, copy: impl FnOnce()) -> u64 {
-    let began = std::time::Instant::now();
-    copy();
-    // SeqCst: pairs with nothing. It only waits for the stores, so that they are timed.
-    std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
-    began.elapsed().as_nanos() as u64 * 1024 / len.max(1) as u64
 }
 
 /// Copies whole lines without bringing them into a cache. The contract is [`Handover::copy`]'s.
@@ -136,9 +141,24 @@ mod tests {
     }
 
     #[test]
-    fn far_cores_still_get_a_trial_now_and_then() {
-        let mut handover =
-            super::Handover { leaning: 1, until_trial: super::TRIAL_PERIODS[0], usual_ns: 0 };
-        assert_eq!((0..100).position(|_| handover.wants_more()), super::TRIALS.then_some(63));
+    fn only_long_copies_tell_the_cost_and_the_best_one_stays() {
+        let (from, mut into) = (vec![1; super::TELLING_BYTES], vec![0; super::TELLING_BYTES]);
+        let mut trial = |best_ns, len| {
+            let mut handover =
+                super::Handover { until_trial: 2, best_ns, ..super::Handover::new() };
+            // SAFETY: both vectors are long enough.
+            unsafe { handover.copy(from.as_ptr(), into.as_mut_ptr(), len) };
+            handover.best_ns_per_kib()
+        };
+        assert_eq!(trial(None, super::BULK_BYTES), None);
+        assert_eq!(trial(None, super::TELLING_BYTES).is_some(), super::TRIALS);
+        assert_eq!(trial(Some(0), super::TELLING_BYTES), Some(0));
+    }
+
+    #[test]
+    fn a_way_that_loses_still_gets_a_trial_now_and_then() {
+        let until_trial = super::TRIAL_PERIODS[0];
+        let mut handover = super::Handover { until_trial, ..super::Handover::new() };
+        assert_eq!((0..100).position(|_| handover.wants_more(true)), super::TRIALS.then_some(63));
     }
 }

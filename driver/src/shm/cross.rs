@@ -1,6 +1,6 @@
 //! Copying straight between this process and a neighbour.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::ptr;
@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::backend::Neighbour;
+use crate::os::cpu::time_per_kib;
 
 /// How long a look at the pidfd is good for. No call copies by pidfd, so there is always a gap
 /// between look and copy, and this is far less than a preemption can make it.
@@ -26,18 +27,41 @@ pub(super) struct Cross {
     pid: libc::pid_t,
     pidfd: Arc<OwnedFd>,
     seen_alive: Cell<Option<Instant>>,
+    ns_per_kib: OnceCell<Option<u64>>,
 }
 
 pub(super) fn has_exited(pidfd: &OwnedFd) -> bool {
     poll(&mut [PollFd::new(pidfd, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
 }
 
+/// Times a read of this process's own memory, for which the kernel does the same work.
+#[cold]
+fn time_the_kernel() -> Option<u64> {
+    const BYTES: usize = 64 << 10;
+    let mut memory = bytemuck::try_zeroed_vec::<u8>(2 * BYTES).ok()?;
+    memory.fill(1);
+    let (from, to) = memory.split_at_mut(BYTES);
+    let [from, to] =
+        [from, to].map(|half| libc::iovec { iov_base: half.as_mut_ptr().cast(), iov_len: BYTES });
+    let (pid, mut is_whole) = (std::process::id() as libc::pid_t, true);
+    // SAFETY: the two are halves of the vector.
+    let read = || unsafe { libc::process_vm_readv(pid, &to, 1, &from, 1, 0) };
+    let best = (0..4).map(|_| time_per_kib(BYTES, || is_whole &= read() == BYTES as isize)).min();
+    best.filter(|_| is_whole)
+}
+
 impl Cross {
+    /// What a KiB costs at best. Some processors make it as cheap as a plain copy, and others
+    /// several times dearer.
+    pub fn ns_per_kib(&self) -> Option<u64> {
+        *self.ns_per_kib.get_or_init(time_the_kernel)
+    }
+
     /// Reads a word that the neighbour keeps for this, and tries writing. An error says why not.
     pub fn probe(near: &Neighbour, cookie_address: u64, cookie: u64) -> Result<Self, String> {
         let pid = near.pid.ok_or("the peer is in another pid namespace")?.as_raw_nonzero().get();
         let pidfd = near.pidfd.clone().ok_or("pidfd_open is refused")?;
-        let cross = Self { pid, pidfd, seen_alive: Cell::new(None) };
+        let cross = Self { pid, pidfd, seen_alive: Cell::new(None), ns_per_kib: OnceCell::new() };
         let mut seen = 0u64;
         // SAFETY: `seen` has 8 bytes.
         unsafe { cross.copy(Direction::Pull, (&raw mut seen).cast(), cookie_address, 8) }

@@ -21,7 +21,7 @@ const MESSAGES_PER_CHUNK: u8 = 64;
 /// How many chunks one poll copies where ranks share CPUs.
 const CROWDED_CHUNKS: u32 = 4;
 
-/// Below this, a shared read loses to the ring however far apart the two CPUs are.
+/// Below this, a slow kernel's shared read loses to the ring however far apart the two CPUs are.
 const RELAYED_BYTES: usize = 96 << 10;
 /// Below this, a read costs so much more than two copies that it is not worth its independence.
 const SHORT_BYTES: usize = 192 << 10;
@@ -125,9 +125,14 @@ impl Link {
         if !attended && len >= SHORT_BYTES {
             return false;
         }
-        self.remote.cross.is_err()
-            || !crowded
-                && (len < RELAYED_BYTES || len <= CACHED_BYTES && self.outgoing.wants_bulk())
+        let Ok(cross) = &self.remote.cross else { return true };
+        if crowded || len > CACHED_BYTES {
+            return false;
+        }
+        // A relay takes longer than the first of its copies, and both ends share a read.
+        let outruns = |ring_ns: u64| cross.ns_per_kib().is_some_and(|ns| 3 * ns < 4 * ring_ns);
+        let is_outrun = self.outgoing.ns_per_kib().is_some_and(outruns);
+        !is_outrun && len < RELAYED_BYTES || self.outgoing.wants_bulk(is_outrun)
     }
 
     pub fn piece_bytes(relayed_bytes: usize) -> usize {

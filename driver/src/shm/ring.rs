@@ -222,9 +222,14 @@ impl<S: Storage> Producer<S> {
         claim(self.storage.for_reading(self.shape.line(self.head), 0), 0..lines);
     }
 
-    /// See [`cpu::Handover::wants_more`].
-    pub fn wants_bulk(&mut self) -> bool {
-        self.handover.wants_more()
+    /// What a KiB of a long record costs at best, once the ring's pages have all been touched.
+    pub fn ns_per_kib(&self) -> Option<u64> {
+        self.handover.best_ns_per_kib().filter(|_| self.head >= self.shape.lines)
+    }
+
+    /// See [`cpu::Handover::wants_more`]. The ring loses between far cores, or if it `is_outrun`.
+    pub fn wants_bulk(&mut self, is_outrun: bool) -> bool {
+        self.handover.wants_more(is_outrun || self.handover.bypasses_caches())
     }
 
     /// Whether a post has been refused, and has yet to be told of credit.
