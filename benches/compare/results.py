@@ -8,7 +8,7 @@ from pathlib import Path
 from libraries import TAUTLINE
 
 # A cache line that is handed over faster than this stayed within one shared cache.
-NEAR_NS = 220
+NEAR_NS = 240
 # With more than two ranks the hand-over is not measured.
 UNKNOWN = "any"
 

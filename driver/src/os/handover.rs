@@ -19,6 +19,8 @@ pub(crate) struct Handover {
     /// From -2 to 1; the caches are used while it is negative.
     leaning: i8,
     until_trial: u32,
+    /// How many long messages it still declines, where it loses, before one comes for a trial.
+    to_decline: u32,
     /// The first half of a trial: what a KiB cost the usual way.
     usual_ns: u64,
     /// The least that a KiB of a long copy has cost. Noise and fresh pages only ever add.
@@ -27,7 +29,13 @@ pub(crate) struct Handover {
 
 impl Handover {
     pub fn new() -> Self {
-        Self { leaning: -1, until_trial: TRIAL_PERIODS[1], usual_ns: 0, best_ns: None }
+        Self {
+            leaning: -1,
+            until_trial: TRIAL_PERIODS[1],
+            to_decline: 0,
+            usual_ns: 0,
+            best_ns: None,
+        }
     }
 
     #[inline(always)]
@@ -38,10 +46,15 @@ impl Handover {
     /// Whether a long message should come this way, when it could go another that does not depend
     /// on distance. Where this way `loses`, that is only when a trial is due.
     pub fn wants_more(&mut self, loses: bool) -> bool {
-        if loses {
-            self.until_trial = self.until_trial.saturating_sub(4).max(2);
+        if loses && self.to_decline > 0 {
+            self.to_decline -= 1;
+            return false;
         }
-        TRIALS && (!loses || self.until_trial == 2)
+        if loses {
+            // Its copies come later, and the messages in between must not all follow it.
+            (self.until_trial, self.to_decline) = (self.until_trial.min(2), TRIAL_PERIODS[0] / 4);
+        }
+        TRIALS
     }
 
     pub fn best_ns_per_kib(&self) -> Option<u64> {
@@ -80,6 +93,7 @@ impl Handover {
         let step = if 5 * bypassed_ns < 4 * cached_ns { 1 } else { -1 };
         self.leaning = (self.leaning + step).clamp(-2, 1);
         self.until_trial = TRIAL_PERIODS[usize::from(matches!(self.leaning, -1 | 0))];
+        self.to_decline = self.until_trial / 4;
     }
 }
 
@@ -157,8 +171,8 @@ mod tests {
 
     #[test]
     fn a_way_that_loses_still_gets_a_trial_now_and_then() {
-        let until_trial = super::TRIAL_PERIODS[0];
-        let mut handover = super::Handover { until_trial, ..super::Handover::new() };
-        assert_eq!((0..100).position(|_| handover.wants_more(true)), super::TRIALS.then_some(63));
+        let mut handover = super::Handover::new();
+        let wanted = Vec::from_iter((0..140).filter(|_| handover.wants_more(true)));
+        assert_eq!(wanted, if super::TRIALS { vec![0, 65, 130] } else { vec![] });
     }
 }
