@@ -70,6 +70,14 @@ static int pingpong(int bytes) {
     return 2;
 }
 
+/* Sends back what it got. In a ping-pong, a reader finds the unchanged source in its own cache. */
+static int echo(int bytes) {
+    if (rank == 0) MPI_Send(in, bytes, MPI_BYTE, 1, 0, WORLD);
+    if (rank < 2) MPI_Recv(in, bytes, MPI_BYTE, 1 - rank, 0, WORLD, MPI_STATUS_IGNORE);
+    if (rank == 1) MPI_Send(in, bytes, MPI_BYTE, 0, 0, WORLD);
+    return 2;
+}
+
 static void acknowledge(void) {
     if (rank == 1) MPI_Send(NULL, 0, MPI_BYTE, 0, MAX_DEPTH, WORLD);
     if (rank == 0) MPI_Recv(NULL, 0, MPI_BYTE, 1, MAX_DEPTH, WORLD, MPI_STATUS_IGNORE);
@@ -126,6 +134,8 @@ static const struct row { const char *name; int (*step)(int); int arg, delivered
     {"latency_256", pingpong, 256, 256},
     {"latency_4k", pingpong, 4 << 10, 4 << 10},
     {"latency_64k", pingpong, 64 << 10, 64 << 10},
+    {"echo_64k", echo, 64 << 10, 64 << 10},
+    {"echo_1m", echo, 1 << 20, 1 << 20},
     {"stream_8", stream, 8, 8 * 64},
     {"stream_4k", stream, 4 << 10, 256 << 10},
     {"stream_1m", stream, 1 << 20, MAX_BYTES},
@@ -157,6 +167,7 @@ static void measure(const struct row *row) {
     double elapsed, samples[BATCHES], line[BATCHES];
     int steps = 1;
     memset(in, 0, MAX_BYTES);
+    if (row->step == echo && rank == 0) memcpy(in, out, row->arg);
     if (row->step == put_fence) {
         MPI_Win_create(in, MAX_BYTES, 1, MPI_INFO_NULL, WORLD, &window);
         MPI_Win_fence(0, window);
