@@ -52,7 +52,8 @@ struct State<T> {
 ///
 /// Await it by `&mut` to keep it across a `select!` or a timeout. Dropping it is safe at any time:
 /// a send goes on, a receive that is still unmatched is cancelled, and the pump drops the buffer
-/// once nothing can touch it. To get the buffer back instead, [`Operation::cancel`] it and await it.
+/// once nothing can touch it. To get the buffer back instead, call [`Operation::start_cancel`] and
+/// await it.
 ///
 /// # Panics
 /// Waiting for it panics if it has already given its value, or if its own closure has panicked.
