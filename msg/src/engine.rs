@@ -8,7 +8,7 @@ mod waiting;
 use std::time::Instant;
 
 use tautline_driver::internal::heap;
-use tautline_driver::{self as driver, Event, Peer};
+use tautline_driver::{self as driver, Event, Failure, Peer};
 
 pub(crate) use express::Holder;
 pub(crate) use waiting::{Borrowed, Drain, Woke};
@@ -156,14 +156,7 @@ impl Engine {
             }
             Some(Event::Failed(peer, failure)) => {
                 if let Some(process) = self.core.processes.of_peer(peer) {
-                    let doom = self.core.processes.link(process).and_then(|link| link.doom);
-                    let failure = match doom.filter(|_| fault::is_orderly(failure.cause())) {
-                        Some(why) => why.failure(),
-                        None => self.protocols.faults.explain(process, failure),
-                    };
-                    self.core.end_process(process, failure);
-                    // Before the driver is called again, or it would refuse a guest that returns.
-                    pairing::disconnect(&mut self.core, &mut self.courier, process);
+                    self.on_failed(process, failure);
                 }
             }
             Some(Event::Notice(notice)) => tracing::warn!(notice, "a device reports"),
@@ -235,17 +228,31 @@ impl Engine {
         }
     }
 
-    /// Drops a process's frame and all later ones. That is a failure even if the process has left
-    /// in good order, or receives would wait for what was lost.
+    /// Drops a process's frame and all later ones. If it has left in good order, that must count as
+    /// a failure, or ranks would wait for what was lost.
     #[cold]
     fn reject(&mut self, from: ProcessId, why: Rejection) {
-        if let Some((_, link)) = self.core.processes.neighbour(from) {
-            link.doom.get_or_insert(why);
+        match self.core.processes.neighbour(from) {
+            Some((_, link)) => _ = link.doom.get_or_insert(why),
+            None => self.core.news.push_back(News::Missed(from)),
         }
         if let Some(peer) = self.core.processes[from].peer {
             self.courier.cut(peer, why);
         }
-        fault::revise(&mut self.core, from, Some(why.failure()));
+    }
+
+    #[cold]
+    fn on_failed(&mut self, process: ProcessId, seen: Failure) {
+        let doom = self.core.processes.link(process).and_then(|link| link.doom);
+        if let Some(why) = doom.filter(|_| fault::is_orderly(seen.cause())) {
+            let detail = format!("its last messages were dropped: {}", why.failure().detail());
+            self.core.end_process(process, Failure::new(seen.cause(), detail));
+            self.core.news.push_back(News::Missed(process));
+        } else {
+            self.core.end_process(process, self.protocols.faults.explain(process, seen));
+        }
+        // Before the driver is called again, or it would refuse a guest that returns.
+        pairing::disconnect(&mut self.core, &mut self.courier, process);
     }
 
     fn run_protocols(&mut self) {
@@ -357,7 +364,7 @@ impl Engine {
             tracing::debug!(%peer, path = path(), "a link is up");
             self.core.news.push_back(News::Connected(process));
             if heap::check(0).is_err() {
-                self.courier.cut(peer, Rejection::Exhausted);
+                self.reject(process, Rejection::Exhausted);
             }
         }
     }

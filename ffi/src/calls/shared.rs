@@ -47,8 +47,8 @@ static_assertions::assert_impl_all!(tautline_shared: Sync);
 struct Estate {
     /// `None` while a callback has them.
     kept: Mutex<Option<Kept>>,
-    /// A copy, so that no thread waits for a callback.
-    comms: Mutex<Comms>,
+    /// A copy, so that no thread waits for a callback, and whether there was no memory to update it.
+    comms: Mutex<(Comms, bool)>,
 }
 
 impl Estate {
@@ -64,7 +64,10 @@ impl Estate {
             pointer::lend(lent, &mut error, callback)
         });
         // What the callback has done stands. Without the memory, `find` copies later.
-        let _ = lock(&self.comms).mirror(&kept.comms);
+        {
+            let (copy, is_behind) = &mut *lock(&self.comms);
+            *is_behind = copy.mirror(&kept.comms).is_err();
+        }
         *lock(&self.kept) = Some(kept);
         match result {
             TAUTLINE_PENDING => None,
@@ -74,11 +77,12 @@ impl Estate {
     }
 
     fn find(&self, comm: tautline_comm) -> Result<tautline::CommId> {
-        let mut copy = lock(&self.comms);
-        if copy.get(comm).is_err()
-            && let Some(kept) = &*lock(&self.kept)
-        {
-            copy.mirror(&kept.comms)?;
+        let (copy, is_behind) = &mut *lock(&self.comms);
+        if *is_behind && copy.get(comm).is_err() {
+            let lack =
+                || Error::new(TAUTLINE_ERROR_OUT_OF_MEMORY, "there was no memory to list it");
+            copy.mirror(&lock(&self.kept).as_ref().ok_or_else(lack)?.comms)?;
+            *is_behind = false;
         }
         Ok(copy.get(comm)?.0)
     }
@@ -158,7 +162,10 @@ pub extern "C" fn tautline_endpoint_share(
                 operations: Mutex::new(Table::new("operation")),
                 turner,
                 thread: Mutex::new(thread),
-                estate: Arc::new(Estate { comms: Mutex::new(comms), kept: Mutex::new(Some(kept)) }),
+                estate: Arc::new(Estate {
+                    comms: Mutex::new((comms, false)),
+                    kept: Mutex::new(Some(kept)),
+                }),
             }))
         })
     })

@@ -20,7 +20,7 @@ use crate::courier::{Begun, Courier};
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Result, out_of_memory};
 use crate::protocol::{Family, Heard, News, Protocol, Protocols};
-use crate::state::{CommId, Context, Core, Lookup, Note, Owner, ProcessId, State};
+use crate::state::{CommId, Core, Lookup, Note, Owner, ProcessId, State};
 use crate::wire::{Head, Violation, split};
 use crate::{Cause, Status};
 
@@ -91,6 +91,8 @@ pub(crate) struct Collectives {
     idle: Vec<Box<Task>>,
     idle_bytes: usize,
     pub chores: VecDeque<Chore>,
+    /// How many non-blocking ones were refused for want of room.
+    pub refusals: u64,
     /// The end of the earliest suspense.
     suspense_end: Option<Instant>,
     /// When to look for tasks that have stalled. It outlasts them, so that few calls set it.
@@ -336,14 +338,11 @@ fn fail_from(core: &mut Core, comm: CommId, sequence: u64, is_mismatch: bool) {
 
 /// Why a task cannot be sure to end well, by what all members know or soon will.
 #[inline]
-fn trouble(core: &Core, task: &Task) -> Option<Error> {
-    if is_sound(&core.contexts[task.comm]) { None } else { explain_trouble(core, task) }
-}
-
-/// Once it is not, ranks have good reason to make different calls.
-#[inline(always)]
-pub(super) fn is_sound(context: &Context) -> bool {
-    !context.revoked && context.failed.is_empty() && context.collectives.given_up.is_none()
+pub(super) fn trouble(core: &Core, task: &Task) -> Option<Error> {
+    let context = &core.contexts[task.comm];
+    let sound =
+        !context.revoked && context.failed.is_empty() && context.collectives.given_up.is_none();
+    if sound { None } else { explain_trouble(core, task) }
 }
 
 #[cold]

@@ -33,7 +33,6 @@ use redirect::Redirects;
 use repair::{REPAIRS, Repairs};
 use revoke::Revokes;
 use tautline_driver::Failure;
-pub(crate) use verdict::revise;
 
 use crate::courier::Courier;
 use crate::protocol::{Heard, News, Protocol};

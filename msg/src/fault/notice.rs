@@ -320,8 +320,7 @@ impl Notice {
         process: ProcessId,
         cause: Cause,
     ) {
-        let truth = || Failure::new(cause, "it is gone, and did not leave in good order");
-        verdict::revise(core, process, (!is_orderly(cause)).then(truth));
+        verdict::revise(core, process, cause);
         if self.roster.record(process).is_some() {
             self.report(core, courier, process);
         }

@@ -33,14 +33,15 @@ pub(super) fn turn_away(courier: &mut Courier, peer: Peer) {
     courier.driver.fence(peer, Failure::new(cause, "it has been replaced"));
 }
 
-/// Makes a failed member of a process that had seemed to leave in good order. `truth` is how it
-/// really ended, if that is known.
-pub(crate) fn revise(core: &mut Core, process: ProcessId, truth: Option<Failure>) {
+/// Makes a failed member of a process that had seemed to leave in good order.
+pub(super) fn revise(core: &mut Core, process: ProcessId, cause: Cause) {
     let failure = &mut core.processes[process].failure;
     if !failure.as_ref().is_some_and(|seen| is_orderly(seen.cause())) {
         return;
     }
-    *failure = truth.or(failure.take());
+    if !is_orderly(cause) {
+        *failure = Some(Failure::new(cause, "it is gone, and did not leave in good order"));
+    }
     for comm in core.contexts.ids() {
         let context = &mut core.contexts[comm];
         let rank = context.members.rank_of(process);

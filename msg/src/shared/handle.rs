@@ -97,8 +97,8 @@ impl Handle {
     }
 
     /// Starts any other non-blocking operation. `begin` runs on the pump, and gets the
-    /// communicator and the buffer. If the pump then finds no memory or no request for it, the
-    /// communicator's collectives are given up, so that no later one can take its place.
+    /// communicator and the buffer. A collective for which the pump finds no memory or no request
+    /// is given up, so that no later one can take its place.
     ///
     /// ```
     /// # let (handle, pump) = tautline::init()?.share();

@@ -3,7 +3,7 @@
 use super::hub::Hub;
 use super::operation::{Completer, Intent, Nature};
 use crate::buffer::{Held, Seal, keepsake};
-use crate::error::{Delivery, Error, ErrorKind, Failed, Result};
+use crate::error::{Delivery, Error, Failed, Result};
 use crate::{Comm, CommId, CompletionQueue, Endpoint, Outcome, Request, Status, collective};
 
 /// What jobs work on. Nothing here keeps the engine borrowed while a task is woken.
@@ -89,17 +89,18 @@ where
             }
             _ => queue.try_reserve(site.endpoint, 1).and_then(|()| site.endpoint.comm(comm)),
         };
-        let started = match view {
-            Ok(view) => begin(view, buffer),
-            Err(error) => Err(Failed { error, buffer }),
+        let refusals = || site.endpoint.engine().protocols.collectives.refusals;
+        let before = refusals();
+        let (started, may_be_collective) = match view {
+            Ok(view) => (begin(view, buffer), refusals() != before),
+            Err(error) => (Err(Failed { error, buffer }), nature == Nature::Request),
         };
+        // The next one may be on its way, and would take its place.
+        if may_be_collective && started.is_err() {
+            collective::forgo(&mut site.endpoint.engine(), comm);
+        }
         match started {
             Err(Failed { error, buffer }) => {
-                // If it is a collective, the next may be on its way, and would take its place.
-                let lacks_room = matches!(error.kind(), ErrorKind::Retry | ErrorKind::OutOfMemory);
-                if nature == Nature::Request && lacks_room {
-                    collective::forgo(&mut site.endpoint.engine(), comm);
-                }
                 site.end_request(completer, buffer, unstarted(nature, error));
             }
             Ok(request) if request.is_done() => match request.wait() {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use tautline::{Access, Any, Cause, Comm, CompletionQueue, Error, ErrorKind, Failed, Gather};
-use tautline::{InPlace, Key, Op, Request, Result};
+use tautline::{Deadline, InPlace, Key, Op, Request, Result};
 
 use crate::support::heap::{self, Shortage};
 use crate::support::processes::{Ranks, crash, rank};
@@ -162,9 +162,14 @@ fn some_unexpected_messages_are_still_kept_once_new_work_is_refused() {
 
 #[test]
 fn a_message_that_cannot_be_kept_is_a_failure_even_if_its_sender_has_left_in_good_order() {
-    Ranks::new(2).env("TAUTLINE_TRANSPORT", "shm").run(|| {
+    Ranks::new(3).env("TAUTLINE_TRANSPORT", "shm").run(|| {
         let endpoint = tautline::init().unwrap();
         let (world, mut other) = (endpoint.world(), [0u32]);
+        // It might have been waiting for rank 1 to pass the message on.
+        if rank() == 2 {
+            assert_eq!(endpoint.wait_failure(Deadline::NEVER).unwrap().rank, 0);
+            return world.send::<u8>(1, 0, &[]).unwrap();
+        }
         world.sendrecv((1 - world.rank(), 0, &[process::id()]), (Any, 0, &mut other)).unwrap();
         let other = pidfd_open(Pid::from_raw(other[0] as i32).unwrap(), PidfdFlags::empty());
         if rank() == 0 {
@@ -177,9 +182,12 @@ fn a_message_that_cannot_be_kept_is_a_failure_even_if_its_sender_has_left_in_goo
         poll(&mut [PollFd::new(&other.unwrap(), PollFlags::IN)], None).unwrap();
         // Enough calls for the driver to see the departure, and too few to reach the long ones.
         (0..1500).for_each(|_| _ = world.recv::<u8>(0, 0, &mut []).unwrap());
-        let _shortage = heap::leave(500 << 10);
+        let heard = world.irecv(2, 0, Vec::<u8>::new()).unwrap();
+        let shortage = heap::leave(500 << 10);
         let error = world.recv::<u8>(0, 1, &mut []).unwrap_err();
-        assert_eq!((error.kind(), error.cause()), (ErrorKind::Local, Some(Cause::LocalFault)));
+        drop(shortage);
+        assert!(error.to_string().contains("out of memory"), "{error}");
+        heard.wait().unwrap();
     });
 }
 

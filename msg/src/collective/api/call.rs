@@ -6,7 +6,7 @@ use super::{HeldInput, Input, Started};
 use crate::api::block_on;
 use crate::buffer::{BufferMut, Dst, Held, Seal, Src};
 use crate::collective::accord::{Kind, disagreement};
-use crate::collective::executor::{Collectives, forgo, is_sound};
+use crate::collective::executor::{Collectives, forgo, trouble};
 use crate::collective::plan::{Area, Order, Piece, Plan, Shape, Step};
 use crate::collective::reduction::Reducer;
 use crate::collective::task::{Recipe, Repeatable, Task};
@@ -130,8 +130,14 @@ impl<'c, 'e> Call<'c, 'e> {
         memory: impl FnOnce(&mut B) -> Memory,
         build: impl FnOnce(&mut Plan) -> Result<()>,
     ) -> Started<'e, B> {
-        Request::start(self.comm.endpoint, self.kind.name(), held, |engine, held| {
+        let endpoint = self.comm.endpoint;
+        let started = Request::start(endpoint, self.kind.name(), held, |engine, held| {
             self.begin(engine, memory(held), build)
+        });
+        started.inspect_err(|failed| {
+            let lacks_room =
+                matches!(failed.error.kind(), ErrorKind::Retry | ErrorKind::OutOfMemory);
+            endpoint.engine().protocols.collectives.refusals += u64::from(lacks_room);
         })
     }
 
@@ -173,10 +179,11 @@ impl<'c, 'e> Call<'c, 'e> {
             confine(&mut task, subset);
         } else {
             let signature = self.kind.signature(self.root, self.reducer.as_ref());
-            let context = &mut engine.core.contexts[self.comm.id];
-            let calls = &mut context.collectives.calls;
+            let calls = &mut engine.core.contexts[self.comm.id].collectives.calls;
             (task.sequence, task.digest, task.tag) = calls.add(signature, task.plan.common_bytes);
-            if calls.has_claims() && calls.refutes_kept() && is_sound(context) {
+            // In trouble, ranks have good reason to make different calls.
+            if calls.has_claims() && calls.refutes_kept() && trouble(&engine.core, &task).is_none()
+            {
                 failure = failure.or_else(|| Some(disagreement()));
             }
         }

@@ -78,6 +78,15 @@ fn past_the_request_limit_there_is_room_only_once_something_has_ended() {
 #[test]
 fn no_collective_takes_the_place_of_one_that_the_pump_has_refused() {
     let (handle, mut pump) = alone(&Settings::default().max_requests(4));
+    let receive = handle.start(vec![0u8], |comm, into| {
+        let _open = [(); 4].map(|()| comm.irecv(0, 0, vec![0u8]).unwrap());
+        comm.irecv(0, 0, into)
+    });
+    let unharmed = handle.start((), |comm, ()| comm.ibarrier());
+    settle(&mut pump);
+    assert_eq!(ended(receive.unwrap()).unwrap_err().error.kind(), ErrorKind::Retry);
+    ended(unharmed.unwrap()).unwrap();
+
     let first = handle.start((), |comm, ()| {
         let _open = [(); 4].map(|()| comm.irecv(0, 0, vec![0u8]).unwrap());
         comm.ibarrier()
