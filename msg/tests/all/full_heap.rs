@@ -1,6 +1,9 @@
 //! The heap of rank 1 cannot grow. Whatever would pile up there is refused, all that is under way
 //! can still end, and the process does not abort.
 
+use std::fs::File;
+use std::io::{Read, Write};
+use std::os::fd::AsRawFd;
 use std::process;
 use std::sync::Arc;
 
@@ -164,25 +167,26 @@ fn some_unexpected_messages_are_still_kept_once_new_work_is_refused() {
 fn a_message_that_cannot_be_kept_is_a_failure_even_if_its_sender_has_left_in_good_order() {
     Ranks::new(3).env("TAUTLINE_TRANSPORT", "shm").run(|| {
         let endpoint = tautline::init().unwrap();
-        let (world, mut other) = (endpoint.world(), [0u32]);
+        let (world, mut other) = (endpoint.world(), [0; 2]);
         // It might have been waiting for rank 1 to pass the message on.
         if rank() == 2 {
             assert_eq!(endpoint.wait_failure(Deadline::NEVER).unwrap().rank, 0);
             return world.send::<u8>(1, 0, &[]).unwrap();
         }
-        world.sendrecv((1 - world.rank(), 0, &[process::id()]), (Any, 0, &mut other)).unwrap();
-        let other = pidfd_open(Pid::from_raw(other[0] as i32).unwrap(), PidfdFlags::empty());
+        // Rank 1 says when by a pipe, since a call might take the message in too early.
+        let (reader, mut writer) = std::io::pipe().unwrap();
+        let own = [process::id() as i32, reader.as_raw_fd()];
+        world.sendrecv((1 - world.rank(), 0, &own), (1 - world.rank(), 0, &mut other)).unwrap();
+        let [pid, pipe] = other;
         if rank() == 0 {
-            world.recv::<u8>(1, 0, &mut []).unwrap();
-            (0..4000).for_each(|_| world.send::<u8>(1, 0, &[]).unwrap());
-            (0..20).for_each(|_| world.send(1, 0, &[0u8; 1000]).unwrap());
+            File::open(format!("/proc/{pid}/fd/{pipe}")).unwrap().read_exact(&mut [0]).unwrap();
+            world.send(1, 0, &[0u8; 1000]).unwrap();
             return endpoint.close().unwrap();
         }
-        world.send::<u8>(0, 0, &[]).unwrap();
-        poll(&mut [PollFd::new(&other.unwrap(), PollFlags::IN)], None).unwrap();
-        // Enough calls for the driver to see the departure, and too few to reach the long ones.
-        (0..1500).for_each(|_| _ = world.recv::<u8>(0, 0, &mut []).unwrap());
+        let sender = pidfd_open(Pid::from_raw(pid).unwrap(), PidfdFlags::empty()).unwrap();
         let heard = world.irecv(2, 0, Vec::<u8>::new()).unwrap();
+        writer.write_all(&[0]).unwrap();
+        poll(&mut [PollFd::new(&sender, PollFlags::IN)], None).unwrap();
         let shortage = heap::leave(500 << 10);
         let error = world.recv::<u8>(0, 1, &mut []).unwrap_err();
         drop(shortage);
