@@ -12,15 +12,6 @@ pub const TINY_BYTES: usize = 32;
 /// than a loop on lines that another core holds.
 const SLICE_BYTES: usize = 2 << 10;
 
-/// In nanoseconds.
-pub(crate) fn time_per_kib(len: usize, copy: impl FnOnce()) -> u64 {
-    let began = std::time::Instant::now();
-    copy();
-    // SeqCst: pairs with nothing. It only waits for the stores, so that they are timed.
-    std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
-    began.elapsed().as_nanos() as u64 * 1024 / len.max(1) as u64
-}
-
 /// As [`std::ptr::copy_nonoverlapping`], but inline if tiny, and suited to shared lines.
 ///
 /// # Safety

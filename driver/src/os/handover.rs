@@ -1,6 +1,6 @@
 //! Choosing between the caches and main memory, as the way to another core.
 
-use super::{copy, time_per_kib};
+use super::copy;
 
 /// Below this, going round the caches never pays for its fence.
 pub(crate) const BULK_BYTES: usize = 2 << 10;
@@ -75,13 +75,22 @@ impl Handover {
         match self.until_trial {
             2.. => go(usual),
             1 => {
-                self.usual_ns = time_per_kib(len, || go(usual));
+                self.usual_ns = Self::time_per_kib(len, || go(usual));
                 if len >= TELLING_BYTES {
                     self.best_ns = Some(self.usual_ns.min(self.best_ns.unwrap_or(u64::MAX)));
                 }
             }
-            0 => self.judge(time_per_kib(len, || go(!usual))),
+            0 => self.judge(Self::time_per_kib(len, || go(!usual))),
         }
+    }
+
+    /// In nanoseconds.
+    pub fn time_per_kib(len: usize, copy: impl FnOnce()) -> u64 {
+        let began = std::time::Instant::now();
+        copy();
+        // SeqCst: pairs with nothing. It only waits for the stores, so that they are timed.
+        std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
+        began.elapsed().as_nanos() as u64 * 1024 / len.max(1) as u64
     }
 
     fn judge(&mut self, unusual_ns: u64) {

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::backend::Neighbour;
-use crate::os::cpu::time_per_kib;
+use crate::os::cpu::Handover;
 
 /// How long a look at the pidfd is good for. No call copies by pidfd, so there is always a gap
 /// between look and copy, and this is far less than a preemption can make it.
@@ -46,7 +46,9 @@ fn time_the_kernel() -> Option<u64> {
     let (pid, mut is_whole) = (std::process::id() as libc::pid_t, true);
     // SAFETY: the two are halves of the vector.
     let read = || unsafe { libc::process_vm_readv(pid, &to, 1, &from, 1, 0) };
-    let best = (0..4).map(|_| time_per_kib(BYTES, || is_whole &= read() == BYTES as isize)).min();
+    let best = (0..4)
+        .map(|_| Handover::time_per_kib(BYTES, || is_whole &= read() == BYTES as isize))
+        .min();
     best.filter(|_| is_whole)
 }
 
