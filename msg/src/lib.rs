@@ -86,6 +86,7 @@ pub use window::{
 pub use {
     buffer::Unowned,
     collective::reduce_local,
+    settings::values::{size as parse_size, time as parse_time},
     window::{RawWindow, WindowId},
 };
 

@@ -11,7 +11,7 @@ pub(crate) mod fuzzing;
 mod table;
 #[cfg(test)]
 mod tests;
-mod values;
+pub(crate) mod values;
 
 use table::{VARIABLES, Variable};
 

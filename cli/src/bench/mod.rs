@@ -20,7 +20,7 @@ use crate::complain;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-const MAX_SIZE_BYTES: u64 = 16 << 30;
+const MAX_SIZE_BYTES: usize = 16 << 30;
 
 /// Measure latency, message rate and bandwidth
 ///
@@ -39,7 +39,7 @@ pub struct Args {
     #[arg(long)]
     verify: bool,
     /// How long to measure each figure
-    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration, default_value = "250ms")]
+    #[arg(long, value_name = "TIME", value_parser = time, default_value = "250ms")]
     time: Duration,
     /// Leave out collectives and one-sided access
     #[arg(long)]
@@ -50,14 +50,13 @@ pub struct Args {
 }
 
 fn size(text: &str) -> std::result::Result<usize, String> {
-    // With 20 digits or more, the parser's rounding can overflow.
-    let short = Some(text.trim()).filter(|text| text.len() < 20);
-    let bytes =
-        short.and_then(|text| parse_size::Config::new().with_binary().parse_size(text).ok());
-    let bytes = bytes.filter(|&bytes| bytes <= MAX_SIZE_BYTES);
-    bytes
-        .map(|bytes| bytes as usize)
+    tautline::parse_size(text.trim(), ..=MAX_SIZE_BYTES)
         .ok_or("a size is at most 16 GiB, written like 8, 4k or 1MiB".into())
+}
+
+fn time(text: &str) -> std::result::Result<Duration, String> {
+    tautline::parse_time(text.trim())
+        .ok_or("a time is at most a year, written like 10ms or 2s".into())
 }
 
 pub fn main(args: &Args) -> std::result::Result<ExitCode, SettingsError> {

@@ -85,5 +85,6 @@ fn the_table_names_the_path_and_its_fallback() {
 fn wrong_options_are_refused_by_name() {
     finish(&mut tautline("bench --sizes 8,big")).assert(2, "written like 8, 4k or 1MiB");
     finish(&mut tautline("bench --sizes 17GiB")).assert(2, "at most 16 GiB");
+    finish(&mut tautline("bench --time 18446744073709551615s1000ms")).assert(2, "at most a year");
     finish(&mut tautline("bench --transport pigeon")).assert(2, "pigeon");
 }

@@ -44,6 +44,7 @@ fn a_bad_value_names_the_variable_and_what_it_takes() {
         ("TAUTLINE_EAGER_LIMIT", "184467440737095516155"),
         ("TAUTLINE_JOIN_TIMEOUT", "30"),
         ("TAUTLINE_HOST_TIMEOUT", "100000000000years"),
+        ("TAUTLINE_HOST_TIMEOUT", "18446744073709551615s 1000ms"),
         ("TAUTLINE_SHM_RING_SIZE", "100k"),
         ("TAUTLINE_VERBS_RETRIES", "7"),
         ("TAUTLINE_VERBS_QUEUE_DEPTH", "3"),

@@ -31,14 +31,19 @@ pub fn number<T: FromStr + PartialOrd>(text: &str, range: impl RangeBounds<T>) -
 
 /// Bytes or items, where `k`, `kB` and `KiB` all mean 1,024.
 pub fn size<T: TryFrom<u64> + PartialOrd>(text: &str, range: impl RangeBounds<T>) -> Option<T> {
-    // With 20 digits or more, the parser's rounding can overflow.
-    let text = Some(text).filter(|text| text.bytes().filter(u8::is_ascii_digit).count() < 20)?;
-    let size = parse_size::Config::new().with_binary().parse_size(text).ok()?;
+    let size = parse_size::Config::new().with_binary().parse_size(within(19, text)?).ok()?;
     T::try_from(size).ok().filter(|size| range.contains(size))
 }
 
+/// Up to a year, with a unit unless it is 0.
 pub fn time(text: &str) -> Option<Duration> {
-    humantime::parse_duration(&text.to_lowercase()).ok().filter(|&time| time <= LONGEST)
+    let time = humantime::parse_duration(&within(11, text)?.to_lowercase()).ok()?;
+    (time <= LONGEST).then_some(time)
+}
+
+/// The parsers can overflow and panic on more digits than their callers here allow.
+fn within(digits: usize, text: &str) -> Option<&str> {
+    (text.bytes().filter(u8::is_ascii_digit).count() <= digits).then_some(text)
 }
 
 pub fn timeout(text: &str) -> Option<Duration> {
