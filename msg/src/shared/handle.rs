@@ -97,8 +97,11 @@ impl Handle {
     }
 
     /// Starts any other non-blocking operation. `begin` runs on the pump, and gets the
-    /// communicator and the buffer. A collective for which the pump finds no memory or no request
-    /// is given up, so that no later one can take its place.
+    /// communicator and the buffer.
+    ///
+    /// A collective for which the pump finds no memory or no request is given up, so that no later
+    /// one can take its place. If there is no memory even to run `begin`, it is taken for one. An
+    /// agreement cannot be given up: see it end before you start the communicator's next.
     ///
     /// ```
     /// # let (handle, pump) = tautline::init()?.share();
