@@ -168,7 +168,7 @@ impl Endpoint {
     /// Fences a peer off for good. [`Event::Failed`] follows, after the messages that had
     /// arrived, unless the cause is [`Cause::Evicted`] or [`Cause::Protocol`].
     pub fn fence(&mut self, peer: Peer, failure: Failure) {
-        // Only the peer tells others of a local fault, which one that has gone cannot do.
+        // A peer that has gone already is reported as that, and not as this endpoint's fault.
         if failure.cause() == Cause::LocalFault && !self.simulated {
             self.links.poll_host(Sleep::No);
         }

@@ -212,14 +212,15 @@ impl Courier {
         let peer = core.processes[process].peer;
         let Some(link) = core.processes.link(process) else { return };
         link.stirred = false;
-        if let Some((peer, why)) = peer.zip(link.doom) {
-            return self.cut(peer, why);
-        }
         if !link.up {
             if let Some((peer, Err(error))) = peer.map(|peer| (peer, self.driver.connect(peer))) {
                 self.refused(peer, &error);
             }
             return;
+        }
+        // Only once it is up, or the peer would have no link to see the end of.
+        if let Some((peer, why)) = peer.zip(link.doom) {
+            return self.cut(peer, why);
         }
         self.pump_notes(core, process, peer);
         self.pump_queue(

@@ -85,6 +85,15 @@ impl Fate {
         self != known && !matches!(known, Self::Failed(_)) && self.code() > known.code()
     }
 
+    /// What it amounts to if something that the process had sent was lost.
+    pub fn if_missed(self) -> Self {
+        match self {
+            Self::Departed => Self::Failed(Cause::Departed),
+            Self::Vanished => Self::Failed(Cause::Vanished),
+            other => other,
+        }
+    }
+
     pub fn is_gone(self) -> bool {
         !matches!(self, Self::Alive | Self::Ready)
     }

@@ -191,7 +191,10 @@ impl Notice {
         self.has_turnover |= self.roster.record(process).is_some();
         let was_awaited = self.gossip.stop_awaiting(process) && self.me().incarnation == 0;
         let fate = match cause {
-            Cause::LocalFault => Fate::Alive,
+            // If it is known to have left, it never saw the link end.
+            Cause::LocalFault => {
+                self.roster.record(process).map_or(Fate::Alive, |record| record.fate.if_missed())
+            }
             Cause::Departed => Fate::Departed,
             // No rank leaves in good order before it has greeted its first neighbours.
             Cause::Vanished if was_awaited => Fate::Failed(Cause::Crashed),
@@ -255,6 +258,9 @@ impl Notice {
             }
             return;
         }
+        // It has left without seeing this rank cut it off, so nobody else will report the loss.
+        let seen = core.processes[process].failure.as_ref().map(Failure::cause);
+        let fate = if seen == Some(Cause::LocalFault) { fate.if_missed() } else { fate };
         if self.resigned.is_some() || !self.roster.raise(process, fate) {
             return;
         }

@@ -76,8 +76,10 @@ impl Link {
     /// Adds to one of its queues. `false` if the link is doomed instead.
     #[inline]
     pub fn queue<T>(&mut self, queue: impl Fn(&mut Self) -> &mut VecDeque<T>, item: T) -> bool {
-        // The mirror cannot be cut, and is emptied in every call.
-        if self.doom.is_none() && !self.is_mirror && queue(self).make_room(1).is_err() {
+        // The mirror cannot be cut, and is emptied in every call. A queue's first few places are
+        // part of the link's own cost, so that a refusal can be told to anybody.
+        let may_refuse = !self.is_mirror && queue(self).capacity() > 0;
+        if self.doom.is_none() && may_refuse && queue(self).make_room(1).is_err() {
             self.doom = Some(Exhausted.into());
         }
         let lives = self.doom.is_none();

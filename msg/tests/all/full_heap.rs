@@ -200,11 +200,6 @@ fn a_collective_that_cannot_begin_fails_at_every_rank() {
     Ranks::new(2).on_each_transport(|| {
         let endpoint = tautline::init().unwrap();
         let world = endpoint.world();
-        // Its answer makes the queue for notes, without which the link would end.
-        match rank() {
-            0 => world.ssend::<u8>(1, 0, &[]).unwrap(),
-            _ => _ = world.recv::<u8>(0, 0, &mut []).unwrap(),
-        }
         let shortage = (rank() == 1).then(|| heap::leave(100 << 10));
         if rank() == 0 {
             // Not before, or rank 1 would have to keep its part.

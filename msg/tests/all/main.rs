@@ -21,5 +21,6 @@ mod replacement;
 mod runtimes;
 mod scale;
 mod sizes;
+mod starved_relays;
 mod support;
 mod windows;
