@@ -96,7 +96,8 @@ fn the_recipe_for_two_hosts_runs_on_verbs() {
     for line in commands.trim().lines() {
         // Later options override the counts, which are for a real card.
         let (fewer, port, result) = match line {
-            _ if line.contains("ib_send") => ("-n 16", Some(18515), "#iterations"),
+            // Without -F it fails when it cannot calibrate its clock, as on an emulated CPU.
+            _ if line.contains("ib_send") => ("-n 16 -F", Some(18515), "#iterations"),
             _ if line.contains("ucx") => ("-n 4 -w 1", Some(13337), "Final:"),
             _ => ("", None, "rxe0"),
         };
