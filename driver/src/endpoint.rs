@@ -557,7 +557,7 @@ impl Drop for Endpoint {
         if !self.closed {
             let deadline = self.now().checked_add(self.close_timeout);
             if let Err(error) = close::run(self, deadline) {
-                tracing::warn!(%error, "the endpoint was dropped and did not close cleanly");
+                crate::log!(warn, %error, "the endpoint was dropped and did not close cleanly");
             }
         }
         close::leak_what_is_in_use(self);

@@ -5,6 +5,7 @@
 
 pub use crate::layout::assert_layout;
 pub use crate::os::{cpu, inherited, online_cpus, pmix, process, signals};
+pub use crate::unwind::{contain, log};
 
 /// Growing without running the heap dry.
 pub mod heap {

@@ -61,6 +61,7 @@ mod submissions;
 mod sync;
 mod tcp;
 mod transports;
+mod unwind;
 #[cfg(any(feature = "verbs", feature = "verbs-dlopen"))]
 mod verbs;
 
@@ -79,3 +80,4 @@ pub use status::WorkStatus;
 pub use transports::{Finding, survey};
 
 pub(crate) use layout::assert_layout;
+pub(crate) use unwind::log;

@@ -95,7 +95,7 @@ impl Links {
             State::Idle | State::Dialing => None,
             State::Up(route) => Some(*route),
         };
-        tracing::debug!(%peer, %failure, "link ends");
+        crate::log!(debug, %peer, %failure, "link ends");
         entry.state = match route {
             Some(route) => State::Ending(route, failure.clone()),
             None => State::Ended(failure.clone()),

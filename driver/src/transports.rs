@@ -87,7 +87,7 @@ pub(crate) fn open(config: &Config, poller: &Poller) -> Result<Vec<Opened>> {
                 return Err(error);
             }
             Err(error) => {
-                tracing::debug!(%transport, %error, "transport passed over");
+                crate::log!(debug, %transport, %error, "transport passed over");
                 last_refusal = Some(error);
             }
         }

@@ -170,7 +170,7 @@ impl Courier {
     #[cold]
     pub fn cut(&mut self, peer: Peer, why: Rejection) {
         let failure = why.failure();
-        tracing::warn!(%peer, %failure, "a link is cut");
+        crate::log!(warn, %peer, %failure, "a link is cut");
         // The first cause is the one reported. The second lets no later message pass for one that
         // was lost.
         for failure in [failure.clone(), Failure::new(Cause::Evicted, failure.detail())] {
@@ -275,7 +275,7 @@ impl Courier {
             && self.post(peer, Lane::Control, Head::new(Kind::Budget, bytes as u64, 0), &[], None)
                 != Posted::NoCredit
         {
-            tracing::trace!(?peer, bytes, "eager budget is returned");
+            crate::log!(trace, ?peer, bytes, "eager budget is returned");
             link.budget.returned();
         }
     }
@@ -291,7 +291,7 @@ impl Courier {
     ) {
         while let Some(&id) = core.processes.link(process).and_then(|link| queue(link).front()) {
             if !serve(self, core, id) {
-                tracing::trace!(peer = ?core.processes[process].peer, "a link has no credit");
+                crate::log!(trace, peer = ?core.processes[process].peer, "a link has no credit");
                 core.processes.counters_mut(process).credit_stalls += 1;
                 return;
             }
@@ -368,7 +368,7 @@ impl Courier {
             self.notes_in_flight += usize::from(matches!(revoked, Some(Ok(Posted::InFlight))));
             return false;
         }
-        tracing::trace!(?peer, tag = head.argument, len, ?carriage, "a message is offered");
+        crate::log!(trace, ?peer, tag = head.argument, len, ?carriage, "a message is offered");
         link.counters.count_sent(len);
         link.counters.budget_stalls += u64::from(small && !link.budget.affords(len));
         if carriage == Carriage::Inline {

@@ -159,7 +159,7 @@ impl Engine {
                     self.on_failed(process, failure);
                 }
             }
-            Some(Event::Notice(notice)) => tracing::warn!(notice, "a device reports"),
+            Some(Event::Notice(notice)) => crate::log!(warn, notice, "a device reports"),
             Some(_) => {}
         }
         self.eventful = true;
@@ -361,7 +361,7 @@ impl Engine {
         if let Some(link) = processes.stir(process) {
             self.courier.set_up(link, Some(peer));
             let path = || self.courier.driver.link(peer).map(|info| info.path.as_str());
-            tracing::debug!(%peer, path = path(), "a link is up");
+            crate::log!(debug, %peer, path = path(), "a link is up");
             self.core.news.push_back(News::Connected(process));
             if heap::check(0).is_err() {
                 self.reject(process, Rejection::Exhausted);

@@ -90,6 +90,8 @@ pub use {
     window::{RawWindow, WindowId},
 };
 
+pub(crate) use tautline_driver::internal::log;
+
 #[cfg(doctest)]
 #[doc = include_str!("buffer/misuse.md")]
 struct Misuse;

@@ -104,7 +104,7 @@ impl Incoming {
     }
 
     pub fn turn_away(&mut self, key: usize, refusal: Option<Refusal>) {
-        tracing::debug!(?refusal, "an incoming connection is dropped");
+        crate::log!(debug, ?refusal, "an incoming connection is dropped");
         if let (Some(caller), Some(refusal)) = (self.remove(key), refusal) {
             // A connector that misses it sees the connection close.
             let _ = caller.channel.send(&refusal.encode(), &[]);

@@ -249,7 +249,7 @@ impl Bootstrap {
             Message::Attach { from, binding } => {
                 self.switchboard.attach(line, &from, &binding, wiring)
             }
-            _ => tracing::debug!("a connector spoke out of turn and is dropped"),
+            _ => crate::log!(debug, "a connector spoke out of turn and is dropped"),
         }
     }
 }

@@ -177,7 +177,7 @@ impl Drop for Client {
         // SAFETY: this pairs with the successful `PMIx_Init` in `connect`.
         let status = unsafe { (self.finalize)(ptr::null(), 0) };
         if let Err(error) = check(self.describe, "PMIx_Finalize", status) {
-            tracing::warn!(%error, "the launcher may take this rank's exit for a crash");
+            crate::log!(warn, %error, "the launcher may take this rank's exit for a crash");
         }
     }
 }

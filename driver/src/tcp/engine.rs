@@ -175,7 +175,7 @@ impl Engine {
             _ => Some(refusal(&errno.into()).0),
         };
         self.make_ring();
-        tracing::debug!(%errno, fallback = self.fallback, "the ring is replaced");
+        crate::log!(debug, %errno, fallback = self.fallback, "the ring is replaced");
     }
 }
 

@@ -64,7 +64,7 @@ pub(super) fn protect_from_fork() {
         if unprotected { sys::ibv_fork_init() } else { 0 }
     };
     if let Err(error) = sys::checked(code) {
-        tracing::warn!(%error, "forking is unsafe for RDMA memory here; set RDMAV_FORK_SAFE=1");
+        crate::log!(warn, %error, "forking is unsafe for RDMA memory here; set RDMAV_FORK_SAFE=1");
     }
 }
 

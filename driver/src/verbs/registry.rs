@@ -52,7 +52,8 @@ impl Registry {
 
     /// A registration for one purpose. Where there can be none, software does the work.
     pub fn try_register(&self, memory: &Span, rights: Rights) -> Option<Arc<Registration>> {
-        let refused = |error: &_| tracing::debug!(%error, "memory is served by software instead");
+        let refused =
+            |error: &_| crate::log!(debug, %error, "memory is served by software instead");
         self.register(memory, rights).inspect_err(refused).ok()
     }
 

@@ -31,6 +31,6 @@ pub(super) fn checked(code: libc::c_int) -> io::Result<()> {
 /// Checks what a destructor returned. It fails only on a device that is gone.
 pub(super) fn destroyed(what: &str, code: libc::c_int) {
     if let Err(error) = checked(code) {
-        tracing::warn!(%error, "cannot destroy a {what}");
+        crate::log!(warn, %error, "cannot destroy a {what}");
     }
 }

@@ -194,7 +194,7 @@ impl Drop for Endpoint {
                 close::run(&mut engine, deadline)
             };
             if let Err(error) = result {
-                tracing::warn!(%error, "the endpoint was dropped and did not close cleanly");
+                crate::log!(warn, %error, "the endpoint was dropped and did not close cleanly");
             }
         }
     }

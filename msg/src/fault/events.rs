@@ -60,7 +60,7 @@ pub(super) struct Events {
 
 impl Events {
     pub fn push(&mut self, event: FailureEvent, job_size: u32) {
-        tracing::debug!(%event, "a process has failed");
+        crate::log!(debug, %event, "a process has failed");
         if self.queue.len() >= job_size as usize + SPARE_EVENTS {
             self.queue.pop_front();
             self.dropped += 1;

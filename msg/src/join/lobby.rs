@@ -172,7 +172,7 @@ impl Lobby {
             let deadline = Deadline::after(patience);
             self.waiting.insert(id, Waiting { socket, request, claim, deadline });
         } else {
-            tracing::debug!("turned away a connection that did not prove the job's secret");
+            crate::log!(debug, "turned away a connection that did not prove the job's secret");
             // A courtesy, which may fail.
             let _ = send_now(&socket, bytes_of(&Reply::wrong_secret()));
             self.close(socket);

@@ -64,7 +64,7 @@ impl Joining {
     /// Publishes this rank's address and waits for those of all ranks.
     pub fn exchange(self, mine: &Address) -> Result<(Table, Option<Session>), JoinError> {
         let Self { launcher, rank, size, one_host, .. } = self;
-        tracing::debug!(launcher, rank, size, one_host, "exchanging addresses");
+        crate::log!(debug, launcher, rank, size, one_host, "exchanging addresses");
         (self.exchange)(mine)
     }
 }

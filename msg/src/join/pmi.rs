@@ -178,7 +178,7 @@ impl Drop for Client {
         if self.joined
             && let Err(error) = self.call("finalize", "finalize_ack")
         {
-            tracing::warn!(%error, "the launcher may take this rank's exit for a crash");
+            crate::log!(warn, %error, "the launcher may take this rank's exit for a crash");
         }
     }
 }

@@ -100,7 +100,7 @@ impl Drop for Connection {
             Ok(())
         };
         if let Err(error) = within(self.timeout, "PMIx_Finalize has not returned", finalize) {
-            tracing::warn!(%error, "the launcher may take this rank's exit for a crash");
+            crate::log!(warn, %error, "the launcher may take this rank's exit for a crash");
         }
     }
 }

@@ -402,7 +402,7 @@ fn deliver(core: &mut Core, id: RequestId, into: Dst, label: Label, message: &Ar
 fn fetch(core: &mut Core, id: RequestId, into: Dst, matched: Matched, body: &Body<&[u8]>) {
     let Some(receive) = core.requests.receive(id) else { return };
     let Label { source, tag } = matched.label;
-    tracing::trace!(source, tag, len = matched.len, "an offer is matched");
+    crate::log!(trace, source, tag, len = matched.len, "an offer is matched");
     receive.into = into;
     let phase = match body {
         Body::Streamed { .. } if into.len() > 0 => Phase::Streaming(matched, 0),

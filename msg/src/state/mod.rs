@@ -96,7 +96,7 @@ impl Core {
         if error.kind() == ErrorKind::Cancelled {
             return;
         }
-        tracing::debug!(%error, "a request has failed");
+        crate::log!(debug, %error, "a request has failed");
         let process = error.rank().and_then(|rank| self.contexts[comm].members.get(rank));
         if let Some(&process) = process {
             self.processes.counters_mut(process).errors += 1;

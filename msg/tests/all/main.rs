@@ -1,5 +1,7 @@
 //! The messaging layer's integration tests, in one binary so that they link once.
 
+mod absent;
+mod closing;
 mod collectives;
 mod collectives_accord;
 mod collectives_errors;
@@ -15,6 +17,7 @@ mod limits;
 mod p2p;
 mod pairs;
 mod pairs_server;
+mod panics;
 mod promises;
 mod recovery;
 mod replacement;

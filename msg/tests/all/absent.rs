@@ -1,0 +1,1 @@
+//! Finding the ranks that hold a collective, an agreement or an epoch up.

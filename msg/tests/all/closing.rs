@@ -1,0 +1,1 @@
+//! Closing loses no completed send, and frees what nothing can reach.
