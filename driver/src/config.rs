@@ -100,7 +100,8 @@ pub struct Config {
     /// How long a peer's host may stay silent before the peer counts as unreachable. Less
     /// than 2 s acts as 2 s.
     pub host_timeout: Duration,
-    /// How long dropping the endpoint waits for completed sends to drain.
+    /// How long dropping the endpoint waits for a live peer to take what was sent to it. The
+    /// default, [`Duration::MAX`], sets no limit, so no completed send is discarded.
     pub close_timeout: Duration,
     /// Shared memory.
     pub shm: ShmConfig,
@@ -124,7 +125,7 @@ impl Default for Config {
             connect_timeout: Duration::from_secs(10),
             handshake_timeout: Duration::from_secs(10),
             host_timeout: Duration::from_secs(5),
-            close_timeout: Duration::from_secs(30),
+            close_timeout: Duration::MAX,
             shm: ShmConfig::default(),
             verbs: VerbsConfig::default(),
             tcp: TcpConfig::default(),
