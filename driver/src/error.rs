@@ -177,6 +177,9 @@ pub enum ErrorKind {
     /// A deadline passed.
     #[error("{0}")]
     TimedOut(String),
+    /// The caller cancelled the work with `Endpoint::cancel`. Part or all of it may have been done.
+    #[error("it was cancelled")]
+    Cancelled,
     /// The operating system refused something.
     #[error("cannot {action}: {source}")]
     #[non_exhaustive]
