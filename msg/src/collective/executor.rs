@@ -44,6 +44,8 @@ pub(crate) struct Record {
     pub lineage: Lineage,
     pub(super) one_host: Option<bool>,
     given_up: Option<GivenUp>,
+    /// The latest collective among a subset: the sequence number that was next, its tag, its ranks.
+    pub last_subset: Option<(u64, u64, Box<[u32]>)>,
 }
 
 /// The earliest collective that some rank has given up.
@@ -93,6 +95,8 @@ pub(crate) struct Collectives {
     pub chores: VecDeque<Chore>,
     /// How many non-blocking ones were refused for want of room.
     pub refusals: u64,
+    /// The communicator of the latest non-blocking one that was refused without using up its turn.
+    pub refused: Option<CommId>,
     /// The end of the earliest suspense.
     suspense_end: Option<Instant>,
     /// When to look for tasks that have stalled. It outlasts them, so that few calls set it.
@@ -176,6 +180,13 @@ impl Collectives {
             Err(error) => collectives.give_up(core, number, error),
         }
         Begun::Open(request)
+    }
+
+    /// The number of the oldest collective of all members that is under way.
+    pub fn oldest_open(&self, comm: CommId) -> Option<u64> {
+        let open =
+            self.running.iter().filter(|(_, task)| task.comm == comm && task.among.is_none());
+        open.map(|(_, task)| task.sequence).min()
     }
 
     pub fn chore_done(&mut self, core: &mut Core, courier: &mut Courier, done: ChoreDone) {
@@ -299,6 +310,11 @@ impl Record {
         self.calls.next_sequence()
     }
 
+    /// The number of the earliest collective that was given up, and a rank that did so.
+    pub fn given_up_at(&self) -> Option<(u64, u32)> {
+        self.given_up.map(|it| (it.sequence, it.rank))
+    }
+
     /// `true` if that is news.
     fn note_given_up(&mut self, given_up: GivenUp) -> bool {
         let news = self.given_up.is_none_or(|known| given_up.sequence < known.sequence);
@@ -319,6 +335,13 @@ pub(crate) fn forgo(engine: &mut Engine, comm: CommId) {
         fail_from(&mut engine.core, comm, sequence, false);
         engine.after_call();
     }
+}
+
+/// Uses up the turn of a collective that this rank has refused, so that its next one cannot stand
+/// in for it. If all members refuse it, later ones work. Otherwise they fail from this one on.
+#[cold]
+pub(crate) fn skip_turn(engine: &mut Engine, comm: CommId) {
+    forgo(engine, comm);
 }
 
 /// Fails a communicator's collectives from this one on, at every rank.

@@ -20,7 +20,7 @@ mod task;
 pub(crate) use api::Subset;
 pub use api::{HeldInput, InPlace, Input};
 pub use blocks::Blocks;
-pub(crate) use executor::{Collectives, Record, forgo};
+pub(crate) use executor::{Collectives, Record, forgo, skip_turn};
 pub(crate) use kernels::combine;
 pub use op::{Datatype, Number, Op};
 pub use reduction::{Reduce, Reduction, reduce_local};

@@ -6,7 +6,7 @@ use super::{HeldInput, Input, Started};
 use crate::api::block_on;
 use crate::buffer::{BufferMut, Dst, Held, Seal, Src};
 use crate::collective::accord::{Kind, disagreement};
-use crate::collective::executor::{Collectives, forgo, trouble};
+use crate::collective::executor::{Collectives, forgo, skip_turn, trouble};
 use crate::collective::plan::{Area, Order, Piece, Plan, Shape, Step};
 use crate::collective::reduction::Reducer;
 use crate::collective::task::{Recipe, Repeatable, Task};
@@ -138,6 +138,12 @@ impl<'c, 'e> Call<'c, 'e> {
             let lacks_room =
                 matches!(failed.error.kind(), ErrorKind::Retry | ErrorKind::OutOfMemory);
             endpoint.engine().protocols.collectives.refusals += u64::from(lacks_room);
+            match failed.error.kind() {
+                ErrorKind::Invalid | ErrorKind::Retry => {
+                    endpoint.engine().protocols.collectives.refused = Some(self.comm.id);
+                }
+                _ => skip_turn(&mut endpoint.engine(), self.comm.id),
+            }
         })
     }
 
@@ -176,6 +182,8 @@ impl<'c, 'e> Call<'c, 'e> {
         task.bind(input, memory.output);
         (task.kind, task.blocking) = (self.kind, self.blocking);
         if let Some(subset) = self.subset.take() {
+            let record = &mut engine.core.contexts[self.comm.id].collectives;
+            record.last_subset = Some((record.next_sequence(), subset.tag, subset.ranks.clone()));
             confine(&mut task, subset);
         } else {
             let signature = self.kind.signature(self.root, self.reducer.as_ref());

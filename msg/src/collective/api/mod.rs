@@ -8,10 +8,19 @@ use bytemuck::Pod;
 pub(crate) use call::Subset;
 
 use crate::buffer::{Buffer, Held, Seal, Src};
-use crate::{Failed, Request, Result};
+use crate::{Comm, Failed, Request, Result};
 
 /// A collective under way, or the refusal of its arguments.
 type Started<'e, B> = Result<Request<'e, B>, Failed<B>>;
+
+impl Comm<'_> {
+    /// Uses up the turn of a collective or a creation that a layer above has refused, or that has
+    /// returned `Invalid` or `Retry` and will not be repeated.
+    #[doc(hidden)]
+    pub fn skip_collective(&self) {
+        super::skip_turn(&mut self.endpoint.engine(), self.id);
+    }
+}
 
 /// Stands for a collective's input, to say that it is in the output buffer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
