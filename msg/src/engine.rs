@@ -124,6 +124,7 @@ impl Engine {
 
     /// Takes in one event. `false` if there was none.
     fn turn(&mut self, patience: Patience) -> bool {
+        self.core.is_waiting = matches!(patience, Patience::Until(_));
         let event = match patience {
             Patience::None => self.courier.driver.poll(),
             Patience::Until(deadline) => self.courier.driver.wait(deadline),

@@ -33,6 +33,8 @@ pub(crate) struct Core {
     pub to_unlend: Vec<(RequestId, tautline_driver::Key)>,
     /// Once set, the caller's messages are no longer kept for later receives.
     pub closing: bool,
+    /// Whether the event at hand was taken in by a call that blocks, rather than by one that polls.
+    pub is_waiting: bool,
     pub news: std::collections::VecDeque<News>,
     /// A bit for each family of protocols that wants to advance.
     pub scheduled: u8,
@@ -40,9 +42,19 @@ pub(crate) struct Core {
 
 impl Core {
     pub fn new(processes: Processes, contexts: Contexts, max_requests: u32) -> Self {
-        let (pool, to_unlend, closing, news, scheduled) = Default::default();
+        let (pool, to_unlend, closing, is_waiting, news, scheduled) = Default::default();
         let requests = Requests::new(max_requests);
-        Self { processes, contexts, requests, pool, to_unlend, closing, news, scheduled }
+        Self {
+            processes,
+            contexts,
+            requests,
+            pool,
+            to_unlend,
+            closing,
+            is_waiting,
+            news,
+            scheduled,
+        }
     }
 
     /// Has a protocol advance before the present call returns.
