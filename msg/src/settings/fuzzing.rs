@@ -1,12 +1,12 @@
 //! A setting is taken whole or not at all, and what is taken is safe to compute with.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::{MAX_EAGER_BUDGET_BYTES, Settings, VARIABLES};
 use crate::fuzzing::input::{Input, Result, bytes, damaged, word};
 
 const WORDS: &[&str] =
-    &["auto", "yes", "off", "tcp", "pmi", "lo, 127.0.0.0/8", "localhost:7", "[::1]:7"];
+    &["auto", "never", "yes", "off", "tcp", "pmi", "lo, 127.0.0.0/8", "localhost:7", "[::1]:7"];
 const UNITS: &[&str] = &["", "k", " MiB", "EB", "e3", "ns", "ms", "s", "min", "years", "."];
 
 fn text(input: &mut Input<'_>, good: &str) -> Result<String> {
@@ -40,7 +40,8 @@ pub fn variable(input: &mut Input<'_>) -> Result<bool> {
     }
     let Settings { driver, join_timeout, eager_budget_bytes, max_requests, .. } = settings;
     let times = [driver.connect_timeout, driver.handshake_timeout, driver.host_timeout];
-    for time in times.into_iter().chain([join_timeout, driver.close_timeout, driver.spin]) {
+    let closing = Some(driver.close_timeout).filter(|&time| time != Duration::MAX);
+    for time in times.into_iter().chain([join_timeout, driver.spin]).chain(closing) {
         assert!(Instant::now().checked_add(time).is_some(), "{name} is {time:?}");
     }
     assert!(max_requests > 0 && eager_budget_bytes <= Some(MAX_EAGER_BUDGET_BYTES));

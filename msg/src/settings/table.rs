@@ -2,7 +2,9 @@
 
 use tautline_driver::{Secret, Transport};
 
-use super::values::{choice, flag, host_and_port, list, number, or_auto, size, time, timeout};
+use super::values::{
+    choice, flag, host_and_port, list, number, or_auto, size, time, time_or_never, timeout,
+};
 use super::{Launcher, MAX_EAGER_BUDGET_BYTES, Settings, SettingsError};
 
 pub struct Variable {
@@ -95,9 +97,10 @@ variables! {
     /// acts as 2s.
     HOST_TIMEOUT (TIMEOUT, default "5s")
         driver.host_timeout = timeout;
-    /// How long closing, unless given a deadline, waits for what was sent to drain.
-    CLOSE_TIMEOUT (TIMEOUT, default "30s")
-        driver.close_timeout = time;
+    /// When closing, unless given a deadline, gives up on what a live peer has not taken yet. With
+    /// `never`, it waits as long as that takes.
+    CLOSE_TIMEOUT ("never, or a time such as 500ms, 30s or 2min", default "never")
+        driver.close_timeout = time_or_never;
 
     /// How to join the job. `none` makes a job of one, whatever started the process.
     LAUNCHER ("auto, run, pmi, pmix, coordinator or none", default "auto")

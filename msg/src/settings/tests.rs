@@ -35,6 +35,16 @@ fn values_are_read_as_people_type_them() {
 }
 
 #[test]
+fn only_closing_can_be_told_never_to_give_up() {
+    let closing = |text| read(&[("TAUTLINE_CLOSE_TIMEOUT", text)]).unwrap().driver.close_timeout;
+    assert_eq!(
+        ["Never", "0", "30s"].map(closing),
+        [Duration::MAX, Duration::ZERO, Duration::from_secs(30)]
+    );
+    assert!(read(&[("TAUTLINE_HOST_TIMEOUT", "never")]).is_err());
+}
+
+#[test]
 fn a_bad_value_names_the_variable_and_what_it_takes() {
     let error = read(&[("TAUTLINE_TRANSPORT", "udp")]).unwrap_err();
     assert_eq!(error.to_string(), "TAUTLINE_TRANSPORT takes auto, shm, tcp or verbs, not \"udp\"");

@@ -41,6 +41,11 @@ pub fn time(text: &str) -> Option<Duration> {
     (time <= LONGEST).then_some(time)
 }
 
+/// A [`time`], or `never` for `Duration::MAX`, which no clock can reach.
+pub fn time_or_never(text: &str) -> Option<Duration> {
+    if text.eq_ignore_ascii_case("never") { Some(Duration::MAX) } else { time(text) }
+}
+
 /// The parsers can overflow and panic on more digits than their callers here allow.
 fn within(digits: usize, text: &str) -> Option<&str> {
     (text.bytes().filter(u8::is_ascii_digit).count() <= digits).then_some(text)
