@@ -55,3 +55,9 @@ pub fn fork() -> io::Result<Option<Pid>> {
         pid => Ok(Pid::from_raw(pid)),
     }
 }
+
+/// Has `hook` run when the process exits normally. `false` if there was no memory for that.
+pub fn at_exit(hook: extern "C" fn()) -> bool {
+    // SAFETY: the hook is a plain function, which lives as long as this library.
+    unsafe { libc::atexit(hook) == 0 }
+}
