@@ -173,9 +173,15 @@ pub(super) fn record(
     let room = call.terms(rank)?.batch_bytes - call.window().members[rank].frames.batch.len();
     if size_of::<Record>() + operand.len() > room {
         call.send(rank, Kind::Records, 0, 0)?;
+        call.send_batches();
     }
-    let window = call.window();
+    let windows = &mut call.engine.protocols.windows;
+    let window = &mut windows.table[call.slot];
     let frames = &mut window.members[rank].frames;
+    if frames.batch.is_empty() {
+        windows.batches.on_begun(window.id.wire, rank);
+    }
+    windows.batches.is_filling = true;
     frames.batch.extend_from_slice(bytemuck::bytes_of(&record));
     frames.batch.extend_from_slice(operand);
     frames.made += 1;

@@ -2,11 +2,11 @@
 
 use std::time::Instant;
 
-use tautline_driver::{CONTROL_PAYLOAD_BYTES, Lane, Posted};
+use tautline_driver::Posted;
 
 use super::carrier::{Action, Client, Job, Purpose};
-use super::frames::{Kind, Reason};
-use super::state::WindowState;
+use super::frames::{Kind, Reason, lane_for};
+use super::state::{Stall, WindowState};
 use super::table::WindowId;
 use crate::Deadline;
 use crate::engine::{Borrowed, Engine};
@@ -58,11 +58,21 @@ impl<'a, 'e> Call<'a, 'e> {
     #[inline]
     pub fn run<R>(mut self, body: impl FnOnce(&mut Self) -> Result<R>) -> Result<R> {
         let outcome = self.step().check().and_then(|()| body(&mut self));
+        if !std::mem::take(&mut self.engine.protocols.windows.batches.is_filling) {
+            self.send_batches();
+        }
         if outcome.is_err() && self.window().broken.is_some() {
+            self.window().has_reported = true;
             self.stir();
             self.wait_regardless(|window| window.work == 0);
         }
         outcome
+    }
+
+    #[inline]
+    pub fn send_batches(&mut self) {
+        let Engine { core, courier, protocols, .. } = &mut **self.engine;
+        protocols.windows.send_batches(core, courier);
     }
 
     /// For what needs no waiting.
@@ -111,6 +121,7 @@ impl<'a, 'e> Call<'a, 'e> {
         done: impl Fn(&WindowState) -> bool,
     ) -> Result<()> {
         self.await_with(done, |call| call.need(rank))
+            .inspect_err(|_| self.window().note_stall(Stall::Service(rank)))
     }
 
     /// Waits for something that takes a member's own call on the window.
@@ -273,7 +284,7 @@ impl Step<'_> {
         let member = &mut window.members[rank];
         let head = kind.head(window.rank, member.id, argument).with_detail(detail);
         let batch = &mut member.frames.batch;
-        let lane = if batch.len() <= CONTROL_PAYLOAD_BYTES { Lane::Control } else { Lane::Data };
+        let lane = lane_for(batch);
         // Another kind of frame follows mere records, and is on the wire only after them.
         let token = (kind != Kind::Records).then(|| carrier.token());
         match courier.post(core.processes[member.process].peer, lane, head, &[batch], token) {
@@ -285,6 +296,7 @@ impl Step<'_> {
             _ => {}
         }
         batch.clear();
+        protocols.windows.batches.on_sent(window.id.wire, rank);
         true
     }
 }

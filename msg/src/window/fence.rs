@@ -7,6 +7,7 @@
 use super::access;
 use super::call::Call;
 use super::frames::Kind;
+use super::state::Stall;
 use crate::error::{Error, ErrorKind, Result};
 use crate::wire::Violation;
 
@@ -60,6 +61,12 @@ impl Fence {
         self.epoch == Epoch::Used
     }
 
+    /// How many fences this rank has entered.
+    #[allow(dead_code)]
+    pub fn entered(&self) -> u64 {
+        self.entered
+    }
+
     /// Checks that another kind of epoch may begin.
     pub fn make_way(&self) -> Result<()> {
         if self.epoch == Epoch::Used {
@@ -110,7 +117,8 @@ pub(super) fn run(call: &mut Call<'_, '_>, then: Then) -> Result<()> {
         let (to, from) = call.window().fence.partners(round);
         let detail = round as u8 | if last { LAST } else { 0 };
         access::close_with(call, to, (Kind::Fence, detail, number))?;
-        call.await_call(from, |window| window.fence.rounds[round].markers >= number)?;
+        call.await_call(from, |window| window.fence.rounds[round].markers >= number)
+            .inspect_err(|_| call.window().note_stall(Stall::Fence(number)))?;
         let window = call.window();
         if (window.fence.rounds[round].last == Some(number)) != last {
             let why = "one rank is freeing the window while another is in a fence";

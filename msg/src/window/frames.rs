@@ -17,6 +17,7 @@
 
 use bytemuck::{Pod, Zeroable};
 use tautline_driver::internal::assert_layout;
+use tautline_driver::{CONTROL_PAYLOAD_BYTES, Lane};
 
 use crate::wire::Head;
 
@@ -64,6 +65,12 @@ wire_enum! {
         /// It has freed the window. This is only an answer, and gets none.
         Freed = 4,
     }
+}
+
+/// The lane of a frame with these records.
+#[inline]
+pub(super) fn lane_for(records: &[u8]) -> Lane {
+    if records.len() <= CONTROL_PAYLOAD_BYTES { Lane::Control } else { Lane::Data }
 }
 
 /// The most bytes that one record fetches, so that the answer fits a note.

@@ -11,7 +11,7 @@ use super::access;
 use super::atomics::{self, Domain};
 use super::call::Call;
 use super::frames::Kind;
-use super::state::WindowState;
+use super::state::{Stall, WindowState};
 use crate::error::{Error, Result};
 use crate::state::Core;
 use crate::wire::Violation;
@@ -186,6 +186,16 @@ pub(super) fn lock(call: &mut Call<'_, '_>, rank: usize, lock: Lock) -> Result<(
         return Err(Error::invalid("this rank has locked it already").with_rank(rank));
     }
     call.step().need(rank)?;
+    // Whatever the wait was for at that moment, it is the lock's holders who keep it from ending.
+    acquire(call, rank, lock).inspect_err(|_| call.window().stall = Some(Stall::Lock(rank)))?;
+    let locks = &mut call.window().locks;
+    locks.pairs[rank].held = Some(lock);
+    locks.held += 1;
+    Ok(())
+}
+
+/// Waits for the lock. After an error, the window is broken.
+fn acquire(call: &mut Call<'_, '_>, rank: usize, lock: Lock) -> Result<()> {
     match (lock, call.window().domain) {
         (Lock::Unchecked, _) => {}
         (_, Domain::Software) => {
@@ -196,9 +206,6 @@ pub(super) fn lock(call: &mut Call<'_, '_>, rank: usize, lock: Lock) -> Result<(
         }
         _ => take(call, rank, Words::Window, lock)?,
     }
-    let locks = &mut call.window().locks;
-    locks.pairs[rank].held = Some(lock);
-    locks.held += 1;
     Ok(())
 }
 

@@ -8,6 +8,7 @@
 mod access;
 mod api;
 mod atomics;
+mod batches;
 mod call;
 mod carrier;
 mod creation;
@@ -35,6 +36,7 @@ pub use locks::Lock;
 pub use raw::RawWindow;
 pub use table::WindowId;
 
+use self::batches::Batches;
 use self::carrier::{Carrier, Client};
 use self::exports::Exports;
 use self::frames::Kind;
@@ -50,6 +52,7 @@ use crate::wire::{Head, Violation};
 #[derive(Default)]
 pub(crate) struct Windows {
     table: Table,
+    batches: Batches,
     carrier: Carrier,
     transfers: Transfers,
     exports: Exports,
@@ -146,6 +149,7 @@ impl Protocol for Windows {
         match news {
             News::Connected(process) | News::Credit(process) => {
                 self.carrier.pump(core, courier, process);
+                self.send_batches(core, courier);
             }
             News::Ended(process) => {
                 self.carrier.pump(core, courier, process);

@@ -6,6 +6,7 @@
 use super::access;
 use super::call::Call;
 use super::frames::Kind;
+use super::state::Stall;
 use crate::error::{Error, Result};
 use crate::wire::Violation;
 
@@ -44,6 +45,18 @@ impl Pscw {
     #[inline]
     pub fn reaches(&self, rank: usize) -> bool {
         self.pairs[rank].reached
+    }
+
+    /// Whether this rank has posted to `rank` and awaits its completion.
+    #[allow(dead_code)]
+    pub fn awaits(&self, rank: usize) -> bool {
+        self.pairs[rank].awaited
+    }
+
+    /// Whether `rank` has posted, and this rank has yet to complete.
+    #[allow(dead_code)]
+    pub fn owes(&self, rank: usize) -> bool {
+        self.pairs[rank].posted || self.pairs[rank].reached
     }
 
     pub fn on_post(&mut self, from: usize) -> Result<(), Violation> {
@@ -100,7 +113,8 @@ pub(super) fn start(call: &mut Call<'_, '_>, targets: &[usize]) -> Result<()> {
     }
     let targets = checked(call, targets)?;
     for &rank in &targets {
-        call.await_call(rank, |window| window.pscw.pairs[rank].posted)?;
+        call.await_call(rank, |window| window.pscw.pairs[rank].posted)
+            .inspect_err(|_| call.window().note_stall(Stall::Posts(targets.clone())))?;
         let window = call.window();
         let pair = &mut window.pscw.pairs[rank];
         (pair.posted, pair.reached) = (false, true);

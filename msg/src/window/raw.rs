@@ -26,8 +26,8 @@ use crate::{Datatype, Deadline, Endpoint, Group, Op, Request};
 /// afterwards. By the time a call reports that, no access of this rank still uses its buffer.
 #[derive(Clone, Copy)]
 pub struct RawWindow<'e> {
-    endpoint: &'e Endpoint,
-    id: WindowId,
+    pub(super) endpoint: &'e Endpoint,
+    pub(super) id: WindowId,
     deadline: Deadline,
 }
 

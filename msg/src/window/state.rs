@@ -39,6 +39,16 @@ pub(super) struct Member {
     pub left: Option<Reason>,
 }
 
+/// What a call was waiting for when it failed.
+#[derive(Clone)]
+#[allow(dead_code)]
+pub(super) enum Stall {
+    Fence(u64),
+    Posts(Vec<usize>),
+    Lock(usize),
+    Service(usize),
+}
+
 pub(super) struct WindowState {
     pub id: WindowId,
     /// The communicator that it was made from, on which it has a hold.
@@ -56,6 +66,10 @@ pub(super) struct WindowState {
     pub unsent: usize,
     /// Why no call but `free` works any more.
     pub broken: Option<Error>,
+    /// What the first call that failed was waiting for.
+    pub stall: Option<Stall>,
+    /// Whether a call has told the program that the window is broken.
+    pub has_reported: bool,
     pub fence: Fence,
     pub pscw: Pscw,
     pub locks: Locks,
@@ -87,6 +101,8 @@ impl WindowState {
             work,
             unsent,
             broken,
+            stall: None,
+            has_reported: false,
             fetch,
             parting,
         }
@@ -129,6 +145,14 @@ impl WindowState {
     #[cold]
     pub fn fail(&mut self, error: Error) {
         self.broken.get_or_insert(error);
+    }
+
+    /// Remembers what the call that is failing has waited for.
+    #[cold]
+    pub fn note_stall(&mut self, stall: Stall) {
+        if self.broken.is_some() && !self.has_reported {
+            self.stall.get_or_insert(stall);
+        }
     }
 
     /// Breaks the window for want of a member whose process has ended.
