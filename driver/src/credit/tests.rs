@@ -90,6 +90,8 @@ fn steps() -> impl Strategy<Value = Vec<(usize, Step, usize)>> {
 }
 
 proptest! {
+    #![proptest_config(crate::fuzzing::seeds::cases(256))]
+
     #[test]
     fn credits_are_conserved_and_every_frame_finds_a_slot(
         data in 1..12u16, reserve in 0..5u16, steps in steps(),

@@ -17,13 +17,11 @@ pub fn run(families: &[&[Check]], bytes: &[u8]) {
 #[cfg(test)]
 pub fn sample(checks: &[Check], cases: u32) {
     use proptest::prelude::any;
-    use proptest::test_runner::{Config, RngSeed, TestRunner};
+    use proptest::test_runner::TestRunner;
 
     for (number, check) in checks.iter().enumerate() {
-        let rng_seed = RngSeed::Fixed(1);
-        let config = Config { cases, rng_seed, failure_persistence: None, ..Config::default() };
         let taken = std::cell::Cell::new(0);
-        let run = TestRunner::new(config).run(&any::<u64>(), |seed| {
+        let run = TestRunner::new(super::seeds::cases(cases)).run(&any::<u64>(), |seed| {
             let mut bytes = [0; 1024];
             fastrand::Rng::with_seed(seed).fill(&mut bytes);
             taken.set(taken.get() + u32::from(check(&mut Input::new(&bytes))?));

@@ -2,6 +2,8 @@
 
 mod backends;
 pub mod input;
+#[cfg(test)]
+pub mod seeds;
 
 use self::input::Check;
 use crate::peer::{Peer, Peers};

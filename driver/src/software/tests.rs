@@ -134,6 +134,8 @@ fn word() -> impl Strategy<Value = u64> {
 }
 
 proptest! {
+    #![proptest_config(crate::fuzzing::seeds::cases(256))]
+
     #[test]
     fn no_frames_reach_beyond_what_is_exported_or_being_read(
         writable: bool,

@@ -5,6 +5,8 @@ mod engine;
 mod forgery;
 #[cfg(not(fuzzing))]
 pub(crate) mod input;
+#[cfg(test)]
+pub(crate) mod seeds;
 
 #[cfg(fuzzing)]
 pub use tautline_driver::fuzzing::input::{self, run};

@@ -36,6 +36,8 @@ fn wants(pattern: Pattern, label: Label) -> bool {
 }
 
 proptest! {
+    #![proptest_config(crate::fuzzing::seeds::cases(256))]
+
     #[test]
     fn it_matches_as_a_naive_list_does(steps in prop::collection::vec(step(), 0..200)) {
         let mut matcher = Matcher::<usize, usize>::default();

@@ -1,6 +1,5 @@
 use proptest::collection::vec;
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use super::*;
 use crate::address::{Address, MAX_IPS};
@@ -212,11 +211,7 @@ fn a_long_reason_is_cut_and_cannot_steer_a_terminal() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(crate::fuzzing::seeds::cases(256))]
 
     #[test]
     fn garbage_is_refused(kind in 0..16u16, bytes in vec(any::<u8>(), 0..1100)) {

@@ -119,7 +119,7 @@ fn a_forged_key_reaches_nothing_beyond_the_export() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig::with_cases(64))]
+    #![proptest_config(crate::fuzzing::seeds::cases(64))]
 
     /// The reader's own requests are left alone: they name addresses in this very process.
     #[test]

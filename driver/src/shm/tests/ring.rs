@@ -113,7 +113,7 @@ fn a_ring_full_of_data_takes_control_and_announces_credit_once() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig::with_cases(64))]
+    #![proptest_config(crate::fuzzing::seeds::cases(64))]
 
     #[test]
     fn any_traffic_arrives_in_order_and_a_refusal_is_always_relieved(

@@ -2,7 +2,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 
 use super::*;
-use crate::tcp::frame::{KIND_GOODBYE, MAX_PAYLOAD_BYTES};
+use crate::tcp::frame::{KIND_PROMPT, MAX_PAYLOAD_BYTES};
 
 type Frames = Vec<(Head, Vec<u8>)>;
 
@@ -81,8 +81,19 @@ fn run(mut stream: &[u8], sizes: &[usize], revoked_at: usize) -> (Frames, Option
     (out, None)
 }
 
+#[test]
+fn the_last_kind_is_a_frame_and_the_next_is_refused() {
+    let of_kind = |kind| vec![(Head { kind, header: [0; 3], len: 1 }, vec![7])];
+    let read = |kind| run(&encode(&of_kind(kind)), &[100], usize::MAX);
+    assert_eq!(read(KIND_PROMPT), (of_kind(KIND_PROMPT), None));
+    assert_eq!(
+        read(KIND_PROMPT + 1),
+        (vec![], Some("it sent a frame of an unknown kind or shape"))
+    );
+}
+
 proptest! {
-    #![proptest_config(ProptestConfig { failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(crate::fuzzing::seeds::cases(256))]
 
     #[test]
     fn any_chunking_gives_the_same_frames(frames in frames(), sizes in chunk_sizes()) {
@@ -125,14 +136,16 @@ proptest! {
 
     #[test]
     fn a_damaged_head_gives_only_frames_within_the_limits(
-        frames in frames(), sizes in chunk_sizes(), at in 0..8usize, byte: u8,
+        frames in frames(), sizes in chunk_sizes(), at in 0..8usize,
+        // Half of the bytes are among the kinds, or just past the last.
+        byte in prop_oneof![any::<u8>(), 0..=KIND_PROMPT + 1],
     ) {
         let mut stream = encode(&frames);
         if let Some(damaged) = stream.get_mut(at) {
             *damaged = byte;
         }
         let (out, _) = run(&stream, &sizes, usize::MAX);
-        prop_assert!(out.iter().all(|(head, _)| head.kind <= KIND_GOODBYE));
+        prop_assert!(out.iter().all(|(head, _)| head.kind <= KIND_PROMPT));
         prop_assert!(stream.starts_with(&encode(&out)));
     }
 }

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed};
 
 use super::wire::{Answer, Claim, Reply, Request, read_table};
 use super::*;
@@ -123,7 +122,7 @@ fn a_proof_fits_one_secret_one_conversation_and_one_text() {
 }
 
 proptest! {
-    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), ..Config::default() })]
+    #![proptest_config(crate::fuzzing::seeds::cases(256))]
 
     #[test]
     fn a_damaged_table_is_refused_or_has_the_right_size(

@@ -14,7 +14,7 @@ pub fn simulated(seed: u64) -> (Network, Settings) {
         network.max_payload_bytes = 1024;
         settings = settings.eager_budget_bytes(4096);
     }
-    (Network::new(seed, network), settings)
+    (Network::new(super::seeds::seed(seed), network), settings)
 }
 
 pub fn in_sim(size: usize, seeds: u64, body: impl Fn(&Endpoint)) {

@@ -4,3 +4,5 @@ pub mod everywhere;
 pub mod heap;
 pub mod processes;
 pub mod programs;
+#[path = "../../../src/fuzzing/seeds.rs"]
+pub mod seeds;
