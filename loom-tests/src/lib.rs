@@ -10,6 +10,8 @@ mod bell;
 mod cpu;
 #[path = "../../driver/src/shm/gate.rs"]
 mod gate;
+#[path = "../../driver/src/shm/transfers/guarded.rs"]
+mod guarded;
 #[path = "../../driver/src/shm/job.rs"]
 mod job;
 #[path = "../../driver/src/shm/ring.rs"]
@@ -33,6 +35,11 @@ mod backend {
 /// Likewise.
 mod os {
     pub(crate) use crate::cpu;
+}
+
+/// Likewise.
+mod shm {
+    pub(crate) use crate::gate;
 }
 
 /// Likewise.

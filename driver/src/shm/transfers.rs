@@ -3,13 +3,15 @@
 //! Large ones advance a chunk per poll. A reader also asks the memory's owner for help, and an
 //! owner that happens to be polling copies chunks from the other end.
 
+mod guarded;
+
 use std::collections::VecDeque;
 use std::io;
 
 use bytemuck::{Pod, Zeroable};
 
+use self::guarded::{Access, Failed};
 use super::cross::Direction;
-use super::gate::Gate;
 use super::job::{Help, Job, MAX_CHUNKS, SERIALS};
 use super::ring::{LINE_BYTES, Producer, Record};
 use super::segment::{Board, JOBS, Lines};
@@ -95,44 +97,27 @@ fn memory(work: &Work) -> Option<(Direction, &Span)> {
     }
 }
 
-/// Whether the gate lets the owner's link `link` at this range.
-fn allows(gate: &Gate, key: u64, link: u32, direction: Direction, address: u64, len: u64) -> bool {
-    gate.grant(key).is_some_and(|grant| {
-        let end = address.checked_sub(grant.address).and_then(|offset| offset.checked_add(len));
-        end.is_some_and(|end| end <= grant.len)
-            && grant.link.is_none_or(|only| only == link)
-            && (direction == Direction::Pull || grant.writable)
-    })
-}
-
 /// Copies one piece of our own work, under the protection of its key.
 fn copy(remote: &Remote, work: &Work, (at, len): (usize, usize)) -> Result<(), Trouble> {
     let (Ok(cross), Some((direction, span))) = (&remote.cross, memory(work)) else {
         return Err(Trouble::Denied);
     };
-    let (key, gate) = (work.key.id.0, remote.board.gate(work.key.id));
-    let door = &remote.segment.theirs().door.0;
     let address = work.key.address + work.offset + at as u64;
-    let pushing = direction == Direction::Push;
-    let admitted = if pushing { door.enter(key) } else { !door.is_locked() };
-    let copied = (admitted && allows(gate, key, remote.link, direction, address, len as u64))
-        // SAFETY: the piece lies in a span that lives until the work ends, and the gate has granted it.
-        .then(|| unsafe { cross.copy(direction, span.as_ptr().add(at), address, len) });
-    if pushing {
-        door.leave();
+    let writes = direction == Direction::Push;
+    let access = Access { key: work.key.id.0, link: remote.link, address, len: len as u64, writes };
+    let (gate, door) = (remote.board.gate(work.key.id), &remote.segment.theirs().door.0);
+    // SAFETY: the piece lies in a span that lives until the work ends, and the gate has granted it.
+    let call = || unsafe { cross.copy(direction, span.as_ptr().add(at), address, len) };
+    let outcome = access.copy(gate, door, call);
+    if writes {
         remote.notify();
     }
-    match copied {
-        Some(Ok(())) if pushing || gate.is_open(key) => Ok(()),
-        Some(Err(why)) if why.raw_os_error() == Some(libc::ESRCH) => {
-            Err(Trouble::Broken(Cause::Crashed, "its process has exited"))
-        }
-        _ if door.is_locked() => {
-            Err(Trouble::Broken(Cause::Unreachable, "it has cut this endpoint off"))
-        }
-        Some(Err(why)) if gate.is_open(key) => Err(Trouble::Os(why)),
-        _ => Err(Trouble::Denied),
-    }
+    outcome.map_err(|failed| match failed {
+        Failed::Denied => Trouble::Denied,
+        Failed::Exited => Trouble::Broken(Cause::Crashed, "its process has exited"),
+        Failed::CutOff => Trouble::Broken(Cause::Unreachable, "it has cut this endpoint off"),
+        Failed::Os(why) => Trouble::Os(why),
+    })
 }
 
 impl Transfers {
@@ -259,7 +244,8 @@ impl Transfers {
         let Ok(cross) = &remote.cross else { return };
         while let Some(&Favour { key, from, to, len, job, serial, .. }) = self.favours.front() {
             let job = &remote.segment.theirs().jobs[job as usize];
-            let allowed = allows(board.gate(KeyId(key)), key, link, Direction::Pull, from, len);
+            let read = Access { key, link, address: from, len, writes: false };
+            let allowed = read.is_allowed_by(board.gate(KeyId(key)));
             let Some(index) = allowed.then(|| job.claim_as_owner(serial)).flatten() else {
                 self.favours.pop_front();
                 continue;

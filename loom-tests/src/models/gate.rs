@@ -1,16 +1,23 @@
 //! A peer that uses keys while the owner revokes them and reuses their slot and their memory.
 
+use std::io;
 use std::rc::Rc;
 
 use loom::cell::UnsafeCell;
 use loom::thread;
 
 use crate::gate::{Door, Gate, Grant};
+use crate::guarded::{Access, Failed};
 use crate::sync::{AtomicU64, Ordering};
 
 /// No two keys' grants agree in any field.
 fn grant_of(key: u64) -> Grant {
     Grant { address: key, len: key, writable: key == 1, link: Some(key as u32) }
+}
+
+/// An access to all that the key grants.
+fn access(key: u64, writes: bool) -> Access {
+    Access { key, link: key as u32, address: key, len: key, writes }
 }
 
 #[derive(Default)]
@@ -29,10 +36,12 @@ impl Owner {
     }
 
     fn write_as_peer(&self, key: u64) {
-        if self.door.enter(key) && self.gate.grant(key).is_some() {
-            self.memory.with_mut(drop);
-        }
-        self.door.leave();
+        let mut has_written = false;
+        let outcome = access(key, true).copy(&self.gate, &self.door, || {
+            self.memory.with_mut(|_| has_written = true);
+            Ok(())
+        });
+        assert_eq!(outcome.is_ok(), has_written);
     }
 
     fn reuse_memory(&self) {
@@ -61,12 +70,36 @@ fn a_read_that_the_key_outlives_saw_nothing_from_after_the_revocation() {
         let (owner, memory) = (Owner::exporting(), Rc::new(AtomicU64::new(0)));
         let (peer, source) = (owner.clone(), memory.clone());
         thread::spawn(move || {
-            // Relaxed, here and below: these stand for a copy and a write that may race.
-            let seen = peer.gate.grant(1).map(|_| source.load(Ordering::Relaxed));
-            assert!(!peer.gate.is_open(1) || seen != Some(1));
+            let mut seen = None;
+            let outcome = access(1, false).copy(&peer.gate, &peer.door, || {
+                // Relaxed, here and below: these stand for a copy and a write that may race.
+                seen = Some(source.load(Ordering::Relaxed));
+                Ok(())
+            });
+            assert!(outcome.is_err() || seen == Some(0));
         });
         owner.gate.shut();
         memory.store(1, Ordering::Relaxed);
+    });
+}
+
+#[test]
+fn a_read_of_memory_that_was_unmapped_after_the_revocation_is_denied() {
+    loom::model(|| {
+        let (owner, unmapped) = (Owner::exporting(), Rc::new(AtomicU64::new(0)));
+        let (peer, is_unmapped) = (owner.clone(), unmapped.clone());
+        thread::spawn(move || {
+            // Relaxed, here and below: the kernel promises no order.
+            let read = || match is_unmapped.load(Ordering::Relaxed) {
+                0 => Ok(()),
+                _ => Err(io::Error::from_raw_os_error(libc::EFAULT)),
+            };
+            if let Err(Failed::Os(why)) = access(1, false).copy(&peer.gate, &peer.door, read) {
+                panic!("a revocation was reported as: {why}");
+            }
+        });
+        owner.gate.shut();
+        unmapped.store(1, Ordering::Relaxed);
     });
 }
 
