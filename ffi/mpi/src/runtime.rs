@@ -80,7 +80,7 @@ pub fn finalize() -> Result {
     }
     // No rank leaves while a live one may still need it. Unlike a barrier, an agreement ends
     // despite deaths and revokes, and those are no failure of this call.
-    let _ = endpoint()?.world().agree(&mut 0);
+    let _ = endpoint()?.world().agree_to_leave();
     request::sweep();
     request::abandon_all();
     calls::MESSAGES.clear();

@@ -40,7 +40,7 @@ fn a_damaged_frame_expels_its_sender() {
         vec![fates(&[Run { fate: 200, ..Run::of(2, 0, crashed) }])],
         vec![Note::with_payload(FaultKind::Fates.head(0, 0), &[0; 15])],
         vec![Note::with_payload(FaultKind::Arrival.head(2, 0), &[0; 60])],
-        vec![Note::with_payload(FaultKind::Vote.head(Contexts::WORLD, 0), &[0xff; 24])],
+        vec![Note::with_payload(FaultKind::Vote.head(Contexts::WORLD, 0), &[0xff; 32])],
         vec![page(0); 9],
         (0..9).map(page).collect(),
     ];
@@ -56,8 +56,8 @@ fn stale_and_future_frames_change_nothing() {
         Note::new(FaultKind::Revoke.head(1 << 40, 1)),
         Note::new(FaultKind::Relayed.head(Contexts::WORLD, 0)),
         Note::new(FaultKind::Done.head(Contexts::WORLD, 5)),
-        Note::with_payload(FaultKind::Held.head(1 << 40, 0), &[0; 24]),
-        Note::with_payload(FaultKind::Invitation.head(0, 3), &[0; 24]),
+        Note::with_payload(FaultKind::Held.head(1 << 40, 0), &[0; 32]),
+        Note::with_payload(FaultKind::Invitation.head(0, 3), &[0; 32]),
     ];
     assert_eq!(aftermath(&notes), []);
 }

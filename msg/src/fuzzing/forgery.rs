@@ -106,6 +106,7 @@ impl Knowledge {
                 let counts = u64::from(losses) | u64::from(newcomers) << 32;
                 let mut ballot =
                     words(&[word(input, &[u64::MAX])?, word(input, &self.proposals())?, counts]);
+                ballot.extend(words(&[word(input, &[1, 2, 0, 1 << 32])?]));
                 if losses {
                     ballot.extend(words(&[u64::from(rank) | u64::from(fate) << 32]));
                 }

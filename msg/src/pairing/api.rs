@@ -50,8 +50,9 @@ impl Endpoint {
     /// [`ErrorKind::Retry`] if 1,024 others are waiting for it, [`ErrorKind::Abandoned`] if it is
     /// closing, and [`ErrorKind::TimedOut`].
     pub fn connect(&self, address: &Address, deadline: impl Into<Deadline>) -> Result<Comm<'_>> {
+        let deadline = deadline.into();
         let mut engine = self.engine();
-        let deadline = deadline.into().resolve(&engine);
+        let deadline = deadline.resolve(&engine);
         let connected = connect(&mut engine, address, deadline);
         engine.after_call();
         Comm::new(self, &mut engine, connected.map_err(|error| error.during("connect"))?)
@@ -61,8 +62,9 @@ impl Endpoint {
     ///
     /// A connector that gives up at this very moment is accepted, and then seen to depart.
     pub fn accept(&self, deadline: impl Into<Deadline>) -> Result<Comm<'_>> {
+        let deadline = deadline.into();
         let mut engine = self.engine();
-        let deadline = deadline.into().resolve(&engine);
+        let deadline = deadline.resolve(&engine);
         let comm = loop {
             if let Some(comm) = accept(&mut engine)? {
                 break comm;

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use bytemuck::{Pod, Zeroable};
 use tautline_driver::internal::assert_layout;
 
+use crate::error::{Error, ErrorKind};
 use crate::fault::frames::Fate;
 use crate::wire::{Violation, split};
 use crate::{Address, Cause};
@@ -16,8 +17,20 @@ pub(in crate::fault) struct Loss {
     pub acknowledged: bool,
 }
 
+/// The calls that vote, as bits of [`Ballot::calls`]. A repair has a series to itself.
+#[derive(Clone, Copy)]
+pub(in crate::fault) enum Call {
+    Agree = 1,
+    Shrink = 2,
+    Leave = 4,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(in crate::fault) struct Ballot {
+    /// A bit for each [`Call`] that some voter is in.
+    pub calls: u32,
+    /// The highest rank whose call was refused, and which only uses up its turn.
+    pub refused_by: Option<u32>,
     /// Merged by bitwise AND.
     pub flag: u64,
     /// The highest proposal for a context id.
@@ -36,8 +49,11 @@ struct Fixed {
     context: u64,
     losses: u32,
     newcomers: u32,
+    calls: u32,
+    /// The rank plus one, or 0.
+    refused_by: u32,
 }
-assert_layout!(Fixed, 24, flag: 0, context: 8, losses: 16, newcomers: 20);
+assert_layout!(Fixed, 32, flag: 0, context: 8, losses: 16, newcomers: 20, calls: 24, refused_by: 28);
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -58,6 +74,8 @@ impl Ballot {
     }
 
     pub fn merge(&mut self, other: Self) {
+        self.calls |= other.calls;
+        self.refused_by = self.refused_by.max(other.refused_by);
         self.flag &= other.flag;
         self.context = self.context.max(other.context);
         for (rank, loss) in &mut self.lost {
@@ -76,14 +94,31 @@ impl Ballot {
         self.lost.entry(rank).or_insert(Loss { cause, acknowledged: false });
     }
 
+    /// Checks that all voters were in the same call, without which a decision means nothing.
+    pub fn check_calls(&self) -> Result<(), Error> {
+        // That rank is healthy, so it is not the error's rank, which a caller might evict.
+        if let Some(rank) = self.refused_by {
+            let why = format!("rank {rank} could not start its part, so nothing was decided");
+            return Err(Error::new(ErrorKind::Abandoned, why));
+        }
+        if self.calls.count_ones() > 1 {
+            let why = "the ranks are in different calls, so nothing was decided; all must start \
+                       their agreements and shrinks in the same order";
+            return Err(Error::new(ErrorKind::Mismatch, why));
+        }
+        Ok(())
+    }
+
     /// Whether it names only ranks below `size`.
     pub fn fits(&self, size: u32) -> bool {
-        self.lost.keys().chain(self.newcomers.keys()).all(|&rank| rank < size)
+        self.lost.keys().chain(self.newcomers.keys()).chain(&self.refused_by).all(|&rank| rank < size)
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
         let (losses, newcomers) = (self.lost.len() as u32, self.newcomers.len() as u32);
-        let fixed = Fixed { flag: self.flag, context: self.context, losses, newcomers };
+        let Self { flag, context, calls, .. } = *self;
+        let refused_by = self.refused_by.map_or(0, |rank| rank + 1);
+        let fixed = Fixed { flag, context, losses, newcomers, calls, refused_by };
         let mut bytes = bytemuck::bytes_of(&fixed).to_vec();
         for (&rank, loss) in &self.lost {
             let (fate, acknowledged) = (Fate::Failed(loss.cause).code(), loss.acknowledged.into());
@@ -100,8 +135,9 @@ impl Ballot {
 
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, Violation> {
         const DAMAGED: Violation = "it sent a damaged ballot";
-        let (Fixed { flag, context, losses, newcomers }, mut rest) = split(bytes)?;
-        let mut ballot = Self { flag, context, ..Self::default() };
+        let (Fixed { flag, context, losses, newcomers, calls, refused_by }, mut rest) = split(bytes)?;
+        let refused_by = refused_by.checked_sub(1);
+        let mut ballot = Self { flag, context, calls, refused_by, ..Self::default() };
         for _ in 0..losses {
             let entry: Entry;
             (entry, rest) = split(rest)?;

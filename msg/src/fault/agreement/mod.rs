@@ -9,7 +9,7 @@ mod tree;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-pub(super) use ballot::{Ballot, Loss};
+pub(super) use ballot::{Ballot, Call, Loss};
 use machine::{Machine, Step, Word};
 use rustc_hash::FxHashMap;
 use tautline_driver::Failure;
@@ -29,6 +29,9 @@ use crate::{Cause, Status};
 /// How many agreements of one communicator can be open at once.
 const MAX_OPEN: usize = 1024;
 
+/// The task number of every agreement's request. None is needed, since none can be cancelled.
+const TASK: u32 = u32::MAX;
+
 /// A series of agreements, which is a context id or [`super::repair::REPAIRS`], and a number in it.
 type Key = (u64, u64);
 
@@ -45,6 +48,10 @@ pub(super) enum Purpose {
 struct Series {
     next: u64,
     open: usize,
+    /// Turns that are used up, and whose agreements wait for fewer to be open.
+    forgone: u64,
+    /// Whether this rank has lost count of its turns, so that no decision can be trusted.
+    is_spoiled: bool,
     /// Each sender's last word in agreements that this rank has yet to enter. That may be a
     /// decision, if a rank that had lost this one made it.
     early: BTreeMap<u64, FxHashMap<ProcessId, Word>>,
@@ -77,9 +84,13 @@ impl Obstacle {
 }
 
 struct Agreement {
+    /// It has a hold on this.
+    comm: CommId,
     members: Arc<Members>,
-    request: RequestId,
-    purpose: Purpose,
+    /// `None` if it only uses up a turn.
+    caller: Option<(RequestId, Purpose)>,
+    /// How many collectives the communicator had begun before it.
+    collectives_before: u64,
     stage: Stage,
 }
 
@@ -92,6 +103,8 @@ pub(super) struct Agreements {
     /// Those that are ending, each under one of its obstacles, which many share.
     held_up: FxHashMap<Obstacle, Vec<Key>>,
     kept: FxHashMap<RequestId, Ballot>,
+    /// The communicator of the latest non-blocking one, if that was refused.
+    pub refused: Option<CommId>,
 }
 
 impl Agreements {
@@ -113,6 +126,42 @@ impl Agreements {
             let why = format!("{MAX_OPEN} agreements are open, which is the limit; finish some");
             return Err(Error::new(ErrorKind::Retry, why));
         }
+        if series.is_spoiled {
+            self.forgo(core, comm);
+            let why = "this rank had no memory for an operation that may have been an agreement, \
+                       so this communicator can run no more of them";
+            return Err(Error::new(ErrorKind::Abandoned, why));
+        }
+        let request = core.open_request(comm, Owner::Caller, State::Task(Family::Fault, TASK));
+        self.enter(core, (comm, id, members), ballot, Some((request, purpose)));
+        Ok(request)
+    }
+
+    /// Uses up this rank's turn in a communicator's next agreement, which then fails at all others.
+    pub fn forgo(&mut self, core: &mut Core, comm: CommId) {
+        let series = self.series.entry(comm.context()).or_default();
+        if series.open == MAX_OPEN {
+            return series.forgone += 1;
+        }
+        let context = &core.contexts[comm];
+        let ballot = Ballot { refused_by: Some(context.rank), ..Ballot::default() };
+        self.enter(core, (comm, comm.context(), context.members.clone()), ballot, None);
+    }
+
+    /// As [`Agreements::forgo`], for the next and all later ones.
+    pub fn spoil(&mut self, core: &mut Core, comm: CommId) {
+        self.series.entry(comm.context()).or_default().is_spoiled = true;
+        self.forgo(core, comm);
+    }
+
+    fn enter(
+        &mut self,
+        core: &mut Core,
+        (comm, id, members): (CommId, u64, Arc<Members>),
+        ballot: Ballot,
+        caller: Option<(RequestId, Purpose)>,
+    ) {
+        let series = self.series.entry(id).or_default();
         let rank = members.rank_of(core.processes.me).expect("only members agree");
         let (size, key) = (members.len() as u32, (id, series.next));
         let mut machine = Machine::new(rank, size, ballot);
@@ -122,12 +171,23 @@ impl Agreements {
             }
         }
         (series.next, series.open) = (series.next + 1, series.open + 1);
-        let request = core.open_request(comm, Owner::Caller, State::Task(Family::Fault, 0));
-        let stage = Stage::Running(machine);
-        self.open.insert(key, Agreement { members, request, purpose, stage });
+        let context = &mut core.contexts[comm];
+        context.holds += 1;
+        let (collectives_before, stage) = (context.collectives.next_sequence(), Stage::Running(machine));
+        self.open.insert(key, Agreement { comm, members, caller, collectives_before, stage });
         self.stirred.insert(key);
         core.schedule(Family::Fault);
-        Ok(request)
+    }
+
+    /// How many turns this rank has taken in a series.
+    pub fn entered(&self, series: u64) -> u64 {
+        self.series.get(&series).map_or(0, |series| series.next + series.forgone)
+    }
+
+    /// The number of a series' oldest open agreement, and how many collectives came before it.
+    pub fn oldest_open(&self, series: u64) -> Option<(u64, u64)> {
+        let (key, agreement) = self.open.range((series, 0)..=(series, u64::MAX)).next()?;
+        Some((key.1, agreement.collectives_before))
     }
 
     /// The groups of those that are open.
@@ -229,20 +289,28 @@ impl Agreements {
         if let Some(&obstacle) = obstacles.last() {
             return self.held_up.entry(obstacle).or_default().push(key);
         }
-        let Some(Agreement { request, purpose, stage: Stage::Ending(decision, _), .. }) =
+        let Some(Agreement { comm, caller, stage: Stage::Ending(decision, _), .. }) =
             self.open.remove(&key)
         else {
             return;
         };
-        self.series.entry(key.0).and_modify(|series| series.open -= 1);
-        let outcome = decision.and_then(|ballot| match purpose {
-            Purpose::Flag(into) => deliver(&ballot, into).map_err(|it| it.during("agree")),
-            Purpose::Keep => {
-                self.kept.insert(request, ballot);
-                Ok(())
-            }
-        });
-        core.requests.finish(request, outcome.map(|()| Status::default()));
+        let series = self.series.entry(key.0).or_default();
+        series.open -= 1;
+        if series.forgone > 0 {
+            series.forgone -= 1;
+            self.forgo(core, comm);
+        }
+        if let Some((request, purpose)) = caller {
+            let decision = decision.and_then(|ballot| ballot.check_calls().map(|()| ballot));
+            let outcome = match purpose {
+                Purpose::Flag(into) => {
+                    decision.and_then(|it| deliver(&it, into)).map_err(|it| it.during("agree"))
+                }
+                Purpose::Keep => decision.map(|ballot| _ = self.kept.insert(request, ballot)),
+            };
+            core.requests.finish(request, outcome.map(|()| Status::default()));
+        }
+        core.release(comm);
     }
 }
 

@@ -5,3 +5,4 @@ mod recover;
 mod replace;
 
 pub use notice::{PendingSend, SendState};
+pub(crate) use recover::{forgo_agreement, spoil_agreements, take_refused_agreement};

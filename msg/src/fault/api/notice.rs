@@ -53,8 +53,9 @@ impl Endpoint {
 
     /// As [`Endpoint::poll_failure`], but waits for a failure until the deadline.
     pub fn wait_failure(&self, deadline: impl Into<Deadline>) -> Option<FailureEvent> {
+        let deadline = deadline.into();
         let mut engine = self.engine();
-        let deadline = deadline.into().resolve(&engine);
+        let deadline = deadline.resolve(&engine);
         engine.wait_until(deadline, |engine| !engine.protocols.faults.notice.events.is_empty());
         engine.protocols.faults.notice.events.pop()
     }

@@ -7,11 +7,11 @@ use crate::buffer::{BufferMut, Dst, Seal};
 use crate::communicator::Proposal;
 use crate::courier::Begun;
 use crate::engine::{Borrowed, Engine};
-use crate::error::{Error, Failed, Result};
-use crate::fault::agreement::{Ballot, Loss, Purpose};
+use crate::error::{Error, ErrorKind, Failed, Result};
+use crate::fault::agreement::{Ballot, Call, Loss, Purpose};
 use crate::fault::redirect;
-use crate::state::{Members, RequestId};
-use crate::{Cause, Comm, Request};
+use crate::state::{Contexts, Members, RequestId};
+use crate::{Cause, Comm, CommId, Endpoint, Request};
 
 /// # Recovering from failures
 ///
@@ -67,9 +67,31 @@ impl<'e> Comm<'e> {
     /// every rank had acknowledged. The flag is valid then too, and [`Comm::failed_ranks`] includes
     /// every rank that had no say. Neither a revoke nor a deadline ends it: to give up on a rank
     /// that hangs, use [`Comm::iagree`] and [`Comm::evict`].
+    ///
+    /// Nothing is decided, and the flag stays as it was, if another rank is in a shrink instead
+    /// ([`Mismatch`](crate::ErrorKind::Mismatch)) or its pump has refused its call
+    /// ([`Abandoned`](crate::ErrorKind::Abandoned)). The next agreement works as usual.
     pub fn agree(&self, flag: &mut u64) -> Result<()> {
+        self.vote(Call::Agree, flag)
+    }
+
+    /// Returns once every live member has called it, whoever dies and whatever is revoked. It takes
+    /// a turn among the agreements, and any other that it meets fails.
+    #[doc(hidden)]
+    pub fn agree_to_leave(&self) -> Result<()> {
+        self.vote(Call::Leave, &mut 0)
+    }
+
+    /// Uses up the turn of an agreement or shrink that a layer above has refused, and that its
+    /// caller will not repeat. The other ranks' calls fail.
+    #[doc(hidden)]
+    pub fn forgo_agreement(&self) {
+        forgo_agreement(&mut self.endpoint.engine(), self.id);
+    }
+
+    fn vote(&self, call: Call, flag: &mut u64) -> Result<()> {
         let mut engine = self.endpoint.engine();
-        let ballot = Ballot { flag: *flag, ..Ballot::default() };
+        let ballot = Ballot { calls: call as u32, flag: *flag, ..Ballot::default() };
         let purpose = Purpose::Flag(Dst::of(std::slice::from_mut(flag)));
         let id = self.enter(&mut engine, ballot, purpose);
         let outcome = id.and_then(|id| block_on(&mut engine, id, None));
@@ -79,14 +101,18 @@ impl<'e> Comm<'e> {
     /// Starts a [`Comm::agree`] on the one `u64` in `flag`. It cannot be cancelled. All ranks must
     /// start their agreements and shrinks in the same order, and 1,024 can be open at once.
     pub fn iagree<B: BufferMut>(&self, flag: B) -> Result<Request<'e, B>, Failed<B>> {
-        Request::start(self.endpoint, "agree", flag, |engine, flag| {
+        let started = Request::start(self.endpoint, "agree", flag, |engine, flag| {
             let into = flag.dst(Seal);
             let flag = bytemuck::try_pod_read_unaligned(into.as_src().bytes()).map_err(|_| {
                 Error::invalid(format!("the flag must have 8 bytes, not {}", into.len()))
             })?;
-            let ballot = Ballot { flag, ..Ballot::default() };
+            let ballot = Ballot { calls: Call::Agree as u32, flag, ..Ballot::default() };
             self.enter(engine, ballot, Purpose::Flag(into)).map(Begun::Open)
-        })
+        });
+        // One that is abandoned at once has used up its turn.
+        let is_refused = started.as_ref().is_err_and(|it| it.error.kind() != ErrorKind::Abandoned);
+        self.endpoint.engine().protocols.faults.agreements.refused = is_refused.then_some(self.id);
+        started
     }
 
     /// A communicator of the ranks that are left, in their order. All of them call it, and get the
@@ -97,7 +123,7 @@ impl<'e> Comm<'e> {
             let old = self.endpoint.engine().core.contexts.live(self.id)?.members.clone();
             let proposal = Proposal::new(self);
             let mut engine = self.endpoint.engine();
-            let ballot = Ballot { context: proposal.offer, ..Ballot::default() };
+            let ballot = Ballot { calls: Call::Shrink as u32, context: proposal.offer, ..Ballot::default() };
             let id = self.enter(&mut engine, ballot, Purpose::Keep)?;
             let decision = await_decision(engine, id)?;
             let left = (0..).zip(old.iter()).filter(|(rank, _)| !decision.lost.contains_key(rank));
@@ -113,19 +139,61 @@ impl<'e> Comm<'e> {
         mut ballot: Ballot,
         purpose: Purpose,
     ) -> Result<RequestId> {
+        check_can_agree(engine, self.id)?;
         let Engine { core, protocols, .. } = engine;
-        let context = core.contexts.live(self.id)?;
-        context.check_fixed_members()?;
-        if protocols.faults.notice.me().incarnation > 0 && self.id == self.endpoint.world_id() {
-            return Err(Error::invalid("a replacement is not in the others' world; repair first"));
-        }
+        let context = &core.contexts[self.id];
         for &rank in &context.failed[..context.acknowledged] {
             let failure = core.processes[context.members[rank as usize]].failure.as_ref();
             let cause = failure.map_or(Cause::Crashed, |failure| failure.cause());
             ballot.lost.insert(rank, Loss { cause, acknowledged: true });
         }
         let among = (self.id, self.id.context(), context.members.clone());
-        protocols.faults.agreements.start(core, among, ballot, purpose)
+        let started = protocols.faults.agreements.start(core, among, ballot, purpose);
+        // A start that fails may have a vote to send.
+        started.inspect_err(|_| engine.after_call())
+    }
+}
+
+impl Endpoint {
+    /// A communicator of this rank alone. No other rank takes part in making it, so no failure or
+    /// revoke can stop that.
+    #[doc(hidden)]
+    pub fn solo(&self) -> Result<Comm<'_>> {
+        let proposal = Proposal::new(&self.world());
+        let (offer, me) = (proposal.offer, self.engine().core.processes.me);
+        proposal.adopt(offer, Arc::new(Members::new(vec![me])))
+    }
+}
+
+fn check_can_agree(engine: &mut Engine, comm: CommId) -> Result<()> {
+    engine.core.contexts.live(comm)?.check_fixed_members()?;
+    if engine.protocols.faults.notice.me().incarnation > 0 && comm.context() == Contexts::WORLD {
+        return Err(Error::invalid("a replacement is not in the others' world; repair first"));
+    }
+    Ok(())
+}
+
+/// The communicator of the latest [`Comm::iagree`], if that started nothing.
+pub(crate) fn take_refused_agreement(engine: &mut Engine) -> Option<CommId> {
+    engine.protocols.faults.agreements.refused.take()
+}
+
+/// Uses up the turn of a refused agreement, so that this rank's next one cannot take its place.
+#[cold]
+pub(crate) fn forgo_agreement(engine: &mut Engine, comm: CommId) {
+    if check_can_agree(engine, comm).is_ok() {
+        engine.protocols.faults.agreements.forgo(&mut engine.core, comm);
+        engine.after_call();
+    }
+}
+
+/// For a refused operation that may or may not have been an agreement. This rank's turns can no
+/// longer be matched with the others', so all further agreements of the communicator fail.
+#[cold]
+pub(crate) fn spoil_agreements(engine: &mut Engine, comm: CommId) {
+    if check_can_agree(engine, comm).is_ok() {
+        engine.protocols.faults.agreements.spoil(&mut engine.core, comm);
+        engine.after_call();
     }
 }
 

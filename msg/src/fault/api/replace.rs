@@ -32,8 +32,9 @@ impl Endpoint {
     pub fn wait_replacement(&self, rank: usize, deadline: impl Into<Deadline>) -> Result<u32> {
         let during = |error: Error| error.during("waiting for a replacement");
         let rank = self.world().member(rank).map_err(during)?;
+        let deadline = deadline.into();
         let mut engine = self.engine();
-        let deadline = deadline.into().resolve(&engine);
+        let deadline = deadline.resolve(&engine);
         let mut verdict = None;
         engine.wait_until(deadline, |engine| {
             let notice = &engine.protocols.faults.notice;
@@ -53,7 +54,8 @@ impl Endpoint {
     /// get [`ErrorKind::TimedOut`]; if a rank has left in good order, all get
     /// [`ErrorKind::RankFailed`]. They can then shrink, or call it again.
     pub fn repair(&self, deadline: impl Into<Deadline>) -> Result<Comm<'_>> {
-        let deadline = deadline.into().resolve(&self.engine());
+        let deadline = deadline.into();
+        let deadline = deadline.resolve(&self.engine());
         let repair = || {
             self.join_crew(deadline)?;
             loop {
@@ -113,9 +115,9 @@ impl Endpoint {
         self.engine().protocols.faults.repairs.stop_inviting();
 
         decision.newcomers.retain(|rank, _| decision.lost.contains_key(rank));
-        let Some((&first, _)) = decision.lost.first_key_value() else {
+        if decision.lost.is_empty() {
             return proposal.adopt(decision.context, crew).map(Some);
-        };
+        }
         if decision.flag & NOBODY_LEFT == 0 {
             let why = "a rank has left the job, and will not be replaced";
             return Err(Error::of_failure(&Failure::new(crate::Cause::Departed, why)));
@@ -123,7 +125,8 @@ impl Endpoint {
         if decision.flag & IN_TIME == 0 {
             let vacant = decision.lost.keys().find(|rank| !decision.newcomers.contains_key(rank));
             let error = Error::new(ErrorKind::TimedOut, "no replacement came by the deadline");
-            return Err(error.with_rank(*vacant.unwrap_or(&first) as usize));
+            // A rank whose replacement came just too late for some voter is not to blame.
+            return Err(vacant.into_iter().fold(error, |error, &it| error.with_rank(it as usize)));
         }
         self.take_on(&mut self.engine(), decision).map(|()| None)
     }
