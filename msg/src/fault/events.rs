@@ -1,13 +1,15 @@
 //! Failures that the caller has yet to collect.
 
 use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
 use std::fmt;
 
+use rustc_hash::FxHashMap;
 use tautline_driver::Failure;
 
 use crate::{Address, Cause, CommId};
 
-/// Room beyond one event for each rank, for replacements and for peers from outside the job.
+/// Beyond one event for each rank and this many more, outdated ones are dropped.
 const SPARE_EVENTS: usize = 1024;
 
 /// The failure of one process. See [`Endpoint::poll_failure`](crate::Endpoint::poll_failure).
@@ -27,7 +29,8 @@ pub struct FailureEvent {
     pub detail: String,
     /// Where it was, unless it ended before it joined.
     pub address: Option<Address>,
-    /// How many events before this one were dropped, because too many were left uncollected.
+    /// How many events before this one were dropped, because too many were left uncollected. Each
+    /// was about a rank that has failed again since, or about a communicator that has been freed.
     pub dropped_before: usize,
 }
 
@@ -55,17 +58,47 @@ impl fmt::Display for FailureEvent {
 #[derive(Default)]
 pub(super) struct Events {
     queue: VecDeque<FailureEvent>,
-    dropped: usize,
+    /// How many of those name each rank of each communicator.
+    counts: FxHashMap<(CommId, usize), usize>,
 }
 
 impl Events {
-    pub fn push(&mut self, event: FailureEvent, job_size: u32) {
+    /// `exists` says whether a communicator has yet to be destroyed.
+    pub fn push(
+        &mut self,
+        event: FailureEvent,
+        job_size: u32,
+        mut exists: impl FnMut(CommId) -> bool,
+    ) {
         crate::log!(debug, %event, "a process has failed");
-        if self.queue.len() >= job_size as usize + SPARE_EVENTS {
-            self.queue.pop_front();
-            self.dropped += 1;
-        }
+        *self.counts.entry((event.comm, event.rank)).or_default() += 1;
         self.queue.push_back(event);
+        // Two go for each that comes, so that the queue shrinks after many were needed at once.
+        for _ in 0..2 {
+            if self.queue.len() > job_size as usize + SPARE_EVENTS {
+                self.drop_outdated(&mut exists);
+            }
+        }
+    }
+
+    /// Drops the oldest event that a later one has overtaken, or whose communicator is gone.
+    fn drop_outdated(&mut self, exists: &mut impl FnMut(CommId) -> bool) {
+        let mut earlier = self.queue.range(..self.queue.len() - 1);
+        let at = earlier.position(|it| self.counts[&(it.comm, it.rank)] > 1 || !exists(it.comm));
+        if let Some((at, dropped)) = at.and_then(|at| Some((at, self.remove(at)?))) {
+            self.queue[at].dropped_before += dropped.dropped_before + 1;
+        }
+    }
+
+    fn remove(&mut self, at: usize) -> Option<FailureEvent> {
+        let event = self.queue.remove(at)?;
+        if let Entry::Occupied(mut count) = self.counts.entry((event.comm, event.rank)) {
+            *count.get_mut() -= 1;
+            if *count.get() == 0 {
+                count.remove();
+            }
+        }
+        Some(event)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -73,7 +106,11 @@ impl Events {
     }
 
     pub fn pop(&mut self) -> Option<FailureEvent> {
-        let event = self.queue.pop_front()?;
-        Some(FailureEvent { dropped_before: std::mem::take(&mut self.dropped), ..event })
+        self.remove(0)
+    }
+
+    pub fn put_back(&mut self, event: FailureEvent) {
+        *self.counts.entry((event.comm, event.rank)).or_default() += 1;
+        self.queue.push_front(event);
     }
 }

@@ -24,7 +24,7 @@ use std::time::Instant;
 
 use agreement::{Agreements, Ballot};
 pub use api::{PendingSend, SendState};
-pub(crate) use api::{forgo_agreement, spoil_agreements, take_refused_agreement};
+pub(crate) use api::{forgo_agreement, put_back_event, take_refused_agreement};
 pub use events::FailureEvent;
 pub(crate) use frames::is_orderly;
 use frames::{Fate, FaultKind};

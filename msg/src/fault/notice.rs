@@ -332,7 +332,7 @@ impl Notice {
         }
     }
 
-    fn report(&mut self, core: &Core, courier: &Courier, process: ProcessId) {
+    fn report(&mut self, core: &mut Core, courier: &Courier, process: ProcessId) {
         let place = match self.roster.record_mut(process) {
             Some(record) if record.reported => None,
             Some(record) => {
@@ -348,7 +348,8 @@ impl Notice {
         let failure = core.processes[process].failure.as_ref().or(self.resigned.as_ref());
         if let Some(((comm, rank), failure)) = place.zip(failure) {
             let event = FailureEvent::new(comm, rank, courier.address_of(core, process), failure);
-            self.events.push(event, self.roster.size());
+            let exists = |comm| core.contexts.get_mut(comm).is_some();
+            self.events.push(event, self.roster.size(), exists);
         }
     }
 

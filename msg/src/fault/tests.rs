@@ -79,11 +79,22 @@ fn a_rank_watches_the_nearest_on_its_host_and_walks_past_the_gone() {
 }
 
 #[test]
-fn events_that_nobody_collects_are_dropped_and_counted() {
+fn only_outdated_events_are_dropped_and_those_are_counted() {
     let network = Network::new(0, Default::default());
-    let world = sim::job(&network, 1, &Default::default()).unwrap()[0].world_id();
-    let (mut events, why) = (Events::default(), Failure::new(Cause::Crashed, ""));
-    (0..1030).for_each(|rank| events.push(FailureEvent::new(world, rank, None, &why), 1));
-    let mut next = || events.pop().map(|event| (event.rank, event.dropped_before));
-    assert_eq!([next(), next()], [Some((5, 5)), Some((6, 0))]);
+    let endpoint = sim::job(&network, 1, &Default::default()).unwrap().remove(0);
+    let (world, freed) = (endpoint.world_id(), endpoint.solo().unwrap().id());
+    let taken_after = |failures: &mut dyn Iterator<Item = _>| {
+        let (mut events, why) = (Events::default(), Failure::new(Cause::Crashed, ""));
+        for (comm, rank) in failures {
+            events.push(FailureEvent::new(comm, rank, None, &why), 1, |comm| comm == world);
+        }
+        let taken = std::iter::from_fn(|| events.pop());
+        Vec::from_iter(taken.map(|event| (event.rank, event.dropped_before)))
+    };
+    for flood in [(world, 1), (freed, 1)] {
+        let taken = taken_after(&mut [(world, 0)].into_iter().chain([flood; 1029]));
+        assert_eq!((&taken[..3], taken.len()), (&[(0, 0), (1, 5), (1, 0)][..], 1025));
+    }
+    let taken = taken_after(&mut (0..1030).map(|rank| (world, rank)));
+    assert_eq!(taken, Vec::from_iter((0..1030).map(|rank| (rank, 0))));
 }

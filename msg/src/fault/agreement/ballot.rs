@@ -111,7 +111,11 @@ impl Ballot {
 
     /// Whether it names only ranks below `size`.
     pub fn fits(&self, size: u32) -> bool {
-        self.lost.keys().chain(self.newcomers.keys()).chain(&self.refused_by).all(|&rank| rank < size)
+        self.lost
+            .keys()
+            .chain(self.newcomers.keys())
+            .chain(&self.refused_by)
+            .all(|&rank| rank < size)
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
@@ -135,7 +139,8 @@ impl Ballot {
 
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, Violation> {
         const DAMAGED: Violation = "it sent a damaged ballot";
-        let (Fixed { flag, context, losses, newcomers, calls, refused_by }, mut rest) = split(bytes)?;
+        let (Fixed { flag, context, losses, newcomers, calls, refused_by }, mut rest) =
+            split(bytes)?;
         let refused_by = refused_by.checked_sub(1);
         let mut ballot = Self { flag, context, calls, refused_by, ..Self::default() };
         for _ in 0..losses {

@@ -50,8 +50,6 @@ struct Series {
     open: usize,
     /// Turns that are used up, and whose agreements wait for fewer to be open.
     forgone: u64,
-    /// Whether this rank has lost count of its turns, so that no decision can be trusted.
-    is_spoiled: bool,
     /// Each sender's last word in agreements that this rank has yet to enter. That may be a
     /// decision, if a rank that had lost this one made it.
     early: BTreeMap<u64, FxHashMap<ProcessId, Word>>,
@@ -126,12 +124,6 @@ impl Agreements {
             let why = format!("{MAX_OPEN} agreements are open, which is the limit; finish some");
             return Err(Error::new(ErrorKind::Retry, why));
         }
-        if series.is_spoiled {
-            self.forgo(core, comm);
-            let why = "this rank had no memory for an operation that may have been an agreement, \
-                       so this communicator can run no more of them";
-            return Err(Error::new(ErrorKind::Abandoned, why));
-        }
         let request = core.open_request(comm, Owner::Caller, State::Task(Family::Fault, TASK));
         self.enter(core, (comm, id, members), ballot, Some((request, purpose)));
         Ok(request)
@@ -146,12 +138,6 @@ impl Agreements {
         let context = &core.contexts[comm];
         let ballot = Ballot { refused_by: Some(context.rank), ..Ballot::default() };
         self.enter(core, (comm, comm.context(), context.members.clone()), ballot, None);
-    }
-
-    /// As [`Agreements::forgo`], for the next and all later ones.
-    pub fn spoil(&mut self, core: &mut Core, comm: CommId) {
-        self.series.entry(comm.context()).or_default().is_spoiled = true;
-        self.forgo(core, comm);
     }
 
     fn enter(
@@ -173,7 +159,8 @@ impl Agreements {
         (series.next, series.open) = (series.next + 1, series.open + 1);
         let context = &mut core.contexts[comm];
         context.holds += 1;
-        let (collectives_before, stage) = (context.collectives.next_sequence(), Stage::Running(machine));
+        let (collectives_before, stage) =
+            (context.collectives.next_sequence(), Stage::Running(machine));
         self.open.insert(key, Agreement { comm, members, caller, collectives_before, stage });
         self.stirred.insert(key);
         core.schedule(Family::Fault);

@@ -132,7 +132,14 @@ fn a_ballot_survives_the_wire_and_damage_is_refused() {
     let network = crate::sim::Network::new(0, Default::default());
     let address = network.endpoint(&Default::default()).address().clone();
     let lost = [(3, Loss { cause: Cause::Evicted, acknowledged: true })].into();
-    let ballot = Ballot { calls: 3, refused_by: Some(0), flag: 5, context: 9, lost, newcomers: [(3, address)].into() };
+    let ballot = Ballot {
+        calls: 3,
+        refused_by: Some(0),
+        flag: 5,
+        context: 9,
+        lost,
+        newcomers: [(3, address)].into(),
+    };
     let bytes = ballot.to_bytes();
     assert!((0..bytes.len()).all(|len| Ballot::from_bytes(&bytes[..len]).is_err()));
     assert!(Ballot::from_bytes(&[&bytes[..], &[0]].concat()).is_err());

@@ -4,5 +4,6 @@ mod notice;
 mod recover;
 mod replace;
 
+pub(crate) use notice::put_back_event;
 pub use notice::{PendingSend, SendState};
-pub(crate) use recover::{forgo_agreement, spoil_agreements, take_refused_agreement};
+pub(crate) use recover::{forgo_agreement, take_refused_agreement};

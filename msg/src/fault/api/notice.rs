@@ -44,7 +44,8 @@ impl Endpoint {
     /// Makes progress, and takes the oldest failure that has not been reported. Never blocks.
     ///
     /// Every failure in the job is reported once, at every rank. A rank that closes its endpoint
-    /// has not failed. Events are kept for one failure of each rank and 1,024 more.
+    /// has not failed. The latest failure of each rank, and of each outside peer whose communicator
+    /// still exists, is kept until it is taken. Other events are dropped once 1,024 have piled up.
     pub fn poll_failure(&self) -> Option<FailureEvent> {
         let mut engine = self.engine();
         engine.poll_until(|engine| !engine.protocols.faults.notice.events.is_empty());
@@ -79,6 +80,12 @@ impl Endpoint {
         });
         sends.collect()
     }
+}
+
+/// Has an event that never reached the program be the next one again.
+pub(crate) fn put_back_event(engine: &mut Engine, event: FailureEvent) {
+    engine.protocols.faults.notice.events.put_back(event);
+    engine.eventful = true;
 }
 
 impl Comm<'_> {

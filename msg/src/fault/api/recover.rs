@@ -7,7 +7,7 @@ use crate::buffer::{BufferMut, Dst, Seal};
 use crate::communicator::Proposal;
 use crate::courier::Begun;
 use crate::engine::{Borrowed, Engine};
-use crate::error::{Error, ErrorKind, Failed, Result};
+use crate::error::{Error, Failed, Result};
 use crate::fault::agreement::{Ballot, Call, Loss, Purpose};
 use crate::fault::redirect;
 use crate::state::{Contexts, Members, RequestId};
@@ -109,9 +109,8 @@ impl<'e> Comm<'e> {
             let ballot = Ballot { calls: Call::Agree as u32, flag, ..Ballot::default() };
             self.enter(engine, ballot, Purpose::Flag(into)).map(Begun::Open)
         });
-        // One that is abandoned at once has used up its turn.
-        let is_refused = started.as_ref().is_err_and(|it| it.error.kind() != ErrorKind::Abandoned);
-        self.endpoint.engine().protocols.faults.agreements.refused = is_refused.then_some(self.id);
+        self.endpoint.engine().protocols.faults.agreements.refused =
+            started.is_err().then_some(self.id);
         started
     }
 
@@ -123,7 +122,8 @@ impl<'e> Comm<'e> {
             let old = self.endpoint.engine().core.contexts.live(self.id)?.members.clone();
             let proposal = Proposal::new(self);
             let mut engine = self.endpoint.engine();
-            let ballot = Ballot { calls: Call::Shrink as u32, context: proposal.offer, ..Ballot::default() };
+            let ballot =
+                Ballot { calls: Call::Shrink as u32, context: proposal.offer, ..Ballot::default() };
             let id = self.enter(&mut engine, ballot, Purpose::Keep)?;
             let decision = await_decision(engine, id)?;
             let left = (0..).zip(old.iter()).filter(|(rank, _)| !decision.lost.contains_key(rank));
@@ -148,9 +148,7 @@ impl<'e> Comm<'e> {
             ballot.lost.insert(rank, Loss { cause, acknowledged: true });
         }
         let among = (self.id, self.id.context(), context.members.clone());
-        let started = protocols.faults.agreements.start(core, among, ballot, purpose);
-        // A start that fails may have a vote to send.
-        started.inspect_err(|_| engine.after_call())
+        protocols.faults.agreements.start(core, among, ballot, purpose)
     }
 }
 
@@ -183,16 +181,6 @@ pub(crate) fn take_refused_agreement(engine: &mut Engine) -> Option<CommId> {
 pub(crate) fn forgo_agreement(engine: &mut Engine, comm: CommId) {
     if check_can_agree(engine, comm).is_ok() {
         engine.protocols.faults.agreements.forgo(&mut engine.core, comm);
-        engine.after_call();
-    }
-}
-
-/// For a refused operation that may or may not have been an agreement. This rank's turns can no
-/// longer be matched with the others', so all further agreements of the communicator fail.
-#[cold]
-pub(crate) fn spoil_agreements(engine: &mut Engine, comm: CommId) {
-    if check_can_agree(engine, comm).is_ok() {
-        engine.protocols.faults.agreements.spoil(&mut engine.core, comm);
         engine.after_call();
     }
 }
