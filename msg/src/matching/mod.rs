@@ -28,6 +28,12 @@ const ANY_TAG: usize = 2;
 const CLASSES: usize = 4;
 
 impl Label {
+    /// What matching sees of it, if only these bits of a tag count.
+    #[inline(always)]
+    pub fn masked(self, tag_mask: u64) -> Self {
+        Self { tag: self.tag & tag_mask, ..self }
+    }
+
     /// The key of the pattern of this class that matches the label.
     #[inline]
     fn key(self, class: usize) -> Key {
@@ -71,15 +77,15 @@ impl<R> Posted<R> {
 
 impl<R> Keyed for Posted<R> {
     #[inline(always)]
-    fn key(&self, _: usize) -> Key {
+    fn key(&self, _: usize, _: u64) -> Key {
         self.key
     }
 }
 
 impl<M> Keyed for (Label, M) {
     #[inline(always)]
-    fn key(&self, class: usize) -> Key {
-        self.0.key(class)
+    fn key(&self, class: usize, tag_mask: u64) -> Key {
+        self.0.masked(tag_mask).key(class)
     }
 }
 
@@ -95,11 +101,17 @@ pub(crate) struct Matcher<R, M> {
 
 impl<R, M> Default for Matcher<R, M> {
     fn default() -> Self {
-        Self { posted: Queue::new(), wildcards: 0, serial: 0, unexpected: Queue::new() }
+        Self::masked(u64::MAX)
     }
 }
 
 impl<R, M> Matcher<R, M> {
+    /// One that ignores the other bits of a message's tag. A pattern must have those clear.
+    pub fn masked(tag_mask: u64) -> Self {
+        let (posted, unexpected) = (Queue::new(tag_mask), Queue::new(tag_mask));
+        Self { posted, wildcards: 0, serial: 0, unexpected }
+    }
+
     /// Makes sure that the next [`Matcher::post`] takes no memory.
     #[inline(always)]
     pub fn make_room_to_post(&mut self) -> Result<(), Exhausted> {
@@ -130,6 +142,7 @@ impl<R, M> Matcher<R, M> {
     /// Takes the oldest receive that wants a message.
     #[inline(always)]
     pub fn take_receive(&mut self, label: Label) -> Option<R> {
+        let label = label.masked(self.posted.tag_mask);
         if let Some(posted) = self.posted.pop_unfiled_if(|posted| posted.key == label.key(0)) {
             return Some(posted.receive);
         }
@@ -175,7 +188,7 @@ impl<R, M> Matcher<R, M> {
     #[inline(always)]
     pub fn find(&mut self, pattern: Pattern) -> Option<Place> {
         let front = self.unexpected.front()?;
-        if pattern.matches(self.unexpected.get(front).0) {
+        if pattern.matches(self.unexpected.get(front).0.masked(self.unexpected.tag_mask)) {
             return Some(front);
         }
         match pattern.class() {

@@ -9,8 +9,8 @@ pub(super) type Key = (u64, u64);
 
 /// What a queue holds.
 pub(super) trait Keyed {
-    /// Its key in one index, which never changes.
-    fn key(&self, index: usize) -> Key;
+    /// Its key in one index, which never changes. Only the bits of `tag_mask` count in a tag.
+    fn key(&self, index: usize, tag_mask: u64) -> Key;
 }
 
 /// Where an entry is, until it is removed.
@@ -92,12 +92,13 @@ pub(super) struct Queue<T, const N: usize> {
     front: u32,
     back: u32,
     indexes: [Index; N],
+    pub tag_mask: u64,
 }
 
 impl<T: Keyed, const N: usize> Queue<T, N> {
-    pub fn new() -> Self {
+    pub fn new(tag_mask: u64) -> Self {
         let indexes = std::array::from_fn(|_| Index { buckets: Box::default(), newest: NONE });
-        Self { nodes: Vec::new(), vacant: NONE, front: NONE, back: NONE, indexes }
+        Self { nodes: Vec::new(), vacant: NONE, front: NONE, back: NONE, indexes, tag_mask }
     }
 
     #[inline]
@@ -156,7 +157,7 @@ impl<T: Keyed, const N: usize> Queue<T, N> {
         if self.nodes[at as usize].filed != 0 {
             if N == 1 || self.nodes[at as usize].filed == 1 {
                 self.nodes[at as usize].filed = 0;
-                unfile_from(&mut self.indexes[0], 0, &mut self.nodes, at);
+                unfile_from(&mut self.indexes[0], (0, self.tag_mask), &mut self.nodes, at);
             } else {
                 self.unfile(at);
             }
@@ -197,7 +198,7 @@ impl<T: Keyed, const N: usize> Queue<T, N> {
             self.catch_up(which);
         }
         let first = *self.indexes[which].bucket(key);
-        oldest_with(&self.nodes, which, first, key).map(Place)
+        oldest_with(&self.nodes, (which, self.tag_mask), first, key).map(Place)
     }
 
     /// Files the entries that an index does not hold yet.
@@ -209,9 +210,9 @@ impl<T: Keyed, const N: usize> Queue<T, N> {
         }
         let mut at = nodes.get(index.newest as usize).map_or(self.front, |node| node.queue.newer);
         while let Some(node) = nodes.get(at as usize) {
-            let key = node.value().key(which);
+            let key = node.value().key(which, self.tag_mask);
             let bucket = index.bucket(key);
-            let filing = match oldest_with(nodes, which, *bucket, key) {
+            let filing = match oldest_with(nodes, (which, self.tag_mask), *bucket, key) {
                 None => Filing {
                     twins: Neighbours { older: at, newer: at },
                     chain: std::mem::replace(bucket, at),
@@ -236,7 +237,7 @@ impl<T: Keyed, const N: usize> Queue<T, N> {
         let filed = std::mem::take(&mut nodes[at as usize].filed);
         for (which, index) in self.indexes.iter_mut().enumerate() {
             if filed & 1 << which != 0 {
-                unfile_from(index, which, nodes, at);
+                unfile_from(index, (which, self.tag_mask), nodes, at);
             }
         }
     }
@@ -245,13 +246,13 @@ impl<T: Keyed, const N: usize> Queue<T, N> {
 #[inline(always)]
 fn oldest_with<T: Keyed, const N: usize>(
     nodes: &[Node<T, N>],
-    which: usize,
+    (which, tag_mask): (usize, u64),
     mut at: u32,
     key: Key,
 ) -> Option<u32> {
     loop {
         let node = nodes.get(at as usize)?;
-        if node.value().key(which) == key {
+        if node.value().key(which, tag_mask) == key {
             return Some(at);
         }
         at = node.filings[which].chain;
@@ -261,7 +262,7 @@ fn oldest_with<T: Keyed, const N: usize>(
 #[inline(always)]
 fn unfile_from<T: Keyed, const N: usize>(
     index: &mut Index,
-    which: usize,
+    (which, tag_mask): (usize, u64),
     nodes: &mut [Node<T, N>],
     at: u32,
 ) {
@@ -270,7 +271,7 @@ fn unfile_from<T: Keyed, const N: usize>(
     if index.newest == at {
         index.newest = node.queue.older;
     }
-    let bucket = index.bucket(node.value().key(which));
+    let bucket = index.bucket(node.value().key(which, tag_mask));
     let heir = if newer == at {
         chain
     } else {
