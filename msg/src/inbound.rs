@@ -2,6 +2,7 @@
 
 use tautline_driver::internal::heap::{self, Table};
 
+use crate::fault;
 use crate::p2p::{self, receive, receive::Arrived};
 use crate::protocol::{Family, Heard, Protocols};
 use crate::state::{Core, Lookup, ProcessId};
@@ -29,6 +30,9 @@ pub(crate) fn accept(
             message.carried().map_or(Ok(()), |len| link.budget.charge(len))?;
         }
         on_message(core, from, head, message)?
+    } else if head.kind == fault::QUESTION {
+        fault::on_question(core, protocols, from, head)?;
+        Heard::Handled
     } else if let Some(family) = Family::of_kind(head.kind) {
         protocols.get(family).on_frame(core, from, head, payload)?
     } else if head.kind == Kind::Withdraw as u8 {

@@ -9,6 +9,8 @@
 //! | `Vote`, `Decision`, `Held` | series | number | a page of a ballot |
 //! | `Done` | series | number | |
 //! | `Invitation` | series | number | a page of a ballot |
+//! | `Question` | context or window | by its topic, which is in `detail` | |
+//! | `Answer` | | whether it confirms | |
 //!
 //! A series of agreements is named by a context id, or by 0 for the job's repairs. `detail` is 1
 //! on every page of a ballot but the last.
@@ -34,6 +36,9 @@ wire_enum! {
         Done = 103,
         /// Takes a replacement into the repairs of the job.
         Invitation = 104,
+        /// Asks whether a member has entered an operation.
+        Question = 105,
+        Answer = 106,
     }
 }
 

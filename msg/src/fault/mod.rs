@@ -2,6 +2,7 @@
 //!
 //! `docs/faults.md` describes what callers see, and [`frames`] what goes on the wire.
 
+mod absence;
 mod agreement;
 mod api;
 mod chores;
@@ -10,6 +11,7 @@ mod events;
 mod frames;
 mod gossip;
 mod letters;
+mod linger;
 mod notice;
 mod redirect;
 mod repair;
@@ -22,13 +24,16 @@ mod verdict;
 
 use std::time::Instant;
 
+use absence::{Answers, Inquiries};
+pub(crate) use absence::{QUESTION, Question, Topic, count_waiters, idle, on_question};
 use agreement::{Agreements, Ballot};
 pub use api::{PendingSend, SendState};
-pub(crate) use api::{forgo_agreement, put_back_event, take_refused_agreement};
+pub(crate) use api::{find_absent, forgo_agreement, put_back_event, take_refused_agreement};
 pub use events::FailureEvent;
 pub(crate) use frames::is_orderly;
 use frames::{Fate, FaultKind};
 use letters::Letters;
+use linger::Linger;
 use notice::Notice;
 use redirect::Redirects;
 use repair::{REPAIRS, Repairs};
@@ -49,6 +54,9 @@ pub(crate) struct Faults {
     agreements: Agreements,
     repairs: Repairs,
     redirects: Redirects,
+    inquiries: Inquiries,
+    answers: Answers,
+    linger: Linger,
 }
 
 impl Faults {
@@ -69,7 +77,9 @@ impl Faults {
 
     /// Whether this rank's death would now be noticed, and no neighbour waits for it to call.
     pub fn is_watched(&self, core: &Core, courier: &Courier) -> bool {
-        self.notice.is_watched(core) && courier.notes_in_flight == 0
+        self.notice.has_told(core)
+            && !self.notice.awaits_greetings()
+            && courier.notes_in_flight == 0
     }
 
     /// Why a link has ended. A process that is told of its expulsion may be the first to hang up.
@@ -125,6 +135,8 @@ impl Protocol for Faults {
         match head.kind.try_into()? {
             FaultKind::Revoke => return Ok(self.revokes.on_revoke(core, from, head)),
             FaultKind::Relayed => self.revokes.on_relayed(core, from, head),
+            FaultKind::Question => unreachable!("`on_question` takes it"),
+            FaultKind::Answer => self.inquiries.on_answer(core, from, head.argument != 0),
             // A rank that has been given up has no say in who else has.
             _ if self.notice.roster.distrusts(from) => {}
             FaultKind::Fates => self.notice.on_fates(core, from, payload)?,
@@ -142,9 +154,22 @@ impl Protocol for Faults {
         self.notice.on_news(core, courier, news);
         self.revokes.on_news(core, news);
         self.agreements.on_news(core, news);
-        if let News::Ended(process) = news {
-            self.letters.forget(process);
-            self.repairs.invite(core, self.notice.roster.rank);
+        self.inquiries.on_news(core, news);
+        self.answers.on_news(core, news);
+        match news {
+            News::Ended(process) => {
+                self.letters.forget(process);
+                self.repairs.invite(core, self.notice.roster.rank);
+            }
+            News::Closing => self.linger.begin(courier.driver.now()),
+            News::Alarm(now) if self.linger.step(now) => {
+                if self.linger.waits_for_news() {
+                    self.revokes.ask_further(core);
+                } else if !self.agreements.any_has_caller() {
+                    linger::drop_unsent(core);
+                }
+            }
+            _ => {}
         }
     }
 
@@ -152,14 +177,25 @@ impl Protocol for Faults {
         self.notice.advance(core, courier);
         self.agreements.advance(core, courier, &mut self.notice);
         self.redirects.advance(core, courier, &mut self.notice);
+        self.inquiries.advance(core, courier);
+        self.answers.advance(core, courier);
         dismissal::advance(self, core, courier);
     }
 
+    fn cancel(&mut self, core: &mut Core, task: u32) {
+        self.inquiries.cancel(core, task);
+    }
+
     fn alarm(&self) -> Option<Instant> {
-        self.notice.alarm().into_iter().chain(self.redirects.alarm).min()
+        [self.notice.alarm(), self.redirects.alarm, self.inquiries.alarm(), self.linger.alarm()]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     fn is_quiet(&self, core: &Core) -> bool {
-        self.notice.is_watched(core) && self.revokes.is_quiet()
+        let has_news = !self.notice.has_told(core) || !self.revokes.is_quiet();
+        !(has_news && self.linger.waits_for_news()
+            || self.notice.awaits_greetings() && self.linger.waits_for_greetings())
     }
 }

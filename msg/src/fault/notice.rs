@@ -65,10 +65,15 @@ impl Notice {
         self.roster.holder(self.roster.rank)
     }
 
-    /// Whether this rank's death would now be noticed, with no further call.
-    pub fn is_watched(&self, core: &Core) -> bool {
+    /// Whether failures, and this process's own arrival, have been passed on.
+    pub fn has_told(&self, core: &Core) -> bool {
+        self.gossip.has_told(core)
+    }
+
+    /// Whether one of the first neighbours may still lack its link to this rank.
+    pub fn awaits_greetings(&self) -> bool {
         // The others are in the midst of their work when a replacement comes, so one must do.
-        self.gossip.has_told(core) && (self.me().incarnation > 0 || !self.gossip.awaits_any())
+        self.me().incarnation == 0 && self.gossip.awaits_any()
     }
 
     /// The error of whatever needs the job, once this endpoint has left it.

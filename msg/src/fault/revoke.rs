@@ -90,6 +90,21 @@ impl Revokes {
         }
     }
 
+    /// For a rank that is closing: goes on past members that are silent. Each of them has the
+    /// notice in its link, and passes it on when it next calls.
+    pub fn ask_further(&mut self, core: &mut Core) {
+        for (context, relay) in std::mem::take(&mut self.relays) {
+            let (members, rank, asked) = (relay.members.clone(), relay.rank, relay.asked);
+            self.ask_next(core, context, relay);
+            let is_unsent = |&it: &ProcessId| {
+                core.processes[it].link.as_ref().is_some_and(|link| !link.notes.is_empty())
+            };
+            if members.iter().any(is_unsent) {
+                self.relays.entry(context).or_insert(Relay { members, rank, asked });
+            }
+        }
+    }
+
     pub fn on_revoke(&mut self, core: &mut Core, from: ProcessId, head: Head) -> Heard {
         let is_taken_over = match core.contexts.look_up(head.subject) {
             Lookup::Early => return Heard::Early,

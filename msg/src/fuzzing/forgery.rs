@@ -87,7 +87,7 @@ impl Knowledge {
     }
 
     fn fault(&self, input: &mut Input<'_>) -> Result<(Head, Vec<u8>)> {
-        let kind = input.int_in_range(96..=104)?;
+        let kind = input.int_in_range(96..=106)?;
         let mut head = head(input, kind, &[&self.contexts[..], &[0, 0]].concat(), &[0, 1, 2])?;
         let (rank, fate) = (word(input, &[0, 1, 2])? as u32, input.int_in_range(0..=10)?);
         let payload = match kind {
@@ -99,6 +99,10 @@ impl Knowledge {
             97 => {
                 head.subject = rank.into();
                 address(input)?
+            }
+            105 => {
+                head.detail = input.int_in_range(0..=8)?;
+                vec![]
             }
             100..=102 | 104 => {
                 head.detail = input.ratio(1, 8)?.into();
@@ -124,7 +128,7 @@ impl Knowledge {
 
     /// Those of collectives and pairs, and those of no protocol.
     fn other(&self, input: &mut Input<'_>) -> Result<(Head, Vec<u8>)> {
-        let kind = word(input, &[32, 33, 128, 129, 130, 131])? as u8;
+        let kind = word(input, &[32, 33, 34, 35, 128, 129, 130, 131])? as u8;
         let proposals = self.proposals();
         let (subjects, arguments) = if kind < 128 {
             (&self.contexts, &vec![0, 1, 2, 3, 4])

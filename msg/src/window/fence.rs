@@ -62,7 +62,6 @@ impl Fence {
     }
 
     /// How many fences this rank has entered.
-    #[allow(dead_code)]
     pub fn entered(&self) -> u64 {
         self.entered
     }

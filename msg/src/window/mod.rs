@@ -5,6 +5,7 @@
 //! Each protocol keeps its state in a small type that frames drive; the call that waits on that
 //! state stands beside it.
 
+mod absent;
 mod access;
 mod api;
 mod atomics;

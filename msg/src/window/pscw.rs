@@ -48,13 +48,11 @@ impl Pscw {
     }
 
     /// Whether this rank has posted to `rank` and awaits its completion.
-    #[allow(dead_code)]
     pub fn awaits(&self, rank: usize) -> bool {
         self.pairs[rank].awaited
     }
 
     /// Whether `rank` has posted, and this rank has yet to complete.
-    #[allow(dead_code)]
     pub fn owes(&self, rank: usize) -> bool {
         self.pairs[rank].posted || self.pairs[rank].reached
     }

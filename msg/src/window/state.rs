@@ -41,7 +41,6 @@ pub(super) struct Member {
 
 /// What a call was waiting for when it failed.
 #[derive(Clone)]
-#[allow(dead_code)]
 pub(super) enum Stall {
     Fence(u64),
     Posts(Vec<usize>),

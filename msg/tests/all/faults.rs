@@ -5,7 +5,7 @@ use std::time::Duration;
 use tautline::sim::{self, Fault, Network, When};
 use tautline::{Any, Cause, Deadline, Endpoint, ErrorKind, SendState, Waited};
 
-use crate::support::everywhere::simulated;
+use crate::support::everywhere::{in_sim, simulated};
 use crate::support::processes::{Ranks, crash};
 
 pub const SECOND: Duration = Duration::from_secs(1);
@@ -254,4 +254,55 @@ fn pending_sends_say_what_they_wait_for() {
             assert_eq!(endpoint.pending_sends(), []);
         },
     );
+}
+
+#[test]
+fn a_neighbour_that_never_calls_after_joining_holds_no_close_up_for_ever() {
+    let (network, settings) = simulated(0);
+    let ranks = [(); 2].map(|()| sim::open(&network, &settings).unwrap());
+    let addresses = ranks.each_ref().map(|rank| rank.address().clone());
+    let ranks = Vec::from(ranks.map(|rank| rank.join(&addresses).unwrap()));
+    let run = network.run_each(ranks, |rank, endpoint| {
+        network.sleep(100 * SECOND * rank as u32);
+        endpoint.close().unwrap();
+        network.elapsed()
+    });
+    assert!(run.unwrap()[0].unwrap() < 31 * SECOND);
+}
+
+/// Uses the endpoint as it is converted, and then panics.
+struct Treacherous<'e>(&'e Endpoint);
+
+impl From<Treacherous<'_>> for Deadline {
+    fn from(deadline: Treacherous<'_>) -> Self {
+        deadline.0.progress();
+        std::panic::resume_unwind(Box::new("on purpose"))
+    }
+}
+
+#[test]
+fn a_panic_in_an_argument_begins_nothing() {
+    in_sim(2, 1, |endpoint| {
+        let (world, deadline) = (endpoint.world(), || Treacherous(endpoint));
+        let window = world.allocate_window::<u8>(1).unwrap();
+        let ranks = || (0..2).inspect(|&rank| _ = (rank == 1).then(|| Deadline::from(deadline())));
+        let calls: [&dyn Fn(); 9] = [
+            &|| drop(endpoint.wait_failure(deadline())),
+            &|| drop(endpoint.wait_replacement(0, deadline())),
+            &|| drop(endpoint.repair(deadline())),
+            &|| drop(endpoint.redirecting(1, ranks(), SECOND)),
+            &|| drop(endpoint.connect(&endpoint.address(), deadline())),
+            &|| drop(endpoint.accept(deadline())),
+            &|| drop(world.absent_ranks(deadline())),
+            &|| drop(world.iabsent_ranks(deadline(), vec![0; 2])),
+            &|| drop(window.absent_ranks(deadline())),
+        ];
+        for call in calls {
+            let panic = std::panic::catch_unwind(std::panic::AssertUnwindSafe(call)).unwrap_err();
+            assert_eq!(panic.downcast_ref(), Some(&"on purpose"));
+        }
+        window.free().unwrap();
+        endpoint.redirecting(1, 0..2, SECOND).unwrap();
+        endpoint.repair(SECOND).unwrap().barrier().unwrap();
+    });
 }

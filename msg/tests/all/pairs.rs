@@ -130,6 +130,23 @@ fn freeing_loses_no_completed_send_and_ends_the_link() {
 }
 
 #[test]
+fn a_pair_that_is_freed_with_sends_under_way_delivers_them_all() {
+    let lens = || [8, 200_000, 900, 5000].into_iter().cycle().take(40).enumerate();
+    strangers(2, |me, endpoint, addresses| {
+        let pair = meet(endpoint, me == 0, &addresses[0]);
+        if me == 0 {
+            lens().for_each(|(salt, len)| drop(pair.isend(1, 0, pattern(len, salt)).unwrap()));
+        } else {
+            for (salt, len) in lens() {
+                assert!(pair.recv_vec::<u8>(0, 0).unwrap().0 == pattern(len, salt));
+            }
+            assert_departed(&pair);
+        }
+        pair.free().unwrap();
+    });
+}
+
+#[test]
 fn ranks_of_one_job_form_several_pairs_that_end_one_by_one() {
     everywhere(3, |endpoint| {
         let (world, addresses) = (endpoint.world(), everyones_address(endpoint));

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use tautline::sim::{Fault, Network, When};
+use tautline::sim::{self, Fault, Network, When};
 use tautline::{
     Any, Comm, Deadline, Endpoint, ErrorKind, InPlace, Op, Waited, WorkStatus, wait_all,
 };
 
 use crate::faults::{SECOND, survivors};
-use crate::support::everywhere::everywhere;
+use crate::support::everywhere::{everywhere, in_sim, simulated};
 use crate::support::processes::{Ranks, crash};
 
 fn kill(rank: usize) -> impl FnOnce(&Network) {
@@ -265,8 +265,9 @@ fn ranks_killed_in_mid_agreement_leave_one_history() {
         let endpoint = tautline::init().unwrap();
         let world = endpoint.world();
         if [0, 1, 5].contains(&world.rank()) {
-            std::thread::spawn(|| {
-                std::thread::sleep(Duration::from_micros(fastrand::u64(..100_000)));
+            let delay = crate::support::seeds::rng(world.rank() as u64).u64(..100_000);
+            std::thread::spawn(move || {
+                std::thread::sleep(Duration::from_micros(delay));
                 crash();
             });
         }
@@ -292,4 +293,67 @@ fn ranks_killed_in_mid_agreement_leave_one_history() {
 fn recovery_works_on_verbs() {
     let ranks = (1..4).fold(Ranks::new(4), Ranks::expect_death).env("TAUTLINE_TRANSPORT", "verbs");
     ranks.run(|| shrink_to_one(&tautline::init().unwrap(), || crash()));
+}
+
+#[test]
+fn an_agreement_that_meets_a_shrink_fails_at_all_ranks() {
+    everywhere(6, |endpoint| {
+        let (world, mut flag) = (endpoint.world(), 5);
+        let outcome =
+            if world.rank() == 5 { world.shrink().map(drop) } else { world.agree(&mut flag) };
+        let error = outcome.unwrap_err();
+        assert_eq!((error.kind(), error.rank(), flag), (ErrorKind::Mismatch, None, 5));
+        assert_eq!(world.shrink().unwrap().size(), 6);
+    });
+}
+
+#[test]
+fn a_forgone_agreement_fails_at_the_others_even_if_it_was_one_too_many() {
+    for (before, seeds) in [(0, 8), (1024, 1)] {
+        in_sim(3, seeds, |endpoint| {
+            let world = endpoint.world();
+            let mut open = Vec::from_iter((0..before).map(|_| world.iagree(vec![1u64]).unwrap()));
+            if world.rank() == 1 {
+                assert_eq!(
+                    world.iagree(vec![0u64]).is_err_and(|it| it.error.kind() == ErrorKind::Retry),
+                    before > 0
+                );
+                world.forgo_agreement();
+                world.forgo_agreement();
+            } else if before == 0 {
+                world.agree(&mut 1).unwrap();
+            }
+            for outcome in wait_all(&mut open, Deadline::NEVER).unwrap() {
+                assert_eq!(outcome.unwrap().0, [1]);
+            }
+            if world.rank() != 1 {
+                let mut flag = 7;
+                for error in [world.agree(&mut flag).unwrap_err(), world.shrink().unwrap_err()] {
+                    assert_eq!((error.kind(), error.rank(), flag), (ErrorKind::Abandoned, None, 7));
+                }
+            }
+            let mut flag = !(1 << world.rank());
+            world.agree(&mut flag).unwrap();
+            assert_eq!(flag, !7);
+        });
+    }
+}
+
+#[test]
+fn a_revoke_holds_up_no_close_while_the_others_compute() {
+    for (seed, size) in [(0, 4), (1, 4), (2, 16), (3, 16)] {
+        let (network, settings) = simulated(seed);
+        let ranks = sim::job(&network, size, &settings).unwrap();
+        let run = network.run_each(ranks, |rank, endpoint| {
+            if rank == 0 {
+                endpoint.world().revoke().unwrap();
+                endpoint.close().unwrap();
+                return assert!(network.elapsed() < 2 * SECOND, "{:?}", network.elapsed());
+            }
+            network.sleep(100 * SECOND);
+            let error = endpoint.world().recv::<u8>(rank, 0, &mut []).unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::Revoked);
+        });
+        run.unwrap();
+    }
 }

@@ -13,9 +13,17 @@ const SIZE: u32 = 4;
 const KILLS_PER_JOB: u64 = 50;
 const PATIENCE: Duration = Duration::from_secs(170);
 
+/// A generator that differs for each process of each job.
+pub fn own_rng() -> fastrand::Rng {
+    let process = u64::from(incarnation() << 8 | rank());
+    fastrand::Rng::with_seed(variable("CHAOS_WORK").unwrap() ^ process)
+}
+
 /// Ends this process with `SIGKILL` soon, whatever it is doing by then.
 fn light_fuse() {
-    let delay = Duration::from_micros(fastrand::u64(..16 << fastrand::u32(..10)));
+    let random = &mut own_rng().fork();
+    let longest = 16 << random.u32(..10);
+    let delay = Duration::from_micros(random.u64(..longest));
     std::thread::spawn(move || {
         std::thread::sleep(delay);
         crash()
@@ -50,11 +58,12 @@ fn survive(transport: &str, kills: u64) {
         let victim = |kill: u64| (job + 2 + kill as u32 % (SIZE - 1)) % SIZE;
         let victims = Vec::from_iter((0..KILLS_PER_JOB.min(kills - so_far)).map(victim));
         let ranks = Ranks::new(SIZE).respawn(victims.len() as u32);
-        let ranks = ranks.env("TAUTLINE_TRANSPORT", transport).env("CHAOS_WORK", fastrand::u64(..));
+        let work = crate::seeds::rng(job.into()).u64(..);
+        let ranks = ranks.env("TAUTLINE_TRANSPORT", transport).env("CHAOS_WORK", work);
         let ranks = ranks.watchdog(2 * PATIENCE);
         victims.iter().copied().fold(ranks, Ranks::expect_death).run(|| {
             let deaths = victims.iter().filter(|&&victim| victim == rank()).count() as u32;
-            let doom = Doom((incarnation() < deaths).then(|| Cell::new(fastrand::i32(0..20))));
+            let doom = Doom((incarnation() < deaths).then(|| Cell::new(own_rng().i32(0..20))));
             // Some replacements die while they join, and some in their first repair.
             if incarnation() > 0 {
                 doom.approach();

@@ -9,6 +9,8 @@ mod kills;
 mod processes;
 mod redirected;
 mod scenario;
+#[path = "../../src/fuzzing/seeds.rs"]
+mod seeds;
 mod simulation;
 mod soak;
 mod turnover;

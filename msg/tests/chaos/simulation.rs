@@ -246,10 +246,9 @@ fn survive(seeds: impl IntoIterator<Item = u64>) {
 
 #[test]
 fn random_work_survives_random_faults() {
-    let first = variable("CHAOS_FIRST_SEED").unwrap_or(0);
     match variable("CHAOS_SEED") {
         Some(seed) => survive([seed]),
-        None => survive(first..first + variable("CHAOS_SEEDS").unwrap_or(300)),
+        None => survive((0..variable("CHAOS_SEEDS").unwrap_or(300)).map(crate::seeds::seed)),
     }
 }
 

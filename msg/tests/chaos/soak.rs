@@ -8,6 +8,7 @@ use rustix::time::{ClockId, clock_gettime};
 use tautline::{Comm, Endpoint, Settings, Transport};
 
 use crate::checkers::memory::{live_blocks, live_bytes};
+use crate::kills::own_rng;
 use crate::processes::{Ranks, crash, incarnation, rank};
 use crate::variable;
 use crate::workload::{Verdict, Witness, Workload};
@@ -111,7 +112,7 @@ impl Witness for RefCell<Life> {
         if life.doom.is_some_and(|doom| doom <= age) {
             life.doom = Some(Duration::MAX);
             std::thread::spawn(|| {
-                std::thread::sleep(Duration::from_micros(fastrand::u64(..20_000)));
+                std::thread::sleep(Duration::from_micros(own_rng().fork().u64(..20_000)));
                 crash()
             });
         }
@@ -148,10 +149,10 @@ fn memory_and_descriptors_stay_flat_through_traffic_and_kills() {
     let victims = VICTIMS.repeat(deaths_each as usize);
     let ranks = Ranks::new(SIZE).respawn(victims.len() as u32).watchdog(2 * (length + PATIENCE));
     let ranks = ranks.env("SOAK_START_MS", time(ClockId::Monotonic).as_millis());
-    let ranks = ranks.env("CHAOS_WORK", fastrand::u64(..));
+    let ranks = ranks.env("CHAOS_WORK", crate::seeds::rng(0).u64(..));
     let report = victims.iter().copied().fold(ranks, Ranks::expect_death).try_run(|| {
         let is_victim = VICTIMS.contains(&rank());
-        let share = (f64::from(incarnation()) + fastrand::f64()) / f64::from(deaths_each);
+        let share = (f64::from(incarnation()) + own_rng().f64()) / f64::from(deaths_each);
         let life = RefCell::new(Life {
             start: Duration::from_millis(variable("SOAK_START_MS").unwrap()),
             length,

@@ -192,7 +192,7 @@ impl Witness for Fuse<'_> {
 #[test]
 fn work_goes_on_through_deaths_at_any_step_and_none_is_reported_twice() {
     const DEATHS_EACH: u32 = 12;
-    for seed in 0..crate::variable("TURNOVER_SEEDS").unwrap_or(20) {
+    for seed in (0..crate::variable("TURNOVER_SEEDS").unwrap_or(20)).map(crate::seeds::seed) {
         let mut random = Rng::with_seed(seed);
         let size = random.usize(3..=7);
         let (job, survivors) = (Job::new(seed, &mut random, size), random.usize(1..size));

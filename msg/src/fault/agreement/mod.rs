@@ -177,6 +177,11 @@ impl Agreements {
         Some((key.1, agreement.collectives_before))
     }
 
+    /// Whether one is open that the caller has started.
+    pub fn any_has_caller(&self) -> bool {
+        self.open.values().any(|agreement| agreement.caller.is_some())
+    }
+
     /// The groups of those that are open.
     pub fn groups(&self) -> impl Iterator<Item = &Arc<Members>> {
         self.open.values().map(|agreement| &agreement.members)

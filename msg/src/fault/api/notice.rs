@@ -1,4 +1,4 @@
-//! Hearing of failures, and finding and evicting a rank that hangs.
+//! Hearing of failures, listing pending sends, and evicting a rank that hangs.
 
 use crate::engine::Engine;
 use crate::error::{Error, Result};

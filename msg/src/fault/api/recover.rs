@@ -66,7 +66,7 @@ impl<'e> Comm<'e> {
     /// The outcome is [`RankFailed`](crate::ErrorKind::RankFailed) if there is a failure that not
     /// every rank had acknowledged. The flag is valid then too, and [`Comm::failed_ranks`] includes
     /// every rank that had no say. Neither a revoke nor a deadline ends it: to give up on a rank
-    /// that hangs, use [`Comm::iagree`] and [`Comm::evict`].
+    /// that hangs, use [`Comm::iagree`], [`Comm::absent_ranks`] and [`Comm::evict`].
     ///
     /// Nothing is decided, and the flag stays as it was, if another rank is in a shrink instead
     /// ([`Mismatch`](crate::ErrorKind::Mismatch)) or its pump has refused its call
