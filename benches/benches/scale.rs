@@ -5,10 +5,10 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use tautline::launch::{Job, Outcome};
 use tautline::sim::{self, Network};
 use tautline::{Address, Comm, Endpoint, Reach, Result, Secret, Settings, Transport};
+use tautline_driver::internal::affinity::CpuSet;
 
 #[path = "../../msg/tests/footprint/measure.rs"]
 mod measure;
@@ -145,11 +145,8 @@ fn ping_pong(pair: &Comm<'_>, round_trips: u32) -> Result<Duration> {
 
 /// Binds this thread to the `nth` CPU that it may use, if there are that many.
 fn bind_to_cpu(nth: usize) {
-    let allowed = sched_getaffinity(None).unwrap();
-    if let Some(cpu) = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).nth(nth) {
-        let mut only = CpuSet::new();
-        only.set(cpu);
-        sched_setaffinity(None, &only).unwrap();
+    if let Some(cpu) = CpuSet::allowed().unwrap().iter().nth(nth) {
+        CpuSet::from_iter([cpu]).bind().unwrap();
     }
 }
 

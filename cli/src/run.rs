@@ -24,7 +24,7 @@ pub struct Args {
     /// Start a rank that fails again, up to N times in all
     #[arg(long, value_name = "N", default_value_t = 0)]
     respawn: u32,
-    /// Let each rank use all CPUs, instead of giving it one core
+    /// Let each rank use all CPUs, instead of dealing them out
     #[arg(long)]
     no_bind: bool,
     /// Let the ranks carry on if this command is killed outright

@@ -4,7 +4,7 @@
 //! documentation: each may change or go in any release.
 
 pub use crate::layout::assert_layout;
-pub use crate::os::{cpu, inherited, online_cpus, pmix, process, signals};
+pub use crate::os::{affinity, cpu, inherited, online_cpus, pmix, process, signals, stdio};
 pub use crate::unwind::{contain, log};
 
 /// Growing without running the heap dry.

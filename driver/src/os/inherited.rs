@@ -6,20 +6,31 @@ use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 /// Gives a copy of the inherited socket `number`, once: it is marked close-on-exec, and such a
 /// descriptor is not an inherited one. The original stays open, as other code may know its number.
 pub fn adopt_socket(number: RawFd) -> io::Result<OwnedFd> {
-    let control = |command, argument: libc::c_int| {
-        // SAFETY: these commands take an integer, touch no memory, and fail on a closed number.
-        match unsafe { libc::fcntl(number, command, argument) } {
-            -1 => Err(io::Error::last_os_error()),
-            result => Ok(result),
-        }
-    };
-    if control(libc::F_GETFD, 0)? & libc::FD_CLOEXEC != 0 {
+    let copy = copy_socket(number)?;
+    control(number, libc::F_SETFD, libc::FD_CLOEXEC)?;
+    Ok(copy)
+}
+
+/// Whether [`adopt_socket`] would succeed.
+pub fn is_unused_socket(number: RawFd) -> bool {
+    copy_socket(number).is_ok()
+}
+
+fn copy_socket(number: RawFd) -> io::Result<OwnedFd> {
+    if control(number, libc::F_GETFD, 0)? & libc::FD_CLOEXEC != 0 {
         return Err(io::Error::other("it is already in use, or was not inherited"));
     }
-    let copy = control(libc::F_DUPFD_CLOEXEC, 3)?;
+    let copy = control(number, libc::F_DUPFD_CLOEXEC, 3)?;
     // SAFETY: the descriptor is new, so nothing else owns it.
     let copy = unsafe { OwnedFd::from_raw_fd(copy) };
     rustix::net::sockopt::socket_type(&copy)?;
-    control(libc::F_SETFD, libc::FD_CLOEXEC)?;
     Ok(copy)
+}
+
+fn control(number: RawFd, command: libc::c_int, argument: libc::c_int) -> io::Result<libc::c_int> {
+    // SAFETY: this file's commands take an integer, touch no memory, and fail on a closed number.
+    match unsafe { libc::fcntl(number, command, argument) } {
+        -1 => Err(io::Error::last_os_error()),
+        result => Ok(result),
+    }
 }

@@ -2,6 +2,7 @@
 //!
 //! The public ones exist so that the crates above need no `unsafe`; see [`crate::internal`].
 
+pub mod affinity;
 pub mod cpu;
 pub mod inherited;
 pub(crate) mod mapping;
@@ -10,6 +11,7 @@ pub mod pmix;
 pub(crate) mod poller;
 pub mod process;
 pub mod signals;
+pub mod stdio;
 
 /// How many CPUs the host has, whichever of them this process may use.
 pub fn online_cpus() -> usize {

@@ -79,6 +79,7 @@ pub struct Client {
     fence: unsafe extern "C" fn(&Proc, usize, &Info, usize) -> c_int,
     get: Get,
     finalize: unsafe extern "C" fn(*const Info, usize) -> c_int,
+    abort: unsafe extern "C" fn(c_int, *const c_char, *mut Proc, usize) -> c_int,
     describe: Describe,
 }
 
@@ -113,16 +114,28 @@ impl Client {
             let fence = *library.get(b"PMIx_Fence").map_err(missing)?;
             let get = *library.get(b"PMIx_Get").map_err(missing)?;
             let finalize = *library.get(b"PMIx_Finalize").map_err(missing)?;
+            let abort = *library.get(b"PMIx_Abort").map_err(missing)?;
             let describe = *library.get(b"PMIx_Error_string").map_err(missing)?;
             let mut me = Proc::zeroed();
             check(describe, "PMIx_Init", init(&mut me, ptr::null_mut(), 0))?;
-            Ok(Self { me, put, commit, fence, get, finalize, describe })
+            Ok(Self { me, put, commit, fence, get, finalize, abort, describe })
         }
     }
 
     /// This process's rank.
     pub fn rank(&self) -> u32 {
         self.me.rank
+    }
+
+    /// A function that asks the launcher to end the job with a status. It fails once the client
+    /// has been dropped.
+    pub fn aborter(&self) -> impl Fn(c_int) -> io::Result<()> + Copy + Send + use<> {
+        let (abort, describe) = (self.abort, self.describe);
+        move |status| {
+            // SAFETY: the code stays loaded, the text is terminated, and no list means all ranks.
+            let result = unsafe { abort(status, c"a rank aborted".as_ptr(), ptr::null_mut(), 0) };
+            check(describe, "PMIx_Abort", result)
+        }
     }
 
     /// Offers `bytes` to every rank, from the next fence on.

@@ -6,8 +6,8 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use rustix::process::{self, PTracer, Pid, Signal};
-use rustix::thread::{self, CpuSet};
 
+use super::affinity::CpuSet;
 use super::neighbour;
 
 /// Makes `command` start a rank: on `cpus` if given, with no signal blocked, open to copies by
@@ -22,7 +22,8 @@ pub fn prepare_rank(command: &mut Command, cpus: Option<CpuSet>, tied: bool) {
             }
         }
         if let Some(cpus) = &cpus {
-            thread::sched_setaffinity(None, cpus)?;
+            // Where a sandbox refuses this, the rank is only slower.
+            let _ = cpus.bind();
         }
         allow_copies_below(launcher);
         super::signals::unblock_all()
@@ -34,9 +35,14 @@ pub fn prepare_rank(command: &mut Command, cpus: Option<CpuSet>, tied: bool) {
 /// Lets the process at the other end of a local socket, and its descendants, copy from and to
 /// this one. A fork loses that permission, so a rank behind a wrapper script must ask again.
 pub fn allow_copies_below_peer(socket: impl AsFd) {
-    if let Some(pid) = neighbour::owner(socket).ok().and_then(|owner| owner.pid) {
+    if let Some(pid) = peer_of(socket) {
         allow_copies_below(pid);
     }
+}
+
+/// The process at the other end of a socket, if that is a local one and the kernel tells.
+pub fn peer_of(socket: impl AsFd) -> Option<Pid> {
+    neighbour::owner(socket).ok()?.pid
 }
 
 fn allow_copies_below(ancestor: Pid) {

@@ -7,7 +7,8 @@ use std::ptr;
 
 use rustix::process::Signal;
 
-/// The signals that ask a process to end, and `SIGCHLD`. After a fork, each side reads its own.
+/// The signals that ask a process to end, those that a launcher passes on, and `SIGCHLD`. After a
+/// fork, each side reads its own.
 pub struct Signals(OwnedFd);
 
 /// A signal that has arrived.
@@ -22,6 +23,7 @@ impl Signals {
     /// Blocks the signals in the calling thread, for good.
     pub fn catch() -> io::Result<Self> {
         let mut signals = vec![libc::SIGINT, libc::SIGQUIT, libc::SIGTERM, libc::SIGCHLD];
+        signals.extend([libc::SIGUSR1, libc::SIGUSR2, libc::SIGTSTP, libc::SIGCONT]);
         // SAFETY: zeros are a valid `sigaction`, which is only written, and neither call installs
         // a handler.
         unsafe {
@@ -32,7 +34,7 @@ impl Signals {
             // If this was inherited as ignored, the kernel would discard the children's statuses.
             libc::signal(libc::SIGCHLD, libc::SIG_DFL);
         }
-        let set = block_only(&signals)?;
+        let set = mask(libc::SIG_SETMASK, &signals)?;
         // SAFETY: the set is initialised, and the descriptor is new, so nothing else owns it.
         unsafe {
             match libc::signalfd(-1, &set, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK) {
@@ -51,8 +53,24 @@ impl Signals {
             (read > 0).then_some(info)?
         };
         let signal = Signal::from_named_raw(info.ssi_signo as i32)?;
-        let has_key = signal == Signal::INT || signal == Signal::QUIT;
+        let has_key = [Signal::INT, Signal::QUIT, Signal::TSTP].contains(&signal);
         Some(Caught { signal, typed: has_key && info.ssi_code == libc::SI_KERNEL })
+    }
+
+    /// Lets a `SIGTSTP` that was taken have its usual effect, unless `SIGCONT` has followed it. It
+    /// returns once this process runs again.
+    pub fn suspend(&self) -> io::Result<()> {
+        // SAFETY: the set is filled in before it is read, and `raise` runs no handler.
+        unsafe {
+            let mut pending = mem::zeroed();
+            if libc::sigpending(&mut pending) == 0
+                && libc::sigismember(&pending, libc::SIGCONT) == 0
+            {
+                libc::raise(libc::SIGTSTP);
+            }
+        }
+        mask(libc::SIG_UNBLOCK, &[libc::SIGTSTP])?;
+        mask(libc::SIG_BLOCK, &[libc::SIGTSTP]).map(drop)
     }
 }
 
@@ -64,10 +82,10 @@ impl AsFd for Signals {
 
 /// Can be called between fork and exec.
 pub(super) fn unblock_all() -> io::Result<()> {
-    block_only(&[]).map(drop)
+    mask(libc::SIG_SETMASK, &[]).map(drop)
 }
 
-fn block_only(signals: &[libc::c_int]) -> io::Result<libc::sigset_t> {
+fn mask(how: libc::c_int, signals: &[libc::c_int]) -> io::Result<libc::sigset_t> {
     // SAFETY: the set is emptied before it is used, and the calls touch no other memory.
     unsafe {
         let mut set = mem::zeroed();
@@ -75,7 +93,7 @@ fn block_only(signals: &[libc::c_int]) -> io::Result<libc::sigset_t> {
         for &signal in signals {
             libc::sigaddset(&mut set, signal);
         }
-        match libc::pthread_sigmask(libc::SIG_SETMASK, &set, ptr::null_mut()) {
+        match libc::pthread_sigmask(how, &set, ptr::null_mut()) {
             0 => Ok(set),
             error => Err(io::Error::from_raw_os_error(error)),
         }

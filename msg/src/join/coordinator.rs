@@ -1,12 +1,13 @@
 //! Joining with no launcher: rank 0 listens at an address that all ranks know.
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use socket2::{Domain, Socket, Type};
 use tautline_driver::Secret;
+use tautline_driver::internal::prove;
 
 use super::deadline::Deadline;
 use super::lobby::Lobby;
@@ -14,6 +15,7 @@ use super::visit::{is_refusal, visit};
 use super::wire::{Answer, Claim};
 use super::{Environment, JoinError, Joining, Table, check_place};
 use crate::settings::Settings;
+use crate::settings::values::host_and_port;
 
 const RANKS: &[&str] = &["RANK", "JOB_COMPLETION_INDEX", "SLURM_PROCID"];
 const SIZES: &[&str] = &["WORLD_SIZE", "SLURM_STEP_NUM_TASKS"];
@@ -28,6 +30,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 struct Meeting {
     host: String,
     ports: Vec<u16>,
+    /// From [`joining_secret`].
     secret: Secret,
 }
 
@@ -44,13 +47,13 @@ pub(super) fn join(settings: &Settings, environment: &Environment) -> Result<Joi
         return super::alone(settings);
     }
     let master = environment.text("MASTER_ADDR");
-    let (host, ports) = match (&settings.coordinator, master) {
+    let (host, ports, master_port) = match (&settings.coordinator, master) {
         (Some((_, 0)), _) => return Err(unset("a port other than 0")),
-        (Some((host, port)), _) => (host.as_str(), vec![*port]),
+        (Some((host, port)), _) => (host.as_str(), vec![*port], None),
         (None, Some(host)) => {
             let port = environment.number(&["MASTER_PORT"])?.ok_or_else(|| unset("MASTER_PORT"))?;
             let all_here = environment.number(&["LOCAL_WORLD_SIZE"])? == Some(size);
-            (if all_here { "localhost" } else { host }, ports_near(port))
+            (if all_here { "localhost" } else { host }, ports_near(port), Some(port))
         }
         (None, None) => return Err(unset("rank 0's host and port in TAUTLINE_COORDINATOR")),
     };
@@ -58,8 +61,10 @@ pub(super) fn join(settings: &Settings, environment: &Environment) -> Result<Joi
         unset("a secret: give all ranks one TAUTLINE_SECRET, such as from `openssl rand -hex 32`")
     })?;
     let host = host.trim_matches(['[', ']']);
-    let host = if host.eq_ignore_ascii_case("localhost") { "127.0.0.1" } else { host };
-    let meeting = Meeting { host: host.into(), ports, secret: secret.clone() };
+    let host =
+        if host.eq_ignore_ascii_case("localhost") { localhost().to_string() } else { host.into() };
+    let meeting =
+        Meeting { host, ports, secret: joining_secret(&secret, master_port, size, environment) };
     let timeout = settings.join_timeout;
     Ok(Joining {
         rank,
@@ -80,6 +85,47 @@ pub(super) fn join(settings: &Settings, environment: &Environment) -> Result<Joi
     })
 }
 
+/// The variables that [`join`] takes a place from, unless the settings give another in code.
+pub(super) fn variables_in_use(
+    settings: &Settings,
+    environment: &Environment,
+) -> Option<Vec<&'static str>> {
+    let [coordinator, rank] = ["TAUTLINE_COORDINATOR", "TAUTLINE_RANK"];
+    let is_from_environment = settings.coordinator
+        == environment.text(coordinator).and_then(host_and_port)
+        && settings.rank == environment.number(&[rank]).ok()?;
+    let others = [coordinator, rank, "TAUTLINE_SIZE", "MASTER_ADDR", "MASTER_PORT"];
+    is_from_environment.then(|| [RANKS, SIZES, &others].concat())
+}
+
+/// Binds the job's identity into the secret, so that jobs which share one cannot join each other.
+///
+/// The identity has only what is the same at every rank. A host has many names, the port of
+/// `TAUTLINE_COORDINATOR` may be forwarded, and torchrun counts restarts on each host apart.
+pub(super) fn joining_secret(
+    secret: &Secret,
+    master_port: Option<u16>,
+    size: u32,
+    environment: &Environment,
+) -> Secret {
+    let text = |name| environment.text(name).unwrap_or_default();
+    let master_port = master_port.map(|port| port.to_string()).unwrap_or_default();
+    // A job of another size may be made of several steps, or of several Slurm jobs.
+    let is_one_step = text("SLURM_STEP_NUM_TASKS").parse() == Ok(size);
+    let [job, step] =
+        ["SLURM_JOB_ID", "SLURM_STEP_ID"].map(|name| if is_one_step { text(name) } else { "" });
+    let identity = [&master_port, text("TORCHELASTIC_RUN_ID"), job, step].join("\0");
+    Secret::new(prove(secret, "tautline job identity, version 2", identity.as_bytes()).as_bytes())
+}
+
+/// The loopback address that this host has. Nothing is sent to find that out.
+fn localhost() -> IpAddr {
+    let works =
+        |&ip: &IpAddr| UdpSocket::bind((ip, 0)).and_then(|it| it.connect(it.local_addr()?)).is_ok();
+    let both = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
+    both.into_iter().find(works).unwrap_or(both[0])
+}
+
 fn ports_near(master: u16) -> Vec<u16> {
     PAST_MASTER_PORT.map(|step| master.checked_add(step).unwrap_or_else(|| master - step)).collect()
 }
@@ -96,17 +142,25 @@ impl Meeting {
     }
 
     fn host(&self, claim: &Claim, deadline: Deadline) -> Result<Answer, JoinError> {
-        let mut attempts = self.ports.iter().map(|&port| self.open(port, claim.size));
-        let lobby = attempts.find(|lobby| !is_in_use(lobby));
-        let doing = format!("listen as rank 0 at {}", self.place());
-        match lobby {
-            Some(lobby) => gather(lobby.map_err(JoinError::os(&doing))?, claim, deadline)
-                .map_err(JoinError::os("gather the ranks, which takes a descriptor for each")),
-            // If another rank 0 of this job has the port, it tells everyone so.
-            None => self
-                .try_each(claim, deadline)
-                .map_err(|_| JoinError::os(&doing)(io::ErrorKind::AddrInUse.into())),
+        let failed = |error| JoinError::os(&format!("listen as rank 0 at {}", self.place()))(error);
+        for &port in &self.ports {
+            match self.open(port, claim.size) {
+                Ok(lobby) => {
+                    let doing = "gather the ranks, which takes a descriptor for each";
+                    return gather(lobby, claim, deadline).map_err(JoinError::os(doing));
+                }
+                Err(error) if error.kind() != io::ErrorKind::AddrInUse => {
+                    return Err(failed(error));
+                }
+                Err(_) => {}
+            }
+            // If another rank 0 with this job's identity has the port, it tells everyone so.
+            let here = SocketAddr::new(self.loopback().unwrap_or_else(localhost), port);
+            if let Ok(answer) = self.try_one(here, claim, deadline) {
+                return Ok(answer);
+            }
         }
+        Err(failed(io::ErrorKind::AddrInUse.into()))
     }
 
     fn open(&self, port: u16, size: u32) -> io::Result<Lobby> {
@@ -179,10 +233,6 @@ impl Meeting {
         socket.connect_timeout(&at.into(), greeted_by.left().max(Duration::from_millis(1)))?;
         visit(socket, claim, &self.secret, greeted_by, deadline)
     }
-}
-
-fn is_in_use(lobby: &io::Result<Lobby>) -> bool {
-    lobby.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::AddrInUse)
 }
 
 /// Waits until the job is complete or cannot be, and gives every rank the same answer.

@@ -46,7 +46,9 @@ impl Environment {
         let has = |name| self.text(name).is_some();
         // Slurm often starts torchrun, whose workers then inherit variables that are not theirs.
         let under_torchrun = has("TORCHELASTIC_RUN_ID");
-        if has(ticket::VARIABLE) {
+        if let Some(chosen) = settings.launcher {
+            Ok(chosen)
+        } else if has(ticket::VARIABLE) {
             Ok(Launcher::Run)
         } else if (has("PMI_FD") || has("PMI_PORT")) && !under_torchrun {
             Ok(Launcher::Pmi)

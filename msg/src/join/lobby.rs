@@ -10,8 +10,10 @@ use bytemuck::{Zeroable, bytes_of, bytes_of_mut};
 use rustix::buffer::spare_capacity;
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::io::Errno;
+use rustix::process::Pid;
 use socket2::Socket;
 use tautline_driver::Secret;
+use tautline_driver::internal::process::peer_of;
 
 use super::deadline::{Deadline, receive_now, send_now};
 use super::wire::{Answer, Claim, Greeting, Nonce, Reply, Request};
@@ -45,6 +47,7 @@ struct Waiting {
     socket: Socket,
     request: Request,
     claim: Claim,
+    pid: Option<Pid>,
     deadline: Deadline,
 }
 
@@ -102,7 +105,12 @@ impl Lobby {
         self.waiting.iter().map(|(&id, guest)| (id, &guest.claim))
     }
 
-    /// How long until the first of them gives up.
+    /// The process of a rank that waits, if the listener is a Unix socket.
+    pub fn pid(&self, id: GuestId) -> Option<Pid> {
+        self.waiting.get(&id)?.pid
+    }
+
+    /// How long until the first rank that waits gives up.
     pub fn patience(&self) -> Duration {
         self.waiting
             .values()
@@ -169,8 +177,8 @@ impl Lobby {
         }
         let Unproven { socket, nonce, request, .. } = guest;
         if let Some((claim, patience)) = request.open(&nonce, &self.secret) {
-            let deadline = Deadline::after(patience);
-            self.waiting.insert(id, Waiting { socket, request, claim, deadline });
+            let (pid, deadline) = (peer_of(&socket), Deadline::after(patience));
+            self.waiting.insert(id, Waiting { socket, request, claim, pid, deadline });
         } else {
             crate::log!(debug, "turned away a connection that did not prove the job's secret");
             // A courtesy, which may fail.

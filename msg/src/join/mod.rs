@@ -5,19 +5,23 @@
 
 use std::io;
 
+use tautline_driver::internal::stdio;
 use tautline_driver::{Address, Secret};
 
 use crate::settings::{Launcher, Settings};
 
+pub(crate) mod abort;
 mod coordinator;
 pub(crate) mod deadline;
 mod environment;
 mod error;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzzing;
+mod lineage;
 pub(crate) mod lobby;
 mod pmi;
 mod pmix;
+mod reporter;
 #[cfg(test)]
 pub(crate) mod tests;
 pub(crate) mod ticket;
@@ -26,8 +30,9 @@ pub(crate) mod wire;
 
 use environment::Environment;
 pub(crate) use error::JoinError;
+use lineage::Place;
+pub(crate) use reporter::Reporter;
 
-/// The most ranks that a job can have.
 /// The most ranks that a job can have.
 pub const MAX_SIZE: u32 = 1 << 20;
 
@@ -48,15 +53,21 @@ pub(crate) struct Joining {
 
 type Exchange = Box<dyn FnOnce(&Address) -> Result<(Table, Option<Session>), JoinError> + Send>;
 
-/// The connection to a launcher that takes an exit for a crash unless it is told first. Dropping
-/// this tells it.
+/// What a rank keeps of its launcher after joining.
 pub(crate) struct Session {
-    _connection: Box<dyn Send>,
+    /// To a launcher that takes an exit for a crash unless it is told first. Dropping this tells it.
+    _connection: Option<Box<dyn Send>>,
+    /// Under `tautline run`.
+    pub reporter: Option<Reporter>,
 }
 
 impl Session {
     fn new(connection: impl Send + 'static) -> Self {
-        Self { _connection: Box::new(connection) }
+        Self { _connection: Some(Box::new(connection)), reporter: None }
+    }
+
+    fn reporting(reporter: Reporter) -> Self {
+        Self { _connection: None, reporter: Some(reporter) }
     }
 }
 
@@ -69,13 +80,28 @@ impl Joining {
     }
 }
 
-/// Finds out what started this process.
+/// Finds out what started this process. A descendant of a rank is a job of one.
 pub(crate) fn detect(settings: &Settings) -> Result<Joining, JoinError> {
-    detect_in(settings, &Environment::of_process())
+    let environment = Environment::of_process();
+    let launcher = environment.launcher(settings)?;
+    let place = Place::of(launcher, settings, &environment);
+    if place.is_some_and(|place| place.is_an_ancestors(launcher, &environment)) {
+        crate::log!(debug, "running alone, since the launcher's variables are an ancestor's");
+        return alone(settings);
+    }
+    if launcher != Launcher::Alone {
+        // A job is ended by a signal, which would discard the lines that a rank has buffered.
+        stdio::buffer_by_line();
+    }
+    let joining = detect_in(settings, &environment)?;
+    let exchange = joining.exchange;
+    let exchange =
+        move |mine: &Address| exchange(mine).inspect(|_| place.into_iter().for_each(Place::take));
+    Ok(Joining { exchange: Box::new(exchange), ..joining })
 }
 
 fn detect_in(settings: &Settings, environment: &Environment) -> Result<Joining, JoinError> {
-    match settings.launcher.map_or_else(|| environment.launcher(settings), Ok)? {
+    match environment.launcher(settings)? {
         Launcher::Run => ticket::join(settings, environment),
         Launcher::Pmi => pmi::join(settings, environment),
         Launcher::Pmix => pmix::join(settings),

@@ -2,14 +2,15 @@
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
+use std::sync::Arc;
 use std::time::Duration;
 
 use socket2::Socket;
 use tautline_driver::internal::inherited::adopt_socket;
 use tautline_driver::{Address, Secret};
 
-use super::deadline::{Deadline, Timed};
-use super::{Environment, JoinError, Joining, Session, Table, check_place};
+use super::deadline::{Deadline, Timed, send_now};
+use super::{Environment, JoinError, Joining, Session, Table, abort, check_place};
 use crate::settings::Settings;
 
 const MAX_LINE_BYTES: u64 = 4096;
@@ -44,7 +45,9 @@ impl Line {
 pub(super) fn join(settings: &Settings, environment: &Environment) -> Result<Joining, JoinError> {
     let (mut client, rank, size) = connect(environment, settings.join_timeout)?;
     check_place(rank, size)?;
-    client.call("init pmi_version=1 pmi_subversion=1", "response_to_init")?;
+    client.call("init pmi_version=1 pmi_subversion=1", "response_to_init").map_err(|error| {
+        JoinError::Launcher(format!("{error}; only one program of each rank can join through PMI"))
+    })?;
     let line = client.call("get_my_kvsname", "my_kvsname")?;
     client.space = line.field("kvsname").ok_or_else(|| line.unexpected())?.into();
 
@@ -63,10 +66,24 @@ pub(super) fn join(settings: &Settings, environment: &Environment) -> Result<Joi
         launcher: "PMI",
         exchange: Box::new(move |mine| {
             let table = exchange(&mut client, rank, size, mine)?;
+            let for_abort = register_abort(&client).map_err(JoinError::os("copy a descriptor"))?;
             client.joined = true;
-            Ok((table, Some(Session::new(client))))
+            Ok((table, Some(Session::new((for_abort, client)))))
         }),
     })
+}
+
+/// The job can be aborted for as long as the socket that this gives is kept.
+fn register_abort(client: &Client) -> io::Result<Arc<Socket>> {
+    let kept = Arc::new(client.stream.get_ref().socket.try_clone()?);
+    let socket = Arc::downgrade(&kept);
+    abort::register(move |status| {
+        if let Some(socket) = socket.upgrade() {
+            send_now(&socket, format!("cmd=abort exitcode={status}\n").as_bytes())?;
+        }
+        Ok(())
+    });
+    Ok(kept)
 }
 
 fn exchange(client: &mut Client, rank: u32, size: u32, mine: &Address) -> Result<Table, JoinError> {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use tautline_driver::Secret;
 use tautline_driver::internal::pmix::{Client, WHOLE_JOB};
 
-use super::{JoinError, Joining, Session, check_place};
+use super::{JoinError, Joining, Session, abort, check_place};
 use crate::settings::Settings;
 
 const SECRET: &CStr = c"tautline.secret";
@@ -26,6 +26,7 @@ pub(super) fn join(settings: &Settings) -> Result<Joining, JoinError> {
     let client = within(timeout, "the launcher's PMIx server does not answer", move || {
         connect(library.as_os_str())
     })?;
+    let aborter = client.aborter();
     let mut connection = Connection { client: Some(client), timeout };
     let (rank, size, one_host, secret) = connection.with(|client| {
         let number = |key| {
@@ -59,6 +60,10 @@ pub(super) fn join(settings: &Settings) -> Result<Joining, JoinError> {
                 client.fence()?;
                 (0..size).map(|rank| client.get(rank, ADDRESS)).collect()
             })?;
+            abort::register(move |status| {
+                let ask = move || aborter(status).map_err(JoinError::os("end the job"));
+                within(abort::TIMEOUT, "PMIx_Abort has not returned", ask).map_err(io::Error::other)
+            });
             let table = (0..).zip(&blobs).map(|(rank, blob)| super::published(rank, blob));
             Ok((table.collect::<Result<_, _>>()?, Some(Session::new(connection))))
         }),

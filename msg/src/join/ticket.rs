@@ -7,19 +7,17 @@ use std::io;
 use std::time::Duration;
 
 use socket2::{Domain, SockAddr, Socket, Type};
+use tautline_driver::Secret;
 use tautline_driver::internal::process::allow_copies_below_peer;
 use tautline_driver::internal::prove;
-use tautline_driver::{Address, Secret};
 
 use super::deadline::Deadline;
 use super::visit::visit;
-use super::wire::{Answer, Claim};
-use super::{Environment, JoinError, Joining, check_place};
+use super::wire::{Answer, Claim, Ending, VERSION, other_version};
+use super::{Environment, JoinError, Joining, Reporter, Session, abort, check_place};
 use crate::settings::Settings;
 
 pub const VARIABLE: &str = "TAUTLINE_JOB";
-/// It changes only if earlier releases must refuse the ticket. They ignore further fields.
-const VERSION: u32 = 1;
 
 /// All that a rank needs to join.
 #[derive(Clone, Copy)]
@@ -35,18 +33,44 @@ impl Ticket {
         Secret::new(self.key)
     }
 
-    /// Where the launcher listens. Any user can see the name, which gives nothing away.
+    /// Where the launcher waits for ranks to join.
     pub fn address(&self) -> io::Result<SockAddr> {
-        let name = prove(&self.secret(), "tautline launcher's socket, version 1", &[]).to_hex();
-        SockAddr::unix(format!("\0tautline-run-{}", &name[..32]))
+        self.socket("run")
     }
 
-    fn parse(text: &str) -> Option<Self> {
-        let [version, rank, size, incarnation, key, ..] = text.split(':').collect::<Vec<_>>()[..]
-        else {
+    /// Where the launcher takes reports of failures.
+    pub fn reports_address(&self) -> io::Result<SockAddr> {
+        self.socket("reports")
+    }
+
+    /// Any user can see the name, which gives nothing away.
+    fn socket(&self, purpose: &str) -> io::Result<SockAddr> {
+        let name =
+            prove(&self.secret(), "tautline launcher's socket, version 2", purpose.as_bytes());
+        SockAddr::unix(format!("\0tautline-{purpose}-{}", &name.to_hex()[..32]))
+    }
+
+    fn parse(text: &str) -> Result<Self, JoinError> {
+        let (version, fields) = text.split_once(':').unwrap_or_default();
+        let ticket = match version.parse::<u16>() {
+            Ok(VERSION) => Self::from_fields(fields),
+            Ok(other) => {
+                let why = other_version(other);
+                return Err(JoinError::Environment(format!(
+                    "{VARIABLE} is from another `tautline run`: {why}"
+                )));
+            }
+            Err(_) => None,
+        };
+        ticket.ok_or_else(|| {
+            JoinError::Environment(format!("{VARIABLE} holds no ticket from `tautline run`"))
+        })
+    }
+
+    fn from_fields(text: &str) -> Option<Self> {
+        let [rank, size, incarnation, key] = text.split(':').collect::<Vec<_>>()[..] else {
             return None;
         };
-        version.parse().ok().filter(|version: &u32| *version == VERSION)?;
         Some(Self {
             rank: rank.parse().ok()?,
             size: size.parse().ok()?,
@@ -73,12 +97,7 @@ impl fmt::Display for Ticket {
 }
 
 pub(super) fn join(settings: &Settings, environment: &Environment) -> Result<Joining, JoinError> {
-    let ticket = environment.text(VARIABLE).and_then(Ticket::parse).ok_or_else(|| {
-        JoinError::Environment(format!(
-            "{VARIABLE} holds no ticket of version {VERSION}; it was damaged, or comes from the \
-             `tautline run` of a later release"
-        ))
-    })?;
+    let ticket = Ticket::parse(environment.text(VARIABLE).unwrap_or_default())?;
     let Ticket { rank, size, incarnation, .. } = ticket;
     check_place(rank, size)?;
     let timeout = settings.join_timeout;
@@ -91,21 +110,15 @@ pub(super) fn join(settings: &Settings, environment: &Environment) -> Result<Joi
         launcher: "tautline run",
         exchange: Box::new(move |mine| {
             let claim = Claim { rank, size, incarnation, address: mine.clone() };
-            Ok((ask(&ticket, &claim, Deadline::after(timeout))?.outcome(size)?, None))
+            let table = ask(&ticket, &claim, Deadline::after(timeout))?.outcome(size)?;
+            let reporter =
+                |table| Reporter::new(&ticket, table).map_err(JoinError::os("name a socket"));
+            let (session, aborter) =
+                (Session::reporting(reporter(&table)?), reporter(&Vec::new())?);
+            abort::register(move |_| aborter.send(Ending { rank, incarnation, aborts: true }));
+            Ok((table, Some(session)))
         }),
     })
-}
-
-/// A claim of this size is no wish to join: it asks that the job end with the claiming rank.
-pub const END_JOB: u32 = 0;
-
-pub fn end_job_on_exit(address: Address) -> Result<(), JoinError> {
-    let Some(ticket) = Environment::of_process().text(VARIABLE).and_then(Ticket::parse) else {
-        return Ok(());
-    };
-    let claim =
-        Claim { rank: ticket.rank, size: END_JOB, incarnation: ticket.incarnation, address };
-    ask(&ticket, &claim, Deadline::after(Duration::from_secs(10))).map(drop)
 }
 
 fn ask(ticket: &Ticket, claim: &Claim, deadline: Deadline) -> Result<Answer, JoinError> {

@@ -8,7 +8,7 @@ use socket2::Socket;
 use tautline_driver::Secret;
 
 use super::deadline::{Deadline, Timed};
-use super::wire::{Answer, Claim, Greeting, Reply, Request, VERSION};
+use super::wire::{Answer, Claim, Greeting, Reply, Request, VERSION, other_version};
 
 /// How long after a rank's deadline the news of who is missing may arrive.
 const LAST_WORD: Duration = Duration::from_secs(2);
@@ -24,13 +24,9 @@ pub fn visit(
     let stranger = || io::Error::other("what listens there is no Tautline job");
     let mut stream = Timed { socket, deadline: greeted_by };
     let greeting: Greeting = read(&mut stream)?;
-    let versions = greeting.versions().ok_or_else(stranger)?;
-    if !versions.contains(&VERSION) {
-        let (oldest, newest) = versions.into_inner();
-        return Err(refusal(format!(
-            "it is of a release that joins with versions {oldest} to {newest}, and this program \
-             with version {VERSION}"
-        )));
+    let version = greeting.version().ok_or_else(stranger)?;
+    if version != VERSION {
+        return Err(refusal(other_version(version)));
     }
     stream.deadline = Deadline::after(deadline.left() + LAST_WORD);
     let request = Request::new(claim, deadline.left(), [greeting.nonce, super::random()?], secret);
@@ -43,7 +39,7 @@ pub fn visit(
         return Err(hung_up());
     }
     let answer = reply.open(&body, &request, secret);
-    answer.ok_or_else(|| refusal("it has another TAUTLINE_SECRET".into()))
+    answer.ok_or_else(|| refusal("it has another TAUTLINE_SECRET, or is of another job".into()))
 }
 
 /// Whether a lobby will never take this rank, as opposed to a firewall that stops the connection.

@@ -1,9 +1,9 @@
 //! What a rank and its coordinator or `tautline run` say to each other, in little-endian.
 //!
 //! The host sends a [`Greeting`], the rank a [`Request`], and the host a [`Reply`] and its body.
-//! The last two carry a proof of the secret that covers a fresh nonce from each side.
+//! The last two carry a proof of the secret that covers a fresh nonce from each side. Later, a
+//! rank may send `tautline run` a [`Report`].
 
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,32 +17,29 @@ use super::{JoinError, Table};
 pub(crate) mod fuzzing;
 
 const MAGIC: [u8; 4] = *b"TLJN";
-/// The only version that this release speaks.
-pub const VERSION: u16 = 1;
+/// Of this file's formats and of tickets. A build speaks no other.
+pub const VERSION: u16 = 2;
 const MAX_ADDRESS_BYTES: usize = 255;
 const MAX_TEXT_BYTES: usize = 1024;
 
 pub type Nonce = [u8; 16];
 type Proof = [u8; 32];
 
-/// The same in every version. A launcher is installed apart from the programs that it starts, so
-/// it names all versions that it serves, and the request picks one.
+/// The version is always at this offset, so that a rank can name one that it does not speak.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Greeting {
     magic: [u8; 4],
-    oldest: u16,
-    newest: u16,
+    version: u16,
+    reserved: [u8; 2],
     pub nonce: Nonce,
 }
-internal::assert_layout!(Greeting, 24, magic: 0, oldest: 4, newest: 6, nonce: 8);
+internal::assert_layout!(Greeting, 24, magic: 0, version: 4, nonce: 8);
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Request {
     proof: Proof,
-    version: u16,
-    reserved: [u8; 2],
     nonce: Nonce,
     rank: u32,
     size: u32,
@@ -51,7 +48,7 @@ pub struct Request {
     address_len: u8,
     address: [u8; MAX_ADDRESS_BYTES],
 }
-internal::assert_layout!(Request, 324, version: 32, nonce: 36, rank: 52, size: 56, incarnation: 60, patience_ms: 64, address_len: 68, address: 69);
+internal::assert_layout!(Request, 320, nonce: 32, rank: 48, size: 52, incarnation: 56, patience_ms: 60, address_len: 64, address: 65);
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -61,6 +58,16 @@ pub struct Reply {
     len: u32,
 }
 internal::assert_layout!(Reply, 40, kind: 32, len: 36);
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Report {
+    proof: Proof,
+    rank: u32,
+    incarnation: u32,
+    aborts: u32,
+}
+internal::assert_layout!(Report, 44, rank: 32, incarnation: 36, aborts: 40);
 
 const TABLE: u32 = 1;
 const TIMED_OUT: u32 = 2;
@@ -76,14 +83,31 @@ pub struct Claim {
     pub address: Address,
 }
 
+/// A process that has failed or is about to, although it may not have exited yet.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Ending {
+    pub rank: u32,
+    pub incarnation: u32,
+    /// Whether its exit is to end the job.
+    pub aborts: bool,
+}
+
+/// Why a launcher or a coordinator of another version is of no use.
+pub fn other_version(theirs: impl std::fmt::Display) -> String {
+    format!(
+        "it joins with version {theirs}, and this program with version {VERSION}; use one release \
+         of Tautline for the launcher and all ranks"
+    )
+}
+
 impl Greeting {
     pub fn new(nonce: Nonce) -> Self {
-        Self { magic: MAGIC, oldest: VERSION.to_le(), newest: VERSION.to_le(), nonce }
+        Self { magic: MAGIC, version: VERSION.to_le(), reserved: [0; 2], nonce }
     }
 
-    /// The versions that the host serves, unless it is no lobby at all.
-    pub fn versions(&self) -> Option<RangeInclusive<u16>> {
-        (self.magic == MAGIC).then(|| u16::from_le(self.oldest)..=u16::from_le(self.newest))
+    /// The version that the host speaks, unless it is no lobby at all.
+    pub fn version(&self) -> Option<u16> {
+        (self.magic == MAGIC).then(|| u16::from_le(self.version))
     }
 }
 
@@ -92,7 +116,6 @@ impl Request {
     pub fn new(claim: &Claim, patience: Duration, nonces: [Nonce; 2], secret: &Secret) -> Self {
         let address = claim.address.to_bytes();
         let mut request = Self {
-            version: VERSION.to_le(),
             nonce: nonces[1],
             rank: claim.rank.to_le(),
             size: claim.size.to_le(),
@@ -108,7 +131,7 @@ impl Request {
 
     /// The claim and the patience, if the sender knows the secret.
     pub fn open(&self, greeting: &Nonce, secret: &Secret) -> Option<(Claim, Duration)> {
-        if self.prove(greeting, secret) != self.proof || u16::from_le(self.version) != VERSION {
+        if self.prove(greeting, secret) != self.proof {
             return None;
         }
         let claim = Claim {
@@ -122,7 +145,7 @@ impl Request {
 
     fn prove(&self, greeting: &Nonce, secret: &Secret) -> blake3::Hash {
         let message = [greeting, &bytes_of(self)[size_of::<Proof>()..]].concat();
-        prove(secret, "tautline join request, version 1", &message)
+        prove(secret, "tautline join request, version 2", &message)
     }
 }
 
@@ -212,6 +235,29 @@ impl Reply {
 
     fn prove(answer: &Answer, to: &Request, secret: &Secret) -> blake3::Hash {
         let message = [&to.proof[..], &answer.kind.to_le_bytes(), answer.digest.as_bytes()];
-        prove(secret, "tautline join reply, version 1", &message.concat())
+        prove(secret, "tautline join reply, version 2", &message.concat())
+    }
+}
+
+impl Report {
+    pub fn new(ending: Ending, secret: &Secret) -> Self {
+        let [rank, incarnation, aborts] =
+            [ending.rank, ending.incarnation, ending.aborts.into()].map(u32::to_le);
+        let unproven = Self { rank, incarnation, aborts, ..Self::zeroed() };
+        Self { proof: unproven.prove(secret).into(), ..unproven }
+    }
+
+    /// What a datagram reports, if the sender knows the secret.
+    pub fn open(datagram: &[u8], secret: &Secret) -> Option<Ending> {
+        let report: Self = bytemuck::try_pod_read_unaligned(datagram).ok()?;
+        (report.prove(secret) == report.proof).then(|| Ending {
+            rank: u32::from_le(report.rank),
+            incarnation: u32::from_le(report.incarnation),
+            aborts: report.aborts != 0,
+        })
+    }
+
+    fn prove(&self, secret: &Secret) -> blake3::Hash {
+        prove(secret, "tautline failure report, version 2", &bytes_of(self)[size_of::<Proof>()..])
     }
 }

@@ -1,4 +1,4 @@
-//! The launcher's side of the address exchange.
+//! The launcher's side of the address exchange, and of the ranks' reports.
 //!
 //! Ranks join in rounds, so that a script can run one program after another as the same job. A
 //! round is complete once each rank has arrived or its process has ended. A replacement has missed
@@ -8,28 +8,42 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
+use rustix::process::Pid;
 use socket2::{Domain, Socket, Type};
 use tautline_driver::Address;
 
+use crate::join::deadline::receive_now;
 use crate::join::lobby::{GuestId, Lobby};
-use crate::join::ticket::{END_JOB, Ticket};
-use crate::join::wire::{Answer, Claim};
+use crate::join::ticket::Ticket;
+use crate::join::wire::{Answer, Claim, Ending, Report};
 use crate::join::{Table, random};
+
+/// More than a socket's queue holds. A stranger who keeps it full cannot hold the launcher up.
+const MAX_REPORTS: usize = 1 << 16;
 
 pub struct Desk {
     lobby: Lobby,
+    reports: Socket,
     key: [u8; 32],
     seats: Vec<Seat>,
     latest: Table,
     has_had_round: bool,
-    /// The ranks that have asked for their exit to end the job.
-    pub aborting: Vec<u32>,
 }
 
 #[derive(Clone, Copy)]
 struct Seat {
     incarnation: u32,
     state: State,
+    /// The process that last came to join as this rank. A wrapper may have started it.
+    program: Option<Pid>,
+    /// Whether it has asked for its exit to end the job.
+    aborts: bool,
+}
+
+impl Seat {
+    fn new(incarnation: u32, state: State) -> Self {
+        Self { incarnation, state, program: None, aborts: false }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -46,13 +60,15 @@ impl Desk {
         let ticket = Ticket { rank: 0, size, incarnation: 0, key: random()? };
         let listener = Socket::new(Domain::UNIX, Type::STREAM, None)?;
         listener.bind(&ticket.address()?)?;
+        let reports = Socket::new(Domain::UNIX, Type::DGRAM, None)?;
+        reports.bind(&ticket.reports_address()?)?;
         Ok(Self {
             lobby: Lobby::new(listener, ticket.secret(), size)?,
+            reports,
             key: ticket.key,
-            seats: vec![Seat { incarnation: 0, state: State::Expected }; size as usize],
+            seats: vec![Seat::new(0, State::Expected); size as usize],
             latest: vec![None; size as usize],
             has_had_round: false,
-            aborting: Vec::new(),
         })
     }
 
@@ -67,7 +83,43 @@ impl Desk {
 
     pub fn expect_replacement(&mut self, rank: u32) {
         let seat = &mut self.seats[rank as usize];
-        *seat = Seat { incarnation: seat.incarnation + 1, state: State::Replacing };
+        *seat = Seat::new(seat.incarnation + 1, State::Replacing);
+    }
+
+    /// The process that last came to join as `rank`, which may have ended since.
+    pub fn program(&self, rank: u32) -> Option<Pid> {
+        self.seats[rank as usize].program
+    }
+
+    /// Whether `rank` has asked for its exit to end the job.
+    pub fn aborts(&self, rank: u32) -> bool {
+        self.seats[rank as usize].aborts
+    }
+
+    /// Readable while there are reports to take.
+    pub fn reports(&self) -> BorrowedFd<'_> {
+        self.reports.as_fd()
+    }
+
+    /// The ranks that are reported to have failed and have not been vacated, in the order of the
+    /// reports.
+    pub fn take_reports(&mut self) -> Vec<u32> {
+        let (secret, mut ranks) = (self.ticket(0).secret(), Vec::new());
+        // The spare byte shows a datagram that is too long.
+        let mut datagram = [0; size_of::<Report>() + 1];
+        for _ in 0..MAX_REPORTS {
+            let Ok(len) = receive_now(&self.reports, &mut datagram) else { break };
+            if let Some(Ending { rank, incarnation, aborts }) =
+                Report::open(&datagram[..len], &secret)
+                && let Some(seat) = self.seats.get_mut(rank as usize)
+                && seat.state != State::Ended
+                && seat.incarnation == incarnation
+            {
+                seat.aborts |= aborts;
+                ranks.push(rank);
+            }
+        }
+        ranks
     }
 
     /// How long until [`Desk::serve`] is due even if the descriptor stays quiet.
@@ -75,8 +127,9 @@ impl Desk {
         self.lobby.patience()
     }
 
-    /// Answers every rank that can be answered. Never blocks.
-    pub fn serve(&mut self) -> io::Result<()> {
+    /// Answers every rank that can be answered. Never blocks. Gives the ranks of a round that has
+    /// just become complete.
+    pub fn serve(&mut self) -> io::Result<Vec<u32>> {
         self.lobby.serve(Duration::ZERO)?;
         let present = self.take_attendance();
         let in_state = |state| {
@@ -93,7 +146,9 @@ impl Desk {
             in_state(state).filter_map(|(rank, at)| Some((rank, at.clone()?))).collect::<Vec<_>>()
         });
 
+        let mut round = Vec::new();
         if missing.is_empty() {
+            round.extend(regulars.iter().map(|&(rank, _)| rank));
             self.has_had_round = true;
             self.admit(&regulars, vec![None; self.seats.len()]);
         }
@@ -103,7 +158,7 @@ impl Desk {
         if self.lobby.patience().is_zero() {
             self.lobby.answer_all(&Answer::missing(missing.into_iter()));
         }
-        Ok(())
+        Ok(round)
     }
 
     /// Who waits as each rank. Those who have no right to are turned away.
@@ -113,10 +168,6 @@ impl Desk {
         for (id, &Claim { rank, size, incarnation, ref address }) in self.lobby.waiting() {
             let seat = self.seats.get(rank as usize).filter(|_| size as usize == self.seats.len());
             match seat {
-                None if size == END_JOB => {
-                    self.aborting.push(rank);
-                    refused.push((id, String::new()));
-                }
                 None => refused.push((id, format!("this is no job of {size} with a rank {rank}"))),
                 Some(seat) if seat.state == State::Ended || seat.incarnation != incarnation => {
                     refused.push((id, format!("the process started as rank {rank} has ended")));
@@ -124,7 +175,10 @@ impl Desk {
                 Some(_) if present[rank as usize].is_some() => {
                     refused.push((id, format!("two processes claim to be rank {rank}")));
                 }
-                Some(_) => present[rank as usize] = Some((id, address.clone())),
+                Some(_) => {
+                    present[rank as usize] = Some((id, address.clone()));
+                    self.seats[rank as usize].program = self.lobby.pid(id);
+                }
             }
         }
         for (id, why) in refused {

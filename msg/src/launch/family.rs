@@ -5,7 +5,6 @@
 //! outlasts the other kills all that is below it. Everything stays in the user's process group, so
 //! the terminal's input, Ctrl-C and Ctrl-Z work as for any command.
 
-use std::collections::HashMap;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::process::ExitStatusExt;
@@ -16,6 +15,8 @@ use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{self, Pid, Signal, WaitOptions};
 use tautline_driver::internal::process::fork;
 use tautline_driver::internal::signals::{Caught, Signals};
+
+use super::tree::{Process, descendants};
 
 /// Dropping it kills and reaps every descendant of this process.
 pub struct Family {
@@ -40,7 +41,7 @@ impl Family {
         process::set_child_subreaper(Some(me))?;
         let bystanders = match reap() {
             Reaped::NoChildren => Vec::new(),
-            _ => descendants(&[]),
+            _ => descendants(&[], |_| true).iter().map(|it| it.pid).collect(),
         };
         if outlive {
             return Ok(Self { signals, guardian: None, bystanders });
@@ -59,9 +60,13 @@ impl Family {
     fn guard(self, supervisor: Pid) -> io::Result<ExitStatus> {
         loop {
             retry_on_intr(|| poll(&mut [PollFd::new(&self, PollFlags::IN)], None))?;
-            while let Some(Caught { signal, typed }) = self.next_request() {
-                if !typed {
-                    process::kill_process(supervisor, signal)?;
+            while let Some(caught) = self.next_signal() {
+                let stops = self.stops_with_job(&caught);
+                if !caught.typed {
+                    process::kill_process(supervisor, caught.signal)?;
+                }
+                if stops {
+                    self.suspend();
                 }
             }
             if let Some((_, status)) = process::waitpid(Some(supervisor), WaitOptions::NOHANG)? {
@@ -70,8 +75,8 @@ impl Family {
         }
     }
 
-    /// The next signal that asks the job to end.
-    pub fn next_request(&self) -> Option<Caught> {
+    /// The next signal that is meant for the job.
+    pub fn next_signal(&self) -> Option<Caught> {
         std::iter::from_fn(|| self.signals.take()).find(|caught| caught.signal != Signal::CHILD)
     }
 
@@ -81,13 +86,40 @@ impl Family {
 
     /// Whether some of this process's children, of which there are some, belong to the job.
     pub fn has_members(&self) -> bool {
-        self.bystanders.is_empty() || !descendants(&self.bystanders).is_empty()
+        self.bystanders.is_empty() || !self.members().is_empty()
     }
 
-    /// Says whether any descendant could be signalled.
-    pub fn signal_all(&self, signal: Signal) -> bool {
-        let members = descendants(&self.bystanders).into_iter();
-        members.filter(|&pid| process::kill_process(pid, signal).is_ok()).count() > 0
+    /// The descendants that belong to the job.
+    pub fn members(&self) -> Vec<Process> {
+        descendants(&self.bystanders, |_| true)
+    }
+
+    /// The members that `SIGTSTP` is for. One that handles it answers for its own children.
+    pub fn members_to_suspend(&self) -> Vec<Process> {
+        descendants(&self.bystanders, |parent| !parent.handles(Signal::TSTP))
+    }
+
+    /// Whether this process is to [suspend](Family::suspend) itself after passing a signal on.
+    /// The user's shell takes the job for stopped only once the process that it started is.
+    pub fn stops_with_job(&self, caught: &Caught) -> bool {
+        caught.signal == Signal::TSTP
+            && self.guardian.is_none()
+            && (caught.typed
+                || self.members_to_suspend().iter().any(|it| it.is_exposed_to(Signal::TSTP)))
+    }
+
+    pub fn suspend(&self) {
+        // It can fail only for a signal number that does not exist.
+        let _ = self.signals.suspend();
+    }
+
+    /// Says whether any member could be signalled.
+    fn kill_all(&self) -> bool {
+        self.members()
+            .iter()
+            .filter(|it| process::kill_process(it.pid, Signal::KILL).is_ok())
+            .count()
+            > 0
     }
 }
 
@@ -104,7 +136,7 @@ impl Drop for Family {
         loop {
             match reap() {
                 Reaped::Child(..) => {}
-                Reaped::AllRunning if self.signal_all(Signal::KILL) => {
+                Reaped::AllRunning if self.kill_all() => {
                     let pause = std::time::Duration::from_millis(100).try_into().ok();
                     let _ = poll(&mut [PollFd::new(self, PollFlags::IN)], pause.as_ref());
                     while self.signals.take().is_some() {}
@@ -122,35 +154,4 @@ pub fn reap() -> Reaped {
         Ok(None) | Err(Errno::INTR) => Reaped::AllRunning,
         Err(_) => Reaped::NoChildren,
     }
-}
-
-/// Parents come before their children, so that a script does not go on to its next command.
-fn descendants(except: &[Pid]) -> Vec<Pid> {
-    let me = process::getpid();
-    // In a pid namespace that kept its parent's /proc, the numbers there name other processes.
-    if std::fs::read_link("/proc/self").ok() != Some(me.as_raw_nonzero().to_string().into()) {
-        return Vec::new();
-    }
-    let mut children = HashMap::<Pid, Vec<Pid>>::new();
-    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-    for (pid, parent) in entries.filter_map(|entry| parentage(&entry)) {
-        children.entry(parent).or_default().push(pid);
-    }
-    let mut found = children.remove(&me).unwrap_or_default();
-    found.retain(|pid| !except.contains(pid));
-    let mut visited = 0;
-    while let Some(parent) = found.get(visited) {
-        found.extend(children.remove(parent).unwrap_or_default());
-        visited += 1;
-    }
-    found
-}
-
-fn parentage(entry: &std::fs::DirEntry) -> Option<(Pid, Pid)> {
-    let pid = |text: &str| Pid::from_raw(text.parse().ok()?);
-    let child = pid(entry.file_name().to_str()?)?;
-    // `pid (name) state parent ...`, where the name can hold anything.
-    let stat = std::fs::read(entry.path().join("stat")).ok()?;
-    let stat = String::from_utf8_lossy(&stat);
-    Some((child, pid(stat.rsplit_once(") ")?.1.split(' ').nth(1)?)?))
 }

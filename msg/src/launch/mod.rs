@@ -9,14 +9,17 @@ use std::process::{Command, ExitStatus};
 use std::time::Duration;
 
 mod desk;
+mod exits;
 mod family;
 mod placement;
 mod supervisor;
+mod tree;
 
 use family::Family;
 use supervisor::Supervisor;
 
 pub use crate::join::MAX_SIZE;
+pub use crate::join::abort::abort_job;
 
 /// How to run a job.
 #[derive(Clone, Debug)]
@@ -28,7 +31,7 @@ pub struct Job {
     pub keep_going: bool,
     /// How many times in all a rank that fails is started again.
     pub respawns: u32,
-    /// Whether each rank gets a core to itself, if they fit.
+    /// Whether the CPUs are dealt out among the ranks.
     pub bind: bool,
     /// Whether ranks survive a launcher that is killed outright.
     pub outlive: bool,
@@ -113,7 +116,7 @@ impl Job {
     /// looked after, not their children.
     ///
     /// `command` is asked for each start of a rank. `observe` hears of each exit that the launcher
-    /// did not bring about, and can end the job.
+    /// did not bring about, a failure before those that it caused, and can end the job.
     pub fn run(
         &self,
         mut command: impl FnMut(u32) -> Command,
@@ -136,10 +139,9 @@ impl Job {
     }
 }
 
-/// Called by the rank that listens at `address`, from any thread: its exit is to end the job,
-/// whatever its status and the job's settings. Under another launcher this does nothing.
-pub fn end_job_on_exit(address: &crate::Address) -> io::Result<()> {
-    crate::join::ticket::end_job_on_exit(address.clone()).map_err(io::Error::other)
+/// As [`abort_job`].
+pub fn end_job_on_exit(_: &crate::Address) -> io::Result<()> {
+    abort_job(1)
 }
 
 /// The number by which a shell would report `status`.

@@ -1,5 +1,5 @@
 use std::io::{Read, Write};
-use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::thread::{self, JoinHandle};
 
 use socket2::{Domain, Socket, Type};
@@ -137,6 +137,65 @@ fn under_torchrun_master_port_is_left_alone_and_a_taken_port_passed_over() {
     assert!(store.accept().is_err());
 }
 
+/// Starts a rank of a job of two under torchrun, whose address has the given number.
+fn start_under_torchrun(ip: IpAddr, rank: &str, number: u32, job: &Variables<'_>) -> Rank {
+    let ip = ip.to_string();
+    let common = [("TAUTLINE_SECRET", "ours"), ("MASTER_ADDR", &ip), ("MASTER_PORT", "29500")];
+    let joining = detect_with(&[&common[..], &[("WORLD_SIZE", "2"), ("RANK", rank)], job].concat());
+    thread::spawn(move || Ok(joining?.exchange(&address(number))?.0))
+}
+
+#[test]
+fn a_rank_passes_over_the_coordinator_of_another_job_with_its_secret() {
+    let step =
+        |job, step| [("SLURM_STEP_NUM_TASKS", "2"), ("SLURM_JOB_ID", job), ("SLURM_STEP_ID", step)];
+    let pairs: [(&Variables<'_>, &Variables<'_>, u16); 4] = [
+        (&[], &[("MASTER_PORT", "29501")], 29602),
+        (&[("TORCHELASTIC_RUN_ID", "a")], &[("TORCHELASTIC_RUN_ID", "b")], 29601),
+        (&step("7", "0"), &step("8", "0"), 29601),
+        (&step("7", "0"), &step("7", "1"), 29601),
+    ];
+    for (ours, theirs, their_port) in pairs {
+        let mut place = Place::new();
+        place.at.set_port(their_port);
+        let ip = place.at.ip();
+        let their_host = start_under_torchrun(ip, "0", 10, theirs);
+        drop(place.connect());
+        let hasty = [ours, &[("TAUTLINE_JOIN_TIMEOUT", "300ms")]].concat();
+        assert_all_say([start_under_torchrun(ip, "1", 1, &hasty)], "rank 0 was not found");
+        assert_all_join(vec![
+            start_under_torchrun(ip, "1", 1, ours),
+            start_under_torchrun(ip, "0", 0, ours),
+        ]);
+        for rank in [start_under_torchrun(ip, "1", 11, theirs), their_host] {
+            assert_eq!(rank.join().unwrap().unwrap(), [10, 11].map(|it| Some(address(it))));
+        }
+    }
+}
+
+#[test]
+fn what_may_differ_between_the_ranks_of_one_job_is_no_part_of_its_identity() {
+    let ip = Place::new().at.ip();
+    let respelt = format!("::ffff:{ip}");
+    let [first, second] = ["0", "1"].map(|it| {
+        [("TORCHELASTIC_RESTART_COUNT", it), ("SLURM_STEP_NUM_TASKS", "1"), ("SLURM_JOB_ID", it)]
+    });
+    let second = [&second[..], &[("MASTER_ADDR", &respelt), ("MASTER_PORT", "029500")]].concat();
+    assert_all_join(vec![
+        start_under_torchrun(ip, "0", 0, &first),
+        start_under_torchrun(ip, "1", 1, &second),
+    ]);
+}
+
+#[test]
+fn two_jobs_that_nothing_tells_apart_are_refused() {
+    let ip = Place::new().at.ip();
+    assert_all_say(
+        [0, 10].map(|number| start_under_torchrun(ip, "0", number, &[])),
+        "two processes claim to be rank 0",
+    );
+}
+
 #[test]
 fn a_host_name_does_not_mean_one_host() {
     let one_host = |host, more: &Variables<'_>| {
@@ -154,7 +213,8 @@ fn a_host_name_does_not_mean_one_host() {
 #[test]
 fn a_table_larger_than_the_socket_buffers_arrives_whole() {
     const SIZE: u32 = 50_000;
-    let (place, secret) = (Place::new(), Secret::new("ours"));
+    let (place, no_variables) = (Place::new(), Environment::from_iter([("", ""); 0]));
+    let secret = coordinator::joining_secret(&Secret::new("ours"), None, SIZE, &no_variables);
     let listener = place.reservation.try_clone().unwrap();
     listener.set_send_buffer_size(64 << 10).unwrap();
     let mut lobby = lobby::Lobby::new(listener, secret, SIZE).unwrap();

@@ -1,67 +1,74 @@
-//! A launcher and the programs that it starts can be of different releases.
+//! The formats of joining, and the refusal of a launcher or a coordinator of another version.
 
 use std::io::Write;
 use std::net::TcpListener;
 
 use bytemuck::bytes_of;
+use tautline_driver::internal::prove;
 
 use super::ticket::{Ticket, VARIABLE};
-use super::wire::Greeting;
+use super::wire::{Ending, Greeting, Report};
 use super::*;
 
-const TICKET: &str = "1:2:4:3:abababababababababababababababababababababababababababababababab";
+const TICKET: &str = "2:2:4:3:abababababababababababababababababababababababababababababababab";
 
 #[test]
-fn a_ticket_of_version_1_keeps_its_text_and_its_socket() {
-    let ticket = Ticket { rank: 2, size: 4, incarnation: 3, key: [0xab; 32] };
-    assert_eq!(ticket.to_string(), TICKET);
-    assert_eq!(
-        ticket.address().unwrap().as_abstract_namespace().unwrap(),
-        b"tautline-run-edab3e526e767e4dde23ae2f1cee3d51"
-    );
-}
-
-#[test]
-fn what_a_later_release_adds_to_a_ticket_is_ignored_unless_it_changes_the_version() {
-    for text in [TICKET.to_owned(), format!("{TICKET}:more")] {
-        let joining = detect_with(&[(VARIABLE, &text)]).unwrap();
-        assert_eq!((joining.rank, joining.size, joining.incarnation), (2, 4, 3));
+fn a_ticket_of_another_version_or_with_more_fields_is_refused() {
+    assert_eq!(Ticket { rank: 2, size: 4, incarnation: 3, key: [0xab; 32] }.to_string(), TICKET);
+    let joining = detect_with(&[(VARIABLE, TICKET)]).unwrap();
+    assert_eq!((joining.rank, joining.size, joining.incarnation), (2, 4, 3));
+    for version in ["1", "3"] {
+        let words =
+            format!("with version {version}, and this program with version 2; use one release");
+        assert_says(detect_with(&[(VARIABLE, &TICKET.replacen('2', version, 1))]), &words);
     }
-    assert_says(detect_with(&[(VARIABLE, &TICKET.replacen('1', "2", 1))]), "a later release");
+    assert_says(detect_with(&[(VARIABLE, &format!("{TICKET}:more"))]), "holds no ticket");
 }
 
 #[test]
-fn a_conversation_of_version_1_keeps_its_bytes() {
+fn the_messages_have_the_documented_bytes() {
     let secret = Secret::new("job");
     let claim = Claim { rank: 1, size: 2, incarnation: 3, address: address(1) };
     let request = Request::new(&claim, Duration::from_secs(1), [[0xaa; 16], [0xbb; 16]], &secret);
     let reply = Reply::new(&Answer::table(&vec![None, Some(address(1))]), &request, &secret);
+    let report = Report::new(Ending { rank: 1, incarnation: 3, aborts: true }, &secret);
     assert_eq!(
         hex::encode(bytes_of(&Greeting::new([0xaa; 16]))),
-        "544c4a4e01000100aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa"
+        "544c4a4e02000000aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa"
     );
-    // The proofs cover the address and the table that follow.
+    let proof = |purpose, message: &[&[u8]]| *prove(&secret, purpose, &message.concat()).as_bytes();
+
+    let (requests_proof, rest) = bytes_of(&request).split_at(32);
+    assert_eq!(requests_proof, proof("tautline join request, version 2", &[&[0xaa; 16], rest]));
     assert_eq!(
-        hex::encode(&bytes_of(&request)[..69]),
-        "ae9c37a723634bea3adf79d6088ed1d199c4af91b1d245b71407d31c2ecfba5f\
-         01000000bbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbb010000000200000003000000\
-         e803000028"
+        hex::encode(&rest[..33]),
+        "bbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbb010000000200000003000000e803000028"
     );
+
+    let (replys_proof, rest) = bytes_of(&reply).split_at(32);
+    let body = blake3::hash(&[&[0, 40], &*address(1).to_bytes()].concat());
     assert_eq!(
-        hex::encode(bytes_of(&reply)),
-        "4fdb4f2d57588bb70ebf91a9ddb4cf620bef83c3e5900e18f70983b1cfa8f445\
-         010000002a000000"
+        replys_proof,
+        proof("tautline join reply, version 2", &[requests_proof, &rest[..4], body.as_bytes()])
     );
+    assert_eq!(hex::encode(rest), "010000002a000000");
+
+    let (reports_proof, rest) = bytes_of(&report).split_at(32);
+    assert_eq!(reports_proof, proof("tautline failure report, version 2", &[rest]));
+    assert_eq!(hex::encode(rest), "010000000300000001000000");
 }
 
 #[test]
-fn a_host_that_serves_only_later_versions_is_given_up_at_once() {
+fn a_coordinator_of_another_version_is_given_up_at_once() {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let place = listener.local_addr().unwrap().to_string();
-    let greeting = [&b"TLJN\x02\0\x03\0"[..], &[0; 16]].concat();
+    let greeting = [&b"TLJN\x01\0\x01\0"[..], &[0; 16]].concat();
     let host = std::thread::spawn(move || listener.accept()?.0.write_all(&greeting));
     let job = [("TAUTLINE_COORDINATOR", &*place), ("TAUTLINE_SECRET", "job")];
     let joining = detect_with(&[&job[..], &[("RANK", "1"), ("WORLD_SIZE", "2")]].concat());
-    assert_says(joining.unwrap().exchange(&address(1)), "versions 2 to 3");
+    assert_says(
+        joining.unwrap().exchange(&address(1)),
+        "with version 1, and this program with version 2",
+    );
     host.join().unwrap().unwrap();
 }

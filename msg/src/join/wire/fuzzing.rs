@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytemuck::{Pod, Zeroable, bytes_of, bytes_of_mut};
 use tautline_driver::{Address, Secret};
 
-use super::{Answer, CONFLICT, Claim, Greeting, Reply, Request, TABLE, TIMED_OUT};
+use super::{Answer, CONFLICT, Claim, Ending, Greeting, Reply, Report, Request, TABLE, TIMED_OUT};
 use crate::fuzzing::input::{Input, Result, address, damaged, word};
 use crate::join::MAX_SIZE;
 
@@ -18,9 +18,12 @@ fn garbled<T: Pod>(input: &mut Input<'_>, mut value: T) -> Result<T> {
 
 /// A claim that is read survives being passed on, and none is read without its proof.
 pub fn request(input: &mut Input<'_>) -> Result<bool> {
+    if input.ratio(1, 8)? {
+        return report(input);
+    }
     let (secret, nonces) = (Secret::new("job"), [[1; 16], [2; 16]]);
     let greeting = garbled(input, Greeting::new(nonces[0]))?;
-    assert_eq!(greeting.versions().is_some(), bytes_of(&greeting).starts_with(b"TLJN"));
+    assert_eq!(greeting.version().is_some(), bytes_of(&greeting).starts_with(b"TLJN"));
     let address = Address::from_bytes(&address(input)?).unwrap();
     let claim = Claim { rank: 1, size: 2, incarnation: 0, address };
     let mut sent = garbled(input, Request::new(&claim, Duration::MAX, nonces, &secret))?;
@@ -57,4 +60,16 @@ pub fn reply(input: &mut Input<'_>) -> Result<bool> {
     assert_eq!(table.len(), size as usize);
     assert_eq!(Answer::table(&table).outcome(size).unwrap(), table);
     Ok(true)
+}
+
+/// A report is read as it was written, or not at all.
+fn report(input: &mut Input<'_>) -> Result<bool> {
+    let secret = Secret::new("job");
+    let (rank, incarnation, aborts) = input.arbitrary()?;
+    let ending = Ending { rank, incarnation, aborts };
+    let sent = Report::new(ending, &secret);
+    let arrived = damaged(input, bytes_of(&sent))?;
+    let is_intact = arrived == bytes_of(&sent);
+    assert_eq!(Report::open(&arrived, &secret), is_intact.then_some(ending));
+    Ok(is_intact)
 }

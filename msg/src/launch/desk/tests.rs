@@ -101,3 +101,26 @@ fn a_rank_does_not_wait_for_a_launcher_that_is_gone() {
     drop(desk);
     assert_says(rank.join().unwrap(), "has ended");
 }
+
+#[test]
+fn reports_come_in_order_and_only_those_on_a_running_process_count() {
+    let desk = &mut Desk::open(4).unwrap();
+    desk.vacate(0);
+    desk.expect_replacement(2);
+    let ticket = desk.ticket(0);
+    let (socket, at) =
+        (Socket::new(Domain::UNIX, Type::DGRAM, None).unwrap(), ticket.reports_address().unwrap());
+    let report = |rank, incarnation, aborts, secret| {
+        let report = Report::new(Ending { rank, incarnation, aborts }, &secret);
+        socket.send_to(bytemuck::bytes_of(&report), &at).unwrap();
+    };
+    socket.send_to(b"short", &at).unwrap();
+    report(1, 0, true, crate::Secret::new("of another job"));
+    for (rank, incarnation, aborts) in
+        [(3, 0, true), (0, 0, true), (2, 0, true), (9, 0, true), (2, 1, false), (1, 0, false)]
+    {
+        report(rank, incarnation, aborts, ticket.secret());
+    }
+    assert_eq!(desk.take_reports(), [3, 2, 1]);
+    assert_eq!([0, 1, 2, 3].map(|rank| desk.aborts(rank)), [false, false, false, true]);
+}
