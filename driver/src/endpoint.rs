@@ -14,10 +14,10 @@ use crate::event::{
 };
 use crate::host::{Host, Sleep, Waker, Wiring};
 use crate::links::{Links, ending_for};
-use crate::memory::{Access, Backing, Key, MemoryKind, Region, Span};
+use crate::memory::{Access, Backing, Key, KeySeed, MemoryKind, Region, Span};
 use crate::one_sided::{self, OneSided};
 use crate::os::poller::Poller;
-use crate::pace::Pace;
+use crate::pace::{Look, Pace};
 use crate::peer::{Peer, State};
 use crate::transports::Opened;
 
@@ -65,6 +65,8 @@ pub struct Endpoint {
     closed: bool,
     /// Peers whose links take nothing more, and have yet to drain.
     parting: FxHashSet<Peer>,
+    /// Peers whose links had not drained at the deadline of closing.
+    undrained: Vec<Peer>,
     loopback: Option<Peer>,
     spin: Duration,
     crowded: bool,
@@ -77,14 +79,20 @@ impl Endpoint {
         let poller = Poller::new()?;
         let backends = crate::transports::open(config, &poller)?;
         let host = crate::bootstrap::open(config, secret, poller, &backends)?;
-        Ok(Self::assemble(config, host, backends))
+        let mut key_seed = KeySeed::default();
+        getrandom::fill(&mut key_seed).map_err(|why| Error::os("get random bytes", why))?;
+        Ok(Self::assemble(config, host, backends, key_seed))
     }
 
-    pub(crate) fn assemble(config: &Config, host: Box<dyn Host>, backends: Vec<Opened>) -> Self {
-        let [random, _]: [u64; 2] = bytemuck::cast(host.address().id);
+    pub(crate) fn assemble(
+        config: &Config,
+        host: Box<dyn Host>,
+        backends: Vec<Opened>,
+        key_seed: KeySeed,
+    ) -> Self {
         let wiring = Wiring { peers: Default::default(), backends, reports: Default::default() };
         Self {
-            one_sided: OneSided::new(random),
+            one_sided: OneSided::new(key_seed),
             pace: Pace::new(host.now()),
             courtesy: Courtesy::new(host.now()),
             turn: 0,
@@ -95,6 +103,7 @@ impl Endpoint {
             simulated: host.is_virtual(),
             closed: false,
             parting: FxHashSet::default(),
+            undrained: Vec::new(),
             loopback: None,
             spin: config.spin,
             crowded: config.crowded,
@@ -328,6 +337,15 @@ impl Endpoint {
         self.start(peer, Work { action: Action::Atomic(update), key: *key, offset, token })
     }
 
+    /// Gives up a read or a write that waits for the peer's software. Its completion comes with
+    /// the next poll and says [`ErrorKind::Cancelled`]. Part or all of a write may still arrive.
+    ///
+    /// Work that a card or a copy between processes carries needs no call from the peer, and goes
+    /// on to its usual end.
+    pub fn cancel(&mut self, peer: Peer, token: Token) {
+        self.one_sided.software.cancel(peer, token, &mut self.links.wiring.reports);
+    }
+
     /// Offers a peer the writable export of a whole [`MemoryKind::Shareable`] region, for
     /// [`Endpoint::map`]. `false` if the link is not shared memory or the export is of another
     /// kind. A mapping outlasts the key's revocation, so that region never comes back.
@@ -347,7 +365,7 @@ impl Endpoint {
         self.count_call();
         // SAFETY: an event is returned at once, and borrows `self`.
         let event = unsafe { self.step() };
-        if event.is_none() && (self.simulated || self.pace.tick_passed()) {
+        if event.is_none() && self.simulated {
             self.links.poll_host(Sleep::No);
             return self.step_once();
         }
@@ -366,6 +384,15 @@ impl Endpoint {
     #[inline]
     pub fn is_poll_due(&mut self) -> bool {
         self.count_call();
+        self.poll_due
+    }
+
+    /// As [`Endpoint::is_poll_due`], at the start of a call that ends with that one. It spares the
+    /// coarse clock.
+    #[doc(hidden)]
+    #[inline]
+    pub fn was_poll_due(&mut self) -> bool {
+        self.count_spin();
         self.poll_due
     }
 
@@ -421,6 +448,25 @@ impl Endpoint {
         if self.closed { Ok(()) } else { close::run(self, deadline) }
     }
 
+    /// Whether [`Endpoint::shut_down`] has been called.
+    #[doc(hidden)]
+    pub fn is_shut_down(&self) -> bool {
+        self.closed
+    }
+
+    /// After [`Endpoint::shut_down`], the peers that its deadline has cut off. Messages that were
+    /// posted to them may be lost.
+    #[doc(hidden)]
+    pub fn undrained(&self) -> &[Peer] {
+        &self.undrained
+    }
+
+    /// After [`Endpoint::shut_down`], whether no peer or device can write to any memory.
+    #[doc(hidden)]
+    pub fn is_released(&self) -> bool {
+        close::is_released(self)
+    }
+
     /// After [`Endpoint::shut_down`], waits until no peer or device can write to any memory.
     #[doc(hidden)]
     pub fn await_release(&mut self) {
@@ -432,8 +478,25 @@ impl Endpoint {
         self.one_sided.start(&mut self.links, peer, work)
     }
 
+    /// Counts a call of the owner's, who may have been away for any time.
     #[inline]
     fn count_call(&mut self) {
+        self.read_coarse_clock();
+        self.count_spin();
+    }
+
+    #[inline(always)]
+    fn read_coarse_clock(&mut self) {
+        if self.simulated {
+            self.pace.read_virtual_clock(self.links.host.now());
+        } else {
+            self.pace.read_coarse_clock();
+        }
+    }
+
+    /// Counts a call that follows another at once.
+    #[inline]
+    fn count_spin(&mut self) {
         if self.pace.tick() {
             self.look_at_clock();
         }
@@ -442,10 +505,11 @@ impl Endpoint {
     #[cold]
     fn look_at_clock(&mut self) -> Instant {
         let now = self.now();
-        if self.pace.is_due(now, self.links.host.is_busy() || self.simulated) {
+        let look = self.pace.look(now, self.links.host.is_busy() || self.simulated);
+        if look != Look::NotDue {
             self.links.poll_host(Sleep::No);
             // A caller that polls anyway would only be made to take messages before it wants them.
-            let polled = std::mem::take(&mut self.polled);
+            let polled = std::mem::take(&mut self.polled) && look != Look::Overdue;
             self.poll_due = !polled || !self.links.wiring.reports.is_empty();
         }
         now

@@ -10,7 +10,9 @@ use crate::error::{Error, ErrorKind, Failure, Operation, Result};
 use crate::event::{Header, Posted, Token};
 use crate::host::Wiring;
 use crate::links::Links;
-use crate::memory::{Access, Allocation, Backing, Exports, Key, KeyId, MemoryKind, Region, Span};
+use crate::memory::{
+    Access, Allocation, Backing, Exports, Key, KeyId, KeySeed, MemoryKind, Region, Span,
+};
 use crate::os::mapping::Mapping;
 use crate::peer::Peer;
 use crate::software::Software;
@@ -63,9 +65,9 @@ pub(crate) unsafe fn register(
 }
 
 impl OneSided {
-    pub fn new(random: u64) -> Self {
+    pub fn new(key_seed: KeySeed) -> Self {
         let (software, passed) = Default::default();
-        Self { exports: Exports::new(random), software, passed }
+        Self { exports: Exports::new(key_seed), software, passed }
     }
 
     pub fn export(
@@ -223,7 +225,7 @@ mod tests {
 
     #[test]
     fn only_the_memory_that_each_peer_passed_last_is_kept() {
-        let mut one_sided = OneSided::new(0);
+        let mut one_sided = OneSided::new([0; 32]);
         for (peer, id) in [(0, 1), (1, 2), (0, 3)] {
             one_sided.keep_passed(
                 Peer::numbered(peer),
@@ -241,7 +243,11 @@ mod tests {
         let (removed, other) = (Peer::numbered(0), Peer::numbered(1));
         let shared = |peer| Report::Shared(peer, KeyId(1), Mapping::shareable(1).unwrap().1);
         let mut reports = Reports::from([shared(removed), shared(other)]);
-        OneSided::new(0).link_ended(removed, &Failure::new(Cause::Evicted, "test"), &mut reports);
+        OneSided::new([0; 32]).link_ended(
+            removed,
+            &Failure::new(Cause::Evicted, "test"),
+            &mut reports,
+        );
         assert!(matches!(reports.make_contiguous(), [Report::Shared(peer, ..)] if *peer == other));
     }
 }

@@ -1,6 +1,7 @@
 //! Reads and writes served by the target's own polling, for links that cannot reach its memory.
 //!
 //! Work on a link is answered in the order in which it was asked, so no frame needs to name it.
+//! Cancelled work therefore keeps its place until the target has answered, but not its memory.
 //!
 //! | Frame | Header | Payload |
 //! |---|---|---|
@@ -15,7 +16,7 @@ use rustc_hash::FxHashMap;
 
 use crate::backend::{Action, Arrival, Frame, Report, Reports, Work};
 use crate::error::{Error, ErrorKind, Failure};
-use crate::event::{Header, Lane, Posted};
+use crate::event::{Header, Lane, Posted, Token};
 use crate::host::Wiring;
 use crate::memory::{Access, Exports, KeyId, Span};
 use crate::peer::{Peer, State};
@@ -46,8 +47,8 @@ pub(crate) struct Software {
 
 #[derive(Default)]
 struct Channel {
-    /// Our work, oldest first, with how many bytes have moved.
-    asked: VecDeque<(Work, usize)>,
+    /// Our work, oldest first, with how many bytes have moved. `None` once it has been cancelled.
+    asked: VecDeque<Option<(Work, usize)>>,
     /// How many of those have gone out whole.
     sent: usize,
     refused_a_post: bool,
@@ -71,9 +72,26 @@ impl Software {
             channel.refused_a_post = true;
             return Posted::NoCredit;
         }
-        channel.asked.push_back((work, 0));
+        channel.asked.push_back(Some((work, 0)));
         self.stir(peer);
         Posted::InFlight
+    }
+
+    /// Completes the work with this token at once, if there is any.
+    pub fn cancel(&mut self, peer: Peer, token: Token, reports: &mut Reports) {
+        let Some(channel) = self.channels.get_mut(&peer) else { return };
+        let is_it = |(work, _): &mut (Work, usize)| work.token == token;
+        let mut asked = channel.asked.iter_mut().enumerate();
+        let found = asked.find_map(|(index, entry)| Some((index, entry.take_if(is_it)?)));
+        let Some((index, (work, done))) = found else { return };
+        let error = Error::on(peer, work.action.operation(), ErrorKind::Cancelled);
+        reports.push_back(Report::Finished(token, Err(error)));
+        if index >= channel.sent && done == 0 {
+            // The target has seen nothing of it, and will not answer.
+            channel.asked.remove(index);
+            channel.make_room(peer, reports);
+        }
+        self.stir(peer);
     }
 
     #[inline]
@@ -140,9 +158,8 @@ impl Software {
             }
             (READ_DATA, [position, ..]) => {
                 let channel = self.channels.get(&peer).filter(|channel| channel.sent > 0)?;
-                let (Work { action: Action::Read(into), .. }, done) = channel.asked.front()? else {
-                    return None;
-                };
+                let (work, done) = channel.asked.front()?.as_ref()?;
+                let Action::Read(into) = &work.action else { return None };
                 let fits = position == *done as u64 && len <= into.len() - done;
                 fits.then_some((into, *done))
             }
@@ -176,8 +193,11 @@ impl Software {
                     channel.owe(Reply::Answer { allowed })?;
                 }
             }
-            (READ_DATA, _) if placed => channel.asked[0].1 += len,
-            (READ_DATA, _) => return Err("it sent data that no read asked for"),
+            (READ_DATA, _) => match channel.asked.front_mut() {
+                Some(Some((_, done))) if placed => *done += len,
+                Some(None) if channel.sent > 0 => {}
+                _ => return Err("it sent data that no read asked for"),
+            },
             (ANSWER, [allowed, ..]) => channel.answered(peer, allowed == 1, reports)?,
             _ => return Err("it sent a frame of an unknown kind or shape"),
         }
@@ -188,7 +208,8 @@ impl Software {
     }
 
     pub fn fail(&mut self, peer: Peer, failure: &Failure, reports: &mut Reports) {
-        for (work, _) in self.channels.remove(&peer).unwrap_or_default().asked {
+        let asked = self.channels.remove(&peer).unwrap_or_default().asked;
+        for (work, _) in asked.into_iter().flatten() {
             reports.push_back(Report::lost(peer, work.action.operation(), work.token, failure));
         }
     }
@@ -215,24 +236,35 @@ impl Channel {
         reports: &mut Reports,
     ) -> Result<(), &'static str> {
         let whole = |(work, done): &(Work, usize)| !allowed || *done == work.action.len();
-        if self.sent == 0 || !self.asked.front().is_some_and(whole) {
+        if self.sent == 0 || !self.asked[0].as_ref().is_none_or(whole) {
             return Err("it answered a read or write that was not finished");
         }
         self.sent -= 1;
-        if let Some((work, _)) = self.asked.pop_front() {
+        if let Some((work, _)) = self.asked.pop_front().flatten() {
             let denied = || Error::on(peer, work.action.operation(), ErrorKind::Denied);
             reports
                 .push_back(Report::Finished(work.token, allowed.then_some(0).ok_or_else(denied)));
         }
+        self.make_room(peer, reports);
+        Ok(())
+    }
+
+    /// Tells a caller that was refused that a place in `asked` is free.
+    fn make_room(&mut self, peer: Peer, reports: &mut Reports) {
         if std::mem::take(&mut self.refused_a_post) {
             reports.push_back(Report::Credit(peer));
         }
-        Ok(())
     }
 
     /// Sends the next frame of our own work, if there is one and credit for it.
     fn ask(&mut self, limit: usize, staging: &mut Vec<u8>, emit: Emit<'_>) -> bool {
-        let Some((work, done)) = self.asked.get_mut(self.sent) else { return false };
+        let Some(next) = self.asked.get_mut(self.sent) else { return false };
+        let Some((work, done)) = next else {
+            // A write that was cancelled midway ends with an empty frame, which the target answers.
+            let sent = emit(WRITE, [0; 3], &[]);
+            self.sent += usize::from(sent);
+            return sent;
+        };
         let left = work.action.len() - *done;
         let header = [work.key.id.0, work.offset + *done as u64, left as u64];
         if let Action::Write(from) = &work.action {

@@ -243,8 +243,13 @@ impl Courier {
         );
     }
 
-    /// Takes back the memory of sends that have ended.
-    pub fn unlend(&mut self, core: &mut Core) {
+    /// Takes back the memory of sends that have ended, and of receives that have been aborted.
+    pub fn take_back(&mut self, core: &mut Core) {
+        while let Some((id, from)) = core.to_cancel.pop() {
+            if let Some(peer) = core.processes.get(from).and_then(|process| process.peer) {
+                self.driver.cancel(peer, id.0);
+            }
+        }
         while let Some((id, key)) = core.to_unlend.pop() {
             self.lent -= 1;
             if !matches!(self.driver.revoke(&key, id.0), Ok(Posted::InFlight)) {
@@ -421,7 +426,7 @@ impl Courier {
             Ok(Posted::Done) => Some(Ok(())),
             Err(error) => Some(Err(Error::from(error))),
         };
-        receive.phase = Receiving::Pulling(matched);
+        receive.phase = Receiving::Pulling(matched, None);
         if let Some(pulled) = pulled {
             receive::on_pulled(core, id, pulled);
         }

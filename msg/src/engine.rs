@@ -3,11 +3,12 @@
 //! It runs only inside a call by the endpoint's owner, and never calls the owner's code.
 
 mod express;
+mod shutdown;
 mod waiting;
 
 use std::time::Instant;
 
-use tautline_driver::internal::heap;
+use tautline_driver::internal::{contain, heap};
 use tautline_driver::{self as driver, Event, Failure, Peer};
 
 pub(crate) use express::Holder;
@@ -16,6 +17,7 @@ pub(crate) use waiting::{Borrowed, Drain, Woke};
 use crate::courier::{Courier, NOTE};
 use crate::error::{Error, ErrorKind, Result};
 use crate::inbound::{self, Pass};
+use crate::p2p::Grace;
 use crate::protocol::{Family, News, Protocols};
 use crate::queues::Queues;
 use crate::state::{Core, Owner, ProcessId, Request, RequestId, State};
@@ -30,6 +32,7 @@ pub(crate) struct Engine {
     pub courier: Courier,
     pub protocols: Protocols,
     pub queues: Queues,
+    grace: Grace,
     /// What the driver's alarm is set to.
     alarm: Option<Instant>,
     /// The first failure of a send whose request had been dropped.
@@ -38,6 +41,8 @@ pub(crate) struct Engine {
     pub eventful: bool,
     /// See [`crate::Endpoint::outwait_writers`].
     pub outwaits_writers: bool,
+    /// See [`crate::Endpoint::await_verdicts`].
+    pub awaits_verdicts: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -48,8 +53,18 @@ enum Patience {
 
 impl Engine {
     pub fn new(core: Core, courier: Courier) -> Self {
-        let (protocols, queues, alarm, unheard, eventful, outwaits_writers) = Default::default();
-        Self { core, courier, protocols, queues, alarm, unheard, eventful, outwaits_writers }
+        Self {
+            core,
+            courier,
+            protocols: Protocols::default(),
+            queues: Queues::default(),
+            grace: Grace::default(),
+            alarm: None,
+            unheard: None,
+            eventful: false,
+            outwaits_writers: false,
+            awaits_verdicts: false,
+        }
     }
 
     /// Asks for a request to be undone. It ends as cancelled if that wins, and as usual if not.
@@ -58,7 +73,14 @@ impl Engine {
             Some(&State::Task(family, task)) => {
                 self.protocols.get(family).cancel(&mut self.core, task)
             }
-            _ => p2p::cancel(&mut self.core, id),
+            _ => {
+                p2p::cancel(&mut self.core, id);
+                let is_patient = self.awaits_verdicts && self.core.requests.send(id).is_some();
+                if !self.core.requests.is_done(id) && !is_patient {
+                    self.grace.start(&mut self.core, id, self.courier.driver.now());
+                    self.set_alarm();
+                }
+            }
         }
     }
 
@@ -91,8 +113,24 @@ impl Engine {
     /// Nobody wants a request's outcome any more. A receive that is still unmatched is cancelled.
     pub fn forsake(&mut self, id: RequestId) {
         if self.core.requests.receive(id).is_some() {
-            self.cancel(id);
+            p2p::cancel(&mut self.core, id);
         }
+    }
+
+    /// Begins a call that may succeed with no look for news: takes in what a caller that has been
+    /// away has missed.
+    #[inline(always)]
+    pub fn before_call(&mut self) {
+        if self.courier.driver.was_poll_due() {
+            self.take_in();
+        }
+    }
+
+    /// Sends the one-sided accesses that were waiting for more of their kind. A caller that looks
+    /// or waits for anything may be waiting for their effect.
+    #[inline(always)]
+    pub fn send_batches(&mut self) {
+        self.protocols.windows.send_batches(&self.core, &mut self.courier);
     }
 
     /// Ends a call that started something: sends what it left, and now and then looks for news.
@@ -151,10 +189,7 @@ impl Engine {
                     self.on_credit(process);
                 }
             }
-            Some(Event::Alarm) => {
-                self.alarm = None;
-                self.core.news.push_back(News::Alarm(self.now()));
-            }
+            Some(Event::Alarm) => self.on_alarm(),
             Some(Event::Failed(peer, failure)) => {
                 if let Some(process) = self.core.processes.of_peer(peer) {
                     self.on_failed(process, failure);
@@ -181,6 +216,7 @@ impl Engine {
         self.core.processes.stirred.is_empty()
             && self.core.requests.ended.is_empty()
             && self.core.to_unlend.is_empty()
+            && self.core.to_cancel.is_empty()
             && self.courier.mirror.is_empty()
             && self.core.news.is_empty()
             && self.core.scheduled == 0
@@ -198,7 +234,7 @@ impl Engine {
         while let Some(process) = self.core.processes.stirred.pop() {
             self.courier.pump(&mut self.core, process);
         }
-        self.courier.unlend(&mut self.core);
+        self.courier.take_back(&mut self.core);
         // Frames that were put aside must not be overtaken.
         while !self.core.contexts.early_frames_are_due
             && let Some((head, payload)) = self.courier.mirror.receive()
@@ -273,11 +309,28 @@ impl Engine {
         for family in Family::ALL.into_iter().filter(|&family| scheduled & 1 << family as u8 != 0) {
             self.protocols.get(family).advance(&mut self.core, &mut self.courier);
         }
-        let alarm =
-            Family::ALL.into_iter().filter_map(|family| self.protocols.get(family).alarm()).min();
+        self.set_alarm();
+    }
+
+    fn set_alarm(&mut self) {
+        let alarms =
+            Family::ALL.into_iter().filter_map(|family| self.protocols.get(family).alarm());
+        let alarm = alarms.chain(self.grace.alarm()).min();
         if std::mem::replace(&mut self.alarm, alarm) != alarm {
             self.courier.driver.set_alarm(alarm);
         }
+    }
+
+    #[cold]
+    fn on_alarm(&mut self) {
+        let now = self.now();
+        if self.grace.alarm().is_some_and(|end| end <= now) {
+            // An answer may have come while this rank was away.
+            self.take_in();
+            self.grace.expire(&mut self.core, now);
+        }
+        self.alarm = None;
+        self.core.news.push_back(News::Alarm(now));
     }
 
     fn on_credit(&mut self, process: ProcessId) {
@@ -302,7 +355,11 @@ impl Engine {
                     outcome,
                 );
             }
-            Owner::Caller | Owner::Orphan { .. } => self.overhear(outcome),
+            Owner::Caller | Owner::Orphan { .. } => {
+                // What a dropped request kept may have a destructor of the caller's.
+                contain(|| drop(owner));
+                self.overhear(outcome);
+            }
         }
         self.core.release(comm);
     }

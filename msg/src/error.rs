@@ -26,7 +26,8 @@ pub enum ErrorKind {
     TimedOut,
     /// Too many requests are open. Nothing was started; finish some and try again.
     Retry,
-    /// The other side gave the message up, or freed its communicator.
+    /// The operation was given up, and may have had an effect: by the other side, which may also
+    /// have freed its communicator, or by a cancel that got no answer in time.
     Abandoned,
     /// A key is revoked, or does not allow this access.
     Denied,
@@ -157,6 +158,12 @@ impl Error {
         self
     }
 
+    /// Whether a cancel gave this error, with a verdict or without one.
+    pub(crate) fn is_of_cancel(&self) -> bool {
+        let is_undecided = self.delivery() == Some(Delivery::Possibly);
+        self.kind() == ErrorKind::Cancelled || self.kind() == ErrorKind::Abandoned && is_undecided
+    }
+
     /// Gives a cancellation's error the kind and words of the reason for cancelling.
     pub(crate) fn because(self, mut reason: Self) -> Self {
         reason.gist.delivery = self.gist.delivery;
@@ -231,6 +238,7 @@ impl From<driver::Error> for Error {
         let kind = match error.kind() {
             driver::ErrorKind::Link(failure) => return Self::of_failure(failure),
             driver::ErrorKind::Denied => ErrorKind::Denied,
+            driver::ErrorKind::Cancelled => ErrorKind::Cancelled,
             driver::ErrorKind::Invalid(_) => ErrorKind::Invalid,
             driver::ErrorKind::Limit(_) => ErrorKind::Limit,
             driver::ErrorKind::TimedOut(_) => ErrorKind::TimedOut,

@@ -11,6 +11,8 @@
 //! | `Refused` | send | | |
 //! | `Abort` | receive | | |
 //! | `Budget` | bytes | | |
+//! | `Ping` | | | |
+//! | `Pong` | 1 while taking data from the other side, else 0 | | |
 
 use bytemuck::{Pod, Zeroable};
 use tautline_driver::internal::assert_layout;
@@ -95,6 +97,9 @@ wire_enum! {
         Abort = 8,
         /// Returns eager budget.
         Budget = 9,
+        /// From a rank that is closing: asks whether its peer calls the library.
+        Ping = 10,
+        Pong = 11,
     }
 }
 

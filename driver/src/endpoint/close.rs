@@ -21,11 +21,13 @@ pub(super) fn run(endpoint: &mut Endpoint, deadline: Option<Instant>) -> Result<
         open.is_empty()
     });
     if !drained {
-        let why = format!("closing timed out, and messages to {} may be lost", open[0]);
+        let peers = Vec::from_iter(open.iter().map(ToString::to_string)).join(", ");
+        let why = format!("closing timed out, and messages to {peers} may be lost");
         first_error = Some(ErrorKind::TimedOut(why).into());
-        for peer in open {
+        for &peer in &open {
             endpoint.fence(peer, Failure::new(Cause::Evicted, "it took no data while closing"));
         }
+        endpoint.undrained = open;
     }
 
     // No sooner: a card that meets a revoked key stops the link, with messages still on it.
@@ -52,11 +54,11 @@ pub(super) fn await_release(endpoint: &mut Endpoint) {
 pub(super) fn leak_what_is_in_use(endpoint: &mut Endpoint) {
     if !is_released(endpoint) {
         std::mem::forget(std::mem::take(&mut endpoint.links.wiring.backends));
-        std::mem::forget(std::mem::replace(&mut endpoint.one_sided.exports, Exports::new(0)));
+        std::mem::forget(std::mem::replace(&mut endpoint.one_sided.exports, Exports::new([0; 32])));
     }
 }
 
-fn is_released(endpoint: &Endpoint) -> bool {
+pub(super) fn is_released(endpoint: &Endpoint) -> bool {
     endpoint.one_sided.exports.is_empty()
         && !endpoint.links.wiring.backends.iter().any(|backend| backend.lingers())
 }

@@ -29,12 +29,23 @@ impl<'a> Shortcut<'a> {
         self.0.pace.tick_unless_last()
     }
 
+    /// Notes how long the caller has been away. Call it where the time that it takes delays no peer.
+    #[inline(always)]
+    pub fn read_coarse_clock(self) {
+        self.0.read_coarse_clock();
+    }
+
     /// Sends data to a neighbour. `true` stands for [`Posted::Done`](crate::Posted::Done).
     #[inline(always)]
     pub fn send(self, peer: Peer, header: Header, payload: &[u8]) -> bool {
         let Wiring { peers, backends, .. } = &mut self.0.links.wiring;
         let Some(link) = neighbour(peers, backends, peer) else { return false };
-        self.0.pace.tick_unless_last() && link.offer(header, payload)
+        let sent = self.0.pace.tick_unless_last() && link.offer(header, payload);
+        if sent {
+            // Afterwards, so that the message does not wait for it.
+            self.0.pace.read_coarse_clock();
+        }
+        sent
     }
 
     /// The messages of a neighbour, or else of the one that was heard last, if that is in order.

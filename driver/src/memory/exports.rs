@@ -11,6 +11,9 @@ use crate::peer::Peer;
 /// The most keys that an endpoint can have exported at once.
 pub(crate) const MAX_EXPORTS: usize = 1 << 16;
 
+/// The secret from which an endpoint's key ids are drawn. It never leaves the process.
+pub(crate) type KeySeed = [u8; 32];
+
 pub(crate) struct Export {
     pub id: KeyId,
     pub memory: Span,
@@ -23,14 +26,16 @@ pub(crate) struct Export {
 
 pub(crate) struct Exports {
     table: Slab<Export>,
+    seed: KeySeed,
+    /// How many ids have been drawn.
     count: u64,
     /// Set as the endpoint closes: software honours no key any more.
     pub is_shut: bool,
 }
 
 impl Exports {
-    pub fn new(random: u64) -> Self {
-        Self { table: Slab::new(), count: random, is_shut: false }
+    pub fn new(seed: KeySeed) -> Self {
+        Self { table: Slab::new(), seed, count: 0, is_shut: false }
     }
 
     pub fn insert(
@@ -45,11 +50,18 @@ impl Exports {
         }
         let exhausted = |_| Error::os("keep another key", rustix::io::Errno::NOMEM);
         self.table.make_room(1).map_err(exhausted)?;
-        self.count = self.count.wrapping_add(1);
-        let slot = self.table.vacant_key() as u64;
-        let id = KeyId(1 << 63 | self.count.wrapping_mul(MAX_EXPORTS as u64) | slot);
+        let id = self.draw_id();
         self.table.insert(Export { id, memory, access, audience, revoking: None });
         Ok(id)
+    }
+
+    /// An id for the next vacant slot. Without the seed, no other id says anything about it.
+    fn draw_id(&mut self) -> KeyId {
+        self.count += 1;
+        let hash = blake3::keyed_hash(&self.seed, &self.count.to_le_bytes());
+        let [random, ..]: [u64; 4] = bytemuck::cast(*hash.as_bytes());
+        let slots = MAX_EXPORTS as u64;
+        KeyId((random / slots).max(1) * slots + self.table.vacant_key() as u64)
     }
 
     pub fn get_mut(&mut self, id: KeyId) -> Option<&mut Export> {

@@ -15,8 +15,8 @@ pub enum Access {
     ReadWrite,
 }
 
-/// Names one export for ever: a slot in the low bits, and above them a count that starts at a
-/// random value, so that a key presented to the wrong endpoint is refused. Never 0.
+/// Names one export: a slot in the low 16 bits, and 48 secret random bits above them. Those keep
+/// out a key that is guessed, revoked or meant for another endpoint. Never 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct KeyId(pub u64);
 
@@ -38,7 +38,7 @@ pub struct Key {
     pub(crate) remote_key: Option<u32>,
 }
 
-/// A key as bytes, little-endian. Later releases may append to it.
+/// A key as bytes, little-endian.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Wire {
@@ -53,7 +53,6 @@ struct Wire {
 }
 crate::assert_layout!(Wire, 32, version: 0, writable: 1, registered: 2, remote_key: 4, id: 8, address: 16, len: 24);
 
-/// It changes only if earlier releases must refuse the blob.
 const VERSION: u8 = 1;
 
 impl Key {
@@ -77,7 +76,7 @@ impl Key {
         self.remote_key.is_some()
     }
 
-    /// The key as an opaque blob. Its length may grow in later releases, up to 128 bytes.
+    /// The key as an opaque blob of at most 128 bytes.
     pub fn to_bytes(&self) -> impl AsRef<[u8]> + use<> {
         bytemuck::cast::<_, [u8; 32]>(Wire {
             version: VERSION,
@@ -91,7 +90,7 @@ impl Key {
         })
     }
 
-    /// Reads what [`Key::to_bytes`] wrote, in this release or another. Zeros after it are ignored.
+    /// Reads what [`Key::to_bytes`] wrote. Zeros after it are ignored.
     pub fn from_bytes(blob: &[u8]) -> Result<Self> {
         if let Some(&version) = blob.first().filter(|&&version| version > VERSION) {
             return Err(Error::invalid(other_version("key", version, VERSION)));
@@ -113,7 +112,6 @@ impl Key {
 mod tests {
     use super::*;
 
-    /// Keys pass between releases, so every one must read this.
     const VERSION_1: &str = "010101000d0c0b0a070001000000008000100000007f00000010000000000000";
     const EXAMPLE: Key = Key {
         id: KeyId(1 << 63 | 0x1_0007),
@@ -130,9 +128,8 @@ mod tests {
     }
 
     #[test]
-    fn what_a_later_release_adds_is_ignored_unless_it_changes_the_version() {
-        let mut blob = [EXAMPLE.to_bytes().as_ref(), b"more"].concat();
-        blob[3] = 0xff;
+    fn padding_is_ignored_and_another_version_is_refused() {
+        let mut blob = [EXAMPLE.to_bytes().as_ref(), &[0; 96]].concat();
         assert_eq!(Key::from_bytes(&blob).unwrap(), EXAMPLE);
         blob[0] = 2;
         let error = Key::from_bytes(&blob).unwrap_err().to_string();

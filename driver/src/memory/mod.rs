@@ -5,7 +5,7 @@ mod key;
 mod region;
 mod span;
 
-pub(crate) use exports::{Exports, MAX_EXPORTS};
+pub(crate) use exports::{Exports, KeySeed, MAX_EXPORTS};
 pub(crate) use key::KeyId;
 pub use key::{Access, Key};
 pub(crate) use region::{Allocation, Backing};

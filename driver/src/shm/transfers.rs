@@ -106,11 +106,18 @@ fn copy(remote: &Remote, work: &Work, (at, len): (usize, usize)) -> Result<(), T
     let writes = direction == Direction::Push;
     let access = Access { key: work.key.id.0, link: remote.link, address, len: len as u64, writes };
     let (gate, door) = (remote.board.gate(work.key.id), &remote.segment.theirs().door.0);
-    // SAFETY: the piece lies in a span that lives until the work ends, and the gate has granted it.
-    let call = || unsafe { cross.copy(direction, span.as_ptr().add(at), address, len) };
-    let outcome = access.copy(gate, door, call);
+    let (piece, mut has_copied) = (span.as_ptr().wrapping_add(at), false);
+    let outcome = access.copy(gate, door, || {
+        has_copied = true;
+        // SAFETY: the piece lies in a span that lives until the work ends, and the gate has granted it.
+        unsafe { cross.copy(direction, piece, address, len) }
+    });
     if writes {
         remote.notify();
+    } else if has_copied && outcome.is_err() {
+        // The owner may have reused its memory during the copy, and what it wrote is not ours to see.
+        // SAFETY: as above; the span of a read is writable, and the owner helps with other pieces.
+        unsafe { piece.write_bytes(0, len) };
     }
     outcome.map_err(|failed| match failed {
         Failed::Denied => Trouble::Denied,

@@ -51,7 +51,10 @@ impl Network {
     fn open(&self, host: Option<u32>, config: &Config) -> Endpoint {
         let node = self.world.lock().add_node(host, config);
         let backend = Opened::Other(Box::new(SimBackend::new(self.world.clone(), node)));
-        Endpoint::assemble(config, Box::new(SimHost::new(self.world.clone(), node)), vec![backend])
+        let host = Box::new(SimHost::new(self.world.clone(), node));
+        // A seed must replay a run exactly, keys included.
+        let key_seed = blake3::hash(bytemuck::bytes_of(&[self.seed(), node as u64])).into();
+        Endpoint::assemble(config, host, vec![backend], key_seed)
     }
 
     /// The number of the endpoint at `address`, if it belongs to this network. Endpoints are

@@ -33,7 +33,7 @@ fn converse(input: &mut Input<'_>, memory: Span) -> Result<bool> {
     let part = |part: u8| memory.slice(usize::from(part) * LEN..usize::from(part + 1) * LEN);
     let [rogue, another] = crate::fuzzing::two_peers();
     let (mut software, mut reports) = (Software::default(), Reports::new());
-    let mut exports = Exports::new(0);
+    let mut exports = Exports::new([0; 32]);
     let keys = [
         (WRITABLE, Access::ReadWrite, None),
         (READABLE, Access::Read, None),
@@ -51,7 +51,7 @@ fn converse(input: &mut Input<'_>, memory: Span) -> Result<bool> {
 
     let (mut started, mut is_taken) = (0, true);
     for _ in 0..*input.choose(&[1, 3, 8, 100])? {
-        match input.int_in_range(0..=7)? {
+        match input.int_in_range(0..=8)? {
             0 => {
                 let both = [Action::Read(part(READ_FROM_ROGUE)), Action::Write(part(READABLE))];
                 let posted = software.start(rogue, work(input.choose(&both)?.clone(), started));
@@ -68,6 +68,7 @@ fn converse(input: &mut Input<'_>, memory: Span) -> Result<bool> {
                 channel.reply(rogue, &exports, 8, staging, emit);
                 channel.ask(8, staging, emit);
             }
+            3 => software.cancel(rogue, input.int_in_range(0..=started)?, &mut reports),
             _ => {
                 let kind = word(input, &[READ, WRITE, READ_DATA, ANSWER].map(u64::from))? as u8;
                 let firsts = if [READ, WRITE].contains(&kind) { keys } else { [0, 1, 8] };
@@ -88,6 +89,8 @@ fn converse(input: &mut Input<'_>, memory: Span) -> Result<bool> {
         Report::Finished(token, _) => Some(*token),
         _ => None,
     });
-    assert!(finished.eq(0..started), "{reports:?}");
+    let mut finished = Vec::from_iter(finished);
+    finished.sort_unstable();
+    assert!(finished.into_iter().eq(0..started), "{reports:?}");
     Ok(is_taken)
 }

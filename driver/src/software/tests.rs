@@ -24,7 +24,7 @@ impl End {
     fn new(access: Access) -> Self {
         // SAFETY: the bytes are leaked, and nothing else refers to them.
         let whole = unsafe { Span::from_raw(vec![0; 3 * LEN].leak().as_mut_ptr(), 3 * LEN) };
-        let mut exports = Exports::new(0);
+        let mut exports = Exports::new([0; 32]);
         let key = exports.insert(whole.slice(LEN..2 * LEN), access, None).unwrap();
         Self { software: Software::default(), exports, reports: Reports::new(), key, whole }
     }
@@ -127,6 +127,51 @@ fn writable_memory_is_sent_from_a_copy() {
     let sending = end.whole.steady(0, 8, &mut staging);
     end.whole.copy_from(0, &[1; 8]);
     assert_eq!(sending, [0; 8]);
+}
+
+fn cancel(end: &mut End) {
+    end.software.cancel(peer(), 9, &mut end.reports);
+    let Some(Report::Finished(9, Err(error))) = end.reports.pop_front() else { panic!() };
+    assert!(matches!(error.kind(), ErrorKind::Cancelled), "{error}");
+}
+
+#[test]
+fn a_cancelled_read_ends_at_once_and_its_data_goes_nowhere() {
+    let mut end = End::new(Access::Read);
+    end.start_read();
+    cancel(&mut end);
+    assert_eq!(end.frames(9), [], "the target need not hear of one that had not left");
+
+    end.start_read();
+    assert_eq!(end.frames(9), [(READ, 1)]);
+    cancel(&mut end);
+    end.start_read();
+    assert_eq!(end.frames(9), [(READ, 1)]);
+    end.take(READ_DATA, [0; 3], LEN).unwrap();
+    end.take(ANSWER, [1, 0, 0], 0).unwrap();
+    assert_eq!((end.third(1), end.reports.len()), ([0; LEN], 0));
+    end.take(READ_DATA, [0; 3], LEN).unwrap();
+    end.take(ANSWER, [1, 0, 0], 0).unwrap();
+    assert!(matches!(end.reports.make_contiguous(), [Report::Finished(9, Ok(_))]));
+}
+
+#[test]
+fn a_write_that_is_cancelled_midway_sends_no_more_bytes_and_leaves_the_target_ready() {
+    let (mut origin, mut target) = (End::new(Access::Read), End::new(Access::ReadWrite));
+    let (address, len, access) = (0, LEN as u64, Access::ReadWrite);
+    let key = Key { id: target.key, address, len, access, remote_key: None };
+    let action = Action::Write(origin.whole.slice(0..LEN));
+    _ = origin.software.start(peer(), Work { action, key, offset: 0, token: 9 });
+    assert_eq!(origin.frames(1), [(WRITE, key.id.0)]);
+    cancel(&mut origin);
+    assert_eq!(origin.frames(9), [(WRITE, 0)]);
+
+    for (header, len) in [([key.id.0, 0, len], 8), ([0; 3], 0), ([key.id.0, 8, 8], 8)] {
+        target.take(WRITE, header, len).unwrap();
+    }
+    assert_eq!(target.frames(9), [(ANSWER, 0), (ANSWER, 1)]);
+    origin.take(ANSWER, [0; 3], 0).unwrap();
+    assert!(origin.reports.is_empty());
 }
 
 fn word() -> impl Strategy<Value = u64> {

@@ -259,8 +259,8 @@ impl<'e> Comm<'e> {
 
     /// Waits until a message could be received, and describes it without receiving it.
     pub fn probe(&self, from: impl Into<Source>, tag: impl Into<Tag>) -> Result<Status> {
-        let mut engine = self.endpoint.engine();
-        let place = self.await_message(&mut engine, from.into(), tag.into())?;
+        let (from, tag, mut engine) = (from.into(), tag.into(), self.endpoint.engine());
+        let place = self.await_message(&mut engine, from, tag)?;
         Ok(self.describe(&mut engine, place))
     }
 
@@ -270,15 +270,15 @@ impl<'e> Comm<'e> {
         from: impl Into<Source>,
         tag: impl Into<Tag>,
     ) -> Result<Option<Status>> {
-        let mut engine = self.endpoint.engine();
-        let place = self.look_for_message(&mut engine, from.into(), tag.into())?;
+        let (from, tag, mut engine) = (from.into(), tag.into(), self.endpoint.engine());
+        let place = self.look_for_message(&mut engine, from, tag)?;
         Ok(place.map(|place| self.describe(&mut engine, place)))
     }
 
     /// As [`Comm::probe`], but takes the message, so that no other receive can get it.
     pub fn mprobe(&self, from: impl Into<Source>, tag: impl Into<Tag>) -> Result<Message<'e>> {
-        let mut engine = self.endpoint.engine();
-        let place = self.await_message(&mut engine, from.into(), tag.into())?;
+        let (from, tag, mut engine) = (from.into(), tag.into(), self.endpoint.engine());
+        let place = self.await_message(&mut engine, from, tag)?;
         self.claim(&mut engine, place)
     }
 
@@ -288,8 +288,8 @@ impl<'e> Comm<'e> {
         from: impl Into<Source>,
         tag: impl Into<Tag>,
     ) -> Result<Option<Message<'e>>> {
-        let mut engine = self.endpoint.engine();
-        let place = self.look_for_message(&mut engine, from.into(), tag.into())?;
+        let (from, tag, mut engine) = (from.into(), tag.into(), self.endpoint.engine());
+        let place = self.look_for_message(&mut engine, from, tag)?;
         place.map(|place| self.claim(&mut engine, place)).transpose()
     }
 
@@ -331,6 +331,7 @@ impl<'e> Comm<'e> {
     #[inline(never)]
     fn send_blocking(&self, to: usize, tag: u64, data: Segments, mode: Mode) -> Result<()> {
         let mut engine = self.endpoint.engine();
+        engine.before_call();
         let envelope = self.envelope(&mut engine, to, tag).map_err(|error| error.during("send"))?;
         let Engine { core, courier, .. } = &mut *engine;
         let begun = courier.send(core, envelope, data, mode, Owner::Caller);
@@ -353,6 +354,7 @@ impl<'e> Comm<'e> {
         mode: Mode,
     ) -> Result<Request<'e, B>, Failed<B>> {
         Request::start(self.endpoint, "send", data, |engine, data| {
+            engine.before_call();
             let envelope = self.envelope(engine, to, tag)?;
             let (Engine { core, courier, .. }, data) = (engine, data.segments(Seal));
             courier.send(core, envelope, data, mode, Owner::Caller).map_err(out_of_memory)

@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use tautline_driver::{Address, Armed, MemoryKind, Region};
 
-use super::{Comm, Deadline, close};
+use super::close::{self, Limit};
+use super::{Comm, Deadline};
 use crate::buffer::{Scope, run_scope};
 use crate::engine::{Borrowed, Engine};
 use crate::error::{Error, ErrorKind, Result};
@@ -22,6 +23,7 @@ pub struct Endpoint {
     /// Never borrowed twice, since no call runs the caller's code while it holds this.
     pub(super) engine: RefCell<Engine>,
     pub(super) world: CommId,
+    /// `None` once closing has begun.
     pub(crate) close_timeout: Option<Duration>,
     /// Dropped after the endpoint has closed.
     pub(super) _session: Option<Session>,
@@ -95,8 +97,8 @@ impl Endpoint {
     /// serves to wait for requests of mixed types.
     #[inline]
     pub fn wait_for_progress(&self, deadline: impl Into<Deadline>) -> bool {
-        let mut engine = self.engine();
-        let deadline = deadline.into().resolve(&engine);
+        let (deadline, mut engine) = (deadline.into(), self.engine());
+        let deadline = deadline.resolve(&engine);
         let mut happened = !engine.is_settled() || !engine.protocols.collectives.chores.is_empty();
         engine.wait_until(deadline, |_| std::mem::replace(&mut happened, true))
     }
@@ -126,6 +128,7 @@ impl Endpoint {
     /// at all it waits for between two calls never sleeps on something that is ready.
     pub fn arm(&self) -> Armed {
         let mut engine = self.engine();
+        engine.send_batches();
         let eventful = std::mem::take(&mut engine.eventful);
         let chores = !engine.protocols.collectives.chores.is_empty();
         if eventful || chores || !engine.is_settled() || engine.queues.hold_outcomes() {
@@ -134,22 +137,39 @@ impl Endpoint {
         engine.courier.driver.arm()
     }
 
-    /// Leaves the job in good order, within the close timeout of the settings. It waits for open
-    /// sends and until every completed one is sure to arrive, but not for other ranks to close.
+    /// Leaves the job in good order. It waits for open sends and until every completed one is sure
+    /// to arrive, but not for other ranks to close. A receiver that computes is waited for, however
+    /// long it takes, unless the settings have a close timeout. An open request is given up once its
+    /// peer has called the library for 30 seconds without ending it.
     ///
-    /// An error names a send that nobody was waiting for and that failed, or what the deadline
-    /// cut short.
-    pub fn close(self) -> Result<()> {
-        let timeout = self.close_timeout;
-        self.close_by(timeout)
+    /// An error names a send that nobody was waiting for and that failed, or what was cut short.
+    pub fn close(mut self) -> Result<()> {
+        self.close_as_set()
     }
 
-    /// As [`Endpoint::close`], with a deadline of the caller's.
+    /// As [`Endpoint::close`], with a deadline of the caller's as the only limit.
     pub fn close_by(mut self, deadline: impl Into<Deadline>) -> Result<()> {
+        let deadline = deadline.into();
         self.close_timeout = None;
-        let mut engine = self.engine();
-        let deadline = deadline.into().resolve(&engine);
-        close::run(&mut engine, deadline).map_err(|error| error.during("close"))
+        let limit = Limit::Deadline(deadline.resolve(&self.engine()));
+        self.close_within(limit)
+    }
+
+    fn close_as_set(&mut self) -> Result<()> {
+        let Some(timeout) = self.close_timeout.take() else { return Ok(()) };
+        let limit = Limit::of_timeout(timeout, &self.engine());
+        self.close_within(limit)
+    }
+
+    fn close_within(&self, limit: Limit) -> Result<()> {
+        close::run(&mut self.engine(), self.world, limit).map_err(|error| error.during("close"))
+    }
+
+    /// For a caller that has no way to say that a message was possibly delivered: the cancel of a
+    /// send waits for its receiver's answer, however long that takes.
+    #[doc(hidden)]
+    pub fn await_verdicts(&self) {
+        self.engine().awaits_verdicts = true;
     }
 
     /// For a caller whose buffers cannot be leaked: closing waits past its deadline for a peer that
@@ -184,18 +204,11 @@ fn adopt_dropped_queues(engine: &mut Engine) {
 
 impl Drop for Endpoint {
     fn drop(&mut self) {
-        if let Some(timeout) = self.close_timeout {
-            let mut engine = self.engine();
-            // A rank that panics has not departed in good order, and its peers must hear so.
-            let result = if std::thread::panicking() {
-                close::abandon(&mut engine, timeout)
-            } else {
-                let deadline = engine.now().checked_add(timeout);
-                close::run(&mut engine, deadline)
-            };
-            if let Err(error) = result {
-                crate::log!(warn, %error, "the endpoint was dropped and did not close cleanly");
-            }
+        // A rank that panics has not departed in good order. Its engine cuts the peers off instead.
+        if !std::thread::panicking()
+            && let Err(error) = self.close_as_set()
+        {
+            crate::log!(warn, %error, "the endpoint was dropped and did not close cleanly");
         }
     }
 }

@@ -101,6 +101,8 @@ impl Engine {
         pattern: Pattern,
         into: Dst,
     ) -> Option<Status> {
+        // Before the wait for the message, which hides its cost.
+        self.courier.driver.shortcut().read_coarse_clock();
         let Core { contexts, processes, pool, .. } = &mut self.core;
         let context = contexts.sound(comm)?;
         let matcher = context.matcher(channel);

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use super::{EVENTS_PER_POLL, Engine, Holder, Patience};
 use crate::Status;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::state::{Owner, RequestId};
 
 /// Events between two looks at the clock, in a wait that never runs out of them.
@@ -92,6 +92,7 @@ impl<'e> Borrowed<'e> {
     /// Takes in what has happened, stopping early once `done`. Never blocks.
     #[inline]
     pub fn poll_until(&mut self, mut done: impl FnMut(&mut Engine) -> bool) -> bool {
+        self.send_batches();
         self.settle();
         let mut events = 0;
         let done = loop {
@@ -115,6 +116,7 @@ impl<'e> Borrowed<'e> {
         deadline: Option<Instant>,
         mut done: impl FnMut(&mut Engine) -> bool,
     ) -> bool {
+        self.send_batches();
         self.settle();
         let mut events = 0u32;
         let done = loop {
@@ -183,9 +185,7 @@ impl<'e> Borrowed<'e> {
             self.wait_until(None, |engine| engine.core.requests.is_done(id));
         }
         match (self.take(id).expect("a request is taken only once"), excuse) {
-            (Err(error), Some(excuse)) if error.kind() == ErrorKind::Cancelled => {
-                Err(error.because(excuse))
-            }
+            (Err(error), Some(excuse)) if error.is_of_cancel() => Err(error.because(excuse)),
             (outcome, _) => outcome,
         }
     }

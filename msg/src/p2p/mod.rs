@@ -3,10 +3,13 @@
 //! These functions take frames and completions as arguments and leave what must be sent in the
 //! outboxes. [`crate::courier`] does the I/O.
 
+mod grace;
+pub(crate) mod ping;
 pub(crate) mod receive;
 pub(crate) mod redirect;
 pub(crate) mod send;
 
+pub(crate) use grace::Grace;
 pub(crate) use receive::{Incoming, Unexpected};
 pub(crate) use send::{Mode, Outgoing};
 
@@ -24,6 +27,9 @@ pub(crate) fn on_reply(
     payload: &[u8],
 ) -> Result<(), Violation> {
     let (subject, argument) = (RequestId(head.subject), head.argument);
+    if let Some(link) = core.processes.link(from) {
+        link.owes_verdict = false;
+    }
     match kind {
         Kind::Clear => send::on_clear(core, from, subject, argument, split(payload)?.0),
         Kind::Taken => send::on_taken(core, from, subject),
@@ -33,6 +39,8 @@ pub(crate) fn on_reply(
         Kind::Budget => {
             core.processes.link(from).map_or(Ok(()), |link| link.budget.refund(head.subject))
         }
+        Kind::Ping => ping::on_ping(core, from),
+        Kind::Pong => ping::on_pong(core, from, head.subject != 0),
         _ => Err("it sent a frame out of place"),
     }
 }
@@ -43,21 +51,40 @@ pub(crate) fn on_completion(core: &mut Core, id: RequestId, outcome: Result<()>)
         Some(State::Send(_)) => send::on_wire(core, id, outcome),
         Some(State::Receive(_)) => receive::on_pulled(core, id, outcome),
         // The outcome stands even if the peer is no longer there to hear of it.
-        Some(State::Concluding(_)) => core.requests.conclude(id),
+        Some(State::Concluding(..)) => core.requests.conclude(id),
         _ => {}
     }
 }
 
-/// Asks for a request to be undone. It ends as cancelled if that wins, and as usual if not.
+/// Asks for a request to be undone. It ends as cancelled if that wins, and as usual if not. The
+/// verdict may need a call by the peer: see [`Grace`].
 pub(crate) fn cancel(core: &mut Core, id: RequestId) {
     send::cancel(core, id);
     receive::cancel(core, id);
 }
 
-/// Ends a request with `error` as soon as its memory is safe. It may yet succeed instead.
+/// Ends a cancelled request without its peer's answer.
+fn give_up(core: &mut Core, id: RequestId) {
+    send::give_up(core, id);
+    receive::give_up(core, id);
+    core.requests.conclude_unanswered(id);
+}
+
+/// Ends a request with `error` as soon as its memory is safe. That takes no call by the peer, unless
+/// a card may be reading the memory. The request may yet succeed instead.
 pub(crate) fn abort(core: &mut Core, id: RequestId, error: &Error) {
     send::abort(core, id, error);
     receive::abort(core, id, error);
+    core.requests.conclude_unanswered(id);
+}
+
+/// The one process without which a send or a receive cannot end well.
+pub(crate) fn partner(request: &Request) -> Option<ProcessId> {
+    match &request.state {
+        State::Send(send) => Some(send.to),
+        State::Receive(receive) => receive.needs(),
+        _ => None,
+    }
 }
 
 /// Why a receive from any source may never be matched, if there is reason to think so.
@@ -84,11 +111,7 @@ pub(crate) fn on_failure(core: &mut Core, process: ProcessId, error: &Error) {
             .filter_map(|note| note.concludes)
             .for_each(|id| core.requests.conclude(id));
     }
-    let needs_it = |request: &Request| match &request.state {
-        State::Send(send) => send.to == process,
-        State::Receive(receive) => receive.needs() == Some(process),
-        _ => false,
-    };
+    let needs_it = |request: &Request| partner(request) == Some(process);
     core.for_requests(needs_it, |core, id| {
         if !redirect::rescue(core, id, error) {
             abort(core, id, error);

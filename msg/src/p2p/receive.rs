@@ -10,7 +10,8 @@ use crate::buffer::Dst;
 use crate::error::{Error, ErrorKind, Result};
 use crate::matching::{Label, Matcher, Pattern, Place};
 use crate::state::{
-    Bytes, CommId, Core, Note, Owner, Pool, ProcessId, Processes, RequestId, State,
+    Bytes, CommId, Core, LastStep, Note, Owner, Pool, ProcessId, Processes, Request, RequestId,
+    State,
 };
 use crate::wire::{Carriage, Channel, Head, Kind, Offer, Refusal, Rejection, Violation, split};
 
@@ -101,7 +102,8 @@ pub(crate) enum Phase {
     Claimed(Label, Unexpected),
     /// Waits for the driver to take its read.
     ToPull(Matched, Key),
-    Pulling(Matched),
+    /// With the error that it ends with, if its read has been cancelled.
+    Pulling(Matched, Option<Error>),
     Streaming(Matched, usize),
 }
 
@@ -122,10 +124,15 @@ impl Incoming {
             Phase::Claimed(_, message) => {
                 (!matches!(message.body, Body::Here(_))).then_some(message.from)
             }
-            Phase::ToPull(matched, _) | Phase::Pulling(matched) | Phase::Streaming(matched, _) => {
-                Some(matched.from)
-            }
+            Phase::ToPull(matched, _)
+            | Phase::Pulling(matched, _)
+            | Phase::Streaming(matched, _) => Some(matched.from),
         }
+    }
+
+    /// Whether it has been matched, and its data is on the way.
+    fn is_fetching(&self) -> bool {
+        !matches!(self.phase, Phase::Posted { .. } | Phase::Claimed(..))
     }
 
     /// Whether it is unmatched and would take any source.
@@ -133,6 +140,12 @@ impl Incoming {
     pub fn is_wildcard(&self) -> bool {
         matches!(self.phase, Phase::Posted { named: None, .. })
     }
+}
+
+/// Whether a request is a receive that is taking a matched message's data from a process.
+pub(super) fn fetches_from(request: &Request, process: ProcessId) -> bool {
+    matches!(&request.state, State::Receive(receive)
+        if receive.is_fetching() && receive.needs() == Some(process))
 }
 
 #[inline(always)]
@@ -319,7 +332,7 @@ pub(crate) fn redeem(core: &mut Core, id: RequestId, into: Dst) {
     let matched = Matched { from: message.from, send: 0, label: *label, len: 0 };
     receive.into = into;
     if let Phase::Claimed(label, message) =
-        std::mem::replace(&mut receive.phase, Phase::Pulling(matched))
+        std::mem::replace(&mut receive.phase, Phase::Pulling(matched, None))
     {
         deliver(core, id, into, label, &message.borrowed());
         if let Body::Here(bytes) = message.body {
@@ -428,18 +441,12 @@ fn fetch(core: &mut Core, id: RequestId, into: Dst, matched: Matched, body: &Bod
     }
 }
 
-/// Tells the sender how it went, and ends the receive once that is on the wire: the caller may
-/// never call again, and the sender must not be left waiting.
+/// Tells the sender that its message is here, and ends the receive once that is on the wire: the
+/// caller may never call again, and the sender must not be left waiting.
 fn answer(core: &mut Core, id: RequestId, matched: Matched, outcome: Result<Status>) {
-    let taken = outcome.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::Truncated);
-    let head = if taken {
-        Head::new(Kind::Taken, matched.send, 0)
-    } else {
-        refusal(matched.send, Refusal::Withdrawn)
-    };
-    let note = Note { concludes: Some(id), ..Note::new(head) };
+    let note = Note { concludes: Some(id), ..Note::new(Head::new(Kind::Taken, matched.send, 0)) };
     match core.processes.stir(matched.from).is_some_and(|link| link.queue_note(note)) {
-        true => core.requests.settle(id, outcome),
+        true => core.requests.settle(id, outcome, LastStep::Answer),
         false => core.requests.finish(id, outcome),
     }
 }
@@ -507,7 +514,7 @@ pub(super) fn on_data(
 }
 
 fn given_up() -> Error {
-    Error::new(ErrorKind::Abandoned, "the sender gave the message up after it was matched")
+    Error::new(ErrorKind::Abandoned, "the sender gave the message up")
 }
 
 pub(super) fn on_abort(core: &mut Core, from: ProcessId, id: RequestId) -> Result<(), Violation> {
@@ -518,35 +525,50 @@ pub(super) fn on_abort(core: &mut Core, from: ProcessId, id: RequestId) -> Resul
 }
 
 pub(crate) fn on_pulled(core: &mut Core, id: RequestId, pulled: Result<()>) {
-    let Some(&mut Incoming { into, phase: Phase::Pulling(matched) }) = core.requests.receive(id)
+    let Some(Incoming { into, phase: Phase::Pulling(matched, doom) }) = core.requests.receive(id)
     else {
         return;
     };
-    let outcome = match pulled {
-        Ok(()) => outcome(matched.label, matched.len, into.len()),
-        Err(error) => {
-            let error = if error.kind() == ErrorKind::Denied { given_up() } else { error };
-            Err(error.during("receive").with_rank(matched.label.source as usize))
+    let (matched, stored) = (*matched, into.len());
+    match (pulled, doom.take()) {
+        (Ok(()), doom) => {
+            answer(core, id, matched, outcome(matched.label, matched.len, stored));
+            if doom.is_some() {
+                core.requests.conclude_unanswered(id);
+            }
         }
-    };
-    answer(core, id, matched, outcome);
+        (Err(_), Some(doom)) => fail(core, id, &doom),
+        (Err(error), None) if error.kind() == ErrorKind::Denied => fail(core, id, &given_up()),
+        (Err(error), None) => fail(core, id, &error),
+    }
 }
 
 pub(super) fn cancel(core: &mut Core, id: RequestId) {
-    if let Some(Incoming { phase: Phase::Posted { .. } | Phase::Claimed(..), .. }) =
-        core.requests.receive(id)
-    {
+    if core.requests.receive(id).is_some_and(|receive| !receive.is_fetching()) {
         abort(core, id, &Error::cancelled());
     }
 }
 
+pub(super) fn give_up(core: &mut Core, id: RequestId) {
+    let why = "it was cancelled while its message was arriving, and the sender did not go on";
+    abort(core, id, &Error::new(ErrorKind::Abandoned, why));
+}
+
 pub(super) fn abort(core: &mut Core, id: RequestId, error: &Error) {
-    let Some(request) = core.requests.get_mut(id) else { return };
-    // A read in flight has the buffer. Its completion ends the request, whatever happens.
-    if !matches!(&request.state, State::Receive(receive) if !matches!(receive.phase, Phase::Pulling(_)))
-    {
-        return;
+    match core.requests.receive(id).map(|receive| &mut receive.phase) {
+        // A read in flight has the buffer, so its completion ends the request.
+        Some(Phase::Pulling(matched, doom @ None)) => {
+            *doom = Some(error.clone());
+            core.to_cancel.push((id, matched.from));
+        }
+        Some(Phase::Pulling(..)) | None => {}
+        Some(_) => fail(core, id, error),
     }
+}
+
+/// Ends an open receive whose buffer the driver does not have, and tells the sender if one waits.
+fn fail(core: &mut Core, id: RequestId, error: &Error) {
+    let Some(request) = core.requests.get_mut(id) else { return };
     let comm = request.comm;
     let State::Receive(receive) = std::mem::replace(&mut request.state, State::Vacant) else {
         return;
@@ -562,7 +584,7 @@ pub(super) fn abort(core: &mut Core, id: RequestId, error: &Error) {
             discard(core, message, why);
             Some(label.source)
         }
-        Phase::ToPull(matched, _) | Phase::Pulling(matched) | Phase::Streaming(matched, _) => {
+        Phase::ToPull(matched, _) | Phase::Pulling(matched, _) | Phase::Streaming(matched, _) => {
             core.processes.note(matched.from, Note::new(refusal(matched.send, why)));
             Some(matched.label.source)
         }

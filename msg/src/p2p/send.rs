@@ -10,7 +10,7 @@ use crate::Status;
 use crate::buffer::Segments;
 use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::protocol::Family;
-use crate::state::{CommId, Core, Note, Owner, ProcessId, RequestId, Requests, State};
+use crate::state::{CommId, Core, LastStep, Note, Owner, ProcessId, RequestId, Requests, State};
 use crate::wire::{Carriage, Head, Kind, Refusal, Violation};
 
 /// When a send is complete.
@@ -51,7 +51,8 @@ pub(crate) enum Phase {
 
 pub(crate) struct Offered {
     pub carriage: Carriage,
-    /// While this is out, the request ends only on the peer's word or failure.
+    /// While a card serves this, the request ends only on the peer's word or failure: a card may
+    /// honour a revoked key, or end the link over it.
     pub key: Option<Key>,
     withdrawn: bool,
     /// The error with which it is to end, unless it gets through first.
@@ -85,6 +86,8 @@ impl Outgoing {
 
     fn error(&self, error: Error, delivery: Delivery) -> Error {
         let delivery = if self.mode == Mode::Repeated { Delivery::Possibly } else { delivery };
+        let is_undecided = error.kind() == ErrorKind::Cancelled && delivery == Delivery::Possibly;
+        let error = if is_undecided { undecided() } else { error };
         error.during("send").with_rank(self.to_rank as usize).with_delivery(delivery)
     }
 
@@ -98,6 +101,11 @@ impl Outgoing {
             Phase::Offered(_) | Phase::Flushing => Delivery::Possibly,
         }
     }
+}
+
+/// `Cancelled` would promise that the send had no effect.
+fn undecided() -> Error {
+    Error::new(ErrorKind::Abandoned, "it was cancelled before its receiver had answered")
 }
 
 /// Opens a request for a send that could not be completed at once. Only one that has yet to be
@@ -156,10 +164,10 @@ fn end(core: &mut Core, id: RequestId, outcome: Result<(), (Error, Delivery)>) {
         outcome.map(|()| send.status()).map_err(|(error, delivery)| send.error(error, delivery));
     match send.phase {
         Phase::Offered(Offered { key: Some(key), .. }) => {
-            core.requests.settle(id, outcome);
+            core.requests.settle(id, outcome, LastStep::Release);
             core.to_unlend.push((id, key));
         }
-        Phase::Parked { in_driver: true } => core.requests.settle(id, outcome),
+        Phase::Parked { in_driver: true } => core.requests.settle(id, outcome, LastStep::Release),
         _ => core.requests.finish(id, outcome),
     }
 }
@@ -272,15 +280,30 @@ pub(super) fn cancel(core: &mut Core, id: RequestId) {
     }
 }
 
+pub(super) fn give_up(core: &mut Core, id: RequestId) {
+    let Some(send) = core.requests.send(id) else { return };
+    if let (true, Some(link)) = (send.is_withdrawn(), core.processes.link(send.to)) {
+        link.owes_verdict = true;
+    }
+    end_alone(core, id, &Error::cancelled(), Delivery::Possibly);
+}
+
 pub(super) fn abort(core: &mut Core, id: RequestId, error: &Error) {
+    if let Some(delivery) = core.requests.send(id).map(|send| send.delivery()) {
+        end_alone(core, id, error, delivery);
+    }
+}
+
+/// Ends a send with no word from its receiver. A receive that has matched it, or does so before it
+/// hears, fails: a stream is aborted, and a key is revoked before the buffer goes back.
+fn end_alone(core: &mut Core, id: RequestId, error: &Error, delivery: Delivery) {
     withdraw(core, id);
     let Some(send) = core.requests.send(id) else { return };
-    let delivery = send.delivery();
     match &mut send.phase {
-        Phase::Offered(offered)
-            if offered.key.is_some() && core.processes[send.to].failure.is_none() =>
+        Phase::Offered(Offered { key: Some(key), doom, .. })
+            if key.is_on_card() && core.processes[send.to].failure.is_none() =>
         {
-            offered.doom.get_or_insert_with(|| error.clone());
+            doom.get_or_insert_with(|| error.clone());
             return;
         }
         Phase::Streaming(stream) => {

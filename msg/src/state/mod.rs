@@ -17,7 +17,7 @@ pub(crate) use group::Members;
 pub(crate) use outbox::{Link, Note};
 pub(crate) use pool::{Bytes, Pool};
 pub(crate) use processes::{ProcessId, Processes};
-pub(crate) use requests::{Owner, Request, RequestId, Requests, State};
+pub(crate) use requests::{LastStep, Owner, Request, RequestId, Requests, State};
 
 use crate::error::{Error, ErrorKind};
 use crate::p2p;
@@ -31,6 +31,8 @@ pub(crate) struct Core {
     pub pool: Pool,
     /// Keys of sends that conclude once the driver has revoked them.
     pub to_unlend: Vec<(RequestId, tautline_driver::Key)>,
+    /// Receives whose read the driver is to cancel, each with the process that it reads from.
+    pub to_cancel: Vec<(RequestId, ProcessId)>,
     /// Once set, the caller's messages are no longer kept for later receives.
     pub closing: bool,
     /// Whether the event at hand was taken in by a call that blocks, rather than by one that polls.
@@ -42,7 +44,7 @@ pub(crate) struct Core {
 
 impl Core {
     pub fn new(processes: Processes, contexts: Contexts, max_requests: u32) -> Self {
-        let (pool, to_unlend, closing, is_waiting, news, scheduled) = Default::default();
+        let (pool, to_unlend, to_cancel, closing, is_waiting, news, scheduled) = Default::default();
         let requests = Requests::new(max_requests);
         Self {
             processes,
@@ -50,6 +52,7 @@ impl Core {
             requests,
             pool,
             to_unlend,
+            to_cancel,
             closing,
             is_waiting,
             news,

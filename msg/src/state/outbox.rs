@@ -8,6 +8,7 @@ use tautline_driver::internal::heap::{Exhausted, Table};
 
 use super::{Budget, CommId, Counters, RequestId};
 use crate::matching::Place;
+use crate::p2p::ping::Ping;
 use crate::wire::{Channel, Head, Rejection};
 
 /// A frame of the library's own. Notes to one process keep their order, but overtake messages.
@@ -46,6 +47,9 @@ pub(crate) struct Link {
 
     /// Whether it leads to this endpoint itself.
     pub is_mirror: bool,
+    /// Whether a send has been given up for want of its answer, and no answer has come since.
+    pub owes_verdict: bool,
+    pub ping: Ping,
     /// Why it must be cut: something that it had to carry could not be queued.
     pub doom: Option<Rejection>,
     pub notes: VecDeque<Note>,

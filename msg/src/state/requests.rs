@@ -47,9 +47,17 @@ pub(crate) enum State {
     Receive(Incoming),
     /// Another protocol's work, by its own number. That protocol finishes the request.
     Task(Family, u32),
-    /// The outcome is settled, and waits only for a frame to leave or a key to be revoked.
-    Concluding(Result<Status>),
+    /// The outcome is settled, and waits for one last step.
+    Concluding(Result<Status>, LastStep),
     Done(Result<Status>),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum LastStep {
+    /// The driver lets go of the request's memory.
+    Release,
+    /// The answer to the sender leaves. The memory is free already.
+    Answer,
 }
 
 /// Who hears of a request's end.
@@ -316,19 +324,27 @@ impl Requests {
     }
 
     /// Fixes a request's outcome, ahead of [`Requests::conclude`].
-    pub fn settle(&mut self, id: RequestId, outcome: Result<Status>) {
+    pub fn settle(&mut self, id: RequestId, outcome: Result<Status>, step: LastStep) {
         if let Some(request) = self.get_mut(id) {
-            request.state = State::Concluding(outcome);
+            request.state = State::Concluding(outcome, step);
         }
     }
 
     /// Ends a request that is [`State::Concluding`].
     pub fn conclude(&mut self, id: RequestId) {
         if let Some(request) = self.get_mut(id)
-            && matches!(request.state, State::Concluding(_))
-            && let State::Concluding(outcome) = std::mem::replace(&mut request.state, State::Vacant)
+            && matches!(request.state, State::Concluding(..))
+            && let State::Concluding(outcome, _) =
+                std::mem::replace(&mut request.state, State::Vacant)
         {
             self.finish(id, outcome);
+        }
+    }
+
+    /// Ends a receive that waits only for its answer to leave. The answer stays queued.
+    pub fn conclude_unanswered(&mut self, id: RequestId) {
+        if let Some(Request { state: State::Concluding(_, LastStep::Answer), .. }) = self.get(id) {
+            self.conclude(id);
         }
     }
 
@@ -378,10 +394,14 @@ impl Requests {
         self.running == 0
     }
 
-    /// Forgets every request, so that the buffers kept with them are never freed.
-    pub fn leak(&mut self) {
-        std::mem::forget(std::mem::take(&mut self.table));
-        (self.vacant, self.open, self.covered, self.ceiling) = (NONE, 0, 0, 0);
+    /// Forgets the buffers of dropped requests that a peer may be writing, so that they are never
+    /// freed. No peer writes the buffer of a send.
+    pub fn leak_written_buffers(&mut self) {
+        let is_written =
+            |it: &&mut Request| matches!(it.state, State::Receive(_) | State::Task(..));
+        for request in self.table.iter_mut().filter(is_written) {
+            std::mem::forget(std::mem::replace(&mut request.owner, Owner::Caller));
+        }
     }
 
     /// Every request that has yet to end.

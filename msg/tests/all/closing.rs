@@ -1,1 +1,109 @@
 //! Closing loses no completed send, and frees what nothing can reach.
+
+use std::time::Duration;
+
+use tautline::sim::{self, Network};
+use tautline::{Delivery, Endpoint, ErrorKind};
+
+use crate::p2p::{Cue, Rank, Way};
+use crate::support::everywhere::simulated;
+use crate::support::heap;
+use crate::support::processes::Ranks;
+
+/// Far longer than any limit that closing has by default.
+const AGES: Duration = Duration::from_secs(200);
+
+fn in_pairs(body: impl Fn(&Network, Endpoint)) {
+    for seed in 0..8 {
+        let (network, settings) = simulated(seed);
+        let ranks = sim::job(&network, 2, &settings).unwrap();
+        let run = network.run_each(ranks, |_, endpoint| body(&network, endpoint));
+        run.unwrap_or_else(|halt| panic!("{halt}"));
+    }
+}
+
+#[test]
+fn closing_and_dropping_wait_for_a_receiver_that_computes() {
+    in_pairs(|network, endpoint| {
+        let rank = Rank::new(&endpoint, Some(network));
+        if rank.me == 1 {
+            for way in Way::ALL {
+                rank.pause(AGES / 4);
+                rank.expect(way, 0, 0, 0);
+            }
+            return;
+        }
+        Way::ALL.into_iter().for_each(|way| drop(rank.start(way, 1, 0, 0)));
+        if network.seed() < 4 {
+            endpoint.close().unwrap();
+        }
+    });
+}
+
+#[test]
+fn closing_gives_up_a_send_whose_receiver_waits_for_something_else() {
+    in_pairs(|network, endpoint| {
+        let rank = Rank::new(&endpoint, Some(network));
+        if rank.me == 1 {
+            return assert_eq!(rank.world.barrier().unwrap_err().kind(), ErrorKind::RankFailed);
+        }
+        drop(rank.start(Way::Lent, 1, 0, 0));
+        let error = endpoint.close().unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::TimedOut);
+        assert!(error.to_string().contains("open sends to rank 1 were not delivered"), "{error}");
+    });
+}
+
+/// More than the receiver's socket takes, and less than the sender's holds.
+fn fill_the_socket(rank: &Rank<'_>) {
+    (0..100u8).for_each(|number| rank.world.send(1, 0, &[number; 4096]).unwrap());
+}
+
+fn over_tcp() -> Ranks {
+    Ranks::new(2).env("TAUTLINE_TRANSPORT", "tcp")
+}
+
+#[test]
+#[ignore = "takes 35 seconds"]
+fn completed_sends_outlast_a_receiver_that_computes_for_long() {
+    over_tcp().run(|| {
+        let endpoint = tautline::init().unwrap();
+        let rank = Rank::new(&endpoint, None);
+        if rank.me == 0 {
+            return fill_the_socket(&rank);
+        }
+        rank.pause(Duration::from_secs(35));
+        (0..100)
+            .for_each(|number| assert_eq!(rank.world.recv_vec::<u8>(0, 0).unwrap().0[9], number));
+    });
+}
+
+#[test]
+fn a_close_that_times_out_says_what_is_lost_and_frees_all_memory() {
+    const BYTES: usize = 8 << 20;
+    over_tcp().run(|| {
+        let endpoint = tautline::init().unwrap();
+        let rank = Rank::new(&endpoint, None);
+        let (cue, before) = (Cue::new(&rank), heap::live_bytes());
+        let other = cue.other_process();
+        let window = rank.world.create_window(vec![1u8; BYTES]).unwrap();
+        if rank.me == 1 {
+            cue.give();
+            let exit = rustix::event::PollFd::new(&other, rustix::event::PollFlags::IN);
+            return assert_eq!(rustix::event::poll(&mut [exit], None), Ok(1));
+        }
+        cue.wait();
+        drop((window, rank.world.isend(1, 1, vec![1u8; BYTES]).unwrap()));
+        drop(rank.world.iallreduce(tautline::InPlace, vec![1u8; BYTES], tautline::Op::Max));
+        fill_the_socket(&rank);
+        let error = endpoint.close_by(Duration::from_millis(50)).unwrap_err();
+        assert_eq!(
+            (error.kind(), error.delivery()),
+            (ErrorKind::TimedOut, Some(Delivery::Possibly))
+        );
+        for loss in ["completed sends to rank 1 may be lost", "open sends to rank 1 were not"] {
+            assert!(error.to_string().contains(loss), "{error}");
+        }
+        assert!(heap::live_bytes() - before < BYTES as isize / 8);
+    });
+}

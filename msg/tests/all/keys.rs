@@ -131,3 +131,40 @@ fn a_get_from_a_rank_that_dies_hands_its_buffer_back() {
         run.unwrap_or_else(|halt| panic!("{halt}"));
     }
 }
+
+#[test]
+fn no_key_follows_from_another_or_from_the_address() {
+    const ID: std::ops::Range<usize> = 8..16;
+    let id = |key: Key| u64::from_le_bytes(key.to_bytes()[ID].try_into().unwrap());
+    let ids_of_an_endpoint = || {
+        let (settings, secret) = (Default::default(), tautline::Secret::new("keys"));
+        let endpoint =
+            tautline::Endpoint::alone(&settings, &secret, tautline::Reach::Host).unwrap();
+        let export = |_| endpoint.export(endpoint.allocate(8).unwrap(), Access::Read).unwrap();
+        Vec::from_iter((0..400).map(export).map(|export| id(export.key()) >> 16))
+    };
+    let ids = ids_of_an_endpoint();
+    // Each bit flips from one key to the next as a coin would. The bounds are ten deviations out.
+    for bit in 0..48 {
+        let flips = ids.windows(2).filter(|pair| (pair[0] ^ pair[1]) >> bit & 1 == 1).count();
+        assert!((100..300).contains(&flips), "bit {bit} flipped {flips} times");
+    }
+    assert!(ids_of_an_endpoint().iter().all(|id| !ids.contains(id)));
+}
+
+#[test]
+fn a_key_with_one_secret_bit_changed_is_denied() {
+    crate::p2p::Job::new(2).seeds(4).without_cards().everywhere(|rank| {
+        let (export, other, key) = swap(rank.world, 8);
+        for (bit, owner) in (80..128).flat_map(|bit| [(bit, other), (bit, rank.me)]) {
+            let mut blob = if owner == other { key } else { export.key() }.to_bytes();
+            blob[bit / 8] ^= 1 << (bit % 8);
+            let (guess, whole) = (Key::from_bytes(&blob).unwrap(), std::slice::from_ref(&(0..8)));
+            let got = rank.world.get((owner, &guess), whole, &mut [0u8; 8], None);
+            let put = rank.world.put((owner, &guess), whole, &[1u8; 8], None);
+            assert_eq!([got, put].map(|it| it.unwrap_err().kind()), [ErrorKind::Denied; 2]);
+        }
+        rank.meet();
+        assert_eq!(export.revoke()[..], [0; 8]);
+    });
+}

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tautline::sim::{self, Network};
 use tautline::{Comm, Endpoint, Gather, Request, Settings};
 
-use crate::support::everywhere::{pattern, simulated};
+use crate::support::everywhere::{has_cards, pattern, simulated};
 use crate::support::processes::Ranks;
 
 /// The tag of [`Rank::meet`].
@@ -14,16 +14,22 @@ const MEETING: u64 = u64::MAX;
 pub struct Job {
     size: usize,
     seeds: u64,
+    cards: bool,
     tune: fn(Settings) -> Settings,
 }
 
 impl Job {
     pub fn new(size: usize) -> Self {
-        Self { size, seeds: 24, tune: |settings| settings }
+        Self { size, seeds: 24, cards: true, tune: |settings| settings }
     }
 
     pub fn seeds(self, seeds: u64) -> Self {
         Self { seeds, ..self }
+    }
+
+    /// Leaves out the simulated networks that have RDMA cards.
+    pub fn without_cards(self) -> Self {
+        Self { cards: false, ..self }
     }
 
     pub fn tuned(self, tune: fn(Settings) -> Settings) -> Self {
@@ -45,7 +51,7 @@ impl Job {
     }
 
     pub fn in_sim(&self, body: impl Fn(&Rank<'_>)) {
-        for seed in 0..self.seeds {
+        for seed in (0..self.seeds).filter(|&seed| self.cards || !has_cards(seed)) {
             let (network, settings) = simulated(seed);
             let ranks = sim::job(&network, self.size, &(self.tune)(settings)).unwrap();
             let run = network.run_each(ranks, |_, endpoint| {

@@ -8,13 +8,17 @@ use super::processes::Ranks;
 /// A network and settings that follow from the seed. Odd seeds get the tightest limits.
 pub fn simulated(seed: u64) -> (Network, Settings) {
     let (mut network, mut settings) = (sim::Settings::default(), Settings::default());
-    network.card = seed & 2 == 0;
+    network.card = has_cards(seed);
     if seed & 1 == 1 {
         (network.data_credits, network.control_credits) = (1, 1);
         network.max_payload_bytes = 1024;
         settings = settings.eager_budget_bytes(4096);
     }
     (Network::new(super::seeds::seed(seed), network), settings)
+}
+
+pub fn has_cards(seed: u64) -> bool {
+    seed & 2 == 0
 }
 
 pub fn in_sim(size: usize, seeds: u64, body: impl Fn(&Endpoint)) {

@@ -1,7 +1,7 @@
 //! The whole process's heap, which means something only inside a rank's own process.
 
 use std::alloc::{GlobalAlloc, Layout};
-use std::sync::atomic::{AtomicIsize, Ordering};
+use std::sync::atomic::{AtomicIsize, AtomicPtr, AtomicUsize, Ordering};
 
 use stats_alloc::INSTRUMENTED_SYSTEM;
 
@@ -10,6 +10,11 @@ struct Limited(AtomicIsize);
 
 #[global_allocator]
 static HEAP: Limited = Limited(AtomicIsize::new(isize::MAX));
+
+/// One block that is poisoned and kept when it is freed, and its length from then on.
+static WATCHED: AtomicPtr<u8> = AtomicPtr::new(std::ptr::null_mut());
+static POISONED_BYTES: AtomicUsize = AtomicUsize::new(0);
+const POISON: u8 = 0xdd;
 
 impl Limited {
     fn limit(&self, layout: Layout, allocate: impl FnOnce() -> *mut u8) -> *mut u8 {
@@ -35,6 +40,11 @@ unsafe impl GlobalAlloc for Limited {
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        if block == WATCHED.load(Ordering::Relaxed) {
+            POISONED_BYTES.store(layout.size(), Ordering::Relaxed);
+            // SAFETY: the block has this size, and its owner has given it up.
+            return unsafe { block.write_bytes(POISON, layout.size()) };
+        }
         // SAFETY: the caller's promise.
         unsafe { INSTRUMENTED_SYSTEM.dealloc(block, layout) }
     }
@@ -47,6 +57,21 @@ pub fn live_bytes() -> isize {
 
 pub fn allocations() -> usize {
     INSTRUMENTED_SYSTEM.stats().allocations
+}
+
+/// A buffer for [`written_after_free`]. A process can have one.
+pub fn watched(len: usize) -> Vec<u8> {
+    let mut buffer = vec![0; len];
+    WATCHED.store(buffer.as_mut_ptr(), Ordering::Relaxed);
+    buffer
+}
+
+/// How many bytes of that buffer have been written since it was freed. `None` until it is.
+pub fn written_after_free() -> Option<usize> {
+    let (block, len) = (WATCHED.load(Ordering::Relaxed), POISONED_BYTES.load(Ordering::Relaxed));
+    // SAFETY: a poisoned block stays allocated.
+    let is_written = |&at: &usize| unsafe { block.add(at).read_volatile() } != POISON;
+    (len > 0).then(|| (0..len).filter(is_written).count())
 }
 
 /// Lasts until it is dropped.

@@ -1,0 +1,50 @@
+//! The end of an engine: every link is cut before any buffer is freed.
+
+use std::time::{Duration, Instant};
+
+use tautline_driver::Failure;
+
+use super::Engine;
+use crate::Cause;
+use crate::error::Result;
+
+/// How long an engine that ends without closing waits for a neighbour to finish a write, before it
+/// leaks the memory instead.
+const WRITERS_PATIENCE: Duration = Duration::from_secs(1);
+
+impl Engine {
+    /// Cuts every peer off without a farewell, so that they see a failure.
+    pub fn fence_all(&mut self) {
+        let failure = Failure::new(Cause::Evicted, "this endpoint has closed");
+        for peer in self.core.processes.iter().filter_map(|(_, process)| process.peer) {
+            self.courier.driver.fence(peer, failure.clone());
+        }
+    }
+
+    /// Closes the driver. Afterwards only a neighbour that is stopped in the middle of a write can
+    /// reach any memory.
+    pub fn shut_down(&mut self, deadline: Option<Instant>) -> Result<()> {
+        let closed = self.courier.driver.shut_down(deadline);
+        if self.outwaits_writers {
+            self.courier.driver.await_release();
+        }
+        Ok(closed?)
+    }
+}
+
+/// This runs before the fields are dropped, however the engine's owner came to an end. So no panic
+/// can free a buffer that a peer, a card or the kernel may still write.
+impl Drop for Engine {
+    fn drop(&mut self) {
+        if !self.courier.driver.is_shut_down() {
+            self.fence_all();
+            _ = self.shut_down(Some(self.now() + WRITERS_PATIENCE));
+        }
+        if !self.courier.driver.is_released() {
+            self.core.requests.leak_written_buffers();
+            self.protocols.windows.leak();
+            std::mem::forget(std::mem::take(&mut self.protocols.collectives));
+            std::mem::forget(self.queues.estates.clone());
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! A deadline, a cancel or a revoke gets its buffer back while the peer makes no call.
+
+use std::time::Duration;
+
+use tautline::{Cancelled, Delivery, ErrorKind, Gather, Outcome, Settings};
+
+use super::{Cue, Job, Rank, Way};
+
+const BRIEF: Duration = Duration::from_millis(10);
+
+/// A card may honour a key that has been revoked, so there the sender waits for its receiver.
+fn without_a_card(body: impl Fn(&Rank<'_>)) {
+    let double_copy = |settings: Settings| settings.driver(|config| config.shm.single_copy = false);
+    Job::new(2).in_processes(&body);
+    Job::new(2).tuned(double_copy).in_processes(&body);
+    Job::new(2).without_cards().in_sim(&body);
+}
+
+/// Rank 0 takes a send back and overwrites it. Rank 1 computes meanwhile, with a receive posted.
+fn take_back(rank: &Rank<'_>, end: impl Fn(Way) -> Outcome<Gather<Vec<u8>>>) {
+    let cue = Cue::new(rank);
+    for way in Way::OFFERED {
+        if rank.me == 0 {
+            cue.wait();
+            let mut failed = end(way).unwrap_err();
+            let verdict = (failed.error.kind(), failed.error.delivery());
+            assert_eq!(verdict, (ErrorKind::Abandoned, Some(Delivery::Possibly)), "{way:?}");
+            failed.buffer.0.iter_mut().for_each(|part| part.fill(0xff));
+            cue.give();
+            rank.meet();
+            continue;
+        }
+        let receive = rank.world.irecv(0, 0, vec![0u8; rank.len(way)]).unwrap();
+        cue.give();
+        cue.wait();
+        match receive.wait() {
+            Ok((data, _)) => assert!(way == Way::Inline && data == rank.data(way, 0)),
+            Err(failed) => {
+                assert_eq!(failed.error.kind(), ErrorKind::Abandoned, "{way:?}");
+                assert!(failed.buffer.iter().all(|&byte| byte == 0), "{way:?}");
+            }
+        }
+        rank.meet();
+    }
+}
+
+#[test]
+fn a_cancelled_send_comes_back_and_its_receiver_never_gets_later_bytes() {
+    without_a_card(|rank| {
+        take_back(rank, |way| match rank.start(way, 1, 0, 0).cancel() {
+            Cancelled::Won(_) => panic!("only the receiver could know that"),
+            Cancelled::Lost(outcome) => outcome,
+        });
+    });
+}
+
+#[test]
+fn a_deadline_ends_every_send_and_later_messages_keep_their_order() {
+    without_a_card(|rank| {
+        let cue = Cue::new(rank);
+        if rank.me == 1 {
+            cue.give();
+            cue.wait();
+            rank.meet();
+            return assert_eq!(rank.world.recv_vec::<u8>(0, 0).unwrap().0, b"next");
+        }
+        cue.wait();
+        let (world, large) = (rank.world.within(BRIEF), rank.data(Way::Lent, 0));
+        let halves = [&large[..77], &large[77..]];
+        let sends = [world.ssend(1, 0, b"a"), world.send(1, 0, &large)];
+        for error in sends.into_iter().chain([world.send_gathered(1, 0, &halves)]) {
+            assert_eq!(error.unwrap_err().kind(), ErrorKind::TimedOut);
+        }
+        cue.give();
+        rank.meet();
+        rank.world.send(1, 0, b"next").unwrap();
+    });
+}
+
+#[test]
+fn a_deadline_ends_a_send_whose_link_is_full() {
+    without_a_card(|rank| {
+        let cue = Cue::new(rank);
+        if rank.me == 1 {
+            cue.give();
+            cue.wait();
+            rank.meet();
+            let completed = rank.world.recv_vec::<u32>(0, 1).unwrap().0[0];
+            let next = |_| rank.world.recv_vec::<u32>(0, 0).unwrap().0[0];
+            return assert!((0..completed).map(next).eq(0..completed));
+        }
+        cue.wait();
+        let send = |number: u32| (number, rank.world.within(BRIEF).send(1, 0, &[number; 200]));
+        let (completed, error) = (0..).map(send).find(|(_, sent)| sent.is_err()).unwrap();
+        assert_eq!(error.unwrap_err().kind(), ErrorKind::TimedOut);
+        cue.give();
+        rank.meet();
+        rank.world.send(1, 1, &[completed]).unwrap();
+    });
+}
+
+#[test]
+fn a_deadline_ends_a_receive_whose_sender_stops_after_the_match() {
+    without_a_card(|rank| {
+        let cue = Cue::new(rank);
+        if rank.me == 0 {
+            let sends = [Way::Streamed, Way::Lent].map(|way| rank.start(way, 1, way as u64, 0));
+            rank.meet();
+            cue.give();
+            cue.wait();
+            return sends.into_iter().for_each(|send| drop(send.wait()));
+        }
+        rank.meet();
+        cue.wait();
+        for way in [Way::Streamed, Way::Lent] {
+            let mut data = vec![0u8; rank.len(way)];
+            match rank.world.within(BRIEF).recv(0, way as u64, &mut data) {
+                // A copy between processes needs no call by the sender.
+                Ok(_) => assert!(way == Way::Lent && data == rank.data(way, 0)),
+                Err(error) => assert_ne!(error.kind(), ErrorKind::RankFailed),
+            }
+        }
+        cue.give();
+    });
+}
+
+#[test]
+fn a_revoke_ends_sends_and_matched_receives() {
+    without_a_card(|rank| {
+        let (cue, ways) = (Cue::new(rank), [Way::Streamed, Way::Lent]);
+        let sends = ways.map(|way| rank.start(way, 1 - rank.me, way as u64, 0));
+        rank.meet();
+        if rank.me == 1 {
+            cue.give();
+            cue.wait();
+            return sends.into_iter().for_each(|send| drop(send.wait()));
+        }
+        cue.wait();
+        let receive = |way| rank.world.irecv(1, way as u64, vec![0u8; rank.len(way)]).unwrap();
+        let receives = ways.map(receive);
+        rank.world.revoke().unwrap();
+        for send in sends {
+            assert_eq!(send.wait().unwrap_err().error.kind(), ErrorKind::Revoked);
+        }
+        for (way, receive) in ways.into_iter().zip(receives) {
+            match receive.wait() {
+                Ok((data, _)) => assert!(way == Way::Lent && data == rank.data(way, 0)),
+                Err(failed) => assert_eq!(failed.error.kind(), ErrorKind::Revoked),
+            }
+        }
+        cue.give();
+    });
+}
+
+#[test]
+fn the_cancels_of_many_sends_share_one_grace() {
+    Job::new(2).seeds(4).without_cards().in_sim(|rank| {
+        let cue = Cue::new(rank);
+        if rank.me == 1 {
+            cue.give();
+            return cue.wait();
+        }
+        cue.wait();
+        let began = rank.endpoint.now();
+        (0..4).for_each(|_| drop(rank.start(Way::Inline, 1, 0, 0).cancel()));
+        assert!(rank.endpoint.now() - began < Duration::from_millis(60));
+        cue.give();
+    });
+}

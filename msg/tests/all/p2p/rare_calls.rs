@@ -1,0 +1,79 @@
+//! A rank that comes back after a while hears what has happened, whatever its calls were before.
+
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, poll};
+use tautline::{Comm, ErrorKind};
+
+use super::{Cue, Job, Rank};
+use crate::support::processes::{Ranks, crash};
+
+/// Several ticks of the coarse clock.
+const AWAY: Duration = Duration::from_millis(40);
+/// Each leaves the count of calls somewhere else.
+const BURSTS: [usize; 3] = [300, 340, 381];
+
+/// Rank 0 makes `call` in a burst, and then rarely. In between, rank 1 revokes the communicator.
+fn hears_of_a_revoke(rank: &Rank<'_>, sends: bool) {
+    let cue = Cue::new(rank);
+    let call = |comm: Comm<'_>, sends| match sends {
+        true => comm.send(1 - rank.me, 0, &[0u8]),
+        false => comm.recv(1 - rank.me, 0, &mut [0u8]).map(drop),
+    };
+    for burst in BURSTS {
+        let comm = rank.world.duplicate().unwrap();
+        if rank.me == 1 {
+            let count = if sends { burst } else { burst + 10 };
+            (0..count).for_each(|_| call(comm, !sends).unwrap());
+            rank.meet();
+            cue.wait();
+            comm.revoke().unwrap();
+            cue.give();
+        } else {
+            // The messages to receive are all here before the burst.
+            (0..usize::from(!sends)).for_each(|_| rank.meet());
+            (0..burst).for_each(|_| call(comm, sends).unwrap());
+            (0..usize::from(sends)).for_each(|_| rank.meet());
+            cue.give();
+            cue.wait();
+            let rarely = || (rank.pause(AWAY), call(comm, sends)).1;
+            assert_eq!(rarely().and_then(|()| rarely()).unwrap_err().kind(), ErrorKind::Revoked);
+        }
+        rank.meet();
+    }
+}
+
+#[test]
+fn rare_sends_after_a_burst_hear_of_a_revoke() {
+    Job::new(2).in_processes(|rank| hears_of_a_revoke(rank, true));
+}
+
+#[test]
+fn rare_receives_of_messages_that_are_here_hear_of_a_revoke() {
+    Job::new(2).in_processes(|rank| hears_of_a_revoke(rank, false));
+}
+
+#[test]
+fn rare_sends_after_a_burst_hear_of_a_death_or_a_close() {
+    for (burst, dies) in BURSTS.into_iter().zip([true, false, true]) {
+        let ranks = if dies { Ranks::new(2).expect_death(1) } else { Ranks::new(2) };
+        ranks.on_each_transport(|| {
+            let endpoint = tautline::init().unwrap();
+            let rank = Rank::new(&endpoint, None);
+            let (cue, world) = (Cue::new(&rank), rank.world);
+            if rank.me == 1 {
+                cue.wait();
+                if dies {
+                    crash();
+                }
+                return;
+            }
+            let other = cue.other_process();
+            (0..burst).for_each(|_| world.send::<u8>(1, 0, &[]).unwrap());
+            cue.give();
+            poll(&mut [PollFd::new(&other, PollFlags::IN)], None).unwrap();
+            let rarely = || (rank.pause(AWAY), world.send::<u8>(1, 0, &[])).1;
+            assert_eq!(rarely().and_then(|()| rarely()).unwrap_err().kind(), ErrorKind::RankFailed);
+        });
+    }
+}
