@@ -6,6 +6,7 @@ use std::process::{Command, Stdio};
 
 use rustix::process::{Signal, getpid, kill_process};
 
+use crate::endings;
 use crate::manual::launcher_options;
 use crate::running::{Finished, Running, finish, tautline};
 
@@ -14,7 +15,7 @@ mod ring;
 
 /// The arguments that make this binary a rank.
 pub const AS_A_RANK: [&str; 4] = ["launchers::rank", "--exact", "--nocapture", "--quiet"];
-const ROLE: &str = "TAUTLINE_TEST_ROLE";
+pub const ROLE: &str = "TAUTLINE_TEST_ROLE";
 
 /// With no role and no launcher, this is a ring of one.
 #[test]
@@ -22,6 +23,10 @@ fn rank() {
     match std::env::var(ROLE).as_deref() {
         Ok("survive") => survive(),
         Ok("replace") => replace(),
+        Ok(how @ ("crash" | "leave")) => endings::desert(how == "crash"),
+        Ok("abort") => endings::abort(),
+        Ok("catch") => endings::catch_signals(),
+        Ok("parent") => endings::start_children(),
         _ => ring::main(),
     }
     .unwrap_or_else(|error| panic!("{error}"));
@@ -74,6 +79,7 @@ fn assert_rings_on_each_transport(launcher: impl Fn() -> Command) {
     for transport in ["shm", "tcp"] {
         assert_rings(&ring_under(launcher().env("TAUTLINE_TRANSPORT", transport)), 1, 4);
     }
+    endings::assert_children_run_alone(&ring_under(launcher().env(ROLE, "parent")));
 }
 
 #[test]
@@ -151,6 +157,34 @@ fn slurm_with_no_interface_is_an_error() {
     ring_under(&mut srun(&["-n", "4", "--mpi=none"])).assert(101, "srun --mpi=pmi2");
 }
 
+#[test]
+#[ignore = "needs root, Slurm and libpmix; see scripts/with-slurm"]
+fn slurm_lets_survivors_carry_on_only_with_pmi2() {
+    let survivor_finishes = |options: &[&str], script: &str| {
+        let mut command = srun(options);
+        command.args(["-n", "2", "sh", "-c", script]).env(ROLE, "survive");
+        let job = ring_under(&mut command);
+        assert!(job.code != Some(0) && job.errors.contains("task 1"), "{job:#?}");
+        job.lines.contains(&"finished".into())
+    };
+    // Where Slurm is expected to end the survivor, the survivor gives it a minute for that.
+    let script = |seconds| {
+        format!(
+            r#"[ $SLURM_PROCID = 1 ] && exec "$0" "$@"; "$0" "$@" && sleep {seconds} && echo finished"#
+        )
+    };
+    assert!(survivor_finishes(&["--mpi=pmi2"], &script(1)));
+    assert!(!survivor_finishes(&["--mpi=pmi2", "--kill-on-bad-exit=1"], &script(60)));
+    assert!(!survivor_finishes(&["--mpi=pmix", "--kill-on-bad-exit=0"], &script(60)));
+}
+
+#[test]
+#[ignore = "needs root and Slurm; see scripts/with-slurm"]
+fn an_abort_ends_a_slurm_step_whose_survivors_would_carry_on() {
+    let job = ring_under(srun(&["-n", "2", "--mpi=pmi2"]).env(ROLE, "abort"));
+    assert!(matches!(job.code, Some(42 | 137)), "{job:#?}");
+}
+
 /// A file that `scripts/install-peers` has installed.
 pub fn peer(path: &str) -> PathBuf {
     let default = || std::env::home_dir().unwrap().join(".cache/mpi-peers");
@@ -167,15 +201,19 @@ fn hydra() {
             command
         });
     }
+    let mut command = Command::new(peer("mpich/bin/mpiexec"));
+    ring_under(command.args(["-iface", "lo", "-n", "2"]).env(ROLE, "abort")).assert(42, "");
 }
 
 #[test]
 #[ignore = "needs Open MPI; see scripts/install-peers"]
 fn open_mpi() {
-    assert_rings_on_each_transport(|| {
+    let mpirun = || {
         let mut command = Command::new(peer("openmpi/bin/mpirun"));
         command.args(["--allow-run-as-root", "--oversubscribe"]).args(launcher_options("mpirun"));
         command.env("TAUTLINE_PMIX_LIBRARY", peer("openmpi/lib/libpmix.so.2"));
         command
-    });
+    };
+    assert_rings_on_each_transport(mpirun);
+    ring_under(mpirun().env(ROLE, "abort")).assert(42, "");
 }

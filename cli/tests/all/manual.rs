@@ -40,7 +40,7 @@ fn shell(script: &str) -> Finished {
 }
 
 /// Other tests' ports are on other addresses, so this one stays free.
-fn free_place(last_byte: u8) -> String {
+pub fn free_place(last_byte: u8) -> String {
     let [.., a, b] = std::process::id().to_be_bytes();
     let listener = TcpListener::bind(SocketAddr::from(([127, a, b, last_byte], 0))).unwrap();
     listener.local_addr().unwrap().to_string()

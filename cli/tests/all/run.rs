@@ -2,24 +2,25 @@
 
 use std::fs::File;
 use std::io::Write;
+use std::os::fd::OwnedFd;
 use std::process::{Command, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
 use rustix::pty::{self, OpenptFlags};
 
-use crate::running::{Running, TAUTLINE, finish, tautline};
+use crate::running::{Running, TAUTLINE, await_state, finish, tautline};
 
 /// Leaves a grandchild, an orphan in a session of its own, and one that ignores signals.
 const BROOD: &str = "sleep 300 & (setsid sleep 300 &); (trap '' INT TERM HUP; echo up $PPID; exec sleep 300) & wait";
 
-fn script(options: &str, script: &str) -> Command {
+pub fn script(options: &str, script: &str) -> Command {
     let mut command = tautline(&format!("run {options} sh -c"));
     command.arg(script);
     command
 }
 
 /// A bash script in which `$0` is the command under test.
-fn shell(script: &str) -> Command {
+pub fn shell(script: &str) -> Command {
     let mut command = Command::new("bash");
     command.args(["-c", script, TAUTLINE]).stdin(Stdio::null());
     command
@@ -55,10 +56,7 @@ fn the_first_failure_ends_the_job_with_its_status_and_one_line() {
 fn with_keep_going_the_others_finish() {
     let text = "[ $TAUTLINE_RANK = 1 ] && echo pid $$ && exit 3; read word; echo $word";
     let mut job = Running::start(script("--keep-going -n 2", text).stdin(Stdio::piped()));
-    let failed = format!("/proc/{}", job.after("pid"));
-    while std::fs::exists(&failed).unwrap_or(false) {
-        std::thread::yield_now();
-    }
+    await_state(&job.after("pid"), None);
     writeln!(job.child.stdin.take().unwrap(), "alive").unwrap();
     assert_eq!(job.finish().assert(3, "rank 1 exited with status 3\n").lines, ["alive"]);
 }
@@ -137,12 +135,18 @@ fn only_rank_0_reads_standard_input() {
     assert_eq!(job.assert(0, "").lines, ["0:hi", "1:", "2:"]);
 }
 
-#[test]
-fn on_a_terminal_rank_0_reads_it_and_ctrl_c_ends_the_job() {
+/// The keyboard of a new terminal, and the terminal.
+pub fn terminal() -> (File, OwnedFd) {
     let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-    let mut keyboard = File::from(pty::openpt(flags).unwrap());
+    let keyboard = File::from(pty::openpt(flags).unwrap());
     pty::unlockpt(&keyboard).unwrap();
     let terminal = pty::ioctl_tiocgptpeer(&keyboard, flags).unwrap();
+    (keyboard, terminal)
+}
+
+#[test]
+fn on_a_terminal_rank_0_reads_it_and_ctrl_c_ends_the_job() {
+    let (mut keyboard, terminal) = terminal();
     let text = "[ -t 0 ] && read word && echo got $word; exec sleep 300";
     let mut command = Command::new("setsid");
     command.args([
@@ -166,13 +170,14 @@ fn on_a_terminal_rank_0_reads_it_and_ctrl_c_ends_the_job() {
 }
 
 #[test]
-fn ranks_get_a_core_each_if_they_fit_and_are_told_if_they_do_not() {
+fn ranks_share_all_cpus_out_if_they_fit_and_are_told_if_they_do_not() {
     let text = "echo $TAUTLINE_CROWDED $(grep Cpus_allowed_list /proc/self/status)";
     let cpus = std::thread::available_parallelism().unwrap().get();
     let lines =
         |options: String| finish(script(&options, text).env_remove("TAUTLINE_CROWDED")).lines;
     let all = finish(shell(text).env_remove("TAUTLINE_CROWDED")).lines.remove(0);
 
+    assert_eq!(lines("-n 1".into()), [format!("no {all}")]);
     let mut bound = lines(format!("-n {cpus}"));
     bound.dedup();
     assert!(bound.len() == cpus && bound.iter().all(|line| line.starts_with("no ")), "{bound:?}");

@@ -5,7 +5,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
@@ -22,6 +22,17 @@ pub fn tautline(words: &str) -> Command {
 /// Runs a command to its end.
 pub fn finish(command: &mut Command) -> Finished {
     Running::start(command).finish()
+}
+
+/// Waits until a process is in the state that `ps` shows as this letter, or has been reaped.
+#[track_caller]
+pub fn await_state(pid: &str, state: Option<char>) {
+    let began = Instant::now();
+    let stat = || std::fs::read_to_string(format!("/proc/{pid}/stat")).ok();
+    while stat().and_then(|stat| stat.rsplit_once(") ")?.1.chars().next()) != state {
+        assert!(began.elapsed() < WATCHDOG, "{:?} does not become {state:?}", stat());
+        thread::sleep(Duration::from_millis(1));
+    }
 }
 
 pub struct Running {

@@ -40,6 +40,28 @@ fn an_abort_or_a_fatal_error_ends_even_a_job_that_keeps_going() {
 }
 
 #[test]
+fn the_status_is_that_of_an_abort_and_not_of_the_errors_that_it_causes() {
+    let program = Prefix::new().build("endings");
+    for _ in 0..30 {
+        let (outcome, said) = program.run(4, "waiting", Survives::All);
+        assert_eq!(outcome.status(), 42, "{said}");
+    }
+}
+
+#[test]
+fn a_survivors_lines_are_in_the_file_when_the_job_has_been_ended() {
+    let (outcome, said) = Prefix::new().build("endings").run(2, "output", Survives::Nothing);
+    assert!(outcome.status() == 137 && said.contains("step 1\n"), "{outcome:?}: {said}");
+}
+
+#[test]
+fn a_ranks_child_is_a_job_of_one_whose_abort_ends_no_other() {
+    let (outcome, said) = Prefix::new().build("endings").run(2, "parent", Survives::Nothing);
+    let holds = said.contains("a job of 1\n") && said.contains("went on\n");
+    assert!(outcome.status() == 0 && holds, "{outcome:?}: {said}");
+}
+
+#[test]
 fn the_wrapper_shows_a_command_that_works() {
     let prefix = Prefix::new();
     let show = |arguments: &[&str]| output(prefix.wrapper("mpicc").arg("-show").args(arguments));
