@@ -173,7 +173,7 @@ impl Unjoined {
         self,
         rank: usize,
         addresses: &[Option<Address>],
-        session: Option<Session>,
+        mut session: Option<Session>,
     ) -> Result<Endpoint> {
         let Self { mut driver, greeting, settings } = self;
         let host = driver.address().host();
@@ -210,6 +210,7 @@ impl Unjoined {
         contexts.issuer = FxBuildHasher.hash_one(courier.driver.address().to_bytes()) as u32;
         let world = contexts.insert(Contexts::WORLD, Arc::new(Members::new(members)), &processes);
         let mut core = Core::new(processes, contexts, settings.max_requests);
+        core.launcher = session.as_mut().and_then(|session| session.reporter.take());
         let faults = Faults::start(&mut core, &mut courier, world, addresses);
         let mut engine = Engine::new(core, courier);
         engine.protocols.faults = faults;

@@ -342,6 +342,9 @@ impl Notice {
             Some(record) if record.reported => None,
             Some(record) => {
                 record.reported = true;
+                if let Some(launcher) = &core.launcher {
+                    launcher.failed(record.rank, record.incarnation);
+                }
                 self.world.zip(Some(record.rank))
             }
             None => core

@@ -40,6 +40,8 @@ pub(crate) struct Core {
     pub news: std::collections::VecDeque<News>,
     /// A bit for each family of protocols that wants to advance.
     pub scheduled: u8,
+    /// Under `tautline run`, which must hear of a failure before the caller does.
+    pub launcher: Option<crate::join::Reporter>,
 }
 
 impl Core {
@@ -57,6 +59,7 @@ impl Core {
             is_waiting,
             news,
             scheduled,
+            launcher: None,
         }
     }
 
@@ -115,6 +118,9 @@ impl Core {
         let process = error.rank().and_then(|rank| self.contexts[comm].members.get(rank));
         if let Some(&process) = process {
             self.processes.counters_mut(process).errors += 1;
+            if let (ErrorKind::RankFailed, Some(launcher)) = (error.kind(), &mut self.launcher) {
+                launcher.failed_since_joining(process.index());
+            }
         }
     }
 
