@@ -1,6 +1,7 @@
 //! Numbered errors, and the one boundary that turns Rust's errors and panics into them.
 
 use std::borrow::Cow;
+use std::io::Write;
 
 use bytemuck::Zeroable;
 use tautline::{Cause, Delivery, ErrorKind, Failed};
@@ -258,4 +259,23 @@ pub fn boundary(error: Out<tautline_error>, body: impl FnOnce() -> Result) -> ta
             Error::new(TAUTLINE_ERROR_INTERNAL, format!("a bug in Tautline: {why}")).report(error)
         }
     }
+}
+
+/// Runs a callback of the caller's. If an exception leaves it, the process ends there: the caller
+/// would otherwise free buffers that peers can still reach.
+pub fn call_back<R>(callback: impl FnOnce() -> R) -> R {
+    struct Abort;
+
+    impl Drop for Abort {
+        fn drop(&mut self) {
+            // If this fails, nobody can be told.
+            _ = std::io::stderr().write_all(b"tautline: an exception has left a callback\n");
+            std::process::abort();
+        }
+    }
+
+    let guard = Abort;
+    let result = callback();
+    std::mem::forget(guard);
+    result
 }

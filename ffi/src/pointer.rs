@@ -270,7 +270,7 @@ pub fn lend<T, R>(
     error: &mut tautline_error,
     callback: impl FnOnce(Ptr<T>, Out<tautline_error>) -> R,
 ) -> R {
-    callback(Ptr(std::ptr::from_ref(value).cast_mut()), Out(error))
+    call_back(|| callback(Ptr(std::ptr::from_ref(value).cast_mut()), Out(error)))
 }
 
 /// `void *`, which the library passes on and never follows.

@@ -53,8 +53,9 @@ pub const TAUTLINE_FLAG_COMMUTATIVE: u32 = 1 << 5;
 /// An associative reduction of the caller's own. It sets each of `count` elements of `right` to
 /// that of `left`, which is from lower ranks, combined with it. It runs inside a later call on the
 /// endpoint, must not use that endpoint, and must return.
-pub type tautline_combine =
-    Option<extern "C" fn(left: *const c_void, right: *mut c_void, count: usize, context: Context)>;
+pub type tautline_combine = Option<
+    extern "C-unwind" fn(left: *const c_void, right: *mut c_void, count: usize, context: Context),
+>;
 
 /// A collective. What its kind does not need stays zero. Size-tagged.
 #[repr(C)]
@@ -151,12 +152,8 @@ impl tautline_collective {
             return Err(Error::invalid("`combine` needs `element_bytes`"));
         }
         let own = Reduction::over_bytes(element_bytes, move |left, right| {
-            combine(
-                left.as_ptr().cast(),
-                right.as_mut_ptr().cast(),
-                left.len() / element_bytes,
-                context,
-            );
+            let count = left.len() / element_bytes;
+            call_back(|| combine(left.as_ptr().cast(), right.as_mut_ptr().cast(), count, context));
         });
         let commutative = self.flags & TAUTLINE_FLAG_COMMUTATIVE != 0;
         Ok((Combiner::Own(if commutative { own.commutative() } else { own }), element_bytes))

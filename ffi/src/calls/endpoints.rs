@@ -268,9 +268,10 @@ fn close(
 }
 
 /// Leaves the job in good order. It revokes exports, cancels unmatched receives, and waits for
-/// sends until the close timeout of the settings. Whatever the outcome, no buffer is in use
-/// afterwards, regions and windows are gone, and calls give `TAUTLINE_ERROR_CLOSED`. So a peer on
-/// this host that is stopped in the middle of a write delays it until that resumes or dies.
+/// sends, however long a live receiver computes, unless the settings have a close timeout.
+/// Whatever the outcome, no buffer is in use afterwards, regions and windows are gone, and calls
+/// give `TAUTLINE_ERROR_CLOSED`. So a peer on this host that is stopped in the middle of a write
+/// delays it until that resumes or dies.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_endpoint_close(
     endpoint: Ptr<tautline_endpoint>,
@@ -279,7 +280,8 @@ pub extern "C" fn tautline_endpoint_close(
     close(endpoint, error, Endpoint::close)
 }
 
-/// As `tautline_endpoint_close`, with a timeout of the caller's.
+/// As `tautline_endpoint_close`, with a timeout of the caller's. If that passes, the error says
+/// what was not delivered.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_endpoint_close_within(
     endpoint: Ptr<tautline_endpoint>,

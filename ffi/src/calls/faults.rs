@@ -5,6 +5,7 @@ use std::time::Duration;
 use tautline::ErrorKind;
 
 use super::communicators::derive;
+use super::windows::on_window;
 use crate::prelude::*;
 
 /// The failure of one process. Size-tagged.
@@ -20,7 +21,8 @@ pub struct tautline_failure {
     /// How many earlier processes had held that rank.
     pub incarnation: u32,
     pub cause: tautline_cause,
-    /// How many failures before this one were dropped, because too many were left uncollected.
+    /// How many failures before this one were dropped, because too many were left uncollected. Each
+    /// was of a rank that has failed again since, or in a communicator that has been freed.
     pub dropped_before: usize,
     /// The length of `address`, or 0 if the process ended before it joined.
     pub address_bytes: usize,
@@ -64,6 +66,72 @@ pub extern "C" fn tautline_endpoint_wait_failure(
                 detail: text(&event.detail),
             })
         })
+    })
+}
+
+/// Lists up to `capacity` ranks that have not confirmed entering the collective or agreement in
+/// which this rank is stalled: the oldest that is open here, or else the one that timed out. `count`
+/// is how many there are, listed or not. A rank that waits in the library is never listed, nor is
+/// one that is gone. It gives `TAUTLINE_OK` once all have confirmed, or at the timeout.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_comm_absent_ranks(
+    endpoint: Ptr<tautline_endpoint>,
+    comm: tautline_comm,
+    timeout_ns: i64,
+    ranks: Out<usize>,
+    capacity: usize,
+    count: Out<usize>,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    on_comm(endpoint, comm, error, |comm, _| {
+        list_ranks((ranks, capacity, count), || comm.absent_ranks(timeout(timeout_ns)))
+    })
+}
+
+/// Starts a `tautline_comm_absent_ranks`, whose buffer is `flags`. That has a byte for each rank,
+/// which becomes 1 if the rank is absent and 0 if not.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_comm_iabsent_ranks(
+    endpoint: Ptr<tautline_endpoint>,
+    comm: tautline_comm,
+    timeout_ns: i64,
+    flags: Out<c_void>,
+    bytes: usize,
+    request: Out<tautline_request>,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    on_comm(endpoint, comm, error, |comm, state| {
+        let flags = flags.span(bytes, "flags")?.foreign();
+        state.start(request, || comm.iabsent_ranks(timeout(timeout_ns), flags))
+    })
+}
+
+/// As `tautline_comm_absent_ranks`, for the call on a window that has failed, or for an exposure
+/// that is open. After a lock, it lists the ranks that hold it, or make no call and so may hold it.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_window_absent_ranks(
+    endpoint: Ptr<tautline_endpoint>,
+    window: tautline_window,
+    timeout_ns: i64,
+    ranks: Out<usize>,
+    capacity: usize,
+    count: Out<usize>,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    on_window(endpoint, window, error, |window, _| {
+        list_ranks((ranks, capacity, count), || window.absent_ranks(timeout(timeout_ns)))
+    })
+}
+
+/// Checks the outputs, and then writes as many of the ranks as fit.
+fn list_ranks(
+    (ranks, capacity, count): (Out<usize>, usize, Out<usize>),
+    find: impl FnOnce() -> tautline::Result<Vec<usize>>,
+) -> Result {
+    count.set("count", || {
+        let (mut list, found) = (ranks.list(capacity, "ranks")?, find()?);
+        list.fill(found.iter().copied());
+        Ok(found.len())
     })
 }
 
@@ -112,11 +180,7 @@ pub extern "C" fn tautline_comm_failed_ranks(
     error: Out<tautline_error>,
 ) -> tautline_result {
     on_comm(endpoint, comm, error, |comm, _| {
-        count.set("count", || {
-            let failed = comm.failed_ranks()?;
-            ranks.list(capacity, "ranks")?.fill(failed.iter().copied());
-            Ok(failed.len())
-        })
+        list_ranks((ranks, capacity, count), || comm.failed_ranks())
     })
 }
 

@@ -202,7 +202,7 @@ pub extern "C" fn tautline_message_irecv(
     })
 }
 
-/// Drops a message that a probe has taken.
+/// Gives back a message that a probe has taken, for the next receive that matches it.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_message_free(
     endpoint: Ptr<tautline_endpoint>,

@@ -23,7 +23,7 @@ pub const TAUTLINE_FLAG_NO_THREAD: u32 = 1 << 10;
 /// makes a request, a taken message, a queue or an export. It must return, must not keep
 /// `endpoint`, and must not wait on, turn, close or free the shared handle.
 pub type tautline_shared_callback = Option<
-    extern "C" fn(
+    extern "C-unwind" fn(
         endpoint: Ptr<tautline_endpoint>,
         context: Context,
         error: Out<tautline_error>,

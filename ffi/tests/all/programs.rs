@@ -1,6 +1,8 @@
 //! The programs in `tests/c`, each as a job of real processes.
 
-use crate::prefix::{Prefix, output};
+use std::process::Command;
+
+use crate::prefix::{Prefix, ROOT, output};
 
 /// Every rank that reaches its end prints "ok".
 fn run(name: &str, options: &str, finishers: usize, transports: &[&str], checker: &[&str]) {
@@ -45,6 +47,23 @@ fn a_full_heap_is_an_error() {
     run("memory", "-n 1", 1, &["shm"], &[]);
 }
 
+#[test]
+#[ignore = "needs a C++ compiler"]
+fn an_exception_from_a_callback_ends_the_process_before_any_buffer_is_freed() {
+    let (prefix, folder) = (Prefix::shared(), tempfile::tempdir().unwrap());
+    let (source, program) =
+        (format!("{ROOT}/tests/c/throwing.cpp"), folder.path().join("throwing"));
+    let mut cxx = Command::new("c++");
+    cxx.args([&source, "-o"]).arg(&program).arg("-I").arg(prefix.join("include"));
+    output(cxx.arg("-L").arg(prefix.join("lib")).arg("-ltautline"));
+    for callback in ["combine", "shared"] {
+        let ended = prefix.job("-n 2", &program).arg(callback).output().unwrap();
+        let errors = String::from_utf8_lossy(&ended.stderr);
+        assert!(errors.contains("an exception has left a callback"), "{callback}: {errors}");
+        assert!(!ended.status.success() && ended.stdout.is_empty(), "{callback}: {errors}");
+    }
+}
+
 programs! {
     messages: "-n 3", 3;
     collectives: "-n 3", 3;
@@ -55,5 +74,6 @@ programs! {
     misuse: "-n 1", 1;
     limits: "-n 1", 1;
     recovery: "-n 4 --keep-going", 2;
+    absent: "-n 3", 3;
     replacement: "-n 3 --respawn 1", 3;
 }

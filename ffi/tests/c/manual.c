@@ -2,6 +2,7 @@
 #include "check.h"
 
 #include "snippet3.c"
+#include "snippet4.c"
 
 static tautline_endpoint *with_options(void) {
   tautline_endpoint *endpoint = NULL;
@@ -29,6 +30,8 @@ int main(void) {
 
 #include "snippet2.c"
   CHECK(totals[1] == (rank == 0 ? 4 : 0));
+
+  CHECK(barrier_or_evict(endpoint, WORLD, &error) == TAUTLINE_OK);
 
   if (rank == 1) {
     /* It ends without closing, which rank 0 hears of as a failure. */
