@@ -87,7 +87,7 @@ pub use {
     buffer::Unowned,
     collective::reduce_local,
     settings::values::{size as parse_size, time as parse_time},
-    window::{RawWindow, WindowId},
+    window::{Compound, Element, Kernel, RawWindow, WindowId},
 };
 
 pub(crate) use tautline_driver::internal::log;

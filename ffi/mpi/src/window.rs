@@ -3,11 +3,12 @@
 use std::cell::{Cell, RefCell};
 use std::ops::ControlFlow;
 
-use tautline::{Comm, RawWindow};
+use tautline::{Comm, ErrorKind, RawWindow};
 
 use crate::attribute::Attributes;
 use crate::datatype::{self, Typemap, dense_size};
 use crate::prelude::*;
+use crate::reduction::compound::COMPOUNDS;
 use crate::table::Registry;
 use crate::transfer::peer;
 
@@ -52,24 +53,35 @@ pub fn out_of_turn(error: impl Into<Error>) -> Error {
     error.into().or_class(MPI_ERR_RMA_SYNC)
 }
 
-/// Makes a window over `base`, or over new memory. Returns its handle and its base.
+/// Makes a window over `base`, or over new memory. Returns its handle and its base. `checked` is
+/// the verdict on the call's other arguments.
 pub fn create(
     comm: &Comm<'static>,
+    checked: Result,
     base: Option<Buf>,
     size: MPI_Aint,
     unit: c_int,
 ) -> Result<(MPI_Win, Buf)> {
-    let bytes = natural(size as i64, MPI_ERR_SIZE)?;
-    ensure!(unit > 0, MPI_ERR_DISP, "a displacement unit of {unit} is not positive");
-    let memory = base.map(|base| base.span(bytes)).transpose();
-    let memory = memory.map_err(|error| error.with_class(MPI_ERR_BASE))?;
-    WINDOWS.reserve()?;
-    let mut shapes = heap::collect((0..comm.size()).map(|_| Ok::<_, Error>([0; 2])))?;
-    comm.allgather(&[[bytes, unit as usize]], &mut shapes)?;
-    let raw = match memory {
-        Some(memory) => comm.create_window(memory.foreign())?.into_raw(),
-        None => comm.allocate_window::<u8>(bytes)?.into_raw(),
-    };
+    let prepared = checked.and_then(|()| {
+        let bytes = natural(size as i64, MPI_ERR_SIZE)?;
+        ensure!(unit > 0, MPI_ERR_DISP, "a displacement unit of {unit} is not positive");
+        let memory = base.map(|base| base.span(bytes)).transpose();
+        let memory = memory.map_err(|error| error.with_class(MPI_ERR_BASE))?;
+        WINDOWS.reserve()?;
+        Ok((bytes, memory, heap::collect((0..comm.size()).map(|_| Ok::<_, Error>([0; 2])))?))
+    });
+    // A refused call uses up its turn, or this rank's next collective would stand in for it.
+    let (bytes, memory, mut shapes) = prepared.inspect_err(|_| comm.skip_collective())?;
+    comm.endpoint().define_compounds(&COMPOUNDS);
+    let made = comm.allgather(&[[bytes, unit as usize]], &mut shapes).and_then(|()| match memory {
+        Some(memory) => Ok(comm.create_window(memory.foreign())?.into_raw()),
+        None => Ok(comm.allocate_window::<u8>(bytes)?.into_raw()),
+    });
+    let raw = made.inspect_err(|error| {
+        if let ErrorKind::Invalid | ErrorKind::Retry = error.kind() {
+            comm.skip_collective();
+        }
+    })?;
     let (base, flavor) = match base {
         Some(base) => (base, MPI_WIN_FLAVOR_CREATE),
         None => (raw.address_of(comm.rank())?.into(), MPI_WIN_FLAVOR_ALLOCATE),
@@ -137,6 +149,12 @@ impl Window {
 }
 
 impl Target {
+    /// Whether its data is more than one run.
+    #[inline]
+    pub fn has_gaps(&self) -> bool {
+        self.items.as_ref().is_some_and(|(count, map)| !map.is_dense(*count))
+    }
+
     /// Visits each run among the first `bytes`: its offset in the window, that in the packed data,
     /// and its length.
     #[inline]

@@ -4,6 +4,7 @@ mod gate;
 mod job;
 mod ring;
 mod submissions;
+mod update_lock;
 mod wake;
 
 /// Runs every schedule with at most so many preemptions, or as `LOOM_MAX_PREEMPTIONS` says.

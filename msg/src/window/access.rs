@@ -5,7 +5,7 @@ use super::call::{Call, Terms};
 use super::carrier::{Action, Copying, Purpose};
 use super::frames::{Kind, MAX_FETCH_BYTES, Record};
 use super::state::WindowState;
-use super::update::Change;
+use super::update::{Change, Compound};
 use crate::api::block_on;
 use crate::courier::Begun;
 use crate::error::{Error, Result, out_of_memory};
@@ -64,7 +64,7 @@ pub(super) fn admit(
 ) -> Result<bool> {
     call.window().check_rank(rank)?;
     let window = call.window();
-    check_range(offset, len, window.members[rank].len).map_err(|error| error.with_rank(rank))?;
+    check_range(offset, len, window.members[rank].len)?;
     let passive = window.locks.any_held();
     let open = if passive {
         window.locks.held(rank).is_some()
@@ -74,8 +74,8 @@ pub(super) fn admit(
         window.fence.enter_epoch()
     };
     if !open {
-        let why = "no open epoch reaches this rank; lock it, start an epoch with it, or fence";
-        return Err(Error::invalid(why).with_rank(rank));
+        let advice = "lock it, start an epoch with it, or fence";
+        return Err(Error::invalid(format!("no open epoch reaches rank {rank}; {advice}")));
     }
     call.step().need(rank)?;
     Ok(!passive)
@@ -86,7 +86,7 @@ pub(super) fn check_range(offset: usize, len: usize, whole: usize) -> Result<()>
     if offset.checked_add(len).is_some_and(|end| end <= whole) {
         return Ok(());
     }
-    Err(Error::invalid(format!("{len} bytes at byte {offset} do not fit its {whole} bytes")))
+    Err(Error::invalid(format!("{len} bytes at byte {offset} do not fit a target of {whole}")))
 }
 
 /// Starts a put or a get.
@@ -196,19 +196,20 @@ pub(super) fn record(
 pub(super) fn serve(
     window: &mut WindowState,
     core: &mut Core,
+    compounds: &[Compound],
     rank: usize,
     mut records: &[u8],
 ) -> Result<(), Violation> {
     while !records.is_empty() {
         let (record, rest) = split::<Record>(records)?;
         let (offset, len) = (record.offset as usize, record.len as usize);
-        let change = Change::from_wire(record.change, len)?;
+        let change = Change::from_wire(record.change, len, compounds)?;
         let (operand, rest) = rest
             .split_at_checked(change.operand_len(len))
             .ok_or("it sent a record that is cut short")?;
         let fits = check_range(offset, len, window.members[window.rank].len).is_ok();
         let memory = window.own().filter(|_| fits).ok_or("it reached outside a window")?;
-        let is_put = change == Change::Replace && record.fetch == 0;
+        let is_put = matches!(change, Change::Replace) && record.fetch == 0;
         if !is_put && window.domain != Domain::Software {
             return Err("it asked for an update outside the window's atomic domain");
         }

@@ -1,19 +1,25 @@
 //! Atomic updates, in the one domain that a window has chosen.
 //!
+//! In the software domain the target applies them, one record at a time. In the others an origin
+//! takes the target's update lock, and changes exactly the elements' bytes. Only aligned 64-bit
+//! integers on a card go without the lock, as the card updates those in one round trip. The route
+//! depends on nothing but an element's type and place, so all updates of one element take the same.
+//!
 //! An update returns once it has been done, or has its place among the records for its target.
 //! So the updates of one origin keep their order.
 
 use std::ops::Range;
 use std::sync::atomic::{Ordering, fence};
 
-use tautline_driver::{Atomic, Span};
+use tautline_driver::Atomic;
 
-use super::access;
 use super::call::Call;
 use super::carrier::{Action, Copying, Purpose};
 use super::frames::{Kind, MAX_FETCH_BYTES, Record};
-use super::locks::{self, Lock, Words};
+use super::locks::{Backoff, UPDATE_WORD};
+use super::state::Stall;
 use super::update::{Change, Update};
+use super::{access, update_lock};
 use crate::buffer::{Dst, Src};
 use crate::error::Result;
 use crate::wire::Violation;
@@ -23,6 +29,10 @@ use crate::{Datatype, Op};
 const WORDS_AT_ONCE: usize = 32;
 /// How many bytes are fetched at once, which bounds what a target has to keep for an origin.
 const ROUND_BYTES: usize = 32 << 10;
+/// How many bytes are updated before the lock is let go, which bounds how long others wait.
+const LOCKED_BYTES: usize = 128 << 10;
+/// How often a CPU looks at a held update lock before it makes progress and pauses.
+const LOOKS: u32 = 256;
 
 /// What makes a window's updates and locks atomic. The three are not atomic with each other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,8 +40,7 @@ const ROUND_BYTES: usize = 32 << 10;
 pub enum Domain {
     /// The CPU's atomic instructions, as every rank has every rank's memory mapped.
     Cpu,
-    /// The target's RDMA card. It updates whole words of 8 bytes, and so can undo a put or a store
-    /// that changes another element of the same word meanwhile.
+    /// The atomic operations of the target's RDMA card.
     Card,
     /// The target itself, within any call that it makes on its endpoint.
     Software,
@@ -47,6 +56,8 @@ pub(super) struct Fetch {
     from: usize,
     bytes: Vec<u8>,
     wanted: usize,
+    /// How often this rank has asked for an update lock.
+    turns: u32,
 }
 
 impl Fetch {
@@ -64,6 +75,7 @@ impl Fetch {
     }
 }
 
+#[inline]
 pub(super) fn update(call: &mut Call<'_, '_>, rank: usize, mut update: Update<'_>) -> Result<()> {
     access::admit(call, rank, update.offset, update.len)?;
     if update.len == 0 {
@@ -74,144 +86,158 @@ pub(super) fn update(call: &mut Call<'_, '_>, rank: usize, mut update: Update<'_
         let Some(own) = window.own().filter(|_| rank == window.rank) else {
             return by_records(call, rank, update);
         };
-        if let Some(earlier) = update.earlier {
-            own.copy_to(update.offset, earlier);
-        }
-        update.change.apply_to_span(update.operand, own, update.offset, update.len);
+        update.apply_to_span(0..update.len, own);
         // The caller may be spinning on this value, which only progress can change.
         call.engine.poll_until(|_| false);
         return Ok(());
     }
+    let by_itself =
+        window.domain == Domain::Card && update.shape.is_word && update.offset.is_multiple_of(8);
     access::await_closed_epochs(call, rank)?;
-    if !update.offset.is_multiple_of(update.element_bytes) {
-        return under_lock(call, rank, update);
-    }
-    let window = call.window();
-    match window.members[rank].data.mapped.as_ref().filter(|_| window.domain == Domain::Cpu) {
-        Some(memory) => by_cpu(memory, &mut update),
-        None => by_card(call, rank, &mut update)?,
-    }
-    Ok(())
+    if by_itself { by_card(call, rank, update) } else { under_lock(call, rank, update) }
 }
 
 fn by_records(call: &mut Call<'_, '_>, rank: usize, mut update: Update<'_>) -> Result<()> {
     let fetching = update.earlier.is_some();
-    let room = (call.terms(rank)?.batch_bytes - size_of::<Record>()) / 8 * 8;
-    let step = if fetching { room.min(MAX_FETCH_BYTES) } else { room };
-    for start in (0..update.len).step_by(ROUND_BYTES) {
-        let end = update.len.min(start + ROUND_BYTES);
+    let room = call.terms(rank)?.batch_bytes - size_of::<Record>();
+    let most = if fetching { room.min(MAX_FETCH_BYTES) } else { room };
+    for round in update.pieces(0..update.len, if fetching { ROUND_BYTES } else { update.len }) {
         let fetch = &mut call.window().fetch;
         fetch.bytes.clear();
-        (fetch.from, fetch.wanted) = (rank, if fetching { end - start } else { 0 });
-        for at in (start..end).step_by(step) {
-            let len = step.min(end - at);
-            let record = update.change.record(update.offset + at, len, fetching);
-            access::record(call, rank, record, update.change.part(update.operand, at, len))?;
+        (fetch.from, fetch.wanted) = (rank, if fetching { round.len() } else { 0 });
+        for piece in update.pieces(round.clone(), most) {
+            let record = update.change.record(update.offset + piece.start, piece.len(), fetching);
+            access::record(call, rank, record, update.operand(piece))?;
         }
         if fetching {
             call.send(rank, Kind::Records, 0, 0)?;
-            call.await_service(rank, |window| window.fetch.bytes.len() == end - start)?;
+            call.await_service(rank, |window| window.fetch.bytes.len() == round.len())?;
             let window = call.window();
-            update.found(start, &window.fetch.bytes);
+            update.found(round.start, &window.fetch.bytes);
             window.members[rank].frames.confirm_all();
         }
     }
     Ok(())
 }
 
-/// The part of an update that lies in one aligned word.
-#[derive(Clone)]
-struct Word {
-    /// In the window.
-    offset: usize,
-    /// Of the word's bytes.
-    part: Range<usize>,
-    /// Where that part is in the update.
-    at: usize,
-}
-
-impl Word {
-    fn all(update: &Update<'_>) -> impl Iterator<Item = Self> + use<> {
-        let (start, end) = (update.offset, update.offset + update.len);
-        (start / 8 * 8..end).step_by(8).map(move |offset| {
-            let first = start.max(offset);
-            Self { offset, part: first - offset..(end - offset).min(8), at: first - start }
-        })
-    }
-
-    fn operand<'a>(&self, update: &Update<'a>) -> &'a [u8] {
-        update.change.part(update.operand, self.at, self.part.len())
-    }
-
-    fn after(&self, update: &Update<'_>, before: u64) -> u64 {
-        let mut bytes = before.to_ne_bytes();
-        update.change.apply(self.operand(update), &mut bytes[self.part.clone()]);
-        u64::from_ne_bytes(bytes)
-    }
-
-    /// What to add, if that is all there is to do.
-    fn addend(&self, update: &Update<'_>) -> Option<u64> {
-        match update.change {
-            Change::Keep => Some(0),
-            Change::Combine(Op::Sum, Datatype::I64 | Datatype::U64) => Some(self.after(update, 0)),
-            _ => None,
+#[inline]
+fn under_lock(call: &mut Call<'_, '_>, rank: usize, mut update: Update<'_>) -> Result<()> {
+    for piece in update.pieces(0..update.len, LOCKED_BYTES) {
+        let window = call.window();
+        // The count lets a waiter tell a lock that changes hands from one that stands still.
+        window.fetch.turns = window.fetch.turns.wrapping_add(1);
+        let mark = u64::from(window.fetch.turns) << 32 | (window.rank as u64 + 1);
+        if let Some(holder) = try_lock(call, rank, mark)? {
+            await_lock(call, rank, mark, holder)?;
+        }
+        match &call.window().members[rank].data.mapped {
+            Some(memory) => update.apply_to_span(piece, memory),
+            // Whoever waits for the lock hears of a broken window, and stops waiting.
+            None => by_copies(call, rank, &mut update, piece)
+                .inspect_err(|error| call.window().fail(error.clone()))?,
+        }
+        match call.window().cpu_word(rank, UPDATE_WORD) {
+            Some(word) => update_lock::release(word),
+            None => _ = add_to_control(call, rank, UPDATE_WORD, mark.wrapping_neg())?,
         }
     }
+    Ok(())
+}
 
-    /// The value that it most likely has.
-    fn guess(&self, update: &Update<'_>) -> u64 {
-        let mut bytes = [0; 8];
-        if update.change == Change::Swap {
-            bytes[self.part.clone()].copy_from_slice(&update.operand[..self.part.len()]);
-        }
-        u64::from_ne_bytes(bytes)
+/// Takes a member's update lock, or returns what the lock's word holds.
+#[inline]
+fn try_lock(call: &mut Call<'_, '_>, rank: usize, mark: u64) -> Result<Option<u64>> {
+    if let Some(word) = call.window().cpu_word(rank, UPDATE_WORD) {
+        return Ok(update_lock::try_take(word, mark, LOOKS).err());
     }
+    let swap = Atomic::CompareSwap { expected: 0, new: mark };
+    Ok(Some(control_by_card(call, rank, UPDATE_WORD, swap)?).filter(|&holder| holder != 0))
+}
 
-    fn report(&self, update: &mut Update<'_>, before: u64) {
-        update.found(self.at, &before.to_ne_bytes()[self.part.clone()]);
+/// A holder that dies breaks the window, and one that is stopped lets the deadline pass.
+#[cold]
+fn await_lock(call: &mut Call<'_, '_>, rank: usize, mark: u64, mut holder: u64) -> Result<()> {
+    let mut backoff = Backoff::default();
+    loop {
+        match backoff.pause(call, rank, holder).and_then(|()| try_lock(call, rank, mark)) {
+            Ok(None) => return Ok(()),
+            Ok(Some(found)) => holder = found,
+            Err(error) => {
+                let window = call.window();
+                let holder = (holder as u32 as usize).wrapping_sub(1);
+                if holder < window.members.len() {
+                    window.note_stall(Stall::Service(holder));
+                }
+                return Err(error);
+            }
+        }
     }
 }
 
-fn by_cpu(memory: &Span, update: &mut Update<'_>) {
-    for word in Word::all(update) {
-        let cell = memory.word(word.offset);
-        let changed = |before| Some(word.after(update, before)).filter(|&after| after != before);
-        // SeqCst: pairs with the other ranks' updates, from which programs build their own locks.
-        let before = match word.addend(update) {
-            Some(0) => cell.load(Ordering::SeqCst),
-            Some(addend) => cell.fetch_add(addend, Ordering::SeqCst),
-            None => cell
-                .fetch_update(Ordering::SeqCst, Ordering::SeqCst, changed)
-                .unwrap_or_else(|unchanged| unchanged),
-        };
-        word.report(update, before);
+/// Reads a piece, changes it here, and writes the elements' own bytes back.
+fn by_copies(
+    call: &mut Call<'_, '_>,
+    rank: usize,
+    update: &mut Update<'_>,
+    piece: Range<usize>,
+) -> Result<()> {
+    let (offset, mut bytes) = (update.offset + piece.start, vec![0; piece.len()]);
+    if update.earlier.is_some() || !matches!(update.change, Change::Replace) {
+        access::copy_now(call, rank, offset, Copying::Get(Dst::of(&mut bytes)))?;
+        update.found(piece.start, &bytes);
     }
+    if !update.change.apply(update.operand(piece), &mut bytes) {
+        return Ok(());
+    }
+    let (shape, mut start) = (&update.shape, 0);
+    let with_gaps = (0..if shape.gap.is_empty() { 0 } else { bytes.len() }).step_by(shape.bytes);
+    let gaps = with_gaps.map(|element| element + shape.gap.start..element + shape.gap.end);
+    for gap in gaps.chain(std::iter::once(bytes.len()..bytes.len())) {
+        let run = Src::of(&bytes[start..gap.start]);
+        access::copy_now(call, rank, offset + start, Copying::Put(run))?;
+        start = gap.end;
+    }
+    Ok(())
 }
 
 /// A card can only add and swap, so all else is a swap that is tried until it finds what it expects.
-fn by_card(call: &mut Call<'_, '_>, rank: usize, update: &mut Update<'_>) -> Result<()> {
+fn by_card(call: &mut Call<'_, '_>, rank: usize, mut update: Update<'_>) -> Result<()> {
     let key = call.window().members[rank].data.key.expect("each member of a window has a key");
-    let mut rest = Word::all(update);
-    let mut open = smallvec::SmallVec::<[(Word, u64); WORDS_AT_ONCE]>::new();
+    let after = |update: &Update<'_>, at: usize, before: u64| {
+        let mut bytes = before.to_ne_bytes();
+        update.change.apply(update.operand(at..at + 8), &mut bytes);
+        u64::from_ne_bytes(bytes)
+    };
+    let adds = matches!(
+        update.change,
+        Change::Keep | Change::Combine(Op::Sum, Datatype::I64 | Datatype::U64)
+    );
+    let guess = match update.change {
+        Change::Swap => bytemuck::pod_read_unaligned(&update.operand(0..8)[..8]),
+        _ => 0,
+    };
+    let mut rest = (0..update.len).step_by(8);
+    // Each word's place in the update, and the value that it most likely has.
+    let mut open = smallvec::SmallVec::<[(usize, u64); WORDS_AT_ONCE]>::new();
     loop {
-        for word in rest.by_ref().take(WORDS_AT_ONCE - open.len()) {
-            open.push((word.clone(), word.guess(update)));
-        }
+        open.extend(rest.by_ref().take(WORDS_AT_ONCE - open.len()).map(|at| (at, guess)));
         if open.is_empty() {
             return Ok(());
         }
-        let atomics = open.iter().map(|&(ref word, expected)| {
-            let swap = || Atomic::CompareSwap { expected, new: word.after(update, expected) };
-            (word.offset, word.addend(update).map_or_else(swap, Atomic::Add))
+        let atomics = open.iter().map(|&(at, expected)| {
+            let new = after(&update, at, expected);
+            let atomic =
+                if adds { Atomic::Add(new) } else { Atomic::CompareSwap { expected, new } };
+            (update.offset + at, atomic)
         });
         let mut found = ask_card(call, rank, key, atomics)?.into_iter();
-        open.retain(|(word, expected)| {
+        open.retain(|(at, expected)| {
             let before = found.next().expect("each word has an answer");
-            let done = word.addend(update).is_some()
+            let done = adds
                 || before == std::mem::replace(expected, before)
-                || word.after(update, before) == before;
+                || after(&update, *at, before) == before;
             if done {
-                word.report(update, before);
+                update.found(*at, &before.to_ne_bytes());
             }
             !done
         });
@@ -232,42 +258,28 @@ fn ask_card(
     Ok(call.window().fetch.words)
 }
 
-/// For elements that are not aligned, which every update of the same elements finds too.
-fn under_lock(call: &mut Call<'_, '_>, rank: usize, mut update: Update<'_>) -> Result<()> {
-    let mut bytes = vec![0; update.len.min(ROUND_BYTES)];
-    locks::take(call, rank, Words::Unaligned, Lock::Exclusive)?;
-    for at in (0..update.len).step_by(ROUND_BYTES) {
-        let (offset, bytes) = (update.offset + at, &mut bytes[..ROUND_BYTES.min(update.len - at)]);
-        access::copy_now(call, rank, offset, Copying::Get(Dst::of(bytes)))?;
-        update.found(at, bytes);
-        if update.change != Change::Keep {
-            update.change.apply(update.change.part(update.operand, at, bytes.len()), bytes);
-            access::copy_now(call, rank, offset, Copying::Put(Src::of(bytes)))?;
-        }
-    }
-    locks::release(call, rank, Words::Unaligned, Lock::Exclusive)
-}
-
 /// Adds to one of a member's lock words, and returns its earlier value.
+#[inline]
 pub(super) fn add_to_control(
     call: &mut Call<'_, '_>,
     rank: usize,
     at: usize,
     addend: u64,
 ) -> Result<u64> {
-    let window = call.window();
-    let member = &window.members[rank];
-    let offset = member.control_offset + at;
-    if let (Domain::Cpu, Some(memory)) = (window.domain, &member.control.mapped) {
-        // SeqCst: a release pairs with the next holder's look, and carries the epoch's copies.
-        return Ok(match addend {
-            0 => memory.word(offset).load(Ordering::SeqCst),
-            _ => memory.word(offset).fetch_add(addend, Ordering::SeqCst),
-        });
+    // SeqCst: a release pairs with the next holder's look, and carries the epoch's copies.
+    match call.window().cpu_word(rank, at) {
+        Some(word) if addend == 0 => Ok(word.load(Ordering::SeqCst)),
+        Some(word) => Ok(word.fetch_add(addend, Ordering::SeqCst)),
+        None => control_by_card(call, rank, at, Atomic::Add(addend)),
     }
+}
+
+fn control_by_card(call: &mut Call<'_, '_>, rank: usize, at: usize, how: Atomic) -> Result<u64> {
     // SeqCst: pairs with the next holder's look, through the card. A doorbell is ordered only after
     // stores, and this rank may have read its own memory under the lock with plain loads.
     fence(Ordering::SeqCst);
+    let member = &call.window().members[rank];
     let key = member.control.key.expect("in the card's domain, each member has lock words");
-    Ok(ask_card(call, rank, key, std::iter::once((offset, Atomic::Add(addend))))?[0])
+    let word = std::iter::once((member.control_offset + at, how));
+    Ok(ask_card(call, rank, key, word)?[0])
 }

@@ -269,9 +269,10 @@ impl Step<'_> {
     pub fn need_call_by(&mut self, rank: usize) -> Result<()> {
         let window = self.window();
         if let Some(Reason::Done | Reason::Freed) = window.members[rank].left {
-            window.fail(
-                Error::new(ErrorKind::Abandoned, "it has dropped the window").with_rank(rank),
-            );
+            window.fail(Error::new(
+                ErrorKind::Abandoned,
+                format!("rank {rank} has dropped the window"),
+            ));
         }
         self.need(rank)
     }

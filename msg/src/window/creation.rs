@@ -186,11 +186,11 @@ fn expose(
     match memory {
         Contribution::Callers(memory) => {
             let span = memory.span();
-            // A card updates whole words, which must not reach past the caller's memory.
-            let in_words = span.is_empty() || (span.as_ptr().addr() | span.len()).is_multiple_of(8);
+            // An origin tells from an element's offset whether a card can update it.
+            let is_aligned = span.is_empty() || span.as_ptr().addr().is_multiple_of(8);
             (own.len, own.data) = (span.len(), export(driver, span)?);
             if has_card
-                && in_words
+                && is_aligned
                 && let Ok(words) = driver.allocate(CONTROL_BYTES, MemoryKind::Host)
             {
                 own.control = export(driver, words.into_span()).unwrap_or_default();
@@ -202,7 +202,15 @@ fn expose(
             })?;
             own.control_offset = own.len.next_multiple_of(64);
             let kind = if near.is_empty() { MemoryKind::Host } else { MemoryKind::Shareable };
-            let span = driver.allocate(own.control_offset + CONTROL_BYTES, kind)?.into_span();
+            let bytes = own.control_offset + CONTROL_BYTES;
+            let span = match driver.allocate(bytes, kind) {
+                // Shareable memory is a file, which `ulimit -f` can refuse.
+                Err(error) if matches!(error.kind(), driver::ErrorKind::Limit(_)) => {
+                    driver.allocate(bytes, MemoryKind::Host)
+                }
+                region => region,
+            }?
+            .into_span();
             own.data = export(driver, span.clone())?;
             own.control = own.data.clone();
             for (&(_, peer), key) in near.iter().zip(own.data.key.iter().cycle()) {
@@ -263,8 +271,8 @@ fn meet(call: &mut Call<'_, '_>, all: &[Introduction], near: &[(usize, Peer)]) -
         (member.data.mapped, member.control.mapped) = (span.clone(), span);
     }
     if let Some(rank) = trouble {
-        let why = "it could not set up its memory for the window";
-        return Err(Error::new(ErrorKind::Abandoned, why).with_rank(rank));
+        let why = format!("rank {rank} could not set up its memory for the window");
+        return Err(Error::new(ErrorKind::Abandoned, why));
     }
     let mut domains = all.iter().fold(CPU | CARD, |domains, said| domains & said.domains);
     if mapped + 1 < size {

@@ -101,9 +101,7 @@ impl Fence {
 #[inline]
 pub(super) fn run(call: &mut Call<'_, '_>, then: Then) -> Result<()> {
     let window = call.window();
-    if window.is_engaged() || window.pscw.is_exposed() {
-        return Err(Error::invalid("a lock, or an epoch by post or start, is still open"));
-    }
+    window.check_idle()?;
     if window.members.len() > 2 {
         access::flush_all(call)?;
     }
@@ -120,8 +118,9 @@ pub(super) fn run(call: &mut Call<'_, '_>, then: Then) -> Result<()> {
             .inspect_err(|_| call.window().note_stall(Stall::Fence(number)))?;
         let window = call.window();
         if (window.fence.rounds[round].last == Some(number)) != last {
-            let why = "one rank is freeing the window while another is in a fence";
-            window.fail(Error::new(ErrorKind::Abandoned, why).with_rank(from));
+            let (freeing, other) = if last { (window.rank, from) } else { (from, window.rank) };
+            let why = format!("rank {freeing} frees the window while rank {other} is in a fence");
+            window.fail(Error::new(ErrorKind::Abandoned, why));
             return call.step().check();
         }
     }

@@ -5,7 +5,7 @@
 //! low. The earlier value of the first word is a ticket, and tells which releases must come first.
 
 use std::collections::VecDeque;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::access;
 use super::atomics::{self, Domain};
@@ -18,6 +18,11 @@ use crate::wire::Violation;
 
 /// The lock words of a rank, with a cache line for each lock.
 pub(super) const CONTROL_BYTES: usize = 128;
+/// Where the words are that count a lock's requests and its releases.
+const REQUESTS_WORD: usize = 0;
+const RELEASES_WORD: usize = 8;
+/// Where the [`super::update_lock`] is.
+pub(super) const UPDATE_WORD: usize = 64;
 
 /// Bounds the pause between two looks at a lock's word.
 const PAUSES: (Duration, Duration) = (Duration::from_micros(1), Duration::from_millis(10));
@@ -32,14 +37,6 @@ pub enum Lock {
     Exclusive,
     /// Not at all: the program knows that nobody holds or wants a lock that would conflict.
     Unchecked,
-}
-
-/// A lock in a member's control words, by its offset in them.
-#[derive(Clone, Copy)]
-pub(super) enum Words {
-    Window = 0,
-    /// Guards updates of elements that are not aligned.
-    Unaligned = 64,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -143,32 +140,37 @@ fn unit(lock: Lock) -> u64 {
     if lock == Lock::Shared { 1 << 32 } else { 1 }
 }
 
-/// Takes a lock that is made of words.
-pub(super) fn take(call: &mut Call<'_, '_>, rank: usize, words: Words, lock: Lock) -> Result<()> {
-    let ticket = atomics::add_to_control(call, rank, words as usize, unit(lock))?;
-    let ahead = if lock == Lock::Shared { u64::from(u32::MAX) } else { u64::MAX };
-    let mut still = None;
-    loop {
-        let releases = atomics::add_to_control(call, rank, words as usize + 8, 0)?;
-        if releases & ahead == ticket & ahead {
-            return Ok(());
-        }
-        // The pause grows only while the queue stands still, so that sleepers cannot form a convoy.
+/// Spaces the looks at a lock's word, which wakes nobody when it changes.
+#[derive(Default)]
+pub(super) struct Backoff {
+    /// The word's last value, and since when it has had that.
+    still: Option<(u64, Instant)>,
+}
+
+impl Backoff {
+    /// Makes progress until the next look at a word of `rank`, which has just held `seen`.
+    pub fn pause(&mut self, call: &mut Call<'_, '_>, rank: usize, seen: u64) -> Result<()> {
+        // The pause grows only while the lock stands still, so that sleepers cannot form a convoy.
         let now = call.engine.now();
-        let since = still.filter(|&(seen, _)| seen == releases).map_or(now, |(_, since)| since);
-        still = Some((releases, since));
+        let since = self.still.filter(|&(last, _)| last == seen).map_or(now, |(_, since)| since);
+        self.still = Some((seen, since));
         let pause = ((now - since) / 4).clamp(PAUSES.0, PAUSES.1);
-        call.wait::<()>(Some(now + pause), |call| call.need(rank).map(|()| None))?;
+        call.wait::<()>(Some(now + pause), |call| call.need(rank).map(|()| None)).map(drop)
     }
 }
 
-pub(super) fn release(
-    call: &mut Call<'_, '_>,
-    rank: usize,
-    words: Words,
-    lock: Lock,
-) -> Result<()> {
-    atomics::add_to_control(call, rank, words as usize + 8, unit(lock)).map(drop)
+/// Takes a lock that is made of words.
+fn take(call: &mut Call<'_, '_>, rank: usize, lock: Lock) -> Result<()> {
+    let ticket = atomics::add_to_control(call, rank, REQUESTS_WORD, unit(lock))?;
+    let ahead = if lock == Lock::Shared { u64::from(u32::MAX) } else { u64::MAX };
+    let mut backoff = Backoff::default();
+    loop {
+        let releases = atomics::add_to_control(call, rank, RELEASES_WORD, 0)?;
+        if releases & ahead == ticket & ahead {
+            return Ok(());
+        }
+        backoff.pause(call, rank, releases)?;
+    }
 }
 
 fn check_free_to_lock(call: &mut Call<'_, '_>) -> Result<()> {
@@ -183,7 +185,7 @@ pub(super) fn lock(call: &mut Call<'_, '_>, rank: usize, lock: Lock) -> Result<(
     call.window().check_rank(rank)?;
     check_free_to_lock(call)?;
     if call.window().locks.held(rank).is_some() {
-        return Err(Error::invalid("this rank has locked it already").with_rank(rank));
+        return Err(Error::invalid(format!("rank {rank} is locked already")));
     }
     call.step().need(rank)?;
     // Whatever the wait was for at that moment, it is the lock's holders who keep it from ending.
@@ -204,7 +206,7 @@ fn acquire(call: &mut Call<'_, '_>, rank: usize, lock: Lock) -> Result<()> {
             call.await_service(rank, |window| !window.locks.pairs[rank].asking)?;
             call.window().members[rank].frames.confirm_closed();
         }
-        _ => take(call, rank, Words::Window, lock)?,
+        _ => take(call, rank, lock)?,
     }
     Ok(())
 }
@@ -225,7 +227,7 @@ pub(super) fn check_held(call: &mut Call<'_, '_>, rank: Option<usize>) -> Result
     let locks = &call.window().locks;
     match rank {
         Some(rank) if locks.held(rank).is_none() => {
-            Err(Error::invalid("this rank has not locked it").with_rank(rank))
+            Err(Error::invalid(format!("rank {rank} has not been locked")))
         }
         None if !locks.any_held() => Err(Error::invalid("no lock is held")),
         _ => Ok(()),
@@ -265,7 +267,7 @@ fn give_up(call: &mut Call<'_, '_>, rank: usize) -> Result<()> {
         }
         (Some(lock), _) => {
             access::flush(call, rank)?;
-            release(call, rank, Words::Window, lock)
+            atomics::add_to_control(call, rank, RELEASES_WORD, unit(lock)).map(drop)
         }
     }
 }

@@ -28,6 +28,9 @@ mod teardown;
 mod tests;
 mod transfers;
 mod update;
+mod update_lock;
+
+use std::sync::atomic as sync;
 
 pub use api::Window;
 pub use atomics::Domain;
@@ -36,6 +39,7 @@ pub use keys::{Export, Key};
 pub use locks::Lock;
 pub use raw::RawWindow;
 pub use table::WindowId;
+pub use update::{Compound, Element, Kernel};
 
 use self::batches::Batches;
 use self::carrier::{Carrier, Client};
@@ -57,6 +61,7 @@ pub(crate) struct Windows {
     carrier: Carrier,
     transfers: Transfers,
     exports: Exports,
+    compounds: &'static [Compound],
 }
 
 impl Windows {
@@ -108,7 +113,7 @@ impl Protocol for Windows {
             return Err("it sent a window's frame in another rank's name");
         }
         if kind.carries_records() {
-            access::serve(window, core, rank, payload)?;
+            access::serve(window, core, self.compounds, rank, payload)?;
         }
         match kind {
             Kind::Records => {}

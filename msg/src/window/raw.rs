@@ -12,7 +12,7 @@ use super::fence::{self, Then};
 use super::locks::{self, Lock};
 use super::state::WindowState;
 use super::table::WindowId;
-use super::update::{Change, Update};
+use super::update::{Change, Compound, Element, Shape, Update};
 use super::{access, pscw, teardown};
 use crate::buffer::{Buffer, BufferMut, Dst, Held, Seal, Src};
 use crate::error::{Error, Failed, Result};
@@ -37,6 +37,14 @@ impl Endpoint {
     #[inline]
     pub fn window(&self, id: WindowId) -> RawWindow<'_> {
         RawWindow { endpoint: self, id, deadline: Deadline::NEVER }
+    }
+
+    /// Sets the types that [`Element::Compound`] names. Each member of a window that is updated
+    /// with them must have set the same ones before the window is made.
+    #[doc(hidden)]
+    pub fn define_compounds(&self, compounds: &'static [Compound]) {
+        assert!(compounds.iter().all(|compound| (1..=256).contains(&compound.bytes)));
+        self.engine().protocols.windows.compounds = compounds;
     }
 }
 
@@ -139,12 +147,9 @@ impl<'e> RawWindow<'e> {
         to: usize,
         offset: usize,
         operand: &[u8],
-        (datatype, op): (Datatype, Op),
+        (element, op): (impl Into<Element>, Op),
     ) -> Result<()> {
-        self.call("accumulate", |call| {
-            let update = Update::new(Change::of(op, datatype)?, datatype, offset, operand, None)?;
-            atomics::update(call, to, update)
-        })
+        self.update("accumulate", (to, offset), operand, None, (element.into(), op))
     }
 
     /// As [`RawWindow::accumulate`], but returns once `earlier` has the values that were there.
@@ -155,16 +160,9 @@ impl<'e> RawWindow<'e> {
         offset: usize,
         operand: &[u8],
         earlier: &mut [u8],
-        (datatype, op): (Datatype, Op),
+        (element, op): (impl Into<Element>, Op),
     ) -> Result<()> {
-        self.call("get-accumulate", |call| {
-            let change = Change::of(op, datatype)?;
-            atomics::update(
-                call,
-                to,
-                Update::new(change, datatype, offset, operand, Some(earlier))?,
-            )
-        })
+        self.update("get-accumulate", (to, offset), operand, Some(earlier), (element.into(), op))
     }
 
     /// Atomically stores `new` in one element if it has the bits of `expected`, and returns once
@@ -184,8 +182,8 @@ impl<'e> RawWindow<'e> {
             }
             operand[..len].copy_from_slice(expected);
             operand[len..2 * len].copy_from_slice(new);
-            let update =
-                Update::new(Change::Swap, datatype, offset, &operand[..2 * len], Some(earlier));
+            let how = (Change::Swap, Shape::of(datatype));
+            let update = Update::new(how, offset, &operand[..2 * len], Some(earlier));
             atomics::update(call, to, update?)
         })
     }
@@ -272,6 +270,12 @@ impl<'e> RawWindow<'e> {
         })
     }
 
+    /// Refuses a window that [`RawWindow::free`] would break, because an epoch is still open.
+    pub fn check_free(&self) -> Result<()> {
+        self.local(|window| if window.broken.is_some() { Ok(()) } else { window.check_idle() })
+            .map_err(|error| error.during("free"))
+    }
+
     /// Frees the window, which every rank must do. Whatever the outcome, it is gone and nothing
     /// touches its memory any more. This never waits for the dead.
     pub fn free(self) -> Result<()> {
@@ -297,6 +301,20 @@ impl<'e> RawWindow<'e> {
             Call::new(&mut engine, self.id).and_then(|call| call.within(self.deadline).run(body));
         engine.after_call();
         outcome.map_err(|error| error.during(operation))
+    }
+
+    fn update(
+        &self,
+        operation: &'static str,
+        (rank, offset): (usize, usize),
+        operand: &[u8],
+        earlier: Option<&mut [u8]>,
+        (element, op): (Element, Op),
+    ) -> Result<()> {
+        self.call(operation, |call| {
+            let how = Change::of(op, element, call.engine.protocols.windows.compounds)?;
+            atomics::update(call, rank, Update::new(how, offset, operand, earlier)?)
+        })
     }
 
     fn local<R>(&self, body: impl FnOnce(&WindowState) -> Result<R>) -> Result<R> {

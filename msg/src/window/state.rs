@@ -1,5 +1,7 @@
 //! What an endpoint knows of one window and its members.
 
+use std::sync::atomic::AtomicU64;
+
 use tautline_driver::{Key, Span};
 
 use super::access::Frames;
@@ -123,6 +125,14 @@ impl WindowState {
         self.members[self.rank].data.mapped.as_ref()
     }
 
+    /// One of a member's lock words, if it is the CPU that updates them.
+    #[inline]
+    pub fn cpu_word(&self, rank: usize, at: usize) -> Option<&AtomicU64> {
+        let member = &self.members[rank];
+        let memory = member.control.mapped.as_ref().filter(|_| self.domain == Domain::Cpu)?;
+        Some(memory.word(member.control_offset + at))
+    }
+
     /// Whether peers may still reach its memory.
     #[inline]
     pub fn is_reachable(&self) -> bool {
@@ -132,6 +142,15 @@ impl WindowState {
     /// Whether a lock or a started epoch is open, whose end others may be waiting for.
     pub fn is_engaged(&self) -> bool {
         self.locks.any_held() || self.pscw.is_started()
+    }
+
+    /// Checks that a fence may begin.
+    #[inline]
+    pub fn check_idle(&self) -> Result<()> {
+        if self.is_engaged() || self.pscw.is_exposed() {
+            return Err(Error::invalid("a lock, or an epoch by post or start, is still open"));
+        }
+        Ok(())
     }
 
     pub fn reply(&self, core: &mut Core, rank: usize, kind: Kind, argument: u64, payload: &[u8]) {

@@ -58,9 +58,10 @@ pub(super) fn on_left(
     match reason {
         Reason::Revoked => window.fail(Error::revoked()),
         Reason::Abandoned => {
-            window.fail(
-                Error::new(ErrorKind::Abandoned, "it has given the window up").with_rank(from),
-            );
+            window.fail(Error::new(
+                ErrorKind::Abandoned,
+                format!("rank {from} has given the window up"),
+            ));
         }
         Reason::Done | Reason::Failure | Reason::Freed => {}
     }

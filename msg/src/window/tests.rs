@@ -19,9 +19,10 @@ fn payload(record: Record, operand: &[u8]) -> Vec<u8> {
 
 #[test]
 fn malformed_frames_are_violations_and_stale_ones_are_dropped() {
-    let network = sim::Network::new(0, Default::default());
+    let mut settings = sim::Settings::default();
+    settings.card = false;
+    let network = sim::Network::new(0, settings);
     let endpoint = sim::job(&network, 1, &Default::default()).unwrap().remove(0);
-    // An odd length keeps it from the card.
     let create = || endpoint.world().create_window(vec![0u8; 2001]).unwrap();
     let window = create();
     let id = window.raw().id().wire;
@@ -33,6 +34,7 @@ fn malformed_frames_are_violations_and_stale_ones_are_dropped() {
         payload(put(2000), &[1; 2]),
         payload(put(usize::MAX), &[1; 2]),
         payload(Record { change: [9, 0, 0], ..put(0) }, &[1; 2]),
+        payload(Record { change: [4, 0, 0], ..put(0) }, &[1; 2]),
         payload(Change::Keep.record(0, 2000, true), &[]),
         payload(Change::Combine(Op::Sum, Datatype::U32).record(0, 2, false), &[1; 2]),
         payload(Change::Combine(Op::BitOr, Datatype::F32).record(0, 4, false), &[1; 4]),

@@ -1,5 +1,7 @@
 //! What an update does to the bytes that it finds.
 
+use std::ops::Range;
+
 use tautline_driver::Span;
 
 use super::frames::Record;
@@ -8,7 +10,39 @@ use crate::error::{Error, Result};
 use crate::wire::Violation;
 use crate::{Datatype, Op};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// Combines the elements of its second argument into those of its first, at any alignment.
+///
+/// It must not panic. A put may change the first argument meanwhile, so no address that it uses
+/// may depend on those bytes.
+pub type Kernel = fn(&mut [u8], &[u8]);
+
+/// A type of element that is no [`Datatype`], such as a complex number or one of MPI's pairs.
+pub struct Compound {
+    /// From its first byte to its last, in the window and in operands. At most 256.
+    pub bytes: usize,
+    /// The padding among those, which no update may write.
+    pub gap: Range<usize>,
+    /// The kernel of each operation that it has. [`Op::NoOp`] needs none.
+    pub kernel: fn(Op) -> Option<Kernel>,
+}
+
+/// The type of an update's elements.
+#[derive(Clone, Copy, Debug)]
+pub enum Element {
+    /// A plain number.
+    Number(Datatype),
+    /// An index into the table of [`Endpoint::define_compounds`](crate::Endpoint::define_compounds).
+    Compound(u8),
+}
+
+impl From<Datatype> for Element {
+    #[inline]
+    fn from(datatype: Datatype) -> Self {
+        Self::Number(datatype)
+    }
+}
+
+#[derive(Clone, Copy)]
 pub(super) enum Change {
     Replace,
     /// It has no operand.
@@ -16,19 +50,54 @@ pub(super) enum Change {
     /// Of one element. The operand is the expected value and then the new one.
     Swap,
     Combine(Op, Datatype),
+    /// With the compound's index.
+    Compound(Op, u8, Kernel),
+}
+
+/// How elements lie in the window.
+#[derive(Clone)]
+pub(super) struct Shape {
+    pub bytes: usize,
+    pub gap: Range<usize>,
+    /// Whether they are 64-bit integers, which a card can update by itself.
+    pub is_word: bool,
+}
+
+impl Shape {
+    #[inline]
+    pub fn of(datatype: Datatype) -> Self {
+        let is_word = matches!(datatype, Datatype::I64 | Datatype::U64);
+        Self { bytes: datatype.size(), gap: 0..0, is_word }
+    }
 }
 
 impl Change {
-    pub fn of(op: Op, datatype: Datatype) -> Result<Self> {
-        op.check(datatype)?;
-        Ok(match op {
-            Op::Replace => Self::Replace,
-            Op::NoOp => Self::Keep,
-            _ => Self::Combine(op, datatype),
-        })
+    #[inline]
+    pub fn of(op: Op, element: Element, compounds: &[Compound]) -> Result<(Self, Shape)> {
+        match element {
+            Element::Number(datatype) => {
+                op.check(datatype)?;
+                let change = match op {
+                    Op::Replace => Self::Replace,
+                    Op::NoOp => Self::Keep,
+                    _ => Self::Combine(op, datatype),
+                };
+                Ok((change, Shape::of(datatype)))
+            }
+            Element::Compound(index) => {
+                let undefined = || Error::invalid(format!("{element:?} has no operation {op:?}"));
+                let Compound { bytes, gap, kernel } =
+                    compounds.get(usize::from(index)).ok_or_else(undefined)?;
+                let change = match op {
+                    Op::NoOp => Self::Keep,
+                    _ => Self::Compound(op, index, kernel(op).ok_or_else(undefined)?),
+                };
+                Ok((change, Shape { bytes: *bytes, gap: gap.clone(), is_word: false }))
+            }
+        }
     }
 
-    /// The variant's number, then an operation and a datatype.
+    /// The variant's number, then an operation and a type.
     #[inline]
     pub fn record(self, offset: usize, len: usize, fetch: bool) -> Record {
         let change = match self {
@@ -36,22 +105,28 @@ impl Change {
             Self::Keep => [1, 0, 0],
             Self::Swap => [2, 0, 0],
             Self::Combine(op, datatype) => [3, op as u8, datatype as u8],
+            Self::Compound(op, index, _) => [4, op as u8, index],
         };
         Record { offset: offset as u64, len: len as u32, change, fetch: fetch.into() }
     }
 
     #[inline]
-    pub fn from_wire([variant, op, datatype]: [u8; 3], len: usize) -> Result<Self, Violation> {
-        let combination = || {
-            let datatype = *Datatype::ALL.get(usize::from(datatype))?;
-            let change = Self::of(*Op::ALL.get(usize::from(op))?, datatype).ok();
-            change.filter(|_| len.is_multiple_of(datatype.size()))
+    pub fn from_wire(
+        [variant, op, index]: [u8; 3],
+        len: usize,
+        compounds: &[Compound],
+    ) -> Result<Self, Violation> {
+        let combination = |element| {
+            let (change, shape) =
+                Self::of(*Op::ALL.get(usize::from(op))?, element, compounds).ok()?;
+            len.is_multiple_of(shape.bytes).then_some(change)
         };
         match variant {
             0 => Some(Self::Replace),
             1 => Some(Self::Keep),
             2 if len <= 8 => Some(Self::Swap),
-            3 => combination(),
+            3 => Datatype::ALL.get(usize::from(index)).and_then(|&it| combination(it.into())),
+            4 => combination(Element::Compound(index)),
             _ => None,
         }
         .ok_or("it sent an update that is not defined")
@@ -62,42 +137,58 @@ impl Change {
         match self {
             Self::Keep => 0,
             Self::Swap => 2 * len,
-            Self::Replace | Self::Combine(..) => len,
+            Self::Replace | Self::Combine(..) | Self::Compound(..) => len,
         }
     }
 
-    /// The operand for `len` bytes at `at` of the whole update.
-    pub fn part(self, operand: &[u8], at: usize, len: usize) -> &[u8] {
-        if let Self::Keep | Self::Swap = self { operand } else { &operand[at..at + len] }
-    }
-
-    pub fn apply(self, operand: &[u8], bytes: &mut [u8]) {
+    /// `false` if it has written nothing.
+    #[inline]
+    pub fn apply(self, operand: &[u8], bytes: &mut [u8]) -> bool {
         match self {
             Self::Replace => bytes.copy_from_slice(operand),
             Self::Swap if operand.starts_with(bytes) => {
                 bytes.copy_from_slice(&operand[bytes.len()..])
             }
-            Self::Keep | Self::Swap => {}
+            Self::Keep | Self::Swap => return false,
             Self::Combine(op, datatype) => combine(op, datatype, bytes, operand),
+            Self::Compound(_, _, kernel) => kernel(bytes, operand),
         }
+        true
     }
 
-    /// For the one thread that updates this memory.
+    /// For the one thread that is updating this memory.
     #[inline]
     pub fn apply_to_span(self, operand: &[u8], memory: &Span, offset: usize, len: usize) {
-        const STEP_BYTES: usize = 256;
         match self {
             Self::Replace => memory.copy_from(offset, operand),
             Self::Keep => {}
-            Self::Swap | Self::Combine(..) => {
-                let mut bytes = [0; STEP_BYTES];
-                for at in (0..len).step_by(STEP_BYTES) {
-                    let bytes = &mut bytes[..STEP_BYTES.min(len - at)];
-                    memory.copy_to(offset + at, bytes);
-                    self.apply(self.part(operand, at, bytes.len()), bytes);
-                    memory.copy_from(offset + at, bytes);
-                }
-            }
+            _ => self.apply_in_place(operand, memory, offset, len),
+        }
+    }
+
+    /// One pass over the memory, where copying it out and back would take three.
+    #[expect(unsafe_code, reason = "a span gives no slice")]
+    fn apply_in_place(self, operand: &[u8], memory: &Span, offset: usize, len: usize) {
+        static APPLY: unsafe fn(Change, &[u8], *mut u8, usize) = |change, operand, start, len| {
+            // SAFETY: see the call below.
+            change.apply(operand, unsafe { std::slice::from_raw_parts_mut(start, len) });
+        };
+        assert!(memory.is_writable() && offset <= memory.len() && len <= memory.len() - offset);
+        let start = memory.as_ptr().wrapping_add(offset);
+        // A C program's operand may lie in the window.
+        let (from, to) = (operand.as_ptr().addr(), start.addr());
+        let copy = (from < to + len && to < from + operand.len()).then(|| operand.to_vec());
+        // SAFETY: the range is in the span, which is writable, and the operand lies apart from it.
+        // Only a peer's put can touch it meanwhile. As in the span's own copies, the volatile read
+        // hides from the compiler which function runs, and no kernel's addresses depend on the
+        // bytes. So such a race can spoil the elements' values, and nothing else.
+        unsafe {
+            (&raw const APPLY).read_volatile()(
+                self,
+                copy.as_deref().unwrap_or(operand),
+                start,
+                len,
+            );
         }
     }
 }
@@ -105,34 +196,59 @@ impl Change {
 /// An update of a run of elements, each of which changes atomically.
 pub(super) struct Update<'a> {
     pub change: Change,
-    pub element_bytes: usize,
+    pub shape: Shape,
     pub offset: usize,
     pub len: usize,
-    pub operand: &'a [u8],
+    operand: &'a [u8],
     /// Where the earlier values go, if they are wanted.
     pub earlier: Option<&'a mut [u8]>,
 }
 
 impl<'a> Update<'a> {
+    #[inline]
     pub fn new(
-        change: Change,
-        datatype: Datatype,
+        (change, shape): (Change, Shape),
         offset: usize,
         operand: &'a [u8],
         earlier: Option<&'a mut [u8]>,
     ) -> Result<Self> {
         let len = earlier.as_ref().map_or(operand.len(), |earlier| earlier.len());
-        let element_bytes = datatype.size();
-        if !len.is_multiple_of(element_bytes) {
-            return Err(Error::invalid(format!("{len} bytes are not whole {datatype:?} values")));
+        if len != shape.bytes && !len.is_multiple_of(shape.bytes) {
+            let why = format!("{len} bytes are not whole elements of {} bytes", shape.bytes);
+            return Err(Error::invalid(why));
         }
-        if change != Change::Keep && operand.len() != change.operand_len(len) {
+        if !matches!(change, Change::Keep) && operand.len() != change.operand_len(len) {
             return Err(Error::invalid(
                 "the operand and the room for earlier values differ in length",
             ));
         }
         let operand = &operand[..change.operand_len(len)];
-        Ok(Self { change, element_bytes, offset, len, operand, earlier })
+        Ok(Self { change, shape, offset, len, operand, earlier })
+    }
+
+    /// Cuts a range of its bytes into pieces of whole elements, each at most `most` bytes long.
+    #[inline]
+    pub fn pieces(
+        &self,
+        mut rest: Range<usize>,
+        most: usize,
+    ) -> impl Iterator<Item = Range<usize>> + use<> {
+        let step = if rest.len() <= most { most } else { most - most % self.shape.bytes };
+        std::iter::from_fn(move || {
+            let piece = rest.start..rest.end.min(rest.start + step);
+            rest.start = piece.end;
+            Some(piece).filter(|piece| !piece.is_empty())
+        })
+    }
+
+    /// The operand for a piece.
+    #[inline]
+    pub fn operand(&self, piece: Range<usize>) -> &'a [u8] {
+        if let Change::Keep | Change::Swap = self.change {
+            self.operand
+        } else {
+            &self.operand[piece]
+        }
     }
 
     /// Takes note of the earlier bytes at `at` of the update.
@@ -140,5 +256,15 @@ impl<'a> Update<'a> {
         if let Some(earlier) = &mut self.earlier {
             earlier[at..at + bytes.len()].copy_from_slice(bytes);
         }
+    }
+
+    /// Does a piece with loads and stores, for the one thread that is updating this memory.
+    #[inline]
+    pub fn apply_to_span(&mut self, piece: Range<usize>, memory: &Span) {
+        let (offset, len) = (self.offset + piece.start, piece.len());
+        if let Some(earlier) = &mut self.earlier {
+            memory.copy_to(offset, &mut earlier[piece.clone()]);
+        }
+        self.change.apply_to_span(self.operand(piece), memory, offset, len);
     }
 }

@@ -1,15 +1,16 @@
 //! Reading, writing and updating a window.
 
-use tautline::{Datatype, Foreign, Op, Request};
+use tautline::{Element, Foreign, Op, Request};
 
 use crate::datatype::{Number, Predefined};
 use crate::handler::Owner;
 use crate::memory::{Items, Memory, Use};
 use crate::pointer::Span;
 use crate::prelude::*;
+use crate::reduction::compound::{self, COMPOUNDS};
 use crate::reduction::{built_in, element, number, unsuited};
 use crate::request::{self, COMPLETE, State, Task};
-use crate::window::{self, Place, Window, out_of_turn};
+use crate::window::{self, Place, Target, Window, out_of_turn};
 
 /// The pieces of one put or get that have yet to end, and its memory at the origin.
 struct Copies {
@@ -51,7 +52,7 @@ fn copy(
     ensure!(bytes <= room, MPI_ERR_TRUNCATE, "{bytes} bytes do not fit a buffer of {room}");
 
     let (is_staged, mut open) = (origin.staging.is_some(), Vec::new());
-    let started = target.runs(bytes, |offset, at, len| {
+    let start = |offset, at, len| {
         if is_staged || awaited {
             heap::reserve(&mut open, 1)?;
         }
@@ -66,7 +67,11 @@ fn copy(
             _ => {}
         }
         Ok(())
-    });
+    };
+    let started = match is_put || !target.has_gaps() {
+        true => target.runs(bytes, start),
+        false => get_with_gaps(window, &target, origin.span, start),
+    };
     if open.is_empty() && !is_staged {
         return started.map(|()| None);
     }
@@ -75,6 +80,46 @@ fn copy(
         return Ok(Some(copies));
     }
     started.and(copies.finish()).map(|()| None)
+}
+
+/// Gets each dense group of runs in one transfer, gaps and all, since a transfer costs more than
+/// many bytes do. The other runs go to `start`.
+fn get_with_gaps(
+    window: &Window,
+    target: &Target,
+    into: Span,
+    mut start: impl FnMut(usize, usize, usize) -> Result,
+) -> Result {
+    const MIN_RUNS: usize = 32;
+    const MAX_GROUP_BYTES: usize = 128 << 10;
+    let is_mapped = window.raw.address_of(target.rank)?.is_some();
+    let max_gap = if is_mapped { 256 } else { 2048 };
+    let mut staging = Vec::new();
+    let mut get = |group: &mut Vec<[usize; 3]>| {
+        if group.len() < MIN_RUNS {
+            return group.drain(..).try_for_each(|[offset, at, len]| start(offset, at, len));
+        }
+        let ([first, ..], [last, _, last_len]) = (group[0], group[group.len() - 1]);
+        staging.resize(last + last_len - first, 0u8);
+        window.raw.get(target.rank, first, &mut staging).map_err(out_of_turn)?;
+        for [offset, at, len] in group.drain(..) {
+            into.part(at, len).bytes_mut().copy_from_slice(&staging[offset - first..][..len]);
+        }
+        Ok(())
+    };
+    let mut group = Vec::<[usize; 3]>::new();
+    target.runs(target.bytes, |offset, at, len| {
+        if let (Some(&[first, ..]), Some(&[last, _, last_len])) = (group.first(), group.last()) {
+            let is_near = offset.checked_sub(last + last_len).is_some_and(|gap| gap <= max_gap);
+            if !is_near || offset + len - first > MAX_GROUP_BYTES {
+                get(&mut group)?;
+            }
+        }
+        heap::reserve(&mut group, 1)?;
+        group.push([offset, at, len]);
+        Ok(())
+    })?;
+    get(&mut group)
 }
 
 fn copy_for(
@@ -120,17 +165,77 @@ copies! {
     Write: MPI_Get, MPI_Rget;
 }
 
-/// How Tautline makes an update. A value that it has no type for is updated in parts.
-fn change(op: MPI_Op, datatype: MPI_Datatype) -> Result<(Datatype, Op)> {
+/// How Tautline makes an update.
+#[inline]
+fn change(op: MPI_Op, datatype: MPI_Datatype) -> Result<(Element, Op)> {
     let of = Predefined::get(datatype).map_or_else(|| element(datatype), Ok)?;
-    Ok(match (op, of.number, of.value_bytes) {
-        (MPI_REPLACE, ..) => (number(of).unwrap_or(Datatype::U8), Op::Replace),
-        (MPI_NO_OP, ..) => (number(of).unwrap_or(Datatype::U8), Op::NoOp),
-        (MPI_SUM, Number::Complex, 8) => (Datatype::F32, Op::Sum),
-        (MPI_SUM, Number::Complex, 16) => (Datatype::F64, Op::Sum),
-        _ => {
-            built_in(op, of).map(|(op, datatype)| (datatype, op)).ok_or_else(|| unsuited(op, of))?
+    let element = number(of).map(Element::Number);
+    let element = element.or_else(|| compound::index(of).map(Element::Compound));
+    let operation = match (op, element) {
+        (MPI_REPLACE, _) => Some(Op::Replace),
+        (MPI_NO_OP, _) => Some(Op::NoOp),
+        (_, Some(Element::Compound(_))) => compound::operation(op, of),
+        _ => built_in(op, of).map(|(op, _)| op),
+    };
+    element.zip(operation).ok_or_else(|| unsuited(op, of))
+}
+
+/// Applies packed data to a target. With `earlier`, what lies past the operand's end is fetched too.
+#[inline]
+fn update(
+    window: &Window,
+    target: &Target,
+    (element, op): (Element, Op),
+    operand: Span,
+    earlier: Option<Span>,
+) -> Result {
+    let (bytes, gap) = match element {
+        Element::Number(datatype) => (datatype.size(), 0..0),
+        Element::Compound(index) => {
+            let compound = &COMPOUNDS[usize::from(index)];
+            (compound.bytes, compound.gap.clone())
         }
+    };
+    let (size, given) = (bytes - gap.len(), operand.len());
+    ensure!(
+        given == size || given.is_multiple_of(size),
+        MPI_ERR_TYPE,
+        "an operand of {given} bytes is not made of the target's elements"
+    );
+    let apply = |offset, operand: &[u8], earlier: Option<&mut [u8]>| {
+        let how = (element, if operand.is_empty() { Op::NoOp } else { op });
+        match earlier {
+            Some(earlier) => window.raw.get_accumulate(target.rank, offset, operand, earlier, how),
+            None => window.raw.accumulate(target.rank, offset, operand, how),
+        }
+        .map_err(out_of_turn)
+    };
+    let earlier_at = |at, len| earlier.map(|earlier| earlier.part(at, len).bytes_mut());
+    target.runs(if earlier.is_some() { target.bytes } else { given }, |offset, at, len| {
+        if gap.is_empty() || len == 0 {
+            let changed = len.min(given.saturating_sub(at));
+            if changed > 0 || len == 0 {
+                apply(offset, operand.part(at, changed).bytes(), earlier_at(at, changed))?;
+            }
+            if changed < len {
+                apply(offset + changed, &[], earlier_at(at + changed, len - changed))?;
+            }
+        } else if at.is_multiple_of(size) {
+            // An element with a gap is two runs, and all of it is updated with the first.
+            let (mut spread, mut found) = ([0; 8], [0; 8]);
+            if at < given {
+                let (value, index) = operand.part(at, size).bytes().split_at(gap.start);
+                spread[..gap.start].copy_from_slice(value);
+                spread[gap.end..].copy_from_slice(index);
+            }
+            let spread = if at < given { &spread[..] } else { &[] };
+            apply(offset, spread, earlier.map(|_| &mut found[..]))?;
+            if let Some(earlier) = earlier_at(at, size) {
+                found.copy_within(gap.end.., gap.start);
+                earlier.copy_from_slice(&found[..size]);
+            }
+        }
+        Ok(())
     })
 }
 
@@ -150,12 +255,8 @@ pub fn MPI_Accumulate(
         return Ok(());
     };
     ensure!(op != MPI_NO_OP, MPI_ERR_OP, "MPI_NO_OP is for calls that fetch");
-    let (operand, change) =
-        (Memory::new(origin, count, datatype, Use::Read)?, change(op, target_type)?);
-    target.runs(operand.span.len(), |offset, at, len| {
-        let operand = operand.span.part(at, len).bytes();
-        window.raw.accumulate(target.rank, offset, operand, change).map_err(out_of_turn)
-    })
+    let operand = Memory::new(origin, count, datatype, Use::Read)?;
+    update(&window, &target, change(op, target_type)?, operand.span, None)
 }
 
 pub fn MPI_Get_accumulate(
@@ -176,7 +277,7 @@ pub fn MPI_Get_accumulate(
     let Some(target) = window.target((rank, disp, target_count, target_type))? else {
         return Ok(());
     };
-    let (number, change) = change(op, target_type)?;
+    let change = change(op, target_type)?;
     let mut operand = match op {
         MPI_NO_OP => Memory::NONE,
         _ => Memory::new(origin, count, datatype, Use::Read)?,
@@ -193,23 +294,7 @@ pub fn MPI_Get_accumulate(
         MPI_ERR_TRUNCATE,
         "the operand or the result does not suit a target of {bytes} bytes"
     );
-    let update = |offset, at, operand: Span, len, op| {
-        let earlier = earlier.span.part(at, len).bytes_mut();
-        let updated =
-            window.raw.get_accumulate(target.rank, offset, operand.bytes(), earlier, (number, op));
-        updated.map_err(out_of_turn)
-    };
-    target.runs(bytes, |offset, at, len| {
-        // What lies past the operand's end is only fetched.
-        let changed = len.min(given.saturating_sub(at));
-        if changed > 0 {
-            update(offset, at, operand.span.part(at, changed), changed, change)?;
-        }
-        if changed < len {
-            update(offset + changed, at + changed, Span::EMPTY, len - changed, Op::NoOp)?;
-        }
-        Ok(())
-    })?;
+    update(&window, &target, change, operand.span, Some(earlier.span))?;
     earlier.deliver();
     Ok(())
 }
@@ -287,8 +372,9 @@ pub fn MPI_Compare_and_swap(
 ) -> Result {
     let window = window::get(win)?;
     let Some(target) = window.target((rank, disp, 1, datatype))? else { return Ok(()) };
-    let Some(number) = Predefined::get(datatype).and_then(number) else {
-        bail!(MPI_ERR_TYPE, "only a predefined value of up to 8 bytes can be swapped");
+    let of = Predefined::get(datatype).filter(|of| of.number != Number::Real);
+    let Some(number) = of.and_then(number) else {
+        bail!(MPI_ERR_TYPE, "only a predefined integer, logical or byte can be swapped");
     };
     target.runs(target.bytes, |offset, _, len| {
         // The result's buffer may be one of the others.

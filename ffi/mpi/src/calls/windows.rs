@@ -17,8 +17,8 @@ pub fn MPI_Win_create(
     comm: MPI_Comm,
     win: Out<MPI_Win>,
 ) -> Result {
-    hints(info).and(win.set(MPI_WIN_NULL))?;
-    win.set(window::create(&view(comm)?, Some(base), size, disp_unit)?.0)
+    let checked = hints(info).and(win.set(MPI_WIN_NULL));
+    win.set(window::create(&view(comm)?, checked, Some(base), size, disp_unit)?.0)
 }
 
 pub fn MPI_Win_allocate(
@@ -29,16 +29,18 @@ pub fn MPI_Win_allocate(
     baseptr: Buf,
     win: Out<MPI_Win>,
 ) -> Result {
-    hints(info).and(win.set(MPI_WIN_NULL)).and(baseptr.as_pointer_out().check())?;
-    let (handle, base) = window::create(&view(comm)?, None, size, disp_unit)?;
+    let checked = hints(info).and(win.set(MPI_WIN_NULL)).and(baseptr.as_pointer_out().check());
+    let (handle, base) = window::create(&view(comm)?, checked, None, size, disp_unit)?;
     baseptr.as_pointer_out().set(base.address()).and(win.set(handle))
 }
 
-/// The window is gone even if this reports a failure, unless that is of an attribute's callback.
+/// The window is gone even if this reports a failure, unless an epoch is still open or an
+/// attribute's callback fails.
 pub fn MPI_Win_free(win: Out<MPI_Win>) -> Result {
     let handle = win.get()?;
     let window = window::get(handle)?;
     let free = || {
+        window.raw.check_free().map_err(out_of_turn)?;
         window.attributes.clear(handle.0)?;
         let freed = window.raw.free().map_err(out_of_turn);
         WINDOWS.remove(handle)?;

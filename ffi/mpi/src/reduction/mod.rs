@@ -10,6 +10,7 @@ use crate::pointer::{Scratch, Span};
 use crate::prelude::*;
 use crate::table::{Registry, Serial, is_predefined, unknown};
 
+pub mod compound;
 mod extra;
 mod long_double;
 

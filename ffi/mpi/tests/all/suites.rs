@@ -51,7 +51,7 @@ macro_rules! suites {
     )+};
 }
 
-suites!(collectives datatypes errors messages objects scenarios windows);
+suites!(accumulates collectives datatypes errors messages objects scenarios windows);
 
 #[test]
 #[ignore = "takes long, needs 1 GiB, and bounds times"]

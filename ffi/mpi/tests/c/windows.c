@@ -92,10 +92,40 @@ static void swapped(void) {
     EACH(i, COUNT) CHECK(values[i] == 0 && base[i] == 1 + i);
 }
 
+/* Dense groups of runs, lone runs, and runs that go backwards, in one get. */
+static void gathered(void) {
+    enum { RUNS = 40000 };
+    int *places = ints(RUNS, 0, 3), *got = ints(RUNS + 1, -1, 0);
+    MPI_Datatype scattered;
+    EACH(i, 50) places[100 + i] = 2 * LARGE - 1 - 1000 * i;
+    OK(MPI_Type_create_indexed_block(RUNS, 1, places, MPI_INT, &scattered));
+    OK(MPI_Type_commit(&scattered));
+    EACH(i, 2 * LARGE) base[i] = i + rank;
+    OK(MPI_Win_fence(0, win));
+    OK(MPI_Get(got, RUNS + 1, MPI_INT, right, 0, 1, scattered, win));
+    OK(MPI_Win_fence(MPI_MODE_NOSUCCEED, win));
+    EACH(i, RUNS) CHECK(got[i] == places[i] + right);
+    CHECK(got[RUNS] == -1);
+}
+
+/* The other ranks must not take rank 1's next collective for its part in the creation. */
+static void a_refused_creation_uses_up_its_turn(void) {
+    MPI_Aint mine[2] = {4, 4}, all[2 * RANKS];
+    MPI_Comm comm;
+    OK(MPI_Comm_dup(world, &comm));
+    FAILS(MPI_ERR_SIZE, MPI_Win_allocate(-1, 4, MPI_INFO_NULL, comm, &base, &win));
+    OK(MPI_Barrier(comm));
+    CHECK(MPI_Win_allocate(rank == 1 ? -1 : 4, 4, MPI_INFO_NULL, comm, &base, &win) != MPI_SUCCESS);
+    CHECK(rank != 1 || MPI_Allgather(mine, 2, MPI_AINT, all, 2, MPI_AINT, comm) != MPI_SUCCESS);
+    OK(MPI_Barrier(world));
+}
+
+static void gets_with_gaps(void) { on_both_kinds(gathered); }
 static void swaps_in_place(void) { on_both_kinds(swapped); }
 static void fence_epochs(void) { on_both_kinds(fenced); }
 static void lock_epochs(void) { on_both_kinds(locked); }
 static void post_epochs(void) { on_both_kinds(posted); }
 
 MAIN(ROW(fence_epochs, RANKS, PLAIN), ROW(lock_epochs, RANKS, PLAIN), ROW(post_epochs, RANKS, PLAIN),
-     ROW(swaps_in_place, RANKS, PLAIN))
+     ROW(swaps_in_place, RANKS, PLAIN), ROW(gets_with_gaps, RANKS, PLAIN),
+     ROW(a_refused_creation_uses_up_its_turn, RANKS, PLAIN))

@@ -1,7 +1,11 @@
 //! Updates are atomic for each element and keep their origin's order, in every domain.
 
+use std::time::Duration;
+
 use tautline::sim::{self, Fault, When};
-use tautline::{Datatype, Domain, Endpoint, Lock, Op, Settings, Transport};
+use tautline::{
+    Compound, Datatype, Domain, Element, Endpoint, ErrorKind, Kernel, Lock, Op, Settings, Transport,
+};
 
 use super::{Rank, in_network};
 use crate::support::everywhere::simulated;
@@ -10,6 +14,9 @@ use crate::support::processes::{self, Ranks};
 scenarios! {
     no_update_is_lost: [1, 3],
     one_origins_updates_keep_their_order: [2],
+    compounds_stay_whole_and_their_gaps_untouched: [3],
+    a_narrow_update_leaves_its_neighbours_alone: [2],
+    an_access_arrives_without_a_flush: [2],
 }
 
 fn no_update_is_lost(&Rank { world, .. }: &Rank<'_>) {
@@ -66,6 +73,139 @@ fn one_origins_updates_keep_their_order(&Rank { world, .. }: &Rank<'_>) {
         window.read(0, &mut own).unwrap();
         assert_eq!(own, [&[0], &earlier[..], &[0]].concat());
     });
+}
+
+/// Ten counters, two bytes of padding and eight more counters: no frame holds a whole number.
+static WIDE: [Compound; 1] = [Compound { bytes: 20, gap: 10..12, kernel: wide_kernel }];
+
+fn wide_kernel(op: Op) -> Option<Kernel> {
+    let sum: Kernel = |into, from| {
+        let bytes = into.iter_mut().zip(from).enumerate();
+        for (_, (into, from)) in bytes.filter(|(at, _)| !WIDE[0].gap.contains(&(at % 20))) {
+            *into += from;
+        }
+    };
+    (op == Op::Sum).then_some(sum)
+}
+
+fn compounds_stay_whole_and_their_gaps_untouched(&Rank { world, .. }: &Rank<'_>) {
+    const LEN: usize = 20 * 60;
+    world.endpoint().define_compounds(&WIDE);
+    with_each_kind!(world, u8, LEN + 3, |window| {
+        let (epoch, raw) = (window.lock_all(Lock::Shared).unwrap(), window.raw());
+        let (mut seen, wide) = ([0; LEN], Element::Compound(0));
+        for round in 1..=4 {
+            raw.accumulate(0, 3, &[1; LEN], (wide, Op::Sum)).unwrap();
+            // Only this rank writes this gap, so its last value must stay.
+            epoch.put(0, 3 + 20 * world.rank() + 10, &[round]).unwrap();
+            epoch.flush().unwrap();
+            raw.get_accumulate(0, 3, &[], &mut seen, (wide, Op::NoOp)).unwrap();
+            assert_eq!(seen[20 * world.rank() + 10], round);
+            for element in seen.chunks(20) {
+                assert!(element[..10].iter().chain(&element[12..]).all(|&it| it == element[0]));
+            }
+        }
+        for how in [(wide, Op::Max), (Element::Compound(1), Op::Sum)] {
+            assert_eq!(raw.accumulate(0, 3, &[1; 20], how).unwrap_err().kind(), ErrorKind::Invalid);
+        }
+        world.barrier().unwrap();
+        raw.get_accumulate(0, 3, &[], &mut seen, (wide, Op::NoOp)).unwrap();
+        assert!(seen.chunks(20).all(|element| element[19] == 12 && element[11] == 0));
+        drop(epoch);
+    });
+}
+
+/// Rank 1 updates every other element of a word, while the owner stores to those between.
+fn a_narrow_update_leaves_its_neighbours_alone(rank: &Rank<'_>) {
+    const ROUNDS: u16 = 30;
+    with_each_kind!(rank.world, u16, 4, |window| {
+        let (epoch, mut own, mut stores) = (window.lock_all(Lock::Shared).unwrap(), [0; 4], 0);
+        for _ in 0..if rank.world.rank() == 1 { ROUNDS } else { 0 } {
+            [0, 2].into_iter().for_each(|at| epoch.accumulate(0, at, &[1], Op::Sum).unwrap());
+        }
+        while rank.world.rank() == 0 && own[2] < ROUNDS {
+            rank.world.endpoint().wait_for_progress(Duration::from_micros(3));
+            window.read(0, &mut own).unwrap();
+            assert_eq!([own[1], own[3]], [stores; 2], "a store was undone");
+            stores = stores.wrapping_add(1);
+            [1, 3].into_iter().for_each(|at| window.write(at, &[stores]).unwrap());
+        }
+        drop(epoch);
+    });
+}
+
+fn an_access_arrives_without_a_flush(rank: &Rank<'_>) {
+    let world = rank.world;
+    with_each_kind!(world, u32, 2, |window| {
+        let (epoch, mut own) = (window.lock_all(Lock::Shared).unwrap(), [0; 2]);
+        if world.rank() == 1 {
+            epoch.accumulate(0, 0, &[1], Op::Replace).unwrap();
+            epoch.put(0, 1, &[2]).unwrap();
+            world.recv::<u8>(0, 0, &mut []).unwrap();
+        } else {
+            while own != [1, 2] {
+                rank.nap();
+                window.sync().unwrap();
+                window.read(0, &mut own).unwrap();
+            }
+            world.send::<u8>(1, 0, &[]).unwrap();
+        }
+        drop(epoch);
+    });
+}
+
+/// Rank 1 dies or stops at some moment of its updates, often with the lock in its hands.
+#[test]
+fn a_rank_that_dies_or_stops_inside_an_update_hangs_nobody() {
+    let timeouts = std::cell::Cell::new(0);
+    for seed in 0..48 {
+        let ((network, settings), dies) = (simulated(4 * seed), seed % 2 == 0);
+        let run = network.run_each(sim::job(&network, 3, &settings).unwrap(), |rank, endpoint| {
+            let mut window = endpoint.world().allocate_window::<f64>(8).unwrap();
+            assert_eq!(window.domain().unwrap(), Domain::Card);
+            window.set_deadline((!dies).then_some(Duration::from_millis(50)));
+            let epoch = window.lock_all(Lock::Shared).unwrap();
+            endpoint.world().barrier().unwrap();
+            let began = network.elapsed();
+            if rank == 1 {
+                let fault =
+                    if dies { Fault::Kill(1) } else { Fault::Stall(1, Duration::from_secs(2)) };
+                network.inject(When::After(Duration::from_micros(100 + 7 * seed)), fault);
+            }
+            let mut updates = (0..if dies { u32::MAX } else { 60 })
+                .map(|_| epoch.accumulate(0, 0, &[1.0; 8], Op::Sum));
+            let error = updates.find_map(Result::err).map(|error| (error.kind(), error.rank()));
+            assert!(rank == 1 || network.elapsed() - began < Duration::from_secs(1), "seed {seed}");
+            match error {
+                _ if rank == 1 => {}
+                Some((ErrorKind::RankFailed, Some(1))) if dies => {}
+                Some((ErrorKind::TimedOut, None)) if !dies => timeouts.update(|count| count + 1),
+                Some((ErrorKind::Abandoned, None)) | None if !dies => {}
+                other => panic!("seed {seed}: {other:?}"),
+            }
+            drop(epoch);
+            let _ = endpoint.world().barrier();
+        });
+        run.unwrap_or_else(|halt| panic!("{halt}"));
+    }
+    assert!(timeouts.get() > 0, "the rank was never stopped with the lock");
+}
+
+#[test]
+fn a_long_update_takes_the_lock_more_than_once() {
+    let body = |&Rank { world, .. }: &Rank<'_>| {
+        let values: Vec<u32> = (0..40_000).collect();
+        let window = world.allocate_window::<u32>(values.len()).unwrap();
+        let (epoch, mut sums) = (window.fence().unwrap(), vec![0; values.len()]);
+        epoch.accumulate(0, 0, &values, Op::Sum).unwrap();
+        epoch.fence().unwrap();
+        epoch.get_accumulate(0, 0, &[], &mut sums, Op::NoOp).unwrap();
+        epoch.close().unwrap();
+        assert!(sums.into_iter().eq(values.iter().map(|value| 2 * value)));
+        window.free().unwrap();
+    };
+    super::in_job(2, ("TAUTLINE_TRANSPORT", "shm"), body);
+    super::in_seeds(2, 1, body);
 }
 
 #[test]
