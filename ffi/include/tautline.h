@@ -1063,8 +1063,8 @@ tautline_result tautline_window_allocate(struct tautline_endpoint *endpoint,
                                          tautline_window *window,
                                          struct tautline_error *error);
 
-// Makes each later call on it but `tautline_window_free` give up with `TAUTLINE_ERROR_TIMED_OUT`
-// after this long, which breaks the window. A call still waits for puts and gets under way.
+// Makes each later call on it give up with `TAUTLINE_ERROR_TIMED_OUT` after this long, which
+// breaks the window and ends its puts and gets.
 tautline_result tautline_window_set_timeout(struct tautline_endpoint *endpoint,
                                             tautline_window window,
                                             int64_t timeout_ns,

@@ -67,8 +67,8 @@ pub extern "C" fn tautline_window_allocate(
     })
 }
 
-/// Makes each later call on it but `tautline_window_free` give up with `TAUTLINE_ERROR_TIMED_OUT`
-/// after this long, which breaks the window. A call still waits for puts and gets under way.
+/// Makes each later call on it give up with `TAUTLINE_ERROR_TIMED_OUT` after this long, which
+/// breaks the window and ends its puts and gets.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_window_set_timeout(
     endpoint: Ptr<tautline_endpoint>,
@@ -143,6 +143,7 @@ pub extern "C" fn tautline_window_free(
     error: Out<tautline_error>,
 ) -> tautline_result {
     on(endpoint, error, |endpoint, state| {
-        Ok(endpoint.window(state.kept.windows.remove(window)?.0).free()?)
+        let (id, timeout) = state.kept.windows.remove(window)?;
+        Ok(endpoint.window(id).within(timeout).free()?)
     })
 }

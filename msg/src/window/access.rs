@@ -4,7 +4,7 @@ use super::atomics::Domain;
 use super::call::{Call, Terms};
 use super::carrier::{Action, Copying, Purpose};
 use super::frames::{Kind, MAX_FETCH_BYTES, Record};
-use super::state::WindowState;
+use super::state::{Stall, WindowState};
 use super::update::{Change, Compound};
 use crate::api::block_on;
 use crate::courier::Begun;
@@ -117,7 +117,7 @@ fn start_direct(
     offset: usize,
     copy: Copying,
 ) -> Result<Begun> {
-    let (bytes, operation) = (copy.len(), copy.name());
+    let bytes = copy.len();
     let done = Begun::Ended(p2p::status(rank as u32, 0, bytes));
     if bytes == 0 {
         return Ok(done);
@@ -129,26 +129,28 @@ fn start_direct(
         return Ok(done);
     }
     let key = memory.key.expect("each member of a window has a key");
-    if call.deadline.is_some() && rank != call.window().rank {
-        // Work that has begun cannot be given up, so it must not be what waits for the link.
-        call.terms(rank)?;
-    }
     call.await_work(|window| window.work < MAX_WORK)?;
     let (comm, process) = (call.window().comm, call.window().members[rank].process);
     call.engine.protocols.windows.carrier.make_room(process, 1).map_err(out_of_memory)?;
+    let task = call.engine.protocols.windows.new_task();
     let request =
-        call.engine.core.open_request(comm, Owner::Caller, State::Task(Family::Window, 0));
-    let purpose = Purpose::Access { rank, request, bytes, operation };
+        call.engine.core.open_request(comm, Owner::Caller, State::Task(Family::Window, task));
+    let purpose = Purpose::Access { rank, request, task, bytes, is_put: copy.is_put() };
     call.submit(rank, (key, offset), Action::Copy(copy), purpose);
     Ok(Begun::Open(request))
 }
 
 /// Returns once the buffer of an operation is free again.
 #[inline]
-pub(super) fn finish(call: &mut Call<'_, '_>, begun: Begun) -> Result<()> {
+pub(super) fn finish(call: &mut Call<'_, '_>, rank: usize, begun: Begun) -> Result<()> {
     match begun {
         Begun::Ended(_) => Ok(()),
-        Begun::Open(request) => block_on(call.engine, request, None).map(drop),
+        Begun::Open(request) => {
+            block_on(call.engine, request, call.deadline).map(drop).inspect_err(|error| {
+                call.window().fail(error.clone().without_delivery());
+                call.window().note_stall(Stall::Service(rank));
+            })
+        }
     }
 }
 
@@ -159,7 +161,7 @@ pub(super) fn copy_now(
     offset: usize,
     copy: Copying,
 ) -> Result<()> {
-    start_direct(call, rank, offset, copy).and_then(|begun| finish(call, begun))
+    start_direct(call, rank, offset, copy).and_then(|begun| finish(call, rank, begun))
 }
 
 /// Adds a record to a target's batch, which is sent first if it is too full.
@@ -184,11 +186,18 @@ pub(super) fn record(
     windows.batches.is_filling = true;
     frames.batch.extend_from_slice(bytemuck::bytes_of(&record));
     frames.batch.extend_from_slice(operand);
+    count_unconfirmed(window, rank);
+    Ok(())
+}
+
+/// Has the next flush of a target wait until that has taken in all that was sent so far.
+#[inline]
+pub(super) fn count_unconfirmed(window: &mut WindowState, rank: usize) {
+    let frames = &mut window.members[rank].frames;
     frames.made += 1;
     if !std::mem::replace(&mut frames.listed, true) {
         window.touched.push(rank);
     }
-    Ok(())
 }
 
 /// Applies an origin's records to this rank's memory.
@@ -250,7 +259,11 @@ pub(super) fn ask(call: &mut Call<'_, '_>, rank: usize) -> Result<()> {
 #[inline]
 pub(super) fn flush(call: &mut Call<'_, '_>, rank: usize) -> Result<()> {
     ask(call, rank)?;
-    call.await_work(|window| window.members[rank].work == 0)?;
+    if call.window().members[rank].work > 0 {
+        call.await_work(|window| window.members[rank].work == 0)?;
+        // A put may have ended as cancelled meanwhile.
+        ask(call, rank)?;
+    }
     let confirmed = |window: &WindowState| {
         let frames = &window.members[rank].frames;
         frames.confirmed == frames.made
@@ -264,11 +277,12 @@ pub(super) fn flush_all(call: &mut Call<'_, '_>) -> Result<()> {
         let rank = call.window().touched[index];
         ask(call, rank)?;
     }
+    call.await_work(|window| window.work == 0)?;
     while let Some(rank) = call.window().touched.pop() {
         call.window().members[rank].frames.listed = false;
         flush(call, rank)?;
     }
-    call.await_work(|window| window.work == 0)
+    Ok(())
 }
 
 /// Ends an epoch with a frame behind its records, and waits for no confirmation.

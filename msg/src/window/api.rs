@@ -99,8 +99,7 @@ impl<'e, T: Pod, B: Held> Window<'e, T, B> {
     /// at a deadline; a duration counts from each call. That breaks the window, and the other ranks
     /// get [`Abandoned`](crate::ErrorKind::Abandoned).
     ///
-    /// A buffer comes back only once no peer can touch it. So a call still waits for puts and gets
-    /// that are under way, and [`Window::free`] has no deadline: drop the window instead.
+    /// Puts and gets that are under way end with it, though a card finishes those that it has begun.
     pub fn set_deadline(&mut self, deadline: impl Into<Deadline>) {
         self.deadline = deadline.into();
     }
@@ -157,7 +156,10 @@ impl<'e, T: Pod, B: Held> Window<'e, T, B> {
     }
 
     /// Frees the window, which every rank must do, and hands the buffer back, after an error too.
-    /// This never waits for the dead.
+    /// This never waits for the dead, and gives up at the window's deadline.
+    ///
+    /// A card ends a link on which a revoked key is used. So where one serves the caller's buffer,
+    /// a broken window is freed only once each live rank on such a link has made some call.
     pub fn free(mut self) -> Result<B, Failed<B>> {
         match self.raw().free() {
             Ok(()) => Ok(self.take()),

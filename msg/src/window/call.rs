@@ -135,7 +135,12 @@ impl<'a, 'e> Call<'a, 'e> {
     #[inline]
     pub fn await_work(&mut self, done: impl Fn(&WindowState) -> bool) -> Result<()> {
         if !done(self.window()) {
-            self.await_with(done, |call| call.check())?;
+            self.await_with(done, |call| call.check()).inspect_err(|_| {
+                let window = self.window();
+                if let Some(rank) = window.members.iter().position(|member| member.work > 0) {
+                    window.note_stall(Stall::Service(rank));
+                }
+            })?;
         }
         self.step().check()
     }
@@ -257,8 +262,7 @@ impl Step<'_> {
     pub fn need(&mut self, rank: usize) -> Result<()> {
         let Engine { core, protocols, .. } = &mut *self.engine;
         let window = &mut protocols.windows.table[self.slot];
-        if window.broken.is_none() && core.processes[window.members[rank].process].failure.is_some()
-        {
+        if window.broken.is_none() && window.is_lost(core, rank) {
             window.miss(core, rank);
         }
         self.check()

@@ -5,11 +5,11 @@ use std::collections::VecDeque;
 use rustc_hash::FxHashMap;
 use slab::Slab;
 use tautline_driver::internal::heap::{self, Exhausted, Table};
-use tautline_driver::{Atomic, Key, Posted, Span, Token};
+use tautline_driver::{Atomic, Key, Peer, Posted, Span, Token};
 
 use crate::buffer::{Dst, Src};
 use crate::courier::Courier;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::protocol::Family;
 use crate::state::{Core, ProcessId, RequestId};
 
@@ -41,7 +41,12 @@ impl Copying {
 
     #[inline]
     pub fn name(self) -> &'static str {
-        if let Self::Put(_) = self { "put" } else { "get" }
+        if self.is_put() { "put" } else { "get" }
+    }
+
+    #[inline]
+    pub fn is_put(self) -> bool {
+        matches!(self, Self::Put(_))
     }
 
     /// Does it with loads and stores.
@@ -63,7 +68,7 @@ pub(super) enum Action {
 /// What a window wants a piece of driver work for.
 #[derive(Clone, Copy)]
 pub(super) enum Purpose {
-    Access { rank: usize, request: RequestId, bytes: usize, operation: &'static str },
+    Access { rank: usize, request: RequestId, task: u32, bytes: usize, is_put: bool },
     Word { rank: usize, index: usize },
     Frame,
     Revoke,
@@ -77,11 +82,41 @@ pub(super) enum Client {
     Export(usize),
 }
 
+impl Client {
+    /// The task of the request that it serves.
+    pub fn task(self) -> Option<u32> {
+        match self {
+            Self::Window(_, Purpose::Access { task, .. }) | Self::Transfer(task) => Some(task),
+            _ => None,
+        }
+    }
+}
+
+/// Work that the driver has taken.
+struct Flight {
+    client: Client,
+    /// The peer of a read or a write that has not been cancelled.
+    cancellable: Option<Peer>,
+}
+
 pub(super) struct Job {
     pub key: Key,
     pub offset: usize,
     pub action: Action,
     pub client: Client,
+}
+
+/// The error of a put that was cancelled too late to have had no effect.
+#[cold]
+pub(super) fn cut_short() -> Error {
+    Error::new(ErrorKind::Abandoned, "it was cancelled while under way")
+        .with_delivery(Delivery::Possibly)
+}
+
+/// Names a rank in the error of work on its memory, unless that rank is healthy.
+#[cold]
+pub(super) fn blame(error: Error, rank: usize) -> Error {
+    if error.kind() == ErrorKind::RankFailed { error.with_rank(rank) } else { error }
 }
 
 #[derive(Default)]
@@ -90,7 +125,9 @@ pub(super) struct Carrier {
     waiting: FxHashMap<ProcessId, VecDeque<Job>>,
     /// How many that is in all.
     waiting_count: usize,
-    flying: Slab<Client>,
+    flying: Slab<Flight>,
+    /// Clients whose work has ended, and who hear of that only when they withdraw it.
+    pub held: Vec<Client>,
     pub finished: VecDeque<(Client, Result<u64>)>,
 }
 
@@ -102,7 +139,7 @@ impl Carrier {
     }
 
     pub fn track(&mut self, client: Client) {
-        self.flying.insert(client);
+        self.flying.insert(Flight { client, cancellable: None });
     }
 
     /// Makes sure that so many more jobs can wait, and that all can end at once.
@@ -153,16 +190,26 @@ impl Carrier {
         work: u32,
         outcome: Result<u64>,
     ) {
-        self.finished.extend(self.flying.try_remove(work as usize).map(|client| (client, outcome)));
+        let flight = self.flying.try_remove(work as usize);
+        self.finished.extend(flight.map(|flight| (flight.client, outcome)));
         // The loopback belongs to no process, so no news tells of its credit.
         self.pump(core, courier, core.processes.me);
     }
 
-    /// Fails the jobs of these clients that the driver has yet to take.
-    pub fn withdraw(&mut self, error: &Error, doomed: impl Fn(Client) -> bool) {
+    /// Ends the work of these clients as cancelled, with no help from a peer. Only what a card has
+    /// begun runs to its end. A job that the driver never took is [`Delivery::Undelivered`].
+    pub fn withdraw(&mut self, courier: &mut Courier, doomed: impl Fn(Client) -> bool) {
+        for (work, flight) in self.flying.iter_mut().filter(|(_, flight)| doomed(flight.client)) {
+            if let Some(peer) = flight.cancellable.take() {
+                courier.driver.cancel(peer, Family::Window.token(work as u32));
+            }
+        }
+        let held = self.held.extract_if(.., |client| doomed(*client));
+        self.finished.extend(held.map(|client| (client, Err(Error::cancelled()))));
+        let unstarted = || Err(Error::cancelled().with_delivery(Delivery::Undelivered));
         self.waiting.retain(|_, jobs| {
             let failed = jobs.iter().filter(|job| doomed(job.client));
-            self.finished.extend(failed.map(|job| (job.client, Err(error.clone()))));
+            self.finished.extend(failed.map(|job| (job.client, unstarted())));
             self.waiting_count -= jobs.len();
             jobs.retain(|job| !doomed(job.client));
             self.waiting_count += jobs.len();
@@ -173,9 +220,12 @@ impl Carrier {
     /// `false` if the job must wait.
     fn post(&mut self, core: &mut Core, courier: &mut Courier, to: ProcessId, job: &Job) -> bool {
         match self.start(core, courier, to, job) {
-            Ok(Posted::NoCredit) => return false,
-            Ok(Posted::InFlight) => self.track(job.client),
-            Ok(Posted::Done) => self.finished.push_back((job.client, Ok(0))),
+            Ok((Posted::NoCredit, _)) => return false,
+            Ok((Posted::InFlight, peer)) => {
+                let cancellable = matches!(job.action, Action::Copy(_)).then_some(peer);
+                self.flying.insert(Flight { client: job.client, cancellable });
+            }
+            Ok((Posted::Done, _)) => self.finished.push_back((job.client, Ok(0))),
             Err(error) => self.finished.push_back((job.client, Err(error))),
         }
         true
@@ -187,7 +237,7 @@ impl Carrier {
         courier: &mut Courier,
         to: ProcessId,
         Job { key, offset, action, .. }: &Job,
-    ) -> Result<Posted> {
+    ) -> Result<(Posted, Peer)> {
         let (driver, token, offset) = (&mut courier.driver, self.token(), *offset as u64);
         let lost_card = || Error::new(ErrorKind::Local, "the card no longer reaches this rank");
         let process = &core.processes[to];
@@ -208,6 +258,6 @@ impl Carrier {
         if posted == Posted::NoCredit && process.peer.is_none() && self.flying.is_empty() {
             return Err(lost_card());
         }
-        Ok(posted)
+        Ok((posted, peer))
     }
 }

@@ -186,6 +186,7 @@ fn expose(
     match memory {
         Contribution::Callers(memory) => {
             let span = memory.span();
+            window.parting.is_callers = true;
             // An origin tells from an element's offset whether a card can update it.
             let is_aligned = span.is_empty() || span.as_ptr().addr().is_multiple_of(8);
             (own.len, own.data) = (span.len(), export(driver, span)?);

@@ -138,7 +138,9 @@ impl fmt::Debug for Export<'_> {
     }
 }
 
-/// Access by key. It cannot be cancelled, so deadlines do not apply to it.
+/// Access by key. A deadline from [`Comm::within`], a cancel or a revoke ends it without the owner's
+/// help, and [`Error::delivery`](crate::Error::delivery) then says whether a put may have written
+/// anything. What an RDMA card has begun runs to its end.
 impl<'e> Comm<'e> {
     /// Writes `data` to byte ranges of a rank's export, one after the other, and returns once it is
     /// there. With `notify`, that rank then gets an empty message with this tag.
@@ -198,11 +200,12 @@ impl<'e> Comm<'e> {
         notify: Option<u64>,
     ) -> Result<()> {
         let mut engine = self.endpoint.engine();
+        let deadline = self.deadline.resolve(&engine);
         let request = self
             .destination(to, notify)
             .and_then(|to| transfers::start(&mut engine, to, ranges, copy))
             .map_err(|error| error.during(copy.name()))?;
-        block_on(&mut engine, request, None).map(drop)
+        block_on(&mut engine, request, deadline).map(drop)
     }
 
     fn start_by_key<B: Held>(

@@ -41,6 +41,8 @@ pub use raw::RawWindow;
 pub use table::WindowId;
 pub use update::{Compound, Element, Kernel};
 
+use rustc_hash::FxHashSet;
+
 use self::batches::Batches;
 use self::carrier::{Carrier, Client};
 use self::exports::Exports;
@@ -49,7 +51,7 @@ use self::table::Table;
 use self::transfers::Transfers;
 use crate::Status;
 use crate::courier::Courier;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::protocol::{Family, Heard, News, Protocol};
 use crate::state::{Core, ProcessId};
 use crate::wire::{Head, Violation};
@@ -61,10 +63,20 @@ pub(crate) struct Windows {
     carrier: Carrier,
     transfers: Transfers,
     exports: Exports,
+    /// How many requests the accesses to windows have opened.
+    accesses: u32,
+    /// The tasks that their callers have cancelled since the last step of progress.
+    cancelled: FxHashSet<u32>,
     compounds: &'static [Compound],
 }
 
 impl Windows {
+    /// A task for an access to a window. The top bit sets it apart from those of transfers.
+    fn new_task(&mut self) -> u32 {
+        self.accesses = self.accesses.wrapping_add(1);
+        self.accesses | 1 << 31
+    }
+
     /// Forgets every window, so that memory which a stopped peer may yet write is never freed.
     pub fn leak(&mut self) {
         std::mem::forget(std::mem::take(&mut self.table));
@@ -75,6 +87,11 @@ impl Windows {
         loop {
             while let Some((client, outcome)) = self.carrier.finished.pop_front() {
                 match client {
+                    Client::Window(slot, purpose)
+                        if self.table[slot].awaits_cause(core, purpose, &outcome) =>
+                    {
+                        self.carrier.held.push(client);
+                    }
                     Client::Window(slot, purpose) => {
                         self.table[slot].on_work_ended(core, purpose, outcome);
                         self.table.stir(slot);
@@ -165,7 +182,7 @@ impl Protocol for Windows {
                 self.table.visit(Some(comm), |window| window.check_communicator(core));
                 if let News::Revoked(_) = news {
                     let transfers = &self.transfers;
-                    self.carrier.withdraw(&Error::revoked(), |client| {
+                    self.carrier.withdraw(courier, |client| {
                         matches!(client, Client::Transfer(task) if transfers.comm(task) == comm)
                     });
                 }
@@ -182,7 +199,19 @@ impl Protocol for Windows {
         self.digest(core, courier);
     }
 
+    fn cancel(&mut self, core: &mut Core, task: u32) {
+        self.transfers.cancel(core, task);
+        self.cancelled.insert(task);
+        core.schedule(Family::Window);
+    }
+
     fn advance(&mut self, core: &mut Core, courier: &mut Courier) {
+        if !self.cancelled.is_empty() {
+            let tasks = std::mem::take(&mut self.cancelled);
+            self.carrier.withdraw(courier, |client| {
+                client.task().is_some_and(|task| tasks.contains(&task))
+            });
+        }
         self.digest(core, courier);
     }
 }

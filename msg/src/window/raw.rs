@@ -277,9 +277,10 @@ impl<'e> RawWindow<'e> {
     }
 
     /// Frees the window, which every rank must do. Whatever the outcome, it is gone and nothing
-    /// touches its memory any more. This never waits for the dead.
+    /// touches its memory any more. See [`Window::free`](super::Window::free).
     pub fn free(self) -> Result<()> {
-        teardown::free(&mut self.endpoint.engine(), self.id).map_err(|error| error.during("free"))
+        teardown::free(&mut self.endpoint.engine(), self.id, self.deadline)
+            .map_err(|error| error.during("free"))
     }
 
     /// Breaks the window, for a rank that cannot end its epoch.
@@ -332,7 +333,8 @@ impl<'e> RawWindow<'e> {
     #[inline]
     fn copy(&self, rank: usize, offset: usize, copy: Copying) -> Result<()> {
         self.call(copy.name(), |call| {
-            access::start(call, rank, offset, copy).and_then(|begun| access::finish(call, begun))
+            access::start(call, rank, offset, copy)
+                .and_then(|begun| access::finish(call, rank, begun))
         })
     }
 

@@ -4,9 +4,9 @@ use std::sync::atomic::AtomicU64;
 
 use tautline_driver::{Key, Span};
 
-use super::access::Frames;
+use super::access::{self, Frames};
 use super::atomics::{Domain, Fetch};
-use super::carrier::Purpose;
+use super::carrier::{Purpose, blame, cut_short};
 use super::fence::Fence;
 use super::frames::{Kind, Reason};
 use super::locks::Locks;
@@ -39,6 +39,8 @@ pub(super) struct Member {
     /// Driver work on its memory that has yet to end.
     pub work: usize,
     pub left: Option<Reason>,
+    /// See [`WindowState::awaits_cause`].
+    pub has_failed_work: bool,
 }
 
 /// What a call was waiting for when it failed.
@@ -84,7 +86,18 @@ impl WindowState {
         context.holds += 1;
         let member = |&process| {
             let (id, len, data, control, control_offset, frames, work, left) = Default::default();
-            Member { process, id, len, data, control, control_offset, frames, work, left }
+            Member {
+                process,
+                id,
+                len,
+                data,
+                control,
+                control_offset,
+                frames,
+                work,
+                left,
+                has_failed_work: false,
+            }
         };
         let (rank, size) = (context.rank as usize, context.members.len());
         let (touched, owed, work, unsent, broken, fetch, parting) = Default::default();
@@ -178,7 +191,7 @@ impl WindowState {
     pub fn miss(&mut self, core: &mut Core, rank: usize) {
         let process = self.members[rank].process;
         let Some(failure) = &core.processes[process].failure else { return };
-        self.fail(Error::of_failure(failure).with_rank(rank));
+        self.fail(blame(Error::of_failure(failure), rank));
         if matches!(failure.cause(), Cause::Departed | Cause::Vanished) {
             core.news.push_back(News::Missed(process));
         }
@@ -189,19 +202,50 @@ impl WindowState {
         let context = &core.contexts[self.comm];
         if context.revoked {
             self.broken = Some(Error::revoked());
-        } else if let Some(&rank) = context.failed.first().filter(|_| self.broken.is_none()) {
-            self.miss(core, rank as usize);
+        } else if self.broken.is_none() {
+            let failed = context.failed.iter().map(|&rank| rank as usize);
+            if let Some(rank) = failed.min_by_key(|&rank| !self.is_lost(core, rank)) {
+                self.miss(core, rank);
+            }
         }
     }
 
-    /// Work can fail before the end of its target is recorded, which is only then missed.
+    /// Whether a member's process has ended, and that is the cause to report. One that has closed
+    /// after it saw another fail is innocent, and the news of that other failure is on its way.
+    #[inline]
+    pub fn is_lost(&self, core: &Core, rank: usize) -> bool {
+        let member = &self.members[rank];
+        core.processes[member.process].failure.as_ref().is_some_and(|failure| {
+            failure.cause() != Cause::Departed || member.left != Some(Reason::Failure)
+        })
+    }
+
     pub fn on_ended(&mut self, core: &mut Core, process: ProcessId) {
-        let blamed = self.broken.as_ref().filter(|error| error.kind() == ErrorKind::RankFailed);
-        if let Some(rank) = blamed.and_then(Error::rank)
-            && self.members[rank].process == process
+        let is_it = |member: &Member| member.has_failed_work && member.process == process;
+        if let Some(rank) = self.members.iter().position(is_it)
+            && self.broken.is_none()
+            && self.is_lost(core, rank)
         {
             self.miss(core, rank);
         }
+    }
+
+    /// Whether work that has failed must wait for the window to break. Its link can end before the
+    /// last frames on it are read, and a member refuses it only after leaving a broken window or
+    /// closing. Either way the true cause is still to come, and is the error that the caller needs.
+    #[inline]
+    pub fn awaits_cause(&mut self, core: &Core, purpose: Purpose, outcome: &Result<u64>) -> bool {
+        let (Purpose::Access { rank, .. } | Purpose::Word { rank, .. }, Err(error)) =
+            (purpose, outcome)
+        else {
+            return false;
+        };
+        let awaits = matches!(error.kind(), ErrorKind::Denied | ErrorKind::RankFailed)
+            && rank != self.rank
+            && self.broken.is_none()
+            && !self.is_lost(core, rank);
+        self.members[rank].has_failed_work |= awaits;
+        awaits
     }
 
     pub fn on_work_ended(&mut self, core: &mut Core, purpose: Purpose, outcome: Result<u64>) {
@@ -213,16 +257,39 @@ impl WindowState {
         };
         self.work -= 1;
         self.members[rank].work -= 1;
-        let outcome = outcome.map_err(|error| error.with_rank(rank));
-        if let (Err(error), None) = (&outcome, &self.broken) {
-            self.fail(error.clone());
-            self.miss(core, rank);
-        }
-        if let Purpose::Access { request, bytes, operation, .. } = purpose {
+        let outcome = outcome.map_err(|error| self.on_work_failed(core, rank, purpose, error));
+        if let Purpose::Access { request, bytes, is_put, .. } = purpose {
             let outcome = outcome.map(|_| p2p::status(rank as u32, 0, bytes));
+            let operation = if is_put { "put" } else { "get" };
             core.requests.finish(request, outcome.map_err(|error| error.during(operation)));
         } else if let Purpose::Word { index, .. } = purpose {
             self.fetch.on_word(index, outcome.unwrap_or(0));
         }
+    }
+
+    /// Breaks the window, unless the caller has cancelled the work. Returns the error to report.
+    #[cold]
+    fn on_work_failed(
+        &mut self,
+        core: &mut Core,
+        rank: usize,
+        purpose: Purpose,
+        error: Error,
+    ) -> Error {
+        if self.broken.is_none() && error.kind() == ErrorKind::Cancelled {
+            if !matches!(purpose, Purpose::Access { is_put: true, .. }) {
+                return error.without_delivery();
+            }
+            if error.delivery().is_some() {
+                return error;
+            }
+            // What has been sent of the put must not land after its epoch.
+            access::count_unconfirmed(self, rank);
+            return cut_short();
+        }
+        if self.broken.is_none() {
+            self.miss(core, rank);
+        }
+        self.broken.get_or_insert(error).clone()
     }
 }

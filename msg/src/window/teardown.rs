@@ -1,8 +1,14 @@
 //! The end of a window, which takes its memory away only once nobody will reach for it.
 //!
-//! A card answers a revoked key by breaking the link, so that must not happen between live ranks.
-//! `free` makes a fence. A rank whose window is broken or dropped cannot: it finishes its work and
-//! says `Left` to all, and its memory stays until each member has said the same or has ended.
+//! `free` makes a fence. A rank whose window is broken or dropped cannot: it ends its work and says
+//! `Left` to all. The memory of a dropped window serves on until each member has said the same or
+//! has ended. That of a broken one is taken away at once, since software and shared memory refuse
+//! a revoked key without harm. A card answers one by ending the link, so the members that a card
+//! may link are still waited for.
+
+use std::time::Duration;
+
+use tautline_driver::Transport;
 
 use super::call::Call;
 use super::carrier::{Carrier, Client, Purpose};
@@ -10,6 +16,7 @@ use super::fence::{self, Then};
 use super::frames::{Kind, Reason};
 use super::state::{Member, WindowState};
 use super::table::{Table, WindowId};
+use crate::Deadline;
 use crate::courier::Courier;
 use crate::engine::{Borrowed, Engine};
 use crate::error::{Error, ErrorKind, Result};
@@ -17,8 +24,14 @@ use crate::protocol::Family;
 use crate::state::{Core, Note, ProcessId};
 use crate::wire::{Head, Violation, split};
 
+/// How long a rank that has left stays to get that said. A peer that is in the library takes it in
+/// sooner, and one that is not must delay nobody.
+const FAREWELL: Duration = Duration::from_millis(100);
+
 #[derive(Default)]
 pub(super) struct Parting {
+    /// Whether the memory is the caller's, who gets it back.
+    pub is_callers: bool,
     /// The caller has freed or dropped it.
     pub released: bool,
     /// No member will touch this rank's memory, whatever each has said.
@@ -103,25 +116,32 @@ pub(super) fn advance(
     slot: usize,
 ) {
     let window = &mut table[slot];
-    if let Some(error) = &window.broken {
-        carrier.withdraw(error, |client| matches!(client, Client::Window(own, _) if own == slot));
+    if window.broken.is_some() && window.work > 0 {
+        carrier.withdraw(courier, |client| matches!(client, Client::Window(own, _) if own == slot));
     }
     if window.work > 0 {
         return;
     }
     if window.is_reachable() {
         say_left(window, core);
+        let own = &window.members[window.rank];
+        let keys = [own.data.key, own.control.key.filter(|&key| Some(key) != own.data.key)];
+        let is_on_card = keys.iter().flatten().any(|key| key.is_on_card());
         let gone = |(rank, member): (usize, &Member)| {
+            let process = &core.processes[member.process];
+            let link = || process.peer.and_then(|peer| courier.driver.link(peer));
+            let may_use_card = || {
+                is_on_card && link().is_none_or(|it| it.one_sided && it.transport != Transport::Shm)
+            };
             rank == window.rank
                 || member.left.is_some()
-                || core.processes[member.process].failure.is_some()
+                || process.failure.is_some()
+                || window.broken.is_some() && !may_use_card()
         };
         let alone = window.parting.agreed || window.members.iter().enumerate().all(gone);
         if !(window.parting.released && alone) {
             return;
         }
-        let own = &window.members[window.rank];
-        let keys = [own.data.key, own.control.key.filter(|&key| Some(key) != own.data.key)];
         window.parting.revoking = Some(keys.iter().flatten().count());
         for key in keys.iter().flatten() {
             carrier.revoke(core, courier, key, Client::Window(slot, Purpose::Revoke));
@@ -155,15 +175,16 @@ fn say_left(window: &mut WindowState, core: &mut Core) {
 }
 
 /// Frees a window whatever the outcome, and returns once nothing can touch its memory.
-pub(super) fn free(engine: &mut Borrowed<'_>, id: WindowId) -> Result<()> {
+pub(super) fn free(engine: &mut Borrowed<'_>, id: WindowId, deadline: Deadline) -> Result<()> {
     if let Err(error) = Call::new(engine, id) {
         // It may have been let go of through another handle, and still be within a peer's reach.
         engine.wait_until(None, |engine| {
-            engine.protocols.windows.table.find(id.wire).is_none_or(|window| window.id != id)
+            let window = engine.protocols.windows.table.find(id.wire);
+            window.is_none_or(|window| window.id != id || is_out_of_use(window))
         });
         return Err(error);
     }
-    let outcome = Call::new(engine, id)?.run(|call| fence::run(call, Then::Free));
+    let outcome = Call::new(engine, id)?.within(deadline).run(|call| fence::run(call, Then::Free));
     let mut call = Call::new(engine, id)?;
     match outcome {
         Ok(()) => call.window().parting.agreed = true,
@@ -173,7 +194,13 @@ pub(super) fn free(engine: &mut Borrowed<'_>, id: WindowId) -> Result<()> {
     outcome
 }
 
-/// Releases a window and waits until it is gone.
+/// Whether nothing can touch the caller's memory through a window that it has released.
+fn is_out_of_use(window: &WindowState) -> bool {
+    let Parting { revoking, is_callers, .. } = window.parting;
+    revoking == Some(0) || !is_callers && window.broken.is_some() && window.work == 0
+}
+
+/// Releases a window, and waits until nothing can touch the caller's memory.
 pub(super) fn dismantle(call: &mut Call<'_, '_>) {
     let window = call.window();
     window.parting.released = true;
@@ -182,11 +209,16 @@ pub(super) fn dismantle(call: &mut Call<'_, '_>) {
     let waiting: Vec<_> = waiting.map(|member| member.process).collect();
     call.stir();
     call.engine.wait_until(None, |engine| {
-        // A member from outside the job may be forgotten together with the window.
-        let link = |&member| engine.core.processes.get(member)?.link.as_ref();
-        engine.protocols.windows.table.find(id.wire).is_none()
-            && waiting.iter().filter_map(link).all(|link| link.notes.is_empty())
+        engine.protocols.windows.table.find(id.wire).is_none_or(|window| is_out_of_use(window))
     });
+    if !waiting.is_empty() {
+        let end = call.engine.now() + FAREWELL;
+        call.engine.wait_until(Some(end), |engine| {
+            // A member from outside the job may be forgotten together with the window.
+            let link = |&member| engine.core.processes.get(member)?.link.as_ref();
+            waiting.iter().filter_map(link).all(|link| link.notes.is_empty())
+        });
+    }
 }
 
 /// Releases a window without waiting. `keepsake` lives until nothing can touch the memory.

@@ -8,11 +8,11 @@ use tautline_driver::{Access, Key};
 
 use super::Windows;
 use super::access::check_range;
-use super::carrier::{Action, Client, Copying, Job};
+use super::carrier::{Action, Client, Copying, Job, blame, cut_short};
 use crate::buffer::Segments;
 use crate::courier::{Begun, Courier, Envelope};
 use crate::engine::Engine;
-use crate::error::{Error, ErrorKind, Result, out_of_memory};
+use crate::error::{Delivery, Error, ErrorKind, Result, out_of_memory};
 use crate::p2p::{self, Mode};
 use crate::protocol::Family;
 use crate::state::{CommId, Core, Owner, RequestId, State};
@@ -30,10 +30,15 @@ pub(super) struct Destination {
 struct Transfer {
     request: RequestId,
     to: Destination,
-    operation: &'static str,
+    is_put: bool,
     bytes: usize,
     /// Ranges that have yet to be moved.
     open: usize,
+    /// Whether any of them may have been.
+    has_begun: bool,
+    is_cancelled: bool,
+    /// The send that tells the owner, once the data has moved.
+    notice: Option<RequestId>,
     error: Option<Error>,
 }
 
@@ -55,7 +60,22 @@ impl Transfers {
         end: Result<u64>,
     ) {
         let transfer = &mut self.open[task as usize];
+        let delivery = end.as_ref().err().and_then(Error::delivery);
+        transfer.has_begun |= delivery != Some(Delivery::Undelivered);
         transfer.error = transfer.error.take().or(end.err());
+        self.count_down(core, courier, task);
+    }
+
+    /// Its reads and writes are the carrier's to withdraw. Other tasks are ignored.
+    pub fn cancel(&mut self, core: &mut Core, task: u32) {
+        if let Some(transfer) = self.open.get_mut(task as usize) {
+            transfer.is_cancelled = true;
+            transfer.notice.into_iter().for_each(|notice| p2p::cancel(core, notice));
+        }
+    }
+
+    fn count_down(&mut self, core: &mut Core, courier: &mut Courier, task: u32) {
+        let transfer = &mut self.open[task as usize];
         transfer.open -= 1;
         if transfer.open > 0 {
             return;
@@ -66,7 +86,10 @@ impl Transfers {
             let envelope = Envelope { comm, channel: Channel::User, to, tag };
             let owner = Owner::Protocol(Family::Window, task);
             match courier.send(core, envelope, Segments::default(), Mode::Standard, owner) {
-                Ok(Begun::Open(_)) => return,
+                Ok(Begun::Open(notice)) if transfer.is_cancelled => {
+                    return p2p::cancel(core, notice);
+                }
+                Ok(Begun::Open(notice)) => return transfer.notice = Some(notice),
                 Ok(Begun::Ended(_)) => {}
                 Err(why) => error = Some(out_of_memory(why)),
             }
@@ -75,10 +98,24 @@ impl Transfers {
     }
 
     pub fn finish(&mut self, core: &mut Core, task: u32, outcome: Result<()>) {
-        let Transfer { request, to, operation, bytes, .. } = self.open.remove(task as usize);
+        let Transfer { request, to, is_put, bytes, has_begun, .. } =
+            self.open.remove(task as usize);
         let outcome = outcome.map(|()| p2p::status(to.rank, to.notify.unwrap_or(0), bytes));
-        let name = |error: Error| error.during(operation).with_rank(to.rank as usize);
-        core.requests.finish(request, outcome.map_err(name));
+        let outcome = outcome.map_err(|error| {
+            let error = match error.kind() {
+                ErrorKind::Cancelled if core.contexts[to.comm].revoked => Error::revoked(),
+                ErrorKind::Cancelled if is_put && has_begun => cut_short(),
+                ErrorKind::Cancelled => Error::cancelled(),
+                _ => blame(error, to.rank as usize),
+            };
+            // As with a send, closing reports a put that has failed with nobody waiting for it.
+            let delivery = if has_begun { Delivery::Possibly } else { Delivery::Undelivered };
+            match is_put {
+                true => error.with_delivery(delivery).during("put"),
+                false => error.without_delivery().during("get"),
+            }
+        });
+        core.requests.finish(request, outcome);
     }
 }
 
@@ -111,7 +148,7 @@ pub(super) fn start(
     let Windows { carrier, transfers, exports, .. } = &mut protocols.windows;
     let context = core.contexts.live(to.comm)?;
     let (process, revoked) = (context.members[to.rank as usize], context.revoked);
-    check(&to.key, ranges, copy).map_err(|error| error.with_rank(to.rank as usize))?;
+    check(&to.key, ranges, copy)?;
 
     carrier.make_room(process, ranges.len()).map_err(out_of_memory)?;
     transfers.open.make_room(1).map_err(out_of_memory)?;
@@ -124,9 +161,9 @@ pub(super) fn start(
         (range.start, copy.part(at - range.len(), range.len()))
     });
     // Counting the start as a piece lets a transfer with none end like any other.
-    let (mut open, mut started) = (1, Ok(0));
+    let (mut open, mut has_begun, mut error) = (1, false, None);
     if revoked {
-        started = Err(Error::revoked());
+        error = Some(Error::revoked());
     } else if process != core.processes.me {
         for (offset, copy) in pieces.filter(|(_, copy)| copy.len() > 0) {
             let (action, client) = (Action::Copy(copy), Client::Transfer(task));
@@ -135,11 +172,22 @@ pub(super) fn start(
         }
     } else if let Some(memory) = exports.find(&to.key) {
         pieces.for_each(|(offset, copy)| copy.apply(memory, offset));
+        has_begun = true;
     } else {
-        started = Err(Error::new(ErrorKind::Denied, "the key is revoked, or is another rank's"));
+        error = Some(Error::new(ErrorKind::Denied, "the key is revoked, or is another rank's"));
     }
-    let (operation, bytes) = (copy.name(), copy.len());
-    transfers.open.insert(Transfer { request, to, operation, bytes, open, error: None });
-    transfers.on_moved(core, courier, task, started);
+    let (is_put, bytes, is_cancelled, notice) = (copy.is_put(), copy.len(), false, None);
+    transfers.open.insert(Transfer {
+        request,
+        to,
+        is_put,
+        bytes,
+        open,
+        has_begun,
+        is_cancelled,
+        notice,
+        error,
+    });
+    transfers.count_down(core, courier, task);
     Ok(request)
 }

@@ -24,7 +24,8 @@ fn each_wait_gives_up_and_breaks_the_window(&Rank { world, .. }: &Rank<'_>) {
             let held = window.lock(1, Lock::Exclusive).unwrap();
             (0..2).for_each(|_| world.barrier().unwrap());
             drop(held);
-            assert_eq!(window.free().unwrap_err().error.kind(), ErrorKind::Abandoned);
+            let error = window.free().unwrap_err().error;
+            assert_eq!((error.kind(), error.rank()), (ErrorKind::Abandoned, None));
             continue;
         }
         world.barrier().unwrap();

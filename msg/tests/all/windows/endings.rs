@@ -29,7 +29,8 @@ fn a_dropped_window_serves_on_but_fails_a_fence(&Rank { world, .. }: &Rank<'_>) 
         window.lock(0, Lock::Exclusive).unwrap().get(0, 0, &mut value).unwrap();
         assert_eq!(value, [9]);
         world.barrier().unwrap();
-        assert_eq!(window.fence().unwrap_err().kind(), ErrorKind::Abandoned);
+        let error = window.fence().unwrap_err();
+        assert_eq!((error.kind(), error.rank()), (ErrorKind::Abandoned, None));
         assert_eq!(window.free().unwrap_err().buffer, [9]);
     }
     world.barrier().unwrap();
@@ -69,8 +70,8 @@ fn one_ranks_failure_to_allocate_reaches_all(&Rank { world, .. }: &Rank<'_>) {
     let len = if world.rank() == 1 { usize::MAX } else { 1 };
     let error = world.allocate_window::<u64>(len).unwrap_err();
     assert_eq!(
-        error.kind(),
-        if world.rank() == 1 { ErrorKind::OutOfMemory } else { ErrorKind::Abandoned }
+        (error.kind(), error.rank()),
+        (if world.rank() == 1 { ErrorKind::OutOfMemory } else { ErrorKind::Abandoned }, None)
     );
     world.allocate_window::<u64>(1).unwrap().free().unwrap();
 }

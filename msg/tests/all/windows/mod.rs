@@ -43,10 +43,12 @@ macro_rules! scenarios {
 pub(crate) use scenarios;
 
 mod atomics;
+mod busy;
 mod deadlines;
 mod endings;
 mod epochs;
 mod examples;
+mod panics;
 mod passive;
 
 /// What a scenario is given.
