@@ -15,11 +15,9 @@ pub(crate) type EndpointId = [u8; 16];
 pub(crate) const MAX_IPS: usize = 8;
 
 const MAGIC: [u8; 3] = *b"TLA";
-/// It changes only if earlier releases must refuse the blob.
 const VERSION: u8 = 1;
 
-/// The start of a blob, little-endian. IPv6 or IPv4-mapped addresses follow, and then whatever
-/// later releases append.
+/// The start of a blob, little-endian. IPv6 or IPv4-mapped addresses follow.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Fixed {
@@ -79,7 +77,7 @@ impl Address {
         blob
     }
 
-    /// Reads what [`Address::to_bytes`] wrote, in this release or another. Zeros after it are ignored.
+    /// Reads what [`Address::to_bytes`] wrote. Zeros after it are ignored.
     pub fn from_bytes(blob: &[u8]) -> Result<Self, AddressError> {
         let bad = AddressError::damaged;
         match blob.strip_prefix(&MAGIC) {
@@ -95,8 +93,12 @@ impl Address {
         if usize::from(fixed.ips) > MAX_IPS {
             return Err(bad("it lists too many interfaces"));
         }
-        let ips = rest.as_chunks::<16>().0.get(..fixed.ips.into());
-        let ips = ips.ok_or_else(|| bad("its end is cut off"))?;
+        let ips = rest.split_at_checked(16 * usize::from(fixed.ips));
+        let (ips, padding) = ips.ok_or_else(|| bad("its end is cut off"))?;
+        if padding.iter().any(|&byte| byte != 0) {
+            return Err(bad("other bytes follow it"));
+        }
+        let (ips, _) = ips.as_chunks::<16>();
         Ok(Self {
             id: fixed.id,
             incarnation: u32::from_le(fixed.incarnation),
@@ -151,7 +153,6 @@ impl fmt::Debug for Address {
 mod tests {
     use super::*;
 
-    /// Users store addresses, so every release must read this one.
     const VERSION_1: &str = "544c4101020000000102030405060708101112131415161718191a1b1c1d1e1f\
         e81c02000000000000000000000000000000ffffc000020120010db800000000\
         0000000000000001";
@@ -169,10 +170,10 @@ mod tests {
     }
 
     #[test]
-    fn what_a_later_release_adds_is_ignored_unless_it_changes_the_version() {
-        let mut blob = [&example().to_bytes()[..], b"more"].concat();
-        blob[35..40].fill(0xff);
+    fn only_zeros_may_follow_and_another_version_is_named() {
+        let mut blob = [&example().to_bytes()[..], &[0; 4]].concat();
         assert_eq!(Address::from_bytes(&blob).unwrap(), example());
+        assert!(Address::from_bytes(&[&blob[..], b"more"].concat()).is_err());
         blob[3] = 2;
         let error = Address::from_bytes(&blob[..8]).unwrap_err().to_string();
         assert!(error.contains("is of version 2"), "{error}");

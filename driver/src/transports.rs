@@ -1,7 +1,8 @@
 //! Which real transports exist here, and opening them.
 
 use crate::backend::Backend;
-use crate::config::{Config, Transport};
+use crate::config::{Config, Secret, Transport};
+use crate::endpoint::Endpoint;
 use crate::error::{Error, Result};
 use crate::os::poller::{Poller, Watcher};
 
@@ -44,7 +45,19 @@ impl Finding {
 
 /// Tries every transport out. The first finding about each says whether it can be used at all.
 pub fn survey(config: &Config) -> Vec<Finding> {
-    [crate::shm::survey(config), verbs::survey(config), crate::tcp::survey(config)].concat()
+    let mut surveys =
+        [crate::shm::survey(config), verbs::survey(config), crate::tcp::survey(config)];
+    for findings in surveys.iter_mut().filter(|findings| findings[0].usable) {
+        let transport = findings[0].transport;
+        // A job that is running may hold the configured port.
+        let config = Config { transport: Some(transport), port: 0, ..config.clone() };
+        // The endpoint is dropped before anybody can know its address.
+        if let Err(error) = Endpoint::open(&config, &Secret::new("survey")) {
+            let advice = "allow what is refused, or correct the setting";
+            findings.insert(0, Finding::fails(transport, "endpoint", error.to_string(), advice));
+        }
+    }
+    surveys.concat()
 }
 
 /// An open back end. Shared memory stands apart so that its small-message path can be inlined.

@@ -13,9 +13,7 @@ use super::local::{self, Local};
 use super::paths::{Place, Setback};
 use super::wire::Refusal;
 use crate::address::EndpointId;
-use crate::backend::Neighbour;
 use crate::error::{Cause, Error, Failure};
-use crate::os::neighbour;
 use crate::os::poller::{Readiness, Watcher};
 
 /// Why a connection is of no further use.
@@ -23,6 +21,8 @@ pub(super) enum Trouble {
     Setback(Setback),
     /// The acceptor timed the handshake out.
     Lapsed,
+    /// No connection was made within the connect timeout.
+    Unanswered(String),
     /// No other connection would fare better.
     Fatal(Failure),
 }
@@ -61,7 +61,8 @@ impl Trouble {
             Some(Errno::MFILE | Errno::NFILE | Errno::NOMEM | Errno::NOBUFS) => {
                 return Error::os("open a connection", why).into();
             }
-            Some(Errno::AFNOSUPPORT) => Setback::Astray(why.to_string()),
+            // A sandbox or a security policy forbids it, and will go on doing so.
+            Some(Errno::AFNOSUPPORT | Errno::PERM) => Setback::Astray(why.to_string()),
             _ => Setback::Missed(why.to_string()),
         })
     }
@@ -122,18 +123,13 @@ impl Attempt {
             }
             _ => {}
         }
-        let owner = (place == Place::Near).then(|| neighbour::owner(&socket));
-        let owner = owner.transpose().map_err(Trouble::of_connect)?;
-        if owner.as_ref().is_some_and(|owner| !owner.is_same_user) {
-            return Err(End::Fault(Fault::Refused(Refusal::OtherUser)).into());
-        }
-        let near = owner.map(|owner| Neighbour { pid: owner.pid, pidfd: None });
+        let is_near = place == Place::Near;
+        let mut channel = Channel::new(socket, is_near, aim.watcher, aim.key, Readiness::OUT)?;
         // A forked child can keep a dead process's listener open, and would never answer.
-        let pidfd = match near.as_ref().and_then(|near| near.pid).map(local::pidfd_of) {
+        let pidfd = match channel.near().and_then(|near| near.pid).map(local::pidfd_of) {
             Some(Err(Errno::SRCH)) => return Err(Trouble::gone()),
             pidfd => pidfd.and_then(Result::ok),
         };
-        let mut channel = Channel::new(socket, near, aim.watcher, aim.key, Readiness::OUT)?;
         channel.set_pidfd(pidfd)?;
         let opening = Opening::new(&local.credentials, aim.target, local.nonces.draw(), aim.lapses);
         Ok(Self {
@@ -155,7 +151,7 @@ impl Attempt {
                 Err(Errno::AGAIN) if Instant::now() < deadline => return Ok(None),
                 Err(Errno::AGAIN) => {
                     let why = format!("no answer in {:?}", local.connect_timeout);
-                    return Err(Trouble::Setback(Setback::Astray(why)));
+                    return Err(Trouble::Unanswered(why));
                 }
                 sent => Trouble::of_request(sent)?,
             }

@@ -41,8 +41,8 @@ impl Bargain {
         let near = line.channel.near();
         while let Some(backend) = wiring.backends.get_mut(self.reasons.len()) {
             let transport = backend.transport();
-            let made = if transport == Transport::Shm && near.is_none() {
-                Err("the peer is on another host".into())
+            let made = if let Some(why) = line.channel.rules_out(transport) {
+                Err(why.into())
             } else if card.transports & wire::bit(transport) == 0 {
                 Err(format!("the peer has only {}", names(card.transports)))
             } else {

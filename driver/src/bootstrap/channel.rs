@@ -18,7 +18,9 @@ use socket2::{Socket, TcpKeepalive};
 use super::handshake::{Fault, Session};
 use super::wire::{self, Message};
 use crate::backend::Neighbour;
+use crate::config::Transport;
 use crate::error::{Error, Result};
+use crate::os::neighbour;
 use crate::os::poller::{Readiness, Watcher};
 
 /// A pidfd and a back end's four.
@@ -50,6 +52,8 @@ pub(super) struct Channel {
     socket: Option<Socket>,
     /// `Some` exactly on a Unix socket.
     near: Option<Neighbour>,
+    /// Why the two ends must not share memory, if they must not.
+    why_not_shm: Option<&'static str>,
     /// Socket and pidfd are both watched under this key.
     watch: (Watcher, u32),
     frame: Vec<u8>,
@@ -59,18 +63,32 @@ pub(super) struct Channel {
 impl Channel {
     pub fn new(
         socket: Socket,
-        near: Option<Neighbour>,
+        is_near: bool,
         watcher: &Watcher,
         key: u32,
         interest: Readiness,
     ) -> Result<Self> {
         watcher.add(&socket, key, interest)?;
+        let owner = is_near.then(|| neighbour::owner(&socket).ok());
+        // Shared memory lets a neighbour change the key table and messages that are being read. A
+        // process of the same user could do as much anyway.
+        let why_not_shm = match &owner {
+            None => Some("the peer is on another host"),
+            Some(None) => Some("the peer's user is unknown, because SO_PEERCRED is refused"),
+            Some(Some(owner)) => (!owner.is_same_user).then_some("the peer is another user's"),
+        };
+        let near = owner.map(|owner| Neighbour { pid: owner.and_then(|it| it.pid), pidfd: None });
         let (socket, watch) = (Some(socket), (watcher.clone(), key));
-        Ok(Self { socket, near, watch, frame: Vec::new(), passed: Passed::default() })
+        Ok(Self { socket, near, why_not_shm, watch, frame: Vec::new(), passed: Passed::default() })
     }
 
     pub fn near(&self) -> Option<&Neighbour> {
         self.near.as_ref()
+    }
+
+    /// Why a link over this connection must not use `transport`, if it must not.
+    pub fn rules_out(&self, transport: Transport) -> Option<&'static str> {
+        self.why_not_shm.filter(|_| transport == Transport::Shm)
     }
 
     /// Watches for input, under a new owner or key.

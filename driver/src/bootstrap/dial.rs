@@ -11,7 +11,7 @@ use super::local::Local;
 use super::paths::{Paths, Place, Setback};
 use super::wire::{Binding, Message};
 use crate::address::{EndpointId, MAX_IPS};
-use crate::backend::Route;
+use crate::backend::{Report, Route};
 use crate::error::{Cause, Failure};
 use crate::host::{Farewell, Wiring};
 use crate::os::poller::Watcher;
@@ -230,6 +230,16 @@ impl Dial {
             Trouble::Setback(Setback::Gone(why)) if matches!(self.purpose, Purpose::Stream(..)) => {
                 self.paths.set_back(path, Setback::Missed(why), now);
             }
+            // The lifeline shows that the peer lives, so its backlog is full while it computes.
+            Trouble::Unanswered(why) if matches!(self.purpose, Purpose::Stream(..)) => {
+                wiring.reports.push_back(Report::Notice(format!(
+                    "the TCP stream to {} has {why}, and is tried again; the peer is busy with a \
+                     full backlog, or a firewall drops the connection",
+                    self.peer
+                )));
+                self.paths.set_back(path, Setback::Later, now);
+            }
+            Trouble::Unanswered(why) => self.paths.set_back(path, Setback::Astray(why), now),
             Trouble::Setback(setback) => self.paths.set_back(path, setback, now),
         }
         self.drop_proved(wiring);

@@ -5,22 +5,17 @@
 //! frame that a [`Session`] has opened is believed.
 
 use std::fmt;
-use std::ops::RangeInclusive;
 
 use blake3::{Hash, Hasher};
 use bytemuck::bytes_of;
 
-use super::wire::{self, Binding, Challenge, Hello, Message, Nonce, PROOF_BYTES, Refusal};
+use super::wire::{self, Binding, Challenge, Hello, Message, Nonce, PROOF_BYTES, Refusal, VERSION};
 use crate::address::EndpointId;
 use crate::config::Secret;
-
-/// The wire versions that this build speaks.
-pub(super) const VERSIONS: RangeInclusive<u16> = 1..=1;
 
 /// What one endpoint brings to every handshake.
 pub(super) struct Credentials {
     pub secret: Secret,
-    pub versions: RangeInclusive<u16>,
     pub id: EndpointId,
     pub card: Card,
 }
@@ -58,8 +53,7 @@ pub(super) struct Opening {
 
 impl Opening {
     pub fn new(own: &Credentials, target: EndpointId, nonce: Nonce, lapses: u8) -> Self {
-        let (oldest, newest) = (own.versions.start().to_le(), own.versions.end().to_le());
-        let body = Hello { oldest, newest, lapses, reserved: [0; 3], target, nonce };
+        let body = Hello { version: VERSION.to_le(), lapses, reserved: [0; 5], target, nonce };
         let mut hello = wire::frame(wire::HELLO, &[bytes_of(&body)], PROOF_BYTES);
         hello.extend(keyed(own.secret.key(), &[b"hello", &hello]).as_bytes());
         Self { hello }
@@ -73,11 +67,8 @@ impl Opening {
         let parts = Parts::of(frame)?;
         let mut session = Session::new(own, &self.hello, parts.covered, Side::Connector);
         session.check(&parts)?;
-        let (challenge, _) = wire::take::<Challenge>(parts.body).ok_or(Fault::Malformed)?;
-        if parts.kind != wire::CHALLENGE || !own.versions.contains(&u16::from_le(challenge.version))
-        {
-            return Err(Fault::Malformed);
-        }
+        let challenge = wire::exactly(parts.body).filter(|_| parts.kind == wire::CHALLENGE);
+        let challenge: Challenge = challenge.ok_or(Fault::Malformed)?;
         let greeting = u64::from_le(challenge.greeting);
         Ok((session, Card { transports: challenge.transports, greeting }))
     }
@@ -98,22 +89,20 @@ pub(super) fn answer(
     frame: &[u8],
 ) -> Result<Answer, Option<Refusal>> {
     let parts = Parts::of(frame).ok().filter(|parts| parts.kind == wire::HELLO).ok_or(None)?;
-    let (hello, _) = wire::take::<Hello>(parts.body).ok_or(None)?;
+    // The version comes first, since the rest of another version's hello means nothing here.
+    if wire::take::<[u8; 2]>(parts.body).ok_or(None)?.0 != VERSION.to_le_bytes() {
+        return Err(Some(Refusal::OtherVersion(VERSION)));
+    }
+    let hello: Hello = wire::exactly(parts.body).ok_or(None)?;
     if keyed(own.secret.key(), &[b"hello", parts.covered]) != parts.proof {
         return Err(Some(Refusal::OtherSecret));
     }
     if hello.target != own.id {
         return Err(Some(Refusal::OtherEndpoint));
     }
-    let (oldest, newest) = own.versions.clone().into_inner();
-    let version = newest.min(u16::from_le(hello.newest));
-    if version < oldest.max(u16::from_le(hello.oldest)) {
-        return Err(Some(Refusal::OtherVersion { oldest, newest }));
-    }
     let body = Challenge {
-        version: version.to_le(),
         transports: own.card.transports,
-        reserved: [0; 5],
+        reserved: [0; 7],
         greeting: own.card.greeting.to_le(),
         nonce,
     };

@@ -8,12 +8,9 @@ use socket2::Socket;
 
 use super::channel::{Channel, Line, Passed};
 use super::handshake::{self, Session};
-use super::listeners;
 use super::local::Local;
 use super::timers::{Deadlines, LONGEST};
 use super::wire::{Message, Refusal};
-use crate::backend::Neighbour;
-use crate::os::neighbour;
 use crate::os::poller::{Readiness, Watcher};
 
 /// The most connections that have sent no good hello.
@@ -59,16 +56,11 @@ impl Incoming {
         !self.challenged.is_empty()
     }
 
-    /// Takes on a new connection and returns its key, unless it is turned away.
+    /// Takes on a new connection and returns its key, unless it cannot be watched.
     pub fn add(&mut self, socket: Socket, is_near: bool, local: &Local) -> Option<usize> {
-        let owner = is_near.then(|| neighbour::owner(&socket)).transpose().ok()?;
-        if owner.as_ref().is_some_and(|owner| !owner.is_same_user) {
-            listeners::refuse(socket, Refusal::OtherUser);
-            return None;
-        }
-        let near = owner.map(|owner| Neighbour { pid: owner.pid, pidfd: None });
         let key = self.callers.vacant_key();
-        let channel = Channel::new(socket, near, &self.watcher, key as u32, Readiness::IN).ok()?;
+        let channel =
+            Channel::new(socket, is_near, &self.watcher, key as u32, Readiness::IN).ok()?;
         self.callers.insert(Caller { channel, session: None, patience: local.handshake_timeout });
         self.enqueue(key);
         Some(key)

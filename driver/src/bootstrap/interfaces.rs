@@ -17,17 +17,18 @@ const GUEST_PREFIXES: [&str; 9] =
     ["docker", "br-", "podman", "cni", "virbr", "lxcbr", "lxdbr", "kube-", "nodelocaldns"];
 
 /// One address of one interface.
-pub(super) struct Interface {
+struct Interface {
     name: String,
-    pub ip: IpAddr,
+    ip: IpAddr,
     is_running: bool,
     speed_mbps: u32,
 }
 
 /// All but link-local IPv6 addresses, which mean nothing without the other host's interface.
-pub(super) fn list() -> Result<Vec<Interface>> {
-    let found =
-        if_addrs::get_if_addrs().map_err(|why| Error::os("list the network interfaces", why))?;
+fn list() -> Result<Vec<Interface>> {
+    let found = if_addrs::get_if_addrs().map_err(|why| {
+        Error::os(format!("list the network interfaces (or give {OVERRIDE} the addresses)"), why)
+    })?;
     let describe = |found: if_addrs::Interface| {
         // Virtual interfaces have no speed, or -1.
         let speed =
@@ -39,8 +40,25 @@ pub(super) fn list() -> Result<Vec<Interface>> {
     Ok(found.into_iter().filter(|found| !is_scoped(found.ip())).map(describe).collect())
 }
 
+/// This host's addresses, or none where they cannot be listed.
+pub(super) fn own_ips() -> Vec<IpAddr> {
+    if_addrs::get_if_addrs().iter().flatten().map(if_addrs::Interface::ip).collect()
+}
+
+/// The addresses that this host publishes. Where it cannot list its interfaces, as in a sandbox
+/// without netlink, `wanted` can still give the addresses themselves.
+pub(super) fn published(wanted: &[String]) -> Result<Vec<IpAddr>> {
+    match list() {
+        Ok(all) => choose(&all, wanted),
+        Err(error) => {
+            let given = wanted.iter().take(MAX_IPS).map(|word| word.trim().parse().ok());
+            given.collect::<Option<Vec<_>>>().filter(|ips| !ips.is_empty()).ok_or(error)
+        }
+    }
+}
+
 /// The addresses to publish, best first: those that `wanted` names, or else all that lead out.
-pub(super) fn choose(all: &[Interface], wanted: &[String]) -> Result<Vec<IpAddr>> {
+fn choose(all: &[Interface], wanted: &[String]) -> Result<Vec<IpAddr>> {
     let mut ranked: Vec<_> = all.iter().enumerate().collect();
     ranked.sort_by_cached_key(|&(index, this)| {
         let is_for_guests = GUEST_PREFIXES.iter().any(|prefix| this.name.starts_with(prefix));

@@ -8,6 +8,7 @@ use rustix::io::Errno;
 use super::channel::{End, Line};
 use super::wire::{Binding, Message};
 use crate::backend::{Report, Reports, Route};
+use crate::config::Transport;
 use crate::error::{Cause, Error, Failure, Result};
 use crate::host::{Farewell, Wiring};
 use crate::memory::KeyId;
@@ -75,7 +76,7 @@ impl Lifelines {
     pub fn share(&mut self, peer: Peer, id: KeyId, memory: BorrowedFd<'_>) -> Result<bool> {
         let Some(Lifeline { line, .. }) = self.get(peer) else { return Ok(false) };
         // The rest of the buffer is kept for the farewell.
-        if line.channel.near().is_none() || !line.channel.is_roomy() {
+        if !shares_memory(line) || !line.channel.is_roomy() {
             return Ok(false);
         }
         match line.send(&Message::Share(id), &[memory]) {
@@ -96,11 +97,15 @@ impl Lifelines {
     }
 }
 
+fn shares_memory(line: &Line) -> bool {
+    line.channel.rules_out(Transport::Shm).is_none()
+}
+
 impl Lifeline {
     fn read(&mut self, reports: &mut Reports) -> Option<Failure> {
         for _ in 0..MAX_FRAMES_PER_TURN {
             let (cause, detail) = match self.line.receive().transpose()? {
-                Ok((Message::Share(id), mut passed)) => {
+                Ok((Message::Share(id), mut passed)) if shares_memory(&self.line) => {
                     reports.push_back(match passed.fds.pop() {
                         Some(memory) => Report::Shared(self.peer, id, memory),
                         None => Report::Notice(format!(
@@ -116,7 +121,7 @@ impl Lifeline {
                 Ok((Message::Farewell(Farewell::CutOff), _)) => {
                     (Cause::Unreachable, "it has cut this endpoint off".into())
                 }
-                Ok(_) => (Cause::Protocol, "it sent a handshake on a link that is up".into()),
+                Ok(_) => (Cause::Protocol, "it sent a frame that this link does not take".into()),
                 // A crash leaves nothing unread here, unless it came before the acceptance was.
                 Err(End::Reset) if self.unattached.is_none() => {
                     (Cause::Unreachable, "its host has given the connection up".into())

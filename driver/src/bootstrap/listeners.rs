@@ -1,7 +1,7 @@
 //! The sockets on which an endpoint listens.
 
 use std::io::{self, ErrorKind};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, UdpSocket};
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
@@ -18,8 +18,6 @@ use crate::os::poller::{Readiness, Watcher};
 
 /// The key of the Unix listener.
 pub(super) const NEAR: u32 = 0;
-/// Where neighbours make their data streams.
-pub(super) const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 /// The kernel lowers it to `net.core.somaxconn`.
 const BACKLOG: i32 = i32::MAX;
 /// How long listeners rest when a connection can be neither taken nor shed.
@@ -120,7 +118,25 @@ impl Listeners {
     }
 }
 
-pub(super) fn refuse(socket: Socket, refusal: Refusal) {
+/// The address at which neighbours make their data streams: 127.0.0.1, or else ::1. An error says
+/// why neither leads anywhere.
+pub(super) fn loopback() -> io::Result<IpAddr> {
+    // Connecting a datagram socket looks up the route, and sends nothing.
+    let check = |ip: IpAddr| {
+        let socket = UdpSocket::bind((ip, 0))?;
+        socket.connect(socket.local_addr()?).map(|()| ip)
+    };
+    check(Ipv4Addr::LOCALHOST.into()).or_else(|why| check(Ipv6Addr::LOCALHOST.into()).or(Err(why)))
+}
+
+/// Whether this endpoint listens in this network namespace.
+pub(super) fn is_near(id: &EndpointId) -> bool {
+    let connect = || new_socket(Domain::UNIX)?.connect(&local::socket_name(id)?);
+    // A full backlog shows a listener too.
+    connect().err().is_none_or(|why| why.kind() == ErrorKind::WouldBlock)
+}
+
+fn refuse(socket: Socket, refusal: Refusal) {
     // A connector that misses it sees the connection close.
     let _ = rustix::net::send(&socket, &refusal.encode(), SendFlags::NOSIGNAL);
     channel::close(socket);
@@ -148,8 +164,8 @@ fn listen_near(id: &EndpointId) -> io::Result<Socket> {
 fn listen_far(scope: &Scope, port: u16) -> io::Result<(Vec<Socket>, u16)> {
     let Scope::Only(ips) = scope else {
         return match listen_at(&[Ipv6Addr::UNSPECIFIED.into()], port) {
-            // This kernel has no IPv6.
-            Err(why) if Errno::from_io_error(&why) == Some(Errno::AFNOSUPPORT) => {
+            // This kernel has no IPv6, or a sandbox forbids it.
+            Err(_) if new_socket(Domain::IPV6).is_err() => {
                 listen_at(&[Ipv4Addr::UNSPECIFIED.into()], port)
             }
             outcome => outcome,
@@ -177,7 +193,8 @@ fn listen_at(ips: &[IpAddr], wanted_port: u16) -> io::Result<(Vec<Socket>, u16)>
         }
         if !ip.is_unspecified() {
             // The address may be tentative still, or its interface down. This covers IPv6 too.
-            socket.set_freebind_v4(true)?;
+            // Where the option is refused, `bind` says whether it was needed.
+            let _ = socket.set_freebind_v4(true);
         }
         socket.bind(&address.into())?;
         socket.listen(BACKLOG)?;

@@ -1,6 +1,7 @@
 //! Who this endpoint is, on this host and in its handshakes.
 
 use std::io;
+use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
@@ -9,6 +10,7 @@ use rustix::process::{self, Pid, PidfdFlags};
 use socket2::SockAddr;
 
 use super::handshake::Credentials;
+use super::interfaces;
 use super::wire::Nonce;
 use crate::address::{Address, EndpointId};
 use crate::error::{Error, Result};
@@ -20,6 +22,8 @@ pub(super) struct Local {
     pub nonces: Nonces,
     /// `None` where pidfds are refused.
     pub pidfd: Option<OwnedFd>,
+    /// Where neighbours make their data streams.
+    pub loopback: IpAddr,
     pub connect_timeout: Duration,
     pub handshake_timeout: Duration,
     pub host_timeout: Duration,
@@ -49,16 +53,21 @@ impl Nonces {
     }
 }
 
-/// A number that is equal exactly where abstract socket names mean the same.
-pub(super) fn host() -> Result<u64> {
-    const BOOT: &str = "/proc/sys/kernel/random/boot_id";
-    const NETWORK: &str = "/proc/thread-self/ns/net";
-    let boot = std::fs::read(BOOT).map_err(|why| Error::os(format!("read {BOOT}"), why))?;
-    let network =
-        std::fs::metadata(NETWORK).map_err(|why| Error::os(format!("inspect {NETWORK}"), why))?;
-    let hash = blake3::Hasher::new().update(&boot).update(&network.ino().to_le_bytes()).finalize();
+/// A number for this kernel and network namespace, within which abstract socket names mean the same.
+pub(super) fn host() -> u64 {
+    // A container may lack either file, or cover it with an empty one.
+    let boot = std::fs::read("/proc/sys/kernel/random/boot_id").ok().filter(|id| !id.is_empty());
+    let network = std::fs::metadata("/proc/thread-self/ns/net").ok().map(|file| file.ino());
+    let mut hasher = blake3::Hasher::new();
+    hasher.update(boot.as_deref().unwrap_or(rustix::system::uname().nodename().to_bytes()));
+    hasher.update(&network.unwrap_or(0).to_le_bytes());
+    if boot.is_none() || network.is_none() {
+        // Hosts may have the same name, but those that reach each other differ in an address.
+        hasher.update(format!("{:?}", interfaces::own_ips()).as_bytes());
+    }
+    let hash = hasher.finalize();
     let [host, ..]: [u64; 4] = bytemuck::cast(*hash.as_bytes());
-    Ok(host)
+    host
 }
 
 /// The abstract name at which an endpoint's neighbours find it.

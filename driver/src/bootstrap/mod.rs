@@ -17,7 +17,7 @@ mod switchboard;
 mod timers;
 mod wire;
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -26,9 +26,9 @@ use rustix::event::{EventfdFlags, eventfd};
 
 #[cfg(any(test, fuzzing))]
 pub(crate) use self::handshake::fuzzing;
-use self::handshake::{Card, Credentials, VERSIONS};
+use self::handshake::{Card, Credentials};
 use self::incoming::{Incoming, Request};
-use self::listeners::{LOOPBACK, Listeners, Scope};
+use self::listeners::{Listeners, Scope};
 use self::local::{Local, Nonces};
 use self::switchboard::Switchboard;
 use self::timers::{LONGEST, Timer};
@@ -81,8 +81,10 @@ pub(crate) fn open(
         return Err(Error::invalid("the connect and handshake timeouts must be longer than zero"));
     }
     let transports = backends.iter().fold(0, |set, backend| set | wire::bit(backend.transport()));
-    let (ips, scope) = exposure(config, transports)?;
-    let (host, mut nonces) = (local::host()?, Nonces::new()?);
+    // An interface that is down now may be up by the time that a neighbour needs it.
+    let loopback = listeners::loopback().unwrap_or(Ipv4Addr::LOCALHOST.into());
+    let (ips, scope) = exposure(config, transports, loopback)?;
+    let (host, mut nonces) = (local::host(), Nonces::new()?);
     let id = nonces.draw();
     let pidfd = local::pidfd_of(rustix::process::getpid()).ok();
     let (listeners, port) = Listeners::open(&id, &scope, config.port, poller.watcher(LISTENERS))?;
@@ -92,9 +94,10 @@ pub(crate) fn open(
     let card = Card { transports, greeting: config.greeting };
     let local = Local {
         address: Address { id, incarnation: config.incarnation, host, port, ips: ips.into() },
-        credentials: Credentials { secret: secret.clone(), versions: VERSIONS, id, card },
+        credentials: Credentials { secret: secret.clone(), id, card },
         nonces,
         pidfd,
+        loopback,
         connect_timeout: config.connect_timeout.min(LONGEST),
         handshake_timeout: config.handshake_timeout.min(LONGEST),
         host_timeout: config.host_timeout,
@@ -112,11 +115,20 @@ pub(crate) fn open(
     }))
 }
 
+/// At which address neighbours would reach an endpoint over TCP.
+pub(crate) fn survey_loopback() -> Finding {
+    let (tcp, subject) = (Transport::Tcp, "loopback");
+    match listeners::loopback() {
+        Ok(ip) => Finding::works(tcp, subject, ip.to_string()),
+        Err(why) => Finding::fails(tcp, subject, why.to_string(), "bring the interface `lo` up"),
+    }
+}
+
 /// At which addresses other hosts would reach an endpoint.
 pub(crate) fn survey_interfaces(config: &Config) -> Finding {
     let (tcp, subject) = (Transport::Tcp, "interfaces");
     let advice = format!("bring one up, or correct {}", interfaces::OVERRIDE);
-    match interfaces::list().and_then(|all| interfaces::choose(&all, &config.interfaces)) {
+    match interfaces::published(&config.interfaces) {
         Ok(ips) if ips.is_empty() => Finding::fails(tcp, subject, "none leads out", advice),
         Ok(ips) => Finding::works(
             tcp,
@@ -128,13 +140,13 @@ pub(crate) fn survey_interfaces(config: &Config) -> Finding {
 }
 
 /// The addresses to publish, and where to listen for TCP.
-fn exposure(config: &Config, transports: u8) -> Result<(Vec<IpAddr>, Scope)> {
+fn exposure(config: &Config, transports: u8, loopback: IpAddr) -> Result<(Vec<IpAddr>, Scope)> {
     let has_tcp = transports & wire::bit(Transport::Tcp) != 0;
-    let mut served = if has_tcp { vec![LOOPBACK] } else { Vec::new() };
+    let mut served = if has_tcp { vec![loopback] } else { Vec::new() };
     if config.reach == Reach::Host || transports == wire::bit(Transport::Shm) {
         return Ok((Vec::new(), Scope::Only(served)));
     }
-    let ips = interfaces::choose(&interfaces::list()?, &config.interfaces)?;
+    let ips = interfaces::published(&config.interfaces)?;
     if config.interfaces.is_empty() {
         return Ok((ips, Scope::Everywhere));
     }

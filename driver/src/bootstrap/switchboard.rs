@@ -11,17 +11,18 @@ use super::channel::{Line, Passed};
 use super::dial::{Dial, Means, Outcome, Purpose};
 use super::interfaces;
 use super::lifelines::Lifelines;
-use super::listeners::LOOPBACK;
+use super::listeners;
 use super::local::Local;
 use super::paths::{Paths, Place};
 use super::timers::Deadlines;
 use super::wire::{self, Binding, Message, Offer, Refusal};
-use crate::address::EndpointId;
+use crate::address::{Address, EndpointId};
 use crate::backend::{Report, Route, Terms};
 use crate::config::Transport;
 use crate::host::{Farewell, Wiring};
 use crate::os::poller::Watcher;
 use crate::peer::{Peer, State};
+use crate::transports::Opened;
 
 pub(super) struct Switchboard {
     pub local: Local,
@@ -30,7 +31,7 @@ pub(super) struct Switchboard {
     dials: FxHashMap<usize, Box<Dial>>,
     pub deadlines: Deadlines,
     watcher: Watcher,
-    /// Listed when another host is first dialed.
+    /// Listed when a peer that publishes addresses is first dialed.
     own_ips: Vec<IpAddr>,
 }
 
@@ -52,15 +53,23 @@ impl Switchboard {
 
     pub fn dial(&mut self, peer: Peer, wiring: &mut Wiring) {
         let Some(address) = wiring.peers.get(peer).map(|entry| &entry.address) else { return };
-        let mut places = vec![Place::Near];
-        if address.host != self.local.address.host {
-            places = address.ips.iter().map(|&ip| Place::Ip((ip, address.port).into())).collect();
-            if self.own_ips.is_empty() {
-                // Without the list, a wrong address merely gives a less exact error.
-                self.own_ips.extend(interfaces::list().iter().flatten().map(|own| own.ip));
-            }
-        }
+        let places = if self.is_neighbour(address) {
+            vec![Place::Near]
+        } else {
+            address.ips.iter().map(|&ip| Place::Ip((ip, address.port).into())).collect()
+        };
         self.begin(peer, address.id, Purpose::Link(Bargain::default()), places, wiring);
+    }
+
+    /// The host's number can mislead: it differs between neighbours that see different parts of
+    /// `/proc`, and is equal in clones of one running virtual machine. So unless the addresses
+    /// bear it out, the peer's Unix socket decides.
+    fn is_neighbour(&mut self, peer: &Address) -> bool {
+        if self.own_ips.is_empty() && !peer.ips.is_empty() {
+            self.own_ips = interfaces::own_ips();
+        }
+        let has_own_ips = peer.ips.iter().all(|ip| self.own_ips.contains(ip));
+        (peer.host == self.local.address.host && has_own_ips) || listeners::is_near(&peer.id)
     }
 
     /// Takes the dial with this key as far as it goes.
@@ -203,13 +212,13 @@ impl Switchboard {
         if is_cut_short {
             return Err(Refusal::OutOfDescriptors.to_string());
         }
-        let is_near = line.channel.near().is_some();
-        let index = wiring.backends.iter().position(|backend| {
-            let transport = backend.transport();
-            wire::bit(transport) == offer.transport && (is_near || transport != Transport::Shm)
-        });
-        let index = index.ok_or("it has no such transport")?;
+        let is_offered = |backend: &Opened| wire::bit(backend.transport()) == offer.transport;
+        let index =
+            wiring.backends.iter().position(is_offered).ok_or("it has no such transport")?;
         let backend = &mut wiring.backends[index];
+        if let Some(why) = line.channel.rules_out(backend.transport()) {
+            return Err(why.into());
+        }
         let pidfd = (offer.has_pidfd && !fds.is_empty()).then(|| fds.remove(0));
         let (link, answer) = (line.channel.set_pidfd(pidfd))
             .and_then(|()| line.channel.keep_alive(self.local.host_timeout))
@@ -230,7 +239,7 @@ impl Switchboard {
     fn dial_stream(&mut self, peer: Peer, lifeline: Place, purpose: Purpose, wiring: &mut Wiring) {
         let Some(address) = wiring.peers.get(peer).map(|entry| &entry.address) else { return };
         let place = match lifeline {
-            Place::Near => Place::Ip(SocketAddr::new(LOOPBACK, address.port)),
+            Place::Near => Place::Ip(SocketAddr::new(self.local.loopback, address.port)),
             far => far,
         };
         self.begin(peer, address.id, purpose, vec![place], wiring);

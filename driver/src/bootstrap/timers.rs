@@ -54,6 +54,10 @@ impl Timer {
         let flags = TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK;
         let fd = time::timerfd_create(TimerfdClockId::Monotonic, flags)
             .map_err(|why| Error::os("create a timer", why))?;
+        // A filter that refused only this would otherwise show as a hang.
+        let never = Itimerspec { it_interval: Timespec::default(), it_value: Timespec::default() };
+        time::timerfd_settime(&fd, TimerfdTimerFlags::empty(), &never)
+            .map_err(|why| Error::os("set a timer", why))?;
         watcher.add(&fd, 0, Readiness::IN)?;
         Ok(Self { fd, set_for: None })
     }

@@ -1,6 +1,4 @@
 //! The bytes on a bootstrap socket: a [`Head`], then a body. All numbers are little-endian.
-//!
-//! `docs/wire-format.md` says what may change without a new version.
 
 use std::fmt;
 
@@ -10,6 +8,9 @@ use crate::address::{Address, EndpointId};
 use crate::config::Transport;
 use crate::host::Farewell;
 use crate::memory::KeyId;
+
+/// The one version of everything that passes on a link, from the hello to the messaging frames.
+pub(super) const VERSION: u16 = 2;
 
 pub(super) const HEAD_BYTES: usize = size_of::<Head>();
 pub(super) const PROOF_BYTES: usize = blake3::OUT_LEN;
@@ -46,39 +47,38 @@ struct Head {
 }
 crate::assert_layout!(Head, 8, magic: 0, kind: 4, body_bytes: 6);
 
-/// The connector's first words. Later versions may only append to them.
+/// The connector's first words. They start with the version, whatever else a version changes.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Hello {
-    pub oldest: u16,
-    pub newest: u16,
+    pub version: u16,
     /// How often this dial has been timed out.
     pub lapses: u8,
-    pub reserved: [u8; 3],
+    pub reserved: [u8; 5],
     pub target: EndpointId,
     pub nonce: Nonce,
 }
-crate::assert_layout!(Hello, 40, oldest: 0, newest: 2, lapses: 4, target: 8, nonce: 24);
+crate::assert_layout!(Hello, 40, version: 0, lapses: 2, target: 8, nonce: 24);
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Challenge {
-    pub version: u16,
     pub transports: u8,
-    pub reserved: [u8; 5],
+    pub reserved: [u8; 7],
     pub greeting: u64,
     pub nonce: Nonce,
 }
-crate::assert_layout!(Challenge, 32, version: 0, transports: 2, greeting: 8, nonce: 16);
+crate::assert_layout!(Challenge, 32, transports: 0, greeting: 8, nonce: 16);
 
+/// The same in every version, so that any connector can say why it was refused.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct RefusalBody {
     reason: u16,
-    oldest: u16,
-    newest: u16,
+    /// The acceptor's version, twice.
+    version: [u16; 2],
 }
-crate::assert_layout!(RefusalBody, 6, reason: 0, oldest: 2, newest: 4);
+crate::assert_layout!(RefusalBody, 6, reason: 0, version: 2);
 
 /// The address and then the terms follow it.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -139,6 +139,11 @@ pub(super) fn take<T: Pod>(bytes: &[u8]) -> Option<(T, &[u8])> {
     Some((bytemuck::pod_read_unaligned(fixed), rest))
 }
 
+/// A body that is one `T` and nothing more.
+pub(super) fn exactly<T: Pod>(body: &[u8]) -> Option<T> {
+    bytemuck::try_pod_read_unaligned(body).ok()
+}
+
 /// Why an acceptor drops a connection. It carries no proof, so it never shows a death.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Refusal {
@@ -147,34 +152,33 @@ pub(super) enum Refusal {
     OutOfDescriptors,
     OtherSecret,
     OtherEndpoint,
-    OtherUser,
-    OtherVersion { oldest: u16, newest: u16 },
+    /// With the acceptor's version.
+    OtherVersion(u16),
 }
 
 impl Refusal {
     pub fn encode(self) -> Vec<u8> {
-        let (reason, oldest, newest): (u16, u16, u16) = match self {
-            Self::TimedOut => (1, 0, 0),
-            Self::Crowded => (2, 0, 0),
-            Self::OutOfDescriptors => (3, 0, 0),
-            Self::OtherSecret => (4, 0, 0),
-            Self::OtherEndpoint => (5, 0, 0),
-            Self::OtherUser => (6, 0, 0),
-            Self::OtherVersion { oldest, newest } => (7, oldest.to_le(), newest.to_le()),
+        let (reason, version): (u16, u16) = match self {
+            Self::TimedOut => (1, 0),
+            Self::Crowded => (2, 0),
+            Self::OutOfDescriptors => (3, 0),
+            Self::OtherSecret => (4, 0),
+            Self::OtherEndpoint => (5, 0),
+            Self::OtherVersion(version) => (7, version),
         };
-        frame(REFUSAL, &[bytes_of(&RefusalBody { reason: reason.to_le(), oldest, newest })], 0)
+        let body = RefusalBody { reason: reason.to_le(), version: [version.to_le(); 2] };
+        frame(REFUSAL, &[bytes_of(&body)], 0)
     }
 
     pub fn decode(body: &[u8]) -> Option<Self> {
-        let (RefusalBody { reason, oldest, newest }, _) = take(body)?;
+        let RefusalBody { reason, version: [version, _] } = exactly(body)?;
         Some(match u16::from_le(reason) {
             1 => Self::TimedOut,
             2 => Self::Crowded,
             3 => Self::OutOfDescriptors,
             4 => Self::OtherSecret,
             5 => Self::OtherEndpoint,
-            6 => Self::OtherUser,
-            7 => Self::OtherVersion { oldest: u16::from_le(oldest), newest: u16::from_le(newest) },
+            7 => Self::OtherVersion(u16::from_le(version)),
             _ => return None,
         })
     }
@@ -188,9 +192,12 @@ impl fmt::Display for Refusal {
             Self::OutOfDescriptors => "it has run out of descriptors; raise its `ulimit -n`",
             Self::OtherSecret => "the endpoint there has another secret",
             Self::OtherEndpoint => "another endpoint listens there",
-            Self::OtherUser => "the endpoint there belongs to another user",
-            Self::OtherVersion { oldest, newest } => {
-                return write!(f, "it speaks only wire versions {oldest} to {newest}");
+            Self::OtherVersion(theirs) => {
+                return write!(
+                    f,
+                    "it speaks wire version {theirs}, and this endpoint version {VERSION}; \
+                     use the same release of Tautline on both sides"
+                );
             }
         })
     }
@@ -281,11 +288,11 @@ impl Message {
             CROSSED => Self::Crossed,
             FENCED => Self::Fenced,
             ATTACH => {
-                let (AttachBody { from, binding }, _) = take(body)?;
+                let AttachBody { from, binding } = exactly(body)?;
                 Self::Attach { from, binding }
             }
             ATTACHED => Self::Attached,
-            SHARE => Self::Share(KeyId(u64::from_le(take(body)?.0))),
+            SHARE => Self::Share(KeyId(u64::from_le(exactly(body)?))),
             DEPARTING => Self::Farewell(Farewell::Departing),
             CUT_OFF => Self::Farewell(Farewell::CutOff),
             _ => return None,

@@ -5,8 +5,9 @@ use std::ptr::{self, NonNull};
 
 use rustix::fs::{self, MemfdFlags, SealFlags};
 use rustix::mm::{self, MapFlags, ProtFlags};
+use rustix::process::{Resource, getrlimit};
 
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 /// Page-aligned memory that starts out as zeros.
 pub(crate) struct Mapping {
@@ -33,6 +34,15 @@ impl Mapping {
     /// New memory that has no name, so that nothing is left behind when its last user goes.
     pub fn shareable(len: usize) -> Result<(Self, OwnedFd)> {
         let len = len.max(1);
+        // The kernel counts this memory as a file, and sends SIGXFSZ for one above the limit.
+        if let Some(limit) = getrlimit(Resource::Fsize).current.filter(|&limit| limit < len as u64)
+        {
+            return Err(ErrorKind::Limit(format!(
+                "cannot create {len} bytes of shared memory under a file size limit of {limit} \
+                 bytes; raise it with `ulimit -f unlimited`"
+            ))
+            .into());
+        }
         let create = || {
             let file =
                 fs::memfd_create("tautline", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;

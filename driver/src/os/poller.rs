@@ -34,7 +34,11 @@ impl Poller {
     pub fn new() -> Result<Self> {
         let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)
             .map_err(|why| Error::os("create an epoll set", why))?;
-        Ok(Self { epoll: Arc::new(epoll), ready: Vec::with_capacity(FULL_BATCH) })
+        let mut ready = Vec::with_capacity(FULL_BATCH);
+        // A filter that refused only the wait would otherwise show as a hang.
+        epoll::wait(&epoll, spare_capacity(&mut ready), Some(&Timespec::default()))
+            .map_err(|why| Error::os("wait on an epoll set", why))?;
+        Ok(Self { epoll: Arc::new(epoll), ready })
     }
 
     pub fn watcher(&self, owner: u32) -> Watcher {

@@ -9,12 +9,14 @@ use crate::config::{Config, Transport::Shm};
 use crate::sync::{AtomicU64, Fencing};
 use crate::transports::Finding;
 
+const ADVICE: &str = "allow memfd_create and its seals, raise `ulimit -f`, or use tcp";
+
 pub(crate) fn survey(config: &Config) -> Vec<Finding> {
-    let rings = match Local::new(&config.shm) {
+    let rings = match Local::new(&config.shm).and_then(|local| local.create_segment(0)) {
         Ok(_) => {
             Finding::works(Shm, "rings", format!("{} KiB each way", config.shm.ring_bytes >> 10))
         }
-        Err(why) => Finding::fails(Shm, "rings", why.to_string(), "allow memfd_create, or use tcp"),
+        Err(why) => Finding::fails(Shm, "rings", why.to_string(), ADVICE),
     };
     let fences = match Fencing::available() {
         Fencing::Asymmetric => Finding::works(Shm, "membarrier", "senders need no fence"),

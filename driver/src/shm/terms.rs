@@ -120,9 +120,8 @@ impl Local {
         terms: Terms,
         segment: Option<Segment>,
     ) -> Result<Remote> {
-        let malformed = || Error::invalid("the peer's shared-memory terms are incomplete");
-        let wire = terms.bytes.get(..size_of::<Wire>()).ok_or_else(malformed)?;
-        let wire: Wire = bytemuck::pod_read_unaligned(wire);
+        let malformed = || Error::invalid("the peer's shared-memory terms are damaged");
+        let wire: Wire = bytemuck::try_pod_read_unaligned(&terms.bytes).map_err(|_| malformed())?;
         let mut fds = terms.fds.into_iter();
         let mut next_fd = || fds.next().ok_or_else(malformed);
         let (board, wake) = (Board::open(&next_fd()?)?, next_fd()?);

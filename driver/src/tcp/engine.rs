@@ -3,7 +3,6 @@
 //! Either way the watches are in an epoll set, on which the endpoint sleeps. Without a ring, that
 //! set is asked every so often, and a batch is one system call per socket.
 
-use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
 
@@ -11,7 +10,7 @@ use rustix::event::{Timespec, epoll};
 use rustix::io::Errno;
 
 use super::inbox::Room;
-use super::ring::Ring;
+use super::ring::{Bell, Ring};
 use super::socket::{self, Moved};
 use crate::backend::LinkId;
 use crate::error::{Error, Result};
@@ -20,8 +19,6 @@ use crate::os::poller::{Readiness, Watcher};
 /// The engine's descriptor in the endpoint's set.
 const ENGINE_KEY: u32 = 0;
 
-/// Each move to another thread costs a new ring, so an endpoint that keeps moving goes without.
-const MAX_RINGS: u32 = 8;
 /// Without a ring, only one poll in this many asks the set.
 const POLLS_PER_LOOK: u32 = 16;
 /// Once the ring's bell has rung, every poll asks the set, until this many in a row find nothing.
@@ -47,10 +44,10 @@ unsafe impl Send for Transfer {}
 
 pub(super) struct Engine {
     set: Option<OwnedFd>,
-    ring: Option<Ring>,
+    /// `Some` while io_uring is used.
+    bell: Option<Bell>,
     /// Why io_uring is not used.
     fallback: Option<String>,
-    rings_made: u32,
     /// Polls since the set last had something to say.
     idle_polls: u32,
 }
@@ -58,7 +55,7 @@ pub(super) struct Engine {
 impl Engine {
     pub fn new(io_uring: bool) -> Self {
         let fallback = (!io_uring).then(|| SWITCHED_OFF.to_owned());
-        Self { set: None, ring: None, fallback, rings_made: 0, idle_polls: 0 }
+        Self { set: None, bell: None, fallback, idle_polls: 0 }
     }
 
     pub fn fallback(&self) -> Option<&str> {
@@ -72,7 +69,10 @@ impl Engine {
                 .map_err(|why| Error::os("create an epoll set", why))?;
             watcher.add(&set, ENGINE_KEY, Readiness::IN)?;
             self.set = Some(set);
-            self.make_ring();
+            if self.fallback.is_none() {
+                self.bell = Some(Bell::default());
+                self.fall_back_after(Ring::probe());
+            }
         }
         Ok(())
     }
@@ -99,11 +99,11 @@ impl Engine {
     /// Whether this poll should [`Engine::collect`].
     #[inline]
     pub fn is_due(&mut self) -> bool {
-        let Some(ring) = &mut self.ring else {
+        let Some(bell) = &self.bell else {
             self.idle_polls = self.idle_polls.wrapping_add(1);
             return self.idle_polls.is_multiple_of(POLLS_PER_LOOK);
         };
-        if ring.is_silent() {
+        if bell.is_silent() {
             return false;
         }
         self.idle_polls += 1;
@@ -111,8 +111,7 @@ impl Engine {
             && let Some(set) = &self.set
         {
             self.idle_polls = 0;
-            ring.listen(set.as_fd());
-            self.replace_spoilt_ring();
+            self.fall_back_after(Ring::with(|ring| ring.listen(bell, set.as_fd())));
         }
         true
     }
@@ -127,7 +126,7 @@ impl Engine {
         };
         if !events.is_empty() {
             // Without a ring too, the next poll asks again.
-            self.idle_polls = if self.ring.is_some() { 0 } else { POLLS_PER_LOOK - 1 };
+            self.idle_polls = if self.bell.is_some() { 0 } else { POLLS_PER_LOOK - 1 };
         }
         ready.extend(events.iter().map(|&epoll::Event { flags, data, .. }| {
             let failed = flags.intersects(Readiness::ERR | Readiness::HUP);
@@ -140,10 +139,9 @@ impl Engine {
     /// # Safety
     /// Every transfer names an open socket, and memory that is valid for `direction`.
     pub unsafe fn transfer(&mut self, direction: Direction, transfers: &mut [Transfer]) {
-        if let Some(ring) = self.ring.as_mut().filter(|_| transfers.len() > 1) {
+        if self.bell.is_some() && transfers.len() > 1 {
             // SAFETY: the caller's promise.
-            unsafe { ring.transfer(direction, transfers) };
-            self.replace_spoilt_ring();
+            self.fall_back_after(Ring::with(|ring| unsafe { ring.transfer(direction, transfers) }));
         }
         for Transfer { socket, bytes, outcome, .. } in transfers {
             // SAFETY: the caller's promise.
@@ -157,33 +155,27 @@ impl Engine {
         }
     }
 
-    fn make_ring(&mut self) {
-        if self.fallback.is_none() {
-            self.rings_made += 1;
-            self.ring = Ring::new().map_err(|error| self.fallback = Some(refusal(&error).0)).ok();
+    fn fall_back_after(&mut self, outcome: Result<(), Errno>) {
+        if let Err(errno) = outcome {
+            (self.bell, self.fallback) = (None, Some(refusal(errno).0));
+            crate::log!(debug, fallback = self.fallback, "plain sockets serve");
         }
     }
+}
 
-    fn replace_spoilt_ring(&mut self) {
-        let Some(errno) = self.ring.as_ref().and_then(Ring::spoilt) else { return };
-        self.ring = None;
-        self.fallback = match errno {
-            Errno::EXIST if self.rings_made < MAX_RINGS => None,
-            Errno::EXIST => {
-                Some("io_uring serves one thread, and the endpoint keeps moving".into())
-            }
-            _ => Some(refusal(&errno.into()).0),
-        };
-        self.make_ring();
-        crate::log!(debug, %errno, fallback = self.fallback, "the ring is replaced");
+impl Drop for Engine {
+    fn drop(&mut self) {
+        if self.bell.take().is_some() {
+            Ring::tidy();
+        }
     }
 }
 
 pub(super) const SWITCHED_OFF: &str = "io_uring is switched off";
 
 /// Why there is no ring, and what would bring one.
-pub(super) fn refusal(error: &io::Error) -> (String, &'static str) {
-    let (why, advice) = match socket::errno_of(error) {
+pub(super) fn refusal(error: Errno) -> (String, &'static str) {
+    let (why, advice) = match error {
         Errno::PERM | Errno::ACCESS | Errno::NOSYS => (
             "is refused",
             "allow it in the seccomp profile and in the sysctl kernel.io_uring_disabled",

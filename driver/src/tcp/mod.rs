@@ -16,6 +16,7 @@ use self::writer::Writer;
 use crate::backend::{
     Arrival, Backend, Ending, Frame, LinkId, Neighbour, Placement, Report, Reports, Terms,
 };
+use crate::bootstrap;
 use crate::config::{Config, Transport};
 use crate::error::{Error, Failure, Result};
 use crate::event::{LinkInfo, Posted};
@@ -80,12 +81,14 @@ pub(crate) fn survey(config: &Config) -> Vec<Finding> {
     let without = |(why, advice): (String, &str)| {
         Finding::fails(tcp, "io_uring", why, format!("plain sockets serve instead; or {advice}"))
     };
-    let ring = match config.tcp.io_uring.then(ring::Ring::new) {
-        Some(Ok(_)) => Finding::works(tcp, "io_uring", "watches idle links and batches transfers"),
-        Some(Err(error)) => without(engine::refusal(&error)),
+    let ring = match config.tcp.io_uring.then(ring::Ring::probe) {
+        Some(Ok(())) => Finding::works(tcp, "io_uring", "watches idle links and batches transfers"),
+        Some(Err(error)) => without(engine::refusal(error)),
         None => without((engine::SWITCHED_OFF.into(), "switch it on")),
     };
-    vec![sockets, crate::bootstrap::survey_interfaces(config), ring]
+    let (loopback, interfaces) =
+        (bootstrap::survey_loopback(), bootstrap::survey_interfaces(config));
+    vec![sockets, loopback, interfaces, ring]
 }
 
 struct Tcp {

@@ -1,7 +1,7 @@
 //! The system calls on a data socket. None blocks, and none raises SIGPIPE.
 
 use std::io::{self, IoSlice};
-use std::net::TcpStream;
+use std::net::{Shutdown, TcpStream};
 use std::os::fd::{AsRawFd, BorrowedFd};
 
 use rustix::io::Errno;
@@ -22,6 +22,8 @@ const MAX_SLICES: usize = 32;
 /// The window that a stream's opening has promised already. With a smaller buffer the kernel would
 /// drop segments, and the stream would crawl from one retransmission timeout to the next.
 const MIN_RECEIVE_BYTES: usize = 64 << 10;
+/// The state in which the peer has acknowledged the end of this side's stream.
+const FIN_WAIT_2: u8 = 5;
 
 pub(super) fn prepare(stream: &TcpStream, buffer_bytes: Option<usize>) -> io::Result<()> {
     stream.set_nonblocking(true)?;
@@ -93,12 +95,29 @@ pub(super) unsafe fn read(socket: BorrowedFd<'_>, room: Room) -> Moved {
     usize::try_from(len).map_err(|_| errno_of(&io::Error::last_os_error()))
 }
 
-/// Whether the peer's kernel has acknowledged every byte that was written.
+/// Whether the peer's kernel has acknowledged every byte that was written. Nothing may be written
+/// afterwards. Where the kernel has no way to tell, the answer stays `false`, and the link ends
+/// when the peer has read the goodbye and closes its end.
 pub(super) fn is_acknowledged(stream: &TcpStream) -> bool {
     let mut unacknowledged: libc::c_int = 0;
     // SAFETY: on a socket this request is SIOCOUTQ, which stores one int.
     let status = unsafe { libc::ioctl(stream.as_raw_fd(), libc::TIOCOUTQ, &mut unacknowledged) };
-    status == 0 && unacknowledged == 0
+    if status == 0 {
+        return unacknowledged == 0;
+    }
+    // Sandboxes such as gVisor refuse the request. The end of the stream is acknowledged only after
+    // all of its bytes, and the connection's state shows when it has been.
+    let _ = stream.shutdown(Shutdown::Write);
+    state(stream) == Some(FIN_WAIT_2)
+}
+
+/// The state of a connection, which is the first byte of `struct tcp_info`.
+fn state(stream: &TcpStream) -> Option<u8> {
+    let (mut state, mut len) = (0u8, 1);
+    let (fd, out) = (stream.as_raw_fd(), (&raw mut state).cast());
+    // SAFETY: `out` points to `len` writable bytes, and the kernel cuts its answer to that length.
+    let status = unsafe { libc::getsockopt(fd, libc::SOL_TCP, libc::TCP_INFO, out, &mut len) };
+    (status == 0).then_some(state)
 }
 
 pub(super) fn errno_of(error: &io::Error) -> Errno {

@@ -283,7 +283,7 @@ fn an_ended_link_fails_what_was_queued_and_ends_once() {
 #[test]
 fn a_link_that_heats_and_cools_keeps_its_order() {
     on_both_engines(|mut rig| {
-        let mut random = fastrand::Rng::with_seed(1);
+        let mut random = crate::fuzzing::seeds::rng(1);
         for round in 0..200 {
             // Each round leaves half a head behind, to be finished in the link's next state.
             let (this, next) = (head(0, round, 0), head(0, round + 1, 0));

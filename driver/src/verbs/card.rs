@@ -27,16 +27,15 @@ pub(super) struct Card {
     pub allowance: Allowance,
 }
 
-/// A [`Card`] as bytes. Later versions may append to it.
+/// A [`Card`] as bytes.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Wire {
-    version: u8,
     network: u8,
     global: u8,
     atomics: u8,
     read_depth: u8,
-    reserved: u8,
+    reserved: [u8; 2],
     lid: u16,
     queue_pair: u32,
     first_packet: u32,
@@ -46,9 +45,8 @@ struct Wire {
     data: u16,
     reserve: u16,
 }
-crate::assert_layout!(Wire, 44, version: 0, network: 1, global: 2, atomics: 3, read_depth: 4, lid: 6, queue_pair: 8, first_packet: 12, gid: 16, mtu_bytes: 32, max_transfer_bytes: 36, data: 40, reserve: 42);
+crate::assert_layout!(Wire, 44, network: 0, global: 1, atomics: 2, read_depth: 3, lid: 6, queue_pair: 8, first_packet: 12, gid: 16, mtu_bytes: 32, max_transfer_bytes: 36, data: 40, reserve: 42);
 
-const VERSION: u8 = 1;
 const MAX_READ_DEPTH: i32 = 16;
 /// Queue pair and packet numbers have 24 bits.
 const NUMBER_LIMIT: u32 = 1 << 24;
@@ -73,12 +71,11 @@ impl Card {
 
     pub fn to_terms(self) -> Terms {
         let wire = Wire {
-            version: VERSION,
             network: self.network as u8,
             global: self.global.into(),
             atomics: self.atomics.into(),
             read_depth: self.read_depth,
-            reserved: 0,
+            reserved: [0; 2],
             lid: self.lid.to_le(),
             queue_pair: self.queue_pair.to_le(),
             first_packet: self.first_packet.to_le(),
@@ -105,10 +102,10 @@ impl Card {
     }
 
     fn decode(bytes: &[u8]) -> Option<Self> {
-        let wire: Wire = bytemuck::pod_read_unaligned(bytes.get(..size_of::<Wire>())?);
+        let wire: Wire = bytemuck::try_pod_read_unaligned(bytes).ok()?;
         let network = Network::ALL.into_iter().find(|&network| network as u8 == wire.network);
         Some(Self {
-            network: network.filter(|_| wire.version >= VERSION)?,
+            network: network?,
             global: wire.global != 0,
             atomics: wire.atomics != 0,
             read_depth: wire.read_depth,

@@ -4,11 +4,14 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::time::Duration;
 
-use rustix::process::{Resource, Rlimit, Uid};
+use rustix::buffer::spare_capacity;
+use rustix::event::epoll;
+use rustix::process::{Pid, Resource, Rlimit, Uid, WaitOptions, waitpid};
 use tautline_driver::{
     Access, Armed, Cause, Config, Endpoint, Event, Lane, Peer, Posted, Secret, Transport,
 };
 
+use crate::bootstrap::sandboxes::refuse;
 use crate::support::child::{self, Child};
 use crate::support::{Node, PATIENCE, Watchdog, pattern, turn};
 
@@ -67,7 +70,7 @@ fn star(spokes: usize, adjust: impl Fn(&mut Config)) {
             (spoke, names.0, names.1)
         })
         .collect();
-    let mut random = fastrand::Rng::with_seed(7);
+    let mut random = crate::support::seeds::rng(7);
     for round in 0..60 {
         random.shuffle(&mut spokes);
         let count = if round % 20 == 19 { spokes.len() } else { random.usize(1..=6) };
@@ -145,8 +148,7 @@ fn a_large_write_lands_in_place_between_small_messages() {
     assert!(landed == bytes && b.check(to_a) == a.sent(to_b));
 }
 
-/// The endpoint is armed by one thread and woken in another, often enough to pass the point where
-/// the endpoint stops making rings.
+/// The endpoint is armed by one thread and woken in another.
 #[test]
 fn an_endpoint_armed_by_another_thread_wakes() {
     let _watchdog = Watchdog::start();
@@ -182,8 +184,7 @@ fn an_endpoint_armed_by_another_thread_wakes() {
         }
         let mut c = node(|_| {});
         pass(&mut b, &mut c, 8);
-        let why = fallback(&mut b, &c).expect("it still makes a ring for every thread");
-        assert!(why.contains("keeps moving") || fallback(&mut c, &b).is_some(), "{why}");
+        assert_eq!(fallback(&mut b, &c), fallback(&mut c, &b), "moving cost it its engine");
     }
 }
 
@@ -224,7 +225,7 @@ fn a_link_says_why_it_has_no_ring() {
 
 #[test]
 #[ignore = "needs io_uring"]
-fn a_ring_is_made_for_the_first_link_and_no_sooner() {
+fn a_thread_gets_one_ring_for_its_first_link_and_closes_it_as_it_ends() {
     alone(|| {
         let rings = || {
             let files = std::fs::read_dir("/proc/self/fd").unwrap();
@@ -237,24 +238,64 @@ fn a_ring_is_made_for_the_first_link_and_no_sooner() {
         assert_eq!(rings(), 0);
         pass(&mut a, &mut c, 8);
         pass(&mut b, &mut c, 8);
-        assert_eq!((rings(), fallback(&mut c, &a)), (3, None));
+        assert_eq!((rings(), fallback(&mut c, &a)), (1, None));
+        std::thread::spawn(move || {
+            let _pair = pair(|_| {});
+            assert_eq!(rings(), 2);
+        })
+        .join()
+        .unwrap();
+        assert_eq!(rings(), 1);
     });
 }
 
-/// Has the kernel refuse a system call to this thread, as a container's filter would.
-fn refuse(call: libc::c_long) {
-    let step = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };
-    let mut steps = [
-        step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
-        step(libc::BPF_JMP | libc::BPF_JEQ, 1, call as u32),
-        step(libc::BPF_RET, 0, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32),
-        step(libc::BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
-    ];
-    let program = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
-    rustix::thread::set_no_new_privs(true).unwrap();
-    let mode = libc::c_ulong::from(libc::SECCOMP_MODE_FILTER);
-    // SAFETY: the program is valid during the call, which copies it.
-    assert_eq!(unsafe { libc::prctl(libc::PR_SET_SECCOMP, mode, &program) }, 0);
+#[test]
+#[ignore = "needs io_uring"]
+fn the_callers_own_wait_is_not_interrupted_after_a_close_or_a_move() {
+    alone(|| {
+        let set = epoll::create(epoll::CreateFlags::CLOEXEC).unwrap();
+        let wait = || {
+            // The kernel tears a ring down well within this time.
+            let timeout = Duration::from_millis(200).try_into().unwrap();
+            let mut events = Vec::with_capacity(1);
+            assert_eq!(epoll::wait(&set, spare_capacity(&mut events), Some(&timeout)), Ok(0));
+        };
+        let (mut a, b) = pair(|_| {});
+        assert_eq!(fallback(&mut a, &b), None);
+        drop((a, b));
+        wait();
+        tautline_driver::survey(&Config::default());
+        wait();
+        let (mut a, mut b) = pair(|_| {});
+        let moved = std::thread::spawn(move || {
+            (0..100).for_each(|_| _ = b.poll());
+            pass(&mut a, &mut b, 8);
+        });
+        wait();
+        moved.join().unwrap();
+        wait();
+    });
+}
+
+#[test]
+#[ignore = "needs io_uring"]
+fn a_forked_child_makes_a_ring_of_its_own() {
+    alone(|| {
+        let (mut a, mut b) = pair(|_| {});
+        // SAFETY: the other threads are blocked, and hold no lock that the new process takes.
+        let child = unsafe { libc::fork() };
+        if child == 0 {
+            let has_ring = std::panic::catch_unwind(|| {
+                let (mut c, d) = pair(|_| {});
+                fallback(&mut c, &d).is_none()
+            });
+            // SAFETY: this ends the process without dropping its parent's endpoints.
+            unsafe { libc::_exit((!has_ring.unwrap_or(false)).into()) };
+        }
+        let (_, status) = waitpid(Pid::from_raw(child), WaitOptions::empty()).unwrap().unwrap();
+        assert_eq!(status.exit_status(), Some(0));
+        pass(&mut a, &mut b, 8);
+    });
 }
 
 #[test]
@@ -262,7 +303,7 @@ fn refused_io_uring_just_works() {
     alone(|| {
         let (mut early_a, mut early_b) = pair(|_| {});
         for call in [libc::SYS_io_uring_enter, libc::SYS_io_uring_setup] {
-            refuse(call);
+            refuse(&[call]);
             let (mut a, mut b) = pair(|_| {});
             pass(&mut a, &mut b, 200_000);
             assert!(fallback(&mut a, &b).unwrap().starts_with("io_uring "));
@@ -289,10 +330,13 @@ fn a_small_memlock_limit_just_works() {
             let _ = rustix::thread::set_thread_uid(Uid::from_raw(65_534));
         }
         // More rings than fit, where the kernel counts them.
-        let mut pairs = [(); 8].map(|()| pair(|_| {}));
-        for (a, b) in &mut pairs {
-            pass(a, b, 200_000);
-        }
+        let all_linked = std::sync::Barrier::new(16);
+        let work = || {
+            let (mut a, mut b) = pair(|_| {});
+            all_linked.wait();
+            pass(&mut a, &mut b, 200_000);
+        };
+        std::thread::scope(|scope| (0..16).for_each(|_| _ = scope.spawn(work)));
     });
 }
 

@@ -16,8 +16,9 @@ pub fn address(input: &mut Input<'_>) -> Result<bool> {
     assert_eq!(Address::from_bytes(&blob).unwrap(), address);
     assert_eq!(address.to_string().parse::<Address>().unwrap(), address);
     assert!(Address::from_bytes(&blob[..blob.len() - 1]).is_err());
-    // Later versions may append to it.
-    assert_eq!(Address::from_bytes(&[&blob, input::bytes(input, 20)?].concat()).unwrap(), address);
+    let padding = input::bytes(input, 20)?;
+    let is_zeros = padding.iter().all(|&byte| byte == 0);
+    assert_eq!(Address::from_bytes(&[&blob, padding].concat()).ok(), is_zeros.then_some(address));
     Ok(true)
 }
 

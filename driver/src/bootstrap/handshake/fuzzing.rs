@@ -1,13 +1,13 @@
 //! Frames from a peer that holds the secret, so that the damage is read and not just turned away.
 
-use super::{Card, Credentials, Fault, Opening, Session, Side, VERSIONS, answer, keyed};
+use super::{Card, Credentials, Fault, Opening, Session, Side, answer, keyed};
 use crate::bootstrap::wire::{self, HEAD_BYTES, MAX_BODY_BYTES, Message, PROOF_BYTES, Refusal};
 use crate::config::Secret;
 use crate::fuzzing::input::{Input, Result, address, bytes, damaged, word};
 
 fn endpoint(id: u8) -> Credentials {
     let card = Card { transports: id, greeting: id.into() };
-    Credentials { secret: Secret::new("job"), versions: VERSIONS, id: [id; 16], card }
+    Credentials { secret: Secret::new("job"), id: [id; 16], card }
 }
 
 /// A frame with another kind or body, perhaps, and no proof yet.

@@ -11,7 +11,7 @@ const ACCEPTOR: EndpointId = [2; 16];
 
 fn endpoint(id: u8) -> Credentials {
     let card = Card { transports: id, greeting: u64::MAX - u64::from(id) };
-    Credentials { secret: Secret::new("job"), versions: VERSIONS, id: [id; 16], card }
+    Credentials { secret: Secret::new("job"), id: [id; 16], card }
 }
 
 /// One handshake between endpoints 1 and 2, up to the challenge.
@@ -75,7 +75,7 @@ fn both_sides_agree_and_every_message_survives() {
 }
 
 #[test]
-fn version_1_keeps_its_bytes() {
+fn version_2_keeps_its_bytes() {
     let (opening, answer) = begin(0xaa, 0xbb);
     let (connector, acceptor) = sessions(0xaa, 0xbb);
     let from = Address { id: [1; 16], incarnation: 7, host: 8, port: 9, ips: [].into() };
@@ -83,31 +83,31 @@ fn version_1_keeps_its_bytes() {
     let offer = Offer { from, greeting: 5, transport, has_pidfd: false, terms: Vec::new() };
     assert_eq!(
         hex::encode(opening.hello()),
-        "5441555401004800010001000300000002020202020202020202020202020202\
-         aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa0b2fe528983e85922cad77b07e418df6\
-         beda2109ddbf5aca23039165b999a2d4"
+        "5441555401004800020003000000000002020202020202020202020202020202\
+         aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa1a8065975f5f5ed4348b6e8c4b8bf30b\
+         ad9ccb0cd4da0c2f860645a4b042b02f"
     );
     assert_eq!(
         hex::encode(answer.challenge),
-        "54415554020040000100020000000000fdffffffffffffffbbbbbbbbbbbbbbbb\
-         bbbbbbbbbbbbbbbb324494c2f8d56828b7e9fc99e589a5c4bea365005204e4a4\
-         7a7cb167f5ef28e1"
+        "54415554020040000200000000000000fdffffffffffffffbbbbbbbbbbbbbbbb\
+         bbbbbbbbbbbbbbbb63810a0fb90be475f045ec528ef0a96bb44dfbfa092de1f2\
+         fbf38e36efc0c6ab"
     );
     assert_eq!(
         hex::encode(connector.seal(&Message::Offer(offer))),
         "544155540400580005000000000000002800040000000000544c410107000000\
          0800000000000000010101010101010101010101010101010900000000000000\
-         3445f8af389471d127af626a14b7dca5e1b78b4431301954af4a7c70ed1f2ee6"
+         b72390c07abf200304bfddd099ad237da8d8ac2d4e73c4f6668f8c69bee0bad4"
     );
     assert_eq!(
         hex::encode(acceptor.seal(&Message::Accept(Vec::new()))),
-        "5441555405002000d17a342bb2acd3f1c14a2166b5276c9082608e6d43ca817b\
-         778c349510e3259b"
+        "5441555405002000b7b5966788a936fab439271ebf9eead58b17ebaae9e66261\
+         6743ab06ca079efd"
     );
-    assert_eq!(hex::encode(connector.binding()), "5274ceffecf1aaa9824e7944ee35a251");
+    assert_eq!(hex::encode(connector.binding()), "9b812da9063d49b09e8fcb9cea952392");
     assert_eq!(
-        hex::encode(Refusal::OtherVersion { oldest: 2, newest: 3 }.encode()),
-        "5441555403000600070002000300"
+        hex::encode(Refusal::OtherVersion(VERSION).encode()),
+        "5441555403000600070002000200"
     );
 }
 
@@ -178,28 +178,17 @@ fn every_cut_or_changed_frame_is_refused() {
 }
 
 #[test]
-fn the_newest_common_version_is_chosen() {
-    let ranges = || (1..=4).flat_map(|oldest| (oldest..=4).map(move |newest| oldest..=newest));
-    for (ours, theirs) in
-        ranges().flat_map(|ours| ranges().map(move |theirs| (ours.clone(), theirs)))
-    {
-        let common = ours.clone().filter(|version| theirs.contains(version)).max();
-        let refusal = Refusal::OtherVersion { oldest: *theirs.start(), newest: *theirs.end() };
-        let connector = Credentials { versions: ours, ..endpoint(1) };
-        let opening = Opening::new(&connector, ACCEPTOR, [0; 16], 0);
-        let acceptor = Credentials { versions: theirs, ..endpoint(2) };
-        match answer(&acceptor, [0; 16], opening.hello()) {
-            Ok(Answer { challenge, .. }) => {
-                let (body, _) = wire::take::<Challenge>(&challenge[wire::HEAD_BYTES..]).unwrap();
-                assert_eq!(Some(u16::from_le(body.version)), common);
-                assert!(opening.finish(&connector, &challenge).is_ok());
-            }
-            Err(given) => {
-                assert_eq!((given, common), (Some(refusal), None));
-                let heard = opening.finish(&connector, &refusal.encode()).err();
-                assert_eq!(heard, Some(Fault::Refused(refusal)));
-            }
-        }
+fn another_version_is_refused_in_words_that_name_both() {
+    let (opening, _) = begin(1, 1);
+    for theirs in [1, VERSION + 1] {
+        // Nothing after the version need be as it is here.
+        let hello = wire::frame(wire::HELLO, &[&theirs.to_le_bytes(), &[7; 99]], 0);
+        let refusal = answer(&endpoint(2), [0; 16], &hello).err().flatten();
+        assert_eq!(refusal, Some(Refusal::OtherVersion(VERSION)));
+
+        let heard = opening.finish(&endpoint(1), &Refusal::OtherVersion(theirs).encode());
+        let words = format!("wire version {theirs}, and this endpoint version {VERSION}");
+        assert!(heard.err().unwrap().to_string().contains(&words));
     }
 }
 

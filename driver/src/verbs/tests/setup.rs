@@ -71,9 +71,9 @@ fn terms_from_another_network_or_damaged_ones_are_refused() {
     let (mut longer, mut shorter) = (card.to_terms(), card.to_terms());
     longer.bytes.push(9);
     shorter.bytes.pop();
-    assert_eq!(read(longer).unwrap(), card);
+    assert_eq!(read(card.to_terms()).unwrap(), card);
     let greedy = Card { allowance: Allowance { data: 9999, reserve: 0 }, ..card };
-    for terms in [shorter, greedy.to_terms(), Card { mtu_bytes: 0, ..card }.to_terms()] {
+    for terms in [longer, shorter, greedy.to_terms(), Card { mtu_bytes: 0, ..card }.to_terms()] {
         assert!(read(terms).unwrap_err().to_string().contains("damaged"));
     }
     let refusal = read(Card { network: Network::RoceV1, ..card }.to_terms()).unwrap_err();

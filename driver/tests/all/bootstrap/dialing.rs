@@ -64,7 +64,7 @@ fn a_connector_that_is_always_too_slow_still_connects() {
 fn dials_that_cross_in_any_order_make_one_link() {
     let _watchdog = Watchdog::start();
     for (seed, transport) in (0..120).zip(BOTH.into_iter().cycle()) {
-        let mut random = fastrand::Rng::with_seed(seed);
+        let mut random = crate::support::seeds::rng(seed);
         let (mut a, mut b) = (node_on(transport), node_on(transport));
         dial(&mut a, b.endpoint.address());
         alternate(&mut b, &mut a, random.u32(0..3));

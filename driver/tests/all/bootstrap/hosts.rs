@@ -254,3 +254,56 @@ fn neighbours_need_no_network_at_all() {
     site.run("ip address flush dev lo");
     site.resident(|config| config.reach = Reach::Host).reach(&mut site.resident(|_| {}));
 }
+
+#[test]
+#[ignore = "needs root and iproute2"]
+fn a_full_tcp_backlog_only_delays_a_data_stream() {
+    let _watchdog = Watchdog::start();
+    let site = Site::new();
+    let _visit = site.visit();
+    std::fs::write("/proc/sys/net/core/somaxconn", "1").unwrap();
+    let mut busy = node_on(Transport::Tcp);
+    let mut caller = node(|config| config.connect_timeout = BRIEF);
+    let (to_busy, to_caller) = (dial(&mut caller, busy.endpoint.address()), busy.peer(&caller));
+    while !busy.log.connected.contains(&to_caller) {
+        caller.wait_for(BRIEF);
+        busy.wait_for(BRIEF);
+    }
+    let door = loopback(busy.endpoint.address());
+    let _crowd = [(); 2].map(|()| std::net::TcpStream::connect(door).unwrap());
+    serve(&mut caller, 5 * BRIEF);
+    assert!(caller.log.connected.contains(&to_busy) && caller.log.failed.is_empty());
+    converse(&mut caller, &mut busy);
+}
+
+#[test]
+#[ignore = "needs root and iproute2"]
+fn a_loopback_with_only_ipv6_carries_tcp() {
+    let _watchdog = Watchdog::start();
+    let (here, _there) = cabled(["2001:db8::1/64", "2001:db8::2/64"]);
+    here.run("ip -4 address flush dev lo");
+    for (reach, interfaces) in
+        [(Reach::Host, &[][..]), (Reach::Network, &[]), (Reach::Network, &["wire0"])]
+    {
+        let [mut a, mut b] = [(); 2].map(|()| {
+            here.resident(|config| {
+                (config.transport, config.reach) = (Some(Transport::Tcp), reach);
+                only(interfaces)(config);
+            })
+        });
+        a.reach(&mut b);
+    }
+}
+
+#[test]
+#[ignore = "needs root and iproute2"]
+fn a_host_with_the_same_number_is_still_reached_over_the_network() {
+    let _watchdog = Watchdog::start();
+    let (here, there) = cabled(["192.0.2.1/24", "192.0.2.2/24"]);
+    let (mut a, mut b) = (here.resident(|_| {}), there.resident(|_| {}));
+    // As in two clones of a running virtual machine.
+    let mut blob = b.node.endpoint.address().to_bytes();
+    blob[8..16].copy_from_slice(&a.node.endpoint.address().host().to_le_bytes());
+    a.at_home(|node| dial(node, &Address::from_bytes(&blob).unwrap()));
+    a.reach(&mut b);
+}

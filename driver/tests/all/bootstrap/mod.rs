@@ -1,9 +1,11 @@
 //! Making links and noticing their end: among strangers, across hosts and inside sandboxes.
 
+mod closing;
 mod dialing;
 mod hosts;
+mod lacks;
 mod lifelines;
-mod sandboxes;
+pub mod sandboxes;
 mod site;
 mod strangers;
 

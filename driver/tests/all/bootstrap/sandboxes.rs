@@ -15,14 +15,37 @@ use crate::support::{Node, Watchdog, pattern};
 
 const MESSAGES: u64 = 200;
 
+const LOAD: u32 = libc::BPF_LD | libc::BPF_W | libc::BPF_ABS;
+const SKIP_UNLESS: u32 = libc::BPF_JMP | libc::BPF_JEQ;
+const DENY: u32 = libc::SECCOMP_RET_ERRNO | libc::EPERM as u32;
+
 /// Makes these system calls fail in this thread, as a container's seccomp profile does.
 pub fn refuse(calls: &[libc::c_long]) {
-    let op = |code: u32, k, jf| libc::sock_filter { code: code as u16, jt: 0, jf, k };
-    let mut filter = vec![op(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0)];
+    let mut filter = vec![op(LOAD, 0, 0)];
     for &call in calls {
-        filter.push(op(libc::BPF_JMP | libc::BPF_JEQ, call as u32, 1));
-        filter.push(op(libc::BPF_RET, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32, 0));
+        filter.extend([op(SKIP_UNLESS, call as u32, 1), op(libc::BPF_RET, DENY, 0)]);
     }
+    install(filter);
+}
+
+/// As [`refuse`], for one call, and only if its argument number `index` is `value`.
+pub fn refuse_if(call: libc::c_long, index: u32, value: libc::c_int) {
+    let argument = std::mem::offset_of!(libc::seccomp_data, args) as u32 + 8 * index;
+    install(vec![
+        op(LOAD, 0, 0),
+        op(SKIP_UNLESS, call as u32, 3),
+        op(LOAD, argument, 0),
+        op(SKIP_UNLESS, value as u32, 1),
+        op(libc::BPF_RET, DENY, 0),
+    ]);
+}
+
+fn op(code: u32, k: u32, jf: u8) -> libc::sock_filter {
+    libc::sock_filter { code: code as u16, jt: 0, jf, k }
+}
+
+/// Whatever reaches the filter's end is allowed.
+fn install(mut filter: Vec<libc::sock_filter>) {
     filter.push(op(libc::BPF_RET, libc::SECCOMP_RET_ALLOW, 0));
     let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
     rustix::thread::set_no_new_privs(true).unwrap();
@@ -39,7 +62,7 @@ pub fn become_nobody() {
 }
 
 /// Starts this process afresh under a wrapper, unless that has been done.
-fn restart_under(wrapper: &[&str]) {
+pub fn restart_under(wrapper: &[&str]) {
     const DONE: &str = "DRIVER_TEST_WRAPPED";
     if std::env::var_os(DONE).is_none() {
         let mut command = Command::new(wrapper[0]);

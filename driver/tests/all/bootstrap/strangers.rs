@@ -6,9 +6,7 @@ use std::time::Duration;
 use socket2::{SockAddr, Socket, Type};
 use tautline_driver::{Address, Cause, Transport};
 
-use super::sandboxes::become_nobody;
 use super::*;
-use crate::support::child::{self, Child};
 use crate::support::{Watchdog, pattern};
 
 fn doors(node: &Node) -> [SockAddr; 2] {
@@ -68,7 +66,7 @@ fn a_silent_connection_is_timed_out_by_a_sleeping_endpoint() {
 fn http_and_other_garbage_is_dropped_without_waiting() {
     let _watchdog = Watchdog::start();
     let mut node = patient();
-    let unproved_hello = [&b"TAUT\x01\0\x48\0"[..], &[0; 0x48]].concat();
+    let unproved_hello = [&b"TAUT\x01\0\x48\0\x02"[..], &[0; 0x47]].concat();
     let garbage: [&[u8]; 6] = [
         b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n",
         b"\n",
@@ -128,31 +126,6 @@ fn a_stranger_at_a_peers_address_is_no_proof_of_death() {
         }
         assert_failure(&node.failure(peer), Cause::Unreachable, &[words]);
     }
-}
-
-#[test]
-#[ignore = "needs root"]
-fn another_user_is_turned_away_by_both_sides() {
-    let _watchdog = Watchdog::start();
-    if let Some(parent) = child::role() {
-        become_nobody();
-        let (mut node, parent) = (patient(), parent.parse().unwrap());
-        let peer = dial(&mut node, &parent);
-        assert_failure(&node.failure(peer), Cause::Unreachable, &["another user"]);
-        let socket = knock(&socket_name(&parent), b"");
-        socket.set_nonblocking(false).unwrap();
-        assert!(is_dropped(&socket));
-        child::say("turned away");
-        child::idle();
-    }
-    let mut node = patient();
-    let mut child = Child::spawn(&node.endpoint.address().to_string());
-    let hearing = std::thread::spawn(move || child.hear());
-    while !hearing.is_finished() {
-        node.wait_for(BRIEF);
-    }
-    assert_eq!(hearing.join().unwrap(), "turned away");
-    assert_unharmed(node);
 }
 
 #[test]

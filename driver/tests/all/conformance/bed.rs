@@ -39,13 +39,11 @@ impl Bed {
         Self { transport, adjust, opened, network: None, _watchdog: Watchdog::start() }
     }
 
-    /// `DRIVER_TEST_SEED` picks another seed.
     pub fn simulated(adjust: fn(&mut Settings)) -> Self {
-        let seed = std::env::var("DRIVER_TEST_SEED").map_or(1, |seed| seed.parse().unwrap());
         let mut settings = Settings::default();
         adjust(&mut settings);
         Self {
-            network: Some(Network::new(seed, settings)),
+            network: Some(Network::new(crate::support::seeds::seed(1), settings)),
             ..Self::real(Transport::Sim, |_, _| {})
         }
     }

@@ -64,7 +64,7 @@ pub fn oversize_is_refused_and_harms_nothing(bed: &Bed) {
 pub fn lanes_share_one_order(bed: &Bed) {
     let mut pair = bed.pair();
     let max = pair.link().max_payload_bytes;
-    let mut random = fastrand::Rng::with_seed(1);
+    let mut random = crate::support::seeds::rng(1);
     for _ in 0..1000 {
         match random.u8(..8) {
             0 => pair.send(Lane::Data, random.usize(..=max)),

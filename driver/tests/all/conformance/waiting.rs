@@ -63,7 +63,7 @@ fn rally(bed: &Bed, make_sleep: fn(&Node) -> Sleep) {
     let (to_b, to_a) = (a.peer(&b), b.peer(&a));
     let play = |node: &mut Node, peer: Peer, side: u64| {
         let mut sleep = make_sleep(node);
-        let mut random = fastrand::Rng::with_seed(side);
+        let mut random = crate::support::seeds::rng(side);
         let mut expected = 0;
         for round in 0..400 {
             let (count, len) = if round % 101 == 100 { (600, 1024) } else { (1, 8) };

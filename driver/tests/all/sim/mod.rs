@@ -14,7 +14,7 @@ use crate::support::{Node, turn};
 const SECOND: Duration = Duration::from_secs(1);
 
 fn network(seed: u64) -> Network {
-    Network::new(seed, Settings::default())
+    Network::new(crate::support::seeds::seed(seed), Settings::default())
 }
 
 /// Nodes that are all linked. In each, `peers[other]` is the handle for that node.

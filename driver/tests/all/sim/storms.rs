@@ -108,7 +108,7 @@ fn storm(seed: u64) -> (Counters, Duration) {
 fn links_stay_sound_under_random_faults() {
     let seeds = std::env::var("DRIVER_TEST_SEEDS").map_or(300, |seeds| seeds.parse().unwrap());
     for seed in 0..seeds {
-        storm(seed);
+        storm(crate::support::seeds::seed(seed));
     }
 }
 

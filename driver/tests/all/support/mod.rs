@@ -3,6 +3,8 @@
 pub mod child;
 mod node;
 mod pattern;
+#[path = "../../../src/fuzzing/seeds.rs"]
+pub mod seeds;
 mod watchdog;
 
 pub use node::{Node, PATIENCE, turn};
