@@ -13,6 +13,10 @@ fn main() {
     println!("cargo::rerun-if-changed=src/reduction/long_double.c");
     println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libmpi_abi.so.1");
     cc::Build::new().file("src/reduction/long_double.c").compile("long_double");
+    println!("cargo::rerun-if-changed=src/exception.c");
+    // Its function needs an unwind table of its own, with no other personality than its own.
+    let flags = ["-fasynchronous-unwind-tables", "-fno-exceptions", "-fno-lto"];
+    cc::Build::new().file("src/exception.c").flags(flags).compile("exception");
 
     let headers = ["include/mpi.h", "include/mpi-ext.h"]
         .map(|path| fs::read_to_string(path).expect("the headers come with the crate"))
@@ -70,8 +74,10 @@ fn export(declaration: &str) -> String {
     }
 
     let signature = format!("({formal}) -> {}", rust_type(result));
+    // An exception from a function of the program's leaves through `boundary`.
+    let abi = if result == "int" { "C-unwind" } else { "C" };
     let define = |name: &str, body: &str| {
-        format!("#[inline(never)]\nextern \"C\" fn {name}{signature} {{ {body} }}\n")
+        format!("#[inline(never)]\nextern \"{abi}\" fn {name}{signature} {{ {body} }}\n")
     };
     let mut code = String::new();
     if EXPRESS.contains(&name) {
@@ -82,7 +88,7 @@ fn export(declaration: &str) -> String {
     code += &define(&format!("run_{name}"), &body);
     for prefix in ["", "P"] {
         let head =
-            format!("#[unsafe(no_mangle)]\nunsafe extern \"C\" fn {prefix}{name}{signature}");
+            format!("#[unsafe(no_mangle)]\nunsafe extern \"{abi}\" fn {prefix}{name}{signature}");
         writeln!(code, "{head} {{ run_{name}({actual}) }}").expect("a string grows");
     }
     code

@@ -164,6 +164,12 @@ impl Error {
         self.kind() == ErrorKind::Cancelled || self.kind() == ErrorKind::Abandoned && is_undecided
     }
 
+    /// For an error that is no fault of the rank that it names.
+    pub(crate) fn without_rank(mut self) -> Self {
+        self.gist.rank = NO_RANK;
+        self
+    }
+
     /// Gives a cancellation's error the kind and words of the reason for cancelling.
     pub(crate) fn because(self, mut reason: Self) -> Self {
         reason.gist.delivery = self.gist.delivery;

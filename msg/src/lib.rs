@@ -85,7 +85,7 @@ pub use window::{
 #[doc(hidden)]
 pub use {
     buffer::Unowned,
-    collective::reduce_local,
+    collective::{ElementType, Types, reduce_local},
     settings::values::{size as parse_size, time as parse_time},
     window::{Compound, Element, Kernel, RawWindow, WindowId},
 };

@@ -113,6 +113,15 @@ wire_enum! {
 
 impl Channel {
     pub const ALL: &[Self] = &[Self::User, Self::Library];
+
+    /// The bits of a message's tag by which it finds its receive.
+    #[inline(always)]
+    pub fn matched_bits(self) -> u64 {
+        match self {
+            Self::User => u64::MAX,
+            Self::Library => crate::collective::MATCHED_BITS,
+        }
+    }
 }
 
 wire_enum! {

@@ -14,15 +14,17 @@ pub type MPI_Count = i64;
 pub type MPI_Offset = i64;
 
 pub(crate) type MPI_User_function =
-    unsafe extern "C" fn(*mut c_void, *mut c_void, *mut c_int, *mut MPI_Datatype);
-pub(crate) type MPI_Comm_errhandler_function = unsafe extern "C" fn(*mut usize, *mut c_int, ...);
+    unsafe extern "C-unwind" fn(*mut c_void, *mut c_void, *mut c_int, *mut MPI_Datatype);
+pub(crate) type MPI_Comm_errhandler_function =
+    unsafe extern "C-unwind" fn(*mut usize, *mut c_int, ...);
 pub(crate) type MPI_Win_errhandler_function = MPI_Comm_errhandler_function;
 pub(crate) type MPI_Copy_function =
-    unsafe extern "C" fn(usize, c_int, usize, usize, *mut usize, *mut c_int) -> c_int;
+    unsafe extern "C-unwind" fn(usize, c_int, usize, usize, *mut usize, *mut c_int) -> c_int;
 pub(crate) type MPI_Comm_copy_attr_function = MPI_Copy_function;
 pub(crate) type MPI_Type_copy_attr_function = MPI_Copy_function;
 pub(crate) type MPI_Win_copy_attr_function = MPI_Copy_function;
-pub(crate) type MPI_Delete_function = unsafe extern "C" fn(usize, c_int, usize, usize) -> c_int;
+pub(crate) type MPI_Delete_function =
+    unsafe extern "C-unwind" fn(usize, c_int, usize, usize) -> c_int;
 pub(crate) type MPI_Comm_delete_attr_function = MPI_Delete_function;
 pub(crate) type MPI_Type_delete_attr_function = MPI_Delete_function;
 pub(crate) type MPI_Win_delete_attr_function = MPI_Delete_function;

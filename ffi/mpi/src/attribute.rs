@@ -82,7 +82,7 @@ impl Attributes {
 
     pub fn delete(&self, object: usize, key: &Key) -> Result {
         if let Some(value) = self.get(key) {
-            verdict(key.delete.call(object, key.number, value, key.extra))?;
+            verdict(key.delete.call(object, key.number, value, key.extra)?)?;
             self.0.borrow_mut().retain(|(own, _)| own.number != key.number);
         }
         Ok(())
@@ -99,7 +99,7 @@ impl Attributes {
         let (originals, mut copies) = (heap::concat(&[&self.0.borrow()[..]])?, Vec::new());
         heap::reserve(&mut copies, originals.len())?;
         for (key, value) in originals {
-            let (code, copy) = key.copy.call(object, key.number, key.extra, value);
+            let (code, copy) = key.copy.call(object, key.number, key.extra, value)?;
             verdict(code)?;
             copies.extend(copy.map(|copy| (key, copy)));
         }

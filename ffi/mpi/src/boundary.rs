@@ -24,9 +24,21 @@ pub fn hurry(express: impl FnOnce() -> Option<()>, general: impl FnOnce() -> c_i
     }
 }
 
-/// The call has ended and holds no borrow, so the handler may call MPI.
+/// The call has ended and holds no borrow, so the handler may call MPI. An exception from a
+/// function of the program's goes on from here, and no handler hears of it.
 #[cold]
 #[inline(never)]
 fn raise(name: &'static str, subject: Subject, error: Error) -> c_int {
-    catch(|| handler::raise(name, subject, error)).unwrap_or(MPI_ERR_INTERN)
+    let raised = match error.take_exception() {
+        Some(exception) => {
+            drop(error);
+            exception.throw(name)
+        }
+        None => catch(|| handler::raise(name, subject, error)),
+    };
+    match raised {
+        Ok(Ok(code)) => code,
+        Ok(Err(thrown)) => raise(name, subject, thrown),
+        Err(_) => MPI_ERR_INTERN,
+    }
 }

@@ -2,6 +2,7 @@
 
 use tautline_ffi_common::Flaw;
 
+use crate::exception::stop;
 use crate::pointer::refuse;
 use crate::prelude::*;
 
@@ -33,22 +34,26 @@ impl<F: Copy> Callback<F> {
 }
 
 impl Callback<MPI_User_function> {
-    pub fn call(self, from: Buf, into: Buf, mut count: c_int, mut datatype: MPI_Datatype) {
+    pub fn call(
+        self,
+        from: Buf,
+        into: Buf,
+        mut count: c_int,
+        mut datatype: MPI_Datatype,
+    ) -> Result {
         let [from, into] =
             [from, into].map(|buf| std::ptr::with_exposed_provenance_mut(buf.address()));
-        if let Some(function) = self.function() {
-            // SAFETY: the promise.
-            unsafe { function(from, into, &mut count, &mut datatype) }
-        }
+        let Some(function) = self.function() else { return Ok(()) };
+        // SAFETY: the promise.
+        stop(|| unsafe { function(from, into, &mut count, &mut datatype) })
     }
 }
 
 impl Callback<MPI_Comm_errhandler_function> {
-    pub fn call(self, mut handle: usize, mut code: c_int) {
-        if let Some(function) = self.function() {
-            // SAFETY: the promise. Some handlers look for further arguments.
-            unsafe { function(&mut handle, &mut code, std::ptr::null::<u8>()) }
-        }
+    pub fn call(self, mut handle: usize, mut code: c_int) -> Result {
+        let Some(function) = self.function() else { return Ok(()) };
+        // SAFETY: the promise. Some handlers look for further arguments.
+        stop(|| unsafe { function(&mut handle, &mut code, std::ptr::null::<u8>()) })
     }
 }
 
@@ -60,20 +65,24 @@ impl Callback<MPI_Copy_function> {
         key: c_int,
         extra: usize,
         value: usize,
-    ) -> (c_int, Option<usize>) {
+    ) -> Result<(c_int, Option<usize>)> {
         let Some(function) = self.function() else {
-            return (MPI_SUCCESS, (self.0 == MPI_DUP_FN).then_some(value));
+            return Ok((MPI_SUCCESS, (self.0 == MPI_DUP_FN).then_some(value)));
         };
-        let (mut copy, mut wanted) = (0, 0);
+        let (mut code, mut copy, mut wanted) = (MPI_SUCCESS, 0, 0);
         // SAFETY: the promise.
-        let code = unsafe { function(old, key, extra, value, &mut copy, &mut wanted) };
-        (code, (wanted != 0).then_some(copy))
+        stop(|| code = unsafe { function(old, key, extra, value, &mut copy, &mut wanted) })?;
+        Ok((code, (wanted != 0).then_some(copy)))
     }
 }
 
 impl Callback<MPI_Delete_function> {
-    pub fn call(self, object: usize, key: c_int, value: usize, extra: usize) -> c_int {
-        // SAFETY: the promise.
-        self.function().map_or(MPI_SUCCESS, |f| unsafe { f(object, key, value, extra) })
+    pub fn call(self, object: usize, key: c_int, value: usize, extra: usize) -> Result<c_int> {
+        let mut code = MPI_SUCCESS;
+        if let Some(function) = self.function() {
+            // SAFETY: the promise.
+            stop(|| code = unsafe { function(object, key, value, extra) })?;
+        }
+        Ok(code)
     }
 }

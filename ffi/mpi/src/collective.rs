@@ -1,11 +1,13 @@
 //! What all collectives share: their buffers, and their blocking and non-blocking forms.
 
-use tautline::{Blocks, Comm};
+use tautline::{Blocks, Comm, ElementType, Types};
 
 use crate::datatype::{self, too_large};
 use crate::memory::{Items, Memory, Use};
 use crate::pointer::Span;
 use crate::prelude::*;
+use crate::reduction::Failure;
+use crate::request::{State, Task};
 
 /// Defines both forms of each collective from one body, which sees the communicator as `view` and
 /// hands `form` to [`run!`].
@@ -16,14 +18,16 @@ macro_rules! collectives {
         #[inline]
         pub fn $blocking($($name: $type,)* comm: MPI_Comm) -> Result {
             let ($view, $form) = ($crate::communicator::view(comm)?, $crate::collective::Form::Blocking);
-            $body
+            $crate::collective::in_turn($view, move || $body)
         }
 
         pub fn $start($($name: $type,)* comm: MPI_Comm, request: Out<MPI_Request>) -> Result {
-            request.check()?;
             let $view = $crate::communicator::view(comm)?;
             let $form = $crate::collective::Form::Started(comm, request);
-            $body
+            $crate::collective::in_turn($view, move || {
+                request.check()?;
+                $body
+            })
         }
     )+};
 }
@@ -33,7 +37,13 @@ macro_rules! collectives {
 ///
 /// An input that overlaps the output is copied whole, so one with gaps must be apart already.
 macro_rules! run {
-    ($form:ident, $input:ident, $output:ident, $view:ident.$blocking:ident / $start:ident $arguments:tt) => {{
+    ($form:ident, $input:ident, $output:ident, $view:ident.$($call:tt)+) => {
+        run!($form, $input, $output, &$crate::reduction::Failure::NONE, $view.$($call)+)
+    };
+    (
+        $form:ident, $input:ident, $output:ident, $failure:expr,
+        $view:ident.$blocking:ident / $start:ident $arguments:tt
+    ) => {{
         let (mut $input, target): (Option<$crate::memory::Memory>, _) = ($input, $output.span);
         if let Some(input) = $input.as_mut().filter(|input| input.span.overlaps(target)) {
             *input = $crate::memory::Memory::copy_of(input.span)?;
@@ -43,20 +53,20 @@ macro_rules! run {
                 match (source, target.bytes_mut()) {
                     (Some($input), $output) => {
                         let $input = $input.bytes();
-                        $view.$blocking $arguments?
+                        $view.$blocking $arguments.map_err(|error| $failure.explain(error))?
                     }
                     (None, $output) => {
                         let $input = tautline::InPlace;
-                        $view.$blocking $arguments?
+                        $view.$blocking $arguments.map_err(|error| $failure.explain(error))?
                     }
                 }
                 $crate::collective::conclude($output)
             }
-            (form, Some(source)) => form.start($input, $output, || {
+            (form, Some(source)) => form.start(($input, $output), $failure, || {
                 let ($input, $output) = (source.foreign(), target.foreign());
                 $view.$start $arguments
             }),
-            (form, None) => form.start($input, $output, || {
+            (form, None) => form.start(($input, $output), $failure, || {
                 let ($input, $output) = (tautline::InPlace, target.foreign());
                 $view.$start $arguments
             }),
@@ -65,6 +75,17 @@ macro_rules! run {
 }
 
 pub(crate) use {collectives, run};
+
+/// Runs a call that all members make. A program does not repeat one that has failed, so even one
+/// that is refused uses up its turn, or the next would stand in for it at the other ranks.
+#[inline(always)]
+pub fn in_turn<T>(view: Comm<'_>, call: impl FnOnce() -> Result<T>) -> Result<T> {
+    call().inspect_err(move |error| {
+        if !error.has_used_turn() {
+            view.skip_collective();
+        }
+    })
+}
 
 #[derive(Clone, Copy)]
 pub enum Form {
@@ -86,8 +107,8 @@ impl Form {
     /// Starts a collective, and leaves a request for it unless this form waits.
     pub fn start<B: tautline::Held + 'static>(
         self,
-        input: Option<Memory>,
-        output: Memory,
+        (input, output): (Option<Memory>, Memory),
+        failure: &Failure,
         start: impl FnMut() -> Result<tautline::Request<'static, B>, tautline::Failed<B>>,
     ) -> Result {
         let slot = crate::request::slot()?;
@@ -95,6 +116,9 @@ impl Form {
             drop(input);
             output.deliver();
         });
+        if failure.is_possible() {
+            state = State::Task(Box::new(Explained(state, failure.clone())));
+        }
         match self {
             Self::Blocking | Self::Awaited => {
                 state.wait().error.map_or_else(|| conclude(Memory::NONE), Err)
@@ -104,6 +128,33 @@ impl Form {
             }
         }
     }
+}
+
+/// A collective under way that runs a function of the program's.
+struct Explained(State, Failure);
+
+impl Task for Explained {
+    fn is_done(&mut self) -> bool {
+        self.0.is_ready()
+    }
+
+    fn finish(mut self: Box<Self>) -> Result {
+        self.0.wait().error.map_or(Ok(()), |error| Err(self.1.explain(error)))
+    }
+}
+
+/// A view that compares these types with the other ranks'. This rank's own block goes from the one
+/// to the other, so they must agree here too.
+#[inline]
+pub fn typed<'e>(view: &Comm<'e>, sent: ElementType, expected: ElementType) -> Result<Comm<'e>> {
+    check_own_block(sent, expected).map(|()| view.typed(Types { sent, expected, operation: 0 }))
+}
+
+#[inline]
+pub fn check_own_block(sent: ElementType, expected: ElementType) -> Result {
+    let why = "this rank's own block is sent and received with different type signatures";
+    ensure!(expected.takes(sent), MPI_ERR_NOT_SAME, "{why}");
+    Ok(())
 }
 
 /// Ends a blocking collective.
@@ -150,6 +201,9 @@ pub struct Spread {
     /// Absent if they follow one another. Otherwise there may be anything between them: unmapped
     /// pages, or the blocks of the other buffer.
     offsets: Option<Vec<usize>>,
+    /// The type of all blocks, unless `types` has one for each.
+    pub element: ElementType,
+    types: Vec<ElementType>,
 }
 
 /// The program's description of a block for each rank.
@@ -157,10 +211,17 @@ pub type Described = (Buf, In<c_int>, In<c_int>);
 
 impl Spread {
     pub fn blocks(&self) -> Blocks<'_> {
-        match &self.offsets {
+        let blocks = match &self.offsets {
             Some(offsets) => Blocks::new(&self.counts, offsets),
             None => Blocks::packed(&self.counts),
-        }
+        };
+        blocks.typed(&self.types)
+    }
+
+    /// An empty block has no type.
+    pub fn type_of(&self, rank: usize) -> ElementType {
+        let element = self.types.get(rank).copied().unwrap_or(self.element);
+        if self.counts[rank] == 0 { ElementType::BYTES } else { element }
     }
 
     /// Blocks of one datatype, displaced by multiples of its extent. They are packed into a copy
@@ -171,10 +232,10 @@ impl Spread {
         datatype: MPI_Datatype,
         (usage, avoided): (Use, Span),
     ) -> Result<(Memory, Self)> {
-        let extent = datatype::map(datatype)?.extent;
+        let (extent, element) = (datatype::map(datatype)?.extent, datatype::element_type(datatype));
         let pieces = pieces(comm, described, extent, |_| datatype)?;
         if pieces.iter().any(|piece| piece.dense().is_none()) {
-            return Self::packed(pieces, usage);
+            return Self::packed(pieces, usage, (element, Vec::new()));
         }
         let filled = |piece: &Items| piece.dense().filter(|span| span.len() > 0);
         let spans = || pieces.iter().filter_map(filled);
@@ -184,12 +245,15 @@ impl Spread {
         isize::try_from(len).map_err(|_| too_large())?;
         let whole = Buf::from(first).span(len)?;
         if whole.overlaps(avoided) {
-            return Self::packed(pieces, usage);
+            return Self::packed(pieces, usage, (element, Vec::new()));
         }
         let end = spans().try_fold(0, |end, span| (offset(span) == end).then(|| end + span.len()));
         let offsets = pieces.iter().map(|piece| Ok::<_, Error>(filled(piece).map_or(0, offset)));
         let offsets = end.is_none().then(|| heap::collect(offsets)).transpose()?;
-        Ok((Memory::direct(whole), Self { counts: lengths(&pieces)?, offsets }))
+        Ok((
+            Memory::direct(whole),
+            Self { counts: lengths(&pieces)?, offsets, element, types: Vec::new() },
+        ))
     }
 
     /// Blocks with a datatype each, displaced in bytes.
@@ -200,12 +264,19 @@ impl Spread {
         usage: Use,
     ) -> Result<(Memory, Self)> {
         let datatypes = datatypes.slice(comm.size())?;
-        Self::packed(pieces(comm, described, 1, |rank| datatypes[rank])?, usage)
+        let pieces = pieces(comm, described, 1, |rank| datatypes[rank])?;
+        let types = pieces.iter().map(|piece| Ok::<_, Error>(piece.map.element_type()));
+        let types = heap::collect(types)?;
+        Self::packed(pieces, usage, (ElementType::BYTES, types))
     }
 
-    fn packed(pieces: Vec<Items>, usage: Use) -> Result<(Memory, Self)> {
+    fn packed(
+        pieces: Vec<Items>,
+        usage: Use,
+        (element, types): (ElementType, Vec<ElementType>),
+    ) -> Result<(Memory, Self)> {
         let counts = lengths(&pieces)?;
-        Ok((Memory::staged(pieces, usage)?, Self { counts, offsets: None }))
+        Ok((Memory::staged(pieces, usage)?, Self { counts, offsets: None, element, types }))
     }
 }
 

@@ -39,7 +39,7 @@ pub fn find_view(comm: MPI_Comm) -> Option<Comm<'static>> {
 }
 
 pub fn define_predefined(world: Comm<'static>) -> Result {
-    let alone = world.create_among(&world.group()?.include(&[world.rank()])?, 0)?;
+    let alone = world.endpoint().solo()?;
     let predefined =
         [(MPI_COMM_WORLD, "MPI_COMM_WORLD", world), (MPI_COMM_SELF, "MPI_COMM_SELF", alone)];
     for (handle, name, view) in predefined {

@@ -2,6 +2,7 @@
 
 use tautline::ErrorKind;
 
+use crate::exception::Exception;
 use crate::handler::Owner;
 use crate::prelude::*;
 
@@ -19,6 +20,10 @@ struct Facts {
     owner: Option<Owner>,
     /// Whether the call returns `MPI_ERR_IN_STATUS`. Its handler still hears of the class.
     in_status: bool,
+    /// Whether it comes from a collective or an agreement that has used up its turn.
+    has_used_turn: bool,
+    /// What a function of the program's has thrown, to be thrown again as the call ends.
+    exception: Option<Rc<Exception>>,
 }
 
 macro_rules! bail {
@@ -51,7 +56,29 @@ pub fn natural(number: impl Into<i64>, class: c_int) -> Result<usize> {
 impl Error {
     #[cold]
     pub fn new(class: c_int, detail: impl Into<String>) -> Self {
-        Self(Box::new(Facts { class, detail: detail.into(), owner: None, in_status: false }))
+        let (owner, in_status, has_used_turn, exception) = Default::default();
+        let detail = detail.into();
+        Self(Box::new(Facts { class, detail, owner, in_status, has_used_turn, exception }))
+    }
+
+    #[cold]
+    pub fn thrown(exception: Exception) -> Self {
+        let mut error = Self::new(MPI_ERR_OTHER, "a callback has thrown an exception");
+        error.0.exception = Some(Rc::new(exception));
+        error
+    }
+
+    pub fn take_exception(&self) -> Option<Exception> {
+        self.0.exception.as_ref()?.take()
+    }
+
+    pub fn has_used_turn(&self) -> bool {
+        self.0.has_used_turn
+    }
+
+    pub fn after_turn(mut self) -> Self {
+        self.0.has_used_turn = true;
+        self
     }
 
     pub fn class(&self) -> c_int {
@@ -96,11 +123,6 @@ impl Error {
 impl From<tautline::Error> for Error {
     #[cold]
     fn from(error: tautline::Error) -> Self {
-        if error.kind() == ErrorKind::Local
-            && let Some(cause) = crate::reduction::FAILURE.take()
-        {
-            return cause;
-        }
         let class = match error.kind() {
             ErrorKind::RankFailed => MPIX_ERR_PROC_FAILED,
             ErrorKind::Revoked => MPIX_ERR_REVOKED,
@@ -112,7 +134,11 @@ impl From<tautline::Error> for Error {
             ErrorKind::OutOfMemory | ErrorKind::Limit => MPI_ERR_NO_MEM,
             _ => MPI_ERR_OTHER,
         };
-        Self::new(class, error.to_string())
+        let converted = Self::new(class, error.to_string());
+        match error.kind() {
+            ErrorKind::Invalid | ErrorKind::Retry => converted,
+            _ => converted.after_turn(),
+        }
     }
 }
 

@@ -73,6 +73,7 @@ pub fn describe(class: c_int) -> Option<&'static str> {
         MPI_ERR_KEYVAL "invalid attribute key",
         MPI_ERR_LOCKTYPE "invalid lock type",
         MPI_ERR_NO_MEM "out of memory",
+        MPI_ERR_NOT_SAME "the ranks' collective calls differ",
         MPI_ERR_RMA_RANGE "outside the target's window",
         MPI_ERR_RMA_SYNC "wrong synchronisation of a window",
         MPI_ERR_SIZE "invalid size",

@@ -120,9 +120,9 @@ pub fn choose_fallback() {
     *lock(&FALLBACK) = own.or_else(|| of(MPI_COMM_WORLD)).unwrap_or(INITIAL);
 }
 
-/// Runs the handler, and returns what the call is to return. Without an object, it touches no
-/// `Serial`.
-pub fn raise(call: &str, subject: Subject, error: Error) -> c_int {
+/// Runs the handler, and returns what the call is to return, unless the handler throws. Without an
+/// object, it touches no `Serial`.
+pub fn raise(call: &str, subject: Subject, error: Error) -> Result<c_int> {
     let (class, detail) = (error.class(), format!("{call}: {}", error.detail()));
     if describe(class).is_some() {
         glossary().latest.insert(class, detail.clone());
@@ -137,7 +137,7 @@ pub fn raise(call: &str, subject: Subject, error: Error) -> c_int {
     drop((owner, error));
     let (handle, handler) = found.unwrap_or_else(|| *lock(&FALLBACK));
     match created(handler) {
-        Some((_, function)) => function.call(handle, class),
+        Some((_, function)) => function.call(handle, class)?,
         None if handler == MPI_ERRORS_RETURN => {}
         None => {
             let words = describe(class).map_or_else(|| format!("error {class}"), str::to_owned);
@@ -145,5 +145,5 @@ pub fn raise(call: &str, subject: Subject, error: Error) -> c_int {
             runtime::abort(&format!("{detail} ({words})"), class, alone)
         }
     }
-    code
+    Ok(code)
 }

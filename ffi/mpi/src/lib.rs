@@ -17,6 +17,7 @@ mod collective;
 mod communicator;
 mod datatype;
 mod error;
+mod exception;
 mod express;
 mod glossary;
 mod grid;

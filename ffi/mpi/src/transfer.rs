@@ -28,6 +28,18 @@ pub fn peer(size: usize, rank: c_int) -> Result<Option<usize>> {
     }
 }
 
+/// Even what is meant for `MPI_PROC_NULL` fails on a revoked communicator.
+#[inline(never)]
+pub fn check_not_revoked(comm: &Comm<'_>) -> Result {
+    ensure!(!comm.is_revoked()?, MPIX_ERR_REVOKED, "the communicator has been revoked");
+    Ok(())
+}
+
+/// How a send to `MPI_PROC_NULL` or a receive from it ends.
+fn with_nobody(comm: &Comm<'_>, status: MPI_Status) -> Ending {
+    Ending { status, error: check_not_revoked(comm).err() }
+}
+
 /// Where a message goes.
 #[derive(Clone, Copy)]
 pub struct Destination {
@@ -48,7 +60,7 @@ impl Destination {
     #[inline]
     pub fn send(self, comm: &Comm<'_>, data: &Memory, mode: Mode) -> Result {
         match (self.rank, mode) {
-            (None, _) => {}
+            (None, _) => check_not_revoked(comm)?,
             (Some(to), Mode::Standard) => comm.send(to, self.tag, data.span.bytes())?,
             (Some(to), Mode::Synchronous) => comm.ssend(to, self.tag, data.span.bytes())?,
         }
@@ -58,7 +70,10 @@ impl Destination {
     /// `None` if the send has completed already.
     #[inline]
     pub fn start(self, comm: &Comm<'static>, data: Memory, mode: Mode) -> Result<Option<State>> {
-        let Some(to) = self.rank else { return Ok(None) };
+        let Some(to) = self.rank else {
+            let ending = with_nobody(comm, MPI_Status::EMPTY);
+            return Ok(ending.error.is_some().then_some(State::Ended(ending)));
+        };
         let request = request::admitted(|| match mode {
             Mode::Standard => comm.isend(to, self.tag, data.span.foreign()),
             Mode::Synchronous => comm.issend(to, self.tag, data.span.foreign()),
@@ -89,14 +104,14 @@ impl Pattern {
 
     #[inline]
     pub fn receive(self, comm: &Comm<'_>, into: Memory) -> Ending {
-        let Some((source, tag)) = self.0 else { return Ending::well(MPI_Status::FROM_NOBODY) };
+        let Some((source, tag)) = self.0 else { return with_nobody(comm, MPI_Status::FROM_NOBODY) };
         Ending::received(comm.recv(source, tag, into.span.bytes_mut()), into.staging)
     }
 
     #[inline]
     pub fn start(self, comm: &Comm<'static>, into: Memory) -> Result<State> {
         let Some((source, tag)) = self.0 else {
-            return Ok(State::Ended(Ending::well(MPI_Status::FROM_NOBODY)));
+            return Ok(State::Ended(with_nobody(comm, MPI_Status::FROM_NOBODY)));
         };
         let request = request::admitted(|| comm.irecv(source, tag, into.span.foreign()))?;
         Ok(State::Receive(request, into.staging))

@@ -24,6 +24,8 @@ pub struct Comm<'e> {
     pub(crate) endpoint: &'e Endpoint,
     pub(crate) id: CommId,
     pub(crate) deadline: Deadline,
+    /// What the byte buffers of its collectives hold.
+    pub(crate) types: crate::Types,
     rank: u32,
     size: u32,
 }
@@ -70,6 +72,7 @@ impl<'e> Comm<'e> {
             endpoint,
             id,
             deadline: Deadline::NEVER,
+            types: Default::default(),
             rank: context.rank,
             size: context.members.len() as u32,
         })

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
+use super::ElementType;
 use super::plan::{Area, Piece, Shape};
 use crate::error::{Error, Result};
 
@@ -12,6 +13,7 @@ use crate::error::{Error, Result};
 pub struct Blocks<'a> {
     counts: &'a [usize],
     displacements: Option<&'a [usize]>,
+    types: &'a [ElementType],
 }
 
 impl<'a> Blocks<'a> {
@@ -21,12 +23,22 @@ impl<'a> Blocks<'a> {
     /// Rank `r`'s block has `counts[r]` elements and starts at `displacements[r]`. Blocks may come
     /// in any order and leave gaps. Those that are only read may overlap.
     pub const fn new(counts: &'a [usize], displacements: &'a [usize]) -> Self {
-        Self { counts, displacements: Some(displacements) }
+        Self { counts, displacements: Some(displacements), types: &[] }
     }
 
     /// Blocks that follow one another in rank order, from the buffer's start.
     pub const fn packed(counts: &'a [usize]) -> Self {
-        Self { counts, displacements: None }
+        Self { counts, displacements: None, types: &[] }
+    }
+
+    /// Gives each block of an all-to-all of bytes a type of its own.
+    #[doc(hidden)]
+    pub const fn typed(self, types: &'a [ElementType]) -> Self {
+        Self { types, ..self }
+    }
+
+    pub(super) fn types(self, shape: &Shape) -> Option<&'a [ElementType]> {
+        (self.types.len() == shape.size).then_some(self.types)
     }
 
     /// Checks them against the communicator and the buffer, and returns them in bytes.

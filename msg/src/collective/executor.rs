@@ -1,16 +1,16 @@
 //! An endpoint's collectives under way, and what makes them fail.
 
 use std::collections::VecDeque;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytemuck::Zeroable;
 use rustc_hash::FxHashMap;
 use slab::Slab;
+use tautline_driver::internal::contain;
 use tautline_driver::internal::heap::{self, Exhausted, Table};
 
-use super::accord::{Calls, Claim, disagreement};
+use super::accord::{Calls, Claim, Kind, Reason, disagreement};
 use super::plan::Step;
 use super::reduction::{Function, Reducer};
 use super::task::{Pause, Task};
@@ -20,12 +20,14 @@ use crate::courier::{Begun, Courier};
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Result, out_of_memory};
 use crate::protocol::{Family, Heard, News, Protocol, Protocols};
-use crate::state::{CommId, Core, Lookup, Note, Owner, ProcessId, State};
-use crate::wire::{Head, Violation, split};
-use crate::{Cause, Status};
+use crate::state::{CommId, Context, Core, Lookup, Note, Owner, ProcessId, State};
+use crate::wire::{Channel, Head, Refusal, Violation, split};
+use crate::{Cause, Status, p2p};
 
 const GIVEN_UP: u8 = 32;
 const SHOWN: u8 = 34;
+/// Answers a shown call that is over here and too old to compare, or that will never be made.
+const PASSED: u8 = 35;
 
 /// A task that is at the same step after this long shows its call to those that it waits for.
 const STALL: Duration = Duration::from_millis(500);
@@ -36,6 +38,10 @@ const IDLE_LIMIT_BYTES: usize = 32 << 20;
 /// A peer that drops a message has mostly heard of a death first. This is how long that news may
 /// take to get here, before the peer is taken to have skipped the collective.
 const SUSPENSE: Duration = Duration::from_secs(5);
+
+/// A peer may leave because its collective has failed. This is how long the news of that failure
+/// may take to get here, before the peer is blamed for having left without taking part.
+const DEPARTURE_GRACE: Duration = Duration::from_millis(250);
 
 /// What each communicator remembers of its collectives.
 #[derive(Default)]
@@ -53,8 +59,7 @@ pub(crate) struct Record {
 struct GivenUp {
     sequence: u64,
     rank: u32,
-    /// Whether that was because the ranks' calls differ.
-    is_mismatch: bool,
+    reason: Reason,
 }
 
 /// Code of the caller's that is due to run, which only a call that has let go of the engine may do.
@@ -74,15 +79,12 @@ impl Chore {
     pub fn run(self) -> ChoreDone {
         let Self { function, work } = self;
         // The call that runs this may be waiting for something else, or unwinding already.
-        let outcome = catch_unwind(AssertUnwindSafe(move || {
+        let outcome = contain(move || {
             if let Some((_, left, mut right)) = work {
                 function(left.bytes(), right.bytes_mut());
             }
-        }));
-        let panicked = outcome.is_err();
-        // What a panic carries is the caller's too, and so is its destructor.
-        std::mem::forget(catch_unwind(AssertUnwindSafe(|| drop(outcome))));
-        ChoreDone { task: work.map(|(task, ..)| task), panicked }
+        });
+        ChoreDone { task: work.map(|(task, ..)| task), panicked: outcome.is_none() }
     }
 }
 
@@ -101,6 +103,14 @@ pub(crate) struct Collectives {
     suspense_end: Option<Instant>,
     /// When to look for tasks that have stalled. It outlasts them, so that few calls set it.
     next_look: Option<Instant>,
+}
+
+/// A reduction's destructor is the caller's code, and must not unwind through the endpoint's end.
+impl Drop for Collectives {
+    fn drop(&mut self) {
+        self.chores.drain(..).for_each(|chore| _ = contain(|| drop(chore)));
+        self.running.drain().for_each(|task| _ = contain(|| drop(task)));
+    }
 }
 
 impl Collectives {
@@ -223,12 +233,27 @@ impl Collectives {
                 let mut task = self.running.remove(number);
                 let outcome = match task.doom.take() {
                     None => Ok(Status::default()),
-                    Some(error) => Err(error.without_delivery().during(task.kind.name())),
+                    Some(error) => Err(self.explain(core, &task, error)),
                 };
                 core.requests.finish(task.request.take().expect("it has had to wait"), outcome);
                 self.recycle(task);
             }
         }
+    }
+
+    /// The error for the caller of a task that has ended. It names a rank only if that is gone,
+    /// since a caller may evict it.
+    #[cold]
+    fn explain(&self, core: &mut Core, task: &Task, error: Error) -> Error {
+        let record = &core.contexts[task.comm].collectives;
+        let is_over = record.given_up.is_some_and(|it| it.sequence <= record.next_sequence());
+        if is_over && self.running.is_empty() {
+            // Nothing will receive these, and they would hold their senders' eager budget.
+            p2p::purge(core, task.comm, &[Channel::Library], Refusal::Withdrawn);
+        }
+        let error =
+            if error.kind() == ErrorKind::RankFailed { error } else { error.without_rank() };
+        error.without_delivery().during(task.kind.name())
     }
 
     #[cold]
@@ -240,18 +265,25 @@ impl Collectives {
         if let Some(trouble) = trouble(core, task) {
             return task.fail(core, trouble);
         }
-        match (error.kind(), error.rank()) {
-            (ErrorKind::RankFailed, Some(rank)) => {
-                if matches!(error.cause(), Some(Cause::Departed | Cause::Vanished)) {
-                    core.news.push_back(News::Missed(core.contexts[task.comm].members[rank]));
-                }
-                task.fail(core, error);
-            }
-            (ErrorKind::Revoked, _) => task.fail(core, error),
-            (ErrorKind::Abandoned, _) => {
-                task.suspense.get_or_insert((now + SUSPENSE, error));
-                core.schedule(Family::Collective);
-            }
+        let patience = match error.kind() {
+            ErrorKind::Abandoned => SUSPENSE,
+            // Of two ranks, there is nobody else to blame.
+            _ if has_left(&error) && core.contexts[task.comm].members.len() > 2 => DEPARTURE_GRACE,
+            _ => return self.blame(core, number, error),
+        };
+        task.suspend(now + patience, error);
+        core.schedule(Family::Collective);
+    }
+
+    /// Fails a task with the error of one of its parts, and sees that the other ranks hear of it.
+    #[cold]
+    fn blame(&mut self, core: &mut Core, number: usize, error: Error) {
+        let task = &mut self.running[number];
+        if let Some(rank) = error.rank().filter(|_| has_left(&error)) {
+            core.news.push_back(News::Missed(core.contexts[task.comm].members[rank]));
+        }
+        match error.kind() {
+            ErrorKind::RankFailed | ErrorKind::Revoked => task.fail(core, error),
             _ => self.give_up(core, number, error),
         }
     }
@@ -264,14 +296,52 @@ impl Collectives {
             return;
         }
         let is_mismatch = error.kind() == ErrorKind::Mismatch;
+        let reason = if is_mismatch { Reason::Mismatch } else { Reason::GaveUp };
         task.fail(core, error);
         let next = core.contexts[task.comm].collectives.next_sequence();
-        fail_from(
-            core,
-            task.comm,
-            if task.among.is_some() { next } else { task.sequence },
-            is_mismatch,
-        );
+        fail_from(core, task.comm, if task.among.is_some() { next } else { task.sequence }, reason);
+    }
+
+    /// The number of the task of a call that is under way.
+    fn find(&self, comm: CommId, sequence: u64) -> Option<usize> {
+        let is_it = |it: &Task| it.comm == comm && it.among.is_none() && it.sequence == sequence;
+        self.running.iter().find(|(_, task)| is_it(task)).map(|(number, _)| number)
+    }
+
+    /// Compares a member's call with this rank's own.
+    fn on_claim(&mut self, core: &mut Core, comm: CommId, from: ProcessId, claim: Claim) {
+        let (context, sequence) = (&mut core.contexts[comm], claim.sequence);
+        if !is_sound_at(context, sequence) {
+            return;
+        }
+        let calls = &mut context.collectives.calls;
+        if sequence >= calls.next_sequence() {
+            return match context.freed {
+                true => tell_passed(core, from, (comm.context(), sequence), true),
+                false => calls.keep(claim),
+            };
+        }
+        let open = || self.find(comm, sequence).map(|number| self.running[number].digest);
+        match calls.digest(sequence).or_else(open).map(|own| claim.refuted_by(own)) {
+            Some(Some(reason)) => fail_from(core, comm, sequence, reason),
+            Some(None) => {}
+            None => tell_passed(core, from, (comm.context(), sequence), false),
+        }
+    }
+
+    /// A member will match nothing more of a call. All that it did for it has come before this.
+    fn on_passed(&mut self, core: &mut Core, comm: CommId, from: ProcessId, head: Head) {
+        let Some(number) = self.find(comm, head.argument) else { return };
+        let task = &mut self.running[number];
+        if task.doom.is_some() || !task.awaits_match_by(core, from) {
+            return;
+        }
+        let error = trouble(core, task).unwrap_or_else(|| match head.detail {
+            0 => disagreement(),
+            _ => Error::new(ErrorKind::Abandoned, "a member has freed the communicator"),
+        });
+        self.blame(core, number, error);
+        core.schedule(Family::Collective);
     }
 
     /// Makes sure of a look for stalls, after a task has begun or moved.
@@ -294,10 +364,8 @@ impl Collectives {
         let mut any_unshown = false;
         for (comm, (sequence, number)) in oldest {
             let task = &mut self.running[number];
-            let context = &core.contexts[comm];
-            let (source, subject) = (context.rank, comm.context());
-            let head = Head { kind: SHOWN, source, subject, argument: sequence, ..Head::zeroed() };
-            let note = Note::with_payload(head, &task.digest.to_le_bytes());
+            let (rank, digest) = (core.contexts[comm].rank, task.digest);
+            let note = show(comm, Claim { rank, sequence, digest, is_refusal: false });
             task.look_for_stall(core).iter().for_each(|&to| core.processes.note(to, note.clone()));
             any_unshown |= !task.has_shown_call();
         }
@@ -325,6 +393,57 @@ impl Record {
     }
 }
 
+fn has_left(error: &Error) -> bool {
+    matches!(error.cause(), Some(Cause::Departed | Cause::Vanished))
+}
+
+fn show(comm: CommId, Claim { rank, sequence, digest, is_refusal }: Claim) -> Note {
+    let (source, subject) = (rank, comm.context());
+    let head = Head { kind: SHOWN, source, subject, argument: sequence, ..Head::zeroed() };
+    Note::with_payload(head.with_detail(is_refusal.into()), &digest.to_le_bytes())
+}
+
+fn tell_passed(core: &mut Core, to: ProcessId, (subject, argument): (u64, u64), is_freed: bool) {
+    let head = Head { kind: PASSED, subject, argument, ..Head::zeroed() };
+    core.processes.note(to, Note::new(head.with_detail(is_freed.into())));
+}
+
+fn tell_all(core: &mut Core, comm: CommId, note: impl Fn() -> Note) {
+    let me = core.processes.me;
+    for &member in core.contexts[comm].members.iter().filter(|&&member| member != me) {
+        core.processes.note(member, note());
+    }
+}
+
+/// Whether nothing is known to fail this call. After a failure, ranks have good reason to make
+/// different calls.
+fn is_sound_at(context: &Context, sequence: u64) -> bool {
+    let is_given_up = context.collectives.given_up.is_some_and(|it| it.sequence <= sequence);
+    !context.revoked && context.failed.is_empty() && !is_given_up
+}
+
+/// Compares the call that has just been made with what members had shown of it before.
+#[cold]
+pub(super) fn judge_kept_claims(core: &mut Core, comm: CommId) {
+    let context = &mut core.contexts[comm];
+    let sequence = context.collectives.next_sequence() - 1;
+    if let Some(reason) = context.collectives.calls.judge_kept()
+        && is_sound_at(context, sequence)
+    {
+        fail_from(core, comm, sequence, reason);
+    }
+}
+
+/// Tells the members that wait for this rank in a call that it will now never make.
+pub(crate) fn on_freed(core: &mut Core, comm: CommId) {
+    for claim in core.contexts[comm].collectives.calls.take_kept() {
+        if is_sound_at(&core.contexts[comm], claim.sequence) {
+            let member = core.contexts[comm].members[claim.rank as usize];
+            tell_passed(core, member, (comm.context(), claim.sequence), true);
+        }
+    }
+}
+
 /// Gives up a collective that cannot begin here, although the other ranks may be in it.
 #[cold]
 pub(crate) fn forgo(engine: &mut Engine, comm: CommId) {
@@ -332,7 +451,7 @@ pub(crate) fn forgo(engine: &mut Engine, comm: CommId) {
         && context.check_fixed_members().is_ok()
     {
         let sequence = context.collectives.next_sequence();
-        fail_from(&mut engine.core, comm, sequence, false);
+        fail_from(&mut engine.core, comm, sequence, Reason::GaveUp);
         engine.after_call();
     }
 }
@@ -341,27 +460,40 @@ pub(crate) fn forgo(engine: &mut Engine, comm: CommId) {
 /// in for it. If all members refuse it, later ones work. Otherwise they fail from this one on.
 #[cold]
 pub(crate) fn skip_turn(engine: &mut Engine, comm: CommId) {
-    forgo(engine, comm);
+    let core = &mut engine.core;
+    let Some(context) = core.contexts.live(comm).ok().filter(|it| it.redirect.is_none()) else {
+        return;
+    };
+    let (sequence, digest, _) = context.collectives.calls.add(Kind::Refused.signature(0, None), 0);
+    let claim = Claim { rank: context.rank, sequence, digest, is_refusal: true };
+    if is_sound_at(context, sequence) {
+        tell_all(core, comm, || show(comm, claim));
+    }
+    judge_kept_claims(core, comm);
+    engine.after_call();
+}
+
+/// Fails all later collectives, because the latest has shown that the ranks' calls differ.
+pub(crate) fn disagree(core: &mut Core, comm: CommId) {
+    let next = core.contexts[comm].collectives.next_sequence();
+    fail_from(core, comm, next, Reason::Mismatch);
 }
 
 /// Fails a communicator's collectives from this one on, at every rank.
 #[cold]
-fn fail_from(core: &mut Core, comm: CommId, sequence: u64, is_mismatch: bool) {
+fn fail_from(core: &mut Core, comm: CommId, sequence: u64, reason: Reason) {
     core.schedule(Family::Collective);
     let context = &mut core.contexts[comm];
     let (source, subject) = (context.rank, comm.context());
-    if context.collectives.note_given_up(GivenUp { sequence, rank: source, is_mismatch }) {
+    if context.collectives.note_given_up(GivenUp { sequence, rank: source, reason }) {
         let head = Head { kind: GIVEN_UP, source, subject, argument: sequence, ..Head::zeroed() };
-        let (note, me) = (Note::new(head.with_detail(is_mismatch.into())), core.processes.me);
-        for &member in context.members.iter().filter(|&&member| member != me) {
-            core.processes.note(member, note.clone());
-        }
+        tell_all(core, comm, || Note::new(head.with_detail(reason as u8)));
     }
 }
 
 /// Why a task cannot be sure to end well, by what all members know or soon will.
 #[inline]
-pub(super) fn trouble(core: &Core, task: &Task) -> Option<Error> {
+fn trouble(core: &Core, task: &Task) -> Option<Error> {
     let context = &core.contexts[task.comm];
     let sound =
         !context.revoked && context.failed.is_empty() && context.collectives.given_up.is_none();
@@ -382,11 +514,16 @@ fn explain_trouble(core: &Core, task: &Task) -> Option<Error> {
         };
         return Some(error.with_rank(rank as usize));
     }
-    let GivenUp { sequence, rank, is_mismatch } = context.collectives.given_up?;
-    let why = "it gave up a collective, so this communicator can run no more of them";
-    (task.among.is_some() || task.sequence >= sequence).then(|| match is_mismatch {
-        true => disagreement(),
-        false => Error::new(ErrorKind::Abandoned, why).with_rank(rank as usize),
+    let GivenUp { sequence, rank, reason } = context.collectives.given_up?;
+    let abandoned = |what: &str| {
+        Error::new(ErrorKind::Abandoned, format!("{what}, so this communicator can run no more"))
+    };
+    (task.among.is_some() || task.sequence >= sequence).then(|| match reason {
+        Reason::Mismatch => disagreement(),
+        Reason::Refused => abandoned("a rank has refused a collective that another has entered"),
+        Reason::GaveUp => abandoned(&format!(
+            "rank {rank} has given a collective up, perhaps after waiting for another"
+        )),
     })
 }
 
@@ -402,29 +539,38 @@ impl Protocol for Collectives {
             return on_dropped_out(core, from, head, payload);
         }
         let digest = match head.kind {
-            GIVEN_UP => None,
-            SHOWN => Some(split(payload)?.0),
+            GIVEN_UP | PASSED => 0,
+            SHOWN => split(payload)?.0,
             _ => return Err("it sent a frame with an unknown Kind"),
         };
+        let (rank, sequence) = (head.source, head.argument);
         let comm = match core.contexts.look_up(head.subject) {
             Lookup::Known(comm) => comm,
             Lookup::Early => return Ok(Heard::Early),
-            Lookup::Freed => return Ok(Heard::Handled),
-        };
-        let (context, rank, sequence) = (&mut core.contexts[comm], head.source, head.argument);
-        if context.members.get(rank as usize) != Some(&from) {
-            return Err("it spoke of a collective in another rank's name");
-        }
-        if let Some(digest) = digest {
-            // After a failure, ranks have good reason to make different calls.
-            let is_sound = !context.revoked && context.failed.is_empty();
-            if is_sound && context.collectives.calls.refutes(Claim { rank, sequence, digest }) {
-                fail_from(core, comm, sequence, true);
+            Lookup::Freed => {
+                if head.kind == SHOWN {
+                    tell_passed(core, from, (head.subject, sequence), true);
+                }
+                return Ok(Heard::Handled);
             }
-        } else {
-            let is_mismatch = head.detail != 0;
-            context.collectives.note_given_up(GivenUp { sequence, rank, is_mismatch });
-            core.schedule(Family::Collective);
+        };
+        let context = &mut core.contexts[comm];
+        match head.kind {
+            PASSED => self.on_passed(core, comm, from, head),
+            _ if context.members.get(rank as usize) != Some(&from) => {
+                return Err("it spoke of a collective in another rank's name");
+            }
+            SHOWN => {
+                let claim = Claim { rank, sequence, digest, is_refusal: head.detail != 0 };
+                self.on_claim(core, comm, from, claim);
+            }
+            _ => {
+                let reasons = [Reason::GaveUp, Reason::Mismatch, Reason::Refused];
+                let reason = reasons.get(usize::from(head.detail));
+                let &reason = reason.ok_or("it gave a collective up for an unknown reason")?;
+                context.collectives.note_given_up(GivenUp { sequence, rank, reason });
+                core.schedule(Family::Collective);
+            }
         }
         Ok(Heard::Handled)
     }
@@ -461,7 +607,7 @@ impl Protocol for Collectives {
             if let Some(error) = trouble(core, task) {
                 task.fail(core, error);
             } else if let Some((_, error)) = task.suspense.take_if(|(until, _)| *until <= now) {
-                self.give_up(core, number, error);
+                self.blame(core, number, error);
             }
             self.resume(core, courier, number);
         }

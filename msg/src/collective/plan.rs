@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use super::Types;
+use super::accord::mix;
 use crate::error::{Error, Result};
 
 /// Scratch is handed out in multiples of this, at this alignment.
@@ -127,8 +129,10 @@ pub(super) fn expect_len(piece: Piece, len: usize) -> Result<()> {
 pub(super) struct Plan {
     pub shape: Shape,
     pub steps: Vec<Step>,
-    /// A length that all ranks must have alike, and which may have chosen the algorithm.
-    pub common_bytes: usize,
+    /// The length that all ranks must have alike, or a hash of several.
+    pub lengths: u64,
+    /// By rank, the types of the blocks of an all-to-all, if they are not all the call's own.
+    pub block_types: Vec<Types>,
     /// The most scratch that is in use at once.
     pub scratch_bytes: usize,
     scratch_in_use_bytes: usize,
@@ -139,7 +143,13 @@ impl Plan {
     #[inline]
     pub fn reset(&mut self, shape: Shape) {
         self.steps.clear();
+        self.block_types.clear();
         (self.shape, self.scratch_bytes, self.scratch_in_use_bytes) = (shape, 0, 0);
+    }
+
+    /// Notes that all ranks must have blocks of these lengths.
+    pub fn require_lengths(&mut self, blocks: &[Piece]) {
+        self.lengths = blocks.iter().fold(1, |hash, block| mix(hash, block.len as u64));
     }
 
     #[inline]

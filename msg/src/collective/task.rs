@@ -6,16 +6,18 @@ use bytemuck::{Pod, Zeroable};
 use smallvec::SmallVec;
 use tautline_driver::internal::heap::{self, Exhausted};
 
-use super::accord::{Kind, mismatch};
+use super::accord::{Kind, MATCHED_BITS, TYPE_BITS, disagreement, mismatch};
 use super::plan::{Area, LINE_BYTES, Piece, Plan, Step};
 use super::reduction::Reducer;
-use super::{Datatype, Op, combine};
+use super::{Datatype, ElementType, Op, Types, combine};
 use crate::Status;
 use crate::buffer::{Dst, Segments, Src};
 use crate::courier::{Begun, Courier, Envelope};
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Result, out_of_memory};
 use crate::matching::Pattern;
+use crate::p2p::receive::Phase as Receiving;
+use crate::p2p::send::Phase as Sending;
 use crate::p2p::{self, Mode, receive};
 use crate::protocol::Family;
 use crate::state::{CommId, Core, Owner, ProcessId, RequestId, State};
@@ -61,7 +63,10 @@ pub(super) struct Task {
     /// Its place among the communicator's collectives, unless only `among` take part.
     pub sequence: u64,
     pub digest: u32,
+    /// Of its messages, without their type.
     pub tag: u64,
+    /// `sent` takes in the type of all that this rank receives, since it may pass that on.
+    pub types: Types,
     pub among: Option<Box<[u32]>>,
     /// Whether only a deadline can make the caller give it up.
     pub blocking: bool,
@@ -73,7 +78,7 @@ pub(super) struct Task {
     pub reducer: Option<Reducer>,
     /// The error with which it ends, once its parts have.
     pub doom: Option<Error>,
-    /// A peer has given up a message. Until then, the task waits to hear why.
+    /// A peer has given up a message, or has left. Until then, the task waits to hear why.
     pub suspense: Option<(Instant, Error)>,
     /// Set while the caller's function is due or running, and so may hold the memory.
     pub reducing: bool,
@@ -109,6 +114,7 @@ impl Task {
             sequence: 0,
             digest: 0,
             tag: 0,
+            types: Types::default(),
             among: None,
             blocking: false,
             request: None,
@@ -174,7 +180,7 @@ impl Task {
         {
             match step {
                 Step::Send(to, data) => {
-                    let (comm, tag, src) = (self.comm, self.tag, self.src(data));
+                    let (comm, tag, src) = (self.comm, self.tag_for(to), self.src(data));
                     let sent =
                         engine.send_directly(comm, Channel::Library, to as usize, tag, src.bytes());
                     if sent.is_none() {
@@ -186,7 +192,7 @@ impl Task {
                 Step::Receive(from, into) if self.waits_after_this_step() => {
                     let (pattern, dst) = (self.pattern(from), self.dst(into));
                     match engine.receive_directly(self.comm, Channel::Library, pattern, dst) {
-                        Some(status) if status.bytes == into.len => {}
+                        Some(status) if status.bytes == into.len => self.accept(status)?,
                         Some(_) => return Err(mismatch(LESS)),
                         None => break,
                     }
@@ -282,11 +288,27 @@ impl Task {
         self.parts.iter().filter(|_| is_new).filter_map(awaited).collect()
     }
 
+    /// Whether one of its messages has yet to be matched by this process.
+    pub fn awaits_match_by(&self, core: &Core, process: ProcessId) -> bool {
+        self.parts.iter().filter_map(|&part| core.requests.get(part)).any(|part| {
+            match &part.state {
+                State::Send(send) => {
+                    send.to == process && matches!(send.phase, Sending::Offered(_))
+                }
+                State::Receive(receive) => {
+                    receive.needs() == Some(process)
+                        && matches!(receive.phase, Receiving::Posted { .. })
+                }
+                _ => false,
+            }
+        })
+    }
+
     pub fn forget_stall(&mut self) {
         self.stall = None;
     }
 
-    /// Counts a part as ended. An error is the part's own, or says that lengths differ.
+    /// Counts a part as ended. An error is the part's own, or says that the calls differ.
     #[inline]
     pub fn part_ended(&mut self, part: u32, outcome: Result<Status>) -> Result<()> {
         let received = part & RECEIVE != 0;
@@ -298,10 +320,19 @@ impl Task {
             Err(error) if error.kind() == ErrorKind::Truncated => Err(mismatch(MORE)),
             Ok(status) if received => {
                 self.awaited_bytes -= status.bytes;
+                self.accept(status)?;
                 let whole = self.open_receives > 0 || self.awaited_bytes == 0;
                 if whole || self.suspense.is_some() { Ok(()) } else { Err(mismatch(LESS)) }
             }
             outcome => outcome.map(drop),
+        }
+    }
+
+    /// Takes no further step, and fails with `error` unless a better reason comes by then.
+    #[cold]
+    pub fn suspend(&mut self, until: Instant, error: Error) {
+        if self.suspense.as_ref().is_none_or(|(known, _)| until < *known) {
+            self.suspense = Some((until, error));
         }
     }
 
@@ -323,7 +354,8 @@ impl Task {
         to: u32,
         data: Piece,
     ) -> Result<(), Exhausted> {
-        let envelope = Envelope { comm: self.comm, channel: Channel::Library, to, tag: self.tag };
+        let tag = self.tag_for(to);
+        let envelope = Envelope { comm: self.comm, channel: Channel::Library, to, tag };
         let data = Segments::one(self.src(data));
         if let Begun::Open(id) =
             courier.send(core, envelope, data, Mode::Standard, owner(number, 0))?
@@ -353,7 +385,39 @@ impl Task {
 
     #[inline]
     fn pattern(&self, from: u32) -> Pattern {
-        Pattern { source: Some(from), tag: Some(self.tag) }
+        Pattern { source: Some(from), tag: Some(self.tag & MATCHED_BITS) }
+    }
+
+    #[inline(always)]
+    fn tag_for(&self, to: u32) -> u64 {
+        self.tag | u64::from(self.types_for(to as usize).sent.0)
+    }
+
+    #[inline(always)]
+    fn types_for(&self, rank: usize) -> &Types {
+        self.plan.block_types.get(rank).unwrap_or(&self.types)
+    }
+
+    /// Checks that a message is from the same call as this one, and of a type that it takes.
+    #[inline(always)]
+    fn accept(&mut self, message: Status) -> Result<()> {
+        let difference = message.tag ^ self.tag;
+        if difference > TYPE_BITS {
+            return Err(disagreement());
+        }
+        // An empty message has no elements, and so no type.
+        if difference == 0 || message.bytes == 0 {
+            return Ok(());
+        }
+        let data = ElementType(difference as u16);
+        if !self.types_for(message.source).expected.takes(data) {
+            return Err(mismatch("another rank's elements are of another type"));
+        }
+        // No rank passes on the blocks of this one, which may differ in type from pair to pair.
+        if self.kind != Kind::Alltoallv {
+            self.types.sent = self.types.sent.with(data);
+        }
+        Ok(())
     }
 
     #[inline]

@@ -7,7 +7,7 @@ use tautline_driver::internal::assert_layout;
 
 use super::Group;
 use super::dropout::Attempt;
-use crate::collective::Subset;
+use crate::collective::{self, Kind, Subset};
 use crate::error::{Error, ErrorKind, Result};
 use crate::state::Members;
 use crate::wire::{Channel, Refusal};
@@ -53,7 +53,7 @@ impl Drop for Proposal<'_> {
     }
 }
 
-/// What each rank brings to a split.
+/// What each rank brings to a split. In a `create`, the colour is a hash of its group.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Wish {
@@ -98,14 +98,7 @@ impl<'e> Comm<'e> {
     /// A communicator of `group`, for its members. Every rank of this one calls it; they may give
     /// different groups if those are disjoint, as long as all members of a group give that group.
     pub fn create(&self, group: &Group) -> Result<Option<Self>> {
-        let create = || {
-            group.ranks_in(&self.group()?)?;
-            match group.rank() {
-                Some(_) => self.found(group, None).map(Some),
-                None => self.highest(0, None).map(|_| None),
-            }
-        };
-        create().map_err(|error| error.during("create"))
+        self.found_each(group).map_err(|error| error.during("create"))
     }
 
     /// As [`Comm::create`], but only the members of `group` call it, all with the same `tag`, which
@@ -132,6 +125,7 @@ impl<'e> Comm<'e> {
         context.freed = true;
         context.holds += 1;
         p2p::purge(&mut engine.core, self.id, &[Channel::User], Refusal::Freed);
+        collective::on_freed(&mut engine.core, self.id);
         engine.core.release(self.id);
         engine.after_call();
         Ok(())
@@ -144,12 +138,31 @@ impl<'e> Comm<'e> {
         })
     }
 
+    fn found_each(&self, group: &Group) -> Result<Option<Self>> {
+        let ranks = group.ranks_in(&self.group()?)?;
+        let [colour, ..]: [u64; 4] =
+            bytemuck::cast(*blake3::hash(bytemuck::cast_slice(&ranks)).as_bytes());
+        let exchange = |proposal| self.collect(Kind::Create, Wish { proposal, colour, key: 0 });
+        if group.rank().is_none() {
+            return exchange(0).map(|_| None);
+        }
+        let settle = |proposal| {
+            let all = exchange(proposal)?;
+            let wishes = || ranks.iter().map(|&rank| all[rank as usize]);
+            if wishes().any(|wish| wish.colour != colour) {
+                collective::disagree(&mut self.endpoint.engine().core, self.id);
+                return Err(collective::mismatch("a member of the group has given another group"));
+            }
+            let highest = wishes().map(|wish| wish.proposal).fold(proposal, u64::max);
+            Ok((highest, group.members().clone()))
+        };
+        self.attempt(Some(group), None, settle).map(Some)
+    }
+
     fn sort_by(&self, colour: Option<u64>, key: i64) -> Result<Option<Self>> {
         let parent = self.group()?;
         let exchange = |proposal| {
-            let mine = Wish { proposal, colour: colour.unwrap_or(0), key };
-            let mut wishes = vec![mine; self.size()];
-            self.allgather(&[mine], &mut wishes).map(|()| wishes)
+            self.collect(Kind::Split, Wish { proposal, colour: colour.unwrap_or(0), key })
         };
         let Some(colour) = colour else { return exchange(0).map(|_| None) };
         let sort = |proposal| {

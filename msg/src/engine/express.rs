@@ -123,7 +123,10 @@ impl Engine {
                 let (head, data) = (Head::from_words(message.header), message.payload);
                 let label = Label { source: head.source, tag: head.argument };
                 let ours = head.subject == comm.context() && head.channel == channel as u8;
-                if !ours || !pattern.matches(label) || data.len() > into.len() {
+                if !ours
+                    || !pattern.matches(label.masked(channel.matched_bits()))
+                    || data.len() > into.len()
+                {
                     return None;
                 }
                 let (from, link) = sender(processes, context, message.peer, head)?;

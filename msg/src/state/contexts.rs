@@ -265,7 +265,8 @@ impl Contexts {
             mark,
             rank: members.rank_of(processes.me).expect("only members create a communicator"),
             members: members.clone(),
-            matchers: Default::default(),
+            matchers: [Channel::User, Channel::Library]
+                .map(|it| Matcher::masked(it.matched_bits())),
             holds: 0,
             freed: false,
             revoked: false,

@@ -1,11 +1,14 @@
 //! Wrong arguments, deadlines and deaths in collectives.
 
+use std::io::Read;
+use std::os::fd::AsRawFd;
 use std::time::Duration;
 
 use tautline::sim::{self, Fault, When};
-use tautline::{Blocks, Cancelled, Datatype, ErrorKind, InPlace, Op, Reduction, Result};
+use tautline::{Blocks, Cancelled, Datatype, ErrorKind, InPlace, Op, Reduction, Result, Waited};
 
 use crate::support::everywhere::{in_sim, simulated};
+use crate::support::processes::Ranks;
 
 #[test]
 fn wrong_arguments_are_refused_and_leave_no_trace() {
@@ -93,7 +96,7 @@ fn one_that_is_given_up_fails_all_later_ones_but_no_message() {
                 comm.send::<u8>(4, 0, &[]).unwrap();
             }
             let error = comm.barrier().unwrap_err();
-            assert_eq!((error.kind(), error.rank()), (ErrorKind::Abandoned, Some(0)));
+            assert_eq!((error.kind(), error.rank()), (ErrorKind::Abandoned, None));
             world.barrier().unwrap();
         });
     }
@@ -193,4 +196,111 @@ fn a_revoke_at_any_point_ends_every_collective_and_breaks_no_link() {
         });
         run.unwrap_or_else(|halt| panic!("{halt}"));
     }
+}
+
+#[test]
+fn a_turn_that_one_rank_skips_fails_at_the_others_and_one_that_all_skip_harms_nothing() {
+    for (size, skipper) in [(2, 0), (2, 1), (5, 0), (5, 3)] {
+        in_sim(size, 4, |endpoint| {
+            let (world, comm) = (endpoint.world(), endpoint.world().duplicate().unwrap());
+            comm.skip_collective();
+            comm.barrier().unwrap();
+            for round in [1, 2] {
+                let mut data = [if comm.rank() == 0 { round } else { 0 }];
+                if round == 1 && comm.rank() == skipper {
+                    comm.skip_collective();
+                } else if comm.broadcast(0, &mut data).is_ok() {
+                    assert_eq!(data, [round]);
+                }
+            }
+            let error = comm.barrier().unwrap_err();
+            assert!(matches!(error.kind(), ErrorKind::Abandoned | ErrorKind::Mismatch), "{error}");
+            assert_eq!(error.rank(), None);
+            world.barrier().unwrap();
+        });
+    }
+}
+
+#[test]
+fn a_survivor_that_leaves_after_a_failure_is_not_blamed_for_it() {
+    for seed in 0..12 {
+        let (size, (network, settings)) = (10 + seed, simulated(seed as u64));
+        let (ranks, victim) = (sim::job(&network, size, &settings).unwrap(), seed * 5 % size);
+        let dies = seed % 3 > 0;
+        if dies {
+            network.inject(When::After(Duration::from_secs(1)), Fault::Kill(victim));
+        }
+        let run = network.run_each(ranks, |rank, endpoint| {
+            if rank == victim {
+                let world = endpoint.world().within(Duration::from_secs(2));
+                let _ = world.recv::<u8>(tautline::Any, 0, &mut []);
+            } else {
+                let error = endpoint.world().alltoall(InPlace, &mut vec![0u8; size]).unwrap_err();
+                let blamed = (error.kind(), error.rank());
+                assert_eq!(blamed, (ErrorKind::RankFailed, Some(victim)), "seed {seed}: {error}");
+            }
+            let _ = endpoint.close();
+        });
+        run.unwrap_or_else(|halt| panic!("{halt}"));
+    }
+}
+
+/// The last rank calls nothing until all others have their buffers back, so they cannot have had
+/// its help. If `linked`, it has been offered data. Otherwise, some links to it are still unmade.
+fn give_up_without(size: usize, linked: bool) {
+    Ranks::new(size as u32).on_each_transport(|| {
+        let endpoint = tautline::init().unwrap();
+        let (world, mut data) = (endpoint.world(), vec![1u64; 1 << 17]);
+        let comms = [(); 3].map(|()| world.duplicate().unwrap());
+        if linked {
+            world.alltoall(InPlace, &mut data[..size << 14]).unwrap();
+        }
+        let (mut arrivals, arrive) = std::io::pipe().unwrap();
+        let mut place = [std::process::id(), arrive.as_raw_fd() as u32];
+        // By way of rank 0, so that the last rank makes no new link.
+        match world.rank() {
+            0 => _ = world.recv(size - 1, 0, &mut place).unwrap(),
+            rank if rank == size - 1 => world.send(0, 0, &place).unwrap(),
+            _ => {}
+        }
+        world.broadcast(0, &mut place).unwrap();
+        if world.rank() == size - 1 {
+            arrivals.read_exact(&mut vec![0; size - 1]).unwrap();
+        } else {
+            let patience = Duration::from_millis(100);
+            let timed = comms[0].within(patience).allreduce(InPlace, &mut data, Op::Sum);
+            let [cancelled, revoked] = [&comms[1], &comms[2]].map(|comm| {
+                let request = comm.ialltoall(InPlace, vec![0u64; size << 14]).unwrap();
+                match request.wait_until(patience) {
+                    Waited::Pending(request) if comm.id() == comms[1].id() => {
+                        request.start_cancel();
+                        request.wait()
+                    }
+                    Waited::Pending(request) => (comm.revoke().unwrap(), request.wait()).1,
+                    Waited::Done(outcome) => outcome,
+                    Waited::Interrupted(..) => unreachable!("it is no receive"),
+                }
+            });
+            let errors =
+                [timed.unwrap_err(), cancelled.unwrap_err().error, revoked.unwrap_err().error];
+            assert!(matches!(errors[0].kind(), ErrorKind::TimedOut | ErrorKind::Abandoned));
+            assert_eq!(
+                [errors[1].kind(), errors[2].kind()],
+                [ErrorKind::Abandoned, ErrorKind::Revoked]
+            );
+            assert_eq!(errors.map(|error| error.rank()), [None; 3]);
+            std::fs::write(format!("/proc/{}/fd/{}", place[0], place[1]), [0]).unwrap();
+        }
+        world.barrier().unwrap();
+    });
+}
+
+#[test]
+fn a_deadline_a_cancel_and_a_revoke_need_no_help_from_a_busy_rank() {
+    give_up_without(4, true);
+}
+
+#[test]
+fn a_deadline_a_cancel_and_a_revoke_wait_for_no_link() {
+    give_up_without(6, false);
 }

@@ -2,13 +2,14 @@
 
 use std::cell::OnceCell;
 use std::rc::Rc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use tautline::{
-    Blocks, CompletionQueue, Deadline, Endpoint, ErrorKind, InPlace, Op, Reduction, Waited,
+    Blocks, Comm, CompletionQueue, Deadline, Endpoint, ErrorKind, InPlace, Op, Reduction, Waited,
 };
 
 use crate::collectives::{compose, numbers, prefixes};
-use crate::support::everywhere::in_sim;
+use crate::support::everywhere::{everywhere, in_sim, simulated};
 
 #[test]
 fn many_can_be_open_at_once_and_end_in_any_order() {
@@ -142,16 +143,70 @@ fn a_panic_in_a_reduction_fails_its_collective_and_nothing_else() {
 
 #[test]
 fn a_panic_whose_payload_panics_too_goes_no_further() {
-    struct Bomb;
-    impl Drop for Bomb {
-        fn drop(&mut self) {
-            std::panic::resume_unwind(Box::new("as planned"));
-        }
-    }
-
     in_sim(2, 2, |endpoint| {
         let op = Reduction::new(|_: u64, _| std::panic::resume_unwind(Box::new(Bomb)));
         let error = endpoint.world().allreduce(InPlace, &mut [0u64], &op).unwrap_err();
         assert!(matches!(error.kind(), ErrorKind::Local | ErrorKind::Abandoned), "{error}");
     });
+}
+
+/// Panics as it is dropped.
+struct Bomb;
+
+impl Drop for Bomb {
+    fn drop(&mut self) {
+        std::panic::resume_unwind(Box::new("as planned"));
+    }
+}
+
+#[test]
+fn no_peer_writes_a_buffer_that_a_panicking_reduction_has_handed_back() {
+    everywhere(4, |endpoint| {
+        for nth in 0..4 {
+            let (world, comm) = (endpoint.world(), endpoint.world().duplicate().unwrap());
+            // Every rank's function runs at least once for each of its three peers.
+            let (calls, panics) = (AtomicUsize::new(0), world.rank() == nth);
+            let op = Reduction::<u64>::over_bytes(8, move |_, _| {
+                if panics && calls.fetch_add(1, Ordering::Relaxed) == nth % 3 {
+                    std::panic::resume_unwind(Box::new(Bomb));
+                }
+            });
+            let mut data = vec![1u64; 20_000];
+            let error = comm.allreduce(InPlace, &mut data, &op).unwrap_err();
+            data.fill(7);
+            assert_eq!(error.kind(), if panics { ErrorKind::Local } else { ErrorKind::Abandoned });
+            assert_eq!(error.rank(), None);
+            (0..2).for_each(|_| world.barrier().unwrap());
+            assert!(data.iter().all(|&value| value == 7));
+        }
+    });
+}
+
+#[test]
+fn a_panic_in_the_destructor_of_a_reduction_goes_no_further() {
+    let armed = || {
+        let bomb = Bomb;
+        Reduction::new(move |a: u64, b| (&bomb, a + b).1)
+    };
+    in_sim(3, 4, |endpoint| {
+        let (world, comm) = (endpoint.world(), endpoint.world().duplicate().unwrap());
+        // The endpoint holds the last reference: until the end, a failure, or its own end.
+        let start = |comm: &Comm<'_>| drop(comm.iallreduce(InPlace, vec![1u64; 5000], &armed()));
+        let request = world.iallreduce(InPlace, vec![1u64; 5000], &armed()).unwrap();
+        assert!(request.wait().unwrap().0.1 == [3; 5000]);
+        if world.rank() == 0 {
+            (0..2).for_each(|_| start(&comm));
+            comm.revoke().unwrap();
+        }
+        world.barrier().unwrap();
+    });
+    let (network, settings) = simulated(0);
+    let ranks = tautline::sim::job(&network, 2, &settings).unwrap();
+    let run = network.run_each(ranks, |rank, endpoint| {
+        for _ in 0..2 * rank {
+            drop(endpoint.world().iallreduce(InPlace, vec![1u64; 5000], &armed()));
+        }
+        let _ = endpoint.close_by(std::time::Duration::ZERO);
+    });
+    run.unwrap_or_else(|halt| panic!("{halt}"));
 }

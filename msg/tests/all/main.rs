@@ -6,6 +6,7 @@ mod collectives;
 mod collectives_accord;
 mod collectives_errors;
 mod collectives_memory;
+mod collectives_mismatches;
 mod collectives_requests;
 mod communicators;
 mod embedding;

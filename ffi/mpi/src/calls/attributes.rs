@@ -88,7 +88,7 @@ fn of_the_job(key: c_int) -> Option<Option<usize>> {
 }
 
 macro_rules! names {
-    ($($handle:ty, $object:expr, $set:ident, $get:ident;)+) => {$(
+    ($($handle:ty, $null:ident, $object:expr, $set:ident, $get:ident;)+) => {$(
         pub fn $set(handle: $handle, name: In<u8>) -> Result {
             let (object, mut name) = ($object(handle)?, name.text_within(MPI_MAX_OBJECT_NAME)?);
             name.truncate(name.trim_ascii_end().len());
@@ -97,6 +97,10 @@ macro_rules! names {
         }
 
         pub fn $get(handle: $handle, name: Out<u8>, resultlen: Out<c_int>) -> Result {
+            if handle == $null {
+                let text = stringify!($null).as_bytes();
+                return resultlen.set(name.set_text(text, MPI_MAX_OBJECT_NAME)?);
+            }
             let object = $object(handle)?;
             resultlen.set(name.set_text(&object.name.borrow(), MPI_MAX_OBJECT_NAME)?)
         }
@@ -104,7 +108,7 @@ macro_rules! names {
 }
 
 names! {
-    MPI_Comm, communicator::get, MPI_Comm_set_name, MPI_Comm_get_name;
-    MPI_Datatype, |handle| DATATYPES.get(handle), MPI_Type_set_name, MPI_Type_get_name;
-    MPI_Win, window::get, MPI_Win_set_name, MPI_Win_get_name;
+    MPI_Comm, MPI_COMM_NULL, communicator::get, MPI_Comm_set_name, MPI_Comm_get_name;
+    MPI_Datatype, MPI_DATATYPE_NULL, |handle| DATATYPES.get(handle), MPI_Type_set_name, MPI_Type_get_name;
+    MPI_Win, MPI_WIN_NULL, window::get, MPI_Win_set_name, MPI_Win_get_name;
 }

@@ -1,9 +1,15 @@
 //! The collectives that only move data.
 
-use crate::collective::{Form, Spread, collectives, conclude, for_all, input_of, root_of, run};
+use tautline::{Comm, ElementType, Types};
+
+use crate::collective::{
+    Form, Spread, check_own_block, collectives, conclude, for_all, input_of, root_of, run, typed,
+};
+use crate::datatype::element_type;
 use crate::memory::{Memory, Use};
 use crate::pointer::Span;
 use crate::prelude::*;
+use crate::reduction::Failure;
 
 collectives! {
     |view, form|
@@ -13,19 +19,19 @@ collectives! {
             view.barrier()?;
             return conclude(Memory::NONE);
         }
-        form.start(None, Memory::NONE, || view.ibarrier())
+        form.start((None, Memory::NONE), &Failure::NONE, || view.ibarrier())
     }
 
     fn MPI_Bcast / MPI_Ibcast(buffer: Buf, count: c_int, datatype: MPI_Datatype, root: c_int) {
         let (root, is_root) = root_of(&view, root)?;
         let usage = if is_root { Use::Read } else { Use::Write };
         let data = Memory::new(buffer, count, datatype, usage)?;
-        let span = data.span;
+        let (span, view) = (data.span, view.typed(Types::both(element_type(datatype))));
         if let Form::Blocking = form {
             view.broadcast(root, span.bytes_mut())?;
             return conclude(data);
         }
-        form.start(None, data, || view.ibroadcast(root, span.foreign()))
+        form.start((None, data), &Failure::NONE, || view.ibroadcast(root, span.foreign()))
     }
 
     fn MPI_Gather / MPI_Igather(
@@ -38,6 +44,7 @@ collectives! {
             true => for_all(&view, recvbuf, recvcount, recvtype, usage)?,
             false => Memory::NONE,
         };
+        let view = collecting(&view, (sendbuf, sendcount, sendtype), is_root.then_some(recvtype))?;
         run!(form, input, output, view.gather / igather(root, input, output))
     }
 
@@ -53,6 +60,7 @@ collectives! {
             false => (Memory::NONE, Spread::default()),
         };
         let form = form.around(&spread);
+        let view = collecting(&view, (sendbuf, sendcount, sendtype), is_root.then_some(recvtype))?;
         run!(form, input, output, view.gatherv / igatherv(root, input, output, spread.blocks()))
     }
 
@@ -66,6 +74,7 @@ collectives! {
             false => Memory::NONE,
         };
         let (input, output) = dealt(all, share(is_root, recvbuf, recvcount, recvtype)?);
+        let view = dealing(&view, is_root.then_some(sendtype), (recvbuf, recvcount, recvtype))?;
         run!(form, input, output, view.scatter / iscatter(root, input, output))
     }
 
@@ -81,6 +90,7 @@ collectives! {
             false => (Memory::NONE, Spread::default()),
         };
         let ((input, output), form) = (dealt(all, own), form.around(&spread));
+        let view = dealing(&view, is_root.then_some(sendtype), (recvbuf, recvcount, recvtype))?;
         run!(form, input, output, view.scatterv / iscatterv(root, input, spread.blocks(), output))
     }
 
@@ -90,6 +100,7 @@ collectives! {
     ) {
         let (input, usage) = input_of(sendbuf, sendcount, sendtype)?;
         let output = for_all(&view, recvbuf, recvcount, recvtype, usage)?;
+        let view = collecting(&view, (sendbuf, sendcount, sendtype), Some(recvtype))?;
         run!(form, input, output, view.allgather / iallgather(input, output))
     }
 
@@ -101,6 +112,7 @@ collectives! {
         let described = (recvbuf, recvcounts, displs);
         let (output, spread) = Spread::of_items(&view, described, recvtype, (usage, Span::EMPTY))?;
         let form = form.around(&spread);
+        let view = collecting(&view, (sendbuf, sendcount, sendtype), Some(recvtype))?;
         run!(form, input, output, view.allgatherv / iallgatherv(input, output, spread.blocks()))
     }
 
@@ -113,6 +125,7 @@ collectives! {
             false => (Some(for_all(&view, sendbuf, sendcount, sendtype, Use::Read)?), Use::Write),
         };
         let output = for_all(&view, recvbuf, recvcount, recvtype, usage)?;
+        let view = collecting(&view, (sendbuf, sendcount, sendtype), Some(recvtype))?;
         run!(form, input, output, view.alltoall / ialltoall(input, output))
     }
 
@@ -147,6 +160,35 @@ pub fn contribution(
     input_of(buf, count, datatype)
 }
 
+/// The type of a rank's own block, unless that is in place. An empty one has none.
+#[inline]
+fn own_type((buf, count, datatype): (Buf, c_int, MPI_Datatype)) -> Option<ElementType> {
+    let element = || if count == 0 { ElementType::BYTES } else { element_type(datatype) };
+    (!buf.is_in_place()).then(element)
+}
+
+/// The view for a rank that sends its `own` block, and perhaps receives `all`.
+#[inline]
+fn collecting<'e>(
+    view: &Comm<'e>,
+    own: (Buf, c_int, MPI_Datatype),
+    all: Option<MPI_Datatype>,
+) -> Result<Comm<'e>> {
+    let expected = all.map_or(ElementType::BYTES, element_type);
+    typed(view, own_type(own).unwrap_or(expected), expected)
+}
+
+/// The view for a rank that perhaps sends `all` blocks, and receives its `own`.
+#[inline]
+fn dealing<'e>(
+    view: &Comm<'e>,
+    all: Option<MPI_Datatype>,
+    own: (Buf, c_int, MPI_Datatype),
+) -> Result<Comm<'e>> {
+    let sent = all.map_or(ElementType::BYTES, element_type);
+    typed(view, sent, own_type(own).unwrap_or(sent))
+}
+
 /// Where a rank's share of a scatter goes, unless the root leaves its own in place.
 fn share(is_root: bool, buf: Buf, count: c_int, datatype: MPI_Datatype) -> Result<Option<Memory>> {
     let in_place = is_root && buf.is_in_place();
@@ -163,7 +205,7 @@ fn dealt(all: Memory, own: Option<Memory>) -> (Option<Memory>, Memory) {
 
 /// `sent` is told the output's span, and is absent in place.
 fn swap(
-    view: &tautline::Comm<'static>,
+    view: &Comm<'static>,
     form: Form,
     sent: Option<impl FnOnce(Span) -> Result<(Memory, Spread)>>,
     received: impl FnOnce(Use) -> Result<(Memory, Spread)>,
@@ -171,6 +213,9 @@ fn swap(
     let (output, received) = received(if sent.is_some() { Use::Write } else { Use::Update })?;
     let (input, sent) = sent.map(|sent| sent(output.span)).transpose()?.unzip();
     let form = sent.iter().fold(form.around(&received), Form::around);
-    let (sent, received) = (sent.as_ref().unwrap_or(&received).blocks(), received.blocks());
+    let sent = sent.as_ref().unwrap_or(&received);
+    check_own_block(sent.type_of(view.rank()), received.type_of(view.rank()))?;
+    let view = view.typed(Types { sent: sent.element, expected: received.element, operation: 0 });
+    let (sent, received) = (sent.blocks(), received.blocks());
     run!(form, input, output, view.alltoallv / ialltoallv(input, sent, output, received))
 }

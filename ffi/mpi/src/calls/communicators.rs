@@ -3,24 +3,44 @@
 use tautline::Comm;
 
 use super::groups::{GROUPS, likeness};
-use super::info::hints;
+use super::info::{hint, hints};
 use crate::communicator::{self, COMMUNICATORS, Communicator, view};
 use crate::prelude::*;
 use crate::table::is_predefined;
 
 /// Makes a communicator from `parent`, for the ranks that get one. An error leaves it null.
+/// `make` checks the other arguments, so that a call which is refused for them uses up its turn.
 pub fn derive(
     parent: MPI_Comm,
     newcomm: Out<MPI_Comm>,
     make: impl FnOnce(&Communicator) -> Result<Option<Comm<'static>>>,
     furnish: impl FnOnce(&Communicator, &mut Communicator) -> Result,
 ) -> Result {
+    derive_or(Comm::skip_collective, parent, newcomm, make, furnish)
+}
+
+/// As [`derive`], for a call whose turn `refuse` uses up.
+pub fn derive_or(
+    refuse: impl FnOnce(&Comm<'static>),
+    parent: MPI_Comm,
+    newcomm: Out<MPI_Comm>,
+    make: impl FnOnce(&Communicator) -> Result<Option<Comm<'static>>>,
+    furnish: impl FnOnce(&Communicator, &mut Communicator) -> Result,
+) -> Result {
+    let nulled = newcomm.set(MPI_COMM_NULL);
     let parent = communicator::get(parent)?;
-    newcomm.set(MPI_COMM_NULL)?;
-    COMMUNICATORS.reserve()?;
-    let Some(view) = make(&parent)? else { return Ok(()) };
+    let made = nulled.and_then(|()| COMMUNICATORS.reserve()).and_then(|()| make(&parent));
+    if made.as_ref().is_err_and(|error| !error.has_used_turn()) {
+        refuse(&parent.view);
+    }
+    let Some(view) = made? else { return Ok(()) };
     let mut child = parent.child(view);
-    furnish(&parent, &mut child)?;
+    // A callback may have taken the room for the handle.
+    if let Err(error) = furnish(&parent, &mut child).and_then(|()| COMMUNICATORS.reserve()) {
+        // The other members have it, and must not wait for this one in it.
+        let _ = view.revoke();
+        return Err(error);
+    }
     newcomm.set(child.publish()?)
 }
 
@@ -55,10 +75,14 @@ pub fn MPI_Comm_compare(comm1: MPI_Comm, comm2: MPI_Comm, result: Out<c_int>) ->
 }
 
 pub fn MPI_Comm_dup(comm: MPI_Comm, newcomm: Out<MPI_Comm>) -> Result {
+    MPI_Comm_dup_with_info(comm, MPI_INFO_NULL, newcomm)
+}
+
+pub fn MPI_Comm_dup_with_info(comm: MPI_Comm, info: MPI_Info, newcomm: Out<MPI_Comm>) -> Result {
     derive(
         comm,
         newcomm,
-        |parent| Ok(Some(parent.view.duplicate()?)),
+        |parent| hints(info).and_then(|()| Ok(Some(parent.view.duplicate()?))),
         |parent, child| {
             child.grid = parent.grid.clone();
             child.attributes = parent.attributes.copy(comm.0)?;
@@ -67,14 +91,12 @@ pub fn MPI_Comm_dup(comm: MPI_Comm, newcomm: Out<MPI_Comm>) -> Result {
     )
 }
 
-pub fn MPI_Comm_dup_with_info(comm: MPI_Comm, info: MPI_Info, newcomm: Out<MPI_Comm>) -> Result {
-    hints(info).and_then(|()| MPI_Comm_dup(comm, newcomm))
-}
-
 pub fn MPI_Comm_split(comm: MPI_Comm, color: c_int, key: c_int, newcomm: Out<MPI_Comm>) -> Result {
-    let colour = (color != MPI_UNDEFINED).then(|| natural(color, MPI_ERR_ARG)).transpose()?;
-    let colour = colour.map(|colour| colour as u64);
-    derive(comm, newcomm, |parent| Ok(parent.view.split(colour, key.into())?), bare)
+    let make = |parent: &Communicator| {
+        let colour = (color != MPI_UNDEFINED).then(|| natural(color, MPI_ERR_ARG)).transpose()?;
+        Ok(parent.view.split(colour.map(|colour| colour as u64), key.into())?)
+    };
+    derive(comm, newcomm, make, bare)
 }
 
 pub fn MPI_Comm_split_type(
@@ -84,17 +106,23 @@ pub fn MPI_Comm_split_type(
     info: MPI_Info,
     newcomm: Out<MPI_Comm>,
 ) -> Result {
-    hints(info)?;
-    match split_type {
-        MPI_COMM_TYPE_SHARED => {
-            derive(comm, newcomm, |parent| Ok(Some(parent.view.split_by_host(key.into())?)), bare)
-        }
-        // The standard's answer where no finer part of the hardware is known.
-        MPI_UNDEFINED | MPI_COMM_TYPE_HW_UNGUIDED..=MPI_COMM_TYPE_RESOURCE_GUIDED => {
-            MPI_Comm_split(comm, MPI_UNDEFINED, key, newcomm)
-        }
-        _ => bail!(MPI_ERR_ARG, "{split_type} is no way to split"),
-    }
+    let make = |parent: &Communicator| {
+        let resource = hint(info, b"mpi_hw_resource_type")?;
+        let by_host = match split_type {
+            MPI_COMM_TYPE_SHARED => true,
+            MPI_COMM_TYPE_HW_GUIDED | MPI_COMM_TYPE_RESOURCE_GUIDED => {
+                resource.as_deref() == Some(b"mpi_shared_memory")
+            }
+            MPI_UNDEFINED | MPI_COMM_TYPE_HW_UNGUIDED => false,
+            _ => bail!(MPI_ERR_ARG, "{split_type} is no way to split"),
+        };
+        Ok(match by_host {
+            true => Some(parent.view.split_by_host(key.into())?),
+            // The standard's answer where no finer part of the hardware is known.
+            false => parent.view.split(None, key.into())?,
+        })
+    };
+    derive(comm, newcomm, make, bare)
 }
 
 fn wrong_group(error: tautline::Error) -> Error {
@@ -102,8 +130,11 @@ fn wrong_group(error: tautline::Error) -> Error {
 }
 
 pub fn MPI_Comm_create(comm: MPI_Comm, group: MPI_Group, newcomm: Out<MPI_Comm>) -> Result {
-    let group = GROUPS.get(group)?;
-    derive(comm, newcomm, |parent| parent.view.create(&group).map_err(wrong_group), bare)
+    let make = |parent: &Communicator| {
+        let group = GROUPS.get(group)?;
+        parent.view.create(&group).map_err(wrong_group)
+    };
+    derive(comm, newcomm, make, bare)
 }
 
 pub fn MPI_Comm_create_group(
@@ -112,11 +143,17 @@ pub fn MPI_Comm_create_group(
     tag: c_int,
     newcomm: Out<MPI_Comm>,
 ) -> Result {
-    let (group, tag) = (GROUPS.get(group)?, natural(tag, MPI_ERR_TAG)? as u64);
-    let make = |parent: &Communicator| {
-        group.rank().map(|_| parent.view.create_among(&group, tag)).transpose().map_err(wrong_group)
+    let create = |parent: &Comm<'static>| {
+        let (group, tag) = (GROUPS.get(group)?, natural(tag, MPI_ERR_TAG)? as u64);
+        group.rank().map(|_| parent.create_among(&group, tag)).transpose().map_err(wrong_group)
     };
-    derive(comm, newcomm, make, bare)
+    // It has no turn among the parent's collectives, so the others are given a revoked result.
+    let refuse = |parent: &Comm<'static>| {
+        if let Ok(Some(unwanted)) = create(parent) {
+            let _ = unwanted.revoke().and_then(|()| unwanted.free());
+        }
+    };
+    derive_or(refuse, comm, newcomm, |parent| create(&parent.view), bare)
 }
 
 pub fn MPI_Comm_free(comm: Out<MPI_Comm>) -> Result {

@@ -94,6 +94,5 @@ pub fn MPI_Win_call_errhandler(win: MPI_Win, errorcode: c_int) -> Result {
 }
 
 fn call(name: &str, subject: Subject, code: c_int) -> Result {
-    handler::raise(name, subject, Error::new(code, "the program raised an error"));
-    Ok(())
+    handler::raise(name, subject, Error::new(code, "the program raised an error")).map(drop)
 }

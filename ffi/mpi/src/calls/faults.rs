@@ -1,10 +1,10 @@
 //! The fault-tolerance calls of `mpi-ext.h`.
 
-use tautline::{ErrorKind, Request};
+use tautline::{Comm, ErrorKind, Request};
 
-use super::communicators::{bare, derive};
+use super::communicators::{bare, derive_or};
 use super::groups::publish_group;
-use crate::communicator::view;
+use crate::communicator::{Communicator, view};
 use crate::handler::Owner;
 use crate::prelude::*;
 use crate::request::{self, State, Task};
@@ -42,8 +42,9 @@ pub fn MPIX_Comm_failure_get_acked(comm: MPI_Comm, failed: Out<MPI_Group>) -> Re
 }
 
 pub fn MPIX_Comm_agree(comm: MPI_Comm, flag: Out<c_int>) -> Result {
-    let mut bits = flag.get()? as u64;
-    let outcome = view(comm)?.agree(&mut bits);
+    let view = view(comm)?;
+    let mut bits = flag.get().inspect_err(|_| view.forgo_agreement())? as u64;
+    let outcome = view.agree(&mut bits);
     flag.set(bits as c_int).and(outcome.map_err(Into::into))
 }
 
@@ -69,14 +70,19 @@ impl Task for Agreement {
 }
 
 pub fn MPIX_Comm_iagree(comm: MPI_Comm, flag: Out<c_int>, request: Out<MPI_Request>) -> Result {
-    let (view, bits) = (view(comm)?, flag.get()? as u64);
-    request.set_with(|| {
-        let slot = request::slot()?;
+    let view = view(comm)?;
+    let started = request.set_with(|| {
+        let (bits, slot, owner) = (flag.get()? as u64, request::slot()?, Owner::of(comm)?);
         let request = request::admitted(|| view.iagree(vec![bits]))?;
-        Ok(slot.open(Owner::of(comm)?, State::Task(Box::new(Agreement { request, flag }))))
-    })
+        Ok(slot.open(owner, State::Task(Box::new(Agreement { request, flag }))))
+    });
+    started.inspect_err(|_| view.forgo_agreement())
 }
 
 pub fn MPIX_Comm_shrink(comm: MPI_Comm, newcomm: Out<MPI_Comm>) -> Result {
-    derive(comm, newcomm, |parent| Ok(Some(parent.view.shrink()?)), bare)
+    let make = |parent: &Communicator| match parent.view.shrink() {
+        Ok(left) => Ok(Some(left)),
+        Err(error) => Err(Error::from(error).after_turn()),
+    };
+    derive_or(Comm::forgo_agreement, comm, newcomm, make, bare)
 }

@@ -1,4 +1,4 @@
-//! Info objects, which any thread may use at any time. No hint changes what the library does.
+//! Info objects, which any thread may use at any time.
 
 use std::sync::{LazyLock, Mutex, MutexGuard};
 
@@ -26,6 +26,15 @@ pub fn hints(info: MPI_Info) -> Result {
     if info == MPI_INFO_NULL { Ok(()) } else { objects().get(info).map(drop) }
 }
 
+/// The value of one hint of a call, if it is there.
+pub fn hint(info: MPI_Info, key: &[u8]) -> Result<Option<Vec<u8>>> {
+    if info == MPI_INFO_NULL { Ok(None) } else { value_of(info, key) }
+}
+
+fn value_of(info: MPI_Info, key: &[u8]) -> Result<Option<Vec<u8>>> {
+    Ok(objects().get(info)?.iter().find(|pair| pair.0 == key).map(|pair| pair.1.clone()))
+}
+
 fn key_of<'call>(key: In<u8>) -> Result<&'call [u8]> {
     let key = key.text().map_err(|error| error.or_class(MPI_ERR_INFO_KEY))?;
     let fits = (1..MPI_MAX_INFO_KEY as usize).contains(&key.len());
@@ -40,8 +49,7 @@ fn pair_of(key: &[u8], value: &[u8]) -> Result<(Vec<u8>, Vec<u8>)> {
 
 /// Sets `flag`, and returns the value if there is one.
 fn look_up(info: MPI_Info, key: In<u8>, flag: Out<c_int>) -> Result<Option<Vec<u8>>> {
-    let key = key_of(key)?;
-    let value = objects().get(info)?.iter().find(|pair| pair.0 == key).map(|pair| pair.1.clone());
+    let value = value_of(info, key_of(key)?)?;
     flag.set(value.is_some().into()).map(|()| value)
 }
 

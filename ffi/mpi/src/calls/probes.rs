@@ -8,7 +8,7 @@ use crate::memory::{Memory, Use};
 use crate::prelude::*;
 use crate::request::{self, Ending, State};
 use crate::table::Registry;
-use crate::transfer::Pattern;
+use crate::transfer::{Pattern, check_not_revoked};
 
 pub static MESSAGES: Registry<MPI_Message, (Message<'static>, Owner)> = Registry::empty();
 
@@ -16,7 +16,7 @@ pub fn MPI_Probe(source: c_int, tag: c_int, comm: MPI_Comm, status: Out<MPI_Stat
     let comm = view(comm)?;
     status.report(match Pattern::new(&comm, source, tag)?.0 {
         Some((source, tag)) => comm.probe(source, tag)?.into(),
-        None => MPI_Status::FROM_NOBODY,
+        None => check_not_revoked(&comm).map(|()| MPI_Status::FROM_NOBODY)?,
     });
     Ok(())
 }
@@ -32,7 +32,7 @@ pub fn MPI_Iprobe(
     let comm = view(comm)?;
     let found = match Pattern::new(&comm, source, tag)?.0 {
         Some((source, tag)) => comm.try_probe(source, tag)?.map(Into::into),
-        None => Some(MPI_Status::FROM_NOBODY),
+        None => check_not_revoked(&comm).map(|()| Some(MPI_Status::FROM_NOBODY))?,
     };
     flag.set(found.inspect(|&found| status.report(found)).is_some().into())
 }
@@ -68,6 +68,7 @@ fn claim(
     message.set(MPI_MESSAGE_NULL)?;
     let (view, owner) = (view(comm)?, Owner::of(comm)?);
     let Some((source, tag)) = Pattern::new(&view, source, tag)?.0 else {
+        check_not_revoked(&view)?;
         status.report(MPI_Status::FROM_NOBODY);
         return message.set(MPI_MESSAGE_NO_PROC).map(|()| true);
     };

@@ -1,5 +1,6 @@
 //! The collectives that combine data, and the program's own operations.
 
+use tautline::Types;
 use tautline_ffi_common::catch;
 
 use super::collectives::contribution;
@@ -7,8 +8,33 @@ use crate::collective::{collectives, input_of, root_of, run};
 use crate::datatype;
 use crate::memory::{Items, Memory, Use};
 use crate::prelude::*;
-use crate::reduction::{FAILURE, OPERATIONS, Reducer, with_op};
+use crate::reduction::{OPERATIONS, Reducer};
 use crate::table::is_predefined;
+
+/// As [`run!`], with `op` as whichever argument Tautline's reductions take for the `reducer`.
+macro_rules! reduce {
+    (
+        $form:ident, $input:ident, $output:ident, ($reducer:ident, $op:ident, $datatype:ident),
+        $view:ident.$($call:tt)+
+    ) => {
+        match &$reducer {
+            &Reducer::BuiltIn(op, datatype) => {
+                let $op = (op, datatype);
+                run!($form, $input, $output, $view.$($call)+)
+            }
+            Reducer::Custom(reduction, failure) => {
+                let ($view, $op) = ($view.typed(custom_types($op, $datatype)), reduction);
+                run!($form, $input, $output, failure, $view.$($call)+)
+            }
+        }
+    };
+}
+
+/// What ranks compare of a reduction that Tautline does not have built in.
+fn custom_types(op: MPI_Op, datatype: MPI_Datatype) -> Types {
+    let operation = if is_predefined(op) { op.0 as u16 } else { 0 };
+    Types { operation, ..Types::both(datatype::element_type(datatype)) }
+}
 
 collectives! {
     |view, form|
@@ -22,27 +48,27 @@ collectives! {
             true => operands(sendbuf, recvbuf, count, datatype)?,
             false => (contribution(false, sendbuf, count, datatype)?.0, Memory::NONE),
         };
-        with_op!(&Reducer::new(op, datatype)?, |op| {
-            run!(form, input, output, view.reduce / ireduce(root, input, output, op))
-        })
+        let reducer = Reducer::new(op, datatype)?;
+        reduce!(form, input, output, (reducer, op, datatype),
+            view.reduce / ireduce(root, input, output, op))
     }
 
     fn MPI_Allreduce / MPI_Iallreduce(
         sendbuf: ConstBuf, recvbuf: Buf, count: c_int, datatype: MPI_Datatype, op: MPI_Op,
     ) {
         let (input, output) = operands(sendbuf, recvbuf, count, datatype)?;
-        with_op!(&Reducer::new(op, datatype)?, |op| {
-            run!(form, input, output, view.allreduce / iallreduce(input, output, op))
-        })
+        let reducer = Reducer::new(op, datatype)?;
+        reduce!(form, input, output, (reducer, op, datatype),
+            view.allreduce / iallreduce(input, output, op))
     }
 
     fn MPI_Scan / MPI_Iscan(
         sendbuf: ConstBuf, recvbuf: Buf, count: c_int, datatype: MPI_Datatype, op: MPI_Op,
     ) {
         let (input, output) = operands(sendbuf, recvbuf, count, datatype)?;
-        with_op!(&Reducer::new(op, datatype)?, |op| {
-            run!(form, input, output, view.scan / iscan(input, output, op))
-        })
+        let reducer = Reducer::new(op, datatype)?;
+        reduce!(form, input, output, (reducer, op, datatype),
+            view.scan / iscan(input, output, op))
     }
 
     fn MPI_Exscan / MPI_Iexscan(
@@ -54,9 +80,9 @@ collectives! {
             0 => (None, Memory::new(only, count, datatype, Use::Read)?),
             _ => operands(sendbuf, recvbuf, count, datatype)?,
         };
-        with_op!(&Reducer::new(op, datatype)?, |op| {
-            run!(form, input, output, view.exclusive_scan / iexclusive_scan(input, output, op))
-        })
+        let reducer = Reducer::new(op, datatype)?;
+        reduce!(form, input, output, (reducer, op, datatype),
+            view.exclusive_scan / iexclusive_scan(input, output, op))
     }
 
     fn MPI_Reduce_scatter_block / MPI_Ireduce_scatter_block(
@@ -64,9 +90,9 @@ collectives! {
     ) {
         let own = natural(recvcount, MPI_ERR_COUNT)?;
         let (input, output) = shares((sendbuf, own * view.size()), (recvbuf, own), datatype)?;
-        with_op!(&Reducer::new(op, datatype)?, |op| {
-            run!(form, input, output, view.reduce_scatter / ireduce_scatter(input, output, op))
-        })
+        let reducer = Reducer::new(op, datatype)?;
+        reduce!(form, input, output, (reducer, op, datatype),
+            view.reduce_scatter / ireduce_scatter(input, output, op))
     }
 
     fn MPI_Reduce_scatter / MPI_Ireduce_scatter(
@@ -79,10 +105,8 @@ collectives! {
         let reducer = Reducer::new(op, datatype)?;
         let elements = datatype::map(datatype)?.size / reducer.element_bytes(op, datatype)?;
         counts.iter_mut().for_each(|count| *count *= elements);
-        with_op!(&reducer, |op| {
-            run!(form, input, output,
-                view.reduce_scatterv / ireduce_scatterv(input, &counts, output, op))
-        })
+        reduce!(form, input, output, (reducer, op, datatype),
+            view.reduce_scatterv / ireduce_scatterv(input, &counts, output, op))
     }
 }
 
@@ -125,15 +149,14 @@ pub fn MPI_Reduce_local(
     let right = Memory::new(inoutbuf, count, datatype, Use::Update)?;
     let apart = (inbuf != inoutbuf || count == 0) && !left.span.overlaps(right.span);
     ensure!(apart, MPI_ERR_BUFFER, "the two buffers overlap");
-    let reducer = Reducer::new(op, datatype)?;
-    let reduced = catch(|| {
-        with_op!(&reducer, |op| tautline::reduce_local(
-            left.span.bytes(),
-            right.span.bytes_mut(),
-            op
-        ))
-    });
-    reduced.map_err(|why| FAILURE.take().unwrap_or_else(|| Error::new(MPI_ERR_INTERN, why)))??;
+    let (from, into) = (left.span.bytes(), right.span.bytes_mut());
+    match Reducer::new(op, datatype)? {
+        Reducer::BuiltIn(op, datatype) => tautline::reduce_local(from, into, (op, datatype))?,
+        Reducer::Custom(reduction, failure) => {
+            let reduced = catch(|| tautline::reduce_local(from, into, &reduction));
+            reduced.map_err(|why| failure.explain(Error::new(MPI_ERR_INTERN, why)))??;
+        }
+    }
     right.deliver();
     Ok(())
 }

@@ -1,5 +1,7 @@
 //! Cartesian topologies. Ranks are never reordered.
 
+use std::cell::Cell;
+
 use super::communicators::derive;
 use super::statuses::defined;
 use crate::communicator::{self, Communicator, view};
@@ -41,12 +43,22 @@ fn lay_out(
     Ok((grid, rank))
 }
 
-fn split_into(comm: MPI_Comm, colour: Option<u64>, grid: Grid, newcomm: Out<MPI_Comm>) -> Result {
-    let furnish = |_: &Communicator, child: &mut Communicator| {
-        child.grid = Some(grid);
-        Ok(())
+/// Makes a communicator with the colour and the grid that `choose` finds.
+fn split_into(
+    comm: MPI_Comm,
+    newcomm: Out<MPI_Comm>,
+    choose: impl FnOnce() -> Result<(Option<u64>, Grid)>,
+) -> Result {
+    let chosen = Cell::new(None);
+    let make = |parent: &Communicator| {
+        let (colour, grid) = choose()?;
+        chosen.set(Some(grid));
+        Ok(parent.view.split(colour, 0)?)
     };
-    derive(comm, newcomm, |parent| Ok(parent.view.split(colour, 0)?), furnish)
+    derive(comm, newcomm, make, |_, child| {
+        child.grid = chosen.take();
+        Ok(())
+    })
 }
 
 fn check_room(maxdims: c_int, grid: &Grid) -> Result {
@@ -81,8 +93,9 @@ pub fn MPI_Cart_create(
     _reorder: c_int,
     newcomm: Out<MPI_Comm>,
 ) -> Result {
-    let (grid, rank) = lay_out(comm, ndims, dims, periods)?;
-    split_into(comm, rank.map(|_| 0), grid, newcomm)
+    split_into(comm, newcomm, || {
+        lay_out(comm, ndims, dims, periods).map(|(grid, rank)| (rank.map(|_| 0), grid))
+    })
 }
 
 pub fn MPI_Cart_map(
@@ -96,6 +109,11 @@ pub fn MPI_Cart_map(
 }
 
 pub fn MPI_Cart_sub(comm: MPI_Comm, remain_dims: In<c_int>, newcomm: Out<MPI_Comm>) -> Result {
+    split_into(comm, newcomm, || slice_of(comm, remain_dims))
+}
+
+/// This rank's part of a grid that keeps only some dimensions, and that part's number.
+fn slice_of(comm: MPI_Comm, remain_dims: In<c_int>) -> Result<(Option<u64>, Grid)> {
     let (grid, coordinates) = place(comm)?;
     let (mut kept, mut colour) = (Vec::new(), 0);
     for ((&axis, at), &remains) in
@@ -106,7 +124,7 @@ pub fn MPI_Cart_sub(comm: MPI_Comm, remain_dims: In<c_int>, newcomm: Out<MPI_Com
             _ => kept.push(axis),
         }
     }
-    split_into(comm, Some(colour as u64), Grid(kept), newcomm)
+    Ok((Some(colour as u64), Grid(kept)))
 }
 
 pub fn MPI_Topo_test(comm: MPI_Comm, status: Out<c_int>) -> Result {

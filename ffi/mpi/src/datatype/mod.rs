@@ -2,11 +2,14 @@
 
 use std::cell::{Cell, RefCell};
 
+use tautline::ElementType;
+
 use crate::attribute::Attributes;
 use crate::prelude::*;
 use crate::table::Registry;
 
 mod predefined;
+mod signature;
 mod typemap;
 
 pub use predefined::{Number, Predefined, dense_size};
@@ -68,6 +71,19 @@ pub fn define_predefined() {
 
 pub fn map(datatype: MPI_Datatype) -> Result<Rc<Typemap>> {
     Ok(DATATYPES.borrow().get(datatype)?.map.clone())
+}
+
+/// What ranks compare of a datatype's signature. A bad handle is left for other checks to find.
+#[inline]
+pub fn element_type(datatype: MPI_Datatype) -> ElementType {
+    #[inline(never)]
+    fn of_map(datatype: MPI_Datatype) -> ElementType {
+        DATATYPES.borrow().find(datatype).map_or(ElementType::BYTES, |it| it.map.element_type())
+    }
+    match Predefined::get(datatype) {
+        Some(plain) if !plain.located => ElementType::numbered(plain.value_number.into()),
+        _ => of_map(datatype),
+    }
 }
 
 /// The map of a datatype that is about to carry data.

@@ -25,6 +25,17 @@ pub struct Predefined {
     pub value_bytes: usize,
     /// Whether an `int` follows the value, as in the structs of `MPI_MINLOC` and `MPI_MAXLOC`.
     pub located: bool,
+    /// What stands for its value in a signature: see [`value_number`].
+    pub value_number: u8,
+}
+
+/// Two names for one representation, such as `MPI_LONG` and `MPI_INT64_T`, get the same number.
+/// Raw and packed bytes get 0.
+pub const fn value_number(handle: MPI_Datatype, number: Number, bytes: usize) -> u8 {
+    if handle.0 == MPI_BYTE.0 || handle.0 == MPI_PACKED.0 {
+        return 0;
+    }
+    1 + number as u8 * 8 + bytes.ilog2() as u8
 }
 
 const CHAR: Number = if c_char::MIN == 0 { Number::Unsigned } else { Number::Signed };
@@ -37,6 +48,7 @@ macro_rules! predefined {
             number: $number,
             value_bytes: $bytes,
             located: $located,
+            value_number: value_number($name, $number, $bytes),
         },)+)+]
     };
 }

@@ -1,7 +1,12 @@
 //! The layout of a datatype, as a tree whose size is that of the arguments it was made from.
 
+use std::cell::OnceCell;
 use std::ops::ControlFlow;
 
+use tautline::ElementType;
+
+use super::predefined::value_number;
+use super::signature::Signature;
 use super::{Number, Predefined};
 use crate::prelude::*;
 
@@ -28,6 +33,9 @@ pub struct Typemap {
     blocks: Vec<Block>,
     repeats: usize,
     stride: isize,
+    /// Both are worked out when a collective first needs them. A basic value has its signature.
+    signature: OnceCell<Signature>,
+    element_type: OnceCell<ElementType>,
 }
 
 /// Items that follow each other.
@@ -72,7 +80,7 @@ fn start_and_length(bounds: Bounds) -> Result<(isize, isize)> {
 }
 
 impl Typemap {
-    fn basic(size: usize, alignment: usize) -> Self {
+    fn basic(size: usize, alignment: usize, value_number: u8) -> Self {
         Self {
             size,
             elements: 1,
@@ -88,16 +96,19 @@ impl Typemap {
             blocks: Vec::new(),
             repeats: 1,
             stride: 0,
+            signature: Signature::basic(value_number.into()).into(),
+            element_type: OnceCell::new(),
         }
     }
 
     pub fn of(predefined: &'static Predefined) -> Self {
         let bytes = predefined.value_bytes;
         let alignment = if predefined.number == Number::Complex { bytes / 2 } else { bytes };
-        let mut map = Self::basic(bytes, alignment);
+        let mut map = Self::basic(bytes, alignment, predefined.value_number);
         if predefined.located {
             let int = size_of::<c_int>();
-            let fields = [(0, map), (bytes.max(int) as isize, Self::basic(int, int))];
+            let index = Self::basic(int, int, value_number(MPI_INT, Number::Signed, int));
+            let fields = [(0, map), (bytes.max(int) as isize, index)];
             let fields = fields.map(|(offset, of)| Block { offset, count: 1, of: Rc::new(of) });
             map =
                 Self::structure(fields.into()).unwrap_or_else(|_| unreachable!("a pair is small"));
@@ -165,11 +176,30 @@ impl Typemap {
             blocks,
             repeats,
             stride,
+            signature: OnceCell::new(),
+            element_type: OnceCell::new(),
         })
     }
 
     pub fn resized(block: Block, lower: isize, extent: isize) -> Result<Self> {
         Ok(Self { lower, extent, resized: true, ..Self::repeated(vec![block], 1, 0)? })
+    }
+
+    /// What ranks compare of its signature.
+    pub fn element_type(&self) -> ElementType {
+        *self.element_type.get_or_init(|| self.signature().element_type())
+    }
+
+    fn signature(&self) -> Signature {
+        if let Some(&known) = self.signature.get() {
+            return known;
+        }
+        // A plain loop keeps each level of the recursion to one frame.
+        let mut round = Signature::EMPTY;
+        for block in &self.blocks {
+            round = round.then(block.of.signature().repeated(block.count));
+        }
+        *self.signature.get_or_init(|| round.repeated(self.repeats))
     }
 
     /// How many bytes of data `count` items have.

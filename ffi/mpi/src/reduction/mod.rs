@@ -17,28 +17,30 @@ mod long_double;
 /// The program's own operations, and whether each commutes.
 pub static OPERATIONS: Registry<MPI_Op, (Callback<MPI_User_function>, bool)> = Registry::empty();
 
-/// Why one of those could not be run, until the error of its collective is reported.
-pub static FAILURE: Serial<Cell<Option<Error>>> = Serial::new(Cell::new(None));
+/// Why one of those could not be run, or what it threw. Each call has its own.
+#[derive(Clone, Default)]
+pub struct Failure(Option<Rc<Cell<Option<Error>>>>);
+
+impl Failure {
+    /// For a call that runs no function of the program's.
+    pub const NONE: Self = Self(None);
+
+    pub fn is_possible(&self) -> bool {
+        self.0.is_some()
+    }
+
+    /// The cause of an error of its call.
+    #[cold]
+    pub fn explain(&self, error: impl Into<Error>) -> Error {
+        let cause = self.0.as_ref().and_then(|cause| cause.take());
+        cause.map_or_else(|| error.into(), Error::after_turn)
+    }
+}
 
 pub enum Reducer {
     BuiltIn(Op, Datatype),
-    Custom(Reduction),
+    Custom(Reduction, Failure),
 }
-
-/// Evaluates `body` with `op` as whichever argument Tautline's reductions take for a [`Reducer`].
-macro_rules! with_op {
-    ($reducer:expr, |$op:ident| $body:expr) => {
-        match $reducer {
-            &$crate::reduction::Reducer::BuiltIn(op, datatype) => {
-                let $op = (op, datatype);
-                $body
-            }
-            $crate::reduction::Reducer::Custom($op) => $body,
-        }
-    };
-}
-
-pub(crate) use with_op;
 
 /// Tautline's own operation and type for these, if the standard allows them together.
 #[inline]
@@ -109,12 +111,14 @@ impl Reducer {
             let of = element(datatype)?;
             let found = built_in(op, of).map(|(op, datatype)| Self::BuiltIn(op, datatype));
             return found
-                .or_else(|| extra::find(op, of).map(Self::Custom))
+                .or_else(|| extra::find(op, of).map(|it| Self::Custom(it, Failure::NONE)))
                 .ok_or_else(|| unsuited(op, of));
         }
         let (function, commutes) = OPERATIONS.get(op)?;
         let map = Serial::new(datatype::committed(datatype)?);
         let held = Serial::new(datatype::DATATYPES.get(datatype)?);
+        let cause = Rc::new(Cell::new(None));
+        let (failure, cause) = (Failure(Some(cause.clone())), Serial::new(cause));
         let reduction = Reduction::over_bytes(map.size.max(1), move |left, right| {
             let mut run = || {
                 // The program may have freed the datatype, and its function still needs a handle.
@@ -130,19 +134,19 @@ impl Reducer {
             };
             // Tautline turns a panic here into an error of the collective. This one prints nothing.
             if let Err(error) = run() {
-                FAILURE.set(Some(error));
+                cause.set(Some(error));
                 std::panic::resume_unwind(Box::new(()));
             }
         });
-        Ok(Self::Custom(if commutes { reduction.commutative() } else { reduction }))
+        Ok(Self::Custom(if commutes { reduction.commutative() } else { reduction }, failure))
     }
 
     /// How many bytes each of the elements that it combines takes.
     pub fn element_bytes(&self, op: MPI_Op, datatype: MPI_Datatype) -> Result<usize> {
         match self {
             Self::BuiltIn(_, datatype) => Ok(datatype.size()),
-            Self::Custom(_) if is_predefined(op) => Ok(element(datatype)?.size()),
-            Self::Custom(_) => Ok(datatype::map(datatype)?.size.max(1)),
+            Self::Custom(..) if is_predefined(op) => Ok(element(datatype)?.size()),
+            Self::Custom(..) => Ok(datatype::map(datatype)?.size.max(1)),
         }
     }
 }
@@ -162,8 +166,7 @@ fn apply(
     let origins = [left, right].map(|span| Buf::from(span).offset(map.true_lower.wrapping_neg()));
     let is_aligned = |origin: &Buf| origin.address().is_multiple_of(map.alignment);
     if map.is_unpadded() && origins.iter().all(is_aligned) {
-        function.call(origins[0], origins[1], count as c_int, datatype);
-        return Ok(());
+        return function.call(origins[0], origins[1], count as c_int, datatype);
     }
     // The function may copy whole items, padding included. The margin keeps them aligned.
     let (start, len) = map.footprint(count)?;
@@ -176,7 +179,7 @@ fn apply(
         Ok::<_, Error>((items, room))
     };
     let ((from, _from_room), (into, _into_room)) = (lay_out(left)?, lay_out(right)?);
-    function.call(from.origin, into.origin, count as c_int, datatype);
+    function.call(from.origin, into.origin, count as c_int, datatype)?;
     into.pack(right);
     Ok(())
 }

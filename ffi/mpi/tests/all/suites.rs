@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::program::{Prefix, Program};
+use crate::program::{Prefix, Program, ROOT, Survives, output};
 
 /// Those of `scenarios.c` that bound a time, or take much time or memory.
 const HEAVY: [&str; 7] = [
@@ -51,7 +51,7 @@ macro_rules! suites {
     )+};
 }
 
-suites!(accumulates collectives datatypes errors messages objects scenarios windows);
+suites!(accumulates collectives datatypes errors messages mismatches objects scenarios windows);
 
 #[test]
 #[ignore = "takes long, needs 1 GiB, and bounds times"]
@@ -70,4 +70,13 @@ fn a_full_heap_is_an_error() {
 fn the_limit_on_open_requests_makes_a_call_wait() {
     let program = program("messages", "shm").env("TAUTLINE_MAX_REQUESTS", "16");
     program.check(|name| name == "many_requests_at_once");
+}
+
+#[test]
+fn an_exception_from_a_callback_reaches_the_caller() {
+    let (prefix, source) = (Prefix::new(), format!("{ROOT}/tests/c/exceptions.cpp"));
+    let path = prefix.join("exceptions");
+    output(prefix.wrapper("mpicxx").args(["-std=c++17", &source, "-o"]).arg(&path));
+    let (_, said) = prefix.adopt(path).run(2, "", Survives::Nothing);
+    assert_eq!(said, "ok\n");
 }

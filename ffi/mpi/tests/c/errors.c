@@ -231,7 +231,29 @@ static void plain_receives_behave_like_all_others(void) {
     }
 }
 
+static void nobody_is_reached_on_a_revoked_communicator(void) {
+    MPI_Comm comm;
+    MPI_Request request;
+    OK(MPI_Comm_dup(world, &comm));
+    OK(MPIX_Comm_revoke(comm));
+    FAILS(MPIX_ERR_REVOKED, MPI_Send(NULL, 0, MPI_BYTE, MPI_PROC_NULL, 0, comm));
+    FAILS(MPIX_ERR_REVOKED, MPI_Recv(NULL, 0, MPI_BYTE, MPI_PROC_NULL, 0, comm, NO_STATUS));
+    FAILS(MPIX_ERR_REVOKED, MPI_Probe(MPI_PROC_NULL, 0, comm, NO_STATUS));
+    OK(MPI_Isend(NULL, 0, MPI_BYTE, MPI_PROC_NULL, 0, comm, &request));
+    FAILS(MPIX_ERR_REVOKED, MPI_Wait(&request, NO_STATUS));
+}
+
+static void a_creation_that_fails_leaves_a_null_handle(void) {
+    MPI_Comm made[3] = {world, world, world};
+    FAILS(MPI_ERR_ARG, MPI_Cart_create(world, 1, (int[]){2}, (int[]){0}, 0, &made[0]));
+    FAILS(MPI_ERR_ARG, MPI_Comm_split(world, -7, 0, &made[1]));
+    FAILS(MPI_ERR_GROUP, MPI_Comm_create(world, MPI_GROUP_NULL, &made[2]));
+    EACH(i, 3) CHECK(made[i] == MPI_COMM_NULL);
+}
+
 MAIN(ROW(wrong_arguments_are_refused, 1, PLAIN),
+     ROW(nobody_is_reached_on_a_revoked_communicator, 1, NOBODY_DIES),
+     ROW(a_creation_that_fails_leaves_a_null_handle, 1, PLAIN),
      ROW(odd_pointers_work_or_are_refused, 1, PLAIN),
      ROW(a_null_buffer_is_refused_at_any_displacement, 1, PLAIN),
      ROW(local_operands_must_not_overlap, 1, PLAIN),

@@ -62,6 +62,22 @@ static void huge_gaps_in_an_operand(void) {
     CHECK(rank != 0 || reduced == MPI_ERR_NO_MEM);
 }
 
+/* The root cannot pack its first broadcast, in either form. Its second must not stand in for that. */
+static void a_starved_collective_keeps_its_turn(void) {
+    int *zeros = zeros_and_a_limit();
+    EACH(blocks, 2) {
+        int count = rank == 0 ? MANY : 1, value = rank == 0;
+        MPI_Comm comm;
+        MPI_Request request;
+        OK(MPI_Comm_dup(world, &comm));
+        int code = blocks ? MPI_Bcast(zeros, count, spaced_int(), 0, comm)
+                          : MPI_Ibcast(zeros, count, spaced_int(), 0, comm, &request);
+        if (!blocks && rank == 1) code = MPI_Wait(&request, NO_STATUS);
+        CHECK(code == (rank == 0 ? MPI_ERR_NO_MEM : MPI_ERR_OTHER));
+        CHECK(MPI_Bcast(&value, 1, MPI_INT, 0, comm) != MPI_SUCCESS || rank == 0);
+    }
+}
+
 /* Makes objects until that fails, frees them all, and makes one more. */
 #define EXHAUST(Handle, make, release)                             \
     do {                                                           \
@@ -105,5 +121,5 @@ static void no_byte_is_left(void) {
 }
 
 MAIN(ROW(no_byte_is_left, 2, RANKS_DIE), ROW(huge_copies, 1, PLAIN), ROW(huge_lists, 1, PLAIN),
-     ROW(huge_gaps_in_an_operand, 2, PLAIN),
+     ROW(huge_gaps_in_an_operand, 2, PLAIN), ROW(a_starved_collective_keeps_its_turn, 2, PLAIN),
      ROW(endless_datatypes, 1, PLAIN), ROW(endless_info_objects, 1, PLAIN), ROW(endless_requests, 1, PLAIN))

@@ -169,7 +169,37 @@ static void any_thread_may_fail_while_communicators_change(void) {
     CHECK(MPI_Finalized(NULL) == MPI_ERR_ARG && !heard);
 }
 
+static void null_handles_have_names(void) {
+    char name[MPI_MAX_OBJECT_NAME];
+    int length;
+    OK(MPI_Comm_get_name(MPI_COMM_NULL, name, &length));
+    CHECK(!strcmp(name, "MPI_COMM_NULL") && length == 13);
+    OK(MPI_Win_get_name(MPI_WIN_NULL, name, &length));
+    CHECK(!strcmp(name, "MPI_WIN_NULL"));
+    OK(MPI_Type_get_name(MPI_DATATYPE_NULL, name, &length));
+    CHECK(!strcmp(name, "MPI_DATATYPE_NULL"));
+}
+
+static void guided_splits_know_shared_memory(void) {
+    MPI_Info info;
+    MPI_Comm comm;
+    int place;
+    OK(MPI_Info_create(&info));
+    EACH(i, 2) {
+        int type = i ? MPI_COMM_TYPE_HW_GUIDED : MPI_COMM_TYPE_RESOURCE_GUIDED;
+        OK(MPI_Info_set(info, "mpi_hw_resource_type", "mpi_shared_memory"));
+        OK(MPI_Comm_split_type(world, type, -rank, info, &comm));
+        OK(MPI_Comm_rank(comm, &place));
+        CHECK(place == 1 - rank);
+        OK(MPI_Info_set(info, "mpi_hw_resource_type", "no such thing"));
+        OK(MPI_Comm_split_type(world, type, 0, info, &comm));
+        CHECK(comm == MPI_COMM_NULL);
+    }
+}
+
 MAIN(ROW(any_thread_frees_handlers, 1, PLAIN),
+     ROW(null_handles_have_names, 1, PLAIN),
+     ROW(guided_splits_know_shared_memory, 2, PLAIN),
      ROW(any_thread_may_fail_while_communicators_change, 1, PLAIN),
      ROW(groups_and_communicators, 4, PLAIN),
      ROW(cartesian_grids, 5, PLAIN),

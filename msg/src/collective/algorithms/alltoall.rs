@@ -1,9 +1,9 @@
 //! A block from every rank to every rank.
 
 use super::{TINY_BYTES, WIDE_FAN};
-use crate::collective::Blocks;
 use crate::collective::blocks::Cuts;
 use crate::collective::plan::{Piece, Plan, Shape, expect_len};
+use crate::collective::{Blocks, Types};
 use crate::error::Result;
 
 /// How many ranks one rank exchanges blocks with at once.
@@ -33,6 +33,10 @@ pub(in crate::collective) fn alltoallv(
     let into = received.locate(&shape, shape.output)?;
     let from = if shape.in_place() { into.clone() } else { sent.locate(&shape, shape.input)? };
     expect_len(from[shape.rank], into[shape.rank].len)?;
+    if let (Some(sent), Some(expected)) = (sent.types(&shape), received.types(&shape)) {
+        let types = |(&sent, &expected)| Types { sent, expected, operation: 0 };
+        plan.block_types.extend(sent.iter().zip(expected).map(types));
+    }
     exchange(plan, |rank| (from[rank], into[rank]));
     Ok(())
 }

@@ -28,7 +28,7 @@ pub(in crate::collective) fn broadcast(plan: &mut Plan, root: usize) -> Result<(
 }
 
 fn tree_for_blocks(plan: &mut Plan, root: usize, block_bytes: usize) -> Tree {
-    plan.common_bytes = block_bytes;
+    plan.lengths = block_bytes as u64;
     let fan = if block_bytes > RELAYED_BYTES { plan.shape.size } else { WIDE_FAN };
     Tree::new(plan, root, fan)
 }
@@ -118,6 +118,7 @@ pub(in crate::collective) fn allgather(plan: &mut Plan) -> Result<()> {
 pub(in crate::collective) fn allgatherv(plan: &mut Plan, blocks: Blocks<'_>) -> Result<()> {
     let shape @ Shape { rank, size, output, .. } = plan.shape;
     let places = blocks.locate(&shape, output)?;
+    plan.require_lengths(&places);
     let (cuts, own) = (Cuts::like(&places), own_block(&shape, places[rank])?);
     let packed = (0..size).all(|rank| places[rank] == cuts.block(output, rank));
     let all = if packed { output.part(cuts.of(0..size)) } else { plan.scratch(cuts.start(size)) };

@@ -154,7 +154,9 @@ pub(in crate::collective) fn reduce_scatter(plan: &mut Plan) -> Result<()> {
 
 pub(in crate::collective) fn reduce_scatterv(plan: &mut Plan, counts: &[usize]) -> Result<()> {
     let shape = plan.shape;
-    let cuts = Cuts::like(&Blocks::packed(counts).locate(&shape, shape.input)?);
+    let blocks = Blocks::packed(counts).locate(&shape, shape.input)?;
+    plan.require_lengths(&blocks);
+    let cuts = Cuts::like(&blocks);
     expect_len(shape.input, cuts.start(shape.size))?;
     reduce_and_deal(plan, &cuts)
 }

@@ -5,11 +5,12 @@ use bytemuck::Pod;
 use super::{HeldInput, Input, Started};
 use crate::api::block_on;
 use crate::buffer::{BufferMut, Dst, Held, Seal, Src};
-use crate::collective::accord::{Kind, disagreement};
-use crate::collective::executor::{Collectives, forgo, skip_turn, trouble};
+use crate::collective::accord::{Kind, SUBSET_BIT, TYPE_BITS, mix};
+use crate::collective::executor::{Collectives, forgo, judge_kept_claims, skip_turn};
 use crate::collective::plan::{Area, Order, Piece, Plan, Shape, Step};
 use crate::collective::reduction::Reducer;
 use crate::collective::task::{Recipe, Repeatable, Task};
+use crate::collective::{ElementType, Types};
 use crate::courier::Begun;
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Result};
@@ -23,9 +24,6 @@ pub(crate) struct Subset {
     pub index: usize,
     pub tag: u64,
 }
-
-/// No other collective's tag has this bit.
-const SUBSET_TAG: u64 = 1 << 63;
 
 /// A collective that is about to start.
 pub(super) struct Call<'c, 'e> {
@@ -43,12 +41,13 @@ pub(super) struct Memory {
     input: Option<Src>,
     output: Dst,
     item_bytes: usize,
+    item: ElementType,
 }
 
 impl Memory {
     #[inline]
-    pub fn of<T>(input: Option<Src>, output: Dst) -> Self {
-        Self { input, output, item_bytes: size_of::<T>() }
+    pub fn of<T: Pod>(input: Option<Src>, output: Dst) -> Self {
+        Self { input, output, item_bytes: size_of::<T>(), item: ElementType::of::<T>() }
     }
 }
 
@@ -188,11 +187,9 @@ impl<'c, 'e> Call<'c, 'e> {
         } else {
             let signature = self.kind.signature(self.root, self.reducer.as_ref());
             let calls = &mut engine.core.contexts[self.comm.id].collectives.calls;
-            (task.sequence, task.digest, task.tag) = calls.add(signature, task.plan.common_bytes);
-            // In trouble, ranks have good reason to make different calls.
-            if calls.has_claims() && calls.refutes_kept() && trouble(&engine.core, &task).is_none()
-            {
-                failure = failure.or_else(|| Some(disagreement()));
+            (task.sequence, task.digest, task.tag) = calls.add(signature, task.plan.lengths);
+            if calls.has_claims() {
+                judge_kept_claims(&mut engine.core, self.comm.id);
             }
         }
         task.reducer = self.reducer.take();
@@ -212,13 +209,36 @@ impl<'c, 'e> Call<'c, 'e> {
     ) -> Result<()> {
         let shape = self.shape(engine, memory)?;
         task.plan.reset(shape);
-        task.plan.common_bytes = match self.kind {
-            Kind::Allgather | Kind::Alltoall => shape.output.len,
-            Kind::Gatherv | Kind::Scatterv | Kind::Allgatherv | Kind::Alltoallv => 0,
-            _ => shape.input.len,
+        task.plan.lengths = match self.kind {
+            Kind::Allgather | Kind::Alltoall => shape.output.len as u64,
+            Kind::Gatherv | Kind::Scatterv | Kind::Alltoallv => 0,
+            _ => shape.input.len as u64,
         };
         build(&mut task.plan)?;
+        task.types = self.types(memory, &shape);
+        if let Some(Reducer::Custom(_)) = self.reducer {
+            let lengths = mix(task.plan.lengths, shape.element_bytes as u64);
+            task.plan.lengths = mix(lengths, task.types.operation.into());
+        }
         task.find_scratch()
+    }
+
+    /// The types of what this rank contributes and gets. Data that it only passes on has none here.
+    #[inline]
+    fn types(&self, memory: &Memory, shape: &Shape) -> Types {
+        let mut types = match memory.item {
+            // The call's signature has the type already.
+            _ if matches!(self.reducer, Some(Reducer::BuiltIn(..))) => Types::default(),
+            ElementType::BYTES => self.comm.types,
+            item => Types::both(item),
+        };
+        match self.kind {
+            _ if shape.rank == self.root => {}
+            Kind::Broadcast | Kind::Scatter => types.sent = ElementType::BYTES,
+            Kind::Gather => types.expected = ElementType::BYTES,
+            _ => {}
+        }
+        types
     }
 
     #[inline]
@@ -271,5 +291,5 @@ fn confine(task: &mut Task, subset: Subset) {
     let mut hasher = blake3::Hasher::new();
     hasher.update(&subset.tag.to_le_bytes()).update(bytemuck::cast_slice(&subset.ranks));
     let [hash, ..]: [u64; 4] = bytemuck::cast(*hasher.finalize().as_bytes());
-    (task.tag, task.among) = (hash | SUBSET_TAG, Some(subset.ranks));
+    (task.tag, task.among) = (hash & !TYPE_BITS | SUBSET_BIT, Some(subset.ranks));
 }

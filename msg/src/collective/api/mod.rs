@@ -5,8 +5,10 @@ mod moving;
 mod reducing;
 
 use bytemuck::Pod;
+use call::Call;
 pub(crate) use call::Subset;
 
+use super::{Kind, Op, Types, algorithms};
 use crate::buffer::{Buffer, Held, Seal, Src};
 use crate::{Comm, Failed, Request, Result};
 
@@ -14,6 +16,28 @@ use crate::{Comm, Failed, Request, Result};
 type Started<'e, B> = Result<Request<'e, B>, Failed<B>>;
 
 impl Comm<'_> {
+    /// A view whose collectives take buffers of bytes to hold these types.
+    #[doc(hidden)]
+    #[inline]
+    pub fn typed(&self, types: Types) -> Self {
+        let mut view = *self;
+        view.types = types;
+        view
+    }
+
+    /// For a creation: the highest of a number from every rank, or from those of `subset`.
+    pub(crate) fn highest(&self, value: u64, subset: Option<Subset>) -> Result<u64> {
+        let mut highest = [0];
+        let call = Call::new(self, Kind::Duplicate).reducing::<u64>(Op::Max).among(subset);
+        call.run(&[value], &mut highest, algorithms::allreduce).map(|()| highest[0])
+    }
+
+    /// For a creation of this kind: a value from every rank.
+    pub(crate) fn collect<T: Pod>(&self, kind: Kind, own: T) -> Result<Vec<T>> {
+        let mut all = vec![own; self.size()];
+        Call::new(self, kind).run(&[own], &mut all, algorithms::allgather).map(|()| all)
+    }
+
     /// Uses up the turn of a collective or a creation that a layer above has refused, or that has
     /// returned `Invalid` or `Retry` and will not be repeated.
     #[doc(hidden)]

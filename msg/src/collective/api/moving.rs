@@ -11,8 +11,9 @@ use crate::{Comm, Result};
 
 /// # Collectives
 ///
-/// Every rank calls the same collectives in the same order, with the same root and lengths that
-/// agree. Each may choose the blocking or the non-blocking form, and [`InPlace`] or not.
+/// Every rank calls the same collectives in the same order, with the same root, and with types and
+/// lengths that agree. Bytes agree with any type. Each may choose the blocking or the non-blocking
+/// form, and [`InPlace`] or not.
 ///
 /// Once a member has failed, they all end with [`RankFailed`](crate::ErrorKind::RankFailed), though
 /// other ranks may have finished that one. After an error the output's contents are unspecified.

@@ -3,11 +3,11 @@
 use bytemuck::Pod;
 
 use super::call::Call;
-use super::{HeldInput, Input, Started, Subset};
+use super::{HeldInput, Input, Started};
 use crate::buffer::BufferMut;
 use crate::collective::accord::Kind;
 use crate::collective::algorithms;
-use crate::{Comm, Op, Reduce, Result};
+use crate::{Comm, Reduce, Result};
 
 /// # Reductions
 ///
@@ -186,12 +186,5 @@ impl<'e> Comm<'e> {
             output,
             algorithms::exclusive_scan,
         )
-    }
-
-    /// The highest of a number from every rank, or from those of `subset`.
-    pub(crate) fn highest(&self, value: u64, subset: Option<Subset>) -> Result<u64> {
-        let mut highest = [0];
-        let call = Call::new(self, Kind::Allreduce).reducing::<u64>(Op::Max).among(subset);
-        call.run(&[value], &mut highest, algorithms::allreduce).map(|()| highest[0])
     }
 }

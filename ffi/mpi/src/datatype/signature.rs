@@ -1,0 +1,59 @@
+//! A datatype's signature, the sequence of its basic values, as a number that ranks can compare.
+//!
+//! The sequence is read as a polynomial modulo a prime. What ranks compare is the value of the
+//! sequence repeated for ever, so that any count of a datatype gives the same as one item of it.
+
+use tautline::ElementType;
+
+const PRIME: u64 = (1 << 61) - 1;
+/// Where the polynomial is evaluated. It is arbitrary.
+const BASE: u64 = 0x0d6e_8feb_8665_9fd9;
+
+fn times(left: u64, right: u64) -> u64 {
+    (u128::from(left) * u128::from(right) % u128::from(PRIME)) as u64
+}
+
+#[derive(Clone, Copy)]
+pub struct Signature {
+    value: u64,
+    /// [`BASE`] to the power of the sequence's length.
+    shift: u64,
+    /// Whether it has raw or packed bytes, which may stand for anything.
+    has_bytes: bool,
+}
+
+impl Signature {
+    pub const EMPTY: Self = Self { value: 0, shift: 1, has_bytes: false };
+
+    /// One basic value, by its number. That of bytes is 0.
+    pub fn basic(number: u64) -> Self {
+        Self { value: number, shift: BASE, has_bytes: number == 0 }
+    }
+
+    pub fn then(self, next: Self) -> Self {
+        Self {
+            value: (times(self.value, next.shift) + next.value) % PRIME,
+            shift: times(self.shift, next.shift),
+            has_bytes: self.has_bytes || next.has_bytes,
+        }
+    }
+
+    pub fn repeated(self, count: usize) -> Self {
+        let bits = (0..usize::BITS - count.leading_zeros()).rev();
+        bits.fold(Self::EMPTY, |half, bit| match count >> bit & 1 {
+            0 => half.then(half),
+            _ => half.then(half).then(self),
+        })
+    }
+
+    /// For a sequence of one kind of value, this is that value's number.
+    pub fn element_type(self) -> ElementType {
+        if self.has_bytes {
+            return ElementType::BYTES;
+        }
+        // By Fermat's theorem, the power PRIME - 2 is the inverse.
+        let divisor = Self { shift: (self.shift + PRIME - 1) % PRIME, ..Self::EMPTY };
+        let inverse = divisor.repeated(PRIME as usize - 2).shift;
+        ElementType::numbered(times(times(self.value, BASE - 1), inverse))
+    }
+}

@@ -1,0 +1,66 @@
+//! C++ exceptions from the program's own functions.
+//!
+//! One is stopped as it leaves the function, and travels as an error. So the call ends as it would
+//! after any error, and `boundary` then throws the exception again.
+
+use std::cell::Cell;
+use std::ffi::c_void;
+use std::ptr::{NonNull, null_mut};
+
+use crate::prelude::*;
+
+type Body = unsafe extern "C-unwind" fn(*mut c_void) -> *mut c_void;
+
+unsafe extern "C" {
+    fn tautline_catch(body: Body, data: *mut c_void) -> *mut c_void;
+    fn _Unwind_DeleteException(exception: *mut c_void);
+}
+
+unsafe extern "C-unwind" {
+    fn _Unwind_RaiseException(exception: *mut c_void) -> c_int;
+}
+
+/// An exception that has been stopped. It is destroyed unless it is thrown again.
+pub struct Exception(Cell<Option<NonNull<c_void>>>);
+
+/// Runs a function of the program's. An exception from it becomes an error.
+pub fn stop(mut function: impl FnMut()) -> Result {
+    unsafe extern "C-unwind" fn run(function: *mut c_void) -> *mut c_void {
+        // SAFETY: `stop` passes the address of such a reference, and waits for this call.
+        unsafe { (*function.cast::<&mut dyn FnMut()>())() };
+        null_mut()
+    }
+    let mut function: &mut dyn FnMut() = &mut function;
+    // SAFETY: `run` gets the data that it expects, and returns null.
+    match NonNull::new(unsafe { tautline_catch(run, (&raw mut function).cast()) }) {
+        None => Ok(()),
+        thrown => Err(Error::thrown(Exception(Cell::new(thrown)))),
+    }
+}
+
+impl Exception {
+    /// Takes it out of an error and of that error's clones, unless it has been taken before.
+    pub fn take(&self) -> Option<Self> {
+        self.0.take().map(|exception| Self(Cell::new(Some(exception))))
+    }
+
+    /// Must not be called inside a `catch`, which would end the process.
+    pub fn throw(self, call: &str) -> ! {
+        if let Some(exception) = self.0.take() {
+            // SAFETY: this owned the exception, which no handler has begun to catch. The call
+            // returns only if there is no handler.
+            unsafe { _Unwind_RaiseException(exception.as_ptr()) };
+        }
+        let why = format!("{call}: nothing catches the exception that a callback has thrown");
+        crate::runtime::abort(&why, MPI_ERR_OTHER, false)
+    }
+}
+
+impl Drop for Exception {
+    fn drop(&mut self) {
+        if let Some(exception) = self.0.take() {
+            // SAFETY: this owned the exception, and nothing else refers to it.
+            unsafe { _Unwind_DeleteException(exception.as_ptr()) };
+        }
+    }
+}

@@ -1,0 +1,289 @@
+//! A call that differs at one rank fails at each rank whose result it touches, in every algorithm.
+
+use bytemuck::Pod;
+use tautline::{Blocks, Comm, ErrorKind, InPlace, Op, Reduce, Reduction, Result};
+
+use crate::support::everywhere::{in_processes, in_sim};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Kind {
+    Broadcast,
+    Gather,
+    Gatherv,
+    Scatter,
+    Scatterv,
+    Allgather,
+    Allgatherv,
+    Alltoall,
+    Alltoallv,
+    Reduce,
+    Allreduce,
+    ReduceScatter,
+    ReduceScatterv,
+    Scan,
+    ExclusiveScan,
+}
+use Kind::*;
+
+const MOVING: [Kind; 9] =
+    [Broadcast, Gather, Gatherv, Scatter, Scatterv, Allgather, Allgatherv, Alltoall, Alltoallv];
+const REDUCING: [Kind; 6] = [Reduce, Allreduce, ReduceScatter, ReduceScatterv, Scan, ExclusiveScan];
+
+impl Kind {
+    /// With `count` elements in each block.
+    fn call<T: Pod>(
+        self,
+        comm: &Comm<'_>,
+        (root, count): (usize, usize),
+        op: impl Reduce<T>,
+    ) -> Result<()> {
+        let counts = vec![count; comm.size()];
+        let (one, blocks) = (|| vec![T::zeroed(); count], Blocks::packed(&counts));
+        let all = || vec![T::zeroed(); count * comm.size()];
+        match self {
+            Broadcast => comm.broadcast(root, &mut one()),
+            Gather => comm.gather(root, &one(), &mut all()),
+            Gatherv => comm.gatherv(root, &one(), &mut all(), blocks),
+            Scatter => comm.scatter(root, &all(), &mut one()),
+            Scatterv => comm.scatterv(root, &all(), blocks, &mut one()),
+            Allgather => comm.allgather(&one(), &mut all()),
+            Allgatherv => comm.allgatherv(&one(), &mut all(), blocks),
+            Alltoall => comm.alltoall(&all(), &mut all()),
+            Alltoallv => comm.alltoallv(&all(), blocks, &mut all(), blocks),
+            Reduce => comm.reduce(root, &one(), &mut one(), op),
+            Allreduce => comm.allreduce(&one(), &mut one(), op),
+            ReduceScatter => comm.reduce_scatter(&all(), &mut one(), op),
+            ReduceScatterv => comm.reduce_scatterv(&all(), &counts, &mut one(), op),
+            Scan => comm.scan(&one(), &mut one(), op),
+            ExclusiveScan => comm.exclusive_scan(&one(), &mut one(), op),
+        }
+    }
+
+    /// Whether the result of `rank` depends on a call that differs from its own.
+    fn touches(self, rank: usize, odd: usize, root: usize) -> bool {
+        match self {
+            Broadcast | Scatter | Scatterv => rank != root && (rank == odd || root == odd),
+            Gather | Gatherv | Reduce => rank == root,
+            Scan | ExclusiveScan => rank >= odd.max(1),
+            _ => true,
+        }
+    }
+}
+
+/// Runs a call on a communicator of its own. No rank gets past the next barrier.
+#[track_caller]
+fn expect_mismatch(
+    world: &Comm<'_>,
+    is_touched: bool,
+    case: impl std::fmt::Debug,
+    call: impl FnOnce(&Comm<'_>) -> Result<()>,
+) {
+    let (comm, who) = (world.duplicate().unwrap(), (world.rank(), world.size()));
+    let outcome = call(&comm);
+    assert!(outcome.is_err() || !is_touched, "{case:?} succeeds at rank {who:?}");
+    let next = comm.barrier().expect_err("no later collective succeeds");
+    for error in outcome.err().into_iter().chain([next]) {
+        assert_eq!((error.kind(), error.rank()), (ErrorKind::Mismatch, None), "{case:?}: {error}");
+    }
+    comm.free().unwrap();
+}
+
+/// The root is rank 1. The odd rank is in turn the first, the root and the last.
+fn for_each_odd_rank(
+    world: &Comm<'_>,
+    kind: Kind,
+    case: &str,
+    call: impl Fn(&Comm<'_>, bool) -> Result<()>,
+) {
+    for odd in std::collections::BTreeSet::from([0, 1, world.size() - 1]) {
+        let is_touched = kind.touches(world.rank(), odd, 1);
+        expect_mismatch(world, is_touched, (kind, case, odd), |it| call(it, it.rank() == odd));
+    }
+}
+
+/// In `u64`s: none, and each side of each length at which an algorithm changes, and twice as many.
+const SMALL: [[usize; 2]; 5] = [[0, 1], [1, 2], [64, 65], [64, 128], [512, 513]];
+const LARGE: [[usize; 2]; 4] = [[4096, 8192], [4096, 4097], [8192, 8193], [8200, 16400]];
+
+fn lengths_differ(world: &Comm<'_>, kinds: &[Kind], pairs: &[[usize; 2]]) {
+    let ordered = Reduction::<u64>::over_bytes(8, |_, _| ());
+    for (&kind, &[less, more]) in kinds.iter().flat_map(|k| pairs.iter().map(move |p| (k, p))) {
+        for counts in [[less, more], [more, less]] {
+            let (case, count) = (format!("{counts:?}"), |odd| (1, counts[usize::from(odd)]));
+            for_each_odd_rank(world, kind, &case, |it, odd| match counts[0] == less {
+                true => kind.call::<u64>(it, count(odd), Op::Sum),
+                false => kind.call(it, count(odd), &ordered),
+            });
+        }
+    }
+}
+
+#[test]
+fn small_lengths_that_differ() {
+    for size in [2, 3, 9] {
+        in_sim(size, 1, |it| {
+            lengths_differ(&it.world(), &[&MOVING[..], &REDUCING].concat(), &SMALL)
+        });
+    }
+}
+
+#[test]
+fn large_lengths_that_differ() {
+    let whole = [Broadcast, Reduce, Allreduce, Scan];
+    in_processes(2, |it| lengths_differ(&it.world(), &[Allreduce], &LARGE[..1]));
+    in_sim(2, 1, |it| lengths_differ(&it.world(), &[&MOVING[..], &REDUCING].concat(), &LARGE[..1]));
+    in_sim(5, 1, |it| lengths_differ(&it.world(), &whole, &LARGE));
+}
+
+#[test]
+fn counts_that_differ_but_have_the_same_sum() {
+    for size in [3, 4, 8] {
+        in_sim(size, 2, |endpoint| {
+            let world = endpoint.world();
+            let mut counts = vec![2; size];
+            if world.rank() == 0 {
+                (counts[size - 2], counts[size - 1]) = (1, 3);
+            }
+            let all = || vec![0u32; 2 * size];
+            expect_mismatch(&world, true, Allgatherv, |comm| {
+                comm.allgatherv(InPlace, &mut all(), Blocks::packed(&counts))
+            });
+            expect_mismatch(&world, true, ReduceScatterv, |comm| {
+                comm.reduce_scatterv(InPlace, &counts, &mut all(), Op::Sum)
+            });
+            expect_mismatch(&world, world.rank() == 0, Gatherv, |comm| {
+                comm.gatherv(0, &[0; 2], &mut all(), Blocks::packed(&counts))
+            });
+        });
+    }
+}
+
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+struct Point([f32; 2]);
+
+#[test]
+fn types_that_differ_but_take_as_many_bytes() {
+    fn custom<T: Pod>(kind: Kind, comm: &Comm<'_>, bytes: usize) -> Result<()> {
+        kind.call(comm, (1, bytes / size_of::<T>()), &Reduction::<T>::over_bytes(8, |_, _| ()))
+    }
+    for (size, bytes) in [(2, 8), (3, 8000), (11, 8), (5, 70_000)] {
+        in_sim(size, 1, |endpoint| {
+            let kinds = [&MOVING[..], &REDUCING].concat().into_iter();
+            for kind in kinds.filter(|it| bytes < 70_000 || matches!(it, Broadcast | Allreduce)) {
+                for odd_call in [custom::<f64>, custom::<u32>, custom::<Point>] {
+                    for_each_odd_rank(&endpoint.world(), kind, "types", |comm, odd| {
+                        if odd {
+                            odd_call(kind, comm, bytes)
+                        } else {
+                            custom::<u64>(kind, comm, bytes)
+                        }
+                    });
+                }
+            }
+        });
+    }
+}
+
+#[test]
+fn bytes_agree_with_any_type_but_do_not_hide_one_that_they_pass_on() {
+    for size in [3, 11] {
+        in_sim(size, 2, |endpoint| {
+            let (world, rank) = (endpoint.world(), endpoint.world().rank());
+            let call = |kind: Kind, comm: &Comm<'_>, which| match which {
+                0 => kind.call(comm, (1, 16), &Reduction::new(|a: u64, _| a).in_bytes()),
+                1 => kind.call(comm, (1, 2), &Reduction::new(|a: u64, _| a)),
+                2 => kind.call(comm, (1, 1), &Reduction::<[usize; 2]>::over_bytes(8, |_, _| ())),
+                _ => kind.call(comm, (1, 2), &Reduction::new(|a: f64, _| a)),
+            };
+            for kind in MOVING.into_iter().chain([Reduce, Allreduce, ReduceScatter, Scan]) {
+                (0..3).for_each(|turn| call(kind, &world, (rank + turn) % 3).unwrap());
+            }
+            // All ranks between the two that have a type give bytes.
+            let which = if rank == size - 1 { 3 } else { usize::from(rank == 1) };
+            for kind in [Broadcast, Gather, Scatter, Allgather, Alltoall, Allreduce] {
+                let is_touched = which > 0 && kind.touches(rank, size - 1, 1);
+                expect_mismatch(&world, is_touched, kind, |comm| call(kind, comm, which));
+            }
+        });
+    }
+}
+
+#[test]
+fn reductions_that_differ() {
+    let of = |element_bytes| Reduction::<u8>::over_bytes(element_bytes, |_, _| ());
+    for (size, bytes) in [(2, 0), (2, 8), (9, 8), (3, 40_000)] {
+        in_sim(size, 1, |endpoint| {
+            for kind in REDUCING.into_iter().filter(|&kind| kind != ReduceScatterv) {
+                let (world, shape) = (endpoint.world(), (1, bytes));
+                for_each_odd_rank(&world, kind, "operations", |comm, odd| {
+                    kind.call::<u8>(comm, shape, if odd { Op::Max } else { Op::Min })
+                });
+                for_each_odd_rank(&world, kind, "element sizes", |comm, odd| {
+                    kind.call(comm, shape, &of(if odd { 4 } else { 8 }))
+                });
+                for_each_odd_rank(&world, kind, "orders", |comm, odd| {
+                    kind.call(comm, shape, &if odd { of(8).commutative() } else { of(8) })
+                });
+            }
+        });
+    }
+}
+
+#[test]
+fn roots_that_differ() {
+    for (size, count) in [(2, 1), (3, 0), (9, 1), (5, 9000)] {
+        in_sim(size, 1, |endpoint| {
+            let (world, rank) = (endpoint.world(), endpoint.world().rank());
+            for kind in [Broadcast, Gather, Gatherv, Scatter, Scatterv, Reduce] {
+                for (odd, its_root) in [(0, 0), (1, 0), (size - 1, 0)] {
+                    let root = if rank == odd { its_root } else { 1 };
+                    let is_touched = match kind {
+                        Gather | Gatherv | Reduce => rank == root,
+                        _ => rank != root && (rank == odd || root == odd),
+                    };
+                    expect_mismatch(&world, is_touched, (kind, odd), |comm| {
+                        kind.call::<u64>(comm, (root, count), Op::Sum)
+                    });
+                }
+            }
+        });
+    }
+}
+
+#[test]
+fn creations_that_differ() {
+    in_sim(3, 2, |endpoint| {
+        let (world, rank) = (endpoint.world(), endpoint.world().rank());
+        expect_mismatch(&world, true, "the same messages", |comm| match rank {
+            0 => comm.allreduce(InPlace, &mut [1u64], Op::Max),
+            _ => comm.duplicate().map(drop),
+        });
+        expect_mismatch(&world, rank < 2, "groups", |comm| {
+            let ranks = if rank == 0 { [0, 1] } else { [1, 0] };
+            comm.create(&comm.group()?.include(&ranks)?).map(drop)
+        });
+    });
+}
+
+#[test]
+fn a_rank_that_has_run_far_ahead_or_has_freed_is_not_waited_for() {
+    for (open, frees) in [(false, false), (true, false), (false, true)] {
+        in_sim(3, 2, |endpoint| {
+            let (world, comm) = (endpoint.world(), endpoint.world().duplicate().unwrap());
+            // Rank 2 sends only to rank 0, and rank 1 waits only for rank 2.
+            if world.rank() == 2 {
+                let first = open.then(|| comm.ibroadcast(0, vec![0u8]).unwrap());
+                (0..40)
+                    .for_each(|_| _ = comm.igatherv(0, vec![], vec![0u8], Blocks::NONE).unwrap());
+                drop(first);
+                frees.then(|| comm.free().unwrap());
+            } else if world.rank() == 1 {
+                let error = comm.broadcast(2, &mut [0u8]).unwrap_err();
+                let kind = if frees { ErrorKind::Abandoned } else { ErrorKind::Mismatch };
+                assert_eq!((error.kind(), error.rank()), (kind, None), "{error}");
+            }
+            world.barrier().unwrap();
+        });
+    }
+}
