@@ -15,6 +15,23 @@ pub enum Kind {
     Call(Operation<tautline::Result<Result>>),
 }
 
+impl Kind {
+    fn count_as_waiting(&self) -> Arc<()> {
+        match self {
+            Self::Message(operation) => operation.count_as_waiting(),
+            Self::Collective(operation) => operation.count_as_waiting(),
+            Self::Call(operation) => operation.count_as_waiting(),
+        }
+    }
+}
+
+/// Leaves a waker, but does not count the caller as waiting in the library.
+fn look<T>(operation: &mut Operation<T>, context: &mut Context<'_>) -> Poll<T> {
+    let value = Pin::new(&mut *operation).poll(context);
+    operation.stop_waiting();
+    value
+}
+
 /// Rings once the operation has ended.
 #[derive(Default)]
 struct Bell(Mutex<bool>, Condvar);
@@ -52,6 +69,7 @@ impl Awaited {
         if first.is_ready() || timeout == Some(Duration::ZERO) {
             return first;
         }
+        let _waiting = lock(&self.kind).as_ref().map(Kind::count_as_waiting);
         let (rung, timeout) = (lock(&self.bell.0), timeout.unwrap_or(Duration::MAX));
         drop(self.bell.1.wait_timeout_while(rung, timeout, |rung| !*rung));
         self.poll()
@@ -65,10 +83,9 @@ impl Awaited {
         let (mut kind, waker) = (lock(&self.kind), Waker::from(self.bell.clone()));
         let context = &mut Context::from_waker(&waker);
         let outcome = match &mut *kind {
-            Some(Kind::Message(operation)) => Pin::new(operation).poll(context).map(status),
-            Some(Kind::Collective(operation)) => Pin::new(operation).poll(context).map(status),
-            Some(Kind::Call(operation)) => Pin::new(operation)
-                .poll(context)
+            Some(Kind::Message(operation)) => look(operation, context).map(status),
+            Some(Kind::Collective(operation)) => look(operation, context).map(status),
+            Some(Kind::Call(operation)) => look(operation, context)
                 .map(|called| called?.map(|()| bytemuck::Zeroable::zeroed())),
             None => Poll::Ready(Err(Error::new(
                 TAUTLINE_ERROR_STALE,

@@ -426,7 +426,7 @@ impl Courier {
             Ok(Posted::Done) => Some(Ok(())),
             Err(error) => Some(Err(Error::from(error))),
         };
-        receive.phase = Receiving::Pulling(matched, None);
+        receive.phase = Receiving::Pulling(matched, key, None);
         if let Some(pulled) = pulled {
             receive::on_pulled(core, id, pulled);
         }

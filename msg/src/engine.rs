@@ -17,9 +17,9 @@ pub(crate) use waiting::{Borrowed, Drain, Woke};
 use crate::courier::{Courier, NOTE};
 use crate::error::{Error, ErrorKind, Result};
 use crate::inbound::{self, Pass};
-use crate::p2p::Grace;
+use crate::p2p::{Grace, unread};
 use crate::protocol::{Family, News, Protocols};
-use crate::queues::Queues;
+use crate::queues::{Ended, Queues};
 use crate::state::{Core, Owner, ProcessId, Request, RequestId, State};
 use crate::wire::{Head, Rejection};
 use crate::{Status, fault, p2p, pairing};
@@ -35,6 +35,8 @@ pub(crate) struct Engine {
     grace: Grace,
     /// What the driver's alarm is set to.
     alarm: Option<Instant>,
+    /// When a close that does not block must be looked at again.
+    close_alarm: Option<Instant>,
     /// The first failure of a send whose request had been dropped.
     pub unheard: Option<Error>,
     /// Whether anything may have changed for the caller since it last armed the endpoint.
@@ -60,6 +62,7 @@ impl Engine {
             queues: Queues::default(),
             grace: Grace::default(),
             alarm: None,
+            close_alarm: None,
             unheard: None,
             eventful: false,
             outwaits_writers: false,
@@ -86,7 +89,7 @@ impl Engine {
 
     /// Removes a request that has ended.
     pub fn take(&mut self, id: RequestId) -> Option<Result<Status>> {
-        let (comm, _, outcome) = self.core.requests.remove(id)?;
+        let (comm, _, outcome, _) = self.core.requests.remove(id)?;
         if let Err(error) = &outcome {
             self.core.count_error(comm, error);
         }
@@ -100,21 +103,28 @@ impl Engine {
         self.core.requests.reassign(id, Owner::Orphan { _buffer: buffer });
     }
 
-    /// The same for all that belong to a completion queue, whose buffers have been leaked.
-    pub fn orphan_all_of(&mut self, number: u32) {
-        let is_its =
-            |it: &Request| matches!(it.owner, Owner::Queue { queue, .. } if queue == number);
-        let mut cursor = 0;
-        while let Some(id) = self.core.requests.next_wanted(&mut cursor, is_its) {
-            self.orphan(id, None);
+    /// Lets the messages that have been sent back be matched again. See [`unread`].
+    #[inline]
+    pub fn put_back(&mut self) {
+        if self.core.returns.is_due() {
+            self.put_back_due();
         }
     }
 
-    /// Nobody wants a request's outcome any more. A receive that is still unmatched is cancelled.
-    pub fn forsake(&mut self, id: RequestId) {
-        if self.core.requests.receive(id).is_some() {
-            p2p::cancel(&mut self.core, id);
+    #[cold]
+    fn put_back_due(&mut self) {
+        self.eventful = true;
+        unread::put_back(&mut self.core);
+        if std::mem::take(&mut self.core.returns.has_lost_any) {
+            let why = "there was no memory to keep the message of a receive that was dropped";
+            self.unheard.get_or_insert_with(|| Error::new(ErrorKind::OutOfMemory, why));
         }
+    }
+
+    /// Nobody wants a request's outcome any more. A receive that is not fetching is cancelled. Call
+    /// [`Engine::put_back`] afterwards.
+    pub fn forsake(&mut self, id: RequestId) {
+        p2p::receive::withdraw(&mut self.core, id);
     }
 
     /// Begins a call that may succeed with no look for news: takes in what a caller that has been
@@ -312,10 +322,15 @@ impl Engine {
         self.set_alarm();
     }
 
+    pub fn set_close_alarm(&mut self, at: Option<Instant>) {
+        self.close_alarm = at;
+        self.set_alarm();
+    }
+
     fn set_alarm(&mut self) {
         let alarms =
             Family::ALL.into_iter().filter_map(|family| self.protocols.get(family).alarm());
-        let alarm = alarms.chain(self.grace.alarm()).min();
+        let alarm = alarms.chain(self.grace.alarm()).chain(self.close_alarm).min();
         if std::mem::replace(&mut self.alarm, alarm) != alarm {
             self.courier.driver.set_alarm(alarm);
         }
@@ -329,6 +344,7 @@ impl Engine {
             self.take_in();
             self.grace.expire(&mut self.core, now);
         }
+        self.close_alarm.take_if(|at| *at <= now);
         self.alarm = None;
         self.core.news.push_back(News::Alarm(now));
     }
@@ -339,14 +355,17 @@ impl Engine {
     }
 
     fn announce(&mut self, id: RequestId) {
-        let Some((comm, owner, outcome)) = self.core.requests.remove(id) else { return };
+        let Some((comm, owner, outcome, mut receipt)) = self.core.requests.remove(id) else { return };
+        unread::on_ended(&mut self.core, id, &outcome, &mut receipt);
         if let Err(error) = &outcome
             && !matches!(owner, Owner::Protocol(..))
         {
             self.core.count_error(comm, error);
         }
         match owner {
-            Owner::Queue { queue, entry } => self.queues.deliver(queue, entry, outcome),
+            Owner::Queue { queue, entry } => {
+ self.queues.deliver(queue, Ended { entry, outcome, context: comm.context(), receipt });
+ }
             Owner::Protocol(family, task) => {
                 self.protocols.get(family).on_part_ended(
                     &mut self.core,

@@ -9,11 +9,20 @@ use tautline_driver::internal::heap::{Exhausted, Table};
 
 use crate::Status;
 use crate::error::Result;
+use crate::p2p::unread::{Receipt, Unread};
 use crate::state::RequestId;
 
-/// What a dropped queue leaves: its number, and its open requests with their buffers. If there
-/// is no memory for that list, the buffers have been leaked.
-pub(crate) type Estate = (u32, Option<Vec<(RequestId, Option<Box<dyn Send>>)>>);
+/// What a dropped queue leaves.
+pub(crate) struct Estate {
+    pub number: u32,
+    /// Whether its buffers can be read, so that its receives' messages can go back.
+    pub is_readable: bool,
+    /// `None` if there was no memory for this list, and the buffers have been leaked.
+    pub entries: Option<Vec<Bequest>>,
+}
+
+/// A request of a dropped queue, unless it ended as it began, and its buffer.
+pub(crate) type Bequest = (Option<RequestId>, Option<Box<dyn Send>>);
 
 /// A queue does not borrow its endpoint, so on being dropped it leaves its buffers here.
 #[derive(Default)]
@@ -43,7 +52,19 @@ impl Estates {
 }
 
 /// An entry of a queue, and how its request has ended.
-type Ended = (u32, Result<Status>);
+pub(crate) struct Ended {
+    pub entry: u32,
+    pub outcome: Result<Status>,
+    /// The context id of its communicator, if it has a receipt.
+    pub context: u64,
+    pub receipt: Receipt,
+}
+
+impl Ended {
+    pub fn take_unread(&mut self) -> Option<Unread> {
+        Unread::of(self.context, &self.outcome, std::mem::take(&mut self.receipt))
+    }
+}
 
 #[derive(Default)]
 pub(crate) struct Queues {
@@ -83,8 +104,8 @@ impl Queues {
     }
 
     #[inline]
-    pub fn deliver(&mut self, queue: u32, entry: u32, outcome: Result<Status>) {
-        self.ended[queue as usize].push_back((entry, outcome));
+    pub fn deliver(&mut self, queue: u32, ended: Ended) {
+        self.ended[queue as usize].push_back(ended);
         self.outcomes += 1;
     }
 

@@ -7,20 +7,47 @@ use crate::error::{Cause, Error, ErrorKind, Failure, Result};
 use crate::event::Event;
 use crate::host::Sleep;
 use crate::memory::Exports;
+use crate::{Armed, Peer};
 
-pub(super) fn run(endpoint: &mut Endpoint, deadline: Option<Instant>) -> Result<()> {
-    endpoint.closed = true;
+impl Endpoint {
+    /// Does the part of [`Endpoint::shut_down`] that waits for live peers, as far as it goes without
+    /// waiting. `None` once every link has drained. Until then, call it again after a wakeup, and
+    /// take no events in between. `first_error` gets the first bad completion.
+    #[doc(hidden)]
+    pub fn try_drain(&mut self, first_error: &mut Option<Error>) -> Option<Armed> {
+        let mut open = drain(self, Some(self.now()), first_error);
+        let armed = self.arm();
+        // Arming can itself finish what is awaited.
+        open.retain(|&peer| !self.part(peer));
+        let is_quiet = self.links.wiring.reports.is_empty();
+        (!open.is_empty()).then_some(if is_quiet { armed } else { Armed::Busy })
+    }
+}
+
+/// Ends each link once what was posted to it is sure to arrive. Returns the peers whose links had
+/// not got that far by the deadline.
+fn drain(
+    endpoint: &mut Endpoint,
+    deadline: Option<Instant>,
+    first_error: &mut Option<Error>,
+) -> Vec<Peer> {
     endpoint.links.host.stop_listening(&mut endpoint.links.wiring);
     // Serving a long read would hold the close up.
     endpoint.one_sided.exports.is_shut = true;
 
-    let mut first_error = None;
     let mut open = endpoint.links.wiring.peers.all();
-    let drained = settle(endpoint, deadline, &mut first_error, |endpoint| {
+    settle(endpoint, deadline, first_error, |endpoint| {
         open.retain(|&peer| !endpoint.part(peer));
         open.is_empty()
     });
-    if !drained {
+    open
+}
+
+pub(super) fn run(endpoint: &mut Endpoint, deadline: Option<Instant>) -> Result<()> {
+    endpoint.closed = true;
+    let mut first_error = None;
+    let open = drain(endpoint, deadline, &mut first_error);
+    if !open.is_empty() {
         let peers = Vec::from_iter(open.iter().map(ToString::to_string)).join(", ");
         let why = format!("closing timed out, and messages to {peers} may be lost");
         first_error = Some(ErrorKind::TimedOut(why).into());

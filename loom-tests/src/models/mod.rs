@@ -1,6 +1,7 @@
 //! A data race, a failed assertion or a thread that sleeps for ever fails a model.
 
 mod gate;
+mod hub;
 mod job;
 mod ring;
 mod submissions;

@@ -13,8 +13,9 @@ use crate::engine::{Borrowed, Engine};
 use crate::error::{Delivery, Error, ErrorKind, Result};
 use crate::p2p::{self, ping};
 use crate::protocol::{Family, News};
-use crate::state::{CommId, Owner, ProcessId, Request, State};
+use crate::state::{CommId, Owner, ProcessId, Request, RequestId, State};
 use crate::wire::{Channel, Refusal};
+use crate::{Armed, Status};
 
 const PING_PERIOD: Duration = Duration::from_secs(1);
 /// For how many periods peers may call the library and leave the open requests as they are. Such a
@@ -37,6 +38,19 @@ impl Limit {
     pub fn of_timeout(timeout: Duration, engine: &Engine) -> Self {
         engine.now().checked_add(timeout).map_or(Self::IdlePeers, |at| Self::Deadline(Some(at)))
     }
+
+    /// The one of two that ends a close sooner. Any deadline counts as sooner than idle peers.
+    pub fn tighter(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::Deadline(Some(own)), Self::Deadline(Some(at))) => Self::Deadline(Some(own.min(at))),
+            (Self::Deadline(Some(_)), _) | (_, Self::Deadline(None)) => self,
+            _ => other,
+        }
+    }
+
+    fn deadline(self) -> Option<Instant> {
+        if let Self::Deadline(deadline) = self { deadline } else { None }
+    }
 }
 
 /// A close under way.
@@ -47,18 +61,20 @@ pub(crate) struct Closing {
     idle_periods: u32,
     /// A sum of the open requests' ids at the last ping, which changes when one ends.
     open_sum: u64,
+    /// The first error that [`Closing::drain`] has met.
+    drain_error: Option<tautline_driver::Error>,
 }
 
 /// The caller's requests that a close cuts short.
 #[derive(Default)]
-pub(crate) struct OpenRequests {
+struct OpenRequests {
     /// The receiver of each send.
     sends: Vec<ProcessId>,
     others: usize,
 }
 
 impl OpenRequests {
-    pub fn of(engine: &Engine) -> Self {
+    fn of(engine: &Engine) -> Self {
         let mut open = Self::default();
         for (_, request) in engine.core.requests.unfinished() {
             match (&request.state, &request.owner) {
@@ -72,29 +88,68 @@ impl OpenRequests {
 }
 
 impl Closing {
-    pub fn begin(engine: &mut Borrowed<'_>, world: CommId, limit: Limit) -> Self {
-        begin(engine);
-        Self { world, limit, next_ping: engine.now() + PING_PERIOD, idle_periods: 0, open_sum: 0 }
+    /// Begins to close an endpoint whose caller takes no more outcomes.
+    fn begin(engine: &mut Borrowed<'_>, world: CommId, limit: Limit) -> Self {
+        Self::begin_with(engine, world, limit, |_| false)
     }
 
-    /// Makes progress until it is time for [`Closing::end`], or returns `false` once `wake` holds.
-    pub fn wait(
-        &mut self,
+    /// Begins to close a shared endpoint. A receive in the pump's queue that has been matched may
+    /// still be awaited, and is left to finish.
+    pub fn begin_shared(engine: &mut Borrowed<'_>, world: CommId, limit: Limit) -> Self {
+        Self::begin_with(engine, world, limit, |owner| matches!(owner, Owner::Queue { .. }))
+    }
+
+    fn begin_with(
         engine: &mut Borrowed<'_>,
-        mut wake: impl FnMut(&mut Engine) -> bool,
-    ) -> bool {
-        loop {
-            let until = match self.limit {
-                Limit::Deadline(deadline) => deadline,
-                Limit::IdlePeers => Some(self.next_ping),
-            };
-            if engine.wait_until(until, |engine| is_ready(engine) || wake(engine)) {
-                return is_ready(engine);
-            }
-            if matches!(self.limit, Limit::Deadline(_)) || self.is_in_vain(engine) {
-                return true;
-            }
+        world: CommId,
+        limit: Limit,
+        is_awaited: fn(&Owner) -> bool,
+    ) -> Self {
+        give_up_receives(engine, is_awaited);
+        let next_ping = engine.now() + PING_PERIOD;
+        Self { world, limit, next_ping, idle_periods: 0, open_sum: 0, drain_error: None }
+    }
+
+    pub fn tighten(&mut self, limit: Limit) {
+        self.limit = self.limit.tighter(limit);
+    }
+
+    /// Makes progress until the open requests have ended, or are to be given up.
+    fn wait(&mut self, engine: &mut Borrowed<'_>) {
+        while !engine.wait_until(self.next_look(), is_ready) && !self.is_over(engine) {}
+    }
+
+    /// Says without waiting whether that time has come. If not, it makes sure that an armed endpoint
+    /// wakes up for the next look.
+    pub fn poll(&mut self, engine: &mut Engine) -> bool {
+        let is_due = self.next_look().is_some_and(|at| at <= engine.now());
+        let done = is_ready(engine) || is_due && self.is_over(engine);
+        engine.set_close_alarm(self.next_look().filter(|_| !done));
+        done
+    }
+
+    fn next_look(&self) -> Option<Instant> {
+        match self.limit {
+            Limit::Deadline(deadline) => deadline,
+            Limit::IdlePeers => Some(self.next_ping),
         }
+    }
+
+    /// At the time of [`Closing::next_look`]: whether the open requests are to be given up.
+    fn is_over(&mut self, engine: &mut Engine) -> bool {
+        matches!(self.limit, Limit::Deadline(_)) || self.is_in_vain(engine)
+    }
+
+    /// After [`Closing::poll`], drains the links as far as that goes without waiting. `None` once
+    /// [`Closing::end`] need not wait for them. The engine must make no progress meanwhile.
+    pub fn drain(&mut self, engine: &mut Engine) -> Option<Armed> {
+        let (deadline, driver) = (self.limit.deadline(), &mut engine.courier.driver);
+        // A simulated endpoint has no descriptor to sleep on, and its waits hold up no other.
+        if driver.descriptor().is_none() || deadline.is_some_and(|at| at <= driver.now()) {
+            return None;
+        }
+        driver.set_alarm(deadline);
+        driver.try_drain(&mut self.drain_error)
     }
 
     /// Ends a period, and says whether the peers have been idle for too long.
@@ -112,7 +167,8 @@ impl Closing {
     }
 
     /// Drains the links and leaves. An error says what has been cut short.
-    pub fn end(self, engine: &mut Engine, open: OpenRequests) -> Result<()> {
+    pub fn end(mut self, engine: &mut Engine) -> Result<()> {
+        let open = OpenRequests::of(engine);
         let (deadline, why) = match self.limit {
             Limit::Deadline(deadline) => (deadline, "the deadline passed".to_owned()),
             Limit::IdlePeers => {
@@ -120,6 +176,7 @@ impl Closing {
             }
         };
         let closed = engine.shut_down(deadline);
+        let closed = self.drain_error.take().map_or(closed, |error| Err(error.into()));
         let peers = engine.courier.driver.undrained().iter();
         let undrained = Vec::from_iter(peers.filter_map(|&it| engine.core.processes.of_peer(it)));
 
@@ -159,13 +216,12 @@ impl Closing {
 
 pub(super) fn run(engine: &mut Borrowed<'_>, world: CommId, limit: Limit) -> Result<()> {
     let mut closing = Closing::begin(engine, world, limit);
-    closing.wait(engine, |_| false);
-    let open = OpenRequests::of(engine);
-    closing.end(engine, open)
+    closing.wait(engine);
+    closing.end(engine)
 }
 
 /// Gives up all that only the caller could finish.
-pub(crate) fn begin(engine: &mut Borrowed<'_>) {
+fn give_up_receives(engine: &mut Borrowed<'_>, is_awaited: fn(&Owner) -> bool) {
     // Two ranks that close with unreceived sends to each other must not wait for each other.
     engine.core.closing = true;
     engine.core.news.push_back(News::Closing);
@@ -179,7 +235,10 @@ pub(crate) fn begin(engine: &mut Borrowed<'_>) {
     };
     let mut cursor = 0;
     while let Some(id) = engine.core.requests.next_wanted(&mut cursor, unwanted) {
-        engine.cancel(id);
+        match engine.core.requests.get(id).is_some_and(|request| is_awaited(&request.owner)) {
+            true => p2p::cancel(&mut engine.core, id),
+            false => engine.cancel(id),
+        }
     }
 
     // News that has arrived must not leave with this rank.
@@ -187,7 +246,7 @@ pub(crate) fn begin(engine: &mut Borrowed<'_>) {
 }
 
 /// Whether nothing is open, and no peer is owed anything.
-pub(crate) fn is_ready(engine: &mut Engine) -> bool {
+fn is_ready(engine: &mut Engine) -> bool {
     let all_said = |engine: &Engine| {
         let mut links =
             engine.core.processes.iter().filter_map(|(_, process)| process.link.as_ref());
@@ -199,16 +258,12 @@ pub(crate) fn is_ready(engine: &mut Engine) -> bool {
         && all_said(engine)
 }
 
-/// Leaves. `open` is how many requests the deadline has cut short.
-pub(crate) fn end(engine: &mut Engine, open: usize, deadline: Option<Instant>) -> Result<()> {
-    let closed = engine.shut_down(deadline);
-    if open > 0 {
-        let why = format!("the deadline passed with {open} requests open");
-        return Err(Error::new(ErrorKind::TimedOut, why));
+/// The outcome of a request that was open when the engine shut down because of `why`.
+pub(crate) fn last_outcome(engine: &Engine, id: RequestId, why: &Error) -> Result<Status> {
+    let error = why.clone().without_delivery();
+    match engine.core.requests.get(id).map(|request| &request.state) {
+        Some(State::Done(outcome, _) | State::Concluding(outcome, _)) => outcome.clone(),
+        Some(State::Send(send)) => Err(error.during("send").with_delivery(send.delivery())),
+        _ => Err(error),
     }
-    engine.unheard.take().map_or(closed, Err)
-}
-
-pub(crate) fn fence_all(engine: &mut Engine) {
-    engine.fence_all();
 }

@@ -231,15 +231,18 @@ impl<'e> Comm<'e> {
         tag: Tag,
         into: B,
     ) -> Result<Request<'e, B>, Failed<B>> {
-        Request::start(self.endpoint, "receive", into, |engine, into| {
+        let mut taken = 0;
+        let started = Request::start(self.endpoint, "receive", into, |engine, into| {
             let pattern = self.pattern(engine, from, tag)?;
             let (core, into) = (&mut engine.core, into.dst(Seal));
-            if let Some(status) = receive::take_kept(core, self.id, Channel::User, pattern, into) {
+            if let Some((status, serial)) = receive::take_kept(core, self.id, Channel::User, pattern, into) {
+ taken = serial;
                 return Ok(Begun::Ended(status));
             }
             let id = receive::start(core, self.id, Channel::User, pattern, into, Owner::Caller);
             id.map(Begun::Open).map_err(out_of_memory)
-        })
+        });
+        started.map(|request| request.with_message(self.id, taken))
     }
 
     /// Sends and receives at once, so that ranks which exchange messages cannot deadlock. If the

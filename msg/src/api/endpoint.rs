@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use tautline_driver::{Address, Armed, MemoryKind, Region};
 
 use super::close::{self, Limit};
+use super::queue::adopt_dropped_queues;
 use super::{Comm, Deadline};
 use crate::buffer::{Scope, run_scope};
 use crate::engine::{Borrowed, Engine};
@@ -186,19 +187,6 @@ impl Endpoint {
             adopt_dropped_queues(&mut engine);
         }
         engine
-    }
-}
-
-#[cold]
-fn adopt_dropped_queues(engine: &mut Engine) {
-    for (number, open) in engine.queues.estates.take() {
-        match open {
-            Some(open) => open.into_iter().for_each(|(id, buffer)| engine.orphan(id, buffer)),
-            None => engine.orphan_all_of(number),
-        }
-        for (_, outcome) in engine.queues.close(number) {
-            engine.overhear(outcome);
-        }
     }
 }
 

@@ -6,11 +6,12 @@ use super::{Endpoint, Request, Status};
 use crate::buffer::{BufferMut, Dst, Seal};
 use crate::courier::Begun;
 use crate::error::{Failed, Result};
-use crate::p2p::receive;
+use crate::p2p::{receive, unread};
 use crate::state::RequestId;
 
-/// A message that no other receive can match any more. Dropping this drops the message.
-#[must_use = "dropping it drops the message"]
+/// A message that no other receive can match meanwhile. Dropping this puts the message back in its
+/// place, for the next matching receive or probe.
+#[must_use = "dropping it puts the message back"]
 pub struct Message<'e> {
     pub(super) endpoint: &'e Endpoint,
     /// Taken as the message is received.
@@ -46,7 +47,9 @@ impl Drop for Message<'_> {
     fn drop(&mut self) {
         if let Some(id) = self.claim {
             let mut engine = self.endpoint.engine();
+            unread::reclaim(&mut engine.core, id);
             engine.orphan(id, None);
+            engine.put_back();
             engine.after_call();
         }
     }

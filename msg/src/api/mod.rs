@@ -21,5 +21,6 @@ pub use open::{Unjoined, init};
 pub(crate) use open::{check_size, succeeding};
 pub use path::Path;
 pub use queue::{CompletionQueue, Ticket};
+pub(crate) use request::outcome;
 pub use request::{Cancelled, Outcome, Request, Waited, wait_all, wait_any};
 pub use values::{Any, Deadline, Source, Status, Tag};

@@ -6,13 +6,13 @@ use slab::Slab;
 use tautline_driver::internal::heap::Table;
 
 use super::request::outcome;
-use super::{Deadline, Endpoint, Outcome, Request};
+use super::{Deadline, Endpoint, Outcome, Request, Status};
 use crate::buffer::{Held, Seal};
 use crate::courier::Begun;
 use crate::engine::Engine;
 use crate::error::{Result, out_of_memory};
-use crate::p2p;
-use crate::queues::Estates;
+use crate::p2p::{self, unread, unread::Unread};
+use crate::queues::{Ended, Estate, Estates};
 use crate::state::{Owner, RequestId};
 
 /// Collects the outcomes of requests, each with a 64-bit value of the caller's.
@@ -61,11 +61,12 @@ impl<B: Held> CompletionQueue<B> {
     #[inline]
     pub(crate) fn push_as<A: Held>(
         &mut self,
-        request: Request<'_, A>,
+        mut request: Request<'_, A>,
         value: u64,
         wrap: impl FnOnce(A, Ticket) -> B,
     ) -> Ticket {
         self.check(&request.endpoint().engine());
+        let (context, receipt) = request.take_receipt().unwrap_or_default();
         let (endpoint, begun, buffer) = request.into_parts();
         let entry = self.entries.vacant_key() as u32;
         let id = if let Begun::Open(id) = begun { Some(id) } else { None };
@@ -73,7 +74,10 @@ impl<B: Held> CompletionQueue<B> {
         self.entries.insert((id, value, wrap(buffer, ticket)));
         let mut engine = endpoint.engine();
         match begun {
-            Begun::Ended(status) => engine.queues.deliver(self.number, entry, Ok(status)),
+            Begun::Ended(status) => {
+                let ended = Ended { entry, outcome: Ok(status), context, receipt };
+                engine.queues.deliver(self.number, ended);
+            }
             Begun::Open(id) => {
                 engine.core.requests.reassign(id, Owner::Queue { queue: self.number, entry });
                 p2p::end_if_interrupted(&mut engine.core, id);
@@ -85,28 +89,33 @@ impl<B: Held> CompletionQueue<B> {
 
     /// As [`Request::start_cancel`]. It does nothing if the request has ended.
     pub fn cancel(&mut self, endpoint: &Endpoint, ticket: Ticket) {
-        self.apply(endpoint, ticket, Engine::cancel);
-    }
-
-    pub(crate) fn cancel_all(&mut self, endpoint: &Endpoint) {
-        let mut engine = endpoint.engine();
-        self.entries.iter().filter_map(|(_, entry)| entry.0).for_each(|id| engine.cancel(id));
-    }
-
-    /// Treats a request as dropped, except that its outcome still comes out.
-    pub(crate) fn forsake(&mut self, endpoint: &Endpoint, ticket: Ticket) {
-        self.apply(endpoint, ticket, Engine::forsake);
-    }
-
-    fn apply(&self, endpoint: &Endpoint, ticket: Ticket, action: fn(&mut Engine, RequestId)) {
         let mut engine = endpoint.engine();
         self.check(&engine);
-        if let Some((entry, id)) = ticket.0
-            && self.entries.get(entry as usize).is_some_and(|entry| entry.0 == Some(id))
-        {
-            action(&mut engine, id);
+        if let Some((id, _)) = self.find(ticket) {
+            engine.cancel(id);
             engine.after_call();
         }
+    }
+
+    /// Gives up the open requests' buffers. Only for an endpoint that can no longer touch them.
+    pub(crate) fn take_all(&mut self) -> impl Iterator<Item = (RequestId, B)> {
+        self.entries.drain().filter_map(|(id, _, buffer)| Some((id?, buffer)))
+    }
+
+    /// Treats a request as dropped, except that its outcome still comes out. Call
+    /// [`Engine::put_back`] afterwards.
+    pub(crate) fn forsake(&mut self, engine: &mut Engine, ticket: Ticket) {
+        let Some((id, buffer)) = self.find(ticket) else { return };
+        if buffer.contents(Seal).is_some() {
+            unread::reclaim(&mut engine.core, id);
+        }
+        engine.forsake(id);
+    }
+
+    fn find(&self, ticket: Ticket) -> Option<(RequestId, &B)> {
+        let (entry, id) = ticket.0?;
+        let (own, _, buffer) = self.entries.get(entry as usize)?;
+        (*own == Some(id)).then_some((id, buffer))
     }
 
     /// How many requests it holds, ended or not.
@@ -150,15 +159,26 @@ impl<B: Held> CompletionQueue<B> {
 
     /// The engine is not borrowed between two items, so the caller may use the endpoint there.
     #[inline]
-    pub(crate) fn outcomes(
+    fn outcomes(
         &mut self,
         endpoint: &Endpoint,
     ) -> impl Iterator<Item = (u64, Outcome<B>)> {
         std::iter::from_fn(|| {
-            let (entry, result) = endpoint.engine().queues.take(self.number)?;
-            let (_, value, buffer) = self.entries.remove(entry as usize);
-            Some((value, outcome(result, buffer)))
+            let ended = endpoint.engine().queues.take(self.number)?;
+            let (_, value, buffer) = self.entries.remove(ended.entry as usize);
+            Some((value, outcome(ended.outcome, buffer)))
         })
+    }
+
+    /// The next outcome, with its message for whoever may yet have to put that back.
+    pub(crate) fn take_with_unread(
+        &mut self,
+        endpoint: &Endpoint,
+    ) -> Option<(B, Result<Status>, Option<Unread>)> {
+        let mut ended = endpoint.engine().queues.take(self.number)?;
+        let (_, _, buffer) = self.entries.remove(ended.entry as usize);
+        let message = buffer.contents(Seal).and_then(|_| ended.take_unread());
+        Some((buffer, ended.outcome, message))
     }
 
     #[inline]
@@ -170,16 +190,51 @@ impl<B: Held> CompletionQueue<B> {
 
 impl<B: Held> Drop for CompletionQueue<B> {
     fn drop(&mut self) {
+        let is_readable = self.entries.iter().all(|(_, entry)| entry.2.contents(Seal).is_some());
         let mut list = Vec::new();
         let fits = list.make_room(self.len()).is_ok();
-        let open = self.entries.drain().filter_map(|(id, _, buffer)| Some((id?, buffer)));
+        let entries = self.entries.drain();
         if fits {
-            list.extend(open.map(|(id, buffer)| (id, buffer.into_keepsake(Seal))));
+            list.extend(entries.map(|(id, _, buffer)| (id, buffer.into_keepsake(Seal))));
         } else {
-            open.for_each(std::mem::forget);
+            entries.for_each(std::mem::forget);
         }
-        self.estates.add((self.number, fits.then_some(list)));
+        let (number, entries) = (self.number, fits.then_some(list));
+        self.estates.add(Estate { number, is_readable, entries });
     }
+}
+
+/// Treats the requests of queues that have been dropped as dropped too.
+#[cold]
+pub(super) fn adopt_dropped_queues(engine: &mut Engine) {
+    for Estate { number, is_readable, entries } in engine.queues.estates.take() {
+        // First, since the messages of those that have ended lie in the entries' buffers.
+        for mut ended in engine.queues.close(number) {
+            if is_readable && let Some(message) = ended.take_unread() {
+                unread::add(&mut engine.core, message);
+            }
+            engine.overhear(ended.outcome);
+        }
+        let adopt = |engine: &mut Engine, id, buffer| {
+            if is_readable {
+                unread::reclaim(&mut engine.core, id);
+            }
+            engine.orphan(id, buffer);
+        };
+        if let Some(entries) = entries {
+            let open = entries.into_iter().filter_map(|(id, buffer)| Some((id?, buffer)));
+            open.for_each(|(id, buffer)| adopt(engine, id, buffer));
+            continue;
+        }
+        let is_its = |request: &crate::state::Request| {
+            matches!(request.owner, Owner::Queue { queue, .. } if queue == number)
+        };
+        let mut cursor = 0;
+        while let Some(id) = engine.core.requests.next_wanted(&mut cursor, is_its) {
+            adopt(engine, id, None);
+        }
+    }
+    engine.put_back();
 }
 
 impl<B: Held> std::fmt::Debug for CompletionQueue<B> {

@@ -1,6 +1,7 @@
 //! Operations that are under way, and waiting for them.
 
 use std::fmt;
+use std::num::NonZeroU64;
 
 use tautline_driver::internal::heap::Exhausted;
 
@@ -9,15 +10,17 @@ use crate::buffer::{Held, Seal, Unowned};
 use crate::courier::Begun;
 use crate::engine::{Borrowed, Engine, Holder, Woke};
 use crate::error::{Error, ErrorKind, Failed, Result, out_of_memory};
-use crate::state::RequestId;
+use crate::p2p::unread::{self, Receipt, Unread};
+use crate::state::{CommId, RequestId};
 
 /// How an operation ended. Either way, its buffer comes back.
 pub type Outcome<B> = Result<(B, Status), Failed<B>>;
 
 /// A non-blocking operation, which holds its buffer until it has ended.
 ///
-/// Dropping it cancels a receive that is still unmatched, and lets anything else finish in the
-/// background. If such a send fails, [`Endpoint::close`] reports that.
+/// Dropping a receive cancels it, and any message that it has matched goes to the next matching
+/// receive. Anything else finishes in the background. If such a send fails, [`Endpoint::close`]
+/// reports that.
 #[must_use = "dropping a request cancels a receive, and hides a send's outcome"]
 pub struct Request<'e, B: Held> {
     endpoint: &'e Endpoint,
@@ -25,6 +28,8 @@ pub struct Request<'e, B: Held> {
     id: Option<RequestId>,
     /// How it ended, in that case.
     status: Status,
+    /// For a receive that ended as it began: its message's serial, and the context id.
+    origin: Option<(NonZeroU64, u64)>,
     /// Taken only as the request is consumed.
     buffer: Option<B>,
 }
@@ -53,7 +58,7 @@ pub enum Cancelled<B> {
 }
 
 #[inline]
-pub(super) fn outcome<B>(result: Result<Status>, buffer: B) -> Outcome<B> {
+pub(crate) fn outcome<B>(result: Result<Status>, buffer: B) -> Outcome<B> {
     match result {
         Ok(status) => Ok((buffer, status)),
         Err(error) => Err(Failed { error, buffer }),
@@ -94,10 +99,18 @@ fn complete_slowly(
     result
 }
 
+/// Leaves what is left of a request to its endpoint.
 #[cold]
-fn orphan(endpoint: &Endpoint, id: RequestId, buffer: impl Held) {
+fn orphan<B: Held>(endpoint: &Endpoint, id: Option<RequestId>, ended: Option<Unread>, buffer: B) {
     let mut engine = endpoint.engine();
-    engine.orphan(id, buffer.into_keepsake(Seal));
+    ended.into_iter().for_each(|message| unread::add(&mut engine.core, message));
+    if let Some(id) = id {
+        if buffer.contents(Seal).is_some() {
+            unread::reclaim(&mut engine.core, id);
+        }
+        engine.orphan(id, buffer.into_keepsake(Seal));
+    }
+    engine.put_back();
     engine.after_call();
 }
 
@@ -145,13 +158,23 @@ impl<'e, B: Held> Request<'e, B> {
 
     #[inline(always)]
     pub(crate) fn ended(endpoint: &'e Endpoint, buffer: B, status: Status) -> Self {
-        Self { endpoint, id: None, status, buffer: Some(buffer) }
+        Self { endpoint, id: None, status, origin: None, buffer: Some(buffer) }
+    }
+
+    /// Notes which message a receive has taken as it began, unless `serial` is zero.
+    #[inline(always)]
+    pub(super) fn with_message(mut self, comm: CommId, serial: u64) -> Self {
+        if self.buffer.as_ref().is_some_and(|buffer| buffer.contents(Seal).is_some()) {
+            self.origin = NonZeroU64::new(serial).map(|serial| (serial, comm.context()));
+        }
+        self
     }
 
     #[inline(always)]
     pub(crate) fn open(endpoint: &'e Endpoint, buffer: B, id: RequestId) -> Self {
         buffer.visit_scopes(Seal, &mut |ledger| ledger.record(id));
-        Self { endpoint, id: Some(id), status: Status::default(), buffer: Some(buffer) }
+        let (status, buffer) = (Status::default(), Some(buffer));
+        Self { endpoint, id: Some(id), status, origin: None, buffer }
     }
 
     /// Waits until the operation has ended. A receive from any source that is interrupted by a
@@ -176,7 +199,8 @@ impl<'e, B: Held> Request<'e, B> {
     /// Waits until the operation has ended or the deadline has passed.
     #[inline]
     pub fn wait_until(self, deadline: impl Into<Deadline>) -> Waited<'e, B> {
-        self.look(|engine, id| engine.wait(id, deadline.into().resolve(engine)))
+        let deadline = deadline.into();
+        self.look(|engine, id| engine.wait(id, deadline.resolve(engine)))
     }
 
     /// Makes progress, and looks whether the operation has ended. Never blocks.
@@ -228,11 +252,35 @@ impl<'e, B: Held> Request<'e, B> {
         B: Unowned,
     {
         drop(self.take_buffer());
-        Request { endpoint: self.endpoint, id: self.id, status: self.status, buffer: Some(()) }
+        let Self { endpoint, id, status, .. } = self;
+        Request { endpoint, id, status, origin: None, buffer: Some(()) }
     }
 
     pub(crate) fn into_parts(mut self) -> (&'e Endpoint, Begun, B) {
         (self.endpoint, self.id.map_or(Begun::Ended(self.status), Begun::Open), self.take_buffer())
+    }
+
+    /// For a receive that ended as it began: its context id and its receipt.
+    #[inline]
+    pub(super) fn take_receipt(&mut self) -> Option<(u64, Receipt)> {
+        let (serial, context) = self.origin.take()?;
+        let buffer = self.buffer.as_ref()?.contents(Seal)?;
+        Some((context, Receipt::Stored { serial: serial.get(), buffer }))
+    }
+
+    /// The message of a receive that has ended, for whoever may yet have to put it back.
+    pub(crate) fn take_unread(&mut self) -> Option<Unread> {
+        self.buffer.as_ref()?.contents(Seal)?;
+        match self.id {
+            Some(id) => unread::take(&mut self.endpoint.engine().core, id),
+            None => self.take_early_message(),
+        }
+    }
+
+    #[inline]
+    fn take_early_message(&mut self) -> Option<Unread> {
+        let (context, receipt) = self.take_receipt()?;
+        Unread::of(context, &Ok(self.status), receipt)
     }
 
     pub(crate) fn endpoint(&self) -> &'e Endpoint {
@@ -263,8 +311,9 @@ impl<'e, B: Held> Request<'e, B> {
 impl<B: Held> Drop for Request<'_, B> {
     #[inline(always)]
     fn drop(&mut self) {
-        if let (Some(buffer), Some(id)) = (self.buffer.take(), self.id) {
-            orphan(self.endpoint, id, buffer);
+        if self.buffer.is_some() && (self.id.is_some() || self.origin.is_some()) {
+            let message = self.take_early_message();
+            orphan(self.endpoint, self.id, message, self.take_buffer());
         }
     }
 }
@@ -284,6 +333,7 @@ pub fn wait_any<B: Held>(
     requests: &mut Vec<Request<'_, B>>,
     deadline: impl Into<Deadline>,
 ) -> Result<(usize, Outcome<B>)> {
+    let deadline = deadline.into();
     let endpoint =
         requests.first().ok_or_else(|| Error::invalid("there is no request to wait for"))?.endpoint;
     if !requests.iter().all(|request| std::ptr::eq(request.endpoint, endpoint)) {
@@ -298,7 +348,7 @@ pub fn wait_any<B: Held>(
         requests.iter().find_map(|request| engine.interruption(request.id()?))
     };
     let mut engine = endpoint.engine();
-    let deadline = deadline.into().resolve(&engine);
+    let deadline = deadline.resolve(&engine);
     let index = loop {
         let woke = engine.wait_until(deadline, |engine| {
             ended(engine).is_some() || interruption(engine).is_some()

@@ -21,6 +21,14 @@ pub trait Held: Sized {
     #[doc(hidden)]
     fn into_keepsake(self, _: Seal) -> Option<Box<dyn Send>>;
 
+    /// Its bytes, if it is one buffer that keeps them alive. A receive's message can go back only
+    /// from there: [`Foreign`] memory may be gone as soon as the receive has ended.
+    #[doc(hidden)]
+    #[inline]
+    fn contents(&self, _: Seal) -> Option<Src> {
+        None
+    }
+
     /// Visits the scopes that the memory is borrowed from.
     #[doc(hidden)]
     fn visit_scopes(&self, _: Seal, _visit: &mut impl FnMut(&Ledger)) {}
@@ -81,6 +89,11 @@ macro_rules! owned {
         impl<$($generics)*> Held for $type {
             fn into_keepsake(self, _: Seal) -> Option<Box<dyn Send>> {
                 keepsake(self)
+            }
+
+            #[inline]
+            fn contents(&self, _: Seal) -> Option<Src> {
+                Some(self.src(Seal))
             }
         }
 

@@ -139,9 +139,14 @@ impl<T> DerefMut for LentMut<'_, T> {
 
 macro_rules! lent {
     ($($name:ident),+) => {$(
-        impl<T> Held for $name<'_, T> {
+        impl<T: Pod> Held for $name<'_, T> {
             fn into_keepsake(self, _: Seal) -> Option<Box<dyn Send>> {
                 None
+            }
+
+            #[inline]
+            fn contents(&self, _: Seal) -> Option<Src> {
+                Some(self.src(Seal))
             }
 
             fn visit_scopes(&self, _: Seal, visit: &mut impl FnMut(&Ledger)) {

@@ -107,7 +107,8 @@ impl Engine {
         let context = contexts.sound(comm)?;
         let matcher = context.matcher(channel);
         if matcher.oldest_message().is_some() {
-            return receive::take_kept_from(matcher, processes, pool, pattern, into);
+            let taken = receive::take_kept_from(matcher, processes, pool, pattern, into);
+            return taken.map(|(status, _)| status);
         }
         if matcher.has_receives() {
             return None;
@@ -121,7 +122,8 @@ impl Engine {
             #[inline(always)]
             |message| {
                 let (head, data) = (Head::from_words(message.header), message.payload);
-                let label = Label { source: head.source, tag: head.argument };
+                // It goes straight to the caller, and so needs no place in the order of arrival.
+                let label = Label { source: head.source, tag: head.argument, serial: 0 };
                 let ours = head.subject == comm.context() && head.channel == channel as u8;
                 if !ours
                     || !pattern.matches(label.masked(channel.matched_bits()))
@@ -205,7 +207,7 @@ impl Engine {
             |Message { header, payload: data, .. }| {
                 (header[0] == first[0] && header[1] == first[1]).then_some(())?;
                 let mut more = intake.with(data.len())?;
-                let label = Label { source: head.source, tag: header[2] };
+                let label = core.returns.label(head.source, header[2]);
                 match matcher.take_receive(label) {
                     Some(id) => core.requests.fill_posted(id, label, data),
                     None => {

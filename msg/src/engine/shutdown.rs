@@ -13,12 +13,13 @@ use crate::error::Result;
 const WRITERS_PATIENCE: Duration = Duration::from_secs(1);
 
 impl Engine {
-    /// Cuts every peer off without a farewell, so that they see a failure.
-    pub fn fence_all(&mut self) {
+    /// Shuts down without a farewell, so that the peers see a failure.
+    pub fn abandon(&mut self) {
         let failure = Failure::new(Cause::Evicted, "this endpoint has closed");
         for peer in self.core.processes.iter().filter_map(|(_, process)| process.peer) {
             self.courier.driver.fence(peer, failure.clone());
         }
+        _ = self.shut_down(Some(self.now() + WRITERS_PATIENCE));
     }
 
     /// Closes the driver. Afterwards only a neighbour that is stopped in the middle of a write can
@@ -37,8 +38,7 @@ impl Engine {
 impl Drop for Engine {
     fn drop(&mut self) {
         if !self.courier.driver.is_shut_down() {
-            self.fence_all();
-            _ = self.shut_down(Some(self.now() + WRITERS_PATIENCE));
+            self.abandon();
         }
         if !self.courier.driver.is_released() {
             self.core.requests.leak_written_buffers();

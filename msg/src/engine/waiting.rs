@@ -7,6 +7,7 @@ use std::time::Instant;
 use super::{EVENTS_PER_POLL, Engine, Holder, Patience};
 use crate::Status;
 use crate::error::{Error, Result};
+use crate::p2p::unread;
 use crate::state::{Owner, RequestId};
 
 /// Events between two looks at the clock, in a wait that never runs out of them.
@@ -59,6 +60,9 @@ impl<'e> Borrowed<'e> {
 
     /// Returns only once none of these requests can touch its memory.
     pub fn drain(&mut self, ids: &[RequestId], how: Drain) {
+        // Nobody will take an outcome any more.
+        ids.iter().for_each(|&id| unread::reclaim(&mut self.core, id));
+        self.put_back();
         for &id in ids {
             if how == Drain::CancelAll || self.core.requests.receive(id).is_some() {
                 self.cancel(id);

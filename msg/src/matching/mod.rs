@@ -9,11 +9,13 @@ pub(crate) use queue::Place;
 use queue::{Key, Keyed, Queue};
 use tautline_driver::internal::heap::Exhausted;
 
-/// A message's source and tag.
+/// A message's source and tag, and its place in the order of arrival.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Label {
     pub source: u32,
     pub tag: u64,
+    /// Higher for a message that came later. Matching does not look at it.
+    pub serial: u64,
 }
 
 /// What a receive asks for. `None` takes any.
@@ -57,7 +59,8 @@ impl Pattern {
 
     #[inline(always)]
     fn key(self) -> Key {
-        Label { source: self.source.unwrap_or(0), tag: self.tag.unwrap_or(0) }.key(self.class())
+        let (source, tag) = (self.source.unwrap_or(0), self.tag.unwrap_or(0));
+        Label { source, tag, serial: 0 }.key(self.class())
     }
 }
 
@@ -182,6 +185,11 @@ impl<R, M> Matcher<R, M> {
         let (place, (_, message)) = self.unexpected.push((label, blank));
         complete(message);
         place
+    }
+
+    /// As [`Matcher::keep`], for a message that had been taken. It goes ahead of all later ones.
+    pub fn put_back(&mut self, label: Label, message: M) -> Place {
+        self.unexpected.insert((label, message), |(label, _)| label.serial)
     }
 
     /// The oldest message that a pattern wants.

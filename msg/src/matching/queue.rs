@@ -91,6 +91,8 @@ pub(super) struct Queue<T, const N: usize> {
     vacant: u32,
     front: u32,
     back: u32,
+    /// Where the last insertion went. The next is usually close by, so its search starts here.
+    inserted: u32,
     indexes: [Index; N],
     pub tag_mask: u64,
 }
@@ -98,7 +100,7 @@ pub(super) struct Queue<T, const N: usize> {
 impl<T: Keyed, const N: usize> Queue<T, N> {
     pub fn new(tag_mask: u64) -> Self {
         let indexes = std::array::from_fn(|_| Index { buckets: Box::default(), newest: NONE });
-        Self { nodes: Vec::new(), vacant: NONE, front: NONE, back: NONE, indexes, tag_mask }
+        Self { nodes: Vec::new(), vacant: NONE, front: NONE, back: NONE, inserted: NONE, indexes, tag_mask }
     }
 
     #[inline]
@@ -143,6 +145,41 @@ impl<T: Keyed, const N: usize> Queue<T, N> {
         // Forgetting the `None` spares a check, and lets the value be built in place.
         std::mem::forget(node.value.replace(value));
         (Place(at), node.value.as_mut().expect(OCCUPIED))
+    }
+
+    /// Adds an entry to a queue that is sorted by `age`, behind all whose number is lower.
+    pub fn insert(&mut self, value: T, age: impl Fn(&T) -> u64) -> Place {
+        let own = age(&value);
+        let is_older = |node: &Node<T, N>| age(node.value()) < own;
+        let last = self.nodes.get(self.inserted as usize).filter(|node| node.value.is_some());
+        let mut newer = if last.is_some_and(is_older) { self.inserted } else { self.front };
+        while let Some(node) = self.nodes.get(newer as usize).filter(|node| is_older(node)) {
+            newer = node.queue.newer;
+        }
+        let Place(at) = self.push(value).0;
+        self.inserted = at;
+        if newer == NONE {
+            return Place(at);
+        }
+
+        // The push has put it at the back, from where it moves in front of `newer`.
+        self.back = self.nodes[at as usize].queue.older;
+        self.nodes[self.back as usize].queue.newer = NONE;
+        let older = std::mem::replace(&mut self.nodes[newer as usize].queue.older, at);
+        match self.nodes.get_mut(older as usize) {
+            Some(older) => older.queue.newer = at,
+            None => self.front = at,
+        }
+        // An index that holds an entry must hold all older ones.
+        let filed = self.nodes[newer as usize].filed;
+        let node = &mut self.nodes[at as usize];
+        (node.queue, node.filed) = (Neighbours { older, newer }, filed);
+        for (which, index) in self.indexes.iter_mut().enumerate() {
+            if filed & 1 << which != 0 {
+                file_in_order(index, (which, self.tag_mask), &mut self.nodes, at, is_older);
+            }
+        }
+        Place(at)
     }
 
     #[cold]
@@ -256,6 +293,44 @@ fn oldest_with<T: Keyed, const N: usize>(
             return Some(at);
         }
         at = node.filings[which].chain;
+    }
+}
+
+/// Files an entry that need not be the newest of its key.
+fn file_in_order<T: Keyed, const N: usize>(
+    index: &mut Index,
+    (which, tag_mask): (usize, u64),
+    nodes: &mut [Node<T, N>],
+    at: u32,
+    is_older: impl Fn(&Node<T, N>) -> bool,
+) {
+    let key = nodes[at as usize].value().key(which, tag_mask);
+    let bucket = index.bucket(key);
+    let Some(oldest) = oldest_with(nodes, (which, tag_mask), *bucket, key) else {
+        let twins = Neighbours { older: at, newer: at };
+        nodes[at as usize].filings[which] = Filing { twins, chain: std::mem::replace(bucket, at) };
+        return;
+    };
+    let mut newer = oldest;
+    while is_older(&nodes[newer as usize]) {
+        newer = nodes[newer as usize].filings[which].twins.newer;
+        if newer == oldest {
+            break;
+        }
+    }
+    let older = std::mem::replace(&mut nodes[newer as usize].filings[which].twins.older, at);
+    nodes[older as usize].filings[which].twins.newer = at;
+    let chain = nodes[oldest as usize].filings[which].chain;
+    nodes[at as usize].filings[which] = Filing { twins: Neighbours { older, newer }, chain };
+    if !is_older(&nodes[oldest as usize]) {
+        // It is now the oldest of its key, and so the one in the chain.
+        let mut link = bucket;
+        let mut before = *link;
+        while before != oldest {
+            link = &mut nodes[before as usize].filings[which].chain;
+            before = *link;
+        }
+        *link = at;
     }
 }
 

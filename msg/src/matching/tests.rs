@@ -12,6 +12,7 @@ enum Step {
     Probe(Pattern),
     Cancel(Index),
     Withdraw(Index),
+    PutBack(Index),
 }
 
 fn step() -> impl Strategy<Value = Step> {
@@ -22,11 +23,12 @@ fn step() -> impl Strategy<Value = Step> {
             .prop_map(|(source, tag)| Pattern { source, tag })
     };
     prop_oneof![
-        5 => (source(), tag()).prop_map(|(source, tag)| Step::Arrive(Label { source, tag })),
+        5 => (source(), tag()).prop_map(|(source, tag)| Step::Arrive(Label { source, tag, serial: 0 })),
         5 => pattern().prop_map(Step::Receive),
         1 => pattern().prop_map(Step::Probe),
         1 => any::<Index>().prop_map(Step::Cancel),
         1 => any::<Index>().prop_map(Step::Withdraw),
+        3 => any::<Index>().prop_map(Step::PutBack),
     ]
 }
 
@@ -43,14 +45,27 @@ proptest! {
         let mut matcher = Matcher::<usize, usize>::default();
         let mut receives: Vec<(Pattern, usize, Place)> = Vec::new();
         let mut messages: Vec<(Label, usize, Place)> = Vec::new();
+        let mut taken: Vec<Label> = Vec::new();
         for (name, step) in steps.into_iter().enumerate() {
             match step {
                 Step::Arrive(label) => {
+                    let label = Label { serial: name as u64, ..label };
                     let oldest = receives.iter().position(|receive| wants(receive.0, label));
                     let expected = oldest.map(|at| receives.remove(at).1);
                     prop_assert_eq!(matcher.take_receive(label), expected);
                     if expected.is_none() {
                         messages.push((label, name, matcher.keep(label, name)));
+                    } else {
+                        taken.push(label);
+                    }
+                }
+                Step::PutBack(which) if !taken.is_empty() => {
+                    let at = which.index(taken.len());
+                    let (label, name) = (taken[at], taken[at].serial as usize);
+                    if !receives.iter().any(|receive| wants(receive.0, label)) {
+                        taken.remove(at);
+                        let older = messages.partition_point(|message| message.1 < name);
+                        messages.insert(older, (label, name, matcher.put_back(label, name)));
                     }
                 }
                 Step::Receive(pattern) | Step::Probe(pattern) => {
@@ -62,6 +77,7 @@ proptest! {
                         (_, Some(at)) => {
                             let (label, name, place) = messages.remove(at);
                             prop_assert_eq!(matcher.take_message(place), (label, name));
+                            taken.push(label);
                         }
                     }
                 }
@@ -74,7 +90,7 @@ proptest! {
                     prop_assert_eq!(matcher.message(place), &(label, name));
                     matcher.take_message(place);
                 }
-                Step::Cancel(_) | Step::Withdraw(_) => {}
+                Step::Cancel(_) | Step::Withdraw(_) | Step::PutBack(_) => {}
             }
             prop_assert_eq!(matcher.oldest_message(), messages.first().map(|message| message.2));
         }

@@ -8,6 +8,7 @@ pub(crate) mod ping;
 pub(crate) mod receive;
 pub(crate) mod redirect;
 pub(crate) mod send;
+pub(crate) mod unread;
 
 pub(crate) use grace::Grace;
 pub(crate) use receive::{Incoming, Unexpected};

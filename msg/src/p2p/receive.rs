@@ -5,6 +5,7 @@ use tautline_driver::internal::cpu::TINY_BYTES;
 use tautline_driver::internal::heap::{Exhausted, Table};
 
 use super::status;
+use super::unread::{self, MAX_SPILL_BYTES, Receipt};
 use crate::Status;
 use crate::buffer::Dst;
 use crate::error::{Error, ErrorKind, Result};
@@ -27,16 +28,25 @@ enum Body<D> {
     Here(D),
     Streamed { len: u64 },
     Lent(Key),
+    /// It has gone back after a match, and [`unread`] has its data. It spends no budget.
+    Returned { serial: u64, len: u64 },
 }
 
 pub(crate) type Unexpected = Arrived<Bytes>;
+
+impl Unexpected {
+    /// A message that has gone back. It needs no process but this one, which is `me`.
+    pub(super) fn returned(me: ProcessId, Label { serial, .. }: Label, len: u64) -> Self {
+        Self { from: me, send: None, body: Body::Returned { serial, len } }
+    }
+}
 
 impl<D: std::ops::Deref<Target = [u8]>> Arrived<D> {
     #[inline]
     pub fn len(&self) -> u64 {
         match &self.body {
             Body::Here(data) => data.len() as u64,
-            Body::Streamed { len } => *len,
+            Body::Streamed { len } | Body::Returned { len, .. } => *len,
             Body::Lent(key) => key.len(),
         }
     }
@@ -50,6 +60,7 @@ impl<D: std::ops::Deref<Target = [u8]>> Arrived<D> {
             Body::Here(data) => Body::Here(convert(data)?),
             Body::Streamed { len } => Body::Streamed { len: *len },
             Body::Lent(key) => Body::Lent(*key),
+            &Body::Returned { serial, len } => Body::Returned { serial, len },
         };
         Ok(Arrived { from: self.from, send: self.send, body })
     }
@@ -98,12 +109,13 @@ pub(crate) enum Phase {
         place: Place,
         named: Option<(u32, ProcessId)>,
     },
-    /// Taken by a matched probe, and still without a buffer.
+    /// Taken by a matched probe and still without a buffer, or waiting for another request to fetch
+    /// its data.
     Claimed(Label, Unexpected),
     /// Waits for the driver to take its read.
     ToPull(Matched, Key),
     /// With the error that it ends with, if its read has been cancelled.
-    Pulling(Matched, Option<Error>),
+    Pulling(Matched, Key, Option<Error>),
     Streaming(Matched, usize),
 }
 
@@ -112,8 +124,8 @@ pub(crate) enum Phase {
 pub(crate) struct Matched {
     from: ProcessId,
     send: u64,
-    label: Label,
-    len: u64,
+    pub(super) label: Label,
+    pub(super) len: u64,
 }
 
 impl Incoming {
@@ -122,17 +134,20 @@ impl Incoming {
         match &self.phase {
             Phase::Posted { named, .. } => named.map(|(_, process)| process),
             Phase::Claimed(_, message) => {
-                (!matches!(message.body, Body::Here(_))).then_some(message.from)
+                matches!(message.body, Body::Streamed { .. } | Body::Lent(_)).then_some(message.from)
             }
-            Phase::ToPull(matched, _)
-            | Phase::Pulling(matched, _)
-            | Phase::Streaming(matched, _) => Some(matched.from),
+            _ => self.fetching().map(|matched| matched.from),
         }
     }
 
-    /// Whether it has been matched, and its data is on the way.
-    fn is_fetching(&self) -> bool {
-        !matches!(self.phase, Phase::Posted { .. } | Phase::Claimed(..))
+    /// Its message, if that has been matched and the data is on the way.
+    pub(super) fn fetching(&self) -> Option<Matched> {
+        match self.phase {
+            Phase::Posted { .. } | Phase::Claimed(..) => None,
+            Phase::ToPull(matched, _) | Phase::Pulling(matched, ..) | Phase::Streaming(matched, _) => {
+                Some(matched)
+            }
+        }
     }
 
     /// Whether it is unmatched and would take any source.
@@ -145,7 +160,7 @@ impl Incoming {
 /// Whether a request is a receive that is taking a matched message's data from a process.
 pub(super) fn fetches_from(request: &Request, process: ProcessId) -> bool {
     matches!(&request.state, State::Receive(receive)
-        if receive.is_fetching() && receive.needs() == Some(process))
+        if receive.fetching().is_some_and(|matched| matched.from == process))
 }
 
 #[inline(always)]
@@ -270,7 +285,8 @@ pub(crate) fn probe(core: &mut Core, comm: CommId, pattern: Pattern) -> Result<O
     trouble.map_or(Ok(None), Err)
 }
 
-/// Receives with no request, if the message is an eager one that has been kept and that fits.
+/// Receives with no request, if the message is an eager one that has been kept and that fits. Also
+/// returns its serial.
 #[inline(never)]
 pub(crate) fn take_kept(
     core: &mut Core,
@@ -278,7 +294,7 @@ pub(crate) fn take_kept(
     channel: Channel,
     pattern: Pattern,
     into: Dst,
-) -> Option<Status> {
+) -> Option<(Status, u64)> {
     let matcher = core.contexts[comm].matcher(channel);
     take_kept_from(matcher, &mut core.processes, &mut core.pool, pattern, into)
 }
@@ -291,13 +307,13 @@ pub(crate) fn take_kept_from(
     pool: &mut Pool,
     pattern: Pattern,
     into: Dst,
-) -> Option<Status> {
+) -> Option<(Status, u64)> {
     let place = matcher.find(pattern)?;
     let (label, Arrived { from, send: None, body: Body::Here(data) }) = matcher.message(place)
     else {
         return None;
     };
-    let status = status(label.source, label.tag, data.len());
+    let (status, serial) = (status(label.source, label.tag, data.len()), label.serial);
     (data.len() <= into.len()).then_some(())?;
     into.write(0, data);
     processes.release_budget(*from, status.bytes);
@@ -307,7 +323,7 @@ pub(crate) fn take_kept_from(
     } else {
         recycle_kept(matcher, pool, place);
     }
-    Some(status)
+    Some((status, serial))
 }
 
 #[inline(never)]
@@ -329,16 +345,61 @@ pub(crate) fn claim(core: &mut Core, comm: CommId, place: Place) -> RequestId {
 pub(crate) fn redeem(core: &mut Core, id: RequestId, into: Dst) {
     let Some(receive) = core.requests.receive(id) else { return };
     let Phase::Claimed(label, message) = &receive.phase else { return };
-    let matched = Matched { from: message.from, send: 0, label: *label, len: 0 };
+    let matched = Matched { from: message.from, send: 0, label: *label, len: message.len() };
     receive.into = into;
+    if let Body::Returned { .. } = message.body {
+        return deliver_returned(core, id, into, matched.label, matched.len);
+    }
     if let Phase::Claimed(label, message) =
-        std::mem::replace(&mut receive.phase, Phase::Pulling(matched, None))
+        std::mem::replace(&mut receive.phase, Phase::Streaming(matched, 0))
     {
         deliver(core, id, into, label, &message.borrowed());
         if let Body::Here(bytes) = message.body {
             core.pool.recycle(bytes);
         }
     }
+}
+
+#[cold]
+fn deliver_returned(core: &mut Core, id: RequestId, into: Dst, label: Label, len: u64) {
+    match unread::collect(core, id, label.serial) {
+        None => {}
+        Some(Ok(data)) => {
+            let stored = into.part(0, data.len().min(into.len()));
+            stored.write(0, &data[..stored.len()]);
+            let receipt = Receipt::of(label, len, stored, Some(&data));
+            core.requests.finish_receive(id, outcome(label, len, stored.len()), receipt);
+        }
+        Some(Err(error)) => {
+            let error = error.during("receive").with_rank(label.source as usize);
+            core.requests.finish_receive(id, Err(error), Receipt::failed(label, len, None));
+        }
+    }
+}
+
+/// Gives a message that has gone back to a receive that has just been taken from its matcher.
+pub(super) fn assign(core: &mut Core, id: RequestId, label: Label, message: Unexpected) {
+    let receive = core.requests.receive(id).expect("a posted receive is open");
+    receive.phase = Phase::Claimed(label, message);
+    let into = receive.into;
+    redeem(core, id, into);
+}
+
+/// Keeps a message that has gone back, and that no receive wants yet. `false` if there was no
+/// memory, and it has been dropped.
+pub(super) fn keep_again(core: &mut Core, comm: CommId, label: Label, message: Unexpected) -> bool {
+    let matcher = core.contexts[comm].matcher(Channel::User);
+    let mut offer = message.send.and_then(|send| Some((send, core.processes.link(message.from)?)));
+    let room = offer.as_mut().map_or(Ok(()), |(_, link)| link.offers.make_room(1));
+    if room.and_then(|()| matcher.make_room_to_keep()).is_err() {
+        discard(core, message, Refusal::Withdrawn);
+        return false;
+    }
+    let place = matcher.put_back(label, message);
+    if let Some((send, link)) = offer {
+        link.offers.insert(send, (comm, Channel::User, place));
+    }
+    true
 }
 
 #[inline]
@@ -366,7 +427,7 @@ pub(crate) fn on_message(
     message: &Arrived<&[u8]>,
 ) -> Result<(), Rejection> {
     let (channel, label) =
-        (head.channel.try_into()?, Label { source: head.source, tag: head.argument });
+        (head.channel.try_into()?, core.returns.label(head.source, head.argument));
     let context = &mut core.contexts[comm];
     if let Some(id) = context.matcher(channel).take_receive(label) {
         let into = core.requests.receive(id).expect("a posted receive is open").into;
@@ -399,36 +460,69 @@ pub(crate) fn on_message(
 #[inline(always)]
 fn deliver(core: &mut Core, id: RequestId, into: Dst, label: Label, message: &Arrived<&[u8]>) {
     let (from, len) = (message.from, message.len());
-    let stored = len.min(into.len() as u64) as usize;
-    if let Body::Here(data) = message.body {
-        into.write(0, &data[..stored]);
-        core.processes.release_budget(from, data.len());
-    }
+    let stored = into.part(0, len.min(into.len() as u64) as usize);
+    let Body::Here(data) = message.body else {
+        let send = message.send.expect("a message whose data is elsewhere is an offer");
+        return fetch(core, id, stored, Matched { from, send, label, len }, &message.body);
+    };
+    stored.write(0, &data[..stored.len()]);
+    core.processes.release_budget(from, data.len());
+    let (outcome, receipt) =
+        (outcome(label, len, stored.len()), Receipt::of(label, len, stored, Some(data)));
     match message.send {
-        None => core.requests.finish(id, outcome(label, len, stored)),
+        None => core.requests.finish_receive(id, outcome, receipt),
         Some(send) => {
-            fetch(core, id, into.part(0, stored), Matched { from, send, label, len }, &message.body)
+            log_match(label, len);
+            answer(core, id, Matched { from, send, label, len }, outcome, receipt);
         }
     }
 }
 
+fn log_match(Label { source, tag, .. }: Label, len: u64) {
+    crate::log!(trace, source, tag, len, "an offer is matched");
+}
+
+/// Has the data of an offer come, as much as fits `into`.
 fn fetch(core: &mut Core, id: RequestId, into: Dst, matched: Matched, body: &Body<&[u8]>) {
-    let Some(receive) = core.requests.receive(id) else { return };
-    let Label { source, tag } = matched.label;
-    crate::log!(trace, source, tag, len = matched.len, "an offer is matched");
-    receive.into = into;
-    let phase = match body {
-        Body::Streamed { .. } if into.len() > 0 => Phase::Streaming(matched, 0),
-        Body::Lent(key) if into.len() > 0 => Phase::ToPull(matched, *key),
-        _ => return answer(core, id, matched, outcome(matched.label, matched.len, into.len())),
+    let Matched { label, len, .. } = matched;
+    log_match(label, len);
+    let phase = || match body {
+        Body::Lent(key) => Phase::ToPull(matched, *key),
+        _ => Phase::Streaming(matched, 0),
     };
-    let pulls = matches!(phase, Phase::ToPull(..));
-    receive.phase = phase;
+    // The message may yet go back to a receive with a longer buffer, so all of it is fetched.
+    let whole = (into.len() as u64) < len && len <= MAX_SPILL_BYTES && is_callers(core, id);
+    let fetcher = whole.then(|| unread::open_fetcher(core, id, label.serial, len as usize, phase()));
+    let Some(receive) = core.requests.receive(id) else { return };
+    receive.into = into;
+    if let Some((fetcher, _)) = fetcher.flatten() {
+        receive.phase = Phase::Claimed(label, Unexpected::returned(core.processes.me, label, len));
+        redeem(core, id, into);
+        ask_for_data(core, fetcher);
+    } else if into.len() == 0 {
+        answer(core, id, matched, outcome(label, len, 0), Receipt::of(label, len, into, None));
+    } else {
+        receive.phase = phase();
+        ask_for_data(core, id);
+    }
+}
+
+/// Whether a receive is the caller's, and not a part of a protocol's work.
+fn is_callers(core: &Core, id: RequestId) -> bool {
+    core.requests.get(id).is_some_and(|request| !matches!(request.owner, Owner::Protocol(..)))
+}
+
+/// Starts the read or the stream of a receive that is about to fetch its message.
+fn ask_for_data(core: &mut Core, id: RequestId) {
+    let Some(receive) = core.requests.receive(id) else { return };
+    let Some(matched) = receive.fetching() else { return };
     match core.processes.stir(matched.from) {
         // If the link is doomed instead, its end fails the receive.
-        Some(link) if pulls => _ = link.queue(|link| &mut link.pulls, id),
+        Some(link) if matches!(receive.phase, Phase::ToPull(..)) => {
+            link.queue(|link| &mut link.pulls, id);
+        }
         Some(link) => {
-            let wanted = (into.len() as u64).to_le_bytes();
+            let wanted = (receive.into.len() as u64).to_le_bytes();
             link.queue_note(Note::with_payload(
                 Head::new(Kind::Clear, matched.send, id.0),
                 &wanted,
@@ -443,11 +537,11 @@ fn fetch(core: &mut Core, id: RequestId, into: Dst, matched: Matched, body: &Bod
 
 /// Tells the sender that its message is here, and ends the receive once that is on the wire: the
 /// caller may never call again, and the sender must not be left waiting.
-fn answer(core: &mut Core, id: RequestId, matched: Matched, outcome: Result<Status>) {
+fn answer(core: &mut Core, id: RequestId, matched: Matched, outcome: Result<Status>, receipt: Receipt) {
     let note = Note { concludes: Some(id), ..Note::new(Head::new(Kind::Taken, matched.send, 0)) };
     match core.processes.stir(matched.from).is_some_and(|link| link.queue_note(note)) {
-        true => core.requests.settle(id, outcome, LastStep::Answer),
-        false => core.requests.finish(id, outcome),
+        true => core.requests.settle(id, outcome, LastStep::Answer(receipt)),
+        false => core.requests.finish_receive(id, outcome, receipt),
     }
 }
 
@@ -461,8 +555,10 @@ pub(crate) fn discard<D: std::ops::Deref<Target = [u8]>>(
     message: Arrived<D>,
     why: Refusal,
 ) {
-    if let Body::Here(data) = &message.body {
-        core.processes.release_budget(message.from, data.len());
+    match &message.body {
+        Body::Here(data) => core.processes.release_budget(message.from, data.len()),
+        Body::Returned { serial, .. } => core.returns.forget(*serial),
+        Body::Streamed { .. } | Body::Lent(_) => {}
     }
     if let Some(send) = message.send {
         core.processes.note(message.from, Note::new(refusal(send, why)));
@@ -501,6 +597,7 @@ pub(super) fn on_data(
     offset: u64,
     data: &[u8],
 ) -> Result<(), Violation> {
+    let id = core.returns.successor(id);
     let Some((into, matched, received)) = stream(core, from, id)? else { return Ok(()) };
     if offset != *received as u64 || data.len() > into.len() - *received {
         return Err("it sent data out of order or past the end");
@@ -508,7 +605,9 @@ pub(super) fn on_data(
     into.write(*received, data);
     *received += data.len();
     if *received == into.len() {
-        core.requests.finish(id, outcome(matched.label, matched.len, into.len()));
+        let Matched { label, len, .. } = matched;
+        let receipt = Receipt::of(label, len, into, None);
+        core.requests.finish_receive(id, outcome(label, len, into.len()), receipt);
     }
     Ok(())
 }
@@ -518,6 +617,7 @@ fn given_up() -> Error {
 }
 
 pub(super) fn on_abort(core: &mut Core, from: ProcessId, id: RequestId) -> Result<(), Violation> {
+    let id = core.returns.successor(id);
     if stream(core, from, id)?.is_some() {
         abort(core, id, &given_up());
     }
@@ -525,17 +625,21 @@ pub(super) fn on_abort(core: &mut Core, from: ProcessId, id: RequestId) -> Resul
 }
 
 pub(crate) fn on_pulled(core: &mut Core, id: RequestId, pulled: Result<()>) {
-    let Some(Incoming { into, phase: Phase::Pulling(matched, doom) }) = core.requests.receive(id)
+    let Some(Incoming { into, phase: Phase::Pulling(matched, key, doom) }) = core.requests.receive(id)
     else {
         return;
     };
-    let (matched, stored) = (*matched, into.len());
+    let (into, key, matched @ Matched { label, len, .. }) = (*into, *key, *matched);
     match (pulled, doom.take()) {
         (Ok(()), doom) => {
-            answer(core, id, matched, outcome(matched.label, matched.len, stored));
+            let receipt = Receipt::of(label, len, into, None);
+            answer(core, id, matched, outcome(label, len, into.len()), receipt);
             if doom.is_some() {
                 core.requests.conclude_unanswered(id);
             }
+        }
+        (Err(_), Some(doom)) if doom.kind() == ErrorKind::Cancelled => {
+            hand_over(core, id, matched, Phase::ToPull(matched, key));
         }
         (Err(_), Some(doom)) => fail(core, id, &doom),
         (Err(error), None) if error.kind() == ErrorKind::Denied => fail(core, id, &given_up()),
@@ -544,22 +648,94 @@ pub(crate) fn on_pulled(core: &mut Core, id: RequestId, pulled: Result<()>) {
 }
 
 pub(super) fn cancel(core: &mut Core, id: RequestId) {
-    if core.requests.receive(id).is_some_and(|receive| !receive.is_fetching()) {
-        abort(core, id, &Error::cancelled());
+    withdraw(core, id);
+    unread::put_back(core);
+}
+
+/// Ends a receive as cancelled, unless it is fetching. A message that it has claimed is sent back.
+pub(crate) fn withdraw(core: &mut Core, id: RequestId) {
+    let Some(request) = core.requests.get_mut(id) else { return };
+    match &request.state {
+        State::Receive(Incoming { phase: Phase::Posted { .. }, .. }) => {
+            fail(core, id, &Error::cancelled());
+        }
+        State::Receive(Incoming { phase: Phase::Claimed(..), .. }) => {
+            let (comm, state) = (request.comm, std::mem::replace(&mut request.state, State::Vacant));
+            if let State::Receive(Incoming { phase: Phase::Claimed(label, message), .. }) = state {
+                end_cancelled(core, id, label);
+                unread::add_unexpected(core, comm, label, message);
+            }
+        }
+        _ => {}
     }
 }
 
-pub(super) fn give_up(core: &mut Core, id: RequestId) {
+fn end_cancelled(core: &mut Core, id: RequestId, label: Label) {
+    let error = Error::cancelled().during("receive").with_rank(label.source as usize);
+    core.requests.finish(id, Err(error));
+}
+
+fn stalled() -> Error {
     let why = "it was cancelled while its message was arriving, and the sender did not go on";
-    abort(core, id, &Error::new(ErrorKind::Abandoned, why));
+    Error::new(ErrorKind::Abandoned, why)
+}
+
+/// Ends a cancelled receive whose message is still arriving. That of a caller has had no effect.
+pub(super) fn give_up(core: &mut Core, id: RequestId) {
+    if core.closing || !is_callers(core, id) {
+        return abort(core, id, &stalled());
+    }
+    match core.requests.receive(id).map(|receive| &receive.phase) {
+        Some(&Phase::ToPull(matched, key)) => hand_over(core, id, matched, Phase::ToPull(matched, key)),
+        Some(&Phase::Streaming(matched, received)) => {
+            hand_over(core, id, matched, Phase::Streaming(matched, received));
+        }
+        // The read is stopped first, and is handed over once the driver has let go of the buffer.
+        Some(Phase::Pulling(..)) => abort(core, id, &Error::cancelled()),
+        _ => {}
+    }
+}
+
+/// Ends a receive as cancelled, and sends its message back. Another request goes on from `phase`,
+/// and fetches the message into memory of the library's.
+fn hand_over(core: &mut Core, id: RequestId, matched: Matched, phase: Phase) {
+    let Some(Request { comm, state: State::Receive(Incoming { into, .. }), .. }) =
+        core.requests.get(id)
+    else {
+        return;
+    };
+    let (comm, into, Matched { label, len, .. }) = (*comm, *into, matched);
+    let received = if let Phase::Streaming(_, received) = phase { Some(received) } else { None };
+    let has_gone_back = unread::is_fetcher(core, id);
+    let Some((fetcher, memory)) = unread::open_fetcher(core, id, label.serial, into.len(), phase)
+    else {
+        return fail(core, id, &stalled());
+    };
+    end_cancelled(core, id, label);
+    match received {
+        Some(received) => {
+            memory.write(0, into.part(0, received).as_src().bytes());
+            core.returns.succeed(id, fetcher);
+        }
+        None => ask_for_data(core, fetcher),
+    }
+    if !has_gone_back {
+        let message = Unexpected::returned(core.processes.me, label, len);
+        unread::add_unexpected(core, comm, label, message);
+        unread::put_back(core);
+    }
 }
 
 pub(super) fn abort(core: &mut Core, id: RequestId, error: &Error) {
     match core.requests.receive(id).map(|receive| &mut receive.phase) {
         // A read in flight has the buffer, so its completion ends the request.
-        Some(Phase::Pulling(matched, doom @ None)) => {
+        Some(Phase::Pulling(matched, _, doom @ None)) => {
             *doom = Some(error.clone());
             core.to_cancel.push((id, matched.from));
+        }
+        // A revoke or a failure overrides a cancel, whose message would go back.
+        Some(Phase::Pulling(_, _, Some(doom))) if doom.kind() == ErrorKind::Cancelled => {
+            *doom = error.clone();
         }
         Some(Phase::Pulling(..)) | None => {}
         Some(_) => fail(core, id, error),
@@ -575,21 +751,24 @@ fn fail(core: &mut Core, id: RequestId, error: &Error) {
     };
     let why =
         if error.kind() == ErrorKind::Revoked { Refusal::Revoked } else { Refusal::Withdrawn };
+    let mut receipt = Receipt::None;
     let source = match receive.phase {
         Phase::Posted { channel, place, named } => {
             core.contexts[comm].matcher(channel).unpost(place);
             named.map(|(rank, _)| rank)
         }
         Phase::Claimed(label, message) => {
+            receipt = Receipt::failed(label, message.len(), None);
             discard(core, message, why);
             Some(label.source)
         }
-        Phase::ToPull(matched, _) | Phase::Pulling(matched, _) | Phase::Streaming(matched, _) => {
+        Phase::ToPull(matched, _) | Phase::Pulling(matched, ..) | Phase::Streaming(matched, _) => {
+            receipt = Receipt::failed(matched.label, matched.len, None);
             core.processes.note(matched.from, Note::new(refusal(matched.send, why)));
             Some(matched.label.source)
         }
     };
     let error =
         source.into_iter().fold(error.clone(), |error, rank| error.with_rank(rank as usize));
-    core.requests.finish(id, Err(error.during("receive")));
+    core.requests.finish_receive(id, Err(error.during("receive")), receipt);
 }

@@ -91,7 +91,7 @@ impl Outgoing {
         error.during("send").with_rank(self.to_rank as usize).with_delivery(delivery)
     }
 
-    pub(super) fn delivery(&self) -> Delivery {
+    pub fn delivery(&self) -> Delivery {
         match &self.phase {
             Phase::Queued | Phase::Streaming(_) | Phase::Parked { .. } => Delivery::Undelivered,
             // An empty message is all in its offer.

@@ -2,12 +2,26 @@
 
 use std::sync::Arc;
 
-use super::hub::{Claim, Hub, Wish};
+use super::hub::{Claim, Hub, Refusal, Wish};
 use super::jobs::{Start, Watch};
 use super::operation::{Nature, Operation, pair};
 use crate::buffer::{BufferMut, Held, Payload};
-use crate::error::{ErrorKind, Failed, Result};
-use crate::{Comm, CommId, Endpoint, Outcome, Request, Source, Tag};
+use crate::error::{Error, ErrorKind, Failed, Result};
+use crate::{Comm, CommId, Deadline, Endpoint, Outcome, Request, Source, Tag};
+
+/// How many operations can wait for the pump to start them.
+pub(super) const RING_CAPACITY: usize = 4096;
+
+pub(super) fn refused(why: Refusal) -> Error {
+    let retry = |why: String| Error::new(ErrorKind::Retry, why);
+    match why {
+        Refusal::Limit(limit) => {
+            retry(format!("{limit} operations are open, which is the limit; finish some"))
+        }
+        Refusal::RingFull => retry(format!("{RING_CAPACITY} operations are waiting for the pump")),
+        Refusal::Closed => Error::new(ErrorKind::Closed, "the endpoint has been closed"),
+    }
+}
 
 /// An operation that has been accepted, or the refusal with its buffer.
 type Accepted<B> = Result<Operation<Outcome<B>>, Failed<B>>;
@@ -84,8 +98,8 @@ impl Handle {
         self.patiently(data, |data| self.isend(to, tag, data)).await
     }
 
-    /// Waits for room, and then for a [`Handle::irecv`]. Dropping this can lose a message that has
-    /// just been matched: in a `select!` or a timeout, await an [`Operation`] by `&mut` instead.
+    /// Waits for room, and then for a [`Handle::irecv`]. If this is dropped, as by a `select!` or a
+    /// timeout, the next matching receive gets its message.
     pub async fn recv<B: BufferMut + Send + 'static>(
         &self,
         from: impl Into<Source>,
@@ -99,9 +113,8 @@ impl Handle {
     /// Starts any other non-blocking operation. `begin` runs on the pump, and gets the
     /// communicator and the buffer.
     ///
-    /// A collective for which the pump finds no memory or no request is given up, so that no later
-    /// one can take its place. If there is no memory even to run `begin`, it is taken for one. An
-    /// agreement cannot be given up: see it end before you start the communicator's next.
+    /// If `begin` fails because a collective or an agreement was refused, that one has still had
+    /// its turn. It fails at the other ranks too, and no later one takes its place.
     ///
     /// ```
     /// # let (handle, pump) = tautline::init()?.share();
@@ -132,6 +145,9 @@ impl Handle {
     /// Runs `check` on the pump whenever anything may have changed, until it gives a value or the
     /// operation is cancelled or dropped. It should only look, as [`Endpoint::poll_failure`] and
     /// [`Comm::try_probe`] do: one that starts something every time keeps the pump awake.
+    ///
+    /// If its value is a [`FailureEvent`](crate::FailureEvent) and the operation is dropped unread,
+    /// the endpoint reports that event again.
     pub fn until<R: Send + 'static>(
         &self,
         check: impl FnMut(&Endpoint) -> Option<R> + Send + 'static,
@@ -149,9 +165,18 @@ impl Handle {
     /// Closes the endpoint for all handles, after what has been accepted has been started. Every
     /// caller gets the result of [`Endpoint::close`], once all operations have ended.
     pub fn close(&self) -> Operation<Result<()>> {
+        self.ask_to_close(None)
+    }
+
+    /// As [`Handle::close`], with a deadline of the caller's. It also cuts short a close that is
+    /// under way.
+    pub fn close_by(&self, deadline: impl Into<Deadline>) -> Operation<Result<()>> {
+        self.ask_to_close(Some(deadline.into()))
+    }
+
+    fn ask_to_close(&self, deadline: Option<Deadline>) -> Operation<Result<()>> {
         let (operation, completer) = pair(&self.claim, Nature::Notice);
-        self.claim.0.refuse_jobs();
-        self.claim.0.wish(Wish::Close(completer));
+        self.claim.0.close(Wish::Close(deadline, completer));
         operation
     }
 
@@ -163,7 +188,9 @@ impl Handle {
         let (operation, completer) = pair(&self.claim, nature);
         let job = Box::new(Start { comm: self.comm, nature, buffer, begin, completer });
         let submitted = self.claim.0.submit(job);
-        submitted.map(|()| operation).map_err(|(error, job)| Failed { error, buffer: job.buffer })
+        submitted
+            .map(|()| operation)
+            .map_err(|(why, job)| Failed { error: refused(why), buffer: job.buffer })
     }
 
     fn watch<R: Send + 'static>(
@@ -173,7 +200,7 @@ impl Handle {
     ) -> Result<Operation<Result<R>>> {
         let (operation, completer) = pair(&self.claim, Nature::Watch);
         let submitted = self.claim.0.submit(Box::new(Watch { check, optional, completer }));
-        submitted.map(|()| operation).map_err(|(error, _)| error)
+        submitted.map(|()| operation).map_err(|(why, _)| refused(why))
     }
 
     async fn patiently<B>(&self, mut buffer: B, start: impl Fn(B) -> Accepted<B>) -> Outcome<B> {

@@ -1,10 +1,16 @@
 //! What handles give the pump to do, with their types erased.
 
-use super::hub::Hub;
+use tautline_driver::internal::contain;
+
+use super::hub::{Hub, Wish};
+use super::leftover::Leftover;
 use super::operation::{Completer, Intent, Nature};
-use crate::buffer::{Held, Seal, keepsake};
-use crate::error::{Delivery, Error, Failed, Result};
-use crate::{Comm, CommId, CompletionQueue, Endpoint, Outcome, Request, Status, collective};
+use crate::buffer::{Held, Seal, Src, keepsake};
+use crate::error::{Delivery, Error, ErrorKind, Failed, Result};
+use crate::p2p::unread::Unread;
+use crate::{
+    Comm, CommId, CompletionQueue, Endpoint, Outcome, Request, Status, collective, fault,
+};
 
 /// What jobs work on. Nothing here keeps the engine borrowed while a task is woken.
 pub(super) struct Site<'a> {
@@ -13,23 +19,41 @@ pub(super) struct Site<'a> {
 }
 
 impl Site<'_> {
-    fn end<T>(&self, completer: Completer<T>, value: T, error: Option<Error>) {
+    fn end<T>(&self, completer: Completer<T>, value: T, leftover: Option<Leftover>) {
         // First, so that the task which is woken finds room for its next operation.
         self.hub.note_end();
-        if let Some(error) = completer.complete(value, error) {
-            self.endpoint.engine().overhear(Err(error));
+        if let Some(leftover) = completer.complete(value, leftover) {
+            leftover.hand_to(&mut self.endpoint.engine());
         }
     }
 
-    fn end_request<B>(&self, completer: Completer<Outcome<B>>, buffer: B, result: Result<Status>) {
-        match result {
-            Ok(status) => self.end(completer, Ok((buffer, status)), None),
-            Err(error) => {
-                let of_a_send = error.delivery().map(|_| error.clone());
-                self.end(completer, Err(Failed { error, buffer }), of_a_send);
-            }
-        }
+    fn end_request<B>(
+        &self,
+        completer: Completer<Outcome<B>>,
+        outcome: Outcome<B>,
+        message: Option<Unread>,
+    ) {
+        let leftover = match &outcome {
+            Err(Failed { error, .. }) if error.delivery().is_some() => unheard(error),
+            _ => message.map(Leftover::Message),
+        };
+        self.end(completer, outcome, leftover);
     }
+
+    /// Ends a request that has not been started.
+    fn end_refused<B>(&self, completer: Completer<Outcome<B>>, nature: Nature, failed: Failed<B>) {
+        let Failed { mut error, buffer } = failed;
+        if nature == Nature::Send {
+            error = error.with_delivery(Delivery::Undelivered);
+        }
+        // Its caller may count on it to go on unwatched, as all but a receive would.
+        let leftover = (nature != Nature::Receive).then(|| unheard(&error)).flatten();
+        self.end(completer, Err(Failed { error, buffer }), leftover);
+    }
+}
+
+fn unheard(error: &Error) -> Option<Leftover> {
+    (error.kind() != ErrorKind::Cancelled).then(|| Leftover::Error(error.clone()))
 }
 
 pub(super) trait Job: Send {
@@ -46,18 +70,28 @@ pub(super) type Parcels = CompletionQueue<Parcel>;
 pub(super) struct Parcel(pub Box<dyn Ending>);
 
 pub(super) trait Ending: Send {
-    fn end(self: Box<Self>, site: &Site<'_>, result: Result<Status>);
+    fn contents(&self) -> Option<Src>;
+
+    fn end(self: Box<Self>, site: &Site<'_>, result: Result<Status>, message: Option<Unread>);
 }
 
-impl<B: Send> Ending for (Completer<Outcome<B>>, B) {
-    fn end(self: Box<Self>, site: &Site<'_>, result: Result<Status>) {
-        site.end_request(self.0, self.1, result);
+impl<B: Held + Send> Ending for (Completer<Outcome<B>>, B) {
+    fn contents(&self) -> Option<Src> {
+        self.1.contents(Seal)
+    }
+
+    fn end(self: Box<Self>, site: &Site<'_>, result: Result<Status>, message: Option<Unread>) {
+        site.end_request(self.0, crate::api::outcome(result, self.1), message);
     }
 }
 
 impl Held for Parcel {
     fn into_keepsake(self, _: Seal) -> Option<Box<dyn Send>> {
         keepsake(self)
+    }
+
+    fn contents(&self, _: Seal) -> Option<Src> {
+        self.0.contents()
     }
 }
 
@@ -70,9 +104,37 @@ pub(super) struct Start<B, F> {
     pub completer: Completer<Outcome<B>>,
 }
 
-/// A send that is refused this late may have been dropped, and must then be heard of on closing.
-fn unstarted(nature: Nature, error: Error) -> Result<Status> {
-    Err(if nature == Nature::Send { error.with_delivery(Delivery::Undelivered) } else { error })
+/// Runs the closure that starts a request. Only that closure knows what it starts, so it runs even
+/// if the queue has no room, and the endpoint then refuses its request.
+///
+/// A collective or agreement that it fails to start uses up its turn. Its caller hears too late to
+/// repeat it, and the next one would take its place at the other ranks.
+fn begin_in_turn<R, E>(
+    endpoint: &Endpoint,
+    queue: &mut Parcels,
+    begin: impl FnOnce() -> Result<R, E>,
+) -> Result<R, E> {
+    let has_room = queue.try_reserve(endpoint, 1).is_ok();
+    let mut engine = endpoint.engine();
+    engine.core.requests.set_exhausted(!has_room);
+    // Earlier closures have had their own refusals back at once.
+    engine.protocols.collectives.refused = None;
+    fault::take_refused_agreement(&mut engine);
+    drop(engine);
+
+    let started = begin();
+
+    let mut engine = endpoint.engine();
+    engine.core.requests.set_exhausted(false);
+    if started.is_err() {
+        if let Some(comm) = engine.protocols.collectives.refused.take() {
+            collective::skip_turn(&mut engine, comm);
+        }
+        if let Some(comm) = fault::take_refused_agreement(&mut engine) {
+            fault::forgo_agreement(&mut engine, comm);
+        }
+    }
+    started
 }
 
 impl<B, F> Job for Start<B, F>
@@ -81,32 +143,27 @@ where
     F: for<'e> FnOnce(Comm<'e>, B) -> Result<Request<'e, B>, Failed<B>> + Send,
 {
     fn run(self: Box<Self>, site: &Site<'_>, queue: &mut Parcels) -> Option<Box<dyn Job>> {
-        let Self { comm, nature, buffer, begin, completer } = *self;
-        let view = match (nature, completer.intent()) {
+        let view = match (self.nature, self.completer.intent()) {
             (Nature::Send, Intent::Cancel) => Err(Error::cancelled().during("send")),
             (Nature::Receive, Intent::Cancel | Intent::Dropped) => {
                 Err(Error::cancelled().during("receive"))
             }
-            _ => queue.try_reserve(site.endpoint, 1).and_then(|()| site.endpoint.comm(comm)),
+            _ => site.endpoint.comm(self.comm),
         };
-        let refusals = || site.endpoint.engine().protocols.collectives.refusals;
-        let before = refusals();
-        let (started, may_be_collective) = match view {
-            Ok(view) => (begin(view, buffer), refusals() != before),
-            Err(error) => (Err(Failed { error, buffer }), nature == Nature::Request),
-        };
-        // The next one may be on its way, and would take its place.
-        if may_be_collective && started.is_err() {
-            collective::forgo(&mut site.endpoint.engine(), comm);
-        }
-        match started {
-            Err(Failed { error, buffer }) => {
-                site.end_request(completer, buffer, unstarted(nature, error));
+        let view = match view {
+            Ok(view) => view,
+            Err(error) => {
+                self.refuse(site, error);
+                return None;
             }
-            Ok(request) if request.is_done() => match request.wait() {
-                Ok((buffer, status)) => site.end_request(completer, buffer, Ok(status)),
-                Err(Failed { error, buffer }) => site.end_request(completer, buffer, Err(error)),
-            },
+        };
+        let Self { nature, buffer, begin, completer, .. } = *self;
+        match begin_in_turn(site.endpoint, queue, || begin(view, buffer)) {
+            Err(failed) => site.end_refused(completer, nature, failed),
+            Ok(mut request) if request.is_done() => {
+                let message = request.take_unread();
+                site.end_request(completer, request.wait(), message);
+            }
             Ok(request) => {
                 let mut intent = Intent::Finish;
                 let ticket = queue.push_as(request, 0, |buffer, ticket| {
@@ -116,7 +173,7 @@ where
                 match intent {
                     Intent::Finish => {}
                     Intent::Cancel => queue.cancel(site.endpoint, ticket),
-                    Intent::Dropped => queue.forsake(site.endpoint, ticket),
+                    Intent::Dropped => site.hub.wish(Wish::Forsake(ticket)),
                 }
             }
         }
@@ -124,7 +181,9 @@ where
     }
 
     fn refuse(self: Box<Self>, site: &Site<'_>, error: Error) {
-        site.end_request(self.completer, self.buffer, unstarted(self.nature, error));
+        let Self { nature, buffer, begin, completer, .. } = *self;
+        contain(|| drop(begin));
+        site.end_refused(completer, nature, Failed { error, buffer });
     }
 }
 
@@ -134,6 +193,14 @@ pub(super) struct Watch<R, F> {
     /// Whether it is skipped once nobody wants its value.
     pub optional: bool,
     pub completer: Completer<Result<R>>,
+}
+
+impl<R: 'static, F> Watch<R, F> {
+    fn end(self, site: &Site<'_>, result: Result<R>) {
+        contain(|| drop(self.check));
+        let leftover = result.as_ref().ok().and_then(|value| Leftover::of_value(value));
+        site.end(self.completer, result, leftover);
+    }
 }
 
 impl<R, F> Job for Watch<R, F>
@@ -147,11 +214,11 @@ where
             return None;
         }
         let Some(value) = (self.check)(site.endpoint) else { return Some(self) };
-        site.end(self.completer, Ok(value), None);
+        self.end(site, Ok(value));
         None
     }
 
     fn refuse(self: Box<Self>, site: &Site<'_>, error: Error) {
-        site.end(self.completer, Err(error), None);
+        self.end(site, Err(error));
     }
 }

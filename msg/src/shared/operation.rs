@@ -2,14 +2,12 @@
 
 use std::fmt;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex};
-use std::task::{Context, Poll, Wake, Waker};
-use std::thread::{self, Thread};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
 
 use super::hub::{Claim, Wish, lock};
-use crate::Ticket;
-use crate::error::Error;
+use super::sync::{Mutex, contain};
+use super::{Leftover, Ticket};
 
 /// What the holder of an operation wants of it.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -34,8 +32,8 @@ pub(super) enum Nature {
 enum Stage<T> {
     /// With the ticket of its request, once that has been started.
     Open(Option<Ticket>),
-    /// With a copy of its error, for the endpoint to hear if nobody else does.
-    Ready(T, Option<Error>),
+    /// With what goes back to the endpoint if nobody takes the value.
+    Ready(T, Option<Leftover>),
     Taken,
     /// A panic on the pump has destroyed its job.
     Lost,
@@ -45,15 +43,16 @@ struct State<T> {
     stage: Stage<T>,
     intent: Intent,
     waker: Option<Waker>,
+    /// The hub's [`awaited`](super::hub::Hub::awaited), while the program is waiting for this.
+    awaited: Option<Arc<()>>,
 }
 
 /// Something that a [`Handle`](super::Handle) has accepted. It goes ahead whether or not it is
 /// polled, under any async runtime or none.
 ///
-/// Await it by `&mut` to keep it across a `select!` or a timeout. Dropping it is safe at any time:
-/// a send goes on, a receive that is still unmatched is cancelled, and the pump drops the buffer
-/// once nothing can touch it. To get the buffer back instead, call [`Operation::start_cancel`] and
-/// await it.
+/// Dropping it is safe at any time, as in a `select!` or a timeout: a send goes on, a receive
+/// leaves its message for the next, and the pump drops the buffer once nothing can touch it. To
+/// get the buffer back instead, call [`Operation::start_cancel`] and await it.
 ///
 /// # Panics
 /// Waiting for it panics if it has already given its value, or if its own closure has panicked.
@@ -68,7 +67,8 @@ pub struct Operation<T> {
 pub(super) struct Completer<T>(Option<Arc<Mutex<State<T>>>>);
 
 pub(super) fn pair<T>(claim: &Arc<Claim>, nature: Nature) -> (Operation<T>, Completer<T>) {
-    let state = State { stage: Stage::Open(None), intent: Intent::Finish, waker: None };
+    let state =
+        State { stage: Stage::Open(None), intent: Intent::Finish, waker: None, awaited: None };
     let state = Arc::new(Mutex::new(state));
     (Operation { state: state.clone(), nature, claim: claim.clone() }, Completer(Some(state)))
 }
@@ -93,40 +93,41 @@ impl<T> Operation<T> {
         !matches!(lock(&self.state).stage, Stage::Open(_))
     }
 
-    /// Blocks until it has ended. The pump must be running on another thread.
-    pub fn wait(mut self) -> T {
-        self.block(None).expect("only a deadline ends the wait early")
-    }
-
-    /// As [`Operation::wait`], but gives up with `None` after `timeout`, which may be zero. The
-    /// operation then stays open.
-    ///
-    /// # Panics
-    /// If the operation has given its value already.
-    pub fn wait_timeout(&mut self, timeout: Duration) -> Option<T> {
-        self.block(Instant::now().checked_add(timeout))
-    }
-
-    fn block(&mut self, deadline: Option<Instant>) -> Option<T> {
-        struct Unpark(Thread);
-
-        impl Wake for Unpark {
-            fn wake(self: Arc<Self>) {
-                self.0.unpark();
+    /// Takes the value, or has `waker` called once there is one. `blocks` says that the thread does
+    /// nothing else meanwhile.
+    pub(super) fn take_or_wait(&mut self, waker: &Waker, blocks: bool) -> Poll<T> {
+        // A waker is the caller's code. It is cloned and dropped outside the lock, and never while
+        // this call holds the value, which a panic would lose.
+        if !self.is_done() {
+            let mut waker = Some(waker.clone());
+            let mut state = lock(&self.state);
+            if let Stage::Open(_) = state.stage {
+                std::mem::swap(&mut state.waker, &mut waker);
+                // A task that only watches is always there, and says nothing about the program.
+                if blocks || !matches!(self.nature, Nature::Watch | Nature::Notice) {
+                    state.awaited.get_or_insert_with(|| self.claim.0.awaited.clone());
+                }
+                return Poll::Pending;
             }
         }
-
-        let waker = Waker::from(Arc::new(Unpark(thread::current())));
-        loop {
-            if let Poll::Ready(value) = Pin::new(&mut *self).poll(&mut Context::from_waker(&waker))
-            {
-                return Some(value);
-            }
-            match deadline {
-                None => thread::park(),
-                Some(at) => thread::park_timeout(at.checked_duration_since(Instant::now())?),
-            }
+        let stage = std::mem::replace(&mut lock(&self.state).stage, Stage::Taken);
+        match stage {
+            Stage::Ready(value, _) => Poll::Ready(value),
+            Stage::Lost => panic!("this operation's closure has panicked on the pump"),
+            _ => panic!("this operation has already given its value"),
         }
+    }
+
+    /// A poll counts the program as waiting until the operation has ended. This takes that back.
+    #[doc(hidden)]
+    pub fn stop_waiting(&self) {
+        lock(&self.state).awaited = None;
+    }
+
+    /// Counts the program as waiting for as long as the result is held.
+    #[doc(hidden)]
+    pub fn count_as_waiting(&self) -> Arc<()> {
+        self.claim.0.awaited.clone()
     }
 }
 
@@ -134,18 +135,7 @@ impl<T> Future for Operation<T> {
     type Output = T;
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<T> {
-        // A waker is the caller's code, so it is cloned and dropped outside the lock.
-        let mut waker = Some(context.waker().clone());
-        let mut state = lock(&self.state);
-        if let Stage::Open(_) = state.stage {
-            std::mem::swap(&mut state.waker, &mut waker);
-            return Poll::Pending;
-        }
-        match std::mem::replace(&mut state.stage, Stage::Taken) {
-            Stage::Ready(value, _) => Poll::Ready(value),
-            Stage::Lost => panic!("this operation's closure has panicked on the pump"),
-            _ => panic!("this operation has already given its value"),
-        }
+        self.get_mut().take_or_wait(context.waker(), false)
     }
 }
 
@@ -153,17 +143,26 @@ impl<T> Drop for Operation<T> {
     fn drop(&mut self) {
         let mut state = lock(&self.state);
         // A cancellation that has been asked for still holds.
-        let cancelled = state.intent == Intent::Cancel;
-        let (stage, _waker) =
-            (std::mem::replace(&mut state.stage, Stage::Taken), state.waker.take());
-        state.intent = if cancelled { Intent::Cancel } else { Intent::Dropped };
+        if state.intent != Intent::Cancel {
+            state.intent = Intent::Dropped;
+        }
+        let mut stage = std::mem::replace(&mut state.stage, Stage::Taken);
+        let waker = state.waker.take();
+        state.awaited = None;
         drop(state);
-        self.claim.0.wish(match (stage, self.nature) {
-            (Stage::Open(Some(ticket)), Nature::Receive | Nature::Request) => Wish::Forsake(ticket),
-            (Stage::Open(_), Nature::Watch) => Wish::Look,
-            (Stage::Ready(_, Some(error)), _) => Wish::Overhear(error),
-            _ => return,
-        });
+        let wish = match (&mut stage, self.nature) {
+            (Stage::Open(Some(ticket)), Nature::Receive | Nature::Request) => {
+                Some(Wish::Forsake(*ticket))
+            }
+            (Stage::Open(_), Nature::Watch) => Some(Wish::Look),
+            (Stage::Ready(_, leftover), _) => {
+                leftover.take().map(Leftover::detach).map(Wish::Return)
+            }
+            _ => None,
+        };
+        // The pump hears first, since the destructors of the waker and the value may panic.
+        wish.into_iter().for_each(|wish| self.claim.0.wish(wish));
+        contain(|| drop(waker));
     }
 }
 
@@ -187,12 +186,14 @@ impl<T> Completer<T> {
         state.intent
     }
 
-    /// Delivers a value and wakes its task. Returns `error` if the operation has been dropped.
-    pub fn complete(mut self, value: T, error: Option<Error>) -> Option<Error> {
-        match self.deliver(Stage::Ready(value, error)) {
-            Some(Stage::Ready(_, error)) => error,
-            _ => None,
-        }
+    /// Delivers a value and wakes its task. Returns `leftover` if the operation has been dropped.
+    pub fn complete(mut self, value: T, leftover: Option<Leftover>) -> Option<Leftover> {
+        let Stage::Ready(value, leftover) = self.deliver(Stage::Ready(value, leftover))? else {
+            return None;
+        };
+        let leftover = leftover.map(Leftover::detach);
+        contain(|| drop(value));
+        leftover
     }
 
     /// Gives the stage back if nobody is there to take it.
@@ -202,10 +203,10 @@ impl<T> Completer<T> {
         if let Stage::Taken = state.stage {
             return Some(stage);
         }
-        state.stage = stage;
+        (state.stage, state.awaited) = (stage, None);
         let waker = state.waker.take();
         drop(state);
-        waker.into_iter().for_each(Waker::wake);
+        contain(|| waker.into_iter().for_each(Waker::wake));
         None
     }
 }

@@ -1,16 +1,19 @@
 //! The owner of a shared endpoint.
 
 use std::os::fd::OwnedFd;
+use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, poll};
 
 use super::Handle;
-use super::hub::{Hub, closed};
-use super::work::Work;
-use crate::Endpoint;
+use super::exit::Running;
+use super::handle::{RING_CAPACITY, refused};
+use super::hub::{Hub, Refusal, Wish};
+use super::work::{Round, Work};
 use crate::error::{Error, ErrorKind, Result};
+use crate::{Endpoint, fault};
 
 /// How long a running pump stays awake after its last job.
 const SPIN: Duration = Duration::from_micros(100);
@@ -18,7 +21,8 @@ const SPIN: Duration = Duration::from_micros(100);
 /// Drives the endpoint behind a [`Handle`]: on a thread of its own, or from an event loop.
 ///
 /// It closes the endpoint once [`Handle::close`] is called, once the last handle and operation
-/// are gone, or when it is dropped. Operations that are still open then end with their buffers.
+/// are gone, or when it is dropped, which waits as [`Endpoint::close`] does. Operations that are
+/// still open then end with their buffers.
 #[must_use = "nothing moves unless the pump is spawned, run or turned"]
 pub struct Pump {
     /// `None` once the endpoint has closed.
@@ -53,66 +57,112 @@ impl Endpoint {
     /// # Ok::<(), tautline::Error>(())
     /// ```
     pub fn share(self) -> (Handle, Pump) {
-        let engine = self.engine();
-        let (hub, jobs) = Hub::new(engine.courier.driver.waker(), engine.core.requests.limit());
+        let mut engine = self.engine();
+        let (waker, limit) = (engine.courier.driver.waker(), engine.core.requests.limit());
+        let (hub, inbox) = Hub::new(waker, limit, RING_CAPACITY);
+        let awaited = Arc::downgrade(&hub.awaited);
+        fault::count_waiters(&mut engine, move || awaited.strong_count() > 1);
         drop(engine);
         let handle = Handle::new(hub.clone(), &self.world());
-        (handle, Pump { work: Some(Work::new(self, hub, jobs)), result: Ok(()) })
+        (handle, Pump { work: Some(Work::new(self, hub, inbox)), result: Ok(()) })
     }
 }
 
 impl Pump {
     /// Starts a progress thread that calls [`Pump::run`].
     pub fn spawn(self) -> Result<JoinHandle<Result<()>>> {
-        let thread = std::thread::Builder::new().name("tautline".into()).spawn(|| self.run());
+        // The process may exit before the thread has begun.
+        let running = self.register();
+        let thread = std::thread::Builder::new().name("tautline".into());
+        let thread = thread.spawn(|| self.run_as(running));
         thread.map_err(|why| Error::new(ErrorKind::Local, why.to_string()).during("spawn"))
     }
 
     /// Serves the handles until the endpoint has closed, and returns what [`Endpoint::close`]
-    /// would. With nothing to do, it spins briefly and then sleeps.
-    pub fn run(mut self) -> Result<()> {
+    /// would. With nothing to do, it spins briefly and then sleeps. If the process exits while the
+    /// endpoint is closing, the exit waits for that.
+    pub fn run(self) -> Result<()> {
+        let running = self.register();
+        self.run_as(running)
+    }
+
+    /// Starts what has been submitted, makes progress, and wakes the tasks whose operations have
+    /// ended. It does not wait for a peer, not even while the endpoint closes.
+    pub fn turn(&mut self) -> Turn {
+        self.round();
+        match self.work.as_mut().map(Work::arm) {
+            None => Turn::Closed,
+            Some(true) => Turn::Idle,
+            Some(false) => Turn::Busy,
+        }
+    }
+
+    /// A descriptor that becomes readable after [`Turn::Idle`] as soon as there is something to
+    /// do, be it for the network or for a handle. It suits edge and level triggers alike.
+    pub fn descriptor(&self) -> Result<OwnedFd> {
+        self.work.as_ref().ok_or_else(|| refused(Refusal::Closed))?.endpoint.descriptor()
+    }
+
+    fn register(&self) -> Option<Running> {
+        let work = self.work.as_ref().filter(|work| !is_simulated(&work.endpoint))?;
+        Some(Running::new(work.hub.clone()))
+    }
+
+    fn run_as(mut self, running: Option<Running>) -> Result<()> {
+        running.iter().for_each(Running::enter);
+        self.serve();
+        self.result.clone()
+    }
+
+    fn serve(&mut self) {
         let mut active = Instant::now();
-        while let Some(work) = &mut self.work {
-            let simulated = work.endpoint.engine().courier.driver.descriptor().is_none();
-            if work.round() {
+        loop {
+            let round = self.round();
+            let Some(work) = &mut self.work else { return };
+            if round == Round::Active {
                 active = Instant::now();
-            } else if work.is_finished() {
-                self.close();
-            } else if !simulated && active.elapsed() < SPIN {
+            } else if !is_simulated(&work.endpoint) && active.elapsed() < SPIN {
                 std::thread::yield_now();
             } else if work.arm() {
                 sleep(&work.endpoint);
                 active = Instant::now();
             }
         }
-        self.result.clone()
     }
 
-    /// Starts what has been submitted, makes progress, and wakes the tasks whose operations have
-    /// ended. Only the turn that closes the endpoint blocks, as [`Endpoint::close`] does.
-    pub fn turn(&mut self) -> Turn {
-        let Some(work) = &mut self.work else { return Turn::Closed };
-        work.round();
-        if work.is_finished() {
-            self.close();
-            return Turn::Closed;
+    fn round(&mut self) -> Round {
+        /// A closure that panics may leave anything half done, such as a collective's turn.
+        struct Unwinding<'a>(&'a mut Pump);
+
+        impl Drop for Unwinding<'_> {
+            fn drop(&mut self) {
+                self.0.fail();
+            }
         }
-        if work.arm() { Turn::Idle } else { Turn::Busy }
+
+        let unwinding = Unwinding(self);
+        let round = unwinding.0.work.as_mut().map_or(Round::Finished, Work::round);
+        std::mem::forget(unwinding);
+        if round == Round::Finished {
+            self.close();
+        }
+        round
     }
 
-    /// A descriptor that becomes readable after [`Turn::Idle`] as soon as there is something to
-    /// do, be it for the network or for a handle. It suits edge and level triggers alike.
-    pub fn descriptor(&self) -> Result<OwnedFd> {
-        self.work.as_ref().ok_or_else(closed)?.endpoint.descriptor()
+    fn fail(&mut self) {
+        self.work.iter_mut().for_each(|work| work.failure = Some("the pump has panicked"));
+        self.close();
     }
 
     fn close(&mut self) {
-        // The work stays in place while closures run, so that a panic in one comes back here.
-        self.work.iter_mut().for_each(Work::finish_jobs);
         if let Some(work) = self.work.take() {
             self.result = work.close();
         }
     }
+}
+
+fn is_simulated(endpoint: &Endpoint) -> bool {
+    endpoint.engine().courier.driver.descriptor().is_none()
 }
 
 /// Sleeps on an endpoint that is armed.
@@ -121,22 +171,17 @@ fn sleep(endpoint: &Endpoint) {
     match engine.courier.driver.descriptor() {
         // Any error, such as a signal, merely ends the sleep.
         Some(descriptor) => _ = poll(&mut [PollFd::new(&descriptor, PollFlags::IN)], None),
-        None => _ = engine.wait_until(None, |engine| engine.eventful),
+        None => fault::idle(&mut engine),
     }
 }
 
 impl Drop for Pump {
     fn drop(&mut self) {
-        /// Finishes closing if a closure that was still in the ring panics.
-        struct Again<'a>(&'a mut Pump);
-
-        impl Drop for Again<'_> {
-            fn drop(&mut self) {
-                self.0.close();
-            }
+        if std::thread::panicking() {
+            return self.fail();
         }
-
-        Again(self).0.close();
+        self.work.iter().for_each(|work| work.hub.close(Wish::Look));
+        self.serve();
     }
 }
 

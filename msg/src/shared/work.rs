@@ -2,87 +2,132 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::Duration;
 
-use super::hub::{Hub, Jobs, Wish, closed};
+use super::handle::refused;
+use super::hub::{Hub, Inbox, Refusal, Wish};
 use super::jobs::{Job, Parcels, Site};
 use super::operation::{Completer, Intent};
-use crate::api::close;
-use crate::engine::Engine;
+use crate::api::close::{self, Closing, Limit};
 use crate::error::{Error, ErrorKind, Result};
 use crate::{Armed, Endpoint};
 
 /// The most jobs that one round starts, so that a stream of them does not hold outcomes up.
 const JOBS_PER_ROUND: usize = 256;
 
+/// What came of a round.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Round {
+    /// A job came or ended.
+    Active,
+    Quiet,
+    /// It is time for [`Work::close`].
+    Finished,
+}
+
+enum Stage {
+    Serving,
+    /// Every job has been started, and the open requests are ending.
+    Finishing(Closing),
+    /// The links are taking what has been sent. The endpoint makes no other progress.
+    Draining(Closing, Armed),
+}
+
 pub(super) struct Work {
     pub endpoint: Endpoint,
-    hub: Arc<Hub>,
-    jobs: Jobs,
+    pub hub: Arc<Hub>,
+    inbox: Inbox,
     queue: Parcels,
     watchers: VecDeque<Box<dyn Job>>,
     want_room: Vec<Completer<()>>,
-    want_result: Vec<Wish>,
+    want_result: Vec<Completer<Result<()>>>,
+    stage: Stage,
+    /// The tightest that a caller of `close` has asked for.
+    limit: Option<Limit>,
+    /// Why the rank fails instead of departing, if it does.
+    pub failure: Option<&'static str>,
 }
 
 impl Work {
-    pub fn new(endpoint: Endpoint, hub: Arc<Hub>, jobs: Jobs) -> Self {
-        let (queue, (watchers, want_room, want_result)) =
-            (Parcels::new(&endpoint), Default::default());
-        Self { endpoint, hub, jobs, queue, watchers, want_room, want_result }
+    pub fn new(endpoint: Endpoint, hub: Arc<Hub>, inbox: Inbox) -> Self {
+        Self {
+            queue: Parcels::new(&endpoint),
+            endpoint,
+            hub,
+            inbox,
+            watchers: VecDeque::new(),
+            want_room: Vec::new(),
+            want_result: Vec::new(),
+            stage: Stage::Serving,
+            limit: None,
+            failure: None,
+        }
     }
 
-    /// Does all that can be done without waiting. `false` if no job came and none ended.
-    pub fn round(&mut self) -> bool {
-        self.grant_wishes();
-        let mut started = 0;
-        while started < JOBS_PER_ROUND
-            && let Some(job) = self.jobs.pop()
-        {
-            self.run(job);
-            started += 1;
+    /// Does all that can be done without waiting.
+    pub fn round(&mut self) -> Round {
+        let is_active = match self.stage {
+            Stage::Draining(..) => {
+                self.grant(self.inbox.wishes());
+                false
+            }
+            _ => self.serve(),
+        };
+        if self.failure.is_some() || self.advance_closing() {
+            return Round::Finished;
         }
-        self.endpoint.progress();
-        let site = Site { endpoint: &self.endpoint, hub: &self.hub };
-        // One at a time, so that a panic loses no other.
-        for _ in 0..self.watchers.len() {
-            let again = self.watchers.pop_front().and_then(|job| job.run(&site, &mut self.queue));
-            self.watchers.extend(again);
-        }
-        let ended = self.deliver();
-        if !self.want_room.is_empty() && self.hub.has_room() {
-            self.want_room.drain(..).for_each(|completer| drop(completer.complete((), None)));
-        }
-        started + ended > 0
+        if is_active { Round::Active } else { Round::Quiet }
     }
 
     /// Whether the endpoint's descriptor can be slept on.
     pub fn arm(&mut self) -> bool {
-        // A wish comes with a wakeup, but a job that armed the endpoint may have used that up.
-        self.endpoint.arm() == Armed::Idle && !self.hub.has_wishes() && self.jobs.arm()
+        match self.stage {
+            Stage::Serving => self.endpoint.arm() == Armed::Idle && self.inbox.arm(),
+            Stage::Finishing(_) => self.endpoint.arm() == Armed::Idle && !self.inbox.has_wishes(),
+            Stage::Draining(_, armed) => armed == Armed::Idle && !self.inbox.has_wishes(),
+        }
     }
 
-    /// Whether closing has been asked for, and every job that came before has been started.
-    pub fn is_finished(&self) -> bool {
-        self.jobs.is_finished()
+    /// `false` if no job came and none ended.
+    fn serve(&mut self) -> bool {
+        let mut count = 0;
+        while count < JOBS_PER_ROUND {
+            let (wishes, job) = self.inbox.next();
+            count += self.grant(wishes);
+            let Some(job) = job else { break };
+            self.run(job);
+            count += 1;
+        }
+        self.endpoint.progress();
+        count += self.deliver();
+        // One at a time, so that a panic loses no other.
+        for _ in 0..self.watchers.len() {
+            self.watchers.pop_front().into_iter().for_each(|job| self.run(job));
+        }
+        if !self.want_room.is_empty() && self.hub.has_room() {
+            self.want_room.drain(..).for_each(|completer| drop(completer.complete((), None)));
+        }
+        count > 0
     }
 
     fn run(&mut self, job: Box<dyn Job>) {
-        // A receive that was dropped before this job was submitted must not get its answer.
-        self.grant_wishes();
         let site = Site { endpoint: &self.endpoint, hub: &self.hub };
         self.watchers.extend(job.run(&site, &mut self.queue));
+        self.endpoint.engine().put_back();
     }
 
-    fn grant_wishes(&mut self) {
-        if !self.hub.has_wishes() {
-            return;
+    /// Returns how many operations have ended.
+    fn grant(&mut self, wishes: Vec<Wish>) -> usize {
+        if wishes.is_empty() {
+            return 0;
         }
-        for wish in self.hub.take_wishes() {
+        let (is_draining, mut cancels) = (matches!(self.stage, Stage::Draining(..)), Vec::new());
+        for wish in wishes {
             match wish {
-                Wish::Cancel(ticket) => self.queue.cancel(&self.endpoint, ticket),
-                Wish::Forsake(ticket) => self.queue.forsake(&self.endpoint, ticket),
-                Wish::Overhear(error) => self.endpoint.engine().overhear(Err(error)),
+                Wish::Cancel(_) | Wish::Forsake(_) if is_draining => {}
+                Wish::Cancel(ticket) => cancels.push(ticket),
+                Wish::Forsake(ticket) => self.queue.forsake(&mut self.endpoint.engine(), ticket),
+                Wish::Return(leftover) => leftover.hand_to(&mut self.endpoint.engine()),
                 Wish::Room(completer) => {
                     if self.want_room.len() == self.want_room.capacity() {
                         self.want_room.retain(|waiter| waiter.intent() != Intent::Dropped);
@@ -90,92 +135,114 @@ impl Work {
                     }
                     self.want_room.push(completer);
                 }
-                Wish::Close(_) => self.want_result.push(wish),
+                Wish::Close(deadline, completer) => {
+                    let own = deadline.map(|it| Limit::Deadline(it.resolve(&self.endpoint.engine())));
+                    let limit = own.unwrap_or_else(|| limit_as_set(&self.endpoint));
+                    self.limit = Some(self.limit.map_or(limit, |other| other.tighter(limit)));
+                    self.want_result.push(completer);
+                }
+                Wish::Abandon => self.failure = Some("a thread panicked with the last handle"),
                 Wish::Look => {}
             }
         }
+        // A dropped receive may have ended already, with its message in its outcome.
+        let ended = self.deliver();
+        // Last, since a cancel makes progress, and no later message may pass one that goes back.
+        cancels.into_iter().for_each(|ticket| self.queue.cancel(&self.endpoint, ticket));
+        ended
     }
 
+    /// Ends the operations whose requests have ended, and puts back what nobody takes.
     fn deliver(&mut self) -> usize {
-        let site = Site { endpoint: &self.endpoint, hub: &self.hub };
-        let outcomes = self.queue.outcomes(&self.endpoint);
-        outcomes.fold(0, |count, (_, outcome)| {
-            match outcome {
-                Ok((parcel, status)) => parcel.0.end(&site, Ok(status)),
-                Err(failed) => failed.buffer.0.end(&site, Err(failed.error)),
-            }
-            count + 1
-        })
-    }
-
-    /// Empties the ring for good. During a panic, none of the caller's closures runs any more.
-    pub fn finish_jobs(&mut self) {
-        self.hub.refuse_jobs();
-        while !self.jobs.is_finished() {
-            match self.jobs.pop() {
-                Some(job) if std::thread::panicking() => self.watchers.push_back(job),
-                Some(job) => self.run(job),
-                // A sender is between its claim and its store.
-                None => std::thread::yield_now(),
-            }
+        let (site, mut count) = (Site { endpoint: &self.endpoint, hub: &self.hub }, 0);
+        while let Some((parcel, result, message)) = self.queue.take_with_unread(&self.endpoint) {
+            parcel.0.end(&site, result, message);
+            count += 1;
         }
-        let site = Site { endpoint: &self.endpoint, hub: &self.hub };
-        self.watchers.drain(..).for_each(|job| job.refuse(&site, closed()));
+        self.endpoint.engine().put_back();
+        count
     }
 
-    /// Closes the endpoint after [`Work::finish_jobs`], and ends every operation.
-    pub fn close(mut self) -> Result<()> {
-        let timeout = self.endpoint.close_timeout;
-        let deadline = timeout.and_then(|timeout| self.endpoint.now().checked_add(timeout));
-        let result = if std::thread::panicking() {
-            self.cut_off();
-            Err(Error::new(ErrorKind::Local, "the pump has panicked"))
-        } else {
-            self.endpoint.close_timeout = None;
-            close::begin(&mut self.endpoint.engine());
-            self.serve_until(deadline, close::is_ready);
-            let open = self.endpoint.engine().core.requests.unfinished().count();
-            if !self.queue.is_empty() {
-                self.cut_off();
+    /// Takes closing as far as it goes without waiting. `true` once only [`Work::close`] is left.
+    fn advance_closing(&mut self) -> bool {
+        if let Stage::Serving = self.stage {
+            let Some(wishes) = self.inbox.finished() else { return false };
+            self.grant(wishes);
+            self.refuse_watchers();
+            if self.failure.is_some() {
+                return true;
             }
-            self.grant_wishes();
-            close::end(&mut self.endpoint.engine(), open, deadline)
+            let limit = *self.limit.get_or_insert_with(|| limit_as_set(&self.endpoint));
+            let world = self.endpoint.world_id();
+            let closing = Closing::begin_shared(&mut self.endpoint.engine(), world, limit);
+            self.stage = Stage::Finishing(closing);
+        }
+        let mut engine = self.endpoint.engine();
+        if let Stage::Finishing(closing) | Stage::Draining(closing, _) = &mut self.stage {
+            self.limit.into_iter().for_each(|limit| closing.tighten(limit));
+        }
+        if let Stage::Finishing(closing) = &mut self.stage {
+            if !closing.poll(&mut engine) {
+                return false;
+            }
+            if let Stage::Finishing(closing) = std::mem::replace(&mut self.stage, Stage::Serving) {
+                self.stage = Stage::Draining(closing, Armed::Busy);
+            }
+            drop(engine);
+            self.deliver();
+            engine = self.endpoint.engine();
+        }
+        let Stage::Draining(closing, armed) = &mut self.stage else { return false };
+        closing.drain(&mut engine).map(|now| *armed = now).is_none()
+    }
+
+    fn refuse_watchers(&mut self) {
+        let site = Site { endpoint: &self.endpoint, hub: &self.hub };
+        self.watchers.drain(..).for_each(|job| job.refuse(&site, refused(Refusal::Closed)));
+    }
+
+    /// Closes the endpoint and ends every operation, after [`Round::Finished`] or with a `failure`.
+    pub fn close(mut self) -> Result<()> {
+        self.endpoint.close_timeout = None;
+        let result = match (std::mem::replace(&mut self.stage, Stage::Serving), self.failure) {
+            (Stage::Draining(closing, _), None) => closing.end(&mut self.endpoint.engine()),
+            (_, why) => {
+                self.endpoint.engine().abandon();
+                Err(Error::new(ErrorKind::Local, why.unwrap_or_default()))
+            }
         };
         let result = result.map_err(|error| error.during("close"));
+        self.hub.close(Wish::Look);
+        self.watchers.extend(std::iter::from_fn(|| self.inbox.next_of_last()));
+        self.refuse_watchers();
+        self.end_open_requests(result.clone().err().unwrap_or_else(|| refused(Refusal::Closed)));
+        if let (Err(error), true) = (&result, self.want_result.is_empty()) {
+            crate::log!(warn, %error, "a shared endpoint did not close cleanly");
+        }
+
         // The job's launcher hears of the departure before any caller does, who may then exit.
         drop(self.endpoint);
         self.hub.seal(&result);
-        let waiting = self.want_room.into_iter().map(Wish::Room).chain(self.want_result);
-        waiting.for_each(|wish| wish.answer_late(&result));
+        self.want_room.into_iter().for_each(|completer| drop(completer.complete((), None)));
+        self.want_result.into_iter().for_each(|it| drop(it.complete(result.clone(), None)));
         result
     }
 
-    /// Gets back the buffers of all that is still open, which no peer can reach once it is fenced.
-    fn cut_off(&mut self) {
-        self.queue.cancel_all(&self.endpoint);
-        close::fence_all(&mut self.endpoint.engine());
-        while !self.queue.is_empty() {
-            self.wait_for_outcome(None, |_| false);
+    /// Hands back the buffers of what closing has cut short. The endpoint makes no progress again.
+    fn end_open_requests(&mut self, why: Error) {
+        self.deliver();
+        if self.queue.is_empty() {
+            return;
+        }
+        self.endpoint.engine().courier.driver.await_release();
+        let site = Site { endpoint: &self.endpoint, hub: &self.hub };
+        for (id, parcel) in self.queue.take_all() {
+            let result = close::last_outcome(&self.endpoint.engine(), id, &why);
+            parcel.0.end(&site, result, None);
         }
     }
+}
 
-    /// Goes on delivering outcomes, since the peers that closing waits for may depend on them.
-    fn serve_until(&mut self, deadline: Option<Instant>, done: fn(&mut Engine) -> bool) {
-        while self.wait_for_outcome(deadline, done) && !done(&mut self.endpoint.engine()) {}
-        self.deliver();
-    }
-
-    /// `false` at the deadline.
-    fn wait_for_outcome(
-        &mut self,
-        deadline: Option<Instant>,
-        done: fn(&mut Engine) -> bool,
-    ) -> bool {
-        let woke = self.endpoint.engine().wait_until(deadline, |engine| {
-            self.queue.has_outcome(engine) || self.hub.has_wishes() || done(engine)
-        });
-        self.grant_wishes();
-        self.deliver();
-        woke
-    }
+fn limit_as_set(endpoint: &Endpoint) -> Limit {
+    Limit::of_timeout(endpoint.close_timeout.unwrap_or(Duration::MAX), &endpoint.engine())
 }

@@ -29,6 +29,7 @@ pub(crate) struct Core {
     pub contexts: Contexts,
     pub requests: Requests,
     pub pool: Pool,
+    pub returns: p2p::unread::Returns,
     /// Keys of sends that conclude once the driver has revoked them.
     pub to_unlend: Vec<(RequestId, tautline_driver::Key)>,
     /// Receives whose read the driver is to cancel, each with the process that it reads from.
@@ -46,13 +47,14 @@ pub(crate) struct Core {
 
 impl Core {
     pub fn new(processes: Processes, contexts: Contexts, max_requests: u32) -> Self {
-        let (pool, to_unlend, to_cancel, closing, is_waiting, news, scheduled) = Default::default();
+        let (pool, returns, to_unlend, to_cancel, closing, is_waiting, news, scheduled) = Default::default();
         let requests = Requests::new(max_requests);
         Self {
             processes,
             contexts,
             requests,
             pool,
+            returns,
             to_unlend,
             to_cancel,
             closing,

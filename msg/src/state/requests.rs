@@ -11,6 +11,7 @@ use crate::buffer::Dst;
 use crate::error::{Error, ErrorKind, Result, out_of_memory};
 use crate::matching::Label;
 use crate::p2p::receive::Phase;
+use crate::p2p::unread::Receipt;
 use crate::p2p::{self, Incoming, Outgoing};
 use crate::protocol::Family;
 
@@ -49,15 +50,14 @@ pub(crate) enum State {
     Task(Family, u32),
     /// The outcome is settled, and waits for one last step.
     Concluding(Result<Status>, LastStep),
-    Done(Result<Status>),
+    Done(Result<Status>, Receipt),
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum LastStep {
     /// The driver lets go of the request's memory.
     Release,
     /// The answer to the sender leaves. The memory is free already.
-    Answer,
+    Answer(Receipt),
 }
 
 /// Who hears of a request's end.
@@ -88,7 +88,7 @@ pub(crate) struct Request {
 
 impl Request {
     pub fn is_unfinished(&self) -> bool {
-        !matches!(self.state, State::Vacant | State::Done(_))
+        !matches!(self.state, State::Vacant | State::Done(..))
     }
 }
 
@@ -100,6 +100,8 @@ pub(crate) struct Requests {
     /// How many the caller can have open before the limit and the heap are checked.
     ceiling: usize,
     limit: usize,
+    /// See [`Requests::set_exhausted`].
+    is_exhausted: bool,
     /// How many can be open with no more memory.
     covered: usize,
     /// How many have yet to end.
@@ -131,6 +133,7 @@ impl Requests {
             open: 0,
             ceiling: 0,
             limit: limit as usize,
+            is_exhausted: false,
             covered: 0,
             running: 0,
             ended: VecDeque::new(),
@@ -140,6 +143,14 @@ impl Requests {
 
     pub fn limit(&self) -> usize {
         self.limit
+    }
+
+    /// Has [`Requests::admit`] refuse everything, while the caller has no memory to keep a request.
+    pub fn set_exhausted(&mut self, is_exhausted: bool) {
+        self.is_exhausted = is_exhausted;
+        if is_exhausted {
+            self.ceiling = 0;
+        }
     }
 
     /// Whether [`Requests::admit`] has nothing to do.
@@ -156,6 +167,9 @@ impl Requests {
 
     #[cold]
     fn admit_slowly(&mut self) -> Result<()> {
+        if self.is_exhausted {
+            return Err(out_of_memory(Exhausted));
+        }
         if self.open < self.limit {
             let ceiling = self.open + self.open.clamp(SPARE, ENTRIES_PER_CHECK);
             heap::check_new(0).and_then(|()| self.cover(ceiling + SPARE)).map_err(out_of_memory)?;
@@ -261,7 +275,7 @@ impl Requests {
     /// Whether it has ended. One that is gone has.
     #[inline]
     pub fn is_done(&self, id: RequestId) -> bool {
-        self.get(id).is_none_or(|request| matches!(request.state, State::Done(_)))
+        self.get(id).is_none_or(|request| matches!(request.state, State::Done(..)))
     }
 
     #[inline]
@@ -283,12 +297,18 @@ impl Requests {
     /// Ends a request. Nothing may touch its memory afterwards.
     #[inline(always)]
     pub fn finish(&mut self, id: RequestId, outcome: Result<Status>) {
+        self.finish_receive(id, outcome, Receipt::None);
+    }
+
+    /// As [`Requests::finish`], for a receive that may have matched a message.
+    #[inline(always)]
+    pub fn finish_receive(&mut self, id: RequestId, outcome: Result<Status>, receipt: Receipt) {
         if outcome.is_err() {
             self.setbacks += 1;
         }
         let Some(request) = self.get_mut(id) else { return };
-        debug_assert!(!matches!(request.state, State::Done(_)), "a request ends only once");
-        request.state = State::Done(outcome);
+        debug_assert!(!matches!(request.state, State::Done(..)), "a request ends only once");
+        request.state = State::Done(outcome, receipt);
         if !matches!(request.owner, Owner::Caller) {
             self.ended.push_back(id);
         }
@@ -306,10 +326,9 @@ impl Requests {
             return self.fill_truncated(id, label, data, into);
         }
         into.write(0, data);
-        overwrite(
-            &mut request.state,
-            State::Done(Ok(p2p::status(label.source, label.tag, data.len()))),
-        );
+        let status = p2p::status(label.source, label.tag, data.len());
+        let receipt = Receipt::Stored { serial: label.serial, buffer: into.as_src() };
+        overwrite(&mut request.state, State::Done(Ok(status), receipt));
         if !matches!(request.owner, Owner::Caller) {
             self.ended.push_back(id);
         }
@@ -320,7 +339,8 @@ impl Requests {
     fn fill_truncated(&mut self, id: RequestId, label: Label, data: &[u8], into: Dst) {
         into.write(0, &data[..into.len()]);
         let stored = p2p::status(label.source, label.tag, into.len());
-        self.finish(id, Err(Error::truncated(stored, data.len() as u64)));
+        let receipt = Receipt::failed(label, data.len() as u64, Some(data));
+        self.finish_receive(id, Err(Error::truncated(stored, data.len() as u64)), receipt);
     }
 
     /// Fixes a request's outcome, ahead of [`Requests::conclude`].
@@ -334,16 +354,19 @@ impl Requests {
     pub fn conclude(&mut self, id: RequestId) {
         if let Some(request) = self.get_mut(id)
             && matches!(request.state, State::Concluding(..))
-            && let State::Concluding(outcome, _) =
+            && let State::Concluding(outcome, step) =
                 std::mem::replace(&mut request.state, State::Vacant)
         {
-            self.finish(id, outcome);
+            match step {
+                LastStep::Release => self.finish(id, outcome),
+                LastStep::Answer(receipt) => self.finish_receive(id, outcome, receipt),
+            }
         }
     }
 
     /// Ends a receive that waits only for its answer to leave. The answer stays queued.
     pub fn conclude_unanswered(&mut self, id: RequestId) {
-        if let Some(Request { state: State::Concluding(_, LastStep::Answer), .. }) = self.get(id) {
+        if let Some(Request { state: State::Concluding(_, LastStep::Answer(_)), .. }) = self.get(id) {
             self.conclude(id);
         }
     }
@@ -352,7 +375,7 @@ impl Requests {
     pub fn reassign(&mut self, id: RequestId, owner: Owner) {
         let Some(request) = self.get_mut(id) else { return };
         let unannounced = matches!(std::mem::replace(&mut request.owner, owner), Owner::Caller);
-        if unannounced && matches!(request.state, State::Done(_)) {
+        if unannounced && matches!(request.state, State::Done(..)) {
             self.ended.push_back(id);
         }
     }
@@ -366,7 +389,7 @@ impl Requests {
         release: impl FnOnce(&Request) -> bool,
     ) -> Option<Status> {
         let request = self.table.get_mut(id.index()).filter(|request| request.id == id)?;
-        let Request { owner: Owner::Caller, state: State::Done(Ok(status)), .. } = *request else {
+        let Request { owner: Owner::Caller, state: State::Done(Ok(status), _), .. } = *request else {
             return None;
         };
         release(request).then_some(())?;
@@ -377,16 +400,16 @@ impl Requests {
     }
 
     /// Removes a request that has ended.
-    pub fn remove(&mut self, id: RequestId) -> Option<(CommId, Owner, Result<Status>)> {
+    pub fn remove(&mut self, id: RequestId) -> Option<(CommId, Owner, Result<Status>, Receipt)> {
         let ended =
-            |request: &&mut Request| request.id == id && matches!(request.state, State::Done(_));
+            |request: &&mut Request| request.id == id && matches!(request.state, State::Done(..));
         let request = self.table.get_mut(id.index()).filter(ended)?;
-        let State::Done(outcome) = std::mem::replace(&mut request.state, State::Vacant) else {
+        let State::Done(outcome, receipt) = std::mem::replace(&mut request.state, State::Vacant) else {
             return None;
         };
         request.id = successor(id, &mut self.vacant);
         self.open -= 1;
-        Some((request.comm, std::mem::replace(&mut request.owner, Owner::Caller), outcome))
+        Some((request.comm, std::mem::replace(&mut request.owner, Owner::Caller), outcome, receipt))
     }
 
     #[inline]

@@ -2,8 +2,9 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::time::Duration;
 
-use tautline::{CompletionQueue, Endpoint, ErrorKind, sim};
+use tautline::{Any, CompletionQueue, Endpoint, ErrorKind, sim};
 
 use super::{Job, Rank, Way};
 use crate::support::everywhere::{pattern, simulated};
@@ -137,4 +138,220 @@ fn what_belongs_to_one_endpoint_is_refused_by_another() {
     let mut queue = CompletionQueue::new(&ours);
     assert!(catch_unwind(AssertUnwindSafe(|| queue.push(mixed.remove(1), 0))).is_err());
     assert!(catch_unwind(AssertUnwindSafe(|| queue.poll(&theirs).count())).is_err());
+}
+
+/// Each way to let go of a receive from rank 0 with tag 0, after so many rounds of progress.
+const LETTING_GO: [fn(&Rank<'_>, usize, usize); 5] = [
+    |rank, len, rounds| {
+        let _receive = rank.world.irecv(0, 0, vec![0u8; len]).unwrap();
+        progress(rank, rounds);
+    },
+    |rank, len, rounds| {
+        let mut queue = CompletionQueue::new(rank.endpoint);
+        for _ in 0..2 {
+            queue.push(rank.world.irecv(Any, 0, vec![0u8; len]).unwrap(), 0);
+        }
+        progress(rank, rounds);
+    },
+    |rank, len, rounds| {
+        let mut into = vec![0u8; len];
+        rank.endpoint.scope(|scope| {
+            let _receive = rank.world.irecv(0, 0, scope.lend_mut(&mut into)).unwrap();
+            progress(rank, rounds);
+        });
+        into.fill(0xff);
+    },
+    |rank, len, rounds| {
+        // The second is dropped first.
+        let _first = rank.world.irecv(0, 0, vec![0u8; len]).unwrap();
+        let _second = rank.world.irecv(0, 0, vec![0u8; len]).unwrap();
+        progress(rank, rounds);
+    },
+    |rank, _, rounds| {
+        let _message = rank.world.mprobe(0, 0).unwrap();
+        progress(rank, rounds);
+    },
+];
+
+fn progress(rank: &Rank<'_>, rounds: usize) {
+    for _ in 0..rounds {
+        rank.pause(Duration::from_micros(5));
+        rank.endpoint.progress();
+    }
+}
+
+#[test]
+fn a_message_that_no_caller_was_given_goes_back_in_its_place() {
+    Job::new(2).seeds(8).everywhere(|rank| {
+        for way in Way::ALL {
+            let moments = [(false, 0), (false, 2), (false, 30), (true, 0), (true, 1), (true, 30)];
+            for (let_go, (has_arrived, rounds)) in
+                LETTING_GO.into_iter().flat_map(|it| moments.map(|moment| (it, moment)))
+            {
+                for len in [0, 50, rank.len(way)] {
+                    rank.meet();
+                    if rank.me == 0 {
+                        let ways = [way, Way::Eager, Way::Eager];
+                        let sends = [0, 1, 2].map(|salt| rank.start(ways[salt], 1, 0, salt));
+                        sends.into_iter().for_each(|send| drop(send.wait().unwrap()));
+                        continue;
+                    }
+                    if has_arrived {
+                        rank.world.probe(0, 0).unwrap();
+                    }
+                    let_go(rank, len, rounds);
+                    rank.expect(way, 0, 0, 0);
+                    (1..3).for_each(|salt| rank.expect(Way::Eager, 0, 0, salt));
+                }
+            }
+        }
+    });
+}
+
+#[test]
+fn a_receive_that_is_waiting_gets_the_message_of_one_that_is_dropped() {
+    Job::new(1).seeds(1).in_sim(|&Rank { world, .. }| {
+        let [first, second] = [(); 2].map(|()| world.irecv(0, 0, vec![0u8]).unwrap());
+        world.send(0, 0, &[1u8]).unwrap();
+        assert!(first.is_done() && !second.is_done());
+        drop(first);
+        assert_eq!(second.wait().unwrap().0, [1]);
+        assert_eq!(world.try_probe(Any, Any).unwrap(), None);
+    });
+}
+
+#[test]
+fn a_message_in_foreign_memory_counts_as_given() {
+    Job::new(1).seeds(1).in_sim(|&Rank { world, .. }| {
+        let mut into = 0u8;
+        // SAFETY: the receive has ended before the byte is read.
+        let receive = world.irecv(0, 0, unsafe { tautline::Foreign::new(&raw mut into, 1) });
+        world.send(0, 0, &[1u8]).unwrap();
+        drop(receive);
+        assert_eq!((into, world.try_probe(Any, Any).unwrap()), (1, None));
+    });
+}
+
+#[test]
+fn a_message_that_goes_back_is_dropped_with_its_communicator() {
+    Job::new(1).seeds(1).in_sim(|&Rank { world, .. }| {
+        for revoke in [false, true] {
+            let comm = world.duplicate().unwrap();
+            let [early, late] = [(); 2].map(|()| comm.irecv(0, 0, vec![0u8]).unwrap());
+            (0..2).for_each(|_| comm.send(0, 0, &[1u8]).unwrap());
+            drop(early);
+            if revoke { comm.revoke() } else { comm.free() }.unwrap();
+            drop(late);
+            let kind = if revoke { ErrorKind::Revoked } else { ErrorKind::Invalid };
+            assert_eq!(comm.try_probe(0, 0).unwrap_err().kind(), kind);
+        }
+    });
+}
+
+#[test]
+fn a_dropped_receive_whose_sender_dies_leaves_no_silent_gap() {
+    for (seed, dropped_first) in (0..8).flat_map(|seed| [(seed, false), (seed, true)]) {
+        let (network, settings) = simulated(seed);
+        let run = network.run_each(sim::job(&network, 2, &settings).unwrap(), |_, endpoint| {
+            let rank = Rank::new(&endpoint, Some(&network));
+            rank.meet();
+            if rank.me == 0 {
+                let _large = rank.start(Way::Streamed, 1, 0, 0);
+                rank.world.send(1, 0, &[1u8]).unwrap();
+                rank.pause(Duration::from_secs(1));
+                return network.inject(sim::When::Now, sim::Fault::Kill(0));
+            }
+            rank.pause(Duration::from_millis(500));
+            let mut receive = rank.world.irecv(0, 0, vec![0u8; rank.len(Way::Streamed)]).ok();
+            rank.world.probe(0, 0).unwrap();
+            drop(receive.take_if(|_| dropped_first));
+            endpoint.wait_failure(Duration::from_secs(600)).unwrap();
+            drop(receive);
+            assert_eq!(rank.world.recv_vec::<u8>(0, 0).unwrap_err().kind(), ErrorKind::RankFailed);
+            assert_eq!(rank.world.recv_vec::<u8>(0, 0).unwrap().0, [1]);
+        });
+        run.unwrap_or_else(|halt| panic!("{halt}"));
+    }
+}
+
+#[test]
+fn a_matched_receive_that_times_out_has_no_effect() {
+    Job::new(2).seeds(8).everywhere(|rank| {
+        for way in [Way::Lent, Way::Streamed] {
+            rank.meet();
+            if rank.me == 0 {
+                let send = rank.start(way, 1, 0, 0);
+                rank.world.send(1, 0, &rank.data(Way::Eager, 1)).unwrap();
+                rank.pause(Duration::from_millis(300));
+                send.wait().unwrap();
+                continue;
+            }
+            let data = loop {
+                let mut into = vec![0u8; rank.len(way)];
+                match rank.world.within(Duration::from_millis(1)).recv(0, 0, &mut into) {
+                    Ok(_) => break into,
+                    Err(error) => assert_eq!(error.kind(), ErrorKind::TimedOut, "{error}"),
+                }
+            };
+            assert!(data == rank.data(way, 0));
+            rank.expect(Way::Eager, 0, 0, 1);
+        }
+    });
+}
+
+#[test]
+fn a_deadline_whose_conversion_panics_leaves_requests_and_messages_whole() {
+    struct Bomb;
+
+    impl From<Bomb> for tautline::Deadline {
+        fn from(_: Bomb) -> Self {
+            panic!("on purpose")
+        }
+    }
+
+    let waits: [fn(&Rank<'_>, tautline::Request<'_, Vec<u8>>); 4] = [
+        |_, receive| drop(receive.wait_until(Bomb)),
+        |_, receive| drop(tautline::wait_any(&mut vec![receive], Bomb)),
+        |_, receive| drop(tautline::wait_all(&mut vec![receive], Bomb)),
+        |rank, receive| {
+            let mut queue = CompletionQueue::new(rank.endpoint);
+            queue.push(receive, 0);
+            queue.wait(rank.endpoint, Bomb).for_each(drop);
+        },
+    ];
+    Job::new(2).in_processes(|rank| {
+        for (wait, way) in waits.into_iter().flat_map(|wait| Way::ALL.map(|way| (wait, way))) {
+            if rank.me == 0 {
+                rank.start(way, 1, 0, 0).wait().unwrap();
+                continue;
+            }
+            rank.world.probe(0, 0).unwrap();
+            let receive = rank.world.irecv(0, 0, vec![0u8; rank.len(way)]).unwrap();
+            assert!(catch_unwind(AssertUnwindSafe(|| wait(rank, receive))).is_err());
+            rank.expect(way, 0, 0, 0);
+        }
+    });
+}
+
+#[test]
+fn a_panic_in_a_scope_takes_its_receives_out_of_the_senders_reach() {
+    Job::new(2).in_processes(|rank| {
+        for way in Way::ALL {
+            if rank.me == 0 {
+                rank.start(way, 1, 0, 0).wait().unwrap();
+                continue;
+            }
+            rank.world.probe(0, 0).unwrap();
+            let mut into = vec![0u8; rank.len(way)];
+            let panicked = catch_unwind(AssertUnwindSafe(|| {
+                rank.endpoint.scope(|scope| {
+                    let _receive = rank.world.irecv(0, 0, scope.lend_mut(&mut into)).unwrap();
+                    panic!("on purpose");
+                })
+            }));
+            into.fill(0xff);
+            rank.expect(way, 0, 0, 0);
+            assert!(panicked.is_err() && into.iter().all(|&byte| byte == 0xff));
+        }
+    });
 }

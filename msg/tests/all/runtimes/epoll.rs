@@ -46,6 +46,7 @@ fn relay_from_an_epoll_loop(rank: &Rank<'_>, laps: usize) {
             }
         }
     };
+    let mut random = crate::support::seeds::rng(me as u64);
     for lap in 0..laps {
         let way = if lap % 16 < 4 { Way::ALL[lap % 4] } else { Way::ALL[lap % 2] };
         // More than a link has credit for, now and then.
@@ -66,7 +67,7 @@ fn relay_from_an_epoll_loop(rank: &Rank<'_>, laps: usize) {
             });
             assert!(receive.wait().unwrap().0 == rank.data(way, lap));
         }
-        rank.pause(Duration::from_micros(fastrand::u64(..2) * fastrand::u64(..40)));
+        rank.pause(Duration::from_micros(random.u64(..2) * random.u64(..40)));
         if me > 0 {
             send(&mut sends);
         }

@@ -36,7 +36,7 @@ async fn race_receives(sender: Handle, receiver: Handle) {
             sender.issend(1, 0, message(number)).unwrap().await.unwrap();
         }
     });
-    let (mut number, mut interruptions) = (0, 0);
+    let (mut number, mut interruptions, mut random) = (0, 0, crate::support::seeds::rng(0));
     while number < COUNT {
         let mut receive = receiver.irecv(0, 0, vec![0u8; message(number).len()]).unwrap();
         let outcome = loop {
@@ -45,11 +45,11 @@ async fn race_receives(sender: Handle, receiver: Handle) {
                 outcome = &mut receive => break outcome,
                 () = yield_now() => interruptions += 1,
             }
-            if fastrand::u8(..8) == 0 {
+            if random.u8(..8) == 0 {
                 receive.start_cancel();
                 break receive.await;
             }
-            if fastrand::bool() {
+            if random.bool() {
                 tokio::time::sleep(Duration::ZERO).await;
             }
         };
@@ -85,6 +85,36 @@ fn select_and_cancel_lose_no_message_when_the_runtime_drives() {
             });
             race_receives(sender, receiver).await;
         });
+    });
+}
+
+#[test]
+fn a_receive_future_that_loses_a_select_loses_no_message() {
+    const COUNT: usize = 300;
+    watched(|settings| {
+        let [sender, receiver] = job(&settings).map(spawned);
+        let sends = Vec::from_iter((0..COUNT).map(|it| sender.isend(1, 0, message(it)).unwrap()));
+        Builder::new_current_thread().build().unwrap().block_on(async {
+            let (mut number, mut patience, mut losses) = (0, 1, 0);
+            while number < COUNT {
+                let rival = async {
+                    for _ in 0..patience {
+                        yield_now().await;
+                    }
+                };
+                tokio::select! {
+                    biased;
+                    () = rival => (patience, losses) = (2 * patience, losses + 1),
+                    outcome = receiver.recv(0, 0, vec![0u8; message(0).len()]) => {
+                        let (data, status) = outcome.unwrap();
+                        assert!(data[..status.bytes] == message(number), "{number} was lost");
+                        (number, patience) = (number + 1, 1);
+                    }
+                }
+            }
+            assert!(losses >= COUNT);
+        });
+        sends.into_iter().for_each(|send| drop(send.wait().unwrap()));
     });
 }
 

@@ -8,25 +8,10 @@ use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
 use tautline::sim::{self, Fault, When};
-use tautline::{Any, Endpoint, ErrorKind, Handle, Op, Operation, Pump, Settings, Turn};
+use tautline::{Any, Endpoint, ErrorKind, Handle, Op, Operation, Settings, Turn};
 
-use super::{job, spawned, watched};
+use super::{LARGE, alone, ended, job, settle, spawned, watched};
 use crate::support::everywhere::{pattern, simulated};
-
-const LARGE: usize = 300_001;
-
-fn alone(settings: &Settings) -> (Handle, Pump) {
-    sim::job(&simulated(0).0, 1, settings).unwrap().remove(0).share()
-}
-
-fn settle(pump: &mut Pump) {
-    while pump.turn() == Turn::Busy {}
-}
-
-#[track_caller]
-fn ended<T>(mut operation: Operation<T>) -> T {
-    operation.wait_timeout(Duration::ZERO).expect("it is still open")
-}
 
 #[test]
 fn each_threads_sends_keep_their_order_through_a_full_ring() {
@@ -73,28 +58,6 @@ fn past_the_request_limit_there_is_room_only_once_something_has_ended() {
     drop(first);
     settle(&mut pump);
     assert!(room.is_done() && handle.isend(0, 0, vec![5u8]).is_ok());
-}
-
-#[test]
-fn no_collective_takes_the_place_of_one_that_the_pump_has_refused() {
-    let (handle, mut pump) = alone(&Settings::default().max_requests(4));
-    let receive = handle.start(vec![0u8], |comm, into| {
-        let _open = [(); 4].map(|()| comm.irecv(0, 0, vec![0u8]).unwrap());
-        comm.irecv(0, 0, into)
-    });
-    let unharmed = handle.start((), |comm, ()| comm.ibarrier());
-    settle(&mut pump);
-    assert_eq!(ended(receive.unwrap()).unwrap_err().error.kind(), ErrorKind::Retry);
-    ended(unharmed.unwrap()).unwrap();
-
-    let first = handle.start((), |comm, ()| {
-        let _open = [(); 4].map(|()| comm.irecv(0, 0, vec![0u8]).unwrap());
-        comm.ibarrier()
-    });
-    let second = handle.start((), |comm, ()| comm.ibarrier());
-    settle(&mut pump);
-    let kinds = [first, second].map(|it| ended(it.unwrap()).unwrap_err().error.kind());
-    assert_eq!(kinds, [ErrorKind::Retry, ErrorKind::Abandoned]);
 }
 
 #[test]

@@ -1,12 +1,50 @@
 //! Endpoints in event loops, behind handles and under observation.
 
+mod closing;
+mod dropping;
 mod epoll;
 mod examples;
 mod futures;
 mod handles;
 mod observing;
+mod panics;
+mod refusals;
 
-use tautline::{Handle, Reach, Secret, Settings, Unjoined};
+use std::time::Duration;
+
+use tautline::{Handle, Operation, Pump, Reach, Secret, Settings, Turn, Unjoined, sim};
+
+use crate::support::everywhere::simulated;
+
+const LARGE: usize = 300_001;
+
+fn alone(settings: &Settings) -> (Handle, Pump) {
+    sim::job(&simulated(0).0, 1, settings).unwrap().remove(0).share()
+}
+
+fn settle(pump: &mut Pump) {
+    while pump.turn() == Turn::Busy {}
+}
+
+#[track_caller]
+fn ended<T>(mut operation: Operation<T>) -> T {
+    operation.wait_timeout(Duration::ZERO).expect("it is still open")
+}
+
+/// Turns a pump until an operation has ended, letting a simulated network's time pass.
+fn turn_until<T>(pump: &mut Pump, network: Option<&sim::Network>, operation: Operation<T>) -> T {
+    let began = std::time::Instant::now();
+    while !operation.is_done() {
+        assert!(began.elapsed() < Duration::from_secs(60), "the operation does not end");
+        step(pump, network);
+    }
+    ended(operation)
+}
+
+fn step(pump: &mut Pump, network: Option<&sim::Network>) {
+    _ = pump.turn();
+    network.map_or_else(std::thread::yield_now, |it| it.sleep(Duration::from_micros(2)));
+}
 
 /// A whole job in this process.
 fn job<const SIZE: usize>(settings: &Settings) -> [tautline::Endpoint; SIZE] {
