@@ -11,7 +11,7 @@ mod matching;
 use matching::{Label, Matcher, Pattern};
 
 const DEPTHS: [u64; 4] = [0, 100, 10_000, 1_000_000];
-const WANTED: Label = Label { source: 1, tag: u64::MAX };
+const WANTED: Label = Label { source: 1, tag: u64::MAX, serial: 0 };
 
 fn main() {
     let mut criterion = Criterion::default().configure_from_args();

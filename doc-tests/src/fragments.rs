@@ -52,10 +52,26 @@ fn only_the_larger_side_of_a_partition_goes_on() {
 }
 
 #[test]
+fn a_rank_that_hangs_is_found_and_evicted() {
+    let body = |endpoint: &Endpoint| {
+        let (mut comm, parts, mut sums) = (endpoint.world(), [1.0], [0.0]);
+        if comm.rank() == 1 {
+            // The stall strikes during this wait.
+            endpoint.wait_failure(Duration::from_secs(1));
+        }
+        snippet!("faults_2");
+        assert_eq!(comm.size(), 2);
+        Ok(())
+    };
+    let hang = Fault::Stall(1, Duration::from_secs(1000));
+    assert_eq!(job(3, Some(hang), body), [true, false, true]);
+}
+
+#[test]
 fn survivors_shrink_and_finish_their_step() {
     let step = |comm: &Comm<'_>| (0..1000).try_for_each(|_| comm.barrier());
     let body = |endpoint: &Endpoint| {
-        snippet!("faults_2");
+        snippet!("faults_3");
         Ok(())
     };
     assert_eq!(job(3, Some(Fault::Kill(1)), body), [true, false, true]);
@@ -65,7 +81,7 @@ fn survivors_shrink_and_finish_their_step() {
 fn repair() {
     let body = |endpoint: &Endpoint| {
         let patience = Duration::from_secs(30);
-        snippet!("faults_4");
+        snippet!("faults_5");
         Ok(())
     };
     assert_eq!(job(1, None, body), [true]);
@@ -80,7 +96,7 @@ fn redirect() {
             let comm = endpoint.redirecting(1, 0..2, Duration::ZERO)?;
             assert_eq!(comm.recv_vec::<u32>(0, TASK)?.0, task);
         } else {
-            snippet!("faults_5");
+            snippet!("faults_6");
         }
         Ok(())
     };
@@ -119,7 +135,7 @@ fn simulation() -> Ran {
 
 const _: fn(Settings, Secret, Vec<Address>, usize) -> Ran =
     |settings, secret, mut addresses, rank| {
-        snippet!("faults_3");
+        snippet!("faults_4");
         Ok(())
     };
 

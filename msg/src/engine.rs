@@ -355,7 +355,9 @@ impl Engine {
     }
 
     fn announce(&mut self, id: RequestId) {
-        let Some((comm, owner, outcome, mut receipt)) = self.core.requests.remove(id) else { return };
+        let Some((comm, owner, outcome, mut receipt)) = self.core.requests.remove(id) else {
+            return;
+        };
         unread::on_ended(&mut self.core, id, &outcome, &mut receipt);
         if let Err(error) = &outcome
             && !matches!(owner, Owner::Protocol(..))
@@ -364,8 +366,9 @@ impl Engine {
         }
         match owner {
             Owner::Queue { queue, entry } => {
- self.queues.deliver(queue, Ended { entry, outcome, context: comm.context(), receipt });
- }
+                self.queues
+                    .deliver(queue, Ended { entry, outcome, context: comm.context(), receipt });
+            }
             Owner::Protocol(family, task) => {
                 self.protocols.get(family).on_part_ended(
                     &mut self.core,

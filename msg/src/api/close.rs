@@ -42,7 +42,9 @@ impl Limit {
     /// The one of two that ends a close sooner. Any deadline counts as sooner than idle peers.
     pub fn tighter(self, other: Self) -> Self {
         match (self, other) {
-            (Self::Deadline(Some(own)), Self::Deadline(Some(at))) => Self::Deadline(Some(own.min(at))),
+            (Self::Deadline(Some(own)), Self::Deadline(Some(at))) => {
+                Self::Deadline(Some(own.min(at)))
+            }
             (Self::Deadline(Some(_)), _) | (_, Self::Deadline(None)) => self,
             _ => other,
         }

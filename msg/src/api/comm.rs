@@ -235,8 +235,10 @@ impl<'e> Comm<'e> {
         let started = Request::start(self.endpoint, "receive", into, |engine, into| {
             let pattern = self.pattern(engine, from, tag)?;
             let (core, into) = (&mut engine.core, into.dst(Seal));
-            if let Some((status, serial)) = receive::take_kept(core, self.id, Channel::User, pattern, into) {
- taken = serial;
+            if let Some((status, serial)) =
+                receive::take_kept(core, self.id, Channel::User, pattern, into)
+            {
+                taken = serial;
                 return Ok(Begun::Ended(status));
             }
             let id = receive::start(core, self.id, Channel::User, pattern, into, Owner::Caller);

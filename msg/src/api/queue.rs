@@ -159,10 +159,7 @@ impl<B: Held> CompletionQueue<B> {
 
     /// The engine is not borrowed between two items, so the caller may use the endpoint there.
     #[inline]
-    fn outcomes(
-        &mut self,
-        endpoint: &Endpoint,
-    ) -> impl Iterator<Item = (u64, Outcome<B>)> {
+    fn outcomes(&mut self, endpoint: &Endpoint) -> impl Iterator<Item = (u64, Outcome<B>)> {
         std::iter::from_fn(|| {
             let ended = endpoint.engine().queues.take(self.number)?;
             let (_, value, buffer) = self.entries.remove(ended.entry as usize);
@@ -226,9 +223,7 @@ pub(super) fn adopt_dropped_queues(engine: &mut Engine) {
             open.for_each(|(id, buffer)| adopt(engine, id, buffer));
             continue;
         }
-        let is_its = |request: &crate::state::Request| {
-            matches!(request.owner, Owner::Queue { queue, .. } if queue == number)
-        };
+        let is_its = |request: &crate::state::Request| matches!(request.owner, Owner::Queue { queue, .. } if queue == number);
         let mut cursor = 0;
         while let Some(id) = engine.core.requests.next_wanted(&mut cursor, is_its) {
             adopt(engine, id, None);

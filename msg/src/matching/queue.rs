@@ -100,7 +100,15 @@ pub(super) struct Queue<T, const N: usize> {
 impl<T: Keyed, const N: usize> Queue<T, N> {
     pub fn new(tag_mask: u64) -> Self {
         let indexes = std::array::from_fn(|_| Index { buckets: Box::default(), newest: NONE });
-        Self { nodes: Vec::new(), vacant: NONE, front: NONE, back: NONE, inserted: NONE, indexes, tag_mask }
+        Self {
+            nodes: Vec::new(),
+            vacant: NONE,
+            front: NONE,
+            back: NONE,
+            inserted: NONE,
+            indexes,
+            tag_mask,
+        }
     }
 
     #[inline]

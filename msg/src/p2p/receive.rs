@@ -26,10 +26,15 @@ pub(crate) struct Arrived<D> {
 
 enum Body<D> {
     Here(D),
-    Streamed { len: u64 },
+    Streamed {
+        len: u64,
+    },
     Lent(Key),
     /// It has gone back after a match, and [`unread`] has its data. It spends no budget.
-    Returned { serial: u64, len: u64 },
+    Returned {
+        serial: u64,
+        len: u64,
+    },
 }
 
 pub(crate) type Unexpected = Arrived<Bytes>;
@@ -134,7 +139,8 @@ impl Incoming {
         match &self.phase {
             Phase::Posted { named, .. } => named.map(|(_, process)| process),
             Phase::Claimed(_, message) => {
-                matches!(message.body, Body::Streamed { .. } | Body::Lent(_)).then_some(message.from)
+                matches!(message.body, Body::Streamed { .. } | Body::Lent(_))
+                    .then_some(message.from)
             }
             _ => self.fetching().map(|matched| matched.from),
         }
@@ -144,9 +150,9 @@ impl Incoming {
     pub(super) fn fetching(&self) -> Option<Matched> {
         match self.phase {
             Phase::Posted { .. } | Phase::Claimed(..) => None,
-            Phase::ToPull(matched, _) | Phase::Pulling(matched, ..) | Phase::Streaming(matched, _) => {
-                Some(matched)
-            }
+            Phase::ToPull(matched, _)
+            | Phase::Pulling(matched, ..)
+            | Phase::Streaming(matched, _) => Some(matched),
         }
     }
 
@@ -492,7 +498,8 @@ fn fetch(core: &mut Core, id: RequestId, into: Dst, matched: Matched, body: &Bod
     };
     // The message may yet go back to a receive with a longer buffer, so all of it is fetched.
     let whole = (into.len() as u64) < len && len <= MAX_SPILL_BYTES && is_callers(core, id);
-    let fetcher = whole.then(|| unread::open_fetcher(core, id, label.serial, len as usize, phase()));
+    let fetcher =
+        whole.then(|| unread::open_fetcher(core, id, label.serial, len as usize, phase()));
     let Some(receive) = core.requests.receive(id) else { return };
     receive.into = into;
     if let Some((fetcher, _)) = fetcher.flatten() {
@@ -537,7 +544,13 @@ fn ask_for_data(core: &mut Core, id: RequestId) {
 
 /// Tells the sender that its message is here, and ends the receive once that is on the wire: the
 /// caller may never call again, and the sender must not be left waiting.
-fn answer(core: &mut Core, id: RequestId, matched: Matched, outcome: Result<Status>, receipt: Receipt) {
+fn answer(
+    core: &mut Core,
+    id: RequestId,
+    matched: Matched,
+    outcome: Result<Status>,
+    receipt: Receipt,
+) {
     let note = Note { concludes: Some(id), ..Note::new(Head::new(Kind::Taken, matched.send, 0)) };
     match core.processes.stir(matched.from).is_some_and(|link| link.queue_note(note)) {
         true => core.requests.settle(id, outcome, LastStep::Answer(receipt)),
@@ -625,7 +638,8 @@ pub(super) fn on_abort(core: &mut Core, from: ProcessId, id: RequestId) -> Resul
 }
 
 pub(crate) fn on_pulled(core: &mut Core, id: RequestId, pulled: Result<()>) {
-    let Some(Incoming { into, phase: Phase::Pulling(matched, key, doom) }) = core.requests.receive(id)
+    let Some(Incoming { into, phase: Phase::Pulling(matched, key, doom) }) =
+        core.requests.receive(id)
     else {
         return;
     };
@@ -660,7 +674,8 @@ pub(crate) fn withdraw(core: &mut Core, id: RequestId) {
             fail(core, id, &Error::cancelled());
         }
         State::Receive(Incoming { phase: Phase::Claimed(..), .. }) => {
-            let (comm, state) = (request.comm, std::mem::replace(&mut request.state, State::Vacant));
+            let (comm, state) =
+                (request.comm, std::mem::replace(&mut request.state, State::Vacant));
             if let State::Receive(Incoming { phase: Phase::Claimed(label, message), .. }) = state {
                 end_cancelled(core, id, label);
                 unread::add_unexpected(core, comm, label, message);
@@ -686,7 +701,9 @@ pub(super) fn give_up(core: &mut Core, id: RequestId) {
         return abort(core, id, &stalled());
     }
     match core.requests.receive(id).map(|receive| &receive.phase) {
-        Some(&Phase::ToPull(matched, key)) => hand_over(core, id, matched, Phase::ToPull(matched, key)),
+        Some(&Phase::ToPull(matched, key)) => {
+            hand_over(core, id, matched, Phase::ToPull(matched, key))
+        }
         Some(&Phase::Streaming(matched, received)) => {
             hand_over(core, id, matched, Phase::Streaming(matched, received));
         }

@@ -29,7 +29,10 @@ pub(crate) enum Receipt {
     #[default]
     None,
     /// All of it is at the start of the request's buffer.
-    Stored { serial: u64, buffer: Src },
+    Stored {
+        serial: u64,
+        buffer: Src,
+    },
     Failed(Box<Miss>),
 }
 
@@ -180,7 +183,8 @@ impl Returns {
 /// Takes the message from a request that has ended.
 pub(crate) fn take(core: &mut Core, id: RequestId) -> Option<Unread> {
     let request = core.requests.get_mut(id)?;
-    let (State::Done(outcome, receipt) | State::Concluding(outcome, LastStep::Answer(receipt))) = &mut request.state
+    let (State::Done(outcome, receipt) | State::Concluding(outcome, LastStep::Answer(receipt))) =
+        &mut request.state
     else {
         return None;
     };

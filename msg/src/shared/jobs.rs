@@ -8,9 +8,7 @@ use super::operation::{Completer, Intent, Nature};
 use crate::buffer::{Held, Seal, Src, keepsake};
 use crate::error::{Delivery, Error, ErrorKind, Failed, Result};
 use crate::p2p::unread::Unread;
-use crate::{
-    Comm, CommId, CompletionQueue, Endpoint, Outcome, Request, Status, collective, fault,
-};
+use crate::{Comm, CommId, CompletionQueue, Endpoint, Outcome, Request, Status, collective, fault};
 
 /// What jobs work on. Nothing here keeps the engine borrowed while a task is woken.
 pub(super) struct Site<'a> {

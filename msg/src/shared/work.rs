@@ -136,7 +136,8 @@ impl Work {
                     self.want_room.push(completer);
                 }
                 Wish::Close(deadline, completer) => {
-                    let own = deadline.map(|it| Limit::Deadline(it.resolve(&self.endpoint.engine())));
+                    let own =
+                        deadline.map(|it| Limit::Deadline(it.resolve(&self.endpoint.engine())));
                     let limit = own.unwrap_or_else(|| limit_as_set(&self.endpoint));
                     self.limit = Some(self.limit.map_or(limit, |other| other.tighter(limit)));
                     self.want_result.push(completer);

@@ -47,7 +47,8 @@ pub(crate) struct Core {
 
 impl Core {
     pub fn new(processes: Processes, contexts: Contexts, max_requests: u32) -> Self {
-        let (pool, returns, to_unlend, to_cancel, closing, is_waiting, news, scheduled) = Default::default();
+        let (pool, returns, to_unlend, to_cancel, closing, is_waiting, news, scheduled) =
+            Default::default();
         let requests = Requests::new(max_requests);
         Self {
             processes,

@@ -366,7 +366,8 @@ impl Requests {
 
     /// Ends a receive that waits only for its answer to leave. The answer stays queued.
     pub fn conclude_unanswered(&mut self, id: RequestId) {
-        if let Some(Request { state: State::Concluding(_, LastStep::Answer(_)), .. }) = self.get(id) {
+        if let Some(Request { state: State::Concluding(_, LastStep::Answer(_)), .. }) = self.get(id)
+        {
             self.conclude(id);
         }
     }
@@ -389,7 +390,8 @@ impl Requests {
         release: impl FnOnce(&Request) -> bool,
     ) -> Option<Status> {
         let request = self.table.get_mut(id.index()).filter(|request| request.id == id)?;
-        let Request { owner: Owner::Caller, state: State::Done(Ok(status), _), .. } = *request else {
+        let Request { owner: Owner::Caller, state: State::Done(Ok(status), _), .. } = *request
+        else {
             return None;
         };
         release(request).then_some(())?;
@@ -404,7 +406,8 @@ impl Requests {
         let ended =
             |request: &&mut Request| request.id == id && matches!(request.state, State::Done(..));
         let request = self.table.get_mut(id.index()).filter(ended)?;
-        let State::Done(outcome, receipt) = std::mem::replace(&mut request.state, State::Vacant) else {
+        let State::Done(outcome, receipt) = std::mem::replace(&mut request.state, State::Vacant)
+        else {
             return None;
         };
         request.id = successor(id, &mut self.vacant);

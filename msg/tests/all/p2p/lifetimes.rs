@@ -309,7 +309,8 @@ fn a_deadline_whose_conversion_panics_leaves_requests_and_messages_whole() {
         }
     }
 
-    let waits: [fn(&Rank<'_>, tautline::Request<'_, Vec<u8>>); 4] = [
+    type Wait = fn(&Rank<'_>, tautline::Request<'_, Vec<u8>>);
+    let waits: [Wait; 4] = [
         |_, receive| drop(receive.wait_until(Bomb)),
         |_, receive| drop(tautline::wait_any(&mut vec![receive], Bomb)),
         |_, receive| drop(tautline::wait_all(&mut vec![receive], Bomb)),

@@ -24,9 +24,10 @@ fn drop_at_every_moment(endpoint: Endpoint, network: Option<&Network>) {
     let (handle, mut pump) = endpoint.share();
     let patterns: [(Source, Tag); 2] = [(0.into(), 0.into()), (Any.into(), Any.into())];
     for (way, message) in messages.iter().enumerate() {
-        for (len, (from, tag)) in [message.len(), 0, message.len(), 50].into_iter().zip(
-            patterns.into_iter().flat_map(|pattern| [pattern; 2]),
-        ) {
+        for (len, (from, tag)) in [message.len(), 0, message.len(), 50]
+            .into_iter()
+            .zip(patterns.into_iter().flat_map(|pattern| [pattern; 2]))
+        {
             let (mut turns, mut had_ended) = (0, false);
             while !had_ended {
                 drop(handle.isend(0, 0, vec![way]).unwrap());

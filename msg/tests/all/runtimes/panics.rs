@@ -61,8 +61,10 @@ fn receive(handle: &Handle) -> Operation<tautline::Outcome<Vec<u8>>> {
     handle.irecv(0, 0, vec![0u8; LARGE]).unwrap()
 }
 
+type Case = fn(&Handle, &mut dyn FnMut());
+
 /// Each has the caller's code panic, with or without a receive for tag 0 that it then drops.
-const HARMLESS: [fn(&Handle, &mut dyn FnMut()); 11] = [
+const HARMLESS: [Case; 11] = [
     |handle, settle| {
         let mut receive = receive(handle);
         watch(&mut receive, Arc::new(PanicsOnWake).into());
