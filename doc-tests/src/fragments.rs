@@ -63,7 +63,7 @@ fn a_rank_that_hangs_is_found_and_evicted() {
         assert_eq!(comm.size(), 2);
         Ok(())
     };
-    let hang = Fault::Stall(1, Duration::from_secs(1000));
+    let hang = Fault::Stall(1, Duration::from_secs(200));
     assert_eq!(job(3, Some(hang), body), [true, false, true]);
 }
 

@@ -387,15 +387,6 @@ impl Endpoint {
         self.poll_due
     }
 
-    /// As [`Endpoint::is_poll_due`], at the start of a call that ends with that one. It spares the
-    /// coarse clock.
-    #[doc(hidden)]
-    #[inline]
-    pub fn was_poll_due(&mut self) -> bool {
-        self.count_spin();
-        self.poll_due
-    }
-
     /// The next event: spins briefly for it, then sleeps. `None` once the deadline has passed.
     #[inline]
     pub fn wait(&mut self, deadline: Option<Instant>) -> Option<Event<'_>> {
@@ -469,8 +460,14 @@ impl Endpoint {
 
     /// After [`Endpoint::shut_down`], waits until no peer or device can write to any memory.
     #[doc(hidden)]
-    pub fn await_release(&mut self) {
-        close::await_release(self);
+    pub fn await_release(&mut self, deadline: Option<Instant>) {
+        close::await_release(self, deadline);
+    }
+
+    /// Whether a key's revocation has yet to end, or to begin.
+    #[doc(hidden)]
+    pub fn is_exported(&self, key: &Key) -> bool {
+        self.one_sided.exports.get(key.id).is_some()
     }
 
     fn start(&mut self, peer: Peer, work: Work) -> Result<Posted> {

@@ -505,7 +505,8 @@ typedef struct tautline_failure {
   // How many earlier processes had held that rank.
   uint32_t incarnation;
   tautline_cause cause;
-  // How many failures before this one were dropped, because too many were left uncollected.
+  // How many failures before this one were dropped, because too many were left uncollected. Each
+  // was of a rank that has failed again since, or in a communicator that has been freed.
   size_t dropped_before;
   // The length of `address`, or 0 if the process ended before it joined.
   size_t address_bytes;
@@ -655,13 +656,15 @@ tautline_result tautline_endpoint_arm(struct tautline_endpoint *endpoint,
                                       struct tautline_error *error);
 
 // Leaves the job in good order. It revokes exports, cancels unmatched receives, and waits for
-// sends until the close timeout of the settings. Whatever the outcome, no buffer is in use
-// afterwards, regions and windows are gone, and calls give `TAUTLINE_ERROR_CLOSED`. So a peer on
-// this host that is stopped in the middle of a write delays it until that resumes or dies.
+// sends, however long a live receiver computes, unless the settings have a close timeout.
+// Whatever the outcome, no buffer is in use afterwards, regions and windows are gone, and calls
+// give `TAUTLINE_ERROR_CLOSED`. So a peer on this host that is stopped in the middle of a write
+// delays it until that resumes or dies.
 tautline_result tautline_endpoint_close(struct tautline_endpoint *endpoint,
                                         struct tautline_error *error);
 
-// As `tautline_endpoint_close`, with a timeout of the caller's.
+// As `tautline_endpoint_close`, with a timeout of the caller's. If that passes, the error says
+// what was not delivered.
 tautline_result tautline_endpoint_close_within(struct tautline_endpoint *endpoint,
                                                int64_t timeout_ns,
                                                struct tautline_error *error);
@@ -762,7 +765,7 @@ tautline_result tautline_message_irecv(struct tautline_endpoint *endpoint,
                                        tautline_request *request,
                                        struct tautline_error *error);
 
-// Drops a message that a probe has taken.
+// Gives back a message that a probe has taken, for the next receive that matches it.
 tautline_result tautline_message_free(struct tautline_endpoint *endpoint,
                                       tautline_message message,
                                       struct tautline_error *error);
@@ -1231,6 +1234,38 @@ tautline_result tautline_endpoint_wait_failure(struct tautline_endpoint *endpoin
                                                struct tautline_failure *failure,
                                                struct tautline_error *error);
 
+// Lists up to `capacity` ranks that have not confirmed entering the collective or agreement in
+// which this rank is stalled: the oldest that is open here, or else the one that timed out. `count`
+// is how many there are, listed or not. A rank that waits in the library is never listed, nor is
+// one that is gone. It gives `TAUTLINE_OK` once all have confirmed, or at the timeout.
+tautline_result tautline_comm_absent_ranks(struct tautline_endpoint *endpoint,
+                                           tautline_comm comm,
+                                           int64_t timeout_ns,
+                                           size_t *ranks,
+                                           size_t capacity,
+                                           size_t *count,
+                                           struct tautline_error *error);
+
+// Starts a `tautline_comm_absent_ranks`, whose buffer is `flags`. That has a byte for each rank,
+// which becomes 1 if the rank is absent and 0 if not.
+tautline_result tautline_comm_iabsent_ranks(struct tautline_endpoint *endpoint,
+                                            tautline_comm comm,
+                                            int64_t timeout_ns,
+                                            void *flags,
+                                            size_t bytes,
+                                            tautline_request *request,
+                                            struct tautline_error *error);
+
+// As `tautline_comm_absent_ranks`, for the call on a window that has failed, or for an exposure
+// that is open. After a lock, it lists the ranks that hold it, or make no call and so may hold it.
+tautline_result tautline_window_absent_ranks(struct tautline_endpoint *endpoint,
+                                             tautline_window window,
+                                             int64_t timeout_ns,
+                                             size_t *ranks,
+                                             size_t capacity,
+                                             size_t *count,
+                                             struct tautline_error *error);
+
 // Gives up a rank that hangs. It fails everywhere and cannot come back. Its process is not killed.
 tautline_result tautline_comm_evict(struct tautline_endpoint *endpoint,
                                     tautline_comm comm,
@@ -1423,6 +1458,12 @@ tautline_result tautline_shared_descriptor(struct tautline_shared *shared,
 // Closes the endpoint as `tautline_endpoint_close` does. Every operation has ended afterwards, and
 // can still be waited for. Regions live until the handle is freed.
 tautline_result tautline_shared_close(struct tautline_shared *shared, struct tautline_error *error);
+
+// As `tautline_shared_close`, with a timeout of the caller's. That also limits a close that another
+// thread has begun. If it passes, the error says what was not delivered.
+tautline_result tautline_shared_close_within(struct tautline_shared *shared,
+                                             int64_t timeout_ns,
+                                             struct tautline_error *error);
 
 // Closes a shared handle, ignoring the result, and frees it. No other thread may be using it. Null
 // is ignored.

@@ -3,10 +3,13 @@
 use std::os::fd::OwnedFd;
 use std::sync::Mutex;
 
-use rustix::event::{EventfdFlags, epoll, eventfd};
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, epoll, eventfd, poll};
 use tautline::{Pump, Turn};
 
 use crate::prelude::*;
+
+/// The event loop may take a wakeup from a thread that closes, and then stop turning.
+const LOOK_PERIOD: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
 
 pub struct Turner {
     pump: Mutex<Option<Pump>>,
@@ -45,7 +48,15 @@ impl Turner {
         }
     }
 
+    /// Turns the pump until a close that has been asked for is over. It sleeps without the lock, so
+    /// that the caller's event loop is not held up meanwhile.
     pub fn close(&self) {
+        while let Ok(is_idle) = self.turn() {
+            if is_idle {
+                // Any error, such as a signal, merely ends the sleep.
+                _ = poll(&mut [PollFd::new(&self.epoll, PollFlags::IN)], Some(&LOOK_PERIOD));
+            }
+        }
         *lock(&self.pump) = None;
         // Only a count near 2^64 could refuse this.
         _ = rustix::io::write(&self.closed, &1u64.to_ne_bytes());

@@ -78,7 +78,7 @@ impl Engine {
             }
             _ => {
                 p2p::cancel(&mut self.core, id);
-                let is_patient = self.awaits_verdicts && self.core.requests.send(id).is_some();
+                let is_patient = self.awaits_verdicts && !self.core.closing;
                 if !self.core.requests.is_done(id) && !is_patient {
                     self.grace.start(&mut self.core, id, self.courier.driver.now());
                     self.set_alarm();
@@ -131,7 +131,8 @@ impl Engine {
     /// away has missed.
     #[inline(always)]
     pub fn before_call(&mut self) {
-        if self.courier.driver.was_poll_due() {
+        self.send_batches();
+        if self.courier.driver.is_poll_due() {
             self.take_in();
         }
     }

@@ -73,6 +73,8 @@ struct Gist {
     cause: Option<Cause>,
     delivery: Option<Delivery>,
     rank: u32,
+    /// Whether that rank has caused the error. Otherwise only the error's words name it.
+    is_to_blame: bool,
 }
 
 const NO_RANK: u32 = u32::MAX;
@@ -92,7 +94,7 @@ impl Error {
     }
 
     fn described(kind: ErrorKind, particulars: impl FnOnce() -> Particulars) -> Self {
-        let gist = Gist { kind, cause: None, delivery: None, rank: NO_RANK };
+        let gist = Gist { kind, cause: None, delivery: None, rank: NO_RANK, is_to_blame: false };
         Self { gist, particulars: heap::check(0).ok().map(|()| Box::new(particulars())) }
     }
 
@@ -150,12 +152,29 @@ impl Error {
         self
     }
 
-    /// Names the rank concerned, unless the error names one already.
-    pub(crate) fn with_rank(mut self, rank: usize) -> Self {
+    /// Names the rank that has caused it, unless the error names one already.
+    pub(crate) fn with_rank(self, rank: usize) -> Self {
+        self.naming(rank, true)
+    }
+
+    /// Names the other side of a transfer, which is not to blame for a deadline, a revoke or the
+    /// like.
+    pub(crate) fn with_peer(self, rank: usize) -> Self {
+        let is_to_blame = self.cause().is_some() || self.kind() == ErrorKind::Denied;
+        self.naming(rank, is_to_blame)
+    }
+
+    fn naming(mut self, rank: usize, is_to_blame: bool) -> Self {
         if self.gist.rank == NO_RANK {
-            self.gist.rank = rank.try_into().unwrap_or(NO_RANK);
+            (self.gist.rank, self.gist.is_to_blame) =
+                (rank.try_into().unwrap_or(NO_RANK), is_to_blame);
         }
         self
+    }
+
+    /// The rank that its words name, be it to blame or not.
+    pub(crate) fn peer(&self) -> Option<usize> {
+        (self.gist.rank != NO_RANK).then_some(self.gist.rank as usize)
     }
 
     /// Whether a cancel gave this error, with a verdict or without one.
@@ -174,7 +193,7 @@ impl Error {
     pub(crate) fn because(self, mut reason: Self) -> Self {
         reason.gist.delivery = self.gist.delivery;
         let reason = self.operation().into_iter().fold(reason, Self::during);
-        self.rank().into_iter().fold(reason, Self::with_rank)
+        self.peer().into_iter().fold(reason, Self::with_peer)
     }
 
     pub(crate) fn with_delivery(mut self, delivery: Delivery) -> Self {
@@ -197,9 +216,11 @@ impl Error {
         self.gist.kind
     }
 
-    /// The rank concerned, in the operation's communicator.
+    /// The rank that has caused it, in the operation's communicator: one that is gone, or has
+    /// refused the operation or sent what does not fit. A rank that is merely late may be waiting
+    /// for another, and is never named: see [`Comm::absent_ranks`](crate::Comm::absent_ranks).
     pub fn rank(&self) -> Option<usize> {
-        (self.gist.rank != NO_RANK).then_some(self.gist.rank as usize)
+        self.peer().filter(|_| self.gist.is_to_blame)
     }
 
     /// Why that rank is gone, if it is.
@@ -269,7 +290,7 @@ impl fmt::Display for Error {
         if let Some(operation) = self.operation() {
             write!(f, "{operation} failed: ")?;
         }
-        if let Some(rank) = self.rank() {
+        if let Some(rank) = self.peer() {
             write!(f, "rank {rank}: ")?;
         }
         match (&self.particulars, self.cause()) {

@@ -237,3 +237,23 @@ fn a_slow_filter_is_waited_for_after_the_ranks_have_exited() {
     let job = finish(&mut shell("$0 run -n 1 bash -c 'echo result > >(sleep 3; cat)'"));
     assert_eq!(job.assert(0, "").lines, ["result"]);
 }
+
+#[test]
+fn a_leftover_that_never_reads_its_input_does_not_keep_the_launcher() {
+    finish(&mut script("-n 1", "echo unread | sleep 300 &")).assert(0, "");
+}
+
+/// The child's variables would give it its parent's place as well as one of its own.
+pub fn start_a_child_under_another_launcher() -> tautline::Result<()> {
+    let _endpoint = tautline::init()?;
+    let mut command = Command::new("env");
+    with_ranks(command.args(["PMIX_RANK=0", "PMIX_NAMESPACE=inner"])).env_remove(ROLE);
+    assert!(!command.status().unwrap().success());
+    Ok(())
+}
+
+#[test]
+fn a_child_under_another_launcher_is_refused_at_once() {
+    let mut command = script("-n 1", r#"exec "$0" "$@""#);
+    finish(with_ranks(&mut command).env(ROLE, "nest")).assert(0, "set TAUTLINE_LAUNCHER");
+}

@@ -26,6 +26,7 @@ fn rank() {
         Ok(how @ ("crash" | "leave")) => endings::desert(how == "crash"),
         Ok("abort") => endings::abort(),
         Ok("catch") => endings::catch_signals(),
+        Ok("nest") => endings::start_a_child_under_another_launcher(),
         Ok("parent") => endings::start_children(),
         _ => ring::main(),
     }

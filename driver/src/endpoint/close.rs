@@ -73,8 +73,8 @@ pub(super) fn run(endpoint: &mut Endpoint, deadline: Option<Instant>) -> Result<
 }
 
 /// After a close that has timed out, waits for whoever can still write.
-pub(super) fn await_release(endpoint: &mut Endpoint) {
-    settle(endpoint, None, &mut None, |endpoint| is_released(endpoint));
+pub(super) fn await_release(endpoint: &mut Endpoint, deadline: Option<Instant>) {
+    settle(endpoint, deadline, &mut None, |endpoint| is_released(endpoint));
 }
 
 /// For an endpoint that is being dropped. Whoever is still writing must find memory there.
@@ -154,7 +154,7 @@ mod tests {
 
         a.links.wiring.reports.push_back(crate::backend::Report::Concealed(key.id));
         assert!(!is_released(&a));
-        a.await_release();
+        a.await_release(None);
         assert!(is_released(&a));
     }
 }

@@ -40,12 +40,8 @@ impl<'a> Shortcut<'a> {
     pub fn send(self, peer: Peer, header: Header, payload: &[u8]) -> bool {
         let Wiring { peers, backends, .. } = &mut self.0.links.wiring;
         let Some(link) = neighbour(peers, backends, peer) else { return false };
-        let sent = self.0.pace.tick_unless_last() && link.offer(header, payload);
-        if sent {
-            // Afterwards, so that the message does not wait for it.
-            self.0.pace.read_coarse_clock();
-        }
-        sent
+        self.0.pace.read_coarse_clock();
+        self.0.pace.tick_unless_last() && link.offer(header, payload)
     }
 
     /// The messages of a neighbour, or else of the one that was heard last, if that is in order.

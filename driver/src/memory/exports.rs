@@ -64,6 +64,10 @@ impl Exports {
         KeyId((random / slots).max(1) * slots + self.table.vacant_key() as u64)
     }
 
+    pub fn get(&self, id: KeyId) -> Option<&Export> {
+        self.table.get(id.slot()).filter(|export| export.id == id)
+    }
+
     pub fn get_mut(&mut self, id: KeyId) -> Option<&mut Export> {
         self.table.get_mut(id.slot()).filter(|export| export.id == id)
     }

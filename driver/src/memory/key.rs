@@ -95,7 +95,9 @@ impl Key {
         if let Some(&version) = blob.first().filter(|&&version| version > VERSION) {
             return Err(Error::invalid(other_version("key", version, VERSION)));
         }
-        let wire = blob.get(..size_of::<Wire>()).map(bytemuck::pod_read_unaligned::<Wire>);
+        let parts = blob.split_at_checked(size_of::<Wire>());
+        let parts = parts.filter(|(_, padding)| padding.iter().all(|&byte| byte == 0));
+        let wire = parts.map(|(wire, _)| bytemuck::pod_read_unaligned::<Wire>(wire));
         let key = wire.filter(|wire| wire.version == VERSION).map(|wire| Self {
             id: KeyId(u64::from_le(wire.id)),
             address: u64::from_le(wire.address),
@@ -131,6 +133,7 @@ mod tests {
     fn padding_is_ignored_and_another_version_is_refused() {
         let mut blob = [EXAMPLE.to_bytes().as_ref(), &[0; 96]].concat();
         assert_eq!(Key::from_bytes(&blob).unwrap(), EXAMPLE);
+        assert!(Key::from_bytes(&[&blob[..], b"more"].concat()).is_err());
         blob[0] = 2;
         let error = Key::from_bytes(&blob).unwrap_err().to_string();
         assert!(error.contains("is of version 2"), "{error}");

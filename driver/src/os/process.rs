@@ -52,7 +52,9 @@ fn allow_copies_below(ancestor: Pid) {
 
 /// Splits a process that has one thread in two. The parent gets the child's id.
 pub fn fork() -> io::Result<Option<Pid>> {
-    if std::fs::read_dir("/proc/self/task")?.count() != 1 {
+    let threads = std::fs::read_dir("/proc/self/task")
+        .map_err(|why| io::Error::other(format!("cannot read /proc, so mount it: {why}")))?;
+    if threads.count() != 1 {
         return Err(io::Error::other("a process with several threads cannot fork"));
     }
     // SAFETY: there is no other thread, so the child inherits no lock that is held.

@@ -68,6 +68,10 @@ impl Error {
         error
     }
 
+    pub fn is_exception(&self) -> bool {
+        self.0.exception.is_some()
+    }
+
     pub fn take_exception(&self) -> Option<Exception> {
         self.0.exception.as_ref()?.take()
     }

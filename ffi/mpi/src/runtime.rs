@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::ThreadId;
 
-use tautline::{Address, Endpoint};
+use tautline::Endpoint;
 
 use crate::prelude::*;
 use crate::table::Serial;
@@ -22,7 +22,6 @@ pub struct Begun {
     pub thread_level: c_int,
     pub main_thread: ThreadId,
     rank: usize,
-    address: Address,
 }
 
 #[inline]
@@ -59,18 +58,14 @@ pub fn init(thread_level: c_int) -> Result {
     ensure!(BEGUN.get().is_none(), MPI_ERR_OTHER, "MPI can be initialised only once");
     let joined = tautline::init().map_err(|error| Error::from(error).with_class(MPI_ERR_OTHER))?;
     joined.outwait_writers();
+    joined.await_verdicts();
     ENDPOINT.set(Some(Box::leak(Box::new(joined)).into()));
     let world = endpoint()?.world();
     datatype::define_predefined();
     calls::define_empty_group();
     communicator::define_predefined(world)?;
     let main_thread = std::thread::current().id();
-    BEGUN.get_or_init(|| Begun {
-        thread_level,
-        main_thread,
-        rank: world.rank(),
-        address: world.endpoint().address(),
-    });
+    BEGUN.get_or_init(|| Begun { thread_level, main_thread, rank: world.rank() });
     Ok(())
 }
 
@@ -78,8 +73,8 @@ pub fn finalize() -> Result {
     for comm in [MPI_COMM_SELF, MPI_COMM_WORLD] {
         communicator::get(comm)?.attributes.clear(comm.0)?;
     }
-    // No rank leaves while a live one may still need it. Unlike a barrier, an agreement ends
-    // despite deaths and revokes, and those are no failure of this call.
+    // Every live rank gets here before any leaves, unless it calls an agree or a shrink instead.
+    // Unlike a barrier, an agreement ends despite deaths and revokes, which are no failure here.
     let _ = endpoint()?.world().agree_to_leave();
     request::sweep();
     request::abandon_all();
@@ -112,14 +107,11 @@ pub fn abort(why: &str, code: c_int, alone: bool) -> ! {
     // SAFETY: null stands for every stream.
     unsafe { libc::fflush(std::ptr::null_mut()) };
     complain(why);
-    if !alone
-        && let Some(begun) = BEGUN.get()
-        && let Err(error) = tautline::launch::end_job_on_exit(&begun.address)
-    {
-        complain(&error.to_string());
-    }
     // A code such as 256 must not pass for success.
     let status = if code != 0 && code % 256 == 0 { 1 } else { code };
+    if !alone && let Err(error) = tautline::launch::abort_job(status) {
+        complain(&error.to_string());
+    }
     // SAFETY: it has no preconditions. Exit handlers are skipped, since they may call MPI.
     unsafe { libc::_exit(status) }
 }

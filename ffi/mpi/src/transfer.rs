@@ -1,6 +1,6 @@
 //! Sends and receives: checking their envelopes, and starting them.
 
-use tautline::{Any, Comm, Source, Tag};
+use tautline::{Any, Comm, ErrorKind, Source, Tag};
 
 use crate::communicator::Communicator;
 use crate::memory::{Items, Memory, Use};
@@ -65,6 +65,27 @@ impl Destination {
             (Some(to), Mode::Synchronous) => comm.ssend(to, self.tag, data.span.bytes())?,
         }
         Ok(())
+    }
+
+    /// Sends and receives at once. If the send fails, the receive leaves its message for the next.
+    #[inline]
+    pub fn exchange(
+        self,
+        comm: &Comm<'_>,
+        data: &Memory,
+        from: Pattern,
+        into: Memory,
+    ) -> Result<Ending> {
+        let (Some(to), Some((source, tag))) = (self.rank, from.0) else {
+            return self.send(comm, data, Mode::Standard).map(|()| from.receive(comm, into));
+        };
+        let (sent, span) = ((to, self.tag, data.span.bytes()), into.span);
+        let received =
+            request::admitted(|| match comm.sendrecv(sent, (source, tag, span.bytes_mut())) {
+                Err(error) if error.kind() == ErrorKind::Retry => Err(error),
+                received => Ok(received),
+            })?;
+        Ok(Ending::received(received, into.staging))
     }
 
     /// `None` if the send has completed already.

@@ -257,6 +257,16 @@ impl Collective {
     }
 }
 
+/// Uses up the turn of a collective for which this library has found no memory, as the endpoint
+/// does. The caller's next one would otherwise take its place at the other ranks.
+pub fn in_turn<T>(comm: Comm<'_>, prepared: Result<T, impl Into<Error>>) -> Result<T> {
+    let prepared = prepared.map_err(Into::into);
+    if prepared.as_ref().is_err_and(|error| error.result() == TAUTLINE_ERROR_OUT_OF_MEMORY) {
+        comm.skip_collective();
+    }
+    prepared
+}
+
 /// Runs a collective. Every rank runs or starts the same ones in the same order. A rank that times
 /// out or cancels gives up this and all later collectives on the communicator, for every rank.
 #[unsafe(no_mangle)]
@@ -266,7 +276,9 @@ pub extern "C" fn tautline_comm_collective(
     collective: In<tautline_collective>,
     error: Out<tautline_error>,
 ) -> tautline_result {
-    on_comm(endpoint, comm, error, |comm, _| collective.tagged("collective")?.check()?.run(comm))
+    on_comm(endpoint, comm, error, |comm, _| {
+        in_turn(comm, collective.tagged("collective")?.check())?.run(comm)
+    })
 }
 
 /// Starts a `tautline_comm_collective`. The struct and its block arrays are free on return.
@@ -279,7 +291,8 @@ pub extern "C" fn tautline_comm_icollective(
     error: Out<tautline_error>,
 ) -> tautline_result {
     on_comm(endpoint, comm, error, |comm, state| {
-        let collective = collective.tagged("collective")?.check()?;
+        let collective = in_turn(comm, collective.tagged("collective")?.check())?;
+        in_turn(comm, state.open.requests.reserve())?;
         state.start(request, || collective.start(comm))
     })
 }

@@ -11,11 +11,12 @@ pub fn derive(
     comm: tautline_comm,
     made: Out<tautline_comm>,
     error: Out<tautline_error>,
+    forgo: fn(&Comm<'static>),
     make: impl FnOnce(Comm<'static>, &Kept) -> Result<Option<Comm<'static>>>,
 ) -> tautline_result {
     on_comm(endpoint, comm, error, |comm, state| {
         made.set("made", || {
-            state.kept.comms.others.reserve()?;
+            state.kept.comms.others.reserve().inspect_err(|_| forgo(&comm))?;
             let made = make(comm, &state.kept)?;
             made.map_or(Ok(TAUTLINE_NONE), |made| state.kept.comms.insert(|| Ok(made)))
         })
@@ -67,7 +68,9 @@ pub extern "C" fn tautline_comm_duplicate(
     made: Out<tautline_comm>,
     error: Out<tautline_error>,
 ) -> tautline_result {
-    derive(endpoint, comm, made, error, |comm, _| Ok(Some(comm.duplicate()?)))
+    derive(endpoint, comm, made, error, Comm::skip_collective, |comm, _| {
+        Ok(Some(comm.duplicate()?))
+    })
 }
 
 /// Makes a communicator of the ranks that give the same colour, ordered by `key` and then by rank.
@@ -81,7 +84,9 @@ pub extern "C" fn tautline_comm_split(
     made: Out<tautline_comm>,
     error: Out<tautline_error>,
 ) -> tautline_result {
-    derive(endpoint, comm, made, error, |comm, _| Ok(comm.split(colour.try_into().ok(), key)?))
+    derive(endpoint, comm, made, error, Comm::skip_collective, |comm, _| {
+        Ok(comm.split(colour.try_into().ok(), key)?)
+    })
 }
 
 /// Splits it into the ranks that share a host.
@@ -93,7 +98,9 @@ pub extern "C" fn tautline_comm_split_by_host(
     made: Out<tautline_comm>,
     error: Out<tautline_error>,
 ) -> tautline_result {
-    derive(endpoint, comm, made, error, |comm, _| Ok(Some(comm.split_by_host(key)?)))
+    derive(endpoint, comm, made, error, Comm::skip_collective, |comm, _| {
+        Ok(Some(comm.split_by_host(key)?))
+    })
 }
 
 /// Makes a communicator of a group. Every rank calls it, and those outside get `TAUTLINE_NONE`.
@@ -105,7 +112,9 @@ pub extern "C" fn tautline_comm_create(
     made: Out<tautline_comm>,
     error: Out<tautline_error>,
 ) -> tautline_result {
-    derive(endpoint, comm, made, error, |comm, kept| Ok(comm.create(kept.groups.get(group)?)?))
+    derive(endpoint, comm, made, error, Comm::skip_collective, |comm, kept| {
+        Ok(comm.create(kept.groups.get(group)?)?)
+    })
 }
 
 /// As `tautline_comm_create`, but only the group's members call it, all with the same tag.
@@ -118,9 +127,14 @@ pub extern "C" fn tautline_comm_create_among(
     made: Out<tautline_comm>,
     error: Out<tautline_error>,
 ) -> tautline_result {
-    derive(endpoint, comm, made, error, |comm, kept| {
-        Ok(Some(comm.create_among(kept.groups.get(group)?, tag)?))
-    })
+    derive(
+        endpoint,
+        comm,
+        made,
+        error,
+        |_| (),
+        |comm, kept| Ok(Some(comm.create_among(kept.groups.get(group)?, tag)?)),
+    )
 }
 
 /// Frees it on this rank, without waiting for any other. Open requests finish as usual. The world

@@ -225,6 +225,7 @@ pub extern "C" fn tautline_comm_iagree(
 ) -> tautline_result {
     on_comm(endpoint, comm, error, |comm, state| {
         let flag = flag.one("flag")?.foreign();
+        state.open.requests.reserve().inspect_err(|_| comm.forgo_agreement())?;
         state.start(request, || comm.iagree(flag))
     })
 }
@@ -237,7 +238,9 @@ pub extern "C" fn tautline_comm_shrink(
     made: Out<tautline_comm>,
     error: Out<tautline_error>,
 ) -> tautline_result {
-    derive(endpoint, comm, made, error, |comm, _| Ok(Some(comm.shrink()?)))
+    derive(endpoint, comm, made, error, tautline::Comm::forgo_agreement, |comm, _| {
+        Ok(Some(comm.shrink()?))
+    })
 }
 
 /// How many earlier processes held this one's rank. Above 0 it is a replacement, whose world is

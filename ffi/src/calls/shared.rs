@@ -94,7 +94,13 @@ impl tautline_shared {
     }
 
     fn close(&self) -> tautline::Result<()> {
-        let closing = self.handle.close();
+        self.await_close(self.handle.close())
+    }
+
+    fn await_close(
+        &self,
+        closing: tautline::Operation<tautline::Result<()>>,
+    ) -> tautline::Result<()> {
         self.turner.iter().for_each(Turner::close);
         if let Some(thread) = lock(&self.thread).take() {
             // Its result is that of `closing`.
@@ -221,10 +227,22 @@ pub extern "C" fn tautline_shared_icollective(
     operation: Out<tautline_operation>,
     error: Out<tautline_error>,
 ) -> tautline_result {
-    submit(shared, comm, operation, error, |handle, _| {
+    let result = submit(shared, comm, operation, error, |handle, _| {
         let collective = collective.tagged("collective")?.check()?;
         Ok(Kind::Collective(handle.start((), move |comm, ()| collective.start(comm))?))
-    })
+    });
+    if result != TAUTLINE_ERROR_OUT_OF_MEMORY {
+        return result;
+    }
+    // That result says that the turn is used up. If it cannot be, the call is to be repeated.
+    let skip_turn = || {
+        let shared = shared.get("shared")?;
+        let id = shared.estate.find(comm)?;
+        let skip = move |endpoint: &Endpoint| endpoint.comm(id).map(|comm| comm.skip_collective());
+        Ok::<_, Error>(drop(shared.handle.call(skip)?))
+    };
+    let retry = |_| Error::new(TAUTLINE_ERROR_RETRY, "there is no memory for it yet").report(error);
+    skip_turn().map_or_else(retry, |()| result)
 }
 
 /// Has the thread that drives the endpoint run `callback`, whose result and error become the
@@ -334,6 +352,20 @@ pub extern "C" fn tautline_shared_close(
     error: Out<tautline_error>,
 ) -> tautline_result {
     boundary(error, || Ok(shared.get("shared")?.close()?))
+}
+
+/// As `tautline_shared_close`, with a timeout of the caller's. That also limits a close that another
+/// thread has begun. If it passes, the error says what was not delivered.
+#[unsafe(no_mangle)]
+pub extern "C" fn tautline_shared_close_within(
+    shared: Ptr<tautline_shared>,
+    timeout_ns: i64,
+    error: Out<tautline_error>,
+) -> tautline_result {
+    boundary(error, || {
+        let shared = shared.get("shared")?;
+        Ok(shared.await_close(shared.handle.close_by(timeout(timeout_ns)))?)
+    })
 }
 
 /// Closes a shared handle, ignoring the result, and frees it. No other thread may be using it. Null

@@ -2,6 +2,7 @@
 
 use tautline::{Domain, RawWindow};
 
+use super::collectives::in_turn;
 use crate::prelude::*;
 
 /// What makes a window's updates and locks atomic: one of the `TAUTLINE_DOMAIN_` values.
@@ -42,6 +43,7 @@ pub extern "C" fn tautline_window_create(
     on_comm(endpoint, comm, error, |comm, state| {
         window.set("window", || {
             let memory = memory.span(bytes, "memory")?.foreign();
+            in_turn(comm, state.kept.windows.reserve())?;
             state.kept.windows.insert(|| Ok((comm.create_window(memory)?.into_raw().id(), None)))
         })
     })
@@ -59,6 +61,7 @@ pub extern "C" fn tautline_window_allocate(
 ) -> tautline_result {
     on_comm(endpoint, comm, error, |comm, state| {
         window.set("window", || {
+            in_turn(comm, state.kept.windows.reserve())?;
             state
                 .kept
                 .windows

@@ -109,7 +109,8 @@ int main(void) {
   CHECK(most == 2);
 
   OK(shared_irecv, shared, WORLD, rank, 99, NULL, 0, 0, &operation);
-  OK(shared_close, shared);
+  if (rank == 0) OK(shared_close_within, shared, 60000000000);
+  else OK(shared_close, shared);
   CHECK(CALL(operation_wait, shared, operation, 0, NULL) > TAUTLINE_PENDING);
   GIVES(ERROR_CLOSED, shared_isend, shared, WORLD, next, 0, NULL, 0, 0, &send);
   if (rank % 2) sleep_on(descriptor);

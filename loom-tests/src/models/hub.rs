@@ -13,7 +13,7 @@ use std::sync::Arc;
 use loom::thread;
 
 use self::hub::{Claim, Hub, Inbox, Refusal, Wish};
-use self::operation::{Completer, Intent, Nature, Operation, pair};
+use self::operation::{Completer, Nature, Operation, pair};
 use super::bounded;
 
 /// The `sync` module of those files, in loom's terms.
@@ -173,7 +173,7 @@ fn a_drop_is_heard_of_before_the_next_job_of_its_thread() {
             drop(first);
             submit(&held).unwrap()
         });
-        let mut heard = completer.started(1) == Intent::Dropped;
+        let mut heard = matches!(completer.started(1), [Some(Wish::Forsake(1)), None]);
         loop {
             let (wishes, job) = pump.next();
             heard |= wishes.iter().any(|wish| matches!(wish, Wish::Forsake(1)));
@@ -210,7 +210,7 @@ fn a_cancellation_that_races_with_the_start_reaches_the_pump() {
             operation.start_cancel();
             operation
         });
-        if completer.started(1) != Intent::Cancel {
+        if !matches!(completer.started(1), [None, Some(Wish::Cancel(1))]) {
             assert!(matches!(pump.next().0[..], [Wish::Cancel(1)]));
         }
         drop(task.join().unwrap());

@@ -11,7 +11,7 @@ use rustc_hash::FxHashSet;
 
 use crate::engine::{Borrowed, Engine};
 use crate::error::{Delivery, Error, ErrorKind, Result};
-use crate::p2p::{self, ping};
+use crate::p2p::{self, ping, unread};
 use crate::protocol::{Family, News};
 use crate::state::{CommId, Owner, ProcessId, Request, RequestId, State};
 use crate::wire::{Channel, Refusal};
@@ -72,6 +72,8 @@ pub(crate) struct Closing {
 struct OpenRequests {
     /// The receiver of each send.
     sends: Vec<ProcessId>,
+    /// Whether a receive may have got one of those.
+    is_any_undecided: bool,
     others: usize,
 }
 
@@ -81,7 +83,10 @@ impl OpenRequests {
         for (_, request) in engine.core.requests.unfinished() {
             match (&request.state, &request.owner) {
                 (_, Owner::Protocol(..)) | (State::Concluding(..), _) => {}
-                (State::Send(send), _) => open.sends.push(send.to),
+                (State::Send(send), _) => {
+                    open.sends.push(send.to);
+                    open.is_any_undecided |= send.delivery() == Delivery::Possibly;
+                }
                 _ => open.others += 1,
             }
         }
@@ -163,14 +168,17 @@ impl Closing {
         if std::mem::replace(&mut self.open_sum, open_sum) != open_sum {
             self.idle_periods = 0;
         }
-        self.idle_periods += u32::from(busy == 0);
+        let awaits_a_call = engine.protocols.faults.cost_of_leaving(&engine.core).is_some();
+        self.idle_periods += u32::from(busy == 0 && !awaits_a_call);
         self.next_ping = engine.now() + PING_PERIOD;
         self.idle_periods >= IDLE_PERIODS
     }
 
     /// Drains the links and leaves. An error says what has been cut short.
     pub fn end(mut self, engine: &mut Engine) -> Result<()> {
+        engine.put_back();
         let open = OpenRequests::of(engine);
+        let cost = engine.protocols.faults.cost_of_leaving(&engine.core);
         let (deadline, why) = match self.limit {
             Limit::Deadline(deadline) => (deadline, "the deadline passed".to_owned()),
             Limit::IdlePeers => {
@@ -189,16 +197,19 @@ impl Closing {
         }
         if !open.sends.is_empty() {
             let (count, to) = (open.sends.len(), self.name(engine, &open.sends));
-            losses.push(format!("open sends to {to} were not delivered ({count} in all)"));
+            let were = if open.is_any_undecided { "may not have been" } else { "were not" };
+            losses.push(format!("open sends to {to} {were} delivered ({count} in all)"));
         }
         if open.others > 0 {
             losses.push(format!("other requests were cut short ({} in all)", open.others));
         }
+        losses.extend(cost.map(str::to_owned));
         if losses.is_empty() {
             return engine.unheard.take().map_or(closed, Err);
         }
         let error = Error::new(ErrorKind::TimedOut, format!("{why}: {}", losses.join("; ")));
-        Err(if undrained.is_empty() { error } else { error.with_delivery(Delivery::Possibly) })
+        let is_undecided = !undrained.is_empty() || open.is_any_undecided;
+        Err(if is_undecided { error.with_delivery(Delivery::Possibly) } else { error })
     }
 
     /// Lists processes by their ranks in the world.
@@ -237,7 +248,8 @@ fn give_up_receives(engine: &mut Borrowed<'_>, is_awaited: fn(&Owner) -> bool) {
     };
     let mut cursor = 0;
     while let Some(id) = engine.core.requests.next_wanted(&mut cursor, unwanted) {
-        match engine.core.requests.get(id).is_some_and(|request| is_awaited(&request.owner)) {
+        let has_owner = engine.core.requests.get(id).is_some_and(|it| is_awaited(&it.owner));
+        match has_owner && !unread::is_fetcher(&engine.core, id) {
             true => p2p::cancel(&mut engine.core, id),
             false => engine.cancel(id),
         }

@@ -248,7 +248,7 @@ impl<'e> Comm<'e> {
     }
 
     /// Sends and receives at once, so that ranks which exchange messages cannot deadlock. If the
-    /// send fails, the receive is cancelled, unless it has been matched.
+    /// send fails, the receive is cancelled, and leaves its message for the next.
     pub fn sendrecv<S: Pod, R: Pod>(
         &self,
         (to, send_tag, data): (usize, u64, &[S]),
@@ -424,7 +424,7 @@ impl<'e> Comm<'e> {
         engine.core.requests.admit().map_err(|error| error.during("probe"))?;
         let status = self.describe(engine, place);
         let claim = Some(receive::claim(&mut engine.core, self.id, place));
-        Ok(Message { endpoint: self.endpoint, claim, status })
+        Ok(Message { endpoint: self.endpoint, claim, status, deadline: self.deadline })
     }
 }
 

@@ -65,8 +65,8 @@ impl Endpoint {
 
     /// Runs `body` with a [`Scope`] that lends borrowed slices to non-blocking operations.
     ///
-    /// When it ends, receives that are still unmatched are cancelled and all else is waited for,
-    /// leaked requests included. On a panic, sends are cancelled too.
+    /// When it ends, open receives are cancelled and leave their messages for the next. All else is
+    /// waited for, leaked requests included. On a panic, sends are cancelled too.
     ///
     /// ```
     /// # let endpoint = tautline::init()?;
@@ -166,8 +166,8 @@ impl Endpoint {
         close::run(&mut self.engine(), self.world, limit).map_err(|error| error.during("close"))
     }
 
-    /// For a caller that has no way to say that a message was possibly delivered: the cancel of a
-    /// send waits for its receiver's answer, however long that takes.
+    /// For a caller whose cancel must either have no effect at all or let the operation complete:
+    /// it waits for the peer's answer, however long that takes.
     #[doc(hidden)]
     pub fn await_verdicts(&self) {
         self.engine().awaits_verdicts = true;

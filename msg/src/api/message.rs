@@ -2,21 +2,22 @@
 
 use bytemuck::Pod;
 
-use super::{Endpoint, Request, Status};
+use super::{Deadline, Endpoint, Request, Status};
 use crate::buffer::{BufferMut, Dst, Seal};
 use crate::courier::Begun;
-use crate::error::{Failed, Result};
-use crate::p2p::{receive, unread};
+use crate::error::{Error, Failed, Result};
+use crate::p2p::{self, receive};
 use crate::state::RequestId;
 
-/// A message that no other receive can match meanwhile. Dropping this puts the message back in its
-/// place, for the next matching receive or probe.
-#[must_use = "dropping it puts the message back"]
+/// A message that no other receive can match any more. Dropping this drops the message.
+#[must_use = "dropping it drops the message"]
 pub struct Message<'e> {
     pub(super) endpoint: &'e Endpoint,
     /// Taken as the message is received.
     pub(super) claim: Option<RequestId>,
     pub(super) status: Status,
+    /// That of the view which has probed.
+    pub(super) deadline: Deadline,
 }
 
 impl<'e> Message<'e> {
@@ -25,32 +26,39 @@ impl<'e> Message<'e> {
         self.status
     }
 
-    /// Receives it.
+    /// Receives it, within the deadline of the view that has probed.
     pub fn recv<T: Pod>(mut self, into: &mut [T]) -> Result<Status> {
         let id = self.claim.take().expect("a message is received only once");
         let mut engine = self.endpoint.engine();
         receive::redeem(&mut engine.core, id, Dst::of(into));
-        super::block_on(&mut engine, id, None)
+        let deadline = self.deadline.resolve(&engine);
+        super::block_on(&mut engine, id, deadline)
     }
 
-    /// Starts to receive it. This is refused only for a buffer from another endpoint's scope.
+    /// Starts to receive it. If that is refused, for want of memory or because another endpoint's
+    /// scope has lent the buffer, the message goes to the next matching receive.
     pub fn irecv<B: BufferMut>(mut self, into: B) -> Result<Request<'e, B>, Failed<B>> {
-        Request::resume(self.endpoint, "receive", into, |engine, into| {
-            let id = self.claim.take().expect("a message is received only once");
+        let id = self.claim.take().expect("a message is received only once");
+        let started = Request::resume(self.endpoint, "receive", into, |engine, into| {
             receive::redeem(&mut engine.core, id, into.dst(Seal));
             Ok(Begun::Open(id))
-        })
+        });
+        started.inspect_err(|_| self.let_go(id))
+    }
+
+    fn let_go(&self, id: RequestId) {
+        let mut engine = self.endpoint.engine();
+        engine.orphan(id, None);
+        engine.put_back();
+        engine.after_call();
     }
 }
 
 impl Drop for Message<'_> {
     fn drop(&mut self) {
         if let Some(id) = self.claim {
-            let mut engine = self.endpoint.engine();
-            unread::reclaim(&mut engine.core, id);
-            engine.orphan(id, None);
-            engine.put_back();
-            engine.after_call();
+            p2p::abort(&mut self.endpoint.engine().core, id, &Error::cancelled());
+            self.let_go(id);
         }
     }
 }

@@ -110,6 +110,10 @@ impl<B: Held> CompletionQueue<B> {
             unread::reclaim(&mut engine.core, id);
         }
         engine.forsake(id);
+        // No later receive will want its message.
+        if engine.core.closing && engine.core.requests.receive(id).is_some() {
+            engine.cancel(id);
+        }
     }
 
     fn find(&self, ticket: Ticket) -> Option<(RequestId, &B)> {

@@ -19,7 +19,7 @@ pub type Outcome<B> = Result<(B, Status), Failed<B>>;
 /// A non-blocking operation, which holds its buffer until it has ended.
 ///
 /// Dropping a receive cancels it, and any message that it has matched goes to the next matching
-/// receive. Anything else finishes in the background. If such a send fails, [`Endpoint::close`]
+/// receive, unless the buffer is [`Foreign`](crate::Foreign). Anything else finishes in the background. If such a send fails, [`Endpoint::close`]
 /// reports that.
 #[must_use = "dropping a request cancels a receive, and hides a send's outcome"]
 pub struct Request<'e, B: Held> {
@@ -51,7 +51,8 @@ pub enum Waited<'e, B: Held> {
 #[derive(Debug)]
 #[must_use = "the operation may have taken effect"]
 pub enum Cancelled<B> {
-    /// The cancellation: the operation had no effect.
+    /// The cancellation. A send was not delivered. A receive has left its message for the next,
+    /// although it may have written to the buffer.
     Won(B),
     /// The operation, which ended like this.
     Lost(Outcome<B>),
@@ -221,8 +222,11 @@ impl<'e, B: Held> Request<'e, B> {
         self.id().is_some_and(|id| self.endpoint.engine().interruption(id).is_some())
     }
 
-    /// Cancels a receive or a send that is still unmatched, and waits for the verdict. For a send
-    /// that has been offered, that takes a call by the receiver, or its failure.
+    /// Cancels a receive or a send, and waits for the verdict.
+    ///
+    /// A peer that computes is waited for 50 ms at most, except by a large send on verbs. A send
+    /// then ends with [`ErrorKind::Abandoned`] as possibly delivered, and its receiver never gets
+    /// what is written to the buffer afterwards.
     pub fn cancel(self) -> Cancelled<B> {
         self.start_cancel();
         match self.wait() {

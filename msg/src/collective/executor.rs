@@ -39,9 +39,15 @@ const IDLE_LIMIT_BYTES: usize = 32 << 20;
 /// take to get here, before the peer is taken to have skipped the collective.
 const SUSPENSE: Duration = Duration::from_secs(5);
 
-/// A peer may leave because its collective has failed. This is how long the news of that failure
-/// may take to get here, before the peer is blamed for having left without taking part.
+/// A peer may leave, or free the communicator, because its collective has failed. This is how long
+/// the news of that failure may take to get here, before the peer is blamed for not taking part.
 const DEPARTURE_GRACE: Duration = Duration::from_millis(250);
+
+/// Whether a frame of this kind only fails or checks a collective, which its sender's departure
+/// fails anyway.
+pub(crate) fn is_implied_by_departure(kind: u8) -> bool {
+    matches!(kind, GIVEN_UP | SHOWN | PASSED)
+}
 
 /// What each communicator remembers of its collectives.
 #[derive(Default)]
@@ -50,6 +56,8 @@ pub(crate) struct Record {
     pub lineage: Lineage,
     pub(super) one_host: Option<bool>,
     given_up: Option<GivenUp>,
+    /// The number of the call after the latest that this rank has refused.
+    after_refusal: Option<u64>,
     /// The latest collective among a subset: the sequence number that was next, its tag, its ranks.
     pub last_subset: Option<(u64, u64, Box<[u32]>)>,
 }
@@ -95,9 +103,8 @@ pub(crate) struct Collectives {
     idle: Vec<Box<Task>>,
     idle_bytes: usize,
     pub chores: VecDeque<Chore>,
-    /// How many non-blocking ones were refused for want of room.
-    pub refusals: u64,
-    /// The communicator of the latest non-blocking one that was refused without using up its turn.
+    /// The communicator of a non-blocking one that was refused without using up its turn, for the
+    /// pump to take.
     pub refused: Option<CommId>,
     /// The end of the earliest suspense.
     suspense_end: Option<Instant>,
@@ -114,6 +121,11 @@ impl Drop for Collectives {
 }
 
 impl Collectives {
+    /// Forgets the tasks under way, so that scratch which a stopped peer may write is never freed.
+    pub fn leak(&mut self) {
+        std::mem::forget(std::mem::take(&mut self.running));
+    }
+
     /// A task to fill in, for [`Collectives::start`] or [`Collectives::recycle`].
     #[inline(always)]
     pub(super) fn blank(&mut self, comm: CommId, size: usize) -> Result<Box<Task>> {
@@ -336,11 +348,10 @@ impl Collectives {
         if task.doom.is_some() || !task.awaits_match_by(core, from) {
             return;
         }
-        let error = trouble(core, task).unwrap_or_else(|| match head.detail {
-            0 => disagreement(),
-            _ => Error::new(ErrorKind::Abandoned, "a member has freed the communicator"),
-        });
-        self.blame(core, number, error);
+        match trouble(core, task) {
+            None if head.detail != 0 => task.is_deserted = true,
+            known => self.blame(core, number, known.unwrap_or_else(disagreement)),
+        }
         core.schedule(Family::Collective);
     }
 
@@ -465,8 +476,11 @@ pub(crate) fn skip_turn(engine: &mut Engine, comm: CommId) {
         return;
     };
     let (sequence, digest, _) = context.collectives.calls.add(Kind::Refused.signature(0, None), 0);
+    // Only the first of a run is shown, or frames would pile up. A member that has made one of the
+    // others finds out when it stalls, or in its next call.
+    let follows_one = context.collectives.after_refusal.replace(sequence + 1) == Some(sequence);
     let claim = Claim { rank: context.rank, sequence, digest, is_refusal: true };
-    if is_sound_at(context, sequence) {
+    if is_sound_at(context, sequence) && !follows_one {
         tell_all(core, comm, || show(comm, claim));
     }
     judge_kept_claims(core, comm);
@@ -606,6 +620,9 @@ impl Protocol for Collectives {
             let Some(task) = self.running.get_mut(number) else { continue };
             if let Some(error) = trouble(core, task) {
                 task.fail(core, error);
+            } else if std::mem::take(&mut task.is_deserted) {
+                let error = Error::new(ErrorKind::Abandoned, "a member has freed the communicator");
+                task.suspend(now + DEPARTURE_GRACE, error);
             } else if let Some((_, error)) = task.suspense.take_if(|(until, _)| *until <= now) {
                 self.blame(core, number, error);
             }

@@ -23,7 +23,9 @@ pub(crate) use api::Subset;
 pub use api::{HeldInput, InPlace, Input};
 pub use blocks::Blocks;
 pub use element::{ElementType, Types};
-pub(crate) use executor::{Collectives, Record, disagree, forgo, on_freed, skip_turn};
+pub(crate) use executor::{
+    Collectives, Record, disagree, forgo, is_implied_by_departure, on_freed, skip_turn,
+};
 pub(crate) use kernels::combine;
 pub use op::{Datatype, Number, Op};
 pub use reduction::{Reduce, Reduction, reduce_local};

@@ -80,6 +80,8 @@ pub(super) struct Task {
     pub doom: Option<Error>,
     /// A peer has given up a message, or has left. Until then, the task waits to hear why.
     pub suspense: Option<(Instant, Error)>,
+    /// Whether a member that it waits for has just said that it has freed the communicator.
+    pub is_deserted: bool,
     /// Set while the caller's function is due or running, and so may hold the memory.
     pub reducing: bool,
     input: Src,
@@ -123,6 +125,7 @@ impl Task {
             reducer: None,
             doom: None,
             suspense: None,
+            is_deserted: false,
             reducing: false,
             input: nothing.as_src(),
             output: nothing,
@@ -305,7 +308,7 @@ impl Task {
     }
 
     pub fn forget_stall(&mut self) {
-        self.stall = None;
+        (self.stall, self.is_deserted) = (None, false);
     }
 
     /// Counts a part as ended. An error is the part's own, or says that the calls differ.

@@ -8,8 +8,8 @@ use super::Engine;
 use crate::Cause;
 use crate::error::Result;
 
-/// How long an engine that ends without closing waits for a neighbour to finish a write, before it
-/// leaks the memory instead.
+/// How long past its deadline an engine's end waits for a neighbour or a card to finish a write,
+/// before it leaks that memory instead.
 const WRITERS_PATIENCE: Duration = Duration::from_secs(1);
 
 impl Engine {
@@ -19,16 +19,15 @@ impl Engine {
         for peer in self.core.processes.iter().filter_map(|(_, process)| process.peer) {
             self.courier.driver.fence(peer, failure.clone());
         }
-        _ = self.shut_down(Some(self.now() + WRITERS_PATIENCE));
+        _ = self.shut_down(Some(self.now()));
     }
 
     /// Closes the driver. Afterwards only a neighbour that is stopped in the middle of a write can
     /// reach any memory.
     pub fn shut_down(&mut self, deadline: Option<Instant>) -> Result<()> {
         let closed = self.courier.driver.shut_down(deadline);
-        if self.outwaits_writers {
-            self.courier.driver.await_release();
-        }
+        let patience = (!self.outwaits_writers).then(|| self.now() + WRITERS_PATIENCE);
+        self.courier.driver.await_release(patience);
         Ok(closed?)
     }
 }
@@ -42,8 +41,8 @@ impl Drop for Engine {
         }
         if !self.courier.driver.is_released() {
             self.core.requests.leak_written_buffers();
-            self.protocols.windows.leak();
-            std::mem::forget(std::mem::take(&mut self.protocols.collectives));
+            self.protocols.windows.leak(&self.courier);
+            self.protocols.collectives.leak();
             std::mem::forget(self.queues.estates.clone());
         }
     }

@@ -67,6 +67,8 @@ impl<'e> Borrowed<'e> {
             if how == Drain::CancelAll || self.core.requests.receive(id).is_some() {
                 self.cancel(id);
             }
+            // An answer that waits for credit stays queued, and needs no buffer.
+            self.core.requests.conclude_unanswered(id);
             // A leaked handle will never come for the outcome.
             if self
                 .core

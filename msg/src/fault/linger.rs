@@ -5,15 +5,15 @@
 use std::time::{Duration, Instant};
 
 use super::frames::FaultKind;
+use crate::collective;
 use crate::state::Core;
 
 /// How long a member may stay silent about a revoke before the next one is asked as well.
 const STEP: Duration = Duration::from_millis(20);
 /// The limit for news of failures and revokes, which other ranks pass on too.
 const NEWS: Duration = Duration::from_secs(1);
-/// The limit for a first neighbour's greeting. Until then that rank has not finished joining, and
-/// would take this one's departure for a crash.
-const GREETINGS: Duration = Duration::from_secs(30);
+/// After that, how often frames that wait for a busy rank are dropped.
+const LATE_STEP: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
 pub(super) struct Linger {
@@ -29,8 +29,8 @@ impl Linger {
     }
 
     pub fn alarm(&self) -> Option<Instant> {
-        let next = if self.waits_for_news() { self.elapsed + STEP } else { GREETINGS };
-        self.start.filter(|_| self.waits_for_greetings()).map(|start| start + next)
+        let step = if self.waits_for_news() { STEP } else { LATE_STEP };
+        self.start.map(|start| start + self.elapsed + step)
     }
 
     /// Takes a step, if one is due.
@@ -41,10 +41,6 @@ impl Linger {
 
     pub fn waits_for_news(&self) -> bool {
         self.elapsed < NEWS
-    }
-
-    pub fn waits_for_greetings(&self) -> bool {
-        self.elapsed < GREETINGS
     }
 }
 
@@ -57,7 +53,7 @@ pub(super) fn drop_unsent(core: &mut Core) {
             Ok(FaultKind::Revoke | FaultKind::Relayed) => false,
             // On a link that is up, the first pages of a ballot may have left.
             Ok(_) => is_up,
-            Err(_) => true,
+            Err(_) => !collective::is_implied_by_departure(note.head.kind),
         });
     }
 }

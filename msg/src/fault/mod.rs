@@ -82,6 +82,19 @@ impl Faults {
             && courier.notes_in_flight == 0
     }
 
+    /// Whether only a progress thread is in the library.
+    pub fn program_computes(&self) -> bool {
+        self.answers.program_computes()
+    }
+
+    /// What would go wrong if this rank left before one that computes has made a call.
+    pub fn cost_of_leaving(&self, core: &Core) -> Option<&'static str> {
+        if self.notice.awaits_greetings() {
+            return Some("a rank that has made no call since it joined will see a crash");
+        }
+        self.revokes.any_unsent(core).then_some("a revoke has reached no other rank")
+    }
+
     /// Why a link has ended. A process that is told of its expulsion may be the first to hang up.
     pub fn explain(&self, process: ProcessId, seen: Failure) -> Failure {
         match self.notice.roster.record(process).map(|record| record.fate) {
@@ -165,7 +178,7 @@ impl Protocol for Faults {
             News::Alarm(now) if self.linger.step(now) => {
                 if self.linger.waits_for_news() {
                     self.revokes.ask_further(core);
-                } else if !self.agreements.any_has_caller() {
+                } else if !self.agreements.any_has_caller() && !self.revokes.any_unsent(core) {
                     linger::drop_unsent(core);
                 }
             }
@@ -195,7 +208,6 @@ impl Protocol for Faults {
 
     fn is_quiet(&self, core: &Core) -> bool {
         let has_news = !self.notice.has_told(core) || !self.revokes.is_quiet();
-        !(has_news && self.linger.waits_for_news()
-            || self.notice.awaits_greetings() && self.linger.waits_for_greetings())
+        !(has_news && self.linger.waits_for_news() || self.cost_of_leaving(core).is_some())
     }
 }

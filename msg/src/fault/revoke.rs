@@ -14,7 +14,7 @@ use super::ring;
 use crate::error::Error;
 use crate::p2p;
 use crate::protocol::{Heard, News};
-use crate::state::{CommId, Core, Lookup, Members, Note, ProcessId};
+use crate::state::{CommId, Context, Core, Lookup, Members, Note, ProcessId};
 use crate::wire::{Channel, Head, Refusal};
 
 /// How many freed communicators are remembered as revoked. It only saves relays some steps.
@@ -51,14 +51,37 @@ pub(super) struct Revokes {
     spread: FxHashSet<u64>,
     freed: VecDeque<u64>,
     relays: FxHashMap<u64, Relay>,
+    /// Those that began at this rank and may not have left it yet, each with the members told.
+    own: Vec<(u64, Vec<ProcessId>)>,
 }
 
 impl Revokes {
+    /// For the rank at which it begins.
     pub fn revoke(&mut self, core: &mut Core, comm: CommId) {
+        if core.contexts[comm].revoked {
+            return;
+        }
+        self.own.retain(|own| is_unsent(core, own));
+        let Context { members, rank, .. } = &core.contexts[comm];
+        let lives = |&it: &ProcessId| core.processes[it].failure.is_none();
+        let member = |rank: u32| members[rank as usize];
+        let others = ring::onwards(*rank, members.len() as u32).take_while(|it| it != rank);
+        let next = others.map(member).find(lives);
+        let chords = ring::chords(*rank, members.len() as u32).into_iter().map(member);
+        self.own.push((comm.context(), chords.chain(next).collect()));
+        self.take_over(core, comm);
+    }
+
+    fn take_over(&mut self, core: &mut Core, comm: CommId) {
         if !core.contexts[comm].revoked {
             mark(core, comm);
             self.spread(core, comm);
         }
+    }
+
+    /// Whether one that began at this rank has yet to be sent to any member.
+    pub fn any_unsent(&self, core: &Core) -> bool {
+        self.own.iter().any(|own| is_unsent(core, own))
     }
 
     fn spread(&mut self, core: &mut Core, comm: CommId) {
@@ -90,8 +113,8 @@ impl Revokes {
         }
     }
 
-    /// For a rank that is closing: goes on past members that are silent. Each of them has the
-    /// notice in its link, and passes it on when it next calls.
+    /// For a rank that is closing: goes on past members that are silent. One whose link has taken
+    /// the notice passes it on when it next calls.
     pub fn ask_further(&mut self, core: &mut Core) {
         for (context, relay) in std::mem::take(&mut self.relays) {
             let (members, rank, asked) = (relay.members.clone(), relay.rank, relay.asked);
@@ -109,7 +132,8 @@ impl Revokes {
         let is_taken_over = match core.contexts.look_up(head.subject) {
             Lookup::Early => return Heard::Early,
             Lookup::Known(comm) if core.contexts[comm].members.rank_of(from).is_some() => {
-                self.revoke(core, comm);
+                self.own.retain(|&(context, _)| context != head.subject);
+                self.take_over(core, comm);
                 true
             }
             Lookup::Known(_) => false,
@@ -169,6 +193,14 @@ impl Relay {
     fn awaits(&self, process: ProcessId) -> bool {
         self.members[self.asked as usize] == process
     }
+}
+
+/// Whether a notice still waits here for each live member that has been told.
+fn is_unsent(core: &Core, (context, told): &(u64, Vec<ProcessId>)) -> bool {
+    let is_notice =
+        |note: &Note| (note.head.kind, note.head.subject) == (FaultKind::Revoke as u8, *context);
+    let mut links = told.iter().filter_map(|&it| core.processes.get(it)?.link.as_ref()).peekable();
+    links.peek().is_some() && links.all(|link| link.notes.iter().any(is_notice))
 }
 
 /// Sends a member the notice, and asks for no answer.

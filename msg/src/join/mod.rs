@@ -85,7 +85,7 @@ pub(crate) fn detect(settings: &Settings) -> Result<Joining, JoinError> {
     let environment = Environment::of_process();
     let launcher = environment.launcher(settings)?;
     let place = Place::of(launcher, settings, &environment);
-    if place.is_some_and(|place| place.is_an_ancestors(launcher, &environment)) {
+    if place.map_or(Ok(false), |place| place.is_an_ancestors(launcher, &environment))? {
         crate::log!(debug, "running alone, since the launcher's variables are an ancestor's");
         return alone(settings);
     }

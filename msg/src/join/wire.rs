@@ -30,11 +30,11 @@ type Proof = [u8; 32];
 #[repr(C)]
 pub struct Greeting {
     magic: [u8; 4],
-    version: u16,
-    reserved: [u8; 2],
+    /// The oldest and the newest, which are the same.
+    versions: [u16; 2],
     pub nonce: Nonce,
 }
-internal::assert_layout!(Greeting, 24, magic: 0, version: 4, nonce: 8);
+internal::assert_layout!(Greeting, 24, magic: 0, versions: 4, nonce: 8);
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -102,12 +102,12 @@ pub fn other_version(theirs: impl std::fmt::Display) -> String {
 
 impl Greeting {
     pub fn new(nonce: Nonce) -> Self {
-        Self { magic: MAGIC, version: VERSION.to_le(), reserved: [0; 2], nonce }
+        Self { magic: MAGIC, versions: [VERSION.to_le(); 2], nonce }
     }
 
     /// The version that the host speaks, unless it is no lobby at all.
     pub fn version(&self) -> Option<u16> {
-        (self.magic == MAGIC).then(|| u16::from_le(self.version))
+        (self.magic == MAGIC).then(|| u16::from_le(self.versions[0]))
     }
 }
 

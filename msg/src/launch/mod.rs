@@ -139,11 +139,6 @@ impl Job {
     }
 }
 
-/// As [`abort_job`].
-pub fn end_job_on_exit(_: &crate::Address) -> io::Result<()> {
-    abort_job(1)
-}
-
 /// The number by which a shell would report `status`.
 fn shell_status(status: ExitStatus) -> u8 {
     status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)) as u8

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use rustix::buffer::spare_capacity;
 use rustix::event::epoll::{self, EventData, EventFlags};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::process::{self, Pid, PidfdFlags, Resource, Rlimit, Signal};
 use tautline_driver::internal::process::prepare_rank;
@@ -25,6 +26,8 @@ use crate::join::{MAX_SIZE, ticket};
 
 /// How long processes that are asked to end may take, before they are killed.
 const GRACE: Duration = Duration::from_secs(2);
+/// How long a filter may leave its input unread, while nothing holds the job's output up.
+const FILTER_PATIENCE: Duration = Duration::from_secs(10);
 /// How often ranks are asked whether they have exited, if neither a pidfd nor a signal tells.
 const POLL_PERIOD: Duration = Duration::from_millis(10);
 /// The epoll key of whatever is not a rank.
@@ -42,6 +45,8 @@ pub struct Supervisor<'a> {
     exits: Exits,
     /// Whether some rank's exit will not wake this thread.
     must_poll: bool,
+    /// Whether a `SIGCHLD` may have been taken since the children were last reaped.
+    must_reap: bool,
     respawns_left: u32,
     outcome: Outcome,
     /// The signal by which the job is being ended.
@@ -81,6 +86,7 @@ impl<'a> Supervisor<'a> {
             ranks: Vec::new(),
             exits: Exits::default(),
             must_poll: false,
+            must_reap: false,
             respawns_left: job.respawns,
             outcome: Outcome::Success,
             stopping: None,
@@ -113,12 +119,17 @@ impl<'a> Supervisor<'a> {
         if self.stopping.is_none() {
             self.deadline = Deadline::after(GRACE);
         }
-        let (mut timeout, mut was_draining) = (Duration::ZERO, false);
+        let (mut timeout, mut unread) = (Duration::ZERO, 0);
+        let mut stuck = Deadline::after(FILTER_PATIENCE);
         while self.step(timeout)? {
             timeout = self.deadline.left();
             if self.stopping.is_none() {
-                let is_draining = self.members().iter().any(Process::is_draining);
-                if std::mem::replace(&mut was_draining, is_draining) || is_draining {
+                let left = self.members().iter().map(Process::last_unread_bytes).sum();
+                let before = std::mem::replace(&mut unread, left);
+                if left != before || is_output_full() {
+                    stuck = Deadline::after(FILTER_PATIENCE);
+                }
+                if left.max(before) > 0 && !stuck.has_passed() {
                     (self.deadline, timeout) = (Deadline::after(GRACE), GRACE / 4);
                 }
             }
@@ -170,6 +181,7 @@ impl<'a> Supervisor<'a> {
 
     /// Waits up to `timeout` for news, and acts on it. Says whether any process is left.
     fn step(&mut self, timeout: Duration) -> Result<bool, LaunchError> {
+        let timeout = if std::mem::take(&mut self.must_reap) { Duration::ZERO } else { timeout };
         let timeout = timeout.min(self.patience()).min(Duration::from_secs(3600)).try_into().ok();
         let mut ready = Vec::with_capacity(256);
         match epoll::wait(&self.epoll, spare_capacity(&mut ready), timeout.as_ref()) {
@@ -270,6 +282,7 @@ impl<'a> Supervisor<'a> {
     fn ended(&mut self, rank: u32, status: ExitStatus) -> Result<(), LaunchError> {
         // Ctrl-C reaches the ranks too, and that is no failure of theirs.
         self.heed_signals();
+        self.must_reap = true;
         let sequel = match self.stopping {
             Some(signal) if self.is_expected(signal, status) => return Ok(()),
             Some(_) => Sequel::Ending,
@@ -377,6 +390,12 @@ impl<'a> Supervisor<'a> {
         let filters: HashSet<_> = filters.map(|it| it.pid).collect();
         self.or_ranks(&members).into_iter().partition(|pid| filters.contains(pid))
     }
+}
+
+/// Whether the reader of the job's output, such as a pager, keeps its writers waiting.
+fn is_output_full() -> bool {
+    let output = std::io::stdout();
+    poll(&mut [PollFd::new(&output, PollFlags::OUT)], Some(&Timespec::default())) == Ok(0)
 }
 
 /// A process that has just ended, or has become another user's, is passed over.

@@ -74,15 +74,15 @@ impl Process {
         })
     }
 
-    /// Whether it is a filter that has yet to read the last of what was written to it.
-    pub fn is_draining(&self) -> bool {
+    /// For a filter whose writers have all gone: how much it has yet to read.
+    pub fn last_unread_bytes(&self) -> u64 {
         let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        self.is_filter()
-            && rustix::fs::open(self.input(), flags, Mode::empty()).is_ok_and(|pipe| {
-                let mut polled = [PollFd::new(&pipe, PollFlags::IN)];
-                poll(&mut polled, Some(&Timespec::default())).is_ok()
-                    && polled[0].revents().contains(PollFlags::IN | PollFlags::HUP)
-            })
+        let open = || rustix::fs::open(self.input(), flags, Mode::empty()).ok();
+        let Some(pipe) = self.is_filter().then(open).flatten() else { return 0 };
+        let mut polled = [PollFd::new(&pipe, PollFlags::IN)];
+        let has_ended = poll(&mut polled, Some(&Timespec::default())).is_ok()
+            && polled[0].revents().contains(PollFlags::HUP);
+        if has_ended { rustix::io::ioctl_fionread(&pipe).unwrap_or(0) } else { 0 }
     }
 
     fn input(&self) -> String {

@@ -40,7 +40,6 @@ pub(crate) fn on_reply(
         Kind::Budget => {
             core.processes.link(from).map_or(Ok(()), |link| link.budget.refund(head.subject))
         }
-        Kind::Ping => ping::on_ping(core, from),
         Kind::Pong => ping::on_pong(core, from, head.subject != 0),
         _ => Err("it sent a frame out of place"),
     }

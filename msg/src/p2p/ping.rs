@@ -9,11 +9,11 @@ use crate::wire::{Head, Kind, Violation};
 /// What has come of the last ping on a link.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum Ping {
-    /// None was sent, or the peer was taking a message's data when it answered.
+    /// None was sent, or the peer has answered that it is busy.
     #[default]
     Clear,
     Unanswered,
-    /// The peer has answered, and was taking no data from this rank.
+    /// The peer has answered that it is not.
     Idle,
 }
 
@@ -27,23 +27,20 @@ pub(crate) fn is_idle(core: &mut Core, process: ProcessId) -> bool {
     last == Ping::Idle
 }
 
-pub(super) fn on_ping(core: &mut Core, from: ProcessId) -> Result<(), Violation> {
-    let mut requests = core.requests.unfinished();
-    let is_fetching = requests.any(|(_, request)| super::receive::fetches_from(request, from));
-    drop(requests);
-    core.processes.note(from, Note::new(Head::new(Kind::Pong, is_fetching.into(), 0)));
-    Ok(())
+/// This rank is busy if it is taking a message's data from the asker, or if only its progress thread
+/// is here while the program `computes`.
+#[cold]
+pub(crate) fn on_ping(core: &mut Core, from: ProcessId, computes: bool) {
+    let is_fetching = |(_, request)| super::receive::fetches_from(request, from);
+    let is_busy = computes || core.requests.unfinished().any(is_fetching);
+    core.processes.note(from, Note::new(Head::new(Kind::Pong, is_busy.into(), 0)));
 }
 
-pub(super) fn on_pong(
-    core: &mut Core,
-    from: ProcessId,
-    is_fetching: bool,
-) -> Result<(), Violation> {
+pub(super) fn on_pong(core: &mut Core, from: ProcessId, is_busy: bool) -> Result<(), Violation> {
     match core.processes.link(from) {
         Some(link) if link.ping != Ping::Unanswered => Err("it answered a ping that was not sent"),
         Some(link) => {
-            link.ping = if is_fetching { Ping::Clear } else { Ping::Idle };
+            link.ping = if is_busy { Ping::Clear } else { Ping::Idle };
             Ok(())
         }
         None => Ok(()),

@@ -5,7 +5,7 @@ use tautline_driver::internal::cpu::TINY_BYTES;
 use tautline_driver::internal::heap::{Exhausted, Table};
 
 use super::status;
-use super::unread::{self, MAX_SPILL_BYTES, Receipt};
+use super::unread::{self, Receipt};
 use crate::Status;
 use crate::buffer::Dst;
 use crate::error::{Error, ErrorKind, Result};
@@ -373,11 +373,11 @@ fn deliver_returned(core: &mut Core, id: RequestId, into: Dst, label: Label, len
         Some(Ok(data)) => {
             let stored = into.part(0, data.len().min(into.len()));
             stored.write(0, &data[..stored.len()]);
-            let receipt = Receipt::of(label, len, stored, Some(&data));
+            let receipt = Receipt::of(label, len, stored, || Some(data));
             core.requests.finish_receive(id, outcome(label, len, stored.len()), receipt);
         }
         Some(Err(error)) => {
-            let error = error.during("receive").with_rank(label.source as usize);
+            let error = error.during("receive").with_peer(label.source as usize);
             core.requests.finish_receive(id, Err(error), Receipt::failed(label, len, None));
         }
     }
@@ -473,8 +473,10 @@ fn deliver(core: &mut Core, id: RequestId, into: Dst, label: Label, message: &Ar
     };
     stored.write(0, &data[..stored.len()]);
     core.processes.release_budget(from, data.len());
-    let (outcome, receipt) =
-        (outcome(label, len, stored.len()), Receipt::of(label, len, stored, Some(data)));
+    let (outcome, receipt) = (
+        outcome(label, len, stored.len()),
+        Receipt::of(label, len, stored, || unread::copy(data).ok()),
+    );
     match message.send {
         None => core.requests.finish_receive(id, outcome, receipt),
         Some(send) => {
@@ -496,18 +498,16 @@ fn fetch(core: &mut Core, id: RequestId, into: Dst, matched: Matched, body: &Bod
         Body::Lent(key) => Phase::ToPull(matched, *key),
         _ => Phase::Streaming(matched, 0),
     };
-    // The message may yet go back to a receive with a longer buffer, so all of it is fetched.
-    let whole = (into.len() as u64) < len && len <= MAX_SPILL_BYTES && is_callers(core, id);
-    let fetcher =
-        whole.then(|| unread::open_fetcher(core, id, label.serial, len as usize, phase()));
+    let is_short = (into.len() as u64) < len && is_callers(core, id);
+    let fetcher = is_short.then(|| unread::spill(core, id, matched, phase()));
     let Some(receive) = core.requests.receive(id) else { return };
     receive.into = into;
-    if let Some((fetcher, _)) = fetcher.flatten() {
+    if let Some(fetcher) = fetcher.flatten() {
         receive.phase = Phase::Claimed(label, Unexpected::returned(core.processes.me, label, len));
         redeem(core, id, into);
         ask_for_data(core, fetcher);
     } else if into.len() == 0 {
-        answer(core, id, matched, outcome(label, len, 0), Receipt::of(label, len, into, None));
+        answer(core, id, matched, outcome(label, len, 0), Receipt::of(label, len, into, || None));
     } else {
         receive.phase = phase();
         ask_for_data(core, id);
@@ -619,7 +619,7 @@ pub(super) fn on_data(
     *received += data.len();
     if *received == into.len() {
         let Matched { label, len, .. } = matched;
-        let receipt = Receipt::of(label, len, into, None);
+        let receipt = Receipt::of(label, len, into, || None);
         core.requests.finish_receive(id, outcome(label, len, into.len()), receipt);
     }
     Ok(())
@@ -646,7 +646,7 @@ pub(crate) fn on_pulled(core: &mut Core, id: RequestId, pulled: Result<()>) {
     let (into, key, matched @ Matched { label, len, .. }) = (*into, *key, *matched);
     match (pulled, doom.take()) {
         (Ok(()), doom) => {
-            let receipt = Receipt::of(label, len, into, None);
+            let receipt = Receipt::of(label, len, into, || None);
             answer(core, id, matched, outcome(label, len, into.len()), receipt);
             if doom.is_some() {
                 core.requests.conclude_unanswered(id);
@@ -686,7 +686,7 @@ pub(crate) fn withdraw(core: &mut Core, id: RequestId) {
 }
 
 fn end_cancelled(core: &mut Core, id: RequestId, label: Label) {
-    let error = Error::cancelled().during("receive").with_rank(label.source as usize);
+    let error = Error::cancelled().during("receive").with_peer(label.source as usize);
     core.requests.finish(id, Err(error));
 }
 
@@ -724,8 +724,7 @@ fn hand_over(core: &mut Core, id: RequestId, matched: Matched, phase: Phase) {
     let (comm, into, Matched { label, len, .. }) = (*comm, *into, matched);
     let received = if let Phase::Streaming(_, received) = phase { Some(received) } else { None };
     let has_gone_back = unread::is_fetcher(core, id);
-    let Some((fetcher, memory)) = unread::open_fetcher(core, id, label.serial, into.len(), phase)
-    else {
+    let Some((fetcher, memory)) = unread::open_fetcher(core, id, matched, into.len(), phase) else {
         return fail(core, id, &stalled());
     };
     end_cancelled(core, id, label);
@@ -786,6 +785,6 @@ fn fail(core: &mut Core, id: RequestId, error: &Error) {
         }
     };
     let error =
-        source.into_iter().fold(error.clone(), |error, rank| error.with_rank(rank as usize));
+        source.into_iter().fold(error.clone(), |error, rank| error.with_peer(rank as usize));
     core.requests.finish_receive(id, Err(error.during("receive")), receipt);
 }

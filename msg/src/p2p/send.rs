@@ -88,7 +88,7 @@ impl Outgoing {
         let delivery = if self.mode == Mode::Repeated { Delivery::Possibly } else { delivery };
         let is_undecided = error.kind() == ErrorKind::Cancelled && delivery == Delivery::Possibly;
         let error = if is_undecided { undecided() } else { error };
-        error.during("send").with_rank(self.to_rank as usize).with_delivery(delivery)
+        error.during("send").with_peer(self.to_rank as usize).with_delivery(delivery)
     }
 
     pub fn delivery(&self) -> Delivery {
@@ -241,13 +241,14 @@ pub(super) fn on_refused(
         Some(Phase::Queued) => return Err("it refused a message that was not on offer"),
         Some(Phase::Flushing | Phase::Parked { .. }) | None => return Ok(()),
     };
+    let rank = core.requests.send(id).map_or(0, |send| send.to_rank as usize);
     let abandoned = |why| Error::new(ErrorKind::Abandoned, why);
     let error = doom.unwrap_or_else(|| match why {
         _ if withdrawn => Error::cancelled(),
         Refusal::Revoked => Error::revoked(),
         Refusal::Withdrawn => abandoned("the receiver gave the message up"),
-        Refusal::Freed => abandoned("the receiver has freed the communicator"),
-        Refusal::Closing => abandoned("the receiver is closing its endpoint"),
+        Refusal::Freed => abandoned("the receiver has freed the communicator").with_rank(rank),
+        Refusal::Closing => abandoned("the receiver is closing its endpoint").with_rank(rank),
     });
     let comm = core.requests.get(id).map(|request| request.comm);
     end(core, id, Err((error, Delivery::Undelivered)));

@@ -4,13 +4,15 @@
 //! the order of arrival. The sender may have completed by then, so the data is kept here. A message
 //! whose data is still arriving goes back at once too, and the receive that matches it waits.
 //!
-//! What is kept for a message is no more than the buffer that the caller had for it, or than
-//! [`MAX_SPILL_BYTES`] if that buffer was too short.
+//! What is kept for a message is no more than the buffer that the caller had for it. Messages that
+//! were too long for their buffers share [`MAX_SPILL_BYTES`].
+
+use std::sync::{Arc, Weak};
 
 use rustc_hash::FxHashMap;
 use tautline_driver::internal::heap::{self, Exhausted, Table};
 
-use super::receive::{self, Incoming, Phase, Unexpected};
+use super::receive::{self, Incoming, Matched, Phase, Unexpected};
 use crate::Status;
 use crate::buffer::{Dst, Src};
 use crate::error::{Error, ErrorKind, Result, out_of_memory};
@@ -18,9 +20,14 @@ use crate::matching::Label;
 use crate::state::{CommId, Core, LastStep, Lookup, Owner, RequestId, State};
 use crate::wire::{Channel, Refusal};
 
-/// The longest message that is fetched whole for a receive whose buffer is too short. The sender
-/// alone sets that length, so it needs a bound.
-pub(super) const MAX_SPILL_BYTES: u64 = 64 << 20;
+/// How much is held at once of messages that are fetched whole for receives whose buffers are too
+/// short. The senders alone set those lengths, so they need a bound.
+const MAX_SPILL_BYTES: u64 = 64 << 20;
+/// How many such messages there can be, which keeps adding them up cheap.
+const MAX_SPILLS: usize = 1024;
+
+/// A whole message, in memory of the library's.
+pub(crate) type Data = Arc<Vec<u8>>;
 
 /// What a request that has ended knows of its message, beyond its outcome.
 #[derive(Default)]
@@ -41,30 +48,34 @@ pub(crate) struct Miss {
     label: Label,
     len: u64,
     /// All of it, if the buffer was merely too short.
-    copy: Option<Vec<u8>>,
+    whole: Option<Data>,
 }
 
 impl Receipt {
-    /// For a receive that has written `stored` of a message. `whole` is all of it, if that is here.
+    /// For a receive that has written `stored` of a message. `whole` gives all of it, if it can.
     #[inline(always)]
-    pub fn of(label: Label, len: u64, stored: Dst, whole: Option<&[u8]>) -> Self {
+    pub(super) fn of(
+        label: Label,
+        len: u64,
+        stored: Dst,
+        whole: impl FnOnce() -> Option<Data>,
+    ) -> Self {
         match stored.len() as u64 == len {
             true => Self::Stored { serial: label.serial, buffer: stored.as_src() },
-            false => Self::failed(label, len, whole),
+            false => Self::failed(label, len, whole()),
         }
     }
 
     #[cold]
-    pub fn failed(label: Label, len: u64, whole: Option<&[u8]>) -> Self {
+    pub fn failed(label: Label, len: u64, whole: Option<Data>) -> Self {
         // A death can end millions of receives at once, and must not exhaust the heap.
-        heap::check(0).map_or(Self::None, |()| {
-            Self::Failed(Box::new(Miss { label, len, copy: whole.and_then(|it| copy(it).ok()) }))
-        })
+        heap::check(0).map_or(Self::None, |()| Self::Failed(Box::new(Miss { label, len, whole })))
     }
 }
 
-fn copy(data: &[u8]) -> Result<Vec<u8>, Exhausted> {
-    heap::check(data.len()).map(|()| data.to_vec())
+#[cold]
+pub(crate) fn copy(data: &[u8]) -> Result<Data, Exhausted> {
+    heap::check(data.len()).map(|()| Arc::new(data.to_vec()))
 }
 
 /// A message on its way back. Until it is detached, its receive's buffer must stay as it is.
@@ -78,11 +89,11 @@ pub(crate) struct Unread {
 enum Content {
     InBuffer(Src),
     /// An error fails the next receive that matches it, so that a stream has no silent gap.
-    Detached(Result<Vec<u8>>),
+    Detached(Result<Data>),
 }
 
 impl Content {
-    fn detach(self) -> Result<Vec<u8>> {
+    fn detach(self) -> Result<Data> {
         match self {
             Self::InBuffer(data) => copy(data.bytes()).map_err(out_of_memory),
             Self::Detached(content) => content,
@@ -99,7 +110,7 @@ impl Unread {
                 (label, status.bytes as u64, Content::InBuffer(buffer.part(0, status.bytes)))
             }
             (Receipt::Failed(miss), Err(error)) => {
-                let content = miss.copy.ok_or_else(|| match error.kind() {
+                let content = miss.whole.ok_or_else(|| match error.kind() {
                     ErrorKind::Truncated => too_long_to_keep(miss.len),
                     _ => error.clone(),
                 });
@@ -128,7 +139,7 @@ enum Kept {
     Arriving {
         waiter: Option<RequestId>,
     },
-    Here(Result<Vec<u8>>),
+    Here(Result<Data>),
 }
 
 #[derive(Default)]
@@ -137,8 +148,11 @@ pub(crate) struct Returns {
     arrivals: u64,
     /// The data of those that have gone back, by their serial.
     kept: FxHashMap<u64, Kept>,
-    /// The requests that fetch what is still arriving, each with its message's serial.
-    fetchers: FxHashMap<RequestId, u64>,
+    /// The requests that fetch what is still arriving, each with its message's serial, and with its
+    /// buffer if that is the library's and takes all of the message.
+    fetchers: FxHashMap<RequestId, (u64, Option<Data>)>,
+    /// What has been fetched for buffers that were too short, while anything holds it.
+    spills: Vec<Weak<Vec<u8>>>,
     /// The fetcher of each stream whose sender still names the receive that asked for it.
     successors: FxHashMap<RequestId, RequestId>,
     /// Those that go back at the next [`put_back`].
@@ -226,7 +240,7 @@ fn hold_place(core: &mut Core, comm: CommId, label: Label, len: u64, fetcher: Re
         return;
     }
     core.returns.kept.insert(label.serial, Kept::Arriving { waiter: None });
-    core.returns.fetchers.insert(fetcher, label.serial);
+    core.returns.fetchers.insert(fetcher, (label.serial, None));
     add_unexpected(core, comm, label, Unexpected::returned(core.processes.me, label, len));
 }
 
@@ -268,7 +282,7 @@ pub(crate) fn put_back(core: &mut Core) {
 
 /// The data of a message that has gone back, which the receive `id` has now matched. If it is still
 /// arriving, [`receive::redeem`] is called again once it is here.
-pub(super) fn collect(core: &mut Core, id: RequestId, serial: u64) -> Option<Result<Vec<u8>>> {
+pub(super) fn collect(core: &mut Core, id: RequestId, serial: u64) -> Option<Result<Data>> {
     match core.returns.kept.remove(&serial)? {
         Kept::Here(content) => Some(content),
         Kept::Arriving { .. } => {
@@ -278,12 +292,30 @@ pub(super) fn collect(core: &mut Core, id: RequestId, serial: u64) -> Option<Res
     }
 }
 
+/// Opens a request that fetches all of a message for the receive `id`, whose buffer is too short,
+/// since the message may yet go back to one with a longer buffer.
+pub(super) fn spill(
+    core: &mut Core,
+    id: RequestId,
+    matched: Matched,
+    phase: Phase,
+) -> Option<RequestId> {
+    let spills = &mut core.returns.spills;
+    spills.retain(|spill| spill.strong_count() > 0);
+    let held: usize = spills.iter().filter_map(Weak::upgrade).map(|spill| spill.len()).sum();
+    (matched.len <= MAX_SPILL_BYTES - held as u64 && spills.len() < MAX_SPILLS).then_some(())?;
+    let (fetcher, _) = open_fetcher(core, id, matched, matched.len as usize, phase)?;
+    let Returns { fetchers, spills, .. } = &mut core.returns;
+    spills.extend(fetchers[&fetcher].1.as_ref().map(Arc::downgrade));
+    Some(fetcher)
+}
+
 /// Opens a request that takes over fetching `bytes` of a message from the receive `id`, into memory
 /// of the library's. Returns it with that memory, and leaves both requests' phases to the caller.
 pub(super) fn open_fetcher(
     core: &mut Core,
     id: RequestId,
-    serial: u64,
+    Matched { label: Label { serial, .. }, len, .. }: Matched,
     bytes: usize,
     phase: Phase,
 ) -> Option<(RequestId, Dst)> {
@@ -291,10 +323,12 @@ pub(super) fn open_fetcher(
     heap::check(bytes).and_then(|()| core.returns.make_room()).ok()?;
     let mut memory = bytemuck::try_zeroed_vec::<u8>(bytes).ok()?;
     let into = Dst::of(&mut memory);
-    let owner = Owner::Orphan { _buffer: Some(Box::new(memory)) };
+    // Nothing reads it until the fetcher has ended.
+    let memory = Arc::new(memory);
+    let owner = Owner::Orphan { _buffer: Some(Box::new(memory.clone())) };
     core.requests.make_room(&owner).ok()?;
     let fetcher = core.open_request(comm, owner, State::Receive(Incoming { into, phase }));
-    core.returns.fetchers.insert(fetcher, serial);
+    core.returns.fetchers.insert(fetcher, (serial, (bytes as u64 == len).then_some(memory)));
     if core.returns.fetchers.remove(&id).is_none() {
         core.returns.kept.insert(serial, Kept::Arriving { waiter: None });
     }
@@ -302,7 +336,7 @@ pub(super) fn open_fetcher(
 }
 
 /// Whether a receive's message has gone back already, so that it only fetches the data.
-pub(super) fn is_fetcher(core: &Core, id: RequestId) -> bool {
+pub(crate) fn is_fetcher(core: &Core, id: RequestId) -> bool {
     core.returns.fetchers.contains_key(&id)
 }
 
@@ -322,14 +356,15 @@ pub(crate) fn on_ended(
 
 #[cold]
 fn on_fetched(core: &mut Core, id: RequestId, outcome: &Result<Status>, receipt: &mut Receipt) {
-    let Some(serial) = core.returns.fetchers.remove(&id) else { return };
+    let Some((serial, memory)) = core.returns.fetchers.remove(&id) else { return };
     core.returns.successors.retain(|_, fetcher| *fetcher != id);
     let fetched = Unread::of(0, outcome, std::mem::take(receipt));
     // The message may have been dropped with its communicator.
     let Some(kept) = core.returns.kept.get_mut(&serial) else { return };
-    let content = match fetched {
-        Some(message) => message.content.detach(),
-        None => Err(outcome.clone().err().unwrap_or_else(|| out_of_memory(Exhausted))),
+    let content = match (memory.filter(|_| outcome.is_ok()), fetched) {
+        (Some(whole), _) => Ok(whole),
+        (None, Some(message)) => message.content.detach(),
+        (None, None) => Err(outcome.clone().err().unwrap_or_else(|| out_of_memory(Exhausted))),
     };
     if let Kept::Arriving { waiter: Some(waiter) } = std::mem::replace(kept, Kept::Here(content))
         && let Some(into) = core.requests.receive(waiter).map(|receive| receive.into)

@@ -51,7 +51,7 @@ pub(super) struct Hub {
     pub awaited: Arc<()>,
 }
 
-/// No code of the caller's runs under these locks, so a panic leaves their data whole.
+/// No code of the caller's runs under the locks of this module, so a panic leaves their data whole.
 pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -75,7 +75,9 @@ impl Hub {
     pub fn submit<J: Job + 'static>(&self, job: Box<J>) -> Result<(), (Refusal, Box<J>)> {
         let more = |open| (open < self.limit).then_some(open + 1);
         if self.open.fetch_update(Ordering::Relaxed, Ordering::Relaxed, more).is_err() {
-            return Err((Refusal::Limit(self.limit), job));
+            // A job that has panicked never gives its count back.
+            let why = if self.is_closing() { Refusal::Closed } else { Refusal::Limit(self.limit) };
+            return Err((why, job));
         }
         let refused = match self.ring.push(job, |job| job) {
             Pushed::Done => return Ok(()),

@@ -2,7 +2,7 @@
 
 use tautline_driver::internal::contain;
 
-use super::hub::{Hub, Wish};
+use super::hub::Hub;
 use super::leftover::Leftover;
 use super::operation::{Completer, Intent, Nature};
 use crate::buffer::{Held, Seal, Src, keepsake};
@@ -163,16 +163,12 @@ where
                 site.end_request(completer, request.wait(), message);
             }
             Ok(request) => {
-                let mut intent = Intent::Finish;
-                let ticket = queue.push_as(request, 0, |buffer, ticket| {
-                    intent = completer.started(ticket);
+                let mut wishes = [None, None];
+                queue.push_as(request, 0, |buffer, ticket| {
+                    wishes = completer.started(ticket);
                     Parcel(Box::new((completer, buffer)))
                 });
-                match intent {
-                    Intent::Finish => {}
-                    Intent::Cancel => queue.cancel(site.endpoint, ticket),
-                    Intent::Dropped => site.hub.wish(Wish::Forsake(ticket)),
-                }
+                wishes.into_iter().flatten().for_each(|wish| site.hub.wish(wish));
             }
         }
         None

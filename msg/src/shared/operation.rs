@@ -177,13 +177,15 @@ impl<T> Completer<T> {
         self.0.as_ref().map_or(Intent::Dropped, |state| lock(state).intent)
     }
 
-    /// From now on the operation makes its own wishes. Returns what it has wanted so far.
-    pub fn started(&self, ticket: Ticket) -> Intent {
-        let Some(mut state) = self.0.as_deref().map(lock) else { return Intent::Dropped };
-        if let Stage::Open(known) = &mut state.stage {
-            *known = Some(ticket);
-        }
-        state.intent
+    /// From now on the operation makes its own wishes. Returns those that it has had so far.
+    pub fn started(&self, ticket: Ticket) -> [Option<Wish>; 2] {
+        let Some(mut state) = self.0.as_deref().map(lock) else { return [None, None] };
+        let cancel = (state.intent == Intent::Cancel).then_some(Wish::Cancel(ticket));
+        let Stage::Open(known) = &mut state.stage else {
+            return [Some(Wish::Forsake(ticket)), cancel];
+        };
+        *known = Some(ticket);
+        [None, cancel]
     }
 
     /// Delivers a value and wakes its task. Returns `leftover` if the operation has been dropped.

@@ -87,7 +87,8 @@ impl Pump {
     }
 
     /// Starts what has been submitted, makes progress, and wakes the tasks whose operations have
-    /// ended. It does not wait for a peer, not even while the endpoint closes.
+    /// ended. It waits for no peer, even while the endpoint closes, except for a neighbour that is
+    /// stopped in the middle of a write.
     pub fn turn(&mut self) -> Turn {
         self.round();
         match self.work.as_mut().map(Work::arm) {

@@ -235,7 +235,7 @@ impl Work {
         if self.queue.is_empty() {
             return;
         }
-        self.endpoint.engine().courier.driver.await_release();
+        self.endpoint.engine().courier.driver.await_release(None);
         let site = Site { endpoint: &self.endpoint, hub: &self.hub };
         for (id, parcel) in self.queue.take_all() {
             let result = close::last_outcome(&self.endpoint.engine(), id, &why);

@@ -118,7 +118,7 @@ impl Core {
             return;
         }
         crate::log!(debug, %error, "a request has failed");
-        let process = error.rank().and_then(|rank| self.contexts[comm].members.get(rank));
+        let process = error.peer().and_then(|rank| self.contexts[comm].members.get(rank));
         if let Some(&process) = process {
             self.processes.counters_mut(process).errors += 1;
             if let (ErrorKind::RankFailed, Some(launcher)) = (error.kind(), &mut self.launcher) {

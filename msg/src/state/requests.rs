@@ -11,7 +11,7 @@ use crate::buffer::Dst;
 use crate::error::{Error, ErrorKind, Result, out_of_memory};
 use crate::matching::Label;
 use crate::p2p::receive::Phase;
-use crate::p2p::unread::Receipt;
+use crate::p2p::unread::{self, Receipt};
 use crate::p2p::{self, Incoming, Outgoing};
 use crate::protocol::Family;
 
@@ -339,7 +339,7 @@ impl Requests {
     fn fill_truncated(&mut self, id: RequestId, label: Label, data: &[u8], into: Dst) {
         into.write(0, &data[..into.len()]);
         let stored = p2p::status(label.source, label.tag, into.len());
-        let receipt = Receipt::failed(label, data.len() as u64, Some(data));
+        let receipt = Receipt::failed(label, data.len() as u64, unread::copy(data).ok());
         self.finish_receive(id, Err(Error::truncated(stored, data.len() as u64)), receipt);
     }
 

@@ -47,7 +47,7 @@ fn questions(window: &WindowState) -> Vec<Question> {
             ((Topic::Post, 0), targets)
         }
         Some(Stall::Lock(target)) => ((Topic::Lock, target as u64), all),
-        Some(Stall::Service(target)) => ((Topic::Service, 0), vec![target]),
+        Some(Stall::Service(ranks)) => ((Topic::Service, 0), ranks),
         None if origins.is_empty() => ((Topic::Fences, window.fence.entered()), all),
         None => ((Topic::Complete, 0), origins),
     };

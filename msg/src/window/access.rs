@@ -148,7 +148,7 @@ pub(super) fn finish(call: &mut Call<'_, '_>, rank: usize, begun: Begun) -> Resu
         Begun::Open(request) => {
             block_on(call.engine, request, call.deadline).map(drop).inspect_err(|error| {
                 call.window().fail(error.clone().without_delivery());
-                call.window().note_stall(Stall::Service(rank));
+                call.window().note_stall(Stall::Service(vec![rank]));
             })
         }
     }
@@ -260,7 +260,7 @@ pub(super) fn ask(call: &mut Call<'_, '_>, rank: usize) -> Result<()> {
 pub(super) fn flush(call: &mut Call<'_, '_>, rank: usize) -> Result<()> {
     ask(call, rank)?;
     if call.window().members[rank].work > 0 {
-        call.await_work(|window| window.members[rank].work == 0)?;
+        call.await_work_at(rank)?;
         // A put may have ended as cancelled meanwhile.
         ask(call, rank)?;
     }

@@ -166,7 +166,7 @@ fn await_lock(call: &mut Call<'_, '_>, rank: usize, mark: u64, mut holder: u64) 
                 let window = call.window();
                 let holder = (holder as u32 as usize).wrapping_sub(1);
                 if holder < window.members.len() {
-                    window.note_stall(Stall::Service(holder));
+                    window.replace_stall(Stall::Service(vec![holder]));
                 }
                 return Err(error);
             }

@@ -120,8 +120,12 @@ impl<'a, 'e> Call<'a, 'e> {
         rank: usize,
         done: impl Fn(&WindowState) -> bool,
     ) -> Result<()> {
-        self.await_with(done, |call| call.need(rank))
-            .inspect_err(|_| self.window().note_stall(Stall::Service(rank)))
+        self.await_with(done, |call| call.need(rank)).inspect_err(|_| self.note_stalled_by(rank))
+    }
+
+    #[cold]
+    fn note_stalled_by(&mut self, rank: usize) {
+        self.window().note_stall(Stall::Service(vec![rank]));
     }
 
     /// Waits for something that takes a member's own call on the window.
@@ -137,12 +141,18 @@ impl<'a, 'e> Call<'a, 'e> {
         if !done(self.window()) {
             self.await_with(done, |call| call.check()).inspect_err(|_| {
                 let window = self.window();
-                if let Some(rank) = window.members.iter().position(|member| member.work > 0) {
-                    window.note_stall(Stall::Service(rank));
-                }
+                let busy = (0..window.members.len()).filter(|&rank| window.members[rank].work > 0);
+                window.note_stall(Stall::Service(busy.collect()));
             })?;
         }
         self.step().check()
+    }
+
+    /// Waits for the driver work on one member's memory.
+    #[inline]
+    pub fn await_work_at(&mut self, rank: usize) -> Result<()> {
+        self.await_work(|window| window.members[rank].work == 0)
+            .inspect_err(|_| self.window().replace_stall(Stall::Service(vec![rank])))
     }
 
     /// Waits until the frames that this call has sent need no further call to arrive.
@@ -199,7 +209,8 @@ impl<'a, 'e> Call<'a, 'e> {
                 batch_bytes: link.max_payload_bytes.min(MAX_BATCH_BYTES),
                 one_sided: link.one_sided,
             }))
-        })?;
+        });
+        let terms = terms.inspect_err(|_| self.note_stalled_by(rank))?;
         self.window().members[rank].frames.terms = terms;
         Ok(terms.expect("a wait that is no pause ends with a result"))
     }
@@ -212,7 +223,7 @@ impl<'a, 'e> Call<'a, 'e> {
             Ok(call.try_send(rank, kind, detail, argument).then_some(()))
         };
         if attempt(&mut self.step())?.is_none() {
-            self.wait(None, attempt)?;
+            self.wait(None, attempt).inspect_err(|_| self.note_stalled_by(rank))?;
         }
         Ok(())
     }
@@ -273,10 +284,8 @@ impl Step<'_> {
     pub fn need_call_by(&mut self, rank: usize) -> Result<()> {
         let window = self.window();
         if let Some(Reason::Done | Reason::Freed) = window.members[rank].left {
-            window.fail(Error::new(
-                ErrorKind::Abandoned,
-                format!("rank {rank} has dropped the window"),
-            ));
+            let error = Error::new(ErrorKind::Abandoned, "it has dropped the window");
+            window.fail(error.with_rank(rank));
         }
         self.need(rank)
     }

@@ -272,8 +272,8 @@ fn meet(call: &mut Call<'_, '_>, all: &[Introduction], near: &[(usize, Peer)]) -
         (member.data.mapped, member.control.mapped) = (span.clone(), span);
     }
     if let Some(rank) = trouble {
-        let why = format!("rank {rank} could not set up its memory for the window");
-        return Err(Error::new(ErrorKind::Abandoned, why));
+        let why = "it could not set up its memory for the window";
+        return Err(Error::new(ErrorKind::Abandoned, why).with_rank(rank));
     }
     let mut domains = all.iter().fold(CPU | CARD, |domains, said| domains & said.domains);
     if mapped + 1 < size {

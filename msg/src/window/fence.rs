@@ -102,7 +102,13 @@ impl Fence {
 pub(super) fn run(call: &mut Call<'_, '_>, then: Then) -> Result<()> {
     let window = call.window();
     window.check_idle()?;
-    if window.members.len() > 2 {
+    let stall = Stall::Fence(window.fence.entered + 1);
+    pass(call, then).inspect_err(|_| call.window().replace_stall(stall))
+}
+
+#[inline]
+fn pass(call: &mut Call<'_, '_>, then: Then) -> Result<()> {
+    if call.window().members.len() > 2 {
         access::flush_all(call)?;
     }
     call.await_work(|window| window.work == 0)?;
@@ -114,8 +120,7 @@ pub(super) fn run(call: &mut Call<'_, '_>, then: Then) -> Result<()> {
         let (to, from) = call.window().fence.partners(round);
         let detail = round as u8 | if last { LAST } else { 0 };
         access::close_with(call, to, (Kind::Fence, detail, number))?;
-        call.await_call(from, |window| window.fence.rounds[round].markers >= number)
-            .inspect_err(|_| call.window().note_stall(Stall::Fence(number)))?;
+        call.await_call(from, |window| window.fence.rounds[round].markers >= number)?;
         let window = call.window();
         if (window.fence.rounds[round].last == Some(number)) != last {
             let (freeing, other) = if last { (window.rank, from) } else { (from, window.rank) };

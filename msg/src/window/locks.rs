@@ -189,7 +189,7 @@ pub(super) fn lock(call: &mut Call<'_, '_>, rank: usize, lock: Lock) -> Result<(
     }
     call.step().need(rank)?;
     // Whatever the wait was for at that moment, it is the lock's holders who keep it from ending.
-    acquire(call, rank, lock).inspect_err(|_| call.window().stall = Some(Stall::Lock(rank)))?;
+    acquire(call, rank, lock).inspect_err(|_| call.window().replace_stall(Stall::Lock(rank)))?;
     let locks = &mut call.window().locks;
     locks.pairs[rank].held = Some(lock);
     locks.held += 1;
@@ -261,7 +261,7 @@ fn give_up(call: &mut Call<'_, '_>, rank: usize) -> Result<()> {
     match (lock, call.window().domain) {
         (None | Some(Lock::Unchecked), _) => Ok(()),
         (_, Domain::Software) => {
-            call.await_work(|window| window.members[rank].work == 0)?;
+            call.await_work_at(rank)?;
             access::ask(call, rank)?;
             call.send(rank, Kind::Unlock, 0, 0)
         }

@@ -77,9 +77,16 @@ impl Windows {
         self.accesses | 1 << 31
     }
 
-    /// Forgets every window, so that memory which a stopped peer may yet write is never freed.
-    pub fn leak(&mut self) {
-        std::mem::forget(std::mem::take(&mut self.table));
+    /// After closing, forgets each window whose memory a stopped peer or a card may yet write.
+    pub fn leak(&mut self, courier: &Courier) {
+        let is_written = |window: &state::WindowState| {
+            let key = &window.members[window.rank].data.key;
+            window.work > 0 || key.as_ref().is_some_and(|key| courier.driver.is_exported(key))
+        };
+        std::mem::take(&mut self.table)
+            .into_windows()
+            .filter(is_written)
+            .for_each(std::mem::forget);
     }
 
     /// Tells those whose driver work has ended, and takes leaving windows a step further.

@@ -125,7 +125,7 @@ pub(super) fn start(call: &mut Call<'_, '_>, targets: &[usize]) -> Result<()> {
 pub(super) fn complete(call: &mut Call<'_, '_>) -> Result<()> {
     let targets = call.window().pscw.targets.take();
     for rank in targets.ok_or_else(|| Error::invalid("no epoch has been started"))? {
-        call.await_work(|window| window.members[rank].work == 0)?;
+        call.await_work_at(rank)?;
         call.window().pscw.pairs[rank].reached = false;
         access::close_with(call, rank, (Kind::Complete, 0, 0))?;
     }

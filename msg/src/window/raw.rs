@@ -264,9 +264,10 @@ impl<'e> RawWindow<'e> {
     pub fn flush_local(&self, target: Option<usize>) -> Result<()> {
         self.call("flush", |call| {
             locks::check_held(call, target)?;
-            call.await_work(|window| {
-                target.map_or(window.work, |rank| window.members[rank].work) == 0
-            })
+            match target {
+                Some(rank) => call.await_work_at(rank),
+                None => call.await_work(|window| window.work == 0),
+            }
         })
     }
 

@@ -49,7 +49,8 @@ pub(super) enum Stall {
     Fence(u64),
     Posts(Vec<usize>),
     Lock(usize),
-    Service(usize),
+    /// These members had to serve frames.
+    Service(Vec<usize>),
 }
 
 pub(super) struct WindowState {
@@ -183,6 +184,14 @@ impl WindowState {
     pub fn note_stall(&mut self, stall: Stall) {
         if self.broken.is_some() && !self.has_reported {
             self.stall.get_or_insert(stall);
+        }
+    }
+
+    /// As [`WindowState::note_stall`], for a caller that knows better than the wait that failed.
+    #[cold]
+    pub fn replace_stall(&mut self, stall: Stall) {
+        if self.broken.is_some() && !self.has_reported {
+            self.stall = Some(stall);
         }
     }
 

@@ -95,6 +95,10 @@ impl Table {
         self.stirred.pop().inspect(|&slot| self.entries[slot].is_stirred = false)
     }
 
+    pub fn into_windows(self) -> impl Iterator<Item = WindowState> {
+        self.entries.into_iter().map(|(_, entry)| entry.window)
+    }
+
     /// Shows the windows of one communicator, or of all, to `visit`, and stirs them.
     pub fn visit(&mut self, comm: Option<CommId>, mut visit: impl FnMut(&mut WindowState)) {
         let (first, last) = comm.map_or((0, u64::MAX), |comm| (comm.context(), comm.context()));

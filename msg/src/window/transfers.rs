@@ -70,7 +70,10 @@ impl Transfers {
     pub fn cancel(&mut self, core: &mut Core, task: u32) {
         if let Some(transfer) = self.open.get_mut(task as usize) {
             transfer.is_cancelled = true;
-            transfer.notice.into_iter().for_each(|notice| p2p::cancel(core, notice));
+            transfer
+                .notice
+                .into_iter()
+                .for_each(|notice| p2p::abort(core, notice, &Error::cancelled()));
         }
     }
 
@@ -87,7 +90,7 @@ impl Transfers {
             let owner = Owner::Protocol(Family::Window, task);
             match courier.send(core, envelope, Segments::default(), Mode::Standard, owner) {
                 Ok(Begun::Open(notice)) if transfer.is_cancelled => {
-                    return p2p::cancel(core, notice);
+                    return p2p::abort(core, notice, &Error::cancelled());
                 }
                 Ok(Begun::Open(notice)) => return transfer.notice = Some(notice),
                 Ok(Begun::Ended(_)) => {}
@@ -102,11 +105,11 @@ impl Transfers {
             self.open.remove(task as usize);
         let outcome = outcome.map(|()| p2p::status(to.rank, to.notify.unwrap_or(0), bytes));
         let outcome = outcome.map_err(|error| {
-            let error = match error.kind() {
-                ErrorKind::Cancelled if core.contexts[to.comm].revoked => Error::revoked(),
-                ErrorKind::Cancelled if is_put && has_begun => cut_short(),
-                ErrorKind::Cancelled => Error::cancelled(),
-                _ => blame(error, to.rank as usize),
+            let error = match error.is_of_cancel() {
+                true if core.contexts[to.comm].revoked => Error::revoked(),
+                true if is_put && has_begun => cut_short(),
+                true => Error::cancelled(),
+                false => blame(error, to.rank as usize),
             };
             // As with a send, closing reports a put that has failed with nobody waiting for it.
             let delivery = if has_begun { Delivery::Possibly } else { Delivery::Undelivered };

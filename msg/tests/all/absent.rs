@@ -197,6 +197,40 @@ fn a_fence_names_the_rank_that_has_not_entered_it() {
 }
 
 #[test]
+fn a_fence_that_stalls_in_its_flush_names_all_that_have_not_entered_it() {
+    job(4, |network, endpoint| {
+        let world = endpoint.world();
+        let mut window = world.create_window(vec![0u64]).unwrap();
+        window.set_deadline(SECOND);
+        let epoch = window.fence().unwrap();
+        if world.rank() >= 2 {
+            return (std::mem::forget(epoch), network.sleep(HANG)).1;
+        }
+        network.sleep(SECOND / 10);
+        epoch.put(3, 0, &[1]).unwrap();
+        epoch.close().unwrap_err();
+        assert_eq!(window.absent_ranks(SECOND).unwrap(), [2, 3]);
+        poll_for(network, endpoint, 3 * SECOND);
+    });
+}
+
+#[test]
+fn an_answer_to_an_earlier_search_counts_for_the_next() {
+    job(2, |network, endpoint| {
+        let world = endpoint.world();
+        world.barrier().unwrap();
+        if world.rank() == 1 {
+            network.sleep(3 * SECOND);
+            poll_for(network, endpoint, SECOND / 100);
+            return network.sleep(HANG);
+        }
+        network.sleep(SECOND / 10);
+        assert_eq!(world.absent_ranks(SECOND).unwrap(), [1]);
+        assert_eq!(world.absent_ranks(4 * SECOND).unwrap(), []);
+    });
+}
+
+#[test]
 fn a_start_names_the_target_that_has_not_posted() {
     let stall = |rank, window: &Window<'_, u64>| match rank {
         0 => assert!(window.start(&[1, 2, 3]).is_err()),

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use tautline::sim::{self, Network};
-use tautline::{Delivery, Endpoint, ErrorKind};
+use tautline::{Cause, Delivery, Endpoint, ErrorKind, Reach, Secret, Settings, Unjoined};
 
+use crate::faults::survivors;
 use crate::p2p::{Cue, Rank, Way};
 use crate::support::everywhere::simulated;
 use crate::support::heap;
@@ -50,7 +51,87 @@ fn closing_gives_up_a_send_whose_receiver_waits_for_something_else() {
         drop(rank.start(Way::Lent, 1, 0, 0));
         let error = endpoint.close().unwrap_err();
         assert_eq!(error.kind(), ErrorKind::TimedOut);
-        assert!(error.to_string().contains("open sends to rank 1 were not delivered"), "{error}");
+        assert!(error.to_string().contains("open sends to rank 1 "), "{error}");
+    });
+}
+
+#[test]
+fn closing_waits_for_a_receiver_that_computes_beside_its_pump() {
+    in_pairs(|network, endpoint| {
+        let data = || vec![7u8; 1 << 20];
+        if endpoint.world().rank() == 0 {
+            drop(endpoint.world().isend(1, 0, data()).unwrap());
+            return endpoint.close().unwrap();
+        }
+        let (handle, mut pump) = endpoint.share();
+        for _ in 0..AGES.as_secs() * 2 {
+            _ = pump.turn();
+            network.sleep(Duration::from_millis(500));
+        }
+        let receive = handle.irecv(0, 0, vec![0u8; 1 << 20]).unwrap();
+        while !receive.is_done() {
+            _ = pump.turn();
+        }
+        assert!(receive.wait().unwrap().0 == data());
+    });
+}
+
+#[test]
+fn a_revoke_outlasts_its_rank_although_all_members_compute() {
+    for seed in 0..4 {
+        survivors(
+            seed,
+            32,
+            |_| {},
+            |network, endpoint| {
+                // No two of these watch each other, and making a communicator of three links only some.
+                let (world, members) = (endpoint.world(), [0, 5, 11]);
+                let comm = world.split(members.contains(&world.rank()).then_some(0), 0).unwrap();
+                match comm.map(|comm| (comm, comm.rank())) {
+                    Some((comm, 0)) => comm.revoke().unwrap(),
+                    Some((comm, rank)) => {
+                        network.sleep(AGES / 2);
+                        let error = comm.recv::<u8>(3 - rank, 0, &mut []).unwrap_err();
+                        assert_eq!((error.kind(), error.rank()), (ErrorKind::Revoked, None));
+                    }
+                    None => {}
+                }
+            },
+        );
+    }
+}
+
+#[test]
+fn a_collective_that_was_given_up_holds_up_no_close() {
+    let (network, settings) = simulated(0);
+    let run = network.run_each(sim::job(&network, 16, &settings).unwrap(), |rank, endpoint| {
+        if rank == 2 {
+            return network.sleep(AGES);
+        }
+        endpoint.world().within(Duration::from_secs(1)).barrier().unwrap_err();
+        endpoint.close().unwrap();
+        assert!(network.elapsed() < Duration::from_secs(5), "rank {rank}");
+    });
+    run.unwrap_or_else(|halt| panic!("{halt}"));
+}
+
+#[test]
+#[ignore = "takes 35 seconds"]
+fn a_neighbour_that_makes_its_first_call_late_sees_no_crash() {
+    Ranks::new(1).run(greet_late);
+}
+
+fn greet_late() {
+    let secret = Secret::new("late");
+    let open = || Unjoined::open(&Settings::default(), &secret, Reach::Host).unwrap();
+    let [early, late] = [open(), open()];
+    let addresses = [early.address().clone(), late.address().clone()];
+    let [early, late] = [early, late].map(|it| it.join(&addresses).unwrap());
+    std::thread::scope(|threads| {
+        threads.spawn(|| early.close().unwrap());
+        std::thread::sleep(Duration::from_secs(35));
+        let error = late.world().recv::<u8>(0, 0, &mut []).unwrap_err();
+        assert_eq!(error.cause(), Some(Cause::Departed));
     });
 }
 
@@ -101,7 +182,7 @@ fn a_close_that_times_out_says_what_is_lost_and_frees_all_memory() {
             (error.kind(), error.delivery()),
             (ErrorKind::TimedOut, Some(Delivery::Possibly))
         );
-        for loss in ["completed sends to rank 1 may be lost", "open sends to rank 1 were not"] {
+        for loss in ["completed sends to rank 1 may be lost", "open sends to rank 1 "] {
             assert!(error.to_string().contains(loss), "{error}");
         }
         assert!(heap::live_bytes() - before < BYTES as isize / 8);

@@ -165,7 +165,13 @@ struct Point([f32; 2]);
 #[test]
 fn types_that_differ_but_take_as_many_bytes() {
     fn custom<T: Pod>(kind: Kind, comm: &Comm<'_>, bytes: usize) -> Result<()> {
-        kind.call(comm, (1, bytes / size_of::<T>()), &Reduction::<T>::over_bytes(8, |_, _| ()))
+        // The counts of this kind are in the reduction's elements.
+        let element_bytes = if kind == ReduceScatterv { size_of::<T>() } else { 8 };
+        kind.call(
+            comm,
+            (1, bytes / size_of::<T>()),
+            &Reduction::<T>::over_bytes(element_bytes, |_, _| ()),
+        )
     }
     for (size, bytes) in [(2, 8), (3, 8000), (11, 8), (5, 70_000)] {
         in_sim(size, 1, |endpoint| {
@@ -280,8 +286,8 @@ fn a_rank_that_has_run_far_ahead_or_has_freed_is_not_waited_for() {
                 frees.then(|| comm.free().unwrap());
             } else if world.rank() == 1 {
                 let error = comm.broadcast(2, &mut [0u8]).unwrap_err();
-                let kind = if frees { ErrorKind::Abandoned } else { ErrorKind::Mismatch };
-                assert_eq!((error.kind(), error.rank()), (kind, None), "{error}");
+                // The open requests keep a communicator that has been freed.
+                assert_eq!((error.kind(), error.rank()), (ErrorKind::Mismatch, None), "{error}");
             }
             world.barrier().unwrap();
         });

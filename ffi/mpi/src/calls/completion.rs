@@ -66,7 +66,10 @@ impl Report {
     fn add_error(&mut self, error: Option<Error>) {
         self.mark(error.as_ref().map_or(MPI_SUCCESS, Error::class));
         self.has_fault |= error.as_ref().is_some_and(is_fault);
-        self.first_error = self.first_error.take().or(error);
+        // An exception must reach the caller, whatever has failed before it.
+        if self.first_error.is_none() || error.as_ref().is_some_and(Error::is_exception) {
+            self.first_error = self.first_error.take().filter(Error::is_exception).or(error);
+        }
     }
 
     /// Writes the error field of the next status, and of all before it the first time.

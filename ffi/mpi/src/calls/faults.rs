@@ -44,8 +44,16 @@ pub fn MPIX_Comm_failure_get_acked(comm: MPI_Comm, failed: Out<MPI_Group>) -> Re
 pub fn MPIX_Comm_agree(comm: MPI_Comm, flag: Out<c_int>) -> Result {
     let view = view(comm)?;
     let mut bits = flag.get().inspect_err(|_| view.forgo_agreement())? as u64;
-    let outcome = view.agree(&mut bits);
-    flag.set(bits as c_int).and(outcome.map_err(Into::into))
+    let outcome = request::admitted(|| view.agree(&mut bits));
+    flag.set(bits as c_int).and(in_turn(&view, outcome))
+}
+
+/// Uses up the turn of an agreement that has been refused.
+fn in_turn(view: &Comm<'_>, outcome: Result) -> Result {
+    if outcome.as_ref().is_err_and(|error| !error.has_used_turn()) {
+        view.forgo_agreement();
+    }
+    outcome
 }
 
 struct Agreement {
@@ -76,13 +84,10 @@ pub fn MPIX_Comm_iagree(comm: MPI_Comm, flag: Out<c_int>, request: Out<MPI_Reque
         let request = request::admitted(|| view.iagree(vec![bits]))?;
         Ok(slot.open(owner, State::Task(Box::new(Agreement { request, flag }))))
     });
-    started.inspect_err(|_| view.forgo_agreement())
+    in_turn(&view, started)
 }
 
 pub fn MPIX_Comm_shrink(comm: MPI_Comm, newcomm: Out<MPI_Comm>) -> Result {
-    let make = |parent: &Communicator| match parent.view.shrink() {
-        Ok(left) => Ok(Some(left)),
-        Err(error) => Err(Error::from(error).after_turn()),
-    };
+    let make = |parent: &Communicator| request::admitted(|| parent.view.shrink()).map(Some);
     derive_or(Comm::forgo_agreement, comm, newcomm, make, bare)
 }

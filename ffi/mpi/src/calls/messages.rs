@@ -185,19 +185,7 @@ fn exchange(
 ) -> Result {
     let comm = view(comm)?;
     let destination = Destination::new(&comm, dest, sendtag)?;
-    let mut receive = Pattern::new(&comm, source, recvtag)?.start(&comm, into)?;
-    let sent = destination.send(&comm, &data, Mode::Standard);
-    let ending = match receive {
-        State::Receive(request, staging) => {
-            // After an error the buffer must be left alone, so the receive cannot stay open.
-            if sent.is_err() {
-                request.start_cancel();
-            }
-            let result = request.wait().map(|(_, status)| status).map_err(Into::into);
-            request::Ending::received(result, staging)
-        }
-        _ => receive.wait(),
-    };
+    let ending = destination.exchange(&comm, &data, Pattern::new(&comm, source, recvtag)?, into)?;
     request::deliver_strays();
-    sent.and(ending.report(status))
+    ending.report(status)
 }

@@ -18,23 +18,20 @@ pub struct Signature {
     value: u64,
     /// [`BASE`] to the power of the sequence's length.
     shift: u64,
-    /// Whether it has raw or packed bytes, which may stand for anything.
-    has_bytes: bool,
 }
 
 impl Signature {
-    pub const EMPTY: Self = Self { value: 0, shift: 1, has_bytes: false };
+    pub const EMPTY: Self = Self { value: 0, shift: 1 };
 
     /// One basic value, by its number. That of bytes is 0.
     pub fn basic(number: u64) -> Self {
-        Self { value: number, shift: BASE, has_bytes: number == 0 }
+        Self { value: number, shift: BASE }
     }
 
     pub fn then(self, next: Self) -> Self {
         Self {
             value: (times(self.value, next.shift) + next.value) % PRIME,
             shift: times(self.shift, next.shift),
-            has_bytes: self.has_bytes || next.has_bytes,
         }
     }
 
@@ -46,11 +43,9 @@ impl Signature {
         })
     }
 
-    /// For a sequence of one kind of value, this is that value's number.
+    /// For a sequence of one kind of value, this is that value's number. So nothing but bytes
+    /// gives [`ElementType::BYTES`], which agrees with any type.
     pub fn element_type(self) -> ElementType {
-        if self.has_bytes {
-            return ElementType::BYTES;
-        }
         // By Fermat's theorem, the power PRIME - 2 is the inverse.
         let divisor = Self { shift: (self.shift + PRIME - 1) % PRIME, ..Self::EMPTY };
         let inverse = divisor.repeated(PRIME as usize - 2).shift;

@@ -133,16 +133,11 @@ impl<'c, 'e> Call<'c, 'e> {
         let started = Request::start(endpoint, self.kind.name(), held, |engine, held| {
             self.begin(engine, memory(held), build)
         });
-        started.inspect_err(|failed| {
-            let lacks_room =
-                matches!(failed.error.kind(), ErrorKind::Retry | ErrorKind::OutOfMemory);
-            endpoint.engine().protocols.collectives.refusals += u64::from(lacks_room);
-            match failed.error.kind() {
-                ErrorKind::Invalid | ErrorKind::Retry => {
-                    endpoint.engine().protocols.collectives.refused = Some(self.comm.id);
-                }
-                _ => skip_turn(&mut endpoint.engine(), self.comm.id),
+        started.inspect_err(|failed| match failed.error.kind() {
+            ErrorKind::Invalid | ErrorKind::Retry => {
+                endpoint.engine().protocols.collectives.refused = Some(self.comm.id);
             }
+            _ => skip_turn(&mut endpoint.engine(), self.comm.id),
         })
     }
 

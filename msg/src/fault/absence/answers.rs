@@ -25,6 +25,11 @@ impl Answers {
         core.is_waiting && !self.is_idle || self.has_waiters.as_ref().is_some_and(|it| it())
     }
 
+    /// Whether the endpoint is shared, and the program waits for none of its operations.
+    pub fn program_computes(&self) -> bool {
+        self.has_waiters.as_ref().is_some_and(|it| !it())
+    }
+
     pub fn on_news(&mut self, core: &mut Core, news: News) {
         match news {
             News::Ended(process) => _ = self.unsent.remove(&process),

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
+use tautline_driver::Header;
 
 use super::{Question, try_post};
 use crate::Status;
@@ -32,8 +33,9 @@ pub(in crate::fault) struct Inquiries {
     /// By their task numbers.
     open: FxHashMap<u32, Inquiry>,
     started: u32,
-    /// The processes that owe an answer, and the inquiry that asked. It may have ended since.
-    asked: FxHashMap<ProcessId, u32>,
+    /// The processes that owe an answer, each with its question. That serves any inquiry with the
+    /// same one, since the one that asked may have ended.
+    asked: FxHashMap<ProcessId, Header>,
 }
 
 impl Inquiries {
@@ -61,10 +63,12 @@ impl Inquiries {
     }
 
     pub fn on_answer(&mut self, core: &mut Core, from: ProcessId, confirms: bool) {
-        let inquiry = self.asked.remove(&from).and_then(|number| self.open.get_mut(&number));
-        if let Some(inquiry) = inquiry.filter(|_| confirms) {
-            inquiry.unconfirmed.remove(&from);
-            core.schedule(Family::Fault);
+        let Some(asked) = self.asked.remove(&from).filter(|_| confirms) else { return };
+        for inquiry in self.open.values_mut() {
+            if inquiry.unconfirmed.get(&from).is_some_and(|it| it.head.to_words() == asked) {
+                inquiry.unconfirmed.remove(&from);
+                core.schedule(Family::Fault);
+            }
         }
     }
 
@@ -94,12 +98,12 @@ impl Inquiries {
         for (_, inquiry) in self.open.extract_if(|_, inquiry| inquiry.is_over(now)) {
             inquiry.finish(core);
         }
-        for (&number, inquiry) in self.open.iter_mut().filter(|(_, it)| it.next_round <= now) {
+        for inquiry in self.open.values_mut().filter(|it| it.next_round <= now) {
             for (&process, question) in &inquiry.unconfirmed {
                 if !self.asked.contains_key(&process)
                     && try_post(core, courier, process, question.head)
                 {
-                    self.asked.insert(process, number);
+                    self.asked.insert(process, question.head.to_words());
                 }
             }
             inquiry.next_round = now + inquiry.pause;

@@ -7,7 +7,7 @@ use crate::buffer::{BufferMut, Dst, Seal};
 use crate::communicator::Proposal;
 use crate::courier::Begun;
 use crate::engine::{Borrowed, Engine};
-use crate::error::{Error, Failed, Result};
+use crate::error::{Error, ErrorKind, Failed, Result};
 use crate::fault::agreement::{Ballot, Call, Loss, Purpose};
 use crate::fault::redirect;
 use crate::state::{Contexts, Members, RequestId};
@@ -109,9 +109,12 @@ impl<'e> Comm<'e> {
             let ballot = Ballot { calls: Call::Agree as u32, flag, ..Ballot::default() };
             self.enter(engine, ballot, Purpose::Flag(into)).map(Begun::Open)
         });
-        self.endpoint.engine().protocols.faults.agreements.refused =
-            started.is_err().then_some(self.id);
-        started
+        started.inspect_err(|failed| match failed.error.kind() {
+            ErrorKind::Invalid | ErrorKind::Retry => {
+                self.endpoint.engine().protocols.faults.agreements.refused = Some(self.id);
+            }
+            _ => self.forgo_agreement(),
+        })
     }
 
     /// A communicator of the ranks that are left, in their order. All of them call it, and get the
@@ -171,7 +174,7 @@ fn check_can_agree(engine: &mut Engine, comm: CommId) -> Result<()> {
     Ok(())
 }
 
-/// The communicator of the latest [`Comm::iagree`], if that started nothing.
+/// The communicator of a [`Comm::iagree`] that was refused without using up its turn.
 pub(crate) fn take_refused_agreement(engine: &mut Engine) -> Option<CommId> {
     engine.protocols.faults.agreements.refused.take()
 }

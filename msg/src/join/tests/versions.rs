@@ -34,7 +34,7 @@ fn the_messages_have_the_documented_bytes() {
     let report = Report::new(Ending { rank: 1, incarnation: 3, aborts: true }, &secret);
     assert_eq!(
         hex::encode(bytes_of(&Greeting::new([0xaa; 16]))),
-        "544c4a4e02000000aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa"
+        "544c4a4e02000200aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa"
     );
     let proof = |purpose, message: &[&[u8]]| *prove(&secret, purpose, &message.concat()).as_bytes();
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tautline::{Cancelled, Delivery, ErrorKind, Gather, Outcome, Settings};
+use tautline::{Cancelled, Delivery, ErrorKind, Gather, Outcome, Settings, Waited};
 
 use super::{Cue, Job, Rank, Way};
 
@@ -47,9 +47,14 @@ fn take_back(rank: &Rank<'_>, end: impl Fn(Way) -> Outcome<Gather<Vec<u8>>>) {
 #[test]
 fn a_cancelled_send_comes_back_and_its_receiver_never_gets_later_bytes() {
     without_a_card(|rank| {
-        take_back(rank, |way| match rank.start(way, 1, 0, 0).cancel() {
-            Cancelled::Won(_) => panic!("only the receiver could know that"),
-            Cancelled::Lost(outcome) => outcome,
+        take_back(rank, |way| {
+            let Waited::Pending(send) = rank.start(way, 1, 0, 0).wait_until(BRIEF) else {
+                panic!("its receiver has made no call")
+            };
+            match send.cancel() {
+                Cancelled::Won(_) => panic!("only the receiver could know that"),
+                Cancelled::Lost(outcome) => outcome,
+            }
         });
     });
 }
@@ -69,7 +74,9 @@ fn a_deadline_ends_every_send_and_later_messages_keep_their_order() {
         let halves = [&large[..77], &large[77..]];
         let sends = [world.ssend(1, 0, b"a"), world.send(1, 0, &large)];
         for error in sends.into_iter().chain([world.send_gathered(1, 0, &halves)]) {
-            assert_eq!(error.unwrap_err().kind(), ErrorKind::TimedOut);
+            let error = error.unwrap_err();
+            assert_eq!((error.kind(), error.rank()), (ErrorKind::TimedOut, None));
+            assert!(error.to_string().contains("rank 1"), "{error}");
         }
         cue.give();
         rank.meet();
@@ -121,6 +128,27 @@ fn a_deadline_ends_a_receive_whose_sender_stops_after_the_match() {
             }
         }
         cue.give();
+    });
+}
+
+#[test]
+fn a_probed_message_is_received_within_the_probes_deadline_or_goes_back() {
+    without_a_card(|rank| {
+        let cue = Cue::new(rank);
+        if rank.me == 0 {
+            let send = rank.start(Way::Streamed, 1, 0, 0);
+            rank.meet();
+            cue.give();
+            cue.wait();
+            return drop(send.wait().unwrap());
+        }
+        rank.meet();
+        cue.wait();
+        let message = rank.world.within(BRIEF).mprobe(0, 0).unwrap();
+        let error = message.recv(&mut vec![0u8; rank.len(Way::Streamed)]).unwrap_err();
+        assert_eq!((error.kind(), error.rank()), (ErrorKind::TimedOut, None));
+        cue.give();
+        rank.expect(Way::Streamed, 0, 0, 0);
     });
 }
 

@@ -8,6 +8,8 @@ use tautline::{Any, CompletionQueue, Endpoint, ErrorKind, sim};
 
 use super::{Job, Rank, Way};
 use crate::support::everywhere::{pattern, simulated};
+use crate::support::heap;
+use crate::support::processes::Ranks;
 
 fn two_jobs_of_one() -> [Endpoint; 2] {
     let (network, settings) = simulated(0);
@@ -167,8 +169,8 @@ const LETTING_GO: [fn(&Rank<'_>, usize, usize); 5] = [
         let _second = rank.world.irecv(0, 0, vec![0u8; len]).unwrap();
         progress(rank, rounds);
     },
-    |rank, _, rounds| {
-        let _message = rank.world.mprobe(0, 0).unwrap();
+    |rank, len, rounds| {
+        let _receive = rank.world.mprobe(0, 0).unwrap().irecv(vec![0u8; len]).unwrap();
         progress(rank, rounds);
     },
 ];
@@ -217,6 +219,29 @@ fn a_receive_that_is_waiting_gets_the_message_of_one_that_is_dropped() {
         drop(first);
         assert_eq!(second.wait().unwrap().0, [1]);
         assert_eq!(world.try_probe(Any, Any).unwrap(), None);
+    });
+}
+
+#[test]
+fn what_is_kept_for_receives_that_are_too_short_is_bounded() {
+    const LEN: usize = 24 << 20;
+    Ranks::new(2).run(|| {
+        let endpoint = tautline::init().unwrap();
+        let (world, before) = (endpoint.world(), heap::live_bytes());
+        if world.rank() == 0 {
+            let data = vec![1u8; LEN];
+            return (0..8).for_each(|_| world.send(1, 0, &data).unwrap());
+        }
+        let receives = [(); 8].map(|()| world.irecv(0, 0, vec![0u8; 8]).unwrap());
+        while !receives.iter().all(|receive| receive.is_done()) {
+            endpoint.wait_for_progress(tautline::Deadline::NEVER);
+        }
+        assert!(heap::live_bytes() - before < 65 << 20);
+        drop(receives);
+        let mut data = vec![0u8; LEN];
+        let kinds = [(); 8].map(|()| world.recv(0, 0, &mut data).err().map(|error| error.kind()));
+        assert_eq!(kinds[..2], [None; 2]);
+        assert_eq!(kinds[2..], [Some(ErrorKind::Abandoned); 6]);
     });
 }
 

@@ -11,11 +11,12 @@ use crate::support::programs::{Program, hear, role};
 
 /// What an event loop does.
 fn drive(pump: &mut Pump) {
-    let descriptor = pump.descriptor().unwrap();
     loop {
         match pump.turn() {
             Turn::Busy => {}
-            Turn::Idle => _ = poll(&mut [PollFd::new(&descriptor, PollFlags::IN)], None),
+            Turn::Idle => {
+                _ = poll(&mut [PollFd::new(&pump.descriptor().unwrap(), PollFlags::IN)], None);
+            }
             Turn::Closed => return,
         }
     }

@@ -206,6 +206,22 @@ fn a_creation_gives_up_on_a_rank_that_stops_at_any_moment() {
 }
 
 #[test]
+fn a_put_whose_notice_is_past_the_budget_gives_up() {
+    super::in_job(2, ("TAUTLINE_EAGER_BUDGET", "4k"), |rank| {
+        let (world, other) = (rank.world, 1 - rank.world.rank());
+        let region = world.endpoint().allocate(2).unwrap();
+        let export = world.endpoint().export(region, Access::ReadWrite).unwrap();
+        world.send(other, 0, &export.key().to_bytes()).unwrap();
+        let key = Key::from_bytes(&world.recv_vec(other, 0).unwrap().0).unwrap();
+        while_rank_1_is_busy(rank, || {
+            let put = |_| world.within(MOMENT).put((1, &key), &[0..1, 1..2], &[1u8; 2], Some(1));
+            assert_blameless(&(0..100).try_for_each(put).unwrap_err(), ErrorKind::TimedOut);
+        });
+        world.barrier().unwrap();
+    });
+}
+
+#[test]
 fn closing_reports_a_dropped_put_that_was_refused() {
     let (network, settings) = simulated(2);
     let run = network.run_each(sim::job(&network, 2, &settings).unwrap(), |rank, endpoint| {

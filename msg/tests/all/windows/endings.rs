@@ -30,7 +30,7 @@ fn a_dropped_window_serves_on_but_fails_a_fence(&Rank { world, .. }: &Rank<'_>) 
         assert_eq!(value, [9]);
         world.barrier().unwrap();
         let error = window.fence().unwrap_err();
-        assert_eq!((error.kind(), error.rank()), (ErrorKind::Abandoned, None));
+        assert_eq!((error.kind(), error.rank()), (ErrorKind::Abandoned, Some(0)));
         assert_eq!(window.free().unwrap_err().buffer, [9]);
     }
     world.barrier().unwrap();
@@ -71,7 +71,11 @@ fn one_ranks_failure_to_allocate_reaches_all(&Rank { world, .. }: &Rank<'_>) {
     let error = world.allocate_window::<u64>(len).unwrap_err();
     assert_eq!(
         (error.kind(), error.rank()),
-        (if world.rank() == 1 { ErrorKind::OutOfMemory } else { ErrorKind::Abandoned }, None)
+        if world.rank() == 1 {
+            (ErrorKind::OutOfMemory, None)
+        } else {
+            (ErrorKind::Abandoned, Some(1))
+        }
     );
     world.allocate_window::<u64>(1).unwrap().free().unwrap();
 }

@@ -74,7 +74,7 @@ impl Rank<'_> {
         let path = self.world.path(rank).unwrap().unwrap();
         match path.transport {
             Transport::Sim => self.network.unwrap().seed() & 2 == 0,
-            Transport::Shm => path.fallback.is_none(),
+            Transport::Shm => !path.fallback.is_some_and(|why| why.contains("double copy")),
             other => other == Transport::Verbs,
         }
     }
