@@ -624,7 +624,10 @@ impl Protocol for Collectives {
                 let error = Error::new(ErrorKind::Abandoned, "a member has freed the communicator");
                 task.suspend(now + DEPARTURE_GRACE, error);
             } else if let Some((_, error)) = task.suspense.take_if(|(until, _)| *until <= now) {
-                self.blame(core, number, error);
+                // A member that found the calls to differ at a later one has had reason to leave.
+                let known = core.contexts[task.comm].collectives.given_up;
+                let calls_differ = known.is_some_and(|it| it.reason == Reason::Mismatch);
+                self.blame(core, number, if calls_differ { disagreement() } else { error });
             }
             self.resume(core, courier, number);
         }

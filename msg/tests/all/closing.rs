@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tautline::sim::{self, Network};
-use tautline::{Cause, Delivery, Endpoint, ErrorKind, Reach, Secret, Settings, Unjoined};
+use tautline::{Delivery, Endpoint, ErrorKind};
 
 use crate::faults::survivors;
 use crate::p2p::{Cue, Rank, Way};
@@ -113,26 +113,6 @@ fn a_collective_that_was_given_up_holds_up_no_close() {
         assert!(network.elapsed() < Duration::from_secs(5), "rank {rank}");
     });
     run.unwrap_or_else(|halt| panic!("{halt}"));
-}
-
-#[test]
-#[ignore = "takes 35 seconds"]
-fn a_neighbour_that_makes_its_first_call_late_sees_no_crash() {
-    Ranks::new(1).run(greet_late);
-}
-
-fn greet_late() {
-    let secret = Secret::new("late");
-    let open = || Unjoined::open(&Settings::default(), &secret, Reach::Host).unwrap();
-    let [early, late] = [open(), open()];
-    let addresses = [early.address().clone(), late.address().clone()];
-    let [early, late] = [early, late].map(|it| it.join(&addresses).unwrap());
-    std::thread::scope(|threads| {
-        threads.spawn(|| early.close().unwrap());
-        std::thread::sleep(Duration::from_secs(35));
-        let error = late.world().recv::<u8>(0, 0, &mut []).unwrap_err();
-        assert_eq!(error.cause(), Some(Cause::Departed));
-    });
 }
 
 /// More than the receiver's socket takes, and less than the sender's holds.

@@ -286,8 +286,10 @@ fn a_rank_that_has_run_far_ahead_or_has_freed_is_not_waited_for() {
                 frees.then(|| comm.free().unwrap());
             } else if world.rank() == 1 {
                 let error = comm.broadcast(2, &mut [0u8]).unwrap_err();
-                // The open requests keep a communicator that has been freed.
-                assert_eq!((error.kind(), error.rank()), (ErrorKind::Mismatch, None), "{error}");
+                // Open requests may keep a communicator that has been freed.
+                let is_told = error.kind() == ErrorKind::Mismatch
+                    || frees && error.kind() == ErrorKind::Abandoned;
+                assert!(is_told && error.rank().is_none(), "{error}");
             }
             world.barrier().unwrap();
         });

@@ -257,17 +257,27 @@ fn pending_sends_say_what_they_wait_for() {
 }
 
 #[test]
-fn a_neighbour_that_never_calls_after_joining_holds_no_close_up_for_ever() {
-    let (network, settings) = simulated(0);
-    let ranks = [(); 2].map(|()| sim::open(&network, &settings).unwrap());
-    let addresses = ranks.each_ref().map(|rank| rank.address().clone());
-    let ranks = Vec::from(ranks.map(|rank| rank.join(&addresses).unwrap()));
-    let run = network.run_each(ranks, |rank, endpoint| {
-        network.sleep(100 * SECOND * rank as u32);
-        endpoint.close().unwrap();
-        network.elapsed()
-    });
-    assert!(run.unwrap()[0].unwrap() < 31 * SECOND);
+fn a_neighbour_that_makes_its_first_call_late_sees_no_crash() {
+    for deadline in [Deadline::NEVER, SECOND.into()] {
+        let (network, settings) = simulated(0);
+        let ranks = [(); 2].map(|()| sim::open(&network, &settings).unwrap());
+        let addresses = ranks.each_ref().map(|rank| rank.address().clone());
+        let ranks = Vec::from(ranks.map(|rank| rank.join(&addresses).unwrap()));
+        let run =
+            network.run_each(ranks, |rank, endpoint| match (rank, deadline == Deadline::NEVER) {
+                (0, true) => endpoint.close().unwrap(),
+                (0, false) => {
+                    let error = endpoint.close_by(deadline).unwrap_err();
+                    assert!(error.to_string().contains("will see a crash"), "{error}");
+                }
+                (_, is_awaited) => {
+                    network.sleep(100 * SECOND);
+                    let error = endpoint.world().recv::<u8>(0, 0, &mut []).unwrap_err();
+                    assert!(!is_awaited || error.cause() == Some(Cause::Departed), "{error}");
+                }
+            });
+        run.unwrap_or_else(|halt| panic!("{halt}"));
+    }
 }
 
 /// Uses the endpoint as it is converted, and then panics.

@@ -37,7 +37,9 @@ fn hears_of_a_revoke(rank: &Rank<'_>, sends: bool) {
             cue.give();
             cue.wait();
             let rarely = || (rank.pause(AWAY), call(comm, sends)).1;
-            assert_eq!(rarely().unwrap_err().kind(), ErrorKind::Revoked);
+            // The first receive has its message from before the revoke, and looks as it ends.
+            let outcome = if sends { rarely() } else { rarely().and_then(|()| rarely()) };
+            assert_eq!(outcome.unwrap_err().kind(), ErrorKind::Revoked);
         }
         rank.meet();
     }
