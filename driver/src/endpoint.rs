@@ -62,6 +62,8 @@ pub struct Endpoint {
     polled: bool,
     poll_due: bool,
     simulated: bool,
+    /// See [`Shortcut::leave_coarse_clock`].
+    owner_reads_clock: bool,
     closed: bool,
     /// Peers whose links take nothing more, and have yet to drain.
     parting: FxHashSet<Peer>,
@@ -101,6 +103,7 @@ impl Endpoint {
             polled: false,
             poll_due: false,
             simulated: host.is_virtual(),
+            owner_reads_clock: false,
             closed: false,
             parting: FxHashSet::default(),
             undrained: Vec::new(),
@@ -478,8 +481,15 @@ impl Endpoint {
     /// Counts a call of the owner's, who may have been away for any time.
     #[inline]
     fn count_call(&mut self) {
-        self.read_coarse_clock();
+        self.note_absence();
         self.count_spin();
+    }
+
+    #[inline(always)]
+    fn note_absence(&mut self) {
+        if !self.owner_reads_clock {
+            self.read_coarse_clock();
+        }
     }
 
     #[inline(always)]

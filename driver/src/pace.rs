@@ -7,7 +7,7 @@
 
 use std::time::{Duration, Instant};
 
-use rustix::time::{ClockId, Timespec, clock_gettime};
+use crate::os::cpu::coarse_time;
 
 /// How stale the slow sources may get under a busy caller.
 const PERIOD: Duration = Duration::from_micros(250);
@@ -21,7 +21,7 @@ pub(crate) struct Pace {
     stride: u32,
     clock_read: Instant,
     polled: Instant,
-    coarse: Timespec,
+    coarse: u64,
 }
 
 /// What the exact clock says about the slow sources.
@@ -35,7 +35,7 @@ pub(crate) enum Look {
 
 impl Pace {
     pub fn new(now: Instant) -> Self {
-        Self { countdown: 1, stride: 1, clock_read: now, polled: now, coarse: Timespec::default() }
+        Self { countdown: 1, stride: 1, clock_read: now, polled: now, coarse: 0 }
     }
 
     /// Counts a call. `true` asks for [`Pace::look`].
@@ -55,13 +55,23 @@ impl Pace {
         spare
     }
 
-    /// Makes the next call the last of its stride, if a scheduler tick has passed since this was
+    /// Makes the next call the last of its stride, if the coarse clock has moved since this was
     /// last called.
     #[inline(always)]
     pub fn read_coarse_clock(&mut self) {
-        let now = clock_gettime(ClockId::MonotonicCoarse);
+        let now = coarse_time();
         if now != self.coarse {
             (self.coarse, self.countdown) = (now, 1);
+        }
+    }
+
+    /// As [`Pace::read_coarse_clock`], for every second call. Reading it for each of a burst of small
+    /// sends would let the receiver catch up and fight for their cache lines. A caller whose calls are
+    /// rare anyway has a stride of one.
+    #[inline(always)]
+    pub fn glance_at_coarse_clock(&mut self) {
+        if self.countdown.is_multiple_of(2) {
+            self.read_coarse_clock();
         }
     }
 

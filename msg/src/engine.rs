@@ -33,6 +33,8 @@ pub(crate) struct Engine {
     pub protocols: Protocols,
     pub queues: Queues,
     grace: Grace,
+    /// Whether the present call has read the coarse clock, which is too slow to read twice.
+    pub has_read_clock: bool,
     /// What the driver's alarm is set to.
     alarm: Option<Instant>,
     /// When a close that does not block must be looked at again.
@@ -54,13 +56,15 @@ enum Patience {
 }
 
 impl Engine {
-    pub fn new(core: Core, courier: Courier) -> Self {
+    pub fn new(core: Core, mut courier: Courier) -> Self {
+        courier.driver.shortcut().leave_coarse_clock();
         Self {
             core,
             courier,
             protocols: Protocols::default(),
             queues: Queues::default(),
             grace: Grace::default(),
+            has_read_clock: false,
             alarm: None,
             close_alarm: None,
             unheard: None,
@@ -132,9 +136,18 @@ impl Engine {
     #[inline(always)]
     pub fn before_call(&mut self) {
         self.send_batches();
+        self.read_clock();
         if self.courier.driver.is_poll_due() {
             self.take_in();
         }
+    }
+
+    /// Makes a look for news due if the caller has been away. A call that waits does this before the
+    /// wait, which hides the cost.
+    #[inline(always)]
+    fn read_clock(&mut self) {
+        self.courier.driver.shortcut().read_coarse_clock();
+        self.has_read_clock = true;
     }
 
     /// Sends the one-sided accesses that were waiting for more of their kind. A caller that looks
@@ -149,6 +162,9 @@ impl Engine {
     pub fn after_call(&mut self) {
         self.eventful = true;
         self.settle();
+        if !std::mem::take(&mut self.has_read_clock) {
+            self.courier.driver.shortcut().read_coarse_clock();
+        }
         if self.courier.driver.is_poll_due() {
             self.take_in();
         }

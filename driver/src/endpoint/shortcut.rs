@@ -29,10 +29,22 @@ impl<'a> Shortcut<'a> {
         self.0.pace.tick_unless_last()
     }
 
-    /// Notes how long the caller has been away. Call it where the time that it takes delays no peer.
+    /// Has the endpoint's calls leave [`Shortcut::read_coarse_clock`] to an owner that makes several
+    /// of them in each of its own.
+    pub fn leave_coarse_clock(self) {
+        self.0.owner_reads_clock = true;
+    }
+
+    /// Makes the slow sources due if the caller has been away.
     #[inline(always)]
     pub fn read_coarse_clock(self) {
         self.0.read_coarse_clock();
+    }
+
+    /// As [`Shortcut::read_coarse_clock`] before a [`Shortcut::send`], but one of a burst may skip it.
+    #[inline(always)]
+    pub fn glance_at_coarse_clock(self) {
+        self.0.pace.glance_at_coarse_clock();
     }
 
     /// Sends data to a neighbour. `true` stands for [`Posted::Done`](crate::Posted::Done).
@@ -40,7 +52,6 @@ impl<'a> Shortcut<'a> {
     pub fn send(self, peer: Peer, header: Header, payload: &[u8]) -> bool {
         let Wiring { peers, backends, .. } = &mut self.0.links.wiring;
         let Some(link) = neighbour(peers, backends, peer) else { return false };
-        self.0.pace.read_coarse_clock();
         self.0.pace.tick_unless_last() && link.offer(header, payload)
     }
 

@@ -14,7 +14,7 @@ const POLITE_AFTER: Duration = Duration::from_micros(20);
 #[inline]
 pub(super) fn wait(endpoint: &mut Endpoint, deadline: Option<Instant>) -> Option<Event<'_>> {
     // A peer that is about to answer is worth a few polls before any look at the clock.
-    endpoint.read_coarse_clock();
+    endpoint.note_absence();
     for spin in 0..SPINS_PER_LOOK {
         endpoint.count_spin();
         // SAFETY: an event is returned at once, and borrows the endpoint.

@@ -80,3 +80,20 @@ prefetch! {
     /// Asks for a cache line that is about to be read. Any address will do.
     prefetch_for_reading, "prefetcht0 [{}]", "prfm pldl1keep, [{}]"
 }
+
+/// A number that changes every few milliseconds. On x86-64 it takes no call and no store, either of
+/// which would slow a stream of small messages by a third between distant cores.
+#[inline(always)]
+pub(crate) fn coarse_time() -> u64 {
+    #[cfg(target_arch = "x86_64")]
+    {
+        // SAFETY: every x86-64 processor has the instruction, and it touches no memory.
+        let cycles = unsafe { std::arch::x86_64::_rdtsc() };
+        cycles >> 23
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    {
+        let now = rustix::time::clock_gettime(rustix::time::ClockId::MonotonicCoarse);
+        (now.tv_sec as u64) << 32 | now.tv_nsec as u64
+    }
+}

@@ -46,13 +46,15 @@ impl Chit {
         requests.get(id)?.mark.map(|_| requests.is_done(id))
     }
 
-    /// Ends a receive that has succeeded.
+    /// Gives a function that ends receives which have succeeded. No other call may be made on the
+    /// endpoint while that lives.
     #[inline(always)]
-    pub fn reap(self, endpoint: &Endpoint) -> Option<Status> {
-        endpoint.engine().reap(RequestId(self.0), Holder::Chit)
+    pub fn reaper(endpoint: &Endpoint) -> impl FnMut(Self) -> Option<Status> {
+        let mut engine = endpoint.engine();
+        move |chit| engine.reap(RequestId(chit.0), Holder::Chit)
     }
 
-    /// As [`Chit::reap`], after a short wait for the message if need be.
+    /// Ends a receive that has succeeded, after a short wait for the message if need be.
     #[inline(always)]
     pub fn reap_soon(self, endpoint: &Endpoint) -> Option<Status> {
         endpoint.engine().complete_quickly(RequestId(self.0), Holder::Chit)

@@ -52,6 +52,10 @@ impl Engine {
         let (peer, link) = self.core.processes.neighbour(*context.members.get(to)?)?;
         let head = Head::eager(comm.context(), channel, context.rank, tag);
         let driver = &mut self.courier.driver;
+        // A collective reads it once for all of its messages.
+        if channel == Channel::User {
+            driver.shortcut().glance_at_coarse_clock();
+        }
         let sent = if data.len() <= TINY_BYTES {
             send_on(driver, peer, link, head, data)
         } else {
@@ -101,8 +105,7 @@ impl Engine {
         pattern: Pattern,
         into: Dst,
     ) -> Option<Status> {
-        // Before the wait for the message, which hides its cost.
-        self.courier.driver.shortcut().read_coarse_clock();
+        self.read_clock();
         let Core { contexts, processes, pool, .. } = &mut self.core;
         let context = contexts.sound(comm)?;
         let matcher = context.matcher(channel);
@@ -175,8 +178,11 @@ impl Engine {
     /// Removes a request that has succeeded, or does so with the next run of messages.
     #[inline(always)]
     pub fn complete_quickly(&mut self, id: RequestId, holder: Holder) -> Option<Status> {
-        if !self.core.requests.is_done(id) && self.is_settled() && self.take_streak() {
-            self.flush();
+        if !self.core.requests.is_done(id) && self.is_settled() {
+            self.read_clock();
+            if self.take_streak() {
+                self.flush();
+            }
         }
         self.reap(id, holder)
     }

@@ -100,6 +100,7 @@ impl<'e> Borrowed<'e> {
     pub fn poll_until(&mut self, mut done: impl FnMut(&mut Engine) -> bool) -> bool {
         self.send_batches();
         self.settle();
+        self.read_clock();
         let mut events = 0;
         let done = loop {
             self.do_chores();
@@ -129,6 +130,9 @@ impl<'e> Borrowed<'e> {
             self.do_chores();
             if done(self) {
                 break true;
+            }
+            if events == 0 {
+                self.read_clock();
             }
             events = events.wrapping_add(1);
             let late = deadline

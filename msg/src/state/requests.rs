@@ -327,6 +327,11 @@ impl Requests {
         }
         into.write(0, data);
         let status = p2p::status(label.source, label.tag, data.len());
+        // A marked receive's buffer is foreign, so its message never goes back.
+        if request.mark.is_some() {
+            overwrite(&mut request.state, State::Done(Ok(status), Receipt::None));
+            return self.running -= 1;
+        }
         let receipt = Receipt::Stored { serial: label.serial, buffer: into.as_src() };
         overwrite(&mut request.state, State::Done(Ok(status), receipt));
         if !matches!(request.owner, Owner::Caller) {

@@ -58,8 +58,10 @@ impl<'a, 'e> Call<'a, 'e> {
     #[inline]
     pub fn run<R>(mut self, body: impl FnOnce(&mut Self) -> Result<R>) -> Result<R> {
         let outcome = self.step().check().and_then(|()| body(&mut self));
-        if !std::mem::take(&mut self.engine.protocols.windows.batches.is_filling) {
-            self.send_batches();
+        match std::mem::take(&mut self.engine.protocols.windows.batches.is_filling) {
+            // The call that ends the run reads the clock.
+            true => self.engine.has_read_clock = true,
+            false => self.send_batches(),
         }
         if outcome.is_err() && self.window().broken.is_some() {
             self.window().has_reported = true;
@@ -252,9 +254,12 @@ impl Step<'_> {
         &mut self.engine.protocols.windows.table[self.slot]
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn check(&mut self) -> Result<()> {
-        self.window().broken.clone().map_or(Ok(()), Err)
+        match &self.window().broken {
+            None => Ok(()),
+            Some(error) => Err(error.clone()),
+        }
     }
 
     /// Whether no frame that another rank counts on waits for a further call here.
@@ -269,8 +274,16 @@ impl Step<'_> {
     }
 
     /// Breaks the window if a member's process has ended.
-    #[inline]
+    #[inline(always)]
     pub fn need(&mut self, rank: usize) -> Result<()> {
+        let Engine { core, protocols, .. } = &*self.engine;
+        let window = &protocols.windows.table[self.slot];
+        let lives = core.processes[window.members[rank].process].failure.is_none();
+        if lives && window.broken.is_none() { Ok(()) } else { self.need_in_trouble(rank) }
+    }
+
+    #[cold]
+    fn need_in_trouble(&mut self, rank: usize) -> Result<()> {
         let Engine { core, protocols, .. } = &mut *self.engine;
         let window = &mut protocols.windows.table[self.slot];
         if window.broken.is_none() && window.is_lost(core, rank) {

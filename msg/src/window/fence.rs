@@ -102,8 +102,8 @@ impl Fence {
 pub(super) fn run(call: &mut Call<'_, '_>, then: Then) -> Result<()> {
     let window = call.window();
     window.check_idle()?;
-    let stall = Stall::Fence(window.fence.entered + 1);
-    pass(call, then).inspect_err(|_| call.window().replace_stall(stall))
+    let number = window.fence.entered + 1;
+    pass(call, then).inspect_err(|_| call.window().replace_stall(Stall::Fence(number)))
 }
 
 #[inline]

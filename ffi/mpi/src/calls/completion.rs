@@ -45,8 +45,9 @@ impl Report {
     fn add_ordinary(&mut self, endpoint: &Endpoint, requests: &mut [MPI_Request]) {
         let (mut count, statuses) = (self.count, self.statuses);
         let skipped = if self.marks { requests.len() } else { count };
+        let mut reap = tautline::Chit::reaper(endpoint);
         for request in &mut requests[skipped..] {
-            if take_ordinary(request, statuses.at(count), |chit| chit.reap(endpoint)).is_none() {
+            if take_ordinary(request, statuses.at(count), &mut reap).is_none() {
                 break;
             }
             count += 1;

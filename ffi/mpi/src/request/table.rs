@@ -177,7 +177,8 @@ impl Requests {
             while chit.is_done(endpoint) == Some(false) {
                 endpoint.wait_for_progress(tautline::Deadline::NEVER);
             }
-            if let Some(status) = chit.reap(endpoint) {
+            let reaped = Chit::reaper(endpoint)(chit);
+            if let Some(status) = reaped {
                 *request = MPI_REQUEST_NULL;
                 return Ok(Ending::well(status.into()));
             }

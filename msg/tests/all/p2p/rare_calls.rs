@@ -1,4 +1,5 @@
-//! A rank that comes back after a while hears what has happened, whatever its calls were before.
+//! A rank that comes back after a while hears what has happened by its second call, whatever its
+//! calls were before.
 
 use std::time::Duration;
 
@@ -37,9 +38,7 @@ fn hears_of_a_revoke(rank: &Rank<'_>, sends: bool) {
             cue.give();
             cue.wait();
             let rarely = || (rank.pause(AWAY), call(comm, sends)).1;
-            // The first receive has its message from before the revoke, and looks as it ends.
-            let outcome = if sends { rarely() } else { rarely().and_then(|()| rarely()) };
-            assert_eq!(outcome.unwrap_err().kind(), ErrorKind::Revoked);
+            assert_eq!(rarely().and_then(|()| rarely()).unwrap_err().kind(), ErrorKind::Revoked);
         }
         rank.meet();
     }
@@ -75,7 +74,7 @@ fn rare_sends_after_a_burst_hear_of_a_death_or_a_close() {
             cue.give();
             poll(&mut [PollFd::new(&other, PollFlags::IN)], None).unwrap();
             let rarely = || (rank.pause(AWAY), world.send::<u8>(1, 0, &[])).1;
-            assert_eq!(rarely().unwrap_err().kind(), ErrorKind::RankFailed);
+            assert_eq!(rarely().and_then(|()| rarely()).unwrap_err().kind(), ErrorKind::RankFailed);
         });
     }
 }
