@@ -222,6 +222,11 @@ pub(crate) trait Backend: Send {
         false
     }
 
+    /// Whether it holds bytes that have been read after its last arrival.
+    fn has_more(&self) -> bool {
+        false
+    }
+
     fn start(&mut self, _link: LinkId, _work: &Work, _reports: &mut Reports) -> Started {
         Started::Indirect
     }

@@ -390,6 +390,15 @@ impl Endpoint {
         self.poll_due
     }
 
+    /// Whether a poll is likely to find an event without a system call.
+    #[doc(hidden)]
+    #[inline]
+    pub fn has_more(&self) -> bool {
+        let Wiring { backends, reports, .. } = &self.links.wiring;
+        let has_more = |backend: &Opened| matches!(backend, Opened::Other(it) if it.has_more());
+        !reports.is_empty() || backends.get(self.turn).is_some_and(has_more)
+    }
+
     /// The next event: spins briefly for it, then sleeps. `None` once the deadline has passed.
     #[inline]
     pub fn wait(&mut self, deadline: Option<Instant>) -> Option<Event<'_>> {

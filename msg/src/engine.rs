@@ -35,6 +35,7 @@ pub(crate) struct Engine {
     grace: Grace,
     /// Whether the present call has read the coarse clock, which is too slow to read twice.
     pub has_read_clock: bool,
+    skips_clock: bool,
     /// What the driver's alarm is set to.
     alarm: Option<Instant>,
     /// When a close that does not block must be looked at again.
@@ -65,6 +66,7 @@ impl Engine {
             queues: Queues::default(),
             grace: Grace::default(),
             has_read_clock: false,
+            skips_clock: false,
             alarm: None,
             close_alarm: None,
             unheard: None,
@@ -136,7 +138,13 @@ impl Engine {
     #[inline(always)]
     pub fn before_call(&mut self) {
         self.send_batches();
-        self.read_clock();
+        // Only every second send reads the clock, as on the short way.
+        self.skips_clock = !self.skips_clock;
+        if self.skips_clock {
+            self.has_read_clock = true;
+        } else {
+            self.read_clock();
+        }
         if self.courier.driver.is_poll_due() {
             self.take_in();
         }

@@ -41,17 +41,21 @@ impl<'a> Shortcut<'a> {
         self.0.read_coarse_clock();
     }
 
-    /// As [`Shortcut::read_coarse_clock`] before a [`Shortcut::send`], but one of a burst may skip it.
+    /// As [`Shortcut::read_coarse_clock`], once in so many calls that are each counted once.
     #[inline(always)]
-    pub fn glance_at_coarse_clock(self) {
-        self.0.pace.glance_at_coarse_clock();
+    pub fn glance_at_coarse_clock(self, calls: u32) {
+        self.0.pace.glance_at_coarse_clock(calls);
     }
 
-    /// Sends data to a neighbour. `true` stands for [`Posted::Done`](crate::Posted::Done).
+    /// Sends data to a neighbour. `true` stands for [`Posted::Done`](crate::Posted::Done). A send
+    /// that `is_a_call` by itself may be the first after a pause.
     #[inline(always)]
-    pub fn send(self, peer: Peer, header: Header, payload: &[u8]) -> bool {
+    pub fn send(self, peer: Peer, header: Header, payload: &[u8], is_a_call: bool) -> bool {
         let Wiring { peers, backends, .. } = &mut self.0.links.wiring;
         let Some(link) = neighbour(peers, backends, peer) else { return false };
+        if is_a_call {
+            self.0.pace.glance_at_coarse_clock(2);
+        }
         self.0.pace.tick_unless_last() && link.offer(header, payload)
     }
 

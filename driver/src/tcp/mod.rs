@@ -199,6 +199,10 @@ impl Backend for Tcp {
         self.reader.has_hot_links()
     }
 
+    fn has_more(&self) -> bool {
+        self.reader.has_more(&self.table)
+    }
+
     fn end(
         &mut self,
         id: LinkId,

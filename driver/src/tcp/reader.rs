@@ -71,6 +71,11 @@ impl Reader {
         !self.hot.is_empty()
     }
 
+    /// Whether bytes that have been read wait to be handed up.
+    pub fn has_more(&self, table: &Table) -> bool {
+        !self.turns.is_empty() || self.current.is_some_and(|id| table.links[id].inbox.has_bytes())
+    }
+
     #[inline]
     pub fn next(
         &mut self,

@@ -130,7 +130,7 @@ impl<H: Handle, T> Table<H, T> {
         self.0.get_mut(bits(handle)).ok_or_else(|| unknown(handle))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, handle: H) -> Result<T> {
         self.get(handle)?;
         ensure!(!is_predefined(handle), H::CLASS, "a predefined {} cannot be freed", H::NOUN);

@@ -5,7 +5,7 @@ use std::num::NonZeroU64;
 
 use super::{Comm, Endpoint, Request, Status};
 use crate::buffer::{BufferMut, Foreign, Seal};
-use crate::engine::Holder;
+use crate::engine::{Borrowed, Holder};
 use crate::matching::Pattern;
 use crate::state::RequestId;
 
@@ -46,14 +46,6 @@ impl Chit {
         requests.get(id)?.mark.map(|_| requests.is_done(id))
     }
 
-    /// Gives a function that ends receives which have succeeded. No other call may be made on the
-    /// endpoint while that lives.
-    #[inline(always)]
-    pub fn reaper(endpoint: &Endpoint) -> impl FnMut(Self) -> Option<Status> {
-        let mut engine = endpoint.engine();
-        move |chit| engine.reap(RequestId(chit.0), Holder::Chit)
-    }
-
     /// Ends a receive that has succeeded, after a short wait for the message if need be.
     #[inline(always)]
     pub fn reap_soon(self, endpoint: &Endpoint) -> Option<Status> {
@@ -65,5 +57,22 @@ impl Chit {
         let (id, mut engine) = (RequestId(self.0), endpoint.engine());
         let mark = engine.core.requests.get_mut(id)?.mark.take()?;
         Some((Request::open(endpoint, Foreign::NONE, id), mark))
+    }
+}
+
+/// Ends receives that have succeeded. No other call may be made on the endpoint while it lives.
+pub struct Reaper<'e>(Borrowed<'e>);
+
+impl<'e> Reaper<'e> {
+    /// Borrows the endpoint.
+    #[inline(always)]
+    pub fn new(endpoint: &'e Endpoint) -> Self {
+        Self(endpoint.engine())
+    }
+
+    /// `None` if the receive is open, has failed, or is stale.
+    #[inline(always)]
+    pub fn reap(&mut self, chit: Chit) -> Option<Status> {
+        self.0.reap(RequestId(chit.0), Holder::Chit)
     }
 }

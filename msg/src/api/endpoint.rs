@@ -104,6 +104,20 @@ impl Endpoint {
         engine.wait_until(deadline, |_| std::mem::replace(&mut happened, true))
     }
 
+    /// Takes in up to `limit` more events, as far as that needs no system call. A caller that waits
+    /// for many requests then looks at them once for a run of events.
+    #[doc(hidden)]
+    #[inline]
+    pub fn take_in_at_hand(&self, limit: usize) {
+        if limit > 0 && self.engine().courier.driver.has_more() {
+            let mut left = limit;
+            self.engine().poll_until(|engine| {
+                left -= 1;
+                left == 0 || !engine.courier.driver.has_more()
+            });
+        }
+    }
+
     /// A count that grows whenever a request ends with an error or a rank is found to be gone.
     /// While it stays the same, no open request has failed or been interrupted.
     #[doc(hidden)]

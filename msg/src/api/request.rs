@@ -1,7 +1,6 @@
 //! Operations that are under way, and waiting for them.
 
 use std::fmt;
-use std::num::NonZeroU64;
 
 use tautline_driver::internal::heap::Exhausted;
 
@@ -24,15 +23,19 @@ pub type Outcome<B> = Result<(B, Status), Failed<B>>;
 #[must_use = "dropping a request cancels a receive, and hides a send's outcome"]
 pub struct Request<'e, B: Held> {
     endpoint: &'e Endpoint,
-    /// `None` if it ended as it began. Flat fields stay in registers where an enum would not.
-    id: Option<RequestId>,
-    /// How it ended, in that case.
+    /// Flat fields stay in registers where an enum would not. This is [`OPEN`], or else the request
+    /// has ended as it began, and for a receive this is its context id.
+    context: u64,
+    /// The id of one that is open. For such a receive, its message's serial. Otherwise 0.
+    number: u64,
+    /// How it ended, if it is not open.
     status: Status,
-    /// For a receive that ended as it began: its message's serial, and the context id.
-    origin: Option<(NonZeroU64, u64)>,
     /// Taken only as the request is consumed.
     buffer: Option<B>,
 }
+
+/// No context has this id.
+const OPEN: u64 = u64::MAX;
 
 /// What a wait that may give up has found.
 #[derive(Debug)]
@@ -159,14 +162,14 @@ impl<'e, B: Held> Request<'e, B> {
 
     #[inline(always)]
     pub(crate) fn ended(endpoint: &'e Endpoint, buffer: B, status: Status) -> Self {
-        Self { endpoint, id: None, status, origin: None, buffer: Some(buffer) }
+        Self { endpoint, context: 0, number: 0, status, buffer: Some(buffer) }
     }
 
     /// Notes which message a receive has taken as it began, unless `serial` is zero.
     #[inline(always)]
     pub(super) fn with_message(mut self, comm: CommId, serial: u64) -> Self {
-        if self.buffer.as_ref().is_some_and(|buffer| buffer.contents(Seal).is_some()) {
-            self.origin = NonZeroU64::new(serial).map(|serial| (serial, comm.context()));
+        if serial != 0 && self.buffer.as_ref().is_some_and(|it| it.contents(Seal).is_some()) {
+            (self.context, self.number) = (comm.context(), serial);
         }
         self
     }
@@ -175,7 +178,7 @@ impl<'e, B: Held> Request<'e, B> {
     pub(crate) fn open(endpoint: &'e Endpoint, buffer: B, id: RequestId) -> Self {
         buffer.visit_scopes(Seal, &mut |ledger| ledger.record(id));
         let (status, buffer) = (Status::default(), Some(buffer));
-        Self { endpoint, id: Some(id), status, origin: None, buffer }
+        Self { endpoint, context: OPEN, number: id.0, status, buffer }
     }
 
     /// Waits until the operation has ended. A receive from any source that is interrupted by a
@@ -187,7 +190,7 @@ impl<'e, B: Held> Request<'e, B> {
 
     #[inline(always)]
     pub(crate) fn complete(mut self, deadline: Option<std::time::Instant>) -> Outcome<B> {
-        let Some(id) = self.id else { return Ok((self.take_buffer(), self.status)) };
+        let Some(id) = self.id() else { return Ok((self.take_buffer(), self.status)) };
         // The buffer stays in `self` meanwhile, so that a panic hands it to the endpoint.
         if let Some(Status { source, tag, bytes }) =
             self.endpoint.engine().complete_quickly(id, Holder::Handle)
@@ -256,26 +259,32 @@ impl<'e, B: Held> Request<'e, B> {
         B: Unowned,
     {
         drop(self.take_buffer());
-        let Self { endpoint, id, status, .. } = self;
-        Request { endpoint, id, status, origin: None, buffer: Some(()) }
+        let Self { endpoint, context, status, .. } = self;
+        let number = self.id().map_or(0, |id| id.0);
+        Request { endpoint, context, number, status, buffer: Some(()) }
     }
 
     pub(crate) fn into_parts(mut self) -> (&'e Endpoint, Begun, B) {
-        (self.endpoint, self.id.map_or(Begun::Ended(self.status), Begun::Open), self.take_buffer())
+        (
+            self.endpoint,
+            self.id().map_or(Begun::Ended(self.status), Begun::Open),
+            self.take_buffer(),
+        )
     }
 
     /// For a receive that ended as it began: its context id and its receipt.
     #[inline]
     pub(super) fn take_receipt(&mut self) -> Option<(u64, Receipt)> {
-        let (serial, context) = self.origin.take()?;
+        (self.context != OPEN && self.number != 0).then_some(())?;
+        let serial = std::mem::take(&mut self.number);
         let buffer = self.buffer.as_ref()?.contents(Seal)?;
-        Some((context, Receipt::Stored { serial: serial.get(), buffer }))
+        Some((self.context, Receipt::Stored { serial, buffer }))
     }
 
     /// The message of a receive that has ended, for whoever may yet have to put it back.
     pub(crate) fn take_unread(&mut self) -> Option<Unread> {
         self.buffer.as_ref()?.contents(Seal)?;
-        match self.id {
+        match self.id() {
             Some(id) => unread::take(&mut self.endpoint.engine().core, id),
             None => self.take_early_message(),
         }
@@ -293,7 +302,7 @@ impl<'e, B: Held> Request<'e, B> {
 
     #[inline]
     fn id(&self) -> Option<RequestId> {
-        self.id
+        (self.context == OPEN).then_some(RequestId(self.number))
     }
 
     #[inline]
@@ -315,9 +324,9 @@ impl<'e, B: Held> Request<'e, B> {
 impl<B: Held> Drop for Request<'_, B> {
     #[inline(always)]
     fn drop(&mut self) {
-        if self.buffer.is_some() && (self.id.is_some() || self.origin.is_some()) {
+        if self.buffer.is_some() && (self.context == OPEN || self.number != 0) {
             let message = self.take_early_message();
-            orphan(self.endpoint, self.id, message, self.take_buffer());
+            orphan(self.endpoint, self.id(), message, self.take_buffer());
         }
     }
 }

@@ -52,10 +52,6 @@ impl Engine {
         let (peer, link) = self.core.processes.neighbour(*context.members.get(to)?)?;
         let head = Head::eager(comm.context(), channel, context.rank, tag);
         let driver = &mut self.courier.driver;
-        // A collective reads it once for all of its messages.
-        if channel == Channel::User {
-            driver.shortcut().glance_at_coarse_clock();
-        }
         let sent = if data.len() <= TINY_BYTES {
             send_on(driver, peer, link, head, data)
         } else {
@@ -105,14 +101,18 @@ impl Engine {
         pattern: Pattern,
         into: Dst,
     ) -> Option<Status> {
-        self.read_clock();
+        self.has_read_clock = true;
         let Core { contexts, processes, pool, .. } = &mut self.core;
         let context = contexts.sound(comm)?;
         let matcher = context.matcher(channel);
         if matcher.oldest_message().is_some() {
+            // This message came before whatever a look could find.
+            self.courier.driver.shortcut().glance_at_coarse_clock(4);
             let taken = receive::take_kept_from(matcher, processes, pool, pattern, into);
             return taken.map(|(status, _)| status);
         }
+        // Before the wait for the message, which hides its cost.
+        self.courier.driver.shortcut().read_coarse_clock();
         if matcher.has_receives() {
             return None;
         }
@@ -249,7 +249,8 @@ fn send_on(
 ) -> bool {
     let sent = link.envelopes.is_empty()
         && link.is_eager(data.len())
-        && driver.shortcut().send(peer, head.to_words(), data);
+        // A collective reads the clock once for all of its messages.
+        && driver.shortcut().send(peer, head.to_words(), data, head.channel == Channel::User as u8);
     if sent {
         link.pay_for(data.len());
     }

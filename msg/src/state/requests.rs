@@ -308,7 +308,8 @@ impl Requests {
         }
         let Some(request) = self.get_mut(id) else { return };
         debug_assert!(!matches!(request.state, State::Done(..)), "a request ends only once");
-        request.state = State::Done(outcome, receipt);
+        request.state = State::Vacant;
+        overwrite(&mut request.state, State::Done(outcome, receipt));
         if !matches!(request.owner, Owner::Caller) {
             self.ended.push_back(id);
         }
@@ -349,14 +350,23 @@ impl Requests {
     }
 
     /// Fixes a request's outcome, ahead of [`Requests::conclude`].
+    #[inline(always)]
     pub fn settle(&mut self, id: RequestId, outcome: Result<Status>, step: LastStep) {
         if let Some(request) = self.get_mut(id) {
-            request.state = State::Concluding(outcome, step);
+            request.state = State::Vacant;
+            overwrite(&mut request.state, State::Concluding(outcome, step));
         }
     }
 
     /// Ends a request that is [`State::Concluding`].
     pub fn conclude(&mut self, id: RequestId) {
+        // Moving the whole state would wait for the stores of the answer that has just been sent.
+        if let Some(Request { state: State::Concluding(Ok(status), step), .. }) = self.get(id)
+            && let LastStep::Answer(Receipt::Stored { serial, buffer }) = *step
+        {
+            let status = p2p::status(status.source as u32, status.tag, status.bytes);
+            return self.finish_receive(id, Ok(status), Receipt::Stored { serial, buffer });
+        }
         if let Some(request) = self.get_mut(id)
             && matches!(request.state, State::Concluding(..))
             && let State::Concluding(outcome, step) =

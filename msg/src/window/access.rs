@@ -201,7 +201,7 @@ pub(super) fn count_unconfirmed(window: &mut WindowState, rank: usize) {
 }
 
 /// Applies an origin's records to this rank's memory.
-#[inline]
+#[inline(always)]
 pub(super) fn serve(
     window: &mut WindowState,
     core: &mut Core,

@@ -45,9 +45,9 @@ impl Report {
     fn add_ordinary(&mut self, endpoint: &Endpoint, requests: &mut [MPI_Request]) {
         let (mut count, statuses) = (self.count, self.statuses);
         let skipped = if self.marks { requests.len() } else { count };
-        let mut reap = tautline::Chit::reaper(endpoint);
+        let mut reaper = tautline::Reaper::new(endpoint);
         for request in &mut requests[skipped..] {
-            if take_ordinary(request, statuses.at(count), &mut reap).is_none() {
+            if take_ordinary(request, statuses.at(count), |chit| reaper.reap(chit)).is_none() {
                 break;
             }
             count += 1;
@@ -149,6 +149,7 @@ pub fn MPI_Waitall(count: c_int, requests: Out<MPI_Request>, statuses: Out<MPI_S
                 report.add_ready(table, request)?;
             } else if !report.has_fault && endpoint.setbacks() == setbacks {
                 endpoint.wait_for_progress(Deadline::NEVER);
+                endpoint.take_in_at_hand(requests.len() - report.count - 1);
             } else {
                 // This one may depend on a rank that is itself held up by a failure.
                 setbacks = endpoint.setbacks();

@@ -84,6 +84,7 @@ fn copy(
 
 /// Gets each dense group of runs in one transfer, gaps and all, since a transfer costs more than
 /// many bytes do. The other runs go to `start`.
+#[inline(never)]
 fn get_with_gaps(
     window: &Window,
     target: &Target,

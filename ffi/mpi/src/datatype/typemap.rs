@@ -256,8 +256,13 @@ impl Typemap {
                 continue;
             }
             for round in (0..self.repeats).map(|index| step(item, index, self.stride)) {
-                for block in &self.blocks {
-                    block.of.runs(round.wrapping_add(block.offset), block.count, visit)?;
+                for Block { offset, count, of, .. } in &self.blocks {
+                    let at = round.wrapping_add(*offset);
+                    // Most blocks are one run, for which a call would cost more than its copy.
+                    match of.is_dense(*count) {
+                        true => visit(at.wrapping_add(of.true_lower), count * of.size)?,
+                        false => of.runs(at, *count, visit)?,
+                    }
                 }
             }
         }

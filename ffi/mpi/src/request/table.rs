@@ -89,7 +89,7 @@ impl Requests {
         self.redeemed.get_mut(&request.0).ok_or_else(|| unknown(request))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, request: MPI_Request) -> Result<Operation> {
         let Some(chit) = chit_of(request) else { return self.slots.remove(request) };
         self.redeem(endpoint()?, chit)?;
@@ -177,7 +177,7 @@ impl Requests {
             while chit.is_done(endpoint) == Some(false) {
                 endpoint.wait_for_progress(tautline::Deadline::NEVER);
             }
-            let reaped = Chit::reaper(endpoint)(chit);
+            let reaped = tautline::Reaper::new(endpoint).reap(chit);
             if let Some(status) = reaped {
                 *request = MPI_REQUEST_NULL;
                 return Ok(Ending::well(status.into()));

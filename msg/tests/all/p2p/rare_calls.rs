@@ -1,5 +1,4 @@
-//! A rank that comes back after a while hears what has happened by its second call, whatever its
-//! calls were before.
+//! A rank that comes back after a while soon hears what has happened, whatever its calls were before.
 
 use std::time::Duration;
 
@@ -38,7 +37,9 @@ fn hears_of_a_revoke(rank: &Rank<'_>, sends: bool) {
             cue.give();
             cue.wait();
             let rarely = || (rank.pause(AWAY), call(comm, sends)).1;
-            assert_eq!(rarely().and_then(|()| rarely()).unwrap_err().kind(), ErrorKind::Revoked);
+            // A receive looks as it ends, having taken a message from before the revoke.
+            let outcome = (0..if sends { 2 } else { 5 }).try_for_each(|_| rarely());
+            assert_eq!(outcome.unwrap_err().kind(), ErrorKind::Revoked);
         }
         rank.meet();
     }
