@@ -65,12 +65,12 @@ impl Pace {
         }
     }
 
-    /// As [`Pace::read_coarse_clock`], once in so many calls. Reading it for each of a burst of small
+    /// As [`Pace::read_coarse_clock`], for every second call. Reading it for each of a burst of small
     /// sends would let the receiver catch up and fight for their cache lines. A caller whose calls are
     /// rare anyway has a stride of one.
     #[inline(always)]
-    pub fn glance_at_coarse_clock(&mut self, calls: u32) {
-        if self.countdown.is_multiple_of(calls) {
+    pub fn glance_at_coarse_clock(&mut self) {
+        if self.countdown.is_multiple_of(2) {
             self.read_coarse_clock();
         }
     }

@@ -41,10 +41,10 @@ impl<'a> Shortcut<'a> {
         self.0.read_coarse_clock();
     }
 
-    /// As [`Shortcut::read_coarse_clock`], once in so many calls that are each counted once.
+    /// As [`Shortcut::read_coarse_clock`], every second time, for a call that is counted once.
     #[inline(always)]
-    pub fn glance_at_coarse_clock(self, calls: u32) {
-        self.0.pace.glance_at_coarse_clock(calls);
+    pub fn glance_at_coarse_clock(self) {
+        self.0.pace.glance_at_coarse_clock();
     }
 
     /// Sends data to a neighbour. `true` stands for [`Posted::Done`](crate::Posted::Done). A send
@@ -54,7 +54,7 @@ impl<'a> Shortcut<'a> {
         let Wiring { peers, backends, .. } = &mut self.0.links.wiring;
         let Some(link) = neighbour(peers, backends, peer) else { return false };
         if is_a_call {
-            self.0.pace.glance_at_coarse_clock(2);
+            self.0.pace.glance_at_coarse_clock();
         }
         self.0.pace.tick_unless_last() && link.offer(header, payload)
     }

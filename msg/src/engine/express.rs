@@ -106,8 +106,7 @@ impl Engine {
         let context = contexts.sound(comm)?;
         let matcher = context.matcher(channel);
         if matcher.oldest_message().is_some() {
-            // This message came before whatever a look could find.
-            self.courier.driver.shortcut().glance_at_coarse_clock(4);
+            self.courier.driver.shortcut().glance_at_coarse_clock();
             let taken = receive::take_kept_from(matcher, processes, pool, pattern, into);
             return taken.map(|(status, _)| status);
         }

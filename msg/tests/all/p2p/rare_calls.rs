@@ -38,7 +38,7 @@ fn hears_of_a_revoke(rank: &Rank<'_>, sends: bool) {
             cue.wait();
             let rarely = || (rank.pause(AWAY), call(comm, sends)).1;
             // A receive looks as it ends, having taken a message from before the revoke.
-            let outcome = (0..if sends { 2 } else { 5 }).try_for_each(|_| rarely());
+            let outcome = (0..if sends { 2 } else { 3 }).try_for_each(|_| rarely());
             assert_eq!(outcome.unwrap_err().kind(), ErrorKind::Revoked);
         }
         rank.meet();
