@@ -22,6 +22,7 @@ pub(crate) struct Pace {
     clock_read: Instant,
     polled: Instant,
     coarse: u64,
+    has_glanced: bool,
 }
 
 /// What the exact clock says about the slow sources.
@@ -35,7 +36,14 @@ pub(crate) enum Look {
 
 impl Pace {
     pub fn new(now: Instant) -> Self {
-        Self { countdown: 1, stride: 1, clock_read: now, polled: now, coarse: 0 }
+        Self {
+            countdown: 1,
+            stride: 1,
+            clock_read: now,
+            polled: now,
+            coarse: 0,
+            has_glanced: false,
+        }
     }
 
     /// Counts a call. `true` asks for [`Pace::look`].
@@ -65,14 +73,12 @@ impl Pace {
         }
     }
 
-    /// As [`Pace::read_coarse_clock`], for every second call. Reading it for each of a burst of small
-    /// sends would let the receiver catch up and fight for their cache lines. A caller whose calls are
-    /// rare anyway has a stride of one.
+    /// `true` every second time. Reading the coarse clock for each of a burst of small sends would
+    /// let the receiver catch up and fight for their cache lines.
     #[inline(always)]
-    pub fn glance_at_coarse_clock(&mut self) {
-        if self.countdown.is_multiple_of(2) {
-            self.read_coarse_clock();
-        }
+    pub fn is_glance_due(&mut self) -> bool {
+        self.has_glanced = !self.has_glanced;
+        self.has_glanced
     }
 
     /// As [`Pace::read_coarse_clock`], on a clock that is simulated.

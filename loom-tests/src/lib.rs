@@ -6,6 +6,7 @@
 
 #[path = "../../driver/src/shm/bell.rs"]
 mod bell;
+#[expect(dead_code, reason = "the models need only its copy")]
 #[path = "../../driver/src/os/cpu.rs"]
 mod cpu;
 #[path = "../../driver/src/shm/gate.rs"]

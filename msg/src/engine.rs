@@ -34,8 +34,7 @@ pub(crate) struct Engine {
     pub queues: Queues,
     grace: Grace,
     /// Whether the present call has read the coarse clock, which is too slow to read twice.
-    pub has_read_clock: bool,
-    skips_clock: bool,
+    has_read_clock: bool,
     /// What the driver's alarm is set to.
     alarm: Option<Instant>,
     /// When a close that does not block must be looked at again.
@@ -66,7 +65,6 @@ impl Engine {
             queues: Queues::default(),
             grace: Grace::default(),
             has_read_clock: false,
-            skips_clock: false,
             alarm: None,
             close_alarm: None,
             unheard: None,
@@ -138,13 +136,7 @@ impl Engine {
     #[inline(always)]
     pub fn before_call(&mut self) {
         self.send_batches();
-        // Only every second send reads the clock, as on the short way.
-        self.skips_clock = !self.skips_clock;
-        if self.skips_clock {
-            self.has_read_clock = true;
-        } else {
-            self.read_clock();
-        }
+        self.glance_at_clock();
         if self.courier.driver.is_poll_due() {
             self.take_in();
         }
@@ -155,6 +147,13 @@ impl Engine {
     #[inline(always)]
     fn read_clock(&mut self) {
         self.courier.driver.shortcut().read_coarse_clock();
+        self.has_read_clock = true;
+    }
+
+    /// As [`Engine::read_clock`] for every second of the small calls that come in bursts.
+    #[inline(always)]
+    pub fn glance_at_clock(&mut self) {
+        self.courier.driver.shortcut().glance_at_coarse_clock();
         self.has_read_clock = true;
     }
 

@@ -36,7 +36,7 @@ pub(crate) fn accept(
     } else if let Some(family) = Family::of_kind(head.kind) {
         protocols.get(family).on_frame(core, from, head, payload)?
     } else if head.kind == Kind::Ping as u8 {
-        p2p::ping::on_ping(core, from, protocols.faults.program_computes());
+        p2p::ping::on_ping(core, from, protocols.faults.program_computes(core));
         Heard::Handled
     } else if head.kind == Kind::Withdraw as u8 {
         on_withdraw(core, from, head)

@@ -130,6 +130,12 @@ fn the_status_is_the_first_failures_even_if_a_survivor_exits_sooner() {
 }
 
 #[test]
+fn a_wrapper_does_not_hide_the_status_of_an_abort() {
+    let mut command = script("--keep-going -n 2", r#""$0" "$@"; true"#);
+    finish(with_ranks(&mut command).env(ROLE, "abort")).assert(42, "rank 1 exited with status 42");
+}
+
+#[test]
 fn a_rank_that_has_left_and_fails_later_on_its_own_is_not_the_first() {
     let text = r#""$0" "$@"; [ $TAUTLINE_RANK = 1 ] && echo pid $$ && exit 7; read _; exit 42"#;
     let mut command = script("--keep-going -n 2", text);

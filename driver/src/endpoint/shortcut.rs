@@ -41,10 +41,12 @@ impl<'a> Shortcut<'a> {
         self.0.read_coarse_clock();
     }
 
-    /// As [`Shortcut::read_coarse_clock`], every second time, for a call that is counted once.
+    /// As [`Shortcut::read_coarse_clock`], but only every second time.
     #[inline(always)]
     pub fn glance_at_coarse_clock(self) {
-        self.0.pace.glance_at_coarse_clock();
+        if self.0.pace.is_glance_due() {
+            self.0.read_coarse_clock();
+        }
     }
 
     /// Sends data to a neighbour. `true` stands for [`Posted::Done`](crate::Posted::Done). A send
@@ -53,8 +55,8 @@ impl<'a> Shortcut<'a> {
     pub fn send(self, peer: Peer, header: Header, payload: &[u8], is_a_call: bool) -> bool {
         let Wiring { peers, backends, .. } = &mut self.0.links.wiring;
         let Some(link) = neighbour(peers, backends, peer) else { return false };
-        if is_a_call {
-            self.0.pace.glance_at_coarse_clock();
+        if is_a_call && self.0.pace.is_glance_due() {
+            self.0.pace.read_coarse_clock();
         }
         self.0.pace.tick_unless_last() && link.offer(header, payload)
     }

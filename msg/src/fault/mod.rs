@@ -83,8 +83,8 @@ impl Faults {
     }
 
     /// Whether only a progress thread is in the library.
-    pub fn program_computes(&self) -> bool {
-        self.answers.program_computes()
+    pub fn program_computes(&self, core: &Core) -> bool {
+        self.answers.program_computes(core)
     }
 
     /// What would go wrong if this rank left before one that computes has made a call.

@@ -30,7 +30,7 @@ impl Reporter {
     /// Reports that a process of the job has failed. It neither blocks nor allocates.
     pub fn failed(&self, rank: u32, incarnation: u32) {
         // If the queue is full, it holds earlier failures. If the launcher is gone, nobody asks.
-        let _ = self.send(Ending { rank, incarnation, aborts: false });
+        let _ = self.send(Ending { rank, incarnation, aborts: None });
     }
 
     /// As [`Reporter::failed`], at most once, for the process that had `rank` when this one joined.
@@ -44,7 +44,7 @@ impl Reporter {
     pub(super) fn send(&self, ending: Ending) -> io::Result<()> {
         let socket = Socket::new(Domain::UNIX, Type::DGRAM, None)?;
         let mut flags = SendFlags::NOSIGNAL;
-        if ending.aborts {
+        if ending.aborts.is_some() {
             socket.set_write_timeout(Some(abort::TIMEOUT))?;
         } else {
             flags |= SendFlags::DONTWAIT;

@@ -115,7 +115,9 @@ pub(super) fn join(settings: &Settings, environment: &Environment) -> Result<Joi
                 |table| Reporter::new(&ticket, table).map_err(JoinError::os("name a socket"));
             let (session, aborter) =
                 (Session::reporting(reporter(&table)?), reporter(&Vec::new())?);
-            abort::register(move |_| aborter.send(Ending { rank, incarnation, aborts: true }));
+            abort::register(move |status| {
+                aborter.send(Ending { rank, incarnation, aborts: Some(status as u8) })
+            });
             Ok((table, Some(session)))
         }),
     })

@@ -88,8 +88,8 @@ pub struct Claim {
 pub struct Ending {
     pub rank: u32,
     pub incarnation: u32,
-    /// Whether its exit is to end the job.
-    pub aborts: bool,
+    /// If its exit is to end the job: with which status.
+    pub aborts: Option<u8>,
 }
 
 /// Why a launcher or a coordinator of another version is of no use.
@@ -241,8 +241,12 @@ impl Reply {
 
 impl Report {
     pub fn new(ending: Ending, secret: &Secret) -> Self {
-        let [rank, incarnation, aborts] =
-            [ending.rank, ending.incarnation, ending.aborts.into()].map(u32::to_le);
+        let [rank, incarnation, aborts] = [
+            ending.rank,
+            ending.incarnation,
+            ending.aborts.map_or(0, |status| u32::from(status) + 1),
+        ]
+        .map(u32::to_le);
         let unproven = Self { rank, incarnation, aborts, ..Self::zeroed() };
         Self { proof: unproven.prove(secret).into(), ..unproven }
     }
@@ -253,7 +257,7 @@ impl Report {
         (report.prove(secret) == report.proof).then(|| Ending {
             rank: u32::from_le(report.rank),
             incarnation: u32::from_le(report.incarnation),
-            aborts: report.aborts != 0,
+            aborts: u32::from_le(report.aborts).checked_sub(1).map(|status| status as u8),
         })
     }
 

@@ -36,13 +36,13 @@ struct Seat {
     state: State,
     /// The process that last came to join as this rank. A wrapper may have started it.
     program: Option<Pid>,
-    /// Whether it has asked for its exit to end the job.
-    aborts: bool,
+    /// The status with which it has asked its exit to end the job.
+    aborts: Option<u8>,
 }
 
 impl Seat {
     fn new(incarnation: u32, state: State) -> Self {
-        Self { incarnation, state, program: None, aborts: false }
+        Self { incarnation, state, program: None, aborts: None }
     }
 }
 
@@ -91,8 +91,8 @@ impl Desk {
         self.seats[rank as usize].program
     }
 
-    /// Whether `rank` has asked for its exit to end the job.
-    pub fn aborts(&self, rank: u32) -> bool {
+    /// The status with which `rank` has asked its exit to end the job.
+    pub fn aborts(&self, rank: u32) -> Option<u8> {
         self.seats[rank as usize].aborts
     }
 
@@ -115,7 +115,7 @@ impl Desk {
                 && seat.state != State::Ended
                 && seat.incarnation == incarnation
             {
-                seat.aborts |= aborts;
+                seat.aborts = seat.aborts.or(aborts);
                 ranks.push(rank);
             }
         }

@@ -264,7 +264,10 @@ impl<'a> Supervisor<'a> {
     fn settle(&mut self, reaped: Vec<(u32, ExitStatus)>) -> Result<(), LaunchError> {
         for (rank, status) in reaped {
             self.desk.vacate(rank);
-            if status.success() && !self.desk.aborts(rank) {
+            let aborts = self.desk.aborts(rank);
+            // A wrapper may have hidden the status with which its program aborted.
+            let status = aborts.map_or(status, |code| ExitStatus::from_raw(i32::from(code) << 8));
+            if status.success() && aborts.is_none() {
                 self.exits.forget(rank);
                 self.ended(rank, status)?;
             } else {
@@ -286,7 +289,7 @@ impl<'a> Supervisor<'a> {
         let sequel = match self.stopping {
             Some(signal) if self.is_expected(signal, status) => return Ok(()),
             Some(_) => Sequel::Ending,
-            None if self.desk.aborts(rank) => Sequel::EndJob,
+            None if self.desk.aborts(rank).is_some() => Sequel::EndJob,
             None if status.success() => Sequel::Continue,
             None if self.respawns_left > 0 => Sequel::Respawn,
             None if self.job.keep_going => Sequel::Continue,

@@ -12,7 +12,7 @@ use crate::{Deadline, Held};
 
 impl<T: bytemuck::Pod, B: Held> Window<'_, T, B> {
     /// As [`Comm::absent_ranks`](crate::Comm::absent_ranks), for the call on this window that has
-    /// failed, or for an exposure that is open.
+    /// failed, or for an exposure that is open. With neither, it asks about the latest fence.
     ///
     /// | It waited in | Named are |
     /// |---|---|

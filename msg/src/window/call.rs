@@ -59,8 +59,7 @@ impl<'a, 'e> Call<'a, 'e> {
     pub fn run<R>(mut self, body: impl FnOnce(&mut Self) -> Result<R>) -> Result<R> {
         let outcome = self.step().check().and_then(|()| body(&mut self));
         match std::mem::take(&mut self.engine.protocols.windows.batches.is_filling) {
-            // The call that ends the run reads the clock.
-            true => self.engine.has_read_clock = true,
+            true => self.engine.glance_at_clock(),
             false => self.send_batches(),
         }
         if outcome.is_err() && self.window().broken.is_some() {

@@ -77,6 +77,22 @@ fn closing_waits_for_a_receiver_that_computes_beside_its_pump() {
 }
 
 #[test]
+fn closing_gives_up_a_send_whose_receiver_waits_on_its_pump_for_something_else() {
+    in_pairs(|_, endpoint| {
+        if endpoint.world().rank() == 0 {
+            drop(endpoint.world().issend(1, 0, vec![7u8]).unwrap());
+            return assert_eq!(endpoint.close().unwrap_err().kind(), ErrorKind::TimedOut);
+        }
+        let (handle, mut pump) = endpoint.share();
+        let barrier = handle.call(|endpoint| endpoint.world().barrier()).unwrap();
+        while !barrier.is_done() {
+            _ = pump.turn();
+        }
+        assert_eq!(barrier.wait().unwrap().unwrap_err().kind(), ErrorKind::RankFailed);
+    });
+}
+
+#[test]
 fn a_revoke_outlasts_its_rank_although_all_members_compute() {
     for seed in 0..4 {
         survivors(

@@ -25,9 +25,9 @@ impl Answers {
         core.is_waiting && !self.is_idle || self.has_waiters.as_ref().is_some_and(|it| it())
     }
 
-    /// Whether the endpoint is shared, and the program waits for none of its operations.
-    pub fn program_computes(&self) -> bool {
-        self.has_waiters.as_ref().is_some_and(|it| !it())
+    /// Whether the endpoint is shared, and the program neither waits for it nor closes it.
+    pub fn program_computes(&self, core: &Core) -> bool {
+        self.has_waiters.is_some() && !core.closing && !self.program_waits(core)
     }
 
     pub fn on_news(&mut self, core: &mut Core, news: News) {

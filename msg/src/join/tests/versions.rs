@@ -31,7 +31,7 @@ fn the_messages_have_the_documented_bytes() {
     let claim = Claim { rank: 1, size: 2, incarnation: 3, address: address(1) };
     let request = Request::new(&claim, Duration::from_secs(1), [[0xaa; 16], [0xbb; 16]], &secret);
     let reply = Reply::new(&Answer::table(&vec![None, Some(address(1))]), &request, &secret);
-    let report = Report::new(Ending { rank: 1, incarnation: 3, aborts: true }, &secret);
+    let report = Report::new(Ending { rank: 1, incarnation: 3, aborts: Some(0) }, &secret);
     assert_eq!(
         hex::encode(bytes_of(&Greeting::new([0xaa; 16]))),
         "544c4a4e02000200aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa"

@@ -110,7 +110,8 @@ fn reports_come_in_order_and_only_those_on_a_running_process_count() {
     let ticket = desk.ticket(0);
     let (socket, at) =
         (Socket::new(Domain::UNIX, Type::DGRAM, None).unwrap(), ticket.reports_address().unwrap());
-    let report = |rank, incarnation, aborts, secret| {
+    let report = |rank, incarnation, aborts: bool, secret| {
+        let aborts = aborts.then_some(42);
         let report = Report::new(Ending { rank, incarnation, aborts }, &secret);
         socket.send_to(bytemuck::bytes_of(&report), &at).unwrap();
     };
@@ -122,5 +123,5 @@ fn reports_come_in_order_and_only_those_on_a_running_process_count() {
         report(rank, incarnation, aborts, ticket.secret());
     }
     assert_eq!(desk.take_reports(), [3, 2, 1]);
-    assert_eq!([0, 1, 2, 3].map(|rank| desk.aborts(rank)), [false, false, false, true]);
+    assert_eq!([0, 1, 2, 3].map(|rank| desk.aborts(rank)), [None, None, None, Some(42)]);
 }

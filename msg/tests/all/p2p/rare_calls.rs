@@ -74,7 +74,13 @@ fn rare_sends_after_a_burst_hear_of_a_death_or_a_close() {
             (0..burst).for_each(|_| world.send::<u8>(1, 0, &[]).unwrap());
             cue.give();
             poll(&mut [PollFd::new(&other, PollFlags::IN)], None).unwrap();
-            let rarely = || (rank.pause(AWAY), world.send::<u8>(1, 0, &[])).1;
+            // A receive in between must not keep every send from its turn at the clock.
+            let mut receives = Vec::new();
+            let mut rarely = || {
+                rank.pause(AWAY);
+                receives.push(world.irecv(1, 1, Vec::<u8>::new()).unwrap());
+                world.send::<u8>(1, 0, &[])
+            };
             assert_eq!(rarely().and_then(|()| rarely()).unwrap_err().kind(), ErrorKind::RankFailed);
         });
     }
