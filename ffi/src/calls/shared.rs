@@ -239,7 +239,7 @@ pub extern "C" fn tautline_shared_icollective(
         let shared = shared.get("shared")?;
         let id = shared.estate.find(comm)?;
         let skip = move |endpoint: &Endpoint| endpoint.comm(id).map(|comm| comm.skip_collective());
-        Ok::<_, Error>(drop(shared.handle.call(skip)?))
+        shared.handle.call(skip).map(drop).map_err(Error::from)
     };
     let retry = |_| Error::new(TAUTLINE_ERROR_RETRY, "there is no memory for it yet").report(error);
     skip_turn().map_or_else(retry, |()| result)
