@@ -9,6 +9,8 @@ use crate::buffer::Dst;
 const IDLE_LIMIT_BYTES: usize = 4 << 20;
 /// The heap is checked once for this much new storage.
 const BYTES_PER_CHECK: usize = 64 << 10;
+/// So much is kept however short the heap is, or a peer that is one step ahead would lose its link.
+const GRACE_BYTES: usize = 512;
 
 /// A copy of a payload.
 pub(crate) enum Bytes {
@@ -48,6 +50,8 @@ pub(crate) struct Pool {
     idle_bytes: usize,
     /// How much more it may allocate before the next check.
     checked_bytes: usize,
+    /// How much of [`GRACE_BYTES`] it has used.
+    graced_bytes: usize,
 }
 
 impl Pool {
@@ -60,7 +64,9 @@ impl Pool {
     #[inline]
     pub fn copy(&mut self, payload: &[u8]) -> Result<Bytes, Exhausted> {
         if payload.len() > TINY_BYTES {
-            let mut bytes = self.take(Self::capacity_for(payload.len()), heap::check_arrival)?;
+            let capacity = Self::capacity_for(payload.len());
+            let taken = self.take(capacity, heap::check_arrival);
+            let mut bytes = taken.or_else(|Exhausted| self.take_by_grace(capacity))?;
             bytes.extend_from_slice(payload);
             return Ok(Bytes::Pooled(bytes));
         }
@@ -97,6 +103,13 @@ impl Pool {
         let mut bytes = Vec::new();
         bytes.try_reserve_exact(capacity).or(Err(Exhausted))?;
         Ok(bytes)
+    }
+
+    #[cold]
+    fn take_by_grace(&mut self, capacity: usize) -> Result<Vec<u8>, Exhausted> {
+        (self.graced_bytes + capacity <= GRACE_BYTES).then_some(()).ok_or(Exhausted)?;
+        self.graced_bytes += capacity;
+        self.take(capacity, |_| Ok(())).inspect(|_| self.checked_bytes = 0)
     }
 
     fn put(&mut self, mut bytes: Vec<u8>, capacity: usize) -> Result<(), Exhausted> {
