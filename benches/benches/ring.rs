@@ -14,6 +14,7 @@ use tautline_driver::{self as event, Lane, ShmConfig};
 mod ring;
 #[path = "../../driver/src/os"]
 mod os {
+    #[expect(dead_code, reason = "the ring needs only its copy")]
     pub mod cpu;
 }
 
