@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use tautline::sim::{self, Fault, Network, Scope, When};
-use tautline::{Address, Comm, Endpoint, Error, ErrorKind, Settings};
+use tautline::{Address, Comm, Delivery, Endpoint, Error, ErrorKind, Settings};
 
 use crate::checkers::{self, Life, memory};
 use crate::scenario::{Blow, Scenario, Strike, surroundings};
@@ -79,6 +79,8 @@ struct Run<'a> {
     lives: RefCell<Vec<Life>>,
     /// The first processes that had been killed when a rank first got to the end.
     early_deaths: OnceCell<Vec<usize>>,
+    /// Whether a stalled receiver has left a cancel without a verdict, which makes its rank revoke.
+    is_undecided: Cell<bool>,
 }
 
 /// One process of a run.
@@ -173,18 +175,24 @@ impl Witness for Process<'_> {
 
     fn suffers(&self, error: &Error) {
         self.narrate(format_args!("{error:?}"));
-        let Run { job, scenario, .. } = self.run;
+        let Run { job, scenario, is_undecided, .. } = self.run;
         if self.is_alive() && !scenario.breaks_links {
-            let has_cause = (0..scenario.size).any(|first| job.network.is_gone(first));
+            let stalls = |strike: &Strike| matches!(strike.blow, Blow::Fault(Fault::Stall(..)));
+            if (error.kind(), error.delivery()) == (ErrorKind::Abandoned, Some(Delivery::Possibly))
+            {
+                is_undecided.set(scenario.strikes.iter().any(stalls));
+            }
+            let has_cause =
+                is_undecided.get() || (0..scenario.size).any(|first| job.network.is_gone(first));
             assert!(has_cause && error.kind() != ErrorKind::Local, "for no reason: {error:?}");
         }
     }
 }
 
 fn play(job: &Job, scenario: &Scenario, is_replay: bool) {
-    let (lives, early_deaths) = Default::default();
+    let (lives, early_deaths, is_undecided) = Default::default();
     let unarmed = RefCell::new(scenario.strikes.clone());
-    let run = Run { job, scenario, is_replay, unarmed, lives, early_deaths };
+    let run = Run { job, scenario, is_replay, unarmed, lives, early_deaths, is_undecided };
     job.run(scenario.workload.patience.is_some(), &|endpoint| run.live(endpoint));
     let (lives, early_deaths) = (run.lives.take(), run.early_deaths.get());
     checkers::agreement::check(scenario, &lives);
