@@ -57,7 +57,9 @@ fn a_forked_child_hides_neither_a_crash_nor_a_departure() {
             linked.send(peer, 8);
         }
         assert_eq!(linked.failure(peer).cause(), cause);
-        assert_eq!(waiting.failure(awaited).cause(), Cause::Vanished);
+        // A child that is still polling may finish the handshake within the one call that dials.
+        let seen = waiting.failure(awaited).cause();
+        assert!(seen == Cause::Vanished || (seen, cause) == (Cause::Departed, Cause::Departed));
         let peer = dial(&mut late, &address);
         assert_eq!(late.failure(peer).cause(), Cause::Vanished);
     }
