@@ -251,7 +251,27 @@ static void a_creation_that_fails_leaves_a_null_handle(void) {
     EACH(i, 3) CHECK(made[i] == MPI_COMM_NULL);
 }
 
+static void an_exchange_whose_send_fails_leaves_its_message(void) {
+    int *data = ints(LARGE, rank, 1), *got = ints(LARGE, 0, 0), counts[] = {1, LARGE};
+    if (rank == 2) raise(SIGKILL);
+    FAILS(MPIX_ERR_PROC_FAILED, MPI_Recv(got, 1, MPI_INT, 2, 0, world, NO_STATUS));
+    EACH(i, 2) {
+        if (rank == 1) {
+            OK(MPI_Send(data, counts[i], MPI_INT, 0, 0, world));
+            continue;
+        }
+        OK(MPI_Probe(1, 0, world, NO_STATUS));
+        FAILS(MPIX_ERR_PROC_FAILED,
+              MPI_Sendrecv(data, 1, MPI_INT, 2, 0, got, LARGE, MPI_INT, 1, 0, world, NO_STATUS));
+        got[counts[i] - 1] = 0;
+        OK(MPI_Recv(got, LARGE, MPI_INT, 1, 0, world, NO_STATUS));
+        CHECK(got[counts[i] - 1] == counts[i]);
+    }
+    CHECK(keep_survivors() == 2);
+}
+
 MAIN(ROW(wrong_arguments_are_refused, 1, PLAIN),
+     ROW(an_exchange_whose_send_fails_leaves_its_message, 3, RANKS_DIE),
      ROW(nobody_is_reached_on_a_revoked_communicator, 1, NOBODY_DIES),
      ROW(a_creation_that_fails_leaves_a_null_handle, 1, PLAIN),
      ROW(odd_pointers_work_or_are_refused, 1, PLAIN),

@@ -186,25 +186,6 @@ static void a_cancel_is_exact_although_the_peer_computes(void) {
     CHECK(!flag && data[LARGE - 1] == LARGE - 1);
 }
 
-static void an_exchange_whose_send_fails_leaves_its_message(void) {
-    int *data = ints(LARGE, rank, 1), *got = ints(LARGE, 0, 0), counts[] = {1, LARGE};
-    if (rank == 2) raise(SIGKILL);
-    FAILS(MPIX_ERR_PROC_FAILED, MPI_Recv(got, 1, MPI_INT, 2, 0, world, NO_STATUS));
-    EACH(i, 2) {
-        if (rank == 1) {
-            OK(MPI_Send(data, counts[i], MPI_INT, 0, 0, world));
-            continue;
-        }
-        OK(MPI_Probe(1, 0, world, NO_STATUS));
-        FAILS(MPIX_ERR_PROC_FAILED,
-              MPI_Sendrecv(data, 1, MPI_INT, 2, 0, got, LARGE, MPI_INT, 1, 0, world, NO_STATUS));
-        got[counts[i] - 1] = 0;
-        OK(MPI_Recv(got, LARGE, MPI_INT, 1, 0, world, NO_STATUS));
-        CHECK(got[counts[i] - 1] == counts[i]);
-    }
-    CHECK(keep_survivors() == 2);
-}
-
 static void freed_requests_still_complete(void) {
     int *data = ints(2 * LARGE, rank ? -1 : 0, !rank), small[3] = {rank ? -1 : 7, -1, rank ? -1 : 8};
     MPI_Datatype type = spaced_int();
@@ -254,7 +235,6 @@ MAIN(ROW(every_mode_and_size, 2, PLAIN),
      ROW(replace_round_a_ring_and_with_oneself, 3, PLAIN),
      ROW(cancelled_operations_have_no_effect, 2, PLAIN),
      ROW(a_cancel_is_exact_although_the_peer_computes, 2, PLAIN),
-     ROW(an_exchange_whose_send_fails_leaves_its_message, 3, RANKS_DIE),
      ROW(freed_requests_still_complete, 2, PLAIN),
      ROW(truncation_is_reported_in_the_status, 2, PLAIN),
      ROW(many_requests_at_once, 2, PLAIN))
