@@ -6,7 +6,12 @@
 #include <stddef.h>
 
 /* Enough elements for several frames, and a margin on each side that nothing may touch. */
-enum { COUNT = 700, MARGIN = 16, ROOM = 32 * COUNT + 2 * MARGIN, GUARD = 0x5a };
+/* An emulated card is slow, so scripts/test-verbs has the work divided. */
+#ifndef DIVISOR
+#define DIVISOR 1
+#endif
+
+enum { COUNT = 700 / DIVISOR, MARGIN = 16, ROOM = 32 * COUNT + 2 * MARGIN, GUARD = 0x5a };
 static MPI_Win win;
 static unsigned char *base;
 
@@ -96,7 +101,7 @@ static void compounds(void) {
 
 /* All ranks update and fetch the same elements, whose two parts are always equal. */
 static void contended(void) {
-    enum { FEW = 64, ROUNDS = 150, PAIRS = 2048, SHORTS = 4096 };
+    enum { FEW = 64, ROUNDS = 150 / DIVISOR, PAIRS = 2048, SHORTS = 4096 };
     static double complex ones[FEW], sums[FEW];
     static struct { double value; int index; } pairs[FEW], seen[FEW];
     static struct { short value; int index; } shorts[FEW], found[FEW];
