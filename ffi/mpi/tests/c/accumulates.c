@@ -11,7 +11,7 @@
 #define DIVISOR 1
 #endif
 
-enum { COUNT = 700 / DIVISOR, MARGIN = 16, ROOM = 32 * COUNT + 2 * MARGIN, GUARD = 0x5a };
+enum { MOST = 700, COUNT = MOST / DIVISOR, MARGIN = 16, ROOM = 32 * MOST + 2 * MARGIN, GUARD = 0x5a };
 static MPI_Win win;
 static unsigned char *base;
 
