@@ -22,7 +22,7 @@ pub(crate) struct Pace {
     clock_read: Instant,
     polled: Instant,
     coarse: u64,
-    has_glanced: bool,
+    has_just_read: bool,
 }
 
 /// What the exact clock says about the slow sources.
@@ -42,7 +42,7 @@ impl Pace {
             clock_read: now,
             polled: now,
             coarse: 0,
-            has_glanced: false,
+            has_just_read: false,
         }
     }
 
@@ -68,21 +68,22 @@ impl Pace {
     #[inline(always)]
     pub fn read_coarse_clock(&mut self) {
         let now = coarse_time();
+        self.has_just_read = true;
         if now != self.coarse {
             (self.coarse, self.countdown) = (now, 1);
         }
     }
 
-    /// `true` every second time. Reading the coarse clock for each of a burst of small sends would
-    /// let the receiver catch up and fight for their cache lines.
+    /// `true` unless the call before has read the coarse clock. Reading it for each of a burst of
+    /// small sends would let the receiver catch up and fight for their cache lines.
     #[inline(always)]
     pub fn is_glance_due(&mut self) -> bool {
-        self.has_glanced = !self.has_glanced;
-        self.has_glanced
+        !std::mem::take(&mut self.has_just_read)
     }
 
     /// As [`Pace::read_coarse_clock`], on a clock that is simulated.
     pub fn read_virtual_clock(&mut self, now: Instant) {
+        self.has_just_read = true;
         if now - self.clock_read >= ABSENCE {
             self.countdown = 1;
         }

@@ -41,7 +41,7 @@ impl<'a> Shortcut<'a> {
         self.0.read_coarse_clock();
     }
 
-    /// As [`Shortcut::read_coarse_clock`], but only every second time.
+    /// As [`Shortcut::read_coarse_clock`], unless the call before has read it.
     #[inline(always)]
     pub fn glance_at_coarse_clock(self) {
         if self.0.pace.is_glance_due() {
