@@ -114,6 +114,11 @@ impl Error {
     }
 
     #[cold]
+    pub(crate) fn out_of_memory() -> Self {
+        Self::new(ErrorKind::OutOfMemory, OUT_OF_MEMORY)
+    }
+
+    #[cold]
     pub(crate) fn timed_out() -> Self {
         Self::new(ErrorKind::TimedOut, "the deadline passed")
     }
@@ -254,7 +259,12 @@ impl Clone for Error {
 /// Not a `From`, which would show in the public interface.
 #[cold]
 pub(crate) fn out_of_memory(Exhausted: Exhausted) -> Error {
-    Error::new(ErrorKind::OutOfMemory, OUT_OF_MEMORY)
+    Error::out_of_memory()
+}
+
+/// Refuses new work of about `bytes` unless the heap has room for it and some to spare.
+pub(crate) fn admit(bytes: usize) -> Result<()> {
+    heap::check_new(bytes).map_err(out_of_memory)
 }
 
 pub(crate) const OUT_OF_MEMORY: &str = "this process is out of memory";

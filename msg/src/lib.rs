@@ -96,4 +96,4 @@ pub(crate) use tautline_driver::internal::log;
 #[doc = include_str!("buffer/misuse.md")]
 struct Misuse;
 #[doc(hidden)]
-pub use api::{Chit, Reaper};
+pub use api::{RawRequest, Reaper};

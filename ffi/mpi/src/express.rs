@@ -3,7 +3,7 @@
 //! Each does all that its twin in `calls` would, or gives `None` with nothing done. So every error
 //! is found and worded in one place, there.
 
-use tautline::Chit;
+use tautline::RawRequest;
 
 use crate::communicator::find_view;
 use crate::datatype::dense_size;
@@ -81,7 +81,7 @@ pub fn MPI_Irecv(
 ) -> Option<()> {
     let (into, from) = (dense(buf, count, datatype)?, named(source, tag)?);
     let view = find_view(comm).filter(|_| !request.is_null())?;
-    let chit = Chit::post(&view, from, into.foreign(), request::mark_of(comm)?)?;
+    let chit = RawRequest::post(&view, from, into.foreign(), request::mark_of(comm)?)?;
     request.set(request::handle_of(chit)).ok()
 }
 

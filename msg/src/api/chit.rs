@@ -11,10 +11,10 @@ use crate::state::RequestId;
 
 /// Names such a receive, until it is reaped or redeemed. Bit 31 is clear.
 #[derive(Clone, Copy)]
-pub struct Chit(pub u64);
+pub struct RawRequest(pub u64);
 
-impl Chit {
-    /// Posts a receive, or does nothing. `mark` comes back with [`Chit::redeem`].
+impl RawRequest {
+    /// Posts a receive, or does nothing. `mark` comes back with [`RawRequest::redeem`].
     #[inline(always)]
     pub fn post(
         comm: &Comm<'_>,
@@ -49,7 +49,7 @@ impl Chit {
     /// Ends a receive that has succeeded, after a short wait for the message if need be.
     #[inline(always)]
     pub fn reap_soon(self, endpoint: &Endpoint) -> Option<Status> {
-        endpoint.engine().complete_quickly(RequestId(self.0), Holder::Chit)
+        endpoint.engine().complete_quickly(RequestId(self.0), Holder::RawRequest)
     }
 
     /// Trades it for an ordinary request.
@@ -72,7 +72,7 @@ impl<'e> Reaper<'e> {
 
     /// `None` if the receive is open, has failed, or is stale.
     #[inline(always)]
-    pub fn reap(&mut self, chit: Chit) -> Option<Status> {
-        self.0.reap(RequestId(chit.0), Holder::Chit)
+    pub fn reap(&mut self, chit: RawRequest) -> Option<Status> {
+        self.0.reap(RequestId(chit.0), Holder::RawRequest)
     }
 }

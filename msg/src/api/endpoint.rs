@@ -122,8 +122,8 @@ impl Endpoint {
     /// While it stays the same, no open request has failed or been interrupted.
     #[doc(hidden)]
     #[inline]
-    pub fn setbacks(&self) -> u64 {
-        self.engine().core.requests.setbacks
+    pub fn error_count(&self) -> u64 {
+        self.engine().core.requests.error_count
     }
 
     /// A descriptor that an event loop can poll for reading, after [`Endpoint::arm`].

@@ -12,7 +12,7 @@ mod request;
 
 mod values;
 
-pub use chit::{Chit, Reaper};
+pub use chit::{RawRequest, Reaper};
 pub use comm::Comm;
 pub(crate) use comm::block_on;
 pub use endpoint::Endpoint;

@@ -5,14 +5,13 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use rustc_hash::FxBuildHasher;
-use tautline_driver::internal::heap;
 use tautline_driver::{self as driver, Address, Config, Failure, Reach, Secret};
 
 use super::Endpoint;
 use crate::Cause;
 use crate::courier::Courier;
 use crate::engine::Engine;
-use crate::error::{Error, ErrorKind, Result, out_of_memory};
+use crate::error::{Error, ErrorKind, Result, admit};
 use crate::fault::Faults;
 use crate::join::{self, JoinError, MAX_SIZE, Session};
 use crate::settings::{Settings, SettingsError};
@@ -98,7 +97,7 @@ fn default_budget_bytes(job_size: usize) -> usize {
 
 /// Joining takes a few copies of each rank's address, and its records.
 fn check_heap(job_size: usize) -> Result<()> {
-    heap::check_new(job_size * 1024).map_err(out_of_memory)
+    admit(job_size * 1024)
 }
 
 pub(crate) fn check_size(size: usize) -> Result<()> {

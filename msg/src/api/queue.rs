@@ -196,7 +196,7 @@ impl<B: Held> Drop for CompletionQueue<B> {
         let fits = list.make_room(self.len()).is_ok();
         let entries = self.entries.drain();
         if fits {
-            list.extend(entries.map(|(id, _, buffer)| (id, buffer.into_keepsake(Seal))));
+            list.extend(entries.map(|(id, _, buffer)| (id, buffer.into_retained(Seal))));
         } else {
             entries.for_each(std::mem::forget);
         }

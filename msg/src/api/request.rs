@@ -112,7 +112,7 @@ fn orphan<B: Held>(endpoint: &Endpoint, id: Option<RequestId>, ended: Option<Unr
         if buffer.contents(Seal).is_some() {
             unread::reclaim(&mut engine.core, id);
         }
-        engine.orphan(id, buffer.into_keepsake(Seal));
+        engine.orphan(id, buffer.into_retained(Seal));
     }
     engine.put_back();
     engine.after_call();

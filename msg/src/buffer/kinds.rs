@@ -19,7 +19,7 @@ use sealed::Seal;
 pub trait Held: Sized {
     /// What must stay alive if the request is dropped early.
     #[doc(hidden)]
-    fn into_keepsake(self, _: Seal) -> Option<Box<dyn Send>>;
+    fn into_retained(self, _: Seal) -> Option<Box<dyn Send>>;
 
     /// Its bytes, if it is one buffer that keeps them alive. A receive's message can go back only
     /// from there: [`Foreign`] memory may be gone as soon as the receive has ended.
@@ -76,7 +76,7 @@ impl<B: Buffer> Payload for B {
 }
 
 /// Keeps a buffer alive: for ever, if there is no memory for the box, since a drop cannot fail.
-pub(crate) fn keepsake(buffer: impl Send + 'static) -> Option<Box<dyn Send>> {
+pub(crate) fn retain(buffer: impl Send + 'static) -> Option<Box<dyn Send>> {
     if heap::check(0).is_err() {
         std::mem::forget(buffer);
         return None;
@@ -87,8 +87,8 @@ pub(crate) fn keepsake(buffer: impl Send + 'static) -> Option<Box<dyn Send>> {
 macro_rules! owned {
     ($([$($generics:tt)*] $type:ty, $item:ty;)+) => {$(
         impl<$($generics)*> Held for $type {
-            fn into_keepsake(self, _: Seal) -> Option<Box<dyn Send>> {
-                keepsake(self)
+            fn into_retained(self, _: Seal) -> Option<Box<dyn Send>> {
+                retain(self)
             }
 
             #[inline]
@@ -130,14 +130,14 @@ impl BufferMut for Region {
 }
 
 impl Held for () {
-    fn into_keepsake(self, _: Seal) -> Option<Box<dyn Send>> {
+    fn into_retained(self, _: Seal) -> Option<Box<dyn Send>> {
         None
     }
 }
 
 impl<A: Held, B: Held> Held for (A, B) {
-    fn into_keepsake(self, _: Seal) -> Option<Box<dyn Send>> {
-        keepsake((self.0.into_keepsake(Seal), self.1.into_keepsake(Seal)))
+    fn into_retained(self, _: Seal) -> Option<Box<dyn Send>> {
+        retain((self.0.into_retained(Seal), self.1.into_retained(Seal)))
     }
 
     fn visit_scopes(&self, _: Seal, visit: &mut impl FnMut(&Ledger)) {
@@ -158,12 +158,12 @@ impl<A: Payload, B: Payload> Payload for (A, B) {
 pub struct Gather<B>(pub Vec<B>);
 
 impl<B: Held> Held for Gather<B> {
-    fn into_keepsake(self, _: Seal) -> Option<Box<dyn Send>> {
+    fn into_retained(self, _: Seal) -> Option<Box<dyn Send>> {
         if heap::check(self.0.len() * size_of::<Box<dyn Send>>()).is_err() {
             std::mem::forget(self);
             return None;
         }
-        keepsake(Vec::from_iter(self.0.into_iter().map(|each| each.into_keepsake(Seal))))
+        retain(Vec::from_iter(self.0.into_iter().map(|each| each.into_retained(Seal))))
     }
 
     fn visit_scopes(&self, _: Seal, visit: &mut impl FnMut(&Ledger)) {
@@ -213,7 +213,7 @@ impl std::fmt::Debug for Foreign {
 }
 
 impl Held for Foreign {
-    fn into_keepsake(self, _: Seal) -> Option<Box<dyn Send>> {
+    fn into_retained(self, _: Seal) -> Option<Box<dyn Send>> {
         None
     }
 }

@@ -9,7 +9,7 @@ mod kinds;
 mod raw;
 mod scope;
 
-pub(crate) use kinds::keepsake;
+pub(crate) use kinds::retain;
 pub(crate) use kinds::sealed::Seal;
 pub use kinds::{Buffer, BufferMut, Foreign, Gather, Held, Payload, Unowned};
 pub(crate) use raw::{Dst, Segments, Src};

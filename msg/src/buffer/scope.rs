@@ -140,7 +140,7 @@ impl<T> DerefMut for LentMut<'_, T> {
 macro_rules! lent {
     ($($name:ident),+) => {$(
         impl<T: Pod> Held for $name<'_, T> {
-            fn into_keepsake(self, _: Seal) -> Option<Box<dyn Send>> {
+            fn into_retained(self, _: Seal) -> Option<Box<dyn Send>> {
                 None
             }
 

@@ -21,7 +21,7 @@ use crate::wire::{Channel, Head, Kind};
 pub(crate) enum Holder {
     Handle,
     /// It may be forged, and so finds only a request that is marked.
-    Chit,
+    RawRequest,
 }
 
 /// The link of an eager message's sender, if that is the member that it claims to be.

@@ -5,7 +5,7 @@ use tautline_driver::internal::contain;
 use super::hub::Hub;
 use super::leftover::Leftover;
 use super::operation::{Completer, Intent, Nature};
-use crate::buffer::{Held, Seal, Src, keepsake};
+use crate::buffer::{Held, Seal, Src, retain};
 use crate::error::{Delivery, Error, ErrorKind, Failed, Result};
 use crate::p2p::unread::Unread;
 use crate::{Comm, CommId, CompletionQueue, Endpoint, Outcome, Request, Status, collective, fault};
@@ -84,8 +84,8 @@ impl<B: Held + Send> Ending for (Completer<Outcome<B>>, B) {
 }
 
 impl Held for Parcel {
-    fn into_keepsake(self, _: Seal) -> Option<Box<dyn Send>> {
-        keepsake(self)
+    fn into_retained(self, _: Seal) -> Option<Box<dyn Send>> {
+        retain(self)
     }
 
     fn contents(&self, _: Seal) -> Option<Src> {

@@ -97,7 +97,7 @@ impl Core {
         let (error, cause) = (Error::of_failure(&failure), failure.cause());
         self.processes[process].failure = Some(failure);
         self.news.push_back(News::Ended(process));
-        self.requests.setbacks += 1;
+        self.requests.error_count += 1;
         for comm in self.contexts.ids() {
             let context = &mut self.contexts[comm];
             if context

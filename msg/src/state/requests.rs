@@ -81,7 +81,7 @@ pub(crate) struct Request {
     id: RequestId,
     pub comm: CommId,
     pub owner: Owner,
-    /// Set while a [`Chit`](crate::Chit) stands for its handle.
+    /// Set while a [`RawRequest`](crate::RawRequest) stands for its handle.
     pub mark: Option<NonZeroU64>,
     pub state: State,
 }
@@ -109,7 +109,7 @@ pub(crate) struct Requests {
     /// Requests that have ended and whose owner is not the caller.
     pub ended: VecDeque<RequestId>,
     /// How many have ended with an error, plus how many processes have ended.
-    pub setbacks: u64,
+    pub error_count: u64,
 }
 
 /// Assigns to a place whose old value owns nothing. Sparing the drop lets the new value be built
@@ -137,7 +137,7 @@ impl Requests {
             covered: 0,
             running: 0,
             ended: VecDeque::new(),
-            setbacks: 0,
+            error_count: 0,
         }
     }
 
@@ -304,7 +304,7 @@ impl Requests {
     #[inline(always)]
     pub fn finish_receive(&mut self, id: RequestId, outcome: Result<Status>, receipt: Receipt) {
         if outcome.is_err() {
-            self.setbacks += 1;
+            self.error_count += 1;
         }
         let Some(request) = self.get_mut(id) else { return };
         debug_assert!(!matches!(request.state, State::Done(..)), "a request ends only once");

@@ -175,7 +175,7 @@ impl<'e, T: Pod, B: Held> Window<'e, T, B> {
 impl<T, B: Held> Drop for Window<'_, T, B> {
     fn drop(&mut self) {
         if let (Some(id), Some(buffer)) = (self.id, self.buffer.take()) {
-            teardown::release(&mut self.endpoint.engine(), id, buffer.into_keepsake(Seal));
+            teardown::release(&mut self.endpoint.engine(), id, buffer.into_retained(Seal));
         }
     }
 }

@@ -221,15 +221,15 @@ pub(super) fn dismantle(call: &mut Call<'_, '_>) {
     }
 }
 
-/// Releases a window without waiting. `keepsake` lives until nothing can touch the memory.
-pub(super) fn release(engine: &mut Engine, id: WindowId, keepsake: Option<Box<dyn Send>>) {
+/// Releases a window without waiting. `retain` lives until nothing can touch the memory.
+pub(super) fn release(engine: &mut Engine, id: WindowId, retain: Option<Box<dyn Send>>) {
     let table = &mut engine.protocols.windows.table;
     let Some(window) = table.find(id.wire) else { return };
     let unsent = window.touched.iter().any(|&rank| !window.members[rank].frames.batch.is_empty());
     if window.is_engaged() || unsent {
         abandon(window);
     }
-    (window.parting.released, window.parting._keepsake) = (true, keepsake);
+    (window.parting.released, window.parting._keepsake) = (true, retain);
     table.stir(id.slot());
     engine.core.schedule(Family::Window);
     engine.after_call();

@@ -141,18 +141,18 @@ pub fn MPI_Test(request: Out<MPI_Request>, flag: Out<c_int>, status: Out<MPI_Sta
 pub fn MPI_Waitall(count: c_int, requests: Out<MPI_Request>, statuses: Out<MPI_Status>) -> Result {
     let (endpoint, requests) = (endpoint()?, requests.slice(natural(count, MPI_ERR_COUNT)?)?);
     completing(|table| {
-        let (mut report, mut setbacks) = (Report::new(statuses), 0);
+        let (mut report, mut error_count) = (Report::new(statuses), 0);
         loop {
             report.add_ordinary(endpoint, requests);
             let Some(request) = requests.get_mut(report.count) else { break };
             if table.readiness(*request)? != Some(false) {
                 report.add_ready(table, request)?;
-            } else if !report.has_fault && endpoint.setbacks() == setbacks {
+            } else if !report.has_fault && endpoint.error_count() == error_count {
                 endpoint.wait_for_progress(Deadline::NEVER);
                 endpoint.take_in_at_hand(requests.len() - report.count - 1);
             } else {
                 // This one may depend on a rank that is itself held up by a failure.
-                setbacks = endpoint.setbacks();
+                error_count = endpoint.error_count();
                 let rest = &mut requests[report.count..];
                 if report.has_fault || any_has_failed(table, rest)? {
                     report.add_rest(table, rest)?;
@@ -178,7 +178,7 @@ pub fn MPI_Testall(
             all_ready = all_ready && table.readiness(request)? != Some(false);
         }
         let mut report = Report::new(statuses);
-        if all_ready || endpoint.setbacks() > 0 && any_has_failed(table, requests)? {
+        if all_ready || endpoint.error_count() > 0 && any_has_failed(table, requests)? {
             flag.set(report.add_rest(table, requests)?.into())?;
         }
         report.verdict()

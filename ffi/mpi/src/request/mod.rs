@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::time::{Duration, Instant};
 
-use tautline::{Chit, ErrorKind};
+use tautline::{ErrorKind, RawRequest};
 
 use crate::handler::Owner;
 use crate::prelude::*;
@@ -55,7 +55,7 @@ impl Slot {
 
 /// Must come before a communicator's handle is freed, since chits name it.
 pub fn outlive(comm: MPI_Comm) -> Result {
-    match Chit::may_exist_on(&crate::communicator::view(comm)?) {
+    match RawRequest::may_exist_on(&crate::communicator::view(comm)?) {
         true => REQUESTS.borrow_mut().redeem_all(Some(comm)),
         false => Ok(()),
     }

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroU64;
 
-use tautline::{Chit, Endpoint};
+use tautline::{Endpoint, RawRequest};
 
 use super::{COMPLETE, Ending, Operation, State};
 use crate::handler::Owner;
@@ -18,13 +18,13 @@ use crate::table::{Table, unknown};
 const CHIT: usize = 1 << 31;
 
 #[inline(always)]
-pub fn handle_of(chit: Chit) -> MPI_Request {
+pub fn handle_of(chit: RawRequest) -> MPI_Request {
     MPI_Request(chit.0 as usize | CHIT)
 }
 
 #[inline(always)]
-pub fn chit_of(request: MPI_Request) -> Option<Chit> {
-    (request.0 & CHIT != 0).then_some(Chit((request.0 ^ CHIT) as u64))
+pub fn chit_of(request: MPI_Request) -> Option<RawRequest> {
+    (request.0 & CHIT != 0).then_some(RawRequest((request.0 ^ CHIT) as u64))
 }
 
 /// What a chit remembers: its communicator.
@@ -39,7 +39,7 @@ pub fn mark_of(comm: MPI_Comm) -> Option<NonZeroU64> {
 pub fn take_ordinary(
     request: &mut MPI_Request,
     status: Out<MPI_Status>,
-    reap: impl FnOnce(Chit) -> Option<tautline::Status>,
+    reap: impl FnOnce(RawRequest) -> Option<tautline::Status>,
 ) -> Option<()> {
     match *request {
         COMPLETE => status.report(MPI_Status::EMPTY),
@@ -99,7 +99,7 @@ impl Requests {
     /// Gives the chits of one communicator, or of all, their operations.
     pub fn redeem_all(&mut self, comm: Option<MPI_Comm>) -> Result {
         let endpoint = endpoint()?;
-        let chits = Chit::all(endpoint, comm.and_then(mark_of));
+        let chits = RawRequest::all(endpoint, comm.and_then(mark_of));
         chits.into_iter().try_for_each(|chit| {
             heap::check_headroom()?;
             self.redeem(endpoint, chit)
@@ -107,7 +107,7 @@ impl Requests {
     }
 
     #[inline(never)]
-    fn redeem(&mut self, endpoint: &'static Endpoint, chit: Chit) -> Result {
+    fn redeem(&mut self, endpoint: &'static Endpoint, chit: RawRequest) -> Result {
         if let Some((receive, mark)) = chit.redeem(endpoint) {
             let owner = Owner::of(MPI_Comm(mark.get() as usize))?;
             let operation = Operation { state: State::Receive(receive, None), owner, plan: None };

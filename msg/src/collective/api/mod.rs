@@ -102,7 +102,7 @@ impl<T> HeldInput<T> for InPlace {
 }
 
 impl Held for InPlace {
-    fn into_keepsake(self, _: Seal) -> Option<Box<dyn Send>> {
+    fn into_retained(self, _: Seal) -> Option<Box<dyn Send>> {
         None
     }
 }
