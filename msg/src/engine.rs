@@ -20,9 +20,10 @@ use crate::inbound::{self, Pass};
 use crate::p2p::{Grace, unread};
 use crate::protocol::{Family, News, Protocols};
 use crate::queues::{Ended, Queues};
+use crate::services::connect;
 use crate::state::{Core, Owner, ProcessId, Request, RequestId, State};
 use crate::wire::{Head, Rejection};
-use crate::{Status, fault, p2p, pairing};
+use crate::{Status, fault, p2p};
 
 /// The most events that a call which must not block takes in.
 const EVENTS_PER_POLL: usize = 1024;
@@ -323,7 +324,7 @@ impl Engine {
             self.core.end_process(process, self.protocols.faults.explain(process, seen));
         }
         // Before the driver is called again, or it would refuse a guest that returns.
-        pairing::disconnect(&mut self.core, &mut self.courier, process);
+        connect::disconnect(&mut self.core, &mut self.courier, process);
     }
 
     fn run_protocols(&mut self) {

@@ -53,15 +53,16 @@ mod matching;
 mod matching_tests;
 mod mirror;
 mod p2p;
-mod pairing;
 mod protocol;
 mod queues;
+mod services;
 mod settings;
 mod shared;
 pub mod sim;
 mod state;
 mod window;
 
+pub use api::recovery::{PendingSend, SendState};
 pub use api::{
     Any, Cancelled, Comm, CompletionQueue, Deadline, Endpoint, Message, Outcome, Path, Request,
     Source, Status, Tag, Ticket, Unjoined, Waited, init, wait_all, wait_any,
@@ -72,7 +73,7 @@ pub use bytemuck;
 pub use collective::{Blocks, Datatype, HeldInput, InPlace, Input, Number, Op, Reduce, Reduction};
 pub use communicator::{Group, Likeness};
 pub use error::{Delivery, Error, ErrorKind, Failed, Result};
-pub use fault::{FailureEvent, PendingSend, SendState};
+pub use fault::FailureEvent;
 pub use settings::{Settings, SettingsError};
 pub use shared::{Handle, Operation, Pump, Turn};
 pub use state::{CommId, Counters};

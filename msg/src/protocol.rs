@@ -9,7 +9,7 @@ use crate::collective::Collectives;
 use crate::courier::Courier;
 use crate::error::Result;
 use crate::fault::Faults;
-use crate::pairing::Pairing;
+use crate::services::connect::Pairing;
 use crate::state::{CommId, Core, ProcessId};
 use crate::window::Windows;
 use crate::wire::{Head, Violation};

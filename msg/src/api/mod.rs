@@ -3,11 +3,13 @@
 mod chit;
 pub(crate) mod close;
 mod comm;
+mod connect;
 mod endpoint;
 mod message;
 mod open;
 mod path;
 mod queue;
+pub(crate) mod recovery;
 mod request;
 
 mod values;

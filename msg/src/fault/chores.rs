@@ -12,7 +12,7 @@ const DOUBT: Duration = Duration::from_millis(20);
 const LAST_WORD: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Chore {
+pub(crate) enum Chore {
     /// Passes a batch of departures on.
     Release,
     Accuse,
@@ -35,7 +35,7 @@ impl Chore {
 }
 
 #[derive(Default)]
-pub(super) struct Chores(Vec<(Instant, Chore)>);
+pub(crate) struct Chores(Vec<(Instant, Chore)>);
 
 impl Chores {
     /// One that is planned already keeps its time.

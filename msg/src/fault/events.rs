@@ -35,7 +35,7 @@ pub struct FailureEvent {
 }
 
 impl FailureEvent {
-    pub(super) fn new(comm: CommId, rank: u32, address: Option<&Address>, why: &Failure) -> Self {
+    pub(crate) fn new(comm: CommId, rank: u32, address: Option<&Address>, why: &Failure) -> Self {
         Self {
             comm,
             rank: rank as usize,
@@ -56,7 +56,7 @@ impl fmt::Display for FailureEvent {
 }
 
 #[derive(Default)]
-pub(super) struct Events {
+pub(crate) struct Events {
     queue: VecDeque<FailureEvent>,
     /// How many of those name each rank of each communicator.
     counts: FxHashMap<(CommId, usize), usize>,

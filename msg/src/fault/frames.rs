@@ -50,7 +50,7 @@ impl FaultKind {
 
 /// What is known of one incarnation. It only ever moves down this list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Fate {
+pub(crate) enum Fate {
     Alive,
     /// A replacement that has asked to be taken into a repaired communicator.
     Ready,
@@ -112,7 +112,7 @@ pub(crate) fn is_orderly(cause: Cause) -> bool {
 /// Consecutive ranks of the job that share an incarnation and a fate.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct Run {
+pub(crate) struct Run {
     pub first: u32,
     pub count: u32,
     pub incarnation: u32,

@@ -25,7 +25,7 @@ struct Neighbour {
 }
 
 #[derive(Default)]
-pub(super) struct Gossip {
+pub(crate) struct Gossip {
     neighbours: Vec<Neighbour>,
     /// The last version with news that must not be lost, and the last that anybody has been told.
     urgent: u64,
@@ -154,7 +154,7 @@ fn encode(core: &Core, courier: &Courier, roster: &Roster, since: u64) -> Vec<No
 
 /// Tells a process of the job which of the `relevant` ones have been given up although they may
 /// live, ahead of whatever it is sent next.
-pub(super) fn warn(
+pub(crate) fn warn(
     core: &mut Core,
     roster: &Roster,
     to: ProcessId,
@@ -172,12 +172,12 @@ pub(super) fn warn(
     }
 }
 
-pub(super) fn fates(runs: &[Run]) -> Note {
+pub(crate) fn fates(runs: &[Run]) -> Note {
     Note::with_payload(FaultKind::Fates.head(0, 0), bytemuck::cast_slice(runs))
 }
 
 /// The frame that makes a replacement known. A first incarnation needs none.
-pub(super) fn arrival(core: &Core, courier: &Courier, record: &Record) -> Option<Note> {
+pub(crate) fn arrival(core: &Core, courier: &Courier, record: &Record) -> Option<Note> {
     let address = (record.incarnation > 0).then(|| courier.address_of(core, record.process))??;
     Some(Note::with_payload(FaultKind::Arrival.head(record.rank.into(), 0), &address.to_bytes()))
 }

@@ -16,7 +16,7 @@ const NEWS: Duration = Duration::from_secs(1);
 const LATE_STEP: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
-pub(super) struct Linger {
+pub(crate) struct Linger {
     /// When closing began.
     start: Option<Instant>,
     /// As of the last step.
@@ -45,7 +45,7 @@ impl Linger {
 }
 
 /// Drops the frames that still wait for a busy rank, since closing would wait for them.
-pub(super) fn drop_unsent(core: &mut Core) {
+pub(crate) fn drop_unsent(core: &mut Core) {
     for process in Vec::from_iter(core.processes.iter().map(|(process, _)| process)) {
         let Some(link) = core.processes.link(process) else { continue };
         let is_up = link.up;

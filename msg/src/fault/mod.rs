@@ -2,41 +2,33 @@
 //!
 //! `docs/faults.md` describes what callers see, and [`frames`] what goes on the wire.
 
-mod absence;
-mod agreement;
-mod api;
 mod chores;
-mod dismissal;
 mod events;
-mod frames;
-mod gossip;
-mod letters;
+pub(crate) mod frames;
+pub(crate) mod gossip;
 mod linger;
-mod notice;
-mod redirect;
-mod repair;
+pub(crate) mod notice;
 pub(crate) mod revoke;
-mod ring;
-mod roster;
+pub(crate) mod ring;
+pub(crate) mod roster;
 #[cfg(test)]
 mod tests;
 mod verdict;
 
 use std::time::Instant;
 
-use absence::{Answers, Inquiries};
-pub(crate) use absence::{QUESTION, Question, Topic, count_waiters, idle, on_question};
-use agreement::{Agreements, Ballot};
-pub use api::{PendingSend, SendState};
-pub(crate) use api::{find_absent, forgo_agreement, put_back_event, take_refused_agreement};
+use crate::services::recovery::absence::{Answers, Inquiries};
+pub(crate) use crate::services::recovery::absence::{QUESTION, on_question};
+use crate::services::recovery::agreement::{Agreements, Ballot};
+use crate::services::recovery::dismissal;
+use crate::services::recovery::letters::Letters;
+use crate::services::recovery::redirect::Redirects;
+use crate::services::recovery::repair::{REPAIRS, Repairs};
 pub use events::FailureEvent;
 pub(crate) use frames::is_orderly;
 use frames::{Fate, FaultKind};
-use letters::Letters;
 use linger::Linger;
 use notice::Notice;
-use redirect::Redirects;
-use repair::{REPAIRS, Repairs};
 use revoke::Revokes;
 use tautline_driver::Failure;
 
@@ -48,14 +40,14 @@ use crate::{Address, Cause};
 
 #[derive(Default)]
 pub(crate) struct Faults {
-    notice: Notice,
-    revokes: Revokes,
-    letters: Letters,
-    agreements: Agreements,
-    repairs: Repairs,
-    redirects: Redirects,
-    inquiries: Inquiries,
-    answers: Answers,
+    pub notice: Notice,
+    pub revokes: Revokes,
+    pub letters: Letters,
+    pub agreements: Agreements,
+    pub repairs: Repairs,
+    pub redirects: Redirects,
+    pub inquiries: Inquiries,
+    pub answers: Answers,
     linger: Linger,
 }
 

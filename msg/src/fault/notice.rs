@@ -23,7 +23,7 @@ enum Heard {
 }
 
 #[derive(Default)]
-pub(super) struct Notice {
+pub(crate) struct Notice {
     pub roster: Roster,
     pub events: Events,
     /// Ranks that have a new holder, for the redirect policy to collect.

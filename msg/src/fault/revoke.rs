@@ -46,7 +46,7 @@ struct Relay {
 }
 
 #[derive(Default)]
-pub(super) struct Revokes {
+pub(crate) struct Revokes {
     /// By context id: those that have been spread and still exist, and the last that do not.
     spread: FxHashSet<u64>,
     freed: VecDeque<u64>,

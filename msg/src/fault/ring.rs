@@ -1,7 +1,7 @@
 //! Who is next to whom, when ranks stand in a ring.
 
 /// The ranks at a distance of a power of two, in both directions. The relation is symmetric.
-pub(super) fn chords(rank: u32, size: u32) -> Vec<u32> {
+pub(crate) fn chords(rank: u32, size: u32) -> Vec<u32> {
     let distances = (0..u32::BITS).map(|power| 1 << power).take_while(|&far| far <= size / 2);
     let mut ranks: Vec<u32> =
         distances.flat_map(|far| [(rank + far) % size, (rank + size - far) % size]).collect();
@@ -10,7 +10,7 @@ pub(super) fn chords(rank: u32, size: u32) -> Vec<u32> {
 }
 
 /// All other ranks, from the next one upwards and round. Reversed, it starts with the one before.
-pub(super) fn onwards(rank: u32, size: u32) -> impl DoubleEndedIterator<Item = u32> {
+pub(crate) fn onwards(rank: u32, size: u32) -> impl DoubleEndedIterator<Item = u32> {
     (rank + 1..size).chain(0..rank)
 }
 

@@ -9,7 +9,7 @@ use crate::{Address, Cause};
 
 /// One incarnation of a rank.
 #[derive(Clone, Copy)]
-pub(super) struct Record {
+pub(crate) struct Record {
     pub process: ProcessId,
     pub rank: u32,
     pub incarnation: u32,
@@ -25,7 +25,7 @@ struct Seat {
 }
 
 #[derive(Default)]
-pub(super) struct Roster {
+pub(crate) struct Roster {
     /// This process's.
     pub rank: u32,
     /// By [`ProcessId::index`]. Guests have none.

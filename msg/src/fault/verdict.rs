@@ -11,14 +11,14 @@ use crate::protocol::News;
 use crate::state::{Core, ProcessId};
 
 /// Tells a process its own fate, if there is a link to it. `true` if that has yet to leave.
-pub(super) fn tell(core: &mut Core, courier: &mut Courier, record: &Record) -> bool {
+pub(crate) fn tell(core: &mut Core, courier: &mut Courier, record: &Record) -> bool {
     let verdict = gossip::fates(&[Run::of(record.rank, record.incarnation, record.fate)]);
     core.processes.link(record.process).is_some_and(|link| link.up)
         && courier.post_note(core, record.process, Lane::Control, &verdict) == Posted::InFlight
 }
 
 /// The driver hands up what had arrived from the process, and then reports its end.
-pub(super) fn fence(core: &Core, courier: &mut Courier, process: ProcessId, cause: Cause) {
+pub(crate) fn fence(core: &Core, courier: &mut Courier, process: ProcessId, cause: Cause) {
     let detail =
         if cause == Cause::Evicted { "a caller gave it up" } else { "another rank says so" };
     if let Some(peer) = core.processes[process].peer {
@@ -28,13 +28,13 @@ pub(super) fn fence(core: &Core, courier: &mut Courier, process: ProcessId, caus
 
 /// Fences off anew a process that had been forgotten. If it has made a link, nothing more that it
 /// has sent is handed up.
-pub(super) fn turn_away(courier: &mut Courier, peer: Peer) {
+pub(crate) fn turn_away(courier: &mut Courier, peer: Peer) {
     let cause = if courier.driver.link(peer).is_some() { Cause::Evicted } else { Cause::Crashed };
     courier.driver.fence(peer, Failure::new(cause, "it has been replaced"));
 }
 
 /// Makes a failed member of a process that had seemed to leave in good order.
-pub(super) fn revise(core: &mut Core, process: ProcessId, cause: Cause) {
+pub(crate) fn revise(core: &mut Core, process: ProcessId, cause: Cause) {
     let failure = &mut core.processes[process].failure;
     if !failure.as_ref().is_some_and(|seen| is_orderly(seen.cause())) {
         return;

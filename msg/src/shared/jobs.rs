@@ -5,10 +5,11 @@ use tautline_driver::internal::contain;
 use super::hub::Hub;
 use super::leftover::Leftover;
 use super::operation::{Completer, Intent, Nature};
+use crate::api::recovery;
 use crate::buffer::{Held, Seal, Src, retain};
 use crate::error::{Delivery, Error, ErrorKind, Failed, Result};
 use crate::p2p::unread::Unread;
-use crate::{Comm, CommId, CompletionQueue, Endpoint, Outcome, Request, Status, collective, fault};
+use crate::{Comm, CommId, CompletionQueue, Endpoint, Outcome, Request, Status, collective};
 
 /// What jobs work on. Nothing here keeps the engine borrowed while a task is woken.
 pub(super) struct Site<'a> {
@@ -117,7 +118,7 @@ fn begin_in_turn<R, E>(
     engine.core.requests.set_exhausted(!has_room);
     // Earlier closures have had their own refusals back at once.
     engine.protocols.collectives.refused = None;
-    fault::take_refused_agreement(&mut engine);
+    recovery::take_refused_agreement(&mut engine);
     drop(engine);
 
     let started = begin();
@@ -128,8 +129,8 @@ fn begin_in_turn<R, E>(
         if let Some(comm) = engine.protocols.collectives.refused.take() {
             collective::skip_turn(&mut engine, comm);
         }
-        if let Some(comm) = fault::take_refused_agreement(&mut engine) {
-            fault::forgo_agreement(&mut engine, comm);
+        if let Some(comm) = recovery::take_refused_agreement(&mut engine) {
+            recovery::forgo_agreement(&mut engine, comm);
         }
     }
     started

@@ -2,10 +2,11 @@
 
 use std::any::Any;
 
+use crate::FailureEvent;
+use crate::api::recovery;
 use crate::engine::Engine;
 use crate::error::Error;
 use crate::p2p::unread::{self, Unread};
-use crate::{FailureEvent, fault};
 
 pub(super) enum Leftover {
     /// The failure of a send, or a refusal to start. Closing reports it.
@@ -37,7 +38,7 @@ impl Leftover {
         match self {
             Self::Error(error) => _ = engine.unheard.get_or_insert(error),
             Self::Message(message) => unread::add(&mut engine.core, message),
-            Self::Event(event) => fault::put_back_event(engine, *event),
+            Self::Event(event) => recovery::put_back_event(engine, *event),
         }
     }
 }

@@ -12,8 +12,9 @@ use super::exit::Running;
 use super::handle::{RING_CAPACITY, refused};
 use super::hub::{Hub, Refusal, Wish};
 use super::work::{Round, Work};
+use crate::Endpoint;
+use crate::api::recovery;
 use crate::error::{Error, ErrorKind, Result};
-use crate::{Endpoint, fault};
 
 /// How long a running pump stays awake after its last job.
 const SPIN: Duration = Duration::from_micros(100);
@@ -61,7 +62,7 @@ impl Endpoint {
         let (waker, limit) = (engine.courier.driver.waker(), engine.core.requests.limit());
         let (hub, inbox) = Hub::new(waker, limit, RING_CAPACITY);
         let awaited = Arc::downgrade(&hub.awaited);
-        fault::count_waiters(&mut engine, move || awaited.strong_count() > 1);
+        recovery::count_waiters(&mut engine, move || awaited.strong_count() > 1);
         drop(engine);
         let handle = Handle::new(hub.clone(), &self.world());
         (handle, Pump { work: Some(Work::new(self, hub, inbox)), result: Ok(()) })
@@ -172,7 +173,7 @@ fn sleep(endpoint: &Endpoint) {
     match engine.courier.driver.descriptor() {
         // Any error, such as a signal, merely ends the sleep.
         Some(descriptor) => _ = poll(&mut [PollFd::new(&descriptor, PollFlags::IN)], None),
-        None => fault::idle(&mut engine),
+        None => recovery::idle(&mut engine),
     }
 }
 

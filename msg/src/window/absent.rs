@@ -5,8 +5,9 @@ use super::api::Window;
 use super::call::Call;
 use super::raw::RawWindow;
 use super::state::{Stall, WindowState};
+use crate::api::recovery::find_absent;
 use crate::error::Result;
-use crate::fault::{Question, Topic, find_absent};
+use crate::services::recovery::{Question, Topic};
 use crate::state::ProcessId;
 use crate::{Deadline, Held};
 

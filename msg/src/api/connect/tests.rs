@@ -2,9 +2,14 @@
 
 use std::time::Duration;
 
-use super::*;
+use crate::protocol::Protocol;
+use crate::services::connect::{ACCEPTOR, CONNECTOR, Kind, MAX_INVITATIONS};
 use crate::sim::{self, Network};
+use crate::state::{Core, Members, Series};
+use crate::wire::{Head, Violation};
 use crate::{Deadline, Endpoint, ErrorKind};
+use bytemuck::Zeroable;
+use std::sync::Arc;
 
 fn alone(network: &Network) -> Endpoint {
     sim::job(network, 1, &Default::default()).unwrap().remove(0)
@@ -72,7 +77,7 @@ fn connectors_that_pick_the_same_series_get_different_ids() {
                 let series = pairs.map(|pair| Series::of(pair.id().context()));
                 assert!(series[0] != series[1] && series[1] != series[2] && series[0] != series[2]);
             } else {
-                let first_series = api::first_series(&endpoint.engine());
+                let first_series = super::first_series(&endpoint.engine());
                 endpoint.engine().protocols.pairing.series_tried = 7u64.wrapping_sub(first_series);
                 let pair = endpoint.connect(&address, Deadline::NEVER).unwrap();
                 pair.probe(0, 0).unwrap_err();

@@ -10,26 +10,27 @@ use std::sync::Arc;
 use tautline_driver::Failure;
 
 use super::agreement::Ballot;
-use super::frames::{Fate, FaultKind};
-use super::notice::Notice;
-use super::{letters, ring};
+use super::letters;
 use crate::Cause;
 use crate::courier::Courier;
+use crate::fault::frames::{Fate, FaultKind};
+use crate::fault::notice::Notice;
+use crate::fault::ring;
 use crate::state::{Core, Members, ProcessId};
 use crate::wire::Violation;
 
 /// The series of agreements. No communicator has this context id.
-pub(super) const REPAIRS: u64 = 0;
+pub(crate) const REPAIRS: u64 = 0;
 
 /// Bits of the flag, which a rank clears to end a repair at all ranks.
-pub(super) const IN_TIME: u64 = 1;
-pub(super) const NOBODY_LEFT: u64 = 2;
+pub(crate) const IN_TIME: u64 = 1;
+pub(crate) const NOBODY_LEFT: u64 = 2;
 
 /// The number of a crew's first agreement, and its replacements as a ballot's newcomers.
 type Invitation = (u64, Ballot);
 
 #[derive(Default)]
-pub(super) struct Repairs {
+pub(crate) struct Repairs {
     /// `None` in a replacement that has yet to join one.
     pub crew: Option<Arc<Members>>,
     pub received: Option<Invitation>,

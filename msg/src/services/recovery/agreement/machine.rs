@@ -15,7 +15,7 @@ use super::tree;
 use crate::Cause;
 
 #[derive(Clone, Debug)]
-pub(super) enum Word {
+pub(crate) enum Word {
     /// Upwards: the merged votes of all live ranks from the sender down.
     Vote(Ballot),
     /// Downwards.
@@ -36,14 +36,14 @@ impl Word {
     }
 }
 
-pub(super) enum Step {
+pub(crate) enum Step {
     Waiting,
     Decided(Ballot),
     /// A member will never vote, because it does not have the communicator.
     Abandoned,
 }
 
-pub(super) struct Machine {
+pub(crate) struct Machine {
     rank: u32,
     size: u32,
     /// The votes so far, or the decision.

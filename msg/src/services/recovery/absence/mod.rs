@@ -9,13 +9,13 @@
 mod answers;
 mod inquiries;
 
-pub(super) use answers::Answers;
+pub(crate) use answers::Answers;
 pub(crate) use answers::{count_waiters, idle, on_question};
-pub(super) use inquiries::Inquiries;
+pub(crate) use inquiries::Inquiries;
 use tautline_driver::{Lane, Posted};
 
-use super::frames::FaultKind;
 use crate::courier::Courier;
+use crate::fault::frames::FaultKind;
 use crate::state::{Core, Note, ProcessId};
 use crate::wire::Head;
 

@@ -11,7 +11,7 @@ use crate::wire::{Violation, split};
 use crate::{Address, Cause};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::fault) struct Loss {
+pub(crate) struct Loss {
     pub cause: Cause,
     /// Whether every voter had acknowledged it.
     pub acknowledged: bool,
@@ -19,14 +19,14 @@ pub(in crate::fault) struct Loss {
 
 /// The calls that vote, as bits of [`Ballot::calls`]. A repair has a series to itself.
 #[derive(Clone, Copy)]
-pub(in crate::fault) enum Call {
+pub(crate) enum Call {
     Agree = 1,
     Shrink = 2,
     Leave = 4,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(in crate::fault) struct Ballot {
+pub(crate) struct Ballot {
     /// A bit for each [`Call`] that some voter is in.
     pub calls: u32,
     /// The highest rank whose call was refused, and which only uses up its turn.

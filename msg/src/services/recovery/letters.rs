@@ -11,7 +11,7 @@ const MORE: u8 = 1;
 /// A sender's letters do not mix, except with one that was put aside as early.
 const MAX_UNFINISHED: usize = 4;
 
-pub(super) fn send(core: &mut Core, to: ProcessId, head: Head, mut bytes: &[u8]) {
+pub(crate) fn send(core: &mut Core, to: ProcessId, head: Head, mut bytes: &[u8]) {
     while bytes.len() > CONTROL_PAYLOAD_BYTES {
         let page;
         (page, bytes) = bytes.split_at(CONTROL_PAYLOAD_BYTES);
@@ -22,7 +22,7 @@ pub(super) fn send(core: &mut Core, to: ProcessId, head: Head, mut bytes: &[u8])
 
 /// The letters of which only the start has come, by sender, subject and argument.
 #[derive(Default)]
-pub(super) struct Letters(FxHashMap<ProcessId, FxHashMap<(u64, u64), Vec<u8>>>);
+pub(crate) struct Letters(FxHashMap<ProcessId, FxHashMap<(u64, u64), Vec<u8>>>);
 
 impl Letters {
     /// Takes in a frame, and returns the letter if that was its end.

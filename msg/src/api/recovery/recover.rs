@@ -8,8 +8,8 @@ use crate::communicator::Proposal;
 use crate::courier::Begun;
 use crate::engine::{Borrowed, Engine};
 use crate::error::{Error, ErrorKind, Failed, Result};
-use crate::fault::agreement::{Ballot, Call, Loss, Purpose};
-use crate::fault::redirect;
+use crate::services::recovery::agreement::{Ballot, Call, Loss, Purpose};
+use crate::services::recovery::redirect;
 use crate::state::{Contexts, Members, RequestId};
 use crate::{Cause, Comm, CommId, Endpoint, Request};
 

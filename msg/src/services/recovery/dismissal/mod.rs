@@ -1,7 +1,7 @@
 //! Forgetting the processes that have ended and been replaced.
 //!
 //! Whenever a process of the job comes or ends, those that nothing names any more are dismissed:
-//! they become guests that have ended, which [`crate::pairing`] frees. So nothing is counted on the
+//! they become guests that have ended, which [`crate::services::connect`] frees. So nothing is counted on the
 //! way of a message, and what waits to be dismissed does not grow with the number of deaths.
 //!
 //! All that stays is the highest dismissed incarnation of each rank. That is enough to know one
@@ -13,13 +13,14 @@ mod tests;
 
 use rustc_hash::FxHashSet;
 
-use super::Faults;
 use crate::courier::Courier;
+use crate::fault::Faults;
+use crate::p2p;
 use crate::protocol::{Family, News};
+use crate::services::connect;
 use crate::state::{Core, Members, ProcessId};
-use crate::{p2p, pairing};
 
-pub(super) fn advance(faults: &mut Faults, core: &mut Core, courier: &mut Courier) {
+pub(crate) fn advance(faults: &mut Faults, core: &mut Core, courier: &mut Courier) {
     if !faults.notice.has_turnover {
         return;
     }
@@ -32,7 +33,7 @@ pub(super) fn advance(faults: &mut Faults, core: &mut Core, courier: &mut Courie
         faults.notice.roster.dismiss(process);
         faults.letters.forget(process);
         core.processes[process].is_guest = true;
-        pairing::disconnect(core, courier, process);
+        connect::disconnect(core, courier, process);
         core.news.push_back(News::Dismissed(process));
     }
 }

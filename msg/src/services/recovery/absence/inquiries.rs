@@ -29,7 +29,7 @@ struct Inquiry {
 }
 
 #[derive(Default)]
-pub(in crate::fault) struct Inquiries {
+pub(crate) struct Inquiries {
     /// By their task numbers.
     open: FxHashMap<u32, Inquiry>,
     started: u32,

@@ -1,14 +1,17 @@
 //! The calls that connect and accept.
 
+#[cfg(test)]
+mod tests;
+
 use std::hash::BuildHasher;
 use std::time::Instant;
 
 use rustc_hash::FxBuildHasher;
 
-use super::{MAX_INVITATIONS, Refusal};
 use crate::courier::Begun;
 use crate::engine::{Borrowed, Engine};
 use crate::error::{Error, ErrorKind, Failed, Result, out_of_memory};
+use crate::services::connect::{CONNECTOR, MAX_INVITATIONS, Refusal};
 use crate::state::CommId;
 use crate::{Address, Cause, Comm, Deadline, Endpoint, Held, Reach, Request};
 use crate::{Secret, Settings, Unjoined};
@@ -75,7 +78,7 @@ impl Endpoint {
             }
         };
         // The caller may never call again, and the connector must not be left waiting.
-        let connector = engine.core.contexts[comm].members[super::CONNECTOR as usize];
+        let connector = engine.core.contexts[comm].members[CONNECTOR as usize];
         engine.wait_until(deadline, |engine| {
             engine.core.processes.link(connector).is_none_or(|link| link.notes.is_empty())
         });

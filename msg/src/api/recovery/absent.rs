@@ -5,7 +5,7 @@ use crate::buffer::{BufferMut, Dst, Seal};
 use crate::courier::Begun;
 use crate::engine::{Borrowed, Engine};
 use crate::error::{Error, Failed, Result};
-use crate::fault::{Question, Topic};
+use crate::services::recovery::{Question, Topic};
 use crate::state::{CommId, RequestId};
 use crate::{Comm, Deadline, Request};
 

@@ -11,10 +11,7 @@
 //! `Leave` is a side's last word: it has freed the communicator, or has given up connecting. So no
 //! side ever waits for the other to confirm anything, and a stalled client holds no server up.
 
-mod api;
 mod guests;
-#[cfg(test)]
-mod tests;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -37,10 +34,10 @@ use crate::wire::{Head, Violation};
 use crate::{Cause, Status, p2p};
 
 /// The most invitations that wait to be accepted.
-const MAX_INVITATIONS: usize = 1024;
+pub(crate) const MAX_INVITATIONS: usize = 1024;
 
-const ACCEPTOR: u32 = 0;
-const CONNECTOR: u32 = 1;
+pub(crate) const ACCEPTOR: u32 = 0;
+pub(crate) const CONNECTOR: u32 = 1;
 
 wire_enum! {
     Kind {
@@ -63,7 +60,7 @@ wire_enum! {
 
 /// Names a pair, from the connect on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Invitation {
+pub(crate) struct Invitation {
     /// The other side.
     process: ProcessId,
     /// The connector's.
@@ -99,19 +96,19 @@ struct Pair {
 #[derive(Default)]
 pub(crate) struct Pairing {
     /// This endpoint's own invitation, while it connects.
-    call: Option<(Invitation, Option<Answer>)>,
+    pub call: Option<(Invitation, Option<Answer>)>,
     /// Those of others, oldest first.
-    invitations: VecDeque<Invitation>,
+    pub invitations: VecDeque<Invitation>,
     /// Requests that end when there is an invitation.
     lookouts: Slab<RequestId>,
     pairs: FxHashMap<Series, Pair>,
-    series_tried: u64,
+    pub series_tried: u64,
     guests: Guests,
 }
 
 impl Pairing {
     /// Starts to connect. Series are tried in turn from `first_series`, which differs by endpoint.
-    fn invite(&mut self, core: &mut Core, process: ProcessId, first_series: u64) {
+    pub fn invite(&mut self, core: &mut Core, process: ProcessId, first_series: u64) {
         let series = loop {
             self.series_tried = self.series_tried.wrapping_add(1);
             let series = Series::numbered(first_series.wrapping_add(self.series_tried));
@@ -125,12 +122,12 @@ impl Pairing {
         self.call = Some((invitation, None));
     }
 
-    fn is_answered(&self) -> bool {
+    pub fn is_answered(&self) -> bool {
         matches!(self.call, Some((_, Some(_))))
     }
 
     /// Ends the connect, and takes its invitation back if there is no answer.
-    fn hang_up(&mut self, core: &mut Core) -> Option<Answer> {
+    pub fn hang_up(&mut self, core: &mut Core) -> Option<Answer> {
         let (invitation, answer) = self.call.take()?;
         if answer.is_none() {
             core.contexts.close_proposal(invitation.proposal);
@@ -148,7 +145,7 @@ impl Pairing {
     }
 
     /// Takes up the oldest invitation.
-    fn accept(&mut self, core: &mut Core) -> Option<CommId> {
+    pub fn accept(&mut self, core: &mut Core) -> Option<CommId> {
         let invitation = self.invitations.pop_front()?;
         let own = core.contexts.propose_with(invitation.series.mark(ACCEPTOR));
         invitation.tell(core, Head { argument: own, ..invitation.head(Kind::Welcome) });
@@ -156,7 +153,7 @@ impl Pairing {
         Some(self.form(core, invitation, members, (own, invitation.proposal)))
     }
 
-    fn look_out(&mut self, core: &mut Core, world: CommId) -> RequestId {
+    pub fn look_out(&mut self, core: &mut Core, world: CommId) -> RequestId {
         let task = State::Task(Family::Pairing, self.lookouts.vacant_key() as u32);
         let id = core.open_request(world, Owner::Caller, task);
         self.lookouts.insert(id);

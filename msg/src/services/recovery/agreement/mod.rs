@@ -9,18 +9,19 @@ mod tree;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-pub(super) use ballot::{Ballot, Call, Loss};
+pub(crate) use ballot::{Ballot, Call, Loss};
 use machine::{Machine, Step, Word};
 use rustc_hash::FxHashMap;
 use tautline_driver::Failure;
 
-use super::frames::FaultKind;
-use super::notice::Notice;
-use super::roster::Roster;
-use super::{gossip, letters};
+use super::letters;
 use crate::buffer::Dst;
 use crate::courier::Courier;
 use crate::error::{Error, ErrorKind, Result};
+use crate::fault::frames::FaultKind;
+use crate::fault::gossip;
+use crate::fault::notice::Notice;
+use crate::fault::roster::Roster;
 use crate::protocol::{Family, News};
 use crate::state::{CommId, Core, Members, Owner, ProcessId, RequestId, State};
 use crate::wire::{Head, Violation};
@@ -37,7 +38,7 @@ type Key = (u64, u64);
 
 /// Where a decision goes.
 #[derive(Clone, Copy)]
-pub(super) enum Purpose {
+pub(crate) enum Purpose {
     /// The flag into this memory, and losses that were not acknowledged into an error.
     Flag(Dst),
     /// To [`Agreements::take_decision`].
@@ -93,7 +94,7 @@ struct Agreement {
 }
 
 #[derive(Default)]
-pub(super) struct Agreements {
+pub(crate) struct Agreements {
     series: FxHashMap<u64, Series>,
     open: BTreeMap<Key, Agreement>,
     /// Those to which something has happened since their last step.

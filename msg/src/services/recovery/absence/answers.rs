@@ -11,7 +11,7 @@ use crate::state::{Context, Core, Lookup, ProcessId};
 use crate::wire::{Head, Violation};
 
 #[derive(Default)]
-pub(in crate::fault) struct Answers {
+pub(crate) struct Answers {
     /// Whether this rank confirms, for each process that has yet to be told.
     unsent: FxHashMap<ProcessId, bool>,
     /// Whether the wait under way is a pump's sleep, which says nothing about the program.

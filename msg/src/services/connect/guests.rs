@@ -17,7 +17,7 @@ use crate::state::{Core, ProcessId};
 const PARTING_PERIOD: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
-pub(super) struct Guests {
+pub(crate) struct Guests {
     /// Those that may no longer be needed, or whose link is still draining.
     in_doubt: Vec<ProcessId>,
     pub alarm: Option<Instant>,

@@ -3,15 +3,15 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::notice::Notice;
-use super::revoke;
 use crate::courier::Courier;
+use crate::fault::notice::Notice;
+use crate::fault::revoke;
 use crate::p2p;
 use crate::protocol::News;
 use crate::state::{CommId, Context, Core, Members, ProcessId, Processes};
 
 #[derive(Default)]
-pub(super) struct Redirects {
+pub(crate) struct Redirects {
     /// Each with the job's rank for each of its own.
     pub comms: Vec<(CommId, Vec<u32>)>,
     pub alarm: Option<Instant>,
@@ -59,7 +59,7 @@ fn hand_over(core: &mut Core, notice: &Notice, comm: CommId, rank: u32, new: Pro
 }
 
 /// Lists each failed rank once, and drops those that have been both acknowledged and replaced.
-pub(super) fn forget_replaced(context: &mut Context, processes: &Processes) {
+pub(crate) fn forget_replaced(context: &mut Context, processes: &Processes) {
     let mut fresh = context.failed.split_off(context.acknowledged);
     let mut seen = rustc_hash::FxHashSet::default();
     fresh.retain(|&rank| seen.insert(rank));

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::*;
 use crate::engine::Engine;
-use crate::fault::agreement::Ballot;
 use crate::fault::frames::FaultKind;
+use crate::services::recovery::agreement::Ballot;
 use crate::sim::Network;
 use crate::state::Note;
 use crate::{Access, Address, Cause, Endpoint, Reach, Secret, Settings, Transport, Unjoined};

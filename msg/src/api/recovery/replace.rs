@@ -10,9 +10,9 @@ use crate::communicator::Proposal;
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Result, out_of_memory};
 use crate::fault::Faults;
-use crate::fault::agreement::{Ballot, Purpose};
-use crate::fault::repair::{IN_TIME, NOBODY_LEFT, REPAIRS};
 use crate::p2p::redirect::Redirect;
+use crate::services::recovery::agreement::{Ballot, Purpose};
+use crate::services::recovery::repair::{IN_TIME, NOBODY_LEFT, REPAIRS};
 use crate::state::Members;
 use crate::{Comm, Deadline, Endpoint};
 
