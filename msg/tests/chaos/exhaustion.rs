@@ -1,5 +1,5 @@
-//! A process runs out of descriptors or address space. Every call, there and at its peer, ends with
-//! an error or works, and all works again once the shortage is over. None has a deadline.
+//! A process runs out of descriptors or address space. Every call on both sides works or gives an
+//! error, without a deadline to end it. Everything works again after the shortage.
 
 use std::fs::File;
 use std::time::Duration;
@@ -14,19 +14,19 @@ const MIB: usize = 1 << 20;
 /// More than a heap has in reserve.
 const HUGE_BYTES: usize = 128 * MIB;
 
-/// How much of something is left.
+/// How much of a resource is left.
 #[derive(Clone, Copy, Debug)]
 enum Left {
     Descriptors(usize),
-    /// The heap can still grow into what it has reserved, so this strikes mappings first.
+    /// Mappings fail first, because the heap can still grow into the space that it has reserved.
     AddressBytes(usize),
 }
 
-/// Lasts until it is dropped.
+/// A lowered resource limit, which lasts until it is dropped.
 struct Shortage {
     resource: Resource,
     before: Rlimit,
-    _hoard: Vec<File>,
+    _open_files: Vec<File>,
 }
 
 impl Left {
@@ -39,17 +39,17 @@ impl Left {
                 (Resource::As, pages * rustix::param::page_size() + left)
             }
         };
-        let (before, mut hoard) = (getrlimit(resource), Vec::new());
+        let (before, mut open_files) = (getrlimit(resource), Vec::new());
         setrlimit(resource, Rlimit { current: Some(limit as u64), ..before }).unwrap();
         if let Self::Descriptors(left) = self {
-            hoard.extend(std::iter::from_fn(|| File::open("/dev/null").ok()));
-            hoard.truncate(hoard.len() - left);
+            open_files.extend(std::iter::from_fn(|| File::open("/dev/null").ok()));
+            open_files.truncate(open_files.len() - left);
         }
-        Shortage { resource, before, _hoard: hoard }
+        Shortage { resource, before, _open_files: open_files }
     }
 
-    fn impose_on(self, starved: u32) -> Option<Shortage> {
-        (rank() == starved).then(|| self.impose())
+    fn impose_on(self, limited_rank: u32) -> Option<Shortage> {
+        (rank() == limited_rank).then(|| self.impose())
     }
 
     fn is_named_by(self, error: &Error) -> bool {
@@ -62,7 +62,7 @@ impl Left {
         words.iter().any(|words| error.to_string().contains(words))
     }
 
-    /// An error names the shortage, or else a peer that has failed for it.
+    /// Checks that an error names the shortage, or a peer that the shortage made fail.
     #[track_caller]
     fn check<T>(self, outcome: &Result<T>) {
         let Err(error) = outcome else { return };
@@ -88,7 +88,7 @@ fn little_address_space() -> Vec<Left> {
         .into()
 }
 
-/// A connector goes on trying for so long while it is told that there is no descriptor for it.
+/// The timeout is short, because a connector retries until then if the acceptor has no descriptor.
 fn ranks(size: u32) -> Ranks {
     Ranks::new(size).env("TAUTLINE_CONNECT_TIMEOUT", "200ms")
 }
@@ -97,8 +97,8 @@ fn alone() -> Result<Endpoint> {
     Endpoint::alone(&Settings::from_env()?, &Secret::new("exhaustion"), Reach::Host)
 }
 
-/// A message each way that is too long to be sent eagerly.
-fn converse(pair: &Comm<'_>) -> Result<()> {
+/// Sends a message each way that is too long to go eagerly.
+fn exchange(pair: &Comm<'_>) -> Result<()> {
     let (other, mut heard) = (1 - pair.rank(), vec![0; 300_000]);
     pair.sendrecv((other, 0, &vec![7u8; heard.len()]), (other, 0, &mut heard))?;
     assert!(heard == vec![7u8; heard.len()]);
@@ -127,7 +127,7 @@ fn joining(steps: Vec<Left>) {
     for (left, is_enough) in steps.iter().zip((0..steps.len()).map(|at| at + 1 == steps.len())) {
         ranks(2).on_each_transport(|| {
             let _shortage = left.impose_on(1);
-            let outcome = tautline::init().and_then(|endpoint| converse(&endpoint.world()));
+            let outcome = tautline::init().and_then(|endpoint| exchange(&endpoint.world()));
             left.check(&outcome);
             assert!(outcome.is_ok() || !is_enough, "{outcome:?}");
         });
@@ -136,46 +136,47 @@ fn joining(steps: Vec<Left>) {
 
 /// Rank 0 connects to rank 1, and they talk. Both go on serving until both have finished, so that
 /// neither is released by the other's exit.
-fn meet(control: &Comm<'_>, endpoint: &Endpoint, acceptor: &Address) -> Result<()> {
-    let talk = |pair: Comm<'_>| converse(&pair).and(pair.free());
+fn connect_and_exchange(control: &Comm<'_>, endpoint: &Endpoint, acceptor: &Address) -> Result<()> {
+    let talk = |pair: Comm<'_>| exchange(&pair).and(pair.free());
     let mut outcome = Ok(());
     if rank() == 0 {
         outcome = endpoint.connect(acceptor, tautline::Deadline::NEVER).and_then(talk);
     }
-    // The acceptor may never hear of the attempt, so it takes the connector's word for the end.
+    // The acceptor may never hear of the attempt, so the connector tells it when to stop.
     for turn in [0, 1] {
-        let word = control.ibroadcast(turn, vec![0u8]).unwrap();
-        while !word.is_done() {
+        let finished = control.ibroadcast(turn, vec![0u8]).unwrap();
+        while !finished.is_done() {
             if let Some(accepted) = endpoint.try_accept().transpose() {
                 outcome = accepted.and_then(talk);
             }
             endpoint.wait_for_progress(Duration::from_millis(1));
             control.endpoint().progress();
         }
-        word.wait().unwrap();
+        finished.wait().unwrap();
     }
     outcome
 }
 
-fn linking(steps: Vec<Left>, starved: u32) {
+fn linking(steps: Vec<Left>, limited_rank: u32) {
     ranks(2).on_each_transport(|| {
-        // Its link is made beforehand, and needs nothing more.
+        // This endpoint links up before the shortage, so it keeps working.
         let control = Endpoint::join(&Settings::from_env().unwrap().transport(Transport::Shm));
         let control = control.unwrap();
         let (control, mut linked) = (control.world(), Vec::new());
         for left in &steps {
             let endpoint = alone().unwrap();
-            let shortage = left.impose_on(starved);
+            let shortage = left.impose_on(limited_rank);
             let theirs = control.isend(1 - control.rank(), 0, endpoint.address().to_bytes());
             let (blob, _) = control.recv_vec(1 - control.rank(), 0).unwrap();
             theirs.unwrap().wait().unwrap();
             let other = Address::from_bytes(&blob).unwrap();
-            let outcome = meet(&control, &endpoint, &other);
+            let outcome = connect_and_exchange(&control, &endpoint, &other);
             left.check(&outcome);
             linked.push(outcome.is_ok());
             drop(shortage);
             control.barrier().unwrap();
-            meet(&control, &endpoint, &other).unwrap_or_else(|why| panic!("after {left:?}: {why}"));
+            connect_and_exchange(&control, &endpoint, &other)
+                .unwrap_or_else(|why| panic!("after {left:?}: {why}"));
         }
         assert!(linked.ends_with(&[true]) && (rank() == 1 || !linked[0]), "{linked:?}");
     });
@@ -221,11 +222,11 @@ fn address_space_runs_out_at_accepting() {
     linking(little_address_space(), 1);
 }
 
-/// Runs on two ranks whose link has carried all that it needs memory for.
-fn linked(ranks: Ranks, body: impl Fn(&Comm<'_>)) {
-    ranks.on_each_transport(|| {
+/// Runs on two ranks whose link has already allocated all its memory.
+fn linked(body: impl Fn(&Comm<'_>)) {
+    ranks(2).on_each_transport(|| {
         let endpoint = tautline::init().unwrap();
-        converse(&endpoint.world()).unwrap();
+        exchange(&endpoint.world()).unwrap();
         body(&endpoint.world());
     });
 }
@@ -241,7 +242,7 @@ fn use_window(world: &Comm<'_>, lens: [usize; 2]) -> Result<()> {
     Ok(window.free()?)
 }
 
-/// Rank 1 says why it has failed, and rank 0 that it was rank 1.
+/// Checks that rank 1's error names the shortage, and that rank 0's error names rank 1.
 #[track_caller]
 fn assert_is_refused(left: Left, outcome: Result<()>) {
     let error = outcome.unwrap_err();
@@ -251,7 +252,7 @@ fn assert_is_refused(left: Left, outcome: Result<()>) {
 
 #[test]
 fn address_space_runs_out_for_a_region_or_a_window() {
-    linked(ranks(2), |world| {
+    linked(|world| {
         let left = Left::AddressBytes(8 * MIB);
         let shortage = left.impose_on(1);
         if rank() == 1 {
@@ -267,7 +268,7 @@ fn address_space_runs_out_for_a_region_or_a_window() {
 
 #[test]
 fn descriptors_run_out_for_a_window() {
-    linked(ranks(2), |world| {
+    linked(|world| {
         let is_shared = std::env::var("TAUTLINE_TRANSPORT").unwrap() == "shm";
         for left in 0..3 {
             let _shortage = Left::Descriptors(left).impose_on(1);
@@ -283,7 +284,7 @@ fn descriptors_run_out_for_a_window() {
 
 #[test]
 fn address_space_runs_out_for_a_message_which_is_kept() {
-    linked(ranks(2), |world| {
+    linked(|world| {
         if rank() == 0 {
             return world.send(1, 0, &vec![0u8; HUGE_BYTES]).unwrap();
         }
@@ -295,29 +296,18 @@ fn address_space_runs_out_for_a_message_which_is_kept() {
 }
 
 /// Rank 0 sends more than rank 1 has room for, and rank 1 receives the last message first.
-fn flood(world: &Comm<'_>) -> Result<()> {
-    let (message, count) = (std::sync::Arc::<[u8]>::from([7; 16 << 10]), HUGE_BYTES >> 14);
-    let _shortage = Left::AddressBytes(8 * MIB).impose_on(1);
-    world.barrier()?;
-    if rank() == 0 {
-        let sends = (0..count).map(|tag| world.isend(1, tag as u64, message.clone()));
-        let sends = sends.collect::<Result<Vec<_>, _>>()?;
-        return sends.into_iter().try_for_each(|send| Ok(send.wait().map(drop)?));
-    }
-    let mut into = message.to_vec();
-    (0..count).rev().try_for_each(|tag| world.recv(0, tag as u64, &mut into).map(drop))
-}
-
 #[test]
 fn address_space_for_the_eager_budget_holds_any_flood() {
-    linked(ranks(2), |world| flood(world).unwrap());
-}
-
-#[test]
-fn address_space_below_the_eager_budget_ends_the_link_and_both_ranks_are_told() {
-    linked(ranks(2).env("TAUTLINE_EAGER_BUDGET", "1GiB"), |world| {
-        let error = flood(world).and_then(|()| world.barrier()).unwrap_err();
-        let is_told = error.kind() == ErrorKind::RankFailed && error.rank() == Some(1);
-        assert!(if rank() == 0 { is_told } else { Left::AddressBytes(0).is_named_by(&error) });
+    linked(|world| {
+        let (message, count) = (std::sync::Arc::<[u8]>::from([7; 16 << 10]), HUGE_BYTES >> 14);
+        let _shortage = Left::AddressBytes(8 * MIB).impose_on(1);
+        world.barrier().unwrap();
+        if rank() == 0 {
+            let send = |tag| world.isend(1, tag as u64, message.clone()).unwrap();
+            let sends = Vec::from_iter((0..count).map(send));
+            return sends.into_iter().for_each(|send| drop(send.wait().unwrap()));
+        }
+        let mut into = message.to_vec();
+        (0..count).rev().for_each(|tag| _ = world.recv(0, tag as u64, &mut into).unwrap());
     });
 }

@@ -1,41 +1,41 @@
-//! The whole process's heap, which means something only inside a rank's own process.
+//! Counts and limits the heap. All threads share it, so use this only in a rank's own process.
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::sync::atomic::{AtomicIsize, AtomicPtr, AtomicUsize, Ordering};
 
 use stats_alloc::INSTRUMENTED_SYSTEM;
 
-/// The system's allocator, counted, which fails past a limit.
+/// The system's allocator, with counters and a limit on the bytes in use.
 struct Limited(AtomicIsize);
 
 #[global_allocator]
 static HEAP: Limited = Limited(AtomicIsize::new(isize::MAX));
 
-/// One block that is poisoned and kept when it is freed, and its length from then on.
+/// A block that `dealloc` fills with [`POISON`] and keeps, to detect writes after it is freed.
 static WATCHED: AtomicPtr<u8> = AtomicPtr::new(std::ptr::null_mut());
 static POISONED_BYTES: AtomicUsize = AtomicUsize::new(0);
 const POISON: u8 = 0xdd;
 
 impl Limited {
     fn limit(&self, layout: Layout, allocate: impl FnOnce() -> *mut u8) -> *mut u8 {
-        // Relaxed, here and below: the thread that sets it is the one that allocates.
+        // Relaxed, here and below: the thread that sets the limit is the one that allocates.
         let limit = self.0.load(Ordering::Relaxed);
         let fits = limit == isize::MAX || layout.size() as isize <= limit - live_bytes();
-        // A failing test must be able to say so.
+        // A failing test needs memory for its message.
         if fits || std::thread::panicking() { allocate() } else { std::ptr::null_mut() }
     }
 }
 
-// SAFETY: it hands all on to the system, or fails. A reallocation is a new block and a copy, which
-// is the worst that an allocator can do.
+// SAFETY: every call goes to the system's allocator, or fails. The default `realloc` allocates and
+// copies, which needs the most memory.
 unsafe impl GlobalAlloc for Limited {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps the contract of `GlobalAlloc`.
         self.limit(layout, || unsafe { INSTRUMENTED_SYSTEM.alloc(layout) })
     }
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps the contract of `GlobalAlloc`.
         self.limit(layout, || unsafe { INSTRUMENTED_SYSTEM.alloc_zeroed(layout) })
     }
 
@@ -45,7 +45,7 @@ unsafe impl GlobalAlloc for Limited {
             // SAFETY: the block has this size, and its owner has given it up.
             return unsafe { block.write_bytes(POISON, layout.size()) };
         }
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps the contract of `GlobalAlloc`.
         unsafe { INSTRUMENTED_SYSTEM.dealloc(block, layout) }
     }
 }
@@ -59,14 +59,14 @@ pub fn allocations() -> usize {
     INSTRUMENTED_SYSTEM.stats().allocations
 }
 
-/// A buffer for [`written_after_free`]. A process can have one.
+/// A buffer for [`written_after_free`]. A process can have only one.
 pub fn watched(len: usize) -> Vec<u8> {
     let mut buffer = vec![0; len];
     WATCHED.store(buffer.as_mut_ptr(), Ordering::Relaxed);
     buffer
 }
 
-/// How many bytes of that buffer have been written since it was freed. `None` until it is.
+/// How many bytes of the watched buffer were written after it was freed, or `None` if it is live.
 pub fn written_after_free() -> Option<usize> {
     let (block, len) = (WATCHED.load(Ordering::Relaxed), POISONED_BYTES.load(Ordering::Relaxed));
     // SAFETY: a poisoned block stays allocated.
@@ -74,16 +74,21 @@ pub fn written_after_free() -> Option<usize> {
     (len > 0).then(|| (0..len).filter(is_written).count())
 }
 
-/// Lasts until it is dropped.
-pub struct Shortage;
+/// A limit on the heap, which lasts until it is dropped.
+pub struct Limit;
 
-/// Lets the heap grow by so much and no more.
-pub fn leave(bytes: usize) -> Shortage {
+/// Lets the heap grow by at most `bytes`.
+pub fn limit(bytes: usize) -> Limit {
     HEAP.0.store(live_bytes() + bytes as isize, Ordering::Relaxed);
-    Shortage
+    Limit
 }
 
-impl Drop for Shortage {
+/// How far the heap can still grow.
+pub fn free_bytes() -> isize {
+    HEAP.0.load(Ordering::Relaxed) - live_bytes()
+}
+
+impl Drop for Limit {
     fn drop(&mut self) {
         HEAP.0.store(isize::MAX, Ordering::Relaxed);
     }
