@@ -34,8 +34,6 @@ mod wire;
 
 mod api;
 mod buffer;
-mod collective;
-mod communicator;
 mod courier;
 mod engine;
 mod error;
@@ -62,6 +60,8 @@ pub mod sim;
 mod state;
 mod window;
 
+pub use api::collective::{HeldInput, InPlace, Input};
+pub use api::communicator::{Group, Likeness};
 pub use api::recovery::{PendingSend, SendState};
 pub use api::{
     Any, Cancelled, Comm, CompletionQueue, Deadline, Endpoint, Message, Outcome, Path, Request,
@@ -70,10 +70,9 @@ pub use api::{
 pub use buffer::{Buffer, BufferMut, Foreign, Gather, Held, Lent, LentMut, Payload, Scope};
 /// Says what is plain data. Its version 1 is part of this interface.
 pub use bytemuck;
-pub use collective::{Blocks, Datatype, HeldInput, InPlace, Input, Number, Op, Reduce, Reduction};
-pub use communicator::{Group, Likeness};
 pub use error::{Delivery, Error, ErrorKind, Failed, Result};
 pub use fault::FailureEvent;
+pub use services::collective::{Blocks, Datatype, Number, Op, Reduce, Reduction};
 pub use settings::{Settings, SettingsError};
 pub use shared::{Handle, Operation, Pump, Turn};
 pub use state::{CommId, Counters};
@@ -86,7 +85,7 @@ pub use window::{
 #[doc(hidden)]
 pub use {
     buffer::Unowned,
-    collective::{ElementType, Types, reduce_local},
+    services::collective::{ElementType, Types, reduce_local},
     settings::values::{size as parse_size, time as parse_time},
     window::{Compound, Element, Kernel, RawWindow, WindowId},
 };

@@ -5,10 +5,10 @@ use std::time::Instant;
 use tautline_driver::Token;
 
 use crate::Status;
-use crate::collective::Collectives;
 use crate::courier::Courier;
 use crate::error::Result;
 use crate::fault::Faults;
+use crate::services::collective::Collectives;
 use crate::services::connect::Pairing;
 use crate::state::{CommId, Core, ProcessId};
 use crate::window::Windows;

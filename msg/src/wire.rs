@@ -119,7 +119,7 @@ impl Channel {
     pub fn matched_bits(self) -> u64 {
         match self {
             Self::User => u64::MAX,
-            Self::Library => crate::collective::MATCHED_BITS,
+            Self::Library => crate::services::collective::MATCHED_BITS,
         }
     }
 }

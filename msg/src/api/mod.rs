@@ -2,7 +2,9 @@
 
 mod chit;
 pub(crate) mod close;
+pub(crate) mod collective;
 mod comm;
+pub(crate) mod communicator;
 mod connect;
 mod endpoint;
 mod message;

@@ -5,7 +5,7 @@
 use std::time::{Duration, Instant};
 
 use super::frames::FaultKind;
-use crate::collective;
+use crate::services::collective;
 use crate::state::Core;
 
 /// How long a member may stay silent about a revoke before the next one is asked as well.

@@ -9,7 +9,8 @@ use crate::api::recovery;
 use crate::buffer::{Held, Seal, Src, retain};
 use crate::error::{Delivery, Error, ErrorKind, Failed, Result};
 use crate::p2p::unread::Unread;
-use crate::{Comm, CommId, CompletionQueue, Endpoint, Outcome, Request, Status, collective};
+use crate::services::collective;
+use crate::{Comm, CommId, CompletionQueue, Endpoint, Outcome, Request, Status};
 
 /// What jobs work on. Nothing here keeps the engine borrowed while a task is woken.
 pub(super) struct Site<'a> {

@@ -58,7 +58,7 @@ pub(crate) struct Context {
     pub acknowledged: usize,
     /// How many members are gone, the orderly departed included.
     pub gone: usize,
-    pub collectives: crate::collective::Record,
+    pub collectives: crate::services::collective::Record,
 }
 
 impl Context {

@@ -14,7 +14,8 @@ use super::teardown;
 use crate::buffer::Dst;
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Result, out_of_memory};
-use crate::{Comm, Op, collective};
+use crate::services::collective;
+use crate::{Comm, Op};
 
 /// What a rank brings to a window.
 #[derive(Clone, Copy)]

@@ -5,8 +5,8 @@ use std::ops::Range;
 use tautline_driver::Span;
 
 use super::frames::Record;
-use crate::collective::combine;
 use crate::error::{Error, Result};
+use crate::services::collective::combine;
 use crate::wire::Violation;
 use crate::{Datatype, Op};
 

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use crate::api::block_on;
+use crate::api::communicator::Proposal;
 use crate::buffer::{BufferMut, Dst, Seal};
-use crate::communicator::Proposal;
 use crate::courier::Begun;
 use crate::engine::{Borrowed, Engine};
 use crate::error::{Error, ErrorKind, Failed, Result};

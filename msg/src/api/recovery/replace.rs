@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use tautline_driver::Failure;
 
 use super::recover::await_decision;
-use crate::communicator::Proposal;
+use crate::api::communicator::Proposal;
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Result, out_of_memory};
 use crate::fault::Faults;

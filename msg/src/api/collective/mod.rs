@@ -8,8 +8,8 @@ use bytemuck::Pod;
 use call::Call;
 pub(crate) use call::Subset;
 
-use super::{Kind, Op, Types, algorithms};
 use crate::buffer::{Buffer, Held, Seal, Src};
+use crate::services::collective::{self, Kind, Op, Types, algorithms};
 use crate::{Comm, Failed, Request, Result};
 
 /// A collective under way, or the refusal of its arguments.
@@ -42,7 +42,7 @@ impl Comm<'_> {
     /// returned `Invalid` or `Retry` and will not be repeated.
     #[doc(hidden)]
     pub fn skip_collective(&self) {
-        super::skip_turn(&mut self.endpoint.engine(), self.id);
+        collective::skip_turn(&mut self.endpoint.engine(), self.id);
     }
 }
 

@@ -7,10 +7,10 @@ use super::accord::mix;
 use crate::error::{Error, Result};
 
 /// Scratch is handed out in multiples of this, at this alignment.
-pub(super) const LINE_BYTES: usize = 64;
+pub(crate) const LINE_BYTES: usize = 64;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) enum Area {
+pub(crate) enum Area {
     /// Only ever read.
     #[default]
     Input,
@@ -20,7 +20,7 @@ pub(super) enum Area {
 
 /// A run of bytes in one area.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Piece {
+pub(crate) struct Piece {
     pub area: Area,
     pub offset: usize,
     pub len: usize,
@@ -41,7 +41,7 @@ impl Piece {
 
 /// Messages between two ranks are matched in the order of their steps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Step {
+pub(crate) enum Step {
     Send(u32, Piece),
     Receive(u32, Piece),
     /// Until the receives so far have ended. Sends may go on.
@@ -61,7 +61,7 @@ pub(super) enum Step {
 
 /// How far a reduction's operands may be reordered.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) enum Order {
+pub(crate) enum Order {
     /// Swapping two changes no bit of the result.
     #[default]
     Symmetric,
@@ -72,7 +72,7 @@ pub(super) enum Order {
 
 /// What a plan is made from.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Shape {
+pub(crate) struct Shape {
     pub rank: usize,
     pub size: usize,
     /// The same as `output` for a collective in place.
@@ -118,7 +118,7 @@ fn name(piece: Piece) -> &'static str {
 
 /// Checks the length of one of the caller's buffers.
 #[inline]
-pub(super) fn expect_len(piece: Piece, len: usize) -> Result<()> {
+pub(crate) fn expect_len(piece: Piece, len: usize) -> Result<()> {
     if piece.len == len {
         return Ok(());
     }
@@ -126,7 +126,7 @@ pub(super) fn expect_len(piece: Piece, len: usize) -> Result<()> {
 }
 
 #[derive(Default)]
-pub(super) struct Plan {
+pub(crate) struct Plan {
     pub shape: Shape,
     pub steps: Vec<Step>,
     /// The length that all ranks must have alike, or a hash of several.

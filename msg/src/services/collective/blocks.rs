@@ -37,12 +37,12 @@ impl<'a> Blocks<'a> {
         Self { types, ..self }
     }
 
-    pub(super) fn types(self, shape: &Shape) -> Option<&'a [ElementType]> {
+    pub(crate) fn types(self, shape: &Shape) -> Option<&'a [ElementType]> {
         (self.types.len() == shape.size).then_some(self.types)
     }
 
     /// Checks them against the communicator and the buffer, and returns them in bytes.
-    pub(super) fn locate(self, shape: &Shape, buffer: Piece) -> Result<Pieces> {
+    pub(crate) fn locate(self, shape: &Shape, buffer: Piece) -> Result<Pieces> {
         let lists = [(Some(self.counts), "counts"), (self.displacements, "displacements")];
         for (list, name) in lists {
             if let Some(len) = list.map(<[_]>::len).filter(|&len| len != shape.size) {
@@ -72,7 +72,7 @@ impl<'a> Blocks<'a> {
 }
 
 /// By rank.
-pub(super) type Pieces = SmallVec<[Piece; 16]>;
+pub(crate) type Pieces = SmallVec<[Piece; 16]>;
 
 fn check_disjoint(pieces: &[Piece]) -> Result<()> {
     let mut ranks: SmallVec<[usize; 16]> =
@@ -86,7 +86,7 @@ fn check_disjoint(pieces: &[Piece]) -> Result<()> {
 }
 
 /// How a run of bytes is cut into consecutive blocks, one for each rank.
-pub(super) enum Cuts {
+pub(crate) enum Cuts {
     /// Blocks of `each` bytes, of which the first `longer` have `extra` more.
     Even { each: usize, longer: usize, extra: usize },
     /// Where each block starts, and where the last one ends.

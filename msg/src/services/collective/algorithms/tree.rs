@@ -6,8 +6,8 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::partial::Partial;
-use crate::collective::blocks::Cuts;
-use crate::collective::plan::{Piece, Plan};
+use crate::services::collective::blocks::Cuts;
+use crate::services::collective::plan::{Piece, Plan};
 
 /// One rank's view of the tree.
 pub(super) struct Tree {

@@ -8,8 +8,8 @@
 
 use std::ops::Range;
 
-use crate::collective::blocks::Cuts;
-use crate::collective::plan::{Piece, Plan};
+use crate::services::collective::blocks::Cuts;
+use crate::services::collective::plan::{Piece, Plan};
 
 /// For each round, how many blocks a rank keeps and how many it hands on.
 fn rounds(size: usize) -> impl DoubleEndedIterator<Item = (usize, usize)> {

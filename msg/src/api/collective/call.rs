@@ -5,15 +5,15 @@ use bytemuck::Pod;
 use super::{HeldInput, Input, Started};
 use crate::api::block_on;
 use crate::buffer::{BufferMut, Dst, Held, Seal, Src};
-use crate::collective::accord::{Kind, SUBSET_BIT, TYPE_BITS, mix};
-use crate::collective::executor::{Collectives, forgo, judge_kept_claims, skip_turn};
-use crate::collective::plan::{Area, Order, Piece, Plan, Shape, Step};
-use crate::collective::reduction::Reducer;
-use crate::collective::task::{Recipe, Repeatable, Task};
-use crate::collective::{ElementType, Types};
 use crate::courier::Begun;
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Result};
+use crate::services::collective::accord::{Kind, SUBSET_BIT, TYPE_BITS, mix};
+use crate::services::collective::executor::{Collectives, forgo, judge_kept_claims, skip_turn};
+use crate::services::collective::plan::{Area, Order, Piece, Plan, Shape, Step};
+use crate::services::collective::reduction::Reducer;
+use crate::services::collective::task::{Recipe, Repeatable, Task};
+use crate::services::collective::{ElementType, Types};
 use crate::{Comm, Reduce, Request};
 
 /// A part of a communicator that runs a collective by itself.

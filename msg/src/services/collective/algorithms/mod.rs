@@ -13,10 +13,10 @@ mod scan;
 mod tests;
 mod tree;
 
-pub(super) use alltoall::{alltoall, alltoallv};
-pub(super) use moving::{allgather, allgatherv, broadcast, gather, gatherv, scatter, scatterv};
-pub(super) use reducing::{allreduce, barrier, reduce, reduce_scatter, reduce_scatterv};
-pub(super) use scan::{exclusive_scan, scan};
+pub(crate) use alltoall::{alltoall, alltoallv};
+pub(crate) use moving::{allgather, allgatherv, broadcast, gather, gatherv, scatter, scatterv};
+pub(crate) use reducing::{allreduce, barrier, reduce, reduce_scatter, reduce_scatterv};
+pub(crate) use scan::{exclusive_scan, scan};
 
 /// Up to this length, a message costs far less than a round of waiting.
 const TINY_BYTES: usize = 512;

@@ -1,13 +1,13 @@
 //! Prefix reductions.
 
 use super::LARGE_BYTES;
-use crate::collective::plan::{Piece, Plan, Shape, expect_len};
 use crate::error::Result;
+use crate::services::collective::plan::{Piece, Plan, Shape, expect_len};
 
 /// What a chain of ranks passes on at a time.
 const LINK_BYTES: usize = 2 * LARGE_BYTES;
 
-pub(in crate::collective) fn scan(plan: &mut Plan) -> Result<()> {
+pub(crate) fn scan(plan: &mut Plan) -> Result<()> {
     let Shape { input, output, .. } = plan.shape;
     expect_len(output, input.len)?;
     plan.copy(input, output);
@@ -16,7 +16,7 @@ pub(in crate::collective) fn scan(plan: &mut Plan) -> Result<()> {
 }
 
 /// Each rank hands its input to the next, and all but the first scan what they were given.
-pub(in crate::collective) fn exclusive_scan(plan: &mut Plan) -> Result<()> {
+pub(crate) fn exclusive_scan(plan: &mut Plan) -> Result<()> {
     let Shape { rank, size, input, output, .. } = plan.shape;
     if rank > 0 {
         expect_len(output, input.len)?;

@@ -2,15 +2,15 @@
 
 use super::tree::Tree;
 use super::{LARGE_BYTES, WIDE_FAN, circulant, fan_for};
-use crate::collective::Blocks;
-use crate::collective::blocks::Cuts;
-use crate::collective::plan::{Piece, Plan, Shape, expect_len};
 use crate::error::Result;
+use crate::services::collective::Blocks;
+use crate::services::collective::blocks::Cuts;
+use crate::services::collective::plan::{Piece, Plan, Shape, expect_len};
 
 /// Blocks above this length go straight between the root and their rank.
 const RELAYED_BYTES: usize = LARGE_BYTES / 8;
 
-pub(in crate::collective) fn broadcast(plan: &mut Plan, root: usize) -> Result<()> {
+pub(crate) fn broadcast(plan: &mut Plan, root: usize) -> Result<()> {
     let Shape { rank, size, output: data, one_host, .. } = plan.shape;
     plan.shape.is_root(root)?;
     let large = data.len > 2 * LARGE_BYTES;
@@ -39,7 +39,7 @@ fn own_block(shape: &Shape, place: Piece) -> Result<Piece> {
     expect_len(own, place.len).map(|()| own)
 }
 
-pub(in crate::collective) fn gather(plan: &mut Plan, root: usize) -> Result<()> {
+pub(crate) fn gather(plan: &mut Plan, root: usize) -> Result<()> {
     let shape @ Shape { rank, input, output, .. } = plan.shape;
     let is_root = shape.is_root(root)?;
     let block = if is_root { shape.block_bytes(output)? } else { input.len };
@@ -57,11 +57,7 @@ pub(in crate::collective) fn gather(plan: &mut Plan, root: usize) -> Result<()> 
 }
 
 /// Only the root knows the lengths, so no other rank could relay a block.
-pub(in crate::collective) fn gatherv(
-    plan: &mut Plan,
-    root: usize,
-    blocks: Blocks<'_>,
-) -> Result<()> {
+pub(crate) fn gatherv(plan: &mut Plan, root: usize, blocks: Blocks<'_>) -> Result<()> {
     let shape = plan.shape;
     if !shape.is_root(root)? {
         plan.send(root, shape.input);
@@ -80,7 +76,7 @@ fn root_output(shape: &Shape, own: Piece) -> Result<Piece> {
     expect_len(output, own.len).map(|()| output)
 }
 
-pub(in crate::collective) fn scatter(plan: &mut Plan, root: usize) -> Result<()> {
+pub(crate) fn scatter(plan: &mut Plan, root: usize) -> Result<()> {
     let shape @ Shape { input, mut output, .. } = plan.shape;
     if shape.is_root(root)? {
         output = root_output(&shape, Cuts::equal(shape.block_bytes(input)?).block(input, root))?;
@@ -89,11 +85,7 @@ pub(in crate::collective) fn scatter(plan: &mut Plan, root: usize) -> Result<()>
     Ok(())
 }
 
-pub(in crate::collective) fn scatterv(
-    plan: &mut Plan,
-    root: usize,
-    blocks: Blocks<'_>,
-) -> Result<()> {
+pub(crate) fn scatterv(plan: &mut Plan, root: usize, blocks: Blocks<'_>) -> Result<()> {
     let shape = plan.shape;
     if !shape.is_root(root)? {
         plan.receive(root, shape.output);
@@ -106,7 +98,7 @@ pub(in crate::collective) fn scatterv(
     Ok(())
 }
 
-pub(in crate::collective) fn allgather(plan: &mut Plan) -> Result<()> {
+pub(crate) fn allgather(plan: &mut Plan) -> Result<()> {
     let shape @ Shape { rank, output, .. } = plan.shape;
     let cuts = Cuts::equal(shape.block_bytes(output)?);
     let own = own_block(&shape, cuts.block(output, rank))?;
@@ -115,7 +107,7 @@ pub(in crate::collective) fn allgather(plan: &mut Plan) -> Result<()> {
 }
 
 /// Displacements are each rank's own affair, so the blocks travel packed.
-pub(in crate::collective) fn allgatherv(plan: &mut Plan, blocks: Blocks<'_>) -> Result<()> {
+pub(crate) fn allgatherv(plan: &mut Plan, blocks: Blocks<'_>) -> Result<()> {
     let shape @ Shape { rank, size, output, .. } = plan.shape;
     let places = blocks.locate(&shape, output)?;
     plan.require_lengths(&places);

@@ -6,7 +6,7 @@ use std::any::{TypeId, type_name};
 /// some 8,000 of those that are not numbers.
 #[doc(hidden)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct ElementType(pub(super) u16);
+pub struct ElementType(pub(crate) u16);
 
 /// What a layer above knows of the byte buffers of its collectives.
 #[doc(hidden)]
@@ -46,7 +46,7 @@ number_codes! {
 
 impl ElementType {
     /// How many bits a code has.
-    pub(super) const BITS: u32 = 13;
+    pub(crate) const BITS: u32 = 13;
     /// Bytes may hold anything, and so agree with every type.
     pub const BYTES: Self = Self(0);
     /// Data of several types, which only bytes may take.
@@ -66,7 +66,7 @@ impl ElementType {
 
     /// An array counts as its elements.
     #[inline(always)]
-    pub(super) fn of<T: 'static>() -> Self {
+    pub(crate) fn of<T: 'static>() -> Self {
         of_number::<T>().unwrap_or_else(|| Self::named(type_name::<T>()))
     }
 
@@ -89,7 +89,7 @@ impl ElementType {
 
     /// The type of data that has parts of both.
     #[inline]
-    pub(super) fn with(self, other: Self) -> Self {
+    pub(crate) fn with(self, other: Self) -> Self {
         if self.takes(other) { Self(self.0 | other.0) } else { Self::MIXED }
     }
 }

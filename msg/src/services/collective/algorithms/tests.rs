@@ -3,9 +3,9 @@
 use std::collections::{HashMap, VecDeque};
 
 use super::*;
-use crate::collective::Blocks;
-use crate::collective::plan::{Area, Order, Piece, Plan, Shape, Step};
 use crate::error::Result;
+use crate::services::collective::Blocks;
+use crate::services::collective::plan::{Area, Order, Piece, Plan, Shape, Step};
 
 fn overlap(a: Piece, b: Piece) -> bool {
     a.area == b.area && a.offset.max(b.offset) < (a.offset + a.len).min(b.offset + b.len)

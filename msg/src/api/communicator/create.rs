@@ -6,9 +6,10 @@ use bytemuck::{Pod, Zeroable};
 use tautline_driver::internal::assert_layout;
 
 use super::Group;
-use super::dropout::Attempt;
-use crate::collective::{self, Kind, Subset};
+use crate::api::collective::Subset;
 use crate::error::{Error, ErrorKind, Result};
+use crate::services::collective::{self, Kind};
+use crate::services::communicator::Attempt;
 use crate::state::Members;
 use crate::wire::{Channel, Refusal};
 use crate::{Comm, Endpoint, p2p};

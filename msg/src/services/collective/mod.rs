@@ -6,21 +6,18 @@
 //! Every rank hears of deaths and revokes by itself. A rank that gives a collective up for a reason
 //! of its own tells all members, since any of them may come to wait for it.
 
-mod accord;
-mod algorithms;
-mod api;
+pub(crate) mod accord;
+pub(crate) mod algorithms;
 mod blocks;
 mod element;
-mod executor;
+pub(crate) mod executor;
 mod kernels;
 mod op;
-mod plan;
-mod reduction;
-mod task;
+pub(crate) mod plan;
+pub(crate) mod reduction;
+pub(crate) mod task;
 
 pub(crate) use accord::{Kind, MATCHED_BITS, mismatch};
-pub(crate) use api::Subset;
-pub use api::{HeldInput, InPlace, Input};
 pub use blocks::Blocks;
 pub use element::{ElementType, Types};
 pub(crate) use executor::{

@@ -7,7 +7,7 @@ use crate::protocol::Heard;
 use crate::state::{CommId, Core, Lookup, Members, Note, ProcessId};
 use crate::wire::{Head, Violation, split};
 
-/// The kind of the frame, which is among those of [`crate::collective`].
+/// The kind of the frame, which is among those of [`crate::services::collective`].
 pub(crate) const DROPPED_OUT: u8 = 33;
 
 /// Sets the tag of a creation among a subset apart from any sequence number.
@@ -37,7 +37,7 @@ pub(crate) struct Lineage {
 }
 
 /// A creation under way at this rank.
-pub(super) struct Attempt {
+pub(crate) struct Attempt {
     parent: CommId,
     own: Dropout,
     /// Whether it fails before it sends anything, and so can succeed nowhere.

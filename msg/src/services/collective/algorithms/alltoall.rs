@@ -1,17 +1,17 @@
 //! A block from every rank to every rank.
 
 use super::{TINY_BYTES, WIDE_FAN};
-use crate::collective::blocks::Cuts;
-use crate::collective::plan::{Piece, Plan, Shape, expect_len};
-use crate::collective::{Blocks, Types};
 use crate::error::Result;
+use crate::services::collective::blocks::Cuts;
+use crate::services::collective::plan::{Piece, Plan, Shape, expect_len};
+use crate::services::collective::{Blocks, Types};
 
 /// How many ranks one rank exchanges blocks with at once.
 const WINDOW: usize = 32;
 /// In place, a batch of exchanges ends once the copies of its blocks take this much.
 const STASH_BYTES: usize = 4 << 20;
 
-pub(in crate::collective) fn alltoall(plan: &mut Plan) -> Result<()> {
+pub(crate) fn alltoall(plan: &mut Plan) -> Result<()> {
     let shape @ Shape { input, output, .. } = plan.shape;
     let block = shape.block_bytes(input)?;
     expect_len(output, input.len)?;
@@ -24,11 +24,7 @@ pub(in crate::collective) fn alltoall(plan: &mut Plan) -> Result<()> {
     Ok(())
 }
 
-pub(in crate::collective) fn alltoallv(
-    plan: &mut Plan,
-    sent: Blocks<'_>,
-    received: Blocks<'_>,
-) -> Result<()> {
+pub(crate) fn alltoallv(plan: &mut Plan, sent: Blocks<'_>, received: Blocks<'_>) -> Result<()> {
     let shape = plan.shape;
     let into = received.locate(&shape, shape.output)?;
     let from = if shape.in_place() { into.clone() } else { sent.locate(&shape, shape.input)? };

@@ -5,10 +5,10 @@ use std::ops::Range;
 use super::partial::Partial;
 use super::tree::Tree;
 use super::{LARGE_BYTES, circulant, fan_for};
-use crate::collective::Blocks;
-use crate::collective::blocks::Cuts;
-use crate::collective::plan::{Order, Piece, Plan, Shape, expect_len};
 use crate::error::Result;
+use crate::services::collective::Blocks;
+use crate::services::collective::blocks::Cuts;
+use crate::services::collective::plan::{Order, Piece, Plan, Shape, expect_len};
 
 /// Longer data is reduced a segment at a time, which bounds the scratch.
 const SEGMENT_BYTES: usize = 4 << 20;
@@ -31,13 +31,13 @@ fn segments(shape: Shape) -> impl Iterator<Item = (Range<usize>, Cuts)> {
 }
 
 #[inline]
-pub(in crate::collective) fn barrier(plan: &mut Plan) -> Result<()> {
+pub(crate) fn barrier(plan: &mut Plan) -> Result<()> {
     double(plan);
     Ok(())
 }
 
 #[inline]
-pub(in crate::collective) fn allreduce(plan: &mut Plan) -> Result<()> {
+pub(crate) fn allreduce(plan: &mut Plan) -> Result<()> {
     expect_len(plan.shape.output, plan.shape.input.len)?;
     if is_worth_sharing(&plan.shape) {
         allreduce_in_shares(plan);
@@ -123,7 +123,7 @@ fn reduce_shares_in_order(plan: &mut Plan, cuts: &Cuts, input: Piece, result: Pi
     partial.finish(plan);
 }
 
-pub(in crate::collective) fn reduce(plan: &mut Plan, root: usize) -> Result<()> {
+pub(crate) fn reduce(plan: &mut Plan, root: usize) -> Result<()> {
     let shape = plan.shape;
     let result = shape.is_root(root)?.then_some(shape.output);
     result.map_or(Ok(()), |result| expect_len(result, shape.input.len))?;
@@ -147,12 +147,12 @@ pub(in crate::collective) fn reduce(plan: &mut Plan, root: usize) -> Result<()> 
     Ok(())
 }
 
-pub(in crate::collective) fn reduce_scatter(plan: &mut Plan) -> Result<()> {
+pub(crate) fn reduce_scatter(plan: &mut Plan) -> Result<()> {
     let cuts = Cuts::equal(plan.shape.block_bytes(plan.shape.input)?);
     reduce_and_deal(plan, &cuts)
 }
 
-pub(in crate::collective) fn reduce_scatterv(plan: &mut Plan, counts: &[usize]) -> Result<()> {
+pub(crate) fn reduce_scatterv(plan: &mut Plan, counts: &[usize]) -> Result<()> {
     let shape = plan.shape;
     let blocks = Blocks::packed(counts).locate(&shape, shape.input)?;
     plan.require_lengths(&blocks);

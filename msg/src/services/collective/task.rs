@@ -28,7 +28,7 @@ use crate::wire::Channel;
 struct Line([u8; LINE_BYTES]);
 
 /// Why a task has stopped running.
-pub(super) enum Pause {
+pub(crate) enum Pause {
     /// For its sends or receives, or for the reason of a failure.
     Waiting,
     /// For the caller's function: see [`Task::operands`].
@@ -40,7 +40,7 @@ pub(super) enum Pause {
 
 /// All that decides the plan of a call with no other arguments than its buffers.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Recipe {
+pub(crate) struct Recipe {
     pub comm: CommId,
     pub algorithm: Repeatable,
     pub in_place: bool,
@@ -51,13 +51,13 @@ pub(super) struct Recipe {
 
 /// The collectives that programs call again and again, and which are short enough for planning to show.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Repeatable {
+pub(crate) enum Repeatable {
     Barrier,
     Allreduce(Op, Datatype),
 }
 
 /// A collective under way. Its storage is used again for later ones.
-pub(super) struct Task {
+pub(crate) struct Task {
     pub kind: Kind,
     pub comm: CommId,
     /// Its place among the communicator's collectives, unless only `among` take part.

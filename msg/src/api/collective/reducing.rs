@@ -5,8 +5,8 @@ use bytemuck::Pod;
 use super::call::Call;
 use super::{HeldInput, Input, Started};
 use crate::buffer::BufferMut;
-use crate::collective::accord::Kind;
-use crate::collective::algorithms;
+use crate::services::collective::accord::Kind;
+use crate::services::collective::algorithms;
 use crate::{Comm, Reduce, Result};
 
 /// # Reductions

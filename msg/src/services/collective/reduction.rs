@@ -12,7 +12,7 @@ use crate::buffer::Seal;
 use crate::error::{Error, Result};
 
 /// Boxed, so that it can be moved out of its last `Arc`.
-pub(super) type Function = Box<dyn Fn(&[u8], &mut [u8]) + Send + Sync>;
+pub(crate) type Function = Box<dyn Fn(&[u8], &mut [u8]) + Send + Sync>;
 
 /// A reduction of the caller's own for buffers of `T`, which must be associative. Clones share the function.
 ///
@@ -28,9 +28,9 @@ pub struct Reduction<T = u8> {
 
 #[derive(Clone)]
 pub struct Custom {
-    pub(super) function: Arc<Function>,
+    pub(crate) function: Arc<Function>,
     element_bytes: usize,
-    pub(super) commutative: bool,
+    pub(crate) commutative: bool,
 }
 
 impl<T: Pod> Reduction<T> {
@@ -115,7 +115,7 @@ pub enum Reducer {
 impl Reducer {
     /// The size of its elements and the freedom that it leaves, if it is fit for a collective.
     #[inline]
-    pub(super) fn terms(&self) -> Result<(usize, Order)> {
+    pub(crate) fn terms(&self) -> Result<(usize, Order)> {
         match *self {
             Self::BuiltIn(op @ (Op::Replace | Op::NoOp), _) => {
                 Err(Error::invalid(format!("{op:?} is for windows, and reduces nothing")))

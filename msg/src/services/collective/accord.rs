@@ -18,8 +18,8 @@ const HISTORY: usize = 32;
 const SEQUENCE_SHIFT: u32 = 39;
 /// The bits of a tag by which a message finds its receive.
 pub(crate) const MATCHED_BITS: u64 = u64::MAX << SEQUENCE_SHIFT;
-pub(super) const SUBSET_BIT: u64 = 1 << 63;
-pub(super) const TYPE_BITS: u64 = (1 << ElementType::BITS) - 1;
+pub(crate) const SUBSET_BIT: u64 = 1 << 63;
+pub(crate) const TYPE_BITS: u64 = (1 << ElementType::BITS) - 1;
 
 /// The collectives, by their numbers on the wire.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -75,7 +75,7 @@ impl Kind {
 
     /// All but the lengths of a call, as one word.
     #[inline(always)]
-    pub(super) fn signature(self, root: usize, reducer: Option<&Reducer>) -> u64 {
+    pub(crate) fn signature(self, root: usize, reducer: Option<&Reducer>) -> u64 {
         let (op, datatype) = match reducer {
             None => (0, 0),
             Some(&Reducer::BuiltIn(op, datatype)) => (op as u64 + 1, datatype as u64),
@@ -94,13 +94,13 @@ pub(crate) fn mismatch(what: &str) -> Error {
     Error::new(ErrorKind::Mismatch, why)
 }
 
-pub(super) fn disagreement() -> Error {
+pub(crate) fn disagreement() -> Error {
     mismatch("the ranks disagree on this collective or an earlier one")
 }
 
 /// Why a rank's collectives fail from some call on, by the numbers on the wire.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Reason {
+pub(crate) enum Reason {
     /// For a deadline, a cancellation, or a fault of its own.
     GaveUp = 0,
     Mismatch = 1,
@@ -110,7 +110,7 @@ pub(super) enum Reason {
 
 /// What one member has shown of a call.
 #[derive(Clone, Copy)]
-pub(super) struct Claim {
+pub(crate) struct Claim {
     pub rank: u32,
     pub sequence: u64,
     pub digest: u32,
@@ -128,7 +128,7 @@ impl Claim {
 
 /// One rank's calls on one communicator.
 #[derive(Default)]
-pub(super) struct Calls {
+pub(crate) struct Calls {
     next_sequence: u64,
     hash: u64,
     /// Of the latest, by their sequence number.
@@ -139,7 +139,7 @@ pub(super) struct Calls {
 
 /// Adds a word to a hash.
 #[inline(always)]
-pub(super) fn mix(hash: u64, word: u64) -> u64 {
+pub(crate) fn mix(hash: u64, word: u64) -> u64 {
     let product = hash.wrapping_add(word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     product ^ product >> 32
 }

@@ -15,11 +15,11 @@ use super::plan::Step;
 use super::reduction::{Function, Reducer};
 use super::task::{Pause, Task};
 use crate::buffer::{Dst, Src};
-use crate::communicator::{DROPPED_OUT, Lineage, on_dropped_out};
 use crate::courier::{Begun, Courier};
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Result, out_of_memory};
 use crate::protocol::{Family, Heard, News, Protocol, Protocols};
+use crate::services::communicator::{DROPPED_OUT, Lineage, on_dropped_out};
 use crate::state::{CommId, Context, Core, Lookup, Note, Owner, ProcessId, State};
 use crate::wire::{Channel, Head, Refusal, Violation, split};
 use crate::{Cause, Status, p2p};
@@ -52,9 +52,9 @@ pub(crate) fn is_implied_by_departure(kind: u8) -> bool {
 /// What each communicator remembers of its collectives.
 #[derive(Default)]
 pub(crate) struct Record {
-    pub(super) calls: Calls,
+    pub(crate) calls: Calls,
     pub lineage: Lineage,
-    pub(super) one_host: Option<bool>,
+    pub(crate) one_host: Option<bool>,
     given_up: Option<GivenUp>,
     /// The number of the call after the latest that this rank has refused.
     after_refusal: Option<u64>,
@@ -128,7 +128,7 @@ impl Collectives {
 
     /// A task to fill in, for [`Collectives::start`] or [`Collectives::recycle`].
     #[inline(always)]
-    pub(super) fn blank(&mut self, comm: CommId, size: usize) -> Result<Box<Task>> {
+    pub(crate) fn blank(&mut self, comm: CommId, size: usize) -> Result<Box<Task>> {
         let Some(mut task) = self.idle.pop() else { return self.fresh(comm, size) };
         self.idle_bytes -= task.footprint_bytes();
         task.comm = comm;
@@ -144,7 +144,7 @@ impl Collectives {
     }
 
     #[inline(always)]
-    pub(super) fn recycle(&mut self, mut task: Box<Task>) {
+    pub(crate) fn recycle(&mut self, mut task: Box<Task>) {
         task.among = None;
         if let Some(Reducer::Custom(reduction)) = task.reducer.take()
             && let Some(last) = Arc::into_inner(reduction.function)
@@ -158,7 +158,7 @@ impl Collectives {
     }
 
     #[inline(never)]
-    pub(super) fn start(engine: &mut Engine, mut task: Box<Task>) -> Begun {
+    pub(crate) fn start(engine: &mut Engine, mut task: Box<Task>) -> Begun {
         let number = engine.protocols.collectives.running.vacant_key();
         task.doom = trouble(&engine.core, &task);
         let sprinted =
@@ -172,7 +172,7 @@ impl Collectives {
 
     /// Starts a task that has failed already, so that the other ranks hear of it.
     #[cold]
-    pub(super) fn start_failed(engine: &mut Engine, task: Box<Task>, error: Error) -> Begun {
+    pub(crate) fn start_failed(engine: &mut Engine, task: Box<Task>, error: Error) -> Begun {
         let number = engine.protocols.collectives.running.vacant_key();
         Self::go_on(engine, task, number, Err(error))
     }
@@ -435,7 +435,7 @@ fn is_sound_at(context: &Context, sequence: u64) -> bool {
 
 /// Compares the call that has just been made with what members had shown of it before.
 #[cold]
-pub(super) fn judge_kept_claims(core: &mut Core, comm: CommId) {
+pub(crate) fn judge_kept_claims(core: &mut Core, comm: CommId) {
     let context = &mut core.contexts[comm];
     let sequence = context.collectives.next_sequence() - 1;
     if let Some(reason) = context.collectives.calls.judge_kept()

@@ -1,6 +1,6 @@
 //! A reduction in the making, which keeps rank order with as few copies as it can.
 
-use crate::collective::plan::{Order, Piece, Plan};
+use crate::services::collective::plan::{Order, Piece, Plan};
 
 pub(super) struct Partial {
     /// Where the result so far is.

@@ -5,8 +5,8 @@ use bytemuck::Pod;
 use super::call::{Call, Memory};
 use super::{HeldInput, InPlace, Input, Started};
 use crate::buffer::{BufferMut, Dst, Seal};
-use crate::collective::accord::Kind;
-use crate::collective::{Blocks, algorithms};
+use crate::services::collective::accord::Kind;
+use crate::services::collective::{Blocks, algorithms};
 use crate::{Comm, Result};
 
 /// # Collectives
