@@ -3,9 +3,9 @@
 use std::hint::black_box;
 
 use criterion::Criterion;
-use tautline_driver::{self as event, Lane};
+use tautline_driver::{self as types, Lane};
 
-#[path = "../../driver/src/credit.rs"]
+#[path = "../../driver/src/queue/credit.rs"]
 mod credit;
 
 use credit::{Credits, Violation, Window};

@@ -1,24 +1,26 @@
 //! The shared-memory ring by itself: in one thread, and between two that spin.
 
 use std::hint::{black_box, spin_loop};
-use std::sync::atomic as sync;
+use std::sync::atomic::AtomicU64;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use criterion::{BenchmarkId, Criterion, Throughput};
-use sync::AtomicU64;
-use tautline_driver::{self as event, Lane, ShmConfig};
+use tautline_driver::{self as types, Lane, ShmConfig};
 
-#[path = "../../driver/src/shm/ring.rs"]
+#[path = "../../driver/src/ring/spsc.rs"]
 #[expect(dead_code, reason = "only the driver uses all of it")]
-mod ring;
+mod spsc;
+mod ring {
+    pub use std::sync::atomic as sync;
+}
 #[path = "../../driver/src/os"]
 mod os {
     #[expect(dead_code, reason = "the ring needs only its copy")]
     pub mod cpu;
 }
 
-use ring::{Consumer, LINE_BYTES, Producer, Shape, Storage};
+use spsc::{Consumer, LINE_BYTES, Producer, Shape, Storage};
 
 const PAYLOAD_BYTES: [usize; 4] = [8, 256, 4 << 10, 32 << 10];
 

@@ -3,9 +3,9 @@
 //! No promise of compatibility covers this module, or any other item that is hidden from the
 //! documentation: each may change or go in any release.
 
-pub use crate::layout::assert_layout;
 pub use crate::os::{affinity, cpu, inherited, online_cpus, pmix, process, signals, stdio};
-pub use crate::unwind::{contain, log};
+pub use crate::types::assert_layout;
+pub use crate::types::{contain, log};
 
 /// Growing without running the heap dry.
 pub mod heap {
@@ -14,7 +14,7 @@ pub mod heap {
 
 /// A bounded ring through which any number of threads hand values to one.
 pub mod submissions {
-    pub use crate::submissions::{Pushed, Receiver, Sender, ring};
+    pub use crate::ring::mpsc::{Pushed, Receiver, Sender, ring};
 }
 
 /// A proof, for one `purpose`, that whoever wrote `message` holds the secret. Two proofs are

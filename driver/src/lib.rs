@@ -28,56 +28,31 @@
 //! # Ok::<(), tautline_driver::Error>(())
 //! ```
 
-mod address;
-mod backend;
-mod bootstrap;
-mod config;
-mod credit;
-#[cfg(test)]
-#[path = "credit/tests.rs"]
-mod credit_tests;
+mod connect;
 mod endpoint;
-mod error;
-mod event;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 pub mod fuzzing;
 mod heap;
-mod host;
 #[doc(hidden)]
 pub mod internal;
-mod layout;
-mod links;
+mod link;
 mod memory;
-mod one_sided;
 mod os;
-mod pace;
-mod peer;
-mod shm;
+mod queue;
+mod ring;
 pub mod sim;
-mod software;
-mod status;
-mod submissions;
-mod sync;
-mod tcp;
-mod transports;
-mod unwind;
-#[cfg(any(feature = "verbs", feature = "verbs-dlopen"))]
-mod verbs;
+mod transport;
+mod types;
 
-pub use address::{Address, AddressError};
-pub use config::{Config, Reach, Secret, ShmConfig, TcpConfig, Transport, VerbsConfig};
 pub use endpoint::{Armed, Endpoint};
-pub use error::{Cause, Error, ErrorKind, Failure, Operation, Result};
-pub use event::{
-    Atomic, CONTROL_PAYLOAD_BYTES, Completion, Event, Header, Lane, LinkInfo, Message, Posted,
-    Token,
-};
-pub use host::Waker;
+pub use link::host::Waker;
 pub use memory::{Access, Key, MemoryKind, Region, Span};
-pub use peer::Peer;
-pub use status::WorkStatus;
-pub use transports::{Finding, survey};
+pub use transport::survey;
+pub use types::{
+    Address, AddressError, Atomic, CONTROL_PAYLOAD_BYTES, Cause, Completion, Config, Error,
+    ErrorKind, Event, Failure, Finding, Header, Lane, LinkInfo, Message, Operation, Peer, Posted,
+    Reach, Result, Secret, ShmConfig, TcpConfig, Token, Transport, VerbsConfig, WorkStatus,
+};
 
-pub(crate) use layout::assert_layout;
-pub(crate) use unwind::log;
+pub(crate) use types::{assert_layout, log};

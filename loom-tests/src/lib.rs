@@ -4,33 +4,40 @@
 //! `scripts/weaken-orderings` shows that the models need each of their orderings and fences.
 #![cfg(test)]
 
-#[path = "../../driver/src/shm/bell.rs"]
+#[path = "../../driver/src/transport/shm/bell.rs"]
 mod bell;
 #[expect(dead_code, reason = "the models need only its copy")]
 #[path = "../../driver/src/os/cpu.rs"]
 mod cpu;
-#[path = "../../driver/src/shm/gate.rs"]
+#[path = "../../driver/src/transport/shm/gate.rs"]
 mod gate;
-#[path = "../../driver/src/shm/transfers/guarded.rs"]
+#[path = "../../driver/src/transport/shm/transfers/guarded.rs"]
 mod guarded;
-#[path = "../../driver/src/shm/job.rs"]
+#[path = "../../driver/src/transport/shm/job.rs"]
 mod job;
-#[path = "../../driver/src/shm/ring.rs"]
-#[expect(dead_code, reason = "only the driver uses all of it")]
-mod ring;
-#[path = "../../driver/src/shm/roster.rs"]
+#[path = "../../driver/src/ring/mpsc.rs"]
+mod mpsc;
+#[path = "../../driver/src/transport/shm/roster.rs"]
 #[expect(dead_code, reason = "only the driver uses all of it")]
 mod roster;
-#[path = "../../driver/src/submissions.rs"]
-mod submissions;
+#[path = "../../driver/src/ring/spsc.rs"]
+#[expect(dead_code, reason = "only the driver uses all of it")]
+mod spsc;
 
 mod lines;
 mod models;
 mod sync;
 
 /// What those files take from the driver's module of this name.
-mod backend {
-    pub type LinkId = u32;
+mod queue {
+    pub mod queue_pair {
+        pub type LinkId = u32;
+    }
+}
+
+/// Likewise.
+mod ring {
+    pub(crate) use crate::sync;
 }
 
 /// Likewise.
@@ -39,12 +46,14 @@ mod os {
 }
 
 /// Likewise.
-mod shm {
-    pub(crate) use crate::gate;
+mod transport {
+    pub mod shm {
+        pub(crate) use crate::gate;
+    }
 }
 
 /// Likewise.
-mod event {
+mod types {
     pub type Header = [u64; 3];
 
     pub const CONTROL_PAYLOAD_BYTES: usize = 0;

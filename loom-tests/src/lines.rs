@@ -9,7 +9,7 @@ use std::rc::Rc;
 
 use loom::cell::UnsafeCell;
 
-use crate::ring::{Consumer, LINE_BYTES, Producer, Shape, Storage};
+use crate::spsc::{Consumer, LINE_BYTES, Producer, Shape, Storage};
 use crate::sync::{AtomicU64, Ordering};
 
 const LINE_WORDS: usize = LINE_BYTES / 8;

@@ -3,10 +3,9 @@
 use std::time::Instant;
 
 use super::Endpoint;
-use crate::error::{Cause, Error, ErrorKind, Failure, Result};
-use crate::event::Event;
-use crate::host::Sleep;
+use crate::link::host::Sleep;
 use crate::memory::Exports;
+use crate::types::{Cause, Error, ErrorKind, Event, Failure, Result};
 use crate::{Armed, Peer};
 
 impl Endpoint {
@@ -152,7 +151,7 @@ mod tests {
         // The back end's timer is still to ring.
         assert!(a.wait(Some(a.now() + Duration::from_millis(20))).is_none());
 
-        a.links.wiring.reports.push_back(crate::backend::Report::Concealed(key.id));
+        a.links.wiring.reports.push_back(crate::queue::queue_pair::Report::Concealed(key.id));
         assert!(!is_released(&a));
         a.await_release(None);
         assert!(is_released(&a));

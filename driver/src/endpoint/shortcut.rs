@@ -2,12 +2,12 @@
 
 use super::Endpoint;
 use super::streak::Streak;
-use crate::backend::Route;
-use crate::event::Header;
-use crate::host::Wiring;
-use crate::peer::{Peer, Peers, State};
-use crate::shm::Link;
-use crate::transports::Opened;
+use crate::link::host::Wiring;
+use crate::link::peer::{Peers, State};
+use crate::queue::queue_pair::Route;
+use crate::transport::Opened;
+use crate::transport::shm::Link;
+use crate::types::{Header, Peer};
 
 /// An endpoint, for one call that either does what the general one would or does nothing.
 pub struct Shortcut<'a>(pub(super) &'a mut Endpoint);

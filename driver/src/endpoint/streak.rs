@@ -1,7 +1,7 @@
 //! A shortcut to the messages of one neighbour.
 
-use crate::event::Message;
-use crate::shm::{Link, Place};
+use crate::transport::shm::{Link, Place};
+use crate::types::Message;
 
 /// How often a wait looks at that neighbour before it looks everywhere: a few microseconds.
 const ATTEMPTS: u32 = 2048;

@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use super::Endpoint;
-use crate::event::Event;
-use crate::host::{Sleep, Wiring};
+use crate::link::host::{Sleep, Wiring};
+use crate::types::Event;
 
 /// Polls between two looks at the clock while spinning, if they make no system call.
 const SPINS_PER_LOOK: u32 = 64;

@@ -3,16 +3,13 @@
 use std::collections::VecDeque;
 
 use super::input::{Input, Result, damaged, word};
-use crate::backend::{
-    Ending, Frame, KIND_MESSAGE, LinkId, Neighbour, Placement, Report, Reports, Terms,
-};
-use crate::config::{Config, Transport};
-use crate::error::{Cause, Failure};
-use crate::event::{Header, Lane, Posted};
 use crate::os::mapping::Mapping;
 use crate::os::poller::Poller;
-use crate::peer::Peer;
-use crate::transports::{self, Opened};
+use crate::queue::queue_pair::{
+    Ending, Frame, KIND_MESSAGE, LinkId, Neighbour, Placement, Report, Reports, Terms,
+};
+use crate::transport::{self, Opened};
+use crate::types::{Cause, Config, Failure, Header, Lane, Peer, Posted, Transport};
 
 const RING_BYTES: usize = 16 << 10;
 const LINE_BYTES: usize = 64;
@@ -43,7 +40,7 @@ impl Side {
         let mut config = Config { transport: Some(transport), ..Config::default() };
         (config.shm.ring_bytes, config.tcp.io_uring) = (RING_BYTES, false);
         let poller = Poller::new().unwrap();
-        let backend = transports::open(&config, &poller).unwrap().remove(0);
+        let backend = transport::open(&config, &poller).unwrap().remove(0);
         Self { backend, reports: Reports::new(), _poller: poller }
     }
 

@@ -6,12 +6,15 @@ pub mod input;
 pub mod seeds;
 
 use self::input::Check;
-use crate::peer::{Peer, Peers};
-use crate::{Address, bootstrap, software, tcp};
+use crate::connect;
+use crate::link::peer::Peers;
+use crate::link::software;
+use crate::transport::tcp;
+use crate::types::{Address, Peer};
 
 pub const FRAMES: &[Check] = &[tcp::fuzzing::stream, software::fuzzing::frames, backends::ring];
 pub const HANDSHAKE: &[Check] =
-    &[bootstrap::fuzzing::opening, bootstrap::fuzzing::message, backends::terms];
+    &[connect::fuzzing::opening, connect::fuzzing::message, backends::terms];
 
 pub(crate) fn two_peers() -> [Peer; 2] {
     let mut peers = Peers::default();

@@ -3,10 +3,8 @@
 use slab::Slab;
 
 use super::{Access, KeyId, Span};
-use crate::error::{Error, ErrorKind, Result};
-use crate::event::Token;
 use crate::heap::Table;
-use crate::peer::Peer;
+use crate::types::{Error, ErrorKind, Peer, Result, Token};
 
 /// The most keys that an endpoint can have exported at once.
 pub(crate) const MAX_EXPORTS: usize = 1 << 16;

@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::exports::MAX_EXPORTS;
-use crate::error::{Error, Result, other_version};
+use crate::types::{Error, Result, other_version};
 
 /// What a key allows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

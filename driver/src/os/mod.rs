@@ -5,6 +5,7 @@
 pub mod affinity;
 pub mod cpu;
 pub mod inherited;
+pub(crate) mod interfaces;
 pub(crate) mod mapping;
 pub(crate) mod neighbour;
 pub mod pmix;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use rustix::buffer::spare_capacity;
 use rustix::event::{Timespec, epoll};
 
-use crate::error::{Error, Result};
+use crate::types::{Error, Result};
 
 /// What a descriptor is watched for, or is ready for. Level-triggered unless `ET` is given.
 pub(crate) type Readiness = epoll::EventFlags;

@@ -8,7 +8,7 @@ use super::agenda::{Due, Nanos};
 use super::queue_pair::{Entry, QueuePair};
 use super::wire::{Body, Packet};
 use super::world::World;
-use crate::event::Lane;
+use crate::types::Lane;
 
 /// Totals for a whole network.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -9,16 +9,15 @@ use super::fault::{self, Meter};
 use super::queue_pair::{Entry, Need, Phase, QueuePair};
 use super::wire::{self, Body, Parcel};
 use super::world::{Node, Shared, World};
-use crate::backend::{
+use crate::memory::{Access, KeyId, Span};
+use crate::os::poller::Readiness;
+use crate::queue::queue_pair::{
     Arrival, Backend, Ending, Frame, LinkId, Neighbour, Placement, Report, Reports, Started, Terms,
     Work,
 };
-use crate::config::Transport;
-use crate::error::{Cause, Error, ErrorKind, Failure, Result};
-use crate::event::{Lane, LinkInfo, Posted};
-use crate::memory::{Access, KeyId, Span};
-use crate::os::poller::Readiness;
-use crate::peer::Peer;
+use crate::types::{
+    Cause, Error, ErrorKind, Failure, Lane, LinkInfo, Peer, Posted, Result, Transport,
+};
 
 pub(super) struct SimBackend {
     world: Shared,

@@ -6,10 +6,9 @@ use super::agenda::Due;
 use super::queue_pair::Entry;
 use super::wire;
 use super::world::World;
-use crate::backend::{Action, Work};
-use crate::event::Atomic;
 use crate::memory::{Access, Span};
-use crate::status::WorkStatus;
+use crate::queue::queue_pair::{Action, Work};
+use crate::types::{Atomic, WorkStatus};
 
 const MAX_PIECES: usize = 4;
 /// How often work on a cut path is tried again before the peer counts as unreachable.

@@ -8,8 +8,7 @@ use super::agenda::{Due, nanos};
 use super::queue_pair::Phase;
 use super::wire::{self, Packet};
 use super::world::World;
-use crate::error::{Cause, Failure};
-use crate::status::WorkStatus;
+use crate::types::{Cause, Failure, WorkStatus};
 
 /// A fault. Endpoints go by their numbers, counted from 0 in the order in which they were made.
 /// A number that no endpoint has when the fault strikes affects nothing.

@@ -11,11 +11,10 @@ use super::queue_pair::{Phase, QueuePair};
 use super::wire::{self, Packet};
 use super::world::{Mail, Shared, World};
 use super::{fault, process};
-use crate::address::Address;
-use crate::backend::{LinkId, Report, Route};
-use crate::error::{Cause, Failure};
-use crate::host::{Farewell, Host, Sleep, Waker, Wiring};
-use crate::peer::{Peer, State};
+use crate::link::host::{Farewell, Host, Sleep, Waker, Wiring};
+use crate::link::peer::State;
+use crate::queue::queue_pair::{LinkId, Report, Route};
+use crate::types::{Address, Cause, Failure, Peer};
 
 pub(super) struct SimHost {
     world: Shared,

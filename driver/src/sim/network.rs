@@ -12,10 +12,9 @@ use super::process;
 use super::run::{self, Halt, Process, Scope};
 use super::settings::Settings;
 use super::world::{Shared, World};
-use crate::address::Address;
-use crate::config::Config;
 use crate::endpoint::Endpoint;
-use crate::transports::Opened;
+use crate::transport::Opened;
+use crate::types::{Address, Config};
 
 /// A simulated network. Its clones are handles on the same one.
 ///

@@ -7,11 +7,9 @@ use super::audit::Traffic;
 use super::card::Transfer;
 use super::settings::Settings;
 use super::wire::{Body, Packet};
-use crate::backend::{Report, Reports};
-use crate::credit::{Credits, Window};
-use crate::error::{Failure, Operation};
-use crate::event::{Lane, Token};
-use crate::peer::Peer;
+use crate::queue::credit::{Credits, Window};
+use crate::queue::queue_pair::{Report, Reports};
+use crate::types::{Failure, Lane, Operation, Peer, Token};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Phase {

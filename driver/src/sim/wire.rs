@@ -8,10 +8,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::agenda::Due;
 use super::queue_pair::{Entry, Phase};
 use super::world::{Mail, World};
-use crate::backend::Report;
-use crate::error::{Cause, Failure};
-use crate::event::Header;
-use crate::status::WorkStatus;
+use crate::queue::queue_pair::Report;
+use crate::types::{Cause, Failure, Header, WorkStatus};
 
 /// What failures call the simulated card.
 const DEVICE: &str = "sim0";

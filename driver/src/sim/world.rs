@@ -14,10 +14,9 @@ use super::process::Processes;
 use super::queue_pair::QueuePair;
 use super::settings::Settings;
 use super::wire::{self, Cuts};
-use crate::address::Address;
-use crate::backend::Report;
-use crate::config::Config;
 use crate::memory::{Access, KeyId, Span};
+use crate::queue::queue_pair::Report;
+use crate::types::{Address, Config};
 
 /// The lock is there because endpoints may move between threads. Nobody yields while holding it.
 #[derive(Clone)]

@@ -3,9 +3,9 @@
 use loom::thread;
 
 use super::bounded;
-use crate::event::Lane::{self, Control, Data};
 use crate::lines::{Lines, ring};
-use crate::ring::{Consumer, LINE_BYTES, Producer, Shape};
+use crate::spsc::{Consumer, LINE_BYTES, Producer, Shape};
+use crate::types::Lane::{self, Control, Data};
 
 /// A ring that a reserve, a batch and the largest record fill exactly.
 pub fn tiny(batch_lines: u64) -> Shape {

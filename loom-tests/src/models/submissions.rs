@@ -6,7 +6,7 @@ use loom::sync::Notify;
 use loom::thread;
 
 use super::bounded;
-use crate::submissions::{Pushed, Receiver, Sender, ring};
+use crate::mpsc::{Pushed, Receiver, Sender, ring};
 
 struct Submitter {
     sender: Sender<u32>,

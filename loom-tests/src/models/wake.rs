@@ -7,14 +7,14 @@ use loom::thread;
 
 use super::bounded;
 use super::ring::tiny;
-use crate::backend::LinkId;
 use crate::bell::{Attention, BUCKETS, Bell};
-use crate::event::Lane;
 use crate::gate::Door;
 use crate::lines::{Lines, ring};
-use crate::ring::{Consumer, Producer};
+use crate::queue::queue_pair::LinkId;
 use crate::roster::{Member, Roster};
+use crate::spsc::{Consumer, Producer};
 use crate::sync::Fencing;
+use crate::types::Lane;
 
 /// What peers see of an endpoint: its bell, and an edge-triggered eventfd.
 #[derive(Default)]

@@ -1,0 +1,212 @@
+//! The mutual proof of the secret. It does no I/O: frames and nonces go in, and frames come out.
+//!
+//! A hello is keyed with the secret. Hello and challenge together give the session's key, under
+//! which each later frame proves its sender and its place. A hello can be replayed, so only a
+//! frame that a [`Session`] has opened is believed.
+
+use std::fmt;
+
+use blake3::{Hash, Hasher};
+use bytemuck::bytes_of;
+
+use super::wire::{self, Binding, Challenge, Hello, Message, Nonce, PROOF_BYTES, Refusal, VERSION};
+use crate::types::{EndpointId, Secret};
+
+/// What one endpoint brings to every handshake.
+pub(super) struct Credentials {
+    pub secret: Secret,
+    pub id: EndpointId,
+    pub card: Card,
+}
+
+/// What an acceptor says about itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Card {
+    /// A set of [`wire::bit`]s.
+    pub transports: u8,
+    pub greeting: u64,
+}
+
+/// Why a frame is not believed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Fault {
+    Refused(Refusal),
+    Unproved,
+    Malformed,
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Refused(refusal) => refusal.fmt(f),
+            Self::Unproved => f.write_str("what it sent does not prove the secret"),
+            Self::Malformed => f.write_str("what it sent is not Tautline's protocol"),
+        }
+    }
+}
+
+/// A connector that awaits its challenge.
+pub(super) struct Opening {
+    hello: Vec<u8>,
+}
+
+impl Opening {
+    pub fn new(own: &Credentials, target: EndpointId, nonce: Nonce, lapses: u8) -> Self {
+        let body = Hello { version: VERSION.to_le(), lapses, reserved: [0; 5], target, nonce };
+        let mut hello = wire::frame(wire::HELLO, &[bytes_of(&body)], PROOF_BYTES);
+        hello.extend(keyed(own.secret.key(), &[b"hello", &hello]).as_bytes());
+        Self { hello }
+    }
+
+    pub fn hello(&self) -> &[u8] {
+        &self.hello
+    }
+
+    pub fn finish(&self, own: &Credentials, frame: &[u8]) -> Result<(Session, Card), Fault> {
+        let parts = Parts::of(frame)?;
+        let mut session = Session::new(own, &self.hello, parts.covered, Side::Connector);
+        session.check(&parts)?;
+        let challenge = wire::exactly(parts.body).filter(|_| parts.kind == wire::CHALLENGE);
+        let challenge: Challenge = challenge.ok_or(Fault::Malformed)?;
+        let greeting = u64::from_le(challenge.greeting);
+        Ok((session, Card { transports: challenge.transports, greeting }))
+    }
+}
+
+/// An acceptor's answer to a good hello.
+pub(super) struct Answer {
+    pub session: Session,
+    pub challenge: Vec<u8>,
+    /// How often the connector has been timed out.
+    pub lapses: u8,
+}
+
+/// Judges a connection's first frame. What is no hello at all deserves no refusal.
+pub(super) fn answer(
+    own: &Credentials,
+    nonce: Nonce,
+    frame: &[u8],
+) -> Result<Answer, Option<Refusal>> {
+    let parts = Parts::of(frame).ok().filter(|parts| parts.kind == wire::HELLO).ok_or(None)?;
+    // The version comes first, since the rest of another version's hello means nothing here.
+    if wire::take::<[u8; 2]>(parts.body).ok_or(None)?.0 != VERSION.to_le_bytes() {
+        return Err(Some(Refusal::OtherVersion(VERSION)));
+    }
+    let hello: Hello = wire::exactly(parts.body).ok_or(None)?;
+    if keyed(own.secret.key(), &[b"hello", parts.covered]) != parts.proof {
+        return Err(Some(Refusal::OtherSecret));
+    }
+    if hello.target != own.id {
+        return Err(Some(Refusal::OtherEndpoint));
+    }
+    let body = Challenge {
+        transports: own.card.transports,
+        reserved: [0; 7],
+        greeting: own.card.greeting.to_le(),
+        nonce,
+    };
+    let challenge = wire::frame(wire::CHALLENGE, &[bytes_of(&body)], PROOF_BYTES);
+    let mut session = Session::new(own, frame, &challenge, Side::Acceptor);
+    let challenge = session.prove(challenge);
+    session.count_sent();
+    Ok(Answer { session, challenge, lapses: hello.lapses })
+}
+
+#[derive(Clone, Copy)]
+enum Side {
+    Connector,
+    Acceptor,
+}
+
+/// One connection's key, and how far each direction has come.
+pub(super) struct Session {
+    key: Hash,
+    side: Side,
+    sent: u64,
+    received: u64,
+}
+
+impl Session {
+    fn new(own: &Credentials, hello: &[u8], challenge: &[u8], side: Side) -> Self {
+        let key = keyed(own.secret.key(), &[b"session", hello, challenge]);
+        Self { key, side, sent: 0, received: 0 }
+    }
+
+    /// The next frame to send. Call [`Session::count_sent`] if it goes out.
+    pub fn seal(&self, message: &Message) -> Vec<u8> {
+        self.prove(message.encode())
+    }
+
+    pub fn count_sent(&mut self) {
+        self.sent += 1;
+    }
+
+    pub fn open(&mut self, frame: &[u8]) -> Result<Message, Fault> {
+        let parts = Parts::of(frame)?;
+        self.check(&parts)?;
+        Message::decode(parts.kind, parts.body).ok_or(Fault::Malformed)
+    }
+
+    /// Equal at both ends of this connection, and at no other.
+    pub fn binding(&self) -> Binding {
+        let [binding, _] = bytemuck::cast(*keyed(self.key.as_bytes(), &[b"binding"]).as_bytes());
+        binding
+    }
+
+    fn prove(&self, mut frame: Vec<u8>) -> Vec<u8> {
+        frame.extend(self.proof(self.side, self.sent, &frame).as_bytes());
+        frame
+    }
+
+    fn check(&mut self, parts: &Parts<'_>) -> Result<(), Fault> {
+        let sender = match self.side {
+            Side::Connector => Side::Acceptor,
+            Side::Acceptor => Side::Connector,
+        };
+        // Hashes compare in constant time.
+        if self.proof(sender, self.received, parts.covered) != parts.proof {
+            return Err(Fault::Unproved);
+        }
+        self.received += 1;
+        Ok(())
+    }
+
+    fn proof(&self, sender: Side, number: u64, covered: &[u8]) -> Hash {
+        keyed(self.key.as_bytes(), &[&[sender as u8], &number.to_le_bytes(), covered])
+    }
+}
+
+/// A frame that ends in a proof.
+struct Parts<'a> {
+    kind: u16,
+    body: &'a [u8],
+    /// Head and body.
+    covered: &'a [u8],
+    proof: Hash,
+}
+
+impl<'a> Parts<'a> {
+    fn of(frame: &'a [u8]) -> Result<Self, Fault> {
+        let (kind, rest) = wire::split(frame).ok_or(Fault::Malformed)?;
+        if kind == wire::REFUSAL {
+            return Err(Refusal::decode(rest).map_or(Fault::Malformed, Fault::Refused));
+        }
+        let (body, proof) = rest.split_last_chunk().ok_or(Fault::Malformed)?;
+        let covered = &frame[..frame.len() - PROOF_BYTES];
+        Ok(Self { kind, body, covered, proof: Hash::from_bytes(*proof) })
+    }
+}
+
+/// Frames state their lengths, so joining the parts is unambiguous.
+fn keyed(key: &[u8; 32], parts: &[&[u8]]) -> Hash {
+    let mut hasher = Hasher::new_keyed(key);
+    for part in parts {
+        hasher.update(part);
+    }
+    hasher.finalize()
+}
+
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzzing;
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,204 @@
+//! The sockets on which an endpoint listens.
+
+use std::io::{self, ErrorKind};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, UdpSocket};
+use std::os::fd::OwnedFd;
+use std::time::{Duration, Instant};
+
+use rustix::event::{EventfdFlags, eventfd};
+use rustix::io::Errno;
+use rustix::net::SendFlags;
+use socket2::{Domain, Socket, Type};
+
+use super::wire::Refusal;
+use super::{channel, local};
+use crate::os::poller::{Readiness, Watcher};
+use crate::types::{EndpointId, Error, Result};
+
+/// The key of the Unix listener.
+pub(super) const NEAR: u32 = 0;
+/// The kernel lowers it to `net.core.somaxconn`.
+const BACKLOG: i32 = i32::MAX;
+/// How long listeners rest when a connection can be neither taken nor shed.
+const REST: Duration = Duration::from_millis(100);
+/// How many free ports are tried for one that is free at every address.
+const PORT_TRIES: usize = 32;
+
+/// Where to listen for TCP.
+pub(super) enum Scope {
+    Everywhere,
+    Only(Vec<IpAddr>),
+}
+
+pub(super) struct Listeners {
+    /// By key.
+    sockets: Vec<Socket>,
+    watcher: Watcher,
+    /// Given up for a moment when no other descriptor is left, to tell a connector so.
+    spare: Option<OwnedFd>,
+    resting_until: Option<Instant>,
+}
+
+impl Listeners {
+    /// Also returns the TCP port, which is 0 if the scope is empty.
+    pub fn open(
+        id: &EndpointId,
+        scope: &Scope,
+        port: u16,
+        watcher: Watcher,
+    ) -> Result<(Self, u16)> {
+        let near = listen_near(id).map_err(|why| Error::os("listen on a Unix socket", why))?;
+        let (far, port) = listen_far(scope, port).map_err(|why| {
+            let place =
+                if port == 0 { "a free TCP port".into() } else { format!("TCP port {port}") };
+            Error::os(format!("listen on {place}"), why)
+        })?;
+        let sockets: Vec<_> = [near].into_iter().chain(far).collect();
+        for (socket, key) in sockets.iter().zip(NEAR..) {
+            watcher.add(socket, key, Readiness::IN)?;
+        }
+        let spare = spare().map_err(|why| Error::os("set a descriptor aside", why))?;
+        Ok((Self { sockets, watcher, spare: Some(spare), resting_until: None }, port))
+    }
+
+    /// The next connection. An error means that one waits and this process has no room for it.
+    pub fn accept(&self, key: u32) -> io::Result<Option<Socket>> {
+        let Some(listener) = self.sockets.get(key as usize) else { return Ok(None) };
+        match listener.accept4(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK) {
+            Ok((socket, _)) => Ok(Some(socket)),
+            Err(why)
+                if matches!(why.kind(), ErrorKind::WouldBlock | ErrorKind::ConnectionAborted) =>
+            {
+                Ok(None)
+            }
+            // The kernel looks for a free descriptor before it looks for a connection.
+            Err(_) if !channel::is_ready(listener, rustix::event::PollFlags::IN) => Ok(None),
+            Err(why) => Err(why),
+        }
+    }
+
+    /// Gets rid of a connection that [`Listeners::accept`] failed on, or else stops looking at it.
+    pub fn shed(&mut self, key: u32) {
+        self.spare = None;
+        match self.accept(key) {
+            Ok(Some(socket)) => refuse(socket, Refusal::OutOfDescriptors),
+            Ok(None) => {}
+            Err(_) => self.rest_until(Some(Instant::now() + REST)),
+        }
+        self.spare = spare().ok();
+    }
+
+    pub fn resting_until(&self) -> Option<Instant> {
+        self.resting_until
+    }
+
+    pub fn rest_until(&mut self, until: Option<Instant>) {
+        self.resting_until = until;
+        let interest = if until.is_some() { Readiness::empty() } else { Readiness::IN };
+        for (socket, key) in self.sockets.iter().zip(NEAR..) {
+            // It fails only for a descriptor that is not in the set.
+            let _ = self.watcher.modify(socket, key, interest);
+        }
+    }
+
+    /// Refuses connections from here on, even if a forked child holds copies of the sockets.
+    pub fn close(&mut self) {
+        self.spare = None;
+        for socket in &self.sockets {
+            self.watcher.remove(socket);
+            // It cannot fail on a socket that listens.
+            let _ = socket.shutdown(Shutdown::Both);
+        }
+        // TCP has now reset the connections that were waiting. A Unix socket keeps them.
+        while let Ok(Some(socket)) = self.accept(NEAR) {
+            channel::close(socket);
+        }
+        self.sockets.clear();
+    }
+}
+
+/// The address at which neighbours make their data streams: 127.0.0.1, or else ::1. An error says
+/// why neither leads anywhere.
+pub(super) fn loopback() -> io::Result<IpAddr> {
+    // Connecting a datagram socket looks up the route, and sends nothing.
+    let check = |ip: IpAddr| {
+        let socket = UdpSocket::bind((ip, 0))?;
+        socket.connect(socket.local_addr()?).map(|()| ip)
+    };
+    check(Ipv4Addr::LOCALHOST.into()).or_else(|why| check(Ipv6Addr::LOCALHOST.into()).or(Err(why)))
+}
+
+/// Whether this endpoint listens in this network namespace.
+pub(super) fn is_near(id: &EndpointId) -> bool {
+    let connect = || new_socket(Domain::UNIX)?.connect(&local::socket_name(id)?);
+    // A full backlog shows a listener too.
+    connect().err().is_none_or(|why| why.kind() == ErrorKind::WouldBlock)
+}
+
+fn refuse(socket: Socket, refusal: Refusal) {
+    // A connector that misses it sees the connection close.
+    let _ = rustix::net::send(&socket, &refusal.encode(), SendFlags::NOSIGNAL);
+    channel::close(socket);
+}
+
+pub(super) fn new_socket(domain: Domain) -> io::Result<Socket> {
+    let socket = Socket::new(domain, Type::STREAM.nonblocking(), None)?;
+    if domain != Domain::UNIX {
+        socket.set_tcp_nodelay(true)?;
+    }
+    Ok(socket)
+}
+
+fn spare() -> Result<OwnedFd, Errno> {
+    eventfd(0, EventfdFlags::CLOEXEC)
+}
+
+fn listen_near(id: &EndpointId) -> io::Result<Socket> {
+    let socket = new_socket(Domain::UNIX)?;
+    socket.bind(&local::socket_name(id)?)?;
+    socket.listen(BACKLOG)?;
+    Ok(socket)
+}
+
+fn listen_far(scope: &Scope, port: u16) -> io::Result<(Vec<Socket>, u16)> {
+    let Scope::Only(ips) = scope else {
+        return match listen_at(&[Ipv6Addr::UNSPECIFIED.into()], port) {
+            // This kernel has no IPv6, or a sandbox forbids it.
+            Err(_) if new_socket(Domain::IPV6).is_err() => {
+                listen_at(&[Ipv4Addr::UNSPECIFIED.into()], port)
+            }
+            outcome => outcome,
+        };
+    };
+    for _ in 1..if port == 0 { PORT_TRIES } else { 1 } {
+        match listen_at(ips, port) {
+            Err(why) if why.kind() == ErrorKind::AddrInUse => {}
+            outcome => return outcome,
+        }
+    }
+    listen_at(ips, port)
+}
+
+/// Listens on the same port at each address.
+fn listen_at(ips: &[IpAddr], wanted_port: u16) -> io::Result<(Vec<Socket>, u16)> {
+    let (mut sockets, mut port) = (Vec::new(), 0);
+    for &ip in ips {
+        let address = SocketAddr::new(ip, port.max(wanted_port));
+        let socket = new_socket(Domain::for_address(address))?;
+        // A replacement takes over a fixed port while its predecessor's connections linger.
+        socket.set_reuse_address(wanted_port != 0)?;
+        if ip.is_ipv6() {
+            socket.set_only_v6(false)?;
+        }
+        if !ip.is_unspecified() {
+            // The address may be tentative still, or its interface down. This covers IPv6 too.
+            // Where the option is refused, `bind` says whether it was needed.
+            let _ = socket.set_freebind_v4(true);
+        }
+        socket.bind(&address.into())?;
+        socket.listen(BACKLOG)?;
+        port = socket.local_addr()?.as_socket().map_or(0, |bound| bound.port());
+        sockets.push(socket);
+    }
+    Ok((sockets, port))
+}

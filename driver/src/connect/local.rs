@@ -1,0 +1,79 @@
+//! Who this endpoint is, on this host and in its handshakes.
+
+use std::io;
+use std::net::IpAddr;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+use std::time::Duration;
+
+use rustix::process::{self, Pid, PidfdFlags};
+use socket2::SockAddr;
+
+use super::handshake::Credentials;
+use super::wire::Nonce;
+use crate::os::interfaces;
+use crate::types::{Address, EndpointId, Error, Result};
+
+/// What all of an endpoint's handshakes have in common.
+pub(super) struct Local {
+    pub address: Address,
+    pub credentials: Credentials,
+    pub nonces: Nonces,
+    /// `None` where pidfds are refused.
+    pub pidfd: Option<OwnedFd>,
+    /// Where neighbours make their data streams.
+    pub loopback: IpAddr,
+    pub connect_timeout: Duration,
+    pub handshake_timeout: Duration,
+    pub host_timeout: Duration,
+}
+
+impl Local {
+    /// The pidfd, if this connection can carry it.
+    pub fn pidfd_for(&self, is_near: bool) -> Option<BorrowedFd<'_>> {
+        self.pidfd.as_ref().filter(|_| is_near).map(AsFd::as_fd)
+    }
+}
+
+/// Unpredictable values that never repeat. Drawing one cannot fail.
+pub(super) struct Nonces(blake3::OutputReader);
+
+impl Nonces {
+    pub fn new() -> Result<Self> {
+        let mut seed = [0; 32];
+        getrandom::fill(&mut seed).map_err(|why| Error::os("get random bytes", why))?;
+        Ok(Self(blake3::Hasher::new_keyed(&seed).finalize_xof()))
+    }
+
+    pub fn draw(&mut self) -> Nonce {
+        let mut nonce = Nonce::default();
+        self.0.fill(&mut nonce);
+        nonce
+    }
+}
+
+/// A number for this kernel and network namespace, within which abstract socket names mean the same.
+pub(super) fn host() -> u64 {
+    // A container may lack either file, or cover it with an empty one.
+    let boot = std::fs::read("/proc/sys/kernel/random/boot_id").ok().filter(|id| !id.is_empty());
+    let network = std::fs::metadata("/proc/thread-self/ns/net").ok().map(|file| file.ino());
+    let mut hasher = blake3::Hasher::new();
+    hasher.update(boot.as_deref().unwrap_or(rustix::system::uname().nodename().to_bytes()));
+    hasher.update(&network.unwrap_or(0).to_le_bytes());
+    if boot.is_none() || network.is_none() {
+        // Hosts may have the same name, but those that reach each other differ in an address.
+        hasher.update(format!("{:?}", interfaces::own_ips()).as_bytes());
+    }
+    let hash = hasher.finalize();
+    let [host, ..]: [u64; 4] = bytemuck::cast(*hash.as_bytes());
+    host
+}
+
+/// The abstract name at which an endpoint's neighbours find it.
+pub(super) fn socket_name(id: &EndpointId) -> io::Result<SockAddr> {
+    SockAddr::unix(format!("\0tautline-{}", hex::encode(id)))
+}
+
+pub(super) fn pidfd_of(pid: Pid) -> rustix::io::Result<OwnedFd> {
+    process::pidfd_open(pid, PidfdFlags::empty())
+}

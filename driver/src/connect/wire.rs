@@ -1,0 +1,300 @@
+//! The bytes on a bootstrap socket: a [`Head`], then a body. All numbers are little-endian.
+
+use std::fmt;
+
+use bytemuck::{Pod, Zeroable, bytes_of};
+
+use crate::link::host::Farewell;
+use crate::memory::KeyId;
+use crate::types::{Address, EndpointId, Transport};
+
+/// The one version of everything that passes on a link, from the hello to the messaging frames.
+pub(super) const VERSION: u16 = 2;
+
+pub(super) const HEAD_BYTES: usize = size_of::<Head>();
+pub(super) const PROOF_BYTES: usize = blake3::OUT_LEN;
+/// The longest body, its proof included.
+pub(super) const MAX_BODY_BYTES: usize = 1024;
+const MAX_TERMS_BYTES: usize = 256;
+const MAX_REASON_BYTES: usize = 768;
+const MAGIC: [u8; 4] = *b"TAUT";
+
+pub(super) const HELLO: u16 = 1;
+pub(super) const CHALLENGE: u16 = 2;
+pub(super) const REFUSAL: u16 = 3;
+const OFFER: u16 = 4;
+const ACCEPT: u16 = 5;
+const DECLINE: u16 = 6;
+const CROSSED: u16 = 7;
+const FENCED: u16 = 8;
+const ATTACH: u16 = 9;
+const ATTACHED: u16 = 10;
+const SHARE: u16 = 11;
+const DEPARTING: u16 = 12;
+const CUT_OFF: u16 = 13;
+
+pub(super) type Nonce = [u8; 16];
+/// Names the link that a data stream is for.
+pub(super) type Binding = [u8; 16];
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Head {
+    magic: [u8; 4],
+    kind: u16,
+    body_bytes: u16,
+}
+crate::assert_layout!(Head, 8, magic: 0, kind: 4, body_bytes: 6);
+
+/// The connector's first words. They start with the version, whatever else a version changes.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Hello {
+    pub version: u16,
+    /// How often this dial has been timed out.
+    pub lapses: u8,
+    pub reserved: [u8; 5],
+    pub target: EndpointId,
+    pub nonce: Nonce,
+}
+crate::assert_layout!(Hello, 40, version: 0, lapses: 2, target: 8, nonce: 24);
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Challenge {
+    pub transports: u8,
+    pub reserved: [u8; 7],
+    pub greeting: u64,
+    pub nonce: Nonce,
+}
+crate::assert_layout!(Challenge, 32, transports: 0, greeting: 8, nonce: 16);
+
+/// The same in every version, so that any connector can say why it was refused.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct RefusalBody {
+    reason: u16,
+    /// The acceptor's version, twice.
+    version: [u16; 2],
+}
+crate::assert_layout!(RefusalBody, 6, reason: 0, version: 2);
+
+/// The address and then the terms follow it.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct OfferBody {
+    greeting: u64,
+    address_bytes: u16,
+    transport: u8,
+    has_pidfd: u8,
+    reserved: [u8; 4],
+}
+crate::assert_layout!(OfferBody, 16, greeting: 0, address_bytes: 8, transport: 10, has_pidfd: 11);
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct AttachBody {
+    from: EndpointId,
+    binding: Binding,
+}
+crate::assert_layout!(AttachBody, 32, from: 0, binding: 16);
+
+/// A transport's place in a set of them.
+pub(super) fn bit(transport: Transport) -> u8 {
+    match transport {
+        Transport::Shm => 1,
+        Transport::Verbs => 2,
+        Transport::Tcp => 4,
+        Transport::Sim => 0,
+    }
+}
+
+/// A frame that lacks only `trailer_bytes` at its end.
+pub(super) fn frame(kind: u16, parts: &[&[u8]], trailer_bytes: usize) -> Vec<u8> {
+    let body = parts.concat();
+    let body_bytes = ((body.len() + trailer_bytes) as u16).to_le();
+    [bytes_of(&Head { magic: MAGIC, kind: kind.to_le(), body_bytes }), &body].concat()
+}
+
+/// How many more bytes belong to the frame that starts with these. `None` if none can.
+pub(super) fn missing(start: &[u8]) -> Option<usize> {
+    let Some((head, body)) = take::<Head>(start) else {
+        return start.iter().zip(MAGIC).all(|(a, b)| *a == b).then(|| HEAD_BYTES - start.len());
+    };
+    let body_bytes = usize::from(u16::from_le(head.body_bytes));
+    body_bytes
+        .checked_sub(body.len())
+        .filter(|_| head.magic == MAGIC && body_bytes <= MAX_BODY_BYTES)
+}
+
+/// The kind and body of exactly one frame.
+pub(super) fn split(frame: &[u8]) -> Option<(u16, &[u8])> {
+    let (head, body) = take::<Head>(frame)?;
+    (missing(frame) == Some(0)).then_some((u16::from_le(head.kind), body))
+}
+
+pub(super) fn take<T: Pod>(bytes: &[u8]) -> Option<(T, &[u8])> {
+    let (fixed, rest) = bytes.split_at_checked(size_of::<T>())?;
+    Some((bytemuck::pod_read_unaligned(fixed), rest))
+}
+
+/// A body that is one `T` and nothing more.
+pub(super) fn exactly<T: Pod>(body: &[u8]) -> Option<T> {
+    bytemuck::try_pod_read_unaligned(body).ok()
+}
+
+/// Why an acceptor drops a connection. It carries no proof, so it never shows a death.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Refusal {
+    TimedOut,
+    Crowded,
+    OutOfDescriptors,
+    OtherSecret,
+    OtherEndpoint,
+    /// With the acceptor's version.
+    OtherVersion(u16),
+}
+
+impl Refusal {
+    pub fn encode(self) -> Vec<u8> {
+        let (reason, version): (u16, u16) = match self {
+            Self::TimedOut => (1, 0),
+            Self::Crowded => (2, 0),
+            Self::OutOfDescriptors => (3, 0),
+            Self::OtherSecret => (4, 0),
+            Self::OtherEndpoint => (5, 0),
+            Self::OtherVersion(version) => (7, version),
+        };
+        let body = RefusalBody { reason: reason.to_le(), version: [version.to_le(); 2] };
+        frame(REFUSAL, &[bytes_of(&body)], 0)
+    }
+
+    pub fn decode(body: &[u8]) -> Option<Self> {
+        let RefusalBody { reason, version: [version, _] } = exactly(body)?;
+        Some(match u16::from_le(reason) {
+            1 => Self::TimedOut,
+            2 => Self::Crowded,
+            3 => Self::OutOfDescriptors,
+            4 => Self::OtherSecret,
+            5 => Self::OtherEndpoint,
+            7 => Self::OtherVersion(u16::from_le(version)),
+            _ => return None,
+        })
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::TimedOut => "it timed the handshake out",
+            Self::Crowded => "it has too many handshakes under way",
+            Self::OutOfDescriptors => "it has run out of descriptors; raise its `ulimit -n`",
+            Self::OtherSecret => "the endpoint there has another secret",
+            Self::OtherEndpoint => "another endpoint listens there",
+            Self::OtherVersion(theirs) => {
+                return write!(
+                    f,
+                    "it speaks wire version {theirs}, and this endpoint version {VERSION}; \
+                     use the same release of Tautline on both sides"
+                );
+            }
+        })
+    }
+}
+
+/// The connector's proposal of a link.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Offer {
+    pub from: Address,
+    pub greeting: u64,
+    /// A [`bit`].
+    pub transport: u8,
+    /// Whether the first descriptor is the connector's pidfd. The rest belong to the terms.
+    pub has_pidfd: bool,
+    pub terms: Vec<u8>,
+}
+
+/// What is said after the challenge, each with a proof.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Message {
+    Offer(Offer),
+    Accept(Vec<u8>),
+    /// Not with this transport, for this reason.
+    Decline(String),
+    /// Another connection makes, or has made, the link.
+    Crossed,
+    Fenced,
+    Attach {
+        from: EndpointId,
+        binding: Binding,
+    },
+    /// The last bytes before the data stream's own.
+    Attached,
+    Share(KeyId),
+    Farewell(Farewell),
+}
+
+impl Message {
+    /// The frame, up to its proof.
+    pub fn encode(&self) -> Vec<u8> {
+        let frame = |kind, parts: &[&[u8]]| frame(kind, parts, PROOF_BYTES);
+        match self {
+            Self::Offer(offer) => {
+                let address = offer.from.to_bytes();
+                let fixed = OfferBody {
+                    greeting: offer.greeting.to_le(),
+                    address_bytes: (address.len() as u16).to_le(),
+                    transport: offer.transport,
+                    has_pidfd: offer.has_pidfd.into(),
+                    reserved: [0; 4],
+                };
+                frame(OFFER, &[bytes_of(&fixed), &address, &offer.terms])
+            }
+            Self::Accept(terms) => frame(ACCEPT, &[terms]),
+            Self::Decline(why) => {
+                frame(DECLINE, &[&why.as_bytes()[..why.len().min(MAX_REASON_BYTES)]])
+            }
+            Self::Crossed => frame(CROSSED, &[]),
+            Self::Fenced => frame(FENCED, &[]),
+            &Self::Attach { from, binding } => {
+                frame(ATTACH, &[bytes_of(&AttachBody { from, binding })])
+            }
+            Self::Attached => frame(ATTACHED, &[]),
+            Self::Share(id) => frame(SHARE, &[&id.0.to_le_bytes()]),
+            Self::Farewell(Farewell::Departing) => frame(DEPARTING, &[]),
+            Self::Farewell(Farewell::CutOff) => frame(CUT_OFF, &[]),
+        }
+    }
+
+    /// Reads a body without its proof.
+    pub fn decode(kind: u16, body: &[u8]) -> Option<Self> {
+        let terms = |bytes: &[u8]| (bytes.len() <= MAX_TERMS_BYTES).then(|| bytes.to_vec());
+        Some(match kind {
+            OFFER => {
+                let (fixed, rest) = take::<OfferBody>(body)?;
+                let (from, rest) =
+                    rest.split_at_checked(u16::from_le(fixed.address_bytes).into())?;
+                Self::Offer(Offer {
+                    from: Address::from_bytes(from).ok()?,
+                    greeting: u64::from_le(fixed.greeting),
+                    transport: fixed.transport,
+                    has_pidfd: fixed.has_pidfd != 0,
+                    terms: terms(rest)?,
+                })
+            }
+            ACCEPT => Self::Accept(terms(body)?),
+            DECLINE => Self::Decline(String::from_utf8_lossy(body).replace(char::is_control, " ")),
+            CROSSED => Self::Crossed,
+            FENCED => Self::Fenced,
+            ATTACH => {
+                let AttachBody { from, binding } = exactly(body)?;
+                Self::Attach { from, binding }
+            }
+            ATTACHED => Self::Attached,
+            SHARE => Self::Share(KeyId(u64::from_le(exactly(body)?))),
+            DEPARTING => Self::Farewell(Farewell::Departing),
+            CUT_OFF => Self::Farewell(Farewell::CutOff),
+            _ => return None,
+        })
+    }
+}

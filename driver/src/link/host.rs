@@ -1,0 +1,116 @@
+//! What an endpoint needs from its surroundings: a clock, sleep, and the making of links.
+//!
+//! [`crate::connect`] supplies them from the operating system, [`crate::sim`] from a simulation.
+
+use std::os::fd::BorrowedFd;
+use std::time::Instant;
+
+use crate::link::peer::{Peers, State};
+use crate::memory::KeyId;
+use crate::queue::queue_pair::{Report, Reports, Route};
+use crate::transport::Opened;
+use crate::types::{Address, LinkInfo, Peer, Result};
+
+/// The parts of an endpoint that a host works on.
+pub(crate) struct Wiring {
+    pub peers: Peers,
+    /// Best first.
+    pub backends: Vec<Opened>,
+    pub reports: Reports,
+}
+
+impl Wiring {
+    /// Records that the link to an idle or dialing peer is up.
+    pub fn link_up(&mut self, peer: Peer, route: Route, greeting: u64) {
+        let info = self.backends[usize::from(route.backend)].info(route.link);
+        let Some(entry) = self.peers.get_mut(peer) else { return };
+        let awaited = matches!(entry.state, State::Dialing);
+        entry.state = State::Up(route);
+        entry.max_payload_bytes = info.max_payload_bytes as u32;
+        entry.info = Some(Box::new(LinkInfo { greeting, ..info }));
+        self.reports.push_back(Report::Connected(peer));
+        if awaited {
+            self.reports.push_back(Report::Credit(peer));
+        }
+    }
+}
+
+/// How long [`Host::poll`] may sleep.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Sleep {
+    No,
+    Until(Instant),
+    Indefinitely,
+}
+
+/// What a peer is told when this endpoint ends their link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Farewell {
+    /// The peer sees [`crate::Cause::Departed`].
+    Departing,
+    /// The peer, if it lives, sees [`crate::Cause::Unreachable`].
+    CutOff,
+}
+
+/// Wakes an endpoint from any thread.
+#[derive(Clone)]
+pub struct Waker(pub(crate) std::sync::Arc<dyn Fn() + Send + Sync>);
+
+impl Waker {
+    /// Makes the endpoint report [`crate::Event::Woken`], ending its sleep if need be.
+    pub fn wake(&self) {
+        (self.0)();
+    }
+}
+
+impl std::fmt::Debug for Waker {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Waker").finish_non_exhaustive()
+    }
+}
+
+pub(crate) trait Host: Send {
+    fn address(&self) -> &Address;
+
+    fn now(&self) -> Instant;
+
+    /// Whether time is simulated. Such a host is polled whenever the endpoint finds nothing to
+    /// do, and is never spun on.
+    fn is_virtual(&self) -> bool {
+        false
+    }
+
+    /// Starts making a link to a peer in state `Dialing`. It ends in [`Wiring::link_up`] or in
+    /// [`Report::Broken`].
+    fn dial(&mut self, peer: Peer, wiring: &mut Wiring);
+
+    /// Whether a handshake is under way, so that polling more often pays.
+    fn is_busy(&self) -> bool;
+
+    /// Serves the slow sources: handshakes, deaths, timers and the back ends' descriptors. It may
+    /// return early. Before any sleep the back ends have been armed.
+    fn poll(&mut self, sleep: Sleep, wiring: &mut Wiring);
+
+    /// Drops all that the host holds for a peer, be it dialing or up. The peer's state keeps it
+    /// from coming back.
+    fn hang_up(&mut self, peer: Peer, farewell: Farewell, wiring: &mut Wiring);
+
+    /// Stops taking new links, as the endpoint closes.
+    fn stop_listening(&mut self, wiring: &mut Wiring);
+
+    /// Passes memory to a neighbour, which gets [`Report::Shared`]. `false` if it cannot be passed.
+    fn share(&mut self, _peer: Peer, _id: KeyId, _memory: BorrowedFd<'_>) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Reports all that a neighbour has passed so far.
+    fn collect_shared(&mut self, _peer: Peer, _wiring: &mut Wiring) {}
+
+    /// Replaces the time at which [`Report::Alarm`] is due.
+    fn set_alarm(&mut self, at: Option<Instant>);
+
+    fn waker(&self) -> Waker;
+
+    /// Readable whenever `poll` has something to do, timers included.
+    fn descriptor(&self) -> Option<BorrowedFd<'_>>;
+}

@@ -1,0 +1,251 @@
+//! Exporting memory and reaching a peer's, directly where the link can and by software where not.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::atomic::AtomicBool;
+
+use rustc_hash::FxHashMap;
+
+use crate::link::Links;
+use crate::link::host::Wiring;
+use crate::link::software::Software;
+use crate::memory::{
+    Access, Allocation, Backing, Exports, Key, KeyId, KeySeed, MemoryKind, Region, Span,
+};
+use crate::os::mapping::Mapping;
+use crate::queue::queue_pair::{Action, Placement, Report, Reports, Started, Work};
+use crate::types::{Error, ErrorKind, Failure, Header, Operation, Peer, Posted, Result, Token};
+
+pub(crate) struct OneSided {
+    pub exports: Exports,
+    pub software: Software,
+    /// Memory that neighbours have passed and the caller has yet to map.
+    passed: FxHashMap<(Peer, KeyId), OwnedFd>,
+}
+
+impl Placement for OneSided {
+    fn place(&self, peer: Peer, kind: u8, header: &Header, len: usize) -> Option<*mut u8> {
+        self.software.place(&self.exports, peer, kind, header, len)
+    }
+}
+
+pub(crate) fn allocate(wiring: &mut Wiring, len: usize, kind: MemoryKind) -> Result<Region> {
+    let (start, backing) = match kind {
+        MemoryKind::Host => {
+            let mapping = Mapping::private(len)?;
+            (mapping.as_ptr(), Backing::Private { _mapping: mapping })
+        }
+        MemoryKind::Shareable => {
+            let (mapping, file) = Mapping::shareable(len)?;
+            let (file, passed) = (Some(file.into()).into(), AtomicBool::new(false));
+            (mapping.as_ptr(), Backing::Shared { mapping, file, passed })
+        }
+    };
+    // SAFETY: the backing owns these fresh, zeroed bytes.
+    unsafe { register(wiring, start, len, backing) }
+}
+
+/// # Safety
+/// `len` initialised bytes at `start` are for the region alone while `backing` lives.
+pub(crate) unsafe fn register(
+    wiring: &mut Wiring,
+    start: *mut u8,
+    len: usize,
+    backing: Backing,
+) -> Result<Region> {
+    let mut allocation = Allocation { _registrations: Vec::new(), backing };
+    // SAFETY: the caller's promise; back ends keep only the address.
+    let memory = unsafe { Span::from_raw(start, len) };
+    for backend in wiring.backends.iter_mut().filter(|_| len > 0) {
+        allocation._registrations.extend(backend.register(&memory)?);
+    }
+    // SAFETY: the caller's promise.
+    Ok(unsafe { Region::new(start, len, allocation) })
+}
+
+impl OneSided {
+    pub fn new(key_seed: KeySeed) -> Self {
+        let (software, passed) = Default::default();
+        Self { exports: Exports::new(key_seed), software, passed }
+    }
+
+    pub fn export(
+        &mut self,
+        links: &mut Links,
+        memory: Span,
+        access: Access,
+        only: Option<Peer>,
+    ) -> Result<Key> {
+        if access == Access::ReadWrite && !memory.is_writable() {
+            return Err(Error::invalid("read-only memory cannot be exported for writing"));
+        }
+        let audience = match only {
+            None => None,
+            Some(peer) => {
+                let not_up = || Error::invalid(format!("the link to {peer} is not up"));
+                Some((peer, links.route(peer, Operation::Read)?.ok_or_else(not_up)?))
+            }
+        };
+        let route = audience.map(|(_, route)| route);
+        let audience = audience.map(|(peer, route)| (peer, route.backend));
+        let id = self.exports.insert(memory.clone(), access, audience)?;
+        let mut remote_key = None;
+        for (index, backend) in links.wiring.backends.iter_mut().enumerate() {
+            if route.is_none_or(|route| usize::from(route.backend) == index) {
+                let link = route.map(|route| route.link);
+                remote_key = backend.expose(id, &memory, access, link).or(remote_key);
+            }
+        }
+        Ok(Key {
+            id,
+            address: memory.as_ptr() as u64,
+            len: memory.len() as u64,
+            access,
+            remote_key,
+        })
+    }
+
+    pub fn revoke(&mut self, wiring: &mut Wiring, id: KeyId, token: Token) -> Result<Posted> {
+        let export = self.exports.get_mut(id).filter(|export| export.revoking.is_none());
+        let export =
+            export.ok_or_else(|| Error::invalid("this endpoint does not export that key"))?;
+        let mut waiting = 0;
+        for (index, backend) in wiring.backends.iter_mut().enumerate() {
+            if export.audience.is_none_or(|(_, only)| usize::from(only) == index) {
+                waiting += usize::from(backend.conceal(id, &mut wiring.reports) != Posted::Done);
+            }
+        }
+        if waiting == 0 {
+            self.exports.remove(id);
+            return Ok(Posted::Done);
+        }
+        export.revoking = Some((token, waiting));
+        Ok(Posted::InFlight)
+    }
+
+    /// The revoker's token, once the last back end has concealed the key.
+    pub fn concealed(&mut self, id: KeyId) -> Option<Token> {
+        let (token, waiting) = self.exports.get_mut(id)?.revoking.as_mut()?;
+        *waiting -= 1;
+        let token = (*waiting == 0).then_some(*token)?;
+        self.exports.remove(id);
+        Some(token)
+    }
+
+    pub fn start(&mut self, links: &mut Links, peer: Peer, work: Work) -> Result<Posted> {
+        let operation = work.action.operation();
+        let refuse = |why: String| Err(Error::on(peer, operation, ErrorKind::Invalid(why)));
+        let (key, offset, len) = (&work.key, work.offset, work.action.len() as u64);
+        if offset.checked_add(len).is_none_or(|end| end > key.len) {
+            return refuse(format!("{len} bytes at {offset} do not fit a key of {}", key.len));
+        }
+        match &work.action {
+            Action::Read(into) if !into.is_writable() => {
+                return refuse("the memory to read into is read-only".into());
+            }
+            Action::Write(_) | Action::Atomic(_) if key.access == Access::Read => {
+                return refuse("the key allows only reads".into());
+            }
+            Action::Atomic(_) if (key.address + offset) % 8 != 0 => {
+                return refuse(format!("the word at {offset} is not aligned to 8 bytes"));
+            }
+            _ => {}
+        }
+        let Some(route) = links.route(peer, operation)? else { return Ok(Posted::NoCredit) };
+        if len == 0 {
+            return Ok(Posted::Done);
+        }
+        let Wiring { backends, reports, .. } = &mut links.wiring;
+        match backends[usize::from(route.backend)].start(route.link, &work, reports) {
+            Started::Posted(posted) => Ok(posted),
+            Started::Denied => Err(Error::on(peer, operation, ErrorKind::Denied)),
+            Started::Indirect if operation == Operation::Atomic => {
+                refuse("no card serves this link and key".into())
+            }
+            Started::Indirect => {
+                let posted = self.software.start(peer, work);
+                self.software.pump(&mut links.wiring, &self.exports);
+                Ok(posted)
+            }
+        }
+    }
+
+    pub fn share(&mut self, links: &mut Links, peer: Peer, key: &Key) -> Result<bool> {
+        let export =
+            self.exports.get_mut(key.id).filter(|export| export.access == Access::ReadWrite);
+        let over_shm = links.route_if_up(peer).map(|route| links.backend(route).0.transport())
+            == Some(crate::Transport::Shm);
+        match export.filter(|_| over_shm).and_then(|export| export.memory.file_to_pass()) {
+            Some(file) => links.host.share(peer, key.id, file.as_fd()),
+            None => Ok(false),
+        }
+    }
+
+    pub fn keep_passed(&mut self, peer: Peer, id: KeyId, file: OwnedFd) {
+        // Memory for a window that came to nothing is never asked for.
+        self.passed.retain(|(owner, _), _| *owner != peer);
+        self.passed.insert((peer, id), file);
+    }
+
+    pub fn map(&mut self, links: &mut Links, peer: Peer, key: &Key) -> Result<Option<Span>> {
+        // The memory travels on the bootstrap socket, which the message about it can overtake.
+        links.host.collect_shared(peer, &mut links.wiring);
+        for report in std::mem::take(&mut links.wiring.reports) {
+            match report {
+                Report::Shared(peer, id, file) => self.keep_passed(peer, id, file),
+                other => links.wiring.reports.push_back(other),
+            }
+        }
+        let Some(file) = self.passed.remove(&(peer, key.id)) else { return Ok(None) };
+        let mapping = Mapping::of(file)?;
+        if mapping.len() as u64 != key.len {
+            return Err(Error::invalid(format!("{peer} passed memory that does not fit its key")));
+        }
+        let (start, len) = (mapping.as_ptr(), mapping.len());
+        let backing = Backing::Shared { mapping, file: None.into(), passed: AtomicBool::new(true) };
+        let allocation = Allocation { _registrations: Vec::new(), backing };
+        // SAFETY: the backing keeps the bytes mapped. Others write them too, so the region becomes
+        // a span at once, and `passed` keeps it from ever being a region again.
+        Ok(Some(unsafe { Region::new(start, len, allocation) }.into_span()))
+    }
+
+    /// Ends what software was doing for a link that has ended.
+    pub fn link_ended(&mut self, peer: Peer, failure: &Failure, reports: &mut Reports) {
+        self.software.fail(peer, failure, reports);
+        self.passed.retain(|(owner, _), _| *owner != peer);
+        reports.retain(|report| !matches!(report, Report::Shared(owner, ..) if *owner == peer));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::types::Cause;
+
+    #[test]
+    fn only_the_memory_that_each_peer_passed_last_is_kept() {
+        let mut one_sided = OneSided::new([0; 32]);
+        for (peer, id) in [(0, 1), (1, 2), (0, 3)] {
+            one_sided.keep_passed(
+                Peer::numbered(peer),
+                KeyId(id),
+                Mapping::shareable(1).unwrap().1,
+            );
+        }
+        let is_kept =
+            |(peer, id)| one_sided.passed.contains_key(&(Peer::numbered(peer), KeyId(id)));
+        assert_eq!([(0, 1), (1, 2), (0, 3)].map(is_kept), [false, true, true]);
+    }
+
+    #[test]
+    fn memory_that_a_removed_peer_had_just_passed_is_not_kept() {
+        let (removed, other) = (Peer::numbered(0), Peer::numbered(1));
+        let shared = |peer| Report::Shared(peer, KeyId(1), Mapping::shareable(1).unwrap().1);
+        let mut reports = Reports::from([shared(removed), shared(other)]);
+        OneSided::new([0; 32]).link_ended(
+            removed,
+            &Failure::new(Cause::Evicted, "test"),
+            &mut reports,
+        );
+        assert!(matches!(reports.make_contiguous(), [Report::Shared(peer, ..)] if *peer == other));
+    }
+}

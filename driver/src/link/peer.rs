@@ -1,0 +1,113 @@
+//! The table of known peers and the state of the link to each.
+
+use std::hash::BuildHasher;
+use std::num::NonZeroU32;
+
+use hashbrown::HashTable;
+use rustc_hash::{FxBuildHasher, FxHashSet};
+
+use crate::queue::queue_pair::Route;
+use crate::types::{Address, EndpointId, Failure, LinkInfo, Peer};
+
+/// A link only ever moves down this list.
+#[derive(Clone, Debug)]
+pub(crate) enum State {
+    Idle,
+    Dialing,
+    Up(Route),
+    /// Takes no more work, but messages that had arrived are still being handed up.
+    Ending(Route, Failure),
+    Ended(Failure),
+}
+
+pub(crate) struct Entry {
+    generation: NonZeroU32,
+    pub address: Address,
+    pub state: State,
+    /// Known from when the link comes up until it has ended.
+    pub info: Option<Box<LinkInfo>>,
+    /// A copy from `info`, for the send path.
+    pub max_payload_bytes: u32,
+}
+
+#[derive(Default)]
+pub(crate) struct Peers {
+    entries: Vec<Entry>,
+    free: Vec<u32>,
+    /// Indexes alone, hashed by their entry's id: a map would hold every id a second time.
+    by_id: HashTable<u32>,
+    /// Those that get no link, whether or not they have an entry.
+    pub barred: FxHashSet<EndpointId>,
+}
+
+fn hash(id: &EndpointId) -> u64 {
+    FxBuildHasher.hash_one(id)
+}
+
+impl Peers {
+    /// The peer at `address`, which is added if it is new.
+    pub fn add(&mut self, address: &Address) -> Peer {
+        if let Some(known) = self.find(&address.id) {
+            return known;
+        }
+        let mut address = address.clone();
+        // Ranks of one host come in runs, and can share one list.
+        if let Some(last) = self.entries.last().filter(|last| last.address.ips == address.ips) {
+            address.ips = last.address.ips.clone();
+        }
+        let id = address.id;
+        let generation = NonZeroU32::MIN;
+        let mut entry =
+            Entry { generation, address, state: State::Idle, info: None, max_payload_bytes: 0 };
+        let index = self.free.pop().unwrap_or(self.entries.len() as u32);
+        match self.entries.get_mut(index as usize) {
+            Some(vacant) => {
+                entry.generation = vacant.generation;
+                *vacant = entry;
+            }
+            None => self.entries.push(entry),
+        }
+        self.by_id
+            .insert_unique(hash(&id), index, |&at| hash(&self.entries[at as usize].address.id));
+        self.handle(index)
+    }
+
+    pub fn reserve(&mut self, more: usize) {
+        self.entries.reserve_exact(more);
+        self.by_id.reserve(more, |&at| hash(&self.entries[at as usize].address.id));
+    }
+
+    pub fn find(&self, id: &EndpointId) -> Option<Peer> {
+        let index = self.by_id.find(hash(id), |&at| self.entries[at as usize].address.id == *id)?;
+        Some(self.handle(*index))
+    }
+
+    #[inline]
+    pub fn get(&self, peer: Peer) -> Option<&Entry> {
+        self.entries.get(peer.index()).filter(|entry| entry.generation == peer.generation())
+    }
+
+    pub fn get_mut(&mut self, peer: Peer) -> Option<&mut Entry> {
+        self.entries.get_mut(peer.index()).filter(|entry| entry.generation == peer.generation())
+    }
+
+    pub fn remove(&mut self, peer: Peer) {
+        let Some(entry) = self.get_mut(peer) else { return };
+        entry.generation = entry.generation.checked_add(1).unwrap_or(NonZeroU32::MIN);
+        let id = entry.address.id;
+        if let Ok(listed) = self.by_id.find_entry(hash(&id), |&at| at == (peer.index() as u32)) {
+            listed.remove();
+        }
+        self.free.push(peer.index() as u32);
+    }
+
+    pub fn all(&self) -> Vec<Peer> {
+        let mut indexes: Vec<u32> = self.by_id.iter().copied().collect();
+        indexes.sort_unstable();
+        indexes.into_iter().map(|index| self.handle(index)).collect()
+    }
+
+    fn handle(&self, index: u32) -> Peer {
+        Peer::new(index, self.entries[index as usize].generation)
+    }
+}

@@ -1,0 +1,145 @@
+//! Which of this host's addresses to publish, and in what order.
+
+use std::cmp::Reverse;
+use std::net::IpAddr;
+use std::path::Path;
+
+use ipnet::IpNet;
+
+use crate::types::{Error, MAX_IPS, Result};
+
+/// The setting that overrides the choice, for errors to name.
+pub(crate) const OVERRIDE: &str = "TAUTLINE_INTERFACES";
+
+/// How container and virtual-machine managers name what leads only to their own guests.
+const GUEST_PREFIXES: [&str; 9] =
+    ["docker", "br-", "podman", "cni", "virbr", "lxcbr", "lxdbr", "kube-", "nodelocaldns"];
+
+/// One address of one interface.
+struct Interface {
+    name: String,
+    ip: IpAddr,
+    is_running: bool,
+    speed_mbps: u32,
+}
+
+/// All but link-local IPv6 addresses, which mean nothing without the other host's interface.
+fn list() -> Result<Vec<Interface>> {
+    let found = if_addrs::get_if_addrs().map_err(|why| {
+        Error::os(format!("list the network interfaces (or give {OVERRIDE} the addresses)"), why)
+    })?;
+    let describe = |found: if_addrs::Interface| {
+        // Virtual interfaces have no speed, or -1.
+        let speed =
+            std::fs::read_to_string(Path::new("/sys/class/net").join(&found.name).join("speed"));
+        let speed_mbps = speed.ok().and_then(|text| text.trim().parse().ok()).unwrap_or(0);
+        Interface { ip: found.ip(), is_running: found.is_oper_up(), speed_mbps, name: found.name }
+    };
+    let is_scoped = |ip| matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local());
+    Ok(found.into_iter().filter(|found| !is_scoped(found.ip())).map(describe).collect())
+}
+
+/// This host's addresses, or none where they cannot be listed.
+pub(crate) fn own_ips() -> Vec<IpAddr> {
+    if_addrs::get_if_addrs().iter().flatten().map(if_addrs::Interface::ip).collect()
+}
+
+/// The addresses that this host publishes. Where it cannot list its interfaces, as in a sandbox
+/// without netlink, `wanted` can still give the addresses themselves.
+pub(crate) fn published(wanted: &[String]) -> Result<Vec<IpAddr>> {
+    match list() {
+        Ok(all) => choose(&all, wanted),
+        Err(error) => {
+            let given = wanted.iter().take(MAX_IPS).map(|word| word.trim().parse().ok());
+            given.collect::<Option<Vec<_>>>().filter(|ips| !ips.is_empty()).ok_or(error)
+        }
+    }
+}
+
+/// The addresses to publish, best first: those that `wanted` names, or else all that lead out.
+fn choose(all: &[Interface], wanted: &[String]) -> Result<Vec<IpAddr>> {
+    let mut ranked: Vec<_> = all.iter().enumerate().collect();
+    ranked.sort_by_cached_key(|&(index, this)| {
+        let is_for_guests = GUEST_PREFIXES.iter().any(|prefix| this.name.starts_with(prefix));
+        // One interface's many addresses must not crowd another's only one out.
+        let is_sibling =
+            |other: &&Interface| other.name == this.name && other.ip.is_ipv6() == this.ip.is_ipv6();
+        let siblings_before = all[..index].iter().filter(is_sibling).count();
+        (
+            is_for_guests,
+            !this.is_running,
+            siblings_before,
+            Reverse(this.speed_mbps),
+            this.ip.is_ipv6(),
+        )
+    });
+    let ranked = || ranked.iter().map(|&(_, interface)| interface);
+
+    let mut chosen = Vec::new();
+    if wanted.is_empty() {
+        chosen.extend(ranked().map(|interface| interface.ip).filter(|ip| !ip.is_loopback()));
+    }
+    for word in wanted.iter().map(|word| word.trim()) {
+        let subnet = word.parse().or_else(|_| word.parse::<IpAddr>().map(IpNet::from)).ok();
+        let is_meant = |this: &&Interface| {
+            this.name == word || subnet.is_some_and(|subnet| subnet.contains(&this.ip))
+        };
+        chosen.extend(ranked().filter(is_meant).map(|interface| interface.ip));
+    }
+    // One list serves hosts of several kinds, so only a list that matches nothing is wrong.
+    if chosen.is_empty() && !wanted.is_empty() {
+        let here: Vec<_> = all.iter().map(|this| format!("{} {}", this.name, this.ip)).collect();
+        return Err(Error::invalid(format!(
+            "{OVERRIDE} takes interface names, addresses or subnets, and {:?} matches none here; \
+             this host has: {}",
+            wanted.join(","),
+            here.join(", ")
+        )));
+    }
+    let mut seen = rustc_hash::FxHashSet::default();
+    Ok(chosen.into_iter().filter(|&ip| seen.insert(ip)).take(MAX_IPS).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn chosen(wanted: &[&str]) -> Result<String> {
+        let all = [
+            ("lo", "127.0.0.1", 0),
+            ("docker0", "172.17.0.1", 400_000),
+            ("eth0", "2001:db8::1", 1000),
+            ("eth0", "192.0.2.1", 1000),
+            ("ib0", "198.51.100.1", 200_000),
+            ("ib0", "198.51.100.2", 200_000),
+        ];
+        let all = all.map(|(name, ip, speed_mbps)| Interface {
+            name: name.into(),
+            ip: ip.parse().unwrap(),
+            is_running: true,
+            speed_mbps,
+        });
+        let wanted: Vec<_> = wanted.iter().map(|&word| word.into()).collect();
+        Ok(choose(&all, &wanted)?.iter().map(IpAddr::to_string).collect::<Vec<_>>().join(" "))
+    }
+
+    #[test]
+    fn the_fastest_comes_first_and_container_bridges_last() {
+        let best_first = "198.51.100.1 192.0.2.1 2001:db8::1 198.51.100.2 172.17.0.1";
+        assert_eq!(chosen(&[]).unwrap(), best_first);
+    }
+
+    #[test]
+    fn the_override_picks_by_name_address_or_subnet_in_its_own_order() {
+        let wanted = ["2001:db8::/32", " eth0 ", "absent0", "198.51.100.2", "172.17.9.9/16"];
+        assert_eq!(chosen(&wanted).unwrap(), "2001:db8::1 192.0.2.1 198.51.100.2 172.17.0.1");
+    }
+
+    #[test]
+    fn an_override_that_matches_nothing_lists_what_exists() {
+        let error = chosen(&["eth9", "192.0.2.0/99"]).unwrap_err().to_string();
+        for part in [OVERRIDE, "eth9", "eth0 192.0.2.1", "ib0 198.51.100.2"] {
+            assert!(error.contains(part), "{error}");
+        }
+    }
+}

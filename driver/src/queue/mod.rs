@@ -1,0 +1,7 @@
+//! What a transport must provide, and the credits of a link.
+
+pub(crate) mod credit;
+#[cfg(test)]
+#[path = "credit/tests.rs"]
+mod credit_tests;
+pub(crate) mod queue_pair;

@@ -1,0 +1,174 @@
+//! Which links are polled. The others are parked, cost nothing, and come back through the bell.
+
+use super::bell::{Attention, BUCKETS, Bell};
+use crate::queue::queue_pair::LinkId;
+use crate::ring::sync::Fencing;
+
+/// Polls between two sweeps for idle links: long enough to make the heavy fence negligible.
+const POLLS_PER_SWEEP: u32 = 1 << 15;
+
+/// What the roster needs of a link.
+pub(crate) trait Member {
+    /// This end's.
+    fn attention(&self) -> &Attention;
+    fn fencing(&self) -> Fencing;
+    /// Returns credit. No record that was handed up may still be in use.
+    fn give_back(&mut self);
+    /// Whether polling it would do anything. The peer calls after whatever can make this true.
+    fn has_work(&mut self) -> bool;
+    /// Whether it has had traffic since the last sweep.
+    fn active(&mut self) -> &mut bool;
+}
+
+struct Seat<L> {
+    link: Box<L>,
+    parked: bool,
+}
+
+pub(crate) struct Roster<L> {
+    seats: Vec<Option<Seat<L>>>,
+    polled: Vec<LinkId>,
+    turn: usize,
+    polls: u32,
+}
+
+impl<L: Member> Roster<L> {
+    pub fn new() -> Self {
+        Self { seats: Vec::new(), polled: Vec::new(), turn: 0, polls: 0 }
+    }
+
+    pub fn insert(&mut self, id: LinkId, link: L) {
+        if self.seats.len() <= id as usize {
+            self.seats.resize_with(id as usize + 1, || None);
+        }
+        self.seats[id as usize] = Some(Seat { link: Box::new(link), parked: false });
+        self.polled.push(id);
+    }
+
+    pub fn remove(&mut self, id: LinkId) {
+        self.polled.retain(|&other| other != id);
+        if let Some(seat) = self.seats.get_mut(id as usize) {
+            *seat = None;
+        }
+    }
+
+    pub fn get(&self, id: LinkId) -> Option<&L> {
+        self.seats.get(id as usize)?.as_ref().map(|seat| &*seat.link)
+    }
+
+    #[inline]
+    pub fn get_mut(&mut self, id: LinkId) -> Option<&mut L> {
+        self.seats.get_mut(id as usize)?.as_mut().map(|seat| &mut *seat.link)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &L> {
+        self.seats.iter().flatten().map(|seat| &*seat.link)
+    }
+
+    /// Polls a link again, because this side has work on it.
+    #[inline(never)]
+    pub fn unpark(&mut self, id: LinkId) {
+        if let Some(Some(seat)) = self.seats.get_mut(id as usize)
+            && std::mem::take(&mut seat.parked)
+        {
+            seat.link.attention().resume();
+            *seat.link.active() = true;
+            self.polled.push(id);
+        }
+    }
+
+    /// Asks each polled link in turn, until one has something.
+    #[inline]
+    pub fn poll<T>(&mut self, bell: &Bell, mut ask: impl FnMut(&mut L) -> Option<T>) -> Option<T> {
+        let called = bell.answer();
+        self.polls = self.polls.wrapping_add(1);
+        if called != 0 {
+            self.recall(called);
+        }
+        if self.polls.is_multiple_of(POLLS_PER_SWEEP) {
+            self.sweep();
+        }
+        for _ in 0..self.polled.len() {
+            self.turn = if self.turn + 1 >= self.polled.len() { 0 } else { self.turn + 1 };
+            let found = ask(self.get_mut(self.polled[self.turn])?);
+            if found.is_some() {
+                return found;
+            }
+        }
+        None
+    }
+
+    /// The link that was asked last.
+    #[inline(always)]
+    pub fn current(&mut self) -> Option<&mut L> {
+        self.get_mut(*self.polled.get(self.turn)?)
+    }
+
+    #[inline(always)]
+    pub fn polled_count(&self) -> usize {
+        self.polled.len()
+    }
+
+    /// Parks every link, so that whatever a peer publishes and the caller does not see after this
+    /// rings the bell. `false` if a link has work.
+    pub fn park_all(&mut self) -> bool {
+        let busy = self
+            .polled
+            .iter()
+            .any(|&id| self.seats[id as usize].as_mut().is_some_and(|seat| seat.link.has_work()));
+        if !busy {
+            let all = std::mem::take(&mut self.polled);
+            self.polled = self.park(all);
+        }
+        self.polled.is_empty()
+    }
+
+    /// Parks the links that have had no traffic since the last sweep.
+    #[cold]
+    pub fn sweep(&mut self) {
+        if self.polled.len() > 1 {
+            let seats = &mut self.seats;
+            let is_idle = |id: &mut LinkId| {
+                seats[*id as usize].as_mut().is_some_and(|seat| !std::mem::take(seat.link.active()))
+            };
+            let idle = self.polled.extract_if(.., is_idle).collect();
+            let busy = self.park(idle);
+            self.polled.extend(busy);
+        }
+    }
+
+    #[cold]
+    fn recall(&mut self, mut called: u64) {
+        while called != 0 {
+            for id in (called.trailing_zeros()..self.seats.len() as u32).step_by(BUCKETS as usize) {
+                if self.get(id).is_some_and(|link| link.attention().was_called()) {
+                    self.unpark(id);
+                }
+            }
+            called &= called - 1;
+        }
+    }
+
+    /// Parks links that have been taken off the polled list, and returns those that must go back.
+    fn park(&mut self, mut ids: Vec<LinkId>) -> Vec<LinkId> {
+        if ids.is_empty() {
+            return ids;
+        }
+        for &id in &ids {
+            self.get_mut(id).into_iter().for_each(L::give_back);
+        }
+        let links = || ids.iter().filter_map(|&id| self.get(id));
+        let asymmetric = links().any(|link| link.fencing() == Fencing::Asymmetric);
+        let fencing = if asymmetric { Fencing::Asymmetric } else { Fencing::Symmetric };
+        let fenced = Attention::park(links().map(L::attention), fencing);
+        ids.retain(|&id| {
+            let Some(seat) = &mut self.seats[id as usize] else { return false };
+            seat.parked = fenced && !seat.link.has_work();
+            if !seat.parked {
+                seat.link.attention().resume();
+            }
+            !seat.parked
+        });
+        ids
+    }
+}

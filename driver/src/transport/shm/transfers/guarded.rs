@@ -1,0 +1,65 @@
+//! One copy to or from a neighbour's memory, under the protection of a key.
+//!
+//! The caller supplies the system call, so that loom can check the steps around it.
+
+use std::io;
+
+use crate::transport::shm::gate::{Door, Gate};
+
+/// A range of the owner's memory, and who wants it for what.
+#[derive(Clone, Copy)]
+pub(crate) struct Access {
+    pub key: u64,
+    /// The owner's number for the link.
+    pub link: u32,
+    pub address: u64,
+    pub len: u64,
+    pub writes: bool,
+}
+
+/// Why a copy did not happen, or cannot be trusted.
+#[derive(Debug)]
+pub(crate) enum Failed {
+    /// The key does not allow it, or was revoked meanwhile.
+    Denied,
+    /// The owner's process has exited.
+    Exited,
+    /// The owner has fenced this process off.
+    CutOff,
+    Os(io::Error),
+}
+
+impl Access {
+    pub fn is_allowed_by(&self, gate: &Gate) -> bool {
+        gate.grant(self.key).is_some_and(|grant| {
+            let offset = self.address.checked_sub(grant.address);
+            let end = offset.and_then(|offset| offset.checked_add(self.len));
+            end.is_some_and(|end| end <= grant.len)
+                && grant.link.is_none_or(|only| only == self.link)
+                && (!self.writes || grant.writable)
+        })
+    }
+
+    /// Calls `copy` if the key allows the access. After a write, whatever its outcome, the caller
+    /// must wake the owner, who may be waiting to finish a revocation.
+    #[inline]
+    pub fn copy(
+        &self,
+        gate: &Gate,
+        door: &Door,
+        copy: impl FnOnce() -> io::Result<()>,
+    ) -> Result<(), Failed> {
+        let admitted = if self.writes { door.enter(self.key) } else { !door.is_locked() };
+        let copied = (admitted && self.is_allowed_by(gate)).then(copy);
+        if self.writes {
+            door.leave();
+        }
+        match copied {
+            Some(Ok(())) if self.writes || gate.is_open(self.key) => Ok(()),
+            Some(Err(why)) if why.raw_os_error() == Some(libc::ESRCH) => Err(Failed::Exited),
+            _ if door.is_locked() => Err(Failed::CutOff),
+            Some(Err(why)) if gate.is_open(self.key) => Err(Failed::Os(why)),
+            _ => Err(Failed::Denied),
+        }
+    }
+}

@@ -1,0 +1,257 @@
+//! The tcp back end: frames on one stream per link. `docs/tcp.md` describes it from outside.
+//!
+//! `reader` and `writer` decide what to do with the links in `table`, and the `engine`, with
+//! io_uring or without, watches the sockets and moves batches of bytes for them.
+
+use std::net::{Shutdown, TcpStream};
+use std::time::Duration;
+
+use self::buffer::Pool;
+use self::engine::Engine;
+use self::queue_pair::{Input, Output};
+use self::reader::Reader;
+use self::table::Table;
+use self::vigil::{TIMER_KEY, Vigil};
+use self::writer::Writer;
+use crate::connect;
+use crate::os::poller::{Readiness, Watcher};
+use crate::queue::queue_pair::{
+    Arrival, Backend, Ending, Frame, LinkId, Neighbour, Placement, Report, Reports, Terms,
+};
+use crate::types::{Config, Error, Failure, Finding, LinkInfo, Peer, Posted, Result, Transport};
+
+mod buffer;
+mod engine;
+mod frame;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzzing;
+mod gathering;
+mod inbox;
+mod outbox;
+mod queue_pair;
+mod reader;
+mod ring;
+mod socket;
+mod table;
+#[cfg(test)]
+mod tests;
+mod vigil;
+mod writer;
+
+const MAX_RECEIVE_BUFFERS: u32 = 32_768;
+/// Spare buffers that are kept besides those for receiving.
+const SEND_SPARES: usize = 8;
+
+pub(crate) fn open(config: &Config, watcher: Watcher) -> Result<Box<dyn Backend>> {
+    let buffers = config.tcp.receive_buffers;
+    if !buffers.is_power_of_two() || buffers > MAX_RECEIVE_BUFFERS {
+        return Err(Error::invalid(format!(
+            "tcp.receive_buffers is {buffers}, but takes a power of two up to {MAX_RECEIVE_BUFFERS}"
+        )));
+    }
+    let socket_buffer_bytes = config.tcp.socket_buffer_bytes;
+    if let Some(bytes) = socket_buffer_bytes.filter(|&bytes| !(1..=1 << 30).contains(&bytes)) {
+        return Err(Error::invalid(format!(
+            "tcp.socket_buffer_bytes is {bytes}, but takes 1 byte to 1 GiB"
+        )));
+    }
+    let engine = Engine::new(config.tcp.io_uring);
+    Ok(Box::new(Tcp {
+        table: Table::new(engine, Pool::new(buffers as usize + SEND_SPARES)),
+        reader: Reader::new(buffers as usize),
+        writer: Writer::new(),
+        vigil: None,
+        watcher,
+        socket_buffer_bytes,
+        host_timeout: config.host_timeout,
+    }))
+}
+
+pub(crate) fn survey(config: &Config) -> Vec<Finding> {
+    let tcp = Transport::Tcp;
+    let socket = |domain| socket2::Socket::new(domain, socket2::Type::STREAM, None);
+    let sockets = match socket(socket2::Domain::IPV4).or_else(|_| socket(socket2::Domain::IPV6)) {
+        Ok(_) => Finding::works(tcp, "sockets", "TCP streams can be made"),
+        Err(why) => Finding::fails(tcp, "sockets", why.to_string(), "allow IPv4 or IPv6 sockets"),
+    };
+    let without = |(why, advice): (String, &str)| {
+        Finding::fails(tcp, "io_uring", why, format!("plain sockets serve instead; or {advice}"))
+    };
+    let ring = match config.tcp.io_uring.then(ring::Ring::probe) {
+        Some(Ok(())) => Finding::works(tcp, "io_uring", "watches idle links and batches transfers"),
+        Some(Err(error)) => without(engine::refusal(error)),
+        None => without((engine::SWITCHED_OFF.into(), "switch it on")),
+    };
+    let (loopback, interfaces) = (connect::survey_loopback(), connect::survey_interfaces(config));
+    vec![sockets, loopback, interfaces, ring]
+}
+
+struct Tcp {
+    table: Table,
+    reader: Reader,
+    writer: Writer,
+    /// Made with the engine, for the first link.
+    vigil: Option<Vigil>,
+    watcher: Watcher,
+    socket_buffer_bytes: Option<usize>,
+    host_timeout: Duration,
+}
+
+impl Tcp {
+    /// Takes what links need from the kernel, once one is sure to use this transport.
+    fn start_up(&mut self) -> Result<()> {
+        if self.vigil.is_none() {
+            self.vigil = Some(Vigil::new(&self.watcher, self.host_timeout)?);
+        }
+        self.table.engine.open(&self.watcher)
+    }
+
+    fn keep_vigil(&mut self, id: LinkId) {
+        if let Some(vigil) = &mut self.vigil {
+            vigil.keep(id, self.table.links[id].serial);
+        }
+    }
+}
+
+impl Backend for Tcp {
+    fn transport(&self) -> Transport {
+        Transport::Tcp
+    }
+
+    fn offer(&mut self, peer: Peer, _: Option<&Neighbour>) -> Result<(LinkId, Terms)> {
+        Ok((self.table.insert(peer), Terms::default()))
+    }
+
+    fn accept(
+        &mut self,
+        peer: Peer,
+        near: Option<&Neighbour>,
+        _: Terms,
+    ) -> Result<(LinkId, Terms)> {
+        self.start_up()?;
+        self.offer(peer, near)
+    }
+
+    fn confirm(&mut self, _: LinkId, _: Terms) -> Result<()> {
+        self.start_up()
+    }
+
+    fn abandon(&mut self, id: LinkId) {
+        self.reader.remove(&mut self.table, id);
+    }
+
+    fn attach(&mut self, id: LinkId, stream: TcpStream, reports: &mut Reports) {
+        let unattached = |link: &&mut queue_pair::Link| link.output == Output::Unattached;
+        let Some(link) = self.table.links.get_mut(id).filter(unattached) else { return };
+        let prepared = socket::prepare(&stream, self.socket_buffer_bytes);
+        (link.stream, link.output) = (Some(stream), Output::Open);
+        if std::mem::take(&mut link.starved) {
+            reports.push_back(Report::Credit(link.peer));
+        }
+        let prepared = prepared.map_err(|why| Error::os("set a TCP stream up", why));
+        match prepared.and_then(|()| self.start_up()) {
+            Ok(()) => self.table.watch(id),
+            Err(error) => self.table.local_fault(id, &error),
+        }
+    }
+
+    fn info(&self, _: LinkId) -> LinkInfo {
+        let fallback = self.table.engine.fallback().map(str::to_owned);
+        LinkInfo {
+            transport: Transport::Tcp,
+            max_payload_bytes: frame::MAX_PAYLOAD_BYTES,
+            one_sided: false,
+            atomics: false,
+            greeting: 0,
+            path: if fallback.is_some() { "plain sockets" } else { "io_uring" }.into(),
+            fallback,
+        }
+    }
+
+    fn send(&mut self, id: LinkId, frame: &Frame<'_>, reports: &mut Reports) -> Posted {
+        self.writer.send(&mut self.table, id, frame, reports)
+    }
+
+    fn receive(&mut self, placement: &dyn Placement, reports: &mut Reports) -> Option<Arrival> {
+        if self.table.links.is_empty() {
+            return None;
+        }
+        let reported = reports.len();
+        self.writer.flush(&mut self.table, reports);
+        if reports.len() > reported {
+            // This poll and the one that follows the reports, so that a blocking sender pays for
+            // nothing but its write.
+            self.reader.hush(2);
+        }
+        let arrival = self.reader.next(&mut self.table, placement, reports);
+        while let Some(id) = self.table.doubted.pop() {
+            self.keep_vigil(id);
+        }
+        arrival
+    }
+
+    fn is_costly_to_poll(&self) -> bool {
+        self.reader.has_hot_links()
+    }
+
+    fn has_more(&self) -> bool {
+        self.reader.has_more(&self.table)
+    }
+
+    fn end(
+        &mut self,
+        id: LinkId,
+        peer: Peer,
+        how: Ending,
+        failure: &Failure,
+        reports: &mut Reports,
+    ) {
+        let Some(link) = self.table.links.get_mut(id).filter(|link| link.peer == peer) else {
+            return;
+        };
+        link.outbox.fail(peer, failure, reports);
+        (link.output, link.ending) = (Output::Over, true);
+        if how == Ending::Cut || link.input == Input::Over || link.stream.is_none() {
+            reports.push_back(Report::Ended(peer));
+            self.reader.remove(&mut self.table, id);
+        } else if how == Ending::Drain {
+            link.shut_down(Shutdown::Both);
+            self.table.fault(id, failure.clone());
+        } else {
+            // The peer may likewise be waiting for the end of this stream.
+            link.shut_down(Shutdown::Write);
+            self.keep_vigil(id);
+        }
+    }
+
+    fn drained(&mut self, id: LinkId, reports: &mut Reports) -> bool {
+        match self.table.links[id].output {
+            Output::Unattached => return true,
+            Output::Open => {
+                self.writer.say_goodbye(&mut self.table, id, reports);
+                self.keep_vigil(id);
+            }
+            _ => {}
+        }
+        self.table.links[id].has_parted()
+    }
+
+    fn arm(&mut self, reports: &mut Reports) -> bool {
+        if self.table.links.is_empty() {
+            return true;
+        }
+        self.writer.flush(&mut self.table, reports);
+        self.writer.end_runs(&mut self.table, 0);
+        self.reader.arm(&mut self.table)
+    }
+
+    fn ready(&mut self, key: u32, _: Readiness, reports: &mut Reports) {
+        match &mut self.vigil {
+            Some(vigil) if key == TIMER_KEY => vigil.tick(&mut self.table, reports),
+            _ => {
+                self.reader.hush(0);
+                self.table.collect();
+            }
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! Bytes that a link has taken and the kernel has not. Its room is the link's credit.
+
+use std::mem;
+
+use super::buffer::{Buffer, CAPACITY_BYTES, Pool, Tokens};
+use super::frame::{HEAD_BYTES, MAX_FRAME_BYTES};
+use crate::queue::queue_pair::{Report, Reports};
+use crate::types::{CONTROL_PAYLOAD_BYTES, Failure, Lane, Operation, Peer, Result, Token};
+
+/// Data is taken while less than this is queued, so one frame can reach past it.
+const DATA_BYTES: usize = 64 << 10;
+/// Control frames are taken while less than this is queued, which leaves room for a goodbye.
+const CONTROL_BYTES: usize = CAPACITY_BYTES - (HEAD_BYTES + CONTROL_PAYLOAD_BYTES) - HEAD_BYTES;
+
+// The reserve: what is left for control frames after the most that data can take.
+static_assertions::const_assert!(CONTROL_BYTES - (DATA_BYTES + MAX_FRAME_BYTES) >= 32 << 10);
+
+#[derive(Default)]
+pub(super) struct Outbox {
+    buffer: Option<Buffer>,
+    tokens: Tokens,
+    /// How many bytes have ever left the buffer.
+    position: u64,
+}
+
+impl Outbox {
+    #[inline]
+    pub fn bytes(&self) -> &[u8] {
+        self.buffer.as_ref().map_or(&[], Buffer::bytes)
+    }
+
+    #[inline]
+    pub fn has_room(&self, lane: Lane) -> bool {
+        self.bytes().len() < if lane == Lane::Control { CONTROL_BYTES } else { DATA_BYTES }
+    }
+
+    /// Queues a frame but for its first `skip` bytes, which the kernel has.
+    #[inline]
+    pub fn push(
+        &mut self,
+        head: &[u8],
+        parts: &[&[u8]],
+        mut skip: usize,
+        token: Option<Token>,
+        pool: &mut Pool,
+    ) -> Result<()> {
+        let buffer = pool.fill(&mut self.buffer)?;
+        for part in std::iter::once(&head).chain(parts) {
+            let rest = part.get(skip..).unwrap_or_default();
+            skip = skip.saturating_sub(part.len());
+            buffer.room(rest.len()).copy_from_slice(rest);
+            buffer.commit(rest.len());
+        }
+        if let Some(token) = token {
+            if self.tokens.capacity() == 0 {
+                self.tokens = pool.take_tokens();
+            }
+            self.tokens.push_back((self.position + buffer.len() as u64, token));
+        }
+        Ok(())
+    }
+
+    /// Drops `len` bytes that the kernel has taken, and completes the frames that end in them.
+    pub fn advance(&mut self, len: usize, pool: &mut Pool, reports: &mut Reports) {
+        let Some(buffer) = &mut self.buffer else { return };
+        buffer.consume(len);
+        self.position += len as u64;
+        let whole = self.tokens.partition_point(|&(end, _)| end <= self.position);
+        reports.extend(self.tokens.drain(..whole).map(|(_, token)| Report::Finished(token, Ok(0))));
+        if buffer.len() == 0 {
+            pool.reclaim(&mut self.buffer);
+            pool.give_tokens(mem::take(&mut self.tokens));
+        }
+    }
+
+    /// Gives up all that is queued.
+    pub fn fail(&mut self, peer: Peer, failure: &Failure, reports: &mut Reports) {
+        let lost = |(_, token)| Report::lost(peer, Operation::Send, token, failure);
+        reports.extend(mem::take(self).tokens.into_iter().map(lost));
+    }
+}

@@ -1,0 +1,338 @@
+//! Which sockets are read, and whose frame is handed up next.
+//!
+//! A few hot links are read on every poll, and nothing watches them, so a packet for them wakes
+//! nothing in the kernel. The rest cost nothing until their socket is ready. Either way bytes leave a
+//! socket only by a read that has ended before the next begins, so none can overtake another.
+
+use std::collections::VecDeque;
+use std::os::fd::{AsFd, AsRawFd};
+
+use rustix::io::Errno;
+
+use super::engine::{Direction, Transfer};
+use super::frame::{Head, KIND_GOODBYE};
+use super::inbox::Room;
+use super::queue_pair::{Input, Output};
+use super::socket::{self, Moved};
+use super::table::Table;
+use crate::queue::queue_pair::{Arrival, LinkId, Placement, Report, Reports};
+use crate::types::{Cause, Failure, Peer};
+
+const MAX_HOT: usize = 4;
+/// After this many empty reads in a row, a hot link gives way to one that has traffic.
+const MISSES_TO_YIELD: u32 = 64;
+/// After this many, it is left to the engine in any case.
+const MISSES_TO_COOL: u32 = 2048;
+/// After this many good reads without a sleep, a hot link is unlikely to need a watch soon.
+const HITS_TO_UNWATCH: u32 = 16;
+/// Frames handed up from buffers before other sockets get a look.
+const FRAMES_PER_LOOK: u32 = 64;
+/// The most polls in a row that leave the sockets alone.
+const MAX_SKIPS: u32 = 8;
+
+struct Hot {
+    id: LinkId,
+    hits: u32,
+    misses: u32,
+}
+
+#[derive(Default)]
+pub(super) struct Reader {
+    /// The link of the last arrival, whose payload may still be in use.
+    current: Option<LinkId>,
+    /// The other links whose input is `Buffered`.
+    turns: VecDeque<LinkId>,
+    hot: Vec<Hot>,
+    next_hot: usize,
+    frames_since_look: u32,
+    /// Polls that may yet leave the sockets alone, and how many in a row have.
+    hush: u32,
+    skips: u32,
+    /// How many links may hold frames before no further cold one is read.
+    buffers: usize,
+    batch: Vec<Transfer>,
+}
+
+impl Reader {
+    pub fn new(buffers: usize) -> Self {
+        Self { buffers, ..Self::default() }
+    }
+
+    /// Spares the next `polls` their reads, because the caller has just been given something to
+    /// act on. One that polls until nothing is left would pay for an empty read before it can act.
+    #[inline]
+    pub fn hush(&mut self, polls: u32) {
+        self.hush = polls;
+    }
+
+    /// Whether polls read sockets that nothing has reported ready.
+    pub fn has_hot_links(&self) -> bool {
+        !self.hot.is_empty()
+    }
+
+    /// Whether bytes that have been read wait to be handed up.
+    pub fn has_more(&self, table: &Table) -> bool {
+        !self.turns.is_empty() || self.current.is_some_and(|id| table.links[id].inbox.has_bytes())
+    }
+
+    #[inline]
+    pub fn next(
+        &mut self,
+        table: &mut Table,
+        placement: &dyn Placement,
+        reports: &mut Reports,
+    ) -> Option<Arrival> {
+        self.release(table);
+        if self.turns.is_empty() && self.hush > 0 && self.skips < MAX_SKIPS {
+            (self.hush, self.skips) = (self.hush - 1, self.skips + 1);
+            return None;
+        }
+        if self.turns.is_empty() || self.frames_since_look >= FRAMES_PER_LOOK {
+            self.look(table, placement, reports);
+        }
+        while let Some(id) = self.turns.pop_front() {
+            let link = &mut table.links[id];
+            let peer = link.peer;
+            // SAFETY: a placement has room for the length that it was asked about.
+            let failure = match unsafe { link.inbox.parse(place_for(placement, peer)) } {
+                Ok(Some((Head { kind: KIND_GOODBYE, .. }, _))) => {
+                    Failure::new(Cause::Departed, "it closed the link")
+                }
+                Ok(Some((Head { kind, header, len }, payload))) => {
+                    let kind = link.prompting.hear(link.stream.as_ref(), kind);
+                    self.current = Some(id);
+                    self.frames_since_look += 1;
+                    self.hush = u32::from(!link.has_more);
+                    return Some(Arrival { peer, kind, header, payload, len });
+                }
+                Ok(None) => {
+                    await_bytes(table, id);
+                    continue;
+                }
+                Err(why) => Failure::new(Cause::Protocol, why),
+            };
+            self.conclude(table, id, failure, reports);
+        }
+        None
+    }
+
+    /// Has every link watched. `true` if none has anything to read or hand up.
+    pub fn arm(&mut self, table: &mut Table) -> bool {
+        self.release(table);
+        self.hush = 0;
+        let is_idle = |table: &Table| table.readable.is_empty() && table.dirty.is_empty();
+        if !self.turns.is_empty() || !is_idle(table) {
+            return false;
+        }
+        for hot in &mut self.hot {
+            hot.hits = 0;
+            set_polled(table, hot.id, false);
+        }
+        is_idle(table)
+    }
+
+    /// Frees a link, and all that refers to it.
+    pub fn remove(&mut self, table: &mut Table, id: LinkId) {
+        self.current.take_if(|current| *current == id);
+        self.turns.retain(|&other| other != id);
+        self.hot.retain(|hot| hot.id != id);
+        table.remove(id);
+    }
+
+    #[inline]
+    fn release(&mut self, table: &mut Table) {
+        match self.current.take() {
+            Some(id) if table.links[id].inbox.has_bytes() => self.turns.push_back(id),
+            Some(id) => await_bytes(table, id),
+            None => {}
+        }
+    }
+
+    fn look(&mut self, table: &mut Table, placement: &dyn Placement, reports: &mut Reports) {
+        (self.frames_since_look, self.hush, self.skips) = (0, 0, 0);
+        if table.engine.is_due() {
+            table.collect();
+        }
+        if !table.readable.is_empty() {
+            self.read_readable(table, placement, reports);
+        }
+        for _ in 0..self.hot.len() {
+            self.next_hot = if self.next_hot + 1 < self.hot.len() { self.next_hot + 1 } else { 0 };
+            let Some(&Hot { id, .. }) = self.hot.get(self.next_hot) else { break };
+            if table.links[id].input == Input::Quiet
+                && !table.links[id].prompting.is_resting()
+                && let Some(room) = self.room(table, id, placement, reports)
+                && self.read(table, id, room, reports)
+            {
+                break;
+            }
+        }
+    }
+
+    fn read_readable(
+        &mut self,
+        table: &mut Table,
+        placement: &dyn Placement,
+        reports: &mut Reports,
+    ) {
+        for _ in 0..table.readable.len().min(self.buffers.saturating_sub(self.turns.len())) {
+            let Some(id) = table.readable.pop_front() else { break };
+            let Some(room) = self.room(table, id, placement, reports) else { continue };
+            match &table.links[id].stream {
+                Some(stream) if room.placed.is_empty() => {
+                    let socket = stream.as_raw_fd();
+                    self.batch.push(Transfer {
+                        link: id,
+                        socket,
+                        bytes: room.spare,
+                        outcome: None,
+                    });
+                }
+                _ => drop(self.read(table, id, room, reports)),
+            }
+        }
+        let mut batch = std::mem::take(&mut self.batch);
+        // SAFETY: each socket and room belongs to a link that has been untouched since.
+        unsafe { table.engine.transfer(Direction::In, &mut batch) };
+        for Transfer { link: id, bytes, outcome, .. } in batch.drain(..) {
+            let moved = outcome.unwrap_or(Err(Errno::AGAIN));
+            self.digest(table, id, Room::buffered(bytes), moved, reports);
+        }
+        self.batch = batch;
+    }
+
+    #[inline]
+    fn room(
+        &mut self,
+        table: &mut Table,
+        id: LinkId,
+        placement: &dyn Placement,
+        reports: &mut Reports,
+    ) -> Option<Room> {
+        let link = &mut table.links[id];
+        let room = link.inbox.room(&mut table.pool, place_for(placement, link.peer));
+        let failure = |error: crate::Error| Failure::new(Cause::LocalFault, error.to_string());
+        room.map_err(|error| self.conclude(table, id, failure(error), reports)).ok()
+    }
+
+    /// Reads directly. `true` if that brought bytes.
+    #[inline]
+    fn read(&mut self, table: &mut Table, id: LinkId, room: Room, reports: &mut Reports) -> bool {
+        let Some(stream) = &table.links[id].stream else { return false };
+        // SAFETY: the link's inbox has just given this room out.
+        let moved = unsafe { socket::read(stream.as_fd(), room) };
+        self.digest(table, id, room, moved, reports);
+        moved.is_ok_and(|len| len > 0)
+    }
+
+    #[inline]
+    fn digest(
+        &mut self,
+        table: &mut Table,
+        id: LinkId,
+        room: Room,
+        moved: Moved,
+        reports: &mut Reports,
+    ) {
+        let link = &mut table.links[id];
+        let failure = match moved {
+            Ok(len @ 1..) => {
+                link.has_more = link.inbox.filled(room, len);
+                link.heard = true;
+                link.prompting.note_read();
+                link.gathering.interrupt();
+                link.input = Input::Buffered;
+                self.turns.push_back(id);
+                return self.hit(table, id);
+            }
+            Err(Errno::AGAIN) if link.fault.is_none() => {
+                link.has_more = false;
+                await_bytes(table, id);
+                return self.miss(table, id);
+            }
+            Ok(0) => Failure::new(Cause::Crashed, "its TCP stream ended without a goodbye"),
+            Err(errno) => socket::failure_of(errno),
+        };
+        link.input = Input::Over;
+        table.fault(id, failure.clone());
+        let first = table.links[id].fault.clone().unwrap_or(failure);
+        self.conclude(table, id, first, reports);
+    }
+
+    #[inline]
+    fn hit(&mut self, table: &mut Table, id: LinkId) {
+        let Some(hot) = self.hot.iter_mut().find(|hot| hot.id == id) else {
+            return self.promote(table, id);
+        };
+        (hot.hits, hot.misses) = (hot.hits.saturating_add(1), 0);
+        if hot.hits == HITS_TO_UNWATCH {
+            set_polled(table, id, true);
+        }
+    }
+
+    #[inline]
+    fn miss(&mut self, table: &mut Table, id: LinkId) {
+        let Some(index) = self.hot.iter().position(|hot| hot.id == id) else { return };
+        self.hot[index].misses += 1;
+        if self.hot[index].misses >= MISSES_TO_COOL {
+            self.demote(table, index);
+        }
+    }
+
+    fn promote(&mut self, table: &mut Table, id: LinkId) {
+        if self.hot.len() == MAX_HOT {
+            match self.hot.iter().position(|hot| hot.misses >= MISSES_TO_YIELD) {
+                Some(index) => self.demote(table, index),
+                None => return,
+            }
+        }
+        self.hot.push(Hot { id, hits: 0, misses: 0 });
+    }
+
+    fn demote(&mut self, table: &mut Table, index: usize) {
+        set_polled(table, self.hot.swap_remove(index).id, false);
+    }
+
+    /// The link's last frame has been handed up.
+    #[cold]
+    fn conclude(&mut self, table: &mut Table, id: LinkId, failure: Failure, reports: &mut Reports) {
+        let link = &mut table.links[id];
+        if link.ending {
+            reports.push_back(Report::Ended(link.peer));
+            return self.remove(table, id);
+        }
+        link.input = Input::Over;
+        if link.output != Output::Parted {
+            link.output = Output::Over;
+        }
+        if failure.cause() == Cause::Crashed {
+            // An eviction looks the same, and its farewell travels on another connection.
+            table.doubted.push(id);
+            self.hot.retain(|hot| hot.id != id);
+            link.blocked = false;
+            return set_polled(table, id, true);
+        }
+        reports.push_back(Report::Broken(link.peer, failure));
+    }
+}
+
+#[inline]
+fn place_for(placement: &dyn Placement, peer: Peer) -> impl Fn(&Head) -> Option<*mut u8> {
+    move |head| placement.place(peer, head.kind, &head.header, head.len)
+}
+
+/// Sees to it that a link with no whole frame is read again when that is worthwhile.
+#[inline]
+fn await_bytes(table: &mut Table, id: LinkId) {
+    let link = &mut table.links[id];
+    link.inbox.release(&mut table.pool);
+    link.input = Input::Quiet;
+    if link.has_more || link.fault.is_some() {
+        table.mark_readable(id);
+    }
+}
+
+fn set_polled(table: &mut Table, id: LinkId, polled: bool) {
+    table.links[id].polled = polled;
+    table.watch(id);
+}

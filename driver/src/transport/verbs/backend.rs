@@ -1,0 +1,463 @@
+//! The [`Backend`] itself: it routes calls to links, and completions and events to their causes.
+
+use std::any::Any;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+
+use super::allowance::Allowance;
+use super::card::Card;
+use super::completions::Completed;
+use super::events::{self, DeviceEvent};
+use super::fabric::{Fabric, Member};
+use super::frame::{MAX_FRAME_BYTES, MAX_PAYLOAD_BYTES};
+use super::pool::RECEIVE;
+use super::port::{NO_PATH, Port};
+use super::registry::Registry;
+use super::send_queue::SWEEPER;
+use super::{check_memlock, device, discovery, settings};
+use crate::memory::{Access, KeyId, Span};
+use crate::os::poller::{Readiness, Watcher};
+use crate::queue::queue_pair::{
+    Arrival, Backend, Ending, Frame, LinkId, Neighbour, Placement, Report, Reports, Started, Terms,
+    Work,
+};
+use crate::types::{
+    Cause, Error, Failure, LinkInfo, Peer, Posted, Result, Transport, VerbsConfig, WorkStatus,
+};
+
+/// The keys of [`Verbs::descriptors`].
+const CHANNEL: u32 = 0;
+const EVENTS: u32 = 1;
+const TIMER: u32 = 2;
+/// Completions that one `receive` handles at most.
+const COMPLETIONS_PER_POLL: usize = 64;
+
+pub(super) struct Verbs {
+    /// Declared first, so that the card stops before any registration goes.
+    pub fabric: Fabric,
+    registry: Registry,
+    port: Port,
+    /// Whether the port's state or address may have changed since it was examined.
+    port_changed: bool,
+    config: VerbsConfig,
+    /// The slot of the message that was last handed up, and its link.
+    held: Option<(u32, LinkId)>,
+    /// Links that may have a doorbell to ring.
+    unrung: Vec<LinkId>,
+    polls: u64,
+    /// Set once the device, or a queue that all links share, has failed.
+    fatal: Option<Failure>,
+    watcher: Watcher,
+}
+
+impl Verbs {
+    pub fn open(config: &VerbsConfig, watcher: Watcher) -> Result<Self> {
+        settings::check(config)?;
+        let port = discovery::candidates(config).swap_remove(0)?;
+        device::protect_from_fork();
+        check_memlock(&port.device)?;
+        let verbs = Self {
+            fabric: Fabric::new(&port)?,
+            registry: Registry::new(port.device.clone()),
+            port,
+            port_changed: false,
+            config: config.clone(),
+            held: None,
+            unrung: Vec::with_capacity(64),
+            polls: 0,
+            fatal: None,
+            watcher,
+        };
+        for (key, descriptor) in verbs.descriptors() {
+            rustix::fs::fcntl_setfl(descriptor, rustix::fs::OFlags::NONBLOCK)
+                .map_err(|why| Error::os("make a descriptor non-blocking", why))?;
+            verbs.watcher.add(descriptor, key, Readiness::IN)?;
+        }
+        Ok(verbs)
+    }
+
+    fn descriptors(&self) -> [(u32, BorrowedFd<'_>); 3] {
+        let Fabric { completions, timer, .. } = &self.fabric;
+        let events = self.port.device.event_descriptor();
+        [(CHANNEL, completions.descriptor()), (EVENTS, events), (TIMER, timer.as_fd())]
+    }
+
+    fn unwatch(&self) {
+        self.descriptors().into_iter().for_each(|(_, descriptor)| self.watcher.remove(descriptor));
+    }
+
+    /// Makes sure that the port can take another link, at the address that it has now.
+    fn check_port(&mut self) -> Result<()> {
+        if let Some(failure) = &self.fatal {
+            return Err(Error::unavailable(Transport::Verbs, failure.detail()));
+        }
+        if self.port_changed {
+            self.port = Port::examine(&self.port.device, self.port.number, &self.config)?;
+            self.port_changed = false;
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, peer: Peer, wanted: Allowance) -> Result<(LinkId, Card)> {
+        let id = self.fabric.add(peer, &self.port, self.config.queue_depth, wanted)?;
+        Ok((id, self.fabric.member(id).link.own))
+    }
+
+    fn connect(&mut self, id: LinkId, peer: Card, greet: bool) -> Result<()> {
+        let link = &mut self.fabric.member(id).link;
+        link.agree(peer);
+        link.queue.pair.connect(&self.port, &self.config, &link.own, &link.agreed)?;
+        if greet { link.greet() } else { Ok(()) }.map_err(|why| Error::os("post a send", why))
+    }
+
+    /// Rings what is staged and frees the last arrival's slot.
+    #[inline]
+    fn catch_up(&mut self, reports: &mut Reports) {
+        self.polls += 1;
+        if let Some((slot, id)) = self.held.take() {
+            self.free(slot, reports);
+            let posted = self.fabric.member(id).link.on_drained(reports);
+            self.check_post(id, posted, reports);
+        }
+        while let Some(id) = self.unrung.pop() {
+            let posted = self.fabric.member(id).link.ring(reports);
+            self.check_post(id, posted, reports);
+        }
+    }
+
+    #[inline]
+    fn free(&mut self, slot: u32, reports: &mut Reports) {
+        if let Some(Err(why)) = self.fabric.pool.as_mut().map(|pool| pool.free(slot)) {
+            self.fail_all(&format!("cannot post receives: {why}"), reports);
+        }
+    }
+
+    #[inline]
+    fn on_completion(&mut self, completed: Completed, reports: &mut Reports) -> Option<Arrival> {
+        let Completed { id: request, queue_pair, outcome } = completed;
+        let link = self.fabric.find(queue_pair);
+        if request & RECEIVE != 0 {
+            let (slot, start) = self.fabric.pool.as_ref()?.slot(request)?;
+            let arrival = link.and_then(|id| self.on_receive(id, start, outcome, reports));
+            match (link, &arrival) {
+                (Some(id), Some(_)) => self.held = Some((slot, id)),
+                _ => self.free(slot, reports),
+            }
+            return arrival;
+        }
+        let id = link?;
+        match outcome {
+            // Whatever its status, it was the last.
+            _ if request == SWEEPER => self.fabric.remove(id, reports),
+            Ok(_) => {
+                let posted = self.fabric.member(id).link.on_sent(request, reports);
+                self.check_post(id, posted, reports);
+            }
+            Err(status) => self.on_bad_status(id, status, reports),
+        }
+        None
+    }
+
+    #[inline]
+    fn on_receive(
+        &mut self,
+        id: LinkId,
+        start: *const u8,
+        outcome: Result<usize, WorkStatus>,
+        reports: &mut Reports,
+    ) -> Option<Arrival> {
+        let Member { link, fate, .. } = self.fabric.member(id);
+        let violation = match outcome {
+            _ if fate.muted => return None,
+            Ok(len) => {
+                // SAFETY: the completion hands the slot back until it is freed, and the length is
+                // cut to fit it.
+                let frame = unsafe { std::slice::from_raw_parts(start, len.min(MAX_FRAME_BYTES)) };
+                match link.on_frame(frame, reports) {
+                    Ok(arrival) => return arrival,
+                    Err(violation) => violation,
+                }
+            }
+            Err(status) if self.port.means_oversize(status) => {
+                "it sent a frame that is larger than a receive slot"
+            }
+            Err(status) => {
+                self.on_bad_status(id, status, reports);
+                return None;
+            }
+        };
+        fate.muted = true;
+        self.fabric.fail(id, Failure::new(Cause::Protocol, violation), reports);
+        None
+    }
+
+    #[cold]
+    fn on_bad_status(&mut self, id: LinkId, status: WorkStatus, reports: &mut Reports) {
+        if status == WorkStatus::Flushed && self.fabric.member(id).fate.wants_cause() {
+            // A flush is never the cause. If no request failed before it, an event may say what did.
+            self.read_events(reports);
+        }
+        let Member { link, fate, .. } = self.fabric.member(id);
+        if fate.wants_cause() {
+            let failure = self.port.diagnose(status, link.has_heard);
+            self.fabric.fail(id, failure, reports);
+        }
+    }
+
+    /// `None` if the card refused a post, which ends the link.
+    #[inline]
+    fn check_post<T>(
+        &mut self,
+        id: LinkId,
+        posted: io::Result<T>,
+        reports: &mut Reports,
+    ) -> Option<T> {
+        posted.map_err(|why| self.on_refused_post(id, &why, reports)).ok()
+    }
+
+    #[cold]
+    fn on_refused_post(&mut self, id: LinkId, why: &io::Error, reports: &mut Reports) {
+        let detail = format!("{}: the card refused a work request: {why}", self.port);
+        self.fabric.fail(id, Failure::new(Cause::LocalFault, detail), reports);
+    }
+
+    #[cold]
+    fn fail_all(&mut self, why: &str, reports: &mut Reports) {
+        if self.fatal.is_some() {
+            return;
+        }
+        // Those of a device that has gone would stay readable for ever.
+        self.unwatch();
+        let detail = format!("{}: {why}; see the kernel log", self.port);
+        reports.push_back(Report::Notice(detail.clone()));
+        let failure = self.fatal.insert(Failure::new(Cause::LocalFault, detail)).clone();
+        for id in self.fabric.members.iter().map(|(id, _)| id as LinkId).collect::<Vec<_>>() {
+            self.fabric.fail(id, failure.clone(), reports);
+            if self.fabric.member(id).fate.is_ending() {
+                self.fabric.give_up(id);
+            }
+        }
+    }
+
+    fn read_events(&mut self, reports: &mut Reports) {
+        while let Some(event) = events::next(&self.port.device) {
+            self.on_event(event, reports);
+        }
+    }
+
+    pub fn on_event(&mut self, event: DeviceEvent, reports: &mut Reports) {
+        match event {
+            DeviceEvent::Stopped(queue_pair, cause, why) => {
+                if let Some(id) = self.fabric.find(queue_pair) {
+                    self.fabric.fail(
+                        id,
+                        Failure::new(cause, format!("{}: {why}", self.port)),
+                        reports,
+                    );
+                }
+            }
+            DeviceEvent::LastReceive(queue_pair) => {
+                if let Some(id) = self.fabric.find(queue_pair) {
+                    self.fabric.member(id).fate.took_last_receive = true;
+                    self.fabric.step(id);
+                }
+            }
+            DeviceEvent::Port(number, what) if number == self.port.number => {
+                self.port_changed = true;
+                reports.push_back(Report::Notice(format!("{}: {what}", self.port)));
+            }
+            DeviceEvent::Fatal(why) => self.fail_all(why, reports),
+            DeviceEvent::Other(kind) => {
+                reports.push_back(Report::Notice(format!("{}: event {kind}", self.port)));
+            }
+            DeviceEvent::Port(..) | DeviceEvent::Harmless => {}
+        }
+    }
+
+    fn take_down(&mut self, id: LinkId, failure: &Failure) {
+        self.fabric.end(id, failure);
+        if self.fatal.is_some() {
+            self.fabric.give_up(id);
+        }
+    }
+}
+
+impl Backend for Verbs {
+    fn transport(&self) -> Transport {
+        Transport::Verbs
+    }
+
+    fn offer(&mut self, peer: Peer, _: Option<&Neighbour>) -> Result<(LinkId, Terms)> {
+        self.check_port()?;
+        self.add(peer, Allowance::FULL).map(|(id, own)| (id, own.to_terms()))
+    }
+
+    fn accept(
+        &mut self,
+        peer: Peer,
+        _: Option<&Neighbour>,
+        offer: Terms,
+    ) -> Result<(LinkId, Terms)> {
+        self.check_port()?;
+        let offer = Card::from_terms(&offer, self.port.network)?;
+        let (id, own) = self.add(peer, offer.allowance)?;
+        self.connect(id, offer, false).inspect_err(|_| self.abandon(id))?;
+        Ok((id, own.to_terms()))
+    }
+
+    fn confirm(&mut self, link: LinkId, answer: Terms) -> Result<()> {
+        // The peer counts the link as up, so it is too late for another transport.
+        self.connect(link, Card::from_terms(&answer, self.port.network)?, true)
+            .map_err(|error| Error::unavailable(Transport::Verbs, format!("{error}; {NO_PATH}")))
+    }
+
+    fn abandon(&mut self, link: LinkId) {
+        let member = self.fabric.member(link);
+        if member.link.agreed == member.link.own {
+            // It never knew a peer, so it has received nothing.
+            return self.fabric.remove(link, &mut Reports::new());
+        }
+        (member.fate.muted, member.fate.announced) = (true, true);
+        self.take_down(link, &Failure::new(Cause::LocalFault, "the link never came up"));
+    }
+
+    fn loopback(&mut self, peer: Peer) -> Option<Result<LinkId>> {
+        // It carries one-sided work, for which the fewest credits will do.
+        let made = self.check_port().and_then(|()| self.add(peer, Allowance::LEAST));
+        Some(made.and_then(|(id, own)| {
+            self.connect(id, own, true).map(|()| id).inspect_err(|_| self.abandon(id))
+        }))
+    }
+
+    fn info(&self, link: LinkId) -> LinkInfo {
+        let agreed = &self.fabric.members[link as usize].link.agreed;
+        LinkInfo {
+            transport: Transport::Verbs,
+            max_payload_bytes: MAX_PAYLOAD_BYTES,
+            one_sided: true,
+            atomics: agreed.atomics,
+            greeting: 0,
+            path: format!("{}, {}, MTU {}", self.port, self.port.address(), agreed.mtu_bytes),
+            fallback: None,
+        }
+    }
+
+    #[inline]
+    fn send(&mut self, id: LinkId, frame: &Frame<'_>, reports: &mut Reports) -> Posted {
+        let link = &mut self.fabric.member(id).link;
+        let posted = link.send(frame, self.polls, reports);
+        if link.queue.staged() == 1 && matches!(posted, Ok(Posted::InFlight)) {
+            self.unrung.push(id);
+        }
+        self.check_post(id, posted, reports).unwrap_or(Posted::NoCredit)
+    }
+
+    fn receive(&mut self, _: &dyn Placement, reports: &mut Reports) -> Option<Arrival> {
+        if self.fabric.members.is_empty() {
+            return None;
+        }
+        self.catch_up(reports);
+        for _ in 0..COMPLETIONS_PER_POLL {
+            let next = self.fabric.completions.next();
+            let broken = |why| self.fail_all(&format!("a completion queue failed: {why}"), reports);
+            let Some(completed) = next.map_err(broken).ok().flatten() else {
+                while let Some(&id) = self.fabric.given_up.last() {
+                    self.fabric.remove(id, reports);
+                }
+                break;
+            };
+            if let Some(arrival) = self.on_completion(completed, reports) {
+                return Some(arrival);
+            }
+        }
+        None
+    }
+
+    fn start(&mut self, id: LinkId, work: &Work, reports: &mut Reports) -> Started {
+        let link = &mut self.fabric.member(id).link;
+        let started = link.start(work, &mut self.registry);
+        if matches!(started, Started::Posted(Posted::InFlight)) {
+            let posted = link.advance(reports);
+            self.check_post(id, posted, reports);
+        }
+        started
+    }
+
+    fn register(&mut self, memory: &Span) -> Result<Option<Arc<dyn Any + Send + Sync>>> {
+        Ok(Some(self.registry.add_region(memory)?))
+    }
+
+    fn expose(
+        &mut self,
+        id: KeyId,
+        memory: &Span,
+        access: Access,
+        link: Option<LinkId>,
+    ) -> Option<u32> {
+        self.registry.expose(id, memory, access, link.is_some())
+    }
+
+    fn conceal(&mut self, id: KeyId, _: &mut Reports) -> Posted {
+        self.registry.conceal(id);
+        Posted::Done
+    }
+
+    fn end(
+        &mut self,
+        id: LinkId,
+        peer: Peer,
+        how: Ending,
+        failure: &Failure,
+        reports: &mut Reports,
+    ) {
+        let member = self.fabric.members.get_mut(id as usize);
+        let Some(Member { fate, .. }) = member.filter(|member| member.link.peer == peer) else {
+            return;
+        };
+        if how == Ending::Cut && !fate.announced {
+            (fate.muted, fate.announced) = (true, true);
+            reports.push_back(Report::Ended(peer));
+        }
+        // A peer that departed had every message acknowledged, so none is still on its way.
+        self.take_down(id, failure);
+    }
+
+    fn drained(&mut self, id: LinkId, reports: &mut Reports) -> bool {
+        let drained = self.fabric.member(id).link.close(reports);
+        self.check_post(id, drained, reports).unwrap_or(false)
+    }
+
+    fn lingers(&self) -> bool {
+        self.fabric.lingers()
+    }
+
+    fn arm(&mut self, reports: &mut Reports) -> bool {
+        if self.fabric.members.is_empty() {
+            return true;
+        }
+        self.catch_up(reports);
+        let idle = self.fabric.completions.arm().unwrap_or_else(|why| {
+            self.fail_all(&format!("a completion queue failed: {why}"), reports);
+            true
+        });
+        idle && self.fabric.given_up.is_empty()
+    }
+
+    fn ready(&mut self, key: u32, _: Readiness, reports: &mut Reports) {
+        if key == CHANNEL {
+            return self.fabric.completions.acknowledge();
+        }
+        self.read_events(reports);
+        if key == TIMER {
+            self.fabric.on_tick();
+        }
+    }
+}
+
+impl Drop for Verbs {
+    fn drop(&mut self) {
+        // Regions can keep the device, and so its descriptor, open for longer.
+        self.unwatch();
+    }
+}

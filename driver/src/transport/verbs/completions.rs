@@ -1,0 +1,157 @@
+//! Completion queues that cannot overrun, and the channel on which they wake a sleeper.
+//!
+//! Each link reserves an entry for every request and receive that it can have open. Not every card
+//! can resize a queue, so when one is fully booked a larger one is added.
+
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::ptr::{self, NonNull};
+use std::sync::Arc;
+
+use super::device::Device;
+use super::sys;
+use crate::types::{Error, Result, WorkStatus};
+
+const FIRST_ENTRIES: usize = 4095;
+const GROWTH: usize = 4;
+/// What an entry pins on common cards.
+const ENTRY_BYTES: usize = 64;
+const BATCH: usize = 16;
+
+/// A work completion.
+pub(super) struct Completed {
+    pub id: u64,
+    pub queue_pair: u32,
+    /// How many bytes a receive took in.
+    pub outcome: Result<usize, WorkStatus>,
+}
+
+struct Queue {
+    raw: NonNull<sys::ibv_cq>,
+    entries: usize,
+    booked: usize,
+}
+
+/// A link's entries in one of the queues.
+#[derive(Clone, Copy)]
+pub(super) struct Booking {
+    queue: usize,
+    entries: usize,
+}
+
+/// It must outlive the queue pairs that use it.
+pub(super) struct Completions {
+    queues: Vec<Queue>,
+    channel: NonNull<sys::ibv_comp_channel>,
+    /// The queue that was polled last.
+    turn: usize,
+    batch: [sys::ibv_wc; BATCH],
+    unread: std::ops::Range<usize>,
+    device: Arc<Device>,
+}
+
+// SAFETY: libibverbs ties neither queues nor channels to a thread.
+unsafe impl Send for Completions {}
+
+impl Completions {
+    pub fn new(device: &Arc<Device>) -> Result<Self> {
+        // SAFETY: the context is open.
+        let channel = sys::created(unsafe { sys::ibv_create_comp_channel(device.context()) })
+            .map_err(|why| Error::os("create a completion channel", why))?;
+        // SAFETY: a work completion is plain integers.
+        let batch = unsafe { std::mem::zeroed() };
+        let device = device.clone();
+        Ok(Self { queues: Vec::new(), channel, turn: 0, batch, unread: 0..0, device })
+    }
+
+    /// Readable once a queue that was armed has a new entry.
+    pub fn descriptor(&self) -> BorrowedFd<'_> {
+        // SAFETY: the channel owns the descriptor for as long as it lives.
+        unsafe { BorrowedFd::borrow_raw(self.channel.as_ref().fd) }
+    }
+
+    pub fn book(&mut self, entries: usize) -> Result<(Booking, *mut sys::ibv_cq)> {
+        let free = self.queues.iter().position(|queue| queue.booked + entries <= queue.entries);
+        let index = free.map_or_else(|| self.add_queue(entries), Ok)?;
+        self.queues[index].booked += entries;
+        Ok((Booking { queue: index, entries }, self.queues[index].raw.as_ptr()))
+    }
+
+    pub fn cancel(&mut self, booking: Booking) {
+        self.queues[booking.queue].booked -= booking.entries;
+    }
+
+    fn add_queue(&mut self, at_least: usize) -> Result<usize> {
+        // One less than a power of two, since cards keep one entry free and then round up.
+        let next = self.queues.last().map_or(FIRST_ENTRIES, |last| (last.entries + 1) * GROWTH - 1);
+        let entries = next.min(self.device.limits.max_cqe as usize).max(at_least);
+        let (context, channel) = (self.device.context(), self.channel.as_ptr());
+        // SAFETY: both outlive the queue.
+        let raw =
+            unsafe { sys::ibv_create_cq(context, entries as i32, ptr::null_mut(), channel, 0) };
+        let raw = sys::created(raw).map_err(|why| {
+            self.device.refusal("create a completion queue", entries * ENTRY_BYTES, why)
+        })?;
+        self.queues.push(Queue { raw, entries, booked: 0 });
+        Ok(self.queues.len() - 1)
+    }
+
+    #[inline]
+    pub fn next(&mut self) -> io::Result<Option<Completed>> {
+        self.refill()?;
+        Ok(self.unread.next().map(|index| {
+            let entry = &self.batch[index];
+            // The length means nothing unless the status is good.
+            let outcome = WorkStatus::check(entry.status).map(|()| entry.byte_len as usize);
+            Completed { id: entry.wr_id, queue_pair: entry.qp_num, outcome }
+        }))
+    }
+
+    #[inline]
+    fn refill(&mut self) -> io::Result<()> {
+        for _ in 0..self.queues.len() {
+            if !self.unread.is_empty() {
+                break;
+            }
+            self.turn = if self.turn + 1 >= self.queues.len() { 0 } else { self.turn + 1 };
+            let queue = self.queues[self.turn].raw.as_ptr();
+            // SAFETY: the queue lives, and the batch has room for this many.
+            let count = unsafe { sys::ibv_poll_cq(queue, BATCH as i32, self.batch.as_mut_ptr()) };
+            self.unread = 0..count.try_into().map_err(|_| io::Error::other("polling failed"))?;
+        }
+        Ok(())
+    }
+
+    /// Asks for a wakeup. That covers only new entries, so `false` says that there are old ones.
+    pub fn arm(&mut self) -> io::Result<bool> {
+        for queue in &self.queues {
+            // SAFETY: the queue lives.
+            sys::checked(unsafe { sys::ibv_req_notify_cq(queue.raw.as_ptr(), 0) })?;
+        }
+        self.refill()?;
+        Ok(self.unread.is_empty())
+    }
+
+    /// Empties the descriptor, which must not block.
+    pub fn acknowledge(&mut self) {
+        let (mut queue, mut context) = (ptr::null_mut(), ptr::null_mut());
+        // SAFETY: the channel lives, and names only queues that live.
+        unsafe {
+            while sys::ibv_get_cq_event(self.channel.as_ptr(), &mut queue, &mut context) == 0 {
+                sys::ibv_ack_cq_events(queue, 1);
+            }
+        }
+    }
+}
+
+impl Drop for Completions {
+    fn drop(&mut self) {
+        // SAFETY: `self` owns them, no queue pair is left, and every event was acknowledged.
+        unsafe {
+            for queue in &self.queues {
+                sys::destroyed("completion queue", sys::ibv_destroy_cq(queue.raw.as_ptr()));
+            }
+            sys::destroyed("channel", sys::ibv_destroy_comp_channel(self.channel.as_ptr()));
+        }
+    }
+}

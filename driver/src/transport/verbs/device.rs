@@ -1,0 +1,152 @@
+//! An open device.
+
+use std::ffi::{CStr, c_char};
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::path::PathBuf;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use rustix::process::{Resource, getrlimit};
+
+use super::sys;
+use crate::types::{Error, ErrorKind};
+
+/// A device's context and its one protection domain. Whatever is made from it keeps it open.
+pub(super) struct Device {
+    context: Context,
+    domain: NonNull<sys::ibv_pd>,
+    pub name: String,
+    pub sysfs: PathBuf,
+    pub is_iwarp: bool,
+    pub limits: sys::ibv_device_attr,
+}
+
+struct Context(NonNull<sys::ibv_context>);
+
+// SAFETY: libibverbs lets any thread use a context and a protection domain at any time.
+unsafe impl Send for Device {}
+// SAFETY: as above.
+unsafe impl Sync for Device {}
+
+pub(super) type Listing = Vec<(String, Option<io::Result<Arc<Device>>>)>;
+
+/// Opens the devices whose names are `wanted`, and lists the others as `None`.
+pub(super) fn list(wanted: impl Fn(&str) -> bool) -> io::Result<Listing> {
+    let mut count = 0;
+    // SAFETY: the list holds `count` valid devices until it is freed, and open ones outlive it.
+    unsafe {
+        let list = sys::created(sys::ibv_get_device_list(&mut count))?;
+        let devices = std::slice::from_raw_parts(list.as_ptr(), count as usize);
+        let opened = devices.iter().map(|&device| {
+            let name = text(&(*device).name);
+            let opened = wanted(&name).then(|| Device::open(device).map(Arc::new));
+            (name, opened)
+        });
+        let mut listing: Listing = opened.collect();
+        sys::ibv_free_device_list(list.as_ptr());
+        listing.sort_by(|a, b| a.0.cmp(&b.0));
+        Ok(listing)
+    }
+}
+
+fn text(field: &[c_char]) -> String {
+    let text = CStr::from_bytes_until_nul(bytemuck::cast_slice(field)).unwrap_or_default();
+    text.to_string_lossy().into_owned()
+}
+
+/// On kernels that do not copy pinned pages at a fork, keeps them out of the child instead.
+/// Otherwise the parent's next write would move it off the pages that the card uses.
+pub(super) fn protect_from_fork() {
+    // SAFETY: both calls take no argument and may be repeated.
+    let code = unsafe {
+        let unprotected = sys::ibv_is_fork_initialized() == sys::IBV_FORK_DISABLED;
+        if unprotected { sys::ibv_fork_init() } else { 0 }
+    };
+    if let Err(error) = sys::checked(code) {
+        crate::log!(warn, %error, "forking is unsafe for RDMA memory here; set RDMAV_FORK_SAFE=1");
+    }
+}
+
+impl Device {
+    /// # Safety
+    /// `device` comes from a device list that has not been freed.
+    unsafe fn open(device: *mut sys::ibv_device) -> io::Result<Self> {
+        // SAFETY: the caller's promise; the attributes are plain integers.
+        unsafe {
+            let context = Context(sys::created(sys::ibv_open_device(device))?);
+            let mut limits = std::mem::zeroed();
+            sys::checked(sys::ibv_query_device(context.0.as_ptr(), &mut limits))?;
+            Ok(Self {
+                domain: sys::created(sys::ibv_alloc_pd(context.0.as_ptr()))?,
+                context,
+                name: text(&(*device).name),
+                sysfs: text(&(*device).ibdev_path).into(),
+                is_iwarp: (*device).transport_type == sys::ibv_transport_type::IBV_TRANSPORT_IWARP,
+                limits,
+            })
+        }
+    }
+
+    pub fn context(&self) -> *mut sys::ibv_context {
+        self.context.0.as_ptr()
+    }
+
+    pub fn domain(&self) -> *mut sys::ibv_pd {
+        self.domain.as_ptr()
+    }
+
+    pub fn has_atomics(&self) -> bool {
+        self.limits.atomic_cap != sys::ibv_atomic_cap::IBV_ATOMIC_NONE
+    }
+
+    /// Readable while asynchronous events wait.
+    pub fn event_descriptor(&self) -> BorrowedFd<'_> {
+        // SAFETY: the context owns the descriptor for as long as it is open.
+        unsafe { BorrowedFd::borrow_raw((*self.context()).async_fd) }
+    }
+
+    pub fn query_port(&self, port: u8) -> io::Result<sys::ibv_port_attr> {
+        // SAFETY: the attributes are plain integers, zeroed because a binding may fill only some.
+        unsafe {
+            let mut attributes = std::mem::zeroed();
+            sys::checked(sys::query_port(self.context(), port, &mut attributes))?;
+            Ok(attributes)
+        }
+    }
+
+    /// An entry of a port's GID table, unless it is empty.
+    pub fn query_gid(&self, port: u8, index: u8) -> Option<[u8; 16]> {
+        let mut gid = sys::ibv_gid { raw: [0; 16] };
+        // SAFETY: the context is open, and every bit pattern is a valid `raw`.
+        unsafe {
+            sys::checked(sys::ibv_query_gid(self.context(), port, index.into(), &mut gid)).ok()?;
+            Some(gid.raw).filter(|gid| *gid != [0; 16])
+        }
+    }
+
+    /// Explains why something that pins about `bytes` could not be made.
+    #[cold]
+    pub fn refusal(&self, action: &str, bytes: usize, why: io::Error) -> Error {
+        match (why.raw_os_error(), getrlimit(Resource::Memlock).current) {
+            (Some(libc::ENOMEM | libc::EPERM | libc::EAGAIN), Some(limit_bytes)) => {
+                ErrorKind::Memlock { wanted_bytes: bytes as u64, limit_bytes }.into()
+            }
+            _ => Error::os(format!("{action} on {}", self.name), why),
+        }
+    }
+}
+
+impl Drop for Device {
+    fn drop(&mut self) {
+        // SAFETY: all that was made in the domain held this device, and so is gone.
+        sys::destroyed("protection domain", unsafe { sys::ibv_dealloc_pd(self.domain()) });
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        // SAFETY: the device that owns the context has freed all that it made from it.
+        sys::destroyed("device context", unsafe { sys::ibv_close_device(self.0.as_ptr()) });
+    }
+}

@@ -1,0 +1,279 @@
+//! One link's traffic: frames out and in, credits, and closing in good order.
+
+use std::io;
+
+use super::card::Card;
+use super::frame::{KIND_HELLO, KIND_LAST, KIND_UPDATE, MAX_FRAME_BYTES, Prefix};
+use super::raw_qp::MAX_CHAIN;
+use super::registry::Registry;
+use super::send_queue::SendQueue;
+use super::transfers::Transfers;
+use crate::queue::credit::{Credits, Violation};
+use crate::queue::queue_pair::{Arrival, Frame, Report, Reports, Started, Work};
+use crate::types::{Failure, Lane, Operation, Peer, Posted, Token};
+
+/// How many messages get a doorbell each, between two polls, before they count as a burst.
+const BURST_AFTER: u32 = 4;
+/// Well below 2 GiB, where the lengths of some cards and kernels overflow.
+const MAX_PIECE_BYTES: u32 = 1 << 30;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    /// The peer's queue pair may not be ready, and what is sent to it would use up the retries.
+    AwaitingPeer,
+    Open,
+    Closing,
+    /// Nothing more is posted.
+    Halted,
+}
+
+/// What has been refused, and so is owed a [`Report::Credit`].
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+struct Waiting {
+    data: bool,
+    control: bool,
+    transfer: bool,
+    drain: bool,
+}
+
+/// After any `io::Error` from a method, the link must be halted.
+pub(super) struct Link {
+    pub peer: Peer,
+    /// Declared before `transfers`, so that the card stops before their memory goes.
+    pub queue: SendQueue,
+    transfers: Transfers,
+    pub own: Card,
+    /// The peer's card as agreed, or our own until that is known.
+    pub agreed: Card,
+    phase: Phase,
+    credits: Credits,
+    waiting: Waiting,
+    /// The tokens of messages that are staged.
+    unrung: Vec<Token>,
+    /// The poll after which the last message was sent, and how many were.
+    burst: (u64, u32),
+    last_message: Option<u64>,
+    /// Whether a frame or an acknowledgement has ever come from the peer's card.
+    pub has_heard: bool,
+}
+
+impl Link {
+    pub fn new(peer: Peer, queue: SendQueue, own: Card) -> Self {
+        Self {
+            peer,
+            queue,
+            transfers: Transfers::default(),
+            own,
+            agreed: own,
+            phase: Phase::AwaitingPeer,
+            credits: Credits::new(own.allowance.window()),
+            waiting: Waiting::default(),
+            unrung: Vec::with_capacity(MAX_CHAIN),
+            burst: (0, 0),
+            last_message: None,
+            has_heard: false,
+        }
+    }
+
+    pub fn agree(&mut self, peer: Card) {
+        self.agreed = peer.agreed_with(&self.own);
+        self.credits = Credits::new(self.agreed.allowance.window());
+    }
+
+    /// Opens the link at the connector, which knows that the acceptor is ready.
+    pub fn greet(&mut self) -> io::Result<()> {
+        self.phase = Phase::Open;
+        self.stage_own(KIND_HELLO, 0);
+        self.queue.ring()
+    }
+
+    /// Sends a frame, unless it is part of a burst since poll number `polls`: that waits for a
+    /// full chain or for [`Link::ring`].
+    #[inline]
+    pub fn send(
+        &mut self,
+        frame: &Frame<'_>,
+        polls: u64,
+        reports: &mut Reports,
+    ) -> io::Result<Posted> {
+        let fits = self.phase == Phase::Open
+            && self.queue.has_room(frame.lane, size_of::<Prefix>() + frame.len);
+        let Some(returned) = fits.then(|| self.credits.spend(frame.lane)).flatten() else {
+            match frame.lane {
+                Lane::Data => self.waiting.data = true,
+                Lane::Control => self.waiting.control = true,
+            }
+            return Ok(Posted::NoCredit);
+        };
+        let prefix = Prefix::new(frame.kind, frame.header, returned);
+        self.last_message = Some(self.queue.stage_frame(prefix, frame.parts, frame.len, false));
+        let before = if self.burst.0 == polls { self.burst.1 } else { 0 };
+        self.burst = (polls, BURST_AFTER.min(before + 1));
+        if before == BURST_AFTER && self.queue.staged() < MAX_CHAIN {
+            self.unrung.extend(frame.token);
+            return Ok(Posted::InFlight);
+        }
+        self.ring(reports).map(|()| Posted::Done)
+    }
+
+    /// Stages a frame of the link's own, for which there must be room.
+    fn stage_own(&mut self, kind: u8, returned: u32) {
+        self.queue.stage_frame(Prefix::new(kind, [0; 3], returned), &[], 0, kind == KIND_LAST);
+    }
+
+    #[inline]
+    pub fn ring(&mut self, reports: &mut Reports) -> io::Result<()> {
+        self.queue.ring()?;
+        if !self.unrung.is_empty() && self.phase != Phase::Halted {
+            reports.extend(self.unrung.drain(..).map(|token| Report::Finished(token, Ok(0))));
+        }
+        Ok(())
+    }
+
+    /// Starts one-sided work. Once it is taken, [`Link::advance`] must come next.
+    pub fn start(&mut self, work: &Work, registry: &mut Registry) -> Started {
+        let is_atomic = work.action.operation() == Operation::Atomic;
+        let Some(key) = work.key.remote_key.filter(|_| self.agreed.atomics || !is_atomic) else {
+            return Started::Indirect;
+        };
+        if self.phase != Phase::Open || !self.transfers.has_room(&self.queue) {
+            self.waiting.transfer = true;
+            Started::Posted(Posted::NoCredit)
+        } else if self.transfers.add(work, key, &mut self.queue, registry) {
+            Started::Posted(Posted::InFlight)
+        } else {
+            Started::Indirect
+        }
+    }
+
+    /// Posts all that was waiting for room.
+    pub fn advance(&mut self, reports: &mut Reports) -> io::Result<()> {
+        if self.phase == Phase::Halted {
+            return Ok(());
+        }
+        let piece_bytes = self.agreed.max_transfer_bytes.min(MAX_PIECE_BYTES);
+        self.transfers.advance(&mut self.queue, piece_bytes as usize)?;
+        self.stage_update();
+        // Nothing is sent after this frame, so there is never a second.
+        if self.phase == Phase::Closing
+            && self.last_message.is_some_and(|id| !self.queue.is_covered(id))
+            && self.queue.has_room(Lane::Control, size_of::<Prefix>())
+        {
+            self.stage_own(KIND_LAST, 0);
+        }
+        self.ring(reports)
+    }
+
+    #[inline]
+    fn stage_update(&mut self) -> bool {
+        let fits =
+            self.phase == Phase::Open && self.queue.has_room(Lane::Control, size_of::<Prefix>());
+        let Some(returned) = fits.then(|| self.credits.take_update()).flatten() else {
+            return false;
+        };
+        self.stage_own(KIND_UPDATE, returned);
+        true
+    }
+
+    /// Takes in a request's good completion.
+    pub fn on_sent(&mut self, id: u64, reports: &mut Reports) -> io::Result<()> {
+        self.has_heard = true;
+        self.queue.retire(id);
+        self.transfers.finish(&self.queue, reports);
+        self.advance(reports)?;
+        self.wake(reports);
+        Ok(())
+    }
+
+    /// Takes in a frame. A message keeps its slot until [`Link::on_drained`]. An error says how the
+    /// peer broke the protocol.
+    #[inline]
+    pub fn on_frame(
+        &mut self,
+        frame: &[u8],
+        reports: &mut Reports,
+    ) -> Result<Option<Arrival>, &'static str> {
+        self.has_heard = true;
+        let (prefix, payload) =
+            frame.split_at_checked(size_of::<Prefix>()).ok_or("it sent a frame with no header")?;
+        let Prefix { header, returned, kind, .. } = bytemuck::pod_read_unaligned(prefix);
+        let (header, returned) = (header.map(u64::from_le), u32::from_le(returned));
+        match kind {
+            ..KIND_HELLO => self.credits.on_message(returned).map_err(Violation::words)?,
+            KIND_UPDATE => self.credits.on_update(returned).map_err(Violation::words)?,
+            KIND_HELLO if self.phase == Phase::AwaitingPeer => self.phase = Phase::Open,
+            KIND_HELLO | KIND_LAST => {}
+            _ => return Err("it sent a frame of an unknown kind"),
+        }
+        self.wake(reports);
+        let (peer, len) = (self.peer, payload.len());
+        Ok((kind < KIND_HELLO).then_some(Arrival {
+            peer,
+            kind,
+            header,
+            payload: payload.as_ptr(),
+            len,
+        }))
+    }
+
+    /// Notes that a message's slot is free again.
+    #[inline]
+    pub fn on_drained(&mut self, reports: &mut Reports) -> io::Result<()> {
+        self.credits.drain();
+        if self.stage_update() { self.ring(reports) } else { Ok(()) }
+    }
+
+    #[inline]
+    fn wake(&mut self, reports: &mut Reports) {
+        let was = self.waiting;
+        if was == Waiting::default() {
+            return;
+        }
+        let open = self.phase == Phase::Open;
+        let can_send = |lane| {
+            open && self.credits.can_spend(lane) && self.queue.has_room(lane, MAX_FRAME_BYTES)
+        };
+        self.waiting = Waiting {
+            data: was.data && !can_send(Lane::Data),
+            control: was.control && !can_send(Lane::Control),
+            transfer: was.transfer && !(open && self.transfers.has_room(&self.queue)),
+            drain: was.drain && !self.is_drained(),
+        };
+        if self.waiting != was {
+            reports.push_back(Report::Credit(self.peer));
+        }
+    }
+
+    /// Sends no more messages. `true` once the peer's card has acknowledged all that was taken.
+    pub fn close(&mut self, reports: &mut Reports) -> io::Result<bool> {
+        if self.phase != Phase::Halted {
+            self.phase = Phase::Closing;
+        }
+        self.advance(reports)?;
+        self.waiting.drain = !self.is_drained();
+        Ok(!self.waiting.drain)
+    }
+
+    fn is_drained(&self) -> bool {
+        self.transfers.is_empty() && self.last_message.is_none_or(|id| self.queue.is_retired(id))
+    }
+
+    /// Whether any work is still owed a completion.
+    pub fn has_work(&self) -> bool {
+        !self.transfers.is_empty() || !self.unrung.is_empty()
+    }
+
+    /// Posts nothing from here on.
+    pub fn halt(&mut self) {
+        self.phase = Phase::Halted;
+        self.queue.discard();
+    }
+
+    /// Destroys the queue pair, after which the memory of unfinished work is safe to hand back.
+    pub fn destroy(self, failure: &Failure, reports: &mut Reports) {
+        drop(self.queue);
+        let lost = |token| Report::lost(self.peer, Operation::Send, token, failure);
+        reports.extend(self.unrung.into_iter().map(lost));
+        self.transfers.fail(self.peer, failure, reports);
+    }
+}

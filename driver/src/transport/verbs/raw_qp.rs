@@ -1,0 +1,258 @@
+//! A reliable-connected queue pair: its states, and posting to it.
+
+use std::io;
+use std::mem::{MaybeUninit, zeroed};
+use std::ptr::{self, NonNull};
+use std::sync::Arc;
+
+use super::card::Card;
+use super::device::Device;
+use super::port::Port;
+use super::registration::Rights;
+use super::settings;
+use super::sys::{
+    self, ibv_qp_attr_mask as Mask, ibv_qp_state as State, ibv_send_flags as Flags,
+    ibv_wr_opcode as Opcode,
+};
+use crate::types::{Atomic, Error, Result, VerbsConfig};
+
+/// The most requests that one doorbell announces.
+pub(super) const MAX_CHAIN: usize = 16;
+/// What fills four 64-byte blocks of an mlx5 send queue, after the request's own segments.
+pub(super) const MAX_INLINE_BYTES: usize = 220;
+/// What an entry of the send queue pins on common cards.
+const ENTRY_BYTES: usize = 256;
+/// A receive is always posted for an honest peer. Only a third one that overspends can make it
+/// wait, until that is found out, so it tries for ever, every 0.64 ms.
+const RNR_RETRY_FOR_EVER: u8 = 7;
+const RNR_TIMER: u8 = 12;
+
+/// A place in a peer's registered memory.
+#[derive(Clone, Copy)]
+pub(super) struct Remote {
+    pub address: u64,
+    pub key: u32,
+}
+
+/// Bytes of this process, with the key under which the card finds them.
+#[derive(Clone, Copy)]
+pub(super) struct Local {
+    pub start: *mut u8,
+    pub len: usize,
+    /// `None` has them copied into the request as it is posted.
+    pub key: Option<u32>,
+}
+
+// SAFETY: it is only an address. Whoever posts it vouches for the memory.
+unsafe impl Send for Local {}
+
+#[derive(Clone, Copy)]
+pub(super) enum Verb {
+    Send,
+    Read(Remote),
+    Write(Remote),
+    Atomic(Remote, Atomic),
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Request {
+    pub id: u64,
+    pub verb: Verb,
+    pub local: Local,
+    pub signalled: bool,
+}
+
+pub(super) struct QueuePair {
+    raw: NonNull<sys::ibv_qp>,
+    pub number: u32,
+    pub max_inline_bytes: usize,
+    device: Arc<Device>,
+}
+
+// SAFETY: libibverbs ties no queue pair to a thread.
+unsafe impl Send for QueuePair {}
+
+impl QueuePair {
+    /// # Safety
+    /// Both queues belong to the port's device and outlive the queue pair.
+    pub unsafe fn new(
+        port: &Port,
+        depth: u32,
+        completions: *mut sys::ibv_cq,
+        receives: *mut sys::ibv_srq,
+    ) -> Result<Self> {
+        let device = port.device.clone();
+        let create = |inline: usize| {
+            // SAFETY: the attributes are integers and pointers; the caller vouches for the queues.
+            unsafe {
+                let mut init: sys::ibv_qp_init_attr = zeroed();
+                (init.send_cq, init.recv_cq, init.srq) = (completions, completions, receives);
+                init.qp_type = sys::ibv_qp_type::IBV_QPT_RC;
+                (init.cap.max_send_wr, init.cap.max_send_sge) = (depth, 1);
+                init.cap.max_inline_data = inline as u32;
+                let raw = sys::created(sys::ibv_create_qp(device.domain(), &mut init))?;
+                io::Result::Ok((raw, init.cap.max_inline_data as usize))
+            }
+        };
+        // A card does not say how much it can inline, other than by refusing.
+        let (raw, inline) = [96, 48, 0]
+            .into_iter()
+            .fold(create(MAX_INLINE_BYTES), |made, less| made.or_else(|_| create(less)))
+            .map_err(|why| {
+                device.refusal("create a queue pair", depth as usize * ENTRY_BYTES, why)
+            })?;
+        // SAFETY: it has just been made.
+        let number = unsafe { raw.as_ref().qp_num };
+        let pair = Self { raw, number, max_inline_bytes: inline.min(MAX_INLINE_BYTES), device };
+        let mask = Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT | Mask::IBV_QP_ACCESS_FLAGS;
+        pair.enter(State::IBV_QPS_INIT, mask.0, |to| {
+            to.port_num = port.number;
+            to.qp_access_flags = Rights::RemoteWrite.flags(&pair.device);
+        })
+        .map_err(|why| Error::os(format!("put a queue pair on {port}"), why))?;
+        Ok(pair)
+    }
+
+    /// Makes it ready to receive from the peer and to send.
+    pub fn connect(
+        &self,
+        port: &Port,
+        config: &VerbsConfig,
+        own: &Card,
+        peer: &Card,
+    ) -> Result<()> {
+        let receiving = Mask::IBV_QP_AV
+            | Mask::IBV_QP_PATH_MTU
+            | Mask::IBV_QP_DEST_QPN
+            | Mask::IBV_QP_RQ_PSN
+            | Mask::IBV_QP_MAX_DEST_RD_ATOMIC
+            | Mask::IBV_QP_MIN_RNR_TIMER;
+        let sending = Mask::IBV_QP_SQ_PSN
+            | Mask::IBV_QP_TIMEOUT
+            | Mask::IBV_QP_RETRY_CNT
+            | Mask::IBV_QP_RNR_RETRY
+            | Mask::IBV_QP_MAX_QP_RD_ATOMIC;
+        self.enter(State::IBV_QPS_RTR, receiving.0, |to| {
+            to.path_mtu = (peer.mtu_bytes / 128).ilog2();
+            (to.dest_qp_num, to.rq_psn) = (peer.queue_pair, peer.first_packet);
+            (to.max_dest_rd_atomic, to.min_rnr_timer) = (own.read_depth, RNR_TIMER);
+            let path = &mut to.ah_attr;
+            (path.port_num, path.dlid, path.sl) = (port.number, peer.lid, config.service_level);
+            if peer.global {
+                path.is_global = 1;
+                (path.grh.dgid.raw, path.grh.sgid_index) = (peer.gid, port.gid_index);
+                (path.grh.hop_limit, path.grh.traffic_class) = (u8::MAX, config.traffic_class);
+            }
+        })
+        .and_then(|()| {
+            self.enter(State::IBV_QPS_RTS, sending.0, |to| {
+                to.sq_psn = own.first_packet;
+                to.timeout = settings::timeout_code(config.timeout);
+                (to.retry_cnt, to.rnr_retry) = (config.retries, RNR_RETRY_FOR_EVER);
+                let own_depth = self.device.limits.max_qp_init_rd_atom;
+                to.max_rd_atomic = own_depth.min(peer.read_depth.into()) as u8;
+            })
+        })
+        .map_err(|why| Error::os(format!("find a path from {port} to the peer's card"), why))
+    }
+
+    /// Stops it for good: it answers the peer no more, and flushes its requests.
+    pub fn stop(&self) -> io::Result<()> {
+        self.enter(State::IBV_QPS_ERR, 0, |_| {})
+    }
+
+    fn enter(
+        &self,
+        state: State::Type,
+        mask: u32,
+        fill: impl FnOnce(&mut sys::ibv_qp_attr),
+    ) -> io::Result<()> {
+        // SAFETY: the attributes are plain integers.
+        let mut attributes: sys::ibv_qp_attr = unsafe { zeroed() };
+        attributes.qp_state = state;
+        fill(&mut attributes);
+        let mask = (mask | Mask::IBV_QP_STATE.0) as i32;
+        // SAFETY: the queue pair lives.
+        sys::checked(unsafe { sys::ibv_modify_qp(self.raw.as_ptr(), &mut attributes, mask) })
+    }
+
+    /// What the card holds about it.
+    #[cfg(test)]
+    pub fn query(&self) -> (sys::ibv_qp_attr, sys::ibv_qp_init_attr) {
+        // SAFETY: the queue pair lives, and the attributes are integers and pointers.
+        unsafe {
+            let (mut now, mut init) = (zeroed(), zeroed());
+            let all = (Mask::IBV_QP_DEST_QPN.0 << 1) - 1;
+            assert_eq!(sys::ibv_query_qp(self.raw.as_ptr(), &mut now, all as i32, &mut init), 0);
+            (now, init)
+        }
+    }
+
+    /// Posts from one to [`MAX_CHAIN`] requests with one doorbell. After an error some of them,
+    /// but not the last, may have been posted.
+    ///
+    /// # Safety
+    /// Their local bytes stay valid until they complete or, if inline, until this returns.
+    #[inline]
+    pub unsafe fn post(&self, requests: &[Request]) -> io::Result<()> {
+        assert!((1..=MAX_CHAIN).contains(&requests.len()));
+        #[cfg(test)]
+        super::tests::count(|counts| counts.note(requests));
+        let mut chain = MaybeUninit::<[(sys::ibv_send_wr, sys::ibv_sge); MAX_CHAIN]>::uninit();
+        let chain = chain.as_mut_ptr().cast::<(sys::ibv_send_wr, sys::ibv_sge)>();
+        let mut next = ptr::null_mut();
+        for (index, request) in requests.iter().enumerate().rev() {
+            // SAFETY: the chain has room, as asserted.
+            unsafe {
+                let entry = chain.add(index);
+                entry.write(request.encode());
+                ((*entry).0.next, (*entry).0.sg_list) = (next, &raw mut (*entry).1);
+                next = &raw mut (*entry).0;
+            }
+        }
+        // SAFETY: the chain is complete, and the caller vouches for the memory.
+        sys::checked(unsafe { sys::ibv_post_send(self.raw.as_ptr(), next, &mut ptr::null_mut()) })
+    }
+}
+
+impl Drop for QueuePair {
+    fn drop(&mut self) {
+        // SAFETY: `self` owns it, and its events are acknowledged as they are read.
+        sys::destroyed("queue pair", unsafe { sys::ibv_destroy_qp(self.raw.as_ptr()) });
+    }
+}
+
+impl Request {
+    #[inline]
+    fn encode(&self) -> (sys::ibv_send_wr, sys::ibv_sge) {
+        let Local { start, len, key } = self.local;
+        // SAFETY: a work request is integers and pointers.
+        let mut request: sys::ibv_send_wr = unsafe { zeroed() };
+        request.wr_id = self.id;
+        // A length of 0 would mean 2 GiB to some cards.
+        request.num_sge = (len > 0).into();
+        request.send_flags = if self.signalled { Flags::IBV_SEND_SIGNALED.0 } else { 0 }
+            | if key.is_none() { Flags::IBV_SEND_INLINE.0 } else { 0 };
+        let rdma = |at: Remote| sys::rdma_t { remote_addr: at.address, rkey: at.key };
+        match self.verb {
+            Verb::Send => request.opcode = Opcode::IBV_WR_SEND,
+            Verb::Read(at) => {
+                (request.opcode, request.wr.rdma) = (Opcode::IBV_WR_RDMA_READ, rdma(at));
+            }
+            Verb::Write(at) => {
+                (request.opcode, request.wr.rdma) = (Opcode::IBV_WR_RDMA_WRITE, rdma(at));
+            }
+            Verb::Atomic(Remote { address: remote_addr, key: rkey }, update) => {
+                let (opcode, compare_add, swap) = match update {
+                    Atomic::Add(value) => (Opcode::IBV_WR_ATOMIC_FETCH_AND_ADD, value, 0),
+                    Atomic::CompareSwap { expected, new } => {
+                        (Opcode::IBV_WR_ATOMIC_CMP_AND_SWP, expected, new)
+                    }
+                };
+                request.opcode = opcode;
+                request.wr.atomic = sys::atomic_t { remote_addr, compare_add, swap, rkey };
+            }
+        }
+        (request, sys::ibv_sge { addr: start as u64, length: len as u32, lkey: key.unwrap_or(0) })
+    }
+}

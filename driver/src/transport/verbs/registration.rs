@@ -1,0 +1,93 @@
+//! Memory that the card may use.
+
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use super::device::Device;
+use super::sys::{self, ibv_access_flags as Flags};
+use crate::os::mapping::Mapping;
+use crate::types::Result;
+
+/// What a registration lets the card do. It may always read for its own side.
+#[derive(Clone, Copy)]
+pub(super) enum Rights {
+    LocalRead,
+    LocalWrite,
+    RemoteRead,
+    /// Local writes and remote reads: all that a region's owner does without exporting it.
+    Region,
+    RemoteWrite,
+}
+
+impl Rights {
+    pub fn flags(self, device: &Device) -> u32 {
+        let (write, read) = (Flags::IBV_ACCESS_LOCAL_WRITE.0, Flags::IBV_ACCESS_REMOTE_READ.0);
+        let atomic = if device.has_atomics() { Flags::IBV_ACCESS_REMOTE_ATOMIC.0 } else { 0 };
+        match self {
+            Self::LocalRead => 0,
+            Self::LocalWrite => write,
+            Self::RemoteRead => read,
+            Self::Region => write | read,
+            Self::RemoteWrite => write | read | Flags::IBV_ACCESS_REMOTE_WRITE.0 | atomic,
+        }
+    }
+}
+
+/// A memory region. Once it is dropped, the card honours its keys no more.
+pub(super) struct Registration {
+    region: NonNull<sys::ibv_mr>,
+    pub local_key: u32,
+    pub remote_key: u32,
+    _device: Arc<Device>,
+}
+
+// SAFETY: any thread may deregister a memory region, and nothing else is done through the pointer.
+unsafe impl Send for Registration {}
+// SAFETY: as above.
+unsafe impl Sync for Registration {}
+
+impl Registration {
+    /// # Safety
+    /// The memory allows what `rights` says, for as long as the keys are used.
+    pub unsafe fn new(
+        device: &Arc<Device>,
+        start: *mut u8,
+        len: usize,
+        rights: Rights,
+    ) -> Result<Self> {
+        #[cfg(test)]
+        super::tests::count(|counts| counts.registrations += 1);
+        let flags = rights.flags(device) as i32;
+        // SAFETY: the caller's promise.
+        let region = unsafe { sys::ibv_reg_mr(device.domain(), start.cast(), len, flags) };
+        let region =
+            sys::created(region).map_err(|why| device.refusal("register memory", len, why))?;
+        // SAFETY: it has just been made.
+        let &sys::ibv_mr { lkey, rkey, .. } = unsafe { region.as_ref() };
+        Ok(Self { region, local_key: lkey, remote_key: rkey, _device: device.clone() })
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        // SAFETY: `self` owns the region.
+        sys::destroyed("memory region", unsafe { sys::ibv_dereg_mr(self.region.as_ptr()) });
+    }
+}
+
+/// The back end's own registered memory, which no peer can address.
+pub(super) struct Pinned {
+    /// Declared first, so that the card lets go before the memory is unmapped.
+    pub registration: Registration,
+    pub memory: Mapping,
+}
+
+impl Pinned {
+    pub fn new(device: &Arc<Device>, len: usize) -> Result<Self> {
+        let memory = Mapping::private(len)?;
+        // SAFETY: the mapping is writable and outlives the registration.
+        let registration =
+            unsafe { Registration::new(device, memory.as_ptr(), len, Rights::LocalWrite) }?;
+        Ok(Self { registration, memory })
+    }
+}

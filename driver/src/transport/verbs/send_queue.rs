@@ -1,0 +1,207 @@
+//! A link's send queue and bounce buffer: what is free in them, what to signal, and when to ring.
+//!
+//! A request keeps its entry and its bytes until it or a later one has completed with a signal.
+//! Unsignalled requests never hold half of either, so whoever finds no room has a signal coming.
+
+use std::collections::VecDeque;
+use std::io;
+
+use super::frame::{CACHE_LINE_BYTES, Prefix, SLOT_BYTES};
+use super::raw_qp::{Local, MAX_CHAIN, MAX_INLINE_BYTES, QueuePair, Request, Verb};
+use super::registration::Pinned;
+use crate::types::Lane;
+
+/// The id of the request that follows all others through a queue pair that has been stopped.
+pub(super) const SWEEPER: u64 = 1 << 62;
+const SIGNAL_PERIOD: u64 = 32;
+/// Entries that only control traffic may take, if the queue is deep enough.
+const CONTROL_ENTRIES: u64 = 8;
+
+/// How much of the queue and of the bounce buffer has ever been used.
+#[derive(Clone, Copy, Default)]
+struct Mark {
+    requests: u64,
+    bytes: u64,
+}
+
+pub(super) struct SendQueue {
+    /// Declared first, so that the card stops before the memory goes.
+    pub pair: QueuePair,
+    /// Without the entry that is kept for the sweeper.
+    entries: u64,
+    control_entries: u64,
+    signal_period: u64,
+    taken: Mark,
+    /// Where `taken` stood after the last signalled request.
+    covered: Mark,
+    freed: Mark,
+    /// Where `taken` stood after each signalled request that has not completed.
+    signals: VecDeque<Mark>,
+    /// Requests whose doorbell has not been rung.
+    staged: Vec<Request>,
+    /// The bytes of those that are inline, so that they do not cycle through the bounce buffer.
+    scratch: Vec<[u8; MAX_INLINE_BYTES]>,
+    bounce: Pinned,
+    bounce_offset: usize,
+}
+
+impl SendQueue {
+    /// `bounce` holds at least six slots: two halves that each fit the largest frame, the gap that
+    /// it may leave at the end, and what is kept for control traffic.
+    pub fn new(pair: QueuePair, depth: u32, bounce: Pinned) -> Self {
+        let depth = u64::from(depth);
+        Self {
+            pair,
+            entries: depth - 1,
+            control_entries: CONTROL_ENTRIES.min(depth / 4),
+            signal_period: SIGNAL_PERIOD.min(depth / 2),
+            taken: Mark::default(),
+            covered: Mark::default(),
+            freed: Mark::default(),
+            signals: VecDeque::with_capacity(depth as usize),
+            staged: Vec::with_capacity(MAX_CHAIN),
+            scratch: vec![[0; MAX_INLINE_BYTES]; MAX_CHAIN],
+            bounce,
+            bounce_offset: 0,
+        }
+    }
+
+    /// Whether one more request fits, with `len` bytes from [`SendQueue::claim`].
+    #[inline]
+    pub fn has_room(&self, lane: Lane, len: usize) -> bool {
+        let (entries, bytes) = match lane {
+            Lane::Data => (self.control_entries, SLOT_BYTES),
+            Lane::Control => (0, 0),
+        };
+        let (gap, len) = self.layout(len);
+        self.taken.requests - self.freed.requests + entries < self.entries
+            && (self.taken.bytes - self.freed.bytes) as usize + gap + len + bytes
+                <= self.bounce.memory.len()
+    }
+
+    /// What must be skipped at the end of the bounce buffer, and what is then taken.
+    #[inline]
+    fn layout(&self, len: usize) -> (usize, usize) {
+        let len = len.next_multiple_of(CACHE_LINE_BYTES);
+        let left = self.bounce.memory.len() - self.bounce_offset;
+        (if len > left { left } else { 0 }, len)
+    }
+
+    /// Memory for what the next request sends, for which there must be room.
+    #[inline]
+    pub fn claim(&mut self, len: usize) -> Local {
+        if len > self.pair.max_inline_bytes {
+            return self.claim_registered(len);
+        }
+        assert!(self.staged.len() < MAX_CHAIN, "a full chain must be rung");
+        // Indexing would borrow all of `scratch`, and so void the pointers of staged requests.
+        let start = self.scratch.as_mut_ptr().wrapping_add(self.staged.len()).cast();
+        Local { start, len, key: None }
+    }
+
+    /// As [`SendQueue::claim`], but the card can also write it. It keeps its contents from the
+    /// request's completion until the next claim.
+    pub fn claim_registered(&mut self, len: usize) -> Local {
+        let (gap, taken) = self.layout(len);
+        let size = self.bounce.memory.len();
+        let offset = if self.bounce_offset + gap == size { 0 } else { self.bounce_offset };
+        assert!(offset + taken <= size, "a claim must fit the bounce buffer");
+        self.bounce_offset = offset + taken;
+        self.taken.bytes += (gap + taken) as u64;
+        let key = Some(self.bounce.registration.local_key);
+        Local { start: self.bounce.memory.as_ptr().wrapping_add(offset), len, key }
+    }
+
+    /// Adds a request, for which there must be room, and returns its id. If that fills the chain,
+    /// [`SendQueue::ring`] must come next.
+    ///
+    /// # Safety
+    /// `local` was claimed for it, or stays valid until it completes or the queue is dropped.
+    #[inline]
+    pub unsafe fn stage(&mut self, verb: Verb, local: Local, signal: bool) -> u64 {
+        let id = self.taken.requests;
+        self.taken.requests += 1;
+        let signalled = signal
+            || self.taken.requests - self.covered.requests >= self.signal_period
+            || (self.taken.bytes - self.covered.bytes) as usize >= self.bounce.memory.len() / 2;
+        if signalled {
+            self.covered = self.taken;
+            self.signals.push_back(self.taken);
+        }
+        self.staged.push(Request { id, verb, local, signalled });
+        id
+    }
+
+    /// As [`SendQueue::stage`], for a send of a frame whose `parts` have `len` bytes in all.
+    #[inline]
+    pub fn stage_frame(
+        &mut self,
+        prefix: Prefix,
+        parts: &[&[u8]],
+        len: usize,
+        signal: bool,
+    ) -> u64 {
+        let local = self.claim(size_of::<Prefix>() + len);
+        // SAFETY: the claim is this long, initialised, and used by nothing else until it is staged.
+        let frame = unsafe { std::slice::from_raw_parts_mut(local.start, local.len) };
+        let (head, mut rest) = frame.split_at_mut(size_of::<Prefix>());
+        head.copy_from_slice(bytemuck::bytes_of(&prefix));
+        for part in parts {
+            let (here, later) = rest.split_at_mut(part.len());
+            here.copy_from_slice(part);
+            rest = later;
+        }
+        // SAFETY: it was claimed for this request.
+        unsafe { self.stage(Verb::Send, local, signal) }
+    }
+
+    #[inline]
+    pub fn staged(&self) -> usize {
+        self.staged.len()
+    }
+
+    /// Hands what is staged to the card.
+    #[inline]
+    pub fn ring(&mut self) -> io::Result<()> {
+        if self.staged.is_empty() {
+            return Ok(());
+        }
+        // SAFETY: inline bytes are not claimed again before this returns, nor registered ones before
+        // they are retired, and `stage` was promised the rest.
+        let posted = unsafe { self.pair.post(&self.staged) };
+        self.staged.clear();
+        posted
+    }
+
+    /// Frees all that was held by the requests up to this one, which has completed well.
+    pub fn retire(&mut self, id: u64) {
+        while let Some(&mark) = self.signals.front().filter(|mark| mark.requests <= id + 1) {
+            self.freed = mark;
+            self.signals.pop_front();
+        }
+    }
+
+    /// Whether the peer's card is known to have acknowledged this request.
+    pub fn is_retired(&self, id: u64) -> bool {
+        id < self.freed.requests
+    }
+
+    /// Whether that is known, or will be without another request.
+    pub fn is_covered(&self, id: u64) -> bool {
+        id < self.covered.requests
+    }
+
+    /// Forgets what has not been rung. Nothing but the sweeper may follow.
+    pub fn discard(&mut self) {
+        self.staged.clear();
+    }
+
+    /// Posts the sweeper, once, after the queue pair has been stopped.
+    pub fn sweep(&mut self) -> io::Result<()> {
+        let local = self.claim_registered(0);
+        // SAFETY: it has no bytes.
+        unsafe {
+            self.pair.post(&[Request { id: SWEEPER, verb: Verb::Send, local, signalled: true }])
+        }
+    }
+}

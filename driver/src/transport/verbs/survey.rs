@@ -1,0 +1,34 @@
+//! What `tautline info` says about RDMA.
+
+use super::port::{Port, Refusal};
+use super::{check_memlock, discovery, settings};
+use crate::types::{Config, Finding, Transport};
+
+pub(crate) fn survey(config: &Config) -> Vec<Finding> {
+    if let Err(error) = settings::check(&config.verbs) {
+        let why = error.to_string();
+        return vec![Finding::fails(Transport::Verbs, "RDMA", why, "correct the setting")];
+    }
+    discovery::candidates(&config.verbs).into_iter().map(finding).collect()
+}
+
+fn finding(candidate: Result<Port, Refusal>) -> Finding {
+    let port = match candidate {
+        Ok(port) => port,
+        Err(Refusal { subject, why, advice, .. }) => {
+            return Finding::fails(Transport::Verbs, &subject, why, advice);
+        }
+    };
+    let subject = port.to_string();
+    if let Err(error) = check_memlock(&port.device) {
+        let words = error.to_string();
+        let (why, advice) = words.split_once("; ").unwrap_or((&words, "see the kernel log"));
+        return Finding::fails(Transport::Verbs, &subject, why, advice);
+    }
+    let speed = match port.is_emulated() {
+        true => "emulated in software".into(),
+        false => format!("{} Gb/s", port.rate_mbps as f32 / 1000.0),
+    };
+    let detail = format!("{}, MTU {}, {speed}", port.address(), port.mtu_bytes);
+    Finding::works(Transport::Verbs, &subject, detail)
+}

@@ -1,0 +1,157 @@
+//! Real statuses, the events of cards that are not at hand, and peers that misbehave.
+
+use std::time::{Duration, Instant};
+
+use super::rig::{End, memory, pair, peer};
+use crate::memory::Access;
+use crate::queue::queue_pair::{Action, Backend, Ending, KIND_MESSAGE};
+use crate::transport::verbs::events::DeviceEvent;
+use crate::transport::verbs::fate::{Fate, PATIENCE, Step};
+use crate::transport::verbs::frame::{KIND_UPDATE, MAX_FRAME_BYTES, Prefix};
+use crate::transport::verbs::raw_qp::Verb;
+use crate::types::{Cause, ErrorKind, Failure, Lane, Posted, VerbsConfig, WorkStatus};
+
+/// Posts bytes as a frame, whatever the credits say.
+fn forge(end: &mut End, bytes: &[u8]) {
+    let queue = &mut end.verbs.fabric.member(0).link.queue;
+    let local = queue.claim(bytes.len());
+    // SAFETY: the claim has this length and is for this request.
+    unsafe {
+        local.start.copy_from(bytes.as_ptr(), bytes.len());
+        queue.stage(Verb::Send, local, false);
+    }
+    queue.ring().unwrap();
+}
+
+fn frame(kind: u8, returned: u32) -> Vec<u8> {
+    bytemuck::bytes_of(&Prefix::new(kind, [0; 3], returned)).into()
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn a_silent_peer_exceeds_the_retries_of_an_unsignalled_send_and_all_work_says_so() {
+    let config = VerbsConfig { timeout: Duration::from_millis(50), ..VerbsConfig::default() };
+    let (mut a, mut b) = pair(&config);
+    let key = b.expose(&memory(1 << 16, 0), Access::ReadWrite, None);
+    drop(b);
+    assert_eq!(a.send(0, Lane::Data, b"unsignalled", None), Posted::Done);
+    a.start(0, Action::Read(memory(1 << 16, 0)), key);
+    a.start(0, Action::Write(memory(8, 0)), key);
+    assert!(!a.verbs.drained(0, &mut a.reports));
+    let failure = a.collapse(0);
+    assert!(failure.detail().contains("TAUTLINE_TRANSPORT=tcp"), "{failure}");
+    let statuses = a.failures.iter().chain([&failure]).map(Failure::status).collect::<Vec<_>>();
+    assert_eq!(statuses, [Some(WorkStatus::RetriesExceeded); 3]);
+    assert_eq!((failure.cause(), a.verbs.lingers()), (Cause::Unreachable, false));
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn a_bad_key_is_the_cause_even_if_the_peers_farewell_is_heard_first() {
+    let (mut a, mut b) = pair(&VerbsConfig::default());
+    let key = b.expose(&memory(64, 0), Access::Read, None);
+    a.start(0, Action::Write(memory(64, 1)), key);
+    a.start(0, Action::Read(memory(64, 0)), key);
+    a.poll_until(|a| a.broken.is_some());
+    a.broken = Some(Failure::new(Cause::Unreachable, "it has cut this endpoint off"));
+    a.collapse(0);
+    let statuses = a.failures.iter().map(Failure::status).collect::<Vec<_>>();
+    assert_eq!(statuses, [Some(WorkStatus::RemoteAccess); 2]);
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn malformed_frames_break_the_protocol_and_nothing_after_them_is_handed_up() {
+    let cases = [
+        (vec![0; 5], "no header"),
+        (frame(200, 0), "unknown kind"),
+        (frame(KIND_MESSAGE, 1), "had not been spent"),
+        (frame(KIND_UPDATE, 0), "less than a batch"),
+    ];
+    for (bytes, words) in cases {
+        let (mut a, mut b) = pair(&VerbsConfig::default());
+        forge(&mut a, &bytes);
+        assert_eq!(a.send(0, Lane::Data, b"good", None), Posted::Done);
+        a.poll_until(|a| a.verbs.drained(0, &mut a.reports));
+        let failure = b.collapse(0);
+        assert!(failure.detail().contains(words), "{failure}");
+        assert_eq!((failure.cause(), b.received), (Cause::Protocol, 0));
+    }
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn a_peer_that_overspends_is_found_out() {
+    let (mut a, mut b) = pair(&VerbsConfig::default());
+    // Closing, `b` returns no credit, so the count is exact.
+    assert!(b.verbs.drained(0, &mut b.reports));
+    (0..73).for_each(|_| forge(&mut a, &frame(KIND_MESSAGE, 0)));
+    let failure = b.collapse(0);
+    assert!(failure.cause() == Cause::Protocol && failure.detail().contains("no credit"));
+    assert_eq!(b.received, 72);
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn a_frame_larger_than_a_slot_ends_the_link_at_both_ends() {
+    let config = VerbsConfig { timeout: Duration::from_millis(50), ..VerbsConfig::default() };
+    let (mut a, mut b) = pair(&config);
+    forge(&mut a, &[0; MAX_FRAME_BYTES + 1]);
+    assert!(a.collapse(0).status().is_some());
+    let failure = b.collapse(0);
+    assert_eq!(failure.cause(), Cause::Protocol, "{failure}");
+    assert_eq!(b.received, 0);
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn an_event_that_stops_a_queue_pair_is_what_its_flushed_work_reports() {
+    let (mut a, mut b) = pair(&VerbsConfig::default());
+    let key = b.expose(&memory(64, 0), Access::Read, None);
+    drop(b);
+    a.start(0, Action::Read(memory(64, 0)), key);
+    let number = a.verbs.fabric.member(0).link.own.queue_pair;
+    a.verbs.on_event(DeviceEvent::Stopped(number, Cause::LocalFault, "melted"), &mut a.reports);
+    a.verbs.on_event(DeviceEvent::LastReceive(number), &mut a.reports);
+    assert_eq!(a.send(0, Lane::Control, &[], None), Posted::NoCredit);
+    a.collapse(0);
+    assert!(matches!(&a.failures[..], [only] if only.detail().ends_with("melted")));
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn a_failed_device_accuses_nobody_and_takes_no_more_links() {
+    let (mut a, _b) = pair(&VerbsConfig::default());
+    a.verbs.on_event(DeviceEvent::Fatal("the device failed"), &mut a.reports);
+    assert_eq!(a.collapse(0).cause(), Cause::LocalFault);
+    let refusal = a.verbs.offer(peer(), None).err().unwrap();
+    assert!(matches!(refusal.kind(), ErrorKind::Unavailable { .. }), "{refusal}");
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn messages_whose_doorbell_was_never_rung_fail_with_the_link() {
+    let (mut a, _b) = pair(&VerbsConfig::default());
+    let posts = [(); 6].map(|()| a.send(0, Lane::Data, b"burst", Some(0)));
+    assert_eq!(posts[3..], [Posted::Done, Posted::InFlight, Posted::InFlight]);
+    let evicted = Failure::new(Cause::Evicted, "it hangs");
+    a.verbs.end(0, peer(), Ending::Cut, &evicted, &mut a.reports);
+    a.poll_until(|a| !a.verbs.lingers());
+    let causes = a.failures.iter().map(Failure::cause).collect::<Vec<_>>();
+    assert_eq!((causes, a.finished, a.ended), (vec![Cause::Evicted; 2], 0, 1));
+}
+
+#[test]
+fn the_sweeper_goes_once_after_the_last_receive_or_a_wait_for_it() {
+    let (now, failure) = (Instant::now(), Failure::new(Cause::Crashed, "killed"));
+    for reported in [true, false] {
+        let mut fate = Fate::default();
+        fate.took_last_receive = reported;
+        assert_eq!(fate.step(now), Step::Wait);
+        assert!(fate.end(&failure, now) && !fate.end(&failure, now));
+        let steps = [0, 1, 2, 1000].map(|waits| fate.step(now + PATIENCE * waits));
+        let (first, second) =
+            if reported { (Step::Sweep, Step::Wait) } else { (Step::Wait, Step::Sweep) };
+        assert_eq!(steps, [first, second, Step::Wait, Step::GiveUp]);
+    }
+}

@@ -1,0 +1,131 @@
+//! Back ends joined by hand, with no host that would tell one of the other's end.
+
+use std::time::{Duration, Instant};
+
+use crate::memory::{Access, Key, KeyId, Span};
+use crate::os::poller::Poller;
+use crate::queue::queue_pair::{
+    Action, Backend, Ending, Frame, KIND_MESSAGE, LinkId, Placement, Report, Reports, Started, Work,
+};
+use crate::transport::verbs::backend::Verbs;
+use crate::types::{Failure, Header, Lane, Peer, Posted, Result, Token, VerbsConfig};
+
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+pub struct End {
+    pub verbs: Verbs,
+    poller: Poller,
+    pub reports: Reports,
+    pub received: usize,
+    pub finished: usize,
+    pub failures: Vec<Failure>,
+    pub broken: Option<Failure>,
+    pub ended: usize,
+}
+
+struct Nowhere;
+
+impl Placement for Nowhere {
+    fn place(&self, _: Peer, _: u8, _: &Header, _: usize) -> Option<*mut u8> {
+        None
+    }
+}
+
+pub fn peer() -> Peer {
+    Peer::numbered(7)
+}
+
+impl End {
+    pub fn new(config: &VerbsConfig) -> Self {
+        let poller = Poller::new().unwrap();
+        let verbs = Verbs::open(config, poller.watcher(0)).unwrap();
+        let (reports, (received, finished, ended)) = (Reports::with_capacity(64), (0, 0, 0));
+        Self { verbs, poller, reports, received, finished, failures: vec![], broken: None, ended }
+    }
+
+    /// Takes all that has arrived, and sorts the reports.
+    pub fn poll(&mut self) {
+        self.poller.wait(Some(Duration::ZERO));
+        while let Some((_, key, readiness)) = self.poller.next() {
+            self.verbs.ready(key, readiness, &mut self.reports);
+        }
+        while self.verbs.receive(&Nowhere, &mut self.reports).is_some() {
+            self.received += 1;
+        }
+        for report in self.reports.drain(..) {
+            match report {
+                Report::Finished(_, Ok(_)) => self.finished += 1,
+                Report::Finished(_, Err(error)) => self.failures.extend(error.failure().cloned()),
+                Report::Broken(_, failure) => self.broken = Some(failure),
+                Report::Ended(_) => self.ended += 1,
+                _ => {}
+            }
+        }
+    }
+
+    #[track_caller]
+    pub fn poll_until(&mut self, mut done: impl FnMut(&mut Self) -> bool) {
+        let began = Instant::now();
+        while !done(self) {
+            assert!(began.elapsed() < PATIENCE, "stuck; broken: {:?}", self.broken);
+            self.poll();
+            std::thread::yield_now();
+        }
+    }
+
+    pub fn send(
+        &mut self,
+        link: LinkId,
+        lane: Lane,
+        payload: &[u8],
+        token: Option<Token>,
+    ) -> Posted {
+        let (parts, len) = (&[payload], payload.len());
+        let frame = Frame { kind: KIND_MESSAGE, lane, header: [1, 2, 3], parts, len, token };
+        self.verbs.send(link, &frame, &mut self.reports)
+    }
+
+    #[track_caller]
+    pub fn start(&mut self, link: LinkId, action: Action, key: Key) {
+        let work = Work { action, key, offset: 0, token: 0 };
+        let started = self.verbs.start(link, &work, &mut self.reports);
+        assert!(matches!(started, Started::Posted(Posted::InFlight)));
+    }
+
+    pub fn expose(&mut self, memory: &Span, access: Access, link: Option<LinkId>) -> Key {
+        let id = KeyId(1);
+        let remote_key = self.verbs.expose(id, memory, access, link);
+        Key { id, address: memory.as_ptr() as u64, len: memory.len() as u64, access, remote_key }
+    }
+
+    /// Waits for a link to break, and ends it as the endpoint would.
+    #[track_caller]
+    pub fn collapse(&mut self, link: LinkId) -> Failure {
+        self.poll_until(|end| end.broken.is_some());
+        let failure = self.broken.take().unwrap();
+        self.verbs.end(link, peer(), Ending::Drain, &failure, &mut self.reports);
+        self.poll_until(|end| end.ended > 0);
+        failure
+    }
+}
+
+/// Makes a link, and returns its number at the connector and at the acceptor.
+pub fn try_join(connector: &mut End, acceptor: &mut End) -> Result<(LinkId, LinkId)> {
+    let (here, offer) = connector.verbs.offer(peer(), None)?;
+    let (there, answer) = acceptor.verbs.accept(peer(), None, offer)?;
+    connector.verbs.confirm(here, answer)?;
+    Ok((here, there))
+}
+
+/// Two ends whose one link is number 0 at both.
+pub fn pair(config: &VerbsConfig) -> (End, End) {
+    let (mut a, mut b) = (End::new(config), End::new(config));
+    assert_eq!(try_join(&mut a, &mut b).unwrap(), (0, 0));
+    (a, b)
+}
+
+/// Memory that is never freed, so that no test can end while the card still has it.
+pub fn memory(len: usize, fill: u8) -> Span {
+    // SAFETY: the bytes are leaked, and only the span knows of them.
+    unsafe { Span::from_raw(vec![fill; len].leak().as_mut_ptr(), len) }
+}

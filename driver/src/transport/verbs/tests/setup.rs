@@ -1,0 +1,131 @@
+//! Addresses, terms, and what reaches the card of the settings.
+
+use std::net::Ipv6Addr;
+use std::time::Duration;
+
+use super::rig::{End, peer, try_join};
+use crate::queue::queue_pair::Backend;
+use crate::transport::verbs::allowance::Allowance;
+use crate::transport::verbs::card::Card;
+use crate::transport::verbs::network::{Network, best_gid};
+use crate::transport::verbs::settings::timeout_code;
+use crate::types::{Lane, Posted, VerbsConfig};
+
+fn gid(text: &str) -> [u8; 16] {
+    text.parse::<Ipv6Addr>().unwrap().octets()
+}
+
+fn infiniband(address: &str) -> Card {
+    Card {
+        network: Network::InfiniBand,
+        global: false,
+        atomics: true,
+        read_depth: 16,
+        lid: 12,
+        gid: gid(address),
+        queue_pair: 77,
+        first_packet: 1234,
+        mtu_bytes: 4096,
+        max_transfer_bytes: 1 << 30,
+        allowance: Allowance::FULL,
+    }
+}
+
+#[test]
+fn the_gid_that_routers_carry_is_chosen() {
+    let mut table = vec![
+        (0, gid("::ffff:192.0.2.1"), Network::RoceV1),
+        (1, gid("fe80::1"), Network::RoceV2Ipv6),
+        (2, gid("::ffff:169.254.0.1"), Network::RoceV2Ipv4),
+        (3, gid("2001:db8::1"), Network::RoceV2Ipv6),
+        (4, gid("::ffff:192.0.2.1"), Network::RoceV2Ipv4),
+    ];
+    while let Some(&last) = table.last() {
+        assert_eq!(best_gid(table.iter().copied()), Some(last));
+        table.pop();
+    }
+}
+
+#[test]
+fn timeouts_are_rounded_up_and_never_infinite() {
+    let codes =
+        [1, 67_108, 67_109, 500_000].map(|micros| timeout_code(Duration::from_micros(micros)));
+    assert_eq!(codes, [1, 14, 15, 17]);
+}
+
+#[test]
+fn ends_agree_on_the_lesser_and_route_globally_only_between_subnets() {
+    let own = infiniband("fe80::1");
+    let allowance = Allowance::after(1000);
+    let weak = Card { mtu_bytes: 1024, atomics: false, allowance, ..infiniband("fe80::2") };
+    assert_eq!(weak.agreed_with(&own), weak);
+    assert_eq!(own.agreed_with(&weak), Card { gid: own.gid, ..weak });
+    assert!(infiniband("fec0::2").agreed_with(&own).global);
+}
+
+#[test]
+fn terms_from_another_network_or_damaged_ones_are_refused() {
+    let card = infiniband("fe80::1");
+    let read = |terms| Card::from_terms(&terms, Network::InfiniBand);
+    let (mut longer, mut shorter) = (card.to_terms(), card.to_terms());
+    longer.bytes.push(9);
+    shorter.bytes.pop();
+    assert_eq!(read(card.to_terms()).unwrap(), card);
+    let greedy = Card { allowance: Allowance { data: 9999, reserve: 0 }, ..card };
+    for terms in [longer, shorter, greedy.to_terms(), Card { mtu_bytes: 0, ..card }.to_terms()] {
+        assert!(read(terms).unwrap_err().to_string().contains("damaged"));
+    }
+    let refusal = read(Card { network: Network::RoceV1, ..card }.to_terms()).unwrap_err();
+    assert!(refusal.to_string().contains("on RoCE v1 and this endpoint on InfiniBand"));
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn settings_reach_the_card() {
+    let config = VerbsConfig {
+        traffic_class: 104,
+        service_level: 3,
+        mtu: Some(512),
+        timeout: Duration::from_secs(1),
+        retries: 4,
+        queue_depth: 1000,
+        ..VerbsConfig::default()
+    };
+    let (mut a, mut b) = (End::new(&config), End::new(&VerbsConfig::default()));
+    try_join(&mut a, &mut b).unwrap();
+    let link = &a.verbs.fabric.member(0).link;
+    let (now, init) = link.queue.pair.query();
+    assert_eq!((now.timeout, now.retry_cnt, 128 << now.path_mtu), (18, 4, 512));
+    assert!(init.cap.max_send_wr >= 1000 && now.max_rd_atomic >= link.agreed.read_depth);
+    assert!(!link.agreed.global || now.ah_attr.grh.traffic_class == 104);
+    // Soft-RoCE keeps no service level.
+    assert!(link.own.network != Network::InfiniBand || now.ah_attr.sl == 3);
+    assert_eq!(128 << b.verbs.fabric.member(0).link.queue.pair.query().0.path_mtu, 512);
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn the_acceptor_has_no_credit_until_the_connector_is_ready() {
+    let (mut a, mut b) = (End::new(&VerbsConfig::default()), End::new(&VerbsConfig::default()));
+    let (here, offer) = a.verbs.offer(peer(), None).unwrap();
+    let (there, answer) = b.verbs.accept(peer(), None, offer).unwrap();
+    b.poll();
+    assert_eq!(b.send(there, Lane::Control, &[], None), Posted::NoCredit);
+    a.verbs.confirm(here, answer).unwrap();
+    b.poll_until(|b| b.send(there, Lane::Control, &[], None) == Posted::Done);
+    a.poll_until(|a| a.received == 1);
+    assert_eq!(b.received, 0);
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn links_that_never_came_up_vanish_without_a_word() {
+    let (mut a, mut b) = (End::new(&VerbsConfig::default()), End::new(&VerbsConfig::default()));
+    let (here, offer) = a.verbs.offer(peer(), None).unwrap();
+    let (there, _) = b.verbs.accept(peer(), None, offer).unwrap();
+    for (end, link) in [(&mut a, here), (&mut b, there)] {
+        end.verbs.abandon(link);
+        end.poll_until(|end| end.verbs.fabric.members.is_empty());
+        assert!(end.ended == 0 && end.broken.is_none());
+    }
+}
