@@ -48,11 +48,12 @@ mod types;
 pub use endpoint::{Armed, Endpoint};
 pub use link::host::Waker;
 pub use memory::{Access, Key, MemoryKind, Region, Span};
+pub use os::cpu;
+pub use ring::mpsc;
 pub use transport::survey;
 pub use types::{
     Address, AddressError, Atomic, CONTROL_PAYLOAD_BYTES, Cause, Completion, Config, Error,
     ErrorKind, Event, Failure, Finding, Header, Lane, LinkInfo, Message, Operation, Peer, Posted,
     Reach, Result, Secret, ShmConfig, TcpConfig, Token, Transport, VerbsConfig, WorkStatus,
+    contain,
 };
-
-pub(crate) use types::{assert_layout, log};

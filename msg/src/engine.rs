@@ -8,7 +8,8 @@ mod waiting;
 
 use std::time::Instant;
 
-use tautline_driver::internal::{contain, heap};
+use tautline_driver::contain;
+use tautline_driver::internal::heap;
 use tautline_driver::{self as driver, Event, Failure, Peer};
 
 pub(crate) use express::Holder;

@@ -90,7 +90,7 @@ pub use {
     window::{Compound, Element, Kernel, RawWindow, WindowId},
 };
 
-pub(crate) use tautline_driver::internal::log;
+pub(crate) use tautline_driver::log;
 
 #[cfg(doctest)]
 #[doc = include_str!("buffer/misuse.md")]

@@ -15,7 +15,7 @@
 //! | `Pong` | 1 while taking data from the other side, else 0 | | |
 
 use bytemuck::{Pod, Zeroable};
-use tautline_driver::internal::assert_layout;
+use tautline_driver::assert_layout;
 use tautline_driver::internal::heap::Exhausted;
 use tautline_driver::{Cause, Failure, Header};
 

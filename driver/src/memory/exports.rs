@@ -1,9 +1,6 @@
 //! The memory that an endpoint has opened to its peers.
 
-use slab::Slab;
-
 use super::{Access, KeyId, Span};
-use crate::heap::Table;
 use crate::types::{Error, ErrorKind, Peer, Result, Token};
 
 /// The most keys that an endpoint can have exported at once.
@@ -23,7 +20,10 @@ pub(crate) struct Export {
 }
 
 pub(crate) struct Exports {
-    table: Slab<Export>,
+    /// Indexed by [`KeyId::slot`]. This is not a `Slab`, because a slab aborts if it cannot grow.
+    slots: Vec<Option<Export>>,
+    /// The indices of the empty slots. Its capacity covers all slots, so `remove` never allocates.
+    vacant: Vec<usize>,
     seed: KeySeed,
     /// How many ids have been drawn.
     count: u64,
@@ -33,7 +33,7 @@ pub(crate) struct Exports {
 
 impl Exports {
     pub fn new(seed: KeySeed) -> Self {
-        Self { table: Slab::new(), seed, count: 0, is_shut: false }
+        Self { slots: Vec::new(), vacant: Vec::new(), seed, count: 0, is_shut: false }
     }
 
     pub fn insert(
@@ -42,36 +42,45 @@ impl Exports {
         access: Access,
         audience: Option<(Peer, u8)>,
     ) -> Result<KeyId> {
-        if self.table.len() == MAX_EXPORTS {
-            let why = format!("{MAX_EXPORTS} keys are exported already; revoke some");
-            return Err(ErrorKind::Limit(why).into());
-        }
-        let exhausted = |_| Error::os("keep another key", rustix::io::Errno::NOMEM);
-        self.table.make_room(1).map_err(exhausted)?;
-        let id = self.draw_id();
-        self.table.insert(Export { id, memory, access, audience, revoking: None });
+        let slot = self.vacant.pop().map_or_else(|| self.add_slot(), Ok)?;
+        let id = self.draw_id(slot);
+        self.slots[slot] = Some(Export { id, memory, access, audience, revoking: None });
         Ok(id)
     }
 
-    /// An id for the next vacant slot. Without the seed, no other id says anything about it.
-    fn draw_id(&mut self) -> KeyId {
+    #[cold]
+    fn add_slot(&mut self) -> Result<usize> {
+        let slot = self.slots.len();
+        if slot == MAX_EXPORTS {
+            let why = format!("{MAX_EXPORTS} keys are exported already; revoke some");
+            return Err(ErrorKind::Limit(why).into());
+        }
+        let reserved = self.slots.try_reserve(1).and_then(|()| self.vacant.try_reserve(slot + 1));
+        reserved.map_err(|_| Error::os("keep another key", rustix::io::Errno::NOMEM))?;
+        self.slots.push(None);
+        Ok(slot)
+    }
+
+    /// Makes a new id for `slot`. Without the seed, nobody can predict it from other ids.
+    fn draw_id(&mut self, slot: usize) -> KeyId {
         self.count += 1;
         let hash = blake3::keyed_hash(&self.seed, &self.count.to_le_bytes());
         let [random, ..]: [u64; 4] = bytemuck::cast(*hash.as_bytes());
         let slots = MAX_EXPORTS as u64;
-        KeyId((random / slots).max(1) * slots + self.table.vacant_key() as u64)
+        KeyId((random / slots).max(1) * slots + slot as u64)
     }
 
     pub fn get(&self, id: KeyId) -> Option<&Export> {
-        self.table.get(id.slot()).filter(|export| export.id == id)
+        self.slots.get(id.slot())?.as_ref().filter(|export| export.id == id)
     }
 
     pub fn get_mut(&mut self, id: KeyId) -> Option<&mut Export> {
-        self.table.get_mut(id.slot()).filter(|export| export.id == id)
+        self.slots.get_mut(id.slot())?.as_mut().filter(|export| export.id == id)
     }
 
     pub fn remove(&mut self, id: KeyId) {
-        self.table.remove(id.slot());
+        self.slots[id.slot()].take().expect("only an exported key is removed");
+        self.vacant.push(id.slot());
     }
 
     /// The exported memory, if the key lets `peer` at this range of it.
@@ -83,9 +92,8 @@ impl Exports {
         len: u64,
         needs: Access,
     ) -> Option<&Span> {
-        let export = self.table.get(id.slot())?;
-        let allowed = export.id == id
-            && export.revoking.is_none()
+        let export = self.get(id)?;
+        let allowed = export.revoking.is_none()
             && !self.is_shut
             && export.audience.is_none_or(|(only, _)| only == peer)
             && (needs == Access::Read || export.access == Access::ReadWrite)
@@ -94,10 +102,10 @@ impl Exports {
     }
 
     pub fn ids(&self) -> Vec<KeyId> {
-        self.table.iter().map(|(_, export)| export.id).collect()
+        self.slots.iter().flatten().map(|export| export.id).collect()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.table.is_empty()
+        self.vacant.len() == self.slots.len()
     }
 }

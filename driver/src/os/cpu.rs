@@ -1,21 +1,23 @@
-//! Moving bytes, where a call to `memcpy` or the misses of a cache are most of the cost.
+//! Copies that are tuned for short messages and for memory that another core reads.
 
-// By its path, so that crates which include this file find it too.
+// The explicit path lets the benchmarks and loom tests include this file.
 #[path = "handover.rs"]
 mod handover;
 
 pub(crate) use handover::{BULK_BYTES, Handover};
 
-/// Up to this length, a copy is inline, and every step of a message has a shorter form.
+/// The longest length that [`copy`] copies inline. Callers use the same limit for their own
+/// short-message paths.
 pub const TINY_BYTES: usize = 32;
-/// Above this, C libraries use a string instruction, which some processors run far more slowly
-/// than a loop on lines that another core holds.
+/// Longer copies are cut into slices of this size. Above it, `memcpy` uses a string instruction,
+/// which some processors run very slowly on cache lines that another core holds.
 const SLICE_BYTES: usize = 2 << 10;
 
-/// As [`std::ptr::copy_nonoverlapping`], but inline if tiny, and suited to shared lines.
+/// Copies like [`std::ptr::copy_nonoverlapping`], but faster for up to [`TINY_BYTES`] and for cache
+/// lines that another core holds.
 ///
 /// # Safety
-/// `len` bytes can be read at `from` and written at `to`. The two are the same or do not overlap.
+/// `len` bytes can be read at `from` and written at `to`. The ranges are equal or disjoint.
 #[inline(always)]
 pub unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
     /// Covers one to two `T`s' worth of bytes with two moves that may overlap.
@@ -44,7 +46,8 @@ pub unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
     }
 }
 
-/// The contract is [`copy`]'s.
+/// # Safety
+/// As for [`copy`].
 #[inline(never)]
 unsafe fn copy_in_slices(from: *const u8, to: *mut u8, len: usize) {
     for at in (0..len).step_by(SLICE_BYTES) {
@@ -81,8 +84,8 @@ prefetch! {
     prefetch_for_reading, "prefetcht0 [{}]", "prfm pldl1keep, [{}]"
 }
 
-/// A number that changes every few milliseconds. On x86-64 it takes no call and no store, either of
-/// which would slow a stream of small messages by a third between distant cores.
+/// Returns a number that changes every few milliseconds. On x86-64 this needs no call and no store.
+/// Either would slow a stream of small messages between distant cores by a third.
 #[inline(always)]
 pub(crate) fn coarse_time() -> u64 {
     #[cfg(target_arch = "x86_64")]

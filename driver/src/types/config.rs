@@ -48,6 +48,12 @@ impl Secret {
         Self(blake3::derive_key("tautline job secret, version 1", material.as_ref()))
     }
 
+    /// Returns a proof that whoever wrote `message` holds this secret. A proof made for one
+    /// `purpose` is worthless for any other. `==` compares two proofs in constant time.
+    pub fn prove(&self, purpose: &str, message: &[u8]) -> blake3::Hash {
+        blake3::keyed_hash(&blake3::derive_key(purpose, &self.0), message)
+    }
+
     pub(crate) fn key(&self) -> &[u8; 32] {
         &self.0
     }

@@ -15,7 +15,6 @@ pub use self::config::*;
 pub use self::error::*;
 pub use self::event::*;
 pub use self::finding::*;
-pub use self::layout::*;
 pub use self::peer::*;
 pub use self::status::*;
 pub use self::unwind::*;

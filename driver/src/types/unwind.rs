@@ -2,15 +2,17 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-/// Runs code of the caller's at a point where the library cannot unwind, because its tables are
-/// half updated or a peer can still reach a buffer. Returns `None` if that code panicked. The panic
-/// hook has reported it by then, and it goes no further.
+/// Runs a user's code and stops any panic in it. Returns `None` after a panic, which the panic hook
+/// has already reported.
+///
+/// Use this where unwinding would do harm: while tables are half updated, or while a peer can still
+/// reach a buffer.
 #[inline(always)]
 pub fn contain<R>(code: impl FnOnce() -> R) -> Option<R> {
     catch_unwind(AssertUnwindSafe(code)).map_err(discard).ok()
 }
 
-/// A panic's payload is the caller's value, so its destructor may panic too.
+/// Drops a panic's payload. The payload is the user's value, so its destructor may panic too.
 #[cold]
 fn discard(payload: Box<dyn std::any::Any + Send>) {
     if let Err(second) = catch_unwind(AssertUnwindSafe(|| drop(payload))) {
@@ -18,14 +20,11 @@ fn discard(payload: Box<dyn std::any::Any + Send>) {
     }
 }
 
-/// Emits a `tracing` event, as in `log!(debug, %peer, "a link is up")`. A subscriber is the caller's
-/// code, so its panic is contained.
-#[doc(hidden)]
+/// Emits a `tracing` event, as in `log!(debug, %peer, "a link is up")`, and [contains](contain) any
+/// panic of the subscriber. The calling crate must depend on `tracing`.
 #[macro_export]
-macro_rules! __log {
+macro_rules! log {
     ($level:ident, $($event:tt)+) => {
-        _ = $crate::internal::contain(|| tracing::$level!($($event)+))
+        _ = $crate::contain(|| tracing::$level!($($event)+))
     };
 }
-
-pub use __log as log;

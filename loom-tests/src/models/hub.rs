@@ -21,7 +21,7 @@ mod sync {
     pub(super) use loom::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
     pub(super) use loom::sync::{Mutex, MutexGuard};
 
-    pub(super) use crate::mpsc as submissions;
+    pub(super) use crate::mpsc;
 
     pub(super) struct Waker(pub std::sync::Arc<super::Bell>);
 

@@ -94,7 +94,7 @@ impl Dst {
         let to = self.part(offset, bytes.len()).start;
         // SAFETY: the module's rule, and `part` has checked the range. Any bytes are plain data,
         // and `bytes` is a frame, a kept message or another piece of a plan, so it lies apart.
-        unsafe { tautline_driver::internal::cpu::copy(bytes.as_ptr(), to, bytes.len()) }
+        unsafe { tautline_driver::cpu::copy(bytes.as_ptr(), to, bytes.len()) }
     }
 
     /// Nothing else may use these bytes meanwhile, not even the same request.

@@ -5,7 +5,7 @@
 
 use std::num::NonZeroU64;
 
-use tautline_driver::internal::cpu::TINY_BYTES;
+use tautline_driver::cpu::TINY_BYTES;
 use tautline_driver::{Message, Peer};
 
 use super::Engine;

@@ -16,7 +16,7 @@
 //! on every page of a ballot but the last.
 
 use bytemuck::{Pod, Zeroable};
-use tautline_driver::internal::assert_layout;
+use tautline_driver::assert_layout;
 
 use crate::Cause;
 use crate::wire::{Head, Violation};

@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use socket2::{Domain, Socket, Type};
 use tautline_driver::Secret;
-use tautline_driver::internal::prove;
 
 use super::deadline::Deadline;
 use super::lobby::Lobby;
@@ -115,7 +114,7 @@ pub(super) fn joining_secret(
     let [job, step] =
         ["SLURM_JOB_ID", "SLURM_STEP_ID"].map(|name| if is_one_step { text(name) } else { "" });
     let identity = [&master_port, text("TORCHELASTIC_RUN_ID"), job, step].join("\0");
-    Secret::new(prove(secret, "tautline job identity, version 2", identity.as_bytes()).as_bytes())
+    Secret::new(secret.prove("tautline job identity, version 2", identity.as_bytes()).as_bytes())
 }
 
 /// The loopback address that this host has. Nothing is sent to find that out.

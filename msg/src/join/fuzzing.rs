@@ -5,8 +5,6 @@ use std::net::Shutdown;
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 
-use tautline_driver::internal::prove;
-
 use super::ticket::{self, Ticket};
 use super::{JoinError, Joining, MAX_SIZE, detect_in};
 use crate::fuzzing::input::{Input, Result, address, damaged, word};
@@ -35,7 +33,7 @@ pub fn ticket(input: &mut Input<'_>) -> Result<bool> {
     assert!(joining.rank < joining.size && joining.size <= MAX_SIZE);
     if text == good {
         assert_eq!((joining.rank, joining.size, joining.incarnation), place);
-        assert_eq!(prove(&joining.secret, "", &[]), prove(&Secret::new([7; 32]), "", &[]));
+        assert_eq!(joining.secret.prove("", &[]), Secret::new([7; 32]).prove("", &[]));
     }
     Ok(true)
 }

@@ -9,7 +9,6 @@ use std::time::Duration;
 use socket2::{Domain, SockAddr, Socket, Type};
 use tautline_driver::Secret;
 use tautline_driver::internal::process::allow_copies_below_peer;
-use tautline_driver::internal::prove;
 
 use super::deadline::Deadline;
 use super::visit::visit;
@@ -45,8 +44,7 @@ impl Ticket {
 
     /// Any user can see the name, which gives nothing away.
     fn socket(&self, purpose: &str) -> io::Result<SockAddr> {
-        let name =
-            prove(&self.secret(), "tautline launcher's socket, version 2", purpose.as_bytes());
+        let name = self.secret().prove("tautline launcher's socket, version 2", purpose.as_bytes());
         SockAddr::unix(format!("\0tautline-{purpose}-{}", &name.to_hex()[..32]))
     }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytemuck::{Pod, Zeroable, bytes_of};
-use tautline_driver::internal::{self, prove};
+use tautline_driver::assert_layout;
 use tautline_driver::{Address, Secret};
 
 use super::{JoinError, Table};
@@ -34,7 +34,7 @@ pub struct Greeting {
     versions: [u16; 2],
     pub nonce: Nonce,
 }
-internal::assert_layout!(Greeting, 24, magic: 0, versions: 4, nonce: 8);
+assert_layout!(Greeting, 24, magic: 0, versions: 4, nonce: 8);
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -48,7 +48,7 @@ pub struct Request {
     address_len: u8,
     address: [u8; MAX_ADDRESS_BYTES],
 }
-internal::assert_layout!(Request, 320, nonce: 32, rank: 48, size: 52, incarnation: 56, patience_ms: 60, address_len: 64, address: 65);
+assert_layout!(Request, 320, nonce: 32, rank: 48, size: 52, incarnation: 56, patience_ms: 60, address_len: 64, address: 65);
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -57,7 +57,7 @@ pub struct Reply {
     kind: u32,
     len: u32,
 }
-internal::assert_layout!(Reply, 40, kind: 32, len: 36);
+assert_layout!(Reply, 40, kind: 32, len: 36);
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -67,7 +67,7 @@ pub struct Report {
     incarnation: u32,
     aborts: u32,
 }
-internal::assert_layout!(Report, 44, rank: 32, incarnation: 36, aborts: 40);
+assert_layout!(Report, 44, rank: 32, incarnation: 36, aborts: 40);
 
 const TABLE: u32 = 1;
 const TIMED_OUT: u32 = 2;
@@ -145,7 +145,7 @@ impl Request {
 
     fn prove(&self, greeting: &Nonce, secret: &Secret) -> blake3::Hash {
         let message = [greeting, &bytes_of(self)[size_of::<Proof>()..]].concat();
-        prove(secret, "tautline join request, version 2", &message)
+        secret.prove("tautline join request, version 2", &message)
     }
 }
 
@@ -235,7 +235,7 @@ impl Reply {
 
     fn prove(answer: &Answer, to: &Request, secret: &Secret) -> blake3::Hash {
         let message = [&to.proof[..], &answer.kind.to_le_bytes(), answer.digest.as_bytes()];
-        prove(secret, "tautline join reply, version 2", &message.concat())
+        secret.prove("tautline join reply, version 2", &message.concat())
     }
 }
 
@@ -262,6 +262,6 @@ impl Report {
     }
 
     fn prove(&self, secret: &Secret) -> blake3::Hash {
-        prove(secret, "tautline failure report, version 2", &bytes_of(self)[size_of::<Proof>()..])
+        secret.prove("tautline failure report, version 2", &bytes_of(self)[size_of::<Proof>()..])
     }
 }

@@ -1,7 +1,7 @@
 //! The receiver's side.
 
 use tautline_driver::Key;
-use tautline_driver::internal::cpu::TINY_BYTES;
+use tautline_driver::cpu::TINY_BYTES;
 use tautline_driver::internal::heap::{Exhausted, Table};
 
 use super::status;

@@ -3,7 +3,7 @@
 use std::sync::{Arc, PoisonError};
 
 use super::operation::Completer;
-use super::sync::submissions::{self, Pushed, Receiver, Sender};
+use super::sync::mpsc::{self, Pushed, Receiver, Sender};
 use super::sync::{AtomicBool, AtomicUsize, Mutex, MutexGuard, Ordering, Waker};
 use super::{Deadline, Job, Leftover, Result, Ticket};
 
@@ -59,7 +59,7 @@ pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl Hub {
     /// `limit` operations can be open, of which `ring_capacity` can wait for the pump.
     pub fn new(waker: Waker, limit: usize, ring_capacity: usize) -> (Arc<Self>, Inbox) {
-        let (ring, jobs) = submissions::ring(ring_capacity);
+        let (ring, jobs) = mpsc::ring(ring_capacity);
         let hub = Arc::new(Self {
             ring,
             waker,

@@ -1,6 +1,6 @@
 //! What handles give the pump to do, with their types erased.
 
-use tautline_driver::internal::contain;
+use tautline_driver::contain;
 
 use super::hub::Hub;
 use super::leftover::Leftover;

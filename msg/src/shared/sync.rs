@@ -5,4 +5,4 @@ pub(super) use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 pub(super) use std::sync::{Mutex, MutexGuard};
 
 pub(super) use tautline_driver::Waker;
-pub(super) use tautline_driver::internal::{contain, submissions};
+pub(super) use tautline_driver::{contain, mpsc};

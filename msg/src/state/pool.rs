@@ -1,6 +1,6 @@
 //! Storage for unexpected messages that does not go to the allocator for each one.
 
-use tautline_driver::internal::cpu::TINY_BYTES;
+use tautline_driver::cpu::TINY_BYTES;
 use tautline_driver::internal::heap::{self, Exhausted, Table};
 
 use crate::buffer::Dst;

@@ -1,7 +1,7 @@
 //! Making a window: its members exchange keys, map what they can, and choose an atomic domain.
 
 use bytemuck::{Pod, Zeroable};
-use tautline_driver::internal::assert_layout;
+use tautline_driver::assert_layout;
 use tautline_driver::internal::heap::Exhausted;
 use tautline_driver::{self as driver, Access, Key, MemoryKind, Peer, Span, Transport};
 

@@ -16,7 +16,7 @@
 //! so a small put and the end of its epoch travel together.
 
 use bytemuck::{Pod, Zeroable};
-use tautline_driver::internal::assert_layout;
+use tautline_driver::assert_layout;
 use tautline_driver::{CONTROL_PAYLOAD_BYTES, Lane};
 
 use crate::wire::Head;

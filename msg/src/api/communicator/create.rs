@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
-use tautline_driver::internal::assert_layout;
+use tautline_driver::assert_layout;
 
 use super::Group;
 use crate::api::collective::Subset;

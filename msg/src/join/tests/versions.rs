@@ -4,7 +4,6 @@ use std::io::Write;
 use std::net::TcpListener;
 
 use bytemuck::bytes_of;
-use tautline_driver::internal::prove;
 
 use super::ticket::{Ticket, VARIABLE};
 use super::wire::{Ending, Greeting, Report};
@@ -36,7 +35,7 @@ fn the_messages_have_the_documented_bytes() {
         hex::encode(bytes_of(&Greeting::new([0xaa; 16]))),
         "544c4a4e02000200aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa"
     );
-    let proof = |purpose, message: &[&[u8]]| *prove(&secret, purpose, &message.concat()).as_bytes();
+    let proof = |purpose, message: &[&[u8]]| *secret.prove(purpose, &message.concat()).as_bytes();
 
     let (requests_proof, rest) = bytes_of(&request).split_at(32);
     assert_eq!(requests_proof, proof("tautline join request, version 2", &[&[0xaa; 16], rest]));

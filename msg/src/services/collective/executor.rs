@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use bytemuck::Zeroable;
 use rustc_hash::FxHashMap;
 use slab::Slab;
-use tautline_driver::internal::contain;
+use tautline_driver::contain;
 use tautline_driver::internal::heap::{self, Exhausted, Table};
 
 use super::accord::{Calls, Claim, Kind, Reason, disagreement};

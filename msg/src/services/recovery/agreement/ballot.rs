@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use bytemuck::{Pod, Zeroable};
-use tautline_driver::internal::assert_layout;
+use tautline_driver::assert_layout;
 
 use crate::error::{Error, ErrorKind};
 use crate::fault::frames::Fate;
