@@ -5,8 +5,8 @@ use std::fmt::Write;
 use std::path::PathBuf;
 use std::{env, fs};
 
-/// The calls that first try their function in `express`.
-const EXPRESS: &[&str] = &["MPI_Send", "MPI_Isend", "MPI_Recv", "MPI_Irecv", "MPI_Wait"];
+/// The calls that first try their function in `fast_path`.
+const FAST_PATH: &[&str] = &["MPI_Send", "MPI_Isend", "MPI_Recv", "MPI_Irecv", "MPI_Wait"];
 
 fn main() {
     println!("cargo::rerun-if-changed=include");
@@ -68,7 +68,7 @@ fn export(declaration: &str) -> String {
     if result == "int" {
         // From these, too, the program can learn that a freed receive has its message.
         if ["_Win_", "_Comm_", "_Cart_", "robe"].iter().any(|family| name.contains(family)) {
-            body = format!("{body}.inspect(|()| crate::request::deliver_strays())");
+            body = format!("{body}.inspect(|()| crate::request::unpack_detached())");
         }
         body = format!("boundary::call(\"{name}\", {subject}, move || {body})");
     }
@@ -80,10 +80,11 @@ fn export(declaration: &str) -> String {
         format!("#[inline(never)]\nextern \"{abi}\" fn {name}{signature} {{ {body} }}\n")
     };
     let mut code = String::new();
-    if EXPRESS.contains(&name) {
+    if FAST_PATH.contains(&name) {
         code = define(&format!("general_{name}"), &body);
-        let (express, general) = (format!("express::{name}"), format!("general_{name}"));
-        body = format!("boundary::hurry(move || {express}({actual}), move || {general}({actual}))");
+        let (fast, general) = (format!("fast_path::{name}"), format!("general_{name}"));
+        body =
+            format!("boundary::fast_first(move || {fast}({actual}), move || {general}({actual}))");
     }
     code += &define(&format!("run_{name}"), &body);
     for prefix in ["", "P"] {

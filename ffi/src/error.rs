@@ -1,88 +1,14 @@
-//! Numbered errors, and the one boundary that turns Rust's errors and panics into them.
+//! Errors, and their description for C.
 
 use std::borrow::Cow;
-use std::io::Write;
+use std::ffi::c_char;
 
 use bytemuck::Zeroable;
 use tautline::{Cause, Delivery, ErrorKind, Failed};
-use tautline_ffi_common::catch;
+use tautline_ffi_common::NoMemory;
 
-use crate::prelude::*;
-
-/// What a call returns: `TAUTLINE_OK`, `TAUTLINE_PENDING`, `TAUTLINE_INTERRUPTED`, or one of the
-/// `TAUTLINE_ERROR_` values.
-pub type tautline_result = i32;
-
-/// The call has done its work and written its outputs.
-pub const TAUTLINE_OK: i32 = 0;
-/// What was waited for has not happened within the timeout. Nothing has changed.
-pub const TAUTLINE_PENDING: i32 = 1;
-/// A rank has failed that might have sent to this receive from any source. The request stays open,
-/// and can be waited for again once the failure is acknowledged.
-pub const TAUTLINE_INTERRUPTED: i32 = 2;
-/// A pointer is null or misaligned. Nothing was done.
-pub const TAUTLINE_ERROR_POINTER: i32 = 3;
-/// A handle has ended, has been freed, or is of another kind or endpoint. Nothing was done.
-pub const TAUTLINE_ERROR_STALE: i32 = 4;
-/// An argument or a setting is wrong. Nothing was done, but a window that is freed is gone.
-pub const TAUTLINE_ERROR_INVALID: i32 = 5;
-/// A stated limit was passed. Nothing was done.
-pub const TAUTLINE_ERROR_LIMIT: i32 = 6;
-/// Too many requests are open. Nothing was started: finish some and try again.
-pub const TAUTLINE_ERROR_RETRY: i32 = 7;
-/// The endpoint has been closed or shared.
-pub const TAUTLINE_ERROR_CLOSED: i32 = 8;
-/// A rank that the operation needs is gone.
-pub const TAUTLINE_ERROR_RANK_FAILED: i32 = 9;
-/// The communicator has been revoked.
-pub const TAUTLINE_ERROR_REVOKED: i32 = 10;
-/// The message was longer than the buffer, which holds its start.
-pub const TAUTLINE_ERROR_TRUNCATED: i32 = 11;
-/// The operation was cancelled, and had no effect.
-pub const TAUTLINE_ERROR_CANCELLED: i32 = 12;
-/// The operation was given up at its deadline.
-pub const TAUTLINE_ERROR_TIMED_OUT: i32 = 13;
-/// The other side gave the message up, or freed its communicator.
-pub const TAUTLINE_ERROR_ABANDONED: i32 = 14;
-/// A key is revoked, or does not allow this access.
-pub const TAUTLINE_ERROR_DENIED: i32 = 15;
-/// The job could not be joined.
-pub const TAUTLINE_ERROR_JOIN: i32 = 16;
-/// This endpoint's own device or system failed. No other rank is to blame.
-pub const TAUTLINE_ERROR_LOCAL: i32 = 17;
-/// A bug in the library. Free the endpoint, and make no other use of it.
-pub const TAUTLINE_ERROR_INTERNAL: i32 = 18;
-/// This process has no memory for the work. Free some, and try again.
-pub const TAUTLINE_ERROR_OUT_OF_MEMORY: i32 = 19;
-/// The ranks have not called the same collectives, or not with the same root, reduction or lengths.
-/// The communicator can run no more of them.
-pub const TAUTLINE_ERROR_MISMATCH: i32 = 20;
-
-/// Why a rank is gone: one of the `TAUTLINE_CAUSE_` values.
-pub type tautline_cause = u32;
-
-/// Its process ended without closing its endpoint.
-pub const TAUTLINE_CAUSE_CRASHED: u32 = 1;
-/// It left in good order.
-pub const TAUTLINE_CAUSE_DEPARTED: u32 = 2;
-/// It crashed or departed before any link to it was made.
-pub const TAUTLINE_CAUSE_VANISHED: u32 = 3;
-/// The path to it is down, or it has cut this endpoint off.
-pub const TAUTLINE_CAUSE_UNREACHABLE: u32 = 4;
-/// It sent something that the protocol forbids.
-pub const TAUTLINE_CAUSE_PROTOCOL: u32 = 5;
-/// A caller gave it up.
-pub const TAUTLINE_CAUSE_EVICTED: u32 = 6;
-/// This endpoint's own device failed, and the rank may well live.
-pub const TAUTLINE_CAUSE_LOCAL_FAULT: u32 = 7;
-
-/// What became of a send that failed: one of the `TAUTLINE_DELIVERY_` values.
-pub type tautline_delivery = u32;
-
-/// No receive got the message, or ever will.
-pub const TAUTLINE_DELIVERY_UNDELIVERED: u32 = 1;
-/// A receive may have got the message.
-pub const TAUTLINE_DELIVERY_POSSIBLY: u32 = 2;
+use crate::result::*;
+use crate::types::{TAUTLINE_NO_RANK, tautline_status, text};
 
 /// All that is known about a result other than `TAUTLINE_OK`. Its size never changes.
 #[repr(C)]
@@ -108,43 +34,13 @@ pub struct tautline_error {
 
 static_assertions::assert_eq_size!(tautline_error, [u8; 1024]);
 
-/// A result's name, such as "rank failed". The text is never null and lives for ever.
-#[unsafe(no_mangle)]
-pub extern "C" fn tautline_result_name(result: tautline_result) -> *const c_char {
-    let name = match result {
-        TAUTLINE_OK => c"ok",
-        TAUTLINE_PENDING => c"pending",
-        TAUTLINE_INTERRUPTED => c"interrupted",
-        TAUTLINE_ERROR_POINTER => c"bad pointer",
-        TAUTLINE_ERROR_STALE => c"stale handle",
-        TAUTLINE_ERROR_INVALID => c"invalid argument",
-        TAUTLINE_ERROR_LIMIT => c"limit passed",
-        TAUTLINE_ERROR_RETRY => c"retry",
-        TAUTLINE_ERROR_CLOSED => c"closed",
-        TAUTLINE_ERROR_RANK_FAILED => c"rank failed",
-        TAUTLINE_ERROR_REVOKED => c"revoked",
-        TAUTLINE_ERROR_TRUNCATED => c"truncated",
-        TAUTLINE_ERROR_CANCELLED => c"cancelled",
-        TAUTLINE_ERROR_TIMED_OUT => c"timed out",
-        TAUTLINE_ERROR_ABANDONED => c"abandoned",
-        TAUTLINE_ERROR_DENIED => c"denied",
-        TAUTLINE_ERROR_JOIN => c"cannot join",
-        TAUTLINE_ERROR_LOCAL => c"local fault",
-        TAUTLINE_ERROR_INTERNAL => c"internal error",
-        TAUTLINE_ERROR_OUT_OF_MEMORY => c"out of memory",
-        TAUTLINE_ERROR_MISMATCH => c"collectives differ",
-        _ => c"unknown result",
-    };
-    name.as_ptr()
-}
-
 pub type Result<T = (), E = Error> = std::result::Result<T, E>;
 
 pub enum Error {
     Library(tautline_result, tautline::Error),
     Own(tautline_result, Cow<'static, str>),
     /// From a callback of the caller's.
-    Relayed(Box<tautline_error>),
+    Callback(Box<tautline_error>),
 }
 
 impl Error {
@@ -165,24 +61,15 @@ impl Error {
     pub fn result(&self) -> tautline_result {
         match self {
             Self::Library(result, _) | Self::Own(result, _) => *result,
-            Self::Relayed(error) => error.result,
+            Self::Callback(error) => error.result,
         }
-    }
-
-    /// Describes it to a caller that wants to know.
-    #[cold]
-    pub fn report(self, to: Out<tautline_error>) -> tautline_result {
-        if let Ok(to) = to.check("error") {
-            to.write(self.describe());
-        }
-        self.result()
     }
 
     pub fn describe(&self) -> tautline_error {
         let blank =
             tautline_error { result: self.result(), rank: TAUTLINE_NO_RANK, ..Zeroable::zeroed() };
         match self {
-            Self::Relayed(error) => **error,
+            Self::Callback(error) => **error,
             Self::Own(_, why) => tautline_error { message: text(why), ..blank },
             Self::Library(_, error) => tautline_error {
                 cause: error.cause().map_or(0, cause),
@@ -236,9 +123,9 @@ impl From<tautline::Error> for Error {
     }
 }
 
-impl From<heap::NoMemory> for Error {
+impl From<NoMemory> for Error {
     #[cold]
-    fn from(lack: heap::NoMemory) -> Self {
+    fn from(lack: NoMemory) -> Self {
         Self::new(TAUTLINE_ERROR_OUT_OF_MEMORY, lack.to_string())
     }
 }
@@ -247,35 +134,4 @@ impl<B> From<Failed<B>> for Error {
     fn from(failed: Failed<B>) -> Self {
         failed.error.into()
     }
-}
-
-/// Runs the body of a call. No panic gets past this.
-#[inline]
-pub fn boundary(error: Out<tautline_error>, body: impl FnOnce() -> Result) -> tautline_result {
-    match catch(body) {
-        Ok(Ok(())) => TAUTLINE_OK,
-        Ok(Err(why)) => why.report(error),
-        Err(why) => {
-            Error::new(TAUTLINE_ERROR_INTERNAL, format!("a bug in Tautline: {why}")).report(error)
-        }
-    }
-}
-
-/// Runs a callback of the caller's. If an exception leaves it, the process ends there: the caller
-/// would otherwise free buffers that peers can still reach.
-pub fn call_back<R>(callback: impl FnOnce() -> R) -> R {
-    struct Abort;
-
-    impl Drop for Abort {
-        fn drop(&mut self) {
-            // If this fails, nobody can be told.
-            _ = std::io::stderr().write_all(b"tautline: an exception has left a callback\n");
-            std::process::abort();
-        }
-    }
-
-    let guard = Abort;
-    let result = callback();
-    std::mem::forget(guard);
-    result
 }

@@ -6,8 +6,11 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
 use tautline::{Foreign, Operation, Outcome};
+use tautline_ffi_common::lock;
 
-use crate::prelude::*;
+use crate::error::{Error, Result};
+use crate::result::TAUTLINE_ERROR_STALE;
+use crate::types::tautline_status;
 
 pub enum Kind {
     Message(Operation<Outcome<Foreign>>),
@@ -34,9 +37,9 @@ fn look<T>(operation: &mut Operation<T>, context: &mut Context<'_>) -> Poll<T> {
 
 /// Rings once the operation has ended.
 #[derive(Default)]
-struct Bell(Mutex<bool>, Condvar);
+struct Signal(Mutex<bool>, Condvar);
 
-impl Wake for Bell {
+impl Wake for Signal {
     fn wake(self: Arc<Self>) {
         *lock(&self.0) = true;
         self.1.notify_all();
@@ -44,13 +47,13 @@ impl Wake for Bell {
 }
 
 #[derive(Default)]
-pub struct Awaited {
+pub struct SharedOperation {
     /// `None` before it has begun, and once a thread has taken the outcome.
     kind: Mutex<Option<Kind>>,
-    bell: Arc<Bell>,
+    signal: Arc<Signal>,
 }
 
-impl Awaited {
+impl SharedOperation {
     pub fn set(&self, kind: Kind) {
         *lock(&self.kind) = Some(kind);
     }
@@ -70,8 +73,8 @@ impl Awaited {
             return first;
         }
         let _waiting = lock(&self.kind).as_ref().map(Kind::count_as_waiting);
-        let (rung, timeout) = (lock(&self.bell.0), timeout.unwrap_or(Duration::MAX));
-        drop(self.bell.1.wait_timeout_while(rung, timeout, |rung| !*rung));
+        let (is_set, timeout) = (lock(&self.signal.0), timeout.unwrap_or(Duration::MAX));
+        drop(self.signal.1.wait_timeout_while(is_set, timeout, |is_set| !*is_set));
         self.poll()
     }
 
@@ -80,7 +83,7 @@ impl Awaited {
             Ok(outcome?.1.into())
         }
 
-        let (mut kind, waker) = (lock(&self.kind), Waker::from(self.bell.clone()));
+        let (mut kind, waker) = (lock(&self.kind), Waker::from(self.signal.clone()));
         let context = &mut Context::from_waker(&waker);
         let outcome = match &mut *kind {
             Some(Kind::Message(operation)) => look(operation, context).map(status),

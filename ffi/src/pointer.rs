@@ -4,13 +4,14 @@
 //! null is valid for its stated length and use, until its call or its request has ended. That is
 //! "the promise" below. The header shows them as plain pointers.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, c_char, c_void};
 use std::ptr::NonNull;
 
 use bytemuck::Zeroable;
-use tautline_ffi_common::{Flaw, check, check_array};
+use tautline_ffi_common::{Flaw, Span, catch, check, check_array};
 
-use crate::prelude::*;
+use crate::error::{Error, Result, tautline_error};
+use crate::result::{TAUTLINE_ERROR_INVALID, TAUTLINE_ERROR_POINTER};
 
 /// No size-tagged struct will ever be larger, so a larger tag is garbage.
 const MAX_STRUCT_BYTES: usize = 4096;
@@ -252,11 +253,11 @@ impl<T> Ptr<T> {
         Ok(unsafe { usable(self.0, name)?.as_ref() })
     }
 
-    /// Frees what came from [`Ptr::new`], if `retire` succeeds. Nobody hears of an error.
-    pub fn free(self, retire: impl FnOnce(&T) -> Result) {
-        boundary(Out::zeroed(), || {
-            retire(self.get("handle")?)?;
-            // SAFETY: the promise: nothing else uses it, now or later. `retire` refuses what is
+    /// Frees what came from [`Ptr::new`], if `prepare_drop` succeeds. Nobody hears of an error.
+    pub fn free(self, prepare_drop: impl FnOnce(&T) -> Result) {
+        _ = catch(|| -> Result {
+            prepare_drop(self.get("handle")?)?;
+            // SAFETY: the promise: nothing else uses it, now or later. `prepare_drop` refuses what is
             // lent.
             drop(unsafe { Box::from_raw(self.0) });
             Ok(())
@@ -270,7 +271,7 @@ pub fn lend<T, R>(
     error: &mut tautline_error,
     callback: impl FnOnce(Ptr<T>, Out<tautline_error>) -> R,
 ) -> R {
-    call_back(|| callback(Ptr(std::ptr::from_ref(value).cast_mut()), Out(error)))
+    callback(Ptr(std::ptr::from_ref(value).cast_mut()), Out(error))
 }
 
 /// `void *`, which the library passes on and never follows.

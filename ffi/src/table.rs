@@ -4,9 +4,11 @@ use std::num::NonZeroU32;
 
 use tautline_ffi_common::Slots;
 
-use crate::prelude::*;
+use crate::error::{Error, Result};
+use crate::result::TAUTLINE_ERROR_STALE;
 
 /// Generations start at a random value, so a handle of another table is as stale as a freed one.
+#[derive(Clone)]
 pub struct Table<T> {
     noun: &'static str,
     slots: Slots<T>,
@@ -39,14 +41,6 @@ impl<T> Table<T> {
     pub fn insert(&mut self, make: impl FnOnce() -> Result<T>) -> Result<u64> {
         self.reserve()?;
         Ok(self.slots.insert(make()?))
-    }
-
-    /// Comes to answer to the same handles as `original`, or stays as it is.
-    pub fn mirror(&mut self, original: &Self) -> Result
-    where
-        T: Clone,
-    {
-        Ok(self.slots.mirror(&original.slots)?)
     }
 
     #[inline]

@@ -52,12 +52,3 @@ pub fn collect<T, E: From<NoMemory>>(
     }
     Ok(list)
 }
-
-/// Fails if the heap is nearly full. Rust's boxes and trees abort when they find no room, so this
-/// comes before each one that adds to a number of them which has no bound.
-pub fn check_headroom() -> Result<(), NoMemory> {
-    const HEADROOM_BYTES: usize = 32 << 10;
-    let mut probe = Vec::<u8>::new();
-    // The compiler would leave out an allocation that nothing uses.
-    reserve(std::hint::black_box(&mut probe), HEADROOM_BYTES)
-}

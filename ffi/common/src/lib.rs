@@ -1,11 +1,15 @@
-//! What the two C libraries share: handles, the catching of panics, and memory.
+//! What the two C libraries share. Each module imports only the modules listed before it.
 
-pub mod heap;
+// Catching panics.
 mod panics;
+// Checking pointers from C.
 mod pointer;
-mod reserve;
-mod slots;
+// Bytes that C owns.
 mod span;
+// Lists whose growth can fail.
+pub mod heap;
+// The objects behind handles.
+mod slots;
 
 pub use heap::NoMemory;
 pub use panics::{catch, lock};

@@ -6,6 +6,7 @@ use crate::heap::{self, NoMemory};
 
 /// A handle is a slot's index below its generation, so a stale one finds nothing. The generation 0
 /// is left to the small numbers that a header defines.
+#[derive(Clone)]
 pub struct Slots<T> {
     /// Each with its present handle.
     slots: Vec<(u64, Option<T>)>,
@@ -43,7 +44,7 @@ impl<T> Slots<T> {
         self.slots[index(handle)] = (handle, Some(value));
     }
 
-    /// Sees to it that the next [`Slots::insert`] has a slot, and its object's small parts room.
+    /// Makes room for the next [`Slots::insert`]. This is the admission check for new handles.
     #[inline]
     pub fn reserve(&mut self) -> Result<(), NoMemory> {
         if self.vacant.is_empty() { self.reserve_another() } else { Ok(()) }
@@ -51,23 +52,14 @@ impl<T> Slots<T> {
 
     #[cold]
     fn reserve_another(&mut self) -> Result<(), NoMemory> {
+        const HEADROOM_BYTES: usize = 32 << 10;
         heap::reserve(&mut self.slots, 1)?;
         heap::reserve(&mut self.vacant, self.slots.capacity())?;
-        heap::check_headroom()?;
+        // The object's own small allocations abort if they fail, so refuse it while some room is
+        // left. Without `black_box`, the compiler would remove the unused allocation.
+        heap::reserve(std::hint::black_box(&mut Vec::<u8>::new()), HEADROOM_BYTES)?;
         let index = self.grow();
         self.vacant.push(index as u32);
-        Ok(())
-    }
-
-    /// Comes to answer to the same handles as `original`, or stays as it is.
-    pub fn mirror(&mut self, original: &Self) -> Result<(), NoMemory>
-    where
-        T: Clone,
-    {
-        let more = original.slots.len().saturating_sub(self.slots.len());
-        heap::reserve(&mut self.slots, more)?;
-        self.slots.clone_from(&original.slots);
-        self.vacant.clear();
         Ok(())
     }
 

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use crate::prelude::*;
-use crate::table::Serial;
+use crate::serial::Serial;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -34,7 +34,6 @@ pub fn create_key(
     delete: Callback<MPI_Delete_function>,
     extra: usize,
 ) -> Result<c_int> {
-    heap::check_headroom()?;
     let mut keys = KEYS.borrow_mut();
     let unused = keys.iter().position(|(key, freed)| *freed && Rc::strong_count(key) == 1);
     let index = unused.unwrap_or(keys.len());
@@ -77,7 +76,8 @@ impl Attributes {
 
     pub fn set(&self, object: usize, key: Rc<Key>, value: usize) -> Result {
         self.delete(object, &key)?;
-        Ok(heap::push(&mut self.0.borrow_mut(), (key, value))?)
+        self.0.borrow_mut().push((key, value));
+        Ok(())
     }
 
     pub fn delete(&self, object: usize, key: &Key) -> Result {
@@ -96,8 +96,7 @@ impl Attributes {
 
     /// Those that a duplicate of `object` is to have.
     pub fn copy(&self, object: usize) -> Result<Self> {
-        let (originals, mut copies) = (heap::concat(&[&self.0.borrow()[..]])?, Vec::new());
-        heap::reserve(&mut copies, originals.len())?;
+        let (originals, mut copies) = (self.0.borrow().clone(), Vec::new());
         for (key, value) in originals {
             let (code, copy) = key.copy.call(object, key.number, key.extra, value)?;
             verdict(code)?;

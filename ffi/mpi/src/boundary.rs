@@ -16,8 +16,8 @@ pub fn call(name: &'static str, subject: Subject, body: impl FnOnce() -> Result)
 
 /// Tries a way that either succeeds or does nothing, ahead of the general one.
 #[inline(always)]
-pub fn hurry(express: impl FnOnce() -> Option<()>, general: impl FnOnce() -> c_int) -> c_int {
-    match catch(express) {
+pub fn fast_first(fast: impl FnOnce() -> Option<()>, general: impl FnOnce() -> c_int) -> c_int {
+    match catch(fast) {
         Ok(Some(())) => MPI_SUCCESS,
         Ok(None) => general(),
         Err(why) => raise("a transfer", Subject::Nothing, Error::new(MPI_ERR_INTERN, why)),

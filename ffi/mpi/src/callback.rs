@@ -1,10 +1,13 @@
 //! The program's own functions. The promise of `pointer.rs` covers them too.
 
+use std::ffi::c_int;
+
 use tautline_ffi_common::Flaw;
 
-use crate::exception::stop;
-use crate::pointer::refuse;
-use crate::prelude::*;
+use crate::abi::*;
+use crate::error::Result;
+use crate::exception::catch;
+use crate::pointer::{Buf, refuse};
 
 /// A pointer to a function of type `F`, or one of the small numbers that stand for predefined ones.
 #[repr(transparent)]
@@ -45,7 +48,7 @@ impl Callback<MPI_User_function> {
             [from, into].map(|buf| std::ptr::with_exposed_provenance_mut(buf.address()));
         let Some(function) = self.function() else { return Ok(()) };
         // SAFETY: the promise.
-        stop(|| unsafe { function(from, into, &mut count, &mut datatype) })
+        Ok(catch(|| unsafe { function(from, into, &mut count, &mut datatype) })?)
     }
 }
 
@@ -53,7 +56,7 @@ impl Callback<MPI_Comm_errhandler_function> {
     pub fn call(self, mut handle: usize, mut code: c_int) -> Result {
         let Some(function) = self.function() else { return Ok(()) };
         // SAFETY: the promise. Some handlers look for further arguments.
-        stop(|| unsafe { function(&mut handle, &mut code, std::ptr::null::<u8>()) })
+        Ok(catch(|| unsafe { function(&mut handle, &mut code, std::ptr::null::<u8>()) })?)
     }
 }
 
@@ -71,7 +74,7 @@ impl Callback<MPI_Copy_function> {
         };
         let (mut code, mut copy, mut wanted) = (MPI_SUCCESS, 0, 0);
         // SAFETY: the promise.
-        stop(|| code = unsafe { function(old, key, extra, value, &mut copy, &mut wanted) })?;
+        catch(|| code = unsafe { function(old, key, extra, value, &mut copy, &mut wanted) })?;
         Ok((code, (wanted != 0).then_some(copy)))
     }
 }
@@ -81,7 +84,7 @@ impl Callback<MPI_Delete_function> {
         let mut code = MPI_SUCCESS;
         if let Some(function) = self.function() {
             // SAFETY: the promise.
-            stop(|| code = unsafe { function(object, key, value, extra) })?;
+            catch(|| code = unsafe { function(object, key, value, extra) })?;
         }
         Ok(code)
     }

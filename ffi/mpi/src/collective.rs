@@ -3,11 +3,12 @@
 use tautline::{Blocks, Comm, ElementType, Types};
 
 use crate::datatype::{self, too_large};
+use crate::handler::Owner;
 use crate::memory::{Items, Memory, Use};
 use crate::pointer::Span;
 use crate::prelude::*;
 use crate::reduction::Failure;
-use crate::request::{State, Task};
+use crate::request::{self, State, Task};
 
 /// Defines both forms of each collective from one body, which sees the communicator as `view` and
 /// hands `form` to [`run!`].
@@ -18,13 +19,13 @@ macro_rules! collectives {
         #[inline]
         pub fn $blocking($($name: $type,)* comm: MPI_Comm) -> Result {
             let ($view, $form) = ($crate::communicator::view(comm)?, $crate::collective::Form::Blocking);
-            $crate::collective::in_turn($view, move || $body)
+            $crate::communicator::in_turn($view, tautline::Comm::skip_collective, move || $body)
         }
 
         pub fn $start($($name: $type,)* comm: MPI_Comm, request: Out<MPI_Request>) -> Result {
             let $view = $crate::communicator::view(comm)?;
             let $form = $crate::collective::Form::Started(comm, request);
-            $crate::collective::in_turn($view, move || {
+            $crate::communicator::in_turn($view, tautline::Comm::skip_collective, move || {
                 request.check()?;
                 $body
             })
@@ -76,17 +77,6 @@ macro_rules! run {
 
 pub(crate) use {collectives, run};
 
-/// Runs a call that all members make. A program does not repeat one that has failed, so even one
-/// that is refused uses up its turn, or the next would stand in for it at the other ranks.
-#[inline(always)]
-pub fn in_turn<T>(view: Comm<'_>, call: impl FnOnce() -> Result<T>) -> Result<T> {
-    call().inspect_err(move |error| {
-        if !error.has_used_turn() {
-            view.skip_collective();
-        }
-    })
-}
-
 #[derive(Clone, Copy)]
 pub enum Form {
     Blocking,
@@ -111,8 +101,8 @@ impl Form {
         failure: &Failure,
         start: impl FnMut() -> Result<tautline::Request<'static, B>, tautline::Failed<B>>,
     ) -> Result {
-        let slot = crate::request::slot()?;
-        let mut state = crate::request::task(crate::request::admitted(start)?, move || {
+        let slot = request::slot()?;
+        let mut state = request::task(request::with_retry(start)?, move || {
             drop(input);
             output.deliver();
         });
@@ -123,9 +113,7 @@ impl Form {
             Self::Blocking | Self::Awaited => {
                 state.wait().error.map_or_else(|| conclude(Memory::NONE), Err)
             }
-            Self::Started(comm, request) => {
-                request.set(slot.open(crate::handler::Owner::of(comm)?, state))
-            }
+            Self::Started(comm, request) => request.set(slot.open(Owner::of(comm)?, state)),
         }
     }
 }
@@ -161,7 +149,7 @@ pub fn check_own_block(sent: ElementType, expected: ElementType) -> Result {
 #[inline]
 pub fn conclude(output: Memory) -> Result {
     output.deliver();
-    crate::request::deliver_strays();
+    request::unpack_detached();
     Ok(())
 }
 
@@ -248,11 +236,11 @@ impl Spread {
             return Self::packed(pieces, usage, (element, Vec::new()));
         }
         let end = spans().try_fold(0, |end, span| (offset(span) == end).then(|| end + span.len()));
-        let offsets = pieces.iter().map(|piece| Ok::<_, Error>(filled(piece).map_or(0, offset)));
-        let offsets = end.is_none().then(|| heap::collect(offsets)).transpose()?;
+        let offsets = pieces.iter().map(|piece| filled(piece).map_or(0, offset));
+        let offsets = end.is_none().then(|| offsets.collect());
         Ok((
             Memory::direct(whole),
-            Self { counts: lengths(&pieces)?, offsets, element, types: Vec::new() },
+            Self { counts: lengths(&pieces), offsets, element, types: Vec::new() },
         ))
     }
 
@@ -265,8 +253,7 @@ impl Spread {
     ) -> Result<(Memory, Self)> {
         let datatypes = datatypes.slice(comm.size())?;
         let pieces = pieces(comm, described, 1, |rank| datatypes[rank])?;
-        let types = pieces.iter().map(|piece| Ok::<_, Error>(piece.map.element_type()));
-        let types = heap::collect(types)?;
+        let types = pieces.iter().map(|piece| piece.map.element_type()).collect();
         Self::packed(pieces, usage, (ElementType::BYTES, types))
     }
 
@@ -275,7 +262,7 @@ impl Spread {
         usage: Use,
         (element, types): (ElementType, Vec<ElementType>),
     ) -> Result<(Memory, Self)> {
-        let counts = lengths(&pieces)?;
+        let counts = lengths(&pieces);
         Ok((Memory::staged(pieces, usage)?, Self { counts, offsets: None, element, types }))
     }
 }
@@ -295,6 +282,6 @@ fn pieces(
     heap::collect(blocks.enumerate().map(piece))
 }
 
-fn lengths(pieces: &[Items]) -> Result<Vec<usize>> {
-    heap::collect(pieces.iter().map(|piece| Ok(piece.bytes)))
+fn lengths(pieces: &[Items]) -> Vec<usize> {
+    pieces.iter().map(|piece| piece.bytes).collect()
 }

@@ -8,7 +8,8 @@ use crate::attribute::Attributes;
 use crate::grid::Grid;
 use crate::prelude::*;
 use crate::runtime;
-use crate::table::{Registry, Serial, unknown};
+use crate::serial::Serial;
+use crate::table::{Registry, unknown};
 
 pub static COMMUNICATORS: Registry<MPI_Comm, Rc<Communicator>> = Registry::empty();
 static WORLD: Serial<Cell<Option<Comm<'static>>>> = Serial::new(Cell::new(None));
@@ -38,6 +39,21 @@ pub fn find_view(comm: MPI_Comm) -> Option<Comm<'static>> {
     if comm == MPI_COMM_WORLD { WORLD.get() } else { Some(COMMUNICATORS.borrow().find(comm)?.view) }
 }
 
+/// Runs a collective or an agreement. If `call` is refused before it has used up its turn, `skip`
+/// does that. Otherwise the other ranks would match this rank's next call with the refused one.
+#[inline(always)]
+pub fn in_turn<'e, T>(
+    view: Comm<'e>,
+    skip: impl FnOnce(&Comm<'e>),
+    call: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    call().inspect_err(move |error| {
+        if !error.has_used_turn() {
+            skip(&view);
+        }
+    })
+}
+
 pub fn define_predefined(world: Comm<'static>) -> Result {
     let alone = world.endpoint().solo()?;
     let predefined =
@@ -55,7 +71,6 @@ pub fn define_predefined(world: Comm<'static>) -> Result {
 pub fn forget_all() {
     WORLD.set(None);
     COMMUNICATORS.clear();
-    crate::handler::choose_fallback();
 }
 
 impl Communicator {
@@ -79,7 +94,7 @@ impl Communicator {
 impl Drop for Communicator {
     fn drop(&mut self) {
         // It is refused only for the world, which goes when the endpoint does.
-        if runtime::endpoint().is_ok() {
+        if runtime::find_endpoint().is_some() {
             let _ = self.view.free();
         }
     }

@@ -1,10 +1,13 @@
 //! Errors and their classes.
 
-use tautline::ErrorKind;
+use std::ffi::c_int;
+use std::rc::Rc;
 
+use tautline::ErrorKind;
+use tautline_ffi_common::NoMemory;
+
+use crate::abi::*;
 use crate::exception::Exception;
-use crate::handler::Owner;
-use crate::prelude::*;
 
 pub type Result<T = (), E = Error> = std::result::Result<T, E>;
 
@@ -16,14 +19,21 @@ pub struct Error(Box<Facts>);
 struct Facts {
     class: c_int,
     detail: String,
-    /// Whose handler hears of it, if the call's arguments do not say.
-    owner: Option<Owner>,
+    /// Where the error goes, if the call's arguments do not say.
+    recipient: Option<Recipient>,
     /// Whether the call returns `MPI_ERR_IN_STATUS`. Its handler still hears of the class.
     in_status: bool,
     /// Whether it comes from a collective or an agreement that has used up its turn.
     has_used_turn: bool,
     /// What a function of the program's has thrown, to be thrown again as the call ends.
     exception: Option<Rc<Exception>>,
+}
+
+/// An error handler, and the communicator or window to call it with.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Recipient {
+    pub object: usize,
+    pub handler: MPI_Errhandler,
 }
 
 macro_rules! bail {
@@ -56,16 +66,9 @@ pub fn natural(number: impl Into<i64>, class: c_int) -> Result<usize> {
 impl Error {
     #[cold]
     pub fn new(class: c_int, detail: impl Into<String>) -> Self {
-        let (owner, in_status, has_used_turn, exception) = Default::default();
+        let (recipient, in_status, has_used_turn, exception) = Default::default();
         let detail = detail.into();
-        Self(Box::new(Facts { class, detail, owner, in_status, has_used_turn, exception }))
-    }
-
-    #[cold]
-    pub fn thrown(exception: Exception) -> Self {
-        let mut error = Self::new(MPI_ERR_OTHER, "a callback has thrown an exception");
-        error.0.exception = Some(Rc::new(exception));
-        error
+        Self(Box::new(Facts { class, detail, recipient, in_status, has_used_turn, exception }))
     }
 
     pub fn is_exception(&self) -> bool {
@@ -93,13 +96,12 @@ impl Error {
         &self.0.detail
     }
 
-    pub fn owner(&self) -> Option<&Owner> {
-        self.0.owner.as_ref()
+    pub fn recipient(&self) -> Option<Recipient> {
+        self.0.recipient
     }
 
-    #[cold]
-    pub fn on(mut self, owner: Owner) -> Self {
-        self.0.owner = Some(owner);
+    pub fn with_recipient(mut self, recipient: Option<Recipient>) -> Self {
+        self.0.recipient = recipient;
         self
     }
 
@@ -146,9 +148,18 @@ impl From<tautline::Error> for Error {
     }
 }
 
-impl From<heap::NoMemory> for Error {
+impl From<Exception> for Error {
     #[cold]
-    fn from(lack: heap::NoMemory) -> Self {
+    fn from(exception: Exception) -> Self {
+        let mut error = Self::new(MPI_ERR_OTHER, "a callback has thrown an exception");
+        error.0.exception = Some(Rc::new(exception));
+        error
+    }
+}
+
+impl From<NoMemory> for Error {
+    #[cold]
+    fn from(lack: NoMemory) -> Self {
         Self::new(MPI_ERR_NO_MEM, lack.to_string())
     }
 }

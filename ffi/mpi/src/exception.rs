@@ -4,10 +4,11 @@
 //! after any error, and `boundary` then throws the exception again.
 
 use std::cell::Cell;
-use std::ffi::c_void;
+use std::ffi::{c_int, c_void};
 use std::ptr::{NonNull, null_mut};
 
-use crate::prelude::*;
+use crate::abi::MPI_ERR_OTHER;
+use crate::process::{self, Scope};
 
 type Body = unsafe extern "C-unwind" fn(*mut c_void) -> *mut c_void;
 
@@ -24,9 +25,9 @@ unsafe extern "C-unwind" {
 pub struct Exception(Cell<Option<NonNull<c_void>>>);
 
 /// Runs a function of the program's. An exception from it becomes an error.
-pub fn stop(mut function: impl FnMut()) -> Result {
+pub fn catch(mut function: impl FnMut()) -> Result<(), Exception> {
     unsafe extern "C-unwind" fn run(function: *mut c_void) -> *mut c_void {
-        // SAFETY: `stop` passes the address of such a reference, and waits for this call.
+        // SAFETY: `catch` passes the address of such a reference, and waits for this call.
         unsafe { (*function.cast::<&mut dyn FnMut()>())() };
         null_mut()
     }
@@ -34,7 +35,7 @@ pub fn stop(mut function: impl FnMut()) -> Result {
     // SAFETY: `run` gets the data that it expects, and returns null.
     match NonNull::new(unsafe { tautline_catch(run, (&raw mut function).cast()) }) {
         None => Ok(()),
-        thrown => Err(Error::thrown(Exception(Cell::new(thrown)))),
+        thrown => Err(Exception(Cell::new(thrown))),
     }
 }
 
@@ -52,7 +53,7 @@ impl Exception {
             unsafe { _Unwind_RaiseException(exception.as_ptr()) };
         }
         let why = format!("{call}: nothing catches the exception that a callback has thrown");
-        crate::runtime::abort(&why, MPI_ERR_OTHER, false)
+        process::abort(&why, MPI_ERR_OTHER, Scope::Job)
     }
 }
 

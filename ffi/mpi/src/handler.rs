@@ -5,9 +5,10 @@ use std::sync::Mutex;
 use tautline_ffi_common::lock;
 
 use crate::communicator::{self, Communicator};
-use crate::glossary::{describe, glossary};
+use crate::error::Recipient;
+use crate::error_code;
 use crate::prelude::*;
-use crate::runtime;
+use crate::process::{self, Scope};
 use crate::table::unknown;
 use crate::window::{self, Window};
 
@@ -42,10 +43,10 @@ pub enum Kind {
 static HANDLERS: Mutex<Vec<(Kind, Function)>> = Mutex::new(Vec::new());
 
 /// The handle and the handler that hear of an error without an object. Any thread may look.
-static FALLBACK: Mutex<(usize, MPI_Errhandler)> = Mutex::new(INITIAL);
+static FALLBACK: Mutex<Recipient> = Mutex::new(INITIAL);
 
 /// Before `MPI_Init` and after `MPI_Finalize`.
-const INITIAL: (usize, MPI_Errhandler) = (MPI_COMM_SELF.0, MPI_ERRORS_ARE_FATAL);
+const INITIAL: Recipient = Recipient { object: MPI_COMM_SELF.0, handler: MPI_ERRORS_ARE_FATAL };
 
 /// Above every predefined handle.
 const FIRST_HANDLE: usize = 1 << 32;
@@ -74,23 +75,29 @@ impl Owner {
         }
     }
 
-    /// Its handle and its handler.
-    fn handler(&self) -> Option<(usize, MPI_Errhandler)> {
-        match self {
-            Self::World => Self::Comm(communicator::get(MPI_COMM_WORLD).ok()?).handler(),
-            Self::Comm(comm) => Some((comm.handle.get().0, comm.handler.get())),
-            Self::Win(win) => Some((win.handle.get().0, win.handler.get())),
-        }
+    /// Directs an error to this object's handler.
+    #[cold]
+    pub fn attach(&self, error: Error) -> Error {
+        error.with_recipient(self.recipient())
+    }
+
+    fn recipient(&self) -> Option<Recipient> {
+        let (object, handler) = match self {
+            Self::World => return Self::Comm(communicator::get(MPI_COMM_WORLD).ok()?).recipient(),
+            Self::Comm(comm) => (comm.handle.get().0, comm.handler.get()),
+            Self::Win(win) => (win.handle.get().0, win.handler.get()),
+        };
+        Some(Recipient { object, handler })
     }
 }
 
 pub fn create(kind: Kind, function: Function) -> Result<MPI_Errhandler> {
     let (address, mut handlers) = (function.check()?.address(), lock(&HANDLERS));
     let known = handlers.iter().position(|known| (known.0, known.1.address()) == (kind, address));
-    let index = known.unwrap_or(handlers.len());
-    if known.is_none() {
-        heap::push(&mut handlers, (kind, function))?;
-    }
+    let index = known.unwrap_or_else(|| {
+        handlers.push((kind, function));
+        handlers.len() - 1
+    });
     Ok(MPI_Errhandler(FIRST_HANDLE + index))
 }
 
@@ -114,7 +121,7 @@ pub fn check(handler: MPI_Errhandler, kind: Kind) -> Result<MPI_Errhandler> {
 
 /// Must follow each change to the handlers of the predefined communicators.
 pub fn choose_fallback() {
-    let of = |comm| Owner::of(comm).ok()?.handler();
+    let of = |comm| Owner::of(comm).ok()?.recipient();
     // An error without an object belongs to MPI_COMM_SELF since MPI-4, and to the world before.
     let own = of(MPI_COMM_SELF).filter(|&own| own != INITIAL);
     *lock(&FALLBACK) = own.or_else(|| of(MPI_COMM_WORLD)).unwrap_or(INITIAL);
@@ -124,25 +131,27 @@ pub fn choose_fallback() {
 /// object, it touches no `Serial`.
 pub fn raise(call: &str, subject: Subject, error: Error) -> Result<c_int> {
     let (class, detail) = (error.class(), format!("{call}: {}", error.detail()));
-    if describe(class).is_some() {
-        glossary().latest.insert(class, detail.clone());
-    }
-    let owner = error.owner().cloned().or_else(|| match subject {
-        Subject::Comm(comm) => Owner::of(comm).ok(),
-        Subject::Win(win) => window::get(win).ok().map(Owner::Win),
+    error_code::record(class, &detail);
+    let recipient = error.recipient().or_else(|| match subject {
+        Subject::Comm(comm) => Owner::of(comm).ok()?.recipient(),
+        Subject::Win(win) => Owner::Win(window::get(win).ok()?).recipient(),
         Subject::Nothing => None,
     });
-    let found = owner.as_ref().and_then(Owner::handler).filter(|&found| found != INITIAL);
     let code = error.code();
-    drop((owner, error));
-    let (handle, handler) = found.unwrap_or_else(|| *lock(&FALLBACK));
+    drop(error);
+    let Recipient { object, handler } =
+        recipient.filter(|&found| found != INITIAL).unwrap_or_else(|| *lock(&FALLBACK));
     match created(handler) {
-        Some((_, function)) => function.call(handle, class)?,
+        Some((_, function)) => function.call(object, class)?,
         None if handler == MPI_ERRORS_RETURN => {}
         None => {
-            let words = describe(class).map_or_else(|| format!("error {class}"), str::to_owned);
-            let alone = handler == MPI_ERRORS_ABORT && handle == MPI_COMM_SELF.0;
-            runtime::abort(&format!("{detail} ({words})"), class, alone)
+            let words = error_code::describe(class);
+            let words = words.map_or_else(|| format!("error {class}"), str::to_owned);
+            let scope = match (handler, MPI_Comm(object)) {
+                (MPI_ERRORS_ABORT, MPI_COMM_SELF) => Scope::Process,
+                _ => Scope::Job,
+            };
+            process::abort(&format!("{detail} ({words})"), class, scope)
         }
     }
     Ok(code)

@@ -1,54 +1,63 @@
 //! A subset of the MPI-5 standard ABI, translated onto the public API of [`tautline`].
 //!
 //! `include/mpi.h` is the source of truth. The build script turns its constants into `abi`, and
-//! each of its declarations into an exported function that runs the one of that name in `calls`
-//! inside `boundary`. The other modules hold the objects behind the handles.
+//! each of its declarations into an exported function that runs the function of that name in
+//! `calls` inside `boundary`. Each module imports only the modules listed before it.
 #![allow(non_snake_case, non_camel_case_types, reason = "the standard chose these names")]
 #![allow(clippy::too_many_arguments, reason = "the standard chose these signatures")]
 
-// No interface: it is `pub` as the library has no use for some of the headers' constants.
+// The standard's types and constants. Public only because some of the constants are unused.
 #[doc(hidden)]
 pub mod abi;
-mod attribute;
-mod boundary;
-mod callback;
-mod calls;
-mod collective;
-mod communicator;
-mod datatype;
-mod error;
+// Global state that one thread uses at a time.
+mod serial;
+// Whether MPI is initialised or finalised, and aborting.
+mod process;
+// Catching C++ exceptions and throwing them again.
 mod exception;
-mod express;
-mod glossary;
-mod grid;
-mod handler;
-mod memory;
+// The error that calls return.
+mod error;
+// Pointers from C.
 mod pointer;
-mod reduction;
-mod request;
+// Function pointers from C.
+mod callback;
+// The names from the modules above that nearly every file needs.
+mod prelude;
+// The process's endpoint.
 mod runtime;
+// Tables of handles.
 mod table;
-mod transfer;
+// The texts of error codes, and the codes that a program adds.
+mod error_code;
+// Attributes and their keys.
+mod attribute;
+// The arithmetic of Cartesian topologies.
+mod grid;
+// Groups and ranks.
+mod group;
+// Datatypes and their layouts.
+mod datatype;
+// Packing and unpacking buffers.
+mod memory;
+// Reduction operations.
+mod reduction;
+// Communicators.
+mod communicator;
+// Windows.
 mod window;
-
-/// What nearly every file needs.
-mod prelude {
-    pub use std::ffi::c_int;
-    pub use std::rc::Rc;
-
-    pub use tautline_ffi_common::heap;
-
-    pub use crate::abi::*;
-    pub use crate::callback::Callback;
-    pub(crate) use crate::error::{Error, Result, bail, ensure, natural};
-    pub use crate::pointer::{Buf, ConstBuf, In, Out};
-}
-
-#[allow(clippy::redundant_closure, reason = "every function is generated in the same way")]
-mod exports {
-    use crate::handler::Subject;
-    use crate::prelude::*;
-    use crate::{boundary, calls, express};
-
-    include!(concat!(env!("OUT_DIR"), "/exports.rs"));
-}
+// Error handlers.
+mod handler;
+// Requests.
+mod request;
+// Starting sends and receives.
+mod transfer;
+// What all collectives share.
+mod collective;
+// The calls that the headers declare.
+mod calls;
+// Shorter versions of the calls that move small messages.
+mod fast_path;
+// Turns errors and panics into calls of an error handler.
+mod boundary;
+// The exported symbols.
+mod exports;

@@ -6,13 +6,14 @@
 //!
 //! A single value may be misaligned, as in a packed struct. An array may not.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, c_int};
 use std::mem::offset_of;
 
 pub use tautline_ffi_common::Span;
 use tautline_ffi_common::{Flaw, check_array};
 
-use crate::prelude::*;
+use crate::abi::*;
+use crate::error::{Error, Result, ensure};
 
 /// `const T *`
 #[derive(Clone, Copy)]
@@ -68,7 +69,7 @@ impl In<u8> {
     /// A copy of as much as can be given back in `room` bytes with its final zero.
     pub fn text_within(self, room: c_int) -> Result<Vec<u8>> {
         let text = self.text()?;
-        Ok(heap::concat(&[&text[..text.len().min(room as usize - 1)]])?)
+        Ok(text[..text.len().min(room as usize - 1)].to_vec())
     }
 }
 
@@ -188,14 +189,21 @@ impl Buf {
         Self(self.0.wrapping_add_signed(bytes))
     }
 
+    /// The `len` bytes at this address, or `None` if the address cannot be that of a buffer.
+    #[inline(always)]
+    pub fn try_span(self, len: usize) -> Option<Span> {
+        if len == 0 {
+            return Some(Span::EMPTY);
+        }
+        let start = std::ptr::with_exposed_provenance_mut(self.0);
+        // SAFETY: the caller's promise, or that of `Scratch`.
+        (self.0 >= LOWEST_ADDRESS).then(|| unsafe { Span::new(start, len) })
+    }
+
     #[inline]
     pub fn span(self, len: usize) -> Result<Span> {
-        if len == 0 {
-            return Ok(Span::EMPTY);
-        }
-        ensure!(self.0 >= LOWEST_ADDRESS, MPI_ERR_BUFFER, "the buffer is null or MPI_IN_PLACE");
-        // SAFETY: the module's promise, or that of `Scratch`.
-        Ok(unsafe { Span::new(std::ptr::with_exposed_provenance_mut(self.0), len) })
+        let no_buffer = || Error::new(MPI_ERR_BUFFER, "the buffer is null or MPI_IN_PLACE");
+        self.try_span(len).ok_or_else(no_buffer)
     }
 
     /// For the arguments that the standard declares as `void *` and means as `void **`.

@@ -3,35 +3,12 @@
 use std::cell::RefCell;
 use std::marker::PhantomData;
 use std::num::NonZeroU32;
-use std::ops::Deref;
 
 use tautline_ffi_common::Slots;
 
 use crate::prelude::*;
-
-/// State of the process, which the standard's interface leaves no other place for.
-pub struct Serial<T>(T);
-
-// SAFETY: the library grants `MPI_THREAD_SERIALIZED` at most, so the program orders its calls. The
-// calls that any thread may make at any time touch no `Serial`, even when they fail.
-unsafe impl<T> Sync for Serial<T> {}
-// SAFETY: as above.
-unsafe impl<T> Send for Serial<T> {}
-
-impl<T> Serial<T> {
-    pub const fn new(value: T) -> Self {
-        Self(value)
-    }
-}
-
-impl<T> Deref for Serial<T> {
-    type Target = T;
-
-    #[inline]
-    fn deref(&self) -> &T {
-        &self.0
-    }
-}
+use crate::runtime;
+use crate::serial::Serial;
 
 /// A table that is never borrowed while the program's own code runs.
 pub type Registry<H, T> = Serial<RefCell<Table<H, T>>>;
@@ -83,7 +60,7 @@ pub fn is_predefined(handle: impl Handle) -> bool {
 
 #[cold]
 pub fn unknown<H: Handle>(handle: H) -> Error {
-    let why = match crate::runtime::check_running() {
+    let why = match runtime::check_running() {
         _ if handle == H::NULL => "is null",
         Err(error) if is_predefined(handle) => return error,
         _ => "has been freed, or is no such handle",

@@ -2,8 +2,8 @@
 
 use tautline::{Any, Comm, ErrorKind, Source, Tag};
 
-use crate::communicator::Communicator;
-use crate::memory::{Items, Memory, Use};
+use crate::group::peer;
+use crate::memory::Memory;
 use crate::prelude::*;
 use crate::request::{self, Ending, State};
 
@@ -12,20 +12,6 @@ use crate::request::{self, Ending, State};
 pub enum Mode {
     Standard,
     Synchronous,
-}
-
-/// A rank of `comm`, or `None` for `MPI_PROC_NULL`.
-#[inline]
-pub fn peer(size: usize, rank: c_int) -> Result<Option<usize>> {
-    #[cold]
-    fn absent(size: usize, rank: c_int) -> Error {
-        Error::new(MPI_ERR_RANK, format!("there is no rank {rank} in a group of {size}"))
-    }
-    match rank {
-        _ if (rank as usize) < size => Ok(Some(rank as usize)),
-        MPI_PROC_NULL => Ok(None),
-        _ => Err(absent(size, rank)),
-    }
 }
 
 /// Even what is meant for `MPI_PROC_NULL` fails on a revoked communicator.
@@ -81,7 +67,7 @@ impl Destination {
         };
         let (sent, span) = ((to, self.tag, data.span.bytes()), into.span);
         let received =
-            request::admitted(|| match comm.sendrecv(sent, (source, tag, span.bytes_mut())) {
+            request::with_retry(|| match comm.sendrecv(sent, (source, tag, span.bytes_mut())) {
                 Err(error) if error.kind() == ErrorKind::Retry => Err(error),
                 received => Ok(received),
             })?;
@@ -95,7 +81,7 @@ impl Destination {
             let ending = with_nobody(comm, MPI_Status::EMPTY);
             return Ok(ending.error.is_some().then_some(State::Ended(ending)));
         };
-        let request = request::admitted(|| match mode {
+        let request = request::with_retry(|| match mode {
             Mode::Standard => comm.isend(to, self.tag, data.span.foreign()),
             Mode::Synchronous => comm.issend(to, self.tag, data.span.foreign()),
         })?;
@@ -134,32 +120,7 @@ impl Pattern {
         let Some((source, tag)) = self.0 else {
             return Ok(State::Ended(with_nobody(comm, MPI_Status::FROM_NOBODY)));
         };
-        let request = request::admitted(|| comm.irecv(source, tag, into.span.foreign()))?;
+        let request = request::with_retry(|| comm.irecv(source, tag, into.span.foreign()))?;
         Ok(State::Receive(request, into.staging))
-    }
-}
-
-/// What a persistent request does each time that it is started.
-pub struct Plan {
-    pub comm: Rc<Communicator>,
-    pub items: Items,
-    pub direction: Direction,
-}
-
-pub enum Direction {
-    Send(Destination, Mode),
-    Receive(Pattern),
-}
-
-impl Plan {
-    pub fn start(&self) -> Result<State> {
-        let (comm, items) = (&self.comm.view, self.items.clone());
-        match self.direction {
-            Direction::Send(to, mode) => {
-                let state = to.start(comm, Memory::of(items, Use::Read)?, mode)?;
-                Ok(state.unwrap_or(State::Ended(Ending::well(MPI_Status::EMPTY))))
-            }
-            Direction::Receive(from) => from.start(comm, Memory::of(items, Use::Write)?),
-        }
     }
 }

@@ -3,14 +3,15 @@
 use std::cell::{Cell, RefCell};
 use std::ops::ControlFlow;
 
-use tautline::{Comm, ErrorKind, RawWindow};
+use tautline::{Comm, RawWindow};
 
 use crate::attribute::Attributes;
+use crate::communicator::in_turn;
 use crate::datatype::{self, Typemap, dense_size};
+use crate::group::peer;
 use crate::prelude::*;
 use crate::reduction::compound::COMPOUNDS;
 use crate::table::Registry;
-use crate::transfer::peer;
 
 pub static WINDOWS: Registry<MPI_Win, Rc<Window>> = Registry::empty();
 
@@ -62,25 +63,21 @@ pub fn create(
     size: MPI_Aint,
     unit: c_int,
 ) -> Result<(MPI_Win, Buf)> {
-    let prepared = checked.and_then(|()| {
+    let (raw, shapes) = in_turn(*comm, Comm::skip_collective, || {
+        checked?;
         let bytes = natural(size as i64, MPI_ERR_SIZE)?;
         ensure!(unit > 0, MPI_ERR_DISP, "a displacement unit of {unit} is not positive");
         let memory = base.map(|base| base.span(bytes)).transpose();
         let memory = memory.map_err(|error| error.with_class(MPI_ERR_BASE))?;
         WINDOWS.reserve()?;
-        Ok((bytes, memory, heap::collect((0..comm.size()).map(|_| Ok::<_, Error>([0; 2])))?))
-    });
-    // A refused call uses up its turn, or this rank's next collective would stand in for it.
-    let (bytes, memory, mut shapes) = prepared.inspect_err(|_| comm.skip_collective())?;
-    comm.endpoint().define_compounds(&COMPOUNDS);
-    let made = comm.allgather(&[[bytes, unit as usize]], &mut shapes).and_then(|()| match memory {
-        Some(memory) => Ok(comm.create_window(memory.foreign())?.into_raw()),
-        None => Ok(comm.allocate_window::<u8>(bytes)?.into_raw()),
-    });
-    let raw = made.inspect_err(|error| {
-        if let ErrorKind::Invalid | ErrorKind::Retry = error.kind() {
-            comm.skip_collective();
-        }
+        let mut shapes = vec![[0; 2]; comm.size()];
+        comm.endpoint().define_compounds(&COMPOUNDS);
+        comm.allgather(&[[bytes, unit as usize]], &mut shapes)?;
+        let raw = match memory {
+            Some(memory) => comm.create_window(memory.foreign())?.into_raw(),
+            None => comm.allocate_window::<u8>(bytes)?.into_raw(),
+        };
+        Ok((raw, shapes))
     })?;
     let (base, flavor) = match base {
         Some(base) => (base, MPI_WIN_FLAVOR_CREATE),

@@ -6,6 +6,7 @@ use tautline::{
     Unowned,
 };
 
+use crate::boundary::call_back;
 use crate::pointer::Context;
 use crate::prelude::*;
 
@@ -292,7 +293,7 @@ pub extern "C" fn tautline_comm_icollective(
 ) -> tautline_result {
     on_comm(endpoint, comm, error, |comm, state| {
         let collective = in_turn(comm, collective.tagged("collective")?.check())?;
-        in_turn(comm, state.open.requests.reserve())?;
+        in_turn(comm, state.borrowers().requests.reserve())?;
         state.start(request, || collective.start(comm))
     })
 }

@@ -2,8 +2,8 @@
 
 use tautline::Comm;
 
+use crate::objects::Objects;
 use crate::prelude::*;
-use crate::state::Kept;
 
 /// Runs a call that makes a communicator from another.
 pub fn derive(
@@ -11,14 +11,14 @@ pub fn derive(
     comm: tautline_comm,
     made: Out<tautline_comm>,
     error: Out<tautline_error>,
-    forgo: fn(&Comm<'static>),
-    make: impl FnOnce(Comm<'static>, &Kept) -> Result<Option<Comm<'static>>>,
+    skip_turn: fn(&Comm<'static>),
+    make: impl FnOnce(Comm<'static>, &Objects) -> Result<Option<Comm<'static>>>,
 ) -> tautline_result {
     on_comm(endpoint, comm, error, |comm, state| {
         made.set("made", || {
-            state.kept.comms.others.reserve().inspect_err(|_| forgo(&comm))?;
-            let made = make(comm, &state.kept)?;
-            made.map_or(Ok(TAUTLINE_NONE), |made| state.kept.comms.insert(|| Ok(made)))
+            state.objects().comms.reserve().inspect_err(|_| skip_turn(&comm))?;
+            let made = make(comm, state.objects())?;
+            made.map_or(Ok(TAUTLINE_NONE), |made| state.objects().comms.insert(|| Ok(made)))
         })
     })
 }
@@ -55,7 +55,7 @@ pub extern "C" fn tautline_comm_set_timeout(
     error: Out<tautline_error>,
 ) -> tautline_result {
     on(endpoint, error, |_, state| {
-        state.kept.comms.get(comm)?.1 = timeout(timeout_ns);
+        state.objects().comms.get(comm)?.1 = timeout(timeout_ns);
         Ok(())
     })
 }
@@ -112,8 +112,8 @@ pub extern "C" fn tautline_comm_create(
     made: Out<tautline_comm>,
     error: Out<tautline_error>,
 ) -> tautline_result {
-    derive(endpoint, comm, made, error, Comm::skip_collective, |comm, kept| {
-        Ok(comm.create(kept.groups.get(group)?)?)
+    derive(endpoint, comm, made, error, Comm::skip_collective, |comm, objects| {
+        Ok(comm.create(objects.groups.get(group)?)?)
     })
 }
 
@@ -133,11 +133,11 @@ pub extern "C" fn tautline_comm_create_among(
         made,
         error,
         |_| (),
-        |comm, kept| Ok(Some(comm.create_among(kept.groups.get(group)?, tag)?)),
+        |comm, objects| Ok(Some(comm.create_among(objects.groups.get(group)?, tag)?)),
     )
 }
 
-/// Frees it on this rank, without waiting for any other. Open requests finish as usual. The world
+/// Frees it on this rank, without waiting for any other. Borrowers requests finish as usual. The world
 /// cannot be freed.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_comm_free(
@@ -147,6 +147,6 @@ pub extern "C" fn tautline_comm_free(
 ) -> tautline_result {
     on_comm(endpoint, comm, error, |view, state| {
         view.free()?;
-        state.kept.comms.others.remove(comm).map(drop)
+        state.objects().comms.remove(comm)
     })
 }

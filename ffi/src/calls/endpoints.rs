@@ -181,7 +181,7 @@ pub extern "C" fn tautline_endpoint_connect(
     on(endpoint, error, |endpoint, state| {
         comm.set("comm", || {
             let address = read_address(address, address_bytes)?;
-            state.kept.comms.insert(|| Ok(endpoint.connect(&address, timeout(timeout_ns))?))
+            state.objects().comms.insert(|| Ok(endpoint.connect(&address, timeout(timeout_ns))?))
         })
     })
 }
@@ -196,7 +196,7 @@ pub extern "C" fn tautline_endpoint_accept(
 ) -> tautline_result {
     on(endpoint, error, |endpoint, state| {
         comm.set("comm", || {
-            state.kept.comms.insert(|| {
+            state.objects().comms.insert(|| {
                 within(timeout_ns, || endpoint.try_accept(), |timeout| endpoint.accept(timeout))?
                     .ok_or(Error::pending("nobody has connected"))
             })
@@ -294,5 +294,5 @@ pub extern "C" fn tautline_endpoint_close_within(
 /// Closes an endpoint if it is open, ignoring the result, and frees it. Null is ignored.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_endpoint_free(endpoint: Ptr<tautline_endpoint>) {
-    endpoint.free(tautline_endpoint::retire);
+    endpoint.free(tautline_endpoint::prepare_drop);
 }

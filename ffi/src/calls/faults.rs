@@ -56,7 +56,7 @@ pub extern "C" fn tautline_endpoint_wait_failure(
             address[..blob.len()].copy_from_slice(&blob);
             Ok(tautline_failure {
                 struct_bytes: 0,
-                comm: state.kept.comms.find(event.comm),
+                comm: state.objects().comms.find(event.comm),
                 rank: event.rank,
                 incarnation: event.incarnation,
                 cause: cause(event.cause),
@@ -225,7 +225,7 @@ pub extern "C" fn tautline_comm_iagree(
 ) -> tautline_result {
     on_comm(endpoint, comm, error, |comm, state| {
         let flag = flag.one("flag")?.foreign();
-        state.open.requests.reserve().inspect_err(|_| comm.forgo_agreement())?;
+        state.borrowers().requests.reserve().inspect_err(|_| comm.forgo_agreement())?;
         state.start(request, || comm.iagree(flag))
     })
 }
@@ -286,7 +286,9 @@ pub extern "C" fn tautline_endpoint_repair(
     error: Out<tautline_error>,
 ) -> tautline_result {
     on(endpoint, error, |endpoint, state| {
-        made.set("made", || state.kept.comms.insert(|| Ok(endpoint.repair(timeout(timeout_ns))?)))
+        made.set("made", || {
+            state.objects().comms.insert(|| Ok(endpoint.repair(timeout(timeout_ns))?))
+        })
     })
 }
 
@@ -307,7 +309,7 @@ pub extern "C" fn tautline_endpoint_create_redirecting(
         made.set("made", || {
             let ranks = ranks.slice(count, "ranks")?.iter().copied();
             let patience = timeout(patience_ns).unwrap_or(Duration::from_nanos(u64::MAX));
-            state.kept.comms.insert(|| Ok(endpoint.redirecting(name, ranks, patience)?))
+            state.objects().comms.insert(|| Ok(endpoint.redirecting(name, ranks, patience)?))
         })
     })
 }

@@ -25,7 +25,7 @@ fn derive(
 ) -> tautline_result {
     on(endpoint, error, |_, state| {
         made.set("made", || {
-            let groups = &mut state.kept.groups;
+            let groups = &mut state.objects().groups;
             let made = make(groups.get(group)?, groups)?;
             groups.insert(|| Ok(made))
         })
@@ -41,7 +41,7 @@ pub extern "C" fn tautline_comm_group(
     error: Out<tautline_error>,
 ) -> tautline_result {
     on_comm(endpoint, comm, error, |comm, state| {
-        made.set("made", || state.kept.groups.insert(|| Ok(comm.group()?)))
+        made.set("made", || state.objects().groups.insert(|| Ok(comm.group()?)))
     })
 }
 
@@ -53,7 +53,9 @@ pub extern "C" fn tautline_group_size(
     size: Out<usize>,
     error: Out<tautline_error>,
 ) -> tautline_result {
-    on(endpoint, error, |_, state| size.set("size", || Ok(state.kept.groups.get(group)?.size())))
+    on(endpoint, error, |_, state| {
+        size.set("size", || Ok(state.objects().groups.get(group)?.size()))
+    })
 }
 
 /// This process's rank in it, or `TAUTLINE_NO_RANK`.
@@ -65,7 +67,9 @@ pub extern "C" fn tautline_group_rank(
     error: Out<tautline_error>,
 ) -> tautline_result {
     on(endpoint, error, |_, state| {
-        rank.set("rank", || Ok(state.kept.groups.get(group)?.rank().unwrap_or(TAUTLINE_NO_RANK)))
+        rank.set("rank", || {
+            Ok(state.objects().groups.get(group)?.rank().unwrap_or(TAUTLINE_NO_RANK))
+        })
     })
 }
 
@@ -145,7 +149,7 @@ pub extern "C" fn tautline_group_translate(
 ) -> tautline_result {
     on(endpoint, error, |_, state| {
         translated.set("translated", || {
-            let all = &state.kept.groups;
+            let all = &state.objects().groups;
             Ok(all.get(group)?.translate(rank, all.get(other)?)?.unwrap_or(TAUTLINE_NO_RANK))
         })
     })
@@ -162,7 +166,8 @@ pub extern "C" fn tautline_group_compare(
 ) -> tautline_result {
     on(endpoint, error, |_, state| {
         likeness.set("likeness", || {
-            Ok(match state.kept.groups.get(group)?.compare(state.kept.groups.get(other)?)? {
+            let all = &state.objects().groups;
+            Ok(match all.get(group)?.compare(all.get(other)?)? {
                 Likeness::Identical => TAUTLINE_LIKENESS_IDENTICAL,
                 Likeness::Similar => TAUTLINE_LIKENESS_SIMILAR,
                 Likeness::Unequal => TAUTLINE_LIKENESS_UNEQUAL,
@@ -178,5 +183,5 @@ pub extern "C" fn tautline_group_free(
     group: tautline_group,
     error: Out<tautline_error>,
 ) -> tautline_result {
-    on(endpoint, error, |_, state| state.kept.groups.remove(group).map(drop))
+    on(endpoint, error, |_, state| state.objects().groups.remove(group).map(drop))
 }

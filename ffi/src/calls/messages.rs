@@ -165,13 +165,13 @@ pub extern "C" fn tautline_comm_probe(
         let ((from, tag), status) = (pattern(from, tag, flags)?, status.optional("status")?);
         let message = message.optional("message")?;
         let found = if message.is_wanted() {
-            state.owner()?;
+            state.check_owned()?;
             let wait = |timeout| comm.within(timeout).mprobe(from, tag);
-            state.open.messages.reserve()?;
+            state.borrowers().messages.reserve()?;
             let taken = within(timeout_ns, || comm.try_mprobe(from, tag), wait)?;
             let found = taken.as_ref().map(|taken| taken.status());
             if let Some(taken) = taken {
-                message.write(state.open.messages.insert(|| Ok(taken))?);
+                message.write(state.borrowers().messages.insert(|| Ok(taken))?);
             }
             found
         } else {
@@ -196,8 +196,8 @@ pub extern "C" fn tautline_message_irecv(
     on(endpoint, error, |_, state| {
         let into = into.span(capacity, "into")?;
         request.check("request")?;
-        state.open.requests.reserve()?;
-        let message = state.open.messages.remove(message)?;
+        state.borrowers().requests.reserve()?;
+        let message = state.borrowers().messages.remove(message)?;
         state.start(request, || message.irecv(into.foreign()))
     })
 }
@@ -209,5 +209,5 @@ pub extern "C" fn tautline_message_free(
     message: tautline_message,
     error: Out<tautline_error>,
 ) -> tautline_result {
-    on(endpoint, error, |_, state| state.open.messages.remove(message).map(drop))
+    on(endpoint, error, |_, state| state.borrowers().messages.remove(message).map(drop))
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use tautline::{Access, Export, Key};
+use tautline::{Access, Key};
 
 use crate::prelude::*;
 
@@ -82,7 +82,7 @@ pub extern "C" fn tautline_region_allocate(
 ) -> tautline_result {
     on(endpoint, error, |endpoint, state| {
         region.set("region", || {
-            state.kept.regions.insert(|| {
+            state.objects().regions.insert(|| {
                 let (address, mut region) = (address.check("address")?, endpoint.allocate(bytes)?);
                 address.write(region.as_mut_ptr().cast());
                 Ok(Some(region))
@@ -104,12 +104,11 @@ pub extern "C" fn tautline_region_export(
     error: Out<tautline_error>,
 ) -> tautline_result {
     on(endpoint, error, |endpoint, state| {
-        state.owner()?;
+        state.check_owned()?;
         let access =
             if has_flag(flags, TAUTLINE_FLAG_WRITABLE)? { Access::ReadWrite } else { Access::Read };
-        let lack = heap::NoMemory::of::<Export>(state.open.exports.len() + 1);
-        state.open.exports.try_reserve(1).map_err(|_| lack)?;
-        let place = state.kept.regions.get_mut(region)?;
+        let (borrowers, objects) = state.tables();
+        let place = objects.regions.get_mut(region)?;
         let export =
             endpoint.export(place.take().ok_or_else(exported)?, access).map_err(|failed| {
                 *place = Some(failed.buffer);
@@ -117,7 +116,7 @@ pub extern "C" fn tautline_region_export(
             })?;
         let written = blob.set_blob(capacity, bytes, &export.key().to_bytes());
         match written {
-            Ok(()) => _ = state.open.exports.insert(region, export),
+            Ok(()) => _ = borrowers.exports.insert(region, export),
             Err(_) => *place = Some(export.revoke()),
         }
         written
@@ -133,8 +132,9 @@ pub extern "C" fn tautline_region_revoke(
     error: Out<tautline_error>,
 ) -> tautline_result {
     on(endpoint, error, |_, state| {
-        let place = state.kept.regions.get_mut(region)?;
-        let export = state.open.exports.remove(&region);
+        let (borrowers, objects) = state.tables();
+        let place = objects.regions.get_mut(region)?;
+        let export = borrowers.exports.remove(&region);
         *place = Some(export.ok_or_else(|| Error::invalid("the region is not exported"))?.revoke());
         Ok(())
     })
@@ -148,8 +148,8 @@ pub extern "C" fn tautline_region_free(
     error: Out<tautline_error>,
 ) -> tautline_result {
     on(endpoint, error, |_, state| {
-        state.kept.regions.remove(region)?;
-        state.open.exports.remove(&region);
+        state.objects().regions.remove(region)?;
+        state.borrowers().exports.remove(&region);
         Ok(())
     })
 }

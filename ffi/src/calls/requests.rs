@@ -3,8 +3,9 @@
 use bytemuck::Zeroable;
 use tautline::{CompletionQueue, Request, Waited};
 
+use crate::boundary::report;
+use crate::objects::{Borrowers, Held};
 use crate::prelude::*;
-use crate::state::Held;
 
 /// How a request in a queue has ended.
 #[repr(C)]
@@ -41,7 +42,7 @@ pub extern "C" fn tautline_request_wait(
 ) -> tautline_result {
     on(endpoint, error, |_, state| {
         let status = status.optional("status")?;
-        state.open.requests.update(request, |held| {
+        state.borrowers().requests.update(request, |held| {
             let Held::Caller(request) = held else { return (Some(held), Err(queued())) };
             let waited = if timeout_ns == 0 {
                 request.test()
@@ -79,9 +80,9 @@ pub extern "C" fn tautline_request_wait_any(
     on(endpoint, error, |endpoint, state| {
         index.set("index", || {
             let handles = requests.slice(count, "requests")?.iter().enumerate();
-            let mut requests = Vec::new();
+            let (table, mut requests) = (&state.borrowers().requests, Vec::new());
             for (index, &handle) in handles.filter(|(_, handle)| **handle != TAUTLINE_NONE) {
-                heap::push(&mut requests, (index, callers(state.open.requests.get(handle)?)?))?;
+                heap::push(&mut requests, (index, callers(table.get(handle)?)?))?;
             }
             if requests.is_empty() {
                 return Err(Error::invalid("there is no request to wait for"));
@@ -113,11 +114,10 @@ pub extern "C" fn tautline_request_cancel(
     error: Out<tautline_error>,
 ) -> tautline_result {
     on(endpoint, error, |endpoint, state| {
-        match state.open.requests.get(request)? {
+        let Borrowers { requests, queues, .. } = state.borrowers();
+        match requests.get(request)? {
             Held::Caller(request) => request.start_cancel(),
-            Held::Queue { queue, ticket, .. } => {
-                state.open.queues.get_mut(*queue)?.cancel(endpoint, *ticket)
-            }
+            Held::Queue { queue, ticket, .. } => queues.get_mut(*queue)?.cancel(endpoint, *ticket),
         }
         Ok(())
     })
@@ -131,8 +131,9 @@ pub extern "C" fn tautline_queue_create(
     error: Out<tautline_error>,
 ) -> tautline_result {
     on(endpoint, error, |endpoint, state| {
-        state.owner()?;
-        queue.set("queue", || state.open.queues.insert(|| Ok(CompletionQueue::new(endpoint))))
+        state.check_owned()?;
+        queue
+            .set("queue", || state.borrowers().queues.insert(|| Ok(CompletionQueue::new(endpoint))))
     })
 }
 
@@ -147,9 +148,10 @@ pub extern "C" fn tautline_queue_push(
     error: Out<tautline_error>,
 ) -> tautline_result {
     on(endpoint, error, |endpoint, state| {
-        let taker = state.open.queues.get_mut(queue)?;
+        let Borrowers { requests, queues, .. } = state.borrowers();
+        let taker = queues.get_mut(queue)?;
         taker.try_reserve(endpoint, 1)?;
-        state.open.requests.update(request, |held| match held {
+        requests.update(request, |held| match held {
             Held::Caller(own) => {
                 (Some(Held::Queue { queue, ticket: taker.push(own, request), value }), Ok(()))
             }
@@ -177,7 +179,8 @@ pub extern "C" fn tautline_queue_wait(
                 return Err(Error::invalid("there is no room for a completion"));
             }
             let mut completions = completions.list(capacity, "completions")?;
-            let (queue, requests) = (state.open.queues.get_mut(queue)?, &mut state.open.requests);
+            let Borrowers { requests, queues, .. } = state.borrowers();
+            let queue = queues.get_mut(queue)?;
             let outcomes: &mut dyn Iterator<Item = _> = match timeout_ns {
                 0 => &mut queue.poll(endpoint),
                 _ => &mut queue.wait(endpoint, timeout(timeout_ns)),
@@ -189,7 +192,7 @@ pub extern "C" fn tautline_queue_wait(
                 };
                 let (result, status) = match outcome {
                     Ok((_, status)) => (TAUTLINE_OK, status.into()),
-                    Err(failed) => (Error::from(failed).report(error), Zeroable::zeroed()),
+                    Err(failed) => (report(failed.into(), error), Zeroable::zeroed()),
                 };
                 count =
                     completions.fill([tautline_completion { value, result, reserved: 0, status }]);
@@ -210,7 +213,9 @@ pub extern "C" fn tautline_queue_size(
     size: Out<usize>,
     error: Out<tautline_error>,
 ) -> tautline_result {
-    on(endpoint, error, |_, state| size.set("size", || Ok(state.open.queues.get(queue)?.len())))
+    on(endpoint, error, |_, state| {
+        size.set("size", || Ok(state.borrowers().queues.get(queue)?.len()))
+    })
 }
 
 /// Frees a queue, which must be empty.
@@ -220,8 +225,8 @@ pub extern "C" fn tautline_queue_free(
     queue: tautline_queue,
     error: Out<tautline_error>,
 ) -> tautline_result {
-    on(endpoint, error, |_, state| match state.open.queues.get(queue)?.len() {
-        0 => state.open.queues.remove(queue).map(drop),
+    on(endpoint, error, |_, state| match state.borrowers().queues.get(queue)?.len() {
+        0 => state.borrowers().queues.remove(queue).map(drop),
         held => Err(Error::invalid(format!("the queue still holds {held} requests"))),
     })
 }

@@ -1,20 +1,17 @@
 //! The thread-safe handle.
 
 use std::os::fd::IntoRawFd;
-use std::sync::{Arc, Mutex};
-use std::task::Poll;
-use std::thread::JoinHandle;
 use std::time::Duration;
 
 use tautline::{Endpoint, Handle};
 
 use super::collectives::tautline_collective;
-use crate::operation::{Awaited, Kind};
-use crate::pointer::{self, Context};
+use crate::boundary::report;
+use crate::operation::Kind;
+use crate::pointer::Context;
 use crate::prelude::*;
-use crate::state::{Comms, Kept, on_state};
-use crate::table::Table;
-use crate::turner::Turner;
+use crate::shared::{Progress, tautline_shared};
+use crate::state::on_state;
 
 /// A flag for sharing: start no progress thread, as the caller will call `tautline_shared_turn`.
 pub const TAUTLINE_FLAG_NO_THREAD: u32 = 1 << 10;
@@ -30,112 +27,15 @@ pub type tautline_shared_callback = Option<
     ) -> tautline_result,
 >;
 
-/// An endpoint that has been shared. Thread rule: any number of threads may use it at once, until
-/// it is freed.
-pub struct tautline_shared {
-    handle: Handle,
-    operations: Mutex<Table<Arc<Awaited>>>,
-    /// One of these two drives the endpoint, until it has closed.
-    turner: Option<Turner>,
-    thread: Mutex<Option<JoinHandle<tautline::Result<()>>>>,
-    estate: Arc<Estate>,
-}
-
-static_assertions::assert_impl_all!(tautline_shared: Sync);
-
-/// The objects that came with the endpoint, or that callbacks have made since.
-struct Estate {
-    /// `None` while a callback has them.
-    kept: Mutex<Option<Kept>>,
-    /// A copy, so that no thread waits for a callback, and whether there was no memory to update it.
-    comms: Mutex<(Comms, bool)>,
-}
-
-impl Estate {
-    /// `None` if the callback wants to be called again.
-    fn call(
-        &self,
-        endpoint: &Endpoint,
-        callback: impl FnOnce(Ptr<tautline_endpoint>, Out<tautline_error>) -> tautline_result,
-    ) -> Option<Result> {
-        let kept = lock(&self.kept).take().expect("callbacks run one at a time");
-        let mut error = Error::invalid("the callback has failed").describe();
-        let (kept, result) = tautline_endpoint::lend(endpoint, kept, |lent| {
-            pointer::lend(lent, &mut error, callback)
-        });
-        // What the callback has done stands. Without the memory, `find` copies later.
-        {
-            let (copy, is_behind) = &mut *lock(&self.comms);
-            *is_behind = copy.mirror(&kept.comms).is_err();
-        }
-        *lock(&self.kept) = Some(kept);
-        match result {
-            TAUTLINE_PENDING => None,
-            TAUTLINE_OK => Some(Ok(())),
-            _ => Some(Err(Error::Relayed(Box::new(tautline_error { result, ..error })))),
-        }
-    }
-
-    fn find(&self, comm: tautline_comm) -> Result<tautline::CommId> {
-        let (copy, is_behind) = &mut *lock(&self.comms);
-        if *is_behind && copy.get(comm).is_err() {
-            let lack =
-                || Error::new(TAUTLINE_ERROR_OUT_OF_MEMORY, "there was no memory to list it");
-            copy.mirror(&lock(&self.kept).as_ref().ok_or_else(lack)?.comms)?;
-            *is_behind = false;
-        }
-        Ok(copy.get(comm)?.0)
-    }
-}
-
-impl tautline_shared {
-    fn turner(&self) -> Result<&Turner> {
-        self.turner.as_ref().ok_or_else(|| Error::invalid("a progress thread drives this handle"))
-    }
-
-    fn close(&self) -> tautline::Result<()> {
-        self.await_close(self.handle.close())
-    }
-
-    fn await_close(
-        &self,
-        closing: tautline::Operation<tautline::Result<()>>,
-    ) -> tautline::Result<()> {
-        self.turner.iter().for_each(Turner::close);
-        if let Some(thread) = lock(&self.thread).take() {
-            // Its result is that of `closing`.
-            _ = thread.join();
-        }
-        closing.wait()
-    }
-}
-
-impl Drop for tautline_shared {
-    fn drop(&mut self) {
-        _ = self.close();
-    }
-}
-
 /// Runs a call that submits an operation on a communicator.
 fn submit(
     shared: Ptr<tautline_shared>,
     comm: tautline_comm,
     operation: Out<tautline_operation>,
     error: Out<tautline_error>,
-    begin: impl FnOnce(Handle, &Arc<Estate>) -> Result<Kind>,
+    start: impl FnOnce(Handle) -> Result<Kind>,
 ) -> tautline_result {
-    boundary(error, || {
-        operation.set("operation", || {
-            let shared = shared.get("shared")?;
-            let id = shared.estate.find(comm)?;
-            // An operation that has begun must get its handle, so the handle comes first.
-            let awaited = Arc::<Awaited>::default();
-            let operation = lock(&shared.operations).insert(|| Ok(awaited.clone()))?;
-            let kind = begin(shared.handle.on(id), &shared.estate);
-            awaited.set(kind.inspect_err(|_| _ = lock(&shared.operations).remove(operation))?);
-            Ok(operation)
-        })
-    })
+    boundary(error, || operation.set("operation", || shared.get("shared")?.submit(comm, start)))
 }
 
 /// Moves an endpoint behind a handle that any thread may use. It must have no request, taken
@@ -151,28 +51,17 @@ pub extern "C" fn tautline_endpoint_share(
 ) -> tautline_result {
     on_state(endpoint, error, |state| {
         shared.set("shared", || {
-            let turned = has_flag(flags, TAUTLINE_FLAG_NO_THREAD)?;
-            if !state.open.is_empty() {
+            let progress = match has_flag(flags, TAUTLINE_FLAG_NO_THREAD)? {
+                true => Progress::Manual,
+                false => Progress::Thread,
+            };
+            if !state.borrowers().is_empty() {
                 return Err(Error::invalid(
                     "the endpoint still has a request, a taken message, a queue or an export",
                 ));
             }
-            let mut comms = Comms::new();
-            comms.mirror(&state.kept.comms)?;
-            let (endpoint, kept) = state.take()?;
-            let (handle, pump) = endpoint.share();
-            let (turner, thread) =
-                if turned { (Some(Turner::new(pump)?), None) } else { (None, Some(pump.spawn()?)) };
-            Ok(Ptr::new(tautline_shared {
-                handle,
-                operations: Mutex::new(Table::new("operation")),
-                turner,
-                thread: Mutex::new(thread),
-                estate: Arc::new(Estate {
-                    comms: Mutex::new((comms, false)),
-                    kept: Mutex::new(Some(kept)),
-                }),
-            }))
+            let (endpoint, objects) = state.take()?;
+            Ok(Ptr::new(tautline_shared::new(endpoint, objects, progress)?))
         })
     })
 }
@@ -190,7 +79,7 @@ pub extern "C" fn tautline_shared_isend(
     operation: Out<tautline_operation>,
     error: Out<tautline_error>,
 ) -> tautline_result {
-    submit(shared, comm, operation, error, |handle, _| {
+    submit(shared, comm, operation, error, |handle| {
         let data = data.span(bytes, "data")?.foreign();
         Ok(Kind::Message(match has_flag(flags, TAUTLINE_FLAG_SYNCHRONOUS)? {
             true => handle.issend(to, tag, data)?,
@@ -212,7 +101,7 @@ pub extern "C" fn tautline_shared_irecv(
     operation: Out<tautline_operation>,
     error: Out<tautline_error>,
 ) -> tautline_result {
-    submit(shared, comm, operation, error, |handle, _| {
+    submit(shared, comm, operation, error, |handle| {
         let ((from, tag), into) = (pattern(from, tag, flags)?, into.span(capacity, "into")?);
         Ok(Kind::Message(handle.irecv(from, tag, into.foreign())?))
     })
@@ -227,21 +116,23 @@ pub extern "C" fn tautline_shared_icollective(
     operation: Out<tautline_operation>,
     error: Out<tautline_error>,
 ) -> tautline_result {
-    let result = submit(shared, comm, operation, error, |handle, _| {
+    let result = submit(shared, comm, operation, error, |handle| {
         let collective = collective.tagged("collective")?.check()?;
         Ok(Kind::Collective(handle.start((), move |comm, ()| collective.start(comm))?))
     });
     if result != TAUTLINE_ERROR_OUT_OF_MEMORY {
         return result;
     }
-    // That result says that the turn is used up. If it cannot be, the call is to be repeated.
+    // This result tells the caller that the turn is used up. If the skip cannot be submitted
+    // either, the caller must repeat the call instead.
     let skip_turn = || {
         let shared = shared.get("shared")?;
-        let id = shared.estate.find(comm)?;
+        let id = shared.comm_id(comm)?;
         let skip = move |endpoint: &Endpoint| endpoint.comm(id).map(|comm| comm.skip_collective());
-        shared.handle.call(skip).map(drop).map_err(Error::from)
+        shared.handle().call(skip).map(drop).map_err(Error::from)
     };
-    let retry = |_| Error::new(TAUTLINE_ERROR_RETRY, "there is no memory for it yet").report(error);
+    let retry =
+        |_| report(Error::new(TAUTLINE_ERROR_RETRY, "there is no memory for it yet"), error);
     skip_turn().map_or_else(retry, |()| result)
 }
 
@@ -256,11 +147,11 @@ pub extern "C" fn tautline_shared_call(
     operation: Out<tautline_operation>,
     error: Out<tautline_error>,
 ) -> tautline_result {
-    submit(shared, TAUTLINE_WORLD, operation, error, |handle, estate| {
+    submit(shared, TAUTLINE_WORLD, operation, error, |handle| {
         let callback = callback.ok_or(Error::new(TAUTLINE_ERROR_POINTER, "`callback` is null"))?;
-        let estate = estate.clone();
+        let objects = shared.get("shared")?.objects();
         Ok(Kind::Call(handle.until(move |endpoint| {
-            estate.call(endpoint, |lent, error| callback(lent, context, error))
+            objects.run_callback(endpoint, |lent, error| callback(lent, context, error))
         })?))
     })
 }
@@ -277,13 +168,7 @@ pub extern "C" fn tautline_operation_wait(
 ) -> tautline_result {
     boundary(error, || {
         let (shared, status) = (shared.get("shared")?, status.optional("status")?);
-        let awaited = lock(&shared.operations).get(operation)?.clone();
-        let Poll::Ready(outcome) = awaited.wait(timeout(timeout_ns)) else {
-            return Err(Error::pending("the operation is still open"));
-        };
-        // Another waiter may have been here first.
-        _ = lock(&shared.operations).remove(operation);
-        outcome.map(|done| status.write(done))
+        shared.wait(operation, timeout(timeout_ns)).map(|done| status.write(done))
     })
 }
 
@@ -294,11 +179,7 @@ pub extern "C" fn tautline_operation_cancel(
     operation: tautline_operation,
     error: Out<tautline_error>,
 ) -> tautline_result {
-    boundary(error, || {
-        let awaited = lock(&shared.get("shared")?.operations).get(operation)?.clone();
-        awaited.cancel();
-        Ok(())
-    })
+    boundary(error, || shared.get("shared")?.cancel(operation))
 }
 
 /// Waits until it is worth trying again after `TAUTLINE_ERROR_RETRY`, or gives `TAUTLINE_PENDING`.
@@ -311,7 +192,7 @@ pub extern "C" fn tautline_shared_wait_room(
     boundary(error, || {
         let room = shared
             .get("shared")?
-            .handle
+            .handle()
             .room()
             .wait_timeout(timeout(timeout_ns).unwrap_or(Duration::MAX));
         room.ok_or(Error::pending("too many operations are still open"))
@@ -328,7 +209,7 @@ pub extern "C" fn tautline_shared_turn(
     idle: Out<bool>,
     error: Out<tautline_error>,
 ) -> tautline_result {
-    boundary(error, || idle.set("idle", || shared.get("shared")?.turner()?.turn()))
+    boundary(error, || idle.set("idle", || shared.get("shared")?.manual_pump()?.turn()))
 }
 
 /// Makes the descriptor for `tautline_shared_turn`. The caller closes it.
@@ -339,8 +220,9 @@ pub extern "C" fn tautline_shared_descriptor(
     error: Out<tautline_error>,
 ) -> tautline_result {
     boundary(error, || {
-        descriptor
-            .set("descriptor", || Ok(shared.get("shared")?.turner()?.descriptor()?.into_raw_fd()))
+        descriptor.set("descriptor", || {
+            Ok(shared.get("shared")?.manual_pump()?.descriptor()?.into_raw_fd())
+        })
     })
 }
 
@@ -364,7 +246,7 @@ pub extern "C" fn tautline_shared_close_within(
 ) -> tautline_result {
     boundary(error, || {
         let shared = shared.get("shared")?;
-        Ok(shared.await_close(shared.handle.close_by(timeout(timeout_ns)))?)
+        Ok(shared.finish_close(shared.handle().close_by(timeout(timeout_ns)))?)
     })
 }
 

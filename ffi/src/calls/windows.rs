@@ -24,7 +24,7 @@ pub fn on_window(
     body: impl FnOnce(RawWindow<'static>, &mut State) -> Result,
 ) -> tautline_result {
     on(endpoint, error, |endpoint, state| {
-        let (id, timeout) = *state.kept.windows.get(window)?;
+        let (id, timeout) = *state.objects().windows.get(window)?;
         body(endpoint.window(id).within(timeout), state)
     })
 }
@@ -43,8 +43,11 @@ pub extern "C" fn tautline_window_create(
     on_comm(endpoint, comm, error, |comm, state| {
         window.set("window", || {
             let memory = memory.span(bytes, "memory")?.foreign();
-            in_turn(comm, state.kept.windows.reserve())?;
-            state.kept.windows.insert(|| Ok((comm.create_window(memory)?.into_raw().id(), None)))
+            in_turn(comm, state.objects().windows.reserve())?;
+            state
+                .objects()
+                .windows
+                .insert(|| Ok((comm.create_window(memory)?.into_raw().id(), None)))
         })
     })
 }
@@ -61,9 +64,9 @@ pub extern "C" fn tautline_window_allocate(
 ) -> tautline_result {
     on_comm(endpoint, comm, error, |comm, state| {
         window.set("window", || {
-            in_turn(comm, state.kept.windows.reserve())?;
+            in_turn(comm, state.objects().windows.reserve())?;
             state
-                .kept
+                .objects()
                 .windows
                 .insert(|| Ok((comm.allocate_window::<u8>(bytes)?.into_raw().id(), None)))
         })
@@ -80,7 +83,7 @@ pub extern "C" fn tautline_window_set_timeout(
     error: Out<tautline_error>,
 ) -> tautline_result {
     on(endpoint, error, |_, state| {
-        state.kept.windows.get_mut(window)?.1 = timeout(timeout_ns);
+        state.objects().windows.get_mut(window)?.1 = timeout(timeout_ns);
         Ok(())
     })
 }
@@ -133,7 +136,7 @@ pub extern "C" fn tautline_window_group(
     error: Out<tautline_error>,
 ) -> tautline_result {
     on_window(endpoint, window, error, |window, state| {
-        made.set("made", || state.kept.groups.insert(|| Ok(window.group()?)))
+        made.set("made", || state.objects().groups.insert(|| Ok(window.group()?)))
     })
 }
 
@@ -146,7 +149,7 @@ pub extern "C" fn tautline_window_free(
     error: Out<tautline_error>,
 ) -> tautline_result {
     on(endpoint, error, |endpoint, state| {
-        let (id, timeout) = state.kept.windows.remove(window)?;
+        let (id, timeout) = state.objects().windows.remove(window)?;
         Ok(endpoint.window(id).within(timeout).free()?)
     })
 }

@@ -6,9 +6,9 @@ use std::process::Command;
 use crate::prefix::{ROOT, output};
 
 /// The sources that have something to export, in the header's order.
-const SOURCES: &str = "error values state calls/endpoints calls/messages calls/requests \
-    calls/communicators calls/groups calls/collectives calls/regions calls/windows calls/accesses \
-    calls/epochs calls/faults calls/observing calls/shared";
+const SOURCES: &str = "result error types arguments state shared calls/endpoints calls/messages \
+    calls/requests calls/communicators calls/groups calls/collectives calls/regions calls/windows \
+    calls/accesses calls/epochs calls/faults calls/observing calls/shared";
 
 const VERSION: &str = concat!(
     "\n// The version of this header. `tautline_version` gives that of the library.",

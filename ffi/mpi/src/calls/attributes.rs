@@ -4,9 +4,8 @@ use std::sync::atomic::{AtomicI32, Ordering};
 
 use crate::attribute::{self, Kind};
 use crate::datatype::DATATYPES;
-use crate::glossary::glossary;
 use crate::prelude::*;
-use crate::{communicator, runtime, window};
+use crate::{communicator, error_code, runtime, window};
 
 /// The same calls exist for each kind of object.
 macro_rules! keys {
@@ -76,7 +75,7 @@ fn of_the_job(key: c_int) -> Option<Option<usize>> {
         MPI_IO => MPI_ANY_SOURCE,
         MPI_HOST => MPI_PROC_NULL,
         MPI_WTIME_IS_GLOBAL => 0,
-        MPI_LASTUSEDCODE => MPI_ERR_LASTCODE + glossary().added.len() as c_int,
+        MPI_LASTUSEDCODE => error_code::last_used(),
         MPI_UNIVERSE_SIZE => runtime::endpoint().ok()?.world().size() as c_int,
         MPI_APPNUM => return Some(None),
         _ => return None,

@@ -2,10 +2,13 @@
 
 use tautline::Comm;
 
-use super::groups::{GROUPS, likeness};
+use super::groups::likeness;
 use super::info::{hint, hints};
-use crate::communicator::{self, COMMUNICATORS, Communicator, view};
+use crate::communicator::{self, COMMUNICATORS, Communicator, in_turn, view};
+use crate::group::GROUPS;
+use crate::handler::Owner;
 use crate::prelude::*;
+use crate::request;
 use crate::table::is_predefined;
 
 /// Makes a communicator from `parent`, for the ranks that get one. An error leaves it null.
@@ -29,10 +32,9 @@ pub fn derive_or(
 ) -> Result {
     let nulled = newcomm.set(MPI_COMM_NULL);
     let parent = communicator::get(parent)?;
-    let made = nulled.and_then(|()| COMMUNICATORS.reserve()).and_then(|()| make(&parent));
-    if made.as_ref().is_err_and(|error| !error.has_used_turn()) {
-        refuse(&parent.view);
-    }
+    let made = in_turn(parent.view, refuse, || {
+        nulled.and_then(|()| COMMUNICATORS.reserve()).and_then(|()| make(&parent))
+    });
     let Some(view) = made? else { return Ok(()) };
     let mut child = parent.child(view);
     // A callback may have taken the room for the handle.
@@ -161,8 +163,8 @@ pub fn MPI_Comm_free(comm: Out<MPI_Comm>) -> Result {
     let found = communicator::get(handle)?;
     let cleared = if is_predefined(handle) { Ok(()) } else { found.attributes.clear(handle.0) };
     let removed = cleared
-        .and_then(|()| crate::request::outlive(handle))
+        .and_then(|()| request::promote_raw_on(handle))
         .and_then(|()| COMMUNICATORS.remove(handle));
-    removed.map_err(|error| error.on(crate::handler::Owner::Comm(found)))?;
+    removed.map_err(|error| Owner::Comm(found).attach(error))?;
     comm.set(MPI_COMM_NULL)
 }

@@ -3,14 +3,14 @@
 use tautline::{Deadline, Endpoint};
 
 use crate::prelude::*;
-use crate::request::{self, COMPLETE, Ending, REQUESTS, Requests, State, take_ordinary};
+use crate::request::{self, COMPLETE, Ending, REQUESTS, Requests, State, complete_fast};
 use crate::runtime::endpoint;
 
 /// Runs a call that completes requests.
 #[inline]
 fn completing(body: impl FnOnce(&mut Requests) -> Result) -> Result {
     let result = body(&mut REQUESTS.borrow_mut());
-    request::deliver_strays();
+    request::unpack_detached();
     result
 }
 
@@ -47,7 +47,7 @@ impl Report {
         let skipped = if self.marks { requests.len() } else { count };
         let mut reaper = tautline::Reaper::new(endpoint);
         for request in &mut requests[skipped..] {
-            if take_ordinary(request, statuses.at(count), |chit| reaper.reap(chit)).is_none() {
+            if complete_fast(request, statuses.at(count), |raw| reaper.reap(raw)).is_none() {
                 break;
             }
             count += 1;
@@ -331,7 +331,7 @@ pub fn MPI_Cancel(request: Out<MPI_Request>) -> Result {
         State::Inactive | State::Ended(_) => {}
         State::Task(_) => {
             let error = Error::new(MPI_ERR_REQUEST, "only a send or a receive can be cancelled");
-            return Err(error.on(operation.owner.clone()));
+            return Err(operation.owner.attach(error));
         }
     }
     Ok(())

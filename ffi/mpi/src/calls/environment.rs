@@ -1,54 +1,9 @@
-//! Starting and ending, versions, time and memory.
+//! Versions, time and memory.
 
 use rustix::time::{ClockId, Timespec, clock_getres, clock_gettime};
 
 use super::info::hints;
 use crate::prelude::*;
-use crate::runtime;
-
-pub fn MPI_Init(_argc: Out<c_int>, _argv: Out<Out<Out<u8>>>) -> Result {
-    runtime::init(MPI_THREAD_SINGLE)
-}
-
-pub fn MPI_Init_thread(
-    _argc: Out<c_int>,
-    _argv: Out<Out<Out<u8>>>,
-    required: c_int,
-    provided: Out<c_int>,
-) -> Result {
-    let levels = [MPI_THREAD_SINGLE, MPI_THREAD_FUNNELED];
-    let level =
-        levels.into_iter().find(|&level| level >= required).unwrap_or(MPI_THREAD_SERIALIZED);
-    provided.set_with(|| runtime::init(level).map(|()| level))
-}
-
-pub fn MPI_Finalize() -> Result {
-    runtime::finalize()
-}
-
-pub fn MPI_Abort(comm: MPI_Comm, errorcode: c_int) -> Result {
-    runtime::abort(
-        &format!("MPI_Abort was called with code {errorcode}"),
-        errorcode,
-        comm == MPI_COMM_SELF,
-    )
-}
-
-pub fn MPI_Initialized(flag: Out<c_int>) -> Result {
-    flag.set(runtime::begun().is_ok().into())
-}
-
-pub fn MPI_Finalized(flag: Out<c_int>) -> Result {
-    flag.set(runtime::is_finalized().into())
-}
-
-pub fn MPI_Query_thread(provided: Out<c_int>) -> Result {
-    provided.set(runtime::begun()?.thread_level)
-}
-
-pub fn MPI_Is_thread_main(flag: Out<c_int>) -> Result {
-    flag.set((runtime::begun()?.main_thread == std::thread::current().id()).into())
-}
 
 pub fn MPI_Get_version(version: Out<c_int>, subversion: Out<c_int>) -> Result {
     version.set(MPI_VERSION).and(subversion.set(MPI_SUBVERSION))

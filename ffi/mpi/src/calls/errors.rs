@@ -1,48 +1,28 @@
 //! Error codes and handlers.
 
-use crate::glossary::{FIRST_ADDED, describe, glossary};
 use crate::handler::{self, Kind, Subject};
 use crate::prelude::*;
-use crate::{communicator, window};
+use crate::{communicator, error_code, window};
 
 pub fn MPI_Error_class(errorcode: c_int, errorclass: Out<c_int>) -> Result {
-    match describe(errorcode) {
-        Some(_) => errorclass.set(errorcode),
-        None => errorclass.set(glossary().added(errorcode)?.0),
-    }
+    errorclass.set(error_code::class(errorcode)?)
 }
 
 pub fn MPI_Error_string(errorcode: c_int, string: Out<u8>, resultlen: Out<c_int>) -> Result {
-    let mut glossary = glossary();
-    let text = match (describe(errorcode), glossary.latest.get(&errorcode)) {
-        (Some(words), Some(detail)) => format!("{words} (most recently {detail})").into_bytes(),
-        (Some(words), None) => words.into(),
-        (None, _) => glossary.added(errorcode)?.1.clone(),
-    };
-    resultlen.set(string.set_text(&text, MPI_MAX_ERROR_STRING)?)
-}
-
-fn add(class: Option<c_int>) -> Result<c_int> {
-    let added = &mut glossary().added;
-    let code = FIRST_ADDED + added.len() as c_int;
-    heap::push(added, (class.unwrap_or(code), Vec::new()))?;
-    Ok(code)
+    resultlen.set(string.set_text(&error_code::text(errorcode)?, MPI_MAX_ERROR_STRING)?)
 }
 
 pub fn MPI_Add_error_class(errorclass: Out<c_int>) -> Result {
-    errorclass.set_with(|| add(None))
+    errorclass.set_with(|| error_code::add(None))
 }
 
 pub fn MPI_Add_error_code(errorclass: c_int, errorcode: Out<c_int>) -> Result {
-    if describe(errorclass).is_none() {
-        glossary().added(errorclass)?;
-    }
-    errorcode.set_with(|| add(Some(errorclass)))
+    error_code::class(errorclass)?;
+    errorcode.set_with(|| error_code::add(Some(errorclass)))
 }
 
 pub fn MPI_Add_error_string(errorcode: c_int, string: In<u8>) -> Result {
-    glossary().added(errorcode)?.1 = string.text_within(MPI_MAX_ERROR_STRING)?;
-    Ok(())
+    error_code::set_text(errorcode, string.text_within(MPI_MAX_ERROR_STRING)?)
 }
 
 pub fn MPI_Comm_create_errhandler(

@@ -4,7 +4,7 @@ use tautline::{Comm, ErrorKind, Request};
 
 use super::communicators::{bare, derive_or};
 use super::groups::publish_group;
-use crate::communicator::{Communicator, view};
+use crate::communicator::{Communicator, in_turn, view};
 use crate::handler::Owner;
 use crate::prelude::*;
 use crate::request::{self, State, Task};
@@ -43,17 +43,11 @@ pub fn MPIX_Comm_failure_get_acked(comm: MPI_Comm, failed: Out<MPI_Group>) -> Re
 
 pub fn MPIX_Comm_agree(comm: MPI_Comm, flag: Out<c_int>) -> Result {
     let view = view(comm)?;
-    let mut bits = flag.get().inspect_err(|_| view.forgo_agreement())? as u64;
-    let outcome = request::admitted(|| view.agree(&mut bits));
-    flag.set(bits as c_int).and(in_turn(&view, outcome))
-}
-
-/// Uses up the turn of an agreement that has been refused.
-fn in_turn(view: &Comm<'_>, outcome: Result) -> Result {
-    if outcome.as_ref().is_err_and(|error| !error.has_used_turn()) {
-        view.forgo_agreement();
-    }
-    outcome
+    in_turn(view, Comm::forgo_agreement, || {
+        let mut bits = flag.get()? as u64;
+        let outcome = request::with_retry(|| view.agree(&mut bits));
+        flag.set(bits as c_int).and(outcome)
+    })
 }
 
 struct Agreement {
@@ -79,15 +73,15 @@ impl Task for Agreement {
 
 pub fn MPIX_Comm_iagree(comm: MPI_Comm, flag: Out<c_int>, request: Out<MPI_Request>) -> Result {
     let view = view(comm)?;
-    let started = request.set_with(|| {
+    let start = || {
         let (bits, slot, owner) = (flag.get()? as u64, request::slot()?, Owner::of(comm)?);
-        let request = request::admitted(|| view.iagree(vec![bits]))?;
+        let request = request::with_retry(|| view.iagree(vec![bits]))?;
         Ok(slot.open(owner, State::Task(Box::new(Agreement { request, flag }))))
-    });
-    in_turn(&view, started)
+    };
+    in_turn(view, Comm::forgo_agreement, || request.set_with(start))
 }
 
 pub fn MPIX_Comm_shrink(comm: MPI_Comm, newcomm: Out<MPI_Comm>) -> Result {
-    let make = |parent: &Communicator| request::admitted(|| parent.view.shrink()).map(Some);
+    let make = |parent: &Communicator| request::with_retry(|| parent.view.shrink()).map(Some);
     derive_or(Comm::forgo_agreement, comm, newcomm, make, bare)
 }

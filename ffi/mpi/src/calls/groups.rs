@@ -4,15 +4,8 @@ use tautline::{Group, Likeness};
 
 use super::statuses::defined;
 use crate::communicator::view;
+use crate::group::{GROUPS, peer};
 use crate::prelude::*;
-use crate::table::Registry;
-use crate::transfer::peer;
-
-pub static GROUPS: Registry<MPI_Group, Group> = Registry::empty();
-
-pub fn define_empty_group() {
-    GROUPS.borrow_mut().define(MPI_GROUP_EMPTY, Group::empty());
-}
 
 pub fn publish_group(group: tautline::Result<Group>, into: Out<MPI_Group>) -> Result {
     let group = group.map_err(|error| Error::from(error).or_class(MPI_ERR_RANK))?;

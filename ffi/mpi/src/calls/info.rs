@@ -42,11 +42,6 @@ fn key_of<'call>(key: In<u8>) -> Result<&'call [u8]> {
     Ok(key)
 }
 
-fn pair_of(key: &[u8], value: &[u8]) -> Result<(Vec<u8>, Vec<u8>)> {
-    heap::check_headroom()?;
-    Ok((key.to_vec(), value.to_vec()))
-}
-
 /// Sets `flag`, and returns the value if there is one.
 fn look_up(info: MPI_Info, key: In<u8>, flag: Out<c_int>) -> Result<Option<Vec<u8>>> {
     let value = value_of(info, key_of(key)?)?;
@@ -59,7 +54,7 @@ pub fn MPI_Info_create(info: Out<MPI_Info>) -> Result {
 
 pub fn MPI_Info_dup(info: MPI_Info, newinfo: Out<MPI_Info>) -> Result {
     let mut objects = objects();
-    let pairs = heap::collect(objects.get(info)?.iter().map(|(key, value)| pair_of(key, value)))?;
+    let pairs = objects.get(info)?.clone();
     newinfo.set_with(|| objects.insert(pairs))
 }
 
@@ -73,11 +68,11 @@ pub fn MPI_Info_set(info: MPI_Info, key: In<u8>, value: In<u8>) -> Result {
     let value = value.text().map_err(|error| error.or_class(MPI_ERR_INFO_VALUE))?;
     let fits = value.len() < MPI_MAX_INFO_VAL as usize;
     ensure!(fits, MPI_ERR_INFO_VALUE, "a value has at most {} characters", MPI_MAX_INFO_VAL - 1);
-    let (new, mut objects) = (pair_of(key, value)?, objects());
+    let (new, mut objects) = ((key.to_vec(), value.to_vec()), objects());
     let pairs = objects.get_mut(info)?;
     match pairs.iter_mut().find(|pair| pair.0 == key) {
         Some(pair) => *pair = new,
-        None => heap::push(pairs, new)?,
+        None => pairs.push(new),
     }
     Ok(())
 }

@@ -1,11 +1,11 @@
 //! Sending and receiving.
 
-use crate::communicator::{self, view};
+use crate::communicator::view;
 use crate::handler::Owner;
 use crate::memory::{Items, Memory, Use};
 use crate::prelude::*;
-use crate::request::{self, COMPLETE, Operation, REQUESTS, State};
-use crate::transfer::{Destination, Direction, Mode, Pattern, Plan};
+use crate::request::{self, COMPLETE, Ending, Operation, REQUESTS, State};
+use crate::transfer::{Destination, Mode, Pattern};
 
 /// The three forms of a send in one mode: blocking, non-blocking and persistent.
 macro_rules! sends {
@@ -52,8 +52,12 @@ macro_rules! sends {
             comm: MPI_Comm,
             request: Out<MPI_Request>,
         ) -> Result {
-            let direction = Direction::Send(Destination::new(&view(comm)?, dest, tag)?, Mode::$mode);
-            persist(Items::new(buf, count, datatype)?, direction, comm, request)
+            let view = view(comm)?;
+            let (to, items) = (Destination::new(&view, dest, tag)?, Items::new(buf, count, datatype)?);
+            persist(comm, request, move || {
+                let state = to.start(&view, Memory::of(items.clone(), Use::Read)?, Mode::$mode)?;
+                Ok(state.unwrap_or(State::Ended(Ending::well(MPI_Status::EMPTY))))
+            })
         }
     )+};
 }
@@ -77,7 +81,7 @@ pub fn MPI_Recv(
     let comm = view(comm)?;
     let into = Memory::new(buf, count, datatype, Use::Write)?;
     let ending = Pattern::new(&comm, source, tag)?.receive(&comm, into);
-    request::deliver_strays();
+    request::unpack_detached();
     ending.report(status)
 }
 
@@ -106,34 +110,35 @@ pub fn MPI_Recv_init(
     comm: MPI_Comm,
     request: Out<MPI_Request>,
 ) -> Result {
-    let direction = Direction::Receive(Pattern::new(&view(comm)?, source, tag)?);
-    persist(Items::new(buf, count, datatype)?, direction, comm, request)
+    let view = view(comm)?;
+    let (from, items) = (Pattern::new(&view, source, tag)?, Items::new(buf, count, datatype)?);
+    persist(comm, request, move || from.start(&view, Memory::of(items.clone(), Use::Write)?))
 }
 
+/// Makes a persistent request, which runs `start` at each `MPI_Start`.
 fn persist(
-    items: Items,
-    direction: Direction,
     comm: MPI_Comm,
     request: Out<MPI_Request>,
+    start: impl Fn() -> Result<State> + 'static,
 ) -> Result {
-    let plan = Some(Rc::new(Plan { comm: communicator::get(comm)?, items, direction }));
-    let operation = Operation { state: State::Inactive, owner: Owner::of(comm)?, plan };
+    let owner = Owner::of(comm)?;
+    let operation = Operation { state: State::Inactive, owner, start: Some(Rc::new(start)) };
     request.set_with(|| Ok(request::slot()?.fill(operation)))
 }
 
 pub fn MPI_Start(request: Out<MPI_Request>) -> Result {
     let request = request.get()?;
     ensure!(request != COMPLETE, MPI_ERR_REQUEST, "the request is not persistent");
-    let (plan, owner) = match &*REQUESTS.borrow_mut().get_mut(request)? {
-        Operation { state: State::Inactive, plan: Some(plan), owner } => {
-            (plan.clone(), owner.clone())
+    let (start, owner) = match &*REQUESTS.borrow_mut().get_mut(request)? {
+        Operation { state: State::Inactive, start: Some(start), owner } => {
+            (start.clone(), owner.clone())
         }
         Operation { owner, .. } => {
             let why = "the request is active, or is not persistent";
-            return Err(Error::new(MPI_ERR_REQUEST, why).on(owner.clone()));
+            return Err(owner.attach(Error::new(MPI_ERR_REQUEST, why)));
         }
     };
-    let state = plan.start().map_err(|error| error.on(owner))?;
+    let state = start().map_err(|error| owner.attach(error))?;
     REQUESTS.borrow_mut().get_mut(request)?.state = state;
     Ok(())
 }
@@ -186,6 +191,6 @@ fn exchange(
     let comm = view(comm)?;
     let destination = Destination::new(&comm, dest, sendtag)?;
     let ending = destination.exchange(&comm, &data, Pattern::new(&comm, source, recvtag)?, into)?;
-    request::deliver_strays();
+    request::unpack_detached();
     ending.report(status)
 }

@@ -1,5 +1,6 @@
 //! The calls that the headers declare, each as a Rust function of the same name and arguments.
 
+mod accumulates;
 mod attributes;
 mod collectives;
 mod communicators;
@@ -11,15 +12,17 @@ mod errors;
 mod faults;
 mod groups;
 mod info;
+mod lifecycle;
 mod messages;
-mod one_sided;
 mod probes;
+mod put_get;
 mod reductions;
 mod statuses;
 mod topologies;
 mod unsupported;
 mod windows;
 
+pub use accumulates::*;
 pub use attributes::*;
 pub use collectives::*;
 pub use communicators::*;
@@ -31,9 +34,10 @@ pub use errors::*;
 pub use faults::*;
 pub use groups::*;
 pub use info::*;
+pub use lifecycle::*;
 pub use messages::*;
-pub use one_sided::*;
 pub use probes::*;
+pub use put_get::*;
 pub use reductions::*;
 pub use statuses::*;
 pub use topologies::*;

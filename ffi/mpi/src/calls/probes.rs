@@ -75,7 +75,7 @@ fn claim(
     MESSAGES.reserve()?;
     let probe =
         || if blocks { view.mprobe(source, tag).map(Some) } else { view.try_mprobe(source, tag) };
-    let Some(found) = request::admitted(probe)? else { return Ok(false) };
+    let Some(found) = request::with_retry(probe)? else { return Ok(false) };
     status.report(found.status().into());
     message.set(MESSAGES.insert((found, owner))?).map(|()| true)
 }
@@ -100,8 +100,8 @@ pub fn MPI_Mrecv(
 ) -> Result {
     let (owner, mut state) = redeem(Memory::new(buf, count, datatype, Use::Write)?, message)?;
     let ending = state.wait();
-    request::deliver_strays();
-    ending.report(status).map_err(|error| error.on(owner))
+    request::unpack_detached();
+    ending.report(status).map_err(|error| owner.attach(error))
 }
 
 pub fn MPI_Imrecv(

@@ -6,8 +6,8 @@ use super::communicators::derive;
 use super::statuses::defined;
 use crate::communicator::{self, Communicator, view};
 use crate::grid::{Grid, balanced_factors};
+use crate::group::peer;
 use crate::prelude::*;
-use crate::transfer::peer;
 
 /// Far more than any job can fill with two ranks each, and few enough to keep every grid small.
 const MAX_DIMENSIONS: c_int = 1024;

@@ -2,9 +2,10 @@
 
 use tautline::{Lock, RawWindow};
 
-use super::groups::{GROUPS, publish_group};
+use super::groups::publish_group;
 use super::info::hints;
 use crate::communicator::view;
+use crate::group::GROUPS;
 use crate::handler::Owner;
 use crate::prelude::*;
 use crate::window::{self, WINDOWS, out_of_turn};
@@ -46,7 +47,7 @@ pub fn MPI_Win_free(win: Out<MPI_Win>) -> Result {
         WINDOWS.remove(handle)?;
         win.set(MPI_WIN_NULL).and(freed)
     };
-    free().map_err(|error| error.on(Owner::Win(window)))
+    free().map_err(|error| Owner::Win(window).attach(error))
 }
 
 pub fn MPI_Win_get_group(win: MPI_Win, group: Out<MPI_Group>) -> Result {

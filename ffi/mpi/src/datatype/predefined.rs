@@ -106,10 +106,24 @@ static BY_HANDLE: [Option<&Predefined>; HANDLES] = {
     table
 };
 
+/// The size of each datatype that is one plain value, and 0 for other handles. The fast path reads
+/// this table, as it needs one load where [`BY_HANDLE`] needs three.
+static DENSE_SIZES: [u8; HANDLES] = {
+    let (mut table, mut index) = ([0; HANDLES], 0);
+    while index < ALL.len() {
+        if !ALL[index].located {
+            table[ALL[index].handle.0 - MPI_DATATYPE_NULL.0] = ALL[index].value_bytes as u8;
+        }
+        index += 1;
+    }
+    table
+};
+
 /// The size of a predefined datatype that is one plain value.
 #[inline]
 pub fn dense_size(datatype: MPI_Datatype) -> Option<usize> {
-    Predefined::get(datatype).filter(|found| !found.located).map(|found| found.value_bytes)
+    let size = *DENSE_SIZES.get(datatype.0.wrapping_sub(MPI_DATATYPE_NULL.0))?;
+    (size != 0).then_some(size.into())
 }
 
 impl Predefined {

@@ -5,9 +5,8 @@ use std::ops::ControlFlow;
 
 use tautline::ElementType;
 
-use super::predefined::value_number;
+use super::predefined::{Number, Predefined, value_number};
 use super::signature::Signature;
-use super::{Number, Predefined};
 use crate::prelude::*;
 
 pub struct Typemap {

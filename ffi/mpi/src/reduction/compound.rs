@@ -5,7 +5,7 @@ use std::ffi::c_int;
 use std::ops::{Add, Mul, Sub};
 
 use bytemuck::{Pod, bytes_of, pod_read_unaligned};
-use tautline::{Compound, Kernel, Op};
+use tautline::{Compound, Kernel, Op, Reduction};
 
 use super::long_double::LongDouble;
 use crate::datatype::{Number, Predefined};
@@ -53,10 +53,12 @@ pub fn operation(op: MPI_Op, of: &Predefined) -> Option<Op> {
     })
 }
 
-/// The kernel for packed data, which has no gaps.
-pub fn packed(op: MPI_Op, of: &Predefined) -> Option<Kernel> {
+/// The reduction of packed values of such a type. Packed pairs have no gap.
+pub fn reduction(op: MPI_Op, of: &Predefined) -> Option<Reduction> {
     let (compound, op) = (&COMPOUNDS[usize::from(index(of)?)], operation(op, of)?);
-    if compound.gap.is_empty() { (compound.kernel)(op) } else { located::<i16, 0>(op) }
+    let kernel =
+        if compound.gap.is_empty() { (compound.kernel)(op) } else { located::<i16, 0>(op) }?;
+    Some(Reduction::over_bytes(of.size(), move |left, right| kernel(right, left)).commutative())
 }
 
 /// A value, `GAP` bytes of padding and an `int`.

@@ -8,10 +8,10 @@ use crate::datatype::{self, Number, Predefined, Typemap};
 use crate::memory::Items;
 use crate::pointer::{Scratch, Span};
 use crate::prelude::*;
-use crate::table::{Registry, Serial, is_predefined, unknown};
+use crate::serial::Serial;
+use crate::table::{Registry, is_predefined, unknown};
 
 pub mod compound;
-mod extra;
 mod long_double;
 
 /// The program's own operations, and whether each commutes.
@@ -111,7 +111,7 @@ impl Reducer {
             let of = element(datatype)?;
             let found = built_in(op, of).map(|(op, datatype)| Self::BuiltIn(op, datatype));
             return found
-                .or_else(|| extra::find(op, of).map(|it| Self::Custom(it, Failure::NONE)))
+                .or_else(|| compound::reduction(op, of).map(|it| Self::Custom(it, Failure::NONE)))
                 .ok_or_else(|| unsuited(op, of));
         }
         let (function, commutes) = OPERATIONS.get(op)?;

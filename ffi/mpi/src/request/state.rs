@@ -67,7 +67,7 @@ impl Ending {
 
     #[inline]
     pub fn on(self, owner: &Owner) -> Self {
-        Self { error: self.error.map(|error| error.on(owner.clone())), ..self }
+        Self { error: self.error.map(|error| owner.attach(error)), ..self }
     }
 
     #[inline]

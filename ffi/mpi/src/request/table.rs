@@ -1,152 +1,137 @@
-//! What request handles lead to.
+//! The operations behind request handles.
 //!
-//! The handle of a plain receive is the endpoint's own chit for it, which costs nothing here. It
-//! gets an [`Operation`] only once something other than success is asked of it.
+//! A raw request has no [`Operation`] at first. It is promoted to one when it fails, or when the
+//! program asks for more than its completion.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::num::NonZeroU64;
 
 use tautline::{Endpoint, RawRequest};
 
-use super::{COMPLETE, Ending, Operation, State};
+use super::handle::{COMPLETE, handle_of, mark_of, raw_of};
+use super::state::{Ending, State};
+use crate::communicator::view;
 use crate::handler::Owner;
 use crate::prelude::*;
-use crate::runtime::endpoint;
+use crate::runtime::{endpoint, find_endpoint};
+use crate::serial::Serial;
 use crate::table::{Table, unknown};
 
-/// Sets the handles that are chits apart. No table gets that many slots.
-const CHIT: usize = 1 << 31;
+pub static REQUESTS: Serial<RefCell<Requests>> = Serial::new(RefCell::new(Requests::new()));
 
-#[inline(always)]
-pub fn handle_of(chit: RawRequest) -> MPI_Request {
-    MPI_Request(chit.0 as usize | CHIT)
+pub struct Operation {
+    pub state: State,
+    pub owner: Owner,
+    /// Starts the operation again, if the request is persistent.
+    pub start: Option<Rc<dyn Fn() -> Result<State>>>,
 }
 
-#[inline(always)]
-pub fn chit_of(request: MPI_Request) -> Option<RawRequest> {
-    (request.0 & CHIT != 0).then_some(RawRequest((request.0 ^ CHIT) as u64))
+/// Room in the table. It is taken before an operation starts, which must then get a handle.
+pub struct Slot(());
+
+#[inline]
+pub fn slot() -> Result<Slot> {
+    REQUESTS.borrow_mut().slots.reserve().map(Slot)
 }
 
-/// What a chit remembers: its communicator.
-#[inline(always)]
-pub fn mark_of(comm: MPI_Comm) -> Option<NonZeroU64> {
-    NonZeroU64::new(comm.0 as u64)
-}
-
-/// The short way for a send that completed at once, or a chit that `reap` finds has succeeded.
-/// It frees the request and stores its status.
-#[inline(always)]
-pub fn take_ordinary(
-    request: &mut MPI_Request,
-    status: Out<MPI_Status>,
-    reap: impl FnOnce(RawRequest) -> Option<tautline::Status>,
-) -> Option<()> {
-    match *request {
-        COMPLETE => status.report(MPI_Status::EMPTY),
-        other => status.report(reap(chit_of(other)?)?.into()),
+impl Slot {
+    #[inline]
+    pub fn open(self, owner: Owner, state: State) -> MPI_Request {
+        self.fill(Operation { state, owner, start: None })
     }
-    *request = MPI_REQUEST_NULL;
-    Some(())
+
+    #[inline]
+    pub fn fill(self, operation: Operation) -> MPI_Request {
+        REQUESTS.borrow_mut().slots.insert_reserved(operation)
+    }
 }
 
-/// Requests tend to end in the order of their handles, so a search resumes where it left off.
-#[derive(Clone, Copy)]
-pub struct Cursor {
+/// Promotes the raw requests on a communicator. They hold its handle, so this must be called before
+/// the handle is freed.
+pub fn promote_raw_on(comm: MPI_Comm) -> Result {
+    match RawRequest::may_exist_on(&view(comm)?) {
+        true => REQUESTS.borrow_mut().promote_all(Some(comm)),
+        false => Ok(()),
+    }
+}
+
+/// Where the last search ended. Requests tend to complete in the order of their handles, so the next
+/// search starts there.
+struct Cursor {
     slot: usize,
-    chit: usize,
-    among_chits: bool,
-}
-
-impl Cursor {
-    pub const START: Self = Self { slot: 0, chit: 0, among_chits: false };
+    promoted: usize,
+    is_in_promoted: bool,
 }
 
 pub struct Requests {
     slots: Table<MPI_Request, Operation>,
-    /// Former chits, by their handles.
-    redeemed: BTreeMap<usize, Operation>,
+    /// Promoted raw requests, by their handles.
+    promoted: BTreeMap<usize, Operation>,
+    cursor: Cursor,
 }
 
 impl Requests {
     pub const fn new() -> Self {
-        Self { slots: Table::new(), redeemed: BTreeMap::new() }
-    }
-
-    #[inline]
-    pub(super) fn reserve(&mut self) -> Result {
-        self.slots.reserve()
-    }
-
-    #[inline]
-    pub(super) fn insert_reserved(&mut self, operation: Operation) -> MPI_Request {
-        self.slots.insert_reserved(operation)
+        let cursor = Cursor { slot: 0, promoted: 0, is_in_promoted: false };
+        Self { slots: Table::new(), promoted: BTreeMap::new(), cursor }
     }
 
     #[inline]
     pub fn get_mut(&mut self, request: MPI_Request) -> Result<&mut Operation> {
-        let Some(chit) = chit_of(request) else { return self.slots.get_mut(request) };
-        self.redeem(endpoint()?, chit)?;
-        self.redeemed.get_mut(&request.0).ok_or_else(|| unknown(request))
+        let Some(raw) = raw_of(request) else { return self.slots.get_mut(request) };
+        self.promote(endpoint()?, raw)?;
+        self.promoted.get_mut(&request.0).ok_or_else(|| unknown(request))
     }
 
     #[inline(always)]
     pub fn remove(&mut self, request: MPI_Request) -> Result<Operation> {
-        let Some(chit) = chit_of(request) else { return self.slots.remove(request) };
-        self.redeem(endpoint()?, chit)?;
-        self.redeemed.remove(&request.0).ok_or_else(|| unknown(request))
+        let Some(raw) = raw_of(request) else { return self.slots.remove(request) };
+        self.promote(endpoint()?, raw)?;
+        self.promoted.remove(&request.0).ok_or_else(|| unknown(request))
     }
 
-    /// Gives the chits of one communicator, or of all, their operations.
-    pub fn redeem_all(&mut self, comm: Option<MPI_Comm>) -> Result {
+    /// Promotes the raw requests of one communicator, or of all.
+    pub fn promote_all(&mut self, comm: Option<MPI_Comm>) -> Result {
         let endpoint = endpoint()?;
-        let chits = RawRequest::all(endpoint, comm.and_then(mark_of));
-        chits.into_iter().try_for_each(|chit| {
-            heap::check_headroom()?;
-            self.redeem(endpoint, chit)
-        })
+        let raws = RawRequest::all(endpoint, comm.and_then(mark_of));
+        raws.into_iter().try_for_each(|raw| self.promote(endpoint, raw))
     }
 
     #[inline(never)]
-    fn redeem(&mut self, endpoint: &'static Endpoint, chit: RawRequest) -> Result {
-        if let Some((receive, mark)) = chit.redeem(endpoint) {
+    fn promote(&mut self, endpoint: &'static Endpoint, raw: RawRequest) -> Result {
+        if let Some((receive, mark)) = raw.redeem(endpoint) {
             let owner = Owner::of(MPI_Comm(mark.get() as usize))?;
-            let operation = Operation { state: State::Receive(receive, None), owner, plan: None };
-            self.redeemed.insert(handle_of(chit).0, operation);
+            let operation = Operation { state: State::Receive(receive, None), owner, start: None };
+            self.promoted.insert(handle_of(raw).0, operation);
         }
         Ok(())
     }
 
-    /// The first operation from `cursor` on, going round, for which `wanted` holds. It moves the
-    /// cursor there.
-    pub fn find(
-        &mut self,
-        cursor: &mut Cursor,
-        mut wanted: impl FnMut(&mut Operation) -> bool,
-    ) -> bool {
-        let Cursor { slot, chit, among_chits } = cursor;
+    /// Whether `wanted` holds for any operation. The search starts where the last one ended.
+    pub fn any(&mut self, mut wanted: impl FnMut(&mut Operation) -> bool) -> bool {
+        let Cursor { slot, promoted, is_in_promoted } = &mut self.cursor;
         for _ in 0..2 {
-            let found = if *among_chits {
+            let found = if *is_in_promoted {
                 let mut search = |range| {
-                    self.redeemed.range_mut(range).find_map(|(&at, it)| wanted(it).then_some(at))
+                    self.promoted.range_mut(range).find_map(|(&at, it)| wanted(it).then_some(at))
                 };
-                search(*chit..usize::MAX).or_else(|| search(0..*chit)).map(|at| *chit = at)
+                let found = search(*promoted..usize::MAX).or_else(|| search(0..*promoted));
+                found.map(|at| *promoted = at)
             } else {
                 let mut slots = self.slots.round_from(*slot);
-                slots
-                    .find_map(|(at, operation)| wanted(operation).then_some(at))
-                    .map(|at| *slot = at)
+                slots.find_map(|(at, it)| wanted(it).then_some(at)).map(|at| *slot = at)
             };
             if found.is_some() {
                 return true;
             }
-            *among_chits ^= true;
+            *is_in_promoted ^= true;
         }
         false
     }
 
-    /// Every operation. Chits that have none are left out.
+    /// Every operation. Raw requests that have not been promoted are left out.
     pub fn operations(&mut self) -> impl Iterator<Item = &mut Operation> {
-        self.slots.round_from(0).map(|(_, operation)| operation).chain(self.redeemed.values_mut())
+        self.slots.round_from(0).map(|(_, operation)| operation).chain(self.promoted.values_mut())
     }
 
     /// Whether [`Requests::wait`] would return at once, or `None` if the request is not active.
@@ -155,7 +140,7 @@ impl Requests {
         Ok(match request {
             MPI_REQUEST_NULL => None,
             COMPLETE => Some(true),
-            _ => match chit_of(request).and_then(|chit| chit.is_done(endpoint().ok()?)) {
+            _ => match raw_of(request).and_then(|raw| raw.is_done(find_endpoint()?)) {
                 Some(done) => Some(done),
                 None => match &mut self.get_mut(request)?.state {
                     State::Inactive => None,
@@ -172,12 +157,12 @@ impl Requests {
             *request = MPI_REQUEST_NULL;
             return Ok(Ending::well(MPI_Status::EMPTY));
         }
-        if let Some(chit) = chit_of(*request) {
+        if let Some(raw) = raw_of(*request) {
             let endpoint = endpoint()?;
-            while chit.is_done(endpoint) == Some(false) {
+            while raw.is_done(endpoint) == Some(false) {
                 endpoint.wait_for_progress(tautline::Deadline::NEVER);
             }
-            let reaped = tautline::Reaper::new(endpoint).reap(chit);
+            let reaped = tautline::Reaper::new(endpoint).reap(raw);
             if let Some(status) = reaped {
                 *request = MPI_REQUEST_NULL;
                 return Ok(Ending::well(status.into()));
@@ -185,7 +170,7 @@ impl Requests {
         }
         let operation = self.get_mut(*request)?;
         let ending = operation.state.wait().on(&operation.owner);
-        if operation.plan.is_none() && matches!(operation.state, State::Inactive) {
+        if operation.start.is_none() && matches!(operation.state, State::Inactive) {
             self.remove(std::mem::replace(request, MPI_REQUEST_NULL))?;
         }
         Ok(ending)
@@ -196,8 +181,8 @@ impl Requests {
         if matches!(request, COMPLETE | MPI_REQUEST_NULL) {
             return Ok(Some(Ending::well(MPI_Status::EMPTY)));
         }
-        // A chit names its source, so nothing interrupts it, and it can stay a chit meanwhile.
-        if chit_of(request).and_then(|chit| chit.is_done(endpoint().ok()?)) == Some(false) {
+        // A raw request names its source, so no failure interrupts it. It stays raw while it is open.
+        if raw_of(request).and_then(|raw| raw.is_done(find_endpoint()?)) == Some(false) {
             return Ok(None);
         }
         let Operation { state, owner, .. } = self.get_mut(request)?;

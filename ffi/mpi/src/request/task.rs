@@ -2,7 +2,7 @@
 
 use tautline::{Held, Request};
 
-use super::{State, Task};
+use super::state::{State, Task};
 use crate::prelude::*;
 
 struct Running<B: Held, F> {

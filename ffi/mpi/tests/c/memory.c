@@ -63,7 +63,7 @@ static void huge_gaps_in_an_operand(void) {
 }
 
 /* The root cannot pack its first broadcast, in either form. Its second must not stand in for that. */
-static void a_starved_collective_keeps_its_turn(void) {
+static void a_refused_collective_keeps_its_turn(void) {
     int *zeros = zeros_and_a_limit();
     EACH(blocks, 2) {
         int count = rank == 0 ? MANY : 1, value = rank == 0;
@@ -95,31 +95,6 @@ static void endless_requests(void) {
     EXHAUST(MPI_Request, MPI_Recv_init(NULL, 0, MPI_INT, 0, 0, world, made), MPI_Request_free);
 }
 
-/* The program itself takes the heap's last byte. Errors, a message and a death must get by without. */
-static void no_byte_is_left(void) {
-    int word = 7, result;
-    if (rank == 1) {
-        OK(MPI_Recv(&word, 1, MPI_INT, 0, 0, world, NO_STATUS));
-        raise(SIGKILL);
-    }
-    MPI_Request *made = zeros_and_a_limit();
-    void **hoard = NULL, **block;
-    /* The first receive makes the tables, and would be refused. */
-    OK(MPI_Irecv(NULL, 0, MPI_INT, 0, 0, world, made));
-    OK(MPI_Ssend(NULL, 0, MPI_INT, 0, 0, world));
-    OK(MPI_Wait(made, NO_STATUS));
-    for (size_t bytes = 1 << 20; bytes >= sizeof hoard; bytes -= bytes > 1024 ? bytes / 2 : 8)
-        while ((block = malloc(bytes))) *block = hoard, hoard = block;
-    FAILS(MPI_ERR_RANK, MPI_Send(&word, 1, MPI_INT, 2, 0, world));
-    FAILS(MPI_ERR_NO_MEM, MPI_Sendrecv(made, LARGE, MPI_BYTE, 0, 0, made + LARGE, LARGE, MPI_BYTE, 0, 0, world, NO_STATUS));
-    OK(MPI_Send(&word, 1, MPI_INT, 1, 0, world));
-    FAILS(MPIX_ERR_PROC_FAILED, MPI_Recv(&word, 1, MPI_INT, 1, 0, world, NO_STATUS));
-    while ((result = MPI_Irecv(NULL, 0, MPI_INT, 0, 0, world, made)) == MPI_SUCCESS) made++;
-    CHECK(result == MPI_ERR_NO_MEM);
-    while ((block = hoard)) hoard = *block, free(block);
-    CHECK(keep_survivors() == 1);
-}
-
-MAIN(ROW(no_byte_is_left, 2, RANKS_DIE), ROW(huge_copies, 1, PLAIN), ROW(huge_lists, 1, PLAIN),
-     ROW(huge_gaps_in_an_operand, 2, PLAIN), ROW(a_starved_collective_keeps_its_turn, 2, PLAIN),
+MAIN(ROW(huge_copies, 1, PLAIN), ROW(huge_lists, 1, PLAIN),
+     ROW(huge_gaps_in_an_operand, 2, PLAIN), ROW(a_refused_collective_keeps_its_turn, 2, PLAIN),
      ROW(endless_datatypes, 1, PLAIN), ROW(endless_info_objects, 1, PLAIN), ROW(endless_requests, 1, PLAIN))

@@ -10,12 +10,12 @@ use crate::datatype::dense_size;
 use crate::pointer::Span;
 use crate::prelude::*;
 use crate::request::{self, COMPLETE};
-use crate::runtime::endpoint;
+use crate::runtime::find_endpoint;
 
 #[inline(always)]
 fn dense(buf: Buf, count: c_int, datatype: MPI_Datatype) -> Option<Span> {
     let len = usize::try_from(count).ok()? * dense_size(datatype)?;
-    (len == 0 || buf.address() > MPI_IN_PLACE).then(|| buf.span(len).ok())?
+    buf.try_span(len)
 }
 
 /// A rank and a tag, neither of which is a wildcard.
@@ -63,7 +63,7 @@ pub fn MPI_Recv(
     status: Out<MPI_Status>,
 ) -> Option<()> {
     let (into, (source, tag)) = (dense(buf, count, datatype)?, named(source, tag)?);
-    let view = find_view(comm).filter(|_| !request::has_strays_to_deliver())?;
+    let view = find_view(comm).filter(|_| !request::has_detached_data())?;
     status
         .report(view.recv_inlined((source as usize).into(), tag.into(), into.bytes_mut())?.into());
     Some(())
@@ -81,12 +81,12 @@ pub fn MPI_Irecv(
 ) -> Option<()> {
     let (into, from) = (dense(buf, count, datatype)?, named(source, tag)?);
     let view = find_view(comm).filter(|_| !request.is_null())?;
-    let chit = RawRequest::post(&view, from, into.foreign(), request::mark_of(comm)?)?;
-    request.set(request::handle_of(chit)).ok()
+    let raw = RawRequest::post(&view, from, into.foreign(), request::mark_of(comm)?)?;
+    request.set(request::handle_of(raw)).ok()
 }
 
 #[inline(always)]
 pub fn MPI_Wait(request: Out<MPI_Request>, status: Out<MPI_Status>) -> Option<()> {
-    let request = request.slice(1).ok().filter(|_| !request::has_strays_to_deliver())?;
-    request::take_ordinary(&mut request[0], status, |chit| chit.reap_soon(endpoint().ok()?))
+    let request = request.slice(1).ok().filter(|_| !request::has_detached_data())?;
+    request::complete_fast(&mut request[0], status, |raw| raw.reap_soon(find_endpoint()?))
 }

@@ -1,33 +1,62 @@
-//! The words for error codes.
+//! The texts of error codes, and the codes that a program adds. Any thread may use them at any time.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::Mutex;
 
 use tautline_ffi_common::lock;
 
 use crate::prelude::*;
 
-/// What is known of error codes. Any thread may ask at any time.
-pub struct Glossary {
-    /// The class and words of the codes that the program has added, from [`FIRST_ADDED`] up.
-    pub added: Vec<(c_int, Vec<u8>)>,
-    /// The details of the latest error of each class.
-    pub latest: BTreeMap<c_int, String>,
+const FIRST_ADDED: c_int = MPI_ERR_LASTCODE + 1;
+
+struct AddedCode {
+    class: c_int,
+    text: Vec<u8>,
 }
 
-pub const FIRST_ADDED: c_int = MPI_ERR_LASTCODE + 1;
+/// The codes that the program has added, from [`FIRST_ADDED`] up.
+static ADDED: Mutex<Vec<AddedCode>> = Mutex::new(Vec::new());
+/// The details of the latest error of each predefined class.
+static LATEST: Mutex<BTreeMap<c_int, String>> = Mutex::new(BTreeMap::new());
 
-pub fn glossary() -> MutexGuard<'static, Glossary> {
-    static GLOSSARY: Mutex<Glossary> =
-        Mutex::new(Glossary { added: Vec::new(), latest: BTreeMap::new() });
-    lock(&GLOSSARY)
+fn with_added<T>(code: c_int, body: impl FnOnce(&mut AddedCode) -> T) -> Result<T> {
+    let index = usize::try_from(i64::from(code) - i64::from(FIRST_ADDED)).ok();
+    let found = index.and_then(|index| lock(&ADDED).get_mut(index).map(body));
+    found.ok_or_else(|| Error::new(MPI_ERR_ARG, format!("no error code {code} has been added")))
 }
 
-impl Glossary {
-    pub fn added(&mut self, code: c_int) -> Result<&mut (c_int, Vec<u8>)> {
-        let index = usize::try_from(i64::from(code) - i64::from(FIRST_ADDED)).ok();
-        let entry = index.and_then(|index| self.added.get_mut(index));
-        entry.ok_or_else(|| Error::new(MPI_ERR_ARG, format!("no error code {code} has been added")))
+/// Adds a code to `class`, or adds a class.
+pub fn add(class: Option<c_int>) -> Result<c_int> {
+    let mut added = lock(&ADDED);
+    let code = FIRST_ADDED + added.len() as c_int;
+    heap::push(&mut added, AddedCode { class: class.unwrap_or(code), text: Vec::new() })?;
+    Ok(code)
+}
+
+pub fn last_used() -> c_int {
+    MPI_ERR_LASTCODE + lock(&ADDED).len() as c_int
+}
+
+pub fn class(code: c_int) -> Result<c_int> {
+    if describe(code).is_some() { Ok(code) } else { with_added(code, |added| added.class) }
+}
+
+pub fn text(code: c_int) -> Result<Vec<u8>> {
+    let Some(words) = describe(code) else { return with_added(code, |added| added.text.clone()) };
+    Ok(match lock(&LATEST).get(&code) {
+        Some(detail) => format!("{words} (most recently {detail})").into_bytes(),
+        None => words.into(),
+    })
+}
+
+pub fn set_text(code: c_int, text: Vec<u8>) -> Result {
+    with_added(code, |added| added.text = text)
+}
+
+/// Keeps the details of an error for [`text`].
+pub fn record(class: c_int, detail: &str) {
+    if describe(class).is_some() {
+        lock(&LATEST).insert(class, detail.into());
     }
 }
 

@@ -5,13 +5,15 @@ use std::sync::Mutex;
 
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, epoll, eventfd, poll};
 use tautline::{Pump, Turn};
+use tautline_ffi_common::lock;
 
-use crate::prelude::*;
+use crate::error::{Error, Result};
+use crate::result::{TAUTLINE_ERROR_CLOSED, TAUTLINE_ERROR_LOCAL};
 
 /// The event loop may take a wakeup from a thread that closes, and then stop turning.
-const LOOK_PERIOD: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
+const POLL_PERIOD: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
 
-pub struct Turner {
+pub struct ManualPump {
     pump: Mutex<Option<Pump>>,
     /// Watches the two below. The pump's own descriptor falls silent once another thread has closed
     /// the endpoint, so a loop could sleep through that.
@@ -24,7 +26,7 @@ fn local(why: impl std::fmt::Display) -> Error {
     Error::new(TAUTLINE_ERROR_LOCAL, format!("cannot make a descriptor: {why}"))
 }
 
-impl Turner {
+impl ManualPump {
     pub fn new(pump: Pump) -> Result<Self> {
         let epoll = epoll::create(epoll::CreateFlags::CLOEXEC).map_err(local)?;
         let (busy, closed) =
@@ -54,7 +56,7 @@ impl Turner {
         while let Ok(is_idle) = self.turn() {
             if is_idle {
                 // Any error, such as a signal, merely ends the sleep.
-                _ = poll(&mut [PollFd::new(&self.epoll, PollFlags::IN)], Some(&LOOK_PERIOD));
+                _ = poll(&mut [PollFd::new(&self.epoll, PollFlags::IN)], Some(&POLL_PERIOD));
             }
         }
         *lock(&self.pump) = None;

@@ -1,0 +1,162 @@
+//! Puts and gets.
+
+use tautline::{Foreign, Request};
+
+use crate::handler::Owner;
+use crate::memory::{Memory, Use};
+use crate::pointer::Span;
+use crate::prelude::*;
+use crate::request::{self, COMPLETE, State, Task};
+use crate::window::{self, Place, Target, Window, out_of_turn};
+
+/// The pieces of one put or get that have yet to end, and its memory at the origin.
+struct Copies {
+    open: Vec<Request<'static, Foreign>>,
+    origin: Memory,
+}
+
+impl Task for Copies {
+    fn is_done(&mut self) -> bool {
+        self.open.iter().all(Request::is_done)
+    }
+
+    fn finish(self: Box<Self>) -> Result {
+        let mut outcome = Ok(());
+        for piece in self.open {
+            outcome = outcome.and(piece.wait().map(drop));
+        }
+        outcome?;
+        self.origin.deliver();
+        Ok(())
+    }
+}
+
+/// Starts a put, which reads the origin, or a get. The end of the epoch completes a piece that
+/// works on the program's own memory, so none of those is returned unless it is `awaited`.
+#[inline]
+fn copy(
+    window: &Window,
+    (buf, count, datatype): (Buf, c_int, MPI_Datatype),
+    usage: Use,
+    place: Place,
+    awaited: bool,
+) -> Result<Option<Box<Copies>>> {
+    let Some(target) = window.target(place)? else { return Ok(None) };
+    let is_put = usage == Use::Read;
+    // A get may fill only the start of its buffer, and must leave the rest as it is.
+    let origin = Memory::new(buf, count, datatype, if is_put { usage } else { Use::Update })?;
+    let (room, bytes) = (origin.span.len(), if is_put { origin.span.len() } else { target.bytes });
+    ensure!(bytes <= room, MPI_ERR_TRUNCATE, "{bytes} bytes do not fit a buffer of {room}");
+
+    let (is_staged, mut open) = (origin.staging.is_some(), Vec::new());
+    let start = |offset, at, len| {
+        if is_staged || awaited {
+            heap::reserve(&mut open, 1)?;
+        }
+        let piece = origin.span.part(at, len);
+        let piece = request::with_retry(|| match is_put {
+            true => window.raw.iput(target.rank, offset, piece.foreign()),
+            false => window.raw.iget(target.rank, offset, piece.foreign()),
+        });
+        match piece.map_err(out_of_turn)? {
+            piece if piece.is_done() => piece.wait().map(|_| ())?,
+            piece if is_staged || awaited => open.push(piece),
+            _ => {}
+        }
+        Ok(())
+    };
+    let started = match is_put || !target.has_gaps() {
+        true => target.runs(bytes, start),
+        false => get_with_gaps(window, &target, origin.span, start),
+    };
+    if open.is_empty() && !is_staged {
+        return started.map(|()| None);
+    }
+    let copies = Box::new(Copies { open, origin });
+    if started.is_ok() && awaited {
+        return Ok(Some(copies));
+    }
+    started.and(copies.finish()).map(|()| None)
+}
+
+/// Gets each dense group of runs in one transfer, gaps and all, since a transfer costs more than
+/// many bytes do. The other runs go to `start`.
+#[inline(never)]
+fn get_with_gaps(
+    window: &Window,
+    target: &Target,
+    into: Span,
+    mut start: impl FnMut(usize, usize, usize) -> Result,
+) -> Result {
+    const MIN_RUNS: usize = 32;
+    const MAX_GROUP_BYTES: usize = 128 << 10;
+    let is_mapped = window.raw.address_of(target.rank)?.is_some();
+    let max_gap = if is_mapped { 256 } else { 2048 };
+    let mut staging = Vec::new();
+    let mut get = |group: &mut Vec<[usize; 3]>| {
+        if group.len() < MIN_RUNS {
+            return group.drain(..).try_for_each(|[offset, at, len]| start(offset, at, len));
+        }
+        let ([first, ..], [last, _, last_len]) = (group[0], group[group.len() - 1]);
+        staging.resize(last + last_len - first, 0u8);
+        window.raw.get(target.rank, first, &mut staging).map_err(out_of_turn)?;
+        for [offset, at, len] in group.drain(..) {
+            into.part(at, len).bytes_mut().copy_from_slice(&staging[offset - first..][..len]);
+        }
+        Ok(())
+    };
+    let mut group = Vec::<[usize; 3]>::new();
+    target.runs(target.bytes, |offset, at, len| {
+        if let (Some(&[first, ..]), Some(&[last, _, last_len])) = (group.first(), group.last()) {
+            let is_near = offset.checked_sub(last + last_len).is_some_and(|gap| gap <= max_gap);
+            if !is_near || offset + len - first > MAX_GROUP_BYTES {
+                get(&mut group)?;
+            }
+        }
+        Ok(heap::push(&mut group, [offset, at, len])?)
+    })?;
+    get(&mut group)
+}
+
+fn copy_for(
+    origin: (Buf, c_int, MPI_Datatype),
+    usage: Use,
+    place: Place,
+    win: MPI_Win,
+) -> Result<MPI_Request> {
+    let (window, slot) = (window::get(win)?, request::slot()?);
+    Ok(match copy(&window, origin, usage, place, true)? {
+        // A flush must find a get's data in place, so one that needs unpacking ends here.
+        Some(copies) if copies.origin.staging.is_some() => copies.finish().map(|()| COMPLETE)?,
+        Some(copies) => slot.open(Owner::Win(window), State::Task(copies)),
+        None => COMPLETE,
+    })
+}
+
+macro_rules! copies {
+    ($($usage:ident: $call:ident, $with_request:ident;)+) => {$(
+        #[inline]
+        pub fn $call(
+            origin: Buf, count: c_int, datatype: MPI_Datatype,
+            rank: c_int, disp: MPI_Aint, target_count: c_int, target_type: MPI_Datatype,
+            win: MPI_Win,
+        ) -> Result {
+            let (window, place) = (window::get(win)?, (rank, disp, target_count, target_type));
+            copy(&window, (origin, count, datatype), Use::$usage, place, false).map(drop)
+        }
+
+        pub fn $with_request(
+            origin: Buf, count: c_int, datatype: MPI_Datatype,
+            rank: c_int, disp: MPI_Aint, target_count: c_int, target_type: MPI_Datatype,
+            win: MPI_Win, request: Out<MPI_Request>,
+        ) -> Result {
+            let place = (rank, disp, target_count, target_type);
+            request.set_with(|| copy_for((origin, count, datatype), Use::$usage, place, win))
+        }
+    )+};
+}
+
+copies! {
+    Read: MPI_Put, MPI_Rput;
+    Write: MPI_Get, MPI_Rget;
+}
