@@ -2,7 +2,6 @@
 
 use tautline_driver::internal::heap::{self, Table};
 
-use crate::fault;
 use crate::p2p::{self, receive, receive::Arrived};
 use crate::protocol::{Family, Heard, Protocols};
 use crate::state::{Core, Lookup, ProcessId};
@@ -30,13 +29,10 @@ pub(crate) fn accept(
             message.carried().map_or(Ok(()), |len| link.budget.charge(len))?;
         }
         on_message(core, from, head, message)?
-    } else if head.kind == fault::QUESTION {
-        fault::on_question(core, protocols, from, head)?;
-        Heard::Handled
     } else if let Some(family) = Family::of_kind(head.kind) {
         protocols.get(family).on_frame(core, from, head, payload)?
     } else if head.kind == Kind::Ping as u8 {
-        p2p::ping::on_ping(core, from, protocols.faults.program_computes(core));
+        p2p::ping::on_ping(core, from, protocols.recovery.answers().program_computes(core));
         Heard::Handled
     } else if head.kind == Kind::Withdraw as u8 {
         on_withdraw(core, from, head)

@@ -9,7 +9,8 @@ use crate::courier::Courier;
 use crate::error::Result;
 use crate::fault::Faults;
 use crate::services::collective::Collectives;
-use crate::services::connect::Pairing;
+use crate::services::connect::Connections;
+use crate::services::recovery::Recovery;
 use crate::state::{CommId, Core, ProcessId};
 use crate::window::Windows;
 use crate::wire::{Head, Violation};
@@ -117,7 +118,8 @@ pub(crate) struct Protocols {
     pub collectives: Collectives,
     pub windows: Windows,
     pub faults: Faults,
-    pub pairing: Pairing,
+    pub connections: Connections,
+    pub recovery: Recovery,
 }
 
 impl Protocols {
@@ -126,8 +128,47 @@ impl Protocols {
         match family {
             Family::Collective => &mut self.collectives,
             Family::Window => &mut self.windows,
-            Family::Fault => &mut self.faults,
-            Family::Pairing => &mut self.pairing,
+            Family::Fault => self,
+            Family::Pairing => &mut self.connections,
         }
+    }
+}
+
+/// [`Family::Fault`] is the failure detector, followed by recovery.
+impl Protocol for Protocols {
+    fn on_frame(
+        &mut self,
+        core: &mut Core,
+        from: ProcessId,
+        head: Head,
+        payload: &[u8],
+    ) -> Result<Heard, Violation> {
+        if head.kind < 100 {
+            return self.faults.on_frame(core, from, head, payload);
+        }
+        let others = (&self.collectives, &mut self.windows);
+        self.recovery.on_frame(core, &self.faults, others, from, head, payload)
+    }
+
+    fn on_news(&mut self, core: &mut Core, courier: &mut Courier, news: News) {
+        self.faults.on_news(core, courier, news, || self.recovery.must_flush());
+        self.recovery.on_news(core, &self.faults, news);
+    }
+
+    fn advance(&mut self, core: &mut Core, courier: &mut Courier) {
+        self.faults.advance(core, courier);
+        self.recovery.advance(core, courier, &mut self.faults);
+    }
+
+    fn cancel(&mut self, core: &mut Core, task: u32) {
+        self.recovery.cancel(core, task);
+    }
+
+    fn alarm(&self) -> Option<Instant> {
+        self.faults.alarm().into_iter().chain(self.recovery.alarm()).min()
+    }
+
+    fn is_quiet(&self, core: &Core) -> bool {
+        self.faults.is_quiet(core)
     }
 }

@@ -6,14 +6,6 @@
 //! | `Arrival` | rank | | a replacement's address |
 //! | `Revoke` | context | whether to answer | |
 //! | `Relayed` | context | whether it was taken over | |
-//! | `Vote`, `Decision`, `Held` | series | number | a page of a ballot |
-//! | `Done` | series | number | |
-//! | `Invitation` | series | number | a page of a ballot |
-//! | `Question` | context or window | by its topic, which is in `detail` | |
-//! | `Answer` | | whether it confirms | |
-//!
-//! A series of agreements is named by a context id, or by 0 for the job's repairs. `detail` is 1
-//! on every page of a ballot but the last.
 
 use bytemuck::{Pod, Zeroable};
 use tautline_driver::assert_layout;
@@ -30,15 +22,6 @@ wire_enum! {
         Arrival = 97,
         Revoke = 98,
         Relayed = 99,
-        Vote = 100,
-        Decision = 101,
-        Held = 102,
-        Done = 103,
-        /// Takes a replacement into the repairs of the job.
-        Invitation = 104,
-        /// Asks whether a member has entered an operation.
-        Question = 105,
-        Answer = 106,
     }
 }
 

@@ -51,8 +51,9 @@ pub(crate) fn drop_unsent(core: &mut Core) {
         let is_up = link.up;
         link.notes.retain(|note| match FaultKind::try_from(note.head.kind) {
             Ok(FaultKind::Revoke | FaultKind::Relayed) => false,
-            // On a link that is up, the first pages of a ballot may have left.
             Ok(_) => is_up,
+            // On a link that is up, the first fragments of a ballot may have left.
+            Err(_) if note.head.kind / 32 == 3 => is_up,
             Err(_) => !collective::is_implied_by_departure(note.head.kind),
         });
     }

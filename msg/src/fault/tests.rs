@@ -1,66 +1,13 @@
-//! Frames that no correct rank sends, and the bounds on what is kept.
-
-use std::time::Duration;
+//! Who is watched, and the bound on the events that are kept.
 
 use tautline_driver::Failure;
 
 use super::events::{Events, FailureEvent};
-use super::frames::{Fate, FaultKind, Run};
-use super::gossip::fates;
+use super::frames::Fate;
 use super::roster::Roster;
+use crate::Cause;
 use crate::sim::{self, Network};
-use crate::state::{Contexts, Note, Processes};
-use crate::{Cause, Endpoint};
-
-/// Rank 1 of three sends these to rank 0. Returns the failures that rank 2 then hears of.
-fn aftermath(notes: &[Note]) -> Vec<(usize, Cause)> {
-    let network = Network::new(0, Default::default());
-    let ranks = sim::job(&network, 3, &Default::default()).unwrap();
-    let run = network.run_each(ranks, |rank, endpoint: Endpoint| {
-        if rank == 1 {
-            let core = &mut endpoint.engine().core;
-            let first = core.contexts[endpoint.world_id()].members[0];
-            notes.iter().for_each(|note| core.processes.note(first, note.clone()));
-        }
-        let events = std::iter::from_fn(|| endpoint.wait_failure(Duration::from_secs(1)));
-        Vec::from_iter(events.map(|event| (event.rank, event.cause)))
-    });
-    run.unwrap().remove(2).unwrap()
-}
-
-#[test]
-fn a_damaged_frame_expels_its_sender() {
-    let crashed = Fate::Failed(Cause::Crashed);
-    let page = |number| {
-        Note::with_payload(FaultKind::Vote.head(Contexts::WORLD, number).with_detail(1), &[0; 256])
-    };
-    let cases = [
-        vec![fates(&[Run::of(3, 0, crashed)])],
-        vec![fates(&[Run { count: u32::MAX, ..Run::of(2, 0, crashed) }])],
-        vec![fates(&[Run { fate: 200, ..Run::of(2, 0, crashed) }])],
-        vec![Note::with_payload(FaultKind::Fates.head(0, 0), &[0; 15])],
-        vec![Note::with_payload(FaultKind::Arrival.head(2, 0), &[0; 60])],
-        vec![Note::with_payload(FaultKind::Vote.head(Contexts::WORLD, 0), &[0xff; 32])],
-        vec![page(0); 9],
-        (0..9).map(page).collect(),
-    ];
-    for (number, notes) in cases.iter().enumerate() {
-        assert!(matches!(aftermath(notes)[..], [(1, _)]), "case {number}");
-    }
-}
-
-#[test]
-fn stale_and_future_frames_change_nothing() {
-    let notes = [
-        fates(&[Run::of(2, 7, Fate::Failed(Cause::Crashed))]),
-        Note::new(FaultKind::Revoke.head(1 << 40, 1)),
-        Note::new(FaultKind::Relayed.head(Contexts::WORLD, 0)),
-        Note::new(FaultKind::Done.head(Contexts::WORLD, 5)),
-        Note::with_payload(FaultKind::Held.head(1 << 40, 0), &[0; 32]),
-        Note::with_payload(FaultKind::Invitation.head(0, 3), &[0; 32]),
-    ];
-    assert_eq!(aftermath(&notes), []);
-}
+use crate::state::Processes;
 
 #[test]
 fn a_rank_watches_the_nearest_on_its_host_and_walks_past_the_gone() {

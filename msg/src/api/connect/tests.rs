@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use crate::protocol::Protocol;
-use crate::services::connect::{ACCEPTOR, CONNECTOR, Kind, MAX_INVITATIONS};
+use crate::services::connect::MAX_INVITATIONS;
+use crate::services::connect::frames::{ACCEPTOR, CONNECTOR, Kind};
 use crate::sim::{self, Network};
 use crate::state::{Core, Members, Series};
 use crate::wire::{Head, Violation};
@@ -20,26 +21,26 @@ fn proposal(count: u64, series: u64, rank: u32) -> u64 {
 }
 
 /// Hands the endpoint a frame as if from itself.
-fn hear(endpoint: &Endpoint, kind: u8, subject: u64, argument: u64) -> Result<(), Violation> {
+fn inject(endpoint: &Endpoint, kind: u8, subject: u64, argument: u64) -> Result<(), Violation> {
     let engine = &mut *endpoint.engine();
     let (from, head) =
         (engine.core.processes.me, Head { kind, subject, argument, ..Head::zeroed() });
-    engine.protocols.pairing.on_frame(&mut engine.core, from, head, &[]).map(drop)
+    engine.protocols.connections.on_frame(&mut engine.core, from, head, &[]).map(drop)
 }
 
 #[test]
-fn unfit_frames_break_the_protocol_and_stale_ones_do_nothing() {
+fn bad_frames_break_the_protocol_and_stale_ones_do_nothing() {
     let endpoint = alone(&Network::new(0, Default::default()));
     let good = proposal(1, 5, CONNECTOR);
     for bad in [0, 1 << 24 | 1, proposal(1, 5, ACCEPTOR), proposal(!0, 5, CONNECTOR)] {
-        assert!(hear(&endpoint, Kind::Invite as u8, bad, 0).is_err(), "{bad:#x}");
+        assert!(inject(&endpoint, Kind::Invite as u8, bad, 0).is_err(), "{bad:#x}");
     }
     for bad in [0, good, proposal(1, 6, ACCEPTOR), proposal(!0, 5, ACCEPTOR)] {
-        assert!(hear(&endpoint, Kind::Welcome as u8, good, bad).is_err(), "{bad:#x}");
+        assert!(inject(&endpoint, Kind::Welcome as u8, good, bad).is_err(), "{bad:#x}");
     }
-    assert!(hear(&endpoint, 159, good, 0).is_err());
+    assert!(inject(&endpoint, 159, good, 0).is_err());
     for stale in [Kind::Welcome, Kind::Refuse, Kind::Leave] {
-        hear(&endpoint, stale as u8, good, proposal(1, 5, ACCEPTOR)).unwrap();
+        inject(&endpoint, stale as u8, good, proposal(1, 5, ACCEPTOR)).unwrap();
     }
     assert_eq!(endpoint.engine().core.contexts.ids().len(), 1);
     assert!(endpoint.try_accept().unwrap().is_none());
@@ -50,13 +51,13 @@ fn a_repeated_invitation_counts_once_and_one_too_many_is_refused() {
     let network = Network::new(0, Default::default());
     let server = alone(&network);
     for series in [0].into_iter().chain(0..MAX_INVITATIONS as u64) {
-        hear(&server, Kind::Invite as u8, proposal(1, series, CONNECTOR), 0).unwrap();
+        inject(&server, Kind::Invite as u8, proposal(1, series, CONNECTOR), 0).unwrap();
     }
     let address = server.address();
     let run = network.run_each([server, alone(&network)], |index, endpoint| {
         if index == 0 {
             endpoint.world().within(Duration::from_secs(1)).probe(0, 0).unwrap_err();
-            assert_eq!(endpoint.engine().protocols.pairing.invitations.len(), MAX_INVITATIONS);
+            assert_eq!(endpoint.engine().protocols.connections.waiting(), MAX_INVITATIONS);
         } else {
             let error = endpoint.connect(&address, Deadline::NEVER).unwrap_err();
             assert_eq!(error.kind(), ErrorKind::Retry);
@@ -77,8 +78,7 @@ fn connectors_that_pick_the_same_series_get_different_ids() {
                 let series = pairs.map(|pair| Series::of(pair.id().context()));
                 assert!(series[0] != series[1] && series[1] != series[2] && series[0] != series[2]);
             } else {
-                let first_series = super::first_series(&endpoint.engine());
-                endpoint.engine().protocols.pairing.series_tried = 7u64.wrapping_sub(first_series);
+                endpoint.engine().protocols.connections.set_last_series(7);
                 let pair = endpoint.connect(&address, Deadline::NEVER).unwrap();
                 pair.probe(0, 0).unwrap_err();
             }
@@ -87,8 +87,7 @@ fn connectors_that_pick_the_same_series_get_different_ids() {
     }
 }
 
-/// An endpoint that has one context id left.
-fn nearly_spent(network: &Network) -> Endpoint {
+fn with_one_id_left(network: &Network) -> Endpoint {
     let endpoint = alone(network);
     let last = (1 << 40) - (1 << 36) - 1;
     let mut engine = endpoint.engine();
@@ -100,7 +99,7 @@ fn nearly_spent(network: &Network) -> Endpoint {
 
 #[test]
 fn past_the_last_context_id_a_creation_is_refused() {
-    let endpoint = nearly_spent(&Network::new(0, Default::default()));
+    let endpoint = with_one_id_left(&Network::new(0, Default::default()));
     let last = endpoint.world().duplicate().unwrap();
     assert_eq!(endpoint.world().duplicate().unwrap_err().kind(), ErrorKind::Limit);
     last.barrier().unwrap();
@@ -109,7 +108,7 @@ fn past_the_last_context_id_a_creation_is_refused() {
 #[test]
 fn a_client_cannot_use_up_the_context_ids_of_its_server() {
     let network = Network::new(0, Default::default());
-    let endpoints = [alone(&network), nearly_spent(&network), alone(&network)];
+    let endpoints = [alone(&network), with_one_id_left(&network), alone(&network)];
     let address = endpoints[0].address();
     let run = network.run_each(endpoints, |index, endpoint| {
         network.sleep(Duration::from_secs(index as u64));
@@ -117,7 +116,7 @@ fn a_client_cannot_use_up_the_context_ids_of_its_server() {
             0 => {
                 let greedy = endpoint.accept(Deadline::NEVER).unwrap();
                 greedy.barrier().unwrap();
-                // Nor by choosing an id from outside their series.
+                // The client cannot choose an id from outside the pair's series either.
                 let contexts = &endpoint.engine().core.contexts;
                 contexts.check_choice(proposal(1, 5, ACCEPTOR), 1 << 63).unwrap_err();
                 None

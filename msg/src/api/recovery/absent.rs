@@ -1,27 +1,29 @@
-//! Naming the members that hold a collective or an agreement up.
+//! Finding the ranks that hold up a collective or an agreement.
 
-use crate::api::block_on;
+use crate::api::{Comm, Deadline, Request, block_on};
 use crate::buffer::{BufferMut, Dst, Seal};
 use crate::courier::Begun;
 use crate::engine::{Borrowed, Engine};
 use crate::error::{Error, Failed, Result};
-use crate::services::recovery::{Question, Topic};
+use crate::services::recovery::{Question, questions_about};
 use crate::state::{CommId, RequestId};
-use crate::{Comm, Deadline, Request};
 
 const OPERATION: &str = "finding absent ranks";
 
 /// # Finding a rank that hangs
 impl<'e> Comm<'e> {
-    /// The ranks, in order, that have not confirmed entering the collective or agreement in which
-    /// this rank is stalled. That is the oldest one that is open here, or else the collective that
-    /// was given up, or else the latest. The other ranks need not call this.
+    /// Lists, in order, the ranks that have not entered the collective or agreement in which this
+    /// rank is stalled. Only this rank needs to call it.
     ///
-    /// A rank confirms from any call once it has entered that operation. One that waits in the
-    /// library always confirms, whatever it waits for. So a rank is named if it makes no call until
-    /// the deadline, or only polls and has not entered. A rank that is gone is not named.
+    /// The stalled operation is the oldest one that is open here. If none is open, it is the
+    /// collective that was given up, or else the latest.
     ///
-    /// It returns as soon as all have confirmed, and at the deadline at the latest.
+    /// Each rank is asked to confirm. A rank that has entered the operation confirms from any call,
+    /// and so does a rank that is blocked in the library for any reason. So a rank is listed if it
+    /// makes no call until the deadline, or only polls and has not entered. A rank that is gone is
+    /// not listed.
+    ///
+    /// The call returns as soon as all ranks have confirmed, or else at the deadline.
     ///
     /// ```
     /// # use std::time::Duration;
@@ -81,39 +83,21 @@ fn start(
     deadline: Deadline,
 ) -> RequestId {
     let times = (engine.now(), deadline.resolve(engine));
-    engine.protocols.faults.inquiries.start(&mut engine.core, into, questions, times)
+    engine.protocols.recovery.inquiries().start(&mut engine.core, into, questions, times)
 }
 
-/// Chooses the stalled operation, and the members to ask about it.
-fn questions(engine: &mut Engine, comm: CommId) -> Result<Vec<Question>> {
-    let Engine { core, protocols, .. } = engine;
-    let context = &*core.contexts.live(comm)?;
-    context.check_fixed_members()?;
-    let ask = |topic, is_wanted: &dyn Fn(u32) -> bool| {
-        let members = context.members.iter().copied().enumerate();
-        let members = members.filter(|&(rank, _)| is_wanted(rank as u32));
-        Ok(members.map(|member| Question::new(member, comm.context(), topic)).collect())
-    };
+fn questions(Engine { core, protocols, .. }: &mut Engine, comm: CommId) -> Result<Vec<Question>> {
+    questions_about(core, &protocols.collectives, protocols.recovery.agreements(), comm)
+}
 
-    let open = protocols.collectives.oldest_open(comm);
-    if let Some((number, collectives_before)) =
-        protocols.faults.agreements.oldest_open(comm.context())
-        && open.is_none_or(|sequence| sequence >= collectives_before)
-    {
-        return ask((Topic::Agreements, number + 1), &|_| true);
-    }
-    let (record, begun) = (&context.collectives, context.collectives.next_sequence());
-    // A rank that has given the operation up is not what the others wait for.
-    let given_up = record.given_up_at().filter(|&(at, _)| open.is_none_or(|open| at <= open));
-    let may_be_absent = |rank| given_up.is_none_or(|(_, by)| by != rank);
-    if let Some((at, tag, ranks)) = &record.last_subset
-        && open.is_none()
-        && given_up.map_or(*at == begun, |(sequence, by)| sequence == *at && ranks.contains(&by))
-    {
-        return ask((Topic::Subset, *tag), &|rank| may_be_absent(rank) && ranks.contains(&rank));
-    }
-    let stalled = given_up.map(|(sequence, _)| sequence).or(open);
-    // What this rank has yet to enter itself, it cannot be stalled in.
-    let count = stalled.map_or(begun, |sequence| begun.min(sequence.saturating_add(1)));
-    ask((Topic::Collectives, count), &may_be_absent)
+/// For a shared endpoint: `has_waiters` says whether the program waits for one of its operations.
+pub(crate) fn count_waiters(engine: &mut Engine, has_waiters: impl Fn() -> bool + Send + 'static) {
+    engine.protocols.recovery.answers().set_has_waiters(has_waiters);
+}
+
+/// Lets a pump in a simulation sleep until something happens, without counting as a waiting program.
+pub(crate) fn idle(engine: &mut Borrowed<'_>) {
+    engine.protocols.recovery.answers().set_pump_idle(true);
+    engine.wait_until(None, |engine| engine.eventful);
+    engine.protocols.recovery.answers().set_pump_idle(false);
 }

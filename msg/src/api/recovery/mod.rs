@@ -1,13 +1,13 @@
 //! The calls with which a program deals with faults.
 
 mod absent;
-mod notice;
-mod recover;
+mod agree;
+mod failures;
 mod replace;
+#[cfg(test)]
+mod tests;
 
-pub(crate) use absent::find_absent;
-pub(crate) use notice::put_back_event;
-pub use notice::{PendingSend, SendState};
-pub(crate) use recover::{forgo_agreement, take_refused_agreement};
-
-pub(crate) use crate::services::recovery::absence::{count_waiters, idle};
+pub(crate) use absent::{count_waiters, find_absent, idle};
+pub(crate) use agree::{forgo_agreement, take_refused_agreement};
+pub(crate) use failures::put_back_event;
+pub use failures::{PendingSend, SendState};

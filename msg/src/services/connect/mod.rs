@@ -1,235 +1,239 @@
-//! Two-party communicators, made by connect and accept.
+//! Connect and accept, which form a communicator of two endpoints: a *pair*.
 //!
-//! | Kind | From | Subject | Argument | Detail |
-//! |---|---|---|---|---|
-//! | `Invite` | the connector | its proposal | | |
-//! | `Welcome` | the acceptor | that proposal | its own | |
-//! | `Refuse` | the acceptor | that proposal | | a [`Refusal`] |
-//! | `Leave` | either | that proposal | | |
-//!
-//! The connector's proposal names the [`Series`], and the higher proposal becomes the context id.
-//! `Leave` is a side's last word: it has freed the communicator, or has given up connecting. So no
-//! side ever waits for the other to confirm anything, and a stalled client holds no server up.
+//! Each side proposes a context id. The connector's proposal picks the [`Series`], and the higher
+//! proposal becomes the id. Neither side waits for the other to confirm a `Welcome` or a `Leave`,
+//! so a stalled client cannot block a server.
 
-mod guests;
+mod external;
+pub(crate) mod frames;
 
 use std::collections::VecDeque;
+use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::time::Instant;
 
-use bytemuck::Zeroable;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use slab::Slab;
-use tautline_driver::Failure;
+use tautline_driver::{Address, Cause, Failure};
 
-use self::guests::Guests;
-pub(crate) use self::guests::disconnect;
+use self::external::ExternalPeers;
+pub(crate) use self::external::disconnect;
+use self::frames::{ACCEPTOR, CONNECTOR, Invitation, Kind, Refusal};
 use crate::courier::Courier;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result, out_of_memory};
 use crate::protocol::{Family, Heard, News, Protocol};
-use crate::state::{
-    CommId, Core, Members, Note, Owner, ProcessId, Request, RequestId, Series, State,
-};
+use crate::state::{CommId, Core, Members, Owner, ProcessId, Request, RequestId, Series, State};
 use crate::wire::{Head, Violation};
-use crate::{Cause, Status, p2p};
+use crate::{Status, p2p};
 
-/// The most invitations that wait to be accepted.
+/// The most invitations that can wait to be accepted.
 pub(crate) const MAX_INVITATIONS: usize = 1024;
 
-pub(crate) const ACCEPTOR: u32 = 0;
-pub(crate) const CONNECTOR: u32 = 1;
-
-wire_enum! {
-    Kind {
-        Invite = 128,
-        Welcome = 129,
-        Refuse = 130,
-        Leave = 131,
-    }
+/// How an attempt to connect has ended, unless it failed for good.
+pub(crate) enum Attempt {
+    Connected(CommId),
+    /// A new attempt may succeed.
+    Retry,
 }
 
-wire_enum! {
-    /// Why an invitation will never be accepted.
-    Refusal {
-        /// The acceptor uses that series with another endpoint.
-        Taken = 0,
-        Full = 1,
-        Closing = 2,
-    }
+/// This endpoint's own attempt to connect.
+struct Outgoing {
+    invitation: Invitation,
+    answer: Option<Result<CommId, Refusal>>,
 }
 
-/// Names a pair, from the connect on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Invitation {
-    /// The other side.
-    process: ProcessId,
-    /// The connector's.
-    proposal: u64,
-    series: Series,
-}
-
-impl Invitation {
-    fn head(self, kind: Kind) -> Head {
-        Head { kind: kind as u8, subject: self.proposal, ..Head::zeroed() }
-    }
-
-    fn tell(self, core: &mut Core, head: Head) {
-        core.processes.note(self.process, Note::new(head));
-    }
-
-    fn refuse(self, core: &mut Core, why: Refusal) {
-        self.tell(core, self.head(Kind::Refuse).with_detail(why as u8));
-    }
-}
-
-type Answer = Result<CommId, Refusal>;
-
-/// Lasts as long as any communicator of its series.
+/// A pair is remembered for as long as any communicator of its series exists.
 struct Pair {
     invitation: Invitation,
-    /// The first of them, until either side has left it.
+    /// The pair's first communicator, until either side leaves it.
     comm: Option<CommId>,
-    /// What has taken the other side's place there, once that has left.
-    stand_in: Option<ProcessId>,
+    /// The ended process that took the peer's rank in that communicator when the peer left.
+    placeholder: Option<ProcessId>,
 }
 
 #[derive(Default)]
-pub(crate) struct Pairing {
-    /// This endpoint's own invitation, while it connects.
-    pub call: Option<(Invitation, Option<Answer>)>,
-    /// Those of others, oldest first.
-    pub invitations: VecDeque<Invitation>,
-    /// Requests that end when there is an invitation.
-    lookouts: Slab<RequestId>,
+pub(crate) struct Connections {
+    outgoing: Option<Outgoing>,
+    /// The invitations that wait to be accepted, oldest first.
+    incoming: VecDeque<Invitation>,
+    /// Requests that end when an invitation is waiting, by task number.
+    listeners: Slab<RequestId>,
     pairs: FxHashMap<Series, Pair>,
-    pub series_tried: u64,
-    guests: Guests,
+    /// The number of the series that was tried last.
+    last_series: Option<u64>,
+    external: ExternalPeers,
 }
 
-impl Pairing {
-    /// Starts to connect. Series are tried in turn from `first_series`, which differs by endpoint.
-    pub fn invite(&mut self, core: &mut Core, process: ProcessId, first_series: u64) {
-        let series = loop {
-            self.series_tried = self.series_tried.wrapping_add(1);
-            let series = Series::numbered(first_series.wrapping_add(self.series_tried));
-            if !self.uses(series) {
-                break series;
-            }
-        };
+impl Connections {
+    /// Invites the endpoint at `address`. [`Connections::finish_connect`] must follow.
+    pub fn start_connect(
+        &mut self,
+        core: &mut Core,
+        courier: &mut Courier,
+        address: &Address,
+    ) -> Result<()> {
+        if self.outgoing.is_some() {
+            return Err(Error::invalid("this endpoint is in the middle of another connect"));
+        }
+        core.contexts.make_room(2).map_err(out_of_memory)?;
+        let peer = core.processes.meet(courier.driver.add_peer(address)?);
+        let series = self.unused_series(courier.driver.address());
         let proposal = core.contexts.propose_with(series.mark(CONNECTOR));
-        let invitation = Invitation { process, proposal, series };
-        invitation.tell(core, invitation.head(Kind::Invite));
-        self.call = Some((invitation, None));
+        let invitation = Invitation { peer, proposal, series };
+        invitation.send(core, Kind::Invite, 0);
+        self.outgoing = Some(Outgoing { invitation, answer: None });
+        Ok(())
     }
 
-    pub fn is_answered(&self) -> bool {
-        matches!(self.call, Some((_, Some(_))))
-    }
-
-    /// Ends the connect, and takes its invitation back if there is no answer.
-    pub fn hang_up(&mut self, core: &mut Core) -> Option<Answer> {
-        let (invitation, answer) = self.call.take()?;
-        if answer.is_none() {
-            core.contexts.close_proposal(invitation.proposal);
-            let is_invite = |note: &Note| {
-                note.head.kind == Kind::Invite as u8 && note.head.subject == invitation.proposal
-            };
-            let notes = core.processes.link(invitation.process).map(|link| &mut link.notes);
-            match notes.and_then(|notes| notes.remove(notes.iter().position(is_invite)?)) {
-                Some(_unsent) => {}
-                None => invitation.tell(core, invitation.head(Kind::Leave)),
+    /// Series are tried in turn, starting from a hash of this endpoint's address. That makes
+    /// collisions rare, and is the same in every replay of a simulation.
+    fn unused_series(&mut self, own: &Address) -> Series {
+        let mut number = self.last_series.unwrap_or_else(|| FxBuildHasher.hash_one(own.to_bytes()));
+        loop {
+            number = number.wrapping_add(1);
+            if !self.uses(Series::numbered(number)) {
+                self.last_series = Some(number);
+                return Series::numbered(number);
             }
         }
-        self.guests.review(core, invitation.process);
-        answer
     }
 
-    /// Takes up the oldest invitation.
-    pub fn accept(&mut self, core: &mut Core) -> Option<CommId> {
-        let invitation = self.invitations.pop_front()?;
+    #[cfg(test)]
+    pub fn set_last_series(&mut self, number: u64) {
+        self.last_series = Some(number);
+    }
+
+    /// Whether the acceptor has answered or ended.
+    pub fn can_finish_connect(&self, core: &Core) -> bool {
+        self.outgoing.as_ref().is_none_or(|outgoing| {
+            outgoing.answer.is_some() || final_failure(core, outgoing.invitation.peer).is_some()
+        })
+    }
+
+    /// Ends the attempt. An invitation that has no answer yet is withdrawn, and has timed out.
+    pub fn finish_connect(&mut self, core: &mut Core) -> Result<Attempt> {
+        let Outgoing { invitation, answer } = self.outgoing.take().expect("a connect has started");
+        if answer.is_none() {
+            core.contexts.close_proposal(invitation.proposal);
+            invitation.withdraw(core);
+        }
+        self.external.review(core, invitation.peer);
+        let is_external = core.processes[invitation.peer].is_guest;
+        match (answer, final_failure(core, invitation.peer)) {
+            (Some(Ok(comm)), _) => Ok(Attempt::Connected(comm)),
+            (Some(Err(Refusal::Taken)), _) => Ok(Attempt::Retry),
+            (Some(Err(Refusal::Full)), _) => {
+                let why = format!("{MAX_INVITATIONS} others are waiting to be accepted there");
+                Err(Error::new(ErrorKind::Retry, why))
+            }
+            (Some(Err(Refusal::Closing)), _) => {
+                Err(Error::new(ErrorKind::Abandoned, "that endpoint is closing"))
+            }
+            // Only an earlier link has ended. If the endpoint has closed, the next dial will fail.
+            (None, Some(failure)) if is_external && failure.cause() == Cause::Departed => {
+                Ok(Attempt::Retry)
+            }
+            (None, Some(failure)) => Err(Error::of_failure(failure)),
+            (None, None) => Err(Error::timed_out()),
+        }
+    }
+
+    /// How many connectors wait to be accepted.
+    pub fn waiting(&self) -> usize {
+        self.incoming.len()
+    }
+
+    /// Accepts the oldest invitation, if there is one. After an error, it still waits.
+    pub fn accept(&mut self, core: &mut Core) -> Result<Option<CommId>> {
+        let Some(&invitation) = self.incoming.front() else { return Ok(None) };
+        core.contexts.make_room(2).map_err(out_of_memory)?;
+        self.incoming.pop_front();
         let own = core.contexts.propose_with(invitation.series.mark(ACCEPTOR));
-        invitation.tell(core, Head { argument: own, ..invitation.head(Kind::Welcome) });
-        let members = [core.processes.me, invitation.process];
-        Some(self.form(core, invitation, members, (own, invitation.proposal)))
+        invitation.send(core, Kind::Welcome, own);
+        let members = [core.processes.me, invitation.peer];
+        let comm = self.form_pair(core, invitation, members, own.max(invitation.proposal));
+        core.contexts.close_proposal(own);
+        Ok(Some(comm))
     }
 
-    pub fn look_out(&mut self, core: &mut Core, world: CommId) -> RequestId {
-        let task = State::Task(Family::Pairing, self.lookouts.vacant_key() as u32);
+    /// Opens a request that ends once an invitation is waiting.
+    pub fn listen(&mut self, core: &mut Core, world: CommId) -> RequestId {
+        let task = State::Task(Family::Pairing, self.listeners.vacant_key() as u32);
         let id = core.open_request(world, Owner::Caller, task);
-        self.lookouts.insert(id);
-        if !self.invitations.is_empty() {
-            self.end_lookouts(core, &Ok(Status::default()));
+        self.listeners.insert(id);
+        if !self.incoming.is_empty() {
+            self.finish_listeners(core, &Ok(Status::default()));
         }
         id
     }
 
-    fn end_lookouts(&mut self, core: &mut Core, outcome: &Result<Status>) {
-        self.lookouts.drain().for_each(|id| core.requests.finish(id, outcome.clone()));
+    fn finish_listeners(&mut self, core: &mut Core, outcome: &Result<Status>) {
+        self.listeners.drain().for_each(|id| core.requests.finish(id, outcome.clone()));
     }
 
-    fn form(
+    fn form_pair(
         &mut self,
         core: &mut Core,
         invitation: Invitation,
         members: [ProcessId; 2],
-        (own, theirs): (u64, u64),
+        context: u64,
     ) -> CommId {
-        let members = Arc::new(Members::new(members));
-        let comm = core.contexts.insert(own.max(theirs), members, &core.processes);
-        core.contexts.close_proposal(own);
-        self.pairs.insert(invitation.series, Pair { invitation, comm: Some(comm), stand_in: None });
+        let comm = core.contexts.insert(context, Arc::new(Members::new(members)), &core.processes);
+        let pair = Pair { invitation, comm: Some(comm), placeholder: None };
+        self.pairs.insert(invitation.series, pair);
         comm
     }
 
-    /// The invitations that have not become pairs.
+    /// The invitations, in both directions, that have not become pairs.
     fn pending(&self) -> impl Iterator<Item = &Invitation> {
-        self.invitations.iter().chain(self.call.as_ref().map(|(call, _)| call))
+        self.incoming.iter().chain(self.outgoing.as_ref().map(|outgoing| &outgoing.invitation))
     }
 
     fn uses(&self, series: Series) -> bool {
         self.pairs.contains_key(&series) || self.pending().any(|other| other.series == series)
     }
 
-    fn needs(&self, process: ProcessId) -> bool {
+    fn needs(&self, peer: ProcessId) -> bool {
         let pairs = self.pairs.values().map(|pair| &pair.invitation);
-        self.pending().chain(pairs).any(|invitation| invitation.process == process)
+        self.pending().chain(pairs).any(|invitation| invitation.peer == peer)
     }
 
     fn on_invite(&mut self, core: &mut Core, invitation: Invitation) {
-        if core.processes[invitation.process].failure.is_some() {
-            // This side is parting. The connector will see that, and dial again.
+        if core.processes[invitation.peer].failure.is_some() {
+            // This side is closing the link. The connector will see that, and dial again.
         } else if core.closing {
             invitation.refuse(core, Refusal::Closing);
-        } else if self.invitations.len() == MAX_INVITATIONS {
+        } else if self.incoming.len() == MAX_INVITATIONS {
             invitation.refuse(core, Refusal::Full);
         } else if self.uses(invitation.series) {
             invitation.refuse(core, Refusal::Taken);
         } else {
-            self.invitations.push_back(invitation);
-            self.end_lookouts(core, &Ok(Status::default()));
+            self.incoming.push_back(invitation);
+            self.finish_listeners(core, &Ok(Status::default()));
         }
     }
 
     fn on_answer(&mut self, core: &mut Core, invitation: Invitation, answer: Result<u64, Refusal>) {
         // An answer can cross the `Leave` of a connect that has given up.
-        if self.call != Some((invitation, None)) {
+        let awaits_it = |it: &Outgoing| it.invitation == invitation && it.answer.is_none();
+        if !self.outgoing.as_ref().is_some_and(awaits_it) {
             return;
         }
-        let members = [invitation.process, core.processes.me];
-        let own = invitation.proposal;
-        let answer = answer.map(|theirs| self.form(core, invitation, members, (own, theirs)));
+        let (own, members) = (invitation.proposal, [invitation.peer, core.processes.me]);
+        let answer =
+            answer.map(|theirs| self.form_pair(core, invitation, members, own.max(theirs)));
         core.contexts.close_proposal(own);
-        self.call = Some((invitation, Some(answer)));
+        self.outgoing = Some(Outgoing { invitation, answer: Some(answer) });
     }
 
     fn on_leave(&mut self, core: &mut Core, invitation: Invitation) {
-        self.invitations.retain(|&other| other != invitation);
-        self.guests.review(core, invitation.process);
+        self.incoming.retain(|&other| other != invitation);
+        self.external.review(core, invitation.peer);
         if let Some(pair) = self.pairs.get_mut(&invitation.series)
             && pair.invitation == invitation
             && let Some(comm) = pair.comm.take()
         {
-            pair.stand_in = desert(core, comm, invitation.process);
+            pair.placeholder = desert(core, comm, invitation.peer);
         }
     }
 
@@ -237,15 +241,21 @@ impl Pairing {
         let Some(series) = Series::of(comm.context()) else { return };
         let Some(pair) = self.pairs.get_mut(&series) else { return };
         if pair.comm.take_if(|first| *first == comm).is_some() {
-            pair.invitation.tell(core, pair.invitation.head(Kind::Leave));
+            pair.invitation.send(core, Kind::Leave, 0);
         }
         if core.contexts.ids().iter().all(|other| Series::of(other.context()) != Some(series)) {
-            for process in pair.stand_in.into_iter().chain([pair.invitation.process]) {
-                self.guests.review(core, process);
+            for process in pair.placeholder.into_iter().chain([pair.invitation.peer]) {
+                self.external.review(core, process);
             }
             self.pairs.remove(&series);
         }
     }
+}
+
+/// A peer's failure, unless this side is still draining its link. A new dial must wait for that.
+fn final_failure(core: &Core, peer: ProcessId) -> Option<&Failure> {
+    let process = &core.processes[peer];
+    process.failure.as_ref().filter(|_| !process.is_guest || process.peer.is_none())
 }
 
 /// Has a process depart from one communicator, while its link may go on serving others: a process
@@ -275,24 +285,21 @@ fn desert(core: &mut Core, comm: CommId, process: ProcessId) -> Option<ProcessId
     Some(stand_in)
 }
 
-impl Protocol for Pairing {
+impl Protocol for Connections {
     fn on_frame(
         &mut self,
         core: &mut Core,
-        process: ProcessId,
+        from: ProcessId,
         head: Head,
         _: &[u8],
     ) -> Result<Heard, Violation> {
-        const UNFIT: Violation = "it proposed a context id that it cannot have";
-        let (kind, proposal) = (head.kind.try_into()?, head.subject);
-        let series = Series::of(proposal).filter(|series| series.admits(CONNECTOR, proposal));
-        let invitation = Invitation { process, proposal, series: series.ok_or(UNFIT)? };
+        let kind = head.kind.try_into()?;
+        let invitation = Invitation::of_frame(from, head)?;
         match kind {
             Kind::Invite => self.on_invite(core, invitation),
-            Kind::Welcome if !invitation.series.admits(ACCEPTOR, head.argument) => {
-                return Err(UNFIT);
+            Kind::Welcome => {
+                self.on_answer(core, invitation, Ok(invitation.acceptor_proposal(head)?));
             }
-            Kind::Welcome => self.on_answer(core, invitation, Ok(head.argument)),
             Kind::Refuse => self.on_answer(core, invitation, Err(head.detail.try_into()?)),
             Kind::Leave => self.on_leave(core, invitation),
         }
@@ -302,33 +309,33 @@ impl Protocol for Pairing {
     fn on_news(&mut self, core: &mut Core, _: &mut Courier, news: News) {
         match news {
             News::Ended(process) => {
-                self.invitations.retain(|invitation| invitation.process != process);
-                self.guests.review(core, process);
+                self.incoming.retain(|invitation| invitation.peer != process);
+                self.external.review(core, process);
             }
-            News::Dismissed(process) => self.guests.review(core, process),
+            News::Dismissed(process) => self.external.review(core, process),
             News::Destroyed(comm) => self.on_destroyed(core, comm),
-            News::Credit(_) | News::Alarm(_) => self.guests.nudge(core),
+            News::Credit(_) | News::Alarm(_) => self.external.schedule(core),
             News::Closing => {
-                self.end_lookouts(core, &Err(Error::cancelled().during("accept")));
-                self.invitations.drain(..).for_each(|each| each.refuse(core, Refusal::Closing));
+                self.finish_listeners(core, &Err(Error::cancelled().during("accept")));
+                self.incoming.drain(..).for_each(|each| each.refuse(core, Refusal::Closing));
             }
             _ => {}
         }
     }
 
     fn advance(&mut self, core: &mut Core, courier: &mut Courier) {
-        let mut guests = std::mem::take(&mut self.guests);
-        guests.advance(core, courier, |process| self.needs(process));
-        self.guests = guests;
+        let mut external = std::mem::take(&mut self.external);
+        external.advance(core, courier, |process| self.needs(process));
+        self.external = external;
     }
 
     fn cancel(&mut self, core: &mut Core, task: u32) {
-        if let Some(id) = self.lookouts.try_remove(task as usize) {
+        if let Some(id) = self.listeners.try_remove(task as usize) {
             core.requests.finish(id, Err(Error::cancelled().during("accept")));
         }
     }
 
     fn alarm(&self) -> Option<Instant> {
-        self.guests.alarm
+        self.external.alarm()
     }
 }

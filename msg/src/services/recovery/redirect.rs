@@ -1,34 +1,69 @@
-//! Keeps the members of redirecting communicators in step with who holds each rank of the job.
+//! Redirecting communicators, whose members are whichever processes hold certain ranks of the job.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crate::courier::Courier;
+use crate::error::{Error, Result, out_of_memory};
 use crate::fault::notice::Notice;
-use crate::fault::revoke;
-use crate::p2p;
+use crate::fault::{Faults, revoke};
+use crate::p2p::{self, redirect::Redirect};
 use crate::protocol::News;
 use crate::state::{CommId, Context, Core, Members, ProcessId, Processes};
 
 #[derive(Default)]
 pub(crate) struct Redirects {
-    /// Each with the job's rank for each of its own.
-    pub comms: Vec<(CommId, Vec<u32>)>,
-    pub alarm: Option<Instant>,
+    /// Each communicator, with the job rank of each of its members.
+    comms: Vec<(CommId, Vec<u32>)>,
+    /// When a parked send next runs out of patience.
+    alarm: Option<Instant>,
 }
 
 impl Redirects {
-    pub fn advance(&mut self, core: &mut Core, courier: &Courier, notice: &mut Notice) {
-        let arrivals = std::mem::take(&mut notice.arrivals);
+    /// Makes a redirecting communicator of the present holders of `job_ranks`.
+    pub fn create(
+        &mut self,
+        core: &mut Core,
+        faults: &Faults,
+        name: u16,
+        job_ranks: Vec<u32>,
+        patience: Duration,
+    ) -> Result<CommId> {
+        if !job_ranks.contains(&faults.notice.roster.rank) {
+            return Err(Error::invalid("this rank is not among them"));
+        }
+        if BTreeSet::from_iter(&job_ranks).len() < job_ranks.len() {
+            return Err(Error::invalid("a rank is named twice"));
+        }
+        let holders = job_ranks.iter().map(|&rank| faults.notice.roster.holder(rank).process);
+        let members = Arc::new(Members::new(Vec::from_iter(holders)));
+        core.contexts.make_room(members.len()).map_err(out_of_memory)?;
+        let context = core.contexts.claim_name(name)?;
+        let comm = core.contexts.insert(context, members, &core.processes);
+        core.contexts[comm].redirect = Some(Box::new(Redirect::new(patience)));
+        core.contexts[comm].detours = true;
+        self.comms.push((comm, job_ranks));
+        Ok(comm)
+    }
+
+    /// Gives ranks to their replacements, and repeats or fails the parked sends that are due.
+    pub fn advance(&mut self, core: &mut Core, courier: &Courier, faults: &mut Faults) {
+        let notice = &mut faults.notice;
+        let replaced = std::mem::take(&mut notice.arrivals);
         self.comms.retain(|&(comm, _)| core.contexts.get_mut(comm).is_some());
         self.alarm = None;
-        for (comm, seats) in &self.comms {
-            for (rank, &seat) in (0..).zip(seats).filter(|(_, seat)| arrivals.contains(seat)) {
-                hand_over(core, notice, *comm, rank, notice.roster.holder(seat).process);
+        for (comm, job_ranks) in &self.comms {
+            for (rank, &job_rank) in (0..).zip(job_ranks).filter(|(_, it)| replaced.contains(it)) {
+                hand_over(core, notice, *comm, rank, notice.roster.holder(job_rank).process);
             }
             let due = p2p::redirect::advance(core, *comm, courier.driver.now());
             self.alarm = self.alarm.into_iter().chain(due).min();
         }
+    }
+
+    pub fn alarm(&self) -> Option<Instant> {
+        self.alarm
     }
 }
 

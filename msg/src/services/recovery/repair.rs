@@ -1,137 +1,243 @@
-//! Who takes part in the repairs of a job, and how a replacement comes to be one of them.
+//! Repairs the job: agrees on a new communicator in which each dead rank has been replaced.
 //!
-//! Repairs are one series of agreements. Each is among a *crew*, which has one process for every
-//! rank and starts as the job's first processes. A decision that finds nobody lost is a success.
-//! Any other puts the replacements that it names into the crew, the same way at every rank, and
-//! each member invites the next live one, so that all hear of it whoever dies meanwhile.
+//! Repairs are one series of agreements, or *rounds*, among the *repair group*. That group has one
+//! process for each rank, and starts as the job's first processes. A round that finds no member
+//! lost succeeds. Otherwise every rank puts the replacements that the decision names into the
+//! group, and tries again.
+//!
+//! A replacement learns of the group from an invitation. Each member invites the next live member,
+//! so every replacement is invited whoever dies meanwhile.
 
 use std::sync::Arc;
 
-use tautline_driver::Failure;
+use tautline_driver::{Cause, Failure};
 
-use super::agreement::Ballot;
-use super::letters;
-use crate::Cause;
+use super::agreement::{Agreements, Ballot};
+use super::fragments;
+use super::frames::{Kind, REPAIRS};
 use crate::courier::Courier;
-use crate::fault::frames::{Fate, FaultKind};
-use crate::fault::notice::Notice;
-use crate::fault::ring;
-use crate::state::{Core, Members, ProcessId};
+use crate::error::{Error, ErrorKind, Result};
+use crate::fault::Faults;
+use crate::fault::frames::Fate;
+use crate::state::{CommId, Core, Members, ProcessId, RequestId};
 use crate::wire::Violation;
 
-/// The series of agreements. No communicator has this context id.
-pub(crate) const REPAIRS: u64 = 0;
+/// Bits of the ballot's flag. A rank clears one to make the repair fail at all ranks.
+const IN_TIME: u64 = 1;
+const NOBODY_DEPARTED: u64 = 2;
 
-/// Bits of the flag, which a rank clears to end a repair at all ranks.
-pub(crate) const IN_TIME: u64 = 1;
-pub(crate) const NOBODY_LEFT: u64 = 2;
+/// How a round has ended, unless the repair has failed.
+pub(crate) enum Round {
+    /// The new communicator's context id and members.
+    Repaired(u64, Arc<Members>),
+    /// Replacements have joined the group, so another round must follow.
+    Again,
+}
 
-/// The number of a crew's first agreement, and its replacements as a ballot's newcomers.
-type Invitation = (u64, Ballot);
+#[derive(Default)]
+pub(crate) struct Vote {
+    pub ballot: Ballot,
+    /// Whether a rank is still vacant, so that casting the ballot now would time the repair out.
+    pub awaits_replacement: bool,
+}
+
+struct Invitation {
+    /// The number of the group's next round.
+    round: u64,
+    /// Lists the replacements in the group.
+    ballot: Ballot,
+}
 
 #[derive(Default)]
 pub(crate) struct Repairs {
-    /// `None` in a replacement that has yet to join one.
-    pub crew: Option<Arc<Members>>,
-    pub received: Option<Invitation>,
-    /// Kept until the crew's first agreement is over, with the last member that it went to.
-    offered: Option<(Invitation, Option<ProcessId>)>,
+    /// `None` until this process has joined the group.
+    group: Option<Arc<Members>>,
+    received: Option<Invitation>,
+    /// The invitation that this rank passes on, until the round that it names is over.
+    offered: Option<Invitation>,
+    /// The last member that `offered` was meant for.
+    invitee: Option<ProcessId>,
 }
 
 impl Repairs {
-    pub fn new(crew: Option<Arc<Members>>) -> Self {
-        Self { crew, ..Self::default() }
+    pub fn group(&self) -> Option<&Arc<Members>> {
+        self.group.as_ref()
     }
 
-    pub fn on_invitation(&mut self, size: u32, number: u64, bytes: &[u8]) -> Result<(), Violation> {
+    /// A first incarnation joins the group at once. A replacement tells the job that it is ready,
+    /// and must then wait until it [can join](Repairs::can_join).
+    pub fn ask_to_join(&mut self, core: &mut Core, faults: &mut Faults, world: CommId) {
+        if faults.notice.me().incarnation == 0 {
+            self.group.get_or_insert_with(|| core.contexts[world].members.clone());
+        } else if self.group.is_none() {
+            faults.notice.declare_ready(core);
+        }
+    }
+
+    /// Whether an invitation has come, or none ever will.
+    pub fn can_join(&self, faults: &Faults) -> bool {
+        self.received.is_some() || why_uninvited(faults).is_some()
+    }
+
+    /// Joins the group by the invitation that has come. Without one, the wait has timed out.
+    pub fn join(
+        &mut self,
+        core: &mut Core,
+        courier: &mut Courier,
+        faults: &mut Faults,
+        agreements: &mut Agreements,
+        world: CommId,
+    ) -> Result<()> {
+        let Some(Invitation { round, ballot }) = self.received.take() else {
+            return Err(why_uninvited(faults).unwrap_or_else(Error::timed_out));
+        };
+        agreements.skip_to(REPAIRS, round);
+        let first = first_processes(core, faults, world);
+        self.add_replacements(core, courier, faults, first, round, &ballot)
+    }
+
+    pub(super) fn on_invitation(
+        &mut self,
+        job_size: u32,
+        round: u64,
+        bytes: &[u8],
+    ) -> Result<(), Violation> {
         let ballot = Ballot::from_bytes(bytes)?;
-        if !ballot.fits(size) || number == u64::MAX {
+        if !ballot.fits(job_size) || round == u64::MAX {
             return Err("it sent an invitation that does not fit the job");
         }
-        if self.crew.is_none() {
-            self.received.get_or_insert((number, ballot));
+        if self.group.is_none() {
+            self.received.get_or_insert(Invitation { round, ballot });
         }
         Ok(())
     }
 
-    /// This rank's vote, and whether it is worth casting: each rank has a live process, or one
-    /// that will never have has been found.
-    pub fn vote(&self, core: &Core, courier: &Courier, notice: &Notice) -> (Ballot, bool) {
-        let mut ballot = Ballot { flag: IN_TIME | NOBODY_LEFT, ..Ballot::default() };
-        for (rank, &member) in (0..).zip(self.crew.iter().flat_map(|crew| crew.iter())) {
-            let holder = notice.roster.holder(rank);
+    /// Enters the next round.
+    pub fn start_round(
+        &self,
+        core: &mut Core,
+        agreements: &mut Agreements,
+        world: CommId,
+        ballot: Ballot,
+    ) -> Result<RequestId> {
+        agreements.start_repair(core, world, self.members().clone(), ballot)
+    }
+
+    fn members(&self) -> &Arc<Members> {
+        self.group.as_ref().expect("this process has joined the group")
+    }
+
+    /// How this rank would vote now.
+    pub fn vote(&self, core: &Core, courier: &Courier, faults: &Faults) -> Vote {
+        let mut ballot = Ballot { flag: IN_TIME | NOBODY_DEPARTED, ..Ballot::default() };
+        for (rank, &member) in (0..).zip(self.members().iter()) {
+            let holder = faults.notice.roster.holder(rank);
             let has_ended = |process| core.processes[process].failure.is_some();
             match holder.fate {
-                Fate::Departed | Fate::Failed(Cause::Departed) => ballot.flag &= !NOBODY_LEFT,
+                Fate::Departed | Fate::Failed(Cause::Departed) => ballot.flag &= !NOBODY_DEPARTED,
                 Fate::Alive | Fate::Ready if holder.process == member => {}
                 Fate::Ready if has_ended(member) && !has_ended(holder.process) => {
                     let address = courier.address_of(core, holder.process).cloned();
-                    ballot.newcomers.extend(Some(rank).zip(address));
+                    ballot.replacements.extend(Some(rank).zip(address));
                 }
                 _ => ballot.flag &= !IN_TIME,
             }
         }
-        let is_ripe = ballot.flag != NOBODY_LEFT || notice.resignation().is_some();
-        (ballot, is_ripe)
+        let awaits_replacement =
+            ballot.flag == NOBODY_DEPARTED && faults.notice.resignation().is_none();
+        Vote { ballot, awaits_replacement }
     }
 
-    /// Puts newcomers into the crew, whose next agreement has this number. A replacement starts
-    /// from the job's first processes, which are in `world` unless they have been replaced.
-    pub fn take_on(
+    /// Acts on a round's decision, in the same way at every rank.
+    pub fn finish_round(
         &mut self,
-        (core, courier, notice): (&mut Core, &mut Courier, &mut Notice),
-        world: &Members,
-        (number, ballot): Invitation,
-    ) {
-        let mut crew = match &self.crew {
-            Some(crew) => crew.to_vec(),
-            None => first_processes(core, notice, world),
-        };
-        for (&rank, address) in &ballot.newcomers {
-            let newcomer = notice.admit(core, courier, rank, address);
-            crew[rank as usize] = newcomer.unwrap_or(crew[rank as usize]);
+        core: &mut Core,
+        courier: &mut Courier,
+        faults: &mut Faults,
+        agreements: &Agreements,
+        mut decision: Ballot,
+    ) -> Result<Round> {
+        // Every live member has voted, so all have been invited.
+        self.offered = None;
+        decision.replacements.retain(|rank, _| decision.lost.contains_key(rank));
+        if decision.lost.is_empty() {
+            return Ok(Round::Repaired(decision.context, self.members().clone()));
         }
-        if crew[notice.roster.rank as usize] != core.processes.me {
-            let why = Failure::new(Cause::Protocol, "the job was repaired without this process");
-            return notice.resign(core, courier, why);
+        if decision.flag & NOBODY_DEPARTED == 0 {
+            let why = "a rank has left the job, and will not be replaced";
+            return Err(Error::of_failure(&Failure::new(Cause::Departed, why)));
         }
-        let addresses = (0..).zip(&crew).filter_map(|(rank, &member)| {
-            Some((
-                rank,
-                courier.address_of(core, member).filter(|it| it.incarnation() > 0)?.clone(),
-            ))
-        });
-        let invitation = Ballot { newcomers: addresses.collect(), ..Ballot::default() };
-        self.offered = Some(((number, invitation), None));
-        self.crew = Some(Arc::new(Members::new(crew)));
-        self.invite(core, notice.roster.rank);
+        if decision.flag & IN_TIME == 0 {
+            // The error names no rank whose replacement was only too late for some voter.
+            let vacant = decision.lost.keys().find(|it| !decision.replacements.contains_key(it));
+            let error = Error::new(ErrorKind::TimedOut, "no replacement came by the deadline");
+            return Err(vacant.into_iter().fold(error, |error, &it| error.with_rank(it as usize)));
+        }
+        let (group, round) = (self.members().to_vec(), agreements.entered(REPAIRS));
+        self.add_replacements(core, courier, faults, group, round, &decision)?;
+        Ok(Round::Again)
     }
 
-    /// Invites the next live member of the crew if it is a replacement, unless that has been done.
-    pub fn invite(&mut self, core: &mut Core, me: u32) {
-        let (Some(crew), Some(((number, ballot), last))) = (&self.crew, &mut self.offered) else {
+    /// Makes `group`, with the ballot's replacements put in, the group of `round`.
+    fn add_replacements(
+        &mut self,
+        core: &mut Core,
+        courier: &mut Courier,
+        faults: &mut Faults,
+        mut group: Vec<ProcessId>,
+        round: u64,
+        ballot: &Ballot,
+    ) -> Result<()> {
+        for (&rank, address) in &ballot.replacements {
+            if let Some(replacement) = faults.notice.admit(core, courier, rank, address) {
+                group[rank as usize] = replacement;
+            }
+        }
+        if group[faults.notice.roster.rank as usize] == core.processes.me {
+            let replacements = (0..).zip(&group).filter_map(|(rank, &member)| {
+                let address = courier.address_of(core, member)?;
+                (address.incarnation() > 0).then(|| (rank, address.clone()))
+            });
+            let ballot = Ballot { replacements: replacements.collect(), ..Ballot::default() };
+            (self.offered, self.invitee) = (Some(Invitation { round, ballot }), None);
+            self.group = Some(Arc::new(Members::new(group)));
+            self.invite_next(core, faults);
+        } else {
+            let why = Failure::new(Cause::Protocol, "the job was repaired without this process");
+            faults.notice.resign(core, courier, why);
+        }
+        faults.notice.resignation().map_or(Ok(()), Err)
+    }
+
+    /// Watches the next live member of the group, and invites it once if it is a replacement.
+    pub(super) fn invite_next(&mut self, core: &mut Core, faults: &Faults) {
+        let (Some(group), Some(Invitation { round, ballot })) = (&self.group, &self.offered) else {
             return;
         };
-        let lives = |&rank: &u32| core.processes[crew[rank as usize]].failure.is_none();
-        let Some(next) = ring::onwards(me, crew.len() as u32).find(lives) else { return };
-        let member = crew[next as usize];
+        let me = faults.notice.roster.rank;
+        let is_alive = |&rank: &u32| core.processes[group[rank as usize]].failure.is_none();
+        let Some(next) = (me + 1..group.len() as u32).chain(0..me).find(is_alive) else { return };
+        let member = group[next as usize];
         core.processes.watch(member);
-        if last.replace(member) != Some(member) && ballot.newcomers.contains_key(&next) {
-            let head = FaultKind::Invitation.head(REPAIRS, *number);
-            letters::send(core, member, head, &ballot.to_bytes());
+        if self.invitee.replace(member) != Some(member) && ballot.replacements.contains_key(&next) {
+            let head = Kind::Invitation.header(REPAIRS, *round);
+            fragments::send(core, member, head, &ballot.to_bytes());
         }
-    }
-
-    /// Every live member has voted, so all have been invited.
-    pub fn stop_inviting(&mut self) {
-        self.offered = None;
     }
 }
 
-/// One dead stand-in serves for all that this replacement never knew.
-fn first_processes(core: &mut Core, notice: &Notice, world: &Members) -> Vec<ProcessId> {
+/// Why this replacement will never be invited, if that is so.
+fn why_uninvited(faults: &Faults) -> Option<Error> {
+    let alone = || Error::new(ErrorKind::RankFailed, "no other rank is left");
+    faults.notice.resignation().or_else(|| faults.notice.roster.neighbours().is_empty().then(alone))
+}
+
+/// The job's first processes, as far as this replacement knows them. One dead placeholder stands
+/// for all that had been replaced before it joined.
+fn first_processes(core: &mut Core, faults: &Faults, world: CommId) -> Vec<ProcessId> {
     let unknown = core.processes.add(None);
     core.processes[unknown].failure = Some(Failure::new(Cause::Crashed, "it has been replaced"));
-    let is_first = |member| notice.roster.record(member).is_some_and(|it| it.incarnation == 0);
-    world.iter().map(|&member| if is_first(member) { member } else { unknown }).collect()
+    let is_first = |it| faults.notice.roster.record(it).is_some_and(|it| it.incarnation == 0);
+    let members = core.contexts[world].members.iter();
+    members.map(|&member| if is_first(member) { member } else { unknown }).collect()
 }

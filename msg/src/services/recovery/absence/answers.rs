@@ -1,33 +1,73 @@
-//! Telling another rank whether this one has entered an operation.
+//! Tells another rank whether this rank has entered an operation.
 
 use rustc_hash::FxHashMap;
 
-use super::{Topic, try_post};
+use super::question::try_post;
 use crate::courier::Courier;
-use crate::engine::{Borrowed, Engine};
-use crate::fault::frames::FaultKind;
-use crate::protocol::{Family, News, Protocols};
+use crate::protocol::{Family, News};
+use crate::services::collective::Collectives;
+use crate::services::recovery::agreement::Agreements;
+use crate::services::recovery::frames::{Kind, Topic};
 use crate::state::{Context, Core, Lookup, ProcessId};
+use crate::window::Windows;
 use crate::wire::{Head, Violation};
 
 #[derive(Default)]
 pub(crate) struct Answers {
-    /// Whether this rank confirms, for each process that has yet to be told.
+    /// The answers that wait for credit, by asker. `true` confirms.
     unsent: FxHashMap<ProcessId, bool>,
-    /// Whether the wait under way is a pump's sleep, which says nothing about the program.
-    is_idle: bool,
+    /// Whether the present wait is only a pump's sleep, and not a wait of the program.
+    is_pump_idle: bool,
+    /// On a shared endpoint: says whether any thread or task waits for an operation.
     has_waiters: Option<Box<dyn Fn() -> bool + Send>>,
 }
 
 impl Answers {
-    /// Whether the program waits in the library, and so is held up by another rank if at all.
-    fn program_waits(&self, core: &Core) -> bool {
-        core.is_waiting && !self.is_idle || self.has_waiters.as_ref().is_some_and(|it| it())
+    pub fn set_has_waiters(&mut self, has_waiters: impl Fn() -> bool + Send + 'static) {
+        self.has_waiters = Some(Box::new(has_waiters));
     }
 
-    /// Whether the endpoint is shared, and the program neither waits for it nor closes it.
+    pub fn set_pump_idle(&mut self, is_idle: bool) {
+        self.is_pump_idle = is_idle;
+    }
+
+    /// Whether the program is blocked in the library. It then waits for some other rank, and so is
+    /// not the rank that hangs.
+    fn program_waits(&self, core: &Core) -> bool {
+        core.is_waiting && !self.is_pump_idle || self.has_waiters.as_ref().is_some_and(|it| it())
+    }
+
+    /// Whether only the pump of a shared endpoint is in the library.
     pub fn program_computes(&self, core: &Core) -> bool {
         self.has_waiters.is_some() && !core.closing && !self.program_waits(core)
+    }
+
+    #[cold]
+    pub fn on_question(
+        &mut self,
+        core: &mut Core,
+        (_collectives, windows, agreements): (&Collectives, &mut Windows, &Agreements),
+        from: ProcessId,
+        head: Head,
+    ) -> Result<(), Violation> {
+        let Head { subject, argument, .. } = head;
+        let mut in_comm =
+            |has_entered: &dyn Fn(&Context) -> bool| match core.contexts.look_up(subject) {
+                Lookup::Known(comm) => has_entered(&core.contexts[comm]),
+                // This rank is in the call that creates the communicator, or has freed it.
+                Lookup::Early | Lookup::Freed => true,
+            };
+        let has_entered = match head.detail.try_into()? {
+            Topic::Collectives => in_comm(&|it| it.collectives.next_sequence() >= argument),
+            Topic::Subset => in_comm(&|it| {
+                it.collectives.last_subset.as_ref().is_some_and(|&(_, tag, _)| tag == argument)
+            }),
+            Topic::Agreements => in_comm(&|_| agreements.entered(subject) >= argument),
+            topic => windows.has_entered(from, subject, (topic, argument)),
+        };
+        self.unsent.insert(from, has_entered || self.program_waits(core));
+        core.schedule(Family::Fault);
+        Ok(())
     }
 
     pub fn on_news(&mut self, core: &mut Core, news: News) {
@@ -43,49 +83,7 @@ impl Answers {
     pub fn advance(&mut self, core: &mut Core, courier: &mut Courier) {
         self.unsent.retain(|&to, &mut confirms| {
             core.processes.get(to).is_some_and(|process| process.failure.is_none())
-                && !try_post(core, courier, to, FaultKind::Answer.head(0, confirms.into()))
+                && !try_post(core, courier, to, Kind::Answer.header(0, confirms.into()))
         });
     }
-}
-
-/// For a shared endpoint: `has_waiters` says whether the program waits for one of its operations.
-pub(crate) fn count_waiters(engine: &mut Engine, has_waiters: impl Fn() -> bool + Send + 'static) {
-    engine.protocols.faults.answers.has_waiters = Some(Box::new(has_waiters));
-}
-
-/// A pump's sleep in a simulation, until something has happened.
-pub(crate) fn idle(engine: &mut Borrowed<'_>) {
-    engine.protocols.faults.answers.is_idle = true;
-    engine.wait_until(None, |engine| engine.eventful);
-    engine.protocols.faults.answers.is_idle = false;
-}
-
-/// Takes in a question, whose answer may depend on any protocol.
-#[cold]
-pub(crate) fn on_question(
-    core: &mut Core,
-    protocols: &mut Protocols,
-    from: ProcessId,
-    head: Head,
-) -> Result<(), Violation> {
-    let Protocols { windows, faults, .. } = protocols;
-    let Head { subject, argument, .. } = head;
-    let mut in_comm = |has_entered: &dyn Fn(&Context) -> bool| match core.contexts.look_up(subject)
-    {
-        Lookup::Known(comm) => has_entered(&core.contexts[comm]),
-        // It is inside the call that makes the communicator, or has finished with that.
-        Lookup::Early | Lookup::Freed => true,
-    };
-    let has_entered = match head.detail.try_into()? {
-        Topic::Collectives => in_comm(&|it| it.collectives.next_sequence() >= argument),
-        Topic::Subset => in_comm(&|it| {
-            it.collectives.last_subset.as_ref().is_some_and(|&(_, tag, _)| tag == argument)
-        }),
-        Topic::Agreements => in_comm(&|_| faults.agreements.entered(subject) >= argument),
-        topic => windows.has_entered(from, subject, (topic, argument)),
-    };
-    let confirms = has_entered || faults.answers.program_waits(core);
-    faults.answers.unsent.insert(from, confirms);
-    core.schedule(Family::Fault);
-    Ok(())
 }

@@ -1,40 +1,42 @@
-//! Asking the members until all have confirmed or the deadline has passed.
+//! Asks the members until all have confirmed or the deadline has passed.
 
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 use tautline_driver::Header;
 
-use super::{Question, try_post};
+use super::question::{Question, try_post};
 use crate::Status;
 use crate::buffer::Dst;
 use crate::courier::Courier;
 use crate::error::Error;
 use crate::protocol::{Family, News};
+use crate::services::recovery::agreement;
 use crate::state::{CommId, Core, Owner, ProcessId, RequestId, State};
 
-/// The pause between two rounds of questions doubles from the first of these to the second.
-const PAUSES: (Duration, Duration) = (Duration::from_micros(100), Duration::from_millis(20));
+/// The pause between two rounds of questions doubles each time, within these bounds.
+const MIN_PAUSE: Duration = Duration::from_micros(100);
+const MAX_PAUSE: Duration = Duration::from_millis(20);
 
 struct Inquiry {
     request: RequestId,
-    /// A byte for each rank.
+    /// The caller's buffer, with a byte for each rank.
     flags: Dst,
     unconfirmed: FxHashMap<ProcessId, Question>,
     deadline: Option<Instant>,
     next_round: Instant,
     pause: Duration,
-    /// Whether the deadline has been put off, which happens once at most.
+    /// Whether the deadline has been extended, which happens at most once.
     is_extended: bool,
 }
 
 #[derive(Default)]
 pub(crate) struct Inquiries {
-    /// By their task numbers.
+    /// The open inquiries, by task number.
     open: FxHashMap<u32, Inquiry>,
-    started: u32,
-    /// The processes that owe an answer, each with its question. That serves any inquiry with the
-    /// same one, since the one that asked may have ended.
+    last_task: u32,
+    /// The unanswered question to each process. The answer counts for every inquiry with the same
+    /// question, since the inquiry that asked may have ended.
     asked: FxHashMap<ProcessId, Header>,
 }
 
@@ -50,14 +52,14 @@ impl Inquiries {
         let me = core.processes.me;
         questions.retain(|it| it.process != me && core.processes[it.process].failure.is_none());
         let unconfirmed = questions.into_iter().map(|it| (it.process, it)).collect();
-        // The highest number is that of the agreements.
-        self.started = (self.started + 1) % u32::MAX;
-        let task = State::Task(Family::Fault, self.started);
+        // The numbers wrap around below that of the agreements.
+        self.last_task = (self.last_task + 1) % agreement::TASK;
+        let task = State::Task(Family::Fault, self.last_task);
         let request = core.open_request(comm, Owner::Caller, task);
-        let (next_round, pause, is_extended) = (now, PAUSES.0, false);
+        let (next_round, pause, is_extended) = (now, MIN_PAUSE, false);
         let inquiry =
             Inquiry { request, flags, unconfirmed, deadline, next_round, pause, is_extended };
-        self.open.insert(self.started, inquiry);
+        self.open.insert(self.last_task, inquiry);
         core.schedule(Family::Fault);
         request
     }
@@ -74,7 +76,7 @@ impl Inquiries {
 
     pub fn on_news(&mut self, core: &mut Core, news: News) {
         match news {
-            // A rank that is gone is reported as that.
+            // A rank that is gone counts as failed or departed, not as absent.
             News::Ended(process) => {
                 self.asked.remove(&process);
                 self.open.values_mut().for_each(|it| _ = it.unconfirmed.remove(&process));
@@ -107,7 +109,7 @@ impl Inquiries {
                 }
             }
             inquiry.next_round = now + inquiry.pause;
-            inquiry.pause = PAUSES.1.min(2 * inquiry.pause);
+            inquiry.pause = MAX_PAUSE.min(2 * inquiry.pause);
         }
     }
 
@@ -123,9 +125,11 @@ impl Inquiries {
 impl Inquiry {
     fn is_over(&mut self, now: Instant) -> bool {
         let is_late = self.deadline.is_some_and(|deadline| deadline <= now);
-        // This rank has missed a round, so members may have had no question, or unread answers.
-        if is_late && now > self.next_round + PAUSES.1 && !self.is_extended {
-            (self.deadline, self.pause, self.is_extended) = (Some(now + PAUSES.1), PAUSES.0, true);
+        // If this rank was away for a round, questions may be unsent or answers unread. Allow one
+        // more round, so that no member is blamed for that.
+        if is_late && now > self.next_round + MAX_PAUSE && !self.is_extended {
+            (self.deadline, self.pause, self.is_extended) =
+                (Some(now + MAX_PAUSE), MIN_PAUSE, true);
             return self.unconfirmed.is_empty();
         }
         is_late || self.unconfirmed.is_empty()

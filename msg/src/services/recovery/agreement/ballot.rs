@@ -3,21 +3,20 @@
 use std::collections::BTreeMap;
 
 use bytemuck::{Pod, Zeroable};
-use tautline_driver::assert_layout;
+use tautline_driver::{Address, Cause, assert_layout};
 
 use crate::error::{Error, ErrorKind};
 use crate::fault::frames::Fate;
 use crate::wire::{Violation, split};
-use crate::{Address, Cause};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Loss {
     pub cause: Cause,
-    /// Whether every voter had acknowledged it.
+    /// Whether every voter had acknowledged the failure.
     pub acknowledged: bool,
 }
 
-/// The calls that vote, as bits of [`Ballot::calls`]. A repair has a series to itself.
+/// The calls that vote, as bits of [`Ballot::calls`]. Repairs need none, having their own series.
 #[derive(Clone, Copy)]
 pub(crate) enum Call {
     Agree = 1,
@@ -29,31 +28,32 @@ pub(crate) enum Call {
 pub(crate) struct Ballot {
     /// A bit for each [`Call`] that some voter is in.
     pub calls: u32,
-    /// The highest rank whose call was refused, and which only uses up its turn.
+    /// The highest rank that only used up its turn, because its call was refused.
     pub refused_by: Option<u32>,
     /// Merged by bitwise AND.
     pub flag: u64,
     /// The highest proposal for a context id.
     pub context: u64,
-    /// The ranks that any voter knows to be gone, which include all that did not vote.
+    /// The ranks that any voter knows to be gone. These include every rank that did not vote.
     pub lost: BTreeMap<u32, Loss>,
     /// For a repair: the latest replacement of each rank that any voter has found ready.
-    pub newcomers: BTreeMap<u32, Address>,
+    pub replacements: BTreeMap<u32, Address>,
 }
 
-/// An [`Entry`] follows for each loss, and then one for each newcomer, with its address behind it.
+/// The start of a ballot on the wire. An [`Entry`] follows for each loss, and then an entry and an
+/// address for each replacement.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Fixed {
+struct Prefix {
     flag: u64,
     context: u64,
     losses: u32,
-    newcomers: u32,
+    replacements: u32,
     calls: u32,
     /// The rank plus one, or 0.
     refused_by: u32,
 }
-assert_layout!(Fixed, 32, flag: 0, context: 8, losses: 16, newcomers: 20, calls: 24, refused_by: 28);
+assert_layout!(Prefix, 32, flag: 0, context: 8, losses: 16, replacements: 20, calls: 24, refused_by: 28);
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -68,9 +68,9 @@ assert_layout!(Entry, 8, rank: 0, fate: 4, acknowledged: 5, address_bytes: 6);
 const MAX_ADDRESS_BYTES: usize = 256;
 
 impl Ballot {
-    /// The longest that one can be among this many ranks.
+    /// The greatest length of a ballot among `size` ranks.
     pub fn limit_bytes(size: u32) -> usize {
-        size_of::<Fixed>() + size as usize * (2 * size_of::<Entry>() + MAX_ADDRESS_BYTES)
+        size_of::<Prefix>() + size as usize * (2 * size_of::<Entry>() + MAX_ADDRESS_BYTES)
     }
 
     pub fn merge(&mut self, other: Self) {
@@ -82,10 +82,10 @@ impl Ballot {
             loss.acknowledged &= other.lost.get(rank).is_some_and(|theirs| theirs.acknowledged);
         }
         other.lost.into_iter().for_each(|(rank, loss)| self.note_loss(rank, loss.cause));
-        for (rank, address) in other.newcomers {
-            let known = self.newcomers.get(&rank);
+        for (rank, address) in other.replacements {
+            let known = self.replacements.get(&rank);
             if known.is_none_or(|known| known.incarnation() < address.incarnation()) {
-                self.newcomers.insert(rank, address);
+                self.replacements.insert(rank, address);
             }
         }
     }
@@ -94,9 +94,9 @@ impl Ballot {
         self.lost.entry(rank).or_insert(Loss { cause, acknowledged: false });
     }
 
-    /// Checks that all voters were in the same call, without which a decision means nothing.
+    /// Checks that all voters were in the same call. Otherwise the decision means nothing.
     pub fn check_calls(&self) -> Result<(), Error> {
-        // That rank is healthy, so it is not the error's rank, which a caller might evict.
+        // The error carries no rank: that rank is healthy, and a caller might evict it.
         if let Some(rank) = self.refused_by {
             let why = format!("rank {rank} could not start its part, so nothing was decided");
             return Err(Error::new(ErrorKind::Abandoned, why));
@@ -109,26 +109,26 @@ impl Ballot {
         Ok(())
     }
 
-    /// Whether it names only ranks below `size`.
+    /// Whether the ballot names only ranks below `size`.
     pub fn fits(&self, size: u32) -> bool {
         self.lost
             .keys()
-            .chain(self.newcomers.keys())
+            .chain(self.replacements.keys())
             .chain(&self.refused_by)
             .all(|&rank| rank < size)
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
-        let (losses, newcomers) = (self.lost.len() as u32, self.newcomers.len() as u32);
+        let (losses, replacements) = (self.lost.len() as u32, self.replacements.len() as u32);
         let Self { flag, context, calls, .. } = *self;
         let refused_by = self.refused_by.map_or(0, |rank| rank + 1);
-        let fixed = Fixed { flag, context, losses, newcomers, calls, refused_by };
-        let mut bytes = bytemuck::bytes_of(&fixed).to_vec();
+        let prefix = Prefix { flag, context, losses, replacements, calls, refused_by };
+        let mut bytes = bytemuck::bytes_of(&prefix).to_vec();
         for (&rank, loss) in &self.lost {
             let (fate, acknowledged) = (Fate::Failed(loss.cause).code(), loss.acknowledged.into());
             bytes.extend(bytemuck::bytes_of(&Entry { rank, fate, acknowledged, address_bytes: 0 }));
         }
-        for (&rank, address) in &self.newcomers {
+        for (&rank, address) in &self.replacements {
             let address = address.to_bytes();
             let entry = Entry { rank, address_bytes: address.len() as u16, ..Entry::zeroed() };
             bytes.extend(bytemuck::bytes_of(&entry));
@@ -139,7 +139,7 @@ impl Ballot {
 
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, Violation> {
         const DAMAGED: Violation = "it sent a damaged ballot";
-        let (Fixed { flag, context, losses, newcomers, calls, refused_by }, mut rest) =
+        let (Prefix { flag, context, losses, replacements, calls, refused_by }, mut rest) =
             split(bytes)?;
         let refused_by = refused_by.checked_sub(1);
         let mut ballot = Self { flag, context, calls, refused_by, ..Self::default() };
@@ -149,11 +149,11 @@ impl Ballot {
             let Fate::Failed(cause) = Fate::from_code(entry.fate)? else { return Err(DAMAGED) };
             ballot.lost.insert(entry.rank, Loss { cause, acknowledged: entry.acknowledged != 0 });
         }
-        for _ in 0..newcomers {
+        for _ in 0..replacements {
             let (entry, address): (Entry, _);
             (entry, rest) = split(rest)?;
             (address, rest) = rest.split_at_checked(entry.address_bytes.into()).ok_or(DAMAGED)?;
-            ballot.newcomers.insert(entry.rank, Address::from_bytes(address).or(Err(DAMAGED))?);
+            ballot.replacements.insert(entry.rank, Address::from_bytes(address).or(Err(DAMAGED))?);
         }
         rest.is_empty().then_some(ballot).ok_or(DAMAGED)
     }

@@ -1,49 +1,32 @@
-//! One rank's part in one agreement. It does no I/O.
+//! One rank's part in one agreement, as a state machine without I/O.
 //!
-//! The first two waves are those of the early-returning algorithm (ERA): votes go up a tree that
-//! closes over the dead, the root's decision comes down, and a new root decides afresh only if no
-//! child has a decision. Two more waves confirm that every live rank holds it before any returns.
-//! So a rank that returns owes nothing: it keeps no record, answers any late question with `Done`,
-//! and may exit at once without the others ever deciding differently.
+//! An agreement has four waves through a [`tree`] that skips the dead. The first two are those of
+//! the early-returning algorithm (ERA): votes go up, and the root's decision comes down. A new root
+//! decides afresh only if none of its children has a decision.
 //!
-//! A rank must be called gone only after its last message has been given to [`Machine::hear`].
+//! `Held` then goes up and `Done` comes down, to confirm that every live rank has the decision
+//! before any returns. So a rank that has returned keeps no record, and answers any late message
+//! with `Done`. It may exit at once, and the others still cannot decide differently.
+//!
+//! A rank must be reported as gone only after [`Machine::receive`] has had its last message.
 
 use std::collections::BTreeSet;
 
+use tautline_driver::Cause;
+
 use super::ballot::Ballot;
+use super::message::Message;
 use super::tree;
-use crate::Cause;
 
-#[derive(Clone, Debug)]
-pub(crate) enum Word {
-    /// Upwards: the merged votes of all live ranks from the sender down.
-    Vote(Ballot),
-    /// Downwards.
-    Decision(Ballot),
-    /// Upwards: all live ranks from the sender down hold this decision.
-    Held(Ballot),
-    /// Every live rank holds the decision, if there is one.
-    Done,
-}
-
-impl Word {
-    /// Whether it names only ranks below `size`.
-    pub fn fits(&self, size: u32) -> bool {
-        match self {
-            Self::Vote(ballot) | Self::Decision(ballot) | Self::Held(ballot) => ballot.fits(size),
-            Self::Done => true,
-        }
-    }
-}
-
-pub(crate) enum Step {
+pub(super) enum Step {
     Waiting,
     Decided(Ballot),
     /// A member will never vote, because it does not have the communicator.
     Abandoned,
 }
 
-pub(crate) struct Machine {
+#[derive(Default)]
+pub(super) struct Machine {
     rank: u32,
     size: u32,
     /// The votes so far, or the decision.
@@ -51,55 +34,47 @@ pub(crate) struct Machine {
     is_decided: bool,
     /// The ranks that have answered the present wave: with `Vote`, or once decided with `Held`.
     answered: BTreeSet<u32>,
-    told: BTreeSet<u32>,
-    /// The parent that has this rank's own answer to the present wave.
+    /// The children that have been sent the decision.
+    sent_decision: BTreeSet<u32>,
+    /// The parent to which this rank has sent its own answer in the present wave.
     reported_to: Option<u32>,
-    /// The ranks that may wait for `Done` from this one.
-    callers: BTreeSet<u32>,
+    /// The ranks that may be waiting for this rank's `Done`.
+    waiters: BTreeSet<u32>,
     is_done: bool,
-    /// The ranks whose end must be noticed, as of the last step.
-    pub children: Vec<u32>,
+    children: Vec<u32>,
 }
 
 impl Machine {
     pub fn new(rank: u32, size: u32, ballot: Ballot) -> Self {
-        let (is_decided, answered, told, reported_to, callers, is_done, children) =
-            Default::default();
-        Self {
-            rank,
-            size,
-            ballot,
-            is_decided,
-            answered,
-            told,
-            reported_to,
-            callers,
-            is_done,
-            children,
-        }
+        Self { rank, size, ballot, ..Self::default() }
     }
 
-    pub fn hear(&mut self, from: u32, word: Word) {
-        self.callers.insert(from);
-        match word {
-            Word::Vote(_) if self.is_decided => {}
-            Word::Vote(ballot) => {
+    /// The children as of the last step. The caller must make sure that their deaths are noticed.
+    pub fn children(&self) -> &[u32] {
+        &self.children
+    }
+
+    pub fn receive(&mut self, from: u32, message: Message) {
+        self.waiters.insert(from);
+        match message {
+            Message::Vote(_) if self.is_decided => {}
+            Message::Vote(ballot) => {
                 self.ballot.merge(ballot);
                 self.answered.insert(from);
             }
-            Word::Decision(ballot) => self.decide(Some(ballot)),
-            Word::Held(ballot) => {
+            Message::Decision(ballot) => self.decide(Some(ballot)),
+            Message::Held(ballot) => {
                 self.decide(Some(ballot));
                 self.answered.insert(from);
             }
-            Word::Done => {
+            Message::Done => {
                 self.is_done = true;
-                self.callers.remove(&from);
+                self.waiters.remove(&from);
             }
         }
     }
 
-    /// Adopts another rank's decision, or makes one of the votes. The first decision stands.
+    /// Adopts another rank's decision, or else turns the votes into one. The first decision stands.
     fn decide(&mut self, theirs: Option<Ballot>) {
         if !std::mem::replace(&mut self.is_decided, true) {
             self.ballot = theirs.unwrap_or_else(|| std::mem::take(&mut self.ballot));
@@ -107,37 +82,38 @@ impl Machine {
         }
     }
 
-    /// Goes as far as it can. Call it after each word and each end of a member, until it is over.
+    /// Sends what is due. Call this after each message and each death, for as long as the result is
+    /// [`Step::Waiting`]. `gone` gives the cause of a rank's end.
     pub fn step(
         &mut self,
         gone: impl Fn(u32) -> Option<Cause>,
-        mut say: impl FnMut(u32, Word),
+        mut send: impl FnMut(u32, Message),
     ) -> Step {
-        let lives = |rank| gone(rank).is_none();
-        let parent = tree::parent(self.rank, lives);
-        self.children = tree::children(self.rank, self.size, lives);
-        if !self.is_done && !self.is_decided && self.is_due(parent) {
+        let is_alive = |rank| gone(rank).is_none();
+        let parent = tree::parent(self.rank, is_alive);
+        self.children = tree::children(self.rank, self.size, is_alive);
+        if !self.is_done && !self.is_decided && self.can_report(parent) {
             for (rank, cause) in (0..self.size).filter_map(|rank| Some((rank, gone(rank)?))) {
                 self.ballot.note_loss(rank, cause);
             }
             match parent {
                 Some(parent) => {
-                    say(*self.reported_to.insert(parent), Word::Vote(self.ballot.clone()))
+                    send(*self.reported_to.insert(parent), Message::Vote(self.ballot.clone()))
                 }
                 None => self.decide(None),
             }
         }
         if !self.is_done && self.is_decided {
             for &child in self.children.iter().filter(|child| !self.answered.contains(child)) {
-                if self.told.insert(child) {
-                    self.callers.insert(child);
-                    say(child, Word::Decision(self.ballot.clone()));
+                if self.sent_decision.insert(child) {
+                    self.waiters.insert(child);
+                    send(child, Message::Decision(self.ballot.clone()));
                 }
             }
             match parent {
-                _ if !self.is_due(parent) => {}
+                _ if !self.can_report(parent) => {}
                 Some(parent) => {
-                    say(*self.reported_to.insert(parent), Word::Held(self.ballot.clone()))
+                    send(*self.reported_to.insert(parent), Message::Held(self.ballot.clone()))
                 }
                 None => self.is_done = true,
             }
@@ -146,9 +122,12 @@ impl Machine {
             return Step::Waiting;
         }
         if !self.is_decided {
-            self.callers.extend(self.children.iter().chain(&parent));
+            self.waiters.extend(self.children.iter().chain(&parent));
         }
-        self.callers.iter().filter(|&&rank| lives(rank)).for_each(|&rank| say(rank, Word::Done));
+        self.waiters
+            .iter()
+            .filter(|&&rank| is_alive(rank))
+            .for_each(|&rank| send(rank, Message::Done));
         if self.is_decided {
             Step::Decided(std::mem::take(&mut self.ballot))
         } else {
@@ -156,8 +135,8 @@ impl Machine {
         }
     }
 
-    /// Whether all children have answered the present wave, and the parent has yet to hear so.
-    fn is_due(&self, parent: Option<u32>) -> bool {
+    /// Whether all children have answered the present wave, and the parent has not been told.
+    fn can_report(&self, parent: Option<u32>) -> bool {
         (parent.is_none() || parent != self.reported_to)
             && self.children.iter().all(|child| self.answered.contains(child))
     }

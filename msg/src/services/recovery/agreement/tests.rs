@@ -2,12 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use super::ballot::{Ballot, Loss};
-use super::machine::{Machine, Step, Word};
-use crate::Cause;
+use tautline_driver::Cause;
 
-/// `None` is the end of the link, which follows its last word. Each has its depth in hops.
-type Link = VecDeque<(Option<Word>, u32)>;
+use super::ballot::{Ballot, Loss};
+use super::machine::{Machine, Step};
+use super::message::Message;
+
+/// The messages in flight, each with its depth in hops. `None` is the end of the link.
+type Link = VecDeque<(Option<Message>, u32)>;
 
 #[derive(Default)]
 struct Rank {
@@ -21,7 +23,7 @@ struct Job {
     ranks: Vec<Rank>,
     links: BTreeMap<(u32, u32), Link>,
     random: fastrand::Rng,
-    words: usize,
+    messages: usize,
     depth: u32,
 }
 
@@ -33,7 +35,7 @@ impl Job {
             Rank { machine, ..Rank::default() }
         };
         let (ranks, random) = ((0..size).map(rank).collect(), fastrand::Rng::with_seed(seed));
-        let mut job = Self { ranks, links: BTreeMap::new(), random, words: 0, depth: 0 };
+        let mut job = Self { ranks, links: BTreeMap::new(), random, messages: 0, depth: 0 };
         (0..size).for_each(|rank| job.step(rank, 0));
         job
     }
@@ -42,18 +44,18 @@ impl Job {
         let Rank { machine, decision, knows_gone, .. } = &mut self.ranks[me as usize];
         let Some(running) = machine else { return };
         let gone = |rank| knows_gone.contains(&rank).then_some(Cause::Crashed);
-        let say = |to, word| {
-            self.words += 1;
-            self.links.entry((me, to)).or_default().push_back((Some(word), depth + 1));
+        let send = |to, message| {
+            self.messages += 1;
+            self.links.entry((me, to)).or_default().push_back((Some(message), depth + 1));
         };
-        match running.step(gone, say) {
+        match running.step(gone, send) {
             Step::Waiting => {}
             Step::Decided(ballot) => (*machine, *decision) = (None, Some(ballot)),
             Step::Abandoned => panic!("rank {me} heard `Done` before the decision"),
         }
     }
 
-    /// Some of a rank's last words are lost.
+    /// Kills a rank, and drops some of its last messages.
     fn kill(&mut self, dead: u32) {
         if !std::mem::replace(&mut self.ranks[dead as usize].has_ended, true) {
             for to in (0..self.ranks.len() as u32).filter(|&to| to != dead) {
@@ -66,17 +68,17 @@ impl Job {
 
     fn deliver(&mut self, (from, to): (u32, u32)) {
         let mut link = self.links.remove(&(from, to)).unwrap();
-        let (word, depth) = link.pop_front().unwrap();
+        let (message, depth) = link.pop_front().unwrap();
         self.links.extend((!link.is_empty()).then_some(((from, to), link)));
         self.depth = self.depth.max(depth);
         let rank = &mut self.ranks[to as usize];
-        match (word, &mut rank.machine) {
+        match (message, &mut rank.machine) {
             _ if rank.has_ended => return,
             (None, _) => _ = rank.knows_gone.insert(from),
-            (Some(word), Some(machine)) => machine.hear(from, word),
-            (Some(Word::Done), None) => {}
+            (Some(message), Some(machine)) => machine.receive(from, message),
+            (Some(Message::Done), None) => {}
             (Some(_), None) => {
-                self.links.entry((to, from)).or_default().push_back((Some(Word::Done), 0));
+                self.links.entry((to, from)).or_default().push_back((Some(Message::Done), 0));
             }
         }
         self.step(to, depth);
@@ -124,12 +126,12 @@ fn four_thousand_ranks_agree_in_logarithmic_depth() {
         Vec::from_iter(job.links.keys().copied()).into_iter().for_each(|link| job.deliver(link));
     }
     assert!(job.ranks.iter().all(|rank| rank.decision.as_ref().is_some_and(|it| it.flag == 0)));
-    assert_eq!((job.words, job.depth), (4 * 4095, 2 * 12));
+    assert_eq!((job.messages, job.depth), (4 * 4095, 2 * 12));
 }
 
 #[test]
 fn a_ballot_survives_the_wire_and_damage_is_refused() {
-    let network = crate::sim::Network::new(0, Default::default());
+    let network = tautline_driver::sim::Network::new(0, Default::default());
     let address = network.endpoint(&Default::default()).address().clone();
     let lost = [(3, Loss { cause: Cause::Evicted, acknowledged: true })].into();
     let ballot = Ballot {
@@ -138,7 +140,7 @@ fn a_ballot_survives_the_wire_and_damage_is_refused() {
         flag: 5,
         context: 9,
         lost,
-        newcomers: [(3, address)].into(),
+        replacements: [(3, address)].into(),
     };
     let bytes = ballot.to_bytes();
     assert!((0..bytes.len()).all(|len| Ballot::from_bytes(&bytes[..len]).is_err()));

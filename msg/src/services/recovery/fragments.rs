@@ -1,4 +1,4 @@
-//! Carries values of any length as a series of notes that each fit the control lane.
+//! Splits a ballot into frames that fit the control lane, and reassembles it.
 
 use rustc_hash::FxHashMap;
 use tautline_driver::CONTROL_PAYLOAD_BYTES;
@@ -6,37 +6,38 @@ use tautline_driver::CONTROL_PAYLOAD_BYTES;
 use crate::state::{Core, Note, ProcessId};
 use crate::wire::{Head, Violation};
 
-/// In a head's `detail`: the letter goes on in a further frame.
+/// The `detail` of every fragment but the last.
 const MORE: u8 = 1;
-/// A sender's letters do not mix, except with one that was put aside as early.
+/// The most unfinished ballots from one sender. Its ballots interleave only when fragments are set
+/// aside because their communicator does not exist yet.
 const MAX_UNFINISHED: usize = 4;
 
-pub(crate) fn send(core: &mut Core, to: ProcessId, head: Head, mut bytes: &[u8]) {
+pub(super) fn send(core: &mut Core, to: ProcessId, head: Head, mut bytes: &[u8]) {
     while bytes.len() > CONTROL_PAYLOAD_BYTES {
-        let page;
-        (page, bytes) = bytes.split_at(CONTROL_PAYLOAD_BYTES);
-        core.processes.note(to, Note::with_payload(head.with_detail(MORE), page));
+        let fragment;
+        (fragment, bytes) = bytes.split_at(CONTROL_PAYLOAD_BYTES);
+        core.processes.note(to, Note::with_payload(head.with_detail(MORE), fragment));
     }
     core.processes.note(to, Note::with_payload(head, bytes));
 }
 
-/// The letters of which only the start has come, by sender, subject and argument.
+/// The unfinished ballots, by sender and then by series and number.
 #[derive(Default)]
-pub(crate) struct Letters(FxHashMap<ProcessId, FxHashMap<(u64, u64), Vec<u8>>>);
+pub(super) struct Fragments(FxHashMap<ProcessId, FxHashMap<(u64, u64), Vec<u8>>>);
 
-impl Letters {
-    /// Takes in a frame, and returns the letter if that was its end.
+impl Fragments {
+    /// Adds a fragment. Returns the ballot's bytes if that was the last one.
     pub fn receive(
         &mut self,
         from: ProcessId,
         head: Head,
-        page: &[u8],
+        fragment: &[u8],
         limit_bytes: usize,
     ) -> Result<Option<Vec<u8>>, Violation> {
         let key = (head.subject, head.argument);
         let start = self.0.get_mut(&from).and_then(|unfinished| unfinished.remove(&key));
         let mut bytes = start.unwrap_or_default();
-        bytes.extend_from_slice(page);
+        bytes.extend_from_slice(fragment);
         if bytes.len() > limit_bytes {
             return Err("it sent a ballot that is too long for the job");
         }

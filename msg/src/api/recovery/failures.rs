@@ -1,12 +1,13 @@
-//! Hearing of failures, listing pending sends, and evicting a rank that hangs.
+//! Reading failure events, listing pending sends, and evicting a rank that hangs.
 
+use crate::api::{Comm, Deadline, Endpoint};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::fault::FailureEvent;
 use crate::p2p::send::Phase;
-use crate::state::State;
+use crate::state::{CommId, State};
 use crate::wire::Channel;
-use crate::{Cause, Comm, CommId, Deadline, Endpoint};
+use tautline_driver::Cause;
 
 /// A send that has not completed. See [`Endpoint::pending_sends`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,7 +62,7 @@ impl Endpoint {
         engine.protocols.faults.notice.events.pop()
     }
 
-    /// The caller's sends that have not completed, in no particular order. This makes no progress.
+    /// Lists the caller's sends that have not completed, in no particular order. Makes no progress.
     pub fn pending_sends(&self) -> Vec<PendingSend> {
         let core = &self.engine().core;
         let sends = core.requests.unfinished().filter_map(|(_, request)| {
@@ -82,15 +83,15 @@ impl Endpoint {
     }
 }
 
-/// Has an event that never reached the program be the next one again.
+/// Puts an event that never reached the program back at the front of the queue.
 pub(crate) fn put_back_event(engine: &mut Engine, event: FailureEvent) {
     engine.protocols.faults.notice.events.put_back(event);
     engine.eventful = true;
 }
 
 impl Comm<'_> {
-    /// Gives up a rank that hangs. It fails with [`Cause::Evicted`], in every communicator and at
-    /// every rank, and cannot come back. Its process is not killed.
+    /// Gives up a rank that hangs. The rank fails with [`Cause::Evicted`], in every communicator and
+    /// at every rank, and cannot come back. Its process is not killed.
     pub fn evict(&self, rank: usize) -> Result<()> {
         let mut engine = self.endpoint.engine();
         let context = engine.core.contexts.live(self.id).map_err(|error| error.during("evict"))?;
@@ -101,7 +102,7 @@ impl Comm<'_> {
         let process = context.members[rank as usize];
         let Engine { core, courier, protocols, .. } = &mut *engine;
         protocols.faults.notice.condemn(core, courier, process, Cause::Evicted);
-        // In a redirecting communicator, it may be replaced and forgotten meanwhile.
+        // In a redirecting communicator, the process may be replaced and forgotten meanwhile.
         engine.wait_until(None, |engine| {
             engine.core.processes.get(process).is_none_or(|it| it.failure.is_some())
         });

@@ -1,15 +1,16 @@
-//! An incarnation that has been forgotten while it lives, and then calls or is mentioned.
+//! An incarnation is dismissed while it still lives, and then connects or is named in gossip.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use super::*;
+use tautline_driver::{Access, Address, Cause, Reach, Secret, Transport};
+
+use super::{ARRIVAL, frame};
+use crate::api::{Endpoint, Unjoined};
 use crate::engine::Engine;
-use crate::fault::frames::FaultKind;
-use crate::services::recovery::agreement::Ballot;
+use crate::services::recovery::Ballot;
+use crate::settings::Settings;
 use crate::sim::Network;
-use crate::state::Note;
-use crate::{Access, Address, Cause, Endpoint, Reach, Secret, Settings, Transport, Unjoined};
 
 const MOMENT: Duration = Duration::from_millis(5);
 const PATIENCE: Duration = Duration::from_secs(100);
@@ -29,8 +30,7 @@ fn simulated(network: &Network) -> (Endpoint, [Unjoined; 4]) {
 /// Queues the gossip that a process has taken rank 1, as if from this rank itself.
 fn mention(endpoint: &Endpoint, address: &Address) {
     let processes = &mut endpoint.engine().core.processes;
-    let note = Note::with_payload(FaultKind::Arrival.head(1, 0), &address.to_bytes());
-    processes.note(processes.me, note);
+    processes.note(processes.me, frame(ARRIVAL, 1, 0, &address.to_bytes()));
 }
 
 fn replace(endpoint: &Endpoint, address: &Address) {
@@ -57,26 +57,26 @@ type Part<'a> = Box<dyn FnOnce() + Send + 'a>;
 /// Incarnation 1 wakes up once it is forgotten, sends, and connects or is connected to.
 fn come_back(
     (endpoint, [_first, stale, holder, _]): (Endpoint, [Unjoined; 4]),
-    is_called: bool,
+    is_dialled: bool,
     run: impl FnOnce([Part<'_>; 2]),
 ) {
     let addresses = &[endpoint.address(), stale.address().clone()];
     [&addresses[1], holder.address()].into_iter().for_each(|it| replace(&endpoint, it));
     assert!(!knows(&endpoint.engine(), &addresses[1]));
-    // It orders nothing else.
+    // Relaxed is enough, since the flag publishes no data.
     let is_over = &AtomicBool::new(false);
     let survive = move || {
         let comm = endpoint.redirecting(0, 0..2, PATIENCE).unwrap();
-        let lookout = endpoint.incoming(()).unwrap();
-        if is_called {
+        let listener = endpoint.incoming(()).unwrap();
+        if is_dialled {
             assert!(endpoint.connect(&addresses[1], PATIENCE).unwrap_err().cause().is_some());
         }
         while !is_over.load(Ordering::Relaxed) {
             assert!(endpoint.accept(MOMENT).is_err());
         }
         assert!(comm.try_probe(1, 0).unwrap().is_none());
-        assert!(!lookout.is_done(), "its invitation was heard");
-        drop(lookout);
+        assert!(!listener.is_done(), "its invitation was heard");
+        drop(listener);
         check_unmoved(&endpoint, &addresses[1]);
         let _ = endpoint.close_by(Duration::ZERO);
     };
@@ -108,7 +108,7 @@ fn in_every_setup(play: impl Fn((Endpoint, [Unjoined; 4]), u64, &dyn Fn([Part<'_
 }
 
 #[test]
-fn a_forgotten_incarnation_that_comes_back_is_neither_member_nor_guest() {
+fn a_forgotten_incarnation_that_comes_back_is_neither_member_nor_external_peer() {
     in_every_setup(|job, seed, run| come_back(job, seed % 2 == 0, run));
 }
 
@@ -118,12 +118,12 @@ fn put_late(
     run: impl FnOnce([Part<'_>; 2]),
 ) {
     let addresses = &[endpoint.address(), stale.address().clone()];
-    // Leaked, since the endpoint moves.
+    // The export is leaked, because it borrows an endpoint that moves.
     let export = endpoint.export(endpoint.allocate(1).unwrap(), Access::ReadWrite).unwrap();
     let key = std::mem::ManuallyDrop::new(export).key();
     [&addresses[1], holder.address()].into_iter().for_each(|it| replace(&endpoint, it));
     assert!(!knows(&endpoint.engine(), &addresses[1]));
-    // It orders nothing else.
+    // Relaxed is enough, since the flag publishes no data.
     let is_over = &AtomicBool::new(false);
     let survive = move || {
         while !is_over.load(Ordering::Relaxed) {
@@ -164,25 +164,26 @@ fn late_gossip_of_a_forgotten_incarnation_changes_nothing() {
 fn a_late_repair_takes_a_forgotten_incarnation_on_as_dead() {
     let (endpoint, others) = simulated(&Network::new(0, Default::default()));
     others[1..3].iter().for_each(|it| replace(&endpoint, it.address()));
-    let take_on = |newcomer: &Unjoined| {
+    let repair_with = |replacement: &Unjoined| {
         let Engine { core, courier, protocols, .. } = &mut *endpoint.engine();
-        let Faults { notice, repairs, .. } = &mut protocols.faults;
-        let world = core.contexts[endpoint.world_id()].members.clone();
-        let newcomers = [(1, newcomer.address().clone())].into();
-        let ballot = Ballot { newcomers, ..Ballot::default() };
-        repairs.take_on((core, courier, notice), &world, (0, ballot));
-        repairs.crew.as_ref().unwrap()[1]
+        let (repairs, agreements) = protocols.recovery.repairs();
+        repairs.ask_to_join(core, &mut protocols.faults, endpoint.world_id());
+        let replacements = [(1, replacement.address().clone())].into();
+        let mut decision = Ballot { flag: !0, replacements, ..Ballot::default() };
+        decision.note_loss(1, Cause::Crashed);
+        repairs.finish_round(core, courier, &mut protocols.faults, agreements, decision).unwrap();
+        repairs.group().unwrap()[1]
     };
     assert!(!knows(&endpoint.engine(), others[1].address()));
-    let member = take_on(&others[1]);
+    let member = repair_with(&others[1]);
     assert!(endpoint.wait_failure(PATIENCE).is_none());
     let failure = endpoint.engine().core.processes[member].failure.clone();
     assert_eq!(failure.unwrap().cause(), Cause::Crashed);
 
-    take_on(&others[2]);
+    repair_with(&others[2]);
     replace(&endpoint, others[3].address());
     assert!(!knows(&endpoint.engine(), others[1].address()));
-    assert!(knows(&endpoint.engine(), others[2].address()), "it is in the crew");
+    assert!(knows(&endpoint.engine(), others[2].address()), "it is in the repair group");
 }
 
 #[test]

@@ -1,41 +1,44 @@
-//! Parting from processes outside the job once nothing needs them, and freeing what they held. The
-//! job's own dead go the same way, once it has dismissed them.
+//! Decides when to close the link to an external peer, and to forget that peer.
 //!
-//! A guest whose link has just come up is left alone, since its invitation is on the way. Either
-//! side may part while the other invites it anew; the connector then dials again.
+//! An external peer is a process from outside the job, or one that the job has dismissed. A peer
+//! whose link has only just come up is not reviewed, because its invitation is on the way. One side
+//! may close the link while the other invites it again. The connector then dials again.
 
 use std::time::{Duration, Instant};
 
-use tautline_driver::Failure;
+use tautline_driver::{Cause, Failure};
 
-use crate::Cause;
 use crate::courier::Courier;
 use crate::protocol::Family;
 use crate::state::{Core, ProcessId};
 
-/// How often a parting link is looked at, since one can drain without an event.
-const PARTING_PERIOD: Duration = Duration::from_millis(50);
+/// How often a draining link is checked, since the driver may report no event when it is empty.
+const DRAIN_CHECK_PERIOD: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
-pub(crate) struct Guests {
-    /// Those that may no longer be needed, or whose link is still draining.
-    in_doubt: Vec<ProcessId>,
-    pub alarm: Option<Instant>,
+pub(super) struct ExternalPeers {
+    /// The peers that may no longer be needed, or whose link is still draining.
+    to_review: Vec<ProcessId>,
+    alarm: Option<Instant>,
 }
 
-impl Guests {
-    /// Notes that a process has ended, or that something has stopped needing it.
+impl ExternalPeers {
+    /// Call this when a process has ended, or when something has stopped needing it.
     pub fn review(&mut self, core: &mut Core, process: ProcessId) {
         if core.processes.get(process).is_some_and(|process| process.is_guest) {
-            self.in_doubt.push(process);
-            self.nudge(core);
+            self.to_review.push(process);
+            self.schedule(core);
         }
     }
 
-    pub fn nudge(&self, core: &mut Core) {
-        if !self.in_doubt.is_empty() {
+    pub fn schedule(&self, core: &mut Core) {
+        if !self.to_review.is_empty() {
             core.schedule(Family::Pairing);
         }
+    }
+
+    pub fn alarm(&self) -> Option<Instant> {
+        self.alarm
     }
 
     pub fn advance(
@@ -44,28 +47,28 @@ impl Guests {
         courier: &mut Courier,
         is_paired: impl Fn(ProcessId) -> bool,
     ) {
-        // Every protocol must have heard all news of a process before it is removed.
+        // Every service must have seen all events about a process before it is removed.
         if !core.news.is_empty() {
-            return self.nudge(core);
+            return self.schedule(core);
         }
-        let mut doubtful = std::mem::take(&mut self.in_doubt);
-        doubtful.sort_unstable_by_key(|process| process.index());
-        doubtful.dedup();
-        for process in doubtful {
+        let mut peers = std::mem::take(&mut self.to_review);
+        peers.sort_unstable_by_key(|process| process.index());
+        peers.dedup();
+        for process in peers {
             let Some(entry) = core.processes.get(process).filter(|it| it.is_guest) else {
                 continue;
             };
-            // A parting goes on even if a new connect is waiting for its end.
-            let is_parting = entry.failure.is_some() && entry.peer.is_some();
-            if is_parting || !(is_paired(process) || is_member(core, process)) {
-                self.see_off(core, courier, process);
+            // A link goes on draining even if a new connect needs the peer: that waits for its end.
+            let is_draining = entry.failure.is_some() && entry.peer.is_some();
+            if is_draining || !(is_paired(process) || is_member(core, process)) {
+                self.part(core, courier, process);
             }
         }
-        let next = || courier.driver.now() + PARTING_PERIOD;
-        self.alarm = (!self.in_doubt.is_empty()).then(next);
+        let next = || courier.driver.now() + DRAIN_CHECK_PERIOD;
+        self.alarm = (!self.to_review.is_empty()).then(next);
     }
 
-    fn see_off(&mut self, core: &mut Core, courier: &mut Courier, process: ProcessId) {
+    fn part(&mut self, core: &mut Core, courier: &mut Courier, process: ProcessId) {
         let entry = &mut core.processes[process];
         let Some(peer) = entry.peer else {
             core.contexts.early.retain(|(from, ..)| *from != process);
@@ -79,7 +82,7 @@ impl Guests {
             core.end_process(process, failure);
             disconnect(core, courier, process);
         } else {
-            self.in_doubt.push(process);
+            self.to_review.push(process);
         }
     }
 }

@@ -1,0 +1,74 @@
+//! Chooses which members to ask, and what.
+
+use tautline_driver::{Lane, Posted};
+
+use crate::courier::Courier;
+use crate::error::Result;
+use crate::services::collective::Collectives;
+use crate::services::recovery::agreement::Agreements;
+use crate::services::recovery::frames::{Kind, Topic};
+use crate::state::{CommId, Core, Note, ProcessId};
+use crate::wire::Head;
+
+/// What to ask one member.
+pub(crate) struct Question {
+    pub(super) rank: u32,
+    pub(super) process: ProcessId,
+    pub(super) head: Head,
+}
+
+impl Question {
+    /// `subject` is the context id, or the member's id for the window.
+    pub fn new(
+        (rank, process): (usize, ProcessId),
+        subject: u64,
+        (topic, argument): (Topic, u64),
+    ) -> Self {
+        let head = Kind::Question.header(subject, argument).with_detail(topic as u8);
+        Self { rank: rank as u32, process, head }
+    }
+}
+
+/// The questions about the collective or agreement in which this rank is stalled on `comm`.
+pub(crate) fn questions_about(
+    core: &mut Core,
+    collectives: &Collectives,
+    agreements: &Agreements,
+    comm: CommId,
+) -> Result<Vec<Question>> {
+    let context = &*core.contexts.live(comm)?;
+    context.check_fixed_members()?;
+    let ask = |topic, is_wanted: &dyn Fn(u32) -> bool| {
+        let members = context.members.iter().copied().enumerate();
+        let members = members.filter(|&(rank, _)| is_wanted(rank as u32));
+        Ok(members.map(|member| Question::new(member, comm.context(), topic)).collect())
+    };
+
+    let open = collectives.oldest_open(comm);
+    if let Some((number, collectives_before)) = agreements.oldest_open(comm.context())
+        && open.is_none_or(|sequence| sequence >= collectives_before)
+    {
+        return ask((Topic::Agreements, number + 1), &|_| true);
+    }
+    let (record, begun) = (&context.collectives, context.collectives.next_sequence());
+    // The others do not wait for the rank that gave the operation up, so that rank is not asked.
+    let given_up = record.given_up_at().filter(|&(at, _)| open.is_none_or(|open| at <= open));
+    let may_be_absent = |rank| given_up.is_none_or(|(_, by)| by != rank);
+    if let Some((at, tag, ranks)) = &record.last_subset
+        && open.is_none()
+        && given_up.map_or(*at == begun, |(sequence, by)| sequence == *at && ranks.contains(&by))
+    {
+        return ask((Topic::Subset, *tag), &|rank| may_be_absent(rank) && ranks.contains(&rank));
+    }
+    let stalled = given_up.map(|(sequence, _)| sequence).or(open);
+    // This rank cannot be stalled in a collective that it has not entered.
+    let count = stalled.map_or(begun, |sequence| begun.min(sequence.saturating_add(1)));
+    ask((Topic::Collectives, count), &may_be_absent)
+}
+
+/// Sends a frame only if the link is up and has credit. Starts to connect if there is no link.
+pub(super) fn try_post(core: &mut Core, courier: &mut Courier, to: ProcessId, head: Head) -> bool {
+    core.processes.watch(to);
+    core.processes.link(to).is_some_and(|link| link.up)
+        && courier.post_note(core, to, Lane::Control, &Note::new(head)) != Posted::NoCredit
+}
