@@ -4,22 +4,22 @@
 //! `scripts/weaken-orderings` shows that the models need each of their orderings and fences.
 #![cfg(test)]
 
-#[path = "../../driver/src/transport/shm/bell.rs"]
-mod bell;
 #[expect(dead_code, reason = "the models need only its copy")]
 #[path = "../../driver/src/os/cpu.rs"]
 mod cpu;
-#[path = "../../driver/src/transport/shm/gate.rs"]
-mod gate;
+#[path = "../../driver/src/transport/shm/doorbell.rs"]
+mod doorbell;
 #[path = "../../driver/src/transport/shm/transfers/guarded.rs"]
 mod guarded;
 #[path = "../../driver/src/transport/shm/job.rs"]
 mod job;
+#[path = "../../driver/src/transport/shm/key_table.rs"]
+mod key_table;
 #[path = "../../driver/src/ring/mpsc.rs"]
 mod mpsc;
-#[path = "../../driver/src/transport/shm/roster.rs"]
+#[path = "../../driver/src/transport/shm/poll_set.rs"]
 #[expect(dead_code, reason = "only the driver uses all of it")]
-mod roster;
+mod poll_set;
 #[path = "../../driver/src/ring/spsc.rs"]
 #[expect(dead_code, reason = "only the driver uses all of it")]
 mod spsc;
@@ -31,7 +31,7 @@ mod sync;
 /// What those files take from the driver's module of this name.
 mod queue {
     pub mod queue_pair {
-        pub type LinkId = u32;
+        pub type QueuePairId = u32;
     }
 }
 
@@ -48,7 +48,7 @@ mod os {
 /// Likewise.
 mod transport {
     pub mod shm {
-        pub(crate) use crate::gate;
+        pub(crate) use crate::key_table;
     }
 }
 

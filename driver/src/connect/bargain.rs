@@ -7,7 +7,7 @@ use super::channel::{Line, Passed};
 use super::handshake::Card;
 use super::local::Local;
 use super::wire::{self, Message, Offer};
-use crate::link::host::Wiring;
+use crate::link::host::LinkTable;
 use crate::queue::queue_pair::{Route, Terms};
 use crate::types::{Cause, Failure, Peer, Transport};
 
@@ -34,10 +34,10 @@ impl Bargain {
         line: &mut Line,
         card: Card,
         local: &Local,
-        wiring: &mut Wiring,
+        table: &mut LinkTable,
     ) -> Result<(), Trouble> {
         let near = line.channel.near();
-        while let Some(backend) = wiring.backends.get_mut(self.reasons.len()) {
+        while let Some(backend) = table.backends.get_mut(self.reasons.len()) {
             let transport = backend.transport();
             let made = if let Some(why) = line.channel.rules_out(transport) {
                 Err(why.into())
@@ -72,12 +72,12 @@ impl Bargain {
         Err(Trouble::Fatal(Failure::new(cause, detail)))
     }
 
-    pub fn declined(&mut self, why: &str, wiring: &mut Wiring) {
+    pub fn declined(&mut self, why: &str, table: &mut LinkTable) {
         if let Some(route) = self.offered {
-            let transport = wiring.backends[usize::from(route.backend)].transport();
+            let transport = table.backends[usize::from(route.backend)].transport();
             self.reasons.push(format!("{transport}: the peer declined: {why}"));
         }
-        self.withdraw(wiring);
+        self.withdraw(table);
     }
 
     /// Completes the link that was offered.
@@ -85,21 +85,21 @@ impl Bargain {
         &mut self,
         bytes: Vec<u8>,
         passed: Passed,
-        wiring: &mut Wiring,
+        table: &mut LinkTable,
     ) -> Result<Route, Trouble> {
         let route = self.offered.ok_or_else(Trouble::out_of_turn)?;
         if passed.is_cut_short {
             return Err(Trouble::out_of_descriptors());
         }
         let answer = Terms { bytes, fds: passed.fds };
-        wiring.backends[usize::from(route.backend)].confirm(route.link, answer)?;
+        table.backends[usize::from(route.backend)].confirm(route.link, answer)?;
         self.offered = None;
         Ok(route)
     }
 
-    pub fn withdraw(&mut self, wiring: &mut Wiring) {
+    pub fn withdraw(&mut self, table: &mut LinkTable) {
         if let Some(route) = self.offered.take() {
-            wiring.backends[usize::from(route.backend)].abandon(route.link);
+            table.backends[usize::from(route.backend)].abandon(route.link);
         }
     }
 }

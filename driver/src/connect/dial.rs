@@ -10,9 +10,10 @@ use super::handshake::Card;
 use super::local::Local;
 use super::paths::{Paths, Place, Setback};
 use super::wire::{Binding, Message};
-use crate::link::host::{Farewell, Wiring};
+use crate::link::host::{Farewell, LinkTable};
 use crate::os::poller::Watcher;
-use crate::queue::queue_pair::{Report, Route};
+use crate::queue::completion_queue::Entry;
+use crate::queue::queue_pair::Route;
 use crate::types::{Cause, EndpointId, Failure, MAX_IPS, Peer};
 
 /// How long a dial that has given way waits for the peer's, before it checks that the peer lives.
@@ -32,7 +33,7 @@ pub(super) enum Outcome {
 /// What a dial works with.
 pub(super) struct Means<'a> {
     pub local: &'a mut Local,
-    pub wiring: &'a mut Wiring,
+    pub table: &'a mut LinkTable,
     pub watcher: &'a Watcher,
     /// This host's addresses. A peer that lists one, such as a container bridge's, is not there.
     pub own_ips: &'a [IpAddr],
@@ -85,22 +86,22 @@ impl Dial {
     }
 
     /// Drops its connections in favour of the peer's own dial, and starts again if that fails.
-    pub fn give_way(&mut self, wiring: &mut Wiring) {
+    pub fn give_way(&mut self, table: &mut LinkTable) {
         if self.proved.is_some() {
-            self.drop_proved(wiring);
+            self.drop_proved(table);
             self.paths.set_back(0, Setback::Later, Instant::now());
             self.paths.reschedule(0, Instant::now() + GIVE_WAY);
         }
     }
 
-    pub fn end(mut self, farewell: Farewell, wiring: &mut Wiring) {
+    pub fn end(mut self, farewell: Farewell, table: &mut LinkTable) {
         // The peer may count the link as up, and this connection as its lifeline.
         if self.has_open_offer()
             && let Some(proved) = self.proved.take()
         {
             proved.line.end_with(&Message::Farewell(farewell));
         }
-        self.drop_proved(wiring);
+        self.drop_proved(table);
     }
 
     fn aim<'a>(&self, watcher: &'a Watcher) -> Aim<'a> {
@@ -148,10 +149,10 @@ impl Dial {
                 self.paths.settle_on(path);
                 let place = attempt.place;
                 self.proved = Some(Proved { line: attempt.into_line(session), card, place });
-                self.request(means).or_else(|trouble| self.suffer(0, trouble, means.wiring))?;
+                self.request(means).or_else(|trouble| self.suffer(0, trouble, means.table))?;
                 return Ok(true);
             }
-            Err(trouble) => self.suffer(path, trouble, means.wiring)?,
+            Err(trouble) => self.suffer(path, trouble, means.table)?,
         }
         Ok(false)
     }
@@ -160,7 +161,7 @@ impl Dial {
         let Some(Proved { line, card, .. }) = &mut self.proved else { return Ok(()) };
         match &mut self.purpose {
             Purpose::Link(bargain) => {
-                bargain.offer(self.peer, line, *card, means.local, means.wiring)
+                bargain.offer(self.peer, line, *card, means.local, means.table)
             }
             Purpose::Stream(_, binding) => {
                 let attach = Message::Attach { from: means.local.address.id, binding: *binding };
@@ -170,7 +171,7 @@ impl Dial {
     }
 
     fn listen(&mut self, means: &mut Means<'_>) -> Result<Option<Outcome>, Failure> {
-        self.hear(means).or_else(|trouble| self.suffer(0, trouble, means.wiring).map(|()| None))
+        self.hear(means).or_else(|trouble| self.suffer(0, trouble, means.table).map(|()| None))
     }
 
     /// Reads the answer to the last request.
@@ -179,7 +180,7 @@ impl Dial {
         let Some((message, passed)) = proved.line.receive()? else { return Ok(None) };
         match (message, &mut self.purpose) {
             (Message::Accept(terms), Purpose::Link(bargain)) => {
-                let route = bargain.accepted(terms, passed, means.wiring)?;
+                let route = bargain.accepted(terms, passed, means.table)?;
                 Ok(self.proved.take().map(|Proved { line, card, place }| Outcome::Linked {
                     line: Box::new(line),
                     route,
@@ -188,11 +189,11 @@ impl Dial {
                 }))
             }
             (Message::Decline(why), Purpose::Link(bargain)) => {
-                bargain.declined(&why, means.wiring);
+                bargain.declined(&why, means.table);
                 self.request(means).map(|()| None)
             }
             (Message::Crossed, Purpose::Link(_)) => {
-                self.give_way(means.wiring);
+                self.give_way(means.table);
                 Ok(None)
             }
             (Message::Fenced, Purpose::Link(_)) => Err(Trouble::Fatal(Failure::new(
@@ -214,7 +215,7 @@ impl Dial {
         &mut self,
         path: usize,
         trouble: Trouble,
-        wiring: &mut Wiring,
+        table: &mut LinkTable,
     ) -> Result<(), Failure> {
         let now = Instant::now();
         match trouble {
@@ -230,7 +231,7 @@ impl Dial {
             }
             // The lifeline shows that the peer lives, so its backlog is full while it computes.
             Trouble::Unanswered(why) if matches!(self.purpose, Purpose::Stream(..)) => {
-                wiring.reports.push_back(Report::Notice(format!(
+                table.cq.push_back(Entry::Notice(format!(
                     "the TCP stream to {} has {why}, and is tried again; the peer is busy with a \
                      full backlog, or a firewall drops the connection",
                     self.peer
@@ -240,14 +241,14 @@ impl Dial {
             Trouble::Unanswered(why) => self.paths.set_back(path, Setback::Astray(why), now),
             Trouble::Setback(setback) => self.paths.set_back(path, setback, now),
         }
-        self.drop_proved(wiring);
+        self.drop_proved(table);
         Ok(())
     }
 
-    fn drop_proved(&mut self, wiring: &mut Wiring) {
+    fn drop_proved(&mut self, table: &mut LinkTable) {
         self.proved = None;
         if let Purpose::Link(bargain) = &mut self.purpose {
-            bargain.withdraw(wiring);
+            bargain.withdraw(table);
         }
     }
 }

@@ -7,10 +7,11 @@ use rustix::io::Errno;
 
 use super::channel::{End, Line};
 use super::wire::{Binding, Message};
-use crate::link::host::{Farewell, Wiring};
+use crate::link::host::{Farewell, LinkTable};
 use crate::memory::KeyId;
 use crate::os::poller::Watcher;
-use crate::queue::queue_pair::{Report, Reports, Route};
+use crate::queue::completion_queue::{CompletionQueue, Entry};
+use crate::queue::queue_pair::Route;
 use crate::types::{Cause, Error, Failure, Peer, Result, Transport};
 
 /// More frames than a sender can have waiting, so that only a flood meets this limit.
@@ -45,11 +46,11 @@ impl Lifelines {
         peer: Peer,
         mut line: Line,
         unattached: Option<Route>,
-        wiring: &mut Wiring,
+        table: &mut LinkTable,
     ) {
         if let Err(error) = line.channel.rewatch(&self.watcher, peer.index() as u32) {
             let failure = Failure::new(Cause::LocalFault, error.to_string());
-            wiring.reports.push_back(Report::Broken(peer, failure));
+            table.cq.push_back(Entry::Broken(peer, failure));
             return line.end_with(&Message::Farewell(Farewell::CutOff));
         }
         self.lines
@@ -63,10 +64,10 @@ impl Lifelines {
     }
 
     /// Reports the memory that a peer has passed, and returns how its link ended, if it has.
-    pub fn read(&mut self, key: usize, reports: &mut Reports) -> Option<(Peer, Failure)> {
+    pub fn read(&mut self, key: usize, cq: &mut CompletionQueue) -> Option<(Peer, Failure)> {
         let lifeline = self.lines.get_mut(&key)?;
         if lifeline.verdict.is_none() {
-            lifeline.verdict = lifeline.read(reports);
+            lifeline.verdict = lifeline.read(cq);
         }
         Some((lifeline.peer, lifeline.verdict.clone()?))
     }
@@ -100,13 +101,13 @@ fn shares_memory(line: &Line) -> bool {
 }
 
 impl Lifeline {
-    fn read(&mut self, reports: &mut Reports) -> Option<Failure> {
+    fn read(&mut self, cq: &mut CompletionQueue) -> Option<Failure> {
         for _ in 0..MAX_FRAMES_PER_TURN {
             let (cause, detail) = match self.line.receive().transpose()? {
                 Ok((Message::Share(id), mut passed)) if shares_memory(&self.line) => {
-                    reports.push_back(match passed.fds.pop() {
-                        Some(memory) => Report::Shared(self.peer, id, memory),
-                        None => Report::Notice(format!(
+                    cq.push_back(match passed.fds.pop() {
+                        Some(memory) => Entry::Shared(self.peer, id, memory),
+                        None => Entry::Notice(format!(
                             "no descriptor is left for memory from {}; raise `ulimit -n`",
                             self.peer
                         )),

@@ -32,11 +32,11 @@ use self::local::{Local, Nonces};
 use self::switchboard::Switchboard;
 use self::timers::{LONGEST, Timer};
 use self::wire::{Message, Refusal};
-use crate::link::host::{Farewell, Host, Sleep, Waker, Wiring};
+use crate::link::host::{Farewell, Host, LinkTable, Sleep, Waker};
 use crate::memory::KeyId;
 use crate::os::interfaces;
 use crate::os::poller::{FULL_BATCH, Poller, Readiness};
-use crate::queue::queue_pair::Report;
+use crate::queue::completion_queue::Entry;
 use crate::types::{Address, Config, Error, Finding, Peer, Reach, Result, Secret, Transport};
 
 // Owners in the poller. The back ends count up from 0.
@@ -71,7 +71,7 @@ pub(crate) fn open(
     config: &Config,
     secret: &Secret,
     poller: Poller,
-    backends: &[crate::transport::Opened],
+    backends: &[crate::transport::AnyBackend],
 ) -> Result<Box<dyn Host>> {
     if config.connect_timeout.is_zero() || config.handshake_timeout.is_zero() {
         return Err(Error::invalid("the connect and handshake timeouts must be longer than zero"));
@@ -159,7 +159,7 @@ impl Bootstrap {
     }
 
     /// Waits once and serves what is ready. Returns how many descriptors were.
-    fn turn(&mut self, sleep: Sleep, wiring: &mut Wiring) -> usize {
+    fn turn(&mut self, sleep: Sleep, table: &mut LinkTable) -> usize {
         let mut due = self.next_due();
         let timeout = match sleep {
             Sleep::No => Some(Duration::ZERO),
@@ -182,46 +182,46 @@ impl Bootstrap {
                 TIMER => has_rung = true,
                 WAKER => {
                     if rustix::io::read(&self.wakeups, &mut [0; 8]).is_ok() {
-                        wiring.reports.push_back(Report::Woken);
+                        table.cq.push_back(Entry::Woken);
                     }
                 }
-                LISTENERS => self.accept(key, wiring),
-                INCOMING => self.serve(key as usize, wiring),
+                LISTENERS => self.accept(key, table),
+                INCOMING => self.serve(key as usize, table),
                 DIALS => {
                     self.eager_polls = EAGER_POLLS;
-                    self.switchboard.advance(key as usize, wiring);
+                    self.switchboard.advance(key as usize, table);
                 }
-                LIFELINES => self.switchboard.listen(key as usize, wiring),
-                _ => wiring.backends[owner as usize].ready(key, readiness, &mut wiring.reports),
+                LIFELINES => self.switchboard.listen(key as usize, table),
+                _ => table.backends[owner as usize].ready(key, readiness, &mut table.cq),
             }
         }
         if has_rung {
-            self.ring(wiring);
+            self.ring(table);
         }
         count
     }
 
-    fn ring(&mut self, wiring: &mut Wiring) {
+    fn ring(&mut self, table: &mut LinkTable) {
         let now = Instant::now();
         for key in self.incoming.deadlines.due(now) {
             // It may be this endpoint that was slow.
-            self.serve(key, wiring);
+            self.serve(key, table);
             if self.incoming.deadlines.is_due(key, now) {
                 self.incoming.turn_away(key, Some(Refusal::TimedOut));
             }
         }
         for key in self.switchboard.deadlines.due(now) {
-            self.switchboard.advance(key, wiring);
+            self.switchboard.advance(key, table);
         }
         if self.listeners.resting_until().is_some_and(|until| until <= now) {
             self.listeners.rest_until(None);
         }
         if self.alarm.take_if(|at| *at <= now).is_some() {
-            wiring.reports.push_back(Report::Alarm);
+            table.cq.push_back(Entry::Alarm);
         }
     }
 
-    fn accept(&mut self, listener: u32, wiring: &mut Wiring) {
+    fn accept(&mut self, listener: u32, table: &mut LinkTable) {
         for _ in 0..ACCEPTS_PER_POLL {
             match self.listeners.accept(listener) {
                 Ok(None) => return,
@@ -229,14 +229,14 @@ impl Bootstrap {
                     self.is_shedding = false;
                     let is_near = listener == listeners::NEAR;
                     if let Some(key) = self.incoming.add(socket, is_near, &self.switchboard.local) {
-                        self.serve(key, wiring);
+                        self.serve(key, table);
                     }
                 }
                 Err(_) if self.incoming.make_room() => {}
                 Err(why) => {
                     if !std::mem::replace(&mut self.is_shedding, true) {
                         let error = Error::os("take a connection", why);
-                        wiring.reports.push_back(Report::Notice(error.to_string()));
+                        table.cq.push_back(Entry::Notice(error.to_string()));
                     }
                     return self.listeners.shed(listener);
                 }
@@ -244,18 +244,18 @@ impl Bootstrap {
         }
     }
 
-    fn serve(&mut self, key: usize, wiring: &mut Wiring) {
+    fn serve(&mut self, key: usize, table: &mut LinkTable) {
         self.eager_polls = EAGER_POLLS;
         let Some(request) = self.incoming.serve(key, &mut self.switchboard.local) else { return };
         let Request { line, message, passed, patience } = request;
         match message {
             Message::Offer(offer) => {
-                if let Some(line) = self.switchboard.consider(line, offer, passed, wiring) {
+                if let Some(line) = self.switchboard.consider(line, offer, passed, table) {
                     self.incoming.keep(line, patience);
                 }
             }
             Message::Attach { from, binding } => {
-                self.switchboard.attach(line, &from, &binding, wiring)
+                self.switchboard.attach(line, &from, &binding, table)
             }
             _ => crate::log!(debug, "a connector spoke out of turn and is dropped"),
         }
@@ -271,36 +271,36 @@ impl Host for Bootstrap {
         Instant::now()
     }
 
-    fn dial(&mut self, peer: Peer, wiring: &mut Wiring) {
+    fn dial(&mut self, peer: Peer, table: &mut LinkTable) {
         self.eager_polls = EAGER_POLLS;
-        self.switchboard.dial(peer, wiring);
+        self.switchboard.dial(peer, table);
     }
 
     fn is_busy(&self) -> bool {
         self.eager_polls > 0 && (self.switchboard.is_dialing() || self.incoming.expects_member())
     }
 
-    fn poll(&mut self, sleep: Sleep, wiring: &mut Wiring) {
+    fn poll(&mut self, sleep: Sleep, table: &mut LinkTable) {
         self.eager_polls = self.eager_polls.saturating_sub(1);
-        let mut count = self.turn(sleep, wiring);
+        let mut count = self.turn(sleep, table);
         while count == 0 && matches!(sleep, Sleep::Until(_)) {
-            count = self.turn(sleep, wiring);
+            count = self.turn(sleep, table);
         }
         // The endpoint counts on one poll to find every farewell that has arrived.
         for _ in 0..=4 * self.switchboard.lifelines.len() / FULL_BATCH {
             if count >= FULL_BATCH {
-                count = self.turn(Sleep::No, wiring);
+                count = self.turn(Sleep::No, table);
             }
         }
         // The caller may sleep on the descriptor next.
         self.timer.set(self.next_due());
     }
 
-    fn hang_up(&mut self, peer: Peer, farewell: Farewell, wiring: &mut Wiring) {
-        self.switchboard.hang_up(peer, farewell, wiring);
+    fn hang_up(&mut self, peer: Peer, farewell: Farewell, table: &mut LinkTable) {
+        self.switchboard.hang_up(peer, farewell, table);
     }
 
-    fn stop_listening(&mut self, _: &mut Wiring) {
+    fn stop_listening(&mut self, _: &mut LinkTable) {
         self.listeners.close();
         self.incoming.clear();
     }
@@ -309,9 +309,9 @@ impl Host for Bootstrap {
         self.switchboard.lifelines.share(peer, id, memory)
     }
 
-    fn collect_shared(&mut self, peer: Peer, wiring: &mut Wiring) {
+    fn collect_shared(&mut self, peer: Peer, table: &mut LinkTable) {
         // An end that is read here stays with the lifeline, for the next poll to report.
-        self.switchboard.lifelines.read(peer.index(), &mut wiring.reports);
+        self.switchboard.lifelines.read(peer.index(), &mut table.cq);
     }
 
     fn set_alarm(&mut self, at: Option<Instant>) {

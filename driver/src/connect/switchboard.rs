@@ -15,12 +15,13 @@ use super::local::Local;
 use super::paths::{Paths, Place};
 use super::timers::Deadlines;
 use super::wire::{self, Binding, Message, Offer, Refusal};
-use crate::link::host::{Farewell, Wiring};
+use crate::link::host::{Farewell, LinkTable};
 use crate::link::peer::State;
 use crate::os::interfaces;
 use crate::os::poller::Watcher;
-use crate::queue::queue_pair::{Report, Route, Terms};
-use crate::transport::Opened;
+use crate::queue::completion_queue::Entry;
+use crate::queue::queue_pair::{Route, Terms};
+use crate::transport::AnyBackend;
 use crate::types::{Address, EndpointId, Peer, Transport};
 
 pub(super) struct Switchboard {
@@ -50,14 +51,14 @@ impl Switchboard {
         !self.dials.is_empty()
     }
 
-    pub fn dial(&mut self, peer: Peer, wiring: &mut Wiring) {
-        let Some(address) = wiring.peers.get(peer).map(|entry| &entry.address) else { return };
+    pub fn dial(&mut self, peer: Peer, table: &mut LinkTable) {
+        let Some(address) = table.peers.get(peer).map(|entry| &entry.address) else { return };
         let places = if self.is_neighbour(address) {
             vec![Place::Near]
         } else {
             address.ips.iter().map(|&ip| Place::Ip((ip, address.port).into())).collect()
         };
-        self.begin(peer, address.id, Purpose::Link(Bargain::default()), places, wiring);
+        self.begin(peer, address.id, Purpose::Link(Bargain::default()), places, table);
     }
 
     /// The host's number can mislead: it differs between neighbours that see different parts of
@@ -72,50 +73,50 @@ impl Switchboard {
     }
 
     /// Takes the dial with this key as far as it goes.
-    pub fn advance(&mut self, key: usize, wiring: &mut Wiring) {
+    pub fn advance(&mut self, key: usize, table: &mut LinkTable) {
         let Some(dial) = self.dials.get_mut(&key) else { return };
         let (local, watcher, own_ips) = (&mut self.local, &self.watcher, &self.own_ips);
-        let Some(outcome) = dial.advance(&mut Means { local, wiring, watcher, own_ips }) else {
+        let Some(outcome) = dial.advance(&mut Means { local, table, watcher, own_ips }) else {
             return self.deadlines.set(key, dial.next_due());
         };
         let peer = dial.peer;
-        self.end_dial(peer, Farewell::CutOff, wiring);
+        self.end_dial(peer, Farewell::CutOff, table);
         match outcome {
             Outcome::Linked { line, route, greeting, place } => {
                 let binding = line.session.binding();
-                wiring.link_up(peer, route, greeting);
-                self.lifelines.add(peer, *line, None, wiring);
-                if needs_stream(route, wiring) {
-                    self.dial_stream(peer, place, Purpose::Stream(route, binding), wiring);
+                table.link_up(peer, route, greeting);
+                self.lifelines.add(peer, *line, None, table);
+                if needs_stream(route, table) {
+                    self.dial_stream(peer, place, Purpose::Stream(route, binding), table);
                 }
             }
             Outcome::Attached(route, stream) => {
-                let Wiring { backends, reports, .. } = wiring;
-                backends[usize::from(route.backend)].attach(route.link, stream, reports);
+                let LinkTable { backends, cq, .. } = table;
+                backends[usize::from(route.backend)].attach(route.link, stream, cq);
             }
             Outcome::Failed(failure) => {
                 // If this was for a data stream, the lifeline may know better.
-                let known = self.lifelines.read(key, &mut wiring.reports);
+                let known = self.lifelines.read(key, &mut table.cq);
                 let failure = known.map_or(failure, |(_, known)| known);
-                wiring.reports.push_back(Report::Broken(peer, failure));
+                table.cq.push_back(Entry::Broken(peer, failure));
             }
         }
     }
 
     /// Reads the lifeline with this key.
-    pub fn listen(&mut self, key: usize, wiring: &mut Wiring) {
-        if let Some((peer, failure)) = self.lifelines.read(key, &mut wiring.reports) {
+    pub fn listen(&mut self, key: usize, table: &mut LinkTable) {
+        if let Some((peer, failure)) = self.lifelines.read(key, &mut table.cq) {
             // The peer may have used a data stream that this side has yet to take up.
-            self.take_answer(peer, wiring);
-            self.hang_up(peer, Farewell::CutOff, wiring);
-            wiring.reports.push_back(Report::Broken(peer, failure));
+            self.take_answer(peer, table);
+            self.hang_up(peer, Farewell::CutOff, table);
+            table.cq.push_back(Entry::Broken(peer, failure));
         }
     }
 
-    pub fn hang_up(&mut self, peer: Peer, farewell: Farewell, wiring: &mut Wiring) {
+    pub fn hang_up(&mut self, peer: Peer, farewell: Farewell, table: &mut LinkTable) {
         // The farewell goes first, so that the peer learns the reason before the symptom.
         self.lifelines.hang_up(peer, farewell);
-        self.end_dial(peer, farewell, wiring);
+        self.end_dial(peer, farewell, table);
     }
 
     /// Answers an offer. The connection comes back if another offer may follow on it.
@@ -124,33 +125,33 @@ impl Switchboard {
         mut line: Line,
         offer: Offer,
         passed: Passed,
-        wiring: &mut Wiring,
+        table: &mut LinkTable,
     ) -> Option<Line> {
         // A connector that has not waited for the answer has withdrawn its offer.
         if line.channel.has_input() || offer.from.id == self.local.address.id {
             return None;
         }
-        let known = wiring.peers.find(&offer.from.id);
-        let bar = wiring.peers.barred.contains(&offer.from.id).then_some(Message::Fenced);
-        if let Some(objection) = bar.or_else(|| self.objection(known?, &offer.from.id, wiring)) {
+        let known = table.peers.find(&offer.from.id);
+        let bar = table.peers.barred.contains(&offer.from.id).then_some(Message::Fenced);
+        if let Some(objection) = bar.or_else(|| self.objection(known?, &offer.from.id, table)) {
             line.end_with(&objection);
             return None;
         }
-        let peer = wiring.peers.add(&offer.from);
+        let peer = table.peers.add(&offer.from);
         let greeting = offer.greeting;
-        let next = match self.accept(peer, &mut line, offer, passed, wiring) {
+        let next = match self.accept(peer, &mut line, offer, passed, table) {
             Ok(Some(route)) => {
-                self.end_dial(peer, Farewell::CutOff, wiring);
-                wiring.link_up(peer, route, greeting);
-                let unattached = needs_stream(route, wiring).then_some(route);
-                self.lifelines.add(peer, line, unattached, wiring);
+                self.end_dial(peer, Farewell::CutOff, table);
+                table.link_up(peer, route, greeting);
+                let unattached = needs_stream(route, table).then_some(route);
+                self.lifelines.add(peer, line, unattached, table);
                 return None;
             }
             Ok(None) => None,
             Err(why) => line.send(&Message::Decline(why), &[]).is_ok().then_some(line),
         };
         if known.is_none() {
-            wiring.peers.remove(peer);
+            table.peers.remove(peer);
         }
         next
     }
@@ -161,9 +162,9 @@ impl Switchboard {
         mut line: Line,
         from: &EndpointId,
         binding: &Binding,
-        wiring: &mut Wiring,
+        table: &mut LinkTable,
     ) {
-        let Wiring { peers, backends, reports } = wiring;
+        let LinkTable { peers, backends, cq } = table;
         let awaited = peers.find(from).and_then(|peer| self.lifelines.unattached(peer, binding));
         let Some(awaited @ &mut Some(route)) = awaited else {
             return line.end_with(&Message::Fenced);
@@ -172,14 +173,14 @@ impl Switchboard {
         if is_usable && line.send(&Message::Attached, &[]).is_ok() {
             *awaited = None;
             let stream = line.channel.into_stream();
-            backends[usize::from(route.backend)].attach(route.link, stream, reports);
+            backends[usize::from(route.backend)].attach(route.link, stream, cq);
         }
     }
 
     /// Why a known peer's offer cannot be taken. If it can, this side has no offer open any more.
-    fn objection(&mut self, peer: Peer, id: &EndpointId, wiring: &mut Wiring) -> Option<Message> {
-        self.take_answer(peer, wiring);
-        match (&wiring.peers.get(peer)?.state, self.dials.get_mut(&peer.index())) {
+    fn objection(&mut self, peer: Peer, id: &EndpointId, table: &mut LinkTable) -> Option<Message> {
+        self.take_answer(peer, table);
+        match (&table.peers.get(peer)?.state, self.dials.get_mut(&peer.index())) {
             (State::Idle, _) => None,
             // Of two open offers, that of the lower id stands.
             (State::Dialing, Some(dial))
@@ -188,7 +189,7 @@ impl Switchboard {
                 Some(Message::Crossed)
             }
             (State::Dialing, Some(dial)) => {
-                dial.give_way(wiring);
+                dial.give_way(table);
                 self.deadlines.set(peer.index(), dial.next_due());
                 None
             }
@@ -206,15 +207,14 @@ impl Switchboard {
         line: &mut Line,
         offer: Offer,
         Passed { mut fds, is_cut_short }: Passed,
-        wiring: &mut Wiring,
+        table: &mut LinkTable,
     ) -> Result<Option<Route>, String> {
         if is_cut_short {
             return Err(Refusal::OutOfDescriptors.to_string());
         }
-        let is_offered = |backend: &Opened| wire::bit(backend.transport()) == offer.transport;
-        let index =
-            wiring.backends.iter().position(is_offered).ok_or("it has no such transport")?;
-        let backend = &mut wiring.backends[index];
+        let is_offered = |backend: &AnyBackend| wire::bit(backend.transport()) == offer.transport;
+        let index = table.backends.iter().position(is_offered).ok_or("it has no such transport")?;
+        let backend = &mut table.backends[index];
         if let Some(why) = line.channel.rules_out(backend.transport()) {
             return Err(why.into());
         }
@@ -235,13 +235,19 @@ impl Switchboard {
         Ok(Some(Route { backend: index as u8, link }))
     }
 
-    fn dial_stream(&mut self, peer: Peer, lifeline: Place, purpose: Purpose, wiring: &mut Wiring) {
-        let Some(address) = wiring.peers.get(peer).map(|entry| &entry.address) else { return };
+    fn dial_stream(
+        &mut self,
+        peer: Peer,
+        lifeline: Place,
+        purpose: Purpose,
+        table: &mut LinkTable,
+    ) {
+        let Some(address) = table.peers.get(peer).map(|entry| &entry.address) else { return };
         let place = match lifeline {
             Place::Near => Place::Ip(SocketAddr::new(self.local.loopback, address.port)),
             far => far,
         };
-        self.begin(peer, address.id, purpose, vec![place], wiring);
+        self.begin(peer, address.id, purpose, vec![place], table);
     }
 
     fn begin(
@@ -250,28 +256,28 @@ impl Switchboard {
         target: EndpointId,
         purpose: Purpose,
         places: Vec<Place>,
-        wiring: &mut Wiring,
+        table: &mut LinkTable,
     ) {
         let paths = Paths::new(places, self.local.connect_timeout, Instant::now());
         self.dials.insert(peer.index(), Box::new(Dial::new(peer, target, purpose, paths)));
-        self.advance(peer.index(), wiring);
+        self.advance(peer.index(), table);
     }
 
     /// Reads an answer that the peer may have given, before anything is decided without it.
-    fn take_answer(&mut self, peer: Peer, wiring: &mut Wiring) {
+    fn take_answer(&mut self, peer: Peer, table: &mut LinkTable) {
         if self.dials.get(&peer.index()).is_some_and(|dial| dial.awaits_answer()) {
-            self.advance(peer.index(), wiring);
+            self.advance(peer.index(), table);
         }
     }
 
-    fn end_dial(&mut self, peer: Peer, farewell: Farewell, wiring: &mut Wiring) {
+    fn end_dial(&mut self, peer: Peer, farewell: Farewell, table: &mut LinkTable) {
         if let Some(dial) = self.dials.remove(&peer.index()) {
             self.deadlines.set(peer.index(), None);
-            dial.end(farewell, wiring);
+            dial.end(farewell, table);
         }
     }
 }
 
-fn needs_stream(route: Route, wiring: &Wiring) -> bool {
-    wiring.backends[usize::from(route.backend)].transport() == Transport::Tcp
+fn needs_stream(route: Route, table: &LinkTable) -> bool {
+    table.backends[usize::from(route.backend)].transport() == Transport::Tcp
 }

@@ -18,7 +18,7 @@ impl Endpoint {
         let armed = self.arm();
         // Arming can itself finish what is awaited.
         open.retain(|&peer| !self.part(peer));
-        let is_quiet = self.links.wiring.reports.is_empty();
+        let is_quiet = self.links.table.cq.is_empty();
         (!open.is_empty()).then_some(if is_quiet { armed } else { Armed::Busy })
     }
 }
@@ -30,11 +30,11 @@ fn drain(
     deadline: Option<Instant>,
     first_error: &mut Option<Error>,
 ) -> Vec<Peer> {
-    endpoint.links.host.stop_listening(&mut endpoint.links.wiring);
+    endpoint.links.host.stop_listening(&mut endpoint.links.table);
     // Serving a long read would hold the close up.
     endpoint.one_sided.exports.is_shut = true;
 
-    let mut open = endpoint.links.wiring.peers.all();
+    let mut open = endpoint.links.table.peers.all();
     settle(endpoint, deadline, first_error, |endpoint| {
         open.retain(|&peer| !endpoint.part(peer));
         open.is_empty()
@@ -59,10 +59,10 @@ pub(super) fn run(endpoint: &mut Endpoint, deadline: Option<Instant>) -> Result<
     // No sooner: a card that meets a revoked key stops the link, with messages still on it.
     for id in endpoint.one_sided.exports.ids() {
         // It fails only for a key whose revocation is under way already.
-        let _ = endpoint.one_sided.revoke(&mut endpoint.links.wiring, id, 0);
+        let _ = endpoint.one_sided.revoke(&mut endpoint.links.table, id, 0);
     }
     let released = settle(endpoint, deadline, &mut first_error, |endpoint| {
-        is_released(endpoint) && endpoint.links.wiring.reports.is_empty()
+        is_released(endpoint) && endpoint.links.table.cq.is_empty()
     });
     if !released {
         let why = "closing timed out while a stopped peer or a device could still write to memory";
@@ -79,14 +79,14 @@ pub(super) fn await_release(endpoint: &mut Endpoint, deadline: Option<Instant>) 
 /// For an endpoint that is being dropped. Whoever is still writing must find memory there.
 pub(super) fn leak_what_is_in_use(endpoint: &mut Endpoint) {
     if !is_released(endpoint) {
-        std::mem::forget(std::mem::take(&mut endpoint.links.wiring.backends));
+        std::mem::forget(std::mem::take(&mut endpoint.links.table.backends));
         std::mem::forget(std::mem::replace(&mut endpoint.one_sided.exports, Exports::new([0; 32])));
     }
 }
 
 pub(super) fn is_released(endpoint: &Endpoint) -> bool {
     endpoint.one_sided.exports.is_empty()
-        && !endpoint.links.wiring.backends.iter().any(|backend| backend.lingers())
+        && !endpoint.links.table.backends.iter().any(|backend| backend.lingers())
 }
 
 /// Turns the endpoint until `done`. Unlike a wait, it asks again after every wakeup, since a link
@@ -111,7 +111,7 @@ fn settle(
         if done(endpoint) {
             return true;
         }
-        let has_reports = !endpoint.links.wiring.reports.is_empty();
+        let has_reports = !endpoint.links.table.cq.is_empty();
         if !has_reports && deadline.is_some_and(|deadline| endpoint.now() >= deadline) {
             return false;
         }
@@ -121,7 +121,7 @@ fn settle(
             return true;
         }
         let sleep = deadline.map_or(Sleep::Indefinitely, Sleep::Until);
-        let idle = idle && endpoint.links.wiring.reports.is_empty();
+        let idle = idle && endpoint.links.table.cq.is_empty();
         endpoint.links.poll_host(if idle { sleep } else { Sleep::No });
     }
 }
@@ -151,7 +151,7 @@ mod tests {
         // The back end's timer is still to ring.
         assert!(a.wait(Some(a.now() + Duration::from_millis(20))).is_none());
 
-        a.links.wiring.reports.push_back(crate::queue::queue_pair::Report::Concealed(key.id));
+        a.links.table.cq.push_back(crate::queue::completion_queue::Entry::Concealed(key.id));
         assert!(!is_released(&a));
         a.await_release(None);
         assert!(is_released(&a));

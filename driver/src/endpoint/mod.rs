@@ -6,16 +6,17 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashSet;
 
 use crate::endpoint::pace::{Look, Pace};
-use crate::link::host::{Host, Sleep, Waker, Wiring};
+use crate::link::host::{Host, LinkTable, Sleep, Waker};
 use crate::link::one_sided::{self, OneSided};
 use crate::link::peer::State;
 use crate::link::{Links, ending_for};
 use crate::memory::{Access, Backing, Key, KeySeed, MemoryKind, Region, Span};
 use crate::os::poller::Poller;
+use crate::queue::completion_queue::Entry;
 use crate::queue::queue_pair::{
-    Action, Arrival, Backend, Ending, Frame, KIND_MESSAGE, Report, Route, Work,
+    Action, Arrival, Backend, Ending, Frame, KIND_MESSAGE, Route, Work,
 };
-use crate::transport::Opened;
+use crate::transport::AnyBackend;
 use crate::types::{
     Address, Atomic, CONTROL_PAYLOAD_BYTES, Cause, Completion, Config, Error, ErrorKind, Event,
     Failure, Header, Lane, LinkInfo, Operation, Peer, Posted, Result, Secret, Token,
@@ -90,10 +91,10 @@ impl Endpoint {
     pub(crate) fn assemble(
         config: &Config,
         host: Box<dyn Host>,
-        backends: Vec<Opened>,
+        backends: Vec<AnyBackend>,
         key_seed: KeySeed,
     ) -> Self {
-        let wiring = Wiring { peers: Default::default(), backends, reports: Default::default() };
+        let table = LinkTable { peers: Default::default(), backends, cq: Default::default() };
         Self {
             one_sided: OneSided::new(key_seed),
             pace: Pace::new(host.now()),
@@ -112,7 +113,7 @@ impl Endpoint {
             spin: config.spin,
             crowded: config.crowded,
             close_timeout: config.close_timeout,
-            links: Links { wiring, host },
+            links: Links { table, host },
         }
     }
 
@@ -131,17 +132,17 @@ impl Endpoint {
         if address.id == self.address().id {
             return Err(Error::invalid("an endpoint cannot be its own peer"));
         }
-        Ok(self.links.wiring.peers.add(address))
+        Ok(self.links.table.peers.add(address))
     }
 
     /// Makes room for exactly this many more peers.
     pub fn reserve_peers(&mut self, more: usize) {
-        self.links.wiring.peers.reserve(more);
+        self.links.table.peers.reserve(more);
     }
 
     /// The address of a peer, unless it has been removed.
     pub fn peer_address(&self, peer: Peer) -> Option<&Address> {
-        self.links.wiring.peers.get(peer).map(|entry| &entry.address)
+        self.links.table.peers.get(peer).map(|entry| &entry.address)
     }
 
     /// Starts making the link now, so that the peer's end is noticed even if nothing is sent.
@@ -151,7 +152,7 @@ impl Endpoint {
 
     /// What the link to a peer can do, once it has come up and until its last message.
     pub fn link(&self, peer: Peer) -> Option<&LinkInfo> {
-        self.links.wiring.peers.get(peer)?.info.as_deref()
+        self.links.table.peers.get(peer)?.info.as_deref()
     }
 
     /// A peer that is this endpoint itself, reached through its card, if it has one. Atomic
@@ -160,19 +161,19 @@ impl Endpoint {
         if self.loopback.is_some() {
             return Ok(self.loopback);
         }
-        let Links { wiring, host } = &mut self.links;
-        let peer = wiring.peers.add(host.address());
-        let made = wiring.backends.iter_mut().zip(0..).find_map(|(backend, index)| {
+        let Links { table, host } = &mut self.links;
+        let peer = table.peers.add(host.address());
+        let made = table.backends.iter_mut().zip(0..).find_map(|(backend, index)| {
             Some(backend.loopback(peer)?.map(|link| Route { backend: index, link }))
         });
         match made.transpose() {
             Ok(Some(route)) => {
-                wiring.link_up(peer, route, 0);
+                table.link_up(peer, route, 0);
                 self.loopback = Some(peer);
                 Ok(self.loopback)
             }
             none => {
-                wiring.peers.remove(peer);
+                table.peers.remove(peer);
                 none.map(|_| None)
             }
         }
@@ -192,13 +193,13 @@ impl Endpoint {
     /// that was sent is sure to arrive, and the link has ended. Until then, wait and call again.
     pub fn part(&mut self, peer: Peer) -> bool {
         if let Some(route) = self.links.route_if_up(peer) {
-            let Wiring { backends, reports, .. } = &mut self.links.wiring;
+            let LinkTable { backends, cq, .. } = &mut self.links.table;
             let backend = &mut backends[usize::from(route.backend)];
             // What the peer asks for later can no longer be answered, and fails with the link.
             if self.one_sided.software.owes(peer) && !self.parting.contains(&peer) {
                 return false;
             }
-            if !backend.drained(route.link, reports) {
+            if !backend.drained(route.link, cq) {
                 self.parting.insert(peer);
                 return false;
             }
@@ -214,21 +215,21 @@ impl Endpoint {
     pub fn remove_peer(&mut self, peer: Peer) {
         self.links.end(peer, Ending::Cut, Failure::new(Cause::Evicted, "the caller removed it"));
         if let Some(failure) = self.links.ended(peer) {
-            self.one_sided.link_ended(peer, &failure, &mut self.links.wiring.reports);
+            self.one_sided.link_ended(peer, &failure, &mut self.links.table.cq);
         }
         self.parting.remove(&peer);
-        self.links.wiring.peers.remove(peer);
+        self.links.table.peers.remove(peer);
     }
 
     /// Makes no link with a peer that has been removed, until [`Endpoint::lift_bars`].
     #[doc(hidden)]
     pub fn bar(&mut self, address: &Address) {
-        self.links.wiring.peers.barred.insert(address.id);
+        self.links.table.peers.barred.insert(address.id);
     }
 
     #[doc(hidden)]
     pub fn lift_bars(&mut self) {
-        self.links.wiring.peers.barred = Default::default();
+        self.links.table.peers.barred = Default::default();
     }
 
     /// Posts a message made of `parts`, which are free again when this returns.
@@ -245,7 +246,7 @@ impl Endpoint {
         token: Option<Token>,
     ) -> Result<Posted> {
         self.count_call();
-        let Wiring { peers, backends, reports } = &mut self.links.wiring;
+        let LinkTable { peers, backends, cq } = &mut self.links.table;
         let Some((route, limit)) = peers.get(peer).and_then(|entry| match entry.state {
             State::Up(route) => Some((route, entry.max_payload_bytes as usize)),
             _ => None,
@@ -259,15 +260,15 @@ impl Endpoint {
         }
         let frame = Frame { kind: KIND_MESSAGE, lane, header, parts, len, token };
         Ok(match &mut backends[usize::from(route.backend)] {
-            Opened::Shm(shm) => shm.send(route.link, &frame, reports),
+            AnyBackend::Shm(shm) => shm.send(route.link, &frame, cq),
             // A copy, so that the other arm's frame can stay in registers.
-            Opened::Other(other) => other.send(route.link, &Frame { ..frame }, reports),
+            AnyBackend::Other(other) => other.send(route.link, &Frame { ..frame }, cq),
         })
     }
 
     /// Allocates zeroed memory and registers it with every device, once.
     pub fn allocate(&mut self, len: usize, kind: MemoryKind) -> Result<Region> {
-        one_sided::allocate(&mut self.links.wiring, len, kind)
+        one_sided::allocate(&mut self.links.table, len, kind)
     }
 
     /// Registers the caller's own memory with every device, once.
@@ -277,7 +278,7 @@ impl Endpoint {
     /// from it are gone. Whenever one of those is used, they must not be used in any other way.
     pub unsafe fn register(&mut self, start: *mut u8, len: usize) -> Result<Region> {
         // SAFETY: the caller's promise.
-        unsafe { one_sided::register(&mut self.links.wiring, start, len, Backing::Foreign) }
+        unsafe { one_sided::register(&mut self.links.table, start, len, Backing::Foreign) }
     }
 
     /// Opens memory to every peer that is given the key, until [`Endpoint::revoke`]. An endpoint
@@ -299,7 +300,7 @@ impl Endpoint {
     /// It stays in flight while a peer on this host is in the middle of a write, so a peer that is
     /// stopped just there delays it until it resumes or dies.
     pub fn revoke(&mut self, key: &Key, token: Token) -> Result<Posted> {
-        self.one_sided.revoke(&mut self.links.wiring, key.id, token)
+        self.one_sided.revoke(&mut self.links.table, key.id, token)
     }
 
     /// Fills `into` from the peer's memory at `offset`. After an error its contents are undefined.
@@ -347,7 +348,7 @@ impl Endpoint {
     /// Work that a card or a copy between processes carries needs no call from the peer, and goes
     /// on to its usual end.
     pub fn cancel(&mut self, peer: Peer, token: Token) {
-        self.one_sided.software.cancel(peer, token, &mut self.links.wiring.reports);
+        self.one_sided.software.cancel(peer, token, &mut self.links.table.cq);
     }
 
     /// Offers a peer the writable export of a whole [`MemoryKind::Shareable`] region, for
@@ -395,9 +396,10 @@ impl Endpoint {
     #[doc(hidden)]
     #[inline]
     pub fn has_more(&self) -> bool {
-        let Wiring { backends, reports, .. } = &self.links.wiring;
-        let has_more = |backend: &Opened| matches!(backend, Opened::Other(it) if it.has_more());
-        !reports.is_empty() || backends.get(self.turn).is_some_and(has_more)
+        let LinkTable { backends, cq, .. } = &self.links.table;
+        let has_more =
+            |backend: &AnyBackend| matches!(backend, AnyBackend::Other(it) if it.has_more());
+        !cq.is_empty() || backends.get(self.turn).is_some_and(has_more)
     }
 
     /// The next event: spins briefly for it, then sleeps. `None` once the deadline has passed.
@@ -427,7 +429,7 @@ impl Endpoint {
     /// Changes [`Config::crowded`].
     pub fn set_crowded(&mut self, crowded: bool) {
         self.crowded = crowded;
-        if let Some(Opened::Shm(shm)) = self.links.wiring.backends.first_mut() {
+        if let Some(AnyBackend::Shm(shm)) = self.links.table.backends.first_mut() {
             shm.set_crowded(crowded);
         }
     }
@@ -527,7 +529,7 @@ impl Endpoint {
             self.links.poll_host(Sleep::No);
             // A caller that polls anyway would only be made to take messages before it wants them.
             let polled = std::mem::take(&mut self.polled) && look != Look::Overdue;
-            self.poll_due = !polled || !self.links.wiring.reports.is_empty();
+            self.poll_due = !polled || !self.links.table.cq.is_empty();
         }
         now
     }
@@ -546,34 +548,34 @@ impl Endpoint {
     #[inline]
     unsafe fn step<'a>(&mut self) -> Option<Event<'a>> {
         (self.streak, self.polled, self.poll_due) = (MAX_STREAK, true, false);
-        if !self.links.wiring.reports.is_empty()
+        if !self.links.table.cq.is_empty()
             && let Some(event) = self.next_report()
         {
             return Some(event);
         }
         if self.one_sided.software.is_busy() {
-            self.one_sided.software.pump(&mut self.links.wiring, &self.one_sided.exports);
+            self.one_sided.software.pump(&mut self.links.table, &self.one_sided.exports);
         }
-        for _ in 0..self.links.wiring.backends.len() {
-            let Wiring { backends, reports, .. } = &mut self.links.wiring;
+        for _ in 0..self.links.table.backends.len() {
+            let LinkTable { backends, cq, .. } = &mut self.links.table;
             self.turn = if self.turn + 1 >= backends.len() { 0 } else { self.turn + 1 };
-            let Some(arrival) = backends[self.turn].receive(&self.one_sided, reports) else {
+            let Some(arrival) = backends[self.turn].receive(&self.one_sided, cq) else {
                 continue;
             };
             if arrival.kind != KIND_MESSAGE {
                 return self.serve(&arrival);
             }
-            self.heard_neighbour = matches!(backends[self.turn], Opened::Shm(_));
+            self.heard_neighbour = matches!(backends[self.turn], AnyBackend::Shm(_));
             // SAFETY: the kind has been checked, and the caller leaves the back end alone.
             return Some(Event::Message(unsafe { arrival.message() }));
         }
-        if self.links.wiring.reports.is_empty() { None } else { self.next_report() }
+        if self.links.table.cq.is_empty() { None } else { self.next_report() }
     }
 
     fn serve(&mut self, arrival: &Arrival) -> Option<Event<'static>> {
         let OneSided { software, exports, .. } = &mut self.one_sided;
-        match software.handle(arrival, exports, &mut self.links.wiring.reports) {
-            Ok(()) => software.pump(&mut self.links.wiring, exports),
+        match software.handle(arrival, exports, &mut self.links.table.cq) {
+            Ok(()) => software.pump(&mut self.links.table, exports),
             Err(why) => self.fence(arrival.peer, Failure::new(Cause::Protocol, why)),
         }
         self.next_report()
@@ -581,42 +583,42 @@ impl Endpoint {
 
     fn next_report(&mut self) -> Option<Event<'static>> {
         loop {
-            let report = self.links.wiring.reports.pop_front()?;
+            let report = self.links.table.cq.pop_front()?;
             if let Some(event) = self.digest(report) {
                 return Some(event);
             }
         }
     }
 
-    fn digest(&mut self, report: Report) -> Option<Event<'static>> {
+    fn digest(&mut self, report: Entry) -> Option<Event<'static>> {
         let completed = |token, outcome| Event::Completed(Completion { token, outcome });
         match report {
-            Report::Connected(peer) => {
-                let known = self.links.wiring.peers.get(peer).is_some();
+            Entry::Connected(peer) => {
+                let known = self.links.table.peers.get(peer).is_some();
                 (known && Some(peer) != self.loopback).then_some(Event::Connected(peer))
             }
-            Report::Credit(peer) => {
+            Entry::Credit(peer) => {
                 self.one_sided.software.stir(peer);
                 self.links.route_if_up(peer).map(|_| Event::Credit(peer))
             }
-            Report::Finished(token, outcome) => Some(completed(token, outcome)),
-            Report::Broken(peer, failure) => {
+            Entry::Finished(token, outcome) => Some(completed(token, outcome)),
+            Entry::Broken(peer, failure) => {
                 self.links.broken(peer, failure);
                 None
             }
-            Report::Ended(peer) => {
+            Entry::Ended(peer) => {
                 let failure = self.links.ended(peer)?;
-                self.one_sided.link_ended(peer, &failure, &mut self.links.wiring.reports);
+                self.one_sided.link_ended(peer, &failure, &mut self.links.table.cq);
                 Some(Event::Failed(peer, failure))
             }
-            Report::Concealed(id) => Some(completed(self.one_sided.concealed(id)?, Ok(0))),
-            Report::Shared(peer, id, file) => {
+            Entry::Concealed(id) => Some(completed(self.one_sided.concealed(id)?, Ok(0))),
+            Entry::Shared(peer, id, file) => {
                 self.one_sided.keep_passed(peer, id, file);
                 None
             }
-            Report::Notice(notice) => Some(Event::Notice(notice)),
-            Report::Alarm => Some(Event::Alarm),
-            Report::Woken => Some(Event::Woken),
+            Entry::Notice(notice) => Some(Event::Notice(notice)),
+            Entry::Alarm => Some(Event::Alarm),
+            Entry::Woken => Some(Event::Woken),
         }
     }
 }

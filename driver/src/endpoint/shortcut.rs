@@ -2,10 +2,10 @@
 
 use super::Endpoint;
 use super::streak::Streak;
-use crate::link::host::Wiring;
+use crate::link::host::LinkTable;
 use crate::link::peer::{Peers, State};
 use crate::queue::queue_pair::Route;
-use crate::transport::Opened;
+use crate::transport::AnyBackend;
 use crate::transport::shm::Link;
 use crate::types::{Header, Peer};
 
@@ -14,9 +14,13 @@ pub struct Shortcut<'a>(pub(super) &'a mut Endpoint);
 
 /// The shared-memory link to a peer, if that is how it is reached. That back end comes first.
 #[inline(always)]
-fn neighbour<'b>(peers: &Peers, backends: &'b mut [Opened], peer: Peer) -> Option<&'b mut Link> {
+fn neighbour<'b>(
+    peers: &Peers,
+    backends: &'b mut [AnyBackend],
+    peer: Peer,
+) -> Option<&'b mut Link> {
     match (&peers.get(peer)?.state, backends) {
-        (&State::Up(Route { backend: 0, link }), [Opened::Shm(shm), ..]) => shm.link(link),
+        (&State::Up(Route { backend: 0, link }), [AnyBackend::Shm(shm), ..]) => shm.link(link),
         _ => None,
     }
 }
@@ -53,7 +57,7 @@ impl<'a> Shortcut<'a> {
     /// that `is_a_call` by itself may be the first after a pause.
     #[inline(always)]
     pub fn send(self, peer: Peer, header: Header, payload: &[u8], is_a_call: bool) -> bool {
-        let Wiring { peers, backends, .. } = &mut self.0.links.wiring;
+        let LinkTable { peers, backends, .. } = &mut self.0.links.table;
         let Some(link) = neighbour(peers, backends, peer) else { return false };
         if is_a_call && self.0.pace.is_glance_due() {
             self.0.pace.read_coarse_clock();
@@ -64,14 +68,14 @@ impl<'a> Shortcut<'a> {
     /// The messages of a neighbour, or else of the one that was heard last, if that is in order.
     #[inline(always)]
     pub fn streak(self, from: Option<Peer>) -> Option<Streak<'a>> {
-        let Wiring { peers, backends, reports } = &mut self.0.links.wiring;
-        if self.0.streak == 0 || !reports.is_empty() {
+        let LinkTable { peers, backends, cq } = &mut self.0.links.table;
+        if self.0.streak == 0 || !cq.is_empty() {
             return None;
         }
         let (link, likely) = if let Some(peer) = from {
             (neighbour(peers, backends, peer)?, true)
         } else {
-            let Some(Opened::Shm(shm)) = backends.first_mut() else { return None };
+            let Some(AnyBackend::Shm(shm)) = backends.first_mut() else { return None };
             let alone = shm.polls_one_link() && self.0.heard_neighbour;
             (shm.current_link()?, alone)
         };
@@ -87,7 +91,7 @@ impl<'a> Shortcut<'a> {
     /// lets the peer go ahead while a sender that is not `attended` computes.
     pub fn relays_faster(self, peer: Peer, len: usize, attended: bool) -> bool {
         let is_readable = self.0.link(peer).is_none_or(|link| link.one_sided);
-        let Wiring { peers, backends, .. } = &mut self.0.links.wiring;
+        let LinkTable { peers, backends, .. } = &mut self.0.links.table;
         match neighbour(peers, backends, peer) {
             Some(link) => link.relays_faster(len, attended, self.0.crowded),
             None => attended && !is_readable,
@@ -96,7 +100,7 @@ impl<'a> Shortcut<'a> {
 
     /// How long the messages should be that carry this many bytes, if shorter ones are faster.
     pub fn piece_bytes(self, peer: Peer, len: usize) -> Option<usize> {
-        let Wiring { peers, backends, .. } = &mut self.0.links.wiring;
+        let LinkTable { peers, backends, .. } = &mut self.0.links.table;
         neighbour(peers, backends, peer).map(|_| Link::piece_bytes(len))
     }
 }

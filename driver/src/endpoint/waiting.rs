@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::Endpoint;
-use crate::link::host::{Sleep, Wiring};
+use crate::link::host::{LinkTable, Sleep};
 use crate::types::Event;
 
 /// Polls between two looks at the clock while spinning, if they make no system call.
@@ -59,15 +59,15 @@ fn wait_longer(endpoint: &mut Endpoint, deadline: Option<Instant>) -> Option<Eve
 
 /// Whether [`SPINS_PER_LOOK`] polls are over so soon that they need no look at the clock.
 fn may_spin_blindly(endpoint: &Endpoint) -> bool {
-    let mut backends = endpoint.links.wiring.backends.iter();
+    let mut backends = endpoint.links.table.backends.iter();
     !(endpoint.crowded || endpoint.simulated || backends.any(|backend| backend.is_costly_to_poll()))
 }
 
 /// Prepares every back end for a sleep. `false` if there is something to do instead.
 pub(super) fn arm(endpoint: &mut Endpoint) -> bool {
-    let Wiring { backends, reports, .. } = &mut endpoint.links.wiring;
-    reports.is_empty()
+    let LinkTable { backends, cq, .. } = &mut endpoint.links.table;
+    cq.is_empty()
         && !endpoint.one_sided.software.is_busy()
-        && backends.iter_mut().all(|backend| backend.arm(reports))
-        && reports.is_empty()
+        && backends.iter_mut().all(|backend| backend.arm(cq))
+        && cq.is_empty()
 }

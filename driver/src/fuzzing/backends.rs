@@ -5,15 +5,16 @@ use std::collections::VecDeque;
 use super::input::{Input, Result, damaged, word};
 use crate::os::mapping::Mapping;
 use crate::os::poller::Poller;
+use crate::queue::completion_queue::{CompletionQueue, Entry};
 use crate::queue::queue_pair::{
-    Ending, Frame, KIND_MESSAGE, LinkId, Neighbour, Placement, Report, Reports, Terms,
+    Ending, Frame, KIND_MESSAGE, Neighbour, Placement, QueuePairId, Terms,
 };
-use crate::transport::{self, Opened};
+use crate::transport::{self, AnyBackend};
 use crate::types::{Cause, Config, Failure, Header, Lane, Peer, Posted, Transport};
 
 const RING_BYTES: usize = 16 << 10;
 const LINE_BYTES: usize = 64;
-const LINK: LinkId = 0;
+const LINK: QueuePairId = 0;
 /// With no process to name, no address that a peer sends is ever read or written.
 const NEAR: Option<&Neighbour> = Some(&Neighbour { pid: None, pidfd: None });
 
@@ -26,8 +27,8 @@ impl Placement for Nowhere {
 }
 
 struct Side {
-    backend: Opened,
-    reports: Reports,
+    backend: AnyBackend,
+    cq: CompletionQueue,
     _poller: Poller,
 }
 
@@ -41,17 +42,17 @@ impl Side {
         (config.shm.ring_bytes, config.tcp.io_uring) = (RING_BYTES, false);
         let poller = Poller::new().unwrap();
         let backend = transport::open(&config, &poller).unwrap().remove(0);
-        Self { backend, reports: Reports::new(), _poller: poller }
+        Self { backend, cq: CompletionQueue::new(), _poller: poller }
     }
 
     fn send(&mut self, kind: u8, payload: &[u8]) -> bool {
         let (parts, len) = (&[payload], payload.len());
         let frame = Frame { kind, lane: Lane::Data, header: [0; 3], parts, len, token: None };
-        self.backend.send(LINK, &frame, &mut self.reports) == Posted::Done
+        self.backend.send(LINK, &frame, &mut self.cq) == Posted::Done
     }
 
     fn receive(&mut self) -> Option<Vec<u8>> {
-        let arrival = self.backend.receive(&Nowhere, &mut self.reports)?;
+        let arrival = self.backend.receive(&Nowhere, &mut self.cq)?;
         assert!(arrival.len <= RING_BYTES / 8, "a record is above the link's limit");
         // SAFETY: nothing was placed, and the payload lasts until the back end's next call.
         Some(unsafe { std::slice::from_raw_parts(arrival.payload, arrival.len) }.to_vec())
@@ -60,13 +61,13 @@ impl Side {
     /// Ends the link, which must then come to rest. Says whether the peer had been accused.
     fn end(&mut self, how: Ending) -> bool {
         let failure = Failure::new(Cause::Evicted, "it is over");
-        self.backend.end(LINK, peer(), how, &failure, &mut self.reports);
+        self.backend.end(LINK, peer(), how, &failure, &mut self.cq);
         let rests = (0..=RING_BYTES / LINE_BYTES + 2)
-            .any(|_| self.receive().is_none() && self.backend.arm(&mut self.reports));
+            .any(|_| self.receive().is_none() && self.backend.arm(&mut self.cq));
         assert!(rests && !self.backend.lingers(), "a link outlives its end");
-        let ends = self.reports.iter().filter(|report| matches!(report, Report::Ended(_)));
-        assert_eq!(ends.count(), 1, "{:?}", self.reports);
-        self.reports.iter().any(|report| matches!(report, Report::Broken(..)))
+        let ends = self.cq.iter().filter(|report| matches!(report, Entry::Ended(_)));
+        assert_eq!(ends.count(), 1, "{:?}", self.cq);
+        self.cq.iter().any(|report| matches!(report, Entry::Broken(..)))
     }
 }
 

@@ -7,19 +7,20 @@ use std::time::Instant;
 
 use crate::link::peer::{Peers, State};
 use crate::memory::KeyId;
-use crate::queue::queue_pair::{Report, Reports, Route};
-use crate::transport::Opened;
+use crate::queue::completion_queue::{CompletionQueue, Entry};
+use crate::queue::queue_pair::Route;
+use crate::transport::AnyBackend;
 use crate::types::{Address, LinkInfo, Peer, Result};
 
 /// The parts of an endpoint that a host works on.
-pub(crate) struct Wiring {
+pub(crate) struct LinkTable {
     pub peers: Peers,
     /// Best first.
-    pub backends: Vec<Opened>,
-    pub reports: Reports,
+    pub backends: Vec<AnyBackend>,
+    pub cq: CompletionQueue,
 }
 
-impl Wiring {
+impl LinkTable {
     /// Records that the link to an idle or dialing peer is up.
     pub fn link_up(&mut self, peer: Peer, route: Route, greeting: u64) {
         let info = self.backends[usize::from(route.backend)].info(route.link);
@@ -28,9 +29,9 @@ impl Wiring {
         entry.state = State::Up(route);
         entry.max_payload_bytes = info.max_payload_bytes as u32;
         entry.info = Some(Box::new(LinkInfo { greeting, ..info }));
-        self.reports.push_back(Report::Connected(peer));
+        self.cq.push_back(Entry::Connected(peer));
         if awaited {
-            self.reports.push_back(Report::Credit(peer));
+            self.cq.push_back(Entry::Credit(peer));
         }
     }
 }
@@ -80,33 +81,33 @@ pub(crate) trait Host: Send {
         false
     }
 
-    /// Starts making a link to a peer in state `Dialing`. It ends in [`Wiring::link_up`] or in
-    /// [`Report::Broken`].
-    fn dial(&mut self, peer: Peer, wiring: &mut Wiring);
+    /// Starts making a link to a peer in state `Dialing`. It ends in [`LinkTable::link_up`] or in
+    /// [`Entry::Broken`].
+    fn dial(&mut self, peer: Peer, table: &mut LinkTable);
 
     /// Whether a handshake is under way, so that polling more often pays.
     fn is_busy(&self) -> bool;
 
     /// Serves the slow sources: handshakes, deaths, timers and the back ends' descriptors. It may
     /// return early. Before any sleep the back ends have been armed.
-    fn poll(&mut self, sleep: Sleep, wiring: &mut Wiring);
+    fn poll(&mut self, sleep: Sleep, table: &mut LinkTable);
 
     /// Drops all that the host holds for a peer, be it dialing or up. The peer's state keeps it
     /// from coming back.
-    fn hang_up(&mut self, peer: Peer, farewell: Farewell, wiring: &mut Wiring);
+    fn hang_up(&mut self, peer: Peer, farewell: Farewell, table: &mut LinkTable);
 
     /// Stops taking new links, as the endpoint closes.
-    fn stop_listening(&mut self, wiring: &mut Wiring);
+    fn stop_listening(&mut self, table: &mut LinkTable);
 
-    /// Passes memory to a neighbour, which gets [`Report::Shared`]. `false` if it cannot be passed.
+    /// Passes memory to a neighbour, which gets [`Entry::Shared`]. `false` if it cannot be passed.
     fn share(&mut self, _peer: Peer, _id: KeyId, _memory: BorrowedFd<'_>) -> Result<bool> {
         Ok(false)
     }
 
     /// Reports all that a neighbour has passed so far.
-    fn collect_shared(&mut self, _peer: Peer, _wiring: &mut Wiring) {}
+    fn collect_shared(&mut self, _peer: Peer, _wiring: &mut LinkTable) {}
 
-    /// Replaces the time at which [`Report::Alarm`] is due.
+    /// Replaces the time at which [`Entry::Alarm`] is due.
     fn set_alarm(&mut self, at: Option<Instant>);
 
     fn waker(&self) -> Waker;

@@ -5,13 +5,14 @@ pub(crate) mod one_sided;
 pub(crate) mod peer;
 pub(crate) mod software;
 
-use crate::link::host::{Farewell, Host, Sleep, Wiring};
+use crate::link::host::{Farewell, Host, LinkTable, Sleep};
 use crate::link::peer::State;
-use crate::queue::queue_pair::{Backend, Ending, LinkId, Report, Route};
+use crate::queue::completion_queue::Entry;
+use crate::queue::queue_pair::{Backend, Ending, QueuePairId, Route};
 use crate::types::{Cause, Error, ErrorKind, Failure, Operation, Peer, Result};
 
 pub(crate) struct Links {
-    pub wiring: Wiring,
+    pub table: LinkTable,
     pub host: Box<dyn Host>,
 }
 
@@ -19,7 +20,7 @@ impl Links {
     /// The route to a peer, or `None` while the link is being made.
     #[inline]
     pub fn route(&mut self, peer: Peer, operation: Operation) -> Result<Option<Route>> {
-        match self.wiring.peers.get(peer).map(|entry| &entry.state) {
+        match self.table.peers.get(peer).map(|entry| &entry.state) {
             Some(State::Up(route)) => Ok(Some(*route)),
             _ => self.dial(peer, operation).map(|()| None),
         }
@@ -27,30 +28,30 @@ impl Links {
 
     /// The route to a peer whose link is up.
     pub fn route_if_up(&self, peer: Peer) -> Option<Route> {
-        match self.wiring.peers.get(peer)?.state {
+        match self.table.peers.get(peer)?.state {
             State::Up(route) => Some(route),
             _ => None,
         }
     }
 
-    pub fn backend(&self, route: Route) -> (&dyn Backend, LinkId) {
-        (&*self.wiring.backends[usize::from(route.backend)], route.link)
+    pub fn backend(&self, route: Route) -> (&dyn Backend, QueuePairId) {
+        (&*self.table.backends[usize::from(route.backend)], route.link)
     }
 
     #[cold]
     fn dial(&mut self, peer: Peer, operation: Operation) -> Result<()> {
         let refuse = |kind| Err(Error::on(peer, operation, kind));
-        let peers = &self.wiring.peers;
+        let peers = &self.table.peers;
         if peers.get(peer).is_some_and(|entry| peers.barred.contains(&entry.address.id)) {
             self.end(peer, Ending::Cut, Failure::new(Cause::Evicted, "it has been fenced off"));
         }
-        let Some(entry) = self.wiring.peers.get_mut(peer) else {
+        let Some(entry) = self.table.peers.get_mut(peer) else {
             return refuse(ErrorKind::Invalid("this peer has been removed".into()));
         };
         match &entry.state {
             State::Idle => {
                 entry.state = State::Dialing;
-                self.host.dial(peer, &mut self.wiring);
+                self.host.dial(peer, &mut self.table);
                 Ok(())
             }
             State::Dialing | State::Up(_) => Ok(()),
@@ -62,10 +63,10 @@ impl Links {
 
     /// Serves the slow sources. Links found broken take no more work from here on.
     pub fn poll_host(&mut self, sleep: Sleep) {
-        let mut next = self.wiring.reports.len();
-        self.host.poll(sleep, &mut self.wiring);
-        while let Some(report) = self.wiring.reports.get(next) {
-            if let Report::Broken(peer, failure) = report {
+        let mut next = self.table.cq.len();
+        self.host.poll(sleep, &mut self.table);
+        while let Some(report) = self.table.cq.get(next) {
+            if let Entry::Broken(peer, failure) = report {
                 let (peer, failure) = (*peer, failure.clone());
                 self.end(peer, ending_for(failure.cause()), failure);
             }
@@ -85,7 +86,7 @@ impl Links {
 
     /// Starts to end a link. Its first failure is the one that counts.
     pub fn end(&mut self, peer: Peer, how: Ending, failure: Failure) {
-        let Some(entry) = self.wiring.peers.get_mut(peer) else { return };
+        let Some(entry) = self.table.peers.get_mut(peer) else { return };
         let farewell = match failure.cause() {
             Cause::Departed => Farewell::Departing,
             _ => Farewell::CutOff,
@@ -93,8 +94,8 @@ impl Links {
         let route = match &entry.state {
             State::Ended(_) => return,
             State::Ending(route, first) if how == Ending::Cut => {
-                let backend = &mut self.wiring.backends[usize::from(route.backend)];
-                return backend.end(route.link, peer, how, first, &mut self.wiring.reports);
+                let backend = &mut self.table.backends[usize::from(route.backend)];
+                return backend.end(route.link, peer, how, first, &mut self.table.cq);
             }
             State::Ending(..) => return,
             State::Idle | State::Dialing => None,
@@ -106,19 +107,19 @@ impl Links {
             None => State::Ended(failure.clone()),
         };
         // The farewell goes first, so that the peer learns the reason before the symptom.
-        self.host.hang_up(peer, farewell, &mut self.wiring);
-        let Wiring { backends, reports, .. } = &mut self.wiring;
+        self.host.hang_up(peer, farewell, &mut self.table);
+        let LinkTable { backends, cq, .. } = &mut self.table;
         match route {
             Some(route) => {
-                backends[usize::from(route.backend)].end(route.link, peer, how, &failure, reports);
+                backends[usize::from(route.backend)].end(route.link, peer, how, &failure, cq);
             }
-            None => reports.push_back(Report::Ended(peer)),
+            None => cq.push_back(Entry::Ended(peer)),
         }
     }
 
     /// Records that the link's last message has been handed up, and says why it ended.
     pub fn ended(&mut self, peer: Peer) -> Option<Failure> {
-        let entry = self.wiring.peers.get_mut(peer)?;
+        let entry = self.table.peers.get_mut(peer)?;
         let (State::Ending(_, failure) | State::Ended(failure)) = &entry.state else { return None };
         let failure = failure.clone();
         entry.state = State::Ended(failure.clone());

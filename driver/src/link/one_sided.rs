@@ -6,13 +6,14 @@ use std::sync::atomic::AtomicBool;
 use rustc_hash::FxHashMap;
 
 use crate::link::Links;
-use crate::link::host::Wiring;
+use crate::link::host::LinkTable;
 use crate::link::software::Software;
 use crate::memory::{
     Access, Allocation, Backing, Exports, Key, KeyId, KeySeed, MemoryKind, Region, Span,
 };
 use crate::os::mapping::Mapping;
-use crate::queue::queue_pair::{Action, Placement, Report, Reports, Started, Work};
+use crate::queue::completion_queue::{CompletionQueue, Entry};
+use crate::queue::queue_pair::{Action, Placement, Started, Work};
 use crate::types::{Error, ErrorKind, Failure, Header, Operation, Peer, Posted, Result, Token};
 
 pub(crate) struct OneSided {
@@ -28,7 +29,7 @@ impl Placement for OneSided {
     }
 }
 
-pub(crate) fn allocate(wiring: &mut Wiring, len: usize, kind: MemoryKind) -> Result<Region> {
+pub(crate) fn allocate(table: &mut LinkTable, len: usize, kind: MemoryKind) -> Result<Region> {
     let (start, backing) = match kind {
         MemoryKind::Host => {
             let mapping = Mapping::private(len)?;
@@ -41,13 +42,13 @@ pub(crate) fn allocate(wiring: &mut Wiring, len: usize, kind: MemoryKind) -> Res
         }
     };
     // SAFETY: the backing owns these fresh, zeroed bytes.
-    unsafe { register(wiring, start, len, backing) }
+    unsafe { register(table, start, len, backing) }
 }
 
 /// # Safety
 /// `len` initialised bytes at `start` are for the region alone while `backing` lives.
 pub(crate) unsafe fn register(
-    wiring: &mut Wiring,
+    table: &mut LinkTable,
     start: *mut u8,
     len: usize,
     backing: Backing,
@@ -55,7 +56,7 @@ pub(crate) unsafe fn register(
     let mut allocation = Allocation { _registrations: Vec::new(), backing };
     // SAFETY: the caller's promise; back ends keep only the address.
     let memory = unsafe { Span::from_raw(start, len) };
-    for backend in wiring.backends.iter_mut().filter(|_| len > 0) {
+    for backend in table.backends.iter_mut().filter(|_| len > 0) {
         allocation._registrations.extend(backend.register(&memory)?);
     }
     // SAFETY: the caller's promise.
@@ -89,7 +90,7 @@ impl OneSided {
         let audience = audience.map(|(peer, route)| (peer, route.backend));
         let id = self.exports.insert(memory.clone(), access, audience)?;
         let mut remote_key = None;
-        for (index, backend) in links.wiring.backends.iter_mut().enumerate() {
+        for (index, backend) in links.table.backends.iter_mut().enumerate() {
             if route.is_none_or(|route| usize::from(route.backend) == index) {
                 let link = route.map(|route| route.link);
                 remote_key = backend.expose(id, &memory, access, link).or(remote_key);
@@ -104,14 +105,14 @@ impl OneSided {
         })
     }
 
-    pub fn revoke(&mut self, wiring: &mut Wiring, id: KeyId, token: Token) -> Result<Posted> {
+    pub fn revoke(&mut self, table: &mut LinkTable, id: KeyId, token: Token) -> Result<Posted> {
         let export = self.exports.get_mut(id).filter(|export| export.revoking.is_none());
         let export =
             export.ok_or_else(|| Error::invalid("this endpoint does not export that key"))?;
         let mut waiting = 0;
-        for (index, backend) in wiring.backends.iter_mut().enumerate() {
+        for (index, backend) in table.backends.iter_mut().enumerate() {
             if export.audience.is_none_or(|(_, only)| usize::from(only) == index) {
-                waiting += usize::from(backend.conceal(id, &mut wiring.reports) != Posted::Done);
+                waiting += usize::from(backend.conceal(id, &mut table.cq) != Posted::Done);
             }
         }
         if waiting == 0 {
@@ -154,8 +155,8 @@ impl OneSided {
         if len == 0 {
             return Ok(Posted::Done);
         }
-        let Wiring { backends, reports, .. } = &mut links.wiring;
-        match backends[usize::from(route.backend)].start(route.link, &work, reports) {
+        let LinkTable { backends, cq, .. } = &mut links.table;
+        match backends[usize::from(route.backend)].start(route.link, &work, cq) {
             Started::Posted(posted) => Ok(posted),
             Started::Denied => Err(Error::on(peer, operation, ErrorKind::Denied)),
             Started::Indirect if operation == Operation::Atomic => {
@@ -163,7 +164,7 @@ impl OneSided {
             }
             Started::Indirect => {
                 let posted = self.software.start(peer, work);
-                self.software.pump(&mut links.wiring, &self.exports);
+                self.software.pump(&mut links.table, &self.exports);
                 Ok(posted)
             }
         }
@@ -188,11 +189,11 @@ impl OneSided {
 
     pub fn map(&mut self, links: &mut Links, peer: Peer, key: &Key) -> Result<Option<Span>> {
         // The memory travels on the bootstrap socket, which the message about it can overtake.
-        links.host.collect_shared(peer, &mut links.wiring);
-        for report in std::mem::take(&mut links.wiring.reports) {
+        links.host.collect_shared(peer, &mut links.table);
+        for report in std::mem::take(&mut links.table.cq) {
             match report {
-                Report::Shared(peer, id, file) => self.keep_passed(peer, id, file),
-                other => links.wiring.reports.push_back(other),
+                Entry::Shared(peer, id, file) => self.keep_passed(peer, id, file),
+                other => links.table.cq.push_back(other),
             }
         }
         let Some(file) = self.passed.remove(&(peer, key.id)) else { return Ok(None) };
@@ -209,10 +210,10 @@ impl OneSided {
     }
 
     /// Ends what software was doing for a link that has ended.
-    pub fn link_ended(&mut self, peer: Peer, failure: &Failure, reports: &mut Reports) {
-        self.software.fail(peer, failure, reports);
+    pub fn link_ended(&mut self, peer: Peer, failure: &Failure, cq: &mut CompletionQueue) {
+        self.software.fail(peer, failure, cq);
         self.passed.retain(|(owner, _), _| *owner != peer);
-        reports.retain(|report| !matches!(report, Report::Shared(owner, ..) if *owner == peer));
+        cq.retain(|report| !matches!(report, Entry::Shared(owner, ..) if *owner == peer));
     }
 }
 
@@ -239,13 +240,9 @@ mod tests {
     #[test]
     fn memory_that_a_removed_peer_had_just_passed_is_not_kept() {
         let (removed, other) = (Peer::numbered(0), Peer::numbered(1));
-        let shared = |peer| Report::Shared(peer, KeyId(1), Mapping::shareable(1).unwrap().1);
-        let mut reports = Reports::from([shared(removed), shared(other)]);
-        OneSided::new([0; 32]).link_ended(
-            removed,
-            &Failure::new(Cause::Evicted, "test"),
-            &mut reports,
-        );
-        assert!(matches!(reports.make_contiguous(), [Report::Shared(peer, ..)] if *peer == other));
+        let shared = |peer| Entry::Shared(peer, KeyId(1), Mapping::shareable(1).unwrap().1);
+        let mut cq = CompletionQueue::from([shared(removed), shared(other)]);
+        OneSided::new([0; 32]).link_ended(removed, &Failure::new(Cause::Evicted, "test"), &mut cq);
+        assert!(matches!(cq.make_contiguous(), [Entry::Shared(peer, ..)] if *peer == other));
     }
 }

@@ -20,7 +20,7 @@ pub(crate) enum State {
     Ended(Failure),
 }
 
-pub(crate) struct Entry {
+pub(crate) struct Link {
     generation: NonZeroU32,
     pub address: Address,
     pub state: State,
@@ -32,7 +32,7 @@ pub(crate) struct Entry {
 
 #[derive(Default)]
 pub(crate) struct Peers {
-    entries: Vec<Entry>,
+    entries: Vec<Link>,
     free: Vec<u32>,
     /// Indexes alone, hashed by their entry's id: a map would hold every id a second time.
     by_id: HashTable<u32>,
@@ -58,7 +58,7 @@ impl Peers {
         let id = address.id;
         let generation = NonZeroU32::MIN;
         let mut entry =
-            Entry { generation, address, state: State::Idle, info: None, max_payload_bytes: 0 };
+            Link { generation, address, state: State::Idle, info: None, max_payload_bytes: 0 };
         let index = self.free.pop().unwrap_or(self.entries.len() as u32);
         match self.entries.get_mut(index as usize) {
             Some(vacant) => {
@@ -83,11 +83,11 @@ impl Peers {
     }
 
     #[inline]
-    pub fn get(&self, peer: Peer) -> Option<&Entry> {
+    pub fn get(&self, peer: Peer) -> Option<&Link> {
         self.entries.get(peer.index()).filter(|entry| entry.generation == peer.generation())
     }
 
-    pub fn get_mut(&mut self, peer: Peer) -> Option<&mut Entry> {
+    pub fn get_mut(&mut self, peer: Peer) -> Option<&mut Link> {
         self.entries.get_mut(peer.index()).filter(|entry| entry.generation == peer.generation())
     }
 

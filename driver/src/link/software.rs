@@ -14,10 +14,11 @@ use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
 
-use crate::link::host::Wiring;
+use crate::link::host::LinkTable;
 use crate::link::peer::State;
 use crate::memory::{Access, Exports, KeyId, Span};
-use crate::queue::queue_pair::{Action, Arrival, Frame, Report, Reports, Work};
+use crate::queue::completion_queue::{CompletionQueue, Entry};
+use crate::queue::queue_pair::{Action, Arrival, Frame, Work};
 use crate::types::{Error, ErrorKind, Failure, Header, Lane, Peer, Posted, Token};
 
 #[cfg(any(test, fuzzing))]
@@ -77,18 +78,18 @@ impl Software {
     }
 
     /// Completes the work with this token at once, if there is any.
-    pub fn cancel(&mut self, peer: Peer, token: Token, reports: &mut Reports) {
+    pub fn cancel(&mut self, peer: Peer, token: Token, cq: &mut CompletionQueue) {
         let Some(channel) = self.channels.get_mut(&peer) else { return };
         let is_it = |(work, _): &mut (Work, usize)| work.token == token;
         let mut asked = channel.asked.iter_mut().enumerate();
         let found = asked.find_map(|(index, entry)| Some((index, entry.take_if(is_it)?)));
         let Some((index, (work, done))) = found else { return };
         let error = Error::on(peer, work.action.operation(), ErrorKind::Cancelled);
-        reports.push_back(Report::Finished(token, Err(error)));
+        cq.push_back(Entry::Finished(token, Err(error)));
         if index >= channel.sent && done == 0 {
             // The target has seen nothing of it, and will not answer.
             channel.asked.remove(index);
-            channel.make_room(peer, reports);
+            channel.make_room(peer, cq);
         }
         self.stir(peer);
     }
@@ -105,20 +106,20 @@ impl Software {
         }
     }
 
-    pub fn pump(&mut self, wiring: &mut Wiring, exports: &Exports) {
+    pub fn pump(&mut self, table: &mut LinkTable, exports: &Exports) {
         self.busy.retain(|&peer| {
             let (Some(channel), Some(entry)) =
-                (self.channels.get_mut(&peer), wiring.peers.get(peer))
+                (self.channels.get_mut(&peer), table.peers.get(peer))
             else {
                 return false;
             };
             let State::Up(route) = entry.state else { return false };
-            let backend = &mut wiring.backends[usize::from(route.backend)];
+            let backend = &mut table.backends[usize::from(route.backend)];
             let mut emit = |kind, header, bytes: &[u8]| {
                 let lane = if bytes.is_empty() { Lane::Control } else { Lane::Data };
                 let frame =
                     Frame { kind, lane, header, parts: &[bytes], len: bytes.len(), token: None };
-                backend.send(route.link, &frame, &mut wiring.reports) != Posted::NoCredit
+                backend.send(route.link, &frame, &mut table.cq) != Posted::NoCredit
             };
             let limit = entry.max_payload_bytes as usize;
             (0..BURST).all(|_| {
@@ -171,7 +172,7 @@ impl Software {
         &mut self,
         arrival: &Arrival,
         exports: &Exports,
-        reports: &mut Reports,
+        cq: &mut CompletionQueue,
     ) -> Result<(), &'static str> {
         let &Arrival { peer, kind, header, payload, len } = arrival;
         let target = self.target(exports, peer, kind, &header, len);
@@ -197,7 +198,7 @@ impl Software {
                 Some(None) if channel.sent > 0 => {}
                 _ => return Err("it sent data that no read asked for"),
             },
-            (ANSWER, [allowed, ..]) => channel.answered(peer, allowed == 1, reports)?,
+            (ANSWER, [allowed, ..]) => channel.answered(peer, allowed == 1, cq)?,
             _ => return Err("it sent a frame of an unknown kind or shape"),
         }
         if !channel.owed.is_empty() {
@@ -206,10 +207,10 @@ impl Software {
         Ok(())
     }
 
-    pub fn fail(&mut self, peer: Peer, failure: &Failure, reports: &mut Reports) {
+    pub fn fail(&mut self, peer: Peer, failure: &Failure, cq: &mut CompletionQueue) {
         let asked = self.channels.remove(&peer).unwrap_or_default().asked;
         for (work, _) in asked.into_iter().flatten() {
-            reports.push_back(Report::lost(peer, work.action.operation(), work.token, failure));
+            cq.push_back(Entry::lost(peer, work.action.operation(), work.token, failure));
         }
     }
 
@@ -232,7 +233,7 @@ impl Channel {
         &mut self,
         peer: Peer,
         allowed: bool,
-        reports: &mut Reports,
+        cq: &mut CompletionQueue,
     ) -> Result<(), &'static str> {
         let whole = |(work, done): &(Work, usize)| !allowed || *done == work.action.len();
         if self.sent == 0 || !self.asked[0].as_ref().is_none_or(whole) {
@@ -241,17 +242,16 @@ impl Channel {
         self.sent -= 1;
         if let Some((work, _)) = self.asked.pop_front().flatten() {
             let denied = || Error::on(peer, work.action.operation(), ErrorKind::Denied);
-            reports
-                .push_back(Report::Finished(work.token, allowed.then_some(0).ok_or_else(denied)));
+            cq.push_back(Entry::Finished(work.token, allowed.then_some(0).ok_or_else(denied)));
         }
-        self.make_room(peer, reports);
+        self.make_room(peer, cq);
         Ok(())
     }
 
     /// Tells a caller that was refused that a place in `asked` is free.
-    fn make_room(&mut self, peer: Peer, reports: &mut Reports) {
+    fn make_room(&mut self, peer: Peer, cq: &mut CompletionQueue) {
         if std::mem::take(&mut self.refused_a_post) {
-            reports.push_back(Report::Credit(peer));
+            cq.push_back(Entry::Credit(peer));
         }
     }
 

@@ -1,10 +1,10 @@
 //! Copies that are tuned for short messages and for memory that another core reads.
 
 // The explicit path lets the benchmarks and loom tests include this file.
-#[path = "handover.rs"]
-mod handover;
+#[path = "copy_policy.rs"]
+mod copy_policy;
 
-pub(crate) use handover::{BULK_BYTES, Handover};
+pub(crate) use copy_policy::{BULK_BYTES, CopyPolicy};
 
 /// The longest length that [`copy`] copies inline. Callers use the same limit for their own
 /// short-message paths.

@@ -1,5 +1,6 @@
 //! What a transport must provide, and the credits of a link.
 
+pub(crate) mod completion_queue;
 pub(crate) mod credit;
 #[cfg(test)]
 #[path = "credit/tests.rs"]

@@ -1,30 +1,30 @@
 //! What every transport implements.
 //!
 //! A back end moves frames and bytes on links. It never calls up: what it has to say goes into
-//! [`Reports`], which the endpoint reads afterwards.
+//! [`CompletionQueue`], which the endpoint reads afterwards.
 
 use std::any::Any;
-use std::collections::VecDeque;
 use std::net::TcpStream;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use crate::memory::{Access, Key, KeyId, Span};
 use crate::os::poller::Readiness;
+use crate::queue::completion_queue::CompletionQueue;
 use crate::types::{
-    Atomic, Error, ErrorKind, Failure, Header, Lane, LinkInfo, Message, Operation, Peer, Posted,
-    Result, Token, Transport,
+    Atomic, Failure, Header, Lane, LinkInfo, Message, Operation, Peer, Posted, Result, Token,
+    Transport,
 };
 
 /// A back end's own number for one of its links.
-pub(crate) type LinkId = u32;
+pub(crate) type QueuePairId = u32;
 
 /// Where a peer's link lives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Route {
     /// An index into the endpoint's back ends.
     pub backend: u8,
-    pub link: LinkId,
+    pub link: QueuePairId,
 }
 
 /// The `kind` of a caller's message. Kinds 1 to 15 belong to `software`, and a back end may use
@@ -145,38 +145,6 @@ pub(crate) enum Ending {
     Cut,
 }
 
-/// What back ends and hosts tell the endpoint.
-#[derive(Debug)]
-pub(crate) enum Report {
-    /// From the host: a link is up.
-    Connected(Peer),
-    /// A post was refused on this link, and one may now succeed.
-    Credit(Peer),
-    /// Work that was in flight has ended. Every piece with a token gets exactly one.
-    Finished(Token, Result<u64>),
-    /// The link cannot go on. The endpoint answers with [`Backend::end`]; repeats are harmless.
-    Broken(Peer, Failure),
-    /// The answer to [`Backend::end`]: the link's last message has been handed up.
-    Ended(Peer),
-    /// The answer to [`Backend::conceal`], if that could not finish at once.
-    Concealed(KeyId),
-    /// From the host: memory that a neighbour has passed for mapping.
-    Shared(Peer, KeyId, OwnedFd),
-    Notice(String),
-    Alarm,
-    Woken,
-}
-
-/// The endpoint's completion queue.
-pub(crate) type Reports = VecDeque<Report>;
-
-impl Report {
-    /// Work that ended because its link did.
-    pub fn lost(peer: Peer, operation: Operation, token: Token, failure: &Failure) -> Self {
-        Self::Finished(token, Err(Error::on(peer, operation, ErrorKind::Link(failure.clone()))))
-    }
-}
-
 /// A transport.
 ///
 /// A link is made in three steps: `offer` at the connector, `accept` at the acceptor, `confirm`
@@ -185,37 +153,37 @@ impl Report {
 pub(crate) trait Backend: Send {
     fn transport(&self) -> Transport;
 
-    fn offer(&mut self, peer: Peer, near: Option<&Neighbour>) -> Result<(LinkId, Terms)>;
+    fn offer(&mut self, peer: Peer, near: Option<&Neighbour>) -> Result<(QueuePairId, Terms)>;
 
     fn accept(
         &mut self,
         peer: Peer,
         near: Option<&Neighbour>,
         offer: Terms,
-    ) -> Result<(LinkId, Terms)>;
+    ) -> Result<(QueuePairId, Terms)>;
 
-    fn confirm(&mut self, link: LinkId, answer: Terms) -> Result<()>;
+    fn confirm(&mut self, link: QueuePairId, answer: Terms) -> Result<()>;
 
     /// Frees a link that was offered and never came up. Nothing is reported.
-    fn abandon(&mut self, link: LinkId);
+    fn abandon(&mut self, link: QueuePairId);
 
     /// Gives a TCP link its authenticated data stream. Until then it has no credit.
-    fn attach(&mut self, _link: LinkId, _stream: TcpStream, _reports: &mut Reports) {}
+    fn attach(&mut self, _link: QueuePairId, _stream: TcpStream, _reports: &mut CompletionQueue) {}
 
     /// A link from this endpoint to itself, for atomics that must go through the card.
-    fn loopback(&mut self, _peer: Peer) -> Option<Result<LinkId>> {
+    fn loopback(&mut self, _peer: Peer) -> Option<Result<QueuePairId>> {
         None
     }
 
     /// The endpoint fills in `greeting`.
-    fn info(&self, link: LinkId) -> LinkInfo;
+    fn info(&self, link: QueuePairId) -> LinkInfo;
 
     /// On a link that has broken, the answer is `NoCredit` and `Broken` is reported.
-    fn send(&mut self, link: LinkId, frame: &Frame<'_>, reports: &mut Reports) -> Posted;
+    fn send(&mut self, link: QueuePairId, frame: &Frame<'_>, cq: &mut CompletionQueue) -> Posted;
 
     /// Frees the last arrival's slot, pushes out what is in flight, does a bounded amount of
     /// other work, and hands up the next frame. It takes links in turn, and idle ones cost nothing.
-    fn receive(&mut self, placement: &dyn Placement, reports: &mut Reports) -> Option<Arrival>;
+    fn receive(&mut self, placement: &dyn Placement, cq: &mut CompletionQueue) -> Option<Arrival>;
 
     /// Whether a `receive` that finds nothing makes system calls at present.
     fn is_costly_to_poll(&self) -> bool {
@@ -227,7 +195,12 @@ pub(crate) trait Backend: Send {
         false
     }
 
-    fn start(&mut self, _link: LinkId, _work: &Work, _reports: &mut Reports) -> Started {
+    fn start(
+        &mut self,
+        _link: QueuePairId,
+        _work: &Work,
+        _reports: &mut CompletionQueue,
+    ) -> Started {
         Started::Indirect
     }
 
@@ -245,13 +218,13 @@ pub(crate) trait Backend: Send {
         _id: KeyId,
         _memory: &Span,
         _access: Access,
-        _link: Option<LinkId>,
+        _link: Option<QueuePairId>,
     ) -> Option<u32> {
         None
     }
 
     /// Undoes `expose`: `Done` once no peer can change the memory, else `InFlight`.
-    fn conceal(&mut self, _id: KeyId, _reports: &mut Reports) -> Posted {
+    fn conceal(&mut self, _id: KeyId, _reports: &mut CompletionQueue) -> Posted {
         Posted::Done
     }
 
@@ -261,17 +234,17 @@ pub(crate) trait Backend: Send {
     /// to `peer` does nothing.
     fn end(
         &mut self,
-        link: LinkId,
+        link: QueuePairId,
         peer: Peer,
         how: Ending,
         failure: &Failure,
-        reports: &mut Reports,
+        cq: &mut CompletionQueue,
     );
 
     /// Takes a step towards closing a link, after which nothing more is sent on it. `true` once
     /// all that it took will arrive even if this process exits, and again on every later call.
     /// Until then the back end wakes the endpoint whenever asking again is worthwhile.
-    fn drained(&mut self, link: LinkId, reports: &mut Reports) -> bool;
+    fn drained(&mut self, link: QueuePairId, cq: &mut CompletionQueue) -> bool;
 
     /// Whether a device, the kernel or a peer may still touch memory of links that have ended.
     fn lingers(&self) -> bool {
@@ -280,8 +253,8 @@ pub(crate) trait Backend: Send {
 
     /// Prepares for sleep. `true` promises that one of the back end's descriptors becomes ready as
     /// soon as `receive` has anything to do; `false` means that it has already.
-    fn arm(&mut self, reports: &mut Reports) -> bool;
+    fn arm(&mut self, cq: &mut CompletionQueue) -> bool;
 
     /// A descriptor that the back end gave to its [`crate::os::poller::Watcher`] is ready.
-    fn ready(&mut self, key: u32, readiness: Readiness, reports: &mut Reports);
+    fn ready(&mut self, key: u32, readiness: Readiness, cq: &mut CompletionQueue);
 }

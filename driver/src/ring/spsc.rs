@@ -104,15 +104,15 @@ pub(crate) struct Producer<S> {
     payload_until: u64,
     /// The room that the easiest refused post needed, or 0.
     wanted_lines: u64,
-    /// Records since [`Producer::end_burst`].
+    /// Records since [`Producer::end_run`].
     burst: u64,
-    handover: cpu::Handover,
+    copy_policy: cpu::CopyPolicy,
 }
 
 impl<S: Storage> Producer<S> {
     pub fn new(storage: S, shape: Shape) -> Self {
         let (head, returned, payload_until, wanted_lines, burst) = Default::default();
-        let (data_until, handover) = (shape.lines - shape.reserve_lines, cpu::Handover::new());
+        let (data_until, copy_policy) = (shape.lines - shape.reserve_lines, cpu::CopyPolicy::new());
         Self {
             storage,
             shape,
@@ -122,7 +122,7 @@ impl<S: Storage> Producer<S> {
             payload_until,
             wanted_lines,
             burst,
-            handover,
+            copy_policy,
         }
     }
 
@@ -173,7 +173,7 @@ impl<S: Storage> Producer<S> {
                 let (from, to) = (part.as_ptr(), record.add(payload_at(len) + written));
                 match part.len() {
                     short @ ..cpu::BULK_BYTES => cpu::copy(from, to, short),
-                    long => self.handover.copy(from, to, long),
+                    long => self.copy_policy.copy(from, to, long),
                 }
             }
             written += part.len();
@@ -207,11 +207,11 @@ impl<S: Storage> Producer<S> {
 
     #[inline(always)]
     fn is_cached(&self, len: usize) -> bool {
-        len < cpu::BULK_BYTES || !self.handover.bypasses_caches()
+        len < cpu::BULK_BYTES || !self.copy_policy.bypasses_caches()
     }
 
     #[inline(always)]
-    pub fn spoke_last(&self) -> bool {
+    pub fn sent_last(&self) -> bool {
         self.burst > 0
     }
 
@@ -224,44 +224,44 @@ impl<S: Storage> Producer<S> {
 
     /// What a KiB of a long record costs at best, once the ring's pages have all been touched.
     pub fn ns_per_kib(&self) -> Option<u64> {
-        self.handover.best_ns_per_kib().filter(|_| self.head >= self.shape.lines)
+        self.copy_policy.best_ns_per_kib().filter(|_| self.head >= self.shape.lines)
     }
 
-    /// See [`cpu::Handover::wants_more`]. The ring loses between far cores, or if it `is_outrun`.
+    /// See [`cpu::CopyPolicy::wants_more`]. The ring loses between far cores, or if it `is_outrun`.
     pub fn wants_bulk(&mut self, is_outrun: bool) -> bool {
-        self.handover.wants_more(is_outrun || self.handover.bypasses_caches())
+        self.copy_policy.wants_more(is_outrun || self.copy_policy.bypasses_caches())
     }
 
     /// Whether a post has been refused, and has yet to be told of credit.
     #[inline(always)]
-    pub fn is_starved(&self) -> bool {
+    pub fn awaits_credit(&self) -> bool {
         self.wanted_lines != 0
     }
 
     /// Notes that the other side has spoken, so the next record may be a lone reply.
     #[inline(always)]
-    pub fn end_burst(&mut self) {
+    pub fn end_run(&mut self) {
         self.burst = 0;
     }
 
-    /// Whether a refused post could now succeed, or the ring [`Producer::is_overpaid`].
+    /// Whether a refused post could now succeed, or the ring [`Producer::is_over_returned`].
     #[inline]
-    pub fn is_relieved(&mut self) -> bool {
-        self.wanted_lines != 0 && (self.refresh() >= self.wanted_lines || self.is_overpaid())
+    pub fn has_regained_credit(&mut self) -> bool {
+        self.wanted_lines != 0 && (self.refresh() >= self.wanted_lines || self.is_over_returned())
     }
 
-    /// As [`Producer::is_relieved`], but says so only once.
+    /// As [`Producer::has_regained_credit`], but says so only once.
     #[inline]
-    pub fn take_relief(&mut self) -> bool {
-        let relieved = self.is_relieved();
-        if relieved {
+    pub fn take_regained_credit(&mut self) -> bool {
+        let regained = self.has_regained_credit();
+        if regained {
             self.wanted_lines = 0;
         }
-        relieved
+        regained
     }
 
     /// Whether the consumer has given back lines that it never had. Then no post succeeds.
-    pub fn is_overpaid(&self) -> bool {
+    pub fn is_over_returned(&self) -> bool {
         self.head.wrapping_sub(self.returned) > self.shape.lines
     }
 
@@ -271,7 +271,7 @@ impl<S: Storage> Producer<S> {
     }
 
     fn refresh(&mut self) -> u64 {
-        // Acquire: pairs with the Release in `Consumer::give_back`; those lines have been read.
+        // Acquire: pairs with the Release in `Consumer::return_credit`; those lines have been read.
         self.returned = self.storage.returned().load(Ordering::Acquire);
         self.data_until = (self.head + self.room()).saturating_sub(self.shape.reserve_lines);
         self.room()
@@ -287,7 +287,7 @@ impl<S: Storage> Producer<S> {
     }
 }
 
-/// A record in place. Its payload stays valid until [`Consumer::give_back`].
+/// A record in place. Its payload stays valid until [`Consumer::return_credit`].
 pub(crate) struct Record {
     pub kind: u8,
     pub header: Header,
@@ -397,13 +397,13 @@ impl<S: Storage> Consumer<S> {
     }
 
     /// Whether the producer has written more than it had credit for.
-    pub fn is_overdrawn(&self) -> bool {
+    pub fn is_overspent(&self) -> bool {
         self.tail - self.returned > self.shape.lines
     }
 
     /// Returns the credit for every record popped so far, if that makes a batch.
     #[inline]
-    pub fn give_back(&mut self) -> bool {
+    pub fn return_credit(&mut self) -> bool {
         let due = self.tail - self.returned >= self.shape.batch_lines;
         if due {
             self.returned = self.tail;

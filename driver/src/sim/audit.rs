@@ -5,7 +5,7 @@ use std::hash::{Hash, Hasher};
 use rustc_hash::FxHasher;
 
 use super::agenda::{Due, Nanos};
-use super::queue_pair::{Entry, QueuePair};
+use super::queue_pair::{QueuePair, WorkCompletion};
 use super::wire::{Body, Packet};
 use super::world::World;
 use crate::types::Lane;
@@ -76,7 +76,7 @@ fn under_way<'a>(from: &'a QueuePair, to: &'a QueuePair) -> impl Iterator<Item =
         _ => None,
     });
     sent.chain(to.completions.iter().filter_map(|entry| match entry {
-        Entry::Received(body) => Some(body),
+        WorkCompletion::Received(body) => Some(body),
         _ => None,
     }))
 }

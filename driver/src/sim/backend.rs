@@ -6,14 +6,14 @@ use std::sync::Arc;
 use super::agenda::Due;
 use super::card;
 use super::fault::{self, Meter};
-use super::queue_pair::{Entry, Need, Phase, QueuePair};
+use super::queue_pair::{Need, Phase, QueuePair, WorkCompletion};
 use super::wire::{self, Body, Parcel};
 use super::world::{Node, Shared, World};
 use crate::memory::{Access, KeyId, Span};
 use crate::os::poller::Readiness;
+use crate::queue::completion_queue::{CompletionQueue, Entry};
 use crate::queue::queue_pair::{
-    Arrival, Backend, Ending, Frame, LinkId, Neighbour, Placement, Report, Reports, Started, Terms,
-    Work,
+    Arrival, Backend, Ending, Frame, Neighbour, Placement, QueuePairId, Started, Terms, Work,
 };
 use crate::types::{
     Cause, Error, ErrorKind, Failure, Lane, LinkInfo, Peer, Posted, Result, Transport,
@@ -39,18 +39,18 @@ fn catch_up(
     world: &mut World,
     lent: Option<(usize, Vec<u8>)>,
     doorbells: &mut Vec<usize>,
-    reports: &mut Reports,
+    cq: &mut CompletionQueue,
 ) {
     doorbells.drain(..).for_each(|id| wire::ring(world, id));
     if let Some((id, _)) = lent.filter(|&(id, _)| world.queue_pairs[id].is_alive()) {
         world.queue_pairs[id].free_receives += 1;
         world.queue_pairs[id].credits.drain();
-        use_room(world, id, reports);
+        use_room(world, id, cq);
     }
 }
 
 /// Does what had to wait for a slot or for credit.
-fn use_room(world: &mut World, id: usize, reports: &mut Reports) {
+fn use_room(world: &mut World, id: usize, cq: &mut CompletionQueue) {
     while world.queue_pairs[id].has(Need::Slot) {
         let queue_pair = &mut world.queue_pairs[id];
         let update = queue_pair.credits.take_update().map(Body::Update);
@@ -64,28 +64,28 @@ fn use_room(world: &mut World, id: usize, reports: &mut Reports) {
     if drained || queue_pair.refused.is_some_and(|need| queue_pair.has(need)) {
         queue_pair.refused = None;
         queue_pair.parting &= !drained;
-        reports.extend(queue_pair.peer.map(Report::Credit));
+        cq.extend(queue_pair.peer.map(Entry::Credit));
     }
 }
 
 /// Polls a queue pair up to its next frame.
-fn next_frame(world: &mut World, id: usize, reports: &mut Reports) -> Option<Parcel> {
+fn next_frame(world: &mut World, id: usize, cq: &mut CompletionQueue) -> Option<Parcel> {
     let queue_pair = &mut world.queue_pairs[id];
     while let Some(entry) = queue_pair.completions.pop_front() {
         let (verdict, parcel) = match entry {
             // The accounts of a link that is ending have lost their updates, and no longer matter.
-            Entry::Received(Body::Frame(parcel)) if queue_pair.phase == Phase::Ending => {
+            WorkCompletion::Received(Body::Frame(parcel)) if queue_pair.phase == Phase::Ending => {
                 return Some(parcel);
             }
-            Entry::Received(Body::Frame(parcel)) => {
+            WorkCompletion::Received(Body::Frame(parcel)) => {
                 (queue_pair.credits.on_message(parcel.returned_credits), Some(parcel))
             }
-            Entry::Received(Body::Update(credits)) => {
+            WorkCompletion::Received(Body::Update(credits)) => {
                 queue_pair.free_receives += 1;
                 (queue_pair.credits.on_update(credits), None)
             }
             _ => {
-                queue_pair.complete(&entry, reports);
+                queue_pair.complete(&entry, cq);
                 continue;
             }
         };
@@ -98,15 +98,15 @@ fn next_frame(world: &mut World, id: usize, reports: &mut Reports) -> Option<Par
         }
     }
     if queue_pair.phase == Phase::Ending {
-        close(queue_pair, reports);
+        close(queue_pair, cq);
     }
     None
 }
 
-fn close(queue_pair: &mut QueuePair, reports: &mut Reports) {
+fn close(queue_pair: &mut QueuePair, cq: &mut CompletionQueue) {
     queue_pair.phase = Phase::Closed;
     queue_pair.completions = Default::default();
-    reports.extend(queue_pair.peer.map(Report::Ended));
+    cq.extend(queue_pair.peer.map(Entry::Ended));
 }
 
 fn registration_fails(node: &mut Node) -> bool {
@@ -124,21 +124,21 @@ impl Backend for SimBackend {
         Transport::Sim
     }
 
-    fn offer(&mut self, _: Peer, _: Option<&Neighbour>) -> Result<(LinkId, Terms)> {
+    fn offer(&mut self, _: Peer, _: Option<&Neighbour>) -> Result<(QueuePairId, Terms)> {
         no_terms()
     }
 
-    fn accept(&mut self, _: Peer, _: Option<&Neighbour>, _: Terms) -> Result<(LinkId, Terms)> {
+    fn accept(&mut self, _: Peer, _: Option<&Neighbour>, _: Terms) -> Result<(QueuePairId, Terms)> {
         no_terms()
     }
 
-    fn confirm(&mut self, _: LinkId, _: Terms) -> Result<()> {
+    fn confirm(&mut self, _: QueuePairId, _: Terms) -> Result<()> {
         no_terms()
     }
 
-    fn abandon(&mut self, _: LinkId) {}
+    fn abandon(&mut self, _: QueuePairId) {}
 
-    fn loopback(&mut self, peer: Peer) -> Option<Result<LinkId>> {
+    fn loopback(&mut self, peer: Peer) -> Option<Result<QueuePairId>> {
         let world = &mut *self.world.lock();
         world.settings.card.then(|| {
             let id = world.queue_pairs.len();
@@ -150,11 +150,11 @@ impl Backend for SimBackend {
                 let cause = Cause::LocalFault;
                 wire::fail(world, id, Failure::new(cause, wire::evidence(cause)));
             }
-            Ok(id as LinkId)
+            Ok(id as QueuePairId)
         })
     }
 
-    fn info(&self, _: LinkId) -> LinkInfo {
+    fn info(&self, _: QueuePairId) -> LinkInfo {
         let settings = &self.world.lock().settings;
         LinkInfo {
             transport: Transport::Sim,
@@ -167,7 +167,7 @@ impl Backend for SimBackend {
         }
     }
 
-    fn send(&mut self, link: LinkId, frame: &Frame<'_>, _: &mut Reports) -> Posted {
+    fn send(&mut self, link: QueuePairId, frame: &Frame<'_>, _: &mut CompletionQueue) -> Posted {
         let (world, id) = (&mut *self.world.lock(), link as usize);
         let queue_pair = &mut world.queue_pairs[id];
         let need = if frame.lane == Lane::Data { Need::DataCredit } else { Need::ControlCredit };
@@ -201,14 +201,14 @@ impl Backend for SimBackend {
         if in_flight { Posted::InFlight } else { Posted::Done }
     }
 
-    fn receive(&mut self, _: &dyn Placement, reports: &mut Reports) -> Option<Arrival> {
+    fn receive(&mut self, _: &dyn Placement, cq: &mut CompletionQueue) -> Option<Arrival> {
         let world = &mut *self.world.lock();
-        catch_up(world, self.lent.take(), &mut self.doorbells, reports);
+        catch_up(world, self.lent.take(), &mut self.doorbells, cq);
         while let Some(id) = world.nodes[self.node].ready.pop_front() {
             world.processes.note_activity(world.agenda.now);
             world.queue_pairs[id].listed = false;
-            let parcel = next_frame(world, id, reports);
-            use_room(world, id, reports);
+            let parcel = next_frame(world, id, cq);
+            use_room(world, id, cq);
             world.list(id);
             if let (Some(parcel), Some(peer)) = (parcel, world.queue_pairs[id].peer) {
                 let depth = &mut world.nodes[self.node].depth;
@@ -223,7 +223,7 @@ impl Backend for SimBackend {
         None
     }
 
-    fn start(&mut self, link: LinkId, work: &Work, _: &mut Reports) -> Started {
+    fn start(&mut self, link: QueuePairId, work: &Work, _: &mut CompletionQueue) -> Started {
         let (world, id) = (&mut *self.world.lock(), link as usize);
         if !world.settings.card || !work.key.is_on_card() {
             return Started::Indirect;
@@ -249,7 +249,7 @@ impl Backend for SimBackend {
         id: KeyId,
         memory: &Span,
         access: Access,
-        _: Option<LinkId>,
+        _: Option<QueuePairId>,
     ) -> Option<u32> {
         let world = &mut *self.world.lock();
         let node = &mut world.nodes[self.node];
@@ -259,7 +259,7 @@ impl Backend for SimBackend {
         })
     }
 
-    fn conceal(&mut self, id: KeyId, _: &mut Reports) -> Posted {
+    fn conceal(&mut self, id: KeyId, _: &mut CompletionQueue) -> Posted {
         let world = &mut *self.world.lock();
         if world.nodes[self.node].exposed.contains_key(&id) && world.stays_in_flight() {
             world.after_delay(Due::Concealment(self.node, id));
@@ -271,42 +271,42 @@ impl Backend for SimBackend {
 
     fn end(
         &mut self,
-        link: LinkId,
+        link: QueuePairId,
         peer: Peer,
         how: Ending,
         failure: &Failure,
-        reports: &mut Reports,
+        cq: &mut CompletionQueue,
     ) {
         let (world, id) = (&mut *self.world.lock(), link as usize);
         let queue_pair = &mut world.queue_pairs[id];
         if queue_pair.phase == Phase::Closed {
             return;
         }
-        queue_pair.flush(peer, failure, reports);
+        queue_pair.flush(peer, failure, cq);
         queue_pair.phase = Phase::Ending;
         if how == Ending::Cut {
-            close(queue_pair, reports);
+            close(queue_pair, cq);
         }
         wire::watch(world, id);
         world.list(id);
     }
 
-    fn drained(&mut self, link: LinkId, reports: &mut Reports) -> bool {
+    fn drained(&mut self, link: QueuePairId, cq: &mut CompletionQueue) -> bool {
         let (world, id) = (&mut *self.world.lock(), link as usize);
         let drained = world.queue_pairs[id].is_drained();
         if !drained {
             world.queue_pairs[id].parting = true;
             wire::ring(world, id);
-            use_room(world, id, reports);
+            use_room(world, id, cq);
         }
         drained
     }
 
-    fn arm(&mut self, reports: &mut Reports) -> bool {
+    fn arm(&mut self, cq: &mut CompletionQueue) -> bool {
         let world = &mut *self.world.lock();
-        catch_up(world, self.lent.take(), &mut self.doorbells, reports);
+        catch_up(world, self.lent.take(), &mut self.doorbells, cq);
         !world.nodes[self.node].has_work()
     }
 
-    fn ready(&mut self, _: u32, _: Readiness, _: &mut Reports) {}
+    fn ready(&mut self, _: u32, _: Readiness, _: &mut CompletionQueue) {}
 }

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering;
 
 use super::agenda::Due;
-use super::queue_pair::Entry;
+use super::queue_pair::WorkCompletion;
 use super::wire;
 use super::world::World;
 use crate::memory::{Access, Span};
@@ -48,7 +48,7 @@ pub(super) fn land(world: &mut World, id: usize, serial: u64) {
         return;
     }
     if near.transfers[index].left == 0 {
-        world.queue_pairs[id].completions.push_back(Entry::Worked(serial));
+        world.queue_pairs[id].completions.push_back(WorkCompletion::Worked(serial));
         return world.list(id);
     }
     // The far end's goodbye is on its way, and will flush this.

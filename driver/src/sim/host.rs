@@ -11,9 +11,10 @@ use super::queue_pair::{Phase, QueuePair};
 use super::wire::{self, Packet};
 use super::world::{Mail, Shared, World};
 use super::{fault, process};
-use crate::link::host::{Farewell, Host, Sleep, Waker, Wiring};
+use crate::link::host::{Farewell, Host, LinkTable, Sleep, Waker};
 use crate::link::peer::State;
-use crate::queue::queue_pair::{LinkId, Report, Route};
+use crate::queue::completion_queue::Entry;
+use crate::queue::queue_pair::{QueuePairId, Route};
 use crate::types::{Address, Cause, Failure, Peer};
 
 pub(super) struct SimHost {
@@ -49,7 +50,7 @@ impl SimHost {
 
 impl Links {
     /// Answers a request for a link. Returns the peer if the link is now up.
-    fn accept(&mut self, world: &mut World, id: usize, wiring: &mut Wiring) -> Option<Peer> {
+    fn accept(&mut self, world: &mut World, id: usize, table: &mut LinkTable) -> Option<Peer> {
         let near = &world.queue_pairs[id];
         let (node, connector) = (near.node, world.queue_pairs[near.remote].node);
         if near.phase != Phase::Unclaimed {
@@ -59,14 +60,14 @@ impl Links {
             wire::close(world, id, Cause::Vanished);
             return None;
         }
-        if wiring.peers.barred.contains(&world.nodes[connector].address.id) {
+        if table.peers.barred.contains(&world.nodes[connector].address.id) {
             wire::close(world, id, Cause::Unreachable);
             return None;
         }
-        let peer = wiring.peers.add(&world.nodes[connector].address);
+        let peer = table.peers.add(&world.nodes[connector].address);
         let dial = self.own.get(&peer).copied();
         let dialing = dial.is_some_and(|dial| world.queue_pairs[dial].is_alive());
-        match wiring.peers.get(peer)?.state {
+        match table.peers.get(peer)?.state {
             State::Idle => {}
             // Of two requests that cross, that of the older endpoint counts.
             State::Dialing if dialing && node < connector => {
@@ -92,9 +93,9 @@ impl Links {
     }
 
     /// Has the requests looked at again that no earlier link is in the way of any more.
-    fn recall_successors(&mut self, world: &mut World, node: usize, wiring: &Wiring) {
+    fn recall_successors(&mut self, world: &mut World, node: usize, table: &LinkTable) {
         let is_due = |&mut (peer, _): &mut (Peer, usize)| {
-            let state = wiring.peers.get(peer).map(|entry| &entry.state);
+            let state = table.peers.get(peer).map(|entry| &entry.state);
             !matches!(state, Some(State::Up(_) | State::Ending(..)))
         };
         for (_, id) in self.successors.extract_if(.., is_due) {
@@ -130,14 +131,14 @@ impl Host for SimHost {
         true
     }
 
-    fn dial(&mut self, peer: Peer, wiring: &mut Wiring) {
+    fn dial(&mut self, peer: Peer, table: &mut LinkTable) {
         let world = &mut *self.world.lock();
-        let target = wiring.peers.get(peer).and_then(|entry| world.node_at(&entry.address));
+        let target = table.peers.get(peer).and_then(|entry| world.node_at(&entry.address));
         let killed = world.nodes[self.node].died_at.is_some();
         let (Some(target), false) = (target, killed) else {
             let cause = if killed { Cause::LocalFault } else { Cause::Vanished };
             let failure = Failure::new(cause, wire::evidence(cause));
-            return wiring.reports.push_back(Report::Broken(peer, failure));
+            return table.cq.push_back(Entry::Broken(peer, failure));
         };
         let id = world.queue_pairs.len();
         let mut near = QueuePair::new(self.node, id + 1, &world.settings);
@@ -154,20 +155,20 @@ impl Host for SimHost {
         false
     }
 
-    fn poll(&mut self, sleep: Sleep, wiring: &mut Wiring) {
-        self.links.recall_successors(&mut self.world.lock(), self.node, wiring);
+    fn poll(&mut self, sleep: Sleep, table: &mut LinkTable) {
+        self.links.recall_successors(&mut self.world.lock(), self.node, table);
         match sleep {
-            Sleep::No => process::take_turn(&self.world, self.node, !wiring.reports.is_empty()),
+            Sleep::No => process::take_turn(&self.world, self.node, !table.cq.is_empty()),
             Sleep::Until(time) => process::wait(&self.world, self.node, Some(self.nanos_at(time))),
             Sleep::Indefinitely => process::wait(&self.world, self.node, None),
         }
         let mut world = self.world.lock();
         while let Some(mail) = world.nodes[self.node].mail.pop_front() {
             let (id, peer) = match mail {
-                Mail::Hello(id) => (id, self.links.accept(&mut world, id, wiring)),
+                Mail::Hello(id) => (id, self.links.accept(&mut world, id, table)),
                 Mail::Welcome(id) => (id, self.links.confirm(&mut world, id)),
-                Mail::Report(report) => {
-                    wiring.reports.push_back(report);
+                Mail::Entry(report) => {
+                    table.cq.push_back(report);
                     continue;
                 }
             };
@@ -179,12 +180,12 @@ impl Host for SimHost {
             let greeting = world.nodes[far.node].greeting;
             // The back end takes the lock to describe the link.
             drop(world);
-            wiring.link_up(peer, Route { backend: 0, link: id as LinkId }, greeting);
+            table.link_up(peer, Route { backend: 0, link: id as QueuePairId }, greeting);
             world = self.world.lock();
         }
     }
 
-    fn hang_up(&mut self, peer: Peer, farewell: Farewell, _: &mut Wiring) {
+    fn hang_up(&mut self, peer: Peer, farewell: Farewell, _: &mut LinkTable) {
         let world = &mut *self.world.lock();
         let cause = match farewell {
             Farewell::Departing => Cause::Departed,
@@ -200,7 +201,7 @@ impl Host for SimHost {
         }
     }
 
-    fn stop_listening(&mut self, _: &mut Wiring) {
+    fn stop_listening(&mut self, _: &mut LinkTable) {
         let world = &mut *self.world.lock();
         world.nodes[self.node].listening = false;
         for (_, id) in self.links.successors.drain(..) {
@@ -213,13 +214,13 @@ impl Host for SimHost {
         let World { agenda, nodes, .. } = &mut *self.world.lock();
         let node = &mut nodes[self.node];
         agenda.cancel(node.alarm.take());
-        node.mail.retain(|mail| !matches!(mail, Mail::Report(Report::Alarm)));
+        node.mail.retain(|mail| !matches!(mail, Mail::Entry(Entry::Alarm)));
         node.alarm = at.map(|at| agenda.at(at, Due::Alarm(self.node)));
     }
 
     fn waker(&self) -> Waker {
         let (world, node) = (self.world.clone(), self.node);
-        Waker(Arc::new(move || world.lock().mail(node, Mail::Report(Report::Woken))))
+        Waker(Arc::new(move || world.lock().mail(node, Mail::Entry(Entry::Woken))))
     }
 
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {

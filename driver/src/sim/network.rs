@@ -13,7 +13,7 @@ use super::run::{self, Halt, Process, Scope};
 use super::settings::Settings;
 use super::world::{Shared, World};
 use crate::endpoint::Endpoint;
-use crate::transport::Opened;
+use crate::transport::AnyBackend;
 use crate::types::{Address, Config};
 
 /// A simulated network. Its clones are handles on the same one.
@@ -49,7 +49,7 @@ impl Network {
 
     fn open(&self, host: Option<u32>, config: &Config) -> Endpoint {
         let node = self.world.lock().add_node(host, config);
-        let backend = Opened::Other(Box::new(SimBackend::new(self.world.clone(), node)));
+        let backend = AnyBackend::Other(Box::new(SimBackend::new(self.world.clone(), node)));
         let host = Box::new(SimHost::new(self.world.clone(), node));
         // A seed must replay a run exactly, keys included.
         let key_seed = blake3::hash(bytemuck::bytes_of(&[self.seed(), node as u64])).into();

@@ -7,8 +7,8 @@ use super::audit::Traffic;
 use super::card::Transfer;
 use super::settings::Settings;
 use super::wire::{Body, Packet};
+use crate::queue::completion_queue::{CompletionQueue, Entry};
 use crate::queue::credit::{Credits, Window};
-use crate::queue::queue_pair::{Report, Reports};
 use crate::types::{Failure, Lane, Operation, Peer, Token};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -31,7 +31,7 @@ pub(super) enum Need {
 }
 
 /// An entry of the completion queue.
-pub(super) enum Entry {
+pub(super) enum WorkCompletion {
     Received(Body),
     /// All sends up to this one have arrived.
     Sent(u64),
@@ -55,7 +55,7 @@ pub(super) struct QueuePair {
     /// How many of those have run into a cut.
     pub held: u32,
     pub silence: Option<Ticket>,
-    pub completions: VecDeque<Entry>,
+    pub completions: VecDeque<WorkCompletion>,
     pub free_receives: u32,
     pub credits: Credits,
     pub transfers: Vec<Transfer>,
@@ -161,37 +161,37 @@ impl QueuePair {
     }
 
     /// Polls the completion of a send or of one-sided work.
-    pub fn complete(&mut self, entry: &Entry, reports: &mut Reports) {
+    pub fn complete(&mut self, entry: &WorkCompletion, cq: &mut CompletionQueue) {
         match *entry {
-            Entry::Received(_) => {}
-            Entry::Sent(number) => {
+            WorkCompletion::Received(_) => {}
+            WorkCompletion::Sent(number) => {
                 self.polled = number;
                 let done = self.tokens.partition_point(|&(posted, _)| posted <= number);
                 let tokens = self.tokens.drain(..done);
-                reports.extend(tokens.map(|(_, token)| Report::Finished(token, Ok(0))));
+                cq.extend(tokens.map(|(_, token)| Entry::Finished(token, Ok(0))));
             }
-            Entry::Worked(serial) => {
+            WorkCompletion::Worked(serial) => {
                 let done = self.transfers.extract_if(.., |transfer| transfer.serial == serial);
-                reports.extend(done.map(|it| Report::Finished(it.work.token, Ok(it.earlier))));
+                cq.extend(done.map(|it| Entry::Finished(it.work.token, Ok(it.earlier))));
             }
         }
     }
 
     /// Ends all work: what had completed with success, and the rest with `failure`.
-    pub fn flush(&mut self, peer: Peer, failure: &Failure, reports: &mut Reports) {
+    pub fn flush(&mut self, peer: Peer, failure: &Failure, cq: &mut CompletionQueue) {
         self.broken = true;
         self.unrung = Vec::new();
         for entry in std::mem::take(&mut self.completions) {
             match entry {
-                Entry::Received(Body::Frame(_)) => self.completions.push_back(entry),
-                _ => self.complete(&entry, reports),
+                WorkCompletion::Received(Body::Frame(_)) => self.completions.push_back(entry),
+                _ => self.complete(&entry, cq),
             }
         }
         for (_, token) in std::mem::take(&mut self.tokens) {
-            reports.push_back(Report::lost(peer, Operation::Send, token, failure));
+            cq.push_back(Entry::lost(peer, Operation::Send, token, failure));
         }
         for Transfer { work, .. } in std::mem::take(&mut self.transfers) {
-            reports.push_back(Report::lost(peer, work.action.operation(), work.token, failure));
+            cq.push_back(Entry::lost(peer, work.action.operation(), work.token, failure));
         }
     }
 }

@@ -6,9 +6,9 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::agenda::Due;
-use super::queue_pair::{Entry, Phase};
+use super::queue_pair::{Phase, WorkCompletion};
 use super::world::{Mail, World};
-use crate::queue::queue_pair::Report;
+use crate::queue::completion_queue::Entry;
 use crate::types::{Cause, Failure, Header, WorkStatus};
 
 /// What failures call the simulated card.
@@ -102,7 +102,7 @@ pub(super) fn arrive(world: &mut World, from: usize) {
             fail(world, id, Failure::new(cause, evidence(cause)));
         }
         Packet::Acknowledge(number) => {
-            target.completions.push_back(Entry::Sent(number));
+            target.completions.push_back(WorkCompletion::Sent(number));
             world.list(id);
         }
         Packet::Send { body, signal } => {
@@ -111,7 +111,7 @@ pub(super) fn arrive(world: &mut World, from: usize) {
                     return fail_with(world, from, WorkStatus::ReceiverNotReady);
                 };
                 target.free_receives = left;
-                target.completions.push_back(Entry::Received(body));
+                target.completions.push_back(WorkCompletion::Received(body));
                 world.list(id);
             }
             if let Some(number) = signal {
@@ -144,7 +144,7 @@ pub(super) fn fail(world: &mut World, id: usize, failure: Failure) {
     let (true, Some(peer)) = (queue_pair.is_alive(), queue_pair.peer) else { return };
     queue_pair.broken = true;
     let node = queue_pair.node;
-    world.mail(node, Mail::Report(Report::Broken(peer, failure)));
+    world.mail(node, Mail::Entry(Entry::Broken(peer, failure)));
     transmit(world, id, Packet::Goodbye(Cause::Unreachable));
     watch(world, id);
 }

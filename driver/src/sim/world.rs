@@ -15,7 +15,7 @@ use super::queue_pair::QueuePair;
 use super::settings::Settings;
 use super::wire::{self, Cuts};
 use crate::memory::{Access, KeyId, Span};
-use crate::queue::queue_pair::Report;
+use crate::queue::completion_queue::Entry;
 use crate::types::{Address, Config};
 
 /// The lock is there because endpoints may move between threads. Nobody yields while holding it.
@@ -39,7 +39,7 @@ pub(super) enum Mail {
     Hello(usize),
     /// The peer has accepted this queue pair's link.
     Welcome(usize),
-    Report(Report),
+    Entry(Entry),
 }
 
 /// The network's side of one endpoint.
@@ -188,9 +188,9 @@ impl World {
             Due::Silence(id) => wire::time_out(self, id),
             Due::Concealment(node, key) => {
                 self.nodes[node].exposed.remove(&key);
-                self.mail(node, Mail::Report(Report::Concealed(key)));
+                self.mail(node, Mail::Entry(Entry::Concealed(key)));
             }
-            Due::Alarm(node) => self.mail(node, Mail::Report(Report::Alarm)),
+            Due::Alarm(node) => self.mail(node, Mail::Entry(Entry::Alarm)),
             Due::Wake(process) => self.processes.make_ready(process),
             Due::Fault(fault) => fault::apply(self, *fault),
         }

@@ -31,12 +31,12 @@ pub fn survey(config: &Config) -> Vec<Finding> {
 }
 
 /// An open back end. Shared memory stands apart so that its small-message path can be inlined.
-pub(crate) enum Opened {
+pub(crate) enum AnyBackend {
     Shm(Box<crate::transport::shm::Shm>),
     Other(Box<dyn Backend>),
 }
 
-impl std::ops::Deref for Opened {
+impl std::ops::Deref for AnyBackend {
     type Target = dyn Backend;
 
     #[inline]
@@ -48,7 +48,7 @@ impl std::ops::Deref for Opened {
     }
 }
 
-impl std::ops::DerefMut for Opened {
+impl std::ops::DerefMut for AnyBackend {
     #[inline]
     fn deref_mut(&mut self) -> &mut Self::Target {
         match self {
@@ -59,7 +59,7 @@ impl std::ops::DerefMut for Opened {
 }
 
 /// Opens what `config` allows, best first. Back end `i` watches its descriptors as owner `i`.
-pub(crate) fn open(config: &Config, poller: &Poller) -> Result<Vec<Opened>> {
+pub(crate) fn open(config: &Config, poller: &Poller) -> Result<Vec<AnyBackend>> {
     let mut backends = Vec::new();
     let mut last_refusal = None;
     for transport in config.transport.as_ref().map_or(&Transport::REAL[..], std::slice::from_ref) {
@@ -81,11 +81,11 @@ pub(crate) fn open(config: &Config, poller: &Poller) -> Result<Vec<Opened>> {
     }
 }
 
-fn open_one(transport: Transport, config: &Config, watcher: Watcher) -> Result<Opened> {
+fn open_one(transport: Transport, config: &Config, watcher: Watcher) -> Result<AnyBackend> {
     match transport {
-        Transport::Shm => crate::transport::shm::open(config, watcher).map(Opened::Shm),
-        Transport::Verbs => verbs::open(config, watcher).map(Opened::Other),
-        Transport::Tcp => crate::transport::tcp::open(config, watcher).map(Opened::Other),
+        Transport::Shm => crate::transport::shm::open(config, watcher).map(AnyBackend::Shm),
+        Transport::Verbs => verbs::open(config, watcher).map(AnyBackend::Other),
+        Transport::Tcp => crate::transport::tcp::open(config, watcher).map(AnyBackend::Other),
         Transport::Sim => Err(Error::invalid("simulated endpoints come from a `sim::Network`")),
     }
 }

@@ -23,7 +23,7 @@ mod sync {
 
     pub(super) use crate::mpsc;
 
-    pub(super) struct Waker(pub std::sync::Arc<super::Bell>);
+    pub(super) struct Waker(pub std::sync::Arc<super::Doorbell>);
 
     impl Waker {
         pub fn wake(&self) {
@@ -61,12 +61,12 @@ impl Job for Completer<u32> {
 
 /// An eventfd. Unlike loom's `Notify`, it never ends a wait that nobody has rung for.
 #[derive(Default)]
-struct Bell {
+struct Doorbell {
     rung: loom::sync::Mutex<bool>,
     sleeper: loom::sync::Condvar,
 }
 
-impl Bell {
+impl Doorbell {
     fn ring(&self) {
         *self.rung.lock().unwrap() = true;
         self.sleeper.notify_one();
@@ -84,18 +84,18 @@ impl Bell {
     }
 }
 
-impl std::task::Wake for Bell {
+impl std::task::Wake for Doorbell {
     fn wake(self: Arc<Self>) {
         self.ring();
     }
 }
 
 fn wait<T>(mut operation: Operation<T>) -> T {
-    let bell = Arc::<Bell>::default();
+    let doorbell = Arc::<Doorbell>::default();
     loop {
-        match operation.take_or_wait(&bell.clone().into(), true) {
+        match operation.take_or_wait(&doorbell.clone().into(), true) {
             std::task::Poll::Ready(value) => return value,
-            std::task::Poll::Pending => bell.wait(),
+            std::task::Poll::Pending => doorbell.wait(),
         }
     }
 }
@@ -103,18 +103,18 @@ fn wait<T>(mut operation: Operation<T>) -> T {
 struct Pump {
     hub: Arc<Hub>,
     inbox: Inbox,
-    bell: Arc<Bell>,
+    doorbell: Arc<Doorbell>,
 }
 
 impl Pump {
     fn new(limit: usize) -> (Self, Arc<Claim>) {
-        let bell = Arc::<Bell>::default();
-        let (hub, inbox) = Hub::new(sync::Waker(bell.clone()), limit, 2);
-        (Self { hub: hub.clone(), inbox, bell }, Arc::new(Claim(hub)))
+        let doorbell = Arc::<Doorbell>::default();
+        let (hub, inbox) = Hub::new(sync::Waker(doorbell.clone()), limit, 2);
+        (Self { hub: hub.clone(), inbox, doorbell }, Arc::new(Claim(hub)))
     }
 
     fn sleep(&mut self) {
-        if self.inbox.arm() { self.bell.wait() } else { thread::yield_now() }
+        if self.inbox.arm() { self.doorbell.wait() } else { thread::yield_now() }
     }
 
     /// Waits for a job or a wish.
@@ -125,7 +125,7 @@ impl Pump {
                 return (wishes, job.map(Job::open));
             }
             // Progress takes in wakeups, as it does any other event.
-            self.bell.clear();
+            self.doorbell.clear();
             self.sleep();
         }
     }
@@ -226,7 +226,7 @@ fn a_count_that_a_refused_job_held_is_room_for_whoever_waits() {
         let held = claim.clone();
         let task = thread::spawn(move || assert_eq!(submit(&held).err(), Some(Refusal::RingFull)));
         while !pump.hub.has_room() {
-            pump.bell.wait();
+            pump.doorbell.wait();
         }
         task.join().unwrap();
         while pump.inbox.next().1.is_some() {}

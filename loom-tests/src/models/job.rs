@@ -75,7 +75,7 @@ fn the_reader_learns_which_chunks_the_owner_botched() {
         let read = Read::helped(false);
         read.copy_as_reader();
         match read.await_help() {
-            Help::Botched(first) => (first..CHUNKS).for_each(|chunk| read.copy(chunk)),
+            Help::Failed(first) => (first..CHUNKS).for_each(|chunk| read.copy(chunk)),
             other => assert_eq!(other, Help::Done),
         }
         assert_eq!(read.take_copies(), [1; CHUNKS as usize]);

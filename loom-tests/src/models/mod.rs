@@ -1,8 +1,8 @@
 //! A data race, a failed assertion or a thread that sleeps for ever fails a model.
 
-mod gate;
 mod hub;
 mod job;
+mod key_table;
 mod ring;
 mod submissions;
 mod update_lock;

@@ -42,8 +42,8 @@ impl Sent {
         let payload = unsafe { std::slice::from_raw_parts(record.payload, record.len) };
         assert_eq!((record.kind, record.header), (7, [self.position; 3]));
         assert_eq!(payload, self.payload());
-        assert!(!consumer.is_overdrawn());
-        consumer.give_back();
+        assert!(!consumer.is_overspent());
+        consumer.return_credit();
     }
 }
 
@@ -63,10 +63,10 @@ fn stream(shape: Shape, lens: &'static [usize]) {
         });
         for record in records {
             if !record.push(&mut producer, Data) {
-                while !producer.take_relief() {
+                while !producer.take_regained_credit() {
                     thread::yield_now();
                 }
-                assert!(!producer.is_overpaid());
+                assert!(!producer.is_over_returned());
                 assert!(record.push(&mut producer, Data), "the credit was not enough");
             }
         }

@@ -10,13 +10,13 @@ use crate::mpsc::{Pushed, Receiver, Sender, ring};
 
 struct Submitter {
     sender: Sender<u32>,
-    bell: Notify,
+    doorbell: Notify,
 }
 
 impl Submitter {
     fn new() -> (Arc<Self>, Receiver<u32>) {
         let (sender, receiver) = ring(2);
-        (Arc::new(Self { sender, bell: Notify::new() }), receiver)
+        (Arc::new(Self { sender, doorbell: Notify::new() }), receiver)
     }
 
     /// `false` if the ring is closed.
@@ -24,7 +24,7 @@ impl Submitter {
         loop {
             match self.sender.push(value, |value| value) {
                 Pushed::Done => return true,
-                Pushed::WakeReceiver => break self.bell.notify(),
+                Pushed::WakeReceiver => break self.doorbell.notify(),
                 Pushed::Full(_) => thread::yield_now(),
                 Pushed::Closed(_) => return false,
             }
@@ -43,7 +43,7 @@ impl Submitter {
             match receiver.pop() {
                 Some(value) => return Some(value),
                 None if receiver.is_finished() => return None,
-                None if receiver.arm() => self.bell.wait(),
+                None if receiver.arm() => self.doorbell.wait(),
                 None => thread::yield_now(),
             }
         }

@@ -7,28 +7,28 @@ use loom::thread;
 
 use super::bounded;
 use super::ring::tiny;
-use crate::bell::{Attention, BUCKETS, Bell};
-use crate::gate::Door;
+use crate::doorbell::{BUCKETS, Doorbell, PollFlag};
+use crate::key_table::WriteGuard;
 use crate::lines::{Lines, ring};
-use crate::queue::queue_pair::LinkId;
-use crate::roster::{Member, Roster};
+use crate::poll_set::{PollSet, Pollable};
+use crate::queue::queue_pair::QueuePairId;
 use crate::spsc::{Consumer, Producer};
 use crate::sync::Fencing;
 use crate::types::Lane;
 
 /// What peers see of an endpoint: its bell, and an edge-triggered eventfd.
 #[derive(Default)]
-struct Board {
-    bell: Bell,
+struct ControlArea {
+    doorbell: Doorbell,
     edge: Mutex<bool>,
     written: Condvar,
 }
 
 /// One end of a link, and the endpoint that it belongs to.
 struct End {
-    attention: Attention,
-    board: Rc<Board>,
-    id: LinkId,
+    poll_flag: PollFlag,
+    control: Rc<ControlArea>,
+    id: QueuePairId,
 }
 
 struct Link {
@@ -47,10 +47,10 @@ enum News {
 
 impl Link {
     fn notify(&self) {
-        let End { attention, board, id } = &*self.theirs;
-        if attention.call(&board.bell, id % BUCKETS, self.fencing()) {
-            *board.edge.lock().unwrap() = true;
-            board.written.notify_one();
+        let End { poll_flag, control, id } = &*self.theirs;
+        if poll_flag.call(&control.doorbell, id % BUCKETS, self.fencing()) {
+            *control.edge.lock().unwrap() = true;
+            control.written.notify_one();
         }
     }
 
@@ -66,37 +66,37 @@ impl Link {
         let record = self.incoming.look(0)?;
         self.outgoing.expect_reply(record.len);
         self.incoming.skip(record.len);
-        self.outgoing.end_burst();
-        self.give_back();
+        self.outgoing.end_run();
+        self.return_credit();
         Some(News::Message(record.header[0]))
     }
 
     fn poll(&mut self) -> Option<News> {
-        self.give_back();
-        if self.outgoing.take_relief() {
+        self.return_credit();
+        if self.outgoing.take_regained_credit() {
             return Some(News::Credit);
         }
         self.incoming.pop().unwrap().map(|record| News::Message(record.header[0]))
     }
 }
 
-impl Member for Link {
-    fn attention(&self) -> &Attention {
-        &self.ours.attention
+impl Pollable for Link {
+    fn poll_flag(&self) -> &PollFlag {
+        &self.ours.poll_flag
     }
 
     fn fencing(&self) -> Fencing {
         Fencing::Asymmetric
     }
 
-    fn give_back(&mut self) {
-        if self.incoming.give_back() {
+    fn return_credit(&mut self) {
+        if self.incoming.return_credit() {
             self.notify();
         }
     }
 
     fn has_work(&mut self) -> bool {
-        self.incoming.peek().is_some() || self.outgoing.is_relieved()
+        self.incoming.peek().is_some() || self.outgoing.has_regained_credit()
     }
 
     fn active(&mut self) -> &mut bool {
@@ -105,19 +105,19 @@ impl Member for Link {
 }
 
 struct Endpoint {
-    roster: Roster<Link>,
-    board: Rc<Board>,
+    poll_set: PollSet<Link>,
+    control: Rc<ControlArea>,
 }
 
 impl Endpoint {
     fn new() -> Self {
-        Self { roster: Roster::new(), board: Rc::default() }
+        Self { poll_set: PollSet::new(), control: Rc::default() }
     }
 
     /// Makes a link with this number, and returns the far end, which never parks.
-    fn link(&mut self, id: LinkId) -> Link {
-        let end = |board| Rc::new(End { attention: Attention::default(), board, id });
-        let (near, far) = (end(self.board.clone()), end(Rc::default()));
+    fn link(&mut self, id: QueuePairId) -> Link {
+        let end = |control| Rc::new(End { poll_flag: PollFlag::default(), control, id });
+        let (near, far) = (end(self.control.clone()), end(Rc::default()));
         let ((near_out, far_in), (far_out, near_in)) = (ring(tiny(2)), ring(tiny(2)));
         let link = |outgoing, incoming, ours: &Rc<End>, theirs: &Rc<End>| Link {
             outgoing,
@@ -126,21 +126,21 @@ impl Endpoint {
             theirs: theirs.clone(),
             active: false,
         };
-        self.roster.insert(id, link(near_out, near_in, &near, &far));
+        self.poll_set.insert(id, link(near_out, near_in, &near, &far));
         link(far_out, far_in, &far, &near)
     }
 
     fn poll(&mut self) -> Option<News> {
-        let shortcut = self.roster.current().and_then(Link::next_in_streak);
-        shortcut.or_else(|| self.roster.poll(&self.board.bell, Link::poll))
+        let shortcut = self.poll_set.current().and_then(Link::next_in_streak);
+        shortcut.or_else(|| self.poll_set.poll(&self.control.doorbell, Link::poll))
     }
 
     /// Sleeps, unless there is work or, once the links are parked, `is_idle` says otherwise.
     fn sleep(&mut self, is_idle: impl FnOnce() -> bool) {
-        if self.roster.park_all() && is_idle() && self.board.bell.sleep() {
-            let mut edge = self.board.edge.lock().unwrap();
+        if self.poll_set.park_all() && is_idle() && self.control.doorbell.sleep() {
+            let mut edge = self.control.edge.lock().unwrap();
             while !std::mem::take(&mut *edge) {
-                edge = self.board.written.wait(edge).unwrap();
+                edge = self.control.written.wait(edge).unwrap();
             }
         }
     }
@@ -197,10 +197,10 @@ fn credit_wakes_a_starved_sender() {
     bounded(4, || {
         let mut endpoint = Endpoint::new();
         let mut far = endpoint.link(0);
-        while endpoint.roster.get_mut(0).unwrap().send(0) {}
+        while endpoint.poll_set.get_mut(0).unwrap().send(0) {}
         thread::spawn(move || while far.poll().is_some() {});
         assert_eq!(endpoint.wait(), News::Credit);
-        assert!(endpoint.roster.get_mut(0).unwrap().send(0));
+        assert!(endpoint.poll_set.get_mut(0).unwrap().send(0));
     });
 }
 
@@ -210,7 +210,7 @@ fn a_link_that_a_sweep_parks_comes_back_to_an_endpoint_that_never_sleeps() {
         let mut endpoint = Endpoint::new();
         let (mut far, _idle) = (endpoint.link(0), endpoint.link(1));
         let sending = thread::spawn(move || assert!(far.send(1)));
-        endpoint.roster.sweep();
+        endpoint.poll_set.sweep();
         let early = endpoint.poll();
         sending.join().unwrap();
         assert_eq!(early.or_else(|| endpoint.poll()), Some(News::Message(1)));
@@ -222,11 +222,11 @@ fn a_call_on_a_link_that_has_been_removed_hides_no_other() {
     bounded(2, || {
         let mut endpoint = Endpoint::new();
         let links = (endpoint.link(0), endpoint.link(BUCKETS));
-        assert!(endpoint.roster.park_all());
+        assert!(endpoint.poll_set.park_all());
         spawn_sender(links.0, &[1]);
         spawn_sender(links.1, &[2]);
-        endpoint.roster.remove(0);
-        assert_eq!(endpoint.roster.iter().count(), 1);
+        endpoint.poll_set.remove(0);
+        assert_eq!(endpoint.poll_set.iter().count(), 1);
         assert_eq!(endpoint.wait(), News::Message(2));
     });
 }
@@ -235,16 +235,16 @@ fn a_call_on_a_link_that_has_been_removed_hides_no_other() {
 fn a_writer_that_leaves_wakes_the_revoker() {
     loom::model(|| {
         let mut endpoint = Endpoint::new();
-        let (far, door) = (endpoint.link(0), Rc::new(Door::default()));
-        door.attend();
-        assert!(door.enter(1));
-        let writer = door.clone();
+        let (far, write_guard) = (endpoint.link(0), Rc::new(WriteGuard::default()));
+        write_guard.open();
+        assert!(write_guard.enter(1));
+        let writer = write_guard.clone();
         thread::spawn(move || {
             writer.leave();
             far.notify();
         });
-        while door.is_passed_by(1) {
-            endpoint.sleep(|| door.is_passed_by(1));
+        while write_guard.is_writing_with(1) {
+            endpoint.sleep(|| write_guard.is_writing_with(1));
             assert_eq!(endpoint.poll(), None);
         }
     });

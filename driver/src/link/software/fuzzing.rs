@@ -4,7 +4,8 @@
 use super::{ANSWER, DEPTH, READ, READ_DATA, Software, WRITE};
 use crate::fuzzing::input::{Input, Result, word};
 use crate::memory::{Access, Exports, Key, KeyId, Span};
-use crate::queue::queue_pair::{Action, Arrival, Report, Reports, Work};
+use crate::queue::completion_queue::{CompletionQueue, Entry};
+use crate::queue::queue_pair::{Action, Arrival, Work};
 use crate::types::{Cause, Failure, Header, Posted};
 
 /// The length of each part of the memory, which starts out filled with its number.
@@ -31,7 +32,7 @@ pub fn frames(input: &mut Input<'_>) -> Result<bool> {
 fn converse(input: &mut Input<'_>, memory: Span) -> Result<bool> {
     let part = |part: u8| memory.slice(usize::from(part) * LEN..usize::from(part + 1) * LEN);
     let [rogue, another] = crate::fuzzing::two_peers();
-    let (mut software, mut reports) = (Software::default(), Reports::new());
+    let (mut software, mut cq) = (Software::default(), CompletionQueue::new());
     let mut exports = Exports::new([0; 32]);
     let keys = [
         (WRITABLE, Access::ReadWrite, None),
@@ -67,7 +68,7 @@ fn converse(input: &mut Input<'_>, memory: Span) -> Result<bool> {
                 channel.reply(rogue, &exports, 8, staging, emit);
                 channel.ask(8, staging, emit);
             }
-            3 => software.cancel(rogue, input.int_in_range(0..=started)?, &mut reports),
+            3 => software.cancel(rogue, input.int_in_range(0..=started)?, &mut cq),
             _ => {
                 let kind = word(input, &[READ, WRITE, READ_DATA, ANSWER].map(u64::from))? as u8;
                 let firsts = if [READ, WRITE].contains(&kind) { keys } else { [0, 1, 8] };
@@ -75,7 +76,7 @@ fn converse(input: &mut Input<'_>, memory: Span) -> Result<bool> {
                 let ink = vec![INK; word(input, &[0, 8])? as usize % (3 * LEN)];
                 let arrival =
                     Arrival { peer: rogue, kind, header, payload: ink.as_ptr(), len: ink.len() };
-                is_taken = software.handle(&arrival, &exports, &mut reports).is_ok();
+                is_taken = software.handle(&arrival, &exports, &mut cq).is_ok();
                 assert!(software.channels[&rogue].owed.len() <= DEPTH);
             }
         }
@@ -83,13 +84,13 @@ fn converse(input: &mut Input<'_>, memory: Span) -> Result<bool> {
             break;
         }
     }
-    software.fail(rogue, &Failure::new(Cause::Protocol, "it is over"), &mut reports);
-    let finished = reports.iter().filter_map(|report| match report {
-        Report::Finished(token, _) => Some(*token),
+    software.fail(rogue, &Failure::new(Cause::Protocol, "it is over"), &mut cq);
+    let finished = cq.iter().filter_map(|report| match report {
+        Entry::Finished(token, _) => Some(*token),
         _ => None,
     });
     let mut finished = Vec::from_iter(finished);
     finished.sort_unstable();
-    assert!(finished.into_iter().eq(0..started), "{reports:?}");
+    assert!(finished.into_iter().eq(0..started), "{cq:?}");
     Ok(is_taken)
 }

@@ -11,7 +11,7 @@ const LEN: usize = 16;
 struct End {
     software: Software,
     exports: Exports,
-    reports: Reports,
+    cq: CompletionQueue,
     key: KeyId,
     whole: Span,
 }
@@ -26,7 +26,7 @@ impl End {
         let whole = unsafe { Span::from_raw(vec![0; 3 * LEN].leak().as_mut_ptr(), 3 * LEN) };
         let mut exports = Exports::new([0; 32]);
         let key = exports.insert(whole.slice(LEN..2 * LEN), access, None).unwrap();
-        Self { software: Software::default(), exports, reports: Reports::new(), key, whole }
+        Self { software: Software::default(), exports, cq: CompletionQueue::new(), key, whole }
     }
 
     fn start_read(&mut self) {
@@ -40,7 +40,7 @@ impl End {
     fn take(&mut self, kind: u8, header: Header, len: usize) -> Result<(), &'static str> {
         let ones = vec![1; len];
         let arrival = Arrival { peer: peer(), kind, header, payload: ones.as_ptr(), len };
-        self.software.handle(&arrival, &self.exports, &mut self.reports)
+        self.software.handle(&arrival, &self.exports, &mut self.cq)
     }
 
     /// Sends as much as `credits` allow, in frames of 8 bytes. Returns each kind and first word.
@@ -81,7 +81,7 @@ fn a_read_takes_only_the_data_that_is_due() {
     end.take(ANSWER, [1, 0, 0], 0).unwrap();
     assert!(end.take(READ_DATA, [0; 3], 8).is_err(), "stale");
     assert!(end.take(ANSWER, [1, 0, 0], 0).is_err(), "stale");
-    assert!(matches!(end.reports.make_contiguous(), [Report::Finished(9, Ok(_))]));
+    assert!(matches!(end.cq.make_contiguous(), [Entry::Finished(9, Ok(_))]));
     assert_eq!(end.third(1), [1; LEN]);
 }
 
@@ -130,8 +130,8 @@ fn writable_memory_is_sent_from_a_copy() {
 }
 
 fn cancel(end: &mut End) {
-    end.software.cancel(peer(), 9, &mut end.reports);
-    let Some(Report::Finished(9, Err(error))) = end.reports.pop_front() else { panic!() };
+    end.software.cancel(peer(), 9, &mut end.cq);
+    let Some(Entry::Finished(9, Err(error))) = end.cq.pop_front() else { panic!() };
     assert!(matches!(error.kind(), ErrorKind::Cancelled), "{error}");
 }
 
@@ -149,10 +149,10 @@ fn a_cancelled_read_ends_at_once_and_its_data_goes_nowhere() {
     assert_eq!(end.frames(9), [(READ, 1)]);
     end.take(READ_DATA, [0; 3], LEN).unwrap();
     end.take(ANSWER, [1, 0, 0], 0).unwrap();
-    assert_eq!((end.third(1), end.reports.len()), ([0; LEN], 0));
+    assert_eq!((end.third(1), end.cq.len()), ([0; LEN], 0));
     end.take(READ_DATA, [0; 3], LEN).unwrap();
     end.take(ANSWER, [1, 0, 0], 0).unwrap();
-    assert!(matches!(end.reports.make_contiguous(), [Report::Finished(9, Ok(_))]));
+    assert!(matches!(end.cq.make_contiguous(), [Entry::Finished(9, Ok(_))]));
 }
 
 #[test]
@@ -171,7 +171,7 @@ fn a_write_that_is_cancelled_midway_sends_no_more_bytes_and_leaves_the_target_re
     }
     assert_eq!(target.frames(9), [(ANSWER, 0), (ANSWER, 1)]);
     origin.take(ANSWER, [0; 3], 0).unwrap();
-    assert!(origin.reports.is_empty());
+    assert!(origin.cq.is_empty());
 }
 
 fn word() -> impl Strategy<Value = u64> {

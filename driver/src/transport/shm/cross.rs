@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use crate::os::cpu::Handover;
+use crate::os::cpu::CopyPolicy;
 use crate::queue::queue_pair::Neighbour;
 
 /// How long a look at the pidfd is good for. No call copies by pidfd, so there is always a gap
@@ -47,7 +47,7 @@ fn time_the_kernel() -> Option<u64> {
     // SAFETY: the two are halves of the vector.
     let read = || unsafe { libc::process_vm_readv(pid, &to, 1, &from, 1, 0) };
     let best = (0..4)
-        .map(|_| Handover::time_per_kib(BYTES, || is_whole &= read() == BYTES as isize))
+        .map(|_| CopyPolicy::time_per_kib(BYTES, || is_whole &= read() == BYTES as isize))
         .min();
     best.filter(|_| is_whole)
 }

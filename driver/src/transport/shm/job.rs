@@ -10,14 +10,14 @@ pub(crate) const MAX_CHUNKS: u32 = (1 << CHUNK_BITS) - 1;
 /// Serials count modulo this.
 pub(crate) const SERIALS: u32 = 1 << (64 - 2 * CHUNK_BITS);
 const CHUNK_BITS: u32 = 20;
-const BOTCHED: u64 = 1 << 32;
+const FAILED: u64 = 1 << 32;
 
 #[derive(Default)]
 #[repr(C, align(64))]
 pub(crate) struct Job {
     /// `serial << 40 | front << 20 | back`: chunks from `front` up to `back` are unclaimed.
     pub(super) unclaimed: AtomicU64,
-    /// How many chunks the owner has finished, plus `BOTCHED` for each that it could not copy.
+    /// How many chunks the owner has finished, plus `FAILED` for each that it could not copy.
     pub(super) helped: AtomicU64,
 }
 
@@ -28,9 +28,9 @@ pub(crate) enum Help {
     Busy,
     Done,
     /// It is over, but chunks from this one on may be missing.
-    Botched(u32),
+    Failed(u32),
     /// The words hold what no owner that keeps the rules can have left there.
-    Garbled,
+    Corrupt,
 }
 
 fn front(word: u64) -> u32 {
@@ -67,7 +67,7 @@ impl Job {
 
     pub fn finish_as_owner(&self, copied: bool) {
         // Release: pairs with the Acquire in `help`; the chunk has been written.
-        self.helped.fetch_add(if copied { 1 } else { 1 + BOTCHED }, Ordering::Release);
+        self.helped.fetch_add(if copied { 1 } else { 1 + FAILED }, Ordering::Release);
     }
 
     /// For the reader, once it has found nothing left to claim.
@@ -79,9 +79,9 @@ impl Job {
         let (first, finished) = (back(word), helped as u32);
         match chunks.checked_sub(first).filter(|_| front(word) == first) {
             Some(claimed) if finished < claimed => Help::Busy,
-            Some(claimed) if finished == claimed && helped < BOTCHED => Help::Done,
-            Some(claimed) if finished == claimed => Help::Botched(first),
-            _ => Help::Garbled,
+            Some(claimed) if finished == claimed && helped < FAILED => Help::Done,
+            Some(claimed) if finished == claimed => Help::Failed(first),
+            _ => Help::Corrupt,
         }
     }
 

@@ -1,11 +1,11 @@
 //! The shared-memory back end: a ring per direction, and cross-process copies for one-sided work.
 
-mod bell;
 mod cross;
-mod gate;
+mod doorbell;
 mod job;
+mod key_table;
+mod poll_set;
 mod queue_pair;
-mod roster;
 mod segment;
 mod survey;
 mod terms;
@@ -15,17 +15,17 @@ mod transfers;
 
 use slab::Slab;
 
-use self::gate::Grant;
+use self::key_table::Grant;
+use self::poll_set::PollSet;
 pub(crate) use self::queue_pair::{Link, Place};
-use self::roster::Roster;
 use self::segment::Segment;
 pub(crate) use self::survey::survey;
 use self::terms::Local;
 use crate::memory::{Access, KeyId, Span};
 use crate::os::poller::{Readiness, Watcher};
+use crate::queue::completion_queue::{CompletionQueue, Entry};
 use crate::queue::queue_pair::{
-    Arrival, Backend, Ending, Frame, LinkId, Neighbour, Placement, Report, Reports, Started, Terms,
-    Work,
+    Arrival, Backend, Ending, Frame, Neighbour, Placement, QueuePairId, Started, Terms, Work,
 };
 use crate::types::{Config, Error, Failure, LinkInfo, Peer, Posted, Result, Transport};
 
@@ -33,12 +33,12 @@ use crate::types::{Config, Error, Failure, LinkInfo, Peer, Posted, Result, Trans
 const WAKE: u32 = u32::MAX;
 
 pub(crate) struct Shm {
-    roster: Roster<Link>,
+    poll_set: PollSet<Link>,
     local: Local,
     /// Hands out link numbers, and holds a link between `offer` and `confirm`.
     numbers: Slab<Option<(Peer, Neighbour, Segment)>>,
     /// Fenced links, each with the copy of its pidfd that is being watched.
-    fenced: Vec<(LinkId, Option<std::os::fd::OwnedFd>)>,
+    fenced: Vec<(QueuePairId, Option<std::os::fd::OwnedFd>)>,
     /// Revoked keys with which some peer is still writing.
     concealing: Vec<KeyId>,
     watcher: Watcher,
@@ -59,7 +59,7 @@ impl Shm {
         // Edge-triggered, so that a wakeup costs no read.
         watcher.add(&local.wake, WAKE, Readiness::IN | Readiness::ET)?;
         let (numbers, fenced, concealing) = Default::default();
-        Ok(Self { roster: Roster::new(), local, numbers, fenced, concealing, watcher })
+        Ok(Self { poll_set: PollSet::new(), local, numbers, fenced, concealing, watcher })
     }
 
     /// For the links that are made from now on. Fencing stays as it was for the first.
@@ -68,48 +68,48 @@ impl Shm {
     }
 
     #[inline(always)]
-    pub fn link(&mut self, id: LinkId) -> Option<&mut Link> {
-        self.roster.get_mut(id)
+    pub fn link(&mut self, id: QueuePairId) -> Option<&mut Link> {
+        self.poll_set.get_mut(id)
     }
 
     /// The link that `receive` asked last.
     #[inline(always)]
     pub fn current_link(&mut self) -> Option<&mut Link> {
-        self.roster.current()
+        self.poll_set.current()
     }
 
     #[inline(always)]
     pub fn polls_one_link(&self) -> bool {
-        self.roster.polled_count() == 1
+        self.poll_set.polled_count() == 1
     }
 
     /// Lets go of the keys and links that no peer is using any more. `true` if there were any.
     #[cold]
-    fn tidy(&mut self, reports: &mut Reports) -> bool {
+    fn tidy(&mut self, cq: &mut CompletionQueue) -> bool {
         let before = self.concealing.len() + self.fenced.len();
         self.fenced.retain(|(id, pidfd)| {
-            let Some(link) = self.roster.get_mut(*id) else { return false };
-            link.look_at_door();
+            let Some(link) = self.poll_set.get_mut(*id) else { return false };
+            link.check_write_guard();
             let over = link.is_over();
             if over {
                 pidfd.iter().for_each(|pidfd| self.watcher.remove(pidfd));
-                self.roster.remove(*id);
+                self.poll_set.remove(*id);
                 self.numbers.remove(*id as usize);
             } else if pidfd.is_none() && link.holds_our_memory() && link.look_for_exit() {
-                self.roster.unpark(*id);
+                self.poll_set.unpark(*id);
             }
             !over
         });
         self.concealing.retain(|&key| {
-            let in_use = self.roster.iter().any(|link| link.is_writing(key.0));
-            reports.extend((!in_use).then_some(Report::Concealed(key)));
+            let in_use = self.poll_set.iter().any(|link| link.is_writing(key.0));
+            cq.extend((!in_use).then_some(Entry::Concealed(key)));
             in_use
         });
         self.concealing.len() + self.fenced.len() < before
     }
 
-    fn holds_our_memory(&self, id: LinkId) -> bool {
-        self.roster.get(id).is_some_and(Link::holds_our_memory)
+    fn holds_our_memory(&self, id: QueuePairId) -> bool {
+        self.poll_set.get(id).is_some_and(Link::holds_our_memory)
     }
 
     fn is_untidy(&self) -> bool {
@@ -122,8 +122,8 @@ impl Backend for Shm {
         Transport::Shm
     }
 
-    fn offer(&mut self, peer: Peer, near: Option<&Neighbour>) -> Result<(LinkId, Terms)> {
-        let (near, id) = (neighbour(near)?, self.numbers.vacant_key() as LinkId);
+    fn offer(&mut self, peer: Peer, near: Option<&Neighbour>) -> Result<(QueuePairId, Terms)> {
+        let (near, id) = (neighbour(near)?, self.numbers.vacant_key() as QueuePairId);
         let (segment, file) = self.local.create_segment(id)?;
         let terms = self.local.terms(id, near, Some(file))?;
         self.numbers.insert(Some((peer, near.clone(), segment)));
@@ -135,55 +135,55 @@ impl Backend for Shm {
         peer: Peer,
         near: Option<&Neighbour>,
         offer: Terms,
-    ) -> Result<(LinkId, Terms)> {
-        let (near, id) = (neighbour(near)?, self.numbers.vacant_key() as LinkId);
+    ) -> Result<(QueuePairId, Terms)> {
+        let (near, id) = (neighbour(near)?, self.numbers.vacant_key() as QueuePairId);
         let remote = self.local.meet(near, offer, None)?;
         let terms = self.local.terms(id, near, None)?;
         self.numbers.insert(None);
-        self.roster.insert(id, Link::new(peer, id, remote));
+        self.poll_set.insert(id, Link::new(peer, id, remote));
         Ok((id, terms))
     }
 
-    fn confirm(&mut self, id: LinkId, answer: Terms) -> Result<()> {
+    fn confirm(&mut self, id: QueuePairId, answer: Terms) -> Result<()> {
         let offered = self.numbers.get_mut(id as usize).and_then(Option::take);
         let (peer, near, segment) = offered.expect("only an offered link is confirmed");
         let remote = self.local.meet(&near, answer, Some(segment))?;
-        self.roster.insert(id, Link::new(peer, id, remote));
+        self.poll_set.insert(id, Link::new(peer, id, remote));
         Ok(())
     }
 
-    fn abandon(&mut self, id: LinkId) {
-        self.roster.remove(id);
+    fn abandon(&mut self, id: QueuePairId) {
+        self.poll_set.remove(id);
         self.numbers.try_remove(id as usize);
     }
 
-    fn info(&self, id: LinkId) -> LinkInfo {
-        self.roster.get(id).expect("the link is up").info()
+    fn info(&self, id: QueuePairId) -> LinkInfo {
+        self.poll_set.get(id).expect("the link is up").info()
     }
 
     #[inline(always)]
-    fn send(&mut self, id: LinkId, frame: &Frame<'_>, _: &mut Reports) -> Posted {
-        let Some(link) = self.roster.get_mut(id) else { return Posted::NoCredit };
+    fn send(&mut self, id: QueuePairId, frame: &Frame<'_>, _: &mut CompletionQueue) -> Posted {
+        let Some(link) = self.poll_set.get_mut(id) else { return Posted::NoCredit };
         let posted = link.send(frame);
         if posted == Posted::NoCredit {
-            self.roster.unpark(id);
+            self.poll_set.unpark(id);
         }
         posted
     }
 
     #[inline]
-    fn receive(&mut self, _: &dyn Placement, reports: &mut Reports) -> Option<Arrival> {
+    fn receive(&mut self, _: &dyn Placement, cq: &mut CompletionQueue) -> Option<Arrival> {
         if self.is_untidy() {
-            self.tidy(reports);
+            self.tidy(cq);
         }
-        let board = &self.local.board;
-        self.roster.poll(board.bell(), |link| link.poll(board, reports))
+        let control = &self.local.control;
+        self.poll_set.poll(control.doorbell(), |link| link.poll(control, cq))
     }
 
-    fn start(&mut self, id: LinkId, work: &Work, _: &mut Reports) -> Started {
-        let started = self.roster.get_mut(id).map_or(Started::Indirect, |link| link.start(work));
+    fn start(&mut self, id: QueuePairId, work: &Work, _: &mut CompletionQueue) -> Started {
+        let started = self.poll_set.get_mut(id).map_or(Started::Indirect, |link| link.start(work));
         if matches!(started, Started::Posted(Posted::InFlight)) {
-            self.roster.unpark(id);
+            self.poll_set.unpark(id);
         }
         started
     }
@@ -193,19 +193,19 @@ impl Backend for Shm {
         key: KeyId,
         memory: &Span,
         access: Access,
-        link: Option<LinkId>,
+        link: Option<QueuePairId>,
     ) -> Option<u32> {
         let (address, len) = (memory.as_ptr() as u64, memory.len() as u64);
         let grant = Grant { address, len, writable: access == Access::ReadWrite, link };
-        self.local.board.gate(key).open(key.0, grant);
+        self.local.control.key_slot(key).open(key.0, grant);
         None
     }
 
-    fn conceal(&mut self, key: KeyId, _: &mut Reports) -> Posted {
-        let gate = self.local.board.gate(key);
-        let writable = gate.grant(key.0).is_none_or(|grant| grant.writable);
-        gate.shut();
-        if writable && self.roster.iter().any(|link| link.is_writing(key.0)) {
+    fn conceal(&mut self, key: KeyId, _: &mut CompletionQueue) -> Posted {
+        let key_slot = self.local.control.key_slot(key);
+        let writable = key_slot.grant(key.0).is_none_or(|grant| grant.writable);
+        key_slot.shut();
+        if writable && self.poll_set.iter().any(|link| link.is_writing(key.0)) {
             self.concealing.push(key);
             return Posted::InFlight;
         }
@@ -214,14 +214,14 @@ impl Backend for Shm {
 
     fn end(
         &mut self,
-        id: LinkId,
+        id: QueuePairId,
         peer: Peer,
         how: Ending,
         failure: &Failure,
-        reports: &mut Reports,
+        cq: &mut CompletionQueue,
     ) {
-        let Some(link) = self.roster.get_mut(id).filter(|link| link.peer == peer) else { return };
-        if link.end(how, failure, &self.local.board, reports) {
+        let Some(link) = self.poll_set.get_mut(id).filter(|link| link.peer == peer) else { return };
+        if link.end(how, failure, &self.local.control, cq) {
             // The host has stopped watching this peer, but its exit is what frees our memory.
             let pidfd = link.remote.pidfd.as_ref().filter(|_| link.holds_our_memory());
             let pidfd = pidfd.and_then(|pidfd| pidfd.try_clone().ok());
@@ -229,10 +229,10 @@ impl Backend for Shm {
                 pidfd.filter(|fd| self.watcher.add(fd, id, Readiness::IN | Readiness::ET).is_ok());
             self.fenced.push((id, watched));
         }
-        self.roster.unpark(id);
+        self.poll_set.unpark(id);
     }
 
-    fn drained(&mut self, _: LinkId, _: &mut Reports) -> bool {
+    fn drained(&mut self, _: QueuePairId, _: &mut CompletionQueue) -> bool {
         // What is in the ring stays there for as long as the peer has it mapped.
         true
     }
@@ -241,19 +241,19 @@ impl Backend for Shm {
         self.fenced.iter().any(|(id, _)| self.holds_our_memory(*id))
     }
 
-    fn arm(&mut self, reports: &mut Reports) -> bool {
+    fn arm(&mut self, cq: &mut CompletionQueue) -> bool {
         // Out of descriptors, an exit that frees our memory can only be polled for.
         let blind = self.fenced.iter().any(|(id, fd)| fd.is_none() && self.holds_our_memory(*id));
         // Tidying comes after parking, so that a writer who leaves later rings the bell.
         !blind
-            && self.roster.park_all()
-            && !(self.is_untidy() && self.tidy(reports))
-            && self.local.board.bell().sleep()
+            && self.poll_set.park_all()
+            && !(self.is_untidy() && self.tidy(cq))
+            && self.local.control.doorbell().sleep()
     }
 
-    fn ready(&mut self, key: u32, _: Readiness, _: &mut Reports) {
-        if key != WAKE && self.roster.get_mut(key).is_some_and(Link::look_for_exit) {
-            self.roster.unpark(key);
+    fn ready(&mut self, key: u32, _: Readiness, _: &mut CompletionQueue) {
+        if key != WAKE && self.poll_set.get_mut(key).is_some_and(Link::look_for_exit) {
+            self.poll_set.unpark(key);
         }
     }
 }

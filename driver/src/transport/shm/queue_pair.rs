@@ -1,14 +1,13 @@
 //! One shared-memory link: two rings, the transfers under way, and how it ends.
 
-use super::bell::Attention;
 use super::cross::has_exited;
-use super::roster::Member;
-use super::segment::{Board, Lines};
+use super::doorbell::PollFlag;
+use super::poll_set::Pollable;
+use super::segment::{ControlArea, Lines};
 use super::terms::Remote;
 use super::transfers::{KIND_HELP, Transfers};
-use crate::queue::queue_pair::{
-    Arrival, Ending, Frame, KIND_MESSAGE, LinkId, Report, Reports, Started, Work,
-};
+use crate::queue::completion_queue::{CompletionQueue, Entry};
+use crate::queue::queue_pair::{Arrival, Ending, Frame, KIND_MESSAGE, QueuePairId, Started, Work};
 use crate::ring::spsc::{Consumer, Producer, Record};
 use crate::ring::sync::Fencing;
 use crate::types::{Cause, Failure, Header, LinkInfo, Peer, Posted, Transport};
@@ -46,7 +45,7 @@ enum Phase {
 
 pub(crate) struct Link {
     pub peer: Peer,
-    id: LinkId,
+    id: QueuePairId,
     phase: Phase,
     outgoing: Producer<Lines>,
     incoming: Consumer<Lines>,
@@ -61,10 +60,10 @@ pub(crate) struct Link {
 }
 
 impl Link {
-    pub(super) fn new(peer: Peer, id: LinkId, remote: Remote) -> Self {
+    pub(super) fn new(peer: Peer, id: QueuePairId, remote: Remote) -> Self {
         // SAFETY: the rings live in this struct, beside the segment.
         let [outgoing, incoming] = unsafe { remote.segment.rings() };
-        remote.segment.ours().door.0.attend();
+        remote.segment.ours().write_guard.0.open();
         Self {
             peer,
             id,
@@ -141,25 +140,29 @@ impl Link {
     }
 
     #[inline]
-    pub(super) fn poll(&mut self, board: &Board, reports: &mut Reports) -> Option<Arrival> {
+    pub(super) fn poll(
+        &mut self,
+        control: &ControlArea,
+        cq: &mut CompletionQueue,
+    ) -> Option<Arrival> {
         if self.phase != Phase::Up {
-            return self.poll_ending(board, reports);
+            return self.poll_ending(control, cq);
         }
-        self.give_back();
-        if self.outgoing.take_relief() {
-            if self.outgoing.is_overpaid() {
-                return self.stick("it returned credit that had not been spent", reports);
+        self.return_credit();
+        if self.outgoing.take_regained_credit() {
+            if self.outgoing.is_over_returned() {
+                return self.stick("it returned credit that had not been spent", cq);
             }
-            reports.push_back(Report::Credit(self.peer));
+            cq.push_back(Entry::Credit(self.peer));
         }
-        let arrival = self.pop(reports);
+        let arrival = self.pop(cq);
         if !self.transfers.is_empty() {
             self.messages_since_chunk += 1;
             if arrival.is_none() || self.messages_since_chunk == MESSAGES_PER_CHUNK {
                 (self.messages_since_chunk, self.active) = (0, true);
                 // A crowded wait gives its CPU away after each poll.
                 for _ in 0..if self.remote.crowded { CROWDED_CHUNKS } else { 1 } {
-                    self.transfers.advance(&self.remote, board, self.id, reports);
+                    self.transfers.advance(&self.remote, control, self.id, cq);
                 }
             }
         }
@@ -176,10 +179,10 @@ impl Link {
     /// one is there and answers ours, a reply of its length is likely, and its lines are claimed.
     #[inline(always)]
     pub fn await_record(&self, attempts: u32) {
-        if self.incoming.peek().is_none() && !self.outgoing.is_starved() {
+        if self.incoming.peek().is_none() && !self.outgoing.awaits_credit() {
             self.incoming.watch(attempts);
         }
-        if self.outgoing.spoke_last()
+        if self.outgoing.sent_last()
             && let Some(record) = self.incoming.look(KIND_MESSAGE)
         {
             self.outgoing.expect_reply(record.len);
@@ -204,20 +207,20 @@ impl Link {
     #[inline(always)]
     pub fn move_to(&mut self, place: &Place) {
         self.incoming.catch_up_with(place);
-        self.outgoing.end_burst();
+        self.outgoing.end_run();
         self.active = true;
-        if self.incoming.give_back() {
+        if self.incoming.return_credit() {
             self.remote.notify();
         }
     }
 
     #[inline]
-    fn pop(&mut self, reports: &mut Reports) -> Option<Arrival> {
+    fn pop(&mut self, cq: &mut CompletionQueue) -> Option<Arrival> {
         loop {
-            let Ok(record) = self.incoming.pop() else { return self.stick(MALFORMED, reports) };
+            let Ok(record) = self.incoming.pop() else { return self.stick(MALFORMED, cq) };
             let record = record?;
             self.active = true;
-            self.outgoing.end_burst();
+            self.outgoing.end_run();
             if record.kind != KIND_HELP {
                 let (kind, header, payload, len) =
                     (record.kind, record.header, record.payload, record.len);
@@ -225,33 +228,33 @@ impl Link {
             }
             let refused =
                 self.phase == Phase::Up && !self.transfers.take_favour(&record, &self.remote);
-            if refused || self.incoming.is_overdrawn() {
-                return self.stick(MALFORMED, reports);
+            if refused || self.incoming.is_overspent() {
+                return self.stick(MALFORMED, cq);
             }
         }
     }
 
     #[cold]
-    fn stick(&mut self, why: &str, reports: &mut Reports) -> Option<Arrival> {
+    fn stick(&mut self, why: &str, cq: &mut CompletionQueue) -> Option<Arrival> {
         if self.phase == Phase::Up {
             self.phase = Phase::Stuck;
-            reports.push_back(Report::Broken(self.peer, Failure::new(Cause::Protocol, why)));
+            cq.push_back(Entry::Broken(self.peer, Failure::new(Cause::Protocol, why)));
         }
         None
     }
 
     #[cold]
-    fn poll_ending(&mut self, board: &Board, reports: &mut Reports) -> Option<Arrival> {
+    fn poll_ending(&mut self, control: &ControlArea, cq: &mut CompletionQueue) -> Option<Arrival> {
         if self.phase == Phase::Draining {
             // No credit goes back any more, so even a peer that lives on runs dry.
-            if let Some(arrival) = self.pop(reports).filter(|_| !self.incoming.is_overdrawn()) {
+            if let Some(arrival) = self.pop(cq).filter(|_| !self.incoming.is_overspent()) {
                 return Some(arrival);
             }
             self.phase = Phase::Ended;
-            reports.push_back(Report::Ended(self.peer));
+            cq.push_back(Entry::Ended(self.peer));
         }
         if self.phase == Phase::Ended {
-            self.transfers.advance(&self.remote, board, self.id, reports);
+            self.transfers.advance(&self.remote, control, self.id, cq);
         }
         None
     }
@@ -261,28 +264,28 @@ impl Link {
         &mut self,
         how: Ending,
         failure: &Failure,
-        board: &Board,
-        reports: &mut Reports,
+        control: &ControlArea,
+        cq: &mut CompletionQueue,
     ) -> bool {
         let first = matches!(self.phase, Phase::Up | Phase::Stuck);
         if first {
             self.phase = Phase::Draining;
-            self.remote.segment.ours().door.0.lock();
+            self.remote.segment.ours().write_guard.0.lock();
             self.transfers.abort(failure, &self.remote);
-            self.look_at_door();
+            self.check_write_guard();
             self.look_for_exit();
-            self.transfers.advance(&self.remote, board, self.id, reports);
+            self.transfers.advance(&self.remote, control, self.id, cq);
         }
         if how == Ending::Cut && self.phase == Phase::Draining {
             self.phase = Phase::Ended;
-            reports.push_back(Report::Ended(self.peer));
+            cq.push_back(Entry::Ended(self.peer));
         }
         first
     }
 
     /// For a fenced link: notes whether the peer has left our memory.
-    pub fn look_at_door(&mut self) {
-        self.shut_out = self.shut_out || self.remote.segment.ours().door.0.is_clear();
+    pub fn check_write_guard(&mut self) {
+        self.shut_out = self.shut_out || self.remote.segment.ours().write_guard.0.is_clear();
     }
 
     /// For a fenced link: a process that has exited touches nothing any more.
@@ -299,7 +302,7 @@ impl Link {
 
     /// Whether the peer may be writing with this key right now.
     pub fn is_writing(&self, key: u64) -> bool {
-        !self.shut_out && self.remote.segment.ours().door.0.is_passed_by(key)
+        !self.shut_out && self.remote.segment.ours().write_guard.0.is_writing_with(key)
     }
 
     /// For a fenced link: whether the peer may still write, or work has yet to be reported.
@@ -312,9 +315,9 @@ impl Link {
     }
 }
 
-impl Member for Link {
-    fn attention(&self) -> &Attention {
-        &self.remote.segment.ours().attention.0
+impl Pollable for Link {
+    fn poll_flag(&self) -> &PollFlag {
+        &self.remote.segment.ours().poll_flag.0
     }
 
     fn fencing(&self) -> Fencing {
@@ -322,15 +325,17 @@ impl Member for Link {
     }
 
     #[inline]
-    fn give_back(&mut self) {
-        if self.phase == Phase::Up && self.incoming.give_back() {
+    fn return_credit(&mut self) {
+        if self.phase == Phase::Up && self.incoming.return_credit() {
             self.remote.notify();
         }
     }
 
     fn has_work(&mut self) -> bool {
         match self.phase {
-            Phase::Up if self.incoming.peek().is_some() || self.outgoing.is_relieved() => true,
+            Phase::Up if self.incoming.peek().is_some() || self.outgoing.has_regained_credit() => {
+                true
+            }
             Phase::Up | Phase::Ended => self.transfers.can_advance(&self.remote),
             Phase::Stuck => false,
             Phase::Draining => true,

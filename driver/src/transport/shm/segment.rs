@@ -4,9 +4,9 @@ use std::os::fd::OwnedFd;
 
 use rustix::mm::{MprotectFlags, mprotect};
 
-use super::bell::{Attention, Bell};
-use super::gate::{Door, Gate};
+use super::doorbell::{Doorbell, PollFlag};
 use super::job::Job;
+use super::key_table::{KeySlot, WriteGuard};
 use crate::assert_layout;
 use crate::memory::{KeyId, MAX_EXPORTS};
 use crate::os::mapping::Mapping;
@@ -22,29 +22,29 @@ pub(super) const JOBS: usize = 16;
 pub(super) struct Apart<T>(pub T);
 
 /// Whole pages, at any page size.
-type Gates = [Gate; MAX_EXPORTS];
+type KeyTable = [KeySlot; MAX_EXPORTS];
 
 #[repr(C)]
-struct BoardLayout {
-    gates: Gates,
-    bell: Apart<Bell>,
+struct ControlLayout {
+    key_table: KeyTable,
+    doorbell: Apart<Doorbell>,
 }
-assert_layout!(BoardLayout, 128 + 32 * MAX_EXPORTS, gates: 0, bell: 32 * MAX_EXPORTS);
-assert_layout!(Gate, 32, key: 0, address: 8, len: 16, rights: 24);
+assert_layout!(ControlLayout, 128 + 32 * MAX_EXPORTS, key_table: 0, doorbell: 32 * MAX_EXPORTS);
+assert_layout!(KeySlot, 32, key: 0, address: 8, len: 16, rights: 24);
 
 /// The control words of one end of a link.
 #[repr(C)]
 pub(super) struct End {
     /// Lines that this end has given back to the other.
     returned: Apart<AtomicU64>,
-    pub attention: Apart<Attention>,
+    pub poll_flag: Apart<PollFlag>,
     /// Guards this end's memory.
-    pub door: Apart<Door>,
+    pub write_guard: Apart<WriteGuard>,
     /// This end's reads.
     pub jobs: [Job; JOBS],
 }
-assert_layout!(End, 1408, returned: 0, attention: 128, door: 256, jobs: 384);
-assert_layout!(Door, 16, inside: 0, state: 8);
+assert_layout!(End, 1408, returned: 0, poll_flag: 128, write_guard: 256, jobs: 384);
+assert_layout!(WriteGuard, 16, inside: 0, state: 8);
 assert_layout!(Job, 64, unclaimed: 0, helped: 8);
 
 /// The two `End`s come first, then the ring into each with its slack.
@@ -59,33 +59,33 @@ fn map_exactly(file: &OwnedFd, len: usize) -> Result<Mapping> {
 }
 
 /// An endpoint's bell and key table. Pages that no key has used cost nothing.
-pub(super) struct Board(Mapping);
+pub(super) struct ControlArea(Mapping);
 
-impl Board {
+impl ControlArea {
     pub fn create() -> Result<(Self, OwnedFd)> {
-        Mapping::shareable(size_of::<BoardLayout>()).map(|(mapping, file)| (Self(mapping), file))
+        Mapping::shareable(size_of::<ControlLayout>()).map(|(mapping, file)| (Self(mapping), file))
     }
 
     /// A neighbour's. Its gates are read-only here, so that no stray write affects its other peers.
     pub fn open(file: &OwnedFd) -> Result<Self> {
-        let mapping = map_exactly(file, size_of::<BoardLayout>())?;
+        let mapping = map_exactly(file, size_of::<ControlLayout>())?;
         // SAFETY: the range starts this new mapping, and neighbours make only relaxed loads in it.
-        unsafe { mprotect(mapping.as_ptr().cast(), size_of::<Gates>(), MprotectFlags::READ) }
+        unsafe { mprotect(mapping.as_ptr().cast(), size_of::<KeyTable>(), MprotectFlags::READ) }
             .map_err(|why| Error::os("protect a key table", why))?;
         Ok(Self(mapping))
     }
 
     #[inline]
-    pub fn bell(&self) -> &Bell {
-        &self.layout().bell.0
+    pub fn doorbell(&self) -> &Doorbell {
+        &self.layout().doorbell.0
     }
 
-    pub fn gate(&self, key: KeyId) -> &Gate {
-        &self.layout().gates[key.slot()]
+    pub fn key_slot(&self, key: KeyId) -> &KeySlot {
+        &self.layout().key_table[key.slot()]
     }
 
     #[inline]
-    fn layout(&self) -> &BoardLayout {
+    fn layout(&self) -> &ControlLayout {
         // SAFETY: the mapping has this size and is page-aligned, and the layout is all atomics.
         unsafe { &*self.0.as_ptr().cast() }
     }

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use bytemuck::{Pod, Zeroable};
 use rustix::event::{EventfdFlags, eventfd};
 
-use super::bell::BUCKETS;
 use super::cross::Cross;
-use super::segment::{Board, Segment};
-use crate::queue::queue_pair::{LinkId, Neighbour, Terms};
+use super::doorbell::BUCKETS;
+use super::segment::{ControlArea, Segment};
+use crate::queue::queue_pair::{Neighbour, QueuePairId, Terms};
 use crate::ring::spsc::Shape;
 use crate::ring::sync::{AtomicU64, Fencing};
 use crate::types::{Error, Result, ShmConfig};
@@ -34,7 +34,7 @@ crate::assert_layout!(Wire, 32, cookie_address: 0, cookie: 8, ring_bytes: 16, li
 pub(super) const MAX_RING_BYTES: usize = 64 << 20;
 
 /// A ring that outgrows a core's own cache is faster, but every pair of a big host cannot have one.
-const ROOMY_LINKS: LinkId = 16;
+const ROOMY_LINKS: QueuePairId = 16;
 const LATER_RING_BYTES: usize = 256 << 10;
 
 pub(super) fn shape_of(ring_bytes: usize) -> Result<Shape> {
@@ -48,8 +48,8 @@ pub(super) fn shape_of(ring_bytes: usize) -> Result<Shape> {
 
 /// What this endpoint shows to every neighbour.
 pub(super) struct Local {
-    pub board: Board,
-    board_file: OwnedFd,
+    pub control: ControlArea,
+    control_file: OwnedFd,
     pub wake: OwnedFd,
     /// The word that neighbours read to try cross-process copies.
     cookie: (Box<AtomicU64>, u64),
@@ -62,7 +62,7 @@ pub(super) struct Local {
 /// What this endpoint keeps of a neighbour.
 pub(super) struct Remote {
     pub segment: Segment,
-    pub board: Board,
+    pub control: ControlArea,
     wake: OwnedFd,
     /// The neighbour's number for the link.
     pub link: u32,
@@ -78,22 +78,22 @@ pub(super) struct Remote {
 impl Local {
     pub fn new(config: &ShmConfig) -> Result<Self> {
         shape_of(config.ring_bytes)?;
-        let (board, board_file) = Board::create()?;
+        let (control, control_file) = ControlArea::create()?;
         let wake = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
             .map_err(|why| Error::os("create an eventfd", why))?;
         let cookie = fastrand::u64(..);
         let cookie = (Box::new(AtomicU64::new(cookie)), cookie);
         let config = config.clone();
-        Ok(Self { board, board_file, wake, cookie, fencing: None, config, crowded: false })
+        Ok(Self { control, control_file, wake, cookie, fencing: None, config, crowded: false })
     }
 
-    pub fn create_segment(&self, link: LinkId) -> Result<(Segment, OwnedFd)> {
+    pub fn create_segment(&self, link: QueuePairId) -> Result<(Segment, OwnedFd)> {
         Segment::create(shape_of(self.ring_bytes(link))?)
     }
 
     pub fn terms(
         &mut self,
-        link: LinkId,
+        link: QueuePairId,
         near: &Neighbour,
         segment: Option<OwnedFd>,
     ) -> Result<Terms> {
@@ -108,7 +108,8 @@ impl Local {
             reserved: [0; 6],
         };
         let copy = |fd: &OwnedFd| fd.try_clone().map_err(|why| Error::os("copy a descriptor", why));
-        let fds = [copy(&self.board_file)?, copy(&self.wake)?].into_iter().chain(segment).collect();
+        let fds =
+            [copy(&self.control_file)?, copy(&self.wake)?].into_iter().chain(segment).collect();
         Ok(Terms { bytes: bytemuck::bytes_of(&wire).to_vec(), fds })
     }
 
@@ -123,7 +124,7 @@ impl Local {
         let wire: Wire = bytemuck::try_pod_read_unaligned(&terms.bytes).map_err(|_| malformed())?;
         let mut fds = terms.fds.into_iter();
         let mut next_fd = || fds.next().ok_or_else(malformed);
-        let (board, wake) = (Board::open(&next_fd()?)?, next_fd()?);
+        let (control, wake) = (ControlArea::open(&next_fd()?)?, next_fd()?);
         let segment = match segment {
             Some(segment) => segment,
             None => Segment::open(&next_fd()?, shape_of(wire.ring_bytes as usize)?)?,
@@ -137,7 +138,7 @@ impl Local {
         };
         Ok(Remote {
             segment,
-            board,
+            control,
             wake,
             link: wire.link,
             bucket: wire.link % BUCKETS,
@@ -149,7 +150,7 @@ impl Local {
     }
 
     /// Link numbers are used again, so this depends on how many links there are.
-    fn ring_bytes(&self, link: LinkId) -> usize {
+    fn ring_bytes(&self, link: QueuePairId) -> usize {
         let most = if link < ROOMY_LINKS { MAX_RING_BYTES } else { LATER_RING_BYTES };
         self.config.ring_bytes.min(most)
     }
@@ -165,7 +166,11 @@ impl Remote {
     /// Makes sure that the neighbour sees what has just been published.
     #[inline(always)]
     pub fn notify(&self) {
-        if self.segment.theirs().attention.0.call(self.board.bell(), self.bucket, self.fencing) {
+        if self.segment.theirs().poll_flag.0.call(
+            self.control.doorbell(),
+            self.bucket,
+            self.fencing,
+        ) {
             self.wake();
         }
     }

@@ -13,10 +13,11 @@ use bytemuck::{Pod, Zeroable};
 use self::guarded::{Access, Failed};
 use super::cross::Direction;
 use super::job::{Help, Job, MAX_CHUNKS, SERIALS};
-use super::segment::{Board, JOBS, Lines};
+use super::segment::{ControlArea, JOBS, Lines};
 use super::terms::{MAX_RING_BYTES, Remote};
 use crate::memory::{KeyId, Span};
-use crate::queue::queue_pair::{Action, Report, Reports, Started, Work};
+use crate::queue::completion_queue::{CompletionQueue, Entry};
+use crate::queue::queue_pair::{Action, Started, Work};
 use crate::ring::spsc::{LINE_BYTES, Producer, Record};
 use crate::types::{Cause, Error, ErrorKind, Failure, Lane, Peer, Posted};
 
@@ -103,9 +104,10 @@ fn copy(remote: &Remote, work: &Work, (at, len): (usize, usize)) -> Result<(), T
     let address = work.key.address + work.offset + at as u64;
     let writes = direction == Direction::Push;
     let access = Access { key: work.key.id.0, link: remote.link, address, len: len as u64, writes };
-    let (gate, door) = (remote.board.gate(work.key.id), &remote.segment.theirs().door.0);
+    let (key_slot, write_guard) =
+        (remote.control.key_slot(work.key.id), &remote.segment.theirs().write_guard.0);
     let (piece, mut has_copied) = (span.as_ptr().wrapping_add(at), false);
-    let outcome = access.copy(gate, door, || {
+    let outcome = access.copy(key_slot, write_guard, || {
         has_copied = true;
         // SAFETY: the piece lies in a span that lives until the work ends, and the gate has granted it.
         unsafe { cross.copy(direction, piece, address, len) }
@@ -140,7 +142,7 @@ impl Transfers {
         let (Ok(_), Some((direction, span))) = (&remote.cross, memory(work)) else {
             return Started::Indirect;
         };
-        if direction == Direction::Push && remote.segment.theirs().door.0.is_unattended() {
+        if direction == Direction::Push && remote.segment.theirs().write_guard.0.is_unopened() {
             return Started::Indirect;
         }
         if span.len() < SHARED_BYTES || (remote.crowded && span.len() <= MAX_CHUNK_BYTES) {
@@ -214,7 +216,13 @@ impl Transfers {
     }
 
     /// Reports what has finished and copies at most one chunk, of our own work if there is any.
-    pub fn advance(&mut self, remote: &Remote, board: &Board, link: u32, reports: &mut Reports) {
+    pub fn advance(
+        &mut self,
+        remote: &Remote,
+        control: &ControlArea,
+        link: u32,
+        cq: &mut CompletionQueue,
+    ) {
         let mut index = 0;
         while let Some(transfer) = self.ours.get_mut(index).filter(|_| !self.halted) {
             let piece = transfer.next_piece(&remote.segment.ours().jobs);
@@ -225,7 +233,7 @@ impl Transfers {
                 Ok(()) => {}
                 Err(Trouble::Broken(cause, why)) => {
                     self.halted = true;
-                    return reports.push_back(Report::Broken(self.peer, Failure::new(cause, why)));
+                    return cq.push_back(Entry::Broken(self.peer, Failure::new(cause, why)));
                 }
                 Err(Trouble::Denied) => transfer.fail(self.peer, ErrorKind::Denied, remote),
                 Err(Trouble::Os(why)) => {
@@ -234,7 +242,7 @@ impl Transfers {
                 }
             }
             if transfer.is_over() {
-                self.finish(index, reports);
+                self.finish(index, cq);
             } else {
                 index += 1;
             }
@@ -242,15 +250,15 @@ impl Transfers {
                 return;
             }
         }
-        self.do_a_favour(remote, board, link);
+        self.do_a_favour(remote, control, link);
     }
 
-    fn do_a_favour(&mut self, remote: &Remote, board: &Board, link: u32) {
+    fn do_a_favour(&mut self, remote: &Remote, control: &ControlArea, link: u32) {
         let Ok(cross) = &remote.cross else { return };
         while let Some(&Favour { key, from, to, len, job, serial, .. }) = self.favours.front() {
             let job = &remote.segment.theirs().jobs[job as usize];
             let read = Access { key, link, address: from, len, writes: false };
-            let allowed = read.is_allowed_by(board.gate(KeyId(key)));
+            let allowed = read.is_allowed_by(control.key_slot(KeyId(key)));
             let Some(index) = allowed.then(|| job.claim_as_owner(serial)).flatten() else {
                 self.favours.pop_front();
                 continue;
@@ -283,12 +291,12 @@ impl Transfers {
         self.ours.iter_mut().for_each(|transfer| transfer.job = None);
     }
 
-    fn finish(&mut self, index: usize, reports: &mut Reports) {
+    fn finish(&mut self, index: usize, cq: &mut CompletionQueue) {
         if let Some(Transfer { work, error, .. }) = self.ours.remove(index) {
-            reports.push_back(Report::Finished(work.token, error.map_or(Ok(0), Err)));
+            cq.push_back(Entry::Finished(work.token, error.map_or(Ok(0), Err)));
         }
         if std::mem::take(&mut self.refused_a_post) {
-            reports.push_back(Report::Credit(self.peer));
+            cq.push_back(Entry::Credit(self.peer));
         }
     }
 }
@@ -312,11 +320,11 @@ impl Transfer {
             self.all_claimed = true;
             self.next_chunk = match job.help(self.chunks()) {
                 Help::Busy => return Ok(None),
-                Help::Botched(first) => first,
-                Help::Garbled if self.error.is_none() => {
+                Help::Failed(first) => first,
+                Help::Corrupt if self.error.is_none() => {
                     return Err(Trouble::Broken(Cause::Protocol, "it garbled a shared read"));
                 }
-                Help::Done | Help::Garbled => self.chunks(),
+                Help::Done | Help::Corrupt => self.chunks(),
             };
             self.job = None;
         }

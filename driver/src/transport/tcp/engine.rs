@@ -13,7 +13,7 @@ use super::inbox::Room;
 use super::ring::{Bell, Ring};
 use super::socket::{self, Moved};
 use crate::os::poller::{Readiness, Watcher};
-use crate::queue::queue_pair::LinkId;
+use crate::queue::queue_pair::QueuePairId;
 use crate::types::{Error, Result};
 
 /// The engine's descriptor in the endpoint's set.
@@ -33,7 +33,7 @@ pub(super) enum Direction {
 /// One read or write of a batch.
 #[derive(Clone, Copy)]
 pub(super) struct Transfer {
-    pub link: LinkId,
+    pub link: QueuePairId,
     pub socket: RawFd,
     pub bytes: *mut [u8],
     pub outcome: Option<Moved>,
@@ -82,7 +82,7 @@ impl Engine {
     pub fn watch(
         &self,
         socket: BorrowedFd<'_>,
-        link: LinkId,
+        link: QueuePairId,
         old: Readiness,
         new: Readiness,
     ) -> Result<(), Errno> {
@@ -117,7 +117,7 @@ impl Engine {
     }
 
     /// Adds the links whose sockets are ready, and what is worth trying on each.
-    pub fn collect(&mut self, ready: &mut Vec<(LinkId, Readiness)>) {
+    pub fn collect(&mut self, ready: &mut Vec<(QueuePairId, Readiness)>) {
         let Some(set) = &self.set else { return };
         let mut events = [MaybeUninit::<epoll::Event>::uninit(); 128];
         // With a valid set and no time to wait, there is no error.
@@ -130,7 +130,7 @@ impl Engine {
         }
         ready.extend(events.iter().map(|&epoll::Event { flags, data, .. }| {
             let failed = flags.intersects(Readiness::ERR | Readiness::HUP);
-            (data.u64() as LinkId, if failed { Readiness::IN | Readiness::OUT } else { flags })
+            (data.u64() as QueuePairId, if failed { Readiness::IN | Readiness::OUT } else { flags })
         }));
     }
 

@@ -15,8 +15,9 @@ use self::vigil::{TIMER_KEY, Vigil};
 use self::writer::Writer;
 use crate::connect;
 use crate::os::poller::{Readiness, Watcher};
+use crate::queue::completion_queue::{CompletionQueue, Entry};
 use crate::queue::queue_pair::{
-    Arrival, Backend, Ending, Frame, LinkId, Neighbour, Placement, Report, Reports, Terms,
+    Arrival, Backend, Ending, Frame, Neighbour, Placement, QueuePairId, Terms,
 };
 use crate::types::{Config, Error, Failure, Finding, LinkInfo, Peer, Posted, Result, Transport};
 
@@ -106,7 +107,7 @@ impl Tcp {
         self.table.engine.open(&self.watcher)
     }
 
-    fn keep_vigil(&mut self, id: LinkId) {
+    fn keep_vigil(&mut self, id: QueuePairId) {
         if let Some(vigil) = &mut self.vigil {
             vigil.keep(id, self.table.links[id].serial);
         }
@@ -118,7 +119,7 @@ impl Backend for Tcp {
         Transport::Tcp
     }
 
-    fn offer(&mut self, peer: Peer, _: Option<&Neighbour>) -> Result<(LinkId, Terms)> {
+    fn offer(&mut self, peer: Peer, _: Option<&Neighbour>) -> Result<(QueuePairId, Terms)> {
         Ok((self.table.insert(peer), Terms::default()))
     }
 
@@ -127,26 +128,26 @@ impl Backend for Tcp {
         peer: Peer,
         near: Option<&Neighbour>,
         _: Terms,
-    ) -> Result<(LinkId, Terms)> {
+    ) -> Result<(QueuePairId, Terms)> {
         self.start_up()?;
         self.offer(peer, near)
     }
 
-    fn confirm(&mut self, _: LinkId, _: Terms) -> Result<()> {
+    fn confirm(&mut self, _: QueuePairId, _: Terms) -> Result<()> {
         self.start_up()
     }
 
-    fn abandon(&mut self, id: LinkId) {
+    fn abandon(&mut self, id: QueuePairId) {
         self.reader.remove(&mut self.table, id);
     }
 
-    fn attach(&mut self, id: LinkId, stream: TcpStream, reports: &mut Reports) {
+    fn attach(&mut self, id: QueuePairId, stream: TcpStream, cq: &mut CompletionQueue) {
         let unattached = |link: &&mut queue_pair::Link| link.output == Output::Unattached;
         let Some(link) = self.table.links.get_mut(id).filter(unattached) else { return };
         let prepared = socket::prepare(&stream, self.socket_buffer_bytes);
         (link.stream, link.output) = (Some(stream), Output::Open);
         if std::mem::take(&mut link.starved) {
-            reports.push_back(Report::Credit(link.peer));
+            cq.push_back(Entry::Credit(link.peer));
         }
         let prepared = prepared.map_err(|why| Error::os("set a TCP stream up", why));
         match prepared.and_then(|()| self.start_up()) {
@@ -155,7 +156,7 @@ impl Backend for Tcp {
         }
     }
 
-    fn info(&self, _: LinkId) -> LinkInfo {
+    fn info(&self, _: QueuePairId) -> LinkInfo {
         let fallback = self.table.engine.fallback().map(str::to_owned);
         LinkInfo {
             transport: Transport::Tcp,
@@ -168,22 +169,22 @@ impl Backend for Tcp {
         }
     }
 
-    fn send(&mut self, id: LinkId, frame: &Frame<'_>, reports: &mut Reports) -> Posted {
-        self.writer.send(&mut self.table, id, frame, reports)
+    fn send(&mut self, id: QueuePairId, frame: &Frame<'_>, cq: &mut CompletionQueue) -> Posted {
+        self.writer.send(&mut self.table, id, frame, cq)
     }
 
-    fn receive(&mut self, placement: &dyn Placement, reports: &mut Reports) -> Option<Arrival> {
+    fn receive(&mut self, placement: &dyn Placement, cq: &mut CompletionQueue) -> Option<Arrival> {
         if self.table.links.is_empty() {
             return None;
         }
-        let reported = reports.len();
-        self.writer.flush(&mut self.table, reports);
-        if reports.len() > reported {
+        let reported = cq.len();
+        self.writer.flush(&mut self.table, cq);
+        if cq.len() > reported {
             // This poll and the one that follows the reports, so that a blocking sender pays for
             // nothing but its write.
             self.reader.hush(2);
         }
-        let arrival = self.reader.next(&mut self.table, placement, reports);
+        let arrival = self.reader.next(&mut self.table, placement, cq);
         while let Some(id) = self.table.doubted.pop() {
             self.keep_vigil(id);
         }
@@ -200,19 +201,19 @@ impl Backend for Tcp {
 
     fn end(
         &mut self,
-        id: LinkId,
+        id: QueuePairId,
         peer: Peer,
         how: Ending,
         failure: &Failure,
-        reports: &mut Reports,
+        cq: &mut CompletionQueue,
     ) {
         let Some(link) = self.table.links.get_mut(id).filter(|link| link.peer == peer) else {
             return;
         };
-        link.outbox.fail(peer, failure, reports);
+        link.outbox.fail(peer, failure, cq);
         (link.output, link.ending) = (Output::Over, true);
         if how == Ending::Cut || link.input == Input::Over || link.stream.is_none() {
-            reports.push_back(Report::Ended(peer));
+            cq.push_back(Entry::Ended(peer));
             self.reader.remove(&mut self.table, id);
         } else if how == Ending::Drain {
             link.shut_down(Shutdown::Both);
@@ -224,11 +225,11 @@ impl Backend for Tcp {
         }
     }
 
-    fn drained(&mut self, id: LinkId, reports: &mut Reports) -> bool {
+    fn drained(&mut self, id: QueuePairId, cq: &mut CompletionQueue) -> bool {
         match self.table.links[id].output {
             Output::Unattached => return true,
             Output::Open => {
-                self.writer.say_goodbye(&mut self.table, id, reports);
+                self.writer.say_goodbye(&mut self.table, id, cq);
                 self.keep_vigil(id);
             }
             _ => {}
@@ -236,18 +237,18 @@ impl Backend for Tcp {
         self.table.links[id].has_parted()
     }
 
-    fn arm(&mut self, reports: &mut Reports) -> bool {
+    fn arm(&mut self, cq: &mut CompletionQueue) -> bool {
         if self.table.links.is_empty() {
             return true;
         }
-        self.writer.flush(&mut self.table, reports);
+        self.writer.flush(&mut self.table, cq);
         self.writer.end_runs(&mut self.table, 0);
         self.reader.arm(&mut self.table)
     }
 
-    fn ready(&mut self, key: u32, _: Readiness, reports: &mut Reports) {
+    fn ready(&mut self, key: u32, _: Readiness, cq: &mut CompletionQueue) {
         match &mut self.vigil {
-            Some(vigil) if key == TIMER_KEY => vigil.tick(&mut self.table, reports),
+            Some(vigil) if key == TIMER_KEY => vigil.tick(&mut self.table, cq),
             _ => {
                 self.reader.hush(0);
                 self.table.collect();

@@ -4,7 +4,7 @@ use std::mem;
 
 use super::buffer::{Buffer, CAPACITY_BYTES, Pool, Tokens};
 use super::frame::{HEAD_BYTES, MAX_FRAME_BYTES};
-use crate::queue::queue_pair::{Report, Reports};
+use crate::queue::completion_queue::{CompletionQueue, Entry};
 use crate::types::{CONTROL_PAYLOAD_BYTES, Failure, Lane, Operation, Peer, Result, Token};
 
 /// Data is taken while less than this is queued, so one frame can reach past it.
@@ -61,12 +61,12 @@ impl Outbox {
     }
 
     /// Drops `len` bytes that the kernel has taken, and completes the frames that end in them.
-    pub fn advance(&mut self, len: usize, pool: &mut Pool, reports: &mut Reports) {
+    pub fn advance(&mut self, len: usize, pool: &mut Pool, cq: &mut CompletionQueue) {
         let Some(buffer) = &mut self.buffer else { return };
         buffer.consume(len);
         self.position += len as u64;
         let whole = self.tokens.partition_point(|&(end, _)| end <= self.position);
-        reports.extend(self.tokens.drain(..whole).map(|(_, token)| Report::Finished(token, Ok(0))));
+        cq.extend(self.tokens.drain(..whole).map(|(_, token)| Entry::Finished(token, Ok(0))));
         if buffer.len() == 0 {
             pool.reclaim(&mut self.buffer);
             pool.give_tokens(mem::take(&mut self.tokens));
@@ -74,8 +74,8 @@ impl Outbox {
     }
 
     /// Gives up all that is queued.
-    pub fn fail(&mut self, peer: Peer, failure: &Failure, reports: &mut Reports) {
-        let lost = |(_, token)| Report::lost(peer, Operation::Send, token, failure);
-        reports.extend(mem::take(self).tokens.into_iter().map(lost));
+    pub fn fail(&mut self, peer: Peer, failure: &Failure, cq: &mut CompletionQueue) {
+        let lost = |(_, token)| Entry::lost(peer, Operation::Send, token, failure);
+        cq.extend(mem::take(self).tokens.into_iter().map(lost));
     }
 }

@@ -15,7 +15,8 @@ use super::inbox::Room;
 use super::queue_pair::{Input, Output};
 use super::socket::{self, Moved};
 use super::table::Table;
-use crate::queue::queue_pair::{Arrival, LinkId, Placement, Report, Reports};
+use crate::queue::completion_queue::{CompletionQueue, Entry};
+use crate::queue::queue_pair::{Arrival, Placement, QueuePairId};
 use crate::types::{Cause, Failure, Peer};
 
 const MAX_HOT: usize = 4;
@@ -31,7 +32,7 @@ const FRAMES_PER_LOOK: u32 = 64;
 const MAX_SKIPS: u32 = 8;
 
 struct Hot {
-    id: LinkId,
+    id: QueuePairId,
     hits: u32,
     misses: u32,
 }
@@ -39,9 +40,9 @@ struct Hot {
 #[derive(Default)]
 pub(super) struct Reader {
     /// The link of the last arrival, whose payload may still be in use.
-    current: Option<LinkId>,
+    current: Option<QueuePairId>,
     /// The other links whose input is `Buffered`.
-    turns: VecDeque<LinkId>,
+    turns: VecDeque<QueuePairId>,
     hot: Vec<Hot>,
     next_hot: usize,
     frames_since_look: u32,
@@ -80,7 +81,7 @@ impl Reader {
         &mut self,
         table: &mut Table,
         placement: &dyn Placement,
-        reports: &mut Reports,
+        cq: &mut CompletionQueue,
     ) -> Option<Arrival> {
         self.release(table);
         if self.turns.is_empty() && self.hush > 0 && self.skips < MAX_SKIPS {
@@ -88,7 +89,7 @@ impl Reader {
             return None;
         }
         if self.turns.is_empty() || self.frames_since_look >= FRAMES_PER_LOOK {
-            self.look(table, placement, reports);
+            self.look(table, placement, cq);
         }
         while let Some(id) = self.turns.pop_front() {
             let link = &mut table.links[id];
@@ -111,7 +112,7 @@ impl Reader {
                 }
                 Err(why) => Failure::new(Cause::Protocol, why),
             };
-            self.conclude(table, id, failure, reports);
+            self.conclude(table, id, failure, cq);
         }
         None
     }
@@ -132,7 +133,7 @@ impl Reader {
     }
 
     /// Frees a link, and all that refers to it.
-    pub fn remove(&mut self, table: &mut Table, id: LinkId) {
+    pub fn remove(&mut self, table: &mut Table, id: QueuePairId) {
         self.current.take_if(|current| *current == id);
         self.turns.retain(|&other| other != id);
         self.hot.retain(|hot| hot.id != id);
@@ -148,21 +149,21 @@ impl Reader {
         }
     }
 
-    fn look(&mut self, table: &mut Table, placement: &dyn Placement, reports: &mut Reports) {
+    fn look(&mut self, table: &mut Table, placement: &dyn Placement, cq: &mut CompletionQueue) {
         (self.frames_since_look, self.hush, self.skips) = (0, 0, 0);
         if table.engine.is_due() {
             table.collect();
         }
         if !table.readable.is_empty() {
-            self.read_readable(table, placement, reports);
+            self.read_readable(table, placement, cq);
         }
         for _ in 0..self.hot.len() {
             self.next_hot = if self.next_hot + 1 < self.hot.len() { self.next_hot + 1 } else { 0 };
             let Some(&Hot { id, .. }) = self.hot.get(self.next_hot) else { break };
             if table.links[id].input == Input::Quiet
                 && !table.links[id].prompting.is_resting()
-                && let Some(room) = self.room(table, id, placement, reports)
-                && self.read(table, id, room, reports)
+                && let Some(room) = self.room(table, id, placement, cq)
+                && self.read(table, id, room, cq)
             {
                 break;
             }
@@ -173,11 +174,11 @@ impl Reader {
         &mut self,
         table: &mut Table,
         placement: &dyn Placement,
-        reports: &mut Reports,
+        cq: &mut CompletionQueue,
     ) {
         for _ in 0..table.readable.len().min(self.buffers.saturating_sub(self.turns.len())) {
             let Some(id) = table.readable.pop_front() else { break };
-            let Some(room) = self.room(table, id, placement, reports) else { continue };
+            let Some(room) = self.room(table, id, placement, cq) else { continue };
             match &table.links[id].stream {
                 Some(stream) if room.placed.is_empty() => {
                     let socket = stream.as_raw_fd();
@@ -188,7 +189,7 @@ impl Reader {
                         outcome: None,
                     });
                 }
-                _ => drop(self.read(table, id, room, reports)),
+                _ => drop(self.read(table, id, room, cq)),
             }
         }
         let mut batch = std::mem::take(&mut self.batch);
@@ -196,7 +197,7 @@ impl Reader {
         unsafe { table.engine.transfer(Direction::In, &mut batch) };
         for Transfer { link: id, bytes, outcome, .. } in batch.drain(..) {
             let moved = outcome.unwrap_or(Err(Errno::AGAIN));
-            self.digest(table, id, Room::buffered(bytes), moved, reports);
+            self.digest(table, id, Room::buffered(bytes), moved, cq);
         }
         self.batch = batch;
     }
@@ -205,23 +206,29 @@ impl Reader {
     fn room(
         &mut self,
         table: &mut Table,
-        id: LinkId,
+        id: QueuePairId,
         placement: &dyn Placement,
-        reports: &mut Reports,
+        cq: &mut CompletionQueue,
     ) -> Option<Room> {
         let link = &mut table.links[id];
         let room = link.inbox.room(&mut table.pool, place_for(placement, link.peer));
         let failure = |error: crate::Error| Failure::new(Cause::LocalFault, error.to_string());
-        room.map_err(|error| self.conclude(table, id, failure(error), reports)).ok()
+        room.map_err(|error| self.conclude(table, id, failure(error), cq)).ok()
     }
 
     /// Reads directly. `true` if that brought bytes.
     #[inline]
-    fn read(&mut self, table: &mut Table, id: LinkId, room: Room, reports: &mut Reports) -> bool {
+    fn read(
+        &mut self,
+        table: &mut Table,
+        id: QueuePairId,
+        room: Room,
+        cq: &mut CompletionQueue,
+    ) -> bool {
         let Some(stream) = &table.links[id].stream else { return false };
         // SAFETY: the link's inbox has just given this room out.
         let moved = unsafe { socket::read(stream.as_fd(), room) };
-        self.digest(table, id, room, moved, reports);
+        self.digest(table, id, room, moved, cq);
         moved.is_ok_and(|len| len > 0)
     }
 
@@ -229,10 +236,10 @@ impl Reader {
     fn digest(
         &mut self,
         table: &mut Table,
-        id: LinkId,
+        id: QueuePairId,
         room: Room,
         moved: Moved,
-        reports: &mut Reports,
+        cq: &mut CompletionQueue,
     ) {
         let link = &mut table.links[id];
         let failure = match moved {
@@ -256,11 +263,11 @@ impl Reader {
         link.input = Input::Over;
         table.fault(id, failure.clone());
         let first = table.links[id].fault.clone().unwrap_or(failure);
-        self.conclude(table, id, first, reports);
+        self.conclude(table, id, first, cq);
     }
 
     #[inline]
-    fn hit(&mut self, table: &mut Table, id: LinkId) {
+    fn hit(&mut self, table: &mut Table, id: QueuePairId) {
         let Some(hot) = self.hot.iter_mut().find(|hot| hot.id == id) else {
             return self.promote(table, id);
         };
@@ -271,7 +278,7 @@ impl Reader {
     }
 
     #[inline]
-    fn miss(&mut self, table: &mut Table, id: LinkId) {
+    fn miss(&mut self, table: &mut Table, id: QueuePairId) {
         let Some(index) = self.hot.iter().position(|hot| hot.id == id) else { return };
         self.hot[index].misses += 1;
         if self.hot[index].misses >= MISSES_TO_COOL {
@@ -279,7 +286,7 @@ impl Reader {
         }
     }
 
-    fn promote(&mut self, table: &mut Table, id: LinkId) {
+    fn promote(&mut self, table: &mut Table, id: QueuePairId) {
         if self.hot.len() == MAX_HOT {
             match self.hot.iter().position(|hot| hot.misses >= MISSES_TO_YIELD) {
                 Some(index) => self.demote(table, index),
@@ -295,10 +302,16 @@ impl Reader {
 
     /// The link's last frame has been handed up.
     #[cold]
-    fn conclude(&mut self, table: &mut Table, id: LinkId, failure: Failure, reports: &mut Reports) {
+    fn conclude(
+        &mut self,
+        table: &mut Table,
+        id: QueuePairId,
+        failure: Failure,
+        cq: &mut CompletionQueue,
+    ) {
         let link = &mut table.links[id];
         if link.ending {
-            reports.push_back(Report::Ended(link.peer));
+            cq.push_back(Entry::Ended(link.peer));
             return self.remove(table, id);
         }
         link.input = Input::Over;
@@ -312,7 +325,7 @@ impl Reader {
             link.blocked = false;
             return set_polled(table, id, true);
         }
-        reports.push_back(Report::Broken(link.peer, failure));
+        cq.push_back(Entry::Broken(link.peer, failure));
     }
 }
 
@@ -323,7 +336,7 @@ fn place_for(placement: &dyn Placement, peer: Peer) -> impl Fn(&Head) -> Option<
 
 /// Sees to it that a link with no whole frame is read again when that is worthwhile.
 #[inline]
-fn await_bytes(table: &mut Table, id: LinkId) {
+fn await_bytes(table: &mut Table, id: QueuePairId) {
     let link = &mut table.links[id];
     link.inbox.release(&mut table.pool);
     link.input = Input::Quiet;
@@ -332,7 +345,7 @@ fn await_bytes(table: &mut Table, id: LinkId) {
     }
 }
 
-fn set_polled(table: &mut Table, id: LinkId, polled: bool) {
+fn set_polled(table: &mut Table, id: QueuePairId, polled: bool) {
     table.links[id].polled = polled;
     table.watch(id);
 }

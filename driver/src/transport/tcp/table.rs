@@ -12,14 +12,14 @@ use super::engine::Engine;
 use super::queue_pair::{Input, Link, Output};
 use super::socket;
 use crate::os::poller::Readiness;
-use crate::queue::queue_pair::LinkId;
+use crate::queue::queue_pair::QueuePairId;
 use crate::types::{Cause, Error, Failure, Peer};
 
 #[derive(Default)]
 pub(super) struct Links(Slab<Link>);
 
 impl Links {
-    pub fn get_mut(&mut self, id: LinkId) -> Option<&mut Link> {
+    pub fn get_mut(&mut self, id: QueuePairId) -> Option<&mut Link> {
         self.0.get_mut(id as usize)
     }
 
@@ -29,18 +29,18 @@ impl Links {
     }
 }
 
-impl Index<LinkId> for Links {
+impl Index<QueuePairId> for Links {
     type Output = Link;
 
     #[inline]
-    fn index(&self, id: LinkId) -> &Link {
+    fn index(&self, id: QueuePairId) -> &Link {
         &self.0[id as usize]
     }
 }
 
-impl IndexMut<LinkId> for Links {
+impl IndexMut<QueuePairId> for Links {
     #[inline]
-    fn index_mut(&mut self, id: LinkId) -> &mut Link {
+    fn index_mut(&mut self, id: QueuePairId) -> &mut Link {
         &mut self.0[id as usize]
     }
 }
@@ -50,12 +50,12 @@ pub(super) struct Table {
     pub engine: Engine,
     pub pool: Pool,
     /// The links whose input is `Readable`, oldest first.
-    pub readable: VecDeque<LinkId>,
+    pub readable: VecDeque<QueuePairId>,
     /// The links that are `dirty`.
-    pub dirty: Vec<LinkId>,
+    pub dirty: Vec<QueuePairId>,
     /// Links whose stream has just ended without a goodbye, for the vigil to take over.
-    pub doubted: Vec<LinkId>,
-    ready: Vec<(LinkId, Readiness)>,
+    pub doubted: Vec<QueuePairId>,
+    ready: Vec<(QueuePairId, Readiness)>,
     serial: u32,
 }
 
@@ -65,12 +65,12 @@ impl Table {
         Self { links, engine, pool, readable, dirty, doubted, ready, serial: 0 }
     }
 
-    pub fn insert(&mut self, peer: Peer) -> LinkId {
+    pub fn insert(&mut self, peer: Peer) -> QueuePairId {
         self.serial = self.serial.wrapping_add(1);
-        self.links.0.insert(Link::new(peer, self.serial)) as LinkId
+        self.links.0.insert(Link::new(peer, self.serial)) as QueuePairId
     }
 
-    pub fn remove(&mut self, id: LinkId) {
+    pub fn remove(&mut self, id: QueuePairId) {
         let Some(link) = self.links.0.try_remove(id as usize) else { return };
         if let Some(stream) = &link.stream {
             // A copy in a forked child would keep the socket in the set. Leaving it cannot fail.
@@ -81,7 +81,7 @@ impl Table {
         self.dirty.retain(|&other| other != id);
     }
 
-    pub fn mark_readable(&mut self, id: LinkId) {
+    pub fn mark_readable(&mut self, id: QueuePairId) {
         let link = &mut self.links[id];
         if link.input == Input::Quiet {
             link.input = Input::Readable;
@@ -90,7 +90,7 @@ impl Table {
     }
 
     #[inline]
-    pub fn mark_dirty(&mut self, id: LinkId) {
+    pub fn mark_dirty(&mut self, id: QueuePairId) {
         if !std::mem::replace(&mut self.links[id].dirty, true) {
             self.dirty.push(id);
         }
@@ -99,7 +99,7 @@ impl Table {
     /// Stops writing to a link whose stream is dead. What had arrived is still read, and it may
     /// end in a goodbye, so the verdict is left to the reader.
     #[cold]
-    pub fn fault(&mut self, id: LinkId, failure: Failure) {
+    pub fn fault(&mut self, id: QueuePairId, failure: Failure) {
         let link = &mut self.links[id];
         let parting = link.has_said_goodbye() && failure.cause() == Cause::Crashed;
         // A peer that has read the goodbye closes its end without one of its own.
@@ -112,12 +112,12 @@ impl Table {
     }
 
     #[cold]
-    pub fn local_fault(&mut self, id: LinkId, error: &Error) {
+    pub fn local_fault(&mut self, id: QueuePairId, error: &Error) {
         self.fault(id, Failure::new(Cause::LocalFault, error.to_string()));
     }
 
     /// Brings a link's watch into line with its state.
-    pub fn watch(&mut self, id: LinkId) {
+    pub fn watch(&mut self, id: QueuePairId) {
         let link = &mut self.links[id];
         let Some(stream) = &link.stream else { return };
         let mut wanted = Readiness::empty();

@@ -23,10 +23,10 @@ impl Placement for Nowhere {
 struct Rig {
     tcp: Box<dyn Backend>,
     poller: Poller,
-    reports: Reports,
+    cq: CompletionQueue,
     /// The first header word of each frame that was handed up.
     numbers: Vec<u64>,
-    link: LinkId,
+    link: QueuePairId,
     far: TcpStream,
 }
 
@@ -41,9 +41,9 @@ fn on_both_engines(case: impl Fn(Rig)) {
         far.set_read_timeout(Some(PATIENCE)).unwrap();
         far.set_nodelay(true).unwrap();
         let (link, _) = tcp.accept(peer(), None, Terms::default()).unwrap();
-        let mut reports = Reports::new();
-        tcp.attach(link, listener.accept().unwrap().0, &mut reports);
-        case(Rig { tcp, poller, reports, numbers: Vec::new(), link, far });
+        let mut cq = CompletionQueue::new();
+        tcp.attach(link, listener.accept().unwrap().0, &mut cq);
+        case(Rig { tcp, poller, cq, numbers: Vec::new(), link, far });
     }
 }
 
@@ -59,11 +59,11 @@ impl Rig {
     fn send(&mut self, number: u64, payload: &[u8]) -> Posted {
         let (header, len, token) = ([number, 0, 0], payload.len(), Some(number));
         let frame = Frame { kind: 0, lane: Lane::Data, header, parts: &[payload], len, token };
-        self.tcp.send(self.link, &frame, &mut self.reports)
+        self.tcp.send(self.link, &frame, &mut self.cq)
     }
 
     fn poll(&mut self) {
-        let arrival = self.tcp.receive(&Nowhere, &mut self.reports);
+        let arrival = self.tcp.receive(&Nowhere, &mut self.cq);
         self.numbers.extend(arrival.map(|arrival| arrival.header[0]));
     }
 
@@ -73,23 +73,23 @@ impl Rig {
         let deadline = Instant::now() + PATIENCE;
         loop {
             self.poll();
-            let idle = self.tcp.arm(&mut self.reports);
+            let idle = self.tcp.arm(&mut self.cq);
             if let Some(outcome) = done(self) {
                 return outcome;
             }
             self.poller.wait(Some(if idle { PATIENCE } else { Duration::ZERO }));
             while let Some((_, key, readiness)) = self.poller.next() {
-                self.tcp.ready(key, readiness, &mut self.reports);
+                self.tcp.ready(key, readiness, &mut self.cq);
             }
-            assert!(Instant::now() < deadline, "stalled after {:?}", self.reports);
+            assert!(Instant::now() < deadline, "stalled after {:?}", self.cq);
         }
     }
 
     #[track_caller]
     fn verdict(&mut self) -> Cause {
         self.until(|rig| {
-            rig.reports.iter().find_map(|report| match report {
-                Report::Broken(_, failure) => Some(failure.cause()),
+            rig.cq.iter().find_map(|report| match report {
+                Entry::Broken(_, failure) => Some(failure.cause()),
                 _ => None,
             })
         })
@@ -97,12 +97,12 @@ impl Rig {
 
     fn end(&mut self, how: Ending) {
         let failure = Failure::new(Cause::Evicted, "a test");
-        self.tcp.end(self.link, peer(), how, &failure, &mut self.reports);
+        self.tcp.end(self.link, peer(), how, &failure, &mut self.cq);
     }
 
     #[track_caller]
     fn await_end(&mut self) {
-        self.until(|rig| matches!(rig.reports.back(), Some(Report::Ended(_))).then_some(()));
+        self.until(|rig| matches!(rig.cq.back(), Some(Entry::Ended(_))).then_some(()));
     }
 
     /// Closes the far end with a reset, as a process does that leaves input unread.
@@ -111,11 +111,11 @@ impl Rig {
     }
 
     fn completed(&self) -> Vec<u64> {
-        let token = |report: &Report| match report {
-            Report::Finished(token, Ok(_)) => Some(*token),
+        let token = |report: &Entry| match report {
+            Entry::Finished(token, Ok(_)) => Some(*token),
             _ => None,
         };
-        self.reports.iter().filter_map(token).collect()
+        self.cq.iter().filter_map(token).collect()
     }
 }
 
@@ -157,13 +157,13 @@ fn an_end_without_a_goodbye_sleeps_until_the_lifeline_has_spoken() {
             while rig.tcp.is_costly_to_poll() {
                 rig.poll();
             }
-            assert!(rig.tcp.arm(&mut rig.reports) && rig.reports.is_empty(), "{:?}", rig.reports);
+            assert!(rig.tcp.arm(&mut rig.cq) && rig.cq.is_empty(), "{:?}", rig.cq);
             rig.poller.wait(Some(Duration::ZERO));
             while let Some((_, key, _)) = rig.poller.next() {
                 assert_eq!(key, TIMER_KEY, "the dead socket would keep a sleeper awake");
             }
             rig.end(how);
-            assert!(matches!(rig.reports.make_contiguous(), [Report::Ended(_)]));
+            assert!(matches!(rig.cq.make_contiguous(), [Entry::Ended(_)]));
         });
     }
 }
@@ -205,7 +205,7 @@ fn a_burst_is_one_flush_and_starts_with_a_direct_write_unless_the_last_was_long(
             let mut bytes = vec![0; count as usize * HEAD_BYTES];
             rig.far.read_exact(&mut bytes).unwrap();
             assert_eq!(bytes, Vec::from_iter((0..count).flat_map(|number| head(0, number, 0))));
-            rig.reports.clear();
+            rig.cq.clear();
         }
     });
 }
@@ -216,14 +216,14 @@ fn a_link_drains_only_once_the_peers_kernel_has_it_all() {
         let payload = vec![7; MAX_PAYLOAD_BYTES];
         let sent =
             (0..).take_while(|&number| rig.send(number, &payload) != Posted::NoCredit).count();
-        assert!(!rig.tcp.drained(rig.link, &mut rig.reports));
+        assert!(!rig.tcp.drained(rig.link, &mut rig.cq));
         // The far end reads, but neither answers nor closes.
         let mut far = rig.far.try_clone().unwrap();
         let reader = std::thread::spawn(move || {
             let mut bytes = Vec::new();
             far.read_to_end(&mut bytes).map(|_| bytes)
         });
-        rig.until(|rig| rig.tcp.drained(rig.link, &mut rig.reports).then_some(()));
+        rig.until(|rig| rig.tcp.drained(rig.link, &mut rig.cq).then_some(()));
         rig.end(Ending::Cut);
         let bytes = reader.join().unwrap().unwrap();
         assert_eq!(bytes.len(), sent * (HEAD_BYTES + MAX_PAYLOAD_BYTES) + HEAD_BYTES);
@@ -234,7 +234,7 @@ fn a_link_drains_only_once_the_peers_kernel_has_it_all() {
 #[test]
 fn a_peer_that_closes_after_our_goodbye_has_not_crashed() {
     on_both_engines(|mut rig| {
-        rig.tcp.drained(rig.link, &mut rig.reports);
+        rig.tcp.drained(rig.link, &mut rig.cq);
         rig.far.read_exact(&mut [0; HEAD_BYTES]).unwrap();
         rig.reset();
         assert_eq!(rig.verdict(), Cause::Departed);
@@ -258,7 +258,7 @@ fn a_departed_peer_is_heard_out_but_not_for_ever() {
         on_both_engines(|mut rig| {
             rig.end(Ending::Departed);
             rig.poll();
-            assert!(rig.reports.is_empty());
+            assert!(rig.cq.is_empty());
             rig.far.write_all(&[&head(0, 1, 0), goodbye].concat()).unwrap();
             rig.await_end();
             assert_eq!(rig.numbers, [1]);
@@ -274,8 +274,8 @@ fn an_ended_link_fails_what_was_queued_and_ends_once() {
             rig.end(how);
         }
         rig.poll();
-        let reports = rig.reports.make_contiguous();
-        assert!(matches!(reports, [Report::Finished(1, Err(_)), Report::Ended(_)]), "{reports:?}");
+        let cq = rig.cq.make_contiguous();
+        assert!(matches!(cq, [Entry::Finished(1, Err(_)), Entry::Ended(_)]), "{cq:?}");
     });
 }
 
@@ -331,7 +331,7 @@ fn a_long_run_of_lone_writes_asks_for_acknowledgements_and_arrives_with_no_furth
         let kinds = send_one_by_one(&mut rig, 100);
         assert_eq!((&kinds[..7], &kinds[8..]), (&[0; 7][..], &[KIND_PROMPT; 92][..]));
         // Waiting ends the run, so a request after it is not held back.
-        assert!(rig.tcp.arm(&mut rig.reports));
+        assert!(rig.tcp.arm(&mut rig.cq));
         assert_eq!(send_one_by_one(&mut rig, 3), [0; 3]);
     });
 }
@@ -341,7 +341,7 @@ fn frames_that_ask_for_acknowledgements_are_handed_up_as_messages() {
     on_both_engines(|mut rig| {
         for number in 0..50 {
             rig.far.write_all(&head(KIND_PROMPT, number, 0)).unwrap();
-            let arrival = std::iter::repeat_with(|| rig.tcp.receive(&Nowhere, &mut rig.reports));
+            let arrival = std::iter::repeat_with(|| rig.tcp.receive(&Nowhere, &mut rig.cq));
             let began = Instant::now();
             let arrival = arrival.take_while(|_| began.elapsed() < PATIENCE).flatten().next();
             assert_eq!(arrival.map(|it| (it.kind, it.header[0])), Some((0, number)));

@@ -14,7 +14,8 @@ use rustix::time::{
 use super::queue_pair::{Input, Output};
 use super::table::Table;
 use crate::os::poller::{Readiness, Watcher};
-use crate::queue::queue_pair::{LinkId, Report, Reports};
+use crate::queue::completion_queue::{CompletionQueue, Entry};
+use crate::queue::queue_pair::QueuePairId;
 use crate::types::{Cause, Error, Failure, Result};
 
 /// The timer's descriptor in the endpoint's set.
@@ -26,7 +27,7 @@ const MAX_DELAY: Duration = Duration::from_millis(10);
 const MAX_DOUBT: Duration = Duration::from_secs(5);
 
 struct Wait {
-    id: LinkId,
+    id: QueuePairId,
     serial: u32,
     silent_since: Instant,
 }
@@ -49,7 +50,7 @@ impl Vigil {
     }
 
     /// Looks after a link that is parting, ending or in doubt, until that is over.
-    pub fn keep(&mut self, id: LinkId, serial: u32) {
+    pub fn keep(&mut self, id: QueuePairId, serial: u32) {
         self.waits.push(Wait { id, serial, silent_since: Instant::now() });
         if self.waits.len() == 1 || self.delay > FIRST_DELAY {
             self.delay = FIRST_DELAY;
@@ -57,7 +58,7 @@ impl Vigil {
         }
     }
 
-    pub fn tick(&mut self, table: &mut Table, reports: &mut Reports) {
+    pub fn tick(&mut self, table: &mut Table, cq: &mut CompletionQueue) {
         let now = Instant::now();
         self.waits.retain_mut(|wait| {
             let link = table.links.get_mut(wait.id).filter(|link| link.serial == wait.serial);
@@ -71,7 +72,7 @@ impl Vigil {
                 if !patient {
                     let detail = format!("{}, though its process seems to live", fault.detail());
                     let failure = Failure::new(Cause::Unreachable, detail);
-                    reports.push_back(Report::Broken(link.peer, failure));
+                    cq.push_back(Entry::Broken(link.peer, failure));
                 }
                 return patient;
             }
@@ -80,7 +81,7 @@ impl Vigil {
                 wait.silent_since = now;
                 if link.has_parted() {
                     // An event, so that a caller's wait ends too.
-                    reports.push_back(Report::Credit(link.peer));
+                    cq.push_back(Entry::Credit(link.peer));
                 }
                 return link.output == Output::Parting;
             }

@@ -12,7 +12,8 @@ use super::gathering::POLLS_TO_END;
 use super::queue_pair::Output;
 use super::socket::{self, Moved};
 use super::table::Table;
-use crate::queue::queue_pair::{Frame, LinkId, Report, Reports};
+use crate::queue::completion_queue::{CompletionQueue, Entry};
+use crate::queue::queue_pair::{Frame, QueuePairId};
 use crate::types::Posted;
 
 /// Up to this size, copying a payload into the outbox is cheaper than a write of its own.
@@ -27,7 +28,7 @@ pub(super) struct Writer {
     poll: u64,
     batch: Vec<Transfer>,
     /// The links on which the kernel may be holding frames back.
-    gathering: Vec<LinkId>,
+    gathering: Vec<QueuePairId>,
 }
 
 impl Writer {
@@ -39,9 +40,9 @@ impl Writer {
     pub fn send(
         &mut self,
         table: &mut Table,
-        id: LinkId,
+        id: QueuePairId,
         frame: &Frame<'_>,
-        reports: &mut Reports,
+        cq: &mut CompletionQueue,
     ) -> Posted {
         let link = &mut table.links[id];
         let small = frame.len <= SMALL_BYTES;
@@ -73,7 +74,7 @@ impl Writer {
             if queued_len == 0 && moved == Ok(frame_len) {
                 return Posted::Done;
             }
-            taken = wrote(table, id, moved, offered, reports);
+            taken = wrote(table, id, moved, offered, cq);
             if taken == frame_len {
                 return Posted::Done;
             }
@@ -98,7 +99,7 @@ impl Writer {
     }
 
     /// Ends an open link's stream with a goodbye, for which there is always room.
-    pub fn say_goodbye(&mut self, table: &mut Table, id: LinkId, reports: &mut Reports) {
+    pub fn say_goodbye(&mut self, table: &mut Table, id: QueuePairId, cq: &mut CompletionQueue) {
         let link = &mut table.links[id];
         link.output = Output::Parting;
         let head = Head { kind: KIND_GOODBYE, header: [0; 3], len: 0 }.encode();
@@ -106,16 +107,16 @@ impl Writer {
             return table.local_fault(id, &error);
         }
         table.mark_dirty(id);
-        self.flush(table, reports);
+        self.flush(table, cq);
         self.end_runs(table, 0);
     }
 
     /// Writes what is queued wherever the kernel has room, and ends every burst.
     #[inline]
-    pub fn flush(&mut self, table: &mut Table, reports: &mut Reports) {
+    pub fn flush(&mut self, table: &mut Table, cq: &mut CompletionQueue) {
         self.poll += 1;
         if !table.dirty.is_empty() {
-            self.flush_dirty(table, reports);
+            self.flush_dirty(table, cq);
         }
         if !self.gathering.is_empty() {
             self.end_runs(table, POLLS_TO_END);
@@ -134,7 +135,7 @@ impl Writer {
         });
     }
 
-    fn flush_dirty(&mut self, table: &mut Table, reports: &mut Reports) {
+    fn flush_dirty(&mut self, table: &mut Table, cq: &mut CompletionQueue) {
         while let Some(id) = table.dirty.pop() {
             let link = &mut table.links[id];
             link.dirty = false;
@@ -146,13 +147,13 @@ impl Writer {
                     let (socket, bytes) = (stream.as_raw_fd(), ptr::from_ref(bytes).cast_mut());
                     self.batch.push(Transfer { link: id, socket, bytes, outcome: None });
                 }
-                _ => drop(wrote(table, id, Ok(0), 0, reports)),
+                _ => drop(wrote(table, id, Ok(0), 0, cq)),
             }
         }
         // SAFETY: the sockets and the bytes belong to links, which are untouched meanwhile.
         unsafe { table.engine.transfer(Direction::Out, &mut self.batch) };
         for Transfer { link: id, bytes, outcome, .. } in self.batch.drain(..) {
-            wrote(table, id, outcome.unwrap_or(Err(Errno::AGAIN)), bytes.len(), reports);
+            wrote(table, id, outcome.unwrap_or(Err(Errno::AGAIN)), bytes.len(), cq);
         }
     }
 }
@@ -160,10 +161,10 @@ impl Writer {
 /// Acts on a write that began with the link's outbox. Says how many bytes it took beyond that.
 fn wrote(
     table: &mut Table,
-    id: LinkId,
+    id: QueuePairId,
     moved: Moved,
     offered: usize,
-    reports: &mut Reports,
+    cq: &mut CompletionQueue,
 ) -> usize {
     let len = match moved {
         Ok(len) => len,
@@ -175,10 +176,10 @@ fn wrote(
     };
     let link = &mut table.links[id];
     let queued = len.min(link.outbox.bytes().len());
-    link.outbox.advance(queued, &mut table.pool, reports);
+    link.outbox.advance(queued, &mut table.pool, cq);
     link.blocked = len < offered;
     if !link.blocked && mem::take(&mut link.starved) {
-        reports.push_back(Report::Credit(link.peer));
+        cq.push_back(Entry::Credit(link.peer));
     }
     table.watch(id);
     len - queued

@@ -18,9 +18,9 @@ use super::send_queue::SWEEPER;
 use super::{check_memlock, device, discovery, settings};
 use crate::memory::{Access, KeyId, Span};
 use crate::os::poller::{Readiness, Watcher};
+use crate::queue::completion_queue::{CompletionQueue, Entry};
 use crate::queue::queue_pair::{
-    Arrival, Backend, Ending, Frame, LinkId, Neighbour, Placement, Report, Reports, Started, Terms,
-    Work,
+    Arrival, Backend, Ending, Frame, Neighbour, Placement, QueuePairId, Started, Terms, Work,
 };
 use crate::types::{
     Cause, Error, Failure, LinkInfo, Peer, Posted, Result, Transport, VerbsConfig, WorkStatus,
@@ -42,9 +42,9 @@ pub(super) struct Verbs {
     port_changed: bool,
     config: VerbsConfig,
     /// The slot of the message that was last handed up, and its link.
-    held: Option<(u32, LinkId)>,
+    held: Option<(u32, QueuePairId)>,
     /// Links that may have a doorbell to ring.
-    unrung: Vec<LinkId>,
+    unrung: Vec<QueuePairId>,
     polls: u64,
     /// Set once the device, or a queue that all links share, has failed.
     fatal: Option<Failure>,
@@ -99,12 +99,12 @@ impl Verbs {
         Ok(())
     }
 
-    fn add(&mut self, peer: Peer, wanted: Allowance) -> Result<(LinkId, Card)> {
+    fn add(&mut self, peer: Peer, wanted: Allowance) -> Result<(QueuePairId, Card)> {
         let id = self.fabric.add(peer, &self.port, self.config.queue_depth, wanted)?;
         Ok((id, self.fabric.member(id).link.own))
     }
 
-    fn connect(&mut self, id: LinkId, peer: Card, greet: bool) -> Result<()> {
+    fn connect(&mut self, id: QueuePairId, peer: Card, greet: bool) -> Result<()> {
         let link = &mut self.fabric.member(id).link;
         link.agree(peer);
         link.queue.pair.connect(&self.port, &self.config, &link.own, &link.agreed)?;
@@ -113,48 +113,48 @@ impl Verbs {
 
     /// Rings what is staged and frees the last arrival's slot.
     #[inline]
-    fn catch_up(&mut self, reports: &mut Reports) {
+    fn catch_up(&mut self, cq: &mut CompletionQueue) {
         self.polls += 1;
         if let Some((slot, id)) = self.held.take() {
-            self.free(slot, reports);
-            let posted = self.fabric.member(id).link.on_drained(reports);
-            self.check_post(id, posted, reports);
+            self.free(slot, cq);
+            let posted = self.fabric.member(id).link.on_drained(cq);
+            self.check_post(id, posted, cq);
         }
         while let Some(id) = self.unrung.pop() {
-            let posted = self.fabric.member(id).link.ring(reports);
-            self.check_post(id, posted, reports);
+            let posted = self.fabric.member(id).link.ring(cq);
+            self.check_post(id, posted, cq);
         }
     }
 
     #[inline]
-    fn free(&mut self, slot: u32, reports: &mut Reports) {
+    fn free(&mut self, slot: u32, cq: &mut CompletionQueue) {
         if let Some(Err(why)) = self.fabric.pool.as_mut().map(|pool| pool.free(slot)) {
-            self.fail_all(&format!("cannot post receives: {why}"), reports);
+            self.fail_all(&format!("cannot post receives: {why}"), cq);
         }
     }
 
     #[inline]
-    fn on_completion(&mut self, completed: Completed, reports: &mut Reports) -> Option<Arrival> {
+    fn on_completion(&mut self, completed: Completed, cq: &mut CompletionQueue) -> Option<Arrival> {
         let Completed { id: request, queue_pair, outcome } = completed;
         let link = self.fabric.find(queue_pair);
         if request & RECEIVE != 0 {
             let (slot, start) = self.fabric.pool.as_ref()?.slot(request)?;
-            let arrival = link.and_then(|id| self.on_receive(id, start, outcome, reports));
+            let arrival = link.and_then(|id| self.on_receive(id, start, outcome, cq));
             match (link, &arrival) {
                 (Some(id), Some(_)) => self.held = Some((slot, id)),
-                _ => self.free(slot, reports),
+                _ => self.free(slot, cq),
             }
             return arrival;
         }
         let id = link?;
         match outcome {
             // Whatever its status, it was the last.
-            _ if request == SWEEPER => self.fabric.remove(id, reports),
+            _ if request == SWEEPER => self.fabric.remove(id, cq),
             Ok(_) => {
-                let posted = self.fabric.member(id).link.on_sent(request, reports);
-                self.check_post(id, posted, reports);
+                let posted = self.fabric.member(id).link.on_sent(request, cq);
+                self.check_post(id, posted, cq);
             }
-            Err(status) => self.on_bad_status(id, status, reports),
+            Err(status) => self.on_bad_status(id, status, cq),
         }
         None
     }
@@ -162,10 +162,10 @@ impl Verbs {
     #[inline]
     fn on_receive(
         &mut self,
-        id: LinkId,
+        id: QueuePairId,
         start: *const u8,
         outcome: Result<usize, WorkStatus>,
-        reports: &mut Reports,
+        cq: &mut CompletionQueue,
     ) -> Option<Arrival> {
         let Member { link, fate, .. } = self.fabric.member(id);
         let violation = match outcome {
@@ -174,7 +174,7 @@ impl Verbs {
                 // SAFETY: the completion hands the slot back until it is freed, and the length is
                 // cut to fit it.
                 let frame = unsafe { std::slice::from_raw_parts(start, len.min(MAX_FRAME_BYTES)) };
-                match link.on_frame(frame, reports) {
+                match link.on_frame(frame, cq) {
                     Ok(arrival) => return arrival,
                     Err(violation) => violation,
                 }
@@ -183,25 +183,25 @@ impl Verbs {
                 "it sent a frame that is larger than a receive slot"
             }
             Err(status) => {
-                self.on_bad_status(id, status, reports);
+                self.on_bad_status(id, status, cq);
                 return None;
             }
         };
         fate.muted = true;
-        self.fabric.fail(id, Failure::new(Cause::Protocol, violation), reports);
+        self.fabric.fail(id, Failure::new(Cause::Protocol, violation), cq);
         None
     }
 
     #[cold]
-    fn on_bad_status(&mut self, id: LinkId, status: WorkStatus, reports: &mut Reports) {
+    fn on_bad_status(&mut self, id: QueuePairId, status: WorkStatus, cq: &mut CompletionQueue) {
         if status == WorkStatus::Flushed && self.fabric.member(id).fate.wants_cause() {
             // A flush is never the cause. If no request failed before it, an event may say what did.
-            self.read_events(reports);
+            self.read_events(cq);
         }
         let Member { link, fate, .. } = self.fabric.member(id);
         if fate.wants_cause() {
             let failure = self.port.diagnose(status, link.has_heard);
-            self.fabric.fail(id, failure, reports);
+            self.fabric.fail(id, failure, cq);
         }
     }
 
@@ -209,52 +209,48 @@ impl Verbs {
     #[inline]
     fn check_post<T>(
         &mut self,
-        id: LinkId,
+        id: QueuePairId,
         posted: io::Result<T>,
-        reports: &mut Reports,
+        cq: &mut CompletionQueue,
     ) -> Option<T> {
-        posted.map_err(|why| self.on_refused_post(id, &why, reports)).ok()
+        posted.map_err(|why| self.on_refused_post(id, &why, cq)).ok()
     }
 
     #[cold]
-    fn on_refused_post(&mut self, id: LinkId, why: &io::Error, reports: &mut Reports) {
+    fn on_refused_post(&mut self, id: QueuePairId, why: &io::Error, cq: &mut CompletionQueue) {
         let detail = format!("{}: the card refused a work request: {why}", self.port);
-        self.fabric.fail(id, Failure::new(Cause::LocalFault, detail), reports);
+        self.fabric.fail(id, Failure::new(Cause::LocalFault, detail), cq);
     }
 
     #[cold]
-    fn fail_all(&mut self, why: &str, reports: &mut Reports) {
+    fn fail_all(&mut self, why: &str, cq: &mut CompletionQueue) {
         if self.fatal.is_some() {
             return;
         }
         // Those of a device that has gone would stay readable for ever.
         self.unwatch();
         let detail = format!("{}: {why}; see the kernel log", self.port);
-        reports.push_back(Report::Notice(detail.clone()));
+        cq.push_back(Entry::Notice(detail.clone()));
         let failure = self.fatal.insert(Failure::new(Cause::LocalFault, detail)).clone();
-        for id in self.fabric.members.iter().map(|(id, _)| id as LinkId).collect::<Vec<_>>() {
-            self.fabric.fail(id, failure.clone(), reports);
+        for id in self.fabric.members.iter().map(|(id, _)| id as QueuePairId).collect::<Vec<_>>() {
+            self.fabric.fail(id, failure.clone(), cq);
             if self.fabric.member(id).fate.is_ending() {
                 self.fabric.give_up(id);
             }
         }
     }
 
-    fn read_events(&mut self, reports: &mut Reports) {
+    fn read_events(&mut self, cq: &mut CompletionQueue) {
         while let Some(event) = events::next(&self.port.device) {
-            self.on_event(event, reports);
+            self.on_event(event, cq);
         }
     }
 
-    pub fn on_event(&mut self, event: DeviceEvent, reports: &mut Reports) {
+    pub fn on_event(&mut self, event: DeviceEvent, cq: &mut CompletionQueue) {
         match event {
             DeviceEvent::Stopped(queue_pair, cause, why) => {
                 if let Some(id) = self.fabric.find(queue_pair) {
-                    self.fabric.fail(
-                        id,
-                        Failure::new(cause, format!("{}: {why}", self.port)),
-                        reports,
-                    );
+                    self.fabric.fail(id, Failure::new(cause, format!("{}: {why}", self.port)), cq);
                 }
             }
             DeviceEvent::LastReceive(queue_pair) => {
@@ -265,17 +261,17 @@ impl Verbs {
             }
             DeviceEvent::Port(number, what) if number == self.port.number => {
                 self.port_changed = true;
-                reports.push_back(Report::Notice(format!("{}: {what}", self.port)));
+                cq.push_back(Entry::Notice(format!("{}: {what}", self.port)));
             }
-            DeviceEvent::Fatal(why) => self.fail_all(why, reports),
+            DeviceEvent::Fatal(why) => self.fail_all(why, cq),
             DeviceEvent::Other(kind) => {
-                reports.push_back(Report::Notice(format!("{}: event {kind}", self.port)));
+                cq.push_back(Entry::Notice(format!("{}: event {kind}", self.port)));
             }
             DeviceEvent::Port(..) | DeviceEvent::Harmless => {}
         }
     }
 
-    fn take_down(&mut self, id: LinkId, failure: &Failure) {
+    fn take_down(&mut self, id: QueuePairId, failure: &Failure) {
         self.fabric.end(id, failure);
         if self.fatal.is_some() {
             self.fabric.give_up(id);
@@ -288,7 +284,7 @@ impl Backend for Verbs {
         Transport::Verbs
     }
 
-    fn offer(&mut self, peer: Peer, _: Option<&Neighbour>) -> Result<(LinkId, Terms)> {
+    fn offer(&mut self, peer: Peer, _: Option<&Neighbour>) -> Result<(QueuePairId, Terms)> {
         self.check_port()?;
         self.add(peer, Allowance::FULL).map(|(id, own)| (id, own.to_terms()))
     }
@@ -298,7 +294,7 @@ impl Backend for Verbs {
         peer: Peer,
         _: Option<&Neighbour>,
         offer: Terms,
-    ) -> Result<(LinkId, Terms)> {
+    ) -> Result<(QueuePairId, Terms)> {
         self.check_port()?;
         let offer = Card::from_terms(&offer, self.port.network)?;
         let (id, own) = self.add(peer, offer.allowance)?;
@@ -306,23 +302,23 @@ impl Backend for Verbs {
         Ok((id, own.to_terms()))
     }
 
-    fn confirm(&mut self, link: LinkId, answer: Terms) -> Result<()> {
+    fn confirm(&mut self, link: QueuePairId, answer: Terms) -> Result<()> {
         // The peer counts the link as up, so it is too late for another transport.
         self.connect(link, Card::from_terms(&answer, self.port.network)?, true)
             .map_err(|error| Error::unavailable(Transport::Verbs, format!("{error}; {NO_PATH}")))
     }
 
-    fn abandon(&mut self, link: LinkId) {
+    fn abandon(&mut self, link: QueuePairId) {
         let member = self.fabric.member(link);
         if member.link.agreed == member.link.own {
             // It never knew a peer, so it has received nothing.
-            return self.fabric.remove(link, &mut Reports::new());
+            return self.fabric.remove(link, &mut CompletionQueue::new());
         }
         (member.fate.muted, member.fate.announced) = (true, true);
         self.take_down(link, &Failure::new(Cause::LocalFault, "the link never came up"));
     }
 
-    fn loopback(&mut self, peer: Peer) -> Option<Result<LinkId>> {
+    fn loopback(&mut self, peer: Peer) -> Option<Result<QueuePairId>> {
         // It carries one-sided work, for which the fewest credits will do.
         let made = self.check_port().and_then(|()| self.add(peer, Allowance::LEAST));
         Some(made.and_then(|(id, own)| {
@@ -330,7 +326,7 @@ impl Backend for Verbs {
         }))
     }
 
-    fn info(&self, link: LinkId) -> LinkInfo {
+    fn info(&self, link: QueuePairId) -> LinkInfo {
         let agreed = &self.fabric.members[link as usize].link.agreed;
         LinkInfo {
             transport: Transport::Verbs,
@@ -344,42 +340,42 @@ impl Backend for Verbs {
     }
 
     #[inline]
-    fn send(&mut self, id: LinkId, frame: &Frame<'_>, reports: &mut Reports) -> Posted {
+    fn send(&mut self, id: QueuePairId, frame: &Frame<'_>, cq: &mut CompletionQueue) -> Posted {
         let link = &mut self.fabric.member(id).link;
-        let posted = link.send(frame, self.polls, reports);
+        let posted = link.send(frame, self.polls, cq);
         if link.queue.staged() == 1 && matches!(posted, Ok(Posted::InFlight)) {
             self.unrung.push(id);
         }
-        self.check_post(id, posted, reports).unwrap_or(Posted::NoCredit)
+        self.check_post(id, posted, cq).unwrap_or(Posted::NoCredit)
     }
 
-    fn receive(&mut self, _: &dyn Placement, reports: &mut Reports) -> Option<Arrival> {
+    fn receive(&mut self, _: &dyn Placement, cq: &mut CompletionQueue) -> Option<Arrival> {
         if self.fabric.members.is_empty() {
             return None;
         }
-        self.catch_up(reports);
+        self.catch_up(cq);
         for _ in 0..COMPLETIONS_PER_POLL {
             let next = self.fabric.completions.next();
-            let broken = |why| self.fail_all(&format!("a completion queue failed: {why}"), reports);
+            let broken = |why| self.fail_all(&format!("a completion queue failed: {why}"), cq);
             let Some(completed) = next.map_err(broken).ok().flatten() else {
                 while let Some(&id) = self.fabric.given_up.last() {
-                    self.fabric.remove(id, reports);
+                    self.fabric.remove(id, cq);
                 }
                 break;
             };
-            if let Some(arrival) = self.on_completion(completed, reports) {
+            if let Some(arrival) = self.on_completion(completed, cq) {
                 return Some(arrival);
             }
         }
         None
     }
 
-    fn start(&mut self, id: LinkId, work: &Work, reports: &mut Reports) -> Started {
+    fn start(&mut self, id: QueuePairId, work: &Work, cq: &mut CompletionQueue) -> Started {
         let link = &mut self.fabric.member(id).link;
         let started = link.start(work, &mut self.registry);
         if matches!(started, Started::Posted(Posted::InFlight)) {
-            let posted = link.advance(reports);
-            self.check_post(id, posted, reports);
+            let posted = link.advance(cq);
+            self.check_post(id, posted, cq);
         }
         started
     }
@@ -393,23 +389,23 @@ impl Backend for Verbs {
         id: KeyId,
         memory: &Span,
         access: Access,
-        link: Option<LinkId>,
+        link: Option<QueuePairId>,
     ) -> Option<u32> {
         self.registry.expose(id, memory, access, link.is_some())
     }
 
-    fn conceal(&mut self, id: KeyId, _: &mut Reports) -> Posted {
+    fn conceal(&mut self, id: KeyId, _: &mut CompletionQueue) -> Posted {
         self.registry.conceal(id);
         Posted::Done
     }
 
     fn end(
         &mut self,
-        id: LinkId,
+        id: QueuePairId,
         peer: Peer,
         how: Ending,
         failure: &Failure,
-        reports: &mut Reports,
+        cq: &mut CompletionQueue,
     ) {
         let member = self.fabric.members.get_mut(id as usize);
         let Some(Member { fate, .. }) = member.filter(|member| member.link.peer == peer) else {
@@ -417,38 +413,38 @@ impl Backend for Verbs {
         };
         if how == Ending::Cut && !fate.announced {
             (fate.muted, fate.announced) = (true, true);
-            reports.push_back(Report::Ended(peer));
+            cq.push_back(Entry::Ended(peer));
         }
         // A peer that departed had every message acknowledged, so none is still on its way.
         self.take_down(id, failure);
     }
 
-    fn drained(&mut self, id: LinkId, reports: &mut Reports) -> bool {
-        let drained = self.fabric.member(id).link.close(reports);
-        self.check_post(id, drained, reports).unwrap_or(false)
+    fn drained(&mut self, id: QueuePairId, cq: &mut CompletionQueue) -> bool {
+        let drained = self.fabric.member(id).link.close(cq);
+        self.check_post(id, drained, cq).unwrap_or(false)
     }
 
     fn lingers(&self) -> bool {
         self.fabric.lingers()
     }
 
-    fn arm(&mut self, reports: &mut Reports) -> bool {
+    fn arm(&mut self, cq: &mut CompletionQueue) -> bool {
         if self.fabric.members.is_empty() {
             return true;
         }
-        self.catch_up(reports);
+        self.catch_up(cq);
         let idle = self.fabric.completions.arm().unwrap_or_else(|why| {
-            self.fail_all(&format!("a completion queue failed: {why}"), reports);
+            self.fail_all(&format!("a completion queue failed: {why}"), cq);
             true
         });
         idle && self.fabric.given_up.is_empty()
     }
 
-    fn ready(&mut self, key: u32, _: Readiness, reports: &mut Reports) {
+    fn ready(&mut self, key: u32, _: Readiness, cq: &mut CompletionQueue) {
         if key == CHANNEL {
             return self.fabric.completions.acknowledge();
         }
-        self.read_events(reports);
+        self.read_events(cq);
         if key == TIMER {
             self.fabric.on_tick();
         }

@@ -17,7 +17,8 @@ use super::queue_pair::Link;
 use super::raw_qp::QueuePair;
 use super::registration::Pinned;
 use super::send_queue::SendQueue;
-use crate::queue::queue_pair::{LinkId, Report, Reports};
+use crate::queue::completion_queue::{CompletionQueue, Entry};
+use crate::queue::queue_pair::QueuePairId;
 use crate::types::{Error, Failure, Peer, Result};
 
 pub(super) struct Member {
@@ -29,13 +30,13 @@ pub(super) struct Member {
 pub(super) struct Fabric {
     /// Declared first, so that the queue pairs go before the queues that they use.
     pub members: Slab<Member>,
-    by_queue_pair: FxHashMap<u32, LinkId>,
+    by_queue_pair: FxHashMap<u32, QueuePairId>,
     /// Made for the first link.
     pub pool: Option<Pool>,
     pub completions: Completions,
-    ending: Vec<LinkId>,
+    ending: Vec<QueuePairId>,
     /// Those of them whose sweeper will not come.
-    pub given_up: Vec<LinkId>,
+    pub given_up: Vec<QueuePairId>,
     /// Ticks while any link is ending.
     pub timer: OwnedFd,
 }
@@ -56,12 +57,12 @@ impl Fabric {
     }
 
     #[inline]
-    pub fn member(&mut self, id: LinkId) -> &mut Member {
+    pub fn member(&mut self, id: QueuePairId) -> &mut Member {
         &mut self.members[id as usize]
     }
 
     #[inline]
-    pub fn find(&self, queue_pair: u32) -> Option<LinkId> {
+    pub fn find(&self, queue_pair: u32) -> Option<QueuePairId> {
         self.by_queue_pair.get(&queue_pair).copied()
     }
 
@@ -72,7 +73,7 @@ impl Fabric {
         port: &Port,
         depth: u32,
         wanted: Allowance,
-    ) -> Result<LinkId> {
+    ) -> Result<QueuePairId> {
         let allowance = wanted.min(Allowance::after(self.members.len() - self.ending.len()));
         let bounce = Pinned::new(&port.device, allowance.bounce_bytes())?;
         let pool = match &mut self.pool {
@@ -86,23 +87,24 @@ impl Fabric {
             .inspect_err(|_| self.completions.cancel(booking))?;
         let own = Card::new(port, pair.number, allowance);
         let link = Link::new(peer, SendQueue::new(pair, depth, bounce), own);
-        let id = self.members.insert(Member { link, fate: Fate::default(), booking }) as LinkId;
+        let id =
+            self.members.insert(Member { link, fate: Fate::default(), booking }) as QueuePairId;
         self.by_queue_pair.insert(own.queue_pair, id);
         Ok(id)
     }
 
     /// Halts a link, and tells the endpoint if this is the first sign of trouble.
     #[cold]
-    pub fn fail(&mut self, id: LinkId, failure: Failure, reports: &mut Reports) {
+    pub fn fail(&mut self, id: QueuePairId, failure: Failure, cq: &mut CompletionQueue) {
         let Member { link, fate, .. } = self.member(id);
         link.halt();
         if fate.fail(&failure) {
-            reports.push_back(Report::Broken(link.peer, failure));
+            cq.push_back(Entry::Broken(link.peer, failure));
         }
     }
 
     /// Stops a link's queue pair and starts to take it down, unless that has been done.
-    pub fn end(&mut self, id: LinkId, failure: &Failure) {
+    pub fn end(&mut self, id: QueuePairId, failure: &Failure) {
         let Member { link, fate, .. } = self.member(id);
         if !fate.end(failure, Instant::now()) {
             return;
@@ -119,7 +121,7 @@ impl Fabric {
     }
 
     /// Takes a link's next step towards its end, if one is due.
-    pub fn step(&mut self, id: LinkId) {
+    pub fn step(&mut self, id: QueuePairId) {
         let Member { link, fate, .. } = self.member(id);
         match fate.step(Instant::now()) {
             Step::Wait => {}
@@ -128,7 +130,7 @@ impl Fabric {
         }
     }
 
-    pub fn give_up(&mut self, id: LinkId) {
+    pub fn give_up(&mut self, id: QueuePairId) {
         if !self.given_up.contains(&id) {
             self.given_up.push(id);
         }
@@ -143,7 +145,7 @@ impl Fabric {
     }
 
     /// Destroys a link whose queue pair has nothing left in the completion queues.
-    pub fn remove(&mut self, id: LinkId, reports: &mut Reports) {
+    pub fn remove(&mut self, id: QueuePairId, cq: &mut CompletionQueue) {
         let Member { link, fate, booking } = self.members.remove(id as usize);
         self.by_queue_pair.remove(&link.own.queue_pair);
         self.completions.cancel(booking);
@@ -156,9 +158,9 @@ impl Fabric {
         // One that never came up has no verdict, no work and nobody to tell.
         let Some(failure) = fate.failure() else { return };
         let peer = link.peer;
-        link.destroy(failure, reports);
+        link.destroy(failure, cq);
         if !fate.announced {
-            reports.push_back(Report::Ended(peer));
+            cq.push_back(Entry::Ended(peer));
         }
     }
 

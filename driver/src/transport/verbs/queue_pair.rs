@@ -8,8 +8,9 @@ use super::raw_qp::MAX_CHAIN;
 use super::registry::Registry;
 use super::send_queue::SendQueue;
 use super::transfers::Transfers;
+use crate::queue::completion_queue::{CompletionQueue, Entry};
 use crate::queue::credit::{Credits, Violation};
-use crate::queue::queue_pair::{Arrival, Frame, Report, Reports, Started, Work};
+use crate::queue::queue_pair::{Arrival, Frame, Started, Work};
 use crate::types::{Failure, Lane, Operation, Peer, Posted, Token};
 
 /// How many messages get a doorbell each, between two polls, before they count as a burst.
@@ -27,7 +28,7 @@ enum Phase {
     Halted,
 }
 
-/// What has been refused, and so is owed a [`Report::Credit`].
+/// What has been refused, and so is owed a [`Entry::Credit`].
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 struct Waiting {
     data: bool,
@@ -94,7 +95,7 @@ impl Link {
         &mut self,
         frame: &Frame<'_>,
         polls: u64,
-        reports: &mut Reports,
+        cq: &mut CompletionQueue,
     ) -> io::Result<Posted> {
         let fits = self.phase == Phase::Open
             && self.queue.has_room(frame.lane, size_of::<Prefix>() + frame.len);
@@ -113,7 +114,7 @@ impl Link {
             self.unrung.extend(frame.token);
             return Ok(Posted::InFlight);
         }
-        self.ring(reports).map(|()| Posted::Done)
+        self.ring(cq).map(|()| Posted::Done)
     }
 
     /// Stages a frame of the link's own, for which there must be room.
@@ -122,10 +123,10 @@ impl Link {
     }
 
     #[inline]
-    pub fn ring(&mut self, reports: &mut Reports) -> io::Result<()> {
+    pub fn ring(&mut self, cq: &mut CompletionQueue) -> io::Result<()> {
         self.queue.ring()?;
         if !self.unrung.is_empty() && self.phase != Phase::Halted {
-            reports.extend(self.unrung.drain(..).map(|token| Report::Finished(token, Ok(0))));
+            cq.extend(self.unrung.drain(..).map(|token| Entry::Finished(token, Ok(0))));
         }
         Ok(())
     }
@@ -147,7 +148,7 @@ impl Link {
     }
 
     /// Posts all that was waiting for room.
-    pub fn advance(&mut self, reports: &mut Reports) -> io::Result<()> {
+    pub fn advance(&mut self, cq: &mut CompletionQueue) -> io::Result<()> {
         if self.phase == Phase::Halted {
             return Ok(());
         }
@@ -161,7 +162,7 @@ impl Link {
         {
             self.stage_own(KIND_LAST, 0);
         }
-        self.ring(reports)
+        self.ring(cq)
     }
 
     #[inline]
@@ -176,12 +177,12 @@ impl Link {
     }
 
     /// Takes in a request's good completion.
-    pub fn on_sent(&mut self, id: u64, reports: &mut Reports) -> io::Result<()> {
+    pub fn on_sent(&mut self, id: u64, cq: &mut CompletionQueue) -> io::Result<()> {
         self.has_heard = true;
         self.queue.retire(id);
-        self.transfers.finish(&self.queue, reports);
-        self.advance(reports)?;
-        self.wake(reports);
+        self.transfers.finish(&self.queue, cq);
+        self.advance(cq)?;
+        self.wake(cq);
         Ok(())
     }
 
@@ -191,7 +192,7 @@ impl Link {
     pub fn on_frame(
         &mut self,
         frame: &[u8],
-        reports: &mut Reports,
+        cq: &mut CompletionQueue,
     ) -> Result<Option<Arrival>, &'static str> {
         self.has_heard = true;
         let (prefix, payload) =
@@ -205,7 +206,7 @@ impl Link {
             KIND_HELLO | KIND_LAST => {}
             _ => return Err("it sent a frame of an unknown kind"),
         }
-        self.wake(reports);
+        self.wake(cq);
         let (peer, len) = (self.peer, payload.len());
         Ok((kind < KIND_HELLO).then_some(Arrival {
             peer,
@@ -218,13 +219,13 @@ impl Link {
 
     /// Notes that a message's slot is free again.
     #[inline]
-    pub fn on_drained(&mut self, reports: &mut Reports) -> io::Result<()> {
+    pub fn on_drained(&mut self, cq: &mut CompletionQueue) -> io::Result<()> {
         self.credits.drain();
-        if self.stage_update() { self.ring(reports) } else { Ok(()) }
+        if self.stage_update() { self.ring(cq) } else { Ok(()) }
     }
 
     #[inline]
-    fn wake(&mut self, reports: &mut Reports) {
+    fn wake(&mut self, cq: &mut CompletionQueue) {
         let was = self.waiting;
         if was == Waiting::default() {
             return;
@@ -240,16 +241,16 @@ impl Link {
             drain: was.drain && !self.is_drained(),
         };
         if self.waiting != was {
-            reports.push_back(Report::Credit(self.peer));
+            cq.push_back(Entry::Credit(self.peer));
         }
     }
 
     /// Sends no more messages. `true` once the peer's card has acknowledged all that was taken.
-    pub fn close(&mut self, reports: &mut Reports) -> io::Result<bool> {
+    pub fn close(&mut self, cq: &mut CompletionQueue) -> io::Result<bool> {
         if self.phase != Phase::Halted {
             self.phase = Phase::Closing;
         }
-        self.advance(reports)?;
+        self.advance(cq)?;
         self.waiting.drain = !self.is_drained();
         Ok(!self.waiting.drain)
     }
@@ -270,10 +271,10 @@ impl Link {
     }
 
     /// Destroys the queue pair, after which the memory of unfinished work is safe to hand back.
-    pub fn destroy(self, failure: &Failure, reports: &mut Reports) {
+    pub fn destroy(self, failure: &Failure, cq: &mut CompletionQueue) {
         drop(self.queue);
-        let lost = |token| Report::lost(self.peer, Operation::Send, token, failure);
-        reports.extend(self.unrung.into_iter().map(lost));
-        self.transfers.fail(self.peer, failure, reports);
+        let lost = |token| Entry::lost(self.peer, Operation::Send, token, failure);
+        cq.extend(self.unrung.into_iter().map(lost));
+        self.transfers.fail(self.peer, failure, cq);
     }
 }

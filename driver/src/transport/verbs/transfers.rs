@@ -9,7 +9,8 @@ use super::raw_qp::{Local, MAX_CHAIN, Remote, Verb};
 use super::registration::{Registration, Rights};
 use super::registry::Registry;
 use super::send_queue::SendQueue;
-use crate::queue::queue_pair::{Action, Report, Reports, Work};
+use crate::queue::completion_queue::{CompletionQueue, Entry};
+use crate::queue::queue_pair::{Action, Work};
 use crate::types::{Failure, Lane, Peer, Token};
 
 /// How the card reaches the local side of a transfer.
@@ -130,7 +131,7 @@ impl Transfers {
     }
 
     /// Reports those that the queue has just retired, before anything new is claimed from it.
-    pub fn finish(&mut self, queue: &SendQueue, reports: &mut Reports) {
+    pub fn finish(&mut self, queue: &SendQueue, cq: &mut CompletionQueue) {
         let is_over = |next: &Transfer| next.is_posted() && queue.is_retired(next.last_request);
         while self.0.front().is_some_and(is_over) {
             let Some(Transfer { memory, action, token, .. }) = self.0.pop_front() else { break };
@@ -146,13 +147,13 @@ impl Transfers {
                 }
             }
             drop(memory);
-            reports.push_back(Report::Finished(token, Ok(u64::from_ne_bytes(earlier))));
+            cq.push_back(Entry::Finished(token, Ok(u64::from_ne_bytes(earlier))));
         }
     }
 
     /// Fails them all, once the queue pair has been destroyed.
-    pub fn fail(self, peer: Peer, failure: &Failure, reports: &mut Reports) {
-        let lost = |it: Transfer| Report::lost(peer, it.action.operation(), it.token, failure);
-        reports.extend(self.0.into_iter().map(lost));
+    pub fn fail(self, peer: Peer, failure: &Failure, cq: &mut CompletionQueue) {
+        let lost = |it: Transfer| Entry::lost(peer, it.action.operation(), it.token, failure);
+        cq.extend(self.0.into_iter().map(lost));
     }
 }

@@ -21,10 +21,9 @@ fn forge_record(sender: &Side, position: u64, low: u64) {
 }
 
 fn assert_accuses_and_recovers(side: &mut Side) {
-    let reports = side.settle();
-    let accuses =
-        matches!(&reports[..], [Report::Broken(_, why)] if why.cause() == Cause::Protocol);
-    assert!(accuses, "{reports:?}");
+    let cq = side.settle();
+    let accuses = matches!(&cq[..], [Entry::Broken(_, why)] if why.cause() == Cause::Protocol);
+    assert!(accuses, "{cq:?}");
     side.end(Ending::Cut);
     side.settle();
     assert!(side.has_freed_its_link());
@@ -75,18 +74,18 @@ fn a_fenced_peer_that_ignores_credit_cannot_keep_its_link_draining() {
         receiver.receive().is_some()
     });
     assert_eq!(handed_up.count() as u64, lines);
-    assert!(matches!(receiver.settle()[..], [Report::Ended(_)]));
+    assert!(matches!(receiver.settle()[..], [Entry::Ended(_)]));
 }
 
 #[test]
 fn a_peer_cannot_scribble_on_the_key_table() {
     let (_owner, user) = pair();
-    let remote = &user.shm.roster.get(0).unwrap().remote;
+    let remote = &user.shm.poll_set.get(0).unwrap().remote;
     let (cross, mut zero) = (remote.cross.as_ref().unwrap(), 0u8);
     for slot in [0, crate::memory::MAX_EXPORTS as u64 - 1] {
-        let gate = remote.board.gate(KeyId(slot)).key.as_ptr() as u64;
+        let key_slot = remote.control.key_slot(KeyId(slot)).key.as_ptr() as u64;
         // SAFETY: the kernel refuses the write, which would leave an unused gate as it is.
-        let written = unsafe { cross.copy(cross::Direction::Push, &raw mut zero, gate, 1) };
+        let written = unsafe { cross.copy(cross::Direction::Push, &raw mut zero, key_slot, 1) };
         assert_eq!(written.unwrap_err().raw_os_error(), Some(libc::EFAULT));
     }
 }
@@ -96,7 +95,7 @@ fn a_shut_gate_does_not_honour_key_zero() {
     let (mut owner, _) = pair();
     owner.export(&memory(8, 0));
     assert_eq!(owner.conceal(), Posted::Done);
-    assert_eq!(owner.shm.local.board.gate(KEY).grant(0), None);
+    assert_eq!(owner.shm.local.control.key_slot(KEY).grant(0), None);
 }
 
 #[test]
@@ -134,11 +133,11 @@ proptest! {
         reader.start(key, Action::Read(whole.slice(LARGE_BYTES..2 * LARGE_BYTES)));
         for (which, value) in scribbles {
             let ([_, incoming], end) = (rings(&owner), owner.theirs());
-            let gate = owner.shm.local.board.gate(KEY);
+            let key_slot = owner.shm.local.control.key_slot(KEY);
             let words = [
-                &end.jobs[0].unclaimed, &end.jobs[0].helped, &end.door.0.inside,
-                &owner.segment().ours().door.0.state, incoming.returned(),
-                &gate.address, &gate.len, &gate.rights,
+                &end.jobs[0].unclaimed, &end.jobs[0].helped, &end.write_guard.0.inside,
+                &owner.segment().ours().write_guard.0.state, incoming.returned(),
+                &key_slot.address, &key_slot.len, &key_slot.rights,
             ];
             match words.get(which) {
                 Some(word) => word.store(value, Relaxed),

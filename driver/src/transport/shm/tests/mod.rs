@@ -33,7 +33,7 @@ impl Placement for Nowhere {
 struct Side {
     shm: Shm,
     poller: Poller,
-    reports: Reports,
+    cq: CompletionQueue,
     /// Its exit stands for that of the peer, whose memory is really this process's.
     peer_process: Child,
 }
@@ -73,7 +73,7 @@ impl Side {
         let poller = Poller::new().unwrap();
         let shm = Shm::new(&Config::default(), poller.watcher(0)).unwrap();
         let peer_process = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
-        Self { shm, poller, reports: Reports::new(), peer_process }
+        Self { shm, poller, cq: CompletionQueue::new(), peer_process }
     }
 
     fn neighbour(&self) -> Neighbour {
@@ -82,7 +82,7 @@ impl Side {
     }
 
     fn segment(&self) -> &Segment {
-        &self.shm.roster.get(0).unwrap().remote.segment
+        &self.shm.poll_set.get(0).unwrap().remote.segment
     }
 
     fn theirs(&self) -> &End {
@@ -90,7 +90,7 @@ impl Side {
     }
 
     fn notify(&self) {
-        self.shm.roster.get(0).unwrap().remote.notify();
+        self.shm.poll_set.get(0).unwrap().remote.notify();
     }
 
     fn kill_peer(&mut self) {
@@ -101,7 +101,7 @@ impl Side {
     fn send_as(&mut self, kind: u8, payload: &[u8]) -> Posted {
         let (parts, len) = (&[payload], payload.len());
         let frame = Frame { kind, lane: Lane::Data, header: [0; 3], parts, len, token: None };
-        self.shm.send(0, &frame, &mut self.reports)
+        self.shm.send(0, &frame, &mut self.cq)
     }
 
     fn send(&mut self) -> Posted {
@@ -109,7 +109,7 @@ impl Side {
     }
 
     fn receive(&mut self) -> Option<Arrival> {
-        self.shm.receive(&Nowhere, &mut self.reports)
+        self.shm.receive(&Nowhere, &mut self.cq)
     }
 
     fn export(&mut self, memory: &Span) -> Key {
@@ -120,11 +120,11 @@ impl Side {
     }
 
     fn conceal(&mut self) -> Posted {
-        self.shm.conceal(KEY, &mut self.reports)
+        self.shm.conceal(KEY, &mut self.cq)
     }
 
     fn start(&mut self, key: Key, action: Action) -> Started {
-        self.shm.start(0, &Work { action, key, offset: 0, token: 9 }, &mut self.reports)
+        self.shm.start(0, &Work { action, key, offset: 0, token: 9 }, &mut self.cq)
     }
 
     /// Starts a large read of the owner's sevens, and returns its buffer.
@@ -136,29 +136,29 @@ impl Side {
     }
 
     fn end(&mut self, how: Ending) {
-        self.shm.end(0, peer(), how, &Failure::new(Cause::Evicted, "test"), &mut self.reports);
+        self.shm.end(0, peer(), how, &Failure::new(Cause::Evicted, "test"), &mut self.cq);
     }
 
     /// Works until it may sleep, and returns what it has to report.
-    fn settle(&mut self) -> Vec<Report> {
+    fn settle(&mut self) -> Vec<Entry> {
         for _ in 0..100_000 {
-            if self.receive().is_none() && self.shm.arm(&mut self.reports) {
-                return self.reports.drain(..).collect();
+            if self.receive().is_none() && self.shm.arm(&mut self.cq) {
+                return self.cq.drain(..).collect();
             }
         }
         panic!("the back end never comes to rest");
     }
 
     /// As [`Side::settle`], after a wakeup that must be due already.
-    fn wake(&mut self) -> Vec<Report> {
+    fn wake(&mut self) -> Vec<Entry> {
         self.poller.wait(Some(Duration::ZERO));
         let (_, key, readiness) = self.poller.next().expect("the wakeup was lost");
-        self.shm.ready(key, readiness, &mut self.reports);
+        self.shm.ready(key, readiness, &mut self.cq);
         self.settle()
     }
 
     fn has_freed_its_link(&self) -> bool {
-        self.shm.numbers.is_empty() && self.shm.roster.get(0).is_none() && !self.shm.lingers()
+        self.shm.numbers.is_empty() && self.shm.poll_set.get(0).is_none() && !self.shm.lingers()
     }
 }
 

@@ -60,7 +60,7 @@ impl Checked {
             (record.kind, record.header, payload.to_vec())
         });
         assert_eq!(found, self.expected.pop_front().map(|(at, bytes)| (3, [at, 1, 2], bytes)));
-        self.consumer.give_back();
+        self.consumer.return_credit();
         found.is_some()
     }
 
@@ -107,9 +107,9 @@ fn a_ring_full_of_data_takes_control_and_announces_credit_once() {
     for _ in 0..4 {
         assert!(ring.push(Lane::Control, CONTROL_PAYLOAD_BYTES));
     }
-    assert!(!ring.producer.take_relief());
+    assert!(!ring.producer.take_regained_credit());
     ring.drain();
-    assert!(ring.producer.take_relief() && !ring.producer.take_relief());
+    assert!(ring.producer.take_regained_credit() && !ring.producer.take_regained_credit());
 }
 
 proptest! {
@@ -130,7 +130,7 @@ proptest! {
             let limit = if control { CONTROL_PAYLOAD_BYTES } else { ring.segment.shape.max_payload_bytes };
             let len = limit * share / 1000;
             if !ring.push(lane, len) {
-                while !ring.producer.take_relief() {
+                while !ring.producer.take_regained_credit() {
                     prop_assert!(ring.pop(), "a drained ring has no room");
                 }
                 prop_assert!(ring.push(lane, len));
@@ -138,7 +138,7 @@ proptest! {
             for _ in 2..pops {
                 ring.pop();
             }
-            prop_assert!(!ring.producer.is_overpaid() && !ring.consumer.is_overdrawn());
+            prop_assert!(!ring.producer.is_over_returned() && !ring.consumer.is_overspent());
         }
         ring.drain();
     }

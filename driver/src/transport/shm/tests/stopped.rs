@@ -9,7 +9,7 @@ use crate::transport::shm::job::Job;
 fn revoking_under_a_writer() -> (Side, Side) {
     let (mut owner, writer) = pair();
     owner.export(&memory(8, 0));
-    assert!(writer.theirs().door.0.enter(KEY.0));
+    assert!(writer.theirs().write_guard.0.enter(KEY.0));
     assert_eq!(owner.conceal(), Posted::InFlight);
     assert!(owner.settle().is_empty());
     (owner, writer)
@@ -31,19 +31,19 @@ fn job(owner: &Side) -> &Job {
 #[test]
 fn a_revocation_waits_until_a_stopped_writer_resumes() {
     let (mut owner, writer) = revoking_under_a_writer();
-    writer.theirs().door.0.leave();
+    writer.theirs().write_guard.0.leave();
     writer.notify();
-    assert!(matches!(owner.wake()[..], [Report::Concealed(KEY)]));
+    assert!(matches!(owner.wake()[..], [Entry::Concealed(KEY)]));
 }
 
 #[test]
 fn a_revocation_outlasts_a_writers_eviction_and_ends_with_its_death() {
     let (mut owner, _writer) = revoking_under_a_writer();
     owner.end(Ending::Cut);
-    assert!(matches!(owner.settle()[..], [Report::Ended(_)]));
+    assert!(matches!(owner.settle()[..], [Entry::Ended(_)]));
     assert!(owner.shm.lingers());
     owner.kill_peer();
-    assert!(matches!(owner.wake()[..], [Report::Concealed(KEY)]));
+    assert!(matches!(owner.wake()[..], [Entry::Concealed(KEY)]));
     assert!(owner.has_freed_its_link());
 }
 
@@ -52,9 +52,9 @@ fn a_death_is_polled_for_when_no_descriptor_was_left_to_watch_it() {
     let (mut owner, _writer) = revoking_under_a_writer();
     owner.end(Ending::Cut);
     owner.shm.watcher.remove(owner.shm.fenced[0].1.take().unwrap());
-    assert!(owner.receive().is_none() && !owner.shm.arm(&mut owner.reports));
+    assert!(owner.receive().is_none() && !owner.shm.arm(&mut owner.cq));
     owner.kill_peer();
-    assert!(matches!(owner.settle()[..], [Report::Ended(_), Report::Concealed(KEY)]));
+    assert!(matches!(owner.settle()[..], [Entry::Ended(_), Entry::Concealed(KEY)]));
 }
 
 #[test]
@@ -62,7 +62,7 @@ fn a_peer_that_stops_at_a_locked_door_holds_nothing_up() {
     let (mut owner, writer) = pair();
     owner.export(&memory(8, 0));
     owner.end(Ending::Cut);
-    assert!(!writer.theirs().door.0.enter(KEY.0));
+    assert!(!writer.theirs().write_guard.0.enter(KEY.0));
     assert_eq!(owner.conceal(), Posted::Done);
     owner.settle();
     assert!(owner.has_freed_its_link());
@@ -88,10 +88,8 @@ fn a_peer_that_is_fenced_off_reaches_nothing_and_learns_why() {
         let key = owner.export(&exported);
         owner.end(Ending::Cut);
         assert!(matches!(user.start(key, action), Started::Posted(Posted::InFlight)));
-        let reports = user.settle();
-        assert!(
-            matches!(&reports[..], [Report::Broken(_, why)] if why.cause() == Cause::Unreachable)
-        );
+        let cq = user.settle();
+        assert!(matches!(&cq[..], [Entry::Broken(_, why)] if why.cause() == Cause::Unreachable));
         assert_eq!((contents(&exported), contents(&local)), (vec![0; 8], vec![1; 8]));
     }
 }
@@ -100,7 +98,7 @@ fn a_peer_that_is_fenced_off_reaches_nothing_and_learns_why() {
 fn a_read_needs_no_owner_and_a_late_one_leaves_the_buffer_alone() {
     let (mut reader, mut owner) = pair();
     let into = reader.read_from(&mut owner);
-    assert!(matches!(reader.settle()[..], [Report::Finished(9, Ok(_))]));
+    assert!(matches!(reader.settle()[..], [Entry::Finished(9, Ok(_))]));
     assert_eq!(contents(&into), [7; LARGE_BYTES]);
     into.copy_from(0, &[1; LARGE_BYTES]);
     assert!(owner.settle().is_empty());
@@ -121,7 +119,7 @@ fn a_read_waits_for_a_stopped_helper_and_makes_up_for_its_failure() {
     let (mut reader, owner, into) = reading_under_a_helper();
     job(&owner).finish_as_owner(false);
     owner.notify();
-    assert!(matches!(reader.wake()[..], [Report::Finished(9, Ok(_))]));
+    assert!(matches!(reader.wake()[..], [Entry::Finished(9, Ok(_))]));
     assert_eq!(contents(&into), [7; LARGE_BYTES]);
 }
 
@@ -130,7 +128,7 @@ fn a_buffer_comes_back_only_once_an_evicted_helper_has_resumed_or_died() {
     for dies in [false, true] {
         let (mut reader, owner, _) = reading_under_a_helper();
         reader.end(Ending::Cut);
-        assert!(matches!(reader.settle()[..], [Report::Ended(_)]));
+        assert!(matches!(reader.settle()[..], [Entry::Ended(_)]));
         assert!(reader.shm.lingers());
         if dies {
             reader.kill_peer();
@@ -138,7 +136,7 @@ fn a_buffer_comes_back_only_once_an_evicted_helper_has_resumed_or_died() {
             job(&owner).finish_as_owner(true);
             owner.notify();
         }
-        assert!(matches!(reader.wake()[..], [Report::Finished(9, Err(_))]));
+        assert!(matches!(reader.wake()[..], [Entry::Finished(9, Err(_))]));
         assert!(reader.has_freed_its_link());
     }
 }
@@ -150,7 +148,7 @@ fn a_read_fails_if_its_key_is_revoked_midway() {
     assert!(reader.receive().is_none());
     assert_eq!(owner.conceal(), Posted::Done);
     let denied = |why: &Error| matches!(why.kind(), crate::ErrorKind::Denied);
-    assert!(matches!(&reader.settle()[..], [Report::Finished(9, Err(why))] if denied(why)));
+    assert!(matches!(&reader.settle()[..], [Entry::Finished(9, Err(why))] if denied(why)));
 }
 
 #[test]
@@ -160,7 +158,7 @@ fn what_a_dead_peer_had_sent_is_still_handed_up() {
     receiver.kill_peer();
     receiver.end(Ending::Drain);
     assert_eq!(std::iter::from_fn(|| receiver.receive()).count(), 2);
-    assert!(matches!(receiver.settle()[..], [Report::Ended(_)]));
+    assert!(matches!(receiver.settle()[..], [Entry::Ended(_)]));
     assert!(receiver.has_freed_its_link());
 }
 

@@ -4,7 +4,7 @@
 
 use std::io;
 
-use crate::transport::shm::gate::{Door, Gate};
+use crate::transport::shm::key_table::{KeySlot, WriteGuard};
 
 /// A range of the owner's memory, and who wants it for what.
 #[derive(Clone, Copy)]
@@ -30,8 +30,8 @@ pub(crate) enum Failed {
 }
 
 impl Access {
-    pub fn is_allowed_by(&self, gate: &Gate) -> bool {
-        gate.grant(self.key).is_some_and(|grant| {
+    pub fn is_allowed_by(&self, key_slot: &KeySlot) -> bool {
+        key_slot.grant(self.key).is_some_and(|grant| {
             let offset = self.address.checked_sub(grant.address);
             let end = offset.and_then(|offset| offset.checked_add(self.len));
             end.is_some_and(|end| end <= grant.len)
@@ -45,20 +45,21 @@ impl Access {
     #[inline]
     pub fn copy(
         &self,
-        gate: &Gate,
-        door: &Door,
+        key_slot: &KeySlot,
+        write_guard: &WriteGuard,
         copy: impl FnOnce() -> io::Result<()>,
     ) -> Result<(), Failed> {
-        let admitted = if self.writes { door.enter(self.key) } else { !door.is_locked() };
-        let copied = (admitted && self.is_allowed_by(gate)).then(copy);
+        let admitted =
+            if self.writes { write_guard.enter(self.key) } else { !write_guard.is_locked() };
+        let copied = (admitted && self.is_allowed_by(key_slot)).then(copy);
         if self.writes {
-            door.leave();
+            write_guard.leave();
         }
         match copied {
-            Some(Ok(())) if self.writes || gate.is_open(self.key) => Ok(()),
+            Some(Ok(())) if self.writes || key_slot.is_open(self.key) => Ok(()),
             Some(Err(why)) if why.raw_os_error() == Some(libc::ESRCH) => Err(Failed::Exited),
-            _ if door.is_locked() => Err(Failed::CutOff),
-            Some(Err(why)) if gate.is_open(self.key) => Err(Failed::Os(why)),
+            _ if write_guard.is_locked() => Err(Failed::CutOff),
+            Some(Err(why)) if key_slot.is_open(self.key) => Err(Failed::Os(why)),
             _ => Err(Failed::Denied),
         }
     }

@@ -37,7 +37,7 @@ fn a_silent_peer_exceeds_the_retries_of_an_unsignalled_send_and_all_work_says_so
     assert_eq!(a.send(0, Lane::Data, b"unsignalled", None), Posted::Done);
     a.start(0, Action::Read(memory(1 << 16, 0)), key);
     a.start(0, Action::Write(memory(8, 0)), key);
-    assert!(!a.verbs.drained(0, &mut a.reports));
+    assert!(!a.verbs.drained(0, &mut a.cq));
     let failure = a.collapse(0);
     assert!(failure.detail().contains("TAUTLINE_TRANSPORT=tcp"), "{failure}");
     let statuses = a.failures.iter().chain([&failure]).map(Failure::status).collect::<Vec<_>>();
@@ -72,7 +72,7 @@ fn malformed_frames_break_the_protocol_and_nothing_after_them_is_handed_up() {
         let (mut a, mut b) = pair(&VerbsConfig::default());
         forge(&mut a, &bytes);
         assert_eq!(a.send(0, Lane::Data, b"good", None), Posted::Done);
-        a.poll_until(|a| a.verbs.drained(0, &mut a.reports));
+        a.poll_until(|a| a.verbs.drained(0, &mut a.cq));
         let failure = b.collapse(0);
         assert!(failure.detail().contains(words), "{failure}");
         assert_eq!((failure.cause(), b.received), (Cause::Protocol, 0));
@@ -84,7 +84,7 @@ fn malformed_frames_break_the_protocol_and_nothing_after_them_is_handed_up() {
 fn a_peer_that_overspends_is_found_out() {
     let (mut a, mut b) = pair(&VerbsConfig::default());
     // Closing, `b` returns no credit, so the count is exact.
-    assert!(b.verbs.drained(0, &mut b.reports));
+    assert!(b.verbs.drained(0, &mut b.cq));
     (0..73).for_each(|_| forge(&mut a, &frame(KIND_MESSAGE, 0)));
     let failure = b.collapse(0);
     assert!(failure.cause() == Cause::Protocol && failure.detail().contains("no credit"));
@@ -111,8 +111,8 @@ fn an_event_that_stops_a_queue_pair_is_what_its_flushed_work_reports() {
     drop(b);
     a.start(0, Action::Read(memory(64, 0)), key);
     let number = a.verbs.fabric.member(0).link.own.queue_pair;
-    a.verbs.on_event(DeviceEvent::Stopped(number, Cause::LocalFault, "melted"), &mut a.reports);
-    a.verbs.on_event(DeviceEvent::LastReceive(number), &mut a.reports);
+    a.verbs.on_event(DeviceEvent::Stopped(number, Cause::LocalFault, "melted"), &mut a.cq);
+    a.verbs.on_event(DeviceEvent::LastReceive(number), &mut a.cq);
     assert_eq!(a.send(0, Lane::Control, &[], None), Posted::NoCredit);
     a.collapse(0);
     assert!(matches!(&a.failures[..], [only] if only.detail().ends_with("melted")));
@@ -122,7 +122,7 @@ fn an_event_that_stops_a_queue_pair_is_what_its_flushed_work_reports() {
 #[ignore = "needs an RDMA device"]
 fn a_failed_device_accuses_nobody_and_takes_no_more_links() {
     let (mut a, _b) = pair(&VerbsConfig::default());
-    a.verbs.on_event(DeviceEvent::Fatal("the device failed"), &mut a.reports);
+    a.verbs.on_event(DeviceEvent::Fatal("the device failed"), &mut a.cq);
     assert_eq!(a.collapse(0).cause(), Cause::LocalFault);
     let refusal = a.verbs.offer(peer(), None).err().unwrap();
     assert!(matches!(refusal.kind(), ErrorKind::Unavailable { .. }), "{refusal}");
@@ -135,7 +135,7 @@ fn messages_whose_doorbell_was_never_rung_fail_with_the_link() {
     let posts = [(); 6].map(|()| a.send(0, Lane::Data, b"burst", Some(0)));
     assert_eq!(posts[3..], [Posted::Done, Posted::InFlight, Posted::InFlight]);
     let evicted = Failure::new(Cause::Evicted, "it hangs");
-    a.verbs.end(0, peer(), Ending::Cut, &evicted, &mut a.reports);
+    a.verbs.end(0, peer(), Ending::Cut, &evicted, &mut a.cq);
     a.poll_until(|a| !a.verbs.lingers());
     let causes = a.failures.iter().map(Failure::cause).collect::<Vec<_>>();
     assert_eq!((causes, a.finished, a.ended), (vec![Cause::Evicted; 2], 0, 1));

@@ -4,8 +4,9 @@ use std::time::{Duration, Instant};
 
 use crate::memory::{Access, Key, KeyId, Span};
 use crate::os::poller::Poller;
+use crate::queue::completion_queue::{CompletionQueue, Entry};
 use crate::queue::queue_pair::{
-    Action, Backend, Ending, Frame, KIND_MESSAGE, LinkId, Placement, Report, Reports, Started, Work,
+    Action, Backend, Ending, Frame, KIND_MESSAGE, Placement, QueuePairId, Started, Work,
 };
 use crate::transport::verbs::backend::Verbs;
 use crate::types::{Failure, Header, Lane, Peer, Posted, Result, Token, VerbsConfig};
@@ -15,7 +16,7 @@ pub const PATIENCE: Duration = Duration::from_secs(60);
 pub struct End {
     pub verbs: Verbs,
     poller: Poller,
-    pub reports: Reports,
+    pub cq: CompletionQueue,
     pub received: usize,
     pub finished: usize,
     pub failures: Vec<Failure>,
@@ -39,25 +40,25 @@ impl End {
     pub fn new(config: &VerbsConfig) -> Self {
         let poller = Poller::new().unwrap();
         let verbs = Verbs::open(config, poller.watcher(0)).unwrap();
-        let (reports, (received, finished, ended)) = (Reports::with_capacity(64), (0, 0, 0));
-        Self { verbs, poller, reports, received, finished, failures: vec![], broken: None, ended }
+        let (cq, (received, finished, ended)) = (CompletionQueue::with_capacity(64), (0, 0, 0));
+        Self { verbs, poller, cq, received, finished, failures: vec![], broken: None, ended }
     }
 
     /// Takes all that has arrived, and sorts the reports.
     pub fn poll(&mut self) {
         self.poller.wait(Some(Duration::ZERO));
         while let Some((_, key, readiness)) = self.poller.next() {
-            self.verbs.ready(key, readiness, &mut self.reports);
+            self.verbs.ready(key, readiness, &mut self.cq);
         }
-        while self.verbs.receive(&Nowhere, &mut self.reports).is_some() {
+        while self.verbs.receive(&Nowhere, &mut self.cq).is_some() {
             self.received += 1;
         }
-        for report in self.reports.drain(..) {
+        for report in self.cq.drain(..) {
             match report {
-                Report::Finished(_, Ok(_)) => self.finished += 1,
-                Report::Finished(_, Err(error)) => self.failures.extend(error.failure().cloned()),
-                Report::Broken(_, failure) => self.broken = Some(failure),
-                Report::Ended(_) => self.ended += 1,
+                Entry::Finished(_, Ok(_)) => self.finished += 1,
+                Entry::Finished(_, Err(error)) => self.failures.extend(error.failure().cloned()),
+                Entry::Broken(_, failure) => self.broken = Some(failure),
+                Entry::Ended(_) => self.ended += 1,
                 _ => {}
             }
         }
@@ -75,24 +76,24 @@ impl End {
 
     pub fn send(
         &mut self,
-        link: LinkId,
+        link: QueuePairId,
         lane: Lane,
         payload: &[u8],
         token: Option<Token>,
     ) -> Posted {
         let (parts, len) = (&[payload], payload.len());
         let frame = Frame { kind: KIND_MESSAGE, lane, header: [1, 2, 3], parts, len, token };
-        self.verbs.send(link, &frame, &mut self.reports)
+        self.verbs.send(link, &frame, &mut self.cq)
     }
 
     #[track_caller]
-    pub fn start(&mut self, link: LinkId, action: Action, key: Key) {
+    pub fn start(&mut self, link: QueuePairId, action: Action, key: Key) {
         let work = Work { action, key, offset: 0, token: 0 };
-        let started = self.verbs.start(link, &work, &mut self.reports);
+        let started = self.verbs.start(link, &work, &mut self.cq);
         assert!(matches!(started, Started::Posted(Posted::InFlight)));
     }
 
-    pub fn expose(&mut self, memory: &Span, access: Access, link: Option<LinkId>) -> Key {
+    pub fn expose(&mut self, memory: &Span, access: Access, link: Option<QueuePairId>) -> Key {
         let id = KeyId(1);
         let remote_key = self.verbs.expose(id, memory, access, link);
         Key { id, address: memory.as_ptr() as u64, len: memory.len() as u64, access, remote_key }
@@ -100,17 +101,17 @@ impl End {
 
     /// Waits for a link to break, and ends it as the endpoint would.
     #[track_caller]
-    pub fn collapse(&mut self, link: LinkId) -> Failure {
+    pub fn collapse(&mut self, link: QueuePairId) -> Failure {
         self.poll_until(|end| end.broken.is_some());
         let failure = self.broken.take().unwrap();
-        self.verbs.end(link, peer(), Ending::Drain, &failure, &mut self.reports);
+        self.verbs.end(link, peer(), Ending::Drain, &failure, &mut self.cq);
         self.poll_until(|end| end.ended > 0);
         failure
     }
 }
 
 /// Makes a link, and returns its number at the connector and at the acceptor.
-pub fn try_join(connector: &mut End, acceptor: &mut End) -> Result<(LinkId, LinkId)> {
+pub fn try_join(connector: &mut End, acceptor: &mut End) -> Result<(QueuePairId, QueuePairId)> {
     let (here, offer) = connector.verbs.offer(peer(), None)?;
     let (there, answer) = acceptor.verbs.accept(peer(), None, offer)?;
     connector.verbs.confirm(here, answer)?;

@@ -1,17 +1,17 @@
 //! The shared receive queue keeps its promise however many links come and go.
 
 use super::rig::{End, peer, try_join};
-use crate::queue::queue_pair::{Backend, Ending, LinkId};
+use crate::queue::queue_pair::{Backend, Ending, QueuePairId};
 use crate::transport::verbs::discovery;
 use crate::transport::verbs::pool::Pool;
 use crate::types::{Cause, ErrorKind, Failure, Lane, Posted, VerbsConfig};
 
 /// Spends every credit of a link and sees the messages acknowledged, which the peer's card does
 /// only if it has a receive posted for each. Returns how many there were.
-fn exhaust(end: &mut End, link: LinkId) -> usize {
+fn exhaust(end: &mut End, link: QueuePairId) -> usize {
     let posts = std::iter::repeat_with(|| end.send(link, Lane::Control, b"full", None));
     let sent = posts.take_while(|posted| *posted != Posted::NoCredit).count();
-    end.poll_until(|end| end.verbs.drained(link, &mut end.reports));
+    end.poll_until(|end| end.verbs.drained(link, &mut end.cq));
     sent
 }
 
@@ -40,7 +40,7 @@ fn links_that_end_leave_their_slots_to_the_next() {
         let sent = exhaust(&mut a, here);
         expected += if how == Ending::Cut { 0 } else { sent };
         for (end, link) in [(&mut a, here), (&mut hub, there)] {
-            end.verbs.end(link, peer(), how, &failure, &mut end.reports);
+            end.verbs.end(link, peer(), how, &failure, &mut end.cq);
             end.poll_until(|end| end.verbs.fabric.members.is_empty());
         }
         let pool = hub.verbs.fabric.pool.as_ref().unwrap();

@@ -6,8 +6,8 @@ use std::rc::Rc;
 use loom::cell::UnsafeCell;
 use loom::thread;
 
-use crate::gate::{Door, Gate, Grant};
 use crate::guarded::{Access, Failed};
+use crate::key_table::{Grant, KeySlot, WriteGuard};
 use crate::sync::{AtomicU64, Ordering};
 
 /// No two keys' grants agree in any field.
@@ -22,8 +22,8 @@ fn access(key: u64, writes: bool) -> Access {
 
 #[derive(Default)]
 struct Owner {
-    gate: Gate,
-    door: Door,
+    key_slot: KeySlot,
+    write_guard: WriteGuard,
     /// The memory behind key 1, which must not be written once it has been reused.
     memory: UnsafeCell<()>,
 }
@@ -31,13 +31,13 @@ struct Owner {
 impl Owner {
     fn exporting() -> Rc<Self> {
         let owner = Rc::new(Self::default());
-        owner.gate.open(1, grant_of(1));
+        owner.key_slot.open(1, grant_of(1));
         owner
     }
 
     fn write_as_peer(&self, key: u64) {
         let mut has_written = false;
-        let outcome = access(key, true).copy(&self.gate, &self.door, || {
+        let outcome = access(key, true).copy(&self.key_slot, &self.write_guard, || {
             self.memory.with_mut(|_| has_written = true);
             Ok(())
         });
@@ -56,10 +56,10 @@ fn a_grant_is_never_a_mix_of_two_keys_of_one_slot() {
             let owner = Owner::exporting();
             let peer = owner.clone();
             thread::spawn(move || {
-                peer.gate.grant(key).inspect(|grant| assert_eq!(*grant, grant_of(key)))
+                peer.key_slot.grant(key).inspect(|grant| assert_eq!(*grant, grant_of(key)))
             });
-            owner.gate.shut();
-            owner.gate.open(2, grant_of(2));
+            owner.key_slot.shut();
+            owner.key_slot.open(2, grant_of(2));
         });
     }
 }
@@ -71,14 +71,14 @@ fn a_read_that_the_key_outlives_saw_nothing_from_after_the_revocation() {
         let (peer, source) = (owner.clone(), memory.clone());
         thread::spawn(move || {
             let mut seen = None;
-            let outcome = access(1, false).copy(&peer.gate, &peer.door, || {
+            let outcome = access(1, false).copy(&peer.key_slot, &peer.write_guard, || {
                 // Relaxed, here and below: these stand for a copy and a write that may race.
                 seen = Some(source.load(Ordering::Relaxed));
                 Ok(())
             });
             assert!(outcome.is_err() || seen == Some(0));
         });
-        owner.gate.shut();
+        owner.key_slot.shut();
         memory.store(1, Ordering::Relaxed);
     });
 }
@@ -94,11 +94,13 @@ fn a_read_of_memory_that_was_unmapped_after_the_revocation_is_denied() {
                 0 => Ok(()),
                 _ => Err(io::Error::from_raw_os_error(libc::EFAULT)),
             };
-            if let Err(Failed::Os(why)) = access(1, false).copy(&peer.gate, &peer.door, read) {
+            if let Err(Failed::Os(why)) =
+                access(1, false).copy(&peer.key_slot, &peer.write_guard, read)
+            {
                 panic!("a revocation was reported as: {why}");
             }
         });
-        owner.gate.shut();
+        owner.key_slot.shut();
         unmapped.store(1, Ordering::Relaxed);
     });
 }
@@ -107,12 +109,12 @@ fn a_read_of_memory_that_was_unmapped_after_the_revocation_is_denied() {
 fn nobody_writes_once_a_revoker_has_found_the_key_unused() {
     loom::model(|| {
         let owner = Owner::exporting();
-        owner.door.attend();
+        owner.write_guard.open();
         let peer = owner.clone();
         // The second entry can hide the first one's leaving.
         thread::spawn(move || [1, 2].map(|key| peer.write_as_peer(key)));
-        owner.gate.shut();
-        if !owner.door.is_passed_by(1) {
+        owner.key_slot.shut();
+        if !owner.write_guard.is_writing_with(1) {
             owner.reuse_memory();
         }
     });
@@ -122,12 +124,12 @@ fn nobody_writes_once_a_revoker_has_found_the_key_unused() {
 fn nobody_writes_once_a_locked_door_has_been_clear() {
     loom::model(|| {
         let owner = Owner::exporting();
-        owner.door.attend();
+        owner.write_guard.open();
         let peer = owner.clone();
         thread::spawn(move || [1, 1].map(|key| peer.write_as_peer(key)));
-        owner.door.lock();
-        assert!(owner.door.is_locked());
-        if owner.door.is_clear() {
+        owner.write_guard.lock();
+        assert!(owner.write_guard.is_locked());
+        if owner.write_guard.is_clear() {
             owner.reuse_memory();
         }
     });
@@ -139,9 +141,9 @@ fn a_key_revoked_before_the_door_was_attended_lets_nobody_write() {
         let owner = Owner::exporting();
         let peer = owner.clone();
         thread::spawn(move || peer.write_as_peer(1));
-        assert!(owner.door.is_unattended());
-        owner.gate.shut();
-        owner.door.attend();
+        assert!(owner.write_guard.is_unopened());
+        owner.key_slot.shut();
+        owner.write_guard.open();
         owner.reuse_memory();
     });
 }

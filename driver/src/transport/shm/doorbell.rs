@@ -15,18 +15,18 @@ const PARKED: u64 = 1;
 /// One per endpoint: a bit for each bucket of links that has news, and one for sleep.
 #[derive(Default)]
 #[repr(transparent)]
-pub(crate) struct Bell(AtomicU64);
+pub(crate) struct Doorbell(AtomicU64);
 
 /// One per end of a link: whether that end is polling it.
 #[derive(Default)]
 #[repr(transparent)]
-pub(crate) struct Attention(AtomicU64);
+pub(crate) struct PollFlag(AtomicU64);
 
-impl Attention {
+impl PollFlag {
     /// For the other end, after it has published anything. `true` means that it must also wake
     /// the endpoint through the kernel.
     #[inline(always)]
-    pub fn call(&self, bell: &Bell, bucket: u32, fencing: Fencing) -> bool {
+    pub fn call(&self, doorbell: &Doorbell, bucket: u32, fencing: Fencing) -> bool {
         // Pairs with the heavy fence in `park`: either the news or the parking is seen.
         fencing.light();
         // Relaxed: ordered by that fence.
@@ -35,9 +35,9 @@ impl Attention {
         }
         // Relaxed: published by the Release below.
         self.0.store(POLLED, Ordering::Relaxed);
-        // Release: pairs with the Acquire in `Bell::answer`. Every caller that finds the endpoint
+        // Release: pairs with the Acquire in `Doorbell::answer`. Every caller that finds the endpoint
         // asleep wakes it, so a peer that is stopped just here delays nobody else.
-        bell.0.fetch_or(1 << bucket, Ordering::Release) & ASLEEP != 0
+        doorbell.0.fetch_or(1 << bucket, Ordering::Release) & ASLEEP != 0
     }
 
     /// Asks to be called on all of these links. Afterwards, look at each once more for what was
@@ -58,13 +58,13 @@ impl Attention {
     }
 
     /// Whether this parked link is one of those that rang the bell.
-    pub fn was_called(&self) -> bool {
-        // Relaxed: ordered by the Acquire in `Bell::answer`.
+    pub fn has_rung(&self) -> bool {
+        // Relaxed: ordered by the Acquire in `Doorbell::answer`.
         self.0.load(Ordering::Relaxed) == POLLED
     }
 }
 
-impl Bell {
+impl Doorbell {
     /// Takes the set of buckets that have been called, and marks the endpoint as awake.
     #[inline]
     pub fn answer(&self) -> u64 {
@@ -72,7 +72,7 @@ impl Bell {
         if self.0.load(Ordering::Relaxed) == 0 {
             return 0;
         }
-        // Acquire: pairs with the Release in `Attention::call`.
+        // Acquire: pairs with the Release in `PollFlag::call`.
         self.0.swap(0, Ordering::Acquire) & !ASLEEP
     }
 

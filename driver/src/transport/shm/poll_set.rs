@@ -1,89 +1,93 @@
 //! Which links are polled. The others are parked, cost nothing, and come back through the bell.
 
-use super::bell::{Attention, BUCKETS, Bell};
-use crate::queue::queue_pair::LinkId;
+use super::doorbell::{BUCKETS, Doorbell, PollFlag};
+use crate::queue::queue_pair::QueuePairId;
 use crate::ring::sync::Fencing;
 
 /// Polls between two sweeps for idle links: long enough to make the heavy fence negligible.
 const POLLS_PER_SWEEP: u32 = 1 << 15;
 
 /// What the roster needs of a link.
-pub(crate) trait Member {
+pub(crate) trait Pollable {
     /// This end's.
-    fn attention(&self) -> &Attention;
+    fn poll_flag(&self) -> &PollFlag;
     fn fencing(&self) -> Fencing;
     /// Returns credit. No record that was handed up may still be in use.
-    fn give_back(&mut self);
+    fn return_credit(&mut self);
     /// Whether polling it would do anything. The peer calls after whatever can make this true.
     fn has_work(&mut self) -> bool;
     /// Whether it has had traffic since the last sweep.
     fn active(&mut self) -> &mut bool;
 }
 
-struct Seat<L> {
+struct Slot<L> {
     link: Box<L>,
     parked: bool,
 }
 
-pub(crate) struct Roster<L> {
-    seats: Vec<Option<Seat<L>>>,
-    polled: Vec<LinkId>,
+pub(crate) struct PollSet<L> {
+    slots: Vec<Option<Slot<L>>>,
+    polled: Vec<QueuePairId>,
     turn: usize,
     polls: u32,
 }
 
-impl<L: Member> Roster<L> {
+impl<L: Pollable> PollSet<L> {
     pub fn new() -> Self {
-        Self { seats: Vec::new(), polled: Vec::new(), turn: 0, polls: 0 }
+        Self { slots: Vec::new(), polled: Vec::new(), turn: 0, polls: 0 }
     }
 
-    pub fn insert(&mut self, id: LinkId, link: L) {
-        if self.seats.len() <= id as usize {
-            self.seats.resize_with(id as usize + 1, || None);
+    pub fn insert(&mut self, id: QueuePairId, link: L) {
+        if self.slots.len() <= id as usize {
+            self.slots.resize_with(id as usize + 1, || None);
         }
-        self.seats[id as usize] = Some(Seat { link: Box::new(link), parked: false });
+        self.slots[id as usize] = Some(Slot { link: Box::new(link), parked: false });
         self.polled.push(id);
     }
 
-    pub fn remove(&mut self, id: LinkId) {
+    pub fn remove(&mut self, id: QueuePairId) {
         self.polled.retain(|&other| other != id);
-        if let Some(seat) = self.seats.get_mut(id as usize) {
-            *seat = None;
+        if let Some(slot) = self.slots.get_mut(id as usize) {
+            *slot = None;
         }
     }
 
-    pub fn get(&self, id: LinkId) -> Option<&L> {
-        self.seats.get(id as usize)?.as_ref().map(|seat| &*seat.link)
+    pub fn get(&self, id: QueuePairId) -> Option<&L> {
+        self.slots.get(id as usize)?.as_ref().map(|slot| &*slot.link)
     }
 
     #[inline]
-    pub fn get_mut(&mut self, id: LinkId) -> Option<&mut L> {
-        self.seats.get_mut(id as usize)?.as_mut().map(|seat| &mut *seat.link)
+    pub fn get_mut(&mut self, id: QueuePairId) -> Option<&mut L> {
+        self.slots.get_mut(id as usize)?.as_mut().map(|slot| &mut *slot.link)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &L> {
-        self.seats.iter().flatten().map(|seat| &*seat.link)
+        self.slots.iter().flatten().map(|slot| &*slot.link)
     }
 
     /// Polls a link again, because this side has work on it.
     #[inline(never)]
-    pub fn unpark(&mut self, id: LinkId) {
-        if let Some(Some(seat)) = self.seats.get_mut(id as usize)
-            && std::mem::take(&mut seat.parked)
+    pub fn unpark(&mut self, id: QueuePairId) {
+        if let Some(Some(slot)) = self.slots.get_mut(id as usize)
+            && std::mem::take(&mut slot.parked)
         {
-            seat.link.attention().resume();
-            *seat.link.active() = true;
+            slot.link.poll_flag().resume();
+            *slot.link.active() = true;
             self.polled.push(id);
         }
     }
 
     /// Asks each polled link in turn, until one has something.
     #[inline]
-    pub fn poll<T>(&mut self, bell: &Bell, mut ask: impl FnMut(&mut L) -> Option<T>) -> Option<T> {
-        let called = bell.answer();
+    pub fn poll<T>(
+        &mut self,
+        doorbell: &Doorbell,
+        mut ask: impl FnMut(&mut L) -> Option<T>,
+    ) -> Option<T> {
+        let called = doorbell.answer();
         self.polls = self.polls.wrapping_add(1);
         if called != 0 {
-            self.recall(called);
+            self.unpark_rung(called);
         }
         if self.polls.is_multiple_of(POLLS_PER_SWEEP) {
             self.sweep();
@@ -115,7 +119,7 @@ impl<L: Member> Roster<L> {
         let busy = self
             .polled
             .iter()
-            .any(|&id| self.seats[id as usize].as_mut().is_some_and(|seat| seat.link.has_work()));
+            .any(|&id| self.slots[id as usize].as_mut().is_some_and(|slot| slot.link.has_work()));
         if !busy {
             let all = std::mem::take(&mut self.polled);
             self.polled = self.park(all);
@@ -127,9 +131,9 @@ impl<L: Member> Roster<L> {
     #[cold]
     pub fn sweep(&mut self) {
         if self.polled.len() > 1 {
-            let seats = &mut self.seats;
-            let is_idle = |id: &mut LinkId| {
-                seats[*id as usize].as_mut().is_some_and(|seat| !std::mem::take(seat.link.active()))
+            let slots = &mut self.slots;
+            let is_idle = |id: &mut QueuePairId| {
+                slots[*id as usize].as_mut().is_some_and(|slot| !std::mem::take(slot.link.active()))
             };
             let idle = self.polled.extract_if(.., is_idle).collect();
             let busy = self.park(idle);
@@ -138,10 +142,10 @@ impl<L: Member> Roster<L> {
     }
 
     #[cold]
-    fn recall(&mut self, mut called: u64) {
+    fn unpark_rung(&mut self, mut called: u64) {
         while called != 0 {
-            for id in (called.trailing_zeros()..self.seats.len() as u32).step_by(BUCKETS as usize) {
-                if self.get(id).is_some_and(|link| link.attention().was_called()) {
+            for id in (called.trailing_zeros()..self.slots.len() as u32).step_by(BUCKETS as usize) {
+                if self.get(id).is_some_and(|link| link.poll_flag().has_rung()) {
                     self.unpark(id);
                 }
             }
@@ -150,24 +154,24 @@ impl<L: Member> Roster<L> {
     }
 
     /// Parks links that have been taken off the polled list, and returns those that must go back.
-    fn park(&mut self, mut ids: Vec<LinkId>) -> Vec<LinkId> {
+    fn park(&mut self, mut ids: Vec<QueuePairId>) -> Vec<QueuePairId> {
         if ids.is_empty() {
             return ids;
         }
         for &id in &ids {
-            self.get_mut(id).into_iter().for_each(L::give_back);
+            self.get_mut(id).into_iter().for_each(L::return_credit);
         }
         let links = || ids.iter().filter_map(|&id| self.get(id));
         let asymmetric = links().any(|link| link.fencing() == Fencing::Asymmetric);
         let fencing = if asymmetric { Fencing::Asymmetric } else { Fencing::Symmetric };
-        let fenced = Attention::park(links().map(L::attention), fencing);
+        let fenced = PollFlag::park(links().map(L::poll_flag), fencing);
         ids.retain(|&id| {
-            let Some(seat) = &mut self.seats[id as usize] else { return false };
-            seat.parked = fenced && !seat.link.has_work();
-            if !seat.parked {
-                seat.link.attention().resume();
+            let Some(slot) = &mut self.slots[id as usize] else { return false };
+            slot.parked = fenced && !slot.link.has_work();
+            if !slot.parked {
+                slot.link.poll_flag().resume();
             }
-            !seat.parked
+            !slot.parked
         });
         ids
     }

@@ -18,7 +18,7 @@ pub(crate) struct Grant {
 /// One slot of an endpoint's key table. Only the owner writes it.
 #[derive(Default)]
 #[repr(C)]
-pub(crate) struct Gate {
+pub(crate) struct KeySlot {
     /// The key that is valid, or 0.
     pub(super) key: AtomicU64,
     pub(super) address: AtomicU64,
@@ -27,7 +27,7 @@ pub(crate) struct Gate {
     pub(super) rights: AtomicU64,
 }
 
-impl Gate {
+impl KeySlot {
     pub fn open(&self, key: u64, grant: Grant) {
         let link = grant.link.map_or(0, |link| u64::from(link) + 1);
         // Relaxed: published by the Release below, and kept from the last key by `shut`.
@@ -39,11 +39,11 @@ impl Gate {
     }
 
     /// Afterwards, memory that was only readable may be reused. If it was writable, wait first
-    /// until no door [`Door::is_passed_by`] the key.
+    /// until no door [`WriteGuard::is_writing_with`] the key.
     pub fn shut(&self) {
         // Relaxed: ordered by the fence below.
         self.key.store(0, Ordering::Relaxed);
-        // SeqCst: pairs with the fence in `Door::enter`, and as a release with that in `is_open`.
+        // SeqCst: pairs with the fence in `WriteGuard::enter`, and as a release with that in `is_open`.
         fence(Ordering::SeqCst);
     }
 
@@ -78,29 +78,29 @@ impl Gate {
 /// Where one link's peer passes in order to write to the owner's memory.
 #[derive(Default)]
 #[repr(C)]
-pub(crate) struct Door {
+pub(crate) struct WriteGuard {
     /// The key in use, or 0. The peer writes it.
     pub(super) inside: AtomicU64,
-    /// `UNATTENDED`, then `OPEN`, then `LOCKED`. The owner writes it.
+    /// `UNOPENED`, then `OPEN`, then `LOCKED`. The owner writes it.
     pub(super) state: AtomicU64,
 }
 
 /// The link is up at the peer only, so a revoker would not look at this door.
-const UNATTENDED: u64 = 0;
+const UNOPENED: u64 = 0;
 const OPEN: u64 = 1;
 const LOCKED: u64 = 2;
 
-impl Door {
+impl WriteGuard {
     /// For the owner, from when on every revocation looks at this door.
-    pub fn attend(&self) {
-        // Relaxed: the fences in `Gate::shut` and `Gate::grant` carry earlier revocations along.
+    pub fn open(&self) {
+        // Relaxed: the fences in `KeySlot::shut` and `KeySlot::grant` carry earlier revocations along.
         self.state.store(OPEN, Ordering::Relaxed);
     }
 
     /// Whether the owner has yet to let anybody in.
-    pub fn is_unattended(&self) -> bool {
+    pub fn is_unopened(&self) -> bool {
         // Relaxed: only a hint; `enter` decides.
-        self.state.load(Ordering::Relaxed) == UNATTENDED
+        self.state.load(Ordering::Relaxed) == UNOPENED
     }
 
     /// Whether the owner has fenced the peer off.
@@ -109,19 +109,19 @@ impl Door {
         self.state.load(Ordering::Relaxed) >= LOCKED
     }
 
-    /// For the peer: then check the gate, and [`Door::leave`] whatever the outcome. `false` if the
+    /// For the peer: then check the gate, and [`WriteGuard::leave`] whatever the outcome. `false` if the
     /// door is not open.
     pub fn enter(&self, key: u64) -> bool {
         // Release: as in `leave`, which this store may hide from a revoker.
         self.inside.store(key, Ordering::Release);
-        // SeqCst: pairs with those in `Gate::shut` and `lock`; one side sees the other.
+        // SeqCst: pairs with those in `KeySlot::shut` and `lock`; one side sees the other.
         fence(Ordering::SeqCst);
         // Relaxed: ordered by that fence.
         self.state.load(Ordering::Relaxed) == OPEN
     }
 
     pub fn leave(&self) {
-        // Release: pairs with the Acquire in `occupant`; the write is over.
+        // Release: pairs with the Acquire in `key_in_use`; the write is over.
         self.inside.store(0, Ordering::Release);
     }
 
@@ -133,16 +133,16 @@ impl Door {
         fence(Ordering::SeqCst);
     }
 
-    pub fn is_passed_by(&self, key: u64) -> bool {
-        self.occupant() == key
+    pub fn is_writing_with(&self, key: u64) -> bool {
+        self.key_in_use() == key
     }
 
-    /// Once this has held after [`Door::lock`], whoever comes later is turned away.
+    /// Once this has held after [`WriteGuard::lock`], whoever comes later is turned away.
     pub fn is_clear(&self) -> bool {
-        self.occupant() == 0
+        self.key_in_use() == 0
     }
 
-    fn occupant(&self) -> u64 {
+    fn key_in_use(&self) -> u64 {
         // Acquire: pairs with the Releases in `leave` and `enter`.
         self.inside.load(Ordering::Acquire)
     }

@@ -15,7 +15,7 @@ const TELLING_BYTES: usize = 16 << 10;
 ///
 /// Between cores that share no cache, main memory is often the faster way, by a factor of two or
 /// more. A scheduler or hypervisor can change that at any time, so now and then both are timed.
-pub(crate) struct Handover {
+pub(crate) struct CopyPolicy {
     /// From -2 to 1; the caches are used while it is negative.
     leaning: i8,
     until_trial: u32,
@@ -27,7 +27,7 @@ pub(crate) struct Handover {
     best_ns: Option<u64>,
 }
 
-impl Handover {
+impl CopyPolicy {
     pub fn new() -> Self {
         Self {
             leaning: -1,
@@ -106,7 +106,7 @@ impl Handover {
     }
 }
 
-/// Copies whole lines without bringing them into a cache. The contract is [`Handover::copy`]'s.
+/// Copies whole lines without bringing them into a cache. The contract is [`CopyPolicy::copy`]'s.
 #[cfg(target_arch = "x86_64")]
 unsafe fn stream(from: *const u8, to: *mut u8, len: usize) {
     use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_sfence, _mm_stream_si128};
@@ -140,9 +140,9 @@ mod tests {
         {
             for len in [super::BULK_BYTES, super::BULK_BYTES + 1, 2 * super::BULK_BYTES + 63] {
                 let mut into = vec![0; from.len()];
-                let mut handover = super::Handover { leaning, ..super::Handover::new() };
+                let mut copy_policy = super::CopyPolicy { leaning, ..super::CopyPolicy::new() };
                 // SAFETY: both vectors are long enough.
-                unsafe { handover.copy(from[1..].as_ptr(), into[offset..].as_mut_ptr(), len) };
+                unsafe { copy_policy.copy(from[1..].as_ptr(), into[offset..].as_mut_ptr(), len) };
                 assert_eq!(into[offset..][..len], from[1..][..len]);
                 assert_eq!(into.iter().filter(|&&byte| byte != 0).count(), len);
             }
@@ -151,11 +151,11 @@ mod tests {
 
     #[test]
     fn two_trials_change_the_way_and_one_does_not() {
-        let mut handover = super::Handover { leaning: -2, ..super::Handover::new() };
+        let mut copy_policy = super::CopyPolicy { leaning: -2, ..super::CopyPolicy::new() };
         let mut trial = |usual_ns, unusual_ns| {
-            handover.usual_ns = usual_ns;
-            handover.judge(unusual_ns);
-            handover.bypasses_caches()
+            copy_policy.usual_ns = usual_ns;
+            copy_policy.judge(unusual_ns);
+            copy_policy.bypasses_caches()
         };
         let ways =
             [(300, 100), (40, 100), (300, 100), (300, 100), (100, 300), (100, 40), (100, 40)];
@@ -167,11 +167,11 @@ mod tests {
     fn only_long_copies_tell_the_cost_and_the_best_one_stays() {
         let (from, mut into) = (vec![1; super::TELLING_BYTES], vec![0; super::TELLING_BYTES]);
         let mut trial = |best_ns, len| {
-            let mut handover =
-                super::Handover { until_trial: 2, best_ns, ..super::Handover::new() };
+            let mut copy_policy =
+                super::CopyPolicy { until_trial: 2, best_ns, ..super::CopyPolicy::new() };
             // SAFETY: both vectors are long enough.
-            unsafe { handover.copy(from.as_ptr(), into.as_mut_ptr(), len) };
-            handover.best_ns_per_kib()
+            unsafe { copy_policy.copy(from.as_ptr(), into.as_mut_ptr(), len) };
+            copy_policy.best_ns_per_kib()
         };
         assert_eq!(trial(None, super::BULK_BYTES), None);
         assert_eq!(trial(None, super::TELLING_BYTES).is_some(), super::TRIALS);
@@ -180,8 +180,8 @@ mod tests {
 
     #[test]
     fn a_way_that_loses_still_gets_a_trial_now_and_then() {
-        let mut handover = super::Handover::new();
-        let wanted = Vec::from_iter((0..140).filter(|_| handover.wants_more(true)));
+        let mut copy_policy = super::CopyPolicy::new();
+        let wanted = Vec::from_iter((0..140).filter(|_| copy_policy.wants_more(true)));
         assert_eq!(wanted, if super::TRIALS { vec![0, 65, 130] } else { vec![] });
     }
 }
