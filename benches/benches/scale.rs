@@ -5,10 +5,9 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tautline::launch::{Job, Outcome};
+use tautline::launch::{CpuSet, Job, Outcome};
 use tautline::sim::{self, Network};
 use tautline::{Address, Comm, Endpoint, Reach, Result, Secret, Settings, Transport};
-use tautline_driver::internal::affinity::CpuSet;
 
 #[path = "../../msg/tests/footprint/measure.rs"]
 mod measure;

@@ -3,7 +3,7 @@
 //! No promise of compatibility covers this module, or any other item that is hidden from the
 //! documentation: each may change or go in any release.
 
-pub use crate::os::{affinity, cpu, inherited, online_cpus, pmix, process, signals, stdio};
+pub use crate::os::cpu;
 pub use crate::{assert_layout, contain, log};
 
 /// Growing without running the heap dry.

@@ -49,6 +49,8 @@ pub use endpoint::{Armed, Endpoint};
 pub use link::host::Waker;
 pub use memory::{Access, Key, MemoryKind, Region, Span};
 pub use os::cpu;
+#[doc(hidden)]
+pub use os::neighbour::peer_pid;
 pub use ring::mpsc;
 pub use transport::survey;
 pub use types::{

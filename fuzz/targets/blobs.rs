@@ -3,4 +3,4 @@
 
 use tautline::fuzzing::{BLOBS, run};
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| run(&[BLOBS], bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| run(&[BLOBS, tautline_launch::fuzzing::BLOBS], bytes));

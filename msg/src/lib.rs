@@ -42,9 +42,6 @@ mod fault;
 #[doc(hidden)]
 pub mod fuzzing;
 mod inbound;
-mod join;
-#[doc(hidden)]
-pub mod launch;
 mod matching;
 #[cfg(test)]
 #[path = "matching/tests.rs"]
@@ -89,6 +86,14 @@ pub use {
     settings::values::{size as parse_size, time as parse_time},
     window::{Compound, Element, Kernel, RawWindow, WindowId},
 };
+
+/// Starting and aborting jobs, for the `tautline` command and the C libraries.
+#[doc(hidden)]
+pub mod launch {
+    pub use tautline_launch::{
+        Action, CpuSet, Exit, Job, LaunchError, MAX_SIZE, Outcome, abort_job,
+    };
+}
 
 pub(crate) use tautline_driver::log;
 

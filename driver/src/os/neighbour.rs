@@ -25,3 +25,8 @@ pub(crate) fn owner(socket: impl AsFd) -> io::Result<Owner> {
         pid: Pid::from_raw(peer.pid),
     })
 }
+
+/// The process at the other end of a Unix socket, if the kernel reveals it.
+pub fn peer_pid(socket: impl AsFd) -> Option<Pid> {
+    owner(socket).ok()?.pid
+}

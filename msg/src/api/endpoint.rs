@@ -5,6 +5,7 @@ use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
 use tautline_driver::{Address, Armed, MemoryKind, Region};
+use tautline_launch::Session;
 
 use super::close::{self, Limit};
 use super::queue::adopt_dropped_queues;
@@ -12,7 +13,6 @@ use super::{Comm, Deadline};
 use crate::buffer::{Scope, run_scope};
 use crate::engine::{Borrowed, Engine};
 use crate::error::{Error, ErrorKind, Result};
-use crate::join::Session;
 use crate::state::CommId;
 
 /// One rank of a job: its links, communicators and open requests.

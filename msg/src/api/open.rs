@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxBuildHasher;
 use tautline_driver::{self as driver, Address, Config, Failure, Reach, Secret};
+use tautline_launch::{JoinError, MAX_SIZE, Session, online_cpus};
 
 use super::Endpoint;
 use crate::Cause;
@@ -13,8 +14,7 @@ use crate::courier::Courier;
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Result, admit};
 use crate::fault::Faults;
-use crate::join::{self, JoinError, MAX_SIZE, Session};
-use crate::settings::{Settings, SettingsError};
+use crate::settings::Settings;
 use crate::state::{Contexts, Core, Members, Processes};
 use crate::wire::Greeting;
 
@@ -32,14 +32,14 @@ fn is_watched(engine: &mut Engine) -> bool {
 impl Endpoint {
     /// As [`init`], with settings of the caller's.
     pub fn join(settings: &Settings) -> Result<Self> {
-        let joining = join::detect(settings)?;
+        let joining = tautline_launch::detect(&settings.join).map_err(join_error)?;
         let rank = joining.rank as usize;
         let unjoined = Unjoined::with_driver(settings, joining.size as usize, |config| {
             config.reach = if joining.one_host { Reach::Host } else { Reach::Network };
             config.incarnation = joining.incarnation;
             driver::Endpoint::open(config, &joining.secret)
         })?;
-        let (addresses, session) = joining.exchange(unjoined.address())?;
+        let (addresses, session) = joining.exchange(unjoined.address()).map_err(join_error)?;
         let endpoint = unjoined.assemble(rank, &addresses, session)?;
         // First incarnations are all in this call. A replacement's neighbours may be computing.
         if endpoint.incarnation() == 0 {
@@ -50,7 +50,7 @@ impl Endpoint {
 
     /// A neighbour that is stopped is not dead, so running out of time here is no error.
     pub(crate) fn await_neighbours(&self, settings: &Settings) {
-        let deadline = self.now().checked_add(settings.join_timeout);
+        let deadline = self.now().checked_add(settings.join.timeout);
         self.engine().wait_until(deadline, is_watched);
     }
 
@@ -178,9 +178,7 @@ impl Unjoined {
         let host = driver.address().host();
         let neighbours =
             addresses.iter().flatten().filter(|address| address.host() == host).count();
-        driver.set_crowded(
-            settings.crowded.unwrap_or_else(|| neighbours > driver::internal::online_cpus()),
-        );
+        driver.set_crowded(settings.crowded.unwrap_or_else(|| neighbours > online_cpus()));
         driver.reserve_peers(addresses.len());
 
         let mut processes = Processes::new(rank as u32, addresses.len());
@@ -209,7 +207,7 @@ impl Unjoined {
         contexts.issuer = FxBuildHasher.hash_one(courier.driver.address().to_bytes()) as u32;
         let world = contexts.insert(Contexts::WORLD, Arc::new(Members::new(members)), &processes);
         let mut core = Core::new(processes, contexts, settings.max_requests);
-        core.launcher = session.as_mut().and_then(|session| session.reporter.take());
+        core.launcher = session.as_mut().and_then(Session::take_reporter);
         let faults = Faults::start(&mut core, &mut courier, world, addresses);
         let mut engine = Engine::new(core, courier);
         engine.protocols.faults = faults;
@@ -224,14 +222,6 @@ impl std::fmt::Debug for Unjoined {
     }
 }
 
-impl From<JoinError> for Error {
-    fn from(error: JoinError) -> Self {
-        Self::new(ErrorKind::Join, error.to_string()).during("joining the job")
-    }
-}
-
-impl From<SettingsError> for Error {
-    fn from(error: SettingsError) -> Self {
-        Self::invalid(error.to_string())
-    }
+fn join_error(error: JoinError) -> Error {
+    Error::new(ErrorKind::Join, error.to_string()).during("joining the job")
 }

@@ -12,13 +12,10 @@ pub(crate) mod seeds;
 pub use tautline_driver::fuzzing::input::{self, run};
 
 use self::input::Check;
-use crate::{join, settings};
+use crate::settings;
 
 pub const FRAMES: &[Check] = &[engine::frames];
-pub const HANDSHAKE: &[Check] = &[join::wire::fuzzing::request, join::wire::fuzzing::reply];
-pub const BLOBS: &[Check] =
-    &[blobs::address, blobs::key, join::fuzzing::ticket, settings::fuzzing::variable];
-pub const PMI: &[Check] = &[join::fuzzing::pmi];
+pub const BLOBS: &[Check] = &[blobs::address, blobs::key, settings::fuzzing::variable];
 
 #[test]
 fn frames() {
@@ -26,16 +23,6 @@ fn frames() {
 }
 
 #[test]
-fn handshake() {
-    input::sample(HANDSHAKE, 300);
-}
-
-#[test]
 fn blobs() {
     input::sample(BLOBS, 1000);
-}
-
-#[test]
-fn pmi() {
-    input::sample(PMI, 300);
 }

@@ -1,4 +1,5 @@
-//! A setting is taken whole or not at all, and what is taken is safe to compute with.
+//! The fuzz check of settings. A refused value changes nothing and its error names the variable. An
+//! accepted value cannot overflow later arithmetic.
 
 use std::time::{Duration, Instant};
 
@@ -33,15 +34,18 @@ pub fn variable(input: &mut Input<'_>) -> Result<bool> {
     let from_environment = Settings::from_variables([((&name).into(), (&value).into())]);
     if let Err(error) = settings.set(&name, &value) {
         assert_eq!(format!("{settings:?}"), format!("{:?}", Settings::default()), "{error}");
+        if VARIABLES.iter().any(|known| known.name == name) {
+            assert!(error.to_string().starts_with(&name), "{error}");
+        }
         return Ok(false);
     }
     if VARIABLES.iter().any(|known| known.name == name) && !value.trim().is_empty() {
         assert_eq!(format!("{:?}", from_environment.unwrap()), format!("{settings:?}"));
     }
-    let Settings { driver, join_timeout, eager_budget_bytes, max_requests, .. } = settings;
+    let Settings { driver, join, eager_budget_bytes, max_requests, .. } = settings;
     let times = [driver.connect_timeout, driver.handshake_timeout, driver.host_timeout];
     let closing = Some(driver.close_timeout).filter(|&time| time != Duration::MAX);
-    for time in times.into_iter().chain([join_timeout, driver.spin]).chain(closing) {
+    for time in times.into_iter().chain([join.timeout, driver.spin]).chain(closing) {
         assert!(Instant::now().checked_add(time).is_some(), "{name} is {time:?}");
     }
     assert!(max_requests > 0 && eager_budget_bytes <= Some(MAX_EAGER_BUDGET_BYTES));

@@ -1,11 +1,11 @@
 //! Every `TAUTLINE_*` setting. The list in `docs/settings.md` is made from this file.
 
 use tautline_driver::{Secret, Transport};
+use tautline_launch::{Launcher, parse_flag, parse_host_and_port};
 
-use super::values::{
-    choice, flag, host_and_port, list, number, or_auto, size, time, time_or_never, timeout,
-};
-use super::{Launcher, MAX_EAGER_BUDGET_BYTES, Settings, SettingsError};
+use super::error::SettingsError;
+use super::values::{choice, list, number, or_auto, size, time, time_or_never, timeout};
+use super::{MAX_EAGER_BUDGET_BYTES, Settings};
 
 pub struct Variable {
     pub name: &'static str,
@@ -82,11 +82,11 @@ variables! {
         driver.spin = time;
     /// Whether ranks share CPUs, so that one that waits gives way at once. `tautline run` sets it.
     CROWDED ("auto, yes or no", default "auto")
-        crowded = |text| or_auto(text, flag);
+        crowded = |text| or_auto(text, parse_flag);
 
     /// How long joining waits for the launcher or the other ranks.
     JOIN_TIMEOUT (TIMEOUT, default "5min")
-        join_timeout = timeout;
+        join.timeout = timeout;
     /// How long a peer's host may take to answer at any of its addresses.
     CONNECT_TIMEOUT (TIMEOUT, default "10s")
         driver.connect_timeout = timeout;
@@ -104,22 +104,22 @@ variables! {
 
     /// How to join the job. `none` makes a job of one, whatever started the process.
     LAUNCHER ("auto, run, pmi, pmix, coordinator or none", default "auto")
-        launcher = |text| or_auto(text, |text| choice(text, LAUNCHERS));
+        join.launcher = |text| or_auto(text, |text| choice(text, LAUNCHERS));
     /// Where rank 0 listens for the others, in a job with no launcher.
     COORDINATOR ("host:port or [IPv6 address]:port", default "")
-        coordinator = |text| host_and_port(text).map(Some);
+        join.coordinator = |text| parse_host_and_port(text).map(Some);
     /// This process's rank, for the coordinator. `tautline run` sets it.
     RANK ("a number from 0", default "")
-        rank = |text| number(text, ..).map(Some);
+        join.rank = |text| number(text, ..).map(Some);
     /// The number of ranks, for the coordinator. `tautline run` sets it.
     SIZE ("a number from 1", default "")
-        size = |text| number(text, 1..).map(Some);
+        join.size = |text| number(text, 1..).map(Some);
     /// What ranks prove to each other that they know, where no launcher hands a secret out.
     SECRET ("text that is hard to guess", default "")
-        secret = |text| (!text.is_empty()).then(|| Some(Secret::new(text)));
+        join.secret = |text| (!text.is_empty()).then(|| Some(Secret::new(text)));
     /// The PMIx client library. `auto` is `libpmix.so.2` on the loader's path.
     PMIX_LIBRARY ("auto or a path", default "auto")
-        pmix_library = |text| or_auto(text, |text| (!text.is_empty()).then(|| text.into()));
+        join.pmix_library = |text| or_auto(text, |text| (!text.is_empty()).then(|| text.into()));
 
     /// The size of the shared-memory ring for each direction of a link. Past a rank's 16th link, at most 256 KiB.
     SHM_RING_SIZE ("a power of two from 16 KiB to 64 MiB", default "512 KiB")
@@ -127,7 +127,7 @@ variables! {
             |text| size(text, 16 << 10..=64 << 20).filter(|bytes: &usize| bytes.is_power_of_two());
     /// Whether to copy straight between processes where the kernel allows it.
     SHM_SINGLE_COPY (FLAG, default "yes")
-        driver.shm.single_copy = flag;
+        driver.shm.single_copy = parse_flag;
 
     /// The TCP port at which peers make their links, RDMA ones too. Only one rank of a host can
     /// have a given one.
@@ -135,7 +135,7 @@ variables! {
         driver.port = |text| Some(or_auto(text, |text| number(text, ..))?.unwrap_or(0));
     /// Whether to use io_uring where the kernel allows it.
     TCP_IO_URING (FLAG, default "yes")
-        driver.tcp.io_uring = flag;
+        driver.tcp.io_uring = parse_flag;
     /// The size of each socket's kernel buffers. With `auto`, the kernel tunes them.
     TCP_SOCKET_BUFFER ("auto or a size from 1 byte to 1 GiB", default "auto")
         driver.tcp.socket_buffer_bytes = |text| or_auto(text, |text| size(text, 1..=1 << 30));

@@ -15,7 +15,7 @@ fn values_are_read_as_people_type_them() {
     }
     for text in ["1500ms", "1500 MS", "1.5s", "1s 500ms", "1.5 seconds"] {
         let settings = read(&[("TAUTLINE_JOIN_TIMEOUT", text)]).unwrap();
-        assert_eq!(settings.join_timeout, Duration::from_millis(1500), "{text}");
+        assert_eq!(settings.join.timeout, Duration::from_millis(1500), "{text}");
     }
     let settings = read(&[
         ("TAUTLINE_TRANSPORT", " TCP"),
@@ -30,8 +30,8 @@ fn values_are_read_as_people_type_them() {
     assert_eq!(settings.driver.transport, Some(Transport::Tcp));
     assert_eq!(settings.driver.interfaces, ["ib0", "10.0.0.0/8"]);
     assert!(!settings.driver.tcp.io_uring && settings.driver.spin.is_zero());
-    assert_eq!(settings.coordinator, Some(("::1".into(), 7000)));
-    assert_eq!((settings.driver.verbs.mtu, settings.rank), (Some(4096), None));
+    assert_eq!(settings.join.coordinator, Some(("::1".into(), 7000)));
+    assert_eq!((settings.driver.verbs.mtu, settings.join.rank), (Some(4096), None));
 }
 
 #[test]
@@ -100,20 +100,6 @@ fn set_takes_short_names_and_refuses_unknown_ones() {
         settings.set("colour", "red").unwrap_err().to_string(),
         "there is no setting colour"
     );
-}
-
-#[test]
-fn garbage_is_taken_or_refused_by_name() {
-    let pieces = ["0", "9", "99999999999", ".", "e", "-", " ", "k", "s", "y", "µ", ":", "[", "]"];
-    let mut random = fastrand::Rng::with_seed(1);
-    for _ in 0..2000 {
-        let value: String = (0..random.usize(..8)).filter_map(|_| random.choice(pieces)).collect();
-        for variable in VARIABLES {
-            if let Err(error) = variable.apply(&mut Settings::default(), &value) {
-                assert!(error.to_string().starts_with(variable.name));
-            }
-        }
-    }
 }
 
 #[test]

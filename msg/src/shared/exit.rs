@@ -4,7 +4,7 @@
 use std::sync::{Arc, Condvar, Mutex, Once, PoisonError};
 
 use rustix::thread::{Pid, gettid};
-use tautline_driver::internal::process::at_exit;
+use tautline_launch::at_exit;
 
 use super::hub::{Hub, lock};
 

@@ -42,7 +42,7 @@ pub(crate) struct Core {
     /// A bit for each family of protocols that wants to advance.
     pub scheduled: u8,
     /// Under `tautline run`, which must hear of a failure before the caller does.
-    pub launcher: Option<crate::join::Reporter>,
+    pub launcher: Option<tautline_launch::Reporter>,
 }
 
 impl Core {

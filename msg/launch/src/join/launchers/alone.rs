@@ -1,0 +1,24 @@
+//! A job of one.
+
+use tautline_driver::Secret;
+
+use crate::config::JoinConfig;
+use crate::error::JoinError;
+use crate::exchange::wire::random;
+use crate::join::session::Joining;
+
+pub fn join(config: &JoinConfig) -> Result<Joining, JoinError> {
+    let secret = match &config.secret {
+        Some(secret) => secret.clone(),
+        None => Secret::new(random::<32>().map_err(JoinError::os("make a secret"))?),
+    };
+    Ok(Joining {
+        rank: 0,
+        size: 1,
+        incarnation: 0,
+        secret,
+        one_host: true,
+        launcher: "none",
+        exchange: Box::new(|mine| Ok((vec![Some(mine.clone())], None))),
+    })
+}
