@@ -55,7 +55,6 @@ mod settings;
 mod shared;
 pub mod sim;
 mod state;
-mod window;
 
 pub use api::collective::{HeldInput, InPlace, Input};
 pub use api::communicator::{Group, Likeness};
@@ -70,21 +69,21 @@ pub use bytemuck;
 pub use error::{Delivery, Error, ErrorKind, Failed, Result};
 pub use fault::FailureEvent;
 pub use services::collective::{Blocks, Datatype, Number, Op, Reduce, Reduction};
+pub use services::window::{
+    Domain, Epoch, Export, Exposure, Fenced, Key, Lock, Locked, Opening, Started, Window,
+};
 pub use settings::{Settings, SettingsError};
 pub use shared::{Handle, Operation, Pump, Turn};
 pub use state::{CommId, Counters};
 pub use tautline_driver::{
     Access, Address, AddressError, Armed, Cause, Reach, Region, Secret, Transport, WorkStatus,
 };
-pub use window::{
-    Domain, Epoch, Export, Exposure, Fenced, Key, Lock, Locked, Opening, Started, Window,
-};
 #[doc(hidden)]
 pub use {
     buffer::Unowned,
     services::collective::{ElementType, Types, reduce_local},
+    services::window::{Compound, Element, Kernel, RawWindow, WindowId},
     settings::values::{size as parse_size, time as parse_time},
-    window::{Compound, Element, Kernel, RawWindow, WindowId},
 };
 
 /// Starting and aborting jobs, for the `tautline` command and the C libraries.

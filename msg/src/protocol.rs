@@ -11,8 +11,8 @@ use crate::fault::Faults;
 use crate::services::collective::Collectives;
 use crate::services::connect::Connections;
 use crate::services::recovery::Recovery;
+use crate::services::window::Windows;
 use crate::state::{CommId, Core, ProcessId};
-use crate::window::Windows;
 use crate::wire::{Head, Violation};
 
 /// Names a protocol. Its frames have kinds from 32 times its number.

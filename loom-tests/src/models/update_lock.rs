@@ -8,7 +8,7 @@ use loom::thread;
 use self::shipped::{release, try_take};
 use crate::sync::{self, AtomicU64};
 
-#[path = "../../../msg/src/window/update_lock.rs"]
+#[path = "../../../msg/src/services/window/update_lock.rs"]
 mod shipped;
 
 #[derive(Default)]

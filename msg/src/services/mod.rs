@@ -4,3 +4,4 @@ pub(crate) mod collective;
 pub(crate) mod communicator;
 pub(crate) mod connect;
 pub(crate) mod recovery;
+pub(crate) mod window;

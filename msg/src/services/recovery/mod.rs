@@ -26,8 +26,8 @@ use crate::courier::Courier;
 use crate::fault::Faults;
 use crate::protocol::{Heard, News};
 use crate::services::collective::Collectives;
+use crate::services::window::Windows;
 use crate::state::{Core, Lookup, ProcessId};
-use crate::window::Windows;
 use crate::wire::{Head, Violation};
 
 /// Owns the parts of recovery, and routes frames and events to them.

@@ -8,8 +8,8 @@ use crate::protocol::{Family, News};
 use crate::services::collective::Collectives;
 use crate::services::recovery::agreement::Agreements;
 use crate::services::recovery::frames::{Kind, Topic};
+use crate::services::window::Windows;
 use crate::state::{Context, Core, Lookup, ProcessId};
-use crate::window::Windows;
 use crate::wire::{Head, Violation};
 
 #[derive(Default)]
