@@ -1,4 +1,4 @@
-//! One outgoing connection, from the `connect` to the acceptor's proof.
+//! One outgoing connection, from `connect` until the acceptor has proved the secret.
 
 use std::io;
 use std::time::Instant;
@@ -6,170 +6,197 @@ use std::time::Instant;
 use rustix::io::Errno;
 use socket2::Domain;
 
-use super::channel::{Channel, End, Line};
-use super::handshake::{Card, Fault, Opening, Session};
+use super::channel::{Channel, Connection, Disconnect};
+use super::handshake::{Capabilities, FrameError, HelloSent, Session};
 use super::listeners;
 use super::local::{self, Local};
-use super::paths::{Place, Setback};
+use super::paths::{Destination, PathError};
 use super::wire::Refusal;
 use crate::os::poller::{Readiness, Watcher};
 use crate::types::{Cause, EndpointId, Error, Failure};
 
-/// Why a connection is of no further use.
-pub(super) enum Trouble {
-    Setback(Setback),
+/// Why an outgoing connection failed.
+pub(super) enum AttemptError {
+    /// This address failed. Another address, or another try, may work.
+    Path(PathError),
     /// The acceptor timed the handshake out.
-    Lapsed,
+    HandshakeTimedOut,
     /// No connection was made within the connect timeout.
-    Unanswered(String),
-    /// No other connection would fare better.
+    ConnectTimedOut(String),
+    /// The whole dial has failed.
     Fatal(Failure),
 }
 
-impl Trouble {
-    pub const LATER: Self = Self::Setback(Setback::Later);
+impl AttemptError {
+    pub const BUSY: Self = Self::Path(PathError::Busy);
 
     pub fn out_of_descriptors() -> Self {
         Error::os("take a neighbour's descriptors", Errno::MFILE).into()
     }
 
-    pub fn out_of_turn() -> Self {
+    pub fn unexpected_frame() -> Self {
         Self::Fatal(Failure::new(Cause::Protocol, "it answered the handshake out of turn"))
     }
 
-    /// Judges the sending of a request.
+    /// Interprets the result of sending a request.
     pub fn of_request(sent: Result<(), Errno>) -> Result<(), Self> {
         match sent {
-            // Why the acceptor hung up is there to be read.
+            // If the acceptor hung up, the next read finds its reason.
             Ok(()) | Err(Errno::PIPE | Errno::CONNRESET) => Ok(()),
-            // This user has too many descriptors on their way to busy neighbours.
-            Err(Errno::TOOMANYREFS) => Err(Self::LATER),
+            // This user has too many descriptors in flight to neighbours that have not read them
+            // yet.
+            Err(Errno::TOOMANYREFS) => Err(Self::BUSY),
             Err(why) => Err(Self::of_connect(why.into())),
         }
     }
 
     fn gone() -> Self {
-        Self::Setback(Setback::Gone("its process has exited".into()))
+        Self::Path(PathError::Gone("its process has exited".into()))
     }
 
     fn of_connect(why: io::Error) -> Self {
-        Self::Setback(match Errno::from_io_error(&why) {
-            Some(Errno::CONNREFUSED) => Setback::Gone("nothing listens there".into()),
+        Self::Path(match Errno::from_io_error(&why) {
+            Some(Errno::CONNREFUSED) => PathError::Gone("nothing listens there".into()),
             // A Unix socket's backlog is full.
-            Some(Errno::AGAIN) => Setback::Later,
+            Some(Errno::AGAIN) => PathError::Busy,
             Some(Errno::MFILE | Errno::NFILE | Errno::NOMEM | Errno::NOBUFS) => {
                 return Error::os("open a connection", why).into();
             }
-            // A sandbox or a security policy forbids it, and will go on doing so.
-            Some(Errno::AFNOSUPPORT | Errno::PERM) => Setback::Astray(why.to_string()),
-            _ => Setback::Missed(why.to_string()),
+            // A sandbox or a security policy forbids the connection, so a retry is useless.
+            Some(Errno::AFNOSUPPORT | Errno::PERM) => PathError::Unusable(why.to_string()),
+            _ => PathError::Transient(why.to_string()),
         })
     }
 }
 
-impl From<Error> for Trouble {
+impl From<Error> for AttemptError {
     fn from(error: Error) -> Self {
         Self::Fatal(Failure::new(Cause::LocalFault, error.to_string()))
     }
 }
 
-impl From<End> for Trouble {
-    fn from(end: End) -> Self {
-        Self::Setback(match end {
-            End::Closed | End::Reset => {
-                Setback::Missed("it closes the connection without an answer".into())
+impl From<Disconnect> for AttemptError {
+    fn from(end: Disconnect) -> Self {
+        Self::Path(match end {
+            Disconnect::Closed | Disconnect::Reset => {
+                PathError::Transient("it closes the connection without an answer".into())
             }
-            End::Exited => return Self::gone(),
-            End::Lost(why) => Setback::Astray(format!("its host stopped answering: {why}")),
-            End::Fault(Fault::Refused(Refusal::TimedOut)) => return Self::Lapsed,
-            End::Fault(Fault::Refused(Refusal::Crowded)) => Setback::Later,
-            End::Fault(fault @ Fault::Refused(Refusal::OutOfDescriptors)) => {
-                Setback::Missed(fault.to_string())
+            Disconnect::Exited => return Self::gone(),
+            Disconnect::Lost(why) => {
+                PathError::Unusable(format!("its host stopped answering: {why}"))
             }
-            End::Fault(fault) => Setback::Astray(fault.to_string()),
+            Disconnect::BadFrame(FrameError::Refused(Refusal::TimedOut)) => {
+                return Self::HandshakeTimedOut;
+            }
+            Disconnect::BadFrame(FrameError::Refused(Refusal::Crowded)) => PathError::Busy,
+            Disconnect::BadFrame(error @ FrameError::Refused(Refusal::OutOfDescriptors)) => {
+                PathError::Transient(error.to_string())
+            }
+            Disconnect::BadFrame(error) => PathError::Unusable(error.to_string()),
         })
     }
 }
 
-/// What an attempt is for, and under which key it is watched.
-pub(super) struct Aim<'a> {
+/// Whom an attempt connects to, and under which key its socket is watched.
+pub(super) struct AttemptParams<'a> {
     pub target: EndpointId,
-    pub lapses: u8,
-    /// A data stream must never time out, and has its lifeline to notice a lost host.
+    /// How often the acceptor has timed this dial out.
+    pub timeouts: u8,
+    /// Whether to turn TCP keepalives on. A data stream has none, because its lifeline notices a
+    /// lost host.
     pub keeps_alive: bool,
     pub watcher: &'a Watcher,
     pub key: u32,
 }
 
 pub(super) struct Attempt {
-    pub place: Place,
+    destination: Destination,
     channel: Channel,
-    opening: Opening,
-    /// When to give up, until there is a connection. From then on only the acceptor does.
-    pub connect_by: Option<Instant>,
+    hello_sent: HelloSent,
+    /// The deadline for connecting. It is `None` once connected; from then on only the acceptor can
+    /// time out.
+    connect_by: Option<Instant>,
 }
 
 impl Attempt {
-    pub fn start(place: Place, aim: &Aim<'_>, local: &mut Local) -> Result<Self, Trouble> {
-        let (domain, address) = match place {
-            Place::Near => (Domain::UNIX, local::socket_name(&aim.target)),
-            Place::Ip(address) => (Domain::for_address(address), Ok(address.into())),
+    pub fn start(
+        destination: Destination,
+        params: &AttemptParams<'_>,
+        local: &mut Local,
+    ) -> Result<Self, AttemptError> {
+        let (domain, address) = match destination {
+            Destination::Unix => (Domain::UNIX, local::socket_name(&params.target)),
+            Destination::Ip(address) => (Domain::for_address(address), Ok(address.into())),
         };
-        let socket = listeners::new_socket(domain).map_err(Trouble::of_connect)?;
+        let socket = listeners::new_socket(domain).map_err(AttemptError::of_connect)?;
         match address.and_then(|address| socket.connect(&address)) {
             Err(why) if Errno::from_io_error(&why) != Some(Errno::INPROGRESS) => {
-                return Err(Trouble::of_connect(why));
+                return Err(AttemptError::of_connect(why));
             }
             _ => {}
         }
-        let is_near = place == Place::Near;
-        let mut channel = Channel::new(socket, is_near, aim.watcher, aim.key, Readiness::OUT)?;
-        // A forked child can keep a dead process's listener open, and would never answer.
-        let pidfd = match channel.near().and_then(|near| near.pid).map(local::pidfd_of) {
-            Some(Err(Errno::SRCH)) => return Err(Trouble::gone()),
-            pidfd => pidfd.and_then(Result::ok),
-        };
+        let is_unix = destination == Destination::Unix;
+        let mut channel =
+            Channel::new(socket, is_unix, params.watcher, params.key, Readiness::OUT)?;
+        // Watch the listener's process too. A forked child can keep a dead process's listener open,
+        // and would never answer.
+        let pidfd =
+            match channel.neighbour().and_then(|neighbour| neighbour.pid).map(local::pidfd_of) {
+                Some(Err(Errno::SRCH)) => return Err(AttemptError::gone()),
+                pidfd => pidfd.and_then(Result::ok),
+            };
         channel.set_pidfd(pidfd)?;
-        let opening = Opening::new(&local.credentials, aim.target, local.nonces.draw(), aim.lapses);
+        let hello_sent =
+            HelloSent::new(&local.credentials, params.target, local.nonces.draw(), params.timeouts);
         Ok(Self {
-            place,
+            destination,
             channel,
-            opening,
+            hello_sent,
             connect_by: Some(Instant::now() + local.connect_timeout),
         })
     }
 
-    /// Does what can be done now. `Some` once the acceptor has proved itself.
+    /// Sends the hello and reads the challenge, without blocking. Returns `Some` once the acceptor
+    /// has proved the secret.
     pub fn advance(
         &mut self,
-        aim: &Aim<'_>,
+        params: &AttemptParams<'_>,
         local: &Local,
-    ) -> Result<Option<(Session, Card)>, Trouble> {
+    ) -> Result<Option<(Session, Capabilities)>, AttemptError> {
         if let Some(deadline) = self.connect_by {
-            match self.channel.send(self.opening.hello(), &[]) {
+            match self.channel.send(self.hello_sent.hello(), &[]) {
                 Err(Errno::AGAIN) if Instant::now() < deadline => return Ok(None),
                 Err(Errno::AGAIN) => {
                     let why = format!("no answer in {:?}", local.connect_timeout);
-                    return Err(Trouble::Unanswered(why));
+                    return Err(AttemptError::ConnectTimedOut(why));
                 }
-                sent => Trouble::of_request(sent)?,
+                sent => AttemptError::of_request(sent)?,
             }
             self.connect_by = None;
-            self.channel.rewatch(aim.watcher, aim.key)?;
-            if aim.keeps_alive {
+            self.channel.rewatch(params.watcher, params.key)?;
+            if params.keeps_alive {
                 self.channel.keep_alive(local.host_timeout)?;
             }
         }
-        let Some((frame, mut passed)) = self.channel.receive()? else { return Ok(None) };
-        let proved = self.opening.finish(&local.credentials, &frame).map_err(End::Fault)?;
-        if passed.is_cut_short {
-            return Err(Trouble::out_of_descriptors());
+        let Some((frame, mut received)) = self.channel.receive()? else { return Ok(None) };
+        let proved =
+            self.hello_sent.finish(&local.credentials, &frame).map_err(Disconnect::BadFrame)?;
+        if received.is_truncated {
+            return Err(AttemptError::out_of_descriptors());
         }
-        self.channel.set_pidfd(passed.fds.pop())?;
+        self.channel.set_pidfd(received.fds.pop())?;
         Ok(Some(proved))
     }
 
-    pub fn into_line(self, session: Session) -> Line {
-        Line { channel: self.channel, session }
+    pub fn destination(&self) -> Destination {
+        self.destination
+    }
+
+    pub fn connect_by(&self) -> Option<Instant> {
+        self.connect_by
+    }
+
+    pub fn into_connection(self, session: Session) -> Connection {
+        Connection { channel: self.channel, session }
     }
 }

@@ -1,4 +1,4 @@
-//! Whole frames and their descriptors on one non-blocking bootstrap socket.
+//! Sends and receives whole frames, with their descriptors, on a non-blocking bootstrap socket.
 
 use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
@@ -15,77 +15,85 @@ use rustix::net::{
 };
 use socket2::{Socket, TcpKeepalive};
 
-use super::handshake::{Fault, Session};
+use super::handshake::{FrameError, Session};
 use super::wire::{self, Message};
 use crate::os::neighbour;
 use crate::os::poller::{Readiness, Watcher};
 use crate::queue::queue_pair::Neighbour;
 use crate::types::{Error, Result, Transport};
 
-/// A pidfd and a back end's four.
+/// The most descriptors in one frame: a pidfd, and four for a back end.
 const MAX_FDS: usize = 5;
 
-/// Why nothing more comes from a connection.
+/// Why a connection delivers no more frames.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum End {
+pub(super) enum Disconnect {
     Closed,
-    /// Over TCP: the other side died with input unread, or its kernel has given the connection up.
+    /// TCP only: the peer died with input unread, or its kernel dropped the connection.
     Reset,
-    /// The neighbour is gone, though a child of it may hold the socket open.
+    /// The neighbour's process has exited, though a child of it may hold the socket open.
     Exited,
-    /// The network gave up.
+    /// The socket reported another error, such as a keepalive timeout.
     Lost(Errno),
-    Fault(Fault),
+    BadFrame(FrameError),
 }
 
 /// The descriptors that came with a frame.
 #[derive(Default)]
-pub(super) struct Passed {
+pub(super) struct ReceivedFds {
     pub fds: Vec<OwnedFd>,
-    /// Whether the kernel dropped some, for want of room in this process.
-    pub is_cut_short: bool,
+    /// Whether the kernel dropped descriptors because this process has no room for more.
+    pub is_truncated: bool,
 }
 
 pub(super) struct Channel {
-    /// `None` only once it has become a data stream.
+    /// `None` only after `into_stream` has taken the socket.
     socket: Option<Socket>,
-    /// `Some` exactly on a Unix socket.
-    near: Option<Neighbour>,
-    /// Why the two ends must not share memory, if they must not.
+    /// The process at the other end of a Unix socket. `None` over TCP.
+    neighbour: Option<Neighbour>,
+    /// The reason, if the two ends must not share memory.
     why_not_shm: Option<&'static str>,
-    /// Socket and pidfd are both watched under this key.
+    /// The socket and the pidfd are both watched under this key.
     watch: (Watcher, u32),
     frame: Vec<u8>,
-    passed: Passed,
+    received: ReceivedFds,
 }
 
 impl Channel {
     pub fn new(
         socket: Socket,
-        is_near: bool,
+        is_unix: bool,
         watcher: &Watcher,
         key: u32,
         interest: Readiness,
     ) -> Result<Self> {
         watcher.add(&socket, key, interest)?;
-        let owner = is_near.then(|| neighbour::owner(&socket).ok());
-        // Shared memory lets a neighbour change the key table and messages that are being read. A
-        // process of the same user could do as much anyway.
+        let owner = is_unix.then(|| neighbour::owner(&socket).ok());
+        // Shared memory lets a neighbour change the key table, and messages that are being read. So
+        // allow it only for the same user, who could do as much anyway.
         let why_not_shm = match &owner {
             None => Some("the peer is on another host"),
             Some(None) => Some("the peer's user is unknown, because SO_PEERCRED is refused"),
             Some(Some(owner)) => (!owner.is_same_user).then_some("the peer is another user's"),
         };
-        let near = owner.map(|owner| Neighbour { pid: owner.and_then(|it| it.pid), pidfd: None });
+        let neighbour =
+            owner.map(|owner| Neighbour { pid: owner.and_then(|it| it.pid), pidfd: None });
         let (socket, watch) = (Some(socket), (watcher.clone(), key));
-        Ok(Self { socket, near, why_not_shm, watch, frame: Vec::new(), passed: Passed::default() })
+        Ok(Self {
+            socket,
+            neighbour,
+            why_not_shm,
+            watch,
+            frame: Vec::new(),
+            received: ReceivedFds::default(),
+        })
     }
 
-    pub fn near(&self) -> Option<&Neighbour> {
-        self.near.as_ref()
+    pub fn neighbour(&self) -> Option<&Neighbour> {
+        self.neighbour.as_ref()
     }
 
-    /// Why a link over this connection must not use `transport`, if it must not.
+    /// Returns the reason, if a link over this connection must not use `transport`.
     pub fn rules_out(&self, transport: Transport) -> Option<&'static str> {
         self.why_not_shm.filter(|_| transport == Transport::Shm)
     }
@@ -97,28 +105,31 @@ impl Channel {
         self.pidfd().map_or(Ok(()), |pidfd| watcher.modify(pidfd, key, Readiness::IN))
     }
 
-    /// Replaces what tells of a neighbour's exit.
+    /// Replaces the pidfd that reports the neighbour's exit.
     pub fn set_pidfd(&mut self, pidfd: Option<OwnedFd>) -> Result<()> {
-        let (Some(near), (watcher, key)) = (&mut self.near, &self.watch) else { return Ok(()) };
-        if let Some(old) = near.pidfd.take() {
+        let (Some(neighbour), (watcher, key)) = (&mut self.neighbour, &self.watch) else {
+            return Ok(());
+        };
+        if let Some(old) = neighbour.pidfd.take() {
             watcher.remove(old);
         }
         if let Some(pidfd) = pidfd {
             watcher.add(&pidfd, *key, Readiness::IN)?;
-            near.pidfd = Some(Arc::new(pidfd));
+            neighbour.pidfd = Some(Arc::new(pidfd));
         }
         Ok(())
     }
 
-    /// Has the kernel end a TCP connection once the other host has been silent for `timeout`.
-    /// That host's kernel answers the probes, whatever its process does.
+    /// Makes the kernel end a TCP connection once the other host has been silent for `timeout`. The
+    /// other kernel answers the probes, even if the peer's process is busy or stopped.
     pub fn keep_alive(&self, timeout: Duration) -> Result<()> {
-        if self.near.is_some() {
+        if self.neighbour.is_some() {
             return Ok(());
         }
         let period = Duration::from_secs((timeout.as_secs() / 8).clamp(1, 3600));
         let probes = TcpKeepalive::new().with_time(period).with_interval(period);
-        // The kernel looks at this limit only once a period, and its timers run a little late.
+        // Shorten the limit, because the kernel checks it only once a period and its timers run a
+        // little late.
         let limit = timeout.saturating_sub(period * 3 / 2).clamp(period, period * 16);
         let socket = self.socket();
         (socket.set_tcp_keepalive(&probes).and_then(|()| socket.set_tcp_user_timeout(Some(limit))))
@@ -134,32 +145,35 @@ impl Channel {
         }
         let frame_parts = [IoSlice::new(frame)];
         let sent = net::sendmsg(self.socket(), &frame_parts, &mut control, SendFlags::NOSIGNAL)?;
-        // A TCP socket never holds more than a frame or two, so only a lack of memory cuts one.
+        // A bootstrap socket never holds more than two frames, so a short write means that the
+        // kernel is out of memory.
         if sent == frame.len() { Ok(()) } else { Err(Errno::NOBUFS) }
     }
 
-    /// The next frame, once it is whole. No byte beyond it is read.
-    pub fn receive(&mut self) -> Result<Option<(Vec<u8>, Passed)>, End> {
+    /// Returns the next frame once all of it has arrived. Never reads past the frame, since the
+    /// socket may become a data stream.
+    pub fn receive(&mut self) -> Result<Option<(Vec<u8>, ReceivedFds)>, Disconnect> {
         let mut has_exited = false;
         loop {
-            let missing = wire::missing(&self.frame).ok_or(End::Fault(Fault::Malformed))?;
+            let missing =
+                wire::missing(&self.frame).ok_or(Disconnect::BadFrame(FrameError::Malformed))?;
             if missing == 0 {
                 return Ok(Some((
                     std::mem::take(&mut self.frame),
-                    std::mem::take(&mut self.passed),
+                    std::mem::take(&mut self.received),
                 )));
             }
             match self.read(missing) {
-                Err(Errno::CONNRESET) if self.near.is_none() => return Err(End::Reset),
-                Ok(0) | Err(Errno::CONNRESET | Errno::PIPE) => return Err(End::Closed),
+                Err(Errno::CONNRESET) if self.neighbour.is_none() => return Err(Disconnect::Reset),
+                Ok(0) | Err(Errno::CONNRESET | Errno::PIPE) => return Err(Disconnect::Closed),
                 Ok(_) => {}
-                Err(Errno::AGAIN) if has_exited => return Err(End::Exited),
-                // Its last words may have come between the read and this look, so read again.
+                Err(Errno::AGAIN) if has_exited => return Err(Disconnect::Exited),
+                // The neighbour may have sent a last frame just before it exited, so read again.
                 Err(Errno::AGAIN) if self.pidfd().is_some_and(|fd| is_ready(fd, PollFlags::IN)) => {
                     has_exited = true;
                 }
                 Err(Errno::AGAIN) => return Ok(None),
-                Err(why) => return Err(End::Lost(why)),
+                Err(why) => return Err(Disconnect::Lost(why)),
             }
         }
     }
@@ -169,14 +183,14 @@ impl Channel {
         is_ready(self.socket(), PollFlags::IN)
     }
 
-    /// Whether at most a part of the send buffer is taken: a quarter, on a Unix socket.
-    pub fn is_roomy(&self) -> bool {
+    /// Whether the send buffer is mostly free. On a Unix socket, at most a quarter is then in use.
+    pub fn has_send_room(&self) -> bool {
         is_ready(self.socket(), PollFlags::OUT)
     }
 
-    /// Takes no more input, which keeps the socket ready for as long as it is watched.
+    /// Shuts down reading. The socket then stays readable, so every poll reports it.
     pub fn stop_reading(&self) {
-        // It fails only on a connection that has ended, and is ready for that reason.
+        // This fails only on a connection that has ended, which is readable anyway.
         let _ = self.socket().shutdown(Shutdown::Read);
     }
 
@@ -192,11 +206,11 @@ impl Channel {
         let into = &mut [IoSliceMut::new(&mut bytes[..most])];
         let got = net::recvmsg(self.socket(), into, &mut control, RecvFlags::CMSG_CLOEXEC)?;
         self.frame.extend(&bytes[..got.bytes]);
-        self.passed.is_cut_short |= got.flags.contains(ReturnFlags::CTRUNC);
+        self.received.is_truncated |= got.flags.contains(ReturnFlags::CTRUNC);
         for message in control.drain() {
             if let RecvAncillaryMessage::ScmRights(fds) = message {
-                self.passed.fds.extend(fds);
-                self.passed.fds.truncate(MAX_FDS);
+                self.received.fds.extend(fds);
+                self.received.fds.truncate(MAX_FDS);
             }
         }
         Ok(got.bytes)
@@ -207,7 +221,7 @@ impl Channel {
     }
 
     fn pidfd(&self) -> Option<&OwnedFd> {
-        self.near.as_ref()?.pidfd.as_deref()
+        self.neighbour.as_ref()?.pidfd.as_deref()
     }
 }
 
@@ -223,10 +237,10 @@ impl Drop for Channel {
     }
 }
 
-/// Ends a connection so that what was sent still arrives, even if a forked child holds a copy.
+/// Closes a connection, even if a forked child holds a copy. What was sent still arrives.
 pub(super) fn close(socket: Socket) {
-    // Unread input would turn the close into a reset, which gives up on unacknowledged bytes.
-    // Both calls fail only on a connection that has nothing left to save.
+    // Drain the input first. Unread input would turn the close into a reset, which discards
+    // unacknowledged bytes. Both calls fail only on a connection that has already ended.
     let _ = socket.recv(&mut [MaybeUninit::uninit(); 4 * wire::MAX_BODY_BYTES]);
     let _ = socket.shutdown(Shutdown::Both);
 }
@@ -236,26 +250,26 @@ pub(super) fn is_ready(fd: impl AsFd, flags: PollFlags) -> bool {
     rustix::io::retry_on_intr(|| rustix::event::poll(fds, Some(&Timespec::default()))) == Ok(1)
 }
 
-/// A connection whose frames carry proofs.
-pub(super) struct Line {
+/// An authenticated connection: each frame carries a proof of the secret.
+pub(super) struct Connection {
     pub channel: Channel,
     pub session: Session,
 }
 
-impl Line {
+impl Connection {
     pub fn send(&mut self, message: &Message, fds: &[BorrowedFd<'_>]) -> Result<(), Errno> {
         self.channel.send(&self.session.seal(message), fds)?;
         self.session.count_sent();
         Ok(())
     }
 
-    /// Says one last thing and hangs up. Whoever misses it sees the connection close.
-    pub fn end_with(mut self, message: &Message) {
+    /// Sends a last message and closes. If the send fails, the peer just sees the close.
+    pub fn close_with(mut self, message: &Message) {
         let _ = self.send(message, &[]);
     }
 
-    pub fn receive(&mut self) -> Result<Option<(Message, Passed)>, End> {
-        let Some((frame, passed)) = self.channel.receive()? else { return Ok(None) };
-        Ok(Some((self.session.open(&frame).map_err(End::Fault)?, passed)))
+    pub fn receive(&mut self) -> Result<Option<(Message, ReceivedFds)>, Disconnect> {
+        let Some((frame, received)) = self.channel.receive()? else { return Ok(None) };
+        Ok(Some((self.session.open(&frame).map_err(Disconnect::BadFrame)?, received)))
     }
 }

@@ -1,14 +1,15 @@
-//! Reaching one peer, for a link or for a link's data stream, over as many connections as it takes.
+//! Connects to one peer, for a link or for a TCP link's data stream. A dial tries the peer's
+//! addresses, and retries, until it succeeds or all have failed.
 
 use std::net::{IpAddr, TcpStream};
 use std::time::{Duration, Instant};
 
-use super::attempt::{Aim, Attempt, Trouble};
-use super::bargain::Bargain;
-use super::channel::Line;
-use super::handshake::Card;
+use super::attempt::{Attempt, AttemptError, AttemptParams};
+use super::channel::Connection;
+use super::handshake::Capabilities;
 use super::local::Local;
-use super::paths::{Paths, Place, Setback};
+use super::negotiation::Negotiation;
+use super::paths::{Destination, PathError, Paths};
 use super::wire::{Binding, Message};
 use crate::link::host::{Farewell, LinkTable};
 use crate::os::poller::Watcher;
@@ -16,239 +17,292 @@ use crate::queue::completion_queue::Entry;
 use crate::queue::queue_pair::Route;
 use crate::types::{Cause, EndpointId, Failure, MAX_IPS, Peer};
 
-/// How long a dial that has given way waits for the peer's, before it checks that the peer lives.
-const GIVE_WAY: Duration = Duration::from_millis(50);
+/// How long a dial that has yielded to the peer's own dial waits. It then connects again, in case
+/// the peer has died.
+const YIELD_DELAY: Duration = Duration::from_millis(50);
 
 pub(super) enum Purpose {
-    Link(Bargain),
+    Link(Negotiation),
     Stream(Route, Binding),
 }
 
 pub(super) enum Outcome {
-    Linked { line: Box<Line>, route: Route, greeting: u64, place: Place },
+    Linked { connection: Box<Connection>, route: Route, greeting: u64, destination: Destination },
     Attached(Route, TcpStream),
     Failed(Failure),
 }
 
-/// What a dial works with.
-pub(super) struct Means<'a> {
+/// What a dial borrows while it advances.
+pub(super) struct DialContext<'a> {
     pub local: &'a mut Local,
     pub table: &'a mut LinkTable,
     pub watcher: &'a Watcher,
-    /// This host's addresses. A peer that lists one, such as a container bridge's, is not there.
+    /// This host's addresses, which a dial skips. A peer may list one of them too, such as a
+    /// container bridge's.
     pub own_ips: &'a [IpAddr],
 }
 
-/// The connection on which the peer has proved itself.
-struct Proved {
-    line: Line,
-    card: Card,
-    place: Place,
+/// The connection on which the peer has proved the secret.
+struct Authenticated {
+    connection: Connection,
+    capabilities: Capabilities,
+    destination: Destination,
 }
 
 pub(super) struct Dial {
-    pub peer: Peer,
+    peer: Peer,
     target: EndpointId,
     purpose: Purpose,
     paths: Paths,
-    /// Each with its index among the paths. Empty while there is a proved connection.
+    /// The connections under way, each with its index in `paths`. Empty once one is authenticated.
     attempts: Vec<(usize, Attempt)>,
-    proved: Option<Proved>,
-    lapses: u8,
+    authenticated: Option<Authenticated>,
+    /// How often the acceptor has timed this dial out.
+    timeouts: u8,
 }
 
 impl Dial {
     pub fn new(peer: Peer, target: EndpointId, purpose: Purpose, paths: Paths) -> Self {
-        Self { peer, target, purpose, paths, attempts: Vec::new(), proved: None, lapses: 0 }
-    }
-
-    pub fn has_open_offer(&self) -> bool {
-        matches!(&self.purpose, Purpose::Link(bargain) if bargain.is_open())
-    }
-
-    /// Whether it has asked for something that the peer may have granted.
-    pub fn awaits_answer(&self) -> bool {
-        self.proved.is_some()
-    }
-
-    pub fn next_due(&self) -> Option<Instant> {
-        let connects = self.attempts.iter().filter_map(|(_, attempt)| attempt.connect_by);
-        connects.chain(self.paths.next_due()).min()
-    }
-
-    /// Does all that can be done now. After an outcome, only [`Dial::end`] is left.
-    pub fn advance(&mut self, means: &mut Means<'_>) -> Option<Outcome> {
-        match self.listen(means) {
-            Ok(None) => self.race(means).err().map(Outcome::Failed),
-            Ok(outcome) => outcome,
-            Err(failure) => Some(Outcome::Failed(failure)),
+        Self {
+            peer,
+            target,
+            purpose,
+            paths,
+            attempts: Vec::new(),
+            authenticated: None,
+            timeouts: 0,
         }
     }
 
-    /// Drops its connections in favour of the peer's own dial, and starts again if that fails.
-    pub fn give_way(&mut self, table: &mut LinkTable) {
-        if self.proved.is_some() {
-            self.drop_proved(table);
-            self.paths.set_back(0, Setback::Later, Instant::now());
-            self.paths.reschedule(0, Instant::now() + GIVE_WAY);
+    pub fn peer(&self) -> Peer {
+        self.peer
+    }
+
+    pub fn has_open_offer(&self) -> bool {
+        matches!(&self.purpose, Purpose::Link(negotiation) if negotiation.is_open())
+    }
+
+    /// Whether a request is unanswered. The peer may already have granted it.
+    pub fn awaits_answer(&self) -> bool {
+        self.authenticated.is_some()
+    }
+
+    pub fn next_due(&self) -> Option<Instant> {
+        let connects = self.attempts.iter().filter_map(|(_, attempt)| attempt.connect_by());
+        connects.chain(self.paths.next_due()).min()
+    }
+
+    /// Makes all progress that needs no waiting. After an outcome, the caller must call
+    /// [`Dial::end`].
+    pub fn advance(&mut self, context: &mut DialContext<'_>) -> Option<Outcome> {
+        let result = match self.read_answer(context) {
+            Ok(Some(outcome)) => return Some(outcome),
+            Ok(None) => Ok(()),
+            Err(error) => self.handle_error(0, error, context.table),
+        };
+        result.and_then(|()| self.advance_attempts(context)).err().map(Outcome::Failed)
+    }
+
+    /// Drops the connection in favour of the peer's own dial. This dial starts again later, unless
+    /// the peer's has made the link.
+    pub fn yield_to_peer(&mut self, table: &mut LinkTable) {
+        if self.authenticated.is_some() {
+            self.drop_connection(table);
+            self.paths.record_error(0, PathError::Busy, Instant::now());
+            self.paths.reschedule(0, Instant::now() + YIELD_DELAY);
         }
     }
 
     pub fn end(mut self, farewell: Farewell, table: &mut LinkTable) {
-        // The peer may count the link as up, and this connection as its lifeline.
+        // Say farewell, because the peer may have accepted the offer and now treat this connection
+        // as the lifeline.
         if self.has_open_offer()
-            && let Some(proved) = self.proved.take()
+            && let Some(authenticated) = self.authenticated.take()
         {
-            proved.line.end_with(&Message::Farewell(farewell));
+            authenticated.connection.close_with(&Message::Farewell(farewell));
         }
-        self.drop_proved(table);
+        self.drop_connection(table);
     }
 
-    fn aim<'a>(&self, watcher: &'a Watcher) -> Aim<'a> {
+    fn params<'a>(&self, watcher: &'a Watcher) -> AttemptParams<'a> {
         let keeps_alive = matches!(self.purpose, Purpose::Link(_));
         let key = self.peer.index() as u32;
-        Aim { target: self.target, lapses: self.lapses, keeps_alive, watcher, key }
+        AttemptParams { target: self.target, timeouts: self.timeouts, keeps_alive, watcher, key }
     }
 
-    fn race(&mut self, means: &mut Means<'_>) -> Result<(), Failure> {
+    /// Advances the attempts under way, and starts those that are due.
+    fn advance_attempts(&mut self, context: &mut DialContext<'_>) -> Result<(), Failure> {
         let mut has_winner = false;
         for (path, attempt) in std::mem::take(&mut self.attempts) {
-            has_winner = has_winner || self.pursue(path, Ok(attempt), means)?;
+            has_winner = has_winner || self.advance_attempt(path, Ok(attempt), context)?;
         }
-        // Bounded, so that whoever hangs up at once and always cannot hold the caller here.
+        // The loop is bounded, so a peer that always hangs up at once cannot keep the caller here.
         for _ in 0..MAX_IPS {
-            let Some((path, place)) = self.paths.start(Instant::now()) else { break };
-            let attempt = self.start(place, means);
-            self.pursue(path, attempt, means)?;
+            let Some((path, destination)) = self.paths.start(Instant::now()) else { break };
+            let attempt = self.start(destination, context);
+            self.advance_attempt(path, attempt, context)?;
         }
         self.paths.failure().map_or(Ok(()), Err)
     }
 
-    fn start(&self, place: Place, means: &mut Means<'_>) -> Result<Attempt, Trouble> {
-        match (place, &self.purpose) {
-            (Place::Ip(address), Purpose::Link(_)) if means.own_ips.contains(&address.ip()) => {
-                Err(Trouble::Setback(Setback::Astray("this host has that address too".into())))
+    fn start(
+        &self,
+        destination: Destination,
+        context: &mut DialContext<'_>,
+    ) -> Result<Attempt, AttemptError> {
+        match (destination, &self.purpose) {
+            (Destination::Ip(address), Purpose::Link(_))
+                if context.own_ips.contains(&address.ip()) =>
+            {
+                Err(AttemptError::Path(PathError::Unusable(
+                    "this host has that address too".into(),
+                )))
             }
-            _ => Attempt::start(place, &self.aim(means.watcher), means.local),
+            _ => Attempt::start(destination, &self.params(context.watcher), context.local),
         }
     }
 
-    /// Takes an attempt as far as it goes. `true` if it is proved, which ends all others.
-    fn pursue(
+    /// Advances one attempt. Returns `true` if it is now authenticated, which ends all other
+    /// attempts.
+    fn advance_attempt(
         &mut self,
         path: usize,
-        attempt: Result<Attempt, Trouble>,
-        means: &mut Means<'_>,
+        attempt: Result<Attempt, AttemptError>,
+        context: &mut DialContext<'_>,
     ) -> Result<bool, Failure> {
-        let aim = self.aim(means.watcher);
-        let stepped = attempt.and_then(|mut it| Ok((it.advance(&aim, means.local)?, it)));
+        let params = self.params(context.watcher);
+        let stepped = attempt.and_then(|mut it| Ok((it.advance(&params, context.local)?, it)));
         match stepped {
             Ok((None, attempt)) => self.attempts.push((path, attempt)),
-            Ok((Some((session, card)), attempt)) => {
+            Ok((Some((session, capabilities)), attempt)) => {
                 self.attempts.clear();
-                self.paths.settle_on(path);
-                let place = attempt.place;
-                self.proved = Some(Proved { line: attempt.into_line(session), card, place });
-                self.request(means).or_else(|trouble| self.suffer(0, trouble, means.table))?;
+                self.paths.keep_only(path);
+                let destination = attempt.destination();
+                self.authenticated = Some(Authenticated {
+                    connection: attempt.into_connection(session),
+                    capabilities,
+                    destination,
+                });
+                self.request(context)
+                    .or_else(|error| self.handle_error(0, error, context.table))?;
                 return Ok(true);
             }
-            Err(trouble) => self.suffer(path, trouble, means.table)?,
+            Err(error) => self.handle_error(path, error, context.table)?,
         }
         Ok(false)
     }
 
-    fn request(&mut self, means: &mut Means<'_>) -> Result<(), Trouble> {
-        let Some(Proved { line, card, .. }) = &mut self.proved else { return Ok(()) };
+    fn request(&mut self, context: &mut DialContext<'_>) -> Result<(), AttemptError> {
+        let Some(Authenticated { connection, capabilities, .. }) = &mut self.authenticated else {
+            return Ok(());
+        };
         match &mut self.purpose {
-            Purpose::Link(bargain) => {
-                bargain.offer(self.peer, line, *card, means.local, means.table)
-            }
+            Purpose::Link(negotiation) => negotiation.offer(
+                self.peer,
+                connection,
+                *capabilities,
+                context.local,
+                context.table,
+            ),
             Purpose::Stream(_, binding) => {
-                let attach = Message::Attach { from: means.local.address.id, binding: *binding };
-                Trouble::of_request(line.send(&attach, &[]))
+                let attach = Message::Attach { from: context.local.address.id, binding: *binding };
+                AttemptError::of_request(connection.send(&attach, &[]))
             }
         }
     }
 
-    fn listen(&mut self, means: &mut Means<'_>) -> Result<Option<Outcome>, Failure> {
-        self.hear(means).or_else(|trouble| self.suffer(0, trouble, means.table).map(|()| None))
-    }
-
     /// Reads the answer to the last request.
-    fn hear(&mut self, means: &mut Means<'_>) -> Result<Option<Outcome>, Trouble> {
-        let Some(proved) = &mut self.proved else { return Ok(None) };
-        let Some((message, passed)) = proved.line.receive()? else { return Ok(None) };
+    fn read_answer(
+        &mut self,
+        context: &mut DialContext<'_>,
+    ) -> Result<Option<Outcome>, AttemptError> {
+        let Some(authenticated) = &mut self.authenticated else { return Ok(None) };
+        let Some((message, received)) = authenticated.connection.receive()? else {
+            return Ok(None);
+        };
         match (message, &mut self.purpose) {
-            (Message::Accept(terms), Purpose::Link(bargain)) => {
-                let route = bargain.accepted(terms, passed, means.table)?;
-                Ok(self.proved.take().map(|Proved { line, card, place }| Outcome::Linked {
-                    line: Box::new(line),
-                    route,
-                    greeting: card.greeting,
-                    place,
-                }))
+            (Message::Accept(terms), Purpose::Link(negotiation)) => {
+                let route = negotiation.accepted(terms, received, context.table)?;
+                Ok(self.authenticated.take().map(
+                    |Authenticated { connection, capabilities, destination }| Outcome::Linked {
+                        connection: Box::new(connection),
+                        route,
+                        greeting: capabilities.greeting,
+                        destination,
+                    },
+                ))
             }
-            (Message::Decline(why), Purpose::Link(bargain)) => {
-                bargain.declined(&why, means.table);
-                self.request(means).map(|()| None)
+            (Message::Decline(why), Purpose::Link(negotiation)) => {
+                negotiation.declined(&why, context.table);
+                self.request(context).map(|()| None)
             }
             (Message::Crossed, Purpose::Link(_)) => {
-                self.give_way(means.table);
+                self.yield_to_peer(context.table);
                 Ok(None)
             }
-            (Message::Fenced, Purpose::Link(_)) => Err(Trouble::Fatal(Failure::new(
+            (Message::Fenced, Purpose::Link(_)) => Err(AttemptError::Fatal(Failure::new(
                 Cause::Unreachable,
                 "it has cut this endpoint off",
             ))),
             (Message::Attached, &mut Purpose::Stream(route, _)) => {
-                let stream = self.proved.take().map(|proved| proved.line.channel.into_stream());
+                let stream = self
+                    .authenticated
+                    .take()
+                    .map(|authenticated| authenticated.connection.channel.into_stream());
                 Ok(stream.map(|stream| Outcome::Attached(route, stream)))
             }
             (Message::Fenced, Purpose::Stream(..)) => {
-                Err(Trouble::Setback(Setback::Missed("it knows of no such link".into())))
+                Err(AttemptError::Path(PathError::Transient("it knows of no such link".into())))
             }
-            _ => Err(Trouble::out_of_turn()),
+            _ => Err(AttemptError::unexpected_frame()),
         }
     }
 
-    fn suffer(
+    /// Records an error on one path. Fails only if the error is fatal to the whole dial.
+    fn handle_error(
         &mut self,
         path: usize,
-        trouble: Trouble,
+        error: AttemptError,
         table: &mut LinkTable,
     ) -> Result<(), Failure> {
         let now = Instant::now();
-        match trouble {
-            Trouble::Fatal(failure) => return Err(failure),
-            Trouble::Lapsed => {
-                self.lapses = self.lapses.saturating_add(1);
-                self.paths.set_back(path, Setback::Later, now);
+        match error {
+            AttemptError::Fatal(failure) => return Err(failure),
+            AttemptError::HandshakeTimedOut => {
+                self.timeouts = self.timeouts.saturating_add(1);
+                self.paths.record_error(path, PathError::Busy, now);
                 self.paths.reschedule(path, now);
             }
-            // A peer that is closing has stopped listening, and its lifeline is about to say so.
-            Trouble::Setback(Setback::Gone(why)) if matches!(self.purpose, Purpose::Stream(..)) => {
-                self.paths.set_back(path, Setback::Missed(why), now);
+            // A closing peer stops listening first. Retry, because its lifeline is about to report
+            // the close.
+            AttemptError::Path(PathError::Gone(why))
+                if matches!(self.purpose, Purpose::Stream(..)) =>
+            {
+                self.paths.record_error(path, PathError::Transient(why), now);
             }
-            // The lifeline shows that the peer lives, so its backlog is full while it computes.
-            Trouble::Unanswered(why) if matches!(self.purpose, Purpose::Stream(..)) => {
+            // The lifeline shows that the peer is alive, so it is probably busy and its backlog is
+            // full.
+            AttemptError::ConnectTimedOut(why) if matches!(self.purpose, Purpose::Stream(..)) => {
                 table.cq.push_back(Entry::Notice(format!(
                     "the TCP stream to {} has {why}, and is tried again; the peer is busy with a \
                      full backlog, or a firewall drops the connection",
                     self.peer
                 )));
-                self.paths.set_back(path, Setback::Later, now);
+                self.paths.record_error(path, PathError::Busy, now);
             }
-            Trouble::Unanswered(why) => self.paths.set_back(path, Setback::Astray(why), now),
-            Trouble::Setback(setback) => self.paths.set_back(path, setback, now),
+            AttemptError::ConnectTimedOut(why) => {
+                self.paths.record_error(path, PathError::Unusable(why), now)
+            }
+            AttemptError::Path(error) => self.paths.record_error(path, error, now),
         }
-        self.drop_proved(table);
+        self.drop_connection(table);
         Ok(())
     }
 
-    fn drop_proved(&mut self, table: &mut LinkTable) {
-        self.proved = None;
-        if let Purpose::Link(bargain) = &mut self.purpose {
-            bargain.withdraw(table);
+    fn drop_connection(&mut self, table: &mut LinkTable) {
+        self.authenticated = None;
+        if let Purpose::Link(negotiation) = &mut self.purpose {
+            negotiation.withdraw(table);
         }
     }
 }

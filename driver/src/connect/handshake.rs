@@ -1,8 +1,9 @@
-//! The mutual proof of the secret. It does no I/O: frames and nonces go in, and frames come out.
+//! The handshake in which both sides prove the secret. This file does no I/O: it takes frames and
+//! nonces, and returns frames.
 //!
-//! A hello is keyed with the secret. Hello and challenge together give the session's key, under
-//! which each later frame proves its sender and its place. A hello can be replayed, so only a
-//! frame that a [`Session`] has opened is believed.
+//! The hello carries a hash keyed with the secret. The hello and the challenge together give a
+//! session key. Each later frame carries a hash, keyed with that, of its sender, its number and its
+//! bytes. A hello can be replayed, so only frames that a [`Session`] has opened are trusted.
 
 use std::fmt;
 
@@ -12,30 +13,30 @@ use bytemuck::bytes_of;
 use super::wire::{self, Binding, Challenge, Hello, Message, Nonce, PROOF_BYTES, Refusal, VERSION};
 use crate::types::{EndpointId, Secret};
 
-/// What one endpoint brings to every handshake.
+/// An endpoint's own part in every handshake.
 pub(super) struct Credentials {
     pub secret: Secret,
     pub id: EndpointId,
-    pub card: Card,
+    pub capabilities: Capabilities,
 }
 
-/// What an acceptor says about itself.
+/// What an acceptor tells the connector about itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Card {
+pub(super) struct Capabilities {
     /// A set of [`wire::bit`]s.
     pub transports: u8,
     pub greeting: u64,
 }
 
-/// Why a frame is not believed.
+/// Why a frame is rejected.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Fault {
+pub(super) enum FrameError {
     Refused(Refusal),
     Unproved,
     Malformed,
 }
 
-impl fmt::Display for Fault {
+impl fmt::Display for FrameError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Refused(refusal) => refusal.fmt(f),
@@ -45,14 +46,14 @@ impl fmt::Display for Fault {
     }
 }
 
-/// A connector that awaits its challenge.
-pub(super) struct Opening {
+/// The connector's state while it waits for the challenge.
+pub(super) struct HelloSent {
     hello: Vec<u8>,
 }
 
-impl Opening {
-    pub fn new(own: &Credentials, target: EndpointId, nonce: Nonce, lapses: u8) -> Self {
-        let body = Hello { version: VERSION.to_le(), lapses, reserved: [0; 5], target, nonce };
+impl HelloSent {
+    pub fn new(own: &Credentials, target: EndpointId, nonce: Nonce, timeouts: u8) -> Self {
+        let body = Hello { version: VERSION.to_le(), timeouts, reserved: [0; 5], target, nonce };
         let mut hello = wire::frame(wire::HELLO, &[bytes_of(&body)], PROOF_BYTES);
         hello.extend(keyed(own.secret.key(), &[b"hello", &hello]).as_bytes());
         Self { hello }
@@ -62,33 +63,37 @@ impl Opening {
         &self.hello
     }
 
-    pub fn finish(&self, own: &Credentials, frame: &[u8]) -> Result<(Session, Card), Fault> {
+    pub fn finish(
+        &self,
+        own: &Credentials,
+        frame: &[u8],
+    ) -> Result<(Session, Capabilities), FrameError> {
         let parts = Parts::of(frame)?;
         let mut session = Session::new(own, &self.hello, parts.covered, Side::Connector);
         session.check(&parts)?;
         let challenge = wire::exactly(parts.body).filter(|_| parts.kind == wire::CHALLENGE);
-        let challenge: Challenge = challenge.ok_or(Fault::Malformed)?;
+        let challenge: Challenge = challenge.ok_or(FrameError::Malformed)?;
         let greeting = u64::from_le(challenge.greeting);
-        Ok((session, Card { transports: challenge.transports, greeting }))
+        Ok((session, Capabilities { transports: challenge.transports, greeting }))
     }
 }
 
-/// An acceptor's answer to a good hello.
+/// An acceptor's answer to a valid hello.
 pub(super) struct Answer {
     pub session: Session,
     pub challenge: Vec<u8>,
     /// How often the connector has been timed out.
-    pub lapses: u8,
+    pub timeouts: u8,
 }
 
-/// Judges a connection's first frame. What is no hello at all deserves no refusal.
+/// Checks a connection's first frame. Fails without a refusal if the frame is not a hello at all.
 pub(super) fn answer(
     own: &Credentials,
     nonce: Nonce,
     frame: &[u8],
 ) -> Result<Answer, Option<Refusal>> {
     let parts = Parts::of(frame).ok().filter(|parts| parts.kind == wire::HELLO).ok_or(None)?;
-    // The version comes first, since the rest of another version's hello means nothing here.
+    // Check the version first, because another version may lay out the rest differently.
     if wire::take::<[u8; 2]>(parts.body).ok_or(None)?.0 != VERSION.to_le_bytes() {
         return Err(Some(Refusal::OtherVersion(VERSION)));
     }
@@ -100,16 +105,16 @@ pub(super) fn answer(
         return Err(Some(Refusal::OtherEndpoint));
     }
     let body = Challenge {
-        transports: own.card.transports,
+        transports: own.capabilities.transports,
         reserved: [0; 7],
-        greeting: own.card.greeting.to_le(),
+        greeting: own.capabilities.greeting.to_le(),
         nonce,
     };
     let challenge = wire::frame(wire::CHALLENGE, &[bytes_of(&body)], PROOF_BYTES);
     let mut session = Session::new(own, frame, &challenge, Side::Acceptor);
     let challenge = session.prove(challenge);
     session.count_sent();
-    Ok(Answer { session, challenge, lapses: hello.lapses })
+    Ok(Answer { session, challenge, timeouts: hello.timeouts })
 }
 
 #[derive(Clone, Copy)]
@@ -118,7 +123,7 @@ enum Side {
     Acceptor,
 }
 
-/// One connection's key, and how far each direction has come.
+/// One connection's key, and the count of frames in each direction.
 pub(super) struct Session {
     key: Hash,
     side: Side,
@@ -132,7 +137,7 @@ impl Session {
         Self { key, side, sent: 0, received: 0 }
     }
 
-    /// The next frame to send. Call [`Session::count_sent`] if it goes out.
+    /// Encodes the next frame, with its proof. Call [`Session::count_sent`] once the frame is sent.
     pub fn seal(&self, message: &Message) -> Vec<u8> {
         self.prove(message.encode())
     }
@@ -141,13 +146,13 @@ impl Session {
         self.sent += 1;
     }
 
-    pub fn open(&mut self, frame: &[u8]) -> Result<Message, Fault> {
+    pub fn open(&mut self, frame: &[u8]) -> Result<Message, FrameError> {
         let parts = Parts::of(frame)?;
         self.check(&parts)?;
-        Message::decode(parts.kind, parts.body).ok_or(Fault::Malformed)
+        Message::decode(parts.kind, parts.body).ok_or(FrameError::Malformed)
     }
 
-    /// Equal at both ends of this connection, and at no other.
+    /// Returns an id of this connection, which is the same at both ends.
     pub fn binding(&self) -> Binding {
         let [binding, _] = bytemuck::cast(*keyed(self.key.as_bytes(), &[b"binding"]).as_bytes());
         binding
@@ -158,14 +163,14 @@ impl Session {
         frame
     }
 
-    fn check(&mut self, parts: &Parts<'_>) -> Result<(), Fault> {
+    fn check(&mut self, parts: &Parts<'_>) -> Result<(), FrameError> {
         let sender = match self.side {
             Side::Connector => Side::Acceptor,
             Side::Acceptor => Side::Connector,
         };
         // Hashes compare in constant time.
         if self.proof(sender, self.received, parts.covered) != parts.proof {
-            return Err(Fault::Unproved);
+            return Err(FrameError::Unproved);
         }
         self.received += 1;
         Ok(())
@@ -180,18 +185,18 @@ impl Session {
 struct Parts<'a> {
     kind: u16,
     body: &'a [u8],
-    /// Head and body.
+    /// The bytes that the proof covers: head and body.
     covered: &'a [u8],
     proof: Hash,
 }
 
 impl<'a> Parts<'a> {
-    fn of(frame: &'a [u8]) -> Result<Self, Fault> {
-        let (kind, rest) = wire::split(frame).ok_or(Fault::Malformed)?;
+    fn of(frame: &'a [u8]) -> Result<Self, FrameError> {
+        let (kind, rest) = wire::split(frame).ok_or(FrameError::Malformed)?;
         if kind == wire::REFUSAL {
-            return Err(Refusal::decode(rest).map_or(Fault::Malformed, Fault::Refused));
+            return Err(Refusal::decode(rest).map_or(FrameError::Malformed, FrameError::Refused));
         }
-        let (body, proof) = rest.split_last_chunk().ok_or(Fault::Malformed)?;
+        let (body, proof) = rest.split_last_chunk().ok_or(FrameError::Malformed)?;
         let covered = &frame[..frame.len() - PROOF_BYTES];
         Ok(Self { kind, body, covered, proof: Hash::from_bytes(*proof) })
     }

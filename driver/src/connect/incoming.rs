@@ -1,4 +1,4 @@
-//! Connections that others have made, until they have proved the secret and said what they want.
+//! Holds accepted connections until they have proved the secret and made a request.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -6,107 +6,125 @@ use std::time::{Duration, Instant};
 use slab::Slab;
 use socket2::Socket;
 
-use super::channel::{Channel, Line, Passed};
+use super::channel::{Channel, Connection, ReceivedFds};
 use super::handshake::{self, Session};
 use super::local::Local;
-use super::timers::{Deadlines, LONGEST};
+use super::timers::{Deadlines, MAX_TIMEOUT};
 use super::wire::{Message, Refusal};
 use crate::os::poller::{Readiness, Watcher};
 
-/// The most connections that have sent no good hello.
+/// The most connections that have sent no valid hello.
 const MAX_SILENT: usize = 128;
-/// The most that have. They are counted apart, so that strangers cannot push them out.
+/// The most connections that have sent a valid hello. They are counted separately, so that
+/// strangers cannot evict them.
 const MAX_CHALLENGED: usize = 1024;
-/// A connector that was timed out gets twice as long, up to this many times over.
+/// Each timeout doubles a connector's time for its next try, at most this many times.
 const MAX_DOUBLINGS: u8 = 10;
 
-struct Caller {
+struct Pending {
     channel: Channel,
-    /// `None` until its hello.
+    /// `None` until a valid hello has arrived.
     session: Option<Session>,
-    patience: Duration,
+    timeout: Duration,
 }
 
 /// What a connector that has proved the secret asks for.
 pub(super) struct Request {
-    pub line: Line,
+    pub connection: Connection,
     pub message: Message,
-    pub passed: Passed,
-    /// How long it may take over its next request.
-    pub patience: Duration,
+    pub received: ReceivedFds,
+    /// How long the connector may take to send its next request.
+    pub timeout: Duration,
 }
 
 pub(super) struct Incoming {
-    callers: Slab<Caller>,
-    /// Keys, oldest first.
+    connections: Slab<Pending>,
+    /// The keys of connections without a valid hello, oldest first.
     silent: VecDeque<usize>,
+    /// The keys of all other connections, oldest first.
     challenged: VecDeque<usize>,
-    pub deadlines: Deadlines,
+    deadlines: Deadlines,
     watcher: Watcher,
 }
 
 impl Incoming {
     pub fn new(watcher: Watcher) -> Self {
         let (silent, challenged, deadlines) = Default::default();
-        Self { callers: Slab::new(), silent, challenged, deadlines, watcher }
+        Self { connections: Slab::new(), silent, challenged, deadlines, watcher }
     }
 
-    /// Whether a connector that seems to know the secret is expected to speak.
-    pub fn expects_member(&self) -> bool {
+    /// Whether a connector has sent a valid hello, so that its request should follow soon.
+    pub fn expects_request(&self) -> bool {
         !self.challenged.is_empty()
     }
 
-    /// Takes on a new connection and returns its key, unless it cannot be watched.
-    pub fn add(&mut self, socket: Socket, is_near: bool, local: &Local) -> Option<usize> {
-        let key = self.callers.vacant_key();
+    pub fn deadlines(&self) -> &Deadlines {
+        &self.deadlines
+    }
+
+    /// Rejects a connection if its deadline has passed.
+    pub fn expire(&mut self, key: usize, now: Instant) {
+        if self.deadlines.is_due(key, now) {
+            self.reject(key, Some(Refusal::TimedOut));
+        }
+    }
+
+    /// Adds a new connection and returns its key. Drops the connection if it cannot be watched.
+    pub fn add(&mut self, socket: Socket, is_unix: bool, local: &Local) -> Option<usize> {
+        let key = self.connections.vacant_key();
         let channel =
-            Channel::new(socket, is_near, &self.watcher, key as u32, Readiness::IN).ok()?;
-        self.callers.insert(Caller { channel, session: None, patience: local.handshake_timeout });
+            Channel::new(socket, is_unix, &self.watcher, key as u32, Readiness::IN).ok()?;
+        self.connections.insert(Pending {
+            channel,
+            session: None,
+            timeout: local.handshake_timeout,
+        });
         self.enqueue(key);
         Some(key)
     }
 
-    /// Waits for another request from a connector whose last was declined.
-    pub fn keep(&mut self, Line { mut channel, session }: Line, patience: Duration) {
-        let key = self.callers.vacant_key();
+    /// Takes back a connection whose offer was declined, to wait for the next offer.
+    pub fn keep(&mut self, Connection { mut channel, session }: Connection, timeout: Duration) {
+        let key = self.connections.vacant_key();
         if channel.rewatch(&self.watcher, key as u32).is_ok() {
-            self.callers.insert(Caller { channel, session: Some(session), patience });
+            self.connections.insert(Pending { channel, session: Some(session), timeout });
             self.enqueue(key);
         }
     }
 
-    /// Reads what a connection has sent. One that makes a request leaves this table.
+    /// Reads from a connection. If a request has arrived, returns it and removes the connection
+    /// from this table.
     pub fn serve(&mut self, key: usize, local: &mut Local) -> Option<Request> {
-        let caller = self.callers.get_mut(key)?;
-        let Ok(frame) = caller.channel.receive() else {
-            self.turn_away(key, None);
+        let pending = self.connections.get_mut(key)?;
+        let Ok(frame) = pending.channel.receive() else {
+            self.reject(key, None);
             return None;
         };
-        let (frame, passed) = frame?;
-        if caller.session.is_none() {
+        let (frame, received) = frame?;
+        if pending.session.is_none() {
             if let Err(refusal) = self.challenge(key, &frame, local) {
-                self.turn_away(key, refusal);
+                self.reject(key, refusal);
             }
             return None;
         }
-        let Caller { channel, session, patience } = self.remove(key)?;
+        let Pending { channel, session, timeout } = self.remove(key)?;
         let mut session = session?;
         let message = session.open(&frame).ok()?;
-        Some(Request { line: Line { channel, session }, message, passed, patience })
+        Some(Request { connection: Connection { channel, session }, message, received, timeout })
     }
 
-    pub fn turn_away(&mut self, key: usize, refusal: Option<Refusal>) {
+    fn reject(&mut self, key: usize, refusal: Option<Refusal>) {
         crate::log!(debug, ?refusal, "an incoming connection is dropped");
-        if let (Some(caller), Some(refusal)) = (self.remove(key), refusal) {
-            // A connector that misses it sees the connection close.
-            let _ = caller.channel.send(&refusal.encode(), &[]);
+        if let (Some(pending), Some(refusal)) = (self.remove(key), refusal) {
+            // If the send fails, the connector just sees the close.
+            let _ = pending.channel.send(&refusal.encode(), &[]);
         }
     }
 
     /// Frees a descriptor by dropping the oldest silent connection, if there is one.
     pub fn make_room(&mut self) -> bool {
         let Some(&oldest) = self.silent.front() else { return false };
-        self.turn_away(oldest, Some(Refusal::OutOfDescriptors));
+        self.reject(oldest, Some(Refusal::OutOfDescriptors));
         true
     }
 
@@ -121,35 +139,36 @@ impl Incoming {
         local: &mut Local,
     ) -> Result<(), Option<Refusal>> {
         let answer = handshake::answer(&local.credentials, local.nonces.draw(), hello)?;
-        let caller = &mut self.callers[key];
-        let pidfd = local.pidfd_for(caller.channel.near().is_some());
-        caller.channel.send(&answer.challenge, pidfd.as_slice()).or(Err(Refusal::Crowded))?;
-        caller.session = Some(answer.session);
-        caller.patience = LONGEST.min(caller.patience * (1 << answer.lapses.min(MAX_DOUBLINGS)));
+        let pending = &mut self.connections[key];
+        let pidfd = local.pidfd_for(pending.channel.neighbour().is_some());
+        pending.channel.send(&answer.challenge, pidfd.as_slice()).or(Err(Refusal::Crowded))?;
+        pending.session = Some(answer.session);
+        pending.timeout =
+            MAX_TIMEOUT.min(pending.timeout * (1 << answer.timeouts.min(MAX_DOUBLINGS)));
         self.silent.retain(|&other| other != key);
         self.enqueue(key);
         Ok(())
     }
 
     fn enqueue(&mut self, key: usize) {
-        let caller = &self.callers[key];
-        self.deadlines.set(key, Some(Instant::now() + caller.patience));
-        let (queue, most) = match caller.session {
+        let pending = &self.connections[key];
+        self.deadlines.set(key, Some(Instant::now() + pending.timeout));
+        let (queue, most) = match pending.session {
             None => (&mut self.silent, MAX_SILENT),
             Some(_) => (&mut self.challenged, MAX_CHALLENGED),
         };
         queue.push_back(key);
         if queue.len() > most {
             let oldest = queue[0];
-            self.turn_away(oldest, Some(Refusal::Crowded));
+            self.reject(oldest, Some(Refusal::Crowded));
         }
     }
 
-    fn remove(&mut self, key: usize) -> Option<Caller> {
-        let caller = self.callers.try_remove(key)?;
-        let queue = if caller.session.is_some() { &mut self.challenged } else { &mut self.silent };
+    fn remove(&mut self, key: usize) -> Option<Pending> {
+        let pending = self.connections.try_remove(key)?;
+        let queue = if pending.session.is_some() { &mut self.challenged } else { &mut self.silent };
         queue.retain(|&other| other != key);
         self.deadlines.set(key, None);
-        Some(caller)
+        Some(pending)
     }
 }

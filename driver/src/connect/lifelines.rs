@@ -1,11 +1,12 @@
-//! The socket that stays open beside each link, to tell how the link ends.
+//! A lifeline is the bootstrap socket that stays open beside a link. It reports how the link ends,
+//! and passes shared memory between neighbours.
 
 use std::os::fd::BorrowedFd;
 
 use rustc_hash::FxHashMap;
 use rustix::io::Errno;
 
-use super::channel::{End, Line};
+use super::channel::{Connection, Disconnect};
 use super::wire::{Binding, Message};
 use crate::link::host::{Farewell, LinkTable};
 use crate::memory::KeyId;
@@ -14,71 +15,74 @@ use crate::queue::completion_queue::{CompletionQueue, Entry};
 use crate::queue::queue_pair::Route;
 use crate::types::{Cause, Error, Failure, Peer, Result, Transport};
 
-/// More frames than a sender can have waiting, so that only a flood meets this limit.
-const MAX_FRAMES_PER_TURN: usize = 4096;
+/// This is more than a socket's buffer holds, so only a flood reaches the limit.
+const MAX_FRAMES_PER_POLL: usize = 4096;
 
 struct Lifeline {
     peer: Peer,
-    line: Line,
-    /// A TCP link that the peer has yet to bring its data stream for.
+    connection: Connection,
+    /// Set while a TCP link waits for the peer to connect its data stream.
     unattached: Option<Route>,
-    /// How the link ended, once that has been read.
-    verdict: Option<Failure>,
+    /// Why the link ended, once that is known.
+    failure: Option<Failure>,
 }
 
 pub(super) struct Lifelines {
-    /// By [`Peer::index`], which is also the key under which each is watched.
-    lines: FxHashMap<usize, Box<Lifeline>>,
+    /// Indexed by [`Peer::index`], which is also each socket's key in the poller.
+    by_peer: FxHashMap<usize, Box<Lifeline>>,
     watcher: Watcher,
 }
 
 impl Lifelines {
     pub fn new(watcher: Watcher) -> Self {
-        Self { lines: FxHashMap::default(), watcher }
+        Self { by_peer: FxHashMap::default(), watcher }
     }
 
     pub fn len(&self) -> usize {
-        self.lines.len()
+        self.by_peer.len()
     }
 
     pub fn add(
         &mut self,
         peer: Peer,
-        mut line: Line,
+        mut connection: Connection,
         unattached: Option<Route>,
         table: &mut LinkTable,
     ) {
-        if let Err(error) = line.channel.rewatch(&self.watcher, peer.index() as u32) {
+        if let Err(error) = connection.channel.rewatch(&self.watcher, peer.index() as u32) {
             let failure = Failure::new(Cause::LocalFault, error.to_string());
             table.cq.push_back(Entry::Broken(peer, failure));
-            return line.end_with(&Message::Farewell(Farewell::CutOff));
+            return connection.close_with(&Message::Farewell(Farewell::CutOff));
         }
-        self.lines
-            .insert(peer.index(), Box::new(Lifeline { peer, line, unattached, verdict: None }));
+        self.by_peer.insert(
+            peer.index(),
+            Box::new(Lifeline { peer, connection, unattached, failure: None }),
+        );
     }
 
-    /// The link that awaits a data stream with this binding.
+    /// Returns the `unattached` field of the peer's lifeline, if `binding` names that lifeline.
     pub fn unattached(&mut self, peer: Peer, binding: &Binding) -> Option<&mut Option<Route>> {
         let lifeline = self.get(peer)?;
-        (lifeline.line.session.binding() == *binding).then_some(&mut lifeline.unattached)
+        (lifeline.connection.session.binding() == *binding).then_some(&mut lifeline.unattached)
     }
 
-    /// Reports the memory that a peer has passed, and returns how its link ended, if it has.
+    /// Reads a lifeline, and queues any memory that the peer has shared. Returns the failure if the
+    /// link has ended.
     pub fn read(&mut self, key: usize, cq: &mut CompletionQueue) -> Option<(Peer, Failure)> {
-        let lifeline = self.lines.get_mut(&key)?;
-        if lifeline.verdict.is_none() {
-            lifeline.verdict = lifeline.read(cq);
+        let lifeline = self.by_peer.get_mut(&key)?;
+        if lifeline.failure.is_none() {
+            lifeline.failure = lifeline.read(cq);
         }
-        Some((lifeline.peer, lifeline.verdict.clone()?))
+        Some((lifeline.peer, lifeline.failure.clone()?))
     }
 
     pub fn share(&mut self, peer: Peer, id: KeyId, memory: BorrowedFd<'_>) -> Result<bool> {
-        let Some(Lifeline { line, .. }) = self.get(peer) else { return Ok(false) };
-        // The rest of the buffer is kept for the farewell.
-        if !shares_memory(line) || !line.channel.is_roomy() {
+        let Some(Lifeline { connection, .. }) = self.get(peer) else { return Ok(false) };
+        // Leave room in the send buffer for the farewell.
+        if !shares_memory(connection) || !connection.channel.has_send_room() {
             return Ok(false);
         }
-        match line.send(&Message::Share(id), &[memory]) {
+        match connection.send(&Message::Share(id), &[memory]) {
             Ok(()) => Ok(true),
             Err(Errno::AGAIN | Errno::TOOMANYREFS | Errno::PIPE | Errno::CONNRESET) => Ok(false),
             Err(why) => Err(Error::os("pass memory to a neighbour", why)),
@@ -86,26 +90,26 @@ impl Lifelines {
     }
 
     pub fn hang_up(&mut self, peer: Peer, farewell: Farewell) {
-        if let Some(lifeline) = self.lines.remove(&peer.index()) {
-            lifeline.line.end_with(&Message::Farewell(farewell));
+        if let Some(lifeline) = self.by_peer.remove(&peer.index()) {
+            lifeline.connection.close_with(&Message::Farewell(farewell));
         }
     }
 
     fn get(&mut self, peer: Peer) -> Option<&mut Lifeline> {
-        self.lines.get_mut(&peer.index()).map(Box::as_mut)
+        self.by_peer.get_mut(&peer.index()).map(Box::as_mut)
     }
 }
 
-fn shares_memory(line: &Line) -> bool {
-    line.channel.rules_out(Transport::Shm).is_none()
+fn shares_memory(connection: &Connection) -> bool {
+    connection.channel.rules_out(Transport::Shm).is_none()
 }
 
 impl Lifeline {
     fn read(&mut self, cq: &mut CompletionQueue) -> Option<Failure> {
-        for _ in 0..MAX_FRAMES_PER_TURN {
-            let (cause, detail) = match self.line.receive().transpose()? {
-                Ok((Message::Share(id), mut passed)) if shares_memory(&self.line) => {
-                    cq.push_back(match passed.fds.pop() {
+        for _ in 0..MAX_FRAMES_PER_POLL {
+            let (cause, detail) = match self.connection.receive().transpose()? {
+                Ok((Message::Share(id), mut received)) if shares_memory(&self.connection) => {
+                    cq.push_back(match received.fds.pop() {
                         Some(memory) => Entry::Shared(self.peer, id, memory),
                         None => Entry::Notice(format!(
                             "no descriptor is left for memory from {}; raise `ulimit -n`",
@@ -121,20 +125,22 @@ impl Lifeline {
                     (Cause::Unreachable, "it has cut this endpoint off".into())
                 }
                 Ok(_) => (Cause::Protocol, "it sent a frame that this link does not take".into()),
-                // A crash leaves nothing unread here, unless it came before the acceptance was.
-                Err(End::Reset) if self.unattached.is_none() => {
+                // A crashed peer sends a reset only if it had unread input. That can only be the
+                // `Accept`, so after the data stream is attached, a reset means a lost host.
+                Err(Disconnect::Reset) if self.unattached.is_none() => {
                     (Cause::Unreachable, "its host has given the connection up".into())
                 }
-                Err(End::Closed | End::Reset | End::Exited) => {
+                Err(Disconnect::Closed | Disconnect::Reset | Disconnect::Exited) => {
                     (Cause::Crashed, "its process ended without closing the endpoint".into())
                 }
-                Err(End::Lost(why)) => {
+                Err(Disconnect::Lost(why)) => {
                     (Cause::Unreachable, format!("its host stopped answering: {why}"))
                 }
-                Err(End::Fault(fault)) => (Cause::Protocol, fault.to_string()),
+                Err(Disconnect::BadFrame(error)) => (Cause::Protocol, error.to_string()),
             };
-            // Whoever asked may not be the one that reports it, so the next poll must come here.
-            self.line.channel.stop_reading();
+            // Keep the socket readable, so the next poll reports the failure even if this caller
+            // ignores it.
+            self.connection.channel.stop_reading();
             return Some(Failure::new(cause, detail));
         }
         None

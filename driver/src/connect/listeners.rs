@@ -1,7 +1,7 @@
 //! The sockets on which an endpoint listens.
 
 use std::io::{self, ErrorKind};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr};
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
@@ -16,12 +16,12 @@ use crate::os::poller::{Readiness, Watcher};
 use crate::types::{EndpointId, Error, Result};
 
 /// The key of the Unix listener.
-pub(super) const NEAR: u32 = 0;
+pub(super) const UNIX: u32 = 0;
 /// The kernel lowers it to `net.core.somaxconn`.
 const BACKLOG: i32 = i32::MAX;
-/// How long listeners rest when a connection can be neither taken nor shed.
-const REST: Duration = Duration::from_millis(100);
-/// How many free ports are tried for one that is free at every address.
+/// How long the listeners pause when a connection can be neither accepted nor refused.
+const PAUSE: Duration = Duration::from_millis(100);
+/// How many ports are tried, to find one that is free at every address.
 const PORT_TRIES: usize = 32;
 
 /// Where to listen for TCP.
@@ -31,37 +31,39 @@ pub(super) enum Scope {
 }
 
 pub(super) struct Listeners {
-    /// By key.
+    /// Indexed by key in the poller.
     sockets: Vec<Socket>,
     watcher: Watcher,
-    /// Given up for a moment when no other descriptor is left, to tell a connector so.
+    /// A reserved descriptor. When no other is left, closing it makes room to accept a connection
+    /// and refuse it.
     spare: Option<OwnedFd>,
-    resting_until: Option<Instant>,
+    paused_until: Option<Instant>,
 }
 
 impl Listeners {
-    /// Also returns the TCP port, which is 0 if the scope is empty.
+    /// Opens the listeners. Also returns the TCP port, which is 0 if the scope is empty.
     pub fn open(
         id: &EndpointId,
         scope: &Scope,
         port: u16,
         watcher: Watcher,
     ) -> Result<(Self, u16)> {
-        let near = listen_near(id).map_err(|why| Error::os("listen on a Unix socket", why))?;
-        let (far, port) = listen_far(scope, port).map_err(|why| {
-            let place =
+        let unix = listen_unix(id).map_err(|why| Error::os("listen on a Unix socket", why))?;
+        let (tcp, port) = listen_tcp(scope, port).map_err(|why| {
+            let destination =
                 if port == 0 { "a free TCP port".into() } else { format!("TCP port {port}") };
-            Error::os(format!("listen on {place}"), why)
+            Error::os(format!("listen on {destination}"), why)
         })?;
-        let sockets: Vec<_> = [near].into_iter().chain(far).collect();
-        for (socket, key) in sockets.iter().zip(NEAR..) {
+        let sockets: Vec<_> = [unix].into_iter().chain(tcp).collect();
+        for (socket, key) in sockets.iter().zip(UNIX..) {
             watcher.add(socket, key, Readiness::IN)?;
         }
         let spare = spare().map_err(|why| Error::os("set a descriptor aside", why))?;
-        Ok((Self { sockets, watcher, spare: Some(spare), resting_until: None }, port))
+        Ok((Self { sockets, watcher, spare: Some(spare), paused_until: None }, port))
     }
 
-    /// The next connection. An error means that one waits and this process has no room for it.
+    /// Accepts the next connection. An error means that a connection waits, but this process has no
+    /// room for it.
     pub fn accept(&self, key: u32) -> io::Result<Option<Socket>> {
         let Some(listener) = self.sockets.get(key as usize) else { return Ok(None) };
         match listener.accept4(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK) {
@@ -71,32 +73,33 @@ impl Listeners {
             {
                 Ok(None)
             }
-            // The kernel looks for a free descriptor before it looks for a connection.
+            // The kernel reports a lack of descriptors even if no connection waits.
             Err(_) if !channel::is_ready(listener, rustix::event::PollFlags::IN) => Ok(None),
             Err(why) => Err(why),
         }
     }
 
-    /// Gets rid of a connection that [`Listeners::accept`] failed on, or else stops looking at it.
+    /// Refuses a connection that [`Listeners::accept`] failed on. If that fails too, pauses the
+    /// listeners.
     pub fn shed(&mut self, key: u32) {
         self.spare = None;
         match self.accept(key) {
             Ok(Some(socket)) => refuse(socket, Refusal::OutOfDescriptors),
             Ok(None) => {}
-            Err(_) => self.rest_until(Some(Instant::now() + REST)),
+            Err(_) => self.pause_until(Some(Instant::now() + PAUSE)),
         }
         self.spare = spare().ok();
     }
 
-    pub fn resting_until(&self) -> Option<Instant> {
-        self.resting_until
+    pub fn paused_until(&self) -> Option<Instant> {
+        self.paused_until
     }
 
-    pub fn rest_until(&mut self, until: Option<Instant>) {
-        self.resting_until = until;
+    pub fn pause_until(&mut self, until: Option<Instant>) {
+        self.paused_until = until;
         let interest = if until.is_some() { Readiness::empty() } else { Readiness::IN };
-        for (socket, key) in self.sockets.iter().zip(NEAR..) {
-            // It fails only for a descriptor that is not in the set.
+        for (socket, key) in self.sockets.iter().zip(UNIX..) {
+            // This fails only for a descriptor that is not in the set.
             let _ = self.watcher.modify(socket, key, interest);
         }
     }
@@ -106,37 +109,27 @@ impl Listeners {
         self.spare = None;
         for socket in &self.sockets {
             self.watcher.remove(socket);
-            // It cannot fail on a socket that listens.
+            // This cannot fail on a listening socket.
             let _ = socket.shutdown(Shutdown::Both);
         }
-        // TCP has now reset the connections that were waiting. A Unix socket keeps them.
-        while let Ok(Some(socket)) = self.accept(NEAR) {
+        // The shutdown resets waiting TCP connections. Waiting Unix connections must be closed one
+        // by one.
+        while let Ok(Some(socket)) = self.accept(UNIX) {
             channel::close(socket);
         }
         self.sockets.clear();
     }
 }
 
-/// The address at which neighbours make their data streams: 127.0.0.1, or else ::1. An error says
-/// why neither leads anywhere.
-pub(super) fn loopback() -> io::Result<IpAddr> {
-    // Connecting a datagram socket looks up the route, and sends nothing.
-    let check = |ip: IpAddr| {
-        let socket = UdpSocket::bind((ip, 0))?;
-        socket.connect(socket.local_addr()?).map(|()| ip)
-    };
-    check(Ipv4Addr::LOCALHOST.into()).or_else(|why| check(Ipv6Addr::LOCALHOST.into()).or(Err(why)))
-}
-
-/// Whether this endpoint listens in this network namespace.
-pub(super) fn is_near(id: &EndpointId) -> bool {
+/// Whether the endpoint with this id listens in this network namespace.
+pub(super) fn listens_here(id: &EndpointId) -> bool {
     let connect = || new_socket(Domain::UNIX)?.connect(&local::socket_name(id)?);
-    // A full backlog shows a listener too.
+    // A full backlog also proves that there is a listener.
     connect().err().is_none_or(|why| why.kind() == ErrorKind::WouldBlock)
 }
 
 fn refuse(socket: Socket, refusal: Refusal) {
-    // A connector that misses it sees the connection close.
+    // If the send fails, the connector just sees the close.
     let _ = rustix::net::send(&socket, &refusal.encode(), SendFlags::NOSIGNAL);
     channel::close(socket);
 }
@@ -153,14 +146,14 @@ fn spare() -> Result<OwnedFd, Errno> {
     eventfd(0, EventfdFlags::CLOEXEC)
 }
 
-fn listen_near(id: &EndpointId) -> io::Result<Socket> {
+fn listen_unix(id: &EndpointId) -> io::Result<Socket> {
     let socket = new_socket(Domain::UNIX)?;
     socket.bind(&local::socket_name(id)?)?;
     socket.listen(BACKLOG)?;
     Ok(socket)
 }
 
-fn listen_far(scope: &Scope, port: u16) -> io::Result<(Vec<Socket>, u16)> {
+fn listen_tcp(scope: &Scope, port: u16) -> io::Result<(Vec<Socket>, u16)> {
     let Scope::Only(ips) = scope else {
         return match listen_at(&[Ipv6Addr::UNSPECIFIED.into()], port) {
             // This kernel has no IPv6, or a sandbox forbids it.
@@ -185,14 +178,15 @@ fn listen_at(ips: &[IpAddr], wanted_port: u16) -> io::Result<(Vec<Socket>, u16)>
     for &ip in ips {
         let address = SocketAddr::new(ip, port.max(wanted_port));
         let socket = new_socket(Domain::for_address(address))?;
-        // A replacement takes over a fixed port while its predecessor's connections linger.
+        // Let a replacement process take over a fixed port while its predecessor's connections
+        // linger.
         socket.set_reuse_address(wanted_port != 0)?;
         if ip.is_ipv6() {
             socket.set_only_v6(false)?;
         }
         if !ip.is_unspecified() {
-            // The address may be tentative still, or its interface down. This covers IPv6 too.
-            // Where the option is refused, `bind` says whether it was needed.
+            // Allow an address that is still tentative, or whose interface is down. The option
+            // covers IPv6 too. If it is refused and was needed, `bind` fails.
             let _ = socket.set_freebind_v4(true);
         }
         socket.bind(&address.into())?;

@@ -1,4 +1,4 @@
-//! Who this endpoint is, on this host and in its handshakes.
+//! This endpoint's identity, on its host and in its handshakes.
 
 use std::io;
 use std::net::IpAddr;
@@ -19,9 +19,9 @@ pub(super) struct Local {
     pub address: Address,
     pub credentials: Credentials,
     pub nonces: Nonces,
-    /// `None` where pidfds are refused.
+    /// This process's pidfd, or `None` if the kernel refuses pidfds.
     pub pidfd: Option<OwnedFd>,
-    /// Where neighbours make their data streams.
+    /// The address at which neighbours connect their data streams.
     pub loopback: IpAddr,
     pub connect_timeout: Duration,
     pub handshake_timeout: Duration,
@@ -29,13 +29,13 @@ pub(super) struct Local {
 }
 
 impl Local {
-    /// The pidfd, if this connection can carry it.
-    pub fn pidfd_for(&self, is_near: bool) -> Option<BorrowedFd<'_>> {
-        self.pidfd.as_ref().filter(|_| is_near).map(AsFd::as_fd)
+    /// Returns the pidfd if the connection can carry it, which only a Unix socket can.
+    pub fn pidfd_for(&self, is_unix: bool) -> Option<BorrowedFd<'_>> {
+        self.pidfd.as_ref().filter(|_| is_unix).map(AsFd::as_fd)
     }
 }
 
-/// Unpredictable values that never repeat. Drawing one cannot fail.
+/// A source of unpredictable values that never repeat. Drawing a value cannot fail.
 pub(super) struct Nonces(blake3::OutputReader);
 
 impl Nonces {
@@ -52,7 +52,8 @@ impl Nonces {
     }
 }
 
-/// A number for this kernel and network namespace, within which abstract socket names mean the same.
+/// Returns an id for this kernel and network namespace, which is the scope of abstract socket
+/// names.
 pub(super) fn host() -> u64 {
     // A container may lack either file, or cover it with an empty one.
     let boot = std::fs::read("/proc/sys/kernel/random/boot_id").ok().filter(|id| !id.is_empty());
@@ -61,7 +62,7 @@ pub(super) fn host() -> u64 {
     hasher.update(boot.as_deref().unwrap_or(rustix::system::uname().nodename().to_bytes()));
     hasher.update(&network.unwrap_or(0).to_le_bytes());
     if boot.is_none() || network.is_none() {
-        // Hosts may have the same name, but those that reach each other differ in an address.
+        // Two hosts may have the same name. If they can reach each other, their addresses differ.
         hasher.update(format!("{:?}", interfaces::own_ips()).as_bytes());
     }
     let hash = hasher.finalize();

@@ -1,9 +1,11 @@
-//! Making links over a bootstrap socket, which then stays as the link's lifeline.
+//! Makes links: dials a peer, proves the secret and chooses a transport. All of this happens on a
+//! bootstrap socket, which then stays open as the link's lifeline.
 //!
-//! This file is the event loop. `docs/handshake.md` describes the protocol.
+//! This file is the event loop. `manager.rs` decides which connection becomes a link. `dial.rs`
+//! runs the outgoing connections, and `incoming.rs` the accepted ones. `docs/handshake.md`
+//! describes the protocol.
 
 mod attempt;
-mod bargain;
 mod channel;
 mod dial;
 mod handshake;
@@ -11,8 +13,9 @@ mod incoming;
 mod lifelines;
 mod listeners;
 mod local;
+mod manager;
+mod negotiation;
 mod paths;
-mod switchboard;
 mod timers;
 mod wire;
 
@@ -25,21 +28,21 @@ use rustix::event::{EventfdFlags, eventfd};
 
 #[cfg(any(test, fuzzing))]
 pub(crate) use self::handshake::fuzzing;
-use self::handshake::{Card, Credentials};
+use self::handshake::{Capabilities, Credentials};
 use self::incoming::{Incoming, Request};
 use self::listeners::{Listeners, Scope};
 use self::local::{Local, Nonces};
-use self::switchboard::Switchboard;
-use self::timers::{LONGEST, Timer};
-use self::wire::{Message, Refusal};
+use self::manager::ConnectionManager;
+use self::timers::{MAX_TIMEOUT, Timer};
+use self::wire::Message;
 use crate::link::host::{Farewell, Host, LinkTable, Sleep, Waker};
 use crate::memory::KeyId;
 use crate::os::interfaces;
 use crate::os::poller::{FULL_BATCH, Poller, Readiness};
 use crate::queue::completion_queue::Entry;
-use crate::types::{Address, Config, Error, Finding, Peer, Reach, Result, Secret, Transport};
+use crate::types::{Address, Config, Error, Peer, Reach, Result, Secret, Transport};
 
-// Owners in the poller. The back ends count up from 0.
+// The owner ids of this module's descriptors in the poller. Back ends count up from 0.
 const TIMER: u32 = u32::MAX;
 const WAKER: u32 = TIMER - 1;
 const LISTENERS: u32 = TIMER - 2;
@@ -47,23 +50,27 @@ const INCOMING: u32 = TIMER - 3;
 const DIALS: u32 = TIMER - 4;
 const LIFELINES: u32 = TIMER - 5;
 
-/// Well below the limit on silent connections, so that a burst does not push itself out.
+/// This is well below the limit on silent connections, so a burst of connections cannot evict its
+/// own first members.
 const ACCEPTS_PER_POLL: usize = 32;
-/// How many polls a handshake's next step is awaited eagerly: about one round trip's worth.
+/// After each step of a handshake, the endpoint polls this host more often for this many polls.
+/// That is about one round trip.
 const EAGER_POLLS: u32 = 256;
-/// Epoll's timeout counts milliseconds, so the timer ends a sleep that is shorter than this.
+/// Sleeps shorter than this use the timer, because epoll's timeout counts whole milliseconds.
 const FINE_SLEEP: Duration = Duration::from_millis(3);
 
+/// The [`Host`] of a real endpoint.
 struct Bootstrap {
     poller: Poller,
     listeners: Listeners,
     incoming: Incoming,
-    switchboard: Switchboard,
+    manager: ConnectionManager,
     timer: Timer,
     alarm: Option<Instant>,
     wakeups: Arc<OwnedFd>,
     eager_polls: u32,
-    /// Whether connections are being shed, and the caller has been told.
+    /// Whether connections are being refused for lack of descriptors. The user gets one notice each
+    /// time that this starts.
     is_shedding: bool,
 }
 
@@ -77,9 +84,9 @@ pub(crate) fn open(
         return Err(Error::invalid("the connect and handshake timeouts must be longer than zero"));
     }
     let transports = backends.iter().fold(0, |set, backend| set | wire::bit(backend.transport()));
-    // An interface that is down now may be up by the time that a neighbour needs it.
-    let loopback = listeners::loopback().unwrap_or(Ipv4Addr::LOCALHOST.into());
-    let (ips, scope) = exposure(config, transports, loopback)?;
+    // If loopback is down now, it may be up by the time that a neighbour needs it.
+    let loopback = interfaces::loopback().unwrap_or(Ipv4Addr::LOCALHOST.into());
+    let (ips, scope) = listening_plan(config, transports, loopback)?;
     let (host, mut nonces) = (local::host(), Nonces::new()?);
     let id = nonces.draw();
     let pidfd = local::pidfd_of(rustix::process::getpid()).ok();
@@ -87,21 +94,21 @@ pub(crate) fn open(
     let wakeups = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
         .map_err(|why| Error::os("create an eventfd", why))?;
     poller.watcher(WAKER).add(&wakeups, 0, Readiness::IN)?;
-    let card = Card { transports, greeting: config.greeting };
+    let capabilities = Capabilities { transports, greeting: config.greeting };
     let local = Local {
         address: Address { id, incarnation: config.incarnation, host, port, ips: ips.into() },
-        credentials: Credentials { secret: secret.clone(), id, card },
+        credentials: Credentials { secret: secret.clone(), id, capabilities },
         nonces,
         pidfd,
         loopback,
-        connect_timeout: config.connect_timeout.min(LONGEST),
-        handshake_timeout: config.handshake_timeout.min(LONGEST),
+        connect_timeout: config.connect_timeout.min(MAX_TIMEOUT),
+        handshake_timeout: config.handshake_timeout.min(MAX_TIMEOUT),
         host_timeout: config.host_timeout,
     };
     Ok(Box::new(Bootstrap {
         listeners,
         incoming: Incoming::new(poller.watcher(INCOMING)),
-        switchboard: Switchboard::new(local, poller.watcher(DIALS), poller.watcher(LIFELINES)),
+        manager: ConnectionManager::new(local, poller.watcher(DIALS), poller.watcher(LIFELINES)),
         timer: Timer::new(&poller.watcher(TIMER))?,
         alarm: None,
         wakeups: Arc::new(wakeups),
@@ -111,32 +118,12 @@ pub(crate) fn open(
     }))
 }
 
-/// At which address neighbours would reach an endpoint over TCP.
-pub(crate) fn survey_loopback() -> Finding {
-    let (tcp, subject) = (Transport::Tcp, "loopback");
-    match listeners::loopback() {
-        Ok(ip) => Finding::works(tcp, subject, ip.to_string()),
-        Err(why) => Finding::fails(tcp, subject, why.to_string(), "bring the interface `lo` up"),
-    }
-}
-
-/// At which addresses other hosts would reach an endpoint.
-pub(crate) fn survey_interfaces(config: &Config) -> Finding {
-    let (tcp, subject) = (Transport::Tcp, "interfaces");
-    let advice = format!("bring one up, or correct {}", interfaces::OVERRIDE);
-    match interfaces::published(&config.interfaces) {
-        Ok(ips) if ips.is_empty() => Finding::fails(tcp, subject, "none leads out", advice),
-        Ok(ips) => Finding::works(
-            tcp,
-            subject,
-            Vec::from_iter(ips.iter().map(IpAddr::to_string)).join(" "),
-        ),
-        Err(error) => Finding::fails(tcp, subject, error.to_string(), advice),
-    }
-}
-
-/// The addresses to publish, and where to listen for TCP.
-fn exposure(config: &Config, transports: u8, loopback: IpAddr) -> Result<(Vec<IpAddr>, Scope)> {
+/// Returns the addresses to publish, and where to listen for TCP.
+fn listening_plan(
+    config: &Config,
+    transports: u8,
+    loopback: IpAddr,
+) -> Result<(Vec<IpAddr>, Scope)> {
     let has_tcp = transports & wire::bit(Transport::Tcp) != 0;
     let mut served = if has_tcp { vec![loopback] } else { Vec::new() };
     if config.reach == Reach::Host || transports == wire::bit(Transport::Shm) {
@@ -154,12 +141,12 @@ fn exposure(config: &Config, transports: u8, loopback: IpAddr) -> Result<(Vec<Ip
 impl Bootstrap {
     fn next_due(&self) -> Option<Instant> {
         let handshakes =
-            [&self.incoming.deadlines, &self.switchboard.deadlines].map(|all| all.next());
-        handshakes.into_iter().chain([self.alarm, self.listeners.resting_until()]).flatten().min()
+            [self.incoming.deadlines(), self.manager.deadlines()].map(|all| all.next());
+        handshakes.into_iter().chain([self.alarm, self.listeners.paused_until()]).flatten().min()
     }
 
-    /// Waits once and serves what is ready. Returns how many descriptors were.
-    fn turn(&mut self, sleep: Sleep, table: &mut LinkTable) -> usize {
+    /// Waits once and handles the ready descriptors. Returns their number.
+    fn poll_once(&mut self, sleep: Sleep, table: &mut LinkTable) -> usize {
         let mut due = self.next_due();
         let timeout = match sleep {
             Sleep::No => Some(Duration::ZERO),
@@ -169,17 +156,18 @@ impl Bootstrap {
                     due = due.into_iter().chain([deadline]).min();
                     None
                 }
-                // The kernel rounds up and adds up to half a percent, so stop short and go on.
+                // The kernel may oversleep by half a percent plus rounding, so wake early. `poll`
+                // then sleeps again.
                 left => Some((left - left / 128 - FINE_SLEEP / 2).min(Duration::from_secs(86_400))),
             },
         };
         self.timer.set(due);
         self.poller.wait(timeout);
-        let (mut count, mut has_rung) = (0, false);
+        let (mut count, mut timer_fired) = (0, false);
         while let Some((owner, key, readiness)) = self.poller.next() {
             count += 1;
             match owner {
-                TIMER => has_rung = true,
+                TIMER => timer_fired = true,
                 WAKER => {
                     if rustix::io::read(&self.wakeups, &mut [0; 8]).is_ok() {
                         table.cq.push_back(Entry::Woken);
@@ -189,32 +177,30 @@ impl Bootstrap {
                 INCOMING => self.serve(key as usize, table),
                 DIALS => {
                     self.eager_polls = EAGER_POLLS;
-                    self.switchboard.advance(key as usize, table);
+                    self.manager.advance(key as usize, table);
                 }
-                LIFELINES => self.switchboard.listen(key as usize, table),
+                LIFELINES => self.manager.read_lifeline(key as usize, table),
                 _ => table.backends[owner as usize].ready(key, readiness, &mut table.cq),
             }
         }
-        if has_rung {
-            self.ring(table);
+        if timer_fired {
+            self.expire_timers(table);
         }
         count
     }
 
-    fn ring(&mut self, table: &mut LinkTable) {
+    fn expire_timers(&mut self, table: &mut LinkTable) {
         let now = Instant::now();
-        for key in self.incoming.deadlines.due(now) {
-            // It may be this endpoint that was slow.
+        for key in self.incoming.deadlines().due(now) {
+            // Read first: the frame may have arrived in time while this endpoint was busy.
             self.serve(key, table);
-            if self.incoming.deadlines.is_due(key, now) {
-                self.incoming.turn_away(key, Some(Refusal::TimedOut));
-            }
+            self.incoming.expire(key, now);
         }
-        for key in self.switchboard.deadlines.due(now) {
-            self.switchboard.advance(key, table);
+        for key in self.manager.deadlines().due(now) {
+            self.manager.advance(key, table);
         }
-        if self.listeners.resting_until().is_some_and(|until| until <= now) {
-            self.listeners.rest_until(None);
+        if self.listeners.paused_until().is_some_and(|until| until <= now) {
+            self.listeners.pause_until(None);
         }
         if self.alarm.take_if(|at| *at <= now).is_some() {
             table.cq.push_back(Entry::Alarm);
@@ -227,8 +213,8 @@ impl Bootstrap {
                 Ok(None) => return,
                 Ok(Some(socket)) => {
                     self.is_shedding = false;
-                    let is_near = listener == listeners::NEAR;
-                    if let Some(key) = self.incoming.add(socket, is_near, &self.switchboard.local) {
+                    let is_unix = listener == listeners::UNIX;
+                    if let Some(key) = self.incoming.add(socket, is_unix, self.manager.local()) {
                         self.serve(key, table);
                     }
                 }
@@ -246,16 +232,18 @@ impl Bootstrap {
 
     fn serve(&mut self, key: usize, table: &mut LinkTable) {
         self.eager_polls = EAGER_POLLS;
-        let Some(request) = self.incoming.serve(key, &mut self.switchboard.local) else { return };
-        let Request { line, message, passed, patience } = request;
+        let Some(request) = self.incoming.serve(key, self.manager.local()) else { return };
+        let Request { connection, message, received, timeout } = request;
         match message {
             Message::Offer(offer) => {
-                if let Some(line) = self.switchboard.consider(line, offer, passed, table) {
-                    self.incoming.keep(line, patience);
+                if let Some(connection) =
+                    self.manager.answer_offer(connection, offer, received, table)
+                {
+                    self.incoming.keep(connection, timeout);
                 }
             }
             Message::Attach { from, binding } => {
-                self.switchboard.attach(line, &from, &binding, table)
+                self.manager.attach(connection, &from, &binding, table)
             }
             _ => crate::log!(debug, "a connector spoke out of turn and is dropped"),
         }
@@ -264,7 +252,7 @@ impl Bootstrap {
 
 impl Host for Bootstrap {
     fn address(&self) -> &Address {
-        &self.switchboard.local.address
+        self.manager.address()
     }
 
     fn now(&self) -> Instant {
@@ -273,31 +261,32 @@ impl Host for Bootstrap {
 
     fn dial(&mut self, peer: Peer, table: &mut LinkTable) {
         self.eager_polls = EAGER_POLLS;
-        self.switchboard.dial(peer, table);
+        self.manager.dial(peer, table);
     }
 
     fn is_busy(&self) -> bool {
-        self.eager_polls > 0 && (self.switchboard.is_dialing() || self.incoming.expects_member())
+        self.eager_polls > 0 && (self.manager.is_dialing() || self.incoming.expects_request())
     }
 
     fn poll(&mut self, sleep: Sleep, table: &mut LinkTable) {
         self.eager_polls = self.eager_polls.saturating_sub(1);
-        let mut count = self.turn(sleep, table);
+        let mut count = self.poll_once(sleep, table);
         while count == 0 && matches!(sleep, Sleep::Until(_)) {
-            count = self.turn(sleep, table);
+            count = self.poll_once(sleep, table);
         }
-        // The endpoint counts on one poll to find every farewell that has arrived.
-        for _ in 0..=4 * self.switchboard.lifelines.len() / FULL_BATCH {
+        // The endpoint relies on one poll to find every farewell that has arrived, so go on while
+        // the batches are full.
+        for _ in 0..=4 * self.manager.lifelines().len() / FULL_BATCH {
             if count >= FULL_BATCH {
-                count = self.turn(Sleep::No, table);
+                count = self.poll_once(Sleep::No, table);
             }
         }
-        // The caller may sleep on the descriptor next.
+        // The caller may sleep on the descriptor next, so the timer must be current.
         self.timer.set(self.next_due());
     }
 
     fn hang_up(&mut self, peer: Peer, farewell: Farewell, table: &mut LinkTable) {
-        self.switchboard.hang_up(peer, farewell, table);
+        self.manager.hang_up(peer, farewell, table);
     }
 
     fn stop_listening(&mut self, _: &mut LinkTable) {
@@ -306,12 +295,12 @@ impl Host for Bootstrap {
     }
 
     fn share(&mut self, peer: Peer, id: KeyId, memory: BorrowedFd<'_>) -> Result<bool> {
-        self.switchboard.lifelines.share(peer, id, memory)
+        self.manager.lifelines().share(peer, id, memory)
     }
 
     fn collect_shared(&mut self, peer: Peer, table: &mut LinkTable) {
-        // An end that is read here stays with the lifeline, for the next poll to report.
-        self.switchboard.lifelines.read(peer.index(), &mut table.cq);
+        // If this read finds the link ended, the lifeline keeps the failure for the next poll.
+        self.manager.lifelines().read(peer.index(), &mut table.cq);
     }
 
     fn set_alarm(&mut self, at: Option<Instant>) {
@@ -320,7 +309,8 @@ impl Host for Bootstrap {
 
     fn waker(&self) -> Waker {
         let wakeups = self.wakeups.clone();
-        // It fails only if the count is full, and then the endpoint is awake.
+        // The write fails only if the eventfd's counter is full, and then a wake-up is pending
+        // anyway.
         Waker(Arc::new(move || _ = rustix::io::write(&wakeups, &1u64.to_ne_bytes())))
     }
 

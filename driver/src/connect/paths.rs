@@ -1,4 +1,5 @@
-//! When to try which of a peer's addresses, and what their answers add up to. It does no I/O.
+//! Schedules the tries at a peer's addresses, and combines their errors into one failure. This file
+//! does no I/O.
 
 use std::fmt;
 use std::net::SocketAddr;
@@ -7,38 +8,39 @@ use std::time::{Duration, Instant};
 use crate::os::interfaces::OVERRIDE;
 use crate::types::{Cause, Failure};
 
-/// The head start that each address has on the next.
+/// The delay between the first tries of two successive addresses.
 const STAGGER: Duration = Duration::from_millis(250);
-const FIRST_PAUSE: Duration = Duration::from_millis(2);
-const LONGEST_PAUSE: Duration = Duration::from_millis(250);
-/// An address gets this many tries however late they come, since the caller may have been busy.
+const MIN_BACKOFF: Duration = Duration::from_millis(2);
+const MAX_BACKOFF: Duration = Duration::from_millis(250);
+/// An address gets this many tries even after the timeout, since the caller may have been too busy
+/// to poll.
 const MIN_TRIES: u32 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Place {
+pub(super) enum Destination {
     /// The peer's Unix socket.
-    Near,
+    Unix,
     Ip(SocketAddr),
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for Destination {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Near => f.write_str("its Unix socket"),
+            Self::Unix => f.write_str("its Unix socket"),
             Self::Ip(address) => address.fmt(f),
         }
     }
 }
 
-/// Why one try at one address came to nothing.
+/// Why one try at one address failed.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Setback {
-    /// The peer lives and cannot be linked just now. This is tried again without end.
-    Later,
-    /// This may pass, and is tried again until the timeout.
-    Missed(String),
+pub(super) enum PathError {
+    /// The peer is alive but cannot link just now. The address is retried without limit.
+    Busy,
+    /// The error may be temporary. The address is retried until the timeout.
+    Transient(String),
     /// This address does not lead to the peer.
-    Astray(String),
+    Unusable(String),
     /// Nothing listens there.
     Gone(String),
 }
@@ -46,16 +48,16 @@ pub(super) enum Setback {
 enum Stage {
     Due(Instant),
     Trying,
-    Spent { why: String, is_gone: bool },
+    Failed { why: String, is_gone: bool },
 }
 
 struct Path {
-    place: Place,
+    destination: Destination,
     stage: Stage,
-    /// When the present run of misses began.
+    /// When the current series of tries began.
     since: Option<Instant>,
-    misses: u32,
-    pause: Duration,
+    tries: u32,
+    backoff: Duration,
 }
 
 /// A peer's addresses, best first.
@@ -65,78 +67,84 @@ pub(super) struct Paths {
 }
 
 impl Paths {
-    pub fn new(places: impl IntoIterator<Item = Place>, timeout: Duration, now: Instant) -> Self {
-        let path = |(place, turn)| {
-            let stage = Stage::Due(now + STAGGER * turn);
-            Path { place, stage, since: None, misses: 0, pause: Duration::ZERO }
+    pub fn new(
+        destinations: impl IntoIterator<Item = Destination>,
+        timeout: Duration,
+        now: Instant,
+    ) -> Self {
+        let path = |(destination, position)| {
+            let stage = Stage::Due(now + STAGGER * position);
+            Path { destination, stage, since: None, tries: 0, backoff: Duration::ZERO }
         };
-        Self { paths: places.into_iter().zip(0..).map(path).collect(), timeout }
+        Self { paths: destinations.into_iter().zip(0..).map(path).collect(), timeout }
     }
 
     pub fn next_due(&self) -> Option<Instant> {
         self.due().map(|(at, _)| at).min()
     }
 
-    /// An address whose turn has come, which now counts as being tried.
-    pub fn start(&mut self, now: Instant) -> Option<(usize, Place)> {
+    /// Returns an address that is due, and marks it as being tried.
+    pub fn start(&mut self, now: Instant) -> Option<(usize, Destination)> {
         let (_, index) = self.due().find(|&(at, _)| at <= now)?;
         let path = &mut self.paths[index];
         path.stage = Stage::Trying;
         path.since.get_or_insert(now);
-        Some((index, path.place))
+        Some((index, path.destination))
     }
 
-    /// Forgets all addresses but the one at which the peer has proved itself, which becomes 0.
-    pub fn settle_on(&mut self, index: usize) {
+    /// Keeps only the address at which the peer has proved the secret. Its index becomes 0.
+    pub fn keep_only(&mut self, index: usize) {
         self.paths = vec![self.paths.swap_remove(index)];
     }
 
-    pub fn set_back(&mut self, index: usize, setback: Setback, now: Instant) {
+    pub fn record_error(&mut self, index: usize, error: PathError, now: Instant) {
         let path = &mut self.paths[index];
-        let again = Stage::Due(now + path.pause);
-        path.pause = (path.pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
-        path.misses += 1;
+        let again = Stage::Due(now + path.backoff);
+        path.backoff = (path.backoff * 2).clamp(MIN_BACKOFF, MAX_BACKOFF);
+        path.tries += 1;
         let is_late = path.since.is_some_and(|since| now - since >= self.timeout);
-        path.stage = match setback {
-            Setback::Later => {
-                (path.since, path.misses) = (None, 0);
+        path.stage = match error {
+            PathError::Busy => {
+                (path.since, path.tries) = (None, 0);
                 again
             }
-            Setback::Missed(_) if !is_late || path.misses < MIN_TRIES => again,
-            Setback::Missed(why) | Setback::Astray(why) => Stage::Spent { why, is_gone: false },
-            Setback::Gone(why) => Stage::Spent { why, is_gone: true },
+            PathError::Transient(_) if !is_late || path.tries < MIN_TRIES => again,
+            PathError::Transient(why) | PathError::Unusable(why) => {
+                Stage::Failed { why, is_gone: false }
+            }
+            PathError::Gone(why) => Stage::Failed { why, is_gone: true },
         };
-        // The next address need not wait for one that has had its answer.
-        let is_untried = |path: &&mut Path| path.pause.is_zero() && path.since.is_none();
+        // Start the next untried address now, since this one has had its answer.
+        let is_untried = |path: &&mut Path| path.backoff.is_zero() && path.since.is_none();
         if let Some(Path { stage: Stage::Due(at), .. }) = self.paths.iter_mut().find(is_untried) {
             *at = now.min(*at);
         }
     }
 
-    /// Makes an address that awaits its next try due at `at` instead.
+    /// Moves the next try of a waiting address to `at`.
     pub fn reschedule(&mut self, index: usize, at: Instant) {
         if let Stage::Due(due) = &mut self.paths[index].stage {
             *due = at;
         }
     }
 
-    /// The verdict, once every address is spent.
+    /// Returns the dial's failure, once every address has failed.
     pub fn failure(&self) -> Option<Failure> {
         let (mut tried, mut any_gone) = (Vec::new(), false);
-        for Path { place, stage, .. } in &self.paths {
-            let Stage::Spent { why, is_gone } = stage else { return None };
-            tried.push(format!("{place}: {why}"));
+        for Path { destination, stage, .. } in &self.paths {
+            let Stage::Failed { why, is_gone } = stage else { return None };
+            tried.push(format!("{destination}: {why}"));
             any_gone |= is_gone;
         }
         let tried = tried.join("; ");
-        Some(match self.paths.first().map(|path| path.place) {
+        Some(match self.paths.first().map(|path| path.destination) {
             None => Failure::new(
                 Cause::Unreachable,
                 "it is on another host, and publishes no address for other hosts",
             ),
             Some(_) if any_gone => Failure::new(Cause::Vanished, format!("tried {tried}")),
-            Some(Place::Near) => Failure::new(Cause::Unreachable, format!("tried {tried}")),
-            Some(Place::Ip(_)) => Failure::new(
+            Some(Destination::Unix) => Failure::new(Cause::Unreachable, format!("tried {tried}")),
+            Some(Destination::Ip(_)) => Failure::new(
                 Cause::Unreachable,
                 format!("tried {tried}; {OVERRIDE} chooses the addresses that a host publishes"),
             ),
@@ -158,7 +166,7 @@ mod tests {
     const TIMEOUT: Duration = Duration::from_secs(10);
 
     fn paths(count: u8, now: Instant) -> Paths {
-        Paths::new((1..=count).map(|n| Place::Ip(([192, 0, 2, n], 7).into())), TIMEOUT, now)
+        Paths::new((1..=count).map(|n| Destination::Ip(([192, 0, 2, n], 7).into())), TIMEOUT, now)
     }
 
     fn start(paths: &mut Paths, now: Instant) -> Option<usize> {
@@ -172,22 +180,22 @@ mod tests {
         assert_eq!([start(paths, now), start(paths, now + STAGGER / 2)], [Some(0), None]);
         let now = now + STAGGER;
         assert_eq!([start(paths, now), start(paths, now)], [Some(1), None]);
-        paths.set_back(1, Setback::Astray("wrong".into()), now);
+        paths.record_error(1, PathError::Unusable("wrong".into()), now);
         assert_eq!(start(paths, now), Some(2));
     }
 
     #[test]
-    fn only_a_refusal_shows_a_death_and_only_in_the_end() {
+    fn a_peer_has_vanished_only_if_all_addresses_fail_and_one_refuses() {
         let now = Instant::now();
         for (first, cause) in [
-            (Setback::Gone("first".into()), Cause::Vanished),
-            (Setback::Astray("first".into()), Cause::Unreachable),
+            (PathError::Gone("first".into()), Cause::Vanished),
+            (PathError::Unusable("first".into()), Cause::Unreachable),
         ] {
             let paths = &mut paths(2, now);
-            for setback in [first, Setback::Astray("second".into())] {
+            for error in [first, PathError::Unusable("second".into())] {
                 assert!(paths.failure().is_none());
                 let index = start(paths, now).unwrap();
-                paths.set_back(index, setback, now);
+                paths.record_error(index, error, now);
             }
             let failure = paths.failure().unwrap();
             assert_eq!(failure.cause(), cause);
@@ -196,15 +204,16 @@ mod tests {
     }
 
     #[test]
-    fn misses_end_at_the_timeout_and_a_live_peer_never_does() {
-        for (setback, ends) in [(Setback::Missed("no route".into()), true), (Setback::Later, false)]
+    fn transient_errors_end_at_the_timeout_and_a_busy_peer_is_retried_forever() {
+        for (error, ends) in
+            [(PathError::Transient("no route".into()), true), (PathError::Busy, false)]
         {
             let began = Instant::now();
             let (paths, mut now, mut tries) = (&mut paths(1, began), began, 0);
             while let Some(due) = paths.next_due().filter(|&due| due < began + 3 * TIMEOUT) {
                 (now, tries) = (due, tries + 1);
                 assert_eq!(start(paths, now), Some(0));
-                paths.set_back(0, setback.clone(), now);
+                paths.record_error(0, error.clone(), now);
             }
             assert_eq!(paths.failure().is_some(), ends);
             assert!(now - began >= TIMEOUT && tries < 200, "{tries} tries");
@@ -212,11 +221,11 @@ mod tests {
     }
 
     #[test]
-    fn one_miss_after_a_long_wait_is_no_verdict() {
+    fn one_error_after_a_long_wait_is_retried() {
         let now = Instant::now();
         let paths = &mut paths(1, now);
         start(paths, now);
-        paths.set_back(0, Setback::Missed("closed".into()), now + 9 * TIMEOUT);
+        paths.record_error(0, PathError::Transient("closed".into()), now + 9 * TIMEOUT);
         assert_eq!(start(paths, now + 9 * TIMEOUT), Some(0));
     }
 }

@@ -1,4 +1,4 @@
-//! Deadlines, and the one descriptor that stands for them all.
+//! Deadlines, and the timerfd that fires at the earliest one.
 
 use std::collections::BTreeSet;
 use std::os::fd::OwnedFd;
@@ -10,8 +10,8 @@ use rustix::time::{self, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerF
 use crate::os::poller::{Readiness, Watcher};
 use crate::types::{Error, Result};
 
-/// As good as for ever, and safe to add to any instant.
-pub(super) const LONGEST: Duration = Duration::from_secs(1 << 30);
+/// The cap on timeouts: about 34 years, which is safe to add to any `Instant`.
+pub(super) const MAX_TIMEOUT: Duration = Duration::from_secs(1 << 30);
 
 /// At most one deadline for each key.
 #[derive(Default)]
@@ -54,7 +54,8 @@ impl Timer {
         let flags = TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK;
         let fd = time::timerfd_create(TimerfdClockId::Monotonic, flags)
             .map_err(|why| Error::os("create a timer", why))?;
-        // A filter that refused only this would otherwise show as a hang.
+        // Try setting the timer now. If a seccomp filter refused only that call, the endpoint would
+        // hang later.
         let never = Itimerspec { it_interval: Timespec::default(), it_value: Timespec::default() };
         time::timerfd_settime(&fd, TimerfdTimerFlags::empty(), &never)
             .map_err(|why| Error::os("set a timer", why))?;
@@ -62,18 +63,18 @@ impl Timer {
         Ok(Self { fd, set_for: None })
     }
 
-    /// Makes the descriptor readable from `at` on, and not before. No change, no system call.
+    /// Makes the descriptor readable from `at` on. Makes no system call if `at` has not changed.
     pub fn set(&mut self, at: Option<Instant>) {
         if std::mem::replace(&mut self.set_for, at) == at {
             return;
         }
-        // Zero disarms it.
+        // Zero disarms the timer, so a deadline in the past becomes 1 ns.
         let left = at.map_or(Duration::ZERO, |at| {
-            at.saturating_duration_since(Instant::now()).clamp(Duration::from_nanos(1), LONGEST)
+            at.saturating_duration_since(Instant::now()).clamp(Duration::from_nanos(1), MAX_TIMEOUT)
         });
         let it_value = Timespec { tv_sec: left.as_secs() as _, tv_nsec: left.subsec_nanos() as _ };
         let setting = Itimerspec { it_interval: Timespec::default(), it_value };
-        // It fails only for a bad descriptor or time.
+        // This fails only for a bad descriptor or time.
         let _ = time::timerfd_settime(&self.fd, TimerfdTimerFlags::empty(), &setting);
     }
 }

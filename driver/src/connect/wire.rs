@@ -8,7 +8,8 @@ use crate::link::host::Farewell;
 use crate::memory::KeyId;
 use crate::types::{Address, EndpointId, Transport};
 
-/// The one version of everything that passes on a link, from the hello to the messaging frames.
+/// The wire version. It covers everything on a link, from the hello to the messaging layer's
+/// frames.
 pub(super) const VERSION: u16 = 2;
 
 pub(super) const HEAD_BYTES: usize = size_of::<Head>();
@@ -34,7 +35,7 @@ const DEPARTING: u16 = 12;
 const CUT_OFF: u16 = 13;
 
 pub(super) type Nonce = [u8; 16];
-/// Names the link that a data stream is for.
+/// Identifies the link that a data stream belongs to.
 pub(super) type Binding = [u8; 16];
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -46,18 +47,18 @@ struct Head {
 }
 crate::assert_layout!(Head, 8, magic: 0, kind: 4, body_bytes: 6);
 
-/// The connector's first words. They start with the version, whatever else a version changes.
+/// The connector's first frame. Every version must keep `version` as the first field.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Hello {
     pub version: u16,
     /// How often this dial has been timed out.
-    pub lapses: u8,
+    pub timeouts: u8,
     pub reserved: [u8; 5],
     pub target: EndpointId,
     pub nonce: Nonce,
 }
-crate::assert_layout!(Hello, 40, version: 0, lapses: 2, target: 8, nonce: 24);
+crate::assert_layout!(Hello, 40, version: 0, timeouts: 2, target: 8, nonce: 24);
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -69,7 +70,7 @@ pub(super) struct Challenge {
 }
 crate::assert_layout!(Challenge, 32, transports: 0, greeting: 8, nonce: 16);
 
-/// The same in every version, so that any connector can say why it was refused.
+/// This layout is the same in every version, so that any connector can report why it was refused.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct RefusalBody {
@@ -79,7 +80,7 @@ struct RefusalBody {
 }
 crate::assert_layout!(RefusalBody, 6, reason: 0, version: 2);
 
-/// The address and then the terms follow it.
+/// The fixed part of an offer. The address and the terms follow.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct OfferBody {
@@ -99,7 +100,7 @@ struct AttachBody {
 }
 crate::assert_layout!(AttachBody, 32, from: 0, binding: 16);
 
-/// A transport's place in a set of them.
+/// A transport's bit in a set of transports.
 pub(super) fn bit(transport: Transport) -> u8 {
     match transport {
         Transport::Shm => 1,
@@ -109,14 +110,15 @@ pub(super) fn bit(transport: Transport) -> u8 {
     }
 }
 
-/// A frame that lacks only `trailer_bytes` at its end.
+/// Builds a frame. Its length includes `trailer_bytes`, which the caller appends.
 pub(super) fn frame(kind: u16, parts: &[&[u8]], trailer_bytes: usize) -> Vec<u8> {
     let body = parts.concat();
     let body_bytes = ((body.len() + trailer_bytes) as u16).to_le();
     [bytes_of(&Head { magic: MAGIC, kind: kind.to_le(), body_bytes }), &body].concat()
 }
 
-/// How many more bytes belong to the frame that starts with these. `None` if none can.
+/// Returns how many bytes the frame that begins with `start` still lacks, or `None` if no valid
+/// frame begins so.
 pub(super) fn missing(start: &[u8]) -> Option<usize> {
     let Some((head, body)) = take::<Head>(start) else {
         return start.iter().zip(MAGIC).all(|(a, b)| *a == b).then(|| HEAD_BYTES - start.len());
@@ -127,7 +129,7 @@ pub(super) fn missing(start: &[u8]) -> Option<usize> {
         .filter(|_| head.magic == MAGIC && body_bytes <= MAX_BODY_BYTES)
 }
 
-/// The kind and body of exactly one frame.
+/// Returns the kind and body, if `frame` is exactly one frame.
 pub(super) fn split(frame: &[u8]) -> Option<(u16, &[u8])> {
     let (head, body) = take::<Head>(frame)?;
     (missing(frame) == Some(0)).then_some((u16::from_le(head.kind), body))
@@ -138,12 +140,13 @@ pub(super) fn take<T: Pod>(bytes: &[u8]) -> Option<(T, &[u8])> {
     Some((bytemuck::pod_read_unaligned(fixed), rest))
 }
 
-/// A body that is one `T` and nothing more.
+/// Decodes a body that is exactly one `T`.
 pub(super) fn exactly<T: Pod>(body: &[u8]) -> Option<T> {
     bytemuck::try_pod_read_unaligned(body).ok()
 }
 
-/// Why an acceptor drops a connection. It carries no proof, so it never shows a death.
+/// Why an acceptor drops a connection. A refusal carries no proof, so it never counts as evidence
+/// that the peer is dead.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Refusal {
     TimedOut,
@@ -151,7 +154,7 @@ pub(super) enum Refusal {
     OutOfDescriptors,
     OtherSecret,
     OtherEndpoint,
-    /// With the acceptor's version.
+    /// Holds the acceptor's version.
     OtherVersion(u16),
 }
 
@@ -214,28 +217,31 @@ pub(super) struct Offer {
     pub terms: Vec<u8>,
 }
 
-/// What is said after the challenge, each with a proof.
+/// The frames after the challenge. Each carries a proof.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Message {
     Offer(Offer),
     Accept(Vec<u8>),
-    /// Not with this transport, for this reason.
+    /// Rejects the offered transport, and gives the reason.
     Decline(String),
     /// Another connection makes, or has made, the link.
     Crossed,
+    /// The acceptor has cut the connector off, or knows no link for its data stream.
     Fenced,
+    /// Asks to make this connection the data stream of a TCP link.
     Attach {
         from: EndpointId,
         binding: Binding,
     },
-    /// The last bytes before the data stream's own.
+    /// Confirms an `Attach`. All later bytes belong to the data stream.
     Attached,
+    /// Passes the descriptor of this key's memory to a neighbour.
     Share(KeyId),
     Farewell(Farewell),
 }
 
 impl Message {
-    /// The frame, up to its proof.
+    /// Encodes the frame, without its proof.
     pub fn encode(&self) -> Vec<u8> {
         let frame = |kind, parts: &[&[u8]]| frame(kind, parts, PROOF_BYTES);
         match self {

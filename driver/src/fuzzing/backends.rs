@@ -1,4 +1,5 @@
-//! Two real back ends in one thread, with damage to the terms or the memory between them.
+//! Fuzzes two real back ends in one thread, by damaging the terms or the shared memory between
+//! them.
 
 use std::collections::VecDeque;
 
@@ -15,12 +16,12 @@ use crate::types::{Cause, Config, Failure, Header, Lane, Peer, Posted, Transport
 const RING_BYTES: usize = 16 << 10;
 const LINE_BYTES: usize = 64;
 const LINK: QueuePairId = 0;
-/// With no process to name, no address that a peer sends is ever read or written.
-const NEAR: Option<&Neighbour> = Some(&Neighbour { pid: None, pidfd: None });
+/// A neighbour without a pid, so that no address from the fuzzer is ever read or written.
+const NEIGHBOUR: Option<&Neighbour> = Some(&Neighbour { pid: None, pidfd: None });
 
-struct Nowhere;
+struct NoPlacement;
 
-impl Placement for Nowhere {
+impl Placement for NoPlacement {
     fn place(&self, _: Peer, _: u8, _: &Header, _: usize) -> Option<*mut u8> {
         None
     }
@@ -52,19 +53,20 @@ impl Side {
     }
 
     fn receive(&mut self) -> Option<Vec<u8>> {
-        let arrival = self.backend.receive(&Nowhere, &mut self.cq)?;
+        let arrival = self.backend.receive(&NoPlacement, &mut self.cq)?;
         assert!(arrival.len <= RING_BYTES / 8, "a record is above the link's limit");
         // SAFETY: nothing was placed, and the payload lasts until the back end's next call.
         Some(unsafe { std::slice::from_raw_parts(arrival.payload, arrival.len) }.to_vec())
     }
 
-    /// Ends the link, which must then come to rest. Says whether the peer had been accused.
+    /// Ends the link, and checks that it goes idle. Returns whether the back end had reported the
+    /// link as broken.
     fn end(&mut self, how: Ending) -> bool {
         let failure = Failure::new(Cause::Evicted, "it is over");
         self.backend.end(LINK, peer(), how, &failure, &mut self.cq);
-        let rests = (0..=RING_BYTES / LINE_BYTES + 2)
+        let goes_idle = (0..=RING_BYTES / LINE_BYTES + 2)
             .any(|_| self.receive().is_none() && self.backend.arm(&mut self.cq));
-        assert!(rests && !self.backend.lingers(), "a link outlives its end");
+        assert!(goes_idle && !self.backend.lingers(), "a link outlives its end");
         let ends = self.cq.iter().filter(|report| matches!(report, Entry::Ended(_)));
         assert_eq!(ends.count(), 1, "{:?}", self.cq);
         self.cq.iter().any(|report| matches!(report, Entry::Broken(..)))
@@ -84,12 +86,16 @@ pub fn terms(input: &mut Input<'_>) -> Result<bool> {
     let transport = *input.choose(&[Transport::Shm, Transport::Shm, Transport::Tcp])?;
     let mut sides = [Side::new(transport), Side::new(transport)];
     let [connector, acceptor] = &mut sides;
-    let offer = tamper(input, connector.backend.offer(peer(), NEAR).unwrap().1)?;
-    let answer = acceptor.backend.accept(peer(), NEAR, offer).ok();
+    let offer = tamper(input, connector.backend.offer(peer(), NEIGHBOUR).unwrap().1)?;
+    let answer = acceptor.backend.accept(peer(), NEIGHBOUR, offer).ok();
     let answer = answer.map(|(_, terms)| tamper(input, terms)).transpose()?;
     if answer.is_none_or(|terms| connector.backend.confirm(LINK, terms).is_err()) {
         connector.backend.abandon(LINK);
-        assert_eq!(connector.backend.offer(peer(), NEAR).unwrap().0, LINK, "a link has leaked");
+        assert_eq!(
+            connector.backend.offer(peer(), NEIGHBOUR).unwrap().0,
+            LINK,
+            "a link has leaked"
+        );
         return Ok(false);
     }
     for side in &mut sides {
@@ -104,9 +110,9 @@ pub fn terms(input: &mut Input<'_>) -> Result<bool> {
 /// bounds, and the link can still be ended.
 pub fn ring(input: &mut Input<'_>) -> Result<bool> {
     let mut sides = [Side::new(Transport::Shm), Side::new(Transport::Shm)];
-    let (_, offer) = sides[0].backend.offer(peer(), NEAR).unwrap();
+    let (_, offer) = sides[0].backend.offer(peer(), NEIGHBOUR).unwrap();
     let segment = Mapping::of(offer.fds.last().unwrap()).unwrap();
-    let (_, answer) = sides[1].backend.accept(peer(), NEAR, offer).unwrap();
+    let (_, answer) = sides[1].backend.accept(peer(), NEIGHBOUR, offer).unwrap();
     sides[0].backend.confirm(LINK, answer).unwrap();
 
     let mut due = [const { VecDeque::new() }; 2];
@@ -133,18 +139,19 @@ pub fn ring(input: &mut Input<'_>) -> Result<bool> {
             }
             _ => {
                 is_honest = false;
-                scribble(input, &segment)?;
+                corrupt(input, &segment)?;
             }
         }
     }
     let how = *input.choose(&[Ending::Drain, Ending::Cut, Ending::Departed])?;
-    let accuses = sides.each_mut().map(|side| side.end(how)).contains(&true);
-    assert!(!(accuses && is_honest), "an honest peer is accused");
-    Ok(!accuses)
+    let is_broken = sides.each_mut().map(|side| side.end(how)).contains(&true);
+    assert!(!(is_broken && is_honest), "an honest peer is accused");
+    Ok(!is_broken)
 }
 
-/// Flags and counters start a cache line, and those that are in use are mostly not zero.
-fn scribble(input: &mut Input<'_>, segment: &Mapping) -> Result<()> {
+/// Overwrites a byte near the start of a cache line, where flags and counters live. Prefers lines
+/// that are in use, which are mostly not zero.
+fn corrupt(input: &mut Input<'_>, segment: &Mapping) -> Result<()> {
     // SAFETY: this is the whole mapping, whose other users are in this thread and not running.
     let memory = unsafe { std::slice::from_raw_parts_mut(segment.as_ptr(), segment.len()) };
     let (lines, _) = memory.as_chunks_mut::<LINE_BYTES>();

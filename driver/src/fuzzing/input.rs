@@ -2,7 +2,7 @@
 
 pub use arbitrary::{Result, Unstructured as Input};
 
-/// Feeds a parser, and panics if a property fails. Says whether the parser took what it was fed.
+/// Feeds a parser, and panics if a property fails. Returns whether the parser accepted the input.
 pub type Check = fn(&mut Input<'_>) -> Result<bool>;
 
 /// Runs the check that the first byte chooses.
@@ -13,7 +13,7 @@ pub fn run(families: &[&[Check]], bytes: &[u8]) {
     let _ = input.choose(&families.concat()).and_then(|check| check(input));
 }
 
-/// Runs each check on seeded random bytes, of which its parser must take some and refuse some.
+/// Runs each check on seeded random bytes. Each parser must accept some inputs and reject some.
 #[cfg(test)]
 pub fn sample(checks: &[Check], cases: u32) {
     use proptest::prelude::any;
@@ -33,13 +33,14 @@ pub fn sample(checks: &[Check], cases: u32) {
     }
 }
 
-/// Up to `most` bytes, as they come.
+/// Returns up to `most` of the fuzzer's bytes.
 pub fn bytes<'a>(input: &mut Input<'a>, most: usize) -> Result<&'a [u8]> {
     let len = input.int_in_range(0..=most)?;
     input.bytes(len.min(input.len()))
 }
 
-/// Mostly one of the numbers that mean something, else a small one, one near an edge, or any.
+/// Usually returns a `meaningful` number. Otherwise returns one near it, a small one, an edge case
+/// or any.
 pub fn word(input: &mut Input<'_>, meaningful: &[u64]) -> Result<u64> {
     Ok(match input.int_in_range(0..=15)? {
         0..=11 => *input.choose(meaningful)?,
@@ -50,7 +51,7 @@ pub fn word(input: &mut Input<'_>, meaningful: &[u64]) -> Result<u64> {
     })
 }
 
-/// `good` as it is, or with a few bytes changed, added or cut out.
+/// Returns `good` unchanged, or with a few bytes changed, added or cut out.
 pub fn damaged(input: &mut Input<'_>, good: impl Into<Vec<u8>>) -> Result<Vec<u8>> {
     let mut result = good.into();
     for _ in 0..*input.choose(&[0, 0, 0, 0, 1, 1, 2, 6])? {

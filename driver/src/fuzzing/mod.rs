@@ -14,7 +14,7 @@ use crate::types::{Address, Peer};
 
 pub const FRAMES: &[Check] = &[tcp::fuzzing::stream, software::fuzzing::frames, backends::ring];
 pub const HANDSHAKE: &[Check] =
-    &[connect::fuzzing::opening, connect::fuzzing::message, backends::terms];
+    &[connect::fuzzing::hello_and_challenge, connect::fuzzing::message, backends::terms];
 
 pub(crate) fn two_peers() -> [Peer; 2] {
     let mut peers = Peers::default();

@@ -1,10 +1,8 @@
-//! The memory that an endpoint has opened to its peers.
+//! The table of the memory that an endpoint has exported to its peers.
 
-use super::{Access, KeyId, Span};
+use super::key::{Access, KeyId, MAX_EXPORTS};
+use super::span::Span;
 use crate::types::{Error, ErrorKind, Peer, Result, Token};
-
-/// The most keys that an endpoint can have exported at once.
-pub(crate) const MAX_EXPORTS: usize = 1 << 16;
 
 /// The secret from which an endpoint's key ids are drawn. It never leaves the process.
 pub(crate) type KeySeed = [u8; 32];
@@ -13,7 +11,7 @@ pub(crate) struct Export {
     pub id: KeyId,
     pub memory: Span,
     pub access: Access,
-    /// The only peer and back end that may use it, if it serves one transfer.
+    /// The only peer and back end that may use the key, if it was exported for one peer.
     pub audience: Option<(Peer, u8)>,
     /// Once revoked: the caller's token, and how many back ends have yet to conceal it.
     pub revoking: Option<(Token, usize)>,
@@ -83,7 +81,7 @@ impl Exports {
         self.vacant.push(id.slot());
     }
 
-    /// The exported memory, if the key lets `peer` at this range of it.
+    /// Returns the exported memory, if the key gives `peer` this access to this range.
     pub fn resolve(
         &self,
         peer: Peer,

@@ -1,9 +1,11 @@
-//! The permit with which a peer reads or writes exported memory.
+//! Keys, with which a peer reads or writes exported memory.
 
 use bytemuck::{Pod, Zeroable};
 
-use super::exports::MAX_EXPORTS;
 use crate::types::{Error, Result, other_version};
+
+/// The most keys that an endpoint can have exported at once.
+pub(crate) const MAX_EXPORTS: usize = 1 << 16;
 
 /// What a key allows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,8 +17,8 @@ pub enum Access {
     ReadWrite,
 }
 
-/// Names one export: a slot in the low 16 bits, and 48 secret random bits above them. Those keep
-/// out a key that is guessed, revoked or meant for another endpoint. Never 0.
+/// Identifies one export: a slot number in the low 16 bits, and 48 secret random bits above. The
+/// random bits reject a key that is guessed, revoked or meant for another endpoint. Never 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct KeyId(pub u64);
 
@@ -30,7 +32,7 @@ impl KeyId {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Key {
     pub(crate) id: KeyId,
-    /// In the exporter's address space.
+    /// The memory's address in the exporting process.
     pub(crate) address: u64,
     pub(crate) len: u64,
     pub(crate) access: Access,
@@ -56,17 +58,17 @@ crate::assert_layout!(Wire, 32, version: 0, writable: 1, registered: 2, remote_k
 const VERSION: u8 = 1;
 
 impl Key {
-    /// How many bytes it covers.
+    /// How many bytes the key covers.
     pub fn len(&self) -> u64 {
         self.len
     }
 
-    /// Whether it covers none.
+    /// Whether the key covers no bytes.
     pub fn is_empty(&self) -> bool {
         self.len == 0
     }
 
-    /// What it allows.
+    /// What the key allows.
     pub fn access(&self) -> Access {
         self.access
     }

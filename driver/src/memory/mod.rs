@@ -5,9 +5,9 @@ mod key;
 mod region;
 mod span;
 
-pub(crate) use exports::{Exports, KeySeed, MAX_EXPORTS};
-pub(crate) use key::KeyId;
+pub(crate) use exports::{Exports, KeySeed};
 pub use key::{Access, Key};
+pub(crate) use key::{KeyId, MAX_EXPORTS};
 pub(crate) use region::{Allocation, Backing};
 pub use region::{MemoryKind, Region};
 pub use span::Span;

@@ -7,7 +7,6 @@ use std::os::fd::OwnedFd;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
-use super::Span;
 use crate::os::mapping::Mapping;
 
 /// Where a region's memory lives.
@@ -18,7 +17,7 @@ pub enum MemoryKind {
     #[default]
     Host,
     /// Memory that peers on this host can also map. It holds a file descriptor, until
-    /// [`Span::stop_sharing`].
+    /// [`Span::stop_sharing`](crate::Span::stop_sharing).
     Shareable,
 }
 
@@ -43,12 +42,12 @@ pub(crate) struct Allocation {
     pub backing: Backing,
 }
 
-/// Registered memory that nobody else can touch. It dereferences to bytes, can be split into
-/// parts that are used independently, and may outlive its endpoint.
+/// Registered memory that only its owner can touch. A region dereferences to bytes, can be split
+/// into independent parts, and may outlive its endpoint.
 pub struct Region {
-    pub(super) start: *mut u8,
-    pub(super) len: usize,
-    pub(super) allocation: Arc<Allocation>,
+    start: *mut u8,
+    len: usize,
+    allocation: Arc<Allocation>,
 }
 
 // SAFETY: a region owns its bytes as a `Vec<u8>` does.
@@ -75,9 +74,13 @@ impl Region {
         Self { start, len, allocation: self.allocation.clone() }
     }
 
-    /// Gives up exclusive access, so that devices and peers can use the memory.
-    pub fn into_span(self) -> Span {
-        Span::of_region(self)
+    /// Returns the start and length without borrowing the bytes, which a peer may be writing.
+    pub(super) fn raw_parts(&self) -> (*mut u8, usize) {
+        (self.start, self.len)
+    }
+
+    pub(super) fn backing(&self) -> &Backing {
+        &self.allocation.backing
     }
 }
 

@@ -1,4 +1,4 @@
-//! Memory that a device or a peer may be using, which is therefore reached only by copy.
+//! Memory that a device or a peer may be using. It is accessed only by copying.
 
 use std::ffi::c_void;
 use std::fmt;
@@ -7,7 +7,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::{Backing, Region};
+use super::region::{Backing, Region};
 
 /// A shared view of memory for one-sided work. No reference into it exists, so a concurrent
 /// write can tear a copy but cannot corrupt anything else.
@@ -24,9 +24,9 @@ unsafe impl Send for Span {}
 // SAFETY: as above.
 unsafe impl Sync for Span {}
 
-/// Copies memory that may be changing. The compiler may assume nothing about what a volatile read
-/// gives, so it cannot know which function this calls. It must treat the call as it would bytewise
-/// relaxed atomics, and the hardware does no worse.
+/// Copies memory that may be changing. The function pointer comes from a volatile read, so the
+/// compiler cannot know that it is `memmove`, and cannot assume that there is no race. The effect
+/// is that of bytewise relaxed atomics.
 ///
 /// # Safety
 /// Both ranges are mapped, and `to` may be written.
@@ -37,11 +37,15 @@ unsafe fn copy_racy(from: *const u8, to: *mut u8, len: usize) {
     unsafe { (&raw const MEMMOVE).read_volatile()(to.cast(), from.cast(), len) };
 }
 
-impl Span {
-    pub(super) fn of_region(region: Region) -> Self {
-        Self { start: region.start, len: region.len, writable: true, owner: Some(Arc::new(region)) }
+impl Region {
+    /// Gives up exclusive access, so that devices and peers can use the memory.
+    pub fn into_span(self) -> Span {
+        let (start, len) = self.raw_parts();
+        Span { start, len, writable: true, owner: Some(Arc::new(self)) }
     }
+}
 
+impl Span {
     /// A span over the caller's memory.
     ///
     /// # Safety
@@ -60,29 +64,29 @@ impl Span {
         Self { start: start.cast_mut(), len, writable: false, owner: None }
     }
 
-    /// Its length in bytes.
+    /// The length in bytes.
     #[inline]
     pub fn len(&self) -> usize {
         self.len
     }
 
-    /// Whether it has no bytes.
+    /// Whether the span has no bytes.
     pub fn is_empty(&self) -> bool {
         self.len == 0
     }
 
-    /// Its first byte.
+    /// A pointer to the first byte.
     #[inline]
     pub fn as_ptr(&self) -> *mut u8 {
         self.start
     }
 
-    /// Whether it may be written.
+    /// Whether the span may be written.
     pub fn is_writable(&self) -> bool {
         self.writable
     }
 
-    /// A part of it.
+    /// Returns a part of the span.
     ///
     /// # Panics
     /// If the range is out of bounds.
@@ -110,8 +114,8 @@ impl Span {
         unsafe { copy_racy(bytes.as_ptr(), self.at(offset, bytes.len()), bytes.len()) }
     }
 
-    /// Bytes that hold still while they are sent: in place if nothing can write them, else a copy
-    /// in `staging`.
+    /// Returns bytes that cannot change while they are sent. A read-only span lends them in place,
+    /// and a writable one copies them into `staging`.
     pub(crate) fn steady<'a>(
         &'a self,
         offset: usize,
@@ -146,7 +150,7 @@ impl Span {
             Some(Err(owner)) => return Err(Self { owner: Some(owner), ..self }),
             None => return Err(self),
         };
-        match &region.allocation.backing {
+        match region.backing() {
             // Relaxed: `try_unwrap` has synchronised with the drop of the span that set it.
             Backing::Shared { passed, .. } if passed.load(Ordering::Relaxed) => {
                 Err(Self { owner: Some(Arc::new(region)), ..self })
@@ -155,10 +159,11 @@ impl Span {
         }
     }
 
-    /// Closes the descriptor of [`super::MemoryKind::Shareable`] memory. It can then be offered to
-    /// no further peer, while those that have been offered it can still map it.
+    /// Closes the descriptor of [`MemoryKind::Shareable`](crate::MemoryKind::Shareable) memory. The
+    /// memory cannot be shared with more peers after this. Peers that have the descriptor can still
+    /// map it.
     pub fn stop_sharing(&self) {
-        let backing = self.owner.as_ref().map(|region| &region.allocation.backing);
+        let backing = self.owner.as_ref().map(|region| region.backing());
         if let Some(Backing::Shared { file, .. }) = backing
             && let Ok(mut file) = file.lock()
         {
@@ -166,9 +171,9 @@ impl Span {
         }
     }
 
-    /// The file to pass to a peer, if the span is the whole of a shareable allocation.
+    /// Returns the file to pass to a peer, if the span covers a whole shareable allocation.
     pub(crate) fn file_to_pass(&self) -> Option<Arc<OwnedFd>> {
-        let backing = &self.owner.as_ref()?.allocation.backing;
+        let backing = self.owner.as_ref()?.backing();
         let Backing::Shared { mapping, file, passed } = backing else { return None };
         let file = file.lock().ok()?.clone()?;
         (self.start == mapping.as_ptr() && self.len == mapping.len()).then(|| {

@@ -1,17 +1,19 @@
 //! Which of this host's addresses to publish, and in what order.
 
 use std::cmp::Reverse;
-use std::net::IpAddr;
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
 use std::path::Path;
 
 use ipnet::IpNet;
 
-use crate::types::{Error, MAX_IPS, Result};
+use crate::types::{Config, Error, Finding, MAX_IPS, Result, Transport};
 
-/// The setting that overrides the choice, for errors to name.
+/// The name of the setting that overrides the choice. Error messages mention it.
 pub(crate) const OVERRIDE: &str = "TAUTLINE_INTERFACES";
 
-/// How container and virtual-machine managers name what leads only to their own guests.
+/// Name prefixes of the bridges that container and VM managers make. These lead only to local
+/// guests.
 const GUEST_PREFIXES: [&str; 9] =
     ["docker", "br-", "podman", "cni", "virbr", "lxcbr", "lxdbr", "kube-", "nodelocaldns"];
 
@@ -23,7 +25,8 @@ struct Interface {
     speed_mbps: u32,
 }
 
-/// All but link-local IPv6 addresses, which mean nothing without the other host's interface.
+/// Lists this host's addresses. Skips link-local IPv6 ones, which are useless without the other
+/// host's interface name.
 fn list() -> Result<Vec<Interface>> {
     let found = if_addrs::get_if_addrs().map_err(|why| {
         Error::os(format!("list the network interfaces (or give {OVERRIDE} the addresses)"), why)
@@ -44,8 +47,8 @@ pub(crate) fn own_ips() -> Vec<IpAddr> {
     if_addrs::get_if_addrs().iter().flatten().map(if_addrs::Interface::ip).collect()
 }
 
-/// The addresses that this host publishes. Where it cannot list its interfaces, as in a sandbox
-/// without netlink, `wanted` can still give the addresses themselves.
+/// Returns the addresses that this host publishes. If the interfaces cannot be listed, as in a
+/// sandbox without netlink, `wanted` must hold plain addresses.
 pub(crate) fn published(wanted: &[String]) -> Result<Vec<IpAddr>> {
     match list() {
         Ok(all) => choose(&all, wanted),
@@ -56,12 +59,47 @@ pub(crate) fn published(wanted: &[String]) -> Result<Vec<IpAddr>> {
     }
 }
 
-/// The addresses to publish, best first: those that `wanted` names, or else all that lead out.
+/// Returns the loopback address that works: 127.0.0.1, or else ::1.
+pub(crate) fn loopback() -> io::Result<IpAddr> {
+    // Connecting a datagram socket looks up the route, and sends nothing.
+    let check = |ip: IpAddr| {
+        let socket = UdpSocket::bind((ip, 0))?;
+        socket.connect(socket.local_addr()?).map(|()| ip)
+    };
+    check(Ipv4Addr::LOCALHOST.into()).or_else(|why| check(Ipv6Addr::LOCALHOST.into()).or(Err(why)))
+}
+
+/// Reports the address at which neighbours would reach an endpoint over TCP.
+pub(crate) fn survey_loopback() -> Finding {
+    let (tcp, subject) = (Transport::Tcp, "loopback");
+    match loopback() {
+        Ok(ip) => Finding::works(tcp, subject, ip.to_string()),
+        Err(why) => Finding::fails(tcp, subject, why.to_string(), "bring the interface `lo` up"),
+    }
+}
+
+/// Reports the addresses at which other hosts would reach an endpoint.
+pub(crate) fn survey_interfaces(config: &Config) -> Finding {
+    let (tcp, subject) = (Transport::Tcp, "interfaces");
+    let advice = format!("bring one up, or correct {}", OVERRIDE);
+    match published(&config.interfaces) {
+        Ok(ips) if ips.is_empty() => Finding::fails(tcp, subject, "none leads out", advice),
+        Ok(ips) => Finding::works(
+            tcp,
+            subject,
+            Vec::from_iter(ips.iter().map(IpAddr::to_string)).join(" "),
+        ),
+        Err(error) => Finding::fails(tcp, subject, error.to_string(), advice),
+    }
+}
+
+/// Picks the addresses to publish, best first: those that `wanted` names, or else all but loopback.
 fn choose(all: &[Interface], wanted: &[String]) -> Result<Vec<IpAddr>> {
     let mut ranked: Vec<_> = all.iter().enumerate().collect();
     ranked.sort_by_cached_key(|&(index, this)| {
         let is_for_guests = GUEST_PREFIXES.iter().any(|prefix| this.name.starts_with(prefix));
-        // One interface's many addresses must not crowd another's only one out.
+        // Rank an interface's further addresses lower, so they cannot crowd out another interface's
+        // only address.
         let is_sibling =
             |other: &&Interface| other.name == this.name && other.ip.is_ipv6() == this.ip.is_ipv6();
         let siblings_before = all[..index].iter().filter(is_sibling).count();
@@ -86,7 +124,7 @@ fn choose(all: &[Interface], wanted: &[String]) -> Result<Vec<IpAddr>> {
         };
         chosen.extend(ranked().filter(is_meant).map(|interface| interface.ip));
     }
-    // One list serves hosts of several kinds, so only a list that matches nothing is wrong.
+    // One list may serve unlike hosts, so it is an error only if no entry matches.
     if chosen.is_empty() && !wanted.is_empty() {
         let here: Vec<_> = all.iter().map(|this| format!("{} {}", this.name, this.ip)).collect();
         return Err(Error::invalid(format!(

@@ -31,7 +31,8 @@ impl Mapping {
         Self::checked(start, len)
     }
 
-    /// New memory that has no name, so that nothing is left behind when its last user goes.
+    /// Creates memory that can be passed by descriptor. It has no name, so nothing is left behind
+    /// when its last user exits.
     pub fn shareable(len: usize) -> Result<(Self, OwnedFd)> {
         let len = len.max(1);
         // The kernel counts this memory as a file, and sends SIGXFSZ for one above the limit.
@@ -54,10 +55,10 @@ impl Mapping {
         Ok((Self::of(&file)?, file))
     }
 
-    /// Maps all of what [`Mapping::shareable`] made in some process.
+    /// Maps the whole of a file that [`Mapping::shareable`] made, in this process or another.
     pub fn of(file: impl AsFd) -> Result<Self> {
         let inspect = |why| Error::os("inspect shared memory", why);
-        // Memory that can shrink would turn a later access into SIGBUS.
+        // If the file could shrink, a later access could raise SIGBUS.
         if !fs::fcntl_get_seals(&file).map_err(inspect)?.contains(SealFlags::SHRINK) {
             return Err(Error::invalid("the shared memory is not sealed against shrinking"));
         }

@@ -1,4 +1,4 @@
-//! One epoll set for a whole endpoint, so that one descriptor stands for all its sources.
+//! One epoll set for a whole endpoint, so that a caller can wait for everything on one descriptor.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
@@ -23,7 +23,7 @@ pub(crate) struct Poller {
 // SAFETY: an event's data can hold a pointer, but these hold only numbers.
 unsafe impl Send for Poller {}
 
-/// One owner's access to the set. Each owner numbers its descriptors as it likes.
+/// One owner's handle to the epoll set. Each owner chooses the keys of its own descriptors.
 #[derive(Clone)]
 pub(crate) struct Watcher {
     epoll: Arc<OwnedFd>,
@@ -35,7 +35,8 @@ impl Poller {
         let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)
             .map_err(|why| Error::os("create an epoll set", why))?;
         let mut ready = Vec::with_capacity(FULL_BATCH);
-        // A filter that refused only the wait would otherwise show as a hang.
+        // Try a wait now. If a seccomp filter refused only that call, the endpoint would hang
+        // later.
         epoll::wait(&epoll, spare_capacity(&mut ready), Some(&Timespec::default()))
             .map_err(|why| Error::os("wait on an epoll set", why))?;
         Ok(Self { epoll: Arc::new(epoll), ready })
@@ -45,7 +46,8 @@ impl Poller {
         Watcher { epoll: self.epoll.clone(), owner }
     }
 
-    /// Collects what is ready, for [`Poller::next`]. A signal merely ends the wait.
+    /// Waits, and collects the ready descriptors for [`Poller::next`]. A signal ends the wait
+    /// early.
     pub fn wait(&mut self, timeout: Option<Duration>) {
         let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
         self.ready.clear();
@@ -54,8 +56,8 @@ impl Poller {
         self.ready.reverse();
     }
 
-    /// The owner, key and readiness of the next collected descriptor. It may since have been
-    /// removed, and its key reused.
+    /// Returns the owner, key and readiness of the next collected descriptor. The descriptor may
+    /// have been removed since the wait, and its key reused.
     pub fn next(&mut self) -> Option<(u32, u32, Readiness)> {
         let event = self.ready.pop()?;
         let (data, flags) = (event.data.u64(), event.flags);
@@ -80,9 +82,10 @@ impl Watcher {
             .map_err(|why| Error::os("watch a descriptor", why))
     }
 
-    /// Call this before closing a descriptor: a copy in a forked child would keep it in the set.
+    /// Stops watching. Call this before closing a descriptor, or a copy in a forked child keeps it
+    /// in the set.
     pub fn remove(&self, fd: impl AsFd) {
-        // It fails only if the descriptor is not in the set, which is the aim.
+        // This fails only if the descriptor is already out of the set.
         let _ = epoll::delete(&*self.epoll, fd);
     }
 

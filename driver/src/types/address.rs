@@ -1,4 +1,4 @@
-//! Where an endpoint listens, and that as bytes.
+//! An endpoint's address, and its encoding as bytes.
 
 use std::fmt;
 use std::net::{IpAddr, Ipv6Addr};
@@ -8,7 +8,7 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::types::{Error, other_version};
 
-/// A random name that one endpoint has for its whole life, and no other ever.
+/// A random id that is unique to one endpoint, and never changes.
 pub(crate) type EndpointId = [u8; 16];
 
 /// The most IP addresses that one [`Address`] lists.

@@ -1,4 +1,4 @@
-//! What a caller can choose about an endpoint.
+//! An endpoint's settings, and the job's secret.
 
 use std::fmt;
 use std::time::Duration;
@@ -38,7 +38,7 @@ impl fmt::Display for Transport {
     }
 }
 
-/// What peers must prove that they hold. It is never sent, printed or put in an address.
+/// The secret that peers must prove they hold. It is never sent, printed or put in an address.
 #[derive(Clone)]
 pub struct Secret([u8; 32]);
 
@@ -92,12 +92,12 @@ pub struct Config {
     pub port: u16,
     /// How many earlier processes held this endpoint's role. It travels in the address.
     pub incarnation: u32,
-    /// A word for the layer above, which each peer sees in [`crate::LinkInfo::greeting`].
+    /// A value for the layer above, which each peer sees in [`crate::LinkInfo::greeting`].
     pub greeting: u64,
     /// How long a wait polls before it sleeps.
     pub spin: Duration,
-    /// Whether a polling wait gives its CPU away at once, because peers need that CPU. Links to
-    /// neighbours then also count less on both ends running at the same time.
+    /// Set this if the host has more busy processes than CPUs. A polling wait then yields its CPU
+    /// at once, and links to neighbours rely less on both ends running at the same time.
     pub crowded: bool,
     /// How long a peer's host may take to answer at any of its addresses.
     pub connect_timeout: Duration,

@@ -3,51 +3,17 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::types::{Peer, Transport, WorkStatus};
+use crate::types::{Cause, Peer, Transport, WorkStatus};
 
 /// The result of a driver call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Why a link ended. Whatever the cause, that incarnation of the peer is fenced off for good.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Cause {
-    /// Its process ended without closing the endpoint.
-    Crashed,
-    /// It closed its endpoint, or this link, in good order.
-    Departed,
-    /// Nothing listens at its address: it crashed or departed before any link was made.
-    Vanished,
-    /// The path to it is down, or it has cut this endpoint off.
-    Unreachable,
-    /// It sent something that the protocol forbids.
-    Protocol,
-    /// A caller gave it up.
-    Evicted,
-    /// This endpoint's own device or resources failed. The peer is not accused.
-    LocalFault,
-}
-
-impl fmt::Display for Cause {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Crashed => "crashed",
-            Self::Departed => "departed",
-            Self::Vanished => "vanished",
-            Self::Unreachable => "unreachable",
-            Self::Protocol => "broke the protocol",
-            Self::Evicted => "evicted",
-            Self::LocalFault => "local fault",
-        })
-    }
-}
-
-/// The end of a link: its cause and the evidence.
+/// The end of a link: its cause, and the details.
 #[derive(Clone, Debug)]
-pub struct Failure(Arc<Evidence>);
+pub struct Failure(Arc<FailureData>);
 
 #[derive(Debug)]
-struct Evidence {
+struct FailureData {
     cause: Cause,
     status: Option<WorkStatus>,
     detail: String,
@@ -60,21 +26,21 @@ impl Failure {
     }
 
     fn of(cause: Cause, status: Option<WorkStatus>, detail: String) -> Self {
-        Self(Arc::new(Evidence { cause, status, detail }))
+        Self(Arc::new(FailureData { cause, status, detail }))
     }
 
-    /// The failure that a bad completion on `device` stands for.
+    /// Turns a bad completion on `device` into a failure.
     pub(crate) fn of_status(status: WorkStatus, device: &str) -> Self {
         Self::of(status.cause(), Some(status), format!("{device}: {status}"))
     }
 
-    /// The same status, which turns out to be this endpoint's own fault.
+    /// Returns this failure as a local fault, with a new detail.
     #[cfg(any(feature = "verbs", feature = "verbs-dlopen"))]
     pub(crate) fn made_local(&self, detail: String) -> Self {
         Self::of(Cause::LocalFault, self.status(), detail)
     }
 
-    /// The same failure, with what to do about it.
+    /// Returns this failure with advice added to its detail.
     #[cfg(any(feature = "verbs", feature = "verbs-dlopen"))]
     pub(crate) fn with_advice(&self, advice: &str) -> Self {
         Self::of(self.cause(), self.status(), format!("{}; {advice}", self.detail()))
@@ -85,12 +51,12 @@ impl Failure {
         self.0.cause
     }
 
-    /// The bad work completion that ended it, if one did.
+    /// The status of the bad work completion that ended the link, if any.
     pub fn status(&self) -> Option<WorkStatus> {
         self.0.status
     }
 
-    /// The evidence, in words.
+    /// What was observed, in words.
     pub fn detail(&self) -> &str {
         &self.0.detail
     }
@@ -142,7 +108,7 @@ pub enum ErrorKind {
     /// The link has ended.
     #[error("{0}")]
     Link(Failure),
-    /// The peer does not honour the key. The link lives on.
+    /// The peer rejected the key. The link stays up.
     #[error("the key is revoked, or does not cover this range or this kind of access")]
     Denied,
     /// An argument or a setting is wrong. Nothing was done.
@@ -155,7 +121,7 @@ pub enum ErrorKind {
     #[error("{transport} is unusable: {reason}")]
     #[non_exhaustive]
     Unavailable {
-        /// Which one.
+        /// The transport.
         transport: Transport,
         /// Why not, and what to do.
         reason: String,
@@ -191,18 +157,18 @@ pub enum ErrorKind {
 
 /// An error, with the peer and the operation that it concerns.
 #[derive(Clone, Debug)]
-pub struct Error(Box<Incident>);
+pub struct Error(Box<ErrorData>);
 
 #[derive(Clone, Debug)]
-struct Incident {
+struct ErrorData {
     kind: ErrorKind,
-    concerns: Option<(Peer, Operation)>,
+    context: Option<(Peer, Operation)>,
 }
 
 impl Error {
     #[cold]
     pub(crate) fn on(peer: Peer, operation: Operation, kind: ErrorKind) -> Self {
-        Self(Box::new(Incident { kind, concerns: Some((peer, operation)) }))
+        Self(Box::new(ErrorData { kind, context: Some((peer, operation)) }))
     }
 
     #[cold]
@@ -225,14 +191,14 @@ impl Error {
         &self.0.kind
     }
 
-    /// To whom.
+    /// The peer that the error concerns, if any.
     pub fn peer(&self) -> Option<Peer> {
-        self.0.concerns.map(|(peer, _)| peer)
+        self.0.context.map(|(peer, _)| peer)
     }
 
-    /// In which operation.
+    /// The operation that failed, if it was one on a link.
     pub fn operation(&self) -> Option<Operation> {
-        self.0.concerns.map(|(_, operation)| operation)
+        self.0.context.map(|(_, operation)| operation)
     }
 
     /// The end of a link, if that is what this error reports.
@@ -247,13 +213,13 @@ impl Error {
 impl From<ErrorKind> for Error {
     #[cold]
     fn from(kind: ErrorKind) -> Self {
-        Self(Box::new(Incident { kind, concerns: None }))
+        Self(Box::new(ErrorData { kind, context: None }))
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some((peer, operation)) = self.0.concerns {
+        if let Some((peer, operation)) = self.0.context {
             write!(f, "{peer}: {operation} failed: ")?;
         }
         self.kind().fmt(f)
@@ -262,7 +228,7 @@ impl fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
-/// Why a blob cannot be read.
+/// The error text for a blob of an unknown version.
 pub(crate) fn other_version(blob: &str, found: u8, known: u8) -> String {
     format!("the {blob} is of version {found}, and this release of Tautline reads version {known}")
 }

@@ -1,11 +1,11 @@
-//! What goes into a post and what comes out of a poll.
+//! The arguments and results of posts, and the events that a poll returns.
 
 use crate::types::{Failure, Peer, Result, Transport};
 
 /// Three words that travel with every message. The driver gives them no meaning.
 pub type Header = [u64; 3];
 
-/// The caller's name for a piece of work, which comes back in its [`Completion`].
+/// The caller's id for a piece of work. It comes back in the work's [`Completion`].
 pub type Token = u64;
 
 /// The largest payload of a message on [`Lane::Control`]. Every link takes this much.
@@ -15,9 +15,9 @@ pub const CONTROL_PAYLOAD_BYTES: usize = 256;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Lane {
-    /// Ordinary traffic, which leaves the reserve alone.
+    /// Ordinary messages. They cannot spend the credits that are reserved for control messages.
     Data,
-    /// Small messages that may also spend the reserve.
+    /// Small messages that may also spend the reserved credits.
     Control,
 }
 
@@ -25,7 +25,7 @@ pub enum Lane {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use = "a post may have taken nothing"]
 pub enum Posted {
-    /// A message is on the wire and needs no further call; other work is finished.
+    /// The work is finished. For a send, the message is on its way and needs no further call.
     Done,
     /// The work was taken, and a [`Completion`] follows.
     InFlight,
@@ -54,12 +54,13 @@ pub struct Completion {
 }
 
 impl Completion {
-    /// Which work this is.
+    /// The token that the work was posted with.
     pub fn token(&self) -> Token {
         self.token
     }
 
-    /// Whether it succeeded. An atomic update yields the word's earlier value, all else 0.
+    /// Returns the outcome. On success, the value is the word's earlier value for an atomic update,
+    /// and 0 for other work.
     pub fn check(self) -> Result<u64> {
         self.outcome
     }
@@ -74,7 +75,7 @@ pub enum Event<'a> {
     Message(Message<'a>),
     /// Work that was in flight has ended, and the driver no longer touches its memory.
     Completed(Completion),
-    /// A link came up, whichever side asked for it. It precedes the peer's first message.
+    /// A link came up, whichever side asked for it. This event precedes the peer's first message.
     Connected(Peer),
     /// A post that got [`Posted::NoCredit`] is worth trying again.
     Credit(Peer),
@@ -93,7 +94,7 @@ pub enum Event<'a> {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct LinkInfo {
-    /// What carries it.
+    /// The transport that carries the link.
     pub transport: Transport,
     /// The largest payload of one message: at least 1 KiB.
     pub max_payload_bytes: usize,
@@ -105,7 +106,7 @@ pub struct LinkInfo {
     pub greeting: u64,
     /// The path in words, such as `mlx5_0 port 1, RoCE v2`.
     pub path: String,
-    /// What was refused, if this is not the transport's fastest path.
+    /// Why the link does not use the transport's fastest path, if it does not.
     pub fallback: Option<String>,
 }
 

@@ -12,7 +12,7 @@ pub struct Finding {
     pub subject: String,
     /// Whether it works.
     pub usable: bool,
-    /// What it is or, if it does not work, why not.
+    /// A description or, if it does not work, the reason.
     pub detail: String,
     /// What to do about it, if it does not work.
     pub advice: Option<String>,

@@ -1,6 +1,7 @@
 //! Plain values, which every other folder uses.
 
 mod address;
+mod cause;
 mod config;
 mod error;
 mod event;
@@ -11,6 +12,7 @@ mod status;
 mod unwind;
 
 pub use self::address::*;
+pub use self::cause::*;
 pub use self::config::*;
 pub use self::error::*;
 pub use self::event::*;

@@ -1,4 +1,4 @@
-//! The ways in which a work completion can be bad.
+//! The statuses of bad work completions, and the cause of link failure that each stands for.
 
 use std::fmt;
 
@@ -37,7 +37,7 @@ macro_rules! statuses {
                 }
             }
 
-            /// Why a link that met this status ended.
+            /// The cause that is reported for a link that fails with this status.
             pub fn cause(self) -> Cause {
                 match self {
                     $(Self::$name => Cause::$cause,)*

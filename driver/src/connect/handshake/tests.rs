@@ -10,20 +10,20 @@ use crate::types::{Address, MAX_IPS};
 const ACCEPTOR: EndpointId = [2; 16];
 
 fn endpoint(id: u8) -> Credentials {
-    let card = Card { transports: id, greeting: u64::MAX - u64::from(id) };
-    Credentials { secret: Secret::new("job"), id: [id; 16], card }
+    let capabilities = Capabilities { transports: id, greeting: u64::MAX - u64::from(id) };
+    Credentials { secret: Secret::new("job"), id: [id; 16], capabilities }
 }
 
 /// One handshake between endpoints 1 and 2, up to the challenge.
-fn begin(connector_nonce: u8, acceptor_nonce: u8) -> (Opening, Answer) {
-    let opening = Opening::new(&endpoint(1), ACCEPTOR, [connector_nonce; 16], 3);
-    let answer = answer(&endpoint(2), [acceptor_nonce; 16], opening.hello()).unwrap();
-    (opening, answer)
+fn begin(connector_nonce: u8, acceptor_nonce: u8) -> (HelloSent, Answer) {
+    let hello_sent = HelloSent::new(&endpoint(1), ACCEPTOR, [connector_nonce; 16], 3);
+    let answer = answer(&endpoint(2), [acceptor_nonce; 16], hello_sent.hello()).unwrap();
+    (hello_sent, answer)
 }
 
 fn sessions(connector_nonce: u8, acceptor_nonce: u8) -> (Session, Session) {
-    let (opening, answer) = begin(connector_nonce, acceptor_nonce);
-    (opening.finish(&endpoint(1), &answer.challenge).unwrap().0, answer.session)
+    let (hello_sent, answer) = begin(connector_nonce, acceptor_nonce);
+    (hello_sent.finish(&endpoint(1), &answer.challenge).unwrap().0, answer.session)
 }
 
 fn largest_offer() -> Message {
@@ -32,26 +32,26 @@ fn largest_offer() -> Message {
     Message::Offer(Offer { from, greeting: 5, transport: 2, has_pidfd: true, terms: vec![6; 256] })
 }
 
-/// Whether any stage of a handshake believes these bytes.
-fn is_believed(frame: &[u8]) -> bool {
-    let (opening, mut answered) = begin(1, 1);
+/// Whether any stage of a handshake accepts these bytes.
+fn is_accepted(frame: &[u8]) -> bool {
+    let (hello_sent, mut answered) = begin(1, 1);
     answer(&endpoint(2), [1; 16], frame).is_ok()
-        || opening.finish(&endpoint(1), frame).is_ok()
+        || hello_sent.finish(&endpoint(1), frame).is_ok()
         || answered.session.open(frame).is_ok()
 }
 
-/// A hello, a challenge and an offer that [`is_believed`] takes.
+/// A valid hello, challenge and offer.
 fn good_frames() -> [Vec<u8>; 3] {
-    let (opening, answer) = begin(1, 1);
-    [opening.hello().to_vec(), answer.challenge, sessions(1, 1).0.seal(&largest_offer())]
+    let (hello_sent, answer) = begin(1, 1);
+    [hello_sent.hello().to_vec(), answer.challenge, sessions(1, 1).0.seal(&largest_offer())]
 }
 
 #[test]
 fn both_sides_agree_and_every_message_survives() {
-    let (opening, answer) = begin(1, 1);
-    let (mut connector, card) = opening.finish(&endpoint(1), &answer.challenge).unwrap();
+    let (hello_sent, answer) = begin(1, 1);
+    let (mut connector, capabilities) = hello_sent.finish(&endpoint(1), &answer.challenge).unwrap();
     let mut acceptor = answer.session;
-    assert_eq!((card, answer.lapses), (endpoint(2).card, 3));
+    assert_eq!((capabilities, answer.timeouts), (endpoint(2).capabilities, 3));
     assert_eq!(connector.binding(), acceptor.binding());
     assert_ne!(connector.binding(), sessions(1, 2).0.binding());
     for message in [
@@ -76,13 +76,13 @@ fn both_sides_agree_and_every_message_survives() {
 
 #[test]
 fn version_2_keeps_its_bytes() {
-    let (opening, answer) = begin(0xaa, 0xbb);
+    let (hello_sent, answer) = begin(0xaa, 0xbb);
     let (connector, acceptor) = sessions(0xaa, 0xbb);
     let from = Address { id: [1; 16], incarnation: 7, host: 8, port: 9, ips: [].into() };
     let transport = wire::bit(crate::Transport::Tcp);
     let offer = Offer { from, greeting: 5, transport, has_pidfd: false, terms: Vec::new() };
     assert_eq!(
-        hex::encode(opening.hello()),
+        hex::encode(hello_sent.hello()),
         "5441555401004800020003000000000002020202020202020202020202020202\
          aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa1a8065975f5f5ed4348b6e8c4b8bf30b\
          ad9ccb0cd4da0c2f860645a4b042b02f"
@@ -122,25 +122,29 @@ fn the_secret_is_not_on_the_wire() {
 #[test]
 fn another_secret_or_target_is_refused() {
     let outsider = Credentials { secret: Secret::new("other job"), ..endpoint(1) };
-    let refusal = |opening: Opening| answer(&endpoint(2), [0; 16], opening.hello()).err().flatten();
-    assert_eq!(refusal(Opening::new(&outsider, ACCEPTOR, [0; 16], 0)), Some(Refusal::OtherSecret));
+    let refusal =
+        |hello_sent: HelloSent| answer(&endpoint(2), [0; 16], hello_sent.hello()).err().flatten();
     assert_eq!(
-        refusal(Opening::new(&endpoint(1), [3; 16], [0; 16], 0)),
+        refusal(HelloSent::new(&outsider, ACCEPTOR, [0; 16], 0)),
+        Some(Refusal::OtherSecret)
+    );
+    assert_eq!(
+        refusal(HelloSent::new(&endpoint(1), [3; 16], [0; 16], 0)),
         Some(Refusal::OtherEndpoint)
     );
-    let (opening, answer) = begin(1, 1);
-    assert_eq!(opening.finish(&outsider, &answer.challenge).err(), Some(Fault::Unproved));
+    let (hello_sent, answer) = begin(1, 1);
+    assert_eq!(hello_sent.finish(&outsider, &answer.challenge).err(), Some(FrameError::Unproved));
 }
 
 #[test]
 fn a_recorded_handshake_cannot_be_replayed() {
     let [_, challenge, offer] = good_frames();
-    assert_eq!(begin(1, 2).1.session.open(&offer), Err(Fault::Unproved));
-    assert_eq!(begin(2, 1).0.finish(&endpoint(1), &challenge).err(), Some(Fault::Unproved));
+    assert_eq!(begin(1, 2).1.session.open(&offer), Err(FrameError::Unproved));
+    assert_eq!(begin(2, 1).0.finish(&endpoint(1), &challenge).err(), Some(FrameError::Unproved));
 }
 
 #[test]
-fn a_frame_counts_only_in_its_turn() {
+fn a_frame_is_accepted_only_once_and_in_order() {
     let (mut connector, mut acceptor) = sessions(1, 1);
     let [first, second] = [(); 2].map(|()| {
         let frame = connector.seal(&Message::Crossed);
@@ -152,25 +156,25 @@ fn a_frame_counts_only_in_its_turn() {
 }
 
 #[test]
-fn nobody_believes_their_own_words() {
-    let (opening, mut answered) = begin(1, 1);
-    assert!(opening.finish(&endpoint(1), opening.hello()).is_err());
-    assert!(answer(&endpoint(1), [0; 16], opening.hello()).is_err());
+fn a_reflected_frame_is_refused() {
+    let (hello_sent, mut answered) = begin(1, 1);
+    assert!(hello_sent.finish(&endpoint(1), hello_sent.hello()).is_err());
+    assert!(answer(&endpoint(1), [0; 16], hello_sent.hello()).is_err());
     assert!(answered.session.open(&answered.challenge).is_err());
-    // With both directions at the same count, only the sender's side tells them apart.
+    // When both directions are at the same count, only the sender's side makes the proofs differ.
     let (mut connector, _) = sessions(1, 1);
     connector.count_sent();
-    assert_eq!(connector.open(&connector.seal(&Message::Fenced)), Err(Fault::Unproved));
+    assert_eq!(connector.open(&connector.seal(&Message::Fenced)), Err(FrameError::Unproved));
 }
 
 #[test]
 fn every_cut_or_changed_frame_is_refused() {
     for frame in good_frames() {
-        assert!(is_believed(&frame) && !is_believed(&[&frame[..], &[0]].concat()));
+        assert!(is_accepted(&frame) && !is_accepted(&[&frame[..], &[0]].concat()));
         for at in 0..frame.len() {
             let mut changed = frame.clone();
             changed[at] ^= 1 << (at % 8);
-            assert!(!is_believed(&changed) && !is_believed(&frame[..at]), "byte {at}");
+            assert!(!is_accepted(&changed) && !is_accepted(&frame[..at]), "byte {at}");
             let missing = wire::missing(&frame[..at]).unwrap();
             assert!(missing > 0 && at + missing <= frame.len());
         }
@@ -179,24 +183,24 @@ fn every_cut_or_changed_frame_is_refused() {
 
 #[test]
 fn another_version_is_refused_in_words_that_name_both() {
-    let (opening, _) = begin(1, 1);
+    let (hello_sent, _) = begin(1, 1);
     for theirs in [1, VERSION + 1] {
-        // Nothing after the version need be as it is here.
+        // Another version may lay out the rest of the hello differently.
         let hello = wire::frame(wire::HELLO, &[&theirs.to_le_bytes(), &[7; 99]], 0);
         let refusal = answer(&endpoint(2), [0; 16], &hello).err().flatten();
         assert_eq!(refusal, Some(Refusal::OtherVersion(VERSION)));
 
-        let heard = opening.finish(&endpoint(1), &Refusal::OtherVersion(theirs).encode());
+        let received = hello_sent.finish(&endpoint(1), &Refusal::OtherVersion(theirs).encode());
         let words = format!("wire version {theirs}, and this endpoint version {VERSION}");
-        assert!(heard.err().unwrap().to_string().contains(&words));
+        assert!(received.err().unwrap().to_string().contains(&words));
     }
 }
 
 #[test]
 fn a_long_reason_is_cut_and_cannot_steer_a_terminal() {
     let (connector, mut acceptor) = sessions(1, 1);
-    let heard = acceptor.open(&connector.seal(&Message::Decline("\x1b[2Jéé".repeat(999))));
-    assert!(matches!(heard, Ok(Message::Decline(why)) if why.starts_with(" [2Jé")));
+    let received = acceptor.open(&connector.seal(&Message::Decline("\x1b[2Jéé".repeat(999))));
+    assert!(matches!(received, Ok(Message::Decline(why)) if why.starts_with(" [2Jé")));
 }
 
 proptest! {
@@ -204,7 +208,7 @@ proptest! {
 
     #[test]
     fn garbage_is_refused(kind in 0..16u16, bytes in vec(any::<u8>(), 0..1100)) {
-        prop_assert!(!is_believed(&bytes) && !is_believed(&wire::frame(kind, &[&bytes], 0)));
+        prop_assert!(!is_accepted(&bytes) && !is_accepted(&wire::frame(kind, &[&bytes], 0)));
     }
 
     #[test]
@@ -217,6 +221,6 @@ proptest! {
     fn proved_garbage_is_a_message_or_malformed(kind in 4..16u16, body in vec(any::<u8>(), 0..990)) {
         let (connector, mut acceptor) = sessions(1, 1);
         let opened = acceptor.open(&connector.prove(wire::frame(kind, &[&body], PROOF_BYTES)));
-        prop_assert_eq!(opened, Message::decode(kind, &body).ok_or(Fault::Malformed));
+        prop_assert_eq!(opened, Message::decode(kind, &body).ok_or(FrameError::Malformed));
     }
 }

@@ -13,7 +13,7 @@ use self::reader::Reader;
 use self::table::Table;
 use self::vigil::{TIMER_KEY, Vigil};
 use self::writer::Writer;
-use crate::connect;
+use crate::os::interfaces;
 use crate::os::poller::{Readiness, Watcher};
 use crate::queue::completion_queue::{CompletionQueue, Entry};
 use crate::queue::queue_pair::{
@@ -83,7 +83,8 @@ pub(crate) fn survey(config: &Config) -> Vec<Finding> {
         Some(Err(error)) => without(engine::refusal(error)),
         None => without((engine::SWITCHED_OFF.into(), "switch it on")),
     };
-    let (loopback, interfaces) = (connect::survey_loopback(), connect::survey_interfaces(config));
+    let (loopback, interfaces) =
+        (interfaces::survey_loopback(), interfaces::survey_interfaces(config));
     vec![sockets, loopback, interfaces, ring]
 }
 

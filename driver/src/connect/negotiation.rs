@@ -1,50 +1,52 @@
-//! The connector's side of choosing a transport: offer the best, and fall to the next.
+//! The connector's side of choosing a transport: it offers one after another, best first.
 
 use std::os::fd::AsFd;
 
-use super::attempt::Trouble;
-use super::channel::{Line, Passed};
-use super::handshake::Card;
+use super::attempt::AttemptError;
+use super::channel::{Connection, ReceivedFds};
+use super::handshake::Capabilities;
 use super::local::Local;
 use super::wire::{self, Message, Offer};
 use crate::link::host::LinkTable;
 use crate::queue::queue_pair::{Route, Terms};
 use crate::types::{Cause, Failure, Peer, Transport};
 
-/// It outlives a connection, so that a handshake that starts again skips what has failed.
+/// This state outlives a connection, so a restarted handshake skips the transports that have
+/// already failed.
 #[derive(Default)]
-pub(super) struct Bargain {
-    /// Why each of the best back ends is out, in their order.
+pub(super) struct Negotiation {
+    /// Why each back end tried so far was ruled out. The length is the index of the next back end
+    /// to offer.
     reasons: Vec<String>,
-    /// Whether one of those is this endpoint's own failure.
+    /// Whether a failure of this endpoint itself ruled a back end out.
     is_own_fault: bool,
     offered: Option<Route>,
 }
 
-impl Bargain {
-    /// Whether the acceptor has an offer that it may have accepted.
+impl Negotiation {
+    /// Whether an offer has been sent and not answered. The acceptor may already have accepted it.
     pub fn is_open(&self) -> bool {
         self.offered.is_some()
     }
 
-    /// Makes the best offer that is left.
+    /// Offers the best transport that has not been ruled out.
     pub fn offer(
         &mut self,
         peer: Peer,
-        line: &mut Line,
-        card: Card,
+        connection: &mut Connection,
+        capabilities: Capabilities,
         local: &Local,
         table: &mut LinkTable,
-    ) -> Result<(), Trouble> {
-        let near = line.channel.near();
+    ) -> Result<(), AttemptError> {
+        let neighbour = connection.channel.neighbour();
         while let Some(backend) = table.backends.get_mut(self.reasons.len()) {
             let transport = backend.transport();
-            let made = if let Some(why) = line.channel.rules_out(transport) {
+            let made = if let Some(why) = connection.channel.rules_out(transport) {
                 Err(why.into())
-            } else if card.transports & wire::bit(transport) == 0 {
-                Err(format!("the peer has only {}", names(card.transports)))
+            } else if capabilities.transports & wire::bit(transport) == 0 {
+                Err(format!("the peer has only {}", names(capabilities.transports)))
             } else {
-                let made = backend.offer(peer, near);
+                let made = backend.offer(peer, neighbour);
                 self.is_own_fault |= made.is_err();
                 made.map_err(|error| error.to_string())
             };
@@ -56,20 +58,20 @@ impl Bargain {
                 }
             };
             self.offered = Some(Route { backend: self.reasons.len() as u8, link });
-            let pidfd = local.pidfd_for(near.is_some());
+            let pidfd = local.pidfd_for(neighbour.is_some());
             let fds: Vec<_> = pidfd.into_iter().chain(terms.fds.iter().map(AsFd::as_fd)).collect();
             let offer = Offer {
                 from: local.address.clone(),
-                greeting: local.credentials.card.greeting,
+                greeting: local.credentials.capabilities.greeting,
                 transport: wire::bit(transport),
                 has_pidfd: pidfd.is_some(),
                 terms: terms.bytes,
             };
-            return Trouble::of_request(line.send(&Message::Offer(offer), &fds));
+            return AttemptError::of_request(connection.send(&Message::Offer(offer), &fds));
         }
         let cause = if self.is_own_fault { Cause::LocalFault } else { Cause::Unreachable };
         let detail = format!("no transport reaches it; {}", self.reasons.join("; "));
-        Err(Trouble::Fatal(Failure::new(cause, detail)))
+        Err(AttemptError::Fatal(Failure::new(cause, detail)))
     }
 
     pub fn declined(&mut self, why: &str, table: &mut LinkTable) {
@@ -84,14 +86,14 @@ impl Bargain {
     pub fn accepted(
         &mut self,
         bytes: Vec<u8>,
-        passed: Passed,
+        received: ReceivedFds,
         table: &mut LinkTable,
-    ) -> Result<Route, Trouble> {
-        let route = self.offered.ok_or_else(Trouble::out_of_turn)?;
-        if passed.is_cut_short {
-            return Err(Trouble::out_of_descriptors());
+    ) -> Result<Route, AttemptError> {
+        let route = self.offered.ok_or_else(AttemptError::unexpected_frame)?;
+        if received.is_truncated {
+            return Err(AttemptError::out_of_descriptors());
         }
-        let answer = Terms { bytes, fds: passed.fds };
+        let answer = Terms { bytes, fds: received.fds };
         table.backends[usize::from(route.backend)].confirm(route.link, answer)?;
         self.offered = None;
         Ok(route)
