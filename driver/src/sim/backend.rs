@@ -161,6 +161,8 @@ impl Backend for SimBackend {
             max_payload_bytes: settings.max_payload_bytes as usize,
             one_sided: settings.card,
             atomics: settings.card,
+            shares_memory: false,
+            denial_ends_link: settings.card,
             greeting: 0,
             path: "simulated".into(),
             fallback: None,

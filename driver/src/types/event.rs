@@ -102,6 +102,11 @@ pub struct LinkInfo {
     pub one_sided: bool,
     /// Whether [`crate::Endpoint::atomic`] works.
     pub atomics: bool,
+    /// Whether [`crate::Endpoint::share`] and [`crate::Endpoint::map`] work.
+    pub shares_memory: bool,
+    /// Whether using a revoked key ends the link, as an RDMA card does. Otherwise only that read
+    /// or write fails.
+    pub denial_ends_link: bool,
     /// The peer's [`crate::Config::greeting`].
     pub greeting: u64,
     /// The path in words, such as `mlx5_0 port 1, RoCE v2`.

@@ -90,6 +90,8 @@ impl Link {
             max_payload_bytes: self.remote.segment.shape.max_payload_bytes,
             one_sided: self.remote.cross.is_ok(),
             atomics: false,
+            shares_memory: true,
+            denial_ends_link: false,
             greeting: 0,
             path: format!("shared memory, {copies} copy"),
             fallback: (!fallbacks.is_empty()).then(|| fallbacks.join(", ")),

@@ -164,6 +164,8 @@ impl Backend for Tcp {
             max_payload_bytes: frame::MAX_PAYLOAD_BYTES,
             one_sided: false,
             atomics: false,
+            shares_memory: false,
+            denial_ends_link: false,
             greeting: 0,
             path: if fallback.is_some() { "plain sockets" } else { "io_uring" }.into(),
             fallback,

@@ -333,6 +333,8 @@ impl Backend for Verbs {
             max_payload_bytes: MAX_PAYLOAD_BYTES,
             one_sided: true,
             atomics: agreed.atomics,
+            shares_memory: false,
+            denial_ends_link: true,
             greeting: 0,
             path: format!("{}, {}, MTU {}", self.port, self.port.address(), agreed.mtu_bytes),
             fallback: None,
