@@ -1,7 +1,7 @@
 //! Loom models of the shipped lock-free code.
 //!
-//! The driver's own source files are compiled here, against a `sync` module made of loom's types.
-//! `scripts/weaken-orderings` shows that the models need each of their orderings and fences.
+//! The shipped source files are compiled here, against a `sync` module made of loom's types.
+//! `scripts/weaken-orderings` shows that the models need every ordering and fence in them.
 #![cfg(test)]
 
 #[expect(dead_code, reason = "the models need only its copy")]
@@ -24,35 +24,32 @@ mod poll_set;
 #[expect(dead_code, reason = "only the driver uses all of it")]
 mod spsc;
 
-mod lines;
 mod models;
+mod ring_storage;
 mod sync;
 
-/// What those files take from the driver's module of this name.
+// The included files import from these modules of the driver, so here are stand-ins.
+
 mod queue {
     pub mod queue_pair {
         pub type QueuePairId = u32;
     }
 }
 
-/// Likewise.
 mod ring {
     pub(crate) use crate::sync;
 }
 
-/// Likewise.
 mod os {
     pub(crate) use crate::cpu;
 }
 
-/// Likewise.
 mod transport {
     pub mod shm {
         pub(crate) use crate::key_table;
     }
 }
 
-/// Likewise.
 mod types {
     pub type Header = [u64; 3];
 

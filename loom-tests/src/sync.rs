@@ -3,7 +3,8 @@
 pub(crate) use loom::cell::UnsafeCell;
 pub(crate) use loom::sync::atomic::{AtomicU64, Ordering, fence};
 
-/// A compiler fence and `membarrier` together act as a pair of SeqCst fences, so here they are one.
+/// A compiler fence and `membarrier` together act as a pair of SeqCst fences, so the models use
+/// such a pair.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Fencing {
     Symmetric,

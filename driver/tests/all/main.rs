@@ -5,11 +5,11 @@
 //! and, with a verbs feature and a device, `verbs` and `verbs_shallow`. `DRIVER_TEST_SEEDS` says how
 //! many seeds `sim::storms` tries.
 //!
-//! The ignored tests of `bootstrap` make hosts of network namespaces, and need root, iproute2,
+//! The ignored tests of `connect` make hosts of network namespaces, and need root, iproute2,
 //! nftables and `unshare`.
 
-mod bootstrap;
 mod conformance;
+mod connect;
 mod example;
 mod sim;
 mod support;

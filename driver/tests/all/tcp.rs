@@ -11,9 +11,9 @@ use tautline_driver::{
     Access, Armed, Cause, Config, Endpoint, Event, Lane, Peer, Posted, Secret, Transport,
 };
 
-use crate::bootstrap::sandboxes::refuse;
-use crate::support::child::{self, Child};
-use crate::support::{Node, PATIENCE, Watchdog, pattern, turn};
+use crate::support::child::alone;
+use crate::support::confine::refuse;
+use crate::support::{Node, PATIENCE, Watchdog, contents, deliver, pattern, turn};
 
 fn node(adjust: impl FnOnce(&mut Config)) -> Node {
     let mut config = Config::default();
@@ -23,22 +23,10 @@ fn node(adjust: impl FnOnce(&mut Config)) -> Node {
     Node::new(Endpoint::open(&config, &Secret::new("tcp")).unwrap())
 }
 
-/// Sends one numbered message and sees it arrive.
-#[track_caller]
-fn pass(from: &mut Node, to: &mut Node, len: usize) {
-    let (receiver, sender) = (from.peer(to), to.peer(from));
-    while !from.offer(receiver, Lane::Data, len) {
-        turn([from, to]);
-    }
-    while to.check(sender) < from.sent(receiver) || !from.log.in_flight.is_empty() {
-        turn([from, to]);
-    }
-}
-
 fn pair(adjust: impl Fn(&mut Config)) -> (Node, Node) {
     let (mut a, mut b) = (node(&adjust), node(&adjust));
-    pass(&mut a, &mut b, 0);
-    pass(&mut b, &mut a, 0);
+    deliver(&mut a, &mut b, 0);
+    deliver(&mut b, &mut a, 0);
     (a, b)
 }
 
@@ -47,25 +35,15 @@ fn fallback(from: &mut Node, to: &Node) -> Option<String> {
     from.endpoint.link(peer).unwrap().fallback.clone()
 }
 
-/// Runs `case` in a process of its own, which it may change for good.
-fn alone(case: impl FnOnce()) {
-    let _watchdog = Watchdog::start();
-    if child::role().is_some() {
-        case();
-        return child::say("passed");
-    }
-    assert_eq!(Child::spawn("alone").hear(), "passed");
-}
-
-/// A hub trades messages with a changing few of its spokes, and now and then with all at once, so
-/// that links heat up, cool down and displace each other with frames half read.
+/// A hub exchanges messages with a changing few of its spokes, and sometimes with all at once.
+/// Links thus keep turning active and idle, and displace each other with frames half read.
 fn star(spokes: usize, adjust: impl Fn(&mut Config)) {
     let _watchdog = Watchdog::start();
     let mut hub = node(&adjust);
     let mut spokes: Vec<(Node, Peer, Peer)> = (0..spokes)
         .map(|_| {
             let mut spoke = node(|config| config.tcp.io_uring = false);
-            pass(&mut spoke, &mut hub, 0);
+            deliver(&mut spoke, &mut hub, 0);
             let names = (spoke.peer(&hub), hub.peer(&spoke));
             (spoke, names.0, names.1)
         })
@@ -101,13 +79,13 @@ fn star(spokes: usize, adjust: impl Fn(&mut Config)) {
 }
 
 #[test]
-fn many_links_heat_and_cool_on_the_ring() {
+fn many_links_turn_active_and_idle_on_io_uring() {
     // More than one submission queue holds.
     star(70, |_| {});
 }
 
 #[test]
-fn many_links_heat_and_cool_on_plain_sockets() {
+fn many_links_turn_active_and_idle_on_plain_sockets() {
     star(12, |config| config.tcp.io_uring = false);
 }
 
@@ -141,11 +119,9 @@ fn a_large_write_lands_in_place_between_small_messages() {
         }
         turn([&mut a, &mut b]);
     }
-    pass(&mut a, &mut b, 8);
+    deliver(&mut a, &mut b, 8);
     a.flush();
-    let mut landed = vec![0; bytes.len()];
-    target.copy_to(0, &mut landed);
-    assert!(landed == bytes && b.check(to_a) == a.sent(to_b));
+    assert!(contents(&target) == bytes && b.check(to_a) == a.sent(to_b));
 }
 
 /// The endpoint is armed by one thread and woken in another.
@@ -183,7 +159,7 @@ fn an_endpoint_armed_by_another_thread_wakes() {
             drop(release);
         }
         let mut c = node(|_| {});
-        pass(&mut b, &mut c, 8);
+        deliver(&mut b, &mut c, 8);
         assert_eq!(fallback(&mut b, &c), fallback(&mut c, &b), "moving cost it its engine");
     }
 }
@@ -199,21 +175,13 @@ fn closing_with_unread_input_loses_nothing_to_a_peer_that_is_not_polling() {
         b.send(to_a, 1000);
         let (sent, deadline) = (a.sent(to_b), a.endpoint.now() + PATIENCE);
         a.endpoint.close(Some(deadline)).unwrap();
-        // These draw a reset from the closed end, unless the departure is noticed first.
+        // These sends get a reset from the closed end, unless the departure is noticed first.
         for _ in 0..3 {
             let _refused_or_not = b.endpoint.send(to_a, Lane::Data, [0; 3], &[&[0; 20_000]], None);
         }
         assert_eq!(b.failure(to_a).cause(), Cause::Departed);
         assert_eq!(b.check(to_a), sent);
     }
-}
-
-#[test]
-#[ignore = "needs IPv6 on loopback"]
-fn ipv6_carries_a_link() {
-    let _watchdog = Watchdog::start();
-    let (mut a, mut b) = pair(|config| config.interfaces = vec!["::1".into()]);
-    pass(&mut a, &mut b, 200_000);
 }
 
 #[test]
@@ -236,8 +204,8 @@ fn a_thread_gets_one_ring_for_its_first_link_and_closes_it_as_it_ends() {
         assert_eq!(rings(), 0, "shared memory carries this link");
         let mut c = node(|_| {});
         assert_eq!(rings(), 0);
-        pass(&mut a, &mut c, 8);
-        pass(&mut b, &mut c, 8);
+        deliver(&mut a, &mut c, 8);
+        deliver(&mut b, &mut c, 8);
         assert_eq!((rings(), fallback(&mut c, &a)), (1, None));
         std::thread::spawn(move || {
             let _pair = pair(|_| {});
@@ -269,7 +237,7 @@ fn the_callers_own_wait_is_not_interrupted_after_a_close_or_a_move() {
         let (mut a, mut b) = pair(|_| {});
         let moved = std::thread::spawn(move || {
             (0..100).for_each(|_| _ = b.poll());
-            pass(&mut a, &mut b, 8);
+            deliver(&mut a, &mut b, 8);
         });
         wait();
         moved.join().unwrap();
@@ -294,7 +262,7 @@ fn a_forked_child_makes_a_ring_of_its_own() {
         }
         let (_, status) = waitpid(Pid::from_raw(child), WaitOptions::empty()).unwrap().unwrap();
         assert_eq!(status.exit_status(), Some(0));
-        pass(&mut a, &mut b, 8);
+        deliver(&mut a, &mut b, 8);
     });
 }
 
@@ -305,11 +273,11 @@ fn refused_io_uring_just_works() {
         for call in [libc::SYS_io_uring_enter, libc::SYS_io_uring_setup] {
             refuse(&[call]);
             let (mut a, mut b) = pair(|_| {});
-            pass(&mut a, &mut b, 200_000);
+            deliver(&mut a, &mut b, 200_000);
             assert!(fallback(&mut a, &b).unwrap().starts_with("io_uring "));
             // These had their rings already.
             for _ in 0..2 {
-                pass(&mut early_a, &mut early_b, 200_000);
+                deliver(&mut early_a, &mut early_b, 200_000);
                 (0..100).for_each(|_| _ = early_b.poll());
             }
         }
@@ -334,7 +302,7 @@ fn a_small_memlock_limit_just_works() {
         let work = || {
             let (mut a, mut b) = pair(|_| {});
             all_linked.wait();
-            pass(&mut a, &mut b, 200_000);
+            deliver(&mut a, &mut b, 200_000);
         };
         std::thread::scope(|scope| (0..16).for_each(|_| _ = scope.spawn(work)));
     });

@@ -10,8 +10,8 @@ use tautline_driver::{
     Posted, Result, Secret, Span, Transport, VerbsConfig, WorkStatus, survey,
 };
 
-use crate::support::child::{self, Child};
-use crate::support::{Node, PATIENCE, Watchdog, pattern, turn};
+use crate::support::child;
+use crate::support::{Node, PATIENCE, Watchdog, contents, pattern, turn};
 
 const VERBS: Option<Transport> = Some(Transport::Verbs);
 
@@ -31,7 +31,8 @@ fn findings(config: &Config) -> Vec<Finding> {
     survey(config).into_iter().filter(|finding| finding.transport == Transport::Verbs).collect()
 }
 
-/// Two nodes, of which the first has sent the second a message, and its name for the second.
+/// Returns two nodes, of which the first has sent the second a message, and the first's handle for
+/// the second.
 fn linked(first: &Config, second: &Config) -> (Node, Node, Peer) {
     let (mut a, mut b) = (open(first).unwrap(), open(second).unwrap());
     let to_b = a.peer(&b);
@@ -64,12 +65,6 @@ fn plain(bytes: Vec<u8>) -> Span {
     let bytes = bytes.leak();
     // SAFETY: the bytes are leaked, and only the span knows of them.
     unsafe { Span::from_raw(bytes.as_mut_ptr(), bytes.len()) }
-}
-
-fn contents(span: &Span) -> Vec<u8> {
-    let mut bytes = vec![0; span.len()];
-    span.copy_to(0, &mut bytes);
-    bytes
 }
 
 fn assert_invalid(adjust: impl FnOnce(&mut VerbsConfig), words: &str) {
@@ -195,50 +190,28 @@ fn the_loopback_and_a_peer_update_one_word_through_the_card() {
 
 #[test]
 #[ignore = "needs an RDMA device"]
-fn a_region_outlives_its_endpoint() {
-    let mut node = open(&config(VERBS, |_| {})).unwrap();
-    let mut region = node.endpoint.allocate(1 << 16, MemoryKind::Host).unwrap();
-    node.endpoint.close(None).unwrap();
-    region.fill(3);
-    assert!(region.iter().all(|&byte| byte == 3));
-}
-
-/// Runs the rest of the test in a process of its own. `false` in the parent, once that has passed.
-fn in_a_child() -> bool {
-    if child::role().is_none() {
-        let mut child = Child::spawn("alone");
-        // Its standard input stays open meanwhile, or it would take its parent for dead.
-        let _input = child.process.stdin.take();
-        assert!(child.process.wait().unwrap().success());
-    }
-    child::role().is_some()
-}
-
-#[test]
-#[ignore = "needs an RDMA device"]
 fn a_forked_child_leaves_registered_memory_where_the_card_has_it() {
-    let _watchdog = Watchdog::start();
     // A fork would hold the descriptors of other tests open.
-    if !in_a_child() {
-        return;
-    }
-    let (mut a, mut b, to_b) = linked(&config(VERBS, |_| {}), &config(VERBS, |_| {}));
-    let (there, into) = (b.span(&[1; 1 << 16]), a.span(&[0; 1 << 16]));
-    let key = b.endpoint.export(there.clone(), Access::Read).unwrap();
-    // SAFETY: the child only sleeps and exits, which is safe after a fork.
-    let forked = unsafe {
-        match libc::fork() {
-            0 => libc::_exit(libc::sleep(60) as i32),
-            pid => rustix::process::Pid::from_raw(pid.max(0)).expect("cannot fork"),
-        }
-    };
-    there.copy_from(0, &[2; 1 << 16]);
-    let outcome = run(&mut a, &mut b, |at, token| at.read(to_b, &key, 0, &into, token));
-    rustix::process::kill_process(forked, rustix::process::Signal::KILL).unwrap();
-    assert!(outcome.is_ok() && contents(&into) == [2; 1 << 16]);
+    child::alone(|| {
+        let (mut a, mut b, to_b) = linked(&config(VERBS, |_| {}), &config(VERBS, |_| {}));
+        let (there, into) = (b.span(&[1; 1 << 16]), a.span(&[0; 1 << 16]));
+        let key = b.endpoint.export(there.clone(), Access::Read).unwrap();
+        // SAFETY: the child only sleeps and exits, which is safe after a fork.
+        let forked = unsafe {
+            match libc::fork() {
+                0 => libc::_exit(libc::sleep(60) as i32),
+                pid => rustix::process::Pid::from_raw(pid.max(0)).expect("cannot fork"),
+            }
+        };
+        there.copy_from(0, &[2; 1 << 16]);
+        let outcome = run(&mut a, &mut b, |at, token| at.read(to_b, &key, 0, &into, token));
+        rustix::process::kill_process(forked, rustix::process::Signal::KILL).unwrap();
+        assert!(outcome.is_ok() && contents(&into) == [2; 1 << 16]);
+    });
 }
 
-/// Gives up root's exemption from the limit. A device that is open would refuse the new identity.
+/// Drops root's exemption from the memlock limit. Changing the user would do that too, but an open
+/// device would then refuse the process.
 fn obey_memlock() {
     let mut held = capabilities(None).unwrap();
     held.effective.remove(CapabilitySet::IPC_LOCK);
@@ -252,43 +225,39 @@ fn limit_memlock(bytes: u64) {
 #[test]
 #[ignore = "needs an RDMA device"]
 fn a_memlock_limit_that_allows_no_link_is_named_and_auto_passes_verbs_over() {
-    let _watchdog = Watchdog::start();
-    if !in_a_child() {
-        return;
-    }
-    obey_memlock();
-    limit_memlock(64 << 10);
-    let error = open(&config(VERBS, |_| {})).err().unwrap();
-    assert!(matches!(error.kind(), ErrorKind::Memlock { limit_bytes: 65536, .. }), "{error}");
-    let finding = &findings(&Config::default())[0];
-    assert!(!finding.usable && finding.advice.as_ref().unwrap().contains("ulimit -l"));
-    assert!(open(&config(None, |_| {})).unwrap().endpoint.loopback().unwrap().is_none());
+    child::alone(|| {
+        obey_memlock();
+        limit_memlock(64 << 10);
+        let error = open(&config(VERBS, |_| {})).err().unwrap();
+        assert!(matches!(error.kind(), ErrorKind::Memlock { limit_bytes: 65536, .. }), "{error}");
+        let finding = &findings(&Config::default())[0];
+        assert!(!finding.usable && finding.advice.as_ref().unwrap().contains("ulimit -l"));
+        assert!(open(&config(None, |_| {})).unwrap().endpoint.loopback().unwrap().is_none());
+    });
 }
 
 #[test]
 #[ignore = "needs an RDMA device"]
 fn memory_beyond_the_memlock_limit_is_refused_as_a_region_and_moved_by_software() {
     const LEN: usize = 2 << 20;
-    let _watchdog = Watchdog::start();
-    if !in_a_child() {
-        return;
-    }
-    obey_memlock();
-    let (mut a, mut b, to_b) = linked(&config(VERBS, |_| {}), &config(VERBS, |_| {}));
-    let (bytes, into) = (pattern(2, LEN), plain(vec![0; LEN]));
-    let on_card = b.endpoint.export(plain(bytes.clone()), Access::Read).unwrap();
-    limit_memlock(1 << 20);
-    let error = a.endpoint.allocate(LEN, MemoryKind::Host).unwrap_err();
-    assert!(matches!(error.kind(), ErrorKind::Memlock { .. }), "{error}");
-    let off_card = b.endpoint.export(plain(bytes.clone()), Access::Read).unwrap();
-    assert!(on_card.is_on_card() && !off_card.is_on_card());
-    for key in [on_card, off_card] {
-        into.copy_from(0, &vec![0; LEN]);
-        run(&mut a, &mut b, |at, token| at.read(to_b, &key, 0, &into, token)).unwrap();
-        assert!(contents(&into) == bytes);
-    }
-    let error = a.endpoint.loopback().unwrap_err();
-    assert!(matches!(error.kind(), ErrorKind::Memlock { .. }), "{error}");
+    child::alone(|| {
+        obey_memlock();
+        let (mut a, mut b, to_b) = linked(&config(VERBS, |_| {}), &config(VERBS, |_| {}));
+        let (bytes, into) = (pattern(2, LEN), plain(vec![0; LEN]));
+        let on_card = b.endpoint.export(plain(bytes.clone()), Access::Read).unwrap();
+        limit_memlock(1 << 20);
+        let error = a.endpoint.allocate(LEN, MemoryKind::Host).unwrap_err();
+        assert!(matches!(error.kind(), ErrorKind::Memlock { .. }), "{error}");
+        let off_card = b.endpoint.export(plain(bytes.clone()), Access::Read).unwrap();
+        assert!(on_card.is_on_card() && !off_card.is_on_card());
+        for key in [on_card, off_card] {
+            into.copy_from(0, &vec![0; LEN]);
+            run(&mut a, &mut b, |at, token| at.read(to_b, &key, 0, &into, token)).unwrap();
+            assert!(contents(&into) == bytes);
+        }
+        let error = a.endpoint.loopback().unwrap_err();
+        assert!(matches!(error.kind(), ErrorKind::Memlock { .. }), "{error}");
+    });
 }
 
 #[test]

@@ -18,7 +18,7 @@ struct Read {
 }
 
 impl Read {
-    /// Begins a job, with an owner that helps and whose copies succeed or not.
+    /// Begins a job, and starts an owner thread that helps with it.
     fn helped(owner_can_copy: bool) -> Rc<Self> {
         let read = Rc::new(Self::default());
         read.job.begin(SERIAL, CHUNKS);
@@ -70,7 +70,7 @@ fn every_chunk_is_copied_once() {
 }
 
 #[test]
-fn the_reader_learns_which_chunks_the_owner_botched() {
+fn the_reader_learns_which_chunks_the_owner_failed_to_copy() {
     loom::model(|| {
         let read = Read::helped(false);
         read.copy_as_reader();

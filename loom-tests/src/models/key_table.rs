@@ -10,7 +10,7 @@ use crate::guarded::{Access, Failed};
 use crate::key_table::{Grant, KeySlot, WriteGuard};
 use crate::sync::{AtomicU64, Ordering};
 
-/// No two keys' grants agree in any field.
+/// Every field differs between keys, so a mix of two grants is detected.
 fn grant_of(key: u64) -> Grant {
     Grant { address: key, len: key, writable: key == 1, link: Some(key as u32) }
 }
@@ -111,7 +111,7 @@ fn nobody_writes_once_a_revoker_has_found_the_key_unused() {
         let owner = Owner::exporting();
         owner.write_guard.open();
         let peer = owner.clone();
-        // The second entry can hide the first one's leaving.
+        // The second write can hide that the first one has ended.
         thread::spawn(move || [1, 2].map(|key| peer.write_as_peer(key)));
         owner.key_slot.shut();
         if !owner.write_guard.is_writing_with(1) {
@@ -121,7 +121,7 @@ fn nobody_writes_once_a_revoker_has_found_the_key_unused() {
 }
 
 #[test]
-fn nobody_writes_once_a_locked_door_has_been_clear() {
+fn nobody_writes_once_a_locked_guard_has_been_clear() {
     loom::model(|| {
         let owner = Owner::exporting();
         owner.write_guard.open();
@@ -136,7 +136,7 @@ fn nobody_writes_once_a_locked_door_has_been_clear() {
 }
 
 #[test]
-fn a_key_revoked_before_the_door_was_attended_lets_nobody_write() {
+fn a_key_revoked_before_the_guard_was_opened_lets_nobody_write() {
     loom::model(|| {
         let owner = Owner::exporting();
         let peer = owner.clone();

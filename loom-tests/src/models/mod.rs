@@ -3,12 +3,13 @@
 mod hub;
 mod job;
 mod key_table;
-mod ring;
-mod submissions;
+mod mpsc;
+mod spsc;
 mod update_lock;
 mod wake;
 
-/// Runs every schedule with at most so many preemptions, or as `LOOM_MAX_PREEMPTIONS` says.
+/// Runs every schedule that has at most `preemptions` preemptions. `LOOM_MAX_PREEMPTIONS` overrides
+/// the bound.
 fn bounded(preemptions: usize, model: impl Fn() + Send + Sync + 'static) {
     let mut builder = loom::model::Builder::new();
     builder.preemption_bound.get_or_insert(preemptions);

@@ -6,17 +6,17 @@ use loom::sync::{Condvar, Mutex};
 use loom::thread;
 
 use super::bounded;
-use super::ring::tiny;
+use super::spsc::tiny;
 use crate::doorbell::{BUCKETS, Doorbell, PollFlag};
 use crate::key_table::WriteGuard;
-use crate::lines::{Lines, ring};
 use crate::poll_set::{PollSet, Pollable};
 use crate::queue::queue_pair::QueuePairId;
+use crate::ring_storage::{LoomStorage, ring};
 use crate::spsc::{Consumer, Producer};
 use crate::sync::Fencing;
 use crate::types::Lane;
 
-/// What peers see of an endpoint: its bell, and an edge-triggered eventfd.
+/// What peers see of an endpoint: its doorbell, and an edge-triggered eventfd.
 #[derive(Default)]
 struct ControlArea {
     doorbell: Doorbell,
@@ -32,15 +32,15 @@ struct End {
 }
 
 struct Link {
-    outgoing: Producer<Lines>,
-    incoming: Consumer<Lines>,
+    outgoing: Producer<LoomStorage>,
+    incoming: Consumer<LoomStorage>,
     ours: Rc<End>,
     theirs: Rc<End>,
     active: bool,
 }
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum News {
+enum Event {
     Message(u64),
     Credit,
 }
@@ -62,21 +62,21 @@ impl Link {
         sent
     }
 
-    fn next_in_streak(&mut self) -> Option<News> {
+    fn next_in_burst(&mut self) -> Option<Event> {
         let record = self.incoming.look(0)?;
         self.outgoing.expect_reply(record.len);
         self.incoming.skip(record.len);
         self.outgoing.end_run();
         self.return_credit();
-        Some(News::Message(record.header[0]))
+        Some(Event::Message(record.header[0]))
     }
 
-    fn poll(&mut self) -> Option<News> {
+    fn poll(&mut self) -> Option<Event> {
         self.return_credit();
         if self.outgoing.take_regained_credit() {
-            return Some(News::Credit);
+            return Some(Event::Credit);
         }
-        self.incoming.pop().unwrap().map(|record| News::Message(record.header[0]))
+        self.incoming.pop().unwrap().map(|record| Event::Message(record.header[0]))
     }
 }
 
@@ -130,9 +130,9 @@ impl Endpoint {
         link(far_out, far_in, &far, &near)
     }
 
-    fn poll(&mut self) -> Option<News> {
-        let shortcut = self.poll_set.current().and_then(Link::next_in_streak);
-        shortcut.or_else(|| self.poll_set.poll(&self.control.doorbell, Link::poll))
+    fn poll(&mut self) -> Option<Event> {
+        let in_burst = self.poll_set.current().and_then(Link::next_in_burst);
+        in_burst.or_else(|| self.poll_set.poll(&self.control.doorbell, Link::poll))
     }
 
     /// Sleeps, unless there is work or, once the links are parked, `is_idle` says otherwise.
@@ -145,10 +145,10 @@ impl Endpoint {
         }
     }
 
-    fn wait(&mut self) -> News {
+    fn wait(&mut self) -> Event {
         loop {
             match self.poll() {
-                Some(news) => return news,
+                Some(events) => return events,
                 None => self.sleep(|| true),
             }
         }
@@ -164,42 +164,42 @@ fn a_message_wakes_a_sleeper() {
     loom::model(|| {
         let mut endpoint = Endpoint::new();
         spawn_sender(endpoint.link(0), &[1]);
-        assert_eq!(endpoint.wait(), News::Message(1));
+        assert_eq!(endpoint.wait(), Event::Message(1));
     });
 }
 
 #[test]
-fn a_link_that_is_parked_again_is_called_again() {
+fn a_link_that_is_parked_again_wakes_the_receiver_again() {
     bounded(4, || {
         let mut endpoint = Endpoint::new();
         spawn_sender(endpoint.link(0), &[1, 2]);
-        assert_eq!([endpoint.wait(), endpoint.wait()], [News::Message(1), News::Message(2)]);
+        assert_eq!([endpoint.wait(), endpoint.wait()], [Event::Message(1), Event::Message(2)]);
     });
 }
 
 #[test]
-fn two_callers_are_both_heard_whether_or_not_they_share_a_bucket() {
+fn two_senders_both_wake_the_receiver_whether_or_not_they_share_a_bucket() {
     for second in [1, BUCKETS] {
         bounded(2, move || {
             let mut endpoint = Endpoint::new();
             let links = (endpoint.link(0), endpoint.link(second));
             spawn_sender(links.0, &[1]);
             spawn_sender(links.1, &[2]);
-            let mut news = [endpoint.wait(), endpoint.wait()];
-            news.sort();
-            assert_eq!(news, [News::Message(1), News::Message(2)]);
+            let mut events = [endpoint.wait(), endpoint.wait()];
+            events.sort();
+            assert_eq!(events, [Event::Message(1), Event::Message(2)]);
         });
     }
 }
 
 #[test]
-fn credit_wakes_a_starved_sender() {
+fn credit_wakes_a_blocked_sender() {
     bounded(4, || {
         let mut endpoint = Endpoint::new();
         let mut far = endpoint.link(0);
         while endpoint.poll_set.get_mut(0).unwrap().send(0) {}
         thread::spawn(move || while far.poll().is_some() {});
-        assert_eq!(endpoint.wait(), News::Credit);
+        assert_eq!(endpoint.wait(), Event::Credit);
         assert!(endpoint.poll_set.get_mut(0).unwrap().send(0));
     });
 }
@@ -213,12 +213,12 @@ fn a_link_that_a_sweep_parks_comes_back_to_an_endpoint_that_never_sleeps() {
         endpoint.poll_set.sweep();
         let early = endpoint.poll();
         sending.join().unwrap();
-        assert_eq!(early.or_else(|| endpoint.poll()), Some(News::Message(1)));
+        assert_eq!(early.or_else(|| endpoint.poll()), Some(Event::Message(1)));
     });
 }
 
 #[test]
-fn a_call_on_a_link_that_has_been_removed_hides_no_other() {
+fn a_wakeup_from_a_removed_link_hides_no_other() {
     bounded(2, || {
         let mut endpoint = Endpoint::new();
         let links = (endpoint.link(0), endpoint.link(BUCKETS));
@@ -227,7 +227,7 @@ fn a_call_on_a_link_that_has_been_removed_hides_no_other() {
         spawn_sender(links.1, &[2]);
         endpoint.poll_set.remove(0);
         assert_eq!(endpoint.poll_set.iter().count(), 1);
-        assert_eq!(endpoint.wait(), News::Message(2));
+        assert_eq!(endpoint.wait(), Event::Message(2));
     });
 }
 

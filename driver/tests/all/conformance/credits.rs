@@ -1,12 +1,12 @@
-//! A fast sender is held back, and nobody else suffers for it.
+//! Credits hold a fast sender back, without delaying other peers.
 
 use tautline_driver::{CONTROL_PAYLOAD_BYTES, Lane};
 
-use super::bed::{Bed, deliver, fill, join};
-use crate::support::turn;
+use super::setup::{Setup, fill, join};
+use crate::support::{deliver, turn};
 
-pub fn a_refused_post_takes_nothing_and_credit_follows(bed: &Bed) {
-    let mut pair = bed.pair();
+pub fn a_refused_post_takes_nothing_and_credit_follows(setup: &Setup) {
+    let mut pair = setup.pair();
     let max = pair.link().max_payload_bytes;
     for len in [max, 1000] {
         fill(&mut pair.a, pair.to_b, Lane::Data, len);
@@ -19,8 +19,8 @@ pub fn a_refused_post_takes_nothing_and_credit_follows(bed: &Bed) {
     }
 }
 
-pub fn the_control_reserve_outlasts_data_credit(bed: &Bed) {
-    let mut pair = bed.pair();
+pub fn the_control_reserve_outlasts_data_credit(setup: &Setup) {
+    let mut pair = setup.pair();
     let max = pair.link().max_payload_bytes;
     // The second round shows that the reserve comes back.
     for _ in 0..2 {
@@ -32,8 +32,8 @@ pub fn the_control_reserve_outlasts_data_credit(bed: &Bed) {
     }
 }
 
-pub fn a_slow_peer_starves_no_other(bed: &Bed) {
-    let (mut pair, mut quick) = (bed.pair(), bed.node());
+pub fn a_slow_peer_starves_no_other(setup: &Setup) {
+    let (mut pair, mut quick) = (setup.pair(), setup.node());
     let max = pair.link().max_payload_bytes;
     fill(&mut pair.a, pair.to_b, Lane::Data, max);
     fill(&mut pair.a, pair.to_b, Lane::Control, CONTROL_PAYLOAD_BYTES);
@@ -45,30 +45,30 @@ pub fn a_slow_peer_starves_no_other(bed: &Bed) {
     pair.settle();
 }
 
-pub fn a_flooding_peer_starves_no_other(bed: &Bed) {
-    let (mut pair, mut modest) = (bed.pair(), bed.node());
-    let (to_b, to_modest) = join(&mut modest, &mut pair.b);
-    // The receiver takes one event per round, and the flood never lets it run dry.
+pub fn a_flooding_peer_starves_no_other(setup: &Setup) {
+    let (mut pair, mut quiet) = (setup.pair(), setup.node());
+    let (to_b, to_quiet) = join(&mut quiet, &mut pair.b);
+    // The receiver takes one event per round, and the flooding peer always has a message waiting.
     for round in 0.. {
         assert!(round < 200_000, "the modest peer is never heard");
         for _ in 0..2 {
             pair.a.offer(pair.to_b, Lane::Data, 512);
         }
-        if round >= 100 && modest.sent(to_b) == 1 {
-            modest.offer(to_b, Lane::Data, 8);
+        if round >= 100 && quiet.sent(to_b) == 1 {
+            quiet.offer(to_b, Lane::Data, 8);
         }
-        turn([&mut pair.a, &mut modest, &mut pair.b]);
-        if pair.b.check(to_modest) == 2 {
+        turn([&mut pair.a, &mut quiet, &mut pair.b]);
+        if pair.b.check(to_quiet) == 2 {
             break;
         }
     }
     pair.settle();
 }
 
-pub fn many_senders_fill_one_receiver(bed: &Bed) {
-    let mut hub = bed.node();
+pub fn many_senders_fill_one_receiver(setup: &Setup) {
+    let mut hub = setup.node();
     let mut senders = [(); 5].map(|()| {
-        let mut sender = bed.node();
+        let mut sender = setup.node();
         let (to_hub, from) = join(&mut sender, &mut hub);
         (sender, to_hub, from)
     });

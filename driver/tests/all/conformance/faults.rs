@@ -1,12 +1,12 @@
-//! Links that end badly: everyone is told why, and all work comes back.
+//! When a link fails, both sides learn why, and all work in flight completes.
 
 use tautline_driver::{
     Access, CONTROL_PAYLOAD_BYTES, Cause, Endpoint, Failure, Key, Lane, Operation, Peer, Posted,
     Span,
 };
 
-use super::bed::{Bed, Pair, QUIET, deliver, fill, join};
-use crate::support::{Node, turn};
+use super::setup::{Pair, QUIET, Setup, fill, join};
+use crate::support::{Node, deliver, turn};
 
 const LEN: usize = 1 << 20;
 
@@ -25,7 +25,8 @@ fn load(node: &mut Node, peer: Peer, key: &Key) -> Vec<Span> {
     spans
 }
 
-/// All work ends, with success or an error that names the peer, and lets go of its memory.
+/// Checks that all work ends, with success or an error that names the peer, and releases its
+/// memory.
 #[track_caller]
 fn assert_work_ends(node: &mut Node, peer: Peer, spans: Vec<Span>) {
     node.wait_until(|log| log.in_flight.is_empty());
@@ -36,7 +37,7 @@ fn assert_work_ends(node: &mut Node, peer: Peer, spans: Vec<Span>) {
         let complete = error.failure().is_some() && error.operation().is_some();
         assert!(complete && error.peer() == Some(peer), "{error}");
     }
-    // The log refuses a second completion.
+    // The log panics on a second completion.
     while node.wait_for(QUIET) {}
 }
 
@@ -52,30 +53,30 @@ fn assert_fenced(node: &mut Node, peer: Peer, cause: Cause) {
     assert!(node.endpoint.connect(peer).is_err() && node.endpoint.link(peer).is_none());
 }
 
-pub fn a_killed_peer_is_noticed_after_its_messages(bed: &Bed) {
-    let mut node = bed.node();
-    let mut victim = bed.victim(&mut node, |me, parent| {
+pub fn a_killed_peer_is_noticed_after_its_messages(setup: &Setup) {
+    let mut node = setup.node();
+    let mut victim = setup.victim(&mut node, |me, parent| {
         while me.sent(parent) < 6 && me.offer(parent, Lane::Control, 16) {}
         vec![me.sent(parent) as u8]
     });
-    bed.pause(QUIET);
-    bed.kill(&mut victim);
-    bed.pause(QUIET);
+    setup.pause(QUIET);
+    setup.kill(&mut victim);
+    setup.pause(QUIET);
     assert_fenced(&mut node, victim.peer, Cause::Crashed);
-    assert!(victim.note[0] > 1);
-    assert_eq!(node.check(victim.peer), u64::from(victim.note[0]));
+    assert!(victim.output[0] > 1);
+    assert_eq!(node.check(victim.peer), u64::from(victim.output[0]));
 }
 
-pub fn a_killed_peer_ends_all_work_in_flight(bed: &Bed) {
-    let mut node = bed.node();
-    let mut victim = bed.victim(&mut node, |me, _| export(me).to_bytes().as_ref().into());
-    let (peer, key) = (victim.peer, Key::from_bytes(&victim.note).unwrap());
+pub fn a_killed_peer_ends_all_work_in_flight(setup: &Setup) {
+    let mut node = setup.node();
+    let mut victim = setup.victim(&mut node, |me, _| export(me).to_bytes().as_ref().into());
+    let (peer, key) = (victim.peer, Key::from_bytes(&victim.output).unwrap());
     let max = node.endpoint.link(peer).unwrap().max_payload_bytes;
     fill(&mut node, peer, Lane::Data, max);
     let mut spans = load(&mut node, peer, &key);
-    bed.kill(&mut victim);
+    setup.kill(&mut victim);
 
-    // Work for a peer that is dead, though nobody has said so yet, cannot succeed.
+    // Work for a dead peer must fail, even before the death is reported.
     let late = node.span(&[0; 64]);
     let posted = node.post(|at, token| at.read(peer, &key, 0, &late, token));
     assert!(!matches!(posted, Ok(Posted::Done)));
@@ -85,14 +86,14 @@ pub fn a_killed_peer_ends_all_work_in_flight(bed: &Bed) {
     assert!(node.log.outcomes.get(&node.token).is_none_or(Result::is_err));
 }
 
-pub fn a_killed_peer_leaves_other_links_alone(bed: &Bed) {
-    let mut a = bed.node();
-    let mut victim = bed.victim(&mut a, |_, _| Vec::new());
-    let mut b = bed.node();
+pub fn a_killed_peer_leaves_other_links_alone(setup: &Setup) {
+    let mut a = setup.node();
+    let mut victim = setup.victim(&mut a, |_, _| Vec::new());
+    let mut b = setup.node();
     join(&mut a, &mut b);
     fill(&mut a, victim.peer, Lane::Data, 1024);
     fill(&mut a, victim.peer, Lane::Control, CONTROL_PAYLOAD_BYTES);
-    bed.kill(&mut victim);
+    setup.kill(&mut victim);
     assert_fenced(&mut a, victim.peer, Cause::Crashed);
     // Enough to go through every receive slot and every buffer that the dead link held.
     for _ in 0..400 {
@@ -102,17 +103,17 @@ pub fn a_killed_peer_leaves_other_links_alone(bed: &Bed) {
     assert_eq!((a.log.failed.len(), b.log.failed.len()), (1, 0));
 }
 
-pub fn a_departure_is_not_a_crash(bed: &Bed) {
-    let Pair { mut a, b, to_b, .. } = bed.pair();
+pub fn a_departure_is_not_a_crash(setup: &Setup) {
+    let Pair { mut a, b, to_b, .. } = setup.pair();
     let deadline = b.endpoint.now() + crate::support::PATIENCE;
-    bed.together(
+    setup.together(
         || b.endpoint.close(Some(deadline)).unwrap(),
         || assert_fenced(&mut a, to_b, Cause::Departed),
     );
 }
 
-pub fn a_peer_that_is_gone_has_vanished(bed: &Bed) {
-    let (mut a, b) = (bed.node(), bed.node());
+pub fn a_peer_that_is_gone_has_vanished(setup: &Setup) {
+    let (mut a, b) = (setup.node(), setup.node());
     let to_b = a.peer(&b);
     drop(b);
     assert!(!a.offer(to_b, Lane::Data, 8));
@@ -120,15 +121,15 @@ pub fn a_peer_that_is_gone_has_vanished(bed: &Bed) {
     assert!(a.log.connected.is_empty());
 }
 
-pub fn an_evicted_peer_is_cut_off_for_good(bed: &Bed) {
-    let Pair { mut a, mut b, to_b, to_a } = bed.pair();
+pub fn an_evicted_peer_is_cut_off_for_good(setup: &Setup) {
+    let Pair { mut a, mut b, to_b, to_a } = setup.pair();
     b.offer(to_a, Lane::Control, 8);
     a.endpoint.fence(to_b, Failure::new(Cause::Evicted, "it hangs"));
     assert_fenced(&mut a, to_b, Cause::Evicted);
     assert_eq!((a.failure(to_b).detail(), a.check(to_b)), ("it hangs", 1));
     assert_fenced(&mut b, to_a, Cause::Unreachable);
 
-    // Forgetting the verdict does not get it back in.
+    // Removing and re-adding the peer does not lift the other side's fence.
     b.endpoint.remove_peer(to_a);
     let again = b.peer(&a);
     b.endpoint.connect(again).unwrap();
@@ -138,8 +139,8 @@ pub fn an_evicted_peer_is_cut_off_for_good(bed: &Bed) {
     assert!(!b.log.connected.contains(&again) && a.log.connected.len() == 1);
 }
 
-pub fn eviction_ends_all_work_in_flight(bed: &Bed) {
-    let Pair { mut a, mut b, to_b, to_a } = bed.pair();
+pub fn eviction_ends_all_work_in_flight(setup: &Setup) {
+    let Pair { mut a, mut b, to_b, to_a } = setup.pair();
     let (key_a, key_b) = (export(&mut a), export(&mut b));
     let (spans_a, spans_b) = (load(&mut a, to_b, &key_b), load(&mut b, to_a, &key_a));
     turn([&mut a, &mut b]);

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use tautline_driver::{Access, Cause, ErrorKind, Lane};
 
-use super::bed::{Bed, Pair, deliver, fill, join};
-use crate::support::{PATIENCE, turn};
+use super::setup::{Pair, Setup, fill, join};
+use crate::support::{PATIENCE, deliver, turn};
 
-pub fn the_first_post_makes_the_link(bed: &Bed) {
-    let (mut a, mut b) = (bed.node(), bed.node());
+pub fn the_first_post_makes_the_link(setup: &Setup) {
+    let (mut a, mut b) = (setup.node(), setup.node());
     let to_b = a.peer(&b);
     assert!(a.endpoint.link(to_b).is_none());
     while !a.offer(to_b, Lane::Data, 5) {
@@ -26,9 +26,9 @@ pub fn the_first_post_makes_the_link(bed: &Bed) {
     assert_eq!((b.peer(&a), b.check(to_a)), (to_a, 1));
 }
 
-pub fn crossed_connects_make_one_link(bed: &Bed) {
+pub fn crossed_connects_make_one_link(setup: &Setup) {
     for head_start in 0..12 {
-        let (mut a, mut b) = (bed.node(), bed.node());
+        let (mut a, mut b) = (setup.node(), setup.node());
         let (to_b, to_a) = (a.peer(&b), b.peer(&a));
         a.endpoint.connect(to_b).unwrap();
         for _ in 0..head_start / 2 {
@@ -49,22 +49,22 @@ pub fn crossed_connects_make_one_link(bed: &Bed) {
     }
 }
 
-pub fn greetings_and_link_facts_are_known(bed: &Bed) {
-    let mut a = bed.node_with(|config| config.greeting = u64::MAX - 1);
-    let mut b = bed.node_with(|config| config.greeting = 7);
+pub fn greetings_and_link_facts_are_known(setup: &Setup) {
+    let mut a = setup.node_with(|config| config.greeting = u64::MAX - 1);
+    let mut b = setup.node_with(|config| config.greeting = 7);
     let (to_b, to_a) = join(&mut a, &mut b);
     for (node, peer, greeting) in [(&a, to_b, 7), (&b, to_a, u64::MAX - 1)] {
         let link = node.endpoint.link(peer).unwrap();
-        assert_eq!((link.greeting, link.transport), (greeting, bed.transport));
+        assert_eq!((link.greeting, link.transport), (greeting, setup.transport));
         assert!(link.max_payload_bytes >= 1024 && !link.path.is_empty(), "{link:?}");
     }
 }
 
-pub fn a_new_incarnation_is_a_new_peer(bed: &Bed) {
-    let Pair { mut a, b, to_b: old, .. } = bed.pair();
+pub fn a_new_incarnation_is_a_new_peer(setup: &Setup) {
+    let Pair { mut a, b, to_b: old, .. } = setup.pair();
     drop(b);
     a.failure(old);
-    let mut b = bed.node_with(|config| config.incarnation = 1);
+    let mut b = setup.node_with(|config| config.incarnation = 1);
     let (_, new) = join(&mut b, &mut a);
     assert_ne!(old, new);
     let incarnation = |peer| a.endpoint.peer_address(peer).unwrap().incarnation();
@@ -74,11 +74,11 @@ pub fn a_new_incarnation_is_a_new_peer(bed: &Bed) {
     deliver(&mut a, &mut b, 8);
 }
 
-pub fn a_removed_peer_is_refused(bed: &Bed) {
-    let Pair { mut a, mut b, to_b: stale, to_a } = bed.pair();
+pub fn a_removed_peer_is_refused(setup: &Setup) {
+    let Pair { mut a, mut b, to_b: stale, to_a } = setup.pair();
     b.offer(to_a, Lane::Control, 8);
     a.endpoint.remove_peer(stale);
-    let mut c = bed.node();
+    let mut c = setup.node();
     let (to_c, _) = join(&mut a, &mut c);
     assert_eq!(to_c.index(), stale.index());
     let error = a.endpoint.send(stale, Lane::Data, [0; 3], &[], None).unwrap_err();
@@ -89,8 +89,8 @@ pub fn a_removed_peer_is_refused(bed: &Bed) {
     assert_eq!((a.check(stale), a.check(to_c), a.log.failed.len()), (1, 2, 0));
 }
 
-pub fn parting_loses_nothing(bed: &Bed) {
-    let mut pair = bed.pair();
+pub fn parting_loses_nothing(setup: &Setup) {
+    let mut pair = setup.pair();
     let max = pair.link().max_payload_bytes;
     fill(&mut pair.a, pair.to_b, Lane::Data, max);
     while !pair.a.endpoint.part(pair.to_b) {
@@ -101,18 +101,18 @@ pub fn parting_loses_nothing(bed: &Bed) {
     pair.a.flush();
 }
 
-pub fn closing_loses_no_completed_send(bed: &Bed) {
+pub fn closing_loses_no_completed_send(setup: &Setup) {
     for unread in [false, true] {
-        let Pair { mut a, mut b, to_b, to_a } = bed.pair();
+        let Pair { mut a, mut b, to_b, to_a } = setup.pair();
         let max = a.endpoint.link(to_b).unwrap().max_payload_bytes;
         fill(&mut a, to_b, Lane::Data, max);
         // Closing a socket with unread data resets it, which must not cost the peer anything.
         while unread && b.sent(to_a) < 50 && b.offer(to_a, Lane::Data, 1000) {}
         let (sent, deadline) = (a.sent(to_b), a.endpoint.now() + PATIENCE);
-        bed.together(
+        setup.together(
             || a.endpoint.close(Some(deadline)).unwrap(),
             || {
-                bed.pause(super::bed::QUIET);
+                setup.pause(super::setup::QUIET);
                 assert_eq!(b.failure(to_a).cause(), Cause::Departed);
             },
         );
@@ -120,17 +120,17 @@ pub fn closing_loses_no_completed_send(bed: &Bed) {
     }
 }
 
-pub fn a_read_that_comes_late_does_not_hold_parting_up(bed: &Bed) {
-    let mut pair = bed.pair();
+pub fn a_read_that_comes_late_does_not_hold_parting_up(setup: &Setup) {
+    let mut pair = setup.pair();
     let (max, to_a) = (pair.link().max_payload_bytes, pair.to_a);
     let (source, into) = (pair.a.span(&[1; 8]), pair.b.span(&[0; 8]));
     let key = pair.a.endpoint.export(source, Access::Read).unwrap();
     fill(&mut pair.a, pair.to_b, Lane::Data, max);
     let mut parted = pair.a.endpoint.part(pair.to_b);
-    // Whether it is served, refused or fails with the link depends on the transport.
+    // The transport decides whether the read is served, is refused or fails with the link.
     let _ = pair.b.post(|at, token| at.read(to_a, &key, 0, &into, token));
     while !parted {
-        // The peer stops at the last message, so it cannot end the link in this side's stead.
+        // The peer stops polling after the last message, so only this side can end the link.
         if pair.b.check(to_a) < pair.a.sent(pair.to_b) {
             pair.turn();
         } else {
@@ -143,20 +143,20 @@ pub fn a_read_that_comes_late_does_not_hold_parting_up(bed: &Bed) {
     pair.b.wait_until(|log| log.in_flight.is_empty());
 }
 
-pub fn closing_under_a_reader_loses_nothing(bed: &Bed) {
+pub fn closing_under_a_reader_loses_nothing(setup: &Setup) {
     // The read races the close.
-    (0..8).for_each(|_| close_under_a_reader(bed));
+    (0..8).for_each(|_| close_under_a_reader(setup));
 }
 
-fn close_under_a_reader(bed: &Bed) {
-    let Pair { mut a, mut b, to_b, to_a } = bed.pair();
+fn close_under_a_reader(setup: &Setup) {
+    let Pair { mut a, mut b, to_b, to_a } = setup.pair();
     let max = a.endpoint.link(to_b).unwrap().max_payload_bytes;
     let (source, into) = (a.span(&[1; 8]), b.span(&[0; 8]));
     let key = a.endpoint.export(source, Access::Read).unwrap();
     while a.sent(to_b) < 50 && a.offer(to_b, Lane::Data, max) {}
     let (sent, deadline) = (a.sent(to_b), a.endpoint.now() + PATIENCE);
     let _ = b.post(|at, token| at.read(to_a, &key, 0, &into, token));
-    bed.together(
+    setup.together(
         || a.endpoint.close(Some(deadline)).unwrap(),
         || {
             while !b.log.failed.contains_key(&to_a) {
@@ -170,9 +170,9 @@ fn close_under_a_reader(bed: &Bed) {
     assert_eq!((b.failure(to_a).cause(), b.check(to_a)), (Cause::Departed, sent));
 }
 
-pub fn an_endpoint_moves_between_threads(bed: &Bed) {
+pub fn an_endpoint_moves_between_threads(setup: &Setup) {
     // Each thread has ended, with work posted, before the next one goes on.
-    let mut pair = std::thread::scope(|scope| scope.spawn(|| bed.pair()).join().unwrap());
+    let mut pair = std::thread::scope(|scope| scope.spawn(|| setup.pair()).join().unwrap());
     for _ in 0..4 {
         let thread = std::thread::spawn(move || {
             deliver(&mut pair.b, &mut pair.a, 100);

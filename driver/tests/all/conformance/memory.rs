@@ -5,18 +5,12 @@ use tautline_driver::{
     Transport, WorkStatus,
 };
 
-use super::bed::{Bed, Pair, QUIET, deliver};
-use crate::support::{Node, pattern, turn};
+use super::setup::{Pair, QUIET, Setup};
+use crate::support::{Node, contents, deliver, pattern, turn};
 
 /// The last is above the largest message of Soft-RoCE.
 const SIZES: [usize; 12] =
     [0, 1, 7, 8, 63, 1023, 4095, 4097, 65_537, 262_143, (1 << 20) + 3, (8 << 20) + 4099];
-
-fn contents(span: &Span) -> Vec<u8> {
-    let mut bytes = vec![0; span.len()];
-    span.copy_to(0, &mut bytes);
-    bytes
-}
 
 /// Exports memory, and passes the key through its blob as a real program would.
 fn export(node: &mut Node, memory: &Span, access: Access) -> Key {
@@ -77,7 +71,7 @@ fn revoke(pair: &mut Pair, key: &Key) {
     pair.b.flush();
 }
 
-/// A refused key leaves the link alone, unless a card refused it.
+/// Checks that a key was refused. The link must survive, unless a card did the refusing.
 #[track_caller]
 fn assert_refused(pair: &mut Pair, error: &Error) {
     assert_eq!(error.peer(), Some(pair.to_b));
@@ -90,8 +84,8 @@ fn assert_refused(pair: &mut Pair, error: &Error) {
     }
 }
 
-pub fn reads_of_awkward_sizes(bed: &Bed) {
-    let mut pair = bed.pair();
+pub fn reads_of_awkward_sizes(setup: &Setup) {
+    let mut pair = setup.pair();
     let source = pattern(1, SIZES[11] + 16);
     let remote = pair.b.span(&source);
     let key = export(&mut pair.b, &remote, Access::Read);
@@ -105,8 +99,8 @@ pub fn reads_of_awkward_sizes(bed: &Bed) {
     assert!(*remote.into_region().unwrap() == *source);
 }
 
-pub fn writes_of_awkward_sizes(bed: &Bed) {
-    let mut pair = bed.pair();
+pub fn writes_of_awkward_sizes(setup: &Setup) {
+    let mut pair = setup.pair();
     for (offset, len) in SIZES.into_iter().enumerate() {
         let mut expected = vec![0xee; offset + len + 5];
         let remote = pair.b.span(&expected);
@@ -122,9 +116,9 @@ pub fn writes_of_awkward_sizes(bed: &Bed) {
     }
 }
 
-pub fn slices_of_one_region_work_at_once(bed: &Bed) {
+pub fn slices_of_one_region_work_at_once(setup: &Setup) {
     const LEN: usize = 100_003;
-    let mut pair = bed.pair();
+    let mut pair = setup.pair();
     let thirds = |node: &mut Node, seed| {
         let mut rest = node.endpoint.allocate(3 * LEN, MemoryKind::Host).unwrap();
         assert!(*rest == *vec![0; 3 * LEN]);
@@ -151,10 +145,10 @@ pub fn slices_of_one_region_work_at_once(bed: &Bed) {
     target.into_region().unwrap();
 }
 
-pub fn the_callers_own_memory_works(bed: &Bed) {
+pub fn the_callers_own_memory_works(setup: &Setup) {
     const LEN: usize = 70_001;
     let (mut theirs, mut ours, fixed) = (pattern(1, LEN), vec![0; LEN], pattern(2, LEN));
-    let mut pair = bed.pair();
+    let mut pair = setup.pair();
     // SAFETY: the vectors outlive the endpoints, and are not touched until those are gone.
     let (remote, into, from) = unsafe {
         (
@@ -172,8 +166,8 @@ pub fn the_callers_own_memory_works(bed: &Bed) {
     assert!(ours == pattern(1, LEN) && theirs == fixed);
 }
 
-pub fn a_message_after_a_write_sees_it(bed: &Bed) {
-    let mut pair = bed.pair();
+pub fn a_message_after_a_write_sees_it(setup: &Setup) {
+    let mut pair = setup.pair();
     let (remote, local) = (pair.b.span(&[0; 20_000]), pair.a.span(&[0; 20_000]));
     let key = export(&mut pair.b, &remote, Access::ReadWrite);
     for round in 0..30 {
@@ -184,10 +178,10 @@ pub fn a_message_after_a_write_sees_it(bed: &Bed) {
     }
 }
 
-pub fn deep_queues_of_work_complete(bed: &Bed) {
+pub fn deep_queues_of_work_complete(setup: &Setup) {
     const PIECE: usize = 257;
     const LEN: usize = 600 * PIECE;
-    let mut pair = bed.pair();
+    let mut pair = setup.pair();
     let (source, into) = (pair.b.span(&pattern(1, LEN)), pair.a.span(&vec![0; LEN]));
     let (from, target) = (pair.a.span(&pattern(2, LEN)), pair.b.span(&vec![0; LEN]));
     let readable = export(&mut pair.b, &source, Access::Read);
@@ -203,8 +197,8 @@ pub fn deep_queues_of_work_complete(bed: &Bed) {
     assert!(contents(&into) == pattern(1, LEN) && contents(&target) == pattern(2, LEN));
 }
 
-pub fn lent_memory_is_read(bed: &Bed) {
-    let mut pair = bed.pair();
+pub fn lent_memory_is_read(setup: &Setup) {
+    let mut pair = setup.pair();
     for len in [1, 5000, (1 << 20) + 1] {
         let source = pattern(len as u64, len);
         // SAFETY: the vector lives, unchanged, until the key has been revoked.
@@ -220,8 +214,8 @@ pub fn lent_memory_is_read(bed: &Bed) {
     }
 }
 
-pub fn bad_ranges_and_rights_are_refused(bed: &Bed) {
-    let mut pair = bed.pair();
+pub fn bad_ranges_and_rights_are_refused(setup: &Setup) {
+    let mut pair = setup.pair();
     let (remote, local) = (pair.b.span(&[1; 100]), pair.a.span(&[2; 10]));
     let key = export(&mut pair.b, &remote, Access::Read);
     for outcome in [
@@ -250,8 +244,8 @@ fn stale_key(pair: &mut Pair) -> (Key, Span) {
 
 const SECRET: u8 = 0x5e;
 
-pub fn a_revoked_key_reads_nothing(bed: &Bed) {
-    let mut pair = bed.pair();
+pub fn a_revoked_key_reads_nothing(setup: &Setup) {
+    let mut pair = setup.pair();
     let (key, _remote) = stale_key(&mut pair);
     let local = pair.a.span(&[0; 5000]);
     let error = read(&mut pair, &key, 0, &local).unwrap_err();
@@ -259,8 +253,8 @@ pub fn a_revoked_key_reads_nothing(bed: &Bed) {
     assert!(!local.into_region().unwrap().contains(&SECRET));
 }
 
-pub fn a_revoked_key_writes_nothing(bed: &Bed) {
-    let mut pair = bed.pair();
+pub fn a_revoked_key_writes_nothing(setup: &Setup) {
+    let mut pair = setup.pair();
     let (key, remote) = stale_key(&mut pair);
     let local = pair.a.span(&[0; 5000]);
     let error = write(&mut pair, &key, 0, &local).unwrap_err();
@@ -268,8 +262,8 @@ pub fn a_revoked_key_writes_nothing(bed: &Bed) {
     assert!(contents(&remote) == [SECRET; 5000]);
 }
 
-pub fn a_foreign_key_reads_nothing(bed: &Bed) {
-    let (mut pair, mut other) = (bed.pair(), bed.node());
+pub fn a_foreign_key_reads_nothing(setup: &Setup) {
+    let (mut pair, mut other) = (setup.pair(), setup.node());
     let (theirs, foreign) = (pair.b.span(&[SECRET; 64]), other.span(&[SECRET; 64]));
     export(&mut pair.b, &theirs, Access::Read);
     let key = export(&mut other, &foreign, Access::Read);
@@ -280,10 +274,10 @@ pub fn a_foreign_key_reads_nothing(bed: &Bed) {
 }
 
 /// Repeats a transfer until it fails, while the target revokes the key and reuses the memory.
-fn race(bed: &Bed, writing: bool) {
+fn race(setup: &Setup, writing: bool) {
     const LEN: usize = 1 << 19;
     for delay_us in [0, 100, 1000, 5000] {
-        let Pair { mut a, mut b, to_b, to_a } = bed.pair();
+        let Pair { mut a, mut b, to_b, to_a } = setup.pair();
         let (remote, local) = (b.span(&vec![1; LEN]), a.span(&vec![1; LEN]));
         let key = export(&mut b, &remote, Access::ReadWrite);
         let transfer = if writing { Endpoint::write } else { Endpoint::read };
@@ -313,23 +307,23 @@ fn race(bed: &Bed, writing: bool) {
             remote.copy_from(0, &vec![SECRET; LEN]);
             b.failure(to_a);
         };
-        bed.together(initiator, target);
+        setup.together(initiator, target);
         b.wait_for(QUIET / 10);
         assert!(*remote.into_region().unwrap() == *vec![SECRET; LEN], "written after revocation");
         local.into_region().unwrap();
     }
 }
 
-pub fn a_revocation_races_a_write(bed: &Bed) {
-    race(bed, true);
+pub fn a_revocation_races_a_write(setup: &Setup) {
+    race(setup, true);
 }
 
-pub fn a_revocation_races_a_read(bed: &Bed) {
-    race(bed, false);
+pub fn a_revocation_races_a_read(setup: &Setup) {
+    race(setup, false);
 }
 
-pub fn atomics_work_where_offered(bed: &Bed) {
-    let mut pair = bed.pair();
+pub fn atomics_work_where_offered(setup: &Setup) {
+    let mut pair = setup.pair();
     let remote = pair.b.span(&[0; 24]);
     let (key, peer) = (export(&mut pair.b, &remote, Access::ReadWrite), pair.to_b);
     let update = |pair: &mut Pair, offset, update| {
@@ -352,7 +346,7 @@ pub fn atomics_work_where_offered(bed: &Bed) {
         assert_eq!(update(&mut pair, 8, atomic).unwrap(), earlier);
     }
 
-    // The owner, through its own card, and the peer draw tickets from one counter.
+    // The owner, through its own card, and the peer both increment one counter.
     let itself = pair.b.endpoint.loopback().unwrap().expect("a card has a loopback");
     pair.settle();
     let mut tickets = Vec::new();
@@ -373,8 +367,8 @@ pub fn atomics_work_where_offered(bed: &Bed) {
     assert_eq!(contents(&remote), [0, drawn, 0].map(u64::to_ne_bytes).concat());
 }
 
-pub fn shared_memory_maps_where_offered(bed: &Bed) {
-    let mut pair = bed.pair();
+pub fn shared_memory_maps_where_offered(setup: &Setup) {
+    let mut pair = setup.pair();
     let private = pair.b.span(&[0; 64]);
     let private = export(&mut pair.b, &private, Access::ReadWrite);
     assert!(!pair.b.endpoint.share(pair.to_a, &private).unwrap());
@@ -384,7 +378,7 @@ pub fn shared_memory_maps_where_offered(bed: &Bed) {
     let shared = pair.b.endpoint.share(pair.to_a, &key).unwrap();
     deliver(&mut pair.b, &mut pair.a, 0);
     let mapped = pair.a.endpoint.map(pair.to_b, &key).unwrap();
-    assert_eq!([shared, mapped.is_some()], [bed.transport == Transport::Shm; 2]);
+    assert_eq!([shared, mapped.is_some()], [setup.transport == Transport::Shm; 2]);
     if let Some(mapped) = mapped {
         mapped.copy_from(0, &pattern(1, 10_000));
         assert!(contents(&remote) == pattern(1, 10_000));

@@ -2,21 +2,21 @@
 
 use tautline_driver::{CONTROL_PAYLOAD_BYTES, ErrorKind, Lane, Operation, Posted};
 
-use super::bed::Bed;
+use super::setup::Setup;
 use crate::support::pattern;
 
-pub fn every_size_arrives_whole_and_in_order(bed: &Bed) {
-    let mut pair = bed.pair();
+pub fn every_size_arrives_whole_and_in_order(setup: &Setup) {
+    let mut pair = setup.pair();
     let max = pair.link().max_payload_bytes;
-    // Past two pages, a prime stride and the sizes near the limit stand for the rest.
+    // Above two pages, test only every 251st size and the sizes near the limit.
     for len in (0..=max).filter(|len| *len <= 8256 || len % 251 == 0 || max - len <= 72) {
         pair.send(Lane::Data, len);
     }
     pair.settle();
 }
 
-pub fn gathered_parts_are_joined(bed: &Bed) {
-    let mut pair = bed.pair();
+pub fn gathered_parts_are_joined(setup: &Setup) {
+    let mut pair = setup.pair();
     let (max, to_b) = (pair.link().max_payload_bytes, pair.to_b);
     let shapes: [&[usize]; 8] = [
         &[],
@@ -48,8 +48,8 @@ pub fn gathered_parts_are_joined(bed: &Bed) {
     }
 }
 
-pub fn oversize_is_refused_and_harms_nothing(bed: &Bed) {
-    let mut pair = bed.pair();
+pub fn oversize_is_refused_and_harms_nothing(setup: &Setup) {
+    let mut pair = setup.pair();
     let max = pair.link().max_payload_bytes;
     for (lane, limit) in [(Lane::Data, max), (Lane::Control, CONTROL_PAYLOAD_BYTES)] {
         let parts: [&[u8]; 2] = [&vec![0; limit], &[0]];
@@ -61,8 +61,8 @@ pub fn oversize_is_refused_and_harms_nothing(bed: &Bed) {
     pair.settle();
 }
 
-pub fn lanes_share_one_order(bed: &Bed) {
-    let mut pair = bed.pair();
+pub fn lanes_share_one_order(setup: &Setup) {
+    let mut pair = setup.pair();
     let max = pair.link().max_payload_bytes;
     let mut random = crate::support::seeds::rng(1);
     for _ in 0..1000 {
@@ -75,8 +75,8 @@ pub fn lanes_share_one_order(bed: &Bed) {
     pair.settle();
 }
 
-pub fn sends_without_a_token_arrive_and_report_nothing(bed: &Bed) {
-    let mut pair = bed.pair();
+pub fn sends_without_a_token_arrive_and_report_nothing(setup: &Setup) {
+    let mut pair = setup.pair();
     for number in 0..2000 {
         while pair.a.endpoint.send(pair.to_b, Lane::Data, [number; 3], &[], None).unwrap()
             == Posted::NoCredit
@@ -84,15 +84,15 @@ pub fn sends_without_a_token_arrive_and_report_nothing(bed: &Bed) {
             pair.turn();
         }
     }
-    // The log refuses a completion for which it has no token.
+    // The log panics on a completion with an unknown token.
     while pair.b.log.inbox.len() < 2000 {
         pair.turn();
     }
     assert!(pair.b.log.inbox.iter().map(|message| message.header[0]).eq(0..2000));
 }
 
-pub fn a_completed_send_needs_no_further_call(bed: &Bed) {
-    let mut pair = bed.pair();
+pub fn a_completed_send_needs_no_further_call(setup: &Setup) {
+    let mut pair = setup.pair();
     let max = pair.link().max_payload_bytes;
     for len in [0, 8, 1000, max, 8, max, 0].repeat(8) {
         pair.send(Lane::Data, len);
@@ -104,8 +104,8 @@ pub fn a_completed_send_needs_no_further_call(bed: &Bed) {
     pair.settle();
 }
 
-pub fn a_completed_burst_needs_no_further_call(bed: &Bed) {
-    let mut pair = bed.pair();
+pub fn a_completed_burst_needs_no_further_call(setup: &Setup) {
+    let mut pair = setup.pair();
     for (count, len) in [(2, 8), (3, 0), (17, 8), (100, 64), (300, 1024)] {
         let mut due = 0;
         for _ in 0..count {
@@ -123,9 +123,9 @@ pub fn a_completed_burst_needs_no_further_call(bed: &Bed) {
     pair.settle();
 }
 
-pub fn both_directions_flood_at_once(bed: &Bed) {
+pub fn both_directions_flood_at_once(setup: &Setup) {
     const COUNT: u64 = 2000;
-    let mut pair = bed.pair();
+    let mut pair = setup.pair();
     let max = pair.link().max_payload_bytes;
     let flood = |node: &mut crate::support::Node, peer| {
         for nth in 1..COUNT as usize {
@@ -135,6 +135,6 @@ pub fn both_directions_flood_at_once(bed: &Bed) {
         node.receive(peer, COUNT);
         node.flush();
     };
-    bed.together(|| flood(&mut pair.a, pair.to_b), || flood(&mut pair.b, pair.to_a));
+    setup.together(|| flood(&mut pair.a, pair.to_b), || flood(&mut pair.b, pair.to_a));
     pair.settle();
 }

@@ -2,33 +2,33 @@
 //!
 //! Each case runs once per setup: `cargo test -p tautline-driver conformance::shm::` picks one.
 
-mod bed;
 mod credits;
 mod faults;
 mod links;
 mod memory;
 mod messages;
+mod setup;
 mod waiting;
 
-use bed::Bed;
+use setup::Setup;
 use tautline_driver::Transport;
 
 macro_rules! cases {
-    (@one [$(#[$attribute:meta])*] $bed:expr, $file:ident, $case:ident) => {
+    (@one [$(#[$attribute:meta])*] $setup:expr, $file:ident, $case:ident) => {
         #[test]
         $(#[$attribute])*
         fn $case() {
-            super::$file::$case(&$bed);
+            super::$file::$case(&$setup);
         }
     };
-    ($attributes:tt $bed:expr; $($file:ident: $($case:ident)*;)*) => {
-        $($(cases!(@one $attributes $bed, $file, $case);)*)*
+    ($attributes:tt $setup:expr; $($file:ident: $($case:ident)*;)*) => {
+        $($(cases!(@one $attributes $setup, $file, $case);)*)*
     };
 }
 
 macro_rules! portable_cases {
-    ($attributes:tt $bed:expr) => {
-        cases! { $attributes $bed;
+    ($attributes:tt $setup:expr) => {
+        cases! { $attributes $setup;
             messages:
                 every_size_arrives_whole_and_in_order
                 gathered_parts_are_joined
@@ -81,7 +81,7 @@ macro_rules! portable_cases {
                 eviction_ends_all_work_in_flight;
             waiting:
                 a_wait_ends_at_its_deadline
-                an_alarm_rings_once
+                an_alarm_fires_once
                 a_waker_ends_a_wait
                 sleepers_miss_no_message_or_credit;
         }
@@ -94,8 +94,8 @@ macro_rules! real {
         mod $name {
             use super::*;
 
-            portable_cases!([$(#[$attribute])*] Bed::real(Transport::$transport, $adjust));
-            cases! { [$(#[$attribute])*] Bed::real(Transport::$transport, $adjust);
+            portable_cases!([$(#[$attribute])*] Setup::real(Transport::$transport, $adjust));
+            cases! { [$(#[$attribute])*] Setup::real(Transport::$transport, $adjust);
                 waiting:
                     sleeping_uses_no_cpu
                     poll_on_the_descriptor_misses_nothing
@@ -111,7 +111,7 @@ macro_rules! simulated {
         mod $name {
             use super::*;
 
-            portable_cases!([] Bed::simulated($adjust));
+            portable_cases!([] Setup::simulated($adjust));
         }
     };
 }

@@ -1,4 +1,4 @@
-//! Waiting is free, and no wakeup is lost.
+//! Waiting uses no CPU, and no wakeup is lost.
 
 use std::time::Duration;
 
@@ -6,13 +6,13 @@ use rustix::event::{PollFd, PollFlags, Timespec, epoll};
 use rustix::time::{ClockId, clock_gettime};
 use tautline_driver::{Armed, Lane, Peer};
 
-use super::bed::{Bed, QUIET, fill};
+use super::setup::{QUIET, Setup, fill};
 use crate::support::{Node, PATIENCE};
 
 const TIMEOUT: Timespec = Timespec { tv_sec: PATIENCE.as_secs() as _, tv_nsec: 0 };
 
-pub fn a_wait_ends_at_its_deadline(bed: &Bed) {
-    let mut pair = bed.pair();
+pub fn a_wait_ends_at_its_deadline(setup: &Setup) {
+    let mut pair = setup.pair();
     while pair.a.wait_for(QUIET) {}
     for time in [Duration::ZERO, Duration::from_micros(50), Duration::from_millis(20)] {
         let deadline = pair.a.endpoint.now() + time;
@@ -21,8 +21,8 @@ pub fn a_wait_ends_at_its_deadline(bed: &Bed) {
     }
 }
 
-pub fn an_alarm_rings_once(bed: &Bed) {
-    let mut node = bed.node();
+pub fn an_alarm_fires_once(setup: &Setup) {
+    let mut node = setup.node();
     let at = node.endpoint.now() + QUIET / 4;
     node.endpoint.set_alarm(Some(at + 2 * PATIENCE));
     node.endpoint.set_alarm(Some(at));
@@ -39,16 +39,16 @@ pub fn an_alarm_rings_once(bed: &Bed) {
     assert!(!node.wait_for(QUIET));
 }
 
-pub fn a_waker_ends_a_wait(bed: &Bed) {
-    let mut node = bed.node();
+pub fn a_waker_ends_a_wait(setup: &Setup) {
+    let mut node = setup.node();
     let waker = node.endpoint.waker();
     waker.wake();
     node.wait();
     let wake_later = || {
-        bed.pause(QUIET / 4);
+        setup.pause(QUIET / 4);
         waker.wake();
     };
-    bed.together(wake_later, || node.wait());
+    setup.together(wake_later, || node.wait());
     assert!(node.log.wakes == 2 && !node.wait_for(QUIET));
     drop(node);
     waker.wake();
@@ -56,10 +56,10 @@ pub fn a_waker_ends_a_wait(bed: &Bed) {
 
 type Sleep = Box<dyn FnMut(&mut Node)>;
 
-/// Connects, then trades single messages and bursts that outrun the credit. Both sides go to sleep
-/// at once whenever they must wait, and at times that drift against each other.
-fn rally(bed: &Bed, make_sleep: fn(&Node) -> Sleep) {
-    let [mut a, mut b] = [(); 2].map(|()| bed.node_with(|config| config.spin = Duration::ZERO));
+/// Connects, then exchanges single messages, and bursts that use up the credit. Both sides sleep
+/// without spinning, and pause at random to vary the races.
+fn ping_pong(setup: &Setup, make_sleep: fn(&Node) -> Sleep) {
+    let [mut a, mut b] = [(); 2].map(|()| setup.node_with(|config| config.spin = Duration::ZERO));
     let (to_b, to_a) = (a.peer(&b), b.peer(&a));
     let play = |node: &mut Node, peer: Peer, side: u64| {
         let mut sleep = make_sleep(node);
@@ -68,7 +68,7 @@ fn rally(bed: &Bed, make_sleep: fn(&Node) -> Sleep) {
         for round in 0..400 {
             let (count, len) = if round % 101 == 100 { (600, 1024) } else { (1, 8) };
             if random.u8(..4) == 0 {
-                bed.pause(Duration::from_micros(random.u64(..200)));
+                setup.pause(Duration::from_micros(random.u64(..200)));
             }
             if round % 2 == side {
                 for _ in 0..count {
@@ -87,11 +87,11 @@ fn rally(bed: &Bed, make_sleep: fn(&Node) -> Sleep) {
         }
         node.flush();
     };
-    bed.together(|| play(&mut a, to_b, 0), || play(&mut b, to_a, 1));
+    setup.together(|| play(&mut a, to_b, 0), || play(&mut b, to_a, 1));
 }
 
-pub fn sleepers_miss_no_message_or_credit(bed: &Bed) {
-    rally(bed, |_| Box::new(|node| node.wait()));
+pub fn sleepers_miss_no_message_or_credit(setup: &Setup) {
+    ping_pong(setup, |_| Box::new(|node| node.wait()));
 }
 
 /// Whether the descriptor becomes readable in time.
@@ -107,12 +107,12 @@ fn sleep_in_poll(node: &mut Node) {
     }
 }
 
-pub fn poll_on_the_descriptor_misses_nothing(bed: &Bed) {
-    rally(bed, |_| Box::new(sleep_in_poll));
+pub fn poll_on_the_descriptor_misses_nothing(setup: &Setup) {
+    ping_pong(setup, |_| Box::new(sleep_in_poll));
 }
 
-pub fn edge_triggered_epoll_misses_nothing(bed: &Bed) {
-    rally(bed, |node| {
+pub fn edge_triggered_epoll_misses_nothing(setup: &Setup) {
+    ping_pong(setup, |node| {
         let set = epoll::create(epoll::CreateFlags::CLOEXEC).unwrap();
         let flags = epoll::EventFlags::IN | epoll::EventFlags::ET;
         let data = epoll::EventData::new_u64(0);
@@ -127,9 +127,9 @@ pub fn edge_triggered_epoll_misses_nothing(bed: &Bed) {
     });
 }
 
-pub fn the_descriptor_reports_alarms_wakers_and_deaths(bed: &Bed) {
-    let mut node = bed.node();
-    let mut victim = bed.victim(&mut node, |_, _| Vec::new());
+pub fn the_descriptor_reports_alarms_wakers_and_deaths(setup: &Setup) {
+    let mut node = setup.node();
+    let mut victim = setup.victim(&mut node, |_, _| Vec::new());
     let settle = |node: &mut Node| {
         let quiet = Timespec::try_from(QUIET).unwrap();
         let idle = (0..1000)
@@ -146,7 +146,7 @@ pub fn the_descriptor_reports_alarms_wakers_and_deaths(bed: &Bed) {
     assert!(readable(&node, &TIMEOUT));
     settle(&mut node);
     assert_eq!(node.log.wakes, 1);
-    bed.kill(&mut victim);
+    setup.kill(&mut victim);
     assert!(readable(&node, &TIMEOUT));
     while node.log.failed.is_empty() {
         sleep_in_poll(&mut node);
@@ -154,9 +154,9 @@ pub fn the_descriptor_reports_alarms_wakers_and_deaths(bed: &Bed) {
     settle(&mut node);
 }
 
-pub fn sleeping_uses_no_cpu(bed: &Bed) {
+pub fn sleeping_uses_no_cpu(setup: &Setup) {
     let cpu_time = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap();
-    let mut pair = bed.pair();
+    let mut pair = setup.pair();
     let max = pair.link().max_payload_bytes;
     for state in ["idle", "without credit"] {
         while pair.a.wait_for(QUIET) {}

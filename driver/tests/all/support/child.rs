@@ -1,4 +1,4 @@
-//! Real child processes: the test binary runs the present test again, with a role.
+//! Child processes for tests. A child runs the same test again, and is given a role.
 //!
 //! ```ignore
 //! if let Some(role) = child::role() {
@@ -15,16 +15,16 @@ use std::process::{ChildStdout, Command, Stdio};
 use std::sync::Once;
 
 const ROLE: &str = "DRIVER_TEST_ROLE";
-/// Tells the child's own lines from those of its test harness.
+/// Marks the child's own lines, to tell them from those of its test harness.
 const MARK: &str = "child says: ";
 
-/// The harness names each test's thread after it.
+/// The current test's name, which the harness gives to its thread.
 pub fn test_name() -> String {
     std::thread::current().name().expect("called on the test's own thread").into()
 }
 
-/// What the parent gave to [`Child::spawn`], if this process is a child. From this call on, a
-/// child ends as soon as its parent does.
+/// Returns the text that the parent gave to [`Child::spawn`], if this process is a child. After
+/// this call, a child exits as soon as its parent does.
 pub fn role() -> Option<String> {
     static WATCH_PARENT: Once = Once::new();
     let role = std::env::var(ROLE).ok()?;
@@ -35,6 +35,16 @@ pub fn role() -> Option<String> {
         });
     });
     Some(role)
+}
+
+/// Runs `case` in a process of its own, so that it may change limits, fork or count descriptors.
+pub fn alone(case: impl FnOnce()) {
+    let _watchdog = super::Watchdog::start();
+    if role().is_some() {
+        case();
+        return say("passed");
+    }
+    assert_eq!(Child::spawn("alone").hear(), "passed");
 }
 
 /// In a child: sends one line to [`Child::hear`].

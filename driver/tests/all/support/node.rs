@@ -1,4 +1,4 @@
-//! An endpoint that keeps what it has heard, and checks the rules that hold for every event.
+//! An endpoint that logs its events, and checks the rules that every event must obey.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::time::{Duration, Instant};
@@ -63,7 +63,7 @@ pub struct Node {
     pub log: Log,
     /// The token of the latest post.
     pub token: Token,
-    /// Numbered messages that have been taken for each peer, and checked from each.
+    /// How many numbered messages have been sent to each peer, and checked from each.
     sent: HashMap<Peer, u64>,
     checked: HashMap<Peer, u64>,
     last_event: Instant,
@@ -82,6 +82,18 @@ pub fn turn<const N: usize>(mut nodes: [&mut Node; N]) {
         let failures = nodes.iter().map(|node| &node.log.failed).collect::<Vec<_>>();
         assert!(alive, "nothing has happened for {PATIENCE:?}; failed links: {failures:?}");
         std::thread::yield_now();
+    }
+}
+
+/// Sends one numbered message, and polls both nodes until it has completed and arrived.
+#[track_caller]
+pub fn deliver(from: &mut Node, to: &mut Node, len: usize) {
+    let (peer, sender) = (from.peer(to), to.peer(from));
+    while !from.offer(peer, Lane::Data, len) {
+        turn([from, to]);
+    }
+    while to.check(sender) < from.sent(peer) || from.log.in_flight.contains(&from.token) {
+        turn([from, to]);
     }
 }
 
@@ -112,7 +124,7 @@ impl Node {
         any
     }
 
-    /// Takes one event. One that shows only at the deadline counts as a lost wakeup.
+    /// Waits for one event. An event that appears only at the deadline counts as a lost wakeup.
     #[track_caller]
     pub fn wait(&mut self) {
         let began = self.endpoint.now();
@@ -172,13 +184,14 @@ impl Node {
         Ok(posted)
     }
 
-    /// The same on a link that must not fail. `false` for no credit.
+    /// Like [`Node::post_numbered`], on a link that must not fail. Returns `false` if there is no
+    /// credit.
     #[track_caller]
     pub fn offer(&mut self, peer: Peer, lane: Lane, len: usize) -> bool {
         self.try_offer(peer, lane, len).unwrap() != Posted::NoCredit
     }
 
-    /// Sends the next numbered message, trying again only when told to.
+    /// Sends the next numbered message. Retries only after a `Credit` event.
     #[track_caller]
     pub fn send(&mut self, peer: Peer, len: usize) {
         while !self.offer(peer, Lane::Data, len) {

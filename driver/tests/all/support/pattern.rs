@@ -2,7 +2,9 @@
 
 use std::sync::LazyLock;
 
-/// A prime, so that no misplacement by a power of two goes unseen.
+use tautline_driver::Span;
+
+/// A prime, so that data which is misplaced by a power of two never matches.
 const PERIOD: usize = 65_521;
 
 static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
@@ -10,6 +12,12 @@ static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
     fastrand::Rng::with_seed(1).fill(&mut noise);
     noise
 });
+
+pub fn contents(span: &Span) -> Vec<u8> {
+    let mut bytes = vec![0; span.len()];
+    span.copy_to(0, &mut bytes);
+    bytes
+}
 
 /// `len` bytes that depend on `seed`.
 pub fn pattern(seed: u64, len: usize) -> Vec<u8> {

@@ -14,7 +14,7 @@ pub struct Watchdog {
 
 impl Watchdog {
     pub fn start() -> Self {
-        let test = super::child::test_name();
+        let test = std::thread::current().name().unwrap_or("a test").to_owned();
         let (alive, dropped) = mpsc::channel();
         std::thread::spawn(move || {
             if dropped.recv_timeout(LIMIT) == Err(RecvTimeoutError::Timeout) {

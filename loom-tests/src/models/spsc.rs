@@ -3,7 +3,7 @@
 use loom::thread;
 
 use super::bounded;
-use crate::lines::{Lines, ring};
+use crate::ring_storage::{LoomStorage, ring};
 use crate::spsc::{Consumer, LINE_BYTES, Producer, Shape};
 use crate::types::Lane::{self, Control, Data};
 
@@ -21,17 +21,18 @@ struct Sent {
 }
 
 impl Sent {
-    /// A full line of payload is made of the very flag that is awaited there a lap later.
+    /// The payload repeats the flag that the consumer expects on that line one lap later, so stale
+    /// payload could pass for a record.
     fn payload(self) -> Vec<u8> {
         let flag = (1 << 31 | (self.position + 1 + tiny(1).lines)) << 32;
         flag.to_ne_bytes().into_iter().cycle().take(self.len).collect()
     }
 
-    fn push(self, producer: &mut Producer<Lines>, lane: Lane) -> bool {
+    fn push(self, producer: &mut Producer<LoomStorage>, lane: Lane) -> bool {
         producer.push(lane, 7, [self.position; 3], &[&self.payload()], self.len)
     }
 
-    fn expect(self, consumer: &mut Consumer<Lines>) {
+    fn expect(self, consumer: &mut Consumer<LoomStorage>) {
         let record = loop {
             match consumer.pop().expect("no record is oversized") {
                 Some(record) => break record,
@@ -47,7 +48,8 @@ impl Sent {
     }
 }
 
-/// Sends payloads of these lengths. A refused producer tries again only when told of credit.
+/// Sends payloads of these lengths. After a refusal, the producer retries only once it has regained
+/// credit.
 fn stream(shape: Shape, lens: &'static [usize]) {
     bounded(2, move || {
         let records = lens.iter().scan(0, |next, &len| {
@@ -90,7 +92,7 @@ fn stale_payload_never_passes_for_a_flag() {
 }
 
 #[test]
-fn a_starved_producer_gets_credit_in_batches() {
+fn a_blocked_producer_gets_credit_in_batches() {
     stream(tiny(2), &[0; 6]);
 }
 

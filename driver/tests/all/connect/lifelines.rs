@@ -1,4 +1,4 @@
-//! Telling how a neighbour ended, whatever else is going on.
+//! The lifeline reports how a neighbour ended, despite forked children and full sockets.
 
 use std::time::Duration;
 
@@ -33,14 +33,15 @@ fn a_forked_child_hides_neither_a_crash_nor_a_departure() {
         fork_a_holder();
         child::say(&node.endpoint.address().to_string());
         if cause == "departed" {
-            // Only once the waiting dial has been made, or else it would merely be refused.
+            // Close only after the waiting node has connected. Before that, it would just be
+            // refused.
             node.receive(parent, 2);
             drop(node);
         }
         child::idle();
     }
     for (transport, cause) in
-        BOTH.into_iter().flat_map(|it| [(it, Cause::Crashed), (it, Cause::Departed)])
+        SHM_AND_TCP.into_iter().flat_map(|it| [(it, Cause::Crashed), (it, Cause::Departed)])
     {
         let [mut linked, mut waiting, mut late] = [(); 3].map(|()| node_on(transport));
         let mut child = Child::spawn(&format!("{cause} {}", linked.endpoint.address()));
@@ -69,7 +70,7 @@ fn a_forked_child_hides_neither_a_crash_nor_a_departure() {
 fn a_farewell_survives_full_sockets_and_unread_input() {
     let _watchdog = Watchdog::start();
     let (mut a, mut b) = (node_on(Transport::Shm), node_on(Transport::Shm));
-    let (to_b, to_a) = converse(&mut a, &mut b);
+    let (to_b, to_a) = exchange(&mut a, &mut b);
     for (node, peer) in [(&mut a, to_b), (&mut b, to_a)] {
         let memory = node.endpoint.allocate(4096, MemoryKind::Shareable).unwrap().into_span();
         let key = node.endpoint.export(memory, Access::ReadWrite).unwrap();

@@ -1,78 +1,21 @@
-//! What containers forbid costs speed at most. Each case confines two processes, separately.
+//! A container's restrictions may cost speed, but nothing else. Each case confines two processes
+//! separately.
 
-use std::os::unix::process::CommandExt;
-use std::process::Command;
-
-use rustix::process::{DumpableBehavior, Resource, Rlimit, set_dumpable_behavior, setrlimit};
+use rustix::process::{Resource, Rlimit, setrlimit};
 use tautline_driver::{
-    Access, Cause, Config, Endpoint, Key, Lane, Peer, Posted, Result, Span, Token, Transport,
-    survey,
+    Access, Cause, Config, Endpoint, Key, Lane, Peer, Posted, Result, Token, Transport, survey,
 };
 
 use super::{dial, node};
 use crate::support::child::{self, Child};
-use crate::support::{Node, Watchdog, pattern};
+use crate::support::confine::{become_nobody, refuse, restart_under};
+use crate::support::{Node, Watchdog, contents, pattern};
 
 const MESSAGES: u64 = 200;
 
-const LOAD: u32 = libc::BPF_LD | libc::BPF_W | libc::BPF_ABS;
-const SKIP_UNLESS: u32 = libc::BPF_JMP | libc::BPF_JEQ;
-const DENY: u32 = libc::SECCOMP_RET_ERRNO | libc::EPERM as u32;
-
-/// Makes these system calls fail in this thread, as a container's seccomp profile does.
-pub fn refuse(calls: &[libc::c_long]) {
-    let mut filter = vec![op(LOAD, 0, 0)];
-    for &call in calls {
-        filter.extend([op(SKIP_UNLESS, call as u32, 1), op(libc::BPF_RET, DENY, 0)]);
-    }
-    install(filter);
-}
-
-/// As [`refuse`], for one call, and only if its argument number `index` is `value`.
-pub fn refuse_if(call: libc::c_long, index: u32, value: libc::c_int) {
-    let argument = std::mem::offset_of!(libc::seccomp_data, args) as u32 + 8 * index;
-    install(vec![
-        op(LOAD, 0, 0),
-        op(SKIP_UNLESS, call as u32, 3),
-        op(LOAD, argument, 0),
-        op(SKIP_UNLESS, value as u32, 1),
-        op(libc::BPF_RET, DENY, 0),
-    ]);
-}
-
-fn op(code: u32, k: u32, jf: u8) -> libc::sock_filter {
-    libc::sock_filter { code: code as u16, jt: 0, jf, k }
-}
-
-/// Whatever reaches the filter's end is allowed.
-fn install(mut filter: Vec<libc::sock_filter>) {
-    filter.push(op(libc::BPF_RET, libc::SECCOMP_RET_ALLOW, 0));
-    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
-    rustix::thread::set_no_new_privs(true).unwrap();
-    // SAFETY: the program and its instructions outlive the call, which copies them.
-    let set = unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &program) };
-    assert_eq!(set, 0);
-}
-
-pub fn become_nobody() {
-    // SAFETY: neither call takes a pointer.
-    assert_eq!(unsafe { (libc::setgid(65_534), libc::setuid(65_534)) }, (0, 0));
-    // As it would be, had that user started the process.
-    set_dumpable_behavior(DumpableBehavior::Dumpable).unwrap();
-}
-
-/// Starts this process afresh under a wrapper, unless that has been done.
-pub fn restart_under(wrapper: &[&str]) {
-    const DONE: &str = "DRIVER_TEST_WRAPPED";
-    if std::env::var_os(DONE).is_none() {
-        let mut command = Command::new(wrapper[0]);
-        panic!("{}", command.args(&wrapper[1..]).args(std::env::args_os()).env(DONE, "1").exec());
-    }
-}
-
 struct Sandbox {
     confine: fn(),
-    /// What must be named as refused, on which transport.
+    /// The transport whose links must report a fallback, and a word that the report must contain.
     fallback: Option<(Transport, &'static str)>,
     transfer_bytes: usize,
 }
@@ -123,14 +66,14 @@ impl Sandbox {
     fn check_path(&self, node: &Node, peer: Peer, transport: Transport) {
         let link = node.endpoint.link(peer).unwrap();
         assert_eq!(link.transport, transport);
-        let is_hampered = survey(&Config::default())
+        let is_restricted = survey(&Config::default())
             .iter()
             .any(|finding| finding.transport == transport && !finding.usable);
         match (self.fallback.filter(|(on, _)| *on == transport), &link.fallback) {
             (Some((_, word)), Some(given)) => assert!(given.contains(word), "{link:?}"),
             (Some(_), None) => panic!("no fallback is named: {link:?}"),
             // The machine may forbid more than the test does.
-            (None, given) => assert!(given.is_none() || is_hampered, "{link:?}"),
+            (None, given) => assert!(given.is_none() || is_restricted, "{link:?}"),
         }
     }
 
@@ -164,12 +107,6 @@ fn post(node: &mut Node, work: impl Fn(&mut Endpoint, Token) -> Result<Posted>) 
         node.wait();
     }
     node.flush();
-}
-
-fn contents(span: &Span) -> Vec<u8> {
-    let mut bytes = vec![0; span.len()];
-    span.copy_to(0, &mut bytes);
-    bytes
 }
 
 #[test]
@@ -220,7 +157,7 @@ fn a_64_mib_dev_shm() {
 
 #[test]
 #[ignore = "needs root"]
-fn a_64_kib_memlock_limit() {
+fn a_user_who_is_not_root_with_a_64_kib_memlock_limit() {
     let confine = || {
         let limit = Some(64 << 10);
         setrlimit(Resource::Memlock, Rlimit { current: limit, maximum: limit }).unwrap();
@@ -228,10 +165,4 @@ fn a_64_kib_memlock_limit() {
         become_nobody();
     };
     sandbox(confine, None).just_works();
-}
-
-#[test]
-#[ignore = "needs root"]
-fn a_user_who_is_not_root() {
-    sandbox(become_nobody, None).just_works();
 }

@@ -1,7 +1,8 @@
 //! Ring storage in which loom sees every access.
 //!
-//! In real memory a line's first word is a flag or payload, as the records fall. Here the flag is
-//! a separate atomic, so payload is copied into it after a write, and out of it before a read.
+//! In real memory, a line's first word is either a flag or payload, depending on where records
+//! start. Loom needs the flag to be a separate atomic. So payload is copied into that atomic after
+//! a write, and out of it before a read.
 
 use std::cell::Cell;
 use std::ops::Range;
@@ -14,22 +15,23 @@ use crate::sync::{AtomicU64, Ordering};
 
 const LINE_WORDS: usize = LINE_BYTES / 8;
 
-/// Loom runs all its threads on one of the system's, so plain cells will do.
+/// Plain cells are enough, because loom runs all its threads on one system thread.
 struct Memory {
     words: Vec<Cell<u64>>,
     flags: Vec<AtomicU64>,
-    /// Stand for the lines' plain bytes, and fail the model if accesses to those race.
+    /// One tracker per line stands in for its plain bytes. Loom fails the model if accesses to a
+    /// tracker race.
     trackers: Vec<UnsafeCell<()>>,
     returned: AtomicU64,
 }
 
-pub struct Lines {
+pub struct LoomStorage {
     memory: Rc<Memory>,
     /// Payload lines that this side has just written.
     fresh: Cell<Range<usize>>,
 }
 
-pub fn ring(shape: Shape) -> (Producer<Lines>, Consumer<Lines>) {
+pub fn ring(shape: Shape) -> (Producer<LoomStorage>, Consumer<LoomStorage>) {
     let lines = (shape.lines + shape.slack_lines()) as usize;
     let memory = Rc::new(Memory {
         words: vec![Cell::new(0); lines * LINE_WORDS],
@@ -37,18 +39,18 @@ pub fn ring(shape: Shape) -> (Producer<Lines>, Consumer<Lines>) {
         trackers: (0..lines).map(|_| UnsafeCell::new(())).collect(),
         returned: AtomicU64::new(0),
     });
-    let side = || Lines { memory: memory.clone(), fresh: Cell::default() };
+    let side = || LoomStorage { memory: memory.clone(), fresh: Cell::default() };
     (Producer::new(side(), shape), Consumer::new(side(), shape))
 }
 
-impl Lines {
+impl LoomStorage {
     fn bytes(&self, lines: Range<usize>) -> *mut u8 {
         self.memory.words[lines.start * LINE_WORDS..lines.end * LINE_WORDS].as_ptr() as *mut u8
     }
 }
 
 // SAFETY: `bytes` checks the range, and its pointers are to words in cells.
-unsafe impl Storage for Lines {
+unsafe impl Storage for LoomStorage {
     fn flag(&self, line: u64) -> &AtomicU64 {
         let Memory { words, flags, .. } = &*self.memory;
         for line in self.fresh.take() {

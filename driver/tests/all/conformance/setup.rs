@@ -1,4 +1,4 @@
-//! What a case runs on: a source of endpoints, of concurrency and of peers that can be killed.
+//! A setup gives a test case its endpoints, its concurrency, and peers that it can kill.
 
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
@@ -7,12 +7,12 @@ use tautline_driver::sim::{Fault, Network, Settings, When};
 use tautline_driver::{Address, Config, Endpoint, Lane, LinkInfo, Peer, Secret, Transport};
 
 use crate::support::child::{self, Child};
-use crate::support::{Node, Watchdog, turn};
+use crate::support::{Node, Watchdog, deliver, turn};
 
-/// How long nothing must happen before a case takes it that nothing will.
+/// After this long without an event, a case assumes that none will come.
 pub const QUIET: Duration = Duration::from_millis(100);
 
-pub struct Bed {
+pub struct Setup {
     pub transport: Transport,
     adjust: fn(&mut Config, u32),
     opened: AtomicU32,
@@ -20,20 +20,20 @@ pub struct Bed {
     _watchdog: Watchdog,
 }
 
-/// A peer that makes no more calls, and is there to be killed.
+/// A peer that has run its script and waits to be killed.
 pub struct Victim {
     pub peer: Peer,
     /// What its script returned.
-    pub note: Vec<u8>,
-    body: Body,
+    pub output: Vec<u8>,
+    process: Process,
 }
 
-enum Body {
+enum Process {
     Real(Child),
     Simulated(Network, Box<Node>),
 }
 
-impl Bed {
+impl Setup {
     pub fn real(transport: Transport, adjust: fn(&mut Config, u32)) -> Self {
         let opened = AtomicU32::new(0);
         Self { transport, adjust, opened, network: None, _watchdog: Watchdog::start() }
@@ -55,7 +55,7 @@ impl Bed {
     pub fn node_with(&self, adjust: impl FnOnce(&mut Config)) -> Node {
         let mut config = Config::default();
         config.transport = Some(self.transport);
-        // A case drops its endpoints in one thread, where none can help another to drain.
+        // A case drops all its endpoints in one thread, so no peer polls while one drains.
         config.close_timeout = QUIET;
         // Relaxed: only a counter.
         (self.adjust)(&mut config, self.opened.fetch_add(1, Ordering::Relaxed));
@@ -97,16 +97,16 @@ impl Bed {
         }
     }
 
-    /// Starts a process that trades one message with `node` and then runs `script`, while `node`
-    /// makes no call. The process repeats the case up to here, so call this early.
+    /// Starts a process that exchanges one message with `node` and then runs `script`, while `node`
+    /// makes no call. A real process reruns the case up to this call, so call it early.
     pub fn victim(&self, node: &mut Node, script: fn(&mut Node, Peer) -> Vec<u8>) -> Victim {
         let act = |me: &mut Node, parent: &Address| {
             let parent = me.endpoint.add_peer(parent).unwrap();
             me.send(parent, 0);
             me.receive(parent, 1);
-            let note = script(me, parent);
+            let output = script(me, parent);
             me.flush();
-            note
+            output
         };
         let greet = |node: &mut Node| {
             node.wait_until(|log| !log.inbox.is_empty());
@@ -117,12 +117,12 @@ impl Bed {
         };
         if let Some(network) = &self.network {
             let (mut me, parent) = (Box::new(self.node()), node.endpoint.address().clone());
-            let (mut note, mut peer) = (Vec::new(), None);
-            self.together(|| note = act(&mut me, &parent), || peer = Some(greet(node)));
+            let (mut output, mut peer) = (Vec::new(), None);
+            self.together(|| output = act(&mut me, &parent), || peer = Some(greet(node)));
             return Victim {
                 peer: peer.unwrap(),
-                note,
-                body: Body::Simulated(network.clone(), me),
+                output,
+                process: Process::Simulated(network.clone(), me),
             };
         }
         if let Some(parent) = child::role() {
@@ -132,13 +132,13 @@ impl Bed {
         }
         let mut child = Child::spawn(&node.endpoint.address().to_string());
         let peer = greet(node);
-        Victim { peer, note: hex::decode(child.hear()).unwrap(), body: Body::Real(child) }
+        Victim { peer, output: hex::decode(child.hear()).unwrap(), process: Process::Real(child) }
     }
 
     pub fn kill(&self, victim: &mut Victim) {
-        match &mut victim.body {
-            Body::Real(child) => child.kill(),
-            Body::Simulated(network, node) => {
+        match &mut victim.process {
+            Process::Real(child) => child.kill(),
+            Process::Simulated(network, node) => {
                 let number = network.number(node.endpoint.address()).unwrap();
                 network.inject(When::Now, Fault::Kill(number));
             }
@@ -146,25 +146,14 @@ impl Bed {
     }
 }
 
-/// Links two nodes and sends one numbered message each way. Returns each one's name for the other.
+/// Links two nodes and sends one numbered message each way. Returns each node's handle for the
+/// other.
 #[track_caller]
 pub fn join(a: &mut Node, b: &mut Node) -> (Peer, Peer) {
     let (to_b, to_a) = (a.peer(b), b.peer(a));
     deliver(a, b, 0);
     deliver(b, a, 0);
     (to_b, to_a)
-}
-
-/// Sends one numbered message and sees it complete and arrive.
-#[track_caller]
-pub fn deliver(from: &mut Node, to: &mut Node, len: usize) {
-    let (peer, sender) = (from.peer(to), to.peer(from));
-    while !from.offer(peer, Lane::Data, len) {
-        turn([from, to]);
-    }
-    while to.check(sender) < from.sent(peer) || from.log.in_flight.contains(&from.token) {
-        turn([from, to]);
-    }
 }
 
 /// Sends numbered messages to a peer that does not poll, until not even an empty one is taken.
@@ -213,7 +202,8 @@ impl Pair {
         }
     }
 
-    /// Sees all numbered messages arrive and complete, and no others.
+    /// Polls until all numbered messages have arrived and completed, and checks that no others
+    /// arrive.
     #[track_caller]
     pub fn settle(&mut self) {
         let sent = (self.a.sent(self.to_b), self.b.sent(self.to_a));

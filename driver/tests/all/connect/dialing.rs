@@ -1,4 +1,4 @@
-//! Handshakes that meet busy, crossing, closing or exhausted endpoints.
+//! Handshakes with endpoints that are busy, dialing too, closing or out of descriptors.
 
 use std::fs::File;
 use std::time::Duration;
@@ -7,10 +7,10 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Resource, Rlimit, setrlimit};
 use tautline_driver::{Cause, Failure, Lane, Transport};
 
-use super::sandboxes::refuse;
 use super::*;
 use crate::support::Watchdog;
 use crate::support::child::{self, Child};
+use crate::support::confine::refuse;
 
 /// More than the steps that a link and its data stream take.
 const STEPS: u32 = 10;
@@ -25,23 +25,26 @@ fn alternate(first: &mut Node, second: &mut Node, steps: u32) {
     (0..steps).for_each(|n| step(if n % 2 == 0 { first } else { second }));
 }
 
-fn hasty(transport: Transport) -> Node {
+fn node_with_short_timeouts(transport: Transport) -> Node {
     node(|config| {
         config.transport = Some(transport);
-        (config.handshake_timeout, config.connect_timeout) = (BRIEF, 4 * BRIEF);
+        (config.handshake_timeout, config.connect_timeout) = (SHORT, 4 * SHORT);
     })
 }
 
 #[test]
 fn either_side_may_be_busy_past_the_timeouts_at_any_step() {
     let _watchdog = Watchdog::start();
-    for (transport, steps) in BOTH.into_iter().flat_map(|it| (0..7).map(move |steps| (it, steps))) {
+    for (transport, steps) in
+        SHM_AND_TCP.into_iter().flat_map(|it| (0..7).map(move |steps| (it, steps)))
+    {
         for is_connector_busy in [true, false] {
-            let (mut a, mut b) = (hasty(transport), hasty(transport));
+            let (mut a, mut b) =
+                (node_with_short_timeouts(transport), node_with_short_timeouts(transport));
             dial(&mut a, b.endpoint.address());
             alternate(&mut b, &mut a, steps);
-            serve(if is_connector_busy { &mut b } else { &mut a }, 5 * BRIEF);
-            converse(&mut a, &mut b);
+            serve(if is_connector_busy { &mut b } else { &mut a }, 5 * SHORT);
+            exchange(&mut a, &mut b);
         }
     }
 }
@@ -49,28 +52,29 @@ fn either_side_may_be_busy_past_the_timeouts_at_any_step() {
 #[test]
 fn a_connector_that_is_always_too_slow_still_connects() {
     let _watchdog = Watchdog::start();
-    for transport in BOTH {
-        let (mut a, mut b) = (hasty(transport), hasty(transport));
+    for transport in SHM_AND_TCP {
+        let (mut a, mut b) =
+            (node_with_short_timeouts(transport), node_with_short_timeouts(transport));
         let to_b = a.peer(&b);
         while !a.offer(to_b, Lane::Data, 8) {
-            serve(&mut b, 3 * BRIEF);
+            serve(&mut b, 3 * SHORT);
             step(&mut a);
         }
-        converse(&mut a, &mut b);
+        exchange(&mut a, &mut b);
     }
 }
 
 #[test]
 fn dials_that_cross_in_any_order_make_one_link() {
     let _watchdog = Watchdog::start();
-    for (seed, transport) in (0..120).zip(BOTH.into_iter().cycle()) {
+    for (seed, transport) in (0..120).zip(SHM_AND_TCP.into_iter().cycle()) {
         let mut random = crate::support::seeds::rng(seed);
         let (mut a, mut b) = (node_on(transport), node_on(transport));
         dial(&mut a, b.endpoint.address());
         alternate(&mut b, &mut a, random.u32(0..3));
         dial(&mut b, a.endpoint.address());
         (0..STEPS).for_each(|_| step(if random.bool() { &mut a } else { &mut b }));
-        converse(&mut a, &mut b);
+        exchange(&mut a, &mut b);
         alternate(&mut a, &mut b, STEPS);
         assert!(a.log.failed.is_empty() && b.log.failed.is_empty(), "seed {seed}");
     }
@@ -80,9 +84,9 @@ fn dials_that_cross_in_any_order_make_one_link() {
 fn closing_at_any_step_is_neither_a_crash_nor_a_hang() {
     let _watchdog = Watchdog::start();
     // Ids are random, so each case runs several times to meet both winners of a crossing.
-    for (case, transport) in (0..STEPS * 16).zip(BOTH.into_iter().cycle()) {
+    for (case, transport) in (0..STEPS * 16).zip(SHM_AND_TCP.into_iter().cycle()) {
         let (steps, is_crossed, connector_closes) = (case / 16, case & 2 == 0, case & 4 == 0);
-        // The survivor's kernel may hold back its acknowledgement of the goodbye for 40 ms.
+        // The survivor's kernel may delay its acknowledgement of the last frame by 40 ms.
         let [mut a, mut b] = [(); 2].map(|()| {
             node(|config| {
                 (config.transport, config.close_timeout) =
@@ -108,7 +112,7 @@ fn closing_at_any_step_is_neither_a_crash_nor_a_hang() {
 #[test]
 fn an_acceptance_that_is_read_after_the_acceptor_has_gone_still_gives_its_messages() {
     let _watchdog = Watchdog::start();
-    for transport in BOTH {
+    for transport in SHM_AND_TCP {
         let (mut a, mut b) = (node_on(transport), node_on(transport));
         let (to_b, to_a) = (dial(&mut a, b.endpoint.address()), b.peer(&a));
         loop {
@@ -138,7 +142,7 @@ fn an_acceptance_that_is_read_after_a_crash_still_gives_its_messages() {
     }
     let (mut child, mut node) = (Child::spawn(""), node_on(Transport::Shm));
     let peer = dial(&mut node, &child.hear().parse().unwrap());
-    // This answers the challenge, unless the dial has met it already.
+    // Answer the challenge, unless `dial` has already done so.
     serve_once(&mut node);
     assert_eq!(child.hear(), "sent");
     child.kill();
@@ -160,7 +164,7 @@ fn a_fenced_incarnation_is_refused() {
     b.endpoint.fence(to_a, Failure::new(Cause::Evicted, "by the test"));
     let address = b.endpoint.address().clone();
     for _ in 0..2 {
-        assert_failure(&rebuff(&mut a, &address, &mut b), Cause::Unreachable, &["cut this"]);
+        assert_failure(&failed_dial(&mut a, &address, &mut b), Cause::Unreachable, &["cut this"]);
         let to_b = a.peer(&b);
         a.endpoint.remove_peer(to_b);
     }
@@ -171,9 +175,9 @@ fn a_fenced_incarnation_is_refused() {
 fn no_common_transport_gives_every_reason_and_leaves_no_peer() {
     let _watchdog = Watchdog::start();
     let (mut a, mut b) = (node_on(Transport::Tcp), node_on(Transport::Shm));
-    let failure = rebuff(&mut a, &b.endpoint.address().clone(), &mut b);
+    let failure = failed_dial(&mut a, &b.endpoint.address().clone(), &mut b);
     assert_failure(&failure, Cause::Unreachable, &["tcp: the peer has only shm"]);
-    assert_eq!(converse(&mut node(|_| {}), &mut b).1.index(), 0);
+    assert_eq!(exchange(&mut node(|_| {}), &mut b).1.index(), 0);
 }
 
 #[test]
@@ -211,50 +215,47 @@ fn a_transport_that_fails_gives_way_to_the_next_or_names_its_cause() {
 
 #[test]
 fn running_out_of_descriptors_at_any_step_is_an_error_and_passes() {
-    let _watchdog = Watchdog::start();
-    if child::role().is_none() {
-        return assert_eq!(Child::spawn("").hear(), "done");
-    }
-    setrlimit(Resource::Nofile, Rlimit { current: Some(128), maximum: Some(128) }).unwrap();
-    let mut causes = Vec::new();
-    for (transport, left) in BOTH.into_iter().flat_map(|it| (0..16).map(move |left| (it, left))) {
-        let (mut a, mut b) = (hasty(transport), hasty(transport));
-        let mut hoard: Vec<_> = std::iter::from_fn(|| File::open("/dev/null").ok()).collect();
-        hoard.truncate(hoard.len() - left);
-        let to_b = a.peer(&b);
-        while a.endpoint.connect(to_b).is_ok() && b.log.inbox.is_empty() {
-            let _ = a.endpoint.send(to_b, Lane::Data, [0, 0, !0], &[], None);
-            turn([&mut a, &mut b]);
+    child::alone(|| {
+        setrlimit(Resource::Nofile, Rlimit { current: Some(128), maximum: Some(128) }).unwrap();
+        let mut causes = Vec::new();
+        for (transport, left) in
+            SHM_AND_TCP.into_iter().flat_map(|it| (0..16).map(move |left| (it, left)))
+        {
+            let (mut a, mut b) =
+                (node_with_short_timeouts(transport), node_with_short_timeouts(transport));
+            let mut files: Vec<_> = std::iter::from_fn(|| File::open("/dev/null").ok()).collect();
+            files.truncate(files.len() - left);
+            let to_b = a.peer(&b);
+            while a.endpoint.connect(to_b).is_ok() && b.log.inbox.is_empty() {
+                let _ = a.endpoint.send(to_b, Lane::Data, [0, 0, !0], &[], None);
+                turn([&mut a, &mut b]);
+            }
+            causes.push(b.log.inbox.is_empty().then(|| a.failure(to_b).cause()));
+            drop(files);
+            let to_a = b.peer(&a);
+            b.endpoint.remove_peer(to_a);
+            b.log.inbox.clear();
+            exchange(&mut node_with_short_timeouts(transport), &mut b);
         }
-        causes.push(b.log.inbox.is_empty().then(|| a.failure(to_b).cause()));
-        drop(hoard);
-        let to_a = b.peer(&a);
-        b.endpoint.remove_peer(to_a);
-        b.log.inbox.clear();
-        converse(&mut hasty(transport), &mut b);
-    }
-    let is_excusable = |cause| matches!(cause, Cause::LocalFault | Cause::Unreachable);
-    assert!(causes.iter().flatten().copied().all(is_excusable), "{causes:?}");
-    assert_eq!((causes[0], causes[15], causes[31]), (Some(Cause::LocalFault), None, None));
-    child::say("done");
+        let is_expected = |cause| matches!(cause, Cause::LocalFault | Cause::Unreachable);
+        assert!(causes.iter().flatten().copied().all(is_expected), "{causes:?}");
+        assert_eq!((causes[0], causes[15], causes[31]), (Some(Cause::LocalFault), None, None));
+    });
 }
 
 #[test]
 fn a_link_that_has_ended_holds_no_descriptor() {
-    let _watchdog = Watchdog::start();
-    if child::role().is_none() {
-        return assert_eq!(Child::spawn("").hear(), "done");
-    }
-    for transport in BOTH {
-        let mut server = node_on(transport);
-        let counts = [(); 20].map(|()| {
-            let (_, client) = converse(&mut node_on(transport), &mut server);
-            server.failure(client);
-            server.endpoint.remove_peer(client);
-            step(&mut server);
-            std::fs::read_dir("/proc/self/fd").unwrap().count()
-        });
-        assert_eq!(counts, [counts[0]; 20]);
-    }
-    child::say("done");
+    child::alone(|| {
+        for transport in SHM_AND_TCP {
+            let mut server = node_on(transport);
+            let counts = [(); 20].map(|()| {
+                let (_, client) = exchange(&mut node_on(transport), &mut server);
+                server.failure(client);
+                server.endpoint.remove_peer(client);
+                step(&mut server);
+                std::fs::read_dir("/proc/self/fd").unwrap().count()
+            });
+            assert_eq!(counts, [counts[0]; 20]);
+        }
+    });
 }

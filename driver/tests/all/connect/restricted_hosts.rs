@@ -1,13 +1,14 @@
-//! A host that lacks something gets another way, or an error that names the cause at once.
+//! If a host lacks a feature, the driver uses a fallback or fails at once with an error that names
+//! it.
 
 use rustix::process::{Resource, Rlimit, setrlimit};
 use tautline_driver::{ErrorKind, MemoryKind, Reach, survey};
 
-use super::sandboxes::{become_nobody, refuse, refuse_if, restart_under};
-use super::site::Site;
+use super::netns::two_hosts;
 use super::*;
 use crate::support::Watchdog;
 use crate::support::child::{self, Child};
+use crate::support::confine::{become_nobody, refuse, refuse_if, restart_under};
 
 /// Runs `case` in a thread that it may confine.
 fn confined(case: impl FnOnce() + Send) {
@@ -19,7 +20,7 @@ fn is_usable(transport: Transport, config: &Config) -> bool {
 }
 
 fn transport_between(a: &mut Node, b: &mut Node) -> Transport {
-    let (to_b, _) = converse(a, b);
+    let (to_b, _) = exchange(a, b);
     a.endpoint.link(to_b).unwrap().transport
 }
 
@@ -39,7 +40,7 @@ fn what_no_endpoint_can_do_without_is_named_and_nothing_is_called_usable() {
             refuse(&[call]);
             let error = open("any", |_| {}).err().unwrap().to_string();
             assert!(error.contains(words), "{error}");
-            assert!(!BOTH.iter().any(|&it| is_usable(it, &Config::default())), "{words}");
+            assert!(!SHM_AND_TCP.iter().any(|&it| is_usable(it, &Config::default())), "{words}");
         });
     }
 }
@@ -79,50 +80,49 @@ fn a_forbidden_connection_fails_at_once() {
 #[ignore = "needs root and iproute2"]
 fn without_netlink_or_ipv6_a_host_publishes_the_addresses_that_it_is_given() {
     let _watchdog = Watchdog::start();
-    let (here, there) = (Site::new(), Site::new());
-    here.cable(&there, "wire0", ["192.0.2.1/24", "192.0.2.2/24"]);
+    let (here, there) = two_hosts(["192.0.2.1/24", "192.0.2.2/24"]);
     confined(|| {
         refuse_if(libc::SYS_socket, 0, libc::AF_INET6);
-        let mut a = here.resident(|_| {});
+        let mut a = here.node(|_| {});
         refuse_if(libc::SYS_socket, 0, libc::AF_NETLINK);
-        let _visit = there.visit();
+        let _guard = there.enter();
         let error = open("any", |config| config.reach = Reach::Network).err().unwrap().to_string();
         assert!(error.contains("TAUTLINE_INTERFACES"), "{error}");
-        there.resident(|config| config.interfaces = vec!["192.0.2.2".into()]).reach(&mut a);
+        there.node(|config| config.interfaces = vec!["192.0.2.2".into()]).reach(&mut a);
     });
 }
 
 #[test]
 fn a_file_size_limit_gives_another_transport_or_an_error_that_names_it() {
-    let _watchdog = Watchdog::start();
-    if child::role().is_none() {
-        return assert_eq!(Child::spawn("").hear(), "done");
-    }
-    let limit = |bytes| {
-        setrlimit(Resource::Fsize, Rlimit { current: Some(bytes), maximum: Some(bytes) }).unwrap();
-    };
-    let names_it = |error: tautline_driver::Error| {
-        assert!(matches!(error.kind(), ErrorKind::Limit(why) if why.contains("ulimit -f")));
-    };
-    // The key table and the usual rings fit, but not the largest rings, nor a larger region.
-    limit(4 << 20);
-    let mut large = Config::default();
-    large.shm.ring_bytes = 64 << 20;
-    let mut a = node(|config| config.shm = large.shm.clone());
-    let mut b = node(|_| {});
-    dial(&mut a, b.endpoint.address());
-    while b.log.connected.is_empty() {
-        turn([&mut a, &mut b]);
-    }
-    assert_ne!(transport_between(&mut a, &mut b), Transport::Shm);
-    assert!(is_usable(Transport::Shm, &Config::default()) && !is_usable(Transport::Shm, &large));
-    a.endpoint.allocate(4 << 20, MemoryKind::Shareable).unwrap();
-    names_it(a.endpoint.allocate((4 << 20) + 1, MemoryKind::Shareable).unwrap_err());
+    child::alone(|| {
+        let limit = |bytes| {
+            setrlimit(Resource::Fsize, Rlimit { current: Some(bytes), maximum: Some(bytes) })
+                .unwrap();
+        };
+        let names_it = |error: tautline_driver::Error| {
+            assert!(matches!(error.kind(), ErrorKind::Limit(why) if why.contains("ulimit -f")));
+        };
+        // The key table and the usual rings fit, but not the largest rings, nor a larger region.
+        limit(4 << 20);
+        let mut large = Config::default();
+        large.shm.ring_bytes = 64 << 20;
+        let mut a = node(|config| config.shm = large.shm.clone());
+        let mut b = node(|_| {});
+        dial(&mut a, b.endpoint.address());
+        while b.log.connected.is_empty() {
+            turn([&mut a, &mut b]);
+        }
+        assert_ne!(transport_between(&mut a, &mut b), Transport::Shm);
+        assert!(
+            is_usable(Transport::Shm, &Config::default()) && !is_usable(Transport::Shm, &large)
+        );
+        a.endpoint.allocate(4 << 20, MemoryKind::Shareable).unwrap();
+        names_it(a.endpoint.allocate((4 << 20) + 1, MemoryKind::Shareable).unwrap_err());
 
-    limit(1 << 20);
-    assert_ne!(transport_between(&mut node(|_| {}), &mut b), Transport::Shm);
-    names_it(open("any", |config| config.transport = Some(Transport::Shm)).err().unwrap());
-    child::say("done");
+        limit(1 << 20);
+        assert_ne!(transport_between(&mut node(|_| {}), &mut b), Transport::Shm);
+        names_it(open("any", |config| config.transport = Some(Transport::Shm)).err().unwrap());
+    });
 }
 
 /// Links with a child that `confine` has changed, with each side as the connector. Returns the
@@ -175,17 +175,13 @@ fn a_neighbour_that_sees_no_proc_links_through_shared_memory() {
 #[ignore = "needs root, iproute2 and unshare"]
 fn without_a_boot_id_hosts_are_still_told_apart() {
     const SCRIPT: &str = r#"mount -t tmpfs none /proc/sys/kernel/random && exec "$@""#;
-    let _watchdog = Watchdog::start();
-    if child::role().is_none() {
-        return assert_eq!(Child::spawn("").hear(), "done");
-    }
-    restart_under(&["unshare", "--mount", "sh", "-c", SCRIPT, "sh"]);
-    let (here, there) = (Site::new(), Site::new());
-    here.cable(&there, "wire0", ["192.0.2.1/24", "192.0.2.2/24"]);
-    let [mut a, mut near, mut far] = [&here, &here, &there].map(|site| site.resident(|_| {}));
-    let [own, nears, fars] = [&a, &near, &far].map(|it| it.node.endpoint.address().host());
-    assert!(own == nears && own != fars);
-    let peers = [a.reach(&mut near), a.reach(&mut far)];
-    assert_eq!(peers.map(|peer| a.node.endpoint.link(peer).unwrap().transport), BOTH);
-    child::say("done");
+    child::alone(|| {
+        restart_under(&["unshare", "--mount", "sh", "-c", SCRIPT, "sh"]);
+        let (here, there) = two_hosts(["192.0.2.1/24", "192.0.2.2/24"]);
+        let [mut a, mut near, mut far] = [&here, &here, &there].map(|netns| netns.node(|_| {}));
+        let [own, nears, fars] = [&a, &near, &far].map(|it| it.node.endpoint.address().host());
+        assert!(own == nears && own != fars);
+        let peers = [a.reach(&mut near), a.reach(&mut far)];
+        assert_eq!(peers.map(|peer| a.node.endpoint.link(peer).unwrap().transport), SHM_AND_TCP);
+    });
 }

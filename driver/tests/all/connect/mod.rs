@@ -3,10 +3,10 @@
 mod closing;
 mod dialing;
 mod hosts;
-mod lacks;
 mod lifelines;
-pub mod sandboxes;
-mod site;
+mod netns;
+mod restricted_hosts;
+mod sandboxes;
 mod strangers;
 
 use std::net::SocketAddr;
@@ -16,14 +16,14 @@ use tautline_driver::{Address, Cause, Config, Endpoint, Failure, Lane, Peer, Sec
 
 use crate::support::{Node, turn};
 
-const BOTH: [Transport; 2] = [Transport::Shm, Transport::Tcp];
-/// A handshake timeout that a test can outwait.
-const BRIEF: Duration = Duration::from_millis(40);
+const SHM_AND_TCP: [Transport; 2] = [Transport::Shm, Transport::Tcp];
+/// A timeout that is short enough for a test to wait out.
+const SHORT: Duration = Duration::from_millis(40);
 
 fn open(secret: &str, adjust: impl FnOnce(&mut Config)) -> tautline_driver::Result<Node> {
     let mut config = Config::default();
-    // Tests drop their endpoints in one thread, where none can help another to drain.
-    config.close_timeout = BRIEF;
+    // A test drops all its endpoints in one thread, so no peer polls while one drains.
+    config.close_timeout = SHORT;
     adjust(&mut config);
     Endpoint::open(&config, &Secret::new(secret)).map(Node::new)
 }
@@ -42,9 +42,9 @@ fn dial(from: &mut Node, to: &Address) -> Peer {
     peer
 }
 
-/// Sees one message arrive each way. Returns each one's name for the other.
+/// Delivers one message each way. Returns each node's handle for the other.
 #[track_caller]
-fn converse(a: &mut Node, b: &mut Node) -> (Peer, Peer) {
+fn exchange(a: &mut Node, b: &mut Node) -> (Peer, Peer) {
     let (to_b, to_a) = (a.peer(b), b.peer(a));
     let goal = (a.sent(to_b) + 1, b.sent(to_a) + 1);
     while (b.check(to_a), a.check(to_b)) != goal {
@@ -57,7 +57,7 @@ fn converse(a: &mut Node, b: &mut Node) -> (Peer, Peer) {
 
 /// Dials `to` and returns why that fails, while `other` is polled too.
 #[track_caller]
-fn rebuff(from: &mut Node, to: &Address, other: &mut Node) -> Failure {
+fn failed_dial(from: &mut Node, to: &Address, other: &mut Node) -> Failure {
     let peer = dial(from, to);
     while !from.log.failed.contains_key(&peer) {
         turn([from, other]);
@@ -89,7 +89,7 @@ fn socket_name(address: &Address) -> socket2::SockAddr {
     socket2::SockAddr::unix(format!("\0tautline-{id}")).unwrap()
 }
 
-/// The local addresses that listen on an endpoint's port, as the kernel's tables spell them.
+/// The local addresses that listen on an endpoint's port, in the format of `/proc/net/tcp`.
 fn listening(address: &Address) -> Vec<String> {
     const LISTEN: &str = "0A";
     let port = format!(":{:04X}", loopback(address).port());
@@ -103,6 +103,6 @@ fn listening(address: &Address) -> Vec<String> {
     ips.into_iter().map(Into::into).collect()
 }
 
-fn spelled(ip: [u8; 4]) -> String {
+fn proc_format(ip: [u8; 4]) -> String {
     format!("{:08X}", u32::from_ne_bytes(ip))
 }

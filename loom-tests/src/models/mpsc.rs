@@ -1,4 +1,4 @@
-//! Threads that submit to a receiver which sleeps whenever the ring lets it.
+//! Threads push to a receiver that sleeps whenever the ring allows it.
 
 use std::sync::Arc;
 
