@@ -32,7 +32,7 @@ fn drain(
 ) -> Vec<Peer> {
     endpoint.links.host.stop_listening(&mut endpoint.links.table);
     // Serving a long read would hold the close up.
-    endpoint.one_sided.exports.is_shut = true;
+    endpoint.one_sided.exports.shut();
 
     let mut open = endpoint.links.table.peers.all();
     settle(endpoint, deadline, first_error, |endpoint| {
@@ -145,7 +145,7 @@ mod tests {
         let memory = a.allocate(8, MemoryKind::Host).unwrap().into_span();
         let key = a.export(memory, Access::ReadWrite).unwrap();
         // As if a stopped peer were in the middle of a write.
-        a.one_sided.exports.get_mut(key.id).unwrap().revoking = Some((0, 1));
+        assert_eq!(a.one_sided.exports.revoke(key.id, 0, |_| 1).unwrap(), crate::Posted::InFlight);
         let error = a.shut_down(Some(began)).unwrap_err();
         assert!(matches!(error.kind(), ErrorKind::TimedOut(_)), "{error}");
         // The back end's timer is still to ring.

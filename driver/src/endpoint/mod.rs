@@ -482,7 +482,7 @@ impl Endpoint {
     /// Whether a key's revocation has yet to end, or to begin.
     #[doc(hidden)]
     pub fn is_exported(&self, key: &Key) -> bool {
-        self.one_sided.exports.get(key.id).is_some()
+        self.one_sided.exports.contains(key.id)
     }
 
     fn start(&mut self, peer: Peer, work: Work) -> Result<Posted> {

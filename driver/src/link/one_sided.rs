@@ -106,30 +106,20 @@ impl OneSided {
     }
 
     pub fn revoke(&mut self, table: &mut LinkTable, id: KeyId, token: Token) -> Result<Posted> {
-        let export = self.exports.get_mut(id).filter(|export| export.revoking.is_none());
-        let export =
-            export.ok_or_else(|| Error::invalid("this endpoint does not export that key"))?;
-        let mut waiting = 0;
-        for (index, backend) in table.backends.iter_mut().enumerate() {
-            if export.audience.is_none_or(|(_, only)| usize::from(only) == index) {
-                waiting += usize::from(backend.conceal(id, &mut table.cq) != Posted::Done);
+        self.exports.revoke(id, token, |only| {
+            let mut waiting = 0;
+            for (index, backend) in table.backends.iter_mut().enumerate() {
+                if only.is_none_or(|only| usize::from(only) == index) {
+                    waiting += usize::from(backend.conceal(id, &mut table.cq) != Posted::Done);
+                }
             }
-        }
-        if waiting == 0 {
-            self.exports.remove(id);
-            return Ok(Posted::Done);
-        }
-        export.revoking = Some((token, waiting));
-        Ok(Posted::InFlight)
+            waiting
+        })
     }
 
     /// The revoker's token, once the last back end has concealed the key.
     pub fn concealed(&mut self, id: KeyId) -> Option<Token> {
-        let (token, waiting) = self.exports.get_mut(id)?.revoking.as_mut()?;
-        *waiting -= 1;
-        let token = (*waiting == 0).then_some(*token)?;
-        self.exports.remove(id);
-        Some(token)
+        self.exports.finish_revoke(id)
     }
 
     pub fn start(&mut self, links: &mut Links, peer: Peer, work: Work) -> Result<Posted> {
@@ -171,11 +161,9 @@ impl OneSided {
     }
 
     pub fn share(&mut self, links: &mut Links, peer: Peer, key: &Key) -> Result<bool> {
-        let export =
-            self.exports.get_mut(key.id).filter(|export| export.access == Access::ReadWrite);
         let over_shm = links.route_if_up(peer).map(|route| links.backend(route).0.transport())
             == Some(crate::Transport::Shm);
-        match export.filter(|_| over_shm).and_then(|export| export.memory.file_to_pass()) {
+        match self.exports.writable(key.id).filter(|_| over_shm).and_then(Span::file_to_pass) {
             Some(file) => links.host.share(peer, key.id, file.as_fd()),
             None => Ok(false),
         }

@@ -2,19 +2,19 @@
 
 use super::key::{Access, KeyId, MAX_EXPORTS};
 use super::span::Span;
-use crate::types::{Error, ErrorKind, Peer, Result, Token};
+use crate::types::{Error, ErrorKind, Peer, Posted, Result, Token};
 
 /// The secret from which an endpoint's key ids are drawn. It never leaves the process.
 pub(crate) type KeySeed = [u8; 32];
 
-pub(crate) struct Export {
-    pub id: KeyId,
-    pub memory: Span,
-    pub access: Access,
+struct Export {
+    id: KeyId,
+    memory: Span,
+    access: Access,
     /// The only peer and back end that may use the key, if it was exported for one peer.
-    pub audience: Option<(Peer, u8)>,
-    /// Once revoked: the caller's token, and how many back ends have yet to conceal it.
-    pub revoking: Option<(Token, usize)>,
+    audience: Option<(Peer, u8)>,
+    /// During a revocation: the caller's token, and how many back ends have yet to finish it.
+    revoking: Option<(Token, usize)>,
 }
 
 pub(crate) struct Exports {
@@ -25,8 +25,8 @@ pub(crate) struct Exports {
     seed: KeySeed,
     /// How many ids have been drawn.
     count: u64,
-    /// Set as the endpoint closes: software honours no key any more.
-    pub is_shut: bool,
+    /// Set when the endpoint closes. From then on, `resolve` rejects every key.
+    is_shut: bool,
 }
 
 impl Exports {
@@ -68,12 +68,55 @@ impl Exports {
         KeyId((random / slots).max(1) * slots + slot as u64)
     }
 
-    pub fn get(&self, id: KeyId) -> Option<&Export> {
+    fn get(&self, id: KeyId) -> Option<&Export> {
         self.slots.get(id.slot())?.as_ref().filter(|export| export.id == id)
     }
 
-    pub fn get_mut(&mut self, id: KeyId) -> Option<&mut Export> {
-        self.slots.get_mut(id.slot())?.as_mut().filter(|export| export.id == id)
+    /// Whether the key is exported, or its revocation has yet to finish.
+    pub fn contains(&self, id: KeyId) -> bool {
+        self.get(id).is_some()
+    }
+
+    /// Returns the key's memory, if peers may write to it.
+    pub fn writable(&self, id: KeyId) -> Option<&Span> {
+        let export = self.get(id)?;
+        (export.access == Access::ReadWrite).then_some(&export.memory)
+    }
+
+    /// Starts revoking a key. `withdraw` gets the only back end that knows the key, or `None` for
+    /// all of them, and returns how many will finish later.
+    pub fn revoke(
+        &mut self,
+        id: KeyId,
+        token: Token,
+        withdraw: impl FnOnce(Option<u8>) -> usize,
+    ) -> Result<Posted> {
+        let export = self.slots.get_mut(id.slot()).and_then(Option::as_mut);
+        let export = (export.filter(|export| export.id == id && export.revoking.is_none()))
+            .ok_or_else(|| Error::invalid("this endpoint does not export that key"))?;
+        let waiting = withdraw(export.audience.map(|(_, backend)| backend));
+        if waiting == 0 {
+            self.remove(id);
+            return Ok(Posted::Done);
+        }
+        export.revoking = Some((token, waiting));
+        Ok(Posted::InFlight)
+    }
+
+    /// Records that one back end has finished revoking a key. After the last one, removes the key
+    /// and returns the caller's token.
+    pub fn finish_revoke(&mut self, id: KeyId) -> Option<Token> {
+        let export = self.slots.get_mut(id.slot())?.as_mut().filter(|export| export.id == id)?;
+        let (token, waiting) = export.revoking.as_mut()?;
+        *waiting -= 1;
+        let token = (*waiting == 0).then_some(*token)?;
+        self.remove(id);
+        Some(token)
+    }
+
+    /// Rejects every key from now on.
+    pub fn shut(&mut self) {
+        self.is_shut = true;
     }
 
     pub fn remove(&mut self, id: KeyId) {

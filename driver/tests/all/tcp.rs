@@ -13,7 +13,7 @@ use tautline_driver::{
 
 use crate::support::child::alone;
 use crate::support::confine::refuse;
-use crate::support::{Node, PATIENCE, Watchdog, contents, deliver, pattern, turn};
+use crate::support::{EVENT_TIMEOUT, Node, Watchdog, contents, deliver, pattern, poll_all};
 
 fn node(adjust: impl FnOnce(&mut Config)) -> Node {
     let mut config = Config::default();
@@ -56,8 +56,8 @@ fn star(spokes: usize, adjust: impl Fn(&mut Config)) {
         for _ in 0..4 {
             for (spoke, to_hub, from_hub) in active.iter_mut() {
                 let mut len = || [8, 8, 3000, 70_000][random.usize(..4)];
-                spoke.offer(*to_hub, Lane::Data, len());
-                hub.offer(*from_hub, Lane::Data, len());
+                spoke.try_send(*to_hub, Lane::Data, len());
+                hub.try_send(*from_hub, Lane::Data, len());
             }
             hub.poll();
         }
@@ -65,7 +65,7 @@ fn star(spokes: usize, adjust: impl Fn(&mut Config)) {
             while hub.check(*from_hub) < spoke.sent(*to_hub)
                 || spoke.check(*to_hub) < hub.sent(*from_hub)
             {
-                turn([&mut hub, spoke]);
+                poll_all([&mut hub, spoke]);
             }
         }
         match round % 3 {
@@ -110,14 +110,14 @@ fn a_large_write_lands_in_place_between_small_messages() {
     let posted = a.post(|at, token| at.write(to_b, &key, 0, &source, token));
     assert_eq!(posted.unwrap(), Posted::InFlight);
     let write = a.token;
-    for turns in 0.. {
+    for rounds in 0.. {
         if !a.log.in_flight.contains(&write) {
             break;
         }
-        if turns % 8 == 0 {
-            a.offer(to_b, Lane::Control, 100);
+        if rounds % 8 == 0 {
+            a.try_send(to_b, Lane::Control, 100);
         }
-        turn([&mut a, &mut b]);
+        poll_all([&mut a, &mut b]);
     }
     deliver(&mut a, &mut b, 8);
     a.flush();
@@ -152,7 +152,7 @@ fn an_endpoint_armed_by_another_thread_wakes() {
             let descriptor = b.endpoint.descriptor().unwrap();
             let mut watched =
                 [rustix::event::PollFd::new(&descriptor, rustix::event::PollFlags::IN)];
-            let timeout = PATIENCE.try_into().unwrap();
+            let timeout = EVENT_TIMEOUT.try_into().unwrap();
             let wait = || rustix::event::poll(&mut watched, Some(&timeout));
             assert_eq!(rustix::io::retry_on_intr(wait), Ok(1), "a wakeup was lost");
             b.receive(to_a, a.sent(to_b));
@@ -173,7 +173,7 @@ fn closing_with_unread_input_loses_nothing_to_a_peer_that_is_not_polling() {
         (0..20).for_each(|_| a.send(to_b, 1000));
         a.flush();
         b.send(to_a, 1000);
-        let (sent, deadline) = (a.sent(to_b), a.endpoint.now() + PATIENCE);
+        let (sent, deadline) = (a.sent(to_b), a.endpoint.now() + EVENT_TIMEOUT);
         a.endpoint.close(Some(deadline)).unwrap();
         // These sends get a reset from the closed end, unless the departure is noticed first.
         for _ in 0..3 {

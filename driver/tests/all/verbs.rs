@@ -11,7 +11,7 @@ use tautline_driver::{
 };
 
 use crate::support::child;
-use crate::support::{Node, PATIENCE, Watchdog, contents, pattern, turn};
+use crate::support::{EVENT_TIMEOUT, Node, Watchdog, contents, pattern, poll_all};
 
 const VERBS: Option<Transport> = Some(Transport::Verbs);
 
@@ -36,11 +36,11 @@ fn findings(config: &Config) -> Vec<Finding> {
 fn linked(first: &Config, second: &Config) -> (Node, Node, Peer) {
     let (mut a, mut b) = (open(first).unwrap(), open(second).unwrap());
     let to_b = a.peer(&b);
-    while !a.offer(to_b, Lane::Data, 8) {
-        turn([&mut a, &mut b]);
+    while !a.try_send(to_b, Lane::Data, 8) {
+        poll_all([&mut a, &mut b]);
     }
     while b.log.inbox.is_empty() || !a.log.in_flight.is_empty() {
-        turn([&mut a, &mut b]);
+        poll_all([&mut a, &mut b]);
     }
     (a, b, to_b)
 }
@@ -52,10 +52,10 @@ fn run(
     work: impl Fn(&mut Endpoint, u64) -> Result<Posted>,
 ) -> Result<u64> {
     while node.post(&work)? == Posted::NoCredit {
-        turn([node, other]);
+        poll_all([node, other]);
     }
     while node.log.in_flight.contains(&node.token) {
-        turn([node, other]);
+        poll_all([node, other]);
     }
     node.log.outcomes.remove(&node.token).unwrap()
 }
@@ -118,7 +118,7 @@ fn ports_on_different_networks_are_not_linked() {
     let to_b = a.peer(&b);
     a.endpoint.connect(to_b).unwrap();
     while !a.log.failed.contains_key(&to_b) {
-        turn([&mut a, &mut b]);
+        poll_all([&mut a, &mut b]);
     }
     let failure = a.failure(to_b);
     assert!(failure.detail().contains("RoCE v2 over IPv6"), "{failure}");
@@ -166,7 +166,7 @@ fn transfers_above_the_ports_limit_pass_through_the_shallowest_queue() {
             a.wait();
         }
         while !a.log.in_flight.is_empty() {
-            a.wait_for(PATIENCE);
+            a.wait_for(EVENT_TIMEOUT);
         }
         a.flush();
     }
@@ -270,7 +270,7 @@ fn a_port_that_goes_down_is_announced_and_accuses_nobody() {
     let switch = |node: &mut Node, state: &str| {
         let status = Command::new("ip").args(["link", "set", &interface, state]).status();
         assert!(status.unwrap().success());
-        let deadline = node.endpoint.now() + PATIENCE;
+        let deadline = node.endpoint.now() + EVENT_TIMEOUT;
         let notice = format!("{device} port 1: the port is {state}");
         loop {
             match node.endpoint.wait(Some(deadline)).expect(&notice) {

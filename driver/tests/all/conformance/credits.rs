@@ -3,7 +3,7 @@
 use tautline_driver::{CONTROL_PAYLOAD_BYTES, Lane};
 
 use super::setup::{Setup, fill, join};
-use crate::support::{deliver, turn};
+use crate::support::{deliver, poll_all};
 
 pub fn a_refused_post_takes_nothing_and_credit_follows(setup: &Setup) {
     let mut pair = setup.pair();
@@ -12,7 +12,7 @@ pub fn a_refused_post_takes_nothing_and_credit_follows(setup: &Setup) {
         fill(&mut pair.a, pair.to_b, Lane::Data, len);
         pair.a.log.credited.clear();
         while !pair.a.log.credited.contains(&pair.to_b) {
-            pair.turn();
+            pair.poll_all();
         }
         pair.send(Lane::Data, max);
         pair.settle();
@@ -25,7 +25,7 @@ pub fn the_control_reserve_outlasts_data_credit(setup: &Setup) {
     // The second round shows that the reserve comes back.
     for _ in 0..2 {
         fill(&mut pair.a, pair.to_b, Lane::Data, max);
-        assert!(pair.a.offer(pair.to_b, Lane::Control, CONTROL_PAYLOAD_BYTES), "no reserve");
+        assert!(pair.a.try_send(pair.to_b, Lane::Control, CONTROL_PAYLOAD_BYTES), "no reserve");
         fill(&mut pair.a, pair.to_b, Lane::Control, CONTROL_PAYLOAD_BYTES);
         pair.settle();
         pair.send(Lane::Data, max);
@@ -52,12 +52,12 @@ pub fn a_flooding_peer_starves_no_other(setup: &Setup) {
     for round in 0.. {
         assert!(round < 200_000, "the modest peer is never heard");
         for _ in 0..2 {
-            pair.a.offer(pair.to_b, Lane::Data, 512);
+            pair.a.try_send(pair.to_b, Lane::Data, 512);
         }
         if round >= 100 && quiet.sent(to_b) == 1 {
-            quiet.offer(to_b, Lane::Data, 8);
+            quiet.try_send(to_b, Lane::Data, 8);
         }
-        turn([&mut pair.a, &mut quiet, &mut pair.b]);
+        poll_all([&mut pair.a, &mut quiet, &mut pair.b]);
         if pair.b.check(to_quiet) == 2 {
             break;
         }
@@ -79,7 +79,7 @@ pub fn many_senders_fill_one_receiver(setup: &Setup) {
     }
     for (sender, to_hub, from) in &mut senders {
         while hub.check(*from) < sender.sent(*to_hub) || !sender.log.in_flight.is_empty() {
-            turn([&mut hub, sender]);
+            poll_all([&mut hub, sender]);
         }
         sender.flush();
     }

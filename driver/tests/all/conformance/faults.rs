@@ -6,7 +6,7 @@ use tautline_driver::{
 };
 
 use super::setup::{Pair, QUIET, Setup, fill, join};
-use crate::support::{Node, deliver, turn};
+use crate::support::{Node, deliver, poll_all};
 
 const LEN: usize = 1 << 20;
 
@@ -20,7 +20,7 @@ fn load(node: &mut Node, peer: Peer, key: &Key) -> Vec<Span> {
     let spans: Vec<Span> = (0..6).map(|_| node.span(&vec![0; LEN])).collect();
     for (span, transfer) in spans.iter().zip([Endpoint::read, Endpoint::write].repeat(3)) {
         let _taken_or_not = node.post(|at, token| transfer(at, peer, key, 0, span, token)).unwrap();
-        node.offer(peer, Lane::Data, 1000);
+        node.try_send(peer, Lane::Data, 1000);
     }
     spans
 }
@@ -56,7 +56,7 @@ fn assert_fenced(node: &mut Node, peer: Peer, cause: Cause) {
 pub fn a_killed_peer_is_noticed_after_its_messages(setup: &Setup) {
     let mut node = setup.node();
     let mut victim = setup.victim(&mut node, |me, parent| {
-        while me.sent(parent) < 6 && me.offer(parent, Lane::Control, 16) {}
+        while me.sent(parent) < 6 && me.try_send(parent, Lane::Control, 16) {}
         vec![me.sent(parent) as u8]
     });
     setup.pause(QUIET);
@@ -105,7 +105,7 @@ pub fn a_killed_peer_leaves_other_links_alone(setup: &Setup) {
 
 pub fn a_departure_is_not_a_crash(setup: &Setup) {
     let Pair { mut a, b, to_b, .. } = setup.pair();
-    let deadline = b.endpoint.now() + crate::support::PATIENCE;
+    let deadline = b.endpoint.now() + crate::support::EVENT_TIMEOUT;
     setup.together(
         || b.endpoint.close(Some(deadline)).unwrap(),
         || assert_fenced(&mut a, to_b, Cause::Departed),
@@ -116,14 +116,14 @@ pub fn a_peer_that_is_gone_has_vanished(setup: &Setup) {
     let (mut a, b) = (setup.node(), setup.node());
     let to_b = a.peer(&b);
     drop(b);
-    assert!(!a.offer(to_b, Lane::Data, 8));
+    assert!(!a.try_send(to_b, Lane::Data, 8));
     assert_fenced(&mut a, to_b, Cause::Vanished);
     assert!(a.log.connected.is_empty());
 }
 
 pub fn an_evicted_peer_is_cut_off_for_good(setup: &Setup) {
     let Pair { mut a, mut b, to_b, to_a } = setup.pair();
-    b.offer(to_a, Lane::Control, 8);
+    b.try_send(to_a, Lane::Control, 8);
     a.endpoint.fence(to_b, Failure::new(Cause::Evicted, "it hangs"));
     assert_fenced(&mut a, to_b, Cause::Evicted);
     assert_eq!((a.failure(to_b).detail(), a.check(to_b)), ("it hangs", 1));
@@ -134,7 +134,7 @@ pub fn an_evicted_peer_is_cut_off_for_good(setup: &Setup) {
     let again = b.peer(&a);
     b.endpoint.connect(again).unwrap();
     while !b.log.failed.contains_key(&again) {
-        turn([&mut a, &mut b]);
+        poll_all([&mut a, &mut b]);
     }
     assert!(!b.log.connected.contains(&again) && a.log.connected.len() == 1);
 }
@@ -143,7 +143,7 @@ pub fn eviction_ends_all_work_in_flight(setup: &Setup) {
     let Pair { mut a, mut b, to_b, to_a } = setup.pair();
     let (key_a, key_b) = (export(&mut a), export(&mut b));
     let (spans_a, spans_b) = (load(&mut a, to_b, &key_b), load(&mut b, to_a, &key_a));
-    turn([&mut a, &mut b]);
+    poll_all([&mut a, &mut b]);
     a.endpoint.fence(to_b, Failure::new(Cause::Evicted, "it hangs"));
     assert_work_ends(&mut a, to_b, spans_a);
     assert_fenced(&mut b, to_a, Cause::Unreachable);

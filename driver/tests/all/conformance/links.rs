@@ -5,20 +5,20 @@ use std::time::Duration;
 use tautline_driver::{Access, Cause, ErrorKind, Lane};
 
 use super::setup::{Pair, Setup, fill, join};
-use crate::support::{PATIENCE, deliver, turn};
+use crate::support::{EVENT_TIMEOUT, deliver, poll_all};
 
 pub fn the_first_post_makes_the_link(setup: &Setup) {
     let (mut a, mut b) = (setup.node(), setup.node());
     let to_b = a.peer(&b);
     assert!(a.endpoint.link(to_b).is_none());
-    while !a.offer(to_b, Lane::Data, 5) {
+    while !a.try_send(to_b, Lane::Data, 5) {
         while !a.log.credited.contains(&to_b) {
-            turn([&mut a, &mut b]);
+            poll_all([&mut a, &mut b]);
         }
     }
     assert!(a.log.connected.contains(&to_b));
     while b.log.inbox.is_empty() {
-        turn([&mut a, &mut b]);
+        poll_all([&mut a, &mut b]);
     }
     // The acceptor was never told of the connector, and learns its address from the link.
     let to_a = b.log.inbox[0].peer;
@@ -40,9 +40,9 @@ pub fn crossed_connects_make_one_link(setup: &Setup) {
         b.endpoint.connect(to_a).unwrap();
         let mut pair = Pair { a, b, to_b, to_a };
         while pair.a.sent(to_b) < 10 || pair.b.sent(to_a) < 10 {
-            pair.a.offer(to_b, Lane::Data, 100);
-            pair.b.offer(to_a, Lane::Data, 100);
-            pair.turn();
+            pair.a.try_send(to_b, Lane::Data, 100);
+            pair.b.try_send(to_a, Lane::Data, 100);
+            pair.poll_all();
         }
         pair.settle();
         assert_eq!((pair.a.log.connected.len(), pair.b.log.connected.len()), (1, 1));
@@ -76,7 +76,7 @@ pub fn a_new_incarnation_is_a_new_peer(setup: &Setup) {
 
 pub fn a_removed_peer_is_refused(setup: &Setup) {
     let Pair { mut a, mut b, to_b: stale, to_a } = setup.pair();
-    b.offer(to_a, Lane::Control, 8);
+    b.try_send(to_a, Lane::Control, 8);
     a.endpoint.remove_peer(stale);
     let mut c = setup.node();
     let (to_c, _) = join(&mut a, &mut c);
@@ -94,7 +94,7 @@ pub fn parting_loses_nothing(setup: &Setup) {
     let max = pair.link().max_payload_bytes;
     fill(&mut pair.a, pair.to_b, Lane::Data, max);
     while !pair.a.endpoint.part(pair.to_b) {
-        pair.turn();
+        pair.poll_all();
     }
     assert_eq!(pair.b.failure(pair.to_a).cause(), Cause::Departed);
     assert_eq!(pair.b.check(pair.to_a), pair.a.sent(pair.to_b));
@@ -107,8 +107,8 @@ pub fn closing_loses_no_completed_send(setup: &Setup) {
         let max = a.endpoint.link(to_b).unwrap().max_payload_bytes;
         fill(&mut a, to_b, Lane::Data, max);
         // Closing a socket with unread data resets it, which must not cost the peer anything.
-        while unread && b.sent(to_a) < 50 && b.offer(to_a, Lane::Data, 1000) {}
-        let (sent, deadline) = (a.sent(to_b), a.endpoint.now() + PATIENCE);
+        while unread && b.sent(to_a) < 50 && b.try_send(to_a, Lane::Data, 1000) {}
+        let (sent, deadline) = (a.sent(to_b), a.endpoint.now() + EVENT_TIMEOUT);
         setup.together(
             || a.endpoint.close(Some(deadline)).unwrap(),
             || {
@@ -132,9 +132,9 @@ pub fn a_read_that_comes_late_does_not_hold_parting_up(setup: &Setup) {
     while !parted {
         // The peer stops polling after the last message, so only this side can end the link.
         if pair.b.check(to_a) < pair.a.sent(pair.to_b) {
-            pair.turn();
+            pair.poll_all();
         } else {
-            turn([&mut pair.a]);
+            poll_all([&mut pair.a]);
         }
         parted = pair.a.endpoint.part(pair.to_b);
     }
@@ -153,8 +153,8 @@ fn close_under_a_reader(setup: &Setup) {
     let max = a.endpoint.link(to_b).unwrap().max_payload_bytes;
     let (source, into) = (a.span(&[1; 8]), b.span(&[0; 8]));
     let key = a.endpoint.export(source, Access::Read).unwrap();
-    while a.sent(to_b) < 50 && a.offer(to_b, Lane::Data, max) {}
-    let (sent, deadline) = (a.sent(to_b), a.endpoint.now() + PATIENCE);
+    while a.sent(to_b) < 50 && a.try_send(to_b, Lane::Data, max) {}
+    let (sent, deadline) = (a.sent(to_b), a.endpoint.now() + EVENT_TIMEOUT);
     let _ = b.post(|at, token| at.read(to_a, &key, 0, &into, token));
     setup.together(
         || a.endpoint.close(Some(deadline)).unwrap(),

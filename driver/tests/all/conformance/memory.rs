@@ -6,7 +6,7 @@ use tautline_driver::{
 };
 
 use super::setup::{Pair, QUIET, Setup};
-use crate::support::{Node, contents, deliver, pattern, turn};
+use crate::support::{Node, contents, deliver, pattern, poll_all};
 
 /// The last is above the largest message of Soft-RoCE.
 const SIZES: [usize; 12] =
@@ -22,8 +22,8 @@ fn export(node: &mut Node, memory: &Span, access: Access) -> Key {
 #[track_caller]
 fn serve(pair: &mut Pair) {
     match pair.a.endpoint.link(pair.to_b) {
-        Some(link) if link.one_sided => turn([&mut pair.a]),
-        _ => pair.turn(),
+        Some(link) if link.one_sided => poll_all([&mut pair.a]),
+        _ => pair.poll_all(),
     }
 }
 
@@ -66,7 +66,7 @@ fn write(pair: &mut Pair, key: &Key, offset: usize, from: &Span) -> Result<u64> 
 fn revoke(pair: &mut Pair, key: &Key) {
     assert_ne!(pair.b.post(|at, token| at.revoke(key, token)).unwrap(), Posted::NoCredit);
     while !pair.b.log.in_flight.is_empty() {
-        pair.turn();
+        pair.poll_all();
     }
     pair.b.flush();
 }
@@ -191,7 +191,7 @@ pub fn deep_queues_of_work_complete(setup: &Setup) {
         let (into, from, at) = (into.slice(at..at + PIECE), from.slice(at..at + PIECE), at as u64);
         start(&mut pair, |a, token| a.read(peer, &readable, at, &into, token)).unwrap();
         start(&mut pair, |a, token| a.write(peer, &writable, at, &from, token)).unwrap();
-        pair.a.offer(peer, tautline_driver::Lane::Data, 8);
+        pair.a.try_send(peer, tautline_driver::Lane::Data, 8);
     }
     pair.settle();
     assert!(contents(&into) == pattern(1, LEN) && contents(&target) == pattern(2, LEN));
@@ -356,7 +356,7 @@ pub fn atomics_work_where_offered(setup: &Setup) {
             assert_ne!(posted.unwrap(), Posted::Done);
         }
         while pair.a.log.in_flight.len() + pair.b.log.in_flight.len() > 0 {
-            pair.turn();
+            pair.poll_all();
         }
         let outcomes = pair.a.log.outcomes.drain().chain(pair.b.log.outcomes.drain());
         tickets.extend(outcomes.map(|(_, outcome)| outcome.unwrap()));

@@ -35,13 +35,13 @@ pub fn gathered_parts_are_joined(setup: &Setup) {
         while pair.a.endpoint.send(to_b, Lane::Data, header, &slices, None).unwrap()
             == Posted::NoCredit
         {
-            pair.turn();
+            pair.poll_all();
         }
         // The parts are the caller's again as soon as the post returns.
         let joined = parts.concat();
         parts.into_iter().for_each(|mut part| part.fill(0));
         while pair.b.log.inbox.is_empty() {
-            pair.turn();
+            pair.poll_all();
         }
         let message = pair.b.log.inbox.pop_front().unwrap();
         assert!(message.header == header && message.payload == joined, "parts of {shape:?}");
@@ -81,12 +81,12 @@ pub fn sends_without_a_token_arrive_and_report_nothing(setup: &Setup) {
         while pair.a.endpoint.send(pair.to_b, Lane::Data, [number; 3], &[], None).unwrap()
             == Posted::NoCredit
         {
-            pair.turn();
+            pair.poll_all();
         }
     }
     // The log panics on a completion with an unknown token.
     while pair.b.log.inbox.len() < 2000 {
-        pair.turn();
+        pair.poll_all();
     }
     assert!(pair.b.log.inbox.iter().map(|message| message.header[0]).eq(0..2000));
 }
@@ -97,7 +97,7 @@ pub fn a_completed_send_needs_no_further_call(setup: &Setup) {
     for len in [0, 8, 1000, max, 8, max, 0].repeat(8) {
         pair.send(Lane::Data, len);
         while !pair.a.log.in_flight.is_empty() {
-            pair.turn();
+            pair.poll_all();
         }
         pair.b.receive(pair.to_a, pair.a.sent(pair.to_b));
     }
@@ -116,7 +116,7 @@ pub fn a_completed_burst_needs_no_further_call(setup: &Setup) {
         }
         pair.b.receive(pair.to_a, due);
         while !pair.a.log.in_flight.is_empty() {
-            pair.turn();
+            pair.poll_all();
         }
         pair.b.receive(pair.to_a, pair.a.sent(pair.to_b));
     }

@@ -7,7 +7,7 @@ use tautline_driver::sim::{Fault, Network, Settings, When};
 use tautline_driver::{Address, Config, Endpoint, Lane, LinkInfo, Peer, Secret, Transport};
 
 use crate::support::child::{self, Child};
-use crate::support::{Node, Watchdog, deliver, turn};
+use crate::support::{Node, Watchdog, deliver, poll_all};
 
 /// After this long without an event, a case assumes that none will come.
 pub const QUIET: Duration = Duration::from_millis(100);
@@ -127,12 +127,16 @@ impl Setup {
         }
         if let Some(parent) = child::role() {
             let mut me = self.node();
-            child::say(&hex::encode(act(&mut me, &parent.parse().unwrap())));
+            child::report(&hex::encode(act(&mut me, &parent.parse().unwrap())));
             child::idle();
         }
         let mut child = Child::spawn(&node.endpoint.address().to_string());
         let peer = greet(node);
-        Victim { peer, output: hex::decode(child.hear()).unwrap(), process: Process::Real(child) }
+        Victim {
+            peer,
+            output: hex::decode(child.read_line()).unwrap(),
+            process: Process::Real(child),
+        }
     }
 
     pub fn kill(&self, victim: &mut Victim) {
@@ -161,7 +165,7 @@ pub fn join(a: &mut Node, b: &mut Node) -> (Peer, Peer) {
 pub fn fill(node: &mut Node, peer: Peer, lane: Lane, most: usize) {
     let (mut len, mut taken_bytes) = (most, 0);
     loop {
-        if node.offer(peer, lane, len) {
+        if node.try_send(peer, lane, len) {
             taken_bytes += len + 32;
             assert!(taken_bytes < 128 << 20, "the sender is never held back");
         } else if len > 0 {
@@ -187,16 +191,16 @@ impl Pair {
     }
 
     #[track_caller]
-    pub fn turn(&mut self) {
-        turn([&mut self.a, &mut self.b]);
+    pub fn poll_all(&mut self) {
+        poll_all([&mut self.a, &mut self.b]);
     }
 
     /// Sends a numbered message from `a`.
     #[track_caller]
     pub fn send(&mut self, lane: Lane, len: usize) {
-        while !self.a.offer(self.to_b, lane, len) {
+        while !self.a.try_send(self.to_b, lane, len) {
             while !self.a.log.credited.contains(&self.to_b) {
-                self.turn();
+                self.poll_all();
             }
             self.b.check(self.to_a);
         }
@@ -211,10 +215,10 @@ impl Pair {
             || self.a.check(self.to_b) < sent.1
             || self.a.log.in_flight.len() + self.b.log.in_flight.len() > 0
         {
-            self.turn();
+            self.poll_all();
         }
         for _ in 0..16 {
-            self.turn();
+            self.poll_all();
         }
         assert_eq!((self.b.check(self.to_a), self.a.check(self.to_b)), sent);
         for node in [&mut self.a, &mut self.b] {

@@ -7,9 +7,9 @@ use rustix::time::{ClockId, clock_gettime};
 use tautline_driver::{Armed, Lane, Peer};
 
 use super::setup::{QUIET, Setup, fill};
-use crate::support::{Node, PATIENCE};
+use crate::support::{EVENT_TIMEOUT, Node};
 
-const TIMEOUT: Timespec = Timespec { tv_sec: PATIENCE.as_secs() as _, tv_nsec: 0 };
+const TIMEOUT: Timespec = Timespec { tv_sec: EVENT_TIMEOUT.as_secs() as _, tv_nsec: 0 };
 
 pub fn a_wait_ends_at_its_deadline(setup: &Setup) {
     let mut pair = setup.pair();
@@ -24,7 +24,7 @@ pub fn a_wait_ends_at_its_deadline(setup: &Setup) {
 pub fn an_alarm_fires_once(setup: &Setup) {
     let mut node = setup.node();
     let at = node.endpoint.now() + QUIET / 4;
-    node.endpoint.set_alarm(Some(at + 2 * PATIENCE));
+    node.endpoint.set_alarm(Some(at + 2 * EVENT_TIMEOUT));
     node.endpoint.set_alarm(Some(at));
     node.wait();
     assert!(node.log.alarms == 1 && node.endpoint.now() >= at);
@@ -72,7 +72,7 @@ fn ping_pong(setup: &Setup, make_sleep: fn(&Node) -> Sleep) {
             }
             if round % 2 == side {
                 for _ in 0..count {
-                    while !node.offer(peer, Lane::Data, len) {
+                    while !node.try_send(peer, Lane::Data, len) {
                         while !node.log.credited.contains(&peer) {
                             sleep(node);
                         }

@@ -32,7 +32,7 @@ fn small_buffers(config: &mut Config) {
 fn fill(node: &mut Node, peer: Peer) -> u64 {
     (0..4).for_each(|_| node.send(peer, 60_000));
     node.flush();
-    while node.offer(peer, Lane::Data, 60_000) {}
+    while node.try_send(peer, Lane::Data, 60_000) {}
     node.sent(peer)
 }
 
@@ -62,7 +62,7 @@ fn a_busy_peer_with_a_full_socket_gets_everything() {
         let sent = fill(&mut a, to_b);
         let closing = close_without(a, calls);
         // Input that the closing side never asked for must not cause a reset.
-        b.offer(to_a, Lane::Data, 1000);
+        b.try_send(to_a, Lane::Data, 1000);
         sleep(5 * SHORT);
         assert!(!closing.is_finished());
         assert_eq!((b.failure(to_a).cause(), b.check(to_a)), (Cause::Departed, sent));
@@ -87,7 +87,7 @@ fn two_peers_that_close_at_once_with_full_sockets_both_finish() {
         let (mut a, mut b) = (node(short_timeouts), node(short_timeouts));
         let (to_b, to_a) = exchange(&mut a, &mut b);
         // Neither polls, since that would empty the other's socket.
-        while a.offer(to_b, Lane::Data, 60_000) | b.offer(to_a, Lane::Data, 60_000) {}
+        while a.try_send(to_b, Lane::Data, 60_000) | b.try_send(to_a, Lane::Data, 60_000) {}
         for closing in [a, b].map(|node| close_without(node, calls)) {
             // A send that was still in flight when its receiver left fails.
             if let Err(error) = closing.join().unwrap() {

@@ -56,7 +56,7 @@ fn a_connector_that_is_always_too_slow_still_connects() {
         let (mut a, mut b) =
             (node_with_short_timeouts(transport), node_with_short_timeouts(transport));
         let to_b = a.peer(&b);
-        while !a.offer(to_b, Lane::Data, 8) {
+        while !a.try_send(to_b, Lane::Data, 8) {
             serve(&mut b, 3 * SHORT);
             step(&mut a);
         }
@@ -117,7 +117,7 @@ fn an_acceptance_that_is_read_after_the_acceptor_has_gone_still_gives_its_messag
         let (to_b, to_a) = (dial(&mut a, b.endpoint.address()), b.peer(&a));
         loop {
             step(&mut b);
-            if b.log.connected.contains(&to_a) && b.offer(to_a, Lane::Data, 100) {
+            if b.log.connected.contains(&to_a) && b.try_send(to_a, Lane::Data, 100) {
                 break;
             }
             step(&mut a);
@@ -134,17 +134,17 @@ fn an_acceptance_that_is_read_after_a_crash_still_gives_its_messages() {
     let _watchdog = Watchdog::start();
     if child::role().is_some() {
         let mut node = node_on(Transport::Shm);
-        child::say(&node.endpoint.address().to_string());
+        child::report(&node.endpoint.address().to_string());
         node.wait_until(|log| !log.connected.is_empty());
         node.send(*node.log.connected.iter().next().unwrap(), 100);
-        child::say("sent");
+        child::report("sent");
         child::idle();
     }
     let (mut child, mut node) = (Child::spawn(""), node_on(Transport::Shm));
-    let peer = dial(&mut node, &child.hear().parse().unwrap());
+    let peer = dial(&mut node, &child.read_line().parse().unwrap());
     // Answer the challenge, unless `dial` has already done so.
     serve_once(&mut node);
-    assert_eq!(child.hear(), "sent");
+    assert_eq!(child.read_line(), "sent");
     child.kill();
     assert_eq!((node.failure(peer).cause(), node.check(peer)), (Cause::Crashed, 1));
 }
@@ -228,7 +228,7 @@ fn running_out_of_descriptors_at_any_step_is_an_error_and_passes() {
             let to_b = a.peer(&b);
             while a.endpoint.connect(to_b).is_ok() && b.log.inbox.is_empty() {
                 let _ = a.endpoint.send(to_b, Lane::Data, [0, 0, !0], &[], None);
-                turn([&mut a, &mut b]);
+                poll_all([&mut a, &mut b]);
             }
             causes.push(b.log.inbox.is_empty().then(|| a.failure(to_b).cause()));
             drop(files);

@@ -176,7 +176,7 @@ fn a_lost_host_is_noticed_and_a_stopped_peer_is_not() {
     // A peer that makes no call looks like a stopped process.
     a.inside(|node| {
         let max = node.endpoint.link(peers[0]).unwrap().max_payload_bytes;
-        while node.offer(peers[0], Lane::Data, max) || node.wait_for(SHORT) {}
+        while node.try_send(peers[0], Lane::Data, max) || node.wait_for(SHORT) {}
         serve(node, timeout * 2 + SECOND);
     });
     assert!(a.node.log.failed.is_empty(), "{:?}", a.node.log.failed);

@@ -31,7 +31,7 @@ fn a_forked_child_hides_neither_a_crash_nor_a_departure() {
         node.send(parent, 8);
         node.receive(parent, 1);
         fork_a_holder();
-        child::say(&node.endpoint.address().to_string());
+        child::report(&node.endpoint.address().to_string());
         if cause == "departed" {
             // Close only after the waiting node has connected. Before that, it would just be
             // refused.
@@ -50,7 +50,7 @@ fn a_forked_child_hides_neither_a_crash_nor_a_departure() {
         let peer = linked.log.inbox[0].peer;
         linked.send(peer, 8);
         linked.flush();
-        let address = child.hear().parse().unwrap();
+        let address = child.read_line().parse().unwrap();
         let awaited = dial(&mut waiting, &address);
         if cause == Cause::Crashed {
             child.kill();

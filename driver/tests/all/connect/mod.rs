@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 use tautline_driver::{Address, Cause, Config, Endpoint, Failure, Lane, Peer, Secret, Transport};
 
-use crate::support::{Node, turn};
+use crate::support::{Node, poll_all};
 
 const SHM_AND_TCP: [Transport; 2] = [Transport::Shm, Transport::Tcp];
 /// A timeout that is short enough for a test to wait out.
@@ -48,9 +48,10 @@ fn exchange(a: &mut Node, b: &mut Node) -> (Peer, Peer) {
     let (to_b, to_a) = (a.peer(b), b.peer(a));
     let goal = (a.sent(to_b) + 1, b.sent(to_a) + 1);
     while (b.check(to_a), a.check(to_b)) != goal {
-        let _ = a.sent(to_b) < goal.0 && a.offer(to_b, Lane::Data, 100);
-        let _ = b.check(to_a) == goal.0 && b.sent(to_a) < goal.1 && b.offer(to_a, Lane::Data, 100);
-        turn([a, b]);
+        let _ = a.sent(to_b) < goal.0 && a.try_send(to_b, Lane::Data, 100);
+        let _ =
+            b.check(to_a) == goal.0 && b.sent(to_a) < goal.1 && b.try_send(to_a, Lane::Data, 100);
+        poll_all([a, b]);
     }
     (to_b, to_a)
 }
@@ -60,7 +61,7 @@ fn exchange(a: &mut Node, b: &mut Node) -> (Peer, Peer) {
 fn failed_dial(from: &mut Node, to: &Address, other: &mut Node) -> Failure {
     let peer = dial(from, to);
     while !from.log.failed.contains_key(&peer) {
-        turn([from, other]);
+        poll_all([from, other]);
     }
     from.failure(peer)
 }

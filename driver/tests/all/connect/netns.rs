@@ -8,7 +8,7 @@ use std::time::Duration;
 use rustix::thread::{UnshareFlags, move_into_link_name_space, unshare_unsafe};
 use tautline_driver::{Config, Failure, Lane, Peer, Reach};
 
-use crate::support::{Node, turn};
+use crate::support::{Node, poll_all};
 
 const OWN: &str = "/proc/thread-self/ns/net";
 
@@ -104,7 +104,7 @@ impl NetnsNode<'_> {
         let (peer, sender) = (self.dial(other), other.node.peer(&self.node));
         let goal = self.node.sent(peer) + 1;
         while other.node.check(sender) < goal {
-            self.inside(|node| node.sent(peer) < goal && node.offer(peer, Lane::Data, 100));
+            self.inside(|node| node.sent(peer) < goal && node.try_send(peer, Lane::Data, 100));
             self.poll_with(other);
         }
         peer
@@ -120,6 +120,6 @@ impl NetnsNode<'_> {
 
     fn poll_with(&mut self, other: &mut Self) {
         other.inside(|node| node.wait_for(Duration::from_millis(1)));
-        self.inside(|node| turn([node]));
+        self.inside(|node| poll_all([node]));
     }
 }

@@ -110,7 +110,7 @@ fn a_file_size_limit_gives_another_transport_or_an_error_that_names_it() {
         let mut b = node(|_| {});
         dial(&mut a, b.endpoint.address());
         while b.log.connected.is_empty() {
-            turn([&mut a, &mut b]);
+            poll_all([&mut a, &mut b]);
         }
         assert_ne!(transport_between(&mut a, &mut b), Transport::Shm);
         assert!(
@@ -131,7 +131,7 @@ fn link_with_child(confine: fn()) -> [Transport; 2] {
     if let Some(parent) = child::role() {
         confine();
         let mut node = node(|_| {});
-        child::say(&node.endpoint.address().to_string());
+        child::report(&node.endpoint.address().to_string());
         if let Ok(parent) = parent.parse() {
             dial(&mut node, &parent);
         }
@@ -144,7 +144,7 @@ fn link_with_child(confine: fn()) -> [Transport; 2] {
         let mut node = node(|_| {});
         let role = if child_dials { node.endpoint.address().to_string() } else { String::new() };
         let mut child = Child::spawn(&role);
-        let peer = node.endpoint.add_peer(&child.hear().parse().unwrap()).unwrap();
+        let peer = node.endpoint.add_peer(&child.read_line().parse().unwrap()).unwrap();
         node.wait_until(|log| !child_dials || log.connected.contains(&peer));
         node.send(peer, 100);
         node.receive(peer, 1);

@@ -30,11 +30,11 @@ impl Sandbox {
         let Some(role) = child::role() else {
             for transport in ["auto", "tcp"] {
                 let mut owner = Child::spawn(&format!("{transport} "));
-                let mut user = Child::spawn(&format!("{transport} {}", owner.hear()));
-                assert_eq!(user.hear(), "done");
+                let mut user = Child::spawn(&format!("{transport} {}", owner.read_line()));
+                assert_eq!(user.read_line(), "done");
                 // The other side must notice this from inside its sandbox.
                 drop(user.process.stdin.take());
-                assert_eq!(owner.hear(), "done");
+                assert_eq!(owner.read_line(), "done");
             }
             return;
         };
@@ -43,7 +43,7 @@ impl Sandbox {
         let demanded = (transport == "tcp").then_some(Transport::Tcp);
         let mut node = node(|config| config.transport = demanded);
         let peer = if owner.is_empty() {
-            child::say(&node.endpoint.address().to_string());
+            child::report(&node.endpoint.address().to_string());
             node.wait_until(|log| !log.connected.is_empty());
             *node.log.connected.iter().next().unwrap()
         } else {
@@ -59,7 +59,7 @@ impl Sandbox {
         } else {
             self.borrow(&mut node, peer)
         }
-        child::say("done");
+        child::report("done");
         child::idle();
     }
 

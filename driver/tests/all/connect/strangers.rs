@@ -28,7 +28,7 @@ fn is_dropped(mut socket: &Socket) -> bool {
 #[track_caller]
 fn poll_until_dropped(node: &mut Node, socket: &Socket) {
     while !is_dropped(socket) {
-        turn([node]);
+        poll_all([node]);
     }
 }
 
@@ -127,7 +127,7 @@ fn a_stranger_at_a_peers_address_is_no_proof_of_death() {
             if let Ok((mut socket, _)) = stranger.accept() {
                 socket.write_all(answer).unwrap();
             }
-            turn([&mut node]);
+            poll_all([&mut node]);
         }
         assert_failure(&node.failure(peer), Cause::Unreachable, &[words]);
     }

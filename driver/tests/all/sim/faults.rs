@@ -6,7 +6,7 @@ use tautline_driver::{
 };
 
 use super::{SECOND, burst, mesh, network, pair};
-use crate::support::{Node, pattern, turn};
+use crate::support::{Node, pattern, poll_all};
 
 #[test]
 fn every_status_becomes_a_typed_error_for_all_work_in_flight() {
@@ -74,7 +74,7 @@ fn a_cut_in_one_direction_ends_both_ends_of_that_link_alone() {
     a.send(to_b, 8);
     b.send(to_a, 8);
     while a.log.failed.is_empty() || b.log.failed.is_empty() {
-        turn([&mut a, &mut b, &mut c]);
+        poll_all([&mut a, &mut b, &mut c]);
     }
     assert_eq!((a.check(to_b), b.check(to_a)), (1, 0));
     assert_eq!([a.failure(to_b).cause(), b.failure(to_a).cause()], [Cause::Unreachable; 2]);
@@ -187,7 +187,7 @@ fn failing_registrations_give_errors_and_software_keys() {
     assert_eq!(keys.map(|key| key.is_on_card()), [false, true]);
     assert!(a.post(|at, token| at.read(to_b, &keys[0], 0, &local, token)).is_ok());
     while !a.log.in_flight.is_empty() {
-        turn([&mut a, &mut b]);
+        poll_all([&mut a, &mut b]);
     }
     assert_eq!(*local.into_region().unwrap(), *pattern(1, 9000));
 }
@@ -221,7 +221,7 @@ fn sends_hold_their_slots_until_the_sender_polls() {
     burst(&mut a, to_b);
     b.receive(to_a, 6);
     network.sleep(SECOND);
-    assert!(a.sent(to_b) == 6 && !a.offer(to_b, Lane::Control, 0));
+    assert!(a.sent(to_b) == 6 && !a.try_send(to_b, Lane::Control, 0));
     a.wait_until(|log| log.credited.contains(&to_b));
-    assert!(a.offer(to_b, Lane::Data, 0));
+    assert!(a.try_send(to_b, Lane::Data, 0));
 }

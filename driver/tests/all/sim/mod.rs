@@ -9,7 +9,7 @@ use std::time::Duration;
 use tautline_driver::sim::{Network, Settings};
 use tautline_driver::{Config, Lane, Peer};
 
-use crate::support::{Node, turn};
+use crate::support::{Node, poll_all};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -27,7 +27,7 @@ fn mesh<const N: usize>(network: &Network) -> [(Node, Vec<Option<Peer>>); N] {
         (node, peers)
     });
     while nodes.iter().any(|(node, _)| node.log.connected.len() < N - 1) {
-        turn(nodes.each_mut().map(|(node, _)| node));
+        poll_all(nodes.each_mut().map(|(node, _)| node));
     }
     for (node, _) in &mut nodes {
         while node.poll() {}
@@ -43,5 +43,5 @@ fn pair(network: &Network) -> ((Node, Peer), (Node, Peer)) {
 
 /// Posts numbered messages until one is refused.
 fn burst(node: &mut Node, peer: Peer) {
-    while node.offer(peer, Lane::Data, 100) {}
+    while node.try_send(peer, Lane::Data, 100) {}
 }

@@ -32,7 +32,7 @@ fn act(node: &mut Node, peer: Peer, key: &Key, table: &[u8], random: &mut fastra
         node.log.credited.remove(&peer);
         let posted = match &into {
             Some(into) => node.post(|at, token| at.read(peer, key, 0, into, token)),
-            None => node.try_offer(peer, lane, len),
+            None => node.post_numbered(peer, lane, len),
         };
         match posted {
             Ok(Posted::NoCredit) => node

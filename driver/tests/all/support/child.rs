@@ -2,11 +2,11 @@
 //!
 //! ```ignore
 //! if let Some(role) = child::role() {
-//!     child::say("ready");
+//!     child::report("ready");
 //!     child::idle();
 //! }
 //! let mut child = Child::spawn("any text, such as an address");
-//! assert_eq!(child.hear(), "ready");
+//! assert_eq!(child.read_line(), "ready");
 //! child.kill();
 //! ```
 
@@ -42,13 +42,13 @@ pub fn alone(case: impl FnOnce()) {
     let _watchdog = super::Watchdog::start();
     if role().is_some() {
         case();
-        return say("passed");
+        return report("passed");
     }
-    assert_eq!(Child::spawn("alone").hear(), "passed");
+    assert_eq!(Child::spawn("alone").read_line(), "passed");
 }
 
-/// In a child: sends one line to [`Child::hear`].
-pub fn say(line: &str) {
+/// In a child: sends one line to [`Child::read_line`].
+pub fn report(line: &str) {
     println!("{MARK}{line}");
 }
 
@@ -78,8 +78,8 @@ impl Child {
         Self { process, output }
     }
 
-    /// Waits for the next line that the child gives to [`say`].
-    pub fn hear(&mut self) -> String {
+    /// Waits for the next line that the child gives to [`report`].
+    pub fn read_line(&mut self) -> String {
         (&mut self.output)
             .lines()
             .find_map(|line| Some(line.unwrap().split_once(MARK)?.1.to_owned()))

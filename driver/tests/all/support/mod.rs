@@ -8,6 +8,6 @@ mod pattern;
 pub mod seeds;
 mod watchdog;
 
-pub use node::{Node, PATIENCE, deliver, turn};
+pub use node::{EVENT_TIMEOUT, Node, deliver, poll_all};
 pub use pattern::{contents, pattern};
 pub use watchdog::Watchdog;

@@ -10,7 +10,7 @@ use tautline_driver::{
 use super::pattern;
 
 /// How long a test waits with no event at all before it fails.
-pub const PATIENCE: Duration = Duration::from_secs(30);
+pub const EVENT_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Received {
     pub peer: Peer,
@@ -67,20 +67,20 @@ pub struct Node {
     sent: HashMap<Peer, u64>,
     checked: HashMap<Peer, u64>,
     last_event: Instant,
-    idle_turns: u32,
+    idle_rounds: u32,
 }
 
 /// Polls each node once. Fails if none has had an event for too long.
 #[track_caller]
-pub fn turn<const N: usize>(mut nodes: [&mut Node; N]) {
+pub fn poll_all<const N: usize>(mut nodes: [&mut Node; N]) {
     if nodes.iter_mut().fold(false, |any, node| node.poll() | any) {
         return;
     }
-    nodes[0].idle_turns += 1;
-    if nodes[0].idle_turns.is_multiple_of(64) {
-        let alive = nodes.iter().any(|node| node.endpoint.now() - node.last_event < PATIENCE);
+    nodes[0].idle_rounds += 1;
+    if nodes[0].idle_rounds.is_multiple_of(64) {
+        let alive = nodes.iter().any(|node| node.endpoint.now() - node.last_event < EVENT_TIMEOUT);
         let failures = nodes.iter().map(|node| &node.log.failed).collect::<Vec<_>>();
-        assert!(alive, "nothing has happened for {PATIENCE:?}; failed links: {failures:?}");
+        assert!(alive, "nothing has happened for {EVENT_TIMEOUT:?}; failed links: {failures:?}");
         std::thread::yield_now();
     }
 }
@@ -89,18 +89,18 @@ pub fn turn<const N: usize>(mut nodes: [&mut Node; N]) {
 #[track_caller]
 pub fn deliver(from: &mut Node, to: &mut Node, len: usize) {
     let (peer, sender) = (from.peer(to), to.peer(from));
-    while !from.offer(peer, Lane::Data, len) {
-        turn([from, to]);
+    while !from.try_send(peer, Lane::Data, len) {
+        poll_all([from, to]);
     }
     while to.check(sender) < from.sent(peer) || from.log.in_flight.contains(&from.token) {
-        turn([from, to]);
+        poll_all([from, to]);
     }
 }
 
 impl Node {
     pub fn new(endpoint: Endpoint) -> Self {
         let (log, sent, checked) = Default::default();
-        Self { last_event: endpoint.now(), endpoint, log, token: 0, sent, checked, idle_turns: 0 }
+        Self { last_event: endpoint.now(), endpoint, log, token: 0, sent, checked, idle_rounds: 0 }
     }
 
     pub fn peer(&mut self, other: &Node) -> Peer {
@@ -128,8 +128,8 @@ impl Node {
     #[track_caller]
     pub fn wait(&mut self) {
         let began = self.endpoint.now();
-        let in_time = self.wait_for(PATIENCE) && self.last_event - began < PATIENCE;
-        assert!(in_time, "not woken for {PATIENCE:?}; failed links: {:?}", self.log.failed);
+        let in_time = self.wait_for(EVENT_TIMEOUT) && self.last_event - began < EVENT_TIMEOUT;
+        assert!(in_time, "not woken for {EVENT_TIMEOUT:?}; failed links: {:?}", self.log.failed);
     }
 
     #[track_caller]
@@ -171,7 +171,7 @@ impl Node {
     }
 
     /// Posts the next numbered message, which [`Node::check`] can verify.
-    pub fn try_offer(&mut self, peer: Peer, lane: Lane, len: usize) -> Result<Posted> {
+    pub fn post_numbered(&mut self, peer: Peer, lane: Lane, len: usize) -> Result<Posted> {
         let number = self.sent(peer);
         let (header, payload) = ([number, len as u64, !number], pattern(number, len));
         let posted =
@@ -187,14 +187,14 @@ impl Node {
     /// Like [`Node::post_numbered`], on a link that must not fail. Returns `false` if there is no
     /// credit.
     #[track_caller]
-    pub fn offer(&mut self, peer: Peer, lane: Lane, len: usize) -> bool {
-        self.try_offer(peer, lane, len).unwrap() != Posted::NoCredit
+    pub fn try_send(&mut self, peer: Peer, lane: Lane, len: usize) -> bool {
+        self.post_numbered(peer, lane, len).unwrap() != Posted::NoCredit
     }
 
     /// Sends the next numbered message. Retries only after a `Credit` event.
     #[track_caller]
     pub fn send(&mut self, peer: Peer, len: usize) {
-        while !self.offer(peer, Lane::Data, len) {
+        while !self.try_send(peer, Lane::Data, len) {
             self.wait_until(|log| log.credited.contains(&peer));
         }
     }
