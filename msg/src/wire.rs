@@ -116,10 +116,10 @@ impl Channel {
 
     /// The bits of a message's tag by which it finds its receive.
     #[inline(always)]
-    pub fn matched_bits(self) -> u64 {
+    pub const fn matched_bits(self) -> u64 {
         match self {
             Self::User => u64::MAX,
-            Self::Library => crate::services::collective::MATCHED_BITS,
+            Self::Library => u64::MAX << 39,
         }
     }
 }

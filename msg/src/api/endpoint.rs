@@ -100,7 +100,8 @@ impl Endpoint {
     pub fn wait_for_progress(&self, deadline: impl Into<Deadline>) -> bool {
         let (deadline, mut engine) = (deadline.into(), self.engine());
         let deadline = deadline.resolve(&engine);
-        let mut happened = !engine.is_settled() || !engine.protocols.collectives.chores.is_empty();
+        let mut happened =
+            !engine.is_settled() || engine.protocols.collectives.has_reduction_call();
         engine.wait_until(deadline, |_| std::mem::replace(&mut happened, true))
     }
 
@@ -145,7 +146,7 @@ impl Endpoint {
         let mut engine = self.engine();
         engine.send_batches();
         let eventful = std::mem::take(&mut engine.eventful);
-        let chores = !engine.protocols.collectives.chores.is_empty();
+        let chores = engine.protocols.collectives.has_reduction_call();
         if eventful || chores || !engine.is_settled() || engine.queues.hold_outcomes() {
             return Armed::Busy;
         }

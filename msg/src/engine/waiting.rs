@@ -202,18 +202,22 @@ impl<'e> Borrowed<'e> {
 
     #[inline]
     fn do_chores(&mut self) {
-        while !self.protocols.collectives.chores.is_empty() {
+        while self.protocols.collectives.has_reduction_call() {
             self.do_chore();
         }
     }
 
     #[cold]
     fn do_chore(&mut self) {
-        let Some(chore) = self.protocols.collectives.chores.pop_front() else { return };
+        let Some(chore) = self.protocols.collectives.take_reduction_call() else { return };
         self.engine = None;
         let done = chore.run();
         let engine = &mut **self.engine.insert(self.cell.borrow_mut());
-        engine.protocols.collectives.chore_done(&mut engine.core, &mut engine.courier, done);
+        engine.protocols.collectives.on_reduction_returned(
+            &mut engine.core,
+            &mut engine.courier,
+            done,
+        );
         engine.settle();
     }
 }

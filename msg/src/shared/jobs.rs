@@ -5,11 +5,11 @@ use tautline_driver::contain;
 use super::hub::Hub;
 use super::leftover::Leftover;
 use super::operation::{Completer, Intent, Nature};
+use crate::api::collective;
 use crate::api::recovery;
 use crate::buffer::{Held, Seal, Src, retain};
 use crate::error::{Delivery, Error, ErrorKind, Failed, Result};
 use crate::p2p::unread::Unread;
-use crate::services::collective;
 use crate::{Comm, CommId, CompletionQueue, Endpoint, Outcome, Request, Status};
 
 /// What jobs work on. Nothing here keeps the engine borrowed while a task is woken.
@@ -118,7 +118,7 @@ fn begin_in_turn<R, E>(
     let mut engine = endpoint.engine();
     engine.core.requests.set_exhausted(!has_room);
     // Earlier closures have had their own refusals back at once.
-    engine.protocols.collectives.refused = None;
+    engine.protocols.collectives.take_refused();
     recovery::take_refused_agreement(&mut engine);
     drop(engine);
 
@@ -127,7 +127,7 @@ fn begin_in_turn<R, E>(
     let mut engine = endpoint.engine();
     engine.core.requests.set_exhausted(false);
     if started.is_err() {
-        if let Some(comm) = engine.protocols.collectives.refused.take() {
+        if let Some(comm) = engine.protocols.collectives.take_refused() {
             collective::skip_turn(&mut engine, comm);
         }
         if let Some(comm) = recovery::take_refused_agreement(&mut engine) {

@@ -36,6 +36,12 @@ impl CommId {
     pub(crate) fn context(self) -> u64 {
         self.context
     }
+
+    /// A small number for indexing tables. It is reused once the communicator is destroyed.
+    #[inline]
+    pub(crate) fn index(self) -> usize {
+        self.slot as usize
+    }
 }
 
 pub(crate) struct Context {
@@ -58,7 +64,6 @@ pub(crate) struct Context {
     pub acknowledged: usize,
     /// How many members are gone, the orderly departed included.
     pub gone: usize,
-    pub collectives: crate::services::collective::Record,
 }
 
 impl Context {
@@ -275,7 +280,6 @@ impl Contexts {
             failed: Vec::new(),
             acknowledged: 0,
             gone: 0,
-            collectives: Default::default(),
         };
         for (rank, &member) in (0..).zip(members.iter()) {
             if let Some(failure) = &processes[member].failure {

@@ -2,31 +2,32 @@
 
 use bytemuck::Pod;
 
-use super::call::{Call, Memory};
-use super::{HeldInput, InPlace, Input, Started};
+use super::call::{Call, Started};
+use super::input::{HeldInput, InPlace, Input};
+use crate::api::comm::Comm;
 use crate::buffer::{BufferMut, Dst, Seal};
-use crate::services::collective::accord::Kind;
-use crate::services::collective::{Blocks, algorithms};
-use crate::{Comm, Result};
+use crate::error::Result;
+use crate::services::collective::{Blocks, Kind, Memory, algorithms};
 
 /// # Collectives
 ///
 /// Every rank calls the same collectives in the same order, with the same root, and with types and
-/// lengths that agree. Bytes agree with any type. Each may choose the blocking or the non-blocking
-/// form, and [`InPlace`] or not.
+/// lengths that agree. Bytes agree with any type. Each rank may choose the blocking or the
+/// non-blocking form, and [`InPlace`] or not.
 ///
-/// Once a member has failed, they all end with [`RankFailed`](crate::ErrorKind::RankFailed), though
-/// other ranks may have finished that one. After an error the output's contents are unspecified.
+/// Once a member has failed, collectives end with [`RankFailed`](crate::ErrorKind::RankFailed),
+/// though other ranks may have finished the same call. After an error the output's contents are
+/// unspecified.
 ///
 /// A collective cannot be undone. A rank that reaches the deadline of [`Comm::within`], or cancels
 /// the request, gives it up: this and all later collectives on the communicator then end with
 /// [`Abandoned`](crate::ErrorKind::Abandoned) on every rank, while messages still work. To wait for
-/// a while without that, use [`Request::wait_until`](crate::Request::wait_until).
+/// a while without giving up, use [`Request::wait_until`](crate::Request::wait_until).
 impl<'e> Comm<'e> {
     /// Returns once every rank has called it.
     #[inline]
     pub fn barrier(&self) -> Result<()> {
-        Call::new(self, Kind::Barrier).repeatable().run::<u8>(InPlace, &mut [], algorithms::barrier)
+        Call::new(self, Kind::Barrier).run::<u8>(InPlace, &mut [], algorithms::barrier)
     }
 
     /// Starts a [`Comm::barrier`].
@@ -50,10 +51,11 @@ impl<'e> Comm<'e> {
             .start_on(data, memory, |plan| algorithms::broadcast(plan, root))
     }
 
-    /// Collects every rank's `input` in the root's `output`, in rank order. The others' `output` is
-    /// left alone.
+    /// Collects every rank's `input` in the root's `output`, in rank order. The other ranks'
+    /// `output` is left alone.
     ///
-    /// In place, the root's block is already where it belongs, and another rank's is its `output`.
+    /// In place, the root's block is already where it belongs, and each other rank sends its
+    /// `output`.
     pub fn gather<T: Pod>(
         &self,
         root: usize,
@@ -77,7 +79,7 @@ impl<'e> Comm<'e> {
             .start(input, output, |plan| algorithms::gather(plan, root))
     }
 
-    /// As [`Comm::gather`], into the root's `blocks`. The others' are ignored.
+    /// As [`Comm::gather`], into the root's `blocks`. The other ranks' `blocks` are ignored.
     pub fn gatherv<T: Pod>(
         &self,
         root: usize,
@@ -103,7 +105,8 @@ impl<'e> Comm<'e> {
             .start(input, output, |plan| algorithms::gatherv(plan, root, blocks))
     }
 
-    /// Deals the root's `input` out in equal blocks, in rank order. The others' `input` is ignored.
+    /// Sends each rank an equal block of the root's `input`, in rank order. The other ranks' `input`
+    /// is ignored.
     ///
     /// In place, the root's `output` holds all blocks and is only read.
     pub fn scatter<T: Pod>(
@@ -129,7 +132,7 @@ impl<'e> Comm<'e> {
             .start(input, output, |plan| algorithms::scatter(plan, root))
     }
 
-    /// As [`Comm::scatter`], from the root's `blocks`. The others' are ignored.
+    /// As [`Comm::scatter`], from the root's `blocks`. The other ranks' `blocks` are ignored.
     pub fn scatterv<T: Pod>(
         &self,
         root: usize,

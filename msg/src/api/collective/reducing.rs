@@ -2,12 +2,12 @@
 
 use bytemuck::Pod;
 
-use super::call::Call;
-use super::{HeldInput, Input, Started};
+use super::call::{Call, Started};
+use super::input::{HeldInput, Input};
+use crate::api::comm::Comm;
 use crate::buffer::BufferMut;
-use crate::services::collective::accord::Kind;
-use crate::services::collective::algorithms;
-use crate::{Comm, Reduce, Result};
+use crate::error::Result;
+use crate::services::collective::{Kind, Reduce, algorithms};
 
 /// # Reductions
 ///
@@ -31,7 +31,7 @@ use crate::{Comm, Reduce, Result};
 /// # Ok::<(), tautline::Error>(())
 /// ```
 impl<'e> Comm<'e> {
-    /// Leaves the result in the root's `output`. The others' is left alone.
+    /// Leaves the result in the root's `output`. The other ranks' `output` is left alone.
     pub fn reduce<T: Pod>(
         &self,
         root: usize,
@@ -67,11 +67,7 @@ impl<'e> Comm<'e> {
         output: &mut [T],
         op: impl Reduce<T>,
     ) -> Result<()> {
-        Call::new(self, Kind::Allreduce).reducing(op).repeatable().run(
-            input,
-            output,
-            algorithms::allreduce,
-        )
+        Call::new(self, Kind::Allreduce).reducing(op).run(input, output, algorithms::allreduce)
     }
 
     /// Starts an [`Comm::allreduce`].
@@ -160,7 +156,7 @@ impl<'e> Comm<'e> {
         Call::new(self, Kind::Scan).reducing(op).start(input, output, algorithms::scan)
     }
 
-    /// Leaves the result over all lower ranks in `output`. Rank 0's is left alone.
+    /// Leaves the result over all lower ranks in `output`. Rank 0's `output` is left alone.
     pub fn exclusive_scan<T: Pod>(
         &self,
         input: impl Input<T>,

@@ -10,18 +10,18 @@ use crate::state::{Members, ProcessId};
 
 /// An ordered set of the processes that one endpoint knows, from [`Comm::group`](crate::Comm::group).
 ///
-/// It is a value: it is cheap to clone, outlives its communicator, and nothing done with it
+/// A group is cheap to clone and outlives its communicator. None of its methods
 /// communicates. Groups of different endpoints cannot be combined.
 #[derive(Clone)]
 pub struct Group {
     members: Arc<Members>,
     /// `None` for an empty group that belongs to any endpoint.
-    home: Option<Home>,
+    owner: Option<Owner>,
 }
 
 #[derive(Clone)]
-struct Home {
-    /// Only its address counts, which tells endpoints apart.
+struct Owner {
+    /// Only the address is used, to tell endpoints apart.
     endpoint: Weak<Estates>,
     me: ProcessId,
 }
@@ -40,63 +40,63 @@ pub enum Likeness {
 impl Group {
     pub(crate) fn new(engine: &Engine, members: Arc<Members>) -> Self {
         let endpoint = Arc::downgrade(&engine.queues.estates);
-        Self { members, home: Some(Home { endpoint, me: engine.core.processes.me }) }
+        Self { members, owner: Some(Owner { endpoint, me: engine.core.processes.me }) }
     }
 
     /// The group of no process.
     pub fn empty() -> Self {
-        Self { members: Arc::new(Members::new([])), home: None }
+        Self { members: Arc::new(Members::new([])), owner: None }
     }
 
-    /// How many processes it has.
+    /// The number of processes.
     pub fn size(&self) -> usize {
         self.members.len()
     }
 
     /// This process's rank, if it is a member.
     pub fn rank(&self) -> Option<usize> {
-        self.members.rank_of(self.home.as_ref()?.me).map(|rank| rank as usize)
+        self.members.rank_of(self.owner.as_ref()?.me).map(|rank| rank as usize)
     }
 
-    /// The group of these ranks, in this order. None may come twice.
+    /// The group of these ranks, in this order. No rank may be named twice.
     pub fn include(&self, ranks: &[usize]) -> Result<Self> {
-        self.mark(ranks)?;
+        self.select(ranks)?;
         Ok(self.with(ranks.iter().map(|&rank| self.members[rank])))
     }
 
-    /// The group of all other ranks, in their order. None may come twice.
+    /// The group of all other ranks, in their order. No rank may be named twice.
     pub fn exclude(&self, ranks: &[usize]) -> Result<Self> {
-        let members = self.members.iter().zip(self.mark(ranks)?);
+        let members = self.members.iter().zip(self.select(ranks)?);
         Ok(self.with(members.filter_map(|(&member, named)| (!named).then_some(member))))
     }
 
-    /// Its own members, followed by those that only `other` has.
+    /// This group's members, followed by those that only `other` has.
     pub fn union(&self, other: &Self) -> Result<Self> {
         let added = other.difference(self)?;
         let members = self.members.iter().chain(added.members.iter()).copied();
-        Ok(if self.home.is_some() { self } else { other }.with(members))
+        Ok(if self.owner.is_some() { self } else { other }.with(members))
     }
 
-    /// Its members that `other` has too, in their order here.
+    /// The members that `other` has too, in their order here.
     pub fn intersection(&self, other: &Self) -> Result<Self> {
-        self.sift(other, true)
+        self.filter_by(other, true)
     }
 
-    /// Its members that `other` lacks, in their order here.
+    /// The members that `other` lacks, in their order here.
     pub fn difference(&self, other: &Self) -> Result<Self> {
-        self.sift(other, false)
+        self.filter_by(other, false)
     }
 
     /// The rank in `other` of the process that has `rank` here, if it is a member there.
     pub fn translate(&self, rank: usize, other: &Self) -> Result<Option<usize>> {
-        self.check_home(other)?;
-        let member = self.members.get(rank).ok_or_else(|| self.no_such(rank))?;
+        self.check_same_endpoint(other)?;
+        let member = self.members.get(rank).ok_or_else(|| self.no_such_rank(rank))?;
         Ok(other.members.rank_of(*member).map(|rank| rank as usize))
     }
 
-    /// Whether both have the same processes, and in the same order.
+    /// Whether both groups have the same processes, and in the same order.
     pub fn compare(&self, other: &Self) -> Result<Likeness> {
-        self.check_home(other)?;
+        self.check_same_endpoint(other)?;
         Ok(if self.members[..] == other.members[..] {
             Likeness::Identical
         } else if self.size() == other.size() && self.difference(other)?.size() == 0 {
@@ -112,7 +112,7 @@ impl Group {
 
     /// Each member's rank in `whole`, which must have them all.
     pub(crate) fn ranks_in(&self, whole: &Self) -> Result<Box<[u32]>> {
-        self.check_home(whole)?;
+        self.check_same_endpoint(whole)?;
         let rank_in_whole = |(rank, &member)| {
             whole.members.rank_of(member).ok_or_else(|| {
                 Error::invalid(format!("rank {rank} of the group is not in the communicator"))
@@ -123,32 +123,33 @@ impl Group {
 
     fn with(&self, members: impl Iterator<Item = ProcessId>) -> Self {
         let members = Arc::new(Members::new(members.collect::<Box<[_]>>()));
-        Self { members, home: self.home.clone() }
+        Self { members, owner: self.owner.clone() }
     }
 
-    fn sift(&self, other: &Self, shared: bool) -> Result<Self> {
-        self.check_home(other)?;
+    fn filter_by(&self, other: &Self, shared: bool) -> Result<Self> {
+        self.check_same_endpoint(other)?;
         let members = self.members.iter().copied();
         Ok(self.with(members.filter(|&member| other.members.rank_of(member).is_some() == shared)))
     }
 
     /// For each rank, whether it is among `ranks`.
-    fn mark(&self, ranks: &[usize]) -> Result<Vec<bool>> {
+    fn select(&self, ranks: &[usize]) -> Result<Vec<bool>> {
         let mut named = vec![false; self.size()];
         for &rank in ranks {
-            if std::mem::replace(named.get_mut(rank).ok_or_else(|| self.no_such(rank))?, true) {
+            if std::mem::replace(named.get_mut(rank).ok_or_else(|| self.no_such_rank(rank))?, true)
+            {
                 return Err(Error::invalid(format!("rank {rank} is named twice")));
             }
         }
         Ok(named)
     }
 
-    fn no_such(&self, rank: usize) -> Error {
+    fn no_such_rank(&self, rank: usize) -> Error {
         Error::invalid(format!("there is no rank {rank} in a group of {}", self.size()))
     }
 
-    fn check_home(&self, other: &Self) -> Result<()> {
-        match (&self.home, &other.home) {
+    fn check_same_endpoint(&self, other: &Self) -> Result<()> {
+        match (&self.owner, &other.owner) {
             (Some(ours), Some(theirs)) if !ours.endpoint.ptr_eq(&theirs.endpoint) => {
                 Err(Error::invalid("the groups belong to different endpoints"))
             }

@@ -2,6 +2,7 @@
 
 mod create;
 mod group;
+mod proposal;
 
-pub(crate) use create::Proposal;
 pub use group::{Group, Likeness};
+pub(crate) use proposal::Proposal;

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::ElementType;
+use super::element::ElementType;
 use super::plan::{Area, Piece, Shape};
 use crate::error::{Error, Result};
 
@@ -21,7 +21,7 @@ impl<'a> Blocks<'a> {
     pub const NONE: Self = Self::packed(&[]);
 
     /// Rank `r`'s block has `counts[r]` elements and starts at `displacements[r]`. Blocks may come
-    /// in any order and leave gaps. Those that are only read may overlap.
+    /// in any order and leave gaps. Blocks that are only read may overlap.
     pub const fn new(counts: &'a [usize], displacements: &'a [usize]) -> Self {
         Self { counts, displacements: Some(displacements), types: &[] }
     }
@@ -37,12 +37,12 @@ impl<'a> Blocks<'a> {
         Self { types, ..self }
     }
 
-    pub(crate) fn types(self, shape: &Shape) -> Option<&'a [ElementType]> {
+    pub(super) fn types(self, shape: &Shape) -> Option<&'a [ElementType]> {
         (self.types.len() == shape.size).then_some(self.types)
     }
 
-    /// Checks them against the communicator and the buffer, and returns them in bytes.
-    pub(crate) fn locate(self, shape: &Shape, buffer: Piece) -> Result<Pieces> {
+    /// Checks the blocks against the communicator and the buffer, and returns them in bytes.
+    pub(super) fn locate(self, shape: &Shape, buffer: Piece) -> Result<Pieces> {
         let lists = [(Some(self.counts), "counts"), (self.displacements, "displacements")];
         for (list, name) in lists {
             if let Some(len) = list.map(<[_]>::len).filter(|&len| len != shape.size) {
@@ -53,7 +53,7 @@ impl<'a> Blocks<'a> {
         let mut pieces = Pieces::with_capacity(shape.size);
         let mut end = 0usize;
         for (rank, &count) in self.counts.iter().enumerate() {
-            // An empty block is nowhere, so its displacement does not matter.
+            // The displacement of an empty block is ignored.
             let start = self.displacements.filter(|_| count > 0).map_or(end, |all| all[rank]);
             end = start.saturating_add(count);
             if end.saturating_mul(shape.element_bytes) > buffer.len {
@@ -71,8 +71,8 @@ impl<'a> Blocks<'a> {
     }
 }
 
-/// By rank.
-pub(crate) type Pieces = SmallVec<[Piece; 16]>;
+/// A piece for each rank.
+pub(super) type Pieces = SmallVec<[Piece; 16]>;
 
 fn check_disjoint(pieces: &[Piece]) -> Result<()> {
     let mut ranks: SmallVec<[usize; 16]> =
@@ -86,7 +86,7 @@ fn check_disjoint(pieces: &[Piece]) -> Result<()> {
 }
 
 /// How a run of bytes is cut into consecutive blocks, one for each rank.
-pub(crate) enum Cuts {
+pub(super) enum Cuts {
     /// Blocks of `each` bytes, of which the first `longer` have `extra` more.
     Even { each: usize, longer: usize, extra: usize },
     /// Where each block starts, and where the last one ends.
@@ -103,7 +103,7 @@ impl Cuts {
         Self::Even { each: len / unit / ranks * unit, longer: len / unit % ranks, extra: unit }
     }
 
-    /// Blocks as long as these.
+    /// Blocks with the lengths of these pieces.
     pub fn like(pieces: &[Piece]) -> Self {
         let ends = pieces.iter().scan(0, |end, piece| {
             *end += piece.len;

@@ -2,25 +2,25 @@
 
 use std::any::{TypeId, type_name};
 
-/// A short code for a type of element. Different types have different codes, but for one pair in
-/// some 8,000 of those that are not numbers.
+/// A short code for a type of element. Each number has its own code. Other types are hashed, so
+/// about one pair in 8,000 has the same code.
 #[doc(hidden)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct ElementType(pub(crate) u16);
+pub struct ElementType(pub(super) u16);
 
-/// What a layer above knows of the byte buffers of its collectives.
+/// The element types in a collective's buffers. A layer that passes bytes gives them itself.
 #[doc(hidden)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Types {
-    /// Of the data that this rank contributes.
+    /// The type of the data that this rank contributes.
     pub sent: ElementType,
-    /// Of the data that it gets.
+    /// The type of the data that this rank gets.
     pub expected: ElementType,
-    /// Tells the layer's own reductions apart. It is 0 for a function of the program's.
+    /// Tells the reductions that the layer defines apart. It is 0 for a user's function.
     pub operation: u16,
 }
 
-/// Rust's numbers, by their codes from 1. `u8` is none of them, since it stands for bytes.
+/// Gives each of Rust's numbers its code. `u8` has the code of bytes.
 macro_rules! number_codes {
     ($($code:literal: $($type:ty)+,)+) => {
         #[inline(always)]
@@ -46,7 +46,7 @@ number_codes! {
 
 impl ElementType {
     /// How many bits a code has.
-    pub(crate) const BITS: u32 = 13;
+    pub(super) const BITS: u32 = 13;
     /// Bytes may hold anything, and so agree with every type.
     pub const BYTES: Self = Self(0);
     /// Data of several types, which only bytes may take.
@@ -54,7 +54,7 @@ impl ElementType {
     /// The codes below this are left for numbers.
     pub const FIRST_HASHED: u64 = 128;
 
-    /// The type with this number. One from [`Self::FIRST_HASHED`] on is taken to be a hash.
+    /// The type with this number. Numbers from [`Self::FIRST_HASHED`] on are treated as hashes.
     #[inline]
     pub const fn numbered(number: u64) -> Self {
         let hashed = Self::MIXED.0 as u64 - Self::FIRST_HASHED;
@@ -66,11 +66,12 @@ impl ElementType {
 
     /// An array counts as its elements.
     #[inline(always)]
-    pub(crate) fn of<T: 'static>() -> Self {
+    pub(super) fn of<T: 'static>() -> Self {
         of_number::<T>().unwrap_or_else(|| Self::named(type_name::<T>()))
     }
 
-    /// Paths do not count, so that two programs can each define a struct that they exchange.
+    /// Hashes a type's name without module paths, so that two programs can each define
+    /// a struct that they exchange.
     #[inline(never)]
     fn named(name: &str) -> Self {
         let name = name.trim_start_matches('[').split(';').next().unwrap_or(name);
@@ -81,15 +82,15 @@ impl ElementType {
         })
     }
 
-    /// Whether a buffer of this type may take data of the other.
+    /// Whether a buffer of this type accepts `data`.
     #[inline]
     pub fn takes(self, data: Self) -> bool {
         self == data || self == Self::BYTES || data == Self::BYTES
     }
 
-    /// The type of data that has parts of both.
+    /// The type of data that has parts of both types.
     #[inline]
-    pub(crate) fn with(self, other: Self) -> Self {
+    pub(super) fn with(self, other: Self) -> Self {
         if self.takes(other) { Self(self.0 | other.0) } else { Self::MIXED }
     }
 }

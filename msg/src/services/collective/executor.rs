@@ -1,155 +1,187 @@
-//! An endpoint's collectives under way, and what makes them fail.
+//! Starts an endpoint's collectives, and drives those that have to wait.
 
-use std::collections::VecDeque;
-use std::sync::Arc;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
-use bytemuck::Zeroable;
-use rustc_hash::FxHashMap;
 use slab::Slab;
 use tautline_driver::contain;
-use tautline_driver::internal::heap::{self, Exhausted, Table};
 
-use super::accord::{Calls, Claim, Kind, Reason, disagreement};
-use super::plan::Step;
-use super::reduction::{Function, Reducer};
+use super::call::{Arguments, Memory, Placement};
+use super::dropout::{DROPPED_OUT, Dropouts};
+use super::give_up::{CallLog, Frame, Watch};
+use super::mismatch::Reason;
+use super::plan::{Plan, Step};
+use super::reduction_call::{ReductionCall, Returned};
+use super::table::CommTable;
 use super::task::{Pause, Task};
-use crate::buffer::{Dst, Src};
 use crate::courier::{Begun, Courier};
-use crate::engine::Engine;
-use crate::error::{Error, ErrorKind, Result, out_of_memory};
-use crate::protocol::{Family, Heard, News, Protocol, Protocols};
-use crate::services::communicator::{DROPPED_OUT, Lineage, on_dropped_out};
-use crate::state::{CommId, Context, Core, Lookup, Note, Owner, ProcessId, State};
-use crate::wire::{Channel, Head, Refusal, Violation, split};
-use crate::{Cause, Status, p2p};
+use crate::error::{Error, ErrorKind, Result, admit};
+use crate::protocol::{Family, Heard, News, Protocol};
+use crate::state::{CommId, Core, Lookup, Owner, ProcessId, RequestId, State};
+use crate::wire::{Channel, Head, Refusal, Violation};
+use crate::{Status, p2p};
 
-const GIVEN_UP: u8 = 32;
-const SHOWN: u8 = 34;
-/// Answers a shown call that is over here and too old to compare, or that will never be made.
-const PASSED: u8 = 35;
+/// A task that stays at one step from one check to the next has stalled.
+const STALL_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 
-/// A task that is at the same step after this long shows its call to those that it waits for.
-const STALL: Duration = Duration::from_millis(500);
-
-/// How much the tasks that are kept for later may take, scratch included.
+/// How much memory the idle tasks may keep, scratch included.
 const IDLE_LIMIT_BYTES: usize = 32 << 20;
 
-/// A peer that drops a message has mostly heard of a death first. This is how long that news may
-/// take to get here, before the peer is taken to have skipped the collective.
-const SUSPENSE: Duration = Duration::from_secs(5);
-
-/// A peer may leave, or free the communicator, because its collective has failed. This is how long
-/// the news of that failure may take to get here, before the peer is blamed for not taking part.
-const DEPARTURE_GRACE: Duration = Duration::from_millis(250);
-
-/// Whether a frame of this kind only fails or checks a collective, which its sender's departure
-/// fails anyway.
-pub(crate) fn is_implied_by_departure(kind: u8) -> bool {
-    matches!(kind, GIVEN_UP | SHOWN | PASSED)
-}
-
-/// What each communicator remembers of its collectives.
+/// What this service keeps for each communicator.
 #[derive(Default)]
-pub(crate) struct Record {
-    pub(crate) calls: Calls,
-    pub lineage: Lineage,
-    pub(crate) one_host: Option<bool>,
-    given_up: Option<GivenUp>,
-    /// The number of the call after the latest that this rank has refused.
-    after_refusal: Option<u64>,
-    /// The latest collective among a subset: the sequence number that was next, its tag, its ranks.
-    pub last_subset: Option<(u64, u64, Box<[u32]>)>,
+struct Record {
+    log: CallLog,
+    /// Whether all members are on this host, once a call has needed to know.
+    one_host: Option<bool>,
 }
 
-/// The earliest collective that some rank has given up.
-#[derive(Clone, Copy)]
-struct GivenUp {
-    sequence: u64,
-    rank: u32,
-    reason: Reason,
-}
-
-/// Code of the caller's that is due to run, which only a call that has let go of the engine may do.
-pub(crate) struct Chore {
-    function: Arc<Function>,
-    /// Without operands the function is only dropped, which can run the caller's code too.
-    work: Option<(usize, Src, Dst)>,
-}
-
-/// What [`Collectives::chore_done`] needs to hear.
-pub(crate) struct ChoreDone {
-    task: Option<usize>,
-    panicked: bool,
-}
-
-impl Chore {
-    pub fn run(self) -> ChoreDone {
-        let Self { function, work } = self;
-        // The call that runs this may be waiting for something else, or unwinding already.
-        let outcome = contain(move || {
-            if let Some((_, left, mut right)) = work {
-                function(left.bytes(), right.bytes_mut());
-            }
-        });
-        ChoreDone { task: work.map(|(task, ..)| task), panicked: outcome.is_none() }
-    }
+/// A task that could not finish in the call that started it.
+struct Waiting {
+    task: Box<Task>,
+    request: RequestId,
+    watch: Watch,
 }
 
 #[derive(Default)]
-#[expect(clippy::vec_box, reason = "tasks move between the two lists on every call")]
+#[expect(clippy::vec_box, reason = "a task leaves this list and returns to it in every call")]
 pub(crate) struct Collectives {
-    running: Slab<Box<Task>>,
+    records: CommTable<Record>,
+    dropouts: Dropouts,
+    /// By task number.
+    waiting: Slab<Waiting>,
     idle: Vec<Box<Task>>,
     idle_bytes: usize,
-    pub chores: VecDeque<Chore>,
-    /// The communicator of a non-blocking one that was refused without using up its turn, for the
-    /// pump to take.
-    pub refused: Option<CommId>,
-    /// The end of the earliest suspense.
-    suspense_end: Option<Instant>,
-    /// When to look for tasks that have stalled. It outlasts them, so that few calls set it.
-    next_look: Option<Instant>,
+    reduction_calls: VecDeque<ReductionCall>,
+    /// See [`Collectives::take_refused`].
+    refused: Option<CommId>,
+    /// When the earliest suspension of a task runs out.
+    suspension_end: Option<Instant>,
+    /// This stays set when the tasks end, so that few calls have to set it.
+    next_stall_check: Option<Instant>,
 }
 
-/// A reduction's destructor is the caller's code, and must not unwind through the endpoint's end.
+/// Contains a panic in the destructor of a user's function, which must not unwind the endpoint's.
 impl Drop for Collectives {
     fn drop(&mut self) {
-        self.chores.drain(..).for_each(|chore| _ = contain(|| drop(chore)));
-        self.running.drain().for_each(|task| _ = contain(|| drop(task)));
+        self.reduction_calls.drain(..).for_each(|call| _ = contain(|| drop(call)));
+        self.waiting.drain().for_each(|task| _ = contain(|| drop(task)));
     }
 }
 
 impl Collectives {
-    /// Forgets the tasks under way, so that scratch which a stopped peer may write is never freed.
-    pub fn leak(&mut self) {
-        std::mem::forget(std::mem::take(&mut self.running));
-    }
-
-    /// A task to fill in, for [`Collectives::start`] or [`Collectives::recycle`].
+    /// Plans a call and takes its turn. After an error the turn is not used up.
+    ///
+    /// The caller runs the task, and then hands it to [`Collectives::track`].
     #[inline(always)]
-    pub(crate) fn blank(&mut self, comm: CommId, size: usize) -> Result<Box<Task>> {
-        let Some(mut task) = self.idle.pop() else { return self.fresh(comm, size) };
-        self.idle_bytes -= task.footprint_bytes();
-        task.comm = comm;
+    pub fn prepare(
+        &mut self,
+        (core, courier): (&mut Core, &Courier),
+        call: &mut Arguments,
+        memory: Memory,
+        algorithm: impl FnOnce(&mut Plan) -> Result<()>,
+    ) -> Result<Box<Task>> {
+        let mut task = match self.idle.pop() {
+            Some(task) => {
+                self.idle_bytes -= task.footprint_bytes();
+                task
+            }
+            None => self.new_task(core, call)?,
+        };
+        let mut no_scratch = None;
+        if !(task.has_plan_for(call, &memory) && core.contexts.sound(call.comm).is_some()) {
+            match self.plan((core, courier), &mut task, (call, &memory), algorithm) {
+                Ok(()) => {}
+                // The call is valid, so the other ranks are making it too and must hear of this.
+                Err(error) if error.kind() == ErrorKind::OutOfMemory => no_scratch = Some(error),
+                Err(error) => {
+                    self.recycle(task);
+                    return Err(error);
+                }
+            }
+        }
+        let log = &mut self.records.entry(call.comm).log;
+        let turn = match &call.subset {
+            Some(subset) => log.add_subset_call(subset),
+            None => {
+                let signature = call.kind.signature(call.root, call.reducer.as_ref());
+                log.take_turn(core, call.comm, signature, task.lengths())
+            }
+        };
+        task.bind(self.waiting.vacant_key(), call, &memory, turn);
+        if let Some(error) = no_scratch {
+            log.give_up(core, &mut task, error);
+        } else if let Some(error) = log.known_failure(core, &task) {
+            task.fail(core, error);
+        }
         Ok(task)
     }
 
+    /// Only non-blocking calls can pile up, so only they can be refused.
     #[cold]
-    fn fresh(&mut self, comm: CommId, size: usize) -> Result<Box<Task>> {
-        // A plan has at most a few steps for each rank.
-        heap::check(size * 8 * size_of::<Step>()).map_err(out_of_memory)?;
-        self.running.make_room(1).map_err(out_of_memory)?;
-        Ok(Task::new(comm))
+    fn new_task(&self, core: &mut Core, call: &Arguments) -> Result<Box<Task>> {
+        if !call.blocking {
+            // A plan has at most a few steps for each rank, and a full table doubles.
+            let steps = 8 * core.contexts.live(call.comm)?.members.len();
+            let is_full = self.waiting.len() == self.waiting.capacity();
+            let slots = if is_full { 2 * self.waiting.len() } else { 0 };
+            admit(steps * size_of::<Step>() + slots * size_of::<Waiting>())?;
+        }
+        Ok(Task::new(call.comm))
+    }
+
+    #[inline(never)]
+    fn plan(
+        &mut self,
+        (core, courier): (&mut Core, &Courier),
+        task: &mut Task,
+        (call, memory): (&Arguments, &Memory),
+        algorithm: impl FnOnce(&mut Plan) -> Result<()>,
+    ) -> Result<()> {
+        core.contexts.live(call.comm)?.check_fixed_members()?;
+        let context = &core.contexts[call.comm];
+        let one_host = *self.records.entry(call.comm).one_host.get_or_insert_with(|| {
+            let here = courier.driver.address().host();
+            let peers = context.members.iter().filter_map(|&member| core.processes[member].peer);
+            peers.filter_map(|peer| courier.driver.peer_address(peer)).all(|it| it.host() == here)
+        });
+        let (rank, size) = (context.rank as usize, context.members.len());
+        task.plan(call, (memory, Placement { rank, size, one_host }), algorithm)
+    }
+
+    /// Takes a task after its first run. Only a task that has not succeeded yet gets a request.
+    #[inline(always)]
+    pub fn track(
+        &mut self,
+        (core, courier): (&mut Core, &Courier),
+        task: Box<Task>,
+        paused: Result<Pause>,
+    ) -> Begun {
+        if matches!(paused, Ok(Pause::Ended)) && !task.has_failed() {
+            self.recycle(task);
+            return Begun::Ended(Status::default());
+        }
+        Begun::Open(self.open_request((core, courier), task, paused))
+    }
+
+    #[inline(never)]
+    fn open_request(
+        &mut self,
+        (core, courier): (&mut Core, &Courier),
+        task: Box<Task>,
+        paused: Result<Pause>,
+    ) -> RequestId {
+        let state = State::Task(Family::Collective, self.waiting.vacant_key() as u32);
+        let request = core.open_request(task.comm(), Owner::Caller, state);
+        let number = self.waiting.insert(Waiting { task, request, watch: Watch::default() });
+        self.arm_stall_check(core, courier);
+        self.on_paused(core, number, paused);
+        request
     }
 
     #[inline(always)]
-    pub(crate) fn recycle(&mut self, mut task: Box<Task>) {
-        task.among = None;
-        if let Some(Reducer::Custom(reduction)) = task.reducer.take()
-            && let Some(last) = Arc::into_inner(reduction.function)
-        {
-            self.chores.push_back(Chore { function: Arc::new(last), work: None });
+    fn recycle(&mut self, mut task: Box<Task>) {
+        if let Some(function) = task.release_function() {
+            self.reduction_calls.push_back(ReductionCall::dropping(function));
         }
         if self.idle_bytes + task.footprint_bytes() <= IDLE_LIMIT_BYTES {
             self.idle_bytes += task.footprint_bytes();
@@ -158,387 +190,193 @@ impl Collectives {
     }
 
     #[inline(never)]
-    pub(crate) fn start(engine: &mut Engine, mut task: Box<Task>) -> Begun {
-        let number = engine.protocols.collectives.running.vacant_key();
-        task.doom = trouble(&engine.core, &task);
-        let sprinted =
-            if task.blocking && task.doom.is_none() { task.sprint(engine, number) } else { Ok(()) };
-        if task.has_ended() && task.doom.is_none() && sprinted.is_ok() {
-            engine.protocols.collectives.recycle(task);
-            return Begun::Ended(Status::default());
-        }
-        Self::go_on(engine, task, number, sprinted)
-    }
-
-    /// Starts a task that has failed already, so that the other ranks hear of it.
-    #[cold]
-    pub(crate) fn start_failed(engine: &mut Engine, task: Box<Task>, error: Error) -> Begun {
-        let number = engine.protocols.collectives.running.vacant_key();
-        Self::go_on(engine, task, number, Err(error))
-    }
-
-    #[inline(never)]
-    fn go_on(
-        engine: &mut Engine,
-        mut task: Box<Task>,
-        number: usize,
-        sprinted: Result<()>,
-    ) -> Begun {
-        let Engine { core, courier, protocols: Protocols { collectives, .. }, .. } = engine;
-        let comm = task.comm;
-        let pause = if sprinted.is_ok() { task.run(core, courier, number) } else { Pause::Waiting };
-        if let (Pause::Ended, None) = (&pause, &task.doom) {
-            collectives.recycle(task);
-            return Begun::Ended(Status::default());
-        }
-        let state = State::Task(Family::Collective, number as u32);
-        let request = core.open_request(comm, Owner::Caller, state);
-        task.request = Some(request);
-        task.forget_stall();
-        collectives.running.insert(task);
-        collectives.wind_up(core, courier);
-        match sprinted {
-            Ok(()) => collectives.paused(core, number, pause),
-            Err(error) => collectives.give_up(core, number, error),
-        }
-        Begun::Open(request)
-    }
-
-    /// The number of the oldest collective of all members that is under way.
-    pub fn oldest_open(&self, comm: CommId) -> Option<u64> {
-        let open =
-            self.running.iter().filter(|(_, task)| task.comm == comm && task.among.is_none());
-        open.map(|(_, task)| task.sequence).min()
-    }
-
-    pub fn chore_done(&mut self, core: &mut Core, courier: &mut Courier, done: ChoreDone) {
-        let Some(number) = done.task else { return };
-        self.running[number].reducing = false;
-        if done.panicked {
-            let error = Error::new(ErrorKind::Local, "the reduction's function panicked");
-            self.give_up(core, number, error);
-        }
-        self.resume(core, courier, number);
-        self.wind_up(core, courier);
-    }
-
-    #[inline]
     fn resume(&mut self, core: &mut Core, courier: &mut Courier, number: usize) {
-        let pause = self.running[number].run(core, courier, number);
-        self.paused(core, number, pause);
+        let paused = self.waiting[number].task.run(&mut (&mut *core, courier));
+        self.on_paused(core, number, paused);
     }
 
     #[inline]
-    fn paused(&mut self, core: &mut Core, number: usize, pause: Pause) {
-        match pause {
-            Pause::Waiting => {}
-            Pause::Starved => self.give_up(core, number, out_of_memory(Exhausted)),
-            Pause::Reducing => {
-                let task = &mut self.running[number];
-                let (left, right) = task.operands();
-                if let Some(Reducer::Custom(reduction)) = &task.reducer {
-                    let function = reduction.function.clone();
-                    self.chores.push_back(Chore { function, work: Some((number, left, right)) });
-                }
+    fn on_paused(&mut self, core: &mut Core, number: usize, paused: Result<Pause>) {
+        match paused {
+            Ok(Pause::Waiting) => {}
+            Ok(Pause::Reducing) => {
+                self.reduction_calls.push_back(self.waiting[number].task.reduction_call());
             }
-            Pause::Ended => {
-                let mut task = self.running.remove(number);
-                let outcome = match task.doom.take() {
-                    None => Ok(Status::default()),
-                    Some(error) => Err(self.explain(core, &task, error)),
-                };
-                core.requests.finish(task.request.take().expect("it has had to wait"), outcome);
+            Ok(Pause::Ended) => {
+                let Waiting { mut task, request, .. } = self.waiting.remove(number);
+                let error = task.take_error().map(|error| self.on_failed(core, &task, error));
+                core.requests.finish(request, error.map_or(Ok(Status::default()), Err));
                 self.recycle(task);
             }
+            Err(error) => self.give_up(core, number, error),
         }
     }
 
-    /// The error for the caller of a task that has ended. It names a rank only if that is gone,
-    /// since a caller may evict it.
+    /// Cleans up after a task that has failed, and returns the error for its caller.
     #[cold]
-    fn explain(&self, core: &mut Core, task: &Task, error: Error) -> Error {
-        let record = &core.contexts[task.comm].collectives;
-        let is_over = record.given_up.is_some_and(|it| it.sequence <= record.next_sequence());
-        if is_over && self.running.is_empty() {
-            // Nothing will receive these, and they would hold their senders' eager budget.
-            p2p::purge(core, task.comm, &[Channel::Library], Refusal::Withdrawn);
+    fn on_failed(&mut self, core: &mut Core, task: &Task, error: Error) -> Error {
+        let log = &self.records.entry(task.comm()).log;
+        let all_later_fail = log.given_up().is_some_and(|it| it.sequence <= log.next_sequence());
+        if all_later_fail && self.waiting.is_empty() {
+            // Nothing will receive these messages, and they would hold their senders' eager budget.
+            p2p::purge(core, task.comm(), &[Channel::Library], Refusal::Withdrawn);
         }
+        // The caller may evict a rank that the error names, so it names only a failed one.
         let error =
             if error.kind() == ErrorKind::RankFailed { error } else { error.without_rank() };
-        error.without_delivery().during(task.kind.name())
+        error.without_delivery().during(task.kind().name())
     }
 
-    #[cold]
-    fn part_failed(&mut self, core: &mut Core, now: Instant, number: usize, error: Error) {
-        let task = &mut self.running[number];
-        if task.doom.is_some() {
-            return;
-        }
-        if let Some(trouble) = trouble(core, task) {
-            return task.fail(core, trouble);
-        }
-        let patience = match error.kind() {
-            ErrorKind::Abandoned => SUSPENSE,
-            // Of two ranks, there is nobody else to blame.
-            _ if has_left(&error) && core.contexts[task.comm].members.len() > 2 => DEPARTURE_GRACE,
-            _ => return self.blame(core, number, error),
-        };
-        task.suspend(now + patience, error);
-        core.schedule(Family::Collective);
-    }
-
-    /// Fails a task with the error of one of its parts, and sees that the other ranks hear of it.
-    #[cold]
-    fn blame(&mut self, core: &mut Core, number: usize, error: Error) {
-        let task = &mut self.running[number];
-        if let Some(rank) = error.rank().filter(|_| has_left(&error)) {
-            core.news.push_back(News::Missed(core.contexts[task.comm].members[rank]));
-        }
-        match error.kind() {
-            ErrorKind::RankFailed | ErrorKind::Revoked => task.fail(core, error),
-            _ => self.give_up(core, number, error),
-        }
-    }
-
-    /// Fails a task for a reason that only this rank knows, and with it all later ones everywhere.
     #[cold]
     fn give_up(&mut self, core: &mut Core, number: usize, error: Error) {
-        let task = &mut self.running[number];
-        if task.doom.is_some() {
-            return;
-        }
-        let is_mismatch = error.kind() == ErrorKind::Mismatch;
-        let reason = if is_mismatch { Reason::Mismatch } else { Reason::GaveUp };
-        task.fail(core, error);
-        let next = core.contexts[task.comm].collectives.next_sequence();
-        fail_from(core, task.comm, if task.among.is_some() { next } else { task.sequence }, reason);
+        let task = &mut self.waiting[number].task;
+        self.records.entry(task.comm()).log.give_up(core, task, error);
     }
 
-    /// The number of the task of a call that is under way.
-    fn find(&self, comm: CommId, sequence: u64) -> Option<usize> {
-        let is_it = |it: &Task| it.comm == comm && it.among.is_none() && it.sequence == sequence;
-        self.running.iter().find(|(_, task)| is_it(task)).map(|(number, _)| number)
-    }
-
-    /// Compares a member's call with this rank's own.
-    fn on_claim(&mut self, core: &mut Core, comm: CommId, from: ProcessId, claim: Claim) {
-        let (context, sequence) = (&mut core.contexts[comm], claim.sequence);
-        if !is_sound_at(context, sequence) {
-            return;
-        }
-        let calls = &mut context.collectives.calls;
-        if sequence >= calls.next_sequence() {
-            return match context.freed {
-                true => tell_passed(core, from, (comm.context(), sequence), true),
-                false => calls.keep(claim),
-            };
-        }
-        let open = || self.find(comm, sequence).map(|number| self.running[number].digest);
-        match calls.digest(sequence).or_else(open).map(|own| claim.refuted_by(own)) {
-            Some(Some(reason)) => fail_from(core, comm, sequence, reason),
-            Some(None) => {}
-            None => tell_passed(core, from, (comm.context(), sequence), false),
-        }
-    }
-
-    /// A member will match nothing more of a call. All that it did for it has come before this.
-    fn on_passed(&mut self, core: &mut Core, comm: CommId, from: ProcessId, head: Head) {
-        let Some(number) = self.find(comm, head.argument) else { return };
-        let task = &mut self.running[number];
-        if task.doom.is_some() || !task.awaits_match_by(core, from) {
-            return;
-        }
-        match trouble(core, task) {
-            None if head.detail != 0 => task.is_deserted = true,
-            known => self.blame(core, number, known.unwrap_or_else(disagreement)),
-        }
-        core.schedule(Family::Collective);
-    }
-
-    /// Makes sure of a look for stalls, after a task has begun or moved.
+    /// Makes sure that a stall check is due, after a task has begun or moved.
     #[inline]
-    fn wind_up(&mut self, core: &mut Core, courier: &Courier) {
-        if self.next_look.is_none() {
-            self.next_look = Some(courier.driver.now() + STALL);
+    fn arm_stall_check(&mut self, core: &mut Core, courier: &Courier) {
+        if self.next_stall_check.is_none() {
+            self.next_stall_check = Some(courier.driver.now() + STALL_CHECK_INTERVAL);
             core.schedule(Family::Collective);
         }
     }
 
-    /// Has the oldest task of each communicator show its call, if it has stalled. Later ones have
-    /// its call in their tags. `false` if there is no need to look again until one moves.
-    fn look_for_stalls(&mut self, core: &mut Core) -> bool {
-        let mut oldest = FxHashMap::<CommId, (u64, usize)>::default();
-        for (number, task) in self.running.iter().filter(|(_, task)| task.among.is_none()) {
-            let entry = oldest.entry(task.comm).or_insert((task.sequence, number));
-            *entry = (task.sequence, number).min(*entry);
+    /// Checks only the oldest task of each communicator, since the tags of later ones cover its
+    /// call. Once all of those have shown their calls, no check is due until a task moves.
+    fn check_stalls(&mut self, core: &mut Core, now: Instant) {
+        let mut oldest = BTreeMap::new();
+        for (number, Waiting { task, .. }) in &self.waiting {
+            let Some(turn) = task.turn() else { continue };
+            let entry = oldest.entry(task.comm().index()).or_insert((turn.sequence, number));
+            *entry = (turn.sequence, number).min(*entry);
         }
-        let mut any_unshown = false;
-        for (comm, (sequence, number)) in oldest {
-            let task = &mut self.running[number];
-            let (rank, digest) = (core.contexts[comm].rank, task.digest);
-            let note = show(comm, Claim { rank, sequence, digest, is_refusal: false });
-            task.look_for_stall(core).iter().for_each(|&to| core.processes.note(to, note.clone()));
-            any_unshown |= !task.has_shown_call();
-        }
-        any_unshown
-    }
-}
-
-impl Record {
-    pub fn next_sequence(&self) -> u64 {
-        self.calls.next_sequence()
-    }
-
-    /// The number of the earliest collective that was given up, and a rank that did so.
-    pub fn given_up_at(&self) -> Option<(u64, u32)> {
-        self.given_up.map(|it| (it.sequence, it.rank))
-    }
-
-    /// `true` if that is news.
-    fn note_given_up(&mut self, given_up: GivenUp) -> bool {
-        let news = self.given_up.is_none_or(|known| given_up.sequence < known.sequence);
-        if news {
-            self.given_up = Some(given_up);
-        }
-        news
-    }
-}
-
-fn has_left(error: &Error) -> bool {
-    matches!(error.cause(), Some(Cause::Departed | Cause::Vanished))
-}
-
-fn show(comm: CommId, Claim { rank, sequence, digest, is_refusal }: Claim) -> Note {
-    let (source, subject) = (rank, comm.context());
-    let head = Head { kind: SHOWN, source, subject, argument: sequence, ..Head::zeroed() };
-    Note::with_payload(head.with_detail(is_refusal.into()), &digest.to_le_bytes())
-}
-
-fn tell_passed(core: &mut Core, to: ProcessId, (subject, argument): (u64, u64), is_freed: bool) {
-    let head = Head { kind: PASSED, subject, argument, ..Head::zeroed() };
-    core.processes.note(to, Note::new(head.with_detail(is_freed.into())));
-}
-
-fn tell_all(core: &mut Core, comm: CommId, note: impl Fn() -> Note) {
-    let me = core.processes.me;
-    for &member in core.contexts[comm].members.iter().filter(|&&member| member != me) {
-        core.processes.note(member, note());
-    }
-}
-
-/// Whether nothing is known to fail this call. After a failure, ranks have good reason to make
-/// different calls.
-fn is_sound_at(context: &Context, sequence: u64) -> bool {
-    let is_given_up = context.collectives.given_up.is_some_and(|it| it.sequence <= sequence);
-    !context.revoked && context.failed.is_empty() && !is_given_up
-}
-
-/// Compares the call that has just been made with what members had shown of it before.
-#[cold]
-pub(crate) fn judge_kept_claims(core: &mut Core, comm: CommId) {
-    let context = &mut core.contexts[comm];
-    let sequence = context.collectives.next_sequence() - 1;
-    if let Some(reason) = context.collectives.calls.judge_kept()
-        && is_sound_at(context, sequence)
-    {
-        fail_from(core, comm, sequence, reason);
-    }
-}
-
-/// Tells the members that wait for this rank in a call that it will now never make.
-pub(crate) fn on_freed(core: &mut Core, comm: CommId) {
-    for claim in core.contexts[comm].collectives.calls.take_kept() {
-        if is_sound_at(&core.contexts[comm], claim.sequence) {
-            let member = core.contexts[comm].members[claim.rank as usize];
-            tell_passed(core, member, (comm.context(), claim.sequence), true);
+        self.next_stall_check = None;
+        for (_, number) in oldest.into_values() {
+            let Waiting { task, watch, .. } = &mut self.waiting[number];
+            watch.check_stall(core, task);
+            if !watch.has_shown_call() {
+                self.next_stall_check = Some(now + STALL_CHECK_INTERVAL);
+            }
         }
     }
-}
 
-/// Gives up a collective that cannot begin here, although the other ranks may be in it.
-#[cold]
-pub(crate) fn forgo(engine: &mut Engine, comm: CommId) {
-    if let Ok(context) = engine.core.contexts.live(comm)
-        && context.check_fixed_members().is_ok()
-    {
-        let sequence = context.collectives.next_sequence();
-        fail_from(&mut engine.core, comm, sequence, Reason::GaveUp);
-        engine.after_call();
+    /// The sequence and task numbers of a communicator's open collectives of all members.
+    fn open_calls(&self, comm: CommId) -> impl Iterator<Item = (u64, usize)> {
+        let tasks = self.waiting.iter().filter(move |(_, it)| it.task.comm() == comm);
+        tasks.filter_map(|(number, it)| Some((it.task.turn()?.sequence, number)))
+    }
+
+    fn find(&self, comm: CommId, sequence: u64) -> Option<usize> {
+        self.open_calls(comm).find(|&(open, _)| open == sequence).map(|(_, number)| number)
+    }
+
+    #[inline]
+    pub fn has_reduction_call(&self) -> bool {
+        !self.reduction_calls.is_empty()
+    }
+
+    /// The caller runs this with the engine released, and reports to the next method.
+    pub fn take_reduction_call(&mut self) -> Option<ReductionCall> {
+        self.reduction_calls.pop_front()
+    }
+
+    pub fn on_reduction_returned(
+        &mut self,
+        core: &mut Core,
+        courier: &mut Courier,
+        returned: Returned,
+    ) {
+        let (Returned::Combined(number) | Returned::Panicked(number)) = returned else { return };
+        self.waiting[number].task.on_reduced();
+        if let Returned::Panicked(_) = returned {
+            let error = Error::new(ErrorKind::Local, "the reduction's function panicked");
+            self.give_up(core, number, error);
+        }
+        self.resume(core, courier, number);
+        self.arm_stall_check(core, courier);
+    }
+
+    /// Uses up the turn of a collective that this rank has refused.
+    #[cold]
+    pub fn skip_turn(&mut self, core: &mut Core, comm: CommId) {
+        if has_collectives(core, comm) {
+            self.records.entry(comm).log.skip_turn(core, comm);
+        }
+    }
+
+    /// Gives up a collective that cannot begin here, although the other ranks may be in it.
+    #[cold]
+    pub fn give_up_next(&mut self, core: &mut Core, comm: CommId) {
+        self.fail_later_calls(core, comm, Reason::GaveUp);
+    }
+
+    /// Fails all later collectives, because the result of the latest shows that the calls differ.
+    #[cold]
+    pub fn report_mismatch(&mut self, core: &mut Core, comm: CommId) {
+        self.fail_later_calls(core, comm, Reason::Mismatch);
+    }
+
+    fn fail_later_calls(&mut self, core: &mut Core, comm: CommId, reason: Reason) {
+        if has_collectives(core, comm) {
+            let log = &mut self.records.entry(comm).log;
+            log.fail_from(core, comm, log.next_sequence(), reason);
+        }
+    }
+
+    /// Notes a non-blocking collective that was refused without using up its turn.
+    pub fn note_refused(&mut self, comm: CommId) {
+        self.refused = Some(comm);
+    }
+
+    /// The communicator of the latest such refusal. A shared endpoint then skips the turn, because
+    /// its caller hears too late to repeat the call.
+    pub fn take_refused(&mut self) -> Option<CommId> {
+        self.refused.take()
+    }
+
+    /// Allocates a new communicator's record now, while the admission of the communicator holds.
+    pub fn on_created(&mut self, comm: CommId) {
+        self.records.entry(comm);
+    }
+
+    /// The user is about to free a communicator.
+    pub fn on_freed(&mut self, core: &mut Core, comm: CommId) {
+        self.records.entry(comm).log.on_freed(core, comm);
+    }
+
+    pub fn dropouts(&mut self) -> &mut Dropouts {
+        &mut self.dropouts
+    }
+
+    /// How many turns this rank has taken on a communicator.
+    pub fn next_sequence(&self, comm: CommId) -> u64 {
+        self.records.get(comm).map_or(0, |record| record.log.next_sequence())
+    }
+
+    /// The sequence number of the oldest open collective of all members.
+    pub fn oldest_open(&self, comm: CommId) -> Option<u64> {
+        self.open_calls(comm).map(|(sequence, _)| sequence).min()
+    }
+
+    /// The sequence number of the earliest collective that was given up, and a rank that did so.
+    pub fn given_up_at(&self, comm: CommId) -> Option<(u64, u32)> {
+        self.records.get(comm)?.log.given_up().map(|it| (it.sequence, it.rank))
+    }
+
+    /// The latest collective among a subset: the sequence number that was next, its tag, its ranks.
+    pub fn last_subset(&self, comm: CommId) -> Option<(u64, u64, &[u32])> {
+        self.records.get(comm)?.log.last_subset()
+    }
+
+    /// Leaks the open tasks, because a stopped peer may still write to their scratch.
+    pub fn leak(&mut self) {
+        std::mem::forget(std::mem::take(&mut self.waiting));
     }
 }
 
-/// Uses up the turn of a collective that this rank has refused, so that its next one cannot stand
-/// in for it. If all members refuse it, later ones work. Otherwise they fail from this one on.
-#[cold]
-pub(crate) fn skip_turn(engine: &mut Engine, comm: CommId) {
-    let core = &mut engine.core;
-    let Some(context) = core.contexts.live(comm).ok().filter(|it| it.redirect.is_none()) else {
-        return;
-    };
-    let (sequence, digest, _) = context.collectives.calls.add(Kind::Refused.signature(0, None), 0);
-    // Only the first of a run is shown, or frames would pile up. A member that has made one of the
-    // others finds out when it stalls, or in its next call.
-    let follows_one = context.collectives.after_refusal.replace(sequence + 1) == Some(sequence);
-    let claim = Claim { rank: context.rank, sequence, digest, is_refusal: true };
-    if is_sound_at(context, sequence) && !follows_one {
-        tell_all(core, comm, || show(comm, claim));
-    }
-    judge_kept_claims(core, comm);
-    engine.after_call();
-}
-
-/// Fails all later collectives, because the latest has shown that the ranks' calls differ.
-pub(crate) fn disagree(core: &mut Core, comm: CommId) {
-    let next = core.contexts[comm].collectives.next_sequence();
-    fail_from(core, comm, next, Reason::Mismatch);
-}
-
-/// Fails a communicator's collectives from this one on, at every rank.
-#[cold]
-fn fail_from(core: &mut Core, comm: CommId, sequence: u64, reason: Reason) {
-    core.schedule(Family::Collective);
-    let context = &mut core.contexts[comm];
-    let (source, subject) = (context.rank, comm.context());
-    if context.collectives.note_given_up(GivenUp { sequence, rank: source, reason }) {
-        let head = Head { kind: GIVEN_UP, source, subject, argument: sequence, ..Head::zeroed() };
-        tell_all(core, comm, || Note::new(head.with_detail(reason as u8)));
-    }
-}
-
-/// Why a task cannot be sure to end well, by what all members know or soon will.
-#[inline]
-fn trouble(core: &Core, task: &Task) -> Option<Error> {
-    let context = &core.contexts[task.comm];
-    let sound =
-        !context.revoked && context.failed.is_empty() && context.collectives.given_up.is_none();
-    if sound { None } else { explain_trouble(core, task) }
-}
-
-#[cold]
-fn explain_trouble(core: &Core, task: &Task) -> Option<Error> {
-    let context = &core.contexts[task.comm];
-    if context.revoked {
-        return Some(Error::revoked());
-    }
-    let takes_part = |rank: &&u32| task.among.as_ref().is_none_or(|among| among.contains(rank));
-    if let Some(&rank) = context.failed.iter().find(takes_part) {
-        let error = match &core.processes[context.members[rank as usize]].failure {
-            Some(failure) => Error::of_failure(failure),
-            None => Error::new(ErrorKind::RankFailed, "it has failed"),
-        };
-        return Some(error.with_rank(rank as usize));
-    }
-    let GivenUp { sequence, rank, reason } = context.collectives.given_up?;
-    let abandoned = |what: &str| {
-        Error::new(ErrorKind::Abandoned, format!("{what}, so this communicator can run no more"))
-    };
-    (task.among.is_some() || task.sequence >= sequence).then(|| match reason {
-        Reason::Mismatch => disagreement(),
-        Reason::Refused => abandoned("a rank has refused a collective that another has entered"),
-        Reason::GaveUp => abandoned(&format!(
-            "rank {rank} has given a collective up, perhaps after waiting for another"
-        )),
-    })
+fn has_collectives(core: &mut Core, comm: CommId) -> bool {
+    core.contexts.live(comm).is_ok_and(|context| context.redirect.is_none())
 }
 
 impl Protocol for Collectives {
@@ -550,41 +388,33 @@ impl Protocol for Collectives {
         payload: &[u8],
     ) -> Result<Heard, Violation> {
         if head.kind == DROPPED_OUT {
-            return on_dropped_out(core, from, head, payload);
+            return self.dropouts.on_frame(core, from, head, payload);
         }
-        let digest = match head.kind {
-            GIVEN_UP | PASSED => 0,
-            SHOWN => split(payload)?.0,
-            _ => return Err("it sent a frame with an unknown Kind"),
-        };
-        let (rank, sequence) = (head.source, head.argument);
+        let frame = Frame::parse(head, payload)?;
         let comm = match core.contexts.look_up(head.subject) {
             Lookup::Known(comm) => comm,
             Lookup::Early => return Ok(Heard::Early),
             Lookup::Freed => {
-                if head.kind == SHOWN {
-                    tell_passed(core, from, (head.subject, sequence), true);
+                if let Frame::Shown(shown) = frame {
+                    let answer = Frame::Passed { sequence: shown.sequence, is_freed: true };
+                    answer.send(core, from, head.subject);
                 }
                 return Ok(Heard::Handled);
             }
         };
-        let context = &mut core.contexts[comm];
-        match head.kind {
-            PASSED => self.on_passed(core, comm, from, head),
-            _ if context.members.get(rank as usize) != Some(&from) => {
+        let open = self.find(comm, head.argument).map(|number| &mut self.waiting[number]);
+        let log = &mut self.records.entry(comm).log;
+        match frame {
+            Frame::Passed { is_freed, .. } => {
+                if let Some(Waiting { task, watch, .. }) = open {
+                    log.on_passed(core, (task, watch), from, is_freed);
+                }
+            }
+            _ if core.contexts[comm].members.get(head.source as usize) != Some(&from) => {
                 return Err("it spoke of a collective in another rank's name");
             }
-            SHOWN => {
-                let claim = Claim { rank, sequence, digest, is_refusal: head.detail != 0 };
-                self.on_claim(core, comm, from, claim);
-            }
-            _ => {
-                let reasons = [Reason::GaveUp, Reason::Mismatch, Reason::Refused];
-                let reason = reasons.get(usize::from(head.detail));
-                let &reason = reason.ok_or("it gave a collective up for an unknown reason")?;
-                context.collectives.note_given_up(GivenUp { sequence, rank, reason });
-                core.schedule(Family::Collective);
-            }
+            Frame::Shown(shown) => log.on_shown(core, comm, shown, open.map(|it| &*it.task)),
+            Frame::GivenUp(given_up) => log.on_given_up(core, given_up),
         }
         Ok(Heard::Handled)
     }
@@ -594,52 +424,53 @@ impl Protocol for Collectives {
         &mut self,
         core: &mut Core,
         courier: &mut Courier,
-        part: u32,
+        transfer: u32,
         outcome: Result<Status>,
     ) {
-        let number = Task::number_of(part);
-        if let Err(error) = self.running[number].part_ended(part, outcome) {
-            self.part_failed(core, courier.driver.now(), number, error);
+        let number = Task::number_of(transfer);
+        let task = &mut self.waiting[number].task;
+        if let Err(error) = task.on_transfer_ended(transfer, outcome) {
+            let log = &mut self.records.entry(task.comm()).log;
+            log.on_transfer_failed(core, task, courier.driver.now(), error);
         }
         self.resume(core, courier, number);
-        self.wind_up(core, courier);
+        self.arm_stall_check(core, courier);
     }
 
     fn on_news(&mut self, core: &mut Core, _: &mut Courier, news: News) {
-        let is_bad = matches!(news, News::MemberFailed(_) | News::Revoked(_));
-        let is_due = matches!(news, News::Alarm(now) if self.alarm().is_some_and(|at| at <= now));
-        if is_due || is_bad && !self.running.is_empty() {
-            core.schedule(Family::Collective);
+        match news {
+            News::MemberFailed(_) | News::Revoked(_) if !self.waiting.is_empty() => {
+                core.schedule(Family::Collective);
+            }
+            News::Alarm(now) if self.alarm().is_some_and(|at| at <= now) => {
+                core.schedule(Family::Collective);
+            }
+            News::Destroyed(comm) => {
+                self.records.remove(comm);
+                self.dropouts.on_destroyed(comm);
+            }
+            _ => {}
         }
     }
 
-    /// Looks which tasks must now fail, and which have stalled. Nothing else is ever scheduled.
+    /// Fails the tasks that must fail by now, and checks for stalls.
     fn advance(&mut self, core: &mut Core, courier: &mut Courier) {
         let now = courier.driver.now();
-        for number in 0..self.running.capacity() {
-            let Some(task) = self.running.get_mut(number) else { continue };
-            if let Some(error) = trouble(core, task) {
-                task.fail(core, error);
-            } else if std::mem::take(&mut task.is_deserted) {
-                let error = Error::new(ErrorKind::Abandoned, "a member has freed the communicator");
-                task.suspend(now + DEPARTURE_GRACE, error);
-            } else if let Some((_, error)) = task.suspense.take_if(|(until, _)| *until <= now) {
-                // A member that found the calls to differ at a later one has had reason to leave.
-                let known = core.contexts[task.comm].collectives.given_up;
-                let calls_differ = known.is_some_and(|it| it.reason == Reason::Mismatch);
-                self.blame(core, number, if calls_differ { disagreement() } else { error });
-            }
+        for number in 0..self.waiting.capacity() {
+            let Some(Waiting { task, watch, .. }) = self.waiting.get_mut(number) else { continue };
+            self.records.entry(task.comm()).log.review(core, (task, watch), now);
             self.resume(core, courier, number);
         }
-        let suspenses = self.running.iter().filter_map(|(_, task)| task.suspense.as_ref());
-        self.suspense_end = suspenses.map(|(until, _)| *until).min();
-        if self.next_look.is_some_and(|at| at <= now) {
-            self.next_look = self.look_for_stalls(core).then(|| now + STALL);
+        let suspensions = self.waiting.iter().filter_map(|(_, it)| it.task.suspended_until());
+        self.suspension_end = suspensions.min();
+        if self.next_stall_check.is_some_and(|at| at <= now) {
+            self.check_stalls(core, now);
         }
     }
 
     fn cancel(&mut self, core: &mut Core, number: u32) {
-        let error = if self.running[number as usize].blocking {
+        // Only its deadline cancels a blocking call.
+        let error = if self.waiting[number as usize].task.is_blocking() {
             Error::timed_out()
         } else {
             Error::new(ErrorKind::Abandoned, "this rank gave it up")
@@ -648,6 +479,6 @@ impl Protocol for Collectives {
     }
 
     fn alarm(&self) -> Option<Instant> {
-        self.suspense_end.into_iter().chain(self.next_look).min()
+        self.suspension_end.into_iter().chain(self.next_stall_check).min()
     }
 }

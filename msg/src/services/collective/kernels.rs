@@ -1,11 +1,11 @@
 //! The loops behind the built-in operations.
 //!
-//! Each gives the same bits whichever operand comes first and whichever instructions run it, so
-//! ranks that combine the same pair agree.
+//! Each loop gives the same bits whichever operand comes first and whichever instructions run it,
+//! so ranks that combine the same pair agree.
 
 use bytemuck::{Pod, bytes_of, pod_read_unaligned};
 
-use super::{Datatype, Op};
+use super::op::{Datatype, Op};
 
 #[multiversion::multiversion(targets("x86_64+avx2"))]
 fn zip<T: Pod, F: Fn(T, T) -> T>(into: &mut [u8], from: &[u8], f: F) {
@@ -18,8 +18,8 @@ fn zip<T: Pod, F: Fn(T, T) -> T>(into: &mut [u8], from: &[u8], f: F) {
 
 macro_rules! integers {
     ($type:ty, $op:ident, $into:ident, $from:ident) => {{
-        // Seeing that an element may stay as it is, the compiler would use masked stores, which
-        // some processors run five times more slowly.
+        // An opaque zero hides from the compiler that an element may keep its value. It would then
+        // use masked stores, which some processors run five times more slowly.
         let zero: $type = std::hint::black_box(0);
         match $op {
             Op::Sum => zip($into, $from, <$type>::wrapping_add),
@@ -40,18 +40,18 @@ macro_rules! integers {
 
 macro_rules! floats {
     ($type:ty, $op:ident, $into:ident, $from:ident) => {{
-        // Which NaN an instruction passes on depends on the order of its operands.
-        let tidy = |x: $type| if x.is_nan() { <$type>::NAN } else { x };
-        // The two choices differ only for zeros of both signs, and for NaN, whose bits survive.
+        // Use one NaN for all, since the NaN that an instruction returns depends on operand order.
+        let canonical = |x: $type| if x.is_nan() { <$type>::NAN } else { x };
+        // `one` and `other` differ only for +0 and -0, or for NaN. Their union is then -0, or NaN.
         let least = |a: $type, b: $type| {
             let (one, other) = (if a < b { a } else { b }, if b < a { b } else { a });
             <$type>::from_bits(one.to_bits() | other.to_bits())
         };
         match $op {
-            Op::Sum => zip($into, $from, |a: $type, b| tidy(a + b)),
-            Op::Product => zip($into, $from, |a: $type, b| tidy(a * b)),
-            Op::Min => zip($into, $from, |a: $type, b| tidy(least(a, b))),
-            Op::Max => zip($into, $from, |a: $type, b| tidy(-least(-a, -b))),
+            Op::Sum => zip($into, $from, |a: $type, b| canonical(a + b)),
+            Op::Product => zip($into, $from, |a: $type, b| canonical(a * b)),
+            Op::Min => zip($into, $from, |a: $type, b| canonical(least(a, b))),
+            Op::Max => zip($into, $from, |a: $type, b| canonical(-least(-a, -b))),
             Op::Replace => $into.copy_from_slice($from),
             _ => {}
         }
@@ -60,7 +60,7 @@ macro_rules! floats {
 
 /// Sets each element of `into` to itself combined with that of `from`, at any alignment.
 ///
-/// The caller has seen to equal lengths and to [`Op::check`].
+/// The lengths must be equal, and [`Op::check`] must have passed.
 pub(crate) fn combine(op: Op, datatype: Datatype, into: &mut [u8], from: &[u8]) {
     debug_assert!(into.len() == from.len() && op.check(datatype).is_ok());
     match datatype {

@@ -1,28 +1,36 @@
 //! Collective operations.
 //!
-//! [`algorithms`] turns a call into a [`plan`], and a [`task`] runs that as ordinary messages on
-//! the library's channel, with a tag that [`accord`] makes.
+//! One of the [`algorithms`] turns a [`call`] into a [`plan`]. A [`task`] runs the plan as ordinary
+//! messages on the library's channel, and the [`executor`] drives the tasks that have to wait.
 //!
-//! Every rank hears of deaths and revokes by itself. A rank that gives a collective up for a reason
-//! of its own tells all members, since any of them may come to wait for it.
+//! [`mismatch`] notices ranks whose calls differ. [`give_up`] makes a collective that fails on one
+//! rank fail on all, and [`dropout`] does the same for the creation of a communicator.
 
-pub(crate) mod accord;
 pub(crate) mod algorithms;
 mod blocks;
+mod call;
+mod dropout;
 mod element;
-pub(crate) mod executor;
+mod executor;
+mod give_up;
 mod kernels;
+mod mismatch;
 mod op;
-pub(crate) mod plan;
-pub(crate) mod reduction;
-pub(crate) mod task;
+mod plan;
+mod reduction;
+mod reduction_call;
+mod table;
+mod task;
 
-pub(crate) use accord::{Kind, MATCHED_BITS, mismatch};
 pub use blocks::Blocks;
+pub(crate) use call::{Arguments, Memory, Subset};
+pub(crate) use dropout::Creation;
 pub use element::{ElementType, Types};
-pub(crate) use executor::{
-    Collectives, Record, disagree, forgo, is_implied_by_departure, on_freed, skip_turn,
-};
+pub(crate) use executor::Collectives;
+pub(crate) use give_up::is_implied_by_departure;
 pub(crate) use kernels::combine;
+pub(crate) use mismatch::{Kind, mismatch};
 pub use op::{Datatype, Number, Op};
+pub(crate) use plan::Plan;
 pub use reduction::{Reduce, Reduction, reduce_local};
+pub(crate) use task::{Messaging, Task};

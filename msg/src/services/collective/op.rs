@@ -55,7 +55,7 @@ impl Op {
         Self::NoOp,
     ];
 
-    /// Checks that it is defined for a type.
+    /// Checks that the operation is defined for a type.
     #[inline]
     pub(crate) fn check(self, datatype: Datatype) -> Result<()> {
         use Op::*;
@@ -71,7 +71,7 @@ impl Op {
 
 /// A Rust number that an [`Op`] can combine. This trait is sealed.
 pub trait Number: Pod + Send + Sync {
-    /// Its type as a value.
+    /// The number's type as a value.
     const DATATYPE: Datatype;
 
     #[doc(hidden)]
@@ -101,7 +101,7 @@ macro_rules! datatypes {
             /// In the order of `datatype as u8`.
             pub(crate) const ALL: &[Self] = &[$(Self::$name),+];
 
-            /// How many bytes one takes.
+            /// The size of one number, in bytes.
             #[inline]
             pub const fn size(self) -> usize {
                 match self {

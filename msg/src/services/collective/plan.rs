@@ -1,13 +1,15 @@
-//! One rank's part in a collective, as a list of steps that knows neither memory nor network.
+//! A plan is one rank's part in a collective, as a list of steps. It names ranks and offsets, and
+//! touches neither memory nor network.
 
 use std::ops::Range;
 
-use super::Types;
-use super::accord::mix;
+use super::element::Types;
+use super::mismatch::mix;
+use super::reduction::Order;
 use crate::error::{Error, Result};
 
 /// Scratch is handed out in multiples of this, at this alignment.
-pub(crate) const LINE_BYTES: usize = 64;
+pub(super) const LINE_BYTES: usize = 64;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Area {
@@ -44,9 +46,9 @@ impl Piece {
 pub(crate) enum Step {
     Send(u32, Piece),
     Receive(u32, Piece),
-    /// Until the receives so far have ended. Sends may go on.
+    /// Waits for the receives so far. Sends may stay open.
     AwaitReceives,
-    /// Until the sends and receives so far have ended. The end of a plan implies it.
+    /// Waits for the sends and receives so far. Every plan ends with this wait.
     AwaitAll,
     Copy {
         from: Piece,
@@ -57,17 +59,6 @@ pub(crate) enum Step {
         left: Piece,
         right: Piece,
     },
-}
-
-/// How far a reduction's operands may be reordered.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Order {
-    /// Swapping two changes no bit of the result.
-    #[default]
-    Symmetric,
-    /// Any order will do, but ranks that must agree have to use the same.
-    Commutative,
-    ByRank,
 }
 
 /// What a plan is made from.
@@ -90,7 +81,7 @@ impl Shape {
         self.input.area == Area::Output
     }
 
-    /// Checks a root that the caller has named.
+    /// Whether this rank is the root. Fails if the root is no rank.
     #[inline]
     pub fn is_root(&self, root: usize) -> Result<bool> {
         if root < self.size {
@@ -99,7 +90,7 @@ impl Shape {
         Err(Error::invalid(format!("there is no rank {root} in a communicator of {}", self.size)))
     }
 
-    /// The length of each block, if `piece` has an equal one for every rank.
+    /// The length of each block, when `piece` is cut into equal blocks for all ranks.
     pub fn block_bytes(&self, piece: Piece) -> Result<usize> {
         let block = piece.len / self.size;
         if block * self.size == piece.len && block.is_multiple_of(self.element_bytes) {
@@ -118,7 +109,7 @@ fn name(piece: Piece) -> &'static str {
 
 /// Checks the length of one of the caller's buffers.
 #[inline]
-pub(crate) fn expect_len(piece: Piece, len: usize) -> Result<()> {
+pub(super) fn expect_len(piece: Piece, len: usize) -> Result<()> {
     if piece.len == len {
         return Ok(());
     }
@@ -129,9 +120,9 @@ pub(crate) fn expect_len(piece: Piece, len: usize) -> Result<()> {
 pub(crate) struct Plan {
     pub shape: Shape,
     pub steps: Vec<Step>,
-    /// The length that all ranks must have alike, or a hash of several.
+    /// The length that must be the same at all ranks, or a hash of several such lengths.
     pub lengths: u64,
-    /// By rank, the types of the blocks of an all-to-all, if they are not all the call's own.
+    /// The types of an all-to-all's blocks, by rank. Empty if all blocks have the call's types.
     pub block_types: Vec<Types>,
     /// The most scratch that is in use at once.
     pub scratch_bytes: usize,
@@ -152,6 +143,16 @@ impl Plan {
         self.lengths = blocks.iter().fold(1, |hash, block| mix(hash, block.len as u64));
     }
 
+    /// Turns a plan among the subset `ranks` into one in the ranks of the whole communicator.
+    #[cold]
+    pub fn translate_ranks(&mut self, ranks: &[u32]) {
+        for step in &mut self.steps {
+            if let Step::Send(rank, _) | Step::Receive(rank, _) = step {
+                *rank = ranks[*rank as usize];
+            }
+        }
+    }
+
     #[inline]
     pub fn scratch(&mut self, len: usize) -> Piece {
         let offset = self.scratch_in_use_bytes;
@@ -160,7 +161,7 @@ impl Plan {
         Piece { area: Area::Scratch, offset, len }
     }
 
-    /// Plans a stage that is over, and whose scratch is free again, before the next begins.
+    /// Plans steps that all end before the next step begins, so that their scratch can be reused.
     pub fn stage(&mut self, build: impl FnOnce(&mut Self)) {
         let in_use = self.scratch_in_use_bytes;
         build(self);

@@ -6,20 +6,21 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 
-use super::plan::Order;
-use super::{Datatype, Number, Op, combine};
+use super::kernels::combine;
+use super::op::{Datatype, Number, Op};
 use crate::buffer::Seal;
 use crate::error::{Error, Result};
 
-/// Boxed, so that it can be moved out of its last `Arc`.
-pub(crate) type Function = Box<dyn Fn(&[u8], &mut [u8]) + Send + Sync>;
+/// The user's function. It is boxed so that it can be moved out of its last `Arc`.
+pub(super) type Function = Box<dyn Fn(&[u8], &mut [u8]) + Send + Sync>;
 
-/// A reduction of the caller's own for buffers of `T`, which must be associative. Clones share the function.
+/// A user-defined reduction for buffers of `T`. Its function must be associative, and clones share
+/// it.
 ///
 /// The function runs inside whichever call is waiting, testing or polling on the endpoint, between
-/// two steps of progress. If it panics, the collective fails and the panic goes no further. It
-/// may call the endpoint, but must leave alone what that call is waiting for: its collective, its
-/// window, or the communicator that it probes.
+/// two steps of progress. If it panics, the collective fails and the panic goes no further. The
+/// function may call the endpoint, but must not use the collective, window or probed communicator
+/// that the enclosing call is waiting for.
 #[derive(Clone)]
 pub struct Reduction<T = u8> {
     custom: Custom,
@@ -28,9 +29,9 @@ pub struct Reduction<T = u8> {
 
 #[derive(Clone)]
 pub struct Custom {
-    pub(crate) function: Arc<Function>,
+    pub(super) function: Arc<Function>,
     element_bytes: usize,
-    pub(crate) commutative: bool,
+    pub(super) commutative: bool,
 }
 
 impl<T: Pod> Reduction<T> {
@@ -46,9 +47,9 @@ impl<T: Pod> Reduction<T> {
         })
     }
 
-    /// For elements whose size is known only at run time. `function(left, right)` gets equally
-    /// many, and leaves its results in `right`. They are aligned as those in the caller's buffers
-    /// are, up to 64 bytes.
+    /// For elements whose size is known only at run time. `function(left, right)` gets the same
+    /// number of elements in both slices, and leaves its results in `right`. The elements are
+    /// aligned like those in the caller's buffers, up to 64 bytes.
     pub fn over_bytes(
         element_bytes: usize,
         function: impl Fn(&[u8], &mut [u8]) + Send + Sync + 'static,
@@ -106,6 +107,18 @@ impl<T> Reduce<T> for &Reduction<T> {
     }
 }
 
+/// How far a reduction's operands may be reordered.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Order {
+    /// Swapping two operands changes no bit of the result.
+    #[default]
+    Symmetric,
+    /// Any order is valid, but ranks that must get the same bits have to use the same order.
+    Commutative,
+    /// The operands must stay in rank order.
+    ByRank,
+}
+
 #[derive(Clone)]
 pub enum Reducer {
     BuiltIn(Op, Datatype),
@@ -113,9 +126,9 @@ pub enum Reducer {
 }
 
 impl Reducer {
-    /// The size of its elements and the freedom that it leaves, if it is fit for a collective.
+    /// Checks that a collective can use this reduction. Returns its element size and its order.
     #[inline]
-    pub(crate) fn terms(&self) -> Result<(usize, Order)> {
+    pub(super) fn check(&self) -> Result<(usize, Order)> {
         match *self {
             Self::BuiltIn(op @ (Op::Replace | Op::NoOp), _) => {
                 Err(Error::invalid(format!("{op:?} is for windows, and reduces nothing")))
@@ -139,7 +152,7 @@ pub fn reduce_local<T: Pod>(left: &[T], right: &mut [T], op: impl Reduce<T>) -> 
     let (left, right): (&[u8], &mut [u8]) =
         (bytemuck::cast_slice(left), bytemuck::cast_slice_mut(right));
     let reducer = op.reducer(Seal);
-    let (element_bytes, _) = reducer.terms()?;
+    let (element_bytes, _) = reducer.check()?;
     if left.len() != right.len() || !left.len().is_multiple_of(element_bytes) {
         return Err(Error::invalid(format!(
             "buffers of {} and {} bytes do not hold equally many elements of {element_bytes}",

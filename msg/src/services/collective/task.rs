@@ -1,19 +1,21 @@
-//! Runs one plan.
+//! A task runs one plan, as sends and receives on the library's channel.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use bytemuck::{Pod, Zeroable};
 use smallvec::SmallVec;
-use tautline_driver::internal::heap::{self, Exhausted};
 
-use super::accord::{Kind, MATCHED_BITS, TYPE_BITS, disagreement, mismatch};
+use super::call::{Arguments, Memory, Placement, PlanKey};
+use super::element::{ElementType, Types};
+use super::kernels::combine;
+use super::mismatch::{Kind, MATCHED_BITS, TYPE_BITS, Turn, disagreement, mismatch};
 use super::plan::{Area, LINE_BYTES, Piece, Plan, Step};
-use super::reduction::Reducer;
-use super::{Datatype, ElementType, Op, Types, combine};
+use super::reduction::{Function, Reducer};
+use super::reduction_call::ReductionCall;
 use crate::Status;
 use crate::buffer::{Dst, Segments, Src};
 use crate::courier::{Begun, Courier, Envelope};
-use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Result, out_of_memory};
 use crate::matching::Pattern;
 use crate::p2p::receive::Phase as Receiving;
@@ -23,388 +25,326 @@ use crate::protocol::Family;
 use crate::state::{CommId, Core, Owner, ProcessId, RequestId, State};
 use crate::wire::Channel;
 
+const TOO_SHORT: &str = "another rank sent less than this one expected";
+const TOO_LONG: &str = "another rank sent more than this one expected";
+
+/// A transfer is known by its task's number, shifted left. This bit marks a receive.
+const RECEIVE: u32 = 1;
+
+/// How a task sends and receives. Only a blocking call has the fast paths.
+pub(crate) trait Messaging {
+    fn core(&mut self) -> (&mut Core, &mut Courier);
+
+    /// Sends without a request, or does nothing.
+    fn send_at_once(&mut self, _: Envelope, _: &[u8]) -> Option<Status> {
+        None
+    }
+
+    /// Receives without a request, or does nothing.
+    fn receive_at_once(&mut self, _: CommId, _: Pattern, _: Dst) -> Option<Status> {
+        None
+    }
+}
+
+impl Messaging for (&mut Core, &mut Courier) {
+    fn core(&mut self) -> (&mut Core, &mut Courier) {
+        (self.0, self.1)
+    }
+}
+
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]
-struct Line([u8; LINE_BYTES]);
+struct CacheLine([u8; LINE_BYTES]);
 
 /// Why a task has stopped running.
 pub(crate) enum Pause {
-    /// For its sends or receives, or for the reason of a failure.
+    /// The task waits for transfers, for the user's function, or for the cause of a failure.
     Waiting,
-    /// For the caller's function: see [`Task::operands`].
+    /// The next step needs the user's function. See [`Task::reduction_call`].
     Reducing,
-    /// For lack of memory. It must be given up.
-    Starved,
+    /// The task has succeeded or failed, and no transfer is open.
     Ended,
 }
 
-/// All that decides the plan of a call with no other arguments than its buffers.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Recipe {
-    pub comm: CommId,
-    pub algorithm: Repeatable,
-    pub in_place: bool,
-    pub input_bytes: usize,
-    pub output_bytes: usize,
-    pub item_bytes: usize,
+enum Health {
+    Good,
+    /// A peer has dropped a message or left. The task takes no step while it waits to hear why, and
+    /// fails with this error if it has heard nothing by then.
+    Suspended(Instant, Error),
+    /// The task ends with this error once its transfers have ended.
+    Failed(Error),
 }
 
-/// The collectives that programs call again and again, and which are short enough for planning to show.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Repeatable {
-    Barrier,
-    Allreduce(Op, Datatype),
-}
-
-/// A collective under way. Its storage is used again for later ones.
+/// A collective under way. A task that has ended is used again, with its plan and scratch.
 pub(crate) struct Task {
-    pub kind: Kind,
-    pub comm: CommId,
-    /// Its place among the communicator's collectives, unless only `among` take part.
-    pub sequence: u64,
-    pub digest: u32,
-    /// Of its messages, without their type.
-    pub tag: u64,
-    /// `sent` takes in the type of all that this rank receives, since it may pass that on.
-    pub types: Types,
-    pub among: Option<Box<[u32]>>,
-    /// Whether only a deadline can make the caller give it up.
-    pub blocking: bool,
-    /// Opened only if it has to wait.
-    pub request: Option<RequestId>,
-    pub plan: Plan,
-    /// What the plan was made from, if it can serve again.
-    pub recipe: Option<Recipe>,
-    pub reducer: Option<Reducer>,
-    /// The error with which it ends, once its parts have.
-    pub doom: Option<Error>,
-    /// A peer has given up a message, or has left. Until then, the task waits to hear why.
-    pub suspense: Option<(Instant, Error)>,
-    /// Whether a member that it waits for has just said that it has freed the communicator.
-    pub is_deserted: bool,
-    /// Set while the caller's function is due or running, and so may hold the memory.
-    pub reducing: bool,
+    /// The task's place in the executor's table, should it have to wait.
+    number: usize,
+    kind: Kind,
+    comm: CommId,
+    turn: Turn,
+    /// The ranks that take part, unless all do.
+    subset: Option<Box<[u32]>>,
+    blocking: bool,
+    /// `sent` includes the types that this rank has received, since it may forward that data.
+    types: Types,
+    plan: Plan,
+    plan_key: Option<PlanKey>,
+    reducer: Option<Reducer>,
+    health: Health,
+    /// Set while a call of the user's function is due or running, and so may use the memory.
+    is_reducing: bool,
     input: Src,
     output: Dst,
     scratch: Dst,
-    storage: Vec<Line>,
+    scratch_storage: Vec<CacheLine>,
     next_step: usize,
-    /// The step at which it was last seen waiting, and whether it has shown its call since.
-    stall: Option<(usize, bool)>,
-    /// Those started since none was open.
-    parts: SmallVec<[RequestId; 4]>,
+    /// The transfers that were started since the last time that none was open.
+    transfers: SmallVec<[RequestId; 4]>,
     open_sends: u32,
     open_receives: u32,
     awaited_bytes: usize,
 }
 
-/// Marks the parts that are receives, beside their task's number.
-const RECEIVE: u32 = 1;
-
-#[inline]
-fn owner(number: usize, kind: u32) -> Owner {
-    Owner::Protocol(Family::Collective, (number as u32) << 1 | kind)
-}
-
 impl Task {
     #[cold]
-    pub fn new(comm: CommId) -> Box<Self> {
+    pub(super) fn new(comm: CommId) -> Box<Self> {
         let nothing = Dst::of::<u8>(&mut []);
         Box::new(Self {
+            number: 0,
             kind: Kind::Barrier,
             comm,
-            sequence: 0,
-            digest: 0,
-            tag: 0,
-            types: Types::default(),
-            among: None,
+            turn: Turn::default(),
+            subset: None,
             blocking: false,
-            request: None,
+            types: Types::default(),
             plan: Plan::default(),
-            recipe: None,
+            plan_key: None,
             reducer: None,
-            doom: None,
-            suspense: None,
-            is_deserted: false,
-            reducing: false,
+            health: Health::Good,
+            is_reducing: false,
             input: nothing.as_src(),
             output: nothing,
             scratch: nothing,
-            storage: Vec::new(),
+            scratch_storage: Vec::new(),
             next_step: 0,
-            stall: None,
-            parts: SmallVec::new(),
+            transfers: SmallVec::new(),
             open_sends: 0,
             open_receives: 0,
             awaited_bytes: 0,
         })
     }
 
-    /// Gives the finished plan the scratch that it needs.
+    /// The number of the task that a transfer belongs to.
     #[inline]
-    pub fn find_scratch(&mut self) -> Result<()> {
-        let bytes = self.plan.scratch_bytes;
-        if bytes > self.scratch.len() {
-            let refusal = || {
-                let why = format!("there is no memory for {bytes} bytes of scratch");
-                Error::new(ErrorKind::OutOfMemory, why)
-            };
-            heap::check(bytes).map_err(|_| refusal())?;
-            self.storage = bytemuck::try_zeroed_vec(bytes / LINE_BYTES).map_err(|()| refusal())?;
-            self.scratch = Dst::of(&mut self.storage);
-        }
-        Ok(())
+    pub(super) fn number_of(transfer: u32) -> usize {
+        (transfer >> 1) as usize
     }
 
-    /// Sets the plan to its first step, on the caller's memory.
+    #[inline]
+    pub(super) fn comm(&self) -> CommId {
+        self.comm
+    }
+
+    pub(super) fn kind(&self) -> Kind {
+        self.kind
+    }
+
+    /// `None` for a collective among a subset, which takes no turn.
+    pub(super) fn turn(&self) -> Option<Turn> {
+        self.subset.is_none().then_some(self.turn)
+    }
+
+    pub(super) fn includes(&self, rank: u32) -> bool {
+        self.subset.as_ref().is_none_or(|ranks| ranks.contains(&rank))
+    }
+
+    pub(super) fn is_blocking(&self) -> bool {
+        self.blocking
+    }
+
+    pub(super) fn next_step(&self) -> usize {
+        self.next_step
+    }
+
+    /// See [`Plan::lengths`].
     #[inline(always)]
-    pub fn bind(&mut self, input: Src, output: Dst) {
-        (self.input, self.output, self.next_step, self.awaited_bytes) = (input, output, 0, 0);
+    pub(super) fn lengths(&self) -> u64 {
+        self.plan.lengths
     }
 
-    /// What keeping it for later costs.
+    /// The memory that keeping this task for later takes.
     #[inline]
-    pub fn footprint_bytes(&self) -> usize {
+    pub(super) fn footprint_bytes(&self) -> usize {
         size_of::<Self>() + self.scratch.len() + self.plan.steps.capacity() * size_of::<Step>()
     }
 
-    /// The number of the task that a part belongs to.
-    #[inline]
-    pub fn number_of(part: u32) -> usize {
-        (part >> 1) as usize
+    /// Whether the plan of the task's last call serves this call too.
+    #[inline(always)]
+    pub(super) fn has_plan_for(&self, call: &Arguments, memory: &Memory) -> bool {
+        call.plan_key(memory).is_some_and(|key| self.plan_key == Some(key))
     }
 
-    /// Takes the first steps of a blocking call, for as long as each ends on the spot and so needs
-    /// no request. After an error it must be given up.
-    #[inline(always)]
-    pub fn sprint(&mut self, engine: &mut Engine, number: usize) -> Result<()> {
-        while let (Some(&step), false) =
-            (self.plan.steps.get(self.next_step), self.has_open_parts())
-        {
-            match step {
-                Step::Send(to, data) => {
-                    let (comm, tag, src) = (self.comm, self.tag_for(to), self.src(data));
-                    let sent =
-                        engine.send_directly(comm, Channel::Library, to as usize, tag, src.bytes());
-                    if sent.is_none() {
-                        self.send(&mut engine.core, &mut engine.courier, number, to, data)
-                            .map_err(out_of_memory)?;
-                    }
-                }
-                // Looking for a message takes a moment, which no other step must wait for.
-                Step::Receive(from, into) if self.waits_after_this_step() => {
-                    let (pattern, dst) = (self.pattern(from), self.dst(into));
-                    match engine.receive_directly(self.comm, Channel::Library, pattern, dst) {
-                        Some(status) if status.bytes == into.len => self.accept(status)?,
-                        Some(_) => return Err(mismatch(LESS)),
-                        None => break,
-                    }
-                }
-                Step::AwaitReceives | Step::AwaitAll => {}
-                Step::Reduce { left, right } => {
-                    if !self.reduce_built_in(left, right) {
-                        break;
-                    }
-                }
-                Step::Copy { from, into } => self.copy(from, into),
-                Step::Receive(..) => break,
-            }
-            self.next_step += 1;
+    /// Plans a call and allocates its scratch. `OutOfMemory` means that the call itself is valid.
+    #[inline]
+    pub(super) fn plan(
+        &mut self,
+        call: &Arguments,
+        (memory, placement): (&Memory, Placement),
+        algorithm: impl FnOnce(&mut Plan) -> Result<()>,
+    ) -> Result<()> {
+        self.plan_key = None;
+        self.types = call.plan(&mut self.plan, (memory, placement), algorithm)?;
+        let bytes = self.plan.scratch_bytes;
+        if bytes > self.scratch.len() {
+            self.scratch_storage = bytemuck::try_zeroed_vec(bytes / LINE_BYTES).map_err(|()| {
+                let why = format!("there is no memory for {bytes} bytes of scratch");
+                Error::new(ErrorKind::OutOfMemory, why)
+            })?;
+            self.scratch = Dst::of(&mut self.scratch_storage);
         }
+        self.plan_key = call.plan_key(memory);
         Ok(())
     }
 
-    /// Whether it has taken all of its steps, and waits for nothing.
+    /// Sets the task to the first step of its plan, for this call.
     #[inline(always)]
-    pub fn has_ended(&self) -> bool {
-        self.next_step == self.plan.steps.len() && !self.has_open_parts()
-    }
-
-    /// Takes every step that can be taken now.
-    #[inline(never)]
-    pub fn run(&mut self, core: &mut Core, courier: &mut Courier, number: usize) -> Pause {
-        if self.reducing || self.suspense.is_some() {
-            return Pause::Waiting;
-        }
-        self.take_steps(core, courier, number).unwrap_or(Pause::Starved)
-    }
-
-    #[inline(always)]
-    fn take_steps(
+    pub(super) fn bind(
         &mut self,
-        core: &mut Core,
-        courier: &mut Courier,
         number: usize,
-    ) -> Result<Pause, Exhausted> {
-        while let (Some(step), None) = (self.plan.steps.get(self.next_step), &self.doom) {
+        call: &mut Arguments,
+        memory: &Memory,
+        turn: Turn,
+    ) {
+        (self.number, self.kind, self.comm, self.turn) = (number, call.kind, call.comm, turn);
+        (self.input, self.output) = (memory.input(), memory.output());
+        (self.next_step, self.awaited_bytes, self.blocking) = (0, 0, call.blocking);
+        self.subset = call.subset.take().map(|subset| subset.ranks);
+        self.reducer = call.reducer.take();
+    }
+
+    /// Lets go of the user's function, and returns it if nothing else refers to it.
+    #[inline(always)]
+    pub(super) fn release_function(&mut self) -> Option<Function> {
+        let Some(Reducer::Custom(custom)) = self.reducer.take() else { return None };
+        Arc::into_inner(custom.function)
+    }
+
+    /// Takes every step that can be taken now. After an error the task must be given up.
+    #[inline(always)]
+    pub fn run(&mut self, io: &mut impl Messaging) -> Result<Pause> {
+        if self.is_reducing || matches!(self.health, Health::Suspended(..)) {
+            return Ok(Pause::Waiting);
+        }
+        while let (Some(step), Health::Good) = (self.plan.steps.get(self.next_step), &self.health) {
             match *step {
-                Step::Send(to, data) => self.send(core, courier, number, to, data)?,
-                Step::Receive(from, into) => {
-                    let (pattern, dst) = (self.pattern(from), self.dst(into));
-                    let owner = owner(number, RECEIVE);
-                    let id =
-                        receive::start(core, self.comm, Channel::Library, pattern, dst, owner)?;
-                    self.parts.push(id);
-                    self.open_receives += 1;
-                    self.awaited_bytes += into.len;
-                }
+                Step::Send(to, data) => self.send(io, to, data)?,
+                Step::Receive(from, into) => self.receive(io, from, into)?,
                 Step::AwaitReceives if self.open_receives > 0 => return Ok(Pause::Waiting),
-                Step::AwaitAll if self.has_open_parts() => return Ok(Pause::Waiting),
+                Step::AwaitAll if self.has_open_transfers() => return Ok(Pause::Waiting),
                 Step::AwaitReceives | Step::AwaitAll => {}
-                Step::Copy { from, into } => self.copy(from, into),
+                Step::Copy { from, into } => self.dst(into).write(0, self.src(from).bytes()),
                 Step::Reduce { left, right } => {
-                    if !self.reduce_built_in(left, right) {
-                        self.reducing = true;
+                    let Some(Reducer::BuiltIn(op, datatype)) = self.reducer else {
                         return Ok(Pause::Reducing);
-                    }
+                    };
+                    combine(op, datatype, self.dst(right).bytes_mut(), self.src(left).bytes());
                 }
             }
             self.next_step += 1;
         }
-        Ok(if self.has_open_parts() { Pause::Waiting } else { Pause::Ended })
+        Ok(if self.has_open_transfers() { Pause::Waiting } else { Pause::Ended })
     }
 
-    /// Moves past the step at which it paused to reduce, and returns that step's operands.
-    pub fn operands(&mut self) -> (Src, Dst) {
-        let Step::Reduce { left, right } = self.plan.steps[self.next_step] else {
-            unreachable!("a task pauses to reduce only at such a step")
-        };
-        self.next_step += 1;
-        (self.src(left), self.dst(right))
-    }
-
-    /// Whether it has shown its call to the ranks that it is waiting for.
-    pub fn has_shown_call(&self) -> bool {
-        self.stall == Some((self.next_step, true))
-    }
-
-    /// Notes where it waits. If that is where it was last time, gives the processes that it waits
-    /// for, once.
-    pub fn look_for_stall(&mut self, core: &Core) -> Vec<ProcessId> {
-        let is_new = self.stall == Some((self.next_step, false));
-        self.stall = Some((self.next_step, is_new || self.has_shown_call()));
-        let awaited = |&part| match &core.requests.get(part)?.state {
-            State::Send(send) => Some(send.to),
-            State::Receive(receive) => receive.needs(),
-            _ => None,
-        };
-        self.parts.iter().filter(|_| is_new).filter_map(awaited).collect()
-    }
-
-    /// Whether one of its messages has yet to be matched by this process.
-    pub fn awaits_match_by(&self, core: &Core, process: ProcessId) -> bool {
-        self.parts.iter().filter_map(|&part| core.requests.get(part)).any(|part| {
-            match &part.state {
-                State::Send(send) => {
-                    send.to == process && matches!(send.phase, Sending::Offered(_))
-                }
-                State::Receive(receive) => {
-                    receive.needs() == Some(process)
-                        && matches!(receive.phase, Receiving::Posted { .. })
-                }
-                _ => false,
-            }
-        })
-    }
-
-    pub fn forget_stall(&mut self) {
-        (self.stall, self.is_deserted) = (None, false);
-    }
-
-    /// Counts a part as ended. An error is the part's own, or says that the calls differ.
-    #[inline]
-    pub fn part_ended(&mut self, part: u32, outcome: Result<Status>) -> Result<()> {
-        let received = part & RECEIVE != 0;
-        *(if received { &mut self.open_receives } else { &mut self.open_sends }) -= 1;
-        if !self.has_open_parts() {
-            self.parts.clear();
-        }
-        match outcome {
-            Err(error) if error.kind() == ErrorKind::Truncated => Err(mismatch(MORE)),
-            Ok(status) if received => {
-                self.awaited_bytes -= status.bytes;
-                self.accept(status)?;
-                let whole = self.open_receives > 0 || self.awaited_bytes == 0;
-                if whole || self.suspense.is_some() { Ok(()) } else { Err(mismatch(LESS)) }
-            }
-            outcome => outcome.map(drop),
-        }
-    }
-
-    /// Takes no further step, and fails with `error` unless a better reason comes by then.
-    #[cold]
-    pub fn suspend(&mut self, until: Instant, error: Error) {
-        if self.suspense.as_ref().is_none_or(|(known, _)| until < *known) {
-            self.suspense = Some((until, error));
-        }
-    }
-
-    /// Takes no further step, and ends the open parts as soon as their memory is safe.
-    #[cold]
-    pub fn fail(&mut self, core: &mut Core, error: Error) {
-        if self.doom.is_none() {
-            self.parts.iter().for_each(|&part| p2p::abort(core, part, &error));
-            (self.doom, self.suspense) = (Some(error), None);
+    #[inline(always)]
+    fn send(&mut self, io: &mut impl Messaging, to: u32, data: Piece) -> Result<()> {
+        let tag = self.turn.tag | u64::from(self.types_for(to as usize).sent.0);
+        let envelope = || Envelope { comm: self.comm, channel: Channel::Library, to, tag };
+        let data = self.src(data);
+        match io.send_at_once(envelope(), data.bytes()) {
+            Some(_) => Ok(()),
+            None => self.start_send(io.core(), envelope(), data),
         }
     }
 
     #[inline(never)]
-    fn send(
+    fn start_send(
         &mut self,
-        core: &mut Core,
-        courier: &mut Courier,
-        number: usize,
-        to: u32,
-        data: Piece,
-    ) -> Result<(), Exhausted> {
-        let tag = self.tag_for(to);
-        let envelope = Envelope { comm: self.comm, channel: Channel::Library, to, tag };
-        let data = Segments::one(self.src(data));
-        if let Begun::Open(id) =
-            courier.send(core, envelope, data, Mode::Standard, owner(number, 0))?
-        {
+        (core, courier): (&mut Core, &mut Courier),
+        envelope: Envelope,
+        data: Src,
+    ) -> Result<()> {
+        let sent = courier.send(core, envelope, Segments::one(data), Mode::Standard, self.owner(0));
+        if let Begun::Open(id) = sent.map_err(out_of_memory)? {
+            // The caller has nothing else to send meanwhile, so it can help to move this message.
             let next = self.plan.steps.get(self.next_step + 1);
             if self.blocking && self.open_sends == 0 && !matches!(next, Some(Step::Send(..))) {
                 p2p::send::attend(core, id);
             }
-            self.parts.push(id);
+            self.transfers.push(id);
             self.open_sends += 1;
         }
         Ok(())
     }
 
     #[inline(always)]
-    fn copy(&self, from: Piece, into: Piece) {
-        self.dst(into).write(0, self.src(from).bytes());
+    fn receive(&mut self, io: &mut impl Messaging, from: u32, into: Piece) -> Result<()> {
+        let pattern = Pattern { source: Some(from), tag: Some(self.turn.tag & MATCHED_BITS) };
+        let into = self.dst(into);
+        // A blocking receive polls for a moment, which must not hold up other steps or transfers.
+        let next = self.plan.steps.get(self.next_step + 1);
+        if matches!(next, None | Some(Step::AwaitReceives | Step::AwaitAll))
+            && !self.has_open_transfers()
+            && let Some(status) = io.receive_at_once(self.comm, pattern, into)
+        {
+            let is_whole = status.bytes == into.len();
+            return if is_whole { self.check_tag(status) } else { Err(mismatch(TOO_SHORT)) };
+        }
+        self.start_receive(io.core().0, pattern, into)
     }
 
-    /// `false`, with nothing done, if the reduction is the caller's own.
+    #[inline(never)]
+    fn start_receive(&mut self, core: &mut Core, pattern: Pattern, into: Dst) -> Result<()> {
+        let id =
+            receive::start(core, self.comm, Channel::Library, pattern, into, self.owner(RECEIVE));
+        self.transfers.push(id.map_err(out_of_memory)?);
+        self.open_receives += 1;
+        self.awaited_bytes += into.len();
+        Ok(())
+    }
+
+    /// Counts a transfer as ended. An error is the transfer's own, or says that the calls differ.
     #[inline]
-    fn reduce_built_in(&self, left: Piece, right: Piece) -> bool {
-        let Some(Reducer::BuiltIn(op, datatype)) = self.reducer else { return false };
-        combine(op, datatype, self.dst(right).bytes_mut(), self.src(left).bytes());
-        true
+    pub(super) fn on_transfer_ended(
+        &mut self,
+        transfer: u32,
+        outcome: Result<Status>,
+    ) -> Result<()> {
+        let is_receive = transfer & RECEIVE != 0;
+        *(if is_receive { &mut self.open_receives } else { &mut self.open_sends }) -= 1;
+        if !self.has_open_transfers() {
+            self.transfers.clear();
+        }
+        match outcome {
+            Err(error) if error.kind() == ErrorKind::Truncated => Err(mismatch(TOO_LONG)),
+            Ok(status) if is_receive => {
+                self.awaited_bytes -= status.bytes;
+                self.check_tag(status)?;
+                // A suspended task lacks the bytes of the receive that failed.
+                let is_short = self.open_receives == 0 && self.awaited_bytes > 0;
+                if is_short && self.suspended_until().is_none() {
+                    Err(mismatch(TOO_SHORT))
+                } else {
+                    Ok(())
+                }
+            }
+            outcome => outcome.map(drop),
+        }
     }
 
-    #[inline]
-    fn pattern(&self, from: u32) -> Pattern {
-        Pattern { source: Some(from), tag: Some(self.tag & MATCHED_BITS) }
-    }
-
+    /// Checks that a message comes from the same call, and has a type that this rank accepts.
     #[inline(always)]
-    fn tag_for(&self, to: u32) -> u64 {
-        self.tag | u64::from(self.types_for(to as usize).sent.0)
-    }
-
-    #[inline(always)]
-    fn types_for(&self, rank: usize) -> &Types {
-        self.plan.block_types.get(rank).unwrap_or(&self.types)
-    }
-
-    /// Checks that a message is from the same call as this one, and of a type that it takes.
-    #[inline(always)]
-    fn accept(&mut self, message: Status) -> Result<()> {
-        let difference = message.tag ^ self.tag;
+    fn check_tag(&mut self, message: Status) -> Result<()> {
+        let difference = message.tag ^ self.turn.tag;
         if difference > TYPE_BITS {
             return Err(disagreement());
         }
@@ -416,21 +356,108 @@ impl Task {
         if !self.types_for(message.source).expected.takes(data) {
             return Err(mismatch("another rank's elements are of another type"));
         }
-        // No rank passes on the blocks of this one, which may differ in type from pair to pair.
+        // An alltoallv forwards nothing, and its types may differ from pair to pair.
         if self.kind != Kind::Alltoallv {
             self.types.sent = self.types.sent.with(data);
         }
         Ok(())
     }
 
-    #[inline]
-    fn waits_after_this_step(&self) -> bool {
-        let next = self.plan.steps.get(self.next_step + 1);
-        matches!(next, None | Some(Step::AwaitReceives | Step::AwaitAll))
+    /// Takes the step of [`Pause::Reducing`]. The task waits until [`Task::on_reduced`].
+    pub(super) fn reduction_call(&mut self) -> ReductionCall {
+        let (Step::Reduce { left, right }, Some(Reducer::Custom(custom))) =
+            (self.plan.steps[self.next_step], &self.reducer)
+        else {
+            unreachable!("a task pauses to reduce only for the user's function")
+        };
+        (self.next_step, self.is_reducing) = (self.next_step + 1, true);
+        ReductionCall::combine(
+            self.number,
+            custom.function.clone(),
+            self.src(left),
+            self.dst(right),
+        )
+    }
+
+    pub(super) fn on_reduced(&mut self) {
+        self.is_reducing = false;
+    }
+
+    /// The peer of each open transfer.
+    pub(super) fn awaited_peers(&self, core: &Core) -> Vec<ProcessId> {
+        let peer = |&transfer| match &core.requests.get(transfer)?.state {
+            State::Send(send) => Some(send.to),
+            State::Receive(receive) => receive.needs(),
+            _ => None,
+        };
+        self.transfers.iter().filter_map(peer).collect()
+    }
+
+    /// Whether a transfer with this peer has yet to be matched.
+    pub(super) fn awaits_match_by(&self, core: &Core, peer: ProcessId) -> bool {
+        self.transfers.iter().filter_map(|&id| core.requests.get(id)).any(|it| match &it.state {
+            State::Send(send) => send.to == peer && matches!(send.phase, Sending::Offered(_)),
+            State::Receive(receive) => {
+                receive.needs() == Some(peer) && matches!(receive.phase, Receiving::Posted { .. })
+            }
+            _ => false,
+        })
+    }
+
+    /// Stops the task until it is known why `error` happened. The earliest suspension counts.
+    #[cold]
+    pub(super) fn suspend(&mut self, until: Instant, error: Error) {
+        if !self.has_failed() && self.suspended_until().is_none_or(|known| until < known) {
+            self.health = Health::Suspended(until, error);
+        }
+    }
+
+    pub(super) fn suspended_until(&self) -> Option<Instant> {
+        if let Health::Suspended(until, _) = self.health { Some(until) } else { None }
+    }
+
+    /// The error of a suspension that has run out.
+    pub(super) fn overdue_error(&self, now: Instant) -> Option<Error> {
+        match &self.health {
+            Health::Suspended(until, error) if *until <= now => Some(error.clone()),
+            _ => None,
+        }
+    }
+
+    /// Stops the task, and aborts its transfers. Each ends as soon as its memory is safe.
+    #[cold]
+    pub(super) fn fail(&mut self, core: &mut Core, error: Error) {
+        if !self.has_failed() {
+            self.transfers.iter().for_each(|&transfer| p2p::abort(core, transfer, &error));
+            self.health = Health::Failed(error);
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn has_failed(&self) -> bool {
+        matches!(self.health, Health::Failed(_))
+    }
+
+    /// The error of a task that has ended, which leaves the task fit for another call.
+    pub(super) fn take_error(&mut self) -> Option<Error> {
+        match std::mem::replace(&mut self.health, Health::Good) {
+            Health::Failed(error) => Some(error),
+            _ => None,
+        }
     }
 
     #[inline]
-    fn has_open_parts(&self) -> bool {
+    fn owner(&self, mark: u32) -> Owner {
+        Owner::Protocol(Family::Collective, (self.number as u32) << 1 | mark)
+    }
+
+    #[inline(always)]
+    fn types_for(&self, rank: usize) -> &Types {
+        self.plan.block_types.get(rank).unwrap_or(&self.types)
+    }
+
+    #[inline]
+    fn has_open_transfers(&self) -> bool {
         self.open_sends + self.open_receives > 0
     }
 
@@ -449,6 +476,3 @@ impl Task {
         area.part(piece.offset, piece.len)
     }
 }
-
-const LESS: &str = "another rank sent less than this one expected";
-const MORE: &str = "another rank sent more than this one expected";

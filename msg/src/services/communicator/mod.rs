@@ -1,5 +1,10 @@
-//! Making communicators.
+//! The steps of making a communicator that need no waiting.
+//!
+//! Each member opens a [`proposal`] for a context id. A collective of the parent finds the highest,
+//! and in a [`split`] also the members. Then each member adopts that id.
 
-mod dropout;
+mod proposal;
+mod split;
 
-pub(crate) use dropout::{Attempt, DROPPED_OUT, Lineage, on_dropped_out};
+pub(crate) use proposal::{IdProposal, NO_MEMORY};
+pub(crate) use split::Contribution;

@@ -11,10 +11,10 @@ use super::locks::CONTROL_BYTES;
 use super::state::Memory;
 use super::table::WindowId;
 use super::teardown;
+use crate::api::collective;
 use crate::buffer::Dst;
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Result, out_of_memory};
-use crate::services::collective;
 use crate::{Comm, Op};
 
 /// What a rank brings to a window.

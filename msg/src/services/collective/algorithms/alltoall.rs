@@ -2,14 +2,14 @@
 
 use super::{TINY_BYTES, WIDE_FAN};
 use crate::error::Result;
-use crate::services::collective::blocks::Cuts;
+use crate::services::collective::blocks::{Blocks, Cuts};
+use crate::services::collective::element::Types;
 use crate::services::collective::plan::{Piece, Plan, Shape, expect_len};
-use crate::services::collective::{Blocks, Types};
 
 /// How many ranks one rank exchanges blocks with at once.
 const WINDOW: usize = 32;
-/// In place, a batch of exchanges ends once the copies of its blocks take this much.
-const STASH_BYTES: usize = 4 << 20;
+/// An exchange in place copies its outgoing blocks. A batch ends once the copies take this much.
+const COPY_LIMIT_BYTES: usize = 4 << 20;
 
 pub(crate) fn alltoall(plan: &mut Plan) -> Result<()> {
     let shape @ Shape { input, output, .. } = plan.shape;
@@ -17,7 +17,7 @@ pub(crate) fn alltoall(plan: &mut Plan) -> Result<()> {
     expect_len(output, input.len)?;
     let cuts = Cuts::equal(block);
     if block <= TINY_BYTES && shape.size > WIDE_FAN {
-        relay(plan, block);
+        bruck(plan, block);
     } else {
         exchange(plan, |rank| (cuts.block(input, rank), cuts.block(output, rank)));
     }
@@ -37,15 +37,16 @@ pub(crate) fn alltoallv(plan: &mut Plan, sent: Blocks<'_>, received: Blocks<'_>)
     Ok(())
 }
 
-/// Sends each block straight to its rank. `blocks` gives the outgoing and the incoming one.
+/// Sends each block straight to its rank. `blocks` gives a peer's outgoing and incoming block.
 ///
-/// In round `k`, ranks whose sum is `k` swap blocks. So ranks may batch rounds as they please.
+/// In round `k`, two ranks whose sum is `k` swap blocks. Both are in the same round, so each rank
+/// can batch its rounds freely without deadlock.
 fn exchange(plan: &mut Plan, blocks: impl Fn(usize) -> (Piece, Piece)) {
     let Shape { rank, size, .. } = plan.shape;
     let mut peers = (0..size).map(|round| (round + size - rank) % size).peekable();
     while peers.peek().is_some() {
         plan.stage(|plan| {
-            let mut stashed_bytes = 0;
+            let mut copied_bytes = 0;
             for peer in peers.by_ref().take(WINDOW) {
                 let (mut from, into) = blocks(peer);
                 if peer == rank {
@@ -55,11 +56,11 @@ fn exchange(plan: &mut Plan, blocks: impl Fn(usize) -> (Piece, Piece)) {
                 if from == into {
                     from = plan.scratch(into.len);
                     plan.copy(into, from);
-                    stashed_bytes += from.len;
+                    copied_bytes += from.len;
                 }
                 plan.send(peer, from);
                 plan.receive(peer, into);
-                if stashed_bytes >= STASH_BYTES {
+                if copied_bytes >= COPY_LIMIT_BYTES {
                     break;
                 }
             }
@@ -68,11 +69,11 @@ fn exchange(plan: &mut Plan, blocks: impl Fn(usize) -> (Piece, Piece)) {
 }
 
 /// Bruck's algorithm: a block makes one hop for each bit in the distance that it has to go.
-fn relay(plan: &mut Plan, block: usize) {
+fn bruck(plan: &mut Plan, block: usize) {
     let Shape { rank, size, input, output, .. } = plan.shape;
     let cuts = Cuts::equal(block);
     let [outgoing, incoming] = [(); 2].map(|()| plan.scratch(size / 2 * block));
-    // By distance. Once a block has moved it is here, and until then in the input.
+    // The blocks that have made a hop, by distance. The others are still in the input.
     let moved = plan.scratch(input.len);
     for hop in (0..size.next_power_of_two().ilog2()).map(|bit| 1 << bit) {
         let hopping = || (hop..size).filter(|distance| distance & hop != 0).enumerate();

@@ -2,9 +2,9 @@
 //! ⌈log₂ n⌉ rounds for any n (Träff, "Optimal, Non-pipelined Reduce-scatter and Allreduce
 //! Algorithms", 2024).
 //!
-//! A rank looks after the blocks from its own onwards, round the ring. In each round of a
-//! reduce-scatter it hands the further half to the rank that owns the first of them. An allgather
-//! runs the same rounds backwards.
+//! A rank starts with all blocks, in ring order from its own. In each round of a reduce-scatter it
+//! sends the further half to the rank that owns the first block of that half. An allgather runs the
+//! same rounds backwards.
 
 use std::ops::Range;
 
@@ -19,7 +19,7 @@ fn rounds(size: usize) -> impl DoubleEndedIterator<Item = (usize, usize)> {
     })
 }
 
-/// The bytes of `count` blocks from the one of rank `first`: two runs if they wrap around.
+/// The byte ranges of `count` blocks from block `first` on. There are two if the blocks wrap around.
 fn runs(
     cuts: &Cuts,
     size: usize,
@@ -44,18 +44,18 @@ pub(super) fn reduce_scatter(plan: &mut Plan, cuts: &Cuts, input: Piece, work: P
         runs(cuts, size, to, handed).for_each(|run| plan.send(to, source.part(run)));
         let mine = || runs(cuts, size, rank, handed);
         if source == work {
-            // Later rounds receive less.
+            // Later rounds receive less, so they can reuse this scratch.
             let len = mine().map(|run| run.len()).sum();
             let spare = *spare.get_or_insert_with(|| plan.scratch(len));
-            let landings = || {
+            let pairs = || {
                 mine().scan(0, |end, run| {
                     *end += run.len();
                     Some((spare.part(*end - run.len()..*end), work.part(run)))
                 })
             };
-            landings().for_each(|(theirs, _)| plan.receive(from, theirs));
+            pairs().for_each(|(theirs, _)| plan.receive(from, theirs));
             plan.await_receives();
-            landings().for_each(|(theirs, ours)| plan.reduce(theirs, ours));
+            pairs().for_each(|(theirs, ours)| plan.reduce(theirs, ours));
         } else {
             mine().for_each(|run| plan.receive(from, work.part(run)));
             runs(cuts, size, rank + handed, kept - handed)
@@ -67,13 +67,13 @@ pub(super) fn reduce_scatter(plan: &mut Plan, cuts: &Cuts, input: Piece, work: P
     }
 }
 
-/// Fills `all`, given this rank's block in `own`. A rank that is `sated` has all of it already.
+/// Fills `all`, given this rank's block in `own`. The rank `complete` has all blocks already.
 pub(super) fn allgather(
     plan: &mut Plan,
     cuts: &Cuts,
     own: Piece,
     all: Piece,
-    sated: Option<usize>,
+    complete: Option<usize>,
 ) {
     let (rank, size) = (plan.shape.rank, plan.shape.size);
     if size == 1 {
@@ -81,12 +81,12 @@ pub(super) fn allgather(
     }
     for (held, passed) in rounds(size).rev() {
         let (to, from) = ((rank + size - held) % size, (rank + held) % size);
-        if sated != Some(to) {
+        if complete != Some(to) {
             for run in runs(cuts, size, rank, passed) {
                 plan.send(to, if held == 1 { own } else { all.part(run) });
             }
         }
-        if sated != Some(rank) {
+        if complete != Some(rank) {
             runs(cuts, size, from, passed).for_each(|run| plan.receive(from, all.part(run)));
         }
         if held == 1 {

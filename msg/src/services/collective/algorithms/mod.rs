@@ -1,7 +1,7 @@
 //! Pure functions that check a call's arguments and plan this rank's part in it.
 //!
-//! They choose an algorithm only from what all ranks know alike: the number of ranks, the length
-//! of the data, the kind of reduction, and whether all share a host.
+//! All ranks must choose the same algorithm. So the choice depends only on the number of ranks, the
+//! length of the data, the kind of reduction, and whether all ranks share a host.
 
 mod alltoall;
 mod circulant;

@@ -3,12 +3,11 @@
 use super::tree::Tree;
 use super::{LARGE_BYTES, WIDE_FAN, circulant, fan_for};
 use crate::error::Result;
-use crate::services::collective::Blocks;
-use crate::services::collective::blocks::Cuts;
+use crate::services::collective::blocks::{Blocks, Cuts};
 use crate::services::collective::plan::{Piece, Plan, Shape, expect_len};
 
 /// Blocks above this length go straight between the root and their rank.
-const RELAYED_BYTES: usize = LARGE_BYTES / 8;
+const MAX_FORWARDED_BYTES: usize = LARGE_BYTES / 8;
 
 pub(crate) fn broadcast(plan: &mut Plan, root: usize) -> Result<()> {
     let Shape { rank, size, output: data, one_host, .. } = plan.shape;
@@ -29,7 +28,7 @@ pub(crate) fn broadcast(plan: &mut Plan, root: usize) -> Result<()> {
 
 fn tree_for_blocks(plan: &mut Plan, root: usize, block_bytes: usize) -> Tree {
     plan.lengths = block_bytes as u64;
-    let fan = if block_bytes > RELAYED_BYTES { plan.shape.size } else { WIDE_FAN };
+    let fan = if block_bytes > MAX_FORWARDED_BYTES { plan.shape.size } else { WIDE_FAN };
     Tree::new(plan, root, fan)
 }
 
@@ -56,7 +55,7 @@ pub(crate) fn gather(plan: &mut Plan, root: usize) -> Result<()> {
     Ok(())
 }
 
-/// Only the root knows the lengths, so no other rank could relay a block.
+/// Only the root knows the lengths, so no other rank could forward a block.
 pub(crate) fn gatherv(plan: &mut Plan, root: usize, blocks: Blocks<'_>) -> Result<()> {
     let shape = plan.shape;
     if !shape.is_root(root)? {
@@ -70,7 +69,7 @@ pub(crate) fn gatherv(plan: &mut Plan, root: usize, blocks: Blocks<'_>) -> Resul
     Ok(())
 }
 
-/// Where the root's own block goes, which in place is nowhere else.
+/// Where the root's own block goes. In place, the block stays where it is.
 fn root_output(shape: &Shape, own: Piece) -> Result<Piece> {
     let output = if shape.in_place() { own } else { shape.output };
     expect_len(output, own.len).map(|()| output)
@@ -81,7 +80,12 @@ pub(crate) fn scatter(plan: &mut Plan, root: usize) -> Result<()> {
     if shape.is_root(root)? {
         output = root_output(&shape, Cuts::equal(shape.block_bytes(input)?).block(input, root))?;
     }
-    tree_for_blocks(plan, root, output.len).deal(plan, &Cuts::equal(output.len), input, output);
+    tree_for_blocks(plan, root, output.len).distribute(
+        plan,
+        &Cuts::equal(output.len),
+        input,
+        output,
+    );
     Ok(())
 }
 
@@ -106,7 +110,7 @@ pub(crate) fn allgather(plan: &mut Plan) -> Result<()> {
     Ok(())
 }
 
-/// Displacements are each rank's own affair, so the blocks travel packed.
+/// The blocks travel packed, because each rank may have different displacements.
 pub(crate) fn allgatherv(plan: &mut Plan, blocks: Blocks<'_>) -> Result<()> {
     let shape @ Shape { rank, size, output, .. } = plan.shape;
     let places = blocks.locate(&shape, output)?;

@@ -6,9 +6,9 @@ use super::partial::Partial;
 use super::tree::Tree;
 use super::{LARGE_BYTES, circulant, fan_for};
 use crate::error::Result;
-use crate::services::collective::Blocks;
-use crate::services::collective::blocks::Cuts;
-use crate::services::collective::plan::{Order, Piece, Plan, Shape, expect_len};
+use crate::services::collective::blocks::{Blocks, Cuts};
+use crate::services::collective::plan::{Piece, Plan, Shape, expect_len};
+use crate::services::collective::reduction::Order;
 
 /// Longer data is reduced a segment at a time, which bounds the scratch.
 const SEGMENT_BYTES: usize = 4 << 20;
@@ -32,7 +32,7 @@ fn segments(shape: Shape) -> impl Iterator<Item = (Range<usize>, Cuts)> {
 
 #[inline]
 pub(crate) fn barrier(plan: &mut Plan) -> Result<()> {
-    double(plan);
+    recursive_doubling(plan);
     Ok(())
 }
 
@@ -42,15 +42,16 @@ pub(crate) fn allreduce(plan: &mut Plan) -> Result<()> {
     if is_worth_sharing(&plan.shape) {
         allreduce_in_shares(plan);
     } else {
-        double(plan);
+        recursive_doubling(plan);
     }
     Ok(())
 }
 
-/// Allreduce by recursive doubling among a power of two of leaders, each of which speaks for the
-/// few ranks after it. Both ranks of a pair combine the same operands in the same order.
+/// Allreduce by recursive doubling among a power of two of leaders. Each leader first combines the
+/// inputs of the few ranks after it. Both ranks of a pair combine the same operands in the same
+/// order.
 #[inline]
-fn double(plan: &mut Plan) {
+fn recursive_doubling(plan: &mut Plan) {
     let Shape { rank, size, input, output, .. } = plan.shape;
     let mut partial = Partial::new(input, Some(output));
     if size == 2 {
@@ -100,8 +101,8 @@ fn reduce_shares(plan: &mut Plan, cuts: &Cuts, input: Piece, work: Piece) {
     }
 }
 
-/// Takes this rank's block from every other: the lower ranks from the nearest down, and then the
-/// higher ones from the nearest up. Round by round, that is the order in which they send.
+/// Combines this rank's block from every other rank: first the lower ranks, nearest first, and then
+/// the higher ranks, nearest first. The other ranks send in that same order.
 fn reduce_shares_in_order(plan: &mut Plan, cuts: &Cuts, input: Piece, result: Piece) {
     let Shape { rank, size, .. } = plan.shape;
     let mut partial = Partial::new(cuts.block(input, rank), Some(result));
@@ -149,7 +150,7 @@ pub(crate) fn reduce(plan: &mut Plan, root: usize) -> Result<()> {
 
 pub(crate) fn reduce_scatter(plan: &mut Plan) -> Result<()> {
     let cuts = Cuts::equal(plan.shape.block_bytes(plan.shape.input)?);
-    reduce_and_deal(plan, &cuts)
+    reduce_and_scatter(plan, &cuts)
 }
 
 pub(crate) fn reduce_scatterv(plan: &mut Plan, counts: &[usize]) -> Result<()> {
@@ -158,10 +159,10 @@ pub(crate) fn reduce_scatterv(plan: &mut Plan, counts: &[usize]) -> Result<()> {
     plan.require_lengths(&blocks);
     let cuts = Cuts::like(&blocks);
     expect_len(shape.input, cuts.start(shape.size))?;
-    reduce_and_deal(plan, &cuts)
+    reduce_and_scatter(plan, &cuts)
 }
 
-fn reduce_and_deal(plan: &mut Plan, cuts: &Cuts) -> Result<()> {
+fn reduce_and_scatter(plan: &mut Plan, cuts: &Cuts) -> Result<()> {
     let shape @ Shape { rank, input, .. } = plan.shape;
     let len = cuts.block(input, rank).len;
     let output = if shape.in_place() { shape.output.part(0..len) } else { shape.output };
@@ -178,7 +179,7 @@ fn reduce_and_deal(plan: &mut Plan, cuts: &Cuts) -> Result<()> {
         let tree = Tree::new(plan, 0, fan_for(input.len));
         let all = plan.scratch(if rank == 0 { input.len } else { 0 });
         plan.stage(|plan| tree.reduce(plan, input, (rank == 0).then_some(all)));
-        tree.deal(plan, cuts, all, output);
+        tree.distribute(plan, cuts, all, output);
     }
     Ok(())
 }

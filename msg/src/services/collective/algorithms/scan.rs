@@ -4,8 +4,8 @@ use super::LARGE_BYTES;
 use crate::error::Result;
 use crate::services::collective::plan::{Piece, Plan, Shape, expect_len};
 
-/// What a chain of ranks passes on at a time.
-const LINK_BYTES: usize = 2 * LARGE_BYTES;
+/// How much a pipelined scan forwards at a time.
+const CHUNK_BYTES: usize = 2 * LARGE_BYTES;
 
 pub(crate) fn scan(plan: &mut Plan) -> Result<()> {
     let Shape { input, output, .. } = plan.shape;
@@ -15,7 +15,7 @@ pub(crate) fn scan(plan: &mut Plan) -> Result<()> {
     Ok(())
 }
 
-/// Each rank hands its input to the next, and all but the first scan what they were given.
+/// Each rank sends its input to the next rank. Then the ranks from 1 on scan what they received.
 pub(crate) fn exclusive_scan(plan: &mut Plan) -> Result<()> {
     let Shape { rank, size, input, output, .. } = plan.shape;
     if rank > 0 {
@@ -43,13 +43,14 @@ fn scan_from(plan: &mut Plan, first: usize, data: Piece) {
     let Shape { rank, size, element_bytes, .. } = plan.shape;
     let (before, after) = (rank - first, size - 1 - rank);
     let levels = (size - first).next_power_of_two().ilog2() as usize;
-    let link = LINK_BYTES.next_multiple_of(element_bytes);
-    // A chain moves the data once but takes a round for each rank; doubling moves it every round.
-    let links = data.len.div_ceil(link);
-    if links > 1 && links + size - first <= links * levels + 2 {
-        let spare = plan.scratch(link);
-        for start in (0..data.len).step_by(link) {
-            let part = data.part(start..data.len.min(start + link));
+    let chunk = CHUNK_BYTES.next_multiple_of(element_bytes);
+    // A pipeline moves the data once, but takes a round for each rank. Recursive doubling takes few
+    // rounds, but moves all data in each.
+    let chunks = data.len.div_ceil(chunk);
+    if chunks > 1 && chunks + size - first <= chunks * levels + 2 {
+        let spare = plan.scratch(chunk);
+        for start in (0..data.len).step_by(chunk) {
+            let part = data.part(start..data.len.min(start + chunk));
             if before > 0 {
                 plan.receive(rank - 1, spare.part(0..part.len));
                 plan.await_all();

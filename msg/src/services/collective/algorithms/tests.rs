@@ -4,8 +4,9 @@ use std::collections::{HashMap, VecDeque};
 
 use super::*;
 use crate::error::Result;
-use crate::services::collective::Blocks;
-use crate::services::collective::plan::{Area, Order, Piece, Plan, Shape, Step};
+use crate::services::collective::blocks::Blocks;
+use crate::services::collective::plan::{Area, Piece, Plan, Shape, Step};
+use crate::services::collective::reduction::Order;
 
 fn overlap(a: Piece, b: Piece) -> bool {
     a.area == b.area && a.offset.max(b.offset) < (a.offset + a.len).min(b.offset + b.len)
@@ -82,7 +83,7 @@ fn check_matching(plans: &[Plan]) -> usize {
 
 struct Cost {
     rounds: usize,
-    /// The most of any rank.
+    /// The most that any rank sends.
     sent_bytes: usize,
     scratch_bytes: usize,
 }

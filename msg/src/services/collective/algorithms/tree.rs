@@ -12,14 +12,15 @@ use crate::services::collective::plan::{Piece, Plan};
 /// One rank's view of the tree.
 pub(super) struct Tree {
     parent: Option<usize>,
-    /// The ranks of this one's subtree.
+    /// The ranks of this rank's subtree.
     pub span: Range<usize>,
-    /// With their subtrees. From last to first, each adjoins what this rank has covered so far.
+    /// Each child with its subtree. Taken from last to first, each subtree adjoins the ranks before it.
     children: SmallVec<[(usize, Range<usize>); 16]>,
 }
 
 impl Tree {
-    /// Cuts the ranks into `fan` ranges, each led by the root or by its first rank, and so on.
+    /// Cuts the ranks into `fan` ranges, recursively. A range is led by the root if it has the root,
+    /// and otherwise by its first rank.
     pub fn new(plan: &Plan, root: usize, fan: usize) -> Self {
         let (rank, mut range, mut leader) = (plan.shape.rank, 0..plan.shape.size, root);
         let mut tree = Self { parent: None, span: range.clone(), children: SmallVec::new() };
@@ -63,7 +64,7 @@ impl Tree {
         }
     }
 
-    /// `held` is for this subtree's blocks, and has this rank's own already.
+    /// Gathers this subtree's blocks in `held`, which has this rank's own block already.
     pub fn gather(&self, plan: &mut Plan, cuts: &Cuts, held: Piece) {
         for (child, ranks) in self.children.iter().rev() {
             plan.receive(*child, self.blocks(cuts, held, ranks.clone()));
@@ -74,7 +75,7 @@ impl Tree {
         }
     }
 
-    /// `held` is for this subtree's blocks, which at first only the root has.
+    /// Receives this subtree's blocks in `held`, and sends each child its share.
     pub fn scatter(&self, plan: &mut Plan, cuts: &Cuts, held: Piece) {
         if let Some(parent) = self.parent {
             plan.receive(parent, held);
@@ -85,8 +86,8 @@ impl Tree {
         }
     }
 
-    /// Leaves this rank's block in `output`, out of `all`, which only the root has.
-    pub fn deal(&self, plan: &mut Plan, cuts: &Cuts, all: Piece, output: Piece) {
+    /// Scatters the root's `all`, and leaves this rank's block in `output`.
+    pub fn distribute(&self, plan: &mut Plan, cuts: &Cuts, all: Piece, output: Piece) {
         let held = match self.parent {
             None => all,
             Some(_) if self.is_leaf() => output,

@@ -9,7 +9,7 @@ use crate::services::collective::Collectives;
 use crate::services::recovery::agreement::Agreements;
 use crate::services::recovery::frames::{Kind, Topic};
 use crate::services::window::Windows;
-use crate::state::{Context, Core, Lookup, ProcessId};
+use crate::state::{CommId, Core, Lookup, ProcessId};
 use crate::wire::{Head, Violation};
 
 #[derive(Default)]
@@ -46,21 +46,21 @@ impl Answers {
     pub fn on_question(
         &mut self,
         core: &mut Core,
-        (_collectives, windows, agreements): (&Collectives, &mut Windows, &Agreements),
+        (collectives, windows, agreements): (&Collectives, &mut Windows, &Agreements),
         from: ProcessId,
         head: Head,
     ) -> Result<(), Violation> {
         let Head { subject, argument, .. } = head;
         let mut in_comm =
-            |has_entered: &dyn Fn(&Context) -> bool| match core.contexts.look_up(subject) {
-                Lookup::Known(comm) => has_entered(&core.contexts[comm]),
+            |has_entered: &dyn Fn(CommId) -> bool| match core.contexts.look_up(subject) {
+                Lookup::Known(comm) => has_entered(comm),
                 // This rank is in the call that creates the communicator, or has freed it.
                 Lookup::Early | Lookup::Freed => true,
             };
         let has_entered = match head.detail.try_into()? {
-            Topic::Collectives => in_comm(&|it| it.collectives.next_sequence() >= argument),
+            Topic::Collectives => in_comm(&|it| collectives.next_sequence(it) >= argument),
             Topic::Subset => in_comm(&|it| {
-                it.collectives.last_subset.as_ref().is_some_and(|&(_, tag, _)| tag == argument)
+                collectives.last_subset(it).is_some_and(|(_, tag, _)| tag == argument)
             }),
             Topic::Agreements => in_comm(&|_| agreements.entered(subject) >= argument),
             topic => windows.has_entered(from, subject, (topic, argument)),

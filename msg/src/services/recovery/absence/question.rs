@@ -50,15 +50,16 @@ pub(crate) fn questions_about(
     {
         return ask((Topic::Agreements, number + 1), &|_| true);
     }
-    let (record, begun) = (&context.collectives, context.collectives.next_sequence());
+    let begun = collectives.next_sequence(comm);
     // The others do not wait for the rank that gave the operation up, so that rank is not asked.
-    let given_up = record.given_up_at().filter(|&(at, _)| open.is_none_or(|open| at <= open));
+    let given_up =
+        collectives.given_up_at(comm).filter(|&(at, _)| open.is_none_or(|open| at <= open));
     let may_be_absent = |rank| given_up.is_none_or(|(_, by)| by != rank);
-    if let Some((at, tag, ranks)) = &record.last_subset
+    if let Some((at, tag, ranks)) = collectives.last_subset(comm)
         && open.is_none()
-        && given_up.map_or(*at == begun, |(sequence, by)| sequence == *at && ranks.contains(&by))
+        && given_up.map_or(at == begun, |(sequence, by)| sequence == at && ranks.contains(&by))
     {
-        return ask((Topic::Subset, *tag), &|rank| may_be_absent(rank) && ranks.contains(&rank));
+        return ask((Topic::Subset, tag), &|rank| may_be_absent(rank) && ranks.contains(&rank));
     }
     let stalled = given_up.map(|(sequence, _)| sequence).or(open);
     // This rank cannot be stalled in a collective that it has not entered.

@@ -119,7 +119,7 @@ impl Agreements {
         &mut self,
         core: &mut Core,
         faults: &Faults,
-        _collectives: &Collectives,
+        collectives: &Collectives,
         comm: CommId,
         mut ballot: Ballot,
         output: Output,
@@ -131,7 +131,7 @@ impl Agreements {
             let cause = failure.map_or(Cause::Crashed, Failure::cause);
             ballot.lost.insert(rank, Loss { cause, acknowledged: true });
         }
-        let (members, begun) = (context.members.clone(), context.collectives.next_sequence());
+        let (members, begun) = (context.members.clone(), collectives.next_sequence(comm));
         let request = self.open_request(core, comm, comm.context())?;
         self.series.entry(comm.context()).or_default().collectives_before = begun;
         self.enter(core, comm, comm.context(), members, ballot, Some((request, output)));
@@ -165,13 +165,13 @@ impl Agreements {
         &mut self,
         core: &mut Core,
         faults: &Faults,
-        _collectives: &Collectives,
+        collectives: &Collectives,
         comm: CommId,
     ) {
         if check_can_agree(core, faults, comm).is_ok() {
             let series = self.series.entry(comm.context()).or_default();
             series.forgone += 1;
-            series.collectives_before = core.contexts[comm].collectives.next_sequence();
+            series.collectives_before = collectives.next_sequence(comm);
             self.enter_forgone(core, comm, comm.context());
         }
     }

@@ -1,0 +1,66 @@
+//! What a collective accepts as its input.
+
+use bytemuck::Pod;
+
+use crate::buffer::{Buffer, Held, Seal, Src};
+
+/// Stands for a collective's input, to say that it is in the output buffer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct InPlace;
+
+/// The input of a blocking collective: a reference to a slice, an array or a vector, or
+/// [`InPlace`]. This trait is sealed.
+pub trait Input<T> {
+    #[doc(hidden)]
+    fn source(&self, _: Seal) -> Option<Src>;
+}
+
+/// The input of a non-blocking collective: a [`Buffer`] or [`InPlace`]. This trait is sealed.
+pub trait HeldInput<T>: Held {
+    #[doc(hidden)]
+    fn held_source(&self, _: Seal) -> Option<Src>;
+}
+
+macro_rules! inputs {
+    ($([$($generics:tt)*] $type:ty;)+) => {$(
+        impl<T: Pod, $($generics)*> Input<T> for $type {
+            #[inline]
+            fn source(&self, _: Seal) -> Option<Src> {
+                Some(Src::of::<T>(&self[..]))
+            }
+        }
+    )+};
+}
+
+inputs! {
+    [] &[T];
+    [const N: usize] &[T; N];
+    [] &Vec<T>;
+}
+
+impl<T> Input<T> for InPlace {
+    #[inline]
+    fn source(&self, _: Seal) -> Option<Src> {
+        None
+    }
+}
+
+impl<B: Buffer> HeldInput<B::Item> for B {
+    #[inline]
+    fn held_source(&self, _: Seal) -> Option<Src> {
+        Some(self.src(Seal))
+    }
+}
+
+impl<T> HeldInput<T> for InPlace {
+    #[inline]
+    fn held_source(&self, _: Seal) -> Option<Src> {
+        None
+    }
+}
+
+impl Held for InPlace {
+    fn into_retained(self, _: Seal) -> Option<Box<dyn Send>> {
+        None
+    }
+}

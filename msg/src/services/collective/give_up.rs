@@ -1,0 +1,400 @@
+//! Makes a collective that fails on one rank fail on all of them.
+//!
+//! Every rank hears of deaths and revokes by itself. Three frames cover the other failures:
+//!
+//! - *Given up*: the sender's collectives fail from this one on. It goes to all members, since any
+//!   of them may come to wait for the sender.
+//! - *Shown*: the sender has stalled in this call, or has refused it. The receiver compares the
+//!   call with its own, now or when it gets there.
+//! - *Passed* answers a shown call that is too old to compare, or that will never be made.
+
+use std::time::{Duration, Instant};
+
+use bytemuck::Zeroable;
+
+use super::call::Subset;
+use super::mismatch::{History, Kind, Reason, ShownCall, Turn, disagreement};
+use super::task::Task;
+use crate::Cause;
+use crate::error::{Error, ErrorKind};
+use crate::protocol::{Family, News};
+use crate::state::{CommId, Core, Note, ProcessId};
+use crate::wire::{Head, Violation, split};
+
+const GIVEN_UP: u8 = 32;
+const SHOWN: u8 = 34;
+const PASSED: u8 = 35;
+
+/// A peer that drops a message has usually heard of a death. A task waits this long to hear of the
+/// death too, and then concludes that the peer has skipped the collective.
+const DROP_GRACE: Duration = Duration::from_secs(5);
+
+/// A peer may leave, or free the communicator, because its collective has failed. A task waits this
+/// long to hear of that failure, and then blames the peer.
+const DEPARTURE_GRACE: Duration = Duration::from_millis(250);
+
+/// Whether a closing endpoint may drop a frame of this kind. These frames only fail or check a
+/// collective, which the sender's departure fails anyway.
+pub(crate) fn is_implied_by_departure(kind: u8) -> bool {
+    matches!(kind, GIVEN_UP | SHOWN | PASSED)
+}
+
+/// The frames of this protocol.
+#[derive(Clone, Copy)]
+pub(super) enum Frame {
+    GivenUp(GivenUp),
+    Shown(ShownCall),
+    Passed { sequence: u64, is_freed: bool },
+}
+
+/// A collective that a rank has given up.
+#[derive(Clone, Copy)]
+pub(super) struct GivenUp {
+    pub sequence: u64,
+    pub rank: u32,
+    reason: Reason,
+}
+
+impl Frame {
+    pub fn parse(head: Head, payload: &[u8]) -> Result<Self, Violation> {
+        let (rank, sequence, flag) = (head.source, head.argument, head.detail != 0);
+        Ok(match head.kind {
+            GIVEN_UP => {
+                let reasons = [Reason::GaveUp, Reason::Mismatch, Reason::Refused];
+                let reason = reasons.get(usize::from(head.detail));
+                let &reason = reason.ok_or("it gave a collective up for an unknown reason")?;
+                Self::GivenUp(GivenUp { sequence, rank, reason })
+            }
+            SHOWN => {
+                Self::Shown(ShownCall { rank, sequence, hash: split(payload)?.0, is_refusal: flag })
+            }
+            PASSED => Self::Passed { sequence, is_freed: flag },
+            _ => return Err("it sent a frame with an unknown Kind"),
+        })
+    }
+
+    pub fn send(self, core: &mut Core, to: ProcessId, context: u64) {
+        let head = |kind, source, argument, detail| {
+            Head { kind, source, subject: context, argument, ..Head::zeroed() }.with_detail(detail)
+        };
+        let note = match self {
+            Self::GivenUp(it) => Note::new(head(GIVEN_UP, it.rank, it.sequence, it.reason as u8)),
+            Self::Shown(it) => {
+                let head = head(SHOWN, it.rank, it.sequence, it.is_refusal.into());
+                Note::with_payload(head, &it.hash.to_le_bytes())
+            }
+            Self::Passed { sequence, is_freed } => {
+                Note::new(head(PASSED, 0, sequence, is_freed.into()))
+            }
+        };
+        core.processes.note(to, note);
+    }
+
+    fn send_to_all(self, core: &mut Core, comm: CommId) {
+        let (members, me) = (core.contexts[comm].members.clone(), core.processes.me);
+        for &member in members.iter().filter(|&&member| member != me) {
+            self.send(core, member, comm.context());
+        }
+    }
+}
+
+/// What this protocol knows of a task that waits.
+#[derive(Default)]
+pub(super) struct Watch {
+    /// The step at which the last stall check found the task.
+    step: Option<usize>,
+    has_shown_call: bool,
+    /// Whether a member that the task waits for has just said that it has freed the communicator.
+    peer_has_freed: bool,
+}
+
+impl Watch {
+    /// Shows the task's call to the peers that it waits for, if it has not moved since the last
+    /// check. The call is shown once for each step.
+    pub fn check_stall(&mut self, core: &mut Core, task: &Task) {
+        if self.step.replace(task.next_step()) != Some(task.next_step()) {
+            self.has_shown_call = false;
+        } else if !std::mem::replace(&mut self.has_shown_call, true)
+            && let Some(Turn { sequence, hash, .. }) = task.turn()
+        {
+            let rank = core.contexts[task.comm()].rank;
+            let frame = Frame::Shown(ShownCall { rank, sequence, hash, is_refusal: false });
+            for peer in task.awaited_peers(core) {
+                frame.send(core, peer, task.comm().context());
+            }
+        }
+    }
+
+    pub fn has_shown_call(&self) -> bool {
+        self.has_shown_call
+    }
+}
+
+/// One communicator's collectives at this rank, and the point from which they fail.
+#[derive(Default)]
+pub(super) struct CallLog {
+    history: History,
+    /// The earliest collective that any rank is known to have given up.
+    given_up: Option<GivenUp>,
+    /// The sequence number after this rank's latest refusal.
+    after_refusal: Option<u64>,
+    /// The latest call among a subset: the sequence number that was next, its tag and its ranks.
+    last_subset: Option<(u64, u64, Box<[u32]>)>,
+}
+
+impl CallLog {
+    pub fn next_sequence(&self) -> u64 {
+        self.history.next_sequence()
+    }
+
+    pub fn given_up(&self) -> Option<GivenUp> {
+        self.given_up
+    }
+
+    pub fn last_subset(&self) -> Option<(u64, u64, &[u32])> {
+        self.last_subset.as_ref().map(|(sequence, tag, ranks)| (*sequence, *tag, &ranks[..]))
+    }
+
+    /// Records a call of all members.
+    #[inline(always)]
+    pub fn take_turn(
+        &mut self,
+        core: &mut Core,
+        comm: CommId,
+        signature: u64,
+        lengths: u64,
+    ) -> Turn {
+        let turn = self.history.add(signature, lengths);
+        if self.history.has_early() {
+            self.compare_early(core, comm, turn.sequence);
+        }
+        turn
+    }
+
+    #[cold]
+    pub fn add_subset_call(&mut self, subset: &Subset) -> Turn {
+        self.last_subset = Some((self.next_sequence(), subset.tag, subset.ranks.clone()));
+        Turn::of_subset(subset.tag, &subset.ranks)
+    }
+
+    /// Uses up the turn of a call that this rank has refused, so that its next call cannot take the
+    /// place. If all members refuse the call, later ones work. Otherwise they fail from this one on.
+    pub fn skip_turn(&mut self, core: &mut Core, comm: CommId) {
+        let Turn { sequence, hash, .. } = self.history.add(Kind::Refused.signature(0, None), 0);
+        // Only the first refusal of a run is shown, or frames would pile up. A member that has made
+        // a later call of the run finds out when it stalls, or in its next call.
+        let continues_run = self.after_refusal.replace(sequence + 1) == Some(sequence);
+        if self.can_succeed(core, comm, sequence) && !continues_run {
+            let shown =
+                ShownCall { rank: core.contexts[comm].rank, sequence, hash, is_refusal: true };
+            Frame::Shown(shown).send_to_all(core, comm);
+        }
+        self.compare_early(core, comm, sequence);
+    }
+
+    #[cold]
+    fn compare_early(&mut self, core: &mut Core, comm: CommId, sequence: u64) {
+        if let Some(reason) = self.history.compare_early()
+            && self.can_succeed(core, comm, sequence)
+        {
+            self.fail_from(core, comm, sequence, reason);
+        }
+    }
+
+    /// Whether nothing is known to fail this call. Calls are compared only then, since after a
+    /// failure the ranks have good reason to make different ones.
+    fn can_succeed(&self, core: &Core, comm: CommId, sequence: u64) -> bool {
+        let context = &core.contexts[comm];
+        let is_given_up = self.given_up.is_some_and(|it| it.sequence <= sequence);
+        !context.revoked && context.failed.is_empty() && !is_given_up
+    }
+
+    /// Fails the collectives from `sequence` on, at every rank.
+    #[cold]
+    pub fn fail_from(&mut self, core: &mut Core, comm: CommId, sequence: u64, reason: Reason) {
+        let given_up = GivenUp { sequence, rank: core.contexts[comm].rank, reason };
+        if self.given_up.is_none_or(|known| sequence < known.sequence) {
+            Frame::GivenUp(given_up).send_to_all(core, comm);
+        }
+        self.on_given_up(core, given_up);
+    }
+
+    pub fn on_given_up(&mut self, core: &mut Core, given_up: GivenUp) {
+        if self.given_up.is_none_or(|known| given_up.sequence < known.sequence) {
+            self.given_up = Some(given_up);
+        }
+        core.schedule(Family::Collective);
+    }
+
+    /// Compares a member's call with this rank's own. `open` is that call's task, if it still runs.
+    pub fn on_shown(
+        &mut self,
+        core: &mut Core,
+        comm: CommId,
+        shown: ShownCall,
+        open: Option<&Task>,
+    ) {
+        let (context, sequence) = (&core.contexts[comm], shown.sequence);
+        let (member, is_freed) = (context.members[shown.rank as usize], context.freed);
+        if !self.can_succeed(core, comm, sequence) {
+            return;
+        }
+        let is_early = sequence >= self.next_sequence();
+        if is_early && !is_freed {
+            return self.history.keep_early(shown);
+        }
+        let own_hash = self.history.hash_at(sequence).or_else(|| Some(open?.turn()?.hash));
+        match own_hash.map(|own| shown.conflict_with(own)) {
+            Some(Some(reason)) => self.fail_from(core, comm, sequence, reason),
+            Some(None) => {}
+            None => {
+                Frame::Passed { sequence, is_freed: is_early }.send(core, member, comm.context())
+            }
+        }
+    }
+
+    /// Member `from` will match nothing more of a task's call. All that it sent for the call has
+    /// arrived before this frame.
+    pub fn on_passed(
+        &mut self,
+        core: &mut Core,
+        (task, watch): (&mut Task, &mut Watch),
+        from: ProcessId,
+        is_freed: bool,
+    ) {
+        if task.has_failed() || !task.awaits_match_by(core, from) {
+            return;
+        }
+        match self.known_failure(core, task) {
+            None if is_freed => watch.peer_has_freed = true,
+            known => self.blame(core, task, known.unwrap_or_else(disagreement)),
+        }
+        core.schedule(Family::Collective);
+    }
+
+    /// Answers the members that wait in a call which this rank, having freed the communicator, will
+    /// never make.
+    pub fn on_freed(&mut self, core: &mut Core, comm: CommId) {
+        for ShownCall { rank, sequence, .. } in self.history.take_early() {
+            if self.can_succeed(core, comm, sequence) {
+                let member = core.contexts[comm].members[rank as usize];
+                Frame::Passed { sequence, is_freed: true }.send(core, member, comm.context());
+            }
+        }
+    }
+
+    /// Why a task must fail, by what all members know or soon will.
+    #[inline(always)]
+    pub fn known_failure(&self, core: &Core, task: &Task) -> Option<Error> {
+        let context = &core.contexts[task.comm()];
+        let all_is_well = !context.revoked && context.failed.is_empty() && self.given_up.is_none();
+        if all_is_well { None } else { self.find_failure(core, task) }
+    }
+
+    #[cold]
+    fn find_failure(&self, core: &Core, task: &Task) -> Option<Error> {
+        let context = &core.contexts[task.comm()];
+        if context.revoked {
+            return Some(Error::revoked());
+        }
+        if let Some(&rank) = context.failed.iter().find(|&&rank| task.includes(rank)) {
+            let error = match &core.processes[context.members[rank as usize]].failure {
+                Some(failure) => Error::of_failure(failure),
+                None => Error::new(ErrorKind::RankFailed, "it has failed"),
+            };
+            return Some(error.with_rank(rank as usize));
+        }
+        let GivenUp { sequence, rank, reason } = self.given_up?;
+        let abandoned = |what: &str| {
+            Error::new(
+                ErrorKind::Abandoned,
+                format!("{what}, so this communicator can run no more"),
+            )
+        };
+        task.turn().is_none_or(|turn| turn.sequence >= sequence).then(|| match reason {
+            Reason::Mismatch => disagreement(),
+            Reason::Refused => {
+                abandoned("a rank has refused a collective that another has entered")
+            }
+            Reason::GaveUp => abandoned(&format!(
+                "rank {rank} has given a collective up, perhaps after waiting for another"
+            )),
+        })
+    }
+
+    /// Fails a task that waits, if it must fail by now.
+    pub fn review(
+        &mut self,
+        core: &mut Core,
+        (task, watch): (&mut Task, &mut Watch),
+        now: Instant,
+    ) {
+        if let Some(error) = self.known_failure(core, task) {
+            task.fail(core, error);
+        } else if std::mem::take(&mut watch.peer_has_freed) {
+            let error = Error::new(ErrorKind::Abandoned, "a member has freed the communicator");
+            task.suspend(now + DEPARTURE_GRACE, error);
+        } else if let Some(error) = task.overdue_error(now) {
+            // A member that found a mismatch in a later call had good reason to leave.
+            let calls_differ = self.given_up.is_some_and(|it| it.reason == Reason::Mismatch);
+            self.blame(core, task, if calls_differ { disagreement() } else { error });
+        }
+    }
+
+    /// Fails a task whose transfer has failed, or suspends it if the true cause may be on its way.
+    #[cold]
+    pub fn on_transfer_failed(
+        &mut self,
+        core: &mut Core,
+        task: &mut Task,
+        now: Instant,
+        error: Error,
+    ) {
+        if task.has_failed() {
+            return;
+        }
+        if let Some(known) = self.known_failure(core, task) {
+            return task.fail(core, known);
+        }
+        let grace = match error.kind() {
+            ErrorKind::Abandoned => DROP_GRACE,
+            // With two ranks, no third one can be the cause.
+            _ if has_left(&error) && core.contexts[task.comm()].members.len() > 2 => {
+                DEPARTURE_GRACE
+            }
+            _ => return self.blame(core, task, error),
+        };
+        task.suspend(now + grace, error);
+        core.schedule(Family::Collective);
+    }
+
+    /// Fails a task with the error of a transfer, and makes sure that the other ranks hear of it.
+    #[cold]
+    fn blame(&mut self, core: &mut Core, task: &mut Task, error: Error) {
+        if let Some(rank) = error.rank().filter(|_| has_left(&error)) {
+            core.news.push_back(News::Missed(core.contexts[task.comm()].members[rank]));
+        }
+        match error.kind() {
+            ErrorKind::RankFailed | ErrorKind::Revoked => task.fail(core, error),
+            _ => self.give_up(core, task, error),
+        }
+    }
+
+    /// Fails a task for a reason that only this rank knows. Its call and all later ones then fail
+    /// at every rank.
+    #[cold]
+    pub fn give_up(&mut self, core: &mut Core, task: &mut Task, error: Error) {
+        if task.has_failed() {
+            return;
+        }
+        let is_mismatch = error.kind() == ErrorKind::Mismatch;
+        let reason = if is_mismatch { Reason::Mismatch } else { Reason::GaveUp };
+        task.fail(core, error);
+        let sequence = task.turn().map_or(self.next_sequence(), |turn| turn.sequence);
+        self.fail_from(core, task.comm(), sequence, reason);
+    }
+}
+
+fn has_left(error: &Error) -> bool {
+    matches!(error.cause(), Some(Cause::Departed | Cause::Vanished))
+}

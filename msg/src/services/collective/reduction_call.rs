@@ -1,0 +1,51 @@
+//! Calls of the user's reduction functions.
+//!
+//! Such a function may call the endpoint, so progress only queues the call. Whoever waits on the
+//! endpoint releases the engine and makes it.
+
+use std::sync::Arc;
+
+use tautline_driver::contain;
+
+use super::reduction::Function;
+use crate::buffer::{Dst, Src};
+
+/// User code that is due to run.
+pub(crate) struct ReductionCall(Work);
+
+enum Work {
+    Combine { task: usize, function: Arc<Function>, left: Src, right: Dst },
+    Drop(Function),
+}
+
+/// How a [`ReductionCall`] ended. The numbers are those of tasks.
+pub(crate) enum Returned {
+    Combined(usize),
+    Panicked(usize),
+    Dropped,
+}
+
+impl ReductionCall {
+    pub(super) fn combine(task: usize, function: Arc<Function>, left: Src, right: Dst) -> Self {
+        Self(Work::Combine { task, function, left, right })
+    }
+
+    /// Only drops the function, whose destructor is user code too.
+    pub(super) fn dropping(function: Function) -> Self {
+        Self(Work::Drop(function))
+    }
+
+    /// Contains a panic, since the caller may be waiting for something else, or unwinding already.
+    pub fn run(self) -> Returned {
+        match self.0 {
+            Work::Combine { task, function, left, mut right } => {
+                let combined = contain(move || function(left.bytes(), right.bytes_mut()));
+                combined.map_or(Returned::Panicked(task), |()| Returned::Combined(task))
+            }
+            Work::Drop(function) => {
+                contain(|| drop(function));
+                Returned::Dropped
+            }
+        }
+    }
+}
