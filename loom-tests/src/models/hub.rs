@@ -7,19 +7,23 @@ mod hub;
 #[path = "../../../msg/src/shared/operation.rs"]
 #[expect(dead_code, reason = "only the pump uses all of it")]
 mod operation;
+#[path = "../../../msg/src/shared/slot.rs"]
+#[expect(dead_code, reason = "only the pump uses all of it")]
+mod slot;
 
 use std::sync::Arc;
 
 use loom::thread;
 
-use self::hub::{Claim, Hub, Inbox, Refusal, Wish};
-use self::operation::{Completer, Nature, Operation, pair};
+use self::hub::{Command, Hub, HubRef, Inbox, Refusal};
+use self::operation::{Kind, Operation};
+use self::slot::Completer;
 use super::bounded;
 
 /// The `sync` module of those files, in loom's terms.
 mod sync {
+    pub(super) use loom::sync::Mutex;
     pub(super) use loom::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-    pub(super) use loom::sync::{Mutex, MutexGuard};
 
     pub(super) use crate::mpsc;
 
@@ -29,6 +33,10 @@ mod sync {
         pub fn wake(&self) {
             self.0.ring();
         }
+    }
+
+    pub(super) fn lock<T>(mutex: &Mutex<T>) -> loom::sync::MutexGuard<'_, T> {
+        mutex.lock().unwrap()
     }
 
     pub(super) fn contain<R>(code: impl FnOnce() -> R) -> Option<R> {
@@ -41,10 +49,10 @@ type Result<T, E = String> = std::result::Result<T, E>;
 type Deadline = u32;
 type Ticket = u32;
 
-struct Leftover;
+struct Unclaimed;
 
-impl Leftover {
-    fn detach(self) -> Self {
+impl Unclaimed {
+    fn into_owned(self) -> Self {
         self
     }
 }
@@ -107,22 +115,22 @@ struct Pump {
 }
 
 impl Pump {
-    fn new(limit: usize) -> (Self, Arc<Claim>) {
+    fn new(limit: usize) -> (Self, Arc<HubRef>) {
         let doorbell = Arc::<Doorbell>::default();
         let (hub, inbox) = Hub::new(sync::Waker(doorbell.clone()), limit, 2);
-        (Self { hub: hub.clone(), inbox, doorbell }, Arc::new(Claim(hub)))
+        (Self { hub: hub.clone(), inbox, doorbell }, HubRef::new(hub))
     }
 
     fn sleep(&mut self) {
         if self.inbox.arm() { self.doorbell.wait() } else { thread::yield_now() }
     }
 
-    /// Waits for a job or a wish.
-    fn next(&mut self) -> (Vec<Wish>, Option<Completer<u32>>) {
+    /// Waits for a job or a command.
+    fn next(&mut self) -> (Vec<Command>, Option<Completer<u32>>) {
         loop {
-            let (wishes, job) = self.inbox.next();
-            if !wishes.is_empty() || job.is_some() {
-                return (wishes, job.map(Job::open));
+            let (commands, job) = self.inbox.next();
+            if !commands.is_empty() || job.is_some() {
+                return (commands, job.map(Job::open));
             }
             // Progress takes in wakeups, as it does any other event.
             self.doorbell.clear();
@@ -131,29 +139,29 @@ impl Pump {
     }
 }
 
-fn submit(claim: &Arc<Claim>) -> Result<Operation<u32>, Refusal> {
-    let (operation, completer) = pair(claim, Nature::Receive);
-    claim.0.submit(Box::new(completer)).map(|()| operation).map_err(|(why, _)| why)
+fn submit(hub_ref: &Arc<HubRef>) -> Result<Operation<u32>, Refusal> {
+    let (operation, completer) = Operation::new(hub_ref, Kind::Receive);
+    hub_ref.submit(Box::new(completer)).map(|()| operation).map_err(|(why, _)| why)
 }
 
 #[test]
 fn a_job_wakes_the_pump_and_its_value_wakes_the_task() {
     bounded(3, || {
-        let (mut pump, claim) = Pump::new(2);
-        let held = claim.clone();
+        let (mut pump, hub_ref) = Pump::new(2);
+        let held = hub_ref.clone();
         let task = thread::spawn(move || wait(submit(&held).unwrap()));
         assert!(pump.next().1.unwrap().complete(7, None).is_none());
         assert_eq!(task.join().unwrap(), 7);
-        assert_eq!(Arc::strong_count(&pump.hub.awaited), 1);
+        assert_eq!(Arc::strong_count(pump.hub.waiter_token()), 1);
     });
 }
 
 #[test]
-fn no_wish_is_slept_through() {
+fn no_command_is_slept_through() {
     bounded(3, || {
-        let (mut pump, claim) = Pump::new(2);
-        let held = claim.clone();
-        let task = thread::spawn(move || (0..2).for_each(|_| held.0.wish(Wish::Look)));
+        let (mut pump, hub_ref) = Pump::new(2);
+        let held = hub_ref.clone();
+        let task = thread::spawn(move || (0..2).for_each(|_| held.send(Command::Wake)));
         let mut count = 0;
         while count < 2 {
             count += pump.next().0.len();
@@ -165,18 +173,20 @@ fn no_wish_is_slept_through() {
 #[test]
 fn a_drop_is_heard_of_before_the_next_job_of_its_thread() {
     bounded(3, || {
-        let (mut pump, claim) = Pump::new(2);
-        let first = submit(&claim).unwrap();
+        let (mut pump, hub_ref) = Pump::new(2);
+        let first = submit(&hub_ref).unwrap();
         let completer = pump.next().1.unwrap();
-        let held = claim.clone();
+        let held = hub_ref.clone();
         let task = thread::spawn(move || {
             drop(first);
             submit(&held).unwrap()
         });
-        let mut heard = matches!(completer.started(1), [Some(Wish::Forsake(1)), None]);
+        let before = completer.started(1);
+        assert!(!before.was_cancelled);
+        let mut heard = before.was_dropped;
         loop {
-            let (wishes, job) = pump.next();
-            heard |= wishes.iter().any(|wish| matches!(wish, Wish::Forsake(1)));
+            let (commands, job) = pump.next();
+            heard |= commands.iter().any(|command| matches!(command, Command::Detach(1)));
             if job.is_some() {
                 break assert!(heard);
             }
@@ -188,14 +198,15 @@ fn a_drop_is_heard_of_before_the_next_job_of_its_thread() {
 #[test]
 fn the_message_of_a_dropped_operation_comes_back_exactly_once() {
     bounded(3, || {
-        let (mut pump, claim) = Pump::new(2);
-        let operation = submit(&claim).unwrap();
+        let (mut pump, hub_ref) = Pump::new(2);
+        let operation = submit(&hub_ref).unwrap();
         let completer = pump.next().1.unwrap();
         let task = thread::spawn(move || drop(operation));
-        let at_once = completer.complete(7, Some(Leftover)).is_some();
+        let at_once = completer.complete(7, Some(Unclaimed)).is_some();
         task.join().unwrap();
-        let wishes = pump.inbox.wishes();
-        let later = wishes.iter().filter(|wish| matches!(wish, Wish::Return(_))).count();
+        let commands = pump.inbox.commands();
+        let later =
+            commands.iter().filter(|command| matches!(command, Command::PutBack(_))).count();
         assert_eq!(usize::from(at_once) + later, 1);
     });
 }
@@ -203,15 +214,17 @@ fn the_message_of_a_dropped_operation_comes_back_exactly_once() {
 #[test]
 fn a_cancellation_that_races_with_the_start_reaches_the_pump() {
     bounded(3, || {
-        let (mut pump, claim) = Pump::new(2);
-        let operation = submit(&claim).unwrap();
+        let (mut pump, hub_ref) = Pump::new(2);
+        let operation = submit(&hub_ref).unwrap();
         let completer = pump.next().1.unwrap();
         let task = thread::spawn(move || {
             operation.start_cancel();
             operation
         });
-        if !matches!(completer.started(1), [None, Some(Wish::Cancel(1))]) {
-            assert!(matches!(pump.next().0[..], [Wish::Cancel(1)]));
+        let before = completer.started(1);
+        assert!(!before.was_dropped);
+        if !before.was_cancelled {
+            assert!(matches!(pump.next().0[..], [Command::Cancel(1)]));
         }
         drop(task.join().unwrap());
     });
@@ -220,10 +233,10 @@ fn a_cancellation_that_races_with_the_start_reaches_the_pump() {
 #[test]
 fn a_count_that_a_refused_job_held_is_room_for_whoever_waits() {
     bounded(2, || {
-        let (mut pump, claim) = Pump::new(3);
+        let (mut pump, hub_ref) = Pump::new(3);
         // These fill the ring, so the next job takes the last count and is then refused.
-        let _open = [submit(&claim).unwrap(), submit(&claim).unwrap()];
-        let held = claim.clone();
+        let _open = [submit(&hub_ref).unwrap(), submit(&hub_ref).unwrap()];
+        let held = hub_ref.clone();
         let task = thread::spawn(move || assert_eq!(submit(&held).err(), Some(Refusal::RingFull)));
         while !pump.hub.has_room() {
             pump.doorbell.wait();
@@ -236,31 +249,31 @@ fn a_count_that_a_refused_job_held_is_room_for_whoever_waits() {
 #[test]
 fn closing_begins_with_its_deadline_after_every_accepted_job_and_all_get_the_result() {
     bounded(2, || {
-        let (mut pump, claim) = Pump::new(2);
-        let (closer, sender) = (claim.clone(), claim.clone());
+        let (mut pump, hub_ref) = Pump::new(2);
+        let (closer, sender) = (hub_ref.clone(), hub_ref.clone());
         let closer = thread::spawn(move || {
             let [first, second] = [Some(5), None].map(|deadline| {
-                let (operation, completer) = pair(&closer, Nature::Notice);
-                closer.0.close(Wish::Close(deadline, completer));
+                let (operation, completer) = Operation::new(&closer, Kind::Notification);
+                closer.close(Command::Close(deadline, completer));
                 operation
             });
             (wait(first), wait(second))
         });
         let sender = thread::spawn(move || submit(&sender).is_ok());
-        let (mut wishes, mut jobs) = (Vec::new(), 0);
+        let (mut commands, mut jobs) = (Vec::new(), 0);
         let last = loop {
             let (more, job) = pump.inbox.next();
-            wishes.extend(more);
+            commands.extend(more);
             jobs += usize::from(job.is_some());
             match pump.inbox.finished() {
                 Some(last) => break last,
                 None => pump.sleep(),
             }
         };
-        wishes.extend(last);
-        assert!(matches!(wishes[0], Wish::Close(Some(5), _)));
-        pump.hub.seal(&Err(String::new()));
-        wishes.into_iter().for_each(|wish| wish.answer_late(&Err(String::new())));
+        commands.extend(last);
+        assert!(matches!(commands[0], Command::Close(Some(5), _)));
+        pump.hub.set_closed(&Err(String::new()));
+        commands.into_iter().for_each(|command| command.complete_after_close(&Err(String::new())));
         assert_eq!(closer.join().unwrap(), (Err(String::new()), Err(String::new())));
         assert_eq!(jobs, usize::from(sender.join().unwrap()));
     });

@@ -1,30 +1,31 @@
-//! Keeps the process from exiting while a pump on another thread is still closing, which would
-//! discard sends that have been accepted or have completed.
+//! Makes the process's exit wait for pumps that are closing on other threads. Exiting sooner would
+//! discard sends that were accepted or have completed.
 
 use std::sync::{Arc, Condvar, Mutex, Once, PoisonError};
 
 use rustix::thread::{Pid, gettid};
 use tautline_launch::at_exit;
 
-use super::hub::{Hub, lock};
+use super::hub::Hub;
+use super::sync::lock;
 
 struct Entry {
     hub: Arc<Hub>,
-    /// A forked child inherits the entry, but not the thread.
+    /// The process that made the entry. A forked child inherits the entry, but not the thread.
     process: u32,
-    /// Once the pump has started.
+    /// The pump's thread, once it has started.
     thread: Option<Pid>,
 }
 
 /// The running pumps.
 static RUNNING: Mutex<Vec<Entry>> = Mutex::new(Vec::new());
-/// Rings when one leaves that list.
+/// Notified when a pump leaves that list.
 static ENDED: Condvar = Condvar::new();
 
-/// Keeps a pump on the list, for as long as it lives.
-pub(super) struct Running(Arc<Hub>);
+/// Keeps a pump in [`RUNNING`] until this is dropped.
+pub(super) struct Registration(Arc<Hub>);
 
-impl Running {
+impl Registration {
     pub fn new(hub: Arc<Hub>) -> Self {
         static HOOK: Once = Once::new();
         HOOK.call_once(|| {
@@ -36,15 +37,16 @@ impl Running {
         Self(hub)
     }
 
-    /// Notes that the pump runs on this thread, which must not wait for itself if it exits.
-    pub fn enter(&self) {
+    /// Records that the pump runs on this thread, so that an exit from this thread does not wait
+    /// for it.
+    pub fn set_thread(&self) {
         let mut running = lock(&RUNNING);
         let own = running.iter_mut().filter(|entry| Arc::ptr_eq(&entry.hub, &self.0));
         own.for_each(|entry| entry.thread = Some(gettid()));
     }
 }
 
-impl Drop for Running {
+impl Drop for Registration {
     fn drop(&mut self) {
         lock(&RUNNING).retain(|entry| !Arc::ptr_eq(&entry.hub, &self.0));
         ENDED.notify_all();
@@ -53,8 +55,9 @@ impl Drop for Running {
 
 extern "C" fn await_closing_pumps() {
     let (mut running, process, me) = (lock(&RUNNING), std::process::id(), Some(gettid()));
-    let is_awaited = |it: &Entry| it.process == process && it.thread != me && it.hub.is_closing();
-    while running.iter().any(is_awaited) {
+    let must_wait_for =
+        |it: &Entry| it.process == process && it.thread != me && it.hub.is_closing();
+    while running.iter().any(must_wait_for) {
         running = ENDED.wait(running).unwrap_or_else(PoisonError::into_inner);
     }
 }

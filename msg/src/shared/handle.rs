@@ -2,17 +2,18 @@
 
 use std::sync::Arc;
 
-use super::hub::{Claim, Hub, Refusal, Wish};
+use super::hub::{Command, Hub, HubRef, Refusal};
 use super::jobs::{Start, Watch};
-use super::operation::{Nature, Operation, pair};
+use super::operation::{Kind, Operation};
+use crate::api::{Comm, Deadline, Endpoint, Outcome, Request, Source, Tag};
 use crate::buffer::{BufferMut, Held, Payload};
 use crate::error::{Error, ErrorKind, Failed, Result};
-use crate::{Comm, CommId, Deadline, Endpoint, Outcome, Request, Source, Tag};
+use crate::state::CommId;
 
 /// How many operations can wait for the pump to start them.
 pub(super) const RING_CAPACITY: usize = 4096;
 
-pub(super) fn refused(why: Refusal) -> Error {
+pub(super) fn refusal_error(why: Refusal) -> Error {
     let retry = |why: String| Error::new(ErrorKind::Retry, why);
     match why {
         Refusal::Limit(limit) => {
@@ -26,15 +27,15 @@ pub(super) fn refused(why: Refusal) -> Error {
 /// An operation that has been accepted, or the refusal with its buffer.
 type Accepted<B> = Result<Operation<Outcome<B>>, Failed<B>>;
 
-/// A way into a shared endpoint that any thread or task can clone. See [`Endpoint::share`].
+/// A handle to a shared endpoint, which any thread or task can clone. See [`Endpoint::share`].
 ///
 /// Operations start in the order in which they were accepted, so one thread's sends keep their
-/// order. One is refused only with [`ErrorKind::Retry`] (see [`Handle::room`]) or
-/// [`ErrorKind::Closed`]; every other error is its outcome. A receive from any source that is
-/// interrupted by a failure ends with that error.
+/// order. A call refuses an operation only with [`ErrorKind::Retry`] (see [`Handle::room`]) or
+/// [`ErrorKind::Closed`]. Every other error is the operation's outcome. If a failure interrupts a
+/// receive from any source, the receive ends with that error.
 #[derive(Clone)]
 pub struct Handle {
-    claim: Arc<Claim>,
+    hub: Arc<HubRef>,
     comm: CommId,
     world_rank: usize,
     world_size: usize,
@@ -42,8 +43,8 @@ pub struct Handle {
 
 impl Handle {
     pub(super) fn new(hub: Arc<Hub>, world: &Comm<'_>) -> Self {
-        let claim = Arc::new(Claim(hub));
-        Self { claim, comm: world.id(), world_rank: world.rank(), world_size: world.size() }
+        let hub = HubRef::new(hub);
+        Self { hub, comm: world.id(), world_rank: world.rank(), world_size: world.size() }
     }
 
     /// This process's rank in the world.
@@ -56,7 +57,7 @@ impl Handle {
         self.world_size
     }
 
-    /// The communicator that its operations use, which at first is the world.
+    /// The communicator that this handle's operations use. At first it is the world.
     pub fn comm(&self) -> CommId {
         self.comm
     }
@@ -69,12 +70,12 @@ impl Handle {
 
     /// Starts a send, as [`Comm::isend`] does.
     pub fn isend<B: Payload + Send + 'static>(&self, to: usize, tag: u64, data: B) -> Accepted<B> {
-        self.request(Nature::Send, data, move |comm, data| comm.isend(to, tag, data))
+        self.request(Kind::Send, data, move |comm, data| comm.isend(to, tag, data))
     }
 
     /// Starts a synchronous send, as [`Comm::issend`] does.
     pub fn issend<B: Payload + Send + 'static>(&self, to: usize, tag: u64, data: B) -> Accepted<B> {
-        self.request(Nature::Send, data, move |comm, data| comm.issend(to, tag, data))
+        self.request(Kind::Send, data, move |comm, data| comm.issend(to, tag, data))
     }
 
     /// Starts a receive, as [`Comm::irecv`] does.
@@ -85,21 +86,22 @@ impl Handle {
         into: B,
     ) -> Accepted<B> {
         let (from, tag) = (from.into(), tag.into());
-        self.request(Nature::Receive, into, move |comm, into| comm.irecv(from, tag, into))
+        self.request(Kind::Receive, into, move |comm, into| comm.irecv(from, tag, into))
     }
 
-    /// Waits for room, and then for a [`Handle::isend`]. Nothing is sent until this is polled.
+    /// Waits for room, starts a [`Handle::isend`] and waits for it. Nothing is sent until the
+    /// future is polled.
     pub async fn send<B: Payload + Send + 'static>(
         &self,
         to: usize,
         tag: u64,
         data: B,
     ) -> Outcome<B> {
-        self.patiently(data, |data| self.isend(to, tag, data)).await
+        self.retry_until_accepted(data, |data| self.isend(to, tag, data)).await
     }
 
-    /// Waits for room, and then for a [`Handle::irecv`]. If this is dropped, as by a `select!` or a
-    /// timeout, the next matching receive gets its message.
+    /// Waits for room, starts a [`Handle::irecv`] and waits for it. If the future is dropped, as by
+    /// a `select!` or a timeout, the next matching receive gets its message.
     pub async fn recv<B: BufferMut + Send + 'static>(
         &self,
         from: impl Into<Source>,
@@ -107,14 +109,14 @@ impl Handle {
         into: B,
     ) -> Outcome<B> {
         let (from, tag) = (from.into(), tag.into());
-        self.patiently(into, |into| self.irecv(from, tag, into)).await
+        self.retry_until_accepted(into, |into| self.irecv(from, tag, into)).await
     }
 
     /// Starts any other non-blocking operation. `begin` runs on the pump, and gets the
     /// communicator and the buffer.
     ///
-    /// If `begin` fails because a collective or an agreement was refused, that one has still had
-    /// its turn. It fails at the other ranks too, and no later one takes its place.
+    /// If `begin` fails because a collective or an agreement was refused, the refused call still
+    /// uses up its turn. It fails at the other ranks too, and no later call takes its place.
     ///
     /// ```
     /// # let (handle, pump) = tautline::init()?.share();
@@ -129,11 +131,11 @@ impl Handle {
         B: Held + Send + 'static,
         F: for<'e> FnOnce(Comm<'e>, B) -> Result<Request<'e, B>, Failed<B>> + Send + 'static,
     {
-        self.request(Nature::Request, buffer, begin)
+        self.request(Kind::Request, buffer, begin)
     }
 
-    /// Runs `body` on the pump, even if the operation is dropped. While it blocks, no other
-    /// operation starts or gives its outcome. If it panics, so does the pump.
+    /// Runs `body` on the pump, even if the operation is dropped. While `body` blocks, no other
+    /// operation starts or ends. If `body` panics, so does the pump.
     pub fn call<R: Send + 'static>(
         &self,
         body: impl FnOnce(&Endpoint) -> R + Send + 'static,
@@ -142,11 +144,12 @@ impl Handle {
         self.watch(false, move |endpoint| body.take().map(|body| body(endpoint)))
     }
 
-    /// Runs `check` on the pump whenever anything may have changed, until it gives a value or the
-    /// operation is cancelled or dropped. It should only look, as [`Endpoint::poll_failure`] and
-    /// [`Comm::try_probe`] do: one that starts something every time keeps the pump awake.
+    /// Runs `check` on the pump whenever anything may have changed, until it returns a value or the
+    /// operation is cancelled or dropped. `check` should only inspect, as
+    /// [`Endpoint::poll_failure`] and [`Comm::try_probe`] do. If it starts something on every call,
+    /// the pump never sleeps.
     ///
-    /// If its value is a [`FailureEvent`](crate::FailureEvent) and the operation is dropped unread,
+    /// If the value is a [`FailureEvent`](crate::FailureEvent) and the operation is dropped unread,
     /// the endpoint reports that event again.
     pub fn until<R: Send + 'static>(
         &self,
@@ -155,55 +158,59 @@ impl Handle {
         self.watch(true, check)
     }
 
-    /// Ends once it is worth trying again what was refused with [`ErrorKind::Retry`].
+    /// Ends once a call that was refused with [`ErrorKind::Retry`] is worth trying again.
     pub fn room(&self) -> Operation<()> {
-        let (operation, completer) = pair(&self.claim, Nature::Notice);
-        self.claim.0.wish(Wish::Room(completer));
+        let (operation, completer) = Operation::new(&self.hub, Kind::Notification);
+        self.hub.send(Command::AwaitRoom(completer));
         operation
     }
 
-    /// Closes the endpoint for all handles, after what has been accepted has been started. Every
-    /// caller gets the result of [`Endpoint::close`], once all operations have ended.
+    /// Closes the endpoint for all handles, after starting every accepted operation. Once all
+    /// operations have ended, every caller gets the result of [`Endpoint::close`].
     pub fn close(&self) -> Operation<Result<()>> {
-        self.ask_to_close(None)
+        self.request_close(None)
     }
 
-    /// As [`Handle::close`], with a deadline of the caller's. It also cuts short a close that is
-    /// under way.
+    /// As [`Handle::close`], but with a deadline. The deadline also applies to a close that is
+    /// already under way.
     pub fn close_by(&self, deadline: impl Into<Deadline>) -> Operation<Result<()>> {
-        self.ask_to_close(Some(deadline.into()))
+        self.request_close(Some(deadline.into()))
     }
 
-    fn ask_to_close(&self, deadline: Option<Deadline>) -> Operation<Result<()>> {
-        let (operation, completer) = pair(&self.claim, Nature::Notice);
-        self.claim.0.close(Wish::Close(deadline, completer));
+    fn request_close(&self, deadline: Option<Deadline>) -> Operation<Result<()>> {
+        let (operation, completer) = Operation::new(&self.hub, Kind::Notification);
+        self.hub.close(Command::Close(deadline, completer));
         operation
     }
 
-    fn request<B, F>(&self, nature: Nature, buffer: B, begin: F) -> Accepted<B>
+    fn request<B, F>(&self, kind: Kind, buffer: B, begin: F) -> Accepted<B>
     where
         B: Held + Send + 'static,
         F: for<'e> FnOnce(Comm<'e>, B) -> Result<Request<'e, B>, Failed<B>> + Send + 'static,
     {
-        let (operation, completer) = pair(&self.claim, nature);
-        let job = Box::new(Start { comm: self.comm, nature, buffer, begin, completer });
-        let submitted = self.claim.0.submit(job);
+        let (operation, completer) = Operation::new(&self.hub, kind);
+        let job = Box::new(Start { comm: self.comm, kind, buffer, begin, completer });
+        let submitted = self.hub.submit(job);
         submitted
             .map(|()| operation)
-            .map_err(|(why, job)| Failed { error: refused(why), buffer: job.buffer })
+            .map_err(|(why, job)| Failed { error: refusal_error(why), buffer: job.buffer })
     }
 
     fn watch<R: Send + 'static>(
         &self,
-        optional: bool,
+        is_cancellable: bool,
         check: impl FnMut(&Endpoint) -> Option<R> + Send + 'static,
     ) -> Result<Operation<Result<R>>> {
-        let (operation, completer) = pair(&self.claim, Nature::Watch);
-        let submitted = self.claim.0.submit(Box::new(Watch { check, optional, completer }));
-        submitted.map(|()| operation).map_err(|(why, _)| refused(why))
+        let (operation, completer) = Operation::new(&self.hub, Kind::Watch);
+        let submitted = self.hub.submit(Box::new(Watch { check, is_cancellable, completer }));
+        submitted.map(|()| operation).map_err(|(why, _)| refusal_error(why))
     }
 
-    async fn patiently<B>(&self, mut buffer: B, start: impl Fn(B) -> Accepted<B>) -> Outcome<B> {
+    async fn retry_until_accepted<B>(
+        &self,
+        mut buffer: B,
+        start: impl Fn(B) -> Accepted<B>,
+    ) -> Outcome<B> {
         loop {
             match start(buffer) {
                 Ok(operation) => return operation.await,

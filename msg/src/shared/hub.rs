@@ -1,73 +1,73 @@
-//! What the handles and the pump share.
+//! The channel from the handles to the pump: a ring of jobs, and a mailbox of commands.
 
-use std::sync::{Arc, PoisonError};
+use std::ops::Deref;
+use std::sync::Arc;
 
-use super::operation::Completer;
+use super::slot::Completer;
 use super::sync::mpsc::{self, Pushed, Receiver, Sender};
-use super::sync::{AtomicBool, AtomicUsize, Mutex, MutexGuard, Ordering, Waker};
-use super::{Deadline, Job, Leftover, Result, Ticket};
+use super::sync::{AtomicBool, AtomicUsize, Mutex, Ordering, Waker, lock};
+use super::{Deadline, Job, Result, Ticket, Unclaimed};
 
-pub(super) enum Wish {
+/// A message to the pump that is never refused.
+pub(super) enum Command {
     Cancel(Ticket),
-    /// The operation has been dropped while it was open.
-    Forsake(Ticket),
-    /// An operation has been dropped with this in its outcome.
-    Return(Leftover),
-    Room(Completer<()>),
-    /// With the caller's own deadline, if it has given one.
+    /// The operation was dropped while its request was open.
+    Detach(Ticket),
+    /// An operation was dropped with this in its unread outcome.
+    PutBack(Unclaimed),
+    /// Complete this once another operation can be accepted.
+    AwaitRoom(Completer<()>),
+    /// Close the endpoint, by the caller's deadline if there is one.
     Close(Option<Deadline>, Completer<Result<()>>),
-    /// A thread that panics has dropped the last handle or operation.
+    /// A panicking thread dropped the last handle or operation.
     Abandon,
-    /// Nothing but a look at the ring and the watchers.
-    Look,
+    /// Only wakes the pump, so that it checks the ring and its watchers.
+    Wake,
 }
 
 /// Why a job was not accepted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Refusal {
-    /// So many operations are open.
+    /// The limit on open operations, which has been reached.
     Limit(usize),
     RingFull,
     Closed,
 }
 
-enum Desk {
-    Open { wishes: Vec<Wish>, is_closing: bool },
+enum Mailbox {
+    Open { commands: Vec<Command>, is_closing: bool },
     Closed(Result<()>),
 }
 
 pub(super) struct Hub {
     ring: Sender<Box<dyn Job>>,
     waker: Waker,
-    desk: Mutex<Desk>,
-    /// Relaxed: only a hint to take the lock. The ring carries it along with any later job of the
-    /// same thread, and the waker with the wakeup.
-    has_wishes: AtomicBool,
-    /// Operations that have been accepted and have yet to end. Relaxed: it guards no data, and the
-    /// waker carries a change along to the pump.
+    mailbox: Mutex<Mailbox>,
+    /// A hint that the mailbox is worth locking. Relaxed is enough: the release in a later push to
+    /// the ring, or the wakeup, publishes the store to the pump.
+    has_commands: AtomicBool,
+    /// How many accepted operations have not ended. Relaxed is enough: the count guards no data,
+    /// and a wakeup follows each change that the pump must see.
     open: AtomicUsize,
     limit: usize,
-    /// Each open operation for which the program is waiting holds a clone of this.
-    pub awaited: Arc<()>,
-}
-
-/// No code of the caller's runs under the locks of this module, so a panic leaves their data whole.
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+    /// Each operation that the program waits for holds a clone, so the reference count tells
+    /// whether the program is waiting.
+    waiter_token: Arc<()>,
 }
 
 impl Hub {
-    /// `limit` operations can be open, of which `ring_capacity` can wait for the pump.
+    /// Allows `limit` open operations, of which `ring_capacity` can wait for the pump to start
+    /// them.
     pub fn new(waker: Waker, limit: usize, ring_capacity: usize) -> (Arc<Self>, Inbox) {
         let (ring, jobs) = mpsc::ring(ring_capacity);
         let hub = Arc::new(Self {
             ring,
             waker,
-            desk: Mutex::new(Desk::Open { wishes: Vec::new(), is_closing: false }),
-            has_wishes: AtomicBool::new(false),
+            mailbox: Mutex::new(Mailbox::Open { commands: Vec::new(), is_closing: false }),
+            has_commands: AtomicBool::new(false),
             open: AtomicUsize::new(0),
             limit,
-            awaited: Arc::new(()),
+            waiter_token: Arc::new(()),
         });
         (hub.clone(), Inbox { hub, jobs })
     }
@@ -75,7 +75,8 @@ impl Hub {
     pub fn submit<J: Job + 'static>(&self, job: Box<J>) -> Result<(), (Refusal, Box<J>)> {
         let more = |open| (open < self.limit).then_some(open + 1);
         if self.open.fetch_update(Ordering::Relaxed, Ordering::Relaxed, more).is_err() {
-            // A job that has panicked never gives its count back.
+            // A job that panicked never decrements the count, so check for closing before blaming
+            // the limit.
             let why = if self.is_closing() { Refusal::Closed } else { Refusal::Limit(self.limit) };
             return Err((why, job));
         }
@@ -88,70 +89,76 @@ impl Hub {
             Pushed::Full(job) => (Refusal::RingFull, job),
             Pushed::Closed(job) => (Refusal::Closed, job),
         };
-        self.note_end();
-        // Another thread may have been refused for the count that this one held, and await room.
+        self.operation_ended();
+        // The brief increment may have refused another thread, which now waits for room.
         self.waker.wake();
         Err(refused)
     }
 
-    pub fn note_end(&self) {
+    pub fn operation_ended(&self) {
         self.open.fetch_sub(1, Ordering::Relaxed);
+    }
+
+    pub fn waiter_token(&self) -> &Arc<()> {
+        &self.waiter_token
     }
 
     pub fn has_room(&self) -> bool {
         self.open.load(Ordering::Relaxed) < self.limit
     }
 
-    pub fn wish(&self, wish: Wish) {
-        let mut desk = lock(&self.desk);
-        match &mut *desk {
-            Desk::Open { wishes, .. } => {
-                wishes.push(wish);
-                self.has_wishes.store(true, Ordering::Relaxed);
-                drop(desk);
+    pub fn send(&self, command: Command) {
+        let mut mailbox = lock(&self.mailbox);
+        match &mut *mailbox {
+            Mailbox::Open { commands, .. } => {
+                commands.push(command);
+                self.has_commands.store(true, Ordering::Relaxed);
+                drop(mailbox);
                 self.waker.wake();
             }
-            Desk::Closed(result) => {
+            Mailbox::Closed(result) => {
                 let result = result.clone();
-                drop(desk);
-                wish.answer_late(&result);
+                drop(mailbox);
+                command.complete_after_close(&result);
             }
         }
     }
 
-    /// Refuses all later jobs. `wish` says why, and the pump has it before it begins to close.
-    pub fn close(&self, wish: Wish) {
-        let mut desk = lock(&self.desk);
-        let Desk::Open { wishes, is_closing: is_closing @ false } = &mut *desk else {
-            drop(desk);
-            return self.wish(wish);
+    /// Refuses all later jobs, and sends `command`. The pump gets the command before it begins to
+    /// close.
+    pub fn close(&self, command: Command) {
+        let mut mailbox = lock(&self.mailbox);
+        let Mailbox::Open { commands, is_closing: is_closing @ false } = &mut *mailbox else {
+            drop(mailbox);
+            return self.send(command);
         };
         *is_closing = true;
-        wishes.push(wish);
-        self.has_wishes.store(true, Ordering::Relaxed);
-        // Under the lock, so that a pump which finds the ring closed also finds the wish.
+        commands.push(command);
+        self.has_commands.store(true, Ordering::Relaxed);
+        // Close the ring under the lock, so that a pump which finds the ring closed also finds the
+        // command.
         self.ring.close();
-        drop(desk);
+        drop(mailbox);
         self.waker.wake();
     }
 
-    /// Whether closing has been asked for, or is over.
+    /// Whether closing has been requested or has finished.
     pub fn is_closing(&self) -> bool {
-        !matches!(*lock(&self.desk), Desk::Open { is_closing: false, .. })
+        !matches!(*lock(&self.mailbox), Mailbox::Open { is_closing: false, .. })
     }
 
-    /// Records how the endpoint has closed, for all who ask from now on.
-    pub fn seal(&self, result: &Result<()>) {
-        let desk = std::mem::replace(&mut *lock(&self.desk), Desk::Closed(result.clone()));
-        if let Desk::Open { wishes, .. } = desk {
-            wishes.into_iter().for_each(|wish| wish.answer_late(result));
+    /// Records the result of closing, with which all remaining and later commands complete.
+    pub fn set_closed(&self, result: &Result<()>) {
+        let mailbox = std::mem::replace(&mut *lock(&self.mailbox), Mailbox::Closed(result.clone()));
+        if let Mailbox::Open { commands, .. } = mailbox {
+            commands.into_iter().for_each(|command| command.complete_after_close(result));
         }
     }
 
-    fn take_wishes(&self) -> Vec<Wish> {
-        let Desk::Open { wishes, .. } = &mut *lock(&self.desk) else { return Vec::new() };
-        self.has_wishes.store(false, Ordering::Relaxed);
-        std::mem::take(wishes)
+    fn take_commands(&self) -> Vec<Command> {
+        let Mailbox::Open { commands, .. } = &mut *lock(&self.mailbox) else { return Vec::new() };
+        self.has_commands.store(false, Ordering::Relaxed);
+        std::mem::take(commands)
     }
 }
 
@@ -162,63 +169,80 @@ pub(super) struct Inbox {
 }
 
 impl Inbox {
-    pub fn has_wishes(&self) -> bool {
-        self.hub.has_wishes.load(Ordering::Relaxed)
+    pub fn has_commands(&self) -> bool {
+        self.hub.has_commands.load(Ordering::Relaxed)
     }
 
-    pub fn wishes(&self) -> Vec<Wish> {
-        if self.has_wishes() { self.hub.take_wishes() } else { Vec::new() }
+    pub fn commands(&self) -> Vec<Command> {
+        if self.has_commands() { self.hub.take_commands() } else { Vec::new() }
     }
 
-    /// The oldest job, and the wishes to grant before it. Those include all that its thread made
-    /// earlier, so a receive that was dropped cannot take the answer to a later send.
-    pub fn next(&mut self) -> (Vec<Wish>, Option<Box<dyn Job>>) {
+    /// Returns the oldest job, and the commands to apply before it. Those include every earlier
+    /// command of the job's thread, so a dropped receive cannot take the reply to a later send.
+    pub fn next(&mut self) -> (Vec<Command>, Option<Box<dyn Job>>) {
         let job = self.jobs.pop();
-        (self.wishes(), job)
+        (self.commands(), job)
     }
 
-    /// The wishes with which closing was asked for, once every job that came before has been taken.
-    pub fn finished(&self) -> Option<Vec<Wish>> {
-        self.jobs.is_finished().then(|| self.hub.take_wishes())
+    /// Once the ring is closed and empty, returns the remaining commands, which say how to close.
+    pub fn finished(&self) -> Option<Vec<Command>> {
+        self.jobs.is_finished().then(|| self.hub.take_commands())
     }
 
-    /// For a hub that has been closed: the oldest job, unless all have been taken.
-    pub fn next_of_last(&mut self) -> Option<Box<dyn Job>> {
+    /// After the hub has closed: returns the oldest job, or `None` once all have been taken.
+    pub fn next_after_close(&mut self) -> Option<Box<dyn Job>> {
         while !self.jobs.is_finished() {
             match self.jobs.pop() {
                 Some(job) => return Some(job),
-                // A sender is between its claim and its store.
+                // A sender has reserved a slot in the ring and is about to fill it.
                 None => std::thread::yield_now(),
             }
         }
         None
     }
 
-    /// Whether nothing is waiting, and whatever comes next will ring the waker.
+    /// Prepares to sleep. Returns `true` if nothing is queued, and the next job will call the
+    /// waker.
     pub fn arm(&mut self) -> bool {
-        // A wish comes with a wakeup, but a job that made progress may have used that up.
-        !self.has_wishes() && self.jobs.arm()
+        // Each command comes with a wakeup, but a job that made progress may have consumed the
+        // wakeup.
+        !self.has_commands() && self.jobs.arm()
     }
 }
 
-impl Wish {
-    /// Answers it for an endpoint that has closed with `result`.
-    pub fn answer_late(self, result: &Result<()>) {
+impl Command {
+    /// Completes the command's operation, if it has one, after the endpoint has closed with
+    /// `result`.
+    pub fn complete_after_close(self, result: &Result<()>) {
         match self {
-            Self::Room(completer) => drop(completer.complete((), None)),
+            Self::AwaitRoom(completer) => drop(completer.complete((), None)),
             Self::Close(_, completer) => drop(completer.complete(result.clone(), None)),
             _ => {}
         }
     }
 }
 
-/// Held by every handle and operation. The endpoint closes once the last has gone.
-pub(super) struct Claim(pub Arc<Hub>);
+/// The reference that all handles and operations share. Dropping it closes the endpoint.
+pub(super) struct HubRef(Arc<Hub>);
 
-impl Drop for Claim {
+impl HubRef {
+    pub fn new(hub: Arc<Hub>) -> Arc<Self> {
+        Arc::new(Self(hub))
+    }
+}
+
+impl Deref for HubRef {
+    type Target = Hub;
+
+    fn deref(&self) -> &Hub {
+        &self.0
+    }
+}
+
+impl Drop for HubRef {
     fn drop(&mut self) {
-        // A rank that panics has not departed in good order, and its peers must hear so.
+        // A rank that panics has not closed in good order, and its peers must see it as failed.
         let fails = std::thread::panicking() && !self.0.is_closing();
-        self.0.close(if fails { Wish::Abandon } else { Wish::Look });
+        self.0.close(if fails { Command::Abandon } else { Command::Wake });
     }
 }

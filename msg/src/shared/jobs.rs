@@ -1,29 +1,29 @@
-//! What handles give the pump to do, with their types erased.
+//! The jobs that handles submit to the pump.
 
 use tautline_driver::contain;
 
-use super::hub::Hub;
-use super::leftover::Leftover;
-use super::operation::{Completer, Intent, Nature};
-use crate::api::collective;
-use crate::api::recovery;
+use super::hub::{Command, Hub};
+use super::operation::Kind;
+use super::slot::{BeforeStart, Completer, Intent};
+use super::unclaimed::Unclaimed;
+use crate::api::{Comm, CompletionQueue, Endpoint, Outcome, Request, Status, collective, recovery};
 use crate::buffer::{Held, Seal, Src, retain};
 use crate::error::{Delivery, Error, ErrorKind, Failed, Result};
 use crate::p2p::unread::Unread;
-use crate::{Comm, CommId, CompletionQueue, Endpoint, Outcome, Request, Status};
+use crate::state::CommId;
 
-/// What jobs work on. Nothing here keeps the engine borrowed while a task is woken.
-pub(super) struct Site<'a> {
+/// What a job runs against. The engine must not be borrowed while a task is woken.
+pub(super) struct JobContext<'a> {
     pub endpoint: &'a Endpoint,
     pub hub: &'a Hub,
 }
 
-impl Site<'_> {
-    fn end<T>(&self, completer: Completer<T>, value: T, leftover: Option<Leftover>) {
-        // First, so that the task which is woken finds room for its next operation.
-        self.hub.note_end();
-        if let Some(leftover) = completer.complete(value, leftover) {
-            leftover.hand_to(&mut self.endpoint.engine());
+impl JobContext<'_> {
+    fn end<T>(&self, completer: Completer<T>, value: T, unclaimed: Option<Unclaimed>) {
+        // Lower the count first, so that the woken task finds room for its next operation.
+        self.hub.operation_ended();
+        if let Some(unclaimed) = completer.complete(value, unclaimed) {
+            unclaimed.put_back(&mut self.endpoint.engine());
         }
     }
 
@@ -33,59 +33,82 @@ impl Site<'_> {
         outcome: Outcome<B>,
         message: Option<Unread>,
     ) {
-        let leftover = match &outcome {
-            Err(Failed { error, .. }) if error.delivery().is_some() => unheard(error),
-            _ => message.map(Leftover::Message),
+        let unclaimed = match &outcome {
+            Err(Failed { error, .. }) if error.delivery().is_some() => unclaimed_error(error),
+            _ => message.map(Unclaimed::Message),
         };
-        self.end(completer, outcome, leftover);
+        self.end(completer, outcome, unclaimed);
     }
 
     /// Ends a request that has not been started.
-    fn end_refused<B>(&self, completer: Completer<Outcome<B>>, nature: Nature, failed: Failed<B>) {
+    fn end_refused<B>(&self, completer: Completer<Outcome<B>>, kind: Kind, failed: Failed<B>) {
         let Failed { mut error, buffer } = failed;
-        if nature == Nature::Send {
+        if kind == Kind::Send {
             error = error.with_delivery(Delivery::Undelivered);
         }
-        // Its caller may count on it to go on unwatched, as all but a receive would.
-        let leftover = (nature != Nature::Receive).then(|| unheard(&error)).flatten();
-        self.end(completer, Err(Failed { error, buffer }), leftover);
+        // A caller may drop any operation but a receive and expect it to go on, so closing must
+        // report the error.
+        let unclaimed = (kind != Kind::Receive).then(|| unclaimed_error(&error)).flatten();
+        self.end(completer, Err(Failed { error, buffer }), unclaimed);
     }
 }
 
-fn unheard(error: &Error) -> Option<Leftover> {
-    (error.kind() != ErrorKind::Cancelled).then(|| Leftover::Error(error.clone()))
+fn unclaimed_error(error: &Error) -> Option<Unclaimed> {
+    (error.kind() != ErrorKind::Cancelled).then(|| Unclaimed::Error(error.clone()))
 }
 
 pub(super) trait Job: Send {
-    /// Returns what must be run again in the pump's next round, if anything.
-    fn run(self: Box<Self>, site: &Site<'_>, queue: &mut Parcels) -> Option<Box<dyn Job>>;
+    /// Runs the job. Returns the job if it must run again in the pump's next round.
+    fn run(
+        self: Box<Self>,
+        context: &JobContext<'_>,
+        queue: &mut InFlightQueue,
+    ) -> Option<Box<dyn Job>>;
 
-    /// Ends it without running any of the caller's closures.
-    fn refuse(self: Box<Self>, site: &Site<'_>, error: Error);
+    /// Ends the job with `error`, without running the caller's closure.
+    fn refuse(self: Box<Self>, context: &JobContext<'_>, error: Error);
 }
 
-pub(super) type Parcels = CompletionQueue<Parcel>;
+pub(super) type InFlightQueue = CompletionQueue<InFlight>;
 
 /// An open request's buffer, and where its outcome goes.
-pub(super) struct Parcel(pub Box<dyn Ending>);
+pub(super) struct InFlight(Box<dyn Deliver>);
 
-pub(super) trait Ending: Send {
-    fn contents(&self) -> Option<Src>;
-
-    fn end(self: Box<Self>, site: &Site<'_>, result: Result<Status>, message: Option<Unread>);
+impl InFlight {
+    /// Ends the operation with its request's result.
+    pub fn end(self, context: &JobContext<'_>, result: Result<Status>, message: Option<Unread>) {
+        self.0.end(context, result, message);
+    }
 }
 
-impl<B: Held + Send> Ending for (Completer<Outcome<B>>, B) {
+/// Erases the type of the buffer in an [`InFlight`].
+trait Deliver: Send {
+    fn contents(&self) -> Option<Src>;
+
+    fn end(
+        self: Box<Self>,
+        context: &JobContext<'_>,
+        result: Result<Status>,
+        message: Option<Unread>,
+    );
+}
+
+impl<B: Held + Send> Deliver for (Completer<Outcome<B>>, B) {
     fn contents(&self) -> Option<Src> {
         self.1.contents(Seal)
     }
 
-    fn end(self: Box<Self>, site: &Site<'_>, result: Result<Status>, message: Option<Unread>) {
-        site.end_request(self.0, crate::api::outcome(result, self.1), message);
+    fn end(
+        self: Box<Self>,
+        context: &JobContext<'_>,
+        result: Result<Status>,
+        message: Option<Unread>,
+    ) {
+        context.end_request(self.0, crate::api::outcome(result, self.1), message);
     }
 }
 
-impl Held for Parcel {
+impl Held for InFlight {
     fn into_retained(self, _: Seal) -> Option<Box<dyn Send>> {
         retain(self)
     }
@@ -98,35 +121,29 @@ impl Held for Parcel {
 /// Starts a request.
 pub(super) struct Start<B, F> {
     pub comm: CommId,
-    pub nature: Nature,
+    pub kind: Kind,
     pub buffer: B,
     pub begin: F,
     pub completer: Completer<Outcome<B>>,
 }
 
-/// Runs the closure that starts a request. Only that closure knows what it starts, so it runs even
-/// if the queue has no room, and the endpoint then refuses its request.
+/// Runs the closure that starts a request. If the endpoint refuses a collective or an agreement in
+/// it, this uses up that call's turn.
 ///
-/// A collective or agreement that it fails to start uses up its turn. Its caller hears too late to
-/// repeat it, and the next one would take its place at the other ranks.
-fn begin_in_turn<R, E>(
-    endpoint: &Endpoint,
-    queue: &mut Parcels,
-    begin: impl FnOnce() -> Result<R, E>,
-) -> Result<R, E> {
-    let has_room = queue.try_reserve(endpoint, 1).is_ok();
+/// The submitter learns of the refusal too late to repeat the call. Without a skipped turn, the
+/// next collective here would pair with the refused one at the other ranks.
+fn begin_in_turn<R, E>(endpoint: &Endpoint, begin: impl FnOnce() -> Result<R, E>) -> Result<R, E> {
     let mut engine = endpoint.engine();
-    engine.core.requests.set_exhausted(!has_room);
-    // Earlier closures have had their own refusals back at once.
+    // Forget earlier refusals. Those were returned directly to closures, which could repeat the
+    // call.
     engine.protocols.collectives.take_refused();
     recovery::take_refused_agreement(&mut engine);
     drop(engine);
 
     let started = begin();
 
-    let mut engine = endpoint.engine();
-    engine.core.requests.set_exhausted(false);
     if started.is_err() {
+        let mut engine = endpoint.engine();
         if let Some(comm) = engine.protocols.collectives.take_refused() {
             collective::skip_turn(&mut engine, comm);
         }
@@ -142,60 +159,69 @@ where
     B: Held + Send + 'static,
     F: for<'e> FnOnce(Comm<'e>, B) -> Result<Request<'e, B>, Failed<B>> + Send,
 {
-    fn run(self: Box<Self>, site: &Site<'_>, queue: &mut Parcels) -> Option<Box<dyn Job>> {
-        let view = match (self.nature, self.completer.intent()) {
-            (Nature::Send, Intent::Cancel) => Err(Error::cancelled().during("send")),
-            (Nature::Receive, Intent::Cancel | Intent::Dropped) => {
+    fn run(
+        self: Box<Self>,
+        context: &JobContext<'_>,
+        queue: &mut InFlightQueue,
+    ) -> Option<Box<dyn Job>> {
+        let comm = match (self.kind, self.completer.intent()) {
+            (Kind::Send, Intent::Cancel) => Err(Error::cancelled().during("send")),
+            (Kind::Receive, Intent::Cancel | Intent::Dropped) => {
                 Err(Error::cancelled().during("receive"))
             }
-            _ => site.endpoint.comm(self.comm),
+            _ => context.endpoint.comm(self.comm),
         };
-        let view = match view {
-            Ok(view) => view,
+        let comm = match comm {
+            Ok(comm) => comm,
             Err(error) => {
-                self.refuse(site, error);
+                self.refuse(context, error);
                 return None;
             }
         };
-        let Self { nature, buffer, begin, completer, .. } = *self;
-        match begin_in_turn(site.endpoint, queue, || begin(view, buffer)) {
-            Err(failed) => site.end_refused(completer, nature, failed),
+        let Self { kind, buffer, begin, completer, .. } = *self;
+        match begin_in_turn(context.endpoint, || begin(comm, buffer)) {
+            Err(failed) => context.end_refused(completer, kind, failed),
             Ok(mut request) if request.is_done() => {
                 let message = request.take_unread();
-                site.end_request(completer, request.wait(), message);
+                context.end_request(completer, request.wait(), message);
             }
             Ok(request) => {
-                let mut wishes = [None, None];
-                queue.push_as(request, 0, |buffer, ticket| {
-                    wishes = completer.started(ticket);
-                    Parcel(Box::new((completer, buffer)))
+                let mut before = BeforeStart::default();
+                let ticket = queue.push_as(request, 0, |buffer, ticket| {
+                    before = completer.started(ticket);
+                    InFlight(Box::new((completer, buffer)))
                 });
-                wishes.into_iter().flatten().for_each(|wish| site.hub.wish(wish));
+                if before.was_dropped {
+                    context.hub.send(Command::Detach(ticket));
+                }
+                if before.was_cancelled {
+                    context.hub.send(Command::Cancel(ticket));
+                }
             }
         }
         None
     }
 
-    fn refuse(self: Box<Self>, site: &Site<'_>, error: Error) {
-        let Self { nature, buffer, begin, completer, .. } = *self;
+    fn refuse(self: Box<Self>, context: &JobContext<'_>, error: Error) {
+        let Self { kind, buffer, begin, completer, .. } = *self;
         contain(|| drop(begin));
-        site.end_refused(completer, nature, Failed { error, buffer });
+        context.end_refused(completer, kind, Failed { error, buffer });
     }
 }
 
-/// Runs a closure until it gives a value.
+/// Calls a closure in every round until it returns a value.
 pub(super) struct Watch<R, F> {
     pub check: F,
-    /// Whether it is skipped once nobody wants its value.
-    pub optional: bool,
+    /// Whether the job ends once its operation is cancelled or dropped.
+    pub is_cancellable: bool,
     pub completer: Completer<Result<R>>,
 }
 
 impl<R: 'static, F> Watch<R, F> {
-    fn end(self, site: &Site<'_>, result: Result<R>) {
+    fn end(self, context: &JobContext<'_>, result: Result<R>) {
         contain(|| drop(self.check));
-        let leftover = result.as_ref().ok().and_then(|value| Leftover::of_value(value));
-        site.end(self.completer, result, leftover);
+        let unclaimed = result.as_ref().ok().and_then(|value| Unclaimed::of_value(value));
+        context.end(self.completer, result, unclaimed);
     }
 }
 
@@ -204,17 +230,21 @@ where
     R: Send + 'static,
     F: FnMut(&Endpoint) -> Option<R> + Send + 'static,
 {
-    fn run(mut self: Box<Self>, site: &Site<'_>, _: &mut Parcels) -> Option<Box<dyn Job>> {
-        if self.optional && self.completer.intent() != Intent::Finish {
-            self.refuse(site, Error::cancelled());
+    fn run(
+        mut self: Box<Self>,
+        context: &JobContext<'_>,
+        _: &mut InFlightQueue,
+    ) -> Option<Box<dyn Job>> {
+        if self.is_cancellable && self.completer.intent() != Intent::Finish {
+            self.refuse(context, Error::cancelled());
             return None;
         }
-        let Some(value) = (self.check)(site.endpoint) else { return Some(self) };
-        self.end(site, Ok(value));
+        let Some(value) = (self.check)(context.endpoint) else { return Some(self) };
+        self.end(context, Ok(value));
         None
     }
 
-    fn refuse(self: Box<Self>, site: &Site<'_>, error: Error) {
-        self.end(site, Err(error));
+    fn refuse(self: Box<Self>, context: &JobContext<'_>, error: Error) {
+        self.end(context, Err(error));
     }
 }

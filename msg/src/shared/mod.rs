@@ -1,31 +1,32 @@
 //! One endpoint for many threads and tasks.
 //!
-//! A [`Handle`] puts jobs into a ring. The [`Pump`] owns the endpoint, starts them, and completes
-//! each one's [`Operation`]. What is rare and must never be refused, such as a cancellation, goes
-//! beside the ring as a wish.
+//! A [`Handle`] submits jobs to a bounded ring in the hub. The [`Pump`] owns the endpoint, runs the
+//! jobs, and completes each job's [`Operation`]. Rare messages that must never be refused, such as
+//! a cancellation, are commands. They go through an unbounded mailbox beside the ring.
 //!
-//! Of the caller's code, only the closure of a job may unwind on the pump, which then closes.
-//! Wakers and destructors run contained, since the pump also calls them while it unwinds.
+//! A panic in a job's closure closes the endpoint. A panic in a waker or a destructor is caught,
+//! because the pump also calls those while it unwinds.
 
-mod blocking;
 mod exit;
 mod handle;
 mod hub;
 mod jobs;
-mod leftover;
 mod operation;
 mod pump;
+mod slot;
 mod sync;
-mod work;
+mod unclaimed;
+mod worker;
 
 pub use handle::Handle;
 pub use operation::Operation;
 pub use pump::{Pump, Turn};
 
-// The hub and the operations take these from here, so that `loom-tests` can stand in for them.
-use self::{jobs::Job, leftover::Leftover};
-use crate::{Deadline, Result, Ticket};
+// `hub`, `slot` and `operation` import these from here, so that `loom-tests` can replace them.
+use self::{jobs::Job, unclaimed::Unclaimed};
+use crate::api::{Deadline, Ticket};
+use crate::error::Result;
 
 static_assertions::assert_impl_all!(Handle: Clone, Send, Sync);
-static_assertions::assert_impl_all!(Operation<crate::Outcome<crate::Foreign>>: Send, Sync, Unpin);
+static_assertions::assert_impl_all!(Operation<crate::api::Outcome<crate::buffer::Foreign>>: Send, Sync, Unpin);
 static_assertions::assert_impl_all!(Pump: Send);

@@ -1,133 +1,133 @@
-//! A value that the pump will deliver, as a future.
+//! A value that the pump will deliver. A task awaits it, or a thread blocks for it.
 
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll, Wake, Waker};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
 
-use super::hub::{Claim, Wish, lock};
-use super::sync::{Mutex, contain};
-use super::{Leftover, Ticket};
+use super::Unclaimed;
+use super::hub::{Command, HubRef};
+use super::slot::{Completer, Slot, Stage};
+use super::sync::contain;
 
-/// What the holder of an operation wants of it.
+/// The kind of an operation, which decides what cancelling and dropping it do.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Intent {
-    Finish,
-    Cancel,
-    Dropped,
-}
-
-/// What the pump does for an operation, as far as cancelling and dropping go.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Nature {
+pub(super) enum Kind {
     Send,
     Receive,
-    /// Any other request. Other ranks may count on it, so it is started even if it is unwanted.
+    /// Any other request. Other ranks may depend on it, so it starts even if it was cancelled.
     Request,
+    /// A closure that the pump calls until it returns a value.
     Watch,
-    /// It only waits for news from the pump.
-    Notice,
+    /// A wait for room or for the endpoint to close. It has no job.
+    Notification,
 }
 
-enum Stage<T> {
-    /// With the ticket of its request, once that has been started.
-    Open(Option<Ticket>),
-    /// With what goes back to the endpoint if nobody takes the value.
-    Ready(T, Option<Leftover>),
-    Taken,
-    /// A panic on the pump has destroyed its job.
-    Lost,
-}
-
-struct State<T> {
-    stage: Stage<T>,
-    intent: Intent,
-    waker: Option<Waker>,
-    /// The hub's [`awaited`](super::hub::Hub::awaited), while the program is waiting for this.
-    awaited: Option<Arc<()>>,
-}
-
-/// Something that a [`Handle`](super::Handle) has accepted. It goes ahead whether or not it is
-/// polled, under any async runtime or none.
+/// Work that a [`Handle`](super::Handle) has accepted. It goes ahead whether or not it is polled,
+/// under any async runtime or none.
 ///
-/// Dropping it is safe at any time, as in a `select!` or a timeout: a send goes on, a receive
-/// leaves its message for the next, and the pump drops the buffer once nothing can touch it. To
-/// get the buffer back instead, call [`Operation::start_cancel`] and await it.
+/// Dropping it is safe at any time, as in a `select!` or a timeout. A send goes on, and a receive
+/// leaves its message for the next receive. The pump drops the buffer once nothing can touch it. To
+/// get the buffer back instead, call [`Operation::start_cancel`] and await the operation.
 ///
 /// # Panics
-/// Waiting for it panics if it has already given its value, or if its own closure has panicked.
+/// Waiting panics if the operation has already returned its value, or if its closure has panicked.
 #[must_use = "dropping an operation cancels a receive, and hides any other outcome"]
 pub struct Operation<T> {
-    state: Arc<Mutex<State<T>>>,
-    nature: Nature,
-    claim: Arc<Claim>,
-}
-
-/// The pump's end of an [`Operation`]. `None` once it has delivered.
-pub(super) struct Completer<T>(Option<Arc<Mutex<State<T>>>>);
-
-pub(super) fn pair<T>(claim: &Arc<Claim>, nature: Nature) -> (Operation<T>, Completer<T>) {
-    let state =
-        State { stage: Stage::Open(None), intent: Intent::Finish, waker: None, awaited: None };
-    let state = Arc::new(Mutex::new(state));
-    (Operation { state: state.clone(), nature, claim: claim.clone() }, Completer(Some(state)))
+    slot: Slot<T>,
+    kind: Kind,
+    hub: Arc<HubRef>,
 }
 
 impl<T> Operation<T> {
-    /// Asks for a request to be undone, as [`Request::start_cancel`](crate::Request::start_cancel)
-    /// does. If that wins, it ends with [`ErrorKind::Cancelled`](crate::ErrorKind::Cancelled).
-    pub fn start_cancel(&self) {
-        let mut state = lock(&self.state);
-        let first = std::mem::replace(&mut state.intent, Intent::Cancel) != Intent::Cancel;
-        let wish = match state.stage {
-            Stage::Open(Some(ticket)) if first => Wish::Cancel(ticket),
-            Stage::Open(None) if first && self.nature == Nature::Watch => Wish::Look,
-            _ => return,
-        };
-        drop(state);
-        self.claim.0.wish(wish);
+    pub(super) fn new(hub: &Arc<HubRef>, kind: Kind) -> (Self, Completer<T>) {
+        let (slot, completer) = Slot::new();
+        (Self { slot, kind, hub: hub.clone() }, completer)
     }
 
-    /// Whether waiting for it would return at once.
-    pub fn is_done(&self) -> bool {
-        !matches!(lock(&self.state).stage, Stage::Open(_))
+    /// Blocks until the operation has ended. The pump must be running on another thread.
+    pub fn wait(mut self) -> T {
+        self.block(None).expect("only a deadline ends the wait early")
     }
 
-    /// Takes the value, or has `waker` called once there is one. `blocks` says that the thread does
-    /// nothing else meanwhile.
-    pub(super) fn take_or_wait(&mut self, waker: &Waker, blocks: bool) -> Poll<T> {
-        // A waker is the caller's code. It is cloned and dropped outside the lock, and never while
-        // this call holds the value, which a panic would lose.
-        if !self.is_done() {
-            let mut waker = Some(waker.clone());
-            let mut state = lock(&self.state);
-            if let Stage::Open(_) = state.stage {
-                std::mem::swap(&mut state.waker, &mut waker);
-                // A task that only watches is always there, and says nothing about the program.
-                if blocks || !matches!(self.nature, Nature::Watch | Nature::Notice) {
-                    state.awaited.get_or_insert_with(|| self.claim.0.awaited.clone());
-                }
-                return Poll::Pending;
-            }
+    /// As [`Operation::wait`], but returns `None` after `timeout`, which may be zero. The operation
+    /// then stays open.
+    ///
+    /// # Panics
+    /// If the operation has already returned its value.
+    pub fn wait_timeout(&mut self, timeout: Duration) -> Option<T> {
+        let value = self.block(Instant::now().checked_add(timeout));
+        if value.is_none() {
+            self.stop_waiting();
         }
-        let stage = std::mem::replace(&mut lock(&self.state).stage, Stage::Taken);
-        match stage {
+        value
+    }
+
+    /// Asks to cancel the request, as [`Request::start_cancel`](crate::Request::start_cancel) does.
+    /// If that succeeds, the operation ends with
+    /// [`ErrorKind::Cancelled`](crate::ErrorKind::Cancelled).
+    pub fn start_cancel(&self) {
+        match self.slot.cancel() {
+            Some(Some(ticket)) => self.hub.send(Command::Cancel(ticket)),
+            Some(None) if self.kind == Kind::Watch => self.hub.send(Command::Wake),
+            _ => {}
+        }
+    }
+
+    /// Whether waiting would return at once.
+    pub fn is_done(&self) -> bool {
+        self.slot.is_done()
+    }
+
+    /// Stops counting the program as waiting for this operation, which a poll began to do.
+    #[doc(hidden)]
+    pub fn stop_waiting(&self) {
+        self.slot.stop_waiting();
+    }
+
+    /// Counts the program as waiting for as long as the result is held.
+    #[doc(hidden)]
+    pub fn count_as_waiting(&self) -> Arc<()> {
+        self.hub.waiter_token().clone()
+    }
+
+    /// Takes the value, or stores `waker` to be called once there is one. `blocks` says that the
+    /// thread does nothing else meanwhile.
+    pub(super) fn take_or_wait(&mut self, waker: &Waker, blocks: bool) -> Poll<T> {
+        // A task that only watches may be pending all the time, even while the program computes.
+        let counts = blocks || !matches!(self.kind, Kind::Watch | Kind::Notification);
+        // Handle the waker before taking the value, which a panic in the waker would lose.
+        if !self.is_done() && self.slot.register(waker, counts.then(|| self.hub.waiter_token())) {
+            return Poll::Pending;
+        }
+        match self.slot.take() {
             Stage::Ready(value, _) => Poll::Ready(value),
             Stage::Lost => panic!("this operation's closure has panicked on the pump"),
             _ => panic!("this operation has already given its value"),
         }
     }
 
-    /// A poll counts the program as waiting until the operation has ended. This takes that back.
-    #[doc(hidden)]
-    pub fn stop_waiting(&self) {
-        lock(&self.state).awaited = None;
+    fn block(&mut self, deadline: Option<Instant>) -> Option<T> {
+        let waker = Waker::from(Arc::new(Unpark(thread::current())));
+        loop {
+            if let Poll::Ready(value) = self.take_or_wait(&waker, true) {
+                return Some(value);
+            }
+            match deadline {
+                None => thread::park(),
+                Some(at) => thread::park_timeout(at.checked_duration_since(Instant::now())?),
+            }
+        }
     }
+}
 
-    /// Counts the program as waiting for as long as the result is held.
-    #[doc(hidden)]
-    pub fn count_as_waiting(&self) -> Arc<()> {
-        self.claim.0.awaited.clone()
+struct Unpark(Thread);
+
+impl Wake for Unpark {
+    fn wake(self: Arc<Self>) {
+        self.0.unpark();
     }
 }
 
@@ -141,27 +141,19 @@ impl<T> Future for Operation<T> {
 
 impl<T> Drop for Operation<T> {
     fn drop(&mut self) {
-        let mut state = lock(&self.state);
-        // A cancellation that has been asked for still holds.
-        if state.intent != Intent::Cancel {
-            state.intent = Intent::Dropped;
-        }
-        let mut stage = std::mem::replace(&mut state.stage, Stage::Taken);
-        let waker = state.waker.take();
-        state.awaited = None;
-        drop(state);
-        let wish = match (&mut stage, self.nature) {
-            (Stage::Open(Some(ticket)), Nature::Receive | Nature::Request) => {
-                Some(Wish::Forsake(*ticket))
+        let (mut stage, waker) = self.slot.abandon();
+        let command = match (&mut stage, self.kind) {
+            (Stage::Open(Some(ticket)), Kind::Receive | Kind::Request) => {
+                Some(Command::Detach(*ticket))
             }
-            (Stage::Open(_), Nature::Watch) => Some(Wish::Look),
-            (Stage::Ready(_, leftover), _) => {
-                leftover.take().map(Leftover::detach).map(Wish::Return)
+            (Stage::Open(_), Kind::Watch) => Some(Command::Wake),
+            (Stage::Ready(_, unclaimed), _) => {
+                unclaimed.take().map(Unclaimed::into_owned).map(Command::PutBack)
             }
             _ => None,
         };
-        // The pump hears first, since the destructors of the waker and the value may panic.
-        wish.into_iter().for_each(|wish| self.claim.0.wish(wish));
+        // Tell the pump first, because the destructors of the waker and the value may panic.
+        command.into_iter().for_each(|command| self.hub.send(command));
         contain(|| drop(waker));
     }
 }
@@ -169,52 +161,5 @@ impl<T> Drop for Operation<T> {
 impl<T> fmt::Debug for Operation<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Operation").field("done", &self.is_done()).finish_non_exhaustive()
-    }
-}
-
-impl<T> Completer<T> {
-    pub fn intent(&self) -> Intent {
-        self.0.as_ref().map_or(Intent::Dropped, |state| lock(state).intent)
-    }
-
-    /// From now on the operation makes its own wishes. Returns those that it has had so far.
-    pub fn started(&self, ticket: Ticket) -> [Option<Wish>; 2] {
-        let Some(mut state) = self.0.as_deref().map(lock) else { return [None, None] };
-        let cancel = (state.intent == Intent::Cancel).then_some(Wish::Cancel(ticket));
-        let Stage::Open(known) = &mut state.stage else {
-            return [Some(Wish::Forsake(ticket)), cancel];
-        };
-        *known = Some(ticket);
-        [None, cancel]
-    }
-
-    /// Delivers a value and wakes its task. Returns `leftover` if the operation has been dropped.
-    pub fn complete(mut self, value: T, leftover: Option<Leftover>) -> Option<Leftover> {
-        let Stage::Ready(value, leftover) = self.deliver(Stage::Ready(value, leftover))? else {
-            return None;
-        };
-        let leftover = leftover.map(Leftover::detach);
-        contain(|| drop(value));
-        leftover
-    }
-
-    /// Gives the stage back if nobody is there to take it.
-    fn deliver(&mut self, stage: Stage<T>) -> Option<Stage<T>> {
-        let shared = self.0.take()?;
-        let mut state = lock(&shared);
-        if let Stage::Taken = state.stage {
-            return Some(stage);
-        }
-        (state.stage, state.awaited) = (stage, None);
-        let waker = state.waker.take();
-        drop(state);
-        contain(|| waker.into_iter().for_each(Waker::wake));
-        None
-    }
-}
-
-impl<T> Drop for Completer<T> {
-    fn drop(&mut self) {
-        self.deliver(Stage::Lost);
     }
 }

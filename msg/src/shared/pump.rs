@@ -7,13 +7,11 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, poll};
 
-use super::Handle;
-use super::exit::Running;
-use super::handle::{RING_CAPACITY, refused};
-use super::hub::{Hub, Refusal, Wish};
-use super::work::{Round, Work};
-use crate::Endpoint;
-use crate::api::recovery;
+use super::exit::Registration;
+use super::handle::{Handle, RING_CAPACITY, refusal_error};
+use super::hub::{Command, Hub, Refusal};
+use super::worker::{Round, Worker};
+use crate::api::{Endpoint, recovery};
 use crate::error::{Error, ErrorKind, Result};
 
 /// How long a running pump stays awake after its last job.
@@ -27,7 +25,7 @@ const SPIN: Duration = Duration::from_micros(100);
 #[must_use = "nothing moves unless the pump is spawned, run or turned"]
 pub struct Pump {
     /// `None` once the endpoint has closed.
-    work: Option<Work>,
+    worker: Option<Worker>,
     result: Result<()>,
 }
 
@@ -37,7 +35,7 @@ pub struct Pump {
 pub enum Turn {
     /// Turn again without sleeping.
     Busy,
-    /// Sleep until [`Pump::descriptor`] is readable, or for less.
+    /// Sleep until [`Pump::descriptor`] is readable. Waking sooner is harmless.
     Idle,
     /// The endpoint has closed.
     Closed,
@@ -61,21 +59,21 @@ impl Endpoint {
         let mut engine = self.engine();
         let (waker, limit) = (engine.courier.driver.waker(), engine.core.requests.limit());
         let (hub, inbox) = Hub::new(waker, limit, RING_CAPACITY);
-        let awaited = Arc::downgrade(&hub.awaited);
-        recovery::count_waiters(&mut engine, move || awaited.strong_count() > 1);
+        let token = Arc::downgrade(hub.waiter_token());
+        recovery::count_waiters(&mut engine, move || token.strong_count() > 1);
         drop(engine);
         let handle = Handle::new(hub.clone(), &self.world());
-        (handle, Pump { work: Some(Work::new(self, hub, inbox)), result: Ok(()) })
+        (handle, Pump { worker: Some(Worker::new(self, hub, inbox)), result: Ok(()) })
     }
 }
 
 impl Pump {
     /// Starts a progress thread that calls [`Pump::run`].
     pub fn spawn(self) -> Result<JoinHandle<Result<()>>> {
-        // The process may exit before the thread has begun.
-        let running = self.register();
+        // Register before spawning, because the process may exit before the thread begins.
+        let registration = self.register();
         let thread = std::thread::Builder::new().name("tautline".into());
-        let thread = thread.spawn(|| self.run_as(running));
+        let thread = thread.spawn(|| self.run_registered(registration));
         thread.map_err(|why| Error::new(ErrorKind::Local, why.to_string()).during("spawn"))
     }
 
@@ -83,35 +81,37 @@ impl Pump {
     /// would. With nothing to do, it spins briefly and then sleeps. If the process exits while the
     /// endpoint is closing, the exit waits for that.
     pub fn run(self) -> Result<()> {
-        let running = self.register();
-        self.run_as(running)
+        let registration = self.register();
+        self.run_registered(registration)
     }
 
-    /// Starts what has been submitted, makes progress, and wakes the tasks whose operations have
-    /// ended. It waits for no peer, even while the endpoint closes, except for a neighbour that is
-    /// stopped in the middle of a write.
+    /// Starts submitted operations, makes progress, and wakes the tasks whose operations have
+    /// ended.
+    ///
+    /// It does not wait for peers, even while the endpoint closes. The one exception is a rank on
+    /// this host that is stopped in the middle of a write.
     pub fn turn(&mut self) -> Turn {
         self.round();
-        match self.work.as_mut().map(Work::arm) {
+        match self.worker.as_mut().map(Worker::arm) {
             None => Turn::Closed,
             Some(true) => Turn::Idle,
             Some(false) => Turn::Busy,
         }
     }
 
-    /// A descriptor that becomes readable after [`Turn::Idle`] as soon as there is something to
-    /// do, be it for the network or for a handle. It suits edge and level triggers alike.
+    /// A descriptor to sleep on after [`Turn::Idle`]. It becomes readable as soon as the network or
+    /// a handle has work for the pump. Both edge and level triggers work.
     pub fn descriptor(&self) -> Result<OwnedFd> {
-        self.work.as_ref().ok_or_else(|| refused(Refusal::Closed))?.endpoint.descriptor()
+        self.worker.as_ref().ok_or_else(|| refusal_error(Refusal::Closed))?.endpoint().descriptor()
     }
 
-    fn register(&self) -> Option<Running> {
-        let work = self.work.as_ref().filter(|work| !is_simulated(&work.endpoint))?;
-        Some(Running::new(work.hub.clone()))
+    fn register(&self) -> Option<Registration> {
+        let worker = self.worker.as_ref().filter(|worker| !is_simulated(worker.endpoint()))?;
+        Some(Registration::new(worker.hub().clone()))
     }
 
-    fn run_as(mut self, running: Option<Running>) -> Result<()> {
-        running.iter().for_each(Running::enter);
+    fn run_registered(mut self, registration: Option<Registration>) -> Result<()> {
+        registration.iter().for_each(Registration::set_thread);
         self.serve();
         self.result.clone()
     }
@@ -120,31 +120,32 @@ impl Pump {
         let mut active = Instant::now();
         loop {
             let round = self.round();
-            let Some(work) = &mut self.work else { return };
+            let Some(worker) = &mut self.worker else { return };
             if round == Round::Active {
                 active = Instant::now();
-            } else if !is_simulated(&work.endpoint) && active.elapsed() < SPIN {
+            } else if !is_simulated(worker.endpoint()) && active.elapsed() < SPIN {
                 std::thread::yield_now();
-            } else if work.arm() {
-                sleep(&work.endpoint);
+            } else if worker.arm() {
+                sleep(worker.endpoint());
                 active = Instant::now();
             }
         }
     }
 
     fn round(&mut self) -> Round {
-        /// A closure that panics may leave anything half done, such as a collective's turn.
-        struct Unwinding<'a>(&'a mut Pump);
+        /// Fails the endpoint if a job's closure panics. The closure may have left anything half
+        /// done, such as a collective's turn.
+        struct FailOnUnwind<'a>(&'a mut Pump);
 
-        impl Drop for Unwinding<'_> {
+        impl Drop for FailOnUnwind<'_> {
             fn drop(&mut self) {
                 self.0.fail();
             }
         }
 
-        let unwinding = Unwinding(self);
-        let round = unwinding.0.work.as_mut().map_or(Round::Finished, Work::round);
-        std::mem::forget(unwinding);
+        let guard = FailOnUnwind(self);
+        let round = guard.0.worker.as_mut().map_or(Round::Finished, Worker::round);
+        std::mem::forget(guard);
         if round == Round::Finished {
             self.close();
         }
@@ -152,13 +153,13 @@ impl Pump {
     }
 
     fn fail(&mut self) {
-        self.work.iter_mut().for_each(|work| work.failure = Some("the pump has panicked"));
+        self.worker.iter_mut().for_each(|worker| worker.fail("the pump has panicked"));
         self.close();
     }
 
     fn close(&mut self) {
-        if let Some(work) = self.work.take() {
-            self.result = work.close();
+        if let Some(worker) = self.worker.take() {
+            self.result = worker.close();
         }
     }
 }
@@ -171,7 +172,7 @@ fn is_simulated(endpoint: &Endpoint) -> bool {
 fn sleep(endpoint: &Endpoint) {
     let mut engine = endpoint.engine();
     match engine.courier.driver.descriptor() {
-        // Any error, such as a signal, merely ends the sleep.
+        // An error, such as from a signal, only ends the sleep early.
         Some(descriptor) => _ = poll(&mut [PollFd::new(&descriptor, PollFlags::IN)], None),
         None => recovery::idle(&mut engine),
     }
@@ -182,13 +183,13 @@ impl Drop for Pump {
         if std::thread::panicking() {
             return self.fail();
         }
-        self.work.iter().for_each(|work| work.hub.close(Wish::Look));
+        self.worker.iter().for_each(|worker| worker.hub().close(Command::Wake));
         self.serve();
     }
 }
 
 impl std::fmt::Debug for Pump {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Pump").field("closed", &self.work.is_none()).finish_non_exhaustive()
+        f.debug_struct("Pump").field("closed", &self.worker.is_none()).finish_non_exhaustive()
     }
 }

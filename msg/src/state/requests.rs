@@ -100,8 +100,6 @@ pub(crate) struct Requests {
     /// How many the caller can have open before the limit and the heap are checked.
     ceiling: usize,
     limit: usize,
-    /// See [`Requests::set_exhausted`].
-    is_exhausted: bool,
     /// How many can be open with no more memory.
     covered: usize,
     /// How many have yet to end.
@@ -133,7 +131,6 @@ impl Requests {
             open: 0,
             ceiling: 0,
             limit: limit as usize,
-            is_exhausted: false,
             covered: 0,
             running: 0,
             ended: VecDeque::new(),
@@ -143,14 +140,6 @@ impl Requests {
 
     pub fn limit(&self) -> usize {
         self.limit
-    }
-
-    /// Has [`Requests::admit`] refuse everything, while the caller has no memory to keep a request.
-    pub fn set_exhausted(&mut self, is_exhausted: bool) {
-        self.is_exhausted = is_exhausted;
-        if is_exhausted {
-            self.ceiling = 0;
-        }
     }
 
     /// Whether [`Requests::admit`] has nothing to do.
@@ -167,9 +156,6 @@ impl Requests {
 
     #[cold]
     fn admit_slowly(&mut self) -> Result<()> {
-        if self.is_exhausted {
-            return Err(out_of_memory(Exhausted));
-        }
         if self.open < self.limit {
             let ceiling = self.open + self.open.clamp(SPARE, ENTRIES_PER_CHECK);
             heap::check_new(0).and_then(|()| self.cover(ceiling + SPARE)).map_err(out_of_memory)?;

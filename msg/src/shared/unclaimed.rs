@@ -1,4 +1,4 @@
-//! What must not vanish with an outcome that nobody takes.
+//! The part of an outcome that goes back to the endpoint if the outcome is dropped unread.
 
 use std::any::Any;
 
@@ -8,8 +8,8 @@ use crate::engine::Engine;
 use crate::error::Error;
 use crate::p2p::unread::{self, Unread};
 
-pub(super) enum Leftover {
-    /// The failure of a send, or a refusal to start. Closing reports it.
+pub(super) enum Unclaimed {
+    /// The error of a send, or of a request that did not start. Closing reports it.
     Error(Error),
     /// A receive's message. The next matching receive gets it.
     Message(Unread),
@@ -17,24 +17,24 @@ pub(super) enum Leftover {
     Event(Box<FailureEvent>),
 }
 
-impl Leftover {
-    /// What a closure that gives this value has taken from the endpoint, as far as can be told.
+impl Unclaimed {
+    /// The failure event in a closure's return value, if the value is such an event.
     pub fn of_value(value: &dyn Any) -> Option<Self> {
         let optional = || value.downcast_ref::<Option<FailureEvent>>()?.as_ref();
         let event = value.downcast_ref::<FailureEvent>().or_else(optional)?;
         Some(Self::Event(Box::new(event.clone())))
     }
 
-    /// Makes it independent of the outcome, whose buffer is about to be dropped.
-    pub fn detach(self) -> Self {
+    /// Copies a message out of the outcome's buffer, which is about to be dropped.
+    pub fn into_owned(self) -> Self {
         match self {
             Self::Message(message) => Self::Message(message.detach()),
             other => other,
         }
     }
 
-    /// A message can be matched again only after [`Engine::put_back`].
-    pub fn hand_to(self, engine: &mut Engine) {
+    /// Returns this to the endpoint. A message is matched again only after [`Engine::put_back`].
+    pub fn put_back(self, engine: &mut Engine) {
         match self {
             Self::Error(error) => _ = engine.unheard.get_or_insert(error),
             Self::Message(message) => unread::add(&mut engine.core, message),
