@@ -7,7 +7,7 @@ use serde_json::json;
 use tautline::{Settings, SettingsError};
 use tautline_driver::{Finding, Transport, survey};
 
-use crate::complain;
+use crate::output::{SCHEMA_VERSION, print_error};
 
 /// Show which transports and devices are usable here, and why the others are not
 #[derive(clap::Args)]
@@ -21,11 +21,11 @@ pub fn main(args: &Args) -> Result<ExitCode, SettingsError> {
     let settings = Settings::from_env()?;
     let findings = survey(settings.driver_config());
     let transports: Vec<_> = findings.chunk_by(|a, b| a.transport == b.transport).collect();
-    let demanded = settings.driver_config().transport;
+    let required = settings.driver_config().transport;
     let print = if args.json { print_json } else { print_text };
-    Ok(match print(&mut io::stdout().lock(), &transports, demanded) {
+    Ok(match print(&mut io::stdout().lock(), &transports, required) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            complain(format_args!("cannot write the report: {error}"));
+            print_error(format_args!("cannot write the report: {error}"));
             ExitCode::FAILURE
         }
         _ => ExitCode::SUCCESS,
@@ -35,10 +35,10 @@ pub fn main(args: &Args) -> Result<ExitCode, SettingsError> {
 fn print_text(
     out: &mut io::StdoutLock<'_>,
     transports: &[&[Finding]],
-    demanded: Option<Transport>,
+    required: Option<Transport>,
 ) -> io::Result<()> {
     writeln!(out, "tautline {}", env!("CARGO_PKG_VERSION"))?;
-    if let Some(transport) = demanded {
+    if let Some(transport) = required {
         writeln!(out, "TAUTLINE_TRANSPORT allows only {transport}")?;
     }
     let subjects = transports.iter().copied().flatten().map(|finding| finding.subject.len());
@@ -63,7 +63,7 @@ fn print_text(
 fn print_json(
     out: &mut io::StdoutLock<'_>,
     transports: &[&[Finding]],
-    demanded: Option<Transport>,
+    required: Option<Transport>,
 ) -> io::Result<()> {
     let finding = |finding: &Finding| {
         let Finding { subject, usable, detail, advice, .. } = finding;
@@ -77,9 +77,9 @@ fn print_json(
         })
     };
     let report = json!({
-        "schema_version": crate::SCHEMA_VERSION,
+        "schema_version": SCHEMA_VERSION,
         "version": env!("CARGO_PKG_VERSION"),
-        "transport": demanded.map_or("auto", Transport::name),
+        "transport": required.map_or("auto", Transport::name),
         "transports": transports.iter().map(transport).collect::<Vec<_>>(),
     });
     writeln!(out, "{report:#}")

@@ -4,12 +4,16 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-mod bench;
-mod info;
-mod run;
+// Each module imports only those above it.
 
-/// Of all JSON output. Fields may be added under it; it changes if one goes or changes its meaning.
-const SCHEMA_VERSION: u32 = 1;
+// What the subcommands' output has in common.
+mod output;
+// `tautline run`.
+mod run;
+// `tautline info`.
+mod info;
+// `tautline bench`.
+mod bench;
 
 /// Starts, measures and inspects Tautline jobs.
 #[derive(Parser)]
@@ -26,16 +30,9 @@ fn main() -> ExitCode {
         Cli::Bench(args) => bench::main(&args),
         Cli::Info(args) => info::main(&args),
     };
-    // A bad setting is a mistake of usage, like a bad option.
+    // A bad setting is a usage error, so it gets the same status as a bad option.
     status.unwrap_or_else(|error: tautline::SettingsError| {
-        complain(error);
+        output::print_error(error);
         ExitCode::from(2)
     })
-}
-
-/// Writes a line to standard error in one piece, which ranks' output cannot split.
-fn complain(what: impl std::fmt::Display) {
-    use std::io::Write;
-    // If that is closed, the exit status still tells.
-    let _ = std::io::stderr().write_all(format!("tautline: {what}\n").as_bytes());
 }

@@ -6,7 +6,7 @@ use std::process::{Command, ExitCode};
 
 use tautline::launch::{Exit, Job, MAX_SIZE};
 
-use crate::complain;
+use crate::output::print_error;
 
 /// Start the ranks of a job on this host
 ///
@@ -21,10 +21,10 @@ pub struct Args {
     /// Let the other ranks carry on when one fails
     #[arg(long)]
     keep_going: bool,
-    /// Start a rank that fails again, up to N times in all
+    /// Restart a rank that fails, up to N times for the whole job
     #[arg(long, value_name = "N", default_value_t = 0)]
     respawn: u32,
-    /// Let each rank use all CPUs, instead of dealing them out
+    /// Let each rank use all CPUs, instead of binding it to a share of them
     #[arg(long)]
     no_bind: bool,
     /// Let the ranks carry on if this command is killed outright
@@ -48,19 +48,19 @@ pub fn main(args: &Args) -> ExitCode {
     })
 }
 
-/// Runs a job as this process's last work, with a line for each failure. No thread may have been
-/// started.
+/// Runs a job as this process's last work, and prints a line for each failure. The process must
+/// still be single-threaded.
 pub fn launch(job: &Job, command: impl FnMut(u32) -> Command) -> ExitCode {
     let report = |exit: &Exit| {
         if !exit.status.success() {
-            complain(exit);
+            print_error(exit);
         }
         ControlFlow::Continue(())
     };
     ExitCode::from(match job.run_as_main(command, report) {
         Ok(outcome) => outcome.status(),
         Err(error) => {
-            complain(&error);
+            print_error(&error);
             error.status()
         }
     })

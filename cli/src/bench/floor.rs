@@ -1,4 +1,4 @@
-//! What the machine allows with no library in the way.
+//! The floors: what the hardware achieves without the library.
 
 use std::hint::black_box;
 use std::sync::atomic::Ordering;
@@ -10,23 +10,24 @@ use tautline_driver::{
 };
 
 use super::Result;
+use super::statistics::quantile;
 
 const TAG: u64 = 1;
-/// Far enough apart that the two words are never fetched together.
+/// Far enough apart that the CPU never prefetches the two words together.
 const WORD_STRIDE_BYTES: usize = 256;
 /// Room for an address or a key.
 const MAX_BLOB_BYTES: usize = 256;
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 
-/// Two cache lines that ranks 0 and 1 hand back and forth.
-pub struct Line {
+/// Two shared cache lines, through which ranks 0 and 1 ping-pong a counter.
+pub struct CacheLinePair {
     memory: Span,
     rank: usize,
     turn: u64,
 }
 
-impl Line {
-    /// `None` if the two ranks cannot share memory.
+impl CacheLinePair {
+    /// Maps shared memory at both ranks. Returns `None` if they cannot share memory.
     pub fn connect(world: Comm<'_>) -> Result<Option<Self>> {
         let (rank, other) = (world.rank(), 1 - world.rank());
         let swap = |bytes: &[u8]| -> Result<Vec<u8>> {
@@ -40,7 +41,8 @@ impl Line {
             return Ok(None);
         }
 
-        // A pair of driver endpoints passes the memory, as for a window.
+        // Share the memory through a separate pair of driver endpoints, whose secret has a random
+        // half from each rank.
         let mut halves = [[0u8; 16].to_vec(), Vec::new()];
         getrandom::fill(&mut halves[0])?;
         halves[1] = swap(&halves[0])?;
@@ -55,7 +57,7 @@ impl Line {
         while driver.link(peer).is_none() {
             driver.connect(peer)?;
             driver
-                .wait(Some(Instant::now() + PATIENCE))
+                .wait(Some(Instant::now() + TIMEOUT))
                 .map(drop)
                 .ok_or("the other rank does not answer")?;
         }
@@ -70,17 +72,17 @@ impl Line {
         Ok(memory.map(|memory| Self { memory, rank, turn: 0 }))
     }
 
-    /// The nanoseconds that one hand-over takes. Both ranks must call it.
+    /// The nanoseconds that one cache-line transfer takes. Both ranks must call this.
     pub fn measure(&mut self) -> Result<f64> {
         const TRIPS: u32 = 500;
-        self.trip()?;
+        self.round_trip()?;
         let start = Instant::now();
-        (0..TRIPS).try_for_each(|_| self.trip())?;
+        (0..TRIPS).try_for_each(|_| self.round_trip())?;
         Ok(start.elapsed().as_nanos() as f64 / f64::from(2 * TRIPS))
     }
 
     #[inline]
-    fn trip(&mut self) -> Result<()> {
+    fn round_trip(&mut self) -> Result<()> {
         let word = |rank: usize| self.memory.word(rank * WORD_STRIDE_BYTES);
         let (mine, theirs) = (word(self.rank), word(1 - self.rank));
         self.turn += 1;
@@ -91,10 +93,11 @@ impl Line {
         let (mut spins, mut since) = (0u32, None);
         while theirs.load(Ordering::Acquire) != self.turn {
             spins = spins.wrapping_add(1);
-            // The ranks may share a CPU, or the other may have died.
+            // Yield and check the clock now and then: the ranks may share a CPU, or the other rank
+            // may have died.
             if spins.is_multiple_of(1 << 14) {
                 std::thread::yield_now();
-                if since.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
+                if since.get_or_insert_with(Instant::now).elapsed() > TIMEOUT {
                     return Err("the other rank has stopped answering".into());
                 }
             }
@@ -106,7 +109,8 @@ impl Line {
     }
 }
 
-/// The nanoseconds for one `memcpy` of `bytes`, going round `count` buffers as a stream does.
+/// The nanoseconds for one `memcpy` of `bytes`. It cycles through `count` buffers, to use the
+/// caches as a window of messages does.
 pub fn copy_ns(bytes: usize, count: usize) -> f64 {
     let (from, mut into) = (vec![1u8; bytes * count], vec![2u8; bytes * count]);
     let rounds = ((1 << 20) / from.len().max(512)).max(1);
@@ -117,5 +121,5 @@ pub fn copy_ns(bytes: usize, count: usize) -> f64 {
         }
         start.elapsed().as_nanos() as f64 / (rounds * count) as f64
     };
-    super::timer::quantile(&mut (0..7).map(batch).collect::<Vec<_>>(), 0.5)
+    quantile(&mut (0..7).map(batch).collect::<Vec<_>>(), 0.5)
 }

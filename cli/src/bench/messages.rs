@@ -7,11 +7,12 @@ use std::time::Instant;
 use tautline::{BufferMut, Comm};
 
 use super::report::{MessageRow, size};
-use super::timer::{Timer, Timing, quantile};
+use super::statistics::quantile;
+use super::timer::{Timer, Timing};
 use super::{Result, floor};
 
 const TAG: u64 = 0;
-/// A window has this many messages, within this much memory.
+/// A window has `WINDOW` messages, or fewer if they would exceed `WINDOW_BYTES`.
 const WINDOW: usize = 64;
 const WINDOW_BYTES: usize = 16 << 20;
 
@@ -24,7 +25,7 @@ pub fn measure(
     let window = (WINDOW_BYTES / bytes.max(1)).clamp(1, WINDOW);
     // Ping-pong needs one buffer to send from and one to receive into.
     let count = window.max(2);
-    match timer.world.endpoint().allocate(bytes * count) {
+    match timer.world().endpoint().allocate(bytes * count) {
         Ok(mut region) => {
             let buffers = (0..count).rev().map(|index| region.split_off(index * bytes)).collect();
             measure_with(timer, buffers, window, verify)
@@ -63,20 +64,21 @@ where
         window_line_ns: windows.line_ns,
         messages_per_second: 1e9 / message_ns,
         bytes_per_second: 1e9 * bytes as f64 / message_ns,
-        memcpy_ns: if timer.world.rank() == 0 { floor::copy_ns(bytes, window) } else { 0.0 },
+        memcpy_ns: if timer.world().rank() == 0 { floor::copy_ns(bytes, window) } else { 0.0 },
     })
 }
 
-/// Contents that differ for every message and position, if they are to be checked.
-struct Contents {
+/// With `--verify`, fills and checks messages with bytes that differ for every message and
+/// position.
+struct Verifier {
     verify: bool,
-    made: u64,
+    filled: u64,
     checked: u64,
 }
 
-impl Contents {
+impl Verifier {
     fn new(verify: bool) -> Self {
-        Self { verify, made: 0, checked: 0 }
+        Self { verify, filled: 0, checked: 0 }
     }
 
     fn bytes(serial: u64) -> impl Iterator<Item = u8> {
@@ -85,10 +87,10 @@ impl Contents {
     }
 
     #[inline]
-    fn make(&mut self, buffer: &mut [u8]) {
+    fn fill(&mut self, buffer: &mut [u8]) {
         if self.verify {
-            self.made += 1;
-            buffer.iter_mut().zip(Self::bytes(self.made)).for_each(|(byte, made)| *byte = made);
+            self.filled += 1;
+            buffer.iter_mut().zip(Self::bytes(self.filled)).for_each(|(byte, value)| *byte = value);
         }
     }
 
@@ -114,34 +116,36 @@ impl Contents {
     }
 }
 
-/// Also returns the time of every round trip.
+/// A step is one round trip. Also returns the time of each round trip.
 fn ping_pong(
     timer: &mut Timer<'_>,
     buffers: &mut [impl DerefMut<Target = [u8]>],
     verify: bool,
 ) -> Result<(Vec<f64>, Timing)> {
-    let (world, mut contents, mut trips_ns) = (timer.world, Contents::new(verify), Vec::new());
+    let (world, mut verifier, mut trips_ns) = (timer.world(), Verifier::new(verify), Vec::new());
     let [outgoing, incoming, ..] = buffers else {
         return Err("ping-pong needs two buffers".into());
     };
     let (first, other) = (world.rank() == 0, 1 - world.rank());
-    let timing = timer.run(|steps, counts| {
+    let timing = timer.run(|steps, is_measured| {
         trips_ns.reserve(steps as usize);
         let mut last = None;
-        // One trip more, since a time lies between two sends.
+        // Make one extra trip, because each sample is the time between two sends.
         for _ in 0..=steps {
             if !first {
-                contents.receive(world, other, incoming)?;
+                verifier.receive(world, other, incoming)?;
             }
-            contents.make(outgoing);
+            verifier.fill(outgoing);
             world.send(other, TAG, outgoing)?;
-            // The clock is read while the message is under way, so that it adds nothing.
+            // Read the clock while the message is in flight, so that reading it adds no latency.
             let now = Instant::now();
             trips_ns.extend(
-                last.replace(now).filter(|_| counts).map(|last| (now - last).as_nanos() as f64),
+                last.replace(now)
+                    .filter(|_| is_measured)
+                    .map(|last| (now - last).as_nanos() as f64),
             );
             if first {
-                contents.receive(world, other, incoming)?;
+                verifier.receive(world, other, incoming)?;
             }
         }
         Ok(())
@@ -149,7 +153,7 @@ fn ping_pong(
     Ok((trips_ns, timing))
 }
 
-/// Keeps rank 0 until rank 1 has everything.
+/// Makes rank 0 wait until rank 1 has received everything.
 fn acknowledge(world: Comm<'_>) -> Result<()> {
     if world.rank() == 0 {
         world.recv::<u8>(1, TAG, &mut [])?;
@@ -161,14 +165,14 @@ fn acknowledge(world: Comm<'_>) -> Result<()> {
 
 /// A step is one blocking message from rank 0.
 fn stream(timer: &mut Timer<'_>, buffer: &mut [u8], verify: bool) -> Result<Timing> {
-    let (world, mut contents) = (timer.world, Contents::new(verify));
+    let (world, mut verifier) = (timer.world(), Verifier::new(verify));
     timer.run(|steps, _| {
         for _ in 0..steps {
             if world.rank() == 0 {
-                contents.make(buffer);
+                verifier.fill(buffer);
                 world.send(1, TAG, buffer)?;
             } else {
-                contents.receive(world, 0, buffer)?;
+                verifier.receive(world, 0, buffer)?;
             }
         }
         acknowledge(world)
@@ -180,13 +184,13 @@ fn windows<B>(timer: &mut Timer<'_>, mut buffers: Vec<B>, verify: bool) -> Resul
 where
     B: BufferMut + DerefMut<Target = [u8]>,
 {
-    let (world, mut contents) = (timer.world, Contents::new(verify));
+    let (world, mut verifier) = (timer.world(), Verifier::new(verify));
     let (sends, mut requests) = (world.rank() == 0, Vec::with_capacity(buffers.len()));
     timer.run(|steps, _| {
         for _ in 0..steps {
             for mut buffer in buffers.drain(..) {
                 requests.push(if sends {
-                    contents.make(&mut buffer);
+                    verifier.fill(&mut buffer);
                     world.isend(1, TAG, buffer).map_err(tautline::Error::from)?
                 } else {
                     world.irecv(0, TAG, buffer).map_err(tautline::Error::from)?
@@ -195,7 +199,7 @@ where
             for request in requests.drain(..) {
                 let (buffer, status) = request.wait().map_err(tautline::Error::from)?;
                 if !sends {
-                    contents.check(&buffer, status.bytes)?;
+                    verifier.check(&buffer, status.bytes)?;
                 }
                 buffers.push(buffer);
             }

@@ -4,6 +4,7 @@ mod floor;
 mod messages;
 mod operations;
 mod report;
+mod statistics;
 mod timer;
 
 use std::process::{Command, ExitCode};
@@ -13,10 +14,10 @@ use indicatif::{ProgressBar, ProgressStyle};
 use tautline::launch::Job;
 use tautline::{Endpoint, Settings, SettingsError};
 
-use self::floor::Line;
+use self::floor::CacheLinePair;
 use self::report::Report;
 use self::timer::Timer;
-use crate::complain;
+use crate::output::print_error;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -65,7 +66,7 @@ pub fn main(args: &Args) -> std::result::Result<ExitCode, SettingsError> {
         settings.set("TAUTLINE_TRANSPORT", transport)?;
     }
     Ok(run(args, &settings).unwrap_or_else(|error| {
-        complain(error);
+        print_error(error);
         ExitCode::FAILURE
     }))
 }
@@ -77,7 +78,7 @@ fn run(args: &Args, settings: &Settings) -> Result<ExitCode> {
         let program = std::env::current_exe()?;
         return Ok(crate::run::launch(&Job::new(2), |_| {
             let mut command = Command::new(&program);
-            // If the ranks inherited whatever made this a job of one, each would start two more.
+            // Override the launcher. If the ranks were jobs of one too, each would start two more.
             command.args(std::env::args_os().skip(1)).env("TAUTLINE_LAUNCHER", "run");
             command
         }));
@@ -93,15 +94,15 @@ fn run(args: &Args, settings: &Settings) -> Result<ExitCode> {
 
 fn measure(endpoint: &Endpoint, args: &Args) -> Result<Report> {
     let world = endpoint.world();
-    // It draws only on a terminal.
     let operations = if args.messages_only { &[] } else { &operations::ALL[..] };
     let steps = (args.sizes.len() + operations.len()) as u64;
+    // The bar is drawn only on a terminal.
     let progress = if world.rank() == 0 { ProgressBar::new(steps) } else { ProgressBar::hidden() };
     progress.set_style(ProgressStyle::with_template("{bar:24} {pos}/{len} {msg}")?);
 
     let mut report = Report::new(world.size(), args.verify);
     if world.rank() < 2 {
-        let mut timer = Timer::new(world, 2, args.time, Line::connect(world)?);
+        let mut timer = Timer::new(world, 2, args.time, CacheLinePair::connect(world)?);
         for &bytes in &args.sizes {
             progress.set_message(format!("messages of {}", report::size(bytes)));
             report.messages.push(messages::measure(
@@ -115,8 +116,8 @@ fn measure(endpoint: &Endpoint, args: &Args) -> Result<Report> {
         report.path = world.path(1)?.map(Into::into);
     }
     let mut timer = Timer::new(world, world.size(), args.time, None);
-    for &operation in operations {
-        progress.set_message(operation.0);
+    for operation in operations {
+        progress.set_message(operation.name);
         report.operations.push(operations::measure(&mut timer, operation, args.verify)?);
         progress.inc(1);
     }

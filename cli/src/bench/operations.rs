@@ -8,33 +8,39 @@ use super::timer::Timer;
 
 type Measure = fn(&mut Timer<'_>, usize, Check) -> Result<f64>;
 
-/// Each operation's name, size in bytes, and measurement.
-pub const ALL: [(&str, usize, Measure); 10] = [
-    ("barrier", 0, barrier),
-    ("broadcast", 8, broadcast),
-    ("broadcast", 1 << 20, broadcast),
-    ("allreduce", 8, allreduce),
-    ("allreduce", 1 << 20, allreduce),
-    ("put_fence", 8, put_fence),
-    ("put_flush", 8, put_flush),
-    ("put_flush", 1 << 20, put_flush),
-    ("get", 8, get),
-    ("fetch_add", 8, fetch_add),
+/// One row of the report.
+pub struct Operation {
+    pub name: &'static str,
+    bytes: usize,
+    measure: Measure,
+}
+
+pub const ALL: [Operation; 10] = [
+    Operation { name: "barrier", bytes: 0, measure: barrier },
+    Operation { name: "broadcast", bytes: 8, measure: broadcast },
+    Operation { name: "broadcast", bytes: 1 << 20, measure: broadcast },
+    Operation { name: "allreduce", bytes: 8, measure: allreduce },
+    Operation { name: "allreduce", bytes: 1 << 20, measure: allreduce },
+    Operation { name: "put_fence", bytes: 8, measure: put_fence },
+    Operation { name: "put_flush", bytes: 8, measure: put_flush },
+    Operation { name: "put_flush", bytes: 1 << 20, measure: put_flush },
+    Operation { name: "get", bytes: 8, measure: get },
+    Operation { name: "fetch_add", bytes: 8, measure: fetch_add },
 ];
 
 pub fn measure(
     timer: &mut Timer<'_>,
-    (name, bytes, measure): (&'static str, usize, Measure),
+    &Operation { name, bytes, measure }: &Operation,
     verify: bool,
 ) -> Result<OperationRow> {
-    timer.world.barrier()?;
+    timer.world().barrier()?;
     let time_ns = measure(timer, bytes / 8, Check { name, verify })?;
     Ok(OperationRow { name, size_bytes: bytes, time_ns })
 }
 
-/// Makes each step's data differ from the last, if it is to be verified.
+/// With `--verify`, gives each step different data and checks the result.
 #[derive(Clone, Copy)]
-pub struct Check {
+struct Check {
     name: &'static str,
     verify: bool,
 }
@@ -54,7 +60,7 @@ impl Check {
     }
 }
 
-/// The nanoseconds of one step, which is given its number, from 1.
+/// Returns the nanoseconds that one step takes. `step` gets its number, counting from 1.
 fn time(timer: &mut Timer<'_>, mut step: impl FnMut(u64) -> Result<()>) -> Result<f64> {
     let mut numbers = 1..;
     let batch = |steps, _| numbers.by_ref().take(steps as usize).try_for_each(&mut step);
@@ -62,13 +68,13 @@ fn time(timer: &mut Timer<'_>, mut step: impl FnMut(u64) -> Result<()>) -> Resul
 }
 
 fn barrier(timer: &mut Timer<'_>, _: usize, _: Check) -> Result<f64> {
-    let world = timer.world;
+    let world = timer.world();
     time(timer, |_| Ok(world.barrier()?))
 }
 
-/// The root moves on each time, so that no root runs ahead.
+/// The root rotates, because a fixed root could run ahead of the other ranks.
 fn broadcast(timer: &mut Timer<'_>, words: usize, check: Check) -> Result<f64> {
-    let (world, mut data) = (timer.world, vec![1; words]);
+    let (world, mut data) = (timer.world(), vec![1; words]);
     time(timer, |step| {
         let root = step as usize % world.size();
         if world.rank() == root {
@@ -80,7 +86,7 @@ fn broadcast(timer: &mut Timer<'_>, words: usize, check: Check) -> Result<f64> {
 }
 
 fn allreduce(timer: &mut Timer<'_>, words: usize, check: Check) -> Result<f64> {
-    let (world, mut input, mut output) = (timer.world, vec![1; words], vec![1; words]);
+    let (world, mut input, mut output) = (timer.world(), vec![1; words], vec![1; words]);
     time(timer, |step| {
         check.fill(&mut input, step + world.rank() as u64);
         world.allreduce(&input[..], &mut output, Op::Max)?;
@@ -88,9 +94,9 @@ fn allreduce(timer: &mut Timer<'_>, words: usize, check: Check) -> Result<f64> {
     })
 }
 
-/// Rank 0 puts into rank 1's own memory, by turns into each half.
+/// Rank 0 puts into a window over rank 1's own buffer, alternating between its two halves.
 fn put_fence(timer: &mut Timer<'_>, words: usize, check: Check) -> Result<f64> {
-    let (world, mut data) = (timer.world, vec![1; words]);
+    let (world, mut data) = (timer.world(), vec![1; words]);
     let window = world.create_window(vec![0u64; 2 * words]).map_err(tautline::Error::from)?;
     let epoch = window.fence()?;
     let time_ns = time(timer, |step| {
@@ -113,17 +119,17 @@ fn put_fence(timer: &mut Timer<'_>, words: usize, check: Check) -> Result<f64> {
 
 type Locked<'a> = tautline::Epoch<'a, u64, tautline::Locked>;
 
-/// Rank 0 steps under a lock on rank 1's part of an allocated window, which holds 0, 1, 2 and so
-/// on. Rank 1 waits in the library meanwhile.
+/// Times `step` at rank 0, under a lock on rank 1's part of an allocated window. The window starts
+/// out holding 0, 1, 2 and so on. Rank 1 waits in the library meanwhile.
 fn under_lock(
     timer: &mut Timer<'_>,
     words: usize,
     mut step: impl FnMut(&Locked<'_>, u64) -> Result<()>,
 ) -> Result<f64> {
-    let window = timer.world.allocate_window::<u64>(words)?;
+    let window = timer.world().allocate_window::<u64>(words)?;
     window.write(0, &(0..words as u64).collect::<Vec<_>>())?;
-    timer.world.barrier()?;
-    let epoch = (timer.world.rank() == 0).then(|| window.lock(1, Lock::Shared)).transpose()?;
+    timer.world().barrier()?;
+    let epoch = (timer.world().rank() == 0).then(|| window.lock(1, Lock::Shared)).transpose()?;
     let time_ns = time(timer, |number| epoch.as_ref().map_or(Ok(()), |epoch| step(epoch, number)))?;
     epoch.map_or(Ok(()), Locked::close)?;
     window.free().map_err(tautline::Error::from)?;

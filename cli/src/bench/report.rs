@@ -5,6 +5,8 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
+use crate::output::SCHEMA_VERSION;
+
 #[derive(Serialize)]
 pub struct Report {
     schema_version: u32,
@@ -30,12 +32,12 @@ pub struct MessageRow {
     pub size_bytes: usize,
     pub latency_median_ns: f64,
     pub latency_p99_ns: f64,
-    /// A bare cache-line hand-over while latency was measured.
+    /// The time of a bare cache-line transfer, measured alongside the latency.
     pub latency_line_ns: Option<f64>,
-    /// Blocking sends and receives, back to back.
+    /// The time per message of blocking sends and receives, back to back.
     pub stream_message_ns: f64,
     pub stream_line_ns: Option<f64>,
-    /// Non-blocking ones, a window at a time. The rates are from this.
+    /// The time per message of non-blocking calls, a window at a time. The rates follow from this.
     pub window_message_ns: f64,
     pub window_line_ns: Option<f64>,
     pub messages_per_second: f64,
@@ -75,7 +77,7 @@ fn time(ns: impl Into<Option<f64>>) -> String {
 impl Report {
     pub fn new(ranks: usize, verified: bool) -> Self {
         let (path, notes, messages, operations) = Default::default();
-        let (schema_version, version) = (crate::SCHEMA_VERSION, env!("CARGO_PKG_VERSION"));
+        let (schema_version, version) = (SCHEMA_VERSION, env!("CARGO_PKG_VERSION"));
         Self { schema_version, version, ranks, verified, path, notes, messages, operations }
     }
 

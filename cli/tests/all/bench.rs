@@ -2,17 +2,9 @@
 
 use serde_json::Value;
 
-use crate::running::{TAUTLINE, finish, tautline};
+use crate::support::{TAUTLINE, finish, json_report, tautline};
 
 const QUICK: &str = "--verify --time 5ms --sizes 0,8,1K,200kib";
-
-/// The report of a command that has been given `--json`.
-pub fn report(command: &mut std::process::Command) -> Value {
-    let mut running = crate::running::Running::start(command);
-    let text: String = std::iter::from_fn(|| running.line()).collect();
-    assert!(running.child.wait().unwrap().success(), "{:?}", running.finish());
-    serde_json::from_str(&text).unwrap()
-}
 
 fn check(report: &Value, transport: &str, ranks: u64) {
     assert_eq!(report["schema_version"], 1);
@@ -38,7 +30,7 @@ fn check(report: &Value, transport: &str, ranks: u64) {
 fn alone_it_starts_two_ranks_on_the_transport_asked_for() {
     for transport in ["shm", "tcp"] {
         let words = format!("bench --json --transport {transport} {QUICK}");
-        check(&report(&mut tautline(&words)), transport, 2);
+        check(&json_report(&mut tautline(&words)), transport, 2);
     }
 }
 
@@ -46,30 +38,34 @@ fn alone_it_starts_two_ranks_on_the_transport_asked_for() {
 #[cfg(any(feature = "verbs", feature = "verbs-dlopen"))]
 #[ignore = "needs an RDMA device"]
 fn it_runs_on_verbs() {
-    check(&report(&mut tautline(&format!("bench --json --transport verbs {QUICK}"))), "verbs", 2);
+    check(
+        &json_report(&mut tautline(&format!("bench --json --transport verbs {QUICK}"))),
+        "verbs",
+        2,
+    );
 }
 
 #[test]
 fn under_a_launcher_it_is_one_of_the_ranks() {
     let words = format!("bench --json {QUICK}");
-    check(&report(tautline("run -n 3").arg(TAUTLINE).args(words.split(' '))), "shm", 3);
+    check(&json_report(tautline("run -n 3").arg(TAUTLINE).args(words.split(' '))), "shm", 3);
 }
 
 #[test]
 fn it_runs_when_no_message_is_eager() {
     let mut command = tautline(&format!("bench --json {QUICK}"));
-    let report = report(command.env("TAUTLINE_EAGER_LIMIT", "0"));
+    let report = json_report(command.env("TAUTLINE_EAGER_LIMIT", "0"));
     check(&report, "shm", 2);
     assert_eq!(report["path"]["eager_limit_bytes"], 0);
 }
 
 #[test]
 fn its_own_ranks_ignore_the_launcher_that_it_was_told_to_use() {
-    // Not `none`, with which the mistake would start processes without end.
+    // Do not use `none` here. If this broke, `none` would start processes without end.
     let alone = [("LAUNCHER", "coordinator"), ("RANK", "0"), ("SIZE", "1")];
     let mut command = tautline(&format!("bench --json {QUICK}"));
     command.envs(alone.map(|(name, value)| (format!("TAUTLINE_{name}"), value)));
-    check(&report(&mut command), "shm", 2);
+    check(&json_report(&mut command), "shm", 2);
 }
 
 #[test]

@@ -1,6 +1,8 @@
+//! `tautline info`.
+
 use serde_json::Value;
 
-use crate::running::{finish, tautline};
+use crate::support::{finish, tautline};
 
 #[test]
 fn text_and_json_give_a_verdict_on_each_transport_and_advice_on_what_fails() {

@@ -1,78 +1,16 @@
-//! Ranks that call Tautline, under each launcher. They are this binary, running one of its tests.
+//! Jobs of ranks that call Tautline, under each launcher.
 
 use std::io::Write;
-use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use rustix::process::{Signal, getpid, kill_process};
+use rustix::process::Signal;
 
-use crate::endings;
 use crate::manual::launcher_options;
-use crate::running::{Finished, Running, finish, tautline};
-
-#[path = "../../../msg/examples/ring.rs"]
-mod ring;
-
-/// The arguments that make this binary a rank.
-pub const AS_A_RANK: [&str; 4] = ["launchers::rank", "--exact", "--nocapture", "--quiet"];
-pub const ROLE: &str = "TAUTLINE_TEST_ROLE";
-
-/// With no role and no launcher, this is a ring of one.
-#[test]
-fn rank() {
-    match std::env::var(ROLE).as_deref() {
-        Ok("survive") => survive(),
-        Ok("replace") => replace(),
-        Ok(how @ ("crash" | "leave")) => endings::desert(how == "crash"),
-        Ok("abort") => endings::abort(),
-        Ok("catch") => endings::catch_signals(),
-        Ok("nest") => endings::start_a_child_under_another_launcher(),
-        Ok("parent") => endings::start_children(),
-        _ => ring::main(),
-    }
-    .unwrap_or_else(|error| panic!("{error}"));
-}
-
-/// Rank 1 dies when rank 0 has read a line, or earlier. Rank 0 reports what it learns.
-fn survive() -> tautline::Result<()> {
-    let endpoint = tautline::init()?;
-    let world = endpoint.world();
-    if world.rank() == 1 {
-        world.recv(0, 0, &mut [0_u8])?;
-        kill_process(getpid(), Signal::KILL).unwrap();
-    }
-    println!("joined");
-    std::io::stdin().read_line(&mut String::new()).unwrap();
-    let lost = world.send(1, 0, &[0_u8]).and_then(|()| world.recv(1, 0, &mut [0_u8]));
-    println!("lost: {}", lost.unwrap_err());
-    Ok(())
-}
-
-/// Rank 1 dies once. Rank 0 stays until its input ends.
-fn replace() -> tautline::Result<()> {
-    let endpoint = tautline::init()?;
-    match (endpoint.world().rank(), endpoint.address().incarnation()) {
-        (0, _) => drop(std::io::stdin().read_line(&mut String::new())),
-        (_, 0) => kill_process(getpid(), Signal::KILL).unwrap(),
-        (rank, incarnation) => println!("replaced {rank}.{incarnation}"),
-    }
-    Ok(())
-}
-
-pub fn with_ranks(launcher: &mut Command) -> &mut Command {
-    launcher.arg(std::env::current_exe().unwrap());
-    launcher.args(AS_A_RANK)
-}
+use crate::ranks::{ROLE, assert_children_run_alone, assert_rings, with_ranks};
+use crate::support::{Finished, Running, finish, peer, tautline};
 
 fn ring_under(launcher: &mut Command) -> Finished {
     finish(with_ranks(launcher).stdin(Stdio::null()))
-}
-
-#[track_caller]
-pub fn assert_rings(job: &Finished, rings: usize, size: usize) {
-    let came_back = format!("after {size} hops");
-    let count = job.assert(0, "").lines.iter().filter(|line| line.contains(&came_back)).count();
-    assert_eq!(count, rings, "{job:#?}");
 }
 
 #[track_caller]
@@ -80,7 +18,7 @@ fn assert_rings_on_each_transport(launcher: impl Fn() -> Command) {
     for transport in ["shm", "tcp"] {
         assert_rings(&ring_under(launcher().env("TAUTLINE_TRANSPORT", transport)), 1, 4);
     }
-    endings::assert_children_run_alone(&ring_under(launcher().env(ROLE, "parent")));
+    assert_children_run_alone(&ring_under(launcher().env(ROLE, "parent")));
 }
 
 #[test]
@@ -91,12 +29,6 @@ fn tautline_run() {
 #[test]
 fn tautline_run_with_256_ranks() {
     assert_rings(&ring_under(&mut tautline("run -n 256")), 1, 256);
-}
-
-#[test]
-fn a_script_can_run_one_job_after_another() {
-    let script = r#""$0" "$@" && "$0" "$@""#;
-    assert_rings(&ring_under(tautline("run -n 3 sh -c").arg(script)), 2, 3);
 }
 
 #[test]
@@ -168,7 +100,7 @@ fn slurm_lets_survivors_carry_on_only_with_pmi2() {
         assert!(job.code != Some(0) && job.errors.contains("task 1"), "{job:#?}");
         job.lines.contains(&"finished".into())
     };
-    // Where Slurm is expected to end the survivor, the survivor gives it a minute for that.
+    // When Slurm should kill the survivor, the survivor sleeps a minute to give Slurm time.
     let script = |seconds| {
         format!(
             r#"[ $SLURM_PROCID = 1 ] && exec "$0" "$@"; "$0" "$@" && sleep {seconds} && echo finished"#
@@ -184,12 +116,6 @@ fn slurm_lets_survivors_carry_on_only_with_pmi2() {
 fn an_abort_ends_a_slurm_step_whose_survivors_would_carry_on() {
     let job = ring_under(srun(&["-n", "2", "--mpi=pmi2"]).env(ROLE, "abort"));
     assert!(matches!(job.code, Some(42 | 137)), "{job:#?}");
-}
-
-/// A file that `scripts/install-peers` has installed.
-pub fn peer(path: &str) -> PathBuf {
-    let default = || std::env::home_dir().unwrap().join(".cache/mpi-peers");
-    std::env::var_os("MPI_PEERS").map_or_else(default, PathBuf::from).join(path)
 }
 
 #[test]

@@ -1,13 +1,12 @@
-//! The commands of the manual run as they are printed, and it names every option and field.
+//! Runs the manual's commands as printed, and checks that the manual names every option and field.
 
-use std::net::{SocketAddr, TcpListener};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
 use serde_json::Value;
 
-use crate::launchers::{AS_A_RANK, assert_rings, with_ranks};
-use crate::running::{Finished, Running, TAUTLINE, finish, tautline};
+use crate::ranks::{AS_A_RANK, assert_rings, with_ranks};
+use crate::support::{Finished, Running, TAUTLINE, finish, free_address, json_report, tautline};
 
 const CLUSTERS: &str = include_str!("../../../docs/clusters.md");
 const COMMAND: &str = include_str!("../../../docs/command.md");
@@ -18,7 +17,7 @@ fn blocks<const N: usize>(page: &'static str, language: &str) -> [&'static str; 
     found.try_into().expect("every block of the page has a test")
 }
 
-/// What the manual puts between a launcher and the program, in the line that holds `word`.
+/// The launcher's options in the manual's command line that contains `word`.
 pub fn launcher_options(word: &str) -> Vec<&'static str> {
     let [launchers, _] = blocks(CLUSTERS, "sh");
     let line = launchers.lines().find(|line| line.contains(word)).unwrap();
@@ -28,7 +27,8 @@ pub fn launcher_options(word: &str) -> Vec<&'static str> {
 /// Runs `script` in a folder in which `./program` is the ring example.
 fn shell(script: &str) -> Finished {
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-    // The shell writes it: a file that this process has open when another test forks cannot run.
+    // Let the shell write the script. If this process had the file open while another test forked,
+    // running it would fail with `ETXTBSY`.
     let setup = format!(
         "echo '#!/bin/sh\nexec \"$RANK_BINARY\" {}' >program; chmod +x program",
         AS_A_RANK.join(" ")
@@ -39,26 +39,19 @@ fn shell(script: &str) -> Finished {
     finish(command.env("RANK_BINARY", std::env::current_exe().unwrap()))
 }
 
-/// Other tests' ports are on other addresses, so this one stays free.
-pub fn free_place(last_byte: u8) -> String {
-    let [.., a, b] = std::process::id().to_be_bytes();
-    let listener = TcpListener::bind(SocketAddr::from(([127, a, b, last_byte], 0))).unwrap();
-    listener.local_addr().unwrap().to_string()
-}
-
 #[test]
 fn the_launches_that_need_no_other_software() {
     let [launchers, coordinator] = blocks(CLUSTERS, "sh");
     let line = |start| launchers.lines().find(|line| line.starts_with(start)).unwrap();
     assert_rings(&shell(line("tautline")), 1, 4);
     assert_rings(&shell(line("./program")), 1, 1);
-    assert_rings(&shell(&coordinator.replace("node0:7400", &free_place(3))), 1, 2);
+    assert_rings(&shell(&coordinator.replace("node0:7400", &free_address(3))), 1, 2);
 }
 
 #[test]
 fn the_variables_of_the_kubernetes_manifest_form_a_job() {
     let [manifest] = blocks(CLUSTERS, "yaml");
-    let manifest = manifest.replace("solver-0.solver:7400", &free_place(4));
+    let manifest = manifest.replace("solver-0.solver:7400", &free_address(4));
     let variables = manifest.split("name: TAUTLINE_").skip(1).map(|entry| {
         let name = entry.split([',', '\n']).next().unwrap();
         (format!("TAUTLINE_{name}"), entry.split('"').nth(1).unwrap_or("from the cluster's store"))
@@ -87,12 +80,12 @@ fn the_commands_run() {
 #[ignore = "needs an RDMA device, perftest, and the UCX of scripts/install-peers"]
 fn the_recipe_for_two_hosts_runs_on_verbs() {
     let [_, setup, commands] = blocks(include_str!("../../../docs/verbs.md"), "sh");
-    let setup = setup.replace("mlx5_0", "rxe0").replace("node0:7400", &free_place(5));
+    let setup = setup.replace("mlx5_0", "rxe0").replace("node0:7400", &free_address(5));
     let setup =
         setup.replace("=...", "=known-to-the-two-hosts-alone").replace("node0", "127.0.0.1");
     let (setup, ranks) = setup.split_at(setup.find("export TAUTLINE_RANK").unwrap());
     let [first, second] = [0, 1].map(|rank| ranks.lines().nth(rank).unwrap());
-    let ucx = crate::launchers::peer("openmpi/bin");
+    let ucx = crate::support::peer("openmpi/bin");
     for line in commands.trim().lines() {
         // Later options override the counts, which are for a real card.
         let (fewer, port, result) = match line {
@@ -103,7 +96,7 @@ fn the_recipe_for_two_hosts_runs_on_verbs() {
         };
         let line = line.replace("mlx5_0", "rxe0").replace("-c 2", "-c $TAUTLINE_RANK");
         let line = format!("{} {fewer}", line.replace("8,1m --time 2s", "8 --time 10ms"));
-        // Their clients try only once.
+        // The clients of perftest and UCX connect only once, so wait until the server listens.
         let listening =
             port.map(|port| format!("until ss -Hltn | grep -q :{port}; do jobs %1; done"));
         let listening = listening.unwrap_or_default();
@@ -137,6 +130,6 @@ fn every_field_is_described() {
         }
     }
     for words in ["info --json", "bench --json --sizes 8 --time 1ms"] {
-        check(&crate::bench::report(&mut tautline(words)));
+        check(&json_report(&mut tautline(words)));
     }
 }

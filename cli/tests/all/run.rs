@@ -1,34 +1,19 @@
 //! `tautline run`, with programs that never call Tautline.
 
-use std::fs::File;
 use std::io::Write;
-use std::os::fd::OwnedFd;
 use std::process::{Command, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
-use rustix::pty::{self, OpenptFlags};
 
-use crate::running::{Running, TAUTLINE, await_state, finish, tautline};
+use crate::support::{Running, TAUTLINE, await_state, finish, script, shell, tautline, terminal};
 
-/// Leaves a grandchild, an orphan in a session of its own, and one that ignores signals.
-const BROOD: &str = "sleep 300 & (setsid sleep 300 &); (trap '' INT TERM HUP; echo up $PPID; exec sleep 300) & wait";
+/// A script that starts a child, an orphan in a session of its own, and a child that ignores
+/// signals.
+const STUBBORN_CHILDREN: &str = "sleep 300 & (setsid sleep 300 &); (trap '' INT TERM HUP; echo up $PPID; exec sleep 300) & wait";
 
-pub fn script(options: &str, script: &str) -> Command {
-    let mut command = tautline(&format!("run {options} sh -c"));
-    command.arg(script);
-    command
-}
-
-/// A bash script in which `$0` is the command under test.
-pub fn shell(script: &str) -> Command {
-    let mut command = Command::new("bash");
-    command.args(["-c", script, TAUTLINE]).stdin(Stdio::null());
-    command
-}
-
-/// Gives the id of the process that supervises the ranks too.
-fn start_brood() -> (Running, Pid) {
-    let job = Running::start(&mut script("-n 2", BROOD));
+/// Returns the job, and the id of the process that supervises its ranks.
+fn start_stubborn_job() -> (Running, Pid) {
+    let job = Running::start(&mut script("-n 2", STUBBORN_CHILDREN));
     let [_, parent] = [job.after("up"), job.after("up")];
     (job, Pid::from_raw(parent.parse().unwrap()).unwrap())
 }
@@ -84,12 +69,12 @@ fn a_signalled_or_killed_launcher_leaves_no_process() {
     for (signal, code) in
         [(Signal::INT, Some(130)), (Signal::TERM, Some(143)), (Signal::KILL, None)]
     {
-        let (job, _) = start_brood();
+        let (job, _) = start_stubborn_job();
         job.signal(signal);
         let job = job.finish();
         assert_eq!((job.code, &*job.errors), (code, ""));
     }
-    let (job, supervisor) = start_brood();
+    let (job, supervisor) = start_stubborn_job();
     kill_process(supervisor, Signal::KILL).unwrap();
     job.finish().assert(137, "");
 }
@@ -133,15 +118,6 @@ fn with_outlive_ranks_survive_a_killed_launcher() {
 fn only_rank_0_reads_standard_input() {
     let job = finish(&mut shell("echo hi | $0 run -n 3 sh -c 'echo $TAUTLINE_RANK:$(cat)'"));
     assert_eq!(job.assert(0, "").lines, ["0:hi", "1:", "2:"]);
-}
-
-/// The keyboard of a new terminal, and the terminal.
-pub fn terminal() -> (File, OwnedFd) {
-    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-    let keyboard = File::from(pty::openpt(flags).unwrap());
-    pty::unlockpt(&keyboard).unwrap();
-    let terminal = pty::ioctl_tiocgptpeer(&keyboard, flags).unwrap();
-    (keyboard, terminal)
 }
 
 #[test]

@@ -7,13 +7,11 @@ use std::time::Duration;
 use libc::{BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_LD, BPF_RET, BPF_W};
 use tautline::launch::Job;
 
-use crate::endings::assert_the_cause_gives_the_status;
-use crate::launchers::{ROLE, assert_rings, with_ranks};
-use crate::run::script;
-use crate::running::{finish, tautline};
+use crate::ranks::{ROLE, assert_rings, assert_the_cause_gives_the_status, with_ranks};
+use crate::support::{finish, script, tautline};
 
-/// Runs `test` on a thread for which, as for its children, `call` fails with `error` unless its
-/// second argument is at least `enough`.
+/// Runs `test` on a thread where the system call `call` fails with `error`, unless its second
+/// argument is at least `enough`. Child processes inherit the filter.
 fn refusing(call: libc::c_long, error: i32, enough: u32, test: impl FnOnce() + Send + 'static) {
     const SECOND_ARGUMENT: u32 = if cfg!(target_endian = "little") { 24 } else { 28 };
     let op = |code: u32, k, jt, jf| libc::sock_filter { code: code as u16, jt, jf, k };
@@ -44,7 +42,7 @@ fn without_pidfds_jobs_run_and_end_as_usual() {
         finish(with_ranks(&mut tautline("run --keep-going -n 3")).env(ROLE, "abort"))
             .assert(42, "");
 
-        // Away from `tautline run`, there is no SIGCHLD to go by either.
+        // `Job::run` does not catch `SIGCHLD` either, so it must poll.
         let mut job = Job::new(2);
         job.timeout = Some(Duration::from_secs(100));
         let command = |rank| {

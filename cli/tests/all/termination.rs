@@ -1,97 +1,23 @@
-//! How a job ends, and what its signals and its ranks' children do.
+//! How a job ends, and what signals and the ranks' children do to it.
 
 use std::io::Write;
 use std::process::{Command, Stdio};
 
-use rustix::process::{Signal, getpid, kill_process};
+use rustix::process::Signal;
 
-use crate::launchers::{ROLE, assert_rings, with_ranks};
-use crate::manual::free_place;
-use crate::run::{script, shell, terminal};
-use crate::running::{Finished, Running, TAUTLINE, await_state, finish, tautline};
-
-/// Rank 0 goes while the others wait for it, which makes them fail.
-pub fn desert(crashes: bool) -> tautline::Result<()> {
-    let endpoint = tautline::init()?;
-    let world = endpoint.world();
-    world.barrier()?;
-    if world.rank() > 0 {
-        world.recv(0, 0, &mut [0_u8])?;
-    } else if crashes {
-        kill_process(getpid(), Signal::KILL).unwrap();
-    }
-    Ok(())
-}
-
-/// Rank 1 aborts, and the others would never end.
-pub fn abort() -> tautline::Result<()> {
-    let endpoint = tautline::init()?;
-    let _ = endpoint.world().barrier();
-    if endpoint.world().rank() == 1 {
-        tautline::launch::abort_job(42).unwrap();
-        std::process::exit(42);
-    }
-    loop {
-        std::thread::park();
-    }
-}
-
-/// Names each signal that it gets, until it is ended.
-pub fn catch_signals() -> tautline::Result<()> {
-    extern "C" fn name(signal: libc::c_int) {
-        let line = [&b"caught "[..], &[b'0' + signal as u8 / 10, b'0' + signal as u8 % 10], b"\n"];
-        let _ = rustix::io::writev(std::io::stdout(), &line.map(std::io::IoSlice::new));
-    }
-    let _endpoint = tautline::init()?;
-    println!("catching");
-    for signal in [libc::SIGUSR1, libc::SIGUSR2] {
-        // SAFETY: the handler makes one system call, through a handle that is already set up.
-        unsafe { libc::signal(signal, name as extern "C" fn(_) as libc::sighandler_t) };
-    }
-    println!("ready");
-    loop {
-        std::thread::park();
-    }
-}
-
-/// Rank 0 runs the ring as its child, as an orphan, under a launcher, and after it has closed.
-pub fn start_children() -> tautline::Result<()> {
-    let endpoint = tautline::init()?;
-    let is_parent = endpoint.world().rank() == 0;
-    let run = |script| {
-        let mut command = Command::new("sh");
-        with_ranks(command.args(["-c", script])).env_remove(ROLE).env("LAUNCHER", TAUTLINE);
-        // Reading to the end of the output waits for an orphan too.
-        let output = command.stderr(Stdio::inherit()).output().unwrap();
-        std::io::stdout().write_all(&output.stdout).unwrap();
-    };
-    if is_parent {
-        run(r#"exec "$0" "$@""#);
-        run(
-            r#"(while [ -e /proc/$$ ] && ! grep -q ') Z' /proc/$$/stat; do :; done 2>&-; exec "$0" "$@") &"#,
-        );
-        run(r#""$LAUNCHER" run -n 3 "$0" "$@""#);
-    }
-    endpoint.world().barrier()?;
-    endpoint.close()?;
-    if is_parent {
-        run(r#""$0" "$@""#);
-    }
-    Ok(())
-}
-
-#[track_caller]
-pub fn assert_children_run_alone(job: &Finished) {
-    assert_rings(job, 3, 1);
-    assert_rings(job, 1, 3);
-}
+use crate::ranks::{
+    ROLE, assert_children_run_alone, assert_rings, assert_the_cause_gives_the_status, with_ranks,
+};
+use crate::support::{
+    Running, TAUTLINE, await_state, finish, free_address, script, shell, tautline, terminal,
+};
 
 #[test]
 fn the_child_of_a_coordinators_rank_is_a_job_of_one() {
-    let place = free_place(6);
+    let address = free_address(6);
     let [first, second] = ["0", "1"].map(|rank| {
         let mut command = Command::new("env");
-        command.envs([("TAUTLINE_COORDINATOR", &*place), ("TAUTLINE_SECRET", "ours")]);
+        command.envs([("TAUTLINE_COORDINATOR", &*address), ("TAUTLINE_SECRET", "ours")]);
         command.envs([("WORLD_SIZE", "2"), ("RANK", rank), (ROLE, "parent")]);
         Running::start(with_ranks(&mut command).stdin(Stdio::null()))
     });
@@ -105,17 +31,6 @@ fn each_program_of_a_script_is_a_rank_although_the_last_one_had_children() {
     let job = finish(with_ranks(&mut command));
     assert_children_run_alone(&job);
     assert_rings(&job, 1, 2);
-}
-
-/// The wrapper of rank 0 exits only when the survivor has exited and been reaped.
-pub fn assert_the_cause_gives_the_status(mut command: Command, role: &str) {
-    let text =
-        r#"[ $TAUTLINE_RANK = 1 ] && echo pid $$ && exec "$0" "$@"; "$0" "$@"; read _; exit 42"#;
-    with_ranks(command.args(["-n", "2", "sh", "-c", text])).env(ROLE, role);
-    let mut job = Running::start(command.stdin(Stdio::piped()));
-    await_state(&job.after("pid"), None);
-    job.child.stdin = None;
-    job.finish().assert(42, "rank 0 exited with status 42");
 }
 
 #[test]
@@ -247,15 +162,6 @@ fn a_slow_filter_is_waited_for_after_the_ranks_have_exited() {
 #[test]
 fn a_leftover_that_never_reads_its_input_does_not_keep_the_launcher() {
     finish(&mut script("-n 1", "echo unread | sleep 300 &")).assert(0, "");
-}
-
-/// The child's variables would give it its parent's place as well as one of its own.
-pub fn start_a_child_under_another_launcher() -> tautline::Result<()> {
-    let _endpoint = tautline::init()?;
-    let mut command = Command::new("env");
-    with_ranks(command.args(["PMIX_RANK=0", "PMIX_NAMESPACE=inner"])).env_remove(ROLE);
-    assert!(!command.status().unwrap().success());
-    Ok(())
 }
 
 #[test]
