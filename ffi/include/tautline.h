@@ -7,7 +7,7 @@
  * Buffers. Lengths and offsets are in bytes. A buffer given to a request or an operation must stay
  * valid and untouched until that has ended or the endpoint has closed.
  *
- * Timeouts. They are in nanoseconds. 0 only looks, and TAUTLINE_FOREVER waits.
+ * Timeouts. They are in nanoseconds. 0 only polls, and TAUTLINE_FOREVER waits.
  *
  * Flags. `flags` is 0, or those TAUTLINE_FLAG_ values that the call names, joined with `|`.
  *
@@ -35,11 +35,11 @@
 // The call has done its work and written its outputs.
 #define TAUTLINE_OK 0
 
-// What was waited for has not happened within the timeout. Nothing has changed.
+// The timeout passed before the awaited event happened. Nothing has changed.
 #define TAUTLINE_PENDING 1
 
-// A rank has failed that might have sent to this receive from any source. The request stays open,
-// and can be waited for again once the failure is acknowledged.
+// A receive from any source was interrupted, because a possible sender has failed. The request
+// stays open. Wait for it again after acknowledging the failure.
 #define TAUTLINE_INTERRUPTED 2
 
 // A pointer is null or misaligned. Nothing was done.
@@ -48,10 +48,11 @@
 // A handle has ended, has been freed, or is of another kind or endpoint. Nothing was done.
 #define TAUTLINE_ERROR_STALE 4
 
-// An argument or a setting is wrong. Nothing was done, but a window that is freed is gone.
+// An argument or a setting is wrong. Nothing was done, except that `tautline_window_free` has
+// still freed its window.
 #define TAUTLINE_ERROR_INVALID 5
 
-// A stated limit was passed. Nothing was done.
+// The call would exceed a documented limit. Nothing was done.
 #define TAUTLINE_ERROR_LIMIT 6
 
 // Too many requests are open. Nothing was started: finish some and try again.
@@ -66,16 +67,16 @@
 // The communicator has been revoked.
 #define TAUTLINE_ERROR_REVOKED 10
 
-// The message was longer than the buffer, which holds its start.
+// The message was longer than the buffer. The buffer holds the first part of it.
 #define TAUTLINE_ERROR_TRUNCATED 11
 
 // The operation was cancelled, and had no effect.
 #define TAUTLINE_ERROR_CANCELLED 12
 
-// The operation was given up at its deadline.
+// The operation did not complete before its deadline.
 #define TAUTLINE_ERROR_TIMED_OUT 13
 
-// The other side gave the message up, or freed its communicator.
+// The other rank gave up on the message, or freed its communicator.
 #define TAUTLINE_ERROR_ABANDONED 14
 
 // A key is revoked, or does not allow this access.
@@ -97,25 +98,25 @@
 // The communicator can run no more of them.
 #define TAUTLINE_ERROR_MISMATCH 20
 
-// Its process ended without closing its endpoint.
+// The rank's process ended without closing its endpoint.
 #define TAUTLINE_CAUSE_CRASHED 1
 
-// It left in good order.
+// The rank closed its endpoint.
 #define TAUTLINE_CAUSE_DEPARTED 2
 
-// It crashed or departed before any link to it was made.
+// The rank crashed or departed before any link to it was made.
 #define TAUTLINE_CAUSE_VANISHED 3
 
-// The path to it is down, or it has cut this endpoint off.
+// The path to the rank is down, or the rank has cut this endpoint off.
 #define TAUTLINE_CAUSE_UNREACHABLE 4
 
-// It sent something that the protocol forbids.
+// The rank sent something that the protocol forbids.
 #define TAUTLINE_CAUSE_PROTOCOL 5
 
-// A caller gave it up.
+// A caller evicted the rank.
 #define TAUTLINE_CAUSE_EVICTED 6
 
-// This endpoint's own device failed, and the rank may well live.
+// This endpoint's own device failed. The rank may still be alive.
 #define TAUTLINE_CAUSE_LOCAL_FAULT 7
 
 // No receive got the message, or ever will.
@@ -130,7 +131,7 @@
 // The communicator of all ranks that the job started with, on every endpoint.
 #define TAUTLINE_WORLD 1
 
-// A timeout that never passes, as does any negative one.
+// A timeout that never expires. Any negative timeout means the same.
 #define TAUTLINE_FOREVER -1
 
 // As a result: there is no such rank.
@@ -200,16 +201,16 @@
 // A flag for options: start from the defaults, not from the `TAUTLINE_*` variables.
 #define TAUTLINE_FLAG_IGNORE_ENVIRONMENT (1 << 2)
 
-// A flag for options: let other hosts reach an endpoint that no launcher has placed.
+// A flag for options: let other hosts reach an endpoint that is opened without a launcher.
 #define TAUTLINE_FLAG_REACH_NETWORK (1 << 3)
 
 // Two groups have the same processes in the same order.
 #define TAUTLINE_LIKENESS_IDENTICAL 1
 
-// They have the same processes in another order.
+// Two groups have the same processes in another order.
 #define TAUTLINE_LIKENESS_SIMILAR 2
 
-// They do not have the same processes.
+// Two groups have different processes.
 #define TAUTLINE_LIKENESS_UNEQUAL 3
 
 // Returns once every rank has called it.
@@ -224,7 +225,7 @@
 // As a gather, into the root's output blocks.
 #define TAUTLINE_COLLECTIVE_GATHERV 4
 
-// Deals the root's `input` out in equal blocks.
+// Splits the root's `input` into equal blocks, and sends block r to rank r.
 #define TAUTLINE_COLLECTIVE_SCATTER 5
 
 // As a scatter, from the root's input blocks.
@@ -248,7 +249,7 @@
 // Combines the inputs in every rank's `output`.
 #define TAUTLINE_COLLECTIVE_ALLREDUCE 12
 
-// Combines the inputs, and leaves equal block r of the result with rank r.
+// Combines the inputs, splits the result into equal blocks, and gives block r to rank r.
 #define TAUTLINE_COLLECTIVE_REDUCE_SCATTER 13
 
 // As a reduce-scatter, with blocks as long as `output_lengths` says.
@@ -272,50 +273,50 @@
 // A flag for targets: once the access is done, the rank gets an empty message with `notify_tag`.
 #define TAUTLINE_FLAG_NOTIFY (1 << 7)
 
-// A window's updates and locks are made atomic by the CPU.
+// The CPU makes updates and locks atomic.
 #define TAUTLINE_DOMAIN_CPU 1
 
-// They are by the target's RDMA card.
+// The target's RDMA card makes updates and locks atomic.
 #define TAUTLINE_DOMAIN_CARD 2
 
-// They are by the target itself, within any call that it makes on its endpoint.
+// The target applies updates and locks itself, during any call on its endpoint.
 #define TAUTLINE_DOMAIN_SOFTWARE 3
 
-// A lock that other shared locks may join.
+// A lock that several ranks may hold at once.
 #define TAUTLINE_LOCK_SHARED 1
 
-// A lock for this rank alone.
+// A lock that only this rank holds.
 #define TAUTLINE_LOCK_EXCLUSIVE 2
 
-// No lock: the program knows that nobody holds or wants one that would conflict.
+// No lock. The program guarantees that no rank holds or requests a conflicting one.
 #define TAUTLINE_LOCK_UNCHECKED 3
 
 // A flag for fences: open no further epoch.
 #define TAUTLINE_FLAG_LAST_FENCE (1 << 8)
 
-// A flag for flushes: wait only until the buffers are free.
+// A flag for flushes: wait only until this rank's buffers may be reused.
 #define TAUTLINE_FLAG_LOCAL_FLUSH (1 << 9)
 
-// A pending send waits for its link, which takes a call by the receiver.
+// The send waits for its link to be made, which needs a call by the receiver.
 #define TAUTLINE_SEND_CONNECTING 1
 
-// It waits for room on the link.
+// The send waits for credit on the link.
 #define TAUTLINE_SEND_AWAITING_CREDIT 2
 
-// It waits for the receiver's answer.
+// The send waits for the receiver's answer.
 #define TAUTLINE_SEND_AWAITING_MATCH 3
 
-// Its data is on its way out.
+// The send's data is being transferred.
 #define TAUTLINE_SEND_TRANSFERRING 4
 
-// It waits for a replacement for its receiver.
+// The send waits for its receiver to be replaced.
 #define TAUTLINE_SEND_AWAITING_REPLACEMENT 5
 
 // A flag for sharing: start no progress thread, as the caller will call `tautline_shared_turn`.
 #define TAUTLINE_FLAG_NO_THREAD (1 << 10)
 
-// One rank of a job. Thread rule: any thread may use it, but only one at a time. Nothing moves
-// unless it is called.
+// One rank of a job. It makes progress only during calls. Thread rule: any thread may use it, but
+// only one at a time.
 typedef struct tautline_endpoint tautline_endpoint;
 
 // An endpoint that has been shared. Thread rule: any number of threads may use it at once, until
@@ -326,7 +327,8 @@ typedef struct tautline_shared tautline_shared;
 // `TAUTLINE_ERROR_` values.
 typedef int32_t tautline_result;
 
-// A setting, with the name and value that its variable would have. `TAUTLINE_` may be left out.
+// A setting, with the name and value of its environment variable. The prefix `TAUTLINE_` is
+// optional.
 typedef struct tautline_setting {
   const char *name;
   const char *value;
@@ -335,10 +337,11 @@ typedef struct tautline_setting {
 // How an endpoint is made. Size-tagged.
 typedef struct tautline_options {
   size_t struct_bytes;
-  // These are applied in order.
+  // The settings, which are applied in order.
   const struct tautline_setting *settings;
   size_t setting_count;
-  // What peers must prove that they know. Launchers hand one out; other ways of joining need it.
+  // The secret that peers must prove they know. A launcher provides one; every other way of
+  // joining needs this field.
   const void *secret;
   size_t secret_bytes;
   // `TAUTLINE_FLAG_IGNORE_ENVIRONMENT` and `TAUTLINE_FLAG_REACH_NETWORK`.
@@ -360,13 +363,13 @@ typedef struct tautline_status {
   size_t bytes;
 } tautline_status;
 
-// All that is known about a result other than `TAUTLINE_OK`. Its size never changes.
+// The details of a result other than `TAUTLINE_OK`. The size of this struct never changes.
 typedef struct tautline_error {
   // What the call returned.
   tautline_result result;
   // Why `rank` is gone, or 0.
   tautline_cause cause;
-  // 0, unless a send had been started.
+  // What became of the message if a send had been started, or 0.
   tautline_delivery delivery;
   // The `ibv_wc_status` that a card reported, or 0.
   uint32_t work_status;
@@ -380,7 +383,7 @@ typedef struct tautline_error {
   char message[960];
 } tautline_error;
 
-// A run of bytes that is only read.
+// A buffer that the library only reads.
 typedef struct tautline_slice {
   const void *data;
   size_t bytes;
@@ -389,7 +392,7 @@ typedef struct tautline_slice {
 // A communicator. Thread rule: that of its endpoint, or of the shared handle.
 typedef uint64_t tautline_comm;
 
-// An operation that is under way. Thread rule: that of its endpoint.
+// An operation that has been started. Thread rule: that of its endpoint.
 typedef uint64_t tautline_request;
 
 // A message that a probe has taken. Thread rule: that of its endpoint.
@@ -400,7 +403,7 @@ typedef uint64_t tautline_queue;
 
 // How a request in a queue has ended.
 typedef struct tautline_completion {
-  // What it was pushed with.
+  // The value that was given to `tautline_queue_push`.
   uint64_t value;
   tautline_result result;
   // For later versions.
@@ -425,12 +428,12 @@ typedef uint32_t tautline_datatype;
 // bitwise ones are for integers only.
 typedef uint32_t tautline_op;
 
-// An associative reduction of the caller's own. It sets each of `count` elements of `right` to
-// that of `left`, which is from lower ranks, combined with it. It runs inside a later call on the
-// endpoint, must not use that endpoint, and must return.
+// A user-defined reduction, which must be associative. For each of `count` elements, it sets
+// `right` to `left` combined with `right`, where `left` comes from the lower ranks. It runs inside
+// some later call on the endpoint. It must return, and must not use that endpoint.
 typedef void (*tautline_combine)(const void *left, void *right, size_t count, void *context);
 
-// A collective. What its kind does not need stays zero. Size-tagged.
+// Describes a collective. Fields that its kind does not need stay zero. Size-tagged.
 typedef struct tautline_collective {
   size_t struct_bytes;
   tautline_collective_kind kind;
@@ -444,18 +447,18 @@ typedef struct tautline_collective {
   // A built-in reduction, unless `combine` is set.
   tautline_datatype datatype;
   tautline_op op;
-  // How long each of the four arrays below is, unless it is null: the communicator's size.
+  // The length of each array below that is not null. It is the communicator's size.
   size_t block_count;
   // The bytes in each rank's block of the input.
   const size_t *input_lengths;
-  // The byte at which each starts, or null if they follow one another.
+  // The byte offset of each block, or null if the blocks are contiguous.
   const size_t *input_offsets;
   const size_t *output_lengths;
   const size_t *output_offsets;
   tautline_combine combine;
   // The size of the elements that `combine` takes.
   size_t element_bytes;
-  // For `combine`.
+  // Passed to `combine`.
   void *context;
 } tautline_collective;
 
@@ -472,10 +475,10 @@ typedef struct tautline_range {
 typedef struct tautline_target {
   size_t struct_bytes;
   size_t rank;
-  // What that rank has got from `tautline_region_export`.
+  // The key that the rank got from `tautline_region_export`.
   const void *key;
   size_t key_bytes;
-  // These are taken one after the other, and are together as long as the buffer.
+  // The ranges to access, in order. Their lengths add up to that of the buffer.
   const struct tautline_range *ranges;
   size_t range_count;
   uint64_t notify_tag;
@@ -497,32 +500,33 @@ typedef uint32_t tautline_lock_kind;
 // The failure of one process. Size-tagged.
 typedef struct tautline_failure {
   size_t struct_bytes;
-  // The world or, for a peer from outside the job, the communicator that was shared with it.
-  // `TAUTLINE_NONE` if that has been freed.
+  // The world, or for a peer outside the job, the communicator that was formed with it.
+  // `TAUTLINE_NONE` if that communicator has been freed.
   tautline_comm comm;
-  // Its rank there. If that is this endpoint's own, the others have given this endpoint up.
+  // The process's rank in `comm`. If this is the endpoint's own rank, the other ranks have
+  // declared it failed.
   size_t rank;
   // How many earlier processes had held that rank.
   uint32_t incarnation;
   tautline_cause cause;
-  // How many failures before this one were dropped, because too many were left uncollected. Each
-  // was of a rank that has failed again since, or in a communicator that has been freed.
+  // How many earlier failures were dropped because too many had not been collected. A failure is
+  // dropped only if its rank has failed again since, or its communicator has been freed.
   size_t dropped_before;
   // The length of `address`, or 0 if the process ended before it joined.
   size_t address_bytes;
   uint8_t address[TAUTLINE_MAX_BLOB_BYTES];
-  // The evidence, in UTF-8 with a final NUL.
+  // How the failure was detected, in UTF-8 with a final NUL.
   char detail[512];
 } tautline_failure;
 
-// What has passed between this endpoint and one process. Size-tagged.
+// Counts the traffic between this endpoint and one process. Size-tagged.
 typedef struct tautline_counters {
   size_t struct_bytes;
   uint64_t messages_sent;
   uint64_t bytes_sent;
   uint64_t messages_received;
   uint64_t bytes_received;
-  // How often the link was found without credit.
+  // How often a send found no credit on the link.
   uint64_t credit_stalls;
   // Small messages that had to wait for their receive, as the eager budget was spent.
   uint64_t budget_stalls;
@@ -540,16 +544,16 @@ typedef struct tautline_path {
   // "shm", "verbs" or "tcp".
   char transport[16];
   char description[256];
-  // What was refused, if this is not the transport's fastest path.
+  // Why the transport's fastest path is not in use, or empty if it is.
   char fallback[256];
 } tautline_path;
 
-// What holds a send up: one of the `TAUTLINE_SEND_` values.
+// What a pending send is waiting for: one of the `TAUTLINE_SEND_` values.
 typedef uint32_t tautline_send_state;
 
 // A send that has not completed.
 typedef struct tautline_pending_send {
-  // `TAUTLINE_NONE` if it has been freed.
+  // The send's communicator, or `TAUTLINE_NONE` if that has been freed.
   tautline_comm comm;
   size_t to;
   uint64_t tag;
@@ -559,12 +563,12 @@ typedef struct tautline_pending_send {
   uint32_t reserved;
 } tautline_pending_send;
 
-// Something that a shared handle has accepted. Thread rule: any thread, at any time.
+// An operation that was submitted to a shared handle. Thread rule: any thread, at any time.
 typedef uint64_t tautline_operation;
 
-// Work for `tautline_shared_call`. It may make any call on `endpoint` that neither ends it nor
-// makes a request, a taken message, a queue or an export. It must return, must not keep
-// `endpoint`, and must not wait on, turn, close or free the shared handle.
+// A callback for `tautline_shared_call`. It may make any call on `endpoint`, except those that
+// close or share it, or that make a request, a taken message, a queue or an export. It must
+// return, must not keep `endpoint`, and must not wait on, turn, close or free the shared handle.
 typedef tautline_result (*tautline_shared_callback)(struct tautline_endpoint *endpoint,
                                                     void *context,
                                                     struct tautline_error *error);
@@ -573,10 +577,10 @@ typedef tautline_result (*tautline_shared_callback)(struct tautline_endpoint *en
 extern "C" {
 #endif // __cplusplus
 
-// A result's name, such as "rank failed". The text is never null and lives for ever.
+// Returns a result's name, such as "rank failed". The string is static and never null.
 const char *tautline_result_name(tautline_result result);
 
-// The library's version, such as "0.1.0". The text lives for ever.
+// Returns the library's version, such as "0.1.0". The string is static.
 const char *tautline_version(void);
 
 // Joins the job that this process was started in. Without a launcher, that is a job of one.
@@ -590,35 +594,38 @@ tautline_result tautline_endpoint_open(const struct tautline_options *options,
                                        struct tautline_endpoint **endpoint,
                                        struct tautline_error *error);
 
-// As `tautline_endpoint_open`, for a process that replaces the one whose address is given. It then
-// joins with the latest address of every rank, its own in that one's place.
+// As `tautline_endpoint_open`, for a process that replaces the one at the address `predecessor`.
+// Then join with the latest address of every rank, giving this endpoint's in place of the
+// predecessor's.
 tautline_result tautline_endpoint_open_replacement(const struct tautline_options *options,
                                                    const void *predecessor,
                                                    size_t predecessor_bytes,
                                                    struct tautline_endpoint **endpoint,
                                                    struct tautline_error *error);
 
-// Makes a job of one, whatever started the process, that can connect and accept.
+// Makes a job of one rank, even under a launcher. The endpoint can then connect and accept.
 tautline_result tautline_endpoint_open_alone(const struct tautline_options *options,
                                              struct tautline_endpoint **endpoint,
                                              struct tautline_error *error);
 
-// Writes the blob that others need to reach this endpoint, and its length. It holds no secret. A
-// capacity of `TAUTLINE_MAX_BLOB_BYTES` is always enough.
+// Writes this endpoint's address to `blob`, and its length to `bytes`. The address holds no
+// secret. A capacity of `TAUTLINE_MAX_BLOB_BYTES` is always enough.
 tautline_result tautline_endpoint_address(struct tautline_endpoint *endpoint,
                                           void *blob,
                                           size_t capacity,
                                           size_t *bytes,
                                           struct tautline_error *error);
 
-// Forms a job from every rank's address in rank order, this endpoint's own among them. It does not
-// wait for the others. A list of good blobs that is no such job closes the endpoint.
+// Forms a job from every rank's address in rank order, including this endpoint's. It does not wait
+// for the other ranks. If the addresses are well-formed but do not make such a job, the endpoint
+// is closed.
 tautline_result tautline_endpoint_join(struct tautline_endpoint *endpoint,
                                        const struct tautline_slice *addresses,
                                        size_t count,
                                        struct tautline_error *error);
 
-// Forms a communicator with the endpoint at `address`, which accepts and is rank 0.
+// Forms a communicator with the endpoint at `address`. That endpoint must accept, and becomes rank
+// 0.
 tautline_result tautline_endpoint_connect(struct tautline_endpoint *endpoint,
                                           const void *address,
                                           size_t address_bytes,
@@ -626,20 +633,22 @@ tautline_result tautline_endpoint_connect(struct tautline_endpoint *endpoint,
                                           tautline_comm *comm,
                                           struct tautline_error *error);
 
-// Forms a communicator with the connector that has waited longest, or gives `TAUTLINE_PENDING`.
+// Forms a communicator with the connecting endpoint that has waited longest, or gives
+// `TAUTLINE_PENDING`.
 tautline_result tautline_endpoint_accept(struct tautline_endpoint *endpoint,
                                          int64_t timeout_ns,
                                          tautline_comm *comm,
                                          struct tautline_error *error);
 
-// Starts a request that ends once a connector is waiting. It accepts nobody itself.
+// Starts a request that ends once an endpoint is waiting to be accepted. The request does not
+// accept it.
 tautline_result tautline_endpoint_watch_incoming(struct tautline_endpoint *endpoint,
                                                  tautline_request *request,
                                                  struct tautline_error *error);
 
-// Takes in what has happened, and moves open requests along. If nothing has happened, it waits up
-// to the timeout for something to, and else gives `TAUTLINE_PENDING`. With 0, it only polls,
-// and gives `TAUTLINE_OK` either way.
+// Handles incoming messages and events, and advances open requests. If there are none, it waits up
+// to the timeout, and then gives `TAUTLINE_PENDING`. With a timeout of 0 it only polls, and always
+// gives `TAUTLINE_OK`.
 tautline_result tautline_endpoint_progress(struct tautline_endpoint *endpoint,
                                            int64_t timeout_ns,
                                            struct tautline_error *error);
@@ -649,22 +658,23 @@ tautline_result tautline_endpoint_descriptor(struct tautline_endpoint *endpoint,
                                              int *descriptor,
                                              struct tautline_error *error);
 
-// Prepares for a sleep on the descriptor. Sleep only if `idle` is true; else make progress, look
-// at all that you wait for, and arm again. Any other call undoes it, so arm last.
+// Prepares for a sleep on the descriptor. Sleep only if `idle` is true. Otherwise make progress,
+// check everything that you are waiting for, and arm again. Any other call disarms the endpoint,
+// so arm last.
 tautline_result tautline_endpoint_arm(struct tautline_endpoint *endpoint,
                                       bool *idle,
                                       struct tautline_error *error);
 
 // Leaves the job in good order. It revokes exports, cancels unmatched receives, and waits for
-// sends, however long a live receiver computes, unless the settings have a close timeout.
-// Whatever the outcome, no buffer is in use afterwards, regions and windows are gone, and calls
-// give `TAUTLINE_ERROR_CLOSED`. So a peer on this host that is stopped in the middle of a write
-// delays it until that resumes or dies.
+// sends. That wait lasts as long as the receiver lives, unless the settings have a close timeout.
+// Whatever the result, no buffer is in use afterwards, regions and windows are gone, and later
+// calls give `TAUTLINE_ERROR_CLOSED`. So if a peer on this host is stopped in the middle of a
+// write, the call waits until that peer resumes or dies.
 tautline_result tautline_endpoint_close(struct tautline_endpoint *endpoint,
                                         struct tautline_error *error);
 
-// As `tautline_endpoint_close`, with a timeout of the caller's. If that passes, the error says
-// what was not delivered.
+// As `tautline_endpoint_close`, with a timeout. If it expires, the error says what was not
+// delivered.
 tautline_result tautline_endpoint_close_within(struct tautline_endpoint *endpoint,
                                                int64_t timeout_ns,
                                                struct tautline_error *error);
@@ -672,8 +682,9 @@ tautline_result tautline_endpoint_close_within(struct tautline_endpoint *endpoin
 // Closes an endpoint if it is open, ignoring the result, and frees it. Null is ignored.
 void tautline_endpoint_free(struct tautline_endpoint *endpoint);
 
-// Sends a message, and returns once it will arrive with no further call. A large message, or one
-// past the receiver's budget, waits for its receive. `flags` is 0 or `TAUTLINE_FLAG_SYNCHRONOUS`.
+// Sends a message, and returns once it will arrive without any further call by this rank. A
+// message that is large, or exceeds the receiver's eager budget, waits for its receive. `flags` is
+// 0 or `TAUTLINE_FLAG_SYNCHRONOUS`.
 tautline_result tautline_comm_send(struct tautline_endpoint *endpoint,
                                    tautline_comm comm,
                                    size_t to,
@@ -694,8 +705,8 @@ tautline_result tautline_comm_isend(struct tautline_endpoint *endpoint,
                                     tautline_request *request,
                                     struct tautline_error *error);
 
-// As `tautline_comm_isend`, for several runs of bytes that make one message. The array itself is
-// free on return.
+// As `tautline_comm_isend`, for several buffers that form one message. The array `parts` may be
+// reused on return.
 tautline_result tautline_comm_isend_gathered(struct tautline_endpoint *endpoint,
                                              tautline_comm comm,
                                              size_t to,
@@ -729,8 +740,8 @@ tautline_result tautline_comm_irecv(struct tautline_endpoint *endpoint,
                                     tautline_request *request,
                                     struct tautline_error *error);
 
-// Sends and receives at once, so that ranks which exchange messages cannot deadlock. `flags` is
-// the receive's.
+// Sends and receives at once, so that ranks which exchange messages cannot deadlock. `flags`
+// applies to the receive.
 tautline_result tautline_comm_sendrecv(struct tautline_endpoint *endpoint,
                                        tautline_comm comm,
                                        size_t to,
@@ -745,8 +756,8 @@ tautline_result tautline_comm_sendrecv(struct tautline_endpoint *endpoint,
                                        struct tautline_status *status,
                                        struct tautline_error *error);
 
-// Describes a message that could be received, or gives `TAUTLINE_PENDING`. Unless `message` is
-// null, it also takes the message, so that no other receive can get it.
+// Describes a message that could be received, or gives `TAUTLINE_PENDING`. If `message` is not
+// null, the call also takes the message, so that no other receive can match it.
 tautline_result tautline_comm_probe(struct tautline_endpoint *endpoint,
                                     tautline_comm comm,
                                     size_t from,
@@ -757,7 +768,7 @@ tautline_result tautline_comm_probe(struct tautline_endpoint *endpoint,
                                     tautline_message *message,
                                     struct tautline_error *error);
 
-// Starts to receive a message that a probe has taken, and ends its handle.
+// Starts to receive a message that a probe has taken. The message's handle becomes stale.
 tautline_result tautline_message_irecv(struct tautline_endpoint *endpoint,
                                        tautline_message message,
                                        void *into,
@@ -770,8 +781,9 @@ tautline_result tautline_message_free(struct tautline_endpoint *endpoint,
                                       tautline_message message,
                                       struct tautline_error *error);
 
-// Waits for a request and returns its outcome, which ends the handle and frees the buffers. After
-// `TAUTLINE_PENDING` or `TAUTLINE_INTERRUPTED` it stays open. A timeout of 0 makes this a test.
+// Waits for a request and returns its outcome. The handle then becomes stale, and the buffers may
+// be reused. After `TAUTLINE_PENDING` or `TAUTLINE_INTERRUPTED` the request stays open. A timeout
+// of 0 makes this a test.
 tautline_result tautline_request_wait(struct tautline_endpoint *endpoint,
                                       tautline_request request,
                                       int64_t timeout_ns,
@@ -779,7 +791,8 @@ tautline_result tautline_request_wait(struct tautline_endpoint *endpoint,
                                       struct tautline_error *error);
 
 // Finds the index of a request for which `tautline_request_wait` would return at once, or gives
-// `TAUTLINE_PENDING`. It skips `TAUTLINE_NONE`. It looks at every request: for many, use a queue.
+// `TAUTLINE_PENDING`. It skips `TAUTLINE_NONE`. It scans the whole array, so use a queue for many
+// requests.
 tautline_result tautline_request_wait_any(struct tautline_endpoint *endpoint,
                                           const tautline_request *requests,
                                           size_t count,
@@ -787,8 +800,8 @@ tautline_result tautline_request_wait_any(struct tautline_endpoint *endpoint,
                                           size_t *index,
                                           struct tautline_error *error);
 
-// Asks for a request to be undone, in a queue or not. It must still be waited for. If the
-// cancellation wins, it ends with `TAUTLINE_ERROR_CANCELLED`.
+// Tries to cancel a request, which may be in a queue. The request must still be waited for. If the
+// cancellation succeeds, the request ends with `TAUTLINE_ERROR_CANCELLED`.
 tautline_result tautline_request_cancel(struct tautline_endpoint *endpoint,
                                         tautline_request request,
                                         struct tautline_error *error);
@@ -798,8 +811,9 @@ tautline_result tautline_queue_create(struct tautline_endpoint *endpoint,
                                       tautline_queue *queue,
                                       struct tautline_error *error);
 
-// Gives a request to a queue. Until its outcome comes out there with `value`, its handle serves
-// only to cancel it. A receive from any source that is interrupted ends with that failure.
+// Moves a request into a queue, which will report its outcome with `value`. Until then, the handle
+// can only be used to cancel it. An interrupted receive from any source ends with the failure that
+// interrupted it.
 tautline_result tautline_queue_push(struct tautline_endpoint *endpoint,
                                     tautline_queue queue,
                                     tautline_request request,
@@ -817,7 +831,7 @@ tautline_result tautline_queue_wait(struct tautline_endpoint *endpoint,
                                     size_t *count,
                                     struct tautline_error *error);
 
-// How many requests it holds, ended or not.
+// Gives the number of requests in a queue, ended or not.
 tautline_result tautline_queue_size(struct tautline_endpoint *endpoint,
                                     tautline_queue queue,
                                     size_t *size,
@@ -828,33 +842,34 @@ tautline_result tautline_queue_free(struct tautline_endpoint *endpoint,
                                     tautline_queue queue,
                                     struct tautline_error *error);
 
-// This process's rank, from 0.
+// Gives this process's rank, counted from 0.
 tautline_result tautline_comm_rank(struct tautline_endpoint *endpoint,
                                    tautline_comm comm,
                                    size_t *rank,
                                    struct tautline_error *error);
 
-// How many ranks there are, failed ones included.
+// Gives the number of ranks, including failed ones.
 tautline_result tautline_comm_size(struct tautline_endpoint *endpoint,
                                    tautline_comm comm,
                                    size_t *size,
                                    struct tautline_error *error);
 
-// Makes each later blocking send, receive and collective on it give up with
-// `TAUTLINE_ERROR_TIMED_OUT` after this long. A new communicator has `TAUTLINE_FOREVER`.
+// Sets the timeout of the communicator's blocking sends, receives and collectives. They return
+// `TAUTLINE_ERROR_TIMED_OUT` when it expires. A new communicator has `TAUTLINE_FOREVER`.
 tautline_result tautline_comm_set_timeout(struct tautline_endpoint *endpoint,
                                           tautline_comm comm,
                                           int64_t timeout_ns,
                                           struct tautline_error *error);
 
-// Makes a communicator of the same ranks, with a message space of its own. Every rank calls it.
+// Makes a communicator of the same ranks, whose messages never match the original's. Every rank
+// calls it.
 tautline_result tautline_comm_duplicate(struct tautline_endpoint *endpoint,
                                         tautline_comm comm,
                                         tautline_comm *made,
                                         struct tautline_error *error);
 
 // Makes a communicator of the ranks that give the same colour, ordered by `key` and then by rank.
-// Every rank calls it. One whose colour is negative gets `TAUTLINE_NONE`.
+// Every rank calls it. A rank whose colour is negative gets `TAUTLINE_NONE`.
 tautline_result tautline_comm_split(struct tautline_endpoint *endpoint,
                                     tautline_comm comm,
                                     int64_t colour,
@@ -862,14 +877,16 @@ tautline_result tautline_comm_split(struct tautline_endpoint *endpoint,
                                     tautline_comm *made,
                                     struct tautline_error *error);
 
-// Splits it into the ranks that share a host.
+// Makes a communicator of the ranks on this host, ordered by `key` and then by rank. Every rank
+// calls it.
 tautline_result tautline_comm_split_by_host(struct tautline_endpoint *endpoint,
                                             tautline_comm comm,
                                             int64_t key,
                                             tautline_comm *made,
                                             struct tautline_error *error);
 
-// Makes a communicator of a group. Every rank calls it, and those outside get `TAUTLINE_NONE`.
+// Makes a communicator of a group. Every rank calls it, and ranks outside the group get
+// `TAUTLINE_NONE`.
 tautline_result tautline_comm_create(struct tautline_endpoint *endpoint,
                                      tautline_comm comm,
                                      tautline_group group,
@@ -884,8 +901,8 @@ tautline_result tautline_comm_create_among(struct tautline_endpoint *endpoint,
                                            tautline_comm *made,
                                            struct tautline_error *error);
 
-// Frees it on this rank, without waiting for any other. Open requests finish as usual. The world
-// cannot be freed.
+// Frees a communicator on this rank, without waiting for other ranks. Open requests finish as
+// usual. The world cannot be freed.
 tautline_result tautline_comm_free(struct tautline_endpoint *endpoint,
                                    tautline_comm comm,
                                    struct tautline_error *error);
@@ -896,13 +913,13 @@ tautline_result tautline_comm_group(struct tautline_endpoint *endpoint,
                                     tautline_group *made,
                                     struct tautline_error *error);
 
-// How many processes it has.
+// Gives the number of processes in a group.
 tautline_result tautline_group_size(struct tautline_endpoint *endpoint,
                                     tautline_group group,
                                     size_t *size,
                                     struct tautline_error *error);
 
-// This process's rank in it, or `TAUTLINE_NO_RANK`.
+// Gives this process's rank in a group, or `TAUTLINE_NO_RANK`.
 tautline_result tautline_group_rank(struct tautline_endpoint *endpoint,
                                     tautline_group group,
                                     size_t *rank,
@@ -916,7 +933,7 @@ tautline_result tautline_group_include(struct tautline_endpoint *endpoint,
                                        tautline_group *made,
                                        struct tautline_error *error);
 
-// Makes the group of all other ranks.
+// Makes the group of all ranks except these.
 tautline_result tautline_group_exclude(struct tautline_endpoint *endpoint,
                                        tautline_group group,
                                        const size_t *ranks,
@@ -924,28 +941,28 @@ tautline_result tautline_group_exclude(struct tautline_endpoint *endpoint,
                                        tautline_group *made,
                                        struct tautline_error *error);
 
-// Makes the group of its members, followed by those that only `other` has.
+// Makes the group of the members of `group`, followed by those that only `other` has.
 tautline_result tautline_group_union(struct tautline_endpoint *endpoint,
                                      tautline_group group,
                                      tautline_group other,
                                      tautline_group *made,
                                      struct tautline_error *error);
 
-// Makes the group of its members that `other` has too.
+// Makes the group of the members of `group` that are also in `other`.
 tautline_result tautline_group_intersection(struct tautline_endpoint *endpoint,
                                             tautline_group group,
                                             tautline_group other,
                                             tautline_group *made,
                                             struct tautline_error *error);
 
-// Makes the group of its members that `other` lacks.
+// Makes the group of the members of `group` that are not in `other`.
 tautline_result tautline_group_difference(struct tautline_endpoint *endpoint,
                                           tautline_group group,
                                           tautline_group other,
                                           tautline_group *made,
                                           struct tautline_error *error);
 
-// The rank in `other` of the process that has `rank` here, or `TAUTLINE_NO_RANK`.
+// Gives the rank in `other` of the process that has `rank` in `group`, or `TAUTLINE_NO_RANK`.
 tautline_result tautline_group_translate(struct tautline_endpoint *endpoint,
                                          tautline_group group,
                                          size_t rank,
@@ -965,14 +982,15 @@ tautline_result tautline_group_free(struct tautline_endpoint *endpoint,
                                     tautline_group group,
                                     struct tautline_error *error);
 
-// Runs a collective. Every rank runs or starts the same ones in the same order. A rank that times
-// out or cancels gives up this and all later collectives on the communicator, for every rank.
+// Runs a collective. Every rank must run or start the same collectives in the same order. If one
+// rank times out or cancels, this and all later collectives on the communicator fail at every
+// rank.
 tautline_result tautline_comm_collective(struct tautline_endpoint *endpoint,
                                          tautline_comm comm,
                                          const struct tautline_collective *collective,
                                          struct tautline_error *error);
 
-// Starts a `tautline_comm_collective`. The struct and its block arrays are free on return.
+// Starts a `tautline_comm_collective`. The struct and its block arrays may be reused on return.
 tautline_result tautline_comm_icollective(struct tautline_endpoint *endpoint,
                                           tautline_comm comm,
                                           const struct tautline_collective *collective,
@@ -1001,16 +1019,17 @@ tautline_result tautline_comm_allreduce(struct tautline_endpoint *endpoint,
                                         tautline_op op,
                                         struct tautline_error *error);
 
-// Allocates zeroed memory that is registered once, so that a card needs no registration or copy
-// for buffers anywhere in it. It lives until it is freed or the endpoint is closed.
+// Allocates zeroed memory and registers it once. An RDMA card then needs no further registration
+// or copy for any buffer in it. The region lives until it is freed or the endpoint is closed.
 tautline_result tautline_region_allocate(struct tautline_endpoint *endpoint,
                                          size_t bytes,
                                          void **address,
                                          tautline_region *region,
                                          struct tautline_error *error);
 
-// Opens a region to every rank that is given its key, and writes that blob and its length. `flags`
-// is 0 or `TAUTLINE_FLAG_WRITABLE`. Order your own use of the memory with theirs by messages.
+// Lets every rank that has the region's key access it. Writes the key to `blob`, and its length to
+// `bytes`. `flags` is 0 or `TAUTLINE_FLAG_WRITABLE`. Use messages to order your own accesses with
+// those of other ranks.
 tautline_result tautline_region_export(struct tautline_endpoint *endpoint,
                                        tautline_region region,
                                        uint32_t flags,
@@ -1019,8 +1038,9 @@ tautline_result tautline_region_export(struct tautline_endpoint *endpoint,
                                        size_t *bytes,
                                        struct tautline_error *error);
 
-// Ends an export. From now on its key gives `TAUTLINE_ERROR_DENIED`, though an RDMA card refuses
-// by ending the link. A rank on this host that is stopped in the middle of a put delays this.
+// Ends an export. Its key then gives `TAUTLINE_ERROR_DENIED`, except that an RDMA card refuses the
+// access by ending the link. If a rank on this host is stopped in the middle of a put, the call
+// waits for it.
 tautline_result tautline_region_revoke(struct tautline_endpoint *endpoint,
                                        tautline_region region,
                                        struct tautline_error *error);
@@ -1030,8 +1050,8 @@ tautline_result tautline_region_free(struct tautline_endpoint *endpoint,
                                      tautline_region region,
                                      struct tautline_error *error);
 
-// Starts to write to another rank's export. The request ends once the data is there, and cannot be
-// cancelled. The struct and all that it points to are free on return.
+// Starts to write to another rank's export. The request ends once the data has arrived, and cannot
+// be cancelled. `target` and all that it points to may be reused on return.
 tautline_result tautline_comm_iput(struct tautline_endpoint *endpoint,
                                    tautline_comm comm,
                                    const struct tautline_target *target,
@@ -1066,15 +1086,15 @@ tautline_result tautline_window_allocate(struct tautline_endpoint *endpoint,
                                          tautline_window *window,
                                          struct tautline_error *error);
 
-// Makes each later call on it give up with `TAUTLINE_ERROR_TIMED_OUT` after this long, which
-// breaks the window and ends its puts and gets.
+// Sets the timeout of the window's calls. When it expires, the call returns
+// `TAUTLINE_ERROR_TIMED_OUT`, the window is broken, and its puts and gets end.
 tautline_result tautline_window_set_timeout(struct tautline_endpoint *endpoint,
                                             tautline_window window,
                                             int64_t timeout_ns,
                                             struct tautline_error *error);
 
-// Where a rank's memory is in this process, and its length. The address is null if loads and
-// stores do not reach it; they always reach this rank's own.
+// Gives the address of a rank's memory in this process, and its length. The address is null if
+// loads and stores cannot reach that memory. They can always reach this rank's own.
 tautline_result tautline_window_memory(struct tautline_endpoint *endpoint,
                                        tautline_window window,
                                        size_t rank,
@@ -1082,25 +1102,26 @@ tautline_result tautline_window_memory(struct tautline_endpoint *endpoint,
                                        size_t *bytes,
                                        struct tautline_error *error);
 
-// Says what makes its updates and locks atomic.
+// Says what makes a window's updates and locks atomic.
 tautline_result tautline_window_domain(struct tautline_endpoint *endpoint,
                                        tautline_window window,
                                        tautline_domain *domain,
                                        struct tautline_error *error);
 
-// Makes the group of its ranks.
+// Makes the group of a window's ranks.
 tautline_result tautline_window_group(struct tautline_endpoint *endpoint,
                                       tautline_window window,
                                       tautline_group *made,
                                       struct tautline_error *error);
 
-// Frees a window, which every rank must do. Whatever the outcome, it is gone and nothing touches
-// its memory any more. This never waits for the dead.
+// Frees a window. Every rank calls it. Whatever the result, the window is gone and nothing
+// accesses its memory any more. The call never waits for a failed rank.
 tautline_result tautline_window_free(struct tautline_endpoint *endpoint,
                                      tautline_window window,
                                      struct tautline_error *error);
 
-// Writes to a target, and returns once `data` may be reused. It is there when the epoch ends.
+// Writes to a target, and returns once `data` may be reused. The data has arrived when the epoch
+// ends.
 tautline_result tautline_window_put(struct tautline_endpoint *endpoint,
                                     tautline_window window,
                                     size_t to,
@@ -1118,8 +1139,8 @@ tautline_result tautline_window_get(struct tautline_endpoint *endpoint,
                                     size_t bytes,
                                     struct tautline_error *error);
 
-// Starts a `tautline_window_put`. `request` may be null: the next flush or the epoch's end frees
-// the buffer too, and reports any error.
+// Starts a `tautline_window_put`. `request` may be null. The next flush or the end of the epoch
+// then releases the buffer, and reports any error.
 tautline_result tautline_window_iput(struct tautline_endpoint *endpoint,
                                      tautline_window window,
                                      size_t to,
@@ -1139,9 +1160,9 @@ tautline_result tautline_window_iget(struct tautline_endpoint *endpoint,
                                      tautline_request *request,
                                      struct tautline_error *error);
 
-// Combines `operand` into a target's elements, each atomically and in the order of this rank's
-// calls. Unless `earlier` is null, it gets the values that were there. `TAUTLINE_OP_NO_OP` needs no
-// operand.
+// Combines `operand` into a target's elements. Each element is updated atomically, in the order of
+// this rank's calls. If `earlier` is not null, it gets the old values. `TAUTLINE_OP_NO_OP` needs
+// no operand.
 tautline_result tautline_window_accumulate(struct tautline_endpoint *endpoint,
                                            tautline_window window,
                                            size_t to,
@@ -1153,8 +1174,8 @@ tautline_result tautline_window_accumulate(struct tautline_endpoint *endpoint,
                                            tautline_op op,
                                            struct tautline_error *error);
 
-// Atomically stores `desired` in one element if it has the bits of `expected`. `earlier` gets the
-// value that was there.
+// Atomically stores `desired` in one element, if the element has the same bits as `expected`.
+// `earlier` gets the old value.
 tautline_result tautline_window_compare_and_swap(struct tautline_endpoint *endpoint,
                                                  tautline_window window,
                                                  size_t to,
@@ -1172,14 +1193,15 @@ tautline_result tautline_window_fence(struct tautline_endpoint *endpoint,
                                       uint32_t flags,
                                       struct tautline_error *error);
 
-// Exposes this rank's memory to one `tautline_window_start` of each of these ranks.
+// Opens an exposure epoch. Each of these ranks may then access this rank's memory in one epoch of
+// `tautline_window_start`.
 tautline_result tautline_window_post(struct tautline_endpoint *endpoint,
                                      tautline_window window,
                                      const size_t *origins,
                                      size_t count,
                                      struct tautline_error *error);
 
-// Opens an epoch on these ranks, once each has posted to this one.
+// Opens an access epoch on these ranks, once each has called `tautline_window_post` for this rank.
 tautline_result tautline_window_start(struct tautline_endpoint *endpoint,
                                       tautline_window window,
                                       const size_t *targets,
@@ -1191,7 +1213,7 @@ tautline_result tautline_window_complete(struct tautline_endpoint *endpoint,
                                          tautline_window window,
                                          struct tautline_error *error);
 
-// Ends the exposure, once each origin has completed and all of its data is here.
+// Ends the exposure epoch, once each origin has completed and all of its data has arrived.
 tautline_result tautline_window_wait(struct tautline_endpoint *endpoint,
                                      tautline_window window,
                                      struct tautline_error *error);
@@ -1214,8 +1236,8 @@ tautline_result tautline_window_unlock(struct tautline_endpoint *endpoint,
                                        size_t target,
                                        struct tautline_error *error);
 
-// Waits until the accesses so far to a locked rank or `TAUTLINE_ALL_RANKS` are complete there.
-// `flags` is 0 or `TAUTLINE_FLAG_LOCAL_FLUSH`.
+// Waits until all earlier accesses to a locked rank, or to `TAUTLINE_ALL_RANKS`, are complete at
+// the target. `flags` is 0 or `TAUTLINE_FLAG_LOCAL_FLUSH`.
 tautline_result tautline_window_flush(struct tautline_endpoint *endpoint,
                                       tautline_window window,
                                       size_t target,
@@ -1234,10 +1256,11 @@ tautline_result tautline_endpoint_wait_failure(struct tautline_endpoint *endpoin
                                                struct tautline_failure *failure,
                                                struct tautline_error *error);
 
-// Lists up to `capacity` ranks that have not confirmed entering the collective or agreement in
-// which this rank is stalled: the oldest that is open here, or else the one that timed out. `count`
-// is how many there are, listed or not. A rank that waits in the library is never listed, nor is
-// one that is gone. It gives `TAUTLINE_OK` once all have confirmed, or at the timeout.
+// Finds the ranks that hold up a collective or agreement: the oldest one that is open on this
+// rank, or else the one that timed out. It lists up to `capacity` ranks that have not confirmed
+// entering it, and `count` gets their full number. A rank that is waiting in the library, or is
+// gone, is never listed. The call gives `TAUTLINE_OK` once all ranks have confirmed, or at the
+// timeout.
 tautline_result tautline_comm_absent_ranks(struct tautline_endpoint *endpoint,
                                            tautline_comm comm,
                                            int64_t timeout_ns,
@@ -1246,8 +1269,8 @@ tautline_result tautline_comm_absent_ranks(struct tautline_endpoint *endpoint,
                                            size_t *count,
                                            struct tautline_error *error);
 
-// Starts a `tautline_comm_absent_ranks`, whose buffer is `flags`. That has a byte for each rank,
-// which becomes 1 if the rank is absent and 0 if not.
+// Starts a `tautline_comm_absent_ranks`. The buffer `flags` has a byte for each rank, which
+// becomes 1 if the rank is absent and 0 if not.
 tautline_result tautline_comm_iabsent_ranks(struct tautline_endpoint *endpoint,
                                             tautline_comm comm,
                                             int64_t timeout_ns,
@@ -1256,8 +1279,9 @@ tautline_result tautline_comm_iabsent_ranks(struct tautline_endpoint *endpoint,
                                             tautline_request *request,
                                             struct tautline_error *error);
 
-// As `tautline_comm_absent_ranks`, for the call on a window that has failed, or for an exposure
-// that is open. After a lock, it lists the ranks that hold it, or make no call and so may hold it.
+// As `tautline_comm_absent_ranks`, for a window's failed call or open exposure epoch. After a
+// failed lock, it lists the ranks that hold the lock, and those that make no calls and so may hold
+// it.
 tautline_result tautline_window_absent_ranks(struct tautline_endpoint *endpoint,
                                              tautline_window window,
                                              int64_t timeout_ns,
@@ -1266,26 +1290,28 @@ tautline_result tautline_window_absent_ranks(struct tautline_endpoint *endpoint,
                                              size_t *count,
                                              struct tautline_error *error);
 
-// Gives up a rank that hangs. It fails everywhere and cannot come back. Its process is not killed.
+// Declares a hanging rank failed, at every rank. The rank cannot come back, but its process is not
+// killed.
 tautline_result tautline_comm_evict(struct tautline_endpoint *endpoint,
                                     tautline_comm comm,
                                     size_t rank,
                                     struct tautline_error *error);
 
-// Ends every open and future operation on it at every rank with `TAUTLINE_ERROR_REVOKED`, except
-// agreements and shrinking. One rank calls it, and it does not wait.
+// Revokes a communicator. At every rank, its open and future operations end with
+// `TAUTLINE_ERROR_REVOKED`, except agreements and shrinking. Only one rank needs to call this, and
+// the call does not wait.
 tautline_result tautline_comm_revoke(struct tautline_endpoint *endpoint,
                                      tautline_comm comm,
                                      struct tautline_error *error);
 
-// Whether this rank knows it to be revoked.
+// Says whether this rank knows that the communicator has been revoked.
 tautline_result tautline_comm_is_revoked(struct tautline_endpoint *endpoint,
                                          tautline_comm comm,
                                          bool *revoked,
                                          struct tautline_error *error);
 
-// Lists up to `capacity` ranks that have failed, in the order in which this one heard of them.
-// `count` is how many there are, listed or not.
+// Lists up to `capacity` failed ranks, in the order in which this rank learned of them. `count`
+// gets their full number.
 tautline_result tautline_comm_failed_ranks(struct tautline_endpoint *endpoint,
                                            tautline_comm comm,
                                            size_t *ranks,
@@ -1294,16 +1320,16 @@ tautline_result tautline_comm_failed_ranks(struct tautline_endpoint *endpoint,
                                            struct tautline_error *error);
 
 // Acknowledges the first `count` failed ranks, so that they no longer interrupt receives from any
-// source or fail agreements. `acknowledged` is how many are now.
+// source or fail agreements. `acknowledged` gets the total number of acknowledged ranks.
 tautline_result tautline_comm_acknowledge_failed(struct tautline_endpoint *endpoint,
                                                  tautline_comm comm,
                                                  size_t count,
                                                  size_t *acknowledged,
                                                  struct tautline_error *error);
 
-// Replaces `flag` with the bitwise AND of all live ranks' flags. All get the same flag and result.
-// That is `TAUTLINE_ERROR_RANK_FAILED` if not all had acknowledged a failure; the flag is valid
-// then too.
+// Replaces `flag` with the bitwise AND of all live ranks' flags. All ranks get the same flag and
+// result. The result is `TAUTLINE_ERROR_RANK_FAILED` if some rank had not acknowledged a failure,
+// and the flag is valid even then.
 tautline_result tautline_comm_agree(struct tautline_endpoint *endpoint,
                                     tautline_comm comm,
                                     uint64_t *flag,
@@ -1316,19 +1342,20 @@ tautline_result tautline_comm_iagree(struct tautline_endpoint *endpoint,
                                      tautline_request *request,
                                      struct tautline_error *error);
 
-// Makes a communicator of the ranks that are left. All of them call it, and get the same one.
+// Makes a communicator of the surviving ranks. All survivors call it, and get the same
+// communicator.
 tautline_result tautline_comm_shrink(struct tautline_endpoint *endpoint,
                                      tautline_comm comm,
                                      tautline_comm *made,
                                      struct tautline_error *error);
 
-// How many earlier processes held this one's rank. Above 0 it is a replacement, whose world is
-// revoked.
+// Gives the number of earlier processes that held this rank. If it is above 0, this process is a
+// replacement, and its world is revoked.
 tautline_result tautline_endpoint_incarnation(struct tautline_endpoint *endpoint,
                                               uint32_t *incarnation,
                                               struct tautline_error *error);
 
-// Waits until a rank of the job is held by a process that is not known to be gone, or gives
+// Waits until a rank of the job has a process that is not known to be gone, or gives
 // `TAUTLINE_PENDING`.
 tautline_result tautline_endpoint_wait_replacement(struct tautline_endpoint *endpoint,
                                                    size_t rank,
@@ -1343,9 +1370,9 @@ tautline_result tautline_endpoint_repair(struct tautline_endpoint *endpoint,
                                          tautline_comm *made,
                                          struct tautline_error *error);
 
-// Makes a communicator of these ranks of the job, whose unmatched sends wait up to `patience_ns`
-// for a dead receiver's replacement and are repeated there. Each member and each replacement calls
-// it with the same name and ranks, and waits for no other.
+// Makes a redirecting communicator of these ranks of the job. If a receiver dies, its unmatched
+// sends wait up to `patience_ns` for its replacement, and are sent again to that. Each member and
+// each replacement calls this with the same name and ranks. The call does not wait for the others.
 tautline_result tautline_endpoint_create_redirecting(struct tautline_endpoint *endpoint,
                                                      uint16_t name,
                                                      const size_t *ranks,
@@ -1361,26 +1388,25 @@ tautline_result tautline_comm_counters(struct tautline_endpoint *endpoint,
                                        struct tautline_counters *counters,
                                        struct tautline_error *error);
 
-// Describes the link to a rank, or gives `TAUTLINE_PENDING` if none is up. There is never one to
-// this rank itself.
+// Describes the link to a rank, or gives `TAUTLINE_PENDING` if none is up. A rank never has a link
+// to itself.
 tautline_result tautline_comm_path(struct tautline_endpoint *endpoint,
                                    tautline_comm comm,
                                    size_t rank,
                                    struct tautline_path *path,
                                    struct tautline_error *error);
 
-// Lists up to `capacity` sends that have not completed. `count` is how many there are, listed or
-// not.
+// Lists up to `capacity` sends that have not completed. `count` gets their full number.
 tautline_result tautline_endpoint_pending_sends(struct tautline_endpoint *endpoint,
                                                 struct tautline_pending_send *sends,
                                                 size_t capacity,
                                                 size_t *count,
                                                 struct tautline_error *error);
 
-// Moves an endpoint behind a handle that any thread may use. It must have no request, taken
-// message, queue or export; its other handles stay good. The endpoint then counts as closed, and
-// must still be freed. `flags` is 0 or `TAUTLINE_FLAG_NO_THREAD`. If no thread or descriptor can
-// be had, this gives `TAUTLINE_ERROR_LOCAL` and the endpoint has left its job.
+// Moves an endpoint into a handle that any thread may use. The endpoint must have no request,
+// taken message, queue or export. Its other handles stay valid. It then counts as closed, and must
+// still be freed. `flags` is 0 or `TAUTLINE_FLAG_NO_THREAD`. If a thread or a descriptor cannot be
+// created, this gives `TAUTLINE_ERROR_LOCAL`, and the endpoint has left its job.
 tautline_result tautline_endpoint_share(struct tautline_endpoint *endpoint,
                                         uint32_t flags,
                                         struct tautline_shared **shared,
@@ -1397,7 +1423,8 @@ tautline_result tautline_shared_isend(struct tautline_shared *shared,
                                       tautline_operation *operation,
                                       struct tautline_error *error);
 
-// As `tautline_comm_irecv`. A receive from any source that is interrupted ends with that failure.
+// As `tautline_comm_irecv`. An interrupted receive from any source ends with the failure that
+// interrupted it.
 tautline_result tautline_shared_irecv(struct tautline_shared *shared,
                                       tautline_comm comm,
                                       size_t from,
@@ -1415,8 +1442,8 @@ tautline_result tautline_shared_icollective(struct tautline_shared *shared,
                                             tautline_operation *operation,
                                             struct tautline_error *error);
 
-// Has the thread that drives the endpoint run `callback`, whose result and error become the
-// operation's. If it returns `TAUTLINE_PENDING`, it is called again whenever anything may have
+// Runs `callback` on the thread that drives the endpoint. The callback's result and error become
+// the operation's. If it returns `TAUTLINE_PENDING`, it is called again whenever anything may have
 // changed. While it blocks, no other operation starts or ends.
 tautline_result tautline_shared_call(struct tautline_shared *shared,
                                      tautline_shared_callback callback,
@@ -1424,8 +1451,9 @@ tautline_result tautline_shared_call(struct tautline_shared *shared,
                                      tautline_operation *operation,
                                      struct tautline_error *error);
 
-// Waits for an operation and returns its outcome, which ends the handle and frees the buffers, or
-// gives `TAUTLINE_PENDING`. Of several threads that wait for it, one gets the outcome.
+// Waits for an operation and returns its outcome, or gives `TAUTLINE_PENDING`. After the outcome,
+// the handle is stale and the buffers may be reused. If several threads wait, only one gets the
+// outcome.
 tautline_result tautline_operation_wait(struct tautline_shared *shared,
                                         tautline_operation operation,
                                         int64_t timeout_ns,
@@ -1442,9 +1470,9 @@ tautline_result tautline_shared_wait_room(struct tautline_shared *shared,
                                           int64_t timeout_ns,
                                           struct tautline_error *error);
 
-// Drives a handle that has no progress thread: it starts what has been submitted, and makes
-// progress. If `idle` is true, the caller may sleep on the descriptor, after looking at its
-// operations. Once any thread has closed the handle, the descriptor stays readable and this gives
+// Drives a handle that has no progress thread. It starts the submitted operations, and makes
+// progress. If `idle` is true, the caller may check its operations and then sleep on the
+// descriptor. Once any thread has closed the handle, the descriptor stays readable and this gives
 // `TAUTLINE_ERROR_CLOSED`.
 tautline_result tautline_shared_turn(struct tautline_shared *shared,
                                      bool *idle,
@@ -1459,8 +1487,8 @@ tautline_result tautline_shared_descriptor(struct tautline_shared *shared,
 // can still be waited for. Regions live until the handle is freed.
 tautline_result tautline_shared_close(struct tautline_shared *shared, struct tautline_error *error);
 
-// As `tautline_shared_close`, with a timeout of the caller's. That also limits a close that another
-// thread has begun. If it passes, the error says what was not delivered.
+// As `tautline_shared_close`, with a timeout. The timeout also limits a close that another thread
+// has begun. If it expires, the error says what was not delivered.
 tautline_result tautline_shared_close_within(struct tautline_shared *shared,
                                              int64_t timeout_ns,
                                              struct tautline_error *error);

@@ -14,7 +14,8 @@ fn main() {
     println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libmpi_abi.so.1");
     cc::Build::new().file("src/reduction/long_double.c").compile("long_double");
     println!("cargo::rerun-if-changed=src/exception.c");
-    // Its function needs an unwind table of its own, with no other personality than its own.
+    // `tautline_catch` sets its own personality routine, so it needs an unwind table without
+    // another.
     let flags = ["-fasynchronous-unwind-tables", "-fno-exceptions", "-fno-lto"];
     cc::Build::new().file("src/exception.c").flags(flags).compile("exception");
 
@@ -58,7 +59,7 @@ fn export(declaration: &str) -> String {
     let formal = list(|(name, kind)| format!("{name}: {kind}"));
     let actual = list(|(name, _)| name.to_string());
 
-    // The first communicator or window among the arguments is the one whose handler hears of errors.
+    // Errors go to the handler of the first communicator or window among the arguments.
     let subject = parameters.iter().find_map(|(name, kind)| match kind.as_str() {
         "MPI_Comm" | "MPI_Win" => Some(format!("{name}.into()")),
         _ => None,
@@ -66,7 +67,7 @@ fn export(declaration: &str) -> String {
     let subject = subject.unwrap_or_else(|| "Subject::Nothing".to_owned());
     let mut body = format!("calls::{name}({actual})");
     if result == "int" {
-        // From these, too, the program can learn that a freed receive has its message.
+        // These calls can also tell the program that a freed receive has its message.
         if ["_Win_", "_Comm_", "_Cart_", "robe"].iter().any(|family| name.contains(family)) {
             body = format!("{body}.inspect(|()| crate::request::unpack_detached())");
         }
@@ -74,7 +75,7 @@ fn export(declaration: &str) -> String {
     }
 
     let signature = format!("({formal}) -> {}", rust_type(result));
-    // An exception from a function of the program's leaves through `boundary`.
+    // `boundary` throws a callback's exception again, so the call must be able to unwind.
     let abi = if result == "int" { "C-unwind" } else { "C" };
     let define = |name: &str, body: &str| {
         format!("#[inline(never)]\nextern \"{abi}\" fn {name}{signature} {{ {body} }}\n")

@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 use crate::pointer::In;
 use crate::types::*;
 
-/// A run of bytes that is only read.
+/// A buffer that the library only reads.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct tautline_slice {
@@ -22,7 +22,8 @@ pub fn timeout(timeout_ns: i64) -> Option<Duration> {
     (timeout_ns > TAUTLINE_FOREVER).then(|| Duration::from_nanos(timeout_ns.unsigned_abs()))
 }
 
-/// Looks for something if the timeout is zero, and else waits for it.
+/// Calls `look` if the timeout is zero, and otherwise `wait`. Returns `None` if nothing was found
+/// in time.
 pub fn within<T>(
     timeout_ns: i64,
     look: impl FnOnce() -> tautline::Result<Option<T>>,
@@ -42,7 +43,7 @@ pub fn check_flags(flags: u32, known: u32) -> Result {
     }
 }
 
-/// Reads flags of which only one is allowed.
+/// Returns whether `flag` is set. Any other flag is an error.
 #[inline]
 pub fn has_flag(flags: u32, flag: u32) -> Result<bool> {
     check_flags(flags, flag).map(|()| flags != 0)

@@ -17,7 +17,7 @@ pub fn report(error: Error, to: Out<tautline_error>) -> tautline_result {
     error.result()
 }
 
-/// Runs the body of a call. No panic gets past this.
+/// Runs the body of a call, and turns its error or panic into a result.
 #[inline]
 pub fn boundary(error: Out<tautline_error>, body: impl FnOnce() -> Result) -> tautline_result {
     match catch(body) {
@@ -29,14 +29,14 @@ pub fn boundary(error: Out<tautline_error>, body: impl FnOnce() -> Result) -> ta
     }
 }
 
-/// Runs a callback of the caller's. If an exception leaves it, the process ends there: the caller
-/// would otherwise free buffers that peers can still reach.
+/// Runs a callback, and aborts if it throws an exception. If the exception went on, the caller
+/// would free buffers that peers can still access.
 pub fn call_back<R>(callback: impl FnOnce() -> R) -> R {
     struct Abort;
 
     impl Drop for Abort {
         fn drop(&mut self) {
-            // If this fails, nobody can be told.
+            // There is nowhere to report a failed write.
             _ = std::io::stderr().write_all(b"tautline: an exception has left a callback\n");
             std::process::abort();
         }

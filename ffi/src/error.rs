@@ -10,7 +10,7 @@ use tautline_ffi_common::NoMemory;
 use crate::result::*;
 use crate::types::{TAUTLINE_NO_RANK, tautline_status, text};
 
-/// All that is known about a result other than `TAUTLINE_OK`. Its size never changes.
+/// The details of a result other than `TAUTLINE_OK`. The size of this struct never changes.
 #[repr(C)]
 #[derive(Clone, Copy, Zeroable)]
 pub struct tautline_error {
@@ -18,7 +18,7 @@ pub struct tautline_error {
     pub result: tautline_result,
     /// Why `rank` is gone, or 0.
     pub cause: tautline_cause,
-    /// 0, unless a send had been started.
+    /// What became of the message if a send had been started, or 0.
     pub delivery: tautline_delivery,
     /// The `ibv_wc_status` that a card reported, or 0.
     pub work_status: u32,
@@ -39,7 +39,7 @@ pub type Result<T = (), E = Error> = std::result::Result<T, E>;
 pub enum Error {
     Library(tautline_result, tautline::Error),
     Own(tautline_result, Cow<'static, str>),
-    /// From a callback of the caller's.
+    /// The error that a callback has returned.
     Callback(Box<tautline_error>),
 }
 

@@ -1,4 +1,4 @@
-//! A pump that the caller's event loop turns, and that any thread may close.
+//! A pump that the caller's event loop drives, and that any thread may close.
 
 use std::os::fd::OwnedFd;
 use std::sync::Mutex;
@@ -10,13 +10,14 @@ use tautline_ffi_common::lock;
 use crate::error::{Error, Result};
 use crate::result::{TAUTLINE_ERROR_CLOSED, TAUTLINE_ERROR_LOCAL};
 
-/// The event loop may take a wakeup from a thread that closes, and then stop turning.
+/// The longest sleep of a thread that closes. The event loop may consume that thread's wakeup and
+/// then stop calling [`ManualPump::turn`].
 const POLL_PERIOD: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
 
 pub struct ManualPump {
     pump: Mutex<Option<Pump>>,
-    /// Watches the two below. The pump's own descriptor falls silent once another thread has closed
-    /// the endpoint, so a loop could sleep through that.
+    /// Watches `_busy`, the pump's own descriptor, and `closed`. The first is no longer readable
+    /// once another thread has closed the endpoint, so the event loop needs the second to wake up.
     epoll: OwnedFd,
     _busy: OwnedFd,
     closed: OwnedFd,
@@ -42,7 +43,7 @@ impl ManualPump {
         self.epoll.try_clone().map_err(local)
     }
 
-    /// Whether the caller may sleep.
+    /// Makes progress, and returns whether the caller may sleep.
     pub fn turn(&self) -> Result<bool> {
         match lock(&self.pump).as_mut().map_or(Turn::Closed, Pump::turn) {
             Turn::Closed => Err(Error::new(TAUTLINE_ERROR_CLOSED, "the endpoint has closed")),
@@ -50,8 +51,8 @@ impl ManualPump {
         }
     }
 
-    /// Turns the pump until a close that has been asked for is over. It sleeps without the lock, so
-    /// that the caller's event loop is not held up meanwhile.
+    /// Makes progress until a close that has been submitted is over. It sleeps without the lock, so
+    /// that it does not block the caller's event loop.
     pub fn close(&self) {
         while let Ok(is_idle) = self.turn() {
             if is_idle {
@@ -60,7 +61,7 @@ impl ManualPump {
             }
         }
         *lock(&self.pump) = None;
-        // Only a count near 2^64 could refuse this.
+        // This can fail only if the counter is near 2^64.
         _ = rustix::io::write(&self.closed, &1u64.to_ne_bytes());
     }
 }

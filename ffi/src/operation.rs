@@ -28,14 +28,14 @@ impl Kind {
     }
 }
 
-/// Leaves a waker, but does not count the caller as waiting in the library.
-fn look<T>(operation: &mut Operation<T>, context: &mut Context<'_>) -> Poll<T> {
+/// Polls an operation and registers the waker. The caller does not count as waiting in the library.
+fn poll_once<T>(operation: &mut Operation<T>, context: &mut Context<'_>) -> Poll<T> {
     let value = Pin::new(&mut *operation).poll(context);
     operation.stop_waiting();
     value
 }
 
-/// Rings once the operation has ended.
+/// Is set once the operation has ended, and wakes every waiting thread.
 #[derive(Default)]
 struct Signal(Mutex<bool>, Condvar);
 
@@ -48,7 +48,7 @@ impl Wake for Signal {
 
 #[derive(Default)]
 pub struct SharedOperation {
-    /// `None` before it has begun, and once a thread has taken the outcome.
+    /// `None` before the operation has started, and after a thread has taken the outcome.
     kind: Mutex<Option<Kind>>,
     signal: Arc<Signal>,
 }
@@ -86,9 +86,9 @@ impl SharedOperation {
         let (mut kind, waker) = (lock(&self.kind), Waker::from(self.signal.clone()));
         let context = &mut Context::from_waker(&waker);
         let outcome = match &mut *kind {
-            Some(Kind::Message(operation)) => look(operation, context).map(status),
-            Some(Kind::Collective(operation)) => look(operation, context).map(status),
-            Some(Kind::Call(operation)) => look(operation, context)
+            Some(Kind::Message(operation)) => poll_once(operation, context).map(status),
+            Some(Kind::Collective(operation)) => poll_once(operation, context).map(status),
+            Some(Kind::Call(operation)) => poll_once(operation, context)
                 .map(|called| called?.map(|()| bytemuck::Zeroable::zeroed())),
             None => Poll::Ready(Err(Error::new(
                 TAUTLINE_ERROR_STALE,

@@ -1,14 +1,14 @@
 //! Every use of a pointer from C.
 //!
-//! These types are made only by C callers, who promise what the header asks: a pointer that is not
-//! null is valid for its stated length and use, until its call or its request has ended. That is
-//! "the promise" below. The header shows them as plain pointers.
+//! Only C callers make these types, and the header shows them as plain pointers. A caller promises
+//! that a pointer which is not null is valid for its stated length and use, until its call or
+//! request has ended.
 
 use std::ffi::{CStr, c_char, c_void};
 use std::ptr::NonNull;
 
 use bytemuck::Zeroable;
-use tautline_ffi_common::{Flaw, Span, catch, check, check_array};
+use tautline_ffi_common::{BadPointer, Span, catch, check, check_array};
 
 use crate::error::{Error, Result, tautline_error};
 use crate::result::{TAUTLINE_ERROR_INVALID, TAUTLINE_ERROR_POINTER};
@@ -52,28 +52,29 @@ pointers!(In, Out, Ptr);
 pub unsafe trait Tagged: Copy {}
 
 #[cold]
-fn bad(name: &str, flaw: Flaw) -> Error {
-    let result = match flaw {
-        Flaw::Null | Flaw::Misaligned => TAUTLINE_ERROR_POINTER,
-        Flaw::TooLong(_) => TAUTLINE_ERROR_INVALID,
+fn bad(name: &str, problem: BadPointer) -> Error {
+    let result = match problem {
+        BadPointer::Null | BadPointer::Misaligned => TAUTLINE_ERROR_POINTER,
+        BadPointer::TooLong(_) => TAUTLINE_ERROR_INVALID,
     };
-    Error::new(result, format!("`{name}` {flaw}"))
+    Error::new(result, format!("`{name}` {problem}"))
 }
 
 #[inline]
 fn usable<T>(pointer: *const T, name: &str) -> Result<NonNull<T>> {
-    check(pointer).map_err(|flaw| bad(name, flaw))
+    check(pointer).map_err(|problem| bad(name, problem))
 }
 
 #[inline]
 fn array<T>(start: *const T, count: usize, name: &str) -> Result<NonNull<T>> {
-    check_array(start, count).map_err(|flaw| bad(name, flaw))
+    check_array(start, count).map_err(|problem| bad(name, problem))
 }
 
-/// A size-tagged struct, as the caller's version of the header has it.
+/// Checks a size-tagged struct. Returns its start, and its size in the caller's version of the
+/// header.
 fn tagged<T: Tagged>(pointer: *const T, name: &str) -> Result<(NonNull<u8>, usize)> {
     let pointer = usable(pointer, name)?;
-    // SAFETY: the promise; every version starts with the size.
+    // SAFETY: the caller's promise; every version starts with the size.
     let bytes = unsafe { pointer.cast::<usize>().read() };
     if !(size_of::<usize>()..=MAX_STRUCT_BYTES).contains(&bytes)
         || !bytes.is_multiple_of(size_of::<usize>())
@@ -90,11 +91,12 @@ impl<T> In<T> {
 
     /// The slice must not outlast the call.
     pub fn slice<'call>(self, count: usize, name: &str) -> Result<&'call [T]> {
-        // SAFETY: the promise.
+        // SAFETY: the caller's promise.
         Ok(unsafe { std::slice::from_raw_parts(array(self.0, count, name)?.as_ptr(), count) })
     }
 
-    /// Fields that an older caller lacks are zero. Those of a newer one must be.
+    /// Reads a size-tagged struct. Fields that an older caller lacks become zero. Extra fields of a
+    /// newer caller must be zero.
     pub fn tagged(self, name: &str) -> Result<T>
     where
         T: Tagged,
@@ -117,18 +119,19 @@ impl<T> In<T> {
 impl In<c_char> {
     /// The text must not outlast the call.
     pub fn text<'call>(self, name: &str) -> Result<&'call str> {
-        // SAFETY: the promise.
+        // SAFETY: the caller's promise.
         let text = unsafe { CStr::from_ptr(usable(self.0, name)?.as_ptr()) };
         text.to_str().map_err(|_| Error::invalid(format!("`{name}` is not UTF-8")))
     }
 }
 
 impl In<c_void> {
-    /// Memory that must only be read.
+    /// Checks a buffer that the library only reads.
     #[inline]
     pub fn span(self, len: usize, name: &str) -> Result<Span> {
         let start = array(self.0.cast::<u8>(), len, name)?;
-        // SAFETY: the promise. A call that also writes a buffer takes its input from `span_apart`.
+        // SAFETY: the caller's promise. A call that also writes a buffer takes its input from
+        // `span_apart`.
         Ok(unsafe { Span::new(start.as_ptr(), len) })
     }
 
@@ -160,33 +163,34 @@ impl Out<c_void> {
 }
 
 impl<T> Out<T> {
-    /// An output is checked before the work and written after it, so that no result is lost.
+    /// Checks an output before the work is done, so that a bad pointer cannot lose the work's
+    /// result.
     #[inline]
     pub fn check(self, name: &str) -> Result<Place<T>> {
         usable(self.0, name).map(|place| Place(Some(place)))
     }
 
-    /// For an output that the caller may decline.
+    /// As [`Out::check`], for an output that may be null.
     #[inline]
     pub fn optional(self, name: &str) -> Result<Place<T>> {
         if self.0.is_null() { Ok(Place(None)) } else { self.check(name) }
     }
 
-    /// Writes what `work` gives.
+    /// Checks the output, runs `work`, and writes its value.
     #[inline]
     pub fn set(self, name: &str, work: impl FnOnce() -> Result<T>) -> Result {
         let place = self.check(name)?;
         work().map(|value| place.write(value))
     }
 
-    /// As [`Out::set`], for as much of a struct as the caller has room for.
+    /// As [`Out::set`], but writes only as much of the struct as the caller's version has.
     pub fn set_tagged(self, name: &str, work: impl FnOnce() -> Result<T>) -> Result
     where
         T: Tagged,
     {
         let (start, bytes) = tagged(self.0, name)?;
         let value = work()?;
-        // SAFETY: the promise covers `bytes`, and a `T` has no padding.
+        // SAFETY: the caller's promise covers `bytes`, and a `T` has no padding.
         unsafe {
             start.write_bytes(0, bytes);
             start.copy_from(NonNull::from(&value).cast(), bytes.min(size_of::<T>()));
@@ -195,7 +199,7 @@ impl<T> Out<T> {
         Ok(())
     }
 
-    /// A value that is both read and written, as a buffer.
+    /// Checks a single value that is both read and written, and returns it as a buffer.
     pub fn one(self, name: &str) -> Result<Span> {
         Out::<c_void>(usable(self.0, name)?.as_ptr().cast()).span(size_of::<T>(), name)
     }
@@ -205,7 +209,7 @@ impl<T> Out<T> {
     }
 }
 
-/// Where an output goes, if anywhere.
+/// A checked output, or nothing if the caller passed null.
 pub struct Place<T>(Option<NonNull<T>>);
 
 impl<T> Place<T> {
@@ -216,7 +220,7 @@ impl<T> Place<T> {
     #[inline]
     pub fn write(self, value: T) {
         if let Some(place) = self.0 {
-            // SAFETY: the promise.
+            // SAFETY: the caller's promise.
             unsafe { place.write(value) }
         }
     }
@@ -230,10 +234,11 @@ pub struct List<T> {
 }
 
 impl<T> List<T> {
-    /// Appends as many items as fit, takes no more than those, and returns the new length.
+    /// Appends as many items as fit, and returns the new length. The other items stay in the
+    /// iterator.
     pub fn fill(&mut self, items: impl IntoIterator<Item = T>) -> usize {
         for item in items.into_iter().take(self.capacity - self.len) {
-            // SAFETY: the promise, and `len` is below the capacity.
+            // SAFETY: the caller's promise, and `len` is below the capacity.
             unsafe { self.start.add(self.len).write(item) };
             self.len += 1;
         }
@@ -249,23 +254,23 @@ impl<T> Ptr<T> {
     /// The reference must not outlast the call.
     #[inline]
     pub fn get<'call>(self, name: &str) -> Result<&'call T> {
-        // SAFETY: the promise: it came from `new` or `lend`, and has not been freed.
+        // SAFETY: the caller's promise: it came from `new` or `lend`, and has not been freed.
         Ok(unsafe { usable(self.0, name)?.as_ref() })
     }
 
-    /// Frees what came from [`Ptr::new`], if `prepare_drop` succeeds. Nobody hears of an error.
+    /// Frees a value from [`Ptr::new`], unless `prepare_drop` fails. Errors and panics are ignored.
     pub fn free(self, prepare_drop: impl FnOnce(&T) -> Result) {
         _ = catch(|| -> Result {
             prepare_drop(self.get("handle")?)?;
-            // SAFETY: the promise: nothing else uses it, now or later. `prepare_drop` refuses what is
-            // lent.
+            // SAFETY: the caller's promise: nothing else uses it, now or later. `prepare_drop`
+            // refuses what is lent.
             drop(unsafe { Box::from_raw(self.0) });
             Ok(())
         });
     }
 }
 
-/// Lends an object and a place for an error to a callback of the caller's.
+/// Calls `callback` with C pointers to `value` and `error`.
 pub fn lend<T, R>(
     value: &T,
     error: &mut tautline_error,
@@ -274,7 +279,7 @@ pub fn lend<T, R>(
     callback(Ptr(std::ptr::from_ref(value).cast_mut()), Out(error))
 }
 
-/// `void *`, which the library passes on and never follows.
+/// `void *`, which the library passes on and never dereferences.
 #[repr(transparent)]
 #[derive(Clone, Copy, Zeroable)]
 pub struct Context(usize);

@@ -8,18 +8,19 @@ pub type tautline_result = i32;
 
 /// The call has done its work and written its outputs.
 pub const TAUTLINE_OK: i32 = 0;
-/// What was waited for has not happened within the timeout. Nothing has changed.
+/// The timeout passed before the awaited event happened. Nothing has changed.
 pub const TAUTLINE_PENDING: i32 = 1;
-/// A rank has failed that might have sent to this receive from any source. The request stays open,
-/// and can be waited for again once the failure is acknowledged.
+/// A receive from any source was interrupted, because a possible sender has failed. The request
+/// stays open. Wait for it again after acknowledging the failure.
 pub const TAUTLINE_INTERRUPTED: i32 = 2;
 /// A pointer is null or misaligned. Nothing was done.
 pub const TAUTLINE_ERROR_POINTER: i32 = 3;
 /// A handle has ended, has been freed, or is of another kind or endpoint. Nothing was done.
 pub const TAUTLINE_ERROR_STALE: i32 = 4;
-/// An argument or a setting is wrong. Nothing was done, but a window that is freed is gone.
+/// An argument or a setting is wrong. Nothing was done, except that `tautline_window_free` has
+/// still freed its window.
 pub const TAUTLINE_ERROR_INVALID: i32 = 5;
-/// A stated limit was passed. Nothing was done.
+/// The call would exceed a documented limit. Nothing was done.
 pub const TAUTLINE_ERROR_LIMIT: i32 = 6;
 /// Too many requests are open. Nothing was started: finish some and try again.
 pub const TAUTLINE_ERROR_RETRY: i32 = 7;
@@ -29,13 +30,13 @@ pub const TAUTLINE_ERROR_CLOSED: i32 = 8;
 pub const TAUTLINE_ERROR_RANK_FAILED: i32 = 9;
 /// The communicator has been revoked.
 pub const TAUTLINE_ERROR_REVOKED: i32 = 10;
-/// The message was longer than the buffer, which holds its start.
+/// The message was longer than the buffer. The buffer holds the first part of it.
 pub const TAUTLINE_ERROR_TRUNCATED: i32 = 11;
 /// The operation was cancelled, and had no effect.
 pub const TAUTLINE_ERROR_CANCELLED: i32 = 12;
-/// The operation was given up at its deadline.
+/// The operation did not complete before its deadline.
 pub const TAUTLINE_ERROR_TIMED_OUT: i32 = 13;
-/// The other side gave the message up, or freed its communicator.
+/// The other rank gave up on the message, or freed its communicator.
 pub const TAUTLINE_ERROR_ABANDONED: i32 = 14;
 /// A key is revoked, or does not allow this access.
 pub const TAUTLINE_ERROR_DENIED: i32 = 15;
@@ -54,19 +55,19 @@ pub const TAUTLINE_ERROR_MISMATCH: i32 = 20;
 /// Why a rank is gone: one of the `TAUTLINE_CAUSE_` values.
 pub type tautline_cause = u32;
 
-/// Its process ended without closing its endpoint.
+/// The rank's process ended without closing its endpoint.
 pub const TAUTLINE_CAUSE_CRASHED: u32 = 1;
-/// It left in good order.
+/// The rank closed its endpoint.
 pub const TAUTLINE_CAUSE_DEPARTED: u32 = 2;
-/// It crashed or departed before any link to it was made.
+/// The rank crashed or departed before any link to it was made.
 pub const TAUTLINE_CAUSE_VANISHED: u32 = 3;
-/// The path to it is down, or it has cut this endpoint off.
+/// The path to the rank is down, or the rank has cut this endpoint off.
 pub const TAUTLINE_CAUSE_UNREACHABLE: u32 = 4;
-/// It sent something that the protocol forbids.
+/// The rank sent something that the protocol forbids.
 pub const TAUTLINE_CAUSE_PROTOCOL: u32 = 5;
-/// A caller gave it up.
+/// A caller evicted the rank.
 pub const TAUTLINE_CAUSE_EVICTED: u32 = 6;
-/// This endpoint's own device failed, and the rank may well live.
+/// This endpoint's own device failed. The rank may still be alive.
 pub const TAUTLINE_CAUSE_LOCAL_FAULT: u32 = 7;
 
 /// What became of a send that failed: one of the `TAUTLINE_DELIVERY_` values.
@@ -77,7 +78,7 @@ pub const TAUTLINE_DELIVERY_UNDELIVERED: u32 = 1;
 /// A receive may have got the message.
 pub const TAUTLINE_DELIVERY_POSSIBLY: u32 = 2;
 
-/// A result's name, such as "rank failed". The text is never null and lives for ever.
+/// Returns a result's name, such as "rank failed". The string is static and never null.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_result_name(result: tautline_result) -> *const c_char {
     let name = match result {

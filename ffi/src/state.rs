@@ -1,4 +1,4 @@
-//! An endpoint, together with everything that borrows it.
+//! An endpoint from opening to closing, with the objects that belong to it.
 
 use std::cell::{RefCell, RefMut};
 use std::ptr::NonNull;
@@ -12,12 +12,12 @@ use crate::pointer::{Out, Ptr};
 use crate::result::{TAUTLINE_ERROR_CLOSED, tautline_result};
 use crate::types::{tautline_comm, tautline_request};
 
-/// One rank of a job. Thread rule: any thread may use it, but only one at a time. Nothing moves
-/// unless it is called.
+/// One rank of a job. It makes progress only during calls. Thread rule: any thread may use it, but
+/// only one at a time.
 pub struct tautline_endpoint(RefCell<State>);
 
-/// The fields are dropped in this order: what borrows the endpoint, the endpoint, and the memory
-/// that it may have been using.
+/// The order of the fields matters. The borrowers are dropped first, then the endpoint, and then
+/// the regions that the endpoint may have been using.
 pub struct State {
     borrowers: Borrowers,
     stage: Stage,
@@ -27,12 +27,12 @@ pub struct State {
 enum Stage {
     Unjoined(Box<Unjoined>),
     Joined(PinnedEndpoint),
-    /// To a callback of a shared handle.
+    /// Borrowed from a shared handle, for one callback.
     Lent(&'static Endpoint),
     Closed,
 }
 
-/// An endpoint that stays where it is, while its owner moves.
+/// An endpoint on the heap. Unlike a `Box`, it can be moved while the endpoint is borrowed.
 struct PinnedEndpoint(NonNull<Endpoint>);
 
 impl PinnedEndpoint {
@@ -64,7 +64,8 @@ impl tautline_endpoint {
         handle
     }
 
-    /// Shows `body` an endpoint that has another owner. Afterwards, `objects` has what it has made.
+    /// Runs `body` on an endpoint that a shared handle owns. Returns `objects` with those that
+    /// `body` has added.
     pub fn lend<R>(
         endpoint: &Endpoint,
         objects: Objects,
@@ -77,7 +78,8 @@ impl tautline_endpoint {
         (lent.0.into_inner().objects, result)
     }
 
-    /// Prepares for being dropped, which it must not be during a call or while it is lent.
+    /// Drops the borrowers before the handle is freed. It fails during a call, and for a lent
+    /// endpoint.
     pub fn prepare_drop(&self) -> Result {
         let mut state = self.state()?;
         state.check_owned().map(|()| state.end_borrows())
@@ -112,7 +114,8 @@ impl State {
     #[inline]
     pub fn endpoint(&self) -> Result<&'static Endpoint> {
         match &self.stage {
-            // SAFETY: what borrows it is kept only in `borrowers`, which is always dropped before it.
+            // SAFETY: what borrows it is kept only in `borrowers`, which is always dropped before
+            // it.
             Stage::Joined(pinned) => Ok(unsafe { pinned.0.as_ref() }),
             Stage::Lent(endpoint) => Ok(endpoint),
             Stage::Unjoined(_) => Err(Error::invalid("the endpoint has joined no job yet")),
@@ -122,7 +125,7 @@ impl State {
         }
     }
 
-    /// Must pass before anything is added to `borrowers`.
+    /// Fails if the endpoint is lent to a callback.
     #[inline]
     pub fn check_owned(&self) -> Result {
         match self.stage {
@@ -141,7 +144,7 @@ impl State {
         }
     }
 
-    /// Starts an operation, and gives the caller its request.
+    /// Starts an operation, and writes the handle of its request.
     #[inline]
     pub fn start<B: Unowned>(
         &mut self,
@@ -166,7 +169,7 @@ impl State {
         Ok(())
     }
 
-    /// Drops all that borrows the endpoint, and gives it up with all that it may be using.
+    /// Drops the borrowers, and moves out the endpoint with the objects that it may still be using.
     pub fn take(&mut self) -> Result<(Endpoint, Objects)> {
         self.check_owned().and(self.endpoint())?;
         self.end_borrows();
@@ -177,7 +180,8 @@ impl State {
     }
 
     fn end_borrows(&mut self) {
-        // A dropped export would free its region, which a send or a window may use until the close.
+        // Take each region back from its export. Dropping the export would free the region, which a
+        // send or a window may use until the close.
         for (region, export) in std::mem::replace(&mut self.borrowers, Borrowers::new()).exports {
             if let Ok(place) = self.objects.regions.get_mut(region) {
                 *place = Some(export.revoke());
@@ -202,7 +206,7 @@ pub fn on_state(
     boundary(error, || body(&mut *endpoint.get("endpoint")?.state()?))
 }
 
-/// Runs a call on an endpoint that is in a job. One that gives the endpoint up must not use this.
+/// Runs a call on an endpoint that has joined a job. `body` must not call [`State::take`].
 #[inline]
 pub fn on(
     endpoint: Ptr<tautline_endpoint>,

@@ -7,7 +7,8 @@ use tautline_ffi_common::Slots;
 use crate::error::{Error, Result};
 use crate::result::TAUTLINE_ERROR_STALE;
 
-/// Generations start at a random value, so a handle of another table is as stale as a freed one.
+/// A table of handles. Its generations start at a random value, so it rejects the handles of other
+/// tables as stale.
 #[derive(Clone)]
 pub struct Table<T> {
     noun: &'static str,
@@ -30,13 +31,13 @@ impl<T> Table<T> {
         self.slots.is_empty()
     }
 
-    /// Sees to it that the next insertion succeeds.
+    /// Makes room for the next insertion.
     #[inline]
     pub fn reserve(&mut self) -> Result {
         Ok(self.slots.reserve()?)
     }
 
-    /// Makes an object only if there is room for its handle.
+    /// Stores what `make` returns. `make` does not run if there is no room for the handle.
     #[inline]
     pub fn insert(&mut self, make: impl FnOnce() -> Result<T>) -> Result<u64> {
         self.reserve()?;
@@ -55,10 +56,10 @@ impl<T> Table<T> {
 
     #[inline]
     pub fn remove(&mut self, handle: u64) -> Result<T> {
-        self.slots.take_if(handle, |_| true).ok_or_else(|| stale(self.noun, handle))
+        self.slots.remove(handle).ok_or_else(|| stale(self.noun, handle))
     }
 
-    /// Gives an object to `change`. The handle stays good if that gives one back.
+    /// As [`Slots::update`].
     #[inline]
     pub fn update(&mut self, handle: u64, change: impl FnOnce(T) -> (Option<T>, Result)) -> Result {
         self.slots.update(handle, change).unwrap_or_else(|| Err(stale(self.noun, handle)))

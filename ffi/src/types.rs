@@ -9,7 +9,7 @@ use tautline::Status;
 pub type tautline_comm = u64;
 /// An ordered set of processes. Thread rule: that of its endpoint.
 pub type tautline_group = u64;
-/// An operation that is under way. Thread rule: that of its endpoint.
+/// An operation that has been started. Thread rule: that of its endpoint.
 pub type tautline_request = u64;
 /// A message that a probe has taken. Thread rule: that of its endpoint.
 pub type tautline_message = u64;
@@ -19,7 +19,7 @@ pub type tautline_queue = u64;
 pub type tautline_region = u64;
 /// A window. Thread rule: that of its endpoint.
 pub type tautline_window = u64;
-/// Something that a shared handle has accepted. Thread rule: any thread, at any time.
+/// An operation that was submitted to a shared handle. Thread rule: any thread, at any time.
 pub type tautline_operation = u64;
 
 /// No handle of any kind has this value.
@@ -27,7 +27,7 @@ pub const TAUTLINE_NONE: u64 = 0;
 /// The communicator of all ranks that the job started with, on every endpoint.
 pub const TAUTLINE_WORLD: u64 = 1;
 
-/// A timeout that never passes, as does any negative one.
+/// A timeout that never expires. Any negative timeout means the same.
 pub const TAUTLINE_FOREVER: i64 = -1;
 
 /// As a result: there is no such rank.
@@ -94,7 +94,7 @@ impl From<Status> for tautline_status {
     }
 }
 
-/// As many whole characters as fit before a NUL.
+/// Converts text to a C string of `N` bytes, cutting it at a character boundary if it is too long.
 pub fn text<const N: usize>(text: &str) -> [c_char; N] {
     let end = (0..N.min(text.len() + 1)).rfind(|&end| text.is_char_boundary(end)).unwrap_or(0);
     std::array::from_fn(|index| if index < end { text.as_bytes()[index] as c_char } else { 0 })

@@ -1,16 +1,17 @@
-//! Lists whose length the caller sets, or that grow with use. A full heap is an error, not an abort.
+//! Lists whose length a caller sets, or that grow with use. Running out of memory is an error here,
+//! where `Vec`'s own methods would abort.
 
 use std::fmt;
 
-/// The heap has no room for something.
+/// An allocation has failed.
 #[derive(Clone, Copy, Debug)]
 pub struct NoMemory {
     bytes: usize,
 }
 
 impl NoMemory {
-    /// For this many values.
-    pub fn of<T>(count: usize) -> Self {
+    /// The error for an allocation of `count` values.
+    fn of<T>(count: usize) -> Self {
         Self { bytes: count.saturating_mul(size_of::<T>()) }
     }
 }

@@ -13,6 +13,6 @@ mod slots;
 
 pub use heap::NoMemory;
 pub use panics::{catch, lock};
-pub use pointer::{Flaw, check, check_array};
+pub use pointer::{BadPointer, check, check_array};
 pub use slots::Slots;
 pub use span::Span;

@@ -1,10 +1,10 @@
-//! A panic must not unwind into C, nor spoil later calls.
+//! Catching panics, which must not unwind into C or break later calls.
 
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-/// Runs `body`. A panic becomes its text.
+/// Runs `body`, and returns the message of any panic as the error.
 #[inline(always)]
 pub fn catch<R>(body: impl FnOnce() -> R) -> Result<R, String> {
     catch_unwind(AssertUnwindSafe(body)).map_err(text)
@@ -16,7 +16,8 @@ fn text(panic: Box<dyn Any + Send>) -> String {
     text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("a panic").to_owned()
 }
 
-/// Takes a lock that guards nothing which a panic could leave half done.
+/// Takes a lock even if a panic has poisoned it. Use this only for data that a panic cannot leave
+/// inconsistent.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

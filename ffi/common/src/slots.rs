@@ -4,13 +4,14 @@ use std::num::NonZeroU32;
 
 use crate::heap::{self, NoMemory};
 
-/// A handle is a slot's index below its generation, so a stale one finds nothing. The generation 0
-/// is left to the small numbers that a header defines.
+/// A table of objects. A handle has a slot's index in its low 32 bits and the slot's generation in
+/// the high ones, so a stale handle finds nothing. Generation 0 is kept for the constants of a
+/// header.
 #[derive(Clone)]
 pub struct Slots<T> {
-    /// Each with its present handle.
+    /// Each slot's current handle, and its object.
     slots: Vec<(u64, Option<T>)>,
-    /// It has room for every slot, so that a removal allocates nothing.
+    /// The indices of the empty slots. Its capacity covers all slots, so a removal never allocates.
     vacant: Vec<u32>,
     first_generation: NonZeroU32,
 }
@@ -28,17 +29,18 @@ fn successor(handle: u64) -> u64 {
 }
 
 impl<T> Slots<T> {
-    /// Tables whose first generations lie far apart know none of each other's handles.
+    /// Makes an empty table. Tables whose first generations are far apart reject each other's
+    /// handles.
     pub const fn new(first_generation: NonZeroU32) -> Self {
         Self { slots: Vec::new(), vacant: Vec::new(), first_generation }
     }
 
-    /// Whether no handle is good.
+    /// Whether the table has no objects.
     pub fn is_empty(&self) -> bool {
         self.iter().next().is_none()
     }
 
-    /// Gives a handle of the generation 0 its object, before any other is inserted.
+    /// Stores the object of a predefined handle. Call this before the first insertion.
     pub fn define(&mut self, handle: u64, value: T) {
         self.slots.resize_with(self.slots.len().max(index(handle) + 1), || (0, None));
         self.slots[index(handle)] = (handle, Some(value));
@@ -63,12 +65,12 @@ impl<T> Slots<T> {
         Ok(())
     }
 
-    /// Makes a handle, after [`Slots::reserve`]. That comes before any work that cannot be undone.
+    /// Stores an object and returns its handle. [`Slots::reserve`] must have succeeded first.
     #[inline]
     pub fn insert(&mut self, value: T) -> u64 {
         let index = self.vacant.pop().map_or_else(|| self.grow(), |index| index as usize);
         let slot = &mut self.slots[index];
-        // A vacant slot holds nothing to drop.
+        // The slot is empty. `forget` only spares the code that would drop its old value.
         std::mem::forget(slot.1.replace(value));
         slot.0
     }
@@ -80,7 +82,7 @@ impl<T> Slots<T> {
         index
     }
 
-    /// The object, if the handle is good.
+    /// The object, if the handle is valid.
     #[inline]
     pub fn get(&self, handle: u64) -> Option<&T> {
         self.slots.get(index(handle)).filter(|slot| slot.0 == handle)?.1.as_ref()
@@ -92,13 +94,13 @@ impl<T> Slots<T> {
         self.slots.get_mut(index(handle)).filter(|slot| slot.0 == handle)?.1.as_mut()
     }
 
-    /// Removes an object that is `wanted`, and ends its handle.
+    /// Removes an object, and invalidates its handle.
     #[inline(always)]
-    pub fn take_if(&mut self, handle: u64, wanted: impl FnOnce(&T) -> bool) -> Option<T> {
-        wanted(self.get(handle)?).then(|| self.update(handle, |value| (None, value)))?
+    pub fn remove(&mut self, handle: u64) -> Option<T> {
+        self.update(handle, |value| (None, value))
     }
 
-    /// Gives an object to `change`. The handle stays good if that gives one back.
+    /// Moves an object into `change`. The handle stays valid only if `change` returns an object.
     #[inline(always)]
     pub fn update<R>(
         &mut self,
@@ -122,8 +124,8 @@ impl<T> Slots<T> {
         self.slots.iter().filter_map(|slot| Some((slot.0, slot.1.as_ref()?)))
     }
 
-    /// Every object once, with its slot's index, starting at that slot and going round.
-    pub fn round_from(&mut self, start: usize) -> impl Iterator<Item = (usize, &mut T)> {
+    /// Every object with its slot's index, starting at slot `start` and wrapping round.
+    pub fn iter_from(&mut self, start: usize) -> impl Iterator<Item = (usize, &mut T)> {
         let start = start.min(self.slots.len());
         let (before, after) = self.slots.split_at_mut(start);
         after.iter_mut().chain(before).filter_map(|slot| Some((index(slot.0), slot.1.as_mut()?)))
@@ -139,13 +141,12 @@ mod tests {
         let mut slots = Slots::new(NonZeroU32::MAX);
         slots.define(1, "defined");
         let old = slots.insert("old");
-        assert_eq!(slots.take_if(old, |_| false), None);
-        assert_eq!(slots.take_if(old, |_| true), Some("old"));
+        assert_eq!(slots.remove(old), Some("old"));
         let new = slots.insert("new");
         assert_eq!(new, GENERATION + 2, "the generation wraps past 0");
         let found = [old, 0, 1, 2, new].map(|handle| slots.get(handle).copied());
         assert_eq!(found, [None, None, Some("defined"), None, Some("new")]);
-        let round: Vec<_> = slots.round_from(2).map(|(index, _)| index).collect();
+        let round: Vec<_> = slots.iter_from(2).map(|(index, _)| index).collect();
         assert_eq!(round, [2, 1]);
     }
 }

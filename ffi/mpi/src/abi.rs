@@ -29,11 +29,11 @@ pub(crate) type MPI_Comm_delete_attr_function = MPI_Delete_function;
 pub(crate) type MPI_Type_delete_attr_function = MPI_Delete_function;
 pub(crate) type MPI_Win_delete_attr_function = MPI_Delete_function;
 
-/// C sees a handle as a pointer, but it is a number that is never followed.
+/// A handle. C declares it as a pointer, but it is only a number and is never dereferenced.
 pub(crate) trait Handle: Copy + PartialEq + From<usize> + Into<usize> {
     const NULL: Self;
     const NOUN: &str;
-    /// The class of the error that a bad one raises.
+    /// The error class for an invalid handle of this type.
     const CLASS: c_int;
 }
 
@@ -104,7 +104,7 @@ impl MPI_Status {
         bytes: 0,
         spare: [0; 2],
     };
-    pub(crate) const FROM_NOBODY: Self = Self { source: MPI_PROC_NULL, ..Self::EMPTY };
+    pub(crate) const FROM_PROC_NULL: Self = Self { source: MPI_PROC_NULL, ..Self::EMPTY };
 }
 
 impl From<tautline::Status> for MPI_Status {

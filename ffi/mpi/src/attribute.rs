@@ -23,7 +23,7 @@ pub struct Key {
 /// Above every predefined key.
 const FIRST_KEY: c_int = 1024;
 
-/// A key, and whether the program has freed it. A freed one lasts while an attribute has it.
+/// A key, and whether the program has freed it. A freed key stays valid while an attribute uses it.
 type Entry = (Rc<Key>, bool);
 
 static KEYS: Serial<RefCell<Vec<Entry>>> = Serial::new(RefCell::new(Vec::new()));
@@ -60,12 +60,13 @@ pub fn free_key(key: &Key) {
     KEYS.borrow_mut()[(key.number - FIRST_KEY) as usize].1 = true;
 }
 
-fn verdict(code: c_int) -> Result {
+fn check_code(code: c_int) -> Result {
     ensure!(code == MPI_SUCCESS, code, "an attribute's callback returned {code}");
     Ok(())
 }
 
-/// The attributes of one object, oldest first. Callbacks may change them, so none runs in a borrow.
+/// The attributes of one object, oldest first. A callback may change the list, so the list is never
+/// borrowed while one runs.
 #[derive(Default)]
 pub struct Attributes(RefCell<Vec<(Rc<Key>, usize)>>);
 
@@ -82,24 +83,24 @@ impl Attributes {
 
     pub fn delete(&self, object: usize, key: &Key) -> Result {
         if let Some(value) = self.get(key) {
-            verdict(key.delete.call(object, key.number, value, key.extra)?)?;
+            check_code(key.delete.call(object, key.number, value, key.extra)?)?;
             self.0.borrow_mut().retain(|(own, _)| own.number != key.number);
         }
         Ok(())
     }
 
-    /// Deletes them all, newest first.
+    /// Deletes all attributes, newest first.
     pub fn clear(&self, object: usize) -> Result {
         let newest = || self.0.borrow().last().map(|(key, _)| key.clone());
         std::iter::from_fn(newest).try_for_each(|key| self.delete(object, &key))
     }
 
-    /// Those that a duplicate of `object` is to have.
+    /// Runs the copy callbacks, and returns the attributes for a duplicate of `object`.
     pub fn copy(&self, object: usize) -> Result<Self> {
         let (originals, mut copies) = (self.0.borrow().clone(), Vec::new());
         for (key, value) in originals {
             let (code, copy) = key.copy.call(object, key.number, key.extra, value)?;
-            verdict(code)?;
+            check_code(code)?;
             copies.extend(copy.map(|copy| (key, copy)));
         }
         Ok(Self(RefCell::new(copies)))

@@ -1,4 +1,4 @@
-//! What every call from C runs inside: no panic leaves it, and errors go to their handler.
+//! Wraps every call from C. It catches panics, and passes errors to their handler.
 
 use tautline_ffi_common::catch;
 
@@ -14,7 +14,7 @@ pub fn call(name: &'static str, subject: Subject, body: impl FnOnce() -> Result)
     }
 }
 
-/// Tries a way that either succeeds or does nothing, ahead of the general one.
+/// Runs `fast`, which either succeeds or does nothing. If it does nothing, runs `general`.
 #[inline(always)]
 pub fn fast_first(fast: impl FnOnce() -> Option<()>, general: impl FnOnce() -> c_int) -> c_int {
     match catch(fast) {
@@ -24,8 +24,8 @@ pub fn fast_first(fast: impl FnOnce() -> Option<()>, general: impl FnOnce() -> c
     }
 }
 
-/// The call has ended and holds no borrow, so the handler may call MPI. An exception from a
-/// function of the program's goes on from here, and no handler hears of it.
+/// Passes an error to its handler. The call has ended and holds no borrow, so the handler may call
+/// MPI. If the error holds a callback's exception, that is thrown again and no handler runs.
 #[cold]
 #[inline(never)]
 fn raise(name: &'static str, subject: Subject, error: Error) -> c_int {

@@ -1,15 +1,15 @@
-//! The program's own functions. The promise of `pointer.rs` covers them too.
+//! Function pointers from C. The caller's promise in `pointer.rs` covers them too.
 
 use std::ffi::c_int;
 
-use tautline_ffi_common::Flaw;
+use tautline_ffi_common::BadPointer;
 
 use crate::abi::*;
 use crate::error::Result;
 use crate::exception::catch;
-use crate::pointer::{Buf, refuse};
+use crate::pointer::{Buf, bad_pointer};
 
-/// A pointer to a function of type `F`, or one of the small numbers that stand for predefined ones.
+/// A pointer to a function of type `F`, or a small number that stands for a predefined function.
 #[repr(transparent)]
 pub struct Callback<F>(usize, std::marker::PhantomData<F>);
 
@@ -27,12 +27,12 @@ impl<F: Copy> Callback<F> {
     }
 
     fn function(self) -> Option<F> {
-        // SAFETY: the promise; `F` is a pointer to a function.
+        // SAFETY: the caller's promise; `F` is a pointer to a function.
         (self.0 > MPI_DUP_FN).then(|| unsafe { std::mem::transmute_copy(&self.0) })
     }
 
     pub fn check(self) -> Result<Self> {
-        self.function().map(|_| self).ok_or_else(|| refuse(Flaw::Null))
+        self.function().map(|_| self).ok_or_else(|| bad_pointer(BadPointer::Null))
     }
 }
 
@@ -47,7 +47,7 @@ impl Callback<MPI_User_function> {
         let [from, into] =
             [from, into].map(|buf| std::ptr::with_exposed_provenance_mut(buf.address()));
         let Some(function) = self.function() else { return Ok(()) };
-        // SAFETY: the promise.
+        // SAFETY: the caller's promise.
         Ok(catch(|| unsafe { function(from, into, &mut count, &mut datatype) })?)
     }
 }
@@ -55,7 +55,7 @@ impl Callback<MPI_User_function> {
 impl Callback<MPI_Comm_errhandler_function> {
     pub fn call(self, mut handle: usize, mut code: c_int) -> Result {
         let Some(function) = self.function() else { return Ok(()) };
-        // SAFETY: the promise. Some handlers look for further arguments.
+        // SAFETY: the caller's promise. The null is for handlers that read a variadic argument.
         Ok(catch(|| unsafe { function(&mut handle, &mut code, std::ptr::null::<u8>()) })?)
     }
 }
@@ -73,7 +73,7 @@ impl Callback<MPI_Copy_function> {
             return Ok((MPI_SUCCESS, (self.0 == MPI_DUP_FN).then_some(value)));
         };
         let (mut code, mut copy, mut wanted) = (MPI_SUCCESS, 0, 0);
-        // SAFETY: the promise.
+        // SAFETY: the caller's promise.
         catch(|| code = unsafe { function(old, key, extra, value, &mut copy, &mut wanted) })?;
         Ok((code, (wanted != 0).then_some(copy)))
     }
@@ -83,7 +83,7 @@ impl Callback<MPI_Delete_function> {
     pub fn call(self, object: usize, key: c_int, value: usize, extra: usize) -> Result<c_int> {
         let mut code = MPI_SUCCESS;
         if let Some(function) = self.function() {
-            // SAFETY: the promise.
+            // SAFETY: the caller's promise.
             catch(|| code = unsafe { function(object, key, value, extra) })?;
         }
         Ok(code)

@@ -7,11 +7,11 @@ use crate::handler::Owner;
 use crate::memory::{Items, Memory, Use};
 use crate::pointer::Span;
 use crate::prelude::*;
-use crate::reduction::Failure;
+use crate::reduction::UserOpError;
 use crate::request::{self, State, Task};
 
-/// Defines both forms of each collective from one body, which sees the communicator as `view` and
-/// hands `form` to [`run!`].
+/// Defines the blocking and the non-blocking call of each collective from one body. The body sees
+/// the communicator as `view`, and passes `form` to [`run!`].
 macro_rules! collectives {
     (|$view:ident, $form:ident| $(
         fn $blocking:ident / $start:ident($($name:ident: $type:ty),* $(,)?) $body:block
@@ -33,23 +33,24 @@ macro_rules! collectives {
     )+};
 }
 
-/// Calls one of a pair of methods with `arguments`, in which `input` and `output` have become what
-/// that method takes. They begin as an `Option<Memory>`, which is `None` in place, and a `Memory`.
+/// Calls the blocking or the non-blocking method, as `form` says. `input` is an `Option<Memory>`,
+/// which is `None` for `MPI_IN_PLACE`, and `output` is a `Memory`. In `arguments`, both names stand
+/// for the buffer types that the chosen method takes.
 ///
-/// An input that overlaps the output is copied whole, so one with gaps must be apart already.
+/// An input that overlaps the output is copied whole. So an input with gaps must not overlap it.
 macro_rules! run {
     ($form:ident, $input:ident, $output:ident, $view:ident.$($call:tt)+) => {
-        run!($form, $input, $output, &$crate::reduction::Failure::NONE, $view.$($call)+)
+        run!($form, $input, $output, &$crate::reduction::UserOpError::NONE, $view.$($call)+)
     };
     (
         $form:ident, $input:ident, $output:ident, $failure:expr,
         $view:ident.$blocking:ident / $start:ident $arguments:tt
     ) => {{
-        let (mut $input, target): (Option<$crate::memory::Memory>, _) = ($input, $output.span);
-        if let Some(input) = $input.as_mut().filter(|input| input.span.overlaps(target)) {
-            *input = $crate::memory::Memory::copy_of(input.span)?;
+        let (mut $input, target): (Option<$crate::memory::Memory>, _) = ($input, $output.span());
+        if let Some(input) = $input.as_mut().filter(|input| input.span().overlaps(target)) {
+            *input = $crate::memory::Memory::copy_of(input.span())?;
         }
-        match ($form, $input.as_ref().map(|input| input.span)) {
+        match ($form, $input.as_ref().map(|input| input.span())) {
             ($crate::collective::Form::Blocking, source) => {
                 match (source, target.bytes_mut()) {
                     (Some($input), $output) => {
@@ -61,7 +62,7 @@ macro_rules! run {
                         $view.$blocking $arguments.map_err(|error| $failure.explain(error))?
                     }
                 }
-                $crate::collective::conclude($output)
+                $crate::collective::finish_blocking($output)
             }
             (form, Some(source)) => form.start(($input, $output), $failure, || {
                 let ($input, $output) = (source.foreign(), target.foreign());
@@ -80,25 +81,26 @@ pub(crate) use {collectives, run};
 #[derive(Clone, Copy)]
 pub enum Form {
     Blocking,
-    /// Blocking too, but on pointers: a slice must not span bytes that the program has not lent.
-    Awaited,
+    /// Blocking, but run as a request on raw pointers. A slice would also cover the gaps between
+    /// the blocks, which the program has not lent.
+    BlockingWithGaps,
     Started(MPI_Comm, Out<MPI_Request>),
 }
 
 impl Form {
-    /// The form for memory that has these blocks.
-    pub fn around(self, spread: &Spread) -> Self {
+    /// The form to use for a buffer with this layout.
+    pub fn for_layout(self, layout: &BlockLayout) -> Self {
         match self {
-            Self::Blocking if spread.offsets.is_some() => Self::Awaited,
+            Self::Blocking if layout.offsets.is_some() => Self::BlockingWithGaps,
             _ => self,
         }
     }
 
-    /// Starts a collective, and leaves a request for it unless this form waits.
+    /// Starts a collective. A blocking form then waits for it, and the other stores its request.
     pub fn start<B: tautline::Held + 'static>(
         self,
         (input, output): (Option<Memory>, Memory),
-        failure: &Failure,
+        failure: &UserOpError,
         start: impl FnMut() -> Result<tautline::Request<'static, B>, tautline::Failed<B>>,
     ) -> Result {
         let slot = request::slot()?;
@@ -107,21 +109,21 @@ impl Form {
             output.deliver();
         });
         if failure.is_possible() {
-            state = State::Task(Box::new(Explained(state, failure.clone())));
+            state = State::Task(Box::new(UserOpTask(state, failure.clone())));
         }
         match self {
-            Self::Blocking | Self::Awaited => {
-                state.wait().error.map_or_else(|| conclude(Memory::NONE), Err)
+            Self::Blocking | Self::BlockingWithGaps => {
+                state.wait().error.map_or_else(|| finish_blocking(Memory::NONE), Err)
             }
             Self::Started(comm, request) => request.set(slot.open(Owner::of(comm)?, state)),
         }
     }
 }
 
-/// A collective under way that runs a function of the program's.
-struct Explained(State, Failure);
+/// A running collective that uses a user-defined operation, and reports that operation's error.
+struct UserOpTask(State, UserOpError);
 
-impl Task for Explained {
+impl Task for UserOpTask {
     fn is_done(&mut self) -> bool {
         self.0.is_ready()
     }
@@ -131,8 +133,8 @@ impl Task for Explained {
     }
 }
 
-/// A view that compares these types with the other ranks'. This rank's own block goes from the one
-/// to the other, so they must agree here too.
+/// Returns a view that checks these types against the other ranks'. This rank sends a block to
+/// itself, so the two types must also agree with each other.
 #[inline]
 pub fn typed<'e>(view: &Comm<'e>, sent: ElementType, expected: ElementType) -> Result<Comm<'e>> {
     check_own_block(sent, expected).map(|()| view.typed(Types { sent, expected, operation: 0 }))
@@ -145,15 +147,15 @@ pub fn check_own_block(sent: ElementType, expected: ElementType) -> Result {
     Ok(())
 }
 
-/// Ends a blocking collective.
+/// Unpacks the output of a blocking collective, and any detached receive that has completed.
 #[inline]
-pub fn conclude(output: Memory) -> Result {
+pub fn finish_blocking(output: Memory) -> Result {
     output.deliver();
     request::unpack_detached();
     Ok(())
 }
 
-/// The root as a rank, and whether it is this one.
+/// Checks the root. Returns it, and whether this rank is the root.
 #[inline]
 pub fn root_of(comm: &Comm<'_>, root: c_int) -> Result<(usize, bool)> {
     let (rank, size) = (root as usize, comm.size());
@@ -161,7 +163,7 @@ pub fn root_of(comm: &Comm<'_>, root: c_int) -> Result<(usize, bool)> {
     Ok((rank, rank == comm.rank()))
 }
 
-/// A collective's input, unless it is in place, and what that makes of the output.
+/// Returns a collective's input, or `None` for `MPI_IN_PLACE`, and how the output is then used.
 #[inline]
 pub fn input_of(buf: Buf, count: c_int, datatype: MPI_Datatype) -> Result<(Option<Memory>, Use)> {
     if buf.is_in_place() {
@@ -184,20 +186,20 @@ pub fn for_all(
 
 /// Where each rank's block lies in a `Memory`, in bytes.
 #[derive(Default)]
-pub struct Spread {
+pub struct BlockLayout {
     counts: Vec<usize>,
-    /// Absent if they follow one another. Otherwise there may be anything between them: unmapped
-    /// pages, or the blocks of the other buffer.
+    /// `None` if the blocks are contiguous. Otherwise the gaps may hold anything, such as unmapped
+    /// pages or the blocks of the other buffer.
     offsets: Option<Vec<usize>>,
     /// The type of all blocks, unless `types` has one for each.
-    pub element: ElementType,
+    element: ElementType,
     types: Vec<ElementType>,
 }
 
-/// The program's description of a block for each rank.
-pub type Described = (Buf, In<c_int>, In<c_int>);
+/// The buffer, counts and displacements that a call such as `MPI_Gatherv` takes.
+pub type BlockArguments = (Buf, In<c_int>, In<c_int>);
 
-impl Spread {
+impl BlockLayout {
     pub fn blocks(&self) -> Blocks<'_> {
         let blocks = match &self.offsets {
             Some(offsets) => Blocks::new(&self.counts, offsets),
@@ -206,22 +208,27 @@ impl Spread {
         blocks.typed(&self.types)
     }
 
-    /// An empty block has no type.
+    pub fn element(&self) -> ElementType {
+        self.element
+    }
+
+    /// The element type of a rank's block. An empty block matches any type.
     pub fn type_of(&self, rank: usize) -> ElementType {
         let element = self.types.get(rank).copied().unwrap_or(self.element);
         if self.counts[rank] == 0 { ElementType::BYTES } else { element }
     }
 
-    /// Blocks of one datatype, displaced by multiples of its extent. They are packed into a copy
-    /// if they reach into `avoided`.
+    /// Lays out blocks of one datatype, whose displacements count extents. The blocks are packed
+    /// into a copy if one has gaps, or if they overlap `avoided`.
     pub fn of_items(
         comm: &Comm<'_>,
-        described: Described,
+        arguments: BlockArguments,
         datatype: MPI_Datatype,
         (usage, avoided): (Use, Span),
     ) -> Result<(Memory, Self)> {
-        let (extent, element) = (datatype::map(datatype)?.extent, datatype::element_type(datatype));
-        let pieces = pieces(comm, described, extent, |_| datatype)?;
+        let (extent, element) =
+            (datatype::map(datatype)?.extent(), datatype::element_type(datatype));
+        let pieces = pieces(comm, arguments, extent, |_| datatype)?;
         if pieces.iter().any(|piece| piece.dense().is_none()) {
             return Self::packed(pieces, usage, (element, Vec::new()));
         }
@@ -244,16 +251,16 @@ impl Spread {
         ))
     }
 
-    /// Blocks with a datatype each, displaced in bytes.
+    /// Packs blocks that each have their own datatype, and whose displacements count bytes.
     pub fn of_bytes(
         comm: &Comm<'_>,
-        described: Described,
+        arguments: BlockArguments,
         datatypes: In<MPI_Datatype>,
         usage: Use,
     ) -> Result<(Memory, Self)> {
         let datatypes = datatypes.slice(comm.size())?;
-        let pieces = pieces(comm, described, 1, |rank| datatypes[rank])?;
-        let types = pieces.iter().map(|piece| piece.map.element_type()).collect();
+        let pieces = pieces(comm, arguments, 1, |rank| datatypes[rank])?;
+        let types = pieces.iter().map(|piece| piece.element_type()).collect();
         Self::packed(pieces, usage, (ElementType::BYTES, types))
     }
 
@@ -269,19 +276,19 @@ impl Spread {
 
 fn pieces(
     comm: &Comm<'_>,
-    (buf, counts, displacements): Described,
+    (buf, counts, displacements): BlockArguments,
     unit: isize,
     datatype: impl Fn(usize) -> MPI_Datatype,
 ) -> Result<Vec<Items>> {
     let blocks = counts.slice(comm.size())?.iter().zip(displacements.slice(comm.size())?);
     let piece = |(rank, (&count, &displacement)): (usize, (&c_int, &c_int))| {
         let offset = unit.checked_mul(displacement as isize).ok_or_else(too_large)?;
-        // Programs give no real datatype for a block that is empty.
+        // Programs often pass an invalid datatype for an empty block.
         Items::new(buf.offset(offset), count, if count == 0 { MPI_BYTE } else { datatype(rank) })
     };
     heap::collect(blocks.enumerate().map(piece))
 }
 
 fn lengths(pieces: &[Items]) -> Vec<usize> {
-    pieces.iter().map(|piece| piece.bytes).collect()
+    pieces.iter().map(|piece| piece.bytes()).collect()
 }

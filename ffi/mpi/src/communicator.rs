@@ -14,7 +14,7 @@ use crate::table::{Registry, unknown};
 pub static COMMUNICATORS: Registry<MPI_Comm, Rc<Communicator>> = Registry::empty();
 static WORLD: Serial<Cell<Option<Comm<'static>>>> = Serial::new(Cell::new(None));
 
-/// Requests and windows share it, so it is freed only once they are done with it.
+/// A communicator. Its open requests hold references, so it outlives its handle until they end.
 pub struct Communicator {
     pub view: Comm<'static>,
     pub handle: Cell<MPI_Comm>,
@@ -79,7 +79,7 @@ impl Communicator {
         Self { view, handle: MPI_COMM_NULL.into(), handler: handler.into(), name, attributes, grid }
     }
 
-    /// A communicator that was made from this one, and inherits its error handler.
+    /// Wraps a communicator that was made from this one. It inherits the error handler.
     pub fn child(&self, view: Comm<'static>) -> Self {
         Self::new(view, self.handler.get())
     }
@@ -93,7 +93,7 @@ impl Communicator {
 
 impl Drop for Communicator {
     fn drop(&mut self) {
-        // It is refused only for the world, which goes when the endpoint does.
+        // `free` fails only for the world, which is freed with the endpoint.
         if runtime::find_endpoint().is_some() {
             let _ = self.view.free();
         }

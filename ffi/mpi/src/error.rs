@@ -11,21 +11,21 @@ use crate::exception::Exception;
 
 pub type Result<T = (), E = Error> = std::result::Result<T, E>;
 
-/// The code that a call returns is always the class itself, since programs compare it directly.
+/// An error. Its code is always its class, because programs compare codes with classes directly.
 #[derive(Clone)]
-pub struct Error(Box<Facts>);
+pub struct Error(Box<Details>);
 
 #[derive(Clone)]
-struct Facts {
+struct Details {
     class: c_int,
     detail: String,
     /// Where the error goes, if the call's arguments do not say.
     recipient: Option<Recipient>,
-    /// Whether the call returns `MPI_ERR_IN_STATUS`. Its handler still hears of the class.
+    /// Whether the call returns `MPI_ERR_IN_STATUS`. The handler still gets the class.
     in_status: bool,
-    /// Whether it comes from a collective or an agreement that has used up its turn.
+    /// Whether the collective or agreement that failed has used up its turn.
     has_used_turn: bool,
-    /// What a function of the program's has thrown, to be thrown again as the call ends.
+    /// An exception from a callback, which is thrown again when the call ends.
     exception: Option<Rc<Exception>>,
 }
 
@@ -52,7 +52,7 @@ macro_rules! ensure {
 
 pub(crate) use {bail, ensure};
 
-/// A count or a size, which must not be negative.
+/// Checks that a count or a size is not negative.
 #[inline]
 pub fn natural(number: impl Into<i64>, class: c_int) -> Result<usize> {
     #[cold]
@@ -68,7 +68,7 @@ impl Error {
     pub fn new(class: c_int, detail: impl Into<String>) -> Self {
         let (recipient, in_status, has_used_turn, exception) = Default::default();
         let detail = detail.into();
-        Self(Box::new(Facts { class, detail, recipient, in_status, has_used_turn, exception }))
+        Self(Box::new(Details { class, detail, recipient, in_status, has_used_turn, exception }))
     }
 
     pub fn is_exception(&self) -> bool {
@@ -120,7 +120,7 @@ impl Error {
         self
     }
 
-    /// Says what kind of argument it must have been, if an argument was refused.
+    /// Replaces the general class `MPI_ERR_ARG` with a more exact one.
     pub fn or_class(self, class: c_int) -> Self {
         if self.class() == MPI_ERR_ARG { self.with_class(class) } else { self }
     }
@@ -136,7 +136,7 @@ impl From<tautline::Error> for Error {
             ErrorKind::Denied => MPI_ERR_RMA_RANGE,
             ErrorKind::Invalid => MPI_ERR_ARG,
             ErrorKind::Mismatch => MPI_ERR_NOT_SAME,
-            // The one limit that a program can reach is that on windows.
+            // The only limit that a program can reach is the number of windows.
             ErrorKind::OutOfMemory | ErrorKind::Limit => MPI_ERR_NO_MEM,
             _ => MPI_ERR_OTHER,
         };

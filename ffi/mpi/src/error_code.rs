@@ -1,4 +1,5 @@
-//! The texts of error codes, and the codes that a program adds. Any thread may use them at any time.
+//! The texts of error codes, and the codes that a program adds. Any thread may use them at any
+//! time.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
@@ -60,7 +61,7 @@ pub fn record(class: c_int, detail: &str) {
     }
 }
 
-/// The words for a class that the standard or `mpi-ext.h` defines.
+/// The text of a class that the standard or `mpi-ext.h` defines.
 pub fn describe(class: c_int) -> Option<&'static str> {
     macro_rules! words {
         ($($class:ident $words:literal,)+) => {

@@ -1,4 +1,4 @@
-/* Stops an exception of any language, which Rust cannot do, without needing the C++ runtime. */
+/* Catches an exception of any language without the C++ runtime. Rust cannot do that. */
 #include <unwind.h>
 
 #define LOCAL __attribute__((visibility("hidden"), used, noinline))

@@ -1,7 +1,7 @@
-//! C++ exceptions from the program's own functions.
+//! C++ exceptions from the program's callbacks.
 //!
-//! One is stopped as it leaves the function, and travels as an error. So the call ends as it would
-//! after any error, and `boundary` then throws the exception again.
+//! An exception is caught as it leaves the callback, and is carried in an error. The call then
+//! cleans up as after any error, and `boundary` throws the exception again.
 
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
@@ -21,10 +21,10 @@ unsafe extern "C-unwind" {
     fn _Unwind_RaiseException(exception: *mut c_void) -> c_int;
 }
 
-/// An exception that has been stopped. It is destroyed unless it is thrown again.
+/// A caught exception. Dropping this destroys the exception.
 pub struct Exception(Cell<Option<NonNull<c_void>>>);
 
-/// Runs a function of the program's. An exception from it becomes an error.
+/// Runs a callback, and catches any exception that it throws.
 pub fn catch(mut function: impl FnMut()) -> Result<(), Exception> {
     unsafe extern "C-unwind" fn run(function: *mut c_void) -> *mut c_void {
         // SAFETY: `catch` passes the address of such a reference, and waits for this call.
@@ -40,12 +40,13 @@ pub fn catch(mut function: impl FnMut()) -> Result<(), Exception> {
 }
 
 impl Exception {
-    /// Takes it out of an error and of that error's clones, unless it has been taken before.
+    /// Moves the exception out. The clones of an error share one exception, and only the first gets
+    /// it.
     pub fn take(&self) -> Option<Self> {
         self.0.take().map(|exception| Self(Cell::new(Some(exception))))
     }
 
-    /// Must not be called inside a `catch`, which would end the process.
+    /// Throws the exception again. Inside Rust's `catch_unwind`, that would abort the process.
     pub fn throw(self, call: &str) -> ! {
         if let Some(exception) = self.0.take() {
             // SAFETY: this owned the exception, which no handler has begun to catch. The call

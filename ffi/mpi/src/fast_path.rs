@@ -1,7 +1,8 @@
-//! The usual case of the calls that move small messages: dense data, sound arguments, no waiting.
+//! The fast path of the calls that move small messages: contiguous data, valid arguments, and no
+//! long wait.
 //!
-//! Each does all that its twin in `calls` would, or gives `None` with nothing done. So every error
-//! is found and worded in one place, there.
+//! Each function either does all that the function of the same name in `calls` would, or does
+//! nothing and returns `None`. So only `calls` reports errors.
 
 use tautline::RawRequest;
 
@@ -18,7 +19,7 @@ fn dense(buf: Buf, count: c_int, datatype: MPI_Datatype) -> Option<Span> {
     buf.try_span(len)
 }
 
-/// A rank and a tag, neither of which is a wildcard.
+/// Converts a rank and a tag. Returns `None` for a wildcard or `MPI_PROC_NULL`.
 #[inline(always)]
 fn named(rank: c_int, tag: c_int) -> Option<(u32, u64)> {
     Some((rank.try_into().ok()?, tag.try_into().ok()?))

@@ -9,10 +9,11 @@ pub struct Axis {
 }
 
 #[derive(Clone)]
-pub struct Grid(pub Vec<Axis>);
+pub struct Grid(Vec<Axis>);
 
 impl Axis {
-    /// A coordinate within the axis, unless it lies beyond an open end.
+    /// Wraps a coordinate into the axis. Returns `None` if it is outside an axis that is not
+    /// periodic.
     pub fn wrap(self, coordinate: i64) -> Option<c_int> {
         let wrapped = coordinate.rem_euclid(self.length.into());
         (self.periodic || wrapped == coordinate).then_some(wrapped as c_int)
@@ -20,7 +21,7 @@ impl Axis {
 }
 
 impl Grid {
-    /// A grid that fits into `ranks`.
+    /// Makes a grid, which must have at most `ranks` points.
     pub fn new(lengths: &[c_int], periods: &[c_int], ranks: usize) -> Result<Self> {
         ensure!(lengths.iter().all(|&n| n > 0), MPI_ERR_DIMS, "{lengths:?} are not all positive");
         let axes = lengths.iter().zip(periods);
@@ -32,6 +33,23 @@ impl Grid {
             "a grid of {lengths:?} needs more than {ranks} ranks"
         );
         Ok(grid)
+    }
+
+    pub fn axes(&self) -> &[Axis] {
+        &self.0
+    }
+
+    /// The sub-grid through `coordinates` that keeps the dimensions for which `remains` is not 0.
+    /// Also returns a number that tells it from the other sub-grids.
+    pub fn sub_grid(&self, coordinates: &[c_int], remains: &[c_int]) -> (Self, u64) {
+        let (mut kept, mut number) = (Vec::new(), 0);
+        for ((&axis, at), &remains) in self.0.iter().zip(coordinates).zip(remains) {
+            match remains {
+                0 => number = number * axis.length + at,
+                _ => kept.push(axis),
+            }
+        }
+        (Self(kept), number as u64)
     }
 
     pub fn size(&self) -> usize {
@@ -59,7 +77,7 @@ pub fn balanced_factors(product: usize, count: usize) -> Vec<usize> {
     divisors.sort_unstable();
     divisors.dedup();
     let mut best = Vec::new();
-    // No more factors than a number has bits can be above 1.
+    // An `int` has at most as many factors above 1 as it has bits.
     search(&divisors, product, count.min(c_int::BITS as usize), &mut Vec::new(), &mut best);
     best.resize(count, 1);
     best

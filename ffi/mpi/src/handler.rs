@@ -19,14 +19,14 @@ type Function = Callback<MPI_Comm_errhandler_function>;
 pub enum Subject {
     Comm(MPI_Comm),
     Win(MPI_Win),
-    /// As for all the calls that any thread may make at any time.
+    /// No object. All calls that any thread may make at any time have this subject.
     Nothing,
 }
 
-/// The object that a request belongs to, which lives as long as the request.
+/// The communicator or window of a request. The request keeps it alive.
 #[derive(Clone)]
 pub enum Owner {
-    /// Apart, so that the usual case counts no references.
+    /// `MPI_COMM_WORLD` has its own variant, so that the usual case needs no reference count.
     World,
     Comm(Rc<Communicator>),
     Win(Rc<Window>),
@@ -38,14 +38,14 @@ pub enum Kind {
     Win,
 }
 
-/// A handler is nothing but its function, so each function gets one handle, which is never freed.
-/// Any thread may free a handle at any time, which looks here.
+/// The handlers that the program has created. A handler has no state, so each function gets one
+/// handle, which is never freed. The lock is for `MPI_Errhandler_free`, which any thread may call.
 static HANDLERS: Mutex<Vec<(Kind, Function)>> = Mutex::new(Vec::new());
 
-/// The handle and the handler that hear of an error without an object. Any thread may look.
+/// Where an error without an object goes. Any thread may read this.
 static FALLBACK: Mutex<Recipient> = Mutex::new(INITIAL);
 
-/// Before `MPI_Init` and after `MPI_Finalize`.
+/// The fallback before `MPI_Init` and after `MPI_Finalize`.
 const INITIAL: Recipient = Recipient { object: MPI_COMM_SELF.0, handler: MPI_ERRORS_ARE_FATAL };
 
 /// Above every predefined handle.
@@ -105,7 +105,7 @@ fn created(handler: MPI_Errhandler) -> Option<(Kind, Function)> {
     lock(&HANDLERS).get(handler.0.checked_sub(FIRST_HANDLE)?).copied()
 }
 
-/// The kind of object that a handler is for, unless it suits all.
+/// The kind of object that a handler is for, or `None` for a predefined one, which suits all.
 pub fn kind_of(handler: MPI_Errhandler) -> Result<Option<Kind>> {
     match handler {
         MPI_ERRORS_ARE_FATAL | MPI_ERRORS_ABORT | MPI_ERRORS_RETURN => Ok(None),
@@ -119,7 +119,7 @@ pub fn check(handler: MPI_Errhandler, kind: Kind) -> Result<MPI_Errhandler> {
     Ok(handler)
 }
 
-/// Must follow each change to the handlers of the predefined communicators.
+/// Updates [`FALLBACK`]. Call this whenever the handler of a predefined communicator changes.
 pub fn choose_fallback() {
     let of = |comm| Owner::of(comm).ok()?.recipient();
     // An error without an object belongs to MPI_COMM_SELF since MPI-4, and to the world before.
@@ -127,8 +127,8 @@ pub fn choose_fallback() {
     *lock(&FALLBACK) = own.or_else(|| of(MPI_COMM_WORLD)).unwrap_or(INITIAL);
 }
 
-/// Runs the handler, and returns what the call is to return, unless the handler throws. Without an
-/// object, it touches no `Serial`.
+/// Runs an error's handler, and returns the code for the call to return. It fails if the handler
+/// throws. With [`Subject::Nothing`] it touches no `Serial`, so any thread may call it.
 pub fn raise(call: &str, subject: Subject, error: Error) -> Result<c_int> {
     let (class, detail) = (error.class(), format!("{call}: {}", error.detail()));
     error_code::record(class, &detail);

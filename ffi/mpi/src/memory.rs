@@ -1,18 +1,20 @@
-//! Turning a buffer, a count and a datatype into one run of bytes, by a copy if need be.
+//! Turns a buffer, a count and a datatype into contiguous bytes, packing them if they have gaps.
 
 use std::ops::ControlFlow;
+
+use tautline::ElementType;
 
 use crate::datatype::{self, Typemap, too_large};
 use crate::pointer::{Scratch, Span};
 use crate::prelude::*;
 
-/// Items of a datatype in the program's memory. It keeps the datatype's layout alive.
+/// Items of a datatype in the program's memory. They stay usable after the datatype is freed.
 #[derive(Clone)]
 pub struct Items {
-    pub origin: Buf,
-    pub count: usize,
-    pub map: Rc<Typemap>,
-    pub bytes: usize,
+    origin: Buf,
+    count: usize,
+    map: Rc<Typemap>,
+    bytes: usize,
 }
 
 /// Whether the program's data is read, written, or both.
@@ -25,11 +27,11 @@ pub enum Use {
 
 /// The bytes that an operation works on. It must be kept until that operation has ended.
 pub struct Memory {
-    pub span: Span,
-    pub staging: Option<Box<Staging>>,
+    span: Span,
+    staging: Option<Box<Staging>>,
 }
 
-/// A packed copy, and where its bytes go once they have arrived.
+/// A packed copy, and the items to unpack it into.
 pub struct Staging {
     packed: Scratch,
     destinations: Vec<Items>,
@@ -42,26 +44,39 @@ impl Items {
 
     pub fn of(origin: Buf, count: usize, map: Rc<Typemap>) -> Result<Self> {
         let bytes = map.bytes(count)?;
-        origin.offset(map.true_lower).span(bytes)?;
+        origin.offset(map.true_lower()).span(bytes)?;
         Ok(Self { origin, count, map, bytes })
     }
 
-    /// The data itself, if it is one run.
+    pub fn origin(&self) -> Buf {
+        self.origin
+    }
+
+    /// The packed size.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn element_type(&self) -> ElementType {
+        self.map.element_type()
+    }
+
+    /// The items' bytes, if they are contiguous.
     pub fn dense(&self) -> Option<Span> {
-        let start = self.origin.offset(self.map.true_lower);
+        let start = self.origin.offset(self.map.true_lower());
         self.map.is_dense(self.count).then(|| start.span(self.bytes).ok())?
     }
 
     pub fn pack(&self, into: Span) {
-        self.pair_up(into, |run, packed| packed.copy_from(run));
+        self.for_each_run(into, |run, packed| packed.copy_from(run));
     }
 
-    /// `from` may hold less than all of the items.
+    /// Transfers packed bytes into the items. `from` may be too short to fill them all.
     pub fn unpack(&self, from: Span) {
-        self.pair_up(from, |run, packed| run.copy_from(packed));
+        self.for_each_run(from, |run, packed| run.copy_from(packed));
     }
 
-    fn pair_up(&self, packed: Span, copy: impl Fn(Span, Span)) {
+    fn for_each_run(&self, packed: Span, copy: impl Fn(Span, Span)) {
         let mut done = 0;
         let _ = self.map.runs(0, self.count, &mut |offset, len| {
             let len = len.min(packed.len() - done);
@@ -102,13 +117,13 @@ impl Memory {
             .map_or_else(|| Self::staged(vec![items], usage), |span| Ok(Self::direct(span)))
     }
 
-    /// A copy of the pieces, one after the other, even if the data is one run.
+    /// Makes a packed copy of the pieces, even if they are contiguous already.
     pub fn staged(mut pieces: Vec<Items>, usage: Use) -> Result<Self> {
         let bytes = pieces.iter().try_fold(0usize, |sum, piece| sum.checked_add(piece.bytes));
         let packed = Scratch::new(bytes.ok_or_else(too_large)?)?;
         let span = packed.span();
         if usage != Use::Write {
-            spread(&pieces, span, Items::pack);
+            for_each_piece(&pieces, span, Items::pack);
         }
         if usage == Use::Read {
             pieces.clear();
@@ -116,7 +131,7 @@ impl Memory {
         Ok(Self { span, staging: Some(Box::new(Staging { packed, destinations: pieces })) })
     }
 
-    /// For an operation to read, in the place of bytes that it also writes.
+    /// Transfers an input that overlaps the operation's output.
     #[cold]
     pub fn copy_of(original: Span) -> Result<Self> {
         let packed = Scratch::new(original.len())?;
@@ -125,7 +140,24 @@ impl Memory {
         Ok(Self { span, staging: Some(Box::new(Staging { packed, destinations: Vec::new() })) })
     }
 
-    /// Hands the program all that an operation has written.
+    #[inline]
+    pub fn span(&self) -> Span {
+        self.span
+    }
+
+    /// Whether the span is a copy, and not the program's own memory.
+    #[inline]
+    pub fn is_staged(&self) -> bool {
+        self.staging.is_some()
+    }
+
+    /// The copy, if there is one. It must be kept until the operation on the span has ended.
+    #[inline]
+    pub fn into_staging(self) -> Option<Box<Staging>> {
+        self.staging
+    }
+
+    /// Unpacks all that an operation has written into the program's buffer.
     #[inline]
     pub fn deliver(self) {
         if let Some(staging) = self.staging {
@@ -135,13 +167,13 @@ impl Memory {
 }
 
 impl Staging {
-    /// Hands the program the first `bytes`.
+    /// Unpacks the first `bytes` into the program's buffer.
     pub fn deliver(&self, bytes: usize) {
-        spread(&self.destinations, self.packed.span().part(0, bytes), Items::unpack);
+        for_each_piece(&self.destinations, self.packed.span().part(0, bytes), Items::unpack);
     }
 }
 
-fn spread(pieces: &[Items], packed: Span, copy: impl Fn(&Items, Span)) {
+fn for_each_piece(pieces: &[Items], packed: Span, copy: impl Fn(&Items, Span)) {
     let mut done = 0;
     for piece in pieces {
         let len = piece.bytes.min(packed.len() - done);

@@ -1,8 +1,8 @@
-//! The pointers that C passes in. No other file follows or casts one to data.
+//! Pointers from C. No other file dereferences one.
 //!
-//! Their methods are safe because only a C caller can make these values, and by calling it has
-//! promised what the standard asks: that a pointer which is not null leads to as many values as
-//! the other arguments say, and that a buffer is left alone until its operation has ended.
+//! The methods are safe because only a C caller can make these values. The caller promises what the
+//! standard asks: a pointer that is not null points to as many values as the other arguments say,
+//! and a buffer is left alone until its operation has ended.
 //!
 //! A single value may be misaligned, as in a packed struct. An array may not.
 
@@ -10,7 +10,7 @@ use std::ffi::{CStr, c_int};
 use std::mem::offset_of;
 
 pub use tautline_ffi_common::Span;
-use tautline_ffi_common::{Flaw, check_array};
+use tautline_ffi_common::{BadPointer, check_array};
 
 use crate::abi::*;
 use crate::error::{Error, Result, ensure};
@@ -37,36 +37,36 @@ pub type ConstBuf = Buf;
 const LOWEST_ADDRESS: usize = 4096;
 
 #[cold]
-pub fn refuse(flaw: Flaw) -> Error {
-    Error::new(MPI_ERR_ARG, format!("a pointer that is needed {flaw}"))
+pub fn bad_pointer(problem: BadPointer) -> Error {
+    Error::new(MPI_ERR_ARG, format!("a pointer that is needed {problem}"))
 }
 
 impl<T: Copy> In<T> {
     #[inline]
     pub fn get(self) -> Result<T> {
         Out(self.0.cast_mut()).check()?;
-        // SAFETY: the module's promise.
+        // SAFETY: the caller's promise.
         Ok(unsafe { self.0.read_unaligned() })
     }
 
-    /// The array is good until the call returns.
+    /// The slice is valid until the MPI call returns.
     #[inline]
     pub fn slice<'call>(self, len: usize) -> Result<&'call [T]> {
-        let start = check_array(self.0, len).map_err(refuse)?;
-        // SAFETY: the module's promise.
+        let start = check_array(self.0, len).map_err(bad_pointer)?;
+        // SAFETY: the caller's promise.
         Ok(unsafe { std::slice::from_raw_parts(start.as_ptr(), len) })
     }
 }
 
 impl In<u8> {
-    /// The text is good until the call returns.
+    /// The text is valid until the MPI call returns.
     pub fn text<'call>(self) -> Result<&'call [u8]> {
         self.get()?;
-        // SAFETY: the module's promise; a C string ends with a zero.
+        // SAFETY: the caller's promise; a C string ends with a zero.
         Ok(unsafe { CStr::from_ptr(self.0.cast()) }.to_bytes())
     }
 
-    /// A copy of as much as can be given back in `room` bytes with its final zero.
+    /// Transfers the text, cut so that it fits into `room` bytes with a final zero.
     pub fn text_within(self, room: c_int) -> Result<Vec<u8>> {
         let text = self.text()?;
         Ok(text[..text.len().min(room as usize - 1)].to_vec())
@@ -79,10 +79,10 @@ impl<T: Copy> Out<T> {
         self.0.is_null()
     }
 
-    /// Refuses a null pointer, ahead of work that could not be undone.
+    /// Refuses a null pointer. Call this before work that cannot be undone.
     #[inline]
     pub fn check(self) -> Result<()> {
-        if self.is_null() { Err(refuse(Flaw::Null)) } else { Ok(()) }
+        if self.is_null() { Err(bad_pointer(BadPointer::Null)) } else { Ok(()) }
     }
 
     #[inline]
@@ -93,19 +93,19 @@ impl<T: Copy> Out<T> {
     #[inline]
     pub fn set(self, value: T) -> Result<()> {
         self.check()?;
-        // SAFETY: the module's promise.
+        // SAFETY: the caller's promise.
         unsafe { self.0.write_unaligned(value) };
         Ok(())
     }
 
-    /// Stores a new handle, which is made only if there is a place for it.
+    /// Stores what `make` returns. `make` does not run if the pointer is null.
     #[inline]
     pub fn set_with(self, make: impl FnOnce() -> Result<T>) -> Result<()> {
         self.check()?;
         self.set(make()?)
     }
 
-    /// An element of an array. That of a null array is null.
+    /// Points to an element of an array. A null array gives null.
     #[inline]
     pub fn at(self, index: usize) -> Self {
         if self.is_null() { self } else { Self(self.0.wrapping_add(index)) }
@@ -115,17 +115,18 @@ impl<T: Copy> Out<T> {
         values.into_iter().enumerate().try_for_each(|(index, value)| self.at(index).set(value))
     }
 
-    /// An array that is read and written, and good until the call returns.
+    /// The slice is valid until the MPI call returns.
     #[inline]
     pub fn slice<'call>(self, len: usize) -> Result<&'call mut [T]> {
-        let start = check_array(self.0, len).map_err(refuse)?;
-        // SAFETY: the module's promise.
+        let start = check_array(self.0, len).map_err(bad_pointer)?;
+        // SAFETY: the caller's promise.
         Ok(unsafe { std::slice::from_raw_parts_mut(start.as_ptr(), len) })
     }
 }
 
 impl Out<u8> {
-    /// Stores as much as fits in `room` bytes with its final zero, and says how much that was.
+    /// Stores the text, cut to fit into `room` bytes with its final zero. Returns the stored
+    /// length.
     pub fn set_text(self, text: &[u8], room: c_int) -> Result<c_int> {
         let text = &text[..text.len().min(room.max(1) as usize - 1)];
         self.set_all(text.iter().copied().chain([0]))?;
@@ -134,13 +135,14 @@ impl Out<u8> {
 }
 
 impl Out<MPI_Status> {
-    /// Stores a status unless it is ignored. The error field is the caller's own, and stays.
+    /// Stores a status unless the pointer is null. The error field is left as it is, as the
+    /// standard asks.
     #[inline]
     pub fn report(self, status: MPI_Status) {
         if !self.is_null() {
             let (to, from) = (self.0.cast::<u8>(), (&raw const status).cast::<u8>());
             let (error, rest) = (offset_of!(MPI_Status, error), offset_of!(MPI_Status, cancelled));
-            // SAFETY: the module's promise, and both parts lie within a status.
+            // SAFETY: the caller's promise, and both parts lie within a status.
             unsafe {
                 to.copy_from_nonoverlapping(from, error);
                 to.add(rest).copy_from_nonoverlapping(from.add(rest), size_of_val(&status) - rest);
@@ -150,7 +152,7 @@ impl Out<MPI_Status> {
 
     pub fn report_error(self, class: c_int) {
         if !self.is_null() {
-            // SAFETY: the module's promise.
+            // SAFETY: the caller's promise.
             unsafe { (&raw mut (*self.0).error).write_unaligned(class) };
         }
     }
@@ -170,7 +172,7 @@ impl From<Option<*mut u8>> for Buf {
 }
 
 impl Buf {
-    /// For the program to read a value of the library's.
+    /// The address of one of the library's values, for the program to read.
     pub fn to<T>(value: &T) -> Self {
         Self(std::ptr::from_ref(value).expose_provenance())
     }
@@ -211,7 +213,7 @@ impl Buf {
         Out(std::ptr::with_exposed_provenance_mut(self.0))
     }
 
-    /// Memory for the program, which gives it back through [`Buf::free`].
+    /// Allocates memory for `MPI_Alloc_mem`. [`Buf::free`] frees it.
     pub fn allocate(bytes: usize) -> Result<Self> {
         let mut start = std::ptr::null_mut();
         // SAFETY: the alignment, a cache line, is a power of two.
@@ -221,21 +223,21 @@ impl Buf {
     }
 
     pub fn free(self) {
-        // SAFETY: the module's promise: it came from `allocate`.
+        // SAFETY: the caller's promise: it came from `allocate`.
         unsafe { libc::free(std::ptr::with_exposed_provenance_mut(self.0)) }
     }
 }
 
-/// Zeroed memory of the library's own, aligned for any C type. Whoever gives its span to an
-/// operation keeps this until that operation has ended.
+/// Zeroed memory that the library owns, aligned for any C type. It must be kept until every
+/// operation on its span has ended.
 pub struct Scratch(Span);
 
 impl Scratch {
     pub fn new(len: usize) -> Result<Self> {
-        // SAFETY: it has no preconditions.
+        // SAFETY: `calloc` has no preconditions.
         let start = unsafe { libc::calloc(len.max(1), 1) }.cast::<u8>();
         ensure!(!start.is_null(), MPI_ERR_NO_MEM, "there is no room for a copy of {len} bytes");
-        // SAFETY: they are this value's own, and it is kept while they are in use.
+        // SAFETY: this value owns the bytes, and is kept while they are in use.
         Ok(Self(unsafe { Span::new(start, len) }))
     }
 

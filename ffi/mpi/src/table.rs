@@ -1,4 +1,4 @@
-//! The objects behind handles.
+//! Tables of handles.
 
 use std::cell::RefCell;
 use std::marker::PhantomData;
@@ -10,7 +10,7 @@ use crate::prelude::*;
 use crate::runtime;
 use crate::serial::Serial;
 
-/// A table that is never borrowed while the program's own code runs.
+/// A global table. It must not be borrowed while a callback runs, as that may call MPI.
 pub type Registry<H, T> = Serial<RefCell<Table<H, T>>>;
 
 impl<H: Handle, T> Registry<H, T> {
@@ -30,7 +30,7 @@ impl<H: Handle, T> Registry<H, T> {
         self.borrow_mut().insert(value)
     }
 
-    /// Must come before work that makes an object and cannot be undone.
+    /// Makes room for a handle. Call this before work that cannot be undone.
     pub fn reserve(&self) -> Result {
         self.borrow_mut().reserve()
     }
@@ -52,7 +52,7 @@ fn bits(handle: impl Handle) -> u64 {
     handle.into() as u64
 }
 
-/// Predefined handles are small numbers, and a table makes none of those.
+/// Predefined handles are small numbers, and a table never hands out one of those.
 #[inline]
 pub fn is_predefined(handle: impl Handle) -> bool {
     bits(handle) <= u32::MAX.into()
@@ -111,11 +111,11 @@ impl<H: Handle, T> Table<H, T> {
     pub fn remove(&mut self, handle: H) -> Result<T> {
         self.get(handle)?;
         ensure!(!is_predefined(handle), H::CLASS, "a predefined {} cannot be freed", H::NOUN);
-        self.0.take_if(bits(handle), |_| true).ok_or_else(|| unknown(handle))
+        self.0.remove(bits(handle)).ok_or_else(|| unknown(handle))
     }
 
-    /// Every object once, with its slot's index, starting at that slot and going round.
-    pub fn round_from(&mut self, start: usize) -> impl Iterator<Item = (usize, &mut T)> {
-        self.0.round_from(start)
+    /// As [`Slots::iter_from`].
+    pub fn iter_from(&mut self, start: usize) -> impl Iterator<Item = (usize, &mut T)> {
+        self.0.iter_from(start)
     }
 }

@@ -5,16 +5,16 @@ use tautline::{Any, Comm, ErrorKind, Source, Tag};
 use crate::group::peer;
 use crate::memory::Memory;
 use crate::prelude::*;
-use crate::request::{self, Ending, State};
+use crate::request::{self, Completion, State};
 
-/// A ready send is a standard one, as the standard allows.
+/// The mode of a send. A ready send runs as a standard one, as the standard allows.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Mode {
     Standard,
     Synchronous,
 }
 
-/// Even what is meant for `MPI_PROC_NULL` fails on a revoked communicator.
+/// A revoked communicator fails even an operation with `MPI_PROC_NULL`.
 #[inline(never)]
 pub fn check_not_revoked(comm: &Comm<'_>) -> Result {
     ensure!(!comm.is_revoked()?, MPIX_ERR_REVOKED, "the communicator has been revoked");
@@ -22,8 +22,8 @@ pub fn check_not_revoked(comm: &Comm<'_>) -> Result {
 }
 
 /// How a send to `MPI_PROC_NULL` or a receive from it ends.
-fn with_nobody(comm: &Comm<'_>, status: MPI_Status) -> Ending {
-    Ending { status, error: check_not_revoked(comm).err() }
+fn with_proc_null(comm: &Comm<'_>, status: MPI_Status) -> Completion {
+    Completion { status, error: check_not_revoked(comm).err() }
 }
 
 /// Where a message goes.
@@ -33,7 +33,7 @@ pub struct Destination {
     tag: u64,
 }
 
-/// Which messages a receive takes. It takes none from `MPI_PROC_NULL`.
+/// The source and tag that a receive matches, or `None` for `MPI_PROC_NULL`.
 #[derive(Clone, Copy)]
 pub struct Pattern(pub Option<(Source, Tag)>);
 
@@ -47,13 +47,13 @@ impl Destination {
     pub fn send(self, comm: &Comm<'_>, data: &Memory, mode: Mode) -> Result {
         match (self.rank, mode) {
             (None, _) => check_not_revoked(comm)?,
-            (Some(to), Mode::Standard) => comm.send(to, self.tag, data.span.bytes())?,
-            (Some(to), Mode::Synchronous) => comm.ssend(to, self.tag, data.span.bytes())?,
+            (Some(to), Mode::Standard) => comm.send(to, self.tag, data.span().bytes())?,
+            (Some(to), Mode::Synchronous) => comm.ssend(to, self.tag, data.span().bytes())?,
         }
         Ok(())
     }
 
-    /// Sends and receives at once. If the send fails, the receive leaves its message for the next.
+    /// Sends and receives at once. If the send fails, no message is received.
     #[inline]
     pub fn exchange(
         self,
@@ -61,37 +61,37 @@ impl Destination {
         data: &Memory,
         from: Pattern,
         into: Memory,
-    ) -> Result<Ending> {
+    ) -> Result<Completion> {
         let (Some(to), Some((source, tag))) = (self.rank, from.0) else {
             return self.send(comm, data, Mode::Standard).map(|()| from.receive(comm, into));
         };
-        let (sent, span) = ((to, self.tag, data.span.bytes()), into.span);
+        let (sent, span) = ((to, self.tag, data.span().bytes()), into.span());
         let received =
             request::with_retry(|| match comm.sendrecv(sent, (source, tag, span.bytes_mut())) {
                 Err(error) if error.kind() == ErrorKind::Retry => Err(error),
                 received => Ok(received),
             })?;
-        Ok(Ending::received(received, into.staging))
+        Ok(Completion::received(received, into.into_staging()))
     }
 
-    /// `None` if the send has completed already.
+    /// Starts a send. Returns `None` if it has already succeeded.
     #[inline]
     pub fn start(self, comm: &Comm<'static>, data: Memory, mode: Mode) -> Result<Option<State>> {
         let Some(to) = self.rank else {
-            let ending = with_nobody(comm, MPI_Status::EMPTY);
-            return Ok(ending.error.is_some().then_some(State::Ended(ending)));
+            let completion = with_proc_null(comm, MPI_Status::EMPTY);
+            return Ok(completion.error.is_some().then_some(State::Completed(completion)));
         };
         let request = request::with_retry(|| match mode {
-            Mode::Standard => comm.isend(to, self.tag, data.span.foreign()),
-            Mode::Synchronous => comm.issend(to, self.tag, data.span.foreign()),
+            Mode::Standard => comm.isend(to, self.tag, data.span().foreign()),
+            Mode::Synchronous => comm.issend(to, self.tag, data.span().foreign()),
         })?;
         if request.is_done() {
             return Ok(request
                 .wait()
                 .err()
-                .map(|failed| State::Ended(Ending::of(failed.error, None))));
+                .map(|failed| State::Completed(Completion::failure(failed.error, None))));
         }
-        Ok(Some(State::Send(request, data.staging)))
+        Ok(Some(State::Send(request, data.into_staging())))
     }
 }
 
@@ -110,17 +110,19 @@ impl Pattern {
     }
 
     #[inline]
-    pub fn receive(self, comm: &Comm<'_>, into: Memory) -> Ending {
-        let Some((source, tag)) = self.0 else { return with_nobody(comm, MPI_Status::FROM_NOBODY) };
-        Ending::received(comm.recv(source, tag, into.span.bytes_mut()), into.staging)
+    pub fn receive(self, comm: &Comm<'_>, into: Memory) -> Completion {
+        let Some((source, tag)) = self.0 else {
+            return with_proc_null(comm, MPI_Status::FROM_PROC_NULL);
+        };
+        Completion::received(comm.recv(source, tag, into.span().bytes_mut()), into.into_staging())
     }
 
     #[inline]
     pub fn start(self, comm: &Comm<'static>, into: Memory) -> Result<State> {
         let Some((source, tag)) = self.0 else {
-            return Ok(State::Ended(with_nobody(comm, MPI_Status::FROM_NOBODY)));
+            return Ok(State::Completed(with_proc_null(comm, MPI_Status::FROM_PROC_NULL)));
         };
-        let request = request::with_retry(|| comm.irecv(source, tag, into.span.foreign()))?;
-        Ok(State::Receive(request, into.staging))
+        let request = request::with_retry(|| comm.irecv(source, tag, into.span().foreign()))?;
+        Ok(State::Receive(request, into.into_staging()))
     }
 }

@@ -1,4 +1,4 @@
-//! Windows, and finding the bytes that an access means in one.
+//! Windows, and the bytes that an access reaches in one.
 
 use std::cell::{Cell, RefCell};
 use std::ops::ControlFlow;
@@ -33,10 +33,10 @@ pub struct Window {
 
 /// Items of a datatype in a rank's part of a window.
 pub struct Target {
-    pub rank: usize,
+    rank: usize,
     offset: isize,
-    pub bytes: usize,
-    /// Absent for plain values.
+    bytes: usize,
+    /// The count and layout, or `None` for a predefined datatype without gaps.
     items: Option<(usize, Rc<Typemap>)>,
 }
 
@@ -48,14 +48,16 @@ pub fn get(win: MPI_Win) -> Result<Rc<Window>> {
     WINDOWS.get(win)
 }
 
-/// All that Tautline refuses, once the arguments have been checked here, is a call out of turn.
+/// Converts the error of a call on a window. The arguments have been checked here, so an invalid
+/// call can only be one in the wrong epoch.
 #[cold]
-pub fn out_of_turn(error: impl Into<Error>) -> Error {
+pub fn sync_error(error: impl Into<Error>) -> Error {
     error.into().or_class(MPI_ERR_RMA_SYNC)
 }
 
 /// Makes a window over `base`, or over new memory. Returns its handle and its base. `checked` is
-/// the verdict on the call's other arguments.
+/// the result of checking the call's other arguments, so that a refused call still uses up its
+/// turn.
 pub fn create(
     comm: &Comm<'static>,
     checked: Result,
@@ -115,13 +117,13 @@ impl Window {
         })
     }
 
-    /// A rank of it, or `None` for `MPI_PROC_NULL`.
+    /// Checks a rank of the window. Returns `None` for `MPI_PROC_NULL`.
     #[inline]
     pub fn peer(&self, rank: c_int) -> Result<Option<usize>> {
         peer(self.shapes.len(), rank)
     }
 
-    /// Checks a place, all of it, so that a refused access has written nothing.
+    /// Checks the whole target range first, so that a refused access writes nothing.
     #[inline]
     pub fn target(&self, (rank, displacement, count, datatype): Place) -> Result<Option<Target>> {
         let Some(rank) = self.peer(rank)? else { return Ok(None) };
@@ -146,14 +148,25 @@ impl Window {
 }
 
 impl Target {
-    /// Whether its data is more than one run.
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.rank
+    }
+
+    /// The packed size.
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// Whether the data is not contiguous.
     #[inline]
     pub fn has_gaps(&self) -> bool {
         self.items.as_ref().is_some_and(|(count, map)| !map.is_dense(*count))
     }
 
-    /// Visits each run among the first `bytes`: its offset in the window, that in the packed data,
-    /// and its length.
+    /// Visits each contiguous run of the first `bytes`, with its offset in the window, its offset
+    /// in the packed data, and its length.
     #[inline]
     pub fn runs(
         &self,

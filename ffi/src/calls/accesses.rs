@@ -5,7 +5,7 @@ use tautline::{Failed, Foreign, Op, Request};
 use super::windows::on_window;
 use crate::prelude::*;
 
-/// Starts an access whose request the caller may decline.
+/// Starts an access. `request` may be null.
 fn start(
     state: &mut State,
     request: Out<tautline_request>,
@@ -17,7 +17,8 @@ fn start(
     Ok(begin().map(drop)?)
 }
 
-/// Writes to a target, and returns once `data` may be reused. It is there when the epoch ends.
+/// Writes to a target, and returns once `data` may be reused. The data has arrived when the epoch
+/// ends.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_window_put(
     endpoint: Ptr<tautline_endpoint>,
@@ -49,8 +50,8 @@ pub extern "C" fn tautline_window_get(
     })
 }
 
-/// Starts a `tautline_window_put`. `request` may be null: the next flush or the epoch's end frees
-/// the buffer too, and reports any error.
+/// Starts a `tautline_window_put`. `request` may be null. The next flush or the end of the epoch
+/// then releases the buffer, and reports any error.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_window_iput(
     endpoint: Ptr<tautline_endpoint>,
@@ -86,9 +87,9 @@ pub extern "C" fn tautline_window_iget(
     })
 }
 
-/// Combines `operand` into a target's elements, each atomically and in the order of this rank's
-/// calls. Unless `earlier` is null, it gets the values that were there. `TAUTLINE_OP_NO_OP` needs no
-/// operand.
+/// Combines `operand` into a target's elements. Each element is updated atomically, in the order of
+/// this rank's calls. If `earlier` is not null, it gets the old values. `TAUTLINE_OP_NO_OP` needs
+/// no operand.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_window_accumulate(
     endpoint: Ptr<tautline_endpoint>,
@@ -115,8 +116,8 @@ pub extern "C" fn tautline_window_accumulate(
     })
 }
 
-/// Atomically stores `desired` in one element if it has the bits of `expected`. `earlier` gets the
-/// value that was there.
+/// Atomically stores `desired` in one element, if the element has the same bits as `expected`.
+/// `earlier` gets the old value.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_window_compare_and_swap(
     endpoint: Ptr<tautline_endpoint>,

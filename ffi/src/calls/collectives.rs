@@ -1,4 +1,4 @@
-//! Collectives, which one struct describes for blocking, non-blocking and shared use.
+//! Collectives. One struct describes them for blocking, non-blocking and shared calls.
 
 use bytemuck::Zeroable;
 use tautline::{
@@ -21,7 +21,7 @@ pub const TAUTLINE_COLLECTIVE_BROADCAST: u32 = 2;
 pub const TAUTLINE_COLLECTIVE_GATHER: u32 = 3;
 /// As a gather, into the root's output blocks.
 pub const TAUTLINE_COLLECTIVE_GATHERV: u32 = 4;
-/// Deals the root's `input` out in equal blocks.
+/// Splits the root's `input` into equal blocks, and sends block r to rank r.
 pub const TAUTLINE_COLLECTIVE_SCATTER: u32 = 5;
 /// As a scatter, from the root's input blocks.
 pub const TAUTLINE_COLLECTIVE_SCATTERV: u32 = 6;
@@ -37,7 +37,7 @@ pub const TAUTLINE_COLLECTIVE_ALLTOALLV: u32 = 10;
 pub const TAUTLINE_COLLECTIVE_REDUCE: u32 = 11;
 /// Combines the inputs in every rank's `output`.
 pub const TAUTLINE_COLLECTIVE_ALLREDUCE: u32 = 12;
-/// Combines the inputs, and leaves equal block r of the result with rank r.
+/// Combines the inputs, splits the result into equal blocks, and gives block r to rank r.
 pub const TAUTLINE_COLLECTIVE_REDUCE_SCATTER: u32 = 13;
 /// As a reduce-scatter, with blocks as long as `output_lengths` says.
 pub const TAUTLINE_COLLECTIVE_REDUCE_SCATTERV: u32 = 14;
@@ -51,14 +51,14 @@ pub const TAUTLINE_FLAG_IN_PLACE: u32 = 1 << 4;
 /// A flag for collectives: the order of the operands does not matter to `combine`.
 pub const TAUTLINE_FLAG_COMMUTATIVE: u32 = 1 << 5;
 
-/// An associative reduction of the caller's own. It sets each of `count` elements of `right` to
-/// that of `left`, which is from lower ranks, combined with it. It runs inside a later call on the
-/// endpoint, must not use that endpoint, and must return.
+/// A user-defined reduction, which must be associative. For each of `count` elements, it sets
+/// `right` to `left` combined with `right`, where `left` comes from the lower ranks. It runs inside
+/// some later call on the endpoint. It must return, and must not use that endpoint.
 pub type tautline_combine = Option<
     extern "C-unwind" fn(left: *const c_void, right: *mut c_void, count: usize, context: Context),
 >;
 
-/// A collective. What its kind does not need stays zero. Size-tagged.
+/// Describes a collective. Fields that its kind does not need stay zero. Size-tagged.
 #[repr(C)]
 #[derive(Clone, Copy, Zeroable)]
 pub struct tautline_collective {
@@ -74,18 +74,18 @@ pub struct tautline_collective {
     /// A built-in reduction, unless `combine` is set.
     pub datatype: tautline_datatype,
     pub op: tautline_op,
-    /// How long each of the four arrays below is, unless it is null: the communicator's size.
+    /// The length of each array below that is not null. It is the communicator's size.
     pub block_count: usize,
     /// The bytes in each rank's block of the input.
     pub input_lengths: In<usize>,
-    /// The byte at which each starts, or null if they follow one another.
+    /// The byte offset of each block, or null if the blocks are contiguous.
     pub input_offsets: In<usize>,
     pub output_lengths: In<usize>,
     pub output_offsets: In<usize>,
     pub combine: tautline_combine,
     /// The size of the elements that `combine` takes.
     pub element_bytes: usize,
-    /// For `combine`.
+    /// Passed to `combine`.
     pub context: Context,
 }
 
@@ -118,7 +118,7 @@ enum Combiner {
 pub struct Collective {
     kind: u32,
     root: usize,
-    /// `None` in place.
+    /// `None` with `TAUTLINE_FLAG_IN_PLACE`.
     input: Option<Span>,
     output: Span,
     sent: Layout,
@@ -142,7 +142,7 @@ impl tautline_collective {
     fn combiner(&self) -> Result<(Combiner, usize)> {
         let Self { element_bytes, context, .. } = *self;
         if !(TAUTLINE_COLLECTIVE_REDUCE..=TAUTLINE_COLLECTIVE_EXCLUSIVE_SCAN).contains(&self.kind) {
-            // It is never asked to combine anything.
+            // This kind combines nothing, so any reduction will do.
             return Ok((Combiner::BuiltIn((Op::NoOp, Datatype::U8)), 1));
         }
         let Some(combine) = self.combine else {
@@ -258,8 +258,8 @@ impl Collective {
     }
 }
 
-/// Uses up the turn of a collective for which this library has found no memory, as the endpoint
-/// does. The caller's next one would otherwise take its place at the other ranks.
+/// Uses up a collective's turn if preparing it ran out of memory. Otherwise the other ranks would
+/// match this rank's next collective with the refused one.
 pub fn in_turn<T>(comm: Comm<'_>, prepared: Result<T, impl Into<Error>>) -> Result<T> {
     let prepared = prepared.map_err(Into::into);
     if prepared.as_ref().is_err_and(|error| error.result() == TAUTLINE_ERROR_OUT_OF_MEMORY) {
@@ -268,8 +268,9 @@ pub fn in_turn<T>(comm: Comm<'_>, prepared: Result<T, impl Into<Error>>) -> Resu
     prepared
 }
 
-/// Runs a collective. Every rank runs or starts the same ones in the same order. A rank that times
-/// out or cancels gives up this and all later collectives on the communicator, for every rank.
+/// Runs a collective. Every rank must run or start the same collectives in the same order. If one
+/// rank times out or cancels, this and all later collectives on the communicator fail at every
+/// rank.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_comm_collective(
     endpoint: Ptr<tautline_endpoint>,
@@ -282,7 +283,7 @@ pub extern "C" fn tautline_comm_collective(
     })
 }
 
-/// Starts a `tautline_comm_collective`. The struct and its block arrays are free on return.
+/// Starts a `tautline_comm_collective`. The struct and its block arrays may be reused on return.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_comm_icollective(
     endpoint: Ptr<tautline_endpoint>,

@@ -5,7 +5,8 @@ use tautline::Comm;
 use crate::objects::Objects;
 use crate::prelude::*;
 
-/// Runs a call that makes a communicator from another.
+/// Runs a call that makes a communicator from another. If there is no room for the handle,
+/// `skip_turn` uses up the call's turn.
 pub fn derive(
     endpoint: Ptr<tautline_endpoint>,
     comm: tautline_comm,
@@ -23,7 +24,7 @@ pub fn derive(
     })
 }
 
-/// This process's rank, from 0.
+/// Gives this process's rank, counted from 0.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_comm_rank(
     endpoint: Ptr<tautline_endpoint>,
@@ -34,7 +35,7 @@ pub extern "C" fn tautline_comm_rank(
     on_comm(endpoint, comm, error, |comm, _| rank.set("rank", || Ok(comm.rank())))
 }
 
-/// How many ranks there are, failed ones included.
+/// Gives the number of ranks, including failed ones.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_comm_size(
     endpoint: Ptr<tautline_endpoint>,
@@ -45,8 +46,8 @@ pub extern "C" fn tautline_comm_size(
     on_comm(endpoint, comm, error, |comm, _| size.set("size", || Ok(comm.size())))
 }
 
-/// Makes each later blocking send, receive and collective on it give up with
-/// `TAUTLINE_ERROR_TIMED_OUT` after this long. A new communicator has `TAUTLINE_FOREVER`.
+/// Sets the timeout of the communicator's blocking sends, receives and collectives. They return
+/// `TAUTLINE_ERROR_TIMED_OUT` when it expires. A new communicator has `TAUTLINE_FOREVER`.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_comm_set_timeout(
     endpoint: Ptr<tautline_endpoint>,
@@ -60,7 +61,8 @@ pub extern "C" fn tautline_comm_set_timeout(
     })
 }
 
-/// Makes a communicator of the same ranks, with a message space of its own. Every rank calls it.
+/// Makes a communicator of the same ranks, whose messages never match the original's. Every rank
+/// calls it.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_comm_duplicate(
     endpoint: Ptr<tautline_endpoint>,
@@ -74,7 +76,7 @@ pub extern "C" fn tautline_comm_duplicate(
 }
 
 /// Makes a communicator of the ranks that give the same colour, ordered by `key` and then by rank.
-/// Every rank calls it. One whose colour is negative gets `TAUTLINE_NONE`.
+/// Every rank calls it. A rank whose colour is negative gets `TAUTLINE_NONE`.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_comm_split(
     endpoint: Ptr<tautline_endpoint>,
@@ -89,7 +91,8 @@ pub extern "C" fn tautline_comm_split(
     })
 }
 
-/// Splits it into the ranks that share a host.
+/// Makes a communicator of the ranks on this host, ordered by `key` and then by rank. Every rank
+/// calls it.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_comm_split_by_host(
     endpoint: Ptr<tautline_endpoint>,
@@ -103,7 +106,8 @@ pub extern "C" fn tautline_comm_split_by_host(
     })
 }
 
-/// Makes a communicator of a group. Every rank calls it, and those outside get `TAUTLINE_NONE`.
+/// Makes a communicator of a group. Every rank calls it, and ranks outside the group get
+/// `TAUTLINE_NONE`.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_comm_create(
     endpoint: Ptr<tautline_endpoint>,
@@ -137,8 +141,8 @@ pub extern "C" fn tautline_comm_create_among(
     )
 }
 
-/// Frees it on this rank, without waiting for any other. Borrowers requests finish as usual. The world
-/// cannot be freed.
+/// Frees a communicator on this rank, without waiting for other ranks. Open requests finish as
+/// usual. The world cannot be freed.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_comm_free(
     endpoint: Ptr<tautline_endpoint>,

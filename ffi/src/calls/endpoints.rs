@@ -10,10 +10,11 @@ use crate::state::on_state;
 
 /// A flag for options: start from the defaults, not from the `TAUTLINE_*` variables.
 pub const TAUTLINE_FLAG_IGNORE_ENVIRONMENT: u32 = 1 << 2;
-/// A flag for options: let other hosts reach an endpoint that no launcher has placed.
+/// A flag for options: let other hosts reach an endpoint that is opened without a launcher.
 pub const TAUTLINE_FLAG_REACH_NETWORK: u32 = 1 << 3;
 
-/// A setting, with the name and value that its variable would have. `TAUTLINE_` may be left out.
+/// A setting, with the name and value of its environment variable. The prefix `TAUTLINE_` is
+/// optional.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct tautline_setting {
@@ -26,10 +27,11 @@ pub struct tautline_setting {
 #[derive(Clone, Copy, Zeroable)]
 pub struct tautline_options {
     pub struct_bytes: usize,
-    /// These are applied in order.
+    /// The settings, which are applied in order.
     pub settings: In<tautline_setting>,
     pub setting_count: usize,
-    /// What peers must prove that they know. Launchers hand one out; other ways of joining need it.
+    /// The secret that peers must prove they know. A launcher provides one; every other way of
+    /// joining needs this field.
     pub secret: In<c_void>,
     pub secret_bytes: usize,
     /// `TAUTLINE_FLAG_IGNORE_ENVIRONMENT` and `TAUTLINE_FLAG_REACH_NETWORK`.
@@ -62,18 +64,18 @@ impl tautline_options {
     }
 }
 
-/// Opens an endpoint that no launcher has placed.
+/// Opens an endpoint without a launcher.
 fn open<T>(
     options: In<tautline_options>,
     open: impl FnOnce(&Settings, &Secret, Reach) -> tautline::Result<T>,
 ) -> Result<T> {
     let options = options.tagged("options")?;
     let secret = options.secret()?.ok_or_else(|| Error::invalid("the options have no secret"))?;
-    let far = options.flags & TAUTLINE_FLAG_REACH_NETWORK != 0;
-    Ok(open(&options.settings()?, &secret, if far { Reach::Network } else { Reach::Host })?)
+    let is_network = options.flags & TAUTLINE_FLAG_REACH_NETWORK != 0;
+    Ok(open(&options.settings()?, &secret, if is_network { Reach::Network } else { Reach::Host })?)
 }
 
-/// The library's version, such as "0.1.0". The text lives for ever.
+/// Returns the library's version, such as "0.1.0". The string is static.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_version() -> *const c_char {
     concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()
@@ -109,8 +111,9 @@ pub extern "C" fn tautline_endpoint_open(
     boundary(error, || endpoint.set("endpoint", make))
 }
 
-/// As `tautline_endpoint_open`, for a process that replaces the one whose address is given. It then
-/// joins with the latest address of every rank, its own in that one's place.
+/// As `tautline_endpoint_open`, for a process that replaces the one at the address `predecessor`.
+/// Then join with the latest address of every rank, giving this endpoint's in place of the
+/// predecessor's.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_endpoint_open_replacement(
     options: In<tautline_options>,
@@ -129,7 +132,7 @@ pub extern "C" fn tautline_endpoint_open_replacement(
     boundary(error, || endpoint.set("endpoint", make))
 }
 
-/// Makes a job of one, whatever started the process, that can connect and accept.
+/// Makes a job of one rank, even under a launcher. The endpoint can then connect and accept.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_endpoint_open_alone(
     options: In<tautline_options>,
@@ -140,8 +143,8 @@ pub extern "C" fn tautline_endpoint_open_alone(
     boundary(error, || endpoint.set("endpoint", make))
 }
 
-/// Writes the blob that others need to reach this endpoint, and its length. It holds no secret. A
-/// capacity of `TAUTLINE_MAX_BLOB_BYTES` is always enough.
+/// Writes this endpoint's address to `blob`, and its length to `bytes`. The address holds no
+/// secret. A capacity of `TAUTLINE_MAX_BLOB_BYTES` is always enough.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_endpoint_address(
     endpoint: Ptr<tautline_endpoint>,
@@ -153,8 +156,9 @@ pub extern "C" fn tautline_endpoint_address(
     on_state(endpoint, error, |state| blob.set_blob(capacity, bytes, &state.address()?.to_bytes()))
 }
 
-/// Forms a job from every rank's address in rank order, this endpoint's own among them. It does not
-/// wait for the others. A list of good blobs that is no such job closes the endpoint.
+/// Forms a job from every rank's address in rank order, including this endpoint's. It does not wait
+/// for the other ranks. If the addresses are well-formed but do not make such a job, the endpoint
+/// is closed.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_endpoint_join(
     endpoint: Ptr<tautline_endpoint>,
@@ -168,7 +172,8 @@ pub extern "C" fn tautline_endpoint_join(
     })
 }
 
-/// Forms a communicator with the endpoint at `address`, which accepts and is rank 0.
+/// Forms a communicator with the endpoint at `address`. That endpoint must accept, and becomes rank
+/// 0.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_endpoint_connect(
     endpoint: Ptr<tautline_endpoint>,
@@ -186,7 +191,8 @@ pub extern "C" fn tautline_endpoint_connect(
     })
 }
 
-/// Forms a communicator with the connector that has waited longest, or gives `TAUTLINE_PENDING`.
+/// Forms a communicator with the connecting endpoint that has waited longest, or gives
+/// `TAUTLINE_PENDING`.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_endpoint_accept(
     endpoint: Ptr<tautline_endpoint>,
@@ -204,7 +210,8 @@ pub extern "C" fn tautline_endpoint_accept(
     })
 }
 
-/// Starts a request that ends once a connector is waiting. It accepts nobody itself.
+/// Starts a request that ends once an endpoint is waiting to be accepted. The request does not
+/// accept it.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_endpoint_watch_incoming(
     endpoint: Ptr<tautline_endpoint>,
@@ -214,9 +221,9 @@ pub extern "C" fn tautline_endpoint_watch_incoming(
     on(endpoint, error, |endpoint, state| state.start(request, || endpoint.incoming(())))
 }
 
-/// Takes in what has happened, and moves open requests along. If nothing has happened, it waits up
-/// to the timeout for something to, and else gives `TAUTLINE_PENDING`. With 0, it only polls,
-/// and gives `TAUTLINE_OK` either way.
+/// Handles incoming messages and events, and advances open requests. If there are none, it waits up
+/// to the timeout, and then gives `TAUTLINE_PENDING`. With a timeout of 0 it only polls, and always
+/// gives `TAUTLINE_OK`.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_endpoint_progress(
     endpoint: Ptr<tautline_endpoint>,
@@ -245,8 +252,9 @@ pub extern "C" fn tautline_endpoint_descriptor(
     })
 }
 
-/// Prepares for a sleep on the descriptor. Sleep only if `idle` is true; else make progress, look
-/// at all that you wait for, and arm again. Any other call undoes it, so arm last.
+/// Prepares for a sleep on the descriptor. Sleep only if `idle` is true. Otherwise make progress,
+/// check everything that you are waiting for, and arm again. Any other call disarms the endpoint,
+/// so arm last.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_endpoint_arm(
     endpoint: Ptr<tautline_endpoint>,
@@ -268,10 +276,10 @@ fn close(
 }
 
 /// Leaves the job in good order. It revokes exports, cancels unmatched receives, and waits for
-/// sends, however long a live receiver computes, unless the settings have a close timeout.
-/// Whatever the outcome, no buffer is in use afterwards, regions and windows are gone, and calls
-/// give `TAUTLINE_ERROR_CLOSED`. So a peer on this host that is stopped in the middle of a write
-/// delays it until that resumes or dies.
+/// sends. That wait lasts as long as the receiver lives, unless the settings have a close timeout.
+/// Whatever the result, no buffer is in use afterwards, regions and windows are gone, and later
+/// calls give `TAUTLINE_ERROR_CLOSED`. So if a peer on this host is stopped in the middle of a
+/// write, the call waits until that peer resumes or dies.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_endpoint_close(
     endpoint: Ptr<tautline_endpoint>,
@@ -280,8 +288,8 @@ pub extern "C" fn tautline_endpoint_close(
     close(endpoint, error, Endpoint::close)
 }
 
-/// As `tautline_endpoint_close`, with a timeout of the caller's. If that passes, the error says
-/// what was not delivered.
+/// As `tautline_endpoint_close`, with a timeout. If it expires, the error says what was not
+/// delivered.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_endpoint_close_within(
     endpoint: Ptr<tautline_endpoint>,

@@ -8,16 +8,16 @@ use crate::prelude::*;
 /// How a window is locked: one of the `TAUTLINE_LOCK_` values.
 pub type tautline_lock_kind = u32;
 
-/// A lock that other shared locks may join.
+/// A lock that several ranks may hold at once.
 pub const TAUTLINE_LOCK_SHARED: u32 = 1;
-/// A lock for this rank alone.
+/// A lock that only this rank holds.
 pub const TAUTLINE_LOCK_EXCLUSIVE: u32 = 2;
-/// No lock: the program knows that nobody holds or wants one that would conflict.
+/// No lock. The program guarantees that no rank holds or requests a conflicting one.
 pub const TAUTLINE_LOCK_UNCHECKED: u32 = 3;
 
 /// A flag for fences: open no further epoch.
 pub const TAUTLINE_FLAG_LAST_FENCE: u32 = 1 << 8;
-/// A flag for flushes: wait only until the buffers are free.
+/// A flag for flushes: wait only until this rank's buffers may be reused.
 pub const TAUTLINE_FLAG_LOCAL_FLUSH: u32 = 1 << 9;
 
 fn one_or_all(target: usize) -> Option<usize> {
@@ -42,7 +42,8 @@ pub extern "C" fn tautline_window_fence(
     })
 }
 
-/// Exposes this rank's memory to one `tautline_window_start` of each of these ranks.
+/// Opens an exposure epoch. Each of these ranks may then access this rank's memory in one epoch of
+/// `tautline_window_start`.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_window_post(
     endpoint: Ptr<tautline_endpoint>,
@@ -56,7 +57,7 @@ pub extern "C" fn tautline_window_post(
     })
 }
 
-/// Opens an epoch on these ranks, once each has posted to this one.
+/// Opens an access epoch on these ranks, once each has called `tautline_window_post` for this rank.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_window_start(
     endpoint: Ptr<tautline_endpoint>,
@@ -80,7 +81,7 @@ pub extern "C" fn tautline_window_complete(
     on_window(endpoint, window, error, |window, _| Ok(window.complete()?))
 }
 
-/// Ends the exposure, once each origin has completed and all of its data is here.
+/// Ends the exposure epoch, once each origin has completed and all of its data has arrived.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_window_wait(
     endpoint: Ptr<tautline_endpoint>,
@@ -136,8 +137,8 @@ pub extern "C" fn tautline_window_unlock(
     })
 }
 
-/// Waits until the accesses so far to a locked rank or `TAUTLINE_ALL_RANKS` are complete there.
-/// `flags` is 0 or `TAUTLINE_FLAG_LOCAL_FLUSH`.
+/// Waits until all earlier accesses to a locked rank, or to `TAUTLINE_ALL_RANKS`, are complete at
+/// the target. `flags` is 0 or `TAUTLINE_FLAG_LOCAL_FLUSH`.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_window_flush(
     endpoint: Ptr<tautline_endpoint>,

@@ -1,4 +1,4 @@
-//! Hearing of failures, and recovering from them.
+//! Learning of failures, and recovering from them.
 
 use std::time::Duration;
 
@@ -13,21 +13,22 @@ use crate::prelude::*;
 #[derive(Clone, Copy)]
 pub struct tautline_failure {
     pub struct_bytes: usize,
-    /// The world or, for a peer from outside the job, the communicator that was shared with it.
-    /// `TAUTLINE_NONE` if that has been freed.
+    /// The world, or for a peer outside the job, the communicator that was formed with it.
+    /// `TAUTLINE_NONE` if that communicator has been freed.
     pub comm: tautline_comm,
-    /// Its rank there. If that is this endpoint's own, the others have given this endpoint up.
+    /// The process's rank in `comm`. If this is the endpoint's own rank, the other ranks have
+    /// declared it failed.
     pub rank: usize,
     /// How many earlier processes had held that rank.
     pub incarnation: u32,
     pub cause: tautline_cause,
-    /// How many failures before this one were dropped, because too many were left uncollected. Each
-    /// was of a rank that has failed again since, or in a communicator that has been freed.
+    /// How many earlier failures were dropped because too many had not been collected. A failure is
+    /// dropped only if its rank has failed again since, or its communicator has been freed.
     pub dropped_before: usize,
     /// The length of `address`, or 0 if the process ended before it joined.
     pub address_bytes: usize,
     pub address: [u8; TAUTLINE_MAX_BLOB_BYTES],
-    /// The evidence, in UTF-8 with a final NUL.
+    /// How the failure was detected, in UTF-8 with a final NUL.
     pub detail: [c_char; 512],
 }
 
@@ -69,10 +70,11 @@ pub extern "C" fn tautline_endpoint_wait_failure(
     })
 }
 
-/// Lists up to `capacity` ranks that have not confirmed entering the collective or agreement in
-/// which this rank is stalled: the oldest that is open here, or else the one that timed out. `count`
-/// is how many there are, listed or not. A rank that waits in the library is never listed, nor is
-/// one that is gone. It gives `TAUTLINE_OK` once all have confirmed, or at the timeout.
+/// Finds the ranks that hold up a collective or agreement: the oldest one that is open on this
+/// rank, or else the one that timed out. It lists up to `capacity` ranks that have not confirmed
+/// entering it, and `count` gets their full number. A rank that is waiting in the library, or is
+/// gone, is never listed. The call gives `TAUTLINE_OK` once all ranks have confirmed, or at the
+/// timeout.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_comm_absent_ranks(
     endpoint: Ptr<tautline_endpoint>,
@@ -88,8 +90,8 @@ pub extern "C" fn tautline_comm_absent_ranks(
     })
 }
 
-/// Starts a `tautline_comm_absent_ranks`, whose buffer is `flags`. That has a byte for each rank,
-/// which becomes 1 if the rank is absent and 0 if not.
+/// Starts a `tautline_comm_absent_ranks`. The buffer `flags` has a byte for each rank, which
+/// becomes 1 if the rank is absent and 0 if not.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_comm_iabsent_ranks(
     endpoint: Ptr<tautline_endpoint>,
@@ -106,8 +108,9 @@ pub extern "C" fn tautline_comm_iabsent_ranks(
     })
 }
 
-/// As `tautline_comm_absent_ranks`, for the call on a window that has failed, or for an exposure
-/// that is open. After a lock, it lists the ranks that hold it, or make no call and so may hold it.
+/// As `tautline_comm_absent_ranks`, for a window's failed call or open exposure epoch. After a
+/// failed lock, it lists the ranks that hold the lock, and those that make no calls and so may hold
+/// it.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_window_absent_ranks(
     endpoint: Ptr<tautline_endpoint>,
@@ -135,7 +138,8 @@ fn list_ranks(
     })
 }
 
-/// Gives up a rank that hangs. It fails everywhere and cannot come back. Its process is not killed.
+/// Declares a hanging rank failed, at every rank. The rank cannot come back, but its process is not
+/// killed.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_comm_evict(
     endpoint: Ptr<tautline_endpoint>,
@@ -146,8 +150,9 @@ pub extern "C" fn tautline_comm_evict(
     on_comm(endpoint, comm, error, |comm, _| Ok(comm.evict(rank)?))
 }
 
-/// Ends every open and future operation on it at every rank with `TAUTLINE_ERROR_REVOKED`, except
-/// agreements and shrinking. One rank calls it, and it does not wait.
+/// Revokes a communicator. At every rank, its open and future operations end with
+/// `TAUTLINE_ERROR_REVOKED`, except agreements and shrinking. Only one rank needs to call this, and
+/// the call does not wait.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_comm_revoke(
     endpoint: Ptr<tautline_endpoint>,
@@ -157,7 +162,7 @@ pub extern "C" fn tautline_comm_revoke(
     on_comm(endpoint, comm, error, |comm, _| Ok(comm.revoke()?))
 }
 
-/// Whether this rank knows it to be revoked.
+/// Says whether this rank knows that the communicator has been revoked.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_comm_is_revoked(
     endpoint: Ptr<tautline_endpoint>,
@@ -168,8 +173,8 @@ pub extern "C" fn tautline_comm_is_revoked(
     on_comm(endpoint, comm, error, |comm, _| revoked.set("revoked", || Ok(comm.is_revoked()?)))
 }
 
-/// Lists up to `capacity` ranks that have failed, in the order in which this one heard of them.
-/// `count` is how many there are, listed or not.
+/// Lists up to `capacity` failed ranks, in the order in which this rank learned of them. `count`
+/// gets their full number.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_comm_failed_ranks(
     endpoint: Ptr<tautline_endpoint>,
@@ -185,7 +190,7 @@ pub extern "C" fn tautline_comm_failed_ranks(
 }
 
 /// Acknowledges the first `count` failed ranks, so that they no longer interrupt receives from any
-/// source or fail agreements. `acknowledged` is how many are now.
+/// source or fail agreements. `acknowledged` gets the total number of acknowledged ranks.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_comm_acknowledge_failed(
     endpoint: Ptr<tautline_endpoint>,
@@ -199,9 +204,9 @@ pub extern "C" fn tautline_comm_acknowledge_failed(
     })
 }
 
-/// Replaces `flag` with the bitwise AND of all live ranks' flags. All get the same flag and result.
-/// That is `TAUTLINE_ERROR_RANK_FAILED` if not all had acknowledged a failure; the flag is valid
-/// then too.
+/// Replaces `flag` with the bitwise AND of all live ranks' flags. All ranks get the same flag and
+/// result. The result is `TAUTLINE_ERROR_RANK_FAILED` if some rank had not acknowledged a failure,
+/// and the flag is valid even then.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_comm_agree(
     endpoint: Ptr<tautline_endpoint>,
@@ -230,7 +235,8 @@ pub extern "C" fn tautline_comm_iagree(
     })
 }
 
-/// Makes a communicator of the ranks that are left. All of them call it, and get the same one.
+/// Makes a communicator of the surviving ranks. All survivors call it, and get the same
+/// communicator.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_comm_shrink(
     endpoint: Ptr<tautline_endpoint>,
@@ -243,8 +249,8 @@ pub extern "C" fn tautline_comm_shrink(
     })
 }
 
-/// How many earlier processes held this one's rank. Above 0 it is a replacement, whose world is
-/// revoked.
+/// Gives the number of earlier processes that held this rank. If it is above 0, this process is a
+/// replacement, and its world is revoked.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_endpoint_incarnation(
     endpoint: Ptr<tautline_endpoint>,
@@ -254,7 +260,7 @@ pub extern "C" fn tautline_endpoint_incarnation(
     on(endpoint, error, |endpoint, _| incarnation.set("incarnation", || Ok(endpoint.incarnation())))
 }
 
-/// Waits until a rank of the job is held by a process that is not known to be gone, or gives
+/// Waits until a rank of the job has a process that is not known to be gone, or gives
 /// `TAUTLINE_PENDING`.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_endpoint_wait_replacement(
@@ -292,9 +298,9 @@ pub extern "C" fn tautline_endpoint_repair(
     })
 }
 
-/// Makes a communicator of these ranks of the job, whose unmatched sends wait up to `patience_ns`
-/// for a dead receiver's replacement and are repeated there. Each member and each replacement calls
-/// it with the same name and ranks, and waits for no other.
+/// Makes a redirecting communicator of these ranks of the job. If a receiver dies, its unmatched
+/// sends wait up to `patience_ns` for its replacement, and are sent again to that. Each member and
+/// each replacement calls this with the same name and ranks. The call does not wait for the others.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_endpoint_create_redirecting(
     endpoint: Ptr<tautline_endpoint>,

@@ -10,9 +10,9 @@ pub type tautline_likeness = u32;
 
 /// Two groups have the same processes in the same order.
 pub const TAUTLINE_LIKENESS_IDENTICAL: u32 = 1;
-/// They have the same processes in another order.
+/// Two groups have the same processes in another order.
 pub const TAUTLINE_LIKENESS_SIMILAR: u32 = 2;
-/// They do not have the same processes.
+/// Two groups have different processes.
 pub const TAUTLINE_LIKENESS_UNEQUAL: u32 = 3;
 
 /// Runs a call that makes a group from another.
@@ -45,7 +45,7 @@ pub extern "C" fn tautline_comm_group(
     })
 }
 
-/// How many processes it has.
+/// Gives the number of processes in a group.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_group_size(
     endpoint: Ptr<tautline_endpoint>,
@@ -58,7 +58,7 @@ pub extern "C" fn tautline_group_size(
     })
 }
 
-/// This process's rank in it, or `TAUTLINE_NO_RANK`.
+/// Gives this process's rank in a group, or `TAUTLINE_NO_RANK`.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_group_rank(
     endpoint: Ptr<tautline_endpoint>,
@@ -87,7 +87,7 @@ pub extern "C" fn tautline_group_include(
     derive(endpoint, group, made, error, |group, _| Ok(group.include(ranks()?)?))
 }
 
-/// Makes the group of all other ranks.
+/// Makes the group of all ranks except these.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_group_exclude(
     endpoint: Ptr<tautline_endpoint>,
@@ -101,7 +101,7 @@ pub extern "C" fn tautline_group_exclude(
     derive(endpoint, group, made, error, |group, _| Ok(group.exclude(ranks()?)?))
 }
 
-/// Makes the group of its members, followed by those that only `other` has.
+/// Makes the group of the members of `group`, followed by those that only `other` has.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_group_union(
     endpoint: Ptr<tautline_endpoint>,
@@ -113,7 +113,7 @@ pub extern "C" fn tautline_group_union(
     derive(endpoint, group, made, error, |group, all| Ok(group.union(all.get(other)?)?))
 }
 
-/// Makes the group of its members that `other` has too.
+/// Makes the group of the members of `group` that are also in `other`.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_group_intersection(
     endpoint: Ptr<tautline_endpoint>,
@@ -125,7 +125,7 @@ pub extern "C" fn tautline_group_intersection(
     derive(endpoint, group, made, error, |group, all| Ok(group.intersection(all.get(other)?)?))
 }
 
-/// Makes the group of its members that `other` lacks.
+/// Makes the group of the members of `group` that are not in `other`.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_group_difference(
     endpoint: Ptr<tautline_endpoint>,
@@ -137,7 +137,7 @@ pub extern "C" fn tautline_group_difference(
     derive(endpoint, group, made, error, |group, all| Ok(group.difference(all.get(other)?)?))
 }
 
-/// The rank in `other` of the process that has `rank` here, or `TAUTLINE_NO_RANK`.
+/// Gives the rank in `other` of the process that has `rank` in `group`, or `TAUTLINE_NO_RANK`.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_group_translate(
     endpoint: Ptr<tautline_endpoint>,

@@ -13,8 +13,9 @@ fn isend<B: Payload>(
     if synchronous { comm.issend(to, tag, data) } else { comm.isend(to, tag, data) }
 }
 
-/// Sends a message, and returns once it will arrive with no further call. A large message, or one
-/// past the receiver's budget, waits for its receive. `flags` is 0 or `TAUTLINE_FLAG_SYNCHRONOUS`.
+/// Sends a message, and returns once it will arrive without any further call by this rank. A
+/// message that is large, or exceeds the receiver's eager budget, waits for its receive. `flags` is
+/// 0 or `TAUTLINE_FLAG_SYNCHRONOUS`.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_comm_send(
     endpoint: Ptr<tautline_endpoint>,
@@ -55,8 +56,8 @@ pub extern "C" fn tautline_comm_isend(
     })
 }
 
-/// As `tautline_comm_isend`, for several runs of bytes that make one message. The array itself is
-/// free on return.
+/// As `tautline_comm_isend`, for several buffers that form one message. The array `parts` may be
+/// reused on return.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_comm_isend_gathered(
     endpoint: Ptr<tautline_endpoint>,
@@ -118,8 +119,8 @@ pub extern "C" fn tautline_comm_irecv(
     })
 }
 
-/// Sends and receives at once, so that ranks which exchange messages cannot deadlock. `flags` is
-/// the receive's.
+/// Sends and receives at once, so that ranks which exchange messages cannot deadlock. `flags`
+/// applies to the receive.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_comm_sendrecv(
     endpoint: Ptr<tautline_endpoint>,
@@ -147,8 +148,8 @@ pub extern "C" fn tautline_comm_sendrecv(
     })
 }
 
-/// Describes a message that could be received, or gives `TAUTLINE_PENDING`. Unless `message` is
-/// null, it also takes the message, so that no other receive can get it.
+/// Describes a message that could be received, or gives `TAUTLINE_PENDING`. If `message` is not
+/// null, the call also takes the message, so that no other receive can match it.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_comm_probe(
     endpoint: Ptr<tautline_endpoint>,
@@ -183,7 +184,7 @@ pub extern "C" fn tautline_comm_probe(
     })
 }
 
-/// Starts to receive a message that a probe has taken, and ends its handle.
+/// Starts to receive a message that a probe has taken. The message's handle becomes stale.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_message_irecv(
     endpoint: Ptr<tautline_endpoint>,

@@ -4,7 +4,7 @@ use tautline::SendState;
 
 use crate::prelude::*;
 
-/// What has passed between this endpoint and one process. Size-tagged.
+/// Counts the traffic between this endpoint and one process. Size-tagged.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct tautline_counters {
@@ -13,7 +13,7 @@ pub struct tautline_counters {
     pub bytes_sent: u64,
     pub messages_received: u64,
     pub bytes_received: u64,
-    /// How often the link was found without credit.
+    /// How often a send found no credit on the link.
     pub credit_stalls: u64,
     /// Small messages that had to wait for their receive, as the eager budget was spent.
     pub budget_stalls: u64,
@@ -36,31 +36,31 @@ pub struct tautline_path {
     /// "shm", "verbs" or "tcp".
     pub transport: [c_char; 16],
     pub description: [c_char; 256],
-    /// What was refused, if this is not the transport's fastest path.
+    /// Why the transport's fastest path is not in use, or empty if it is.
     pub fallback: [c_char; 256],
 }
 
 // SAFETY: it holds only numbers, with no gap.
 unsafe impl Tagged for tautline_path {}
 
-/// What holds a send up: one of the `TAUTLINE_SEND_` values.
+/// What a pending send is waiting for: one of the `TAUTLINE_SEND_` values.
 pub type tautline_send_state = u32;
 
-/// A pending send waits for its link, which takes a call by the receiver.
+/// The send waits for its link to be made, which needs a call by the receiver.
 pub const TAUTLINE_SEND_CONNECTING: u32 = 1;
-/// It waits for room on the link.
+/// The send waits for credit on the link.
 pub const TAUTLINE_SEND_AWAITING_CREDIT: u32 = 2;
-/// It waits for the receiver's answer.
+/// The send waits for the receiver's answer.
 pub const TAUTLINE_SEND_AWAITING_MATCH: u32 = 3;
-/// Its data is on its way out.
+/// The send's data is being transferred.
 pub const TAUTLINE_SEND_TRANSFERRING: u32 = 4;
-/// It waits for a replacement for its receiver.
+/// The send waits for its receiver to be replaced.
 pub const TAUTLINE_SEND_AWAITING_REPLACEMENT: u32 = 5;
 
 /// A send that has not completed.
 #[repr(C)]
 pub struct tautline_pending_send {
-    /// `TAUTLINE_NONE` if it has been freed.
+    /// The send's communicator, or `TAUTLINE_NONE` if that has been freed.
     pub comm: tautline_comm,
     pub to: usize,
     pub tag: u64,
@@ -97,8 +97,8 @@ pub extern "C" fn tautline_comm_counters(
     })
 }
 
-/// Describes the link to a rank, or gives `TAUTLINE_PENDING` if none is up. There is never one to
-/// this rank itself.
+/// Describes the link to a rank, or gives `TAUTLINE_PENDING` if none is up. A rank never has a link
+/// to itself.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_comm_path(
     endpoint: Ptr<tautline_endpoint>,
@@ -121,8 +121,7 @@ pub extern "C" fn tautline_comm_path(
     })
 }
 
-/// Lists up to `capacity` sends that have not completed. `count` is how many there are, listed or
-/// not.
+/// Lists up to `capacity` sends that have not completed. `count` gets their full number.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_endpoint_pending_sends(
     endpoint: Ptr<tautline_endpoint>,

@@ -24,10 +24,10 @@ pub struct tautline_range {
 pub struct tautline_target {
     pub struct_bytes: usize,
     pub rank: usize,
-    /// What that rank has got from `tautline_region_export`.
+    /// The key that the rank got from `tautline_region_export`.
     pub key: In<c_void>,
     pub key_bytes: usize,
-    /// These are taken one after the other, and are together as long as the buffer.
+    /// The ranges to access, in order. Their lengths add up to that of the buffer.
     pub ranges: In<tautline_range>,
     pub range_count: usize,
     pub notify_tag: u64,
@@ -70,8 +70,8 @@ fn exported() -> Error {
     Error::invalid("the region is exported")
 }
 
-/// Allocates zeroed memory that is registered once, so that a card needs no registration or copy
-/// for buffers anywhere in it. It lives until it is freed or the endpoint is closed.
+/// Allocates zeroed memory and registers it once. An RDMA card then needs no further registration
+/// or copy for any buffer in it. The region lives until it is freed or the endpoint is closed.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_region_allocate(
     endpoint: Ptr<tautline_endpoint>,
@@ -91,8 +91,9 @@ pub extern "C" fn tautline_region_allocate(
     })
 }
 
-/// Opens a region to every rank that is given its key, and writes that blob and its length. `flags`
-/// is 0 or `TAUTLINE_FLAG_WRITABLE`. Order your own use of the memory with theirs by messages.
+/// Lets every rank that has the region's key access it. Writes the key to `blob`, and its length to
+/// `bytes`. `flags` is 0 or `TAUTLINE_FLAG_WRITABLE`. Use messages to order your own accesses with
+/// those of other ranks.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_region_export(
     endpoint: Ptr<tautline_endpoint>,
@@ -123,8 +124,9 @@ pub extern "C" fn tautline_region_export(
     })
 }
 
-/// Ends an export. From now on its key gives `TAUTLINE_ERROR_DENIED`, though an RDMA card refuses
-/// by ending the link. A rank on this host that is stopped in the middle of a put delays this.
+/// Ends an export. Its key then gives `TAUTLINE_ERROR_DENIED`, except that an RDMA card refuses the
+/// access by ending the link. If a rank on this host is stopped in the middle of a put, the call
+/// waits for it.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_region_revoke(
     endpoint: Ptr<tautline_endpoint>,
@@ -154,8 +156,8 @@ pub extern "C" fn tautline_region_free(
     })
 }
 
-/// Starts to write to another rank's export. The request ends once the data is there, and cannot be
-/// cancelled. The struct and all that it points to are free on return.
+/// Starts to write to another rank's export. The request ends once the data has arrived, and cannot
+/// be cancelled. `target` and all that it points to may be reused on return.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_comm_iput(
     endpoint: Ptr<tautline_endpoint>,

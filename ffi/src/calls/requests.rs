@@ -10,7 +10,7 @@ use crate::prelude::*;
 /// How a request in a queue has ended.
 #[repr(C)]
 pub struct tautline_completion {
-    /// What it was pushed with.
+    /// The value that was given to `tautline_queue_push`.
     pub value: u64,
     pub result: tautline_result,
     /// For later versions.
@@ -19,7 +19,7 @@ pub struct tautline_completion {
     pub status: tautline_status,
 }
 
-fn callers(held: &Held) -> Result<&Request<'static, ()>> {
+fn held_by_caller(held: &Held) -> Result<&Request<'static, ()>> {
     match held {
         Held::Caller(request) => Ok(request),
         Held::Queue { .. } => Err(queued()),
@@ -30,8 +30,9 @@ fn queued() -> Error {
     Error::invalid("the request is in a queue")
 }
 
-/// Waits for a request and returns its outcome, which ends the handle and frees the buffers. After
-/// `TAUTLINE_PENDING` or `TAUTLINE_INTERRUPTED` it stays open. A timeout of 0 makes this a test.
+/// Waits for a request and returns its outcome. The handle then becomes stale, and the buffers may
+/// be reused. After `TAUTLINE_PENDING` or `TAUTLINE_INTERRUPTED` the request stays open. A timeout
+/// of 0 makes this a test.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_request_wait(
     endpoint: Ptr<tautline_endpoint>,
@@ -67,7 +68,8 @@ pub extern "C" fn tautline_request_wait(
 }
 
 /// Finds the index of a request for which `tautline_request_wait` would return at once, or gives
-/// `TAUTLINE_PENDING`. It skips `TAUTLINE_NONE`. It looks at every request: for many, use a queue.
+/// `TAUTLINE_PENDING`. It skips `TAUTLINE_NONE`. It scans the whole array, so use a queue for many
+/// requests.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_request_wait_any(
     endpoint: Ptr<tautline_endpoint>,
@@ -82,7 +84,7 @@ pub extern "C" fn tautline_request_wait_any(
             let handles = requests.slice(count, "requests")?.iter().enumerate();
             let (table, mut requests) = (&state.borrowers().requests, Vec::new());
             for (index, &handle) in handles.filter(|(_, handle)| **handle != TAUTLINE_NONE) {
-                heap::push(&mut requests, (index, callers(table.get(handle)?)?))?;
+                heap::push(&mut requests, (index, held_by_caller(table.get(handle)?)?))?;
             }
             if requests.is_empty() {
                 return Err(Error::invalid("there is no request to wait for"));
@@ -105,8 +107,8 @@ pub extern "C" fn tautline_request_wait_any(
     })
 }
 
-/// Asks for a request to be undone, in a queue or not. It must still be waited for. If the
-/// cancellation wins, it ends with `TAUTLINE_ERROR_CANCELLED`.
+/// Tries to cancel a request, which may be in a queue. The request must still be waited for. If the
+/// cancellation succeeds, the request ends with `TAUTLINE_ERROR_CANCELLED`.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_request_cancel(
     endpoint: Ptr<tautline_endpoint>,
@@ -137,8 +139,9 @@ pub extern "C" fn tautline_queue_create(
     })
 }
 
-/// Gives a request to a queue. Until its outcome comes out there with `value`, its handle serves
-/// only to cancel it. A receive from any source that is interrupted ends with that failure.
+/// Moves a request into a queue, which will report its outcome with `value`. Until then, the handle
+/// can only be used to cancel it. An interrupted receive from any source ends with the failure that
+/// interrupted it.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_queue_push(
     endpoint: Ptr<tautline_endpoint>,
@@ -149,11 +152,11 @@ pub extern "C" fn tautline_queue_push(
 ) -> tautline_result {
     on(endpoint, error, |endpoint, state| {
         let Borrowers { requests, queues, .. } = state.borrowers();
-        let taker = queues.get_mut(queue)?;
-        taker.try_reserve(endpoint, 1)?;
+        let target = queues.get_mut(queue)?;
+        target.try_reserve(endpoint, 1)?;
         requests.update(request, |held| match held {
             Held::Caller(own) => {
-                (Some(Held::Queue { queue, ticket: taker.push(own, request), value }), Ok(()))
+                (Some(Held::Queue { queue, ticket: target.push(own, request), value }), Ok(()))
             }
             Held::Queue { .. } => (Some(held), Err(queued())),
         })
@@ -205,7 +208,7 @@ pub extern "C" fn tautline_queue_wait(
     })
 }
 
-/// How many requests it holds, ended or not.
+/// Gives the number of requests in a queue, ended or not.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_queue_size(
     endpoint: Ptr<tautline_endpoint>,

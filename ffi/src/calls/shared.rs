@@ -1,4 +1,4 @@
-//! The thread-safe handle.
+//! The calls on the thread-safe handle.
 
 use std::os::fd::IntoRawFd;
 use std::time::Duration;
@@ -16,9 +16,9 @@ use crate::state::on_state;
 /// A flag for sharing: start no progress thread, as the caller will call `tautline_shared_turn`.
 pub const TAUTLINE_FLAG_NO_THREAD: u32 = 1 << 10;
 
-/// Work for `tautline_shared_call`. It may make any call on `endpoint` that neither ends it nor
-/// makes a request, a taken message, a queue or an export. It must return, must not keep
-/// `endpoint`, and must not wait on, turn, close or free the shared handle.
+/// A callback for `tautline_shared_call`. It may make any call on `endpoint`, except those that
+/// close or share it, or that make a request, a taken message, a queue or an export. It must
+/// return, must not keep `endpoint`, and must not wait on, turn, close or free the shared handle.
 pub type tautline_shared_callback = Option<
     extern "C-unwind" fn(
         endpoint: Ptr<tautline_endpoint>,
@@ -38,10 +38,10 @@ fn submit(
     boundary(error, || operation.set("operation", || shared.get("shared")?.submit(comm, start)))
 }
 
-/// Moves an endpoint behind a handle that any thread may use. It must have no request, taken
-/// message, queue or export; its other handles stay good. The endpoint then counts as closed, and
-/// must still be freed. `flags` is 0 or `TAUTLINE_FLAG_NO_THREAD`. If no thread or descriptor can
-/// be had, this gives `TAUTLINE_ERROR_LOCAL` and the endpoint has left its job.
+/// Moves an endpoint into a handle that any thread may use. The endpoint must have no request,
+/// taken message, queue or export. Its other handles stay valid. It then counts as closed, and must
+/// still be freed. `flags` is 0 or `TAUTLINE_FLAG_NO_THREAD`. If a thread or a descriptor cannot be
+/// created, this gives `TAUTLINE_ERROR_LOCAL`, and the endpoint has left its job.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_endpoint_share(
     endpoint: Ptr<tautline_endpoint>,
@@ -88,7 +88,8 @@ pub extern "C" fn tautline_shared_isend(
     })
 }
 
-/// As `tautline_comm_irecv`. A receive from any source that is interrupted ends with that failure.
+/// As `tautline_comm_irecv`. An interrupted receive from any source ends with the failure that
+/// interrupted it.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_shared_irecv(
     shared: Ptr<tautline_shared>,
@@ -136,8 +137,8 @@ pub extern "C" fn tautline_shared_icollective(
     skip_turn().map_or_else(retry, |()| result)
 }
 
-/// Has the thread that drives the endpoint run `callback`, whose result and error become the
-/// operation's. If it returns `TAUTLINE_PENDING`, it is called again whenever anything may have
+/// Runs `callback` on the thread that drives the endpoint. The callback's result and error become
+/// the operation's. If it returns `TAUTLINE_PENDING`, it is called again whenever anything may have
 /// changed. While it blocks, no other operation starts or ends.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_shared_call(
@@ -156,8 +157,9 @@ pub extern "C" fn tautline_shared_call(
     })
 }
 
-/// Waits for an operation and returns its outcome, which ends the handle and frees the buffers, or
-/// gives `TAUTLINE_PENDING`. Of several threads that wait for it, one gets the outcome.
+/// Waits for an operation and returns its outcome, or gives `TAUTLINE_PENDING`. After the outcome,
+/// the handle is stale and the buffers may be reused. If several threads wait, only one gets the
+/// outcome.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_operation_wait(
     shared: Ptr<tautline_shared>,
@@ -199,9 +201,9 @@ pub extern "C" fn tautline_shared_wait_room(
     })
 }
 
-/// Drives a handle that has no progress thread: it starts what has been submitted, and makes
-/// progress. If `idle` is true, the caller may sleep on the descriptor, after looking at its
-/// operations. Once any thread has closed the handle, the descriptor stays readable and this gives
+/// Drives a handle that has no progress thread. It starts the submitted operations, and makes
+/// progress. If `idle` is true, the caller may check its operations and then sleep on the
+/// descriptor. Once any thread has closed the handle, the descriptor stays readable and this gives
 /// `TAUTLINE_ERROR_CLOSED`.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_shared_turn(
@@ -236,8 +238,8 @@ pub extern "C" fn tautline_shared_close(
     boundary(error, || Ok(shared.get("shared")?.close()?))
 }
 
-/// As `tautline_shared_close`, with a timeout of the caller's. That also limits a close that another
-/// thread has begun. If it passes, the error says what was not delivered.
+/// As `tautline_shared_close`, with a timeout. The timeout also limits a close that another thread
+/// has begun. If it expires, the error says what was not delivered.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_shared_close_within(
     shared: Ptr<tautline_shared>,

@@ -8,11 +8,11 @@ use crate::prelude::*;
 /// What makes a window's updates and locks atomic: one of the `TAUTLINE_DOMAIN_` values.
 pub type tautline_domain = u32;
 
-/// A window's updates and locks are made atomic by the CPU.
+/// The CPU makes updates and locks atomic.
 pub const TAUTLINE_DOMAIN_CPU: u32 = 1;
-/// They are by the target's RDMA card.
+/// The target's RDMA card makes updates and locks atomic.
 pub const TAUTLINE_DOMAIN_CARD: u32 = 2;
-/// They are by the target itself, within any call that it makes on its endpoint.
+/// The target applies updates and locks itself, during any call on its endpoint.
 pub const TAUTLINE_DOMAIN_SOFTWARE: u32 = 3;
 
 /// Runs a call on a window.
@@ -73,8 +73,8 @@ pub extern "C" fn tautline_window_allocate(
     })
 }
 
-/// Makes each later call on it give up with `TAUTLINE_ERROR_TIMED_OUT` after this long, which
-/// breaks the window and ends its puts and gets.
+/// Sets the timeout of the window's calls. When it expires, the call returns
+/// `TAUTLINE_ERROR_TIMED_OUT`, the window is broken, and its puts and gets end.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_window_set_timeout(
     endpoint: Ptr<tautline_endpoint>,
@@ -88,8 +88,8 @@ pub extern "C" fn tautline_window_set_timeout(
     })
 }
 
-/// Where a rank's memory is in this process, and its length. The address is null if loads and
-/// stores do not reach it; they always reach this rank's own.
+/// Gives the address of a rank's memory in this process, and its length. The address is null if
+/// loads and stores cannot reach that memory. They can always reach this rank's own.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_window_memory(
     endpoint: Ptr<tautline_endpoint>,
@@ -108,7 +108,7 @@ pub extern "C" fn tautline_window_memory(
     })
 }
 
-/// Says what makes its updates and locks atomic.
+/// Says what makes a window's updates and locks atomic.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_window_domain(
     endpoint: Ptr<tautline_endpoint>,
@@ -127,7 +127,7 @@ pub extern "C" fn tautline_window_domain(
     })
 }
 
-/// Makes the group of its ranks.
+/// Makes the group of a window's ranks.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_window_group(
     endpoint: Ptr<tautline_endpoint>,
@@ -140,8 +140,8 @@ pub extern "C" fn tautline_window_group(
     })
 }
 
-/// Frees a window, which every rank must do. Whatever the outcome, it is gone and nothing touches
-/// its memory any more. This never waits for the dead.
+/// Frees a window. Every rank calls it. Whatever the result, the window is gone and nothing
+/// accesses its memory any more. The call never waits for a failed rank.
 #[unsafe(no_mangle)]
 pub extern "C" fn tautline_window_free(
     endpoint: Ptr<tautline_endpoint>,

@@ -29,7 +29,7 @@ fn the_c_snippets_work() {
 #[test]
 #[ignore = "needs pkg-config and python3"]
 fn the_commands_work() {
-    // It stands for the checkout and for the home folder.
+    // This folder stands in for the checkout and for the home folder.
     let folder = tempfile::tempdir().unwrap();
     symlink(ROOT, folder.path().join("ffi")).unwrap();
     symlink(format!("{ROOT}/tests/c/mpi_sum.c"), folder.path().join("program.c")).unwrap();

@@ -18,7 +18,7 @@ pub fn output(command: &mut Command) -> String {
     out
 }
 
-/// `scripts/install`, building as these tests were built so that it has little left to do.
+/// `scripts/install`, with the profile and features of these tests, so that it has little to build.
 pub fn installer() -> Command {
     let mut command = Command::new(format!("{ROOT}/../scripts/install"));
     command.env("CARGO_TARGET_DIR", Path::new(SCRATCH).parent().unwrap()).env_remove("DESTDIR");
@@ -34,7 +34,8 @@ pub fn installer() -> Command {
 pub struct Prefix(PathBuf);
 
 impl Prefix {
-    /// One installation for all tests, at a path that would not survive being taken for code.
+    /// One installation for all tests. Its path has characters that break a script that fails to
+    /// quote it.
     pub fn shared() -> &'static Self {
         static PREFIX: OnceLock<Prefix> = OnceLock::new();
         PREFIX.get_or_init(|| {

@@ -7,13 +7,13 @@ use crate::memory::{Items, Memory, Use};
 use crate::pointer::Span;
 use crate::prelude::*;
 use crate::reduction::compound::{self, COMPOUNDS};
-use crate::reduction::{built_in, element, number, unsuited};
+use crate::reduction::{built_in, element, invalid_op, number};
 use crate::request::COMPLETE;
-use crate::window::{self, Target, Window, out_of_turn};
+use crate::window::{self, Target, Window, sync_error};
 
-/// How Tautline makes an update.
+/// Tautline's element type and operation for an update.
 #[inline]
-fn change(op: MPI_Op, datatype: MPI_Datatype) -> Result<(Element, Op)> {
+fn element_and_op(op: MPI_Op, datatype: MPI_Datatype) -> Result<(Element, Op)> {
     let of = Predefined::get(datatype).map_or_else(|| element(datatype), Ok)?;
     let element = number(of).map(Element::Number);
     let element = element.or_else(|| compound::index(of).map(Element::Compound));
@@ -23,10 +23,11 @@ fn change(op: MPI_Op, datatype: MPI_Datatype) -> Result<(Element, Op)> {
         (_, Some(Element::Compound(_))) => compound::operation(op, of),
         _ => built_in(op, of).map(|(op, _)| op),
     };
-    element.zip(operation).ok_or_else(|| unsuited(op, of))
+    element.zip(operation).ok_or_else(|| invalid_op(op, of))
 }
 
-/// Applies packed data to a target. With `earlier`, what lies past the operand's end is fetched too.
+/// Applies a packed operand to a target. `earlier` gets the old values of the whole target, even
+/// where the operand is shorter.
 #[inline]
 fn update(
     window: &Window,
@@ -51,13 +52,15 @@ fn update(
     let apply = |offset, operand: &[u8], earlier: Option<&mut [u8]>| {
         let how = (element, if operand.is_empty() { Op::NoOp } else { op });
         match earlier {
-            Some(earlier) => window.raw.get_accumulate(target.rank, offset, operand, earlier, how),
-            None => window.raw.accumulate(target.rank, offset, operand, how),
+            Some(earlier) => {
+                window.raw.get_accumulate(target.rank(), offset, operand, earlier, how)
+            }
+            None => window.raw.accumulate(target.rank(), offset, operand, how),
         }
-        .map_err(out_of_turn)
+        .map_err(sync_error)
     };
     let earlier_at = |at, len| earlier.map(|earlier| earlier.part(at, len).bytes_mut());
-    target.runs(if earlier.is_some() { target.bytes } else { given }, |offset, at, len| {
+    target.runs(if earlier.is_some() { target.bytes() } else { given }, |offset, at, len| {
         if gap.is_empty() || len == 0 {
             let changed = len.min(given.saturating_sub(at));
             if changed > 0 || len == 0 {
@@ -67,15 +70,15 @@ fn update(
                 apply(offset + changed, &[], earlier_at(at + changed, len - changed))?;
             }
         } else if at.is_multiple_of(size) {
-            // An element with a gap is two runs, and all of it is updated with the first.
-            let (mut spread, mut found) = ([0; 8], [0; 8]);
+            // An element with a gap is visited as two runs. The first run updates all of it.
+            let (mut padded, mut found) = ([0; 8], [0; 8]);
             if at < given {
                 let (value, index) = operand.part(at, size).bytes().split_at(gap.start);
-                spread[..gap.start].copy_from_slice(value);
-                spread[gap.end..].copy_from_slice(index);
+                padded[..gap.start].copy_from_slice(value);
+                padded[gap.end..].copy_from_slice(index);
             }
-            let spread = if at < given { &spread[..] } else { &[] };
-            apply(offset, spread, earlier.map(|_| &mut found[..]))?;
+            let padded = if at < given { &padded[..] } else { &[] };
+            apply(offset, padded, earlier.map(|_| &mut found[..]))?;
             if let Some(earlier) = earlier_at(at, size) {
                 found.copy_within(gap.end.., gap.start);
                 earlier.copy_from_slice(&found[..size]);
@@ -102,7 +105,7 @@ pub fn MPI_Accumulate(
     };
     ensure!(op != MPI_NO_OP, MPI_ERR_OP, "MPI_NO_OP is for calls that fetch");
     let operand = Memory::new(origin, count, datatype, Use::Read)?;
-    update(&window, &target, change(op, target_type)?, operand.span, None)
+    update(&window, &target, element_and_op(op, target_type)?, operand.span(), None)
 }
 
 pub fn MPI_Get_accumulate(
@@ -123,24 +126,24 @@ pub fn MPI_Get_accumulate(
     let Some(target) = window.target((rank, disp, target_count, target_type))? else {
         return Ok(());
     };
-    let change = change(op, target_type)?;
+    let element_and_op = element_and_op(op, target_type)?;
     let mut operand = match op {
         MPI_NO_OP => Memory::NONE,
         _ => Memory::new(origin, count, datatype, Use::Read)?,
     };
     let earlier = Memory::new(result, result_count, result_type, Use::Update)?;
-    // The standard forbids it, but programs give one buffer for both.
-    if operand.span.overlaps(earlier.span) {
+    // Programs pass one buffer as operand and result, although the standard forbids that.
+    if operand.span().overlaps(earlier.span()) {
         operand = Memory::staged(vec![Items::new(origin, count, datatype)?], Use::Read)?;
     }
-    let (given, bytes) = (operand.span.len(), target.bytes);
-    let fits = (given..=earlier.span.len()).contains(&bytes);
+    let (given, bytes) = (operand.span().len(), target.bytes());
+    let fits = (given..=earlier.span().len()).contains(&bytes);
     ensure!(
         fits,
         MPI_ERR_TRUNCATE,
         "the operand or the result does not suit a target of {bytes} bytes"
     );
-    update(&window, &target, change, operand.span, Some(earlier.span))?;
+    update(&window, &target, element_and_op, operand.span(), Some(earlier.span()))?;
     earlier.deliver();
     Ok(())
 }
@@ -222,13 +225,13 @@ pub fn MPI_Compare_and_swap(
     let Some(number) = of.and_then(number) else {
         bail!(MPI_ERR_TYPE, "only a predefined integer, logical or byte can be swapped");
     };
-    target.runs(target.bytes, |offset, _, len| {
+    target.runs(target.bytes(), |offset, _, len| {
         // The result's buffer may be one of the others.
         let (values, mut earlier) =
             ((compare.span(len)?.bytes(), origin.span(len)?.bytes()), [0; 8]);
         let result = result.span(len)?;
         let swapped =
-            window.raw.compare_and_swap(target.rank, offset, values, &mut earlier[..len], number);
-        swapped.map(|()| result.bytes_mut().copy_from_slice(&earlier[..len])).map_err(out_of_turn)
+            window.raw.compare_and_swap(target.rank(), offset, values, &mut earlier[..len], number);
+        swapped.map(|()| result.bytes_mut().copy_from_slice(&earlier[..len])).map_err(sync_error)
     })
 }

@@ -7,7 +7,7 @@ use crate::datatype::DATATYPES;
 use crate::prelude::*;
 use crate::{communicator, error_code, runtime, window};
 
-/// The same calls exist for each kind of object.
+/// Defines the attribute calls for each kind of object.
 macro_rules! keys {
     ($($kind:ident, $handle:ty, $object:expr, $predefined:expr;
        $create:ident, $free:ident, $set:ident, $get:ident, $delete:ident;)+) => {$(
@@ -47,7 +47,7 @@ macro_rules! keys {
 }
 
 keys! {
-    Comm, MPI_Comm, communicator::get, |_, key| of_the_job(key);
+    Comm, MPI_Comm, communicator::get, |_, key| predefined_on_comm(key);
     MPI_Comm_create_keyval, MPI_Comm_free_keyval, MPI_Comm_set_attr, MPI_Comm_get_attr,
     MPI_Comm_delete_attr;
 
@@ -67,8 +67,9 @@ pub use {
     MPI_Comm_set_attr as MPI_Attr_put,
 };
 
-/// The address of a predefined attribute's value, or `None` if `key` is not predefined.
-fn of_the_job(key: c_int) -> Option<Option<usize>> {
+/// `None` if `key` is not predefined. Otherwise the address of the attribute's value, if it has
+/// one.
+fn predefined_on_comm(key: c_int) -> Option<Option<usize>> {
     static VALUES: [AtomicI32; 7] = [const { AtomicI32::new(0) }; 7];
     let value = match key {
         MPI_TAG_UB => c_int::MAX,

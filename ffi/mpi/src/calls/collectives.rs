@@ -3,13 +3,14 @@
 use tautline::{Comm, ElementType, Types};
 
 use crate::collective::{
-    Form, Spread, check_own_block, collectives, conclude, for_all, input_of, root_of, run, typed,
+    BlockLayout, Form, check_own_block, collectives, finish_blocking, for_all, input_of, root_of,
+    run, typed,
 };
 use crate::datatype::element_type;
 use crate::memory::{Memory, Use};
 use crate::pointer::Span;
 use crate::prelude::*;
-use crate::reduction::Failure;
+use crate::reduction::UserOpError;
 
 collectives! {
     |view, form|
@@ -17,21 +18,21 @@ collectives! {
     fn MPI_Barrier / MPI_Ibarrier() {
         if let Form::Blocking = form {
             view.barrier()?;
-            return conclude(Memory::NONE);
+            return finish_blocking(Memory::NONE);
         }
-        form.start((None, Memory::NONE), &Failure::NONE, || view.ibarrier())
+        form.start((None, Memory::NONE), &UserOpError::NONE, || view.ibarrier())
     }
 
     fn MPI_Bcast / MPI_Ibcast(buffer: Buf, count: c_int, datatype: MPI_Datatype, root: c_int) {
         let (root, is_root) = root_of(&view, root)?;
         let usage = if is_root { Use::Read } else { Use::Write };
         let data = Memory::new(buffer, count, datatype, usage)?;
-        let (span, view) = (data.span, view.typed(Types::both(element_type(datatype))));
+        let (span, view) = (data.span(), view.typed(Types::both(element_type(datatype))));
         if let Form::Blocking = form {
             view.broadcast(root, span.bytes_mut())?;
-            return conclude(data);
+            return finish_blocking(data);
         }
-        form.start((None, data), &Failure::NONE, || view.ibroadcast(root, span.foreign()))
+        form.start((None, data), &UserOpError::NONE, || view.ibroadcast(root, span.foreign()))
     }
 
     fn MPI_Gather / MPI_Igather(
@@ -39,12 +40,12 @@ collectives! {
         recvbuf: Buf, recvcount: c_int, recvtype: MPI_Datatype, root: c_int,
     ) {
         let (root, is_root) = root_of(&view, root)?;
-        let (input, usage) = contribution(is_root, sendbuf, sendcount, sendtype)?;
+        let (input, usage) = rooted_input(is_root, sendbuf, sendcount, sendtype)?;
         let output = match is_root {
             true => for_all(&view, recvbuf, recvcount, recvtype, usage)?,
             false => Memory::NONE,
         };
-        let view = collecting(&view, (sendbuf, sendcount, sendtype), is_root.then_some(recvtype))?;
+        let view = gather_view(&view, (sendbuf, sendcount, sendtype), is_root.then_some(recvtype))?;
         run!(form, input, output, view.gather / igather(root, input, output))
     }
 
@@ -53,15 +54,15 @@ collectives! {
         recvbuf: Buf, recvcounts: In<c_int>, displs: In<c_int>, recvtype: MPI_Datatype, root: c_int,
     ) {
         let (root, is_root) = root_of(&view, root)?;
-        let (input, usage) = contribution(is_root, sendbuf, sendcount, sendtype)?;
-        let described = (recvbuf, recvcounts, displs);
-        let (output, spread) = match is_root {
-            true => Spread::of_items(&view, described, recvtype, (usage, Span::EMPTY))?,
-            false => (Memory::NONE, Spread::default()),
+        let (input, usage) = rooted_input(is_root, sendbuf, sendcount, sendtype)?;
+        let arguments = (recvbuf, recvcounts, displs);
+        let (output, layout) = match is_root {
+            true => BlockLayout::of_items(&view, arguments, recvtype, (usage, Span::EMPTY))?,
+            false => (Memory::NONE, BlockLayout::default()),
         };
-        let form = form.around(&spread);
-        let view = collecting(&view, (sendbuf, sendcount, sendtype), is_root.then_some(recvtype))?;
-        run!(form, input, output, view.gatherv / igatherv(root, input, output, spread.blocks()))
+        let form = form.for_layout(&layout);
+        let view = gather_view(&view, (sendbuf, sendcount, sendtype), is_root.then_some(recvtype))?;
+        run!(form, input, output, view.gatherv / igatherv(root, input, output, layout.blocks()))
     }
 
     fn MPI_Scatter / MPI_Iscatter(
@@ -73,8 +74,8 @@ collectives! {
             true => for_all(&view, sendbuf, sendcount, sendtype, Use::Read)?,
             false => Memory::NONE,
         };
-        let (input, output) = dealt(all, share(is_root, recvbuf, recvcount, recvtype)?);
-        let view = dealing(&view, is_root.then_some(sendtype), (recvbuf, recvcount, recvtype))?;
+        let (input, output) = scatter_buffers(all, scatter_output(is_root, recvbuf, recvcount, recvtype)?);
+        let view = scatter_view(&view, is_root.then_some(sendtype), (recvbuf, recvcount, recvtype))?;
         run!(form, input, output, view.scatter / iscatter(root, input, output))
     }
 
@@ -83,15 +84,15 @@ collectives! {
         recvbuf: Buf, recvcount: c_int, recvtype: MPI_Datatype, root: c_int,
     ) {
         let (root, is_root) = root_of(&view, root)?;
-        let own = share(is_root, recvbuf, recvcount, recvtype)?;
-        let usage = (Use::Read, own.as_ref().map_or(Span::EMPTY, |own| own.span));
-        let (all, spread) = match is_root {
-            true => Spread::of_items(&view, (sendbuf, sendcounts, displs), sendtype, usage)?,
-            false => (Memory::NONE, Spread::default()),
+        let own = scatter_output(is_root, recvbuf, recvcount, recvtype)?;
+        let usage = (Use::Read, own.as_ref().map_or(Span::EMPTY, |own| own.span()));
+        let (all, layout) = match is_root {
+            true => BlockLayout::of_items(&view, (sendbuf, sendcounts, displs), sendtype, usage)?,
+            false => (Memory::NONE, BlockLayout::default()),
         };
-        let ((input, output), form) = (dealt(all, own), form.around(&spread));
-        let view = dealing(&view, is_root.then_some(sendtype), (recvbuf, recvcount, recvtype))?;
-        run!(form, input, output, view.scatterv / iscatterv(root, input, spread.blocks(), output))
+        let ((input, output), form) = (scatter_buffers(all, own), form.for_layout(&layout));
+        let view = scatter_view(&view, is_root.then_some(sendtype), (recvbuf, recvcount, recvtype))?;
+        run!(form, input, output, view.scatterv / iscatterv(root, input, layout.blocks(), output))
     }
 
     fn MPI_Allgather / MPI_Iallgather(
@@ -100,7 +101,7 @@ collectives! {
     ) {
         let (input, usage) = input_of(sendbuf, sendcount, sendtype)?;
         let output = for_all(&view, recvbuf, recvcount, recvtype, usage)?;
-        let view = collecting(&view, (sendbuf, sendcount, sendtype), Some(recvtype))?;
+        let view = gather_view(&view, (sendbuf, sendcount, sendtype), Some(recvtype))?;
         run!(form, input, output, view.allgather / iallgather(input, output))
     }
 
@@ -109,11 +110,11 @@ collectives! {
         recvbuf: Buf, recvcounts: In<c_int>, displs: In<c_int>, recvtype: MPI_Datatype,
     ) {
         let (input, usage) = input_of(sendbuf, sendcount, sendtype)?;
-        let described = (recvbuf, recvcounts, displs);
-        let (output, spread) = Spread::of_items(&view, described, recvtype, (usage, Span::EMPTY))?;
-        let form = form.around(&spread);
-        let view = collecting(&view, (sendbuf, sendcount, sendtype), Some(recvtype))?;
-        run!(form, input, output, view.allgatherv / iallgatherv(input, output, spread.blocks()))
+        let arguments = (recvbuf, recvcounts, displs);
+        let (output, layout) = BlockLayout::of_items(&view, arguments, recvtype, (usage, Span::EMPTY))?;
+        let form = form.for_layout(&layout);
+        let view = gather_view(&view, (sendbuf, sendcount, sendtype), Some(recvtype))?;
+        run!(form, input, output, view.allgatherv / iallgatherv(input, output, layout.blocks()))
     }
 
     fn MPI_Alltoall / MPI_Ialltoall(
@@ -125,7 +126,7 @@ collectives! {
             false => (Some(for_all(&view, sendbuf, sendcount, sendtype, Use::Read)?), Use::Write),
         };
         let output = for_all(&view, recvbuf, recvcount, recvtype, usage)?;
-        let view = collecting(&view, (sendbuf, sendcount, sendtype), Some(recvtype))?;
+        let view = gather_view(&view, (sendbuf, sendcount, sendtype), Some(recvtype))?;
         run!(form, input, output, view.alltoall / ialltoall(input, output))
     }
 
@@ -134,23 +135,23 @@ collectives! {
         recvbuf: Buf, recvcounts: In<c_int>, rdispls: In<c_int>, recvtype: MPI_Datatype,
     ) {
         let (from, into) = ((sendbuf, sendcounts, sdispls), (recvbuf, recvcounts, rdispls));
-        let sent = |output| Spread::of_items(&view, from, sendtype, (Use::Read, output));
-        let got = |usage| Spread::of_items(&view, into, recvtype, (usage, Span::EMPTY));
-        swap(&view, form, (!sendbuf.is_in_place()).then_some(sent), got)
+        let sent = |output| BlockLayout::of_items(&view, from, sendtype, (Use::Read, output));
+        let got = |usage| BlockLayout::of_items(&view, into, recvtype, (usage, Span::EMPTY));
+        alltoallv(&view, form, (!sendbuf.is_in_place()).then_some(sent), got)
     }
 
     fn MPI_Alltoallw / MPI_Ialltoallw(
         sendbuf: ConstBuf, sendcounts: In<c_int>, sdispls: In<c_int>, sendtypes: In<MPI_Datatype>,
         recvbuf: Buf, recvcounts: In<c_int>, rdispls: In<c_int>, recvtypes: In<MPI_Datatype>,
     ) {
-        let sent = |_| Spread::of_bytes(&view, (sendbuf, sendcounts, sdispls), sendtypes, Use::Read);
-        let got = |usage| Spread::of_bytes(&view, (recvbuf, recvcounts, rdispls), recvtypes, usage);
-        swap(&view, form, (!sendbuf.is_in_place()).then_some(sent), got)
+        let sent = |_| BlockLayout::of_bytes(&view, (sendbuf, sendcounts, sdispls), sendtypes, Use::Read);
+        let got = |usage| BlockLayout::of_bytes(&view, (recvbuf, recvcounts, rdispls), recvtypes, usage);
+        alltoallv(&view, form, (!sendbuf.is_in_place()).then_some(sent), got)
     }
 }
 
-/// The input of a collective that only the root may do in place.
-pub fn contribution(
+/// The input of a collective in which only the root may pass `MPI_IN_PLACE`.
+pub fn rooted_input(
     is_root: bool,
     buf: Buf,
     count: c_int,
@@ -160,16 +161,17 @@ pub fn contribution(
     input_of(buf, count, datatype)
 }
 
-/// The type of a rank's own block, unless that is in place. An empty one has none.
+/// The type of this rank's own block, or `None` for `MPI_IN_PLACE`. An empty block matches any
+/// type.
 #[inline]
 fn own_type((buf, count, datatype): (Buf, c_int, MPI_Datatype)) -> Option<ElementType> {
     let element = || if count == 0 { ElementType::BYTES } else { element_type(datatype) };
     (!buf.is_in_place()).then(element)
 }
 
-/// The view for a rank that sends its `own` block, and perhaps receives `all`.
+/// The typed view for a gather. This rank sends its `own` block, and may receive `all` blocks.
 #[inline]
-fn collecting<'e>(
+fn gather_view<'e>(
     view: &Comm<'e>,
     own: (Buf, c_int, MPI_Datatype),
     all: Option<MPI_Datatype>,
@@ -178,9 +180,9 @@ fn collecting<'e>(
     typed(view, own_type(own).unwrap_or(expected), expected)
 }
 
-/// The view for a rank that perhaps sends `all` blocks, and receives its `own`.
+/// The typed view for a scatter. This rank may send `all` blocks, and receives its `own`.
 #[inline]
-fn dealing<'e>(
+fn scatter_view<'e>(
     view: &Comm<'e>,
     all: Option<MPI_Datatype>,
     own: (Buf, c_int, MPI_Datatype),
@@ -189,33 +191,41 @@ fn dealing<'e>(
     typed(view, sent, own_type(own).unwrap_or(sent))
 }
 
-/// Where a rank's share of a scatter goes, unless the root leaves its own in place.
-fn share(is_root: bool, buf: Buf, count: c_int, datatype: MPI_Datatype) -> Result<Option<Memory>> {
+/// This rank's output of a scatter, or `None` if the root passes `MPI_IN_PLACE`.
+fn scatter_output(
+    is_root: bool,
+    buf: Buf,
+    count: c_int,
+    datatype: MPI_Datatype,
+) -> Result<Option<Memory>> {
     let in_place = is_root && buf.is_in_place();
     (!in_place).then(|| Memory::new(buf, count, datatype, Use::Write)).transpose()
 }
 
-/// The input and output of a scatter. In place, the root's blocks stand as its output.
-fn dealt(all: Memory, own: Option<Memory>) -> (Option<Memory>, Memory) {
+/// The input and output of a scatter. With `MPI_IN_PLACE`, the root's blocks are passed as the
+/// output.
+fn scatter_buffers(all: Memory, own: Option<Memory>) -> (Option<Memory>, Memory) {
     match own {
         Some(own) => (Some(all), own),
         None => (None, all),
     }
 }
 
-/// `sent` is told the output's span, and is absent in place.
-fn swap(
+/// Runs an all-to-all with uneven blocks. `sent` gets the output's span, and is `None` for
+/// `MPI_IN_PLACE`.
+fn alltoallv(
     view: &Comm<'static>,
     form: Form,
-    sent: Option<impl FnOnce(Span) -> Result<(Memory, Spread)>>,
-    received: impl FnOnce(Use) -> Result<(Memory, Spread)>,
+    sent: Option<impl FnOnce(Span) -> Result<(Memory, BlockLayout)>>,
+    received: impl FnOnce(Use) -> Result<(Memory, BlockLayout)>,
 ) -> Result {
     let (output, received) = received(if sent.is_some() { Use::Write } else { Use::Update })?;
-    let (input, sent) = sent.map(|sent| sent(output.span)).transpose()?.unzip();
-    let form = sent.iter().fold(form.around(&received), Form::around);
+    let (input, sent) = sent.map(|sent| sent(output.span())).transpose()?.unzip();
+    let form = sent.iter().fold(form.for_layout(&received), Form::for_layout);
     let sent = sent.as_ref().unwrap_or(&received);
     check_own_block(sent.type_of(view.rank()), received.type_of(view.rank()))?;
-    let view = view.typed(Types { sent: sent.element, expected: received.element, operation: 0 });
+    let view =
+        view.typed(Types { sent: sent.element(), expected: received.element(), operation: 0 });
     let (sent, received) = (sent.blocks(), received.blocks());
     run!(form, input, output, view.alltoallv / ialltoallv(input, sent, output, received))
 }

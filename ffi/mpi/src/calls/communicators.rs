@@ -11,42 +11,44 @@ use crate::prelude::*;
 use crate::request;
 use crate::table::is_predefined;
 
-/// Makes a communicator from `parent`, for the ranks that get one. An error leaves it null.
-/// `make` checks the other arguments, so that a call which is refused for them uses up its turn.
+/// Makes a communicator from `parent`, and lets `fill_in` add its grid and attributes. After an
+/// error, `newcomm` is null. `make` must check the call's other arguments, so that a call that is
+/// refused for them uses up its turn.
 pub fn derive(
     parent: MPI_Comm,
     newcomm: Out<MPI_Comm>,
     make: impl FnOnce(&Communicator) -> Result<Option<Comm<'static>>>,
-    furnish: impl FnOnce(&Communicator, &mut Communicator) -> Result,
+    fill_in: impl FnOnce(&Communicator, &mut Communicator) -> Result,
 ) -> Result {
-    derive_or(Comm::skip_collective, parent, newcomm, make, furnish)
+    derive_with(Comm::skip_collective, parent, newcomm, make, fill_in)
 }
 
-/// As [`derive`], for a call whose turn `refuse` uses up.
-pub fn derive_or(
-    refuse: impl FnOnce(&Comm<'static>),
+/// As [`derive`], with another way to use up the turn of a refused call.
+pub fn derive_with(
+    skip_turn: impl FnOnce(&Comm<'static>),
     parent: MPI_Comm,
     newcomm: Out<MPI_Comm>,
     make: impl FnOnce(&Communicator) -> Result<Option<Comm<'static>>>,
-    furnish: impl FnOnce(&Communicator, &mut Communicator) -> Result,
+    fill_in: impl FnOnce(&Communicator, &mut Communicator) -> Result,
 ) -> Result {
     let nulled = newcomm.set(MPI_COMM_NULL);
     let parent = communicator::get(parent)?;
-    let made = in_turn(parent.view, refuse, || {
+    let made = in_turn(parent.view, skip_turn, || {
         nulled.and_then(|()| COMMUNICATORS.reserve()).and_then(|()| make(&parent))
     });
     let Some(view) = made? else { return Ok(()) };
     let mut child = parent.child(view);
-    // A callback may have taken the room for the handle.
-    if let Err(error) = furnish(&parent, &mut child).and_then(|()| COMMUNICATORS.reserve()) {
-        // The other members have it, and must not wait for this one in it.
+    // Reserve again, as a callback may have made a communicator of its own.
+    if let Err(error) = fill_in(&parent, &mut child).and_then(|()| COMMUNICATORS.reserve()) {
+        // The other members have the communicator. Revoke it, so that they do not wait for this
+        // rank.
         let _ = view.revoke();
         return Err(error);
     }
     newcomm.set(child.publish()?)
 }
 
-pub fn bare(_: &Communicator, _: &mut Communicator) -> Result {
+pub fn nothing_to_fill_in(_: &Communicator, _: &mut Communicator) -> Result {
     Ok(())
 }
 
@@ -64,7 +66,7 @@ pub fn MPI_Comm_test_inter(comm: MPI_Comm, flag: Out<c_int>) -> Result {
     view(comm).and_then(|_| flag.set(0))
 }
 
-/// No job is spawned by another.
+/// The parent is always null, as Tautline has no `MPI_Comm_spawn`.
 pub fn MPI_Comm_get_parent(parent: Out<MPI_Comm>) -> Result {
     parent.set(MPI_COMM_NULL)
 }
@@ -98,7 +100,7 @@ pub fn MPI_Comm_split(comm: MPI_Comm, color: c_int, key: c_int, newcomm: Out<MPI
         let colour = (color != MPI_UNDEFINED).then(|| natural(color, MPI_ERR_ARG)).transpose()?;
         Ok(parent.view.split(colour.map(|colour| colour as u64), key.into())?)
     };
-    derive(comm, newcomm, make, bare)
+    derive(comm, newcomm, make, nothing_to_fill_in)
 }
 
 pub fn MPI_Comm_split_type(
@@ -120,11 +122,11 @@ pub fn MPI_Comm_split_type(
         };
         Ok(match by_host {
             true => Some(parent.view.split_by_host(key.into())?),
-            // The standard's answer where no finer part of the hardware is known.
+            // The standard asks for `MPI_COMM_NULL` if the library knows no such hardware resource.
             false => parent.view.split(None, key.into())?,
         })
     };
-    derive(comm, newcomm, make, bare)
+    derive(comm, newcomm, make, nothing_to_fill_in)
 }
 
 fn wrong_group(error: tautline::Error) -> Error {
@@ -136,7 +138,7 @@ pub fn MPI_Comm_create(comm: MPI_Comm, group: MPI_Group, newcomm: Out<MPI_Comm>)
         let group = GROUPS.get(group)?;
         parent.view.create(&group).map_err(wrong_group)
     };
-    derive(comm, newcomm, make, bare)
+    derive(comm, newcomm, make, nothing_to_fill_in)
 }
 
 pub fn MPI_Comm_create_group(
@@ -149,13 +151,14 @@ pub fn MPI_Comm_create_group(
         let (group, tag) = (GROUPS.get(group)?, natural(tag, MPI_ERR_TAG)? as u64);
         group.rank().map(|_| parent.create_among(&group, tag)).transpose().map_err(wrong_group)
     };
-    // It has no turn among the parent's collectives, so the others are given a revoked result.
-    let refuse = |parent: &Comm<'static>| {
+    // This call has no turn among the parent's collectives to skip. So a rank that refuses it still
+    // takes part, and then revokes the result.
+    let skip_turn = |parent: &Comm<'static>| {
         if let Ok(Some(unwanted)) = create(parent) {
             let _ = unwanted.revoke().and_then(|()| unwanted.free());
         }
     };
-    derive_or(refuse, comm, newcomm, |parent| create(&parent.view), bare)
+    derive_with(skip_turn, comm, newcomm, |parent| create(&parent.view), nothing_to_fill_in)
 }
 
 pub fn MPI_Comm_free(comm: Out<MPI_Comm>) -> Result {

@@ -1,12 +1,12 @@
-//! Waiting for requests, testing them, and giving them up.
+//! Waiting for requests, and testing, cancelling and freeing them.
 
 use tautline::{Deadline, Endpoint};
 
 use crate::prelude::*;
-use crate::request::{self, COMPLETE, Ending, REQUESTS, Requests, State, complete_fast};
+use crate::request::{self, COMPLETE, Completion, REQUESTS, Requests, State, complete_fast};
 use crate::runtime::endpoint;
 
-/// Runs a call that completes requests.
+/// Runs a call that completes requests, and then unpacks detached receives.
 #[inline]
 fn completing(body: impl FnOnce(&mut Requests) -> Result) -> Result {
     let result = body(&mut REQUESTS.borrow_mut());
@@ -16,35 +16,36 @@ fn completing(body: impl FnOnce(&mut Requests) -> Result) -> Result {
 
 /// Fills in the statuses of a call that completes several requests. Their error fields are
 /// written only if one of them fails.
-struct Report {
+struct StatusWriter {
     statuses: Out<MPI_Status>,
     count: usize,
     first_error: Option<Error>,
     /// Whether the error fields are being written.
-    marks: bool,
+    writes_errors: bool,
     has_fault: bool,
 }
 
-impl Report {
+impl StatusWriter {
     #[inline]
     fn new(statuses: Out<MPI_Status>) -> Self {
-        Self { statuses, count: 0, first_error: None, marks: false, has_fault: false }
+        Self { statuses, count: 0, first_error: None, writes_errors: false, has_fault: false }
     }
 
     #[inline]
-    fn add(&mut self, ending: Ending) {
-        self.statuses.at(self.count).report(ending.status);
-        if ending.error.is_some() || self.marks {
-            self.add_error(ending.error);
+    fn add(&mut self, completion: Completion) {
+        self.statuses.at(self.count).report(completion.status);
+        if completion.error.is_some() || self.writes_errors {
+            self.add_error(completion.error);
         }
         self.count += 1;
     }
 
-    /// Adds the run of requests that take the short way, unless there are errors to write.
+    /// Adds requests for as long as [`complete_fast`] takes them. It does nothing once error fields
+    /// are being written.
     #[inline(never)]
-    fn add_ordinary(&mut self, endpoint: &Endpoint, requests: &mut [MPI_Request]) {
+    fn add_fast(&mut self, endpoint: &Endpoint, requests: &mut [MPI_Request]) {
         let (mut count, statuses) = (self.count, self.statuses);
-        let skipped = if self.marks { requests.len() } else { count };
+        let skipped = if self.writes_errors { requests.len() } else { count };
         let mut reaper = tautline::Reaper::new(endpoint);
         for request in &mut requests[skipped..] {
             if complete_fast(request, statuses.at(count), |raw| reaper.reap(raw)).is_none() {
@@ -55,12 +56,13 @@ impl Report {
         self.count = count;
     }
 
-    /// Adds a request that is ready. One that is not active gives the whole empty status.
+    /// Adds a request that is ready. An inactive request gets the empty status, with its error
+    /// field.
     fn add_ready(&mut self, table: &mut Requests, request: &mut MPI_Request) -> Result {
         if table.readiness(*request)?.is_none() {
             self.statuses.at(self.count).report_error(MPI_SUCCESS);
         }
-        table.wait(request).map(|ending| self.add(ending))
+        table.wait(request).map(|completion| self.add(completion))
     }
 
     #[cold]
@@ -75,13 +77,14 @@ impl Report {
 
     /// Writes the error field of the next status, and of all before it the first time.
     fn mark(&mut self, class: c_int) {
-        if !std::mem::replace(&mut self.marks, true) {
+        if !std::mem::replace(&mut self.writes_errors, true) {
             (0..self.count).for_each(|index| self.statuses.at(index).report_error(MPI_SUCCESS));
         }
         self.statuses.at(self.count).report_error(class);
     }
 
-    /// Completes those that are ready, and marks the others as pending. Says whether all were.
+    /// Completes the requests that are ready, and writes_errors the others as pending. Returns
+    /// whether all have completed.
     fn add_rest(&mut self, table: &mut Requests, requests: &mut [MPI_Request]) -> Result<bool> {
         let mut all = true;
         for request in requests {
@@ -97,12 +100,13 @@ impl Report {
     }
 
     #[inline]
-    fn verdict(self) -> Result {
+    fn into_result(self) -> Result {
         self.first_error.map_or(Ok(()), |error| Err(error.in_status()))
     }
 }
 
-/// Whether others may never complete. A wrong length harms none, and programs expect them to.
+/// Whether an error may keep other requests from completing. A truncation does not, and programs
+/// expect the others to complete after one.
 fn is_fault(error: &Error) -> bool {
     error.class() != MPI_ERR_TRUNCATE
 }
@@ -110,7 +114,10 @@ fn is_fault(error: &Error) -> bool {
 #[cold]
 fn any_has_failed(table: &mut Requests, requests: &[MPI_Request]) -> Result<bool> {
     for &request in requests {
-        if table.peek(request)?.is_some_and(|ending| ending.error.as_ref().is_some_and(is_fault)) {
+        if table
+            .peek(request)?
+            .is_some_and(|completion| completion.error.as_ref().is_some_and(is_fault))
+        {
             return Ok(true);
         }
     }
@@ -136,30 +143,32 @@ pub fn MPI_Test(request: Out<MPI_Request>, flag: Out<c_int>, status: Out<MPI_Sta
     any(request.slice(1)?, Some(flag), &mut index, status)
 }
 
-/// Linear: it waits for each in turn, and looks at the others only after something has gone wrong.
+/// Waits for each request in turn, which takes linear time. It looks at the later requests only
+/// after the endpoint has counted an error.
 #[inline]
 pub fn MPI_Waitall(count: c_int, requests: Out<MPI_Request>, statuses: Out<MPI_Status>) -> Result {
     let (endpoint, requests) = (endpoint()?, requests.slice(natural(count, MPI_ERR_COUNT)?)?);
     completing(|table| {
-        let (mut report, mut error_count) = (Report::new(statuses), 0);
+        let (mut writer, mut error_count) = (StatusWriter::new(statuses), 0);
         loop {
-            report.add_ordinary(endpoint, requests);
-            let Some(request) = requests.get_mut(report.count) else { break };
+            writer.add_fast(endpoint, requests);
+            let Some(request) = requests.get_mut(writer.count) else { break };
             if table.readiness(*request)? != Some(false) {
-                report.add_ready(table, request)?;
-            } else if !report.has_fault && endpoint.error_count() == error_count {
+                writer.add_ready(table, request)?;
+            } else if !writer.has_fault && endpoint.error_count() == error_count {
                 endpoint.wait_for_progress(Deadline::NEVER);
-                endpoint.take_in_at_hand(requests.len() - report.count - 1);
+                endpoint.take_in_at_hand(requests.len() - writer.count - 1);
             } else {
-                // This one may depend on a rank that is itself held up by a failure.
+                // This request may be waiting for a rank that a failure has blocked. So return
+                // early if any request has failed.
                 error_count = endpoint.error_count();
-                let rest = &mut requests[report.count..];
-                if report.has_fault || any_has_failed(table, rest)? {
-                    report.add_rest(table, rest)?;
+                let rest = &mut requests[writer.count..];
+                if writer.has_fault || any_has_failed(table, rest)? {
+                    writer.add_rest(table, rest)?;
                 }
             }
         }
-        report.verdict()
+        writer.into_result()
     })
 }
 
@@ -177,16 +186,16 @@ pub fn MPI_Testall(
         for &request in requests.iter() {
             all_ready = all_ready && table.readiness(request)? != Some(false);
         }
-        let mut report = Report::new(statuses);
+        let mut writer = StatusWriter::new(statuses);
         if all_ready || endpoint.error_count() > 0 && any_has_failed(table, requests)? {
-            flag.set(report.add_rest(table, requests)?.into())?;
+            flag.set(writer.add_rest(table, requests)?.into())?;
         }
-        report.verdict()
+        writer.into_result()
     })
 }
 
-/// Makes progress, until a request is ready if it `blocks`. Returns the index of the first that
-/// is, or the number of requests if none is, or `None` if none is active.
+/// Makes progress once, or until a request is ready if `blocks` is set. Returns the index of the
+/// first ready request, the number of requests if none is ready, or `None` if none is active.
 fn first_ready(
     table: &mut Requests,
     requests: &[MPI_Request],
@@ -211,7 +220,7 @@ fn first_ready(
     Ok(Some(requests.len()))
 }
 
-/// Completes one of the requests. Without a `flag` to set, it waits for that.
+/// Completes one of the requests. It waits if `flag` is `None`, and otherwise only tests.
 fn any(
     requests: &mut [MPI_Request],
     flag: Option<Out<c_int>>,
@@ -227,10 +236,10 @@ fn any(
             return if status.is_null() { Ok(()) } else { status.set(MPI_Status::EMPTY) };
         };
         let Some(request) = requests.get_mut(first) else { return Ok(()) };
-        let ending = table.wait(request)?;
+        let completion = table.wait(request)?;
         *index = first as c_int;
-        set_flag(!ending.is_interruption())?;
-        ending.report(status)
+        set_flag(!completion.is_interruption())?;
+        completion.report(status)
     })
 }
 
@@ -266,19 +275,19 @@ fn some(
     let requests = requests.slice(natural(count, MPI_ERR_COUNT)?)?;
     indices.slice(requests.len().min(1))?;
     outcount.set(MPI_UNDEFINED)?;
-    // A request that is always ready must not starve the others.
+    // Make progress first, so that a request that is always ready cannot starve the others.
     endpoint()?.progress();
     completing(|table| {
         let Some(first) = first_ready(table, requests, blocks)? else { return Ok(()) };
-        let mut report = Report::new(statuses);
+        let mut writer = StatusWriter::new(statuses);
         for (index, request) in requests.iter_mut().enumerate().skip(first) {
             if table.readiness(*request)? == Some(true) {
-                indices.at(report.count).set(index as c_int)?;
-                report.add(table.wait(request)?);
+                indices.at(writer.count).set(index as c_int)?;
+                writer.add(table.wait(request)?);
             }
         }
-        outcount.set(report.count as c_int)?;
-        report.verdict()
+        outcount.set(writer.count as c_int)?;
+        writer.into_result()
     })
 }
 
@@ -313,9 +322,9 @@ pub fn MPI_Request_get_status(
         if table.readiness(request)?.is_none() {
             status.report_error(MPI_SUCCESS);
         }
-        let Some(ending) = table.peek(request)? else { return Ok(()) };
-        flag.set((!ending.is_interruption()).into())?;
-        ending.report(status)
+        let Some(completion) = table.peek(request)? else { return Ok(()) };
+        flag.set((!completion.is_interruption()).into())?;
+        completion.report(status)
     })
 }
 
@@ -328,7 +337,7 @@ pub fn MPI_Cancel(request: Out<MPI_Request>) -> Result {
     let operation = table.get_mut(request)?;
     match &operation.state {
         State::Send(request, _) | State::Receive(request, _) => request.start_cancel(),
-        State::Inactive | State::Ended(_) => {}
+        State::Inactive | State::Completed(_) => {}
         State::Task(_) => {
             let error = Error::new(MPI_ERR_REQUEST, "only a send or a receive can be cancelled");
             return Err(operation.owner.attach(error));

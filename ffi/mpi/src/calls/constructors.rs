@@ -1,6 +1,6 @@
 //! Making datatypes from others.
 
-use crate::datatype::{self, Block, DATATYPES, Datatype, Recipe, Typemap, too_large};
+use crate::datatype::{self, Block, Contents, DATATYPES, Datatype, Typemap, too_large};
 use crate::prelude::*;
 
 fn publish(
@@ -8,8 +8,8 @@ fn publish(
     (combiner, integers, addresses, datatypes): (c_int, &[&[c_int]], &[MPI_Aint], &[MPI_Datatype]),
     newtype: Out<MPI_Datatype>,
 ) -> Result {
-    let recipe = Recipe::new(combiner, integers, addresses, datatypes)?;
-    newtype.set_with(|| DATATYPES.insert(Rc::new(Datatype::new(Rc::new(map), recipe))))
+    let contents = Contents::new(combiner, integers, addresses, datatypes)?;
+    newtype.set_with(|| DATATYPES.insert(Rc::new(Datatype::new(Rc::new(map), contents))))
 }
 
 fn block(offset: MPI_Aint, count: c_int, datatype: MPI_Datatype) -> Result<Block> {
@@ -17,7 +17,7 @@ fn block(offset: MPI_Aint, count: c_int, datatype: MPI_Datatype) -> Result<Block
 }
 
 fn in_bytes(items: c_int, of: &Typemap) -> Result<MPI_Aint> {
-    (items as MPI_Aint).checked_mul(of.extent).ok_or_else(too_large)
+    (items as MPI_Aint).checked_mul(of.extent()).ok_or_else(too_large)
 }
 
 fn strided(count: c_int, length: c_int, stride: MPI_Aint, of: MPI_Datatype) -> Result<Typemap> {
@@ -185,8 +185,8 @@ pub fn MPI_Type_create_subarray(
 pub fn MPI_Type_dup(oldtype: MPI_Datatype, newtype: Out<MPI_Datatype>) -> Result {
     newtype.check().and(DATATYPES.reserve())?;
     let old = DATATYPES.get(oldtype)?;
-    let recipe = Recipe::new(MPI_COMBINER_DUP, &[], &[], &[oldtype])?;
-    let mut new = Datatype::new(old.map.clone(), recipe);
+    let contents = Contents::new(MPI_COMBINER_DUP, &[], &[], &[oldtype])?;
+    let mut new = Datatype::new(old.map.clone(), contents);
     new.committed = old.committed.clone();
     new.attributes = old.attributes.copy(oldtype.0)?;
     newtype.set(DATATYPES.insert(Rc::new(new))?)

@@ -1,8 +1,8 @@
-//! Committing, freeing and asking about datatypes, and packing by hand.
+//! Committing, freeing and querying datatypes, and `MPI_Pack` and `MPI_Unpack`.
 
 use bytemuck::Pod;
 
-use super::statuses::{Count, defined};
+use super::statuses::{Count, or_undefined};
 use crate::communicator::view;
 use crate::datatype::{self, DATATYPES, Datatype};
 use crate::memory::Items;
@@ -30,7 +30,7 @@ pub use {
 };
 
 pub fn MPI_Type_size(datatype: MPI_Datatype, size: Out<impl Count>) -> Result {
-    size.set(defined(Some(datatype::map(datatype)?.size)))
+    size.set(or_undefined(Some(datatype::map(datatype)?.size())))
 }
 
 /// `T` is `MPI_Aint` or `MPI_Count`, which are equally wide.
@@ -40,8 +40,7 @@ fn set_bounds<T: Pod>(bounds: [MPI_Aint; 2], lb: Out<T>, extent: Out<T>) -> Resu
 }
 
 pub fn MPI_Type_get_extent<T: Pod>(datatype: MPI_Datatype, lb: Out<T>, extent: Out<T>) -> Result {
-    let map = datatype::map(datatype)?;
-    set_bounds([map.lower, map.extent], lb, extent)
+    set_bounds(datatype::map(datatype)?.bounds(), lb, extent)
 }
 
 pub fn MPI_Type_get_true_extent<T: Pod>(
@@ -49,8 +48,7 @@ pub fn MPI_Type_get_true_extent<T: Pod>(
     true_lb: Out<T>,
     true_extent: Out<T>,
 ) -> Result {
-    let map = datatype::map(datatype)?;
-    set_bounds([map.true_lower, map.true_extent], true_lb, true_extent)
+    set_bounds(datatype::map(datatype)?.true_bounds(), true_lb, true_extent)
 }
 
 pub fn MPI_Type_get_envelope(
@@ -60,11 +58,11 @@ pub fn MPI_Type_get_envelope(
     num_datatypes: Out<c_int>,
     combiner: Out<c_int>,
 ) -> Result {
-    let recipe = DATATYPES.get(datatype)?.recipe.clone();
-    num_integers.set(defined(Some(recipe.integers.len())))?;
-    num_addresses.set(recipe.addresses.len() as c_int)?;
-    num_datatypes.set(recipe.datatypes.len() as c_int)?;
-    combiner.set(recipe.combiner)
+    let contents = DATATYPES.get(datatype)?.contents.clone();
+    num_integers.set(or_undefined(Some(contents.integers.len())))?;
+    num_addresses.set(contents.addresses.len() as c_int)?;
+    num_datatypes.set(contents.datatypes.len() as c_int)?;
+    combiner.set(contents.combiner)
 }
 
 pub fn MPI_Type_get_contents(
@@ -76,19 +74,19 @@ pub fn MPI_Type_get_contents(
     addresses: Out<MPI_Aint>,
     datatypes: Out<MPI_Datatype>,
 ) -> Result {
-    let recipe = DATATYPES.get(datatype)?.recipe.clone();
+    let contents = DATATYPES.get(datatype)?.contents.clone();
     ensure!(!is_predefined(datatype), MPI_ERR_TYPE, "a predefined datatype has no contents");
-    let fits = recipe.integers.len() <= natural(max_integers, MPI_ERR_ARG)?
-        && recipe.addresses.len() <= natural(max_addresses, MPI_ERR_ARG)?
-        && recipe.datatypes.len() <= natural(max_datatypes, MPI_ERR_ARG)?;
+    let fits = contents.integers.len() <= natural(max_integers, MPI_ERR_ARG)?
+        && contents.addresses.len() <= natural(max_addresses, MPI_ERR_ARG)?
+        && contents.datatypes.len() <= natural(max_datatypes, MPI_ERR_ARG)?;
     ensure!(fits, MPI_ERR_ARG, "the arrays are shorter than MPI_Type_get_envelope says");
-    integers.set_all(recipe.integers.iter().copied())?;
-    addresses.set_all(recipe.addresses.iter().copied())?;
-    for (index, (handle, part)) in recipe.datatypes.iter().enumerate() {
+    integers.set_all(contents.integers.iter().copied())?;
+    addresses.set_all(contents.addresses.iter().copied())?;
+    for (index, (handle, part)) in contents.datatypes.iter().enumerate() {
         let stored = datatypes.at(index).set_with(|| handle_for(*handle, part));
         if stored.is_err() {
             for made in (0..index).filter_map(|earlier| datatypes.at(earlier).get().ok()) {
-                // It is refused for those that are predefined.
+                // Removing a predefined datatype fails, which is right.
                 let _ = DATATYPES.remove(made);
             }
             return stored;
@@ -97,12 +95,12 @@ pub fn MPI_Type_get_contents(
     Ok(())
 }
 
-/// A handle for a part of a datatype, which the program is to free unless it is predefined.
+/// A handle for one of a datatype's parts. The program must free it unless it is predefined.
 fn handle_for(original: MPI_Datatype, part: &Datatype) -> Result<MPI_Datatype> {
     if is_predefined(original) {
         return Ok(original);
     }
-    let mut copy = Datatype::new(part.map.clone(), part.recipe.clone());
+    let mut copy = Datatype::new(part.map.clone(), part.contents.clone());
     copy.committed = part.committed.clone();
     DATATYPES.insert(Rc::new(copy))
 }
@@ -119,7 +117,7 @@ pub fn MPI_Aint_diff(addr1: MPI_Aint, addr2: MPI_Aint) -> MPI_Aint {
     addr1.wrapping_sub(addr2)
 }
 
-/// The next `bytes` of a packed buffer, which `position` moves past.
+/// Returns the next `bytes` of a packed buffer, and advances `position` past them.
 fn advance(packed: Buf, size: c_int, position: Out<c_int>, bytes: usize) -> Result<Span> {
     let (size, start) = (natural(size, MPI_ERR_ARG)?, natural(position.get()?, MPI_ERR_ARG)?);
     let fits = start + bytes <= size;
@@ -138,7 +136,7 @@ pub fn MPI_Pack(
     comm: MPI_Comm,
 ) -> Result {
     let items = view(comm).and(Items::new(inbuf, incount, datatype))?;
-    advance(outbuf, outsize, position, items.bytes).map(|packed| items.pack(packed))
+    advance(outbuf, outsize, position, items.bytes()).map(|packed| items.pack(packed))
 }
 
 pub fn MPI_Unpack(
@@ -151,7 +149,7 @@ pub fn MPI_Unpack(
     comm: MPI_Comm,
 ) -> Result {
     let items = view(comm).and(Items::new(outbuf, outcount, datatype))?;
-    advance(inbuf, insize, position, items.bytes).map(|packed| items.unpack(packed))
+    advance(inbuf, insize, position, items.bytes()).map(|packed| items.unpack(packed))
 }
 
 pub fn MPI_Pack_size(
@@ -161,5 +159,5 @@ pub fn MPI_Pack_size(
     size: Out<c_int>,
 ) -> Result {
     let map = view(comm).and(datatype::map(datatype))?;
-    size.set(defined(Some(map.bytes(natural(incount, MPI_ERR_COUNT)?)?)))
+    size.set(or_undefined(Some(map.bytes(natural(incount, MPI_ERR_COUNT)?)?)))
 }

@@ -35,7 +35,7 @@ pub fn MPI_Wtick() -> f64 {
     seconds(clock_getres(ClockId::Monotonic))
 }
 
-/// The standard leaves its meaning to a profiler that takes its place.
+/// Does nothing. The call exists for profilers to override.
 pub fn MPI_Pcontrol(_level: c_int) -> Result {
     Ok(())
 }

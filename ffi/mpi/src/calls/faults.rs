@@ -2,7 +2,7 @@
 
 use tautline::{Comm, ErrorKind, Request};
 
-use super::communicators::{bare, derive_or};
+use super::communicators::{derive_with, nothing_to_fill_in};
 use super::groups::publish_group;
 use crate::communicator::{Communicator, in_turn, view};
 use crate::handler::Owner;
@@ -83,5 +83,5 @@ pub fn MPIX_Comm_iagree(comm: MPI_Comm, flag: Out<c_int>, request: Out<MPI_Reque
 
 pub fn MPIX_Comm_shrink(comm: MPI_Comm, newcomm: Out<MPI_Comm>) -> Result {
     let make = |parent: &Communicator| request::with_retry(|| parent.view.shrink()).map(Some);
-    derive_or(Comm::forgo_agreement, comm, newcomm, make, bare)
+    derive_with(Comm::forgo_agreement, comm, newcomm, make, nothing_to_fill_in)
 }

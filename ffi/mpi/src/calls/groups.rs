@@ -2,7 +2,7 @@
 
 use tautline::{Group, Likeness};
 
-use super::statuses::defined;
+use super::statuses::or_undefined;
 use crate::communicator::view;
 use crate::group::{GROUPS, peer};
 use crate::prelude::*;
@@ -36,7 +36,7 @@ pub fn MPI_Group_size(group: MPI_Group, size: Out<c_int>) -> Result {
 }
 
 pub fn MPI_Group_rank(group: MPI_Group, rank: Out<c_int>) -> Result {
-    rank.set(defined(GROUPS.get(group)?.rank()))
+    rank.set(or_undefined(GROUPS.get(group)?.rank()))
 }
 
 pub fn MPI_Group_compare(group1: MPI_Group, group2: MPI_Group, result: Out<c_int>) -> Result {
@@ -52,7 +52,7 @@ pub fn MPI_Group_translate_ranks(
 ) -> Result {
     let (from, to) = (GROUPS.get(group1)?, GROUPS.get(group2)?);
     let translate = |&rank: &c_int| match peer(from.size(), rank)? {
-        Some(rank) => Ok(defined(from.translate(rank, &to)?)),
+        Some(rank) => Ok(or_undefined(from.translate(rank, &to)?)),
         None => Ok(MPI_PROC_NULL),
     };
     let ranks = ranks1.slice(natural(n, MPI_ERR_ARG)?)?.iter().map(translate);

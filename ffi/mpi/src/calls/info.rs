@@ -21,7 +21,7 @@ fn objects() -> MutexGuard<'static, Table<MPI_Info, Pairs>> {
     lock(&OBJECTS)
 }
 
-/// Accepts the hints of a call.
+/// Checks the info argument of a call that ignores all hints.
 pub fn hints(info: MPI_Info) -> Result {
     if info == MPI_INFO_NULL { Ok(()) } else { objects().get(info).map(drop) }
 }

@@ -4,7 +4,7 @@ use crate::communicator::view;
 use crate::handler::Owner;
 use crate::memory::{Items, Memory, Use};
 use crate::prelude::*;
-use crate::request::{self, COMPLETE, Ending, Operation, REQUESTS, State};
+use crate::request::{self, COMPLETE, Completion, Operation, REQUESTS, State};
 use crate::transfer::{Destination, Mode, Pattern};
 
 /// The three forms of a send in one mode: blocking, non-blocking and persistent.
@@ -56,7 +56,7 @@ macro_rules! sends {
             let (to, items) = (Destination::new(&view, dest, tag)?, Items::new(buf, count, datatype)?);
             persist(comm, request, move || {
                 let state = to.start(&view, Memory::of(items.clone(), Use::Read)?, Mode::$mode)?;
-                Ok(state.unwrap_or(State::Ended(Ending::well(MPI_Status::EMPTY))))
+                Ok(state.unwrap_or(State::Completed(Completion::success(MPI_Status::EMPTY))))
             })
         }
     )+};
@@ -80,9 +80,9 @@ pub fn MPI_Recv(
 ) -> Result {
     let comm = view(comm)?;
     let into = Memory::new(buf, count, datatype, Use::Write)?;
-    let ending = Pattern::new(&comm, source, tag)?.receive(&comm, into);
+    let completion = Pattern::new(&comm, source, tag)?.receive(&comm, into);
     request::unpack_detached();
-    ending.report(status)
+    completion.report(status)
 }
 
 #[inline]
@@ -190,7 +190,8 @@ fn exchange(
 ) -> Result {
     let comm = view(comm)?;
     let destination = Destination::new(&comm, dest, sendtag)?;
-    let ending = destination.exchange(&comm, &data, Pattern::new(&comm, source, recvtag)?, into)?;
+    let completion =
+        destination.exchange(&comm, &data, Pattern::new(&comm, source, recvtag)?, into)?;
     request::unpack_detached();
-    ending.report(status)
+    completion.report(status)
 }

@@ -6,7 +6,7 @@ use crate::communicator::view;
 use crate::handler::Owner;
 use crate::memory::{Memory, Use};
 use crate::prelude::*;
-use crate::request::{self, Ending, State};
+use crate::request::{self, Completion, State};
 use crate::table::Registry;
 use crate::transfer::{Pattern, check_not_revoked};
 
@@ -16,7 +16,7 @@ pub fn MPI_Probe(source: c_int, tag: c_int, comm: MPI_Comm, status: Out<MPI_Stat
     let comm = view(comm)?;
     status.report(match Pattern::new(&comm, source, tag)?.0 {
         Some((source, tag)) => comm.probe(source, tag)?.into(),
-        None => check_not_revoked(&comm).map(|()| MPI_Status::FROM_NOBODY)?,
+        None => check_not_revoked(&comm).map(|()| MPI_Status::FROM_PROC_NULL)?,
     });
     Ok(())
 }
@@ -32,7 +32,7 @@ pub fn MPI_Iprobe(
     let comm = view(comm)?;
     let found = match Pattern::new(&comm, source, tag)?.0 {
         Some((source, tag)) => comm.try_probe(source, tag)?.map(Into::into),
-        None => check_not_revoked(&comm).map(|()| Some(MPI_Status::FROM_NOBODY))?,
+        None => check_not_revoked(&comm).map(|()| Some(MPI_Status::FROM_PROC_NULL))?,
     };
     flag.set(found.inspect(|&found| status.report(found)).is_some().into())
 }
@@ -44,7 +44,7 @@ pub fn MPI_Mprobe(
     message: Out<MPI_Message>,
     status: Out<MPI_Status>,
 ) -> Result {
-    claim((source, tag, comm), true, message, status).map(drop)
+    matched_probe((source, tag, comm), true, message, status).map(drop)
 }
 
 pub fn MPI_Improbe(
@@ -56,10 +56,10 @@ pub fn MPI_Improbe(
     status: Out<MPI_Status>,
 ) -> Result {
     flag.set(0)?;
-    flag.set(claim((source, tag, comm), false, message, status)?.into())
+    flag.set(matched_probe((source, tag, comm), false, message, status)?.into())
 }
 
-fn claim(
+fn matched_probe(
     (source, tag, comm): (c_int, c_int, MPI_Comm),
     blocks: bool,
     message: Out<MPI_Message>,
@@ -69,7 +69,7 @@ fn claim(
     let (view, owner) = (view(comm)?, Owner::of(comm)?);
     let Some((source, tag)) = Pattern::new(&view, source, tag)?.0 else {
         check_not_revoked(&view)?;
-        status.report(MPI_Status::FROM_NOBODY);
+        status.report(MPI_Status::FROM_PROC_NULL);
         return message.set(MPI_MESSAGE_NO_PROC).map(|()| true);
     };
     MESSAGES.reserve()?;
@@ -80,12 +80,14 @@ fn claim(
     message.set(MESSAGES.insert((found, owner))?).map(|()| true)
 }
 
-fn redeem(into: Memory, message: Out<MPI_Message>) -> Result<(Owner, State)> {
+fn start_receive(into: Memory, message: Out<MPI_Message>) -> Result<(Owner, State)> {
     let started = match message.get()? {
-        MPI_MESSAGE_NO_PROC => (Owner::World, State::Ended(Ending::well(MPI_Status::FROM_NOBODY))),
+        MPI_MESSAGE_NO_PROC => {
+            (Owner::World, State::Completed(Completion::success(MPI_Status::FROM_PROC_NULL)))
+        }
         handle => {
-            let (claimed, owner) = MESSAGES.remove(handle)?;
-            (owner, State::Receive(claimed.irecv(into.span.foreign())?, into.staging))
+            let (matched, owner) = MESSAGES.remove(handle)?;
+            (owner, State::Receive(matched.irecv(into.span().foreign())?, into.into_staging()))
         }
     };
     message.set(MPI_MESSAGE_NULL).map(|()| started)
@@ -98,10 +100,11 @@ pub fn MPI_Mrecv(
     message: Out<MPI_Message>,
     status: Out<MPI_Status>,
 ) -> Result {
-    let (owner, mut state) = redeem(Memory::new(buf, count, datatype, Use::Write)?, message)?;
-    let ending = state.wait();
+    let (owner, mut state) =
+        start_receive(Memory::new(buf, count, datatype, Use::Write)?, message)?;
+    let completion = state.wait();
     request::unpack_detached();
-    ending.report(status).map_err(|error| owner.attach(error))
+    completion.report(status).map_err(|error| owner.attach(error))
 }
 
 pub fn MPI_Imrecv(
@@ -112,6 +115,6 @@ pub fn MPI_Imrecv(
     request: Out<MPI_Request>,
 ) -> Result {
     let slot = request.check().and(request::slot())?;
-    let (owner, state) = redeem(Memory::new(buf, count, datatype, Use::Write)?, message)?;
+    let (owner, state) = start_receive(Memory::new(buf, count, datatype, Use::Write)?, message)?;
     request.set(slot.open(owner, state))
 }

@@ -7,15 +7,15 @@ use crate::memory::{Memory, Use};
 use crate::pointer::Span;
 use crate::prelude::*;
 use crate::request::{self, COMPLETE, State, Task};
-use crate::window::{self, Place, Target, Window, out_of_turn};
+use crate::window::{self, Place, Target, Window, sync_error};
 
-/// The pieces of one put or get that have yet to end, and its memory at the origin.
-struct Copies {
+/// The open transfers of one put or get, and its memory at the origin.
+struct Transfers {
     open: Vec<Request<'static, Foreign>>,
     origin: Memory,
 }
 
-impl Task for Copies {
+impl Task for Transfers {
     fn is_done(&mut self) -> bool {
         self.open.iter().all(Request::is_done)
     }
@@ -31,8 +31,9 @@ impl Task for Copies {
     }
 }
 
-/// Starts a put, which reads the origin, or a get. The end of the epoch completes a piece that
-/// works on the program's own memory, so none of those is returned unless it is `awaited`.
+/// Starts a put if `usage` is [`Use::Read`], and otherwise a get. Returns the open transfers only
+/// if they are `awaited`. Otherwise the end of the epoch completes them, or this call does if they
+/// use a packed copy.
 #[inline]
 fn copy(
     window: &Window,
@@ -40,25 +41,26 @@ fn copy(
     usage: Use,
     place: Place,
     awaited: bool,
-) -> Result<Option<Box<Copies>>> {
+) -> Result<Option<Box<Transfers>>> {
     let Some(target) = window.target(place)? else { return Ok(None) };
     let is_put = usage == Use::Read;
     // A get may fill only the start of its buffer, and must leave the rest as it is.
     let origin = Memory::new(buf, count, datatype, if is_put { usage } else { Use::Update })?;
-    let (room, bytes) = (origin.span.len(), if is_put { origin.span.len() } else { target.bytes });
+    let (room, bytes) =
+        (origin.span().len(), if is_put { origin.span().len() } else { target.bytes() });
     ensure!(bytes <= room, MPI_ERR_TRUNCATE, "{bytes} bytes do not fit a buffer of {room}");
 
-    let (is_staged, mut open) = (origin.staging.is_some(), Vec::new());
+    let (is_staged, mut open) = (origin.is_staged(), Vec::new());
     let start = |offset, at, len| {
         if is_staged || awaited {
             heap::reserve(&mut open, 1)?;
         }
-        let piece = origin.span.part(at, len);
+        let piece = origin.span().part(at, len);
         let piece = request::with_retry(|| match is_put {
-            true => window.raw.iput(target.rank, offset, piece.foreign()),
-            false => window.raw.iget(target.rank, offset, piece.foreign()),
+            true => window.raw.iput(target.rank(), offset, piece.foreign()),
+            false => window.raw.iget(target.rank(), offset, piece.foreign()),
         });
-        match piece.map_err(out_of_turn)? {
+        match piece.map_err(sync_error)? {
             piece if piece.is_done() => piece.wait().map(|_| ())?,
             piece if is_staged || awaited => open.push(piece),
             _ => {}
@@ -67,20 +69,20 @@ fn copy(
     };
     let started = match is_put || !target.has_gaps() {
         true => target.runs(bytes, start),
-        false => get_with_gaps(window, &target, origin.span, start),
+        false => get_with_gaps(window, &target, origin.span(), start),
     };
     if open.is_empty() && !is_staged {
         return started.map(|()| None);
     }
-    let copies = Box::new(Copies { open, origin });
+    let copies = Box::new(Transfers { open, origin });
     if started.is_ok() && awaited {
         return Ok(Some(copies));
     }
     started.and(copies.finish()).map(|()| None)
 }
 
-/// Gets each dense group of runs in one transfer, gaps and all, since a transfer costs more than
-/// many bytes do. The other runs go to `start`.
+/// Gets each group of nearby runs in one transfer, gaps included, because a transfer costs more
+/// than the extra bytes. `start` gets the other runs.
 #[inline(never)]
 fn get_with_gaps(
     window: &Window,
@@ -90,7 +92,7 @@ fn get_with_gaps(
 ) -> Result {
     const MIN_RUNS: usize = 32;
     const MAX_GROUP_BYTES: usize = 128 << 10;
-    let is_mapped = window.raw.address_of(target.rank)?.is_some();
+    let is_mapped = window.raw.address_of(target.rank())?.is_some();
     let max_gap = if is_mapped { 256 } else { 2048 };
     let mut staging = Vec::new();
     let mut get = |group: &mut Vec<[usize; 3]>| {
@@ -99,14 +101,14 @@ fn get_with_gaps(
         }
         let ([first, ..], [last, _, last_len]) = (group[0], group[group.len() - 1]);
         staging.resize(last + last_len - first, 0u8);
-        window.raw.get(target.rank, first, &mut staging).map_err(out_of_turn)?;
+        window.raw.get(target.rank(), first, &mut staging).map_err(sync_error)?;
         for [offset, at, len] in group.drain(..) {
             into.part(at, len).bytes_mut().copy_from_slice(&staging[offset - first..][..len]);
         }
         Ok(())
     };
     let mut group = Vec::<[usize; 3]>::new();
-    target.runs(target.bytes, |offset, at, len| {
+    target.runs(target.bytes(), |offset, at, len| {
         if let (Some(&[first, ..]), Some(&[last, _, last_len])) = (group.first(), group.last()) {
             let is_near = offset.checked_sub(last + last_len).is_some_and(|gap| gap <= max_gap);
             if !is_near || offset + len - first > MAX_GROUP_BYTES {
@@ -126,8 +128,9 @@ fn copy_for(
 ) -> Result<MPI_Request> {
     let (window, slot) = (window::get(win)?, request::slot()?);
     Ok(match copy(&window, origin, usage, place, true)? {
-        // A flush must find a get's data in place, so one that needs unpacking ends here.
-        Some(copies) if copies.origin.staging.is_some() => copies.finish().map(|()| COMPLETE)?,
+        // The data must be in the program's buffer after a flush, so a get that needs unpacking
+        // completes now.
+        Some(copies) if copies.origin.is_staged() => copies.finish().map(|()| COMPLETE)?,
         Some(copies) => slot.open(Owner::Win(window), State::Task(copies)),
         None => COMPLETE,
     })

@@ -1,9 +1,9 @@
-//! The collectives that combine data, and the program's own operations.
+//! The collectives that combine data, and user-defined operations.
 
 use tautline::Types;
 use tautline_ffi_common::catch;
 
-use super::collectives::contribution;
+use super::collectives::rooted_input;
 use crate::collective::{collectives, input_of, root_of, run};
 use crate::datatype;
 use crate::memory::{Items, Memory, Use};
@@ -11,7 +11,7 @@ use crate::prelude::*;
 use crate::reduction::{OPERATIONS, Reducer};
 use crate::table::is_predefined;
 
-/// As [`run!`], with `op` as whichever argument Tautline's reductions take for the `reducer`.
+/// As [`run!`]. In the arguments, `op` stands for the built-in or custom reduction in `reducer`.
 macro_rules! reduce {
     (
         $form:ident, $input:ident, $output:ident, ($reducer:ident, $op:ident, $datatype:ident),
@@ -30,7 +30,7 @@ macro_rules! reduce {
     };
 }
 
-/// What ranks compare of a reduction that Tautline does not have built in.
+/// The types that ranks compare for a reduction that is not built into Tautline.
 fn custom_types(op: MPI_Op, datatype: MPI_Datatype) -> Types {
     let operation = if is_predefined(op) { op.0 as u16 } else { 0 };
     Types { operation, ..Types::both(datatype::element_type(datatype)) }
@@ -46,7 +46,7 @@ collectives! {
         let (root, is_root) = root_of(&view, root)?;
         let (input, output) = match is_root {
             true => operands(sendbuf, recvbuf, count, datatype)?,
-            false => (contribution(false, sendbuf, count, datatype)?.0, Memory::NONE),
+            false => (rooted_input(false, sendbuf, count, datatype)?.0, Memory::NONE),
         };
         let reducer = Reducer::new(op, datatype)?;
         reduce!(form, input, output, (reducer, op, datatype),
@@ -89,7 +89,7 @@ collectives! {
         sendbuf: ConstBuf, recvbuf: Buf, recvcount: c_int, datatype: MPI_Datatype, op: MPI_Op,
     ) {
         let own = natural(recvcount, MPI_ERR_COUNT)?;
-        let (input, output) = shares((sendbuf, own * view.size()), (recvbuf, own), datatype)?;
+        let (input, output) = reduce_scatter_buffers((sendbuf, own * view.size()), (recvbuf, own), datatype)?;
         let reducer = Reducer::new(op, datatype)?;
         reduce!(form, input, output, (reducer, op, datatype),
             view.reduce_scatter / ireduce_scatter(input, output, op))
@@ -101,9 +101,9 @@ collectives! {
         let counts = recvcounts.slice(view.size())?.iter().map(|&n| natural(n, MPI_ERR_COUNT));
         let mut counts = heap::collect(counts)?;
         let (all, own) = (counts.iter().sum(), counts[view.rank()]);
-        let (input, output) = shares((sendbuf, all), (recvbuf, own), datatype)?;
+        let (input, output) = reduce_scatter_buffers((sendbuf, all), (recvbuf, own), datatype)?;
         let reducer = Reducer::new(op, datatype)?;
-        let elements = datatype::map(datatype)?.size / reducer.element_bytes(op, datatype)?;
+        let elements = datatype::map(datatype)?.size() / reducer.element_bytes(op, datatype)?;
         counts.iter_mut().for_each(|count| *count *= elements);
         reduce!(form, input, output, (reducer, op, datatype),
             view.reduce_scatterv / ireduce_scatterv(input, &counts, output, op))
@@ -123,8 +123,8 @@ fn operands(
     Ok((input, Memory::new(recvbuf, count, datatype, usage)?))
 }
 
-/// The input and output of a reduction whose result is shared out.
-fn shares(
+/// The input and output of a reduce-scatter.
+fn reduce_scatter_buffers(
     (sendbuf, all): (Buf, usize),
     (recvbuf, own): (Buf, usize),
     datatype: MPI_Datatype,
@@ -147,9 +147,9 @@ pub fn MPI_Reduce_local(
 ) -> Result {
     let left = Memory::new(inbuf, count, datatype, Use::Read)?;
     let right = Memory::new(inoutbuf, count, datatype, Use::Update)?;
-    let apart = (inbuf != inoutbuf || count == 0) && !left.span.overlaps(right.span);
+    let apart = (inbuf != inoutbuf || count == 0) && !left.span().overlaps(right.span());
     ensure!(apart, MPI_ERR_BUFFER, "the two buffers overlap");
-    let (from, into) = (left.span.bytes(), right.span.bytes_mut());
+    let (from, into) = (left.span().bytes(), right.span().bytes_mut());
     match Reducer::new(op, datatype)? {
         Reducer::BuiltIn(op, datatype) => tautline::reduce_local(from, into, (op, datatype))?,
         Reducer::Custom(reduction, failure) => {

@@ -10,7 +10,7 @@ impl Count for c_int {}
 impl Count for MPI_Count {}
 
 /// A number as the result of a call, or `MPI_UNDEFINED` if there is none or it does not fit.
-pub fn defined<T: Count>(number: Option<usize>) -> T {
+pub fn or_undefined<T: Count>(number: Option<usize>) -> T {
     number.and_then(|number| number.try_into().ok()).unwrap_or(MPI_UNDEFINED.into())
 }
 
@@ -19,8 +19,8 @@ pub use {
 };
 
 pub fn MPI_Get_count(status: In<MPI_Status>, datatype: MPI_Datatype, count: Out<c_int>) -> Result {
-    let (bytes, size) = (status.get()?.bytes, datatype::map(datatype)?.size);
-    count.set(defined(bytes.is_multiple_of(size).then(|| bytes / size.max(1))))
+    let (bytes, size) = (status.get()?.bytes, datatype::map(datatype)?.size());
+    count.set(or_undefined(bytes.is_multiple_of(size).then(|| bytes / size.max(1))))
 }
 
 pub fn MPI_Get_elements(
@@ -28,7 +28,7 @@ pub fn MPI_Get_elements(
     datatype: MPI_Datatype,
     count: Out<impl Count>,
 ) -> Result {
-    count.set(defined(datatype::map(datatype)?.elements_in(status.get()?.bytes)))
+    count.set(or_undefined(datatype::map(datatype)?.elements_in(status.get()?.bytes)))
 }
 
 pub fn MPI_Test_cancelled(status: In<MPI_Status>, flag: Out<c_int>) -> Result {

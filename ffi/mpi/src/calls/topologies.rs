@@ -3,13 +3,13 @@
 use std::cell::Cell;
 
 use super::communicators::derive;
-use super::statuses::defined;
+use super::statuses::or_undefined;
 use crate::communicator::{self, Communicator, view};
 use crate::grid::{Grid, balanced_factors};
 use crate::group::peer;
 use crate::prelude::*;
 
-/// Far more than any job can fill with two ranks each, and few enough to keep every grid small.
+/// The limit keeps grids small. No job has enough ranks for this many dimensions of length 2.
 const MAX_DIMENSIONS: c_int = 1024;
 
 fn dimensions(ndims: c_int) -> Result<usize> {
@@ -22,7 +22,7 @@ fn dimensions(ndims: c_int) -> Result<usize> {
 }
 
 /// A communicator's grid, and this rank's coordinates in it.
-fn place(comm: MPI_Comm) -> Result<(Grid, Vec<c_int>)> {
+fn grid_of(comm: MPI_Comm) -> Result<(Grid, Vec<c_int>)> {
     let comm = communicator::get(comm)?;
     let Some(grid) = &comm.grid else {
         bail!(MPI_ERR_TOPOLOGY, "the communicator has no Cartesian topology");
@@ -30,7 +30,7 @@ fn place(comm: MPI_Comm) -> Result<(Grid, Vec<c_int>)> {
     Ok((grid.clone(), grid.coordinates(comm.view.rank())))
 }
 
-/// A grid for `comm`, and this rank's place if it has one.
+/// Makes a grid for `comm`. Also returns this rank, if the grid includes it.
 fn lay_out(
     comm: MPI_Comm,
     ndims: c_int,
@@ -62,7 +62,7 @@ fn split_into(
 }
 
 fn check_room(maxdims: c_int, grid: &Grid) -> Result {
-    let ndims = grid.0.len();
+    let ndims = grid.axes().len();
     ensure!(maxdims >= ndims as c_int, MPI_ERR_ARG, "{maxdims} entries cannot hold {ndims}");
     Ok(())
 }
@@ -105,26 +105,15 @@ pub fn MPI_Cart_map(
     periods: In<c_int>,
     newrank: Out<c_int>,
 ) -> Result {
-    newrank.set(defined(lay_out(comm, ndims, dims, periods)?.1))
+    newrank.set(or_undefined(lay_out(comm, ndims, dims, periods)?.1))
 }
 
 pub fn MPI_Cart_sub(comm: MPI_Comm, remain_dims: In<c_int>, newcomm: Out<MPI_Comm>) -> Result {
-    split_into(comm, newcomm, || slice_of(comm, remain_dims))
-}
-
-/// This rank's part of a grid that keeps only some dimensions, and that part's number.
-fn slice_of(comm: MPI_Comm, remain_dims: In<c_int>) -> Result<(Option<u64>, Grid)> {
-    let (grid, coordinates) = place(comm)?;
-    let (mut kept, mut colour) = (Vec::new(), 0);
-    for ((&axis, at), &remains) in
-        grid.0.iter().zip(coordinates).zip(remain_dims.slice(grid.0.len())?)
-    {
-        match remains {
-            0 => colour = colour * axis.length + at,
-            _ => kept.push(axis),
-        }
-    }
-    Ok((Some(colour as u64), Grid(kept)))
+    split_into(comm, newcomm, || {
+        let (grid, coordinates) = grid_of(comm)?;
+        let (part, colour) = grid.sub_grid(&coordinates, remain_dims.slice(coordinates.len())?);
+        Ok((Some(colour), part))
+    })
 }
 
 pub fn MPI_Topo_test(comm: MPI_Comm, status: Out<c_int>) -> Result {
@@ -132,7 +121,7 @@ pub fn MPI_Topo_test(comm: MPI_Comm, status: Out<c_int>) -> Result {
 }
 
 pub fn MPI_Cartdim_get(comm: MPI_Comm, ndims: Out<c_int>) -> Result {
-    ndims.set(place(comm)?.1.len() as c_int)
+    ndims.set(grid_of(comm)?.1.len() as c_int)
 }
 
 pub fn MPI_Cart_get(
@@ -142,16 +131,16 @@ pub fn MPI_Cart_get(
     periods: Out<c_int>,
     coords: Out<c_int>,
 ) -> Result {
-    let (grid, coordinates) = place(comm)?;
+    let (grid, coordinates) = grid_of(comm)?;
     check_room(maxdims, &grid)?;
-    dims.set_all(grid.0.iter().map(|axis| axis.length))?;
-    periods.set_all(grid.0.iter().map(|axis| axis.periodic.into()))?;
+    dims.set_all(grid.axes().iter().map(|axis| axis.length))?;
+    periods.set_all(grid.axes().iter().map(|axis| axis.periodic.into()))?;
     coords.set_all(coordinates)
 }
 
 pub fn MPI_Cart_rank(comm: MPI_Comm, coords: In<c_int>, rank: Out<c_int>) -> Result {
-    let (grid, _) = place(comm)?;
-    let coords = coords.slice(grid.0.len())?;
+    let (grid, _) = grid_of(comm)?;
+    let coords = coords.slice(grid.axes().len())?;
     let Some(found) = grid.rank(coords) else {
         bail!(MPI_ERR_ARG, "{coords:?} lies outside the grid")
     };
@@ -159,7 +148,7 @@ pub fn MPI_Cart_rank(comm: MPI_Comm, coords: In<c_int>, rank: Out<c_int>) -> Res
 }
 
 pub fn MPI_Cart_coords(comm: MPI_Comm, rank: c_int, maxdims: c_int, coords: Out<c_int>) -> Result {
-    let (grid, _) = place(comm)?;
+    let (grid, _) = grid_of(comm)?;
     check_room(maxdims, &grid)?;
     let Some(rank) = peer(grid.size(), rank)? else {
         bail!(MPI_ERR_RANK, "MPI_PROC_NULL is nowhere")
@@ -174,12 +163,12 @@ pub fn MPI_Cart_shift(
     source: Out<c_int>,
     dest: Out<c_int>,
 ) -> Result {
-    let (grid, here) = place(comm)?;
+    let (grid, here) = grid_of(comm)?;
     let index = direction as usize;
     ensure!(index < here.len(), MPI_ERR_ARG, "the grid has no dimension {direction}");
     let neighbour = |distance: i64| {
         let mut there = here.clone();
-        there[index] = grid.0[index].wrap(i64::from(here[index]) + distance)?;
+        there[index] = grid.axes()[index].wrap(i64::from(here[index]) + distance)?;
         grid.rank(&there)
     };
     source.set(neighbour(-i64::from(disp)).unwrap_or(MPI_PROC_NULL))?;

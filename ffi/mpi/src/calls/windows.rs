@@ -8,7 +8,7 @@ use crate::communicator::view;
 use crate::group::GROUPS;
 use crate::handler::Owner;
 use crate::prelude::*;
-use crate::window::{self, WINDOWS, out_of_turn};
+use crate::window::{self, WINDOWS, sync_error};
 
 pub fn MPI_Win_create(
     base: Buf,
@@ -35,15 +35,15 @@ pub fn MPI_Win_allocate(
     baseptr.as_pointer_out().set(base.address()).and(win.set(handle))
 }
 
-/// The window is gone even if this reports a failure, unless an epoch is still open or an
-/// attribute's callback fails.
+/// Frees the window even if it returns an error, unless an epoch is still open or an attribute's
+/// callback fails.
 pub fn MPI_Win_free(win: Out<MPI_Win>) -> Result {
     let handle = win.get()?;
     let window = window::get(handle)?;
     let free = || {
-        window.raw.check_free().map_err(out_of_turn)?;
+        window.raw.check_free().map_err(sync_error)?;
         window.attributes.clear(handle.0)?;
-        let freed = window.raw.free().map_err(out_of_turn);
+        let freed = window.raw.free().map_err(sync_error);
         WINDOWS.remove(handle)?;
         win.set(MPI_WIN_NULL).and(freed)
     };
@@ -57,10 +57,10 @@ pub fn MPI_Win_get_group(win: MPI_Win, group: Out<MPI_Group>) -> Result {
 #[inline]
 fn on<T>(win: MPI_Win, call: impl FnOnce(RawWindow<'static>) -> tautline::Result<T>) -> Result<T> {
     let raw = WINDOWS.borrow().get(win)?.raw;
-    call(raw).map_err(out_of_turn)
+    call(raw).map_err(sync_error)
 }
 
-/// Nothing is done to `MPI_PROC_NULL`.
+/// Runs a call on a target rank. It does nothing for `MPI_PROC_NULL`.
 fn on_rank(
     win: MPI_Win,
     rank: c_int,
@@ -88,8 +88,11 @@ pub fn MPI_Win_fence(assert: c_int, win: MPI_Win) -> Result {
 
 fn ranks(group: MPI_Group, win: MPI_Win) -> Result<Vec<usize>> {
     let (part, whole) = (GROUPS.get(group)?, on(win, |raw| raw.group())?);
-    let stranger = || Error::new(MPI_ERR_GROUP, "the group has a process that the window lacks");
-    heap::collect((0..part.size()).map(|rank| part.translate(rank, &whole)?.ok_or_else(stranger)))
+    let not_a_member =
+        || Error::new(MPI_ERR_GROUP, "the group has a process that the window lacks");
+    heap::collect(
+        (0..part.size()).map(|rank| part.translate(rank, &whole)?.ok_or_else(not_a_member)),
+    )
 }
 
 pub fn MPI_Win_post(group: MPI_Group, assert: c_int, win: MPI_Win) -> Result {

@@ -24,8 +24,8 @@ pub struct Predefined {
     pub number: Number,
     pub value_bytes: usize,
     /// Whether an `int` follows the value, as in the structs of `MPI_MINLOC` and `MPI_MAXLOC`.
-    pub located: bool,
-    /// What stands for its value in a signature: see [`value_number`].
+    pub is_pair: bool,
+    /// The number of the value's type in a signature: see [`value_number`].
     pub value_number: u8,
 }
 
@@ -41,13 +41,13 @@ pub const fn value_number(handle: MPI_Datatype, number: Number, bytes: usize) ->
 const CHAR: Number = if c_char::MIN == 0 { Number::Unsigned } else { Number::Signed };
 
 macro_rules! predefined {
-    ($($number:expr, $bytes:literal, $located:literal: $($name:ident)+;)+) => {
+    ($($number:expr, $bytes:literal, $is_pair:literal: $($name:ident)+;)+) => {
         &[$($(Predefined {
             handle: $name,
             name: stringify!($name),
             number: $number,
             value_bytes: $bytes,
-            located: $located,
+            is_pair: $is_pair,
             value_number: value_number($name, $number, $bytes),
         },)+)+]
     };
@@ -73,7 +73,7 @@ pub const ALL: &[Predefined] = predefined! {
     Number::Bits, 1, false: MPI_BYTE;
     Number::Opaque, 1, false: MPI_PACKED;
     Number::Opaque, 4, false: MPI_WCHAR;
-    // Fortran's, which C programs use too, at the sizes that its compilers default to.
+    // Fortran's types, which C programs use too, with the default sizes of its compilers.
     Number::Signed, 1, false: MPI_INTEGER1;
     Number::Signed, 2, false: MPI_INTEGER2;
     Number::Signed, 4, false: MPI_INTEGER MPI_INTEGER4;
@@ -94,7 +94,7 @@ pub const ALL: &[Predefined] = predefined! {
     Number::Real, 16, true: MPI_LONG_DOUBLE_INT;
 };
 
-/// The predefined handles all lie within this many of the null handle.
+/// Every predefined handle is less than this far above the null handle.
 const HANDLES: usize = 256;
 
 static BY_HANDLE: [Option<&Predefined>; HANDLES] = {
@@ -111,7 +111,7 @@ static BY_HANDLE: [Option<&Predefined>; HANDLES] = {
 static DENSE_SIZES: [u8; HANDLES] = {
     let (mut table, mut index) = ([0; HANDLES], 0);
     while index < ALL.len() {
-        if !ALL[index].located {
+        if !ALL[index].is_pair {
             table[ALL[index].handle.0 - MPI_DATATYPE_NULL.0] = ALL[index].value_bytes as u8;
         }
         index += 1;
@@ -132,8 +132,8 @@ impl Predefined {
         *BY_HANDLE.get(datatype.0.wrapping_sub(MPI_DATATYPE_NULL.0))?
     }
 
-    /// Its size without padding, as it travels.
+    /// The packed size, without padding.
     pub fn size(&self) -> usize {
-        self.value_bytes + usize::from(self.located) * size_of::<c_int>()
+        self.value_bytes + usize::from(self.is_pair) * size_of::<c_int>()
     }
 }

@@ -1,7 +1,7 @@
 //! A datatype's signature, the sequence of its basic values, as a number that ranks can compare.
 //!
-//! The sequence is read as a polynomial modulo a prime. What ranks compare is the value of the
-//! sequence repeated for ever, so that any count of a datatype gives the same as one item of it.
+//! The sequence is hashed as a polynomial modulo a prime. Ranks compare the hash of the sequence
+//! repeated for ever, so every count of a datatype gives the same number.
 
 use tautline::ElementType;
 
@@ -23,7 +23,7 @@ pub struct Signature {
 impl Signature {
     pub const EMPTY: Self = Self { value: 0, shift: 1 };
 
-    /// One basic value, by its number. That of bytes is 0.
+    /// The signature of one basic value. Raw bytes have the number 0.
     pub fn basic(number: u64) -> Self {
         Self { value: number, shift: BASE }
     }
@@ -43,8 +43,8 @@ impl Signature {
         })
     }
 
-    /// For a sequence of one kind of value, this is that value's number. So nothing but bytes
-    /// gives [`ElementType::BYTES`], which agrees with any type.
+    /// The hash of the sequence repeated for ever. A sequence of one basic type gives that type's
+    /// number. So raw bytes give [`ElementType::BYTES`], which matches any type.
     pub fn element_type(self) -> ElementType {
         // By Fermat's theorem, the power PRIME - 2 is the inverse.
         let divisor = Self { shift: (self.shift + PRIME - 1) % PRIME, ..Self::EMPTY };

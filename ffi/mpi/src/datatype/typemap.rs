@@ -1,4 +1,4 @@
-//! The layout of a datatype, as a tree whose size is that of the arguments it was made from.
+//! The layout of a datatype. It is a tree of blocks, so its size does not depend on any count.
 
 use std::cell::OnceCell;
 use std::ops::ControlFlow;
@@ -11,33 +11,34 @@ use crate::prelude::*;
 
 pub struct Typemap {
     /// How many bytes of data an item has.
-    pub size: usize,
-    /// How many basic values it has.
-    pub elements: usize,
-    pub lower: isize,
-    pub extent: isize,
+    size: usize,
+    /// How many basic values an item has.
+    elements: usize,
+    lower: isize,
+    extent: isize,
     /// The bounds of the data itself.
-    pub true_lower: isize,
-    pub true_extent: isize,
-    /// The predefined type that all of its data is, if there is one.
-    pub uniform: Option<&'static Predefined>,
-    /// Whether its bounds were set by resizing, which overrides those of anything beside it.
+    true_lower: isize,
+    true_extent: isize,
+    /// The predefined type of all the data, if there is only one.
+    uniform: Option<&'static Predefined>,
+    /// Whether the bounds were set by resizing. They then override those of other blocks in a
+    /// struct.
     resized: bool,
-    pub alignment: usize,
-    /// How many levels of blocks it has.
+    alignment: usize,
+    /// How many levels of blocks the tree has.
     depth: usize,
-    /// Whether an item's data is one run, in order.
-    unbroken: bool,
+    /// Whether an item's data is contiguous and in order.
+    contiguous: bool,
     /// The blocks are laid out `repeats` times, `stride` bytes apart. A basic value has none.
     blocks: Vec<Block>,
     repeats: usize,
     stride: isize,
-    /// Both are worked out when a collective first needs them. A basic value has its signature.
+    /// These two are computed when a collective first needs them.
     signature: OnceCell<Signature>,
     element_type: OnceCell<ElementType>,
 }
 
-/// Items that follow each other.
+/// Consecutive items of one datatype.
 pub struct Block {
     pub offset: isize,
     pub count: usize,
@@ -49,11 +50,11 @@ pub fn too_large() -> Error {
     Error::new(MPI_ERR_COUNT, "the data would span more than the address space")
 }
 
-/// Datatypes are walked and dropped by recursion, which this keeps within a thread's stack.
+/// Datatypes are walked and dropped recursively. This limit keeps that within a thread's stack.
 const MAX_DEPTH: usize = 4096;
 
 /// The depth of a datatype whose parts have these depths.
-pub fn deeper_than(parts: impl Iterator<Item = usize>) -> Result<usize> {
+pub fn depth_above(parts: impl Iterator<Item = usize>) -> Result<usize> {
     let depth = parts.max().unwrap_or(0) + 1;
     ensure!(depth <= MAX_DEPTH, MPI_ERR_TYPE, "datatypes nest at most {MAX_DEPTH} deep");
     Ok(depth)
@@ -66,7 +67,7 @@ fn widen(bounds: &mut Bounds, (lower, upper): (i128, i128)) {
     *bounds = Some(bounds.map_or((lower, upper), |old| (old.0.min(lower), old.1.max(upper))));
 }
 
-/// How far below and above the first of `count` things the others begin.
+/// The lowest and highest offset of `count` items that are `step` bytes apart, from the first item.
 fn reach(count: usize, step: isize) -> Result<(i128, i128)> {
     let last = isize::try_from((count as i128 - 1) * step as i128).map_err(|_| too_large())?;
     Ok((last.min(0) as i128, last.max(0) as i128))
@@ -91,7 +92,7 @@ impl Typemap {
             resized: false,
             alignment,
             depth: 0,
-            unbroken: true,
+            contiguous: true,
             blocks: Vec::new(),
             repeats: 1,
             stride: 0,
@@ -104,7 +105,7 @@ impl Typemap {
         let bytes = predefined.value_bytes;
         let alignment = if predefined.number == Number::Complex { bytes / 2 } else { bytes };
         let mut map = Self::basic(bytes, alignment, predefined.value_number);
-        if predefined.located {
+        if predefined.is_pair {
             let int = size_of::<c_int>();
             let index = Self::basic(int, int, value_number(MPI_INT, Number::Signed, int));
             let fields = [(0, map), (bytes.max(int) as isize, index)];
@@ -131,7 +132,7 @@ impl Typemap {
         });
         let resized = blocks.iter().any(|block| block.of.resized);
         let (mut bounds, mut data, mut size, mut elements) = (None, None, 0usize, 0);
-        let (mut unbroken, mut next) = (true, None);
+        let (mut contiguous, mut next) = (true, None);
         for Block { offset, count, of } in &blocks {
             let (items, rounds) = (reach(*count, of.extent)?, reach(repeats, stride)?);
             let around = |start: isize, length: isize| {
@@ -147,11 +148,11 @@ impl Typemap {
                 size = size.checked_add(bytes).ok_or_else(too_large)?;
                 elements += count * of.elements;
                 let start = *offset as i128 + of.true_lower as i128;
-                unbroken &= of.is_dense(*count) && next.is_none_or(|next| next == start);
+                contiguous &= of.is_dense(*count) && next.is_none_or(|next| next == start);
                 next = Some(start + bytes as i128);
             }
         }
-        unbroken &= repeats <= 1 || size == 0 || stride == size as isize;
+        contiguous &= repeats <= 1 || size == 0 || stride == size as isize;
         blocks.retain(|block| block.of.size > 0);
         let (lower, extent) = start_and_length(bounds)?;
         let (true_lower, true_extent) = start_and_length(data)?;
@@ -170,8 +171,8 @@ impl Typemap {
             uniform,
             resized,
             alignment: blocks.iter().map(|block| block.of.alignment).max().unwrap_or(1),
-            depth: deeper_than(blocks.iter().map(|block| block.of.depth))?,
-            unbroken,
+            depth: depth_above(blocks.iter().map(|block| block.of.depth))?,
+            contiguous,
             blocks,
             repeats,
             stride,
@@ -184,7 +185,37 @@ impl Typemap {
         Ok(Self { lower, extent, resized: true, ..Self::repeated(vec![block], 1, 0)? })
     }
 
-    /// What ranks compare of its signature.
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    pub fn extent(&self) -> isize {
+        self.extent
+    }
+
+    pub fn true_lower(&self) -> isize {
+        self.true_lower
+    }
+
+    pub fn alignment(&self) -> usize {
+        self.alignment
+    }
+
+    pub fn uniform(&self) -> Option<&'static Predefined> {
+        self.uniform
+    }
+
+    /// The lower bound and the extent.
+    pub fn bounds(&self) -> [isize; 2] {
+        [self.lower, self.extent]
+    }
+
+    /// The lower bound and the extent of the data itself.
+    pub fn true_bounds(&self) -> [isize; 2] {
+        [self.true_lower, self.true_extent]
+    }
+
+    /// The number that ranks compare to check the signature.
     pub fn element_type(&self) -> ElementType {
         *self.element_type.get_or_init(|| self.signature().element_type())
     }
@@ -210,25 +241,25 @@ impl Typemap {
     pub fn is_dense(&self, count: usize) -> bool {
         self.size == 0
             || count == 0
-            || self.unbroken && (count == 1 || self.extent == self.size as isize)
+            || self.contiguous && (count == 1 || self.extent == self.size as isize)
     }
 
-    /// Whether its items are nothing but their data, in order.
+    /// Whether items have neither gaps nor padding, so that they look the same when packed.
     pub fn is_unpadded(&self) -> bool {
-        self.unbroken && (self.lower, self.extent) == (self.true_lower, self.size as isize)
+        self.contiguous && (self.lower, self.extent) == (self.true_lower, self.size as isize)
     }
 
     /// The offset and length of the memory that the data of `count` items is spread over.
     pub fn data_bounds(&self, count: usize) -> Result<(isize, usize)> {
-        self.spread(count, &[(self.true_lower, self.true_extent)])
+        self.bounds_of(count, &[(self.true_lower, self.true_extent)])
     }
 
     /// As [`Typemap::data_bounds`], with each item's padding.
     pub fn footprint(&self, count: usize) -> Result<(isize, usize)> {
-        self.spread(count, &[(self.true_lower, self.true_extent), (self.lower, self.extent)])
+        self.bounds_of(count, &[(self.true_lower, self.true_extent), (self.lower, self.extent)])
     }
 
-    fn spread(&self, count: usize, ranges: &[(isize, isize)]) -> Result<(isize, usize)> {
+    fn bounds_of(&self, count: usize, ranges: &[(isize, isize)]) -> Result<(isize, usize)> {
         let ((below, above), mut bounds) = (reach(count.max(1), self.extent)?, None);
         for &(start, length) in ranges {
             widen(&mut bounds, (start as i128 + below, start as i128 + length as i128 + above));
@@ -250,7 +281,7 @@ impl Typemap {
             return visit(origin.wrapping_add(self.true_lower), count * self.size);
         }
         for item in (0..count).map(|index| step(origin, index, self.extent)) {
-            if self.unbroken {
+            if self.contiguous {
                 visit(item.wrapping_add(self.true_lower), self.size)?;
                 continue;
             }
@@ -273,7 +304,7 @@ impl Typemap {
         if bytes == 0 || self.size == 0 {
             return Some(0);
         }
-        // Every round of the blocks has the same signature.
+        // Every repetition of the blocks has the same signature.
         let (round_bytes, round_elements) =
             (self.size / self.repeats, self.elements / self.repeats);
         let (mut elements, mut rest) = (bytes / round_bytes * round_elements, bytes % round_bytes);

@@ -11,7 +11,7 @@ use super::long_double::LongDouble;
 use crate::datatype::{Number, Predefined};
 use crate::prelude::*;
 
-/// The types as they lie in a window. Ranks name one to each other by its index.
+/// The layouts of these types in a window. Ranks name a type to each other by its index here.
 pub static COMPOUNDS: [Compound; 10] = [
     pair::<i16, 2>(),
     pair::<i32, 0>(),
@@ -25,9 +25,9 @@ pub static COMPOUNDS: [Compound; 10] = [
     Compound { bytes: 16, gap: 0..0, kernel: long_double },
 ];
 
-/// A type's place in [`COMPOUNDS`].
+/// A type's index in [`COMPOUNDS`].
 pub fn index(of: &Predefined) -> Option<u8> {
-    Some(match (of.located, of.number, of.value_bytes) {
+    Some(match (of.is_pair, of.number, of.value_bytes) {
         (true, Number::Signed, 2) => 0,
         (true, Number::Signed, 4) => 1,
         (true, Number::Signed, 8) => 2,
@@ -44,7 +44,7 @@ pub fn index(of: &Predefined) -> Option<u8> {
 
 /// Tautline's name for a reduction on such a type, if the standard allows the two together.
 pub fn operation(op: MPI_Op, of: &Predefined) -> Option<Op> {
-    Some(match (op, of.located, of.number) {
+    Some(match (op, of.is_pair, of.number) {
         (MPI_MINLOC, true, _) | (MPI_MIN, false, Number::Real) => Op::Min,
         (MPI_MAXLOC, true, _) | (MPI_MAX, false, Number::Real) => Op::Max,
         (MPI_SUM, false, _) => Op::Sum,
@@ -57,18 +57,18 @@ pub fn operation(op: MPI_Op, of: &Predefined) -> Option<Op> {
 pub fn reduction(op: MPI_Op, of: &Predefined) -> Option<Reduction> {
     let (compound, op) = (&COMPOUNDS[usize::from(index(of)?)], operation(op, of)?);
     let kernel =
-        if compound.gap.is_empty() { (compound.kernel)(op) } else { located::<i16, 0>(op) }?;
+        if compound.gap.is_empty() { (compound.kernel)(op) } else { min_max_loc::<i16, 0>(op) }?;
     Some(Reduction::over_bytes(of.size(), move |left, right| kernel(right, left)).commutative())
 }
 
 /// A value, `GAP` bytes of padding and an `int`.
 const fn pair<T: Pod + PartialOrd, const GAP: usize>() -> Compound {
     let gap = size_of::<T>()..size_of::<T>() + GAP;
-    Compound { bytes: gap.end + size_of::<c_int>(), gap, kernel: located::<T, GAP> }
+    Compound { bytes: gap.end + size_of::<c_int>(), gap, kernel: min_max_loc::<T, GAP> }
 }
 
-/// The winning value, with the lowest index among those that have it.
-fn located<T: Pod + PartialOrd, const GAP: usize>(op: Op) -> Option<Kernel> {
+/// The kernels of `MPI_MINLOC` and `MPI_MAXLOC`. Among equal values, the lowest index wins.
+fn min_max_loc<T: Pod + PartialOrd, const GAP: usize>(op: Op) -> Option<Kernel> {
     Some(match op {
         Op::Min => |into, from| take::<T, GAP>(into, from, |a, b, first| a < b || a == b && first),
         Op::Max => |into, from| take::<T, GAP>(into, from, |a, b, first| a > b || a == b && first),
@@ -77,7 +77,7 @@ fn located<T: Pod + PartialOrd, const GAP: usize>(op: Op) -> Option<Kernel> {
     })
 }
 
-/// Takes each pair that `wins`, given its value, the present one, and whether its index is lower.
+/// Transfers each pair for which `wins(new value, old value, new index is lower)` holds.
 fn take<T: Pod, const GAP: usize>(into: &mut [u8], from: &[u8], wins: impl Fn(T, T, bool) -> bool) {
     let (value, index) = (..size_of::<T>(), size_of::<T>() + GAP);
     let size = index + size_of::<c_int>();
@@ -118,7 +118,7 @@ fn long_double(op: Op) -> Option<Kernel> {
     })
 }
 
-/// Sets each element of `into` to `f` of the one in `from` and itself.
+/// Sets each element of `into` to `f(from, into)`.
 fn zip<T: Pod>(into: &mut [u8], from: &[u8], f: impl Fn(T, T) -> T) {
     let size = size_of::<T>();
     for (into, from) in into.chunks_exact_mut(size).zip(from.chunks_exact(size)) {

@@ -1,4 +1,4 @@
-//! What an operation and a datatype come to together. Reductions work on packed data.
+//! Chooses the reduction for an operation and a datatype. Reductions work on packed data.
 
 use std::cell::Cell;
 
@@ -14,22 +14,22 @@ use crate::table::{Registry, is_predefined, unknown};
 pub mod compound;
 mod long_double;
 
-/// The program's own operations, and whether each commutes.
+/// The user-defined operations, and whether each commutes.
 pub static OPERATIONS: Registry<MPI_Op, (Callback<MPI_User_function>, bool)> = Registry::empty();
 
-/// Why one of those could not be run, or what it threw. Each call has its own.
+/// Holds the error or exception of a user-defined operation, for the call that ran it.
 #[derive(Clone, Default)]
-pub struct Failure(Option<Rc<Cell<Option<Error>>>>);
+pub struct UserOpError(Option<Rc<Cell<Option<Error>>>>);
 
-impl Failure {
-    /// For a call that runs no function of the program's.
+impl UserOpError {
+    /// For a call without a user-defined operation.
     pub const NONE: Self = Self(None);
 
     pub fn is_possible(&self) -> bool {
         self.0.is_some()
     }
 
-    /// The cause of an error of its call.
+    /// Replaces a collective's error with that of the user-defined operation, if that has failed.
     #[cold]
     pub fn explain(&self, error: impl Into<Error>) -> Error {
         let cause = self.0.as_ref().and_then(|cause| cause.take());
@@ -39,7 +39,7 @@ impl Failure {
 
 pub enum Reducer {
     BuiltIn(Op, Datatype),
-    Custom(Reduction, Failure),
+    Custom(Reduction, UserOpError),
 }
 
 /// Tautline's own operation and type for these, if the standard allows them together.
@@ -66,7 +66,7 @@ pub fn built_in(op: MPI_Op, of: &Predefined) -> Option<(Op, Datatype)> {
 #[inline]
 pub fn number(of: &Predefined) -> Option<Datatype> {
     Some(match (of.number, of.value_bytes) {
-        _ if of.located => return None,
+        _ if of.is_pair => return None,
         (Number::Complex, _) | (_, 16) => return None,
         (Number::Real, 4) => Datatype::F32,
         (Number::Real, _) => Datatype::F64,
@@ -84,13 +84,13 @@ pub fn number(of: &Predefined) -> Option<Datatype> {
 /// The one predefined type that a datatype is made of.
 pub fn element(datatype: MPI_Datatype) -> Result<&'static Predefined> {
     let map = datatype::committed(datatype)?;
-    let element = map.uniform.or_else(|| Predefined::get(MPI_INT).filter(|_| map.size == 0));
+    let element = map.uniform().or_else(|| Predefined::get(MPI_INT).filter(|_| map.size() == 0));
     element
         .ok_or_else(|| Error::new(MPI_ERR_OP, "a predefined operation needs elements of one type"))
 }
 
 #[cold]
-pub fn unsuited(op: MPI_Op, of: &Predefined) -> Error {
+pub fn invalid_op(op: MPI_Op, of: &Predefined) -> Error {
     if op == MPI_OP_NULL {
         return unknown(op);
     }
@@ -102,37 +102,40 @@ impl Reducer {
     pub fn new(op: MPI_Op, datatype: MPI_Datatype) -> Result<Self> {
         match Predefined::get(datatype).and_then(|of| built_in(op, of)) {
             Some((op, datatype)) => Ok(Self::BuiltIn(op, datatype)),
-            None => Self::unusual(op, datatype),
+            None => Self::general(op, datatype),
         }
     }
 
-    fn unusual(op: MPI_Op, datatype: MPI_Datatype) -> Result<Self> {
+    fn general(op: MPI_Op, datatype: MPI_Datatype) -> Result<Self> {
         if is_predefined(op) {
             let of = element(datatype)?;
             let found = built_in(op, of).map(|(op, datatype)| Self::BuiltIn(op, datatype));
             return found
-                .or_else(|| compound::reduction(op, of).map(|it| Self::Custom(it, Failure::NONE)))
-                .ok_or_else(|| unsuited(op, of));
+                .or_else(|| {
+                    compound::reduction(op, of).map(|it| Self::Custom(it, UserOpError::NONE))
+                })
+                .ok_or_else(|| invalid_op(op, of));
         }
         let (function, commutes) = OPERATIONS.get(op)?;
         let map = Serial::new(datatype::committed(datatype)?);
         let held = Serial::new(datatype::DATATYPES.get(datatype)?);
         let cause = Rc::new(Cell::new(None));
-        let (failure, cause) = (Failure(Some(cause.clone())), Serial::new(cause));
-        let reduction = Reduction::over_bytes(map.size.max(1), move |left, right| {
+        let (failure, cause) = (UserOpError(Some(cause.clone())), Serial::new(cause));
+        let reduction = Reduction::over_bytes(map.size().max(1), move |left, right| {
             let mut run = || {
                 // The program may have freed the datatype, and its function still needs a handle.
                 let table = &datatype::DATATYPES;
                 let freed = !table.get(datatype).is_ok_and(|now| Rc::ptr_eq(&now, &held));
                 let handle = if freed { table.insert(Rc::clone(&held))? } else { datatype };
                 // The function's count is an `int`.
-                let most = map.size.max(1).saturating_mul(c_int::MAX as usize);
+                let most = map.size().max(1).saturating_mul(c_int::MAX as usize);
                 let mut runs = left.chunks(most).zip(right.chunks_mut(most));
                 let applied =
                     runs.try_for_each(|(left, right)| apply(function, (handle, &map), left, right));
                 applied.and(if freed { table.remove(handle).map(drop) } else { Ok(()) })
             };
-            // Tautline turns a panic here into an error of the collective. This one prints nothing.
+            // Tautline turns a panic into an error of the collective. `resume_unwind` prints
+            // nothing.
             if let Err(error) = run() {
                 cause.set(Some(error));
                 std::panic::resume_unwind(Box::new(()));
@@ -141,30 +144,31 @@ impl Reducer {
         Ok(Self::Custom(if commutes { reduction.commutative() } else { reduction }, failure))
     }
 
-    /// How many bytes each of the elements that it combines takes.
+    /// The size of the elements that the reduction combines.
     pub fn element_bytes(&self, op: MPI_Op, datatype: MPI_Datatype) -> Result<usize> {
         match self {
             Self::BuiltIn(_, datatype) => Ok(datatype.size()),
             Self::Custom(..) if is_predefined(op) => Ok(element(datatype)?.size()),
-            Self::Custom(..) => Ok(datatype::map(datatype)?.size.max(1)),
+            Self::Custom(..) => Ok(datatype::map(datatype)?.size().max(1)),
         }
     }
 }
 
-/// Runs a function of the program's, which expects its operands laid out as its datatype says.
+/// Runs a user-defined operation. It expects operands in its datatype's layout, so packed data with
+/// gaps is unpacked first.
 fn apply(
     function: Callback<MPI_User_function>,
     (datatype, map): (MPI_Datatype, &Rc<Typemap>),
     left: &[u8],
     right: &mut [u8],
 ) -> Result {
-    let (len, count) = (left.len(), left.len().checked_div(map.size).unwrap_or(0));
+    let (len, count) = (left.len(), left.len().checked_div(map.size()).unwrap_or(0));
     // SAFETY: both are borrowed until this returns, and only `right` is written.
     let (left, right) = unsafe {
         (Span::new(left.as_ptr().cast_mut(), len), Span::new(right.as_mut_ptr(), right.len()))
     };
-    let origins = [left, right].map(|span| Buf::from(span).offset(map.true_lower.wrapping_neg()));
-    let is_aligned = |origin: &Buf| origin.address().is_multiple_of(map.alignment);
+    let origins = [left, right].map(|span| Buf::from(span).offset(map.true_lower().wrapping_neg()));
+    let is_aligned = |origin: &Buf| origin.address().is_multiple_of(map.alignment());
     if map.is_unpadded() && origins.iter().all(is_aligned) {
         return function.call(origins[0], origins[1], count as c_int, datatype);
     }
@@ -179,7 +183,7 @@ fn apply(
         Ok::<_, Error>((items, room))
     };
     let ((from, _from_room), (into, _into_room)) = (lay_out(left)?, lay_out(right)?);
-    function.call(from.origin, into.origin, count as c_int, datatype)?;
+    function.call(from.origin(), into.origin(), count as c_int, datatype)?;
     into.pack(right);
     Ok(())
 }

@@ -19,7 +19,7 @@ pub fn detach(request: MPI_Request) -> Result {
     heap::reserve(&mut DETACHED.borrow_mut(), 1)?;
     let operation = REQUESTS.borrow_mut().remove(request)?;
     match operation.state {
-        State::Inactive | State::Ended(_) | State::Send(_, None) => return Ok(()),
+        State::Inactive | State::Completed(_) | State::Send(_, None) => return Ok(()),
         State::Receive(_, Some(_)) => HAS_DATA.set(true),
         _ => {}
     }
@@ -51,7 +51,7 @@ pub fn unpack_detached() {
 pub fn reap() -> usize {
     let mut detached = DETACHED.borrow_mut();
     let before = detached.len();
-    detached.retain_mut(|it| it.state.peek().is_none_or(|ending| ending.is_interruption()));
+    detached.retain_mut(|it| it.state.peek().is_none_or(|completion| completion.is_interruption()));
     LEFT_OPEN.set(detached.len());
     HAS_DATA.set(detached.iter().any(|it| matches!(it.state, State::Receive(_, Some(_)))));
     before - detached.len()

@@ -16,6 +16,6 @@ mod limit;
 pub use detached::{abandon_all, detach, has_detached_data, unpack_detached};
 pub use handle::{COMPLETE, complete_fast, handle_of, mark_of};
 pub use limit::with_retry;
-pub use state::{Ending, State, Task};
+pub use state::{Completion, State, Task};
 pub use table::{Operation, REQUESTS, Requests, promote_raw_on, slot};
 pub use task::task;

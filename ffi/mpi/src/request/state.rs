@@ -1,4 +1,4 @@
-//! One operation, from its start to its end.
+//! One operation, from its start to its completion.
 
 use tautline::{Deadline, ErrorKind, Foreign, Request, Status, Waited};
 
@@ -12,28 +12,28 @@ pub enum State {
     Send(Request<'static, Foreign>, Option<Box<Staging>>),
     Receive(Request<'static, Foreign>, Option<Box<Staging>>),
     Task(Box<dyn Task>),
-    Ended(Ending),
+    Completed(Completion),
 }
 
-/// Any other operation that is under way. It owns the copies that it works on.
+/// A running operation other than a send or a receive. It owns its packed copies.
 pub trait Task {
     /// Whether [`Task::finish`] would return at once.
     fn is_done(&mut self) -> bool;
 
-    /// Waits for the end, and hands the results to the program.
+    /// Waits for completion, and writes the results to the program's buffers.
     fn finish(self: Box<Self>) -> Result;
 }
 
-/// How a wait for an operation turned out.
+/// The result of waiting for an operation.
 #[derive(Clone)]
-pub struct Ending {
+pub struct Completion {
     pub status: MPI_Status,
     pub error: Option<Error>,
 }
 
-impl Ending {
+impl Completion {
     #[inline]
-    pub fn well(status: MPI_Status) -> Self {
+    pub fn success(status: MPI_Status) -> Self {
         Self { status, error: None }
     }
 
@@ -44,22 +44,23 @@ impl Ending {
                 if let Some(staging) = staging {
                     staging.deliver(status.bytes);
                 }
-                Self::well(status.into())
+                Self::success(status.into())
             }
-            Err(error) => Self::of(error, staging),
+            Err(error) => Self::failure(error, staging),
         }
     }
 
-    /// A cancellation is no error, and a truncated message still fills its buffer.
+    /// Converts a failure. A cancellation counts as success, and a truncated message is still
+    /// unpacked.
     #[cold]
-    pub fn of(error: tautline::Error, staging: Option<Box<Staging>>) -> Self {
+    pub fn failure(error: tautline::Error, staging: Option<Box<Staging>>) -> Self {
         let mut status = match error.status() {
             Some(stored) => Self::received(Ok(stored), staging).status,
             None => MPI_Status::EMPTY,
         };
         if error.kind() == ErrorKind::Cancelled {
             status.cancelled = 1;
-            return Self::well(status);
+            return Self::success(status);
         }
         status.source = error.rank().map_or(status.source, |rank| rank as c_int);
         Self { status, error: Some(error.into()) }
@@ -76,7 +77,7 @@ impl Ending {
         self.error.map_or(Ok(()), Err)
     }
 
-    /// Whether the operation is in fact still open, after a wait for it was interrupted.
+    /// Whether a rank's failure interrupted the wait, and left the operation open.
     pub fn is_interruption(&self) -> bool {
         self.error.as_ref().is_some_and(|error| error.class() == MPIX_ERR_PROC_FAILED_PENDING)
     }
@@ -87,53 +88,56 @@ impl State {
     #[inline]
     pub fn is_ready(&mut self) -> bool {
         match self {
-            Self::Inactive | Self::Ended(_) => true,
+            Self::Inactive | Self::Completed(_) => true,
             Self::Send(request, _) => request.is_done(),
             Self::Receive(request, _) => request.is_done() || request.is_interrupted(),
             Self::Task(task) => task.is_done(),
         }
     }
 
-    /// Waits for the end and becomes inactive, unless a failure interrupts a wildcard receive.
+    /// Waits for completion and becomes inactive. A receive from any source that is interrupted by
+    /// a failure stays open instead.
     #[inline]
-    pub fn wait(&mut self) -> Ending {
+    pub fn wait(&mut self) -> Completion {
         match std::mem::replace(self, Self::Inactive) {
-            Self::Inactive => Ending::well(MPI_Status::EMPTY),
-            Self::Ended(ending) => ending,
+            Self::Inactive => Completion::success(MPI_Status::EMPTY),
+            Self::Completed(completion) => completion,
             Self::Send(request, _copy) => match request.wait() {
-                Ok(_) => Ending::well(MPI_Status::EMPTY),
-                Err(failed) => Ending::of(failed.error, None),
+                Ok(_) => Completion::success(MPI_Status::EMPTY),
+                Err(failed) => Completion::failure(failed.error, None),
             },
             Self::Receive(mut request, staging) => loop {
                 request = match request.wait_until(Deadline::NEVER) {
                     Waited::Done(outcome) => {
                         let result = outcome.map(|(_, status)| status).map_err(Into::into);
-                        break Ending::received(result, staging);
+                        break Completion::received(result, staging);
                     }
                     Waited::Pending(request) => request,
                     Waited::Interrupted(request, error) => {
                         *self = Self::Receive(request, staging);
                         let error = Error::from(error).with_class(MPIX_ERR_PROC_FAILED_PENDING);
-                        break Ending { status: MPI_Status::EMPTY, error: Some(error) };
+                        break Completion { status: MPI_Status::EMPTY, error: Some(error) };
                     }
                 }
             },
-            Self::Task(task) => Ending { status: MPI_Status::EMPTY, error: task.finish().err() },
+            Self::Task(task) => {
+                Completion { status: MPI_Status::EMPTY, error: task.finish().err() }
+            }
         }
     }
 
-    /// The ending if it is ready, which a later wait still finds.
-    pub fn peek(&mut self) -> Option<Ending> {
+    /// Returns the completion if there is one, and keeps it for a later wait.
+    pub fn peek(&mut self) -> Option<Completion> {
         let active = !matches!(self, Self::Inactive);
-        let ending = self.is_ready().then(|| self.wait())?;
-        if active && !ending.is_interruption() {
-            *self = Self::Ended(ending.clone());
+        let completion = self.is_ready().then(|| self.wait())?;
+        if active && !completion.is_interruption() {
+            *self = Self::Completed(completion.clone());
         }
-        Some(ending)
+        Some(completion)
     }
 
-    /// Whether the endpoint counts it among its open requests.
+    /// Whether the operation counts against the endpoint's limit on open requests.
     pub fn is_open(&self) -> bool {
-        !matches!(self, Self::Inactive | Self::Ended(_))
+        !matches!(self, Self::Inactive | Self::Completed(_))
     }
 }

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use tautline::{Endpoint, RawRequest};
 
 use super::handle::{COMPLETE, handle_of, mark_of, raw_of};
-use super::state::{Ending, State};
+use super::state::{Completion, State};
 use crate::communicator::view;
 use crate::handler::Owner;
 use crate::prelude::*;
@@ -55,8 +55,8 @@ pub fn promote_raw_on(comm: MPI_Comm) -> Result {
     }
 }
 
-/// Where the last search ended. Requests tend to complete in the order of their handles, so the next
-/// search starts there.
+/// Where the last search ended. Requests tend to complete in the order of their handles, so the
+/// next search starts there.
 struct Cursor {
     slot: usize,
     promoted: usize,
@@ -118,7 +118,7 @@ impl Requests {
                 let found = search(*promoted..usize::MAX).or_else(|| search(0..*promoted));
                 found.map(|at| *promoted = at)
             } else {
-                let mut slots = self.slots.round_from(*slot);
+                let mut slots = self.slots.iter_from(*slot);
                 slots.find_map(|(at, it)| wanted(it).then_some(at)).map(|at| *slot = at)
             };
             if found.is_some() {
@@ -131,7 +131,7 @@ impl Requests {
 
     /// Every operation. Raw requests that have not been promoted are left out.
     pub fn operations(&mut self) -> impl Iterator<Item = &mut Operation> {
-        self.slots.round_from(0).map(|(_, operation)| operation).chain(self.promoted.values_mut())
+        self.slots.iter_from(0).map(|(_, operation)| operation).chain(self.promoted.values_mut())
     }
 
     /// Whether [`Requests::wait`] would return at once, or `None` if the request is not active.
@@ -152,10 +152,10 @@ impl Requests {
 
     /// Waits for a request, and frees it unless it is persistent or was interrupted.
     #[inline]
-    pub fn wait(&mut self, request: &mut MPI_Request) -> Result<Ending> {
+    pub fn wait(&mut self, request: &mut MPI_Request) -> Result<Completion> {
         if matches!(*request, COMPLETE | MPI_REQUEST_NULL) {
             *request = MPI_REQUEST_NULL;
-            return Ok(Ending::well(MPI_Status::EMPTY));
+            return Ok(Completion::success(MPI_Status::EMPTY));
         }
         if let Some(raw) = raw_of(*request) {
             let endpoint = endpoint()?;
@@ -165,27 +165,28 @@ impl Requests {
             let reaped = tautline::Reaper::new(endpoint).reap(raw);
             if let Some(status) = reaped {
                 *request = MPI_REQUEST_NULL;
-                return Ok(Ending::well(status.into()));
+                return Ok(Completion::success(status.into()));
             }
         }
         let operation = self.get_mut(*request)?;
-        let ending = operation.state.wait().on(&operation.owner);
+        let completion = operation.state.wait().on(&operation.owner);
         if operation.start.is_none() && matches!(operation.state, State::Inactive) {
             self.remove(std::mem::replace(request, MPI_REQUEST_NULL))?;
         }
-        Ok(ending)
+        Ok(completion)
     }
 
-    /// How a request has ended, if it has. It stays as it is.
-    pub fn peek(&mut self, request: MPI_Request) -> Result<Option<Ending>> {
+    /// Returns a request's completion if there is one, without freeing the request.
+    pub fn peek(&mut self, request: MPI_Request) -> Result<Option<Completion>> {
         if matches!(request, COMPLETE | MPI_REQUEST_NULL) {
-            return Ok(Some(Ending::well(MPI_Status::EMPTY)));
+            return Ok(Some(Completion::success(MPI_Status::EMPTY)));
         }
-        // A raw request names its source, so no failure interrupts it. It stays raw while it is open.
+        // A raw request names its source, so no failure interrupts it. It stays raw while it is
+        // open.
         if raw_of(request).and_then(|raw| raw.is_done(find_endpoint()?)) == Some(false) {
             return Ok(None);
         }
         let Operation { state, owner, .. } = self.get_mut(request)?;
-        Ok(state.peek().map(|ending| ending.on(owner)))
+        Ok(state.peek().map(|completion| completion.on(owner)))
     }
 }

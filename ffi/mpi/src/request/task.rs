@@ -10,7 +10,8 @@ struct Running<B: Held, F> {
     then: F,
 }
 
-/// `then` runs if the request ends well. What it has captured is kept until the request has ended.
+/// Makes a task that runs `then` if the request succeeds. What `then` has captured stays alive
+/// until the request has ended.
 pub fn task<B: Held + 'static>(
     request: Request<'static, B>,
     then: impl FnOnce() + 'static,

@@ -15,7 +15,7 @@ fn a_c99_program_begins_and_ends_under_a_profiler() {
 
 #[test]
 #[ignore = "needs a C++ compiler"]
-fn so_does_a_cxx_program() {
+fn a_cxx_program_begins_and_ends_under_a_profiler() {
     let prefix = Prefix::new();
     let mut mpicxx = prefix.wrapper("mpicxx");
     mpicxx.args(["-std=c++17", "-pedantic", "-Wall", "-Wextra", "-Werror", "-x", "c++"]);

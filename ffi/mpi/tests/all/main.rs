@@ -3,4 +3,5 @@
 mod abi;
 mod endings;
 mod program;
+mod start_up;
 mod suites;

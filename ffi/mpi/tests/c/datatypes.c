@@ -177,7 +177,7 @@ static void an_operation_may_assign_whole_items(void) {
 }
 
 /* On x86 six of its sixteen bytes are padding, which must not carry the stack to other ranks. */
-static void a_long_double_sum_has_no_stray_bytes(void) {
+static void a_long_double_sum_leaks_no_stack_bytes(void) {
     static long double left = 1, right = 2, three = 3;
     OK(MPI_Reduce_local(&left, &right, 1, MPI_LONG_DOUBLE, MPI_SUM));
     CHECK(!memcmp(&right, &three, sizeof three));
@@ -185,7 +185,7 @@ static void a_long_double_sum_has_no_stray_bytes(void) {
 
 MAIN(ROW(nesting_has_a_limit, 1, PLAIN),
      ROW(an_operation_may_assign_whole_items, 3, PLAIN),
-     ROW(a_long_double_sum_has_no_stray_bytes, 1, PLAIN),
+     ROW(a_long_double_sum_leaks_no_stack_bytes, 1, PLAIN),
      ROW(predefined_types_match_c, 1, PLAIN),
      ROW(random_types_pick_the_right_values, 1, PLAIN),
      ROW(structs_from_the_bottom_and_partly_filled, 1, PLAIN),

@@ -45,7 +45,7 @@ int main(int argc, char **argv) {
         return MPI_Barrier(MPI_COMM_WORLD);
     }
     if (!strcmp(how, "parent")) {
-        /* The child's abort is its own affair, and its status the size of its job. */
+        /* The child's abort ends only the child. Its exit status is the size of its job. */
         int status = 0;
         if (rank == 0 && fork() == 0) execl(argv[0], argv[0], "child", (char *)NULL);
         if (rank == 0) wait(&status), printf("a job of %d\n", WEXITSTATUS(status));

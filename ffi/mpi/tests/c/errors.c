@@ -189,7 +189,7 @@ static void a_window_reports_a_death(void) {
     keep_survivors();
 }
 
-/* On a link that is up, these have no object of their own until something unusual is asked. */
+/* On a link that is up these are raw requests, which are promoted by anything but a plain wait. */
 static void plain_receives_behave_like_all_others(void) {
     enum { COUNT = 6 };
     int values[COUNT], flag, two[2] = {7, 8};
@@ -231,7 +231,7 @@ static void plain_receives_behave_like_all_others(void) {
     }
 }
 
-static void nobody_is_reached_on_a_revoked_communicator(void) {
+static void proc_null_fails_on_a_revoked_communicator(void) {
     MPI_Comm comm;
     MPI_Request request;
     OK(MPI_Comm_dup(world, &comm));
@@ -272,7 +272,7 @@ static void an_exchange_whose_send_fails_leaves_its_message(void) {
 
 MAIN(ROW(wrong_arguments_are_refused, 1, PLAIN),
      ROW(an_exchange_whose_send_fails_leaves_its_message, 3, RANKS_DIE),
-     ROW(nobody_is_reached_on_a_revoked_communicator, 1, NOBODY_DIES),
+     ROW(proc_null_fails_on_a_revoked_communicator, 1, NOBODY_DIES),
      ROW(a_creation_that_fails_leaves_a_null_handle, 1, PLAIN),
      ROW(odd_pointers_work_or_are_refused, 1, PLAIN),
      ROW(a_null_buffer_is_refused_at_any_displacement, 1, PLAIN),

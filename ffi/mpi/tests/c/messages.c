@@ -31,7 +31,7 @@ static void every_mode_and_size(void) {
     }
 }
 
-static void nobody_and_nothing(void) {
+static void proc_null_and_empty_messages(void) {
     int value = 5, flag, index, indices[2];
     MPI_Status status, statuses[2];
     MPI_Request requests[2] = {MPI_REQUEST_NULL};
@@ -228,7 +228,7 @@ static void many_requests_at_once(void) {
 }
 
 MAIN(ROW(every_mode_and_size, 2, PLAIN),
-     ROW(nobody_and_nothing, 1, PLAIN),
+     ROW(proc_null_and_empty_messages, 1, PLAIN),
      ROW(every_way_to_complete, 2, PLAIN),
      ROW(persistent_requests_outlive_their_type_and_communicator, 2, PLAIN),
      ROW(probes_and_matched_probes, 2, PLAIN),
