@@ -16,6 +16,9 @@ mod whole {
     #[doc = include_str!("../../docs/guide.md")]
     struct Guide;
 
+    #[doc = include_str!("../../docs/driver.md")]
+    struct Driver;
+
     #[doc = include_str!("../../docs/embedding.md")]
     struct Embedding;
 }

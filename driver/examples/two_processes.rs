@@ -39,8 +39,8 @@ fn sender(receiver: &Address, secret: &str) -> Result {
     let key = endpoint.export(table.into_span(), Access::Read)?;
     send(&mut endpoint, peer, [KEY, 0, 0], key.to_bytes().as_ref())?;
 
-    // The table must stay until it has been read. On a link with no direct access to it, this
-    // wait also serves the read.
+    // Keep the table until the receiver has read it and closed. If the link has no direct access to
+    // memory, this wait also serves the read.
     loop {
         match endpoint.wait(None) {
             Some(Event::Failed(_, end)) if end.cause() == Cause::Departed => return Ok(()),
@@ -50,7 +50,7 @@ fn sender(receiver: &Address, secret: &str) -> Result {
     }
 }
 
-/// Sends one message. The driver keeps no backlog, so without credit it is the caller who waits.
+/// Sends one message. The driver keeps no backlog, so the caller must wait for credit.
 fn send(endpoint: &mut Endpoint, peer: Peer, header: Header, payload: &[u8]) -> Result {
     while endpoint.send(peer, Lane::Data, header, &[payload], None)? == Posted::NoCredit {
         // After `Failed`, the next try returns the error.
@@ -63,7 +63,7 @@ fn receiver() -> Result {
     let random = || getrandom::u64().map_err(|why| why.to_string());
     let secret = format!("{:x}{:x}", random()?, random()?);
     let mut endpoint = Endpoint::open(&Config::default(), &Secret::new(&secret))?;
-    // An address is public. The secret goes where other users cannot see it.
+    // An address is public. The secret goes in the environment, which other users cannot read.
     let mut child = Command::new(std::env::current_exe()?)
         .arg(endpoint.address().to_string())
         .env("EXAMPLE_SECRET", secret)

@@ -1,11 +1,11 @@
 //! Queue pairs, completion queues and credit flow control over shared memory, RDMA verbs and TCP.
 //!
-//! An [`Endpoint`] has one owner, who posts work and polls for [`Event`]s. It never calls back,
-//! never queues behind the caller's back, and hands no result over except through its status.
-//! Tags and communicators belong to the `tautline` crate; this one is usable without it.
+//! An [`Endpoint`] has one owner, who posts work and polls for [`Event`]s. The driver runs no
+//! callbacks and keeps no backlog: a post without credit is refused. This crate is usable alone;
+//! tags and communicators belong to the `tautline` crate.
 //!
-//! What this documentation shows follows semantic versioning. Hidden items serve Tautline's other
-//! crates, and may change in any release.
+//! Documented items follow semantic versioning. Hidden items serve Tautline's other crates, and may
+//! change in any release.
 //!
 //! ```
 //! use tautline_driver::{Config, Endpoint, Event, Lane, Posted, Secret};
@@ -15,7 +15,7 @@
 //! let mut bob = Endpoint::open(&Config::default(), &secret)?;
 //! let to_bob = alice.add_peer(bob.address())?;
 //!
-//! // The first post makes the link, which takes calls on both sides.
+//! // The first post makes the link, which needs both sides to poll.
 //! while alice.send(to_bob, Lane::Data, [1, 2, 3], &[b"hello"], None)? == Posted::NoCredit {
 //!     let _ = (alice.poll(), bob.poll());
 //! }
@@ -27,6 +27,14 @@
 //! }
 //! # Ok::<(), tautline_driver::Error>(())
 //! ```
+
+// The folders, from the bottom up. Each imports only those before it.
+//
+// types      plain values          transport  shared memory, verbs and TCP
+// os         system calls          link       a peer's link, from first use to failure
+// ring       lock-free rings       connect    dial, authenticate, choose a transport
+// memory     regions and keys      endpoint   the public calls
+// queue      queue pairs, credits  sim        the simulated transport and host
 
 mod connect;
 mod endpoint;

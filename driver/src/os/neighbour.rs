@@ -7,7 +7,7 @@ use rustix::process::{self, Pid};
 
 pub(crate) struct Owner {
     pub is_same_user: bool,
-    /// `None` if it lives in a pid namespace that this process cannot see into.
+    /// `None` if the process lives in a pid namespace that this process cannot see into.
     pub pid: Option<Pid>,
 }
 
