@@ -53,14 +53,16 @@ pub mod sim;
 mod transport;
 mod types;
 
+pub use endpoint::burst::Burst;
+pub use endpoint::survey::survey;
 pub use endpoint::{Armed, Endpoint};
 pub use link::host::Waker;
 pub use memory::{Access, Key, MemoryKind, Region, Span};
 pub use os::cpu;
 #[doc(hidden)]
 pub use os::neighbour::peer_pid;
+pub use queue::queue_pair::Plan;
 pub use ring::mpsc;
-pub use transport::survey;
 pub use types::{
     Address, AddressError, Atomic, CONTROL_PAYLOAD_BYTES, Cause, Completion, Config, Error,
     ErrorKind, Event, Failure, Finding, Header, Lane, LinkInfo, Message, Operation, Peer, Posted,

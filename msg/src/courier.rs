@@ -332,7 +332,7 @@ impl Courier {
     ) -> Option<Key> {
         let [only] = send.data.pieces() else { return None };
         if only.len() <= link.eager_limit_bytes
-            || self.driver.shortcut().relays_faster(peer, only.len(), send.attended)
+            || self.driver.plan(peer, only.len(), send.attended) == driver::Plan::Stream
         {
             return None;
         }
@@ -388,7 +388,7 @@ impl Courier {
         let Some(Outgoing { to, data, phase, .. }) = core.requests.send(id) else { return true };
         let Sending::Streaming(stream) = phase else { return true };
         let Some(link) = core.processes.link(*to) else { return false };
-        let piece_bytes = peer.and_then(|to| self.driver.shortcut().piece_bytes(to, stream.wanted));
+        let piece_bytes = peer.map(|to| self.driver.chunk_bytes(to, stream.wanted));
         let limit = link.max_payload_bytes.min(piece_bytes.unwrap_or(usize::MAX));
         loop {
             let end = stream.wanted.min(stream.sent + limit);

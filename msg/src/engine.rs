@@ -59,7 +59,7 @@ enum Patience {
 
 impl Engine {
     pub fn new(core: Core, mut courier: Courier) -> Self {
-        courier.driver.shortcut().leave_coarse_clock();
+        courier.driver.take_over_poll_timer();
         Self {
             core,
             courier,
@@ -148,14 +148,14 @@ impl Engine {
     /// wait, which hides the cost.
     #[inline(always)]
     fn read_clock(&mut self) {
-        self.courier.driver.shortcut().read_coarse_clock();
+        self.courier.driver.read_clock();
         self.has_read_clock = true;
     }
 
     /// As [`Engine::read_clock`] for every second of the small calls that come in bursts.
     #[inline(always)]
     pub fn glance_at_clock(&mut self) {
-        self.courier.driver.shortcut().glance_at_coarse_clock();
+        self.courier.driver.read_clock();
         self.has_read_clock = true;
     }
 
@@ -172,7 +172,7 @@ impl Engine {
         self.eventful = true;
         self.settle();
         if !std::mem::take(&mut self.has_read_clock) {
-            self.courier.driver.shortcut().read_coarse_clock();
+            self.courier.driver.read_clock();
         }
         if self.courier.driver.is_poll_due() {
             self.take_in();

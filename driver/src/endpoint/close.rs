@@ -1,106 +1,142 @@
-//! Closing an endpoint without losing a message or freeing memory that is still in use.
+//! Closes links and endpoints without losing a message or freeing memory that is still in use.
 
 use std::time::Instant;
 
-use super::Endpoint;
-use crate::link::host::Sleep;
+use rustc_hash::FxHashSet;
+
+use super::progress::Progress;
+use crate::link::host::{LinkTable, Sleep};
 use crate::memory::Exports;
-use crate::types::{Cause, Error, ErrorKind, Event, Failure, Result};
-use crate::{Armed, Peer};
+use crate::queue::queue_pair::Ending;
+use crate::types::{Cause, Error, ErrorKind, Event, Failure, Peer, Result};
 
-impl Endpoint {
-    /// Does the part of [`Endpoint::shut_down`] that waits for live peers, as far as it goes without
-    /// waiting. `None` once every link has drained. Until then, call it again after a wakeup, and
-    /// take no events in between. `first_error` gets the first bad completion.
-    #[doc(hidden)]
-    pub fn try_drain(&mut self, first_error: &mut Option<Error>) -> Option<Armed> {
-        let mut open = drain(self, Some(self.now()), first_error);
-        let armed = self.arm();
-        // Arming can itself finish what is awaited.
-        open.retain(|&peer| !self.part(peer));
-        let is_quiet = self.links.table.cq.is_empty();
-        (!open.is_empty()).then_some(if is_quiet { armed } else { Armed::Busy })
+/// The most events between two checks of the deadline. A peer that keeps sending must not delay it.
+const EVENTS_PER_CHECK: usize = 4096;
+
+#[derive(Default)]
+pub(super) struct Closer {
+    is_closed: bool,
+    /// Peers whose links take no more posts, and have yet to drain.
+    parting: FxHashSet<Peer>,
+    /// Peers whose links had not drained at the deadline of closing.
+    undrained: Vec<Peer>,
+}
+
+impl Closer {
+    pub fn is_closed(&self) -> bool {
+        self.is_closed
     }
-}
 
-/// Ends each link once what was posted to it is sure to arrive. Returns the peers whose links had
-/// not got that far by the deadline.
-fn drain(
-    endpoint: &mut Endpoint,
-    deadline: Option<Instant>,
-    first_error: &mut Option<Error>,
-) -> Vec<Peer> {
-    endpoint.links.host.stop_listening(&mut endpoint.links.table);
-    // Serving a long read would hold the close up.
-    endpoint.one_sided.exports.shut();
+    pub fn undrained(&self) -> &[Peer] {
+        &self.undrained
+    }
 
-    let mut open = endpoint.links.table.peers.all();
-    settle(endpoint, deadline, first_error, |endpoint| {
-        open.retain(|&peer| !endpoint.part(peer));
-        open.is_empty()
-    });
-    open
-}
+    pub fn forget(&mut self, peer: Peer) {
+        self.parting.remove(&peer);
+    }
 
-pub(super) fn run(endpoint: &mut Endpoint, deadline: Option<Instant>) -> Result<()> {
-    endpoint.closed = true;
-    let mut first_error = None;
-    let open = drain(endpoint, deadline, &mut first_error);
-    if !open.is_empty() {
-        let peers = Vec::from_iter(open.iter().map(ToString::to_string)).join(", ");
-        let why = format!("closing timed out, and messages to {peers} may be lost");
-        first_error = Some(ErrorKind::TimedOut(why).into());
-        for &peer in &open {
-            endpoint.fence(peer, Failure::new(Cause::Evicted, "it took no data while closing"));
+    /// Ends a link if all that was posted on it is sure to arrive, and says whether it has ended.
+    pub fn part(&mut self, progress: &mut Progress, peer: Peer) -> bool {
+        let LinkTable { peers, backends, cq } = &mut progress.links.table;
+        if let Some(route) = peers.route(peer) {
+            // First send the replies that the peer is owed. Reads and writes that it asks for after
+            // draining has begun fail with the link.
+            if progress.one_sided.software.owes(peer) && !self.parting.contains(&peer) {
+                return false;
+            }
+            if !backends[usize::from(route.backend)].drained(route.link, cq) {
+                self.parting.insert(peer);
+                return false;
+            }
         }
-        endpoint.undrained = open;
+        self.forget(peer);
+        let failure = Failure::new(Cause::Departed, "this endpoint closed the link");
+        progress.links.end(peer, Ending::Cut, failure);
+        true
     }
 
-    // No sooner: a card that meets a revoked key stops the link, with messages still on it.
-    for id in endpoint.one_sided.exports.ids() {
-        // It fails only for a key whose revocation is under way already.
-        let _ = endpoint.one_sided.revoke(&mut endpoint.links.table, id, 0);
+    /// Parts from every peer. Returns the peers whose links had not drained by the deadline.
+    pub fn drain(
+        &mut self,
+        progress: &mut Progress,
+        deadline: Option<Instant>,
+        first_error: &mut Option<Error>,
+    ) -> Vec<Peer> {
+        progress.links.host.stop_listening(&mut progress.links.table);
+        // Refuse further reads, since serving a long one would delay the close.
+        progress.one_sided.exports.shut();
+
+        let mut open = progress.links.table.peers.all();
+        poll_until(progress, deadline, first_error, |progress| {
+            open.retain(|&peer| !self.part(progress, peer));
+            open.is_empty()
+        });
+        open
     }
-    let released = settle(endpoint, deadline, &mut first_error, |endpoint| {
-        is_released(endpoint) && endpoint.links.table.cq.is_empty()
-    });
-    if !released {
-        let why = "closing timed out while a stopped peer or a device could still write to memory";
-        first_error = first_error.or(Some(ErrorKind::TimedOut(why.into()).into()));
+
+    /// Drains every link and revokes every key. A second call does nothing.
+    pub fn close(&mut self, progress: &mut Progress, deadline: Option<Instant>) -> Result<()> {
+        if std::mem::replace(&mut self.is_closed, true) {
+            return Ok(());
+        }
+        let mut first_error = None;
+        let open = self.drain(progress, deadline, &mut first_error);
+        if !open.is_empty() {
+            let peers = Vec::from_iter(open.iter().map(ToString::to_string)).join(", ");
+            let why = format!("closing timed out, and messages to {peers} may be lost");
+            first_error = Some(ErrorKind::TimedOut(why).into());
+            for &peer in &open {
+                let failure = Failure::new(Cause::Evicted, "it took no data while closing");
+                progress.links.fence(peer, failure);
+            }
+            self.undrained = open;
+        }
+
+        // Revoke the keys only now. A card that meets a revoked key stops its queue pair, and the
+        // messages on that queue pair would be lost.
+        for id in progress.one_sided.exports.ids() {
+            // This fails only for a key that is being revoked already.
+            let _ = progress.one_sided.revoke(&mut progress.links.table, id, 0);
+        }
+        let is_done = |progress: &mut Progress| is_released(progress) && !progress.has_entries();
+        if !poll_until(progress, deadline, &mut first_error, is_done) {
+            let why =
+                "closing timed out while a stopped peer or a device could still write to memory";
+            first_error = first_error.or(Some(ErrorKind::TimedOut(why.into()).into()));
+        }
+        first_error.map_or(Ok(()), Err)
     }
-    first_error.map_or(Ok(()), Err)
 }
 
-/// After a close that has timed out, waits for whoever can still write.
-pub(super) fn await_release(endpoint: &mut Endpoint, deadline: Option<Instant>) {
-    settle(endpoint, deadline, &mut None, |endpoint| is_released(endpoint));
+/// Whether no peer or device can write to any memory.
+pub(super) fn is_released(progress: &Progress) -> bool {
+    progress.one_sided.exports.is_empty()
+        && !progress.links.table.backends.iter().any(|backend| backend.lingers())
 }
 
-/// For an endpoint that is being dropped. Whoever is still writing must find memory there.
-pub(super) fn leak_what_is_in_use(endpoint: &mut Endpoint) {
-    if !is_released(endpoint) {
-        std::mem::forget(std::mem::take(&mut endpoint.links.table.backends));
-        std::mem::forget(std::mem::replace(&mut endpoint.one_sided.exports, Exports::new([0; 32])));
+pub(super) fn await_release(progress: &mut Progress, deadline: Option<Instant>) {
+    poll_until(progress, deadline, &mut None, |progress| is_released(progress));
+}
+
+/// Leaks the memory of an endpoint that is being dropped, if a peer or device may still write to it.
+pub(super) fn leak_what_is_in_use(progress: &mut Progress) {
+    if !is_released(progress) {
+        std::mem::forget(std::mem::take(&mut progress.links.table.backends));
+        std::mem::forget(std::mem::replace(&mut progress.one_sided.exports, Exports::new([0; 32])));
     }
 }
 
-pub(super) fn is_released(endpoint: &Endpoint) -> bool {
-    endpoint.one_sided.exports.is_empty()
-        && !endpoint.links.table.backends.iter().any(|backend| backend.lingers())
-}
-
-/// Turns the endpoint until `done`. Unlike a wait, it asks again after every wakeup, since a link
-/// can drain without an event. `false` if the deadline came first.
-fn settle(
-    endpoint: &mut Endpoint,
+/// Polls and drops events until `done`, or returns `false` at the deadline. It asks `done` after
+/// every wakeup, since a link can drain without an event.
+fn poll_until(
+    progress: &mut Progress,
     deadline: Option<Instant>,
     first_error: &mut Option<Error>,
-    mut done: impl FnMut(&mut Endpoint) -> bool,
+    mut done: impl FnMut(&mut Progress) -> bool,
 ) -> bool {
     loop {
-        // Bounded, so that a peer that keeps sending cannot hold the deadline off.
-        for _ in 0..4096 {
-            match endpoint.step_once() {
+        for _ in 0..EVENTS_PER_CHECK {
+            match progress.step() {
                 Some(Event::Completed(completion)) => {
                     *first_error = first_error.take().or(completion.check().err());
                 }
@@ -108,21 +144,20 @@ fn settle(
                 None => break,
             }
         }
-        if done(endpoint) {
+        if done(progress) {
             return true;
         }
-        let has_reports = !endpoint.links.table.cq.is_empty();
-        if !has_reports && deadline.is_some_and(|deadline| endpoint.now() >= deadline) {
+        if !progress.has_entries() && deadline.is_some_and(|deadline| progress.now() >= deadline) {
             return false;
         }
-        // Arming can itself finish what is awaited, so ask once more before sleeping.
-        let idle = super::waiting::arm(endpoint);
-        if done(endpoint) {
+        // Arming can finish the awaited work, so ask once more before sleeping.
+        let is_armed = progress.arm();
+        if done(progress) {
             return true;
         }
         let sleep = deadline.map_or(Sleep::Indefinitely, Sleep::Until);
-        let idle = idle && endpoint.links.table.cq.is_empty();
-        endpoint.links.poll_host(if idle { sleep } else { Sleep::No });
+        let is_idle = is_armed && !progress.has_entries();
+        progress.links.poll_host(if is_idle { sleep } else { Sleep::No });
     }
 }
 
@@ -130,11 +165,11 @@ fn settle(
 mod tests {
     use std::time::Duration;
 
-    use super::*;
-    use crate::{Access, Config, Lane, MemoryKind, Posted, Secret, Transport};
+    use crate::queue::completion_queue::Entry;
+    use crate::{Access, Config, Endpoint, ErrorKind, Lane, MemoryKind, Posted, Secret, Transport};
 
     #[test]
-    fn an_endpoint_whose_closing_timed_out_can_still_be_polled_and_outwait_the_writer() {
+    fn an_endpoint_whose_closing_timed_out_can_still_be_polled_and_wait_for_the_writer() {
         let config = Config { transport: Some(Transport::Tcp), ..Config::default() };
         let [mut a, mut b] = [(); 2].map(|()| Endpoint::open(&config, &Secret::new("a")).unwrap());
         let (to_b, began) = (a.add_peer(b.address()).unwrap(), a.now());
@@ -144,16 +179,19 @@ mod tests {
         }
         let memory = a.allocate(8, MemoryKind::Host).unwrap().into_span();
         let key = a.export(memory, Access::ReadWrite).unwrap();
-        // As if a stopped peer were in the middle of a write.
-        assert_eq!(a.one_sided.exports.revoke(key.id, 0, |_| 1).unwrap(), crate::Posted::InFlight);
+        // Pretend that a stopped peer is in the middle of a write.
+        assert_eq!(
+            a.progress.one_sided.exports.revoke(key.id, 0, |_| 1).unwrap(),
+            crate::Posted::InFlight
+        );
         let error = a.shut_down(Some(began)).unwrap_err();
         assert!(matches!(error.kind(), ErrorKind::TimedOut(_)), "{error}");
-        // The back end's timer is still to ring.
+        // The back end's close timer fires during this wait.
         assert!(a.wait(Some(a.now() + Duration::from_millis(20))).is_none());
 
-        a.links.table.cq.push_back(crate::queue::completion_queue::Entry::Concealed(key.id));
-        assert!(!is_released(&a));
+        a.progress.links.table.cq.push_back(Entry::Concealed(key.id));
+        assert!(!a.is_released());
         a.await_release(None);
-        assert!(is_released(&a));
+        assert!(a.is_released());
     }
 }

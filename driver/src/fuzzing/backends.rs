@@ -8,24 +8,16 @@ use crate::os::mapping::Mapping;
 use crate::os::poller::Poller;
 use crate::queue::completion_queue::{CompletionQueue, Entry};
 use crate::queue::queue_pair::{
-    Ending, Frame, KIND_MESSAGE, Neighbour, Placement, QueuePairId, Terms,
+    Ending, Frame, KIND_MESSAGE, Neighbour, Nowhere, QueuePairId, Terms,
 };
 use crate::transport::{self, AnyBackend};
-use crate::types::{Cause, Config, Failure, Header, Lane, Peer, Posted, Transport};
+use crate::types::{Cause, Config, Failure, Lane, Peer, Posted, Transport};
 
 const RING_BYTES: usize = 16 << 10;
 const LINE_BYTES: usize = 64;
 const LINK: QueuePairId = 0;
 /// A neighbour without a pid, so that no address from the fuzzer is ever read or written.
 const NEIGHBOUR: Option<&Neighbour> = Some(&Neighbour { pid: None, pidfd: None });
-
-struct NoPlacement;
-
-impl Placement for NoPlacement {
-    fn place(&self, _: Peer, _: u8, _: &Header, _: usize) -> Option<*mut u8> {
-        None
-    }
-}
 
 struct Side {
     backend: AnyBackend,
@@ -53,7 +45,7 @@ impl Side {
     }
 
     fn receive(&mut self) -> Option<Vec<u8>> {
-        let arrival = self.backend.receive(&NoPlacement, &mut self.cq)?;
+        let arrival = self.backend.receive(&Nowhere, &mut self.cq)?;
         assert!(arrival.len <= RING_BYTES / 8, "a record is above the link's limit");
         // SAFETY: nothing was placed, and the payload lasts until the back end's next call.
         Some(unsafe { std::slice::from_raw_parts(arrival.payload, arrival.len) }.to_vec())

@@ -1,4 +1,4 @@
-//! A link's life: made on first use, used, and ended exactly once.
+//! A peer's link: made on first use, and ended exactly once.
 
 pub(crate) mod host;
 pub(crate) mod one_sided;
@@ -8,34 +8,53 @@ pub(crate) mod software;
 use crate::link::host::{Farewell, Host, LinkTable, Sleep};
 use crate::link::peer::State;
 use crate::queue::completion_queue::Entry;
-use crate::queue::queue_pair::{Backend, Ending, QueuePairId, Route};
+use crate::queue::queue_pair::{Ending, Route};
+use crate::transport::AnyBackend;
 use crate::types::{Cause, Error, ErrorKind, Failure, Operation, Peer, Result};
 
+/// An endpoint's links, and the host that makes them.
 pub(crate) struct Links {
     pub table: LinkTable,
     pub host: Box<dyn Host>,
+    /// The peer that is this endpoint itself, once it has been asked for.
+    loopback: Option<Peer>,
 }
 
 impl Links {
-    /// The route to a peer, or `None` while the link is being made.
+    pub fn new(host: Box<dyn Host>, backends: Vec<AnyBackend>) -> Self {
+        let table = LinkTable { peers: Default::default(), backends, cq: Default::default() };
+        Self { table, host, loopback: None }
+    }
+
+    /// The route to a peer, or `None` while the link is being made. The first call starts that.
     #[inline]
     pub fn route(&mut self, peer: Peer, operation: Operation) -> Result<Option<Route>> {
-        match self.table.peers.get(peer).map(|entry| &entry.state) {
-            Some(State::Up(route)) => Ok(Some(*route)),
-            _ => self.dial(peer, operation).map(|()| None),
+        match self.table.peers.route(peer) {
+            None => self.dial(peer, operation).map(|()| None),
+            up => Ok(up),
         }
     }
 
-    /// The route to a peer whose link is up.
-    pub fn route_if_up(&self, peer: Peer) -> Option<Route> {
-        match self.table.peers.get(peer)?.state {
-            State::Up(route) => Some(route),
-            _ => None,
-        }
+    /// Whether `peer` is known, and is not the loopback.
+    pub fn is_remote(&self, peer: Peer) -> bool {
+        self.table.peers.get(peer).is_some() && Some(peer) != self.loopback
     }
 
-    pub fn backend(&self, route: Route) -> (&dyn Backend, QueuePairId) {
-        (&*self.table.backends[usize::from(route.backend)], route.link)
+    /// Links the endpoint to itself through its card, if it has a card.
+    pub fn loopback(&mut self) -> Result<Option<Peer>> {
+        if self.loopback.is_none() {
+            let peer = self.table.peers.add(self.host.address());
+            let made = self.table.backends.iter_mut().zip(0..).find_map(|(backend, index)| {
+                Some(backend.loopback(peer)?.map(|link| Route { backend: index, link }))
+            });
+            let Some(Ok(route)) = made else {
+                self.table.peers.remove(peer);
+                return made.transpose().map(|_| None);
+            };
+            self.table.link_up(peer, route, 0);
+            self.loopback = Some(peer);
+        }
+        Ok(self.loopback)
     }
 
     #[cold]
@@ -61,12 +80,12 @@ impl Links {
         }
     }
 
-    /// Serves the slow sources. Links found broken take no more work from here on.
+    /// Serves the slow sources. A link that turns out to be broken takes no more work from here on.
     pub fn poll_host(&mut self, sleep: Sleep) {
         let mut next = self.table.cq.len();
         self.host.poll(sleep, &mut self.table);
-        while let Some(report) = self.table.cq.get(next) {
-            if let Entry::Broken(peer, failure) = report {
+        while let Some(entry) = self.table.cq.get(next) {
+            if let Entry::Broken(peer, failure) = entry {
                 let (peer, failure) = (*peer, failure.clone());
                 self.end(peer, ending_for(failure.cause()), failure);
             }
@@ -74,17 +93,26 @@ impl Links {
         }
     }
 
-    /// Acts on a back end's word that a link is broken.
+    /// Ends a link that its back end has reported as broken.
     pub fn broken(&mut self, peer: Peer, failure: Failure) {
-        // A transport sees only that the other end went quiet. The host may know why.
-        let vague = matches!(failure.cause(), Cause::Unreachable | Cause::Crashed);
-        if vague && !self.host.is_virtual() && self.route_if_up(peer).is_some() {
+        // A transport sees only that the other end went quiet, so first ask the host for the reason.
+        let is_vague = matches!(failure.cause(), Cause::Unreachable | Cause::Crashed);
+        if is_vague && !self.host.is_virtual() && self.table.peers.route(peer).is_some() {
             self.poll_host(Sleep::No);
         }
         self.end(peer, ending_for(failure.cause()), failure);
     }
 
-    /// Starts to end a link. Its first failure is the one that counts.
+    /// Ends a link because this endpoint has decided to.
+    pub fn fence(&mut self, peer: Peer, failure: Failure) {
+        // If the peer has gone already, report that instead of a fault of this endpoint.
+        if failure.cause() == Cause::LocalFault && !self.host.is_virtual() {
+            self.poll_host(Sleep::No);
+        }
+        self.end(peer, ending_for(failure.cause()), failure);
+    }
+
+    /// Starts to end a link. The first failure of a link is the one that is reported.
     pub fn end(&mut self, peer: Peer, how: Ending, failure: Failure) {
         let Some(entry) = self.table.peers.get_mut(peer) else { return };
         let farewell = match failure.cause() {
@@ -106,7 +134,7 @@ impl Links {
             Some(route) => State::Ending(route, failure.clone()),
             None => State::Ended(failure.clone()),
         };
-        // The farewell goes first, so that the peer learns the reason before the symptom.
+        // Tell the peer first, so that it learns the reason before its queue pair fails.
         self.host.hang_up(peer, farewell, &mut self.table);
         let LinkTable { backends, cq, .. } = &mut self.table;
         match route {
@@ -128,8 +156,8 @@ impl Links {
     }
 }
 
-/// What a peer sent before it failed is still good, unless the peer itself is not.
-pub(crate) fn ending_for(cause: Cause) -> Ending {
+/// Messages that a peer sent before it failed are still delivered, unless the peer is distrusted.
+fn ending_for(cause: Cause) -> Ending {
     match cause {
         Cause::Departed => Ending::Departed,
         Cause::Protocol | Cause::Evicted => Ending::Cut,

@@ -161,9 +161,10 @@ impl OneSided {
     }
 
     pub fn share(&mut self, links: &mut Links, peer: Peer, key: &Key) -> Result<bool> {
-        let over_shm = links.route_if_up(peer).map(|route| links.backend(route).0.transport())
-            == Some(crate::Transport::Shm);
-        match self.exports.writable(key.id).filter(|_| over_shm).and_then(Span::file_to_pass) {
+        let peers = &links.table.peers;
+        let info = peers.route(peer).and_then(|_| peers.get(peer)?.info.as_ref());
+        let can_map = info.is_some_and(|info| info.shares_memory);
+        match self.exports.writable(key.id).filter(|_| can_map).and_then(Span::file_to_pass) {
             Some(file) => links.host.share(peer, key.id, file.as_fd()),
             None => Ok(false),
         }

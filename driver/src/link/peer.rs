@@ -87,6 +87,20 @@ impl Peers {
         self.entries.get(peer.index()).filter(|entry| entry.generation == peer.generation())
     }
 
+    /// The route to a peer whose link is up.
+    #[inline(always)]
+    pub fn route(&self, peer: Peer) -> Option<Route> {
+        self.route_and_limit(peer).map(|(route, _)| route)
+    }
+
+    /// As [`Peers::route`], with the largest payload that the link takes.
+    #[inline(always)]
+    pub fn route_and_limit(&self, peer: Peer) -> Option<(Route, usize)> {
+        let link = self.get(peer)?;
+        let State::Up(route) = link.state else { return None };
+        Some((route, link.max_payload_bytes as usize))
+    }
+
     pub fn get_mut(&mut self, peer: Peer) -> Option<&mut Link> {
         self.entries.get_mut(peer.index()).filter(|entry| entry.generation == peer.generation())
     }

@@ -1,25 +1,26 @@
-//! What every transport implements.
+//! What a transport must provide: queue pairs that carry frames and one-sided work.
 //!
-//! A back end moves frames and bytes on links. It never calls up: what it has to say goes into
-//! [`CompletionQueue`], which the endpoint reads afterwards.
+//! A queue pair is one end of a link, inside a transport. A [`Backend`] owns all the queue pairs
+//! that an endpoint has on one transport. Frames go down through [`Backend::send`], and come up
+//! through [`Backend::peek`] and [`Backend::consume`]. All else comes up in the completion queue.
 
 use std::any::Any;
 use std::net::TcpStream;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
+use super::completion_queue::CompletionQueue;
 use crate::memory::{Access, Key, KeyId, Span};
 use crate::os::poller::Readiness;
-use crate::queue::completion_queue::CompletionQueue;
 use crate::types::{
     Atomic, Failure, Header, Lane, LinkInfo, Message, Operation, Peer, Posted, Result, Token,
     Transport,
 };
 
-/// A back end's own number for one of its links.
+/// A back end's own number for one of its queue pairs.
 pub(crate) type QueuePairId = u32;
 
-/// Where a peer's link lives.
+/// Which queue pair carries a peer's link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Route {
     /// An index into the endpoint's back ends.
@@ -27,53 +28,66 @@ pub(crate) struct Route {
     pub link: QueuePairId,
 }
 
-/// The `kind` of a caller's message. Kinds 1 to 15 belong to `software`, and a back end may use
-/// the higher ones between its own two ends.
+/// The `kind` of a caller's message. Kinds 1 to 15 carry reads and writes that software serves.
+/// A back end may use the higher kinds between its own two ends.
 pub(crate) const KIND_MESSAGE: u8 = 0;
 
-/// One message on its way out. The endpoint has checked its length against the link and the lane.
+/// An outgoing frame. The endpoint has checked its length against the link and the lane.
 pub(crate) struct Frame<'a> {
     pub kind: u8,
     pub lane: Lane,
     pub header: Header,
     pub parts: &'a [&'a [u8]],
-    /// The parts' total length.
+    /// The total length of the parts.
     pub len: usize,
     /// Without a token, a frame that is in flight gets no completion of its own.
     pub token: Option<Token>,
 }
 
-/// One message on its way in.
+/// An incoming frame, still in its receive slot.
+#[derive(Clone, Copy)]
 pub(crate) struct Arrival {
     pub peer: Peer,
     pub kind: u8,
     pub header: Header,
-    /// Valid and unchanged until the next `receive`, `arm` or `end` on this back end. Null if the
-    /// bytes went straight to where [`Placement`] said.
+    /// Valid and unchanged until the back end's next `progress`, `release`, `arm` or `end`. Null if
+    /// the bytes went straight to where [`Placement`] said.
     pub payload: *const u8,
     pub len: usize,
 }
 
+// SAFETY: the payload lies in memory that the back end owns, and that moves between threads with it.
+unsafe impl Send for Arrival {}
+
 impl Arrival {
     /// # Safety
-    /// This is a caller's message, and its back end is neither called nor dropped during `'a`.
+    /// The frame is a caller's message, and its payload stays valid during `'a`.
     #[inline(always)]
     pub unsafe fn message<'a>(&self) -> Message<'a> {
-        // SAFETY: the caller's promise; such a message is never placed, so the pointer is not null.
+        // SAFETY: the caller's promise. A caller's message is never placed, so this is not null.
         let payload = unsafe { std::slice::from_raw_parts(self.payload, self.len) };
         Message { peer: self.peer, header: self.header, payload }
     }
 }
 
-/// Lets a byte stream receive a frame's payload in its final place.
+/// Lets a byte stream receive a frame's payload straight into its final place.
 pub(crate) trait Placement {
     /// Where the `len` bytes of this frame belong. The answer holds only during the present
-    /// `receive`, so ask again in each one. If it turns to `None` midway, discard the rest and
-    /// hand the frame up as placed.
+    /// `progress`, so ask again in the next. If the answer turns to `None` in the middle of a
+    /// frame, discard the rest of the payload and hand the frame up as placed.
     fn place(&self, peer: Peer, kind: u8, header: &Header, len: usize) -> Option<*mut u8>;
 }
 
-/// One-sided work. The endpoint has checked range and rights against what the key claims.
+/// Places no payload.
+pub(crate) struct Nowhere;
+
+impl Placement for Nowhere {
+    fn place(&self, _: Peer, _: u8, _: &Header, _: usize) -> Option<*mut u8> {
+        None
+    }
+}
+
+/// One-sided work. The endpoint has checked its range and rights against what the key claims.
 #[derive(Clone)]
 pub(crate) struct Work {
     pub action: Action,
@@ -82,7 +96,7 @@ pub(crate) struct Work {
     pub token: Token,
 }
 
-/// A back end keeps the span until it reports the work finished.
+/// What one-sided work does. A back end keeps the span until it reports the work as finished.
 #[derive(Clone)]
 pub(crate) enum Action {
     Read(Span),
@@ -107,16 +121,25 @@ impl Action {
     }
 }
 
-/// The answer to one-sided work.
+/// A back end's answer to one-sided work.
 pub(crate) enum Started {
     Posted(Posted),
     /// The key was refused at once.
     Denied,
-    /// Not on this link, with this key or with this memory: the peer's software must serve it.
+    /// The transport cannot do this work itself, so the peer's software must serve it.
     Indirect,
 }
 
-/// What one side tells the other in order to make a link.
+/// The faster way to move a large message. See [`Endpoint::plan`](crate::Endpoint::plan).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Plan {
+    /// Lend the memory, and let the peer read it.
+    Read,
+    /// Send the bytes as a series of ordinary messages.
+    Stream,
+}
+
+/// What one side tells the other in order to connect two queue pairs.
 #[derive(Default)]
 pub(crate) struct Terms {
     /// At most 256 bytes.
@@ -128,16 +151,16 @@ pub(crate) struct Terms {
 /// A peer on this host, as the kernel identifies it.
 #[derive(Clone)]
 pub(crate) struct Neighbour {
-    /// `None` if it lives in a pid namespace that this process cannot see into.
+    /// `None` if the peer is in a pid namespace that this process cannot see into.
     pub pid: Option<rustix::process::Pid>,
-    /// Polls readable once the process has exited. `None` where pidfds are refused.
+    /// Becomes readable when the peer's process exits. `None` where pidfds are refused.
     pub pidfd: Option<Arc<OwnedFd>>,
 }
 
-/// How a link is to end.
+/// What happens to the incoming frames of a link that ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Ending {
-    /// The peer closed in good order: everything that it sent has arrived or is about to.
+    /// The peer closed in good order. Hand up all that it sent, even if some has yet to arrive.
     Departed,
     /// Hand up what has arrived, and wait for nothing more.
     Drain,
@@ -145,11 +168,11 @@ pub(crate) enum Ending {
     Cut,
 }
 
-/// A transport.
+/// One transport's queue pairs.
 ///
-/// A link is made in three steps: `offer` at the connector, `accept` at the acceptor, `confirm`
-/// at the connector. The acceptor counts it as up after its step, and any time may pass before
-/// the last one.
+/// Two queue pairs are connected in three steps: `offer` at the connector, `accept` at the
+/// acceptor, and `confirm` at the connector. The acceptor counts the link as up after its own step,
+/// and any time may pass before the last step.
 pub(crate) trait Backend: Send {
     fn transport(&self) -> Transport;
 
@@ -162,45 +185,90 @@ pub(crate) trait Backend: Send {
         offer: Terms,
     ) -> Result<(QueuePairId, Terms)>;
 
-    fn confirm(&mut self, link: QueuePairId, answer: Terms) -> Result<()>;
+    fn confirm(&mut self, qp: QueuePairId, answer: Terms) -> Result<()>;
 
-    /// Frees a link that was offered and never came up. Nothing is reported.
-    fn abandon(&mut self, link: QueuePairId);
+    /// Frees a queue pair that was offered and never came up. Nothing is reported.
+    fn abandon(&mut self, qp: QueuePairId);
 
-    /// Gives a TCP link its authenticated data stream. Until then it has no credit.
-    fn attach(&mut self, _link: QueuePairId, _stream: TcpStream, _reports: &mut CompletionQueue) {}
+    /// Gives a TCP queue pair its authenticated stream. Until then the queue pair has no credit.
+    fn attach(&mut self, _qp: QueuePairId, _stream: TcpStream, _cq: &mut CompletionQueue) {}
 
-    /// A link from this endpoint to itself, for atomics that must go through the card.
+    /// Makes a queue pair that is connected to itself, for atomics that must go through the card.
     fn loopback(&mut self, _peer: Peer) -> Option<Result<QueuePairId>> {
         None
     }
 
-    /// The endpoint fills in `greeting`.
-    fn info(&self, link: QueuePairId) -> LinkInfo;
+    /// What the queue pair can do. The caller fills in `greeting`.
+    fn info(&self, qp: QueuePairId) -> LinkInfo;
 
-    /// On a link that has broken, the answer is `NoCredit` and `Broken` is reported.
-    fn send(&mut self, link: QueuePairId, frame: &Frame<'_>, cq: &mut CompletionQueue) -> Posted;
+    /// Posts a frame. A queue pair that has failed answers `NoCredit`, and reports `Broken`.
+    fn send(&mut self, qp: QueuePairId, frame: &Frame<'_>, cq: &mut CompletionQueue) -> Posted;
 
-    /// Frees the last arrival's slot, pushes out what is in flight, does a bounded amount of
-    /// other work, and hands up the next frame. It takes links in turn, and idle ones cost nothing.
-    fn receive(&mut self, placement: &dyn Placement, cq: &mut CompletionQueue) -> Option<Arrival>;
+    /// Frees the slots of consumed frames, pushes out sends that are in flight, does a bounded
+    /// amount of other work, and returns a queue pair that has a frame to peek at.
+    ///
+    /// Queue pairs take turns, and idle ones cost nothing.
+    fn progress(
+        &mut self,
+        placement: &dyn Placement,
+        cq: &mut CompletionQueue,
+    ) -> Option<QueuePairId>;
 
-    /// Whether a `receive` that finds nothing makes system calls at present.
+    /// The next frame of the queue pair that `progress` has returned. The frame stays until it is
+    /// consumed.
+    fn peek(&self, qp: QueuePairId) -> Option<Arrival>;
+
+    /// Moves past the frame that `peek` has shown, whose payload has `len` bytes. The payload stays
+    /// valid until `release` or `progress`, and one of those must come before the next `peek`.
+    fn consume(&mut self, qp: QueuePairId, len: usize);
+
+    /// Frees the consumed frame's slot and returns its credit. If the queue pair's next frame is at
+    /// hand without polling the transport, `peek` then shows that frame.
+    fn release(&mut self, qp: QueuePairId, cq: &mut CompletionQueue);
+
+    /// Makes progress and takes one frame. No back end overrides this. It is part of the trait so
+    /// that its three steps cost one dynamic call.
+    #[inline]
+    fn receive(&mut self, placement: &dyn Placement, cq: &mut CompletionQueue) -> Option<Arrival> {
+        let qp = self.progress(placement, cq)?;
+        let arrival = self.peek(qp)?;
+        self.consume(qp, arrival.len);
+        Some(arrival)
+    }
+
+    /// How many more calls of `progress` a burst may spend on waiting for its first frame. They
+    /// should take a few microseconds in all.
+    fn burst_spins(&self) -> u32 {
+        0
+    }
+
+    /// Whether a `progress` that finds nothing makes system calls at present.
     fn is_costly_to_poll(&self) -> bool {
         false
     }
 
-    /// Whether it holds bytes that have been read after its last arrival.
+    /// Whether the back end has already read bytes that follow the last consumed frame.
     fn has_more(&self) -> bool {
         false
     }
 
-    fn start(
-        &mut self,
-        _link: QueuePairId,
-        _work: &Work,
-        _reports: &mut CompletionQueue,
-    ) -> Started {
+    /// The faster way to move `len` bytes. `is_blocking` says that the sender will keep polling
+    /// until the transfer ends.
+    fn plan(&mut self, _qp: QueuePairId, _len: usize, _is_blocking: bool) -> Plan {
+        Plan::Read
+    }
+
+    /// The best payload size for the frames that stream `len` bytes. The caller limits the answer
+    /// to the largest payload of the link.
+    fn chunk_bytes(&self, _len: usize) -> usize {
+        usize::MAX
+    }
+
+    /// Says whether this process shares its CPUs with its neighbours.
+    fn set_crowded(&mut self, _crowded: bool) {}
+
+    /// Starts one-sided work.
+    fn start(&mut self, _qp: QueuePairId, _work: &Work, _cq: &mut CompletionQueue) -> Started {
         Started::Indirect
     }
 
@@ -210,51 +278,55 @@ pub(crate) trait Backend: Send {
         Ok(None)
     }
 
-    /// Opens `memory` to direct access, for all peers or, if `link` is given, for one transfer by
-    /// a peer that the layer above will have stopped before it conceals the key. Returns the
-    /// card's remote key if there is one; `None` sends a card's peers to the software path.
+    /// Opens `memory` to direct access by all peers, or by the peer of the `only` queue pair. In
+    /// the second case, that peer has stopped using the key by the time it is concealed.
+    ///
+    /// Returns the card's remote key, if any. Without one, software serves the card's peers.
     fn expose(
         &mut self,
         _id: KeyId,
         _memory: &Span,
         _access: Access,
-        _link: Option<QueuePairId>,
+        _only: Option<QueuePairId>,
     ) -> Option<u32> {
         None
     }
 
-    /// Undoes `expose`: `Done` once no peer can change the memory, else `InFlight`.
-    fn conceal(&mut self, _id: KeyId, _reports: &mut CompletionQueue) -> Posted {
+    /// Undoes `expose`. The answer is `Done` if no peer can change the memory any more, and
+    /// otherwise `InFlight`.
+    fn conceal(&mut self, _id: KeyId, _cq: &mut CompletionQueue) -> Posted {
         Posted::Done
     }
 
-    /// Fences the peer off, fails the work in flight with `failure` as its memory becomes safe,
-    /// and reports `Ended` once (a `Cut` reports it before returning). The link then frees itself;
-    /// since the endpoint may not have read `Ended` yet, a call for a link that no longer belongs
-    /// to `peer` does nothing.
+    /// Fences the peer off, and fails each piece of work in flight once its memory is safe.
+    ///
+    /// The back end reports `Ended` once, for a `Cut` before it returns, and then frees the queue
+    /// pair. The endpoint may call again before it has read `Ended`, so a call for a queue pair
+    /// that no longer belongs to `peer` does nothing.
     fn end(
         &mut self,
-        link: QueuePairId,
+        qp: QueuePairId,
         peer: Peer,
         how: Ending,
         failure: &Failure,
         cq: &mut CompletionQueue,
     );
 
-    /// Takes a step towards closing a link, after which nothing more is sent on it. `true` once
-    /// all that it took will arrive even if this process exits, and again on every later call.
-    /// Until then the back end wakes the endpoint whenever asking again is worthwhile.
-    fn drained(&mut self, link: QueuePairId, cq: &mut CompletionQueue) -> bool;
+    /// Takes a step towards closing a queue pair, on which nothing more is sent.
+    ///
+    /// Returns `true`, now and on every later call, if all that was posted will arrive even if this
+    /// process exits. Until then the back end wakes the endpoint whenever it should ask again.
+    fn drained(&mut self, qp: QueuePairId, cq: &mut CompletionQueue) -> bool;
 
-    /// Whether a device, the kernel or a peer may still touch memory of links that have ended.
+    /// Whether a device, the kernel or a peer may still touch the memory of a link that has ended.
     fn lingers(&self) -> bool {
         false
     }
 
-    /// Prepares for sleep. `true` promises that one of the back end's descriptors becomes ready as
-    /// soon as `receive` has anything to do; `false` means that it has already.
+    /// Prepares for sleep. `true` promises that a descriptor of the back end becomes ready as soon
+    /// as `progress` has work. `false` means that there is work already.
     fn arm(&mut self, cq: &mut CompletionQueue) -> bool;
 
-    /// A descriptor that the back end gave to its [`crate::os::poller::Watcher`] is ready.
+    /// Handles a ready descriptor that the back end gave to its [`crate::os::poller::Watcher`].
     fn ready(&mut self, key: u32, readiness: Readiness, cq: &mut CompletionQueue);
 }

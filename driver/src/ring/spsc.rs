@@ -150,7 +150,7 @@ impl<S: Storage> Producer<S> {
 
     /// Publishes a data record if it fits into the room that is known of. A refusal is forgotten.
     #[inline(always)]
-    pub fn offer(&mut self, kind: u8, header: Header, payload: &[u8]) -> bool {
+    pub fn try_push(&mut self, kind: u8, header: Header, payload: &[u8]) -> bool {
         let fits = self.head + lines_for(payload.len()) <= self.data_until
             && (lines_for(payload.len()) == 1 || payload.len() <= self.shape.max_payload_bytes);
         if fits {
@@ -299,8 +299,6 @@ pub(crate) struct Record {
 #[derive(Debug)]
 pub(crate) struct Oversized;
 
-/// A clone can read ahead, as long as it gives nothing back.
-#[derive(Clone)]
 pub(crate) struct Consumer<S> {
     storage: S,
     shape: Shape,
@@ -324,16 +322,16 @@ impl<S: Storage> Consumer<S> {
         ((flag >> 32) as u32 == stamp(self.tail)).then_some(flag)
     }
 
-    #[inline]
-    pub fn pop(&mut self) -> Result<Option<Record>, Oversized> {
-        let record = self.peek().map(|flag| self.read(flag)).transpose()?;
-        Ok(record.inspect(|record| {
-            self.skip(record.len);
-            if record.len >= cpu::BULK_BYTES {
-                // Its miss is then over by the time that this payload has been copied.
-                cpu::prefetch_for_reading(self.storage.for_reading(self.shape.line(self.tail), 0));
-            }
-        }))
+    /// The next record, if it has arrived. The record stays in the ring.
+    #[inline(always)]
+    pub fn front(&self) -> Result<Option<Record>, Oversized> {
+        self.peek().map(|flag| self.read(flag)).transpose()
+    }
+
+    /// Starts to fetch the first line of the next record.
+    #[inline(always)]
+    pub fn prefetch(&self) {
+        cpu::prefetch_for_reading(self.storage.for_reading(self.shape.line(self.tail), 0));
     }
 
     /// Looks up to `attempts` times whether the next record is there.
@@ -365,18 +363,6 @@ impl<S: Storage> Consumer<S> {
         self.tail += self.last_lines;
     }
 
-    /// How many lines have been read, ever.
-    #[inline(always)]
-    pub fn position(&self) -> u64 {
-        self.tail
-    }
-
-    /// Moves to where a clone has read.
-    #[inline(always)]
-    pub fn catch_up_with(&mut self, clone: &Self) {
-        (self.tail, self.last_lines) = (clone.tail, clone.last_lines);
-    }
-
     #[inline(always)]
     fn read(&self, flag: u64) -> Result<Record, Oversized> {
         let len = flag as usize & 0xff_ffff;
@@ -396,9 +382,9 @@ impl<S: Storage> Consumer<S> {
         })
     }
 
-    /// Whether the producer has written more than it had credit for.
-    pub fn is_overspent(&self) -> bool {
-        self.tail - self.returned > self.shape.lines
+    /// Whether the producer lacked the credit for the next record, whose payload has this length.
+    pub fn is_overspent(&self, len: usize) -> bool {
+        self.tail + lines_for(len) - self.returned > self.shape.lines
     }
 
     /// Returns the credit for every record popped so far, if that makes a batch.

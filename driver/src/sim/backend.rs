@@ -13,7 +13,7 @@ use crate::memory::{Access, KeyId, Span};
 use crate::os::poller::Readiness;
 use crate::queue::completion_queue::{CompletionQueue, Entry};
 use crate::queue::queue_pair::{
-    Arrival, Backend, Ending, Frame, Neighbour, Placement, QueuePairId, Started, Terms, Work,
+    Arrival, Backend, Ending, Frame, Neighbour, Placement, Plan, QueuePairId, Started, Terms, Work,
 };
 use crate::types::{
     Cause, Error, ErrorKind, Failure, Lane, LinkInfo, Peer, Posted, Result, Transport,
@@ -22,31 +22,53 @@ use crate::types::{
 pub(super) struct SimBackend {
     world: Shared,
     node: usize,
-    /// The last arrival's queue pair and payload.
-    lent: Option<(usize, Vec<u8>)>,
+    /// The queue pair of the last frame, and the receive slot that holds its payload.
+    held: Option<(usize, Vec<u8>)>,
+    /// That frame, until it is consumed.
+    front: Option<Arrival>,
     /// Queue pairs with sends that wait for the next poll.
     doorbells: Vec<usize>,
 }
 
 impl SimBackend {
     pub fn new(world: Shared, node: usize) -> Self {
-        Self { world, node, lent: None, doorbells: Vec::new() }
+        Self { world, node, held: None, front: None, doorbells: Vec::new() }
     }
 }
 
-/// Frees the last arrival's slot, and lets go all that has been posted.
-fn catch_up(
+/// Frees the slot of the last frame and returns its credit, if that frame has been consumed.
+fn free_consumed(
     world: &mut World,
-    lent: Option<(usize, Vec<u8>)>,
-    doorbells: &mut Vec<usize>,
+    held: &mut Option<(usize, Vec<u8>)>,
+    front: &Option<Arrival>,
     cq: &mut CompletionQueue,
 ) {
-    doorbells.drain(..).for_each(|id| wire::ring(world, id));
-    if let Some((id, _)) = lent.filter(|&(id, _)| world.queue_pairs[id].is_alive()) {
+    let consumed = held.take_if(|_| front.is_none());
+    if let Some((id, _)) = consumed.filter(|&(id, _)| world.queue_pairs[id].is_alive()) {
         world.queue_pairs[id].free_receives += 1;
         world.queue_pairs[id].credits.drain();
         use_room(world, id, cq);
     }
+}
+
+/// Polls a queue pair. If it has a frame, returns that and puts its payload into `held`.
+fn poll(
+    world: &mut World,
+    id: usize,
+    held: &mut Option<(usize, Vec<u8>)>,
+    cq: &mut CompletionQueue,
+) -> Option<Arrival> {
+    world.processes.note_activity(world.agenda.now);
+    let parcel = next_frame(world, id, cq);
+    use_room(world, id, cq);
+    world.list(id);
+    let (Parcel { kind, header, payload, depth, .. }, peer) =
+        parcel.zip(world.queue_pairs[id].peer)?;
+    let node = &mut world.nodes[world.queue_pairs[id].node];
+    node.depth = node.depth.max(depth);
+    world.counters.depth = world.counters.depth.max(node.depth);
+    let (_, bytes) = held.insert((id, payload));
+    Some(Arrival { peer, kind, header, payload: bytes.as_ptr(), len: bytes.len() })
 }
 
 /// Does what had to wait for a slot or for credit.
@@ -203,26 +225,37 @@ impl Backend for SimBackend {
         if in_flight { Posted::InFlight } else { Posted::Done }
     }
 
-    fn receive(&mut self, _: &dyn Placement, cq: &mut CompletionQueue) -> Option<Arrival> {
+    fn progress(&mut self, _: &dyn Placement, cq: &mut CompletionQueue) -> Option<QueuePairId> {
         let world = &mut *self.world.lock();
-        catch_up(world, self.lent.take(), &mut self.doorbells, cq);
-        while let Some(id) = world.nodes[self.node].ready.pop_front() {
-            world.processes.note_activity(world.agenda.now);
+        self.doorbells.drain(..).for_each(|id| wire::ring(world, id));
+        free_consumed(world, &mut self.held, &self.front, cq);
+        while self.front.is_none() {
+            let id = world.nodes[self.node].ready.pop_front()?;
             world.queue_pairs[id].listed = false;
-            let parcel = next_frame(world, id, cq);
-            use_room(world, id, cq);
-            world.list(id);
-            if let (Some(parcel), Some(peer)) = (parcel, world.queue_pairs[id].peer) {
-                let depth = &mut world.nodes[self.node].depth;
-                *depth = parcel.depth.max(*depth);
-                world.counters.depth = world.counters.depth.max(*depth);
-                let Parcel { kind, header, payload, .. } = parcel;
-                let (_, bytes) = self.lent.insert((id, payload));
-                let (payload, len) = (bytes.as_ptr(), bytes.len());
-                return Some(Arrival { peer, kind, header, payload, len });
-            }
+            self.front = poll(world, id, &mut self.held, cq);
         }
-        None
+        self.held.as_ref().map(|&(id, _)| id as QueuePairId)
+    }
+
+    fn peek(&self, _: QueuePairId) -> Option<Arrival> {
+        self.front
+    }
+
+    fn consume(&mut self, _: QueuePairId, _: usize) {
+        self.front = None;
+    }
+
+    fn release(&mut self, link: QueuePairId, cq: &mut CompletionQueue) {
+        let (world, id) = (&mut *self.world.lock(), link as usize);
+        free_consumed(world, &mut self.held, &self.front, cq);
+        let next = world.queue_pairs[id].completions.front();
+        if self.front.is_none() && matches!(next, Some(WorkCompletion::Received(Body::Frame(_)))) {
+            self.front = poll(world, id, &mut self.held, cq);
+        }
+    }
+
+    fn plan(&mut self, _: QueuePairId, _: usize, is_blocking: bool) -> Plan {
+        if is_blocking && !self.world.lock().settings.card { Plan::Stream } else { Plan::Read }
     }
 
     fn start(&mut self, link: QueuePairId, work: &Work, _: &mut CompletionQueue) -> Started {
@@ -287,6 +320,7 @@ impl Backend for SimBackend {
         queue_pair.flush(peer, failure, cq);
         queue_pair.phase = Phase::Ending;
         if how == Ending::Cut {
+            self.front.take_if(|front| front.peer == peer);
             close(queue_pair, cq);
         }
         wire::watch(world, id);
@@ -306,8 +340,9 @@ impl Backend for SimBackend {
 
     fn arm(&mut self, cq: &mut CompletionQueue) -> bool {
         let world = &mut *self.world.lock();
-        catch_up(world, self.lent.take(), &mut self.doorbells, cq);
-        !world.nodes[self.node].has_work()
+        self.doorbells.drain(..).for_each(|id| wire::ring(world, id));
+        free_consumed(world, &mut self.held, &self.front, cq);
+        self.front.is_none() && !world.nodes[self.node].has_work()
     }
 
     fn ready(&mut self, _: u32, _: Readiness, _: &mut CompletionQueue) {}

@@ -34,7 +34,7 @@ impl Sent {
 
     fn expect(self, consumer: &mut Consumer<LoomStorage>) {
         let record = loop {
-            match consumer.pop().expect("no record is oversized") {
+            match consumer.front().expect("no record is oversized") {
                 Some(record) => break record,
                 None => thread::yield_now(),
             }
@@ -43,7 +43,8 @@ impl Sent {
         let payload = unsafe { std::slice::from_raw_parts(record.payload, record.len) };
         assert_eq!((record.kind, record.header), (7, [self.position; 3]));
         assert_eq!(payload, self.payload());
-        assert!(!consumer.is_overspent());
+        assert!(!consumer.is_overspent(record.len));
+        consumer.skip(record.len);
         consumer.return_credit();
     }
 }

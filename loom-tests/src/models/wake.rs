@@ -76,7 +76,9 @@ impl Link {
         if self.outgoing.take_regained_credit() {
             return Some(Event::Credit);
         }
-        self.incoming.pop().unwrap().map(|record| Event::Message(record.header[0]))
+        let record = self.incoming.front().unwrap()?;
+        self.incoming.skip(record.len);
+        Some(Event::Message(record.header[0]))
     }
 }
 

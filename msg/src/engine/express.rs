@@ -6,7 +6,7 @@
 use std::num::NonZeroU64;
 
 use tautline_driver::cpu::TINY_BYTES;
-use tautline_driver::{Message, Peer};
+use tautline_driver::{Lane, Message, Peer, Posted};
 
 use super::Engine;
 use crate::Status;
@@ -78,7 +78,7 @@ impl Engine {
         let matcher = context.matcher(Channel::User);
         if matcher.oldest_message().is_some()
             || matcher.make_room_to_post().is_err()
-            || !self.courier.driver.shortcut().count_call()
+            || self.courier.driver.is_poll_due()
         {
             return None;
         }
@@ -106,12 +106,11 @@ impl Engine {
         let context = contexts.sound(comm)?;
         let matcher = context.matcher(channel);
         if matcher.oldest_message().is_some() {
-            self.courier.driver.shortcut().glance_at_coarse_clock();
             let taken = receive::take_kept_from(matcher, processes, pool, pattern, into);
             return taken.map(|(status, _)| status);
         }
         // Before the wait for the message, which hides its cost.
-        self.courier.driver.shortcut().read_coarse_clock();
+        self.courier.driver.read_clock();
         if matcher.has_receives() {
             return None;
         }
@@ -119,7 +118,7 @@ impl Engine {
             Some(rank) => Some(processes[*context.members.get(rank as usize)?].peer?),
             None => None,
         };
-        let mut streak = self.courier.driver.shortcut().streak(named)?;
+        let mut streak = self.courier.driver.burst(named)?;
         let status = streak.next_if(
             #[inline(always)]
             |message| {
@@ -150,7 +149,7 @@ impl Engine {
     #[inline(always)]
     pub fn after_direct_call(&mut self) {
         self.eventful = true;
-        if !self.core.processes.stirred.is_empty() || !self.courier.driver.shortcut().count_call() {
+        if !self.core.processes.stirred.is_empty() || self.courier.driver.is_poll_due() {
             self.after_rare_call();
         }
     }
@@ -200,7 +199,7 @@ impl Engine {
     #[inline(always)]
     fn match_streak(&mut self) -> Option<()> {
         let core = &mut self.core;
-        let mut streak = self.courier.driver.shortcut().streak(None)?;
+        let mut streak = self.courier.driver.burst(None)?;
         let (peer, first) = streak.peek().map(|message| (message.peer, message.header))?;
         let head = Head::from_words(first);
         let Lookup::Known(comm) = core.contexts.look_up(head.subject) else { return None };
@@ -248,8 +247,10 @@ fn send_on(
 ) -> bool {
     let sent = link.envelopes.is_empty()
         && link.is_eager(data.len())
-        // A collective reads the clock once for all of its messages.
-        && driver.shortcut().send(peer, head.to_words(), data, head.channel == Channel::User as u8);
+        // Elsewhere a send may stay in flight, and then needs a request.
+        && driver.link(peer).is_some_and(|info| info.shares_memory)
+        && !driver.is_poll_due()
+        && matches!(driver.send(peer, Lane::Data, head.to_words(), &[data], None), Ok(Posted::Done));
     if sent {
         link.pay_for(data.len());
     }

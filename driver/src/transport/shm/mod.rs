@@ -16,8 +16,8 @@ mod transfers;
 use slab::Slab;
 
 use self::key_table::Grant;
-use self::poll_set::PollSet;
-pub(crate) use self::queue_pair::{Link, Place};
+use self::poll_set::{PollSet, Pollable};
+pub(crate) use self::queue_pair::Link;
 use self::segment::Segment;
 pub(crate) use self::survey::survey;
 use self::terms::Local;
@@ -25,9 +25,9 @@ use crate::memory::{Access, KeyId, Span};
 use crate::os::poller::{Readiness, Watcher};
 use crate::queue::completion_queue::{CompletionQueue, Entry};
 use crate::queue::queue_pair::{
-    Arrival, Backend, Ending, Frame, Neighbour, Placement, QueuePairId, Started, Terms, Work,
+    Arrival, Backend, Ending, Frame, Neighbour, Placement, Plan, QueuePairId, Started, Terms, Work,
 };
-use crate::types::{Config, Error, Failure, LinkInfo, Peer, Posted, Result, Transport};
+use crate::types::{Config, Error, Failure, Header, LinkInfo, Peer, Posted, Result, Transport};
 
 /// The watcher's key for the eventfd. Every other key is a fenced link's number, for its pidfd.
 const WAKE: u32 = u32::MAX;
@@ -62,25 +62,27 @@ impl Shm {
         Ok(Self { poll_set: PollSet::new(), local, numbers, fenced, concealing, watcher })
     }
 
-    /// For the links that are made from now on. Fencing stays as it was for the first.
-    pub fn set_crowded(&mut self, crowded: bool) {
-        self.local.crowded = crowded;
+    /// Sends a caller's message, if the ring is known to have room.
+    #[inline(always)]
+    pub fn try_send(&mut self, id: QueuePairId, header: Header, payload: &[u8]) -> bool {
+        let Some(link) = self.poll_set.get_mut(id) else { return false };
+        link.try_send(header, payload)
     }
 
+    /// The queue pair for a burst: the `wanted` one, or else the one that was polled last.
     #[inline(always)]
-    pub fn link(&mut self, id: QueuePairId) -> Option<&mut Link> {
-        self.poll_set.get_mut(id)
-    }
-
-    /// The link that `receive` asked last.
-    #[inline(always)]
-    pub fn current_link(&mut self) -> Option<&mut Link> {
-        self.poll_set.current()
-    }
-
-    #[inline(always)]
-    pub fn polls_one_link(&self) -> bool {
-        self.poll_set.polled_count() == 1
+    pub fn begin_burst(
+        &mut self,
+        wanted: Option<QueuePairId>,
+        may_spin: impl FnOnce() -> bool,
+    ) -> Option<&mut Link> {
+        // Spin only if the next message is likely to come from this queue pair.
+        let is_likely = wanted.is_some() || self.poll_set.polled_count() == 1;
+        let link = match wanted {
+            Some(id) => self.poll_set.get_mut(id)?,
+            None => self.poll_set.current()?,
+        };
+        link.begin_burst(|| is_likely && may_spin()).then_some(link)
     }
 
     /// Lets go of the keys and links that no peer is using any more. `true` if there were any.
@@ -172,12 +174,42 @@ impl Backend for Shm {
     }
 
     #[inline]
-    fn receive(&mut self, _: &dyn Placement, cq: &mut CompletionQueue) -> Option<Arrival> {
+    fn progress(&mut self, _: &dyn Placement, cq: &mut CompletionQueue) -> Option<QueuePairId> {
         if self.is_untidy() {
             self.tidy(cq);
         }
         let control = &self.local.control;
-        self.poll_set.poll(control.doorbell(), |link| link.poll(control, cq))
+        self.poll_set.poll(control.doorbell(), |link| link.progress(control, cq))
+    }
+
+    #[inline(always)]
+    fn peek(&self, id: QueuePairId) -> Option<Arrival> {
+        self.poll_set.get(id)?.peek()
+    }
+
+    #[inline(always)]
+    fn consume(&mut self, id: QueuePairId, len: usize) {
+        if let Some(link) = self.poll_set.get_mut(id) {
+            link.consume_and_prefetch(len);
+        }
+    }
+
+    fn release(&mut self, id: QueuePairId, _: &mut CompletionQueue) {
+        self.poll_set.get_mut(id).into_iter().for_each(Pollable::return_credit);
+    }
+
+    fn plan(&mut self, id: QueuePairId, len: usize, is_blocking: bool) -> Plan {
+        let link = self.poll_set.get_mut(id);
+        link.map_or(Plan::Read, |link| link.plan(len, is_blocking, self.local.crowded))
+    }
+
+    fn chunk_bytes(&self, len: usize) -> usize {
+        Link::chunk_bytes(len)
+    }
+
+    fn set_crowded(&mut self, crowded: bool) {
+        // Existing queue pairs keep their setting, and the first one has fixed the fencing.
+        self.local.crowded = crowded;
     }
 
     fn start(&mut self, id: QueuePairId, work: &Work, _: &mut CompletionQueue) -> Started {

@@ -52,6 +52,7 @@ impl<L: Pollable> PollSet<L> {
         }
     }
 
+    #[inline]
     pub fn get(&self, id: QueuePairId) -> Option<&L> {
         self.slots.get(id as usize)?.as_ref().map(|slot| &*slot.link)
     }

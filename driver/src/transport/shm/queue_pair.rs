@@ -6,8 +6,11 @@ use super::poll_set::Pollable;
 use super::segment::{ControlArea, Lines};
 use super::terms::Remote;
 use super::transfers::{KIND_HELP, Transfers};
+use crate::os::cpu::BULK_BYTES;
 use crate::queue::completion_queue::{CompletionQueue, Entry};
-use crate::queue::queue_pair::{Arrival, Ending, Frame, KIND_MESSAGE, QueuePairId, Started, Work};
+use crate::queue::queue_pair::{
+    Arrival, Ending, Frame, KIND_MESSAGE, Plan, QueuePairId, Started, Work,
+};
 use crate::ring::spsc::{Consumer, Producer, Record};
 use crate::ring::sync::Fencing;
 use crate::types::{Cause, Failure, Header, LinkInfo, Peer, Posted, Transport};
@@ -18,25 +21,23 @@ const MESSAGES_PER_CHUNK: u8 = 64;
 const CROWDED_CHUNKS: u32 = 4;
 
 /// Below this, a slow kernel's shared read loses to the ring however far apart the two CPUs are.
-const RELAYED_BYTES: usize = 96 << 10;
+const STREAMED_BYTES: usize = 96 << 10;
 /// Below this, a read costs so much more than two copies that it is not worth its independence.
 const SHORT_BYTES: usize = 192 << 10;
 /// A relay goes in this many pieces, so that the copies in and out overlap.
-const RELAY_PIECES: usize = 8;
-const MIN_PIECE_BYTES: usize = 16 << 10;
+const STREAM_CHUNKS: usize = 8;
+const MIN_CHUNK_BYTES: usize = 16 << 10;
 /// Above this, main memory sets the pace, and the ring saves nothing.
 const CACHED_BYTES: usize = 2 << 20;
 
-const MALFORMED: &str = "it wrote a malformed record to the ring";
-
-/// A place in a link's incoming ring.
-pub(crate) type Place = Consumer<Lines>;
+/// How often a burst checks for its first message, which takes a few microseconds.
+const BURST_SPINS: u32 = 2048;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
     Up,
     /// Broke the protocol; the endpoint has yet to end it.
-    Stuck,
+    Rejected,
     /// Fenced, with records still to hand up.
     Draining,
     /// Kept only until the peer has let go of our memory.
@@ -109,106 +110,128 @@ impl Link {
 
     /// Sends a caller's message if it fits. A refusal is not remembered, so no credit is reported.
     #[inline(always)]
-    pub fn offer(&mut self, header: Header, payload: &[u8]) -> bool {
-        let fits = self.outgoing.offer(KIND_MESSAGE, header, payload);
+    pub fn try_send(&mut self, header: Header, payload: &[u8]) -> bool {
+        let fits = self.outgoing.try_push(KIND_MESSAGE, header, payload);
         if fits {
             self.remote.notify();
         }
         fits
     }
 
-    /// Whether copies into and out of the ring, side by side, beat the kernel's for this length.
-    /// That takes a CPU for each end, and changes with where those are.
-    pub fn relays_faster(&mut self, len: usize, attended: bool, crowded: bool) -> bool {
-        if !attended && len >= SHORT_BYTES {
-            return false;
+    /// Streams if the copies into and out of the ring, which overlap, beat the kernel's single copy.
+    /// That takes a CPU for each end, and depends on how far apart the two CPUs are.
+    pub fn plan(&mut self, len: usize, is_blocking: bool, is_crowded: bool) -> Plan {
+        if !is_blocking && len >= SHORT_BYTES {
+            return Plan::Read;
         }
-        let Ok(cross) = &self.remote.cross else { return true };
-        if crowded || len > CACHED_BYTES {
-            return false;
+        let Ok(cross) = &self.remote.cross else { return Plan::Stream };
+        if is_crowded || len > CACHED_BYTES {
+            return Plan::Read;
         }
-        // A relay takes longer than the first of its copies, and both ends share a read.
-        let outruns = |ring_ns: u64| cross.ns_per_kib().is_some_and(|ns| 3 * ns < 4 * ring_ns);
-        let is_outrun = self.outgoing.ns_per_kib().is_some_and(outruns);
-        !is_outrun && len < RELAYED_BYTES || self.outgoing.wants_bulk(is_outrun)
+        // The kernel's copy wins if it costs under 4/3 of a copy into the ring. Streaming copies
+        // twice, and both ranks split the work of a read.
+        let beats = |ring_ns: u64| cross.ns_per_kib().is_some_and(|ns| 3 * ns < 4 * ring_ns);
+        let kernel_wins = self.outgoing.ns_per_kib().is_some_and(beats);
+        let streams = !kernel_wins && len < STREAMED_BYTES || self.outgoing.wants_bulk(kernel_wins);
+        if streams { Plan::Stream } else { Plan::Read }
     }
 
-    pub fn piece_bytes(relayed_bytes: usize) -> usize {
-        (relayed_bytes / RELAY_PIECES).next_multiple_of(4096).max(MIN_PIECE_BYTES)
+    pub fn chunk_bytes(streamed_bytes: usize) -> usize {
+        (streamed_bytes / STREAM_CHUNKS).next_multiple_of(4096).max(MIN_CHUNK_BYTES)
     }
 
     pub fn start(&mut self, work: &Work) -> Started {
         self.transfers.start(work, &self.remote, &mut self.outgoing)
     }
 
+    /// Returns credit and advances transfers. Returns its own id if it has a frame to peek at.
     #[inline]
-    pub(super) fn poll(
+    pub(super) fn progress(
         &mut self,
         control: &ControlArea,
         cq: &mut CompletionQueue,
-    ) -> Option<Arrival> {
+    ) -> Option<QueuePairId> {
         if self.phase != Phase::Up {
-            return self.poll_ending(control, cq);
+            return self.progress_ending(control, cq).then_some(self.id);
         }
         self.return_credit();
         if self.outgoing.take_regained_credit() {
             if self.outgoing.is_over_returned() {
-                return self.stick("it returned credit that had not been spent", cq);
+                self.reject("it returned credit that had not been spent", cq);
+                return None;
             }
             cq.push_back(Entry::Credit(self.peer));
         }
-        let arrival = self.pop(cq);
+        let has_frame = self.find_frame(cq).is_some();
         if !self.transfers.is_empty() {
             self.messages_since_chunk += 1;
-            if arrival.is_none() || self.messages_since_chunk == MESSAGES_PER_CHUNK {
+            if !has_frame || self.messages_since_chunk == MESSAGES_PER_CHUNK {
                 (self.messages_since_chunk, self.active) = (0, true);
-                // A crowded wait gives its CPU away after each poll.
+                // A crowded wait gives its CPU away after each poll, so each poll copies more.
                 for _ in 0..if self.remote.crowded { CROWDED_CHUNKS } else { 1 } {
                     self.transfers.advance(&self.remote, control, self.id, cq);
                 }
             }
         }
-        arrival
+        has_frame.then_some(self.id)
     }
 
-    /// Whether messages are all that a poll would find here.
+    /// Prepares for a burst. Returns `false` if the queue pair has other work, which needs a poll.
+    ///
+    /// It spins for the first message if `may_spin` allows, unless a post is waiting for credit.
     #[inline(always)]
-    pub fn carries_only_messages(&self) -> bool {
-        self.phase == Phase::Up && self.transfers.is_empty()
-    }
-
-    /// Looks up to `attempts` times for a record, unless credit is what is awaited. If
-    /// one is there and answers ours, a reply of its length is likely, and its lines are claimed.
-    #[inline(always)]
-    pub fn await_record(&self, attempts: u32) {
-        if self.incoming.peek().is_none() && !self.outgoing.awaits_credit() {
-            self.incoming.watch(attempts);
+    pub fn begin_burst(&self, may_spin: impl FnOnce() -> bool) -> bool {
+        if self.phase != Phase::Up || !self.transfers.is_empty() {
+            return false;
         }
+        if self.incoming.peek().is_none() && !self.outgoing.awaits_credit() && may_spin() {
+            self.incoming.watch(BURST_SPINS);
+        }
+        // A message that answers ours is likely to get a reply of the same length.
         if self.outgoing.sent_last()
             && let Some(record) = self.incoming.look(KIND_MESSAGE)
         {
             self.outgoing.expect_reply(record.len);
         }
+        true
     }
 
-    /// # Safety
-    /// The place must not be used once the link is gone.
+    /// The next frame, if it has arrived.
     #[inline(always)]
-    pub unsafe fn place(&self) -> Place {
-        self.incoming.clone()
+    pub fn peek(&self) -> Option<Arrival> {
+        self.incoming.front().ok()?.map(|record| self.arrival(record))
     }
 
-    /// The record at a place of this link's, if it is there and is a caller's message.
+    /// The next frame, if it has arrived and is a caller's message.
     #[inline(always)]
-    pub fn message_at(&self, place: &Place) -> Option<Arrival> {
-        let Record { kind, header, payload, len } = place.look(KIND_MESSAGE)?;
-        Some(Arrival { peer: self.peer, kind, header, payload, len })
+    pub fn peek_message(&self) -> Option<Arrival> {
+        self.incoming.look(KIND_MESSAGE).map(|record| self.arrival(record))
     }
 
-    /// Moves past the messages before a place, which must no longer be in use.
     #[inline(always)]
-    pub fn move_to(&mut self, place: &Place) {
-        self.incoming.catch_up_with(place);
+    fn arrival(&self, Record { kind, header, payload, len }: Record) -> Arrival {
+        Arrival { peer: self.peer, kind, header, payload, len }
+    }
+
+    /// Moves past the next frame, whose payload has this length.
+    #[inline(always)]
+    pub fn consume(&mut self, len: usize) {
+        self.incoming.skip(len);
+    }
+
+    /// As [`Link::consume`], before the payload is read. The cache miss on the next record then
+    /// overlaps with the copy of a long payload.
+    #[inline(always)]
+    pub fn consume_and_prefetch(&mut self, len: usize) {
+        self.consume(len);
+        if len >= BULK_BYTES {
+            self.incoming.prefetch();
+        }
+    }
+
+    /// Returns the credit for the consumed frames, whose payloads must no longer be in use.
+    #[inline(always)]
+    pub fn release(&mut self) {
         self.outgoing.end_run();
         self.active = true;
         if self.incoming.return_credit() {
@@ -216,41 +239,44 @@ impl Link {
         }
     }
 
+    /// Handles the peer's requests for help, and returns the length of the first other frame.
     #[inline]
-    fn pop(&mut self, cq: &mut CompletionQueue) -> Option<Arrival> {
+    fn find_frame(&mut self, cq: &mut CompletionQueue) -> Option<usize> {
         loop {
-            let Ok(record) = self.incoming.pop() else { return self.stick(MALFORMED, cq) };
+            let Ok(record) = self.incoming.front() else { break };
             let record = record?;
             self.active = true;
             self.outgoing.end_run();
             if record.kind != KIND_HELP {
-                let (kind, header, payload, len) =
-                    (record.kind, record.header, record.payload, record.len);
-                return Some(Arrival { peer: self.peer, kind, header, payload, len });
+                return Some(record.len);
             }
-            let refused =
+            let is_refused =
                 self.phase == Phase::Up && !self.transfers.take_favour(&record, &self.remote);
-            if refused || self.incoming.is_overspent() {
-                return self.stick(MALFORMED, cq);
+            if is_refused || self.incoming.is_overspent(record.len) {
+                break;
             }
+            self.consume(record.len);
         }
-    }
-
-    #[cold]
-    fn stick(&mut self, why: &str, cq: &mut CompletionQueue) -> Option<Arrival> {
-        if self.phase == Phase::Up {
-            self.phase = Phase::Stuck;
-            cq.push_back(Entry::Broken(self.peer, Failure::new(Cause::Protocol, why)));
-        }
+        self.reject("it wrote a malformed record to the ring", cq);
         None
     }
 
+    /// Stops the queue pair, because the peer has broken the protocol.
     #[cold]
-    fn poll_ending(&mut self, control: &ControlArea, cq: &mut CompletionQueue) -> Option<Arrival> {
+    fn reject(&mut self, why: &str, cq: &mut CompletionQueue) {
+        if self.phase == Phase::Up {
+            self.phase = Phase::Rejected;
+            cq.push_back(Entry::Broken(self.peer, Failure::new(Cause::Protocol, why)));
+        }
+    }
+
+    /// Takes a queue pair that is not up towards its end. Returns whether it still has a frame.
+    #[cold]
+    fn progress_ending(&mut self, control: &ControlArea, cq: &mut CompletionQueue) -> bool {
         if self.phase == Phase::Draining {
-            // No credit goes back any more, so even a peer that lives on runs dry.
-            if let Some(arrival) = self.pop(cq).filter(|_| !self.incoming.is_overspent()) {
-                return Some(arrival);
+            // No credit is returned any more, so even a peer that lives on runs out of frames.
+            if self.find_frame(cq).is_some_and(|len| !self.incoming.is_overspent(len)) {
+                return true;
             }
             self.phase = Phase::Ended;
             cq.push_back(Entry::Ended(self.peer));
@@ -258,7 +284,7 @@ impl Link {
         if self.phase == Phase::Ended {
             self.transfers.advance(&self.remote, control, self.id, cq);
         }
-        None
+        false
     }
 
     /// Returns whether this call was the one that fenced the peer off.
@@ -269,7 +295,7 @@ impl Link {
         control: &ControlArea,
         cq: &mut CompletionQueue,
     ) -> bool {
-        let first = matches!(self.phase, Phase::Up | Phase::Stuck);
+        let first = matches!(self.phase, Phase::Up | Phase::Rejected);
         if first {
             self.phase = Phase::Draining;
             self.remote.segment.ours().write_guard.0.lock();
@@ -339,7 +365,7 @@ impl Pollable for Link {
                 true
             }
             Phase::Up | Phase::Ended => self.transfers.can_advance(&self.remote),
-            Phase::Stuck => false,
+            Phase::Rejected => false,
             Phase::Draining => true,
         }
     }

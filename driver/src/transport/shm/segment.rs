@@ -153,7 +153,6 @@ impl Segment {
 }
 
 /// A ring's storage inside a segment.
-#[derive(Clone)]
 pub(crate) struct Lines {
     first: *mut u8,
     returned: *const AtomicU64,

@@ -17,7 +17,7 @@ use crate::os::interfaces;
 use crate::os::poller::{Readiness, Watcher};
 use crate::queue::completion_queue::{CompletionQueue, Entry};
 use crate::queue::queue_pair::{
-    Arrival, Backend, Ending, Frame, Neighbour, Placement, QueuePairId, Terms,
+    Arrival, Backend, Ending, Frame, Neighbour, Placement, Plan, QueuePairId, Terms,
 };
 use crate::types::{Config, Error, Failure, Finding, LinkInfo, Peer, Posted, Result, Transport};
 
@@ -42,6 +42,8 @@ mod writer;
 const MAX_RECEIVE_BUFFERS: u32 = 32_768;
 /// Spare buffers that are kept besides those for receiving.
 const SEND_SPARES: usize = 8;
+/// How often a burst polls for its first frame. Each poll may take a system call.
+const BURST_SPINS: u32 = 16;
 
 pub(crate) fn open(config: &Config, watcher: Watcher) -> Result<Box<dyn Backend>> {
     let buffers = config.tcp.receive_buffers;
@@ -176,7 +178,12 @@ impl Backend for Tcp {
         self.writer.send(&mut self.table, id, frame, cq)
     }
 
-    fn receive(&mut self, placement: &dyn Placement, cq: &mut CompletionQueue) -> Option<Arrival> {
+    #[inline]
+    fn progress(
+        &mut self,
+        placement: &dyn Placement,
+        cq: &mut CompletionQueue,
+    ) -> Option<QueuePairId> {
         if self.table.links.is_empty() {
             return None;
         }
@@ -187,11 +194,35 @@ impl Backend for Tcp {
             // nothing but its write.
             self.reader.hush(2);
         }
-        let arrival = self.reader.next(&mut self.table, placement, cq);
+        let ready = self.reader.progress(&mut self.table, placement, cq);
         while let Some(id) = self.table.doubted.pop() {
             self.keep_vigil(id);
         }
-        arrival
+        ready
+    }
+
+    #[inline]
+    fn peek(&self, _: QueuePairId) -> Option<Arrival> {
+        self.reader.peek()
+    }
+
+    #[inline]
+    fn consume(&mut self, _: QueuePairId, _: usize) {
+        self.reader.consume();
+    }
+
+    fn release(&mut self, _: QueuePairId, cq: &mut CompletionQueue) {
+        // The kernel's window is the credit, and it came back when the socket was read.
+        self.reader.advance(&mut self.table, cq);
+    }
+
+    fn burst_spins(&self) -> u32 {
+        BURST_SPINS
+    }
+
+    fn plan(&mut self, _: QueuePairId, _: usize, is_blocking: bool) -> Plan {
+        // Both ways need the sender's polls. A stream takes one message less.
+        if is_blocking { Plan::Stream } else { Plan::Read }
     }
 
     fn is_costly_to_poll(&self) -> bool {

@@ -16,7 +16,7 @@ use super::queue_pair::{Input, Output};
 use super::socket::{self, Moved};
 use super::table::Table;
 use crate::queue::completion_queue::{CompletionQueue, Entry};
-use crate::queue::queue_pair::{Arrival, Placement, QueuePairId};
+use crate::queue::queue_pair::{Arrival, Nowhere, Placement, QueuePairId};
 use crate::types::{Cause, Failure, Peer};
 
 const MAX_HOT: usize = 4;
@@ -39,8 +39,10 @@ struct Hot {
 
 #[derive(Default)]
 pub(super) struct Reader {
-    /// The link of the last arrival, whose payload may still be in use.
+    /// The queue pair of the last frame, whose payload may still be in use.
     current: Option<QueuePairId>,
+    /// That frame, until it is consumed.
+    front: Option<Arrival>,
     /// The other links whose input is `Buffered`.
     turns: VecDeque<QueuePairId>,
     hot: Vec<Hot>,
@@ -73,17 +75,23 @@ impl Reader {
 
     /// Whether bytes that have been read wait to be handed up.
     pub fn has_more(&self, table: &Table) -> bool {
-        !self.turns.is_empty() || self.current.is_some_and(|id| table.links[id].inbox.has_bytes())
+        self.front.is_some()
+            || !self.turns.is_empty()
+            || self.current.is_some_and(|id| table.links[id].inbox.has_bytes())
     }
 
+    /// Finds the queue pair whose turn it is and that has a whole frame, reading sockets if need be.
     #[inline]
-    pub fn next(
+    pub fn progress(
         &mut self,
         table: &mut Table,
         placement: &dyn Placement,
         cq: &mut CompletionQueue,
-    ) -> Option<Arrival> {
-        self.release(table);
+    ) -> Option<QueuePairId> {
+        if self.front.is_some() {
+            return self.current;
+        }
+        self.end_turn(table);
         if self.turns.is_empty() && self.hush > 0 && self.skips < MAX_SKIPS {
             (self.hush, self.skips) = (self.hush - 1, self.skips + 1);
             return None;
@@ -92,34 +100,73 @@ impl Reader {
             self.look(table, placement, cq);
         }
         while let Some(id) = self.turns.pop_front() {
-            let link = &mut table.links[id];
-            let peer = link.peer;
-            // SAFETY: a placement has room for the length that it was asked about.
-            let failure = match unsafe { link.inbox.parse(place_for(placement, peer)) } {
-                Ok(Some((Head { kind: KIND_GOODBYE, .. }, _))) => {
-                    Failure::new(Cause::Departed, "it closed the link")
-                }
-                Ok(Some((Head { kind, header, len }, payload))) => {
-                    let kind = link.prompting.hear(link.stream.as_ref(), kind);
-                    self.current = Some(id);
-                    self.frames_since_look += 1;
-                    self.hush = u32::from(!link.has_more);
-                    return Some(Arrival { peer, kind, header, payload, len });
-                }
-                Ok(None) => {
-                    await_bytes(table, id);
-                    continue;
-                }
-                Err(why) => Failure::new(Cause::Protocol, why),
-            };
-            self.conclude(table, id, failure, cq);
+            self.current = Some(id);
+            self.parse(table, id, placement, cq);
+            if self.front.is_some() {
+                return Some(id);
+            }
+            if let Some(id) = self.current.take() {
+                await_bytes(table, id);
+            }
         }
         None
     }
 
+    #[inline]
+    pub fn peek(&self) -> Option<Arrival> {
+        self.front
+    }
+
+    #[inline]
+    pub fn consume(&mut self) {
+        self.front = None;
+    }
+
+    /// Moves on to the current queue pair's next frame, if all of that frame has been read.
+    #[inline]
+    pub fn advance(&mut self, table: &mut Table, cq: &mut CompletionQueue) {
+        if let (Some(id), None) = (self.current, &self.front) {
+            self.parse(table, id, &Nowhere, cq);
+        }
+    }
+
+    /// Makes the next whole frame of the current queue pair, `id`, the front frame. A goodbye or a
+    /// malformed frame ends the input instead.
+    #[inline(always)]
+    fn parse(
+        &mut self,
+        table: &mut Table,
+        id: QueuePairId,
+        placement: &dyn Placement,
+        cq: &mut CompletionQueue,
+    ) {
+        let link = &mut table.links[id];
+        let peer = link.peer;
+        // SAFETY: a placement has room for the length that it was asked about.
+        let (cause, why) = match unsafe { link.inbox.parse(place_for(placement, peer)) } {
+            Ok(Some((Head { kind: KIND_GOODBYE, .. }, _))) => {
+                (Cause::Departed, "it closed the link")
+            }
+            Ok(Some((Head { kind, header, len }, payload))) => {
+                let kind = link.prompting.hear(link.stream.as_ref(), kind);
+                self.frames_since_look += 1;
+                self.hush = u32::from(!link.has_more);
+                self.front = Some(Arrival { peer, kind, header, payload, len });
+                return;
+            }
+            Ok(None) => return,
+            Err(why) => (Cause::Protocol, why),
+        };
+        self.current = None;
+        self.conclude(table, id, Failure::new(cause, why), cq);
+    }
+
     /// Has every link watched. `true` if none has anything to read or hand up.
     pub fn arm(&mut self, table: &mut Table) -> bool {
-        self.release(table);
+        if self.front.is_some() {
+            return false;
+        }
+        self.end_turn(table);
         self.hush = 0;
         let is_idle = |table: &Table| table.readable.is_empty() && table.dirty.is_empty();
         if !self.turns.is_empty() || !is_idle(table) {
@@ -134,14 +181,17 @@ impl Reader {
 
     /// Frees a link, and all that refers to it.
     pub fn remove(&mut self, table: &mut Table, id: QueuePairId) {
-        self.current.take_if(|current| *current == id);
+        if self.current == Some(id) {
+            (self.current, self.front) = (None, None);
+        }
         self.turns.retain(|&other| other != id);
         self.hot.retain(|hot| hot.id != id);
         table.remove(id);
     }
 
+    /// Sends the current queue pair to the back of the turns, or has its socket read again.
     #[inline]
-    fn release(&mut self, table: &mut Table) {
+    fn end_turn(&mut self, table: &mut Table) {
         match self.current.take() {
             Some(id) if table.links[id].inbox.has_bytes() => self.turns.push_back(id),
             Some(id) => await_bytes(table, id),

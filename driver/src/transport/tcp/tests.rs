@@ -7,17 +7,10 @@ use std::time::Instant;
 use super::frame::{HEAD_BYTES, Head, KIND_GOODBYE, KIND_PROMPT, MAX_PAYLOAD_BYTES};
 use super::*;
 use crate::os::poller::Poller;
-use crate::types::{Cause, Header, Lane};
+use crate::queue::queue_pair::Nowhere;
+use crate::types::{Cause, Lane};
 
 const PATIENCE: Duration = Duration::from_secs(60);
-
-struct Nowhere;
-
-impl Placement for Nowhere {
-    fn place(&self, _: Peer, _: u8, _: &Header, _: usize) -> Option<*mut u8> {
-        None
-    }
-}
 
 /// A back end with one link, whose other end is `far`.
 struct Rig {

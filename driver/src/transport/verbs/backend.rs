@@ -32,6 +32,8 @@ const EVENTS: u32 = 1;
 const TIMER: u32 = 2;
 /// Completions that one `receive` handles at most.
 const COMPLETIONS_PER_POLL: usize = 64;
+/// How often a burst polls the completion queues for its first frame.
+const BURST_SPINS: u32 = 128;
 
 pub(super) struct Verbs {
     /// Declared first, so that the card stops before any registration goes.
@@ -41,8 +43,10 @@ pub(super) struct Verbs {
     /// Whether the port's state or address may have changed since it was examined.
     port_changed: bool,
     config: VerbsConfig,
-    /// The slot of the message that was last handed up, and its link.
+    /// The receive slot of the last frame, and its queue pair.
     held: Option<(u32, QueuePairId)>,
+    /// That frame, until it is consumed.
+    front: Option<Arrival>,
     /// Links that may have a doorbell to ring.
     unrung: Vec<QueuePairId>,
     polls: u64,
@@ -64,6 +68,7 @@ impl Verbs {
             port_changed: false,
             config: config.clone(),
             held: None,
+            front: None,
             unrung: Vec::with_capacity(64),
             polls: 0,
             fatal: None,
@@ -111,15 +116,23 @@ impl Verbs {
         if greet { link.greet() } else { Ok(()) }.map_err(|why| Error::os("post a send", why))
     }
 
-    /// Rings what is staged and frees the last arrival's slot.
+    /// Frees the slot of the consumed frame, and returns its credit.
     #[inline]
-    fn catch_up(&mut self, cq: &mut CompletionQueue) {
-        self.polls += 1;
-        if let Some((slot, id)) = self.held.take() {
+    fn free_consumed(&mut self, cq: &mut CompletionQueue) {
+        if self.front.is_none()
+            && let Some((slot, id)) = self.held.take()
+        {
             self.free(slot, cq);
             let posted = self.fabric.member(id).link.on_drained(cq);
             self.check_post(id, posted, cq);
         }
+    }
+
+    /// Frees the slot of the consumed frame, and rings the doorbell for every staged send.
+    #[inline]
+    fn catch_up(&mut self, cq: &mut CompletionQueue) {
+        self.polls += 1;
+        self.free_consumed(cq);
         while let Some(id) = self.unrung.pop() {
             let posted = self.fabric.member(id).link.ring(cq);
             self.check_post(id, posted, cq);
@@ -133,20 +146,22 @@ impl Verbs {
         }
     }
 
+    /// Handles a work completion. One that brings a frame sets `front` and `held`.
     #[inline]
-    fn on_completion(&mut self, completed: Completed, cq: &mut CompletionQueue) -> Option<Arrival> {
+    fn on_completion(&mut self, completed: Completed, cq: &mut CompletionQueue) {
         let Completed { id: request, queue_pair, outcome } = completed;
         let link = self.fabric.find(queue_pair);
         if request & RECEIVE != 0 {
-            let (slot, start) = self.fabric.pool.as_ref()?.slot(request)?;
-            let arrival = link.and_then(|id| self.on_receive(id, start, outcome, cq));
-            match (link, &arrival) {
+            let slot = self.fabric.pool.as_ref().and_then(|pool| pool.slot(request));
+            let Some((slot, start)) = slot else { return };
+            self.front = link.and_then(|id| self.on_receive(id, start, outcome, cq));
+            match (link, &self.front) {
                 (Some(id), Some(_)) => self.held = Some((slot, id)),
                 _ => self.free(slot, cq),
             }
-            return arrival;
+            return;
         }
-        let id = link?;
+        let Some(id) = link else { return };
         match outcome {
             // Whatever its status, it was the last.
             _ if request == SWEEPER => self.fabric.remove(id, cq),
@@ -156,7 +171,6 @@ impl Verbs {
             }
             Err(status) => self.on_bad_status(id, status, cq),
         }
-        None
     }
 
     #[inline]
@@ -315,6 +329,9 @@ impl Backend for Verbs {
             return self.fabric.remove(link, &mut CompletionQueue::new());
         }
         (member.fate.muted, member.fate.announced) = (true, true);
+        if self.held.is_some_and(|(_, qp)| qp == link) {
+            self.front = None;
+        }
         self.take_down(link, &Failure::new(Cause::LocalFault, "the link never came up"));
     }
 
@@ -351,12 +368,16 @@ impl Backend for Verbs {
         self.check_post(id, posted, cq).unwrap_or(Posted::NoCredit)
     }
 
-    fn receive(&mut self, _: &dyn Placement, cq: &mut CompletionQueue) -> Option<Arrival> {
+    #[inline]
+    fn progress(&mut self, _: &dyn Placement, cq: &mut CompletionQueue) -> Option<QueuePairId> {
         if self.fabric.members.is_empty() {
             return None;
         }
         self.catch_up(cq);
         for _ in 0..COMPLETIONS_PER_POLL {
+            if self.front.is_some() {
+                break;
+            }
             let next = self.fabric.completions.next();
             let broken = |why| self.fail_all(&format!("a completion queue failed: {why}"), cq);
             let Some(completed) = next.map_err(broken).ok().flatten() else {
@@ -365,11 +386,37 @@ impl Backend for Verbs {
                 }
                 break;
             };
-            if let Some(arrival) = self.on_completion(completed, cq) {
-                return Some(arrival);
-            }
+            self.on_completion(completed, cq);
         }
-        None
+        self.held.map(|(_, id)| id)
+    }
+
+    #[inline]
+    fn peek(&self, _: QueuePairId) -> Option<Arrival> {
+        self.front
+    }
+
+    #[inline]
+    fn consume(&mut self, _: QueuePairId, _: usize) {
+        self.front = None;
+    }
+
+    fn release(&mut self, id: QueuePairId, cq: &mut CompletionQueue) {
+        self.free_consumed(cq);
+        let number = self.fabric.member(id).link.own.queue_pair;
+        if self.front.is_none()
+            && let Some(completed) = self.fabric.completions.next_receive_of(number)
+        {
+            self.on_completion(completed, cq);
+        }
+    }
+
+    fn burst_spins(&self) -> u32 {
+        BURST_SPINS
+    }
+
+    fn has_more(&self) -> bool {
+        self.front.is_some()
     }
 
     fn start(&mut self, id: QueuePairId, work: &Work, cq: &mut CompletionQueue) -> Started {
@@ -417,6 +464,9 @@ impl Backend for Verbs {
             (fate.muted, fate.announced) = (true, true);
             cq.push_back(Entry::Ended(peer));
         }
+        if how == Ending::Cut && self.held.is_some_and(|(_, qp)| qp == id) {
+            self.front = None;
+        }
         // A peer that departed had every message acknowledged, so none is still on its way.
         self.take_down(id, failure);
     }
@@ -435,6 +485,9 @@ impl Backend for Verbs {
             return true;
         }
         self.catch_up(cq);
+        if self.front.is_some() {
+            return false;
+        }
         let idle = self.fabric.completions.arm().unwrap_or_else(|why| {
             self.fail_all(&format!("a completion queue failed: {why}"), cq);
             true

@@ -9,6 +9,7 @@ use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
 use super::device::Device;
+use super::pool::RECEIVE;
 use super::sys;
 use crate::types::{Error, Result, WorkStatus};
 
@@ -99,12 +100,22 @@ impl Completions {
     #[inline]
     pub fn next(&mut self) -> io::Result<Option<Completed>> {
         self.refill()?;
-        Ok(self.unread.next().map(|index| {
-            let entry = &self.batch[index];
-            // The length means nothing unless the status is good.
-            let outcome = WorkStatus::check(entry.status).map(|()| entry.byte_len as usize);
-            Completed { id: entry.wr_id, queue_pair: entry.qp_num, outcome }
-        }))
+        Ok(self.take_polled())
+    }
+
+    /// The next completion, if it has been polled already and is a receive of this queue pair.
+    #[inline]
+    pub fn next_receive_of(&mut self, queue_pair: u32) -> Option<Completed> {
+        let entry = &self.batch[self.unread.clone().next()?];
+        (entry.qp_num == queue_pair && entry.wr_id & RECEIVE != 0).then(|| self.take_polled())?
+    }
+
+    #[inline]
+    fn take_polled(&mut self) -> Option<Completed> {
+        let entry = &self.batch[self.unread.next()?];
+        // The length means nothing unless the status is good.
+        let outcome = WorkStatus::check(entry.status).map(|()| entry.byte_len as usize);
+        Some(Completed { id: entry.wr_id, queue_pair: entry.qp_num, outcome })
     }
 
     #[inline]

@@ -2,6 +2,7 @@
 //!
 //! Each case runs once per setup: `cargo test -p tautline-driver conformance::shm::` picks one.
 
+mod bursts;
 mod credits;
 mod faults;
 mod links;
@@ -38,6 +39,15 @@ macro_rules! portable_cases {
                 a_completed_send_needs_no_further_call
                 a_completed_burst_needs_no_further_call
                 both_directions_flood_at_once;
+            bursts:
+                bursts_and_polls_take_every_message_in_order
+                a_message_that_a_burst_leaves_stays_for_the_next_poll
+                a_burst_returns_credit_with_no_further_call
+                a_burst_gives_way_to_other_peers_and_to_timers
+                a_burst_gives_way_to_the_completion_queue
+                eviction_drops_a_message_that_a_burst_has_seen
+                an_owner_of_the_poll_timer_is_told_to_poll_after_a_pause
+                a_stream_has_chunks_that_the_link_takes;
             credits:
                 a_refused_post_takes_nothing_and_credit_follows
                 the_control_reserve_outlasts_data_credit

@@ -116,6 +116,21 @@ impl Node {
         any
     }
 
+    /// Takes the messages of one burst, and returns how many there were.
+    pub fn burst(&mut self, from: Option<Peer>) -> usize {
+        let Some(mut burst) = self.endpoint.burst(from) else { return 0 };
+        let mut count = 0;
+        while let Some(()) = burst.next_if(|message| {
+            assert!(from.is_none_or(|from| from == message.peer), "a burst has the wrong peer");
+            self.log.record(Event::Message(message));
+            Some(())
+        }) {
+            count += 1;
+        }
+        burst.end();
+        count
+    }
+
     /// Takes one event, if one comes in time.
     pub fn wait_for(&mut self, time: Duration) -> bool {
         let deadline = self.endpoint.now() + time;

@@ -14,20 +14,12 @@ use super::segment::End;
 use super::*;
 use crate::memory::Key;
 use crate::os::poller::Poller;
-use crate::queue::queue_pair::{Action, KIND_MESSAGE};
-use crate::types::{Cause, Header, Lane};
+use crate::queue::queue_pair::{Action, KIND_MESSAGE, Nowhere};
+use crate::types::{Cause, Lane};
 
 /// Large enough to be shared between reader and owner, in four chunks.
 const LARGE_BYTES: usize = 256 << 10;
 const KEY: KeyId = KeyId(1 << 63 | 5);
-
-struct Nowhere;
-
-impl Placement for Nowhere {
-    fn place(&self, _: Peer, _: u8, _: &Header, _: usize) -> Option<*mut u8> {
-        None
-    }
-}
 
 /// An endpoint with one link, number 0.
 struct Side {

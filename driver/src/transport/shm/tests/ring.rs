@@ -54,7 +54,9 @@ impl Checked {
     }
 
     fn pop(&mut self) -> bool {
-        let found = self.consumer.pop().unwrap().map(|record| {
+        let found = self.consumer.front().unwrap().map(|record| {
+            assert!(!self.consumer.is_overspent(record.len));
+            self.consumer.skip(record.len);
             // SAFETY: the record has not been given back.
             let payload = unsafe { std::slice::from_raw_parts(record.payload, record.len) };
             (record.kind, record.header, payload.to_vec())
@@ -138,7 +140,7 @@ proptest! {
             for _ in 2..pops {
                 ring.pop();
             }
-            prop_assert!(!ring.producer.is_over_returned() && !ring.consumer.is_overspent());
+            prop_assert!(!ring.producer.is_over_returned());
         }
         ring.drain();
     }

@@ -6,10 +6,10 @@ use crate::memory::{Access, Key, KeyId, Span};
 use crate::os::poller::Poller;
 use crate::queue::completion_queue::{CompletionQueue, Entry};
 use crate::queue::queue_pair::{
-    Action, Backend, Ending, Frame, KIND_MESSAGE, Placement, QueuePairId, Started, Work,
+    Action, Backend, Ending, Frame, KIND_MESSAGE, Nowhere, QueuePairId, Started, Work,
 };
 use crate::transport::verbs::backend::Verbs;
-use crate::types::{Failure, Header, Lane, Peer, Posted, Result, Token, VerbsConfig};
+use crate::types::{Failure, Lane, Peer, Posted, Result, Token, VerbsConfig};
 
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -22,14 +22,6 @@ pub struct End {
     pub failures: Vec<Failure>,
     pub broken: Option<Failure>,
     pub ended: usize,
-}
-
-struct Nowhere;
-
-impl Placement for Nowhere {
-    fn place(&self, _: Peer, _: u8, _: &Header, _: usize) -> Option<*mut u8> {
-        None
-    }
 }
 
 pub fn peer() -> Peer {

@@ -1,0 +1,156 @@
+//! Calls into a back end: static and inlined for shared memory, dynamic for the rest.
+//!
+//! A small message through shared memory takes so few instructions that one dynamic call would show.
+//! Both arms of each function here do the same thing.
+
+use super::shm::{self, Shm};
+use crate::queue::completion_queue::CompletionQueue;
+use crate::queue::queue_pair::{
+    Arrival, Backend, Frame, KIND_MESSAGE, Placement, QueuePairId, Route,
+};
+use crate::types::{Header, Posted};
+
+/// An open back end. If an endpoint has shared memory, that is its first back end.
+pub(crate) enum AnyBackend {
+    Shm(Box<Shm>),
+    Other(Box<dyn Backend>),
+}
+
+impl AnyBackend {
+    /// Sends a caller's message if that takes nothing but a copy into a ring. After `false`, nothing
+    /// has changed, and the caller must use [`AnyBackend::send`].
+    #[inline(always)]
+    pub fn try_send_inline(all: &mut [Self], route: Route, header: Header, payload: &[u8]) -> bool {
+        match (route.backend, all) {
+            (0, [Self::Shm(shm), ..]) => shm.try_send(route.link, header, payload),
+            _ => false,
+        }
+    }
+
+    /// See [`Backend::send`].
+    #[inline(always)]
+    pub fn send(&mut self, qp: QueuePairId, frame: &Frame<'_>, cq: &mut CompletionQueue) -> Posted {
+        match self {
+            Self::Shm(shm) => shm.send(qp, frame, cq),
+            // The copy lets the frame of the other arm stay in registers.
+            Self::Other(other) => other.send(qp, &Frame { ..*frame }, cq),
+        }
+    }
+
+    /// See [`Backend::receive`].
+    #[inline(always)]
+    pub fn receive(
+        &mut self,
+        placement: &dyn Placement,
+        cq: &mut CompletionQueue,
+    ) -> Option<Arrival> {
+        match self {
+            Self::Shm(shm) => shm.receive(placement, cq),
+            Self::Other(other) => other.receive(placement, cq),
+        }
+    }
+
+    /// Starts to read the messages of the `wanted` queue pair, or else of the likeliest one. Waits
+    /// a few microseconds for the first message if `may_spin` allows.
+    #[inline(always)]
+    pub fn cursor<'a>(
+        &'a mut self,
+        wanted: Option<QueuePairId>,
+        may_spin: impl FnOnce() -> bool,
+        placement: &dyn Placement,
+        cq: &'a mut CompletionQueue,
+    ) -> Option<Cursor<'a>> {
+        match self {
+            Self::Shm(shm) => shm.begin_burst(wanted, may_spin).map(Cursor::Shm),
+            Self::Other(other) => {
+                let qp = await_frame(&mut **other, wanted, may_spin(), placement, cq)?;
+                Some(Cursor::Other(&mut **other, qp, cq))
+            }
+        }
+    }
+}
+
+/// Polls a back end for a frame. The frame of a queue pair that is not `wanted` stays for the
+/// endpoint's next poll.
+#[inline(never)]
+fn await_frame(
+    backend: &mut dyn Backend,
+    wanted: Option<QueuePairId>,
+    may_spin: bool,
+    placement: &dyn Placement,
+    cq: &mut CompletionQueue,
+) -> Option<QueuePairId> {
+    let mut found = backend.progress(placement, cq);
+    // A caller that names no peer may be waiting for another transport, so it must not spin here.
+    if found.is_none() && may_spin && wanted.is_some() {
+        let mut spins = 0..backend.burst_spins();
+        while found.is_none() && cq.is_empty() && spins.next().is_some() {
+            found = backend.progress(placement, cq);
+        }
+    }
+    found.filter(|&qp| wanted.is_none_or(|wanted| qp == wanted))
+}
+
+impl std::ops::Deref for AnyBackend {
+    type Target = dyn Backend;
+
+    #[inline]
+    fn deref(&self) -> &Self::Target {
+        match self {
+            Self::Shm(shm) => &**shm,
+            Self::Other(other) => &**other,
+        }
+    }
+}
+
+impl std::ops::DerefMut for AnyBackend {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        match self {
+            Self::Shm(shm) => &mut **shm,
+            Self::Other(other) => &mut **other,
+        }
+    }
+}
+
+/// Reads the callers' messages of one queue pair, in order and in place.
+pub(crate) enum Cursor<'a> {
+    Shm(&'a mut shm::Link),
+    Other(&'a mut dyn Backend, QueuePairId, &'a mut CompletionQueue),
+}
+
+impl Cursor<'_> {
+    /// The next frame, if it has arrived and is a caller's message.
+    #[inline(always)]
+    pub fn peek(&self) -> Option<Arrival> {
+        match self {
+            Self::Shm(qp) => qp.peek_message(),
+            Self::Other(backend, qp, _) => {
+                let Arrival { peer, kind, header: [a, b, c], payload, len } = backend.peek(*qp)?;
+                // Rebuilding the frame keeps the frame of the other arm out of memory.
+                let arrival = Arrival { peer, kind: KIND_MESSAGE, header: [a, b, c], payload, len };
+                (kind == KIND_MESSAGE).then_some(arrival)
+            }
+        }
+    }
+
+    /// Moves past the message that `peek` has shown. Its payload must no longer be in use.
+    #[inline(always)]
+    pub fn consume(&mut self, len: usize) {
+        match self {
+            Self::Shm(qp) => qp.consume(len),
+            Self::Other(backend, qp, cq) => {
+                backend.consume(*qp, len);
+                backend.release(*qp, cq);
+            }
+        }
+    }
+
+    /// Returns the credit of the consumed messages, where `consume` has not done so.
+    #[inline(always)]
+    pub fn end(self) {
+        if let Self::Shm(qp) = self {
+            qp.release();
+        }
+    }
+}
