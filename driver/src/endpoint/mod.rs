@@ -384,20 +384,19 @@ impl Endpoint {
     /// here in each call of its own can do with fewer readings.
     ///
     /// From now on, posts do not serve the slow sources, and polls and waits do not read the coarse
-    /// clock. The owner calls [`Endpoint::is_poll_due`] once in each of its own calls, and
-    /// [`Endpoint::read_clock`] before it polls or waits.
+    /// clock. The owner calls [`Endpoint::is_poll_due`] once in each of its own calls, or
+    /// [`Endpoint::read_clock`] if that call may poll or wait.
     pub fn take_over_poll_timer(&mut self) {
         self.progress.take_over_timer();
     }
 
-    /// Reads the coarse clock. If that has moved, the next poll, wait or [`Endpoint::is_poll_due`]
-    /// checks whether the slow sources are due.
+    /// As [`Endpoint::is_poll_due`], but always reads the coarse clock.
     ///
-    /// The next two calls of `is_poll_due` do not read the clock again. So a receive can read it
-    /// while it waits anyway, and the send of the reply pays nothing.
+    /// The next `is_poll_due` does not read the clock again. So a receive can read it while it
+    /// waits anyway, and the send of the reply pays nothing.
     #[inline(always)]
-    pub fn read_clock(&mut self) {
-        self.progress.read_clock();
+    pub fn read_clock(&mut self) -> bool {
+        self.progress.read_clock()
     }
 
     /// Counts one call of the owner, serves the slow sources if they are due, and says whether the

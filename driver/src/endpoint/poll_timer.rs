@@ -29,8 +29,8 @@ pub(super) struct PollTimer {
     /// The last reading of the coarse clock. It stays [`NEVER`] in a simulation, so that every
     /// reading leads to [`PollTimer::note_virtual_time`] and the real clock has no effect.
     coarse: u64,
-    /// How many more of the owner's calls skip the coarse clock.
-    skips: u8,
+    /// Whether the owner's last call has read the coarse clock.
+    has_just_read: bool,
     is_taken_over: bool,
     /// Whether the owner has polled since the slow sources were last served.
     has_polled: bool,
@@ -54,7 +54,7 @@ impl PollTimer {
             exact_read_at: now,
             served_at: now,
             coarse: NEVER,
-            skips: 0,
+            has_just_read: false,
             is_taken_over: false,
             has_polled: false,
             is_poll_due: false,
@@ -84,15 +84,14 @@ impl PollTimer {
     /// catch up, and both would fight for the same cache lines.
     #[inline(always)]
     pub fn is_coarse_clock_due(&mut self) -> bool {
-        let is_due = self.skips == 0;
-        self.skips = if is_due { 1 } else { self.skips - 1 };
-        is_due
+        self.has_just_read = !self.has_just_read;
+        self.has_just_read
     }
 
-    /// Makes the owner's present call and its next one skip the coarse clock.
+    /// Notes that this call of the owner reads the coarse clock in any case.
     #[inline(always)]
-    pub fn skip_coarse_clock(&mut self) {
-        self.skips = 2;
+    pub fn note_coarse_reading(&mut self) {
+        self.has_just_read = true;
     }
 
     #[inline(always)]
@@ -156,8 +155,8 @@ mod tests {
     #[test]
     fn a_receive_spares_the_next_send_the_coarse_clock_and_later_sends_alternate() {
         let mut timer = PollTimer::new(Instant::now());
-        timer.skip_coarse_clock();
-        let reads = [(); 6].map(|()| timer.is_coarse_clock_due());
-        assert_eq!(reads, [false, false, true, false, true, false]);
+        timer.note_coarse_reading();
+        let reads = [(); 4].map(|()| timer.is_coarse_clock_due());
+        assert_eq!(reads, [false, true, false, true]);
     }
 }

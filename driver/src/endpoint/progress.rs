@@ -215,9 +215,11 @@ impl Progress {
 
     /// See [`super::Endpoint::read_clock`].
     #[inline(always)]
-    pub fn read_clock(&mut self) {
-        self.timer.skip_coarse_clock();
+    pub fn read_clock(&mut self) -> bool {
+        self.timer.note_coarse_reading();
         self.read_coarse_clock();
+        self.count_call();
+        self.timer.is_poll_due()
     }
 
     /// See [`super::Endpoint::is_poll_due`].

@@ -129,12 +129,13 @@ pub fn an_owner_of_the_poll_timer_is_told_to_poll_after_a_pause(setup: &Setup) {
         let (now, alarms) = (pair.b.endpoint.now(), pair.b.log.alarms);
         pair.b.endpoint.set_alarm(Some(now));
         setup.pause(QUIET);
+        let endpoint = &mut pair.b.endpoint;
         if reads_clock {
-            pair.b.endpoint.read_clock();
+            assert!(endpoint.read_clock());
+        } else {
+            // One of any two calls in a row reads the clock.
+            assert!(endpoint.is_poll_due() || endpoint.is_poll_due());
         }
-        // Otherwise one of two calls in a row reads the clock.
-        let calls = if reads_clock { 1 } else { 2 };
-        assert!((0..calls).any(|_| pair.b.endpoint.is_poll_due()));
         assert!(pair.b.poll() && pair.b.log.alarms == alarms + 1);
     }
 }
