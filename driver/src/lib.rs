@@ -28,30 +28,36 @@
 //! # Ok::<(), tautline_driver::Error>(())
 //! ```
 
-// The folders, from the bottom up. Each imports only those before it.
-//
-// types      plain values          transport  shared memory, verbs and TCP
-// os         system calls          link       a peer's link, from first use to failure
-// ring       lock-free rings       connect    dial, authenticate, choose a transport
-// memory     regions and keys      endpoint   the public calls
-// queue      queue pairs, credits  sim        the simulated transport and host
+// Each module imports only the modules above it.
 
+// Plain values.
+mod types;
+// System calls and CPU copies.
+mod os;
+// Checks that the heap has room.
+mod heap;
+// The lock-free rings.
+mod ring;
+// Registered memory and keys.
+mod memory;
+// Queue pairs, the completion queue and credits.
+mod queue;
+// Shared memory, verbs and TCP.
+mod transport;
+// A peer's link, from first use to failure.
+mod link;
+// Dialing, authentication and the choice of a transport.
 mod connect;
+// The public calls.
 mod endpoint;
+// The simulated transport and host.
+pub mod sim;
+
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 pub mod fuzzing;
-mod heap;
 #[doc(hidden)]
 pub mod internal;
-mod link;
-mod memory;
-mod os;
-mod queue;
-mod ring;
-pub mod sim;
-mod transport;
-mod types;
 
 pub use endpoint::burst::Burst;
 pub use endpoint::survey::survey;
