@@ -59,6 +59,7 @@ mod state;
 pub use api::collective::{HeldInput, InPlace, Input};
 pub use api::communicator::{Group, Likeness};
 pub use api::recovery::{PendingSend, SendState};
+pub use api::window::{Epoch, Export, Exposure, Fenced, Key, Locked, Opening, Started, Window};
 pub use api::{
     Any, Cancelled, Comm, CompletionQueue, Deadline, Endpoint, Message, Outcome, Path, Request,
     Source, Status, Tag, Ticket, Unjoined, Waited, init, wait_all, wait_any,
@@ -69,9 +70,7 @@ pub use bytemuck;
 pub use error::{Delivery, Error, ErrorKind, Failed, Result};
 pub use fault::FailureEvent;
 pub use services::collective::{Blocks, Datatype, Number, Op, Reduce, Reduction};
-pub use services::window::{
-    Domain, Epoch, Export, Exposure, Fenced, Key, Lock, Locked, Opening, Started, Window,
-};
+pub use services::window::{Domain, Lock};
 pub use settings::{Settings, SettingsError};
 pub use shared::{Handle, Operation, Pump, Turn};
 pub use state::{CommId, Counters};
@@ -80,9 +79,10 @@ pub use tautline_driver::{
 };
 #[doc(hidden)]
 pub use {
+    api::window::RawWindow,
     buffer::Unowned,
     services::collective::{ElementType, Types, reduce_local},
-    services::window::{Compound, Element, Kernel, RawWindow, WindowId},
+    services::window::{Compound, Element, Kernel, WindowId},
     settings::values::{size as parse_size, time as parse_time},
 };
 

@@ -15,6 +15,7 @@ pub(crate) mod recovery;
 mod request;
 
 mod values;
+pub(crate) mod window;
 
 pub use chit::{RawRequest, Reaper};
 pub use comm::Comm;

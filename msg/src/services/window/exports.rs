@@ -1,9 +1,13 @@
-//! What this endpoint has exported, so that it can use its own keys too.
+//! The regions that this endpoint has exported, so that it can use its own keys too.
 
 use rustc_hash::FxHashMap;
 use slab::Slab;
-use tautline_driver::internal::heap::{self, Exhausted, Table};
-use tautline_driver::{Key, Span};
+use tautline_driver::{self as driver, Access, Key, Span};
+
+use crate::error::{Result, admit};
+
+/// More than each export needs when the tables grow.
+const GROWTH_BYTES: usize = 512;
 
 #[derive(Default)]
 pub(super) struct Exports {
@@ -12,15 +16,23 @@ pub(super) struct Exports {
 }
 
 impl Exports {
-    pub fn make_room(&mut self) -> Result<(), Exhausted> {
-        heap::check_new(0)?;
-        self.by_blob.make_room(1).and(self.by_number.make_room(1))
+    /// Exports memory. Returns its key, and the number that [`Exports::remove`] takes.
+    pub fn insert(
+        &mut self,
+        driver: &mut driver::Endpoint,
+        memory: &Span,
+        access: Access,
+    ) -> Result<(Key, usize)> {
+        let len = self.by_number.len();
+        let is_full = len == self.by_number.capacity() || len == self.by_blob.capacity();
+        admit(if is_full { len * GROWTH_BYTES } else { 0 })?;
+        let key = driver.export(memory.clone(), access)?;
+        self.by_blob.insert(key.to_bytes().as_ref().into(), memory.clone());
+        Ok((key, self.by_number.insert(key)))
     }
 
-    /// Returns the number by which it is removed.
-    pub fn insert(&mut self, key: Key, memory: Span) -> usize {
-        self.by_blob.insert(key.to_bytes().as_ref().into(), memory);
-        self.by_number.insert(key)
+    pub fn key(&self, number: usize) -> Key {
+        self.by_number[number]
     }
 
     pub fn remove(&mut self, number: usize) {
@@ -31,7 +43,7 @@ impl Exports {
         self.by_number.is_empty()
     }
 
-    /// The memory behind a key, until its revocation has ended.
+    /// The memory behind a key, until the key's revocation has completed.
     pub fn find(&self, key: &Key) -> Option<&Span> {
         self.by_blob.get(key.to_bytes().as_ref())
     }

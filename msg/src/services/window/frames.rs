@@ -1,28 +1,27 @@
-//! The frames of windows. The subject is the receiver's id for the window.
+//! The frames of windows. The subject of each is the receiver's id for the window.
 //!
 //! | Kind | Detail | Argument | Payload |
 //! |---|---|---|---|
 //! | `Records` | | | records |
 //! | `Flush` | | a count of records | records |
-//! | `Fence` | round, and the top bit in `free` | the fence's number | records |
+//! | `Fence` | the round, with the top bit set in `free` | the fence's number | records |
 //! | `Post`, `Complete`, `Unlock` | | | records |
 //! | `Lock` | 1 if exclusive | | records |
-//! | `Flushed` | | that count | |
+//! | `Flushed` | | the count from the `Flush` | |
 //! | `Granted` | | | |
-//! | `Fetched` | | | earlier bytes |
+//! | `Fetched` | | | the earlier bytes |
 //! | `Left` | a [`Reason`] | the sender's id for the window | the receiver's rank, as a `u32` |
 //!
 //! A record is a [`Record`] and its operand. Records are applied before their frame takes effect,
 //! so a small put and the end of its epoch travel together.
 
 use bytemuck::{Pod, Zeroable};
-use tautline_driver::assert_layout;
-use tautline_driver::{CONTROL_PAYLOAD_BYTES, Lane};
+use tautline_driver::{CONTROL_PAYLOAD_BYTES, Lane, assert_layout};
 
 use crate::wire::Head;
 
 wire_enum! {
-    /// What a window's frame is.
+    /// The kinds of a window's frames.
     Kind {
         Records = 64,
         /// Asks for `Flushed`.
@@ -47,45 +46,66 @@ impl Kind {
     }
 
     #[inline]
-    pub fn head(self, source: usize, subject: u64, argument: u64) -> Head {
+    pub fn header(self, source: usize, subject: u64, argument: u64) -> Head {
         Head { kind: self as u8, source: source as u32, subject, argument, ..Head::zeroed() }
+    }
+}
+
+/// What a frame tells its target after the records that it carries.
+#[derive(Clone, Copy)]
+pub(crate) struct Signal {
+    pub(super) kind: Kind,
+    pub(super) detail: u8,
+    pub(super) argument: u64,
+}
+
+impl Signal {
+    /// The frame only carries records.
+    pub const NONE: Self = Self::new(Kind::Records, 0, 0);
+    pub const POST: Self = Self::new(Kind::Post, 0, 0);
+    pub const COMPLETE: Self = Self::new(Kind::Complete, 0, 0);
+    pub const UNLOCK: Self = Self::new(Kind::Unlock, 0, 0);
+
+    #[inline]
+    pub(super) const fn new(kind: Kind, detail: u8, argument: u64) -> Self {
+        Self { kind, detail, argument }
     }
 }
 
 wire_enum! {
     /// Why a rank has left a window.
     Reason {
-        /// It has dropped the window between epochs, and goes on serving as a target.
+        /// The sender has dropped the window between epochs, and still serves as a target.
         Done = 0,
-        /// A member has failed, of which the receiver hears by itself.
+        /// A member has failed. The receiver hears of that from its own failure detector.
         Failure = 1,
         Revoked = 2,
-        /// It has given the window up, and others may be waiting for it.
+        /// The sender has given the window up, and other ranks may be waiting for it.
         Abandoned = 3,
-        /// It has freed the window. This is only an answer, and gets none.
+        /// The sender has freed the window. This only answers a `Left`, and gets no answer.
         Freed = 4,
     }
 }
 
-/// The lane of a frame with these records.
+/// The lane for a frame with these records.
 #[inline]
 pub(super) fn lane_for(records: &[u8]) -> Lane {
     if records.len() <= CONTROL_PAYLOAD_BYTES { Lane::Control } else { Lane::Data }
 }
 
-/// The most bytes that one record fetches, so that the answer fits a note.
-pub(super) const MAX_FETCH_BYTES: usize = 1024;
+/// The most bytes that one record fetches, so that the answer fits one frame on every link.
+pub(crate) const MAX_FETCH_BYTES: usize = 1024;
 
 /// One put or update.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct Record {
+pub(crate) struct Record {
     pub offset: u64,
-    /// How many bytes of the window it concerns.
+    /// How many bytes of the window the record covers.
     pub len: u32,
-    /// See [`super::update::Change::record`].
+    /// The kind of change, an operation and an element type.
     pub change: [u8; 3],
-    /// 1 if the earlier bytes are wanted.
+    /// 1 if the origin wants the earlier bytes.
     pub fetch: u8,
 }
 assert_layout!(Record, 16, offset: 0, len: 8, change: 12, fetch: 15);

@@ -1,4 +1,4 @@
-//! What an update does to the bytes that it finds.
+//! Atomic updates: what each does to the target's bytes, and how it is encoded in a record.
 
 use std::ops::Range;
 
@@ -12,17 +12,17 @@ use crate::{Datatype, Op};
 
 /// Combines the elements of its second argument into those of its first, at any alignment.
 ///
-/// It must not panic. A put may change the first argument meanwhile, so no address that it uses
-/// may depend on those bytes.
+/// A kernel must not panic. A put may change the first argument meanwhile, so no address that the
+/// kernel uses may depend on those bytes.
 pub type Kernel = fn(&mut [u8], &[u8]);
 
 /// A type of element that is no [`Datatype`], such as a complex number or one of MPI's pairs.
 pub struct Compound {
-    /// From its first byte to its last, in the window and in operands. At most 256.
+    /// The element's size with its padding, in the window and in operands. At most 256.
     pub bytes: usize,
-    /// The padding among those, which no update may write.
+    /// The padding within the element, which no update may write.
     pub gap: Range<usize>,
-    /// The kernel of each operation that it has. [`Op::NoOp`] needs none.
+    /// The kernel of each operation that the type supports. [`Op::NoOp`] needs none.
     pub kernel: fn(Op) -> Option<Kernel>,
 }
 
@@ -31,7 +31,7 @@ pub struct Compound {
 pub enum Element {
     /// A plain number.
     Number(Datatype),
-    /// An index into the table of [`Endpoint::define_compounds`](crate::Endpoint::define_compounds).
+    /// An index into the table that `Endpoint::define_compounds` has set.
     Compound(u8),
 }
 
@@ -42,24 +42,25 @@ impl From<Datatype> for Element {
     }
 }
 
+/// What an update does to each element.
 #[derive(Clone, Copy)]
-pub(super) enum Change {
+pub(crate) enum Change {
     Replace,
-    /// It has no operand.
+    /// Only fetches, and has no operand.
     Keep,
-    /// Of one element. The operand is the expected value and then the new one.
+    /// Compares and swaps one element. The operand is the expected value, then the new value.
     Swap,
     Combine(Op, Datatype),
-    /// With the compound's index.
+    /// The `u8` is the compound's index.
     Compound(Op, u8, Kernel),
 }
 
 /// How elements lie in the window.
 #[derive(Clone)]
-pub(super) struct Shape {
+pub(crate) struct Shape {
     pub bytes: usize,
     pub gap: Range<usize>,
-    /// Whether they are 64-bit integers, which a card can update by itself.
+    /// Whether the elements are 64-bit integers, which a card can update by itself.
     pub is_word: bool,
 }
 
@@ -97,7 +98,7 @@ impl Change {
         }
     }
 
-    /// The variant's number, then an operation and a type.
+    /// Encodes the change as its variant's number, an operation and an element type.
     #[inline]
     pub fn record(self, offset: usize, len: usize, fetch: bool) -> Record {
         let change = match self {
@@ -141,7 +142,7 @@ impl Change {
         }
     }
 
-    /// `false` if it has written nothing.
+    /// Applies the change, and says whether it wrote to `bytes`.
     #[inline]
     pub fn apply(self, operand: &[u8], bytes: &mut [u8]) -> bool {
         match self {
@@ -156,7 +157,7 @@ impl Change {
         true
     }
 
-    /// For the one thread that is updating this memory.
+    /// Applies the change to window memory. No other update of that memory may run meanwhile.
     #[inline]
     pub fn apply_to_span(self, operand: &[u8], memory: &Span, offset: usize, len: usize) {
         match self {
@@ -166,7 +167,7 @@ impl Change {
         }
     }
 
-    /// One pass over the memory, where copying it out and back would take three.
+    /// Makes one pass over the memory. Copying the bytes out and back would take three.
     #[expect(unsafe_code, reason = "a span gives no slice")]
     fn apply_in_place(self, operand: &[u8], memory: &Span, offset: usize, len: usize) {
         static APPLY: unsafe fn(Change, &[u8], *mut u8, usize) = |change, operand, start, len| {
@@ -178,8 +179,8 @@ impl Change {
         // A C program's operand may lie in the window.
         let (from, to) = (operand.as_ptr().addr(), start.addr());
         let copy = (from < to + len && to < from + operand.len()).then(|| operand.to_vec());
-        // SAFETY: the range is in the span, which is writable, and the operand lies apart from it.
-        // Only a peer's put can touch it meanwhile. As in the span's own copies, the volatile read
+        // SAFETY: the range is in the span, which is writable, and the operand does not overlap it.
+        // Only a peer's put can touch the range meanwhile. As in the span's own copies, the volatile read
         // hides from the compiler which function runs, and no kernel's addresses depend on the
         // bytes. So such a race can spoil the elements' values, and nothing else.
         unsafe {
@@ -194,14 +195,14 @@ impl Change {
 }
 
 /// An update of a run of elements, each of which changes atomically.
-pub(super) struct Update<'a> {
-    pub change: Change,
-    pub shape: Shape,
-    pub offset: usize,
-    pub len: usize,
+pub(crate) struct Update<'a> {
+    change: Change,
+    shape: Shape,
+    offset: usize,
+    len: usize,
     operand: &'a [u8],
-    /// Where the earlier values go, if they are wanted.
-    pub earlier: Option<&'a mut [u8]>,
+    /// Where the earlier values go, if the caller wants them.
+    earlier: Option<&'a mut [u8]>,
 }
 
 impl<'a> Update<'a> {
@@ -226,7 +227,33 @@ impl<'a> Update<'a> {
         Ok(Self { change, shape, offset, len, operand, earlier })
     }
 
-    /// Cuts a range of its bytes into pieces of whole elements, each at most `most` bytes long.
+    #[inline]
+    pub fn change(&self) -> Change {
+        self.change
+    }
+
+    #[inline]
+    pub fn shape(&self) -> &Shape {
+        &self.shape
+    }
+
+    /// Where the first element is in the target's window.
+    #[inline]
+    pub fn offset(&self) -> usize {
+        self.offset
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    #[inline]
+    pub fn fetches(&self) -> bool {
+        self.earlier.is_some()
+    }
+
+    /// Cuts a range of the update's bytes into pieces of whole elements, each at most `most` bytes long.
     #[inline]
     pub fn pieces(
         &self,
@@ -251,14 +278,14 @@ impl<'a> Update<'a> {
         }
     }
 
-    /// Takes note of the earlier bytes at `at` of the update.
-    pub fn found(&mut self, at: usize, bytes: &[u8]) {
+    /// Stores earlier bytes from offset `at` of the update, if the caller wants them.
+    pub fn store_earlier(&mut self, at: usize, bytes: &[u8]) {
         if let Some(earlier) = &mut self.earlier {
             earlier[at..at + bytes.len()].copy_from_slice(bytes);
         }
     }
 
-    /// Does a piece with loads and stores, for the one thread that is updating this memory.
+    /// Applies a piece with loads and stores. No other update of that memory may run meanwhile.
     #[inline]
     pub fn apply_to_span(&mut self, piece: Range<usize>, memory: &Span) {
         let (offset, len) = (self.offset + piece.start, piece.len());

@@ -63,7 +63,11 @@ impl Answers {
                 collectives.last_subset(it).is_some_and(|(_, tag, _)| tag == argument)
             }),
             Topic::Agreements => in_comm(&|_| agreements.entered(subject) >= argument),
-            topic => windows.has_entered(from, subject, (topic, argument)),
+            Topic::Fences => windows.has_entered_fences(from, subject, argument),
+            Topic::Post => windows.has_posted_to(from, subject),
+            Topic::Complete => windows.has_completed_to(from, subject),
+            Topic::Lock => windows.holds_no_lock_on(from, subject, argument),
+            Topic::Service => true,
         };
         self.unsent.insert(from, has_entered || self.program_waits(core));
         core.schedule(Family::Fault);

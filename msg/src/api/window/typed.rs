@@ -5,25 +5,25 @@ use std::marker::PhantomData;
 
 use bytemuck::Pod;
 
-use super::atomics::Domain;
-use super::creation::{self, Contribution};
+use super::create;
 use super::epoch::{Epoch, Exposure, Fenced, Locked, Started, bytes_of};
-use super::locks::Lock;
 use super::raw::RawWindow;
-use super::table::WindowId;
-use super::teardown;
+use crate::api::{Comm, Deadline, Endpoint};
 use crate::buffer::{BufferMut, Held, Seal};
+use crate::engine::Engine;
 use crate::error::{Failed, Result};
-use crate::{Comm, Deadline, Endpoint};
+use crate::services::window::setup::MemorySource;
+use crate::services::window::{Domain, Lock, WindowId};
 
-/// An array of `T` on each rank of a communicator, which the others reach within epochs. Offsets
-/// count elements. As others may write it, even its owner reads and writes it only by copy.
+/// An array of `T` on each rank of a communicator, which the other ranks access within epochs.
+/// Offsets count elements. Other ranks may write the array at any time, so even its owner reads and
+/// writes it only by copy.
 ///
-/// It outlives its communicator, and breaks if that is revoked or loses a member.
+/// A window outlives its communicator. It breaks if the communicator is revoked or loses a member.
 ///
-/// Dropping it waits for nobody: its memory goes on serving other ranks' locks and accesses until
-/// all have let go of the window, while a fence, `start`, `wait` or `free` that needs this rank
-/// gives [`Abandoned`](crate::ErrorKind::Abandoned). Leaking it leaks its memory.
+/// Dropping a window waits for nobody. Its memory still serves other ranks' locks and accesses until
+/// all have freed or dropped the window. A fence, `start`, `wait` or `free` that needs this rank
+/// gives [`Abandoned`](crate::ErrorKind::Abandoned). Leaking a window leaks its memory.
 ///
 /// ```
 /// # let endpoint = tautline::init()?;
@@ -37,7 +37,7 @@ use crate::{Comm, Deadline, Endpoint};
 /// ```
 pub struct Window<'e, T, B: Held = ()> {
     endpoint: &'e Endpoint,
-    /// `None` until its creation has begun.
+    /// `None` until creation has begun.
     id: Option<WindowId>,
     /// Taken only as the window is consumed.
     buffer: Option<B>,
@@ -56,23 +56,23 @@ impl<'e> Comm<'e> {
         &self,
         mut buffer: B,
     ) -> Result<Window<'e, B::Item, B>, Failed<B>> {
-        let memory = Contribution::Callers(buffer.dst(Seal));
+        let memory = MemorySource::Caller(buffer.dst(Seal));
         Window::new(self, buffer, memory)
     }
 
     /// Makes a window of `len` zeroed elements on this rank. Every rank must call it, each with a
     /// length of its own. Ranks of one host reach such a window with plain loads and stores.
     pub fn allocate_window<T: Pod>(&self, len: usize) -> Result<Window<'e, T>> {
-        Ok(Window::new(self, (), Contribution::Allocated(len.checked_mul(size_of::<T>())))?)
+        Ok(Window::new(self, (), MemorySource::Allocate(len.checked_mul(size_of::<T>())))?)
     }
 }
 
 impl<'e, T: Pod, B: Held> Window<'e, T, B> {
-    fn new(comm: &Comm<'e>, buffer: B, memory: Contribution) -> Result<Self, Failed<B>> {
+    fn new(comm: &Comm<'e>, buffer: B, memory: MemorySource) -> Result<Self, Failed<B>> {
         let (endpoint, buffer, deadline) = (comm.endpoint, Some(buffer), Deadline::NEVER);
-        // It is made first, so that not even a panic frees the buffer while a peer can reach it.
+        // The window takes the buffer first, so that a panic cannot free it while peers reach it.
         let mut window = Self { endpoint, id: None, buffer, deadline, element: PhantomData };
-        match creation::create(comm, memory, &mut window.id) {
+        match create::create(comm, memory, &mut window.id) {
             Ok(()) => Ok(window),
             Err(error) => {
                 Err(Failed { error: error.during("create window"), buffer: window.take() })
@@ -95,26 +95,26 @@ impl<'e, T: Pod, B: Held> Window<'e, T, B> {
         self.raw()
     }
 
-    /// Has its calls and those of its epochs give up with [`TimedOut`](crate::ErrorKind::TimedOut)
-    /// at a deadline; a duration counts from each call. That breaks the window, and the other ranks
-    /// get [`Abandoned`](crate::ErrorKind::Abandoned).
+    /// Sets a deadline for the calls on this window and its epochs. A duration counts from each
+    /// call. A call that passes the deadline gives [`TimedOut`](crate::ErrorKind::TimedOut) and
+    /// breaks the window, so the other ranks get [`Abandoned`](crate::ErrorKind::Abandoned).
     ///
-    /// Puts and gets that are under way end with it, though a card finishes those that it has begun.
+    /// Open puts and gets are then cancelled, but a card finishes those that it has begun.
     pub fn set_deadline(&mut self, deadline: impl Into<Deadline>) {
         self.deadline = deadline.into();
     }
 
-    /// What makes its updates and locks atomic.
+    /// What makes the window's updates and locks atomic.
     pub fn domain(&self) -> Result<Domain> {
         self.raw().domain()
     }
 
-    /// How many whole elements a rank has in it.
+    /// How many whole elements a rank has in the window.
     pub fn len_at(&self, rank: usize) -> Result<usize> {
         Ok(self.raw().bytes_at(rank)?.checked_div(size_of::<T>()).unwrap_or(0))
     }
 
-    /// Copies from this rank's own memory. What a put is writing meanwhile may be partly there.
+    /// Copies from this rank's own memory. A concurrent put may be seen in part.
     pub fn read(&self, offset: usize, into: &mut [T]) -> Result<()> {
         self.raw().read(bytes_of::<T>(offset), into)
     }
@@ -125,7 +125,7 @@ impl<'e, T: Pod, B: Held> Window<'e, T, B> {
     }
 
     /// Serves other ranks' accesses, and orders this rank's reads and writes of its own memory with
-    /// theirs. Call it between the looks of a loop that waits for a value. Never blocks.
+    /// theirs. Call it in a loop that waits for a value to change. Never blocks.
     pub fn sync(&self) -> Result<()> {
         self.raw().sync()
     }
@@ -145,7 +145,7 @@ impl<'e, T: Pod, B: Held> Window<'e, T, B> {
         self.raw().start(targets).map(|()| Epoch::new(self.raw(), Started(())))
     }
 
-    /// Opens an epoch on one rank, which takes no part in it, once its lock is held.
+    /// Waits for one rank's lock, and opens an epoch on that rank. The target takes no part.
     pub fn lock(&self, target: usize, lock: Lock) -> Result<Epoch<'_, T, Locked>> {
         self.raw().lock(target, lock).map(|()| Epoch::new(self.raw(), Locked(Some(target))))
     }
@@ -155,16 +155,30 @@ impl<'e, T: Pod, B: Held> Window<'e, T, B> {
         self.raw().lock_all(lock).map(|()| Epoch::new(self.raw(), Locked(None)))
     }
 
-    /// Frees the window, which every rank must do, and hands the buffer back, after an error too.
-    /// This never waits for the dead, and gives up at the window's deadline.
+    /// Frees the window, and hands the buffer back even after an error. Every rank must call it.
+    /// It never waits for a dead rank, and gives up at the window's deadline.
     ///
-    /// A card ends a link on which a revoked key is used. So where one serves the caller's buffer,
+    /// A card ends a link on which a revoked key is used. So if a card serves the caller's buffer,
     /// a broken window is freed only once each live rank on such a link has made some call.
     pub fn free(mut self) -> Result<B, Failed<B>> {
         match self.raw().free() {
             Ok(()) => Ok(self.take()),
             Err(error) => Err(Failed { error, buffer: self.take() }),
         }
+    }
+
+    /// As [`Comm::absent_ranks`], for the call on this window that has failed, or else for the open
+    /// exposure. If there is neither, it asks about the latest fence.
+    ///
+    /// | The call waited in | The list has |
+    /// |---|---|
+    /// | a fence | the ranks that have not entered it |
+    /// | a start | the targets that have not posted |
+    /// | an exposure | the origins that have not completed |
+    /// | a flush or an unlock | the target, if it makes no call |
+    /// | a lock | the ranks that hold that lock, or that make no call and so may hold it |
+    pub fn absent_ranks(&self, deadline: impl Into<Deadline>) -> Result<Vec<usize>> {
+        self.raw().absent_ranks(deadline)
     }
 
     fn take(&mut self) -> B {
@@ -175,7 +189,10 @@ impl<'e, T: Pod, B: Held> Window<'e, T, B> {
 impl<T, B: Held> Drop for Window<'_, T, B> {
     fn drop(&mut self) {
         if let (Some(id), Some(buffer)) = (self.id, self.buffer.take()) {
-            teardown::release(&mut self.endpoint.engine(), id, buffer.into_retained(Seal));
+            let mut engine = self.endpoint.engine();
+            let Engine { core, protocols, .. } = &mut *engine;
+            protocols.windows.release_dropped(core, id, buffer.into_retained(Seal));
+            engine.after_call();
         }
     }
 }

@@ -6,27 +6,25 @@ use std::ops::Range;
 use bytemuck::Pod;
 use tautline_driver::{self as driver, Access, Region, Span};
 
-use super::access::check_range;
-use super::carrier::{Client, Copying};
-use super::transfers::{self, Destination};
-use crate::api::block_on;
+use crate::api::{Comm, Endpoint, Request, block_on};
 use crate::buffer::{Buffer, BufferMut, Dst, Held, Seal, Src};
 use crate::courier::Begun;
 use crate::engine::Engine;
-use crate::error::{Failed, Result, out_of_memory};
-use crate::{Comm, Endpoint, Request};
+use crate::error::{Failed, Result};
+use crate::services::window::{CopyOp, Destination, check_range};
+use crate::state::RequestId;
 
-/// Lets any rank that is given it reach an [`Export`], until that is revoked.
+/// Gives any rank access to an [`Export`], until the export is revoked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Key(driver::Key);
 
 impl Key {
-    /// How many bytes it covers.
+    /// How many bytes the key covers.
     pub fn len(&self) -> usize {
         self.0.len() as usize
     }
 
-    /// Whether it covers none.
+    /// Whether the key covers no bytes.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -44,12 +42,13 @@ impl Key {
 
 /// A region that other ranks can reach. Its owner reads and writes it only by copy.
 ///
-/// Dropping it revokes the key in the background and frees the region. Leaking it leaks both.
+/// Dropping an export revokes the key in the background, and then frees the region. Leaking an
+/// export leaks both.
 pub struct Export<'e> {
     endpoint: &'e Endpoint,
     key: Key,
     memory: Span,
-    /// Its place in the endpoint's list, until its revocation has begun.
+    /// The service's number for the export. `None` once revoking has begun.
     number: Option<usize>,
 }
 
@@ -67,10 +66,9 @@ impl Endpoint {
     /// ```
     pub fn export(&self, region: Region, access: Access) -> Result<Export<'_>, Failed<Region>> {
         let (mut engine, memory) = (self.engine(), region.into_span());
-        let room = engine.protocols.windows.exports.make_room().map_err(out_of_memory);
-        match room.and_then(|()| Ok(engine.courier.driver.export(memory.clone(), access)?)) {
-            Ok(key) => {
-                let number = engine.protocols.windows.exports.insert(key, memory.clone());
+        let Engine { courier, protocols, .. } = &mut *engine;
+        match protocols.windows.export(courier, &memory, access) {
+            Ok((key, number)) => {
                 Ok(Export { endpoint: self, key: Key(key), memory, number: Some(number) })
             }
             Err(error) => Err(Failed {
@@ -82,37 +80,37 @@ impl Endpoint {
 }
 
 impl Export<'_> {
-    /// What other ranks need, besides this rank's number.
+    /// The key that other ranks need, together with this rank's number.
     pub fn key(&self) -> Key {
         self.key
     }
 
-    /// Copies from a byte offset. What a put is writing meanwhile may be partly there.
+    /// Copies from a byte offset. A concurrent put may be seen in part.
     pub fn read<T: Pod>(&self, offset: usize, into: &mut [T]) -> Result<()> {
-        self.copy(offset, Copying::Get(Dst::of(into))).map_err(|error| error.during("read"))
+        self.copy(offset, CopyOp::Get(Dst::of(into))).map_err(|error| error.during("read"))
     }
 
     /// Copies to a byte offset.
     pub fn write<T: Pod>(&self, offset: usize, data: &[T]) -> Result<()> {
-        self.copy(offset, Copying::Put(Src::of(data))).map_err(|error| error.during("write"))
+        self.copy(offset, CopyOp::Put(Src::of(data))).map_err(|error| error.during("write"))
     }
 
     /// Takes the region back. From now on the key gives [`Denied`](crate::ErrorKind::Denied),
-    /// never stale bytes. An RDMA card refuses by ending the link, so there the key's user sees
-    /// this rank fail instead, and this rank sees it fail.
+    /// never stale bytes. An RDMA card refuses by ending the link, so there the two ranks see
+    /// each other fail instead.
     ///
     /// A rank on this host that is stopped in the middle of a put delays this.
     pub fn revoke(mut self) -> Region {
         self.begin_revoking();
-        let is_over =
-            |engine: &mut Engine| engine.protocols.windows.exports.find(&self.key.0).is_none();
-        self.endpoint.engine().wait_until(None, is_over);
+        self.endpoint
+            .engine()
+            .wait_until(None, |it| !it.protocols.windows.is_exported(&self.key.0));
         let memory = self.memory.clone();
         drop(self);
         memory.into_region().expect("a revoked key leaves no span behind")
     }
 
-    fn copy(&self, offset: usize, copy: Copying) -> Result<()> {
+    fn copy(&self, offset: usize, copy: CopyOp) -> Result<()> {
         check_range(offset, copy.len(), self.memory.len())
             .map(|()| copy.apply(&self.memory, offset))
     }
@@ -121,7 +119,7 @@ impl Export<'_> {
         let Some(number) = self.number.take() else { return };
         let mut engine = self.endpoint.engine();
         let Engine { core, courier, protocols, .. } = &mut *engine;
-        protocols.windows.carrier.revoke(core, courier, &self.key.0, Client::Export(number));
+        protocols.windows.revoke_export(core, courier, number);
         engine.after_call();
     }
 }
@@ -138,9 +136,12 @@ impl fmt::Debug for Export<'_> {
     }
 }
 
-/// Access by key. A deadline from [`Comm::within`], a cancel or a revoke ends it without the owner's
-/// help, and [`Error::delivery`](crate::Error::delivery) then says whether a put may have written
-/// anything. What an RDMA card has begun runs to its end.
+/// The owner's rank and key, the byte ranges, and the tag that notifies the owner.
+type Remote<'a> = ((usize, &'a Key), &'a [Range<usize>], Option<u64>);
+
+/// Access by key. A deadline from [`Comm::within`], a cancel or a revoke ends an access without the
+/// owner's help. [`Error::delivery`](crate::Error::delivery) then says whether a put may have
+/// written anything. An access that an RDMA card has begun runs to its end.
 impl<'e> Comm<'e> {
     /// Writes `data` to byte ranges of a rank's export, one after the other, and returns once it is
     /// there. With `notify`, that rank then gets an empty message with this tag.
@@ -151,7 +152,7 @@ impl<'e> Comm<'e> {
         data: &[T],
         notify: Option<u64>,
     ) -> Result<()> {
-        self.copy_by_key(to, ranges, Copying::Put(Src::of(data)), notify)
+        self.copy_by_key((to, ranges, notify), CopyOp::Put(Src::of(data)))
     }
 
     /// Fills `into` from byte ranges of a rank's export, one after the other. With `notify`, that
@@ -163,7 +164,7 @@ impl<'e> Comm<'e> {
         into: &mut [T],
         notify: Option<u64>,
     ) -> Result<()> {
-        self.copy_by_key(from, ranges, Copying::Get(Dst::of(into)), notify)
+        self.copy_by_key((from, ranges, notify), CopyOp::Get(Dst::of(into)))
     }
 
     /// Starts a [`Comm::put`].
@@ -174,7 +175,7 @@ impl<'e> Comm<'e> {
         data: B,
         notify: Option<u64>,
     ) -> Result<Request<'e, B>, Failed<B>> {
-        self.start_by_key("put", (to, ranges, notify), data, |data| Copying::Put(data.src(Seal)))
+        self.start_by_key("put", (to, ranges, notify), data, |data| CopyOp::Put(data.src(Seal)))
     }
 
     /// Starts a [`Comm::get`].
@@ -185,25 +186,24 @@ impl<'e> Comm<'e> {
         into: B,
         notify: Option<u64>,
     ) -> Result<Request<'e, B>, Failed<B>> {
-        self.start_by_key("get", (from, ranges, notify), into, |into| Copying::Get(into.dst(Seal)))
+        self.start_by_key("get", (from, ranges, notify), into, |into| CopyOp::Get(into.dst(Seal)))
     }
 
-    fn destination(&self, (rank, key): (usize, &Key), notify: Option<u64>) -> Result<Destination> {
-        Ok(Destination { comm: self.id, rank: self.member(rank)?, key: key.0, notify })
-    }
-
-    fn copy_by_key(
+    fn start_transfer(
         &self,
-        to: (usize, &Key),
-        ranges: &[Range<usize>],
-        copy: Copying,
-        notify: Option<u64>,
-    ) -> Result<()> {
+        Engine { core, courier, protocols, .. }: &mut Engine,
+        ((rank, key), ranges, notify): Remote<'_>,
+        copy: CopyOp,
+    ) -> Result<RequestId> {
+        let to = Destination { comm: self.id, rank: self.member(rank)?, key: key.0, notify };
+        protocols.windows.start_transfer(core, courier, (to, ranges), copy)
+    }
+
+    fn copy_by_key(&self, remote: Remote<'_>, copy: CopyOp) -> Result<()> {
         let mut engine = self.endpoint.engine();
         let deadline = self.deadline.resolve(&engine);
         let request = self
-            .destination(to, notify)
-            .and_then(|to| transfers::start(&mut engine, to, ranges, copy))
+            .start_transfer(&mut engine, remote, copy)
             .map_err(|error| error.during(copy.name()))?;
         block_on(&mut engine, request, deadline).map(drop)
     }
@@ -211,13 +211,12 @@ impl<'e> Comm<'e> {
     fn start_by_key<B: Held>(
         &self,
         operation: &'static str,
-        (to, ranges, notify): ((usize, &Key), &[Range<usize>], Option<u64>),
+        remote: Remote<'_>,
         buffer: B,
-        copy: impl FnOnce(&mut B) -> Copying,
+        copy: impl FnOnce(&mut B) -> CopyOp,
     ) -> Result<Request<'e, B>, Failed<B>> {
         Request::start(self.endpoint, operation, buffer, |engine, buffer| {
-            let to = self.destination(to, notify)?;
-            transfers::start(engine, to, ranges, copy(buffer)).map(Begun::Open)
+            self.start_transfer(engine, remote, copy(buffer)).map(Begun::Open)
         })
     }
 }

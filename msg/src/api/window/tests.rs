@@ -1,16 +1,15 @@
 //! Frames that no correct peer sends.
 
-use super::frames::{Kind, Record};
-use super::update::Change;
 use crate::engine::Engine;
 use crate::protocol::Protocol;
+use crate::services::window::{Change, Kind, Record};
 use crate::wire::Violation;
 use crate::{Datatype, Endpoint, Op, sim};
 
-fn hear(endpoint: &Endpoint, kind: Kind, id: u64, payload: &[u8]) -> Result<(), Violation> {
+fn receive(endpoint: &Endpoint, kind: Kind, id: u64, payload: &[u8]) -> Result<(), Violation> {
     let mut engine = endpoint.engine();
     let Engine { core, protocols, .. } = &mut *engine;
-    protocols.windows.on_frame(core, core.processes.me, kind.head(0, id, 1), payload).map(drop)
+    protocols.windows.on_frame(core, core.processes.me, kind.header(0, id, 1), payload).map(drop)
 }
 
 fn payload(record: Record, operand: &[u8]) -> Vec<u8> {
@@ -39,18 +38,18 @@ fn malformed_frames_are_violations_and_stale_ones_are_dropped() {
         payload(Change::Combine(Op::Sum, Datatype::U32).record(0, 2, false), &[1; 2]),
         payload(Change::Combine(Op::BitOr, Datatype::F32).record(0, 4, false), &[1; 4]),
     ] {
-        assert!(hear(&endpoint, Kind::Records, id, &records).is_err(), "{records:?}");
+        assert!(receive(&endpoint, Kind::Records, id, &records).is_err(), "{records:?}");
     }
     use Kind::{Complete, Fence, Fetched, Flushed, Granted, Left, Unlock};
     for kind in [Complete, Fence, Flushed, Granted, Left, Unlock] {
-        assert!(hear(&endpoint, kind, id, &[]).is_err(), "{kind:?}");
+        assert!(receive(&endpoint, kind, id, &[]).is_err(), "{kind:?}");
     }
-    assert!(hear(&endpoint, Fetched, id, &[1]).is_err());
+    assert!(receive(&endpoint, Fetched, id, &[1]).is_err());
 
     let late = payload(put(0), &[1; 2]);
-    hear(&endpoint, Kind::Records, id, &late).unwrap();
+    receive(&endpoint, Kind::Records, id, &late).unwrap();
     assert_eq!(window.free().unwrap().iter().sum::<u8>(), 2);
     let successor = create();
-    hear(&endpoint, Kind::Records, id, &late).unwrap();
+    receive(&endpoint, Kind::Records, id, &late).unwrap();
     assert!(successor.free().unwrap() == [0; 2001]);
 }

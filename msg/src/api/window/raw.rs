@@ -5,18 +5,17 @@ use std::sync::atomic::{Ordering, fence as memory_fence};
 
 use bytemuck::Pod;
 
-use super::atomics::{self, Domain};
 use super::call::Call;
-use super::carrier::Copying;
-use super::fence::{self, Then};
-use super::locks::{self, Lock};
-use super::state::WindowState;
-use super::table::WindowId;
-use super::update::{Change, Compound, Element, Shape, Update};
-use super::{access, pscw, teardown};
+use super::{absent, access, atomics, fence, free, locks, pscw};
+use crate::api::communicator::Group;
+use crate::api::{Deadline, Endpoint, Request};
 use crate::buffer::{Buffer, BufferMut, Dst, Held, Seal, Src};
 use crate::error::{Error, Failed, Result};
-use crate::{Datatype, Deadline, Endpoint, Group, Op, Request};
+use crate::services::collective::{Datatype, Op};
+use crate::services::window::{
+    AfterFence, Change, Compound, CopyOp, Domain, Element, Lock, Shape, Update, WindowId,
+    WindowState, check_range,
+};
 
 /// A view of a window for callers whose epochs do not nest like guards, such as other languages.
 /// It is cheap and can be copied. Offsets are in bytes.
@@ -26,8 +25,8 @@ use crate::{Datatype, Deadline, Endpoint, Group, Op, Request};
 /// afterwards. By the time a call reports that, no access of this rank still uses its buffer.
 #[derive(Clone, Copy)]
 pub struct RawWindow<'e> {
-    pub(super) endpoint: &'e Endpoint,
-    pub(super) id: WindowId,
+    endpoint: &'e Endpoint,
+    id: WindowId,
     deadline: Deadline,
 }
 
@@ -44,12 +43,12 @@ impl Endpoint {
     #[doc(hidden)]
     pub fn define_compounds(&self, compounds: &'static [Compound]) {
         assert!(compounds.iter().all(|compound| (1..=256).contains(&compound.bytes)));
-        self.engine().protocols.windows.compounds = compounds;
+        self.engine().protocols.windows.set_compounds(compounds);
     }
 }
 
 impl<'e> RawWindow<'e> {
-    /// A name for it that can be stored beside the endpoint.
+    /// A name for the window that can be stored beside the endpoint.
     pub fn id(&self) -> WindowId {
         self.id
     }
@@ -61,65 +60,65 @@ impl<'e> RawWindow<'e> {
         Self { deadline: deadline.into(), ..*self }
     }
 
-    /// Its ranks, which are those of the communicator that it was made from.
+    /// The window's ranks, which are those of the communicator that it was made from.
     pub fn group(&self) -> Result<Group> {
-        let comm = self.local(|window| Ok(window.comm))?;
+        let comm = self.local(|window| Ok(window.comm()))?;
         let engine = self.endpoint.engine();
         Ok(Group::new(&engine, engine.core.contexts[comm].members.clone()))
     }
 
-    /// What makes its updates and locks atomic.
+    /// What makes the window's updates and locks atomic.
     pub fn domain(&self) -> Result<Domain> {
-        self.local(|window| Ok(window.domain))
+        self.local(|window| Ok(window.domain()))
     }
 
-    /// How many bytes a rank has in it.
+    /// How many bytes a rank has in the window.
     pub fn bytes_at(&self, rank: usize) -> Result<usize> {
-        self.local(|window| window.check_rank(rank).map(|()| window.members[rank].len))
+        self.local(|window| window.check_rank(rank).map(|()| window.bytes_at(rank)))
     }
 
-    /// Where a rank's memory is in this process, if loads and stores reach it, as they always do
-    /// this rank's own. Other ranks may change it at any time, until the window is freed.
+    /// Where a rank's memory is in this process, if it is mapped. This rank's own memory always is.
+    /// Other ranks may change the memory at any time, until the window is freed.
     pub fn address_of(&self, rank: usize) -> Result<Option<*mut u8>> {
         self.local(|window| {
             window.check_rank(rank)?;
-            Ok(window.members[rank].data.mapped.as_ref().map(|memory| memory.as_ptr()))
+            Ok(window.mapped(rank).map(|memory| memory.as_ptr()))
         })
     }
 
     /// Copies from this rank's own memory, in any epoch or none.
     pub fn read<T: Pod>(&self, offset: usize, into: &mut [T]) -> Result<()> {
-        self.copy_own(offset, Copying::Get(Dst::of(into))).map_err(|error| error.during("read"))
+        self.copy_own(offset, CopyOp::Get(Dst::of(into))).map_err(|error| error.during("read"))
     }
 
     /// Copies to this rank's own memory, in any epoch or none.
     pub fn write<T: Pod>(&self, offset: usize, data: &[T]) -> Result<()> {
-        self.copy_own(offset, Copying::Put(Src::of(data))).map_err(|error| error.during("write"))
+        self.copy_own(offset, CopyOp::Put(Src::of(data))).map_err(|error| error.during("write"))
     }
 
     /// Serves other ranks' requests, and orders this rank's loads and stores with theirs.
     pub fn sync(&self) -> Result<()> {
         self.call("sync", |call| {
-            call.engine.poll_until(|_| false);
+            call.poll();
             publish();
-            call.step().check()
+            call.window().check_unbroken()
         })
     }
 
-    /// Writes to a target, and returns once `data` may be reused. It is there when the epoch ends.
+    /// Writes to a target, and returns once `data` may be reused. The data arrives by the epoch's end.
     #[inline]
     pub fn put<T: Pod>(&self, to: usize, offset: usize, data: &[T]) -> Result<()> {
-        self.copy(to, offset, Copying::Put(Src::of(data)))
+        self.copy(to, offset, CopyOp::Put(Src::of(data)))
     }
 
     /// Reads from a target, and returns once `into` is filled.
     pub fn get<T: Pod>(&self, from: usize, offset: usize, into: &mut [T]) -> Result<()> {
-        self.copy(from, offset, Copying::Get(Dst::of(into)))
+        self.copy(from, offset, CopyOp::Get(Dst::of(into)))
     }
 
-    /// Starts a [`RawWindow::put`]. The request has ended by the next flush or the epoch's end,
-    /// which also report its error, so it may be dropped. A caller that runs far ahead of its
-    /// target is held back here.
+    /// Starts a [`RawWindow::put`]. The request has ended by the next flush or the epoch's end.
+    /// Those calls also report its error, so the request may be dropped. This call blocks if the
+    /// caller runs far ahead of its target.
     #[inline]
     pub fn iput<B: Buffer>(
         &self,
@@ -127,7 +126,7 @@ impl<'e> RawWindow<'e> {
         offset: usize,
         data: B,
     ) -> Result<Request<'e, B>, Failed<B>> {
-        self.start_copy("put", (to, offset), data, |data| Copying::Put(data.src(Seal)))
+        self.start_copy("put", (to, offset), data, |data| CopyOp::Put(data.src(Seal)))
     }
 
     /// Starts a [`RawWindow::get`], as [`RawWindow::iput`] does a put.
@@ -137,7 +136,7 @@ impl<'e> RawWindow<'e> {
         offset: usize,
         into: B,
     ) -> Result<Request<'e, B>, Failed<B>> {
-        self.start_copy("get", (from, offset), into, |into| Copying::Get(into.dst(Seal)))
+        self.start_copy("get", (from, offset), into, |into| CopyOp::Get(into.dst(Seal)))
     }
 
     /// Combines `operand` into a target's elements, each atomically and in the order of this
@@ -194,12 +193,12 @@ impl<'e> RawWindow<'e> {
     /// If no access follows, an epoch of another kind may.
     #[inline]
     pub fn fence(&self) -> Result<()> {
-        self.call("fence", |call| fence::run(call, Then::Epoch))
+        self.call("fence", |call| fence::run(call, AfterFence::Epoch))
     }
 
     /// As [`RawWindow::fence`], but opens no epoch.
     pub fn last_fence(&self) -> Result<()> {
-        self.call("fence", |call| fence::run(call, Then::Nothing))
+        self.call("fence", |call| fence::run(call, AfterFence::Nothing))
     }
 
     /// Exposes this rank's memory to one epoch of each of these ranks.
@@ -227,7 +226,7 @@ impl<'e> RawWindow<'e> {
         self.call("test", pscw::test)
     }
 
-    /// Opens an epoch on one rank, once its lock is held. Locks are granted in the order of asking.
+    /// Opens an epoch on one rank, once its lock is held. Locks are granted in request order.
     pub fn lock(&self, target: usize, lock: Lock) -> Result<()> {
         self.call("lock", |call| locks::lock(call, target, lock))
     }
@@ -250,7 +249,7 @@ impl<'e> RawWindow<'e> {
     /// Waits until the accesses so far to a locked rank, or with `None` to all, are complete there.
     pub fn flush(&self, target: Option<usize>) -> Result<()> {
         self.call("flush", |call| {
-            locks::check_held(call, target)?;
+            call.window().check_locked(target)?;
             match target {
                 Some(rank) => access::flush(call, rank)?,
                 None => access::flush_all(call)?,
@@ -263,32 +262,38 @@ impl<'e> RawWindow<'e> {
     /// As [`RawWindow::flush`], but waits only until their buffers are free.
     pub fn flush_local(&self, target: Option<usize>) -> Result<()> {
         self.call("flush", |call| {
-            locks::check_held(call, target)?;
+            call.window().check_locked(target)?;
             match target {
-                Some(rank) => call.await_work_at(rank),
-                None => call.await_work(|window| window.work == 0),
+                Some(rank) => call.await_ops_at(rank),
+                None => call.await_all_ops(),
             }
         })
     }
 
     /// Refuses a window that [`RawWindow::free`] would break, because an epoch is still open.
     pub fn check_free(&self) -> Result<()> {
-        self.local(|window| if window.broken.is_some() { Ok(()) } else { window.check_idle() })
+        self.local(|window| if window.is_broken() { Ok(()) } else { window.check_may_fence() })
             .map_err(|error| error.during("free"))
     }
 
-    /// Frees the window, which every rank must do. Whatever the outcome, it is gone and nothing
-    /// touches its memory any more. See [`Window::free`](super::Window::free).
+    /// Frees the window, which every rank must do. Even after an error, the window is gone and
+    /// nothing touches its memory any more. See [`Window::free`](super::Window::free).
     pub fn free(self) -> Result<()> {
-        teardown::free(&mut self.endpoint.engine(), self.id, self.deadline)
+        free::free(&mut self.endpoint.engine(), self.id, self.deadline)
             .map_err(|error| error.during("free"))
+    }
+
+    /// See [`Window::absent_ranks`](super::Window::absent_ranks).
+    pub fn absent_ranks(&self, deadline: impl Into<Deadline>) -> Result<Vec<usize>> {
+        let deadline = deadline.into();
+        absent::absent_ranks(Call::new(&mut self.endpoint.engine(), self.id)?, deadline)
     }
 
     /// Breaks the window, for a rank that cannot end its epoch.
     pub(super) fn abandon(&self) {
         let _ = self.call("abandon", |call| {
-            teardown::abandon(call.window());
-            call.step().check()
+            call.window().abandon();
+            call.window().check_unbroken()
         });
     }
 
@@ -314,7 +319,7 @@ impl<'e> RawWindow<'e> {
         (element, op): (Element, Op),
     ) -> Result<()> {
         self.call(operation, |call| {
-            let how = Change::of(op, element, call.engine.protocols.windows.compounds)?;
+            let how = Change::of(op, element, call.engine.protocols.windows.compounds())?;
             atomics::update(call, rank, Update::new(how, offset, operand, earlier)?)
         })
     }
@@ -323,16 +328,19 @@ impl<'e> RawWindow<'e> {
         body(Call::new(&mut self.endpoint.engine(), self.id)?.window())
     }
 
-    fn copy_own(&self, offset: usize, copy: Copying) -> Result<()> {
+    fn copy_own(&self, offset: usize, copy: CopyOp) -> Result<()> {
         self.local(|window| {
-            access::check_range(offset, copy.len(), window.members[window.rank].len)?;
-            copy.apply(window.own().expect("a window has its own memory mapped"), offset);
+            check_range(offset, copy.len(), window.bytes_at(window.rank()))?;
+            copy.apply(
+                window.mapped(window.rank()).expect("a window has its own memory mapped"),
+                offset,
+            );
             Ok(())
         })
     }
 
     #[inline]
-    fn copy(&self, rank: usize, offset: usize, copy: Copying) -> Result<()> {
+    fn copy(&self, rank: usize, offset: usize, copy: CopyOp) -> Result<()> {
         self.call(copy.name(), |call| {
             access::start(call, rank, offset, copy)
                 .and_then(|begun| access::finish(call, rank, begun))
@@ -345,7 +353,7 @@ impl<'e> RawWindow<'e> {
         operation: &'static str,
         (rank, offset): (usize, usize),
         buffer: B,
-        copy: impl FnOnce(&mut B) -> Copying,
+        copy: impl FnOnce(&mut B) -> CopyOp,
     ) -> Result<Request<'e, B>, Failed<B>> {
         Request::resume(self.endpoint, operation, buffer, |engine, buffer| {
             engine.admit()?;
@@ -357,7 +365,7 @@ impl<'e> RawWindow<'e> {
 
 /// Orders plain copies into mapped memory with whatever the caller does next.
 fn publish() {
-    // SeqCst: pairs with this fence, or an atomic update, of the rank that looks.
+    // SeqCst: pairs with this fence, or an atomic update, of the rank that reads.
     memory_fence(Ordering::SeqCst);
 }
 

@@ -1,15 +1,16 @@
-//! Guards for epochs. Only through one can a typed window reach another rank.
+//! Guards for epochs. A typed window reaches another rank only through a guard.
 
 use std::marker::PhantomData;
 
 use bytemuck::{Pod, bytes_of_mut, cast_slice, cast_slice_mut};
 
 use super::raw::RawWindow;
+use crate::api::Request;
 use crate::buffer::{Buffer, BufferMut, Seal};
 use crate::error::{Failed, Result};
-use crate::{Number, Op, Request};
+use crate::services::collective::{Number, Op};
 
-/// An offset in bytes. One that overflows lies outside every window.
+/// Converts an offset to bytes. An overflow saturates, and so lies outside every window.
 #[inline]
 pub(super) fn bytes_of<T>(elements: usize) -> usize {
     elements.saturating_mul(size_of::<T>())
@@ -51,20 +52,21 @@ impl Opening for Locked {
     }
 }
 
-/// Ends an epoch whose guard is dropped. A rank that panics must not wait, nor seem to have finished.
+/// Ends an epoch whose guard is dropped. A panic breaks the window instead, because the rank must
+/// neither wait nor seem to have finished.
 fn close_on_drop(window: RawWindow<'_>, close: impl FnOnce() -> Result<()>) {
     if std::thread::panicking() || close().is_err() {
         window.abandon();
     }
 }
 
-/// A time during which this rank may reach into others' memory. Offsets count elements.
+/// A period in which this rank may access other ranks' memory. Offsets count elements.
 ///
 /// Puts and gets are not ordered with anything before the epoch's end or a flush.
 ///
-/// Dropping it closes it, which may block, and leaves any error to the window's next call. During
-/// a panic it breaks the window instead. Leaking it leaves the epoch open, until the window is
-/// freed or dropped, which then breaks it.
+/// Dropping the guard closes the epoch. That may block, and the window's next call reports any
+/// error. During a panic, dropping the guard breaks the window instead. A leaked guard leaves the
+/// epoch open, so the window breaks when it is freed or dropped.
 #[derive(Debug)]
 #[must_use = "dropping the guard closes the epoch"]
 pub struct Epoch<'w, T, K: Opening> {
@@ -109,8 +111,8 @@ impl<'w, T: Pod, K: Opening> Epoch<'w, T, K> {
         self.window.iget(from, bytes_of::<T>(offset), into)
     }
 
-    /// Ends the epoch. Its buffers are then free, and its data is at each target: for a fence or
-    /// a start, by the time that the target's own closing call returns.
+    /// Ends the epoch, after which its buffers are free. The data of a lock epoch is then at each
+    /// target. The data of a fence or a start is there when the target's own closing call returns.
     pub fn close(self) -> Result<()> {
         let outcome = self.opening.close(Seal, self.window);
         std::mem::forget(self);
@@ -190,12 +192,12 @@ impl<T, K: Opening> Drop for Epoch<'_, T, K> {
     }
 }
 
-/// A time during which the ranks named in [`Window::post`](super::Window::post) may reach this
-/// rank's memory. Dropping it waits as for an [`Epoch`].
+/// A period in which the ranks named in [`Window::post`](super::Window::post) may access this
+/// rank's memory. Dropping the guard waits for them, as dropping an [`Epoch`] does.
 #[derive(Debug)]
 #[must_use = "dropping the guard waits for the origins"]
 pub struct Exposure<'w> {
-    /// `None` once it has ended.
+    /// `None` once the exposure has ended.
     window: Option<RawWindow<'w>>,
 }
 

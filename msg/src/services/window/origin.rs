@@ -1,0 +1,163 @@
+//! The steps of a call on a window. None of them blocks: a step that must be repeated is pending.
+
+use std::task::Poll;
+
+use tautline_driver::{Atomic, Key, Posted};
+
+use super::batches::Batches;
+use super::copy::CopyOp;
+use super::frames::{Kind, Reason, Record, Signal, lane_for};
+use super::locks::LockWord;
+use super::member::LinkCaps;
+use super::rma_queue::{Operation, Purpose, Requester, RmaQueue, WorkRequest};
+use super::state::WindowState;
+use super::table::slot_of;
+use crate::courier::Courier;
+use crate::error::{Error, ErrorKind, Result};
+use crate::protocol::Family;
+use crate::state::{Core, Owner, RequestId, State};
+
+/// A 64-bit word of a member's memory.
+#[derive(Clone, Copy)]
+pub(crate) enum Word {
+    /// The word at this byte offset of the window.
+    Data(usize),
+    Lock(LockWord),
+}
+
+/// One window, with all that this rank needs to reach its members.
+pub(crate) struct Origin<'a> {
+    pub(super) window: &'a mut WindowState,
+    pub(super) queue: &'a mut RmaQueue,
+    pub(super) batches: &'a mut Batches,
+    pub(super) core: &'a mut Core,
+    pub(super) courier: &'a mut Courier,
+}
+
+impl Origin<'_> {
+    #[inline(always)]
+    pub fn window(&mut self) -> &mut WindowState {
+        self.window
+    }
+
+    /// Makes sure that a member's death would be noticed. This starts to connect if need be.
+    #[inline]
+    pub fn watch(&mut self, rank: usize) {
+        self.core.processes.watch(self.window.members[rank].process);
+    }
+
+    /// Breaks the window if a member is lost. Returns the error of a broken window.
+    #[inline(always)]
+    pub fn check_alive(&mut self, rank: usize) -> Result<()> {
+        if self.core.processes[self.window.members[rank].process].failure.is_some() {
+            self.window.fail_if_lost(self.core, rank);
+        }
+        self.window.check_unbroken()
+    }
+
+    /// As [`Origin::check_alive`], for a member that must make a call of its own on the window.
+    #[inline]
+    pub fn check_takes_part(&mut self, rank: usize) -> Result<()> {
+        if let Some(Reason::Done | Reason::Freed) = self.window.members[rank].left {
+            let error = Error::new(ErrorKind::Abandoned, "it has dropped the window");
+            self.window.fail(error.with_rank(rank));
+        }
+        self.check_alive(rank)
+    }
+
+    /// Ready once the link to a member is up, and the window knows what the link can do.
+    pub fn poll_link(&mut self, rank: usize) -> Result<Poll<()>> {
+        self.check_alive(rank)?;
+        let member = &mut self.window.members[rank];
+        let peer = self.core.processes[member.process].peer;
+        member.link = peer.and_then(|peer| self.courier.driver.link(peer)).map(LinkCaps::of);
+        Ok(member.link.map_or(Poll::Pending, |_| Poll::Ready(())))
+    }
+
+    /// Adds a record to a target's batch, which must have room for it.
+    #[inline(always)]
+    pub fn push_record(&mut self, rank: usize, record: Record, operand: &[u8]) {
+        let records = &mut self.window.members[rank].records;
+        if records.batch().is_empty() {
+            self.batches.on_first_record(self.window.id.wire, rank);
+        }
+        self.batches.continue_run();
+        records.append(record, operand);
+        self.window.mark_unflushed(rank);
+    }
+
+    /// Sends a member its batch of records and a signal, once the link has credit.
+    #[inline]
+    pub fn poll_send(&mut self, rank: usize, signal: Signal) -> Result<Poll<()>> {
+        self.check_alive(rank)?;
+        let (window, Signal { kind, detail, argument }) = (&mut *self.window, signal);
+        let member = &mut window.members[rank];
+        let header = kind.header(window.rank, member.id, argument).with_detail(detail);
+        let (peer, batch) = (self.core.processes[member.process].peer, member.records.batch());
+        // Bare records need no completion: a signal follows, and reaches the wire after them.
+        let token = (kind != Kind::Records).then(|| self.queue.next_token());
+        match self.courier.post(peer, lane_for(batch), header, &[batch], token) {
+            Posted::NoCredit => return Ok(Poll::Pending),
+            Posted::InFlight if token.is_some() => {
+                self.queue.track(Requester::Window(slot_of(window.id.wire), Purpose::Frame));
+                window.frames_in_flight += 1;
+            }
+            _ => {}
+        }
+        member.records.on_batch_sent();
+        self.batches.on_sent(window.id.wire, rank);
+        Ok(Poll::Ready(()))
+    }
+
+    /// Ready once every frame that another rank counts on will arrive without a further call here.
+    #[inline]
+    pub fn poll_frames_sent(&mut self) -> Result<Poll<()>> {
+        let WindowState { unsent_flush_replies, members, frames_in_flight, .. } = self.window;
+        unsent_flush_replies.retain(|&rank| {
+            self.core.processes.link(members[rank].process).is_some_and(|it| !it.notes.is_empty())
+        });
+        if unsent_flush_replies.is_empty() && *frames_in_flight == 0 {
+            return Ok(Poll::Ready(()));
+        }
+        self.window.check_unbroken().map(|()| Poll::Pending)
+    }
+
+    /// Starts a read or a write of a member's memory, and returns its request.
+    pub fn start_copy(&mut self, rank: usize, offset: usize, copy: CopyOp) -> RequestId {
+        let task = self.queue.new_task();
+        let state = State::Task(Family::Window, task);
+        let request = self.core.open_request(self.window.comm, Owner::Caller, state);
+        let purpose =
+            Purpose::Copy { rank, request, task, bytes: copy.len(), is_put: copy.is_put() };
+        let key = self.window.members[rank].data.key;
+        self.submit(rank, (key, offset), Operation::Copy(copy), purpose);
+        request
+    }
+
+    /// Starts an atomic on a member's card. The earlier value arrives in the fetched word `index`.
+    pub fn start_atomic(&mut self, rank: usize, word: Word, atomic: Atomic, index: usize) {
+        let member = &self.window.members[rank];
+        let place = match word {
+            Word::Data(offset) => (member.data.key, offset),
+            Word::Lock(word) => (member.lock_words.key, member.lock_words_offset + word as usize),
+        };
+        self.window.fetched_words().expect_one();
+        self.submit(rank, place, Operation::Atomic(atomic), Purpose::Atomic { rank, index });
+    }
+
+    fn submit(
+        &mut self,
+        rank: usize,
+        (key, offset): (Option<Key>, usize),
+        operation: Operation,
+        purpose: Purpose,
+    ) {
+        let key = key.expect("creation has checked the keys that the window's domain needs");
+        let requester = Requester::Window(slot_of(self.window.id.wire), purpose);
+        let member = &mut self.window.members[rank];
+        member.open_ops += 1;
+        self.window.open_ops += 1;
+        let work = WorkRequest { key, offset, operation, requester };
+        self.queue.submit(self.core, self.courier, member.process, work);
+    }
+}

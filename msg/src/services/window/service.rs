@@ -1,0 +1,329 @@
+//! The window service: it owns all one-sided state, and routes frames, completions and events.
+
+use std::ops::Range;
+
+use rustc_hash::FxHashSet;
+use tautline_driver::{Access, Key, Span};
+
+use super::batches::Batches;
+use super::copy::CopyOp;
+use super::exports::Exports;
+use super::frames::Kind;
+use super::origin::Origin;
+use super::rma_queue::{Requester, RmaQueue};
+use super::state::{PeerAccess, WindowId, WindowState};
+use super::table::{Table, slot_of};
+use super::transfers::{Destination, Transfers};
+use super::update::Compound;
+use super::{target, teardown};
+use crate::Status;
+use crate::courier::Courier;
+use crate::error::{Error, Result};
+use crate::protocol::{Family, Heard, News, Protocol};
+use crate::state::{CommId, Core, ProcessId, RequestId};
+use crate::wire::{Head, Violation};
+
+#[derive(Default)]
+pub(crate) struct Windows {
+    table: Table,
+    batches: Batches,
+    queue: RmaQueue,
+    transfers: Transfers,
+    exports: Exports,
+    /// The tasks that their callers have cancelled since the last step of progress.
+    cancelled: FxHashSet<u32>,
+    compounds: &'static [Compound],
+}
+
+/// Windows.
+impl Windows {
+    /// Adds a window that has no memory yet.
+    pub fn insert(&mut self, core: &mut Core, comm: CommId) -> Result<WindowId> {
+        self.table.insert(core, comm)
+    }
+
+    /// The slot of a window that the caller has not released. The window may be broken.
+    #[inline]
+    pub fn slot(&mut self, id: WindowId) -> Result<usize> {
+        match self.table.find(id.wire) {
+            Some(window) if window.id == id && !window.teardown.is_released => Ok(slot_of(id.wire)),
+            _ => Err(Error::invalid("the window has been freed, or is another endpoint's")),
+        }
+    }
+
+    #[inline(always)]
+    pub fn window(&mut self, slot: usize) -> &mut WindowState {
+        self.table.get(slot)
+    }
+
+    #[inline(always)]
+    pub fn origin<'a>(
+        &'a mut self,
+        core: &'a mut Core,
+        courier: &'a mut Courier,
+        slot: usize,
+    ) -> Origin<'a> {
+        let Self { table, queue, batches, .. } = self;
+        Origin { window: table.get(slot), queue, batches, core, courier }
+    }
+
+    #[inline]
+    pub fn compounds(&self) -> &'static [Compound] {
+        self.compounds
+    }
+
+    pub fn set_compounds(&mut self, compounds: &'static [Compound]) {
+        self.compounds = compounds;
+    }
+
+    /// Whether the call that is ending has added a record, so that the batches may keep filling.
+    #[inline]
+    pub fn take_run_continues(&mut self) -> bool {
+        self.batches.take_run_continues()
+    }
+
+    /// Sends each batch whose link has credit. Progress calls this before it waits or polls.
+    #[inline(always)]
+    pub fn send_batches(&mut self, core: &Core, courier: &mut Courier) {
+        if !self.batches.is_empty() {
+            self.batches.send(&mut self.table, core, courier);
+        }
+    }
+
+    /// Records that a call is telling the program of a broken window, and cancels its operations.
+    #[cold]
+    pub fn report_broken(&mut self, core: &mut Core, slot: usize) {
+        self.window(slot).is_reported = true;
+        self.schedule_teardown(core, slot);
+    }
+
+    /// Begins the teardown of a window that the caller frees.
+    pub fn release(&mut self, core: &mut Core, slot: usize, peer_access: PeerAccess) {
+        let teardown = &mut self.window(slot).teardown;
+        (teardown.is_released, teardown.peer_access) = (true, peer_access);
+        self.schedule_teardown(core, slot);
+    }
+
+    /// Begins the teardown of a dropped window. `buffer` lives until nothing can touch the memory.
+    pub fn release_dropped(
+        &mut self,
+        core: &mut Core,
+        id: WindowId,
+        buffer: Option<Box<dyn Send>>,
+    ) {
+        let Some(window) = self.table.find(id.wire) else { return };
+        let has_batch = |&rank: &usize| !window.members[rank].records.batch().is_empty();
+        if window.has_access_epoch() || window.unflushed().iter().any(has_batch) {
+            window.abandon();
+        }
+        (window.teardown.is_released, window.teardown._retained) = (true, buffer);
+        self.schedule_teardown(core, slot_of(id.wire));
+    }
+
+    /// Whether nothing can touch the caller's memory through a released window.
+    pub fn is_out_of_use(&mut self, id: WindowId) -> bool {
+        self.table.find(id.wire).is_none_or(|it| it.id != id || teardown::is_out_of_use(it))
+    }
+
+    /// After closing, leaks each window whose memory a stopped peer or a card may still write.
+    pub fn leak(&mut self, courier: &Courier) {
+        let may_be_written = |window: &WindowState| {
+            let key = &window.members[window.rank].data.key;
+            window.open_ops > 0 || key.as_ref().is_some_and(|key| courier.driver.is_exported(key))
+        };
+        let windows = std::mem::take(&mut self.table).into_windows();
+        windows.filter(may_be_written).for_each(std::mem::forget);
+    }
+
+    fn schedule_teardown(&mut self, core: &mut Core, slot: usize) {
+        self.table.mark_ready(slot);
+        core.schedule(Family::Window);
+    }
+
+    /// Hands each completion to its requester, and advances the teardown of ready windows.
+    fn dispatch_completions(&mut self, core: &mut Core, courier: &mut Courier) {
+        loop {
+            while let Some((requester, outcome)) = self.queue.next_completion() {
+                match requester {
+                    Requester::Window(slot, purpose) => {
+                        let window = self.table.get(slot);
+                        if window.awaits_cause(core, purpose, &outcome) {
+                            self.queue.withhold(requester);
+                        } else {
+                            window.on_completion(core, purpose, outcome);
+                            self.table.mark_ready(slot);
+                        }
+                    }
+                    Requester::Transfer(task) => {
+                        self.transfers.on_completion(core, courier, task, outcome);
+                    }
+                    Requester::Export(number) => {
+                        self.exports.remove(number);
+                        if self.exports.is_empty() {
+                            courier.driver.lift_bars();
+                        }
+                    }
+                }
+            }
+            let Some(slot) = self.table.next_ready() else { return };
+            teardown::advance(&mut self.table, &mut self.queue, core, courier, slot);
+        }
+    }
+}
+
+/// Access by key.
+impl Windows {
+    /// Exports memory. Returns its key, and the number that [`Windows::revoke_export`] takes.
+    pub fn export(
+        &mut self,
+        courier: &mut Courier,
+        memory: &Span,
+        access: Access,
+    ) -> Result<(Key, usize)> {
+        self.exports.insert(&mut courier.driver, memory, access)
+    }
+
+    pub fn revoke_export(&mut self, core: &mut Core, courier: &mut Courier, number: usize) {
+        self.queue.revoke(core, courier, &self.exports.key(number), Requester::Export(number));
+    }
+
+    pub fn is_exported(&self, key: &Key) -> bool {
+        self.exports.find(key).is_some()
+    }
+
+    /// Starts to copy between a buffer and ranges of an export, one after the other.
+    pub fn start_transfer(
+        &mut self,
+        core: &mut Core,
+        courier: &mut Courier,
+        to: (Destination, &[Range<usize>]),
+        copy: CopyOp,
+    ) -> Result<RequestId> {
+        self.transfers.start(core, courier, (&mut self.queue, &self.exports), to, copy)
+    }
+}
+
+/// Answers for a member that asks whether this rank holds its epoch up. `id` is this rank's wire id
+/// for the window.
+impl Windows {
+    pub fn has_entered_fences(&mut self, asker: ProcessId, id: u64, count: u64) -> bool {
+        self.answer(asker, id, |window, _| window.fence().entered() >= count)
+    }
+
+    pub fn has_posted_to(&mut self, asker: ProcessId, id: u64) -> bool {
+        self.answer(asker, id, |window, rank| window.pscw().awaits_complete_from(rank))
+    }
+
+    pub fn has_completed_to(&mut self, asker: ProcessId, id: u64) -> bool {
+        self.answer(asker, id, |window, rank| !window.pscw().owes_complete_to(rank))
+    }
+
+    pub fn holds_no_lock_on(&mut self, asker: ProcessId, id: u64, target: u64) -> bool {
+        self.answer(asker, id, |window, _| !window.locks().holds(target as usize))
+    }
+
+    /// A program that has released the window, or knows that it is broken, holds no epoch up.
+    fn answer(
+        &mut self,
+        asker: ProcessId,
+        id: u64,
+        is_done: impl FnOnce(&mut WindowState, usize) -> bool,
+    ) -> bool {
+        let window = self.table.find(id).filter(|it| !it.is_reported && !it.teardown.is_released);
+        window.is_none_or(|window| {
+            let rank = window.members.iter().position(|member| member.process == asker);
+            rank.is_none_or(|rank| is_done(window, rank))
+        })
+    }
+}
+
+impl Protocol for Windows {
+    fn on_frame(
+        &mut self,
+        core: &mut Core,
+        from: ProcessId,
+        header: Head,
+        payload: &[u8],
+    ) -> Result<Heard, Violation> {
+        let kind = Kind::try_from(header.kind)?;
+        let Some(window) = self.table.find(header.subject).filter(|it| it.is_reachable()) else {
+            if kind == Kind::Left {
+                teardown::on_left_when_gone(core, from, header, payload)?;
+            }
+            return Ok(Heard::Handled);
+        };
+        if window.members.get(header.source as usize).is_none_or(|it| it.process != from) {
+            return Err("it sent a window's frame in another rank's name");
+        }
+        target::on_frame(window, core, self.compounds, (kind, header), payload)?;
+        if kind == Kind::Left {
+            self.schedule_teardown(core, slot_of(header.subject));
+        }
+        Ok(Heard::Handled)
+    }
+
+    fn on_part_ended(&mut self, core: &mut Core, _: &mut Courier, task: u32, end: Result<Status>) {
+        self.transfers.finish(core, task, end.map(drop));
+    }
+
+    fn on_work_ended(
+        &mut self,
+        core: &mut Core,
+        courier: &mut Courier,
+        number: u32,
+        outcome: Result<u64>,
+    ) {
+        self.queue.on_completion(core, courier, number, outcome);
+        self.dispatch_completions(core, courier);
+    }
+
+    fn on_news(&mut self, core: &mut Core, courier: &mut Courier, event: News) {
+        match event {
+            News::Connected(process) | News::Credit(process) => {
+                self.queue.post_waiting(core, courier, process);
+                self.send_batches(core, courier);
+            }
+            News::Ended(process) => {
+                self.queue.post_waiting(core, courier, process);
+                self.table.for_each(None, |window| window.on_process_ended(core, process));
+            }
+            News::MemberFailed(comm) | News::Revoked(comm) => {
+                self.table.for_each(Some(comm), |window| window.check_communicator(core));
+                if let News::Revoked(_) = event {
+                    self.queue.cancel(courier, |it| {
+                        matches!(it, Requester::Transfer(task) if self.transfers.comm(task) == comm)
+                    });
+                }
+            }
+            // A dismissed process may hold a key, and could use it on a new link before it says who
+            // it is. So the driver refuses its address while any export is left.
+            News::Dismissed(process) if !self.exports.is_empty() => {
+                if let Some(address) = core.processes.last_addresses.get(&process) {
+                    courier.driver.bar(address);
+                }
+            }
+            // A member that waits for this rank's lock does not watch this rank, so it must be told.
+            News::Closing => self.table.for_each(None, |window| {
+                if window.has_access_epoch() {
+                    window.abandon();
+                }
+            }),
+            _ => return,
+        }
+        self.dispatch_completions(core, courier);
+    }
+
+    fn cancel(&mut self, core: &mut Core, task: u32) {
+        self.transfers.cancel(core, task);
+        self.cancelled.insert(task);
+        core.schedule(Family::Window);
+    }
+
+    fn advance(&mut self, core: &mut Core, courier: &mut Courier) {
+        if !self.cancelled.is_empty() {
+            let tasks = std::mem::take(&mut self.cancelled);
+            self.queue.cancel(courier, |it| it.task().is_some_and(|task| tasks.contains(&task)));
+        }
+        self.dispatch_completions(core, courier);
+    }
+}
