@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use crate::parse::{Module, ModuleId, ROOT};
 use crate::resolve::modules_named;
 
-/// For each pair of siblings, the places where the first names the second.
+/// For each pair of siblings, one place in each file where the first names the second.
 type Edges = BTreeMap<(ModuleId, ModuleId), Vec<String>>;
 
 /// Describes each breach of the rules in one crate.
@@ -48,17 +48,19 @@ fn sibling_edges(modules: &[Module]) -> Edges {
     };
     let mut edges = Edges::new();
     for (id, module) in modules.iter().enumerate() {
-        for path in &module.paths {
+        // A full path says more than an imported name, so full paths get the first turn.
+        let mut paths = Vec::from_iter(&module.paths);
+        paths.sort_by_key(|path| !path.first().is_some_and(|it| it == "crate" || it == "super"));
+        for path in paths {
             for target in modules_named(modules, id, path) {
                 // The two chains part at a pair of siblings, unless one module contains the other.
                 let mut pairs = from_root(id).into_iter().zip(from_root(target));
                 let Some((from, to)) = pairs.find(|(from, to)| from != to) else { continue };
                 let (file, path, name) =
                     (module.file.display(), path.join("::"), &modules[to].name);
-                let place = format!("{file}: `{path}` is in `{name}`");
                 let places = edges.entry((from, to)).or_default();
-                if !places.contains(&place) {
-                    places.push(place);
+                if !places.iter().any(|place| place.starts_with(&format!("{file}:"))) {
+                    places.push(format!("{file}: `{path}` is in `{name}`"));
                 }
             }
         }

@@ -124,7 +124,7 @@ impl Server {
         }
     }
 
-    /// Whether some reply has not yet been sent in out_of_descriptors.
+    /// Whether some reply has not yet been sent in full.
     pub fn is_sending(&self) -> bool {
         !self.replying.is_empty()
     }

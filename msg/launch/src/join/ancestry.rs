@@ -4,7 +4,7 @@
 //! mark. A wrapper script never joins, so the programs that it runs have no mark.
 //!
 //! The mark is stored in the soft `RLIMIT_LOCKS`, which Linux has not enforced since 2.4. The usual
-//! ways do not work: setting a variable is unsafe while difference threads run, many programs close
+//! ways do not work: setting a variable is unsafe while other threads run, many programs close
 //! their children's descriptors, and an orphan has no ancestor to ask.
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};

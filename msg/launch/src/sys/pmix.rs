@@ -25,7 +25,7 @@ struct Proc {
 }
 assert_layout!(Proc, 260, rank: 256);
 
-/// `pmix_value_t`, whose largest member has three message.
+/// `pmix_value_t`, whose largest member has three words.
 #[derive(Zeroable)]
 #[repr(C)]
 struct Value {
