@@ -37,8 +37,7 @@ struct PinnedEndpoint(NonNull<Endpoint>);
 
 impl PinnedEndpoint {
     fn release(self) -> Endpoint {
-        // SAFETY: it came from a box, and `State::borrowers`, which holds all that borrows it, is
-        // emptied or dropped first.
+        // SAFETY: the pointer came from a box, and `State::borrowers` is emptied or dropped first.
         *unsafe { Box::from_raw(std::mem::ManuallyDrop::new(self).0.as_ptr()) }
     }
 }
@@ -71,8 +70,8 @@ impl tautline_endpoint {
         objects: Objects,
         body: impl FnOnce(&Self) -> R,
     ) -> (Objects, R) {
-        // SAFETY: the reference stays in `lent`, which ends here, and `State::check_owned` keeps
-        // anything that borrows it from being made.
+        // SAFETY: the reference stays in `lent`, which ends here. `State::check_owned` refuses any
+        // object that would keep it.
         let lent = Self::new(Stage::Lent(unsafe { NonNull::from(endpoint).as_ref() }), objects);
         let result = body(&lent);
         (lent.0.into_inner().objects, result)
@@ -106,7 +105,7 @@ impl State {
         &mut self.objects
     }
 
-    /// Both of the above.
+    /// The borrowers and the other objects together.
     pub fn tables(&mut self) -> (&mut Borrowers, &mut Objects) {
         (&mut self.borrowers, &mut self.objects)
     }
@@ -114,8 +113,7 @@ impl State {
     #[inline]
     pub fn endpoint(&self) -> Result<&'static Endpoint> {
         match &self.stage {
-            // SAFETY: what borrows it is kept only in `borrowers`, which is always dropped before
-            // it.
+            // SAFETY: only `borrowers` keeps the reference, and it is dropped before the endpoint.
             Stage::Joined(pinned) => Ok(unsafe { pinned.0.as_ref() }),
             Stage::Lent(endpoint) => Ok(endpoint),
             Stage::Unjoined(_) => Err(Error::invalid("the endpoint has joined no job yet")),

@@ -18,7 +18,8 @@ macro_rules! collectives {
     )+) => {$(
         #[inline]
         pub fn $blocking($($name: $type,)* comm: MPI_Comm) -> Result {
-            let ($view, $form) = ($crate::communicator::view(comm)?, $crate::collective::Form::Blocking);
+            let $view = $crate::communicator::view(comm)?;
+            let $form = $crate::collective::Form::Blocking;
             $crate::communicator::in_turn($view, tautline::Comm::skip_collective, move || $body)
         }
 

@@ -109,6 +109,7 @@ macro_rules! names {
 
 names! {
     MPI_Comm, MPI_COMM_NULL, communicator::get, MPI_Comm_set_name, MPI_Comm_get_name;
-    MPI_Datatype, MPI_DATATYPE_NULL, |handle| DATATYPES.get(handle), MPI_Type_set_name, MPI_Type_get_name;
+    MPI_Datatype, MPI_DATATYPE_NULL, |handle| DATATYPES.get(handle),
+        MPI_Type_set_name, MPI_Type_get_name;
     MPI_Win, MPI_WIN_NULL, window::get, MPI_Win_set_name, MPI_Win_get_name;
 }

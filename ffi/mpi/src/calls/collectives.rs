@@ -74,8 +74,10 @@ collectives! {
             true => for_all(&view, sendbuf, sendcount, sendtype, Use::Read)?,
             false => Memory::NONE,
         };
-        let (input, output) = scatter_buffers(all, scatter_output(is_root, recvbuf, recvcount, recvtype)?);
-        let view = scatter_view(&view, is_root.then_some(sendtype), (recvbuf, recvcount, recvtype))?;
+        let own = scatter_output(is_root, recvbuf, recvcount, recvtype)?;
+        let (input, output) = scatter_buffers(all, own);
+        let view =
+            scatter_view(&view, is_root.then_some(sendtype), (recvbuf, recvcount, recvtype))?;
         run!(form, input, output, view.scatter / iscatter(root, input, output))
     }
 
@@ -91,7 +93,8 @@ collectives! {
             false => (Memory::NONE, BlockLayout::default()),
         };
         let ((input, output), form) = (scatter_buffers(all, own), form.for_layout(&layout));
-        let view = scatter_view(&view, is_root.then_some(sendtype), (recvbuf, recvcount, recvtype))?;
+        let view =
+            scatter_view(&view, is_root.then_some(sendtype), (recvbuf, recvcount, recvtype))?;
         run!(form, input, output, view.scatterv / iscatterv(root, input, layout.blocks(), output))
     }
 
@@ -111,7 +114,8 @@ collectives! {
     ) {
         let (input, usage) = input_of(sendbuf, sendcount, sendtype)?;
         let arguments = (recvbuf, recvcounts, displs);
-        let (output, layout) = BlockLayout::of_items(&view, arguments, recvtype, (usage, Span::EMPTY))?;
+        let (output, layout) =
+            BlockLayout::of_items(&view, arguments, recvtype, (usage, Span::EMPTY))?;
         let form = form.for_layout(&layout);
         let view = gather_view(&view, (sendbuf, sendcount, sendtype), Some(recvtype))?;
         run!(form, input, output, view.allgatherv / iallgatherv(input, output, layout.blocks()))
@@ -144,8 +148,9 @@ collectives! {
         sendbuf: ConstBuf, sendcounts: In<c_int>, sdispls: In<c_int>, sendtypes: In<MPI_Datatype>,
         recvbuf: Buf, recvcounts: In<c_int>, rdispls: In<c_int>, recvtypes: In<MPI_Datatype>,
     ) {
-        let sent = |_| BlockLayout::of_bytes(&view, (sendbuf, sendcounts, sdispls), sendtypes, Use::Read);
-        let got = |usage| BlockLayout::of_bytes(&view, (recvbuf, recvcounts, rdispls), recvtypes, usage);
+        let (from, into) = ((sendbuf, sendcounts, sdispls), (recvbuf, recvcounts, rdispls));
+        let sent = |_| BlockLayout::of_bytes(&view, from, sendtypes, Use::Read);
+        let got = |usage| BlockLayout::of_bytes(&view, into, recvtypes, usage);
         alltoallv(&view, form, (!sendbuf.is_in_place()).then_some(sent), got)
     }
 }

@@ -53,7 +53,8 @@ macro_rules! sends {
             request: Out<MPI_Request>,
         ) -> Result {
             let view = view(comm)?;
-            let (to, items) = (Destination::new(&view, dest, tag)?, Items::new(buf, count, datatype)?);
+            let to = Destination::new(&view, dest, tag)?;
+            let items = Items::new(buf, count, datatype)?;
             persist(comm, request, move || {
                 let state = to.start(&view, Memory::of(items.clone(), Use::Read)?, Mode::$mode)?;
                 Ok(state.unwrap_or(State::Completed(Completion::success(MPI_Status::EMPTY))))

@@ -89,7 +89,8 @@ collectives! {
         sendbuf: ConstBuf, recvbuf: Buf, recvcount: c_int, datatype: MPI_Datatype, op: MPI_Op,
     ) {
         let own = natural(recvcount, MPI_ERR_COUNT)?;
-        let (input, output) = reduce_scatter_buffers((sendbuf, own * view.size()), (recvbuf, own), datatype)?;
+        let (input, output) =
+            reduce_scatter_buffers((sendbuf, own * view.size()), (recvbuf, own), datatype)?;
         let reducer = Reducer::new(op, datatype)?;
         reduce!(form, input, output, (reducer, op, datatype),
             view.reduce_scatter / ireduce_scatter(input, output, op))
