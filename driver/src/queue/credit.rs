@@ -109,11 +109,17 @@ impl Credits {
         self.owed += 1;
     }
 
+    /// Whether enough credits are owed to be worth an update.
+    #[inline]
+    pub fn is_update_due(&self) -> bool {
+        self.owed >= self.window.batch()
+    }
+
     /// The count for an update, if one is due. It must then be sent, to [`Credits::on_update`].
     #[inline]
     #[must_use]
     pub fn take_update(&mut self) -> Option<u32> {
-        (self.owed >= self.window.batch()).then(|| self.give_back())
+        self.is_update_due().then(|| self.give_back())
     }
 
     #[inline]

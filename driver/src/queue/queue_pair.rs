@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 use super::completion_queue::CompletionQueue;
 use crate::memory::{Access, Key, KeyId, Span};
+use crate::os::cpu;
 use crate::os::poller::Readiness;
 use crate::types::{
     Atomic, Failure, Header, Lane, LinkInfo, Message, Operation, Peer, Posted, Result, Token,
@@ -42,6 +43,31 @@ pub(crate) struct Frame<'a> {
     pub len: usize,
     /// Without a token, a frame that is in flight gets no completion of its own.
     pub token: Option<Token>,
+}
+
+/// Joins `parts` at `to`, and returns their length. Tiny parts are copied inline, since a call
+/// would cost more than the copy.
+///
+/// # Safety
+/// `len` bytes can be written at `to`, and no part overlaps them.
+///
+/// # Panics
+/// If the parts are longer than `len`.
+#[inline(always)]
+pub(crate) unsafe fn join_parts(parts: &[&[u8]], to: *mut u8, len: usize) -> usize {
+    let mut done = 0;
+    for part in parts {
+        assert!(part.len() <= len - done);
+        // SAFETY: the caller's promise, and the part fits into what is left of `len`.
+        unsafe {
+            match part.len() {
+                tiny @ ..=cpu::TINY_BYTES => cpu::copy(part.as_ptr(), to.add(done), tiny),
+                longer => to.add(done).copy_from_nonoverlapping(part.as_ptr(), longer),
+            }
+        }
+        done += part.len();
+    }
+    done
 }
 
 /// An incoming frame, still in its receive slot.

@@ -41,13 +41,24 @@ impl Buffer {
     /// Space for `len` more bytes, of which [`Buffer::commit`] then takes some.
     #[inline]
     pub fn room(&mut self, len: usize) -> &mut [u8] {
-        // SAFETY: this is the whole mapping, which is initialised and `self`'s alone.
-        let all = unsafe { std::slice::from_raw_parts_mut(self.memory.as_ptr(), CAPACITY_BYTES) };
         if self.start > 0 && (self.len() <= CHEAP_MOVE_BYTES || self.end + len > CAPACITY_BYTES) {
-            all.copy_within(self.start..self.end, 0);
-            (self.start, self.end) = (0, self.len());
+            self.move_to_front();
         }
-        &mut all[self.end..self.end + len]
+        let end = self.end;
+        &mut self.all()[end..][..len]
+    }
+
+    #[inline(never)]
+    fn move_to_front(&mut self) {
+        let bytes = self.start..self.end;
+        (self.start, self.end) = (0, bytes.len());
+        self.all().copy_within(bytes, 0);
+    }
+
+    #[inline]
+    fn all(&mut self) -> &mut [u8] {
+        // SAFETY: this is the whole mapping, which is initialised and belongs to `self` alone.
+        unsafe { std::slice::from_raw_parts_mut(self.memory.as_ptr(), CAPACITY_BYTES) }
     }
 
     #[inline]
@@ -74,7 +85,7 @@ impl Pool {
     }
 
     /// The buffer in `slot`, which gets an empty one if it has none.
-    #[inline]
+    #[inline(always)]
     pub fn fill<'a>(&mut self, slot: &'a mut Option<Buffer>) -> Result<&'a mut Buffer> {
         match slot {
             Some(buffer) => Ok(buffer),

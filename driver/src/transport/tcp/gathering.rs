@@ -87,12 +87,17 @@ impl Prompting {
             return kind;
         }
         if let (Some(stream), false) = (stream, std::mem::replace(&mut self.prompted, true)) {
-            // If this fails, the kernel's own timer does it.
-            let _ = rustix::net::sockopt::set_tcp_quickack(stream, true);
-            self.rest = (2 * self.rest).clamp(*REST.start(), *REST.end());
-            self.resting_until = Some(Instant::now() + self.rest);
+            self.acknowledge(stream);
         }
         KIND_MESSAGE
+    }
+
+    #[inline(never)]
+    fn acknowledge(&mut self, stream: &TcpStream) {
+        // If this fails, the kernel's own timer sends the acknowledgement.
+        let _ = rustix::net::sockopt::set_tcp_quickack(stream, true);
+        self.rest = (2 * self.rest).clamp(*REST.start(), *REST.end());
+        self.resting_until = Some(Instant::now() + self.rest);
     }
 
     #[inline]

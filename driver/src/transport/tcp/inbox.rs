@@ -51,32 +51,37 @@ impl Inbox {
     ///
     /// # Safety
     /// What `place` returns has room for the head's payload.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn parse(
         &mut self,
         place: impl Fn(&Head) -> Option<*mut u8>,
     ) -> Result<Option<(Head, *const u8)>, &'static str> {
         let Some(buffer) = &mut self.buffer else { return Ok(None) };
-        let (head, done) = match &mut self.placing {
-            Some(placing) => placing,
-            None => {
-                let Some((head, rest)) = buffer.bytes().split_first_chunk() else {
-                    return Ok(None);
-                };
-                let head = Head::decode(head)?;
-                if rest.len() >= head.len {
-                    let payload = rest.as_ptr();
-                    buffer.consume(HEAD_BYTES + head.len);
-                    return Ok(Some((head, payload)));
-                }
-                if head.len < MIN_PLACED_BYTES || place(&head).is_none() {
-                    return Ok(None);
-                }
-                buffer.consume(HEAD_BYTES);
-                self.ahead_bytes = MIN_AHEAD_BYTES;
-                self.placing.insert((head, 0))
+        if self.placing.is_none() {
+            let Some((head, rest)) = buffer.bytes().split_first_chunk() else { return Ok(None) };
+            let head = Head::decode(head)?;
+            if rest.len() >= head.len {
+                let payload = rest.as_ptr();
+                buffer.consume(HEAD_BYTES + head.len);
+                return Ok(Some((head, payload)));
             }
-        };
+            if head.len < MIN_PLACED_BYTES || place(&head).is_none() {
+                return Ok(None);
+            }
+            buffer.consume(HEAD_BYTES);
+            (self.placing, self.ahead_bytes) = (Some((head, 0)), MIN_AHEAD_BYTES);
+        }
+        // SAFETY: the caller's promise.
+        Ok(unsafe { self.fill_place(place) }.map(|head| (head, ptr::null())))
+    }
+
+    /// Copies buffered bytes to the place of the present frame. Returns its head once it is whole.
+    ///
+    /// # Safety
+    /// As for [`Inbox::parse`].
+    #[inline(never)]
+    unsafe fn fill_place(&mut self, place: impl Fn(&Head) -> Option<*mut u8>) -> Option<Head> {
+        let (buffer, (head, done)) = self.buffer.as_mut().zip(self.placing.as_mut())?;
         let len = buffer.len().min(head.len - *done);
         if len > 0
             && let Some(place) = place(head)
@@ -86,14 +91,11 @@ impl Inbox {
         }
         buffer.consume(len);
         *done += len;
-        Ok(self
-            .placing
-            .take_if(|(head, done)| *done == head.len)
-            .map(|(head, _)| (head, ptr::null())))
+        self.placing.take_if(|(head, done)| *done == head.len).map(|(head, _)| head)
     }
 
     /// Where to read to, once [`Inbox::parse`] has run out of frames.
-    #[inline]
+    #[inline(always)]
     pub fn room(
         &mut self,
         pool: &mut Pool,

@@ -110,6 +110,7 @@ impl Tcp {
         self.table.engine.open(&self.watcher)
     }
 
+    #[cold]
     fn keep_vigil(&mut self, id: QueuePairId) {
         if let Some(vigil) = &mut self.vigil {
             vigil.keep(id, self.table.links[id].serial);

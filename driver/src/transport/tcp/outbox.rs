@@ -5,6 +5,7 @@ use std::mem;
 use super::buffer::{Buffer, CAPACITY_BYTES, Pool, Tokens};
 use super::frame::{HEAD_BYTES, MAX_FRAME_BYTES};
 use crate::queue::completion_queue::{CompletionQueue, Entry};
+use crate::queue::queue_pair::join_parts;
 use crate::types::{CONTROL_PAYLOAD_BYTES, Failure, Lane, Operation, Peer, Result, Token};
 
 /// Data is taken while less than this is queued, so one frame can reach past it.
@@ -34,22 +35,25 @@ impl Outbox {
         self.bytes().len() < if lane == Lane::Control { CONTROL_BYTES } else { DATA_BYTES }
     }
 
-    /// Queues a frame but for its first `skip` bytes, which the kernel has.
-    #[inline]
+    /// Queues a frame of `len` payload bytes, without the first `skip` bytes, which the kernel has.
+    #[inline(always)]
     pub fn push(
         &mut self,
-        head: &[u8],
-        parts: &[&[u8]],
-        mut skip: usize,
+        head: &[u8; HEAD_BYTES],
+        (parts, len): (&[&[u8]], usize),
+        skip: usize,
         token: Option<Token>,
         pool: &mut Pool,
     ) -> Result<()> {
         let buffer = pool.fill(&mut self.buffer)?;
-        for part in std::iter::once(&head).chain(parts) {
-            let rest = part.get(skip..).unwrap_or_default();
-            skip = skip.saturating_sub(part.len());
-            buffer.room(rest.len()).copy_from_slice(rest);
-            buffer.commit(rest.len());
+        if skip == 0 {
+            let (head_room, rest) = buffer.room(HEAD_BYTES + len).split_at_mut(HEAD_BYTES);
+            head_room.copy_from_slice(head);
+            // SAFETY: `rest` has `len` bytes, and is borrowed exclusively.
+            let written = unsafe { join_parts(parts, rest.as_mut_ptr(), len) };
+            buffer.commit(HEAD_BYTES + written);
+        } else {
+            push_rest(buffer, head, parts, skip);
         }
         if let Some(token) = token {
             if self.tokens.capacity() == 0 {
@@ -65,8 +69,10 @@ impl Outbox {
         let Some(buffer) = &mut self.buffer else { return };
         buffer.consume(len);
         self.position += len as u64;
-        let whole = self.tokens.partition_point(|&(end, _)| end <= self.position);
-        cq.extend(self.tokens.drain(..whole).map(|(_, token)| Entry::Finished(token, Ok(0))));
+        while let Some(&(_, token)) = self.tokens.front().filter(|it| it.0 <= self.position) {
+            self.tokens.pop_front();
+            cq.push_back(Entry::Finished(token, Ok(0)));
+        }
         if buffer.len() == 0 {
             pool.reclaim(&mut self.buffer);
             pool.give_tokens(mem::take(&mut self.tokens));
@@ -77,5 +83,16 @@ impl Outbox {
     pub fn fail(&mut self, peer: Peer, failure: &Failure, cq: &mut CompletionQueue) {
         let lost = |(_, token)| Entry::lost(peer, Operation::Send, token, failure);
         cq.extend(mem::take(self).tokens.into_iter().map(lost));
+    }
+}
+
+/// Queues what is left of a frame after a short write.
+#[cold]
+fn push_rest(buffer: &mut Buffer, head: &[u8], parts: &[&[u8]], mut skip: usize) {
+    for part in std::iter::once(&head).chain(parts) {
+        let rest = part.get(skip..).unwrap_or_default();
+        skip = skip.saturating_sub(part.len());
+        buffer.room(rest.len()).copy_from_slice(rest);
+        buffer.commit(rest.len());
     }
 }

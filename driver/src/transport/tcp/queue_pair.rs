@@ -99,6 +99,15 @@ impl Link {
         }
     }
 
+    /// What the engine should watch the socket for.
+    #[inline]
+    pub fn wanted_readiness(&self) -> Readiness {
+        let mut wanted = Readiness::empty();
+        wanted.set(Readiness::IN, !self.polled);
+        wanted.set(Readiness::OUT, self.blocked);
+        wanted
+    }
+
     /// Whether the goodbye has left this process.
     pub fn has_said_goodbye(&self) -> bool {
         matches!(self.output, Output::Parting | Output::Parted) && self.outbox.bytes().is_empty()

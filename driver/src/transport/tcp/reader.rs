@@ -17,7 +17,7 @@ use super::socket::{self, Moved};
 use super::table::Table;
 use crate::queue::completion_queue::{CompletionQueue, Entry};
 use crate::queue::queue_pair::{Arrival, Nowhere, Placement, QueuePairId};
-use crate::types::{Cause, Failure, Peer};
+use crate::types::{Cause, Error, Failure, Peer};
 
 const MAX_HOT: usize = 4;
 /// After this many empty reads in a row, a hot link gives way to one that has traffic.
@@ -157,6 +157,12 @@ impl Reader {
             Ok(None) => return,
             Err(why) => (Cause::Protocol, why),
         };
+        self.on_last_frame(table, id, (cause, why), cq);
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn on_last_frame(&mut self, table: &mut Table, id: QueuePairId, (cause, why): (Cause, &str), cq: &mut CompletionQueue) {
         self.current = None;
         self.conclude(table, id, Failure::new(cause, why), cq);
     }
@@ -199,6 +205,7 @@ impl Reader {
         }
     }
 
+    #[inline(never)]
     fn look(&mut self, table: &mut Table, placement: &dyn Placement, cq: &mut CompletionQueue) {
         (self.frames_since_look, self.hush, self.skips) = (0, 0, 0);
         if table.engine.is_due() {
@@ -220,6 +227,7 @@ impl Reader {
         }
     }
 
+    #[inline(never)]
     fn read_readable(
         &mut self,
         table: &mut Table,
@@ -252,7 +260,7 @@ impl Reader {
         self.batch = batch;
     }
 
-    #[inline]
+    #[inline(always)]
     fn room(
         &mut self,
         table: &mut Table,
@@ -262,12 +270,17 @@ impl Reader {
     ) -> Option<Room> {
         let link = &mut table.links[id];
         let room = link.inbox.room(&mut table.pool, place_for(placement, link.peer));
-        let failure = |error: crate::Error| Failure::new(Cause::LocalFault, error.to_string());
-        room.map_err(|error| self.conclude(table, id, failure(error), cq)).ok()
+        room.map_err(|error| self.on_no_buffer(table, id, error, cq)).ok()
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn on_no_buffer(&mut self, table: &mut Table, id: QueuePairId, error: Error, cq: &mut CompletionQueue) {
+        self.conclude(table, id, Failure::new(Cause::LocalFault, error.to_string()), cq);
     }
 
     /// Reads directly. `true` if that brought bytes.
-    #[inline]
+    #[inline(always)]
     fn read(
         &mut self,
         table: &mut Table,
@@ -282,7 +295,7 @@ impl Reader {
         moved.is_ok_and(|len| len > 0)
     }
 
-    #[inline]
+    #[inline(always)]
     fn digest(
         &mut self,
         table: &mut Table,
@@ -292,7 +305,7 @@ impl Reader {
         cq: &mut CompletionQueue,
     ) {
         let link = &mut table.links[id];
-        let failure = match moved {
+        match moved {
             Ok(len @ 1..) => {
                 link.has_more = link.inbox.filled(room, len);
                 link.heard = true;
@@ -300,17 +313,24 @@ impl Reader {
                 link.gathering.interrupt();
                 link.input = Input::Buffered;
                 self.turns.push_back(id);
-                return self.hit(table, id);
+                self.hit(table, id);
             }
             Err(Errno::AGAIN) if link.fault.is_none() => {
                 link.has_more = false;
                 await_bytes(table, id);
-                return self.miss(table, id);
+                self.miss(table, id);
             }
-            Ok(0) => Failure::new(Cause::Crashed, "its TCP stream ended without a goodbye"),
-            Err(errno) => socket::failure_of(errno),
-        };
-        link.input = Input::Over;
+            _ => self.on_stream_end(table, id, moved.err(), cq),
+        }
+    }
+
+    /// Turns the end of a stream, or a socket's error, into the failure of its link.
+    #[cold]
+    #[inline(never)]
+    fn on_stream_end(&mut self, table: &mut Table, id: QueuePairId, errno: Option<Errno>, cq: &mut CompletionQueue) {
+        let ended = || Failure::new(Cause::Crashed, "its TCP stream ended without a goodbye");
+        let failure = errno.map_or_else(ended, socket::failure_of);
+        table.links[id].input = Input::Over;
         table.fault(id, failure.clone());
         let first = table.links[id].fault.clone().unwrap_or(failure);
         self.conclude(table, id, first, cq);
@@ -336,6 +356,7 @@ impl Reader {
         }
     }
 
+    #[cold]
     fn promote(&mut self, table: &mut Table, id: QueuePairId) {
         if self.hot.len() == MAX_HOT {
             match self.hot.iter().position(|hot| hot.misses >= MISSES_TO_YIELD) {
@@ -346,6 +367,7 @@ impl Reader {
         self.hot.push(Hot { id, hits: 0, misses: 0 });
     }
 
+    #[cold]
     fn demote(&mut self, table: &mut Table, index: usize) {
         set_polled(table, self.hot.swap_remove(index).id, false);
     }

@@ -1,6 +1,7 @@
 //! The system calls on a data socket. None blocks, and none raises SIGPIPE.
 
 use std::io::{self, IoSlice};
+use std::mem::MaybeUninit;
 use std::net::{Shutdown, TcpStream};
 use std::os::fd::{AsRawFd, BorrowedFd};
 
@@ -9,6 +10,7 @@ use rustix::net::{self, RecvFlags, SendAncillaryBuffer, SendFlags, sockopt};
 
 use super::frame::HEAD_BYTES;
 use super::inbox::Room;
+use crate::queue::queue_pair::join_parts;
 use crate::types::{Cause, Failure};
 
 /// How many bytes a read or write moved.
@@ -58,15 +60,26 @@ pub(super) fn write_frame(
     len: usize,
 ) -> (Moved, usize) {
     if queued.is_empty() && HEAD_BYTES + len <= JOIN_BYTES {
-        let mut joined = [0; JOIN_BYTES];
-        joined[..HEAD_BYTES].copy_from_slice(head);
-        let mut end = HEAD_BYTES;
-        for part in parts {
-            joined[end..end + part.len()].copy_from_slice(part);
-            end += part.len();
-        }
-        return (write(socket, &joined[..end]), end);
+        let mut joined = MaybeUninit::<[u8; JOIN_BYTES]>::uninit();
+        let start = joined.as_mut_ptr().cast::<u8>();
+        // SAFETY: the frame fits into the array. The slice covers only bytes that were written.
+        let joined = unsafe {
+            start.cast::<[u8; HEAD_BYTES]>().write(*head);
+            let written = join_parts(parts, start.add(HEAD_BYTES), len);
+            std::slice::from_raw_parts(start, HEAD_BYTES + written)
+        };
+        return (write(socket, joined), joined.len());
     }
+    write_vectored(socket, queued, head, parts)
+}
+
+#[inline(never)]
+fn write_vectored(
+    socket: BorrowedFd<'_>,
+    queued: &[u8],
+    head: &[u8],
+    parts: &[&[u8]],
+) -> (Moved, usize) {
     let pieces = [queued, head].into_iter().chain(parts.iter().copied());
     let mut slices = [IoSlice::new(&[]); MAX_SLICES];
     let (mut count, mut offered) = (0, 0);

@@ -120,9 +120,7 @@ impl Table {
     pub fn watch(&mut self, id: QueuePairId) {
         let link = &mut self.links[id];
         let Some(stream) = &link.stream else { return };
-        let mut wanted = Readiness::empty();
-        wanted.set(Readiness::IN, !link.polled);
-        wanted.set(Readiness::OUT, link.blocked);
+        let wanted = link.wanted_readiness();
         match self.engine.watch(stream.as_fd(), id, link.watched, wanted) {
             Ok(()) => link.watched = wanted,
             Err(errno) => self.fault(id, socket::failure_of(errno)),

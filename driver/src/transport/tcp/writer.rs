@@ -87,12 +87,12 @@ impl Writer {
         }
         let link = &mut table.links[id];
         if let Err(error) =
-            link.outbox.push(&head, frame.parts, taken, frame.token, &mut table.pool)
+            link.outbox.push(&head, (frame.parts, frame.len), taken, frame.token, &mut table.pool)
         {
             table.local_fault(id, &error);
             return Posted::NoCredit;
         }
-        if !link.blocked {
+        if !link.blocked && !link.dirty {
             table.mark_dirty(id);
         }
         Posted::InFlight
@@ -103,7 +103,7 @@ impl Writer {
         let link = &mut table.links[id];
         link.output = Output::Parting;
         let head = Head { kind: KIND_GOODBYE, header: [0; 3], len: 0 }.encode();
-        if let Err(error) = link.outbox.push(&head, &[], 0, None, &mut table.pool) {
+        if let Err(error) = link.outbox.push(&head, (&[], 0), 0, None, &mut table.pool) {
             return table.local_fault(id, &error);
         }
         table.mark_dirty(id);
@@ -124,6 +124,7 @@ impl Writer {
     }
 
     /// Has the kernel send what it holds back on links that have been idle for so many polls.
+    #[inline(never)]
     pub fn end_runs(&mut self, table: &mut Table, idle_polls: u64) {
         self.gathering.retain(|&id| {
             let Some(link) = table.links.get_mut(id) else { return false };
@@ -135,6 +136,7 @@ impl Writer {
         });
     }
 
+    #[inline(never)]
     fn flush_dirty(&mut self, table: &mut Table, cq: &mut CompletionQueue) {
         while let Some(id) = table.dirty.pop() {
             let link = &mut table.links[id];
@@ -143,12 +145,20 @@ impl Writer {
             match &link.stream {
                 _ if link.output == Output::Over => table.watch(id),
                 _ if link.blocked => {}
+                // A lone write needs no batch.
+                Some(stream) if !bytes.is_empty() && table.dirty.is_empty() && self.batch.is_empty() => {
+                    let (moved, offered) = (socket::write(stream.as_fd(), bytes), bytes.len());
+                    wrote(table, id, moved, offered, cq);
+                }
                 Some(stream) if !bytes.is_empty() => {
                     let (socket, bytes) = (stream.as_raw_fd(), ptr::from_ref(bytes).cast_mut());
                     self.batch.push(Transfer { link: id, socket, bytes, outcome: None });
                 }
                 _ => drop(wrote(table, id, Ok(0), 0, cq)),
             }
+        }
+        if self.batch.is_empty() {
+            return;
         }
         // SAFETY: the sockets and the bytes belong to links, which are untouched meanwhile.
         unsafe { table.engine.transfer(Direction::Out, &mut self.batch) };
@@ -181,6 +191,8 @@ fn wrote(
     if !link.blocked && mem::take(&mut link.starved) {
         cq.push_back(Entry::Credit(link.peer));
     }
-    table.watch(id);
+    if link.wanted_readiness() != link.watched {
+        table.watch(id);
+    }
     len - queued
 }

@@ -15,7 +15,7 @@ use super::pool::RECEIVE;
 use super::port::{NO_PATH, Port};
 use super::registry::Registry;
 use super::send_queue::SWEEPER;
-use super::{check_memlock, device, discovery, settings};
+use super::{check_memlock, completion_error, device, discovery, settings};
 use crate::memory::{Access, KeyId, Span};
 use crate::os::poller::{Readiness, Watcher};
 use crate::queue::completion_queue::{CompletionQueue, Entry};
@@ -142,7 +142,7 @@ impl Verbs {
     #[inline]
     fn free(&mut self, slot: u32, cq: &mut CompletionQueue) {
         if let Some(Err(why)) = self.fabric.pool.as_mut().map(|pool| pool.free(slot)) {
-            self.fail_all(&format!("cannot post receives: {why}"), cq);
+            self.fail_all("cannot post receives", Some(why), cq);
         }
     }
 
@@ -173,7 +173,7 @@ impl Verbs {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn on_receive(
         &mut self,
         id: QueuePairId,
@@ -193,7 +193,7 @@ impl Verbs {
                     Err(violation) => violation,
                 }
             }
-            Err(status) if self.port.means_oversize(status) => {
+            Err(status) if completion_error::is_oversize(&self.port, status) => {
                 "it sent a frame that is larger than a receive slot"
             }
             Err(status) => {
@@ -201,9 +201,15 @@ impl Verbs {
                 return None;
             }
         };
-        fate.muted = true;
-        self.fabric.fail(id, Failure::new(Cause::Protocol, violation), cq);
+        self.on_violation(id, violation, cq);
         None
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn on_violation(&mut self, id: QueuePairId, violation: &str, cq: &mut CompletionQueue) {
+        self.fabric.member(id).fate.muted = true;
+        self.fabric.fail(id, Failure::new(Cause::Protocol, violation), cq);
     }
 
     #[cold]
@@ -214,7 +220,7 @@ impl Verbs {
         }
         let Member { link, fate, .. } = self.fabric.member(id);
         if fate.wants_cause() {
-            let failure = self.port.diagnose(status, link.has_heard);
+            let failure = completion_error::to_failure(&self.port, status, link.has_heard);
             self.fabric.fail(id, failure, cq);
         }
     }
@@ -236,14 +242,17 @@ impl Verbs {
         self.fabric.fail(id, Failure::new(Cause::LocalFault, detail), cq);
     }
 
+    /// Fails every queue pair, because the device or a queue that they share has failed.
     #[cold]
-    fn fail_all(&mut self, why: &str, cq: &mut CompletionQueue) {
+    #[inline(never)]
+    fn fail_all(&mut self, what: &str, why: Option<io::Error>, cq: &mut CompletionQueue) {
         if self.fatal.is_some() {
             return;
         }
         // Those of a device that has gone would stay readable for ever.
         self.unwatch();
-        let detail = format!("{}: {why}; see the kernel log", self.port);
+        let why = why.map_or(String::new(), |why| format!(": {why}"));
+        let detail = format!("{}: {what}{why}; see the kernel log", self.port);
         cq.push_back(Entry::Notice(detail.clone()));
         let failure = self.fatal.insert(Failure::new(Cause::LocalFault, detail)).clone();
         for id in self.fabric.members.iter().map(|(id, _)| id as QueuePairId).collect::<Vec<_>>() {
@@ -277,11 +286,20 @@ impl Verbs {
                 self.port_changed = true;
                 cq.push_back(Entry::Notice(format!("{}: {what}", self.port)));
             }
-            DeviceEvent::Fatal(why) => self.fail_all(why, cq),
+            DeviceEvent::Fatal(why) => self.fail_all(why, None, cq),
             DeviceEvent::Other(kind) => {
                 cq.push_back(Entry::Notice(format!("{}: event {kind}", self.port)));
             }
             DeviceEvent::Port(..) | DeviceEvent::Harmless => {}
+        }
+    }
+
+    /// Hands up no further frame of a queue pair, and no `Ended` either.
+    fn cut(&mut self, id: QueuePairId) {
+        let fate = &mut self.fabric.member(id).fate;
+        (fate.muted, fate.announced) = (true, true);
+        if self.held.is_some_and(|(_, held)| held == id) {
+            self.front = None;
         }
     }
 
@@ -328,10 +346,7 @@ impl Backend for Verbs {
             // It never knew a peer, so it has received nothing.
             return self.fabric.remove(link, &mut CompletionQueue::new());
         }
-        (member.fate.muted, member.fate.announced) = (true, true);
-        if self.held.is_some_and(|(_, qp)| qp == link) {
-            self.front = None;
-        }
+        self.cut(link);
         self.take_down(link, &Failure::new(Cause::LocalFault, "the link never came up"));
     }
 
@@ -379,7 +394,7 @@ impl Backend for Verbs {
                 break;
             }
             let next = self.fabric.completions.next();
-            let broken = |why| self.fail_all(&format!("a completion queue failed: {why}"), cq);
+            let broken = |why| self.fail_all("a completion queue failed", Some(why), cq);
             let Some(completed) = next.map_err(broken).ok().flatten() else {
                 while let Some(&id) = self.fabric.given_up.last() {
                     self.fabric.remove(id, cq);
@@ -461,11 +476,8 @@ impl Backend for Verbs {
             return;
         };
         if how == Ending::Cut && !fate.announced {
-            (fate.muted, fate.announced) = (true, true);
+            self.cut(id);
             cq.push_back(Entry::Ended(peer));
-        }
-        if how == Ending::Cut && self.held.is_some_and(|(_, qp)| qp == id) {
-            self.front = None;
         }
         // A peer that departed had every message acknowledged, so none is still on its way.
         self.take_down(id, failure);
@@ -489,7 +501,7 @@ impl Backend for Verbs {
             return false;
         }
         let idle = self.fabric.completions.arm().unwrap_or_else(|why| {
-            self.fail_all(&format!("a completion queue failed: {why}"), cq);
+            self.fail_all("a completion queue failed", Some(why), cq);
             true
         });
         idle && self.fabric.given_up.is_empty()

@@ -31,6 +31,8 @@ pub(super) struct Fabric {
     /// Declared first, so that the queue pairs go before the queues that they use.
     pub members: Slab<Member>,
     by_queue_pair: FxHashMap<u32, QueuePairId>,
+    /// The last entry that was found there. Completions of one queue pair come in runs.
+    last_found: Option<(u32, QueuePairId)>,
     /// Made for the first link.
     pub pool: Option<Pool>,
     pub completions: Completions,
@@ -47,6 +49,7 @@ impl Fabric {
         Ok(Self {
             members: Slab::new(),
             by_queue_pair: FxHashMap::default(),
+            last_found: None,
             pool: None,
             completions: Completions::new(&port.device)?,
             ending: Vec::new(),
@@ -61,9 +64,13 @@ impl Fabric {
         &mut self.members[id as usize]
     }
 
+    /// The queue pair to which the card has given this number.
     #[inline]
-    pub fn find(&self, queue_pair: u32) -> Option<QueuePairId> {
-        self.by_queue_pair.get(&queue_pair).copied()
+    pub fn find(&mut self, queue_pair: u32) -> Option<QueuePairId> {
+        if self.last_found.is_none_or(|(last, _)| last != queue_pair) {
+            self.last_found = Some((queue_pair, *self.by_queue_pair.get(&queue_pair)?));
+        }
+        self.last_found.map(|(_, id)| id)
     }
 
     /// Makes a link that is not yet connected, with at most the `wanted` credits.
@@ -148,6 +155,7 @@ impl Fabric {
     pub fn remove(&mut self, id: QueuePairId, cq: &mut CompletionQueue) {
         let Member { link, fate, booking } = self.members.remove(id as usize);
         self.by_queue_pair.remove(&link.own.queue_pair);
+        self.last_found = None;
         self.completions.cancel(booking);
         self.pool.iter_mut().for_each(|pool| pool.cancel(link.own.allowance.slots()));
         self.given_up.retain(|&other| other != id);

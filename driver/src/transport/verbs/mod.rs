@@ -10,6 +10,7 @@
 mod allowance;
 mod backend;
 mod card;
+mod completion_error;
 mod completions;
 mod device;
 mod discovery;

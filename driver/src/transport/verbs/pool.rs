@@ -97,6 +97,7 @@ impl Pool {
         if self.drained.len() < SPARE_SLOTS { Ok(()) } else { self.post() }
     }
 
+    #[inline(never)]
     fn post(&mut self) -> io::Result<()> {
         #[cfg(test)]
         super::tests::count(|counts| counts.refills += 1);

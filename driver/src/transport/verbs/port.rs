@@ -6,7 +6,7 @@ use std::{fmt, fs};
 use super::device::Device;
 use super::network::{Network, best_gid, ip_of, roce};
 use super::sys::ibv_port_state as State;
-use crate::types::{Cause, Error, Failure, Transport, VerbsConfig, WorkStatus};
+use crate::types::{Error, Transport, VerbsConfig};
 
 const LINK_LAYER_ETHERNET: u8 = 2;
 const PORT_FLAG_GRH_REQUIRED: u8 = 1;
@@ -140,26 +140,7 @@ impl Port {
         self.device.limits.vendor_id == SOFT_ROCE_VENDOR
     }
 
-    /// Whether this is how the port fails a receive that is too small for its frame.
-    pub fn means_oversize(&self, status: WorkStatus) -> bool {
-        status == WorkStatus::LocalLength
-            || (status == WorkStatus::LocalQueuePair && self.is_emulated())
-    }
-
-    /// Who is to blame for a bad status, on a link that has or has not ever heard from its peer.
-    pub fn diagnose(&self, status: WorkStatus, has_heard: bool) -> Failure {
-        let mut failure = Failure::of_status(status, &self.to_string());
-        if status == WorkStatus::RetriesExceeded && !has_heard {
-            failure = failure.with_advice(NO_PATH);
-        }
-        // A peer cannot be blamed for its silence while our own port is down.
-        if failure.cause() != Cause::Protocol && !self.is_up() {
-            failure = failure.made_local(format!("{self} is down (status {})", status.code()));
-        }
-        failure
-    }
-
-    fn is_up(&self) -> bool {
+    pub fn is_up(&self) -> bool {
         self.device.query_port(self.number).is_ok_and(|port| port.state == State::IBV_PORT_ACTIVE)
     }
 

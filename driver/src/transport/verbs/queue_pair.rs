@@ -165,10 +165,11 @@ impl Link {
         self.ring(cq)
     }
 
-    #[inline]
+    /// Stages a frame that returns credits, if one is due and fits.
     fn stage_update(&mut self) -> bool {
-        let fits =
-            self.phase == Phase::Open && self.queue.has_room(Lane::Control, size_of::<Prefix>());
+        let fits = self.credits.is_update_due()
+            && self.phase == Phase::Open
+            && self.queue.has_room(Lane::Control, size_of::<Prefix>());
         let Some(returned) = fits.then(|| self.credits.take_update()).flatten() else {
             return false;
         };
@@ -177,6 +178,7 @@ impl Link {
     }
 
     /// Takes in a request's good completion.
+    #[inline(never)]
     pub fn on_sent(&mut self, id: u64, cq: &mut CompletionQueue) -> io::Result<()> {
         self.has_heard = true;
         self.queue.retire(id);
@@ -188,7 +190,7 @@ impl Link {
 
     /// Takes in a frame. A message keeps its slot until [`Link::on_drained`]. An error says how the
     /// peer broke the protocol.
-    #[inline]
+    #[inline(always)]
     pub fn on_frame(
         &mut self,
         frame: &[u8],
@@ -221,15 +223,24 @@ impl Link {
     #[inline]
     pub fn on_drained(&mut self, cq: &mut CompletionQueue) -> io::Result<()> {
         self.credits.drain();
+        if self.credits.is_update_due() { self.send_update(cq) } else { Ok(()) }
+    }
+
+    #[inline(never)]
+    fn send_update(&mut self, cq: &mut CompletionQueue) -> io::Result<()> {
         if self.stage_update() { self.ring(cq) } else { Ok(()) }
     }
 
     #[inline]
     fn wake(&mut self, cq: &mut CompletionQueue) {
-        let was = self.waiting;
-        if was == Waiting::default() {
-            return;
+        if self.waiting != Waiting::default() {
+            self.retry_waiting(cq);
         }
+    }
+
+    #[inline(never)]
+    fn retry_waiting(&mut self, cq: &mut CompletionQueue) {
+        let was = self.waiting;
         let open = self.phase == Phase::Open;
         let can_send = |lane| {
             open && self.credits.can_spend(lane) && self.queue.has_room(lane, MAX_FRAME_BYTES)

@@ -9,6 +9,7 @@ use std::io;
 use super::frame::{CACHE_LINE_BYTES, Prefix, SLOT_BYTES};
 use super::raw_qp::{Local, MAX_CHAIN, MAX_INLINE_BYTES, QueuePair, Request, Verb};
 use super::registration::Pinned;
+use crate::queue::queue_pair::join_parts;
 use crate::types::Lane;
 
 /// The id of the request that follows all others through a queue pair that has been stopped.
@@ -142,14 +143,10 @@ impl SendQueue {
         signal: bool,
     ) -> u64 {
         let local = self.claim(size_of::<Prefix>() + len);
-        // SAFETY: the claim is this long, initialised, and used by nothing else until it is staged.
-        let frame = unsafe { std::slice::from_raw_parts_mut(local.start, local.len) };
-        let (head, mut rest) = frame.split_at_mut(size_of::<Prefix>());
-        head.copy_from_slice(bytemuck::bytes_of(&prefix));
-        for part in parts {
-            let (here, later) = rest.split_at_mut(part.len());
-            here.copy_from_slice(part);
-            rest = later;
+        // SAFETY: the claim has room for the prefix and `len` bytes, and nothing else uses it.
+        unsafe {
+            local.start.cast::<Prefix>().write_unaligned(prefix);
+            join_parts(parts, local.start.add(size_of::<Prefix>()), len);
         }
         // SAFETY: it was claimed for this request.
         unsafe { self.stage(Verb::Send, local, signal) }
