@@ -4,8 +4,10 @@
 //! `scripts/weaken-orderings` shows that the models need every ordering and fence in them.
 #![cfg(test)]
 
-#[expect(dead_code, reason = "the models need only its copy")]
+#[path = "../../driver/src/ring/copy_policy.rs"]
+mod copy_policy;
 #[path = "../../driver/src/os/cpu.rs"]
+#[expect(dead_code, reason = "the models need only its copy")]
 mod cpu;
 #[path = "../../driver/src/transport/shm/doorbell.rs"]
 mod doorbell;
@@ -37,7 +39,7 @@ mod queue {
 }
 
 mod ring {
-    pub(crate) use crate::sync;
+    pub(crate) use crate::{copy_policy, sync};
 }
 
 mod os {

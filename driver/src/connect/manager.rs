@@ -116,7 +116,7 @@ impl ConnectionManager {
             }
             Outcome::Attached(route, stream) => {
                 let LinkTable { backends, cq, .. } = table;
-                backends[usize::from(route.backend)].attach(route.link, stream, cq);
+                backends[usize::from(route.backend)].attach(route.qp, stream, cq);
             }
             Outcome::Failed(failure) => {
                 // If this dial was for a data stream, the lifeline may have a more exact cause.
@@ -158,7 +158,7 @@ impl ConnectionManager {
             return None;
         }
         let known = table.peers.find(&offer.from.id);
-        let fenced = table.peers.barred.contains(&offer.from.id).then_some(Message::Fenced);
+        let fenced = table.peers.is_barred(&offer.from.id).then_some(Message::Fenced);
         if let Some(rejection) = fenced.or_else(|| self.rejection(known?, &offer.from.id, table)) {
             connection.close_with(&rejection);
             return None;
@@ -199,7 +199,7 @@ impl ConnectionManager {
         if is_usable && connection.send(&Message::Attached, &[]).is_ok() {
             *awaited = None;
             let stream = connection.channel.into_stream();
-            backends[usize::from(route.backend)].attach(route.link, stream, cq);
+            backends[usize::from(route.backend)].attach(route.qp, stream, cq);
         }
     }
 
@@ -266,7 +266,7 @@ impl ConnectionManager {
             let _ = connection.channel.send(&Refusal::Crowded.encode(), &[]);
             return Ok(None);
         }
-        Ok(Some(Route { backend: index as u8, link }))
+        Ok(Some(Route { backend: index as u8, qp: link }))
     }
 
     fn dial_stream(

@@ -57,7 +57,7 @@ impl Negotiation {
                     continue;
                 }
             };
-            self.offered = Some(Route { backend: self.reasons.len() as u8, link });
+            self.offered = Some(Route { backend: self.reasons.len() as u8, qp: link });
             let pidfd = local.pidfd_for(neighbour.is_some());
             let fds: Vec<_> = pidfd.into_iter().chain(terms.fds.iter().map(AsFd::as_fd)).collect();
             let offer = Offer {
@@ -94,14 +94,14 @@ impl Negotiation {
             return Err(AttemptError::out_of_descriptors());
         }
         let answer = Terms { bytes, fds: received.fds };
-        table.backends[usize::from(route.backend)].confirm(route.link, answer)?;
+        table.backends[usize::from(route.backend)].confirm(route.qp, answer)?;
         self.offered = None;
         Ok(route)
     }
 
     pub fn withdraw(&mut self, table: &mut LinkTable) {
         if let Some(route) = self.offered.take() {
-            table.backends[usize::from(route.backend)].abandon(route.link);
+            table.backends[usize::from(route.backend)].abandon(route.qp);
         }
     }
 }

@@ -44,7 +44,7 @@ impl Closer {
             if progress.one_sided.software.owes(peer) && !self.parting.contains(&peer) {
                 return false;
             }
-            if !backends[usize::from(route.backend)].drained(route.link, cq) {
+            if !backends[usize::from(route.backend)].drained(route.qp, cq) {
                 self.parting.insert(peer);
                 return false;
             }

@@ -150,12 +150,12 @@ impl Endpoint {
     /// Refuses any link with the endpoint at `address`, until [`Endpoint::lift_bars`]. Use this to
     /// keep a fenced peer out after [`Endpoint::remove_peer`] has forgotten it.
     pub fn bar(&mut self, address: &Address) {
-        self.progress.links.table.peers.barred.insert(address.id);
+        self.progress.links.table.peers.bar(address.id);
     }
 
     /// Undoes every call of [`Endpoint::bar`].
     pub fn lift_bars(&mut self) {
-        self.progress.links.table.peers.barred = Default::default();
+        self.progress.links.table.peers.lift_bars();
     }
 
     /// Posts a message made of `parts`, which are free again when this returns.
@@ -226,7 +226,7 @@ impl Endpoint {
         if frame.len > limit {
             return Err(too_long(peer, frame.len, limit));
         }
-        Ok(backends[usize::from(route.backend)].send(route.link, frame, cq))
+        Ok(backends[usize::from(route.backend)].send(route.qp, frame, cq))
     }
 
     /// Chooses the faster way to move `len` bytes to a peer. Either way works on any link, and the
@@ -237,7 +237,7 @@ impl Endpoint {
     pub fn plan(&mut self, peer: Peer, len: usize, is_blocking: bool) -> Plan {
         let LinkTable { peers, backends, .. } = &mut self.progress.links.table;
         let Some(route) = peers.route(peer) else { return Plan::Read };
-        backends[usize::from(route.backend)].plan(route.link, len, is_blocking)
+        backends[usize::from(route.backend)].plan(route.qp, len, is_blocking)
     }
 
     /// The best payload size for the messages that stream `len` bytes to a peer. It is never zero,

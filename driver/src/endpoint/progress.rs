@@ -92,9 +92,7 @@ impl Progress {
             return None;
         }
         let (backend, wanted) = match from {
-            Some(peer) => {
-                peers.route(peer).map(|route| (route.backend.into(), Some(route.link)))?
-            }
+            Some(peer) => peers.route(peer).map(|route| (route.backend.into(), Some(route.qp)))?,
             None => (self.last_heard, None),
         };
         let may_spin = || !self.is_crowded && !self.one_sided.software.is_busy();
@@ -124,7 +122,7 @@ impl Progress {
             return Some(event);
         }
         if self.one_sided.software.is_busy() {
-            self.one_sided.software.pump(&mut self.links.table, &self.one_sided.exports);
+            self.one_sided.software.send_ready(&mut self.links.table, &self.one_sided.exports);
         }
         let LinkTable { backends, cq, .. } = &mut self.links.table;
         for _ in 0..backends.len() {
@@ -154,7 +152,7 @@ impl Progress {
     fn serve_one_sided(&mut self, arrival: Arrival) -> Option<Event<'static>> {
         let OneSided { software, exports, .. } = &mut self.one_sided;
         match software.handle(&arrival, exports, &mut self.links.table.cq) {
-            Ok(()) => software.pump(&mut self.links.table, exports),
+            Ok(()) => software.send_ready(&mut self.links.table, exports),
             Err(why) => self.links.fence(arrival.peer, Failure::new(Cause::Protocol, why)),
         }
         self.next_entry()
@@ -180,7 +178,7 @@ impl Progress {
         match entry {
             Entry::Connected(peer) => self.links.is_remote(peer).then_some(Event::Connected(peer)),
             Entry::Credit(peer) => {
-                self.one_sided.software.stir(peer);
+                self.one_sided.software.mark_ready(peer);
                 self.links.table.peers.route(peer).map(|_| Event::Credit(peer))
             }
             Entry::Finished(token, outcome) => Some(completed(token, outcome)),

@@ -1,6 +1,6 @@
 //! What an endpoint needs from its surroundings: a clock, sleep, and the making of links.
 //!
-//! [`crate::connect`] supplies them from the operating system, [`crate::sim`] from a simulation.
+//! `connect/` supplies these from the operating system, and `sim/` from a simulation.
 
 use std::os::fd::BorrowedFd;
 use std::time::Instant;
@@ -12,10 +12,10 @@ use crate::queue::queue_pair::Route;
 use crate::transport::AnyBackend;
 use crate::types::{Address, LinkInfo, Peer, Result};
 
-/// The parts of an endpoint that a host works on.
+/// An endpoint's peers, the back ends that carry their links, and the completion queue.
 pub(crate) struct LinkTable {
     pub peers: Peers,
-    /// Best first.
+    /// The fastest transport comes first.
     pub backends: Vec<AnyBackend>,
     pub cq: CompletionQueue,
 }
@@ -23,12 +23,12 @@ pub(crate) struct LinkTable {
 impl LinkTable {
     /// Records that the link to an idle or dialing peer is up.
     pub fn link_up(&mut self, peer: Peer, route: Route, greeting: u64) {
-        let info = self.backends[usize::from(route.backend)].info(route.link);
-        let Some(entry) = self.peers.get_mut(peer) else { return };
-        let awaited = matches!(entry.state, State::Dialing);
-        entry.state = State::Up(route);
-        entry.max_payload_bytes = info.max_payload_bytes as u32;
-        entry.info = Some(Box::new(LinkInfo { greeting, ..info }));
+        let info = self.backends[usize::from(route.backend)].info(route.qp);
+        let Some(link) = self.peers.get_mut(peer) else { return };
+        let awaited = matches!(link.state, State::Dialing);
+        link.state = State::Up(route);
+        link.max_payload_bytes = info.max_payload_bytes as u32;
+        link.info = Some(Box::new(LinkInfo { greeting, ..info }));
         self.cq.push_back(Entry::Connected(peer));
         if awaited {
             self.cq.push_back(Entry::Credit(peer));
@@ -75,25 +75,25 @@ pub(crate) trait Host: Send {
 
     fn now(&self) -> Instant;
 
-    /// Whether time is simulated. Such a host is polled whenever the endpoint finds nothing to
-    /// do, and is never spun on.
+    /// Whether time is simulated. The endpoint polls such a host whenever it is idle, and never
+    /// spins.
     fn is_virtual(&self) -> bool {
         false
     }
 
-    /// Starts making a link to a peer in state `Dialing`. It ends in [`LinkTable::link_up`] or in
-    /// [`Entry::Broken`].
+    /// Starts to make a link to a peer in state `Dialing`. The attempt ends in
+    /// [`LinkTable::link_up`] or in [`Entry::Broken`].
     fn dial(&mut self, peer: Peer, table: &mut LinkTable);
 
-    /// Whether a handshake is under way, so that polling more often pays.
+    /// Whether a handshake is under way, so that the host should be polled more often.
     fn is_busy(&self) -> bool;
 
     /// Serves the slow sources: handshakes, deaths, timers and the back ends' descriptors. It may
     /// return early. Before any sleep the back ends have been armed.
     fn poll(&mut self, sleep: Sleep, table: &mut LinkTable);
 
-    /// Drops all that the host holds for a peer, be it dialing or up. The peer's state keeps it
-    /// from coming back.
+    /// Drops all that the host holds for a peer that is dialing or up. The peer's state keeps the
+    /// peer from connecting again.
     fn hang_up(&mut self, peer: Peer, farewell: Farewell, table: &mut LinkTable);
 
     /// Stops taking new links, as the endpoint closes.
@@ -104,7 +104,7 @@ pub(crate) trait Host: Send {
         Ok(false)
     }
 
-    /// Reports all that a neighbour has passed so far.
+    /// Puts all the memory that a neighbour has passed so far into the completion queue.
     fn collect_shared(&mut self, _peer: Peer, _wiring: &mut LinkTable) {}
 
     /// Replaces the time at which [`Entry::Alarm`] is due.

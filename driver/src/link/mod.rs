@@ -45,7 +45,7 @@ impl Links {
         if self.loopback.is_none() {
             let peer = self.table.peers.add(self.host.address());
             let made = self.table.backends.iter_mut().zip(0..).find_map(|(backend, index)| {
-                Some(backend.loopback(peer)?.map(|link| Route { backend: index, link }))
+                Some(backend.loopback(peer)?.map(|qp| Route { backend: index, qp }))
             });
             let Some(Ok(route)) = made else {
                 self.table.peers.remove(peer);
@@ -61,7 +61,7 @@ impl Links {
     fn dial(&mut self, peer: Peer, operation: Operation) -> Result<()> {
         let refuse = |kind| Err(Error::on(peer, operation, kind));
         let peers = &self.table.peers;
-        if peers.get(peer).is_some_and(|entry| peers.barred.contains(&entry.address.id)) {
+        if peers.get(peer).is_some_and(|entry| peers.is_barred(&entry.address.id)) {
             self.end(peer, Ending::Cut, Failure::new(Cause::Evicted, "it has been fenced off"));
         }
         let Some(entry) = self.table.peers.get_mut(peer) else {
@@ -123,7 +123,7 @@ impl Links {
             State::Ended(_) => return,
             State::Ending(route, first) if how == Ending::Cut => {
                 let backend = &mut self.table.backends[usize::from(route.backend)];
-                return backend.end(route.link, peer, how, first, &mut self.table.cq);
+                return backend.end(route.qp, peer, how, first, &mut self.table.cq);
             }
             State::Ending(..) => return,
             State::Idle | State::Dialing => None,
@@ -139,7 +139,7 @@ impl Links {
         let LinkTable { backends, cq, .. } = &mut self.table;
         match route {
             Some(route) => {
-                backends[usize::from(route.backend)].end(route.link, peer, how, &failure, cq);
+                backends[usize::from(route.backend)].end(route.qp, peer, how, &failure, cq);
             }
             None => cq.push_back(Entry::Ended(peer)),
         }

@@ -1,4 +1,6 @@
-//! Exporting memory and reaching a peer's, directly where the link can and by software where not.
+//! Exports memory, and starts reads, writes and atomic updates of a peer's memory.
+//!
+//! The transport does the work where it can, and `software` does the rest.
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::AtomicBool;
@@ -46,7 +48,7 @@ pub(crate) fn allocate(table: &mut LinkTable, len: usize, kind: MemoryKind) -> R
 }
 
 /// # Safety
-/// `len` initialised bytes at `start` are for the region alone while `backing` lives.
+/// The `len` initialised bytes at `start` belong to the region alone while `backing` lives.
 pub(crate) unsafe fn register(
     table: &mut LinkTable,
     start: *mut u8,
@@ -92,8 +94,8 @@ impl OneSided {
         let mut remote_key = None;
         for (index, backend) in links.table.backends.iter_mut().enumerate() {
             if route.is_none_or(|route| usize::from(route.backend) == index) {
-                let link = route.map(|route| route.link);
-                remote_key = backend.expose(id, &memory, access, link).or(remote_key);
+                let only = route.map(|route| route.qp);
+                remote_key = backend.expose(id, &memory, access, only).or(remote_key);
             }
         }
         Ok(Key {
@@ -117,7 +119,7 @@ impl OneSided {
         })
     }
 
-    /// The revoker's token, once the last back end has concealed the key.
+    /// Notes that a back end has concealed a key. Returns the revoker's token if it was the last.
     pub fn concealed(&mut self, id: KeyId) -> Option<Token> {
         self.exports.finish_revoke(id)
     }
@@ -146,7 +148,7 @@ impl OneSided {
             return Ok(Posted::Done);
         }
         let LinkTable { backends, cq, .. } = &mut links.table;
-        match backends[usize::from(route.backend)].start(route.link, &work, cq) {
+        match backends[usize::from(route.backend)].start(route.qp, &work, cq) {
             Started::Posted(posted) => Ok(posted),
             Started::Denied => Err(Error::on(peer, operation, ErrorKind::Denied)),
             Started::Indirect if operation == Operation::Atomic => {
@@ -154,7 +156,7 @@ impl OneSided {
             }
             Started::Indirect => {
                 let posted = self.software.start(peer, work);
-                self.software.pump(&mut links.table, &self.exports);
+                self.software.send_ready(&mut links.table, &self.exports);
                 Ok(posted)
             }
         }
@@ -171,13 +173,14 @@ impl OneSided {
     }
 
     pub fn keep_passed(&mut self, peer: Peer, id: KeyId, file: OwnedFd) {
-        // Memory for a window that came to nothing is never asked for.
+        // Keep only the peer's latest offer. An earlier one that nobody has mapped would leak.
         self.passed.retain(|(owner, _), _| *owner != peer);
         self.passed.insert((peer, id), file);
     }
 
     pub fn map(&mut self, links: &mut Links, peer: Peer, key: &Key) -> Result<Option<Span>> {
-        // The memory travels on the bootstrap socket, which the message about it can overtake.
+        // The memory travels on the connection's socket, so it may arrive after the message about
+        // it.
         links.host.collect_shared(peer, &mut links.table);
         for report in std::mem::take(&mut links.table.cq) {
             match report {
@@ -198,7 +201,8 @@ impl OneSided {
         Ok(Some(unsafe { Region::new(start, len, allocation) }.into_span()))
     }
 
-    /// Ends what software was doing for a link that has ended.
+    /// Fails the work that software was doing on a link that has ended, and drops the peer's
+    /// offers.
     pub fn link_ended(&mut self, peer: Peer, failure: &Failure, cq: &mut CompletionQueue) {
         self.software.fail(peer, failure, cq);
         self.passed.retain(|(owner, _), _| *owner != peer);

@@ -9,17 +9,18 @@ use rustc_hash::{FxBuildHasher, FxHashSet};
 use crate::queue::queue_pair::Route;
 use crate::types::{Address, EndpointId, Failure, LinkInfo, Peer};
 
-/// A link only ever moves down this list.
+/// The state of a link, which only ever moves down this list.
 #[derive(Clone, Debug)]
 pub(crate) enum State {
     Idle,
     Dialing,
     Up(Route),
-    /// Takes no more work, but messages that had arrived are still being handed up.
+    /// The link takes no more work, but messages that had arrived are still being handed up.
     Ending(Route, Failure),
     Ended(Failure),
 }
 
+/// A peer, and the link to it.
 pub(crate) struct Link {
     generation: NonZeroU32,
     pub address: Address,
@@ -32,12 +33,12 @@ pub(crate) struct Link {
 
 #[derive(Default)]
 pub(crate) struct Peers {
-    entries: Vec<Link>,
+    links: Vec<Link>,
     free: Vec<u32>,
-    /// Indexes alone, hashed by their entry's id: a map would hold every id a second time.
+    /// Indexes into `links`, hashed by the peer's id. A map would store every id a second time.
     by_id: HashTable<u32>,
-    /// Those that get no link, whether or not they have an entry.
-    pub barred: FxHashSet<EndpointId>,
+    /// Endpoints that get no link, whether or not they are known peers.
+    barred: FxHashSet<EndpointId>,
 }
 
 fn hash(id: &EndpointId) -> u64 {
@@ -51,40 +52,51 @@ impl Peers {
             return known;
         }
         let mut address = address.clone();
-        // Ranks of one host come in runs, and can share one list.
-        if let Some(last) = self.entries.last().filter(|last| last.address.ips == address.ips) {
+        // The ranks of one host are added in a row, and can share one list of IP addresses.
+        if let Some(last) = self.links.last().filter(|last| last.address.ips == address.ips) {
             address.ips = last.address.ips.clone();
         }
         let id = address.id;
         let generation = NonZeroU32::MIN;
-        let mut entry =
+        let mut link =
             Link { generation, address, state: State::Idle, info: None, max_payload_bytes: 0 };
-        let index = self.free.pop().unwrap_or(self.entries.len() as u32);
-        match self.entries.get_mut(index as usize) {
+        let index = self.free.pop().unwrap_or(self.links.len() as u32);
+        match self.links.get_mut(index as usize) {
             Some(vacant) => {
-                entry.generation = vacant.generation;
-                *vacant = entry;
+                link.generation = vacant.generation;
+                *vacant = link;
             }
-            None => self.entries.push(entry),
+            None => self.links.push(link),
         }
-        self.by_id
-            .insert_unique(hash(&id), index, |&at| hash(&self.entries[at as usize].address.id));
+        self.by_id.insert_unique(hash(&id), index, |&at| hash(&self.links[at as usize].address.id));
         self.handle(index)
     }
 
     pub fn reserve(&mut self, more: usize) {
-        self.entries.reserve_exact(more);
-        self.by_id.reserve(more, |&at| hash(&self.entries[at as usize].address.id));
+        self.links.reserve_exact(more);
+        self.by_id.reserve(more, |&at| hash(&self.links[at as usize].address.id));
+    }
+
+    pub fn bar(&mut self, id: EndpointId) {
+        self.barred.insert(id);
+    }
+
+    pub fn lift_bars(&mut self) {
+        self.barred = FxHashSet::default();
+    }
+
+    pub fn is_barred(&self, id: &EndpointId) -> bool {
+        self.barred.contains(id)
     }
 
     pub fn find(&self, id: &EndpointId) -> Option<Peer> {
-        let index = self.by_id.find(hash(id), |&at| self.entries[at as usize].address.id == *id)?;
+        let index = self.by_id.find(hash(id), |&at| self.links[at as usize].address.id == *id)?;
         Some(self.handle(*index))
     }
 
     #[inline]
     pub fn get(&self, peer: Peer) -> Option<&Link> {
-        self.entries.get(peer.index()).filter(|entry| entry.generation == peer.generation())
+        self.links.get(peer.index()).filter(|link| link.generation == peer.generation())
     }
 
     /// The route to a peer whose link is up.
@@ -102,13 +114,13 @@ impl Peers {
     }
 
     pub fn get_mut(&mut self, peer: Peer) -> Option<&mut Link> {
-        self.entries.get_mut(peer.index()).filter(|entry| entry.generation == peer.generation())
+        self.links.get_mut(peer.index()).filter(|link| link.generation == peer.generation())
     }
 
     pub fn remove(&mut self, peer: Peer) {
-        let Some(entry) = self.get_mut(peer) else { return };
-        entry.generation = entry.generation.checked_add(1).unwrap_or(NonZeroU32::MIN);
-        let id = entry.address.id;
+        let Some(link) = self.get_mut(peer) else { return };
+        link.generation = link.generation.checked_add(1).unwrap_or(NonZeroU32::MIN);
+        let id = link.address.id;
         if let Ok(listed) = self.by_id.find_entry(hash(&id), |&at| at == (peer.index() as u32)) {
             listed.remove();
         }
@@ -122,6 +134,6 @@ impl Peers {
     }
 
     fn handle(&self, index: u32) -> Peer {
-        Peer::new(index, self.entries[index as usize].generation)
+        Peer::new(index, self.links[index as usize].generation)
     }
 }

@@ -31,17 +31,18 @@ const READ_DATA: u8 = 2;
 const WRITE: u8 = 3;
 const ANSWER: u8 = 4;
 
-/// Unanswered work per link, which bounds what the target has to remember.
+/// The most unanswered work on a link. This bounds what the target has to remember.
 const DEPTH: usize = 32;
-/// Frames per link and poll, so that a long transfer does not hold the caller up.
-const BURST: usize = 8;
+/// The most frames that one poll sends on a link, so that a long transfer does not delay the
+/// caller.
+const FRAMES_PER_POLL: usize = 8;
 
 #[derive(Default)]
 pub(crate) struct Software {
     channels: FxHashMap<Peer, Channel>,
-    /// Peers with something to send, as far as is known with credit.
+    /// Peers whose channels have frames to send, and have not been refused credit.
     busy: Vec<Peer>,
-    /// For [`Span::steady`]: at most one frame's payload.
+    /// A buffer for [`Span::steady`], which holds at most one frame's payload.
     staging: Vec<u8>,
 }
 
@@ -49,7 +50,7 @@ pub(crate) struct Software {
 struct Channel {
     /// Our work, oldest first, with how many bytes have moved. `None` once it has been cancelled.
     asked: VecDeque<Option<(Work, usize)>>,
-    /// How many of those have gone out whole.
+    /// How many entries of `asked` have been sent in full.
     sent: usize,
     refused_a_post: bool,
     owed: VecDeque<Reply>,
@@ -73,7 +74,7 @@ impl Software {
             return Posted::NoCredit;
         }
         channel.asked.push_back(Some((work, 0)));
-        self.stir(peer);
+        self.mark_ready(peer);
         Posted::InFlight
     }
 
@@ -87,11 +88,11 @@ impl Software {
         let error = Error::on(peer, work.action.operation(), ErrorKind::Cancelled);
         cq.push_back(Entry::Finished(token, Err(error)));
         if index >= channel.sent && done == 0 {
-            // The target has seen nothing of it, and will not answer.
+            // The target has seen nothing of this work, so it will not answer.
             channel.asked.remove(index);
             channel.make_room(peer, cq);
         }
-        self.stir(peer);
+        self.mark_ready(peer);
     }
 
     #[inline]
@@ -99,14 +100,14 @@ impl Software {
         !self.busy.is_empty()
     }
 
-    /// Notes that a peer's link may have something to send and the credit for it.
-    pub fn stir(&mut self, peer: Peer) {
+    /// Notes that a peer's channel may have frames to send, and the credit for them.
+    pub fn mark_ready(&mut self, peer: Peer) {
         if self.channels.contains_key(&peer) && !self.busy.contains(&peer) {
             self.busy.push(peer);
         }
     }
 
-    pub fn pump(&mut self, table: &mut LinkTable, exports: &Exports) {
+    pub fn send_ready(&mut self, table: &mut LinkTable, exports: &Exports) {
         self.busy.retain(|&peer| {
             let (Some(channel), Some(entry)) =
                 (self.channels.get_mut(&peer), table.peers.get(peer))
@@ -119,17 +120,18 @@ impl Software {
                 let lane = if bytes.is_empty() { Lane::Control } else { Lane::Data };
                 let frame =
                     Frame { kind, lane, header, parts: &[bytes], len: bytes.len(), token: None };
-                backend.send(route.link, &frame, &mut table.cq) != Posted::NoCredit
+                backend.send(route.qp, &frame, &mut table.cq) != Posted::NoCredit
             };
             let limit = entry.max_payload_bytes as usize;
-            (0..BURST).all(|_| {
+            (0..FRAMES_PER_POLL).all(|_| {
                 channel.reply(peer, exports, limit, &mut self.staging, &mut emit)
                     | channel.ask(limit, &mut self.staging, &mut emit)
             })
         });
     }
 
-    /// Where the payload of a frame belongs, if it has a place and may go there.
+    /// Where the payload of a frame belongs, if the frame has a place and is allowed to write
+    /// there.
     pub fn place(
         &self,
         exports: &Exports,
@@ -167,7 +169,7 @@ impl Software {
         }
     }
 
-    /// Takes a frame in. An error says how the peer broke the protocol.
+    /// Handles an incoming frame. An error says how the peer broke the protocol.
     pub fn handle(
         &mut self,
         arrival: &Arrival,
@@ -202,7 +204,7 @@ impl Software {
             _ => return Err("it sent a frame of an unknown kind or shape"),
         }
         if !channel.owed.is_empty() {
-            self.stir(peer);
+            self.mark_ready(peer);
         }
         Ok(())
     }
@@ -248,7 +250,7 @@ impl Channel {
         Ok(())
     }
 
-    /// Tells a caller that was refused that a place in `asked` is free.
+    /// Reports credit to a caller that was refused because `asked` was full.
     fn make_room(&mut self, peer: Peer, cq: &mut CompletionQueue) {
         if std::mem::take(&mut self.refused_a_post) {
             cq.push_back(Entry::Credit(peer));

@@ -1,11 +1,5 @@
 //! Copies that are tuned for short messages and for memory that another core reads.
 
-// The explicit path lets the benchmarks and loom tests include this file.
-#[path = "copy_policy.rs"]
-mod copy_policy;
-
-pub(crate) use copy_policy::{BULK_BYTES, CopyPolicy};
-
 /// The longest length that [`copy`] copies inline. Callers use the same limit for their own
 /// short-message paths.
 pub const TINY_BYTES: usize = 32;

@@ -1,9 +1,17 @@
-//! Link credits, counted in receive slots. Pure accounting: one [`Credits`] for each end of a link.
+//! Credit flow control: how credits are spent and returned. This file does no I/O.
 //!
-//! A message spends a credit, which comes back once its slot is drained: on the next message the
-//! other way or, when a batch has built up, in an *update* that carries nothing else. An update
-//! spends no credit and earns none, so it can neither be held up nor provoke another. It still
-//! always finds a slot: each returns at least a batch, so only so many fit into a window.
+//! A credit stands for one receive slot. A message spends a credit, and the receiver owes it back
+//! once the slot is drained. It returns credits with its next message ([`Credits::spend`]) or, when
+//! a batch has built up, in an *update* that carries nothing else ([`Credits::take_update`]).
+//!
+//! An update spends no credit and earns none, so it can neither be blocked nor cause another
+//! update. It always finds a slot: each update returns at least a batch, so few fit into a window.
+//!
+//! Verbs and the simulator keep one [`Credits`] in each queue pair. The other transports have
+//! credits of their own:
+//!
+//! - Shared memory counts cache lines, which `Consumer::return_credit` in `ring/spsc.rs` returns.
+//! - TCP relies on the kernel's window, and on the room in `transport/tcp/outbox.rs`.
 
 use crate::types::Lane;
 
@@ -15,7 +23,8 @@ pub(crate) struct Window {
 }
 
 impl Window {
-    /// `data` credits for any message, at least one, and `reserve` more for control messages.
+    /// `data` credits for any message, and `reserve` more for control messages. `data` is at least
+    /// 1.
     pub const fn new(data: u16, reserve: u16) -> Self {
         let data = if data == 0 { 1 } else { data as u32 };
         Self { data, total: data + reserve as u32 }
@@ -26,7 +35,8 @@ impl Window {
         self.total + self.total / self.batch()
     }
 
-    /// No more than a blocked sender has spent, so that draining its messages always frees it.
+    /// The fewest credits that an update returns. A blocked sender has spent at least as many, so
+    /// draining its messages always unblocks it.
     const fn batch(self) -> u32 {
         self.data.div_ceil(2)
     }
@@ -50,7 +60,7 @@ impl Violation {
     }
 }
 
-/// One end's account.
+/// The credit account of one queue pair.
 #[derive(Clone, Debug)]
 pub(crate) struct Credits {
     window: Window,
@@ -58,7 +68,7 @@ pub(crate) struct Credits {
     spent: u32,
     /// The peer's messages that have arrived and whose credit has not gone back.
     held: u32,
-    /// Those of them whose slots are drained.
+    /// The held messages whose slots are drained.
     owed: u32,
 }
 
@@ -72,34 +82,36 @@ impl Credits {
         self.spent < if lane == Lane::Data { self.window.data } else { self.window.total }
     }
 
-    /// Spends a credit on a message, which must carry the returned count to [`Credits::on_message`].
+    /// Spends a credit on a message. Returns the credits that the message must carry back to the
+    /// peer.
     #[inline]
     #[must_use]
     pub fn spend(&mut self, lane: Lane) -> Option<u32> {
         self.can_spend(lane).then(|| {
             self.spent += 1;
-            self.give_back()
+            self.return_owed()
         })
     }
 
-    /// Takes in a message that returns `returned` credits. Call [`Credits::drain`] for it later.
+    /// Accounts for a message that returns `returned` credits. Call [`Credits::drain`] for it
+    /// later.
     #[inline]
     pub fn on_message(&mut self, returned: u32) -> Result<(), Violation> {
         if self.held == self.window.total {
             return Err(Violation::Overspent);
         }
-        self.take_back(returned)?;
+        self.on_returned(returned)?;
         self.held += 1;
         Ok(())
     }
 
-    /// Takes in an update. Its slot must be free again before the credits are spent.
+    /// Accounts for an update. The update's slot must be free again before its credits are spent.
     #[inline]
     pub fn on_update(&mut self, returned: u32) -> Result<(), Violation> {
         if returned < self.window.batch() {
             return Err(Violation::ShortUpdate);
         }
-        self.take_back(returned)
+        self.on_returned(returned)
     }
 
     /// Notes that one message's slot is free again.
@@ -115,21 +127,21 @@ impl Credits {
         self.owed >= self.window.batch()
     }
 
-    /// The count for an update, if one is due. It must then be sent, to [`Credits::on_update`].
+    /// The credits for an update, if one is due. The caller must then send that update.
     #[inline]
     #[must_use]
     pub fn take_update(&mut self) -> Option<u32> {
-        self.is_update_due().then(|| self.give_back())
+        self.is_update_due().then(|| self.return_owed())
     }
 
     #[inline]
-    fn give_back(&mut self) -> u32 {
+    fn return_owed(&mut self) -> u32 {
         self.held -= self.owed;
         std::mem::take(&mut self.owed)
     }
 
     #[inline]
-    fn take_back(&mut self, returned: u32) -> Result<(), Violation> {
+    fn on_returned(&mut self, returned: u32) -> Result<(), Violation> {
         self.spent = self.spent.checked_sub(returned).ok_or(Violation::OverReturned)?;
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! What a transport must provide, and the credits of a link.
+//! The driver's concepts: queue pairs, the completion queue and credits.
 
 pub(crate) mod completion_queue;
 pub(crate) mod credit;

@@ -26,7 +26,7 @@ pub(crate) type QueuePairId = u32;
 pub(crate) struct Route {
     /// An index into the endpoint's back ends.
     pub backend: u8,
-    pub link: QueuePairId,
+    pub qp: QueuePairId,
 }
 
 /// The `kind` of a caller's message. Kinds 1 to 15 carry reads and writes that software serves.

@@ -1,8 +1,8 @@
-//! A bounded ring through which any number of threads hand values to one, without a lock.
+//! A bounded, lock-free ring with many senders and one receiver.
 //!
 //! A sender claims a position by advancing the tail, and then fills that position's slot. The tail
-//! also says whether the receiver is asleep and whether the ring is closed, so the claim alone
-//! settles every race with those two.
+//! also says whether the receiver is asleep and whether the ring is closed, so a claim cannot race
+//! with sleeping or closing.
 
 use std::sync::Arc;
 
@@ -13,14 +13,14 @@ const CLOSED: u64 = 2;
 const POSITION_SHIFT: u32 = 2;
 
 struct Slot<T> {
-    /// The position for which it is free, or one more once that has been filled.
+    /// The position for which the slot is free, or that position plus one once the slot is filled.
     turn: AtomicU64,
     value: UnsafeCell<Option<T>>,
 }
 
 struct Ring<T> {
-    /// The next position to be claimed, above the two flags. Every access is Relaxed: it orders no
-    /// data, and its updates have one order among themselves.
+    /// The next position to claim, shifted above the two flags. Every access is Relaxed, because
+    /// the tail orders no data and its updates have one order among themselves.
     tail: AtomicU64,
     slots: Box<[Slot<T>]>,
 }
@@ -34,26 +34,26 @@ impl<T> Ring<T> {
     }
 }
 
-/// The end that threads share.
+/// The sending end, which threads share.
 pub struct Sender<T>(Arc<Ring<T>>);
 
-/// The end that one thread drains.
+/// The receiving end, which one thread owns.
 pub struct Receiver<T> {
     ring: Arc<Ring<T>>,
     head: u64,
 }
 
-/// What came of a push.
+/// The outcome of [`Sender::push`].
 #[derive(Debug, PartialEq, Eq)]
 #[must_use = "the receiver may need waking, or the value may have come back"]
 pub enum Pushed<V> {
-    /// The receiver will find it.
+    /// The value is in the ring.
     Done,
-    /// It is in the ring, and this sender must wake the receiver.
+    /// The value is in the ring, and this sender must wake the receiver.
     WakeReceiver,
-    /// There is no room for it.
+    /// The ring has no room. The value comes back.
     Full(V),
-    /// The ring takes nothing any more.
+    /// The ring is closed. The value comes back.
     Closed(V),
 }
 
@@ -102,7 +102,7 @@ impl<T> Sender<T> {
 }
 
 impl<T> Receiver<T> {
-    /// The oldest value, unless there is none or its sender has yet to fill it in.
+    /// Takes the oldest value. `None` if there is none, or if its sender has yet to fill it in.
     pub fn pop(&mut self) -> Option<T> {
         let slot = self.ring.slot(self.head);
         // Acquire: pairs with the Release in `push`.
@@ -117,15 +117,16 @@ impl<T> Receiver<T> {
         value
     }
 
-    /// `true` if the ring is empty and open, and the next push will be told to wake the receiver.
+    /// Prepares for sleep. `true` if the ring is empty and open, in which case the next push is
+    /// told to wake the receiver.
     pub fn arm(&mut self) -> bool {
         let (empty, tail) = (self.head << POSITION_SHIFT, &self.ring.tail);
-        // Always a write, as a mere read could find the flag of an earlier sleep.
+        // Always write, since a plain read could find the flag of an earlier sleep.
         let tail = tail.fetch_or(ASLEEP, Ordering::Relaxed);
         tail & !ASLEEP == empty
     }
 
-    /// Whether the ring is closed, and all that it took has been popped.
+    /// Whether the ring is closed and every value has been popped.
     pub fn is_finished(&self) -> bool {
         self.ring.tail.load(Ordering::Relaxed) & !ASLEEP == self.head << POSITION_SHIFT | CLOSED
     }

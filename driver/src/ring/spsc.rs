@@ -1,25 +1,30 @@
-//! A single-producer, single-consumer ring of cache lines, which are also the link's credits.
+//! A single-producer, single-consumer ring of cache lines. The lines are also the link's credits.
 //!
-//! A record starts with a flag word that names its position, so the consumer polls the very line
-//! that carries the data and no index is shared per message. The header follows the flag. A small
-//! payload fills the rest of that line; a larger one starts on the next, so that the polled line
-//! is written once. A record that starts near the end runs on into slack instead of wrapping.
+//! A record starts with a flag word that names its position. The consumer polls that word, so the
+//! two sides share no index. The header follows the flag, and a small payload fills the rest of
+//! that line. A larger payload starts on the next line, so that the polled line is written only
+//! once. A record that starts near the end of the ring runs on into spare lines instead of
+//! wrapping.
 
 use crate::os::cpu;
+use crate::ring::copy_policy::{BULK_BYTES, CopyPolicy};
 use crate::ring::sync::{AtomicU64, Ordering};
 use crate::types::{CONTROL_PAYLOAD_BYTES, Header, Lane};
 
 pub(crate) const LINE_BYTES: usize = 64;
-/// Much further ahead, and the consumer's processor takes the lines back before they are written.
+/// How far ahead the producer prefetches. With more, the consumer's processor would take the lines
+/// back before they are written.
 const LINES_AHEAD: u64 = 4;
-/// The processor finds the rest of a long record by itself.
-const MAX_CLAIMED_LINES: usize = 20;
-/// Watching more would take lines from the producer while it is still writing them.
+/// The most lines of one record that the producer prefetches. The processor fetches the rest
+/// itself.
+const MAX_PREFETCHED_LINES: usize = 20;
+/// The most lines that a waiting consumer prefetches. More would take lines from the producer while
+/// it is still writing them.
 const MAX_WATCHED_LINES: u64 = 9;
 const HEADER_AT: usize = 8;
 const INLINE_AT: usize = HEADER_AT + size_of::<Header>();
 
-/// The memory behind a ring. Loom's atomics cannot live in a mapping, so it brings its own.
+/// The memory behind a ring. This is a trait because loom's atomics cannot live in a mapping.
 ///
 /// # Safety
 /// Pointers are aligned to a word and valid for the lines asked for, as long as `line` is below
@@ -27,21 +32,21 @@ const INLINE_AT: usize = HEADER_AT + size_of::<Header>();
 pub(crate) unsafe trait Storage {
     /// The first word of a line. The producer writes it.
     fn flag(&self, line: u64) -> &AtomicU64;
-    /// How many lines the consumer has given back, ever. The consumer writes it.
+    /// How many lines the consumer has returned in all. The consumer writes it.
     fn returned(&self) -> &AtomicU64;
     fn for_writing(&self, line: u64, lines: u64) -> *mut u8;
     fn for_reading(&self, line: u64, lines: u64) -> *const u8;
 }
 
-/// A ring's dimensions. A drained ring must have room for any record, so the reserve, a batch and
-/// the largest record together may not exceed it.
+/// A ring's dimensions. An empty ring must have room for any record, so the reserve, a batch and
+/// the largest record must fit into the ring together.
 #[derive(Clone, Copy)]
 pub(crate) struct Shape {
     /// A power of two.
     pub lines: u64,
-    /// What only the control lane may use.
+    /// Lines that only the control lane may use.
     pub reserve_lines: u64,
-    /// How many lines are given back at a time.
+    /// The fewest lines that the consumer returns at a time.
     pub batch_lines: u64,
     pub max_payload_bytes: usize,
 }
@@ -83,11 +88,11 @@ fn stamp(position: u64) -> u32 {
     position as u32 | 1 << 31
 }
 
-/// Asks for lines that are about to be written. The consumer has them from the last lap, or from
-/// its processor's reading ahead, and a store that waits for one holds up all later ones.
+/// Prefetches lines that are about to be written. The consumer's cache may still hold them, and a
+/// store that waits for a line delays all later stores.
 #[inline(always)]
-fn claim(first: *const u8, lines: std::ops::Range<u64>) {
-    for line in lines.take(MAX_CLAIMED_LINES) {
+fn prefetch_lines(first: *const u8, lines: std::ops::Range<u64>) {
+    for line in lines.take(MAX_PREFETCHED_LINES) {
         cpu::prefetch_for_writing(first.wrapping_add(line as usize * LINE_BYTES));
     }
 }
@@ -98,21 +103,21 @@ pub(crate) struct Producer<S> {
     head: u64,
     /// The last value seen of `Storage::returned`.
     returned: u64,
-    /// The position up to which that lets data records go.
+    /// The position up to which `returned` gives data records credit.
     data_until: u64,
-    /// Below this position, a line's first word may be last lap's payload.
+    /// Below this position, a line's first word may hold payload from the last lap.
     payload_until: u64,
-    /// The room that the easiest refused post needed, or 0.
+    /// The smallest room that a refused post needed, or 0 if none is waiting.
     wanted_lines: u64,
-    /// Records since [`Producer::end_run`].
-    burst: u64,
-    copy_policy: cpu::CopyPolicy,
+    /// How many records have been written since [`Producer::end_run`].
+    run_len: u64,
+    copy_policy: CopyPolicy,
 }
 
 impl<S: Storage> Producer<S> {
     pub fn new(storage: S, shape: Shape) -> Self {
-        let (head, returned, payload_until, wanted_lines, burst) = Default::default();
-        let (data_until, copy_policy) = (shape.lines - shape.reserve_lines, cpu::CopyPolicy::new());
+        let (head, returned, payload_until, wanted_lines, run_len) = Default::default();
+        let (data_until, copy_policy) = (shape.lines - shape.reserve_lines, CopyPolicy::new());
         Self {
             storage,
             shape,
@@ -121,7 +126,7 @@ impl<S: Storage> Producer<S> {
             data_until,
             payload_until,
             wanted_lines,
-            burst,
+            run_len,
             copy_policy,
         }
     }
@@ -148,7 +153,8 @@ impl<S: Storage> Producer<S> {
         fits
     }
 
-    /// Publishes a data record if it fits into the room that is known of. A refusal is forgotten.
+    /// Publishes a data record if the credit that is already known covers it. A refusal is not
+    /// remembered.
     #[inline(always)]
     pub fn try_push(&mut self, kind: u8, header: Header, payload: &[u8]) -> bool {
         let fits = self.head + lines_for(payload.len()) <= self.data_until
@@ -159,7 +165,7 @@ impl<S: Storage> Producer<S> {
         fits
     }
 
-    /// Its callers have checked the length and the room.
+    /// Writes a record. The caller has checked its length and its credit.
     #[inline(always)]
     fn write(&mut self, kind: u8, header: Header, parts: &[&[u8]], len: usize) {
         let (lines, head) = (lines_for(len), self.head);
@@ -168,19 +174,20 @@ impl<S: Storage> Producer<S> {
         let mut written = 0;
         for part in parts {
             assert!(part.len() <= len - written);
-            // SAFETY: the record's lines have been given back, and `len` bytes fit into them.
+            // SAFETY: the consumer has returned the record's lines, and `len` bytes fit into them.
             unsafe {
                 let (from, to) = (part.as_ptr(), record.add(payload_at(len) + written));
                 match part.len() {
-                    short @ ..cpu::BULK_BYTES => cpu::copy(from, to, short),
+                    short @ ..BULK_BYTES => cpu::copy(from, to, short),
                     long => self.copy_policy.copy(from, to, long),
                 }
             }
             written += part.len();
         }
         let next = head + lines;
-        // Old payload where the next record will start must not pass for its flag. Looking first
-        // would be a cache miss ahead of our own flag. In a full ring, an old flag stands there.
+        // Clear the next record's flag word, so that old payload there cannot pass for a flag.
+        // Checking the word first would cost a cache miss. If the ring is full, that word is the
+        // flag of an unread record, and must stay.
         if next < self.payload_until && self.room() > lines {
             // Relaxed: the Release below publishes it.
             self.storage.flag(self.shape.line(next)).store(0, Ordering::Relaxed);
@@ -189,62 +196,64 @@ impl<S: Storage> Producer<S> {
             self.payload_until = next + self.shape.lines;
         }
         for (index, word) in header.into_iter().enumerate() {
-            // SAFETY: the header's place is aligned and inside the record's first line. Volatile
-            // keeps the words apart: a wide load of them would wait for all earlier stores.
+            // SAFETY: the header's place is aligned and inside the record's first line. The stores
+            // are volatile so that they are not merged: a wide load of the three words would wait
+            // for all earlier stores.
             unsafe { record.add(HEADER_AT).cast::<u64>().add(index).write_volatile(word) };
         }
         let flag = u64::from(stamp(head)) << 32 | u64::from(kind) << 24 | len as u64;
         // Release: pairs with the Acquire in `Consumer::peek`, publishing the record.
         self.storage.flag(line).store(flag, Ordering::Release);
         self.head = next;
-        self.burst += 1;
-        if self.burst > 2 && self.is_cached(len) {
-            claim(record, lines + LINES_AHEAD..2 * lines + LINES_AHEAD);
-        } else if self.burst == 2 && self.is_cached(len) {
-            claim(record, lines..2 * lines + LINES_AHEAD);
+        self.run_len += 1;
+        if self.run_len > 2 && self.is_cached(len) {
+            prefetch_lines(record, lines + LINES_AHEAD..2 * lines + LINES_AHEAD);
+        } else if self.run_len == 2 && self.is_cached(len) {
+            prefetch_lines(record, lines..2 * lines + LINES_AHEAD);
         }
     }
 
     #[inline(always)]
     fn is_cached(&self, len: usize) -> bool {
-        len < cpu::BULK_BYTES || !self.copy_policy.bypasses_caches()
+        len < BULK_BYTES || !self.copy_policy.bypasses_caches()
     }
 
     #[inline(always)]
     pub fn sent_last(&self) -> bool {
-        self.burst > 0
+        self.run_len > 0
     }
 
-    /// Has the lines for a reply of about this length on their way while the caller thinks.
+    /// Prefetches the lines for a reply of about this length, while the caller prepares it.
     #[inline(always)]
     pub fn expect_reply(&self, len: usize) {
         let lines = if self.is_cached(len) { lines_for(len) } else { 1 };
-        claim(self.storage.for_reading(self.shape.line(self.head), 0), 0..lines);
+        prefetch_lines(self.storage.for_reading(self.shape.line(self.head), 0), 0..lines);
     }
 
-    /// What a KiB of a long record costs at best, once the ring's pages have all been touched.
+    /// The lowest cost of copying a KiB into the ring. `None` until every page has been touched.
     pub fn ns_per_kib(&self) -> Option<u64> {
         self.copy_policy.best_ns_per_kib().filter(|_| self.head >= self.shape.lines)
     }
 
-    /// See [`cpu::CopyPolicy::wants_more`]. The ring loses between far cores, or if it `is_outrun`.
-    pub fn wants_bulk(&mut self, is_outrun: bool) -> bool {
-        self.copy_policy.wants_more(is_outrun || self.copy_policy.bypasses_caches())
+    /// Whether a large message should use the ring. The ring is the slower way between distant
+    /// cores, or if the `kernel_wins`. See [`CopyPolicy::wants_more`].
+    pub fn wants_bulk(&mut self, kernel_wins: bool) -> bool {
+        self.copy_policy.wants_more(kernel_wins || self.copy_policy.bypasses_caches())
     }
 
-    /// Whether a post has been refused, and has yet to be told of credit.
+    /// Whether a post has been refused, and has not yet been told that credit is back.
     #[inline(always)]
     pub fn awaits_credit(&self) -> bool {
         self.wanted_lines != 0
     }
 
-    /// Notes that the other side has spoken, so the next record may be a lone reply.
+    /// Notes that a record has come from the other side, so the next record may be a single reply.
     #[inline(always)]
     pub fn end_run(&mut self) {
-        self.burst = 0;
+        self.run_len = 0;
     }
 
-    /// Whether a refused post could now succeed, or the ring [`Producer::is_over_returned`].
+    /// Whether a refused post could now succeed, or [`Producer::is_over_returned`] holds.
     #[inline]
     pub fn has_regained_credit(&mut self) -> bool {
         self.wanted_lines != 0 && (self.refresh() >= self.wanted_lines || self.is_over_returned())
@@ -260,7 +269,7 @@ impl<S: Storage> Producer<S> {
         regained
     }
 
-    /// Whether the consumer has given back lines that it never had. Then no post succeeds.
+    /// Whether the consumer has returned lines that it never had. Then no post succeeds.
     pub fn is_over_returned(&self) -> bool {
         self.head.wrapping_sub(self.returned) > self.shape.lines
     }
@@ -287,7 +296,7 @@ impl<S: Storage> Producer<S> {
     }
 }
 
-/// A record in place. Its payload stays valid until [`Consumer::return_credit`].
+/// A record in the ring. Its payload stays valid until it is skipped and its credit is returned.
 pub(crate) struct Record {
     pub kind: u8,
     pub header: Header,
@@ -303,7 +312,7 @@ pub(crate) struct Consumer<S> {
     storage: S,
     shape: Shape,
     tail: u64,
-    /// The length of the last record, and so the likely one of the next.
+    /// The length of the last record. The next record is likely to be as long.
     last_lines: u64,
     /// The last value stored in `Storage::returned`.
     returned: u64,
@@ -334,10 +343,10 @@ impl<S: Storage> Consumer<S> {
         cpu::prefetch_for_reading(self.storage.for_reading(self.shape.line(self.tail), 0));
     }
 
-    /// Looks up to `attempts` times whether the next record is there.
+    /// Spins until the next record has arrived, for at most `attempts` checks.
     #[inline(always)]
     pub fn watch(&self, attempts: u32) {
-        // If it is as long as the last, its lines then come with its flag instead of after it.
+        // Prefetch as many lines as the last record had, so that the payload arrives with the flag.
         let record = self.storage.for_reading(self.shape.line(self.tail), 0);
         let watched = if self.last_lines <= MAX_WATCHED_LINES { self.last_lines } else { 1 };
         for _ in 0..attempts {
@@ -387,7 +396,8 @@ impl<S: Storage> Consumer<S> {
         self.tail + lines_for(len) - self.returned > self.shape.lines
     }
 
-    /// Returns the credit for every record popped so far, if that makes a batch.
+    /// Returns the credit for every skipped record, if that makes a batch. After `true`, the caller
+    /// must notify the producer.
     #[inline]
     pub fn return_credit(&mut self) -> bool {
         let due = self.tail - self.returned >= self.shape.batch_lines;

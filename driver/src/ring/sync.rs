@@ -5,17 +5,17 @@ pub(crate) use std::sync::atomic::{AtomicU64, Ordering, fence};
 
 use rustix::thread::{MembarrierCommand, membarrier};
 
-/// How two processes order a store before a load when one does so often and the other rarely.
+/// How two processes order a store before a load, when one does so often and the other rarely.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Fencing {
     /// Both sides fence.
     Symmetric,
-    /// The rare side has the kernel fence on the frequent side's behalf.
+    /// The rare side makes the kernel fence on behalf of the frequent side.
     Asymmetric,
 }
 
 impl Fencing {
-    /// The best that this process can take part in.
+    /// The cheapest fencing that this process is allowed to use.
     pub fn available() -> Self {
         let works = membarrier(MembarrierCommand::RegisterGlobalExpedited).is_ok();
         if works { Self::Asymmetric } else { Self::Symmetric }
@@ -38,7 +38,7 @@ impl Fencing {
     }
 }
 
-/// The standard cell, in the form in which loom can check its use.
+/// The standard cell, with the interface of loom's cell.
 pub(crate) struct UnsafeCell<T>(std::cell::UnsafeCell<T>);
 
 impl<T> UnsafeCell<T> {

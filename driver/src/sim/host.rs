@@ -60,7 +60,7 @@ impl Links {
             wire::close(world, id, Cause::Vanished);
             return None;
         }
-        if table.peers.barred.contains(&world.nodes[connector].address.id) {
+        if table.peers.is_barred(&world.nodes[connector].address.id) {
             wire::close(world, id, Cause::Unreachable);
             return None;
         }
@@ -180,7 +180,7 @@ impl Host for SimHost {
             let greeting = world.nodes[far.node].greeting;
             // The back end takes the lock to describe the link.
             drop(world);
-            table.link_up(peer, Route { backend: 0, link: id as QueuePairId }, greeting);
+            table.link_up(peer, Route { backend: 0, qp: id as QueuePairId }, greeting);
             world = self.world.lock();
         }
     }

@@ -22,7 +22,7 @@ impl AnyBackend {
     #[inline(always)]
     pub fn try_send_inline(all: &mut [Self], route: Route, header: Header, payload: &[u8]) -> bool {
         match (route.backend, all) {
-            (0, [Self::Shm(shm), ..]) => shm.try_send(route.link, header, payload),
+            (0, [Self::Shm(shm), ..]) => shm.try_send(route.qp, header, payload),
             _ => false,
         }
     }
@@ -115,7 +115,7 @@ impl std::ops::DerefMut for AnyBackend {
 
 /// Reads the callers' messages of one queue pair, in order and in place.
 pub(crate) enum Cursor<'a> {
-    Shm(&'a mut shm::Link),
+    Shm(&'a mut shm::QueuePair),
     Other(&'a mut dyn Backend, QueuePairId, &'a mut CompletionQueue),
 }
 

@@ -12,12 +12,12 @@ use crate::sync::{AtomicU64, Ordering};
 
 /// Every field differs between keys, so a mix of two grants is detected.
 fn grant_of(key: u64) -> Grant {
-    Grant { address: key, len: key, writable: key == 1, link: Some(key as u32) }
+    Grant { address: key, len: key, writable: key == 1, qp: Some(key as u32) }
 }
 
 /// An access to all that the key grants.
 fn access(key: u64, writes: bool) -> Access {
-    Access { key, link: key as u32, address: key, len: key, writes }
+    Access { key, qp: key as u32, address: key, len: key, writes }
 }
 
 #[derive(Default)]

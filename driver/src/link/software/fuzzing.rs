@@ -16,7 +16,7 @@ const LENT_TO_ANOTHER: u8 = 4;
 const READ_FROM_ROGUE: u8 = 5;
 const READ_FROM_ANOTHER: u8 = 6;
 const PARTS: u8 = 8;
-/// What the rogue's payloads are filled with.
+/// The byte that fills the payloads of the misbehaving peer.
 const INK: u8 = 0xff;
 
 pub fn frames(input: &mut Input<'_>) -> Result<bool> {

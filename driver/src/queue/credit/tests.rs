@@ -17,7 +17,8 @@ enum Step {
 
 struct End {
     credits: Credits,
-    /// What fills this end's slots unread: whether it is a message, and the credits it returns.
+    /// The unread frames in this end's slots: whether each is a message, and the credits it
+    /// returns.
     inbox: VecDeque<(bool, u32)>,
     /// Messages read and not drained.
     in_hand: u32,
@@ -110,7 +111,7 @@ proptest! {
     }
 
     #[test]
-    fn draining_falls_silent_and_frees_both_senders(
+    fn draining_ends_all_updates_and_frees_both_senders(
         data in 1..12u16, reserve in 0..5u16, steps in steps(),
     ) {
         let window = Window::new(data, reserve);

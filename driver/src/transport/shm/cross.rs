@@ -1,4 +1,4 @@
-//! Copying straight between this process and a neighbour.
+//! Copies straight between this process and a neighbour, by cross-memory attach.
 
 use std::cell::{Cell, OnceCell};
 use std::io;
@@ -9,12 +9,12 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use crate::os::cpu::CopyPolicy;
 use crate::queue::queue_pair::Neighbour;
+use crate::ring::copy_policy::CopyPolicy;
 
-/// How long a look at the pidfd is good for. No call copies by pidfd, so there is always a gap
-/// between look and copy, and this is far less than a preemption can make it.
-const TRUST: Duration = Duration::from_micros(100);
+/// How long a check of the pidfd is trusted. The kernel copies by pid, so there is always a gap
+/// between check and copy, and a preemption can make that gap far longer than this.
+const LIVENESS_PERIOD: Duration = Duration::from_micros(100);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Direction {
@@ -23,7 +23,7 @@ pub(super) enum Direction {
 }
 
 /// A neighbour whose memory this process may read and write.
-pub(super) struct Cross {
+pub(super) struct CrossMemory {
     pid: libc::pid_t,
     pidfd: Arc<OwnedFd>,
     seen_alive: Cell<Option<Instant>>,
@@ -52,14 +52,14 @@ fn time_the_kernel() -> Option<u64> {
     best.filter(|_| is_whole)
 }
 
-impl Cross {
-    /// What a KiB costs at best. Some processors make it as cheap as a plain copy, and others
-    /// several times dearer.
+impl CrossMemory {
+    /// The lowest cost of a KiB. On some processors it equals a plain copy, and on others it is
+    /// several times higher.
     pub fn ns_per_kib(&self) -> Option<u64> {
         *self.ns_per_kib.get_or_init(time_the_kernel)
     }
 
-    /// Reads a word that the neighbour keeps for this, and tries writing. An error says why not.
+    /// Checks that copies work, by reading the neighbour's cookie. An error says why they do not.
     pub fn probe(near: &Neighbour, cookie_address: u64, cookie: u64) -> Result<Self, String> {
         let pid = near.pid.ok_or("the peer is in another pid namespace")?.as_raw_nonzero().get();
         let pidfd = near.pidfd.clone().ok_or("pidfd_open is refused")?;
@@ -71,8 +71,8 @@ impl Cross {
         if seen != cookie {
             return Err("the peer's pid names another process here".into());
         }
-        // The word may be freed at any moment, so it is never written. Both calls need the same
-        // permission, and an empty one shows whether a filter forbids this one.
+        // Never write the cookie, which may be freed at any moment. Reads and writes need the same
+        // permission, so an empty write is enough to show whether a filter forbids writes.
         // SAFETY: with no vectors, no memory is touched.
         if unsafe { libc::process_vm_writev(pid, ptr::null(), 0, ptr::null(), 0, 0) } < 0 {
             return Err(format!("process_vm_writev: {}", io::Error::last_os_error()));
@@ -94,7 +94,7 @@ impl Cross {
     ) -> io::Result<()> {
         // A dead neighbour's pid may have been reused while this endpoint was not being called.
         let now = Instant::now();
-        if self.seen_alive.get().is_none_or(|then| now - then > TRUST) {
+        if self.seen_alive.get().is_none_or(|then| now - then > LIVENESS_PERIOD) {
             if has_exited(&self.pidfd) {
                 return Err(io::Error::from_raw_os_error(libc::ESRCH));
             }

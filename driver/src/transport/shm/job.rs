@@ -1,7 +1,7 @@
-//! Sharing the chunks of one large read between the reader and the memory's owner.
+//! Shares the chunks of one large read between the reader and the owner of the memory.
 //!
-//! The reader claims from the front and the owner, if it turns up, from the back. The reader's
-//! buffer is its own again once nothing is left to claim and the owner has finished its claims.
+//! The reader claims chunks from the front. The owner, if it is polling, claims from the back. The
+//! read ends when no chunk is left to claim and the owner has finished its chunks.
 
 use crate::ring::sync::{AtomicU64, Ordering};
 
@@ -21,15 +21,15 @@ pub(crate) struct Job {
     pub(super) helped: AtomicU64,
 }
 
-/// How the owner's part went.
+/// The state of the owner's part of a job.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Help {
-    /// It may still be writing.
+    /// The owner may still be writing.
     Busy,
     Done,
-    /// It is over, but chunks from this one on may be missing.
+    /// The owner has finished, but chunks from this one on may be missing.
     Failed(u32),
-    /// The words hold what no owner that keeps the rules can have left there.
+    /// The owner has broken the protocol.
     Corrupt,
 }
 
@@ -42,7 +42,7 @@ fn back(word: u64) -> u32 {
 }
 
 impl Job {
-    /// For the reader, once the last job here is over.
+    /// Starts a job. The reader calls this once the slot's last job is over.
     pub fn begin(&self, serial: u32, chunks: u32) {
         // Relaxed: both are published by the ring record that tells the owner this serial.
         self.helped.store(0, Ordering::Relaxed);
@@ -60,7 +60,7 @@ impl Job {
             .map(|word| back(word) - 1)
     }
 
-    /// For the reader: takes all that is left, so that the owner starts on nothing more.
+    /// Claims all that is left for the reader, so that the owner starts no further chunk.
     pub fn withdraw(&self) {
         self.claim(|word| Some(word + (u64::from(back(word) - front(word)) << CHUNK_BITS)));
     }
@@ -70,7 +70,7 @@ impl Job {
         self.helped.fetch_add(if copied { 1 } else { 1 + FAILED }, Ordering::Release);
     }
 
-    /// For the reader, once it has found nothing left to claim.
+    /// How far the owner is. The reader asks once it has found nothing left to claim.
     pub fn help(&self, chunks: u32) -> Help {
         // Relaxed: the reader has already seen this word's final value.
         let word = self.unclaimed.load(Ordering::Relaxed);

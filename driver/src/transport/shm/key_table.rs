@@ -1,7 +1,8 @@
-//! Keys that peers check by themselves, and revocation that knows when they have left.
+//! The key table, in which peers check keys by themselves, and the guard that makes revocation
+//! safe.
 //!
-//! A reader cannot harm the owner, so it just checks afterwards that the key outlived its copy. A
-//! writer first announces itself at its link's door, and a revoker waits until it has gone.
+//! A reader cannot harm the owner, so it only checks afterwards that the key outlived its copy. A
+//! writer first enters its queue pair's write guard, and a revocation waits until it has left.
 
 use crate::ring::sync::{AtomicU64, Ordering, fence};
 
@@ -11,8 +12,8 @@ pub(crate) struct Grant {
     pub address: u64,
     pub len: u64,
     pub writable: bool,
-    /// The owner's number for the only link that may use it.
-    pub link: Option<u32>,
+    /// The owner's number for the only queue pair that may use the key.
+    pub qp: Option<u32>,
 }
 
 /// One slot of an endpoint's key table. Only the owner writes it.
@@ -23,23 +24,24 @@ pub(crate) struct KeySlot {
     pub(super) key: AtomicU64,
     pub(super) address: AtomicU64,
     pub(super) len: AtomicU64,
-    /// Bit 0: writable. Above it: the only link's number plus one, or 0.
+    /// Bit 0 says writable. The bits above hold the only queue pair's number plus one, or 0.
     pub(super) rights: AtomicU64,
 }
 
 impl KeySlot {
     pub fn open(&self, key: u64, grant: Grant) {
-        let link = grant.link.map_or(0, |link| u64::from(link) + 1);
-        // Relaxed: published by the Release below, and kept from the last key by `shut`.
+        let qp = grant.qp.map_or(0, |qp| u64::from(qp) + 1);
+        // Relaxed: the Release below publishes these, and the fence in `shut` orders them after the
+        // last key.
         self.address.store(grant.address, Ordering::Relaxed);
         self.len.store(grant.len, Ordering::Relaxed);
-        self.rights.store(link << 1 | u64::from(grant.writable), Ordering::Relaxed);
+        self.rights.store(qp << 1 | u64::from(grant.writable), Ordering::Relaxed);
         // Release: pairs with the fence in `grant`.
         self.key.store(key, Ordering::Release);
     }
 
-    /// Afterwards, memory that was only readable may be reused. If it was writable, wait first
-    /// until no door [`WriteGuard::is_writing_with`] the key.
+    /// Revokes the key. Read-only memory may be reused at once. For writable memory, first wait
+    /// until [`WriteGuard::is_writing_with`] is false for every guard.
     pub fn shut(&self) {
         // Relaxed: ordered by the fence below.
         self.key.store(0, Ordering::Relaxed);
@@ -49,7 +51,7 @@ impl KeySlot {
 
     /// What `key` allows, if it is valid.
     pub fn grant(&self, key: u64) -> Option<Grant> {
-        // Relaxed: ordered by the fence below, as only such loads may touch read-only memory.
+        // Relaxed: ordered by the fence below. Only relaxed loads may touch read-only memory.
         if key == 0 || self.key.load(Ordering::Relaxed) != key {
             return None;
         }
@@ -61,21 +63,22 @@ impl KeySlot {
             address: self.address.load(Ordering::Relaxed),
             len: self.len.load(Ordering::Relaxed),
             writable: rights & 1 != 0,
-            link: (rights >> 1).checked_sub(1).map(|link| link as u32),
+            qp: (rights >> 1).checked_sub(1).map(|qp| qp as u32),
         };
         self.is_open(key).then_some(grant)
     }
 
     /// Whether all that the caller has read so far was read while `key` was valid.
     pub fn is_open(&self, key: u64) -> bool {
-        // Acquire: pairs with the fence in `shut`; whoever saw a later write sees the shutting.
+        // Acquire: pairs with the fence in `shut`. Whoever saw a later write also sees the
+        // revocation.
         fence(Ordering::Acquire);
         // Relaxed: ordered by that fence.
         self.key.load(Ordering::Relaxed) == key
     }
 }
 
-/// Where one link's peer passes in order to write to the owner's memory.
+/// Shows the owner that one peer is writing to its memory, and lets the owner lock that peer out.
 #[derive(Default)]
 #[repr(C)]
 pub(crate) struct WriteGuard {
@@ -85,19 +88,19 @@ pub(crate) struct WriteGuard {
     pub(super) state: AtomicU64,
 }
 
-/// The link is up at the peer only, so a revoker would not look at this door.
+/// The link is up only at the peer, so a revocation would not check this guard.
 const UNOPENED: u64 = 0;
 const OPEN: u64 = 1;
 const LOCKED: u64 = 2;
 
 impl WriteGuard {
-    /// For the owner, from when on every revocation looks at this door.
+    /// Lets the peer in. The owner calls this once every revocation checks this guard.
     pub fn open(&self) {
-        // Relaxed: the fences in `KeySlot::shut` and `KeySlot::grant` carry earlier revocations along.
+        // Relaxed: the fences in `KeySlot::shut` and `KeySlot::grant` order earlier revocations.
         self.state.store(OPEN, Ordering::Relaxed);
     }
 
-    /// Whether the owner has yet to let anybody in.
+    /// Whether the owner has yet to open the guard.
     pub fn is_unopened(&self) -> bool {
         // Relaxed: only a hint; `enter` decides.
         self.state.load(Ordering::Relaxed) == UNOPENED
@@ -109,12 +112,13 @@ impl WriteGuard {
         self.state.load(Ordering::Relaxed) >= LOCKED
     }
 
-    /// For the peer: then check the gate, and [`WriteGuard::leave`] whatever the outcome. `false` if the
-    /// door is not open.
+    /// Announces the peer's write, and returns whether the guard is open. The peer must then check
+    /// the key, and call [`WriteGuard::leave`] whatever the outcome.
     pub fn enter(&self, key: u64) -> bool {
-        // Release: as in `leave`, which this store may hide from a revoker.
+        // Release: as in `leave`, since a revoker may see this store instead of that one.
         self.inside.store(key, Ordering::Release);
-        // SeqCst: pairs with those in `KeySlot::shut` and `lock`; one side sees the other.
+        // SeqCst: pairs with the fences in `KeySlot::shut` and `lock`, so that one side sees the
+        // other.
         fence(Ordering::SeqCst);
         // Relaxed: ordered by that fence.
         self.state.load(Ordering::Relaxed) == OPEN
@@ -125,7 +129,7 @@ impl WriteGuard {
         self.inside.store(0, Ordering::Release);
     }
 
-    /// For the owner: lets nobody in again. Somebody may still be inside.
+    /// Locks the peer out for good. A write that has begun may still go on.
     pub fn lock(&self) {
         // Relaxed: ordered by the fence below.
         self.state.store(LOCKED, Ordering::Relaxed);
@@ -137,7 +141,7 @@ impl WriteGuard {
         self.key_in_use() == key
     }
 
-    /// Once this has held after [`WriteGuard::lock`], whoever comes later is turned away.
+    /// Whether no write is under way. Once this is true after [`WriteGuard::lock`], none can begin.
     pub fn is_clear(&self) -> bool {
         self.key_in_use() == 0
     }

@@ -1,4 +1,5 @@
-//! The shared-memory back end: a ring per direction, and cross-process copies for one-sided work.
+//! The shared-memory back end: a ring for each direction, and cross-process copies for one-sided
+//! work.
 
 mod cross;
 mod doorbell;
@@ -17,7 +18,7 @@ use slab::Slab;
 
 use self::key_table::Grant;
 use self::poll_set::{PollSet, Pollable};
-pub(crate) use self::queue_pair::Link;
+pub(crate) use self::queue_pair::QueuePair;
 use self::segment::Segment;
 pub(crate) use self::survey::survey;
 use self::terms::Local;
@@ -29,15 +30,16 @@ use crate::queue::queue_pair::{
 };
 use crate::types::{Config, Error, Failure, Header, LinkInfo, Peer, Posted, Result, Transport};
 
-/// The watcher's key for the eventfd. Every other key is a fenced link's number, for its pidfd.
+/// The watcher's key for the eventfd. Every other key is the number of a fenced queue pair, and
+/// stands for its peer's pidfd.
 const WAKE: u32 = u32::MAX;
 
 pub(crate) struct Shm {
-    poll_set: PollSet<Link>,
+    poll_set: PollSet<QueuePair>,
     local: Local,
-    /// Hands out link numbers, and holds a link between `offer` and `confirm`.
+    /// Hands out queue pair numbers, and holds an offered segment between `offer` and `confirm`.
     numbers: Slab<Option<(Peer, Neighbour, Segment)>>,
-    /// Fenced links, each with the copy of its pidfd that is being watched.
+    /// Fenced queue pairs, each with the watched copy of its peer's pidfd.
     fenced: Vec<(QueuePairId, Option<std::os::fd::OwnedFd>)>,
     /// Revoked keys with which some peer is still writing.
     concealing: Vec<KeyId>,
@@ -65,8 +67,8 @@ impl Shm {
     /// Sends a caller's message, if the ring is known to have room.
     #[inline(always)]
     pub fn try_send(&mut self, id: QueuePairId, header: Header, payload: &[u8]) -> bool {
-        let Some(link) = self.poll_set.get_mut(id) else { return false };
-        link.try_send(header, payload)
+        let Some(qp) = self.poll_set.get_mut(id) else { return false };
+        qp.try_send(header, payload)
     }
 
     /// The queue pair for a burst: the `wanted` one, or else the one that was polled last.
@@ -75,35 +77,36 @@ impl Shm {
         &mut self,
         wanted: Option<QueuePairId>,
         may_spin: impl FnOnce() -> bool,
-    ) -> Option<&mut Link> {
+    ) -> Option<&mut QueuePair> {
         // Spin only if the next message is likely to come from this queue pair.
         let is_likely = wanted.is_some() || self.poll_set.polled_count() == 1;
-        let link = match wanted {
+        let qp = match wanted {
             Some(id) => self.poll_set.get_mut(id)?,
             None => self.poll_set.current()?,
         };
-        link.begin_burst(|| is_likely && may_spin()).then_some(link)
+        qp.begin_burst(|| is_likely && may_spin()).then_some(qp)
     }
 
-    /// Lets go of the keys and links that no peer is using any more. `true` if there were any.
+    /// Finishes the revocations and frees the fenced queue pairs that no peer is using any more.
+    /// `true` if there were any.
     #[cold]
-    fn tidy(&mut self, cq: &mut CompletionQueue) -> bool {
+    fn release_unused(&mut self, cq: &mut CompletionQueue) -> bool {
         let before = self.concealing.len() + self.fenced.len();
         self.fenced.retain(|(id, pidfd)| {
-            let Some(link) = self.poll_set.get_mut(*id) else { return false };
-            link.check_write_guard();
-            let over = link.is_over();
+            let Some(qp) = self.poll_set.get_mut(*id) else { return false };
+            qp.check_write_guard();
+            let over = qp.is_over();
             if over {
                 pidfd.iter().for_each(|pidfd| self.watcher.remove(pidfd));
                 self.poll_set.remove(*id);
                 self.numbers.remove(*id as usize);
-            } else if pidfd.is_none() && link.holds_our_memory() && link.look_for_exit() {
+            } else if pidfd.is_none() && qp.holds_our_memory() && qp.look_for_exit() {
                 self.poll_set.unpark(*id);
             }
             !over
         });
         self.concealing.retain(|&key| {
-            let in_use = self.poll_set.iter().any(|link| link.is_writing(key.0));
+            let in_use = self.poll_set.iter().any(|qp| qp.is_writing(key.0));
             cq.extend((!in_use).then_some(Entry::Concealed(key)));
             in_use
         });
@@ -111,10 +114,10 @@ impl Shm {
     }
 
     fn holds_our_memory(&self, id: QueuePairId) -> bool {
-        self.poll_set.get(id).is_some_and(Link::holds_our_memory)
+        self.poll_set.get(id).is_some_and(QueuePair::holds_our_memory)
     }
 
-    fn is_untidy(&self) -> bool {
+    fn has_unreleased(&self) -> bool {
         !self.concealing.is_empty() || !self.fenced.is_empty()
     }
 }
@@ -139,18 +142,18 @@ impl Backend for Shm {
         offer: Terms,
     ) -> Result<(QueuePairId, Terms)> {
         let (near, id) = (neighbour(near)?, self.numbers.vacant_key() as QueuePairId);
-        let remote = self.local.meet(near, offer, None)?;
+        let remote = self.local.connect(near, offer, None)?;
         let terms = self.local.terms(id, near, None)?;
         self.numbers.insert(None);
-        self.poll_set.insert(id, Link::new(peer, id, remote));
+        self.poll_set.insert(id, QueuePair::new(peer, id, remote));
         Ok((id, terms))
     }
 
     fn confirm(&mut self, id: QueuePairId, answer: Terms) -> Result<()> {
         let offered = self.numbers.get_mut(id as usize).and_then(Option::take);
         let (peer, near, segment) = offered.expect("only an offered link is confirmed");
-        let remote = self.local.meet(&near, answer, Some(segment))?;
-        self.poll_set.insert(id, Link::new(peer, id, remote));
+        let remote = self.local.connect(&near, answer, Some(segment))?;
+        self.poll_set.insert(id, QueuePair::new(peer, id, remote));
         Ok(())
     }
 
@@ -165,8 +168,8 @@ impl Backend for Shm {
 
     #[inline(always)]
     fn send(&mut self, id: QueuePairId, frame: &Frame<'_>, _: &mut CompletionQueue) -> Posted {
-        let Some(link) = self.poll_set.get_mut(id) else { return Posted::NoCredit };
-        let posted = link.send(frame);
+        let Some(qp) = self.poll_set.get_mut(id) else { return Posted::NoCredit };
+        let posted = qp.send(frame);
         if posted == Posted::NoCredit {
             self.poll_set.unpark(id);
         }
@@ -175,11 +178,11 @@ impl Backend for Shm {
 
     #[inline]
     fn progress(&mut self, _: &dyn Placement, cq: &mut CompletionQueue) -> Option<QueuePairId> {
-        if self.is_untidy() {
-            self.tidy(cq);
+        if self.has_unreleased() {
+            self.release_unused(cq);
         }
         let control = &self.local.control;
-        self.poll_set.poll(control.doorbell(), |link| link.progress(control, cq))
+        self.poll_set.poll(control.doorbell(), |qp| qp.progress(control, cq))
     }
 
     #[inline(always)]
@@ -189,8 +192,8 @@ impl Backend for Shm {
 
     #[inline(always)]
     fn consume(&mut self, id: QueuePairId, len: usize) {
-        if let Some(link) = self.poll_set.get_mut(id) {
-            link.consume_and_prefetch(len);
+        if let Some(qp) = self.poll_set.get_mut(id) {
+            qp.consume_and_prefetch(len);
         }
     }
 
@@ -199,12 +202,12 @@ impl Backend for Shm {
     }
 
     fn plan(&mut self, id: QueuePairId, len: usize, is_blocking: bool) -> Plan {
-        let link = self.poll_set.get_mut(id);
-        link.map_or(Plan::Read, |link| link.plan(len, is_blocking, self.local.crowded))
+        let qp = self.poll_set.get_mut(id);
+        qp.map_or(Plan::Read, |qp| qp.plan(len, is_blocking, self.local.crowded))
     }
 
     fn chunk_bytes(&self, len: usize) -> usize {
-        Link::chunk_bytes(len)
+        QueuePair::chunk_bytes(len)
     }
 
     fn set_crowded(&mut self, crowded: bool) {
@@ -213,7 +216,7 @@ impl Backend for Shm {
     }
 
     fn start(&mut self, id: QueuePairId, work: &Work, _: &mut CompletionQueue) -> Started {
-        let started = self.poll_set.get_mut(id).map_or(Started::Indirect, |link| link.start(work));
+        let started = self.poll_set.get_mut(id).map_or(Started::Indirect, |qp| qp.start(work));
         if matches!(started, Started::Posted(Posted::InFlight)) {
             self.poll_set.unpark(id);
         }
@@ -225,10 +228,10 @@ impl Backend for Shm {
         key: KeyId,
         memory: &Span,
         access: Access,
-        link: Option<QueuePairId>,
+        qp: Option<QueuePairId>,
     ) -> Option<u32> {
         let (address, len) = (memory.as_ptr() as u64, memory.len() as u64);
-        let grant = Grant { address, len, writable: access == Access::ReadWrite, link };
+        let grant = Grant { address, len, writable: access == Access::ReadWrite, qp };
         self.local.control.key_slot(key).open(key.0, grant);
         None
     }
@@ -237,7 +240,7 @@ impl Backend for Shm {
         let key_slot = self.local.control.key_slot(key);
         let writable = key_slot.grant(key.0).is_none_or(|grant| grant.writable);
         key_slot.shut();
-        if writable && self.poll_set.iter().any(|link| link.is_writing(key.0)) {
+        if writable && self.poll_set.iter().any(|qp| qp.is_writing(key.0)) {
             self.concealing.push(key);
             return Posted::InFlight;
         }
@@ -252,10 +255,10 @@ impl Backend for Shm {
         failure: &Failure,
         cq: &mut CompletionQueue,
     ) {
-        let Some(link) = self.poll_set.get_mut(id).filter(|link| link.peer == peer) else { return };
-        if link.end(how, failure, &self.local.control, cq) {
-            // The host has stopped watching this peer, but its exit is what frees our memory.
-            let pidfd = link.remote.pidfd.as_ref().filter(|_| link.holds_our_memory());
+        let Some(qp) = self.poll_set.get_mut(id).filter(|qp| qp.peer == peer) else { return };
+        if qp.end(how, failure, &self.local.control, cq) {
+            // The host has stopped watching this peer. Watch for its exit, which frees our memory.
+            let pidfd = qp.remote.pidfd.as_ref().filter(|_| qp.holds_our_memory());
             let pidfd = pidfd.and_then(|pidfd| pidfd.try_clone().ok());
             let watched =
                 pidfd.filter(|fd| self.watcher.add(fd, id, Readiness::IN | Readiness::ET).is_ok());
@@ -265,7 +268,7 @@ impl Backend for Shm {
     }
 
     fn drained(&mut self, _: QueuePairId, _: &mut CompletionQueue) -> bool {
-        // What is in the ring stays there for as long as the peer has it mapped.
+        // Frames stay in the ring for as long as the peer has it mapped.
         true
     }
 
@@ -274,17 +277,17 @@ impl Backend for Shm {
     }
 
     fn arm(&mut self, cq: &mut CompletionQueue) -> bool {
-        // Out of descriptors, an exit that frees our memory can only be polled for.
+        // If there was no descriptor left to watch a fenced peer, its exit must be polled for.
         let blind = self.fenced.iter().any(|(id, fd)| fd.is_none() && self.holds_our_memory(*id));
-        // Tidying comes after parking, so that a writer who leaves later rings the bell.
+        // Check for writers after parking, so that a writer that leaves later rings the doorbell.
         !blind
             && self.poll_set.park_all()
-            && !(self.is_untidy() && self.tidy(cq))
+            && !(self.has_unreleased() && self.release_unused(cq))
             && self.local.control.doorbell().sleep()
     }
 
     fn ready(&mut self, key: u32, _: Readiness, _: &mut CompletionQueue) {
-        if key != WAKE && self.poll_set.get_mut(key).is_some_and(Link::look_for_exit) {
+        if key != WAKE && self.poll_set.get_mut(key).is_some_and(QueuePair::look_for_exit) {
             self.poll_set.unpark(key);
         }
     }

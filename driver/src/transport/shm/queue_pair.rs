@@ -1,4 +1,4 @@
-//! One shared-memory link: two rings, the transfers under way, and how it ends.
+//! A shared-memory queue pair: two rings, and the transfers that are under way.
 
 use super::cross::has_exited;
 use super::doorbell::PollFlag;
@@ -6,28 +6,28 @@ use super::poll_set::Pollable;
 use super::segment::{ControlArea, Lines};
 use super::terms::Remote;
 use super::transfers::{KIND_HELP, Transfers};
-use crate::os::cpu::BULK_BYTES;
 use crate::queue::completion_queue::{CompletionQueue, Entry};
 use crate::queue::queue_pair::{
     Arrival, Ending, Frame, KIND_MESSAGE, Plan, QueuePairId, Started, Work,
 };
+use crate::ring::copy_policy::BULK_BYTES;
 use crate::ring::spsc::{Consumer, Producer, Record};
 use crate::ring::sync::Fencing;
 use crate::types::{Cause, Failure, Header, LinkInfo, Peer, Posted, Transport};
 
-/// A stream of messages lets a transfer advance once in so many.
+/// While messages keep coming, a transfer advances by one chunk after this many.
 const MESSAGES_PER_CHUNK: u8 = 64;
 /// How many chunks one poll copies where ranks share CPUs.
 const CROWDED_CHUNKS: u32 = 4;
 
-/// Below this, a slow kernel's shared read loses to the ring however far apart the two CPUs are.
+/// Below this, streaming beats a slow kernel's read, however far apart the two CPUs are.
 const STREAMED_BYTES: usize = 96 << 10;
-/// Below this, a read costs so much more than two copies that it is not worth its independence.
+/// Below this, a read costs so much more than streaming that even a non-blocking send may stream.
 const SHORT_BYTES: usize = 192 << 10;
-/// A relay goes in this many pieces, so that the copies in and out overlap.
+/// A stream has this many chunks, so that the copies into and out of the ring overlap.
 const STREAM_CHUNKS: usize = 8;
 const MIN_CHUNK_BYTES: usize = 16 << 10;
-/// Above this, main memory sets the pace, and the ring saves nothing.
+/// Above this, main memory sets the pace, and streaming saves nothing.
 const CACHED_BYTES: usize = 2 << 20;
 
 /// How often a burst checks for its first message, which takes a few microseconds.
@@ -36,31 +36,31 @@ const BURST_SPINS: u32 = 2048;
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
     Up,
-    /// Broke the protocol; the endpoint has yet to end it.
+    /// The peer broke the protocol, and the endpoint has yet to end the link.
     Rejected,
-    /// Fenced, with records still to hand up.
+    /// The peer is fenced off, but records remain to be handed up.
     Draining,
-    /// Kept only until the peer has let go of our memory.
+    /// The queue pair is kept only until the peer has stopped using our memory.
     Ended,
 }
 
-pub(crate) struct Link {
+pub(crate) struct QueuePair {
     pub peer: Peer,
     id: QueuePairId,
     phase: Phase,
     outgoing: Producer<Lines>,
     incoming: Consumer<Lines>,
     messages_since_chunk: u8,
-    /// Whether it has had traffic since the last sweep for idle links.
+    /// Whether there has been traffic since the poll set's last sweep.
     active: bool,
-    /// Whether the peer, once fenced off, has been seen outside our door. It cannot get in again,
-    /// so it does not matter if it knocks later and is stopped or killed there.
-    shut_out: bool,
+    /// Whether the write guard has been seen clear after it was locked. The peer cannot write
+    /// again, even if it later tries to enter and is stopped or killed in the attempt.
+    is_locked_out: bool,
     transfers: Transfers,
     pub(super) remote: Remote,
 }
 
-impl Link {
+impl QueuePair {
     pub(super) fn new(peer: Peer, id: QueuePairId, remote: Remote) -> Self {
         // SAFETY: the rings live in this struct, beside the segment.
         let [outgoing, incoming] = unsafe { remote.segment.rings() };
@@ -73,7 +73,7 @@ impl Link {
             incoming: Consumer::new(incoming, remote.segment.shape),
             messages_since_chunk: 0,
             active: true,
-            shut_out: false,
+            is_locked_out: false,
             transfers: Transfers::new(peer),
             remote,
         }
@@ -219,7 +219,7 @@ impl Link {
         self.incoming.skip(len);
     }
 
-    /// As [`Link::consume`], before the payload is read. The cache miss on the next record then
+    /// As [`QueuePair::consume`], before the payload is read. The cache miss on the next record then
     /// overlaps with the copy of a long payload.
     #[inline(always)]
     pub fn consume_and_prefetch(&mut self, len: usize) {
@@ -250,8 +250,8 @@ impl Link {
             if record.kind != KIND_HELP {
                 return Some(record.len);
             }
-            let is_refused =
-                self.phase == Phase::Up && !self.transfers.take_favour(&record, &self.remote);
+            let is_refused = self.phase == Phase::Up
+                && !self.transfers.accept_help_request(&record, &self.remote);
             if is_refused || self.incoming.is_overspent(record.len) {
                 break;
             }
@@ -287,7 +287,7 @@ impl Link {
         false
     }
 
-    /// Returns whether this call was the one that fenced the peer off.
+    /// See `Backend::end`. Returns whether this call was the one that fenced the peer off.
     pub(super) fn end(
         &mut self,
         how: Ending,
@@ -311,18 +311,19 @@ impl Link {
         first
     }
 
-    /// For a fenced link: notes whether the peer has left our memory.
+    /// Notes whether a fenced peer has stopped writing to our memory.
     pub fn check_write_guard(&mut self) {
-        self.shut_out = self.shut_out || self.remote.segment.ours().write_guard.0.is_clear();
+        self.is_locked_out =
+            self.is_locked_out || self.remote.segment.ours().write_guard.0.is_clear();
     }
 
-    /// For a fenced link: a process that has exited touches nothing any more.
+    /// Returns whether a fenced peer has exited, in which case it can no longer touch our memory.
     pub fn look_for_exit(&mut self) -> bool {
         let fenced = matches!(self.phase, Phase::Draining | Phase::Ended);
         // Without a pidfd, the peer was never let into our memory.
         let exited = fenced && self.remote.pidfd.as_deref().is_none_or(has_exited);
         if exited {
-            self.shut_out = true;
+            self.is_locked_out = true;
             self.transfers.forget_claims();
         }
         exited
@@ -330,12 +331,12 @@ impl Link {
 
     /// Whether the peer may be writing with this key right now.
     pub fn is_writing(&self, key: u64) -> bool {
-        !self.shut_out && self.remote.segment.ours().write_guard.0.is_writing_with(key)
+        !self.is_locked_out && self.remote.segment.ours().write_guard.0.is_writing_with(key)
     }
 
-    /// For a fenced link: whether the peer may still write, or work has yet to be reported.
+    /// Whether a fenced peer may still write to our memory, or work has yet to be reported.
     pub fn holds_our_memory(&self) -> bool {
-        !self.transfers.is_empty() || !self.shut_out
+        !self.transfers.is_empty() || !self.is_locked_out
     }
 
     pub fn is_over(&self) -> bool {
@@ -343,7 +344,7 @@ impl Link {
     }
 }
 
-impl Pollable for Link {
+impl Pollable for QueuePair {
     fn poll_flag(&self) -> &PollFlag {
         &self.remote.segment.ours().poll_flag.0
     }

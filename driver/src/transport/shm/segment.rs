@@ -1,4 +1,5 @@
-//! The layout of the memory that neighbours share: a board per endpoint, a segment per link.
+//! The layout of the memory that neighbours share: a control area for each endpoint, and a segment
+//! for each link.
 
 use std::os::fd::OwnedFd;
 
@@ -14,20 +15,20 @@ use crate::ring::spsc::{LINE_BYTES, Shape, Storage};
 use crate::ring::sync::AtomicU64;
 use crate::types::{Error, Result};
 
-/// Large reads that one end of a link can have under way.
+/// The most large reads that one queue pair can have under way.
 pub(super) const JOBS: usize = 16;
 
-/// Two cache lines, since processors fetch lines in pairs.
+/// Keeps a value on two cache lines of its own, since processors fetch lines in pairs.
 #[repr(C, align(128))]
-pub(super) struct Apart<T>(pub T);
+pub(super) struct Padded<T>(pub T);
 
-/// Whole pages, at any page size.
+/// The table fills whole pages at any page size, so that it can be protected by itself.
 type KeyTable = [KeySlot; MAX_EXPORTS];
 
 #[repr(C)]
 struct ControlLayout {
     key_table: KeyTable,
-    doorbell: Apart<Doorbell>,
+    doorbell: Padded<Doorbell>,
 }
 assert_layout!(ControlLayout, 128 + 32 * MAX_EXPORTS, key_table: 0, doorbell: 32 * MAX_EXPORTS);
 assert_layout!(KeySlot, 32, key: 0, address: 8, len: 16, rights: 24);
@@ -35,11 +36,11 @@ assert_layout!(KeySlot, 32, key: 0, address: 8, len: 16, rights: 24);
 /// The control words of one end of a link.
 #[repr(C)]
 pub(super) struct End {
-    /// Lines that this end has given back to the other.
-    returned: Apart<AtomicU64>,
-    pub poll_flag: Apart<PollFlag>,
+    /// How many lines of its incoming ring this end has returned.
+    returned: Padded<AtomicU64>,
+    pub poll_flag: Padded<PollFlag>,
     /// Guards this end's memory.
-    pub write_guard: Apart<WriteGuard>,
+    pub write_guard: Padded<WriteGuard>,
     /// This end's reads.
     pub jobs: [Job; JOBS],
 }
@@ -47,7 +48,7 @@ assert_layout!(End, 1408, returned: 0, poll_flag: 128, write_guard: 256, jobs: 3
 assert_layout!(WriteGuard, 16, inside: 0, state: 8);
 assert_layout!(Job, 64, unclaimed: 0, helped: 8);
 
-/// The two `End`s come first, then the ring into each with its slack.
+/// Where the rings start, after the two `End`s. Each ring is followed by its spare lines.
 const RINGS_AT: usize = 4096;
 static_assertions::const_assert!(2 * size_of::<End>() <= RINGS_AT);
 
@@ -58,7 +59,7 @@ fn map_exactly(file: &OwnedFd, len: usize) -> Result<Mapping> {
         .ok_or_else(|| Error::invalid("the peer's shared memory has the wrong size"))
 }
 
-/// An endpoint's bell and key table. Pages that no key has used cost nothing.
+/// An endpoint's doorbell and key table. Pages that no key has used cost nothing.
 pub(super) struct ControlArea(Mapping);
 
 impl ControlArea {
@@ -66,7 +67,8 @@ impl ControlArea {
         Mapping::shareable(size_of::<ControlLayout>()).map(|(mapping, file)| (Self(mapping), file))
     }
 
-    /// A neighbour's. Its gates are read-only here, so that no stray write affects its other peers.
+    /// Maps a neighbour's area. The key table is read-only here, so that a wild write cannot affect
+    /// the neighbour's other peers.
     pub fn open(file: &OwnedFd) -> Result<Self> {
         let mapping = map_exactly(file, size_of::<ControlLayout>())?;
         // SAFETY: the range starts this new mapping, and neighbours make only relaxed loads in it.

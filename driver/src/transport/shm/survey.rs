@@ -2,7 +2,7 @@
 
 use rustix::process::{PidfdFlags, getpid, pidfd_open};
 
-use super::cross::Cross;
+use super::cross::CrossMemory;
 use super::terms::Local;
 use crate::queue::queue_pair::Neighbour;
 use crate::ring::sync::{AtomicU64, Fencing};
@@ -44,7 +44,7 @@ fn single_copy(config: &Config) -> Finding {
     let cookie = AtomicU64::new(1);
     let pidfd = pidfd_open(getpid(), PidfdFlags::empty()).ok().map(Into::into);
     if let Err(why) =
-        Cross::probe(&Neighbour { pid: Some(getpid()), pidfd }, cookie.as_ptr() as u64, 1)
+        CrossMemory::probe(&Neighbour { pid: Some(getpid()), pidfd }, cookie.as_ptr() as u64, 1)
     {
         return fails(&why, "allow process_vm_readv, process_vm_writev and pidfd_open");
     }

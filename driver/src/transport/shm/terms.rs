@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytemuck::{Pod, Zeroable};
 use rustix::event::{EventfdFlags, eventfd};
 
-use super::cross::Cross;
+use super::cross::CrossMemory;
 use super::doorbell::BUCKETS;
 use super::segment::{ControlArea, Segment};
 use crate::queue::queue_pair::{Neighbour, QueuePairId, Terms};
@@ -14,27 +14,28 @@ use crate::ring::spsc::Shape;
 use crate::ring::sync::{AtomicU64, Fencing};
 use crate::types::{Error, Result, ShmConfig};
 
-/// Travels with the sender's board and eventfd and, from the connector, the link's segment.
-/// Neighbours share a byte order.
+/// The terms as bytes, in the host's byte order. They travel with the sender's control area and
+/// eventfd. The connector also passes the link's segment.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Wire {
     cookie_address: u64,
     cookie: u64,
     ring_bytes: u32,
-    /// The sender's number for the link.
-    link: u32,
+    /// The sender's number for its queue pair.
+    qp: u32,
     asymmetric_fences: u8,
     /// Whether the sender lets the other side into its memory.
     admits: u8,
     reserved: [u8; 6],
 }
-crate::assert_layout!(Wire, 32, cookie_address: 0, cookie: 8, ring_bytes: 16, link: 20, asymmetric_fences: 24, admits: 25);
+crate::assert_layout!(Wire, 32, cookie_address: 0, cookie: 8, ring_bytes: 16, qp: 20, asymmetric_fences: 24, admits: 25);
 
 pub(super) const MAX_RING_BYTES: usize = 64 << 20;
 
-/// A ring that outgrows a core's own cache is faster, but every pair of a big host cannot have one.
-const ROOMY_LINKS: QueuePairId = 16;
+/// How many queue pairs get a ring of the configured size. A ring that is larger than a core's own
+/// cache is faster, but a big host cannot afford one for every pair of ranks.
+const LARGE_RINGS: QueuePairId = 16;
 const LATER_RING_BYTES: usize = 256 << 10;
 
 pub(super) fn shape_of(ring_bytes: usize) -> Result<Shape> {
@@ -53,7 +54,7 @@ pub(super) struct Local {
     pub wake: OwnedFd,
     /// The word that neighbours read to try cross-process copies.
     cookie: (Box<AtomicU64>, u64),
-    /// Found out for the first link, since asking can take milliseconds.
+    /// Found out for the first link, since asking the kernel can take milliseconds.
     fencing: Option<Fencing>,
     config: ShmConfig,
     pub crowded: bool,
@@ -64,14 +65,14 @@ pub(super) struct Remote {
     pub segment: Segment,
     pub control: ControlArea,
     wake: OwnedFd,
-    /// The neighbour's number for the link.
-    pub link: u32,
+    /// The neighbour's number for its queue pair.
+    pub qp: u32,
     bucket: u32,
     pub fencing: Fencing,
     pub pidfd: Option<Arc<OwnedFd>>,
-    /// The way into its memory, or why there is none.
-    pub cross: Result<Cross, String>,
-    /// Whether it may be waiting for this very CPU, so that its help saves little.
+    /// Access to the neighbour's memory, or why there is none.
+    pub cross: Result<CrossMemory, String>,
+    /// Whether the neighbour may be waiting for this very CPU, so that its help saves little.
     pub crowded: bool,
 }
 
@@ -87,23 +88,23 @@ impl Local {
         Ok(Self { control, control_file, wake, cookie, fencing: None, config, crowded: false })
     }
 
-    pub fn create_segment(&self, link: QueuePairId) -> Result<(Segment, OwnedFd)> {
-        Segment::create(shape_of(self.ring_bytes(link))?)
+    pub fn create_segment(&self, qp: QueuePairId) -> Result<(Segment, OwnedFd)> {
+        Segment::create(shape_of(self.ring_bytes(qp))?)
     }
 
     pub fn terms(
         &mut self,
-        link: QueuePairId,
+        qp: QueuePairId,
         near: &Neighbour,
         segment: Option<OwnedFd>,
     ) -> Result<Terms> {
         let wire = Wire {
             cookie_address: self.cookie.0.as_ptr() as u64,
             cookie: self.cookie.1,
-            ring_bytes: self.ring_bytes(link) as u32,
-            link,
+            ring_bytes: self.ring_bytes(qp) as u32,
+            qp,
             asymmetric_fences: (self.fencing() == Fencing::Asymmetric).into(),
-            // Without a pidfd, there would be no telling when a dead writer has stopped.
+            // Without a pidfd, this process could not tell when a writer has died.
             admits: (self.config.single_copy && near.pidfd.is_some()).into(),
             reserved: [0; 6],
         };
@@ -113,8 +114,8 @@ impl Local {
         Ok(Terms { bytes: bytemuck::bytes_of(&wire).to_vec(), fds })
     }
 
-    /// Takes the other side's terms up. The connector brings the segment that it made.
-    pub fn meet(
+    /// Accepts the other side's terms. The connector passes the segment that it made.
+    pub fn connect(
         &mut self,
         near: &Neighbour,
         terms: Terms,
@@ -134,14 +135,14 @@ impl Local {
             (_, false) => {
                 Err("the peer has single copy switched off, or pidfd_open is refused".into())
             }
-            _ => Cross::probe(near, wire.cookie_address, wire.cookie),
+            _ => CrossMemory::probe(near, wire.cookie_address, wire.cookie),
         };
         Ok(Remote {
             segment,
             control,
             wake,
-            link: wire.link,
-            bucket: wire.link % BUCKETS,
+            qp: wire.qp,
+            bucket: wire.qp % BUCKETS,
             fencing: if wire.asymmetric_fences != 0 { self.fencing() } else { Fencing::Symmetric },
             pidfd: near.pidfd.clone(),
             cross,
@@ -149,9 +150,9 @@ impl Local {
         })
     }
 
-    /// Link numbers are used again, so this depends on how many links there are.
-    fn ring_bytes(&self, link: QueuePairId) -> usize {
-        let most = if link < ROOMY_LINKS { MAX_RING_BYTES } else { LATER_RING_BYTES };
+    /// Numbers are reused, so a high number means that many queue pairs exist.
+    fn ring_bytes(&self, qp: QueuePairId) -> usize {
+        let most = if qp < LARGE_RINGS { MAX_RING_BYTES } else { LATER_RING_BYTES };
         self.config.ring_bytes.min(most)
     }
 
@@ -177,7 +178,7 @@ impl Remote {
 
     #[cold]
     fn wake(&self) {
-        // It fails only if the counter is full, after 2^64 wakeups.
+        // This fails only if the counter is full, after 2^64 wakeups.
         let _ = rustix::io::write(&self.wake, &1u64.to_ne_bytes());
     }
 }

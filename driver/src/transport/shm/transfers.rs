@@ -1,7 +1,7 @@
-//! One-sided reads and writes on one link, by cross-process copy.
+//! The reads and writes of one queue pair, by cross-process copy.
 //!
-//! Large ones advance a chunk per poll. A reader also asks the memory's owner for help, and an
-//! owner that happens to be polling copies chunks from the other end.
+//! A large transfer advances by one chunk in each poll. A reader also asks the owner of the memory
+//! for help. If the owner is polling, it copies chunks from the other end.
 
 mod guarded;
 
@@ -21,7 +21,7 @@ use crate::queue::queue_pair::{Action, Started, Work};
 use crate::ring::spsc::{LINE_BYTES, Producer, Record};
 use crate::types::{Cause, Error, ErrorKind, Failure, Lane, Peer, Posted};
 
-/// The frame that asks for help. Its payload is a [`Favour`].
+/// The frame that asks for help. Its payload is a [`HelpRequest`].
 pub(super) const KIND_HELP: u8 = 16;
 
 /// Below this, sharing a copy costs more than it saves.
@@ -31,13 +31,13 @@ const SHARED_BYTES: usize = 2 * MIN_CHUNK_BYTES;
 /// Bounds how long one poll takes.
 const MAX_CHUNK_BYTES: usize = 512 << 10;
 
-// An owner that stalls is at most a ring of requests behind, and must not see a serial twice.
+// A stalled owner is at most one ring of requests behind, and must not see a serial twice.
 static_assertions::const_assert!(MAX_RING_BYTES / LINE_BYTES < SERIALS as usize);
 
 /// A reader's request that the owner push chunks.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Favour {
+struct HelpRequest {
     key: u64,
     from: u64,
     to: u64,
@@ -45,7 +45,7 @@ struct Favour {
     job: u32,
     serial: u32,
 }
-crate::assert_layout!(Favour, 40, key: 0, from: 8, to: 16, len: 24, job: 32, serial: 36);
+crate::assert_layout!(HelpRequest, 40, key: 0, from: 8, to: 16, len: 24, job: 32, serial: 36);
 
 struct Transfer {
     work: Work,
@@ -57,7 +57,7 @@ struct Transfer {
     error: Option<Error>,
 }
 
-enum Trouble {
+enum CopyError {
     Denied,
     /// The link cannot go on.
     Broken(Cause, &'static str),
@@ -67,7 +67,7 @@ enum Trouble {
 pub(super) struct Transfers {
     peer: Peer,
     ours: VecDeque<Transfer>,
-    favours: VecDeque<Favour>,
+    help_requests: VecDeque<HelpRequest>,
     serials: [u32; JOBS],
     refused_a_post: bool,
     /// The link is broken, and the endpoint has yet to end it.
@@ -97,45 +97,45 @@ fn memory(work: &Work) -> Option<(Direction, &Span)> {
 }
 
 /// Copies one piece of our own work, under the protection of its key.
-fn copy(remote: &Remote, work: &Work, (at, len): (usize, usize)) -> Result<(), Trouble> {
+fn copy(remote: &Remote, work: &Work, (at, len): (usize, usize)) -> Result<(), CopyError> {
     let (Ok(cross), Some((direction, span))) = (&remote.cross, memory(work)) else {
-        return Err(Trouble::Denied);
+        return Err(CopyError::Denied);
     };
     let address = work.key.address + work.offset + at as u64;
     let writes = direction == Direction::Push;
-    let access = Access { key: work.key.id.0, link: remote.link, address, len: len as u64, writes };
+    let access = Access { key: work.key.id.0, qp: remote.qp, address, len: len as u64, writes };
     let (key_slot, write_guard) =
         (remote.control.key_slot(work.key.id), &remote.segment.theirs().write_guard.0);
     let (piece, mut has_copied) = (span.as_ptr().wrapping_add(at), false);
     let outcome = access.copy(key_slot, write_guard, || {
         has_copied = true;
-        // SAFETY: the piece lies in a span that lives until the work ends, and the gate has granted it.
+        // SAFETY: the piece lies in a span that lives until the work ends, and the key grants it.
         unsafe { cross.copy(direction, piece, address, len) }
     });
     if writes {
         remote.notify();
     } else if has_copied && outcome.is_err() {
-        // The owner may have reused its memory during the copy, and what it wrote is not ours to see.
+        // Wipe the piece: the owner may have reused its memory for private data during the copy.
         // SAFETY: as above; the span of a read is writable, and the owner helps with other pieces.
         unsafe { piece.write_bytes(0, len) };
     }
     outcome.map_err(|failed| match failed {
-        Failed::Denied => Trouble::Denied,
-        Failed::Exited => Trouble::Broken(Cause::Crashed, "its process has exited"),
-        Failed::CutOff => Trouble::Broken(Cause::Unreachable, "it has cut this endpoint off"),
-        Failed::Os(why) => Trouble::Os(why),
+        Failed::Denied => CopyError::Denied,
+        Failed::Exited => CopyError::Broken(Cause::Crashed, "its process has exited"),
+        Failed::CutOff => CopyError::Broken(Cause::Unreachable, "it has cut this endpoint off"),
+        Failed::Os(why) => CopyError::Os(why),
     })
 }
 
 impl Transfers {
     pub fn new(peer: Peer) -> Self {
-        let (ours, favours) = Default::default();
-        Self { peer, ours, favours, serials: [0; JOBS], refused_a_post: false, halted: false }
+        let (ours, help_requests) = Default::default();
+        Self { peer, ours, help_requests, serials: [0; JOBS], refused_a_post: false, halted: false }
     }
 
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.ours.is_empty() && self.favours.is_empty()
+        self.ours.is_empty() && self.help_requests.is_empty()
     }
 
     pub fn start(&mut self, work: &Work, remote: &Remote, ring: &mut Producer<Lines>) -> Started {
@@ -148,10 +148,10 @@ impl Transfers {
         if span.len() < SHARED_BYTES || (remote.crowded && span.len() <= MAX_CHUNK_BYTES) {
             match copy(remote, work, (0, span.len())) {
                 Ok(()) => return Started::Posted(Posted::Done),
-                Err(Trouble::Denied) => return Started::Denied,
-                Err(Trouble::Os(_)) => return Started::Indirect,
-                // Queued, it will end with the link.
-                Err(Trouble::Broken(..)) => {}
+                Err(CopyError::Denied) => return Started::Denied,
+                Err(CopyError::Os(_)) => return Started::Indirect,
+                // Queue the work, so that it fails when the link ends.
+                Err(CopyError::Broken(..)) => {}
             }
         }
         if self.ours.len() == JOBS {
@@ -174,10 +174,10 @@ impl Transfers {
         ring: &mut Producer<Lines>,
     ) -> Option<usize> {
         let job = (0..JOBS).find(|&job| self.ours.iter().all(|other| other.job != Some(job)))?;
-        // A serial is spent only with its frame, so an owner that stalls never sees it wrap.
+        // Spend a serial only if its request is sent, so that a stalled owner never sees it wrap.
         let serial = (self.serials[job] + 1) % SERIALS;
         remote.segment.ours().jobs[job].begin(serial, chunks(into.len()));
-        let favour = Favour {
+        let request = HelpRequest {
             key: work.key.id.0,
             from: work.key.address + work.offset,
             to: into.as_ptr() as u64,
@@ -185,25 +185,25 @@ impl Transfers {
             job: job as u32,
             serial,
         };
-        let favour = bytemuck::bytes_of(&favour);
-        ring.push(Lane::Data, KIND_HELP, [0; 3], &[favour], favour.len()).then(|| {
+        let request = bytemuck::bytes_of(&request);
+        ring.push(Lane::Data, KIND_HELP, [0; 3], &[request], request.len()).then(|| {
             self.serials[job] = serial;
             remote.notify();
             job
         })
     }
 
-    /// Takes a reader's request in. `false` if it is malformed.
-    pub fn take_favour(&mut self, record: &Record, remote: &Remote) -> bool {
-        if record.len != size_of::<Favour>() {
+    /// Queues a reader's request for help. `false` if the request is malformed.
+    pub fn accept_help_request(&mut self, record: &Record, remote: &Remote) -> bool {
+        if record.len != size_of::<HelpRequest>() {
             return false;
         }
-        // SAFETY: the record's payload has just that many bytes, and any bytes are a `Favour`.
-        let favour = unsafe { record.payload.cast::<Favour>().read_unaligned() };
-        let well_formed = (favour.job as usize) < JOBS;
-        self.favours.retain(|older| older.job != favour.job);
+        // SAFETY: the record's payload has just that many bytes, and any bytes are a `HelpRequest`.
+        let request = unsafe { record.payload.cast::<HelpRequest>().read_unaligned() };
+        let well_formed = (request.job as usize) < JOBS;
+        self.help_requests.retain(|older| older.job != request.job);
         if well_formed && remote.cross.is_ok() {
-            self.favours.push_back(favour);
+            self.help_requests.push_back(request);
         }
         well_formed
     }
@@ -212,15 +212,17 @@ impl Transfers {
     pub fn can_advance(&self, remote: &Remote) -> bool {
         let jobs = &remote.segment.ours().jobs;
         !self.halted
-            && (!self.favours.is_empty() || self.ours.iter().any(|own| !own.awaits_help(jobs)))
+            && (!self.help_requests.is_empty()
+                || self.ours.iter().any(|own| !own.awaits_help(jobs)))
     }
 
-    /// Reports what has finished and copies at most one chunk, of our own work if there is any.
+    /// Reports finished work, and copies at most one chunk. Our own work comes before help for the
+    /// peer.
     pub fn advance(
         &mut self,
         remote: &Remote,
         control: &ControlArea,
-        link: u32,
+        qp: u32,
         cq: &mut CompletionQueue,
     ) {
         let mut index = 0;
@@ -231,12 +233,12 @@ impl Transfers {
                 .and_then(|piece| piece.map_or(Ok(()), |it| copy(remote, &transfer.work, it)))
             {
                 Ok(()) => {}
-                Err(Trouble::Broken(cause, why)) => {
+                Err(CopyError::Broken(cause, why)) => {
                     self.halted = true;
                     return cq.push_back(Entry::Broken(self.peer, Failure::new(cause, why)));
                 }
-                Err(Trouble::Denied) => transfer.fail(self.peer, ErrorKind::Denied, remote),
-                Err(Trouble::Os(why)) => {
+                Err(CopyError::Denied) => transfer.fail(self.peer, ErrorKind::Denied, remote),
+                Err(CopyError::Os(why)) => {
                     let kind = Error::os("copy between processes", why).kind().clone();
                     transfer.fail(self.peer, kind, remote);
                 }
@@ -250,17 +252,19 @@ impl Transfers {
                 return;
             }
         }
-        self.do_a_favour(remote, control, link);
+        self.help_reader(remote, control, qp);
     }
 
-    fn do_a_favour(&mut self, remote: &Remote, control: &ControlArea, link: u32) {
+    fn help_reader(&mut self, remote: &Remote, control: &ControlArea, qp: u32) {
         let Ok(cross) = &remote.cross else { return };
-        while let Some(&Favour { key, from, to, len, job, serial, .. }) = self.favours.front() {
+        while let Some(&HelpRequest { key, from, to, len, job, serial, .. }) =
+            self.help_requests.front()
+        {
             let job = &remote.segment.theirs().jobs[job as usize];
-            let read = Access { key, link, address: from, len, writes: false };
+            let read = Access { key, qp, address: from, len, writes: false };
             let allowed = read.is_allowed_by(control.key_slot(KeyId(key)));
             let Some(index) = allowed.then(|| job.claim_as_owner(serial)).flatten() else {
-                self.favours.pop_front();
+                self.help_requests.pop_front();
                 continue;
             };
             let (at, len) = chunk(len as usize, index);
@@ -271,7 +275,7 @@ impl Transfers {
             job.finish_as_owner(copied);
             remote.notify();
             if !copied {
-                self.favours.pop_front();
+                self.help_requests.pop_front();
             }
             return;
         }
@@ -279,14 +283,14 @@ impl Transfers {
 
     /// Fails all work. A read that the owner is writing into ends in a later `advance`.
     pub fn abort(&mut self, failure: &Failure, remote: &Remote) {
-        self.favours.clear();
+        self.help_requests.clear();
         (self.halted, self.refused_a_post) = (false, false);
         for transfer in &mut self.ours {
             transfer.fail(self.peer, ErrorKind::Link(failure.clone()), remote);
         }
     }
 
-    /// After an abort: the owner's process is gone, so its claims will never be finished.
+    /// Stops waiting for the owner's chunks, after an abort, because the owner has exited.
     pub fn forget_claims(&mut self) {
         self.ours.iter_mut().for_each(|transfer| transfer.job = None);
     }
@@ -310,7 +314,7 @@ impl Transfer {
         self.all_claimed && self.job.is_some_and(|job| jobs[job].help(self.chunks()) == Help::Busy)
     }
 
-    fn next_piece(&mut self, jobs: &[Job]) -> Result<Option<(usize, usize)>, Trouble> {
+    fn next_piece(&mut self, jobs: &[Job]) -> Result<Option<(usize, usize)>, CopyError> {
         let len = self.work.action.len();
         if let Some(job) = self.job.map(|job| &jobs[job]) {
             let claim = (!self.all_claimed).then(|| job.claim_as_reader()).flatten();
@@ -322,7 +326,7 @@ impl Transfer {
                 Help::Busy => return Ok(None),
                 Help::Failed(first) => first,
                 Help::Corrupt if self.error.is_none() => {
-                    return Err(Trouble::Broken(Cause::Protocol, "it garbled a shared read"));
+                    return Err(CopyError::Broken(Cause::Protocol, "it garbled a shared read"));
                 }
                 Help::Done | Help::Corrupt => self.chunks(),
             };

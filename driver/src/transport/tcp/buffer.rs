@@ -1,4 +1,4 @@
-//! Stream buffers, which a link holds only while it has bytes in them.
+//! Stream buffers. A queue pair holds a buffer only while there are bytes in it.
 
 use std::collections::VecDeque;
 
@@ -9,7 +9,8 @@ use crate::types::{Result, Token};
 /// One size for all, whatever a peer announces. Pages that are never touched cost nothing.
 pub(super) const CAPACITY_BYTES: usize = MAX_FRAME_BYTES + (128 << 10);
 
-/// So few bytes are moved to the front at once, which keeps a stream on the same cache lines.
+/// Up to this many bytes are always moved to the front, which keeps a stream on the same cache
+/// lines.
 const CHEAP_MOVE_BYTES: usize = 4096;
 
 /// A queue of bytes that are always contiguous.
@@ -71,7 +72,7 @@ impl Buffer {
 /// Tokens of queued frames, each with the position in the stream at which its frame ends.
 pub(super) type Tokens = VecDeque<(u64, Token)>;
 
-/// What links have given back, last in first out, so that steady traffic allocates nothing.
+/// Spare buffers and token lists, last in first out, so that steady traffic allocates nothing.
 pub(super) struct Pool {
     buffers: Vec<Buffer>,
     token_lists: Vec<Tokens>,

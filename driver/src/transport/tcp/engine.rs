@@ -1,7 +1,7 @@
-//! Watching idle sockets and moving batches of bytes, with io_uring or without.
+//! Watches idle sockets and moves batches of bytes, with or without io_uring.
 //!
-//! Either way the watches are in an epoll set, on which the endpoint sleeps. Without a ring, that
-//! set is asked every so often, and a batch is one system call per socket.
+//! Either way the watches are in an epoll set, on which the endpoint sleeps. Without io_uring, that
+//! set is checked every few polls, and a batch takes one system call for each socket.
 
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
@@ -10,8 +10,8 @@ use rustix::event::{Timespec, epoll};
 use rustix::io::Errno;
 
 use super::inbox::Room;
-use super::ring::{Bell, Ring};
 use super::socket::{self, Moved};
+use super::uring::{Doorbell, Ring};
 use crate::os::poller::{Readiness, Watcher};
 use crate::queue::queue_pair::QueuePairId;
 use crate::types::{Error, Result};
@@ -19,10 +19,10 @@ use crate::types::{Error, Result};
 /// The engine's descriptor in the endpoint's set.
 const ENGINE_KEY: u32 = 0;
 
-/// Without a ring, only one poll in this many asks the set.
-const POLLS_PER_LOOK: u32 = 16;
-/// Once the ring's bell has rung, every poll asks the set, until this many in a row find nothing.
-const LOOKS_PER_BELL: u32 = 16;
+/// Without io_uring, one poll in this many checks the set.
+const POLLS_PER_CHECK: u32 = 16;
+/// Once the doorbell has rung, every poll checks the set, until this many in a row find nothing.
+const CHECKS_PER_DOORBELL: u32 = 16;
 
 #[derive(Clone, Copy)]
 pub(super) enum Direction {
@@ -33,7 +33,7 @@ pub(super) enum Direction {
 /// One read or write of a batch.
 #[derive(Clone, Copy)]
 pub(super) struct Transfer {
-    pub link: QueuePairId,
+    pub qp: QueuePairId,
     pub socket: RawFd,
     pub bytes: *mut [u8],
     pub outcome: Option<Moved>,
@@ -45,17 +45,17 @@ unsafe impl Send for Transfer {}
 pub(super) struct Engine {
     set: Option<OwnedFd>,
     /// `Some` while io_uring is used.
-    bell: Option<Bell>,
+    doorbell: Option<Doorbell>,
     /// Why io_uring is not used.
     fallback: Option<String>,
-    /// Polls since the set last had something to say.
+    /// Polls since the set last had a ready socket.
     idle_polls: u32,
 }
 
 impl Engine {
     pub fn new(io_uring: bool) -> Self {
         let fallback = (!io_uring).then(|| SWITCHED_OFF.to_owned());
-        Self { set: None, bell: None, fallback, idle_polls: 0 }
+        Self { set: None, doorbell: None, fallback, idle_polls: 0 }
     }
 
     pub fn fallback(&self) -> Option<&str> {
@@ -70,24 +70,24 @@ impl Engine {
             watcher.add(&set, ENGINE_KEY, Readiness::IN)?;
             self.set = Some(set);
             if self.fallback.is_none() {
-                self.bell = Some(Bell::default());
+                self.doorbell = Some(Doorbell::default());
                 self.fall_back_after(Ring::probe());
             }
         }
         Ok(())
     }
 
-    /// Changes what a socket is watched for. One that is watched for nothing leaves the set, where
-    /// it would cost the kernel work for every packet.
+    /// Changes what a socket is watched for. A socket that is watched for nothing leaves the set,
+    /// where it would cost the kernel work for every packet.
     pub fn watch(
         &self,
         socket: BorrowedFd<'_>,
-        link: QueuePairId,
+        qp: QueuePairId,
         old: Readiness,
         new: Readiness,
     ) -> Result<(), Errno> {
         let (set, data) =
-            (self.set.as_ref().ok_or(Errno::BADF)?, epoll::EventData::new_u64(link.into()));
+            (self.set.as_ref().ok_or(Errno::BADF)?, epoll::EventData::new_u64(qp.into()));
         match (old.is_empty(), new.is_empty()) {
             _ if old == new => Ok(()),
             (true, _) => epoll::add(set, socket, data, new),
@@ -99,24 +99,25 @@ impl Engine {
     /// Whether this poll should [`Engine::collect`].
     #[inline]
     pub fn is_due(&mut self) -> bool {
-        let Some(bell) = &self.bell else {
+        let Some(doorbell) = &self.doorbell else {
             self.idle_polls = self.idle_polls.wrapping_add(1);
-            return self.idle_polls.is_multiple_of(POLLS_PER_LOOK);
+            return self.idle_polls.is_multiple_of(POLLS_PER_CHECK);
         };
-        if bell.is_silent() {
+        if doorbell.is_silent() {
             return false;
         }
         self.idle_polls += 1;
-        if self.idle_polls >= LOOKS_PER_BELL
+        if self.idle_polls >= CHECKS_PER_DOORBELL
             && let Some(set) = &self.set
         {
             self.idle_polls = 0;
-            self.fall_back_after(Ring::with(|ring| ring.listen(bell, set.as_fd())));
+            self.fall_back_after(Ring::with(|ring| ring.listen(doorbell, set.as_fd())));
         }
         true
     }
 
-    /// Adds the links whose sockets are ready, and what is worth trying on each.
+    /// Appends the queue pairs whose sockets are ready, each with the directions that are worth
+    /// trying.
     pub fn collect(&mut self, ready: &mut Vec<(QueuePairId, Readiness)>) {
         let Some(set) = &self.set else { return };
         let mut events = [MaybeUninit::<epoll::Event>::uninit(); 128];
@@ -125,8 +126,8 @@ impl Engine {
             return;
         };
         if !events.is_empty() {
-            // Without a ring too, the next poll asks again.
-            self.idle_polls = if self.bell.is_some() { 0 } else { POLLS_PER_LOOK - 1 };
+            // Make the next poll check again, with or without io_uring.
+            self.idle_polls = if self.doorbell.is_some() { 0 } else { POLLS_PER_CHECK - 1 };
         }
         ready.extend(events.iter().map(|&epoll::Event { flags, data, .. }| {
             let failed = flags.intersects(Readiness::ERR | Readiness::HUP);
@@ -139,7 +140,7 @@ impl Engine {
     /// # Safety
     /// Every transfer names an open socket, and memory that is valid for `direction`.
     pub unsafe fn transfer(&mut self, direction: Direction, transfers: &mut [Transfer]) {
-        if self.bell.is_some() && transfers.len() > 1 {
+        if self.doorbell.is_some() && transfers.len() > 1 {
             // SAFETY: the caller's promise.
             self.fall_back_after(Ring::with(|ring| unsafe { ring.transfer(direction, transfers) }));
         }
@@ -157,7 +158,7 @@ impl Engine {
 
     fn fall_back_after(&mut self, outcome: Result<(), Errno>) {
         if let Err(errno) = outcome {
-            (self.bell, self.fallback) = (None, Some(refusal(errno).0));
+            (self.doorbell, self.fallback) = (None, Some(refusal(errno).0));
             crate::log!(debug, fallback = self.fallback, "plain sockets serve");
         }
     }
@@ -165,15 +166,15 @@ impl Engine {
 
 impl Drop for Engine {
     fn drop(&mut self) {
-        if self.bell.take().is_some() {
-            Ring::tidy();
+        if self.doorbell.take().is_some() {
+            Ring::release_unused();
         }
     }
 }
 
 pub(super) const SWITCHED_OFF: &str = "io_uring is switched off";
 
-/// Why there is no ring, and what would bring one.
+/// Why io_uring cannot be used, and what to do about that.
 pub(super) fn refusal(error: Errno) -> (String, &'static str) {
     let (why, advice) = match error {
         Errno::PERM | Errno::ACCESS | Errno::NOSYS => (

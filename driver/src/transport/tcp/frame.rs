@@ -6,17 +6,17 @@ use crate::assert_layout;
 use crate::types::Header;
 
 pub(super) const HEAD_BYTES: usize = size_of::<Wire>();
-/// A frame just fits four of the kernel's largest segments. A short fifth would cost as much
-/// as any packet.
+/// The largest frame just fits into four of the kernel's largest segments. A short fifth segment
+/// would cost as much as a full one.
 pub(super) const MAX_PAYLOAD_BYTES: usize = 254 << 10;
 pub(super) const MAX_FRAME_BYTES: usize = HEAD_BYTES + MAX_PAYLOAD_BYTES;
 
 /// The last frame of a stream that ends in good order. Lower kinds are the endpoint's.
 pub(super) const KIND_GOODBYE: u8 = 16;
-/// A message whose reader is to have its kernel acknowledge it at once.
-pub(super) const KIND_PROMPT: u8 = 17;
+/// A caller's message that the reader must make its kernel acknowledge at once.
+pub(super) const KIND_QUICK_ACK: u8 = 17;
 
-/// Exposes a stream that has lost its place.
+/// Starts every frame, so that a stream that is out of step is detected.
 const MARK: [u8; 3] = *b"TLF";
 
 /// Every number is little-endian.
@@ -55,7 +55,7 @@ impl Head {
             Err("it sent bytes that are not a frame")
         } else if len > MAX_PAYLOAD_BYTES {
             Err("it sent a frame above the size limit")
-        } else if kind > KIND_PROMPT || (kind == KIND_GOODBYE && len > 0) {
+        } else if kind > KIND_QUICK_ACK || (kind == KIND_GOODBYE && len > 0) {
             Err("it sent a frame of an unknown kind or shape")
         } else {
             Ok(Self { kind, header: header.map(u64::from_le), len })

@@ -15,13 +15,13 @@ pub(super) struct Inbox {
     buffer: Option<Buffer>,
     /// The frame that is going straight to its place, and how much of its payload has come.
     placing: Option<(Head, usize)>,
-    /// How far a read may go past the present frame. It shrinks after a placed frame, since the
-    /// next is likely to have a place too, and what is read ahead of it must be copied there.
+    /// How far a read may go past the present frame. This shrinks after a placed frame: the next
+    /// frame is likely to have a place too, and bytes that are read ahead must be copied there.
     ahead_bytes: usize,
 }
 
-/// Where the next bytes of the stream go: first to `placed`, which may be empty, then to `spare`.
-/// It holds until the next call on the inbox or the end of the present `receive`.
+/// Where the next bytes of the stream go: first to `placed`, which may be empty, then to `spare`. A
+/// room is valid until the next call on the inbox, or the end of the present `progress`.
 #[derive(Clone, Copy)]
 pub(super) struct Room {
     pub placed: *mut [u8],
@@ -46,8 +46,8 @@ impl Inbox {
         self.buffer.as_ref().is_some_and(|buffer| buffer.len() > 0)
     }
 
-    /// The next whole frame and its payload, which is null if it went to its place and otherwise
-    /// lasts until the next call. An error says how the peer broke the protocol.
+    /// Takes the next whole frame. Its payload is null if it was placed, and is otherwise valid
+    /// until the next call. An error says how the peer broke the protocol.
     ///
     /// # Safety
     /// What `place` returns has room for the head's payload.

@@ -1,17 +1,17 @@
-//! The tcp back end: frames on one stream per link. `docs/tcp.md` describes it from outside.
+//! The TCP back end: frames on one stream for each queue pair. `docs/tcp.md` is its user's guide.
 //!
-//! `reader` and `writer` decide what to do with the links in `table`, and the `engine`, with
-//! io_uring or without, watches the sockets and moves batches of bytes for them.
+//! `reader` and `writer` decide what to do with the queue pairs in `table`. The `engine` watches
+//! the sockets and moves batches of bytes, with or without io_uring.
 
 use std::net::{Shutdown, TcpStream};
 use std::time::Duration;
 
 use self::buffer::Pool;
+use self::close_timer::{CloseTimer, TIMER_KEY};
 use self::engine::Engine;
 use self::queue_pair::{Input, Output};
 use self::reader::Reader;
 use self::table::Table;
-use self::vigil::{TIMER_KEY, Vigil};
 use self::writer::Writer;
 use crate::os::interfaces;
 use crate::os::poller::{Readiness, Watcher};
@@ -22,6 +22,7 @@ use crate::queue::queue_pair::{
 use crate::types::{Config, Error, Failure, Finding, LinkInfo, Peer, Posted, Result, Transport};
 
 mod buffer;
+mod close_timer;
 mod engine;
 mod frame;
 #[cfg(any(test, fuzzing))]
@@ -31,12 +32,11 @@ mod inbox;
 mod outbox;
 mod queue_pair;
 mod reader;
-mod ring;
 mod socket;
 mod table;
 #[cfg(test)]
 mod tests;
-mod vigil;
+mod uring;
 mod writer;
 
 const MAX_RECEIVE_BUFFERS: u32 = 32_768;
@@ -63,7 +63,7 @@ pub(crate) fn open(config: &Config, watcher: Watcher) -> Result<Box<dyn Backend>
         table: Table::new(engine, Pool::new(buffers as usize + SEND_SPARES)),
         reader: Reader::new(buffers as usize),
         writer: Writer::new(),
-        vigil: None,
+        close_timer: None,
         watcher,
         socket_buffer_bytes,
         host_timeout: config.host_timeout,
@@ -80,7 +80,7 @@ pub(crate) fn survey(config: &Config) -> Vec<Finding> {
     let without = |(why, advice): (String, &str)| {
         Finding::fails(tcp, "io_uring", why, format!("plain sockets serve instead; or {advice}"))
     };
-    let ring = match config.tcp.io_uring.then(ring::Ring::probe) {
+    let ring = match config.tcp.io_uring.then(uring::Ring::probe) {
         Some(Ok(())) => Finding::works(tcp, "io_uring", "watches idle links and batches transfers"),
         Some(Err(error)) => without(engine::refusal(error)),
         None => without((engine::SWITCHED_OFF.into(), "switch it on")),
@@ -94,26 +94,26 @@ struct Tcp {
     table: Table,
     reader: Reader,
     writer: Writer,
-    /// Made with the engine, for the first link.
-    vigil: Option<Vigil>,
+    /// Made for the first queue pair that comes up.
+    close_timer: Option<CloseTimer>,
     watcher: Watcher,
     socket_buffer_bytes: Option<usize>,
     host_timeout: Duration,
 }
 
 impl Tcp {
-    /// Takes what links need from the kernel, once one is sure to use this transport.
+    /// Gets the timer and the engine from the kernel, once a link is sure to use TCP.
     fn start_up(&mut self) -> Result<()> {
-        if self.vigil.is_none() {
-            self.vigil = Some(Vigil::new(&self.watcher, self.host_timeout)?);
+        if self.close_timer.is_none() {
+            self.close_timer = Some(CloseTimer::new(&self.watcher, self.host_timeout)?);
         }
         self.table.engine.open(&self.watcher)
     }
 
     #[cold]
-    fn keep_vigil(&mut self, id: QueuePairId) {
-        if let Some(vigil) = &mut self.vigil {
-            vigil.keep(id, self.table.links[id].serial);
+    fn start_close_timer(&mut self, id: QueuePairId) {
+        if let Some(close_timer) = &mut self.close_timer {
+            close_timer.watch(id, self.table.qps[id].serial);
         }
     }
 }
@@ -146,12 +146,12 @@ impl Backend for Tcp {
     }
 
     fn attach(&mut self, id: QueuePairId, stream: TcpStream, cq: &mut CompletionQueue) {
-        let unattached = |link: &&mut queue_pair::Link| link.output == Output::Unattached;
-        let Some(link) = self.table.links.get_mut(id).filter(unattached) else { return };
+        let unattached = |qp: &&mut queue_pair::QueuePair| qp.output == Output::Unattached;
+        let Some(qp) = self.table.qps.get_mut(id).filter(unattached) else { return };
         let prepared = socket::prepare(&stream, self.socket_buffer_bytes);
-        (link.stream, link.output) = (Some(stream), Output::Open);
-        if std::mem::take(&mut link.starved) {
-            cq.push_back(Entry::Credit(link.peer));
+        (qp.stream, qp.output) = (Some(stream), Output::Open);
+        if std::mem::take(&mut qp.awaits_credit) {
+            cq.push_back(Entry::Credit(qp.peer));
         }
         let prepared = prepared.map_err(|why| Error::os("set a TCP stream up", why));
         match prepared.and_then(|()| self.start_up()) {
@@ -185,19 +185,19 @@ impl Backend for Tcp {
         placement: &dyn Placement,
         cq: &mut CompletionQueue,
     ) -> Option<QueuePairId> {
-        if self.table.links.is_empty() {
+        if self.table.qps.is_empty() {
             return None;
         }
         let reported = cq.len();
         self.writer.flush(&mut self.table, cq);
         if cq.len() > reported {
-            // This poll and the one that follows the reports, so that a blocking sender pays for
-            // nothing but its write.
-            self.reader.hush(2);
+            // Skip the reads of this poll and of the one after the completions, so that a blocking
+            // sender pays only for its write.
+            self.reader.skip_reads(2);
         }
         let ready = self.reader.progress(&mut self.table, placement, cq);
-        while let Some(id) = self.table.doubted.pop() {
-            self.keep_vigil(id);
+        while let Some(id) = self.table.unexplained.pop() {
+            self.start_close_timer(id);
         }
         ready
     }
@@ -242,38 +242,38 @@ impl Backend for Tcp {
         failure: &Failure,
         cq: &mut CompletionQueue,
     ) {
-        let Some(link) = self.table.links.get_mut(id).filter(|link| link.peer == peer) else {
+        let Some(qp) = self.table.qps.get_mut(id).filter(|qp| qp.peer == peer) else {
             return;
         };
-        link.outbox.fail(peer, failure, cq);
-        (link.output, link.ending) = (Output::Over, true);
-        if how == Ending::Cut || link.input == Input::Over || link.stream.is_none() {
+        qp.outbox.fail(peer, failure, cq);
+        (qp.output, qp.ending) = (Output::Over, true);
+        if how == Ending::Cut || qp.input == Input::Over || qp.stream.is_none() {
             cq.push_back(Entry::Ended(peer));
             self.reader.remove(&mut self.table, id);
         } else if how == Ending::Drain {
-            link.shut_down(Shutdown::Both);
+            qp.shut_down(Shutdown::Both);
             self.table.fault(id, failure.clone());
         } else {
             // The peer may likewise be waiting for the end of this stream.
-            link.shut_down(Shutdown::Write);
-            self.keep_vigil(id);
+            qp.shut_down(Shutdown::Write);
+            self.start_close_timer(id);
         }
     }
 
     fn drained(&mut self, id: QueuePairId, cq: &mut CompletionQueue) -> bool {
-        match self.table.links[id].output {
+        match self.table.qps[id].output {
             Output::Unattached => return true,
             Output::Open => {
                 self.writer.say_goodbye(&mut self.table, id, cq);
-                self.keep_vigil(id);
+                self.start_close_timer(id);
             }
             _ => {}
         }
-        self.table.links[id].has_parted()
+        self.table.qps[id].has_parted()
     }
 
     fn arm(&mut self, cq: &mut CompletionQueue) -> bool {
-        if self.table.links.is_empty() {
+        if self.table.qps.is_empty() {
             return true;
         }
         self.writer.flush(&mut self.table, cq);
@@ -282,10 +282,10 @@ impl Backend for Tcp {
     }
 
     fn ready(&mut self, key: u32, _: Readiness, cq: &mut CompletionQueue) {
-        match &mut self.vigil {
-            Some(vigil) if key == TIMER_KEY => vigil.tick(&mut self.table, cq),
+        match &mut self.close_timer {
+            Some(close_timer) if key == TIMER_KEY => close_timer.tick(&mut self.table, cq),
             _ => {
-                self.reader.hush(0);
+                self.reader.skip_reads(0);
                 self.table.collect();
             }
         }

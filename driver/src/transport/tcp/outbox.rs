@@ -1,4 +1,5 @@
-//! Bytes that a link has taken and the kernel has not. Its room is the link's credit.
+//! Bytes that were posted and that the kernel has yet to take. The room here is a queue pair's
+//! credit.
 
 use std::mem;
 
@@ -8,7 +9,7 @@ use crate::queue::completion_queue::{CompletionQueue, Entry};
 use crate::queue::queue_pair::join_parts;
 use crate::types::{CONTROL_PAYLOAD_BYTES, Failure, Lane, Operation, Peer, Result, Token};
 
-/// Data is taken while less than this is queued, so one frame can reach past it.
+/// A data frame is taken while less than this is queued, so one frame can reach past the limit.
 const DATA_BYTES: usize = 64 << 10;
 /// Control frames are taken while less than this is queued, which leaves room for a goodbye.
 const CONTROL_BYTES: usize = CAPACITY_BYTES - (HEAD_BYTES + CONTROL_PAYLOAD_BYTES) - HEAD_BYTES;
@@ -79,7 +80,7 @@ impl Outbox {
         }
     }
 
-    /// Gives up all that is queued.
+    /// Drops all that is queued, and fails each frame that has a token.
     pub fn fail(&mut self, peer: Peer, failure: &Failure, cq: &mut CompletionQueue) {
         let lost = |(_, token)| Entry::lost(peer, Operation::Send, token, failure);
         cq.extend(mem::take(self).tokens.into_iter().map(lost));

@@ -1,28 +1,28 @@
-//! One link's state, whichever engine serves it.
+//! The state of a TCP queue pair, which the reader and the writer work on.
 
 use std::net::{Shutdown, TcpStream};
 
-use super::gathering::{Gathering, Prompting};
+use super::gathering::{Gathering, QuickAck};
 use super::inbox::Inbox;
 use super::outbox::Outbox;
 use super::socket;
 use crate::os::poller::Readiness;
 use crate::types::{Failure, Peer};
 
-/// Where a link stands in being read.
+/// The state of a queue pair's incoming direction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Input {
-    /// Nothing is known to wait.
+    /// No bytes are known to be waiting.
     Quiet,
-    /// In the queue of sockets to read.
+    /// The socket is in the queue of sockets to read.
     Readable,
-    /// Taking turns at handing frames up.
+    /// Bytes have been read, and the queue pair takes its turn at handing frames up.
     Buffered,
     /// Nothing more is handed up.
     Over,
 }
 
-/// Where a link stands in being written. It only ever moves down this list.
+/// The state of a queue pair's outgoing direction. It only ever moves down this list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Output {
     Unattached,
@@ -35,9 +35,9 @@ pub(super) enum Output {
     Over,
 }
 
-pub(super) struct Link {
+pub(super) struct QueuePair {
     pub peer: Peer,
-    /// Tells this link from earlier ones with its number.
+    /// Tells this queue pair from earlier ones with the same number.
     pub serial: u32,
     pub stream: Option<TcpStream>,
     /// What the engine watches the socket for.
@@ -45,35 +45,36 @@ pub(super) struct Link {
 
     pub input: Input,
     pub inbox: Inbox,
-    /// Whether its input is not watched, because it is so hot or has ended.
+    /// Whether the engine leaves the input unwatched, because every poll reads it or it has ended.
     pub polled: bool,
     /// Whether the last read left bytes in the socket, as far as is known.
     pub has_more: bool,
     /// Set by every read that brings bytes.
     pub heard: bool,
-    pub prompting: Prompting,
+    pub quick_ack: QuickAck,
 
     pub output: Output,
     pub outbox: Outbox,
     /// The kernel's buffer was full, and has not been reported writable since.
     pub blocked: bool,
-    /// Whether it is in the list of links to flush.
+    /// Whether the queue pair is in the list of those to flush.
     pub dirty: bool,
     /// A send was refused, so credit is to be reported.
-    pub starved: bool,
-    /// The poll after which it was last written to.
+    pub awaits_credit: bool,
+    /// The number of the last poll before the latest send.
     pub written_in: u64,
-    /// How many frames followed the first since that poll.
+    /// How many frames have been sent since that poll, not counting the first.
     pub burst: u8,
     pub gathering: Gathering,
 
-    /// Why the stream is dead. It is reported once all that had arrived has been handed up.
+    /// Why the stream is dead. The failure is reported once all that had arrived has been handed
+    /// up.
     pub fault: Option<Failure>,
     /// The endpoint has ended the link, and waits for its last message.
     pub ending: bool,
 }
 
-impl Link {
+impl QueuePair {
     pub fn new(peer: Peer, serial: u32) -> Self {
         Self {
             peer,
@@ -85,12 +86,12 @@ impl Link {
             polled: false,
             has_more: false,
             heard: false,
-            prompting: Prompting::default(),
+            quick_ack: QuickAck::default(),
             output: Output::Unattached,
             outbox: Outbox::default(),
             blocked: false,
             dirty: false,
-            starved: false,
+            awaits_credit: false,
             written_in: 0,
             burst: 0,
             gathering: Gathering::default(),
@@ -113,7 +114,7 @@ impl Link {
         matches!(self.output, Output::Parting | Output::Parted) && self.outbox.bytes().is_empty()
     }
 
-    /// Whether the peer's kernel has the goodbye, and so all that went before.
+    /// Whether the peer's kernel has acknowledged the goodbye, and with it every earlier byte.
     pub fn has_parted(&mut self) -> bool {
         if self.output == Output::Parting
             && self.has_said_goodbye()
@@ -124,11 +125,11 @@ impl Link {
         self.output == Output::Parted
     }
 
-    /// Unlike closing, this takes effect although a forked child holds the socket too.
-    /// After `Both`, reads give what had arrived and then the end.
+    /// Shuts the socket down. Unlike a close, this works even if a forked child holds the socket
+    /// too. After `Both`, reads return what had arrived and then the end of the stream.
     pub fn shut_down(&self, how: Shutdown) {
         if let Some(stream) = &self.stream {
-            // It fails only if the connection is gone already.
+            // This fails only if the connection is gone already.
             let _ = stream.shutdown(how);
         }
     }

@@ -1,8 +1,8 @@
-//! Which sockets are read, and whose frame is handed up next.
+//! Decides which sockets are read, and whose frame is handed up next.
 //!
-//! A few hot links are read on every poll, and nothing watches them, so a packet for them wakes
-//! nothing in the kernel. The rest cost nothing until their socket is ready. Either way bytes leave a
-//! socket only by a read that has ended before the next begins, so none can overtake another.
+//! A few *hot* sockets are read in every poll and are not watched, so their packets cause no
+//! wakeups in the kernel. The other sockets cost nothing until they are ready. Each read ends
+//! before the next begins, so bytes cannot overtake each other.
 
 use std::collections::VecDeque;
 use std::os::fd::{AsFd, AsRawFd};
@@ -20,14 +20,14 @@ use crate::queue::queue_pair::{Arrival, Nowhere, Placement, QueuePairId};
 use crate::types::{Cause, Error, Failure, Peer};
 
 const MAX_HOT: usize = 4;
-/// After this many empty reads in a row, a hot link gives way to one that has traffic.
+/// After this many empty reads in a row, a hot socket gives its place to one that has traffic.
 const MISSES_TO_YIELD: u32 = 64;
-/// After this many, it is left to the engine in any case.
+/// After this many empty reads in a row, a socket stops being hot in any case.
 const MISSES_TO_COOL: u32 = 2048;
-/// After this many good reads without a sleep, a hot link is unlikely to need a watch soon.
+/// After this many good reads without a sleep, the engine stops watching a hot socket.
 const HITS_TO_UNWATCH: u32 = 16;
-/// Frames handed up from buffers before other sockets get a look.
-const FRAMES_PER_LOOK: u32 = 64;
+/// The most frames that are handed up from buffers before the sockets are read again.
+const FRAMES_PER_READ: u32 = 64;
 /// The most polls in a row that leave the sockets alone.
 const MAX_SKIPS: u32 = 8;
 
@@ -43,15 +43,15 @@ pub(super) struct Reader {
     current: Option<QueuePairId>,
     /// That frame, until it is consumed.
     front: Option<Arrival>,
-    /// The other links whose input is `Buffered`.
+    /// The other queue pairs whose input is `Buffered`.
     turns: VecDeque<QueuePairId>,
     hot: Vec<Hot>,
     next_hot: usize,
-    frames_since_look: u32,
-    /// Polls that may yet leave the sockets alone, and how many in a row have.
-    hush: u32,
+    frames_since_read: u32,
+    /// How many more polls skip their reads, and how many in a row have done so.
+    skip_reads: u32,
     skips: u32,
-    /// How many links may hold frames before no further cold one is read.
+    /// No cold socket is read while this many queue pairs hold frames.
     buffers: usize,
     batch: Vec<Transfer>,
 }
@@ -61,11 +61,11 @@ impl Reader {
         Self { buffers, ..Self::default() }
     }
 
-    /// Spares the next `polls` their reads, because the caller has just been given something to
-    /// act on. One that polls until nothing is left would pay for an empty read before it can act.
+    /// Makes the next `polls` skip their reads, because the caller has just got an event. A caller
+    /// that polls until nothing is left would otherwise pay for an empty read before it can act.
     #[inline]
-    pub fn hush(&mut self, polls: u32) {
-        self.hush = polls;
+    pub fn skip_reads(&mut self, polls: u32) {
+        self.skip_reads = polls;
     }
 
     /// Whether polls read sockets that nothing has reported ready.
@@ -77,7 +77,7 @@ impl Reader {
     pub fn has_more(&self, table: &Table) -> bool {
         self.front.is_some()
             || !self.turns.is_empty()
-            || self.current.is_some_and(|id| table.links[id].inbox.has_bytes())
+            || self.current.is_some_and(|id| table.qps[id].inbox.has_bytes())
     }
 
     /// Finds the queue pair whose turn it is and that has a whole frame, reading sockets if need be.
@@ -92,12 +92,12 @@ impl Reader {
             return self.current;
         }
         self.end_turn(table);
-        if self.turns.is_empty() && self.hush > 0 && self.skips < MAX_SKIPS {
-            (self.hush, self.skips) = (self.hush - 1, self.skips + 1);
+        if self.turns.is_empty() && self.skip_reads > 0 && self.skips < MAX_SKIPS {
+            (self.skip_reads, self.skips) = (self.skip_reads - 1, self.skips + 1);
             return None;
         }
-        if self.turns.is_empty() || self.frames_since_look >= FRAMES_PER_LOOK {
-            self.look(table, placement, cq);
+        if self.turns.is_empty() || self.frames_since_read >= FRAMES_PER_READ {
+            self.read_sockets(table, placement, cq);
         }
         while let Some(id) = self.turns.pop_front() {
             self.current = Some(id);
@@ -140,17 +140,17 @@ impl Reader {
         placement: &dyn Placement,
         cq: &mut CompletionQueue,
     ) {
-        let link = &mut table.links[id];
-        let peer = link.peer;
+        let qp = &mut table.qps[id];
+        let peer = qp.peer;
         // SAFETY: a placement has room for the length that it was asked about.
-        let (cause, why) = match unsafe { link.inbox.parse(place_for(placement, peer)) } {
+        let (cause, why) = match unsafe { qp.inbox.parse(place_for(placement, peer)) } {
             Ok(Some((Head { kind: KIND_GOODBYE, .. }, _))) => {
                 (Cause::Departed, "it closed the link")
             }
             Ok(Some((Head { kind, header, len }, payload))) => {
-                let kind = link.prompting.hear(link.stream.as_ref(), kind);
-                self.frames_since_look += 1;
-                self.hush = u32::from(!link.has_more);
+                let kind = qp.quick_ack.on_frame(qp.stream.as_ref(), kind);
+                self.frames_since_read += 1;
+                self.skip_reads = u32::from(!qp.has_more);
                 self.front = Some(Arrival { peer, kind, header, payload, len });
                 return;
             }
@@ -162,18 +162,24 @@ impl Reader {
 
     #[cold]
     #[inline(never)]
-    fn on_last_frame(&mut self, table: &mut Table, id: QueuePairId, (cause, why): (Cause, &str), cq: &mut CompletionQueue) {
+    fn on_last_frame(
+        &mut self,
+        table: &mut Table,
+        id: QueuePairId,
+        (cause, why): (Cause, &str),
+        cq: &mut CompletionQueue,
+    ) {
         self.current = None;
-        self.conclude(table, id, Failure::new(cause, why), cq);
+        self.end_input(table, id, Failure::new(cause, why), cq);
     }
 
-    /// Has every link watched. `true` if none has anything to read or hand up.
+    /// Makes the engine watch every socket. `true` if there is nothing to read or hand up.
     pub fn arm(&mut self, table: &mut Table) -> bool {
         if self.front.is_some() {
             return false;
         }
         self.end_turn(table);
-        self.hush = 0;
+        self.skip_reads = 0;
         let is_idle = |table: &Table| table.readable.is_empty() && table.dirty.is_empty();
         if !self.turns.is_empty() || !is_idle(table) {
             return false;
@@ -185,7 +191,7 @@ impl Reader {
         is_idle(table)
     }
 
-    /// Frees a link, and all that refers to it.
+    /// Frees a queue pair, and all that refers to it.
     pub fn remove(&mut self, table: &mut Table, id: QueuePairId) {
         if self.current == Some(id) {
             (self.current, self.front) = (None, None);
@@ -199,15 +205,20 @@ impl Reader {
     #[inline]
     fn end_turn(&mut self, table: &mut Table) {
         match self.current.take() {
-            Some(id) if table.links[id].inbox.has_bytes() => self.turns.push_back(id),
+            Some(id) if table.qps[id].inbox.has_bytes() => self.turns.push_back(id),
             Some(id) => await_bytes(table, id),
             None => {}
         }
     }
 
     #[inline(never)]
-    fn look(&mut self, table: &mut Table, placement: &dyn Placement, cq: &mut CompletionQueue) {
-        (self.frames_since_look, self.hush, self.skips) = (0, 0, 0);
+    fn read_sockets(
+        &mut self,
+        table: &mut Table,
+        placement: &dyn Placement,
+        cq: &mut CompletionQueue,
+    ) {
+        (self.frames_since_read, self.skip_reads, self.skips) = (0, 0, 0);
         if table.engine.is_due() {
             table.collect();
         }
@@ -217,8 +228,8 @@ impl Reader {
         for _ in 0..self.hot.len() {
             self.next_hot = if self.next_hot + 1 < self.hot.len() { self.next_hot + 1 } else { 0 };
             let Some(&Hot { id, .. }) = self.hot.get(self.next_hot) else { break };
-            if table.links[id].input == Input::Quiet
-                && !table.links[id].prompting.is_resting()
+            if table.qps[id].input == Input::Quiet
+                && !table.qps[id].quick_ack.is_paused()
                 && let Some(room) = self.room(table, id, placement, cq)
                 && self.read(table, id, room, cq)
             {
@@ -237,25 +248,20 @@ impl Reader {
         for _ in 0..table.readable.len().min(self.buffers.saturating_sub(self.turns.len())) {
             let Some(id) = table.readable.pop_front() else { break };
             let Some(room) = self.room(table, id, placement, cq) else { continue };
-            match &table.links[id].stream {
+            match &table.qps[id].stream {
                 Some(stream) if room.placed.is_empty() => {
                     let socket = stream.as_raw_fd();
-                    self.batch.push(Transfer {
-                        link: id,
-                        socket,
-                        bytes: room.spare,
-                        outcome: None,
-                    });
+                    self.batch.push(Transfer { qp: id, socket, bytes: room.spare, outcome: None });
                 }
                 _ => drop(self.read(table, id, room, cq)),
             }
         }
         let mut batch = std::mem::take(&mut self.batch);
-        // SAFETY: each socket and room belongs to a link that has been untouched since.
+        // SAFETY: each socket and room belongs to a queue pair that has been untouched since.
         unsafe { table.engine.transfer(Direction::In, &mut batch) };
-        for Transfer { link: id, bytes, outcome, .. } in batch.drain(..) {
+        for Transfer { qp: id, bytes, outcome, .. } in batch.drain(..) {
             let moved = outcome.unwrap_or(Err(Errno::AGAIN));
-            self.digest(table, id, Room::buffered(bytes), moved, cq);
+            self.on_read(table, id, Room::buffered(bytes), moved, cq);
         }
         self.batch = batch;
     }
@@ -268,18 +274,24 @@ impl Reader {
         placement: &dyn Placement,
         cq: &mut CompletionQueue,
     ) -> Option<Room> {
-        let link = &mut table.links[id];
-        let room = link.inbox.room(&mut table.pool, place_for(placement, link.peer));
+        let qp = &mut table.qps[id];
+        let room = qp.inbox.room(&mut table.pool, place_for(placement, qp.peer));
         room.map_err(|error| self.on_no_buffer(table, id, error, cq)).ok()
     }
 
     #[cold]
     #[inline(never)]
-    fn on_no_buffer(&mut self, table: &mut Table, id: QueuePairId, error: Error, cq: &mut CompletionQueue) {
-        self.conclude(table, id, Failure::new(Cause::LocalFault, error.to_string()), cq);
+    fn on_no_buffer(
+        &mut self,
+        table: &mut Table,
+        id: QueuePairId,
+        error: Error,
+        cq: &mut CompletionQueue,
+    ) {
+        self.end_input(table, id, Failure::new(Cause::LocalFault, error.to_string()), cq);
     }
 
-    /// Reads directly. `true` if that brought bytes.
+    /// Reads one socket outside a batch. `true` if that brought bytes.
     #[inline(always)]
     fn read(
         &mut self,
@@ -288,15 +300,15 @@ impl Reader {
         room: Room,
         cq: &mut CompletionQueue,
     ) -> bool {
-        let Some(stream) = &table.links[id].stream else { return false };
-        // SAFETY: the link's inbox has just given this room out.
+        let Some(stream) = &table.qps[id].stream else { return false };
+        // SAFETY: the queue pair's inbox has just given this room out.
         let moved = unsafe { socket::read(stream.as_fd(), room) };
-        self.digest(table, id, room, moved, cq);
+        self.on_read(table, id, room, moved, cq);
         moved.is_ok_and(|len| len > 0)
     }
 
     #[inline(always)]
-    fn digest(
+    fn on_read(
         &mut self,
         table: &mut Table,
         id: QueuePairId,
@@ -304,19 +316,19 @@ impl Reader {
         moved: Moved,
         cq: &mut CompletionQueue,
     ) {
-        let link = &mut table.links[id];
+        let qp = &mut table.qps[id];
         match moved {
             Ok(len @ 1..) => {
-                link.has_more = link.inbox.filled(room, len);
-                link.heard = true;
-                link.prompting.note_read();
-                link.gathering.interrupt();
-                link.input = Input::Buffered;
+                qp.has_more = qp.inbox.filled(room, len);
+                qp.heard = true;
+                qp.quick_ack.note_read();
+                qp.gathering.interrupt();
+                qp.input = Input::Buffered;
                 self.turns.push_back(id);
                 self.hit(table, id);
             }
-            Err(Errno::AGAIN) if link.fault.is_none() => {
-                link.has_more = false;
+            Err(Errno::AGAIN) if qp.fault.is_none() => {
+                qp.has_more = false;
                 await_bytes(table, id);
                 self.miss(table, id);
             }
@@ -327,13 +339,19 @@ impl Reader {
     /// Turns the end of a stream, or a socket's error, into the failure of its link.
     #[cold]
     #[inline(never)]
-    fn on_stream_end(&mut self, table: &mut Table, id: QueuePairId, errno: Option<Errno>, cq: &mut CompletionQueue) {
+    fn on_stream_end(
+        &mut self,
+        table: &mut Table,
+        id: QueuePairId,
+        errno: Option<Errno>,
+        cq: &mut CompletionQueue,
+    ) {
         let ended = || Failure::new(Cause::Crashed, "its TCP stream ended without a goodbye");
         let failure = errno.map_or_else(ended, socket::failure_of);
-        table.links[id].input = Input::Over;
+        table.qps[id].input = Input::Over;
         table.fault(id, failure.clone());
-        let first = table.links[id].fault.clone().unwrap_or(failure);
-        self.conclude(table, id, first, cq);
+        let first = table.qps[id].fault.clone().unwrap_or(failure);
+        self.end_input(table, id, first, cq);
     }
 
     #[inline]
@@ -372,32 +390,32 @@ impl Reader {
         set_polled(table, self.hot.swap_remove(index).id, false);
     }
 
-    /// The link's last frame has been handed up.
+    /// Reports why a stream has ended, now that its last frame has been handed up.
     #[cold]
-    fn conclude(
+    fn end_input(
         &mut self,
         table: &mut Table,
         id: QueuePairId,
         failure: Failure,
         cq: &mut CompletionQueue,
     ) {
-        let link = &mut table.links[id];
-        if link.ending {
-            cq.push_back(Entry::Ended(link.peer));
+        let qp = &mut table.qps[id];
+        if qp.ending {
+            cq.push_back(Entry::Ended(qp.peer));
             return self.remove(table, id);
         }
-        link.input = Input::Over;
-        if link.output != Output::Parted {
-            link.output = Output::Over;
+        qp.input = Input::Over;
+        if qp.output != Output::Parted {
+            qp.output = Output::Over;
         }
         if failure.cause() == Cause::Crashed {
-            // An eviction looks the same, and its farewell travels on another connection.
-            table.doubted.push(id);
+            // Wait for the lifeline. An eviction looks like a crash here, and is announced there.
+            table.unexplained.push(id);
             self.hot.retain(|hot| hot.id != id);
-            link.blocked = false;
+            qp.blocked = false;
             return set_polled(table, id, true);
         }
-        cq.push_back(Entry::Broken(link.peer, failure));
+        cq.push_back(Entry::Broken(qp.peer, failure));
     }
 }
 
@@ -406,18 +424,18 @@ fn place_for(placement: &dyn Placement, peer: Peer) -> impl Fn(&Head) -> Option<
     move |head| placement.place(peer, head.kind, &head.header, head.len)
 }
 
-/// Sees to it that a link with no whole frame is read again when that is worthwhile.
+/// Queues the socket for another read, if more bytes or the end of the stream are expected.
 #[inline]
 fn await_bytes(table: &mut Table, id: QueuePairId) {
-    let link = &mut table.links[id];
-    link.inbox.release(&mut table.pool);
-    link.input = Input::Quiet;
-    if link.has_more || link.fault.is_some() {
+    let qp = &mut table.qps[id];
+    qp.inbox.release(&mut table.pool);
+    qp.input = Input::Quiet;
+    if qp.has_more || qp.fault.is_some() {
         table.mark_readable(id);
     }
 }
 
 fn set_polled(table: &mut Table, id: QueuePairId, polled: bool) {
-    table.links[id].polled = polled;
+    table.qps[id].polled = polled;
     table.watch(id);
 }

@@ -21,8 +21,8 @@ pub(super) const SEND_FLAGS: SendFlags = SendFlags::DONTWAIT.union(SendFlags::NO
 /// Up to this size, joining a frame on the stack is cheaper than the kernel's import of a vector.
 const JOIN_BYTES: usize = 512;
 const MAX_SLICES: usize = 32;
-/// The window that a stream's opening has promised already. With a smaller buffer the kernel would
-/// drop segments, and the stream would crawl from one retransmission timeout to the next.
+/// The window that the stream's handshake has promised already. With a smaller buffer the kernel
+/// would drop segments, and the stream would stall on retransmission timeouts.
 const MIN_RECEIVE_BYTES: usize = 64 << 10;
 /// The state in which the peer has acknowledged the end of this side's stream.
 const FIN_WAIT_2: u8 = 5;
@@ -49,8 +49,8 @@ pub(super) fn write(socket: BorrowedFd<'_>, bytes: &[u8]) -> Moved {
     net::send(socket, bytes, SEND_FLAGS)
 }
 
-/// Writes `queued` and then a frame of `len` payload bytes. Also says how much the kernel was
-/// offered, which is less than all if the frame has very many parts.
+/// Writes `queued` and then a frame of `len` payload bytes. Also returns how many bytes the kernel
+/// was offered, which is not all of them if the frame has very many parts.
 #[inline]
 pub(super) fn write_frame(
     socket: BorrowedFd<'_>,
@@ -137,7 +137,7 @@ pub(super) fn errno_of(error: &io::Error) -> Errno {
     Errno::from_io_error(error).unwrap_or(Errno::IO)
 }
 
-/// What an error on a data socket says about the link.
+/// Turns an error on a data socket into the failure of its link.
 #[cold]
 pub(super) fn failure_of(errno: Errno) -> Failure {
     let cause = match errno {

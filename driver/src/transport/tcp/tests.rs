@@ -4,13 +4,13 @@ use std::io::{Read, Write};
 use std::net::TcpListener;
 use std::time::Instant;
 
-use super::frame::{HEAD_BYTES, Head, KIND_GOODBYE, KIND_PROMPT, MAX_PAYLOAD_BYTES};
+use super::frame::{HEAD_BYTES, Head, KIND_GOODBYE, KIND_QUICK_ACK, MAX_PAYLOAD_BYTES};
 use super::*;
 use crate::os::poller::Poller;
 use crate::queue::queue_pair::Nowhere;
 use crate::types::{Cause, Lane};
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A back end with one link, whose other end is `far`.
 struct Rig {
@@ -19,7 +19,7 @@ struct Rig {
     cq: CompletionQueue,
     /// The first header word of each frame that was handed up.
     numbers: Vec<u64>,
-    link: QueuePairId,
+    qp: QueuePairId,
     far: TcpStream,
 }
 
@@ -31,12 +31,12 @@ fn on_both_engines(case: impl Fn(Rig)) {
         let mut tcp = open(&config, poller.watcher(0)).unwrap();
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let far = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
-        far.set_read_timeout(Some(PATIENCE)).unwrap();
+        far.set_read_timeout(Some(TIMEOUT)).unwrap();
         far.set_nodelay(true).unwrap();
-        let (link, _) = tcp.accept(peer(), None, Terms::default()).unwrap();
+        let (qp, _) = tcp.accept(peer(), None, Terms::default()).unwrap();
         let mut cq = CompletionQueue::new();
-        tcp.attach(link, listener.accept().unwrap().0, &mut cq);
-        case(Rig { tcp, poller, cq, numbers: Vec::new(), link, far });
+        tcp.attach(qp, listener.accept().unwrap().0, &mut cq);
+        case(Rig { tcp, poller, cq, numbers: Vec::new(), qp, far });
     }
 }
 
@@ -52,7 +52,7 @@ impl Rig {
     fn send(&mut self, number: u64, payload: &[u8]) -> Posted {
         let (header, len, token) = ([number, 0, 0], payload.len(), Some(number));
         let frame = Frame { kind: 0, lane: Lane::Data, header, parts: &[payload], len, token };
-        self.tcp.send(self.link, &frame, &mut self.cq)
+        self.tcp.send(self.qp, &frame, &mut self.cq)
     }
 
     fn poll(&mut self) {
@@ -63,14 +63,14 @@ impl Rig {
     /// Polls, and sleeps whenever the back end allows it, so that a lost wakeup fails the test.
     #[track_caller]
     fn until<T>(&mut self, done: impl Fn(&mut Self) -> Option<T>) -> T {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         loop {
             self.poll();
             let idle = self.tcp.arm(&mut self.cq);
             if let Some(outcome) = done(self) {
                 return outcome;
             }
-            self.poller.wait(Some(if idle { PATIENCE } else { Duration::ZERO }));
+            self.poller.wait(Some(if idle { TIMEOUT } else { Duration::ZERO }));
             while let Some((_, key, readiness)) = self.poller.next() {
                 self.tcp.ready(key, readiness, &mut self.cq);
             }
@@ -79,7 +79,7 @@ impl Rig {
     }
 
     #[track_caller]
-    fn verdict(&mut self) -> Cause {
+    fn await_cause(&mut self) -> Cause {
         self.until(|rig| {
             rig.cq.iter().find_map(|report| match report {
                 Entry::Broken(_, failure) => Some(failure.cause()),
@@ -90,7 +90,7 @@ impl Rig {
 
     fn end(&mut self, how: Ending) {
         let failure = Failure::new(Cause::Evicted, "a test");
-        self.tcp.end(self.link, peer(), how, &failure, &mut self.cq);
+        self.tcp.end(self.qp, peer(), how, &failure, &mut self.cq);
     }
 
     #[track_caller]
@@ -118,13 +118,13 @@ fn a_malformed_frame_breaks_the_link_after_the_good_ones() {
         b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n",
         &head(0, 0, MAX_PAYLOAD_BYTES + 1),
         &head(0, 0, u32::MAX as usize),
-        &head(KIND_PROMPT + 1, 0, 0),
+        &head(KIND_QUICK_ACK + 1, 0, 0),
         &head(KIND_GOODBYE, 0, 1),
     ];
     for bytes in malformed {
         on_both_engines(|mut rig| {
             rig.far.write_all(&[&head(0, 1, 0), bytes, &head(0, 2, 0)].concat()).unwrap();
-            assert_eq!((rig.verdict(), &rig.numbers[..]), (Cause::Protocol, &[1][..]));
+            assert_eq!((rig.await_cause(), &rig.numbers[..]), (Cause::Protocol, &[1][..]));
             assert_eq!(rig.send(0, &[]), Posted::NoCredit);
         });
     }
@@ -135,18 +135,18 @@ fn an_end_that_no_lifeline_explains_is_a_broken_path() {
     on_both_engines(|mut rig| {
         rig.far.write_all(&[&head(0, 1, 0)[..], &head(0, 2, 9), b"half"].concat()).unwrap();
         rig.far.shutdown(Shutdown::Write).unwrap();
-        assert_eq!((rig.verdict(), &rig.numbers[..]), (Cause::Unreachable, &[1][..]));
+        assert_eq!((rig.await_cause(), &rig.numbers[..]), (Cause::Unreachable, &[1][..]));
     });
 }
 
 #[test]
-fn an_end_without_a_goodbye_sleeps_until_the_lifeline_has_spoken() {
+fn an_end_without_a_goodbye_sleeps_until_the_lifeline_explains_it() {
     for how in [Ending::Departed, Ending::Drain] {
         on_both_engines(|mut rig| {
             rig.far.write_all(&head(0, 1, 0)).unwrap();
             rig.far.shutdown(Shutdown::Write).unwrap();
             rig.until(|rig| rig.numbers.first().copied());
-            // No timer is served here, so however long this takes, patience cannot run out.
+            // No timer is served here, so the wait cannot time out, however long this takes.
             while rig.tcp.is_costly_to_poll() {
                 rig.poll();
             }
@@ -174,13 +174,13 @@ fn polls_count_as_costly_only_while_a_link_is_read_directly() {
 }
 
 #[test]
-fn a_failed_write_leaves_the_verdict_to_what_had_arrived() {
+fn a_failed_write_leaves_the_cause_to_what_had_arrived() {
     for (last, cause) in [(KIND_GOODBYE, Cause::Departed), (0, Cause::Unreachable)] {
         on_both_engines(|mut rig| {
             rig.far.write_all(&[head(0, 1, 0), head(last, 2, 0)].concat()).unwrap();
             rig.reset();
             while rig.send(0, &[0; 20_000]) != Posted::NoCredit {}
-            assert_eq!(rig.verdict(), cause);
+            assert_eq!(rig.await_cause(), cause);
             assert_eq!(rig.numbers, if last == 0 { &[1, 2][..] } else { &[1] });
         });
     }
@@ -209,14 +209,14 @@ fn a_link_drains_only_once_the_peers_kernel_has_it_all() {
         let payload = vec![7; MAX_PAYLOAD_BYTES];
         let sent =
             (0..).take_while(|&number| rig.send(number, &payload) != Posted::NoCredit).count();
-        assert!(!rig.tcp.drained(rig.link, &mut rig.cq));
+        assert!(!rig.tcp.drained(rig.qp, &mut rig.cq));
         // The far end reads, but neither answers nor closes.
         let mut far = rig.far.try_clone().unwrap();
         let reader = std::thread::spawn(move || {
             let mut bytes = Vec::new();
             far.read_to_end(&mut bytes).map(|_| bytes)
         });
-        rig.until(|rig| rig.tcp.drained(rig.link, &mut rig.cq).then_some(()));
+        rig.until(|rig| rig.tcp.drained(rig.qp, &mut rig.cq).then_some(()));
         rig.end(Ending::Cut);
         let bytes = reader.join().unwrap().unwrap();
         assert_eq!(bytes.len(), sent * (HEAD_BYTES + MAX_PAYLOAD_BYTES) + HEAD_BYTES);
@@ -227,10 +227,10 @@ fn a_link_drains_only_once_the_peers_kernel_has_it_all() {
 #[test]
 fn a_peer_that_closes_after_our_goodbye_has_not_crashed() {
     on_both_engines(|mut rig| {
-        rig.tcp.drained(rig.link, &mut rig.cq);
+        rig.tcp.drained(rig.qp, &mut rig.cq);
         rig.far.read_exact(&mut [0; HEAD_BYTES]).unwrap();
         rig.reset();
-        assert_eq!(rig.verdict(), Cause::Departed);
+        assert_eq!(rig.await_cause(), Cause::Departed);
     });
 }
 
@@ -246,7 +246,7 @@ fn draining_hands_up_what_had_arrived_and_waits_for_no_end() {
 }
 
 #[test]
-fn a_departed_peer_is_heard_out_but_not_for_ever() {
+fn a_departed_peer_is_read_to_its_end_but_not_for_ever() {
     for goodbye in [&head(KIND_GOODBYE, 0, 0)[..], &[]] {
         on_both_engines(|mut rig| {
             rig.end(Ending::Departed);
@@ -273,7 +273,7 @@ fn an_ended_link_fails_what_was_queued_and_ends_once() {
 }
 
 #[test]
-fn a_link_that_heats_and_cools_keeps_its_order() {
+fn a_socket_that_turns_hot_and_cold_keeps_its_order() {
     on_both_engines(|mut rig| {
         let mut random = crate::fuzzing::seeds::rng(1);
         for round in 0..200 {
@@ -301,7 +301,8 @@ fn wrong_settings_are_named() {
     assert!(refusal(|config| config.tcp.socket_buffer_bytes = Some(0)).contains("socket_buffer"));
 }
 
-/// Sends as a blocking caller does, and gives the kinds of the frames that then arrive unaided.
+/// Sends as a blocking caller does. Returns the kinds of the frames that arrive with no further
+/// call.
 fn send_one_by_one(rig: &mut Rig, count: u64) -> Vec<u8> {
     for number in 0..count {
         if rig.send(number, &[]) == Posted::InFlight {
@@ -322,7 +323,7 @@ fn send_one_by_one(rig: &mut Rig, count: u64) -> Vec<u8> {
 fn a_long_run_of_lone_writes_asks_for_acknowledgements_and_arrives_with_no_further_call() {
     on_both_engines(|mut rig| {
         let kinds = send_one_by_one(&mut rig, 100);
-        assert_eq!((&kinds[..7], &kinds[8..]), (&[0; 7][..], &[KIND_PROMPT; 92][..]));
+        assert_eq!((&kinds[..7], &kinds[8..]), (&[0; 7][..], &[KIND_QUICK_ACK; 92][..]));
         // Waiting ends the run, so a request after it is not held back.
         assert!(rig.tcp.arm(&mut rig.cq));
         assert_eq!(send_one_by_one(&mut rig, 3), [0; 3]);
@@ -333,10 +334,10 @@ fn a_long_run_of_lone_writes_asks_for_acknowledgements_and_arrives_with_no_furth
 fn frames_that_ask_for_acknowledgements_are_handed_up_as_messages() {
     on_both_engines(|mut rig| {
         for number in 0..50 {
-            rig.far.write_all(&head(KIND_PROMPT, number, 0)).unwrap();
+            rig.far.write_all(&head(KIND_QUICK_ACK, number, 0)).unwrap();
             let arrival = std::iter::repeat_with(|| rig.tcp.receive(&Nowhere, &mut rig.cq));
             let began = Instant::now();
-            let arrival = arrival.take_while(|_| began.elapsed() < PATIENCE).flatten().next();
+            let arrival = arrival.take_while(|_| began.elapsed() < TIMEOUT).flatten().next();
             assert_eq!(arrival.map(|it| (it.kind, it.header[0])), Some((0, number)));
         }
     });

@@ -1,4 +1,4 @@
-//! When frames are written at once, when they are coalesced, and when they are refused.
+//! Decides whether a frame is written at once, coalesced with others, or refused.
 
 use std::mem;
 use std::os::fd::{AsFd, AsRawFd};
@@ -18,16 +18,17 @@ use crate::types::Posted;
 
 /// Up to this size, copying a payload into the outbox is cheaper than a write of its own.
 const SMALL_BYTES: usize = 17 << 10;
-/// Coalescing stops short of the kernel's largest segment, so that the peer can start on it.
+/// The most bytes that are coalesced. This is below the kernel's largest segment, so that the peer
+/// can start early.
 const BATCH_BYTES: usize = 60 << 10;
-/// Frames between two polls that make a burst long.
+/// A burst is long if it has this many frames between two polls.
 const LONG_BURST: u8 = 32;
 
 pub(super) struct Writer {
     /// Counts polls, from 1.
     poll: u64,
     batch: Vec<Transfer>,
-    /// The links on which the kernel may be holding frames back.
+    /// The queue pairs on which the kernel may be holding frames back.
     gathering: Vec<QueuePairId>,
 }
 
@@ -44,28 +45,27 @@ impl Writer {
         frame: &Frame<'_>,
         cq: &mut CompletionQueue,
     ) -> Posted {
-        let link = &mut table.links[id];
+        let qp = &mut table.qps[id];
         let small = frame.len <= SMALL_BYTES;
-        let has_credit = link.outbox.has_room(frame.lane) && (small || !link.blocked);
-        let (Some(stream), Output::Open, true) = (&link.stream, link.output, has_credit) else {
-            link.starved = true;
+        let has_credit = qp.outbox.has_room(frame.lane) && (small || !qp.blocked);
+        let (Some(stream), Output::Open, true) = (&qp.stream, qp.output, has_credit) else {
+            qp.awaits_credit = true;
             return Posted::NoCredit;
         };
-        let queued = link.outbox.bytes();
+        let queued = qp.outbox.bytes();
         let (queued_len, frame_len) = (queued.len(), HEAD_BYTES + frame.len);
-        let idle_polls = self.poll - mem::replace(&mut link.written_in, self.poll);
-        let (in_burst, gathered) = (idle_polls == 0, link.gathering.is_on());
-        let kind =
-            link.gathering.count(stream, frame, queued_len == 0 && idle_polls < POLLS_TO_END);
-        if link.gathering.is_on() && !gathered && !self.gathering.contains(&id) {
+        let idle_polls = self.poll - mem::replace(&mut qp.written_in, self.poll);
+        let (in_burst, gathered) = (idle_polls == 0, qp.gathering.is_on());
+        let kind = qp.gathering.count(stream, frame, queued_len == 0 && idle_polls < POLLS_TO_END);
+        if qp.gathering.is_on() && !gathered && !self.gathering.contains(&id) {
             self.gathering.push(id);
         }
-        link.prompting.stop_resting();
+        qp.quick_ack.resume();
         let head = Head { kind, header: frame.header, len: frame.len }.encode();
-        // After a long burst another is likely, and its first frame is not worth a segment.
-        let hold = in_burst || link.burst >= LONG_BURST;
-        link.burst = if in_burst { link.burst.saturating_add(1) } else { 0 };
-        let coalesce = link.blocked || (small && hold && queued_len + frame_len < BATCH_BYTES);
+        // After a long burst another is likely, so hold its first frame too.
+        let hold = in_burst || qp.burst >= LONG_BURST;
+        qp.burst = if in_burst { qp.burst.saturating_add(1) } else { 0 };
+        let coalesce = qp.blocked || (small && hold && queued_len + frame_len < BATCH_BYTES);
 
         let mut taken = 0;
         if !coalesce {
@@ -78,32 +78,32 @@ impl Writer {
             if taken == frame_len {
                 return Posted::Done;
             }
-            let link = &mut table.links[id];
-            // A large frame that has not begun can stay in the caller's memory.
-            if link.output == Output::Over || (taken == 0 && !small) {
-                link.starved = true;
+            let qp = &mut table.qps[id];
+            // Refuse a large frame that has not begun, instead of copying it.
+            if qp.output == Output::Over || (taken == 0 && !small) {
+                qp.awaits_credit = true;
                 return Posted::NoCredit;
             }
         }
-        let link = &mut table.links[id];
+        let qp = &mut table.qps[id];
         if let Err(error) =
-            link.outbox.push(&head, (frame.parts, frame.len), taken, frame.token, &mut table.pool)
+            qp.outbox.push(&head, (frame.parts, frame.len), taken, frame.token, &mut table.pool)
         {
             table.local_fault(id, &error);
             return Posted::NoCredit;
         }
-        if !link.blocked && !link.dirty {
+        if !qp.blocked && !qp.dirty {
             table.mark_dirty(id);
         }
         Posted::InFlight
     }
 
-    /// Ends an open link's stream with a goodbye, for which there is always room.
+    /// Ends an open stream with a goodbye. The outbox always has room for that.
     pub fn say_goodbye(&mut self, table: &mut Table, id: QueuePairId, cq: &mut CompletionQueue) {
-        let link = &mut table.links[id];
-        link.output = Output::Parting;
+        let qp = &mut table.qps[id];
+        qp.output = Output::Parting;
         let head = Head { kind: KIND_GOODBYE, header: [0; 3], len: 0 }.encode();
-        if let Err(error) = link.outbox.push(&head, (&[], 0), 0, None, &mut table.pool) {
+        if let Err(error) = qp.outbox.push(&head, (&[], 0), 0, None, &mut table.pool) {
             return table.local_fault(id, &error);
         }
         table.mark_dirty(id);
@@ -123,36 +123,37 @@ impl Writer {
         }
     }
 
-    /// Has the kernel send what it holds back on links that have been idle for so many polls.
+    /// Makes the kernel send what it holds back, on streams that have been idle for `idle_polls`.
     #[inline(never)]
     pub fn end_runs(&mut self, table: &mut Table, idle_polls: u64) {
         self.gathering.retain(|&id| {
-            let Some(link) = table.links.get_mut(id) else { return false };
-            if let (Some(stream), true) = (&link.stream, self.poll - link.written_in >= idle_polls)
-            {
-                link.gathering.end(stream);
+            let Some(qp) = table.qps.get_mut(id) else { return false };
+            if let (Some(stream), true) = (&qp.stream, self.poll - qp.written_in >= idle_polls) {
+                qp.gathering.end(stream);
             }
-            link.gathering.is_on()
+            qp.gathering.is_on()
         });
     }
 
     #[inline(never)]
     fn flush_dirty(&mut self, table: &mut Table, cq: &mut CompletionQueue) {
         while let Some(id) = table.dirty.pop() {
-            let link = &mut table.links[id];
-            link.dirty = false;
-            let bytes = link.outbox.bytes();
-            match &link.stream {
-                _ if link.output == Output::Over => table.watch(id),
-                _ if link.blocked => {}
+            let qp = &mut table.qps[id];
+            qp.dirty = false;
+            let bytes = qp.outbox.bytes();
+            match &qp.stream {
+                _ if qp.output == Output::Over => table.watch(id),
+                _ if qp.blocked => {}
                 // A lone write needs no batch.
-                Some(stream) if !bytes.is_empty() && table.dirty.is_empty() && self.batch.is_empty() => {
+                Some(stream)
+                    if !bytes.is_empty() && table.dirty.is_empty() && self.batch.is_empty() =>
+                {
                     let (moved, offered) = (socket::write(stream.as_fd(), bytes), bytes.len());
                     wrote(table, id, moved, offered, cq);
                 }
                 Some(stream) if !bytes.is_empty() => {
                     let (socket, bytes) = (stream.as_raw_fd(), ptr::from_ref(bytes).cast_mut());
-                    self.batch.push(Transfer { link: id, socket, bytes, outcome: None });
+                    self.batch.push(Transfer { qp: id, socket, bytes, outcome: None });
                 }
                 _ => drop(wrote(table, id, Ok(0), 0, cq)),
             }
@@ -160,15 +161,16 @@ impl Writer {
         if self.batch.is_empty() {
             return;
         }
-        // SAFETY: the sockets and the bytes belong to links, which are untouched meanwhile.
+        // SAFETY: the sockets and the bytes belong to queue pairs, which are untouched meanwhile.
         unsafe { table.engine.transfer(Direction::Out, &mut self.batch) };
-        for Transfer { link: id, bytes, outcome, .. } in self.batch.drain(..) {
+        for Transfer { qp: id, bytes, outcome, .. } in self.batch.drain(..) {
             wrote(table, id, outcome.unwrap_or(Err(Errno::AGAIN)), bytes.len(), cq);
         }
     }
 }
 
-/// Acts on a write that began with the link's outbox. Says how many bytes it took beyond that.
+/// Handles the outcome of a write that began with the outbox, and reports credit if a send was
+/// refused. Returns how many bytes the kernel took beyond those of the outbox.
 fn wrote(
     table: &mut Table,
     id: QueuePairId,
@@ -184,14 +186,14 @@ fn wrote(
             return 0;
         }
     };
-    let link = &mut table.links[id];
-    let queued = len.min(link.outbox.bytes().len());
-    link.outbox.advance(queued, &mut table.pool, cq);
-    link.blocked = len < offered;
-    if !link.blocked && mem::take(&mut link.starved) {
-        cq.push_back(Entry::Credit(link.peer));
+    let qp = &mut table.qps[id];
+    let queued = len.min(qp.outbox.bytes().len());
+    qp.outbox.advance(queued, &mut table.pool, cq);
+    qp.blocked = len < offered;
+    if !qp.blocked && mem::take(&mut qp.awaits_credit) {
+        cq.push_back(Entry::Credit(qp.peer));
     }
-    if link.wanted_readiness() != link.watched {
+    if qp.wanted_readiness() != qp.watched {
         table.watch(id);
     }
     len - queued

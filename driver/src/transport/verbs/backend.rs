@@ -1,20 +1,20 @@
-//! The [`Backend`] itself: it routes calls to links, and completions and events to their causes.
+//! The verbs [`Backend`]: passes calls, completions and device events to their queue pairs.
 
 use std::any::Any;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
-use super::allowance::Allowance;
-use super::card::Card;
-use super::completions::Completed;
+use super::completion_queue::WorkCompletion;
+use super::credit_limit::CreditLimit;
 use super::events::{self, DeviceEvent};
-use super::fabric::{Fabric, Member};
 use super::frame::{MAX_FRAME_BYTES, MAX_PAYLOAD_BYTES};
-use super::pool::RECEIVE;
 use super::port::{NO_PATH, Port};
+use super::qp_info::QpInfo;
+use super::qp_set::{Member, QpSet};
+use super::receive_queue::RECEIVE;
 use super::registry::Registry;
-use super::send_queue::SWEEPER;
+use super::send_queue::DRAIN_MARKER;
 use super::{check_memlock, completion_error, device, discovery, settings};
 use crate::memory::{Access, KeyId, Span};
 use crate::os::poller::{Readiness, Watcher};
@@ -30,14 +30,14 @@ use crate::types::{
 const CHANNEL: u32 = 0;
 const EVENTS: u32 = 1;
 const TIMER: u32 = 2;
-/// Completions that one `receive` handles at most.
+/// The most completions that one `progress` handles.
 const COMPLETIONS_PER_POLL: usize = 64;
 /// How often a burst polls the completion queues for its first frame.
 const BURST_SPINS: u32 = 128;
 
 pub(super) struct Verbs {
     /// Declared first, so that the card stops before any registration goes.
-    pub fabric: Fabric,
+    pub qp_set: QpSet,
     registry: Registry,
     port: Port,
     /// Whether the port's state or address may have changed since it was examined.
@@ -47,10 +47,10 @@ pub(super) struct Verbs {
     held: Option<(u32, QueuePairId)>,
     /// That frame, until it is consumed.
     front: Option<Arrival>,
-    /// Links that may have a doorbell to ring.
+    /// Queue pairs that may have staged sends.
     unrung: Vec<QueuePairId>,
     polls: u64,
-    /// Set once the device, or a queue that all links share, has failed.
+    /// Set once the device, or a queue that all queue pairs share, has failed.
     fatal: Option<Failure>,
     watcher: Watcher,
 }
@@ -62,7 +62,7 @@ impl Verbs {
         device::protect_from_fork();
         check_memlock(&port.device)?;
         let verbs = Self {
-            fabric: Fabric::new(&port)?,
+            qp_set: QpSet::new(&port)?,
             registry: Registry::new(port.device.clone()),
             port,
             port_changed: false,
@@ -83,7 +83,7 @@ impl Verbs {
     }
 
     fn descriptors(&self) -> [(u32, BorrowedFd<'_>); 3] {
-        let Fabric { completions, timer, .. } = &self.fabric;
+        let QpSet { completions, timer, .. } = &self.qp_set;
         let events = self.port.device.event_descriptor();
         [(CHANNEL, completions.descriptor()), (EVENTS, events), (TIMER, timer.as_fd())]
     }
@@ -92,7 +92,7 @@ impl Verbs {
         self.descriptors().into_iter().for_each(|(_, descriptor)| self.watcher.remove(descriptor));
     }
 
-    /// Makes sure that the port can take another link, at the address that it has now.
+    /// Checks that the port can take another link, and reads its address again if that has changed.
     fn check_port(&mut self) -> Result<()> {
         if let Some(failure) = &self.fatal {
             return Err(Error::unavailable(Transport::Verbs, failure.detail()));
@@ -104,16 +104,17 @@ impl Verbs {
         Ok(())
     }
 
-    fn add(&mut self, peer: Peer, wanted: Allowance) -> Result<(QueuePairId, Card)> {
-        let id = self.fabric.add(peer, &self.port, self.config.queue_depth, wanted)?;
-        Ok((id, self.fabric.member(id).link.own))
+    fn add(&mut self, peer: Peer, wanted: CreditLimit) -> Result<(QueuePairId, QpInfo)> {
+        let id = self.qp_set.add(peer, &self.port, self.config.queue_depth, wanted)?;
+        Ok((id, self.qp_set.member(id).qp.own))
     }
 
-    fn connect(&mut self, id: QueuePairId, peer: Card, greet: bool) -> Result<()> {
-        let link = &mut self.fabric.member(id).link;
-        link.agree(peer);
-        link.queue.pair.connect(&self.port, &self.config, &link.own, &link.agreed)?;
-        if greet { link.greet() } else { Ok(()) }.map_err(|why| Error::os("post a send", why))
+    fn connect(&mut self, id: QueuePairId, peer: QpInfo, send_hello: bool) -> Result<()> {
+        let qp = &mut self.qp_set.member(id).qp;
+        qp.agree(peer);
+        qp.queue.pair.connect(&self.port, &self.config, &qp.own, &qp.agreed)?;
+        if send_hello { qp.send_hello() } else { Ok(()) }
+            .map_err(|why| Error::os("post a send", why))
     }
 
     /// Frees the slot of the consumed frame, and returns its credit.
@@ -123,50 +124,56 @@ impl Verbs {
             && let Some((slot, id)) = self.held.take()
         {
             self.free(slot, cq);
-            let posted = self.fabric.member(id).link.on_drained(cq);
+            let posted = self.qp_set.member(id).qp.return_credit(cq);
             self.check_post(id, posted, cq);
         }
     }
 
     /// Frees the slot of the consumed frame, and rings the doorbell for every staged send.
     #[inline]
-    fn catch_up(&mut self, cq: &mut CompletionQueue) {
+    fn flush(&mut self, cq: &mut CompletionQueue) {
         self.polls += 1;
         self.free_consumed(cq);
         while let Some(id) = self.unrung.pop() {
-            let posted = self.fabric.member(id).link.ring(cq);
+            let posted = self.qp_set.member(id).qp.ring_doorbell(cq);
             self.check_post(id, posted, cq);
         }
     }
 
     #[inline]
     fn free(&mut self, slot: u32, cq: &mut CompletionQueue) {
-        if let Some(Err(why)) = self.fabric.pool.as_mut().map(|pool| pool.free(slot)) {
+        if let Some(Err(why)) =
+            self.qp_set.receive_queue.as_mut().map(|receive_queue| receive_queue.free(slot))
+        {
             self.fail_all("cannot post receives", Some(why), cq);
         }
     }
 
     /// Handles a work completion. One that brings a frame sets `front` and `held`.
     #[inline]
-    fn on_completion(&mut self, completed: Completed, cq: &mut CompletionQueue) {
-        let Completed { id: request, queue_pair, outcome } = completed;
-        let link = self.fabric.find(queue_pair);
+    fn on_completion(&mut self, completion: WorkCompletion, cq: &mut CompletionQueue) {
+        let WorkCompletion { id: request, queue_pair, outcome } = completion;
+        let qp = self.qp_set.find(queue_pair);
         if request & RECEIVE != 0 {
-            let slot = self.fabric.pool.as_ref().and_then(|pool| pool.slot(request));
+            let slot = self
+                .qp_set
+                .receive_queue
+                .as_ref()
+                .and_then(|receive_queue| receive_queue.slot(request));
             let Some((slot, start)) = slot else { return };
-            self.front = link.and_then(|id| self.on_receive(id, start, outcome, cq));
-            match (link, &self.front) {
+            self.front = qp.and_then(|id| self.on_receive(id, start, outcome, cq));
+            match (qp, &self.front) {
                 (Some(id), Some(_)) => self.held = Some((slot, id)),
                 _ => self.free(slot, cq),
             }
             return;
         }
-        let Some(id) = link else { return };
+        let Some(id) = qp else { return };
         match outcome {
-            // Whatever its status, it was the last.
-            _ if request == SWEEPER => self.fabric.remove(id, cq),
+            // The marker is the queue pair's last completion, whatever its status.
+            _ if request == DRAIN_MARKER => self.qp_set.remove(id, cq),
             Ok(_) => {
-                let posted = self.fabric.member(id).link.on_sent(request, cq);
+                let posted = self.qp_set.member(id).qp.on_sent(request, cq);
                 self.check_post(id, posted, cq);
             }
             Err(status) => self.on_bad_status(id, status, cq),
@@ -181,14 +188,14 @@ impl Verbs {
         outcome: Result<usize, WorkStatus>,
         cq: &mut CompletionQueue,
     ) -> Option<Arrival> {
-        let Member { link, fate, .. } = self.fabric.member(id);
+        let Member { qp, teardown, .. } = self.qp_set.member(id);
         let violation = match outcome {
-            _ if fate.muted => return None,
+            _ if teardown.drops_frames => return None,
             Ok(len) => {
-                // SAFETY: the completion hands the slot back until it is freed, and the length is
-                // cut to fit it.
+                // SAFETY: the card leaves the slot alone until it is freed, and the length is cut
+                // to fit the slot.
                 let frame = unsafe { std::slice::from_raw_parts(start, len.min(MAX_FRAME_BYTES)) };
-                match link.on_frame(frame, cq) {
+                match qp.on_frame(frame, cq) {
                     Ok(arrival) => return arrival,
                     Err(violation) => violation,
                 }
@@ -208,24 +215,25 @@ impl Verbs {
     #[cold]
     #[inline(never)]
     fn on_violation(&mut self, id: QueuePairId, violation: &str, cq: &mut CompletionQueue) {
-        self.fabric.member(id).fate.muted = true;
-        self.fabric.fail(id, Failure::new(Cause::Protocol, violation), cq);
+        self.qp_set.member(id).teardown.drops_frames = true;
+        self.qp_set.fail(id, Failure::new(Cause::Protocol, violation), cq);
     }
 
     #[cold]
     fn on_bad_status(&mut self, id: QueuePairId, status: WorkStatus, cq: &mut CompletionQueue) {
-        if status == WorkStatus::Flushed && self.fabric.member(id).fate.wants_cause() {
-            // A flush is never the cause. If no request failed before it, an event may say what did.
+        if status == WorkStatus::Flushed && self.qp_set.member(id).teardown.wants_cause() {
+            // A flush is only a symptom. If no request has failed before, an event may give the
+            // cause.
             self.read_events(cq);
         }
-        let Member { link, fate, .. } = self.fabric.member(id);
-        if fate.wants_cause() {
-            let failure = completion_error::to_failure(&self.port, status, link.has_heard);
-            self.fabric.fail(id, failure, cq);
+        let Member { qp, teardown, .. } = self.qp_set.member(id);
+        if teardown.wants_cause() {
+            let failure = completion_error::to_failure(&self.port, status, qp.has_heard);
+            self.qp_set.fail(id, failure, cq);
         }
     }
 
-    /// `None` if the card refused a post, which ends the link.
+    /// Fails the queue pair and returns `None`, if the card has refused a post.
     #[inline]
     fn check_post<T>(
         &mut self,
@@ -239,7 +247,7 @@ impl Verbs {
     #[cold]
     fn on_refused_post(&mut self, id: QueuePairId, why: &io::Error, cq: &mut CompletionQueue) {
         let detail = format!("{}: the card refused a work request: {why}", self.port);
-        self.fabric.fail(id, Failure::new(Cause::LocalFault, detail), cq);
+        self.qp_set.fail(id, Failure::new(Cause::LocalFault, detail), cq);
     }
 
     /// Fails every queue pair, because the device or a queue that they share has failed.
@@ -249,16 +257,16 @@ impl Verbs {
         if self.fatal.is_some() {
             return;
         }
-        // Those of a device that has gone would stay readable for ever.
+        // The descriptors of a device that has gone would stay readable for ever.
         self.unwatch();
         let why = why.map_or(String::new(), |why| format!(": {why}"));
         let detail = format!("{}: {what}{why}; see the kernel log", self.port);
         cq.push_back(Entry::Notice(detail.clone()));
         let failure = self.fatal.insert(Failure::new(Cause::LocalFault, detail)).clone();
-        for id in self.fabric.members.iter().map(|(id, _)| id as QueuePairId).collect::<Vec<_>>() {
-            self.fabric.fail(id, failure.clone(), cq);
-            if self.fabric.member(id).fate.is_ending() {
-                self.fabric.give_up(id);
+        for id in self.qp_set.members.iter().map(|(id, _)| id as QueuePairId).collect::<Vec<_>>() {
+            self.qp_set.fail(id, failure.clone(), cq);
+            if self.qp_set.member(id).teardown.is_ending() {
+                self.qp_set.give_up(id);
             }
         }
     }
@@ -272,14 +280,14 @@ impl Verbs {
     pub fn on_event(&mut self, event: DeviceEvent, cq: &mut CompletionQueue) {
         match event {
             DeviceEvent::Stopped(queue_pair, cause, why) => {
-                if let Some(id) = self.fabric.find(queue_pair) {
-                    self.fabric.fail(id, Failure::new(cause, format!("{}: {why}", self.port)), cq);
+                if let Some(id) = self.qp_set.find(queue_pair) {
+                    self.qp_set.fail(id, Failure::new(cause, format!("{}: {why}", self.port)), cq);
                 }
             }
             DeviceEvent::LastReceive(queue_pair) => {
-                if let Some(id) = self.fabric.find(queue_pair) {
-                    self.fabric.member(id).fate.took_last_receive = true;
-                    self.fabric.step(id);
+                if let Some(id) = self.qp_set.find(queue_pair) {
+                    self.qp_set.member(id).teardown.took_last_receive = true;
+                    self.qp_set.step(id);
                 }
             }
             DeviceEvent::Port(number, what) if number == self.port.number => {
@@ -296,17 +304,17 @@ impl Verbs {
 
     /// Hands up no further frame of a queue pair, and no `Ended` either.
     fn cut(&mut self, id: QueuePairId) {
-        let fate = &mut self.fabric.member(id).fate;
-        (fate.muted, fate.announced) = (true, true);
+        let teardown = &mut self.qp_set.member(id).teardown;
+        (teardown.drops_frames, teardown.has_reported_end) = (true, true);
         if self.held.is_some_and(|(_, held)| held == id) {
             self.front = None;
         }
     }
 
     fn take_down(&mut self, id: QueuePairId, failure: &Failure) {
-        self.fabric.end(id, failure);
+        self.qp_set.end(id, failure);
         if self.fatal.is_some() {
-            self.fabric.give_up(id);
+            self.qp_set.give_up(id);
         }
     }
 }
@@ -318,7 +326,7 @@ impl Backend for Verbs {
 
     fn offer(&mut self, peer: Peer, _: Option<&Neighbour>) -> Result<(QueuePairId, Terms)> {
         self.check_port()?;
-        self.add(peer, Allowance::FULL).map(|(id, own)| (id, own.to_terms()))
+        self.add(peer, CreditLimit::FULL).map(|(id, own)| (id, own.to_terms()))
     }
 
     fn accept(
@@ -328,38 +336,38 @@ impl Backend for Verbs {
         offer: Terms,
     ) -> Result<(QueuePairId, Terms)> {
         self.check_port()?;
-        let offer = Card::from_terms(&offer, self.port.network)?;
-        let (id, own) = self.add(peer, offer.allowance)?;
+        let offer = QpInfo::from_terms(&offer, self.port.network)?;
+        let (id, own) = self.add(peer, offer.credit_limit)?;
         self.connect(id, offer, false).inspect_err(|_| self.abandon(id))?;
         Ok((id, own.to_terms()))
     }
 
-    fn confirm(&mut self, link: QueuePairId, answer: Terms) -> Result<()> {
+    fn confirm(&mut self, qp: QueuePairId, answer: Terms) -> Result<()> {
         // The peer counts the link as up, so it is too late for another transport.
-        self.connect(link, Card::from_terms(&answer, self.port.network)?, true)
+        self.connect(qp, QpInfo::from_terms(&answer, self.port.network)?, true)
             .map_err(|error| Error::unavailable(Transport::Verbs, format!("{error}; {NO_PATH}")))
     }
 
-    fn abandon(&mut self, link: QueuePairId) {
-        let member = self.fabric.member(link);
-        if member.link.agreed == member.link.own {
-            // It never knew a peer, so it has received nothing.
-            return self.fabric.remove(link, &mut CompletionQueue::new());
+    fn abandon(&mut self, qp: QueuePairId) {
+        let member = self.qp_set.member(qp);
+        if member.qp.agreed == member.qp.own {
+            // The queue pair was never connected, so it has received nothing.
+            return self.qp_set.remove(qp, &mut CompletionQueue::new());
         }
-        self.cut(link);
-        self.take_down(link, &Failure::new(Cause::LocalFault, "the link never came up"));
+        self.cut(qp);
+        self.take_down(qp, &Failure::new(Cause::LocalFault, "the link never came up"));
     }
 
     fn loopback(&mut self, peer: Peer) -> Option<Result<QueuePairId>> {
-        // It carries one-sided work, for which the fewest credits will do.
-        let made = self.check_port().and_then(|()| self.add(peer, Allowance::LEAST));
+        // A loopback carries only one-sided work, so the fewest credits will do.
+        let made = self.check_port().and_then(|()| self.add(peer, CreditLimit::LEAST));
         Some(made.and_then(|(id, own)| {
             self.connect(id, own, true).map(|()| id).inspect_err(|_| self.abandon(id))
         }))
     }
 
-    fn info(&self, link: QueuePairId) -> LinkInfo {
-        let agreed = &self.fabric.members[link as usize].link.agreed;
+    fn info(&self, qp: QueuePairId) -> LinkInfo {
+        let agreed = &self.qp_set.members[qp as usize].qp.agreed;
         LinkInfo {
             transport: Transport::Verbs,
             max_payload_bytes: MAX_PAYLOAD_BYTES,
@@ -375,9 +383,9 @@ impl Backend for Verbs {
 
     #[inline]
     fn send(&mut self, id: QueuePairId, frame: &Frame<'_>, cq: &mut CompletionQueue) -> Posted {
-        let link = &mut self.fabric.member(id).link;
-        let posted = link.send(frame, self.polls, cq);
-        if link.queue.staged() == 1 && matches!(posted, Ok(Posted::InFlight)) {
+        let qp = &mut self.qp_set.member(id).qp;
+        let posted = qp.send(frame, self.polls, cq);
+        if qp.queue.staged() == 1 && matches!(posted, Ok(Posted::InFlight)) {
             self.unrung.push(id);
         }
         self.check_post(id, posted, cq).unwrap_or(Posted::NoCredit)
@@ -385,23 +393,23 @@ impl Backend for Verbs {
 
     #[inline]
     fn progress(&mut self, _: &dyn Placement, cq: &mut CompletionQueue) -> Option<QueuePairId> {
-        if self.fabric.members.is_empty() {
+        if self.qp_set.members.is_empty() {
             return None;
         }
-        self.catch_up(cq);
+        self.flush(cq);
         for _ in 0..COMPLETIONS_PER_POLL {
             if self.front.is_some() {
                 break;
             }
-            let next = self.fabric.completions.next();
+            let next = self.qp_set.completions.next();
             let broken = |why| self.fail_all("a completion queue failed", Some(why), cq);
-            let Some(completed) = next.map_err(broken).ok().flatten() else {
-                while let Some(&id) = self.fabric.given_up.last() {
-                    self.fabric.remove(id, cq);
+            let Some(completion) = next.map_err(broken).ok().flatten() else {
+                while let Some(&id) = self.qp_set.given_up.last() {
+                    self.qp_set.remove(id, cq);
                 }
                 break;
             };
-            self.on_completion(completed, cq);
+            self.on_completion(completion, cq);
         }
         self.held.map(|(_, id)| id)
     }
@@ -418,11 +426,11 @@ impl Backend for Verbs {
 
     fn release(&mut self, id: QueuePairId, cq: &mut CompletionQueue) {
         self.free_consumed(cq);
-        let number = self.fabric.member(id).link.own.queue_pair;
+        let number = self.qp_set.member(id).qp.own.queue_pair;
         if self.front.is_none()
-            && let Some(completed) = self.fabric.completions.next_receive_of(number)
+            && let Some(completion) = self.qp_set.completions.next_receive_of(number)
         {
-            self.on_completion(completed, cq);
+            self.on_completion(completion, cq);
         }
     }
 
@@ -435,10 +443,10 @@ impl Backend for Verbs {
     }
 
     fn start(&mut self, id: QueuePairId, work: &Work, cq: &mut CompletionQueue) -> Started {
-        let link = &mut self.fabric.member(id).link;
-        let started = link.start(work, &mut self.registry);
+        let qp = &mut self.qp_set.member(id).qp;
+        let started = qp.start(work, &mut self.registry);
         if matches!(started, Started::Posted(Posted::InFlight)) {
-            let posted = link.advance(cq);
+            let posted = qp.advance(cq);
             self.check_post(id, posted, cq);
         }
         started
@@ -453,9 +461,9 @@ impl Backend for Verbs {
         id: KeyId,
         memory: &Span,
         access: Access,
-        link: Option<QueuePairId>,
+        qp: Option<QueuePairId>,
     ) -> Option<u32> {
-        self.registry.expose(id, memory, access, link.is_some())
+        self.registry.expose(id, memory, access, qp.is_some())
     }
 
     fn conceal(&mut self, id: KeyId, _: &mut CompletionQueue) -> Posted {
@@ -471,49 +479,49 @@ impl Backend for Verbs {
         failure: &Failure,
         cq: &mut CompletionQueue,
     ) {
-        let member = self.fabric.members.get_mut(id as usize);
-        let Some(Member { fate, .. }) = member.filter(|member| member.link.peer == peer) else {
+        let member = self.qp_set.members.get_mut(id as usize);
+        let Some(Member { teardown, .. }) = member.filter(|member| member.qp.peer == peer) else {
             return;
         };
-        if how == Ending::Cut && !fate.announced {
+        if how == Ending::Cut && !teardown.has_reported_end {
             self.cut(id);
             cq.push_back(Entry::Ended(peer));
         }
-        // A peer that departed had every message acknowledged, so none is still on its way.
+        // `Departed` needs no wait: the peer had every message acknowledged before it left.
         self.take_down(id, failure);
     }
 
     fn drained(&mut self, id: QueuePairId, cq: &mut CompletionQueue) -> bool {
-        let drained = self.fabric.member(id).link.close(cq);
+        let drained = self.qp_set.member(id).qp.close(cq);
         self.check_post(id, drained, cq).unwrap_or(false)
     }
 
     fn lingers(&self) -> bool {
-        self.fabric.lingers()
+        self.qp_set.lingers()
     }
 
     fn arm(&mut self, cq: &mut CompletionQueue) -> bool {
-        if self.fabric.members.is_empty() {
+        if self.qp_set.members.is_empty() {
             return true;
         }
-        self.catch_up(cq);
+        self.flush(cq);
         if self.front.is_some() {
             return false;
         }
-        let idle = self.fabric.completions.arm().unwrap_or_else(|why| {
+        let idle = self.qp_set.completions.arm().unwrap_or_else(|why| {
             self.fail_all("a completion queue failed", Some(why), cq);
             true
         });
-        idle && self.fabric.given_up.is_empty()
+        idle && self.qp_set.given_up.is_empty()
     }
 
     fn ready(&mut self, key: u32, _: Readiness, cq: &mut CompletionQueue) {
         if key == CHANNEL {
-            return self.fabric.completions.acknowledge();
+            return self.qp_set.completions.acknowledge();
         }
         self.read_events(cq);
         if key == TIMER {
-            self.fabric.on_tick();
+            self.qp_set.on_tick();
         }
     }
 }

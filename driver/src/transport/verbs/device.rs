@@ -55,8 +55,8 @@ fn text(field: &[c_char]) -> String {
     text.to_string_lossy().into_owned()
 }
 
-/// On kernels that do not copy pinned pages at a fork, keeps them out of the child instead.
-/// Otherwise the parent's next write would move it off the pages that the card uses.
+/// Keeps pinned pages out of a forked child, on kernels that do not copy them at a fork. Otherwise
+/// the parent's next write would move the parent off the pages that the card uses.
 pub(super) fn protect_from_fork() {
     // SAFETY: both calls take no argument and may be repeated.
     let code = unsafe {

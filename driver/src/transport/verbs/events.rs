@@ -56,7 +56,8 @@ pub(super) fn next(device: &Device) -> Option<DeviceEvent> {
         1 => Stopped(pair(), Cause::LocalFault, "the queue pair failed"),
         2 => Stopped(pair(), Cause::Protocol, "the peer made a request that the card forbids"),
         3 => Stopped(pair(), Cause::Protocol, "the peer used a key that is wrong or revoked"),
-        // Established, drained, migrated or not, and a receive queue's limit: none is asked for.
+        // Established, drained, migrated, not migrated, and a receive queue's limit. None needs
+        // action.
         4..=7 | 15 => Harmless,
         8 => Fatal("the device failed"),
         9 => Port(port, "the port is up"),

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::fmt;
 use std::net::{IpAddr, Ipv6Addr};
 
-/// What a port speaks. Only ports that speak the same can be linked.
+/// The protocol of a port. Only ports with the same protocol can be linked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Network {
     RoceV1 = 1,

@@ -1,4 +1,4 @@
-//! One port of a device: whether it can be used, and what its failures mean.
+//! One port of a device: whether it can be used, and its address.
 
 use std::sync::Arc;
 use std::{fmt, fs};
@@ -11,7 +11,7 @@ use crate::types::{Error, Transport, VerbsConfig};
 const LINK_LAYER_ETHERNET: u8 = 2;
 const PORT_FLAG_GRH_REQUIRED: u8 = 1;
 const SOFT_ROCE_VENDOR: u32 = 0xff_ffff;
-/// For a link whose ports speak the same, and may yet be on separate networks.
+/// Advice for two ports that use the same protocol, but may be on separate networks.
 pub(super) const NO_PATH: &str = "if the two ports cannot reach each other, choose others with \
                                   TAUTLINE_VERBS_DEVICE, or set TAUTLINE_TRANSPORT=tcp";
 
@@ -30,7 +30,7 @@ pub(super) struct Port {
     pub rate_mbps: u32,
 }
 
-/// Why something cannot be used.
+/// Why a device or port cannot be used.
 #[derive(Clone)]
 pub(super) struct Refusal {
     pub subject: String,

@@ -1,9 +1,9 @@
-//! One link's traffic: frames out and in, credits, and closing in good order.
+//! A verbs queue pair: frames in and out, the return of credits, and an orderly close.
 
 use std::io;
 
-use super::card::Card;
 use super::frame::{KIND_HELLO, KIND_LAST, KIND_UPDATE, MAX_FRAME_BYTES, Prefix};
+use super::qp_info::QpInfo;
 use super::raw_qp::MAX_CHAIN;
 use super::registry::Registry;
 use super::send_queue::SendQueue;
@@ -13,14 +13,14 @@ use crate::queue::credit::{Credits, Violation};
 use crate::queue::queue_pair::{Arrival, Frame, Started, Work};
 use crate::types::{Failure, Lane, Operation, Peer, Posted, Token};
 
-/// How many messages get a doorbell each, between two polls, before they count as a burst.
+/// How many messages between two polls get a doorbell each. Later ones share doorbells.
 const BURST_AFTER: u32 = 4;
 /// Well below 2 GiB, where the lengths of some cards and kernels overflow.
 const MAX_PIECE_BYTES: u32 = 1 << 30;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
-    /// The peer's queue pair may not be ready, and what is sent to it would use up the retries.
+    /// The peer's queue pair may not be ready yet, and a send would use up its retries.
     AwaitingPeer,
     Open,
     Closing,
@@ -28,7 +28,7 @@ enum Phase {
     Halted,
 }
 
-/// What has been refused, and so is owed a [`Entry::Credit`].
+/// What has been refused, and so is owed an [`Entry::Credit`].
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 struct Waiting {
     data: bool,
@@ -37,29 +37,29 @@ struct Waiting {
     drain: bool,
 }
 
-/// After any `io::Error` from a method, the link must be halted.
-pub(super) struct Link {
+/// After any `io::Error` from a method, the caller must halt the queue pair.
+pub(super) struct QueuePair {
     pub peer: Peer,
     /// Declared before `transfers`, so that the card stops before their memory goes.
     pub queue: SendQueue,
     transfers: Transfers,
-    pub own: Card,
-    /// The peer's card as agreed, or our own until that is known.
-    pub agreed: Card,
+    pub own: QpInfo,
+    /// The peer's information as agreed, or our own until the peer's is known.
+    pub agreed: QpInfo,
     phase: Phase,
     credits: Credits,
     waiting: Waiting,
     /// The tokens of messages that are staged.
     unrung: Vec<Token>,
-    /// The poll after which the last message was sent, and how many were.
+    /// The number of the poll before the last send, and how many sends have followed that poll.
     burst: (u64, u32),
     last_message: Option<u64>,
     /// Whether a frame or an acknowledgement has ever come from the peer's card.
     pub has_heard: bool,
 }
 
-impl Link {
-    pub fn new(peer: Peer, queue: SendQueue, own: Card) -> Self {
+impl QueuePair {
+    pub fn new(peer: Peer, queue: SendQueue, own: QpInfo) -> Self {
         Self {
             peer,
             queue,
@@ -67,7 +67,7 @@ impl Link {
             own,
             agreed: own,
             phase: Phase::AwaitingPeer,
-            credits: Credits::new(own.allowance.window()),
+            credits: Credits::new(own.credit_limit.window()),
             waiting: Waiting::default(),
             unrung: Vec::with_capacity(MAX_CHAIN),
             burst: (0, 0),
@@ -76,20 +76,20 @@ impl Link {
         }
     }
 
-    pub fn agree(&mut self, peer: Card) {
+    pub fn agree(&mut self, peer: QpInfo) {
         self.agreed = peer.agreed_with(&self.own);
-        self.credits = Credits::new(self.agreed.allowance.window());
+        self.credits = Credits::new(self.agreed.credit_limit.window());
     }
 
-    /// Opens the link at the connector, which knows that the acceptor is ready.
-    pub fn greet(&mut self) -> io::Result<()> {
+    /// Opens the queue pair at the connector, which knows that the acceptor is ready.
+    pub fn send_hello(&mut self) -> io::Result<()> {
         self.phase = Phase::Open;
         self.stage_own(KIND_HELLO, 0);
-        self.queue.ring()
+        self.queue.ring_doorbell()
     }
 
-    /// Sends a frame, unless it is part of a burst since poll number `polls`: that waits for a
-    /// full chain or for [`Link::ring`].
+    /// Posts a frame. If many have been sent since poll number `polls`, the frame is only staged,
+    /// and waits for a full chain or for [`QueuePair::ring_doorbell`].
     #[inline]
     pub fn send(
         &mut self,
@@ -114,24 +114,24 @@ impl Link {
             self.unrung.extend(frame.token);
             return Ok(Posted::InFlight);
         }
-        self.ring(cq).map(|()| Posted::Done)
+        self.ring_doorbell(cq).map(|()| Posted::Done)
     }
 
-    /// Stages a frame of the link's own, for which there must be room.
+    /// Stages one of the transport's own frames. The send queue must have room for it.
     fn stage_own(&mut self, kind: u8, returned: u32) {
         self.queue.stage_frame(Prefix::new(kind, [0; 3], returned), &[], 0, kind == KIND_LAST);
     }
 
     #[inline]
-    pub fn ring(&mut self, cq: &mut CompletionQueue) -> io::Result<()> {
-        self.queue.ring()?;
+    pub fn ring_doorbell(&mut self, cq: &mut CompletionQueue) -> io::Result<()> {
+        self.queue.ring_doorbell()?;
         if !self.unrung.is_empty() && self.phase != Phase::Halted {
             cq.extend(self.unrung.drain(..).map(|token| Entry::Finished(token, Ok(0))));
         }
         Ok(())
     }
 
-    /// Starts one-sided work. Once it is taken, [`Link::advance`] must come next.
+    /// Starts one-sided work. If the work is taken, call [`QueuePair::advance`] next.
     pub fn start(&mut self, work: &Work, registry: &mut Registry) -> Started {
         let is_atomic = work.action.operation() == Operation::Atomic;
         let Some(key) = work.key.remote_key.filter(|_| self.agreed.atomics || !is_atomic) else {
@@ -162,7 +162,7 @@ impl Link {
         {
             self.stage_own(KIND_LAST, 0);
         }
-        self.ring(cq)
+        self.ring_doorbell(cq)
     }
 
     /// Stages a frame that returns credits, if one is due and fits.
@@ -177,19 +177,19 @@ impl Link {
         true
     }
 
-    /// Takes in a request's good completion.
+    /// Handles the good completion of a request.
     #[inline(never)]
     pub fn on_sent(&mut self, id: u64, cq: &mut CompletionQueue) -> io::Result<()> {
         self.has_heard = true;
         self.queue.retire(id);
         self.transfers.finish(&self.queue, cq);
         self.advance(cq)?;
-        self.wake(cq);
+        self.report_credit(cq);
         Ok(())
     }
 
-    /// Takes in a frame. A message keeps its slot until [`Link::on_drained`]. An error says how the
-    /// peer broke the protocol.
+    /// Handles a received frame. A message keeps its slot until [`QueuePair::return_credit`]. An
+    /// error says how the peer broke the protocol.
     #[inline(always)]
     pub fn on_frame(
         &mut self,
@@ -208,7 +208,7 @@ impl Link {
             KIND_HELLO | KIND_LAST => {}
             _ => return Err("it sent a frame of an unknown kind"),
         }
-        self.wake(cq);
+        self.report_credit(cq);
         let (peer, len) = (self.peer, payload.len());
         Ok((kind < KIND_HELLO).then_some(Arrival {
             peer,
@@ -219,20 +219,20 @@ impl Link {
         }))
     }
 
-    /// Notes that a message's slot is free again.
+    /// Owes the peer the credit of a slot that is free again, and returns a batch if one is due.
     #[inline]
-    pub fn on_drained(&mut self, cq: &mut CompletionQueue) -> io::Result<()> {
+    pub fn return_credit(&mut self, cq: &mut CompletionQueue) -> io::Result<()> {
         self.credits.drain();
         if self.credits.is_update_due() { self.send_update(cq) } else { Ok(()) }
     }
 
     #[inline(never)]
     fn send_update(&mut self, cq: &mut CompletionQueue) -> io::Result<()> {
-        if self.stage_update() { self.ring(cq) } else { Ok(()) }
+        if self.stage_update() { self.ring_doorbell(cq) } else { Ok(()) }
     }
 
     #[inline]
-    fn wake(&mut self, cq: &mut CompletionQueue) {
+    fn report_credit(&mut self, cq: &mut CompletionQueue) {
         if self.waiting != Waiting::default() {
             self.retry_waiting(cq);
         }
@@ -256,7 +256,7 @@ impl Link {
         }
     }
 
-    /// Sends no more messages. `true` once the peer's card has acknowledged all that was taken.
+    /// Stops taking messages. `true` once the peer's card has acknowledged all that was posted.
     pub fn close(&mut self, cq: &mut CompletionQueue) -> io::Result<bool> {
         if self.phase != Phase::Halted {
             self.phase = Phase::Closing;

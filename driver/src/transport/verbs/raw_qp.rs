@@ -1,13 +1,13 @@
-//! A reliable-connected queue pair: its states, and posting to it.
+//! The card's own reliable-connected queue pair: its states, and posting to it.
 
 use std::io;
 use std::mem::{MaybeUninit, zeroed};
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
-use super::card::Card;
 use super::device::Device;
 use super::port::Port;
+use super::qp_info::QpInfo;
 use super::registration::Rights;
 use super::settings;
 use super::sys::{
@@ -22,8 +22,8 @@ pub(super) const MAX_CHAIN: usize = 16;
 pub(super) const MAX_INLINE_BYTES: usize = 220;
 /// What an entry of the send queue pins on common cards.
 const ENTRY_BYTES: usize = 256;
-/// A receive is always posted for an honest peer. Only a third one that overspends can make it
-/// wait, until that is found out, so it tries for ever, every 0.64 ms.
+/// Retry for ever, every 0.64 ms, if the receiver has no slot. That happens only while a third peer
+/// overspends its credits, until that peer is cut off.
 const RNR_RETRY_FOR_EVER: u8 = 7;
 const RNR_TIMER: u8 = 12;
 
@@ -39,11 +39,11 @@ pub(super) struct Remote {
 pub(super) struct Local {
     pub start: *mut u8,
     pub len: usize,
-    /// `None` has them copied into the request as it is posted.
+    /// With `None`, the bytes are inline: the post copies them into the request.
     pub key: Option<u32>,
 }
 
-// SAFETY: it is only an address. Whoever posts it vouches for the memory.
+// SAFETY: this is only an address. Whoever posts it vouches for the memory.
 unsafe impl Send for Local {}
 
 #[derive(Clone, Copy)]
@@ -62,7 +62,7 @@ pub(super) struct Request {
     pub signalled: bool,
 }
 
-pub(super) struct QueuePair {
+pub(super) struct RawQp {
     raw: NonNull<sys::ibv_qp>,
     pub number: u32,
     pub max_inline_bytes: usize,
@@ -70,9 +70,9 @@ pub(super) struct QueuePair {
 }
 
 // SAFETY: libibverbs ties no queue pair to a thread.
-unsafe impl Send for QueuePair {}
+unsafe impl Send for RawQp {}
 
-impl QueuePair {
+impl RawQp {
     /// # Safety
     /// Both queues belong to the port's device and outlive the queue pair.
     pub unsafe fn new(
@@ -94,7 +94,7 @@ impl QueuePair {
                 io::Result::Ok((raw, init.cap.max_inline_data as usize))
             }
         };
-        // A card does not say how much it can inline, other than by refusing.
+        // A card does not say how much it can inline, so try smaller limits until it accepts one.
         let (raw, inline) = [96, 48, 0]
             .into_iter()
             .fold(create(MAX_INLINE_BYTES), |made, less| made.or_else(|_| create(less)))
@@ -113,13 +113,13 @@ impl QueuePair {
         Ok(pair)
     }
 
-    /// Makes it ready to receive from the peer and to send.
+    /// Makes the queue pair ready to receive from the peer and to send.
     pub fn connect(
         &self,
         port: &Port,
         config: &VerbsConfig,
-        own: &Card,
-        peer: &Card,
+        own: &QpInfo,
+        peer: &QpInfo,
     ) -> Result<()> {
         let receiving = Mask::IBV_QP_AV
             | Mask::IBV_QP_PATH_MTU
@@ -156,7 +156,7 @@ impl QueuePair {
         .map_err(|why| Error::os(format!("find a path from {port} to the peer's card"), why))
     }
 
-    /// Stops it for good: it answers the peer no more, and flushes its requests.
+    /// Stops the queue pair for good. It no longer answers the peer, and flushes its requests.
     pub fn stop(&self) -> io::Result<()> {
         self.enter(State::IBV_QPS_ERR, 0, |_| {})
     }
@@ -176,7 +176,7 @@ impl QueuePair {
         sys::checked(unsafe { sys::ibv_modify_qp(self.raw.as_ptr(), &mut attributes, mask) })
     }
 
-    /// What the card holds about it.
+    /// The attributes that the card holds for the queue pair.
     #[cfg(test)]
     pub fn query(&self) -> (sys::ibv_qp_attr, sys::ibv_qp_init_attr) {
         // SAFETY: the queue pair lives, and the attributes are integers and pointers.
@@ -215,7 +215,7 @@ impl QueuePair {
     }
 }
 
-impl Drop for QueuePair {
+impl Drop for RawQp {
     fn drop(&mut self) {
         // SAFETY: `self` owns it, and its events are acknowledged as they are read.
         sys::destroyed("queue pair", unsafe { sys::ibv_destroy_qp(self.raw.as_ptr()) });

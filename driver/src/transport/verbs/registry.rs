@@ -1,7 +1,7 @@
-//! Which of the caller's memory the card knows.
+//! The registrations of the caller's memory.
 //!
-//! A registration belongs to a region, to a key or to one transfer. None is found by its address
-//! once its owner has gone, so memory that is freed and mapped anew is never mistaken for the old.
+//! A registration belongs to a region, to a key or to one transfer. It cannot be found once its
+//! owner has gone, so memory that is freed and mapped again is never mistaken for the old.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
@@ -15,22 +15,22 @@ use crate::types::Result;
 
 pub(super) struct Registry {
     device: Arc<Device>,
-    /// By first address: the end, and the region's registration.
+    /// Each region's end and registration, by its first address.
     regions: BTreeMap<usize, (usize, Weak<Registration>)>,
-    /// How many regions there may be before those that have gone are weeded out.
-    weed_at: usize,
+    /// Dead regions are removed when the map reaches this size.
+    prune_at: usize,
     exposed: FxHashMap<KeyId, Arc<Registration>>,
 }
 
 impl Registry {
     pub fn new(device: Arc<Device>) -> Self {
-        Self { device, regions: BTreeMap::new(), weed_at: 0, exposed: FxHashMap::default() }
+        Self { device, regions: BTreeMap::new(), prune_at: 0, exposed: FxHashMap::default() }
     }
 
     pub fn add_region(&mut self, memory: &Span) -> Result<Arc<Registration>> {
-        if self.regions.len() >= self.weed_at {
+        if self.regions.len() >= self.prune_at {
             self.regions.retain(|_, (_, region)| region.strong_count() > 0);
-            self.weed_at = 2 * self.regions.len() + 16;
+            self.prune_at = 2 * self.regions.len() + 16;
         }
         let registration = self.register(memory, Rights::Region)?;
         let start = memory.as_ptr() as usize;
@@ -50,7 +50,7 @@ impl Registry {
         }
     }
 
-    /// A registration for one purpose. Where there can be none, software does the work.
+    /// Registers memory for one key or transfer. If that fails, software does the work instead.
     pub fn try_register(&self, memory: &Span, rights: Rights) -> Option<Arc<Registration>> {
         let refused =
             |error: &_| crate::log!(debug, %error, "memory is served by software instead");
@@ -64,7 +64,7 @@ impl Registry {
             .map(Arc::new)
     }
 
-    /// The remote key for `memory`. One that is only lent need not be revocable.
+    /// The remote key for `memory`. Lent memory can use its region's key, which cannot be revoked.
     pub fn expose(&mut self, id: KeyId, memory: &Span, access: Access, lent: bool) -> Option<u32> {
         let registration = match access {
             _ if memory.is_empty() => None,

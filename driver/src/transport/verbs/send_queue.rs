@@ -1,19 +1,20 @@
-//! A link's send queue and bounce buffer: what is free in them, what to signal, and when to ring.
+//! A queue pair's send queue and bounce buffer: their free room, signalling, and doorbells.
 //!
-//! A request keeps its entry and its bytes until it or a later one has completed with a signal.
-//! Unsignalled requests never hold half of either, so whoever finds no room has a signal coming.
+//! A request keeps its entry and its bytes until it or a later request has completed with a signal.
+//! Unsignalled requests never hold half of the queue or the buffer, so a sender that finds no room
+//! can count on a completion.
 
 use std::collections::VecDeque;
 use std::io;
 
 use super::frame::{CACHE_LINE_BYTES, Prefix, SLOT_BYTES};
-use super::raw_qp::{Local, MAX_CHAIN, MAX_INLINE_BYTES, QueuePair, Request, Verb};
+use super::raw_qp::{Local, MAX_CHAIN, MAX_INLINE_BYTES, RawQp, Request, Verb};
 use super::registration::Pinned;
 use crate::queue::queue_pair::join_parts;
 use crate::types::Lane;
 
-/// The id of the request that follows all others through a queue pair that has been stopped.
-pub(super) const SWEEPER: u64 = 1 << 62;
+/// The id of the last request on a stopped queue pair. See `teardown`.
+pub(super) const DRAIN_MARKER: u64 = 1 << 62;
 const SIGNAL_PERIOD: u64 = 32;
 /// Entries that only control traffic may take, if the queue is deep enough.
 const CONTROL_ENTRIES: u64 = 8;
@@ -27,8 +28,8 @@ struct Mark {
 
 pub(super) struct SendQueue {
     /// Declared first, so that the card stops before the memory goes.
-    pub pair: QueuePair,
-    /// Without the entry that is kept for the sweeper.
+    pub pair: RawQp,
+    /// The queue's depth, less the entry that is kept for the drain marker.
     entries: u64,
     control_entries: u64,
     signal_period: u64,
@@ -40,16 +41,16 @@ pub(super) struct SendQueue {
     signals: VecDeque<Mark>,
     /// Requests whose doorbell has not been rung.
     staged: Vec<Request>,
-    /// The bytes of those that are inline, so that they do not cycle through the bounce buffer.
+    /// The bytes of the staged inline requests, which thus stay out of the bounce buffer.
     scratch: Vec<[u8; MAX_INLINE_BYTES]>,
     bounce: Pinned,
     bounce_offset: usize,
 }
 
 impl SendQueue {
-    /// `bounce` holds at least six slots: two halves that each fit the largest frame, the gap that
-    /// it may leave at the end, and what is kept for control traffic.
-    pub fn new(pair: QueuePair, depth: u32, bounce: Pinned) -> Self {
+    /// `bounce` holds at least six slots. Each half must fit the largest frame, the gap that it may
+    /// leave at the end, and the room that is kept for control traffic.
+    pub fn new(pair: RawQp, depth: u32, bounce: Pinned) -> Self {
         let depth = u64::from(depth);
         Self {
             pair,
@@ -80,7 +81,7 @@ impl SendQueue {
                 <= self.bounce.memory.len()
     }
 
-    /// What must be skipped at the end of the bounce buffer, and what is then taken.
+    /// How many bytes a claim skips at the end of the bounce buffer, and how many it then takes.
     #[inline]
     fn layout(&self, len: usize) -> (usize, usize) {
         let len = len.next_multiple_of(CACHE_LINE_BYTES);
@@ -88,7 +89,7 @@ impl SendQueue {
         (if len > left { left } else { 0 }, len)
     }
 
-    /// Memory for what the next request sends, for which there must be room.
+    /// Claims memory for the bytes of the next request. There must be room.
     #[inline]
     pub fn claim(&mut self, len: usize) -> Local {
         if len > self.pair.max_inline_bytes {
@@ -100,7 +101,7 @@ impl SendQueue {
         Local { start, len, key: None }
     }
 
-    /// As [`SendQueue::claim`], but the card can also write it. It keeps its contents from the
+    /// As [`SendQueue::claim`], for memory that the card can also write. The contents last from the
     /// request's completion until the next claim.
     pub fn claim_registered(&mut self, len: usize) -> Local {
         let (gap, taken) = self.layout(len);
@@ -114,7 +115,7 @@ impl SendQueue {
     }
 
     /// Adds a request, for which there must be room, and returns its id. If that fills the chain,
-    /// [`SendQueue::ring`] must come next.
+    /// [`SendQueue::ring_doorbell`] must come next.
     ///
     /// # Safety
     /// `local` was claimed for it, or stays valid until it completes or the queue is dropped.
@@ -157,9 +158,9 @@ impl SendQueue {
         self.staged.len()
     }
 
-    /// Hands what is staged to the card.
+    /// Posts the staged requests to the card, with one doorbell.
     #[inline]
-    pub fn ring(&mut self) -> io::Result<()> {
+    pub fn ring_doorbell(&mut self) -> io::Result<()> {
         if self.staged.is_empty() {
             return Ok(());
         }
@@ -170,7 +171,7 @@ impl SendQueue {
         posted
     }
 
-    /// Frees all that was held by the requests up to this one, which has completed well.
+    /// Frees what the requests up to `id` held, now that `id` has completed with success.
     pub fn retire(&mut self, id: u64) {
         while let Some(&mark) = self.signals.front().filter(|mark| mark.requests <= id + 1) {
             self.freed = mark;
@@ -183,22 +184,27 @@ impl SendQueue {
         id < self.freed.requests
     }
 
-    /// Whether that is known, or will be without another request.
+    /// Whether this request or a later one is signalled, so that a completion will retire it.
     pub fn is_covered(&self, id: u64) -> bool {
         id < self.covered.requests
     }
 
-    /// Forgets what has not been rung. Nothing but the sweeper may follow.
+    /// Drops the staged requests. Nothing but the drain marker may follow.
     pub fn discard(&mut self) {
         self.staged.clear();
     }
 
-    /// Posts the sweeper, once, after the queue pair has been stopped.
-    pub fn sweep(&mut self) -> io::Result<()> {
+    /// Posts the drain marker. Call this once, after the queue pair has been stopped.
+    pub fn post_drain_marker(&mut self) -> io::Result<()> {
         let local = self.claim_registered(0);
-        // SAFETY: it has no bytes.
+        // SAFETY: the request has no bytes.
         unsafe {
-            self.pair.post(&[Request { id: SWEEPER, verb: Verb::Send, local, signalled: true }])
+            self.pair.post(&[Request {
+                id: DRAIN_MARKER,
+                verb: Verb::Send,
+                local,
+                signalled: true,
+            }])
         }
     }
 }

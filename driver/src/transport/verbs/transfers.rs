@@ -1,4 +1,4 @@
-//! A link's reads, writes and atomic updates, from posting to completion.
+//! A queue pair's reads, writes and atomic updates, from posting to completion.
 
 use std::collections::VecDeque;
 use std::io;
@@ -16,12 +16,12 @@ use crate::types::{Failure, Lane, Peer, Token};
 /// How the card reaches the local side of a transfer.
 enum Memory {
     Registered(Arc<Registration>),
-    /// Through the send queue's own memory: for so few bytes a copy beats a registration.
+    /// Through the bounce buffer. For few bytes, a copy is cheaper than a registration.
     Bounced(Local),
 }
 
 struct Transfer {
-    /// Declared first, so that the card lets go before the span does.
+    /// Declared first, so that the registration is dropped before the span.
     memory: Memory,
     action: Action,
     remote: Remote,
@@ -124,13 +124,13 @@ impl Transfers {
             // keeps its span until it has completed or the queue has gone.
             transfer.last_request = unsafe { queue.stage(verb, local, transfer.is_posted()) };
             if queue.staged() == MAX_CHAIN {
-                queue.ring()?;
+                queue.ring_doorbell()?;
             }
         }
         Ok(())
     }
 
-    /// Reports those that the queue has just retired, before anything new is claimed from it.
+    /// Reports the transfers that the queue has just retired. Call this before the next claim.
     pub fn finish(&mut self, queue: &SendQueue, cq: &mut CompletionQueue) {
         let is_over = |next: &Transfer| next.is_posted() && queue.is_retired(next.last_request);
         while self.0.front().is_some_and(is_over) {
@@ -151,7 +151,7 @@ impl Transfers {
         }
     }
 
-    /// Fails them all, once the queue pair has been destroyed.
+    /// Fails every transfer. Call this once the queue pair has been destroyed.
     pub fn fail(self, peer: Peer, failure: &Failure, cq: &mut CompletionQueue) {
         let lost = |it: Transfer| Entry::lost(peer, it.action.operation(), it.token, failure);
         cq.extend(self.0.into_iter().map(lost));

@@ -54,7 +54,7 @@ fn credit_that_was_never_spent_fails_its_giver() {
 }
 
 #[test]
-fn a_garbled_job_fails_the_owner_and_gives_the_buffer_back() {
+fn a_corrupt_job_fails_the_owner_and_gives_the_buffer_back() {
     for (unclaimed, helped) in [(0, 99), (u64::MAX, 0), (500 << 20 | 900, 0), (3 << 20 | 1, 0)] {
         let (mut reader, mut owner) = pair();
         reader.read_from(&mut owner);
@@ -84,14 +84,14 @@ fn a_peer_cannot_scribble_on_the_key_table() {
     let (cross, mut zero) = (remote.cross.as_ref().unwrap(), 0u8);
     for slot in [0, crate::memory::MAX_EXPORTS as u64 - 1] {
         let key_slot = remote.control.key_slot(KeyId(slot)).key.as_ptr() as u64;
-        // SAFETY: the kernel refuses the write, which would leave an unused gate as it is.
+        // SAFETY: the kernel refuses the write, which would leave an unused key slot as it is.
         let written = unsafe { cross.copy(cross::Direction::Push, &raw mut zero, key_slot, 1) };
         assert_eq!(written.unwrap_err().raw_os_error(), Some(libc::EFAULT));
     }
 }
 
 #[test]
-fn a_shut_gate_does_not_honour_key_zero() {
+fn a_revoked_key_slot_does_not_honour_key_zero() {
     let (mut owner, _) = pair();
     owner.export(&memory(8, 0));
     assert_eq!(owner.conceal(), Posted::Done);
@@ -122,7 +122,7 @@ proptest! {
 
     /// The reader's own requests are left alone: they name addresses in this very process.
     #[test]
-    fn no_control_word_makes_a_reader_panic_or_stray(
+    fn no_control_word_makes_a_reader_panic_or_copy_out_of_bounds(
         scribbles in prop::collection::vec(
             (0..9usize, prop_oneof![any::<u64>(), 0..8u64, Just(u64::MAX)]),
             1..8,

@@ -1,5 +1,5 @@
-//! Two back ends in one thread. A test plays a peer that is stopped, killed or garbled at a chosen
-//! step by taking that step in the shared memory itself.
+//! Two back ends in one thread. A test plays a peer that is stopped, killed or corrupt by writing
+//! to the shared memory itself.
 
 mod garbage;
 mod ring;
@@ -26,7 +26,8 @@ struct Side {
     shm: Shm,
     poller: Poller,
     cq: CompletionQueue,
-    /// Its exit stands for that of the peer, whose memory is really this process's.
+    /// This process's exit stands for the peer's. The peer's memory is really in the test's
+    /// process.
     peer_process: Child,
 }
 
@@ -119,7 +120,8 @@ impl Side {
         self.shm.start(0, &Work { action, key, offset: 0, token: 9 }, &mut self.cq)
     }
 
-    /// Starts a large read of the owner's sevens, and returns its buffer.
+    /// Starts a large read of memory that the owner has filled with 7, and returns the read's
+    /// buffer.
     fn read_from(&mut self, owner: &mut Side) -> Span {
         let (key, into) = (owner.export(&memory(LARGE_BYTES, 7)), memory(LARGE_BYTES, 0));
         let started = self.start(key, Action::Read(into.clone()));
@@ -131,7 +133,7 @@ impl Side {
         self.shm.end(0, peer(), how, &Failure::new(Cause::Evicted, "test"), &mut self.cq);
     }
 
-    /// Works until it may sleep, and returns what it has to report.
+    /// Polls until the back end may sleep, and returns the entries of its completion queue.
     fn settle(&mut self) -> Vec<Entry> {
         for _ in 0..100_000 {
             if self.receive().is_none() && self.shm.arm(&mut self.cq) {

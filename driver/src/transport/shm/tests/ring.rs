@@ -34,7 +34,7 @@ impl Checked {
         }
     }
 
-    /// Each line of the payload is made of the very flag that is awaited there a lap later.
+    /// Fills each line of the payload with the flag that the consumer expects there one lap later.
     fn push(&mut self, lane: Lane, len: usize) -> bool {
         let mut payload = Vec::with_capacity(len + LINE_BYTES);
         let mut next = self.head + 1;
@@ -118,7 +118,7 @@ proptest! {
     #![proptest_config(crate::fuzzing::seeds::cases(64))]
 
     #[test]
-    fn any_traffic_arrives_in_order_and_a_refusal_is_always_relieved(
+    fn any_traffic_arrives_in_order_and_credit_always_follows_a_refusal(
         ring_bits in 14..=18u32,
         // A length in thousandths of the lane's limit, whether it is control, and pops to follow.
         steps in prop::collection::vec(

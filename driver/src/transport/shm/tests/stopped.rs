@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::ring::sync::AtomicU64;
-use crate::transport::shm::cross::Cross;
+use crate::transport::shm::cross::CrossMemory;
 use crate::transport::shm::job::Job;
 
 /// An owner that has revoked a key with which its peer is in the middle of a write.
@@ -58,7 +58,7 @@ fn a_death_is_polled_for_when_no_descriptor_was_left_to_watch_it() {
 }
 
 #[test]
-fn a_peer_that_stops_at_a_locked_door_holds_nothing_up() {
+fn a_peer_that_stops_at_a_locked_write_guard_holds_nothing_up() {
     let (mut owner, writer) = pair();
     owner.export(&memory(8, 0));
     owner.end(Ending::Cut);
@@ -162,12 +162,12 @@ fn what_a_dead_peer_had_sent_is_still_handed_up() {
     assert!(receiver.has_freed_its_link());
 }
 
-/// A neighbour can free that word between any two steps of the probe.
+/// A neighbour can free its cookie between any two steps of the probe.
 #[test]
 fn the_probe_never_writes_to_the_neighbour() {
     static READ_ONLY: u64 = 42;
     let side = Side::new();
-    Cross::probe(&side.neighbour(), &raw const READ_ONLY as u64, 42).unwrap();
+    CrossMemory::probe(&side.neighbour(), &raw const READ_ONLY as u64, 42).unwrap();
     let other = AtomicU64::new(1);
-    assert!(Cross::probe(&side.neighbour(), other.as_ptr() as u64, 42).is_err());
+    assert!(CrossMemory::probe(&side.neighbour(), other.as_ptr() as u64, 42).is_err());
 }

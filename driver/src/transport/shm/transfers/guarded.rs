@@ -6,12 +6,12 @@ use std::io;
 
 use crate::transport::shm::key_table::{KeySlot, WriteGuard};
 
-/// A range of the owner's memory, and who wants it for what.
+/// A range of the owner's memory, with the key and the queue pair that ask for it.
 #[derive(Clone, Copy)]
 pub(crate) struct Access {
     pub key: u64,
-    /// The owner's number for the link.
-    pub link: u32,
+    /// The owner's number for the queue pair.
+    pub qp: u32,
     pub address: u64,
     pub len: u64,
     pub writes: bool,
@@ -20,7 +20,7 @@ pub(crate) struct Access {
 /// Why a copy did not happen, or cannot be trusted.
 #[derive(Debug)]
 pub(crate) enum Failed {
-    /// The key does not allow it, or was revoked meanwhile.
+    /// The key does not allow the copy, or was revoked during it.
     Denied,
     /// The owner's process has exited.
     Exited,
@@ -35,7 +35,7 @@ impl Access {
             let offset = self.address.checked_sub(grant.address);
             let end = offset.and_then(|offset| offset.checked_add(self.len));
             end.is_some_and(|end| end <= grant.len)
-                && grant.link.is_none_or(|only| only == self.link)
+                && grant.qp.is_none_or(|only| only == self.qp)
                 && (!self.writes || grant.writable)
         })
     }

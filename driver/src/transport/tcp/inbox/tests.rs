@@ -2,7 +2,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 
 use super::*;
-use crate::transport::tcp::frame::{KIND_PROMPT, MAX_PAYLOAD_BYTES};
+use crate::transport::tcp::frame::{KIND_QUICK_ACK, MAX_PAYLOAD_BYTES};
 
 type Frames = Vec<(Head, Vec<u8>)>;
 
@@ -85,9 +85,9 @@ fn run(mut stream: &[u8], sizes: &[usize], revoked_at: usize) -> (Frames, Option
 fn the_last_kind_is_a_frame_and_the_next_is_refused() {
     let of_kind = |kind| vec![(Head { kind, header: [0; 3], len: 1 }, vec![7])];
     let read = |kind| run(&encode(&of_kind(kind)), &[100], usize::MAX);
-    assert_eq!(read(KIND_PROMPT), (of_kind(KIND_PROMPT), None));
+    assert_eq!(read(KIND_QUICK_ACK), (of_kind(KIND_QUICK_ACK), None));
     assert_eq!(
-        read(KIND_PROMPT + 1),
+        read(KIND_QUICK_ACK + 1),
         (vec![], Some("it sent a frame of an unknown kind or shape"))
     );
 }
@@ -138,14 +138,14 @@ proptest! {
     fn a_damaged_head_gives_only_frames_within_the_limits(
         frames in frames(), sizes in chunk_sizes(), at in 0..8usize,
         // Half of the bytes are among the kinds, or just past the last.
-        byte in prop_oneof![any::<u8>(), 0..=KIND_PROMPT + 1],
+        byte in prop_oneof![any::<u8>(), 0..=KIND_QUICK_ACK + 1],
     ) {
         let mut stream = encode(&frames);
         if let Some(damaged) = stream.get_mut(at) {
             *damaged = byte;
         }
         let (out, _) = run(&stream, &sizes, usize::MAX);
-        prop_assert!(out.iter().all(|(head, _)| head.kind <= KIND_PROMPT));
+        prop_assert!(out.iter().all(|(head, _)| head.kind <= KIND_QUICK_ACK));
         prop_assert!(stream.starts_with(&encode(&out)));
     }
 }

@@ -6,7 +6,7 @@
 use std::time::Instant;
 
 use super::counter::Counts;
-use super::rig::{PATIENCE, memory};
+use super::rig::{TIMEOUT, memory};
 use crate::{
     Config, Endpoint, Event, Key, Lane, MemoryKind, Peer, Posted, Result, Secret, Span, Token,
     Transport,
@@ -50,7 +50,7 @@ impl Node {
     fn poll_until(&mut self, other: &mut Self, mut done: impl FnMut(&mut Self) -> bool) {
         let began = Instant::now();
         while !done(self) {
-            assert!(began.elapsed() < PATIENCE, "stuck");
+            assert!(began.elapsed() < TIMEOUT, "stuck");
             self.poll();
             other.poll();
             std::thread::yield_now();
@@ -104,7 +104,7 @@ fn pair() -> (Node, Node) {
     (a, b)
 }
 
-/// What so many steps cost each end, after one in which lists may grow to their size.
+/// What these steps cost each end. One step runs first, uncounted, so that lists reach their size.
 fn cost(
     name: &str,
     (mut a, mut b): (Node, Node),
@@ -116,7 +116,7 @@ fn cost(
     (0..steps).for_each(|_| step(&mut a, &mut b));
     println!("{steps} times {name}:\n  {:?}\n  {:?}", a.counts, b.counts);
     let counts = [a.counts, b.counts];
-    // Neither could answer the other's farewell.
+    // Both ends are in this thread, so neither could help the other to drain.
     [a, b].into_iter().for_each(|node| _ = node.endpoint.close(Some(Instant::now())));
     counts
 }

@@ -1,4 +1,4 @@
-//! Real statuses, the events of cards that are not at hand, and peers that misbehave.
+//! Real bad statuses, made-up device events, and peers that misbehave.
 
 use std::time::{Duration, Instant};
 
@@ -6,21 +6,21 @@ use super::rig::{End, memory, pair, peer};
 use crate::memory::Access;
 use crate::queue::queue_pair::{Action, Backend, Ending, KIND_MESSAGE};
 use crate::transport::verbs::events::DeviceEvent;
-use crate::transport::verbs::fate::{Fate, PATIENCE, Step};
 use crate::transport::verbs::frame::{KIND_UPDATE, MAX_FRAME_BYTES, Prefix};
 use crate::transport::verbs::raw_qp::Verb;
+use crate::transport::verbs::teardown::{LAST_RECEIVE_TIMEOUT, Step, Teardown};
 use crate::types::{Cause, ErrorKind, Failure, Lane, Posted, VerbsConfig, WorkStatus};
 
 /// Posts bytes as a frame, whatever the credits say.
 fn forge(end: &mut End, bytes: &[u8]) {
-    let queue = &mut end.verbs.fabric.member(0).link.queue;
+    let queue = &mut end.verbs.qp_set.member(0).qp.queue;
     let local = queue.claim(bytes.len());
     // SAFETY: the claim has this length and is for this request.
     unsafe {
         local.start.copy_from(bytes.as_ptr(), bytes.len());
         queue.stage(Verb::Send, local, false);
     }
-    queue.ring().unwrap();
+    queue.ring_doorbell().unwrap();
 }
 
 fn frame(kind: u8, returned: u32) -> Vec<u8> {
@@ -83,7 +83,7 @@ fn malformed_frames_break_the_protocol_and_nothing_after_them_is_handed_up() {
 #[ignore = "needs an RDMA device"]
 fn a_peer_that_overspends_is_found_out() {
     let (mut a, mut b) = pair(&VerbsConfig::default());
-    // Closing, `b` returns no credit, so the count is exact.
+    // While `b` is closing it returns no credit, so the count is exact.
     assert!(b.verbs.drained(0, &mut b.cq));
     (0..73).for_each(|_| forge(&mut a, &frame(KIND_MESSAGE, 0)));
     let failure = b.collapse(0);
@@ -110,7 +110,7 @@ fn an_event_that_stops_a_queue_pair_is_what_its_flushed_work_reports() {
     let key = b.expose(&memory(64, 0), Access::Read, None);
     drop(b);
     a.start(0, Action::Read(memory(64, 0)), key);
-    let number = a.verbs.fabric.member(0).link.own.queue_pair;
+    let number = a.verbs.qp_set.member(0).qp.own.queue_pair;
     a.verbs.on_event(DeviceEvent::Stopped(number, Cause::LocalFault, "melted"), &mut a.cq);
     a.verbs.on_event(DeviceEvent::LastReceive(number), &mut a.cq);
     assert_eq!(a.send(0, Lane::Control, &[], None), Posted::NoCredit);
@@ -142,16 +142,19 @@ fn messages_whose_doorbell_was_never_rung_fail_with_the_link() {
 }
 
 #[test]
-fn the_sweeper_goes_once_after_the_last_receive_or_a_wait_for_it() {
+fn the_drain_marker_goes_once_after_the_last_receive_or_a_wait_for_it() {
     let (now, failure) = (Instant::now(), Failure::new(Cause::Crashed, "killed"));
     for reported in [true, false] {
-        let mut fate = Fate::default();
-        fate.took_last_receive = reported;
-        assert_eq!(fate.step(now), Step::Wait);
-        assert!(fate.end(&failure, now) && !fate.end(&failure, now));
-        let steps = [0, 1, 2, 1000].map(|waits| fate.step(now + PATIENCE * waits));
-        let (first, second) =
-            if reported { (Step::Sweep, Step::Wait) } else { (Step::Wait, Step::Sweep) };
+        let mut teardown = Teardown::default();
+        teardown.took_last_receive = reported;
+        assert_eq!(teardown.step(now), Step::Wait);
+        assert!(teardown.end(&failure, now) && !teardown.end(&failure, now));
+        let steps = [0, 1, 2, 1000].map(|waits| teardown.step(now + LAST_RECEIVE_TIMEOUT * waits));
+        let (first, second) = if reported {
+            (Step::PostDrainMarker, Step::Wait)
+        } else {
+            (Step::Wait, Step::PostDrainMarker)
+        };
         assert_eq!(steps, [first, second, Step::Wait, Step::GiveUp]);
     }
 }

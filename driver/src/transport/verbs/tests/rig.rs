@@ -1,4 +1,4 @@
-//! Back ends joined by hand, with no host that would tell one of the other's end.
+//! Back ends that are connected by hand. They have no host to tell one that the other has ended.
 
 use std::time::{Duration, Instant};
 
@@ -11,7 +11,7 @@ use crate::queue::queue_pair::{
 use crate::transport::verbs::backend::Verbs;
 use crate::types::{Failure, Lane, Peer, Posted, Result, Token, VerbsConfig};
 
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct End {
     pub verbs: Verbs,
@@ -36,7 +36,7 @@ impl End {
         Self { verbs, poller, cq, received, finished, failures: vec![], broken: None, ended }
     }
 
-    /// Takes all that has arrived, and sorts the reports.
+    /// Takes all that has arrived, and counts the entries of the completion queue.
     pub fn poll(&mut self) {
         self.poller.wait(Some(Duration::ZERO));
         while let Some((_, key, readiness)) = self.poller.next() {
@@ -60,7 +60,7 @@ impl End {
     pub fn poll_until(&mut self, mut done: impl FnMut(&mut Self) -> bool) {
         let began = Instant::now();
         while !done(self) {
-            assert!(began.elapsed() < PATIENCE, "stuck; broken: {:?}", self.broken);
+            assert!(began.elapsed() < TIMEOUT, "stuck; broken: {:?}", self.broken);
             self.poll();
             std::thread::yield_now();
         }
@@ -68,35 +68,35 @@ impl End {
 
     pub fn send(
         &mut self,
-        link: QueuePairId,
+        qp: QueuePairId,
         lane: Lane,
         payload: &[u8],
         token: Option<Token>,
     ) -> Posted {
         let (parts, len) = (&[payload], payload.len());
         let frame = Frame { kind: KIND_MESSAGE, lane, header: [1, 2, 3], parts, len, token };
-        self.verbs.send(link, &frame, &mut self.cq)
+        self.verbs.send(qp, &frame, &mut self.cq)
     }
 
     #[track_caller]
-    pub fn start(&mut self, link: QueuePairId, action: Action, key: Key) {
+    pub fn start(&mut self, qp: QueuePairId, action: Action, key: Key) {
         let work = Work { action, key, offset: 0, token: 0 };
-        let started = self.verbs.start(link, &work, &mut self.cq);
+        let started = self.verbs.start(qp, &work, &mut self.cq);
         assert!(matches!(started, Started::Posted(Posted::InFlight)));
     }
 
-    pub fn expose(&mut self, memory: &Span, access: Access, link: Option<QueuePairId>) -> Key {
+    pub fn expose(&mut self, memory: &Span, access: Access, qp: Option<QueuePairId>) -> Key {
         let id = KeyId(1);
-        let remote_key = self.verbs.expose(id, memory, access, link);
+        let remote_key = self.verbs.expose(id, memory, access, qp);
         Key { id, address: memory.as_ptr() as u64, len: memory.len() as u64, access, remote_key }
     }
 
     /// Waits for a link to break, and ends it as the endpoint would.
     #[track_caller]
-    pub fn collapse(&mut self, link: QueuePairId) -> Failure {
+    pub fn collapse(&mut self, qp: QueuePairId) -> Failure {
         self.poll_until(|end| end.broken.is_some());
         let failure = self.broken.take().unwrap();
-        self.verbs.end(link, peer(), Ending::Drain, &failure, &mut self.cq);
+        self.verbs.end(qp, peer(), Ending::Drain, &failure, &mut self.cq);
         self.poll_until(|end| end.ended > 0);
         failure
     }

@@ -1,13 +1,13 @@
-//! Addresses, terms, and what reaches the card of the settings.
+//! Addresses, terms, and the settings that reach the card.
 
 use std::net::Ipv6Addr;
 use std::time::Duration;
 
 use super::rig::{End, peer, try_join};
 use crate::queue::queue_pair::Backend;
-use crate::transport::verbs::allowance::Allowance;
-use crate::transport::verbs::card::Card;
+use crate::transport::verbs::credit_limit::CreditLimit;
 use crate::transport::verbs::network::{Network, best_gid};
+use crate::transport::verbs::qp_info::QpInfo;
 use crate::transport::verbs::settings::timeout_code;
 use crate::types::{Lane, Posted, VerbsConfig};
 
@@ -15,8 +15,8 @@ fn gid(text: &str) -> [u8; 16] {
     text.parse::<Ipv6Addr>().unwrap().octets()
 }
 
-fn infiniband(address: &str) -> Card {
-    Card {
+fn infiniband(address: &str) -> QpInfo {
+    QpInfo {
         network: Network::InfiniBand,
         global: false,
         atomics: true,
@@ -27,7 +27,7 @@ fn infiniband(address: &str) -> Card {
         first_packet: 1234,
         mtu_bytes: 4096,
         max_transfer_bytes: 1 << 30,
-        allowance: Allowance::FULL,
+        credit_limit: CreditLimit::FULL,
     }
 }
 
@@ -56,26 +56,26 @@ fn timeouts_are_rounded_up_and_never_infinite() {
 #[test]
 fn ends_agree_on_the_lesser_and_route_globally_only_between_subnets() {
     let own = infiniband("fe80::1");
-    let allowance = Allowance::after(1000);
-    let weak = Card { mtu_bytes: 1024, atomics: false, allowance, ..infiniband("fe80::2") };
+    let credit_limit = CreditLimit::after(1000);
+    let weak = QpInfo { mtu_bytes: 1024, atomics: false, credit_limit, ..infiniband("fe80::2") };
     assert_eq!(weak.agreed_with(&own), weak);
-    assert_eq!(own.agreed_with(&weak), Card { gid: own.gid, ..weak });
+    assert_eq!(own.agreed_with(&weak), QpInfo { gid: own.gid, ..weak });
     assert!(infiniband("fec0::2").agreed_with(&own).global);
 }
 
 #[test]
 fn terms_from_another_network_or_damaged_ones_are_refused() {
     let card = infiniband("fe80::1");
-    let read = |terms| Card::from_terms(&terms, Network::InfiniBand);
+    let read = |terms| QpInfo::from_terms(&terms, Network::InfiniBand);
     let (mut longer, mut shorter) = (card.to_terms(), card.to_terms());
     longer.bytes.push(9);
     shorter.bytes.pop();
     assert_eq!(read(card.to_terms()).unwrap(), card);
-    let greedy = Card { allowance: Allowance { data: 9999, reserve: 0 }, ..card };
-    for terms in [longer, shorter, greedy.to_terms(), Card { mtu_bytes: 0, ..card }.to_terms()] {
+    let greedy = QpInfo { credit_limit: CreditLimit { data: 9999, reserve: 0 }, ..card };
+    for terms in [longer, shorter, greedy.to_terms(), QpInfo { mtu_bytes: 0, ..card }.to_terms()] {
         assert!(read(terms).unwrap_err().to_string().contains("damaged"));
     }
-    let refusal = read(Card { network: Network::RoceV1, ..card }.to_terms()).unwrap_err();
+    let refusal = read(QpInfo { network: Network::RoceV1, ..card }.to_terms()).unwrap_err();
     assert!(refusal.to_string().contains("on RoCE v1 and this endpoint on InfiniBand"));
 }
 
@@ -93,14 +93,14 @@ fn settings_reach_the_card() {
     };
     let (mut a, mut b) = (End::new(&config), End::new(&VerbsConfig::default()));
     try_join(&mut a, &mut b).unwrap();
-    let link = &a.verbs.fabric.member(0).link;
-    let (now, init) = link.queue.pair.query();
+    let qp = &a.verbs.qp_set.member(0).qp;
+    let (now, init) = qp.queue.pair.query();
     assert_eq!((now.timeout, now.retry_cnt, 128 << now.path_mtu), (18, 4, 512));
-    assert!(init.cap.max_send_wr >= 1000 && now.max_rd_atomic >= link.agreed.read_depth);
-    assert!(!link.agreed.global || now.ah_attr.grh.traffic_class == 104);
+    assert!(init.cap.max_send_wr >= 1000 && now.max_rd_atomic >= qp.agreed.read_depth);
+    assert!(!qp.agreed.global || now.ah_attr.grh.traffic_class == 104);
     // Soft-RoCE keeps no service level.
-    assert!(link.own.network != Network::InfiniBand || now.ah_attr.sl == 3);
-    assert_eq!(128 << b.verbs.fabric.member(0).link.queue.pair.query().0.path_mtu, 512);
+    assert!(qp.own.network != Network::InfiniBand || now.ah_attr.sl == 3);
+    assert_eq!(128 << b.verbs.qp_set.member(0).qp.queue.pair.query().0.path_mtu, 512);
 }
 
 #[test]
@@ -123,9 +123,9 @@ fn links_that_never_came_up_vanish_without_a_word() {
     let (mut a, mut b) = (End::new(&VerbsConfig::default()), End::new(&VerbsConfig::default()));
     let (here, offer) = a.verbs.offer(peer(), None).unwrap();
     let (there, _) = b.verbs.accept(peer(), None, offer).unwrap();
-    for (end, link) in [(&mut a, here), (&mut b, there)] {
-        end.verbs.abandon(link);
-        end.poll_until(|end| end.verbs.fabric.members.is_empty());
+    for (end, qp) in [(&mut a, here), (&mut b, there)] {
+        end.verbs.abandon(qp);
+        end.poll_until(|end| end.verbs.qp_set.members.is_empty());
         assert!(end.ended == 0 && end.broken.is_none());
     }
 }

@@ -1,36 +1,37 @@
-//! Choosing between the caches and main memory, as the way to another core.
+//! Chooses whether a long copy into a ring goes through the caches or bypasses them.
 
-use super::copy;
+use crate::os::cpu::copy;
 
-/// Below this, going round the caches never pays for its fence.
+/// Shorter copies always use the caches, since a bypass would not repay its fence.
 pub(crate) const BULK_BYTES: usize = 2 << 10;
-/// Only here is there a way round the caches, and so a measure of distance.
+/// Whether both ways are timed. Only x86-64 has the stores that bypass the caches.
 const TRIALS: bool = cfg!(target_arch = "x86_64");
-/// Copies between two trials, while they confirm the choice and while they do not.
+/// Copies between two trials: first while the trials confirm the choice, then while they do not.
 const TRIAL_PERIODS: [u32; 2] = [256, 4];
-/// The clock and the fence are too great a part of the time of a shorter copy.
-const TELLING_BYTES: usize = 16 << 10;
+/// Shorter copies do not count for `best_ns`, since the clock and the fence distort their time.
+const MEASURED_BYTES: usize = 16 << 10;
 
-/// Copies to memory that another processor will read, through the caches or round them.
+/// Copies to memory that another processor will read.
 ///
-/// Between cores that share no cache, main memory is often the faster way, by a factor of two or
-/// more. A scheduler or hypervisor can change that at any time, so now and then both are timed.
+/// Between cores that share no cache, bypassing the caches is often twice as fast. A scheduler or
+/// hypervisor can move a process at any time, so now and then a trial times both ways.
 pub(crate) struct CopyPolicy {
-    /// From -2 to 1; the caches are used while it is negative.
-    leaning: i8,
+    /// From -2 to 1. Each trial moves the score by one, and the caches are used while it is
+    /// negative.
+    bypass_score: i8,
     until_trial: u32,
-    /// How many long messages it still declines, where it loses, before one comes for a trial.
+    /// How many more large messages [`CopyPolicy::wants_more`] declines before the next trial.
     to_decline: u32,
-    /// The first half of a trial: what a KiB cost the usual way.
+    /// The first half of a trial: what a KiB cost on the way that is in use.
     usual_ns: u64,
-    /// The least that a KiB of a long copy has cost. Noise and fresh pages only ever add.
+    /// The lowest cost of a KiB so far. Noise and page faults can only add to a cost.
     best_ns: Option<u64>,
 }
 
 impl CopyPolicy {
     pub fn new() -> Self {
         Self {
-            leaning: -1,
+            bypass_score: -1,
             until_trial: TRIAL_PERIODS[1],
             to_decline: 0,
             usual_ns: 0,
@@ -40,18 +41,18 @@ impl CopyPolicy {
 
     #[inline(always)]
     pub fn bypasses_caches(&self) -> bool {
-        self.leaning >= 0
+        self.bypass_score >= 0
     }
 
-    /// Whether a long message should come this way, when it could go another that does not depend
-    /// on distance. Where this way `loses`, that is only when a trial is due.
+    /// Whether a large message should use the ring instead of the kernel's copy. If the ring
+    /// `loses`, it gets only the messages that its trials need.
     pub fn wants_more(&mut self, loses: bool) -> bool {
         if loses && self.to_decline > 0 {
             self.to_decline -= 1;
             return false;
         }
         if loses {
-            // Its copies come later, and the messages in between must not all follow it.
+            // The trial's copies come later. Decline the messages in between.
             (self.until_trial, self.to_decline) = (self.until_trial.min(2), TRIAL_PERIODS[0] / 4);
         }
         TRIALS
@@ -76,15 +77,15 @@ impl CopyPolicy {
             2.. => go(usual),
             1 => {
                 self.usual_ns = Self::time_per_kib(len, || go(usual));
-                if len >= TELLING_BYTES {
+                if len >= MEASURED_BYTES {
                     self.best_ns = Some(self.usual_ns.min(self.best_ns.unwrap_or(u64::MAX)));
                 }
             }
-            0 => self.judge(Self::time_per_kib(len, || go(!usual))),
+            0 => self.record_trial(Self::time_per_kib(len, || go(!usual))),
         }
     }
 
-    /// In nanoseconds.
+    /// Times a copy of `len` bytes, and returns the nanoseconds for each KiB.
     pub fn time_per_kib(len: usize, copy: impl FnOnce()) -> u64 {
         let began = std::time::Instant::now();
         copy();
@@ -93,15 +94,16 @@ impl CopyPolicy {
         began.elapsed().as_nanos() as u64 * 1024 / len.max(1) as u64
     }
 
-    fn judge(&mut self, unusual_ns: u64) {
+    fn record_trial(&mut self, unusual_ns: u64) {
         let (cached_ns, bypassed_ns) = match self.bypasses_caches() {
             true => (unusual_ns, self.usual_ns),
             false => (self.usual_ns, unusual_ns),
         };
-        // The reader's cost is not seen here, and is higher from memory if the two are near.
+        // Bypassing must win by a fifth, because it also makes the reader's copy slower, which is
+        // not timed here.
         let step = if 5 * bypassed_ns < 4 * cached_ns { 1 } else { -1 };
-        self.leaning = (self.leaning + step).clamp(-2, 1);
-        self.until_trial = TRIAL_PERIODS[usize::from(matches!(self.leaning, -1 | 0))];
+        self.bypass_score = (self.bypass_score + step).clamp(-2, 1);
+        self.until_trial = TRIAL_PERIODS[usize::from(matches!(self.bypass_score, -1 | 0))];
         self.to_decline = self.until_trial / 4;
     }
 }
@@ -114,7 +116,7 @@ unsafe fn stream(from: *const u8, to: *mut u8, len: usize) {
     let start = to.align_offset(64).min(len);
     let end = len - (len - start) % 64;
     // SAFETY: the three ranges make up `len` bytes, and the middle one is aligned at `to`. The
-    // fence orders those stores before any later one, as all other stores are.
+    // fence orders the streaming stores before any later store.
     unsafe {
         copy(from, to, start);
         copy(from.add(end), to.add(end), len - end);
@@ -126,7 +128,7 @@ unsafe fn stream(from: *const u8, to: *mut u8, len: usize) {
     }
 }
 
-/// No trial is ever due here, so this is not reached.
+/// Never called, since no trial is ever due on other processors.
 #[cfg(not(target_arch = "x86_64"))]
 use std::ptr::copy_nonoverlapping as stream;
 
@@ -135,12 +137,13 @@ mod tests {
     #[test]
     fn either_way_copies_just_its_bytes_at_any_alignment() {
         let from: Vec<u8> = (1..=251).cycle().take(3 * super::BULK_BYTES).collect();
-        for (leaning, offset) in
+        for (bypass_score, offset) in
             [-2, 1].into_iter().flat_map(|each| [each; 66].into_iter().zip(0..))
         {
             for len in [super::BULK_BYTES, super::BULK_BYTES + 1, 2 * super::BULK_BYTES + 63] {
                 let mut into = vec![0; from.len()];
-                let mut copy_policy = super::CopyPolicy { leaning, ..super::CopyPolicy::new() };
+                let mut copy_policy =
+                    super::CopyPolicy { bypass_score, ..super::CopyPolicy::new() };
                 // SAFETY: both vectors are long enough.
                 unsafe { copy_policy.copy(from[1..].as_ptr(), into[offset..].as_mut_ptr(), len) };
                 assert_eq!(into[offset..][..len], from[1..][..len]);
@@ -151,10 +154,10 @@ mod tests {
 
     #[test]
     fn two_trials_change_the_way_and_one_does_not() {
-        let mut copy_policy = super::CopyPolicy { leaning: -2, ..super::CopyPolicy::new() };
+        let mut copy_policy = super::CopyPolicy { bypass_score: -2, ..super::CopyPolicy::new() };
         let mut trial = |usual_ns, unusual_ns| {
             copy_policy.usual_ns = usual_ns;
-            copy_policy.judge(unusual_ns);
+            copy_policy.record_trial(unusual_ns);
             copy_policy.bypasses_caches()
         };
         let ways =
@@ -165,7 +168,7 @@ mod tests {
 
     #[test]
     fn only_long_copies_tell_the_cost_and_the_best_one_stays() {
-        let (from, mut into) = (vec![1; super::TELLING_BYTES], vec![0; super::TELLING_BYTES]);
+        let (from, mut into) = (vec![1; super::MEASURED_BYTES], vec![0; super::MEASURED_BYTES]);
         let mut trial = |best_ns, len| {
             let mut copy_policy =
                 super::CopyPolicy { until_trial: 2, best_ns, ..super::CopyPolicy::new() };
@@ -174,8 +177,8 @@ mod tests {
             copy_policy.best_ns_per_kib()
         };
         assert_eq!(trial(None, super::BULK_BYTES), None);
-        assert_eq!(trial(None, super::TELLING_BYTES).is_some(), super::TRIALS);
-        assert_eq!(trial(Some(0), super::TELLING_BYTES), Some(0));
+        assert_eq!(trial(None, super::MEASURED_BYTES).is_some(), super::TRIALS);
+        assert_eq!(trial(Some(0), super::MEASURED_BYTES), Some(0));
     }
 
     #[test]

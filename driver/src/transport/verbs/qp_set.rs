@@ -1,4 +1,4 @@
-//! An endpoint's links, and the queues that they share.
+//! An endpoint's queue pairs, and the queues that they share.
 
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
@@ -7,50 +7,50 @@ use rustc_hash::FxHashMap;
 use rustix::time::{self, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags};
 use slab::Slab;
 
-use super::allowance::Allowance;
-use super::card::Card;
-use super::completions::{Booking, Completions};
-use super::fate::{Fate, PATIENCE, Step};
-use super::pool::Pool;
+use super::completion_queue::{Completions, Reservation};
+use super::credit_limit::CreditLimit;
 use super::port::Port;
-use super::queue_pair::Link;
-use super::raw_qp::QueuePair;
+use super::qp_info::QpInfo;
+use super::queue_pair::QueuePair;
+use super::raw_qp::RawQp;
+use super::receive_queue::ReceiveQueue;
 use super::registration::Pinned;
 use super::send_queue::SendQueue;
+use super::teardown::{LAST_RECEIVE_TIMEOUT, Step, Teardown};
 use crate::queue::completion_queue::{CompletionQueue, Entry};
 use crate::queue::queue_pair::QueuePairId;
 use crate::types::{Error, Failure, Peer, Result};
 
 pub(super) struct Member {
-    pub link: Link,
-    pub fate: Fate,
-    booking: Booking,
+    pub qp: QueuePair,
+    pub teardown: Teardown,
+    reservation: Reservation,
 }
 
-pub(super) struct Fabric {
+pub(super) struct QpSet {
     /// Declared first, so that the queue pairs go before the queues that they use.
     pub members: Slab<Member>,
     by_queue_pair: FxHashMap<u32, QueuePairId>,
     /// The last entry that was found there. Completions of one queue pair come in runs.
     last_found: Option<(u32, QueuePairId)>,
-    /// Made for the first link.
-    pub pool: Option<Pool>,
+    /// Made for the first queue pair.
+    pub receive_queue: Option<ReceiveQueue>,
     pub completions: Completions,
     ending: Vec<QueuePairId>,
-    /// Those of them whose sweeper will not come.
+    /// Ending queue pairs whose drain marker will not complete.
     pub given_up: Vec<QueuePairId>,
-    /// Ticks while any link is ending.
+    /// Ticks while any queue pair is ending.
     pub timer: OwnedFd,
 }
 
-impl Fabric {
+impl QpSet {
     pub fn new(port: &Port) -> Result<Self> {
         let flags = TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK;
         Ok(Self {
             members: Slab::new(),
             by_queue_pair: FxHashMap::default(),
             last_found: None,
-            pool: None,
+            receive_queue: None,
             completions: Completions::new(&port.device)?,
             ending: Vec::new(),
             given_up: Vec::new(),
@@ -73,67 +73,68 @@ impl Fabric {
         self.last_found.map(|(_, id)| id)
     }
 
-    /// Makes a link that is not yet connected, with at most the `wanted` credits.
+    /// Makes an unconnected queue pair, with at most the `wanted` credits.
     pub fn add(
         &mut self,
         peer: Peer,
         port: &Port,
         depth: u32,
-        wanted: Allowance,
+        wanted: CreditLimit,
     ) -> Result<QueuePairId> {
-        let allowance = wanted.min(Allowance::after(self.members.len() - self.ending.len()));
-        let bounce = Pinned::new(&port.device, allowance.bounce_bytes())?;
-        let pool = match &mut self.pool {
-            Some(pool) => pool,
-            none => none.insert(Pool::new(&port.device)?),
+        let credit_limit = wanted.min(CreditLimit::after(self.members.len() - self.ending.len()));
+        let bounce = Pinned::new(&port.device, credit_limit.bounce_bytes())?;
+        let receive_queue = match &mut self.receive_queue {
+            Some(receive_queue) => receive_queue,
+            none => none.insert(ReceiveQueue::new(&port.device)?),
         };
-        let (booking, queue) = self.completions.book(depth as usize + allowance.slots())?;
+        let (reservation, queue) =
+            self.completions.reserve(depth as usize + credit_limit.slots())?;
         // SAFETY: both queues are on this device, and `members` is dropped before them.
-        let pair = unsafe { QueuePair::new(port, depth, queue, pool.queue()) }
-            .and_then(|pair| pool.book(allowance.slots()).map(|()| pair))
-            .inspect_err(|_| self.completions.cancel(booking))?;
-        let own = Card::new(port, pair.number, allowance);
-        let link = Link::new(peer, SendQueue::new(pair, depth, bounce), own);
-        let id =
-            self.members.insert(Member { link, fate: Fate::default(), booking }) as QueuePairId;
+        let pair = unsafe { RawQp::new(port, depth, queue, receive_queue.queue()) }
+            .and_then(|pair| receive_queue.reserve(credit_limit.slots()).map(|()| pair))
+            .inspect_err(|_| self.completions.cancel(reservation))?;
+        let own = QpInfo::new(port, pair.number, credit_limit);
+        let qp = QueuePair::new(peer, SendQueue::new(pair, depth, bounce), own);
+        let id = self.members.insert(Member { qp, teardown: Teardown::default(), reservation })
+            as QueuePairId;
         self.by_queue_pair.insert(own.queue_pair, id);
         Ok(id)
     }
 
-    /// Halts a link, and tells the endpoint if this is the first sign of trouble.
+    /// Halts a queue pair. Its first failure goes to the endpoint's completion queue.
     #[cold]
     pub fn fail(&mut self, id: QueuePairId, failure: Failure, cq: &mut CompletionQueue) {
-        let Member { link, fate, .. } = self.member(id);
-        link.halt();
-        if fate.fail(&failure) {
-            cq.push_back(Entry::Broken(link.peer, failure));
+        let Member { qp, teardown, .. } = self.member(id);
+        qp.halt();
+        if teardown.fail(&failure) {
+            cq.push_back(Entry::Broken(qp.peer, failure));
         }
     }
 
-    /// Stops a link's queue pair and starts to take it down, unless that has been done.
+    /// Stops a queue pair and starts its teardown, unless that has been done.
     pub fn end(&mut self, id: QueuePairId, failure: &Failure) {
-        let Member { link, fate, .. } = self.member(id);
-        if !fate.end(failure, Instant::now()) {
+        let Member { qp, teardown, .. } = self.member(id);
+        if !teardown.end(failure, Instant::now()) {
             return;
         }
-        link.halt();
-        if link.queue.pair.stop().is_err() {
+        qp.halt();
+        if qp.queue.pair.stop().is_err() {
             self.give_up(id);
         }
         self.ending.push(id);
         if self.ending.len() == 1 {
-            self.set_timer(PATIENCE);
+            self.set_timer(LAST_RECEIVE_TIMEOUT);
         }
         self.step(id);
     }
 
-    /// Takes a link's next step towards its end, if one is due.
+    /// Takes the next step of a queue pair's teardown, if one is due.
     pub fn step(&mut self, id: QueuePairId) {
-        let Member { link, fate, .. } = self.member(id);
-        match fate.step(Instant::now()) {
+        let Member { qp, teardown, .. } = self.member(id);
+        match teardown.step(Instant::now()) {
             Step::Wait => {}
-            Step::Sweep if link.queue.sweep().is_ok() => {}
-            Step::Sweep | Step::GiveUp => self.give_up(id),
+            Step::PostDrainMarker if qp.queue.post_drain_marker().is_ok() => {}
+            Step::PostDrainMarker | Step::GiveUp => self.give_up(id),
         }
     }
 
@@ -144,44 +145,46 @@ impl Fabric {
     }
 
     pub fn on_tick(&mut self) {
-        // It fails only if the timer has not expired after all.
+        // This fails only if the timer has not expired after all.
         let _ = rustix::io::read(&self.timer, &mut [0; 8]);
         for index in 0..self.ending.len() {
             self.step(self.ending[index]);
         }
     }
 
-    /// Destroys a link whose queue pair has nothing left in the completion queues.
+    /// Destroys a queue pair that has nothing left in the card's completion queues.
     pub fn remove(&mut self, id: QueuePairId, cq: &mut CompletionQueue) {
-        let Member { link, fate, booking } = self.members.remove(id as usize);
-        self.by_queue_pair.remove(&link.own.queue_pair);
+        let Member { qp, teardown, reservation } = self.members.remove(id as usize);
+        self.by_queue_pair.remove(&qp.own.queue_pair);
         self.last_found = None;
-        self.completions.cancel(booking);
-        self.pool.iter_mut().for_each(|pool| pool.cancel(link.own.allowance.slots()));
+        self.completions.cancel(reservation);
+        self.receive_queue
+            .iter_mut()
+            .for_each(|receive_queue| receive_queue.cancel(qp.own.credit_limit.slots()));
         self.given_up.retain(|&other| other != id);
         self.ending.retain(|&other| other != id);
         if self.ending.is_empty() {
             self.set_timer(Duration::ZERO);
         }
-        // One that never came up has no verdict, no work and nobody to tell.
-        let Some(failure) = fate.failure() else { return };
-        let peer = link.peer;
-        link.destroy(failure, cq);
-        if !fate.announced {
+        // A queue pair that never came up has no failure and no work to report.
+        let Some(failure) = teardown.failure() else { return };
+        let peer = qp.peer;
+        qp.destroy(failure, cq);
+        if !teardown.has_reported_end {
             cq.push_back(Entry::Ended(peer));
         }
     }
 
-    /// Whether links that have ended still owe completions.
+    /// Whether queue pairs that have ended still owe completions.
     pub fn lingers(&self) -> bool {
-        self.ending.iter().any(|&id| self.members[id as usize].link.has_work())
+        self.ending.iter().any(|&id| self.members[id as usize].qp.has_work())
     }
 
     fn set_timer(&self, period: Duration) {
         let (tv_sec, tv_nsec) = (period.as_secs() as _, period.subsec_nanos() as _);
         let period = time::Timespec { tv_sec, tv_nsec };
         let setting = Itimerspec { it_interval: period, it_value: period };
-        // With a valid timer and setting it cannot fail.
+        // This cannot fail with a valid timer and setting.
         let _ = time::timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &setting);
     }
 }

@@ -1,7 +1,8 @@
-//! Completion queues that cannot overrun, and the channel on which they wake a sleeper.
+//! The card's completion queues, and the channel on which they wake a sleeper.
 //!
-//! Each link reserves an entry for every request and receive that it can have open. Not every card
-//! can resize a queue, so when one is fully booked a larger one is added.
+//! A queue cannot overrun, because each queue pair reserves an entry for every request and receive
+//! that it can have open. Not every card can resize a queue, so a larger one is added when the
+//! others are fully reserved.
 
 use std::io;
 use std::os::fd::BorrowedFd;
@@ -9,7 +10,7 @@ use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
 use super::device::Device;
-use super::pool::RECEIVE;
+use super::receive_queue::RECEIVE;
 use super::sys;
 use crate::types::{Error, Result, WorkStatus};
 
@@ -19,8 +20,8 @@ const GROWTH: usize = 4;
 const ENTRY_BYTES: usize = 64;
 const BATCH: usize = 16;
 
-/// A work completion.
-pub(super) struct Completed {
+/// A work completion whose status has been checked. `completion_error` explains a bad one.
+pub(super) struct WorkCompletion {
     pub id: u64,
     pub queue_pair: u32,
     /// How many bytes a receive took in.
@@ -30,17 +31,17 @@ pub(super) struct Completed {
 struct Queue {
     raw: NonNull<sys::ibv_cq>,
     entries: usize,
-    booked: usize,
+    reserved: usize,
 }
 
-/// A link's entries in one of the queues.
+/// A queue pair's entries in one of the queues.
 #[derive(Clone, Copy)]
-pub(super) struct Booking {
+pub(super) struct Reservation {
     queue: usize,
     entries: usize,
 }
 
-/// It must outlive the queue pairs that use it.
+/// The queues and their channel. They must outlive the queue pairs that use them.
 pub(super) struct Completions {
     queues: Vec<Queue>,
     channel: NonNull<sys::ibv_comp_channel>,
@@ -71,15 +72,15 @@ impl Completions {
         unsafe { BorrowedFd::borrow_raw(self.channel.as_ref().fd) }
     }
 
-    pub fn book(&mut self, entries: usize) -> Result<(Booking, *mut sys::ibv_cq)> {
-        let free = self.queues.iter().position(|queue| queue.booked + entries <= queue.entries);
+    pub fn reserve(&mut self, entries: usize) -> Result<(Reservation, *mut sys::ibv_cq)> {
+        let free = self.queues.iter().position(|queue| queue.reserved + entries <= queue.entries);
         let index = free.map_or_else(|| self.add_queue(entries), Ok)?;
-        self.queues[index].booked += entries;
-        Ok((Booking { queue: index, entries }, self.queues[index].raw.as_ptr()))
+        self.queues[index].reserved += entries;
+        Ok((Reservation { queue: index, entries }, self.queues[index].raw.as_ptr()))
     }
 
-    pub fn cancel(&mut self, booking: Booking) {
-        self.queues[booking.queue].booked -= booking.entries;
+    pub fn cancel(&mut self, reservation: Reservation) {
+        self.queues[reservation.queue].reserved -= reservation.entries;
     }
 
     fn add_queue(&mut self, at_least: usize) -> Result<usize> {
@@ -93,29 +94,29 @@ impl Completions {
         let raw = sys::created(raw).map_err(|why| {
             self.device.refusal("create a completion queue", entries * ENTRY_BYTES, why)
         })?;
-        self.queues.push(Queue { raw, entries, booked: 0 });
+        self.queues.push(Queue { raw, entries, reserved: 0 });
         Ok(self.queues.len() - 1)
     }
 
     #[inline]
-    pub fn next(&mut self) -> io::Result<Option<Completed>> {
+    pub fn next(&mut self) -> io::Result<Option<WorkCompletion>> {
         self.refill()?;
         Ok(self.take_polled())
     }
 
     /// The next completion, if it has been polled already and is a receive of this queue pair.
     #[inline]
-    pub fn next_receive_of(&mut self, queue_pair: u32) -> Option<Completed> {
+    pub fn next_receive_of(&mut self, queue_pair: u32) -> Option<WorkCompletion> {
         let entry = &self.batch[self.unread.clone().next()?];
         (entry.qp_num == queue_pair && entry.wr_id & RECEIVE != 0).then(|| self.take_polled())?
     }
 
     #[inline]
-    fn take_polled(&mut self) -> Option<Completed> {
+    fn take_polled(&mut self) -> Option<WorkCompletion> {
         let entry = &self.batch[self.unread.next()?];
         // The length means nothing unless the status is good.
         let outcome = WorkStatus::check(entry.status).map(|()| entry.byte_len as usize);
-        Some(Completed { id: entry.wr_id, queue_pair: entry.qp_num, outcome })
+        Some(WorkCompletion { id: entry.wr_id, queue_pair: entry.qp_num, outcome })
     }
 
     #[inline]
@@ -133,7 +134,7 @@ impl Completions {
         Ok(())
     }
 
-    /// Asks for a wakeup. That covers only new entries, so `false` says that there are old ones.
+    /// Asks for a wakeup at the next new entry. `false` if there are entries already.
     pub fn arm(&mut self) -> io::Result<bool> {
         for queue in &self.queues {
             // SAFETY: the queue lives.

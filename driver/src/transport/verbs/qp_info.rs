@@ -1,21 +1,21 @@
-//! What the two ends of a link tell each other to make it. Numbers are little-endian.
+//! What two queue pairs tell each other in order to connect. Numbers are little-endian.
 
 use bytemuck::{Pod, Zeroable};
 
-use super::allowance::Allowance;
+use super::credit_limit::CreditLimit;
 use super::frame::MAX_FRAME_BYTES;
 use super::network::Network;
 use super::port::Port;
 use crate::queue::queue_pair::Terms;
 use crate::types::{Error, Result, Transport};
 
-/// One end of a link: where it is and what it can do.
+/// A queue pair's address, and what it can do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Card {
+pub(super) struct QpInfo {
     pub network: Network,
     pub global: bool,
     pub atomics: bool,
-    /// The reads and atomic updates that it serves at once.
+    /// How many reads and atomic updates the queue pair serves at once.
     pub read_depth: u8,
     pub lid: u16,
     pub gid: [u8; 16],
@@ -23,10 +23,10 @@ pub(super) struct Card {
     pub first_packet: u32,
     pub mtu_bytes: u32,
     pub max_transfer_bytes: u32,
-    pub allowance: Allowance,
+    pub credit_limit: CreditLimit,
 }
 
-/// A [`Card`] as bytes.
+/// A [`QpInfo`] as bytes.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Wire {
@@ -50,8 +50,8 @@ const MAX_READ_DEPTH: i32 = 16;
 /// Queue pair and packet numbers have 24 bits.
 const NUMBER_LIMIT: u32 = 1 << 24;
 
-impl Card {
-    pub fn new(port: &Port, queue_pair: u32, allowance: Allowance) -> Self {
+impl QpInfo {
+    pub fn new(port: &Port, queue_pair: u32, credit_limit: CreditLimit) -> Self {
         Self {
             network: port.network,
             global: port.global,
@@ -64,7 +64,7 @@ impl Card {
             first_packet: fastrand::u32(..NUMBER_LIMIT),
             mtu_bytes: port.mtu_bytes,
             max_transfer_bytes: port.max_transfer_bytes,
-            allowance,
+            credit_limit,
         }
     }
 
@@ -81,8 +81,8 @@ impl Card {
             gid: self.gid,
             mtu_bytes: self.mtu_bytes.to_le(),
             max_transfer_bytes: self.max_transfer_bytes.to_le(),
-            data: self.allowance.data.to_le(),
-            reserve: self.allowance.reserve.to_le(),
+            data: self.credit_limit.data.to_le(),
+            reserve: self.credit_limit.reserve.to_le(),
         };
         Terms { bytes: bytemuck::bytes_of(&wire).into(), fds: Vec::new() }
     }
@@ -90,9 +90,9 @@ impl Card {
     /// Reads a peer's terms, and refuses one that is not on `network`.
     pub fn from_terms(terms: &Terms, network: Network) -> Result<Self> {
         let refuse = |why: String| Error::unavailable(Transport::Verbs, why);
-        let card = Self::decode(&terms.bytes).filter(Self::is_sound);
-        match card.ok_or_else(|| refuse("the peer's terms are cut off or damaged".into()))? {
-            card if card.network == network => Ok(card),
+        let info = Self::decode(&terms.bytes).filter(Self::is_valid);
+        match info.ok_or_else(|| refuse("the peer's terms are cut off or damaged".into()))? {
+            info if info.network == network => Ok(info),
             Self { network: theirs, .. } => Err(refuse(format!(
                 "the peer is on {theirs} and this endpoint on {network}; set the device, port \
                  and GID index so that they match"
@@ -114,23 +114,23 @@ impl Card {
             first_packet: u32::from_le(wire.first_packet),
             mtu_bytes: u32::from_le(wire.mtu_bytes),
             max_transfer_bytes: u32::from_le(wire.max_transfer_bytes),
-            allowance: Allowance {
+            credit_limit: CreditLimit {
                 data: u16::from_le(wire.data),
                 reserve: u16::from_le(wire.reserve),
             },
         })
     }
 
-    fn is_sound(&self) -> bool {
+    fn is_valid(&self) -> bool {
         self.queue_pair.max(self.first_packet) < NUMBER_LIMIT
             && self.read_depth > 0
             && self.mtu_bytes.is_power_of_two()
             && (256..=4096).contains(&self.mtu_bytes)
             && self.max_transfer_bytes as usize >= MAX_FRAME_BYTES
-            && self.allowance.is_known()
+            && self.credit_limit.is_known()
     }
 
-    /// The peer's card, cut down to what both ends can do.
+    /// The peer's information, cut down to what both ends can do.
     pub fn agreed_with(self, own: &Self) -> Self {
         Self {
             // The first half of an InfiniBand GID names the subnet, beyond which LIDs mean nothing.
@@ -138,7 +138,7 @@ impl Card {
             atomics: self.atomics && own.atomics,
             mtu_bytes: self.mtu_bytes.min(own.mtu_bytes),
             max_transfer_bytes: self.max_transfer_bytes.min(own.max_transfer_bytes),
-            allowance: self.allowance.min(own.allowance),
+            credit_limit: self.credit_limit.min(own.credit_limit),
             ..self
         }
     }

@@ -1,7 +1,7 @@
 //! The shared receive queue and its slots.
 //!
-//! Every link books all the slots that its peer may fill, so no peer can take another's. The pool
-//! grows when a booking needs it to, and what a link gives back serves the next.
+//! Each queue pair reserves all the slots that its peer may fill, so no peer can take another's.
+//! The set of slots grows when a reservation needs more, and freed reservations are reused.
 
 use std::io;
 use std::mem::MaybeUninit;
@@ -16,29 +16,29 @@ use crate::types::{Error, ErrorKind, Result};
 
 /// Set in the id of every receive, and of no other request.
 pub(super) const RECEIVE: u64 = 1 << 63;
-/// Drained slots are posted this many at a time. The pool has as many that nobody has booked, so
-/// that a slot's credit can go back before the slot does.
+/// Drained slots are posted this many at a time. As many slots stay unreserved, so that a slot's
+/// credit can be returned before the slot is posted again.
 pub(super) const SPARE_SLOTS: usize = 16;
 const MAX_SLOTS: i32 = 32767;
 /// What an entry of the queue pins on common cards.
 const ENTRY_BYTES: usize = 32;
 
-/// It must outlive the queue pairs that use it.
-pub(super) struct Pool {
+/// The queue must outlive the queue pairs that use it.
+pub(super) struct ReceiveQueue {
     queue: NonNull<sys::ibv_srq>,
     max_slots: usize,
     /// The address and local key of each slot.
     slots: Vec<(*mut u8, u32)>,
-    booked: usize,
+    reserved: usize,
     drained: Vec<u32>,
     memory: Vec<Pinned>,
     device: Arc<Device>,
 }
 
 // SAFETY: the queue is tied to no thread, and the slots lie in `memory`.
-unsafe impl Send for Pool {}
+unsafe impl Send for ReceiveQueue {}
 
-impl Pool {
+impl ReceiveQueue {
     pub fn new(device: &Arc<Device>) -> Result<Self> {
         let max_slots = device.limits.max_srq_wr.min(MAX_SLOTS) as usize;
         let mut attributes = sys::ibv_srq_init_attr {
@@ -52,19 +52,19 @@ impl Pool {
             })?;
         let (slots, memory, device) = (Vec::new(), Vec::new(), device.clone());
         let drained = Vec::with_capacity(SPARE_SLOTS);
-        Ok(Self { queue, max_slots, slots, booked: 0, drained, memory, device })
+        Ok(Self { queue, max_slots, slots, reserved: 0, drained, memory, device })
     }
 
     pub fn queue(&self) -> *mut sys::ibv_srq {
         self.queue.as_ptr()
     }
 
-    /// Makes sure that `slots` more receives are posted than the links so far can fill.
-    pub fn book(&mut self, slots: usize) -> Result<()> {
-        let needed = self.booked + slots + SPARE_SLOTS;
+    /// Makes sure that `slots` more receives are posted than the present queue pairs can fill.
+    pub fn reserve(&mut self, slots: usize) -> Result<()> {
+        let needed = self.reserved + slots + SPARE_SLOTS;
         if needed > self.max_slots {
             let (name, max) = (&self.device.name, self.max_slots);
-            let why = format!("all {max} receive slots of {name} are booked; remove some peers");
+            let why = format!("all {max} receive slots of {name} are reserved; remove some peers");
             return Err(ErrorKind::Limit(why).into());
         }
         if needed > self.slots.len() {
@@ -76,12 +76,12 @@ impl Pool {
                 self.free(slot as u32).map_err(|why| Error::os("post receives", why))?;
             }
         }
-        self.booked += slots;
+        self.reserved += slots;
         Ok(())
     }
 
     pub fn cancel(&mut self, slots: usize) {
-        self.booked -= slots;
+        self.reserved -= slots;
     }
 
     /// The slot that a receive with this id filled, and its first byte.
@@ -120,7 +120,7 @@ impl Pool {
     }
 }
 
-impl Drop for Pool {
+impl Drop for ReceiveQueue {
     fn drop(&mut self) {
         // SAFETY: `self` owns the queue, and no queue pair is left.
         sys::destroyed("receive queue", unsafe { sys::ibv_destroy_srq(self.queue()) });
