@@ -11,8 +11,10 @@ use tautline_driver::{self as types, Lane, ShmConfig};
 #[path = "../../driver/src/ring/spsc.rs"]
 #[expect(dead_code, reason = "only the driver uses all of it")]
 mod spsc;
+#[path = "../../driver/src/ring"]
 mod ring {
     pub use std::sync::atomic as sync;
+    pub mod copy_policy;
 }
 #[path = "../../driver/src/os"]
 mod os {
@@ -70,7 +72,7 @@ unsafe impl Storage for &Memory {
 
 fn send(producer: &mut Producer<&Memory>, payload: &[u8]) {
     while !producer.push(Lane::Data, 0, [1, 2, 3], &[payload], payload.len()) {
-        while !producer.take_relief() {
+        while !producer.take_regained_credit() {
             spin_loop();
         }
     }
@@ -78,7 +80,7 @@ fn send(producer: &mut Producer<&Memory>, payload: &[u8]) {
 
 fn receive(consumer: &mut Consumer<&Memory>, into: &mut [u8]) {
     let record = loop {
-        match consumer.pop().expect("no record is oversized") {
+        match consumer.front().expect("no record is oversized") {
             Some(record) => break record,
             None => spin_loop(),
         }
@@ -86,8 +88,9 @@ fn receive(consumer: &mut Consumer<&Memory>, into: &mut [u8]) {
     // SAFETY: the record has not been given back.
     into.copy_from_slice(unsafe { std::slice::from_raw_parts(record.payload, record.len) });
     black_box((record.kind, record.header, into));
-    debug_assert!(!consumer.is_overdrawn());
-    consumer.give_back();
+    debug_assert!(!consumer.is_overspent(record.len));
+    consumer.skip(record.len);
+    consumer.return_credit();
 }
 
 /// As a link does it when messages go back and forth.
@@ -105,8 +108,8 @@ fn receive_reply(
     // SAFETY: the record has not been given back.
     into.copy_from_slice(unsafe { std::slice::from_raw_parts(record.payload, record.len) });
     consumer.skip(record.len);
-    producer.end_burst();
-    consumer.give_back();
+    producer.end_run();
+    consumer.return_credit();
 }
 
 /// Times `count` steps, after one that faults the first pages in and waits for any other thread.

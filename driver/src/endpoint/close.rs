@@ -118,7 +118,8 @@ pub(super) fn await_release(progress: &mut Progress, deadline: Option<Instant>) 
     poll_until(progress, deadline, &mut None, |progress| is_released(progress));
 }
 
-/// Leaks the memory of an endpoint that is being dropped, if a peer or device may still write to it.
+/// Leaks the memory of an endpoint that is being dropped, if a peer or device may still write to
+/// it.
 pub(super) fn leak_what_is_in_use(progress: &mut Progress) {
     if !is_released(progress) {
         std::mem::forget(std::mem::take(&mut progress.links.table.backends));

@@ -312,8 +312,8 @@ impl Endpoint {
         self.start(peer, Work { action: Action::Write(from.clone()), key: *key, offset, token })
     }
 
-    /// Has the peer's card update a word, where [`LinkInfo::atomics`] and [`Key::is_on_card`] allow.
-    /// It is never [`Posted::Done`] at once: the completion carries the earlier value.
+    /// Has the peer's card update a word, where [`LinkInfo::atomics`] and [`Key::is_on_card`]
+    /// allow. It is never [`Posted::Done`] at once: the completion carries the earlier value.
     pub fn atomic(
         &mut self,
         peer: Peer,
@@ -365,7 +365,8 @@ impl Endpoint {
     /// for a few microseconds until the first message arrives.
     ///
     /// A burst does not replace [`Endpoint::poll`]. Whenever the result is `None` or yields no
-    /// message, poll or wait: another event may have to come first, or another peer is due its turn.
+    /// message, poll or wait: another event may have to come first, or another peer is due its
+    /// turn.
     #[inline(always)]
     pub fn burst(&mut self, from: Option<Peer>) -> Option<Burst<'_>> {
         self.progress.burst(from)
@@ -380,8 +381,8 @@ impl Endpoint {
     /// Makes the owner responsible for noticing that time has passed.
     ///
     /// By default, every post and poll reads a coarse clock. After a pause, that makes the endpoint
-    /// serve its slow sources: deaths, new connections and timers. An owner that makes several calls
-    /// here in each call of its own can do with fewer readings.
+    /// serve its slow sources: deaths, new connections and timers. An owner that makes several
+    /// calls here in each call of its own can do with fewer readings.
     ///
     /// From now on, posts do not serve the slow sources, and polls and waits do not read the coarse
     /// clock. The owner calls [`Endpoint::is_poll_due`] once in each of its own calls, or

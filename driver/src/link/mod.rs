@@ -95,7 +95,8 @@ impl Links {
 
     /// Ends a link that its back end has reported as broken.
     pub fn broken(&mut self, peer: Peer, failure: Failure) {
-        // A transport sees only that the other end went quiet, so first ask the host for the reason.
+        // A transport sees only that the other end went quiet, so first ask the host for the
+        // reason.
         let is_vague = matches!(failure.cause(), Cause::Unreachable | Cause::Crashed);
         if is_vague && !self.host.is_virtual() && self.table.peers.route(peer).is_some() {
             self.poll_host(Sleep::No);

@@ -82,7 +82,8 @@ pub(crate) struct Arrival {
     pub len: usize,
 }
 
-// SAFETY: the payload lies in memory that the back end owns, and that moves between threads with it.
+// SAFETY: the payload lies in memory that the back end owns, and that moves between threads with
+// it.
 unsafe impl Send for Arrival {}
 
 impl Arrival {

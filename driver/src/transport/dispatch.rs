@@ -1,7 +1,7 @@
 //! Calls into a back end: static and inlined for shared memory, dynamic for the rest.
 //!
-//! A small message through shared memory takes so few instructions that one dynamic call would show.
-//! Both arms of each function here do the same thing.
+//! A small message through shared memory takes so few instructions that one dynamic call would
+//! show. Both arms of each function here do the same thing.
 
 use super::shm::{self, Shm};
 use crate::queue::completion_queue::CompletionQueue;
@@ -17,8 +17,8 @@ pub(crate) enum AnyBackend {
 }
 
 impl AnyBackend {
-    /// Sends a caller's message if that takes nothing but a copy into a ring. After `false`, nothing
-    /// has changed, and the caller must use [`AnyBackend::send`].
+    /// Sends a caller's message if that takes nothing but a copy into a ring. After `false`,
+    /// nothing has changed, and the caller must use [`AnyBackend::send`].
     #[inline(always)]
     pub fn try_send_inline(all: &mut [Self], route: Route, header: Header, payload: &[u8]) -> bool {
         match (route.backend, all) {

@@ -45,7 +45,8 @@ impl KeySlot {
     pub fn shut(&self) {
         // Relaxed: ordered by the fence below.
         self.key.store(0, Ordering::Relaxed);
-        // SeqCst: pairs with the fence in `WriteGuard::enter`, and as a release with that in `is_open`.
+        // SeqCst: pairs with the fence in `WriteGuard::enter`, and as a release with that in
+        // `is_open`.
         fence(Ordering::SeqCst);
     }
 

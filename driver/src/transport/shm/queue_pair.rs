@@ -118,8 +118,8 @@ impl QueuePair {
         fits
     }
 
-    /// Streams if the copies into and out of the ring, which overlap, beat the kernel's single copy.
-    /// That takes a CPU for each end, and depends on how far apart the two CPUs are.
+    /// Streams if the copies into and out of the ring, which overlap, beat the kernel's single
+    /// copy. That takes a CPU for each end, and depends on how far apart the two CPUs are.
     pub fn plan(&mut self, len: usize, is_blocking: bool, is_crowded: bool) -> Plan {
         if !is_blocking && len >= SHORT_BYTES {
             return Plan::Read;
@@ -219,8 +219,8 @@ impl QueuePair {
         self.incoming.skip(len);
     }
 
-    /// As [`QueuePair::consume`], before the payload is read. The cache miss on the next record then
-    /// overlaps with the copy of a long payload.
+    /// As [`QueuePair::consume`], before the payload is read. The cache miss on the next record
+    /// then overlaps with the copy of a long payload.
     #[inline(always)]
     pub fn consume_and_prefetch(&mut self, len: usize) {
         self.consume(len);
@@ -242,8 +242,7 @@ impl QueuePair {
     /// Handles the peer's requests for help, and returns the length of the first other frame.
     #[inline]
     fn find_frame(&mut self, cq: &mut CompletionQueue) -> Option<usize> {
-        loop {
-            let Ok(record) = self.incoming.front() else { break };
+        while let Ok(record) = self.incoming.front() {
             let record = record?;
             self.active = true;
             self.outgoing.end_run();

@@ -80,7 +80,8 @@ impl Reader {
             || self.current.is_some_and(|id| table.qps[id].inbox.has_bytes())
     }
 
-    /// Finds the queue pair whose turn it is and that has a whole frame, reading sockets if need be.
+    /// Finds the queue pair whose turn it is and that has a whole frame, reading sockets if need
+    /// be.
     #[inline]
     pub fn progress(
         &mut self,

@@ -164,8 +164,8 @@ impl SendQueue {
         if self.staged.is_empty() {
             return Ok(());
         }
-        // SAFETY: inline bytes are not claimed again before this returns, nor registered ones before
-        // they are retired, and `stage` was promised the rest.
+        // SAFETY: inline bytes are not claimed again before this returns, nor registered ones
+        // before they are retired, and `stage` was promised the rest.
         let posted = unsafe { self.pair.post(&self.staged) };
         self.staged.clear();
         posted
