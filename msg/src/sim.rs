@@ -18,7 +18,8 @@
 use std::cell::RefCell;
 
 pub use tautline_driver::sim::{
-    Counters, Fault, Halt, HaltKind, Network, Process, Scope, Settings, Traffic, When,
+    Counters, Fault, Halt, HaltKind, Network, Noise, Process, Scenario, Scope, Settings, Shrunk,
+    Traffic, When, check, check_within,
 };
 
 use crate::{Address, Endpoint, Error, Result, Unjoined};

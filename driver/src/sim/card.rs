@@ -29,8 +29,9 @@ pub(super) fn start(world: &mut World, id: usize, work: Work) {
     world.counters.transfers += 1;
     let (serial, len) = (world.counters.transfers, work.action.len());
     let whole = matches!(work.action, Action::Atomic(_));
-    let piece_len = if whole { len } else { len.div_ceil(world.random.usize(1..=MAX_PIECES)) };
-    let backwards = world.random.bool();
+    let node = world.queue_pairs[id].node;
+    let piece_len = if whole { len } else { len.div_ceil(world.pieces(node, MAX_PIECES)) };
+    let backwards = world.lands_backwards(node);
     let transfer = Transfer { serial, work, earlier: 0, left: len, piece_len, backwards };
     world.queue_pairs[id].transfers.push(transfer);
     world.after_delay(Due::Piece(id, serial));

@@ -160,8 +160,8 @@ pub(super) fn kill(world: &mut World, number: usize) {
         if queue_pair.phase == Phase::Unclaimed {
             wire::close(world, id, Cause::Vanished);
         } else if queue_pair.is_alive() {
-            let survivors = world.random.usize(..=queue_pair.in_transit.len());
-            queue_pair.in_transit.truncate(survivors);
+            let survivors = world.surviving_packets(id);
+            world.queue_pairs[id].in_transit.truncate(survivors);
             wire::transmit(world, id, Packet::Goodbye(Cause::Crashed));
             wire::fail(world, id, failure.clone());
         }

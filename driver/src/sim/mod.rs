@@ -3,6 +3,7 @@
 //! one release.
 //!
 //! Blocking code runs in *processes*, which take turns whenever one calls its endpoint or sleeps.
+//! [`check`] shrinks a [`Scenario`] that fails to the fewest faults and operations that still fail.
 //!
 //! ```
 //! use std::time::Duration;
@@ -34,15 +35,22 @@ mod card;
 mod fault;
 mod host;
 mod network;
+mod noise;
 mod process;
 mod queue_pair;
 mod run;
+mod scenario;
 mod settings;
+mod shrink;
+mod trial;
 mod wire;
 mod world;
 
 pub use audit::{Counters, Traffic};
 pub use fault::{Fault, When};
 pub use network::Network;
+pub use noise::Noise;
 pub use run::{Halt, HaltKind, Process, Scope};
+pub use scenario::Scenario;
 pub use settings::Settings;
+pub use shrink::{Shrunk, check, check_within};

@@ -28,7 +28,11 @@ pub struct Network {
 impl Network {
     /// A network without endpoints, all of whose choices follow from `seed`.
     pub fn new(seed: u64, settings: Settings) -> Self {
-        Self { world: Shared::new(World::new(seed, settings)) }
+        Self::of(World::new(seed, settings))
+    }
+
+    pub(super) fn of(world: World) -> Self {
+        Self { world: Shared::new(world) }
     }
 
     /// The seed that replays it.

@@ -5,7 +5,7 @@ use std::cell::{Cell, RefCell};
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use corosensei::stack::DefaultStack;
 use corosensei::{Coroutine, CoroutineResult};
@@ -92,7 +92,7 @@ impl<'env> Scope<'env> {
         let slot = result.clone();
         self.unborn.borrow_mut().push(Box::new(move |scope| slot.set(Some(body(scope)))));
         let world = &mut *self.world.lock();
-        let start = world.agenda.now + world.delay();
+        let start = world.agenda.now + world.start_delay();
         let number = world.processes.add(start, &mut world.agenda);
         Process { world: self.world.clone(), number, result }
     }
@@ -140,6 +140,9 @@ pub(super) fn run<'env, T: 'env>(
     let mut world = shared.lock();
     assert!(world.processes.thread.is_none(), "this network is already in a run");
     world.processes.thread = Some(std::thread::current().id());
+    for (when, fault) in std::mem::take(&mut world.planned_faults) {
+        fault::inject(&mut world, when, fault);
+    }
     let mut scheduler = Scheduler {
         scope: &scope,
         coroutines: Vec::new(),
@@ -199,6 +202,8 @@ impl Scheduler<'_, '_> {
             }
             let (kind, what) = if world.counters.steps >= self.step_limit {
                 (HaltKind::Limit, "the step limit is reached")
+            } else if world.deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+                (HaltKind::Limit, "this trial of the shrinker takes too long")
             } else if world.step(self.time_limit) {
                 continue;
             } else if world.agenda.is_empty() {
@@ -226,13 +231,13 @@ impl Scheduler<'_, '_> {
             self.alive -= 1;
         }
         waits.map(drop).map_err(|panic| {
-            let what = format!("process {process} panicked: {}", message(&*panic));
+            let what = format!("process {process} panicked: {}", panic_message(&*panic));
             Halt::new(world, HaltKind::Panic, what)
         })
     }
 }
 
-fn message(panic: &(dyn Any + Send)) -> &str {
+pub(super) fn panic_message(panic: &(dyn Any + Send)) -> &str {
     let text = panic.downcast_ref::<String>().map(String::as_str);
     text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("(no message)")
 }

@@ -52,14 +52,9 @@ impl Cuts {
     }
 }
 
-fn nodes_of(world: &World, id: usize) -> (usize, usize) {
-    let near = &world.queue_pairs[id];
-    (near.node, world.queue_pairs[near.remote].node)
-}
-
 /// Whether a round trip from this queue pair is impossible.
 pub(super) fn is_cut(world: &World, id: usize) -> bool {
-    let (near, far) = nodes_of(world, id);
+    let (near, far) = world.ends(id);
     world.cuts.block(near, far) || world.cuts.block(far, near)
 }
 
@@ -80,7 +75,7 @@ pub(super) fn ring(world: &mut World, id: usize) {
 }
 
 pub(super) fn arrive(world: &mut World, from: usize) {
-    let (sender, node) = nodes_of(world, from);
+    let (sender, node) = world.ends(from);
     let source = &mut world.queue_pairs[from];
     if world.cuts.block(sender, node) {
         source.held += 1;

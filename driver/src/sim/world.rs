@@ -2,14 +2,15 @@
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
 use super::agenda::{Agenda, Due, Nanos, Ticket, nanos};
 use super::audit::Counters;
 use super::card;
-use super::fault::{self, Triggers};
+use super::fault::{self, Fault, Triggers, When};
+use super::noise::{Noise, NoiseFilter};
 use super::process::Processes;
 use super::queue_pair::QueuePair;
 use super::settings::Settings;
@@ -74,7 +75,12 @@ impl Node {
 pub(super) struct World {
     pub seed: u64,
     pub settings: Settings,
-    pub random: fastrand::Rng,
+    random: fastrand::Rng,
+    pub noise: NoiseFilter,
+    /// The faults of a scenario, which the first run injects.
+    pub planned_faults: Vec<(When, Fault)>,
+    /// When a trial run of the shrinker is halted, by the real clock.
+    pub deadline: Option<Instant>,
     /// The instant that stands for time 0.
     pub epoch: Instant,
     pub agenda: Agenda,
@@ -92,6 +98,9 @@ impl World {
             seed,
             settings: settings.within_bounds(),
             random: fastrand::Rng::with_seed(seed),
+            noise: NoiseFilter::default(),
+            planned_faults: Vec::new(),
+            deadline: None,
             epoch: Instant::now(),
             agenda: Agenda::default(),
             nodes: Vec::new(),
@@ -139,20 +148,57 @@ impl World {
         (self.nodes.get(number)?.address.id == address.id).then_some(number)
     }
 
-    /// A time to cross the network. Every order of magnitude in the range is likely.
-    pub fn delay(&mut self) -> Nanos {
+    /// Draws a time to cross the network, divided by `divisor`. Every order of magnitude in the
+    /// range is likely.
+    fn delay(&mut self, site: Noise, divisor: u64) -> Nanos {
         let (min, max) = (nanos(self.settings.min_delay), nanos(self.settings.max_delay));
         let spread = (max - min) >> self.random.u32(..8);
-        min + self.random.u64(..=spread)
+        let (least, drawn) = (min / divisor, (min + self.random.u64(..=spread)) / divisor);
+        least + self.noise.amount(site, drawn - least)
     }
 
+    pub fn start_delay(&mut self) -> Nanos {
+        self.delay(Noise::LateStart(Duration::ZERO), 1)
+    }
+
+    /// The endpoints at the near and the far end of a queue pair.
+    pub fn ends(&self, id: usize) -> (usize, usize) {
+        let near = &self.queue_pairs[id];
+        (near.node, self.queue_pairs[near.remote].node)
+    }
+
+    /// Schedules the work of a card or a link after a random delay.
     pub fn after_delay(&mut self, due: Due) {
-        let delay = self.delay();
+        let (from, to) = match due {
+            Due::Arrival(id) | Due::Piece(id, _) => self.ends(id),
+            Due::Concealment(node, _) => (node, node),
+            _ => unreachable!("timers have no random delay"),
+        };
+        let delay = self.delay(Noise::Delay(from, to, Duration::ZERO), 1);
         self.agenda.after(delay, due);
     }
 
     pub fn stays_in_flight(&mut self) -> bool {
-        self.random.u8(..100) < self.settings.in_flight_percent
+        let drawn = self.random.u8(..100) < self.settings.in_flight_percent;
+        self.noise.amount(Noise::InFlight(0), drawn.into()) > 0
+    }
+
+    /// Draws how many of a dying queue pair's packets in transit still arrive.
+    pub fn surviving_packets(&mut self, id: usize) -> usize {
+        let ((from, to), all) = (self.ends(id), self.queue_pairs[id].in_transit.len());
+        let drawn = all - self.random.usize(..=all);
+        all.saturating_sub(self.noise.amount(Noise::Loss(from, to, 0), drawn as u64) as usize)
+    }
+
+    /// Draws into how many pieces a transfer is split.
+    pub fn pieces(&mut self, node: usize, most: usize) -> usize {
+        let drawn = self.random.usize(1..=most) - 1;
+        (self.noise.amount(Noise::Split(node, 0), drawn as u64) as usize).saturating_add(1)
+    }
+
+    pub fn lands_backwards(&mut self, node: usize) -> bool {
+        let drawn = self.random.bool();
+        self.noise.amount(Noise::Backwards(node), drawn.into()) > 0
     }
 
     pub fn mail(&mut self, node: usize, mail: Mail) {
@@ -173,7 +219,7 @@ impl World {
     /// Waking takes a while, so that a process often finds several things at once.
     pub fn rouse(&mut self, node: usize) {
         if let Some(process) = self.nodes[node].waiter.take() {
-            let at = self.agenda.now + self.delay() / 4;
+            let at = self.agenda.now + self.delay(Noise::LateWakeup(node, Duration::ZERO), 4);
             self.processes.wake_by(process, at, &mut self.agenda);
         }
     }

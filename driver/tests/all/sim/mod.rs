@@ -2,6 +2,7 @@
 
 mod faults;
 mod processes;
+mod shrinking;
 mod storms;
 
 use std::time::Duration;
