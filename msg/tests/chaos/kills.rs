@@ -7,11 +7,11 @@ use tautline::Comm;
 
 use crate::processes::{Ranks, crash, incarnation, rank};
 use crate::variable;
-use crate::workload::{Witness, Workload};
+use crate::workload::{Observer, Workload};
 
 const SIZE: u32 = 4;
 const KILLS_PER_JOB: u64 = 50;
-const PATIENCE: Duration = Duration::from_secs(170);
+const TIMEOUT: Duration = Duration::from_secs(170);
 
 /// A generator that differs for each process of each job.
 pub fn own_rng() -> fastrand::Rng {
@@ -20,7 +20,7 @@ pub fn own_rng() -> fastrand::Rng {
 }
 
 /// Ends this process with `SIGKILL` soon, whatever it is doing by then.
-fn light_fuse() {
+fn start_kill_timer() {
     let random = &mut own_rng().fork();
     let longest = 16 << random.u32(..10);
     let delay = Duration::from_micros(random.u64(..longest));
@@ -30,21 +30,21 @@ fn light_fuse() {
     });
 }
 
-/// How many more rounds a process sees begin before its fuse is lit, if it is to die.
-struct Doom(Option<Cell<i32>>);
+/// How many more rounds a process sees begin before its kill timer starts, if it is to die.
+struct Countdown(Option<Cell<i32>>);
 
-impl Doom {
-    fn approach(&self) {
+impl Countdown {
+    fn tick(&self) {
         if self.0.as_ref().is_some_and(|left| left.replace(left.get() - 1) == 0) {
-            light_fuse();
+            start_kill_timer();
         }
     }
 }
 
-impl Witness for Doom {
-    fn begins(&self, _: u64, comm: &Comm<'_>) {
+impl Observer for Countdown {
+    fn on_round(&self, _: u64, comm: &Comm<'_>) {
         assert_eq!(comm.size(), SIZE as usize, "a repair has failed");
-        self.approach();
+        self.tick();
     }
 
     fn may_stop(&self) -> bool {
@@ -52,7 +52,7 @@ impl Witness for Doom {
     }
 }
 
-fn survive(transport: &str, kills: u64) {
+fn run_with_kills(transport: &str, kills: u64) {
     for (job, so_far) in (0..).zip((0..kills).step_by(KILLS_PER_JOB as usize)) {
         // A repair needs one process that lives through it, so each job spares one rank.
         let victim = |kill: u64| (job + 2 + kill as u32 % (SIZE - 1)) % SIZE;
@@ -60,19 +60,20 @@ fn survive(transport: &str, kills: u64) {
         let ranks = Ranks::new(SIZE).respawn(victims.len() as u32);
         let work = crate::seeds::rng(job.into()).u64(..);
         let ranks = ranks.env("TAUTLINE_TRANSPORT", transport).env("CHAOS_WORK", work);
-        let ranks = ranks.watchdog(2 * PATIENCE);
+        let ranks = ranks.watchdog(2 * TIMEOUT);
         victims.iter().copied().fold(ranks, Ranks::expect_death).run(|| {
             let deaths = victims.iter().filter(|&&victim| victim == rank()).count() as u32;
-            let doom = Doom((incarnation() < deaths).then(|| Cell::new(own_rng().i32(0..20))));
+            let countdown =
+                Countdown((incarnation() < deaths).then(|| Cell::new(own_rng().i32(0..20))));
             // Some replacements die while they join, and some in their first repair.
             if incarnation() > 0 {
-                doom.approach();
+                countdown.tick();
             }
             let endpoint = tautline::init().unwrap();
-            doom.approach();
-            let (seed, patience) = (variable("CHAOS_WORK").unwrap(), Some(PATIENCE));
-            let workload = Workload { seed, rounds: 3, longest_bytes: 200_000, patience };
-            assert_eq!(workload.run(&endpoint, &doom).unwrap(), SIZE as usize);
+            countdown.tick();
+            let (seed, timeout) = (variable("CHAOS_WORK").unwrap(), Some(TIMEOUT));
+            let workload = Workload { seed, rounds: 3, longest_bytes: 200_000, timeout };
+            assert_eq!(workload.run(&endpoint, &countdown).unwrap(), SIZE as usize);
             // Sends that were dropped with a failed round are reported here.
             drop(endpoint);
         });
@@ -81,17 +82,17 @@ fn survive(transport: &str, kills: u64) {
 
 #[test]
 fn random_kills_cause_no_hang_and_no_wrong_result_on_shm() {
-    survive("shm", variable("CHAOS_KILLS").unwrap_or(20));
+    run_with_kills("shm", variable("CHAOS_KILLS").unwrap_or(20));
 }
 
 #[test]
 fn random_kills_cause_no_hang_and_no_wrong_result_on_tcp() {
-    survive("tcp", variable("CHAOS_KILLS").unwrap_or(20));
+    run_with_kills("tcp", variable("CHAOS_KILLS").unwrap_or(20));
 }
 
 #[cfg(any(feature = "verbs", feature = "verbs-dlopen"))]
 #[test]
 #[ignore = "needs an RDMA device"]
 fn random_kills_cause_no_hang_and_no_wrong_result_on_verbs() {
-    survive("verbs", 20);
+    run_with_kills("verbs", 20);
 }

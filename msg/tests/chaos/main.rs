@@ -4,11 +4,13 @@
 mod checkers;
 mod examples;
 mod exhaustion;
+mod job;
 mod kills;
+mod plan;
 #[path = "../all/support/processes.rs"]
 mod processes;
 mod redirected;
-mod scenario;
+mod regressions;
 #[path = "../../src/fuzzing/seeds.rs"]
 mod seeds;
 mod simulation;

@@ -2,111 +2,61 @@
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::io::Write;
-use std::panic::catch_unwind;
 use std::sync::Once;
 use std::time::Duration;
 
 use fastrand::Rng;
-use tautline::sim::{self, Fault, Network, Scope, When};
-use tautline::{Address, Comm, Delivery, Endpoint, Error, ErrorKind, Settings};
+use tautline::sim::{self, Fault, Scenario, When};
+use tautline::{Comm, Delivery, Endpoint, Error, ErrorKind};
 
-use crate::checkers::{self, Life, memory};
-use crate::scenario::{Blow, Scenario, Strike, surroundings};
-use crate::workload::{Verdict, Witness, Workload};
+use crate::checkers::{self, ProcessLog, memory};
+use crate::job::Job;
+use crate::plan::{Operation, Plan, Setup, random_run};
+use crate::workload::{Decision, Observer, Work, Workload};
 use crate::{redirected, variable};
 
-/// No scenario has faults enough to excuse more.
-const MOST_VERDICTS: u64 = 200;
-const PATIENCE: Duration = Duration::from_secs(60);
-
-/// A simulated job, under a launcher that may replace the processes that are killed.
-pub struct Job {
-    pub network: Network,
-    settings: Settings,
-    size: usize,
-}
-
-impl Job {
-    pub fn new(seed: u64, random: &mut Rng, size: usize) -> Self {
-        let (network, settings) = surroundings(seed, random);
-        Self { network, settings, size }
-    }
-
-    pub fn number(&self, endpoint: &Endpoint) -> usize {
-        self.network.number(&endpoint.address()).expect("it is on this network")
-    }
-
-    pub fn run(&self, respawns: bool, body: &dyn Fn(&Endpoint)) {
-        let ranks = sim::job(&self.network, self.size, &self.settings).unwrap();
-        let addresses = RefCell::new(ranks.iter().map(Endpoint::address).collect());
-        let addresses = respawns.then_some(&addresses);
-        let run = self.network.run(|scope| {
-            for (rank, endpoint) in ranks.into_iter().enumerate() {
-                self.supervise(scope, (rank, Some(endpoint)), addresses, body);
-            }
-        });
-        run.unwrap_or_else(|halt| panic!("{halt}"));
-    }
-
-    fn supervise<'env>(
-        &'env self,
-        scope: &Scope<'env>,
-        (rank, first): (usize, Option<Endpoint>),
-        addresses: Option<&'env RefCell<Vec<Address>>>,
-        body: &'env dyn Fn(&Endpoint),
-    ) {
-        let process = scope.spawn(move |_| {
-            let replace = |table| sim::replacement(&self.network, table, rank, &self.settings);
-            let endpoint = first.unwrap_or_else(|| addresses.map(replace).unwrap().unwrap());
-            body(&endpoint);
-            !self.network.is_gone(self.number(&endpoint))
-        });
-        if addresses.is_some() {
-            scope.spawn(move |scope| {
-                if process.join() != Some(true) {
-                    self.supervise(scope, (rank, None), addresses, body);
-                }
-            });
-        }
-    }
-}
+/// No run has enough faults to need more decisions than this.
+const MAX_DECISIONS: u64 = 200;
+const TIMEOUT: Duration = Duration::from_secs(60);
+/// A cancel waits 50 ms for its receiver. Network delays take up less than half of that.
+const STALL_THAT_OUTLASTS_A_CANCEL: Duration = Duration::from_millis(25);
 
 struct Run<'a> {
     job: &'a Job,
-    scenario: &'a Scenario,
-    is_replay: bool,
-    unarmed: RefCell<Vec<Strike>>,
-    lives: RefCell<Vec<Life>>,
-    /// The first processes that had been killed when a rank first got to the end.
+    plan: &'a Plan<'a>,
+    narrates: bool,
+    unarmed: RefCell<Vec<Operation>>,
+    logs: RefCell<Vec<ProcessLog>>,
+    /// The original processes that were dead when the first rank finished.
     early_deaths: OnceCell<Vec<usize>>,
-    /// Whether a stalled receiver has left a cancel without a verdict, which makes its rank revoke.
-    is_undecided: Cell<bool>,
+    /// Whether a stalled receiver has left a cancel unanswered.
+    has_unanswered_cancel: Cell<bool>,
 }
 
 /// One process of a run.
 struct Process<'a> {
     run: &'a Run<'a>,
-    /// Its place in [`Run::lives`].
+    /// Its place in [`Run::logs`].
     place: usize,
     number: usize,
 }
 
 impl Run<'_> {
-    fn live(&self, endpoint: &Endpoint) {
-        let (number, place) = (self.job.number(endpoint), self.lives.borrow().len());
-        self.lives.borrow_mut().push(Life::new(endpoint, number));
+    fn run_process(&self, endpoint: &Endpoint) {
+        let (number, place) = (self.job.number(endpoint), self.logs.borrow().len());
+        self.logs.borrow_mut().push(ProcessLog::new(endpoint, number));
         let process = Process { run: self, place, number };
-        let outcome = self.scenario.workload.run(endpoint, &process);
+        let outcome = self.plan.workload().run(endpoint, &process);
         process.narrate(format_args!("ends with {outcome:?}"));
         let mut events = Vec::new();
         if process.is_alive() && outcome.is_ok() && endpoint.incarnation() == 0 {
             let is_dead = |&rank: &usize| self.job.network.is_gone(rank) && !self.has_left(rank);
-            let dead = (0..self.scenario.size).filter(is_dead);
+            let dead = (0..self.plan.setup.size).filter(is_dead);
             let dead = self.early_deaths.get_or_init(|| dead.collect());
-            events = checkers::notice::await_events(endpoint, dead, PATIENCE);
+            events = checkers::notice::await_events(endpoint, dead, TIMEOUT);
         }
-        // A send across a cut ends only once that has healed or been noticed.
-        let deadline = endpoint.now() + PATIENCE;
+        // A send across a cut ends only once the cut has healed or been noticed.
+        let deadline = endpoint.now() + TIMEOUT;
         while outcome.is_ok()
             && !endpoint.pending_sends().is_empty()
             && endpoint.wait_for_progress(deadline)
@@ -114,37 +64,39 @@ impl Run<'_> {
         events.extend(std::iter::from_fn(|| endpoint.poll_failure()));
         if process.is_alive() {
             assert!(outcome.is_err() || endpoint.pending_sends().is_empty(), "a send never ended");
-            let life = &mut self.lives.borrow_mut()[place];
-            (life.events, life.outcome) = (events, Some(outcome));
+            let log = &mut self.logs.borrow_mut()[place];
+            (log.events, log.outcome) = (events, Some(outcome));
         }
     }
 
     fn has_left(&self, rank: usize) -> bool {
-        let lives = self.lives.borrow();
-        lives.iter().any(|it| (it.rank, it.incarnation) == (rank, 0) && it.outcome.is_some())
+        let logs = self.logs.borrow();
+        logs.iter().any(|it| (it.rank, it.incarnation) == (rank, 0) && it.outcome.is_some())
     }
 
-    fn arm(&self, Strike { steps, blow, .. }: Strike, comm: &Comm<'_>) {
+    /// Arms an operation if it is due after this many decisions, and returns whether it was.
+    fn arm(&self, operation: &Operation, decisions: u64, comm: &Comm<'_>) -> bool {
         let network = &self.job.network;
-        let when = When::Step(network.counters().steps + steps);
-        match blow {
-            Blow::Fault(fault) => network.inject(when, fault),
-            Blow::Cut(fault, heals) => {
-                network.inject(when, fault);
-                heals.into_iter().for_each(|time| network.inject(When::After(time), Fault::Heal));
+        match *operation {
+            Operation::Inject(after, steps, ref fault) if after <= decisions => {
+                network.inject(When::Step(network.counters().steps + steps), fault.clone());
             }
-            Blow::Evict if comm.size() > 1 => {
-                let distance = 1 + steps as usize % (comm.size() - 1);
+            Operation::Heal(after, millis) if after <= decisions => {
+                network.inject(When::After(Duration::from_millis(millis)), Fault::Heal);
+            }
+            Operation::Evict(after, distance) if after <= decisions && comm.size() > 1 => {
+                let distance = 1 + distance % (comm.size() - 1);
                 comm.evict((comm.rank() + distance) % comm.size()).unwrap();
             }
-            Blow::Evict => {}
+            _ => return false,
         }
+        true
     }
 }
 
 impl Process<'_> {
     fn narrate(&self, what: std::fmt::Arguments<'_>) {
-        if self.run.is_replay && self.is_alive() {
+        if self.run.narrates && self.is_alive() {
             println!("{:?}, endpoint {}: {what}", self.run.job.network.elapsed(), self.number);
         }
     }
@@ -155,73 +107,90 @@ impl Process<'_> {
     }
 }
 
-impl Witness for Process<'_> {
-    fn begins(&self, verdicts: u64, comm: &Comm<'_>) {
-        assert!(verdicts < MOST_VERDICTS, "recovery goes on without end");
-        let is_due = |strike: &mut Strike| strike.after_verdicts <= verdicts;
-        let due = Vec::from_iter(self.run.unarmed.borrow_mut().extract_if(.., is_due));
-        due.into_iter().for_each(|strike| self.run.arm(strike, comm));
+impl Observer for Process<'_> {
+    fn on_round(&self, decisions: u64, comm: &Comm<'_>) {
+        assert!(decisions < MAX_DECISIONS, "recovery goes on without end");
+        // An eviction lets other processes run, so the list must not stay borrowed.
+        let mut unarmed = self.run.unarmed.take();
+        unarmed.retain(|operation| !self.run.arm(operation, decisions, comm));
+        self.run.unarmed.replace(unarmed);
         if comm.rank() == 0 {
             self.run.job.network.check_credits().unwrap();
         }
     }
 
-    fn told(&self, number: u64, verdict: Verdict) {
-        self.narrate(format_args!("verdict {number} is {verdict:x?}"));
+    fn on_decision(&self, number: u64, decision: Decision) {
+        self.narrate(format_args!("decision {number} is {decision:x?}"));
         if self.is_alive() {
-            self.run.lives.borrow_mut()[self.place].verdicts.push((number, verdict));
+            self.run.logs.borrow_mut()[self.place].decisions.push((number, decision));
         }
     }
 
-    fn suffers(&self, error: &Error) {
+    /// While links hold, an error needs a cause: a death, or a cancel that got no answer.
+    fn on_error(&self, error: &Error) {
         self.narrate(format_args!("{error:?}"));
-        let Run { job, scenario, is_undecided, .. } = self.run;
-        if self.is_alive() && !scenario.breaks_links {
-            let stalls = |strike: &Strike| matches!(strike.blow, Blow::Fault(Fault::Stall(..)));
+        let Run { job, plan, has_unanswered_cancel, .. } = self.run;
+        if self.is_alive() && !plan.setup.breaks_links {
+            // The contract lets a cancel end as "possibly delivered" if its receiver makes no call.
+            // The workload then revokes, which fails the other ranks too.
             if (error.kind(), error.delivery()) == (ErrorKind::Abandoned, Some(Delivery::Possibly))
             {
-                is_undecided.set(scenario.strikes.iter().any(stalls));
+                has_unanswered_cancel.set(plan.stall_time() >= STALL_THAT_OUTLASTS_A_CANCEL);
             }
-            let has_cause =
-                is_undecided.get() || (0..scenario.size).any(|first| job.network.is_gone(first));
+            let has_cause = has_unanswered_cancel.get()
+                || (0..plan.setup.size).any(|first| job.network.is_gone(first));
             assert!(has_cause && error.kind() != ErrorKind::Local, "for no reason: {error:?}");
         }
     }
+
+    fn allows(&self, work: Work) -> bool {
+        let operations = &self.run.plan.scenario.operations;
+        operations.iter().any(|it| matches!(*it, Operation::Allow(allowed) if allowed == work))
+    }
 }
 
-fn play(job: &Job, scenario: &Scenario, is_replay: bool) {
-    let (lives, early_deaths, is_undecided) = Default::default();
-    let unarmed = RefCell::new(scenario.strikes.clone());
-    let run = Run { job, scenario, is_replay, unarmed, lives, early_deaths, is_undecided };
-    job.run(scenario.workload.patience.is_some(), &|endpoint| run.live(endpoint));
-    let (lives, early_deaths) = (run.lives.take(), run.early_deaths.get());
-    checkers::agreement::check(scenario, &lives);
-    checkers::notice::check(scenario, &lives, early_deaths.map_or(&[], |dead| dead));
-    checkers::ending::check(scenario, &lives);
-}
-
-/// Returns a hash of all that happened.
-fn simulate(seed: u64) -> u64 {
-    let mut random = Rng::with_seed(seed);
-    if random.u8(..10) == 0 {
-        return redirected::simulate(seed, &mut random);
-    }
-    let scenario = Scenario::new(seed, &mut random);
-    let is_replay = variable("CHAOS_SEED").is_some();
-    if is_replay {
-        println!("{scenario:?}");
-    }
-    memory::bounded(scenario.size, || {
-        let job = Job::new(seed, &mut random, scenario.size);
-        play(&job, &scenario, is_replay);
+/// Runs the workload and all checkers. Returns a hash of all that happened.
+pub fn play(setup: Setup, scenario: &Scenario<Operation>, narrates: bool) -> u64 {
+    memory::bounded(setup.size, || {
+        let (job, plan) = (&Job::new(scenario, setup.size), &Plan { setup, scenario });
+        let (logs, early_deaths, has_unanswered_cancel) = Default::default();
+        let unarmed = RefCell::new(scenario.operations.clone());
+        let run = Run { job, plan, narrates, unarmed, logs, early_deaths, has_unanswered_cancel };
+        job.run(setup.repair_timeout.is_some(), &|endpoint| run.run_process(endpoint));
+        let (logs, early_deaths) = (run.logs.take(), run.early_deaths.get());
+        checkers::agreement::check(setup, &logs);
+        checkers::notice::check(plan, &logs, early_deaths.map_or(&[], |dead| dead));
+        checkers::ending::check(plan, &logs);
         job.network.counters().trace
     })
 }
 
+/// Returns a hash of all that happened, or panics with the shrunk scenario.
+fn simulate(seed: u64) -> u64 {
+    let (mut random, mut trace) = (Rng::with_seed(seed), 0);
+    if random.u8(..10) == 0 {
+        let (setup, scenario) = redirected::random_run(seed, &mut random);
+        let run = |scenario: &Scenario<u64>| {
+            trace = redirected::play(setup, scenario);
+            Ok(())
+        };
+        sim::check(scenario, run).unwrap_or_else(|shrunk| panic!("{shrunk}\nwith {setup:?}"));
+    } else {
+        let (setup, scenario) = random_run(seed, &mut random);
+        let mut narrates = variable("CHAOS_SEED").is_some();
+        let run = |scenario: &Scenario<Operation>| {
+            trace = play(setup, scenario, std::mem::take(&mut narrates));
+            Ok(())
+        };
+        sim::check(scenario, run).unwrap_or_else(|shrunk| panic!("{shrunk}\nwith {setup:?}"));
+    }
+    trace
+}
+
 thread_local!(static SEED: Cell<Option<u64>> = const { Cell::new(None) });
 
-/// Names the seed as a panic begins, past the harness's capture: a rank that hangs even while it
-/// is unwound aborts the whole process.
+/// Prints the seed as a panic begins, bypassing the harness's capture. Captured output would be lost
+/// if a rank hung while it was unwound, because that aborts the process.
 fn name_seeds_in_panics() {
     let usual = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
@@ -233,45 +202,22 @@ fn name_seeds_in_panics() {
     }));
 }
 
-fn survive(seeds: impl IntoIterator<Item = u64>) {
+fn check_seeds(seeds: impl IntoIterator<Item = u64>) {
     static HOOK: Once = Once::new();
     HOOK.call_once(name_seeds_in_panics);
-    let (mut count, mut failed) = (0, Vec::new());
     for seed in seeds {
-        count += 1;
         SEED.set(Some(seed));
-        if catch_unwind(|| simulate(seed)).is_err() {
-            failed.push(seed);
-        }
-        if failed.len() == 10 {
-            break;
-        }
+        simulate(seed);
     }
     SEED.set(None);
-    assert!(failed.is_empty(), "of {count} seeds, these failed: {failed:?}");
-    println!("{count} seeds passed");
 }
 
 #[test]
 fn random_work_survives_random_faults() {
     match variable("CHAOS_SEED") {
-        Some(seed) => survive([seed]),
-        None => survive((0..variable("CHAOS_SEEDS").unwrap_or(300)).map(crate::seeds::seed)),
+        Some(seed) => check_seeds([seed]),
+        None => check_seeds((0..variable("CHAOS_SEEDS").unwrap_or(300)).map(crate::seeds::seed)),
     }
-}
-
-#[test]
-fn seeds_that_once_failed_pass() {
-    // The work ended while a revoked send still waited across a cut.
-    survive([70_816]);
-    // Two stalls in a row outlasted a repair.
-    survive([94_131]);
-    // A message overtook one that a revoke had withdrawn.
-    survive([3435, 20_230]);
-    // An agreement passed over a live rank, which then hung or got another outcome.
-    survive([470, 1363, 2184, 2318, 3047, 4554, 5139, 20_444]);
-    // A decision reached a rank before it had entered the agreement, and was dropped.
-    survive([367, 19_266]);
 }
 
 #[test]
@@ -282,8 +228,8 @@ fn a_seed_replays_exactly() {
 /// Notes the heap's size as each round begins.
 struct Gauge<'a>(&'a RefCell<Vec<isize>>);
 
-impl Witness for Gauge<'_> {
-    fn begins(&self, _: u64, comm: &Comm<'_>) {
+impl Observer for Gauge<'_> {
+    fn on_round(&self, _: u64, comm: &Comm<'_>) {
         if comm.rank() == 0 {
             self.0.borrow_mut().push(memory::live_bytes());
         }
@@ -293,9 +239,9 @@ impl Witness for Gauge<'_> {
 #[test]
 fn endless_work_and_recovery_leak_neither_memory_nor_eager_budget() {
     for seed in 0..4 {
-        let patience = (seed % 2 == 1).then_some(PATIENCE);
-        let workload = Workload { seed, rounds: 1000, longest_bytes: 1500, patience };
-        let mut job = Job::new(seed, &mut Rng::with_seed(seed), 4);
+        let timeout = (seed % 2 == 1).then_some(TIMEOUT);
+        let workload = Workload { seed, rounds: 1000, longest_bytes: 1500, timeout };
+        let mut job = Job::new(&Scenario::<()>::new(seed, [], []), 4);
         job.settings = job.settings.eager_budget_bytes(4096);
         let sizes = RefCell::new(Vec::with_capacity(4000));
         job.run(false, &|endpoint| {

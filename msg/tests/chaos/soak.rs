@@ -11,14 +11,14 @@ use crate::checkers::memory::{live_blocks, live_bytes};
 use crate::kills::own_rng;
 use crate::processes::{Ranks, crash, incarnation, rank};
 use crate::variable;
-use crate::workload::{Verdict, Witness, Workload};
+use crate::workload::{Decision, Observer, Workload};
 
 const SIZE: u32 = 5;
 const VICTIMS: [u32; 2] = [3, 4];
 const TCP_ONLY: [u32; 2] = [2, 4];
-const PATIENCE: Duration = Duration::from_secs(300);
+const TIMEOUT: Duration = Duration::from_secs(300);
 const SAMPLES: u32 = 400;
-/// Ranks rest together after this many verdicts, so that most kills still strike in traffic.
+/// Ranks rest together after this many decisions, so that most kills still strike in traffic.
 const BURST: u64 = 16;
 
 /// What is sampled, how, and by how much its median may rise from the second quarter to the last.
@@ -48,24 +48,24 @@ fn time(clock: ClockId) -> Duration {
 }
 
 #[derive(Default)]
-struct Life {
+struct Monitor {
     start: Duration,
     length: Duration,
-    /// When this process's fuse is to be lit.
-    doom: Option<Duration>,
+    /// When this process starts its kill timer.
+    kill_at: Option<Duration>,
     /// The share of one core that the whole job aims at.
     load_percent: Option<u64>,
-    /// The burst in which it last rested, and the time and CPU time after that.
+    /// The burst in which this process last rested, and the time and CPU time after that.
     rested: (u64, Duration, Duration),
     samples: Vec<[i64; GAUGES.len()]>,
-    /// With each rank: the messages up to the last round, and those with its present process.
+    /// For each rank: the messages exchanged in all, and with its present process.
     messages: [(u64, u64); SIZE as usize],
     rounds: u64,
     agreements_in_round: u32,
     communicators: u64,
 }
 
-impl Life {
+impl Monitor {
     fn age(&self) -> Duration {
         time(ClockId::Monotonic) - self.start
     }
@@ -78,7 +78,7 @@ impl Life {
         self.rested = (burst, self.age(), time(ClockId::ProcessCPUTime));
     }
 
-    fn judge(&self) {
+    fn check_flat(&self) {
         let messages: u64 = self.messages.iter().map(|(all, _)| all).sum();
         let Self { rounds, communicators, .. } = self;
         let mut report = format!(
@@ -101,44 +101,44 @@ impl Life {
     }
 }
 
-impl Witness for RefCell<Life> {
-    fn begins(&self, verdicts: u64, comm: &Comm<'_>) {
+impl Observer for RefCell<Monitor> {
+    fn on_round(&self, decisions: u64, comm: &Comm<'_>) {
         assert_eq!(comm.size(), SIZE as usize, "a repair has failed");
-        // A thousand events would be kept for it otherwise.
+        // Unread failure events would pile up and look like a leak.
         while comm.endpoint().poll_failure().is_some() {}
-        let life = &mut *self.borrow_mut();
-        life.rest(verdicts / BURST);
-        let age = life.age();
-        if life.doom.is_some_and(|doom| doom <= age) {
-            life.doom = Some(Duration::MAX);
+        let monitor = &mut *self.borrow_mut();
+        monitor.rest(decisions / BURST);
+        let age = monitor.age();
+        if monitor.kill_at.is_some_and(|kill_at| kill_at <= age) {
+            monitor.kill_at = Some(Duration::MAX);
             std::thread::spawn(|| {
                 std::thread::sleep(Duration::from_micros(own_rng().fork().u64(..20_000)));
                 crash()
             });
         }
-        (life.rounds, life.agreements_in_round) = (life.rounds + 1, 0);
-        for (rank, (all, present)) in life.messages.iter_mut().enumerate() {
+        (monitor.rounds, monitor.agreements_in_round) = (monitor.rounds + 1, 0);
+        for (rank, (all, present)) in monitor.messages.iter_mut().enumerate() {
             let counters = comm.counters(rank).unwrap();
             let count = counters.messages_sent + counters.messages_received;
             *all += count.checked_sub(std::mem::replace(present, count)).unwrap_or(count);
         }
-        let is_due = age >= life.length / SAMPLES * life.samples.len() as u32;
-        if is_due && life.doom.is_none() {
-            life.samples.push(GAUGES.map(|(_, gauge, _)| gauge()));
+        let is_due = age >= monitor.length / SAMPLES * monitor.samples.len() as u32;
+        if is_due && monitor.kill_at.is_none() {
+            monitor.samples.push(GAUGES.map(|(_, gauge, _)| gauge()));
         }
     }
 
     /// A round has a second agreement if it has made a communicator, and a recovery makes one.
-    fn told(&self, _: u64, verdict: Verdict) {
-        let life = &mut *self.borrow_mut();
-        let is_recovery = matches!(verdict, Verdict::Recovered { .. });
-        life.agreements_in_round += if is_recovery { 2 } else { 1 };
-        life.communicators += u64::from(is_recovery || life.agreements_in_round == 2);
+    fn on_decision(&self, _: u64, decision: Decision) {
+        let monitor = &mut *self.borrow_mut();
+        let is_recovery = matches!(decision, Decision::Recovered { .. });
+        monitor.agreements_in_round += if is_recovery { 2 } else { 1 };
+        monitor.communicators += u64::from(is_recovery || monitor.agreements_in_round == 2);
     }
 
     fn may_stop(&self) -> bool {
-        let life = self.borrow();
-        life.doom.is_none() && life.age() >= life.length
+        let monitor = self.borrow();
+        monitor.kill_at.is_none() && monitor.age() >= monitor.length
     }
 }
 
@@ -147,30 +147,30 @@ fn memory_and_descriptors_stay_flat_through_traffic_and_kills() {
     let length = Duration::from_secs(variable("SOAK_SECONDS").unwrap_or(8));
     let deaths_each = length.as_secs().max(16) as u32;
     let victims = VICTIMS.repeat(deaths_each as usize);
-    let ranks = Ranks::new(SIZE).respawn(victims.len() as u32).watchdog(2 * (length + PATIENCE));
+    let ranks = Ranks::new(SIZE).respawn(victims.len() as u32).watchdog(2 * (length + TIMEOUT));
     let ranks = ranks.env("SOAK_START_MS", time(ClockId::Monotonic).as_millis());
     let ranks = ranks.env("CHAOS_WORK", crate::seeds::rng(0).u64(..));
     let report = victims.iter().copied().fold(ranks, Ranks::expect_death).try_run(|| {
         let is_victim = VICTIMS.contains(&rank());
         let share = (f64::from(incarnation()) + own_rng().f64()) / f64::from(deaths_each);
-        let life = RefCell::new(Life {
+        let monitor = RefCell::new(Monitor {
             start: Duration::from_millis(variable("SOAK_START_MS").unwrap()),
             length,
-            doom: (is_victim && incarnation() < deaths_each).then(|| length.mul_f64(share)),
+            kill_at: (is_victim && incarnation() < deaths_each).then(|| length.mul_f64(share)),
             load_percent: variable("SOAK_LOAD_PERCENT"),
             samples: Vec::with_capacity(4 * SAMPLES as usize),
-            ..Life::default()
+            ..Monitor::default()
         });
         let mut settings = Settings::from_env().unwrap();
         if TCP_ONLY.contains(&rank()) {
             settings = settings.transport(Transport::Tcp);
         }
         let endpoint = Endpoint::join(&settings).unwrap();
-        let (seed, patience) = (variable("CHAOS_WORK").unwrap(), Some(PATIENCE));
-        let workload = Workload { seed, rounds: 100, longest_bytes: 70_000, patience };
-        assert_eq!(workload.run(&endpoint, &life).unwrap(), SIZE as usize);
+        let (seed, timeout) = (variable("CHAOS_WORK").unwrap(), Some(TIMEOUT));
+        let workload = Workload { seed, rounds: 100, longest_bytes: 70_000, timeout };
+        assert_eq!(workload.run(&endpoint, &monitor).unwrap(), SIZE as usize);
         if !is_victim {
-            life.borrow().judge();
+            monitor.borrow().check_flat();
         }
     });
     let report = report.expect("it is the only job").unwrap_or_else(|why| panic!("{why}"));

@@ -5,21 +5,21 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use fastrand::Rng;
-use tautline::sim::{self, Fault, Network, When};
+use tautline::sim::{self, Fault, Network, Scenario, When};
 use tautline::{Any, Comm, Endpoint, ErrorKind, Likeness, Settings};
 
 use crate::checkers::memory::live_bytes;
-use crate::simulation::Job;
-use crate::workload::{Witness, Workload};
+use crate::job::Job;
+use crate::workload::{Observer, Workload};
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 const SIZE: usize = 4;
 /// The other ranks survive.
 const VICTIM: usize = 2;
 
 /// Runs a job in which the victim is killed whenever it returns from `body`, and replaced `deaths`
 /// times. Returns the heap that each survivor holds at the end, apart from the network's own.
-fn survive(deaths: u32, body: impl Fn(&Endpoint)) -> Vec<isize> {
+fn replace_repeatedly(deaths: u32, body: impl Fn(&Endpoint)) -> Vec<isize> {
     let (network, settings) = (Network::new(0, Default::default()), Settings::default());
     let ranks = sim::job(&network, SIZE, &settings).unwrap();
     let addresses = RefCell::new(ranks.iter().map(Endpoint::address).collect());
@@ -33,34 +33,34 @@ fn survive(deaths: u32, body: impl Fn(&Endpoint)) -> Vec<isize> {
             endpoint = sim::replacement(&network, &addresses, rank, &settings).unwrap();
             body(&endpoint);
         }
-        // Whatever is still owed leaves, and whatever is due is done.
+        // Let queued frames leave and timers fire before measuring.
         while endpoint.wait_failure(Duration::from_secs(1)).is_some() {}
         endpoint
     });
     let mut ranks = Vec::from_iter(run.unwrap().into_iter().flatten());
     ranks.iter().for_each(kill);
     ranks.remove(VICTIM);
-    let weigh = |endpoint| {
+    let bytes_held = |endpoint| {
         let before = live_bytes();
         drop(endpoint);
         before - live_bytes()
     };
-    ranks.drain(..).map(weigh).collect()
+    ranks.drain(..).map(bytes_held).collect()
 }
 
 fn check_level(body: impl Fn(&Endpoint, u32)) {
-    let [early, late] = [100, 700].map(|deaths| survive(deaths, |it| body(it, deaths)));
+    let [early, late] = [100, 700].map(|deaths| replace_repeatedly(deaths, |it| body(it, deaths)));
     println!("bytes after 100 deaths: {early:?}; after 700: {late:?}");
-    // A queue or two may have met a longer burst. Four bytes for each death would be more.
+    // A few queues may have grown in a burst. A leak of four bytes for each death would show.
     assert!(early.iter().zip(&late).all(|(early, late)| *early > 0 && late - early < 2048));
 }
 
 fn await_death(endpoint: &Endpoint, incarnation: u32) {
-    let event = endpoint.wait_failure(PATIENCE).unwrap();
+    let event = endpoint.wait_failure(TIMEOUT).unwrap();
     assert_eq!((event.rank, event.incarnation), (VICTIM, incarnation));
 }
 
-/// Returns at no rank before every other has had all its messages, so that the victim may die then.
+/// Returns only once every rank has had all its messages, so that the victim may die afterwards.
 fn work(comm: &Comm<'_>) {
     comm.alltoall(&[0u8; SIZE], &mut [0; SIZE]).unwrap();
     comm.agree(&mut 0)
@@ -72,12 +72,12 @@ fn work(comm: &Comm<'_>) {
 fn the_heap_is_level_over_hundreds_of_repairs() {
     check_level(|endpoint, deaths| {
         if endpoint.incarnation() > 0 {
-            return work(&endpoint.repair(PATIENCE).unwrap());
+            return work(&endpoint.repair(TIMEOUT).unwrap());
         }
         work(&endpoint.world());
         for incarnation in (0..deaths).filter(|_| endpoint.world().rank() != VICTIM) {
             await_death(endpoint, incarnation);
-            let comm = endpoint.repair(PATIENCE).unwrap();
+            let comm = endpoint.repair(TIMEOUT).unwrap();
             work(&comm);
             comm.revoke().unwrap();
             comm.free().unwrap();
@@ -88,7 +88,7 @@ fn the_heap_is_level_over_hundreds_of_repairs() {
 #[test]
 fn the_heap_is_level_over_hundreds_of_redirections() {
     check_level(|endpoint, deaths| {
-        let comm = endpoint.redirecting(0, 0..SIZE, PATIENCE).unwrap();
+        let comm = endpoint.redirecting(0, 0..SIZE, TIMEOUT).unwrap();
         if comm.rank() == VICTIM {
             (1..SIZE).for_each(|_| _ = comm.recv(Any, 0, &mut [0u8]).unwrap());
             // Its answers arrive before it dies, so that no message is repeated.
@@ -103,10 +103,10 @@ fn the_heap_is_level_over_hundreds_of_redirections() {
 }
 
 #[test]
-fn what_the_dead_had_sent_can_be_received_many_replacements_later() {
+fn what_a_dead_process_had_sent_can_be_received_many_replacements_later() {
     const DEATHS: u32 = 20;
-    survive(DEATHS, |endpoint| {
-        let comm = endpoint.redirecting(0, 0..SIZE, PATIENCE).unwrap();
+    replace_repeatedly(DEATHS, |endpoint| {
+        let comm = endpoint.redirecting(0, 0..SIZE, TIMEOUT).unwrap();
         if comm.rank() == VICTIM {
             let send = comm.isend(0, 0, vec![endpoint.incarnation()]).unwrap();
             comm.send(0, 1, &[0u8]).unwrap();
@@ -120,7 +120,7 @@ fn what_the_dead_had_sent_can_be_received_many_replacements_later() {
             claimed.extend((incarnation < DEATHS / 2).then(|| comm.mprobe(VICTIM, 0).unwrap()));
             if incarnation < DEATHS {
                 await_death(endpoint, incarnation);
-                endpoint.wait_replacement(VICTIM, PATIENCE).unwrap();
+                endpoint.wait_replacement(VICTIM, TIMEOUT).unwrap();
             }
         }
         let mut claimed = claimed.into_iter();
@@ -138,15 +138,15 @@ fn what_the_dead_had_sent_can_be_received_many_replacements_later() {
 #[test]
 fn a_group_tells_forgotten_processes_from_those_that_came_after() {
     const DEATHS: u32 = 12;
-    survive(DEATHS, |endpoint| {
+    replace_repeatedly(DEATHS, |endpoint| {
         if endpoint.incarnation() > 0 {
-            return work(&endpoint.repair(PATIENCE).unwrap());
+            return work(&endpoint.repair(TIMEOUT).unwrap());
         }
         work(&endpoint.world());
         let mut groups = vec![endpoint.world().group().unwrap()];
         for incarnation in (0..DEATHS).filter(|_| endpoint.world().rank() != VICTIM) {
             await_death(endpoint, incarnation);
-            let comm = endpoint.repair(PATIENCE).unwrap();
+            let comm = endpoint.repair(TIMEOUT).unwrap();
             let new = comm.group().unwrap();
             for old in &groups {
                 assert_eq!(old.compare(&new).unwrap(), Likeness::Unequal);
@@ -162,16 +162,16 @@ fn a_group_tells_forgotten_processes_from_those_that_came_after() {
     });
 }
 
-/// Has its process killed at some step soon after it starts, or after its first round has begun.
-struct Fuse<'a> {
+/// Kills its process some steps after the process starts, or after its first round begins.
+struct KillTimer<'a> {
     job: &'a Job,
     endpoint: &'a Endpoint,
     steps: Cell<Option<u64>>,
-    is_doomed: bool,
+    is_victim: bool,
 }
 
-impl Fuse<'_> {
-    fn light(&self) {
+impl KillTimer<'_> {
+    fn start(&self) {
         if let Some(steps) = self.steps.take() {
             let when = When::Step(self.job.network.counters().steps + steps);
             self.job.network.inject(when, Fault::Kill(self.job.number(self.endpoint)));
@@ -179,13 +179,13 @@ impl Fuse<'_> {
     }
 }
 
-impl Witness for Fuse<'_> {
-    fn begins(&self, _: u64, _: &Comm<'_>) {
-        self.light();
+impl Observer for KillTimer<'_> {
+    fn on_round(&self, _: u64, _: &Comm<'_>) {
+        self.start();
     }
 
     fn may_stop(&self) -> bool {
-        !self.is_doomed
+        !self.is_victim
     }
 }
 
@@ -195,19 +195,20 @@ fn work_goes_on_through_deaths_at_any_step_and_none_is_reported_twice() {
     for seed in (0..crate::variable("TURNOVER_SEEDS").unwrap_or(20)).map(crate::seeds::seed) {
         let mut random = Rng::with_seed(seed);
         let size = random.usize(3..=7);
-        let (job, survivors) = (Job::new(seed, &mut random, size), random.usize(1..size));
-        let workload = Workload { seed, rounds: 2, longest_bytes: 5000, patience: Some(PATIENCE) };
+        let job = Job::new(&Scenario::<()>::new(seed, [], []), size);
+        let survivors = random.usize(1..size);
+        let workload = Workload { seed, rounds: 2, longest_bytes: 5000, timeout: Some(TIMEOUT) };
         let random = RefCell::new(random);
         job.run(true, &|endpoint| {
             let (rank, incarnation) = (endpoint.world().rank(), endpoint.incarnation());
-            let is_doomed = rank >= survivors && incarnation < DEATHS_EACH;
-            let steps = Cell::new(is_doomed.then(|| random.borrow_mut().u64(..size as u64 * 200)));
-            let fuse = Fuse { job: &job, endpoint, steps, is_doomed };
+            let is_victim = rank >= survivors && incarnation < DEATHS_EACH;
+            let steps = Cell::new(is_victim.then(|| random.borrow_mut().u64(..size as u64 * 200)));
+            let timer = KillTimer { job: &job, endpoint, steps, is_victim };
             if incarnation > 0 && random.borrow_mut().bool() {
-                fuse.light();
+                timer.start();
             }
-            let outcome = workload.run(endpoint, &fuse);
-            if !is_doomed {
+            let outcome = workload.run(endpoint, &timer);
+            if !is_victim {
                 assert_eq!(outcome.unwrap(), size);
                 let mut reported = BTreeSet::new();
                 while let Some(event) = endpoint.poll_failure() {

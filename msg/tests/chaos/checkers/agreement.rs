@@ -1,27 +1,27 @@
-//! Ranks that never fence each other are told the same, even those that die next.
+//! Ranks that never give each other up get the same decisions, even if they die afterwards.
 
-use super::Life;
-use crate::scenario::Scenario;
+use super::ProcessLog;
+use crate::plan::Setup;
 
-pub fn check(scenario: &Scenario, lives: &[Life]) {
-    for (place, one) in lives.iter().enumerate() {
-        for other in &lives[..place] {
-            if scenario.breaks_links && !stayed_together(scenario, one, other) {
+pub fn check(setup: Setup, logs: &[ProcessLog]) {
+    for (place, one) in logs.iter().enumerate() {
+        for other in &logs[..place] {
+            if setup.breaks_links && !stayed_together(setup, one, other) {
                 continue;
             }
-            for (number, verdict) in &one.verdicts {
-                let theirs = other.verdicts.iter().find(|(theirs, _)| theirs == number);
-                let is_same = theirs.is_none_or(|(_, theirs)| theirs == verdict);
-                assert!(is_same, "verdict {number} differs:\n{one:x?}\n{other:x?}");
+            for (number, decision) in &one.decisions {
+                let theirs = other.decisions.iter().find(|(theirs, _)| theirs == number);
+                let is_same = theirs.is_none_or(|(_, theirs)| theirs == decision);
+                assert!(is_same, "decision {number} differs:\n{one:x?}\n{other:x?}");
             }
         }
     }
 }
 
-fn stayed_together(scenario: &Scenario, one: &Life, other: &Life) -> bool {
-    let keeps = |one: &Life, other: &Life| {
+fn stayed_together(setup: Setup, one: &ProcessLog, other: &ProcessLog) -> bool {
+    let keeps = |one: &ProcessLog, other: &ProcessLog| {
         // A replacement may have joined another side, of which this process has never heard.
-        let knows = |size| size == scenario.size || one.incarnation + other.incarnation == 0;
+        let knows = |size| size == setup.size || one.incarnation + other.incarnation == 0;
         one.finished_among().is_some_and(knows)
             && !one
                 .events

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tautline::{Endpoint, Waited};
 
-/// All ranks call it, when all their messages have been received or dropped.
+/// Every rank calls this once all their messages have been received or dropped.
 pub fn check(endpoint: &Endpoint) {
     let comm = endpoint.world().shrink().unwrap();
     // Budget that is on its way back arrives meanwhile.

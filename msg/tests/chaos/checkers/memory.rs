@@ -25,7 +25,7 @@ unsafe impl GlobalAlloc for Counting {
         LIVE_BYTES.set(live_bytes() + layout.size() as isize);
         LIVE_BLOCKS.set(live_blocks() + 1);
         PEAK_BYTES.set(PEAK_BYTES.get().max(live_bytes()));
-        // SAFETY: the caller's promises are the same.
+        // SAFETY: the caller keeps the contract of `GlobalAlloc`.
         unsafe { System.alloc(layout) }
     }
 
@@ -45,7 +45,7 @@ pub fn live_blocks() -> isize {
     LIVE_BLOCKS.get()
 }
 
-/// Checks the most that a job of `size` ranks ever holds.
+/// Runs a job of `size` ranks, and checks the peak of its heap.
 pub fn bounded<T>(size: usize, job: impl FnOnce() -> T) -> T {
     let before = live_bytes();
     PEAK_BYTES.set(before);

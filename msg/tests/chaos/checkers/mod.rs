@@ -10,26 +10,26 @@ pub mod redirect;
 
 use tautline::{Endpoint, FailureEvent, Result};
 
-use crate::workload::Verdict;
+use crate::workload::Decision;
 
 /// What one process saw while it lived.
 #[derive(Debug)]
-pub struct Life {
-    /// Its endpoint's, on the network.
+pub struct ProcessLog {
+    /// The number of its endpoint on the network.
     pub number: usize,
     pub rank: usize,
     pub incarnation: u32,
-    /// Each with its number in the job.
-    pub verdicts: Vec<(u64, Verdict)>,
+    /// Each decision, with its sequence number in the job.
+    pub decisions: Vec<(u64, Decision)>,
     pub events: Vec<FailureEvent>,
     /// What the workload returned, or `None` if the process was killed.
     pub outcome: Option<Result<usize>>,
 }
 
-impl Life {
+impl ProcessLog {
     pub fn new(endpoint: &Endpoint, number: usize) -> Self {
         let (rank, incarnation) = (endpoint.world().rank(), endpoint.incarnation());
-        Self { number, rank, incarnation, verdicts: Vec::new(), events: Vec::new(), outcome: None }
+        Self { number, rank, incarnation, decisions: Vec::new(), events: Vec::new(), outcome: None }
     }
 
     /// The size of its last communicator, if it got to the end.

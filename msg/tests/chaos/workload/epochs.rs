@@ -1,4 +1,4 @@
-//! The life of one window, with epochs of one kind.
+//! Creates a window, uses it with epochs of one kind, and frees it.
 
 use fastrand::Rng;
 use tautline::{Comm, Lock, Op, Result, Window};
@@ -21,7 +21,7 @@ pub fn one(comm: &Comm<'_>, shared: &mut Rng, own: &mut Rng, longest: usize) -> 
     used.and(window.free().map_err(Into::into))
 }
 
-/// Each rank puts to one further on. The data must be there when the epoch has closed.
+/// Each rank puts to the rank at a random distance. The data must be there when the epoch has closed.
 fn shift(
     comm: &Comm<'_>,
     window: &Window<'_, u64>,

@@ -1,7 +1,7 @@
 //! Messages of every protocol between random pairs, with cancels and wildcards.
 //!
 //! A sender ends with a list of the messages that it did not cancel. Its receiver must have got
-//! exactly those, in order and intact.
+//! exactly those messages, in order and intact.
 
 use fastrand::Rng;
 use tautline::{Any, Cancelled, Comm, Result, Status};
@@ -59,7 +59,7 @@ pub fn exchange(comm: &Comm<'_>, shared: &mut Rng, own: &mut Rng, longest: usize
     sends.into_iter().try_for_each(|send| Ok(send.wait().map(drop)?))
 }
 
-/// One of the ways to receive. `None` if it was cancelled.
+/// Receives by a random kind of call. Returns `None` if the receive was cancelled.
 fn receive(
     comm: &Comm<'_>,
     named: usize,
