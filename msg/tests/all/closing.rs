@@ -51,7 +51,9 @@ fn closing_gives_up_a_send_whose_receiver_waits_for_something_else() {
         drop(rank.start(Way::Lent, 1, 0, 0));
         let error = endpoint.close().unwrap_err();
         assert_eq!(error.kind(), ErrorKind::TimedOut);
-        assert!(error.to_string().contains("open sends to rank 1 "), "{error}");
+        // The receiver has the key, so the sender cannot know that it has read nothing.
+        let loss = "open sends to rank 1 may not have been delivered (1 in all)";
+        assert!(error.to_string().contains(loss), "{error}");
     });
 }
 
@@ -178,7 +180,10 @@ fn a_close_that_times_out_says_what_is_lost_and_frees_all_memory() {
             (error.kind(), error.delivery()),
             (ErrorKind::TimedOut, Some(Delivery::Possibly))
         );
-        for loss in ["completed sends to rank 1 may be lost", "open sends to rank 1 "] {
+        for loss in [
+            "completed sends to rank 1 may be lost",
+            "open sends to rank 1 may not have been delivered (1 in all)",
+        ] {
             assert!(error.to_string().contains(loss), "{error}");
         }
         assert!(heap::live_bytes() - before < BYTES as isize / 8);

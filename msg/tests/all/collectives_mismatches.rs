@@ -272,26 +272,49 @@ fn creations_that_differ() {
     });
 }
 
+/// Rank 1 waits for a broadcast from rank 2, which makes other calls and sends only to rank 0.
+fn wait_for_rank_2(expected: ErrorKind, calls: impl Fn(Comm<'_>)) {
+    in_sim(3, 2, |endpoint| {
+        let (world, comm) = (endpoint.world(), endpoint.world().duplicate().unwrap());
+        if world.rank() == 2 {
+            calls(comm);
+        } else if world.rank() == 1 {
+            let error = comm.broadcast(2, &mut [0u8]).unwrap_err();
+            assert_eq!((error.kind(), error.rank()), (expected, None), "{error}");
+        }
+        world.barrier().unwrap();
+    });
+}
+
+/// Makes more calls than a rank remembers.
+fn run_far_ahead(comm: Comm<'_>) {
+    (0..40).for_each(|_| _ = comm.igatherv(0, vec![], vec![0u8], Blocks::NONE).unwrap());
+}
+
 #[test]
-fn a_rank_that_has_run_far_ahead_or_has_freed_is_not_waited_for() {
-    for (open, frees) in [(false, false), (true, false), (false, true)] {
-        in_sim(3, 2, |endpoint| {
-            let (world, comm) = (endpoint.world(), endpoint.world().duplicate().unwrap());
-            // Rank 2 sends only to rank 0, and rank 1 waits only for rank 2.
-            if world.rank() == 2 {
-                let first = open.then(|| comm.ibroadcast(0, vec![0u8]).unwrap());
-                (0..40)
-                    .for_each(|_| _ = comm.igatherv(0, vec![], vec![0u8], Blocks::NONE).unwrap());
-                drop(first);
-                frees.then(|| comm.free().unwrap());
-            } else if world.rank() == 1 {
-                let error = comm.broadcast(2, &mut [0u8]).unwrap_err();
-                // Open requests may keep a communicator that has been freed.
-                let is_told = error.kind() == ErrorKind::Mismatch
-                    || frees && error.kind() == ErrorKind::Abandoned;
-                assert!(is_told && error.rank().is_none(), "{error}");
-            }
-            world.barrier().unwrap();
+fn a_rank_that_has_run_far_ahead_is_not_waited_for() {
+    for has_open_call in [false, true] {
+        wait_for_rank_2(ErrorKind::Mismatch, |comm| {
+            let _open = has_open_call.then(|| comm.ibroadcast(0, vec![0u8]).unwrap());
+            run_far_ahead(comm);
         });
     }
+}
+
+#[test]
+fn a_rank_that_has_freed_with_a_call_open_still_compares_calls() {
+    wait_for_rank_2(ErrorKind::Mismatch, |comm| {
+        // This call never ends by itself, so it keeps the communicator.
+        drop(comm.ibroadcast(0, vec![0u8]).unwrap());
+        run_far_ahead(comm);
+        comm.free().unwrap();
+    });
+}
+
+#[test]
+fn a_rank_that_has_freed_with_no_call_open_has_abandoned_the_collective() {
+    wait_for_rank_2(ErrorKind::Abandoned, |comm| {
+        comm.gatherv(0, &[], &mut [0u8], Blocks::NONE).unwrap();
+        comm.free().unwrap();
+    });
 }

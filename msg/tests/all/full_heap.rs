@@ -3,9 +3,12 @@
 
 use std::sync::Arc;
 
+use tautline::sim::{self, Fault, When};
 use tautline::{Access, Cause, Comm, CompletionQueue, Error, ErrorKind, Failed, Gather};
 use tautline::{InPlace, Key, Op, Request, Result};
 
+use crate::faults::SECOND;
+use crate::support::everywhere::{quiet_job, serve_for};
 use crate::support::heap::{self, Limit};
 use crate::support::processes::{Ranks, crash, rank};
 
@@ -135,7 +138,7 @@ fn a_flood_that_cannot_be_kept_ends_the_link_and_leaves_no_gap() {
             assert_eq!((error.kind(), error.cause()), (ErrorKind::Local, Some(Cause::LocalFault)));
             assert!(error.to_string().contains("out of memory"), "{error}");
             let kept = std::iter::from_fn(|| world.recv(0, 0, &mut into).ok().map(|_| into[0]));
-            assert!(kept.zip(0..).all(|(got, sent)| got == sent));
+            assert_eq!(kept.zip(0..).find(|(got, sent)| got != sent), None);
         });
     }
 }
@@ -218,5 +221,103 @@ fn scratch_space_and_lists_whose_size_the_caller_sets_are_refused() {
             assert_eq!((failed.error.kind(), failed.buffer.0.len()), (kind, MANY));
         }
         world.barrier().unwrap();
+    });
+}
+
+/// The order in which rank 2 learns of two things: that it cannot keep the messages of rank 0, and
+/// that rank 0 is closing.
+#[derive(Clone, Copy, PartialEq)]
+enum Order {
+    /// Rank 2 ends the link, and rank 0 closes later without having noticed.
+    CutFirst,
+    /// Rank 0 has closed, and rank 2 finds its messages and its goodbye together.
+    CloseFirst,
+    /// Other ranks tell rank 2 of the close, and the messages arrive only afterwards.
+    GossipFirst,
+}
+
+/// Rank 2 loses a broadcast that it should pass on to rank 3, whose wait must then end.
+fn lose_the_messages_of_a_rank_that_closes(order: Order) {
+    // The limit on the heap holds for the whole process, so the simulation gets its own.
+    Ranks::new(1).run(|| {
+        let mut settings = sim::Settings::default();
+        (settings.data_credits, settings.queue_depth) = (100, 100);
+        let (network, ranks) = quiet_job(4, settings);
+        let sleep_until = |seconds: u32| network.sleep(seconds * SECOND - network.elapsed());
+        let run = network.run_each(ranks, |rank, endpoint| {
+            let (world, mut data) = (endpoint.world(), [0u8; 1000]);
+            serve_for(&endpoint, SECOND / 2);
+            if rank == 0 {
+                sleep_until(1);
+                if order == Order::GossipFirst {
+                    network.inject(When::Now, Fault::CutOneWay(0, 2));
+                }
+                (0..60).for_each(|_| world.send(2, 1, &[0u8; 4000]).unwrap());
+                world.broadcast(0, &mut data).unwrap();
+                sleep_until(if order == Order::CutFirst { 4 } else { 2 });
+                return drop(endpoint.close());
+            }
+            if rank == 2 {
+                let never = world.irecv(0, 2, Vec::<u8>::new()).unwrap();
+                sleep_until(3);
+                if order == Order::GossipFirst {
+                    serve_for(&endpoint, SECOND / 2);
+                    network.inject(When::Now, Fault::Heal);
+                }
+                let limit = heap::limit(400 << 10);
+                let error = never.wait().unwrap_err().error;
+                drop(limit);
+                assert!(error.to_string().contains("out of memory"), "{error}");
+            } else if order == Order::CloseFirst {
+                sleep_until(5);
+            }
+            let outcome = world.broadcast(0, &mut data);
+            if rank == 3 {
+                assert_eq!(outcome.unwrap_err().kind(), ErrorKind::RankFailed);
+                assert!(network.elapsed() < 30 * SECOND, "only a departure ended the wait");
+            }
+            serve_for(&endpoint, 60 * SECOND);
+        });
+        run.unwrap();
+    });
+}
+
+#[test]
+fn a_sender_that_is_cut_off_before_it_closes_counts_as_failed_everywhere() {
+    lose_the_messages_of_a_rank_that_closes(Order::CutFirst);
+}
+
+#[test]
+fn a_sender_that_is_cut_off_after_it_has_closed_counts_as_failed_everywhere() {
+    lose_the_messages_of_a_rank_that_closes(Order::CloseFirst);
+}
+
+#[test]
+fn a_sender_that_is_cut_off_after_gossip_of_its_close_counts_as_failed_everywhere() {
+    lose_the_messages_of_a_rank_that_closes(Order::GossipFirst);
+}
+
+#[test]
+fn a_refused_collective_fails_at_a_member_without_a_link() {
+    Ranks::new(1).run(|| {
+        let (network, ranks) = quiet_job(6, sim::Settings::default());
+        let run = network.run_each(ranks, |rank, endpoint| {
+            let (world, comm) = (endpoint.world(), endpoint.world().duplicate().unwrap());
+            serve_for(&endpoint, SECOND);
+            if rank == 1 {
+                assert!(world.path(4).unwrap().is_none());
+                let (mut open, _limit) = (Vec::with_capacity(MANY), heap::limit(700 << 10));
+                until_refused(&mut open, || world.irecv(0, 1, Vec::<u8>::new()));
+                assert_eq!(comm.ibarrier().unwrap_err().error.kind(), ErrorKind::OutOfMemory);
+            } else {
+                network.sleep(SECOND);
+                assert_eq!(comm.barrier().unwrap_err().kind(), ErrorKind::Abandoned);
+                assert!(
+                    world.failed_ranks().unwrap().is_empty() && network.elapsed() < 30 * SECOND
+                );
+            }
+            serve_for(&endpoint, 60 * SECOND);
+        });
+        run.unwrap();
     });
 }

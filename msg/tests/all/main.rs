@@ -25,6 +25,5 @@ mod replacement;
 mod runtimes;
 mod scale;
 mod sizes;
-mod starved_relays;
 mod support;
 mod windows;

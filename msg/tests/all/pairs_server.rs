@@ -16,10 +16,14 @@ mod server_client;
 const SECRET: &str = "of this service";
 
 fn start(role: &str, transport: &str, address: &str) -> Program {
-    let (secret, transport) =
-        (format!("SECRET={SECRET}"), format!("TAUTLINE_TRANSPORT={transport}"));
-    let (server, here) = (format!("SERVER={address}"), "TAUTLINE_INTERFACES=127.0.0.1");
-    Program::start_under(&["env", &secret, &transport, &server, here, "TAUTLINE_CROWDED=yes"], role)
+    let variables = [
+        ("SECRET", SECRET),
+        ("SERVER", address),
+        ("TAUTLINE_TRANSPORT", transport),
+        ("TAUTLINE_INTERFACES", "127.0.0.1"),
+        ("TAUTLINE_CROWDED", "yes"),
+    ];
+    Program::start_with(&[], &variables, role)
 }
 
 fn open(settings: &Settings) -> Endpoint {

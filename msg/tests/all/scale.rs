@@ -3,8 +3,18 @@
 use tautline::sim::{self, Network};
 
 #[test]
+fn a_token_goes_round_256_simulated_ranks() {
+    pass_a_token_round::<256>();
+}
+
+/// Every rank learns the address and the departure of every other, so the cost is quadratic.
+#[test]
+#[ignore = "needs a minute in a debug build"]
 fn a_token_goes_round_1024_simulated_ranks() {
-    const SIZE: usize = 1024;
+    pass_a_token_round::<1024>();
+}
+
+fn pass_a_token_round<const SIZE: usize>() {
     let network = Network::new(1, Default::default());
     let ranks = sim::job(&network, SIZE, &Default::default()).unwrap();
     let hops = network.run_each(ranks, |rank, endpoint| {

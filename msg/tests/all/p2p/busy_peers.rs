@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
-use tautline::{Cancelled, Delivery, ErrorKind, Gather, Outcome, Settings};
+use tautline::{Cancelled, Delivery, ErrorKind, Gather, Outcome, Settings, sim};
 
 use super::{Cue, Job, Rank, Way};
+use crate::faults::SECOND;
+use crate::support::everywhere::{quiet_job, serve_for};
 
 const BRIEF: Duration = Duration::from_millis(10);
 
@@ -57,8 +59,32 @@ fn a_cancelled_send_comes_back_and_its_receiver_never_gets_later_bytes() {
         });
     };
     between_processes(body);
-    // The next seed's links have one credit, so an offer would never leave.
-    Job::new(2).seeds(3).without_cards().in_sim(body);
+    Job::new(2).without_cards().with_spare_credits().in_sim(body);
+}
+
+/// The other legal outcome: the busy receiver holds the only credit, so the send never leaves.
+#[test]
+fn a_cancel_wins_if_the_send_still_waits_for_the_only_credit() {
+    let mut settings = sim::Settings::default();
+    (settings.card, settings.data_credits) = (false, 1);
+    let (network, ranks) = quiet_job(2, settings);
+    let run = network.run_each(ranks, |me, endpoint| {
+        let rank = Rank::new(&endpoint, Some(&network));
+        if me == 1 {
+            let receive = rank.world.irecv(0, 0, vec![0u8; rank.len(Way::Lent)]).unwrap();
+            serve_for(&endpoint, SECOND);
+            rank.pause(2 * SECOND);
+            rank.meet();
+            return assert!(!receive.is_done());
+        }
+        serve_for(&endpoint, 2 * SECOND);
+        rank.world.send::<u8>(1, 1, &[]).unwrap();
+        for way in Way::OFFERED {
+            assert!(matches!(rank.start(way, 1, 0, 0).cancel(), Cancelled::Won(_)), "{way:?}");
+        }
+        rank.meet();
+    });
+    run.unwrap();
 }
 
 #[test]

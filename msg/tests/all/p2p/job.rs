@@ -5,7 +5,7 @@ use std::time::Duration;
 use tautline::sim::{self, Network};
 use tautline::{Comm, Endpoint, Gather, Request, Settings};
 
-use crate::support::everywhere::{has_cards, pattern, simulated};
+use crate::support::everywhere::{has_cards, has_one_credit, pattern, simulated};
 use crate::support::processes::Ranks;
 
 /// The tag of [`Rank::meet`].
@@ -15,12 +15,13 @@ pub struct Job {
     size: usize,
     seeds: u64,
     cards: bool,
+    one_credit: bool,
     tune: fn(Settings) -> Settings,
 }
 
 impl Job {
     pub fn new(size: usize) -> Self {
-        Self { size, seeds: 24, cards: true, tune: |settings| settings }
+        Self { size, seeds: 24, cards: true, one_credit: true, tune: |settings| settings }
     }
 
     pub fn seeds(self, seeds: u64) -> Self {
@@ -30,6 +31,11 @@ impl Job {
     /// Leaves out the simulated networks that have RDMA cards.
     pub fn without_cards(self) -> Self {
         Self { cards: false, ..self }
+    }
+
+    /// Leaves out the simulated networks whose links have a single credit.
+    pub fn with_spare_credits(self) -> Self {
+        Self { one_credit: false, ..self }
     }
 
     pub fn tuned(self, tune: fn(Settings) -> Settings) -> Self {
@@ -51,7 +57,8 @@ impl Job {
     }
 
     pub fn in_sim(&self, body: impl Fn(&Rank<'_>)) {
-        for seed in (0..self.seeds).filter(|&seed| self.cards || !has_cards(seed)) {
+        let seeds = (0..self.seeds).filter(|&seed| self.cards || !has_cards(seed));
+        for seed in seeds.filter(|&seed| self.one_credit || !has_one_credit(seed)) {
             let (network, settings) = simulated(seed);
             let ranks = sim::job(&network, self.size, &(self.tune)(settings)).unwrap();
             let run = network.run_each(ranks, |_, endpoint| {

@@ -1,6 +1,6 @@
 //! Runs one body as a job under many simulated networks, and on every real transport.
 
-use tautline::sim::{self, Network};
+use tautline::sim::{self, Network, Scenario};
 use tautline::{Endpoint, Settings};
 
 use super::processes::Ranks;
@@ -9,12 +9,29 @@ use super::processes::Ranks;
 pub fn simulated(seed: u64) -> (Network, Settings) {
     let (mut network, mut settings) = (sim::Settings::default(), Settings::default());
     network.card = has_cards(seed);
-    if seed & 1 == 1 {
+    if has_one_credit(seed) {
         (network.data_credits, network.control_credits) = (1, 1);
         network.max_payload_bytes = 1024;
         settings = settings.eager_budget_bytes(4096);
     }
     (Network::new(super::seeds::seed(seed), network), settings)
+}
+
+/// A job on a network without noise, where only the test's own sleeps decide the order of events.
+pub fn quiet_job(size: usize, settings: sim::Settings) -> (Network, Vec<Endpoint>) {
+    let network = Scenario::<()>::new(0, [], []).with_noise([]).network(settings);
+    let ranks = sim::job(&network, size, &Settings::default()).unwrap();
+    (network, ranks)
+}
+
+/// Answers the other ranks for a while.
+pub fn serve_for(endpoint: &Endpoint, time: std::time::Duration) {
+    let until = endpoint.now() + time;
+    while endpoint.wait_for_progress(until) {}
+}
+
+pub fn has_one_credit(seed: u64) -> bool {
+    seed & 1 == 1
 }
 
 pub fn has_cards(seed: u64) -> bool {

@@ -37,12 +37,21 @@ impl Program {
 
     /// Starts it through a command, such as `ip netns exec NAME`, that then becomes the program.
     pub fn start_under(wrapper: &[&str], role: &str) -> Self {
+        Self::start_with(wrapper, &[], role)
+    }
+
+    /// As [`Program::start_under`], with these environment variables.
+    pub fn start_with(wrapper: &[&str], variables: &[(&str, &str)], role: &str) -> Self {
         let (binary, thread) = (std::env::current_exe().unwrap(), std::thread::current());
         let mut words = wrapper.iter().copied().chain(binary.to_str()).chain(thread.name());
         let mut command = Command::new(words.next().unwrap());
         command.args(words).args(["--exact", "--include-ignored", "--nocapture", "--quiet"]);
         command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
-        command.env(ROLE, role).stdin(Stdio::piped()).stdout(Stdio::piped());
+        command
+            .envs(variables.iter().copied())
+            .env(ROLE, role)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped());
         let mut child = command.spawn().unwrap();
         let output = BufReader::new(child.stdout.take().unwrap()).lines();
         let mut program = Self { child, output };

@@ -160,7 +160,8 @@ fn an_access_by_key_gives_up(rank: &Rank<'_>) {
     let key = Key::from_bytes(&rank.world.recv_vec(other, 0).unwrap().0).unwrap();
     let (target, halves, mut data) = ((1, &key), [0..LEN / 2, LEN / 2..LEN], vec![2u8; LEN]);
     if rank.is_one_sided(other) {
-        return;
+        // A rank that left would take the link away before its peer had asked about it.
+        return rank.world.barrier().unwrap();
     }
     while_rank_1_is_busy(rank, || {
         let error = comm.within(MOMENT).put(target, &halves, &data, Some(1)).unwrap_err();

@@ -6,11 +6,11 @@ use tautline::sim::{self, Fault, When};
 use tautline::{Comm, ErrorKind, Lock, Op, Result};
 
 use super::{Rank, in_seeds};
-use crate::support::everywhere::simulated;
+use crate::support::everywhere::{quiet_job, serve_for, simulated};
 use crate::support::processes::{Ranks, crash};
 
 scenarios! {
-    a_dropped_window_serves_on_but_fails_a_fence: [3],
+    a_dropped_window_serves_on_but_fails_a_fence: [2],
     a_leaked_lock_breaks_the_window_for_its_waiters: [3],
     a_window_outlives_its_communicator: [2],
     revoking_ends_every_wait_and_breaks_no_link: [3, 5],
@@ -30,10 +30,37 @@ fn a_dropped_window_serves_on_but_fails_a_fence(&Rank { world, .. }: &Rank<'_>) 
         assert_eq!(value, [9]);
         world.barrier().unwrap();
         let error = window.fence().unwrap_err();
-        assert_eq!((error.kind(), error.rank().unwrap_or(0)), (ErrorKind::Abandoned, 0));
+        assert_eq!((error.kind(), error.rank()), (ErrorKind::Abandoned, Some(0)));
         assert_eq!(window.free().unwrap_err().buffer, [9]);
     }
     world.barrier().unwrap();
+}
+
+/// Rank 0 drops the window, and the others enter a fence, each after so many seconds. Returns the
+/// rank that the errors of ranks 1 and 2 name.
+fn ranks_named_after_a_drop(seconds: [u64; 3]) -> [Option<usize>; 2] {
+    let (network, ranks) = quiet_job(3, Default::default());
+    let run = network.run_each(ranks, |rank, endpoint| {
+        let window = endpoint.world().create_window(vec![9u64]).unwrap();
+        serve_for(&endpoint, Duration::from_secs(seconds[rank]));
+        let error = (rank > 0).then(|| window.fence().map(drop).unwrap_err());
+        drop(window);
+        serve_for(&endpoint, Duration::from_secs(10));
+        error.inspect(|error| assert_eq!(error.kind(), ErrorKind::Abandoned))?.rank()
+    });
+    let named = run.unwrap();
+    [1, 2].map(|rank| named[rank].unwrap())
+}
+
+#[test]
+fn a_fence_that_waits_for_the_rank_that_drops_the_window_names_that_rank() {
+    assert_eq!(ranks_named_after_a_drop([2, 1, 1]), [Some(0), Some(0)]);
+}
+
+/// A rank that gives up is not to blame, so its peers' errors name nobody.
+#[test]
+fn a_fence_that_begins_after_another_rank_has_given_the_window_up_names_nobody() {
+    assert_eq!(ranks_named_after_a_drop([1, 2, 3]), [Some(0), None]);
 }
 
 fn a_leaked_lock_breaks_the_window_for_its_waiters(&Rank { world, .. }: &Rank<'_>) {

@@ -44,7 +44,8 @@ fn panic_at(point: usize, rank: &Rank<'_>, mut window: Window<'_, u8, Vec<u8>>, 
 
 /// Rank 1 reads and writes rank 0's memory before, while and after rank 0 unwinds.
 fn a_panic_at_any_point_leaves_no_buffer_within_reach(rank: &Rank<'_>) {
-    // The simulation kills an endpoint that is called while it unwinds.
+    // Only real processes can test this. Simulated ranks share a thread, so none can run while
+    // another unwinds, and the simulator's contract is to kill an endpoint that waits then.
     if rank.network.is_some() {
         return;
     }

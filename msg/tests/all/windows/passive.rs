@@ -114,8 +114,8 @@ fn readers_do_not_starve_a_writer() {
 #[test]
 fn a_rank_that_waits_long_for_a_lock_sleeps() {
     in_job(2, ("TAUTLINE_SPIN", "0"), |&Rank { world, .. }| {
-        let sleeps = || {
-            let status = std::fs::read_to_string("/proc/thread-self/status").unwrap();
+        let sleeps = |thread: i32| {
+            let status = std::fs::read_to_string(format!("/proc/{thread}/status")).unwrap();
             let count =
                 status.lines().find_map(|line| line.strip_prefix("voluntary_ctxt_switches:"));
             count.unwrap().trim().parse::<u64>().unwrap()
@@ -124,11 +124,16 @@ fn a_rank_that_waits_long_for_a_lock_sleeps() {
         let held = (world.rank() == 0).then(|| window.lock(0, Lock::Exclusive).unwrap());
         world.barrier().unwrap();
         if held.is_some() {
-            std::thread::sleep(Duration::from_secs(1));
+            // The lock is held until the waiter has slept. If it only spins, the job times out.
+            let waiter = world.recv_vec::<i32>(1, 0).unwrap().0[0];
+            let before = sleeps(waiter);
+            while sleeps(waiter) < before + 10 {
+                std::thread::sleep(Duration::from_millis(1));
+            }
         } else {
-            let before = sleeps();
+            // SAFETY: the call has no arguments and cannot fail.
+            world.send(0, 0, &[unsafe { libc::gettid() }]).unwrap();
             drop(window.lock(0, Lock::Shared).unwrap());
-            assert!(sleeps() > before, "it spun for the whole time");
         }
         drop(held);
         window.free().unwrap();
