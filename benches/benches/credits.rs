@@ -12,7 +12,7 @@ use credit::{Credits, Violation, Window};
 
 const WINDOW: Window = Window::new(64, 8);
 
-/// One message, and the update that it may make due.
+/// Delivers one message, and the credit update that it may trigger.
 fn deliver(from: &mut Credits, to: &mut Credits) -> Result<(), Violation> {
     to.on_message(from.spend(black_box(Lane::Data)).expect("credit keeps coming back"))?;
     to.drain();
@@ -35,9 +35,9 @@ fn main() {
         });
     }
     group.bench_function("refused", |bencher| {
-        let mut starved = Credits::new(WINDOW);
-        while starved.spend(Lane::Data).is_some() {}
-        bencher.iter(|| black_box(&mut starved).spend(Lane::Data));
+        let mut exhausted = Credits::new(WINDOW);
+        while exhausted.spend(Lane::Data).is_some() {}
+        bencher.iter(|| black_box(&mut exhausted).spend(Lane::Data));
     });
     group.finish();
     criterion.final_summary();

@@ -22,7 +22,7 @@ use tautline::{
 };
 
 const TRANSPORTS: [&str; 2] = ["shm", "tcp"];
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 const MINUTE: Duration = Duration::from_secs(60);
 /// A flood that overfills any ring or socket.
 const MESSAGES: usize = 32_768;
@@ -51,7 +51,7 @@ fn main() -> Result<()> {
         std::thread::scope(|scope| {
             for transport in TRANSPORTS {
                 for work in ["computes", "is stopped"] {
-                    scope.spawn(move || bear_with(transport, work).unwrap());
+                    scope.spawn(move || tolerate_busy_peer(transport, work).unwrap());
                 }
             }
         });
@@ -59,14 +59,14 @@ fn main() -> Result<()> {
     if is_wanted("cut-off", false) {
         let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/with-hosts");
         for host_timeout in ["default", "2s"] {
-            run(itself(&[script, "2"]).args(["--as-site", host_timeout]));
+            run(this_program(&[script, "2"]).args(["--as-site", host_timeout]));
         }
     }
     Ok(())
 }
 
-/// This program, started through a command that then becomes it.
-fn itself(wrapper: &[&str]) -> Command {
+/// A command that starts this program through `wrapper`.
+fn this_program(wrapper: &[&str]) -> Command {
     let mut command = Command::new("env");
     command.args(wrapper).arg(std::env::current_exe().unwrap());
     command
@@ -99,7 +99,7 @@ fn join(
     let mut addresses = [unjoined.address().clone(), Address::from_bytes(&theirs).unwrap()];
     addresses.rotate_left(rank);
     let endpoint = unjoined.join(&addresses)?;
-    endpoint.world().within(PATIENCE).barrier()?;
+    endpoint.world().within(TIMEOUT).barrier()?;
     Ok(endpoint)
 }
 
@@ -107,10 +107,10 @@ fn join(
 struct Peer(Child);
 
 impl Peer {
-    /// Starts it on this host, or with a host timeout on another. Also returns rank 0.
+    /// Starts rank 1: on another host if there is a host timeout, else here. Also returns rank 0.
     fn start(transport: &str, host_timeout: &str, work: &str) -> Result<(Endpoint, Self)> {
         let mut command =
-            itself(if host_timeout == "none" { &[] } else { &["ip", "netns", "exec", "host2"] });
+            this_program(if host_timeout == "none" { &[] } else { &["ip", "netns", "exec", "host2"] });
         command.args(["--as-peer", transport, host_timeout, work]);
         let mut peer = Self(command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap());
         let pipes = peer.0.stdout.take().zip(peer.0.stdin.take()).unwrap();
@@ -130,9 +130,9 @@ impl Drop for Peer {
 
 fn peer(transport: &str, host_timeout: &str, work: &str) -> Result<()> {
     let endpoint = join((1, transport, host_timeout), (std::io::stdin(), std::io::stdout()))?;
-    let (world, began) = (endpoint.world().within(MINUTE + PATIENCE), Instant::now());
+    let (world, began) = (endpoint.world().within(MINUTE + TIMEOUT), Instant::now());
     if work == "waits" {
-        endpoint.wait_failure(PATIENCE);
+        endpoint.wait_failure(TIMEOUT);
         return Ok(());
     }
     while work == "computes" && began.elapsed() < MINUTE + Duration::from_secs(5) {}
@@ -158,7 +158,7 @@ fn notice_kills(transport: &str, kills: usize) -> Result<()> {
                 poll(&mut [PollFd::new(&pidfd, PollFlags::IN)], None).unwrap();
                 (killed, Instant::now())
             });
-            let (event, noticed) = (endpoint.wait_failure(PATIENCE), Instant::now());
+            let (event, noticed) = (endpoint.wait_failure(TIMEOUT), Instant::now());
             assert_eq!(event.map(|event| event.cause), Some(Cause::Crashed));
             let (killed, exited) = bare.join().unwrap();
             let [exit_us, notice_us] = [exited, noticed].map(|at| (at - killed).as_micros() as i64);
@@ -177,7 +177,7 @@ fn notice_kills(transport: &str, kills: usize) -> Result<()> {
     Ok(())
 }
 
-fn bear_with(transport: &str, work: &str) -> Result<()> {
+fn tolerate_busy_peer(transport: &str, work: &str) -> Result<()> {
     let (endpoint, peer) = Peer::start(transport, "none", work)?;
     let world = endpoint.world();
     if work == "is stopped" {
@@ -191,7 +191,7 @@ fn bear_with(transport: &str, work: &str) -> Result<()> {
     let held = pending.iter().filter(|send| send.state == SendState::AwaitingCredit).count();
     assert!(held > 0, "the buffers were not full");
     peer.signal(Signal::CONT);
-    assert!(wait_all(&mut sends, PATIENCE)?.iter().all(Result::is_ok));
+    assert!(wait_all(&mut sends, TIMEOUT)?.iter().all(Result::is_ok));
     world.barrier()?;
     println!(
         "{transport}: a rank that {work} for {MINUTE:?} with {held} of {MESSAGES} sends held back \
@@ -200,9 +200,9 @@ fn bear_with(transport: &str, work: &str) -> Result<()> {
     Ok(())
 }
 
-/// Stays beside the switch, where the watcher comes to pull the cable.
+/// Runs in the switch's namespace, which the watching rank enters to disconnect a port.
 fn site(host_timeout: &str) -> Result<()> {
-    run(itself(&["ip", "netns", "exec", "host1"]).args(["--as-watcher", host_timeout]));
+    run(this_program(&["ip", "netns", "exec", "host1"]).args(["--as-watcher", host_timeout]));
     Ok(())
 }
 
@@ -213,12 +213,12 @@ fn notice_cut(host_timeout: &str) -> Result<()> {
     let cut = ["--net", "--target", &site, "ip", "link", "set", "port2", "nomaster"];
     run(Command::new("nsenter").args(cut));
     let began = Instant::now();
-    assert_eq!(endpoint.wait_failure(PATIENCE).map(|event| event.cause), Some(Cause::Unreachable));
+    assert_eq!(endpoint.wait_failure(TIMEOUT).map(|event| event.cause), Some(Cause::Unreachable));
     println!("host timeout {host_timeout}: a host cut off is noticed in {:.2?}", began.elapsed());
     Ok(())
 }
 
-/// Each step has a virtual second to itself, so its frames can be counted apart.
+/// Each step has a virtual second to itself, so that its frames can be counted separately.
 fn count_frames(size: usize) -> Result<()> {
     const STEPS: [&str; 4] = ["revoke", "agree", "news of rank 0's death", "agree without it"];
     let (network, second) = (Network::new(1, Default::default()), Duration::from_secs(1));

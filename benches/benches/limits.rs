@@ -19,7 +19,7 @@ static HEAP: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 /// Each size is run this often, and its quickest run counts.
 const RUNS: usize = if cfg!(debug_assertions) { 1 } else { 3 };
 
-/// A name, the usual number of items, and what that many cost in all.
+/// A name, the usual number of items, and a function that measures so many items.
 type Case = (&'static str, usize, fn(usize) -> Cost);
 
 const CASES: [Case; 13] = [
@@ -79,7 +79,7 @@ impl Cost {
         Self { time: time.try_into().unwrap(), bytes }
     }
 
-    /// From this moment until now, with the memory that was held at `peak`.
+    /// The cost since this measurement, with the memory that was held at `peak`.
     fn until_now(self, peak: Self) -> Self {
         Self { time: Self::so_far().time - self.time, bytes: peak.bytes - self.bytes }
     }
@@ -99,14 +99,14 @@ impl<'e> Rank<'e> {
         Self { endpoint, world, other: 1 - world.rank(), count }
     }
 
-    /// Looks while neither rank does anything.
+    /// Measures while both ranks are idle.
     fn look(&self) -> Result<Cost> {
         self.world.barrier()?;
         let cost = Cost::so_far();
         self.world.barrier().map(|()| cost)
     }
 
-    /// What it takes to make the items and to be rid of them again.
+    /// The cost of making the items and freeing them again.
     fn measure<T>(
         &self,
         make: impl FnOnce() -> Result<T>,
@@ -124,7 +124,7 @@ impl<'e> Rank<'e> {
         (0..self.count as u64).map(make).collect()
     }
 
-    /// The newest first, which a search from the front would find last.
+    /// Goes from the newest item to the oldest, the worst order for a search from the front.
     fn tags_backwards(&self) -> impl Iterator<Item = u64> {
         (0..self.count as u64).rev()
     }
@@ -135,7 +135,7 @@ impl<'e> Rank<'e> {
 }
 
 fn over_shm(count: usize, body: fn(&Rank<'_>) -> Result<Cost>) -> Cost {
-    // Ranks that give way at once spend no time spinning.
+    // Ranks that yield at once spend no time spinning.
     let settings = Settings::default().eager_budget_bytes(1 << 30).crowded(true);
     let secret = Secret::new("of this benchmark");
     let ranks = [(); 2].map(|()| Unjoined::open(&settings, &secret, Reach::Host).unwrap());
@@ -148,7 +148,7 @@ fn over_shm(count: usize, body: fn(&Rank<'_>) -> Result<Cost>) -> Cost {
 }
 
 fn simulated(count: usize, body: fn(&Rank<'_>, &Network) -> Result<Cost>) -> Cost {
-    // A long run of calls that find nothing to take in lets much virtual time pass.
+    // Many empty polls in a row let much virtual time pass.
     let mut settings = sim::Settings::default();
     settings.time_limit = Duration::from_secs(100_000);
     let network = Network::new(1, settings);

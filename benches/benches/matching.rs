@@ -1,4 +1,4 @@
-//! What one match costs behind a queue of entries that it does not want.
+//! What one match costs when many entries that do not match are queued before it.
 
 use std::hint::black_box;
 

@@ -93,7 +93,7 @@ fn receive(consumer: &mut Consumer<&Memory>, into: &mut [u8]) {
     consumer.return_credit();
 }
 
-/// As a link does it when messages go back and forth.
+/// Receives as a link does when messages go back and forth.
 fn receive_reply(
     consumer: &mut Consumer<&Memory>,
     producer: &mut Producer<&Memory>,
@@ -112,7 +112,7 @@ fn receive_reply(
     consumer.return_credit();
 }
 
-/// Times `count` steps, after one that faults the first pages in and waits for any other thread.
+/// Times `count` steps, after a first step that touches the pages and waits for the other thread.
 fn time(count: u64, mut step: impl FnMut()) -> Duration {
     step();
     let began = Instant::now();

@@ -16,7 +16,7 @@ const PROCESSES: u32 = 256;
 const SIMULATED_RANKS: usize = 1024;
 const IDLE_PEERS: usize = 100;
 const TURNS: usize = 41;
-const PATIENCE: Duration = Duration::from_secs(300);
+const TIMEOUT: Duration = Duration::from_secs(300);
 /// The argument that makes this program a rank of the ring.
 const AS_RANK: &str = "--as-rank";
 
@@ -61,7 +61,7 @@ fn pass_token(endpoint: Endpoint) -> Result<()> {
 
 fn ring_of_processes() -> Duration {
     let (began, mut job) = (Instant::now(), Job::new(PROCESSES));
-    job.timeout = Some(PATIENCE);
+    job.timeout = Some(TIMEOUT);
     let command = |_| {
         let mut command = Command::new(std::env::current_exe().unwrap());
         command.arg(AS_RANK);
@@ -82,7 +82,7 @@ fn simulated_ring() -> Result<Duration> {
 /// For each turn, the latency without idle peers and with them.
 ///
 /// Two threads have two endpoints each, one bare and one with the idle peers, and use them in
-/// turn. So both figures of a turn meet the same state of the machine.
+/// turn. So both figures of a turn are measured under the same conditions.
 fn latencies_ns(transport: Transport, round_trips: u32) -> Result<Vec<[f64; 2]>> {
     let settings = Settings::default().transport(transport);
     let open = || Endpoint::alone(&settings, &Secret::new("of this benchmark"), Reach::Host);
@@ -97,7 +97,7 @@ fn latencies_ns(transport: Transport, round_trips: u32) -> Result<Vec<[f64; 2]>>
         });
         for peer in &idle {
             for [_, busy] in &addresses {
-                peer.connect(busy, PATIENCE)?;
+                peer.connect(busy, TIMEOUT)?;
             }
         }
         first.join().unwrap().and(second.join().unwrap())
@@ -111,11 +111,11 @@ fn take_turns(
     round_trips: u32,
 ) -> Result<Vec<[f64; 2]>> {
     for _ in 0..IDLE_PEERS {
-        busy.accept(PATIENCE)?;
+        busy.accept(TIMEOUT)?;
     }
     let pairs = match side {
-        0 => [bare.accept(PATIENCE)?, busy.accept(PATIENCE)?],
-        _ => [bare.connect(&acceptor[0], PATIENCE)?, busy.connect(&acceptor[1], PATIENCE)?],
+        0 => [bare.accept(TIMEOUT)?, busy.accept(TIMEOUT)?],
+        _ => [bare.connect(&acceptor[0], TIMEOUT)?, busy.connect(&acceptor[1], TIMEOUT)?],
     };
     bind_to_cpu(side);
     let turn = |number: usize| {

@@ -3,11 +3,11 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use super::agenda::Due;
+use super::events::Event;
 use super::card;
-use super::fault::{self, Meter};
+use super::fault::{self, Counter};
 use super::queue_pair::{Need, Phase, QueuePair, WorkCompletion};
-use super::wire::{self, Body, Parcel};
+use super::wire::{self, Body, FrameData};
 use super::world::{Node, Shared, World};
 use crate::memory::{Access, KeyId, Span};
 use crate::os::poller::Readiness;
@@ -23,7 +23,7 @@ pub(super) struct SimBackend {
     world: Shared,
     node: usize,
     /// The queue pair of the last frame, and the receive slot that holds its payload.
-    held: Option<(usize, Vec<u8>)>,
+    blocked: Option<(usize, Vec<u8>)>,
     /// That frame, until it is consumed.
     front: Option<Arrival>,
     /// Queue pairs with sends that wait for the next poll.
@@ -32,22 +32,22 @@ pub(super) struct SimBackend {
 
 impl SimBackend {
     pub fn new(world: Shared, node: usize) -> Self {
-        Self { world, node, held: None, front: None, doorbells: Vec::new() }
+        Self { world, node, blocked: None, front: None, doorbells: Vec::new() }
     }
 }
 
 /// Frees the slot of the last frame and returns its credit, if that frame has been consumed.
 fn free_consumed(
     world: &mut World,
-    held: &mut Option<(usize, Vec<u8>)>,
+    blocked: &mut Option<(usize, Vec<u8>)>,
     front: &Option<Arrival>,
     cq: &mut CompletionQueue,
 ) {
-    let consumed = held.take_if(|_| front.is_none());
+    let consumed = blocked.take_if(|_| front.is_none());
     if let Some((id, _)) = consumed.filter(|&(id, _)| world.queue_pairs[id].is_alive()) {
         world.queue_pairs[id].free_receives += 1;
         world.queue_pairs[id].credits.drain();
-        use_room(world, id, cq);
+        resume_posting(world, id, cq);
     }
 }
 
@@ -55,52 +55,52 @@ fn free_consumed(
 fn poll(
     world: &mut World,
     id: usize,
-    held: &mut Option<(usize, Vec<u8>)>,
+    blocked: &mut Option<(usize, Vec<u8>)>,
     cq: &mut CompletionQueue,
 ) -> Option<Arrival> {
-    world.processes.note_activity(world.agenda.now);
-    let parcel = next_frame(world, id, cq);
-    use_room(world, id, cq);
-    world.list(id);
-    let (Parcel { kind, header, payload, depth, .. }, peer) =
-        parcel.zip(world.queue_pairs[id].peer)?;
+    world.processes.note_activity(world.events.now);
+    let data = next_frame(world, id, cq);
+    resume_posting(world, id, cq);
+    world.mark_ready(id);
+    let (FrameData { kind, header, payload, depth, .. }, peer) =
+        data.zip(world.queue_pairs[id].peer)?;
     let node = &mut world.nodes[world.queue_pairs[id].node];
     node.depth = node.depth.max(depth);
     world.counters.depth = world.counters.depth.max(node.depth);
-    let (_, bytes) = held.insert((id, payload));
+    let (_, bytes) = blocked.insert((id, payload));
     Some(Arrival { peer, kind, header, payload: bytes.as_ptr(), len: bytes.len() })
 }
 
-/// Does what had to wait for a slot or for credit.
-fn use_room(world: &mut World, id: usize, cq: &mut CompletionQueue) {
+/// Posts the credit updates and probes that waited for a slot, and reports new credit.
+fn resume_posting(world: &mut World, id: usize, cq: &mut CompletionQueue) {
     while world.queue_pairs[id].has(Need::Slot) {
         let queue_pair = &mut world.queue_pairs[id];
         let update = queue_pair.credits.take_update().map(Body::Update);
         let Some(body) = update.or(queue_pair.needs_probe().then_some(Body::Probe)) else { break };
         let packet = queue_pair.post(body, None);
-        wire::ring(world, id);
+        wire::ring_doorbell(world, id);
         wire::transmit(world, id, packet);
     }
     let queue_pair = &mut world.queue_pairs[id];
-    let drained = queue_pair.parting && queue_pair.is_drained();
+    let drained = queue_pair.is_draining && queue_pair.is_drained();
     if drained || queue_pair.refused.is_some_and(|need| queue_pair.has(need)) {
         queue_pair.refused = None;
-        queue_pair.parting &= !drained;
+        queue_pair.is_draining &= !drained;
         cq.extend(queue_pair.peer.map(Entry::Credit));
     }
 }
 
 /// Polls a queue pair up to its next frame.
-fn next_frame(world: &mut World, id: usize, cq: &mut CompletionQueue) -> Option<Parcel> {
+fn next_frame(world: &mut World, id: usize, cq: &mut CompletionQueue) -> Option<FrameData> {
     let queue_pair = &mut world.queue_pairs[id];
     while let Some(entry) = queue_pair.completions.pop_front() {
-        let (verdict, parcel) = match entry {
-            // The accounts of a link that is ending have lost their updates, and no longer matter.
-            WorkCompletion::Received(Body::Frame(parcel)) if queue_pair.phase == Phase::Ending => {
-                return Some(parcel);
+        let (checked, data) = match entry {
+            // An ending link has dropped its credit updates, so its credits are not checked.
+            WorkCompletion::Received(Body::Frame(data)) if queue_pair.phase == Phase::Ending => {
+                return Some(data);
             }
-            WorkCompletion::Received(Body::Frame(parcel)) => {
-                (queue_pair.credits.on_message(parcel.returned_credits), Some(parcel))
+            WorkCompletion::Received(Body::Frame(data)) => {
+                (queue_pair.credits.on_message(data.returned_credits), Some(data))
             }
             WorkCompletion::Received(Body::Update(credits)) => {
                 queue_pair.free_receives += 1;
@@ -111,12 +111,12 @@ fn next_frame(world: &mut World, id: usize, cq: &mut CompletionQueue) -> Option<
                 continue;
             }
         };
-        if let Err(violation) = verdict {
+        if let Err(violation) = checked {
             wire::fail(world, id, Failure::new(Cause::Protocol, violation.words()));
             return None;
         }
-        if parcel.is_some() {
-            return parcel;
+        if data.is_some() {
+            return data;
         }
     }
     if queue_pair.phase == Phase::Ending {
@@ -170,7 +170,7 @@ impl Backend for SimBackend {
             world.nodes[self.node].queue_pairs.push(id);
             if world.nodes[self.node].died_at.is_some() {
                 let cause = Cause::LocalFault;
-                wire::fail(world, id, Failure::new(cause, wire::evidence(cause)));
+                wire::fail(world, id, Failure::new(cause, wire::describe(cause)));
             }
             Ok(id as QueuePairId)
         })
@@ -197,7 +197,7 @@ impl Backend for SimBackend {
         let need = if frame.lane == Lane::Data { Need::DataCredit } else { Need::ControlCredit };
         let spent = queue_pair.admits(need).then(|| queue_pair.credits.spend(frame.lane));
         let Some(returned_credits) = spent.flatten() else { return Posted::NoCredit };
-        let parcel = Parcel {
+        let data = FrameData {
             kind: frame.kind,
             header: frame.header,
             payload: frame.parts.concat(),
@@ -206,35 +206,35 @@ impl Backend for SimBackend {
         };
         queue_pair.traffic.frames += 1;
         queue_pair.traffic.bytes += frame.len as u64;
-        let first = queue_pair.unrung.is_empty();
-        let in_flight = !first || world.stays_in_flight();
+        let first = queue_pair.awaiting_doorbell.is_empty();
+        let in_flight = !first || world.stays_in_flight(self.node);
         let queue_pair = &mut world.queue_pairs[id];
-        let packet = queue_pair.post(Body::Frame(parcel), frame.token.filter(|_| in_flight));
+        let packet = queue_pair.post(Body::Frame(data), frame.token.filter(|_| in_flight));
         if in_flight {
-            queue_pair.unrung.push(packet);
+            queue_pair.awaiting_doorbell.push(packet);
             self.doorbells.extend(first.then_some(id));
         } else {
             wire::transmit(world, id, packet);
         }
-        world.processes.note_activity(world.agenda.now);
+        world.processes.note_activity(world.events.now);
         world.counters.bytes += frame.len as u64;
         world.counters.frames += 1;
         world.nodes[self.node].frames += 1;
-        fault::fire(world, Meter::Frames);
-        fault::fire(world, Meter::FramesFrom(self.node));
+        fault::fire(world, Counter::Frames);
+        fault::fire(world, Counter::FramesFrom(self.node));
         if in_flight { Posted::InFlight } else { Posted::Done }
     }
 
     fn progress(&mut self, _: &dyn Placement, cq: &mut CompletionQueue) -> Option<QueuePairId> {
         let world = &mut *self.world.lock();
-        self.doorbells.drain(..).for_each(|id| wire::ring(world, id));
-        free_consumed(world, &mut self.held, &self.front, cq);
+        self.doorbells.drain(..).for_each(|id| wire::ring_doorbell(world, id));
+        free_consumed(world, &mut self.blocked, &self.front, cq);
         while self.front.is_none() {
             let id = world.nodes[self.node].ready.pop_front()?;
-            world.queue_pairs[id].listed = false;
-            self.front = poll(world, id, &mut self.held, cq);
+            world.queue_pairs[id].is_ready = false;
+            self.front = poll(world, id, &mut self.blocked, cq);
         }
-        self.held.as_ref().map(|&(id, _)| id as QueuePairId)
+        self.blocked.as_ref().map(|&(id, _)| id as QueuePairId)
     }
 
     fn peek(&self, _: QueuePairId) -> Option<Arrival> {
@@ -247,10 +247,10 @@ impl Backend for SimBackend {
 
     fn release(&mut self, link: QueuePairId, cq: &mut CompletionQueue) {
         let (world, id) = (&mut *self.world.lock(), link as usize);
-        free_consumed(world, &mut self.held, &self.front, cq);
+        free_consumed(world, &mut self.blocked, &self.front, cq);
         let next = world.queue_pairs[id].completions.front();
         if self.front.is_none() && matches!(next, Some(WorkCompletion::Received(Body::Frame(_)))) {
-            self.front = poll(world, id, &mut self.held, cq);
+            self.front = poll(world, id, &mut self.blocked, cq);
         }
     }
 
@@ -266,7 +266,7 @@ impl Backend for SimBackend {
         if !world.queue_pairs[id].admits(Need::Slot) {
             return Started::Posted(Posted::NoCredit);
         }
-        world.processes.note_activity(world.agenda.now);
+        world.processes.note_activity(world.events.now);
         card::start(world, id, work.clone());
         Started::Posted(Posted::InFlight)
     }
@@ -296,8 +296,8 @@ impl Backend for SimBackend {
 
     fn conceal(&mut self, id: KeyId, _: &mut CompletionQueue) -> Posted {
         let world = &mut *self.world.lock();
-        if world.nodes[self.node].exposed.contains_key(&id) && world.stays_in_flight() {
-            world.after_delay(Due::Concealment(self.node, id));
+        if world.nodes[self.node].exposed.contains_key(&id) && world.stays_in_flight(self.node) {
+            world.after_delay(Event::Revocation(self.node, id));
             return Posted::InFlight;
         }
         world.nodes[self.node].exposed.remove(&id);
@@ -323,25 +323,25 @@ impl Backend for SimBackend {
             self.front.take_if(|front| front.peer == peer);
             close(queue_pair, cq);
         }
-        wire::watch(world, id);
-        world.list(id);
+        wire::update_host_timer(world, id);
+        world.mark_ready(id);
     }
 
     fn drained(&mut self, link: QueuePairId, cq: &mut CompletionQueue) -> bool {
         let (world, id) = (&mut *self.world.lock(), link as usize);
         let drained = world.queue_pairs[id].is_drained();
         if !drained {
-            world.queue_pairs[id].parting = true;
-            wire::ring(world, id);
-            use_room(world, id, cq);
+            world.queue_pairs[id].is_draining = true;
+            wire::ring_doorbell(world, id);
+            resume_posting(world, id, cq);
         }
         drained
     }
 
     fn arm(&mut self, cq: &mut CompletionQueue) -> bool {
         let world = &mut *self.world.lock();
-        self.doorbells.drain(..).for_each(|id| wire::ring(world, id));
-        free_consumed(world, &mut self.held, &self.front, cq);
+        self.doorbells.drain(..).for_each(|id| wire::ring_doorbell(world, id));
+        free_consumed(world, &mut self.blocked, &self.front, cq);
         self.front.is_none() && !world.nodes[self.node].has_work()
     }
 

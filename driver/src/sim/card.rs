@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering;
 
-use super::agenda::Due;
+use super::events::Event;
 use super::queue_pair::WorkCompletion;
 use super::wire;
 use super::world::World;
@@ -17,7 +17,7 @@ const RETRIES: u64 = 16;
 pub(super) struct Transfer {
     pub serial: u64,
     pub work: Work,
-    /// What an atomic update found.
+    /// The value that an atomic update found.
     pub earlier: u64,
     left: usize,
     piece_len: usize,
@@ -34,7 +34,7 @@ pub(super) fn start(world: &mut World, id: usize, work: Work) {
     let backwards = world.lands_backwards(node);
     let transfer = Transfer { serial, work, earlier: 0, left: len, piece_len, backwards };
     world.queue_pairs[id].transfers.push(transfer);
-    world.after_delay(Due::Piece(id, serial));
+    world.after_delay(Event::Piece(id, serial));
 }
 
 /// Moves one piece or, after the last, completes the work.
@@ -45,14 +45,14 @@ pub(super) fn land(world: &mut World, id: usize, serial: u64) {
     let (true, Some(index)) = (near.is_alive(), index) else { return };
     if wire::is_cut(world, id) {
         let pause = world.nodes[near.node].host_timeout / RETRIES + 1;
-        world.agenda.after(pause, Due::Piece(id, serial));
+        world.events.after(pause, Event::Piece(id, serial));
         return;
     }
     if near.transfers[index].left == 0 {
-        world.queue_pairs[id].completions.push_back(WorkCompletion::Worked(serial));
-        return world.list(id);
+        world.queue_pairs[id].completions.push_back(WorkCompletion::Transferred(serial));
+        return world.mark_ready(id);
     }
-    // The far end's goodbye is on its way, and will flush this.
+    // The far end's goodbye is on its way, and will flush this transfer.
     if !far.is_alive() {
         return;
     }
@@ -67,7 +67,7 @@ pub(super) fn land(world: &mut World, id: usize, serial: u64) {
         Ok(len) => {
             world.queue_pairs[id].traffic.bytes += len as u64;
             world.counters.bytes += len as u64;
-            world.after_delay(Due::Piece(id, serial));
+            world.after_delay(Event::Piece(id, serial));
         }
         Err(status) => wire::fail_with(world, id, status),
     }
@@ -95,7 +95,7 @@ impl Transfer {
             }
             Action::Atomic(update) => {
                 let word = remote.word(offset);
-                // Relaxed: the world's lock orders all that the card does.
+                // Relaxed: the world's lock orders every access by a card.
                 self.earlier = word.load(Ordering::Relaxed);
                 let new = match *update {
                     Atomic::Add(amount) => self.earlier.wrapping_add(amount),

@@ -1,16 +1,16 @@
-//! What can be made to go wrong, and when.
+//! The faults that a caller can inject, and when they strike.
 
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use super::agenda::{Due, nanos};
+use super::events::{Event, nanos};
 use super::queue_pair::Phase;
 use super::wire::{self, Packet};
 use super::world::World;
 use crate::types::{Cause, Failure, WorkStatus};
 
-/// A fault. Endpoints go by their numbers, counted from 0 in the order in which they were made.
+/// A fault. Endpoints are named by their numbers, counted from 0 in the order in which they were made.
 /// A number that no endpoint has when the fault strikes affects nothing.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -54,45 +54,45 @@ pub enum When {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Meter {
+pub(super) enum Counter {
     Steps,
     Frames,
     FramesFrom(usize),
 }
 
-/// The faults that wait for a meter to reach a count.
-pub(super) type Triggers = FxHashMap<(Meter, u64), Vec<Fault>>;
+/// The faults that wait for a counter to reach a value.
+pub(super) type Triggers = FxHashMap<(Counter, u64), Vec<Fault>>;
 
-fn read(world: &World, meter: Meter) -> u64 {
-    match meter {
-        Meter::Steps => world.counters.steps,
-        Meter::Frames => world.counters.frames,
-        Meter::FramesFrom(node) => world.nodes.get(node).map_or(0, |node| node.frames),
+fn read(world: &World, counter: Counter) -> u64 {
+    match counter {
+        Counter::Steps => world.counters.steps,
+        Counter::Frames => world.counters.frames,
+        Counter::FramesFrom(node) => world.nodes.get(node).map_or(0, |node| node.frames),
     }
 }
 
 pub(super) fn inject(world: &mut World, when: When, fault: Fault) {
-    let (meter, count) = match when {
+    let (counter, count) = match when {
         When::Now => return apply(world, fault),
         When::After(time) => {
-            world.agenda.after(nanos(time), Due::Fault(Box::new(fault)));
+            world.events.after(nanos(time), Event::Fault(Box::new(fault)));
             return;
         }
-        When::Step(count) => (Meter::Steps, count),
-        When::Frame(count) => (Meter::Frames, count),
-        When::FrameFrom(node, count) => (Meter::FramesFrom(node), count),
+        When::Step(count) => (Counter::Steps, count),
+        When::Frame(count) => (Counter::Frames, count),
+        When::FrameFrom(node, count) => (Counter::FramesFrom(node), count),
     };
-    if read(world, meter) >= count {
+    if read(world, counter) >= count {
         return apply(world, fault);
     }
-    world.triggers.entry((meter, count)).or_default().push(fault);
+    world.triggers.entry((counter, count)).or_default().push(fault);
 }
 
-/// Called whenever `meter` has gone up by one.
-pub(super) fn fire(world: &mut World, meter: Meter) {
+/// Applies the faults that wait for the counter's new value. Call it after each increment.
+pub(super) fn fire(world: &mut World, counter: Counter) {
     if !world.triggers.is_empty() {
-        let count = read(world, meter);
-        for fault in world.triggers.remove(&(meter, count)).unwrap_or_default() {
+        let count = read(world, counter);
+        for fault in world.triggers.remove(&(counter, count)).unwrap_or_default() {
             apply(world, fault);
         }
     }
@@ -108,7 +108,7 @@ pub(super) fn apply(world: &mut World, fault: Fault) {
         Fault::Kill(node) => kill(world, node),
         Fault::Stall(node, time) => {
             let until = &mut world.nodes[node].stalled_until;
-            *until = world.agenda.now.saturating_add(nanos(time)).max(*until);
+            *until = world.events.now.saturating_add(nanos(time)).max(*until);
         }
         Fault::Status(node, peer, status) => {
             for id in world.nodes[node].queue_pairs.clone() {
@@ -142,7 +142,7 @@ pub(super) fn apply(world: &mut World, fault: Fault) {
 
 fn paths_changed(world: &mut World) {
     for id in 0..world.queue_pairs.len() {
-        wire::watch(world, id);
+        wire::update_host_timer(world, id);
         wire::retransmit(world, id);
     }
 }
@@ -152,8 +152,8 @@ pub(super) fn kill(world: &mut World, number: usize) {
     if node.died_at.is_some() {
         return;
     }
-    (node.died_at, node.listening) = (Some(world.agenda.now), false);
-    let failure = Failure::new(Cause::LocalFault, wire::evidence(Cause::LocalFault));
+    (node.died_at, node.listening) = (Some(world.events.now), false);
+    let failure = Failure::new(Cause::LocalFault, wire::describe(Cause::LocalFault));
     for id in node.queue_pairs.clone() {
         let queue_pair = &mut world.queue_pairs[id];
         queue_pair.completions.clear();
@@ -166,5 +166,5 @@ pub(super) fn kill(world: &mut World, number: usize) {
             wire::fail(world, id, failure.clone());
         }
     }
-    world.rouse(number);
+    world.wake_waiter(number);
 }

@@ -1,4 +1,4 @@
-//! A simulated endpoint's surroundings: the virtual clock, sleep, and the making of links.
+//! The host of a simulated endpoint: its clock, its sleep, and the set-up of its links.
 
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
-use super::agenda::{Due, Nanos, nanos};
+use super::events::{Event, Nanos, nanos};
 use super::queue_pair::{Phase, QueuePair};
 use super::wire::{self, Packet};
-use super::world::{Mail, Shared, World};
+use super::world::{HostEvent, Shared, World};
 use super::{fault, process};
 use crate::link::host::{Farewell, Host, LinkTable, Sleep, Waker};
 use crate::link::peer::State;
@@ -29,10 +29,10 @@ pub(super) struct SimHost {
 #[derive(Default)]
 struct Links {
     own: FxHashMap<Peer, usize>,
-    /// Requests that crossed our own and lost. Each is answered once ours has been.
-    rivals: FxHashMap<Peer, usize>,
-    /// Requests that wait for the end of their peer's last link.
-    successors: Vec<(Peer, usize)>,
+    /// Requests that crossed a dial of this endpoint and lost. They are refused once that dial ends.
+    crossed: FxHashMap<Peer, usize>,
+    /// Requests that wait until their peer's previous link has ended.
+    deferred: Vec<(Peer, usize)>,
 }
 
 impl SimHost {
@@ -69,15 +69,15 @@ impl Links {
         let dialing = dial.is_some_and(|dial| world.queue_pairs[dial].is_alive());
         match table.peers.get(peer)?.state {
             State::Idle => {}
-            // Of two requests that cross, that of the older endpoint counts.
+            // When two requests cross, the request of the older endpoint wins.
             State::Dialing if dialing && node < connector => {
-                self.refuse_rival(world, peer, Cause::Unreachable);
-                self.rivals.insert(peer, id);
+                self.refuse_crossed(world, peer, Cause::Unreachable);
+                self.crossed.insert(peer, id);
                 return None;
             }
             State::Dialing if dialing => wire::close(world, dial?, Cause::Unreachable),
             State::Up(_) | State::Ending(..) => {
-                self.successors.push((peer, id));
+                self.deferred.push((peer, id));
                 return None;
             }
             _ => {
@@ -92,28 +92,28 @@ impl Links {
         Some(peer)
     }
 
-    /// Has the requests looked at again that no earlier link is in the way of any more.
-    fn recall_successors(&mut self, world: &mut World, node: usize, table: &LinkTable) {
+    /// Retries the deferred requests whose peer's previous link has ended.
+    fn retry_deferred(&mut self, world: &mut World, node: usize, table: &LinkTable) {
         let is_due = |&mut (peer, _): &mut (Peer, usize)| {
             let state = table.peers.get(peer).map(|entry| &entry.state);
             !matches!(state, Some(State::Up(_) | State::Ending(..)))
         };
-        for (_, id) in self.successors.extract_if(.., is_due) {
-            world.mail(node, Mail::Hello(id));
+        for (_, id) in self.deferred.extract_if(.., is_due) {
+            world.notify(node, HostEvent::Hello(id));
         }
     }
 
-    /// Takes in the answer to our request. Returns the peer if the link is now up.
+    /// Handles the answer to this endpoint's request. Returns the peer if the link is now up.
     fn confirm(&mut self, world: &mut World, id: usize) -> Option<Peer> {
         let near = &world.queue_pairs[id];
         let peer = near.peer.filter(|_| near.phase == Phase::Dialing)?;
-        self.refuse_rival(world, peer, Cause::Unreachable);
+        self.refuse_crossed(world, peer, Cause::Unreachable);
         Some(peer)
     }
 
-    fn refuse_rival(&mut self, world: &mut World, peer: Peer, cause: Cause) {
-        if let Some(rival) = self.rivals.remove(&peer) {
-            wire::close(world, rival, cause);
+    fn refuse_crossed(&mut self, world: &mut World, peer: Peer, cause: Cause) {
+        if let Some(crossed) = self.crossed.remove(&peer) {
+            wire::close(world, crossed, cause);
         }
     }
 }
@@ -124,7 +124,7 @@ impl Host for SimHost {
     }
 
     fn now(&self) -> Instant {
-        self.epoch + Duration::from_nanos(self.world.lock().agenda.now)
+        self.epoch + Duration::from_nanos(self.world.lock().events.now)
     }
 
     fn is_virtual(&self) -> bool {
@@ -137,7 +137,7 @@ impl Host for SimHost {
         let killed = world.nodes[self.node].died_at.is_some();
         let (Some(target), false) = (target, killed) else {
             let cause = if killed { Cause::LocalFault } else { Cause::Vanished };
-            let failure = Failure::new(cause, wire::evidence(cause));
+            let failure = Failure::new(cause, wire::describe(cause));
             return table.cq.push_back(Entry::Broken(peer, failure));
         };
         let id = world.queue_pairs.len();
@@ -146,9 +146,9 @@ impl Host for SimHost {
         world.queue_pairs.extend([near, QueuePair::new(target, id, &world.settings)]);
         world.nodes[self.node].queue_pairs.push(id);
         self.links.own.insert(peer, id);
-        world.processes.note_activity(world.agenda.now);
+        world.processes.note_activity(world.events.now);
         wire::transmit(world, id, Packet::Hello);
-        wire::watch(world, id);
+        wire::update_host_timer(world, id);
     }
 
     fn is_busy(&self) -> bool {
@@ -156,26 +156,26 @@ impl Host for SimHost {
     }
 
     fn poll(&mut self, sleep: Sleep, table: &mut LinkTable) {
-        self.links.recall_successors(&mut self.world.lock(), self.node, table);
+        self.links.retry_deferred(&mut self.world.lock(), self.node, table);
         match sleep {
             Sleep::No => process::take_turn(&self.world, self.node, !table.cq.is_empty()),
             Sleep::Until(time) => process::wait(&self.world, self.node, Some(self.nanos_at(time))),
             Sleep::Indefinitely => process::wait(&self.world, self.node, None),
         }
         let mut world = self.world.lock();
-        while let Some(mail) = world.nodes[self.node].mail.pop_front() {
-            let (id, peer) = match mail {
-                Mail::Hello(id) => (id, self.links.accept(&mut world, id, table)),
-                Mail::Welcome(id) => (id, self.links.confirm(&mut world, id)),
-                Mail::Entry(report) => {
+        while let Some(host_event) = world.nodes[self.node].host_events.pop_front() {
+            let (id, peer) = match host_event {
+                HostEvent::Hello(id) => (id, self.links.accept(&mut world, id, table)),
+                HostEvent::Welcome(id) => (id, self.links.confirm(&mut world, id)),
+                HostEvent::Entry(report) => {
                     table.cq.push_back(report);
                     continue;
                 }
             };
             let Some(peer) = peer else { continue };
             world.queue_pairs[id].phase = Phase::Up;
-            wire::watch(&mut world, id);
-            world.list(id);
+            wire::update_host_timer(&mut world, id);
+            world.mark_ready(id);
             let far = &world.queue_pairs[world.queue_pairs[id].remote];
             let greeting = world.nodes[far.node].greeting;
             // The back end takes the lock to describe the link.
@@ -191,7 +191,7 @@ impl Host for SimHost {
             Farewell::Departing => Cause::Departed,
             Farewell::CutOff => Cause::Unreachable,
         };
-        self.links.refuse_rival(world, peer, cause);
+        self.links.refuse_crossed(world, peer, cause);
         match self.links.own.remove(&peer) {
             Some(id) if world.queue_pairs[id].phase == Phase::Up => {
                 wire::transmit(world, id, Packet::Goodbye(cause));
@@ -204,23 +204,23 @@ impl Host for SimHost {
     fn stop_listening(&mut self, _: &mut LinkTable) {
         let world = &mut *self.world.lock();
         world.nodes[self.node].listening = false;
-        for (_, id) in self.links.successors.drain(..) {
-            world.mail(self.node, Mail::Hello(id));
+        for (_, id) in self.links.deferred.drain(..) {
+            world.notify(self.node, HostEvent::Hello(id));
         }
     }
 
     fn set_alarm(&mut self, at: Option<Instant>) {
         let at = at.map(|at| self.nanos_at(at));
-        let World { agenda, nodes, .. } = &mut *self.world.lock();
+        let World { events, nodes, .. } = &mut *self.world.lock();
         let node = &mut nodes[self.node];
-        agenda.cancel(node.alarm.take());
-        node.mail.retain(|mail| !matches!(mail, Mail::Entry(Entry::Alarm)));
-        node.alarm = at.map(|at| agenda.at(at, Due::Alarm(self.node)));
+        events.cancel(node.alarm.take());
+        node.host_events.retain(|host_event| !matches!(host_event, HostEvent::Entry(Entry::Alarm)));
+        node.alarm = at.map(|at| events.at(at, Event::Alarm(self.node)));
     }
 
     fn waker(&self) -> Waker {
         let (world, node) = (self.world.clone(), self.node);
-        Waker(Arc::new(move || world.lock().mail(node, Mail::Entry(Entry::Woken))))
+        Waker(Arc::new(move || world.lock().notify(node, HostEvent::Entry(Entry::Woken))))
     }
 
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {
@@ -234,6 +234,6 @@ impl Drop for SimHost {
         let world = &mut *self.world.lock();
         fault::kill(world, self.node);
         let node = &mut world.nodes[self.node];
-        (node.mail, node.ready, node.exposed) = Default::default();
+        (node.host_events, node.ready, node.exposed) = Default::default();
     }
 }

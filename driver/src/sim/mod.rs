@@ -28,8 +28,8 @@
 //! # Ok::<(), tautline_driver::sim::Halt>(())
 //! ```
 
-mod agenda;
-mod audit;
+mod events;
+mod counters;
 mod backend;
 mod card;
 mod fault;
@@ -46,7 +46,7 @@ mod trial;
 mod wire;
 mod world;
 
-pub use audit::{Counters, Traffic};
+pub use counters::{Counters, Traffic};
 pub use fault::{Fault, When};
 pub use network::Network;
 pub use noise::Noise;

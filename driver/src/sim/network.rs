@@ -3,8 +3,8 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::agenda::nanos;
-use super::audit::{self, Counters, Traffic};
+use super::events::nanos;
+use super::counters::{self, Counters, Traffic};
 use super::backend::SimBackend;
 use super::fault::{self, Fault, When};
 use super::host::SimHost;
@@ -16,7 +16,7 @@ use crate::endpoint::Endpoint;
 use crate::transport::AnyBackend;
 use crate::types::{Address, Config};
 
-/// A simulated network. Its clones are handles on the same one.
+/// A simulated network. Clones are handles on the same network.
 ///
 /// Outside [`Network::run`], an endpoint that polls or waits moves the clock on by itself. There, a
 /// wait with no deadline panics if nothing could ever end it.
@@ -35,13 +35,13 @@ impl Network {
         Self { world: Shared::new(world) }
     }
 
-    /// The seed that replays it.
+    /// The seed that replays this network.
     pub fn seed(&self) -> u64 {
         self.world.lock().seed
     }
 
-    /// A new endpoint, alone on its host. Of `config`, the incarnation, the greeting and the
-    /// timeouts for connecting, hosts and closing count.
+    /// A new endpoint, alone on its host. From `config` it takes only the incarnation, the
+    /// greeting and the timeouts for connecting, hosts and closing.
     pub fn endpoint(&self, config: &Config) -> Endpoint {
         self.open(None, config)
     }
@@ -102,7 +102,7 @@ impl Network {
 
     /// The virtual time since the network was made.
     pub fn elapsed(&self) -> Duration {
-        Duration::from_nanos(self.world.lock().agenda.now)
+        Duration::from_nanos(self.world.lock().events.now)
     }
 
     /// Makes a fault strike, now or later. A process may call this too.
@@ -122,10 +122,10 @@ impl Network {
 
     /// What the endpoint numbered `from` has posted for the one numbered `to`.
     pub fn traffic(&self, from: usize, to: usize) -> Traffic {
-        audit::traffic(&self.world.lock(), from, to)
+        counters::traffic(&self.world.lock(), from, to)
     }
 
-    /// Starts [`Counters::depth`] afresh. Call it while no frame is under way.
+    /// Resets [`Counters::depth`] to 0. Call it while no frame is under way.
     pub fn reset_depth(&self) {
         let mut world = self.world.lock();
         world.counters.depth = 0;
@@ -135,7 +135,7 @@ impl Network {
     /// Checks, at any moment, that no live link has made or lost a credit. It looks at every link.
     #[doc(hidden)]
     pub fn check_credits(&self) -> Result<(), String> {
-        audit::check_credits(&self.world.lock())
+        counters::check_credits(&self.world.lock())
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use super::agenda::nanos;
+use super::events::nanos;
 
 /// A run that draws more noise than this is not recorded, so that recording takes bounded memory.
 const MAX_RECORDED: usize = 200_000;

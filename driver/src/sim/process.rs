@@ -1,38 +1,38 @@
-//! Waiting in virtual time. A process yields to the scheduler; any other caller moves the world on.
+//! Waiting in virtual time. A process yields to the scheduler; any other caller runs events itself.
 
 use std::collections::VecDeque;
 use std::sync::MutexGuard;
 use std::thread::{self, ThreadId};
 
-use super::agenda::{Agenda, Due, Nanos, Ticket};
+use super::events::{EventQueue, Event, Nanos, EventId};
 use super::fault;
 use super::world::{Shared, World};
 
-/// What one turn costs, so that no loop of calls stops the clock.
-const TURN: Nanos = 50;
+/// The virtual time that one poll takes, so that the clock moves on in any loop of calls.
+const POLL_TIME: Nanos = 50;
 /// The most time that one empty poll takes.
-const MAX_NAP: Nanos = 10_000_000;
+const MAX_POLL_TIME: Nanos = 10_000_000;
 /// How long the code of a killed endpoint gets to end by itself.
 const GRACE: Nanos = 1_000_000_000;
 
 /// The process in which a run starts.
 pub(super) const ROOT: usize = 0;
 
-/// Why a process gives its turn up.
+/// Why a process yields.
 pub(super) enum Pause {
     Waiting,
-    /// It would go on waiting on a killed endpoint, and is to be unwound.
+    /// The process still waits on a killed endpoint, so the scheduler must unwind it.
     Dead,
 }
 
 pub(super) type Yielder = corosensei::Yielder<(), Pause>;
 
-/// Where a process's yielder is, on its own stack.
+/// Points to a process's yielder, which lives on that process's stack.
 #[derive(Clone, Copy)]
-struct Exit(*const Yielder);
+struct YielderPointer(*const Yielder);
 
 // SAFETY: the pointer is followed only by the process itself, in `suspend`.
-unsafe impl Send for Exit {}
+unsafe impl Send for YielderPointer {}
 
 /// What a process waits for.
 #[derive(Clone, Copy, Default)]
@@ -45,8 +45,8 @@ pub(super) enum Awaits {
 
 #[derive(Default)]
 pub(super) struct Slot {
-    exit: Option<Exit>,
-    timer: Option<Ticket>,
+    yielder_pointer: Option<YielderPointer>,
+    timer: Option<EventId>,
     active_at: Nanos,
     joiner: Option<usize>,
     pub awaits: Awaits,
@@ -61,44 +61,44 @@ pub(super) struct Processes {
     pub slots: Vec<Slot>,
     pub ready: VecDeque<usize>,
     pub running: Option<usize>,
-    /// As in a slot, for callers outside any run.
+    /// When a caller outside any run last had something to do.
     active_at: Nanos,
 }
 
 impl Processes {
-    pub fn add(&mut self, at: Nanos, agenda: &mut Agenda) -> usize {
+    pub fn add(&mut self, at: Nanos, events: &mut EventQueue) -> usize {
         self.slots.push(Slot { active_at: at, ..Slot::default() });
-        self.wake_by(self.slots.len() - 1, at, agenda);
+        self.wake_by(self.slots.len() - 1, at, events);
         self.slots.len() - 1
     }
 
     /// # Safety
     /// The yielder is that of the coroutine which is resumed whenever `process` is `running`.
     pub unsafe fn enter(&mut self, process: usize, yielder: &Yielder) {
-        self.slots[process].exit = Some(Exit(yielder));
+        self.slots[process].yielder_pointer = Some(YielderPointer(yielder));
     }
 
-    pub fn end(&mut self, process: usize, agenda: &mut Agenda) {
+    pub fn end(&mut self, process: usize, events: &mut EventQueue) {
         let slot = &mut self.slots[process];
-        (slot.ended, slot.exit) = (true, None);
-        agenda.cancel(slot.timer.take());
+        (slot.ended, slot.yielder_pointer) = (true, None);
+        events.cancel(slot.timer.take());
         if let Some(joiner) = slot.joiner {
-            self.wake_by(joiner, agenda.now, agenda);
+            self.wake_by(joiner, events.now, events);
         }
     }
 
     /// Forgets the run.
-    pub fn clear(&mut self, agenda: &mut Agenda) {
-        self.slots.iter().for_each(|slot| agenda.cancel(slot.timer));
-        *self = Self { active_at: agenda.now, ..Self::default() };
+    pub fn clear(&mut self, events: &mut EventQueue) {
+        self.slots.iter().for_each(|slot| events.cancel(slot.timer));
+        *self = Self { active_at: events.now, ..Self::default() };
     }
 
-    /// Has a process resume at `at`, unless it would sooner.
-    pub fn wake_by(&mut self, process: usize, at: Nanos, agenda: &mut Agenda) {
+    /// Schedules a process to resume at `at`, unless it is scheduled earlier already.
+    pub fn wake_by(&mut self, process: usize, at: Nanos, events: &mut EventQueue) {
         let slot = &mut self.slots[process];
         if !slot.ended && slot.timer.is_none_or(|timer| at < timer.at) {
-            agenda.cancel(slot.timer);
-            slot.timer = Some(agenda.at(at, Due::Wake(process)));
+            events.cancel(slot.timer);
+            slot.timer = Some(events.at(at, Event::Wake(process)));
         }
     }
 
@@ -119,8 +119,8 @@ impl Processes {
         }
     }
 
-    /// The process that is calling, if it is one and can yield. One that unwinds cannot, since all
-    /// others would seem to be panicking too.
+    /// The calling process, if the caller is a process and can yield. An unwinding process cannot,
+    /// because the others share its thread and would seem to be panicking too.
     fn caller(&self) -> Option<usize> {
         self.running.filter(|_| self.thread == Some(thread::current().id()) && !thread::panicking())
     }
@@ -128,17 +128,17 @@ impl Processes {
 
 type Guard<'a> = MutexGuard<'a, World>;
 
-/// Yields from the calling process, which `caller` has named.
+/// Yields to the scheduler. `process` must come from [`Processes::caller`].
 fn suspend<'a>(shared: &'a Shared, world: Guard<'a>, process: usize, pause: Pause) -> Guard<'a> {
-    let Exit(yielder) = world.processes.slots[process].exit.expect("it has been entered");
+    let YielderPointer(yielder) = world.processes.slots[process].yielder_pointer.expect("it has been entered");
     drop(world);
-    // SAFETY: this thread is running that process, so the yielder is alive and is our own.
+    // SAFETY: this thread is running that process, so the yielder is alive and belongs to this stack.
     unsafe { &*yielder }.suspend(pause);
     shared.lock()
 }
 
-/// Lets time pass up to `until`, or less once `node` has something for its owner.
-fn pass<'a>(
+/// Lets time pass up to `until`, or until endpoint `node` has something to poll.
+fn let_time_pass<'a>(
     shared: &'a Shared,
     mut guard: Guard<'a>,
     node: Option<usize>,
@@ -150,13 +150,13 @@ fn pass<'a>(
         while !has_work(world) && world.step(until.unwrap_or(Nanos::MAX)) {}
         match until {
             _ if has_work(world) => {}
-            Some(until) => world.agenda.now = world.agenda.now.max(until),
+            Some(until) => world.events.now = world.events.now.max(until),
             None => panic!("seed {}: this wait would never end, as nothing is due", world.seed),
         }
         return guard;
     };
     if let Some(until) = until {
-        world.processes.wake_by(process, until, &mut world.agenda);
+        world.processes.wake_by(process, until, &mut world.events);
     }
     if let Some(node) = node {
         world.nodes[node].waiter = Some(process);
@@ -169,8 +169,8 @@ fn pass<'a>(
     world
 }
 
-/// Waits on an endpoint, as far as its being killed or stalled allows.
-fn attend<'a>(
+/// Waits on an endpoint. A stall makes the wait longer, and a kill ends it after a grace period.
+fn wait_on_endpoint<'a>(
     shared: &'a Shared,
     mut world: Guard<'a>,
     node: usize,
@@ -180,9 +180,9 @@ fn attend<'a>(
     if world.processes.running.is_some() && thread::panicking() {
         fault::kill(&mut world, node);
     }
-    let now = world.agenda.now;
+    let now = world.events.now;
     if busy || world.nodes[node].has_work() {
-        world = pass(shared, world, None, Some(now + TURN));
+        world = let_time_pass(shared, world, None, Some(now + POLL_TIME));
     } else {
         if let Some(died_at) = world.nodes[node].died_at
             && let Some(process) = world.processes.caller().filter(|&process| process != ROOT)
@@ -192,11 +192,11 @@ fn attend<'a>(
             }
             until = Some(until.unwrap_or(Nanos::MAX).min(died_at + GRACE));
         }
-        world = pass(shared, world, Some(node), until);
+        world = let_time_pass(shared, world, Some(node), until);
     }
-    while world.nodes[node].stalled_until > world.agenda.now {
+    while world.nodes[node].stalled_until > world.events.now {
         let until = world.nodes[node].stalled_until;
-        world = pass(shared, world, None, Some(until));
+        world = let_time_pass(shared, world, None, Some(until));
     }
     world
 }
@@ -205,25 +205,25 @@ fn attend<'a>(
 /// that a loop of polls gets through seconds of virtual time in hundreds of steps.
 pub(super) fn take_turn(shared: &Shared, node: usize, busy: bool) {
     let mut world = shared.lock();
-    let now = world.agenda.now;
-    let nap = (now.saturating_sub(*world.processes.active_at()) / 8).clamp(TURN, MAX_NAP);
-    let mut world = attend(shared, world, node, busy, Some(now + nap));
+    let now = world.events.now;
+    let poll_time = (now.saturating_sub(*world.processes.active_at()) / 8).clamp(POLL_TIME, MAX_POLL_TIME);
+    let mut world = wait_on_endpoint(shared, world, node, busy, Some(now + poll_time));
     if busy || world.nodes[node].has_work() {
         note_activity(&mut world);
     }
 }
 
 pub(super) fn wait(shared: &Shared, node: usize, until: Option<Nanos>) {
-    note_activity(&mut attend(shared, shared.lock(), node, false, until));
+    note_activity(&mut wait_on_endpoint(shared, shared.lock(), node, false, until));
 }
 
 pub(super) fn sleep(shared: &Shared, time: Nanos) {
     let mut world = shared.lock();
-    let until = world.agenda.now.saturating_add(time);
+    let until = world.events.now.saturating_add(time);
     if let Some(process) = world.processes.caller() {
         world.processes.slots[process].awaits = Awaits::Time;
     }
-    note_activity(&mut pass(shared, world, None, Some(until)));
+    note_activity(&mut let_time_pass(shared, world, None, Some(until)));
 }
 
 /// Waits until a process of the present run has ended.
@@ -239,5 +239,5 @@ pub(super) fn join(shared: &Shared, other: usize) {
 }
 
 fn note_activity(world: &mut World) {
-    world.processes.note_activity(world.agenda.now);
+    world.processes.note_activity(world.events.now);
 }

@@ -2,8 +2,8 @@
 
 use std::collections::VecDeque;
 
-use super::agenda::Ticket;
-use super::audit::Traffic;
+use super::events::EventId;
+use super::counters::Traffic;
 use super::card::Transfer;
 use super::settings::Settings;
 use super::wire::{Body, Packet};
@@ -17,12 +17,12 @@ pub(super) enum Phase {
     Unclaimed,
     Dialing,
     Up,
-    /// Hands up what has arrived, and then closes.
+    /// Delivers the frames that have arrived, and then closes.
     Ending,
     Closed,
 }
 
-/// What a refused post lacked. Each needs what those before it need.
+/// What a refused post lacked. Each need includes the needs listed before it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Need {
     Slot,
@@ -35,7 +35,7 @@ pub(super) enum WorkCompletion {
     Received(Body),
     /// All sends up to this one have arrived.
     Sent(u64),
-    Worked(u64),
+    Transferred(u64),
 }
 
 pub(super) struct QueuePair {
@@ -44,27 +44,27 @@ pub(super) struct QueuePair {
     pub remote: usize,
     pub peer: Option<Peer>,
     pub phase: Phase,
-    /// In the error state: it neither sends nor takes anything.
+    /// Whether the queue pair is in the error state, where it neither sends nor receives.
     pub broken: bool,
     pub said_goodbye: bool,
-    /// Whether it is in its node's `ready` list.
-    pub listed: bool,
+    /// Whether the queue pair is in its node's `ready` list.
+    pub is_ready: bool,
     /// Posted, and waiting for the doorbell.
-    pub unrung: Vec<Packet>,
+    pub awaiting_doorbell: Vec<Packet>,
     pub in_transit: VecDeque<Packet>,
-    /// How many of those have run into a cut.
-    pub held: u32,
-    pub silence: Option<Ticket>,
+    /// How many arrivals of packets in transit a cut has blocked.
+    pub blocked: u32,
+    pub host_timer: Option<EventId>,
     pub completions: VecDeque<WorkCompletion>,
     pub free_receives: u32,
     pub credits: Credits,
     pub transfers: Vec<Transfer>,
     pub traffic: Traffic,
     pub refused: Option<Need>,
-    /// Whether its owner waits for it to drain.
-    pub parting: bool,
+    /// Whether the endpoint waits for this queue pair to drain.
+    pub is_draining: bool,
     depth: u64,
-    /// Sends are numbered from 1. These are the latest of each sort.
+    /// Sends are numbered from 1. These fields hold the latest number of each kind.
     posted: u64,
     signalled: u64,
     polled: u64,
@@ -85,18 +85,18 @@ impl QueuePair {
             phase: Phase::Unclaimed,
             broken: false,
             said_goodbye: false,
-            listed: false,
-            unrung: Vec::new(),
+            is_ready: false,
+            awaiting_doorbell: Vec::new(),
             in_transit: VecDeque::new(),
-            held: 0,
-            silence: None,
+            blocked: 0,
+            host_timer: None,
             completions: VecDeque::new(),
             free_receives: window(settings).slots(),
             credits: Credits::new(window(settings)),
             transfers: Vec::new(),
             traffic: Traffic::default(),
             refused: None,
-            parting: false,
+            is_draining: false,
             depth: settings.queue_depth.into(),
             posted: 0,
             signalled: 0,
@@ -106,7 +106,7 @@ impl QueuePair {
         }
     }
 
-    /// Whether its card answers the peer.
+    /// Whether the card still answers the peer on this queue pair.
     pub fn is_alive(&self) -> bool {
         !self.broken && matches!(self.phase, Phase::Dialing | Phase::Up)
     }
@@ -126,7 +126,7 @@ impl QueuePair {
         self.is_alive() && slot && credit
     }
 
-    /// Whether a post can go ahead. If not, `Credit` is owed.
+    /// Whether a post can go ahead. If not, a `Credit` event follows once it can.
     pub fn admits(&mut self, need: Need) -> bool {
         let admitted = self.has(need);
         if !admitted {
@@ -135,7 +135,7 @@ impl QueuePair {
         admitted
     }
 
-    /// Puts a send into the queue. Few are signalled, but enough that the queue always empties.
+    /// Puts a send into the queue. Few sends are signalled, but enough that the queue always empties.
     pub fn post(&mut self, body: Body, token: Option<Token>) -> Packet {
         self.posted += 1;
         if matches!(body, Body::Frame(_)) {
@@ -157,7 +157,7 @@ impl QueuePair {
 
     /// Whether only a further, signalled send can show that the last frame has arrived.
     pub fn needs_probe(&self) -> bool {
-        self.parting && self.signalled < self.last_frame
+        self.is_draining && self.signalled < self.last_frame
     }
 
     /// Polls the completion of a send or of one-sided work.
@@ -170,17 +170,17 @@ impl QueuePair {
                 let tokens = self.tokens.drain(..done);
                 cq.extend(tokens.map(|(_, token)| Entry::Finished(token, Ok(0))));
             }
-            WorkCompletion::Worked(serial) => {
+            WorkCompletion::Transferred(serial) => {
                 let done = self.transfers.extract_if(.., |transfer| transfer.serial == serial);
                 cq.extend(done.map(|it| Entry::Finished(it.work.token, Ok(it.earlier))));
             }
         }
     }
 
-    /// Ends all work: what had completed with success, and the rest with `failure`.
+    /// Ends all work. Completed work succeeds, and the rest fails with `failure`.
     pub fn flush(&mut self, peer: Peer, failure: &Failure, cq: &mut CompletionQueue) {
         self.broken = true;
-        self.unrung = Vec::new();
+        self.awaiting_doorbell = Vec::new();
         for entry in std::mem::take(&mut self.completions) {
             match entry {
                 WorkCompletion::Received(Body::Frame(_)) => self.completions.push_back(entry),

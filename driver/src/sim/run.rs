@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use corosensei::stack::DefaultStack;
 use corosensei::{Coroutine, CoroutineResult};
 
-use super::agenda::{Nanos, nanos};
+use super::events::{Nanos, nanos};
 use super::fault;
 use super::process::{self, Awaits, Pause, Yielder};
 use super::world::{Shared, World};
@@ -45,7 +45,7 @@ impl Halt {
     }
 
     fn new(world: &World, kind: HaltKind, what: impl fmt::Display) -> Self {
-        let (now, steps) = (Duration::from_nanos(world.agenda.now), world.counters.steps);
+        let (now, steps) = (Duration::from_nanos(world.events.now), world.counters.steps);
         let mut report = format!("seed {}, at {now:?} and step {steps}: {what}", world.seed);
         let mut waiting = world.processes.slots.iter().enumerate().filter(|(_, slot)| !slot.ended);
         for (process, slot) in waiting.by_ref().take(LISTED) {
@@ -62,7 +62,7 @@ impl Halt {
     }
 }
 
-/// The report itself, so that `unwrap` shows it legibly.
+/// The same as `Display`, so that `unwrap` prints the report legibly.
 impl fmt::Debug for Halt {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.report)
@@ -75,8 +75,8 @@ type Body<'env> = Box<dyn FnOnce(&Scope<'env>) + 'env>;
 /// outlives that call.
 pub struct Scope<'env> {
     world: Shared,
-    /// Processes that have yet to get a stack.
-    unborn: RefCell<Vec<Body<'env>>>,
+    /// Spawned processes that have no stack yet.
+    unstarted: RefCell<Vec<Body<'env>>>,
 }
 
 impl std::fmt::Debug for Scope<'_> {
@@ -90,10 +90,10 @@ impl<'env> Scope<'env> {
     pub fn spawn<T: 'env>(&self, body: impl FnOnce(&Self) -> T + 'env) -> Process<T> {
         let result = Rc::new(Cell::new(None));
         let slot = result.clone();
-        self.unborn.borrow_mut().push(Box::new(move |scope| slot.set(Some(body(scope)))));
+        self.unstarted.borrow_mut().push(Box::new(move |scope| slot.set(Some(body(scope)))));
         let world = &mut *self.world.lock();
-        let start = world.agenda.now + world.start_delay();
-        let number = world.processes.add(start, &mut world.agenda);
+        let start = world.events.now + world.start_delay();
+        let number = world.processes.add(start, &mut world.events);
         Process { world: self.world.clone(), number, result }
     }
 }
@@ -102,7 +102,7 @@ impl<'env> Scope<'env> {
 pub struct Process<T> {
     world: Shared,
     number: usize,
-    /// The process holds this too, until it ends.
+    /// The process shares this slot until it ends.
     result: Rc<Cell<Option<T>>>,
 }
 
@@ -113,8 +113,8 @@ impl<T> fmt::Debug for Process<T> {
 }
 
 impl<T> Process<T> {
-    /// Waits for the process to end. `None` if it was unwound, because it was still waiting on an
-    /// endpoint a second after that was killed.
+    /// Waits for the process to end. Returns `None` if the process was unwound, because it still
+    /// waited on an endpoint a second after that endpoint was killed.
     pub fn join(self) -> Option<T> {
         if Rc::strong_count(&self.result) > 1 {
             process::join(&self.world, self.number);
@@ -136,7 +136,7 @@ pub(super) fn run<'env, T: 'env>(
     shared: &Shared,
     root: impl FnOnce(&Scope<'env>) -> T + 'env,
 ) -> Result<T, Halt> {
-    let scope = Scope { world: shared.clone(), unborn: RefCell::default() };
+    let scope = Scope { world: shared.clone(), unstarted: RefCell::default() };
     let mut world = shared.lock();
     assert!(world.processes.thread.is_none(), "this network is already in a run");
     world.processes.thread = Some(std::thread::current().id());
@@ -147,7 +147,7 @@ pub(super) fn run<'env, T: 'env>(
         scope: &scope,
         coroutines: Vec::new(),
         alive: 0,
-        time_limit: world.agenda.now.saturating_add(nanos(world.settings.time_limit)),
+        time_limit: world.events.now.saturating_add(nanos(world.settings.time_limit)),
         step_limit: world.counters.steps.saturating_add(world.settings.step_limit),
     };
     drop(world);
@@ -170,7 +170,7 @@ impl Scheduler<'_, '_> {
 
     fn give_stacks(&mut self) -> Result<(), Halt> {
         let scope = self.scope;
-        for body in scope.unborn.take() {
+        for body in scope.unstarted.take() {
             let stack_bytes = scope.world.lock().settings.stack_bytes;
             let stack = DefaultStack::new(stack_bytes).map_err(|why| {
                 let what = format!("cannot map a stack of {stack_bytes} bytes: {why}");
@@ -189,7 +189,7 @@ impl Scheduler<'_, '_> {
         Ok(())
     }
 
-    /// Moves the world on until a process can run.
+    /// Runs events until a process is ready, and returns that process.
     fn next(&mut self) -> Result<usize, Halt> {
         let world = &mut *self.scope.world.lock();
         loop {
@@ -206,7 +206,7 @@ impl Scheduler<'_, '_> {
                 (HaltKind::Limit, "this trial of the shrinker takes too long")
             } else if world.step(self.time_limit) {
                 continue;
-            } else if world.agenda.is_empty() {
+            } else if world.events.is_empty() {
                 (HaltKind::Deadlock, "deadlock")
             } else {
                 (HaltKind::Limit, "nothing more is due within the time limit")
@@ -226,7 +226,7 @@ impl Scheduler<'_, '_> {
         let world = &mut *self.scope.world.lock();
         world.processes.running = None;
         if !matches!(waits, Ok(true)) {
-            world.processes.end(process, &mut world.agenda);
+            world.processes.end(process, &mut world.events);
             self.coroutines[process] = None;
             self.alive -= 1;
         }
@@ -251,12 +251,12 @@ impl Drop for Scheduler<'_, '_> {
             (0..world.nodes.len()).for_each(|node| fault::kill(world, node));
         }
         for mut coroutine in self.coroutines.drain(..).flatten() {
-            // The halt that led here is the one to report.
+            // Ignore further panics, so that the caller gets the original halt.
             let _ = catch_unwind(AssertUnwindSafe(|| coroutine.force_unwind()));
         }
-        drop(self.scope.unborn.take());
+        drop(self.scope.unstarted.take());
         let world = &mut *shared.lock();
-        world.processes.clear(&mut world.agenda);
+        world.processes.clear(&mut world.events);
         world.nodes.iter_mut().for_each(|node| node.waiter = None);
     }
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 pub struct Settings {
     /// The shortest time that anything takes to cross the network.
     pub min_delay: Duration,
-    /// The longest. Most delays are far shorter.
+    /// The longest such time. Most delays are far shorter.
     pub max_delay: Duration,
     /// Credits of each direction of a link that any message may spend: at least 1.
     pub data_credits: u16,

@@ -1,20 +1,20 @@
 //! Packets in transit, and the paths that can be cut under them.
 //!
-//! Every packet sets a random time for an arrival, and every arrival takes the link's oldest
-//! packet. So delays are random, and order is kept.
+//! Each packet schedules an arrival at a random time, and each arrival delivers the link's oldest
+//! packet. So delays are random, but order is kept.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::agenda::Due;
+use super::events::Event;
 use super::queue_pair::{Phase, WorkCompletion};
-use super::world::{Mail, World};
+use super::world::{HostEvent, World};
 use crate::queue::completion_queue::Entry;
 use crate::types::{Cause, Failure, Header, WorkStatus};
 
-/// What failures call the simulated card.
+/// The name of the simulated card in error messages.
 const DEVICE: &str = "sim0";
 
-pub(super) struct Parcel {
+pub(super) struct FrameData {
     pub kind: u8,
     pub header: Header,
     pub payload: Vec<u8>,
@@ -23,7 +23,7 @@ pub(super) struct Parcel {
 }
 
 pub(super) enum Body {
-    Frame(Parcel),
+    Frame(FrameData),
     /// Returns credits.
     Update(u32),
     /// Takes no receive slot, like a write of no bytes.
@@ -63,13 +63,13 @@ pub(super) fn transmit(world: &mut World, from: usize, packet: Packet) {
     if !queue_pair.said_goodbye {
         queue_pair.said_goodbye = matches!(packet, Packet::Goodbye(_));
         queue_pair.in_transit.push_back(packet);
-        world.after_delay(Due::Arrival(from));
+        world.after_delay(Event::Arrival(from));
     }
 }
 
-/// Lets go what has been posted.
-pub(super) fn ring(world: &mut World, id: usize) {
-    for packet in std::mem::take(&mut world.queue_pairs[id].unrung) {
+/// Transmits the packets that were waiting for the doorbell.
+pub(super) fn ring_doorbell(world: &mut World, id: usize) {
+    for packet in std::mem::take(&mut world.queue_pairs[id].awaiting_doorbell) {
         transmit(world, id, packet);
     }
 }
@@ -78,7 +78,7 @@ pub(super) fn arrive(world: &mut World, from: usize) {
     let (sender, node) = world.ends(from);
     let source = &mut world.queue_pairs[from];
     if world.cuts.block(sender, node) {
-        source.held += 1;
+        source.blocked += 1;
         return;
     }
     let (Some(packet), id) = (source.in_transit.pop_front(), source.remote) else { return };
@@ -87,18 +87,18 @@ pub(super) fn arrive(world: &mut World, from: usize) {
         Packet::Hello if !world.nodes[node].listening => close(world, id, Cause::Vanished),
         Packet::Hello => {
             world.nodes[node].queue_pairs.push(id);
-            world.mail(node, Mail::Hello(id));
+            world.notify(node, HostEvent::Hello(id));
         }
         Packet::Goodbye(_) if target.phase == Phase::Unclaimed => target.phase = Phase::Closed,
         _ if !target.is_alive() => {}
-        Packet::Welcome => world.mail(node, Mail::Welcome(id)),
+        Packet::Welcome => world.notify(node, HostEvent::Welcome(id)),
         Packet::Goodbye(cause) => {
             target.said_goodbye = true;
-            fail(world, id, Failure::new(cause, evidence(cause)));
+            fail(world, id, Failure::new(cause, describe(cause)));
         }
         Packet::Acknowledge(number) => {
             target.completions.push_back(WorkCompletion::Sent(number));
-            world.list(id);
+            world.mark_ready(id);
         }
         Packet::Send { body, signal } => {
             if !matches!(body, Body::Probe) {
@@ -107,7 +107,7 @@ pub(super) fn arrive(world: &mut World, from: usize) {
                 };
                 target.free_receives = left;
                 target.completions.push_back(WorkCompletion::Received(body));
-                world.list(id);
+                world.mark_ready(id);
             }
             if let Some(number) = signal {
                 transmit(world, id, Packet::Acknowledge(number));
@@ -116,7 +116,7 @@ pub(super) fn arrive(world: &mut World, from: usize) {
     }
 }
 
-pub(super) fn evidence(cause: Cause) -> &'static str {
+pub(super) fn describe(cause: Cause) -> &'static str {
     match cause {
         Cause::Crashed => "its process was killed",
         Cause::Departed => "it closed the link",
@@ -130,35 +130,35 @@ pub(super) fn evidence(cause: Cause) -> &'static str {
 pub(super) fn close(world: &mut World, id: usize, cause: Cause) {
     transmit(world, id, Packet::Goodbye(cause));
     world.queue_pairs[id].phase = Phase::Closed;
-    watch(world, id);
+    update_host_timer(world, id);
 }
 
-/// Puts a queue pair into the error state, which both ends get to know.
+/// Puts a queue pair into the error state, and tells both ends.
 pub(super) fn fail(world: &mut World, id: usize, failure: Failure) {
     let queue_pair = &mut world.queue_pairs[id];
     let (true, Some(peer)) = (queue_pair.is_alive(), queue_pair.peer) else { return };
     queue_pair.broken = true;
     let node = queue_pair.node;
-    world.mail(node, Mail::Entry(Entry::Broken(peer, failure)));
+    world.notify(node, HostEvent::Entry(Entry::Broken(peer, failure)));
     transmit(world, id, Packet::Goodbye(Cause::Unreachable));
-    watch(world, id);
+    update_host_timer(world, id);
 }
 
 pub(super) fn fail_with(world: &mut World, id: usize, status: WorkStatus) {
     fail(world, id, Failure::of_status(status, DEVICE));
 }
 
-/// Starts or stops a queue pair's wait for a sign of life, after a change to it or its path.
-pub(super) fn watch(world: &mut World, id: usize) {
-    let silent = world.queue_pairs[id].is_alive() && is_cut(world, id);
+/// Starts a queue pair's host timeout if its path is cut, and stops the timeout otherwise.
+pub(super) fn update_host_timer(world: &mut World, id: usize) {
+    let is_unreachable = world.queue_pairs[id].is_alive() && is_cut(world, id);
     let queue_pair = &mut world.queue_pairs[id];
-    if !silent {
-        world.agenda.cancel(queue_pair.silence.take());
-    } else if queue_pair.silence.is_none() {
+    if !is_unreachable {
+        world.events.cancel(queue_pair.host_timer.take());
+    } else if queue_pair.host_timer.is_none() {
         let node = &world.nodes[queue_pair.node];
         let dialing = queue_pair.phase == Phase::Dialing;
         let timeout = if dialing { node.connect_timeout } else { node.host_timeout };
-        queue_pair.silence = Some(world.agenda.after(timeout, Due::Silence(id)));
+        queue_pair.host_timer = Some(world.events.after(timeout, Event::HostTimeout(id)));
     }
 }
 
@@ -166,9 +166,9 @@ pub(super) fn time_out(world: &mut World, id: usize) {
     fail(world, id, Failure::new(Cause::Unreachable, "its host has stopped answering"));
 }
 
-/// Sends again what the cuts had held up.
+/// Schedules again the arrivals that a cut had blocked.
 pub(super) fn retransmit(world: &mut World, id: usize) {
-    for _ in 0..std::mem::take(&mut world.queue_pairs[id].held) {
-        world.after_delay(Due::Arrival(id));
+    for _ in 0..std::mem::take(&mut world.queue_pairs[id].blocked) {
+        world.after_delay(Event::Arrival(id));
     }
 }

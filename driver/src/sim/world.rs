@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
-use super::agenda::{Agenda, Due, Nanos, Ticket, nanos};
-use super::audit::Counters;
+use super::events::{EventQueue, Event, Nanos, EventId, nanos};
+use super::counters::Counters;
 use super::card;
 use super::fault::{self, Fault, Triggers, When};
 use super::noise::{Noise, NoiseFilter};
@@ -19,7 +19,8 @@ use crate::memory::{Access, KeyId, Span};
 use crate::queue::completion_queue::Entry;
 use crate::types::{Address, Config};
 
-/// The lock is there because endpoints may move between threads. Nobody yields while holding it.
+/// The world behind a lock, since endpoints may move between threads. No process yields with the
+/// lock held.
 #[derive(Clone)]
 pub(super) struct Shared(Arc<Mutex<World>>);
 
@@ -34,8 +35,8 @@ impl Shared {
     }
 }
 
-/// What waits for an endpoint's host.
-pub(super) enum Mail {
+/// An event that waits for an endpoint to poll its host.
+pub(super) enum HostEvent {
     /// A peer asks for the link whose near end is this queue pair.
     Hello(usize),
     /// The peer has accepted this queue pair's link.
@@ -53,22 +54,22 @@ pub(super) struct Node {
     pub died_at: Option<Nanos>,
     pub stalled_until: Nanos,
     pub queue_pairs: Vec<usize>,
-    pub mail: VecDeque<Mail>,
-    /// Queue pairs with something to poll, in turn.
+    pub host_events: VecDeque<HostEvent>,
+    /// The queue pairs that have something to poll.
     pub ready: VecDeque<usize>,
     pub exposed: FxHashMap<KeyId, (Span, Access)>,
     pub failing_registrations: u64,
-    pub alarm: Option<Ticket>,
-    /// The process that is waiting on it.
+    pub alarm: Option<EventId>,
+    /// The process that waits on this endpoint.
     pub waiter: Option<usize>,
     pub frames: u64,
-    /// The longest chain of frames that has reached it.
+    /// The longest chain of frames that has reached this endpoint.
     pub depth: u32,
 }
 
 impl Node {
     pub fn has_work(&self) -> bool {
-        !self.mail.is_empty() || !self.ready.is_empty()
+        !self.host_events.is_empty() || !self.ready.is_empty()
     }
 }
 
@@ -83,7 +84,7 @@ pub(super) struct World {
     pub deadline: Option<Instant>,
     /// The instant that stands for time 0.
     pub epoch: Instant,
-    pub agenda: Agenda,
+    pub events: EventQueue,
     pub nodes: Vec<Node>,
     pub queue_pairs: Vec<QueuePair>,
     pub cuts: Cuts,
@@ -102,7 +103,7 @@ impl World {
             planned_faults: Vec::new(),
             deadline: None,
             epoch: Instant::now(),
-            agenda: Agenda::default(),
+            events: EventQueue::default(),
             nodes: Vec::new(),
             queue_pairs: Vec::new(),
             cuts: Cuts::default(),
@@ -130,7 +131,7 @@ impl World {
             died_at: None,
             stalled_until: 0,
             queue_pairs: Vec::new(),
-            mail: VecDeque::new(),
+            host_events: VecDeque::new(),
             ready: VecDeque::new(),
             exposed: FxHashMap::default(),
             failing_registrations: 0,
@@ -168,19 +169,19 @@ impl World {
     }
 
     /// Schedules the work of a card or a link after a random delay.
-    pub fn after_delay(&mut self, due: Due) {
-        let (from, to) = match due {
-            Due::Arrival(id) | Due::Piece(id, _) => self.ends(id),
-            Due::Concealment(node, _) => (node, node),
+    pub fn after_delay(&mut self, event: Event) {
+        let (from, to) = match event {
+            Event::Arrival(id) | Event::Piece(id, _) => self.ends(id),
+            Event::Revocation(node, _) => (node, node),
             _ => unreachable!("timers have no random delay"),
         };
         let delay = self.delay(Noise::Delay(from, to, Duration::ZERO), 1);
-        self.agenda.after(delay, due);
+        self.events.after(delay, event);
     }
 
-    pub fn stays_in_flight(&mut self) -> bool {
+    pub fn stays_in_flight(&mut self, node: usize) -> bool {
         let drawn = self.random.u8(..100) < self.settings.in_flight_percent;
-        self.noise.amount(Noise::InFlight(0), drawn.into()) > 0
+        self.noise.amount(Noise::InFlight(node), drawn.into()) > 0
     }
 
     /// Draws how many of a dying queue pair's packets in transit still arrive.
@@ -201,46 +202,47 @@ impl World {
         self.noise.amount(Noise::Backwards(node), drawn.into()) > 0
     }
 
-    pub fn mail(&mut self, node: usize, mail: Mail) {
-        self.nodes[node].mail.push_back(mail);
-        self.rouse(node);
+    pub fn notify(&mut self, node: usize, host_event: HostEvent) {
+        self.nodes[node].host_events.push_back(host_event);
+        self.wake_waiter(node);
     }
 
-    /// Has the queue pair's owner poll it, if there is a reason.
-    pub fn list(&mut self, id: usize) {
+    /// Adds a queue pair to its endpoint's ready list, if it has something to poll.
+    pub fn mark_ready(&mut self, id: usize) {
         let queue_pair = &mut self.queue_pairs[id];
-        if queue_pair.wants_polling() && !std::mem::replace(&mut queue_pair.listed, true) {
+        if queue_pair.wants_polling() && !std::mem::replace(&mut queue_pair.is_ready, true) {
             let node = queue_pair.node;
             self.nodes[node].ready.push_back(id);
-            self.rouse(node);
+            self.wake_waiter(node);
         }
     }
 
-    /// Waking takes a while, so that a process often finds several things at once.
-    pub fn rouse(&mut self, node: usize) {
+    /// Wakes the process that waits on an endpoint. That takes a while, so the process often finds
+    /// several events at once.
+    pub fn wake_waiter(&mut self, node: usize) {
         if let Some(process) = self.nodes[node].waiter.take() {
-            let at = self.agenda.now + self.delay(Noise::LateWakeup(node, Duration::ZERO), 4);
-            self.processes.wake_by(process, at, &mut self.agenda);
+            let at = self.events.now + self.delay(Noise::LateWakeup(node, Duration::ZERO), 4);
+            self.processes.wake_by(process, at, &mut self.events);
         }
     }
 
-    /// Does the next thing that is due, unless there is none up to `limit`.
+    /// Runs the next event. Returns `false` if none is due by `limit`.
     pub fn step(&mut self, limit: Nanos) -> bool {
-        let Some(due) = self.agenda.next(limit) else { return false };
-        self.counters.count_step(self.agenda.now, &due);
-        match due {
-            Due::Arrival(from) => wire::arrive(self, from),
-            Due::Piece(id, work) => card::land(self, id, work),
-            Due::Silence(id) => wire::time_out(self, id),
-            Due::Concealment(node, key) => {
+        let Some(event) = self.events.next(limit) else { return false };
+        self.counters.count_step(self.events.now, &event);
+        match event {
+            Event::Arrival(from) => wire::arrive(self, from),
+            Event::Piece(id, work) => card::land(self, id, work),
+            Event::HostTimeout(id) => wire::time_out(self, id),
+            Event::Revocation(node, key) => {
                 self.nodes[node].exposed.remove(&key);
-                self.mail(node, Mail::Entry(Entry::Concealed(key)));
+                self.notify(node, HostEvent::Entry(Entry::Concealed(key)));
             }
-            Due::Alarm(node) => self.mail(node, Mail::Entry(Entry::Alarm)),
-            Due::Wake(process) => self.processes.make_ready(process),
-            Due::Fault(fault) => fault::apply(self, *fault),
+            Event::Alarm(node) => self.notify(node, HostEvent::Entry(Entry::Alarm)),
+            Event::Wake(process) => self.processes.make_ready(process),
+            Event::Fault(fault) => fault::apply(self, *fault),
         }
-        fault::fire(self, fault::Meter::Steps);
+        fault::fire(self, fault::Counter::Steps);
         true
     }
 }

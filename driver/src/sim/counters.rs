@@ -1,10 +1,10 @@
-//! Counting what happens, and checking that no credit is made or lost.
+//! Counts what happens, and checks that no credit is made or lost.
 
 use std::hash::{Hash, Hasher};
 
 use rustc_hash::FxHasher;
 
-use super::agenda::{Due, Nanos};
+use super::events::{Event, Nanos};
 use super::queue_pair::{QueuePair, WorkCompletion};
 use super::wire::{Body, Packet};
 use super::world::World;
@@ -14,9 +14,9 @@ use crate::types::Lane;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Counters {
-    /// Things that have fallen due: arrivals, timers and turns of processes.
+    /// Events so far: arrivals, timers and turns of processes.
     pub steps: u64,
-    /// Messages posted, those with which software serves reads and writes included.
+    /// Messages posted, including those with which software serves reads and writes.
     pub frames: u64,
     /// Reads, writes and atomic updates given to cards.
     pub transfers: u64,
@@ -42,18 +42,18 @@ pub struct Traffic {
 }
 
 impl Counters {
-    pub(super) fn count_step(&mut self, now: Nanos, due: &Due) {
-        let subject = match *due {
-            Due::Arrival(number)
-            | Due::Piece(number, _)
-            | Due::Silence(number)
-            | Due::Concealment(number, _)
-            | Due::Alarm(number)
-            | Due::Wake(number) => number,
-            Due::Fault(_) => 0,
+    pub(super) fn count_step(&mut self, now: Nanos, event: &Event) {
+        let subject = match *event {
+            Event::Arrival(number)
+            | Event::Piece(number, _)
+            | Event::HostTimeout(number)
+            | Event::Revocation(number, _)
+            | Event::Alarm(number)
+            | Event::Wake(number) => number,
+            Event::Fault(_) => 0,
         };
         let mut hasher = FxHasher::default();
-        (self.trace, now, std::mem::discriminant(due), subject, self.bytes).hash(&mut hasher);
+        (self.trace, now, std::mem::discriminant(event), subject, self.bytes).hash(&mut hasher);
         self.trace = hasher.finish();
         self.steps += 1;
     }
@@ -69,9 +69,9 @@ pub(super) fn traffic(world: &World, from: usize, to: usize) -> Traffic {
         })
 }
 
-/// All that `from` has posted and `to` has yet to poll.
+/// The sends that `from` has posted and `to` has not yet polled.
 fn under_way<'a>(from: &'a QueuePair, to: &'a QueuePair) -> impl Iterator<Item = &'a Body> {
-    let sent = from.unrung.iter().chain(&from.in_transit).filter_map(|packet| match packet {
+    let sent = from.awaiting_doorbell.iter().chain(&from.in_transit).filter_map(|packet| match packet {
         Packet::Send { body, .. } => Some(body),
         _ => None,
     });
@@ -95,7 +95,7 @@ pub(super) fn check_credits(world: &World) -> Result<(), String> {
             under_way(sender, receiver).filter(|body| matches!(body, Body::Frame(_))).count();
         let returning: usize = under_way(receiver, sender)
             .map(|body| match body {
-                Body::Frame(parcel) => parcel.returned_credits as usize,
+                Body::Frame(data) => data.returned_credits as usize,
                 Body::Update(credits) => *credits as usize,
                 Body::Probe => 0,
             })
