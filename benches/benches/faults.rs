@@ -109,8 +109,11 @@ struct Peer(Child);
 impl Peer {
     /// Starts rank 1: on another host if there is a host timeout, else here. Also returns rank 0.
     fn start(transport: &str, host_timeout: &str, work: &str) -> Result<(Endpoint, Self)> {
-        let mut command =
-            this_program(if host_timeout == "none" { &[] } else { &["ip", "netns", "exec", "host2"] });
+        let mut command = this_program(if host_timeout == "none" {
+            &[]
+        } else {
+            &["ip", "netns", "exec", "host2"]
+        });
         command.args(["--as-peer", transport, host_timeout, work]);
         let mut peer = Self(command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap());
         let pipes = peer.0.stdout.take().zip(peer.0.stdin.take()).unwrap();

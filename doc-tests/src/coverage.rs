@@ -43,9 +43,9 @@ fn every_test_that_a_page_names_exists() {
 
 #[test]
 fn each_of_the_nine_promises_names_tests() {
-    let page = fs::read_to_string(root().join("docs/promises.md")).unwrap();
+    let page = fs::read_to_string(root().join("docs/testing.md")).unwrap();
     for number in 1..=9 {
-        let section = page.split("\n## ").find(|it| it.starts_with(&format!("{number}. ")));
+        let section = page.split("\n### ").find(|it| it.starts_with(&format!("{number}. ")));
         assert!(section.is_some_and(|it| !tests_named(it).is_empty()), "promise {number}");
     }
 }

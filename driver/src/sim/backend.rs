@@ -3,8 +3,8 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use super::events::Event;
 use super::card;
+use super::events::Event;
 use super::fault::{self, Counter};
 use super::queue_pair::{Need, Phase, QueuePair, WorkCompletion};
 use super::wire::{self, Body, FrameData};

@@ -71,10 +71,11 @@ pub(super) fn traffic(world: &World, from: usize, to: usize) -> Traffic {
 
 /// The sends that `from` has posted and `to` has not yet polled.
 fn under_way<'a>(from: &'a QueuePair, to: &'a QueuePair) -> impl Iterator<Item = &'a Body> {
-    let sent = from.awaiting_doorbell.iter().chain(&from.in_transit).filter_map(|packet| match packet {
-        Packet::Send { body, .. } => Some(body),
-        _ => None,
-    });
+    let sent =
+        from.awaiting_doorbell.iter().chain(&from.in_transit).filter_map(|packet| match packet {
+            Packet::Send { body, .. } => Some(body),
+            _ => None,
+        });
     sent.chain(to.completions.iter().filter_map(|entry| match entry {
         WorkCompletion::Received(body) => Some(body),
         _ => None,

@@ -28,10 +28,10 @@
 //! # Ok::<(), tautline_driver::sim::Halt>(())
 //! ```
 
-mod events;
-mod counters;
 mod backend;
 mod card;
+mod counters;
+mod events;
 mod fault;
 mod host;
 mod network;

@@ -3,9 +3,9 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::events::nanos;
-use super::counters::{self, Counters, Traffic};
 use super::backend::SimBackend;
+use super::counters::{self, Counters, Traffic};
+use super::events::nanos;
 use super::fault::{self, Fault, When};
 use super::host::SimHost;
 use super::process;

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::MutexGuard;
 use std::thread::{self, ThreadId};
 
-use super::events::{EventQueue, Event, Nanos, EventId};
+use super::events::{Event, EventId, EventQueue, Nanos};
 use super::fault;
 use super::world::{Shared, World};
 
@@ -130,7 +130,8 @@ type Guard<'a> = MutexGuard<'a, World>;
 
 /// Yields to the scheduler. `process` must come from [`Processes::caller`].
 fn suspend<'a>(shared: &'a Shared, world: Guard<'a>, process: usize, pause: Pause) -> Guard<'a> {
-    let YielderPointer(yielder) = world.processes.slots[process].yielder_pointer.expect("it has been entered");
+    let YielderPointer(yielder) =
+        world.processes.slots[process].yielder_pointer.expect("it has been entered");
     drop(world);
     // SAFETY: this thread is running that process, so the yielder is alive and belongs to this stack.
     unsafe { &*yielder }.suspend(pause);
@@ -206,7 +207,8 @@ fn wait_on_endpoint<'a>(
 pub(super) fn take_turn(shared: &Shared, node: usize, busy: bool) {
     let mut world = shared.lock();
     let now = world.events.now;
-    let poll_time = (now.saturating_sub(*world.processes.active_at()) / 8).clamp(POLL_TIME, MAX_POLL_TIME);
+    let poll_time =
+        (now.saturating_sub(*world.processes.active_at()) / 8).clamp(POLL_TIME, MAX_POLL_TIME);
     let mut world = wait_on_endpoint(shared, world, node, busy, Some(now + poll_time));
     if busy || world.nodes[node].has_work() {
         note_activity(&mut world);

@@ -2,9 +2,9 @@
 
 use std::collections::VecDeque;
 
-use super::events::EventId;
-use super::counters::Traffic;
 use super::card::Transfer;
+use super::counters::Traffic;
+use super::events::EventId;
 use super::settings::Settings;
 use super::wire::{Body, Packet};
 use crate::queue::completion_queue::{CompletionQueue, Entry};

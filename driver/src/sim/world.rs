@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
-use super::events::{EventQueue, Event, Nanos, EventId, nanos};
-use super::counters::Counters;
 use super::card;
+use super::counters::Counters;
+use super::events::{Event, EventId, EventQueue, Nanos, nanos};
 use super::fault::{self, Fault, Triggers, When};
 use super::noise::{Noise, NoiseFilter};
 use super::process::Processes;

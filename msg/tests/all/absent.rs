@@ -1,20 +1,21 @@
-//! Naming the ranks that hold a collective, an agreement or an epoch up, and no others.
+//! `absent_ranks` names exactly the ranks that hold up a collective, an agreement or an epoch.
 
 use std::time::Duration;
 
 use tautline::sim::Network;
 use tautline::{Cancelled, Cause, Comm, Deadline, Endpoint, ErrorKind, Lock, Waited, Window};
 
-use crate::faults::{SECOND, survivors};
+use crate::faults::simulate;
 use crate::recovery::sum;
 use crate::support::processes::Ranks;
+use crate::support::simulated::SECOND;
 
 const HANG: Duration = Duration::from_secs(8);
 
 /// Runs a job without faults under each kind of simulated network.
 fn job(size: usize, body: impl Fn(&Network, &Endpoint)) {
     for seed in 0..4 {
-        survivors(seed, size, |_| {}, &body);
+        simulate(seed, size, &body);
     }
 }
 
@@ -26,7 +27,7 @@ fn poll_for(network: &Network, endpoint: &Endpoint, time: Duration) {
     }
 }
 
-/// The two ways of never entering: with no call at all, and with progress being made.
+/// Runs `body` with each kind of hang: a rank that makes no call, and a rank that only polls.
 fn each_hang(body: impl Fn(&dyn Fn(&Network, &Endpoint))) {
     body(&|network, _| network.sleep(HANG));
     body(&|network, endpoint| poll_for(network, endpoint, HANG));
@@ -160,9 +161,9 @@ fn a_rank_that_was_away_itself_blames_nobody() {
     job(8, |network, endpoint| {
         let world = endpoint.world();
         if world.rank() == 0 {
-            let inquiry = world.iabsent_ranks(SECOND, vec![1; 8]).unwrap();
+            let search = world.iabsent_ranks(SECOND, vec![1; 8]).unwrap();
             network.sleep(2 * SECOND);
-            assert_eq!(inquiry.wait().unwrap().0, [0; 8]);
+            assert_eq!(search.wait().unwrap().0, [0; 8]);
         }
         world.barrier().unwrap();
     });

@@ -5,21 +5,21 @@ use std::time::Duration;
 use tautline::sim::{self, Network};
 use tautline::{Delivery, Endpoint, ErrorKind};
 
-use crate::faults::survivors;
-use crate::p2p::{Cue, Rank, Way};
+use crate::faults::simulate;
+use crate::p2p::{Protocol, Rank, SideChannel};
 use crate::support::everywhere::simulated;
 use crate::support::heap;
 use crate::support::processes::Ranks;
 
 /// Far longer than any limit that closing has by default.
-const AGES: Duration = Duration::from_secs(200);
+const LONG_TIME: Duration = Duration::from_secs(200);
 
 fn in_pairs(body: impl Fn(&Network, Endpoint)) {
     for seed in 0..8 {
         let (network, settings) = simulated(seed);
         let ranks = sim::job(&network, 2, &settings).unwrap();
         let run = network.run_each(ranks, |_, endpoint| body(&network, endpoint));
-        run.unwrap_or_else(|halt| panic!("{halt}"));
+        run.unwrap();
     }
 }
 
@@ -28,13 +28,13 @@ fn closing_and_dropping_wait_for_a_receiver_that_computes() {
     in_pairs(|network, endpoint| {
         let rank = Rank::new(&endpoint, Some(network));
         if rank.me == 1 {
-            for way in Way::ALL {
-                rank.pause(AGES / 4);
-                rank.expect(way, 0, 0, 0);
+            for protocol in Protocol::ALL {
+                rank.pause(LONG_TIME / 4);
+                rank.expect(protocol, 0, 0, 0);
             }
             return;
         }
-        Way::ALL.into_iter().for_each(|way| drop(rank.start(way, 1, 0, 0)));
+        Protocol::ALL.into_iter().for_each(|protocol| drop(rank.start(protocol, 1, 0, 0)));
         if network.seed() < 4 {
             endpoint.close().unwrap();
         }
@@ -48,7 +48,7 @@ fn closing_gives_up_a_send_whose_receiver_waits_for_something_else() {
         if rank.me == 1 {
             return assert_eq!(rank.world.barrier().unwrap_err().kind(), ErrorKind::RankFailed);
         }
-        drop(rank.start(Way::Lent, 1, 0, 0));
+        drop(rank.start(Protocol::Read, 1, 0, 0));
         let error = endpoint.close().unwrap_err();
         assert_eq!(error.kind(), ErrorKind::TimedOut);
         // The receiver has the key, so the sender cannot know that it has read nothing.
@@ -66,7 +66,7 @@ fn closing_waits_for_a_receiver_that_computes_beside_its_pump() {
             return endpoint.close().unwrap();
         }
         let (handle, mut pump) = endpoint.share();
-        for _ in 0..AGES.as_secs() * 2 {
+        for _ in 0..LONG_TIME.as_secs() * 2 {
             _ = pump.turn();
             network.sleep(Duration::from_millis(500));
         }
@@ -97,25 +97,20 @@ fn closing_gives_up_a_send_whose_receiver_waits_on_its_pump_for_something_else()
 #[test]
 fn a_revoke_outlasts_its_rank_although_all_members_compute() {
     for seed in 0..4 {
-        survivors(
-            seed,
-            32,
-            |_| {},
-            |network, endpoint| {
-                // No two of these watch each other, and making a communicator of three links only some.
-                let (world, members) = (endpoint.world(), [0, 5, 11]);
-                let comm = world.split(members.contains(&world.rank()).then_some(0), 0).unwrap();
-                match comm.map(|comm| (comm, comm.rank())) {
-                    Some((comm, 0)) => comm.revoke().unwrap(),
-                    Some((comm, rank)) => {
-                        network.sleep(AGES / 2);
-                        let error = comm.recv::<u8>(3 - rank, 0, &mut []).unwrap_err();
-                        assert_eq!((error.kind(), error.rank()), (ErrorKind::Revoked, None));
-                    }
-                    None => {}
+        simulate(seed, 32, |network, endpoint| {
+            // No two of these ranks watch each other, and the split links only some of them.
+            let (world, members) = (endpoint.world(), [0, 5, 11]);
+            let comm = world.split(members.contains(&world.rank()).then_some(0), 0).unwrap();
+            match comm.map(|comm| (comm, comm.rank())) {
+                Some((comm, 0)) => comm.revoke().unwrap(),
+                Some((comm, rank)) => {
+                    network.sleep(LONG_TIME / 2);
+                    let error = comm.recv::<u8>(3 - rank, 0, &mut []).unwrap_err();
+                    assert_eq!((error.kind(), error.rank()), (ErrorKind::Revoked, None));
                 }
-            },
-        );
+                None => {}
+            }
+        });
     }
 }
 
@@ -124,16 +119,16 @@ fn a_collective_that_was_given_up_holds_up_no_close() {
     let (network, settings) = simulated(0);
     let run = network.run_each(sim::job(&network, 16, &settings).unwrap(), |rank, endpoint| {
         if rank == 2 {
-            return network.sleep(AGES);
+            return network.sleep(LONG_TIME);
         }
         endpoint.world().within(Duration::from_secs(1)).barrier().unwrap_err();
         endpoint.close().unwrap();
         assert!(network.elapsed() < Duration::from_secs(5), "rank {rank}");
     });
-    run.unwrap_or_else(|halt| panic!("{halt}"));
+    run.unwrap();
 }
 
-/// More than the receiver's socket takes, and less than the sender's holds.
+/// Sends more than fits into the receiver's socket, and less than fits into the sender's.
 fn fill_the_socket(rank: &Rank<'_>) {
     (0..100u8).for_each(|number| rank.world.send(1, 0, &[number; 4096]).unwrap());
 }
@@ -163,15 +158,15 @@ fn a_close_that_times_out_says_what_is_lost_and_frees_all_memory() {
     over_tcp().run(|| {
         let endpoint = tautline::init().unwrap();
         let rank = Rank::new(&endpoint, None);
-        let (cue, before) = (Cue::new(&rank), heap::live_bytes());
-        let other = cue.other_process();
+        let (channel, before) = (SideChannel::new(&rank), heap::live_bytes());
+        let other = channel.other_process();
         let window = rank.world.create_window(vec![1u8; BYTES]).unwrap();
         if rank.me == 1 {
-            cue.give();
+            channel.signal();
             let exit = rustix::event::PollFd::new(&other, rustix::event::PollFlags::IN);
             return assert_eq!(rustix::event::poll(&mut [exit], None), Ok(1));
         }
-        cue.wait();
+        channel.wait();
         drop((window, rank.world.isend(1, 1, vec![1u8; BYTES]).unwrap()));
         drop(rank.world.iallreduce(tautline::InPlace, vec![1u8; BYTES], tautline::Op::Max));
         fill_the_socket(&rank);

@@ -7,8 +7,8 @@ use tautline::{Any, Cancelled, Comm, ErrorKind, Group, InPlace, Likeness, Op};
 
 use crate::support::everywhere::{everywhere, in_processes, in_sim, pattern, simulated};
 
-/// The members' ranks in the world, as they say themselves.
-fn roll_call(comm: Comm<'_>) -> Vec<usize> {
+/// Gathers each member's rank in the world.
+fn member_ranks(comm: Comm<'_>) -> Vec<usize> {
     let mut ranks = vec![0; comm.size()];
     comm.allgather(&[comm.endpoint().world().rank()], &mut ranks).unwrap();
     ranks
@@ -57,8 +57,8 @@ fn a_split_orders_each_colour_by_key_and_then_by_rank() {
         let colour = [Some(0), Some(u64::MAX), Some(0), None, Some(0), Some(u64::MAX)][rank];
         let comm = world.split(colour, [5, 0, -1, 0, 5, 0][rank]).unwrap();
         let expected = colour.map(|colour| if colour == 0 { vec![2, 0, 4] } else { vec![1, 5] });
-        assert_eq!(comm.map(roll_call), expected);
-        assert_eq!(comm.map(|comm| roll_call(comm.duplicate().unwrap())), expected);
+        assert_eq!(comm.map(member_ranks), expected);
+        assert_eq!(comm.map(|comm| member_ranks(comm.duplicate().unwrap())), expected);
         world.barrier().unwrap();
     });
 }
@@ -67,7 +67,7 @@ fn a_split_orders_each_colour_by_key_and_then_by_rank() {
 fn a_split_by_host_joins_the_ranks_of_one_host() {
     in_processes(3, |endpoint| {
         let key = -(endpoint.world().rank() as i64);
-        assert_eq!(roll_call(endpoint.world().split_by_host(key).unwrap()), [2, 1, 0]);
+        assert_eq!(member_ranks(endpoint.world().split_by_host(key).unwrap()), [2, 1, 0]);
     });
     in_sim(3, 1, |endpoint| assert_eq!(endpoint.world().split_by_host(0).unwrap().size(), 1));
 }
@@ -80,16 +80,16 @@ fn a_group_becomes_a_communicator_with_or_without_the_other_ranks() {
         let mine = lists.into_iter().find(|list| list.contains(&world.rank()));
         let group = all.include(mine.as_deref().unwrap_or(&[])).unwrap();
         let comm = world.create(&group).unwrap();
-        assert_eq!(comm.map(roll_call), mine);
+        assert_eq!(comm.map(member_ranks), mine);
         if let Some(comm) = comm {
             assert_eq!(comm.create(&all).unwrap_err().kind(), ErrorKind::Invalid);
             for _ in 0..2 {
-                assert_eq!(Some(roll_call(world.create_among(&group, 7).unwrap())), mine);
+                assert_eq!(Some(member_ranks(world.create_among(&group, 7).unwrap())), mine);
             }
         } else {
             assert_eq!(world.create_among(&group, 7).unwrap_err().kind(), ErrorKind::Invalid);
         }
-        assert_eq!(roll_call(world), [0, 1, 2, 3, 4, 5]);
+        assert_eq!(member_ranks(world), [0, 1, 2, 3, 4, 5]);
     });
 }
 
@@ -104,7 +104,7 @@ fn live_ranks_can_make_a_communicator_after_a_death() {
         if rank != 1 {
             assert_eq!(world.duplicate().unwrap_err().kind(), error.kind());
             let live = world.group().unwrap().exclude(&[1]).unwrap();
-            assert_eq!(roll_call(world.create_among(&live, 0).unwrap()), [0, 2, 3]);
+            assert_eq!(member_ranks(world.create_among(&live, 0).unwrap()), [0, 2, 3]);
         }
     });
     run.unwrap();
@@ -147,7 +147,7 @@ fn nothing_sent_on_a_freed_communicator_reaches_a_new_one() {
             wanted.wait().unwrap();
             assert!(matches!(withdrawn.cancel(), Cancelled::Won(_)));
             comm.free().unwrap();
-            // Past a small budget it is only offered, and so refused.
+            // With a small budget this send uses a rendezvous, which the freed receiver refuses.
             assert!(eager.wait().err().is_none_or(|it| it.error.kind() == ErrorKind::Abandoned));
         }
         for send in unreceived {
@@ -158,7 +158,7 @@ fn nothing_sent_on_a_freed_communicator_reaches_a_new_one() {
 }
 
 #[test]
-fn tens_of_thousands_can_be_alive() {
+fn tens_of_thousands_of_communicators_can_be_alive() {
     crate::support::processes::Ranks::new(2).run(|| {
         let endpoint = tautline::init().unwrap();
         let other = 1 - endpoint.world().rank();
@@ -199,7 +199,7 @@ fn a_communicator_that_only_some_ranks_have_made_waits_for_none_of_the_others() 
                     half_made[how].set(half_made[how].get() + 1);
                 }
             }
-            // A rank that left would free the others by that alone.
+            // Ranks stay, because a departure would end the other ranks' waits too.
             busy.set(busy.get() - usize::from(rank < 4));
             for _ in 0..1000 {
                 if busy.get() == 0 {
@@ -210,7 +210,7 @@ fn a_communicator_that_only_some_ranks_have_made_waits_for_none_of_the_others() 
             }
             assert!(rank == 4, "seed {seed}: a rank still waits");
         });
-        run.unwrap_or_else(|halt| panic!("{halt}"));
+        run.unwrap();
     }
     assert!(half_made.iter().all(|count| count.get() > 0), "{half_made:?}");
 }

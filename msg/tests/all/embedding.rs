@@ -3,7 +3,7 @@
 use tautline::{Address, Reach, Secret, Settings, Transport, Unjoined};
 
 use crate::support::everywhere::pattern;
-use crate::support::programs::{Program, hear, role};
+use crate::support::programs::{Program, read_line, role};
 
 const SIZE: usize = 3;
 
@@ -16,7 +16,7 @@ fn rank(transport: Transport) {
     let unjoined = open(&Settings::default().transport(transport)).unwrap();
     println!("{}", hex::encode(unjoined.address().to_bytes()));
     let addresses =
-        [(); SIZE].map(|()| Address::from_bytes(&hex::decode(hear()).unwrap()).unwrap());
+        [(); SIZE].map(|()| Address::from_bytes(&hex::decode(read_line()).unwrap()).unwrap());
     let endpoint = unjoined.join(&addresses).unwrap();
     let (world, mut theirs) = (endpoint.world(), vec![0; 200_000]);
     let (next, previous) = ((world.rank() + 1) % SIZE, (world.rank() + SIZE - 1) % SIZE);
@@ -25,7 +25,7 @@ fn rank(transport: Transport) {
     assert!(theirs == pattern(theirs.len(), previous));
     println!("{} over {}", world.rank(), world.path(next).unwrap().unwrap().transport);
     // No link may end before its path has been asked for.
-    hear();
+    read_line();
     endpoint.close().unwrap();
 }
 
@@ -69,6 +69,6 @@ fn ranks_with_no_transport_in_common_say_so() {
     }
     let error = send.wait().unwrap_err().to_string();
     assert!(error.contains("shm") && error.contains("tcp"), "{error}");
-    // Neither may be left waiting for the other as it closes.
+    // Close both at once, so that neither waits for the other.
     std::thread::scope(|scope| ranks.map(|rank| scope.spawn(|| drop(rank))).map(drop));
 }

@@ -7,8 +7,7 @@ use tautline::{Any, Cause, Deadline, Endpoint, ErrorKind, SendState, Waited};
 
 use crate::support::everywhere::{in_sim, simulated};
 use crate::support::processes::{Ranks, crash};
-
-pub const SECOND: Duration = Duration::from_secs(1);
+use crate::support::simulated::SECOND;
 
 /// Runs a simulated job, and returns what each rank that was not killed has returned.
 pub fn survivors<T>(
@@ -25,10 +24,19 @@ pub fn survivors<T>(
         let closed = endpoint.close();
         (!network.is_gone(rank) || closed.is_ok()).then_some(result)
     });
-    run.unwrap_or_else(|halt| panic!("{halt}")).into_iter().map(Option::flatten).collect()
+    run.unwrap().into_iter().map(Option::flatten).collect()
 }
 
-/// All failures within a time, by rank.
+/// Runs a simulated job that starts with no fault injected.
+pub fn simulate<T>(
+    seed: u64,
+    size: usize,
+    body: impl Fn(&Network, &Endpoint) -> T,
+) -> Vec<Option<T>> {
+    survivors(seed, size, |_| {}, body)
+}
+
+/// The failures that are reported within `time`, sorted by rank.
 fn failures(endpoint: &Endpoint, time: Duration) -> Vec<(usize, Cause)> {
     let deadline = endpoint.now() + time;
     let events = std::iter::from_fn(|| endpoint.wait_failure(deadline));
@@ -87,7 +95,7 @@ fn a_real_death_reaches_ranks_that_never_talked_to_the_dead() {
     });
 }
 
-/// Each rank leaves once the one before it has, and the last waits for a message from anybody.
+/// Each rank leaves after the previous rank, and the last waits for a message from anybody.
 fn leave_in_turn(endpoint: &Endpoint) {
     let world = endpoint.world();
     if world.rank() > 0 {
@@ -104,7 +112,7 @@ fn leave_in_turn(endpoint: &Endpoint) {
 fn ranks_that_leave_in_turn_fail_only_what_names_them() {
     Ranks::new(24).on_each_transport(|| leave_in_turn(&tautline::init().unwrap()));
     for (seed, size) in [(0, 2), (1, 3), (2, 21), (3, 40), (4, 256)] {
-        survivors(seed, size, |_| {}, |_, endpoint| leave_in_turn(endpoint));
+        simulate(seed, size, |_, endpoint| leave_in_turn(endpoint));
     }
 }
 
@@ -112,55 +120,44 @@ fn ranks_that_leave_in_turn_fail_only_what_names_them() {
 #[ignore = "needs half a minute of processor time in a debug build"]
 fn large_jobs_leave_in_turn() {
     Ranks::new(256).run(|| leave_in_turn(&tautline::init().unwrap()));
-    survivors(0, 1024, |_| {}, |_, endpoint| leave_in_turn(endpoint));
+    simulate(0, 1024, |_, endpoint| leave_in_turn(endpoint));
 }
 
 #[test]
 fn ranks_that_leave_at_random_times_see_no_failure() {
     for seed in 0..8 {
-        let heard = survivors(
-            seed,
-            33,
-            |_| {},
-            |network, endpoint| {
-                let mut random =
-                    fastrand::Rng::with_seed(seed << 8 | endpoint.world().rank() as u64);
-                let mut time = || Duration::from_micros(random.u64(..10u64.pow(seed as u32)));
-                network.sleep(time());
-                let heard = failures(endpoint, time());
-                network.sleep(time());
-                heard
-            },
-        );
+        let heard = simulate(seed, 33, |network, endpoint| {
+            let mut random = fastrand::Rng::with_seed(seed << 8 | endpoint.world().rank() as u64);
+            let mut time = || Duration::from_micros(random.u64(..10u64.pow(seed as u32)));
+            network.sleep(time());
+            let heard = failures(endpoint, time());
+            network.sleep(time());
+            heard
+        });
         assert!(heard.iter().all(|heard| heard == &Some(vec![])), "seed {seed}: {heard:?}");
     }
 }
 
 #[test]
 fn a_rank_that_computes_holds_up_no_close_and_is_not_suspected() {
-    let closed_at = survivors(
-        1,
-        9,
-        |_| {},
-        |network, endpoint| {
-            let rank = endpoint.world().rank() as u32;
-            if rank == 0 {
-                network.sleep(100 * SECOND);
-            }
-            assert_eq!(failures(endpoint, rank * SECOND), []);
-            if rank == 8 {
-                let error = endpoint.world().recv::<u8>(7, 0, &mut []).unwrap_err();
-                assert_eq!(error.cause(), Some(Cause::Departed));
-            }
-            network.elapsed()
-        },
-    );
+    let closed_at = simulate(1, 9, |network, endpoint| {
+        let rank = endpoint.world().rank() as u32;
+        if rank == 0 {
+            network.sleep(100 * SECOND);
+        }
+        assert_eq!(failures(endpoint, rank * SECOND), []);
+        if rank == 8 {
+            let error = endpoint.world().recv::<u8>(7, 0, &mut []).unwrap_err();
+            assert_eq!(error.cause(), Some(Cause::Departed));
+        }
+        network.elapsed()
+    });
     assert!(closed_at[8].unwrap() < 9 * SECOND);
 }
 
 #[test]
 fn closing_ranks_pass_a_death_on() {
-    // Rank 0 is no neighbour of rank 5, and all that are close without another call.
+    // Rank 0 does not watch rank 5. The ranks that do watch it close with no other call.
     let kill = |network: &Network| network.inject(When::Now, Fault::Kill(5));
     for seed in 0..4 {
         let heard = survivors(seed, 16, kill, |network, endpoint| {
@@ -189,15 +186,15 @@ fn a_broken_link_expels_at_most_its_ends() {
     for seed in 0..16 {
         let cut = |network: &Network| network.inject(When::Now, Fault::Cut(3, 4));
         let heard = survivors(seed, 14, cut, |_, endpoint| failures(endpoint, 20 * SECOND));
-        let verdict = heard[0].clone().unwrap();
-        assert!(!verdict.is_empty() && verdict.iter().all(|(rank, _)| [3, 4].contains(rank)));
+        let first_list = heard[0].clone().unwrap();
+        assert!(!first_list.is_empty() && first_list.iter().all(|(rank, _)| [3, 4].contains(rank)));
         for rank in (0..14).filter(|rank| ![3, 4].contains(rank)) {
-            assert_eq!(heard[rank].as_ref(), Some(&verdict), "seed {seed}, rank {rank}");
+            assert_eq!(heard[rank].as_ref(), Some(&first_list), "seed {seed}, rank {rank}");
         }
     }
 }
 
-/// Rank 0 gives rank 1 up, which by then has sat out `hang`.
+/// Rank 0 evicts rank 1, which calls `hang` meanwhile.
 fn evict_rank_1(endpoint: &Endpoint, hang: impl FnOnce()) {
     let world = endpoint.world();
     if world.rank() == 1 {
@@ -226,34 +223,29 @@ fn an_evicted_rank_fails_everywhere_and_takes_nobody_with_it() {
     Ranks::new(7).on_each_transport(|| evict_rank_1(&tautline::init().unwrap(), || {}));
     for seed in 0..16 {
         let hang = |network: &Network| network.sleep(SECOND / 10 * (seed as u32 / 4));
-        survivors(seed, 13, |_| {}, |network, endpoint| evict_rank_1(endpoint, || hang(network)));
+        simulate(seed, 13, |network, endpoint| evict_rank_1(endpoint, || hang(network)));
     }
 }
 
 #[test]
 fn pending_sends_say_what_they_wait_for() {
-    survivors(
-        0,
-        8,
-        |_| {},
-        |network, endpoint| {
-            let world = endpoint.world();
-            if world.rank() != 0 {
-                network.sleep(SECOND);
-                return drop(failures(endpoint, SECOND));
-            }
-            let sends = Vec::from_iter((0..20).map(|tag| world.isend(1, tag, vec![0u8]).unwrap()));
-            let stranger = world.isend(3, 0, vec![0u8]).unwrap();
-            assert_eq!(failures(endpoint, SECOND / 2), []);
-            let mut states =
-                Vec::from_iter(endpoint.pending_sends().iter().map(|it| (it.to, it.state)));
-            states.sort_by_key(|&(to, _)| to);
-            states.dedup();
-            assert_eq!(states, [(1, SendState::AwaitingCredit), (3, SendState::Connecting)]);
-            sends.into_iter().chain([stranger]).for_each(|send| drop(send.wait().unwrap()));
-            assert_eq!(endpoint.pending_sends(), []);
-        },
-    );
+    simulate(0, 8, |network, endpoint| {
+        let world = endpoint.world();
+        if world.rank() != 0 {
+            network.sleep(SECOND);
+            return drop(failures(endpoint, SECOND));
+        }
+        let sends = Vec::from_iter((0..20).map(|tag| world.isend(1, tag, vec![0u8]).unwrap()));
+        let unlinked = world.isend(3, 0, vec![0u8]).unwrap();
+        assert_eq!(failures(endpoint, SECOND / 2), []);
+        let mut states =
+            Vec::from_iter(endpoint.pending_sends().iter().map(|it| (it.to, it.state)));
+        states.sort_by_key(|&(to, _)| to);
+        states.dedup();
+        assert_eq!(states, [(1, SendState::AwaitingCredit), (3, SendState::Connecting)]);
+        sends.into_iter().chain([unlinked]).for_each(|send| drop(send.wait().unwrap()));
+        assert_eq!(endpoint.pending_sends(), []);
+    });
 }
 
 #[test]
@@ -276,15 +268,15 @@ fn a_neighbour_that_makes_its_first_call_late_sees_no_crash() {
                     assert!(!is_awaited || error.cause() == Some(Cause::Departed), "{error}");
                 }
             });
-        run.unwrap_or_else(|halt| panic!("{halt}"));
+        run.unwrap();
     }
 }
 
 /// Uses the endpoint as it is converted, and then panics.
-struct Treacherous<'e>(&'e Endpoint);
+struct PanickingDeadline<'e>(&'e Endpoint);
 
-impl From<Treacherous<'_>> for Deadline {
-    fn from(deadline: Treacherous<'_>) -> Self {
+impl From<PanickingDeadline<'_>> for Deadline {
+    fn from(deadline: PanickingDeadline<'_>) -> Self {
         deadline.0.progress();
         std::panic::resume_unwind(Box::new("on purpose"))
     }
@@ -293,7 +285,7 @@ impl From<Treacherous<'_>> for Deadline {
 #[test]
 fn a_panic_in_an_argument_begins_nothing() {
     in_sim(2, 1, |endpoint| {
-        let (world, deadline) = (endpoint.world(), || Treacherous(endpoint));
+        let (world, deadline) = (endpoint.world(), || PanickingDeadline(endpoint));
         let window = world.allocate_window::<u8>(1).unwrap();
         let ranks = || (0..2).inspect(|&rank| _ = (rank == 1).then(|| Deadline::from(deadline())));
         let calls: [&dyn Fn(); 9] = [

@@ -7,10 +7,9 @@ use tautline::sim::{self, Fault, When};
 use tautline::{Access, Cause, Comm, CompletionQueue, Error, ErrorKind, Failed, Gather};
 use tautline::{InPlace, Key, Op, Request, Result};
 
-use crate::faults::SECOND;
-use crate::support::everywhere::{quiet_job, serve_for};
 use crate::support::heap::{self, Limit};
 use crate::support::processes::{Ranks, crash, rank};
+use crate::support::simulated::{SECOND, quiet_job, serve_for};
 
 /// How far the heap may grow: not enough for any work, and enough for tables of two sizes.
 const FREE_BYTES: [usize; 3] = [700 << 10, 1300 << 10, 9 << 20];

@@ -7,7 +7,7 @@ use crate::support::everywhere::{pattern, simulated};
 use crate::windows::{Rank, in_job, in_seeds, scenarios};
 
 scenarios! {
-    ranges_are_there_when_the_notice_comes: [1, 2],
+    ranges_are_there_when_the_notification_comes: [1, 2],
     a_target_that_makes_no_call_is_reached: [2],
     wrong_ranges_and_rights_are_refused: [1],
 }
@@ -20,7 +20,7 @@ fn swap<'e>(world: Comm<'e>, len: usize) -> (Export<'e>, usize, Key) {
     (export, other, Key::from_bytes(&world.recv_vec(other, 0).unwrap().0).unwrap())
 }
 
-fn ranges_are_there_when_the_notice_comes(&Rank { world, .. }: &Rank<'_>) {
+fn ranges_are_there_when_the_notification_comes(&Rank { world, .. }: &Rank<'_>) {
     let (export, other, key) = swap(world, 200_000);
     let mut ranges = vec![1000..200_000, 7..7];
     ranges.extend((0..100).map(|at| at * 10..at * 10 + 3));
@@ -47,7 +47,7 @@ fn a_target_that_makes_no_call_is_reached(rank: &Rank<'_>) {
         rank.world.put((1, &key), &low, &[value[0] + 1], None).unwrap();
     }
     while other == 0 && export.read(0, &mut value).map(|()| value != [42]).unwrap() {
-        if rank.is_one_sided(0) { rank.nap() } else { rank.world.endpoint().progress() }
+        if rank.is_one_sided(0) { rank.sleep_briefly() } else { rank.world.endpoint().progress() }
     }
     rank.world.barrier().unwrap();
 }
@@ -128,7 +128,7 @@ fn a_get_from_a_rank_that_dies_hands_its_buffer_back() {
             );
             assert_eq!(failed.buffer.len(), 100);
         });
-        run.unwrap_or_else(|halt| panic!("{halt}"));
+        run.unwrap();
     }
 }
 
@@ -164,7 +164,7 @@ fn a_key_with_one_secret_bit_changed_is_denied() {
             let put = rank.world.put((owner, &guess), whole, &[1u8; 8], None);
             assert_eq!([got, put].map(|it| it.unwrap_err().kind()), [ErrorKind::Denied; 2]);
         }
-        rank.meet();
+        rank.sync();
         assert_eq!(export.revoke()[..], [0; 8]);
     });
 }

@@ -1,4 +1,4 @@
-//! Past each limit that the manual states comes a refusal that loses nothing.
+//! A call that exceeds a documented limit is refused, and loses nothing.
 
 use tautline::sim::{self, Network};
 use tautline::{Access, Any, Cancelled, Deadline, Endpoint, Error, ErrorKind, Gather, Reach};
@@ -59,7 +59,7 @@ fn what_does_not_fit_into_memory_is_refused_and_a_message_stays() {
         let error = endpoint.allocate(bytes).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::OutOfMemory, "{error:?}");
     }
-    // The same untouched gigabyte, over and over, for more than any address space.
+    // Repeating one untouched gigabyte makes a message larger than any address space.
     let gigabyte: &'static [u8] = vec![0; 1 << 30].leak();
     let send = endpoint.world().isend(0, 0, Gather(vec![gigabyte; 1 << 18])).unwrap();
     let error = endpoint.world().recv_vec::<u8>(0, 0).unwrap_err();

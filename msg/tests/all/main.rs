@@ -3,11 +3,6 @@
 mod absent;
 mod closing;
 mod collectives;
-mod collectives_accord;
-mod collectives_errors;
-mod collectives_memory;
-mod collectives_mismatches;
-mod collectives_requests;
 mod communicators;
 mod embedding;
 mod faults;

@@ -30,18 +30,18 @@ fn open(settings: &Settings) -> Endpoint {
     Endpoint::alone(settings, &Secret::new(SECRET), Reach::Host).unwrap()
 }
 
-/// How many ways a client has to behave. The last three are crashes.
-const MANNERS: u64 = 7;
+/// The number of client behaviours. The last three are crashes.
+const BEHAVIOURS: u64 = 7;
 
 fn client(number: u64) {
-    if number.is_multiple_of(MANNERS) {
+    if number.is_multiple_of(BEHAVIOURS) {
         return server_client::main().unwrap();
     }
     let endpoint = open(&Settings::from_env().unwrap());
     let address: &Address = &std::env::var("SERVER").unwrap().parse().unwrap();
     let connect = || endpoint.connect(address, Deadline::NEVER).unwrap();
     let many = vec![number; server::MAX_NUMBERS];
-    match number % MANNERS {
+    match number % BEHAVIOURS {
         1 => {
             for _ in 0..2 {
                 let sum = server_client::ask(&endpoint, address, &many).unwrap();
@@ -74,7 +74,7 @@ fn descriptors(server: &Program) -> usize {
     std::fs::read_dir(format!("/proc/{}/fd", server.id())).unwrap().count()
 }
 
-/// Its resident memory, less that of files.
+/// The server's resident memory, without mapped files.
 fn memory_kib(server: &Program) -> usize {
     let status = std::fs::read_to_string(format!("/proc/{}/status", server.id())).unwrap();
     let lines = status.lines().filter(|it| it.starts_with("RssAnon") || it.starts_with("RssShmem"));
@@ -95,8 +95,8 @@ fn serve_in_turn(clients: u64, slack_kib: usize) {
         let mut server = start("server", transport, "");
         let address = server.line();
         // One client stays throughout, and notices nothing of the others.
-        let regular = open(&Settings::default().crowded(true));
-        let pair = regular.connect(&address.parse().unwrap(), Duration::from_secs(180)).unwrap();
+        let resident = open(&Settings::default().crowded(true));
+        let pair = resident.connect(&address.parse().unwrap(), Duration::from_secs(180)).unwrap();
         let ask = || {
             let (pair, mut sum) = (pair.within(Duration::from_secs(180)), [0u64]);
             pair.sendrecv((0, 0, &[40u64, 2]), (0, 0, &mut sum)).unwrap();
@@ -107,10 +107,10 @@ fn serve_in_turn(clients: u64, slack_kib: usize) {
         let memory_kib_after = |numbers: std::ops::Range<u64>| {
             for number in numbers {
                 let mut client = start(&number.to_string(), transport, &address);
-                if number.is_multiple_of(MANNERS) {
+                if number.is_multiple_of(BEHAVIOURS) {
                     assert_eq!(client.line(), "5050");
                 }
-                let (status, crashes) = (client.wait(), number % MANNERS >= 4);
+                let (status, crashes) = (client.wait(), number % BEHAVIOURS >= 4);
                 let is_as_meant =
                     if crashes { status.signal() == Some(9) } else { status.success() };
                 assert!(is_as_meant, "client {number} over {transport}: {status}");

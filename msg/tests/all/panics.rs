@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tautline::{Cause, Deadline, Endpoint, Source, Tag};
 
-use crate::p2p::{Cue, Job, Rank, Way};
+use crate::p2p::{Job, Protocol, Rank, SideChannel};
 use crate::support::heap;
 use crate::support::processes::Ranks;
 
@@ -35,27 +35,27 @@ fn end_during_a_receive(end: fn(Endpoint, &dyn Fn())) {
     const BYTES: usize = 1 << 20;
     Ranks::new(2).env("TAUTLINE_TRANSPORT", "tcp").run(|| {
         let endpoint = tautline::init().unwrap();
-        let (cue, world) = (Cue::new(&Rank::new(&endpoint, None)), endpoint.world());
+        let (channel, world) = (SideChannel::new(&Rank::new(&endpoint, None)), endpoint.world());
         if world.rank() == 1 {
             let send = world.isend(0, 0, vec![1u8; BYTES]).unwrap();
             world.recv::<u8>(0, 1, &mut []).unwrap();
-            cue.give();
-            cue.wait();
+            channel.signal();
+            channel.wait();
             endpoint.progress();
-            cue.give();
+            channel.signal();
             assert_eq!(endpoint.wait_failure(Deadline::NEVER).unwrap().cause, Cause::Unreachable);
             drop(send.wait());
-            return cue.give();
+            return channel.signal();
         }
         world.probe(1, 0).unwrap();
         world.send::<u8>(1, 1, &[]).unwrap();
-        cue.wait();
+        channel.wait();
         let receive = world.irecv(1, 0, heap::watched(BYTES)).unwrap();
         endpoint.progress();
         assert!(!receive.is_done());
         drop(receive);
-        panics(|| end(endpoint, &|| (cue.give(), cue.wait()).1));
-        cue.wait();
+        panics(|| end(endpoint, &|| (channel.signal(), channel.wait()).1));
+        channel.wait();
         assert_eq!(heap::written_after_free(), Some(0));
     });
 }
@@ -66,7 +66,7 @@ fn a_deadline_that_panics_in_close_cuts_the_peers_off_before_buffers_are_freed()
 }
 
 #[test]
-fn so_does_a_panic_that_drops_the_endpoint() {
+fn a_panic_that_drops_the_endpoint_cuts_the_peers_off_before_buffers_are_freed() {
     end_during_a_receive(|endpoint, go_on| _ = endpoint.wait_for_progress(Bomb(go_on)));
 }
 
@@ -74,7 +74,7 @@ fn so_does_a_panic_that_drops_the_endpoint() {
 fn a_conversion_may_use_the_endpoint_and_its_panic_starts_nothing() {
     Job::new(2).seeds(4).in_sim(|rank| {
         let (endpoint, world, other) = (rank.endpoint, rank.world, 1 - rank.me);
-        let send = rank.start(Way::Lent, other, 0, 0);
+        let send = rank.start(Protocol::Read, other, 0, 0);
         let uses = AtomicUsize::new(0);
         let bomb = || {
             Bomb(|| {
@@ -97,9 +97,9 @@ fn a_conversion_may_use_the_endpoint_and_its_panic_starts_nothing() {
         ];
         calls.iter().for_each(panics);
         assert_eq!(uses.load(Ordering::Relaxed), calls.len());
-        rank.expect(Way::Lent, other, 0, 0);
+        rank.expect(Protocol::Read, other, 0, 0);
         send.wait().unwrap();
-        rank.meet();
+        rank.sync();
         assert_eq!(world.try_probe(other, 0).unwrap(), None);
     });
 }
@@ -115,9 +115,9 @@ fn a_subscriber_that_panics_at_every_event_harms_nothing() {
         tracing_subscriber::fmt().with_max_level(tracing::Level::TRACE).with_writer(writer).init();
         let endpoint = tautline::init().unwrap();
         let rank = Rank::new(&endpoint, None);
-        for way in Way::ALL {
-            let send = rank.start(way, 1 - rank.me, 0, 0);
-            rank.expect(way, 1 - rank.me, 0, 0);
+        for protocol in Protocol::ALL {
+            let send = rank.start(protocol, 1 - rank.me, 0, 0);
+            rank.expect(protocol, 1 - rank.me, 0, 0);
             send.wait().unwrap();
         }
         rank.world.within(Duration::ZERO).recv::<u8>(rank.me, 0, &mut []).unwrap_err();

@@ -1,4 +1,4 @@
-//! Promises that no other topic's tests hold.
+//! The promises of the manual that no other file tests.
 
 use std::time::Duration;
 
@@ -39,7 +39,7 @@ fn a_bad_completion_reaches_every_request_with_its_rank_operation_and_status() {
                 );
             }
         });
-        run.unwrap_or_else(|halt| panic!("{halt}"));
+        run.unwrap();
     }
 }
 

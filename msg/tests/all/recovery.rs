@@ -7,9 +7,10 @@ use tautline::{
     Any, Comm, Deadline, Endpoint, ErrorKind, InPlace, Op, Waited, WorkStatus, wait_all,
 };
 
-use crate::faults::{SECOND, survivors};
+use crate::faults::{simulate, survivors};
 use crate::support::everywhere::{everywhere, in_sim, simulated};
 use crate::support::processes::{Ranks, crash};
+use crate::support::simulated::SECOND;
 
 fn kill(rank: usize) -> impl FnOnce(&Network) {
     move |network| network.inject(When::Now, Fault::Kill(rank))
@@ -74,36 +75,31 @@ fn a_late_revoke_never_touches_a_newer_communicator() {
 
 #[test]
 fn a_revoke_gets_past_ranks_that_have_freed_left_or_died() {
-    // Rank 11 is no neighbour of rank 0, which does not stay to see to it.
+    // Rank 0 does not watch rank 11, and frees the communicator right after its revoke.
     for seed in 0..12 {
-        survivors(
-            seed,
-            16,
-            |_| {},
-            |network, endpoint| {
-                let world = endpoint.world();
-                let comm = world.shrink().unwrap();
-                network.sleep(SECOND / 10);
-                match (comm.rank(), seed / 4) {
-                    (0, _) => {
-                        network.sleep(SECOND / 10);
-                        comm.revoke().unwrap();
-                        return comm.free().unwrap();
-                    }
-                    (11, _) => {
-                        let error = comm.recv::<u8>(11, 0, &mut []).unwrap_err();
-                        return assert_eq!(error.kind(), ErrorKind::Revoked);
-                    }
-                    (_, 0) => comm.free().unwrap(),
-                    (_, 1) => return,
-                    (rank, _) => {
-                        network.sleep(SECOND / 5);
-                        network.inject(When::Now, Fault::Kill(rank));
-                    }
+        simulate(seed, 16, |network, endpoint| {
+            let world = endpoint.world();
+            let comm = world.shrink().unwrap();
+            network.sleep(SECOND / 10);
+            match (comm.rank(), seed / 4) {
+                (0, _) => {
+                    network.sleep(SECOND / 10);
+                    comm.revoke().unwrap();
+                    return comm.free().unwrap();
                 }
-                endpoint.wait_failure(SECOND);
-            },
-        );
+                (11, _) => {
+                    let error = comm.recv::<u8>(11, 0, &mut []).unwrap_err();
+                    return assert_eq!(error.kind(), ErrorKind::Revoked);
+                }
+                (_, 0) => comm.free().unwrap(),
+                (_, 1) => return,
+                (rank, _) => {
+                    network.sleep(SECOND / 5);
+                    network.inject(When::Now, Fault::Kill(rank));
+                }
+            }
+            endpoint.wait_failure(SECOND);
+        });
     }
 }
 
@@ -174,10 +170,10 @@ fn agreement_is_uniform_whoever_dies_and_although_ranks_close_at_once() {
         let dead = Vec::from_iter(
             (0..random.usize(1..4)).map(|nth| random.usize(..size) * (nth % 2) + nth / 2),
         );
-        let strike = |network: &Network| {
+        let inject = |network: &Network| {
             dead.iter().for_each(|&rank| kill_after(network, random.u64(..14 * size as u64), rank));
         };
-        let histories = survivors(seed, size, strike, |_, endpoint| agree_in_rounds(endpoint));
+        let histories = survivors(seed, size, inject, |_, endpoint| agree_in_rounds(endpoint));
         let longest = histories.iter().flatten().max_by_key(|history| history.len());
         for (rank, history) in histories.iter().enumerate() {
             let history = history.as_deref().unwrap_or_default();
@@ -193,8 +189,8 @@ fn agreement_is_uniform_whoever_dies_and_although_ranks_close_at_once() {
 #[test]
 fn a_rank_with_a_local_fault_leaves_and_takes_nobody_with_it() {
     let fault = Fault::Status(0, 1, WorkStatus::LocalProtection);
-    let strike = |network: &Network| network.inject(When::Now, fault);
-    let histories = survivors(0, 6, strike, |_, endpoint| agree_in_rounds(endpoint));
+    let inject = |network: &Network| network.inject(When::Now, fault);
+    let histories = survivors(0, 6, inject, |_, endpoint| agree_in_rounds(endpoint));
     assert!(histories[0].as_ref().is_none_or(Vec::is_empty));
     assert_eq!(histories[1].as_ref().unwrap()[2], (!0xf8, None));
     assert!(histories[2..].iter().all(|history| *history == histories[1]));
@@ -202,22 +198,17 @@ fn a_rank_with_a_local_fault_leaves_and_takes_nobody_with_it() {
 
 #[test]
 fn closing_after_an_agreement_waits_for_nobody() {
-    survivors(
-        1,
-        9,
-        |_| {},
-        |network, endpoint| {
-            endpoint.world().agree(&mut 1).unwrap();
-            match endpoint.world().rank() {
-                7 => {}
-                8 => {
-                    endpoint.world().recv::<u8>(7, 0, &mut []).unwrap_err();
-                    assert!(network.elapsed() < SECOND);
-                }
-                _ => network.sleep(100 * SECOND),
+    simulate(1, 9, |network, endpoint| {
+        endpoint.world().agree(&mut 1).unwrap();
+        match endpoint.world().rank() {
+            7 => {}
+            8 => {
+                endpoint.world().recv::<u8>(7, 0, &mut []).unwrap_err();
+                assert!(network.elapsed() < SECOND);
             }
-        },
-    );
+            _ => network.sleep(100 * SECOND),
+        }
+    });
 }
 
 /// The highest rank that is left dies, again and again.
@@ -243,18 +234,13 @@ fn recovery_works_again_and_again_down_to_one_rank() {
     let ranks = (1..6).fold(Ranks::new(6), Ranks::expect_death);
     ranks.on_each_transport(|| shrink_to_one(&tautline::init().unwrap(), || crash()));
     for (seed, size) in [(0, 9), (1, 9), (2, 9), (3, 9), (4, 40)] {
-        survivors(
-            seed,
-            size,
-            |_| {},
-            |network, endpoint| {
-                shrink_to_one(endpoint, || {
-                    // Its last words must not be lost, or it would die in the shrink before.
-                    network.sleep(SECOND / 100);
-                    kill(endpoint.world().rank())(network);
-                });
-            },
-        );
+        simulate(seed, size, |network, endpoint| {
+            shrink_to_one(endpoint, || {
+                // Let the last frames arrive, or the death would fall into the previous shrink.
+                network.sleep(SECOND / 100);
+                kill(endpoint.world().rank())(network);
+            });
+        });
     }
 }
 

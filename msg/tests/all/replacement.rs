@@ -3,59 +3,29 @@
 use std::cell::RefCell;
 use std::time::Duration;
 
-use tautline::sim::{self, Fault, Network, Scope, When};
+use tautline::sim::{self, Fault, Network, When};
 use tautline::{
     Any, Cause, Comm, Deadline, Delivery, Endpoint, ErrorKind, Reach, Secret, SendState, Settings,
     Unjoined, wait_all,
 };
 
-use crate::faults::{SECOND, survivors};
+use crate::faults::{simulate, survivors};
 use crate::recovery::sum;
 use crate::support::everywhere::{pattern, simulated};
 use crate::support::processes::{Ranks, crash};
+use crate::support::simulated::{SECOND, run_respawning};
 
-/// A simulated job under a launcher that replaces each rank whose process is killed.
-struct Respawning<'a> {
-    network: Network,
-    settings: Settings,
-    addresses: RefCell<Vec<tautline::Address>>,
-    body: &'a dyn Fn(&Network, &Endpoint),
-}
-
-impl<'a> Respawning<'a> {
-    fn run(
-        seed: u64,
-        size: usize,
-        prepare: impl FnOnce(&Network),
-        body: &'a dyn Fn(&Network, &Endpoint),
-    ) {
-        let (network, settings) = simulated(seed);
-        let ranks = sim::job(&network, size, &settings).unwrap();
-        let addresses = RefCell::new(ranks.iter().map(Endpoint::address).collect());
-        prepare(&network);
-        let job = Self { network, settings, addresses, body };
-        let run = job.network.run(|scope| {
-            for (rank, endpoint) in ranks.into_iter().enumerate() {
-                job.supervise(scope, rank, Some(endpoint));
-            }
-        });
-        run.unwrap_or_else(|halt| panic!("{halt}"));
-    }
-
-    fn supervise<'env>(&'env self, scope: &Scope<'env>, rank: usize, first: Option<Endpoint>) {
-        let Self { network, settings, addresses, body } = self;
-        let process = scope.spawn(move |_| {
-            let endpoint = first
-                .unwrap_or_else(|| sim::replacement(network, addresses, rank, settings).unwrap());
-            body(network, &endpoint);
-            !network.is_gone(network.number(&endpoint.address()).unwrap())
-        });
-        scope.spawn(move |scope| {
-            if process.join() != Some(true) {
-                self.supervise(scope, rank, None);
-            }
-        });
-    }
+/// Runs a simulated job whose killed ranks are replaced. `inject` adds the faults.
+fn respawning(
+    seed: u64,
+    size: usize,
+    inject: impl FnOnce(&Network),
+    body: &dyn Fn(&Network, &Endpoint),
+) {
+    let (network, settings) = simulated(seed);
+    let ranks = sim::job(&network, size, &settings).unwrap();
+    inject(&network);
+    run_respawning(&network, &settings, ranks, &|endpoint| body(&network, endpoint));
 }
 
 fn die(network: &Network, endpoint: &Endpoint) {
@@ -113,7 +83,7 @@ fn repair_outlasts_deaths_of_survivors_and_replacements() {
         let spared = random.usize(..size);
         let mut victims = Vec::from_iter((0..size + 3).filter(|&it| it != spared));
         victims.retain(|&it| it == (spared + 1) % size || random.u8(..3) == 0);
-        let strike = |network: &Network| {
+        let inject = |network: &Network| {
             for &victim in &victims {
                 let frames = if victim == (spared + 1) % size { 0 } else { random.u64(..40) };
                 let so_far = (0..size).map(|to| network.traffic(victim, to).frames).sum::<u64>();
@@ -121,10 +91,10 @@ fn repair_outlasts_deaths_of_survivors_and_replacements() {
             }
         };
         let finished = RefCell::new(Vec::new());
-        Respawning::run(seed, size, strike, &|network, endpoint| {
+        respawning(seed, size, inject, &|network, endpoint| {
             let outcome = work_and_repair(endpoint, || {});
             if !network.is_gone(network.number(&endpoint.address()).unwrap()) {
-                // One that replaces a rank which died after the last agreement finds nobody.
+                // If a rank dies after the last agreement, its replacement finds no job.
                 assert!(outcome.is_ok() || endpoint.incarnation() > 0, "{outcome:?}");
                 finished.borrow_mut().extend(outcome.ok().map(|()| endpoint.world().rank()));
             }
@@ -151,19 +121,14 @@ fn without_a_replacement_all_time_out_and_can_shrink() {
 
 #[test]
 fn nobody_waits_to_repair_a_rank_that_has_left() {
-    survivors(
-        0,
-        4,
-        |_| {},
-        |_, endpoint| {
-            if endpoint.world().rank() != 1 {
-                assert_eq!(
-                    endpoint.repair(Deadline::NEVER).unwrap_err().cause(),
-                    Some(Cause::Departed)
-                );
-            }
-        },
-    );
+    simulate(0, 4, |_, endpoint| {
+        if endpoint.world().rank() != 1 {
+            assert_eq!(
+                endpoint.repair(Deadline::NEVER).unwrap_err().cause(),
+                Some(Cause::Departed)
+            );
+        }
+    });
 }
 
 const SIZES: [usize; 7] = [0, 8, 5000, 300_000, 1, 70_000, 900];
@@ -206,7 +171,7 @@ fn redirected_sends_reach_the_replacement_in_order_and_once() {
     let ranks = Ranks::new(3).respawn(2).expect_death(2).expect_death(2);
     ranks.on_each_transport(|| send_across_deaths(&tautline::init().unwrap(), || crash()));
     for seed in 0..16 {
-        Respawning::run(seed, 3, |_| {}, &|network, endpoint| {
+        respawning(seed, 3, |_| {}, &|network, endpoint| {
             send_across_deaths(endpoint, || {
                 network.sleep(SECOND / 100);
                 die(network, endpoint);
@@ -218,11 +183,11 @@ fn redirected_sends_reach_the_replacement_in_order_and_once() {
 #[test]
 fn a_death_at_any_step_keeps_order_and_fails_no_redirected_send() {
     for seed in 0..160 {
-        let strike = |network: &Network| {
+        let inject = |network: &Network| {
             let frames = network.counters().frames + fastrand::Rng::with_seed(seed).u64(1..40);
             network.inject(When::Frame(frames), Fault::Kill(2));
         };
-        Respawning::run(seed, 3, strike, &|_, endpoint| {
+        respawning(seed, 3, inject, &|_, endpoint| {
             let rank = endpoint.world().rank();
             if rank == 0 {
                 let comm = pair(endpoint);
@@ -242,38 +207,33 @@ fn a_death_at_any_step_keeps_order_and_fails_no_redirected_send() {
 
 #[test]
 fn redirected_sends_fail_when_no_replacement_comes() {
-    survivors(
-        0,
-        2,
-        |_| {},
-        |network, endpoint| {
-            let comm = endpoint.redirecting(0, 0..2, 3 * SECOND).unwrap();
-            if comm.rank() == 1 {
-                comm.probe(0, 0).unwrap();
-                return die(network, endpoint);
-            }
-            let seen = comm.isend(1, 0, vec![1u8]).unwrap();
-            assert!(endpoint.wait_failure(Deadline::NEVER).is_some());
-            assert_eq!(endpoint.pending_sends()[0].state, SendState::AwaitingReplacement);
-            let error = comm.within(SECOND).send(1, 0, &[2u8]).unwrap_err();
-            assert_eq!(
-                (error.kind(), error.delivery()),
-                (ErrorKind::TimedOut, Some(Delivery::Undelivered))
-            );
-            let error = seen.wait().unwrap_err().error;
-            assert_eq!(
-                (error.cause(), error.delivery()),
-                (Some(Cause::Crashed), Some(Delivery::Possibly))
-            );
-            assert_eq!(comm.send(1, 0, &[3u8]).unwrap_err().kind(), ErrorKind::RankFailed);
-            assert_eq!(network.elapsed().as_secs(), 3);
-        },
-    );
+    simulate(0, 2, |network, endpoint| {
+        let comm = endpoint.redirecting(0, 0..2, 3 * SECOND).unwrap();
+        if comm.rank() == 1 {
+            comm.probe(0, 0).unwrap();
+            return die(network, endpoint);
+        }
+        let seen = comm.isend(1, 0, vec![1u8]).unwrap();
+        assert!(endpoint.wait_failure(Deadline::NEVER).is_some());
+        assert_eq!(endpoint.pending_sends()[0].state, SendState::AwaitingReplacement);
+        let error = comm.within(SECOND).send(1, 0, &[2u8]).unwrap_err();
+        assert_eq!(
+            (error.kind(), error.delivery()),
+            (ErrorKind::TimedOut, Some(Delivery::Undelivered))
+        );
+        let error = seen.wait().unwrap_err().error;
+        assert_eq!(
+            (error.cause(), error.delivery()),
+            (Some(Cause::Crashed), Some(Delivery::Possibly))
+        );
+        assert_eq!(comm.send(1, 0, &[3u8]).unwrap_err().kind(), ErrorKind::RankFailed);
+        assert_eq!(network.elapsed().as_secs(), 3);
+    });
 }
 
 #[test]
 fn a_wildcard_is_interrupted_once_however_fast_the_replacement() {
-    Respawning::run(0, 3, |_| {}, &|network, endpoint| {
+    respawning(0, 3, |_| {}, &|network, endpoint| {
         let comm = endpoint.redirecting(0, 0..3, SECOND).unwrap();
         match (comm.rank(), endpoint.incarnation()) {
             (0, _) => {
@@ -293,25 +253,20 @@ fn a_wildcard_is_interrupted_once_however_fast_the_replacement() {
 
 #[test]
 fn redirecting_refuses_what_it_cannot_do() {
-    survivors(
-        0,
-        2,
-        |_| {},
-        |_, endpoint| {
-            let other = 1 - endpoint.world().rank();
-            let comm = endpoint.redirecting(1, 0..2, SECOND).unwrap();
-            let errors = [
-                endpoint.redirecting(1, 0..2, SECOND).err(),
-                endpoint.redirecting(2, 0.., SECOND).err(),
-                endpoint.redirecting(2, [other], SECOND).err(),
-                endpoint.redirecting(2, [0, 1, 0], SECOND).err(),
-                comm.barrier().err(),
-                comm.duplicate().err(),
-                comm.agree(&mut 0).err(),
-            ];
-            assert_eq!(errors.map(|error| error.unwrap().kind()), [ErrorKind::Invalid; 7]);
-        },
-    );
+    simulate(0, 2, |_, endpoint| {
+        let other = 1 - endpoint.world().rank();
+        let comm = endpoint.redirecting(1, 0..2, SECOND).unwrap();
+        let errors = [
+            endpoint.redirecting(1, 0..2, SECOND).err(),
+            endpoint.redirecting(2, 0.., SECOND).err(),
+            endpoint.redirecting(2, [other], SECOND).err(),
+            endpoint.redirecting(2, [0, 1, 0], SECOND).err(),
+            comm.barrier().err(),
+            comm.duplicate().err(),
+            comm.agree(&mut 0).err(),
+        ];
+        assert_eq!(errors.map(|error| error.unwrap().kind()), [ErrorKind::Invalid; 7]);
+    });
 }
 
 #[test]
@@ -347,10 +302,10 @@ fn sends_are_redirected_on_verbs() {
 }
 
 #[test]
-fn nothing_that_was_meant_for_the_dead_reaches_its_replacement() {
+fn nothing_that_was_meant_for_a_dead_process_reaches_its_replacement() {
     for seed in 0..16 {
         let kill = |network: &Network| network.inject(When::After(SECOND), Fault::Kill(1));
-        Respawning::run(seed, 2, kill, &|network, endpoint| {
+        respawning(seed, 2, kill, &|network, endpoint| {
             let world = endpoint.world();
             if (world.rank(), endpoint.incarnation()) == (1, 0) {
                 return network.sleep(2 * SECOND);

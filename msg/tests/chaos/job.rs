@@ -1,11 +1,12 @@
 //! A simulated job on a network with random settings.
 
-use std::cell::RefCell;
 use std::time::Duration;
 
 use fastrand::Rng;
-use tautline::sim::{self, Network, Scenario, Scope};
-use tautline::{Address, Endpoint, Settings};
+use tautline::sim::{self, Network, Scenario};
+use tautline::{Endpoint, Settings};
+
+use crate::simulated::run_respawning;
 
 /// Settings for the network and for the ranks, often with the tightest limits.
 fn random_settings(seed: u64) -> (sim::Settings, Settings) {
@@ -54,35 +55,9 @@ impl Job {
 
     pub fn run(&self, respawns: bool, body: &dyn Fn(&Endpoint)) {
         let ranks = sim::job(&self.network, self.size, &self.settings).unwrap();
-        let addresses = RefCell::new(ranks.iter().map(Endpoint::address).collect());
-        let addresses = respawns.then_some(&addresses);
-        let run = self.network.run(|scope| {
-            for (rank, endpoint) in ranks.into_iter().enumerate() {
-                self.supervise(scope, (rank, Some(endpoint)), addresses, body);
-            }
-        });
-        run.unwrap_or_else(|halt| panic!("{halt}"));
-    }
-
-    fn supervise<'env>(
-        &'env self,
-        scope: &Scope<'env>,
-        (rank, first): (usize, Option<Endpoint>),
-        addresses: Option<&'env RefCell<Vec<Address>>>,
-        body: &'env dyn Fn(&Endpoint),
-    ) {
-        let process = scope.spawn(move |_| {
-            let replace = |table| sim::replacement(&self.network, table, rank, &self.settings);
-            let endpoint = first.unwrap_or_else(|| addresses.map(replace).unwrap().unwrap());
-            body(&endpoint);
-            !self.network.is_gone(self.number(&endpoint))
-        });
-        if addresses.is_some() {
-            scope.spawn(move |scope| {
-                if process.join() != Some(true) {
-                    self.supervise(scope, (rank, None), addresses, body);
-                }
-            });
+        if respawns {
+            return run_respawning(&self.network, &self.settings, ranks, body);
         }
+        self.network.run_each(ranks, |_, endpoint| body(&endpoint)).unwrap();
     }
 }

@@ -13,6 +13,8 @@ mod redirected;
 mod regressions;
 #[path = "../../src/fuzzing/seeds.rs"]
 mod seeds;
+#[path = "../all/support/simulated.rs"]
+mod simulated;
 mod simulation;
 mod soak;
 mod turnover;

@@ -5,31 +5,18 @@
 
 use std::time::Duration;
 
-use tautline::sim::{self, Fault, Network, Scenario, When};
-use tautline::{Endpoint, ErrorKind, WorkStatus};
+use tautline::sim::{Fault, Scenario, When};
+use tautline::{ErrorKind, WorkStatus};
 
 use crate::plan::{Operation, Setup};
+use crate::simulated::{SECOND, quiet_job, serve_for};
 use crate::simulation::play;
 use crate::workload::Work;
-
-const SECOND: Duration = Duration::from_secs(1);
-
-fn quiet_job(size: usize) -> (Network, Vec<Endpoint>) {
-    let network = Scenario::<()>::new(0, [], []).with_noise([]).network(Default::default());
-    let ranks = sim::job(&network, size, &Default::default()).unwrap();
-    (network, ranks)
-}
-
-/// Answers the other ranks for a while.
-fn serve_for(endpoint: &Endpoint, time: Duration) {
-    let until = endpoint.now() + time;
-    while endpoint.wait_for_progress(until) {}
-}
 
 #[test]
 fn a_revoked_send_across_a_cut_ends_once_the_cut_heals_or_is_noticed() {
     for heals in [true, false] {
-        let (network, ranks) = quiet_job(2);
+        let (network, ranks) = quiet_job(2, Default::default());
         let run = network.run_each(ranks, |rank, endpoint| {
             if rank == 0 {
                 drop(endpoint.world().isend(1, 0, vec![0u8; 100_000]).unwrap());
@@ -70,7 +57,7 @@ fn ranks_agree_on_a_repair_that_two_stalls_in_a_row_outlast() {
 /// The ranks that would relay the revoke to rank 11 sleep, so only the sender can tell it.
 #[test]
 fn no_message_overtakes_one_that_a_revoke_has_withdrawn() {
-    let (network, ranks) = quiet_job(16);
+    let (network, ranks) = quiet_job(16, Default::default());
     let run = network.run_each(ranks, |rank, endpoint| {
         let world = endpoint.world();
         match rank {
@@ -97,7 +84,7 @@ fn a_live_rank_that_an_agreement_passes_over_neither_hangs_nor_decides_otherwise
     let size = 4;
     for (one, other) in (0..size).flat_map(|one| (0..one).map(move |other| (one, other))) {
         for frame in 0..4 * size as u64 {
-            let (network, ranks) = quiet_job(size);
+            let (network, ranks) = quiet_job(size, Default::default());
             let when = When::Frame(network.counters().frames + frame);
             network.inject(when, Fault::Status(one, other, WorkStatus::RetriesExceeded));
             let case = format!("link {one}-{other} breaks at frame {frame}");
@@ -124,7 +111,7 @@ fn a_live_rank_that_an_agreement_passes_over_neither_hangs_nor_decides_otherwise
 /// dies. The root has heard only the vote, so it adopts rank 13 and sends it the decision.
 #[test]
 fn a_decision_that_reaches_a_rank_before_it_enters_the_agreement_is_not_lost() {
-    let (network, ranks) = quiet_job(14);
+    let (network, ranks) = quiet_job(14, Default::default());
     let run = network.run_each(ranks, |rank, endpoint| {
         let (world, mut flag) = (endpoint.world(), !(1 << rank));
         // This makes the links of the tree.

@@ -38,7 +38,7 @@ pub fn bytes_per_silent_peer(size: usize) -> usize {
     endpoint.progress();
     let change = region.change();
 
-    // The others never answer, so there is nobody to take leave of.
+    // The others never answer, so closing must not wait for them.
     let _ = endpoint.close_by(std::time::Duration::ZERO);
     (change.bytes_allocated - change.bytes_deallocated) / size
 }

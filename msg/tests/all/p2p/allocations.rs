@@ -6,15 +6,15 @@ use super::{Job, Rank};
 use crate::support::heap;
 
 const ROUNDS: usize = 500;
-/// A table may still grow once, when timing first takes it past its size, and checks the heap then.
-const STRAYS: usize = 16;
+/// A table may still grow once, when timing first takes it past its capacity.
+const SLACK: usize = 16;
 
 fn assert_no_allocation(what: &str, mut round: impl FnMut()) {
     (0..ROUNDS / 5).for_each(|_| round());
     let before = heap::allocations();
     (0..ROUNDS).for_each(|_| round());
     let made = heap::allocations() - before;
-    assert!(made <= STRAYS, "{made} allocations in {ROUNDS} rounds of {what}");
+    assert!(made <= SLACK, "{made} allocations in {ROUNDS} rounds of {what}");
 }
 
 #[test]

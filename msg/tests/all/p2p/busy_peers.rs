@@ -4,9 +4,8 @@ use std::time::Duration;
 
 use tautline::{Cancelled, Delivery, ErrorKind, Gather, Outcome, Settings, sim};
 
-use super::{Cue, Job, Rank, Way};
-use crate::faults::SECOND;
-use crate::support::everywhere::{quiet_job, serve_for};
+use super::{Job, Protocol, Rank, SideChannel};
+use crate::support::simulated::{SECOND, quiet_job, serve_for};
 
 const BRIEF: Duration = Duration::from_millis(10);
 
@@ -22,38 +21,40 @@ fn without_a_card(body: impl Fn(&Rank<'_>)) {
     Job::new(2).without_cards().in_sim(&body);
 }
 
-/// Rank 0 takes a send back and overwrites it. Rank 1 computes meanwhile, with a receive posted.
-fn take_back(rank: &Rank<'_>, end: impl Fn(Way) -> Outcome<Gather<Vec<u8>>>) {
-    let cue = Cue::new(rank);
-    for way in Way::OFFERED {
+/// Rank 0 cancels a send and overwrites its buffer. Rank 1 computes meanwhile, with a receive posted.
+fn cancel_and_overwrite(rank: &Rank<'_>, end: impl Fn(Protocol) -> Outcome<Gather<Vec<u8>>>) {
+    let channel = SideChannel::new(rank);
+    for protocol in Protocol::RENDEZVOUS {
         if rank.me == 0 {
-            cue.wait();
-            let mut failed = end(way).unwrap_err();
-            let verdict = (failed.error.kind(), failed.error.delivery());
-            assert_eq!(verdict, (ErrorKind::Abandoned, Some(Delivery::Possibly)), "{way:?}");
+            channel.wait();
+            let mut failed = end(protocol).unwrap_err();
+            let outcome = (failed.error.kind(), failed.error.delivery());
+            assert_eq!(outcome, (ErrorKind::Abandoned, Some(Delivery::Possibly)), "{protocol:?}");
             failed.buffer.0.iter_mut().for_each(|part| part.fill(0xff));
-            cue.give();
-            rank.meet();
+            channel.signal();
+            rank.sync();
             continue;
         }
-        let receive = rank.world.irecv(0, 0, vec![0u8; rank.len(way)]).unwrap();
-        cue.give();
-        cue.wait();
+        let receive = rank.world.irecv(0, 0, vec![0u8; rank.len(protocol)]).unwrap();
+        channel.signal();
+        channel.wait();
         match receive.wait() {
-            Ok((data, _)) => assert!(way == Way::Inline && data == rank.data(way, 0)),
+            Ok((data, _)) => {
+                assert!(protocol == Protocol::Inline && data == rank.data(protocol, 0))
+            }
             Err(failed) => {
-                assert_eq!(failed.error.kind(), ErrorKind::Abandoned, "{way:?}");
-                assert!(failed.buffer.iter().all(|&byte| byte == 0), "{way:?}");
+                assert_eq!(failed.error.kind(), ErrorKind::Abandoned, "{protocol:?}");
+                assert!(failed.buffer.iter().all(|&byte| byte == 0), "{protocol:?}");
             }
         }
-        rank.meet();
+        rank.sync();
     }
 }
 
 #[test]
 fn a_cancelled_send_comes_back_and_its_receiver_never_gets_later_bytes() {
     let body = |rank: &Rank<'_>| {
-        take_back(rank, |way| match rank.start(way, 1, 0, 0).cancel() {
+        cancel_and_overwrite(rank, |protocol| match rank.start(protocol, 1, 0, 0).cancel() {
             Cancelled::Won(_) => panic!("only the receiver could know that"),
             Cancelled::Lost(outcome) => outcome,
         });
@@ -71,18 +72,21 @@ fn a_cancel_wins_if_the_send_still_waits_for_the_only_credit() {
     let run = network.run_each(ranks, |me, endpoint| {
         let rank = Rank::new(&endpoint, Some(&network));
         if me == 1 {
-            let receive = rank.world.irecv(0, 0, vec![0u8; rank.len(Way::Lent)]).unwrap();
+            let receive = rank.world.irecv(0, 0, vec![0u8; rank.len(Protocol::Read)]).unwrap();
             serve_for(&endpoint, SECOND);
             rank.pause(2 * SECOND);
-            rank.meet();
+            rank.sync();
             return assert!(!receive.is_done());
         }
         serve_for(&endpoint, 2 * SECOND);
         rank.world.send::<u8>(1, 1, &[]).unwrap();
-        for way in Way::OFFERED {
-            assert!(matches!(rank.start(way, 1, 0, 0).cancel(), Cancelled::Won(_)), "{way:?}");
+        for protocol in Protocol::RENDEZVOUS {
+            assert!(
+                matches!(rank.start(protocol, 1, 0, 0).cancel(), Cancelled::Won(_)),
+                "{protocol:?}"
+            );
         }
-        rank.meet();
+        rank.sync();
     });
     run.unwrap();
 }
@@ -90,15 +94,15 @@ fn a_cancel_wins_if_the_send_still_waits_for_the_only_credit() {
 #[test]
 fn a_deadline_ends_every_send_and_later_messages_keep_their_order() {
     without_a_card(|rank| {
-        let cue = Cue::new(rank);
+        let channel = SideChannel::new(rank);
         if rank.me == 1 {
-            cue.give();
-            cue.wait();
-            rank.meet();
+            channel.signal();
+            channel.wait();
+            rank.sync();
             return assert_eq!(rank.world.recv_vec::<u8>(0, 0).unwrap().0, b"next");
         }
-        cue.wait();
-        let (world, large) = (rank.world.within(BRIEF), rank.data(Way::Lent, 0));
+        channel.wait();
+        let (world, large) = (rank.world.within(BRIEF), rank.data(Protocol::Read, 0));
         let halves = [&large[..77], &large[77..]];
         let sends = [world.ssend(1, 0, b"a"), world.send(1, 0, &large)];
         for error in sends.into_iter().chain([world.send_gathered(1, 0, &halves)]) {
@@ -106,8 +110,8 @@ fn a_deadline_ends_every_send_and_later_messages_keep_their_order() {
             assert_eq!((error.kind(), error.rank()), (ErrorKind::TimedOut, None));
             assert!(error.to_string().contains("rank 1"), "{error}");
         }
-        cue.give();
-        rank.meet();
+        channel.signal();
+        rank.sync();
         rank.world.send(1, 0, b"next").unwrap();
     });
 }
@@ -115,21 +119,21 @@ fn a_deadline_ends_every_send_and_later_messages_keep_their_order() {
 #[test]
 fn a_deadline_ends_a_send_whose_link_is_full() {
     without_a_card(|rank| {
-        let cue = Cue::new(rank);
+        let channel = SideChannel::new(rank);
         if rank.me == 1 {
-            cue.give();
-            cue.wait();
-            rank.meet();
+            channel.signal();
+            channel.wait();
+            rank.sync();
             let completed = rank.world.recv_vec::<u32>(0, 1).unwrap().0[0];
             let next = |_| rank.world.recv_vec::<u32>(0, 0).unwrap().0[0];
             return assert!((0..completed).map(next).eq(0..completed));
         }
-        cue.wait();
+        channel.wait();
         let send = |number: u32| (number, rank.world.within(BRIEF).send(1, 0, &[number; 200]));
         let (completed, error) = (0..).map(send).find(|(_, sent)| sent.is_err()).unwrap();
         assert_eq!(error.unwrap_err().kind(), ErrorKind::TimedOut);
-        cue.give();
-        rank.meet();
+        channel.signal();
+        rank.sync();
         rank.world.send(1, 1, &[completed]).unwrap();
     });
 }
@@ -137,89 +141,93 @@ fn a_deadline_ends_a_send_whose_link_is_full() {
 #[test]
 fn a_deadline_ends_a_receive_whose_sender_stops_after_the_match() {
     without_a_card(|rank| {
-        let cue = Cue::new(rank);
+        let channel = SideChannel::new(rank);
         if rank.me == 0 {
-            let sends = [Way::Streamed, Way::Lent].map(|way| rank.start(way, 1, way as u64, 0));
-            rank.meet();
-            cue.give();
-            cue.wait();
+            let sends = [Protocol::Streamed, Protocol::Read]
+                .map(|protocol| rank.start(protocol, 1, protocol as u64, 0));
+            rank.sync();
+            channel.signal();
+            channel.wait();
             return sends.into_iter().for_each(|send| drop(send.wait()));
         }
-        rank.meet();
-        cue.wait();
-        for way in [Way::Streamed, Way::Lent] {
-            let mut data = vec![0u8; rank.len(way)];
-            match rank.world.within(BRIEF).recv(0, way as u64, &mut data) {
+        rank.sync();
+        channel.wait();
+        for protocol in [Protocol::Streamed, Protocol::Read] {
+            let mut data = vec![0u8; rank.len(protocol)];
+            match rank.world.within(BRIEF).recv(0, protocol as u64, &mut data) {
                 // A copy between processes needs no call by the sender.
-                Ok(_) => assert!(way == Way::Lent && data == rank.data(way, 0)),
+                Ok(_) => assert!(protocol == Protocol::Read && data == rank.data(protocol, 0)),
                 Err(error) => assert_ne!(error.kind(), ErrorKind::RankFailed),
             }
         }
-        cue.give();
+        channel.signal();
     });
 }
 
 #[test]
 fn a_probed_message_is_received_within_the_probes_deadline_or_goes_back() {
     without_a_card(|rank| {
-        let cue = Cue::new(rank);
+        let channel = SideChannel::new(rank);
         if rank.me == 0 {
-            let send = rank.start(Way::Streamed, 1, 0, 0);
-            rank.meet();
-            cue.give();
-            cue.wait();
+            let send = rank.start(Protocol::Streamed, 1, 0, 0);
+            rank.sync();
+            channel.signal();
+            channel.wait();
             return drop(send.wait().unwrap());
         }
-        rank.meet();
-        cue.wait();
+        rank.sync();
+        channel.wait();
         let message = rank.world.within(BRIEF).mprobe(0, 0).unwrap();
-        let error = message.recv(&mut vec![0u8; rank.len(Way::Streamed)]).unwrap_err();
+        let error = message.recv(&mut vec![0u8; rank.len(Protocol::Streamed)]).unwrap_err();
         assert_eq!((error.kind(), error.rank()), (ErrorKind::TimedOut, None));
-        cue.give();
-        rank.expect(Way::Streamed, 0, 0, 0);
+        channel.signal();
+        rank.expect(Protocol::Streamed, 0, 0, 0);
     });
 }
 
 #[test]
 fn a_revoke_ends_sends_and_matched_receives() {
     without_a_card(|rank| {
-        let (cue, ways) = (Cue::new(rank), [Way::Streamed, Way::Lent]);
-        let sends = ways.map(|way| rank.start(way, 1 - rank.me, way as u64, 0));
-        rank.meet();
+        let (channel, protocols) = (SideChannel::new(rank), [Protocol::Streamed, Protocol::Read]);
+        let sends = protocols.map(|protocol| rank.start(protocol, 1 - rank.me, protocol as u64, 0));
+        rank.sync();
         if rank.me == 1 {
-            cue.give();
-            cue.wait();
+            channel.signal();
+            channel.wait();
             return sends.into_iter().for_each(|send| drop(send.wait()));
         }
-        cue.wait();
-        let receive = |way| rank.world.irecv(1, way as u64, vec![0u8; rank.len(way)]).unwrap();
-        let receives = ways.map(receive);
+        channel.wait();
+        let receive =
+            |protocol| rank.world.irecv(1, protocol as u64, vec![0u8; rank.len(protocol)]).unwrap();
+        let receives = protocols.map(receive);
         rank.world.revoke().unwrap();
         for send in sends {
             assert_eq!(send.wait().unwrap_err().error.kind(), ErrorKind::Revoked);
         }
-        for (way, receive) in ways.into_iter().zip(receives) {
+        for (protocol, receive) in protocols.into_iter().zip(receives) {
             match receive.wait() {
-                Ok((data, _)) => assert!(way == Way::Lent && data == rank.data(way, 0)),
+                Ok((data, _)) => {
+                    assert!(protocol == Protocol::Read && data == rank.data(protocol, 0))
+                }
                 Err(failed) => assert_eq!(failed.error.kind(), ErrorKind::Revoked),
             }
         }
-        cue.give();
+        channel.signal();
     });
 }
 
 #[test]
-fn the_cancels_of_many_sends_share_one_grace() {
+fn the_cancels_of_many_sends_share_one_grace_period() {
     Job::new(2).seeds(4).without_cards().in_sim(|rank| {
-        let cue = Cue::new(rank);
+        let channel = SideChannel::new(rank);
         if rank.me == 1 {
-            cue.give();
-            return cue.wait();
+            channel.signal();
+            return channel.wait();
         }
-        cue.wait();
+        channel.wait();
         let began = rank.endpoint.now();
-        (0..4).for_each(|_| drop(rank.start(Way::Inline, 1, 0, 0).cancel()));
+        (0..4).for_each(|_| drop(rank.start(Protocol::Inline, 1, 0, 0).cancel()));
         assert!(rank.endpoint.now() - began < Duration::from_millis(60));
-        cue.give();
+        channel.signal();
     });
 }

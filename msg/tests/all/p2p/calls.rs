@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tautline::{Any, Deadline, ErrorKind, Gather, Waited, wait_all, wait_any};
 
-use super::{Job, Rank, Way};
+use super::{Job, Protocol, Rank};
 use crate::support::everywhere::pattern;
 
 const SOON: Duration = Duration::from_millis(2);
@@ -29,15 +29,15 @@ fn typed_slices_arrive_with_their_source_tag_and_count() {
 #[test]
 fn a_synchronous_or_large_send_waits_for_its_receive() {
     Job::new(2).everywhere(|rank| {
-        for way in Way::OFFERED {
-            let send = (rank.me == 0).then(|| rank.start(way, 1, 0, 0));
-            rank.meet();
-            rank.meet();
-            assert!(!send.as_ref().is_some_and(|send| send.is_done()), "{way:?}");
-            rank.meet();
+        for protocol in Protocol::RENDEZVOUS {
+            let send = (rank.me == 0).then(|| rank.start(protocol, 1, 0, 0));
+            rank.sync();
+            rank.sync();
+            assert!(!send.as_ref().is_some_and(|send| send.is_done()), "{protocol:?}");
+            rank.sync();
             match send {
-                Some(send) => assert_eq!(send.wait().unwrap().1.bytes, rank.len(way)),
-                None => rank.expect(way, 0, 0, 0),
+                Some(send) => assert_eq!(send.wait().unwrap().1.bytes, rank.len(protocol)),
+                None => rank.expect(protocol, 0, 0, 0),
             }
         }
     });
@@ -46,9 +46,9 @@ fn a_synchronous_or_large_send_waits_for_its_receive() {
 fn pass_large_messages_round(rank: &Rank<'_>) {
     let (world, me, size) = (rank.world, rank.me, rank.world.size());
     let (next, last) = ((me + 1) % size, (me + size - 1) % size);
-    let mut into = vec![0; rank.len(Way::Lent)];
-    world.sendrecv((next, 1, &rank.data(Way::Lent, me)), (last, 1, &mut into)).unwrap();
-    assert!(into == rank.data(Way::Lent, last));
+    let mut into = vec![0; rank.len(Protocol::Read)];
+    world.sendrecv((next, 1, &rank.data(Protocol::Read, me)), (last, 1, &mut into)).unwrap();
+    assert!(into == rank.data(Protocol::Read, last));
 }
 
 #[test]
@@ -61,26 +61,26 @@ fn sendrecv_does_not_deadlock_in_a_ring_of_any_size() {
 fn a_probe_leaves_the_message_and_a_matched_probe_takes_it() {
     Job::new(2).everywhere(|rank| {
         let world = rank.world;
-        for way in Way::ALL {
+        for protocol in Protocol::ALL {
             if rank.me == 0 {
-                rank.meet();
-                let mut sends = Vec::from([0, 1, 2].map(|salt| rank.start(way, 1, 5, salt)));
+                rank.sync();
+                let mut sends = Vec::from([0, 1, 2].map(|salt| rank.start(protocol, 1, 5, salt)));
                 assert!(wait_all(&mut sends, Deadline::NEVER).unwrap().iter().all(Result::is_ok));
                 continue;
             }
             assert!(world.try_probe(Any, 5).unwrap().is_none());
             assert!(world.try_mprobe(0, 5).unwrap().is_none());
-            rank.meet();
+            rank.sync();
             let status = world.probe(Any, 5).unwrap();
-            assert_eq!((status.source, status.tag, status.bytes), (0, 5, rank.len(way)));
+            assert_eq!((status.source, status.tag, status.bytes), (0, 5, rank.len(protocol)));
             assert_eq!(world.try_probe(0, 5).unwrap(), Some(status));
             let first = world.try_mprobe(Any, 5).unwrap().unwrap();
             let second = world.mprobe(0, 5).unwrap();
-            rank.expect(way, 0, 5, 2);
+            rank.expect(protocol, 0, 5, 2);
             let mut into = vec![0; second.status().bytes];
             assert_eq!(second.recv(&mut into).unwrap(), status);
-            assert!(into == rank.data(way, 1));
-            assert!(first.irecv(into).unwrap().wait().unwrap().0 == rank.data(way, 0));
+            assert!(into == rank.data(protocol, 1));
+            assert!(first.irecv(into).unwrap().wait().unwrap().0 == rank.data(protocol, 0));
         }
     });
 }
@@ -88,9 +88,9 @@ fn a_probe_leaves_the_message_and_a_matched_probe_takes_it() {
 #[test]
 fn dropping_a_probed_message_frees_its_sender() {
     Job::new(2).everywhere(|rank| {
-        for way in Way::OFFERED {
+        for protocol in Protocol::RENDEZVOUS {
             if rank.me == 0 {
-                let failed = rank.start(way, 1, 0, 0).wait().unwrap_err();
+                let failed = rank.start(protocol, 1, 0, 0).wait().unwrap_err();
                 assert_eq!(failed.error.kind(), ErrorKind::Abandoned);
             } else {
                 drop(rank.world.mprobe(0, 0).unwrap());
@@ -105,7 +105,7 @@ fn tests_and_waits_keep_a_request_open_until_it_ends() {
         let world = rank.world;
         if rank.me == 0 {
             for tag in [2, 0, 1, 3] {
-                rank.meet();
+                rank.sync();
                 world.send(1, tag, &[tag]).unwrap();
             }
             return;
@@ -113,12 +113,12 @@ fn tests_and_waits_keep_a_request_open_until_it_ends() {
         let post = |tag: u64| world.irecv(0, tag, vec![9u64]).unwrap();
         let mut open = vec![post(0), post(1), post(2)];
         assert_eq!(wait_any(&mut open, SOON).unwrap_err().kind(), ErrorKind::TimedOut);
-        rank.meet();
+        rank.sync();
         let (index, outcome) = wait_any(&mut open, Deadline::NEVER).unwrap();
         assert_eq!((index, outcome.unwrap().0, open.len()), (2, vec![2], 2));
-        rank.meet();
+        rank.sync();
         assert_eq!(wait_all(&mut open, SOON).unwrap_err().kind(), ErrorKind::TimedOut);
-        rank.meet();
+        rank.sync();
         let all = wait_all(&mut open, Deadline::NEVER).unwrap();
         assert_eq!(Vec::from_iter(all.into_iter().map(|each| each.unwrap().0[0])), [0, 1]);
         assert_eq!(wait_any(&mut open, SOON).unwrap_err().kind(), ErrorKind::Invalid);
@@ -126,7 +126,7 @@ fn tests_and_waits_keep_a_request_open_until_it_ends() {
         let Waited::Pending(mut last) = post(3).wait_until(SOON) else {
             panic!("nothing was sent")
         };
-        rank.meet();
+        rank.sync();
         loop {
             match last.test() {
                 Waited::Pending(again) => last = again,
@@ -146,14 +146,14 @@ fn a_call_that_gives_up_at_its_deadline_has_had_no_effect() {
             assert_eq!(call().unwrap().kind(), ErrorKind::TimedOut);
             assert!(rank.endpoint.now() - began >= SOON);
         };
-        let large = rank.data(Way::Lent, 0);
+        let large = rank.data(Protocol::Read, 0);
         gives_up(&|| world.recv(other, 1, &mut [0u8]).err());
         gives_up(&|| world.probe(Any, 1).err());
         gives_up(&|| world.mprobe(other, 1).err());
         gives_up(&|| world.ssend(other, 0, &[1u8]).err());
         gives_up(&|| world.send(other, 0, &large).err());
         gives_up(&|| world.sendrecv((other, 0, &large), (other, 1, &mut [0u8])).err());
-        rank.meet();
+        rank.sync();
         assert_eq!(world.try_probe(Any, 0).unwrap(), None);
         rank.world.sendrecv((other, 1, &[1u8]), (other, 1, &mut [0u8])).unwrap();
     });
@@ -162,13 +162,13 @@ fn a_call_that_gives_up_at_its_deadline_has_had_no_effect() {
 #[test]
 fn a_rank_sends_to_itself_by_every_protocol() {
     Job::new(1).seeds(4).everywhere(|rank| {
-        for way in Way::ALL {
-            let send = rank.start(way, 0, 0, 1);
-            rank.expect(way, 0, 0, 1);
+        for protocol in Protocol::ALL {
+            let send = rank.start(protocol, 0, 0, 1);
+            rank.expect(protocol, 0, 0, 1);
             send.wait().unwrap();
-            let receive = rank.world.irecv(Any, Any, vec![0u8; rank.len(way)]).unwrap();
-            rank.start(way, 0, 0, 2).wait().unwrap();
-            assert!(receive.wait().unwrap().0 == rank.data(way, 2));
+            let receive = rank.world.irecv(Any, Any, vec![0u8; rank.len(protocol)]).unwrap();
+            rank.start(protocol, 0, 0, 2).wait().unwrap();
+            assert!(receive.wait().unwrap().0 == rank.data(protocol, 2));
         }
     });
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tautline::sim::{self, Counters, Fault, When};
 use tautline::{Any, Cause, Deadline, Delivery, Error, ErrorKind, Waited};
 
-use super::{Rank, Way};
+use super::{Protocol, Rank};
 use crate::support::everywhere::simulated;
 use crate::support::processes::{Ranks, crash};
 
@@ -18,16 +18,16 @@ fn assert_blames(error: &Error, victim: usize) {
 
 /// Sends one message from rank 0 to rank 1 while `victim` is killed. Returns the totals as the
 /// survivor's request ended, and whether it failed.
-fn transfer(seed: u64, way: Way, victim: usize, when: Option<When>) -> (Counters, bool) {
+fn transfer(seed: u64, protocol: Protocol, victim: usize, when: Option<When>) -> (Counters, bool) {
     let (network, settings) = simulated(seed);
     let ranks = sim::job(&network, 2, &settings).unwrap();
     when.into_iter().for_each(|when| network.inject(when, Fault::Kill(victim)));
     let (received, delivery) = (Cell::new(false), Cell::new(None));
     let run = network.run_each(ranks, |me, endpoint| {
         let rank = Rank::new(&endpoint, Some(&network));
-        let data = rank.data(way, 0);
+        let data = rank.data(protocol, 0);
         let (mut buffer, error) = if me == 0 {
-            match rank.start(way, 1, 0, 0).wait() {
+            match rank.start(protocol, 1, 0, 0).wait() {
                 Ok((parts, _)) => (parts.0.concat(), None),
                 Err(failed) => (failed.buffer.0.concat(), Some(failed.error)),
             }
@@ -51,7 +51,7 @@ fn transfer(seed: u64, way: Way, victim: usize, when: Option<When>) -> (Counters
         assert!(buffer.iter().all(|&byte| byte == 0xee));
         (counters, error.is_some())
     });
-    let case = format!("{way:?} with rank {victim} killed at {when:?}");
+    let case = format!("{protocol:?} with rank {victim} killed at {when:?}");
     let ends = run.unwrap_or_else(|halt| panic!("{case}: {halt}"));
     assert!(!received.get() || delivery.get() != Some(Delivery::Undelivered), "{case}");
     ends[1 - victim].unwrap()
@@ -59,26 +59,29 @@ fn transfer(seed: u64, way: Way, victim: usize, when: Option<When>) -> (Counters
 
 #[test]
 fn a_kill_at_any_step_or_frame_hands_the_buffer_back_with_the_truth() {
-    for (way, victim) in Way::ALL.into_iter().flat_map(|way| [(way, 0), (way, 1)]) {
+    for (protocol, victim) in
+        Protocol::ALL.into_iter().flat_map(|protocol| [(protocol, 0), (protocol, 1)])
+    {
         let mut failures = 0;
         for seed in 0..4 {
-            let (whole, failed) = transfer(seed, way, victim, None);
+            let (whole, failed) = transfer(seed, protocol, victim, None);
             assert!(!failed);
             let moments =
                 (0..=whole.steps).map(When::Step).chain((1..=whole.frames).map(When::Frame));
-            failures += moments.filter(|&when| transfer(seed, way, victim, Some(when)).1).count();
+            failures +=
+                moments.filter(|&when| transfer(seed, protocol, victim, Some(when)).1).count();
         }
-        assert!(failures > 8, "{way:?}: the kills came too late to matter");
+        assert!(failures > 8, "{protocol:?}: the kills came too late to matter");
     }
 }
 
 /// Rank 1 dies with sends and receives of every kind open on both sides.
 fn die_with_everything_open(rank: &Rank<'_>, die: impl Fn()) {
     let (world, other) = (rank.world, 1 - rank.me);
-    let sends = Way::OFFERED.map(|way| rank.start(way, other, 0, 0));
-    rank.start(Way::Eager, other, 0, 1).wait().unwrap();
-    let claimed = [rank.start(Way::Lent, other, 1, 0)];
-    rank.meet();
+    let sends = Protocol::RENDEZVOUS.map(|protocol| rank.start(protocol, other, 0, 0));
+    rank.start(Protocol::Eager, other, 0, 1).wait().unwrap();
+    let claimed = [rank.start(Protocol::Read, other, 1, 0)];
+    rank.sync();
     if rank.me == 1 {
         world.recv::<u8>(0, 2, &mut []).unwrap();
         die();
@@ -87,7 +90,7 @@ fn die_with_everything_open(rank: &Rank<'_>, die: impl Fn()) {
     let message = world.mprobe(1, 1).unwrap();
     let named = world.irecv(1, 3, vec![7u8]).unwrap();
     let wildcard = world.irecv(Any, 3, vec![8u8]).unwrap();
-    // The receiver may die of this before the send completes.
+    // The receiver dies on this message, perhaps before the send completes.
     let _ = world.send::<u8>(1, 2, &[]);
 
     let failed = named.wait().unwrap_err();
@@ -98,18 +101,19 @@ fn die_with_everything_open(rank: &Rank<'_>, die: impl Fn()) {
     };
     assert_blames(&error, 1);
     assert_eq!(wildcard.wait().unwrap_err().buffer, [8]);
-    let fates = [Delivery::Possibly, Delivery::Possibly, Delivery::Undelivered, Delivery::Possibly];
-    for (send, fate) in sends.into_iter().chain(claimed).zip(fates) {
+    let deliveries =
+        [Delivery::Possibly, Delivery::Possibly, Delivery::Undelivered, Delivery::Possibly];
+    for (send, delivery) in sends.into_iter().chain(claimed).zip(deliveries) {
         let error = send.wait().unwrap_err().error;
         assert_blames(&error, 1);
-        assert_eq!(error.delivery(), Some(fate));
+        assert_eq!(error.delivery(), Some(delivery));
     }
     assert_blames(&message.recv(&mut [0u8; 8]).unwrap_err(), 1);
 
     // What had arrived is received, and what had not leaves an error in its place, not a gap.
-    rank.expect(Way::Inline, 1, 0, 0);
+    rank.expect(Protocol::Inline, 1, 0, 0);
     (0..2).for_each(|_| assert_blames(&world.recv_vec::<u8>(1, 0).unwrap_err(), 1));
-    rank.expect(Way::Eager, 1, 0, 1);
+    rank.expect(Protocol::Eager, 1, 0, 1);
     assert_blames(&world.probe(1, 0).unwrap_err(), 1);
     assert_eq!(world.send(1, 0, &[0u8]).unwrap_err().delivery(), Some(Delivery::Undelivered));
 }
@@ -129,7 +133,7 @@ fn a_crash_ends_every_request_and_leaves_what_had_arrived() {
             let die = || network.inject(When::Now, Fault::Kill(1));
             die_with_everything_open(&Rank::new(&endpoint, Some(&network)), die);
         });
-        assert!(run.unwrap_or_else(|halt| panic!("{halt}"))[0].is_some());
+        assert!(run.unwrap()[0].is_some());
     }
 }
 
@@ -144,7 +148,7 @@ fn a_crash_ends_every_request_and_leaves_what_had_arrived_on_verbs() {
 }
 
 #[test]
-fn an_empty_message_that_was_only_offered_may_have_been_delivered() {
+fn an_empty_message_that_is_all_in_its_rts_may_have_been_delivered() {
     let (network, settings) = simulated(0);
     let ranks = sim::job(&network, 2, &settings.eager_budget_bytes(0)).unwrap();
     let run = network.run_each(ranks, |me, endpoint| {
@@ -160,31 +164,31 @@ fn an_empty_message_that_was_only_offered_may_have_been_delivered() {
 }
 
 #[test]
-fn a_wait_goes_on_if_its_last_look_matches_an_interrupted_receive() {
-    // With a single credit, the offer could not arrive while its receiver pauses.
+fn a_wait_goes_on_if_its_last_poll_matches_an_interrupted_receive() {
+    // With a single credit, the request to send could not arrive while its receiver pauses.
     for seed in (0..16).step_by(2) {
         let (network, settings) = simulated(seed);
         let run = network.run_each(sim::job(&network, 3, &settings).unwrap(), |me, endpoint| {
             let rank = Rank::new(&endpoint, Some(&network));
-            rank.meet();
+            rank.sync();
             rank.pause(Duration::from_secs(1));
             match me {
                 2 => network.inject(When::Now, Fault::Kill(2)),
                 1 => {
                     rank.world.recv::<u8>(0, 1, &mut []).unwrap();
                     rank.pause(Duration::from_secs(1));
-                    rank.start(Way::Streamed, 0, 0, 0).wait().unwrap();
+                    rank.start(Protocol::Streamed, 0, 0, 0).wait().unwrap();
                 }
                 _ => {
                     assert_blames(&rank.world.probe(2, 0).unwrap_err(), 2);
                     rank.world.ssend::<u8>(1, 1, &[]).unwrap();
-                    let into = vec![0u8; rank.len(Way::Streamed)];
+                    let into = vec![0u8; rank.len(Protocol::Streamed)];
                     let receive = rank.world.irecv(Any, 0, into).unwrap();
                     rank.pause(Duration::from_secs(2));
                     assert!(matches!(receive.wait_until(Deadline::NEVER), Waited::Done(Ok(_))));
                 }
             }
         });
-        run.unwrap_or_else(|halt| panic!("{halt}"));
+        run.unwrap();
     }
 }

@@ -1,4 +1,4 @@
-//! Jobs with settings of a test's choice, and a way to send by each protocol.
+//! Jobs with settings of a test's choice, and messages that travel by each protocol.
 
 use std::time::Duration;
 
@@ -8,8 +8,8 @@ use tautline::{Comm, Endpoint, Gather, Request, Settings};
 use crate::support::everywhere::{has_cards, has_one_credit, pattern, simulated};
 use crate::support::processes::Ranks;
 
-/// The tag of [`Rank::meet`].
-const MEETING: u64 = u64::MAX;
+/// The tag of [`Rank::sync`].
+const SYNC_TAG: u64 = u64::MAX;
 
 pub struct Job {
     size: usize,
@@ -65,11 +65,11 @@ impl Job {
                 body(&Rank::new(&endpoint, Some(&network)));
                 endpoint.close().unwrap();
             });
-            run.unwrap_or_else(|halt| panic!("{halt}"));
+            run.unwrap();
         }
     }
 
-    /// Ranks that yield their CPU at every wait crawl on a loaded machine.
+    /// The timeout is long, because ranks that yield at every wait are slow on a loaded machine.
     fn ranks(&self) -> Ranks {
         Ranks::new(self.size as u32).watchdog(Duration::from_secs(900))
     }
@@ -90,20 +90,20 @@ pub struct Rank<'e> {
 
 /// A protocol by which a message travels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Way {
+pub enum Protocol {
     Eager,
-    /// Small and synchronous: the data comes with the offer.
+    /// Small and synchronous: the data comes with the request to send (RTS).
     Inline,
-    /// Large: the receiver reads it.
-    Lent,
-    /// Large and gathered: the receiver asks for it.
+    /// Large: the receiver reads the sender's buffer.
+    Read,
+    /// Large and gathered: the sender streams the data after a clear to send (CTS).
     Streamed,
 }
 
-impl Way {
-    pub const ALL: [Self; 4] = [Self::Eager, Self::Inline, Self::Lent, Self::Streamed];
-    /// Those whose send waits for the match.
-    pub const OFFERED: [Self; 3] = [Self::Inline, Self::Lent, Self::Streamed];
+impl Protocol {
+    pub const ALL: [Self; 4] = [Self::Eager, Self::Inline, Self::Read, Self::Streamed];
+    /// The protocols whose send waits for the match.
+    pub const RENDEZVOUS: [Self; 3] = [Self::Inline, Self::Read, Self::Streamed];
 }
 
 impl<'e> Rank<'e> {
@@ -111,7 +111,7 @@ impl<'e> Rank<'e> {
         Self { endpoint, world: endpoint.world(), me: endpoint.world().rank(), network }
     }
 
-    /// The same for all ranks of a job.
+    /// A seed that all ranks of the job share.
     pub fn seed(&self) -> u64 {
         self.network.map_or(0, Network::seed)
     }
@@ -122,49 +122,52 @@ impl<'e> Rank<'e> {
     }
 
     /// Returns once all that the others sent to this rank before their own call has arrived.
-    pub fn meet(&self) {
+    pub fn sync(&self) {
         let size = self.world.size();
         for step in 1..size {
             let (to, from) = ((self.me + step) % size, (self.me + size - step) % size);
-            self.world.sendrecv::<u8, u8>((to, MEETING, &[]), (from, MEETING, &mut [])).unwrap();
+            self.world.sendrecv::<u8, u8>((to, SYNC_TAG, &[]), (from, SYNC_TAG, &mut [])).unwrap();
         }
     }
 
-    pub fn len(&self, way: Way) -> usize {
-        match way {
-            Way::Eager | Way::Inline => 100,
-            Way::Lent | Way::Streamed if self.network.is_some() => 9001,
-            Way::Lent | Way::Streamed => 300_001,
+    pub fn len(&self, protocol: Protocol) -> usize {
+        match protocol {
+            Protocol::Eager | Protocol::Inline => 100,
+            Protocol::Read | Protocol::Streamed if self.network.is_some() => 9001,
+            Protocol::Read | Protocol::Streamed => 300_001,
         }
     }
 
     /// What [`Rank::start`] sends.
-    pub fn data(&self, way: Way, salt: usize) -> Vec<u8> {
-        pattern(self.len(way), salt)
+    pub fn data(&self, protocol: Protocol, salt: usize) -> Vec<u8> {
+        pattern(self.len(protocol), salt)
     }
 
     pub fn start(
         &self,
-        way: Way,
+        protocol: Protocol,
         to: usize,
         tag: u64,
         salt: usize,
     ) -> Request<'e, Gather<Vec<u8>>> {
-        let mut parts = vec![self.data(way, salt)];
-        if way == Way::Streamed {
+        let mut parts = vec![self.data(protocol, salt)];
+        if protocol == Protocol::Streamed {
             let tail = parts[0].split_off(77);
             parts.push(tail);
         }
-        match way {
-            Way::Inline => self.world.issend(to, tag, Gather(parts)).unwrap(),
+        match protocol {
+            Protocol::Inline => self.world.issend(to, tag, Gather(parts)).unwrap(),
             _ => self.world.isend(to, tag, Gather(parts)).unwrap(),
         }
     }
 
     /// Receives what [`Rank::start`] has sent.
     #[track_caller]
-    pub fn expect(&self, way: Way, from: usize, tag: u64, salt: usize) {
+    pub fn expect(&self, protocol: Protocol, from: usize, tag: u64, salt: usize) {
         let (data, _) = self.world.recv_vec::<u8>(from, tag).unwrap();
-        assert!(data == self.data(way, salt), "the {way:?} message with tag {tag} differs");
+        assert!(
+            data == self.data(protocol, salt),
+            "the {protocol:?} message with tag {tag} differs"
+        );
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tautline::{Any, CompletionQueue, Endpoint, ErrorKind, sim};
 
-use super::{Job, Rank, Way};
+use super::{Job, Protocol, Rank};
 use crate::support::everywhere::{pattern, simulated};
 use crate::support::heap;
 use crate::support::processes::Ranks;
@@ -21,16 +21,16 @@ fn a_dropped_send_keeps_its_buffer_until_it_ends_and_a_dropped_receive_takes_not
     Job::new(2).everywhere(|rank| {
         if rank.me == 1 {
             drop(rank.world.irecv(0, 0, vec![0u8; 8]).unwrap());
-            rank.meet();
-            rank.expect(Way::Lent, 0, 0, 0);
-            return rank.meet();
+            rank.sync();
+            rank.expect(Protocol::Read, 0, 0, 0);
+            return rank.sync();
         }
-        let data = Arc::<[u8]>::from(rank.data(Way::Lent, 0));
+        let data = Arc::<[u8]>::from(rank.data(Protocol::Read, 0));
         let held = Arc::downgrade(&data);
         rank.world.send::<u8>(1, 1, &[]).unwrap();
         drop(rank.world.isend(1, 0, data).unwrap());
         assert_eq!(held.strong_count(), 1);
-        (0..2).for_each(|_| rank.meet());
+        (0..2).for_each(|_| rank.sync());
         while held.strong_count() > 0 {
             rank.endpoint.progress();
         }
@@ -42,12 +42,12 @@ fn a_scope_ends_requests_that_were_leaked_in_it() {
     Job::new(2).everywhere(|rank| {
         let (endpoint, world) = (rank.endpoint, rank.world);
         if rank.me == 1 {
-            rank.meet();
-            (0..2).for_each(|_| rank.expect(Way::Lent, 0, 0, 0));
-            rank.meet();
+            rank.sync();
+            (0..2).for_each(|_| rank.expect(Protocol::Read, 0, 0, 0));
+            rank.sync();
             return (0..2).for_each(|_| world.send(0, 0, &[1u8]).unwrap());
         }
-        let (mut data, mut into) = (rank.data(Way::Lent, 0), [[0u8]; 2]);
+        let (mut data, mut into) = (rank.data(Protocol::Read, 0), [[0u8]; 2]);
         endpoint.scope(|scope| {
             let [first, second] = &mut into;
             let (mut sends, mut receives) =
@@ -57,10 +57,10 @@ fn a_scope_ends_requests_that_were_leaked_in_it() {
             sends.push(world.isend(1, 0, scope.lend(&data)).unwrap(), 0);
             receives.push(world.irecv(1, 0, scope.lend_mut(second)).unwrap(), 0);
             std::mem::forget((sends, receives));
-            rank.meet();
+            rank.sync();
         });
         data.fill(0);
-        rank.meet();
+        rank.sync();
         (0..2).for_each(|_| assert_eq!(world.recv_vec::<u8>(1, 0).unwrap().0, [1]));
         assert_eq!(into, [[0]; 2]);
     });
@@ -70,21 +70,21 @@ fn a_scope_ends_requests_that_were_leaked_in_it() {
 fn a_panic_in_a_scope_takes_its_sends_back() {
     Job::new(2).in_processes(|rank| {
         if rank.me == 0 {
-            let data = rank.data(Way::Lent, 0);
+            let data = rank.data(Protocol::Read, 0);
             let panicked = catch_unwind(AssertUnwindSafe(|| {
                 rank.endpoint.scope(|scope| {
                     std::mem::forget(rank.world.isend(1, 0, scope.lend(&data)));
-                    rank.meet();
+                    rank.sync();
                     panic!("on purpose");
                 })
             }));
             assert!(panicked.is_err());
         } else {
-            rank.meet();
+            rank.sync();
         }
-        rank.meet();
+        rank.sync();
         assert_eq!(rank.world.try_probe(0, 0).unwrap(), None);
-        rank.meet();
+        rank.sync();
     });
 }
 
@@ -142,8 +142,8 @@ fn what_belongs_to_one_endpoint_is_refused_by_another() {
     assert!(catch_unwind(AssertUnwindSafe(|| queue.poll(&theirs).count())).is_err());
 }
 
-/// Each way to let go of a receive from rank 0 with tag 0, after so many rounds of progress.
-const LETTING_GO: [fn(&Rank<'_>, usize, usize); 5] = [
+/// Each function starts a receive from rank 0 with tag 0, makes some progress, and drops it.
+const WAYS_TO_DROP: [fn(&Rank<'_>, usize, usize); 5] = [
     |rank, len, rounds| {
         let _receive = rank.world.irecv(0, 0, vec![0u8; len]).unwrap();
         progress(rank, rounds);
@@ -185,25 +185,25 @@ fn progress(rank: &Rank<'_>, rounds: usize) {
 #[test]
 fn a_message_that_no_caller_was_given_goes_back_in_its_place() {
     Job::new(2).seeds(8).everywhere(|rank| {
-        for way in Way::ALL {
+        for protocol in Protocol::ALL {
             let moments = [(false, 0), (false, 2), (false, 30), (true, 0), (true, 1), (true, 30)];
-            for (let_go, (has_arrived, rounds)) in
-                LETTING_GO.into_iter().flat_map(|it| moments.map(|moment| (it, moment)))
+            for (drop_receive, (has_arrived, rounds)) in
+                WAYS_TO_DROP.into_iter().flat_map(|it| moments.map(|moment| (it, moment)))
             {
-                for len in [0, 50, rank.len(way)] {
-                    rank.meet();
+                for len in [0, 50, rank.len(protocol)] {
+                    rank.sync();
                     if rank.me == 0 {
-                        let ways = [way, Way::Eager, Way::Eager];
-                        let sends = [0, 1, 2].map(|salt| rank.start(ways[salt], 1, 0, salt));
+                        let protocols = [protocol, Protocol::Eager, Protocol::Eager];
+                        let sends = [0, 1, 2].map(|salt| rank.start(protocols[salt], 1, 0, salt));
                         sends.into_iter().for_each(|send| drop(send.wait().unwrap()));
                         continue;
                     }
                     if has_arrived {
                         rank.world.probe(0, 0).unwrap();
                     }
-                    let_go(rank, len, rounds);
-                    rank.expect(way, 0, 0, 0);
-                    (1..3).for_each(|salt| rank.expect(Way::Eager, 0, 0, salt));
+                    drop_receive(rank, len, rounds);
+                    rank.expect(protocol, 0, 0, 0);
+                    (1..3).for_each(|salt| rank.expect(Protocol::Eager, 0, 0, salt));
                 }
             }
         }
@@ -211,7 +211,7 @@ fn a_message_that_no_caller_was_given_goes_back_in_its_place() {
 }
 
 #[test]
-fn a_receive_that_is_waiting_gets_the_message_of_one_that_is_dropped() {
+fn a_receive_that_is_waiting_gets_the_message_of_a_dropped_receive() {
     Job::new(1).seeds(1).in_sim(|&Rank { world, .. }| {
         let [first, second] = [(); 2].map(|()| world.irecv(0, 0, vec![0u8]).unwrap());
         world.send(0, 0, &[1u8]).unwrap();
@@ -279,15 +279,15 @@ fn a_dropped_receive_whose_sender_dies_leaves_no_silent_gap() {
         let (network, settings) = simulated(seed);
         let run = network.run_each(sim::job(&network, 2, &settings).unwrap(), |_, endpoint| {
             let rank = Rank::new(&endpoint, Some(&network));
-            rank.meet();
+            rank.sync();
             if rank.me == 0 {
-                let _large = rank.start(Way::Streamed, 1, 0, 0);
+                let _large = rank.start(Protocol::Streamed, 1, 0, 0);
                 rank.world.send(1, 0, &[1u8]).unwrap();
                 rank.pause(Duration::from_secs(1));
                 return network.inject(sim::When::Now, sim::Fault::Kill(0));
             }
             rank.pause(Duration::from_millis(500));
-            let mut receive = rank.world.irecv(0, 0, vec![0u8; rank.len(Way::Streamed)]).ok();
+            let mut receive = rank.world.irecv(0, 0, vec![0u8; rank.len(Protocol::Streamed)]).ok();
             rank.world.probe(0, 0).unwrap();
             drop(receive.take_if(|_| dropped_first));
             endpoint.wait_failure(Duration::from_secs(600)).unwrap();
@@ -295,31 +295,31 @@ fn a_dropped_receive_whose_sender_dies_leaves_no_silent_gap() {
             assert_eq!(rank.world.recv_vec::<u8>(0, 0).unwrap_err().kind(), ErrorKind::RankFailed);
             assert_eq!(rank.world.recv_vec::<u8>(0, 0).unwrap().0, [1]);
         });
-        run.unwrap_or_else(|halt| panic!("{halt}"));
+        run.unwrap();
     }
 }
 
 #[test]
 fn a_matched_receive_that_times_out_has_no_effect() {
     Job::new(2).seeds(8).everywhere(|rank| {
-        for way in [Way::Lent, Way::Streamed] {
-            rank.meet();
+        for protocol in [Protocol::Read, Protocol::Streamed] {
+            rank.sync();
             if rank.me == 0 {
-                let send = rank.start(way, 1, 0, 0);
-                rank.world.send(1, 0, &rank.data(Way::Eager, 1)).unwrap();
+                let send = rank.start(protocol, 1, 0, 0);
+                rank.world.send(1, 0, &rank.data(Protocol::Eager, 1)).unwrap();
                 rank.pause(Duration::from_millis(300));
                 send.wait().unwrap();
                 continue;
             }
             let data = loop {
-                let mut into = vec![0u8; rank.len(way)];
+                let mut into = vec![0u8; rank.len(protocol)];
                 match rank.world.within(Duration::from_millis(1)).recv(0, 0, &mut into) {
                     Ok(_) => break into,
                     Err(error) => assert_eq!(error.kind(), ErrorKind::TimedOut, "{error}"),
                 }
             };
-            assert!(data == rank.data(way, 0));
-            rank.expect(Way::Eager, 0, 0, 1);
+            assert!(data == rank.data(protocol, 0));
+            rank.expect(Protocol::Eager, 0, 0, 1);
         }
     });
 }
@@ -346,15 +346,17 @@ fn a_deadline_whose_conversion_panics_leaves_requests_and_messages_whole() {
         },
     ];
     Job::new(2).in_processes(|rank| {
-        for (wait, way) in waits.into_iter().flat_map(|wait| Way::ALL.map(|way| (wait, way))) {
+        for (wait, protocol) in
+            waits.into_iter().flat_map(|wait| Protocol::ALL.map(|protocol| (wait, protocol)))
+        {
             if rank.me == 0 {
-                rank.start(way, 1, 0, 0).wait().unwrap();
+                rank.start(protocol, 1, 0, 0).wait().unwrap();
                 continue;
             }
             rank.world.probe(0, 0).unwrap();
-            let receive = rank.world.irecv(0, 0, vec![0u8; rank.len(way)]).unwrap();
+            let receive = rank.world.irecv(0, 0, vec![0u8; rank.len(protocol)]).unwrap();
             assert!(catch_unwind(AssertUnwindSafe(|| wait(rank, receive))).is_err());
-            rank.expect(way, 0, 0, 0);
+            rank.expect(protocol, 0, 0, 0);
         }
     });
 }
@@ -362,13 +364,13 @@ fn a_deadline_whose_conversion_panics_leaves_requests_and_messages_whole() {
 #[test]
 fn a_panic_in_a_scope_takes_its_receives_out_of_the_senders_reach() {
     Job::new(2).in_processes(|rank| {
-        for way in Way::ALL {
+        for protocol in Protocol::ALL {
             if rank.me == 0 {
-                rank.start(way, 1, 0, 0).wait().unwrap();
+                rank.start(protocol, 1, 0, 0).wait().unwrap();
                 continue;
             }
             rank.world.probe(0, 0).unwrap();
-            let mut into = vec![0u8; rank.len(way)];
+            let mut into = vec![0u8; rank.len(protocol)];
             let panicked = catch_unwind(AssertUnwindSafe(|| {
                 rank.endpoint.scope(|scope| {
                     let _receive = rank.world.irecv(0, 0, scope.lend_mut(&mut into)).unwrap();
@@ -376,7 +378,7 @@ fn a_panic_in_a_scope_takes_its_receives_out_of_the_senders_reach() {
                 })
             }));
             into.fill(0xff);
-            rank.expect(way, 0, 0, 0);
+            rank.expect(protocol, 0, 0, 0);
             assert!(panicked.is_err() && into.iter().all(|&byte| byte == 0xff));
         }
     });

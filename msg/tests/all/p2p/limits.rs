@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tautline::{Any, Deadline, ErrorKind, wait_all};
 
-use super::{Job, Rank, Way};
+use super::{Job, Protocol, Rank};
 use crate::support::heap;
 
 const BUDGET_BYTES: usize = 64 << 10;
@@ -15,10 +15,10 @@ fn past_the_request_limit_a_call_gets_retry_and_its_buffer() {
         let world = rank.world;
         if rank.me == 1 {
             world.recv::<u8>(0, 9, &mut []).unwrap();
-            return (0..5).for_each(|salt| rank.expect(Way::Inline, 0, 0, salt));
+            return (0..5).for_each(|salt| rank.expect(Protocol::Inline, 0, 0, salt));
         }
-        let mut open = Vec::from_iter((0..4).map(|salt| rank.start(Way::Inline, 1, 0, salt)));
-        let refused = world.irecv(1, 0, rank.data(Way::Inline, 4)).unwrap_err();
+        let mut open = Vec::from_iter((0..4).map(|salt| rank.start(Protocol::Inline, 1, 0, salt)));
+        let refused = world.irecv(1, 0, rank.data(Protocol::Inline, 4)).unwrap_err();
         assert_eq!(refused.error.kind(), ErrorKind::Retry);
         let refused = world.isend(1, 0, refused.buffer).unwrap_err();
         assert_eq!(refused.error.kind(), ErrorKind::Retry);
@@ -47,7 +47,7 @@ fn retrying_is_enough_to_get_past_the_limit() {
 fn a_flood_is_held_back_in_flat_memory() {
     Job::new(2).tuned(|settings| settings.eager_budget_bytes(BUDGET_BYTES)).in_processes(|rank| {
         let (world, mut message) = (rank.world, [0u64; 64]);
-        rank.meet();
+        rank.sync();
         let before = heap::live_bytes();
         if rank.me == 1 {
             let elsewhere = world.within(Duration::from_millis(300)).probe(Any, 9);
@@ -80,7 +80,7 @@ fn a_sender_stalls_at_the_budget_and_gets_it_back_on_a_match() {
                     world.recv(0, 0, &mut [0u8; 512]).unwrap();
                 }
             }
-            rank.meet();
+            rank.sync();
         }
     });
 }
@@ -119,7 +119,7 @@ fn an_unmatched_large_send_is_not_copied() {
     const BYTES: usize = 32 << 20;
     Job::new(2).in_processes(|rank| {
         let mut memory = vec![rank.me as u8; BYTES];
-        rank.meet();
+        rank.sync();
         let before = heap::live_bytes();
         rank.endpoint.scope(|scope| {
             let (sent, into) = memory.split_at_mut(BYTES / 2);
@@ -127,21 +127,21 @@ fn an_unmatched_large_send_is_not_copied() {
             assert!(rank.world.within(Duration::from_millis(100)).probe(Any, 1).is_err());
             rank.world.probe(1 - rank.me, 0).unwrap();
             assert!(heap::live_bytes() - before < 1 << 20);
-            rank.meet();
+            rank.sync();
             rank.world.recv(1 - rank.me, 0, into).unwrap();
             send.wait().unwrap();
         });
         assert!(memory[BYTES / 2..] == vec![1 - rank.me as u8; BYTES / 2]);
     });
     Job::new(2).in_sim(|rank| {
-        let send = (rank.me == 0).then(|| rank.start(Way::Lent, 1, 0, 0));
-        rank.meet();
+        let send = (rank.me == 0).then(|| rank.start(Protocol::Read, 1, 0, 0));
+        rank.sync();
         let counters = rank.network.unwrap().counters();
         assert!(counters.transfers == 0 && counters.bytes < 1000, "{counters:?}");
-        rank.meet();
+        rank.sync();
         match send {
             Some(send) => drop(send.wait().unwrap()),
-            None => rank.expect(Way::Lent, 0, 0, 0),
+            None => rank.expect(Protocol::Read, 0, 0, 0),
         }
     });
 }

@@ -1,4 +1,4 @@
-//! The short ways and the general one take turns on the same links, and agree on order and counts.
+//! The fast paths and the general path take turns on the same links, and keep order and counts.
 
 use fastrand::Rng;
 use tautline::{Any, Comm, Op, Settings, Source, Tag};
@@ -7,11 +7,11 @@ use super::{Job, Rank};
 use crate::support::everywhere::pattern;
 
 const ROUNDS: u64 = 250;
-/// Both sides of each length at which a message changes its way.
+/// Both sides of each length at which a message changes its protocol.
 const LENS: [usize; 15] =
     [0, 1, 8, 8, 8, 17, 32, 33, 600, 2047, 2048, 9000, 65_537, 100_000, 200_000];
 
-/// As length, tag and salt.
+/// Random messages, as length, tag and salt.
 fn messages(random: &mut Rng) -> Vec<(usize, u64, usize)> {
     let (count, kinds) = (random.usize(1..60), random.usize(1..=LENS.len()));
     (0..count).map(|salt| (LENS[random.usize(..kinds)], random.u64(..4), salt)).collect()
@@ -53,7 +53,7 @@ fn receive(comm: &Comm<'_>, from: usize, mut left: Vec<(usize, u64, usize)>, in_
 
 fn mix(rank: &Rank<'_>) {
     let (world, size) = (rank.world, rank.world.size());
-    // One for each sender, so that a wildcard has only one to choose from.
+    // Each sender has its own communicator, so that a wildcard matches only that sender.
     let comms: Vec<_> = (0..size).map(|_| world.duplicate().unwrap()).collect();
     for round in 0..ROUNDS {
         let mut random = Rng::with_seed(round);
@@ -97,7 +97,7 @@ fn all_ways_of_sending_and_receiving_keep_one_order() {
 }
 
 #[test]
-fn so_they_do_among_three_in_the_smallest_ring_and_a_tight_budget() {
+fn three_ranks_keep_order_with_the_smallest_ring_and_a_tight_budget() {
     const TIGHT: &[(&str, &str)] =
         &[("TAUTLINE_SHM_RING_SIZE", "16 KiB"), ("TAUTLINE_EAGER_BUDGET", "8 KiB")];
     Job::new(3).tuned(|settings| with(settings, TIGHT)).in_processes(mix);

@@ -3,18 +3,18 @@
 use fastrand::Rng;
 use tautline::{Any, Deadline, Source, Tag, wait_all};
 
-use super::{Job, Rank, Way};
+use super::{Job, Protocol, Rank};
 
 const EACH: usize = 24;
 
-/// What a rank sends, as way, tag and salt.
-fn plan(rank: &Rank<'_>, sender: usize) -> Vec<(Way, u64, usize)> {
+/// What a rank sends, as protocol, tag and salt.
+fn plan(rank: &Rank<'_>, sender: usize) -> Vec<(Protocol, u64, usize)> {
     let mut random = Rng::with_seed(rank.seed() * 8 + sender as u64);
-    (0..EACH).map(|salt| (Way::ALL[random.usize(..4)], random.u64(..3), salt)).collect()
+    (0..EACH).map(|salt| (Protocol::ALL[random.usize(..4)], random.u64(..3), salt)).collect()
 }
 
 fn send_plan(rank: &Rank<'_>) {
-    let start = |(way, tag, salt)| rank.start(way, 0, tag, salt);
+    let start = |(protocol, tag, salt)| rank.start(protocol, 0, tag, salt);
     let mut sends = plan(rank, rank.me).into_iter().map(start).collect();
     assert!(wait_all(&mut sends, Deadline::NEVER).unwrap().iter().all(Result::is_ok));
 }
@@ -25,7 +25,7 @@ fn receive_by_random_patterns(rank: &Rank<'_>) {
     }
     let mut left = [Vec::new(), plan(rank, 1), plan(rank, 2)];
     let mut random = Rng::with_seed(rank.seed());
-    let mut into = vec![0; rank.len(Way::Lent)];
+    let mut into = vec![0; rank.len(Protocol::Read)];
     for _ in 0..2 * EACH {
         let senders = Vec::from_iter((1..3).filter(|&sender| !left[sender].is_empty()));
         let source = random.choice(senders).unwrap();
@@ -38,8 +38,11 @@ fn receive_by_random_patterns(rank: &Rank<'_>) {
         assert!(source.is_none_or(|source| source == status.source));
         let left = &mut left[status.source];
         let oldest = left.iter().position(|sent| tag.is_none_or(|tag| tag == sent.1)).unwrap();
-        let (way, tag, salt) = left.remove(oldest);
-        assert!(status.tag == tag && into[..status.bytes] == rank.data(way, salt), "overtaken");
+        let (protocol, tag, salt) = left.remove(oldest);
+        assert!(
+            status.tag == tag && into[..status.bytes] == rank.data(protocol, salt),
+            "overtaken"
+        );
     }
 }
 
@@ -63,10 +66,13 @@ fn a_message_goes_to_the_oldest_receive_that_matches_it() {
             return send_plan(rank);
         }
         let mut random = Rng::with_seed(rank.seed());
-        let post = |(way, tag, salt): (Way, u64, usize)| {
+        let post = |(protocol, tag, salt): (Protocol, u64, usize)| {
             let from = if random.bool() { Source::from(1) } else { Any.into() };
             let with = if random.bool() { Tag::from(tag) } else { Any.into() };
-            (rank.world.irecv(from, with, vec![0u8; rank.len(way)]).unwrap(), rank.data(way, salt))
+            (
+                rank.world.irecv(from, with, vec![0u8; rank.len(protocol)]).unwrap(),
+                rank.data(protocol, salt),
+            )
         };
         let receives = Vec::from_iter(plan(rank, 1).into_iter().map(post));
         rank.world.send::<u8>(1, 0, &[]).unwrap();

@@ -4,25 +4,25 @@ use std::time::Duration;
 
 use tautline::{Armed, CompletionQueue, Deadline, ErrorKind};
 
-use super::{Job, Rank, Way};
+use super::{Job, Protocol, Rank};
 
 #[test]
 fn every_outcome_comes_out_once_with_its_value() {
     Job::new(2).everywhere(|rank| {
         let (endpoint, other) = (rank.endpoint, 1 - rank.me);
-        let way = |value: u64| Way::ALL[value as usize % 4];
+        let protocol = |value: u64| Protocol::ALL[value as usize % 4];
         let (mut sends, mut receives) =
             (CompletionQueue::new(endpoint), CompletionQueue::new(endpoint));
         for value in 0..20 {
-            sends.push(rank.start(way(value), other, value, value as usize), value);
-            let into = vec![0u8; rank.len(way(19 - value))];
+            sends.push(rank.start(protocol(value), other, value, value as usize), value);
+            let into = vec![0u8; rank.len(protocol(19 - value))];
             receives.push(rank.world.irecv(other, 19 - value, into).unwrap(), 19 - value);
         }
         let mut values = Vec::new();
         while !receives.is_empty() {
             // What is not taken stays for the next call.
             let (value, outcome) = receives.wait(endpoint, Deadline::NEVER).next().unwrap();
-            assert!(outcome.unwrap().0 == rank.data(way(value), value as usize));
+            assert!(outcome.unwrap().0 == rank.data(protocol(value), value as usize));
             values.push(value);
         }
         while !sends.is_empty() {
@@ -63,10 +63,10 @@ fn an_endpoint_is_busy_while_a_queue_holds_an_outcome() {
 }
 
 #[test]
-fn an_endpoint_is_busy_once_a_look_at_one_thing_has_taken_in_another() {
+fn an_endpoint_is_busy_once_a_probe_has_completed_a_receive() {
     Job::new(2).in_sim(|rank| {
         let Rank { endpoint, world, me, .. } = *rank;
-        rank.meet();
+        rank.sync();
         if me == 0 {
             rank.pause(Duration::from_secs(1));
             world.send(1, 0, &[1u8]).unwrap();

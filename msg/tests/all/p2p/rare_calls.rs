@@ -1,21 +1,21 @@
-//! A rank that comes back after a while soon hears what has happened, whatever its calls were before.
+//! A rank that calls rarely soon notices a revoke or a death, even after a burst of calls.
 
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
 use tautline::{Comm, ErrorKind};
 
-use super::{Cue, Job, Rank};
+use super::{Job, Rank, SideChannel};
 use crate::support::processes::{Ranks, crash};
 
 /// Several ticks of the coarse clock.
 const AWAY: Duration = Duration::from_millis(40);
-/// Each leaves the count of calls somewhere else.
+/// Each length leaves the library's count of calls at a different value.
 const BURSTS: [usize; 3] = [300, 340, 381];
 
 /// Rank 0 makes `call` in a burst, and then rarely. In between, rank 1 revokes the communicator.
 fn hears_of_a_revoke(rank: &Rank<'_>, sends: bool) {
-    let cue = Cue::new(rank);
+    let channel = SideChannel::new(rank);
     let call = |comm: Comm<'_>, sends| match sends {
         true => comm.send(1 - rank.me, 0, &[0u8]),
         false => comm.recv(1 - rank.me, 0, &mut [0u8]).map(drop),
@@ -25,23 +25,23 @@ fn hears_of_a_revoke(rank: &Rank<'_>, sends: bool) {
         if rank.me == 1 {
             let count = if sends { burst } else { burst + 10 };
             (0..count).for_each(|_| call(comm, !sends).unwrap());
-            rank.meet();
-            cue.wait();
+            rank.sync();
+            channel.wait();
             comm.revoke().unwrap();
-            cue.give();
+            channel.signal();
         } else {
             // The messages to receive are all here before the burst.
-            (0..usize::from(!sends)).for_each(|_| rank.meet());
+            (0..usize::from(!sends)).for_each(|_| rank.sync());
             (0..burst).for_each(|_| call(comm, sends).unwrap());
-            (0..usize::from(sends)).for_each(|_| rank.meet());
-            cue.give();
-            cue.wait();
+            (0..usize::from(sends)).for_each(|_| rank.sync());
+            channel.signal();
+            channel.wait();
             let rarely = || (rank.pause(AWAY), call(comm, sends)).1;
-            // A receive looks as it ends, having taken a message from before the revoke.
+            // A receive polls only as it ends, so one more may get a message from before the revoke.
             let outcome = (0..if sends { 2 } else { 3 }).try_for_each(|_| rarely());
             assert_eq!(outcome.unwrap_err().kind(), ErrorKind::Revoked);
         }
-        rank.meet();
+        rank.sync();
     }
 }
 
@@ -62,19 +62,19 @@ fn rare_sends_after_a_burst_hear_of_a_death_or_a_close() {
         ranks.on_each_transport(|| {
             let endpoint = tautline::init().unwrap();
             let rank = Rank::new(&endpoint, None);
-            let (cue, world) = (Cue::new(&rank), rank.world);
+            let (channel, world) = (SideChannel::new(&rank), rank.world);
             if rank.me == 1 {
-                cue.wait();
+                channel.wait();
                 if dies {
                     crash();
                 }
                 return;
             }
-            let other = cue.other_process();
+            let other = channel.other_process();
             (0..burst).for_each(|_| world.send::<u8>(1, 0, &[]).unwrap());
-            cue.give();
+            channel.signal();
             poll(&mut [PollFd::new(&other, PollFlags::IN)], None).unwrap();
-            // A receive in between must not keep every send from its turn at the clock.
+            // A receive in between must not make every send skip reading the clock.
             let mut receives = Vec::new();
             let mut rarely = || {
                 rank.pause(AWAY);

@@ -7,21 +7,21 @@ use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use rustix::time::{ClockId, clock_gettime};
 use tautline::{Deadline, Delivery, ErrorKind, sim, wait_all};
 
-use super::{Job, Rank, Way};
+use super::{Job, Protocol, Rank};
 use crate::support::everywhere::simulated;
 
 /// Rank 0 runs `silent` and then makes no call until rank 1 has run `other` and ended.
 fn rank_0_falls_silent(rank: &Rank<'_>, silent: impl Fn(), other: impl Fn()) {
     if rank.me == 1 {
         rank.world.send(0, 9, &[std::process::id()]).unwrap();
-        rank.meet();
+        rank.sync();
         let began = rank.endpoint.now();
         other();
         return assert!(rank.network.is_none() || (rank.endpoint.now() - began).as_secs() < 5);
     }
     let pid = rank.world.recv_vec(1, 9).unwrap().0[0];
     let process = pidfd_open(Pid::from_raw(pid).unwrap(), PidfdFlags::empty()).unwrap();
-    rank.meet();
+    rank.sync();
     silent();
     match rank.network {
         Some(network) => network.sleep(Duration::from_secs(10)),
@@ -55,18 +55,22 @@ fn a_completed_burst_arrives_though_its_sender_never_calls_again_on_verbs() {
 
 #[test]
 fn whichever_side_completes_and_falls_silent_the_other_completes() {
-    for (way, sender) in Way::ALL.into_iter().flat_map(|way| [(way, 0), (way, 1)]) {
-        Job::new(2).in_processes(|rank| exchange_once(rank, way, sender));
+    for (protocol, sender) in
+        Protocol::ALL.into_iter().flat_map(|protocol| [(protocol, 0), (protocol, 1)])
+    {
+        Job::new(2).in_processes(|rank| exchange_once(rank, protocol, sender));
     }
-    for (way, sender) in Way::ALL.into_iter().flat_map(|way| [(way, 0), (way, 1)]) {
-        Job::new(2).seeds(64).in_sim(|rank| exchange_once(rank, way, sender));
+    for (protocol, sender) in
+        Protocol::ALL.into_iter().flat_map(|protocol| [(protocol, 0), (protocol, 1)])
+    {
+        Job::new(2).seeds(64).in_sim(|rank| exchange_once(rank, protocol, sender));
     }
 }
 
-fn exchange_once(rank: &Rank<'_>, way: Way, sender: usize) {
+fn exchange_once(rank: &Rank<'_>, protocol: Protocol, sender: usize) {
     let act = || match rank.me == sender {
-        true => drop(rank.start(way, 1 - sender, 0, 0).wait().unwrap()),
-        false => rank.expect(way, sender, 0, 0),
+        true => drop(rank.start(protocol, 1 - sender, 0, 0).wait().unwrap()),
+        false => rank.expect(protocol, sender, 0, 0),
     };
     rank_0_falls_silent(rank, act, act);
 }
@@ -74,28 +78,28 @@ fn exchange_once(rank: &Rank<'_>, way: Way, sender: usize) {
 #[test]
 fn closing_loses_no_send_that_was_completed_or_dropped() {
     Job::new(2).everywhere(|rank| {
-        let ways = || Way::ALL.into_iter().chain([Way::Eager; 300]).enumerate();
+        let protocols = || Protocol::ALL.into_iter().chain([Protocol::Eager; 300]).enumerate();
         if rank.me == 0 {
-            return ways().for_each(|(salt, way)| drop(rank.start(way, 1, 0, salt)));
+            return protocols().for_each(|(salt, protocol)| drop(rank.start(protocol, 1, 0, salt)));
         }
         rank.pause(Duration::from_millis(50));
-        ways().for_each(|(salt, way)| rank.expect(way, 0, 0, salt));
+        protocols().for_each(|(salt, protocol)| rank.expect(protocol, 0, 0, salt));
     });
 }
 
 #[test]
 fn ranks_that_close_with_unreceived_sends_do_not_wait_for_each_other_and_say_so() {
-    for (seed, way) in (0..24).zip(Way::OFFERED.into_iter().cycle()) {
+    for (seed, protocol) in (0..24).zip(Protocol::RENDEZVOUS.into_iter().cycle()) {
         let (network, settings) = simulated(seed);
         let run = network.run_each(sim::job(&network, 2, &settings).unwrap(), |me, endpoint| {
             let rank = Rank::new(&endpoint, Some(&network));
-            drop(rank.start(way, 1 - me, 0, 0));
-            rank.meet();
+            drop(rank.start(protocol, 1 - me, 0, 0));
+            rank.sync();
             let error = endpoint.close().unwrap_err();
             assert_eq!((error.kind(), error.rank()), (ErrorKind::Abandoned, Some(1 - me)));
             assert_eq!(error.delivery(), Some(Delivery::Undelivered));
         });
-        run.unwrap_or_else(|halt| panic!("{halt}"));
+        run.unwrap();
     }
 }
 
@@ -105,17 +109,17 @@ fn closing_gives_up_on_a_silent_receiver_at_its_deadline() {
         let (network, settings) = simulated(seed);
         let run = network.run_each(sim::job(&network, 2, &settings).unwrap(), |me, endpoint| {
             let rank = Rank::new(&endpoint, Some(&network));
-            rank.meet();
+            rank.sync();
             if me == 1 {
                 rank.pause(Duration::from_secs(5));
                 let error = rank.world.recv_vec::<u8>(0, 0).unwrap_err();
                 return assert_eq!(error.kind(), ErrorKind::RankFailed);
             }
-            drop(rank.start(Way::Lent, 1, 0, 0));
+            drop(rank.start(Protocol::Read, 1, 0, 0));
             let error = endpoint.close_by(Duration::from_secs(1)).unwrap_err();
             assert!(error.kind() == ErrorKind::TimedOut && network.elapsed().as_secs() < 2);
         });
-        run.unwrap_or_else(|halt| panic!("{halt}"));
+        run.unwrap();
     }
 }
 
@@ -123,16 +127,16 @@ fn closing_gives_up_on_a_silent_receiver_at_its_deadline() {
 fn waiting_uses_no_cpu() {
     Job::new(2).in_processes(|rank| {
         let cpu = || Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap();
-        rank.meet();
+        rank.sync();
         if rank.me == 1 {
             rank.pause(Duration::from_millis(500));
             rank.world.send(0, 0, &[1u8]).unwrap();
             rank.pause(Duration::from_millis(500));
-            return rank.expect(Way::Lent, 0, 0, 0);
+            return rank.expect(Protocol::Read, 0, 0, 0);
         }
         let before = cpu();
         rank.world.recv(1, 0, &mut [0u8]).unwrap();
-        rank.start(Way::Lent, 1, 0, 0).wait().unwrap();
+        rank.start(Protocol::Read, 1, 0, 0).wait().unwrap();
         assert!(cpu() - before < Duration::from_millis(50), "it took {:?}", cpu() - before);
     });
 }

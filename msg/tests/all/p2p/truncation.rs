@@ -2,38 +2,42 @@
 
 use tautline::ErrorKind;
 
-use super::{Job, Rank, Way};
+use super::{Job, Protocol, Rank};
 
 const GUARD: [u8; 64] = [0xa5; 64];
 
 fn receive_into_short_buffers(rank: &Rank<'_>) {
-    let cases =
-        Way::ALL.into_iter().flat_map(|way| [0, 1, rank.len(way) - 1].map(|room| (way, room)));
-    for ((way, room), posted) in cases.flat_map(|case| [(case, false), (case, true)]) {
+    let cases = Protocol::ALL
+        .into_iter()
+        .flat_map(|protocol| [0, 1, rank.len(protocol) - 1].map(|room| (protocol, room)));
+    for ((protocol, room), posted) in cases.flat_map(|case| [(case, false), (case, true)]) {
         if rank.me == 0 {
-            rank.meet();
-            rank.start(way, 1, 3, room).wait().unwrap();
-            rank.start(way, 1, 3, 1).wait().unwrap();
+            rank.sync();
+            rank.start(protocol, 1, 3, room).wait().unwrap();
+            rank.start(protocol, 1, 3, 1).wait().unwrap();
             continue;
         }
         let mut memory = vec![GUARD[0]; room + 2 * GUARD.len()];
         let error = rank.endpoint.scope(|scope| {
             if !posted {
-                rank.meet();
+                rank.sync();
                 rank.world.probe(0, 3).unwrap();
             }
             let into = scope.lend_mut(&mut memory[GUARD.len()..][..room]);
             let receive = rank.world.irecv(0, 3, into).unwrap();
             if posted {
-                rank.meet();
+                rank.sync();
             }
             receive.wait().err().unwrap().error
         });
         let status = error.status().unwrap();
         assert_eq!((error.kind(), error.rank()), (ErrorKind::Truncated, Some(0)));
         assert_eq!((status.source, status.tag, status.bytes), (0, 3, room));
-        rank.expect(way, 0, 3, 1);
-        assert!(memory == [&GUARD, &rank.data(way, room)[..room], &GUARD].concat(), "{way:?}");
+        rank.expect(protocol, 0, 3, 1);
+        assert!(
+            memory == [&GUARD, &rank.data(protocol, room)[..room], &GUARD].concat(),
+            "{protocol:?}"
+        );
     }
 }
 

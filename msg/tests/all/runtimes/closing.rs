@@ -5,9 +5,9 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, poll};
 use tautline::{Address, ErrorKind, Pump, Reach, Secret, Settings, Transport, Turn, Unjoined};
 
-use super::{LARGE, ended, job, settle, spawned, turn_until, watched};
+use super::{LARGE, ended, job, on_each_transport, spawned, turn_until, turn_until_idle};
 use crate::support::everywhere::pattern;
-use crate::support::programs::{Program, hear, role};
+use crate::support::programs::{Program, read_line, role};
 
 /// What an event loop does.
 fn drive(pump: &mut Pump) {
@@ -24,7 +24,7 @@ fn drive(pump: &mut Pump) {
 
 #[test]
 fn a_close_that_waits_blocks_no_turn_and_holds_no_outcome_back() {
-    watched(|settings| {
+    on_each_transport(|settings| {
         let [(handle, mut pump), (peer, mut peer_pump)] = job(&settings).map(|it| it.share());
         let sends = [0, 1].map(|tag| handle.isend(1, tag, pattern(LARGE, 0)).unwrap());
         let close = handle.close();
@@ -43,7 +43,7 @@ fn a_close_that_waits_blocks_no_turn_and_holds_no_outcome_back() {
 
 #[test]
 fn no_completed_send_is_discarded_by_a_close_in_an_event_loop() {
-    watched(|settings| {
+    on_each_transport(|settings| {
         let [endpoint, peer] = job(&settings);
         let (handle, mut pump) = endpoint.share();
         let greeting = handle.issend(1, 1, vec![0u8]).unwrap();
@@ -54,7 +54,7 @@ fn no_completed_send_is_discarded_by_a_close_in_an_event_loop() {
         hears.wait().unwrap();
         (0..100).for_each(|salt| drop(handle.isend(1, 0, pattern(4000, salt)).unwrap()));
         let close = handle.close();
-        settle(&mut pump);
+        turn_until_idle(&mut pump);
         std::thread::scope(|threads| {
             threads.spawn(move || {
                 for salt in 0..100 {
@@ -68,7 +68,7 @@ fn no_completed_send_is_discarded_by_a_close_in_an_event_loop() {
 
 #[test]
 fn a_deadline_cuts_short_a_close_that_would_wait() {
-    watched(|settings| {
+    on_each_transport(|settings| {
         for (is_first, is_turned) in [(true, true), (false, true), (false, false)] {
             let [endpoint, silent] = job(&settings);
             let (handle, mut pump) = endpoint.share();
@@ -101,7 +101,7 @@ fn a_process_that_exits_waits_for_its_progress_thread_to_close() {
         let unjoined = open();
         let own = unjoined.address().clone();
         println!("{}", hex::encode(own.to_bytes()));
-        let handle = spawned(unjoined.join(&[own, parse(hear())]).unwrap());
+        let handle = spawned(unjoined.join(&[own, parse(read_line())]).unwrap());
         drop(handle.isend(1, 0, pattern(LARGE, 0)).unwrap());
         drop(handle);
         println!("exiting");

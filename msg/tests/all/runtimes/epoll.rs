@@ -7,10 +7,10 @@ use rustix::buffer::spare_capacity;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use tautline::{Armed, CompletionQueue, Turn};
 
-use super::{job, watched};
-use crate::p2p::{Job, Rank, Way};
+use super::{job, on_each_transport};
+use crate::p2p::{Job, Protocol, Rank};
 
-/// An edge-triggered set, which forgives the least.
+/// An edge-triggered epoll set, which is the least tolerant of a missed wakeup.
 struct Sleeper {
     set: OwnedFd,
     _watched: OwnedFd,
@@ -48,24 +48,24 @@ fn relay_from_an_epoll_loop(rank: &Rank<'_>, laps: usize) {
     };
     let mut random = crate::support::seeds::rng(me as u64);
     for lap in 0..laps {
-        let way = if lap % 16 < 4 { Way::ALL[lap % 4] } else { Way::ALL[lap % 2] };
+        let protocol = if lap % 16 < 4 { Protocol::ALL[lap % 4] } else { Protocol::ALL[lap % 2] };
         // More than a link has credit for, now and then.
         let burst = if lap % 500 == 101 { 600 } else { 1 };
         let send = |sends: &mut CompletionQueue<_>| {
-            (0..burst).for_each(|_| _ = sends.push(rank.start(way, next, 0, lap), 0));
+            (0..burst).for_each(|_| _ = sends.push(rank.start(protocol, next, 0, lap), 0));
         };
         if me == 0 {
             send(&mut sends);
         }
         for _ in 0..burst {
-            let receive = world.irecv(previous, 0, vec![0u8; rank.len(way)]).unwrap();
-            // The look at the receive comes first, and so is often out of date.
+            let receive = world.irecv(previous, 0, vec![0u8; rank.len(protocol)]).unwrap();
+            // The receive is checked before the poll, so the answer is often out of date.
             until(&mut || {
                 let done = receive.is_done();
                 sends.poll(endpoint).take(1).for_each(|(_, sent)| drop(sent.unwrap()));
                 done
             });
-            assert!(receive.wait().unwrap().0 == rank.data(way, lap));
+            assert!(receive.wait().unwrap().0 == rank.data(protocol, lap));
         }
         rank.pause(Duration::from_micros(random.u64(..2) * random.u64(..40)));
         if me > 0 {
@@ -93,7 +93,7 @@ fn an_epoll_loop_loses_no_wakeup_on_verbs() {
 
 #[test]
 fn a_pump_in_an_epoll_loop_is_woken_by_threads_and_by_peers() {
-    watched(|settings| {
+    on_each_transport(|settings| {
         std::thread::scope(|threads| {
             for (handle, mut pump) in job::<2>(&settings).map(tautline::Endpoint::share) {
                 threads.spawn(move || {

@@ -8,7 +8,7 @@ use tokio::io::unix::AsyncFd;
 use tokio::runtime::Builder;
 use tokio::task::{JoinSet, yield_now};
 
-use super::{job, spawned, watched};
+use super::{job, on_each_transport, spawned};
 use crate::support::everywhere::pattern;
 
 #[expect(deprecated, reason = "its successor is unsafe, for a hazard that an `OwnedFd` rules out")]
@@ -67,7 +67,7 @@ async fn race_receives(sender: Handle, receiver: Handle) {
 
 #[test]
 fn select_and_cancel_lose_no_message_with_progress_threads() {
-    watched(|settings| {
+    on_each_transport(|settings| {
         let runtime = Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap();
         let [sender, receiver] = job(&settings).map(spawned);
         runtime.block_on(race_receives(sender, receiver));
@@ -76,7 +76,7 @@ fn select_and_cancel_lose_no_message_with_progress_threads() {
 
 #[test]
 fn select_and_cancel_lose_no_message_when_the_runtime_drives() {
-    watched(|settings| {
+    on_each_transport(|settings| {
         Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
             let [sender, receiver] = job(&settings).map(|endpoint| {
                 let (handle, pump) = endpoint.share();
@@ -91,24 +91,24 @@ fn select_and_cancel_lose_no_message_when_the_runtime_drives() {
 #[test]
 fn a_receive_future_that_loses_a_select_loses_no_message() {
     const COUNT: usize = 300;
-    watched(|settings| {
+    on_each_transport(|settings| {
         let [sender, receiver] = job(&settings).map(spawned);
         let sends = Vec::from_iter((0..COUNT).map(|it| sender.isend(1, 0, message(it)).unwrap()));
         Builder::new_current_thread().build().unwrap().block_on(async {
-            let (mut number, mut patience, mut losses) = (0, 1, 0);
+            let (mut number, mut yields, mut losses) = (0, 1, 0);
             while number < COUNT {
-                let rival = async {
-                    for _ in 0..patience {
+                let timer = async {
+                    for _ in 0..yields {
                         yield_now().await;
                     }
                 };
                 tokio::select! {
                     biased;
-                    () = rival => (patience, losses) = (2 * patience, losses + 1),
+                    () = timer => (yields, losses) = (2 * yields, losses + 1),
                     outcome = receiver.recv(0, 0, vec![0u8; message(0).len()]) => {
                         let (data, status) = outcome.unwrap();
                         assert!(data[..status.bytes] == message(number), "{number} was lost");
-                        (number, patience) = (number + 1, 1);
+                        (number, yields) = (number + 1, 1);
                     }
                 }
             }
@@ -120,7 +120,7 @@ fn a_receive_future_that_loses_a_select_loses_no_message() {
 
 #[test]
 fn more_tasks_than_the_limit_allows_wait_for_room() {
-    watched(|settings| {
+    on_each_transport(|settings| {
         let [sender, receiver] = job(&settings.max_requests(4)).map(spawned);
         Builder::new_current_thread().build().unwrap().block_on(async {
             let mut tasks = JoinSet::new();

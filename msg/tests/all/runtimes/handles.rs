@@ -10,13 +10,13 @@ use rustix::time::{ClockId, clock_gettime};
 use tautline::sim::{self, Fault, When};
 use tautline::{Any, Endpoint, ErrorKind, Handle, Op, Operation, Settings, Turn};
 
-use super::{LARGE, alone, ended, job, settle, spawned, watched};
+use super::{LARGE, alone, ended, job, on_each_transport, spawned, turn_until_idle};
 use crate::support::everywhere::{pattern, simulated};
 
 #[test]
 fn each_threads_sends_keep_their_order_through_a_full_ring() {
     const EACH: u64 = 3000;
-    watched(|settings| {
+    on_each_transport(|settings| {
         let [sender, receiver] = job(&settings);
         let (handle, pump) = sender.share();
         std::thread::scope(|threads| {
@@ -53,10 +53,10 @@ fn past_the_request_limit_there_is_room_only_once_something_has_ended() {
     let refused = handle.isend(0, 0, vec![5u8]).unwrap_err();
     assert_eq!((refused.error.kind(), refused.buffer), (ErrorKind::Retry, vec![5]));
     let room = handle.room();
-    settle(&mut pump);
+    turn_until_idle(&mut pump);
     assert!(!room.is_done());
     drop(first);
-    settle(&mut pump);
+    turn_until_idle(&mut pump);
     assert!(room.is_done() && handle.isend(0, 0, vec![5u8]).is_ok());
 }
 
@@ -69,12 +69,12 @@ fn a_dropped_receive_takes_nothing_whether_or_not_it_had_started() {
         }
         let dropped = handle.irecv(0, 0, vec![0u8]).unwrap();
         if started {
-            settle(&mut pump);
+            turn_until_idle(&mut pump);
         }
         drop(dropped);
         drop(handle.isend(0, 0, vec![1u8]));
         let receives = [(); 2].map(|()| handle.irecv(0, 0, vec![0u8]).unwrap());
-        settle(&mut pump);
+        turn_until_idle(&mut pump);
         assert_eq!(receives.map(|receive| receive.is_done()), [true, !started]);
     }
 }
@@ -84,10 +84,10 @@ fn a_dropped_send_goes_on_and_its_buffer_is_freed_at_its_end() {
     let (handle, mut pump) = alone(&Settings::default());
     let data = Arc::<[u8]>::from(pattern(LARGE, 0));
     drop(handle.isend(0, 0, data.clone()));
-    settle(&mut pump);
+    turn_until_idle(&mut pump);
     assert_eq!(Arc::strong_count(&data), 2);
     let receive = handle.irecv(0, 0, vec![0u8; LARGE]).unwrap();
-    settle(&mut pump);
+    turn_until_idle(&mut pump);
     assert!(ended(receive).unwrap().0 == *data && Arc::strong_count(&data) == 1);
 }
 
@@ -99,11 +99,11 @@ fn cancelling_hands_the_buffer_back_before_or_after_the_start() {
             [handle.issend(0, 0, vec![1u8]).unwrap(), handle.irecv(0, 1, vec![1u8]).unwrap()];
         let watch = handle.until(|_| None::<()>).unwrap();
         if started {
-            settle(&mut pump);
+            turn_until_idle(&mut pump);
         }
         operations.iter().for_each(Operation::start_cancel);
         watch.start_cancel();
-        settle(&mut pump);
+        turn_until_idle(&mut pump);
         for failed in operations.map(|operation| ended(operation).unwrap_err()) {
             assert_eq!((failed.error.kind(), failed.buffer), (ErrorKind::Cancelled, vec![1]));
         }
@@ -128,9 +128,9 @@ fn a_waker_may_use_the_handle_and_is_called_once() {
     let [mut first, second] = [0u64, 1].map(|tag| handle.irecv(0, tag, vec![0u8]).unwrap());
     let waker = Waker::from(task.clone());
     assert!(Pin::new(&mut first).poll(&mut Context::from_waker(&waker)).is_pending());
-    settle(&mut pump);
+    turn_until_idle(&mut pump);
     drop(handle.isend(0, 0, vec![1u8]));
-    settle(&mut pump);
+    turn_until_idle(&mut pump);
     assert_eq!((ended(second).unwrap().0, task.1.load(Ordering::Relaxed)), (vec![2], 1));
 }
 
@@ -162,7 +162,7 @@ fn a_failed_send_that_is_dropped_unread_is_reported_on_closing() {
     for read in [false, true] {
         let (handle, mut pump) = alone(&Settings::default());
         let send = handle.isend(9, 0, vec![0u8]).unwrap();
-        settle(&mut pump);
+        turn_until_idle(&mut pump);
         assert!(read.then(|| ended(send)).is_none_or(|outcome| outcome.is_err()));
         drop(handle);
         assert_eq!(pump.run().is_ok(), read);
@@ -171,7 +171,7 @@ fn a_failed_send_that_is_dropped_unread_is_reported_on_closing() {
 
 #[test]
 fn at_the_close_timeout_a_send_to_a_silent_peer_ends_with_its_buffer() {
-    watched(|settings| {
+    on_each_transport(|settings| {
         let settings = settings.driver(|config| config.close_timeout = Duration::from_millis(200));
         let [sender, silent] = job(&settings);
         let handle = spawned(sender);
@@ -184,7 +184,7 @@ fn at_the_close_timeout_a_send_to_a_silent_peer_ends_with_its_buffer() {
 
 #[test]
 fn a_panic_on_the_pump_ends_all_operations_and_fails_the_rank() {
-    watched(|settings| {
+    on_each_transport(|settings| {
         let [handle, peer] = job(&settings).map(spawned);
         let receives = [&handle, &peer].map(|each| each.irecv(1 - each.world_rank(), 0, vec![7u8]));
         let mut culprit = handle.call(|_| panic!("on purpose")).unwrap();
@@ -210,7 +210,7 @@ fn collectives_other_communicators_and_failures_are_reachable() {
                 scope.spawn(move |_| use_everything(network, &handle));
             }
         });
-        run.unwrap_or_else(|halt| panic!("{halt}"));
+        run.unwrap();
     }
 }
 
@@ -238,7 +238,7 @@ fn use_everything(network: &sim::Network, world: &Handle) {
 
 #[test]
 fn an_idle_progress_thread_uses_no_cpu() {
-    watched(|settings| {
+    on_each_transport(|settings| {
         let cpu = || Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap();
         let [handle, peer] = job(&settings).map(spawned);
         let greeting = peer.irecv(0, 0, vec![0u8]).unwrap();

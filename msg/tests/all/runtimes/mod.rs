@@ -22,7 +22,7 @@ fn alone(settings: &Settings) -> (Handle, Pump) {
     sim::job(&simulated(0).0, 1, settings).unwrap().remove(0).share()
 }
 
-fn settle(pump: &mut Pump) {
+fn turn_until_idle(pump: &mut Pump) {
     while pump.turn() == Turn::Busy {}
 }
 
@@ -61,7 +61,7 @@ fn spawned(endpoint: tautline::Endpoint) -> Handle {
 }
 
 /// Runs a test that has its whole job in one process, on each transport and under a watchdog.
-fn watched(body: impl Fn(Settings)) {
+fn on_each_transport(body: impl Fn(Settings)) {
     let ranks = crate::support::processes::Ranks::new(1);
     ranks.on_each_transport(|| body(Settings::from_env().unwrap()));
 }

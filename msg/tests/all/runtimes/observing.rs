@@ -7,7 +7,7 @@ use std::time::Duration;
 use tautline::sim::{self, Fault, When};
 use tautline::{Counters, Deadline, ErrorKind, wait_all};
 
-use crate::p2p::{Job, Rank, Way};
+use crate::p2p::{Job, Protocol, Rank};
 use crate::support::everywhere::simulated;
 
 #[test]
@@ -15,16 +15,17 @@ fn messages_and_bytes_are_counted_for_each_peer_by_every_path() {
     Job::new(3).seeds(8).everywhere(|rank| {
         let (world, me) = (rank.world, rank.me);
         if me < 2 {
-            for way in Way::ALL.repeat(20) {
-                let send = rank.start(way, 1 - me, 0, 0);
-                let into = vec![0u8; rank.len(way)];
+            for protocol in Protocol::ALL.repeat(20) {
+                let send = rank.start(protocol, 1 - me, 0, 0);
+                let into = vec![0u8; rank.len(protocol)];
                 match fastrand::Rng::with_seed(world.counters(1 - me).unwrap().bytes_sent).bool() {
                     true => drop(world.irecv(1 - me, 0, into).unwrap().wait().unwrap()),
                     false => drop(world.recv(1 - me, 0, &mut { into }).unwrap()),
                 }
                 send.wait().unwrap();
             }
-            let bytes = 20 * Way::ALL.map(|way| rank.len(way) as u64).iter().sum::<u64>();
+            let bytes =
+                20 * Protocol::ALL.map(|protocol| rank.len(protocol) as u64).iter().sum::<u64>();
             let seen = world.counters(1 - me).unwrap();
             assert_eq!((seen.messages_sent, seen.bytes_sent), (80, bytes));
             assert_eq!((seen.messages_received, seen.bytes_received), (80, bytes));
@@ -40,17 +41,17 @@ fn messages_and_bytes_are_counted_for_each_peer_by_every_path() {
 fn stalls_and_unexpected_bytes_show_a_slow_receiver() {
     Job::new(2).seeds(8).tuned(|settings| settings.eager_budget_bytes(16 << 10)).in_sim(|rank| {
         let seen = || rank.world.counters(1 - rank.me).unwrap();
-        rank.meet();
+        rank.sync();
         if rank.me == 0 {
-            let mut sends = (0..100).map(|_| rank.start(Way::Eager, 1, 0, 0)).collect();
-            rank.meet();
+            let mut sends = (0..100).map(|_| rank.start(Protocol::Eager, 1, 0, 0)).collect();
+            rank.sync();
             wait_all(&mut sends, Deadline::NEVER).unwrap();
             return assert!(seen().credit_stalls > 0 && seen().budget_stalls >= 40, "{:?}", seen());
         }
         rank.pause(Duration::from_secs(1));
-        rank.meet();
+        rank.sync();
         assert!((15 << 10..=16 << 10).contains(&seen().unexpected_bytes), "{:?}", seen());
-        (0..100).for_each(|_| rank.expect(Way::Eager, 0, 0, 0));
+        (0..100).for_each(|_| rank.expect(Protocol::Eager, 0, 0, 0));
         assert_eq!(seen().unexpected_bytes, 0);
     });
 }
@@ -61,13 +62,13 @@ fn meet_with_errors() -> Counters {
     let run = network.run_each(sim::job(&network, 2, &settings).unwrap(), |me, endpoint| {
         let rank = Rank::new(&endpoint, Some(&network));
         if me == 1 {
-            rank.start(Way::Lent, 0, 0, 0).wait().unwrap();
+            rank.start(Protocol::Read, 0, 0, 0).wait().unwrap();
             rank.world.probe(0, 0).unwrap();
             network.inject(When::Now, Fault::Kill(1));
         } else {
             rank.world.recv(1, 0, &mut [0u8]).unwrap_err();
             drop(rank.world.irecv(1, 0, vec![0u8]));
-            rank.start(Way::Lent, 1, 0, 0).wait().unwrap_err();
+            rank.start(Protocol::Read, 1, 0, 0).wait().unwrap_err();
         }
         rank.world.counters(1 - me).unwrap()
     });

@@ -7,7 +7,7 @@ use std::task::{Context, RawWaker, RawWakerVTable, Wake, Waker};
 
 use tautline::{Deadline, Endpoint, ErrorKind, Handle, Operation, Settings, Source, Turn};
 
-use super::{LARGE, alone, ended, job, settle, watched};
+use super::{LARGE, alone, ended, job, on_each_transport, turn_until_idle};
 use crate::support::everywhere::pattern;
 
 /// Panics when it is dropped, woken or converted.
@@ -63,47 +63,47 @@ fn receive(handle: &Handle) -> Operation<tautline::Outcome<Vec<u8>>> {
 
 type Case = fn(&Handle, &mut dyn FnMut());
 
-/// Each has the caller's code panic, with or without a receive for tag 0 that it then drops.
+/// In each case the caller's code panics. Some cases also start and drop a receive for tag 0.
 const HARMLESS: [Case; 11] = [
-    |handle, settle| {
+    |handle, turn_until_idle| {
         let mut receive = receive(handle);
         watch(&mut receive, Arc::new(PanicsOnWake).into());
-        settle();
+        turn_until_idle();
         assert!(receive.is_done());
     },
-    |handle, settle| {
+    |handle, turn_until_idle| {
         let mut receive = receive(handle);
         watch(&mut receive, Arc::new(Bomb).into());
-        settle();
+        turn_until_idle();
         assert!(receive.is_done());
     },
     |handle, _| watch(&mut receive(handle), Arc::new(Bomb).into()),
-    |handle, settle| {
+    |handle, turn_until_idle| {
         let mut receive = receive(handle);
         watch(&mut receive, Arc::new(Bomb).into());
         assert!(panics(|| watch(&mut receive, Waker::noop().clone())));
         assert!(panics(|| watch(&mut receive, panics_on_clone())));
-        settle();
+        turn_until_idle();
     },
     |handle, _| watch(&mut handle.room(), Arc::new(Bomb).into()),
     |handle, _| drop(handle.call(|_| Bomb)),
-    |handle, settle| {
+    |handle, turn_until_idle| {
         let call = handle.call(|_| Bomb).unwrap();
-        settle();
+        turn_until_idle();
         assert!(panics(|| drop(call)));
     },
-    |handle, settle| {
+    |handle, turn_until_idle| {
         let until = handle.until(holding(Bomb, Some(7))).unwrap();
-        settle();
+        turn_until_idle();
         assert_eq!(ended(until).unwrap(), 7);
     },
     |handle, _| drop(handle.until(holding(Bomb, None))),
-    |handle, settle| {
+    |handle, turn_until_idle| {
         let freed = handle.call(|it| it.world().duplicate().map(|it| (it.id(), it.free())));
-        settle();
+        turn_until_idle();
         let (freed, bomb) = (handle.on(ended(freed.unwrap()).unwrap().unwrap().0), Bomb);
         let unrun = freed.start((), move |comm, ()| (drop(bomb), comm.ibarrier()).1).unwrap();
-        settle();
+        turn_until_idle();
         assert_eq!(ended(unrun).unwrap_err().error.kind(), ErrorKind::Invalid);
     },
     |handle, _| {
@@ -124,14 +124,14 @@ fn a_panic_in_a_waker_a_destructor_or_a_conversion_harms_no_operation() {
     for case in HARMLESS {
         let (handle, mut pump) = alone(&Settings::default().max_requests(3));
         let send = handle.isend(0, 0, pattern(LARGE, 0)).unwrap();
-        case(&handle, &mut || settle(&mut pump));
-        settle(&mut pump);
+        case(&handle, &mut || turn_until_idle(&mut pump));
+        turn_until_idle(&mut pump);
         let receive = receive(&handle);
-        settle(&mut pump);
+        turn_until_idle(&mut pump);
         assert!(ended(receive).unwrap().0 == pattern(LARGE, 0) && ended(send).is_ok());
         let _all_room = [(); 3].map(|()| handle.irecv(0, 1, vec![0u8]).unwrap());
         let close = handle.close();
-        settle(&mut pump);
+        turn_until_idle(&mut pump);
         ended(close).unwrap();
     }
 }
@@ -150,7 +150,7 @@ const FATAL: [fn(&Handle); 4] = [
 
 #[test]
 fn a_panic_in_a_closure_ends_every_operation_even_if_their_wakers_and_destructors_panic_too() {
-    watched(|settings| {
+    on_each_transport(|settings| {
         for (case, is_run) in FATAL.into_iter().flat_map(|case| [(case, false), (case, true)]) {
             let [endpoint, peer] = job(&settings);
             let (handle, mut pump) = endpoint.share();
@@ -160,7 +160,7 @@ fn a_panic_in_a_closure_ends_every_operation_even_if_their_wakers_and_destructor
             while peer.world().try_probe(0, 0).unwrap().is_none() {
                 _ = pump.turn();
             }
-            let _offers = [(); 2].map(|()| peer.world().isend(0, 1, pattern(LARGE, 1)).unwrap());
+            let _sends = [(); 2].map(|()| peer.world().isend(0, 1, pattern(LARGE, 1)).unwrap());
             case(&handle);
             let late = handle.until(holding(Bomb, None)).unwrap();
             watch(&mut send, Arc::new(PanicsOnWake).into());
@@ -187,7 +187,7 @@ fn a_panic_in_a_closure_ends_every_operation_even_if_their_wakers_and_destructor
 
 #[test]
 fn a_thread_that_panics_with_the_last_handle_fails_the_rank() {
-    watched(|settings| {
+    on_each_transport(|settings| {
         let [endpoint, peer] = job(&settings);
         let (handle, pump) = endpoint.share();
         let (thread, greeting) = (pump.spawn().unwrap(), handle.issend(1, 0, vec![1u8]).unwrap());

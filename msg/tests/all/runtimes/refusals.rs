@@ -1,4 +1,4 @@
-//! What the pump refuses keeps its turn among collectives and agreements.
+//! A collective or agreement that the pump refuses still uses up its turn.
 
 use tautline::{Comm, Endpoint, ErrorKind, Handle, Op, Operation, Outcome, Request, sim};
 
@@ -7,7 +7,7 @@ use crate::support::everywhere::simulated;
 
 const LIMIT: u32 = 8;
 
-/// Rank 0 goes through a handle, and has `first` refused. Rank 1 makes both calls rightly.
+/// Rank 0 goes through a handle, and has `first` refused. Rank 1 makes valid calls.
 fn refuse_first<B: Send + 'static>(
     first: impl Fn(&Handle) -> Operation<Outcome<B>>,
     why: ErrorKind,
@@ -29,21 +29,21 @@ fn refuse_first<B: Send + 'static>(
             let done = handle.irecv(1, 0, vec![0u8]).unwrap();
             turn_until(&mut pump, Some(&network), done).unwrap();
         });
-        run.unwrap_or_else(|halt| panic!("{halt}"));
+        run.unwrap();
     }
 }
 
-fn crowd(comm: Comm<'_>) -> Vec<Request<'_, Vec<u8>>> {
+fn fill_request_table(comm: Comm<'_>) -> Vec<Request<'_, Vec<u8>>> {
     Vec::from_iter(std::iter::from_fn(|| comm.irecv(1, 9, vec![0u8]).ok()))
 }
 
 fn allreduce(
     handle: &Handle,
     input: Vec<u64>,
-    is_crowded: bool,
+    is_at_limit: bool,
 ) -> Operation<Outcome<(Vec<u64>, Vec<u64>)>> {
     let started = handle.start((input, vec![0]), move |comm, (input, sum)| {
-        let _open = is_crowded.then(|| crowd(comm));
+        let _open = is_at_limit.then(|| fill_request_table(comm));
         comm.iallreduce(input, sum, Op::Sum)
     });
     started.unwrap()
@@ -69,9 +69,9 @@ fn no_collective_takes_the_place_of_one_that_the_pump_has_refused() {
 #[test]
 fn no_agreement_takes_the_place_of_one_that_the_pump_has_refused() {
     for (len, why) in [(2, ErrorKind::Invalid), (1, ErrorKind::Retry)] {
-        let agree = |handle: &Handle, flag: Vec<u64>, is_crowded: bool| {
+        let agree = |handle: &Handle, flag: Vec<u64>, is_at_limit: bool| {
             let started = handle.start(flag, move |comm, flag| {
-                let _open = is_crowded.then(|| crowd(comm));
+                let _open = is_at_limit.then(|| fill_request_table(comm));
                 comm.iagree(flag)
             });
             started.unwrap()
@@ -97,10 +97,10 @@ fn no_agreement_takes_the_place_of_one_that_the_pump_has_refused() {
 fn a_refused_receive_leaves_the_collectives_alone() {
     refuse_first(
         |handle| {
-            // This one has its refusal back at once, and so has started nothing.
+            // This call sees its refusal at once, so it uses up no turn.
             drop(handle.call(|it| drop(it.world().iallreduce(vec![1, 1], vec![0u64], Op::Sum))));
             let started = handle.start(vec![0u8], |comm, into| {
-                let _open = crowd(comm);
+                let _open = fill_request_table(comm);
                 comm.irecv(1, 0, into)
             });
             started.unwrap()

@@ -1,6 +1,6 @@
 //! Runs one body as a job under many simulated networks, and on every real transport.
 
-use tautline::sim::{self, Network, Scenario};
+use tautline::sim::{self, Network};
 use tautline::{Endpoint, Settings};
 
 use super::processes::Ranks;
@@ -15,19 +15,6 @@ pub fn simulated(seed: u64) -> (Network, Settings) {
         settings = settings.eager_budget_bytes(4096);
     }
     (Network::new(super::seeds::seed(seed), network), settings)
-}
-
-/// A job on a network without noise, where only the test's own sleeps decide the order of events.
-pub fn quiet_job(size: usize, settings: sim::Settings) -> (Network, Vec<Endpoint>) {
-    let network = Scenario::<()>::new(0, [], []).with_noise([]).network(settings);
-    let ranks = sim::job(&network, size, &Settings::default()).unwrap();
-    (network, ranks)
-}
-
-/// Answers the other ranks for a while.
-pub fn serve_for(endpoint: &Endpoint, time: std::time::Duration) {
-    let until = endpoint.now() + time;
-    while endpoint.wait_for_progress(until) {}
 }
 
 pub fn has_one_credit(seed: u64) -> bool {
@@ -46,7 +33,7 @@ pub fn in_sim(size: usize, seeds: u64, body: impl Fn(&Endpoint)) {
             body(&endpoint);
             endpoint.close().unwrap();
         });
-        run.unwrap_or_else(|halt| panic!("{halt}"));
+        run.unwrap();
     }
 }
 

@@ -6,3 +6,4 @@ pub mod processes;
 pub mod programs;
 #[path = "../../../src/fuzzing/seeds.rs"]
 pub mod seeds;
+pub mod simulated;

@@ -9,10 +9,10 @@ const ROLE: &str = "TEST_ROLE";
 /// After this long, `SIGALRM` ends a program that hangs, unless it sets an alarm of its own.
 const WATCHDOG_S: u32 = 300;
 
-/// What this process was started as, or `None` in the test itself.
+/// The role that this process was started with, or `None` in the test itself.
 pub fn role() -> Option<String> {
     let role = std::env::var(ROLE).ok()?;
-    // SAFETY: it only sets a timer.
+    // SAFETY: the call only sets a timer.
     unsafe { libc::alarm(WATCHDOG_S) };
     // What the test harness has printed must not be taken for the program's first line.
     println!("\n{ROLE}");
@@ -20,11 +20,11 @@ pub fn role() -> Option<String> {
 }
 
 /// In a program: the next line that the test tells it.
-pub fn hear() -> String {
+pub fn read_line() -> String {
     std::io::stdin().lines().next().expect("the test has gone").unwrap()
 }
 
-/// It is killed when this is dropped.
+/// A running program, which is killed when this is dropped.
 pub struct Program {
     child: Child,
     output: std::io::Lines<BufReader<ChildStdout>>,
@@ -35,7 +35,7 @@ impl Program {
         Self::start_under(&[], role)
     }
 
-    /// Starts it through a command, such as `ip netns exec NAME`, that then becomes the program.
+    /// Starts a program through a command that executes it, such as `ip netns exec NAME`.
     pub fn start_under(wrapper: &[&str], role: &str) -> Self {
         Self::start_with(wrapper, &[], role)
     }
@@ -63,7 +63,7 @@ impl Program {
         self.child.id()
     }
 
-    /// The next line that it prints.
+    /// The next line that the program prints.
     pub fn line(&mut self) -> String {
         self.output.next().expect("the program ended early").unwrap()
     }

@@ -144,7 +144,7 @@ fn an_access_arrives_without_a_flush(rank: &Rank<'_>) {
             world.recv::<u8>(0, 0, &mut []).unwrap();
         } else {
             while own != [1, 2] {
-                rank.nap();
+                rank.sleep_briefly();
                 window.sync().unwrap();
                 window.read(0, &mut own).unwrap();
             }
@@ -154,7 +154,7 @@ fn an_access_arrives_without_a_flush(rank: &Rank<'_>) {
     });
 }
 
-/// Rank 1 dies or stops at some moment of its updates, often with the lock in its hands.
+/// Rank 1 dies or stops at some moment of its updates, often while it holds the lock.
 #[test]
 fn a_rank_that_dies_or_stops_inside_an_update_hangs_nobody() {
     let timeouts = std::cell::Cell::new(0);
@@ -186,7 +186,7 @@ fn a_rank_that_dies_or_stops_inside_an_update_hangs_nobody() {
             drop(epoch);
             let _ = endpoint.world().barrier();
         });
-        run.unwrap_or_else(|halt| panic!("{halt}"));
+        run.unwrap();
     }
     assert!(timeouts.get() > 0, "the rank was never stopped with the lock");
 }

@@ -9,7 +9,7 @@ use tautline::{Access, Delivery, Error, ErrorKind, Key, Lock, Op, Transport};
 use super::{Rank, in_network};
 use crate::support::everywhere::simulated;
 
-const MOMENT: Duration = Duration::from_millis(5);
+const BRIEF: Duration = Duration::from_millis(5);
 const LEN: usize = 200_000;
 
 scenarios! {
@@ -30,7 +30,7 @@ fn while_rank_1_is_busy(rank: &Rank<'_>, body: impl FnOnce()) {
             (0..60_000).any(|_| {
                 path(name).exists() == exists || {
                     rank.world.endpoint().progress();
-                    rank.nap();
+                    rank.sleep_briefly();
                     false
                 }
             })
@@ -42,7 +42,7 @@ fn while_rank_1_is_busy(rank: &Rank<'_>, body: impl FnOnce()) {
         rank.world.send(0, 9, &name).unwrap();
         std::fs::write(path(name), []).unwrap();
         let is_over = (0..60_000).any(|_| {
-            rank.nap();
+            rank.sleep_briefly();
             !path(name).exists()
         });
         assert!(is_over, "rank 0 needs a call here");
@@ -55,7 +55,7 @@ fn has_card(rank: &Rank<'_>) -> bool {
 }
 
 #[track_caller]
-fn assert_blameless(error: &Error, kind: ErrorKind) {
+fn assert_names_no_rank(error: &Error, kind: ErrorKind) {
     assert_eq!((error.kind(), error.rank()), (kind, None), "{error}");
 }
 
@@ -67,7 +67,7 @@ fn an_access_and_a_free_give_up_at_the_deadline(rank: &Rank<'_>) {
         if !has_card(rank) && (case > 2 || !rank.is_one_sided(1 - rank.world.rank())) {
             while_rank_1_is_busy(rank, || {
                 let mut window = window.take().unwrap();
-                window.set_deadline(MOMENT);
+                window.set_deadline(BRIEF);
                 if case < 4 {
                     let epoch = window.lock(1, Lock::Unchecked).unwrap();
                     let outcome = match case {
@@ -79,17 +79,17 @@ fn an_access_and_a_free_give_up_at_the_deadline(rank: &Rank<'_>) {
                             .and_then(|_| epoch.flush()),
                         _ => epoch.get_accumulate(1, 0, &[], &mut data, Op::NoOp),
                     };
-                    assert_blameless(&outcome.unwrap_err(), ErrorKind::TimedOut);
+                    assert_names_no_rank(&outcome.unwrap_err(), ErrorKind::TimedOut);
                 }
                 let failed = window.free().unwrap_err();
-                assert_blameless(&failed.error, ErrorKind::TimedOut);
+                assert_names_no_rank(&failed.error, ErrorKind::TimedOut);
                 assert_eq!(failed.buffer.len(), LEN);
                 data.fill(3);
             });
             if let Some(window) = window {
-                // The fence of rank 0's free may be all that this one needs.
+                // Rank 0's free may have sent its fence marker, and then this free succeeds.
                 let buffer = window.free().unwrap_or_else(|failed| {
-                    assert_blameless(&failed.error, ErrorKind::Abandoned);
+                    assert_names_no_rank(&failed.error, ErrorKind::Abandoned);
                     failed.buffer
                 });
                 assert!(!buffer.contains(&3), "a buffer was read after it had come back");
@@ -110,10 +110,10 @@ fn a_revoke_ends_an_access_and_lets_the_window_be_freed(rank: &Rank<'_>) {
         comm.revoke().unwrap();
         match get.wait() {
             Ok(_) => assert!(rank.transport(1) == Transport::Shm || has_card(rank)),
-            Err(failed) => assert_blameless(&failed.error, ErrorKind::Revoked),
+            Err(failed) => assert_names_no_rank(&failed.error, ErrorKind::Revoked),
         }
         drop(epoch);
-        assert_blameless(&window.free().unwrap_err().error, ErrorKind::Revoked);
+        assert_names_no_rank(&window.free().unwrap_err().error, ErrorKind::Revoked);
     });
     if let Some(window) = window {
         // Rank 0's memory may be gone, and the error must still say why.
@@ -123,7 +123,7 @@ fn a_revoke_ends_an_access_and_lets_the_window_be_freed(rank: &Rank<'_>) {
                 epoch.put(0, 0, &[1; LEN])?;
             }
         });
-        assert_blameless(&Result::<(), _>::unwrap_err(error), ErrorKind::Revoked);
+        assert_names_no_rank(&Result::<(), _>::unwrap_err(error), ErrorKind::Revoked);
     }
     rank.world.barrier().unwrap();
 }
@@ -140,7 +140,7 @@ fn a_cancelled_access_leaves_the_window_in_order(rank: &Rank<'_>) {
             match request.wait() {
                 Ok(_) => assert!(rank.is_one_sided(1)),
                 Err(failed) => {
-                    assert_blameless(&failed.error, kind);
+                    assert_names_no_rank(&failed.error, kind);
                     assert_eq!(failed.error.delivery(), delivery);
                 }
             }
@@ -164,11 +164,11 @@ fn an_access_by_key_gives_up(rank: &Rank<'_>) {
         return rank.world.barrier().unwrap();
     }
     while_rank_1_is_busy(rank, || {
-        let error = comm.within(MOMENT).put(target, &halves, &data, Some(1)).unwrap_err();
-        assert_blameless(&error, ErrorKind::TimedOut);
+        let error = comm.within(BRIEF).put(target, &halves, &data, Some(1)).unwrap_err();
+        assert_names_no_rank(&error, ErrorKind::TimedOut);
         assert_eq!(error.delivery(), Some(Delivery::Possibly));
-        let error = comm.within(MOMENT).get(target, &halves, &mut data, Some(1)).unwrap_err();
-        assert_blameless(&error, ErrorKind::TimedOut);
+        let error = comm.within(BRIEF).get(target, &halves, &mut data, Some(1)).unwrap_err();
+        assert_names_no_rank(&error, ErrorKind::TimedOut);
         data.fill(3);
         for kind in [ErrorKind::Cancelled, ErrorKind::Revoked] {
             let get = comm.iget(target, &halves, vec![0u8; LEN], None).unwrap();
@@ -177,7 +177,7 @@ fn an_access_by_key_gives_up(rank: &Rank<'_>) {
             } else {
                 get.start_cancel()
             }
-            assert_blameless(&get.wait().unwrap_err().error, kind);
+            assert_names_no_rank(&get.wait().unwrap_err().error, kind);
         }
     });
     // The link is still in order, and this is answered after all that was given up.
@@ -198,7 +198,7 @@ fn a_creation_gives_up_on_a_rank_that_stops_at_any_moment() {
                 let stall = Fault::Stall(2, Duration::from_secs(5));
                 network.inject(When::After(Duration::from_micros(3 * seed)), stall);
             }
-            let made = world.within(4 * MOMENT).create_window(vec![0u64]);
+            let made = world.within(4 * BRIEF).create_window(vec![0u64]);
             assert!(world.rank() == 2 || network.elapsed() < Duration::from_secs(1), "seed {seed}");
             assert!(made.as_ref().err().is_none_or(|failed| failed.error.rank().is_none()));
             world.within(Duration::from_secs(10)).probe(world.rank(), 0).unwrap_err();
@@ -207,7 +207,7 @@ fn a_creation_gives_up_on_a_rank_that_stops_at_any_moment() {
 }
 
 #[test]
-fn a_put_whose_notice_is_past_the_budget_gives_up() {
+fn a_put_whose_notification_is_past_the_budget_gives_up() {
     super::in_job(2, ("TAUTLINE_EAGER_BUDGET", "4k"), |rank| {
         let (world, other) = (rank.world, 1 - rank.world.rank());
         let region = world.endpoint().allocate(2).unwrap();
@@ -215,8 +215,8 @@ fn a_put_whose_notice_is_past_the_budget_gives_up() {
         world.send(other, 0, &export.key().to_bytes()).unwrap();
         let key = Key::from_bytes(&world.recv_vec(other, 0).unwrap().0).unwrap();
         while_rank_1_is_busy(rank, || {
-            let put = |_| world.within(MOMENT).put((1, &key), &[0..1, 1..2], &[1u8; 2], Some(1));
-            assert_blameless(&(0..100).try_for_each(put).unwrap_err(), ErrorKind::TimedOut);
+            let put = |_| world.within(BRIEF).put((1, &key), &[0..1, 1..2], &[1u8; 2], Some(1));
+            assert_names_no_rank(&(0..100).try_for_each(put).unwrap_err(), ErrorKind::TimedOut);
         });
         world.barrier().unwrap();
     });
@@ -238,5 +238,5 @@ fn closing_reports_a_dropped_put_that_was_refused() {
         drop(world.iput((1, &key), &[0..1, 1..2], vec![1u8; 2], None).unwrap());
         assert_eq!(endpoint.close().unwrap_err().kind(), ErrorKind::Denied);
     });
-    run.unwrap_or_else(|halt| panic!("{halt}"));
+    run.unwrap();
 }

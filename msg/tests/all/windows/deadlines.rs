@@ -8,7 +8,7 @@ use tautline::{ErrorKind, Lock, sim};
 use super::{Rank, in_network};
 use crate::support::everywhere::simulated;
 
-const MOMENT: Duration = Duration::from_millis(5);
+const BRIEF: Duration = Duration::from_millis(5);
 const SECOND: Duration = Duration::from_secs(1);
 
 scenarios! {
@@ -29,7 +29,7 @@ fn each_wait_gives_up_and_breaks_the_window(&Rank { world, .. }: &Rank<'_>) {
             continue;
         }
         world.barrier().unwrap();
-        window.set_deadline(MOMENT);
+        window.set_deadline(BRIEF);
         let began = world.endpoint().now();
         let outcome = match waits_in {
             0 => window.fence().map(drop),
@@ -38,7 +38,7 @@ fn each_wait_gives_up_and_breaks_the_window(&Rank { world, .. }: &Rank<'_>) {
             _ => window.lock(1, Lock::Shared).map(drop),
         };
         assert_eq!(outcome.unwrap_err().kind(), ErrorKind::TimedOut);
-        assert!(world.endpoint().now() - began >= MOMENT);
+        assert!(world.endpoint().now() - began >= BRIEF);
         world.barrier().unwrap();
         assert_eq!(window.free().unwrap_err().error.kind(), ErrorKind::TimedOut);
     }
@@ -68,9 +68,9 @@ fn a_get_gives_up_on_a_link_that_does_not_come_up() {
             return network.sleep(10 * SECOND);
         }
         network.sleep(SECOND);
-        window.set_deadline(MOMENT);
-        let stranger = (1..16).find(|&rank| world.path(rank).unwrap().is_none()).unwrap();
-        let error = window.lock(stranger, Lock::Unchecked).unwrap().get(stranger, 0, &mut [0]);
+        window.set_deadline(BRIEF);
+        let unlinked = (1..16).find(|&rank| world.path(rank).unwrap().is_none()).unwrap();
+        let error = window.lock(unlinked, Lock::Unchecked).unwrap().get(unlinked, 0, &mut [0]);
         assert_eq!(error.unwrap_err().kind(), ErrorKind::TimedOut);
         assert!(network.elapsed() < 2 * SECOND);
     });
@@ -84,7 +84,7 @@ fn a_creation_gives_up_on_a_late_rank_and_hands_the_buffer_back() {
             sim::job(&network, 3, &settings).unwrap(),
             |&Rank { world, .. }| {
                 network.sleep(if world.rank() == 2 { 2 * SECOND } else { Duration::ZERO });
-                let deadline = (world.rank() == 0).then_some(MOMENT);
+                let deadline = (world.rank() == 0).then_some(BRIEF);
                 let failed = world.within(deadline).create_window(vec![9u64]).unwrap_err();
                 let kind =
                     if world.rank() == 0 { ErrorKind::TimedOut } else { ErrorKind::Abandoned };
@@ -97,7 +97,7 @@ fn a_creation_gives_up_on_a_late_rank_and_hands_the_buffer_back() {
 }
 
 #[test]
-fn a_creation_that_times_out_at_any_moment_strands_nobody() {
+fn a_creation_that_times_out_at_any_moment_leaves_no_rank_waiting() {
     let ends = [Cell::new(0), Cell::new(0)];
     for seed in 0..160 {
         let (network, settings) = simulated(seed);
@@ -113,7 +113,7 @@ fn a_creation_that_times_out_at_any_moment_strands_nobody() {
                     assert!(kinds.contains(&failed.error.kind()), "seed {seed}: {failed}");
                 }
                 ends[usize::from(outcome.is_ok())].update(|count| count + 1);
-                // A rank that left would free the others by that alone.
+                // Ranks stay, because a departure would end the other ranks' waits too.
                 assert!(network.elapsed() < 10 * SECOND, "seed {seed}");
                 world.within(20 * SECOND).probe(world.rank(), 0).unwrap_err();
             },

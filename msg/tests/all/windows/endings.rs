@@ -6,8 +6,9 @@ use tautline::sim::{self, Fault, When};
 use tautline::{Comm, ErrorKind, Lock, Op, Result};
 
 use super::{Rank, in_seeds};
-use crate::support::everywhere::{quiet_job, serve_for, simulated};
+use crate::support::everywhere::simulated;
 use crate::support::processes::{Ranks, crash};
+use crate::support::simulated::{quiet_job, serve_for};
 
 scenarios! {
     a_dropped_window_serves_on_but_fails_a_fence: [2],
@@ -89,7 +90,7 @@ fn a_window_outlives_its_communicator(&Rank { world, .. }: &Rank<'_>) {
     assert_eq!(window.raw().group().unwrap().rank(), Some(world.rank()));
     window.fence().unwrap().put(1 - world.rank(), 0, &[1]).unwrap();
     assert_eq!(window.free().unwrap(), [1]);
-    // Closing the endpoint copes with one that is leaked.
+    // Closing the endpoint must cope with a leaked window.
     std::mem::forget(world.create_window(vec![0u8; 8]).unwrap());
 }
 
@@ -108,7 +109,7 @@ fn one_ranks_failure_to_allocate_reaches_all(&Rank { world, .. }: &Rank<'_>) {
 }
 
 /// Goes through every kind of epoch and access until something fails.
-fn churn(comm: Comm<'_>) -> tautline::Error {
+fn use_until_error(comm: Comm<'_>) -> tautline::Error {
     let (rank, size) = (comm.rank(), comm.size());
     let (next, previous) = ((rank + 1) % size, (rank + size - 1) % size);
     let round = || -> Result<()> {
@@ -140,12 +141,12 @@ fn a_death_at_any_moment_ends_every_wait() {
             (seed as usize / 12 % size, sim::job(&network, size, &settings).unwrap());
         network.inject(When::After(Duration::from_micros(seed * 23)), Fault::Kill(victim));
         let run = network.run_each(ranks, |rank, endpoint| {
-            let error = churn(endpoint.world());
+            let error = use_until_error(endpoint.world());
             if rank != victim {
                 assert_eq!(error.kind(), ErrorKind::RankFailed, "seed {seed}: {error}");
             }
         });
-        run.unwrap_or_else(|halt| panic!("{halt}"));
+        run.unwrap();
     }
 }
 
@@ -199,7 +200,7 @@ fn revoking_ends_every_wait_and_breaks_no_link(rank: &Rank<'_>) {
         if world.rank() == 0 {
             let held = window.lock(1, Lock::Exclusive).unwrap();
             world.barrier().unwrap();
-            rank.nap();
+            rank.sleep_briefly();
             comm.revoke().unwrap();
             assert_eq!(held.close().unwrap_err().kind(), ErrorKind::Revoked);
         } else {
@@ -235,7 +236,7 @@ fn freeing_a_dropped_window_returns_only_once_no_peer_can_reach_it() {
             assert_eq!(raw.free().unwrap_err().kind(), ErrorKind::Invalid);
             assert!(has_let_go.take());
         } else {
-            rank.nap();
+            rank.sleep_briefly();
             window.lock(0, Lock::Shared).unwrap().put(0, 0, &[1]).unwrap();
             has_let_go.set(true);
         }
@@ -254,7 +255,7 @@ fn dropped_accesses_make_room_for_one_that_is_retried() {
                     let refused = epoch.iget(1 - rank.world.rank(), 0, vec![0]).err();
                     let Some(refused) = refused else { return true };
                     assert_eq!(refused.error.kind(), ErrorKind::Retry);
-                    rank.nap();
+                    rank.sleep_briefly();
                     false
                 };
                 assert!((0..100).any(attempt), "no retry ever succeeds");

@@ -99,14 +99,14 @@ fn a_post_counts_only_for_its_own_epoch_and_peer(rank: &Rank<'_>) {
                 continue;
             }
             if rank.world.rank() == 2 {
-                rank.nap();
+                rank.sleep_briefly();
             }
             let mut value = [0];
             window.read(0, &mut value).unwrap();
             assert_eq!(value, [round - 1], "a put came before its post");
             let mut exposure = window.post(&[0]).unwrap();
             while !exposure.test().unwrap() {
-                rank.nap();
+                rank.sleep_briefly();
             }
             window.read(0, &mut value).unwrap();
             assert_eq!(value, [round]);
@@ -193,7 +193,7 @@ fn a_flood_of_puts_is_held_back_by_a_target_that_makes_no_call() {
                 puts.set(puts.get() + 1);
             }
         } else {
-            (0..100).for_each(|_| rank.nap());
+            (0..100).for_each(|_| rank.sleep_briefly());
             assert!((1..2000).contains(&puts.get()), "{} puts were taken", puts.get());
         }
         drop(epoch);

@@ -51,7 +51,7 @@ mod examples;
 mod panics;
 mod passive;
 
-/// What a scenario is given.
+/// The rank on which a scenario runs.
 pub struct Rank<'e> {
     pub world: Comm<'e>,
     network: Option<&'e Network>,
@@ -59,12 +59,12 @@ pub struct Rank<'e> {
 
 impl Rank<'_> {
     /// Lets a little time pass with no call on the endpoint.
-    pub fn nap(&self) {
+    pub fn sleep_briefly(&self) {
         let time = Duration::from_millis(1);
         self.network.map_or_else(|| std::thread::sleep(time), |network| network.sleep(time));
     }
 
-    /// What carries messages to a rank that this one has talked to.
+    /// The transport of the link to a rank that this rank has talked to.
     pub fn transport(&self, rank: usize) -> Transport {
         self.world.path(rank).unwrap().unwrap().transport
     }
@@ -92,7 +92,7 @@ pub fn in_job(size: usize, (name, value): (&str, &str), body: impl Fn(&Rank<'_>)
 
 pub fn in_network(network: &Network, ranks: Vec<Endpoint>, body: impl Fn(&Rank<'_>)) {
     let outcome = network.run_each(ranks, |_, endpoint| run(endpoint, Some(network), &body));
-    outcome.unwrap_or_else(|halt| panic!("{halt}"));
+    outcome.unwrap();
 }
 
 pub fn in_seeds(size: usize, seeds: u64, body: impl Fn(&Rank<'_>)) {

@@ -12,7 +12,7 @@ scenarios! {
     a_panic_at_any_point_leaves_no_buffer_within_reach: [2],
 }
 
-/// Panics without a word.
+/// Panics without printing a message.
 fn panic() -> ! {
     resume_unwind(Box::new(()))
 }
@@ -67,7 +67,7 @@ fn a_panic_at_any_point_leaves_no_buffer_within_reach(rank: &Rank<'_>) {
         let mut lent = vec![0; LEN];
         catch_unwind(AssertUnwindSafe(|| panic_at(point, rank, window, &mut lent))).unwrap_err();
         lent.fill(7);
-        // These take the place of whatever has been freed.
+        // These allocations reuse the freed memory, so that a late write would show.
         let reused = vec![vec![7u8; LEN]; 4];
         rank.world.barrier().unwrap();
         assert!(reused.iter().chain([&lent]).all(|it| *it == [7; LEN]), "at point {point}");

@@ -36,11 +36,11 @@ pub fn locks_exclude(&Rank { world, .. }: &Rank<'_>) {
     });
 }
 
-/// Reading its own memory is no call on the endpoint's links.
-fn nap_until(rank: &Rank<'_>, window: tautline::RawWindow<'_>, wanted: u64) {
+/// Waits for a value in this rank's own memory, without polling the endpoint.
+fn sleep_until(rank: &Rank<'_>, window: tautline::RawWindow<'_>, wanted: u64) {
     let mut flag = [0u64];
     while window.read(0, &mut flag).map(|()| flag != [wanted]).unwrap() {
-        rank.nap();
+        rank.sleep_briefly();
     }
 }
 
@@ -62,7 +62,7 @@ fn a_target_that_makes_no_call_is_locked_and_updated(rank: &Rank<'_>) {
         epoch.close().unwrap();
         window.lock(1, Lock::Shared).unwrap().put(1, 0, &[1]).unwrap();
     } else if domain != Domain::Software {
-        nap_until(rank, window.raw(), 1);
+        sleep_until(rank, window.raw(), 1);
     }
     window.free().unwrap();
 }
@@ -81,7 +81,7 @@ fn a_target_that_makes_no_call_is_read_and_written(rank: &Rank<'_>) {
         epoch.put(1, 0, &[6]).unwrap();
         epoch.flush_to(1).unwrap();
     } else if rank.is_one_sided(0) {
-        nap_until(rank, window.raw(), 6);
+        sleep_until(rank, window.raw(), 6);
     }
     drop(epoch);
     assert!(window.free().unwrap() == [5 + world.rank() as u64; 20_000]);
@@ -94,7 +94,7 @@ fn readers_do_not_starve_a_writer() {
         let window = rank.world.allocate_window::<u8>(1).unwrap();
         let mut written = [0];
         if rank.world.rank() == 3 {
-            (0..5).for_each(|_| rank.nap());
+            (0..5).for_each(|_| rank.sleep_briefly());
             window.lock(3, Lock::Exclusive).unwrap().put(3, 0, &[1]).unwrap();
             written = [1];
         }
@@ -104,7 +104,7 @@ fn readers_do_not_starve_a_writer() {
             }
             assert!(turn < 20, "the writer is starving");
             let epoch = window.lock(3, Lock::Shared).unwrap();
-            (0..=rank.world.rank()).for_each(|_| rank.nap());
+            (0..=rank.world.rank()).for_each(|_| rank.sleep_briefly());
             epoch.get(3, 0, &mut written).unwrap();
         }
         window.free().unwrap();

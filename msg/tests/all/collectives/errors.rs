@@ -71,7 +71,7 @@ fn lengths_that_differ_between_ranks_are_an_error() {
 }
 
 #[test]
-fn one_that_is_given_up_fails_all_later_ones_but_no_message() {
+fn a_collective_that_is_given_up_fails_all_later_collectives_but_no_message() {
     for cancel in [false, true] {
         in_sim(5, 4, |endpoint| {
             let (world, mut data) = (endpoint.world(), vec![1u64; 5000]);
@@ -139,7 +139,7 @@ fn a_death_at_any_point_fails_every_survivor_and_gives_no_wrong_result() {
                 for error in [error, world.barrier().unwrap_err()] {
                     assert_eq!((error.kind(), error.rank()), (ErrorKind::RankFailed, Some(victim)));
                 }
-                // A survivor that left would free the others by that alone.
+                // Survivors stay, because a departure would end the other ranks' waits too.
                 waiting.set(waiting.get() - 1);
                 while waiting.get() > 0 {
                     network.sleep(Duration::from_millis(1));
@@ -147,7 +147,7 @@ fn a_death_at_any_point_fails_every_survivor_and_gives_no_wrong_result() {
                 }
             }
         });
-        run.unwrap_or_else(|halt| panic!("{halt}"));
+        run.unwrap();
     }
 }
 
@@ -194,7 +194,7 @@ fn a_revoke_at_any_point_ends_every_collective_and_breaks_no_link() {
             world.barrier().unwrap();
             endpoint.close().unwrap();
         });
-        run.unwrap_or_else(|halt| panic!("{halt}"));
+        run.unwrap();
     }
 }
 
@@ -241,12 +241,12 @@ fn a_survivor_that_leaves_after_a_failure_is_not_blamed_for_it() {
             }
             let _ = endpoint.close();
         });
-        run.unwrap_or_else(|halt| panic!("{halt}"));
+        run.unwrap();
     }
 }
 
 /// The last rank calls nothing until all others have their buffers back, so they cannot have had
-/// its help. If `linked`, it has been offered data. Otherwise, some links to it are still unmade.
+/// its help. If `linked`, all links to the last rank are up. Otherwise some are still missing.
 fn give_up_without(size: usize, linked: bool) {
     Ranks::new(size as u32).on_each_transport(|| {
         let endpoint = tautline::init().unwrap();
@@ -257,7 +257,7 @@ fn give_up_without(size: usize, linked: bool) {
         }
         let (mut arrivals, arrive) = std::io::pipe().unwrap();
         let mut place = [std::process::id(), arrive.as_raw_fd() as u32];
-        // By way of rank 0, so that the last rank makes no new link.
+        // This goes through rank 0, so that the last rank makes no new link.
         match world.rank() {
             0 => _ = world.recv(size - 1, 0, &mut place).unwrap(),
             rank if rank == size - 1 => world.send(0, 0, &place).unwrap(),
@@ -267,11 +267,11 @@ fn give_up_without(size: usize, linked: bool) {
         if world.rank() == size - 1 {
             arrivals.read_exact(&mut vec![0; size - 1]).unwrap();
         } else {
-            let patience = Duration::from_millis(100);
-            let timed = comms[0].within(patience).allreduce(InPlace, &mut data, Op::Sum);
+            let timeout = Duration::from_millis(100);
+            let timed = comms[0].within(timeout).allreduce(InPlace, &mut data, Op::Sum);
             let [cancelled, revoked] = [&comms[1], &comms[2]].map(|comm| {
                 let request = comm.ialltoall(InPlace, vec![0u64; size << 14]).unwrap();
-                match request.wait_until(patience) {
+                match request.wait_until(timeout) {
                     Waited::Pending(request) if comm.id() == comms[1].id() => {
                         request.start_cancel();
                         request.wait()

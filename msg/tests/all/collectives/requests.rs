@@ -8,11 +8,11 @@ use tautline::{
     Blocks, Comm, CompletionQueue, Deadline, Endpoint, ErrorKind, InPlace, Op, Reduction, Waited,
 };
 
-use crate::collectives::{compose, numbers, prefixes};
+use super::results::{compose, numbers, prefixes};
 use crate::support::everywhere::{everywhere, in_sim, simulated};
 
 #[test]
-fn many_can_be_open_at_once_and_end_in_any_order() {
+fn many_collectives_can_be_open_at_once_and_end_in_any_order() {
     in_sim(3, 4, |endpoint| {
         let world = endpoint.world();
         let (me, ones) = (world.rank() as u64, [1; 3]);
@@ -85,7 +85,7 @@ fn a_reduction_runs_in_whichever_call_is_waiting() {
         });
         assert_eq!(data, total);
 
-        // The others leave this one to be finished by closing.
+        // The other ranks drop this request, so closing must finish it.
         let request = start();
         if world.rank() == 0 {
             assert_eq!(request.wait().unwrap().0.1, total);
@@ -119,7 +119,7 @@ fn a_reduction_and_its_destructor_may_call_the_endpoint() {
         let request = endpoint.world().iallreduce(InPlace, vec![2u64], &op).unwrap();
         drop(op);
         assert_eq!(request.wait().unwrap().0.1, [4]);
-        // Neither exits while the other could take that for a failure of the collective.
+        // Wait for the other rank, which could take an early exit for a failure.
         let other = 1 - endpoint.world().rank();
         let _ = endpoint.world().sendrecv::<u8, u8>((other, 0, &[]), (other, 0, &mut []));
     });
@@ -190,7 +190,7 @@ fn a_panic_in_the_destructor_of_a_reduction_goes_no_further() {
     };
     in_sim(3, 4, |endpoint| {
         let (world, comm) = (endpoint.world(), endpoint.world().duplicate().unwrap());
-        // The endpoint holds the last reference: until the end, a failure, or its own end.
+        // The endpoint drops the last reference, when a collective ends or fails, or on closing.
         let start = |comm: &Comm<'_>| drop(comm.iallreduce(InPlace, vec![1u64; 5000], &armed()));
         let request = world.iallreduce(InPlace, vec![1u64; 5000], &armed()).unwrap();
         assert!(request.wait().unwrap().0.1 == [3; 5000]);
@@ -208,5 +208,5 @@ fn a_panic_in_the_destructor_of_a_reduction_goes_no_further() {
         }
         let _ = endpoint.close_by(std::time::Duration::ZERO);
     });
-    run.unwrap_or_else(|halt| panic!("{halt}"));
+    run.unwrap();
 }

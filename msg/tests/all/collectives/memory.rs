@@ -18,7 +18,7 @@ fn on_ranks(size: u32, body: impl FnOnce(Comm<'_>)) {
     });
 }
 
-/// The most by which the heap stands above its start, after any of so many calls.
+/// Makes `calls` calls, and returns the heap's largest growth after any of them.
 fn growth_bytes(calls: u64, mut call: impl FnMut(u64)) -> isize {
     let start = heap::live_bytes();
     let growth = |turn| {
@@ -31,17 +31,17 @@ fn growth_bytes(calls: u64, mut call: impl FnMut(u64)) -> isize {
 fn run_ahead(calls: u64) {
     on_ranks(2, |world| {
         let add = Reduction::new(u64::wrapping_add);
-        // Rank 1 takes in all that it is sent, long before it needs it.
-        let dawdle = || (world.rank() == 1).then(|| world.endpoint().progress());
+        // Rank 1 polls often, so it stores messages long before it needs them.
+        let poll = || (world.rank() == 1).then(|| world.endpoint().progress());
         let broadcasts = growth_bytes(calls, |turn| {
             let mut data = [if world.rank() == 0 { turn } else { 0 }; 16];
-            dawdle();
+            poll();
             world.broadcast(0, &mut data).unwrap();
             assert_eq!(data[15], turn);
         });
         let reduces = growth_bytes(calls, |turn| {
             let mut data = [turn];
-            dawdle();
+            poll();
             world.reduce(1, InPlace, &mut data, &add).unwrap();
             assert_eq!(data[0], turn * (1 + world.rank() as u64));
         });
@@ -72,7 +72,7 @@ fn small_collectives_stop_allocating() {
         (0..200).for_each(|_| round());
         let before = heap::allocations();
         (0..1000).for_each(|_| round());
-        // A queue may yet be made or doubled, when messages first come in some rare order.
+        // A queue may still grow when messages first arrive in some rare order.
         assert!(heap::allocations() - before < 40, "{}", heap::allocations() - before);
     });
 }
@@ -89,9 +89,9 @@ fn creating_and_freeing_leaks_nothing() {
             };
             // This blocks for ever unless dropped messages return their budget.
             comm.send(other, 0, &[0u8; 1000]).unwrap();
-            let offered = comm.issend(other, 0, vec![0u8; 10]).unwrap();
+            let unmatched = comm.issend(other, 0, vec![0u8; 10]).unwrap();
             comm.free().unwrap();
-            offered.wait().unwrap_err();
+            unmatched.wait().unwrap_err();
         };
         growth_bytes(300, cycle);
         let growth = growth_bytes(6000, cycle);

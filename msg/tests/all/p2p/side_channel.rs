@@ -17,19 +17,20 @@ const TAG: u64 = u64::MAX - 1;
 
 thread_local!(static SIMULATED: [Cell<u32>; 2] = const { [Cell::new(0), Cell::new(0)] });
 
-/// A line between ranks 0 and 1 that the library knows nothing of.
-pub struct Cue {
+/// A channel between ranks 0 and 1 that bypasses the library.
+pub struct SideChannel {
     me: usize,
     network: Option<Network>,
     /// `None` in a simulation, whose ranks share a thread.
     stream: Option<UnixStream>,
 }
 
-impl Cue {
+impl SideChannel {
     /// Both ranks call this.
     pub fn new(rank: &Rank<'_>) -> Self {
-        let name =
-            |pid: u32| SocketAddr::from_abstract_name(format!("tautline-cue-{pid}")).unwrap();
+        let name = |pid: u32| {
+            SocketAddr::from_abstract_name(format!("tautline-side-channel-{pid}")).unwrap()
+        };
         let stream = rank.network.is_none().then(|| {
             if rank.me == 1 {
                 let pid = rank.world.recv_vec(0, TAG).unwrap().0[0];
@@ -39,16 +40,16 @@ impl Cue {
             rank.world.send(1, TAG, &[std::process::id()]).unwrap();
             listener.accept().unwrap().0
         });
-        SIMULATED.with(|given| given[rank.me].set(0));
-        rank.meet();
+        SIMULATED.with(|signals| signals[rank.me].set(0));
+        rank.sync();
         Self { me: rank.me, network: rank.network.cloned(), stream }
     }
 
-    /// Ends one wait of the other rank's.
-    pub fn give(&self) {
+    /// Ends one [`SideChannel::wait`] of the other rank.
+    pub fn signal(&self) {
         match self.stream.as_ref() {
             Some(mut stream) => stream.write_all(&[0]).unwrap(),
-            None => SIMULATED.with(|given| given[1 - self.me].update(|count| count + 1)),
+            None => SIMULATED.with(|signals| signals[1 - self.me].update(|count| count + 1)),
         }
     }
 
@@ -62,9 +63,9 @@ impl Cue {
         if let Some(mut stream) = self.stream.as_ref() {
             return stream.read_exact(&mut [0]).unwrap();
         }
-        while SIMULATED.with(|given| given[self.me].get()) == 0 {
+        while SIMULATED.with(|signals| signals[self.me].get()) == 0 {
             self.network.as_ref().unwrap().sleep(Duration::from_millis(10));
         }
-        SIMULATED.with(|given| given[self.me].update(|count| count - 1));
+        SIMULATED.with(|signals| signals[self.me].update(|count| count - 1));
     }
 }

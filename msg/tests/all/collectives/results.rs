@@ -6,7 +6,7 @@ use tautline::{Blocks, Comm, Datatype, InPlace, Op, Reduce, Reduction, reduce_lo
 
 use crate::support::everywhere::{in_processes, in_sim, simulated};
 
-/// Fills what must be overwritten, or left alone.
+/// The initial value of outputs, which shows whether a collective wrote them.
 const UNSET: u64 = 0xdead_beef;
 
 /// Numbers that differ by position and by `salt`.
@@ -21,7 +21,7 @@ pub fn compose(left: u64, right: u64) -> u64 {
     u64::from(a.wrapping_mul(c)) << 32 | u64::from(b.wrapping_mul(c).wrapping_add(d))
 }
 
-/// For each rank, the fold over it and all lower ones.
+/// For each rank, the fold of its numbers with those of all lower ranks.
 pub fn prefixes(size: usize, len: usize, f: fn(u64, u64) -> u64) -> Vec<Vec<u64>> {
     let mut all = vec![numbers(len, 0)];
     for rank in 1..size {
@@ -274,7 +274,7 @@ fn all_are_right_on_verbs() {
 
 #[test]
 fn data_of_several_segments_is_reduced_whole() {
-    // Few and long elements keep this quick. Only their ends count.
+    // Few, long elements keep this quick. Only the last word of each is reduced.
     const WORDS: usize = 513;
     let (size, count) = (3, 1100);
     let op = Reduction::over_bytes(8 * WORDS, |left, right| {
@@ -391,7 +391,7 @@ fn built_in_operations_are_right_for_every_type_and_alignment() {
 }
 
 #[test]
-fn a_plan_serves_again_only_for_the_same_call() {
+fn a_cached_plan_is_reused_only_for_the_same_call() {
     let body = |endpoint: &tautline::Endpoint| {
         let world = endpoint.world();
         let (rank, alone) = (world.rank() as u64, world.split(Some(world.rank() as u64), 0));
