@@ -125,7 +125,7 @@ fn a_flood_that_cannot_be_kept_ends_the_link_and_leaves_no_gap() {
             let world = endpoint.world();
             if rank() == 0 {
                 world.recv::<u8>(1, 0, &mut []).unwrap();
-                (0..50_000).for_each(|at| drop(world.isend(1, 0, vec![at; words]).unwrap()));
+                (0..50_000usize).for_each(|at| drop(world.isend(1, 0, vec![at; words]).unwrap()));
                 let error = world.recv::<u8>(1, 0, &mut []).unwrap_err();
                 return assert_eq!(error.kind(), ErrorKind::RankFailed, "{error}");
             }
