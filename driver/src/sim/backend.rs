@@ -1,4 +1,4 @@
-//! The simulated transport, as one endpoint sees it. A link's number is its queue pair's.
+//! The simulated transport, as one endpoint sees it.
 
 use std::any::Any;
 use std::sync::Arc;
@@ -23,7 +23,7 @@ pub(super) struct SimBackend {
     world: Shared,
     node: usize,
     /// The queue pair of the last frame, and the receive slot that holds its payload.
-    blocked: Option<(usize, Vec<u8>)>,
+    slot: Option<(usize, Vec<u8>)>,
     /// That frame, until it is consumed.
     front: Option<Arrival>,
     /// Queue pairs with sends that wait for the next poll.
@@ -32,18 +32,18 @@ pub(super) struct SimBackend {
 
 impl SimBackend {
     pub fn new(world: Shared, node: usize) -> Self {
-        Self { world, node, blocked: None, front: None, doorbells: Vec::new() }
+        Self { world, node, slot: None, front: None, doorbells: Vec::new() }
     }
 }
 
 /// Frees the slot of the last frame and returns its credit, if that frame has been consumed.
 fn free_consumed(
     world: &mut World,
-    blocked: &mut Option<(usize, Vec<u8>)>,
+    slot: &mut Option<(usize, Vec<u8>)>,
     front: &Option<Arrival>,
     cq: &mut CompletionQueue,
 ) {
-    let consumed = blocked.take_if(|_| front.is_none());
+    let consumed = slot.take_if(|_| front.is_none());
     if let Some((id, _)) = consumed.filter(|&(id, _)| world.queue_pairs[id].is_alive()) {
         world.queue_pairs[id].free_receives += 1;
         world.queue_pairs[id].credits.drain();
@@ -51,11 +51,11 @@ fn free_consumed(
     }
 }
 
-/// Polls a queue pair. If it has a frame, returns that and puts its payload into `held`.
+/// Polls a queue pair. If it has a frame, returns that and puts its payload into `slot`.
 fn poll(
     world: &mut World,
     id: usize,
-    blocked: &mut Option<(usize, Vec<u8>)>,
+    slot: &mut Option<(usize, Vec<u8>)>,
     cq: &mut CompletionQueue,
 ) -> Option<Arrival> {
     world.processes.note_activity(world.events.now);
@@ -67,7 +67,7 @@ fn poll(
     let node = &mut world.nodes[world.queue_pairs[id].node];
     node.depth = node.depth.max(depth);
     world.counters.depth = world.counters.depth.max(node.depth);
-    let (_, bytes) = blocked.insert((id, payload));
+    let (_, bytes) = slot.insert((id, payload));
     Some(Arrival { peer, kind, header, payload: bytes.as_ptr(), len: bytes.len() })
 }
 
@@ -228,13 +228,13 @@ impl Backend for SimBackend {
     fn progress(&mut self, _: &dyn Placement, cq: &mut CompletionQueue) -> Option<QueuePairId> {
         let world = &mut *self.world.lock();
         self.doorbells.drain(..).for_each(|id| wire::ring_doorbell(world, id));
-        free_consumed(world, &mut self.blocked, &self.front, cq);
+        free_consumed(world, &mut self.slot, &self.front, cq);
         while self.front.is_none() {
             let id = world.nodes[self.node].ready.pop_front()?;
             world.queue_pairs[id].is_ready = false;
-            self.front = poll(world, id, &mut self.blocked, cq);
+            self.front = poll(world, id, &mut self.slot, cq);
         }
-        self.blocked.as_ref().map(|&(id, _)| id as QueuePairId)
+        self.slot.as_ref().map(|&(id, _)| id as QueuePairId)
     }
 
     fn peek(&self, _: QueuePairId) -> Option<Arrival> {
@@ -247,10 +247,10 @@ impl Backend for SimBackend {
 
     fn release(&mut self, link: QueuePairId, cq: &mut CompletionQueue) {
         let (world, id) = (&mut *self.world.lock(), link as usize);
-        free_consumed(world, &mut self.blocked, &self.front, cq);
+        free_consumed(world, &mut self.slot, &self.front, cq);
         let next = world.queue_pairs[id].completions.front();
         if self.front.is_none() && matches!(next, Some(WorkCompletion::Received(Body::Frame(_)))) {
-            self.front = poll(world, id, &mut self.blocked, cq);
+            self.front = poll(world, id, &mut self.slot, cq);
         }
     }
 
@@ -341,7 +341,7 @@ impl Backend for SimBackend {
     fn arm(&mut self, cq: &mut CompletionQueue) -> bool {
         let world = &mut *self.world.lock();
         self.doorbells.drain(..).for_each(|id| wire::ring_doorbell(world, id));
-        free_consumed(world, &mut self.blocked, &self.front, cq);
+        free_consumed(world, &mut self.slot, &self.front, cq);
         self.front.is_none() && !world.nodes[self.node].has_work()
     }
 
