@@ -223,20 +223,20 @@ fn scratch_space_and_lists_whose_size_the_caller_sets_are_refused() {
     });
 }
 
-/// The order in which rank 2 learns of two things: that it cannot keep the messages of rank 0, and
+/// What happens first, when rank 2 learns both that it cannot keep the messages of rank 0 and
 /// that rank 0 is closing.
 #[derive(Clone, Copy, PartialEq)]
-enum Order {
+enum First {
     /// Rank 2 ends the link, and rank 0 closes later without having noticed.
-    CutFirst,
+    Cut,
     /// Rank 0 has closed, and rank 2 finds its messages and its goodbye together.
-    CloseFirst,
+    Close,
     /// Other ranks tell rank 2 of the close, and the messages arrive only afterwards.
-    GossipFirst,
+    Gossip,
 }
 
 /// Rank 2 loses a broadcast that it should pass on to rank 3, whose wait must then end.
-fn lose_the_messages_of_a_rank_that_closes(order: Order) {
+fn lose_the_messages_of_a_rank_that_closes(first: First) {
     // The limit on the heap holds for the whole process, so the simulation gets its own.
     Ranks::new(1).run(|| {
         let mut settings = sim::Settings::default();
@@ -248,18 +248,18 @@ fn lose_the_messages_of_a_rank_that_closes(order: Order) {
             serve_for(&endpoint, SECOND / 2);
             if rank == 0 {
                 sleep_until(1);
-                if order == Order::GossipFirst {
+                if first == First::Gossip {
                     network.inject(When::Now, Fault::CutOneWay(0, 2));
                 }
                 (0..60).for_each(|_| world.send(2, 1, &[0u8; 4000]).unwrap());
                 world.broadcast(0, &mut data).unwrap();
-                sleep_until(if order == Order::CutFirst { 4 } else { 2 });
+                sleep_until(if first == First::Cut { 4 } else { 2 });
                 return drop(endpoint.close());
             }
             if rank == 2 {
                 let never = world.irecv(0, 2, Vec::<u8>::new()).unwrap();
                 sleep_until(3);
-                if order == Order::GossipFirst {
+                if first == First::Gossip {
                     serve_for(&endpoint, SECOND / 2);
                     network.inject(When::Now, Fault::Heal);
                 }
@@ -267,7 +267,7 @@ fn lose_the_messages_of_a_rank_that_closes(order: Order) {
                 let error = never.wait().unwrap_err().error;
                 drop(limit);
                 assert!(error.to_string().contains("out of memory"), "{error}");
-            } else if order == Order::CloseFirst {
+            } else if first == First::Close {
                 sleep_until(5);
             }
             let outcome = world.broadcast(0, &mut data);
@@ -283,17 +283,17 @@ fn lose_the_messages_of_a_rank_that_closes(order: Order) {
 
 #[test]
 fn a_sender_that_is_cut_off_before_it_closes_counts_as_failed_everywhere() {
-    lose_the_messages_of_a_rank_that_closes(Order::CutFirst);
+    lose_the_messages_of_a_rank_that_closes(First::Cut);
 }
 
 #[test]
 fn a_sender_that_is_cut_off_after_it_has_closed_counts_as_failed_everywhere() {
-    lose_the_messages_of_a_rank_that_closes(Order::CloseFirst);
+    lose_the_messages_of_a_rank_that_closes(First::Close);
 }
 
 #[test]
 fn a_sender_that_is_cut_off_after_gossip_of_its_close_counts_as_failed_everywhere() {
-    lose_the_messages_of_a_rank_that_closes(Order::GossipFirst);
+    lose_the_messages_of_a_rank_that_closes(First::Gossip);
 }
 
 #[test]
