@@ -45,7 +45,7 @@ fn only_the_larger_side_of_a_partition_goes_on() {
     let body = |endpoint: &Endpoint| {
         let world = endpoint.world();
         endpoint.wait_failure(Deadline::NEVER);
-        snippet!("faults_1");
+        snippet!("faults_2");
         Ok(())
     };
     assert_eq!(job(5, Some(Fault::Partition(vec![0, 1])), body), [false, false, true, true, true]);
@@ -59,7 +59,7 @@ fn a_rank_that_hangs_is_found_and_evicted() {
             // The stall strikes during this wait.
             endpoint.wait_failure(Duration::from_secs(1));
         }
-        snippet!("faults_2");
+        snippet!("faults_3");
         assert_eq!(comm.size(), 2);
         Ok(())
     };
@@ -71,7 +71,7 @@ fn a_rank_that_hangs_is_found_and_evicted() {
 fn survivors_shrink_and_finish_their_step() {
     let step = |comm: &Comm<'_>| (0..1000).try_for_each(|_| comm.barrier());
     let body = |endpoint: &Endpoint| {
-        snippet!("faults_3");
+        snippet!("faults_1");
         Ok(())
     };
     assert_eq!(job(3, Some(Fault::Kill(1)), body), [true, false, true]);
@@ -110,13 +110,19 @@ fn keys_and_windows() {
     let body = |endpoint: &Endpoint| {
         let world = endpoint.world();
         match world.rank() {
-            0 => snippet!("windows_1"),
-            _ => snippet!("windows_2"),
+            0 => snippet!("windows_2"),
+            _ => snippet!("windows_3"),
         }
-        snippet!("windows_3");
+        snippet!("windows_1");
         Ok(())
     };
     assert_eq!(job(2, None, body), [true; 2]);
+}
+
+#[test]
+fn limits() -> Ran {
+    snippet!("limits_1");
+    Ok(())
 }
 
 #[test]
@@ -146,6 +152,6 @@ const _: fn(String) -> Ran = |address| {
 
 const _: fn(Secret) -> Ran = |secret| {
     let my_allgather = |blob| vec![blob];
-    snippet!("services_2");
+    snippet!("clusters_1");
     Ok(())
 };
