@@ -3,12 +3,7 @@
 use std::hint::black_box;
 
 use criterion::{BenchmarkId, Criterion};
-
-#[expect(dead_code, reason = "only the matches are timed")]
-#[path = "../../msg/src/matching/mod.rs"]
-mod matching;
-
-use matching::{Label, Matcher, Pattern};
+use tautline_core::{Label, Matcher, Pattern};
 
 const DEPTHS: [u64; 4] = [0, 100, 10_000, 1_000_000];
 const WANTED: Label = Label { source: 1, tag: u64::MAX, serial: 0 };
@@ -19,7 +14,7 @@ fn main() {
         let mut group = criterion.benchmark_group(format!("matching/{name}"));
         let pattern = Pattern { source, tag: Some(WANTED.tag) };
         for depth in DEPTHS {
-            let mut matcher = Matcher::<u64, u64>::default();
+            let mut matcher = Matcher::<u64, u64>::masked(u64::MAX);
             (0..depth).for_each(|tag| _ = matcher.post(Pattern { source, tag: Some(tag) }, tag));
             group.bench_function(BenchmarkId::new("posted first", depth), |bencher| {
                 bencher.iter(|| {
@@ -28,7 +23,7 @@ fn main() {
                 });
             });
 
-            let mut matcher = Matcher::<u64, u64>::default();
+            let mut matcher = Matcher::<u64, u64>::masked(u64::MAX);
             (0..depth).for_each(|tag| _ = matcher.keep(Label { tag, ..WANTED }, tag));
             group.bench_function(BenchmarkId::new("arrived first", depth), |bencher| {
                 bencher.iter(|| {
@@ -37,7 +32,6 @@ fn main() {
                     matcher.take_message(place)
                 });
             });
-            assert!(!matcher.has_receives());
             let oldest = matcher.oldest_message().map(|place| matcher.message(place).1);
             assert_eq!(oldest, (depth > 0).then_some(0), "the queue has kept its depth");
         }

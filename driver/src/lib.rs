@@ -34,8 +34,6 @@
 mod types;
 // System calls and CPU copies.
 mod os;
-// Checks that the heap has room.
-mod heap;
 // The lock-free rings.
 mod ring;
 // Registered memory and keys.
@@ -56,8 +54,6 @@ pub mod sim;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 pub mod fuzzing;
-#[doc(hidden)]
-pub mod internal;
 
 pub use endpoint::burst::Burst;
 pub use endpoint::survey::survey;

@@ -84,8 +84,8 @@ fn export(declaration: &str) -> String {
     if FAST_PATH.contains(&name) {
         code = define(&format!("general_{name}"), &body);
         let (fast, general) = (format!("fast_path::{name}"), format!("general_{name}"));
-        body =
-            format!("boundary::fast_first(move || {fast}({actual}), move || {general}({actual}))");
+        let calls = format!("move || {fast}({actual}), move || {general}({actual})");
+        body = format!("boundary::fast_first(\"{name}\", move || {subject}, {calls})");
     }
     code += &define(&format!("run_{name}"), &body);
     for prefix in ["", "P"] {

@@ -188,7 +188,7 @@ impl State {
     }
 
     fn set_joined(&mut self, endpoint: Endpoint) {
-        endpoint.outwait_writers();
+        endpoint.set_close_awaits_writers();
         self.objects.comms.set_world(endpoint.world().id());
         self.stage = Stage::Joined(PinnedEndpoint(NonNull::from(Box::leak(Box::new(endpoint)))));
     }

@@ -29,51 +29,46 @@
 //! Tautline's own C libraries and command, and may change in any release.
 #![deny(unsafe_code)]
 
-#[macro_use]
-mod wire;
+// Each module imports only those above it.
 
-mod api;
+// Options, and the `TAUTLINE_*` variables.
+mod settings;
+// The memory that operations work on.
 mod buffer;
-mod courier;
-mod engine;
-mod error;
-mod fault;
+// State machines on top of the core.
+mod services;
+// The public calls, and every blocking wait.
+mod api;
+// Threads and futures.
+mod shared;
+// Calls for the MPI library to inline.
+#[doc(hidden)]
+pub mod raw;
+// Whole jobs on a simulated network.
+pub mod sim;
+// The checks of this crate's parsers.
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 pub mod fuzzing;
-mod inbound;
-mod matching;
-#[cfg(test)]
-#[path = "matching/tests.rs"]
-mod matching_tests;
-mod mirror;
-mod p2p;
-mod protocol;
-mod queues;
-mod services;
-mod settings;
-mod shared;
-pub mod sim;
-mod state;
 
 pub use api::collective::{HeldInput, InPlace, Input};
 pub use api::communicator::{Group, Likeness};
-pub use api::recovery::{PendingSend, SendState};
+pub use api::recovery::PendingSend;
 pub use api::window::{Epoch, Export, Exposure, Fenced, Key, Locked, Opening, Started, Window};
 pub use api::{
-    Any, Cancelled, Comm, CompletionQueue, Deadline, Endpoint, Message, Outcome, Path, Request,
-    Source, Status, Tag, Ticket, Unjoined, Waited, init, wait_all, wait_any,
+    Any, Cancelled, Comm, CompletionQueue, Deadline, Endpoint, Failed, Message, Outcome, Path,
+    Request, Source, Tag, Ticket, Unjoined, Waited, init, wait_all, wait_any,
 };
 pub use buffer::{Buffer, BufferMut, Foreign, Gather, Held, Lent, LentMut, Payload, Scope};
 /// Says what is plain data. Its version 1 is part of this interface.
 pub use bytemuck;
-pub use error::{Delivery, Error, ErrorKind, Failed, Result};
-pub use fault::FailureEvent;
 pub use services::collective::{Blocks, Datatype, Number, Op, Reduce, Reduction};
+pub use services::failures::FailureEvent;
 pub use services::window::{Domain, Lock};
 pub use settings::{Settings, SettingsError};
 pub use shared::{Handle, Operation, Pump, Turn};
-pub use state::{CommId, Counters};
+#[doc(inline)]
+pub use tautline_core::{CommId, Counters, Delivery, Error, ErrorKind, Result, SendState, Status};
 pub use tautline_driver::{
     Access, Address, AddressError, Armed, Cause, Reach, Region, Secret, Transport, WorkStatus,
 };
@@ -94,10 +89,6 @@ pub mod launch {
     };
 }
 
-pub(crate) use tautline_driver::log;
-
 #[cfg(doctest)]
 #[doc = include_str!("buffer/misuse.md")]
 struct Misuse;
-#[doc(hidden)]
-pub use api::{RawRequest, Reaper};

@@ -40,7 +40,7 @@ pub fn job(network: &Network, size: usize, settings: &crate::Settings) -> Result
     let ranks = ranks.into_iter().enumerate().map(assemble).collect::<Result<Vec<_>>>()?;
     let mut unmet = Vec::from_iter(&ranks);
     while !unmet.is_empty() {
-        unmet.retain(|endpoint| !endpoint.meet_neighbours());
+        unmet.retain(|endpoint| !endpoint.meet_watchers());
     }
     Ok(ranks)
 }
@@ -63,6 +63,6 @@ pub fn replacement(
     *seat = unjoined.address().clone();
     let endpoint = unjoined.join(&table)?;
     drop(table);
-    endpoint.await_neighbours(&settings);
+    endpoint.await_watchers(&settings);
     Ok(endpoint)
 }

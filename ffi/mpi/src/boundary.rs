@@ -14,13 +14,19 @@ pub fn call(name: &'static str, subject: Subject, body: impl FnOnce() -> Result)
     }
 }
 
-/// Runs `fast`, which either succeeds or does nothing. If it does nothing, runs `general`.
+/// Runs `fast`. If that does nothing and returns `None`, runs `general`.
 #[inline(always)]
-pub fn fast_first(fast: impl FnOnce() -> Option<()>, general: impl FnOnce() -> c_int) -> c_int {
+pub fn fast_first(
+    name: &'static str,
+    subject: impl FnOnce() -> Subject,
+    fast: impl FnOnce() -> Option<Result>,
+    general: impl FnOnce() -> c_int,
+) -> c_int {
     match catch(fast) {
-        Ok(Some(())) => MPI_SUCCESS,
+        Ok(Some(Ok(()))) => MPI_SUCCESS,
         Ok(None) => general(),
-        Err(why) => raise("a transfer", Subject::Nothing, Error::new(MPI_ERR_INTERN, why)),
+        Ok(Some(Err(error))) => raise(name, subject(), error),
+        Err(why) => raise(name, subject(), Error::new(MPI_ERR_INTERN, why)),
     }
 }
 

@@ -1,16 +1,16 @@
-//! The fast path of the calls that move small messages: contiguous data, valid arguments, and no
-//! long wait.
+//! The calls that move messages, for contiguous data and plain arguments.
 //!
-//! Each function either does all that the function of the same name in `calls` would, or does
-//! nothing and returns `None`. So only `calls` reports errors.
+//! Each function does all that the function of the same name in `calls` would. For any other
+//! arguments it does nothing and returns `None`, so only `calls` checks and words them.
 
-use tautline::RawRequest;
+use tautline::Comm;
+use tautline::raw::{self, RawRequest, RawSend};
 
 use crate::communicator::find_view;
 use crate::datatype::dense_size;
 use crate::pointer::Span;
 use crate::prelude::*;
-use crate::request::{self, COMPLETE};
+use crate::request::{self, COMPLETE, Completion, Direction};
 use crate::runtime::find_endpoint;
 
 #[inline(always)]
@@ -19,10 +19,12 @@ fn dense(buf: Buf, count: c_int, datatype: MPI_Datatype) -> Option<Span> {
     buf.try_span(len)
 }
 
-/// Converts a rank and a tag. Returns `None` for a wildcard or `MPI_PROC_NULL`.
+/// Converts a rank and a tag. Returns `None` for a wildcard, `MPI_PROC_NULL` or a wrong value.
 #[inline(always)]
-fn named(rank: c_int, tag: c_int) -> Option<(u32, u64)> {
-    Some((rank.try_into().ok()?, tag.try_into().ok()?))
+fn named(view: &Comm<'_>, rank: c_int, tag: c_int) -> Option<(usize, u64)> {
+    // A negative rank becomes one that is too high.
+    let rank = rank as u32 as usize;
+    (rank < view.size() && tag >= 0).then_some((rank, tag as u32 as u64))
 }
 
 #[inline(always)]
@@ -33,9 +35,10 @@ pub fn MPI_Send(
     dest: c_int,
     tag: c_int,
     comm: MPI_Comm,
-) -> Option<()> {
-    let (data, (to, tag)) = (dense(buf, count, datatype)?, named(dest, tag)?);
-    find_view(comm)?.send_inlined(to as usize, tag, data.bytes()).map(drop)
+) -> Option<Result> {
+    let (data, view) = (dense(buf, count, datatype)?, find_view(comm)?);
+    let (to, tag) = named(&view, dest, tag)?;
+    Some(raw::send(&view, to, tag, data.bytes()).map_err(Error::from))
 }
 
 #[inline(always)]
@@ -47,10 +50,14 @@ pub fn MPI_Isend(
     tag: c_int,
     comm: MPI_Comm,
     request: Out<MPI_Request>,
-) -> Option<()> {
-    (!request.is_null()).then_some(())?;
-    MPI_Send(buf, count, datatype, dest, tag, comm)?;
-    request.set(COMPLETE).ok()
+) -> Option<Result> {
+    let (data, view) = (dense(buf, count, datatype)?, find_view(comm)?);
+    let to = named(&view, dest, tag).filter(|_| !request.is_null())?;
+    let cookie = request::cookie_of(comm, Direction::Send)?;
+    Some(request.set(match RawRequest::send(&view, to, data.foreign(), cookie)? {
+        RawSend::Done => COMPLETE,
+        RawSend::Pending(raw) => request::handle_of(raw),
+    }))
 }
 
 #[inline(always)]
@@ -62,12 +69,21 @@ pub fn MPI_Recv(
     tag: c_int,
     comm: MPI_Comm,
     status: Out<MPI_Status>,
-) -> Option<()> {
-    let (into, (source, tag)) = (dense(buf, count, datatype)?, named(source, tag)?);
-    let view = find_view(comm).filter(|_| !request::has_detached_data())?;
-    status
-        .report(view.recv_inlined((source as usize).into(), tag.into(), into.bytes_mut())?.into());
-    Some(())
+) -> Option<Result> {
+    let (into, view) = (dense(buf, count, datatype)?, find_view(comm)?);
+    let (from, tag) = named(&view, source, tag).filter(|_| !request::has_detached_data())?;
+    Some(match raw::recv(&view, from, tag, into.bytes_mut()) {
+        Ok(received) => {
+            status.report(received.into());
+            Ok(())
+        }
+        Err(error) => report_failure(error, status),
+    })
+}
+
+#[cold]
+fn report_failure(error: tautline::Error, status: Out<MPI_Status>) -> Result {
+    Completion::received(Err(error), None).report(status)
 }
 
 #[inline(always)]
@@ -79,15 +95,16 @@ pub fn MPI_Irecv(
     tag: c_int,
     comm: MPI_Comm,
     request: Out<MPI_Request>,
-) -> Option<()> {
-    let (into, from) = (dense(buf, count, datatype)?, named(source, tag)?);
-    let view = find_view(comm).filter(|_| !request.is_null())?;
-    let raw = RawRequest::post(&view, from, into.foreign(), request::mark_of(comm)?)?;
-    request.set(request::handle_of(raw)).ok()
+) -> Option<Result> {
+    let (into, view) = (dense(buf, count, datatype)?, find_view(comm)?);
+    let from = named(&view, source, tag).filter(|_| !request.is_null())?;
+    let cookie = request::cookie_of(comm, Direction::Receive)?;
+    let raw = RawRequest::receive(&view, from, into.foreign(), cookie)?;
+    Some(request.set(request::handle_of(raw)))
 }
 
 #[inline(always)]
-pub fn MPI_Wait(request: Out<MPI_Request>, status: Out<MPI_Status>) -> Option<()> {
+pub fn MPI_Wait(request: Out<MPI_Request>, status: Out<MPI_Status>) -> Option<Result> {
     let request = request.slice(1).ok().filter(|_| !request::has_detached_data())?;
-    request::complete_fast(&mut request[0], status, |raw| raw.reap_soon(find_endpoint()?))
+    request::complete_fast(&mut request[0], status, |raw| raw.reap_soon(find_endpoint()?)).map(Ok)
 }

@@ -8,38 +8,36 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashSet;
+use tautline_core::{
+    CommId, Delivery, Error, ErrorKind, Members, Owner, ProcessId, RequestId, Result, Status,
+};
+use tautline_driver::{self as driver, Armed};
 
-use crate::engine::{Borrowed, Engine};
-use crate::error::{Delivery, Error, ErrorKind, Result};
-use crate::p2p::{self, ping, unread};
-use crate::protocol::{Family, News};
-use crate::state::{CommId, Owner, ProcessId, Request, RequestId, State};
-use crate::wire::{Channel, Refusal};
-use crate::{Armed, Status};
+use super::engine::{Borrowed, Engine};
 
 const PING_PERIOD: Duration = Duration::from_secs(1);
-/// For how many periods peers may call the library and leave the open requests as they are. Such a
-/// peer may be waiting for this rank, and would otherwise never hear that it has left.
+/// For how many periods the peers may call the library and leave the open requests as they are.
+/// Such a peer may be waiting for this rank, and would otherwise never hear that it has left.
 const IDLE_PERIODS: u32 = 30;
 /// How many ranks an error lists.
 const LISTED_RANKS: usize = 16;
 
 /// What ends a close that cannot finish.
 #[derive(Clone, Copy)]
-pub(crate) enum Limit {
+pub(crate) enum CloseLimit {
     /// The caller's deadline, or its wish to wait for ever.
     Deadline(Option<Instant>),
     /// Only peers that call the library and have no use for the open requests.
     IdlePeers,
 }
 
-impl Limit {
-    /// That of the close timeout in the settings.
-    pub fn of_timeout(timeout: Duration, engine: &Engine) -> Self {
-        engine.now().checked_add(timeout).map_or(Self::IdlePeers, |at| Self::Deadline(Some(at)))
+impl CloseLimit {
+    /// The limit of a close timeout that starts now. One that never ends is no deadline.
+    pub fn of_timeout(timeout: Duration, now: Instant) -> Self {
+        now.checked_add(timeout).map_or(Self::IdlePeers, |at| Self::Deadline(Some(at)))
     }
 
-    /// The one of two that ends a close sooner. Any deadline counts as sooner than idle peers.
+    /// The one of two limits that ends a close sooner. Any deadline counts as sooner than idle peers.
     pub fn tighter(self, other: Self) -> Self {
         match (self, other) {
             (Self::Deadline(Some(own)), Self::Deadline(Some(at))) => {
@@ -57,100 +55,77 @@ impl Limit {
 
 /// A close under way.
 pub(crate) struct Closing {
-    world: CommId,
-    limit: Limit,
+    limit: CloseLimit,
     next_ping: Instant,
     idle_periods: u32,
-    /// A sum of the open requests' ids at the last ping, which changes when one ends.
-    open_sum: u64,
-    /// The first error that [`Closing::drain`] has met.
-    drain_error: Option<tautline_driver::Error>,
-}
-
-/// The caller's requests that a close cuts short.
-#[derive(Default)]
-struct OpenRequests {
-    /// The receiver of each send.
-    sends: Vec<ProcessId>,
-    /// Whether a receive may have got one of those.
-    is_any_undecided: bool,
-    others: usize,
-}
-
-impl OpenRequests {
-    fn of(engine: &Engine) -> Self {
-        let mut open = Self::default();
-        for (_, request) in engine.core.requests.unfinished() {
-            match (&request.state, &request.owner) {
-                (_, Owner::Protocol(..)) | (State::Concluding(..), _) => {}
-                (State::Send(send), _) => {
-                    open.sends.push(send.to);
-                    open.is_any_undecided |= send.delivery() == Delivery::Possibly;
-                }
-                _ => open.others += 1,
-            }
-        }
-        open
-    }
+    /// A sum of the running requests' ids at the last ping, which changes when one of them ends.
+    running_sum: u64,
+    /// The first error that [`Closing::try_drain`] has met.
+    drain_error: Option<driver::Error>,
 }
 
 impl Closing {
-    /// Begins to close an endpoint whose caller takes no more outcomes.
-    fn begin(engine: &mut Borrowed<'_>, world: CommId, limit: Limit) -> Self {
-        Self::begin_with(engine, world, limit, |_| false)
+    /// Cancels the receives, which only the caller could finish. With `queues_are_read`, a matched
+    /// receive in a completion queue is left to finish.
+    pub fn begin(engine: &mut Borrowed<'_>, limit: CloseLimit, queues_are_read: bool) -> Self {
+        let now = engine.now();
+        engine.parts().1.linger.begin(now);
+        engine.begin_closing(queues_are_read);
+        // A failure or a revoke that has arrived must be passed on before this rank leaves.
+        engine.poll_until(|_| false);
+        let (idle_periods, running_sum, drain_error) = Default::default();
+        Self { limit, next_ping: now + PING_PERIOD, idle_periods, running_sum, drain_error }
     }
 
-    /// Begins to close a shared endpoint. A receive in the pump's queue that has been matched may
-    /// still be awaited, and is left to finish.
-    pub fn begin_shared(engine: &mut Borrowed<'_>, world: CommId, limit: Limit) -> Self {
-        Self::begin_with(engine, world, limit, |owner| matches!(owner, Owner::Queue { .. }))
-    }
-
-    fn begin_with(
-        engine: &mut Borrowed<'_>,
-        world: CommId,
-        limit: Limit,
-        is_awaited: fn(&Owner) -> bool,
-    ) -> Self {
-        give_up_receives(engine, is_awaited);
-        let next_ping = engine.now() + PING_PERIOD;
-        Self { world, limit, next_ping, idle_periods: 0, open_sum: 0, drain_error: None }
-    }
-
-    pub fn tighten(&mut self, limit: Limit) {
+    /// Takes the tighter of its limit and this one.
+    pub fn tighten(&mut self, limit: CloseLimit) {
         self.limit = self.limit.tighter(limit);
     }
 
     /// Makes progress until the open requests have ended, or are to be given up.
-    fn wait(&mut self, engine: &mut Borrowed<'_>) {
-        while !engine.wait_until(self.next_look(), is_ready) && !self.is_over(engine) {}
+    pub fn wait(&mut self, engine: &mut Borrowed<'_>) {
+        while !engine.wait_until(self.next_check(), is_ready) && !self.must_give_up(engine) {}
     }
 
-    /// Says without waiting whether that time has come. If not, it makes sure that an armed endpoint
-    /// wakes up for the next look.
+    /// Says without waiting whether that time has come. If not, this makes sure that an armed
+    /// endpoint wakes up for the next check.
     pub fn poll(&mut self, engine: &mut Engine) -> bool {
-        let is_due = self.next_look().is_some_and(|at| at <= engine.now());
-        let done = is_ready(engine) || is_due && self.is_over(engine);
-        engine.set_close_alarm(self.next_look().filter(|_| !done));
-        done
+        let is_due = self.next_check().is_some_and(|at| at <= engine.now());
+        let is_over = is_ready(engine) || is_due && self.must_give_up(engine);
+        engine.parts().1.linger.set_wakeup(self.next_check().filter(|_| !is_over));
+        engine.set_alarm();
+        is_over
     }
 
-    fn next_look(&self) -> Option<Instant> {
+    fn next_check(&self) -> Option<Instant> {
         match self.limit {
-            Limit::Deadline(deadline) => deadline,
-            Limit::IdlePeers => Some(self.next_ping),
+            CloseLimit::Deadline(deadline) => deadline,
+            CloseLimit::IdlePeers => Some(self.next_ping),
         }
     }
 
-    /// At the time of [`Closing::next_look`]: whether the open requests are to be given up.
-    fn is_over(&mut self, engine: &mut Engine) -> bool {
-        matches!(self.limit, Limit::Deadline(_)) || self.is_in_vain(engine)
+    /// At the next check: whether the deadline has passed, or the peers have been idle for too long.
+    fn must_give_up(&mut self, engine: &mut Engine) -> bool {
+        if let CloseLimit::Deadline(_) = self.limit {
+            return true;
+        }
+        let (cx, services) = engine.parts();
+        let running = || cx.requests().running();
+        let running_sum = running().fold(0, |sum: u64, (id, _)| sum.wrapping_add(id.0));
+        let partners = FxHashSet::from_iter(running().filter_map(|(_, request)| request.partner()));
+        let busy = partners.into_iter().filter(|&it| !services.pings.is_idle(cx, it)).count();
+        if std::mem::replace(&mut self.running_sum, running_sum) != running_sum {
+            self.idle_periods = 0;
+        }
+        self.idle_periods += u32::from(busy == 0 && cost_of_leaving(engine).is_none());
+        self.next_ping = engine.now() + PING_PERIOD;
+        self.idle_periods >= IDLE_PERIODS
     }
 
     /// After [`Closing::poll`], drains the links as far as that goes without waiting. `None` once
     /// [`Closing::end`] need not wait for them. The engine must make no progress meanwhile.
-    pub fn drain(&mut self, engine: &mut Engine) -> Option<Armed> {
-        let (deadline, driver) = (self.limit.deadline(), &mut engine.courier.driver);
+    pub fn try_drain(&mut self, engine: &mut Engine) -> Option<Armed> {
+        let (deadline, driver) = (self.limit.deadline(), engine.parts().0.driver_mut());
         // A simulated endpoint has no descriptor to sleep on, and its waits hold up no other.
         if driver.descriptor().is_none() || deadline.is_some_and(|at| at <= driver.now()) {
             return None;
@@ -159,125 +134,96 @@ impl Closing {
         driver.try_drain(&mut self.drain_error)
     }
 
-    /// Ends a period, and says whether the peers have been idle for too long.
-    fn is_in_vain(&mut self, engine: &mut Engine) -> bool {
-        let open = || engine.core.requests.unfinished();
-        let open_sum = open().fold(0, |sum: u64, (id, _)| sum.wrapping_add(id.0));
-        let peers = FxHashSet::from_iter(open().filter_map(|(_, request)| p2p::partner(request)));
-        let busy = peers.into_iter().filter(|&peer| !ping::is_idle(&mut engine.core, peer)).count();
-        if std::mem::replace(&mut self.open_sum, open_sum) != open_sum {
-            self.idle_periods = 0;
-        }
-        let awaits_a_call = engine.protocols.faults.cost_of_leaving(&engine.core).is_some();
-        self.idle_periods += u32::from(busy == 0 && !awaits_a_call);
-        self.next_ping = engine.now() + PING_PERIOD;
-        self.idle_periods >= IDLE_PERIODS
-    }
-
     /// Drains the links and leaves. An error says what has been cut short.
-    pub fn end(mut self, engine: &mut Engine) -> Result<()> {
+    pub fn end(self, engine: &mut Engine, world: CommId) -> Result<()> {
         engine.put_back();
-        let open = OpenRequests::of(engine);
-        let cost = engine.protocols.faults.cost_of_leaving(&engine.core);
-        let (deadline, why) = match self.limit {
-            Limit::Deadline(deadline) => (deadline, "the deadline passed".to_owned()),
-            Limit::IdlePeers => {
-                (None, format!("the other ranks took nothing for {IDLE_PERIODS} s"))
+        let (mut receivers, mut is_undecided, mut others) = (Vec::new(), false, 0);
+        for (_, request) in engine.cx().requests().running() {
+            match request.delivery() {
+                _ if matches!(request.owner(), Owner::Service(_))
+                    || request.outcome().is_some() => {}
+                Some(delivery) => {
+                    receivers.extend(request.partner());
+                    is_undecided |= delivery == Delivery::Possibly;
+                }
+                None => others += 1,
             }
-        };
-        let closed = engine.shut_down(deadline);
-        let closed = self.drain_error.take().map_or(closed, |error| Err(error.into()));
-        let peers = engine.courier.driver.undrained().iter();
-        let undrained = Vec::from_iter(peers.filter_map(|&it| engine.core.processes.of_peer(it)));
-
-        let mut losses = Vec::new();
-        if !undrained.is_empty() {
-            losses
-                .push(format!("completed sends to {} may be lost", self.name(engine, &undrained)));
         }
-        if !open.sends.is_empty() {
-            let (count, to) = (open.sends.len(), self.name(engine, &open.sends));
-            let were = if open.is_any_undecided { "may not have been" } else { "were not" };
+        let cost = cost_of_leaving(engine);
+        let closed = engine.shut_down(self.limit.deadline());
+        let closed = self.drain_error.map_or(closed, |error| Err(error.into()));
+
+        let (cx, mut losses) = (engine.cx(), Vec::new());
+        let world = cx.comms()[world].members();
+        let undrained = cx.driver().undrained().iter().filter_map(|&peer| cx.peers().of_peer(peer));
+        let undrained = Vec::from_iter(undrained);
+        if !undrained.is_empty() {
+            let to = list_ranks(world, &undrained);
+            losses.push(format!("completed sends to {to} may be lost"));
+        }
+        if !receivers.is_empty() {
+            let (count, to) = (receivers.len(), list_ranks(world, &receivers));
+            let were = if is_undecided { "may not have been" } else { "were not" };
             losses.push(format!("open sends to {to} {were} delivered ({count} in all)"));
         }
-        if open.others > 0 {
-            losses.push(format!("other requests were cut short ({} in all)", open.others));
+        if others > 0 {
+            losses.push(format!("other requests were cut short ({others} in all)"));
         }
         losses.extend(cost.map(str::to_owned));
         if losses.is_empty() {
-            return engine.unheard.take().map_or(closed, Err);
+            return engine.completions().take_unheard().map_or(closed, Err);
         }
-        let error = Error::new(ErrorKind::TimedOut, format!("{why}: {}", losses.join("; ")));
-        let is_undecided = !undrained.is_empty() || open.is_any_undecided;
-        Err(if is_undecided { error.with_delivery(Delivery::Possibly) } else { error })
-    }
-
-    /// Lists processes by their ranks in the world.
-    fn name(&self, engine: &Engine, processes: &[ProcessId]) -> String {
-        let members = &engine.core.contexts[self.world].members;
-        let ranks = BTreeSet::from_iter(processes.iter().map(|&process| members.rank_of(process)));
-        let name = |rank: &Option<u32>| {
-            rank.map_or("a process outside the world".into(), |rank| format!("rank {rank}"))
+        let why = match self.limit {
+            CloseLimit::Deadline(_) => "the deadline passed".to_owned(),
+            CloseLimit::IdlePeers => format!("the other ranks took nothing for {IDLE_PERIODS} s"),
         };
-        let names = Vec::from_iter(ranks.iter().take(LISTED_RANKS).map(name)).join(", ");
-        match ranks.len().saturating_sub(LISTED_RANKS) {
-            0 => names,
-            more => format!("{names} and {more} more"),
-        }
+        let error = Error::new(ErrorKind::TimedOut, format!("{why}: {}", losses.join("; ")));
+        let may_have_arrived = is_undecided || !undrained.is_empty();
+        Err(if may_have_arrived { error.with_delivery(Delivery::Possibly) } else { error })
     }
 }
 
-pub(super) fn run(engine: &mut Borrowed<'_>, world: CommId, limit: Limit) -> Result<()> {
-    let mut closing = Closing::begin(engine, world, limit);
-    closing.wait(engine);
-    closing.end(engine)
-}
-
-/// Gives up all that only the caller could finish.
-fn give_up_receives(engine: &mut Borrowed<'_>, is_awaited: fn(&Owner) -> bool) {
-    // Two ranks that close with unreceived sends to each other must not wait for each other.
-    engine.core.closing = true;
-    engine.core.news.push_back(News::Closing);
-    for comm in engine.core.contexts.ids() {
-        p2p::purge(&mut engine.core, comm, &[Channel::User], Refusal::Closing);
-    }
-    // Other ranks need a collective to finish, as they need a send to.
-    let unwanted = |request: &Request| {
-        matches!(request.state, State::Receive(_))
-            && !matches!(request.owner, Owner::Protocol(Family::Collective, _))
-    };
-    let mut cursor = 0;
-    while let Some(id) = engine.core.requests.next_wanted(&mut cursor, unwanted) {
-        let has_owner = engine.core.requests.get(id).is_some_and(|it| is_awaited(&it.owner));
-        match has_owner && !unread::is_fetcher(&engine.core, id) {
-            true => p2p::cancel(&mut engine.core, id),
-            false => engine.cancel(id),
-        }
-    }
-
-    // News that has arrived must not leave with this rank.
-    engine.poll_until(|_| false);
-}
-
-/// Whether nothing is open, and no peer is owed anything.
+/// Whether no request is running, and no peer is owed anything.
 fn is_ready(engine: &mut Engine) -> bool {
-    let all_said = |engine: &Engine| {
-        let mut links =
-            engine.core.processes.iter().filter_map(|(_, process)| process.link.as_ref());
-        // The driver would report a note that is lost with a departing peer as an error.
-        engine.courier.notes_in_flight == 0 && links.all(|link| link.notes.is_empty())
-    };
-    engine.core.requests.all_ended()
-        && Family::ALL.into_iter().all(|family| engine.protocols.get(family).is_quiet(&engine.core))
-        && all_said(engine)
+    let (cx, services) = (engine.cx(), engine.services());
+    let has_spread =
+        || cx.detector().has_told(cx.peers()) && services.revokes.groups().next().is_none();
+    !cx.requests().is_any_running()
+        && (!services.linger.is_spreading() || has_spread())
+        && cost_of_leaving(engine).is_none()
+        // The driver would report a frame that is lost with a departing peer as an error.
+        && !cx.has_frames_in_flight()
+        && !cx.peers().ids().any(|process| cx.peers().has_queued_frames(process))
 }
 
-/// The outcome of a request that was open when the engine shut down because of `why`.
+/// What would go wrong if this rank left before a rank that computes has made a call.
+fn cost_of_leaving(engine: &Engine) -> Option<&'static str> {
+    if engine.cx().detector().awaits_greetings() {
+        return Some("a rank that has made no call since it joined will see a crash");
+    }
+    let is_unsent = engine.services().revokes.is_any_unsent(engine.cx().peers());
+    is_unsent.then_some("a revoke has reached no other rank")
+}
+
+/// The outcome of a request that was open when the endpoint shut down because of `why`.
 pub(crate) fn last_outcome(engine: &Engine, id: RequestId, why: &Error) -> Result<Status> {
-    let error = why.clone().without_delivery();
-    match engine.core.requests.get(id).map(|request| &request.state) {
-        Some(State::Done(outcome, _) | State::Concluding(outcome, _)) => outcome.clone(),
-        Some(State::Send(send)) => Err(error.during("send").with_delivery(send.delivery())),
+    let (request, error) = (engine.cx().requests().get(id), why.clone().without_delivery());
+    match request.map_or((None, None), |request| (request.outcome(), request.delivery())) {
+        (Some(outcome), _) => outcome.clone(),
+        (_, Some(delivery)) => Err(error.during("send").with_delivery(delivery)),
         _ => Err(error),
+    }
+}
+
+/// Lists processes by their ranks in the world.
+fn list_ranks(world: &Members, processes: &[ProcessId]) -> String {
+    let ranks = BTreeSet::from_iter(processes.iter().map(|&process| world.rank_of(process)));
+    let name = |rank: &Option<u32>| {
+        rank.map_or("a process outside the world".into(), |rank| format!("rank {rank}"))
+    };
+    let names = Vec::from_iter(ranks.iter().take(LISTED_RANKS).map(name)).join(", ");
+    match ranks.len().saturating_sub(LISTED_RANKS) {
+        0 => names,
+        more => format!("{names} and {more} more"),
     }
 }

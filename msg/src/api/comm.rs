@@ -1,81 +1,42 @@
 //! Communicators, and sending and receiving on them.
 
 use std::fmt;
-use std::time::Instant;
 
 use bytemuck::Pod;
+use tautline_core::{
+    Channel, CommId, Counters, Dst, Envelope, Error, ErrorKind, Issued, Owner, Pattern, RequestId,
+    Result, SendMode, Src, Status, Wanted,
+};
 
-use super::request::{admit_buffer, is_in_scope};
-use super::{Deadline, Endpoint, Message, Request, Source, Status, Tag};
-use crate::buffer::{BufferMut, Dst, Payload, Seal, Segments, Src};
-use crate::courier::{Begun, Envelope};
-use crate::engine::{Borrowed, Drain, Engine};
-use crate::error::{Error, ErrorKind, Failed, Result, out_of_memory};
-use crate::matching::{Pattern, Place};
-use crate::p2p::{self, Mode, receive};
-use crate::state::{CommId, Counters, Owner, RequestId};
-use crate::wire::Channel;
+use super::engine::{Borrowed, Engine, block_on};
+use super::{Deadline, Endpoint, Failed, Message, Request, Source, Tag};
+use crate::buffer::{BufferMut, Payload, Seal, borrow, borrow_all, borrow_mut};
+use crate::services::collective::Types;
 
 /// A group of ranks with a message space of its own. It is a cheap view that can be copied.
 ///
 /// Messages from one rank to another are matched in the order in which they were sent.
 #[derive(Clone, Copy)]
 pub struct Comm<'e> {
-    pub(crate) endpoint: &'e Endpoint,
-    pub(crate) id: CommId,
-    pub(crate) deadline: Deadline,
+    pub(super) endpoint: &'e Endpoint,
+    pub(super) id: CommId,
+    pub(super) deadline: Deadline,
     /// What the byte buffers of its collectives hold.
-    pub(crate) types: crate::Types,
+    pub(super) types: Types,
     rank: u32,
     size: u32,
 }
 
-/// Waits for a request over borrowed memory, which not even a panic may leave open.
-#[inline]
-pub(crate) fn block_on(
-    engine: &mut Borrowed<'_>,
-    id: RequestId,
-    deadline: Option<Instant>,
-) -> Result<Status> {
-    struct Guard<'a, 'e>(&'a mut Borrowed<'e>, RequestId);
-
-    impl Drop for Guard<'_, '_> {
-        fn drop(&mut self) {
-            self.0.drain(&[self.1], Drain::CancelAll);
-        }
-    }
-
-    let guard = Guard(engine, id);
-    let outcome = guard.0.complete(id, deadline);
-    std::mem::forget(guard);
-    engine.after_call();
-    outcome
-}
-
-fn in_vain() -> Error {
+fn endless_wait() -> Error {
     Error::invalid("it would wait for ever, since only this rank could end it; use a request")
-}
-
-#[cold]
-fn end_if_in_vain(engine: &mut Engine, id: RequestId) {
-    engine.settle();
-    if !engine.core.requests.is_done(id) {
-        p2p::abort(&mut engine.core, id, &in_vain());
-    }
 }
 
 impl<'e> Comm<'e> {
     #[inline]
-    pub(crate) fn new(endpoint: &'e Endpoint, engine: &mut Engine, id: CommId) -> Result<Self> {
-        let context = engine.core.contexts.live(id)?;
-        Ok(Self {
-            endpoint,
-            id,
-            deadline: Deadline::NEVER,
-            types: Default::default(),
-            rank: context.rank,
-            size: context.members.len() as u32,
-        })
+    pub(super) fn new(endpoint: &'e Endpoint, engine: &Engine, id: CommId) -> Result<Self> {
+        let comm = engine.cx().comms().live(id)?;
+        let (rank, size) = (comm.rank(), comm.members().len() as u32);
+        Ok(Self { endpoint, id, deadline: Deadline::NEVER, types: Types::default(), rank, size })
     }
 
     /// This process's rank, from 0.
@@ -91,11 +52,13 @@ impl<'e> Comm<'e> {
     }
 
     /// A name for it that can be stored beside the endpoint.
+    #[inline]
     pub fn id(&self) -> CommId {
         self.id
     }
 
     /// The endpoint that it belongs to.
+    #[inline]
     pub fn endpoint(&self) -> &'e Endpoint {
         self.endpoint
     }
@@ -111,19 +74,20 @@ impl<'e> Comm<'e> {
     /// one past the receiver's budget, waits for its receive.
     #[inline]
     pub fn send<T: Pod>(&self, to: usize, tag: u64, data: &[T]) -> Result<()> {
-        self.send_bytes(to, tag, Src::of(data).bytes())
+        borrow(data, |data| self.send_one(to, tag, data))
     }
 
     /// As [`Comm::send`], but returns only once a receive has matched the message.
     pub fn ssend<T: Pod>(&self, to: usize, tag: u64, data: &[T]) -> Result<()> {
-        self.send_blocking(to, tag, Segments::one(Src::of(data)), Mode::Synchronous)
+        borrow(data, |data| {
+            self.send_any(self.envelope(to, tag, SendMode::Synchronous, true), &[data])
+        })
     }
 
     /// Sends several slices as one message.
     pub fn send_gathered(&self, to: usize, tag: u64, parts: &[&[u8]]) -> Result<()> {
-        let mut data = Segments::default();
-        parts.iter().for_each(|part| data.push(Src::of(part)));
-        self.send_blocking(to, tag, data, Mode::Standard)
+        let envelope = self.envelope(to, tag, SendMode::Standard, true);
+        borrow_all(parts, |pieces| self.send_any(envelope, pieces)).map_err(|it| it.during("send"))
     }
 
     /// Starts a [`Comm::send`]. A wrong argument, [`ErrorKind::Retry`] and
@@ -135,14 +99,7 @@ impl<'e> Comm<'e> {
         tag: u64,
         data: B,
     ) -> Result<Request<'e, B>, Failed<B>> {
-        if is_in_scope(&data, self.endpoint)
-            && self.endpoint.engine().core.requests.has_room()
-            && let [whole] = data.segments(Seal).pieces()
-            && let Some(status) = self.send_inlined(to, tag, whole.bytes())
-        {
-            return Ok(Request::ended(self.endpoint, data, status));
-        }
-        self.send_owned(to, tag, data, Mode::Standard)
+        self.start_send(self.envelope(to, tag, SendMode::Standard, false), data)
     }
 
     /// Starts a [`Comm::ssend`].
@@ -152,7 +109,7 @@ impl<'e> Comm<'e> {
         tag: u64,
         data: B,
     ) -> Result<Request<'e, B>, Failed<B>> {
-        self.send_owned(to, tag, data, Mode::Synchronous)
+        self.start_send(self.envelope(to, tag, SendMode::Synchronous, false), data)
     }
 
     /// Receives a message into the start of `into`. `from` and `tag` may be [`Any`](super::Any).
@@ -163,24 +120,8 @@ impl<'e> Comm<'e> {
         tag: impl Into<Tag>,
         into: &mut [T],
     ) -> Result<Status> {
-        self.receive_bytes(from.into(), tag.into(), Dst::of(into))
-    }
-
-    fn receive_bytes(&self, from: Source, tag: Tag, mut into: Dst) -> Result<Status> {
-        match self.recv_inlined(from, tag, into.bytes_mut()) {
-            Some(status) => Ok(status),
-            None => self.await_receive(from, tag, into),
-        }
-    }
-
-    #[inline(never)]
-    fn await_receive(&self, from: Source, tag: Tag, into: Dst) -> Result<Status> {
-        let engine = &mut self.endpoint.engine();
-        let pattern = self.pattern(engine, from, tag).map_err(|error| error.during("receive"))?;
-        let id =
-            receive::start(&mut engine.core, self.id, Channel::User, pattern, into, Owner::Caller)
-                .map_err(|why| out_of_memory(why).during("receive"))?;
-        self.block_on(engine, id, self.size == 1)
+        let (from, tag) = (from.into(), tag.into());
+        borrow_mut(into, |into| self.receive_one(from, tag, into))
     }
 
     /// Receives a message of any length into a new vector.
@@ -210,41 +151,25 @@ impl<'e> Comm<'e> {
         &self,
         from: impl Into<Source>,
         tag: impl Into<Tag>,
-        mut into: B,
-    ) -> Result<Request<'e, B>, Failed<B>> {
-        let (from, tag) = (from.into(), tag.into());
-        let mut engine = self.endpoint.engine();
-        if let Some(pattern) = unchecked(from, tag)
-            && admit_buffer(&into, self.endpoint, &engine).is_ok()
-            && let Some(id) = engine.post_directly(self.id, pattern, into.dst(Seal), None)
-        {
-            return Ok(Request::open(self.endpoint, into, id));
-        }
-        drop(engine);
-        self.start_receive(from, tag, into)
-    }
-
-    #[inline(never)]
-    fn start_receive<B: BufferMut>(
-        &self,
-        from: Source,
-        tag: Tag,
         into: B,
     ) -> Result<Request<'e, B>, Failed<B>> {
-        let mut taken = 0;
-        let started = Request::start(self.endpoint, "receive", into, |engine, into| {
-            let pattern = self.pattern(engine, from, tag)?;
-            let (core, into) = (&mut engine.core, into.dst(Seal));
-            if let Some((status, serial)) =
-                receive::take_kept(core, self.id, Channel::User, pattern, into)
-            {
-                taken = serial;
-                return Ok(Begun::Ended(status));
-            }
-            let id = receive::start(core, self.id, Channel::User, pattern, into, Owner::Caller);
-            id.map(Begun::Open).map_err(out_of_memory)
-        });
-        started.map(|request| request.with_message(self.id, taken))
+        let (from, tag) = (from.into(), tag.into());
+        Request::start_with(
+            self.endpoint,
+            "receive",
+            into,
+            #[inline(always)]
+            |engine, into| {
+                engine.admit()?;
+                let wanted = self.wanted(from, tag, into.dst(Seal))?;
+                engine.parts().0.post_receive(wanted, Owner::Caller).map(Issued::Pending)
+            },
+            |engine, issued| {
+                if let Issued::Pending(id) = issued {
+                    engine.end_receive_call(id);
+                }
+            },
+        )
     }
 
     /// Sends and receives at once, so that ranks which exchange messages cannot deadlock. If the
@@ -255,8 +180,9 @@ impl<'e> Comm<'e> {
         (from, recv_tag, into): (impl Into<Source>, impl Into<Tag>, &mut [R]),
     ) -> Result<Status> {
         let (from, recv_tag) = (from.into(), recv_tag.into());
-        self.envelope(&mut self.endpoint.engine(), to, send_tag)
-            .map_err(|error| error.during("send"))?;
+        let receiver =
+            self.endpoint.engine().cx().comms().live(self.id).and_then(|it| it.member(to));
+        receiver.map_err(|error| error.during("send"))?;
         let deadline = self.deadline.resolve(&self.endpoint.engine());
         self.endpoint.scope(|scope| {
             let receive = self.irecv(from, recv_tag, scope.lend_mut(into))?;
@@ -267,9 +193,8 @@ impl<'e> Comm<'e> {
 
     /// Waits until a message could be received, and describes it without receiving it.
     pub fn probe(&self, from: impl Into<Source>, tag: impl Into<Tag>) -> Result<Status> {
-        let (from, tag, mut engine) = (from.into(), tag.into(), self.endpoint.engine());
-        let place = self.await_message(&mut engine, from, tag)?;
-        Ok(self.describe(&mut engine, place))
+        let pattern = self.pattern(from.into(), tag.into());
+        pattern.and_then(|pattern| self.await_message(pattern)).map_err(|it| it.during("probe"))
     }
 
     /// As [`Comm::probe`], but never blocks.
@@ -278,16 +203,13 @@ impl<'e> Comm<'e> {
         from: impl Into<Source>,
         tag: impl Into<Tag>,
     ) -> Result<Option<Status>> {
-        let (from, tag, mut engine) = (from.into(), tag.into(), self.endpoint.engine());
-        let place = self.look_for_message(&mut engine, from, tag)?;
-        Ok(place.map(|place| self.describe(&mut engine, place)))
+        let pattern = self.pattern(from.into(), tag.into());
+        pattern.and_then(|pattern| self.poll_for_message(pattern)).map_err(|it| it.during("probe"))
     }
 
     /// As [`Comm::probe`], but takes the message, so that no other receive can get it.
     pub fn mprobe(&self, from: impl Into<Source>, tag: impl Into<Tag>) -> Result<Message<'e>> {
-        let (from, tag, mut engine) = (from.into(), tag.into(), self.endpoint.engine());
-        let place = self.await_message(&mut engine, from, tag)?;
-        self.claim(&mut engine, place)
+        self.claim(self.probe(from, tag)?)
     }
 
     /// As [`Comm::mprobe`], but never blocks.
@@ -296,160 +218,180 @@ impl<'e> Comm<'e> {
         from: impl Into<Source>,
         tag: impl Into<Tag>,
     ) -> Result<Option<Message<'e>>> {
-        let (from, tag, mut engine) = (from.into(), tag.into(), self.endpoint.engine());
-        let place = self.look_for_message(&mut engine, from, tag)?;
-        place.map(|place| self.claim(&mut engine, place)).transpose()
+        self.try_probe(from, tag)?.map(|status| self.claim(status)).transpose()
     }
 
     /// What has passed between this endpoint and the process that has this rank.
     pub fn counters(&self, rank: usize) -> Result<Counters> {
-        let (rank, mut engine) = (self.member(rank)?, self.endpoint.engine());
-        let process = engine.core.contexts.live(self.id)?.members[rank as usize];
-        Ok(engine.core.processes.counters(process))
+        let engine = self.endpoint.engine();
+        Ok(engine.cx().peers().counters(engine.cx().comms().live(self.id)?.member(rank)?))
     }
 
     /// Checks a rank that the caller has named.
     #[inline]
-    pub(crate) fn member(&self, rank: usize) -> Result<u32> {
-        if rank < self.size() {
-            return Ok(rank as u32);
-        }
-        Err(Error::invalid(format!("there is no rank {rank} in a communicator of {}", self.size)))
+    pub(super) fn member(&self, rank: usize) -> Result<u32> {
+        if rank < self.size() { Ok(rank as u32) } else { Err(no_such_rank(rank, self.size)) }
     }
 
     #[inline(always)]
-    fn envelope(&self, engine: &mut Engine, to: usize, tag: u64) -> Result<Envelope> {
-        engine.core.contexts.live(self.id)?;
-        Ok(Envelope { comm: self.id, channel: Channel::User, to: self.member(to)?, tag })
-    }
-
-    #[inline(always)]
-    fn pattern(&self, engine: &mut Engine, from: Source, tag: Tag) -> Result<Pattern> {
-        engine.core.contexts.live(self.id)?;
-        Ok(Pattern { source: from.0.map(|rank| self.member(rank)).transpose()?, tag: tag.0 })
-    }
-
-    fn send_bytes(&self, to: usize, tag: u64, data: &[u8]) -> Result<()> {
-        match self.send_inlined(to, tag, data) {
-            Some(_) => Ok(()),
-            None => self.send_blocking(to, tag, Segments::one(Src::of(data)), Mode::Standard),
-        }
-    }
-
-    #[inline(never)]
-    fn send_blocking(&self, to: usize, tag: u64, data: Segments, mode: Mode) -> Result<()> {
-        let mut engine = self.endpoint.engine();
-        engine.before_call();
-        let envelope = self.envelope(&mut engine, to, tag).map_err(|error| error.during("send"))?;
-        let Engine { core, courier, .. } = &mut *engine;
-        let begun = courier.send(core, envelope, data, mode, Owner::Caller);
-        match begun.map_err(|why| out_of_memory(why).during("send"))? {
-            Begun::Ended(_) => engine.after_call(),
-            Begun::Open(id) => {
-                p2p::send::attend(core, id);
-                self.block_on(&mut engine, id, to == self.rank())?;
-            }
-        }
-        Ok(())
-    }
-
-    #[inline(never)]
-    fn send_owned<B: Payload>(
+    pub(crate) fn envelope(
         &self,
         to: usize,
         tag: u64,
-        data: B,
-        mode: Mode,
-    ) -> Result<Request<'e, B>, Failed<B>> {
-        Request::start(self.endpoint, "send", data, |engine, data| {
-            engine.before_call();
-            let envelope = self.envelope(engine, to, tag)?;
-            let (Engine { core, courier, .. }, data) = (engine, data.segments(Seal));
-            courier.send(core, envelope, data, mode, Owner::Caller).map_err(out_of_memory)
+        mode: SendMode,
+        is_blocking: bool,
+    ) -> Envelope {
+        Envelope { comm: self.id, channel: Channel::User, to, tag, mode, is_blocking }
+    }
+
+    #[inline(always)]
+    fn pattern(&self, from: Source, tag: Tag) -> Result<Pattern> {
+        Ok(Pattern { source: from.0.map(|rank| self.member(rank)).transpose()?, tag: tag.0 })
+    }
+
+    #[inline(always)]
+    pub(crate) fn wanted(&self, from: Source, tag: Tag, into: Dst) -> Result<Wanted> {
+        Ok(Wanted {
+            comm: self.id,
+            channel: Channel::User,
+            pattern: self.pattern(from, tag)?,
+            into,
         })
     }
 
-    /// What this rank `alone` could end is ended at once or never, since the rank is in this call.
-    #[inline]
-    fn block_on(&self, engine: &mut Borrowed<'_>, id: RequestId, alone: bool) -> Result<Status> {
-        let deadline = self.deadline.resolve(engine);
-        if alone && deadline.is_none() {
-            end_if_in_vain(engine, id);
-        }
-        block_on(engine, id, deadline)
+    /// The one copy of a standard send that all element types share.
+    fn send_one(&self, to: usize, tag: u64, data: Src) -> Result<()> {
+        self.send_blocking(self.envelope(to, tag, SendMode::Standard, true), &[data])
     }
 
-    fn await_message(&self, engine: &mut Borrowed<'_>, from: Source, tag: Tag) -> Result<Place> {
-        let deadline = self.deadline.resolve(engine);
-        loop {
-            if let Some(place) = self.look_for_message(engine, from, tag)? {
-                return Ok(place);
+    fn send_any(&self, envelope: Envelope, pieces: &[Src]) -> Result<()> {
+        self.send_blocking(envelope, pieces)
+    }
+
+    #[inline(always)]
+    pub(crate) fn send_blocking(&self, envelope: Envelope, pieces: &[Src]) -> Result<()> {
+        let mut engine = self.endpoint.engine();
+        engine.before_call();
+        match engine.parts().0.send(envelope, pieces, Owner::Caller) {
+            Ok(Issued::Done(_)) => {
+                engine.note_change();
+                Ok(())
             }
-            let pattern = self.pattern(engine, from, tag)?;
-            if deadline.is_none() && self.size == 1 {
-                return Err(in_vain().during("probe"));
+            Ok(Issued::Pending(id)) => {
+                wait_for(engine, id, self.deadline, envelope.to == self.rank()).map(drop)
             }
-            let news = |engine: &mut Engine| {
-                !matches!(receive::probe(&mut engine.core, self.id, pattern), Ok(None))
-            };
-            if !engine.wait_until(deadline, news) {
-                return Err(Error::timed_out().during("probe"));
-            }
+            Err(error) => Err(error.during("send")),
         }
     }
 
-    fn look_for_message(
+    #[inline(always)]
+    fn start_send<B: Payload>(
         &self,
-        engine: &mut Borrowed<'_>,
-        from: Source,
-        tag: Tag,
-    ) -> Result<Option<Place>> {
-        let pattern = self.pattern(engine, from, tag).map_err(|error| error.during("probe"))?;
-        if let Some(rank) = pattern.source {
-            let process = engine.core.contexts[self.id].members[rank as usize];
-            engine.core.processes.watch(process);
+        envelope: Envelope,
+        data: B,
+    ) -> Result<Request<'e, B>, Failed<B>> {
+        Request::start_with(
+            self.endpoint,
+            "send",
+            data,
+            #[inline(always)]
+            |engine, data| {
+                engine.before_call();
+                engine.admit()?;
+                data.with_pieces(
+                    Seal,
+                    #[inline(always)]
+                    |pieces| engine.parts().0.send(envelope, pieces, Owner::Caller),
+                )
+            },
+            |engine, issued| match issued {
+                Issued::Done(_) => engine.note_change(),
+                Issued::Pending(_) => engine.end_call(),
+            },
+        )
+    }
+
+    /// The one copy of a blocking receive that all element types share.
+    fn receive_one(&self, from: Source, tag: Tag, into: Dst) -> Result<Status> {
+        self.receive_blocking(from, tag, into)
+    }
+
+    #[inline(always)]
+    pub(crate) fn receive_blocking(&self, from: Source, tag: Tag, into: Dst) -> Result<Status> {
+        let wanted = self.wanted(from, tag, into).map_err(|error| error.during("receive"))?;
+        let mut engine = self.endpoint.engine();
+        engine.send_batches();
+        match engine.parts().0.receive(wanted, Owner::Caller) {
+            Ok(Issued::Done(status)) => {
+                engine.end_short_call();
+                Ok(status)
+            }
+            Ok(Issued::Pending(id)) => wait_for(engine, id, self.deadline, self.size == 1),
+            Err(error) => Err(error.during("receive")),
         }
-        engine.poll_until(|engine| {
-            matches!(receive::probe(&mut engine.core, self.id, pattern), Ok(Some(_)))
-        });
-        receive::probe(&mut engine.core, self.id, pattern).map_err(|error| error.during("probe"))
     }
 
-    fn describe(&self, engine: &mut Engine, place: Place) -> Status {
-        let (label, message) = engine.core.contexts[self.id].matcher(Channel::User).message(place);
-        p2p::status(label.source, label.tag, message.len() as usize)
+    fn await_message(&self, pattern: Pattern) -> Result<Status> {
+        let deadline = self.deadline.resolve(&self.endpoint.engine());
+        loop {
+            if let Some(status) = self.poll_for_message(pattern)? {
+                return Ok(status);
+            }
+            if deadline.is_none() && self.size == 1 {
+                return Err(endless_wait());
+            }
+            let has_answer =
+                |engine: &mut Engine| !matches!(engine.parts().0.probe(self.id, pattern), Ok(None));
+            if !self.endpoint.engine().wait_until(deadline, has_answer) {
+                return Err(Error::timed_out());
+            }
+        }
     }
 
-    fn claim(&self, engine: &mut Engine, place: Place) -> Result<Message<'e>> {
-        engine.core.requests.admit().map_err(|error| error.during("probe"))?;
-        let status = self.describe(engine, place);
-        let claim = Some(receive::claim(&mut engine.core, self.id, place));
-        Ok(Message { endpoint: self.endpoint, claim, status, deadline: self.deadline })
+    fn poll_for_message(&self, pattern: Pattern) -> Result<Option<Status>> {
+        let mut engine = self.endpoint.engine();
+        if let Some(rank) = pattern.source {
+            let process = engine.cx().comms().live(self.id)?.members()[rank as usize];
+            engine.parts().0.watch(process);
+        }
+        // Messages that have arrived come before any failure.
+        engine.poll_until(|engine| matches!(engine.parts().0.probe(self.id, pattern), Ok(Some(_))));
+        engine.parts().0.probe(self.id, pattern)
+    }
+
+    /// Takes the message that a probe has just found.
+    fn claim(&self, status: Status) -> Result<Message<'e>> {
+        let mut engine = self.endpoint.engine();
+        let (cx, _) = engine.parts();
+        cx.admit_request().map_err(|error| error.during("probe"))?;
+        let pattern = Pattern { source: Some(status.source as u32), tag: Some(status.tag) };
+        let id = cx.claim(self.id, pattern).expect("the probe has found a message");
+        Ok(Message { endpoint: self.endpoint, claim: Some(id), status, deadline: self.deadline })
     }
 }
 
-/// The first halves of calls, for the C libraries to inline. Each does all that its call would, or
-/// nothing. They are not covered by the promise of compatibility.
-#[doc(hidden)]
-impl<'e> Comm<'e> {
-    #[inline(always)]
-    pub fn send_inlined(&self, to: usize, tag: u64, data: &[u8]) -> Option<Status> {
-        self.endpoint.engine().send_directly(self.id, Channel::User, to, tag, data)
-    }
-
-    #[inline(always)]
-    pub fn recv_inlined(&self, from: Source, tag: Tag, into: &mut [u8]) -> Option<Status> {
-        let (pattern, engine) = (unchecked(from, tag)?, &mut *self.endpoint.engine());
-        let status = engine.receive_directly(self.id, Channel::User, pattern, Dst::of(into))?;
-        engine.after_direct_call();
-        Some(status)
-    }
+#[cold]
+fn no_such_rank(rank: usize, size: u32) -> Error {
+    Error::invalid(format!("there is no rank {rank} in a communicator of {size}"))
 }
 
-/// A pattern whose rank has yet to be looked up.
-#[inline(always)]
-fn unchecked(from: Source, tag: Tag) -> Option<Pattern> {
-    Some(Pattern { source: from.0.map(u32::try_from).transpose().ok()?, tag: tag.0 })
+/// Waits for the request of a blocking call. If `only_this_rank` could end the request, it ends at
+/// once or never, since this rank is in the call.
+#[inline(never)]
+fn wait_for(
+    mut engine: Borrowed<'_>,
+    id: RequestId,
+    deadline: Deadline,
+    only_this_rank: bool,
+) -> Result<Status> {
+    let deadline = deadline.resolve(&engine);
+    if only_this_rank && deadline.is_none() {
+        engine.settle();
+        if !engine.cx().requests().is_done(id) {
+            engine.parts().0.abort(id, &endless_wait());
+        }
+    }
+    block_on(&mut engine, id, deadline)
 }
 
 impl fmt::Debug for Comm<'_> {

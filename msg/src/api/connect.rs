@@ -5,17 +5,19 @@ mod tests;
 
 use std::time::Instant;
 
+use tautline_core::{CommId, Error, Issued, Result};
 use tautline_driver::{Address, Reach, Secret};
 
-use super::{Comm, Deadline, Endpoint, Request, Unjoined};
+use crate::api::comm::Comm;
+use crate::api::endpoint::Endpoint;
+use crate::api::engine::Borrowed;
+use crate::api::open::Unjoined;
+use crate::api::request::{Failed, Request};
+use crate::api::values::Deadline;
 use crate::buffer::Held;
-use crate::courier::Begun;
-use crate::engine::{Borrowed, Engine};
-use crate::error::{Error, Failed, Result};
 use crate::services::connect::Attempt;
 use crate::services::connect::frames::CONNECTOR;
 use crate::settings::Settings;
-use crate::state::CommId;
 
 impl Endpoint {
     /// Opens a job of one rank, ignoring any launcher. It can [connect](Endpoint::connect) to and
@@ -62,7 +64,7 @@ impl Endpoint {
         let deadline = deadline.resolve(&engine);
         let connected = connect(&mut engine, address, deadline);
         engine.after_call();
-        Comm::new(self, &mut engine, connected.map_err(|error| error.during("connect"))?)
+        Comm::new(self, &engine, connected.map_err(|error| error.during("connect"))?)
     }
 
     /// Forms a communicator with the endpoint that has waited longest in [`Endpoint::connect`].
@@ -76,22 +78,20 @@ impl Endpoint {
             if let Some(comm) = accept(&mut engine)? {
                 break comm;
             }
-            if !engine.wait_until(deadline, |engine| engine.protocols.connections.waiting() > 0) {
+            if !engine.wait_until(deadline, |engine| engine.services().connections.waiting() > 0) {
                 return Err(Error::timed_out().during("accept"));
             }
         };
         // Send the `Welcome` now, since the caller may never call the library again.
-        let connector = engine.core.contexts[comm].members[CONNECTOR as usize];
-        engine.wait_until(deadline, |engine| {
-            engine.core.processes.link(connector).is_none_or(|link| link.notes.is_empty())
-        });
-        Comm::new(self, &mut engine, comm)
+        let connector = engine.cx().comms()[comm].members()[CONNECTOR as usize];
+        engine.wait_until(deadline, |engine| !engine.cx().peers().has_queued_frames(connector));
+        Comm::new(self, &engine, comm)
     }
 
     /// As [`Endpoint::accept`], but never blocks.
     pub fn try_accept(&self) -> Result<Option<Comm<'_>>> {
         let mut engine = self.engine();
-        accept(&mut engine)?.map(|comm| Comm::new(self, &mut engine, comm)).transpose()
+        accept(&mut engine)?.map(|comm| Comm::new(self, &engine, comm)).transpose()
     }
 
     /// Starts a request that ends once a connector is waiting for [`Endpoint::try_accept`]. The
@@ -102,7 +102,8 @@ impl Endpoint {
     pub fn incoming<B: Held + 'static>(&self, token: B) -> Result<Request<'_, B>, Failed<B>> {
         let world = self.world().id();
         Request::start(self, "accept", token, |engine, _| {
-            Ok(Begun::Open(engine.protocols.connections.listen(&mut engine.core, world)))
+            let (cx, services) = engine.parts();
+            Ok(Issued::Pending(services.connections.listen(cx, world)))
         })
     }
 }
@@ -110,8 +111,8 @@ impl Endpoint {
 fn accept(engine: &mut Borrowed<'_>) -> Result<Option<CommId>> {
     // Read what has arrived first, so that a connector that has given up is not accepted.
     engine.poll_until(|_| false);
-    let Engine { core, protocols, .. } = &mut **engine;
-    let comm = protocols.connections.accept(core).map_err(|error| error.during("accept"))?;
+    let (cx, services) = engine.parts();
+    let comm = services.connections.accept(cx).map_err(|error| error.during("accept"))?;
     if comm.is_some() {
         engine.after_call();
     }
@@ -124,13 +125,13 @@ fn connect(
     deadline: Option<Instant>,
 ) -> Result<CommId> {
     loop {
-        let Engine { core, courier, protocols, .. } = &mut **engine;
-        protocols.connections.start_connect(core, courier, address)?;
+        let (cx, services) = engine.parts();
+        services.connections.start_connect(cx, address)?;
         engine.wait_until(deadline, |engine| {
-            engine.protocols.connections.can_finish_connect(&engine.core)
+            engine.services().connections.can_finish_connect(engine.cx())
         });
-        let Engine { core, protocols, .. } = &mut **engine;
-        if let Attempt::Connected(comm) = protocols.connections.finish_connect(core)? {
+        let (cx, services) = engine.parts();
+        if let Attempt::Connected(comm) = services.connections.finish_connect(cx)? {
             return Ok(comm);
         }
         if deadline.is_some_and(|deadline| engine.now() >= deadline) {

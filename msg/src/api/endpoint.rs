@@ -4,16 +4,14 @@ use std::cell::RefCell;
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
-use tautline_driver::{Address, Armed, MemoryKind, Region};
+use tautline_core::{CommId, Error, ErrorKind, Result};
+use tautline_driver::{Address, Armed, MemoryKind, Region, log};
 use tautline_launch::Session;
 
-use super::close::{self, Limit};
-use super::queue::adopt_dropped_queues;
+use super::close::{CloseLimit, Closing};
+use super::engine::{Borrowed, Drain, Engine};
 use super::{Comm, Deadline};
 use crate::buffer::{Scope, run_scope};
-use crate::engine::{Borrowed, Engine};
-use crate::error::{Error, ErrorKind, Result};
-use crate::state::CommId;
 
 /// One rank of a job: its links, communicators and open requests.
 ///
@@ -21,16 +19,26 @@ use crate::state::CommId;
 /// Nothing moves unless its owner calls it. Dropping it is [`Endpoint::close`] with the result
 /// ignored.
 pub struct Endpoint {
-    /// Never borrowed twice, since no call runs the caller's code while it holds this.
-    pub(super) engine: RefCell<Engine>,
-    pub(super) world: CommId,
+    /// This is never borrowed twice, since no call runs the caller's code while it holds it.
+    engine: RefCell<Engine>,
+    world: CommId,
     /// `None` once closing has begun.
-    pub(crate) close_timeout: Option<Duration>,
-    /// Dropped after the endpoint has closed.
-    pub(super) _session: Option<Session>,
+    close_timeout: Option<Duration>,
+    /// Dropped after the endpoint has closed, which tells the launcher.
+    _session: Option<Session>,
 }
 
 impl Endpoint {
+    pub(super) fn new(
+        engine: Engine,
+        world: CommId,
+        close_timeout: Duration,
+        session: Option<Session>,
+    ) -> Self {
+        let close_timeout = Some(close_timeout);
+        Self { engine: RefCell::new(engine), world, close_timeout, _session: session }
+    }
+
     /// The communicator of all ranks that the job started with.
     #[inline]
     pub fn world(&self) -> Comm<'_> {
@@ -44,12 +52,12 @@ impl Endpoint {
     /// The communicator that [`Comm::id`] named on this endpoint, unless it has been freed.
     #[inline]
     pub fn comm(&self, id: CommId) -> Result<Comm<'_>> {
-        Comm::new(self, &mut self.engine(), id)
+        Comm::new(self, &self.engine(), id)
     }
 
     /// Where other endpoints reach this one.
     pub fn address(&self) -> Address {
-        self.engine().courier.driver.address().clone()
+        self.engine().cx().driver().address().clone()
     }
 
     /// The time on the clock that deadlines refer to, which is virtual in a simulation.
@@ -60,7 +68,7 @@ impl Endpoint {
     /// Allocates zeroed memory that is registered once, so that a card needs no registration or
     /// copy for messages in it.
     pub fn allocate(&self, bytes: usize) -> Result<Region> {
-        Ok(self.engine().courier.driver.allocate(bytes, MemoryKind::Host)?)
+        Ok(self.engine().parts().0.driver_mut().allocate(bytes, MemoryKind::Host)?)
     }
 
     /// Runs `body` with a [`Scope`] that lends borrowed slices to non-blocking operations.
@@ -85,7 +93,10 @@ impl Endpoint {
         &self,
         body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> R,
     ) -> R {
-        run_scope(self, body)
+        run_scope(self, body, |requests, is_unwinding| {
+            let how = if is_unwinding { Drain::CancelAll } else { Drain::FinishSends };
+            self.engine().drain(requests, how);
+        })
     }
 
     /// Takes in what has happened, and moves open requests along. Never blocks.
@@ -100,8 +111,7 @@ impl Endpoint {
     pub fn wait_for_progress(&self, deadline: impl Into<Deadline>) -> bool {
         let (deadline, mut engine) = (deadline.into(), self.engine());
         let deadline = deadline.resolve(&engine);
-        let mut happened =
-            !engine.is_settled() || engine.protocols.collectives.has_reduction_call();
+        let mut happened = has_work(&engine);
         engine.wait_until(deadline, |_| std::mem::replace(&mut happened, true))
     }
 
@@ -110,11 +120,11 @@ impl Endpoint {
     #[doc(hidden)]
     #[inline]
     pub fn take_in_at_hand(&self, limit: usize) {
-        if limit > 0 && self.engine().courier.driver.has_more() {
+        if limit > 0 && self.engine().cx().driver().has_more() {
             let mut left = limit;
             self.engine().poll_until(|engine| {
                 left -= 1;
-                left == 0 || !engine.courier.driver.has_more()
+                left == 0 || !engine.cx().driver().has_more()
             });
         }
     }
@@ -124,13 +134,13 @@ impl Endpoint {
     #[doc(hidden)]
     #[inline]
     pub fn error_count(&self) -> u64 {
-        self.engine().core.requests.error_count
+        self.engine().cx().requests().error_count()
     }
 
     /// A descriptor that an event loop can poll for reading, after [`Endpoint::arm`].
     pub fn descriptor(&self) -> Result<OwnedFd> {
         let engine = self.engine();
-        let descriptor = engine.courier.driver.descriptor();
+        let descriptor = engine.cx().driver().descriptor();
         let descriptor =
             descriptor.ok_or_else(|| Error::invalid("a simulated endpoint has no descriptor"))?;
         descriptor.try_clone_to_owned().map_err(|why| Error::new(ErrorKind::Local, why.to_string()))
@@ -145,12 +155,13 @@ impl Endpoint {
     pub fn arm(&self) -> Armed {
         let mut engine = self.engine();
         engine.send_batches();
-        let eventful = std::mem::take(&mut engine.eventful);
-        let chores = engine.protocols.collectives.has_reduction_call();
-        if eventful || chores || !engine.is_settled() || engine.queues.hold_outcomes() {
+        if std::mem::take(&mut engine.has_changed)
+            || has_work(&engine)
+            || engine.completions().hold_any()
+        {
             return Armed::Busy;
         }
-        engine.courier.driver.arm()
+        engine.parts().0.driver_mut().arm()
     }
 
     /// Leaves the job in good order. It waits for open sends and until every completed one is sure
@@ -160,58 +171,68 @@ impl Endpoint {
     ///
     /// An error names a send that nobody was waiting for and that failed, or what was cut short.
     pub fn close(mut self) -> Result<()> {
-        self.close_as_set()
+        self.close_within(self.close_limit())
     }
 
     /// As [`Endpoint::close`], with a deadline of the caller's as the only limit.
     pub fn close_by(mut self, deadline: impl Into<Deadline>) -> Result<()> {
         let deadline = deadline.into();
+        let limit = CloseLimit::Deadline(deadline.resolve(&self.engine()));
+        self.close_within(limit)
+    }
+
+    /// The limit on closing that the settings give.
+    pub(crate) fn close_limit(&self) -> CloseLimit {
+        CloseLimit::of_timeout(self.close_timeout.unwrap_or(Duration::MAX), self.now())
+    }
+
+    /// Notes that closing has begun, so that dropping the endpoint does not close it again.
+    pub(crate) fn set_closing(&mut self) {
         self.close_timeout = None;
-        let limit = Limit::Deadline(deadline.resolve(&self.engine()));
-        self.close_within(limit)
     }
 
-    fn close_as_set(&mut self) -> Result<()> {
-        let Some(timeout) = self.close_timeout.take() else { return Ok(()) };
-        let limit = Limit::of_timeout(timeout, &self.engine());
-        self.close_within(limit)
+    fn close_within(&mut self, limit: CloseLimit) -> Result<()> {
+        self.set_closing();
+        let engine = &mut self.engine();
+        let mut closing = Closing::begin(engine, limit, false);
+        closing.wait(engine);
+        closing.end(engine, self.world).map_err(|error| error.during("close"))
     }
 
-    fn close_within(&self, limit: Limit) -> Result<()> {
-        close::run(&mut self.engine(), self.world, limit).map_err(|error| error.during("close"))
-    }
-
-    /// For a caller whose cancel must either have no effect at all or let the operation complete:
-    /// it waits for the peer's answer, however long that takes.
+    /// For a caller whose cancel must either have no effect at all or let the operation complete.
+    /// A cancel then waits for the peer's answer, however long that takes.
     #[doc(hidden)]
-    pub fn await_verdicts(&self) {
-        self.engine().awaits_verdicts = true;
+    pub fn set_cancel_awaits_peer(&self) {
+        self.engine().cancel_awaits_peer = true;
     }
 
-    /// For a caller whose buffers cannot be leaked: closing waits past its deadline for a peer that
-    /// has been stopped in the middle of a write.
+    /// For a caller whose buffers cannot be leaked. Closing then waits past its deadline for a peer
+    /// that has been stopped in the middle of a write.
     #[doc(hidden)]
-    pub fn outwait_writers(&self) {
-        self.engine().outwaits_writers = true;
+    pub fn set_close_awaits_writers(&self) {
+        self.engine().close_awaits_writers = true;
     }
 
     #[inline(always)]
     pub(crate) fn engine(&self) -> Borrowed<'_> {
-        let mut engine = Borrowed::new(&self.engine);
-        if engine.queues.estates.any() {
-            adopt_dropped_queues(&mut engine);
-        }
-        engine
+        Borrowed::new(&self.engine)
     }
+}
+
+/// Whether progress has something to do without a new event.
+#[inline]
+fn has_work(engine: &Engine) -> bool {
+    !engine.is_settled() || engine.services().collectives.has_reduction_call()
 }
 
 impl Drop for Endpoint {
     fn drop(&mut self) {
         // A rank that panics has not departed in good order. Its engine cuts the peers off instead.
         if !std::thread::panicking()
-            && let Err(error) = self.close_as_set()
+            && self.close_timeout.is_some()
+            && let Err(error) = self.close_within(self.close_limit())
         {
-            crate::log!(warn, %error, "the endpoint was dropped and did not close cleanly");
+            log!(warn, %error, "the endpoint was dropped and did not close cleanly");
         }
     }
 }

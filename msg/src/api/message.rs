@@ -2,21 +2,20 @@
 
 use bytemuck::Pod;
 
-use super::{Deadline, Endpoint, Request, Status};
-use crate::buffer::{BufferMut, Dst, Seal};
-use crate::courier::Begun;
-use crate::error::{Error, Failed, Result};
-use crate::p2p::{self, receive};
-use crate::state::RequestId;
+use tautline_core::{Error, Issued, RequestId, Result, Status};
+
+use super::engine::{Borrowed, block_on};
+use super::{Deadline, Endpoint, Failed, Request};
+use crate::buffer::{BufferMut, Seal, borrow_mut};
 
 /// A message that no other receive can match any more. Dropping this drops the message.
 #[must_use = "dropping it drops the message"]
 pub struct Message<'e> {
     pub(super) endpoint: &'e Endpoint,
-    /// Taken as the message is received.
+    /// `None` once the message is being received.
     pub(super) claim: Option<RequestId>,
     pub(super) status: Status,
-    /// That of the view which has probed.
+    /// The deadline of the view that has probed.
     pub(super) deadline: Deadline,
 }
 
@@ -30,25 +29,30 @@ impl<'e> Message<'e> {
     pub fn recv<T: Pod>(mut self, into: &mut [T]) -> Result<Status> {
         let id = self.claim.take().expect("a message is received only once");
         let mut engine = self.endpoint.engine();
-        receive::redeem(&mut engine.core, id, Dst::of(into));
         let deadline = self.deadline.resolve(&engine);
-        super::block_on(&mut engine, id, deadline)
+        borrow_mut(into, |into| {
+            engine.parts().0.receive_claimed(id, into);
+            block_on(&mut engine, id, deadline)
+        })
     }
 
-    /// Starts to receive it. If that is refused, for want of memory or because another endpoint's
-    /// scope has lent the buffer, the message goes to the next matching receive.
+    /// Starts to receive it. If that is refused, because another endpoint's scope has lent the
+    /// buffer, the message goes to the next matching receive.
     pub fn irecv<B: BufferMut>(mut self, into: B) -> Result<Request<'e, B>, Failed<B>> {
         let id = self.claim.take().expect("a message is received only once");
-        let started = Request::resume(self.endpoint, "receive", into, |engine, into| {
-            receive::redeem(&mut engine.core, id, into.dst(Seal));
-            Ok(Begun::Open(id))
+        let begin = |engine: &mut Borrowed<'_>, into: &mut B| {
+            engine.parts().0.receive_claimed(id, into.dst(Seal));
+            Ok(Issued::Pending(id))
+        };
+        let started = Request::start_with(self.endpoint, "receive", into, begin, |engine, _| {
+            engine.after_call()
         });
         started.inspect_err(|_| self.let_go(id))
     }
 
     fn let_go(&self, id: RequestId) {
         let mut engine = self.endpoint.engine();
-        engine.orphan(id, None);
+        engine.orphan(id, false, None);
         engine.put_back();
         engine.after_call();
     }
@@ -57,7 +61,7 @@ impl<'e> Message<'e> {
 impl Drop for Message<'_> {
     fn drop(&mut self) {
         if let Some(id) = self.claim {
-            p2p::abort(&mut self.endpoint.engine().core, id, &Error::cancelled());
+            self.endpoint.engine().parts().0.abort(id, &Error::cancelled());
             self.let_go(id);
         }
     }

@@ -1,32 +1,20 @@
 //! Opening an endpoint and joining a job.
 
-use std::cell::RefCell;
-use std::hash::BuildHasher;
-use std::sync::Arc;
-
-use rustc_hash::FxBuildHasher;
-use tautline_driver::{self as driver, Address, Config, Failure, Reach, Secret};
+use tautline_core::{Error, ErrorKind, Limits, Progress, Result, admit};
+use tautline_driver::{self as driver, Address, Config, Reach, Secret};
 use tautline_launch::{JoinError, MAX_SIZE, Session, online_cpus};
 
 use super::Endpoint;
-use crate::Cause;
-use crate::courier::Courier;
-use crate::engine::Engine;
-use crate::error::{Error, ErrorKind, Result, admit};
-use crate::fault::Faults;
+use super::engine::Engine;
+use crate::services::Services;
+use crate::services::failures::Failures;
 use crate::settings::Settings;
-use crate::state::{Contexts, Core, Members, Processes};
-use crate::wire::Greeting;
 
 /// Joins the job that this process was started in, with settings from the `TAUTLINE_*` variables.
 /// Without a launcher, that is a job of one. It returns once a few other ranks watch this one, so
 /// that its death would be noticed.
 pub fn init() -> Result<Endpoint> {
     Endpoint::join(&Settings::from_env()?)
-}
-
-fn is_watched(engine: &mut Engine) -> bool {
-    engine.protocols.faults.is_watched(&engine.core, &engine.courier)
 }
 
 impl Endpoint {
@@ -41,22 +29,23 @@ impl Endpoint {
         })?;
         let (addresses, session) = joining.exchange(unjoined.address()).map_err(join_error)?;
         let endpoint = unjoined.assemble(rank, &addresses, session)?;
-        // First incarnations are all in this call. A replacement's neighbours may be computing.
+        // First incarnations are all in this call. A replacement's watchers may be computing.
         if endpoint.incarnation() == 0 {
-            endpoint.await_neighbours(settings);
+            endpoint.await_watchers(settings);
         }
         Ok(endpoint)
     }
 
-    /// A neighbour that is stopped is not dead, so running out of time here is no error.
-    pub(crate) fn await_neighbours(&self, settings: &Settings) {
+    /// Waits for the links to the ranks that watch this one. A rank that is stopped is not dead, so
+    /// running out of time here is no error.
+    pub(crate) fn await_watchers(&self, settings: &Settings) {
         let deadline = self.now().checked_add(settings.join.timeout);
-        self.engine().wait_until(deadline, is_watched);
+        self.engine().wait_until(deadline, |engine| engine.is_watched());
     }
 
-    /// Makes progress, and says whether the links to the neighbours have been made.
-    pub(crate) fn meet_neighbours(&self) -> bool {
-        self.engine().poll_until(is_watched)
+    /// Makes progress, and says whether those links have been made.
+    pub(crate) fn meet_watchers(&self) -> bool {
+        self.engine().poll_until(|engine| engine.is_watched())
     }
 }
 
@@ -86,7 +75,7 @@ impl Endpoint {
 /// ```
 pub struct Unjoined {
     driver: driver::Endpoint,
-    greeting: Greeting,
+    limits: Limits,
     settings: Settings,
 }
 
@@ -95,7 +84,7 @@ fn default_budget_bytes(job_size: usize) -> usize {
     ((256 << 20) / job_size.max(1)).clamp(256 << 10, 4 << 20)
 }
 
-/// Joining takes a few copies of each rank's address, and its records.
+/// Checks the heap for joining, which takes a few copies of each rank's address and its entries.
 fn check_heap(job_size: usize) -> Result<()> {
     admit(job_size * 1024)
 }
@@ -145,10 +134,12 @@ impl Unjoined {
             Error::invalid(format!("an eager budget of {budget_bytes} bytes is too large"))
         })?;
         check_heap(job_size)?;
-        let greeting = Greeting { budget_bytes, max_requests: settings.max_requests };
+        let eager_limit_bytes = settings.eager_limit_bytes.unwrap_or(usize::MAX);
+        let limits =
+            Limits { budget_bytes, max_requests: settings.max_requests, eager_limit_bytes };
         let mut config = settings.driver.clone();
-        config.greeting = bytemuck::cast(greeting);
-        Ok(Self { driver: open(&mut config)?, greeting, settings: settings.clone() })
+        config.greeting = limits.greeting();
+        Ok(Self { driver: open(&mut config)?, limits, settings: settings.clone() })
     }
 
     /// What the other ranks need to be told. It holds no secret.
@@ -174,45 +165,15 @@ impl Unjoined {
         addresses: &[Option<Address>],
         mut session: Option<Session>,
     ) -> Result<Endpoint> {
-        let Self { mut driver, greeting, settings } = self;
+        let Self { mut driver, limits, settings } = self;
         let host = driver.address().host();
         let neighbours =
             addresses.iter().flatten().filter(|address| address.host() == host).count();
         driver.set_crowded(settings.crowded.unwrap_or_else(|| neighbours > online_cpus()));
-        driver.reserve_peers(addresses.len());
-
-        let mut processes = Processes::new(rank as u32, addresses.len());
-        let mut members = Vec::with_capacity(addresses.len());
-        for (index, address) in addresses.iter().enumerate() {
-            let peer =
-                address.as_ref().filter(|_| index != rank).map(|address| driver.add_peer(address));
-            let peer = peer.transpose()?;
-            if let Some(first) = peer.and_then(|peer| processes.of_peer(peer)) {
-                let why = format!("ranks {} and {index} have the same address", first.index());
-                return Err(Error::invalid(why));
-            }
-            let process = processes.add(peer);
-            if address.is_none() {
-                processes[process].failure =
-                    Some(Failure::new(Cause::Crashed, "it ended before it joined"));
-            }
-            members.push(process);
-        }
-
-        let mut courier = Courier::new(driver, greeting, settings.eager_limit_bytes);
-        if let Some(link) = processes.stir(processes.me) {
-            courier.set_up(link, None);
-        }
-        let mut contexts = Contexts::new(rank as u64);
-        contexts.issuer = FxBuildHasher.hash_one(courier.driver.address().to_bytes()) as u32;
-        let world = contexts.insert(Contexts::WORLD, Arc::new(Members::new(members)), &processes);
-        let mut core = Core::new(processes, contexts, settings.max_requests);
-        core.launcher = session.as_mut().and_then(Session::take_reporter);
-        let faults = Faults::start(&mut core, &mut courier, world, addresses);
-        let mut engine = Engine::new(core, courier);
-        engine.protocols.faults = faults;
-        let close_timeout = Some(settings.driver.close_timeout);
-        Ok(Endpoint { engine: RefCell::new(engine), world, close_timeout, _session: session })
+        let reporter = session.as_mut().and_then(Session::take_reporter);
+        let services = Services { failures: Failures::new(reporter), ..Services::default() };
+        let (progress, world) = Progress::join(driver, limits, (rank as u32, addresses), services)?;
+        Ok(Endpoint::new(Engine::new(progress), world, settings.driver.close_timeout, session))
     }
 }
 

@@ -1,9 +1,9 @@
 //! How messages reach a rank.
 
+use tautline_core::Result;
 use tautline_driver::Transport;
 
 use super::Comm;
-use crate::error::Result;
 
 /// How messages reach another rank.
 #[derive(Clone, Debug)]
@@ -22,15 +22,14 @@ pub struct Path {
 impl Comm<'_> {
     /// How messages reach a rank, once a link to it is up. There is none to this rank.
     pub fn path(&self, rank: usize) -> Result<Option<Path>> {
-        let (rank, mut engine) = (self.member(rank)?, self.endpoint.engine());
-        let process = engine.core.contexts.live(self.id)?.members[rank as usize];
-        let process = &engine.core.processes[process];
-        let link = process.peer.and_then(|peer| engine.courier.driver.link(peer));
-        Ok(link.zip(process.link.as_ref()).map(|(link, terms)| Path {
+        let engine = self.endpoint.engine();
+        let (cx, process) = (engine.cx(), engine.cx().comms().live(self.id)?.member(rank)?);
+        let link = cx.link(process).zip(cx.peers().eager_limit_bytes(process));
+        Ok(link.map(|(link, eager_limit_bytes)| Path {
             transport: link.transport,
             description: link.path.clone(),
             fallback: link.fallback.clone(),
-            eager_limit_bytes: terms.eager_limit_bytes,
+            eager_limit_bytes,
         }))
     }
 }

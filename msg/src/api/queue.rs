@@ -3,17 +3,13 @@
 use std::sync::Arc;
 
 use slab::Slab;
-use tautline_driver::internal::heap::Table;
+use tautline_core::{Completion, Issued, Owner, RequestId, Result, ReturnedMessage, Status, admit};
 
+use super::dropped_queues::{DroppedQueue, DroppedQueues};
+use super::engine::Engine;
 use super::request::outcome;
-use super::{Deadline, Endpoint, Outcome, Request, Status};
+use super::{Deadline, Endpoint, Outcome, Request};
 use crate::buffer::{Held, Seal};
-use crate::courier::Begun;
-use crate::engine::Engine;
-use crate::error::{Result, out_of_memory};
-use crate::p2p::{self, unread, unread::Unread};
-use crate::queues::{Ended, Estate, Estates};
-use crate::state::{Owner, RequestId};
 
 /// Collects the outcomes of requests, each with a 64-bit value of the caller's.
 ///
@@ -24,10 +20,13 @@ use crate::state::{Owner, RequestId};
 /// Its methods panic if given a request or an endpoint other than the one it was made for.
 pub struct CompletionQueue<B: Held> {
     number: u32,
-    estates: Arc<Estates>,
+    dropped: Arc<DroppedQueues>,
     /// Outcomes stay with the endpoint until they are taken, so that it never sleeps on one.
-    entries: Slab<(Option<RequestId>, u64, B)>,
+    entries: Slab<Entry<B>>,
 }
+
+/// A request's id, unless it was done at once, with the caller's value and the buffer.
+type Entry<B> = (Option<RequestId>, u64, B);
 
 /// Names a request in a [`CompletionQueue`], for cancelling it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,8 +35,9 @@ pub struct Ticket(Option<(u32, RequestId)>);
 impl<B: Held> CompletionQueue<B> {
     /// An empty queue for requests of `endpoint`.
     pub fn new(endpoint: &Endpoint) -> Self {
-        let queues = &mut endpoint.engine().queues;
-        Self { number: queues.open(), estates: queues.estates.clone(), entries: Slab::new() }
+        let mut engine = endpoint.engine();
+        let (number, dropped) = (engine.completions().open(), engine.dropped_queues().clone());
+        Self { number, dropped, entries: Slab::new() }
     }
 
     /// Makes room for `more` requests, or says that there is no memory for them.
@@ -45,8 +45,13 @@ impl<B: Held> CompletionQueue<B> {
     pub fn try_reserve(&mut self, endpoint: &Endpoint, more: usize) -> Result<()> {
         let mut engine = endpoint.engine();
         self.check(&engine);
-        self.entries.make_room(more).map_err(out_of_memory)?;
-        engine.queues.make_room(self.number, self.len() + more).map_err(out_of_memory)
+        let (len, capacity) = (self.len().saturating_add(more), self.entries.capacity());
+        if len > capacity {
+            // A slab cannot try to grow, so the heap is checked first.
+            admit(len.max(2 * capacity).saturating_mul(size_of::<(usize, Entry<B>)>()))?;
+            self.entries.reserve(more);
+        }
+        engine.completions().try_reserve(self.number, len)
     }
 
     /// Takes a request over. Its outcome will come out with `value`.
@@ -61,26 +66,23 @@ impl<B: Held> CompletionQueue<B> {
     #[inline]
     pub(crate) fn push_as<A: Held>(
         &mut self,
-        mut request: Request<'_, A>,
+        request: Request<'_, A>,
         value: u64,
         wrap: impl FnOnce(A, Ticket) -> B,
     ) -> Ticket {
         self.check(&request.endpoint().engine());
-        let (context, receipt) = request.take_receipt().unwrap_or_default();
-        let (endpoint, begun, buffer) = request.into_parts();
+        let (endpoint, issued, buffer) = request.into_parts();
         let entry = self.entries.vacant_key() as u32;
-        let id = if let Begun::Open(id) = begun { Some(id) } else { None };
+        let id = if let Issued::Pending(id) = issued { Some(id) } else { None };
         let ticket = Ticket(id.map(|id| (entry, id)));
         self.entries.insert((id, value, wrap(buffer, ticket)));
         let mut engine = endpoint.engine();
-        match begun {
-            Begun::Ended(status) => {
-                let ended = Ended { entry, outcome: Ok(status), context, receipt };
-                engine.queues.deliver(self.number, ended);
+        match issued {
+            Issued::Done(status) => {
+                engine.completions().push(self.number, entry, Completion::done(status))
             }
-            Begun::Open(id) => {
-                engine.core.requests.reassign(id, Owner::Queue { queue: self.number, entry });
-                p2p::end_if_interrupted(&mut engine.core, id);
+            Issued::Pending(id) => {
+                engine.reassign(id, Owner::Queue(self.number, entry));
                 engine.after_call();
             }
         }
@@ -103,15 +105,14 @@ impl<B: Held> CompletionQueue<B> {
     }
 
     /// Treats a request as dropped, except that its outcome still comes out. Call
-    /// [`Engine::put_back`] afterwards.
-    pub(crate) fn forsake(&mut self, engine: &mut Engine, ticket: Ticket) {
+    /// `put_back` on the engine afterwards.
+    pub(crate) fn abandon(&mut self, engine: &mut Engine, ticket: Ticket) {
         let Some((id, buffer)) = self.find(ticket) else { return };
-        if buffer.contents(Seal).is_some() {
-            unread::reclaim(&mut engine.core, id);
-        }
-        engine.forsake(id);
-        // No later receive will want its message.
-        if engine.core.closing && engine.core.requests.receive(id).is_some() {
+        engine.abandon(id, buffer.contents(Seal).is_some());
+        // No later receive will want the message, so there is no need to fetch it.
+        if engine.cx().is_closing()
+            && engine.cx().requests().get(id).is_some_and(|it| it.is_receive())
+        {
             engine.cancel(id);
         }
     }
@@ -151,89 +152,49 @@ impl<B: Held> CompletionQueue<B> {
         self.check(&engine);
         if !self.is_empty() {
             let deadline = deadline.resolve(&engine);
-            engine.wait_until(deadline, |engine| self.has_outcome(engine));
+            engine.wait_until(deadline, |engine| engine.completions().has_any(self.number));
         }
         self.outcomes(endpoint)
-    }
-
-    #[inline]
-    pub(crate) fn has_outcome(&self, engine: &Engine) -> bool {
-        engine.queues.has_outcome(self.number)
     }
 
     /// The engine is not borrowed between two items, so the caller may use the endpoint there.
     #[inline]
     fn outcomes(&mut self, endpoint: &Endpoint) -> impl Iterator<Item = (u64, Outcome<B>)> {
         std::iter::from_fn(|| {
-            let ended = endpoint.engine().queues.take(self.number)?;
-            let (_, value, buffer) = self.entries.remove(ended.entry as usize);
-            Some((value, outcome(ended.outcome, buffer)))
+            let (entry, completion) = endpoint.engine().completions().pop(self.number)?;
+            let (_, value, buffer) = self.entries.remove(entry as usize);
+            Some((value, outcome(completion.outcome, buffer)))
         })
     }
 
-    /// The next outcome, with its message for whoever may yet have to put that back.
-    pub(crate) fn take_with_unread(
+    /// The next outcome, with a receive's message in case nobody takes the outcome.
+    pub(crate) fn take_with_message(
         &mut self,
         endpoint: &Endpoint,
-    ) -> Option<(B, Result<Status>, Option<Unread>)> {
-        let mut ended = endpoint.engine().queues.take(self.number)?;
-        let (_, _, buffer) = self.entries.remove(ended.entry as usize);
-        let message = buffer.contents(Seal).and_then(|_| ended.take_unread());
-        Some((buffer, ended.outcome, message))
+    ) -> Option<(B, Result<Status>, Option<ReturnedMessage>)> {
+        let (entry, mut completion) = endpoint.engine().completions().pop(self.number)?;
+        let (_, _, buffer) = self.entries.remove(entry as usize);
+        let message = buffer.contents(Seal).and_then(|_| completion.take_message());
+        Some((buffer, completion.outcome, message))
     }
 
     #[inline]
     fn check(&self, engine: &Engine) {
-        let same = Arc::ptr_eq(&self.estates, &engine.queues.estates);
-        assert!(same, "this completion queue belongs to another endpoint");
+        let is_own = Arc::ptr_eq(&self.dropped, engine.dropped_queues());
+        assert!(is_own, "this completion queue belongs to another endpoint");
     }
 }
 
 impl<B: Held> Drop for CompletionQueue<B> {
     fn drop(&mut self) {
         let is_readable = self.entries.iter().all(|(_, entry)| entry.2.contents(Seal).is_some());
-        let mut list = Vec::new();
-        let fits = list.make_room(self.len()).is_ok();
-        let entries = self.entries.drain();
-        if fits {
-            list.extend(entries.map(|(id, _, buffer)| (id, buffer.into_retained(Seal))));
-        } else {
-            entries.for_each(std::mem::forget);
-        }
-        let (number, entries) = (self.number, fits.then_some(list));
-        self.estates.add(Estate { number, is_readable, entries });
+        let entries = self.entries.drain().map(|(id, _, buffer)| (id, buffer.into_retained(Seal)));
+        self.dropped.add(DroppedQueue {
+            number: self.number,
+            is_readable,
+            entries: entries.collect(),
+        });
     }
-}
-
-/// Treats the requests of queues that have been dropped as dropped too.
-#[cold]
-pub(super) fn adopt_dropped_queues(engine: &mut Engine) {
-    for Estate { number, is_readable, entries } in engine.queues.estates.take() {
-        // First, since the messages of those that have ended lie in the entries' buffers.
-        for mut ended in engine.queues.close(number) {
-            if is_readable && let Some(message) = ended.take_unread() {
-                unread::add(&mut engine.core, message);
-            }
-            engine.overhear(ended.outcome);
-        }
-        let adopt = |engine: &mut Engine, id, buffer| {
-            if is_readable {
-                unread::reclaim(&mut engine.core, id);
-            }
-            engine.orphan(id, buffer);
-        };
-        if let Some(entries) = entries {
-            let open = entries.into_iter().filter_map(|(id, buffer)| Some((id?, buffer)));
-            open.for_each(|(id, buffer)| adopt(engine, id, buffer));
-            continue;
-        }
-        let is_its = |request: &crate::state::Request| matches!(request.owner, Owner::Queue { queue, .. } if queue == number);
-        let mut cursor = 0;
-        while let Some(id) = engine.core.requests.next_wanted(&mut cursor, is_its) {
-            adopt(engine, id, None);
-        }
-    }
-    engine.put_back();
 }
 
 impl<B: Held> std::fmt::Debug for CompletionQueue<B> {

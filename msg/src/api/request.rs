@@ -1,16 +1,41 @@
 //! Operations that are under way, and waiting for them.
 
 use std::fmt;
+use std::time::Instant;
 
-use tautline_driver::internal::heap::Exhausted;
+use tautline_core::{Error, ErrorKind, Issued, RequestId, Result, ReturnedMessage, Status};
 
-use super::{Deadline, Endpoint, Status};
+use super::engine::{Borrowed, Engine, Woke};
+use super::{Deadline, Endpoint};
 use crate::buffer::{Held, Seal, Unowned};
-use crate::courier::Begun;
-use crate::engine::{Borrowed, Engine, Holder, Woke};
-use crate::error::{Error, ErrorKind, Failed, Result, out_of_memory};
-use crate::p2p::unread::{self, Receipt, Unread};
-use crate::state::{CommId, RequestId};
+
+/// An error, with the buffer that the operation had been given. `?` turns it into an [`Error`].
+pub struct Failed<B> {
+    /// What went wrong.
+    pub error: Error,
+    /// The buffer, which nothing touches any more.
+    pub buffer: B,
+}
+
+impl<B> From<Failed<B>> for Error {
+    fn from(failed: Failed<B>) -> Self {
+        failed.error
+    }
+}
+
+impl<B> fmt::Display for Failed<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.error, f)
+    }
+}
+
+impl<B> fmt::Debug for Failed<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(&self.error, f)
+    }
+}
+
+impl<B> std::error::Error for Failed<B> {}
 
 /// How an operation ended. Either way, its buffer comes back.
 pub type Outcome<B> = Result<(B, Status), Failed<B>>;
@@ -18,24 +43,21 @@ pub type Outcome<B> = Result<(B, Status), Failed<B>>;
 /// A non-blocking operation, which holds its buffer until it has ended.
 ///
 /// Dropping a receive cancels it, and any message that it has matched goes to the next matching
-/// receive, unless the buffer is [`Foreign`](crate::Foreign). Anything else finishes in the background. If such a send fails, [`Endpoint::close`]
-/// reports that.
+/// receive, unless the buffer is [`Foreign`](crate::Foreign). Any other operation finishes in the
+/// background. If such a send fails, [`Endpoint::close`] reports that.
 #[must_use = "dropping a request cancels a receive, and hides a send's outcome"]
 pub struct Request<'e, B: Held> {
     endpoint: &'e Endpoint,
-    /// Flat fields stay in registers where an enum would not. This is [`OPEN`], or else the request
-    /// has ended as it began, and for a receive this is its context id.
-    context: u64,
-    /// The id of one that is open. For such a receive, its message's serial. Otherwise 0.
-    number: u64,
-    /// How it ended, if it is not open.
+    /// The request's id, or [`DONE`]. An enum would not stay in registers.
+    id: u64,
+    /// The status of an operation that was done at once.
     status: Status,
-    /// Taken only as the request is consumed.
+    /// `None` once the request has been consumed.
     buffer: Option<B>,
 }
 
-/// No context has this id.
-const OPEN: u64 = u64::MAX;
+/// No request has this id.
+const DONE: u64 = u64::MAX;
 
 /// What a wait that may give up has found.
 #[derive(Debug)]
@@ -69,91 +91,83 @@ pub(crate) fn outcome<B>(result: Result<Status>, buffer: B) -> Outcome<B> {
     }
 }
 
-/// Whether all of a buffer that a scope has lent was lent by one of this endpoint's.
+/// Checks that no other endpoint's scope has lent any part of a buffer.
 #[inline(always)]
-pub(super) fn is_in_scope(buffer: &impl Held, endpoint: &Endpoint) -> bool {
-    let mut in_scope = true;
-    buffer.visit_scopes(Seal, &mut |ledger| in_scope &= ledger.belongs_to(endpoint));
-    in_scope
-}
-
-/// Checks a buffer for which a request may be opened.
-#[inline(always)]
-pub(super) fn admit_buffer(buffer: &impl Held, endpoint: &Endpoint, engine: &Engine) -> Result<()> {
-    if !is_in_scope(buffer, endpoint) {
-        return Err(Error::invalid("the buffer was lent by another endpoint's scope"));
-    }
-    let mut room = Ok(());
-    buffer.visit_scopes(Seal, &mut |ledger| room = room.and(ledger.make_room(engine)));
-    room.map_err(out_of_memory)
+fn check_scopes(buffer: &impl Held, endpoint: &Endpoint, engine: &Engine) -> Result<()> {
+    let mut is_own = true;
+    buffer.visit_scopes(Seal, &mut |scope| {
+        is_own &= scope.belongs_to(endpoint);
+        if is_own {
+            scope.prune(engine.cx().requests());
+        }
+    });
+    is_own
+        .then_some(())
+        .ok_or_else(|| Error::invalid("the buffer was lent by another endpoint's scope"))
 }
 
 #[inline(never)]
 fn complete_slowly(
     endpoint: &Endpoint,
     id: RequestId,
-    deadline: Option<std::time::Instant>,
+    deadline: Option<Instant>,
 ) -> Result<Status> {
     let mut engine = endpoint.engine();
-    let result = engine.complete_slowly(id, deadline);
-    // The last request of a freed communicator leaves its offers to be answered.
+    let result = engine.complete(id, deadline);
+    // Removing the last request of a freed communicator leaves its RTSs to be answered.
     if !engine.is_settled() {
         engine.after_call();
     }
     result
 }
 
-/// Leaves what is left of a request to its endpoint.
+/// Leaves an open request to its endpoint.
 #[cold]
-fn orphan<B: Held>(endpoint: &Endpoint, id: Option<RequestId>, ended: Option<Unread>, buffer: B) {
+fn orphan<B: Held>(endpoint: &Endpoint, id: RequestId, buffer: B) {
     let mut engine = endpoint.engine();
-    ended.into_iter().for_each(|message| unread::add(&mut engine.core, message));
-    if let Some(id) = id {
-        if buffer.contents(Seal).is_some() {
-            unread::reclaim(&mut engine.core, id);
-        }
-        engine.orphan(id, buffer.into_retained(Seal));
-    }
+    engine.orphan(id, buffer.contents(Seal).is_some(), buffer.into_retained(Seal));
     engine.put_back();
     engine.after_call();
 }
 
 impl<'e, B: Held> Request<'e, B> {
-    /// The one way to start a non-blocking operation. `begin` must leave the buffer unused if it
-    /// returns an error.
+    /// Starts a non-blocking operation, within the limit on requests. `begin` must leave the buffer
+    /// unused if it returns an error.
     #[inline(always)]
-    pub(crate) fn start(
+    pub(super) fn start(
         endpoint: &'e Endpoint,
         operation: &'static str,
         buffer: B,
-        begin: impl FnOnce(&mut Engine, &mut B) -> Result<Begun>,
+        begin: impl FnOnce(&mut Engine, &mut B) -> Result<Issued>,
     ) -> Result<Self, Failed<B>> {
-        Self::resume(endpoint, operation, buffer, |engine, buffer| {
+        let begin = |engine: &mut Borrowed<'e>, buffer: &mut B| {
             engine.admit()?;
             begin(engine, buffer)
-        })
+        };
+        Self::start_with(endpoint, operation, buffer, begin, |engine, _| engine.after_call())
     }
 
-    /// As [`Request::start`], for a request that has been counted against the limit already.
+    /// As [`Request::start`], but leaves the limit to `begin`, and ends the call with `end`.
     #[inline(always)]
-    pub(crate) fn resume(
+    pub(super) fn start_with(
         endpoint: &'e Endpoint,
         operation: &'static str,
         mut buffer: B,
-        begin: impl FnOnce(&mut Borrowed<'e>, &mut B) -> Result<Begun>,
+        begin: impl FnOnce(&mut Borrowed<'e>, &mut B) -> Result<Issued>,
+        end: impl FnOnce(&mut Engine, Issued),
     ) -> Result<Self, Failed<B>> {
-        // Declared first, so that an unwind drops it after the engine has been let go.
+        // Declared first, so that unwinding drops it after the engine has been let go.
         let request;
         let mut engine = endpoint.engine();
-        let begun =
-            admit_buffer(&buffer, endpoint, &engine).and_then(|()| begin(&mut engine, &mut buffer));
-        match begun {
-            Ok(begun) => {
-                request = match begun {
-                    Begun::Ended(status) => Self::ended(endpoint, buffer, status),
-                    Begun::Open(id) => Self::open(endpoint, buffer, id),
+        match check_scopes(&buffer, endpoint, &engine)
+            .and_then(|()| begin(&mut engine, &mut buffer))
+        {
+            Ok(issued) => {
+                request = match issued {
+                    Issued::Done(status) => Self::done(endpoint, buffer, status),
+                    Issued::Pending(id) => Self::open(endpoint, buffer, id),
                 };
-                engine.after_call();
+                end(&mut engine, issued);
                 Ok(request)
             }
             Err(error) => Err(Failed { error: error.during(operation), buffer }),
@@ -161,24 +175,14 @@ impl<'e, B: Held> Request<'e, B> {
     }
 
     #[inline(always)]
-    pub(crate) fn ended(endpoint: &'e Endpoint, buffer: B, status: Status) -> Self {
-        Self { endpoint, context: 0, number: 0, status, buffer: Some(buffer) }
-    }
-
-    /// Notes which message a receive has taken as it began, unless `serial` is zero.
-    #[inline(always)]
-    pub(super) fn with_message(mut self, comm: CommId, serial: u64) -> Self {
-        if serial != 0 && self.buffer.as_ref().is_some_and(|it| it.contents(Seal).is_some()) {
-            (self.context, self.number) = (comm.context(), serial);
-        }
-        self
+    pub(super) fn done(endpoint: &'e Endpoint, buffer: B, status: Status) -> Self {
+        Self { endpoint, id: DONE, status, buffer: Some(buffer) }
     }
 
     #[inline(always)]
     pub(crate) fn open(endpoint: &'e Endpoint, buffer: B, id: RequestId) -> Self {
-        buffer.visit_scopes(Seal, &mut |ledger| ledger.record(id));
-        let (status, buffer) = (Status::default(), Some(buffer));
-        Self { endpoint, context: OPEN, number: id.0, status, buffer }
+        buffer.visit_scopes(Seal, &mut |scope| scope.record(id));
+        Self { endpoint, id: id.0, status: Status::default(), buffer: Some(buffer) }
     }
 
     /// Waits until the operation has ended. A receive from any source that is interrupted by a
@@ -189,13 +193,11 @@ impl<'e, B: Held> Request<'e, B> {
     }
 
     #[inline(always)]
-    pub(crate) fn complete(mut self, deadline: Option<std::time::Instant>) -> Outcome<B> {
+    pub(crate) fn complete(mut self, deadline: Option<Instant>) -> Outcome<B> {
         let Some(id) = self.id() else { return Ok((self.take_buffer(), self.status)) };
         // The buffer stays in `self` meanwhile, so that a panic hands it to the endpoint.
-        if let Some(Status { source, tag, bytes }) =
-            self.endpoint.engine().complete_quickly(id, Holder::Handle)
-        {
-            return Ok((self.take_buffer(), Status { source, tag, bytes }));
+        if let Some(status) = self.endpoint.engine().complete_quickly(id, false) {
+            return Ok((self.take_buffer(), status));
         }
         outcome(complete_slowly(self.endpoint, id, deadline), self.take_buffer())
     }
@@ -216,16 +218,16 @@ impl<'e, B: Held> Request<'e, B> {
     /// Whether [`Request::wait`] would return at once. This makes no progress.
     #[inline]
     pub fn is_done(&self) -> bool {
-        self.id().is_none_or(|id| self.endpoint.engine().core.requests.is_done(id))
+        self.id().is_none_or(|id| self.endpoint.engine().cx().requests().is_done(id))
     }
 
     /// Whether a wait would find it [`Waited::Interrupted`], unless a message arrives first.
     #[inline]
     pub fn is_interrupted(&self) -> bool {
-        self.id().is_some_and(|id| self.endpoint.engine().interruption(id).is_some())
+        self.id().is_some_and(|id| self.endpoint.engine().cx().interruption(id).is_some())
     }
 
-    /// Cancels a receive or a send, and waits for the verdict.
+    /// Cancels a receive or a send, and waits for the outcome.
     ///
     /// A peer that computes is waited for 50 ms at most, except by a large send on verbs. A send
     /// then ends with [`ErrorKind::Abandoned`] as possibly delivered, and its receiver never gets
@@ -259,50 +261,27 @@ impl<'e, B: Held> Request<'e, B> {
         B: Unowned,
     {
         drop(self.take_buffer());
-        let Self { endpoint, context, status, .. } = self;
-        let number = self.id().map_or(0, |id| id.0);
-        Request { endpoint, context, number, status, buffer: Some(()) }
+        Request { endpoint: self.endpoint, id: self.id, status: self.status, buffer: Some(()) }
     }
 
-    pub(crate) fn into_parts(mut self) -> (&'e Endpoint, Begun, B) {
-        (
-            self.endpoint,
-            self.id().map_or(Begun::Ended(self.status), Begun::Open),
-            self.take_buffer(),
-        )
+    pub(super) fn into_parts(mut self) -> (&'e Endpoint, Issued, B) {
+        let issued = self.id().map_or(Issued::Done(self.status), Issued::Pending);
+        (self.endpoint, issued, self.take_buffer())
     }
 
-    /// For a receive that ended as it began: its context id and its receipt.
-    #[inline]
-    pub(super) fn take_receipt(&mut self) -> Option<(u64, Receipt)> {
-        (self.context != OPEN && self.number != 0).then_some(())?;
-        let serial = std::mem::take(&mut self.number);
-        let buffer = self.buffer.as_ref()?.contents(Seal)?;
-        Some((self.context, Receipt::Stored { serial, buffer }))
-    }
-
-    /// The message of a receive that has ended, for whoever may yet have to put it back.
-    pub(crate) fn take_unread(&mut self) -> Option<Unread> {
+    /// Takes the message from a receive that has ended, in case nobody takes the outcome.
+    pub(crate) fn take_message(&mut self) -> Option<ReturnedMessage> {
         self.buffer.as_ref()?.contents(Seal)?;
-        match self.id() {
-            Some(id) => unread::take(&mut self.endpoint.engine().core, id),
-            None => self.take_early_message(),
-        }
+        self.endpoint.engine().take_message(self.id()?)
     }
 
-    #[inline]
-    fn take_early_message(&mut self) -> Option<Unread> {
-        let (context, receipt) = self.take_receipt()?;
-        Unread::of(context, &Ok(self.status), receipt)
-    }
-
-    pub(crate) fn endpoint(&self) -> &'e Endpoint {
+    pub(super) fn endpoint(&self) -> &'e Endpoint {
         self.endpoint
     }
 
     #[inline]
     fn id(&self) -> Option<RequestId> {
-        (self.context == OPEN).then_some(RequestId(self.number))
+        (self.id != DONE).then_some(RequestId(self.id))
     }
 
     #[inline]
@@ -324,9 +303,8 @@ impl<'e, B: Held> Request<'e, B> {
 impl<B: Held> Drop for Request<'_, B> {
     #[inline(always)]
     fn drop(&mut self) {
-        if self.buffer.is_some() && (self.context == OPEN || self.number != 0) {
-            let message = self.take_early_message();
-            orphan(self.endpoint, self.id(), message, self.take_buffer());
+        if let (true, Some(id)) = (self.buffer.is_some(), self.id()) {
+            orphan(self.endpoint, id, self.take_buffer());
         }
     }
 }
@@ -355,10 +333,10 @@ pub fn wait_any<B: Held>(
     let ended = |engine: &mut Engine| {
         requests
             .iter()
-            .position(|request| request.id().is_none_or(|id| engine.core.requests.is_done(id)))
+            .position(|request| request.id().is_none_or(|id| engine.cx().requests().is_done(id)))
     };
     let interruption = |engine: &mut Engine| {
-        requests.iter().find_map(|request| engine.interruption(request.id()?))
+        requests.iter().find_map(|request| engine.cx().interruption(request.id()?))
     };
     let mut engine = endpoint.engine();
     let deadline = deadline.resolve(&engine);
@@ -390,7 +368,7 @@ pub fn wait_all<B: Held>(
     deadline: impl Into<Deadline>,
 ) -> Result<Vec<Outcome<B>>> {
     let (deadline, mut outcomes) = (deadline.into(), Vec::new());
-    let no_room = |_| out_of_memory(Exhausted).during("wait");
+    let no_room = |_| Error::out_of_memory().during("wait");
     outcomes.try_reserve_exact(requests.len()).map_err(no_room)?;
     let deadline = requests.first().and_then(|first| deadline.resolve(&first.endpoint.engine()));
     for request in requests.iter() {

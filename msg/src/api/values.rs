@@ -2,24 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-/// Who sent a message, with which tag, and how long it was.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Status {
-    /// The sender's rank.
-    pub source: usize,
-    /// The message's tag.
-    pub tag: u64,
-    /// Its length.
-    pub bytes: usize,
-}
-
-impl Status {
-    /// Its length in whole elements of `T`.
-    pub fn count<T>(&self) -> usize {
-        self.bytes.checked_div(size_of::<T>()).unwrap_or(0)
-    }
-}
+use super::engine::Engine;
 
 /// Stands for any source or any tag in a receive or a probe.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,7 +12,7 @@ macro_rules! selector {
     ($(#[$doc:meta])* $name:ident($value:ty)) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        pub struct $name(pub(crate) Option<$value>);
+        pub struct $name(pub(super) Option<$value>);
 
         impl From<$value> for $name {
             #[inline]
@@ -73,7 +56,7 @@ impl Deadline {
     pub const NEVER: Self = Self(When::Never);
 
     #[inline]
-    pub(crate) fn resolve(self, engine: &crate::engine::Engine) -> Option<Instant> {
+    pub(crate) fn resolve(self, engine: &Engine) -> Option<Instant> {
         match self.0 {
             When::Never => None,
             When::After(duration) => engine.now().checked_add(duration),

@@ -3,17 +3,17 @@
 use std::sync::Arc;
 
 use bytemuck::Pod;
+use smallvec::SmallVec;
+use tautline_core::{Dst, Error, Result, Src};
 use tautline_driver::Region;
-use tautline_driver::internal::heap;
 
-use super::raw::{Dst, Segments, Src};
-use super::scope::Ledger;
+use super::scope::ScopeRequests;
 
 /// Other crates cannot name this, so they can neither call nor implement the methods that take it.
-pub(crate) mod sealed {
-    pub struct Seal;
-}
-use sealed::Seal;
+pub struct Seal;
+
+/// The pieces of one message.
+type Pieces = SmallVec<[Src; 4]>;
 
 /// What a request can hold while it is open: a buffer, several, or none. This trait is sealed.
 pub trait Held: Sized {
@@ -21,8 +21,8 @@ pub trait Held: Sized {
     #[doc(hidden)]
     fn into_retained(self, _: Seal) -> Option<Box<dyn Send>>;
 
-    /// Its bytes, if it is one buffer that keeps them alive. A receive's message can go back only
-    /// from there: [`Foreign`] memory may be gone as soon as the receive has ended.
+    /// The bytes, if this is one buffer that keeps them alive. A receive's message can be returned
+    /// only from such a buffer: [`Foreign`] memory may be gone as soon as the receive has ended.
     #[doc(hidden)]
     #[inline]
     fn contents(&self, _: Seal) -> Option<Src> {
@@ -31,7 +31,7 @@ pub trait Held: Sized {
 
     /// Visits the scopes that the memory is borrowed from.
     #[doc(hidden)]
-    fn visit_scopes(&self, _: Seal, _visit: &mut impl FnMut(&Ledger)) {}
+    fn visit_scopes(&self, _: Seal, _visit: &mut impl FnMut(&ScopeRequests)) {}
 }
 
 /// One run of plain data that an operation can read: a `Vec`, an `Arc<[T]>`, a `'static` slice, a
@@ -53,35 +53,54 @@ pub trait BufferMut: Buffer {
 /// What can be sent as one message: a [`Buffer`], a pair of payloads, or a [`Gather`] of them.
 pub trait Payload: Held {
     #[doc(hidden)]
-    fn gather(&self, _: Seal, into: &mut Segments);
+    fn gather(&self, _: Seal, into: &mut Pieces) -> Result<()>;
 
     #[doc(hidden)]
     #[inline]
-    fn segments(&self, _: Seal) -> Segments {
-        let mut segments = Segments::default();
-        self.gather(Seal, &mut segments);
-        segments
+    fn with_pieces<R>(&self, _: Seal, call: impl FnOnce(&[Src]) -> Result<R>) -> Result<R> {
+        let mut pieces = Pieces::new();
+        self.gather(Seal, &mut pieces)?;
+        call(&pieces)
     }
 }
 
 impl<B: Buffer> Payload for B {
-    fn gather(&self, _: Seal, into: &mut Segments) {
+    fn gather(&self, _: Seal, into: &mut Pieces) -> Result<()> {
+        into.try_reserve(1).map_err(|_| Error::out_of_memory())?;
         into.push(self.src(Seal));
+        Ok(())
     }
 
-    #[inline]
-    fn segments(&self, _: Seal) -> Segments {
-        Segments::one(self.src(Seal))
+    #[inline(always)]
+    fn with_pieces<R>(&self, _: Seal, call: impl FnOnce(&[Src]) -> Result<R>) -> Result<R> {
+        call(&[self.src(Seal)])
     }
 }
 
-/// Keeps a buffer alive: for ever, if there is no memory for the box, since a drop cannot fail.
+/// Keeps a buffer alive for a request that has been dropped.
 pub(crate) fn retain(buffer: impl Send + 'static) -> Option<Box<dyn Send>> {
-    if heap::check(0).is_err() {
-        std::mem::forget(buffer);
-        return None;
-    }
     Some(Box::new(buffer))
+}
+
+/// The raw form of a held buffer's elements.
+///
+/// # Safety
+/// The elements must stay in place when the buffer moves, and a request must hold the buffer for as
+/// long as it uses the result.
+#[inline(always)]
+pub(super) unsafe fn src_of<T: Pod>(data: &[T]) -> Src {
+    // SAFETY: the caller's promise. Plain data has no padding.
+    unsafe { Src::new(std::slice::from_raw_parts(data.as_ptr().cast(), size_of_val(data))) }
+}
+
+/// As [`src_of`], for writing.
+///
+/// # Safety
+/// As for [`src_of`].
+#[inline(always)]
+pub(super) unsafe fn dst_of<T: Pod>(data: &mut [T]) -> Dst {
+    // SAFETY: the caller's promise. Any bytes are plain data.
+    unsafe { Dst::new(data.as_mut_ptr().cast(), size_of_val(data)) }
 }
 
 macro_rules! owned {
@@ -102,7 +121,8 @@ macro_rules! owned {
 
             #[inline]
             fn src(&self, _: Seal) -> Src {
-                Src::of::<$item>(self)
+                // SAFETY: the elements are on the heap or static, and the request holds `self`.
+                unsafe { src_of::<$item>(self) }
             }
         }
     )+};
@@ -118,14 +138,16 @@ owned! {
 impl<T: Pod + Send> BufferMut for Vec<T> {
     #[inline]
     fn dst(&mut self, _: Seal) -> Dst {
-        Dst::of(self)
+        // SAFETY: the elements are on the heap, and the request holds `self`.
+        unsafe { dst_of(self) }
     }
 }
 
 impl BufferMut for Region {
     #[inline]
     fn dst(&mut self, _: Seal) -> Dst {
-        Dst::of::<u8>(self)
+        // SAFETY: a region's bytes do not move with it, and the request holds `self`.
+        unsafe { dst_of::<u8>(self) }
     }
 }
 
@@ -140,16 +162,16 @@ impl<A: Held, B: Held> Held for (A, B) {
         retain((self.0.into_retained(Seal), self.1.into_retained(Seal)))
     }
 
-    fn visit_scopes(&self, _: Seal, visit: &mut impl FnMut(&Ledger)) {
+    fn visit_scopes(&self, _: Seal, visit: &mut impl FnMut(&ScopeRequests)) {
         self.0.visit_scopes(Seal, visit);
         self.1.visit_scopes(Seal, visit);
     }
 }
 
 impl<A: Payload, B: Payload> Payload for (A, B) {
-    fn gather(&self, _: Seal, into: &mut Segments) {
-        self.0.gather(Seal, into);
-        self.1.gather(Seal, into);
+    fn gather(&self, _: Seal, into: &mut Pieces) -> Result<()> {
+        self.0.gather(Seal, into)?;
+        self.1.gather(Seal, into)
     }
 }
 
@@ -159,21 +181,17 @@ pub struct Gather<B>(pub Vec<B>);
 
 impl<B: Held> Held for Gather<B> {
     fn into_retained(self, _: Seal) -> Option<Box<dyn Send>> {
-        if heap::check(self.0.len() * size_of::<Box<dyn Send>>()).is_err() {
-            std::mem::forget(self);
-            return None;
-        }
         retain(Vec::from_iter(self.0.into_iter().map(|each| each.into_retained(Seal))))
     }
 
-    fn visit_scopes(&self, _: Seal, visit: &mut impl FnMut(&Ledger)) {
+    fn visit_scopes(&self, _: Seal, visit: &mut impl FnMut(&ScopeRequests)) {
         self.0.iter().for_each(|each| each.visit_scopes(Seal, visit));
     }
 }
 
 impl<B: Payload> Payload for Gather<B> {
-    fn gather(&self, _: Seal, into: &mut Segments) {
-        self.0.iter().for_each(|each| each.gather(Seal, into));
+    fn gather(&self, _: Seal, into: &mut Pieces) -> Result<()> {
+        self.0.iter().try_for_each(|each| each.gather(Seal, into))
     }
 }
 
@@ -182,7 +200,6 @@ pub trait Unowned: Held {}
 
 impl Unowned for () {}
 impl Unowned for Foreign {}
-impl Unowned for crate::InPlace {}
 impl<A: Unowned, B: Unowned> Unowned for (A, B) {}
 impl<B: Unowned> Unowned for Gather<B> {}
 
@@ -190,7 +207,7 @@ impl<B: Unowned> Unowned for Gather<B> {}
 pub struct Foreign(Dst);
 
 impl Foreign {
-    pub(crate) const NONE: Self = Self(Dst::from_parts(std::ptr::dangling_mut(), 0));
+    pub(crate) const NONE: Self = Self(Dst::EMPTY);
 
     /// Vouches for `len` bytes at `start`, which may be null if `len` is 0.
     ///
@@ -202,7 +219,8 @@ impl Foreign {
     /// Where a collective is given [`Blocks`](crate::Blocks), that is asked of the blocks alone.
     #[inline]
     pub unsafe fn new(start: *mut u8, len: usize) -> Self {
-        Self(Dst::from_parts(if len == 0 { std::ptr::dangling_mut() } else { start }, len))
+        // SAFETY: the caller's promise.
+        Self(unsafe { Dst::new(if len == 0 { std::ptr::dangling_mut() } else { start }, len) })
     }
 }
 

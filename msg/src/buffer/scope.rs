@@ -7,54 +7,46 @@ use std::ops::{Deref, DerefMut};
 
 use bytemuck::Pod;
 use smallvec::SmallVec;
-use tautline_driver::internal::heap::{self, Exhausted};
+use tautline_core::{Dst, RequestId, Requests, Src};
 
-use super::kinds::sealed::Seal;
-use super::raw::{Dst, Src};
-use super::{Buffer, BufferMut, Held};
-use crate::Endpoint;
-use crate::engine::{Drain, Engine};
-use crate::state::RequestId;
+use super::kinds::{Buffer, BufferMut, Held, Seal, dst_of, src_of};
 
 /// The requests that use one scope's memory.
-pub struct Ledger {
-    endpoint: *const Endpoint,
-    requests: RefCell<SmallVec<[RequestId; 8]>>,
+pub struct ScopeRequests {
+    /// The address of the scope's endpoint.
+    endpoint: usize,
+    ids: RefCell<SmallVec<[RequestId; 8]>>,
 }
 
-impl Ledger {
-    pub(crate) fn belongs_to(&self, endpoint: &Endpoint) -> bool {
-        std::ptr::eq(self.endpoint, endpoint)
+impl ScopeRequests {
+    pub(crate) fn belongs_to<E>(&self, endpoint: &E) -> bool {
+        self.endpoint == std::ptr::from_ref(endpoint).addr()
     }
 
-    /// Makes sure that [`Ledger::record`] takes no memory.
+    /// Drops the ids of removed requests when the list is full. That keeps the list of a long-lived
+    /// scope in proportion to what is open.
     #[inline]
-    pub(crate) fn make_room(&self, engine: &Engine) -> Result<(), Exhausted> {
-        let mut requests = self.requests.borrow_mut();
-        // Pruning when full keeps a long-lived scope's list in proportion to what is open.
-        if requests.len() == requests.capacity() {
-            requests.retain(|&mut id| engine.core.requests.exists(id));
-            let open = requests.len();
-            if 2 * open > requests.capacity() {
-                heap::check(4 * open * size_of::<RequestId>())?;
-                requests.reserve(open);
-            }
+    pub(crate) fn prune(&self, requests: &Requests) {
+        let mut ids = self.ids.borrow_mut();
+        if ids.len() == ids.capacity() {
+            ids.retain(|&mut id| requests.exists(id));
+            let open = ids.len();
+            ids.reserve(open);
         }
-        Ok(())
     }
 
     pub(crate) fn record(&self, id: RequestId) {
-        let mut requests = self.requests.borrow_mut();
+        let mut ids = self.ids.borrow_mut();
         // Each part of a gathered buffer names its scope.
-        if requests.last() != Some(&id) {
-            requests.push(id);
+        if ids.last() != Some(&id) {
+            ids.push(id);
         }
     }
 }
 
-/// Lends slices to non-blocking operations. See [`Endpoint::scope`].
+/// Lends slices to non-blocking operations. See [`Endpoint::scope`](crate::Endpoint::scope).
 pub struct Scope<'scope, 'env: 'scope> {
-    ledger: Ledger,
+    requests: ScopeRequests,
     /// Invariant, so that nothing that dies before the scope's end can be lent.
     lifetimes: PhantomData<(&'scope mut &'scope (), &'env mut &'env ())>,
 }
@@ -62,12 +54,12 @@ pub struct Scope<'scope, 'env: 'scope> {
 impl<'scope> Scope<'scope, '_> {
     /// Makes a buffer to send from.
     pub fn lend<T: Pod>(&'scope self, data: &'scope [T]) -> Lent<'scope, T> {
-        Lent { ledger: &self.ledger, slice: data }
+        Lent { requests: &self.requests, slice: data }
     }
 
     /// Makes a buffer to receive into.
     pub fn lend_mut<T: Pod>(&'scope self, data: &'scope mut [T]) -> LentMut<'scope, T> {
-        LentMut { ledger: &self.ledger, slice: data, borrow: PhantomData }
+        LentMut { requests: &self.requests, slice: data, borrow: PhantomData }
     }
 }
 
@@ -77,37 +69,40 @@ impl fmt::Debug for Scope<'_, '_> {
     }
 }
 
-pub(crate) fn run<'env, R>(
-    endpoint: &Endpoint,
+/// Runs `body` in a new scope. `drain` must return only once the requests have ended, and is told
+/// whether a panic is unwinding.
+pub(crate) fn run_scope<'env, E, R>(
+    endpoint: &E,
     body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> R,
+    drain: impl Fn(&[RequestId], bool),
 ) -> R {
-    struct Exit<'a>(&'a Endpoint, &'a Ledger);
+    struct OnUnwind<F: Fn()>(F);
 
-    impl Drop for Exit<'_> {
+    impl<F: Fn()> Drop for OnUnwind<F> {
         fn drop(&mut self) {
-            self.0.engine().drain(&self.1.requests.borrow(), Drain::CancelAll);
+            self.0();
         }
     }
 
-    let scope =
-        Scope { ledger: Ledger { endpoint, requests: RefCell::default() }, lifetimes: PhantomData };
+    let (endpoint, ids) = (std::ptr::from_ref(endpoint).addr(), RefCell::default());
+    let scope = Scope { requests: ScopeRequests { endpoint, ids }, lifetimes: PhantomData };
     // The guard also covers the orderly drain, which can unwind in a simulation.
-    let unwinding = Exit(endpoint, &scope.ledger);
+    let guard = OnUnwind(|| drain(&scope.requests.ids.borrow(), true));
     let value = body(&scope);
-    endpoint.engine().drain(&scope.ledger.requests.borrow(), Drain::FinishSends);
-    std::mem::forget(unwinding);
+    drain(&scope.requests.ids.borrow(), false);
+    std::mem::forget(guard);
     value
 }
 
 /// A slice from [`Scope::lend`]. It dereferences to that slice.
 pub struct Lent<'scope, T> {
-    ledger: &'scope Ledger,
+    requests: &'scope ScopeRequests,
     slice: &'scope [T],
 }
 
 /// A slice from [`Scope::lend_mut`]. It dereferences to that slice.
 pub struct LentMut<'scope, T> {
-    ledger: &'scope Ledger,
+    requests: &'scope ScopeRequests,
     /// A reference would claim to be unique each time it is moved about inside a request.
     slice: *mut [T],
     borrow: PhantomData<&'scope mut [T]>,
@@ -149,8 +144,8 @@ macro_rules! lent {
                 Some(self.src(Seal))
             }
 
-            fn visit_scopes(&self, _: Seal, visit: &mut impl FnMut(&Ledger)) {
-                visit(self.ledger);
+            fn visit_scopes(&self, _: Seal, visit: &mut impl FnMut(&ScopeRequests)) {
+                visit(self.requests);
             }
         }
 
@@ -158,7 +153,8 @@ macro_rules! lent {
             type Item = T;
 
             fn src(&self, _: Seal) -> Src {
-                Src::of::<T>(self)
+                // SAFETY: the slice outlives the scope, whose end waits for the request.
+                unsafe { src_of::<T>(self) }
             }
         }
 
@@ -174,6 +170,7 @@ lent!(Lent, LentMut);
 
 impl<T: Pod> BufferMut for LentMut<'_, T> {
     fn dst(&mut self, _: Seal) -> Dst {
-        Dst::of::<T>(self)
+        // SAFETY: the slice outlives the scope, whose end waits for the request.
+        unsafe { dst_of::<T>(self) }
     }
 }

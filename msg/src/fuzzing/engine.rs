@@ -7,12 +7,12 @@
 use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
+use tautline_core::FrameHeader;
 use tautline_driver::{Event, Lane, Posted};
 
 use super::forgery::{Knowledge, LEN};
 use super::input::{Input, Result as Drawn};
 use crate::sim::{self, Fault, HaltKind, Network, When};
-use crate::wire::Head;
 use crate::{Access, Any, Comm, Endpoint, Gather, InPlace, Lock, Op, Result, Settings, Window};
 
 const VICTIM: usize = 0;
@@ -50,8 +50,8 @@ const CALLS: &[fn(&Stage<'_>) -> Result<()>] = &[
     |stage| stage.endpoint.accept(PATIENCE)?.within(PATIENCE).probe(Any, Any).map(drop),
     |stage| {
         let engine = stage.endpoint.engine();
-        let rogue = engine.core.contexts[stage.comm.id()].members[ROGUE];
-        let address = engine.courier.address_of(&engine.core, rogue).cloned();
+        let rogue = engine.cx().comms()[stage.comm.id()].members()[ROGUE];
+        let address = engine.cx().address_of(rogue).cloned();
         drop(engine);
         stage.endpoint.connect(&address.expect("it has joined"), PATIENCE)?.free()
     },
@@ -157,15 +157,15 @@ fn deceive(stage: &Stage<'_>, input: &mut Input<'_>, told_hearsay: &Cell<bool>) 
     let mut knowledge = Knowledge { contexts, key: export.key().to_bytes(), heard: Vec::new() };
 
     let engine = &mut *endpoint.engine();
-    let victim = engine.core.contexts[stage.comm.id()].members[VICTIM];
-    let victim = engine.core.processes[victim].peer.expect("it is another rank");
-    let driver = &mut engine.courier.driver;
+    let victim = engine.cx().comms()[stage.comm.id()].members()[VICTIM];
+    let victim = engine.cx().peers().driver_peer(victim).expect("it is another rank");
+    let driver = engine.parts().0.driver_mut();
     let listen = |driver: &mut tautline_driver::Endpoint, heard: &mut Vec<_>| {
         while let Some(event) = driver.wait(Some(driver.now() + SETTLING)) {
             if let Event::Message(message) = event
                 && message.peer == victim
             {
-                heard.push((Head::from_words(message.header), message.payload.to_vec()));
+                heard.push((FrameHeader::from_words(message.header), message.payload.to_vec()));
             }
         }
     };

@@ -1,7 +1,8 @@
 //! Frames of every protocol, whose fields mostly name things that their receiver has open.
 
+use tautline_core::FrameHeader;
+
 use super::input::{Input, Result, address, bytes, damaged, word};
-use crate::wire::Head;
 
 /// The length of the messages and windows that are open.
 pub const LEN: u64 = 64;
@@ -13,35 +14,35 @@ pub struct Knowledge {
     pub contexts: Vec<u64>,
     /// A key to its own memory.
     pub key: Vec<u8>,
-    pub heard: Vec<(Head, Vec<u8>)>,
+    pub heard: Vec<(FrameHeader, Vec<u8>)>,
 }
 
 impl Knowledge {
-    pub fn forge(&self, input: &mut Input<'_>) -> Result<(Head, Vec<u8>)> {
-        let (mut head, payload) = match input.int_in_range(0..=11)? {
+    pub fn forge(&self, input: &mut Input<'_>) -> Result<(FrameHeader, Vec<u8>)> {
+        let (mut header, payload) = match input.int_in_range(0..=11)? {
             0..=3 => self.message(input)?,
             4..=6 => self.window(input)?,
             7 | 8 => self.fault(input)?,
             9 => self.other(input)?,
             _ => self.echo(input)?,
         };
-        head.source = word(input, &[1])? as u32;
+        header.source = word(input, &[1])? as u32;
         let mut payload = if input.ratio(1, 4)? { damaged(input, payload)? } else { payload };
         payload.truncate(MAX_PAYLOAD_BYTES);
-        Ok((head, payload))
+        Ok((header, payload))
     }
 
     /// Field 0 or 1 is the subject or argument of a frame of these kinds, and 2 starts its payload.
     fn seen(&self, kinds: &[u8], field: usize) -> Vec<u64> {
-        let frames = self.heard.iter().filter(|(head, _)| kinds.contains(&head.kind));
-        let fields = frames.map(|(head, payload)| {
+        let frames = self.heard.iter().filter(|(header, _)| kinds.contains(&header.kind));
+        let fields = frames.map(|(header, payload)| {
             let first = payload.first_chunk().map_or(0, |&bytes| u64::from_le_bytes(bytes));
-            [head.subject, head.argument, first][field]
+            [header.subject, header.argument, first][field]
         });
         fields.chain([0]).collect()
     }
 
-    fn message(&self, input: &mut Input<'_>) -> Result<(Head, Vec<u8>)> {
+    fn message(&self, input: &mut Input<'_>) -> Result<(FrameHeader, Vec<u8>)> {
         let kind = input.int_in_range(1..=9)?;
         let len = word(input, &[0, 8, 24, LEN / 2, LEN])?;
         let data = vec![1; (len as usize).min(MAX_PAYLOAD_BYTES)];
@@ -61,14 +62,15 @@ impl Knowledge {
             _ => (&[0, LEN], &[0], vec![]),
         };
         let (channel, detail) = (word(input, &[0, 1])? as u8, if kind == 1 { 0 } else { carriage });
-        Ok((Head { channel, detail, ..head(input, kind, subjects, arguments)? }, payload))
+        Ok((FrameHeader { channel, detail, ..header(input, kind, subjects, arguments)? }, payload))
     }
 
-    fn window(&self, input: &mut Input<'_>) -> Result<(Head, Vec<u8>)> {
+    fn window(&self, input: &mut Input<'_>) -> Result<(FrameHeader, Vec<u8>)> {
         // Every rank has made the same windows, so it has the same ids for them.
         let ids = [1 << 20, 1 << 20, 2 << 20 | 1, 3 << 20 | 2];
         let kind = input.int_in_range(64..=74)?;
-        let head = head(input, kind, &ids, &[&[1, 2, ids[0]][..], &self.seen(&[65], 1)].concat())?;
+        let header =
+            header(input, kind, &ids, &[&[1, 2, ids[0]][..], &self.seen(&[65], 1)].concat())?;
         let mut payload = match kind {
             73 => vec![1; word(input, &[1, 8])? as usize % 100],
             74 => (word(input, &[0])? as u32).to_le_bytes().into(),
@@ -83,12 +85,12 @@ impl Knowledge {
             let operands = [1, 0, 2, 1][usize::from(change) % 4];
             payload.extend(vec![input.arbitrary::<u8>()?; operands * len.min(200) as usize]);
         }
-        Ok((Head { detail: word(input, &[0, 1, 2, 3, 4, 128])? as u8, ..head }, payload))
+        Ok((FrameHeader { detail: word(input, &[0, 1, 2, 3, 4, 128])? as u8, ..header }, payload))
     }
 
-    fn fault(&self, input: &mut Input<'_>) -> Result<(Head, Vec<u8>)> {
+    fn fault(&self, input: &mut Input<'_>) -> Result<(FrameHeader, Vec<u8>)> {
         let kind = input.int_in_range(96..=106)?;
-        let mut head = head(input, kind, &[&self.contexts[..], &[0, 0]].concat(), &[0, 1, 2])?;
+        let mut header = header(input, kind, &[&self.contexts[..], &[0, 0]].concat(), &[0, 1, 2])?;
         let (rank, fate) = (word(input, &[0, 1, 2])? as u32, input.int_in_range(0..=10)?);
         let payload = match kind {
             96 => {
@@ -97,15 +99,15 @@ impl Knowledge {
                 bytemuck::cast_slice(&[rank, count, incarnation, fate]).to_vec()
             }
             97 => {
-                head.subject = rank.into();
+                header.subject = rank.into();
                 address(input)?
             }
             105 => {
-                head.detail = input.int_in_range(0..=8)?;
+                header.detail = input.int_in_range(0..=8)?;
                 vec![]
             }
             100..=102 | 104 => {
-                head.detail = input.ratio(1, 8)?.into();
+                header.detail = input.ratio(1, 8)?.into();
                 let [losses, newcomers] = input.arbitrary::<[bool; 2]>()?;
                 let counts = u64::from(losses) | u64::from(newcomers) << 32;
                 let mut ballot =
@@ -123,11 +125,11 @@ impl Knowledge {
             }
             _ => vec![],
         };
-        Ok((head, payload))
+        Ok((header, payload))
     }
 
     /// Those of collectives and pairs, and those of no protocol.
-    fn other(&self, input: &mut Input<'_>) -> Result<(Head, Vec<u8>)> {
+    fn other(&self, input: &mut Input<'_>) -> Result<(FrameHeader, Vec<u8>)> {
         let kind = word(input, &[32, 33, 34, 35, 128, 129, 130, 131])? as u8;
         let proposals = self.proposals();
         let (subjects, arguments) = if kind < 128 {
@@ -135,9 +137,9 @@ impl Knowledge {
         } else {
             (&proposals, &proposals)
         };
-        let head = head(input, kind, subjects, arguments)?;
+        let header = header(input, kind, subjects, arguments)?;
         let payload = [&words(&[word(input, &proposals)?]), bytes(input, 8)?].concat();
-        Ok((Head { detail: word(input, &[0, 1, 2])? as u8, ..head }, payload))
+        Ok((FrameHeader { detail: word(input, &[0, 1, 2])? as u8, ..header }, payload))
     }
 
     /// Context ids that are in use or proposed, and those that would answer them.
@@ -147,23 +149,28 @@ impl Knowledge {
     }
 
     /// Most steps of a collective or an epoch are answered by their like.
-    fn echo(&self, input: &mut Input<'_>) -> Result<(Head, Vec<u8>)> {
+    fn echo(&self, input: &mut Input<'_>) -> Result<(FrameHeader, Vec<u8>)> {
         let Some(last) = self.heard.len().checked_sub(1) else { return self.other(input) };
         let (heard, payload) = &self.heard[last - input.int_in_range(0..=last.min(7))?];
         let kind = word(input, &[heard.kind.into()])? as u8;
-        let Head { subject, argument, .. } =
-            head(input, kind, &[heard.subject], &[heard.argument])?;
+        let FrameHeader { subject, argument, .. } =
+            header(input, kind, &[heard.subject], &[heard.argument])?;
         let mut payload = payload.clone();
         if let Ok(field) = input.choose_index(payload.len() / 8) {
             let (fields, _) = payload.as_chunks_mut();
             fields[field] = word(input, &[u64::from_le_bytes(fields[field])])?.to_le_bytes();
         }
-        Ok((Head { kind, subject, argument, ..*heard }, payload))
+        Ok((FrameHeader { kind, subject, argument, ..*heard }, payload))
     }
 }
 
-fn head(input: &mut Input<'_>, kind: u8, subjects: &[u64], arguments: &[u64]) -> Result<Head> {
-    Ok(Head::from_words([kind.into(), word(input, subjects)?, word(input, arguments)?]))
+fn header(
+    input: &mut Input<'_>,
+    kind: u8,
+    subjects: &[u64],
+    arguments: &[u64],
+) -> Result<FrameHeader> {
+    Ok(FrameHeader::from_words([kind.into(), word(input, subjects)?, word(input, arguments)?]))
 }
 
 fn words(words: &[u64]) -> Vec<u8> {

@@ -1,6 +1,6 @@
 //! Why a setting was refused.
 
-use crate::error::Error;
+use tautline_core::Error;
 
 /// A setting that cannot be used.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -30,7 +30,10 @@ impl Registration {
         static HOOK: Once = Once::new();
         HOOK.call_once(|| {
             if !at_exit(await_closing_pumps) {
-                crate::log!(warn, "there is no memory to make an exit wait for progress threads");
+                tautline_driver::log!(
+                    warn,
+                    "there is no memory to make an exit wait for progress threads"
+                );
             }
         });
         lock(&RUNNING).push(Entry { hub: hub.clone(), process: std::process::id(), thread: None });

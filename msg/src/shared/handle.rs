@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
+use tautline_core::{CommId, Error, ErrorKind, Result};
+
 use super::hub::{Command, Hub, HubRef, Refusal};
 use super::jobs::{Start, Watch};
 use super::operation::{Kind, Operation};
-use crate::api::{Comm, Deadline, Endpoint, Outcome, Request, Source, Tag};
+use crate::api::{Comm, Deadline, Endpoint, Failed, Outcome, Request, Source, Tag};
 use crate::buffer::{BufferMut, Held, Payload};
-use crate::error::{Error, ErrorKind, Failed, Result};
-use crate::state::CommId;
 
 /// How many operations can wait for the pump to start them.
 pub(super) const RING_CAPACITY: usize = 4096;

@@ -2,15 +2,14 @@
 
 use tautline_driver::contain;
 
+use tautline_core::{CommId, Delivery, Error, ErrorKind, Result, ReturnedMessage, Src, Status};
+
 use super::hub::{Command, Hub};
 use super::operation::Kind;
 use super::slot::{BeforeStart, Completer, Intent};
 use super::unclaimed::Unclaimed;
-use crate::api::{Comm, CompletionQueue, Endpoint, Outcome, Request, Status, collective, recovery};
-use crate::buffer::{Held, Seal, Src, retain};
-use crate::error::{Delivery, Error, ErrorKind, Failed, Result};
-use crate::p2p::unread::Unread;
-use crate::state::CommId;
+use crate::api::{Comm, CompletionQueue, Endpoint, Failed, Outcome, Request, collective, recovery};
+use crate::buffer::{Held, Seal, retain};
 
 /// What a job runs against. The engine must not be borrowed while a task is woken.
 pub(super) struct JobContext<'a> {
@@ -31,7 +30,7 @@ impl JobContext<'_> {
         &self,
         completer: Completer<Outcome<B>>,
         outcome: Outcome<B>,
-        message: Option<Unread>,
+        message: Option<ReturnedMessage>,
     ) {
         let unclaimed = match &outcome {
             Err(Failed { error, .. }) if error.delivery().is_some() => unclaimed_error(error),
@@ -76,7 +75,12 @@ pub(super) struct InFlight(Box<dyn Deliver>);
 
 impl InFlight {
     /// Ends the operation with its request's result.
-    pub fn end(self, context: &JobContext<'_>, result: Result<Status>, message: Option<Unread>) {
+    pub fn end(
+        self,
+        context: &JobContext<'_>,
+        result: Result<Status>,
+        message: Option<ReturnedMessage>,
+    ) {
         self.0.end(context, result, message);
     }
 }
@@ -89,7 +93,7 @@ trait Deliver: Send {
         self: Box<Self>,
         context: &JobContext<'_>,
         result: Result<Status>,
-        message: Option<Unread>,
+        message: Option<ReturnedMessage>,
     );
 }
 
@@ -102,7 +106,7 @@ impl<B: Held + Send> Deliver for (Completer<Outcome<B>>, B) {
         self: Box<Self>,
         context: &JobContext<'_>,
         result: Result<Status>,
-        message: Option<Unread>,
+        message: Option<ReturnedMessage>,
     ) {
         context.end_request(self.0, crate::api::outcome(result, self.1), message);
     }
@@ -136,7 +140,7 @@ fn begin_in_turn<R, E>(endpoint: &Endpoint, begin: impl FnOnce() -> Result<R, E>
     let mut engine = endpoint.engine();
     // Forget earlier refusals. Those were returned directly to closures, which could repeat the
     // call.
-    engine.protocols.collectives.take_refused();
+    engine.parts().1.collectives.take_refused();
     recovery::take_refused_agreement(&mut engine);
     drop(engine);
 
@@ -144,7 +148,7 @@ fn begin_in_turn<R, E>(endpoint: &Endpoint, begin: impl FnOnce() -> Result<R, E>
 
     if started.is_err() {
         let mut engine = endpoint.engine();
-        if let Some(comm) = engine.protocols.collectives.take_refused() {
+        if let Some(comm) = engine.parts().1.collectives.take_refused() {
             collective::skip_turn(&mut engine, comm);
         }
         if let Some(comm) = recovery::take_refused_agreement(&mut engine) {
@@ -182,7 +186,7 @@ where
         match begin_in_turn(context.endpoint, || begin(comm, buffer)) {
             Err(failed) => context.end_refused(completer, kind, failed),
             Ok(mut request) if request.is_done() => {
-                let message = request.take_unread();
+                let message = request.take_message();
                 context.end_request(completer, request.wait(), message);
             }
             Ok(request) => {

@@ -25,7 +25,7 @@ pub use pump::{Pump, Turn};
 // `hub`, `slot` and `operation` import these from here, so that `loom-tests` can replace them.
 use self::{jobs::Job, unclaimed::Unclaimed};
 use crate::api::{Deadline, Ticket};
-use crate::error::Result;
+use tautline_core::Result;
 
 static_assertions::assert_impl_all!(Handle: Clone, Send, Sync);
 static_assertions::assert_impl_all!(Operation<crate::api::Outcome<crate::buffer::Foreign>>: Send, Sync, Unpin);

@@ -12,7 +12,7 @@ use super::handle::{Handle, RING_CAPACITY, refusal_error};
 use super::hub::{Command, Hub, Refusal};
 use super::worker::{Round, Worker};
 use crate::api::{Endpoint, recovery};
-use crate::error::{Error, ErrorKind, Result};
+use tautline_core::{Error, ErrorKind, Result};
 
 /// How long a running pump stays awake after its last job.
 const SPIN: Duration = Duration::from_micros(100);
@@ -57,7 +57,7 @@ impl Endpoint {
     /// ```
     pub fn share(self) -> (Handle, Pump) {
         let mut engine = self.engine();
-        let (waker, limit) = (engine.courier.driver.waker(), engine.core.requests.limit());
+        let (waker, limit) = (engine.cx().driver().waker(), engine.cx().requests().limit());
         let (hub, inbox) = Hub::new(waker, limit, RING_CAPACITY);
         let token = Arc::downgrade(hub.waiter_token());
         recovery::count_waiters(&mut engine, move || token.strong_count() > 1);
@@ -165,13 +165,13 @@ impl Pump {
 }
 
 fn is_simulated(endpoint: &Endpoint) -> bool {
-    endpoint.engine().courier.driver.descriptor().is_none()
+    endpoint.engine().cx().driver().descriptor().is_none()
 }
 
 /// Sleeps on an endpoint that is armed.
 fn sleep(endpoint: &Endpoint) {
     let mut engine = endpoint.engine();
-    match engine.courier.driver.descriptor() {
+    match engine.cx().driver().descriptor() {
         // An error, such as from a signal, only ends the sleep early.
         Some(descriptor) => _ = poll(&mut [PollFd::new(&descriptor, PollFlags::IN)], None),
         None => recovery::idle(&mut engine),

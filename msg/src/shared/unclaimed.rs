@@ -2,17 +2,16 @@
 
 use std::any::Any;
 
-use crate::FailureEvent;
-use crate::api::recovery;
-use crate::engine::Engine;
-use crate::error::Error;
-use crate::p2p::unread::{self, Unread};
+use tautline_core::{Error, ReturnedMessage};
+
+use crate::api::Engine;
+use crate::services::failures::FailureEvent;
 
 pub(super) enum Unclaimed {
     /// The error of a send, or of a request that did not start. Closing reports it.
     Error(Error),
     /// A receive's message. The next matching receive gets it.
-    Message(Unread),
+    Message(ReturnedMessage),
     /// The next call of [`Endpoint::poll_failure`](crate::Endpoint::poll_failure) gets it.
     Event(Box<FailureEvent>),
 }
@@ -33,12 +32,15 @@ impl Unclaimed {
         }
     }
 
-    /// Returns this to the endpoint. A message is matched again only after [`Engine::put_back`].
+    /// Returns this to the endpoint. A message is matched again only after `Progress::put_back`.
     pub fn put_back(self, engine: &mut Engine) {
         match self {
-            Self::Error(error) => _ = engine.unheard.get_or_insert(error),
-            Self::Message(message) => unread::add(&mut engine.core, message),
-            Self::Event(event) => recovery::put_back_event(engine, *event),
+            Self::Error(error) => engine.completions().report_at_close(error),
+            Self::Message(message) => engine.return_message(message),
+            Self::Event(event) => {
+                engine.parts().1.failures.put_back(*event);
+                engine.note_change();
+            }
         }
     }
 }

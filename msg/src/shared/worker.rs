@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Duration;
 
 use tautline_driver::Armed;
 
@@ -10,9 +9,8 @@ use super::handle::refusal_error;
 use super::hub::{Command, Hub, Inbox, Refusal};
 use super::jobs::{InFlightQueue, Job, JobContext};
 use super::slot::{Completer, Intent};
-use crate::api::Endpoint;
-use crate::api::close::{self, Closing, Limit};
-use crate::error::{Error, ErrorKind, Result};
+use crate::api::{CloseLimit, Closing, Endpoint, last_outcome};
+use tautline_core::{Error, ErrorKind, Result};
 
 /// The most jobs that one round starts, so that a stream of jobs does not delay outcomes.
 const JOBS_PER_ROUND: usize = 256;
@@ -45,7 +43,7 @@ pub(super) struct Worker {
     close_waiters: Vec<Completer<Result<()>>>,
     stage: Stage,
     /// The tightest limit that any caller of `close` has asked for.
-    limit: Option<Limit>,
+    limit: Option<CloseLimit>,
     /// Set if the rank must end as failed and not close in good order: the reason.
     failure: Option<&'static str>,
 }
@@ -142,7 +140,7 @@ impl Worker {
             match command {
                 Command::Cancel(_) | Command::Detach(_) if is_draining => {}
                 Command::Cancel(ticket) => cancels.push(ticket),
-                Command::Detach(ticket) => self.queue.forsake(&mut self.endpoint.engine(), ticket),
+                Command::Detach(ticket) => self.queue.abandon(&mut self.endpoint.engine(), ticket),
                 Command::PutBack(unclaimed) => unclaimed.put_back(&mut self.endpoint.engine()),
                 Command::AwaitRoom(completer) => {
                     // Purge dropped waiters before the list grows, which keeps it bounded.
@@ -153,9 +151,9 @@ impl Worker {
                     self.room_waiters.push(completer);
                 }
                 Command::Close(deadline, completer) => {
-                    let own =
-                        deadline.map(|it| Limit::Deadline(it.resolve(&self.endpoint.engine())));
-                    let limit = own.unwrap_or_else(|| configured_limit(&self.endpoint));
+                    let own = deadline
+                        .map(|it| CloseLimit::Deadline(it.resolve(&self.endpoint.engine())));
+                    let limit = own.unwrap_or_else(|| self.endpoint.close_limit());
                     self.limit = Some(self.limit.map_or(limit, |other| other.tighter(limit)));
                     self.close_waiters.push(completer);
                 }
@@ -175,7 +173,8 @@ impl Worker {
     /// many operations ended.
     fn deliver(&mut self) -> usize {
         let (context, mut count) = (JobContext { endpoint: &self.endpoint, hub: &self.hub }, 0);
-        while let Some((in_flight, result, message)) = self.queue.take_with_unread(&self.endpoint) {
+        while let Some((in_flight, result, message)) = self.queue.take_with_message(&self.endpoint)
+        {
             in_flight.end(&context, result, message);
             count += 1;
         }
@@ -192,9 +191,8 @@ impl Worker {
             if self.failure.is_some() {
                 return true;
             }
-            let limit = *self.limit.get_or_insert_with(|| configured_limit(&self.endpoint));
-            let world = self.endpoint.world_id();
-            let closing = Closing::begin_shared(&mut self.endpoint.engine(), world, limit);
+            let limit = *self.limit.get_or_insert_with(|| self.endpoint.close_limit());
+            let closing = Closing::begin(&mut self.endpoint.engine(), limit, true);
             self.stage = Stage::Finishing(closing);
         }
         let mut engine = self.endpoint.engine();
@@ -213,7 +211,7 @@ impl Worker {
             engine = self.endpoint.engine();
         }
         let Stage::Draining(closing, armed) = &mut self.stage else { return false };
-        closing.drain(&mut engine).map(|now| *armed = now).is_none()
+        closing.try_drain(&mut engine).map(|now| *armed = now).is_none()
     }
 
     fn refuse_watchers(&mut self) {
@@ -225,11 +223,13 @@ impl Worker {
 
     /// Closes the endpoint and ends every operation, after [`Round::Finished`] or with a `failure`.
     pub fn close(mut self) -> Result<()> {
-        self.endpoint.close_timeout = None;
+        self.endpoint.set_closing();
         let result = match (std::mem::replace(&mut self.stage, Stage::Serving), self.failure) {
-            (Stage::Draining(closing, _), None) => closing.end(&mut self.endpoint.engine()),
+            (Stage::Draining(closing, _), None) => {
+                closing.end(&mut self.endpoint.engine(), self.endpoint.world_id())
+            }
             (_, why) => {
-                self.endpoint.engine().abandon();
+                self.endpoint.engine().cut_off();
                 Err(Error::new(ErrorKind::Local, why.unwrap_or_default()))
             }
         };
@@ -241,7 +241,7 @@ impl Worker {
             result.clone().err().unwrap_or_else(|| refusal_error(Refusal::Closed)),
         );
         if let (Err(error), true) = (&result, self.close_waiters.is_empty()) {
-            crate::log!(warn, %error, "a shared endpoint did not close cleanly");
+            tautline_driver::log!(warn, %error, "a shared endpoint did not close cleanly");
         }
 
         // Drop the endpoint first. That tells the launcher of the departure before any caller can
@@ -260,15 +260,11 @@ impl Worker {
         if self.queue.is_empty() {
             return;
         }
-        self.endpoint.engine().courier.driver.await_release(None);
+        self.endpoint.engine().parts().0.driver_mut().await_release(None);
         let context = JobContext { endpoint: &self.endpoint, hub: &self.hub };
         for (id, in_flight) in self.queue.take_all() {
-            let result = close::last_outcome(&self.endpoint.engine(), id, &why);
+            let result = last_outcome(&self.endpoint.engine(), id, &why);
             in_flight.end(&context, result, None);
         }
     }
-}
-
-fn configured_limit(endpoint: &Endpoint) -> Limit {
-    Limit::of_timeout(endpoint.close_timeout.unwrap_or(Duration::MAX), &endpoint.engine())
 }

@@ -109,6 +109,8 @@ fn evicting_the_rank_that_is_named_ends_an_agreement() {
             }
             let agreement = world.iagree(vec![1u64]).unwrap();
             if world.rank() == 5 {
+                // Rank 3 would confirm while it is still blocked in the barrier.
+                poll_for(network, endpoint, SECOND / 10);
                 assert_absent(&world, &[3]);
                 world.evict(3).unwrap();
                 assert_absent(&world, &[]);

@@ -46,7 +46,7 @@ impl StatusWriter {
     fn add_fast(&mut self, endpoint: &Endpoint, requests: &mut [MPI_Request]) {
         let (mut count, statuses) = (self.count, self.statuses);
         let skipped = if self.writes_errors { requests.len() } else { count };
-        let mut reaper = tautline::Reaper::new(endpoint);
+        let mut reaper = tautline::raw::Reaper::new(endpoint);
         for request in &mut requests[skipped..] {
             if complete_fast(request, statuses.at(count), |raw| reaper.reap(raw)).is_none() {
                 break;

@@ -10,8 +10,8 @@ use crate::{communicator, datatype, group, handler, request, runtime, window};
 fn init(thread_level: c_int) -> Result {
     ensure!(process::init_info().is_none(), MPI_ERR_OTHER, "MPI can be initialised only once");
     let joined = tautline::init().map_err(|error| Error::from(error).with_class(MPI_ERR_OTHER))?;
-    joined.outwait_writers();
-    joined.await_verdicts();
+    joined.set_close_awaits_writers();
+    joined.set_cancel_awaits_peer();
     runtime::set_endpoint(joined);
     let world = runtime::endpoint()?.world();
     datatype::define_predefined();

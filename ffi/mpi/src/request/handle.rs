@@ -1,10 +1,10 @@
 //! The request handles that need no slot in the table: [`COMPLETE`], and those of raw requests.
 //!
-//! The fast path posts a receive as a [`RawRequest`], and hands its number out as the handle.
+//! The fast path starts a send or a receive as a [`RawRequest`], and hands its number out as the handle.
 
 use std::num::NonZeroU64;
 
-use tautline::RawRequest;
+use tautline::raw::RawRequest;
 
 use crate::prelude::*;
 
@@ -24,10 +24,26 @@ pub fn raw_of(request: MPI_Request) -> Option<RawRequest> {
     (request.0 & RAW_BIT != 0).then_some(RawRequest((request.0 ^ RAW_BIT) as u64))
 }
 
-/// The mark that a raw request carries, which is the handle of its communicator.
+/// What a raw request does.
+#[derive(Clone, Copy)]
+pub enum Direction {
+    Receive = 0,
+    Send = RAW_BIT as isize,
+}
+
+/// The cookie that a raw request carries: its communicator's handle and its direction.
 #[inline(always)]
-pub fn mark_of(comm: MPI_Comm) -> Option<NonZeroU64> {
-    NonZeroU64::new(comm.0 as u64)
+pub fn cookie_of(comm: MPI_Comm, direction: Direction) -> Option<NonZeroU64> {
+    NonZeroU64::new((comm.0 | direction as usize) as u64)
+}
+
+/// The inverse of [`cookie_of`].
+pub fn parse_cookie(cookie: NonZeroU64) -> (MPI_Comm, Direction) {
+    let bits = cookie.get() as usize;
+    (
+        MPI_Comm(bits & !RAW_BIT),
+        if bits & RAW_BIT == 0 { Direction::Receive } else { Direction::Send },
+    )
 }
 
 /// Frees a request and stores its status, if it is [`COMPLETE`] or a raw request for which `reap`

@@ -6,9 +6,10 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
-use tautline::{Endpoint, RawRequest};
+use tautline::Endpoint;
+use tautline::raw::{RawRequest, Reaper};
 
-use super::handle::{COMPLETE, handle_of, mark_of, raw_of};
+use super::handle::{COMPLETE, Direction, handle_of, parse_cookie, raw_of};
 use super::state::{Completion, State};
 use crate::communicator::view;
 use crate::handler::Owner;
@@ -93,15 +94,19 @@ impl Requests {
     /// Promotes the raw requests of one communicator, or of all.
     pub fn promote_all(&mut self, comm: Option<MPI_Comm>) -> Result {
         let endpoint = endpoint()?;
-        let raws = RawRequest::all(endpoint, comm.and_then(mark_of));
-        raws.into_iter().try_for_each(|raw| self.promote(endpoint, raw))
+        let mut raws = RawRequest::all(endpoint);
+        raws.retain(|&(_, cookie)| comm.is_none_or(|comm| parse_cookie(cookie).0 == comm));
+        raws.into_iter().try_for_each(|(raw, _)| self.promote(endpoint, raw))
     }
 
     #[inline(never)]
     fn promote(&mut self, endpoint: &'static Endpoint, raw: RawRequest) -> Result {
-        if let Some((receive, mark)) = raw.redeem(endpoint) {
-            let owner = Owner::of(MPI_Comm(mark.get() as usize))?;
-            let operation = Operation { state: State::Receive(receive, None), owner, start: None };
+        if let Some((request, cookie)) = raw.promote(endpoint) {
+            let (comm, state) = match parse_cookie(cookie) {
+                (comm, Direction::Receive) => (comm, State::Receive(request, None)),
+                (comm, Direction::Send) => (comm, State::Send(request, None)),
+            };
+            let operation = Operation { state, owner: Owner::of(comm)?, start: None };
             self.promoted.insert(handle_of(raw).0, operation);
         }
         Ok(())
@@ -162,7 +167,7 @@ impl Requests {
             while raw.is_done(endpoint) == Some(false) {
                 endpoint.wait_for_progress(tautline::Deadline::NEVER);
             }
-            let reaped = tautline::Reaper::new(endpoint).reap(raw);
+            let reaped = Reaper::new(endpoint).reap(raw);
             if let Some(status) = reaped {
                 *request = MPI_REQUEST_NULL;
                 return Ok(Completion::success(status.into()));
@@ -181,8 +186,7 @@ impl Requests {
         if matches!(request, COMPLETE | MPI_REQUEST_NULL) {
             return Ok(Some(Completion::success(MPI_Status::EMPTY)));
         }
-        // A raw request names its source, so no failure interrupts it. It stays raw while it is
-        // open.
+        // A raw request names its peer, so no failure interrupts it. It stays raw while it is open.
         if raw_of(request).and_then(|raw| raw.is_done(find_endpoint()?)) == Some(false) {
             return Ok(None);
         }

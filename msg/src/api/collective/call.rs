@@ -1,21 +1,14 @@
 //! The one way from a public call to a running task.
 
 use bytemuck::Pod;
+use tautline_core::{CommId, ErrorKind, Issued, Result};
 
 use super::input::{HeldInput, Input};
-use crate::api::comm::{Comm, block_on};
-use crate::api::request::Request;
-use crate::api::values::Status;
-use crate::buffer::{BufferMut, Dst, Held, Seal};
-use crate::courier::{Begun, Courier, Envelope};
-use crate::engine::Engine;
-use crate::error::{ErrorKind, Failed, Result};
-use crate::matching::Pattern;
-use crate::services::collective::{
-    Arguments, Kind, Memory, Messaging, Plan, Reduce, Subset, Task, Types,
-};
-use crate::state::{CommId, Core};
-use crate::wire::Channel;
+use crate::api::comm::Comm;
+use crate::api::engine::{Engine, block_on};
+use crate::api::request::{Failed, Request};
+use crate::buffer::{BufferMut, Held, Seal, borrow, borrow_mut};
+use crate::services::collective::{Arguments, Kind, Memory, Plan, Reduce, Subset, Types};
 
 /// A collective under way, or the refusal of its arguments.
 pub(super) type Started<'e, B> = Result<Request<'e, B>, Failed<B>>;
@@ -41,14 +34,16 @@ impl Comm<'_> {
 /// See [`Comm::skip_collective`].
 #[cold]
 pub(crate) fn skip_turn(engine: &mut Engine, comm: CommId) {
-    engine.protocols.collectives.skip_turn(&mut engine.core, comm);
+    let (cx, services) = engine.parts();
+    services.collectives.skip_turn(cx, comm);
     engine.after_call();
 }
 
 /// Gives up a collective that cannot begin here, although the other ranks may be in it.
 #[cold]
 pub(crate) fn forgo(engine: &mut Engine, comm: CommId) {
-    engine.protocols.collectives.give_up_next(&mut engine.core, comm);
+    let (cx, services) = engine.parts();
+    services.collectives.give_up_next(cx, comm);
     engine.after_call();
 }
 
@@ -95,13 +90,19 @@ impl<'c, 'e> Call<'c, 'e> {
         self.arguments.blocking = true;
         let mut engine = self.comm.endpoint.engine();
         let deadline = self.comm.deadline.resolve(&engine);
-        let memory = Memory::of::<T>(input.source(Seal), Dst::of(output));
-        match begin(&mut engine, &mut self.arguments, memory, algorithm) {
-            Ok(Begun::Ended(_)) => engine.after_call(),
-            Ok(Begun::Open(id)) => drop(block_on(&mut engine, id, deadline)?),
-            Err(error) => return Err(error.during(self.arguments.kind.name())),
-        }
-        Ok(())
+        let input = input.slice(Seal);
+        borrow(input.unwrap_or(&[]), |src| {
+            borrow_mut(output, |dst| {
+                let memory = Memory::of::<T>(input.map(|_| src), dst);
+                let (cx, services) = engine.parts();
+                match services.collectives.start(cx, &mut self.arguments, memory, algorithm) {
+                    Ok(Issued::Done(_)) => engine.after_call(),
+                    Ok(Issued::Pending(id)) => _ = block_on(&mut engine, id, deadline)?,
+                    Err(error) => return Err(error.during(self.arguments.kind.name())),
+                }
+                Ok(())
+            })
+        })
     }
 
     /// Starts the collective, on an input and an output that its request holds.
@@ -128,56 +129,15 @@ impl<'c, 'e> Call<'c, 'e> {
     ) -> Started<'e, B> {
         let (endpoint, comm) = (self.comm.endpoint, self.comm.id);
         let started = Request::start(endpoint, self.arguments.kind.name(), held, |engine, held| {
-            begin(engine, &mut self.arguments, memory(held), algorithm)
+            let (cx, services) = engine.parts();
+            services.collectives.start(cx, &mut self.arguments, memory(held), algorithm)
         });
         started.inspect_err(|failed| match failed.error.kind() {
             // The caller may repeat such a call, so it keeps its turn.
             ErrorKind::Invalid | ErrorKind::Retry => {
-                endpoint.engine().protocols.collectives.note_refused(comm);
+                endpoint.engine().parts().1.collectives.note_refused(comm);
             }
             _ => skip_turn(&mut endpoint.engine(), comm),
         })
-    }
-}
-
-/// `call` is only borrowed, so that a refused call drops the user's function after the engine has
-/// been released.
-#[inline(always)]
-fn begin(
-    engine: &mut Engine,
-    call: &mut Arguments,
-    memory: Memory,
-    algorithm: impl FnOnce(&mut Plan) -> Result<()>,
-) -> Result<Begun> {
-    let Engine { core, courier, protocols, .. } = engine;
-    let task = protocols.collectives.prepare((core, courier), call, memory, algorithm)?;
-    Ok(if call.blocking { launch::<true>(engine, task) } else { launch::<false>(engine, task) })
-}
-
-#[inline(never)]
-fn launch<const BLOCKING: bool>(engine: &mut Engine, mut task: Box<Task>) -> Begun {
-    let paused = if BLOCKING {
-        task.run(engine)
-    } else {
-        task.run(&mut (&mut engine.core, &mut engine.courier))
-    };
-    engine.protocols.collectives.track((&mut engine.core, &engine.courier), task, paused)
-}
-
-impl Messaging for Engine {
-    #[inline(always)]
-    fn core(&mut self) -> (&mut Core, &mut Courier) {
-        (&mut self.core, &mut self.courier)
-    }
-
-    #[inline(always)]
-    fn send_at_once(&mut self, envelope: Envelope, data: &[u8]) -> Option<Status> {
-        let Envelope { comm, channel, to, tag } = envelope;
-        self.send_directly(comm, channel, to as usize, tag, data)
-    }
-
-    #[inline(always)]
-    fn receive_at_once(&mut self, comm: CommId, pattern: Pattern, into: Dst) -> Option<Status> {
-        self.receive_directly(comm, Channel::Library, pattern, into)
     }
 }

@@ -1,8 +1,9 @@
 //! What a collective accepts as its input.
 
 use bytemuck::Pod;
+use tautline_core::Src;
 
-use crate::buffer::{Buffer, Held, Seal, Src};
+use crate::buffer::{Buffer, Held, Seal, Unowned};
 
 /// Stands for a collective's input, to say that it is in the output buffer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -12,7 +13,7 @@ pub struct InPlace;
 /// [`InPlace`]. This trait is sealed.
 pub trait Input<T> {
     #[doc(hidden)]
-    fn source(&self, _: Seal) -> Option<Src>;
+    fn slice(&self, _: Seal) -> Option<&[T]>;
 }
 
 /// The input of a non-blocking collective: a [`Buffer`] or [`InPlace`]. This trait is sealed.
@@ -25,8 +26,8 @@ macro_rules! inputs {
     ($([$($generics:tt)*] $type:ty;)+) => {$(
         impl<T: Pod, $($generics)*> Input<T> for $type {
             #[inline]
-            fn source(&self, _: Seal) -> Option<Src> {
-                Some(Src::of::<T>(&self[..]))
+            fn slice(&self, _: Seal) -> Option<&[T]> {
+                Some(&self[..])
             }
         }
     )+};
@@ -40,7 +41,7 @@ inputs! {
 
 impl<T> Input<T> for InPlace {
     #[inline]
-    fn source(&self, _: Seal) -> Option<Src> {
+    fn slice(&self, _: Seal) -> Option<&[T]> {
         None
     }
 }
@@ -64,3 +65,5 @@ impl Held for InPlace {
         None
     }
 }
+
+impl Unowned for InPlace {}

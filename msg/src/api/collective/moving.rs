@@ -1,12 +1,12 @@
 //! The collectives that only move data.
 
 use bytemuck::Pod;
+use tautline_core::{Dst, Result};
 
 use super::call::{Call, Started};
 use super::input::{HeldInput, InPlace, Input};
 use crate::api::comm::Comm;
-use crate::buffer::{BufferMut, Dst, Seal};
-use crate::error::Result;
+use crate::buffer::{BufferMut, Seal};
 use crate::services::collective::{Blocks, Kind, Memory, algorithms};
 
 /// # Collectives
@@ -32,7 +32,7 @@ impl<'e> Comm<'e> {
 
     /// Starts a [`Comm::barrier`].
     pub fn ibarrier(&self) -> Started<'e, ()> {
-        let memory = |(): &mut ()| Memory::of::<u8>(None, Dst::of::<u8>(&mut []));
+        let memory = |(): &mut ()| Memory::of::<u8>(None, Dst::EMPTY);
         Call::new(self, Kind::Barrier).start_on((), memory, algorithms::barrier)
     }
 
@@ -105,8 +105,8 @@ impl<'e> Comm<'e> {
             .start(input, output, |plan| algorithms::gatherv(plan, root, blocks))
     }
 
-    /// Sends each rank an equal block of the root's `input`, in rank order. The other ranks' `input`
-    /// is ignored.
+    /// Sends each rank an equal block of the root's `input`, in rank order. The other ranks'
+    /// `input` is ignored.
     ///
     /// In place, the root's `output` holds all blocks and is only read.
     pub fn scatter<T: Pod>(

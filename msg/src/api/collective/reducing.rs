@@ -1,12 +1,12 @@
 //! The collectives that combine data.
 
 use bytemuck::Pod;
+use tautline_core::Result;
 
 use super::call::{Call, Started};
 use super::input::{HeldInput, Input};
 use crate::api::comm::Comm;
 use crate::buffer::BufferMut;
-use crate::error::Result;
 use crate::services::collective::{Kind, Reduce, algorithms};
 
 /// # Reductions

@@ -2,30 +2,27 @@
 
 use std::sync::Arc;
 
+use tautline_core::{Error, Members, Result};
+
 use super::group::Group;
 use super::proposal::Proposal;
 use crate::api::collective::Call;
 use crate::api::comm::Comm;
-use crate::engine::Engine;
-use crate::error::{Error, Result};
-use crate::p2p;
-use crate::services::collective::{Creation, Kind, Op, Subset, algorithms};
-use crate::services::communicator::{Contribution, NO_MEMORY};
-use crate::state::Members;
-use crate::wire::{Channel, Refusal};
+use crate::services::collective::{Kind, Op, Subset, algorithms};
+use crate::services::communicator::{Contribution, Creation, NO_MEMORY};
 
 /// # Making and freeing communicators
 ///
 /// Making a communicator is a collective of its parent. If a member dies, revokes the parent or
-/// gives up meanwhile, the call may fail on some ranks and succeed on others. Those others then find
-/// the new communicator revoked, or with a failed member.
+/// gives up meanwhile, the call may fail on some ranks and succeed on others. Those others then
+/// find the new communicator revoked, or with a failed member.
 ///
 /// A new communicator lives until [`Comm::free`], and has no deadline.
 impl<'e> Comm<'e> {
     /// The communicator's processes, in rank order.
     pub fn group(&self) -> Result<Group> {
-        let mut engine = self.endpoint.engine();
-        let members = engine.core.contexts.live(self.id)?.members.clone();
+        let engine = self.endpoint.engine();
+        let members = engine.cx().comms().live(self.id)?.members().clone();
         Ok(Group::new(&engine, members))
     }
 
@@ -73,13 +70,10 @@ impl<'e> Comm<'e> {
             return Err(Error::invalid("the world cannot be freed").during("free"));
         }
         let mut engine = self.endpoint.engine();
-        let context = engine.core.contexts.live(self.id).map_err(|error| error.during("free"))?;
-        context.freed = true;
-        context.holds += 1;
-        p2p::purge(&mut engine.core, self.id, &[Channel::User], Refusal::Freed);
-        let Engine { core, protocols, .. } = &mut *engine;
-        protocols.collectives.on_freed(core, self.id);
-        engine.core.release(self.id);
+        let (cx, services) = engine.parts();
+        cx.comms().live(self.id).map_err(|error| error.during("free"))?;
+        services.collectives.on_freed(cx, self.id);
+        cx.free(self.id);
         engine.after_call();
         Ok(())
     }
@@ -106,8 +100,9 @@ impl<'e> Comm<'e> {
             let own = Contribution::to_create(Some(offer), &ranks);
             let highest = own.resolve_create(&self.exchange(Kind::Create, own)?, &ranks);
             if highest.is_err() {
-                let Engine { core, protocols, .. } = &mut *self.endpoint.engine();
-                protocols.collectives.report_mismatch(core, self.id);
+                let mut engine = self.endpoint.engine();
+                let (cx, services) = engine.parts();
+                services.collectives.report_mismatch(cx, self.id);
             }
             Ok((highest?, group.members().clone()))
         };
@@ -143,9 +138,9 @@ impl<'e> Comm<'e> {
     ) -> Result<Self> {
         let proposal = Proposal::new(self);
         let creation = {
-            let Engine { core, protocols, .. } = &*self.endpoint.engine();
-            let sequence = protocols.collectives.next_sequence(self.id);
-            Creation::new(core, self.id, (sequence, tag), proposal.id())
+            let engine = self.endpoint.engine();
+            let sequence = engine.services().collectives.next_sequence(self.id);
+            Creation::new(engine.cx(), self.id, (sequence, tag), proposal.id())
         };
         let outcome = match negotiate(proposal.offer) {
             // No member makes the communicator, so none needs to hear of a dropout.
@@ -153,10 +148,10 @@ impl<'e> Comm<'e> {
             agreed => agreed.and_then(|(highest, members)| proposal.adopt(highest, members)),
         };
         let mut engine = self.endpoint.engine();
-        let Engine { core, protocols, .. } = &mut *engine;
+        let (cx, services) = engine.parts();
         match &outcome {
-            Ok(child) => protocols.collectives.dropouts().on_created(core, creation, child.id),
-            Err(error) => creation.drop_out(core, group.map(|it| &**it.members()), error),
+            Ok(child) => services.dropouts.on_created(cx, creation, child.id),
+            Err(error) => creation.drop_out(cx, group.map(|it| &**it.members()), error),
         }
         engine.after_call();
         outcome

@@ -1,12 +1,11 @@
 //! Ordered sets of processes.
 
 use std::fmt;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
-use crate::engine::Engine;
-use crate::error::{Error, Result};
-use crate::queues::Estates;
-use crate::state::{Members, ProcessId};
+use tautline_core::{Error, Members, ProcessId, Result};
+
+use crate::api::engine::Engine;
 
 /// An ordered set of the processes that one endpoint knows, from [`Comm::group`](crate::Comm::group).
 ///
@@ -19,10 +18,10 @@ pub struct Group {
     owner: Option<Owner>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Copy)]
 struct Owner {
-    /// Only the address is used, to tell endpoints apart.
-    endpoint: Weak<Estates>,
+    /// Tells endpoints apart.
+    issuer: u32,
     me: ProcessId,
 }
 
@@ -39,8 +38,8 @@ pub enum Likeness {
 
 impl Group {
     pub(crate) fn new(engine: &Engine, members: Arc<Members>) -> Self {
-        let endpoint = Arc::downgrade(&engine.queues.estates);
-        Self { members, owner: Some(Owner { endpoint, me: engine.core.processes.me }) }
+        let (issuer, me) = (engine.cx().comms().issuer(), engine.cx().peers().me());
+        Self { members, owner: Some(Owner { issuer, me }) }
     }
 
     /// The group of no process.
@@ -123,7 +122,7 @@ impl Group {
 
     fn with(&self, members: impl Iterator<Item = ProcessId>) -> Self {
         let members = Arc::new(Members::new(members.collect::<Box<[_]>>()));
-        Self { members, owner: self.owner.clone() }
+        Self { members, owner: self.owner }
     }
 
     fn filter_by(&self, other: &Self, shared: bool) -> Result<Self> {
@@ -150,7 +149,7 @@ impl Group {
 
     fn check_same_endpoint(&self, other: &Self) -> Result<()> {
         match (&self.owner, &other.owner) {
-            (Some(ours), Some(theirs)) if !ours.endpoint.ptr_eq(&theirs.endpoint) => {
+            (Some(ours), Some(theirs)) if ours.issuer != theirs.issuer => {
                 Err(Error::invalid("the groups belong to different endpoints"))
             }
             _ => Ok(()),

@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
+use tautline_core::{Members, Result};
+
 use crate::api::comm::Comm;
 use crate::api::endpoint::Endpoint;
-use crate::engine::Engine;
-use crate::error::Result;
 use crate::services::communicator::IdProposal;
-use crate::state::Members;
 
 /// This rank's proposal for a context id, which is open until this is dropped.
 pub(crate) struct Proposal<'e> {
@@ -19,7 +18,7 @@ pub(crate) struct Proposal<'e> {
 
 impl<'e> Proposal<'e> {
     pub fn new(parent: &Comm<'e>) -> Self {
-        let open = IdProposal::open(&mut parent.endpoint.engine().core, parent.id, parent.size());
+        let open = IdProposal::open(parent.endpoint.engine().parts().0, parent.id, parent.size());
         Self { endpoint: parent.endpoint, offer: open.offer(), open }
     }
 
@@ -30,16 +29,16 @@ impl<'e> Proposal<'e> {
     /// Makes the communicator, given the `highest` offer of its members.
     pub fn adopt(self, highest: u64, members: Arc<Members>) -> Result<Comm<'e>> {
         let mut engine = self.endpoint.engine();
-        let Engine { core, protocols, .. } = &mut *engine;
-        let id = self.open.adopt(core, &mut protocols.collectives, highest, members)?;
-        Comm::new(self.endpoint, &mut engine, id)
+        let (cx, services) = engine.parts();
+        let id = self.open.adopt(cx, &mut services.collectives, highest, members)?;
+        Comm::new(self.endpoint, &engine, id)
     }
 }
 
 impl Drop for Proposal<'_> {
     fn drop(&mut self) {
         let mut engine = self.endpoint.engine();
-        self.open.close(&mut engine.core);
+        self.open.close(engine.parts().0);
         engine.after_call();
     }
 }

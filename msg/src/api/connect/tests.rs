@@ -1,31 +1,30 @@
 //! Frames and coincidences that no well-behaved job produces on demand.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use crate::protocol::Protocol;
+use tautline_core::{ErrorKind, FrameHeader, Members, Result, Series, Service, Violation};
+
+use crate::api::endpoint::Endpoint;
+use crate::api::values::Deadline;
 use crate::services::connect::MAX_INVITATIONS;
 use crate::services::connect::frames::{ACCEPTOR, CONNECTOR, Kind};
 use crate::sim::{self, Network};
-use crate::state::{Core, Members, Series};
-use crate::wire::{Head, Violation};
-use crate::{Deadline, Endpoint, ErrorKind};
-use bytemuck::Zeroable;
-use std::sync::Arc;
 
 fn alone(network: &Network) -> Endpoint {
     sim::job(network, 1, &Default::default()).unwrap().remove(0)
 }
 
 fn proposal(count: u64, series: u64, rank: u32) -> u64 {
-    count << 24 | Series::numbered(series).mark(rank)
+    count << 24 | Series::numbered(series).suffix(rank)
 }
 
 /// Hands the endpoint a frame as if from itself.
 fn inject(endpoint: &Endpoint, kind: u8, subject: u64, argument: u64) -> Result<(), Violation> {
-    let engine = &mut *endpoint.engine();
-    let (from, head) =
-        (engine.core.processes.me, Head { kind, subject, argument, ..Head::zeroed() });
-    engine.protocols.connections.on_frame(&mut engine.core, from, head, &[]).map(drop)
+    let mut engine = endpoint.engine();
+    let (cx, services) = engine.parts();
+    let (me, header) = (cx.peers().me(), FrameHeader::new(kind, subject, argument));
+    services.connections.on_frame(cx, me, header, &[]).map(drop)
 }
 
 #[test]
@@ -42,7 +41,7 @@ fn bad_frames_break_the_protocol_and_stale_ones_do_nothing() {
     for stale in [Kind::Welcome, Kind::Refuse, Kind::Leave] {
         inject(&endpoint, stale as u8, good, proposal(1, 5, ACCEPTOR)).unwrap();
     }
-    assert_eq!(endpoint.engine().core.contexts.ids().len(), 1);
+    assert_eq!(endpoint.engine().cx().comms().ids().len(), 1);
     assert!(endpoint.try_accept().unwrap().is_none());
 }
 
@@ -57,7 +56,7 @@ fn a_repeated_invitation_counts_once_and_one_too_many_is_refused() {
     let run = network.run_each([server, alone(&network)], |index, endpoint| {
         if index == 0 {
             endpoint.world().within(Duration::from_secs(1)).probe(0, 0).unwrap_err();
-            assert_eq!(endpoint.engine().protocols.connections.waiting(), MAX_INVITATIONS);
+            assert_eq!(endpoint.engine().services().connections.waiting(), MAX_INVITATIONS);
         } else {
             let error = endpoint.connect(&address, Deadline::NEVER).unwrap_err();
             assert_eq!(error.kind(), ErrorKind::Retry);
@@ -78,7 +77,7 @@ fn connectors_that_pick_the_same_series_get_different_ids() {
                 let series = pairs.map(|pair| Series::of(pair.id().context()));
                 assert!(series[0] != series[1] && series[1] != series[2] && series[0] != series[2]);
             } else {
-                endpoint.engine().protocols.connections.set_last_series(7);
+                endpoint.engine().parts().1.connections.set_last_series(7);
                 let pair = endpoint.connect(&address, Deadline::NEVER).unwrap();
                 pair.probe(0, 0).unwrap_err();
             }
@@ -91,8 +90,9 @@ fn with_one_id_left(network: &Network) -> Endpoint {
     let endpoint = alone(network);
     let last = (1 << 40) - (1 << 36) - 1;
     let mut engine = endpoint.engine();
-    let Core { contexts, processes, .. } = &mut engine.core;
-    contexts.insert((last - 1) << 24, Arc::new(Members::new([processes.me])), processes);
+    let cx = engine.parts().0;
+    let members = Arc::new(Members::new([cx.peers().me()]));
+    cx.add_comm((last - 1) << 24, members);
     drop(engine);
     endpoint
 }
@@ -117,8 +117,12 @@ fn a_client_cannot_use_up_the_context_ids_of_its_server() {
                 let greedy = endpoint.accept(Deadline::NEVER).unwrap();
                 greedy.barrier().unwrap();
                 // The client cannot choose an id from outside the pair's series either.
-                let contexts = &endpoint.engine().core.contexts;
-                contexts.check_choice(proposal(1, 5, ACCEPTOR), 1 << 63).unwrap_err();
+                endpoint
+                    .engine()
+                    .cx()
+                    .comms()
+                    .check_choice(proposal(1, 5, ACCEPTOR), 1 << 63)
+                    .unwrap_err();
                 None
             }
             1 => return endpoint.connect(&address, Deadline::NEVER).unwrap().barrier().unwrap(),

@@ -1,12 +1,13 @@
 //! Finding the ranks that hold up a collective or an agreement.
 
-use crate::api::{Comm, Deadline, Request, block_on};
-use crate::buffer::{BufferMut, Dst, Seal};
-use crate::courier::Begun;
-use crate::engine::{Borrowed, Engine};
-use crate::error::{Error, Failed, Result};
+use tautline_core::{CommId, Dst, Error, Issued, RequestId, Result};
+
+use crate::api::comm::Comm;
+use crate::api::engine::{Borrowed, Engine, block_on};
+use crate::api::request::{Failed, Request};
+use crate::api::values::Deadline;
+use crate::buffer::{BufferMut, Seal, borrow_mut};
 use crate::services::recovery::{Question, questions_about};
-use crate::state::{CommId, RequestId};
 
 const OPERATION: &str = "finding absent ranks";
 
@@ -58,7 +59,7 @@ impl<'e> Comm<'e> {
                 return Err(Error::invalid(why));
             }
             let questions = questions(engine, self.id)?;
-            Ok(Begun::Open(start(engine, (self.id, flags), questions, deadline)))
+            Ok(Issued::Pending(start(engine, (self.id, flags), questions, deadline)))
         })
     }
 }
@@ -70,9 +71,11 @@ pub(crate) fn find_absent(
     questions: Vec<Question>,
     deadline: Deadline,
 ) -> Result<Vec<usize>> {
-    let mut flags = vec![0u8; engine.core.contexts[comm].members.len()];
-    let id = start(engine, (comm, Dst::of(&mut flags)), questions, deadline);
-    block_on(engine, id, None)?;
+    let mut flags = vec![0u8; engine.cx().comms()[comm].members().len()];
+    borrow_mut(&mut flags, |flags| {
+        let id = start(engine, (comm, flags), questions, deadline);
+        block_on(engine, id, None)
+    })?;
     Ok((0..flags.len()).filter(|&rank| flags[rank] != 0).collect())
 }
 
@@ -82,22 +85,24 @@ fn start(
     questions: Vec<Question>,
     deadline: Deadline,
 ) -> RequestId {
-    let times = (engine.now(), deadline.resolve(engine));
-    engine.protocols.recovery.inquiries().start(&mut engine.core, into, questions, times)
+    let deadline = deadline.resolve(engine);
+    let (cx, services) = engine.parts();
+    services.recovery.inquiries().start(cx, into, questions, deadline)
 }
 
-fn questions(Engine { core, protocols, .. }: &mut Engine, comm: CommId) -> Result<Vec<Question>> {
-    questions_about(core, &protocols.collectives, protocols.recovery.agreements(), comm)
+fn questions(engine: &mut Engine, comm: CommId) -> Result<Vec<Question>> {
+    let (cx, services) = engine.parts();
+    questions_about(cx, &services.collectives, services.recovery.agreements(), comm)
 }
 
 /// For a shared endpoint: `has_waiters` says whether the program waits for one of its operations.
 pub(crate) fn count_waiters(engine: &mut Engine, has_waiters: impl Fn() -> bool + Send + 'static) {
-    engine.protocols.recovery.answers().set_has_waiters(has_waiters);
+    engine.parts().1.recovery.answers().set_has_waiters(has_waiters);
 }
 
 /// Lets a pump in a simulation sleep until something happens, without counting as a waiting program.
 pub(crate) fn idle(engine: &mut Borrowed<'_>) {
-    engine.protocols.recovery.answers().set_pump_idle(true);
-    engine.wait_until(None, |engine| engine.eventful);
-    engine.protocols.recovery.answers().set_pump_idle(false);
+    engine.parts().1.recovery.answers().set_pump_idle(true);
+    engine.wait_until(None, |engine| engine.has_changed);
+    engine.parts().1.recovery.answers().set_pump_idle(false);
 }

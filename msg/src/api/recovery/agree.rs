@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
+use tautline_core::{CommId, Error, ErrorKind, Issued, Members, RequestId, Result};
+
+use crate::api::comm::Comm;
 use crate::api::communicator::Proposal;
-use crate::api::{Comm, Endpoint, Request, block_on};
-use crate::buffer::{BufferMut, Dst, Seal};
-use crate::courier::Begun;
-use crate::engine::{Borrowed, Engine};
-use crate::error::{Error, ErrorKind, Failed, Result};
-use crate::services::recovery::{Ballot, Call, Output, redirect};
-use crate::state::{CommId, Members, RequestId};
+use crate::api::endpoint::Endpoint;
+use crate::api::engine::{Borrowed, Engine, block_on};
+use crate::api::request::{Failed, Request};
+use crate::buffer::{BufferMut, Seal, borrow_mut};
+use crate::services::recovery::{Ballot, Call, Output};
 
 /// # Recovering from failures
 ///
@@ -22,9 +23,9 @@ impl<'e> Comm<'e> {
     /// Only one rank needs to call this, and it does not wait. The notice spreads as ranks call the library.
     pub fn revoke(&self) -> Result<()> {
         let mut engine = self.endpoint.engine();
-        let Engine { core, protocols, .. } = &mut *engine;
-        core.contexts.live(self.id).map_err(|error| error.during("revoke"))?;
-        protocols.faults.revokes.revoke(core, self.id);
+        let (cx, services) = engine.parts();
+        cx.comms().live(self.id).map_err(|error| error.during("revoke"))?;
+        services.revokes.revoke(cx, self.id);
         engine.after_call();
         Ok(())
     }
@@ -33,7 +34,7 @@ impl<'e> Comm<'e> {
     pub fn is_revoked(&self) -> Result<bool> {
         let mut engine = self.endpoint.engine();
         engine.poll_until(|_| false);
-        Ok(engine.core.contexts.live(self.id)?.revoked)
+        Ok(engine.cx().comms().live(self.id)?.is_revoked())
     }
 
     /// Makes progress, and lists the ranks that are known here to have failed, in the order in
@@ -41,21 +42,16 @@ impl<'e> Comm<'e> {
     pub fn failed_ranks(&self) -> Result<Vec<usize>> {
         let mut engine = self.endpoint.engine();
         engine.poll_until(|_| false);
-        Ok(engine.core.contexts.live(self.id)?.failed.iter().map(|&rank| rank as usize).collect())
+        Ok(engine.cx().comms().live(self.id)?.failed().iter().map(|&rank| rank as usize).collect())
     }
 
     /// Acknowledges the first `count` of [`Comm::failed_ranks`], so that they no longer interrupt
     /// receives from any source or fail agreements. Returns how many are acknowledged now. Pass 0
     /// only to ask, or the communicator's size to acknowledge all.
     pub fn acknowledge_failed(&self, count: usize) -> Result<usize> {
-        let core = &mut self.endpoint.engine().core;
-        let context = core.contexts.live(self.id)?;
-        let acknowledged = context.acknowledged.max(count.min(context.failed.len()));
-        context.acknowledged = acknowledged;
-        if context.redirect.is_some() {
-            redirect::forget_replaced(context, &core.processes);
-        }
-        Ok(acknowledged)
+        let mut engine = self.endpoint.engine();
+        engine.cx().comms().live(self.id)?;
+        Ok(engine.parts().0.acknowledge_failed(self.id, count))
     }
 
     /// Replaces `flag` with the bitwise AND of the flags of all live ranks. Every rank that returns
@@ -92,9 +88,10 @@ impl<'e> Comm<'e> {
     fn vote(&self, call: Call, flag: &mut u64) -> Result<()> {
         let mut engine = self.endpoint.engine();
         let ballot = Ballot { calls: call as u32, flag: *flag, ..Ballot::default() };
-        let output = Output::Flag(Dst::of(std::slice::from_mut(flag)));
-        let id = self.enter(&mut engine, ballot, output);
-        let outcome = id.and_then(|id| block_on(&mut engine, id, None));
+        let outcome = borrow_mut(std::slice::from_mut(flag), |flag| {
+            let id = self.enter(&mut engine, ballot, Output::Flag(flag))?;
+            block_on(&mut engine, id, None)
+        });
         outcome.map(drop).map_err(|error| error.during("agree"))
     }
 
@@ -107,11 +104,11 @@ impl<'e> Comm<'e> {
                 Error::invalid(format!("the flag must have 8 bytes, not {}", into.len()))
             })?;
             let ballot = Ballot { calls: Call::Agree as u32, flag, ..Ballot::default() };
-            self.enter(engine, ballot, Output::Flag(into)).map(Begun::Open)
+            self.enter(engine, ballot, Output::Flag(into)).map(Issued::Pending)
         });
         started.inspect_err(|failed| match failed.error.kind() {
             ErrorKind::Invalid | ErrorKind::Retry => {
-                self.endpoint.engine().protocols.recovery.agreements().note_refused(self.id);
+                self.endpoint.engine().parts().1.recovery.agreements().note_refused(self.id);
             }
             _ => self.forgo_agreement(),
         })
@@ -122,7 +119,7 @@ impl<'e> Comm<'e> {
     /// nor a revoke stops a shrink.
     pub fn shrink(&self) -> Result<Self> {
         let shrink = || {
-            let old = self.endpoint.engine().core.contexts.live(self.id)?.members.clone();
+            let old = self.endpoint.engine().cx().comms().live(self.id)?.members().clone();
             let proposal = Proposal::new(self);
             let mut engine = self.endpoint.engine();
             let ballot =
@@ -137,15 +134,8 @@ impl<'e> Comm<'e> {
     }
 
     fn enter(&self, engine: &mut Engine, ballot: Ballot, output: Output) -> Result<RequestId> {
-        let Engine { core, protocols: all, .. } = engine;
-        all.recovery.agreements().start(
-            core,
-            &all.faults,
-            &all.collectives,
-            self.id,
-            ballot,
-            output,
-        )
+        let (cx, services) = engine.parts();
+        services.recovery.agreements().start(cx, &services.collectives, self.id, ballot, output)
     }
 }
 
@@ -155,26 +145,26 @@ impl Endpoint {
     #[doc(hidden)]
     pub fn solo(&self) -> Result<Comm<'_>> {
         let proposal = Proposal::new(&self.world());
-        let (offer, me) = (proposal.offer, self.engine().core.processes.me);
+        let (offer, me) = (proposal.offer, self.engine().cx().peers().me());
         proposal.adopt(offer, Arc::new(Members::new(vec![me])))
     }
 }
 
 /// The communicator of a [`Comm::iagree`] that was refused without using up its turn.
 pub(crate) fn take_refused_agreement(engine: &mut Engine) -> Option<CommId> {
-    engine.protocols.recovery.agreements().take_refused()
+    engine.parts().1.recovery.agreements().take_refused()
 }
 
 /// Uses up the turn of a refused agreement, so that this rank's next one cannot take its place.
 #[cold]
 pub(crate) fn forgo_agreement(engine: &mut Engine, comm: CommId) {
-    let Engine { core, protocols: all, .. } = engine;
-    all.recovery.agreements().forgo(core, &all.faults, &all.collectives, comm);
+    let (cx, services) = engine.parts();
+    services.recovery.agreements().forgo(cx, &services.collectives, comm);
     engine.after_call();
 }
 
 /// Waits for an agreement with [`Output::Decision`].
 pub(super) fn await_decision(mut engine: Borrowed<'_>, id: RequestId) -> Result<Ballot> {
     block_on(&mut engine, id, None)?;
-    Ok(engine.protocols.recovery.agreements().take_decision(id))
+    Ok(engine.parts().1.recovery.agreements().take_decision(id))
 }

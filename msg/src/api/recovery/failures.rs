@@ -1,15 +1,14 @@
 //! Reading failure events, listing pending sends, and evicting a rank that hangs.
 
-use crate::api::{Comm, Deadline, Endpoint};
-use crate::engine::Engine;
-use crate::error::{Error, Result};
-use crate::fault::FailureEvent;
-use crate::p2p::send::Phase;
-use crate::state::{CommId, State};
-use crate::wire::Channel;
+use tautline_core::{Channel, CommId, Envelope, Error, Result, SendState};
 use tautline_driver::Cause;
 
-/// A send that has not completed. See [`Endpoint::pending_sends`].
+use crate::api::comm::Comm;
+use crate::api::endpoint::Endpoint;
+use crate::api::values::Deadline;
+use crate::services::failures::FailureEvent;
+
+/// A send that has not completed. [`Endpoint::pending_sends`] lists them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PendingSend {
@@ -25,22 +24,6 @@ pub struct PendingSend {
     pub state: SendState,
 }
 
-/// What a pending send waits for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum SendState {
-    /// The link, which takes a call by the receiver.
-    Connecting,
-    /// Room on the link: the receiver has not taken in what was sent before.
-    AwaitingCredit,
-    /// The receiver's answer. One that fetches the data itself answers only when it has it all.
-    AwaitingMatch,
-    /// The data is on its way out.
-    Transferring,
-    /// A replacement for its receiver. See [`Endpoint::redirecting`].
-    AwaitingReplacement,
-}
-
 impl Endpoint {
     /// Makes progress, and takes the oldest failure that has not been reported. Never blocks.
     ///
@@ -49,8 +32,8 @@ impl Endpoint {
     /// still exists, is kept until it is taken. Other events are dropped once 1,024 have piled up.
     pub fn poll_failure(&self) -> Option<FailureEvent> {
         let mut engine = self.engine();
-        engine.poll_until(|engine| !engine.protocols.faults.notice.events.is_empty());
-        engine.protocols.faults.notice.events.pop()
+        engine.poll_until(|engine| !engine.services().failures.is_empty());
+        engine.parts().1.failures.pop()
     }
 
     /// As [`Endpoint::poll_failure`], but waits for a failure until the deadline.
@@ -58,35 +41,20 @@ impl Endpoint {
         let deadline = deadline.into();
         let mut engine = self.engine();
         let deadline = deadline.resolve(&engine);
-        engine.wait_until(deadline, |engine| !engine.protocols.faults.notice.events.is_empty());
-        engine.protocols.faults.notice.events.pop()
+        engine.wait_until(deadline, |engine| !engine.services().failures.is_empty());
+        engine.parts().1.failures.pop()
     }
 
     /// Lists the caller's sends that have not completed, in no particular order. Makes no progress.
     pub fn pending_sends(&self) -> Vec<PendingSend> {
-        let core = &self.engine().core;
-        let sends = core.requests.unfinished().filter_map(|(_, request)| {
-            let State::Send(send) = &request.state else { return None };
-            let is_up = core.processes[send.to].link.as_ref().is_some_and(|link| link.up);
-            let state = match send.phase {
-                Phase::Queued if is_up => SendState::AwaitingCredit,
-                Phase::Queued => SendState::Connecting,
-                Phase::Offered(_) => SendState::AwaitingMatch,
-                Phase::Streaming(_) | Phase::Flushing => SendState::Transferring,
-                Phase::Parked { .. } => SendState::AwaitingReplacement,
-            };
-            let (to, tag, bytes) = (send.to_rank as usize, send.head.argument, send.data.len());
-            let pending = PendingSend { comm: request.comm, to, tag, bytes, state };
-            (send.head.channel == Channel::User as u8).then_some(pending)
-        });
-        sends.collect()
+        let engine = self.engine();
+        let cx = engine.cx();
+        let sends = cx.requests().running().filter_map(|(_, request)| cx.describe_send(request));
+        let describe = |(Envelope { comm, channel, to, tag, .. }, bytes, state)| {
+            (channel == Channel::User).then_some(PendingSend { comm, to, tag, bytes, state })
+        };
+        sends.filter_map(describe).collect()
     }
-}
-
-/// Puts an event that never reached the program back at the front of the queue.
-pub(crate) fn put_back_event(engine: &mut Engine, event: FailureEvent) {
-    engine.protocols.faults.notice.events.put_back(event);
-    engine.eventful = true;
 }
 
 impl Comm<'_> {
@@ -94,18 +62,15 @@ impl Comm<'_> {
     /// at every rank, and cannot come back. Its process is not killed.
     pub fn evict(&self, rank: usize) -> Result<()> {
         let mut engine = self.endpoint.engine();
-        let context = engine.core.contexts.live(self.id).map_err(|error| error.during("evict"))?;
-        let rank = self.member(rank).map_err(|error| error.during("evict"))?;
-        if rank == context.rank {
+        let cx = engine.parts().0;
+        let entry = cx.comms().live(self.id).map_err(|error| error.during("evict"))?;
+        let process = entry.member(rank).map_err(|error| error.during("evict"))?;
+        if rank == self.rank() {
             return Err(Error::invalid("a rank cannot evict itself").during("evict"));
         }
-        let process = context.members[rank as usize];
-        let Engine { core, courier, protocols, .. } = &mut *engine;
-        protocols.faults.notice.condemn(core, courier, process, Cause::Evicted);
+        cx.declare_failed(process, Cause::Evicted);
         // In a redirecting communicator, the process may be replaced and forgotten meanwhile.
-        engine.wait_until(None, |engine| {
-            engine.core.processes.get(process).is_none_or(|it| it.failure.is_some())
-        });
+        engine.wait_until(None, |engine| !engine.cx().peers().is_alive(process));
         Ok(())
     }
 }

@@ -9,5 +9,4 @@ mod tests;
 
 pub(crate) use absent::{count_waiters, find_absent, idle};
 pub(crate) use agree::{forgo_agreement, take_refused_agreement};
-pub(crate) use failures::put_back_event;
-pub use failures::{PendingSend, SendState};
+pub use failures::PendingSend;

@@ -2,11 +2,13 @@
 
 use std::time::{Duration, Instant};
 
+use tautline_core::{Error, Result};
+
 use super::agree::await_decision;
+use crate::api::comm::Comm;
 use crate::api::communicator::Proposal;
-use crate::api::{Comm, Deadline, Endpoint};
-use crate::engine::Engine;
-use crate::error::{Error, Result};
+use crate::api::endpoint::Endpoint;
+use crate::api::values::Deadline;
 use crate::services::recovery::{Ballot, Round, Vote};
 
 /// # Replacing a rank
@@ -17,7 +19,7 @@ use crate::services::recovery::{Ballot, Round, Vote};
 impl Endpoint {
     /// How many earlier processes held this one's rank. Above zero, this is a replacement.
     pub fn incarnation(&self) -> u32 {
-        self.engine().protocols.faults.notice.me().incarnation
+        self.engine().cx().detector().membership().me().incarnation
     }
 
     /// Waits until a rank of the job is held by a process that is not known to be gone, and returns
@@ -30,10 +32,10 @@ impl Endpoint {
         let deadline = deadline.resolve(&engine);
         let mut outcome = None;
         engine.wait_until(deadline, |engine| {
-            let notice = &engine.protocols.faults.notice;
-            let holder = notice.roster.holder(rank);
+            let detector = engine.cx().detector();
+            let holder = detector.membership().holder(rank);
             let live = (!holder.fate.is_gone()).then_some(Ok(holder.incarnation));
-            outcome = notice.resignation().map(Err).or(live);
+            outcome = detector.resignation().map(Err).or(live);
             outcome.is_some()
         });
         outcome.unwrap_or_else(|| Err(Error::timed_out().with_rank(rank as usize))).map_err(during)
@@ -64,18 +66,19 @@ impl Endpoint {
 
     fn join_repair_group(&self, deadline: Option<Instant>) -> Result<()> {
         let mut engine = self.engine();
-        let Engine { core, protocols, .. } = &mut *engine;
-        let (repairs, _) = protocols.recovery.repairs();
-        repairs.ask_to_join(core, &mut protocols.faults, self.world_id());
+        let (cx, services) = engine.parts();
+        let (repairs, _) = services.recovery.repairs();
+        repairs.ask_to_join(cx, self.world_id());
         if repairs.group().is_some() {
             return Ok(());
         }
-        engine.wait_until(deadline, |Engine { protocols, .. }| {
-            protocols.recovery.repairs().0.can_join(&protocols.faults)
+        engine.wait_until(deadline, |engine| {
+            let (cx, services) = engine.parts();
+            services.recovery.repairs().0.can_join(cx)
         });
-        let Engine { core, courier, protocols, .. } = &mut *engine;
-        let (repairs, agreements) = protocols.recovery.repairs();
-        repairs.join(core, courier, &mut protocols.faults, agreements, self.world_id())
+        let (cx, services) = engine.parts();
+        let (repairs, agreements) = services.recovery.repairs();
+        repairs.join(cx, agreements, self.world_id())
     }
 
     /// Runs one round of a repair. `None` means that another round must follow.
@@ -83,20 +86,22 @@ impl Endpoint {
         let proposal = Proposal::new(&self.world());
         let mut engine = self.engine();
         let mut vote = Vote::default();
-        engine.wait_until(deadline, |Engine { core, courier, protocols, .. }| {
-            vote = protocols.recovery.repairs().0.vote(core, courier, &protocols.faults);
+        engine.wait_until(deadline, |engine| {
+            let (cx, services) = engine.parts();
+            vote = services.recovery.repairs().0.vote(cx);
             !vote.awaits_replacement
         });
         let ballot = Ballot { context: proposal.offer, ..vote.ballot };
-        let Engine { core, protocols, .. } = &mut *engine;
-        let (repairs, agreements) = protocols.recovery.repairs();
-        let id = repairs.start_round(core, agreements, self.world_id(), ballot)?;
+        let (cx, services) = engine.parts();
+        let (repairs, agreements) = services.recovery.repairs();
+        let id = repairs.start_round(cx, agreements, self.world_id(), ballot)?;
         let decision = await_decision(engine, id)?;
 
         let round = {
-            let Engine { core, courier, protocols, .. } = &mut *self.engine();
-            let (repairs, agreements) = protocols.recovery.repairs();
-            repairs.finish_round(core, courier, &mut protocols.faults, agreements, decision)?
+            let mut engine = self.engine();
+            let (cx, services) = engine.parts();
+            let (repairs, agreements) = services.recovery.repairs();
+            repairs.finish_round(cx, agreements, decision)?
         };
         match round {
             Round::Repaired(context, members) => proposal.adopt(context, members).map(Some),
@@ -123,10 +128,10 @@ impl Endpoint {
             let ranks = ranks.into_iter().take(world.size() + 1).map(|rank| world.member(rank));
             let ranks = ranks.collect::<Result<_>>()?;
             let mut engine = self.engine();
-            let Engine { core, protocols: all, .. } = &mut *engine;
-            let id = all.recovery.redirects().create(core, &all.faults, name, ranks, patience)?;
+            let (cx, services) = engine.parts();
+            let id = services.recovery.redirects().create(cx, name, ranks, patience)?;
             engine.after_call();
-            Comm::new(self, &mut engine, id)
+            Comm::new(self, &engine, id)
         };
         create().map_err(|error| error.during("making a redirecting communicator"))
     }

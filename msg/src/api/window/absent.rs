@@ -1,9 +1,10 @@
 //! Finding the members that hold an epoch up.
 
+use tautline_core::Result;
+
 use super::call::Call;
-use crate::api::Deadline;
 use crate::api::recovery::find_absent;
-use crate::error::Result;
+use crate::api::values::Deadline;
 use crate::services::recovery::{Question, Topic};
 use crate::services::window::Stall;
 

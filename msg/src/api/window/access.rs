@@ -1,10 +1,9 @@
 //! Puts and gets: choosing their route, and waiting until they are complete at the target.
 
+use tautline_core::{Issued, Result, Status};
+
 use super::call::Call;
-use crate::api::block_on;
-use crate::courier::Begun;
-use crate::error::Result;
-use crate::p2p;
+use crate::api::engine::block_on;
 use crate::services::window::{Change, CopyOp, Domain, Record, Signal, Target};
 
 /// The most reads and writes that a window has open before it holds its caller back.
@@ -30,7 +29,7 @@ pub(super) fn start(
     rank: usize,
     offset: usize,
     copy: CopyOp,
-) -> Result<Begun> {
+) -> Result<Issued> {
     let target = check(call, rank, offset, copy.len())?;
     if let (CopyOp::Put(from), None) = (copy, call.window().mapped(rank))
         && from.len() > 0
@@ -41,7 +40,7 @@ pub(super) fn start(
         if target_calls && size_of::<Record>() + from.len() <= link.batch_bytes {
             let record = Change::Replace.record(offset, from.len(), false);
             push_record(call, rank, record, from.bytes())?;
-            return Ok(Begun::Ended(p2p::status(rank as u32, 0, from.len())));
+            return Ok(Issued::Done(Status::new(rank as u32, 0, from.len())));
         }
     }
     start_direct(call, rank, offset, copy)
@@ -53,8 +52,8 @@ fn start_direct(
     rank: usize,
     offset: usize,
     copy: CopyOp,
-) -> Result<Begun> {
-    let done = Begun::Ended(p2p::status(rank as u32, 0, copy.len()));
+) -> Result<Issued> {
+    let done = Issued::Done(Status::new(rank as u32, 0, copy.len()));
     if copy.len() == 0 {
         return Ok(done);
     }
@@ -64,13 +63,13 @@ fn start_direct(
         return Ok(done);
     }
     call.await_ops(|window| window.open_ops() < MAX_OPEN_OPS)?;
-    Ok(Begun::Open(call.origin().start_copy(rank, offset, copy)))
+    Ok(Issued::Pending(call.origin().start_copy(rank, offset, copy)))
 }
 
 /// Waits until the buffer of a put or a get is free again.
 #[inline]
-pub(super) fn finish(call: &mut Call<'_, '_>, rank: usize, begun: Begun) -> Result<()> {
-    let Begun::Open(request) = begun else { return Ok(()) };
+pub(super) fn finish(call: &mut Call<'_, '_>, rank: usize, begun: Issued) -> Result<()> {
+    let Issued::Pending(request) = begun else { return Ok(()) };
     block_on(call.engine, request, call.deadline).map(drop).inspect_err(|error| {
         call.window().fail(error.clone().without_delivery());
         call.record_stall_on(rank);
@@ -98,7 +97,7 @@ pub(super) fn push_record(
     let room = call.link(rank)?.batch_bytes - call.window().records(rank).batch().len();
     if size_of::<Record>() + operand.len() > room {
         call.send(rank, Signal::NONE)?;
-        call.send_batches();
+        call.engine.send_batches();
     }
     call.origin().push_record(rank, record, operand);
     Ok(())

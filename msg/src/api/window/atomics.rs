@@ -11,12 +11,12 @@
 use std::ops::Range;
 use std::sync::atomic::{Ordering, fence};
 
+use tautline_core::Result;
 use tautline_driver::Atomic;
 
 use super::access;
 use super::call::{Backoff, Call};
-use crate::buffer::{Dst, Src};
-use crate::error::Result;
+use crate::buffer::{borrow, borrow_mut};
 use crate::services::collective::{Datatype, Op};
 use crate::services::window::{
     Change, CopyOp, Domain, LockWord, MAX_FETCH_BYTES, Record, Signal, Update, WORDS_AT_ONCE, Word,
@@ -132,7 +132,7 @@ fn by_copies(
 ) -> Result<()> {
     let (offset, mut bytes) = (update.offset() + piece.start, vec![0; piece.len()]);
     if update.fetches() || !matches!(update.change(), Change::Replace) {
-        access::copy_direct(call, rank, offset, CopyOp::Get(Dst::of(&mut bytes)))?;
+        borrow_mut(&mut bytes, |into| access::copy_direct(call, rank, offset, CopyOp::Get(into)))?;
         update.store_earlier(piece.start, &bytes);
     }
     if !update.change().apply(update.operand(piece), &mut bytes) {
@@ -142,8 +142,8 @@ fn by_copies(
     let with_gaps = (0..if shape.gap.is_empty() { 0 } else { bytes.len() }).step_by(shape.bytes);
     let gaps = with_gaps.map(|element| element + shape.gap.start..element + shape.gap.end);
     for gap in gaps.chain(std::iter::once(bytes.len()..bytes.len())) {
-        let run = Src::of(&bytes[start..gap.start]);
-        access::copy_direct(call, rank, offset + start, CopyOp::Put(run))?;
+        let put = |from| access::copy_direct(call, rank, offset + start, CopyOp::Put(from));
+        borrow(&bytes[start..gap.start], put)?;
         start = gap.end;
     }
     Ok(())

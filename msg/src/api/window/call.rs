@@ -3,9 +3,10 @@
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use crate::api::Deadline;
-use crate::engine::{Borrowed, Engine};
-use crate::error::{Error, Result};
+use tautline_core::{Error, Result};
+
+use crate::api::engine::{Borrowed, Engine};
+use crate::api::values::Deadline;
 use crate::services::window::{LinkCaps, Origin, Signal, Stall, WindowId, WindowState};
 
 /// The bounds of a [`Backoff`]'s pause.
@@ -20,15 +21,16 @@ pub(super) struct Call<'a, 'e> {
 }
 
 #[inline(always)]
-fn origin(Engine { core, courier, protocols, .. }: &mut Engine, slot: usize) -> Origin<'_> {
-    protocols.windows.origin(core, courier, slot)
+fn origin(engine: &mut Engine, slot: usize) -> Origin<'_> {
+    let (cx, services) = engine.parts();
+    services.windows.origin(cx, slot)
 }
 
 impl<'a, 'e> Call<'a, 'e> {
     /// Fails if the caller has released the window. A broken window is accepted.
     #[inline]
     pub fn new(engine: &'a mut Borrowed<'e>, id: WindowId) -> Result<Self> {
-        Ok(Self { slot: engine.protocols.windows.slot(id)?, engine, deadline: None })
+        Ok(Self { slot: engine.parts().1.windows.slot(id)?, engine, deadline: None })
     }
 
     #[inline]
@@ -41,10 +43,8 @@ impl<'a, 'e> Call<'a, 'e> {
     #[inline]
     pub fn run<R>(mut self, body: impl FnOnce(&mut Self) -> Result<R>) -> Result<R> {
         let outcome = self.window().check_unbroken().and_then(|()| body(&mut self));
-        if self.engine.protocols.windows.take_run_continues() {
-            self.engine.glance_at_clock();
-        } else {
-            self.send_batches();
+        if !self.engine.parts().1.windows.take_run_continues() {
+            self.engine.send_batches();
         }
         if outcome.is_err() && self.window().is_broken() {
             self.end_open_ops();
@@ -54,15 +54,9 @@ impl<'a, 'e> Call<'a, 'e> {
 
     #[cold]
     fn end_open_ops(&mut self) {
-        let (Engine { core, protocols, .. }, slot) = (&mut **self.engine, self.slot);
-        protocols.windows.report_broken(core, slot);
-        self.engine.wait_until(None, |it| it.protocols.windows.window(slot).open_ops() == 0);
-    }
-
-    #[inline]
-    pub fn send_batches(&mut self) {
-        let Engine { core, courier, protocols, .. } = &mut **self.engine;
-        protocols.windows.send_batches(core, courier);
+        let ((cx, services), slot) = (self.engine.parts(), self.slot);
+        services.windows.report_broken(cx, slot);
+        self.engine.wait_until(None, |it| it.parts().1.windows.window(slot).open_ops() == 0);
     }
 
     #[inline(always)]
@@ -72,7 +66,7 @@ impl<'a, 'e> Call<'a, 'e> {
 
     #[inline(always)]
     pub fn window(&mut self) -> &mut WindowState {
-        self.engine.protocols.windows.window(self.slot)
+        self.engine.parts().1.windows.window(self.slot)
     }
 
     /// Handles what has arrived, without blocking.

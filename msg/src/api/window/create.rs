@@ -1,12 +1,12 @@
 //! Creating a window: the members exchange keys, map what they can, and agree on an atomic domain.
 
 use bytemuck::Zeroable;
+use tautline_core::{Error, ErrorKind, Result};
 
 use super::call::Call;
 use super::free;
-use crate::api::{Comm, collective};
-use crate::engine::Engine;
-use crate::error::{Error, ErrorKind, Result};
+use crate::api::collective;
+use crate::api::comm::Comm;
 use crate::services::collective::Op;
 use crate::services::window::setup::{self, Descriptor, MemorySource};
 use crate::services::window::{Domain, LinkCaps, PeerAccess, WindowId};
@@ -20,9 +20,9 @@ pub(super) fn create(
 ) -> Result<()> {
     let mut engine = comm.endpoint.engine();
     let comm = comm.within(comm.deadline.resolve(&engine));
-    let Engine { core, protocols, .. } = &mut *engine;
-    core.contexts.live(comm.id)?;
-    let inserted = protocols.windows.insert(core, comm.id);
+    let (cx, services) = engine.parts();
+    cx.comms().live(comm.id)?;
+    let inserted = services.windows.insert(cx, comm.id);
     drop(engine);
     let id = match inserted {
         Ok(id) => *created.insert(id),

@@ -3,11 +3,11 @@
 use std::marker::PhantomData;
 
 use bytemuck::{Pod, bytes_of_mut, cast_slice, cast_slice_mut};
+use tautline_core::Result;
 
 use super::raw::RawWindow;
-use crate::api::Request;
+use crate::api::request::{Failed, Request};
 use crate::buffer::{Buffer, BufferMut, Seal};
-use crate::error::{Failed, Result};
 use crate::services::collective::{Number, Op};
 
 /// Converts an offset to bytes. An overflow saturates, and so lies outside every window.

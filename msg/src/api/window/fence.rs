@@ -4,9 +4,10 @@
 //! leaves the barrier knows that all accesses are complete. With two ranks no third can overtake an
 //! access, so the marker travels behind the records and one exchange is enough.
 
+use tautline_core::Result;
+
 use super::access;
 use super::call::Call;
-use crate::error::Result;
 use crate::services::window::{AfterFence, Stall};
 
 #[inline]

@@ -4,15 +4,15 @@ use std::fmt;
 use std::ops::Range;
 
 use bytemuck::Pod;
+use tautline_core::{Issued, RequestId, Result};
 use tautline_driver::{self as driver, Access, Region, Span};
 
-use crate::api::{Comm, Endpoint, Request, block_on};
-use crate::buffer::{Buffer, BufferMut, Dst, Held, Seal, Src};
-use crate::courier::Begun;
-use crate::engine::Engine;
-use crate::error::{Failed, Result};
+use crate::api::comm::Comm;
+use crate::api::endpoint::Endpoint;
+use crate::api::engine::{Engine, block_on};
+use crate::api::request::{Failed, Request};
+use crate::buffer::{Buffer, BufferMut, Held, Seal, borrow, borrow_mut};
 use crate::services::window::{CopyOp, Destination, check_range};
-use crate::state::RequestId;
 
 /// Gives any rank access to an [`Export`], until the export is revoked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,8 +66,8 @@ impl Endpoint {
     /// ```
     pub fn export(&self, region: Region, access: Access) -> Result<Export<'_>, Failed<Region>> {
         let (mut engine, memory) = (self.engine(), region.into_span());
-        let Engine { courier, protocols, .. } = &mut *engine;
-        match protocols.windows.export(courier, &memory, access) {
+        let (cx, services) = engine.parts();
+        match services.windows.export(cx, &memory, access) {
             Ok((key, number)) => {
                 Ok(Export { endpoint: self, key: Key(key), memory, number: Some(number) })
             }
@@ -87,12 +87,13 @@ impl Export<'_> {
 
     /// Copies from a byte offset. A concurrent put may be seen in part.
     pub fn read<T: Pod>(&self, offset: usize, into: &mut [T]) -> Result<()> {
-        self.copy(offset, CopyOp::Get(Dst::of(into))).map_err(|error| error.during("read"))
+        borrow_mut(into, |into| self.copy(offset, CopyOp::Get(into)))
+            .map_err(|it| it.during("read"))
     }
 
     /// Copies to a byte offset.
     pub fn write<T: Pod>(&self, offset: usize, data: &[T]) -> Result<()> {
-        self.copy(offset, CopyOp::Put(Src::of(data))).map_err(|error| error.during("write"))
+        borrow(data, |data| self.copy(offset, CopyOp::Put(data))).map_err(|it| it.during("write"))
     }
 
     /// Takes the region back. From now on the key gives [`Denied`](crate::ErrorKind::Denied),
@@ -104,7 +105,7 @@ impl Export<'_> {
         self.begin_revoking();
         self.endpoint
             .engine()
-            .wait_until(None, |it| !it.protocols.windows.is_exported(&self.key.0));
+            .wait_until(None, |it| !it.parts().1.windows.is_exported(&self.key.0));
         let memory = self.memory.clone();
         drop(self);
         memory.into_region().expect("a revoked key leaves no span behind")
@@ -118,8 +119,8 @@ impl Export<'_> {
     fn begin_revoking(&mut self) {
         let Some(number) = self.number.take() else { return };
         let mut engine = self.endpoint.engine();
-        let Engine { core, courier, protocols, .. } = &mut *engine;
-        protocols.windows.revoke_export(core, courier, number);
+        let (cx, services) = engine.parts();
+        services.windows.revoke_export(cx, number);
         engine.after_call();
     }
 }
@@ -152,7 +153,7 @@ impl<'e> Comm<'e> {
         data: &[T],
         notify: Option<u64>,
     ) -> Result<()> {
-        self.copy_by_key((to, ranges, notify), CopyOp::Put(Src::of(data)))
+        borrow(data, |data| self.copy_by_key((to, ranges, notify), CopyOp::Put(data)))
     }
 
     /// Fills `into` from byte ranges of a rank's export, one after the other. With `notify`, that
@@ -164,7 +165,7 @@ impl<'e> Comm<'e> {
         into: &mut [T],
         notify: Option<u64>,
     ) -> Result<()> {
-        self.copy_by_key((from, ranges, notify), CopyOp::Get(Dst::of(into)))
+        borrow_mut(into, |into| self.copy_by_key((from, ranges, notify), CopyOp::Get(into)))
     }
 
     /// Starts a [`Comm::put`].
@@ -191,12 +192,13 @@ impl<'e> Comm<'e> {
 
     fn start_transfer(
         &self,
-        Engine { core, courier, protocols, .. }: &mut Engine,
+        engine: &mut Engine,
         ((rank, key), ranges, notify): Remote<'_>,
         copy: CopyOp,
     ) -> Result<RequestId> {
         let to = Destination { comm: self.id, rank: self.member(rank)?, key: key.0, notify };
-        protocols.windows.start_transfer(core, courier, (to, ranges), copy)
+        let (cx, services) = engine.parts();
+        services.windows.start_transfer(cx, (to, ranges), copy)
     }
 
     fn copy_by_key(&self, remote: Remote<'_>, copy: CopyOp) -> Result<()> {
@@ -216,7 +218,7 @@ impl<'e> Comm<'e> {
         copy: impl FnOnce(&mut B) -> CopyOp,
     ) -> Result<Request<'e, B>, Failed<B>> {
         Request::start(self.endpoint, operation, buffer, |engine, buffer| {
-            self.start_transfer(engine, remote, copy(buffer)).map(Begun::Open)
+            self.start_transfer(engine, remote, copy(buffer)).map(Issued::Pending)
         })
     }
 }

@@ -1,8 +1,9 @@
 //! The calls that take and release a target's lock.
 
+use tautline_core::{Error, Result};
+
 use super::call::{Backoff, Call};
 use super::{access, atomics};
-use crate::error::{Error, Result};
 use crate::services::window::{Domain, Lock, LockWord, Signal, Stall};
 
 pub(super) fn lock(call: &mut Call<'_, '_>, rank: usize, lock: Lock) -> Result<()> {

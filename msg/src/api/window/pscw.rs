@@ -1,8 +1,9 @@
 //! The calls post, start, complete and wait.
 
+use tautline_core::{Error, Result};
+
 use super::access;
 use super::call::Call;
-use crate::error::{Error, Result};
 use crate::services::window::{Signal, Stall};
 
 pub(super) fn post(call: &mut Call<'_, '_>, origins: &[usize]) -> Result<()> {

@@ -4,13 +4,16 @@ use std::fmt;
 use std::sync::atomic::{Ordering, fence as memory_fence};
 
 use bytemuck::Pod;
+use tautline_core::{Error, Result};
 
 use super::call::Call;
 use super::{absent, access, atomics, fence, free, locks, pscw};
 use crate::api::communicator::Group;
-use crate::api::{Deadline, Endpoint, Request};
-use crate::buffer::{Buffer, BufferMut, Dst, Held, Seal, Src};
-use crate::error::{Error, Failed, Result};
+use crate::api::endpoint::Endpoint;
+use crate::api::engine::Borrowed;
+use crate::api::request::{Failed, Request};
+use crate::api::values::Deadline;
+use crate::buffer::{Buffer, BufferMut, Held, Seal, borrow, borrow_mut};
 use crate::services::collective::{Datatype, Op};
 use crate::services::window::{
     AfterFence, Change, Compound, CopyOp, Domain, Element, Lock, Shape, Update, WindowId,
@@ -43,7 +46,7 @@ impl Endpoint {
     #[doc(hidden)]
     pub fn define_compounds(&self, compounds: &'static [Compound]) {
         assert!(compounds.iter().all(|compound| (1..=256).contains(&compound.bytes)));
-        self.engine().protocols.windows.set_compounds(compounds);
+        self.engine().parts().1.windows.set_compounds(compounds);
     }
 }
 
@@ -64,7 +67,7 @@ impl<'e> RawWindow<'e> {
     pub fn group(&self) -> Result<Group> {
         let comm = self.local(|window| Ok(window.comm()))?;
         let engine = self.endpoint.engine();
-        Ok(Group::new(&engine, engine.core.contexts[comm].members.clone()))
+        Ok(Group::new(&engine, engine.cx().comms()[comm].members().clone()))
     }
 
     /// What makes the window's updates and locks atomic.
@@ -88,12 +91,14 @@ impl<'e> RawWindow<'e> {
 
     /// Copies from this rank's own memory, in any epoch or none.
     pub fn read<T: Pod>(&self, offset: usize, into: &mut [T]) -> Result<()> {
-        self.copy_own(offset, CopyOp::Get(Dst::of(into))).map_err(|error| error.during("read"))
+        borrow_mut(into, |into| self.copy_own(offset, CopyOp::Get(into)))
+            .map_err(|it| it.during("read"))
     }
 
     /// Copies to this rank's own memory, in any epoch or none.
     pub fn write<T: Pod>(&self, offset: usize, data: &[T]) -> Result<()> {
-        self.copy_own(offset, CopyOp::Put(Src::of(data))).map_err(|error| error.during("write"))
+        borrow(data, |data| self.copy_own(offset, CopyOp::Put(data)))
+            .map_err(|it| it.during("write"))
     }
 
     /// Serves other ranks' requests, and orders this rank's loads and stores with theirs.
@@ -108,12 +113,12 @@ impl<'e> RawWindow<'e> {
     /// Writes to a target, and returns once `data` may be reused. The data arrives by the epoch's end.
     #[inline]
     pub fn put<T: Pod>(&self, to: usize, offset: usize, data: &[T]) -> Result<()> {
-        self.copy(to, offset, CopyOp::Put(Src::of(data)))
+        borrow(data, |data| self.copy(to, offset, CopyOp::Put(data)))
     }
 
     /// Reads from a target, and returns once `into` is filled.
     pub fn get<T: Pod>(&self, from: usize, offset: usize, into: &mut [T]) -> Result<()> {
-        self.copy(from, offset, CopyOp::Get(Dst::of(into)))
+        borrow_mut(into, |into| self.copy(from, offset, CopyOp::Get(into)))
     }
 
     /// Starts a [`RawWindow::put`]. The request has ended by the next flush or the epoch's end.
@@ -319,7 +324,7 @@ impl<'e> RawWindow<'e> {
         (element, op): (Element, Op),
     ) -> Result<()> {
         self.call(operation, |call| {
-            let how = Change::of(op, element, call.engine.protocols.windows.compounds())?;
+            let how = Change::of(op, element, call.engine.parts().1.windows.compounds())?;
             atomics::update(call, rank, Update::new(how, offset, operand, earlier)?)
         })
     }
@@ -355,10 +360,13 @@ impl<'e> RawWindow<'e> {
         buffer: B,
         copy: impl FnOnce(&mut B) -> CopyOp,
     ) -> Result<Request<'e, B>, Failed<B>> {
-        Request::resume(self.endpoint, operation, buffer, |engine, buffer| {
+        let begin = |engine: &mut Borrowed<'e>, buffer: &mut B| {
             engine.admit()?;
             let call = Call::new(engine, self.id)?.within(self.deadline);
             call.run(|call| access::start(call, rank, offset, copy(buffer)))
+        };
+        Request::start_with(self.endpoint, operation, buffer, begin, |engine, _| {
+            engine.after_call()
         })
     }
 }

@@ -1,15 +1,15 @@
 //! Frames that no correct peer sends.
 
-use crate::engine::Engine;
-use crate::protocol::Protocol;
+use tautline_core::{Service, Violation};
+
 use crate::services::window::{Change, Kind, Record};
-use crate::wire::Violation;
 use crate::{Datatype, Endpoint, Op, sim};
 
 fn receive(endpoint: &Endpoint, kind: Kind, id: u64, payload: &[u8]) -> Result<(), Violation> {
     let mut engine = endpoint.engine();
-    let Engine { core, protocols, .. } = &mut *engine;
-    protocols.windows.on_frame(core, core.processes.me, kind.header(0, id, 1), payload).map(drop)
+    let (cx, services) = engine.parts();
+    let me = cx.peers().me();
+    services.windows.on_frame(cx, me, kind.header(0, id, 1), payload).map(drop)
 }
 
 fn payload(record: Record, operand: &[u8]) -> Vec<u8> {

@@ -4,14 +4,16 @@ use std::fmt;
 use std::marker::PhantomData;
 
 use bytemuck::Pod;
+use tautline_core::Result;
 
 use super::create;
 use super::epoch::{Epoch, Exposure, Fenced, Locked, Started, bytes_of};
 use super::raw::RawWindow;
-use crate::api::{Comm, Deadline, Endpoint};
+use crate::api::comm::Comm;
+use crate::api::endpoint::Endpoint;
+use crate::api::request::Failed;
+use crate::api::values::Deadline;
 use crate::buffer::{BufferMut, Held, Seal};
-use crate::engine::Engine;
-use crate::error::{Failed, Result};
 use crate::services::window::setup::MemorySource;
 use crate::services::window::{Domain, Lock, WindowId};
 
@@ -190,8 +192,8 @@ impl<T, B: Held> Drop for Window<'_, T, B> {
     fn drop(&mut self) {
         if let (Some(id), Some(buffer)) = (self.id, self.buffer.take()) {
             let mut engine = self.endpoint.engine();
-            let Engine { core, protocols, .. } = &mut *engine;
-            protocols.windows.release_dropped(core, id, buffer.into_retained(Seal));
+            let (cx, services) = engine.parts();
+            services.windows.release_dropped(cx, id, buffer.into_retained(Seal));
             engine.after_call();
         }
     }

@@ -3,10 +3,10 @@
 use std::ops::Range;
 
 use smallvec::SmallVec;
+use tautline_core::{Error, Result};
 
 use super::element::ElementType;
 use super::plan::{Area, Piece, Shape};
-use crate::error::{Error, Result};
 
 /// A block of a buffer for each rank, measured in the buffer's elements.
 #[derive(Clone, Copy, Debug)]

@@ -1,15 +1,13 @@
 //! The arguments of a collective call, and what they mean for its plan.
 
 use bytemuck::Pod;
+use tautline_core::{CommId, Dst, Error, Result, Src};
 
 use super::element::{ElementType, Types};
 use super::mismatch::{Kind, mix};
 use super::op::{Datatype, Op};
 use super::plan::{Area, Piece, Plan, Shape};
 use super::reduction::{Order, Reducer};
-use crate::buffer::{Dst, Src};
-use crate::error::{Error, Result};
-use crate::state::CommId;
 
 /// The arguments of a collective, except for its buffers.
 pub(crate) struct Arguments {

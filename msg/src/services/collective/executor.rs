@@ -4,22 +4,20 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use slab::Slab;
+use tautline_core::{
+    Channel, CommId, Communicator, Dispatch, Error, ErrorKind, FrameContext, FrameHeader, Issued,
+    Lookup, ProcessId, RequestId, Result, Service, ServiceContext, ServiceEvent, ServiceId, Status,
+    Task as TaskId, Violation, admit,
+};
 use tautline_driver::contain;
 
 use super::call::{Arguments, Memory, Placement};
-use super::dropout::{DROPPED_OUT, Dropouts};
 use super::give_up::{CallLog, Frame, Watch};
 use super::mismatch::Reason;
 use super::plan::{Plan, Step};
 use super::reduction_call::{ReductionCall, Returned};
 use super::table::CommTable;
-use super::task::{Pause, Task};
-use crate::courier::{Begun, Courier};
-use crate::error::{Error, ErrorKind, Result, admit};
-use crate::protocol::{Family, Heard, News, Protocol};
-use crate::state::{CommId, Core, Lookup, Owner, ProcessId, RequestId, State};
-use crate::wire::{Channel, Head, Refusal, Violation};
-use crate::{Status, p2p};
+use super::task::{Pause, Runner, SERVICE, Task};
 
 /// A task that stays at one step from one check to the next has stalled.
 const STALL_CHECK_INTERVAL: Duration = Duration::from_millis(500);
@@ -46,7 +44,6 @@ struct Waiting {
 #[expect(clippy::vec_box, reason = "a task leaves this list and returns to it in every call")]
 pub(crate) struct Collectives {
     records: CommTable<Record>,
-    dropouts: Dropouts,
     /// By task number.
     waiting: Slab<Waiting>,
     idle: Vec<Box<Task>>,
@@ -69,27 +66,28 @@ impl Drop for Collectives {
 }
 
 impl Collectives {
-    /// Plans a call and takes its turn. After an error the turn is not used up.
+    /// Plans a call, takes its turn and starts it. After an error the turn is not used up.
     ///
-    /// The caller runs the task, and then hands it to [`Collectives::track`].
+    /// `call` is only borrowed, so that the caller drops a refused call's function, which is user
+    /// code, after releasing the engine.
     #[inline(always)]
-    pub fn prepare(
+    pub fn start(
         &mut self,
-        (core, courier): (&mut Core, &Courier),
+        cx: &mut ServiceContext,
         call: &mut Arguments,
         memory: Memory,
         algorithm: impl FnOnce(&mut Plan) -> Result<()>,
-    ) -> Result<Box<Task>> {
+    ) -> Result<Issued> {
         let mut task = match self.idle.pop() {
             Some(task) => {
                 self.idle_bytes -= task.footprint_bytes();
                 task
             }
-            None => self.new_task(core, call)?,
+            None => self.new_task(cx, call)?,
         };
         let mut no_scratch = None;
-        if !(task.has_plan_for(call, &memory) && core.contexts.sound(call.comm).is_some()) {
-            match self.plan((core, courier), &mut task, (call, &memory), algorithm) {
+        if !(task.has_plan_for(call, &memory) && cx.comms().is_plain(call.comm)) {
+            match self.plan(cx, &mut task, (call, &memory), algorithm) {
                 Ok(()) => {}
                 // The call is valid, so the other ranks are making it too and must hear of this.
                 Err(error) if error.kind() == ErrorKind::OutOfMemory => no_scratch = Some(error),
@@ -104,24 +102,24 @@ impl Collectives {
             Some(subset) => log.add_subset_call(subset),
             None => {
                 let signature = call.kind.signature(call.root, call.reducer.as_ref());
-                log.take_turn(core, call.comm, signature, task.lengths())
+                log.take_turn(cx, call.comm, signature, task.lengths())
             }
         };
         task.bind(self.waiting.vacant_key(), call, &memory, turn);
         if let Some(error) = no_scratch {
-            log.give_up(core, &mut task, error);
-        } else if let Some(error) = log.known_failure(core, &task) {
-            task.fail(core, error);
+            log.give_up(cx, &mut task, error);
+        } else if let Some(error) = log.known_failure(cx, &task) {
+            task.fail(cx, error);
         }
-        Ok(task)
+        Ok(self.launch(cx, task))
     }
 
     /// Only non-blocking calls can pile up, so only they can be refused.
     #[cold]
-    fn new_task(&self, core: &mut Core, call: &Arguments) -> Result<Box<Task>> {
+    fn new_task(&self, cx: &FrameContext, call: &Arguments) -> Result<Box<Task>> {
         if !call.blocking {
             // A plan has at most a few steps for each rank, and a full table doubles.
-            let steps = 8 * core.contexts.live(call.comm)?.members.len();
+            let steps = 8 * cx.comms().live(call.comm)?.members().len();
             let is_full = self.waiting.len() == self.waiting.capacity();
             let slots = if is_full { 2 * self.waiting.len() } else { 0 };
             admit(steps * size_of::<Step>() + slots * size_of::<Waiting>())?;
@@ -132,49 +130,46 @@ impl Collectives {
     #[inline(never)]
     fn plan(
         &mut self,
-        (core, courier): (&mut Core, &Courier),
+        cx: &mut ServiceContext,
         task: &mut Task,
         (call, memory): (&Arguments, &Memory),
         algorithm: impl FnOnce(&mut Plan) -> Result<()>,
     ) -> Result<()> {
-        core.contexts.live(call.comm)?.check_fixed_members()?;
-        let context = &core.contexts[call.comm];
+        let context = cx.comms().live(call.comm)?;
+        check_fixed_members(context)?;
         let one_host = *self.records.entry(call.comm).one_host.get_or_insert_with(|| {
-            let here = courier.driver.address().host();
-            let peers = context.members.iter().filter_map(|&member| core.processes[member].peer);
-            peers.filter_map(|peer| courier.driver.peer_address(peer)).all(|it| it.host() == here)
+            let here = cx.driver().address().host();
+            let peers =
+                context.members().iter().filter_map(|&member| cx.peers().driver_peer(member));
+            peers.filter_map(|peer| cx.driver().peer_address(peer)).all(|it| it.host() == here)
         });
-        let (rank, size) = (context.rank as usize, context.members.len());
+        let (rank, size) = (context.rank() as usize, context.members().len());
         task.plan(call, (memory, Placement { rank, size, one_host }), algorithm)
     }
 
-    /// Takes a task after its first run. Only a task that has not succeeded yet gets a request.
-    #[inline(always)]
-    pub fn track(
-        &mut self,
-        (core, courier): (&mut Core, &Courier),
-        task: Box<Task>,
-        paused: Result<Pause>,
-    ) -> Begun {
+    /// Runs a task for the first time. It gets a request only if it does not succeed at once.
+    #[inline(never)]
+    fn launch(&mut self, cx: &mut ServiceContext, mut task: Box<Task>) -> Issued {
+        let runner = if task.is_blocking() { Runner::BlockingCall } else { Runner::Progress };
+        let paused = task.run(cx, runner);
         if matches!(paused, Ok(Pause::Ended)) && !task.has_failed() {
             self.recycle(task);
-            return Begun::Ended(Status::default());
+            return Issued::Done(Status::default());
         }
-        Begun::Open(self.open_request((core, courier), task, paused))
+        Issued::Pending(self.open_request(cx, task, paused))
     }
 
     #[inline(never)]
     fn open_request(
         &mut self,
-        (core, courier): (&mut Core, &Courier),
+        cx: &mut ServiceContext,
         task: Box<Task>,
         paused: Result<Pause>,
     ) -> RequestId {
-        let state = State::Task(Family::Collective, self.waiting.vacant_key() as u32);
-        let request = core.open_request(task.comm(), Owner::Caller, state);
+        let request = cx.open_request(task.comm(), SERVICE.task(self.waiting.vacant_key() as u32));
         let number = self.waiting.insert(Waiting { task, request, watch: Watch::default() });
-        self.arm_stall_check(core, courier);
-        self.on_paused(core, number, paused);
+        self.arm_stall_check(cx);
+        self.on_paused(cx, number, paused);
         request
     }
 
@@ -190,13 +185,13 @@ impl Collectives {
     }
 
     #[inline(never)]
-    fn resume(&mut self, core: &mut Core, courier: &mut Courier, number: usize) {
-        let paused = self.waiting[number].task.run(&mut (&mut *core, courier));
-        self.on_paused(core, number, paused);
+    fn resume(&mut self, cx: &mut ServiceContext, number: usize) {
+        let paused = self.waiting[number].task.run(cx, Runner::Progress);
+        self.on_paused(cx, number, paused);
     }
 
     #[inline]
-    fn on_paused(&mut self, core: &mut Core, number: usize, paused: Result<Pause>) {
+    fn on_paused(&mut self, cx: &mut FrameContext, number: usize, paused: Result<Pause>) {
         match paused {
             Ok(Pause::Waiting) => {}
             Ok(Pause::Reducing) => {
@@ -204,22 +199,22 @@ impl Collectives {
             }
             Ok(Pause::Ended) => {
                 let Waiting { mut task, request, .. } = self.waiting.remove(number);
-                let error = task.take_error().map(|error| self.on_failed(core, &task, error));
-                core.requests.finish(request, error.map_or(Ok(Status::default()), Err));
+                let error = task.take_error().map(|error| self.on_failed(cx, &task, error));
+                cx.finish(request, error.map_or(Ok(Status::default()), Err));
                 self.recycle(task);
             }
-            Err(error) => self.give_up(core, number, error),
+            Err(error) => self.give_up(cx, number, error),
         }
     }
 
     /// Cleans up after a task that has failed, and returns the error for its caller.
     #[cold]
-    fn on_failed(&mut self, core: &mut Core, task: &Task, error: Error) -> Error {
+    fn on_failed(&mut self, cx: &mut FrameContext, task: &Task, error: Error) -> Error {
         let log = &self.records.entry(task.comm()).log;
         let all_later_fail = log.given_up().is_some_and(|it| it.sequence <= log.next_sequence());
         if all_later_fail && self.waiting.is_empty() {
             // Nothing will receive these messages, and they would hold their senders' eager budget.
-            p2p::purge(core, task.comm(), &[Channel::Library], Refusal::Withdrawn);
+            cx.discard_unexpected(task.comm(), Channel::Library);
         }
         // The caller may evict a rank that the error names, so it names only a failed one.
         let error =
@@ -228,23 +223,23 @@ impl Collectives {
     }
 
     #[cold]
-    fn give_up(&mut self, core: &mut Core, number: usize, error: Error) {
+    fn give_up(&mut self, cx: &mut FrameContext, number: usize, error: Error) {
         let task = &mut self.waiting[number].task;
-        self.records.entry(task.comm()).log.give_up(core, task, error);
+        self.records.entry(task.comm()).log.give_up(cx, task, error);
     }
 
     /// Makes sure that a stall check is due, after a task has begun or moved.
     #[inline]
-    fn arm_stall_check(&mut self, core: &mut Core, courier: &Courier) {
+    fn arm_stall_check(&mut self, cx: &mut ServiceContext) {
         if self.next_stall_check.is_none() {
-            self.next_stall_check = Some(courier.driver.now() + STALL_CHECK_INTERVAL);
-            core.schedule(Family::Collective);
+            self.next_stall_check = Some(cx.now() + STALL_CHECK_INTERVAL);
+            cx.schedule(SERVICE);
         }
     }
 
     /// Checks only the oldest task of each communicator, since the tags of later ones cover its
     /// call. Once all of those have shown their calls, no check is due until a task moves.
-    fn check_stalls(&mut self, core: &mut Core, now: Instant) {
+    fn check_stalls(&mut self, cx: &mut FrameContext, now: Instant) {
         let mut oldest = BTreeMap::new();
         for (number, Waiting { task, .. }) in &self.waiting {
             let Some(turn) = task.turn() else { continue };
@@ -254,7 +249,7 @@ impl Collectives {
         self.next_stall_check = None;
         for (_, number) in oldest.into_values() {
             let Waiting { task, watch, .. } = &mut self.waiting[number];
-            watch.check_stall(core, task);
+            watch.check_stall(cx, task);
             if !watch.has_shown_call() {
                 self.next_stall_check = Some(now + STALL_CHECK_INTERVAL);
             }
@@ -281,46 +276,41 @@ impl Collectives {
         self.reduction_calls.pop_front()
     }
 
-    pub fn on_reduction_returned(
-        &mut self,
-        core: &mut Core,
-        courier: &mut Courier,
-        returned: Returned,
-    ) {
+    pub fn on_reduction_returned(&mut self, cx: &mut ServiceContext, returned: Returned) {
         let (Returned::Combined(number) | Returned::Panicked(number)) = returned else { return };
         self.waiting[number].task.on_reduced();
         if let Returned::Panicked(_) = returned {
             let error = Error::new(ErrorKind::Local, "the reduction's function panicked");
-            self.give_up(core, number, error);
+            self.give_up(cx, number, error);
         }
-        self.resume(core, courier, number);
-        self.arm_stall_check(core, courier);
+        self.resume(cx, number);
+        self.arm_stall_check(cx);
     }
 
     /// Uses up the turn of a collective that this rank has refused.
     #[cold]
-    pub fn skip_turn(&mut self, core: &mut Core, comm: CommId) {
-        if has_collectives(core, comm) {
-            self.records.entry(comm).log.skip_turn(core, comm);
+    pub fn skip_turn(&mut self, cx: &mut FrameContext, comm: CommId) {
+        if has_collectives(cx, comm) {
+            self.records.entry(comm).log.skip_turn(cx, comm);
         }
     }
 
     /// Gives up a collective that cannot begin here, although the other ranks may be in it.
     #[cold]
-    pub fn give_up_next(&mut self, core: &mut Core, comm: CommId) {
-        self.fail_later_calls(core, comm, Reason::GaveUp);
+    pub fn give_up_next(&mut self, cx: &mut FrameContext, comm: CommId) {
+        self.fail_later_calls(cx, comm, Reason::GaveUp);
     }
 
     /// Fails all later collectives, because the result of the latest shows that the calls differ.
     #[cold]
-    pub fn report_mismatch(&mut self, core: &mut Core, comm: CommId) {
-        self.fail_later_calls(core, comm, Reason::Mismatch);
+    pub fn report_mismatch(&mut self, cx: &mut FrameContext, comm: CommId) {
+        self.fail_later_calls(cx, comm, Reason::Mismatch);
     }
 
-    fn fail_later_calls(&mut self, core: &mut Core, comm: CommId, reason: Reason) {
-        if has_collectives(core, comm) {
+    fn fail_later_calls(&mut self, cx: &mut FrameContext, comm: CommId, reason: Reason) {
+        if has_collectives(cx, comm) {
             let log = &mut self.records.entry(comm).log;
-            log.fail_from(core, comm, log.next_sequence(), reason);
+            log.fail_from(cx, comm, log.next_sequence(), reason);
         }
     }
 
@@ -341,12 +331,8 @@ impl Collectives {
     }
 
     /// The user is about to free a communicator.
-    pub fn on_freed(&mut self, core: &mut Core, comm: CommId) {
-        self.records.entry(comm).log.on_freed(core, comm);
-    }
-
-    pub fn dropouts(&mut self) -> &mut Dropouts {
-        &mut self.dropouts
+    pub fn on_freed(&mut self, cx: &mut FrameContext, comm: CommId) {
+        self.records.entry(comm).log.on_freed(cx, comm);
     }
 
     /// How many turns this rank has taken on a communicator.
@@ -375,110 +361,115 @@ impl Collectives {
     }
 }
 
-fn has_collectives(core: &mut Core, comm: CommId) -> bool {
-    core.contexts.live(comm).is_ok_and(|context| context.redirect.is_none())
+fn has_collectives(cx: &FrameContext, comm: CommId) -> bool {
+    cx.comms().live(comm).is_ok_and(|context| !context.is_redirecting())
 }
 
-impl Protocol for Collectives {
+impl Service for Collectives {
     fn on_frame(
         &mut self,
-        core: &mut Core,
+        cx: &mut FrameContext,
         from: ProcessId,
-        head: Head,
+        header: FrameHeader,
         payload: &[u8],
-    ) -> Result<Heard, Violation> {
-        if head.kind == DROPPED_OUT {
-            return self.dropouts.on_frame(core, from, head, payload);
-        }
-        let frame = Frame::parse(head, payload)?;
-        let comm = match core.contexts.look_up(head.subject) {
+    ) -> Result<Dispatch, Violation> {
+        let frame = Frame::parse(header, payload)?;
+        let comm = match cx.comms().look_up(header.subject) {
             Lookup::Known(comm) => comm,
-            Lookup::Early => return Ok(Heard::Early),
+            Lookup::Early => return Ok(Dispatch::Early),
             Lookup::Freed => {
                 if let Frame::Shown(shown) = frame {
                     let answer = Frame::Passed { sequence: shown.sequence, is_freed: true };
-                    answer.send(core, from, head.subject);
+                    answer.send(cx, from, header.subject);
                 }
-                return Ok(Heard::Handled);
+                return Ok(Dispatch::Handled);
             }
         };
-        let open = self.find(comm, head.argument).map(|number| &mut self.waiting[number]);
+        let open = self.find(comm, header.argument).map(|number| &mut self.waiting[number]);
         let log = &mut self.records.entry(comm).log;
         match frame {
             Frame::Passed { is_freed, .. } => {
                 if let Some(Waiting { task, watch, .. }) = open {
-                    log.on_passed(core, (task, watch), from, is_freed);
+                    log.on_passed(cx, (task, watch), from, is_freed);
                 }
             }
-            _ if core.contexts[comm].members.get(head.source as usize) != Some(&from) => {
+            _ if cx.comms()[comm].members().get(header.source as usize) != Some(&from) => {
                 return Err("it spoke of a collective in another rank's name");
             }
-            Frame::Shown(shown) => log.on_shown(core, comm, shown, open.map(|it| &*it.task)),
-            Frame::GivenUp(given_up) => log.on_given_up(core, given_up),
+            Frame::Shown(shown) => log.on_shown(cx, comm, shown, open.map(|it| &*it.task)),
+            Frame::GivenUp(given_up) => log.on_given_up(cx, given_up),
         }
-        Ok(Heard::Handled)
+        Ok(Dispatch::Handled)
     }
 
     #[inline]
     fn on_part_ended(
         &mut self,
-        core: &mut Core,
-        courier: &mut Courier,
-        transfer: u32,
+        cx: &mut ServiceContext,
+        TaskId { number: transfer, .. }: TaskId,
         outcome: Result<Status>,
     ) {
         let number = Task::number_of(transfer);
         let task = &mut self.waiting[number].task;
         if let Err(error) = task.on_transfer_ended(transfer, outcome) {
             let log = &mut self.records.entry(task.comm()).log;
-            log.on_transfer_failed(core, task, courier.driver.now(), error);
+            let now = cx.now();
+            log.on_transfer_failed(cx, task, now, error);
         }
-        self.resume(core, courier, number);
-        self.arm_stall_check(core, courier);
+        self.resume(cx, number);
+        self.arm_stall_check(cx);
     }
 
-    fn on_news(&mut self, core: &mut Core, _: &mut Courier, news: News) {
-        match news {
-            News::MemberFailed(_) | News::Revoked(_) if !self.waiting.is_empty() => {
-                core.schedule(Family::Collective);
+    fn on_event(&mut self, cx: &mut ServiceContext, event: ServiceEvent) {
+        match event {
+            ServiceEvent::MemberFailed(_) | ServiceEvent::Revoked(_)
+                if !self.waiting.is_empty() =>
+            {
+                cx.schedule(SERVICE);
             }
-            News::Alarm(now) if self.alarm().is_some_and(|at| at <= now) => {
-                core.schedule(Family::Collective);
+            ServiceEvent::Alarm(now) if self.alarm().is_some_and(|at| at <= now) => {
+                cx.schedule(SERVICE);
             }
-            News::Destroyed(comm) => {
-                self.records.remove(comm);
-                self.dropouts.on_destroyed(comm);
-            }
+            ServiceEvent::Destroyed(comm) => self.records.remove(comm),
             _ => {}
         }
     }
 
     /// Fails the tasks that must fail by now, and checks for stalls.
-    fn advance(&mut self, core: &mut Core, courier: &mut Courier) {
-        let now = courier.driver.now();
+    fn advance(&mut self, cx: &mut ServiceContext, _: ServiceId) {
+        let now = cx.now();
         for number in 0..self.waiting.capacity() {
             let Some(Waiting { task, watch, .. }) = self.waiting.get_mut(number) else { continue };
-            self.records.entry(task.comm()).log.review(core, (task, watch), now);
-            self.resume(core, courier, number);
+            self.records.entry(task.comm()).log.review(cx, (task, watch), now);
+            self.resume(cx, number);
         }
         let suspensions = self.waiting.iter().filter_map(|(_, it)| it.task.suspended_until());
         self.suspension_end = suspensions.min();
         if self.next_stall_check.is_some_and(|at| at <= now) {
-            self.check_stalls(core, now);
+            self.check_stalls(cx, now);
         }
     }
 
-    fn cancel(&mut self, core: &mut Core, number: u32) {
+    fn cancel(&mut self, cx: &mut ServiceContext, TaskId { number, .. }: TaskId) {
         // Only its deadline cancels a blocking call.
         let error = if self.waiting[number as usize].task.is_blocking() {
             Error::timed_out()
         } else {
             Error::new(ErrorKind::Abandoned, "this rank gave it up")
         };
-        self.give_up(core, number as usize, error);
+        self.give_up(cx, number as usize, error);
     }
 
     fn alarm(&self) -> Option<Instant> {
         self.suspension_end.into_iter().chain(self.next_stall_check).min()
     }
+}
+
+/// Refuses an operation of all members, which a replacement could not join half-way.
+#[inline]
+pub(crate) fn check_fixed_members(comm: &Communicator) -> Result<()> {
+    if comm.is_redirecting() {
+        return Err(Error::invalid("a redirecting communicator carries only sends and receives"));
+    }
+    Ok(())
 }

@@ -10,16 +10,14 @@
 
 use std::time::{Duration, Instant};
 
-use bytemuck::Zeroable;
+use tautline_core::{
+    CommId, ControlFrame, Error, ErrorKind, FrameContext, FrameHeader, ProcessId, Violation, split,
+};
+use tautline_driver::Cause;
 
 use super::call::Subset;
 use super::mismatch::{History, Kind, Reason, ShownCall, Turn, disagreement};
-use super::task::Task;
-use crate::Cause;
-use crate::error::{Error, ErrorKind};
-use crate::protocol::{Family, News};
-use crate::state::{CommId, Core, Note, ProcessId};
-use crate::wire::{Head, Violation, split};
+use super::task::{SERVICE, Task};
 
 const GIVEN_UP: u8 = 32;
 const SHOWN: u8 = 34;
@@ -32,12 +30,6 @@ const DROP_GRACE: Duration = Duration::from_secs(5);
 /// A peer may leave, or free the communicator, because its collective has failed. A task waits this
 /// long to hear of that failure, and then blames the peer.
 const DEPARTURE_GRACE: Duration = Duration::from_millis(250);
-
-/// Whether a closing endpoint may drop a frame of this kind. These frames only fail or check a
-/// collective, which the sender's departure fails anyway.
-pub(crate) fn is_implied_by_departure(kind: u8) -> bool {
-    matches!(kind, GIVEN_UP | SHOWN | PASSED)
-}
 
 /// The frames of this protocol.
 #[derive(Clone, Copy)]
@@ -56,12 +48,12 @@ pub(super) struct GivenUp {
 }
 
 impl Frame {
-    pub fn parse(head: Head, payload: &[u8]) -> Result<Self, Violation> {
-        let (rank, sequence, flag) = (head.source, head.argument, head.detail != 0);
-        Ok(match head.kind {
+    pub fn parse(header: FrameHeader, payload: &[u8]) -> Result<Self, Violation> {
+        let (rank, sequence, flag) = (header.source, header.argument, header.detail != 0);
+        Ok(match header.kind {
             GIVEN_UP => {
                 let reasons = [Reason::GaveUp, Reason::Mismatch, Reason::Refused];
-                let reason = reasons.get(usize::from(head.detail));
+                let reason = reasons.get(usize::from(header.detail));
                 let &reason = reason.ok_or("it gave a collective up for an unknown reason")?;
                 Self::GivenUp(GivenUp { sequence, rank, reason })
             }
@@ -73,27 +65,32 @@ impl Frame {
         })
     }
 
-    pub fn send(self, core: &mut Core, to: ProcessId, context: u64) {
-        let head = |kind, source, argument, detail| {
-            Head { kind, source, subject: context, argument, ..Head::zeroed() }.with_detail(detail)
+    pub fn send(self, cx: &mut FrameContext, to: ProcessId, context: u64) {
+        let header = |kind, source, argument, detail| FrameHeader {
+            source,
+            detail,
+            ..FrameHeader::new(kind, context, argument)
         };
-        let note = match self {
-            Self::GivenUp(it) => Note::new(head(GIVEN_UP, it.rank, it.sequence, it.reason as u8)),
+        let frame = match self {
+            Self::GivenUp(it) => {
+                ControlFrame::new(header(GIVEN_UP, it.rank, it.sequence, it.reason as u8))
+            }
             Self::Shown(it) => {
-                let head = head(SHOWN, it.rank, it.sequence, it.is_refusal.into());
-                Note::with_payload(head, &it.hash.to_le_bytes())
+                let header = header(SHOWN, it.rank, it.sequence, it.is_refusal.into());
+                ControlFrame::with_payload(header, &it.hash.to_le_bytes())
             }
             Self::Passed { sequence, is_freed } => {
-                Note::new(head(PASSED, 0, sequence, is_freed.into()))
+                ControlFrame::new(header(PASSED, 0, sequence, is_freed.into()))
             }
         };
-        core.processes.note(to, note);
+        // This rank's departure fails the collective anyway, so closing may drop the frame.
+        cx.queue(to, frame.expendable());
     }
 
-    fn send_to_all(self, core: &mut Core, comm: CommId) {
-        let (members, me) = (core.contexts[comm].members.clone(), core.processes.me);
+    fn send_to_all(self, cx: &mut FrameContext, comm: CommId) {
+        let (members, me) = (cx.comms()[comm].members().clone(), cx.peers().me());
         for &member in members.iter().filter(|&&member| member != me) {
-            self.send(core, member, comm.context());
+            self.send(cx, member, comm.context());
         }
     }
 }
@@ -111,16 +108,16 @@ pub(super) struct Watch {
 impl Watch {
     /// Shows the task's call to the peers that it waits for, if it has not moved since the last
     /// check. The call is shown once for each step.
-    pub fn check_stall(&mut self, core: &mut Core, task: &Task) {
+    pub fn check_stall(&mut self, cx: &mut FrameContext, task: &Task) {
         if self.step.replace(task.next_step()) != Some(task.next_step()) {
             self.has_shown_call = false;
         } else if !std::mem::replace(&mut self.has_shown_call, true)
             && let Some(Turn { sequence, hash, .. }) = task.turn()
         {
-            let rank = core.contexts[task.comm()].rank;
+            let rank = cx.comms()[task.comm()].rank();
             let frame = Frame::Shown(ShownCall { rank, sequence, hash, is_refusal: false });
-            for peer in task.awaited_peers(core) {
-                frame.send(core, peer, task.comm().context());
+            for peer in task.awaited_peers(cx) {
+                frame.send(cx, peer, task.comm().context());
             }
         }
     }
@@ -159,14 +156,14 @@ impl CallLog {
     #[inline(always)]
     pub fn take_turn(
         &mut self,
-        core: &mut Core,
+        cx: &mut FrameContext,
         comm: CommId,
         signature: u64,
         lengths: u64,
     ) -> Turn {
         let turn = self.history.add(signature, lengths);
         if self.history.has_early() {
-            self.compare_early(core, comm, turn.sequence);
+            self.compare_early(cx, comm, turn.sequence);
         }
         turn
     }
@@ -178,65 +175,71 @@ impl CallLog {
     }
 
     /// Uses up the turn of a call that this rank has refused, so that its next call cannot take the
-    /// place. If all members refuse the call, later ones work. Otherwise they fail from this one on.
-    pub fn skip_turn(&mut self, core: &mut Core, comm: CommId) {
+    /// place. If all members refuse the call, later ones work. Otherwise they all fail.
+    pub fn skip_turn(&mut self, cx: &mut FrameContext, comm: CommId) {
         let Turn { sequence, hash, .. } = self.history.add(Kind::Refused.signature(0, None), 0);
         // Only the first refusal of a run is shown, or frames would pile up. A member that has made
         // a later call of the run finds out when it stalls, or in its next call.
         let continues_run = self.after_refusal.replace(sequence + 1) == Some(sequence);
-        if self.can_succeed(core, comm, sequence) && !continues_run {
+        if self.can_succeed(cx, comm, sequence) && !continues_run {
             let shown =
-                ShownCall { rank: core.contexts[comm].rank, sequence, hash, is_refusal: true };
-            Frame::Shown(shown).send_to_all(core, comm);
+                ShownCall { rank: cx.comms()[comm].rank(), sequence, hash, is_refusal: true };
+            Frame::Shown(shown).send_to_all(cx, comm);
         }
-        self.compare_early(core, comm, sequence);
+        self.compare_early(cx, comm, sequence);
     }
 
     #[cold]
-    fn compare_early(&mut self, core: &mut Core, comm: CommId, sequence: u64) {
+    fn compare_early(&mut self, cx: &mut FrameContext, comm: CommId, sequence: u64) {
         if let Some(reason) = self.history.compare_early()
-            && self.can_succeed(core, comm, sequence)
+            && self.can_succeed(cx, comm, sequence)
         {
-            self.fail_from(core, comm, sequence, reason);
+            self.fail_from(cx, comm, sequence, reason);
         }
     }
 
     /// Whether nothing is known to fail this call. Calls are compared only then, since after a
     /// failure the ranks have good reason to make different ones.
-    fn can_succeed(&self, core: &Core, comm: CommId, sequence: u64) -> bool {
-        let context = &core.contexts[comm];
+    fn can_succeed(&self, cx: &FrameContext, comm: CommId, sequence: u64) -> bool {
+        let context = &cx.comms()[comm];
         let is_given_up = self.given_up.is_some_and(|it| it.sequence <= sequence);
-        !context.revoked && context.failed.is_empty() && !is_given_up
+        !context.is_revoked() && context.failed().is_empty() && !is_given_up
     }
 
     /// Fails the collectives from `sequence` on, at every rank.
     #[cold]
-    pub fn fail_from(&mut self, core: &mut Core, comm: CommId, sequence: u64, reason: Reason) {
-        let given_up = GivenUp { sequence, rank: core.contexts[comm].rank, reason };
+    pub fn fail_from(
+        &mut self,
+        cx: &mut FrameContext,
+        comm: CommId,
+        sequence: u64,
+        reason: Reason,
+    ) {
+        let given_up = GivenUp { sequence, rank: cx.comms()[comm].rank(), reason };
         if self.given_up.is_none_or(|known| sequence < known.sequence) {
-            Frame::GivenUp(given_up).send_to_all(core, comm);
+            Frame::GivenUp(given_up).send_to_all(cx, comm);
         }
-        self.on_given_up(core, given_up);
+        self.on_given_up(cx, given_up);
     }
 
-    pub fn on_given_up(&mut self, core: &mut Core, given_up: GivenUp) {
+    pub fn on_given_up(&mut self, cx: &mut FrameContext, given_up: GivenUp) {
         if self.given_up.is_none_or(|known| given_up.sequence < known.sequence) {
             self.given_up = Some(given_up);
         }
-        core.schedule(Family::Collective);
+        cx.schedule(SERVICE);
     }
 
     /// Compares a member's call with this rank's own. `open` is that call's task, if it still runs.
     pub fn on_shown(
         &mut self,
-        core: &mut Core,
+        cx: &mut FrameContext,
         comm: CommId,
         shown: ShownCall,
         open: Option<&Task>,
     ) {
-        let (context, sequence) = (&core.contexts[comm], shown.sequence);
-        let (member, is_freed) = (context.members[shown.rank as usize], context.freed);
-        if !self.can_succeed(core, comm, sequence) {
+        let (context, sequence) = (&cx.comms()[comm], shown.sequence);
+        let (member, is_freed) = (context.members()[shown.rank as usize], context.is_freed());
+        if !self.can_succeed(cx, comm, sequence) {
             return;
         }
         let is_early = sequence >= self.next_sequence();
@@ -245,11 +248,9 @@ impl CallLog {
         }
         let own_hash = self.history.hash_at(sequence).or_else(|| Some(open?.turn()?.hash));
         match own_hash.map(|own| shown.conflict_with(own)) {
-            Some(Some(reason)) => self.fail_from(core, comm, sequence, reason),
+            Some(Some(reason)) => self.fail_from(cx, comm, sequence, reason),
             Some(None) => {}
-            None => {
-                Frame::Passed { sequence, is_freed: is_early }.send(core, member, comm.context())
-            }
+            None => Frame::Passed { sequence, is_freed: is_early }.send(cx, member, comm.context()),
         }
     }
 
@@ -257,48 +258,49 @@ impl CallLog {
     /// arrived before this frame.
     pub fn on_passed(
         &mut self,
-        core: &mut Core,
+        cx: &mut FrameContext,
         (task, watch): (&mut Task, &mut Watch),
         from: ProcessId,
         is_freed: bool,
     ) {
-        if task.has_failed() || !task.awaits_match_by(core, from) {
+        if task.has_failed() || !task.awaits_match_by(cx, from) {
             return;
         }
-        match self.known_failure(core, task) {
+        match self.known_failure(cx, task) {
             None if is_freed => watch.peer_has_freed = true,
-            known => self.blame(core, task, known.unwrap_or_else(disagreement)),
+            known => self.blame(cx, task, known.unwrap_or_else(disagreement)),
         }
-        core.schedule(Family::Collective);
+        cx.schedule(SERVICE);
     }
 
     /// Answers the members that wait in a call which this rank, having freed the communicator, will
     /// never make.
-    pub fn on_freed(&mut self, core: &mut Core, comm: CommId) {
+    pub fn on_freed(&mut self, cx: &mut FrameContext, comm: CommId) {
         for ShownCall { rank, sequence, .. } in self.history.take_early() {
-            if self.can_succeed(core, comm, sequence) {
-                let member = core.contexts[comm].members[rank as usize];
-                Frame::Passed { sequence, is_freed: true }.send(core, member, comm.context());
+            if self.can_succeed(cx, comm, sequence) {
+                let member = cx.comms()[comm].members()[rank as usize];
+                Frame::Passed { sequence, is_freed: true }.send(cx, member, comm.context());
             }
         }
     }
 
     /// Why a task must fail, by what all members know or soon will.
     #[inline(always)]
-    pub fn known_failure(&self, core: &Core, task: &Task) -> Option<Error> {
-        let context = &core.contexts[task.comm()];
-        let all_is_well = !context.revoked && context.failed.is_empty() && self.given_up.is_none();
-        if all_is_well { None } else { self.find_failure(core, task) }
+    pub fn known_failure(&self, cx: &FrameContext, task: &Task) -> Option<Error> {
+        let context = &cx.comms()[task.comm()];
+        let all_is_well =
+            !context.is_revoked() && context.failed().is_empty() && self.given_up.is_none();
+        if all_is_well { None } else { self.find_failure(cx, task) }
     }
 
     #[cold]
-    fn find_failure(&self, core: &Core, task: &Task) -> Option<Error> {
-        let context = &core.contexts[task.comm()];
-        if context.revoked {
+    fn find_failure(&self, cx: &FrameContext, task: &Task) -> Option<Error> {
+        let context = &cx.comms()[task.comm()];
+        if context.is_revoked() {
             return Some(Error::revoked());
         }
-        if let Some(&rank) = context.failed.iter().find(|&&rank| task.includes(rank)) {
-            let error = match &core.processes[context.members[rank as usize]].failure {
+        if let Some(&rank) = context.failed().iter().find(|&&rank| task.includes(rank)) {
+            let error = match cx.peers().failure(context.members()[rank as usize]) {
                 Some(failure) => Error::of_failure(failure),
                 None => Error::new(ErrorKind::RankFailed, "it has failed"),
             };
@@ -325,19 +327,19 @@ impl CallLog {
     /// Fails a task that waits, if it must fail by now.
     pub fn review(
         &mut self,
-        core: &mut Core,
+        cx: &mut FrameContext,
         (task, watch): (&mut Task, &mut Watch),
         now: Instant,
     ) {
-        if let Some(error) = self.known_failure(core, task) {
-            task.fail(core, error);
+        if let Some(error) = self.known_failure(cx, task) {
+            task.fail(cx, error);
         } else if std::mem::take(&mut watch.peer_has_freed) {
             let error = Error::new(ErrorKind::Abandoned, "a member has freed the communicator");
             task.suspend(now + DEPARTURE_GRACE, error);
         } else if let Some(error) = task.overdue_error(now) {
             // A member that found a mismatch in a later call had good reason to leave.
             let calls_differ = self.given_up.is_some_and(|it| it.reason == Reason::Mismatch);
-            self.blame(core, task, if calls_differ { disagreement() } else { error });
+            self.blame(cx, task, if calls_differ { disagreement() } else { error });
         }
     }
 
@@ -345,7 +347,7 @@ impl CallLog {
     #[cold]
     pub fn on_transfer_failed(
         &mut self,
-        core: &mut Core,
+        cx: &mut FrameContext,
         task: &mut Task,
         now: Instant,
         error: Error,
@@ -353,45 +355,44 @@ impl CallLog {
         if task.has_failed() {
             return;
         }
-        if let Some(known) = self.known_failure(core, task) {
-            return task.fail(core, known);
+        if let Some(known) = self.known_failure(cx, task) {
+            return task.fail(cx, known);
         }
         let grace = match error.kind() {
             ErrorKind::Abandoned => DROP_GRACE,
             // With two ranks, no third one can be the cause.
-            _ if has_left(&error) && core.contexts[task.comm()].members.len() > 2 => {
-                DEPARTURE_GRACE
-            }
-            _ => return self.blame(core, task, error),
+            _ if has_left(&error) && cx.comms()[task.comm()].members().len() > 2 => DEPARTURE_GRACE,
+            _ => return self.blame(cx, task, error),
         };
         task.suspend(now + grace, error);
-        core.schedule(Family::Collective);
+        cx.schedule(SERVICE);
     }
 
     /// Fails a task with the error of a transfer, and makes sure that the other ranks hear of it.
     #[cold]
-    fn blame(&mut self, core: &mut Core, task: &mut Task, error: Error) {
+    fn blame(&mut self, cx: &mut FrameContext, task: &mut Task, error: Error) {
         if let Some(rank) = error.rank().filter(|_| has_left(&error)) {
-            core.news.push_back(News::Missed(core.contexts[task.comm()].members[rank]));
+            let member = cx.comms()[task.comm()].members()[rank];
+            cx.report_missed(member);
         }
         match error.kind() {
-            ErrorKind::RankFailed | ErrorKind::Revoked => task.fail(core, error),
-            _ => self.give_up(core, task, error),
+            ErrorKind::RankFailed | ErrorKind::Revoked => task.fail(cx, error),
+            _ => self.give_up(cx, task, error),
         }
     }
 
     /// Fails a task for a reason that only this rank knows. Its call and all later ones then fail
     /// at every rank.
     #[cold]
-    pub fn give_up(&mut self, core: &mut Core, task: &mut Task, error: Error) {
+    pub fn give_up(&mut self, cx: &mut FrameContext, task: &mut Task, error: Error) {
         if task.has_failed() {
             return;
         }
         let is_mismatch = error.kind() == ErrorKind::Mismatch;
         let reason = if is_mismatch { Reason::Mismatch } else { Reason::GaveUp };
-        task.fail(core, error);
+        task.fail(cx, error);
         let sequence = task.turn().map_or(self.next_sequence(), |turn| turn.sequence);
-        self.fail_from(core, task.comm(), sequence, reason);
+        self.fail_from(cx, task.comm(), sequence, reason);
     }
 }
 

@@ -7,11 +7,10 @@
 //! its call to the ranks that it waits for, and each compares that with its own call.
 
 use rustc_hash::FxHashMap;
+use tautline_core::{Channel, Error, ErrorKind};
 
 use super::element::ElementType;
 use super::reduction::Reducer;
-use crate::error::{Error, ErrorKind};
-use crate::wire::Channel;
 
 /// How many past calls a rank can compare.
 const HISTORY: usize = 32;

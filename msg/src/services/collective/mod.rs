@@ -4,12 +4,11 @@
 //! messages on the library's channel, and the [`executor`] drives the tasks that have to wait.
 //!
 //! [`mismatch`] notices ranks whose calls differ. [`give_up`] makes a collective that fails on one
-//! rank fail on all, and [`dropout`] does the same for the creation of a communicator.
+//! rank fail on all.
 
 pub(crate) mod algorithms;
 mod blocks;
 mod call;
-mod dropout;
 mod element;
 mod executor;
 mod give_up;
@@ -24,13 +23,12 @@ mod task;
 
 pub use blocks::Blocks;
 pub(crate) use call::{Arguments, Memory, Subset};
-pub(crate) use dropout::Creation;
 pub use element::{ElementType, Types};
-pub(crate) use executor::Collectives;
-pub(crate) use give_up::is_implied_by_departure;
+pub(crate) use executor::{Collectives, check_fixed_members};
 pub(crate) use kernels::combine;
 pub(crate) use mismatch::{Kind, mismatch};
 pub use op::{Datatype, Number, Op};
 pub(crate) use plan::Plan;
 pub use reduction::{Reduce, Reduction, reduce_local};
-pub(crate) use task::{Messaging, Task};
+pub(crate) use table::CommTable;
+pub(crate) use task::SERVICE;

@@ -1,9 +1,9 @@
 //! The built-in ways to combine numbers.
 
 use bytemuck::Pod;
+use tautline_core::{Error, Result};
 
 use crate::buffer::Seal;
-use crate::error::{Error, Result};
 
 /// A built-in way to combine two numbers.
 ///

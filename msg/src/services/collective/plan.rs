@@ -3,13 +3,12 @@
 
 use std::ops::Range;
 
+use tautline_core::{Error, Result};
+
 use super::element::Types;
 use super::mismatch::mix;
 use super::reduction::Order;
-use crate::error::{Error, Result};
-
-/// Scratch is handed out in multiples of this, at this alignment.
-pub(super) const LINE_BYTES: usize = 64;
+use crate::buffer::Scratch;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Area {
@@ -156,7 +155,7 @@ impl Plan {
     #[inline]
     pub fn scratch(&mut self, len: usize) -> Piece {
         let offset = self.scratch_in_use_bytes;
-        self.scratch_in_use_bytes += len.next_multiple_of(LINE_BYTES);
+        self.scratch_in_use_bytes += len.next_multiple_of(Scratch::ALIGN_BYTES);
         self.scratch_bytes = self.scratch_bytes.max(self.scratch_in_use_bytes);
         Piece { area: Area::Scratch, offset, len }
     }

@@ -5,11 +5,11 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use bytemuck::Pod;
+use tautline_core::{Error, Result};
 
 use super::kernels::combine;
 use super::op::{Datatype, Number, Op};
 use crate::buffer::Seal;
-use crate::error::{Error, Result};
 
 /// The user's function. It is boxed so that it can be moved out of its last `Arc`.
 pub(super) type Function = Box<dyn Fn(&[u8], &mut [u8]) + Send + Sync>;

@@ -5,10 +5,10 @@
 
 use std::sync::Arc;
 
+use tautline_core::{Dst, Src};
 use tautline_driver::contain;
 
 use super::reduction::Function;
-use crate::buffer::{Dst, Src};
 
 /// User code that is due to run.
 pub(crate) struct ReductionCall(Work);

@@ -1,10 +1,10 @@
 //! A value for each communicator, found by the communicator's slot.
 
-use crate::state::CommId;
+use tautline_core::CommId;
 
 /// The values are boxed, so that growing the table never needs a large block.
 #[derive(Default)]
-pub(super) struct CommTable<T>(Vec<Option<(CommId, Box<T>)>>);
+pub(crate) struct CommTable<T>(Vec<Option<(CommId, Box<T>)>>);
 
 impl<T: Default> CommTable<T> {
     #[inline(always)]

@@ -3,27 +3,22 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use bytemuck::{Pod, Zeroable};
 use smallvec::SmallVec;
+use tautline_core::{
+    Channel, CommId, Dst, Envelope, Error, ErrorKind, FrameContext, Issued, Owner, Pattern,
+    ProcessId, RequestId, Result, SendMode, ServiceContext, ServiceId, Src, Status, Wanted,
+};
 
 use super::call::{Arguments, Memory, Placement, PlanKey};
 use super::element::{ElementType, Types};
 use super::kernels::combine;
 use super::mismatch::{Kind, MATCHED_BITS, TYPE_BITS, Turn, disagreement, mismatch};
-use super::plan::{Area, LINE_BYTES, Piece, Plan, Step};
+use super::plan::{Area, Piece, Plan, Step};
 use super::reduction::{Function, Reducer};
 use super::reduction_call::ReductionCall;
-use crate::Status;
-use crate::buffer::{Dst, Segments, Src};
-use crate::courier::{Begun, Courier, Envelope};
-use crate::error::{Error, ErrorKind, Result, out_of_memory};
-use crate::matching::Pattern;
-use crate::p2p::receive::Phase as Receiving;
-use crate::p2p::send::Phase as Sending;
-use crate::p2p::{self, Mode, receive};
-use crate::protocol::Family;
-use crate::state::{CommId, Core, Owner, ProcessId, RequestId, State};
-use crate::wire::Channel;
+use crate::buffer::Scratch;
+
+pub(crate) const SERVICE: ServiceId = ServiceId(1);
 
 const TOO_SHORT: &str = "another rank sent less than this one expected";
 const TOO_LONG: &str = "another rank sent more than this one expected";
@@ -31,33 +26,17 @@ const TOO_LONG: &str = "another rank sent more than this one expected";
 /// A transfer is known by its task's number, shifted left. This bit marks a receive.
 const RECEIVE: u32 = 1;
 
-/// How a task sends and receives. Only a blocking call has the fast paths.
-pub(crate) trait Messaging {
-    fn core(&mut self) -> (&mut Core, &mut Courier);
-
-    /// Sends without a request, or does nothing.
-    fn send_at_once(&mut self, _: Envelope, _: &[u8]) -> Option<Status> {
-        None
-    }
-
-    /// Receives without a request, or does nothing.
-    fn receive_at_once(&mut self, _: CommId, _: Pattern, _: Dst) -> Option<Status> {
-        None
-    }
+/// Who runs a task.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Runner {
+    /// The blocking call that has started the task. It may spin for a message.
+    BlockingCall,
+    /// Progress, or a call that must not wait.
+    Progress,
 }
-
-impl Messaging for (&mut Core, &mut Courier) {
-    fn core(&mut self) -> (&mut Core, &mut Courier) {
-        (self.0, self.1)
-    }
-}
-
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C, align(64))]
-struct CacheLine([u8; LINE_BYTES]);
 
 /// Why a task has stopped running.
-pub(crate) enum Pause {
+pub(super) enum Pause {
     /// The task waits for transfers, for the user's function, or for the cause of a failure.
     Waiting,
     /// The next step needs the user's function. See [`Task::reduction_call`].
@@ -76,7 +55,7 @@ enum Health {
 }
 
 /// A collective under way. A task that has ended is used again, with its plan and scratch.
-pub(crate) struct Task {
+pub(super) struct Task {
     /// The task's place in the executor's table, should it have to wait.
     number: usize,
     kind: Kind,
@@ -95,8 +74,7 @@ pub(crate) struct Task {
     is_reducing: bool,
     input: Src,
     output: Dst,
-    scratch: Dst,
-    scratch_storage: Vec<CacheLine>,
+    scratch: Scratch,
     next_step: usize,
     /// The transfers that were started since the last time that none was open.
     transfers: SmallVec<[RequestId; 4]>,
@@ -107,8 +85,7 @@ pub(crate) struct Task {
 
 impl Task {
     #[cold]
-    pub(super) fn new(comm: CommId) -> Box<Self> {
-        let nothing = Dst::of::<u8>(&mut []);
+    pub fn new(comm: CommId) -> Box<Self> {
         Box::new(Self {
             number: 0,
             kind: Kind::Barrier,
@@ -122,10 +99,9 @@ impl Task {
             reducer: None,
             health: Health::Good,
             is_reducing: false,
-            input: nothing.as_src(),
-            output: nothing,
-            scratch: nothing,
-            scratch_storage: Vec::new(),
+            input: Dst::EMPTY.as_src(),
+            output: Dst::EMPTY,
+            scratch: Scratch::EMPTY,
             next_step: 0,
             transfers: SmallVec::new(),
             open_sends: 0,
@@ -136,57 +112,59 @@ impl Task {
 
     /// The number of the task that a transfer belongs to.
     #[inline]
-    pub(super) fn number_of(transfer: u32) -> usize {
+    pub fn number_of(transfer: u32) -> usize {
         (transfer >> 1) as usize
     }
 
     #[inline]
-    pub(super) fn comm(&self) -> CommId {
+    pub fn comm(&self) -> CommId {
         self.comm
     }
 
-    pub(super) fn kind(&self) -> Kind {
+    pub fn kind(&self) -> Kind {
         self.kind
     }
 
     /// `None` for a collective among a subset, which takes no turn.
-    pub(super) fn turn(&self) -> Option<Turn> {
+    pub fn turn(&self) -> Option<Turn> {
         self.subset.is_none().then_some(self.turn)
     }
 
-    pub(super) fn includes(&self, rank: u32) -> bool {
+    pub fn includes(&self, rank: u32) -> bool {
         self.subset.as_ref().is_none_or(|ranks| ranks.contains(&rank))
     }
 
-    pub(super) fn is_blocking(&self) -> bool {
+    pub fn is_blocking(&self) -> bool {
         self.blocking
     }
 
-    pub(super) fn next_step(&self) -> usize {
+    pub fn next_step(&self) -> usize {
         self.next_step
     }
 
     /// See [`Plan::lengths`].
     #[inline(always)]
-    pub(super) fn lengths(&self) -> u64 {
+    pub fn lengths(&self) -> u64 {
         self.plan.lengths
     }
 
     /// The memory that keeping this task for later takes.
     #[inline]
-    pub(super) fn footprint_bytes(&self) -> usize {
-        size_of::<Self>() + self.scratch.len() + self.plan.steps.capacity() * size_of::<Step>()
+    pub fn footprint_bytes(&self) -> usize {
+        size_of::<Self>()
+            + self.scratch.buffer().len()
+            + self.plan.steps.capacity() * size_of::<Step>()
     }
 
     /// Whether the plan of the task's last call serves this call too.
     #[inline(always)]
-    pub(super) fn has_plan_for(&self, call: &Arguments, memory: &Memory) -> bool {
+    pub fn has_plan_for(&self, call: &Arguments, memory: &Memory) -> bool {
         call.plan_key(memory).is_some_and(|key| self.plan_key == Some(key))
     }
 
     /// Plans a call and allocates its scratch. `OutOfMemory` means that the call itself is valid.
     #[inline]
-    pub(super) fn plan(
+    pub fn plan(
         &mut self,
         call: &Arguments,
         (memory, placement): (&Memory, Placement),
@@ -195,12 +173,11 @@ impl Task {
         self.plan_key = None;
         self.types = call.plan(&mut self.plan, (memory, placement), algorithm)?;
         let bytes = self.plan.scratch_bytes;
-        if bytes > self.scratch.len() {
-            self.scratch_storage = bytemuck::try_zeroed_vec(bytes / LINE_BYTES).map_err(|()| {
+        if bytes > self.scratch.buffer().len() {
+            self.scratch = Scratch::allocate(bytes).ok_or_else(|| {
                 let why = format!("there is no memory for {bytes} bytes of scratch");
                 Error::new(ErrorKind::OutOfMemory, why)
             })?;
-            self.scratch = Dst::of(&mut self.scratch_storage);
         }
         self.plan_key = call.plan_key(memory);
         Ok(())
@@ -208,13 +185,7 @@ impl Task {
 
     /// Sets the task to the first step of its plan, for this call.
     #[inline(always)]
-    pub(super) fn bind(
-        &mut self,
-        number: usize,
-        call: &mut Arguments,
-        memory: &Memory,
-        turn: Turn,
-    ) {
+    pub fn bind(&mut self, number: usize, call: &mut Arguments, memory: &Memory, turn: Turn) {
         (self.number, self.kind, self.comm, self.turn) = (number, call.kind, call.comm, turn);
         (self.input, self.output) = (memory.input(), memory.output());
         (self.next_step, self.awaited_bytes, self.blocking) = (0, 0, call.blocking);
@@ -224,21 +195,21 @@ impl Task {
 
     /// Lets go of the user's function, and returns it if nothing else refers to it.
     #[inline(always)]
-    pub(super) fn release_function(&mut self) -> Option<Function> {
+    pub fn release_function(&mut self) -> Option<Function> {
         let Some(Reducer::Custom(custom)) = self.reducer.take() else { return None };
         Arc::into_inner(custom.function)
     }
 
     /// Takes every step that can be taken now. After an error the task must be given up.
     #[inline(always)]
-    pub fn run(&mut self, io: &mut impl Messaging) -> Result<Pause> {
+    pub fn run(&mut self, cx: &mut ServiceContext, runner: Runner) -> Result<Pause> {
         if self.is_reducing || matches!(self.health, Health::Suspended(..)) {
             return Ok(Pause::Waiting);
         }
         while let (Some(step), Health::Good) = (self.plan.steps.get(self.next_step), &self.health) {
             match *step {
-                Step::Send(to, data) => self.send(io, to, data)?,
-                Step::Receive(from, into) => self.receive(io, from, into)?,
+                Step::Send(to, data) => self.send(cx, to as usize, data)?,
+                Step::Receive(from, into) => self.receive(cx, from, into, runner)?,
                 Step::AwaitReceives if self.open_receives > 0 => return Ok(Pause::Waiting),
                 Step::AwaitAll if self.has_open_transfers() => return Ok(Pause::Waiting),
                 Step::AwaitReceives | Step::AwaitAll => {}
@@ -256,30 +227,15 @@ impl Task {
     }
 
     #[inline(always)]
-    fn send(&mut self, io: &mut impl Messaging, to: u32, data: Piece) -> Result<()> {
-        let tag = self.turn.tag | u64::from(self.types_for(to as usize).sent.0);
-        let envelope = || Envelope { comm: self.comm, channel: Channel::Library, to, tag };
-        let data = self.src(data);
-        match io.send_at_once(envelope(), data.bytes()) {
-            Some(_) => Ok(()),
-            None => self.start_send(io.core(), envelope(), data),
-        }
-    }
-
-    #[inline(never)]
-    fn start_send(
-        &mut self,
-        (core, courier): (&mut Core, &mut Courier),
-        envelope: Envelope,
-        data: Src,
-    ) -> Result<()> {
-        let sent = courier.send(core, envelope, Segments::one(data), Mode::Standard, self.owner(0));
-        if let Begun::Open(id) = sent.map_err(out_of_memory)? {
-            // The caller has nothing else to send meanwhile, so it can help to move this message.
-            let next = self.plan.steps.get(self.next_step + 1);
-            if self.blocking && self.open_sends == 0 && !matches!(next, Some(Step::Send(..))) {
-                p2p::send::attend(core, id);
-            }
+    fn send(&mut self, cx: &mut ServiceContext, to: usize, data: Piece) -> Result<()> {
+        let tag = self.turn.tag | u64::from(self.types_for(to).sent.0);
+        // A caller that has other messages to send has no time to copy this one.
+        let is_blocking = self.blocking
+            && self.open_sends == 0
+            && !matches!(self.following_step(), Some(Step::Send(..)));
+        let (comm, channel, mode) = (self.comm, Channel::Library, SendMode::Standard);
+        let envelope = Envelope { comm, channel, to, tag, mode, is_blocking };
+        if let Issued::Pending(id) = cx.send(envelope, &[self.src(data)], self.owner(0))? {
             self.transfers.push(id);
             self.open_sends += 1;
         }
@@ -287,38 +243,39 @@ impl Task {
     }
 
     #[inline(always)]
-    fn receive(&mut self, io: &mut impl Messaging, from: u32, into: Piece) -> Result<()> {
+    fn receive(
+        &mut self,
+        cx: &mut ServiceContext,
+        from: u32,
+        into: Piece,
+        runner: Runner,
+    ) -> Result<()> {
         let pattern = Pattern { source: Some(from), tag: Some(self.turn.tag & MATCHED_BITS) };
-        let into = self.dst(into);
-        // A blocking receive polls for a moment, which must not hold up other steps or transfers.
-        let next = self.plan.steps.get(self.next_step + 1);
-        if matches!(next, None | Some(Step::AwaitReceives | Step::AwaitAll))
+        let wanted =
+            Wanted { comm: self.comm, channel: Channel::Library, pattern, into: self.dst(into) };
+        // A blocking receive spins for a moment, which must not hold up other steps or transfers.
+        let may_spin = runner == Runner::BlockingCall
             && !self.has_open_transfers()
-            && let Some(status) = io.receive_at_once(self.comm, pattern, into)
-        {
-            let is_whole = status.bytes == into.len();
-            return if is_whole { self.check_tag(status) } else { Err(mismatch(TOO_SHORT)) };
+            && matches!(self.following_step(), None | Some(Step::AwaitReceives | Step::AwaitAll));
+        let issued = match may_spin {
+            true => cx.receive(wanted, self.owner(RECEIVE))?,
+            false => Issued::Pending(cx.post_receive(wanted, self.owner(RECEIVE))?),
+        };
+        match issued {
+            Issued::Done(status) if status.bytes == into.len => self.check_tag(status),
+            Issued::Done(_) => Err(mismatch(TOO_SHORT)),
+            Issued::Pending(id) => {
+                self.transfers.push(id);
+                self.open_receives += 1;
+                self.awaited_bytes += into.len;
+                Ok(())
+            }
         }
-        self.start_receive(io.core().0, pattern, into)
-    }
-
-    #[inline(never)]
-    fn start_receive(&mut self, core: &mut Core, pattern: Pattern, into: Dst) -> Result<()> {
-        let id =
-            receive::start(core, self.comm, Channel::Library, pattern, into, self.owner(RECEIVE));
-        self.transfers.push(id.map_err(out_of_memory)?);
-        self.open_receives += 1;
-        self.awaited_bytes += into.len();
-        Ok(())
     }
 
     /// Counts a transfer as ended. An error is the transfer's own, or says that the calls differ.
     #[inline]
-    pub(super) fn on_transfer_ended(
-        &mut self,
-        transfer: u32,
-        outcome: Result<Status>,
-    ) -> Result<()> {
+    pub fn on_transfer_ended(&mut self, transfer: u32, outcome: Result<Status>) -> Result<()> {
         let is_receive = transfer & RECEIVE != 0;
         *(if is_receive { &mut self.open_receives } else { &mut self.open_sends }) -= 1;
         if !self.has_open_transfers() {
@@ -364,7 +321,7 @@ impl Task {
     }
 
     /// Takes the step of [`Pause::Reducing`]. The task waits until [`Task::on_reduced`].
-    pub(super) fn reduction_call(&mut self) -> ReductionCall {
+    pub fn reduction_call(&mut self) -> ReductionCall {
         let (Step::Reduce { left, right }, Some(Reducer::Custom(custom))) =
             (self.plan.steps[self.next_step], &self.reducer)
         else {
@@ -379,45 +336,35 @@ impl Task {
         )
     }
 
-    pub(super) fn on_reduced(&mut self) {
+    pub fn on_reduced(&mut self) {
         self.is_reducing = false;
     }
 
     /// The peer of each open transfer.
-    pub(super) fn awaited_peers(&self, core: &Core) -> Vec<ProcessId> {
-        let peer = |&transfer| match &core.requests.get(transfer)?.state {
-            State::Send(send) => Some(send.to),
-            State::Receive(receive) => receive.needs(),
-            _ => None,
-        };
-        self.transfers.iter().filter_map(peer).collect()
+    pub fn awaited_peers(&self, cx: &FrameContext) -> Vec<ProcessId> {
+        self.transfers.iter().filter_map(|&id| cx.requests().get(id)?.partner()).collect()
     }
 
     /// Whether a transfer with this peer has yet to be matched.
-    pub(super) fn awaits_match_by(&self, core: &Core, peer: ProcessId) -> bool {
-        self.transfers.iter().filter_map(|&id| core.requests.get(id)).any(|it| match &it.state {
-            State::Send(send) => send.to == peer && matches!(send.phase, Sending::Offered(_)),
-            State::Receive(receive) => {
-                receive.needs() == Some(peer) && matches!(receive.phase, Receiving::Posted { .. })
-            }
-            _ => false,
-        })
+    pub fn awaits_match_by(&self, cx: &FrameContext, peer: ProcessId) -> bool {
+        let mut transfers = self.transfers.iter().filter_map(|&id| cx.requests().get(id));
+        transfers.any(|it| it.partner() == Some(peer) && it.is_unmatched())
     }
 
     /// Stops the task until it is known why `error` happened. The earliest suspension counts.
     #[cold]
-    pub(super) fn suspend(&mut self, until: Instant, error: Error) {
+    pub fn suspend(&mut self, until: Instant, error: Error) {
         if !self.has_failed() && self.suspended_until().is_none_or(|known| until < known) {
             self.health = Health::Suspended(until, error);
         }
     }
 
-    pub(super) fn suspended_until(&self) -> Option<Instant> {
+    pub fn suspended_until(&self) -> Option<Instant> {
         if let Health::Suspended(until, _) = self.health { Some(until) } else { None }
     }
 
     /// The error of a suspension that has run out.
-    pub(super) fn overdue_error(&self, now: Instant) -> Option<Error> {
+    pub fn overdue_error(&self, now: Instant) -> Option<Error> {
         match &self.health {
             Health::Suspended(until, error) if *until <= now => Some(error.clone()),
             _ => None,
@@ -426,29 +373,34 @@ impl Task {
 
     /// Stops the task, and aborts its transfers. Each ends as soon as its memory is safe.
     #[cold]
-    pub(super) fn fail(&mut self, core: &mut Core, error: Error) {
+    pub fn fail(&mut self, cx: &mut FrameContext, error: Error) {
         if !self.has_failed() {
-            self.transfers.iter().for_each(|&transfer| p2p::abort(core, transfer, &error));
+            self.transfers.iter().for_each(|&transfer| cx.abort(transfer, &error));
             self.health = Health::Failed(error);
         }
     }
 
     #[inline(always)]
-    pub(super) fn has_failed(&self) -> bool {
+    pub fn has_failed(&self) -> bool {
         matches!(self.health, Health::Failed(_))
     }
 
     /// The error of a task that has ended, which leaves the task fit for another call.
-    pub(super) fn take_error(&mut self) -> Option<Error> {
+    pub fn take_error(&mut self) -> Option<Error> {
         match std::mem::replace(&mut self.health, Health::Good) {
             Health::Failed(error) => Some(error),
             _ => None,
         }
     }
 
+    #[inline(always)]
+    fn following_step(&self) -> Option<&Step> {
+        self.plan.steps.get(self.next_step + 1)
+    }
+
     #[inline]
     fn owner(&self, mark: u32) -> Owner {
-        Owner::Protocol(Family::Collective, (self.number as u32) << 1 | mark)
+        Owner::Service(SERVICE.task((self.number as u32) << 1 | mark))
     }
 
     #[inline(always)]
@@ -472,7 +424,7 @@ impl Task {
     #[inline]
     fn dst(&self, piece: Piece) -> Dst {
         debug_assert!(piece.area != Area::Input, "a plan never writes its input");
-        let area = if piece.area == Area::Scratch { self.scratch } else { self.output };
+        let area = if piece.area == Area::Scratch { self.scratch.buffer() } else { self.output };
         area.part(piece.offset, piece.len)
     }
 }

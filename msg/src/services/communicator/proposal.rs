@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::error::{Error, ErrorKind, Result};
+use tautline_core::{CommId, Error, ErrorKind, FrameContext, Members, Result};
+
 use crate::services::collective::Collectives;
-use crate::state::{CommId, Core, Members};
 
 /// What a rank offers if it has no memory for a communicator. No offer is higher, so all members
 /// fail alike.
@@ -17,9 +17,9 @@ pub(crate) struct IdProposal {
 }
 
 impl IdProposal {
-    pub fn open(core: &mut Core, parent: CommId, size: usize) -> Self {
-        let id = core.contexts.propose(parent);
-        Self { id, is_admitted: core.contexts.make_room(size).is_ok() }
+    pub fn open(cx: &mut FrameContext, parent: CommId, size: usize) -> Self {
+        let id = cx.propose(parent);
+        Self { id, is_admitted: cx.comms().admit(size).is_ok() }
     }
 
     pub fn id(&self) -> u64 {
@@ -34,7 +34,7 @@ impl IdProposal {
     /// Makes the communicator, given the `highest` offer of its members.
     pub fn adopt(
         &self,
-        core: &mut Core,
+        cx: &mut FrameContext,
         collectives: &mut Collectives,
         highest: u64,
         members: Arc<Members>,
@@ -43,13 +43,13 @@ impl IdProposal {
             let who = if self.is_admitted { "another member" } else { "this process" };
             return Err(Error::new(ErrorKind::OutOfMemory, format!("{who} is out of memory")));
         }
-        core.contexts.check_choice(self.id, highest)?;
-        let comm = core.contexts.insert(highest, members, &core.processes);
+        cx.comms().check_choice(self.id, highest)?;
+        let comm = cx.add_comm(highest, members);
         collectives.on_created(comm);
         Ok(comm)
     }
 
-    pub fn close(&self, core: &mut Core) {
-        core.contexts.close_proposal(self.id);
+    pub fn close(&self, cx: &mut FrameContext) {
+        cx.close_proposal(self.id);
     }
 }

@@ -1,9 +1,9 @@
 //! Finds a new communicator's context id and ranks in what the parent's ranks have contributed.
 
 use bytemuck::{Pod, Zeroable};
+use tautline_core::Result;
 use tautline_driver::assert_layout;
 
-use crate::error::Result;
 use crate::services::collective::mismatch;
 
 /// What each rank of the parent contributes to a split or a create.

@@ -6,11 +6,9 @@
 
 use std::time::{Duration, Instant};
 
-use tautline_driver::{Cause, Failure};
+use tautline_core::{FrameContext, Parting, ProcessId, ServiceContext};
 
-use crate::courier::Courier;
-use crate::protocol::Family;
-use crate::state::{Core, ProcessId};
+use super::frames::SERVICE;
 
 /// How often a draining link is checked, since the driver may report no event when it is empty.
 const DRAIN_CHECK_PERIOD: Duration = Duration::from_millis(50);
@@ -24,16 +22,16 @@ pub(super) struct ExternalPeers {
 
 impl ExternalPeers {
     /// Call this when a process has ended, or when something has stopped needing it.
-    pub fn review(&mut self, core: &mut Core, process: ProcessId) {
-        if core.processes.get(process).is_some_and(|process| process.is_guest) {
+    pub fn review(&mut self, cx: &mut FrameContext, process: ProcessId) {
+        if cx.peers().is_external(process) {
             self.to_review.push(process);
-            self.schedule(core);
+            self.schedule(cx);
         }
     }
 
-    pub fn schedule(&self, core: &mut Core) {
+    pub fn schedule(&self, cx: &mut FrameContext) {
         if !self.to_review.is_empty() {
-            core.schedule(Family::Pairing);
+            cx.schedule(SERVICE);
         }
     }
 
@@ -41,61 +39,31 @@ impl ExternalPeers {
         self.alarm
     }
 
-    pub fn advance(
-        &mut self,
-        core: &mut Core,
-        courier: &mut Courier,
-        is_paired: impl Fn(ProcessId) -> bool,
-    ) {
+    pub fn advance(&mut self, cx: &mut ServiceContext, is_paired: impl Fn(ProcessId) -> bool) {
         // Every service must have seen all events about a process before it is removed.
-        if !core.news.is_empty() {
-            return self.schedule(core);
+        if cx.has_events() {
+            return self.schedule(cx);
         }
-        let mut peers = std::mem::take(&mut self.to_review);
-        peers.sort_unstable_by_key(|process| process.index());
-        peers.dedup();
-        for process in peers {
-            let Some(entry) = core.processes.get(process).filter(|it| it.is_guest) else {
+        let mut processes = std::mem::take(&mut self.to_review);
+        processes.sort_unstable_by_key(|process| process.index());
+        processes.dedup();
+        for process in processes {
+            let peers = cx.peers();
+            if !peers.is_external(process) {
                 continue;
-            };
+            }
             // A link goes on draining even if a new connect needs the peer: that waits for its end.
-            let is_draining = entry.failure.is_some() && entry.peer.is_some();
-            if is_draining || !(is_paired(process) || is_member(core, process)) {
-                self.part(core, courier, process);
+            let is_draining = !peers.is_alive(process) && peers.driver_peer(process).is_some();
+            let must_part = is_draining || !(is_paired(process) || is_member(cx, process));
+            if must_part && cx.part(process) == Parting::Draining {
+                self.to_review.push(process);
             }
         }
-        let next = || courier.driver.now() + DRAIN_CHECK_PERIOD;
+        let next = || cx.now() + DRAIN_CHECK_PERIOD;
         self.alarm = (!self.to_review.is_empty()).then(next);
     }
-
-    fn part(&mut self, core: &mut Core, courier: &mut Courier, process: ProcessId) {
-        let entry = &mut core.processes[process];
-        let Some(peer) = entry.peer else {
-            core.contexts.early.retain(|(from, ..)| *from != process);
-            return core.processes.remove(process);
-        };
-        // From here on nothing is queued for it. Completed sends are with the driver already.
-        let parted = || Failure::new(Cause::Departed, "this endpoint closed the link");
-        let failure = entry.failure.get_or_insert_with(parted).clone();
-        entry.link = None;
-        if courier.driver.part(peer) {
-            core.end_process(process, failure);
-            disconnect(core, courier, process);
-        } else {
-            self.to_review.push(process);
-        }
-    }
 }
 
-fn is_member(core: &Core, process: ProcessId) -> bool {
-    core.contexts.ids().into_iter().any(|comm| core.contexts[comm].members.contains(&process))
-}
-
-/// Has the driver forget a process that has ended, if it is a guest.
-pub(crate) fn disconnect(core: &mut Core, courier: &mut Courier, process: ProcessId) {
-    if let Some(peer) = core.processes.detach_guest(process) {
-        let address = courier.driver.peer_address(peer).cloned();
-        core.processes.last_addresses.extend(address.map(|address| (process, address)));
-        courier.driver.remove_peer(peer);
-    }
+fn is_member(cx: &FrameContext, process: ProcessId) -> bool {
+    cx.comms().ids().into_iter().any(|comm| cx.comms()[comm].members().contains(&process))
 }

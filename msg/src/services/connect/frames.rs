@@ -7,10 +7,12 @@
 //! | `Refuse` | the acceptor | | a [`Refusal`] |
 //! | `Leave` | either side | | |
 
-use bytemuck::Zeroable;
+use tautline_core::{
+    ControlFrame, FrameContext, FrameHeader, ProcessId, Result, Series, ServiceId, Violation,
+    wire_enum,
+};
 
-use crate::state::{Core, Note, ProcessId, Series};
-use crate::wire::{Head, Violation};
+pub(crate) const SERVICE: ServiceId = ServiceId(4);
 
 /// The ranks of the two sides in their communicator.
 pub(crate) const ACCEPTOR: u32 = 0;
@@ -19,7 +21,7 @@ pub(crate) const CONNECTOR: u32 = 1;
 const BAD_PROPOSAL: Violation = "it proposed a context id that it cannot have";
 
 wire_enum! {
-    Kind {
+    pub(crate) enum Kind {
         Invite = 128,
         Welcome = 129,
         Refuse = 130,
@@ -30,7 +32,7 @@ wire_enum! {
 
 wire_enum! {
     /// Why an invitation will never be accepted.
-    Refusal {
+    pub(crate) enum Refusal {
         /// The acceptor uses that series with another endpoint.
         Taken = 0,
         /// Too many invitations are waiting.
@@ -50,38 +52,36 @@ pub(super) struct Invitation {
 
 impl Invitation {
     /// The invitation that a frame refers to.
-    pub fn of_frame(peer: ProcessId, head: Head) -> Result<Self, Violation> {
-        let proposal = head.subject;
+    pub fn of_frame(peer: ProcessId, header: FrameHeader) -> Result<Self, Violation> {
+        let proposal = header.subject;
         let series = Series::of(proposal).filter(|series| series.admits(CONNECTOR, proposal));
         Ok(Self { peer, proposal, series: series.ok_or(BAD_PROPOSAL)? })
     }
 
     /// The acceptor's proposal in a `Welcome`.
-    pub fn acceptor_proposal(self, head: Head) -> Result<u64, Violation> {
-        self.series.admits(ACCEPTOR, head.argument).then_some(head.argument).ok_or(BAD_PROPOSAL)
+    pub fn acceptor_proposal(self, header: FrameHeader) -> Result<u64, Violation> {
+        self.series.admits(ACCEPTOR, header.argument).then_some(header.argument).ok_or(BAD_PROPOSAL)
     }
 
-    pub fn send(self, core: &mut Core, kind: Kind, argument: u64) {
-        core.processes.note(self.peer, Note::new(self.header(kind, argument)));
+    pub fn send(self, cx: &mut FrameContext, kind: Kind, argument: u64) {
+        cx.queue(self.peer, ControlFrame::new(self.header(kind, argument)));
     }
 
-    pub fn refuse(self, core: &mut Core, why: Refusal) {
-        let head = self.header(Kind::Refuse, 0).with_detail(why as u8);
-        core.processes.note(self.peer, Note::new(head));
+    pub fn refuse(self, cx: &mut FrameContext, why: Refusal) {
+        let header = self.header(Kind::Refuse, 0).with_detail(why as u8);
+        cx.queue(self.peer, ControlFrame::new(header));
     }
 
     /// Takes the `Invite` back if it is still queued, and sends `Leave` if not.
-    pub fn withdraw(self, core: &mut Core) {
-        let is_invite = |note: &Note| {
-            (note.head.kind, note.head.subject) == (Kind::Invite as u8, self.proposal)
-        };
-        let notes = core.processes.link(self.peer).map(|link| &mut link.notes);
-        if notes.and_then(|notes| notes.remove(notes.iter().position(is_invite)?)).is_none() {
-            self.send(core, Kind::Leave, 0);
+    pub fn withdraw(self, cx: &mut FrameContext) {
+        let is_invite =
+            |it: FrameHeader| (it.kind, it.subject) == (Kind::Invite as u8, self.proposal);
+        if !cx.unqueue(self.peer, is_invite) {
+            self.send(cx, Kind::Leave, 0);
         }
     }
 
-    fn header(self, kind: Kind, argument: u64) -> Head {
-        Head { kind: kind as u8, subject: self.proposal, argument, ..Head::zeroed() }
+    fn header(self, kind: Kind, argument: u64) -> FrameHeader {
+        FrameHeader::new(kind as u8, self.proposal, argument)
     }
 }

@@ -14,17 +14,16 @@ use std::time::Instant;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use slab::Slab;
+use tautline_core::{
+    CommId, Dispatch, Error, ErrorKind, FrameContext, FrameHeader, Members, ProcessId, Request,
+    RequestId, Result, Series, Service, ServiceContext, ServiceEvent, ServiceId, Status, Task,
+    Violation,
+};
 use tautline_driver::{Address, Cause, Failure};
 
 use self::external::ExternalPeers;
-pub(crate) use self::external::disconnect;
+pub(crate) use self::frames::SERVICE;
 use self::frames::{ACCEPTOR, CONNECTOR, Invitation, Kind, Refusal};
-use crate::courier::Courier;
-use crate::error::{Error, ErrorKind, Result, out_of_memory};
-use crate::protocol::{Family, Heard, News, Protocol};
-use crate::state::{CommId, Core, Members, Owner, ProcessId, Request, RequestId, Series, State};
-use crate::wire::{Head, Violation};
-use crate::{Status, p2p};
 
 /// The most invitations that can wait to be accepted.
 pub(crate) const MAX_INVITATIONS: usize = 1024;
@@ -66,21 +65,16 @@ pub(crate) struct Connections {
 
 impl Connections {
     /// Invites the endpoint at `address`. [`Connections::finish_connect`] must follow.
-    pub fn start_connect(
-        &mut self,
-        core: &mut Core,
-        courier: &mut Courier,
-        address: &Address,
-    ) -> Result<()> {
+    pub fn start_connect(&mut self, cx: &mut ServiceContext, address: &Address) -> Result<()> {
         if self.outgoing.is_some() {
             return Err(Error::invalid("this endpoint is in the middle of another connect"));
         }
-        core.contexts.make_room(2).map_err(out_of_memory)?;
-        let peer = core.processes.meet(courier.driver.add_peer(address)?);
-        let series = self.unused_series(courier.driver.address());
-        let proposal = core.contexts.propose_with(series.mark(CONNECTOR));
+        cx.comms().admit(2)?;
+        let peer = cx.meet(address)?;
+        let series = self.unused_series(cx.driver().address());
+        let proposal = cx.propose_with(series.suffix(CONNECTOR));
         let invitation = Invitation { peer, proposal, series };
-        invitation.send(core, Kind::Invite, 0);
+        invitation.send(cx, Kind::Invite, 0);
         self.outgoing = Some(Outgoing { invitation, answer: None });
         Ok(())
     }
@@ -104,22 +98,22 @@ impl Connections {
     }
 
     /// Whether the acceptor has answered or ended.
-    pub fn can_finish_connect(&self, core: &Core) -> bool {
+    pub fn can_finish_connect(&self, cx: &FrameContext) -> bool {
         self.outgoing.as_ref().is_none_or(|outgoing| {
-            outgoing.answer.is_some() || final_failure(core, outgoing.invitation.peer).is_some()
+            outgoing.answer.is_some() || final_failure(cx, outgoing.invitation.peer).is_some()
         })
     }
 
     /// Ends the attempt. An invitation that has no answer yet is withdrawn, and has timed out.
-    pub fn finish_connect(&mut self, core: &mut Core) -> Result<Attempt> {
+    pub fn finish_connect(&mut self, cx: &mut FrameContext) -> Result<Attempt> {
         let Outgoing { invitation, answer } = self.outgoing.take().expect("a connect has started");
         if answer.is_none() {
-            core.contexts.close_proposal(invitation.proposal);
-            invitation.withdraw(core);
+            cx.close_proposal(invitation.proposal);
+            invitation.withdraw(cx);
         }
-        self.external.review(core, invitation.peer);
-        let is_external = core.processes[invitation.peer].is_guest;
-        match (answer, final_failure(core, invitation.peer)) {
+        self.external.review(cx, invitation.peer);
+        let is_external = cx.peers().is_external(invitation.peer);
+        match (answer, final_failure(cx, invitation.peer)) {
             (Some(Ok(comm)), _) => Ok(Attempt::Connected(comm)),
             (Some(Err(Refusal::Taken)), _) => Ok(Attempt::Retry),
             (Some(Err(Refusal::Full)), _) => {
@@ -144,41 +138,41 @@ impl Connections {
     }
 
     /// Accepts the oldest invitation, if there is one. After an error, it still waits.
-    pub fn accept(&mut self, core: &mut Core) -> Result<Option<CommId>> {
+    pub fn accept(&mut self, cx: &mut FrameContext) -> Result<Option<CommId>> {
         let Some(&invitation) = self.incoming.front() else { return Ok(None) };
-        core.contexts.make_room(2).map_err(out_of_memory)?;
+        cx.comms().admit(2)?;
         self.incoming.pop_front();
-        let own = core.contexts.propose_with(invitation.series.mark(ACCEPTOR));
-        invitation.send(core, Kind::Welcome, own);
-        let members = [core.processes.me, invitation.peer];
-        let comm = self.form_pair(core, invitation, members, own.max(invitation.proposal));
-        core.contexts.close_proposal(own);
+        let own = cx.propose_with(invitation.series.suffix(ACCEPTOR));
+        invitation.send(cx, Kind::Welcome, own);
+        let members = [cx.peers().me(), invitation.peer];
+        let comm = self.form_pair(cx, invitation, members, own.max(invitation.proposal));
+        cx.close_proposal(own);
         Ok(Some(comm))
     }
 
     /// Opens a request that ends once an invitation is waiting.
-    pub fn listen(&mut self, core: &mut Core, world: CommId) -> RequestId {
-        let task = State::Task(Family::Pairing, self.listeners.vacant_key() as u32);
-        let id = core.open_request(world, Owner::Caller, task);
+    pub fn listen(&mut self, cx: &mut FrameContext, world: CommId) -> RequestId {
+        let task = SERVICE.task(self.listeners.vacant_key() as u32);
+        let id = cx.open_request(world, task);
         self.listeners.insert(id);
         if !self.incoming.is_empty() {
-            self.finish_listeners(core, &Ok(Status::default()));
+            self.finish_listeners(cx, &Ok(Status::default()));
         }
         id
     }
 
-    fn finish_listeners(&mut self, core: &mut Core, outcome: &Result<Status>) {
-        self.listeners.drain().for_each(|id| core.requests.finish(id, outcome.clone()));
+    fn finish_listeners(&mut self, cx: &mut FrameContext, outcome: &Result<Status>) {
+        self.listeners.drain().for_each(|id| cx.finish(id, outcome.clone()));
     }
 
     fn form_pair(
         &mut self,
-        core: &mut Core,
+        cx: &mut FrameContext,
         invitation: Invitation,
         members: [ProcessId; 2],
         context: u64,
     ) -> CommId {
-        let comm = core.contexts.insert(context, Arc::new(Members::new(members)), &core.processes);
+        let comm = cx.add_comm(context, Arc::new(Members::new(members)));
         let pair = Pair { invitation, comm: Some(comm), placeholder: None };
         self.pairs.insert(invitation.series, pair);
         comm
@@ -198,54 +192,58 @@ impl Connections {
         self.pending().chain(pairs).any(|invitation| invitation.peer == peer)
     }
 
-    fn on_invite(&mut self, core: &mut Core, invitation: Invitation) {
-        if core.processes[invitation.peer].failure.is_some() {
+    fn on_invite(&mut self, cx: &mut FrameContext, invitation: Invitation) {
+        if cx.peers().failure(invitation.peer).is_some() {
             // This side is closing the link. The connector will see that, and dial again.
-        } else if core.closing {
-            invitation.refuse(core, Refusal::Closing);
+        } else if cx.is_closing() {
+            invitation.refuse(cx, Refusal::Closing);
         } else if self.incoming.len() == MAX_INVITATIONS {
-            invitation.refuse(core, Refusal::Full);
+            invitation.refuse(cx, Refusal::Full);
         } else if self.uses(invitation.series) {
-            invitation.refuse(core, Refusal::Taken);
+            invitation.refuse(cx, Refusal::Taken);
         } else {
             self.incoming.push_back(invitation);
-            self.finish_listeners(core, &Ok(Status::default()));
+            self.finish_listeners(cx, &Ok(Status::default()));
         }
     }
 
-    fn on_answer(&mut self, core: &mut Core, invitation: Invitation, answer: Result<u64, Refusal>) {
+    fn on_answer(
+        &mut self,
+        cx: &mut FrameContext,
+        invitation: Invitation,
+        answer: Result<u64, Refusal>,
+    ) {
         // An answer can cross the `Leave` of a connect that has given up.
         let awaits_it = |it: &Outgoing| it.invitation == invitation && it.answer.is_none();
         if !self.outgoing.as_ref().is_some_and(awaits_it) {
             return;
         }
-        let (own, members) = (invitation.proposal, [invitation.peer, core.processes.me]);
-        let answer =
-            answer.map(|theirs| self.form_pair(core, invitation, members, own.max(theirs)));
-        core.contexts.close_proposal(own);
+        let (own, members) = (invitation.proposal, [invitation.peer, cx.peers().me()]);
+        let answer = answer.map(|theirs| self.form_pair(cx, invitation, members, own.max(theirs)));
+        cx.close_proposal(own);
         self.outgoing = Some(Outgoing { invitation, answer: Some(answer) });
     }
 
-    fn on_leave(&mut self, core: &mut Core, invitation: Invitation) {
+    fn on_leave(&mut self, cx: &mut FrameContext, invitation: Invitation) {
         self.incoming.retain(|&other| other != invitation);
-        self.external.review(core, invitation.peer);
+        self.external.review(cx, invitation.peer);
         if let Some(pair) = self.pairs.get_mut(&invitation.series)
             && pair.invitation == invitation
             && let Some(comm) = pair.comm.take()
         {
-            pair.placeholder = desert(core, comm, invitation.peer);
+            pair.placeholder = depart_member(cx, comm, invitation.peer);
         }
     }
 
-    fn on_destroyed(&mut self, core: &mut Core, comm: CommId) {
+    fn on_destroyed(&mut self, cx: &mut FrameContext, comm: CommId) {
         let Some(series) = Series::of(comm.context()) else { return };
         let Some(pair) = self.pairs.get_mut(&series) else { return };
         if pair.comm.take_if(|first| *first == comm).is_some() {
-            pair.invitation.send(core, Kind::Leave, 0);
+            pair.invitation.send(cx, Kind::Leave, 0);
         }
-        if core.contexts.ids().iter().all(|other| Series::of(other.context()) != Some(series)) {
+        if cx.comms().ids().iter().all(|other| Series::of(other.context()) != Some(series)) {
             for process in pair.placeholder.into_iter().chain([pair.invitation.peer]) {
-                self.external.review(core, process);
+                self.external.review(cx, process);
             }
             self.pairs.remove(&series);
         }
@@ -253,89 +251,85 @@ impl Connections {
 }
 
 /// A peer's failure, unless this side is still draining its link. A new dial must wait for that.
-fn final_failure(core: &Core, peer: ProcessId) -> Option<&Failure> {
-    let process = &core.processes[peer];
-    process.failure.as_ref().filter(|_| !process.is_guest || process.peer.is_none())
+fn final_failure(cx: &FrameContext, peer: ProcessId) -> Option<&Failure> {
+    let peers = cx.peers();
+    peers.failure(peer).filter(|_| !peers.is_external(peer) || peers.driver_peer(peer).is_none())
 }
 
-/// Has a process depart from one communicator, while its link may go on serving others: a process
-/// that has ended takes its place. What it had sent can still be received.
-fn desert(core: &mut Core, comm: CommId, process: ProcessId) -> Option<ProcessId> {
-    let context = core.contexts.get_mut(comm)?;
-    let rank = context.members.rank_of(process)?;
-    if core.processes[process].failure.is_some() {
-        return None;
-    }
-    let failure = Failure::new(Cause::Departed, "it has freed the communicator, or gave it up");
-    let error = Error::of_failure(&failure).with_rank(rank as usize);
-    let stand_in = core.processes.add_guest(None);
-    core.processes[stand_in].failure = Some(failure);
-    let mut members = context.members.to_vec();
-    members[rank as usize] = stand_in;
-    context.members = Arc::new(Members::new(members));
-    context.member_ended(rank, Cause::Departed);
-
-    let in_vain = |request: &Request| match &request.state {
-        State::Receive(receive) if request.comm == comm => {
-            receive.is_wildcard() || receive.needs() == Some(process)
-        }
-        _ => false,
-    };
-    core.for_requests(in_vain, |core, id| p2p::abort(core, id, &error));
-    Some(stand_in)
-}
-
-impl Protocol for Connections {
+impl Service for Connections {
     fn on_frame(
         &mut self,
-        core: &mut Core,
+        cx: &mut FrameContext,
         from: ProcessId,
-        head: Head,
+        header: FrameHeader,
         _: &[u8],
-    ) -> Result<Heard, Violation> {
-        let kind = head.kind.try_into()?;
-        let invitation = Invitation::of_frame(from, head)?;
+    ) -> Result<Dispatch, Violation> {
+        let kind = header.kind.try_into()?;
+        let invitation = Invitation::of_frame(from, header)?;
         match kind {
-            Kind::Invite => self.on_invite(core, invitation),
+            Kind::Invite => self.on_invite(cx, invitation),
             Kind::Welcome => {
-                self.on_answer(core, invitation, Ok(invitation.acceptor_proposal(head)?));
+                self.on_answer(cx, invitation, Ok(invitation.acceptor_proposal(header)?));
             }
-            Kind::Refuse => self.on_answer(core, invitation, Err(head.detail.try_into()?)),
-            Kind::Leave => self.on_leave(core, invitation),
+            Kind::Refuse => self.on_answer(cx, invitation, Err(header.detail.try_into()?)),
+            Kind::Leave => self.on_leave(cx, invitation),
         }
-        Ok(Heard::Handled)
+        Ok(Dispatch::Handled)
     }
 
-    fn on_news(&mut self, core: &mut Core, _: &mut Courier, news: News) {
-        match news {
-            News::Ended(process) => {
+    fn on_event(&mut self, cx: &mut ServiceContext, event: ServiceEvent) {
+        match event {
+            ServiceEvent::Ended(process) => {
                 self.incoming.retain(|invitation| invitation.peer != process);
-                self.external.review(core, process);
+                self.external.review(cx, process);
             }
-            News::Dismissed(process) => self.external.review(core, process),
-            News::Destroyed(comm) => self.on_destroyed(core, comm),
-            News::Credit(_) | News::Alarm(_) => self.external.schedule(core),
-            News::Closing => {
-                self.finish_listeners(core, &Err(Error::cancelled().during("accept")));
-                self.incoming.drain(..).for_each(|each| each.refuse(core, Refusal::Closing));
+            ServiceEvent::Dismissed(process) => self.external.review(cx, process),
+            ServiceEvent::Destroyed(comm) => self.on_destroyed(cx, comm),
+            ServiceEvent::Credit(_) | ServiceEvent::Alarm(_) => self.external.schedule(cx),
+            ServiceEvent::Closing => {
+                self.finish_listeners(cx, &Err(Error::cancelled().during("accept")));
+                self.incoming.drain(..).for_each(|each| each.refuse(cx, Refusal::Closing));
             }
             _ => {}
         }
     }
 
-    fn advance(&mut self, core: &mut Core, courier: &mut Courier) {
+    fn advance(&mut self, cx: &mut ServiceContext, _: ServiceId) {
         let mut external = std::mem::take(&mut self.external);
-        external.advance(core, courier, |process| self.needs(process));
+        external.advance(cx, |process| self.needs(process));
         self.external = external;
     }
 
-    fn cancel(&mut self, core: &mut Core, task: u32) {
-        if let Some(id) = self.listeners.try_remove(task as usize) {
-            core.requests.finish(id, Err(Error::cancelled().during("accept")));
+    fn cancel(&mut self, cx: &mut ServiceContext, task: Task) {
+        if let Some(id) = self.listeners.try_remove(task.number as usize) {
+            cx.finish(id, Err(Error::cancelled().during("accept")));
         }
     }
 
     fn alarm(&self) -> Option<Instant> {
         self.external.alarm()
     }
+}
+
+/// Has a live process depart from one communicator, while its link goes on serving others. What it
+/// has sent can still be received. Returns the ended process that takes its place.
+fn depart_member(cx: &mut FrameContext, comm: CommId, process: ProcessId) -> Option<ProcessId> {
+    let rank = cx
+        .comms()
+        .get(comm)?
+        .members()
+        .rank_of(process)
+        .filter(|_| cx.peers().is_alive(process))?;
+    let failure = Failure::new(Cause::Departed, "it has freed the communicator, or gave it up");
+    let error = Error::of_failure(&failure).with_rank(rank as usize);
+    let placeholder = cx.add_ended_process(failure, true);
+    cx.replace_member(comm, rank, placeholder);
+    let waits_in_vain = |request: &Request| {
+        let needs_it = request.partner().map_or(request.is_unmatched(), |it| it == process);
+        request.comm() == comm && request.is_receive() && needs_it
+    };
+    for id in cx.requests().select(waits_in_vain) {
+        cx.abort(id, &error);
+    }
+    Some(placeholder)
 }

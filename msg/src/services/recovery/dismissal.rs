@@ -8,67 +8,57 @@
 //! The detector keeps only the highest dismissed incarnation of each rank. That is enough to
 //! recognise a dismissed process, because a replacement is always named together with its rank.
 
-use rustc_hash::FxHashSet;
+use tautline_core::{FrameContext, ServiceContext};
 
 use super::agreement::Agreements;
+use super::frames::SERVICE;
 use super::repair::Repairs;
-use crate::courier::Courier;
-use crate::fault::Faults;
-use crate::p2p;
-use crate::protocol::{Family, News};
-use crate::services::connect;
-use crate::state::{Core, Members, ProcessId};
+use crate::services::revoke::Revokes;
 
-pub(super) fn advance(
-    core: &mut Core,
-    courier: &mut Courier,
-    faults: &mut Faults,
-    agreements: &Agreements,
-    repairs: &Repairs,
-) {
-    if !faults.notice.has_turnover {
-        return;
-    }
-    // Pending events may still need the record of a process, to report its failure.
-    if !core.news.is_empty() {
-        return core.schedule(Family::Fault);
-    }
-    faults.notice.has_turnover = false;
-    for process in unneeded(core, faults, agreements, repairs) {
-        faults.notice.roster.dismiss(process);
-        core.processes[process].is_guest = true;
-        connect::disconnect(core, courier, process);
-        core.news.push_back(News::Dismissed(process));
-    }
+#[derive(Default)]
+pub(super) struct Dismissals {
+    is_due: bool,
 }
 
-fn unneeded(
-    core: &mut Core,
-    Faults { notice, revokes, .. }: &Faults,
-    agreements: &Agreements,
-    repairs: &Repairs,
-) -> FxHashSet<ProcessId> {
-    let has_ended = |&process: &ProcessId| core.processes[process].failure.is_some();
-    let mut unneeded = FxHashSet::from_iter(notice.roster.superseded().filter(has_ended));
-    if unneeded.is_empty() {
-        return unneeded;
+impl Dismissals {
+    pub fn on_membership_changed(&mut self, cx: &mut FrameContext) {
+        self.is_due = true;
+        cx.schedule(SERVICE);
     }
-    let comms = core.contexts.ids().into_iter().map(|comm| &core.contexts[comm].members);
-    for members in comms.chain(repairs.group()).chain(agreements.groups()).chain(revokes.groups()) {
-        remove_members(&mut unneeded, members);
-    }
-    for process in notice.processes().chain(agreements.early_senders()) {
-        unneeded.remove(&process);
-    }
-    p2p::redirect::visit_partners(core, |process| _ = unneeded.remove(&process));
-    unneeded
-}
 
-/// Iterates over the smaller of the two collections, since either can be large.
-fn remove_members(processes: &mut FxHashSet<ProcessId>, members: &Members) {
-    if processes.capacity() < members.len() {
-        processes.retain(|&process| members.rank_of(process).is_none());
-    } else {
-        members.iter().for_each(|member| _ = processes.remove(member));
+    pub fn advance(
+        &mut self,
+        cx: &mut ServiceContext,
+        agreements: &Agreements,
+        repairs: &Repairs,
+        revokes: &Revokes,
+    ) {
+        if !self.is_due {
+            return;
+        }
+        // Pending events may still need the record of a process, to report its failure.
+        if cx.has_events() {
+            return cx.schedule(SERVICE);
+        }
+        self.is_due = false;
+        let mut found = cx.dismissible();
+        if found.is_empty() {
+            return;
+        }
+        let comms = cx.comms().ids().into_iter().map(|comm| cx.comms()[comm].members());
+        for members in
+            comms.chain(agreements.groups()).chain(repairs.group()).chain(revokes.groups())
+        {
+            // Go through the smaller of the two: a job may be large, or may never free a communicator.
+            match found.capacity() < members.len() {
+                true => found.retain(|&process| members.rank_of(process).is_none()),
+                false => members.iter().for_each(|member| _ = found.remove(member)),
+            }
+        }
+        for process in found {
+            if !agreements.has_early_message_from(process) {
+                cx.dismiss(process);
+            }
+        }
     }
 }

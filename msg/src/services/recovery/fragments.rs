@@ -1,10 +1,8 @@
 //! Splits a ballot into frames that fit the control lane, and reassembles it.
 
 use rustc_hash::FxHashMap;
+use tautline_core::{ControlFrame, FrameContext, FrameHeader, ProcessId, Result, Violation};
 use tautline_driver::CONTROL_PAYLOAD_BYTES;
-
-use crate::state::{Core, Note, ProcessId};
-use crate::wire::{Head, Violation};
 
 /// The `detail` of every fragment but the last.
 const MORE: u8 = 1;
@@ -12,13 +10,16 @@ const MORE: u8 = 1;
 /// aside because their communicator does not exist yet.
 const MAX_UNFINISHED: usize = 4;
 
-pub(super) fn send(core: &mut Core, to: ProcessId, head: Head, mut bytes: &[u8]) {
+/// A closing endpoint may drop these frames, but never only the later fragments of a ballot.
+pub(super) fn send(cx: &mut FrameContext, to: ProcessId, header: FrameHeader, mut bytes: &[u8]) {
+    let frame =
+        |header, bytes| ControlFrame::with_payload(header, bytes).expendable_unless_linked();
     while bytes.len() > CONTROL_PAYLOAD_BYTES {
         let fragment;
         (fragment, bytes) = bytes.split_at(CONTROL_PAYLOAD_BYTES);
-        core.processes.note(to, Note::with_payload(head.with_detail(MORE), fragment));
+        cx.queue(to, frame(header.with_detail(MORE), fragment));
     }
-    core.processes.note(to, Note::with_payload(head, bytes));
+    cx.queue(to, frame(header, bytes));
 }
 
 /// The unfinished ballots, by sender and then by series and number.
@@ -30,18 +31,18 @@ impl Fragments {
     pub fn receive(
         &mut self,
         from: ProcessId,
-        head: Head,
+        header: FrameHeader,
         fragment: &[u8],
         limit_bytes: usize,
     ) -> Result<Option<Vec<u8>>, Violation> {
-        let key = (head.subject, head.argument);
+        let key = (header.subject, header.argument);
         let start = self.0.get_mut(&from).and_then(|unfinished| unfinished.remove(&key));
         let mut bytes = start.unwrap_or_default();
         bytes.extend_from_slice(fragment);
         if bytes.len() > limit_bytes {
             return Err("it sent a ballot that is too long for the job");
         }
-        if head.detail != MORE {
+        if header.detail != MORE {
             return Ok(Some(bytes));
         }
         let unfinished = self.0.entry(from).or_default();

@@ -10,15 +10,18 @@
 //!
 //! The agreements of one communicator form a *series*, which is named by the context id.
 
-use bytemuck::Zeroable;
+use tautline_core::{FrameHeader, ServiceId, wire_enum};
 
-use crate::wire::Head;
+pub(crate) const SERVICE: ServiceId = ServiceId(3);
+
+/// The kind of frame that needs the other services for its answer.
+pub(crate) const QUESTION: u8 = Kind::Question as u8;
 
 /// The series of the job's repairs. No communicator has this context id.
 pub(super) const REPAIRS: u64 = 0;
 
 wire_enum! {
-    Kind {
+    pub(crate) enum Kind {
         Vote = 100,
         Decision = 101,
         Held = 102,
@@ -32,14 +35,14 @@ wire_enum! {
 }
 
 impl Kind {
-    pub fn header(self, subject: u64, argument: u64) -> Head {
-        Head { kind: self as u8, subject, argument, ..Head::zeroed() }
+    pub fn header(self, subject: u64, argument: u64) -> FrameHeader {
+        FrameHeader::new(self as u8, subject, argument)
     }
 }
 
 wire_enum! {
     /// What a member is asked. The first three are about a communicator, the rest about a window.
-    Topic {
+    pub(crate) enum Topic {
         /// Has it entered this many collectives?
         Collectives = 0,
         /// Did its latest collective among a subset have this tag?

@@ -7,28 +7,31 @@ mod agreement;
 mod dismissal;
 mod fragments;
 pub(crate) mod frames;
-pub(crate) mod redirect;
+mod parked;
+mod redirect;
 mod repair;
 
 use std::time::Instant;
+
+use tautline_core::{
+    Dispatch, FrameContext, FrameHeader, Lookup, ProcessId, Result, Service, ServiceContext,
+    ServiceEvent, ServiceId, Task, Violation,
+};
 
 use self::absence::{Answers, Inquiries};
 pub(crate) use self::absence::{Question, questions_about};
 use self::agreement::Agreements;
 pub(crate) use self::agreement::{Ballot, Call, Output};
+use self::dismissal::Dismissals;
 use self::fragments::Fragments;
-pub(crate) use self::frames::Topic;
 use self::frames::{Kind, REPAIRS};
+pub(crate) use self::frames::{QUESTION, SERVICE, Topic};
 use self::redirect::Redirects;
 use self::repair::Repairs;
 pub(crate) use self::repair::{Round, Vote};
-use crate::courier::Courier;
-use crate::fault::Faults;
-use crate::protocol::{Heard, News};
 use crate::services::collective::Collectives;
+use crate::services::revoke::Revokes;
 use crate::services::window::Windows;
-use crate::state::{Core, Lookup, ProcessId};
-use crate::wire::{Head, Violation};
 
 /// Owns the parts of recovery, and routes frames and events to them.
 #[derive(Default)]
@@ -37,6 +40,7 @@ pub(crate) struct Recovery {
     agreements: Agreements,
     repairs: Repairs,
     redirects: Redirects,
+    dismissals: Dismissals,
     inquiries: Inquiries,
     answers: Answers,
 }
@@ -63,93 +67,103 @@ impl Recovery {
         &mut self.answers
     }
 
-    /// Whether closing must wait for the queued frames of recovery, even if a peer is busy.
-    pub fn must_flush(&self) -> bool {
-        self.agreements.any_has_caller()
+    /// Dismisses the replaced processes that nothing refers to, if that is due.
+    pub fn dismiss(&mut self, cx: &mut ServiceContext, revokes: &Revokes) {
+        self.dismissals.advance(cx, &self.agreements, &self.repairs, revokes);
     }
 
-    /// Handles a frame. A question may be about a collective or a window.
-    pub fn on_frame(
+    /// Handles a [`QUESTION`], which may be about a collective or a window.
+    pub fn on_question(
         &mut self,
-        core: &mut Core,
-        faults: &Faults,
+        cx: &mut FrameContext,
         (collectives, windows): (&Collectives, &mut Windows),
         from: ProcessId,
-        head: Head,
-        payload: &[u8],
-    ) -> Result<Heard, Violation> {
-        match head.kind.try_into()? {
-            Kind::Question => {
-                let services = (collectives, windows, &self.agreements);
-                self.answers.on_question(core, services, from, head)?;
-            }
-            Kind::Answer => self.inquiries.on_answer(core, from, head.argument != 0),
-            // A rank that the job has given up has no vote.
-            _ if faults.notice.roster.distrusts(from) => {}
-            kind => return self.on_fragment(core, faults, kind, from, head, payload),
-        }
-        Ok(Heard::Handled)
+        header: FrameHeader,
+    ) -> Result<Dispatch, Violation> {
+        self.answers.on_question(cx, (collectives, windows, &self.agreements), from, header)?;
+        Ok(Dispatch::Handled)
     }
 
     fn on_fragment(
         &mut self,
-        core: &mut Core,
-        faults: &Faults,
+        cx: &mut FrameContext,
         kind: Kind,
         from: ProcessId,
-        head: Head,
+        header: FrameHeader,
         fragment: &[u8],
-    ) -> Result<Heard, Violation> {
-        let job_size = faults.notice.roster.size();
-        let is_in_job = faults.notice.roster.record(from).is_some();
-        let is_member = match core.contexts.look_up(head.subject) {
-            _ if head.subject == REPAIRS => is_in_job,
-            Lookup::Early => return Ok(Heard::Early),
-            Lookup::Known(comm) => core.contexts[comm].members.rank_of(from).is_some(),
+    ) -> Result<Dispatch, Violation> {
+        let job_size = cx.detector().membership().size();
+        let is_in_job = cx.detector().membership().member(from).is_some();
+        let is_member = match cx.comms().look_up(header.subject) {
+            _ if header.subject == REPAIRS => is_in_job,
+            Lookup::Early => return Ok(Dispatch::Early),
+            Lookup::Known(comm) => cx.comms()[comm].members().rank_of(from).is_some(),
             Lookup::Freed => false,
         };
         // Even a job of one can be in a pair.
         let limit_bytes = Ballot::limit_bytes(job_size.max(2));
-        let Some(bytes) = self.fragments.receive(from, head, fragment, limit_bytes)? else {
-            return Ok(Heard::Handled);
+        let Some(bytes) = self.fragments.receive(from, header, fragment, limit_bytes)? else {
+            return Ok(Dispatch::Handled);
         };
         if kind != Kind::Invitation {
             let message = agreement::Message::parse(kind, &bytes)?;
-            let key = (head.subject, head.argument);
-            self.agreements.on_message(core, faults, from, key, message, is_member)?;
+            let key = (header.subject, header.argument);
+            self.agreements.on_message(cx, from, key, message, is_member)?;
         } else if is_in_job {
-            self.repairs.on_invitation(job_size, head.argument, &bytes)?;
+            self.repairs.on_invitation(job_size, header.argument, &bytes)?;
         } else {
             return Err("it sent an invitation from outside the job");
         }
-        Ok(Heard::Handled)
+        Ok(Dispatch::Handled)
     }
+}
 
-    pub fn on_news(&mut self, core: &mut Core, faults: &Faults, news: News) {
-        self.agreements.on_news(core, news);
-        self.inquiries.on_news(core, news);
-        self.answers.on_news(core, news);
-        if let News::Ended(process) | News::Dismissed(process) = news {
-            self.fragments.forget(process);
+impl Service for Recovery {
+    fn on_frame(
+        &mut self,
+        cx: &mut FrameContext,
+        from: ProcessId,
+        header: FrameHeader,
+        payload: &[u8],
+    ) -> Result<Dispatch, Violation> {
+        match header.kind.try_into()? {
+            Kind::Question => unreachable!("questions go to `on_question`"),
+            Kind::Answer => self.inquiries.on_answer(cx, from, header.argument != 0),
+            // A rank that the job has given up has no vote.
+            _ if cx.detector().membership().has_given_up(from) => {}
+            kind => return self.on_fragment(cx, kind, from, header, payload),
         }
-        if let News::Ended(_) = news {
-            self.repairs.invite_next(core, faults);
+        Ok(Dispatch::Handled)
+    }
+
+    fn on_event(&mut self, cx: &mut ServiceContext, event: ServiceEvent) {
+        self.agreements.on_event(cx, event);
+        self.inquiries.on_event(cx, event);
+        self.answers.on_event(cx, event);
+        self.redirects.on_event(cx, event);
+        match event {
+            ServiceEvent::Ended(process) => {
+                self.fragments.forget(process);
+                self.repairs.invite_next(cx);
+            }
+            ServiceEvent::Dismissed(process) => self.fragments.forget(process),
+            ServiceEvent::MembershipChanged => self.dismissals.on_membership_changed(cx),
+            _ => {}
         }
     }
 
-    pub fn advance(&mut self, core: &mut Core, courier: &mut Courier, faults: &mut Faults) {
-        self.agreements.advance(core, courier, faults);
-        self.redirects.advance(core, courier, faults);
-        self.inquiries.advance(core, courier);
-        self.answers.advance(core, courier);
-        dismissal::advance(core, courier, faults, &self.agreements, &self.repairs);
+    fn advance(&mut self, cx: &mut ServiceContext, _: ServiceId) {
+        self.agreements.advance(cx);
+        self.inquiries.advance(cx);
+        self.answers.advance(cx);
+        self.redirects.advance(cx);
     }
 
-    pub fn cancel(&mut self, core: &mut Core, task: u32) {
-        self.inquiries.cancel(core, task);
+    fn cancel(&mut self, cx: &mut ServiceContext, task: Task) {
+        self.inquiries.cancel(cx, task.number);
     }
 
-    pub fn alarm(&self) -> Option<Instant> {
-        self.redirects.alarm().into_iter().chain(self.inquiries.alarm()).min()
+    fn alarm(&self) -> Option<Instant> {
+        self.inquiries.alarm().into_iter().chain(self.redirects.alarm()).min()
     }
 }

@@ -10,17 +10,15 @@
 
 use std::sync::Arc;
 
+use tautline_core::{
+    CommId, Error, ErrorKind, Fate, FrameContext, Members, ProcessId, RequestId, Result,
+    ServiceContext, Violation, ring,
+};
 use tautline_driver::{Cause, Failure};
 
 use super::agreement::{Agreements, Ballot};
 use super::fragments;
 use super::frames::{Kind, REPAIRS};
-use crate::courier::Courier;
-use crate::error::{Error, ErrorKind, Result};
-use crate::fault::Faults;
-use crate::fault::frames::Fate;
-use crate::state::{CommId, Core, Members, ProcessId, RequestId};
-use crate::wire::Violation;
 
 /// Bits of the ballot's flag. A rank clears one to make the repair fail at all ranks.
 const IN_TIME: u64 = 1;
@@ -66,34 +64,32 @@ impl Repairs {
 
     /// A first incarnation joins the group at once. A replacement tells the job that it is ready,
     /// and must then wait until it [can join](Repairs::can_join).
-    pub fn ask_to_join(&mut self, core: &mut Core, faults: &mut Faults, world: CommId) {
-        if faults.notice.me().incarnation == 0 {
-            self.group.get_or_insert_with(|| core.contexts[world].members.clone());
+    pub fn ask_to_join(&mut self, cx: &mut FrameContext, world: CommId) {
+        if cx.detector().membership().me().incarnation == 0 {
+            self.group.get_or_insert_with(|| cx.comms()[world].members().clone());
         } else if self.group.is_none() {
-            faults.notice.declare_ready(core);
+            cx.declare_ready();
         }
     }
 
     /// Whether an invitation has come, or none ever will.
-    pub fn can_join(&self, faults: &Faults) -> bool {
-        self.received.is_some() || why_uninvited(faults).is_some()
+    pub fn can_join(&self, cx: &FrameContext) -> bool {
+        self.received.is_some() || why_uninvited(cx).is_some()
     }
 
     /// Joins the group by the invitation that has come. Without one, the wait has timed out.
     pub fn join(
         &mut self,
-        core: &mut Core,
-        courier: &mut Courier,
-        faults: &mut Faults,
+        cx: &mut ServiceContext,
         agreements: &mut Agreements,
         world: CommId,
     ) -> Result<()> {
         let Some(Invitation { round, ballot }) = self.received.take() else {
-            return Err(why_uninvited(faults).unwrap_or_else(Error::timed_out));
+            return Err(why_uninvited(cx).unwrap_or_else(Error::timed_out));
         };
         agreements.skip_to(REPAIRS, round);
-        let first = first_processes(core, faults, world);
-        self.add_replacements(core, courier, faults, first, round, &ballot)
+        let first = first_processes(cx, world);
+        self.add_replacements(cx, first, round, &ballot)
     }
 
     pub(super) fn on_invitation(
@@ -115,12 +111,12 @@ impl Repairs {
     /// Enters the next round.
     pub fn start_round(
         &self,
-        core: &mut Core,
+        cx: &mut FrameContext,
         agreements: &mut Agreements,
         world: CommId,
         ballot: Ballot,
     ) -> Result<RequestId> {
-        agreements.start_repair(core, world, self.members().clone(), ballot)
+        agreements.start_repair(cx, world, self.members().clone(), ballot)
     }
 
     fn members(&self) -> &Arc<Members> {
@@ -128,32 +124,30 @@ impl Repairs {
     }
 
     /// How this rank would vote now.
-    pub fn vote(&self, core: &Core, courier: &Courier, faults: &Faults) -> Vote {
+    pub fn vote(&self, cx: &ServiceContext) -> Vote {
         let mut ballot = Ballot { flag: IN_TIME | NOBODY_DEPARTED, ..Ballot::default() };
         for (rank, &member) in (0..).zip(self.members().iter()) {
-            let holder = faults.notice.roster.holder(rank);
-            let has_ended = |process| core.processes[process].failure.is_some();
+            let holder = cx.detector().membership().holder(rank);
+            let has_ended = |process| cx.peers().failure(process).is_some();
             match holder.fate {
                 Fate::Departed | Fate::Failed(Cause::Departed) => ballot.flag &= !NOBODY_DEPARTED,
                 Fate::Alive | Fate::Ready if holder.process == member => {}
                 Fate::Ready if has_ended(member) && !has_ended(holder.process) => {
-                    let address = courier.address_of(core, holder.process).cloned();
+                    let address = cx.address_of(holder.process).cloned();
                     ballot.replacements.extend(Some(rank).zip(address));
                 }
                 _ => ballot.flag &= !IN_TIME,
             }
         }
         let awaits_replacement =
-            ballot.flag == NOBODY_DEPARTED && faults.notice.resignation().is_none();
+            ballot.flag == NOBODY_DEPARTED && cx.detector().resignation().is_none();
         Vote { ballot, awaits_replacement }
     }
 
     /// Acts on a round's decision, in the same way at every rank.
     pub fn finish_round(
         &mut self,
-        core: &mut Core,
-        courier: &mut Courier,
-        faults: &mut Faults,
+        cx: &mut ServiceContext,
         agreements: &Agreements,
         mut decision: Ballot,
     ) -> Result<Round> {
@@ -174,70 +168,71 @@ impl Repairs {
             return Err(vacant.into_iter().fold(error, |error, &it| error.with_rank(it as usize)));
         }
         let (group, round) = (self.members().to_vec(), agreements.entered(REPAIRS));
-        self.add_replacements(core, courier, faults, group, round, &decision)?;
+        self.add_replacements(cx, group, round, &decision)?;
         Ok(Round::Again)
     }
 
     /// Makes `group`, with the ballot's replacements put in, the group of `round`.
     fn add_replacements(
         &mut self,
-        core: &mut Core,
-        courier: &mut Courier,
-        faults: &mut Faults,
+        cx: &mut ServiceContext,
         mut group: Vec<ProcessId>,
         round: u64,
         ballot: &Ballot,
     ) -> Result<()> {
         for (&rank, address) in &ballot.replacements {
-            if let Some(replacement) = faults.notice.admit(core, courier, rank, address) {
+            if let Some(replacement) = cx.admit_replacement(rank, address) {
                 group[rank as usize] = replacement;
             }
         }
-        if group[faults.notice.roster.rank as usize] == core.processes.me {
+        if group[cx.detector().membership().me().rank as usize] == cx.peers().me() {
             let replacements = (0..).zip(&group).filter_map(|(rank, &member)| {
-                let address = courier.address_of(core, member)?;
+                let address = cx.address_of(member)?;
                 (address.incarnation() > 0).then(|| (rank, address.clone()))
             });
             let ballot = Ballot { replacements: replacements.collect(), ..Ballot::default() };
             (self.offered, self.invitee) = (Some(Invitation { round, ballot }), None);
             self.group = Some(Arc::new(Members::new(group)));
-            self.invite_next(core, faults);
+            self.invite_next(cx);
         } else {
             let why = Failure::new(Cause::Protocol, "the job was repaired without this process");
-            faults.notice.resign(core, courier, why);
+            cx.resign(why);
         }
-        faults.notice.resignation().map_or(Ok(()), Err)
+        cx.detector().resignation().map_or(Ok(()), Err)
     }
 
     /// Watches the next live member of the group, and invites it once if it is a replacement.
-    pub(super) fn invite_next(&mut self, core: &mut Core, faults: &Faults) {
+    pub(super) fn invite_next(&mut self, cx: &mut FrameContext) {
         let (Some(group), Some(Invitation { round, ballot })) = (&self.group, &self.offered) else {
             return;
         };
-        let me = faults.notice.roster.rank;
-        let is_alive = |&rank: &u32| core.processes[group[rank as usize]].failure.is_none();
+        let me = cx.detector().membership().me().rank;
+        let is_alive = |&rank: &u32| cx.peers().is_alive(group[rank as usize]);
         let Some(next) = (me + 1..group.len() as u32).chain(0..me).find(is_alive) else { return };
         let member = group[next as usize];
-        core.processes.watch(member);
+        cx.watch(member);
         if self.invitee.replace(member) != Some(member) && ballot.replacements.contains_key(&next) {
-            let head = Kind::Invitation.header(REPAIRS, *round);
-            fragments::send(core, member, head, &ballot.to_bytes());
+            let header = Kind::Invitation.header(REPAIRS, *round);
+            fragments::send(cx, member, header, &ballot.to_bytes());
         }
     }
 }
 
 /// Why this replacement will never be invited, if that is so.
-fn why_uninvited(faults: &Faults) -> Option<Error> {
+fn why_uninvited(cx: &FrameContext) -> Option<Error> {
     let alone = || Error::new(ErrorKind::RankFailed, "no other rank is left");
-    faults.notice.resignation().or_else(|| faults.notice.roster.neighbours().is_empty().then(alone))
+    let membership = cx.detector().membership();
+    let mut others = ring::onwards(membership.me().rank, membership.size());
+    cx.detector()
+        .resignation()
+        .or_else(|| others.all(|rank| membership.holder(rank).fate.is_gone()).then(alone))
 }
 
 /// The job's first processes, as far as this replacement knows them. One dead placeholder stands
 /// for all that had been replaced before it joined.
-fn first_processes(core: &mut Core, faults: &Faults, world: CommId) -> Vec<ProcessId> {
-    let unknown = core.processes.add(None);
-    core.processes[unknown].failure = Some(Failure::new(Cause::Crashed, "it has been replaced"));
-    let is_first = |it| faults.notice.roster.record(it).is_some_and(|it| it.incarnation == 0);
-    let members = core.contexts[world].members.iter();
+fn first_processes(cx: &mut FrameContext, world: CommId) -> Vec<ProcessId> {
+    let unknown = cx.add_ended_process(Failure::new(Cause::Crashed, "it has been replaced"), false);
+    let is_first = |it| cx.detector().membership().member(it).is_some_and(|it| it.incarnation == 0);
+    let members = cx.comms()[world].members().iter();
     members.map(|&member| if is_first(member) { member } else { unknown }).collect()
 }

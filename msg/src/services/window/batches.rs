@@ -3,12 +3,11 @@
 //! A run of small puts and updates shares frames. The run ends when a batch fills, or when the
 //! caller waits, polls or makes another kind of call on a window. Then every batch is sent.
 
+use tautline_core::ServiceContext;
 use tautline_driver::Posted;
 
 use super::frames::{Kind, lane_for};
 use super::table::Table;
-use crate::courier::{Courier, NOTE};
-use crate::state::Core;
 
 #[derive(Default)]
 pub(super) struct Batches {
@@ -49,20 +48,19 @@ impl Batches {
 
     /// Sends each batch whose link has credit.
     #[inline(never)]
-    pub fn send(&mut self, table: &mut Table, core: &Core, courier: &mut Courier) {
+    pub fn send(&mut self, table: &mut Table, cx: &mut ServiceContext) {
         self.waiting.retain(|&(id, rank)| {
             // A rank that has left a window must not touch the window again.
             let window = table.find(id).filter(|it| !it.is_broken() && !it.teardown.is_released);
             let Some(window) = window else { return false };
             let member = &mut window.members[rank];
-            let (batch, process) = (member.records.batch(), &core.processes[member.process]);
-            if batch.is_empty() || process.failure.is_some() {
+            let batch = member.records.batch();
+            if batch.is_empty() || cx.peers().failure(member.process).is_some() {
                 return false;
             }
             let header = Kind::Records.header(window.rank, member.id, 0);
-            match courier.post(process.peer, lane_for(batch), header, &[batch], Some(NOTE)) {
-                Posted::NoCredit => return true,
-                posted => courier.notes_in_flight += usize::from(posted == Posted::InFlight),
+            if cx.post_unowned(member.process, lane_for(batch), header, batch) == Posted::NoCredit {
+                return true;
             }
             member.records.on_batch_sent();
             false

@@ -1,9 +1,7 @@
 //! A put or a get, with the caller's buffer.
 
+use tautline_core::{Delivery, Dst, Error, ErrorKind, Result, Src};
 use tautline_driver::Span;
-
-use crate::buffer::{Dst, Src};
-use crate::error::{Delivery, Error, ErrorKind, Result};
 
 /// A copy to or from a target's memory.
 #[derive(Clone, Copy)]

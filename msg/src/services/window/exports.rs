@@ -2,9 +2,8 @@
 
 use rustc_hash::FxHashMap;
 use slab::Slab;
+use tautline_core::{Result, admit};
 use tautline_driver::{self as driver, Access, Key, Span};
-
-use crate::error::{Result, admit};
 
 /// More than each export needs when the tables grow.
 const GROWTH_BYTES: usize = 512;

@@ -1,9 +1,9 @@
 //! The state of fences. A fence is a dissemination barrier: in round `k`, each rank sends a marker
 //! to the rank `2^k` places ahead.
 
+use tautline_core::{Error, ErrorKind, Result, Violation};
+
 use super::frames::{Kind, Signal};
-use crate::error::{Error, ErrorKind, Result};
-use crate::wire::Violation;
 
 /// Set in the markers of the fence that `free` makes, so that no other fence can match it.
 const FREEING: u8 = 0x80;

@@ -1,6 +1,6 @@
 //! Collects the earlier values that an atomic update fetches. One call at a time waits for them.
 
-use crate::wire::Violation;
+use tautline_core::{Result, Violation};
 
 /// How many words a card is asked to update at once.
 pub(crate) const WORDS_AT_ONCE: usize = 32;

@@ -16,13 +16,12 @@
 //! so a small put and the end of its epoch travel together.
 
 use bytemuck::{Pod, Zeroable};
+use tautline_core::{FrameHeader, wire_enum};
 use tautline_driver::{CONTROL_PAYLOAD_BYTES, Lane, assert_layout};
-
-use crate::wire::Head;
 
 wire_enum! {
     /// The kinds of a window's frames.
-    Kind {
+    pub(crate) enum Kind {
         Records = 64,
         /// Asks for `Flushed`.
         Flush = 65,
@@ -46,8 +45,8 @@ impl Kind {
     }
 
     #[inline]
-    pub fn header(self, source: usize, subject: u64, argument: u64) -> Head {
-        Head { kind: self as u8, source: source as u32, subject, argument, ..Head::zeroed() }
+    pub fn header(self, source: usize, subject: u64, argument: u64) -> FrameHeader {
+        FrameHeader { source: source as u32, ..FrameHeader::new(self as u8, subject, argument) }
     }
 }
 
@@ -74,7 +73,7 @@ impl Signal {
 
 wire_enum! {
     /// Why a rank has left a window.
-    Reason {
+    pub(super) enum Reason {
         /// The sender has dropped the window between epochs, and still serves as a target.
         Done = 0,
         /// A member has failed. The receiver hears of that from its own failure detector.

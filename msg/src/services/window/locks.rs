@@ -6,9 +6,9 @@
 
 use std::collections::VecDeque;
 
+use tautline_core::{Error, Result, Violation};
+
 use super::frames::{Kind, Signal};
-use crate::error::{Error, Result};
-use crate::wire::Violation;
 
 /// The size of a rank's lock words. Each of the two locks has a cache line of its own.
 pub(super) const LOCK_WORDS_BYTES: usize = 128;

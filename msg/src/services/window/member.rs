@@ -1,10 +1,10 @@
 //! What this rank knows of one member of a window.
 
+use tautline_core::ProcessId;
 use tautline_driver::{Key, LinkInfo, Span};
 
 use super::frames::Reason;
 use super::records::Records;
-use crate::state::ProcessId;
 
 /// The most bytes of records that wait for one target.
 const MAX_BATCH_BYTES: usize = 8 << 10;

@@ -42,6 +42,7 @@ pub use locks::Lock;
 pub(crate) use locks::LockWord;
 pub(crate) use member::LinkCaps;
 pub(crate) use origin::{Origin, Word};
+pub(crate) use rma_queue::SERVICE;
 pub(crate) use service::Windows;
 pub use state::WindowId;
 pub(crate) use state::{PeerAccess, Stall, Target, WindowState};

@@ -2,6 +2,7 @@
 
 use std::task::Poll;
 
+use tautline_core::{Error, ErrorKind, RequestId, Result, ServiceContext};
 use tautline_driver::{Atomic, Key, Posted};
 
 use super::batches::Batches;
@@ -9,13 +10,9 @@ use super::copy::CopyOp;
 use super::frames::{Kind, Reason, Record, Signal, lane_for};
 use super::locks::LockWord;
 use super::member::LinkCaps;
-use super::rma_queue::{Operation, Purpose, Requester, RmaQueue, WorkRequest};
+use super::rma_queue::{Operation, Purpose, Requester, RmaQueue, SERVICE, WorkRequest};
 use super::state::WindowState;
 use super::table::slot_of;
-use crate::courier::Courier;
-use crate::error::{Error, ErrorKind, Result};
-use crate::protocol::Family;
-use crate::state::{Core, Owner, RequestId, State};
 
 /// A 64-bit word of a member's memory.
 #[derive(Clone, Copy)]
@@ -30,8 +27,7 @@ pub(crate) struct Origin<'a> {
     pub(super) window: &'a mut WindowState,
     pub(super) queue: &'a mut RmaQueue,
     pub(super) batches: &'a mut Batches,
-    pub(super) core: &'a mut Core,
-    pub(super) courier: &'a mut Courier,
+    pub(super) cx: &'a mut ServiceContext,
 }
 
 impl Origin<'_> {
@@ -43,14 +39,14 @@ impl Origin<'_> {
     /// Makes sure that a member's death would be noticed. This starts to connect if need be.
     #[inline]
     pub fn watch(&mut self, rank: usize) {
-        self.core.processes.watch(self.window.members[rank].process);
+        self.cx.watch(self.window.members[rank].process);
     }
 
     /// Breaks the window if a member is lost. Returns the error of a broken window.
     #[inline(always)]
     pub fn check_alive(&mut self, rank: usize) -> Result<()> {
-        if self.core.processes[self.window.members[rank].process].failure.is_some() {
-            self.window.fail_if_lost(self.core, rank);
+        if self.cx.peers().failure(self.window.members[rank].process).is_some() {
+            self.window.fail_if_lost(self.cx, rank);
         }
         self.window.check_unbroken()
     }
@@ -69,8 +65,7 @@ impl Origin<'_> {
     pub fn poll_link(&mut self, rank: usize) -> Result<Poll<()>> {
         self.check_alive(rank)?;
         let member = &mut self.window.members[rank];
-        let peer = self.core.processes[member.process].peer;
-        member.link = peer.and_then(|peer| self.courier.driver.link(peer)).map(LinkCaps::of);
+        member.link = self.cx.link(member.process).map(LinkCaps::of);
         Ok(member.link.map_or(Poll::Pending, |_| Poll::Ready(())))
     }
 
@@ -93,12 +88,12 @@ impl Origin<'_> {
         let (window, Signal { kind, detail, argument }) = (&mut *self.window, signal);
         let member = &mut window.members[rank];
         let header = kind.header(window.rank, member.id, argument).with_detail(detail);
-        let (peer, batch) = (self.core.processes[member.process].peer, member.records.batch());
+        let (to, batch) = (member.process, member.records.batch());
         // Bare records need no completion: a signal follows, and reaches the wire after them.
-        let token = (kind != Kind::Records).then(|| self.queue.next_token());
-        match self.courier.post(peer, lane_for(batch), header, &[batch], token) {
+        let task = (kind != Kind::Records).then(|| self.queue.next_post());
+        match self.cx.post(to, lane_for(batch), header, batch, task) {
             Posted::NoCredit => return Ok(Poll::Pending),
-            Posted::InFlight if token.is_some() => {
+            Posted::InFlight if task.is_some() => {
                 self.queue.track(Requester::Window(slot_of(window.id.wire), Purpose::Frame));
                 window.frames_in_flight += 1;
             }
@@ -113,9 +108,8 @@ impl Origin<'_> {
     #[inline]
     pub fn poll_frames_sent(&mut self) -> Result<Poll<()>> {
         let WindowState { unsent_flush_replies, members, frames_in_flight, .. } = self.window;
-        unsent_flush_replies.retain(|&rank| {
-            self.core.processes.link(members[rank].process).is_some_and(|it| !it.notes.is_empty())
-        });
+        unsent_flush_replies
+            .retain(|&rank| self.cx.peers().has_queued_frames(members[rank].process));
         if unsent_flush_replies.is_empty() && *frames_in_flight == 0 {
             return Ok(Poll::Ready(()));
         }
@@ -125,8 +119,7 @@ impl Origin<'_> {
     /// Starts a read or a write of a member's memory, and returns its request.
     pub fn start_copy(&mut self, rank: usize, offset: usize, copy: CopyOp) -> RequestId {
         let task = self.queue.new_task();
-        let state = State::Task(Family::Window, task);
-        let request = self.core.open_request(self.window.comm, Owner::Caller, state);
+        let request = self.cx.open_request(self.window.comm, SERVICE.task(task));
         let purpose =
             Purpose::Copy { rank, request, task, bytes: copy.len(), is_put: copy.is_put() };
         let key = self.window.members[rank].data.key;
@@ -158,6 +151,6 @@ impl Origin<'_> {
         member.open_ops += 1;
         self.window.open_ops += 1;
         let work = WorkRequest { key, offset, operation, requester };
-        self.queue.submit(self.core, self.courier, member.process, work);
+        self.queue.submit(self.cx, member.process, work);
     }
 }

@@ -3,8 +3,7 @@
 //! A target cannot post to an origin again before it has that origin's `Complete`. So one flag for
 //! each member and direction is enough, and no post can count for the wrong epoch.
 
-use crate::error::{Error, Result};
-use crate::wire::Violation;
+use tautline_core::{Error, Result, Violation};
 
 #[derive(Clone, Copy, Default)]
 struct MemberFlags {

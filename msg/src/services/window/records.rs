@@ -1,7 +1,8 @@
 //! An origin's records for one target: the batch that waits, and what the target has confirmed.
 
+use tautline_core::{Result, Violation};
+
 use super::frames::{Kind, Record, Signal};
-use crate::wire::Violation;
 
 /// Each count runs from the window's creation.
 #[derive(Default)]

@@ -4,13 +4,14 @@ use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
 use slab::Slab;
-use tautline_driver::{Atomic, Key, Peer, Posted, Token};
+use tautline_core::{
+    Delivery, Error, ErrorKind, ProcessId, RequestId, Result, ServiceContext, ServiceId, Task,
+};
+use tautline_driver::{Atomic, Key, Peer, Posted};
 
 use super::copy::CopyOp;
-use crate::courier::Courier;
-use crate::error::{Delivery, Error, ErrorKind, Result};
-use crate::protocol::Family;
-use crate::state::{Core, ProcessId, RequestId};
+
+pub(crate) const SERVICE: ServiceId = ServiceId(2);
 
 #[derive(Clone, Copy)]
 pub(super) enum Operation {
@@ -80,10 +81,10 @@ impl RmaQueue {
         self.copies_started | 1 << 31
     }
 
-    /// The token for the next post. If that post stays in flight, call [`RmaQueue::track`] next.
+    /// The task for the next post. If that post stays in flight, call [`RmaQueue::track`] next.
     #[inline]
-    pub fn next_token(&self) -> Token {
-        Family::Window.token(self.in_flight.vacant_key() as u32)
+    pub fn next_post(&self) -> Task {
+        SERVICE.task(self.in_flight.vacant_key() as u32)
     }
 
     pub fn track(&mut self, requester: Requester) {
@@ -91,40 +92,27 @@ impl RmaQueue {
     }
 
     /// Posts or queues work. Work on this process's own memory goes through its own card.
-    pub fn submit(
-        &mut self,
-        core: &mut Core,
-        courier: &mut Courier,
-        to: ProcessId,
-        work: WorkRequest,
-    ) {
-        if self.waiting.contains_key(&to) || self.post(core, courier, to, &work) == Posted::NoCredit
-        {
+    pub fn submit(&mut self, cx: &mut ServiceContext, to: ProcessId, work: WorkRequest) {
+        if self.waiting.contains_key(&to) || self.post(cx, to, &work) == Posted::NoCredit {
             self.waiting.entry(to).or_default().push_back(work);
         }
-        core.schedule(Family::Window);
+        cx.schedule(SERVICE);
     }
 
-    pub fn revoke(
-        &mut self,
-        core: &mut Core,
-        courier: &mut Courier,
-        key: &Key,
-        requester: Requester,
-    ) {
+    pub fn revoke(&mut self, cx: &mut ServiceContext, key: &Key, requester: Requester) {
         // The driver refuses only if closing the endpoint has revoked the key already.
-        match courier.driver.revoke(key, self.next_token()) {
+        match cx.driver_mut().revoke(key, self.next_post().token()) {
             Ok(Posted::InFlight) => self.track(requester),
             _ => self.completed.push_back((requester, Ok(0))),
         }
-        core.schedule(Family::Window);
+        cx.schedule(SERVICE);
     }
 
     /// Posts the work that waits for a process, or fails it if the process has ended.
-    pub fn post_waiting(&mut self, core: &mut Core, courier: &mut Courier, to: ProcessId) {
+    pub fn post_waiting(&mut self, cx: &mut ServiceContext, to: ProcessId) {
         let Some(mut queue) = self.waiting.remove(&to) else { return };
         while let Some(work) = queue.front() {
-            if self.post(core, courier, to, work) == Posted::NoCredit {
+            if self.post(cx, to, work) == Posted::NoCredit {
                 self.waiting.insert(to, queue);
                 return;
             }
@@ -132,17 +120,12 @@ impl RmaQueue {
         }
     }
 
-    pub fn on_completion(
-        &mut self,
-        core: &mut Core,
-        courier: &mut Courier,
-        number: u32,
-        outcome: Result<u64>,
-    ) {
+    pub fn on_completion(&mut self, cx: &mut ServiceContext, number: u32, outcome: Result<u64>) {
         let work = self.in_flight.try_remove(number as usize);
         self.completed.extend(work.map(|work| (work.requester, outcome)));
         // The card's loopback belongs to no process, so no event announces its credit.
-        self.post_waiting(core, courier, core.processes.me);
+        let me = cx.peers().me();
+        self.post_waiting(cx, me);
     }
 
     #[inline]
@@ -156,10 +139,10 @@ impl RmaQueue {
 
     /// Completes the work of these requesters as cancelled, with no help from a peer. Work that a
     /// card has begun runs to its end. Work that was never posted is [`Delivery::Undelivered`].
-    pub fn cancel(&mut self, courier: &mut Courier, is_meant: impl Fn(Requester) -> bool) {
+    pub fn cancel(&mut self, cx: &mut ServiceContext, is_meant: impl Fn(Requester) -> bool) {
         for (number, work) in self.in_flight.iter_mut().filter(|(_, it)| is_meant(it.requester)) {
             if let Some(peer) = work.cancellable.take() {
-                courier.driver.cancel(peer, Family::Window.token(number as u32));
+                cx.driver_mut().cancel(peer, SERVICE.task(number as u32).token());
             }
         }
         let withheld = self.withheld.extract_if(.., |requester| is_meant(*requester));
@@ -174,14 +157,8 @@ impl RmaQueue {
     }
 
     /// Posts one work request. One that fails is done, and its completion has the error.
-    fn post(
-        &mut self,
-        core: &mut Core,
-        courier: &mut Courier,
-        to: ProcessId,
-        work: &WorkRequest,
-    ) -> Posted {
-        let outcome = match self.call_driver(core, courier, to, work) {
+    fn post(&mut self, cx: &mut ServiceContext, to: ProcessId, work: &WorkRequest) -> Posted {
+        let outcome = match self.call_driver(cx, to, work) {
             Ok((Posted::NoCredit, _)) => return Posted::NoCredit,
             Ok((Posted::InFlight, peer)) => {
                 let cancellable = matches!(work.operation, Operation::Copy(_)).then_some(peer);
@@ -196,18 +173,17 @@ impl RmaQueue {
 
     fn call_driver(
         &self,
-        core: &mut Core,
-        courier: &mut Courier,
+        cx: &mut ServiceContext,
         to: ProcessId,
         WorkRequest { key, offset, operation, .. }: &WorkRequest,
     ) -> Result<(Posted, Peer)> {
-        let (driver, token, offset) = (&mut courier.driver, self.next_token(), *offset as u64);
+        let (token, offset) = (self.next_post().token(), *offset as u64);
         let lost_card = || Error::new(ErrorKind::Local, "the card no longer reaches this rank");
-        let process = &core.processes[to];
-        if let Some(failure) = &process.failure {
+        if let Some(failure) = cx.peers().failure(to) {
             return Err(Error::of_failure(failure));
         }
-        let peer = match process.peer {
+        let (remote, driver) = (cx.peers().driver_peer(to), cx.driver_mut());
+        let peer = match remote {
             Some(peer) => peer,
             None => driver.loopback()?.ok_or_else(lost_card)?,
         };
@@ -221,7 +197,7 @@ impl RmaQueue {
             Operation::Atomic(update) => driver.atomic(peer, key, offset, update, token),
         }?;
         // With nothing in flight, no completion would ever bring the loopback's credit back.
-        if posted == Posted::NoCredit && process.peer.is_none() && self.in_flight.is_empty() {
+        if posted == Posted::NoCredit && remote.is_none() && self.in_flight.is_empty() {
             return Err(lost_card());
         }
         Ok((posted, peer))

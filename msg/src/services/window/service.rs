@@ -3,6 +3,10 @@
 use std::ops::Range;
 
 use rustc_hash::FxHashSet;
+use tautline_core::{
+    CommId, Dispatch, Error, FrameContext, FrameHeader, ProcessId, RequestId, Result, Service,
+    ServiceContext, ServiceEvent, ServiceId, Status, Task, Violation,
+};
 use tautline_driver::{Access, Key, Span};
 
 use super::batches::Batches;
@@ -10,18 +14,12 @@ use super::copy::CopyOp;
 use super::exports::Exports;
 use super::frames::Kind;
 use super::origin::Origin;
-use super::rma_queue::{Requester, RmaQueue};
+use super::rma_queue::{Requester, RmaQueue, SERVICE};
 use super::state::{PeerAccess, WindowId, WindowState};
 use super::table::{Table, slot_of};
 use super::transfers::{Destination, Transfers};
 use super::update::Compound;
 use super::{target, teardown};
-use crate::Status;
-use crate::courier::Courier;
-use crate::error::{Error, Result};
-use crate::protocol::{Family, Heard, News, Protocol};
-use crate::state::{CommId, Core, ProcessId, RequestId};
-use crate::wire::{Head, Violation};
 
 #[derive(Default)]
 pub(crate) struct Windows {
@@ -38,8 +36,8 @@ pub(crate) struct Windows {
 /// Windows.
 impl Windows {
     /// Adds a window that has no memory yet.
-    pub fn insert(&mut self, core: &mut Core, comm: CommId) -> Result<WindowId> {
-        self.table.insert(core, comm)
+    pub fn insert(&mut self, cx: &mut FrameContext, comm: CommId) -> Result<WindowId> {
+        self.table.insert(cx, comm)
     }
 
     /// The slot of a window that the caller has not released. The window may be broken.
@@ -57,14 +55,9 @@ impl Windows {
     }
 
     #[inline(always)]
-    pub fn origin<'a>(
-        &'a mut self,
-        core: &'a mut Core,
-        courier: &'a mut Courier,
-        slot: usize,
-    ) -> Origin<'a> {
+    pub fn origin<'a>(&'a mut self, cx: &'a mut ServiceContext, slot: usize) -> Origin<'a> {
         let Self { table, queue, batches, .. } = self;
-        Origin { window: table.get(slot), queue, batches, core, courier }
+        Origin { window: table.get(slot), queue, batches, cx }
     }
 
     #[inline]
@@ -84,30 +77,30 @@ impl Windows {
 
     /// Sends each batch whose link has credit. Progress calls this before it waits or polls.
     #[inline(always)]
-    pub fn send_batches(&mut self, core: &Core, courier: &mut Courier) {
+    pub fn send_batches(&mut self, cx: &mut ServiceContext) {
         if !self.batches.is_empty() {
-            self.batches.send(&mut self.table, core, courier);
+            self.batches.send(&mut self.table, cx);
         }
     }
 
     /// Records that a call is telling the program of a broken window, and cancels its operations.
     #[cold]
-    pub fn report_broken(&mut self, core: &mut Core, slot: usize) {
+    pub fn report_broken(&mut self, cx: &mut FrameContext, slot: usize) {
         self.window(slot).is_reported = true;
-        self.schedule_teardown(core, slot);
+        self.schedule_teardown(cx, slot);
     }
 
     /// Begins the teardown of a window that the caller frees.
-    pub fn release(&mut self, core: &mut Core, slot: usize, peer_access: PeerAccess) {
+    pub fn release(&mut self, cx: &mut FrameContext, slot: usize, peer_access: PeerAccess) {
         let teardown = &mut self.window(slot).teardown;
         (teardown.is_released, teardown.peer_access) = (true, peer_access);
-        self.schedule_teardown(core, slot);
+        self.schedule_teardown(cx, slot);
     }
 
     /// Begins the teardown of a dropped window. `buffer` lives until nothing can touch the memory.
     pub fn release_dropped(
         &mut self,
-        core: &mut Core,
+        cx: &mut FrameContext,
         id: WindowId,
         buffer: Option<Box<dyn Send>>,
     ) {
@@ -117,7 +110,7 @@ impl Windows {
             window.abandon();
         }
         (window.teardown.is_released, window.teardown._retained) = (true, buffer);
-        self.schedule_teardown(core, slot_of(id.wire));
+        self.schedule_teardown(cx, slot_of(id.wire));
     }
 
     /// Whether nothing can touch the caller's memory through a released window.
@@ -126,47 +119,47 @@ impl Windows {
     }
 
     /// After closing, leaks each window whose memory a stopped peer or a card may still write.
-    pub fn leak(&mut self, courier: &Courier) {
+    pub fn leak(&mut self, cx: &ServiceContext) {
         let may_be_written = |window: &WindowState| {
             let key = &window.members[window.rank].data.key;
-            window.open_ops > 0 || key.as_ref().is_some_and(|key| courier.driver.is_exported(key))
+            window.open_ops > 0 || key.as_ref().is_some_and(|key| cx.driver().is_exported(key))
         };
         let windows = std::mem::take(&mut self.table).into_windows();
         windows.filter(may_be_written).for_each(std::mem::forget);
     }
 
-    fn schedule_teardown(&mut self, core: &mut Core, slot: usize) {
+    fn schedule_teardown(&mut self, cx: &mut FrameContext, slot: usize) {
         self.table.mark_ready(slot);
-        core.schedule(Family::Window);
+        cx.schedule(SERVICE);
     }
 
     /// Hands each completion to its requester, and advances the teardown of ready windows.
-    fn dispatch_completions(&mut self, core: &mut Core, courier: &mut Courier) {
+    fn dispatch_completions(&mut self, cx: &mut ServiceContext) {
         loop {
             while let Some((requester, outcome)) = self.queue.next_completion() {
                 match requester {
                     Requester::Window(slot, purpose) => {
                         let window = self.table.get(slot);
-                        if window.awaits_cause(core, purpose, &outcome) {
+                        if window.awaits_cause(cx, purpose, &outcome) {
                             self.queue.withhold(requester);
                         } else {
-                            window.on_completion(core, purpose, outcome);
+                            window.on_completion(cx, purpose, outcome);
                             self.table.mark_ready(slot);
                         }
                     }
                     Requester::Transfer(task) => {
-                        self.transfers.on_completion(core, courier, task, outcome);
+                        self.transfers.on_completion(cx, task, outcome);
                     }
                     Requester::Export(number) => {
                         self.exports.remove(number);
                         if self.exports.is_empty() {
-                            courier.driver.lift_bars();
+                            cx.driver_mut().lift_bars();
                         }
                     }
                 }
             }
             let Some(slot) = self.table.next_ready() else { return };
-            teardown::advance(&mut self.table, &mut self.queue, core, courier, slot);
+            teardown::advance(&mut self.table, &mut self.queue, cx, slot);
         }
     }
 }
@@ -176,15 +169,15 @@ impl Windows {
     /// Exports memory. Returns its key, and the number that [`Windows::revoke_export`] takes.
     pub fn export(
         &mut self,
-        courier: &mut Courier,
+        cx: &mut ServiceContext,
         memory: &Span,
         access: Access,
     ) -> Result<(Key, usize)> {
-        self.exports.insert(&mut courier.driver, memory, access)
+        self.exports.insert(cx.driver_mut(), memory, access)
     }
 
-    pub fn revoke_export(&mut self, core: &mut Core, courier: &mut Courier, number: usize) {
-        self.queue.revoke(core, courier, &self.exports.key(number), Requester::Export(number));
+    pub fn revoke_export(&mut self, cx: &mut ServiceContext, number: usize) {
+        self.queue.revoke(cx, &self.exports.key(number), Requester::Export(number));
     }
 
     pub fn is_exported(&self, key: &Key) -> bool {
@@ -194,12 +187,11 @@ impl Windows {
     /// Starts to copy between a buffer and ranges of an export, one after the other.
     pub fn start_transfer(
         &mut self,
-        core: &mut Core,
-        courier: &mut Courier,
+        cx: &mut ServiceContext,
         to: (Destination, &[Range<usize>]),
         copy: CopyOp,
     ) -> Result<RequestId> {
-        self.transfers.start(core, courier, (&mut self.queue, &self.exports), to, copy)
+        self.transfers.start(cx, (&mut self.queue, &self.exports), to, copy)
     }
 }
 
@@ -237,93 +229,87 @@ impl Windows {
     }
 }
 
-impl Protocol for Windows {
+impl Service for Windows {
     fn on_frame(
         &mut self,
-        core: &mut Core,
+        cx: &mut FrameContext,
         from: ProcessId,
-        header: Head,
+        header: FrameHeader,
         payload: &[u8],
-    ) -> Result<Heard, Violation> {
+    ) -> Result<Dispatch, Violation> {
         let kind = Kind::try_from(header.kind)?;
         let Some(window) = self.table.find(header.subject).filter(|it| it.is_reachable()) else {
             if kind == Kind::Left {
-                teardown::on_left_when_gone(core, from, header, payload)?;
+                teardown::on_left_when_gone(cx, from, header, payload)?;
             }
-            return Ok(Heard::Handled);
+            return Ok(Dispatch::Handled);
         };
         if window.members.get(header.source as usize).is_none_or(|it| it.process != from) {
             return Err("it sent a window's frame in another rank's name");
         }
-        target::on_frame(window, core, self.compounds, (kind, header), payload)?;
+        target::on_frame(window, cx, self.compounds, (kind, header), payload)?;
         if kind == Kind::Left {
-            self.schedule_teardown(core, slot_of(header.subject));
+            self.schedule_teardown(cx, slot_of(header.subject));
         }
-        Ok(Heard::Handled)
+        Ok(Dispatch::Handled)
     }
 
-    fn on_part_ended(&mut self, core: &mut Core, _: &mut Courier, task: u32, end: Result<Status>) {
-        self.transfers.finish(core, task, end.map(drop));
+    fn on_part_ended(&mut self, cx: &mut ServiceContext, task: Task, end: Result<Status>) {
+        self.transfers.finish(cx, task.number, end.map(drop));
     }
 
-    fn on_work_ended(
-        &mut self,
-        core: &mut Core,
-        courier: &mut Courier,
-        number: u32,
-        outcome: Result<u64>,
-    ) {
-        self.queue.on_completion(core, courier, number, outcome);
-        self.dispatch_completions(core, courier);
+    fn on_work_ended(&mut self, cx: &mut ServiceContext, task: Task, outcome: Result<u64>) {
+        self.queue.on_completion(cx, task.number, outcome);
+        self.dispatch_completions(cx);
     }
 
-    fn on_news(&mut self, core: &mut Core, courier: &mut Courier, event: News) {
+    fn on_event(&mut self, cx: &mut ServiceContext, event: ServiceEvent) {
         match event {
-            News::Connected(process) | News::Credit(process) => {
-                self.queue.post_waiting(core, courier, process);
-                self.send_batches(core, courier);
+            ServiceEvent::Connected(process) | ServiceEvent::Credit(process) => {
+                self.queue.post_waiting(cx, process);
+                self.send_batches(cx);
             }
-            News::Ended(process) => {
-                self.queue.post_waiting(core, courier, process);
-                self.table.for_each(None, |window| window.on_process_ended(core, process));
+            ServiceEvent::Ended(process) => {
+                self.queue.post_waiting(cx, process);
+                self.table.for_each(None, |window| window.on_process_ended(cx, process));
             }
-            News::MemberFailed(comm) | News::Revoked(comm) => {
-                self.table.for_each(Some(comm), |window| window.check_communicator(core));
-                if let News::Revoked(_) = event {
-                    self.queue.cancel(courier, |it| {
+            ServiceEvent::MemberFailed(comm) | ServiceEvent::Revoked(comm) => {
+                self.table.for_each(Some(comm), |window| window.check_communicator(cx));
+                if let ServiceEvent::Revoked(_) = event {
+                    self.queue.cancel(cx, |it| {
                         matches!(it, Requester::Transfer(task) if self.transfers.comm(task) == comm)
                     });
                 }
             }
             // A dismissed process may hold a key, and could use it on a new link before it says who
             // it is. So the driver refuses its address while any export is left.
-            News::Dismissed(process) if !self.exports.is_empty() => {
-                if let Some(address) = core.processes.last_addresses.get(&process) {
-                    courier.driver.bar(address);
+            ServiceEvent::Dismissed(process) if !self.exports.is_empty() => {
+                if let Some(address) = cx.address_of(process).cloned() {
+                    cx.driver_mut().bar(&address);
                 }
             }
             // A member that waits for this rank's lock does not watch this rank, so it must be told.
-            News::Closing => self.table.for_each(None, |window| {
+            ServiceEvent::Closing => self.table.for_each(None, |window| {
                 if window.has_access_epoch() {
                     window.abandon();
                 }
             }),
             _ => return,
         }
-        self.dispatch_completions(core, courier);
+        self.dispatch_completions(cx);
     }
 
-    fn cancel(&mut self, core: &mut Core, task: u32) {
-        self.transfers.cancel(core, task);
-        self.cancelled.insert(task);
-        core.schedule(Family::Window);
+    fn cancel(&mut self, cx: &mut ServiceContext, task: Task) {
+        self.transfers.cancel(cx, task.number);
+        self.cancelled.insert(task.number);
+        cx.schedule(SERVICE);
     }
 
-    fn advance(&mut self, core: &mut Core, courier: &mut Courier) {
+    fn advance(&mut self, cx: &mut ServiceContext, _: ServiceId) {
         if !self.cancelled.is_empty() {
             let tasks = std::mem::take(&mut self.cancelled);
-            self.queue.cancel(courier, |it| it.task().is_some_and(|task| tasks.contains(&task)));
+            self.queue.cancel(cx, |it| it.task().is_some_and(|task| tasks.contains(&task)));
         }
-        self.dispatch_completions(core, courier);
+        self.dispatch_completions(cx);
     }
 }

@@ -1,14 +1,13 @@
 //! The local steps of creating a window: export this rank's memory, and import the other members'.
 
 use bytemuck::{Pod, Zeroable};
+use tautline_core::{Dst, Error, ErrorKind, Result};
 use tautline_driver::{self as driver, Access, Key, MemoryKind, Span, assert_layout};
 
 use super::domain::Domain;
 use super::locks::LOCK_WORDS_BYTES;
 use super::member::{Member, Memory};
 use super::origin::Origin;
-use crate::buffer::Dst;
-use crate::error::{Error, ErrorKind, Result};
 
 /// Where a rank's memory for a window comes from.
 #[derive(Clone, Copy)]
@@ -37,11 +36,11 @@ assert_layout!(Descriptor, 288, id: 0, len: 8, lock_words_offset: 16, domains: 2
 
 /// The other members on this host.
 pub(crate) fn ranks_on_this_host(origin: &Origin<'_>) -> Vec<usize> {
-    let Origin { window, core, courier, .. } = origin;
+    let Origin { window, cx, .. } = origin;
     let is_on_this_host = |&rank: &usize| {
-        let peer = core.processes[window.members[rank].process].peer;
-        let address = peer.and_then(|peer| courier.driver.peer_address(peer));
-        address.is_some_and(|address| address.host() == courier.driver.address().host())
+        let peer = cx.peers().driver_peer(window.members[rank].process);
+        let address = peer.and_then(|peer| cx.driver().peer_address(peer));
+        address.is_some_and(|address| address.host() == cx.driver().address().host())
     };
     (0..window.size()).filter(is_on_this_host).collect()
 }
@@ -52,11 +51,10 @@ pub(crate) fn export(
     source: MemorySource,
     neighbours: &[usize],
 ) -> Result<Descriptor> {
-    let Origin { window, core, courier, .. } = origin;
-    let driver = &mut courier.driver;
-    let peer_of = |&rank: &usize| core.processes[window.members[rank].process].peer;
+    let Origin { window, cx, .. } = origin;
+    let peer_of = |&rank: &usize| cx.peers().driver_peer(window.members[rank].process);
     let neighbours = Vec::from_iter(neighbours.iter().filter_map(peer_of));
-    let own = &mut window.members[window.rank];
+    let (driver, own) = (cx.driver_mut(), &mut window.members[window.rank]);
     own.id = window.id.wire;
     // In the card domain a rank updates its own memory through its own card, as the others do.
     let loopback = driver.loopback().ok().flatten();
@@ -143,7 +141,7 @@ fn to_blob(key: Option<Key>) -> KeyBlob {
 /// Takes in every member's descriptor, and maps the memory of `neighbours`. Returns the bits of the
 /// domains that all memory allows from this rank.
 pub(crate) fn import(origin: Origin<'_>, all: &[Descriptor], neighbours: &[usize]) -> Result<u64> {
-    let Origin { window, core, courier, .. } = origin;
+    let Origin { window, cx, .. } = origin;
     let mut failed = None;
     for (rank, (member, descriptor)) in window.members.iter_mut().zip(all).enumerate() {
         if rank != window.rank && read_descriptor(member, descriptor).is_none() {
@@ -154,8 +152,8 @@ pub(crate) fn import(origin: Origin<'_>, all: &[Descriptor], neighbours: &[usize
     // Map even if a member has failed, so that the driver keeps no file descriptor for the window.
     for &rank in neighbours.iter().filter(|&&rank| all[rank].domains & Domain::CPU_BIT != 0) {
         let member = &mut window.members[rank];
-        let offer = core.processes[member.process].peer.zip(member.data.key);
-        let span = offer.and_then(|(peer, key)| courier.driver.map(peer, &key).ok().flatten());
+        let offer = cx.peers().driver_peer(member.process).zip(member.data.key);
+        let span = offer.and_then(|(peer, key)| cx.driver_mut().map(peer, &key).ok().flatten());
         mapped += usize::from(span.is_some());
         (member.data.mapped, member.lock_words.mapped) = (span.clone(), span);
     }

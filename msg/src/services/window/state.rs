@@ -2,6 +2,7 @@
 
 use std::sync::atomic::AtomicU64;
 
+use tautline_core::{CommId, Error, ErrorKind, FrameContext, ProcessId, Result, Status};
 use tautline_driver::{Cause, Span};
 
 use super::copy::{cancelled_too_late, check_range};
@@ -14,10 +15,6 @@ use super::member::{LinkCaps, Member};
 use super::pscw::Pscw;
 use super::records::Records;
 use super::rma_queue::Purpose;
-use crate::error::{Error, ErrorKind, Result};
-use crate::p2p;
-use crate::protocol::News;
-use crate::state::{CommId, Core, ProcessId};
 
 /// Names a window without borrowing its endpoint. `Endpoint::window` takes it back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -408,49 +405,49 @@ impl WindowState {
     /// Whether a member's process has ended, and is the cause to report. A member that closed after
     /// it saw another fail is not the cause, and the report of that other failure is on its way.
     #[inline]
-    fn is_lost(&self, core: &Core, rank: usize) -> bool {
+    fn is_lost(&self, cx: &FrameContext, rank: usize) -> bool {
         let member = &self.members[rank];
-        core.processes[member.process].failure.as_ref().is_some_and(|failure| {
+        cx.peers().failure(member.process).is_some_and(|failure| {
             failure.cause() != Cause::Departed || member.left != Some(Reason::Failure)
         })
     }
 
     /// Breaks the window if a member is lost.
     #[cold]
-    pub(super) fn fail_if_lost(&mut self, core: &mut Core, rank: usize) {
-        if self.is_lost(core, rank) {
-            self.fail_if_ended(core, rank);
+    pub(super) fn fail_if_lost(&mut self, cx: &mut FrameContext, rank: usize) {
+        if self.is_lost(cx, rank) {
+            self.fail_if_ended(cx, rank);
         }
     }
 
     /// Breaks the window if a member's process has ended, for whatever reason.
     #[cold]
-    fn fail_if_ended(&mut self, core: &mut Core, rank: usize) {
+    fn fail_if_ended(&mut self, cx: &mut FrameContext, rank: usize) {
         let process = self.members[rank].process;
-        let (None, Some(failure)) = (&self.broken, &core.processes[process].failure) else {
+        let (None, Some(failure)) = (&self.broken, cx.peers().failure(process)) else {
             return;
         };
         self.fail(Error::of_failure(failure).with_peer(rank));
         if matches!(failure.cause(), Cause::Departed | Cause::Vanished) {
-            core.news.push_back(News::Missed(process));
+            cx.report_missed(process);
         }
     }
 
     /// Breaks the window if its communicator is revoked or has lost a member.
-    pub(super) fn check_communicator(&mut self, core: &mut Core) {
-        let context = &core.contexts[self.comm];
-        let failed = context.failed.iter().map(|&rank| rank as usize);
-        if context.revoked {
+    pub(super) fn check_communicator(&mut self, cx: &mut FrameContext) {
+        let comm = &cx.comms()[self.comm];
+        let failed = comm.failed().iter().map(|&rank| rank as usize);
+        if comm.is_revoked() {
             self.broken = Some(Error::revoked());
-        } else if let Some(rank) = failed.min_by_key(|&rank| !self.is_lost(core, rank)) {
-            self.fail_if_ended(core, rank);
+        } else if let Some(rank) = failed.min_by_key(|&rank| !self.is_lost(cx, rank)) {
+            self.fail_if_ended(cx, rank);
         }
     }
 
-    pub(super) fn on_process_ended(&mut self, core: &mut Core, process: ProcessId) {
+    pub(super) fn on_process_ended(&mut self, cx: &mut FrameContext, process: ProcessId) {
         let awaited = |member: &Member| member.has_failed_op && member.process == process;
         if let Some(rank) = self.members.iter().position(awaited) {
-            self.fail_if_lost(core, rank);
+            self.fail_if_lost(cx, rank);
         }
     }
 
@@ -460,7 +457,7 @@ impl WindowState {
     #[inline]
     pub(super) fn awaits_cause(
         &mut self,
-        core: &Core,
+        cx: &FrameContext,
         purpose: Purpose,
         outcome: &Result<u64>,
     ) -> bool {
@@ -472,14 +469,14 @@ impl WindowState {
         let awaits = matches!(error.kind(), ErrorKind::Denied | ErrorKind::RankFailed)
             && rank != self.rank
             && !self.is_broken()
-            && !self.is_lost(core, rank);
+            && !self.is_lost(cx, rank);
         self.members[rank].has_failed_op |= awaits;
         awaits
     }
 
     pub(super) fn on_completion(
         &mut self,
-        core: &mut Core,
+        cx: &mut FrameContext,
         purpose: Purpose,
         outcome: Result<u64>,
     ) {
@@ -494,11 +491,11 @@ impl WindowState {
         };
         self.open_ops -= 1;
         self.members[rank].open_ops -= 1;
-        let outcome = outcome.map_err(|error| self.on_op_failed(core, rank, purpose, error));
+        let outcome = outcome.map_err(|error| self.on_op_failed(cx, rank, purpose, error));
         if let Purpose::Copy { request, bytes, is_put, .. } = purpose {
-            let outcome = outcome.map(|_| p2p::status(rank as u32, 0, bytes));
+            let outcome = outcome.map(|_| Status::new(rank as u32, 0, bytes));
             let operation = if is_put { "put" } else { "get" };
-            core.requests.finish(request, outcome.map_err(|error| error.during(operation)));
+            cx.finish(request, outcome.map_err(|error| error.during(operation)));
         } else if let Purpose::Atomic { index, .. } = purpose {
             self.fetched_words.on_word(index, outcome.unwrap_or(0));
         }
@@ -508,7 +505,7 @@ impl WindowState {
     #[cold]
     fn on_op_failed(
         &mut self,
-        core: &mut Core,
+        cx: &mut FrameContext,
         rank: usize,
         purpose: Purpose,
         error: Error,
@@ -524,7 +521,7 @@ impl WindowState {
             self.mark_unflushed(rank);
             return cancelled_too_late();
         }
-        self.fail_if_ended(core, rank);
+        self.fail_if_ended(cx, rank);
         self.fail(error).clone()
     }
 }

@@ -3,10 +3,9 @@
 use std::collections::BTreeSet;
 
 use slab::Slab;
+use tautline_core::{CommId, FrameContext, Result, admit};
 
 use super::state::{WindowId, WindowState};
-use crate::error::{Result, admit};
-use crate::state::{CommId, Core};
 
 /// A wire id is a count above a slot of this many bits. Keys run out first, and each window has one.
 const SLOT_BITS: u32 = 20;
@@ -36,29 +35,30 @@ pub(super) struct Table {
 }
 
 impl Table {
-    pub fn insert(&mut self, core: &mut Core, comm: CommId) -> Result<WindowId> {
-        let (issuer, context) = (core.contexts.issuer, &mut core.contexts[comm]);
+    pub fn insert(&mut self, cx: &mut FrameContext, comm: CommId) -> Result<WindowId> {
+        let (issuer, communicator) = (cx.comms().issuer(), &cx.comms()[comm]);
+        let (rank, members) = (communicator.rank() as usize, communicator.members());
         let is_full = self.entries.len() == self.entries.capacity();
         let growth = if is_full { 2 * self.entries.len() * size_of::<Entry>() } else { 0 };
-        admit(context.members.len() * MEMBER_BYTES + growth)?;
+        admit(members.len() * MEMBER_BYTES + growth)?;
 
-        context.holds += 1;
         self.created += 1;
         let slot = self.entries.vacant_key();
         let id = WindowId { wire: self.created << SLOT_BITS | slot as u64, issuer };
-        let mut window = WindowState::new(id, comm, context.rank as usize, &context.members);
-        window.check_communicator(core);
+        let mut window = WindowState::new(id, comm, rank, members);
+        cx.hold(comm);
+        window.check_communicator(cx);
         self.entries.insert(Entry { window, is_ready: false });
         self.by_comm.insert((comm.context(), slot));
         Ok(id)
     }
 
     /// Removes the window that [`Table::next_ready`] has just returned.
-    pub fn remove(&mut self, core: &mut Core, slot: usize) {
+    pub fn remove(&mut self, cx: &mut FrameContext, slot: usize) {
         let Entry { window, is_ready } = self.entries.remove(slot);
         debug_assert!(!is_ready, "the ready list would name a vacant slot");
         self.by_comm.remove(&(window.comm.context(), slot));
-        core.release(window.comm);
+        cx.release(window.comm);
     }
 
     #[inline(always)]

@@ -1,29 +1,29 @@
 //! Handles a member's frame: applies its records to this rank's memory, then acts on its signal.
 
+use tautline_core::{ControlFrame, FrameContext, FrameHeader, Result, Violation, split};
+
 use super::copy::check_range;
 use super::domain::Domain;
 use super::frames::{Kind, MAX_FETCH_BYTES, Record};
 use super::state::WindowState;
 use super::teardown;
 use super::update::{Change, Compound};
-use crate::state::{Core, Note};
-use crate::wire::{Head, Violation, split};
 
 #[inline(always)]
 pub(super) fn on_frame(
     window: &mut WindowState,
-    core: &mut Core,
+    cx: &mut FrameContext,
     compounds: &[Compound],
-    (kind, header): (Kind, Head),
+    (kind, header): (Kind, FrameHeader),
     payload: &[u8],
 ) -> Result<(), Violation> {
     let from = header.source as usize;
     if kind.carries_records() {
-        apply_records(window, core, compounds, from, payload)?;
+        apply_records(window, cx, compounds, from, payload)?;
     }
     match kind {
         Kind::Records => {}
-        Kind::Flush => on_flush(window, core, from, header.argument),
+        Kind::Flush => on_flush(window, cx, from, header.argument),
         Kind::Flushed => window.records(from).on_flushed(header.argument)?,
         Kind::Fetched => window.fetched_bytes().on_fetched(from, payload)?,
         Kind::Fence => window.fence().on_marker(from, header.detail, header.argument)?,
@@ -34,11 +34,11 @@ pub(super) fn on_frame(
         }
         Kind::Lock => {
             window.lock_queue.on_lock(from, header.detail != 0)?;
-            grant_locks(window, core);
+            grant_locks(window, cx);
         }
         Kind::Unlock => {
             window.lock_queue.on_unlock(from)?;
-            grant_locks(window, core);
+            grant_locks(window, cx);
         }
         Kind::Granted => window.locks().on_granted(from)?,
         Kind::Left => teardown::on_left(window, from, header, payload)?,
@@ -49,7 +49,7 @@ pub(super) fn on_frame(
 #[inline(always)]
 fn apply_records(
     window: &WindowState,
-    core: &mut Core,
+    cx: &mut FrameContext,
     compounds: &[Compound],
     from: usize,
     mut records: &[u8],
@@ -72,7 +72,7 @@ fn apply_records(
             let mut earlier = [0; MAX_FETCH_BYTES];
             let earlier = earlier.get_mut(..len).ok_or("it asked to fetch too much at once")?;
             memory.copy_to(offset, earlier);
-            reply(window, core, from, Kind::Fetched, 0, earlier);
+            reply(window, cx, from, Kind::Fetched, 0, earlier);
         }
         change.apply_to_span(operand, memory, offset, len);
         records = rest;
@@ -82,22 +82,22 @@ fn apply_records(
 
 /// Answers a `Flush`. An origin cannot use its card on this rank until it has the answer, so in the
 /// card domain this rank's epoch does not end while the answer is still queued.
-fn on_flush(window: &mut WindowState, core: &mut Core, from: usize, count: u64) {
-    reply(window, core, from, Kind::Flushed, count, &[]);
+fn on_flush(window: &mut WindowState, cx: &mut FrameContext, from: usize, count: u64) {
+    reply(window, cx, from, Kind::Flushed, count, &[]);
     if window.domain == Domain::Card && window.unsent_flush_replies.last() != Some(&from) {
         window.unsent_flush_replies.push(from);
     }
 }
 
-fn grant_locks(window: &mut WindowState, core: &mut Core) {
+fn grant_locks(window: &mut WindowState, cx: &mut FrameContext) {
     while let Some(rank) = window.lock_queue.grant() {
-        reply(window, core, rank, Kind::Granted, 0, &[]);
+        reply(window, cx, rank, Kind::Granted, 0, &[]);
     }
 }
 
 fn reply(
     window: &WindowState,
-    core: &mut Core,
+    cx: &mut FrameContext,
     to: usize,
     kind: Kind,
     argument: u64,
@@ -105,5 +105,5 @@ fn reply(
 ) {
     let (process, id) = window.address_of(to);
     let header = kind.header(window.rank, id, argument);
-    core.processes.note(process, Note::with_payload(header, payload));
+    cx.queue(process, ControlFrame::with_payload(header, payload));
 }

@@ -5,43 +5,42 @@
 //! sent `Left` or has ended. The keys of a broken window are revoked at once, except that a card
 //! ends a link on which a revoked key is used. So the members on such links are still waited for.
 
+use tautline_core::{
+    ControlFrame, Error, ErrorKind, FrameContext, FrameHeader, ProcessId, Result, ServiceContext,
+    Violation, split,
+};
+
 use super::frames::{Kind, Reason};
 use super::member::Member;
 use super::rma_queue::{Purpose, Requester, RmaQueue};
 use super::state::{PeerAccess, Teardown, WindowState};
 use super::table::Table;
-use crate::courier::Courier;
-use crate::error::{Error, ErrorKind, Result};
-use crate::state::{Core, Note, ProcessId};
-use crate::wire::{Head, Violation, split};
 
 /// Takes the teardown of a broken or released window as far as it can go now.
 pub(super) fn advance(
     table: &mut Table,
     queue: &mut RmaQueue,
-    core: &mut Core,
-    courier: &mut Courier,
+    cx: &mut ServiceContext,
     slot: usize,
 ) {
     let window = table.get(slot);
     if window.open_ops > 0 {
         if window.is_broken() {
-            queue.cancel(courier, |it| matches!(it, Requester::Window(own, _) if own == slot));
+            queue.cancel(cx, |it| matches!(it, Requester::Window(own, _) if own == slot));
         }
         return;
     }
     if window.is_reachable() {
-        send_left(window, core);
+        send_left(window, cx);
         let own = &window.members[window.rank];
         let keys = [own.data.key, own.lock_words.key.filter(|&key| Some(key) != own.data.key)];
         let is_on_card = keys.iter().flatten().any(|key| key.is_on_card());
         let allows_revoking = |(rank, member): (usize, &Member)| {
-            let process = &core.processes[member.process];
-            let link = || process.peer.and_then(|peer| courier.driver.link(peer));
-            let may_end_link = || is_on_card && link().is_none_or(|link| link.denial_ends_link);
+            let may_end_link =
+                || is_on_card && cx.link(member.process).is_none_or(|link| link.denial_ends_link);
             rank == window.rank
                 || member.left.is_some()
-                || process.failure.is_some()
+                || cx.peers().failure(member.process).is_some()
                 || window.is_broken() && !may_end_link()
         };
         let may_revoke = window.teardown.peer_access == PeerAccess::Over
@@ -51,11 +50,11 @@ pub(super) fn advance(
         }
         window.teardown.keys_to_revoke = Some(keys.iter().flatten().count());
         for key in keys.iter().flatten() {
-            queue.revoke(core, courier, key, Requester::Window(slot, Purpose::Revoke));
+            queue.revoke(cx, key, Requester::Window(slot, Purpose::Revoke));
         }
     }
     if window.teardown.keys_to_revoke == Some(0) && window.frames_in_flight == 0 {
-        table.remove(core, slot);
+        table.remove(cx, slot);
     }
 }
 
@@ -66,7 +65,7 @@ pub(super) fn is_out_of_use(window: &WindowState) -> bool {
 }
 
 /// Sends `Left` once to each member that waits for it.
-fn send_left(window: &mut WindowState, core: &mut Core) {
+fn send_left(window: &mut WindowState, cx: &mut FrameContext) {
     let reason = match window.error().map(Error::kind) {
         _ if window.teardown.peer_access == PeerAccess::Over => Reason::Freed,
         None => Reason::Done,
@@ -83,20 +82,24 @@ fn send_left(window: &mut WindowState, core: &mut Core) {
             && !std::mem::replace(&mut window.teardown.sent_left[rank], true)
         {
             let (ours, theirs) = ((window.rank as u32, window.id.wire), (rank as u32, member.id));
-            core.processes.note(member.process, left_frame(reason, ours, theirs));
+            cx.queue(member.process, left_frame(reason, ours, theirs));
         }
     }
 }
 
-fn left_frame(reason: Reason, (rank, id): (u32, u64), (their_rank, their_id): (u32, u64)) -> Note {
+fn left_frame(
+    reason: Reason,
+    (rank, id): (u32, u64),
+    (their_rank, their_id): (u32, u64),
+) -> ControlFrame {
     let header = Kind::Left.header(rank as usize, their_id, id).with_detail(reason as u8);
-    Note::with_payload(header, bytemuck::bytes_of(&their_rank))
+    ControlFrame::with_payload(header, bytemuck::bytes_of(&their_rank))
 }
 
 pub(super) fn on_left(
     window: &mut WindowState,
     from: usize,
-    header: Head,
+    header: FrameHeader,
     payload: &[u8],
 ) -> Result<(), Violation> {
     let reason = Reason::try_from(header.detail)?;
@@ -119,15 +122,14 @@ pub(super) fn on_left(
 
 /// Answers a `Left` for a window that is gone, because its sender waits for a `Left` in return.
 pub(super) fn on_left_when_gone(
-    core: &mut Core,
+    cx: &mut FrameContext,
     from: ProcessId,
-    header: Head,
+    header: FrameHeader,
     payload: &[u8],
 ) -> Result<(), Violation> {
     if Reason::try_from(header.detail)? != Reason::Freed {
         let ours = (split(payload)?.0, header.subject);
-        core.processes
-            .note(from, left_frame(Reason::Freed, ours, (header.source, header.argument)));
+        cx.queue(from, left_frame(Reason::Freed, ours, (header.source, header.argument)));
     }
     Ok(())
 }

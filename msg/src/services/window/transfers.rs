@@ -3,18 +3,15 @@
 use std::ops::Range;
 
 use slab::Slab;
+use tautline_core::{
+    Channel, CommId, Delivery, Envelope, Error, ErrorKind, FrameContext, Issued, Owner, RequestId,
+    Result, SendMode, ServiceContext, Status, admit,
+};
 use tautline_driver::{Access, Key};
 
 use super::copy::{CopyOp, cancelled_too_late, check_range};
 use super::exports::Exports;
-use super::rma_queue::{Operation, Requester, RmaQueue, WorkRequest};
-use crate::buffer::Segments;
-use crate::courier::{Begun, Courier, Envelope};
-use crate::error::{Delivery, Error, ErrorKind, Result, admit};
-use crate::p2p::{self, Mode};
-use crate::protocol::Family;
-use crate::state::{CommId, Core, Owner, RequestId, State};
-use crate::wire::Channel;
+use super::rma_queue::{Operation, Requester, RmaQueue, SERVICE, WorkRequest};
 
 /// The heap is checked each time the open transfers pass a multiple of this many table entries.
 const ENTRIES_PER_CHECK: usize = 256;
@@ -60,14 +57,13 @@ impl Transfers {
     /// Starts to copy between a buffer and these ranges, one after the other.
     pub fn start(
         &mut self,
-        core: &mut Core,
-        courier: &mut Courier,
+        cx: &mut ServiceContext,
         (queue, exports): (&mut RmaQueue, &Exports),
         (to, ranges): (Destination, &[Range<usize>]),
         copy: CopyOp,
     ) -> Result<RequestId> {
-        let context = core.contexts.live(to.comm)?;
-        let (process, is_revoked) = (context.members[to.rank as usize], context.revoked);
+        let comm = cx.comms().live(to.comm)?;
+        let (process, is_revoked) = (comm.members()[to.rank as usize], comm.is_revoked());
         check_arguments(&to.key, ranges, copy)?;
         let entries = 1 + ranges.len();
         let total = self.entries + entries;
@@ -78,7 +74,7 @@ impl Transfers {
 
         let task = self.open.vacant_key() as u32;
         let mut transfer = Transfer {
-            request: core.open_request(to.comm, Owner::Caller, State::Task(Family::Window, task)),
+            request: cx.open_request(to.comm, SERVICE.task(task)),
             to,
             is_put: copy.is_put(),
             bytes: copy.len(),
@@ -97,11 +93,11 @@ impl Transfers {
         });
         if is_revoked {
             transfer.error = Some(Error::revoked());
-        } else if process != core.processes.me {
+        } else if process != cx.peers().me() {
             for (offset, copy) in pieces.filter(|(_, copy)| copy.len() > 0) {
                 let (operation, requester) = (Operation::Copy(copy), Requester::Transfer(task));
                 let work = WorkRequest { key: to.key, offset, operation, requester };
-                queue.submit(core, courier, process, work);
+                queue.submit(cx, process, work);
                 transfer.open_ranges += 1;
             }
         } else if let Some(memory) = exports.find(&to.key) {
@@ -113,7 +109,7 @@ impl Transfers {
         }
         let request = transfer.request;
         self.open.insert(transfer);
-        self.count_down(core, courier, task);
+        self.count_down(cx, task);
         Ok(request)
     }
 
@@ -121,32 +117,26 @@ impl Transfers {
         self.open[task as usize].to.comm
     }
 
-    pub fn on_completion(
-        &mut self,
-        core: &mut Core,
-        courier: &mut Courier,
-        task: u32,
-        outcome: Result<u64>,
-    ) {
+    pub fn on_completion(&mut self, cx: &mut ServiceContext, task: u32, outcome: Result<u64>) {
         let transfer = &mut self.open[task as usize];
         let delivery = outcome.as_ref().err().and_then(Error::delivery);
         transfer.has_begun |= delivery != Some(Delivery::Undelivered);
         transfer.error = transfer.error.take().or(outcome.err());
-        self.count_down(core, courier, task);
+        self.count_down(cx, task);
     }
 
     /// Cancels a transfer's notification. The RMA queue cancels its reads and writes. A task that is
     /// no transfer is ignored.
-    pub fn cancel(&mut self, core: &mut Core, task: u32) {
+    pub fn cancel(&mut self, cx: &mut FrameContext, task: u32) {
         let Some(transfer) = self.open.get_mut(task as usize) else { return };
         transfer.is_cancelled = true;
         if let Some(send) = transfer.notification {
-            p2p::abort(core, send, &Error::cancelled());
+            cx.abort(send, &Error::cancelled());
         }
     }
 
     /// Counts one range as completed. After the last, notifies the owner or finishes the request.
-    fn count_down(&mut self, core: &mut Core, courier: &mut Courier, task: u32) {
+    fn count_down(&mut self, cx: &mut ServiceContext, task: u32) {
         let transfer = &mut self.open[task as usize];
         transfer.open_ranges -= 1;
         if transfer.open_ranges > 0 {
@@ -155,28 +145,29 @@ impl Transfers {
         let Destination { comm, rank: to, notify, .. } = transfer.to;
         let mut error = transfer.error.take();
         if let (None, Some(tag)) = (&error, notify) {
-            let envelope = Envelope { comm, channel: Channel::User, to, tag };
-            let owner = Owner::Protocol(Family::Window, task);
-            match courier.send(core, envelope, Segments::default(), Mode::Standard, owner) {
-                Ok(Begun::Open(send)) if transfer.is_cancelled => {
-                    return p2p::abort(core, send, &Error::cancelled());
+            let (channel, mode) = (Channel::User, SendMode::Standard);
+            let envelope =
+                Envelope { comm, channel, to: to as usize, tag, mode, is_blocking: false };
+            match cx.send(envelope, &[], Owner::Service(SERVICE.task(task))) {
+                Ok(Issued::Pending(send)) if transfer.is_cancelled => {
+                    return cx.abort(send, &Error::cancelled());
                 }
-                Ok(Begun::Open(send)) => return transfer.notification = Some(send),
-                Ok(Begun::Ended(_)) => {}
-                Err(_) => error = Some(Error::out_of_memory()),
+                Ok(Issued::Pending(send)) => return transfer.notification = Some(send),
+                Ok(Issued::Done(_)) => {}
+                Err(refusal) => error = Some(refusal),
             }
         }
-        self.finish(core, task, error.map_or(Ok(()), Err));
+        self.finish(cx, task, error.map_or(Ok(()), Err));
     }
 
-    pub fn finish(&mut self, core: &mut Core, task: u32, outcome: Result<()>) {
+    pub fn finish(&mut self, cx: &mut FrameContext, task: u32, outcome: Result<()>) {
         let Transfer { request, to, is_put, bytes, entries, has_begun, .. } =
             self.open.remove(task as usize);
         self.entries -= entries;
-        let outcome = outcome.map(|()| p2p::status(to.rank, to.notify.unwrap_or(0), bytes));
+        let outcome = outcome.map(|()| Status::new(to.rank, to.notify.unwrap_or(0), bytes));
         let outcome = outcome.map_err(|error| {
             let error = match error.is_of_cancel() {
-                true if core.contexts[to.comm].revoked => Error::revoked(),
+                true if cx.comms()[to.comm].is_revoked() => Error::revoked(),
                 true if is_put && has_begun => cancelled_too_late(),
                 true => Error::cancelled(),
                 false => error.with_peer(to.rank as usize),
@@ -188,7 +179,7 @@ impl Transfers {
                 false => error.without_delivery().during("get"),
             }
         });
-        core.requests.finish(request, outcome);
+        cx.finish(request, outcome);
     }
 }
 

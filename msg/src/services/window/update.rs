@@ -2,12 +2,11 @@
 
 use std::ops::Range;
 
+use tautline_core::{Error, Result, Violation};
 use tautline_driver::Span;
 
 use super::frames::Record;
-use crate::error::{Error, Result};
 use crate::services::collective::combine;
-use crate::wire::Violation;
 use crate::{Datatype, Op};
 
 /// Combines the elements of its second argument into those of its first, at any alignment.

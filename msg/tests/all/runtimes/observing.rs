@@ -82,7 +82,7 @@ fn errors_are_counted_and_the_counts_outlast_the_peer() {
 }
 
 #[test]
-fn a_subscriber_hears_of_links_offers_and_failures() {
+fn a_subscriber_hears_of_links_rendezvous_and_failures() {
     // In a process of its own, as other tests' threads would cache that nobody listens.
     crate::support::processes::Ranks::new(1).run(|| {
         let memory = rustix::fs::memfd_create("log", rustix::fs::MemfdFlags::CLOEXEC).unwrap();
@@ -93,7 +93,8 @@ fn a_subscriber_hears_of_links_offers_and_failures() {
             meet_with_errors,
         );
         (&*file).rewind().and_then(|()| (&*file).read_to_string(&mut log)).unwrap();
-        for words in ["a link is up", "is offered", "an offer is matched", "a request has failed"] {
+        for words in ["a link is up", "an RTS is sent", "an RTS is matched", "a request has failed"]
+        {
             assert!(log.contains(words), "no {words:?} in\n{log}");
         }
     });

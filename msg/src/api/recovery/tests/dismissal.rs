@@ -6,8 +6,9 @@ use std::time::Duration;
 use tautline_driver::{Access, Address, Cause, Reach, Secret, Transport};
 
 use super::{ARRIVAL, frame};
-use crate::api::{Endpoint, Unjoined};
-use crate::engine::Engine;
+use crate::api::endpoint::Endpoint;
+use crate::api::engine::Engine;
+use crate::api::open::Unjoined;
 use crate::services::recovery::Ballot;
 use crate::settings::Settings;
 use crate::sim::Network;
@@ -29,8 +30,9 @@ fn simulated(network: &Network) -> (Endpoint, [Unjoined; 4]) {
 
 /// Queues the gossip that a process has taken rank 1, as if from this rank itself.
 fn mention(endpoint: &Endpoint, address: &Address) {
-    let processes = &mut endpoint.engine().core.processes;
-    processes.note(processes.me, frame(ARRIVAL, 1, 0, &address.to_bytes()));
+    let mut engine = endpoint.engine();
+    let me = engine.cx().peers().me();
+    engine.parts().0.queue(me, frame(ARRIVAL, 1, 0, &address.to_bytes()));
 }
 
 fn replace(endpoint: &Endpoint, address: &Address) {
@@ -39,8 +41,7 @@ fn replace(endpoint: &Endpoint, address: &Address) {
 }
 
 fn knows(engine: &Engine, address: &Address) -> bool {
-    let Engine { core, courier, .. } = engine;
-    core.processes.iter().any(|(process, _)| courier.address_of(core, process) == Some(address))
+    engine.cx().peers().ids().any(|process| engine.cx().address_of(process) == Some(address))
 }
 
 /// Checks that rank 1 is where it was, that nothing is reported, and that nothing is kept.
@@ -165,19 +166,20 @@ fn a_late_repair_takes_a_forgotten_incarnation_on_as_dead() {
     let (endpoint, others) = simulated(&Network::new(0, Default::default()));
     others[1..3].iter().for_each(|it| replace(&endpoint, it.address()));
     let repair_with = |replacement: &Unjoined| {
-        let Engine { core, courier, protocols, .. } = &mut *endpoint.engine();
-        let (repairs, agreements) = protocols.recovery.repairs();
-        repairs.ask_to_join(core, &mut protocols.faults, endpoint.world_id());
+        let mut engine = endpoint.engine();
+        let (cx, services) = engine.parts();
+        let (repairs, agreements) = services.recovery.repairs();
+        repairs.ask_to_join(cx, endpoint.world_id());
         let replacements = [(1, replacement.address().clone())].into();
         let mut decision = Ballot { flag: !0, replacements, ..Ballot::default() };
         decision.note_loss(1, Cause::Crashed);
-        repairs.finish_round(core, courier, &mut protocols.faults, agreements, decision).unwrap();
+        repairs.finish_round(cx, agreements, decision).unwrap();
         repairs.group().unwrap()[1]
     };
     assert!(!knows(&endpoint.engine(), others[1].address()));
     let member = repair_with(&others[1]);
     assert!(endpoint.wait_failure(PATIENCE).is_none());
-    let failure = endpoint.engine().core.processes[member].failure.clone();
+    let failure = endpoint.engine().cx().peers().failure(member).cloned();
     assert_eq!(failure.unwrap().cause(), Cause::Crashed);
 
     repair_with(&others[2]);

@@ -2,31 +2,31 @@
 
 use std::time::Duration;
 
+use tautline_core::{ControlFrame, WORLD};
 use tautline_driver::Cause;
 
 use super::{ARRIVAL, FATES, RELAYED, REVOKE, frame};
-use crate::api::Endpoint;
+use crate::api::endpoint::Endpoint;
 use crate::services::recovery::frames::Kind;
 use crate::sim::{self, Network};
-use crate::state::{Contexts, Note};
 
-const WORLD: u64 = Contexts::WORLD;
 const CRASHED: u32 = 5;
 
 /// Reports one fate for `count` ranks from `first`.
-fn fates(first: u32, count: u32, incarnation: u32, fate: u32) -> Note {
+fn fates(first: u32, count: u32, incarnation: u32, fate: u32) -> ControlFrame {
     frame(FATES, 0, 0, bytemuck::cast_slice(&[first, count, incarnation, fate]))
 }
 
 /// Rank 1 of three sends `frames` to rank 0. Returns the failures that rank 2 then hears of.
-fn failures_after(frames: &[Note]) -> Vec<(usize, Cause)> {
+fn failures_after(frames: &[ControlFrame]) -> Vec<(usize, Cause)> {
     let network = Network::new(0, Default::default());
     let ranks = sim::job(&network, 3, &Default::default()).unwrap();
     let run = network.run_each(ranks, |rank, endpoint: Endpoint| {
         if rank == 1 {
-            let core = &mut endpoint.engine().core;
-            let first = core.contexts[endpoint.world_id()].members[0];
-            frames.iter().for_each(|frame| core.processes.note(first, frame.clone()));
+            let mut engine = endpoint.engine();
+            let cx = engine.parts().0;
+            let first = cx.comms()[endpoint.world_id()].members()[0];
+            frames.iter().for_each(|frame| cx.queue(first, frame.clone()));
         }
         let events = std::iter::from_fn(|| endpoint.wait_failure(Duration::from_secs(1)));
         Vec::from_iter(events.map(|event| (event.rank, event.cause)))
@@ -36,8 +36,9 @@ fn failures_after(frames: &[Note]) -> Vec<(usize, Cause)> {
 
 #[test]
 fn a_damaged_frame_expels_its_sender() {
-    let fragment =
-        |number| Note::with_payload(Kind::Vote.header(WORLD, number).with_detail(1), &[0; 256]);
+    let fragment = |number| {
+        ControlFrame::with_payload(Kind::Vote.header(WORLD, number).with_detail(1), &[0; 256])
+    };
     let cases = [
         vec![fates(3, 1, 0, CRASHED)],
         vec![fates(2, u32::MAX, 0, CRASHED)],

@@ -3,10 +3,7 @@
 mod dismissal;
 mod frames;
 
-use bytemuck::Zeroable;
-
-use crate::state::Note;
-use crate::wire::Head;
+use tautline_core::{ControlFrame, FrameHeader};
 
 /// The detector's frame kinds, from `docs/wire-format.md`.
 const FATES: u8 = 96;
@@ -14,6 +11,6 @@ const ARRIVAL: u8 = 97;
 const REVOKE: u8 = 98;
 const RELAYED: u8 = 99;
 
-fn frame(kind: u8, subject: u64, argument: u64, payload: &[u8]) -> Note {
-    Note::with_payload(Head { kind, subject, argument, ..Head::zeroed() }, payload)
+fn frame(kind: u8, subject: u64, argument: u64, payload: &[u8]) -> ControlFrame {
+    ControlFrame::with_payload(FrameHeader::new(kind, subject, argument), payload)
 }

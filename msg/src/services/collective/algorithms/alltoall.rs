@@ -1,7 +1,8 @@
 //! A block from every rank to every rank.
 
+use tautline_core::Result;
+
 use super::{TINY_BYTES, WIDE_FAN};
-use crate::error::Result;
 use crate::services::collective::blocks::{Blocks, Cuts};
 use crate::services::collective::element::Types;
 use crate::services::collective::plan::{Piece, Plan, Shape, expect_len};

@@ -19,7 +19,7 @@ fn rounds(size: usize) -> impl DoubleEndedIterator<Item = (usize, usize)> {
     })
 }
 
-/// The byte ranges of `count` blocks from block `first` on. There are two if the blocks wrap around.
+/// The byte ranges of `count` blocks from block `first` on: two if the blocks wrap around.
 fn runs(
     cuts: &Cuts,
     size: usize,

@@ -1,8 +1,9 @@
 //! Broadcast, gather, scatter and allgather.
 
+use tautline_core::Result;
+
 use super::tree::Tree;
 use super::{LARGE_BYTES, WIDE_FAN, circulant, fan_for};
-use crate::error::Result;
 use crate::services::collective::blocks::{Blocks, Cuts};
 use crate::services::collective::plan::{Piece, Plan, Shape, expect_len};
 

@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
+use tautline_core::Result;
+
 use super::partial::Partial;
 use super::tree::Tree;
 use super::{LARGE_BYTES, circulant, fan_for};
-use crate::error::Result;
 use crate::services::collective::blocks::{Blocks, Cuts};
 use crate::services::collective::plan::{Piece, Plan, Shape, expect_len};
 use crate::services::collective::reduction::Order;

@@ -1,7 +1,8 @@
 //! Prefix reductions.
 
+use tautline_core::Result;
+
 use super::LARGE_BYTES;
-use crate::error::Result;
 use crate::services::collective::plan::{Piece, Plan, Shape, expect_len};
 
 /// How much a pipelined scan forwards at a time.

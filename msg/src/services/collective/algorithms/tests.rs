@@ -2,8 +2,9 @@
 
 use std::collections::{HashMap, VecDeque};
 
+use tautline_core::Result;
+
 use super::*;
-use crate::error::Result;
 use crate::services::collective::blocks::Blocks;
 use crate::services::collective::plan::{Area, Piece, Plan, Shape, Step};
 use crate::services::collective::reduction::Order;

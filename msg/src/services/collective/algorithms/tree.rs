@@ -14,13 +14,13 @@ pub(super) struct Tree {
     parent: Option<usize>,
     /// The ranks of this rank's subtree.
     pub span: Range<usize>,
-    /// Each child with its subtree. Taken from last to first, each subtree adjoins the ranks before it.
+    /// Each child with its subtree. From last to first, each subtree adjoins the ranks so far.
     children: SmallVec<[(usize, Range<usize>); 16]>,
 }
 
 impl Tree {
-    /// Cuts the ranks into `fan` ranges, recursively. A range is led by the root if it has the root,
-    /// and otherwise by its first rank.
+    /// Cuts the ranks into `fan` ranges, recursively. The root leads each range that contains it.
+    /// Any other range is led by its first rank.
     pub fn new(plan: &Plan, root: usize, fan: usize) -> Self {
         let (rank, mut range, mut leader) = (plan.shape.rank, 0..plan.shape.size, root);
         let mut tree = Self { parent: None, span: range.clone(), children: SmallVec::new() };

@@ -1,16 +1,16 @@
 //! Tells another rank whether this rank has entered an operation.
 
 use rustc_hash::FxHashMap;
+use tautline_core::{
+    CommId, FrameContext, FrameHeader, Lookup, ProcessId, Result, ServiceContext, ServiceEvent,
+    Violation,
+};
 
 use super::question::try_post;
-use crate::courier::Courier;
-use crate::protocol::{Family, News};
 use crate::services::collective::Collectives;
 use crate::services::recovery::agreement::Agreements;
-use crate::services::recovery::frames::{Kind, Topic};
+use crate::services::recovery::frames::{Kind, SERVICE, Topic};
 use crate::services::window::Windows;
-use crate::state::{CommId, Core, Lookup, ProcessId};
-use crate::wire::{Head, Violation};
 
 #[derive(Default)]
 pub(crate) struct Answers {
@@ -33,31 +33,30 @@ impl Answers {
 
     /// Whether the program is blocked in the library. It then waits for some other rank, and so is
     /// not the rank that hangs.
-    fn program_waits(&self, core: &Core) -> bool {
-        core.is_waiting && !self.is_pump_idle || self.has_waiters.as_ref().is_some_and(|it| it())
+    fn program_waits(&self, cx: &FrameContext) -> bool {
+        cx.is_blocking() && !self.is_pump_idle || self.has_waiters.as_ref().is_some_and(|it| it())
     }
 
     /// Whether only the pump of a shared endpoint is in the library.
-    pub fn program_computes(&self, core: &Core) -> bool {
-        self.has_waiters.is_some() && !core.closing && !self.program_waits(core)
+    pub fn program_computes(&self, cx: &FrameContext) -> bool {
+        self.has_waiters.is_some() && !cx.is_closing() && !self.program_waits(cx)
     }
 
     #[cold]
     pub fn on_question(
         &mut self,
-        core: &mut Core,
+        cx: &mut FrameContext,
         (collectives, windows, agreements): (&Collectives, &mut Windows, &Agreements),
         from: ProcessId,
-        head: Head,
+        header: FrameHeader,
     ) -> Result<(), Violation> {
-        let Head { subject, argument, .. } = head;
-        let mut in_comm =
-            |has_entered: &dyn Fn(CommId) -> bool| match core.contexts.look_up(subject) {
-                Lookup::Known(comm) => has_entered(comm),
-                // This rank is in the call that creates the communicator, or has freed it.
-                Lookup::Early | Lookup::Freed => true,
-            };
-        let has_entered = match head.detail.try_into()? {
+        let FrameHeader { subject, argument, .. } = header;
+        let in_comm = |has_entered: &dyn Fn(CommId) -> bool| match cx.comms().look_up(subject) {
+            Lookup::Known(comm) => has_entered(comm),
+            // This rank is in the call that creates the communicator, or has freed it.
+            Lookup::Early | Lookup::Freed => true,
+        };
+        let has_entered = match header.detail.try_into()? {
             Topic::Collectives => in_comm(&|it| collectives.next_sequence(it) >= argument),
             Topic::Subset => in_comm(&|it| {
                 collectives.last_subset(it).is_some_and(|(_, tag, _)| tag == argument)
@@ -69,25 +68,26 @@ impl Answers {
             Topic::Lock => windows.holds_no_lock_on(from, subject, argument),
             Topic::Service => true,
         };
-        self.unsent.insert(from, has_entered || self.program_waits(core));
-        core.schedule(Family::Fault);
+        self.unsent.insert(from, has_entered || self.program_waits(cx));
+        cx.schedule(SERVICE);
         Ok(())
     }
 
-    pub fn on_news(&mut self, core: &mut Core, news: News) {
-        match news {
-            News::Ended(process) => _ = self.unsent.remove(&process),
-            News::Credit(process) if self.unsent.contains_key(&process) => {
-                core.schedule(Family::Fault);
+    pub fn on_event(&mut self, cx: &mut FrameContext, event: ServiceEvent) {
+        match event {
+            ServiceEvent::Ended(process) => _ = self.unsent.remove(&process),
+            ServiceEvent::Connected(process) | ServiceEvent::Credit(process)
+                if self.unsent.contains_key(&process) =>
+            {
+                cx.schedule(SERVICE);
             }
             _ => {}
         }
     }
 
-    pub fn advance(&mut self, core: &mut Core, courier: &mut Courier) {
+    pub fn advance(&mut self, cx: &mut ServiceContext) {
         self.unsent.retain(|&to, &mut confirms| {
-            core.processes.get(to).is_some_and(|process| process.failure.is_none())
-                && !try_post(core, courier, to, Kind::Answer.header(0, confirms.into()))
+            cx.peers().is_alive(to) && !try_post(cx, to, Kind::Answer.header(0, confirms.into()))
         });
     }
 }

@@ -3,16 +3,14 @@
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
+use tautline_core::{
+    CommId, Dst, Error, FrameContext, ProcessId, RequestId, ServiceContext, ServiceEvent, Status,
+};
 use tautline_driver::Header;
 
 use super::question::{Question, try_post};
-use crate::Status;
-use crate::buffer::Dst;
-use crate::courier::Courier;
-use crate::error::Error;
-use crate::protocol::{Family, News};
 use crate::services::recovery::agreement;
-use crate::state::{CommId, Core, Owner, ProcessId, RequestId, State};
+use crate::services::recovery::frames::SERVICE;
 
 /// The pause between two rounds of questions doubles each time, within these bounds.
 const MIN_PAUSE: Duration = Duration::from_micros(100);
@@ -44,68 +42,66 @@ impl Inquiries {
     /// Opens a request, which ends with a 1 in `flags` for each rank that has not confirmed.
     pub fn start(
         &mut self,
-        core: &mut Core,
+        cx: &mut ServiceContext,
         (comm, flags): (CommId, Dst),
         mut questions: Vec<Question>,
-        (now, deadline): (Instant, Option<Instant>),
+        deadline: Option<Instant>,
     ) -> RequestId {
-        let me = core.processes.me;
-        questions.retain(|it| it.process != me && core.processes[it.process].failure.is_none());
+        let me = cx.peers().me();
+        questions.retain(|it| it.process != me && cx.peers().failure(it.process).is_none());
         let unconfirmed = questions.into_iter().map(|it| (it.process, it)).collect();
         // The numbers wrap around below that of the agreements.
         self.last_task = (self.last_task + 1) % agreement::TASK;
-        let task = State::Task(Family::Fault, self.last_task);
-        let request = core.open_request(comm, Owner::Caller, task);
-        let (next_round, pause, is_extended) = (now, MIN_PAUSE, false);
+        let task = SERVICE.task(self.last_task);
+        let request = cx.open_request(comm, task);
+        let (next_round, pause, is_extended) = (cx.now(), MIN_PAUSE, false);
         let inquiry =
             Inquiry { request, flags, unconfirmed, deadline, next_round, pause, is_extended };
         self.open.insert(self.last_task, inquiry);
-        core.schedule(Family::Fault);
+        cx.schedule(SERVICE);
         request
     }
 
-    pub fn on_answer(&mut self, core: &mut Core, from: ProcessId, confirms: bool) {
+    pub fn on_answer(&mut self, cx: &mut FrameContext, from: ProcessId, confirms: bool) {
         let Some(asked) = self.asked.remove(&from).filter(|_| confirms) else { return };
         for inquiry in self.open.values_mut() {
-            if inquiry.unconfirmed.get(&from).is_some_and(|it| it.head.to_words() == asked) {
+            if inquiry.unconfirmed.get(&from).is_some_and(|it| it.header.to_words() == asked) {
                 inquiry.unconfirmed.remove(&from);
-                core.schedule(Family::Fault);
+                cx.schedule(SERVICE);
             }
         }
     }
 
-    pub fn on_news(&mut self, core: &mut Core, news: News) {
-        match news {
+    pub fn on_event(&mut self, cx: &mut FrameContext, event: ServiceEvent) {
+        match event {
             // A rank that is gone counts as failed or departed, not as absent.
-            News::Ended(process) => {
+            ServiceEvent::Ended(process) => {
                 self.asked.remove(&process);
                 self.open.values_mut().for_each(|it| _ = it.unconfirmed.remove(&process));
             }
-            News::Closing => {
-                std::mem::take(&mut self.open).into_values().for_each(|it| it.cancel(core));
+            ServiceEvent::Closing => {
+                std::mem::take(&mut self.open).into_values().for_each(|it| it.cancel(cx));
             }
-            News::Alarm(_) => {}
+            ServiceEvent::Alarm(_) => {}
             _ => return,
         }
         if !self.open.is_empty() {
-            core.schedule(Family::Fault);
+            cx.schedule(SERVICE);
         }
     }
 
-    pub fn advance(&mut self, core: &mut Core, courier: &mut Courier) {
+    pub fn advance(&mut self, cx: &mut ServiceContext) {
         if self.open.is_empty() {
             return;
         }
-        let now = courier.driver.now();
+        let now = cx.now();
         for (_, inquiry) in self.open.extract_if(|_, inquiry| inquiry.is_over(now)) {
-            inquiry.finish(core);
+            inquiry.finish(cx);
         }
         for inquiry in self.open.values_mut().filter(|it| it.next_round <= now) {
             for (&process, question) in &inquiry.unconfirmed {
-                if !self.asked.contains_key(&process)
-                    && try_post(core, courier, process, question.head)
-                {
-                    self.asked.insert(process, question.head.to_words());
+                if !self.asked.contains_key(&process) && try_post(cx, process, question.header) {
+                    self.asked.insert(process, question.header.to_words());
                 }
             }
             inquiry.next_round = now + inquiry.pause;
@@ -113,8 +109,8 @@ impl Inquiries {
         }
     }
 
-    pub fn cancel(&mut self, core: &mut Core, number: u32) {
-        self.open.remove(&number).into_iter().for_each(|inquiry| inquiry.cancel(core));
+    pub fn cancel(&mut self, cx: &mut FrameContext, number: u32) {
+        self.open.remove(&number).into_iter().for_each(|inquiry| inquiry.cancel(cx));
     }
 
     pub fn alarm(&self) -> Option<Instant> {
@@ -135,14 +131,14 @@ impl Inquiry {
         is_late || self.unconfirmed.is_empty()
     }
 
-    fn finish(mut self, core: &mut Core) {
+    fn finish(mut self, cx: &mut FrameContext) {
         let flags = self.flags.bytes_mut();
         flags.fill(0);
         self.unconfirmed.values().for_each(|question| flags[question.rank as usize] = 1);
-        core.requests.finish(self.request, Ok(Status::default()));
+        cx.finish(self.request, Ok(Status::default()));
     }
 
-    fn cancel(self, core: &mut Core) {
-        core.requests.finish(self.request, Err(Error::cancelled().during("finding absent ranks")));
+    fn cancel(self, cx: &mut FrameContext) {
+        cx.finish(self.request, Err(Error::cancelled().during("finding absent ranks")));
     }
 }

@@ -1,20 +1,17 @@
 //! Chooses which members to ask, and what.
 
+use tautline_core::{CommId, FrameContext, FrameHeader, ProcessId, Result, ServiceContext};
 use tautline_driver::{Lane, Posted};
 
-use crate::courier::Courier;
-use crate::error::Result;
-use crate::services::collective::Collectives;
+use crate::services::collective::{Collectives, check_fixed_members};
 use crate::services::recovery::agreement::Agreements;
 use crate::services::recovery::frames::{Kind, Topic};
-use crate::state::{CommId, Core, Note, ProcessId};
-use crate::wire::Head;
 
 /// What to ask one member.
 pub(crate) struct Question {
     pub(super) rank: u32,
     pub(super) process: ProcessId,
-    pub(super) head: Head,
+    pub(super) header: FrameHeader,
 }
 
 impl Question {
@@ -24,22 +21,22 @@ impl Question {
         subject: u64,
         (topic, argument): (Topic, u64),
     ) -> Self {
-        let head = Kind::Question.header(subject, argument).with_detail(topic as u8);
-        Self { rank: rank as u32, process, head }
+        let header = Kind::Question.header(subject, argument).with_detail(topic as u8);
+        Self { rank: rank as u32, process, header }
     }
 }
 
 /// The questions about the collective or agreement in which this rank is stalled on `comm`.
 pub(crate) fn questions_about(
-    core: &mut Core,
+    cx: &FrameContext,
     collectives: &Collectives,
     agreements: &Agreements,
     comm: CommId,
 ) -> Result<Vec<Question>> {
-    let context = &*core.contexts.live(comm)?;
-    context.check_fixed_members()?;
+    let entry = cx.comms().live(comm)?;
+    check_fixed_members(entry)?;
     let ask = |topic, is_wanted: &dyn Fn(u32) -> bool| {
-        let members = context.members.iter().copied().enumerate();
+        let members = entry.members().iter().copied().enumerate();
         let members = members.filter(|&(rank, _)| is_wanted(rank as u32));
         Ok(members.map(|member| Question::new(member, comm.context(), topic)).collect())
     };
@@ -68,8 +65,7 @@ pub(crate) fn questions_about(
 }
 
 /// Sends a frame only if the link is up and has credit. Starts to connect if there is no link.
-pub(super) fn try_post(core: &mut Core, courier: &mut Courier, to: ProcessId, head: Head) -> bool {
-    core.processes.watch(to);
-    core.processes.link(to).is_some_and(|link| link.up)
-        && courier.post_note(core, to, Lane::Control, &Note::new(head)) != Posted::NoCredit
+pub(super) fn try_post(cx: &mut ServiceContext, to: ProcessId, header: FrameHeader) -> bool {
+    cx.watch(to);
+    cx.peers().is_linked(to) && cx.post_unowned(to, Lane::Control, header, &[]) != Posted::NoCredit
 }

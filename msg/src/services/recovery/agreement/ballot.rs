@@ -3,11 +3,8 @@
 use std::collections::BTreeMap;
 
 use bytemuck::{Pod, Zeroable};
+use tautline_core::{Error, ErrorKind, Fate, Result, Violation, split};
 use tautline_driver::{Address, Cause, assert_layout};
-
-use crate::error::{Error, ErrorKind};
-use crate::fault::frames::Fate;
-use crate::wire::{Violation, split};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Loss {

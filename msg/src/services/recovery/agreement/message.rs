@@ -1,8 +1,9 @@
 //! What the ranks of an agreement tell each other.
 
+use tautline_core::{Result, Violation};
+
 use super::ballot::Ballot;
 use crate::services::recovery::frames::Kind;
-use crate::wire::Violation;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Message {

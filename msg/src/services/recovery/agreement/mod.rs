@@ -12,6 +12,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
+use tautline_core::{
+    CommId, Dst, Error, ErrorKind, FrameContext, Members, ProcessId, RequestId, Result,
+    ServiceContext, ServiceEvent, Status, Violation, WORLD,
+};
 use tautline_driver::{Cause, Failure};
 
 use self::ballot::Loss;
@@ -19,16 +23,8 @@ pub(crate) use self::ballot::{Ballot, Call};
 use self::machine::{Machine, Step};
 pub(super) use self::message::Message;
 use super::fragments;
-use super::frames::REPAIRS;
-use crate::Status;
-use crate::buffer::Dst;
-use crate::courier::Courier;
-use crate::error::{Error, ErrorKind, Result};
-use crate::fault::{Faults, gossip};
-use crate::protocol::{Family, News};
-use crate::services::collective::Collectives;
-use crate::state::{CommId, Contexts, Core, Members, Owner, ProcessId, RequestId, State};
-use crate::wire::Violation;
+use super::frames::{REPAIRS, SERVICE};
+use crate::services::collective::{Collectives, check_fixed_members};
 
 /// How many agreements of one communicator can be open at once.
 const MAX_OPEN: usize = 1024;
@@ -88,13 +84,13 @@ enum Condition {
 }
 
 impl Condition {
-    fn is_met(self, core: &mut Core, courier: &mut Courier) -> bool {
+    fn is_met(self, cx: &mut ServiceContext) -> bool {
         match self {
             Self::Flushed(to) => {
-                courier.pump(core, to);
-                core.processes.link(to).is_none_or(|link| !link.up || link.notes.is_empty())
+                cx.drain(to);
+                !cx.peers().is_linked(to) || !cx.peers().has_queued_frames(to)
             }
-            Self::Ended(lost) => core.processes[lost].failure.is_some(),
+            Self::Ended(lost) => cx.peers().failure(lost).is_some(),
         }
     }
 }
@@ -117,79 +113,72 @@ impl Agreements {
     /// Enters a communicator's next agreement. The acknowledged failures are added to the ballot.
     pub fn start(
         &mut self,
-        core: &mut Core,
-        faults: &Faults,
+        cx: &mut FrameContext,
         collectives: &Collectives,
         comm: CommId,
         mut ballot: Ballot,
         output: Output,
     ) -> Result<RequestId> {
-        check_can_agree(core, faults, comm)?;
-        let context = &core.contexts[comm];
-        for &rank in &context.failed[..context.acknowledged] {
-            let failure = core.processes[context.members[rank as usize]].failure.as_ref();
+        check_can_agree(cx, comm)?;
+        let entry = &cx.comms()[comm];
+        for &rank in entry.acknowledged() {
+            let failure = cx.peers().failure(entry.members()[rank as usize]);
             let cause = failure.map_or(Cause::Crashed, Failure::cause);
             ballot.lost.insert(rank, Loss { cause, acknowledged: true });
         }
-        let (members, begun) = (context.members.clone(), collectives.next_sequence(comm));
-        let request = self.open_request(core, comm, comm.context())?;
+        let (members, begun) = (entry.members().clone(), collectives.next_sequence(comm));
+        let request = self.open_request(cx, comm, comm.context())?;
         self.series.entry(comm.context()).or_default().collectives_before = begun;
-        self.enter(core, comm, comm.context(), members, ballot, Some((request, output)));
+        self.enter(cx, comm, comm.context(), members, ballot, Some((request, output)));
         Ok(request)
     }
 
     /// Enters the next round of the job's repairs.
     pub(super) fn start_repair(
         &mut self,
-        core: &mut Core,
+        cx: &mut FrameContext,
         world: CommId,
         group: Arc<Members>,
         ballot: Ballot,
     ) -> Result<RequestId> {
-        let request = self.open_request(core, world, REPAIRS)?;
-        self.enter(core, world, REPAIRS, group, ballot, Some((request, Output::Decision)));
+        let request = self.open_request(cx, world, REPAIRS)?;
+        self.enter(cx, world, REPAIRS, group, ballot, Some((request, Output::Decision)));
         Ok(request)
     }
 
-    fn open_request(&self, core: &mut Core, comm: CommId, series: u64) -> Result<RequestId> {
+    fn open_request(&self, cx: &mut FrameContext, comm: CommId, series: u64) -> Result<RequestId> {
         if self.series.get(&series).is_some_and(|series| series.open == MAX_OPEN) {
             let why = format!("{MAX_OPEN} agreements are open, which is the limit; finish some");
             return Err(Error::new(ErrorKind::Retry, why));
         }
-        Ok(core.open_request(comm, Owner::Caller, State::Task(Family::Fault, TASK)))
+        Ok(cx.open_request(comm, SERVICE.task(TASK)))
     }
 
     /// Uses up this rank's turn in a communicator's next agreement, which fails at the other ranks.
     /// Otherwise this rank's next call would take the place of one that was refused.
-    pub fn forgo(
-        &mut self,
-        core: &mut Core,
-        faults: &Faults,
-        collectives: &Collectives,
-        comm: CommId,
-    ) {
-        if check_can_agree(core, faults, comm).is_ok() {
+    pub fn forgo(&mut self, cx: &mut FrameContext, collectives: &Collectives, comm: CommId) {
+        if check_can_agree(cx, comm).is_ok() {
             let series = self.series.entry(comm.context()).or_default();
             series.forgone += 1;
             series.collectives_before = collectives.next_sequence(comm);
-            self.enter_forgone(core, comm, comm.context());
+            self.enter_forgone(cx, comm, comm.context());
         }
     }
 
     /// Enters one forgone turn, if the series has one and has room.
-    fn enter_forgone(&mut self, core: &mut Core, comm: CommId, id: u64) {
+    fn enter_forgone(&mut self, cx: &mut FrameContext, comm: CommId, id: u64) {
         let series = self.series.entry(id).or_default();
         if series.forgone > 0 && series.open < MAX_OPEN {
             series.forgone -= 1;
-            let context = &core.contexts[comm];
-            let ballot = Ballot { refused_by: Some(context.rank), ..Ballot::default() };
-            self.enter(core, comm, id, context.members.clone(), ballot, None);
+            let entry = &cx.comms()[comm];
+            let ballot = Ballot { refused_by: Some(entry.rank()), ..Ballot::default() };
+            self.enter(cx, comm, id, entry.members().clone(), ballot, None);
         }
     }
 
     fn enter(
         &mut self,
-        core: &mut Core,
+        cx: &mut FrameContext,
         comm: CommId,
         id: u64,
         members: Arc<Members>,
@@ -197,7 +186,7 @@ impl Agreements {
         caller: Option<(RequestId, Output)>,
     ) {
         let series = self.series.entry(id).or_default();
-        let rank = members.rank_of(core.processes.me).expect("only members agree");
+        let rank = members.rank_of(cx.peers().me()).expect("only members agree");
         let (size, key) = (members.len() as u32, (id, series.next));
         let mut machine = Machine::new(rank, size, ballot);
         for (from, message) in series.early.remove(&series.next).unwrap_or_default() {
@@ -207,11 +196,11 @@ impl Agreements {
         }
         series.next += 1;
         series.open += 1;
-        core.contexts[comm].holds += 1;
+        cx.hold(comm);
         let (collectives_before, stage) = (series.collectives_before, Stage::Running(machine));
         self.open.insert(key, Agreement { comm, members, caller, collectives_before, stage });
         self.ready.insert(key);
-        core.schedule(Family::Fault);
+        cx.schedule(SERVICE);
     }
 
     /// The decision of an agreement with [`Output::Decision`] that has succeeded.
@@ -246,7 +235,7 @@ impl Agreements {
     }
 
     /// Whether any open agreement is more than a forgone turn.
-    pub(super) fn any_has_caller(&self) -> bool {
+    pub fn any_has_caller(&self) -> bool {
         self.open.values().any(|agreement| agreement.caller.is_some())
     }
 
@@ -255,17 +244,16 @@ impl Agreements {
         self.open.values().map(|agreement| &agreement.members)
     }
 
-    /// The senders of the messages that wait for this rank to enter their agreement.
-    pub(super) fn early_senders(&self) -> impl Iterator<Item = ProcessId> {
-        let messages = self.series.values().flat_map(|series| series.early.values());
-        messages.flat_map(|by_sender| by_sender.keys().copied())
+    /// Whether a message from `process` waits for this rank to enter its agreement.
+    pub(super) fn has_early_message_from(&self, process: ProcessId) -> bool {
+        let mut early = self.series.values().flat_map(|series| series.early.values());
+        early.any(|by_sender| by_sender.contains_key(&process))
     }
 
     /// `is_member` says whether the series still exists here, with the sender as a member.
     pub(super) fn on_message(
         &mut self,
-        core: &mut Core,
-        faults: &Faults,
+        cx: &mut FrameContext,
         from: ProcessId,
         key: Key,
         message: Message,
@@ -280,7 +268,7 @@ impl Agreements {
             }
             machine.receive(from, message);
             self.ready.insert(key);
-            core.schedule(Family::Fault);
+            cx.schedule(SERVICE);
             return Ok(());
         }
         let series = is_member.then(|| self.series.entry(key.0).or_default());
@@ -288,8 +276,8 @@ impl Agreements {
             (_, Message::Done) => {}
             // This rank has finished the agreement, or will never enter it.
             (None, _) => {
-                gossip::warn(core, &faults.notice.roster, from, |_| true);
-                send(core, from, key, &Message::Done);
+                cx.warn(from, |_| true);
+                send(cx, from, key, &Message::Done);
             }
             (Some(series), message) if series.early.len() <= MAX_OPEN => {
                 series.early.entry(key.1).or_default().insert(from, message);
@@ -299,46 +287,46 @@ impl Agreements {
         Ok(())
     }
 
-    pub(super) fn on_news(&mut self, core: &mut Core, news: News) {
-        match news {
-            News::Ended(_) => self.ready.extend(self.open.keys()),
-            News::Credit(_) => {}
-            News::Destroyed(comm) => {
+    pub(super) fn on_event(&mut self, cx: &mut FrameContext, event: ServiceEvent) {
+        match event {
+            ServiceEvent::Ended(_) => self.ready.extend(self.open.keys()),
+            ServiceEvent::Credit(_) => {}
+            ServiceEvent::Destroyed(comm) => {
                 let series = self.series.remove(&comm.context()).unwrap_or_default();
                 for (number, votes) in series.early {
                     let key = (comm.context(), number);
-                    votes.into_keys().for_each(|voter| send(core, voter, key, &Message::Done));
+                    votes.into_keys().for_each(|voter| send(cx, voter, key, &Message::Done));
                 }
             }
             _ => return,
         }
         if !self.open.is_empty() {
-            core.schedule(Family::Fault);
+            cx.schedule(SERVICE);
         }
     }
 
-    pub(super) fn advance(&mut self, core: &mut Core, courier: &mut Courier, faults: &mut Faults) {
+    pub(super) fn advance(&mut self, cx: &mut ServiceContext) {
         let mut keys = Vec::new();
         for key in std::mem::take(&mut self.ready) {
             if let Some(agreement @ Agreement { stage: Stage::Running(_), .. }) =
                 self.open.get_mut(&key)
             {
-                agreement.step(core, courier, faults, key);
+                agreement.step(cx, key);
                 keys.push(key);
             }
         }
-        let unblocked = self.blocked.extract_if(|condition, _| condition.is_met(core, courier));
+        let unblocked = self.blocked.extract_if(|condition, _| condition.is_met(cx));
         keys.extend(unblocked.flat_map(|(_, keys)| keys));
         keys.sort_unstable();
-        keys.into_iter().for_each(|key| self.try_to_end(core, courier, key));
+        keys.into_iter().for_each(|key| self.try_to_end(cx, key));
     }
 
-    fn try_to_end(&mut self, core: &mut Core, courier: &mut Courier, key: Key) {
+    fn try_to_end(&mut self, cx: &mut ServiceContext, key: Key) {
         let Some(Agreement { stage: Stage::Ending(_, conditions), .. }) = self.open.get_mut(&key)
         else {
             return;
         };
-        while conditions.pop_if(|condition| condition.is_met(core, courier)).is_some() {}
+        while conditions.pop_if(|condition| condition.is_met(cx)).is_some() {}
         if let Some(&unmet) = conditions.last() {
             return self.blocked.entry(unmet).or_default().push(key);
         }
@@ -348,7 +336,7 @@ impl Agreements {
             return;
         };
         self.series.entry(key.0).or_default().open -= 1;
-        self.enter_forgone(core, comm, key.0);
+        self.enter_forgone(cx, comm, key.0);
         if let Some((request, output)) = caller {
             let decision = decision.and_then(|ballot| ballot.check_calls().map(|()| ballot));
             let outcome = match output {
@@ -357,45 +345,43 @@ impl Agreements {
                 }
                 Output::Decision => decision.map(|it| _ = self.decisions.insert(request, it)),
             };
-            core.requests.finish(request, outcome.map(|()| Status::default()));
+            cx.finish(request, outcome.map(|()| Status::default()));
         }
-        core.release(comm);
+        cx.release(comm);
     }
 }
 
 impl Agreement {
-    fn step(&mut self, core: &mut Core, courier: &mut Courier, faults: &mut Faults, key: Key) {
+    fn step(&mut self, cx: &mut ServiceContext, key: Key) {
         let Stage::Running(machine) = &mut self.stage else { return };
-        if let Err(error) = check_can_vote(core, courier, faults, &self.members) {
+        if let Err(error) = check_can_vote(cx, &self.members) {
             return self.stage = Stage::Ending(Err(error), Vec::new());
         }
         let member = |rank: u32| self.members[rank as usize];
-        let gone = |rank| core.processes[member(rank)].failure.as_ref().map(Failure::cause);
+        let gone = |rank| cx.peers().failure(member(rank)).map(Failure::cause);
         let mut messages = Vec::new();
         let step = machine.step(gone, |to, message| messages.push((member(to), message)));
         if let Step::Decided(ballot) = &step {
             for (&rank, loss) in &ballot.lost {
-                faults.notice.condemn(core, courier, member(rank), loss.cause);
+                cx.declare_failed(member(rank), loss.cause);
             }
         }
         for &(to, ref message) in &messages {
             // `Held` and `Done` speak for all live ranks. An expelled rank may be alive without the
             // decision, so every rank must know of the expulsion before it returns.
             if matches!(message, Message::Held(_) | Message::Done) {
-                gossip::warn(core, &faults.notice.roster, to, |it| {
-                    self.members.rank_of(it).is_some()
-                });
+                cx.warn(to, |it| self.members.rank_of(it).is_some());
             }
-            send(core, to, key, message);
+            send(cx, to, key, message);
         }
         let decision = match step {
             Step::Waiting => {
-                return machine.children().iter().for_each(|&it| core.processes.watch(member(it)));
+                return machine.children().iter().for_each(|&it| cx.watch(member(it)));
             }
             Step::Abandoned => {
                 Err(Error::new(ErrorKind::Abandoned, "a member has freed the communicator"))
             }
-            Step::Decided(ballot) => faults.notice.resignation().map_or(Ok(ballot), Err),
+            Step::Decided(ballot) => cx.detector().resignation().map_or(Ok(ballot), Err),
         };
         let flushed = messages.iter().map(|&(to, _)| Condition::Flushed(to));
         let lost = decision.iter().flat_map(|ballot| ballot.lost.keys());
@@ -404,9 +390,9 @@ impl Agreement {
     }
 }
 
-fn send(core: &mut Core, to: ProcessId, (series, number): Key, message: &Message) {
+fn send(cx: &mut FrameContext, to: ProcessId, (series, number): Key, message: &Message) {
     let (kind, bytes) = message.encode();
-    fragments::send(core, to, kind.header(series, number), &bytes);
+    fragments::send(cx, to, kind.header(series, number), &bytes);
 }
 
 fn deliver_flag(decision: &Ballot, into: Dst) -> Result<()> {
@@ -418,9 +404,9 @@ fn deliver_flag(decision: &Ballot, into: Dst) -> Result<()> {
     Err(Error::of_failure(&failure).with_rank(rank as usize))
 }
 
-fn check_can_agree(core: &mut Core, faults: &Faults, comm: CommId) -> Result<()> {
-    core.contexts.live(comm)?.check_fixed_members()?;
-    if faults.notice.me().incarnation > 0 && comm.context() == Contexts::WORLD {
+fn check_can_agree(cx: &FrameContext, comm: CommId) -> Result<()> {
+    check_fixed_members(cx.comms().live(comm)?)?;
+    if cx.detector().membership().me().incarnation > 0 && comm.context() == WORLD {
         return Err(Error::invalid("a replacement is not in the others' world; repair first"));
     }
     Ok(())
@@ -428,26 +414,23 @@ fn check_can_agree(core: &mut Core, faults: &Faults, comm: CommId) -> Result<()>
 
 /// A rank that has lost a link by its own fault would vote a healthy member dead. Such a rank
 /// leaves the job instead, and the others agree without it.
-fn check_can_vote(
-    core: &mut Core,
-    courier: &mut Courier,
-    faults: &mut Faults,
-    members: &Members,
-) -> Result<()> {
-    if !faults.notice.has_local_fault {
+fn check_can_vote(cx: &mut ServiceContext, members: &Members) -> Result<()> {
+    if !cx.detector().has_local_fault() {
         return Ok(());
     }
-    let is_in_job = faults.notice.roster.includes(members);
-    if let Some(error) = faults.notice.resignation().filter(|_| is_in_job) {
+    // Only a communicator of two can reach outside the job.
+    let is_in_job = members.len() > 2
+        || members.iter().all(|&it| cx.detector().membership().member(it).is_some());
+    if let Some(error) = cx.detector().resignation().filter(|_| is_in_job) {
         return Err(error);
     }
-    let mut failures = members.iter().filter_map(|&member| core.processes[member].failure.as_ref());
+    let mut failures = members.iter().filter_map(|&member| cx.peers().failure(member));
     let Some(fault) = failures.find(|it| it.cause() == Cause::LocalFault).cloned() else {
         return Ok(());
     };
     let error = Error::of_failure(&fault);
     if is_in_job {
-        faults.notice.resign(core, courier, fault);
+        cx.resign(fault);
     }
     Err(error)
 }

@@ -1,0 +1,1 @@
+../../../driver/src/fuzzing/seeds.rs

@@ -1,0 +1,135 @@
+//! Calls for the MPI library to inline. They may change in any release.
+
+use std::num::NonZeroU64;
+
+use tautline_core::{Issued, Owner, RequestId, Result, SendMode, Status};
+
+use crate::api::{Borrowed, Comm, Endpoint, Request};
+use crate::buffer::{Buffer, BufferMut, Foreign, Seal, borrow, borrow_mut};
+
+/// [`Comm::send`], inlined.
+#[inline(always)]
+pub fn send(comm: &Comm<'_>, to: usize, tag: u64, data: &[u8]) -> Result<()> {
+    let envelope = comm.envelope(to, tag, SendMode::Standard, true);
+    borrow(
+        data,
+        #[inline(always)]
+        |data| comm.send_blocking(envelope, &[data]),
+    )
+}
+
+/// [`Comm::recv`], inlined.
+#[inline(always)]
+pub fn recv(comm: &Comm<'_>, from: usize, tag: u64, into: &mut [u8]) -> Result<Status> {
+    borrow_mut(
+        into,
+        #[inline(always)]
+        |into| comm.receive_blocking(from.into(), tag.into(), into),
+    )
+}
+
+/// A send or receive with no [`Request`] behind it. Its number has bit 31 clear, and may be forged.
+#[derive(Clone, Copy)]
+pub struct RawRequest(pub u64);
+
+/// How a raw send has begun.
+pub enum RawSend {
+    /// It is complete.
+    Done,
+    /// This request ends with it.
+    Pending(RawRequest),
+}
+
+impl RawRequest {
+    /// Starts a send, or does nothing where [`Comm::isend`] might refuse it. `cookie` comes back
+    /// with [`RawRequest::promote`].
+    #[inline(always)]
+    pub fn send(
+        comm: &Comm<'_>,
+        (to, tag): (usize, u64),
+        data: Foreign,
+        cookie: NonZeroU64,
+    ) -> Option<RawSend> {
+        let mut engine = comm.endpoint().engine();
+        engine.before_call();
+        engine.cx().requests().has_room().then_some(())?;
+        let envelope = comm.envelope(to, tag, SendMode::Standard, false);
+        match engine.parts().0.send(envelope, &[data.src(Seal)], Owner::Raw(cookie)).ok()? {
+            Issued::Done(_) => {
+                engine.note_change();
+                Some(RawSend::Done)
+            }
+            Issued::Pending(id) => Some(finish_send(&mut engine, id)),
+        }
+    }
+
+    /// Starts a receive, or does nothing where [`Comm::irecv`] might refuse it.
+    #[inline(always)]
+    pub fn receive(
+        comm: &Comm<'_>,
+        (from, tag): (usize, u64),
+        mut into: Foreign,
+        cookie: NonZeroU64,
+    ) -> Option<Self> {
+        let mut engine = comm.endpoint().engine();
+        engine.cx().requests().has_room().then_some(())?;
+        let wanted = comm.wanted(from.into(), tag.into(), into.dst(Seal)).ok()?;
+        let id = engine.parts().0.post_receive(wanted, Owner::Raw(cookie)).ok()?;
+        engine.end_receive_call(id);
+        Some(Self(id.0))
+    }
+
+    /// Every open raw request, with its cookie.
+    pub fn all(endpoint: &Endpoint) -> Vec<(Self, NonZeroU64)> {
+        endpoint.engine().cx().requests().raw().map(|(id, cookie)| (Self(id.0), cookie)).collect()
+    }
+
+    /// Whether any request is open on the communicator.
+    pub fn may_exist_on(comm: &Comm<'_>) -> bool {
+        comm.endpoint().engine().cx().comms().live(comm.id()).is_ok_and(|comm| comm.is_held())
+    }
+
+    /// Whether the request has ended. `None` if it is stale.
+    #[inline]
+    pub fn is_done(self, endpoint: &Endpoint) -> Option<bool> {
+        let (id, engine) = (RequestId(self.0), endpoint.engine());
+        engine.cx().requests().cookie(id).map(|_| engine.cx().requests().is_done(id))
+    }
+
+    /// Removes the request if it has succeeded, after a short wait for its message if need be.
+    #[inline(always)]
+    pub fn reap_soon(self, endpoint: &Endpoint) -> Option<Status> {
+        endpoint.engine().complete_quickly(RequestId(self.0), true)
+    }
+
+    /// Trades it for an ordinary request, and its cookie.
+    pub fn promote(self, endpoint: &Endpoint) -> Option<(Request<'_, Foreign>, NonZeroU64)> {
+        let id = RequestId(self.0);
+        let cookie = endpoint.engine().cx().requests().cookie(id)?;
+        endpoint.engine().reassign(id, Owner::Caller);
+        Some((Request::open(endpoint, Foreign::NONE, id), cookie))
+    }
+}
+
+#[inline(never)]
+fn finish_send(engine: &mut Borrowed<'_>, id: RequestId) -> RawSend {
+    engine.end_call();
+    engine.take_succeeded(id, true).map_or(RawSend::Pending(RawRequest(id.0)), |_| RawSend::Done)
+}
+
+/// Removes raw requests that have succeeded. No other call may be made on the endpoint meanwhile.
+pub struct Reaper<'e>(Borrowed<'e>);
+
+impl<'e> Reaper<'e> {
+    /// Borrows the endpoint.
+    #[inline(always)]
+    pub fn new(endpoint: &'e Endpoint) -> Self {
+        Self(endpoint.engine())
+    }
+
+    /// `None` if the request is open, has failed, or is stale.
+    #[inline(always)]
+    pub fn reap(&mut self, request: RawRequest) -> Option<Status> {
+        self.0.take_succeeded(RequestId(request.0), true)
+    }
+}
