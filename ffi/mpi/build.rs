@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use std::{env, fs};
 
 /// The calls that first try their function in `fast_path`.
-const FAST_PATH: &[&str] = &["MPI_Send", "MPI_Isend", "MPI_Recv", "MPI_Irecv", "MPI_Wait"];
+const FAST_PATH: &[&str] =
+    &["MPI_Send", "MPI_Isend", "MPI_Issend", "MPI_Recv", "MPI_Irecv", "MPI_Wait", "MPI_Test"];
 
 fn main() {
     println!("cargo::rerun-if-changed=include");

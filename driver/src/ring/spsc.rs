@@ -88,6 +88,11 @@ fn stamp(position: u64) -> u32 {
     position as u32 | 1 << 31
 }
 
+#[inline]
+fn len_of(flag: u64) -> usize {
+    flag as usize & 0xff_ffff
+}
+
 /// Prefetches lines that are about to be written. The consumer's cache may still hold them, and a
 /// store that waits for a line delays all later stores.
 #[inline(always)]
@@ -202,7 +207,7 @@ impl<S: Storage> Producer<S> {
             unsafe { record.add(HEADER_AT).cast::<u64>().add(index).write_volatile(word) };
         }
         let flag = u64::from(stamp(head)) << 32 | u64::from(kind) << 24 | len as u64;
-        // Release: pairs with the Acquire in `Consumer::peek`, publishing the record.
+        // Release: pairs with the Acquire in `Consumer::locate`, publishing the record.
         self.storage.flag(line).store(flag, Ordering::Release);
         self.head = next;
         self.run_len += 1;
@@ -326,15 +331,28 @@ impl<S: Storage> Consumer<S> {
     /// The next record's flag, if that record is there.
     #[inline]
     pub fn peek(&self) -> Option<u64> {
+        self.locate().map(|(_, flag)| flag)
+    }
+
+    /// The next record's line and flag, if that record is there.
+    #[inline(always)]
+    fn locate(&self) -> Option<(u64, u64)> {
+        let (line, stamp) = (self.shape.line(self.tail), stamp(self.tail));
         // Acquire: pairs with the Release in `Producer::write`.
-        let flag = self.storage.flag(self.shape.line(self.tail)).load(Ordering::Acquire);
-        ((flag >> 32) as u32 == stamp(self.tail)).then_some(flag)
+        let flag = self.storage.flag(line).load(Ordering::Acquire);
+        ((flag >> 32) as u32 == stamp).then_some((line, flag))
+    }
+
+    /// The length that the next record claims, if it has arrived.
+    #[inline(always)]
+    pub fn next_len(&self) -> Option<usize> {
+        self.peek().map(len_of)
     }
 
     /// The next record, if it has arrived. The record stays in the ring.
     #[inline(always)]
     pub fn front(&self) -> Result<Option<Record>, Oversized> {
-        self.peek().map(|flag| self.read(flag)).transpose()
+        self.locate().map(|(line, flag)| self.read(line, flag)).transpose()
     }
 
     /// Starts to fetch the first line of the next record.
@@ -362,7 +380,8 @@ impl<S: Storage> Consumer<S> {
     /// The next record, if it is well-formed and of this kind. It stays in the ring.
     #[inline(always)]
     pub fn look(&self, kind: u8) -> Option<Record> {
-        self.read(self.peek().filter(|flag| (flag >> 24) as u8 == kind)?).ok()
+        let (line, flag) = self.locate().filter(|(_, flag)| (flag >> 24) as u8 == kind)?;
+        self.read(line, flag).ok()
     }
 
     /// Moves past the next record, whose payload has this length.
@@ -373,12 +392,12 @@ impl<S: Storage> Consumer<S> {
     }
 
     #[inline(always)]
-    fn read(&self, flag: u64) -> Result<Record, Oversized> {
-        let len = flag as usize & 0xff_ffff;
+    fn read(&self, line: u64, flag: u64) -> Result<Record, Oversized> {
+        let len = len_of(flag);
         if len > self.shape.max_payload_bytes {
             return Err(Oversized);
         }
-        let record = self.storage.for_reading(self.shape.line(self.tail), lines_for(len));
+        let record = self.storage.for_reading(line, lines_for(len));
         // SAFETY: the flag has published these lines, and the producer leaves them alone for now.
         let word =
             |index| unsafe { record.add(HEADER_AT).cast::<u64>().add(index).read_volatile() };

@@ -4,7 +4,7 @@
 //! arguments it does nothing and returns `None`, so only `calls` checks and words them.
 
 use tautline::Comm;
-use tautline::raw::{self, RawRequest, RawSend};
+use tautline::raw::{self, RawRequest, RawSend, Reaper, SendMode};
 
 use crate::communicator::find_view;
 use crate::datatype::dense_size;
@@ -51,10 +51,33 @@ pub fn MPI_Isend(
     comm: MPI_Comm,
     request: Out<MPI_Request>,
 ) -> Option<Result> {
-    let (data, view) = (dense(buf, count, datatype)?, find_view(comm)?);
+    start_send(dense(buf, count, datatype)?, (dest, tag, comm), SendMode::Standard, request)
+}
+
+#[inline(always)]
+pub fn MPI_Issend(
+    buf: ConstBuf,
+    count: c_int,
+    datatype: MPI_Datatype,
+    dest: c_int,
+    tag: c_int,
+    comm: MPI_Comm,
+    request: Out<MPI_Request>,
+) -> Option<Result> {
+    start_send(dense(buf, count, datatype)?, (dest, tag, comm), SendMode::Synchronous, request)
+}
+
+#[inline(always)]
+fn start_send(
+    data: Span,
+    (dest, tag, comm): (c_int, c_int, MPI_Comm),
+    mode: SendMode,
+    request: Out<MPI_Request>,
+) -> Option<Result> {
+    let view = find_view(comm)?;
     let to = named(&view, dest, tag).filter(|_| !request.is_null())?;
     let cookie = request::cookie_of(comm, Direction::Send)?;
-    Some(request.set(match RawRequest::send(&view, to, data.foreign(), cookie)? {
+    Some(request.set(match RawRequest::send(&view, to, (data.foreign(), mode), cookie)? {
         RawSend::Done => COMPLETE,
         RawSend::Pending(raw) => request::handle_of(raw),
     }))
@@ -107,4 +130,20 @@ pub fn MPI_Irecv(
 pub fn MPI_Wait(request: Out<MPI_Request>, status: Out<MPI_Status>) -> Option<Result> {
     let request = request.slice(1).ok().filter(|_| !request::has_detached_data())?;
     request::complete_fast(&mut request[0], status, |raw| raw.reap_soon(find_endpoint()?)).map(Ok)
+}
+
+#[inline(always)]
+pub fn MPI_Test(
+    request: Out<MPI_Request>,
+    flag: Out<c_int>,
+    status: Out<MPI_Status>,
+) -> Option<Result> {
+    let request = &mut request.slice(1).ok().filter(|_| !request::has_detached_data())?[0];
+    let (endpoint, raw) =
+        (find_endpoint()?, request::raw_of(*request).filter(|_| !flag.is_null())?);
+    let is_done = raw.test(endpoint)?;
+    if is_done {
+        request::complete_fast(request, status, |raw| Reaper::new(endpoint).reap(raw))?;
+    }
+    Some(flag.set(is_done.into()))
 }

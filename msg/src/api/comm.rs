@@ -7,6 +7,7 @@ use tautline_core::{
     Channel, CommId, Counters, Dst, Envelope, Error, ErrorKind, Issued, Owner, Pattern, RequestId,
     Result, SendMode, Src, Status, Wanted,
 };
+use tautline_driver::Posted;
 
 use super::engine::{Borrowed, Engine, block_on};
 use super::{Deadline, Endpoint, Failed, Message, Request, Source, Tag};
@@ -162,7 +163,11 @@ impl<'e> Comm<'e> {
             |engine, into| {
                 engine.admit()?;
                 let wanted = self.wanted(from, tag, into.dst(Seal))?;
-                engine.parts().0.post_receive(wanted, Owner::Caller).map(Issued::Pending)
+                let cx = engine.parts().0;
+                match cx.try_post_receive(wanted, Owner::Caller) {
+                    Some(id) => Ok(Issued::Pending(id)),
+                    None => cx.open_receive(wanted, Owner::Caller).map(Issued::Pending),
+                }
             },
             |engine, issued| {
                 if let Issued::Pending(id) = issued {
@@ -261,27 +266,32 @@ impl<'e> Comm<'e> {
 
     /// The one copy of a standard send that all element types share.
     fn send_one(&self, to: usize, tag: u64, data: Src) -> Result<()> {
-        self.send_blocking(self.envelope(to, tag, SendMode::Standard, true), &[data])
+        self.send_blocking(to, tag, data, &self.deadline)
     }
 
     fn send_any(&self, envelope: Envelope, pieces: &[Src]) -> Result<()> {
-        self.send_blocking(envelope, pieces)
+        let mut engine = self.endpoint.engine();
+        engine.before_call();
+        await_send(engine, envelope, pieces, Posted::NoCredit, &self.deadline)
     }
 
     #[inline(always)]
-    pub(crate) fn send_blocking(&self, envelope: Envelope, pieces: &[Src]) -> Result<()> {
+    pub(crate) fn send_blocking(
+        &self,
+        to: usize,
+        tag: u64,
+        data: Src,
+        deadline: &Deadline,
+    ) -> Result<()> {
         let mut engine = self.endpoint.engine();
         engine.before_call();
-        match engine.parts().0.send(envelope, pieces, Owner::Caller) {
-            Ok(Issued::Done(_)) => {
-                engine.note_change();
-                Ok(())
+        match engine.parts().0.try_send(self.envelope(to, tag, SendMode::Standard, true), data) {
+            Posted::Done => engine.note_change(),
+            posted => {
+                return await_standard_send(engine, self.id, (to, tag), data, posted, deadline);
             }
-            Ok(Issued::Pending(id)) => {
-                wait_for(engine, id, self.deadline, envelope.to == self.rank()).map(drop)
-            }
-            Err(error) => Err(error.during("send")),
         }
+        Ok(())
     }
 
     #[inline(always)]
@@ -301,7 +311,24 @@ impl<'e> Comm<'e> {
                 data.with_pieces(
                     Seal,
                     #[inline(always)]
-                    |pieces| engine.parts().0.send(envelope, pieces, Owner::Caller),
+                    |pieces| {
+                        let cx = engine.parts().0;
+                        let posted = if let &[data] = pieces {
+                            cx.try_send(envelope, data)
+                        } else {
+                            Posted::NoCredit
+                        };
+                        match posted {
+                            Posted::Done => Ok(Issued::Done(Status::new(
+                                self.rank,
+                                envelope.tag,
+                                pieces[0].len(),
+                            ))),
+                            _ => cx
+                                .open_send(envelope, pieces, Owner::Caller, posted)
+                                .map(Issued::Pending),
+                        }
+                    },
                 )
             },
             |engine, issued| match issued {
@@ -313,22 +340,26 @@ impl<'e> Comm<'e> {
 
     /// The one copy of a blocking receive that all element types share.
     fn receive_one(&self, from: Source, tag: Tag, into: Dst) -> Result<Status> {
-        self.receive_blocking(from, tag, into)
+        self.receive_blocking(from, tag, into, &self.deadline)
     }
 
     #[inline(always)]
-    pub(crate) fn receive_blocking(&self, from: Source, tag: Tag, into: Dst) -> Result<Status> {
+    pub(crate) fn receive_blocking(
+        &self,
+        from: Source,
+        tag: Tag,
+        into: Dst,
+        deadline: &Deadline,
+    ) -> Result<Status> {
         let wanted = self.wanted(from, tag, into).map_err(|error| error.during("receive"))?;
         let mut engine = self.endpoint.engine();
         engine.send_batches();
-        match engine.parts().0.receive(wanted, Owner::Caller) {
-            Ok(Issued::Done(status)) => {
-                engine.end_short_call();
-                Ok(status)
-            }
-            Ok(Issued::Pending(id)) => wait_for(engine, id, self.deadline, self.size == 1),
-            Err(error) => Err(error.during("receive")),
-        }
+        let Some(status) = engine.parts().0.try_receive(wanted) else {
+            let Pattern { source, tag } = wanted.pattern;
+            return await_receive(engine, self.id, source, tag, into, deadline);
+        };
+        engine.end_short_call();
+        Ok(status)
     }
 
     fn await_message(&self, pattern: Pattern) -> Result<Status> {
@@ -375,23 +406,71 @@ fn no_such_rank(rank: usize, size: u32) -> Error {
     Error::invalid(format!("there is no rank {rank} in a communicator of {size}"))
 }
 
-/// Waits for the request of a blocking call. If `only_this_rank` could end the request, it ends at
-/// once or never, since this rank is in the call.
+// The next two take their arguments one by one, so that their callers keep those in registers.
+
 #[inline(never)]
-fn wait_for(
+fn await_standard_send(
+    engine: Borrowed<'_>,
+    comm: CommId,
+    (to, tag): (usize, u64),
+    data: Src,
+    posted: Posted,
+    deadline: &Deadline,
+) -> Result<()> {
+    let (channel, mode) = (Channel::User, SendMode::Standard);
+    let envelope = Envelope { comm, channel, to, tag, mode, is_blocking: true };
+    await_send(engine, envelope, &[data], posted, deadline)
+}
+
+#[inline(never)]
+fn await_receive(
     mut engine: Borrowed<'_>,
+    comm: CommId,
+    source: Option<u32>,
+    tag: Option<u64>,
+    into: Dst,
+    deadline: &Deadline,
+) -> Result<Status> {
+    let wanted = Wanted { comm, channel: Channel::User, pattern: Pattern { source, tag }, into };
+    let id =
+        engine.parts().0.open_receive(wanted, Owner::Caller).map_err(|it| it.during("receive"))?;
+    let is_alone = engine.cx().comms()[comm].members().len() == 1;
+    await_request(&mut engine, id, deadline, is_alone)
+}
+
+#[inline(always)]
+fn await_send(
+    mut engine: Borrowed<'_>,
+    envelope: Envelope,
+    pieces: &[Src],
+    posted: Posted,
+    deadline: &Deadline,
+) -> Result<()> {
+    let id = engine
+        .parts()
+        .0
+        .open_send(envelope, pieces, Owner::Caller, posted)
+        .map_err(|it| it.during("send"))?;
+    let is_to_itself = engine.cx().comms()[envelope.comm].rank() as usize == envelope.to;
+    await_request(&mut engine, id, deadline, is_to_itself).map(drop)
+}
+
+/// Waits for the request of a blocking call. A wait that only this rank could end is refused.
+#[inline]
+fn await_request(
+    engine: &mut Borrowed<'_>,
     id: RequestId,
-    deadline: Deadline,
+    deadline: &Deadline,
     only_this_rank: bool,
 ) -> Result<Status> {
-    let deadline = deadline.resolve(&engine);
+    let deadline = deadline.resolve(engine);
     if only_this_rank && deadline.is_none() {
         engine.settle();
         if !engine.cx().requests().is_done(id) {
             engine.parts().0.abort(id, &endless_wait());
         }
     }
-    block_on(&mut engine, id, deadline)
+    block_on(engine, id, deadline)
 }
 
 impl fmt::Debug for Comm<'_> {

@@ -120,13 +120,7 @@ impl Endpoint {
     #[doc(hidden)]
     #[inline]
     pub fn take_in_at_hand(&self, limit: usize) {
-        if limit > 0 && self.engine().cx().driver().has_more() {
-            let mut left = limit;
-            self.engine().poll_until(|engine| {
-                left -= 1;
-                left == 0 || !engine.cx().driver().has_more()
-            });
-        }
+        self.engine().take_in_at_hand(limit);
     }
 
     /// A count that grows whenever a request ends with an error or a rank is found to be gone.

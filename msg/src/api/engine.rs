@@ -105,9 +105,9 @@ impl Engine {
         }
     }
 
-    /// Ends a call that has started a receive. One that is only posted has queued nothing, unless
+    /// Ends a call that has opened a receive. One that is only posted has queued nothing, unless
     /// its sender's link has yet to be made.
-    #[inline(always)]
+    #[inline]
     pub fn end_receive_call(&mut self, id: RequestId) {
         match self.cx().requests().is_done(id) {
             true => self.after_call(),
@@ -149,6 +149,13 @@ impl Engine {
         self.take_succeeded(id, must_be_raw)
     }
 
+    /// Takes in events that the driver has read already, in at most `limit` bursts or steps.
+    pub(super) fn take_in_at_hand(&mut self, limit: usize) {
+        (0..limit)
+            .all(|_| self.cx().driver().has_more() && (self.match_burst() || self.step(Wait::No)));
+        self.flush();
+    }
+
     /// Lets a request go on without its handle. If its buffer `is_readable` until the request ends,
     /// a message that it has matched is returned. Call [`Progress::put_back`] afterwards.
     pub(super) fn orphan(
@@ -158,7 +165,7 @@ impl Engine {
         retained: Option<Box<dyn Send>>,
     ) {
         self.abandon(id, is_readable);
-        self.reassign(id, Owner::Dropped(retained));
+        self.detach(id, retained);
     }
 
     /// Asks for a request to be undone. It ends as cancelled if that wins, and as usual if not.
@@ -386,7 +393,7 @@ impl<'e> Borrowed<'e> {
             self.end_ahead_of_fin(id);
             // A leaked handle will never come for the outcome.
             if self.cx().requests().get(id).is_some_and(|it| matches!(it.owner(), Owner::Caller)) {
-                self.reassign(id, Owner::Dropped(None));
+                self.reassign(id, Owner::Dropped);
             }
         }
         for &id in ids {

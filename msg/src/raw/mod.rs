@@ -2,29 +2,32 @@
 
 use std::num::NonZeroU64;
 
-use tautline_core::{Issued, Owner, RequestId, Result, SendMode, Status};
+pub use tautline_core::SendMode;
+use tautline_core::{
+    Channel, CommId, Dst, Envelope, Owner, Pattern, RequestId, Result, Src, Status, Wanted,
+};
+use tautline_driver::Posted;
 
-use crate::api::{Borrowed, Comm, Endpoint, Request};
+use crate::api::{Borrowed, Comm, Deadline, Endpoint, Engine, Request};
 use crate::buffer::{Buffer, BufferMut, Foreign, Seal, borrow, borrow_mut};
 
-/// [`Comm::send`], inlined.
+/// [`Comm::send`], inlined and with no deadline.
 #[inline(always)]
 pub fn send(comm: &Comm<'_>, to: usize, tag: u64, data: &[u8]) -> Result<()> {
-    let envelope = comm.envelope(to, tag, SendMode::Standard, true);
     borrow(
         data,
         #[inline(always)]
-        |data| comm.send_blocking(envelope, &[data]),
+        |data| comm.send_blocking(to, tag, data, &Deadline::NEVER),
     )
 }
 
-/// [`Comm::recv`], inlined.
+/// [`Comm::recv`], inlined and with no deadline.
 #[inline(always)]
 pub fn recv(comm: &Comm<'_>, from: usize, tag: u64, into: &mut [u8]) -> Result<Status> {
     borrow_mut(
         into,
         #[inline(always)]
-        |into| comm.receive_blocking(from.into(), tag.into(), into),
+        |into| comm.receive_blocking(from.into(), tag.into(), into, &Deadline::NEVER),
     )
 }
 
@@ -47,20 +50,20 @@ impl RawRequest {
     pub fn send(
         comm: &Comm<'_>,
         (to, tag): (usize, u64),
-        data: Foreign,
+        (data, mode): (Foreign, SendMode),
         cookie: NonZeroU64,
     ) -> Option<RawSend> {
         let mut engine = comm.endpoint().engine();
         engine.before_call();
         engine.cx().requests().has_room().then_some(())?;
-        let envelope = comm.envelope(to, tag, SendMode::Standard, false);
-        match engine.parts().0.send(envelope, &[data.src(Seal)], Owner::Raw(cookie)).ok()? {
-            Issued::Done(_) => {
-                engine.note_change();
-                Some(RawSend::Done)
+        let data = data.src(Seal);
+        match engine.parts().0.try_send(comm.envelope(to, tag, mode, false), data) {
+            Posted::Done => engine.note_change(),
+            posted => {
+                return open_send(&mut engine, comm.id(), (to, tag), data, (mode, posted), cookie);
             }
-            Issued::Pending(id) => Some(finish_send(&mut engine, id)),
         }
+        Some(RawSend::Done)
     }
 
     /// Starts a receive, or does nothing where [`Comm::irecv`] might refuse it.
@@ -74,8 +77,10 @@ impl RawRequest {
         let mut engine = comm.endpoint().engine();
         engine.cx().requests().has_room().then_some(())?;
         let wanted = comm.wanted(from.into(), tag.into(), into.dst(Seal)).ok()?;
-        let id = engine.parts().0.post_receive(wanted, Owner::Raw(cookie)).ok()?;
-        engine.end_receive_call(id);
+        let Some(id) = engine.parts().0.try_post_receive(wanted, Owner::Raw(cookie)) else {
+            return open_receive(&mut engine, comm.id(), (from as u32, tag), wanted.into, cookie);
+        };
+        engine.note_change();
         Some(Self(id.0))
     }
 
@@ -102,6 +107,16 @@ impl RawRequest {
         endpoint.engine().complete_quickly(RequestId(self.0), true)
     }
 
+    /// Polls until the request has ended, or nothing more has happened. Says whether it has ended,
+    /// or `None` if it is stale.
+    #[inline(always)]
+    pub fn test(self, endpoint: &Endpoint) -> Option<bool> {
+        let (id, mut engine) = (RequestId(self.0), endpoint.engine());
+        engine.cx().requests().cookie(id)?;
+        let is_done = |engine: &mut Engine| engine.cx().requests().is_done(id);
+        Some(is_done(&mut engine) || engine.poll_until(is_done))
+    }
+
     /// Trades it for an ordinary request, and its cookie.
     pub fn promote(self, endpoint: &Endpoint) -> Option<(Request<'_, Foreign>, NonZeroU64)> {
         let id = RequestId(self.0);
@@ -111,10 +126,37 @@ impl RawRequest {
     }
 }
 
+// The next two take their arguments one by one, so that their callers keep those in registers.
+
 #[inline(never)]
-fn finish_send(engine: &mut Borrowed<'_>, id: RequestId) -> RawSend {
+fn open_send(
+    engine: &mut Engine,
+    comm: CommId,
+    (to, tag): (usize, u64),
+    data: Src,
+    (mode, posted): (SendMode, Posted),
+    cookie: NonZeroU64,
+) -> Option<RawSend> {
+    let envelope = Envelope { comm, channel: Channel::User, to, tag, mode, is_blocking: false };
+    let id = engine.parts().0.open_send(envelope, &[data], Owner::Raw(cookie), posted).ok()?;
     engine.end_call();
-    engine.take_succeeded(id, true).map_or(RawSend::Pending(RawRequest(id.0)), |_| RawSend::Done)
+    let is_done = engine.take_succeeded(id, true).is_some();
+    Some(if is_done { RawSend::Done } else { RawSend::Pending(RawRequest(id.0)) })
+}
+
+#[inline(never)]
+fn open_receive(
+    engine: &mut Engine,
+    comm: CommId,
+    (from, tag): (u32, u64),
+    into: Dst,
+    cookie: NonZeroU64,
+) -> Option<RawRequest> {
+    let pattern = Pattern { source: Some(from), tag: Some(tag) };
+    let wanted = Wanted { comm, channel: Channel::User, pattern, into };
+    let id = engine.parts().0.open_receive(wanted, Owner::Raw(cookie)).ok()?;
+    engine.end_receive_call(id);
+    Some(RawRequest(id.0))
 }
 
 /// Removes raw requests that have succeeded. No other call may be made on the endpoint meanwhile.

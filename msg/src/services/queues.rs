@@ -4,7 +4,6 @@ use std::collections::VecDeque;
 
 use slab::Slab;
 use tautline_core::{Completion, Error, ErrorKind, Owner, Result, Status};
-use tautline_driver::contain;
 
 /// An endpoint's completion queues, by number.
 #[derive(Default)]
@@ -57,12 +56,10 @@ impl CompletionQueues {
 
     #[inline]
     pub fn on_completion(&mut self, owner: Owner, completion: Completion) {
-        if let Owner::Queue(queue, entry) = owner {
-            return self.push(queue, entry, completion);
+        match owner {
+            Owner::Queue(queue, entry) => self.push(queue, entry, completion),
+            _ => self.on_unheard(completion.outcome),
         }
-        // A retained buffer may have a destructor of the caller's.
-        contain(|| drop(owner));
-        self.on_unheard(completion.outcome);
     }
 
     /// Takes an outcome that nobody is waiting for. A failed send is reported at close.

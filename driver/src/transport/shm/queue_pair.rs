@@ -184,14 +184,14 @@ impl QueuePair {
         if self.phase != Phase::Up || !self.transfers.is_empty() {
             return false;
         }
-        if self.incoming.peek().is_none() && !self.outgoing.awaits_credit() && may_spin() {
+        let mut len = self.incoming.next_len();
+        if len.is_none() && !self.outgoing.awaits_credit() && may_spin() {
             self.incoming.watch(BURST_SPINS);
+            len = self.incoming.next_len();
         }
         // A message that answers ours is likely to get a reply of the same length.
-        if self.outgoing.sent_last()
-            && let Some(record) = self.incoming.look(KIND_MESSAGE)
-        {
-            self.outgoing.expect_reply(record.len);
+        if let Some(len) = len.filter(|_| self.outgoing.sent_last()) {
+            self.outgoing.expect_reply(len);
         }
         true
     }

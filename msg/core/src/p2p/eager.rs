@@ -61,32 +61,36 @@ pub(super) fn receive_in_place(
     (channel, pattern): (Channel, Pattern),
     into: Dst,
 ) -> Option<Status> {
-    let named = match pattern.source {
-        Some(rank) => Some(peers.driver_peer(*comm.members().get(rank as usize)?)?),
-        None => None,
+    let (rank, (from, link), mut burst) = match pattern.source {
+        Some(rank) => {
+            let from = *comm.members().get(rank as usize)?;
+            let link = peers.link_mut(from)?;
+            let burst = net.driver_mut().burst(Some(link.peer?))?;
+            (rank, (from, link), burst)
+        }
+        None => {
+            let burst = net.driver_mut().burst(None)?;
+            let message = burst.peek()?;
+            (FrameHeader::from_words(message.header).source, sender(peers, comm, &message)?, burst)
+        }
     };
-    let mut burst = net.driver_mut().burst(named)?;
+    let [first, context, _] = header(id, channel, rank, 0).to_words();
     let status = burst.next_if(
         #[inline(always)]
-        |message| {
-            let (header, payload) = (FrameHeader::from_words(message.header), message.payload);
-            // The message goes straight to the caller, so it needs no serial.
-            let label = Label { source: header.source, tag: header.argument, serial: 0 };
-            let is_wanted = header.subject == id.context()
-                && header.channel == channel as u8
-                && pattern.matches(label.masked(channel.matched_bits()))
+        |Message { header: words @ [.., tag], payload, .. }| {
+            let is_wanted = (words[0], words[1]) == (first, context)
+                && pattern.tag.is_none_or(|wanted| wanted == tag & channel.matched_bits())
                 && payload.len() <= into.len();
             is_wanted.then_some(())?;
-            let (from, link) = sender(peers, comm, &message)?;
             link.count_burst(link.budget.tally().with(payload.len())?);
             into.write(0, payload);
-            if link.budget.due().is_some() {
-                peers.mark_ready(from);
-            }
-            Some(Status::new(label.source, label.tag, payload.len()))
+            Some(Status::new(rank, tag, payload.len()))
         },
     )?;
     burst.end();
+    if link.budget.due().is_some() {
+        peers.mark_ready(from);
+    }
     Some(status)
 }
 

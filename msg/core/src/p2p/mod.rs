@@ -10,7 +10,7 @@ mod protocol;
 pub(crate) mod receive;
 mod rendezvous;
 mod returned;
-mod send;
+pub(crate) mod send;
 
 pub(crate) use protocol::P2p;
 pub use receive::Wanted;

@@ -8,7 +8,7 @@ use super::cancel::{self, CancelTimer};
 use super::eager;
 use super::receive::{Receiver, Wanted};
 use super::rendezvous::{self, ReadEnd, RendezvousReceiver, RendezvousSender};
-use super::send::{self, Envelope, Sender};
+use super::send::Sender;
 use crate::net::Net;
 use crate::tables::*;
 use crate::types::*;
@@ -22,61 +22,9 @@ pub(crate) struct P2p {
 
 /// The way down.
 impl P2p {
-    /// Starts a send. An eager message that the driver puts on the wire needs no request.
+    /// Receives an eager message that is here, or that comes at once.
     #[inline(always)]
-    pub fn send(
-        &mut self,
-        (tables, net): (&mut Tables, &mut Net),
-        envelope: Envelope,
-        pieces: &[Src],
-        owner: Owner,
-    ) -> Result<Issued> {
-        let is_in_flight = match send::post_at_once(tables, net, envelope, pieces) {
-            Some((Posted::Done, status)) => return Ok(Issued::Done(status)),
-            posted => matches!(posted, Some((Posted::InFlight, _))),
-        };
-        // Passing copies keeps the originals in registers on the branch above.
-        let (envelope, one) = (Envelope { ..envelope }, <[Src; 1]>::try_from(pieces));
-        let pieces = one.as_ref().map_or(pieces, |one| one);
-        self.open_send(tables, envelope, (pieces, owner), is_in_flight)
-    }
-
-    #[inline(never)]
-    fn open_send(
-        &mut self,
-        tables: &mut Tables,
-        envelope: Envelope,
-        (pieces, owner): (&[Src], Owner),
-        is_in_flight: bool,
-    ) -> Result<Issued> {
-        let comm = tables.comms.usable_by(envelope.comm, &owner)?;
-        if envelope.to == comm.rank() as usize {
-            let len = pieces.iter().map(|piece| piece.len()).sum();
-            let is_eager = tables.peers.link(tables.peers.me()).is_some_and(|it| it.is_eager(len));
-            let matcher = tables.comms[envelope.comm].matcher(envelope.channel);
-            let admitted = self.receiver.eager.admit(matcher, if is_eager { len } else { 0 });
-            admitted.map_err(|OutOfMemory| Error::out_of_memory())?;
-        }
-        self.sender.open(tables, envelope, (pieces, owner), is_in_flight)
-    }
-
-    /// Starts a receive for a caller that will wait. An eager message that is here, or that comes
-    /// at once, needs no request.
-    #[inline(always)]
-    pub fn receive(
-        &mut self,
-        (tables, net): (&mut Tables, &mut Net),
-        wanted: Wanted,
-        owner: Owner,
-    ) -> Result<Issued> {
-        match self.receive_at_once(tables, net, wanted) {
-            Some(status) => Ok(Issued::Done(status)),
-            None => self.receiver.open(tables, Wanted { ..wanted }, owner).map(Issued::Pending),
-        }
-    }
-
-    #[inline(always)]
-    fn receive_at_once(
+    pub fn receive_at_once(
         &mut self,
         tables: &mut Tables,
         net: &mut Net,
@@ -108,8 +56,15 @@ impl P2p {
             (Some(peer), Some(why)) => return net.cut(peer, why),
             _ => net.post_control_frames(link, &mut tables.requests),
         }
-        let waiting = link.queues.each_ref().map(|queue| !queue.is_empty());
-        for queue in [READS, SENDS, STREAMS].into_iter().filter(|&queue| waiting[queue]) {
+        if link.queues.iter().any(|queue| !queue.is_empty()) {
+            self.post_queued(tables, net, process);
+        }
+    }
+
+    #[inline(never)]
+    fn post_queued(&mut self, tables: &mut Tables, net: &mut Net, process: ProcessId) {
+        let to = tables.peers.driver_peer(process);
+        for queue in [READS, SENDS, STREAMS] {
             while let Some(&id) = tables.peers.link(process).and_then(|it| it.queues[queue].front())
             {
                 let posted = match to.zip(tables.requests.receive(id)) {

@@ -21,27 +21,23 @@ pub struct Wanted {
     pub into: Dst,
 }
 
-/// Posts a receive from a linked process, if no message is waiting and the table has an entry.
+/// Posts a receive from a linked process, if no message is waiting.
 #[inline(always)]
-pub(crate) fn post_at_once(
-    tables: &mut Tables,
-    Wanted { comm: id, channel, pattern, into }: Wanted,
-    owner: Owner,
-) -> Result<RequestId, Owner> {
-    let mut find = || {
-        let (comm, rank) = (tables.comms.plain(id)?, pattern.source?);
-        let from = *comm.members().get(rank as usize)?;
-        tables.peers.link(from)?;
-        comm.matcher(channel).oldest_message().is_none().then_some(())?;
-        let request = tables.requests.vacant_id()?;
-        comm.hold();
-        Some((request, comm.matcher(channel).post(pattern, request), Some((rank, from))))
-    };
-    let Some((request, place, source)) = find() else { return Err(owner) };
-    let phase = || ReceivePhase::Posted { channel, place, source };
-    let state = || State::Receive(Incoming { into, phase: phase() });
-    tables.requests.occupy(request, id, owner, state);
-    Ok(request)
+pub(crate) fn post_at_once(tables: &mut Tables, wanted: Wanted, owner: Owner) -> Option<RequestId> {
+    let Wanted { comm: id, channel, pattern, into } = wanted;
+    let (comm, rank) = (tables.comms.plain(id)?, pattern.source?);
+    let from = *comm.members().get(rank as usize)?;
+    tables.peers.link(from)?;
+    comm.matcher(channel).oldest_message().is_none().then_some(())?;
+    comm.hold();
+    let place = comm.matcher(channel).post(pattern, tables.requests.next_id());
+    let phase = || ReceivePhase::Posted { channel, place, source: Some((rank, from)) };
+    Some(tables.requests.open(
+        id,
+        owner,
+        #[inline(always)]
+        || State::Receive(Incoming { into, phase: phase() }),
+    ))
 }
 
 /// Takes an unexpected message out of its matcher.
@@ -65,7 +61,7 @@ pub(crate) fn claim(tables: &mut Tables, at: Location, owner: Owner) -> RequestI
 
 #[derive(Default)]
 pub(crate) struct Receiver {
-    pub(super) eager: Eager,
+    pub eager: Eager,
     pub(super) rendezvous: RendezvousReceiver,
     pub returned: Returned,
 }
@@ -75,7 +71,7 @@ impl Receiver {
     #[inline(never)]
     pub fn open(&mut self, tables: &mut Tables, wanted: Wanted, owner: Owner) -> Result<RequestId> {
         let Wanted { comm: id, channel, pattern, into } = wanted;
-        let comm = tables.comms.usable_by(id, &owner)?;
+        let comm = tables.comms.usable_by(id, owner)?;
         let source = pattern.source.map(|rank| comm.member(rank as usize).map(|it| (rank, it)));
         let (source, is_revoked) = (source.transpose()?, comm.is_revoked());
         let matcher = tables.comms[id].matcher(channel);

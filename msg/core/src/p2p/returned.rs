@@ -130,7 +130,8 @@ impl Returned {
         admit(bytes).ok()?;
         let Storage { bytes: data, buffer: into, retained } = Storage::allocate(bytes)?;
         let receive = || State::Receive(Incoming { into, phase });
-        let fetcher = tables.open_request(comm, Owner::Dropped(Some(retained)), receive);
+        let fetcher = tables.open_request(comm, Owner::Dropped, receive);
+        tables.requests.retain(fetcher, retained);
         self.fetchers.insert(fetcher, (serial, (bytes as u64 == len).then_some(data)));
         if self.fetchers.remove(&id).is_none() {
             self.kept.insert(serial, Kept::Arriving { waiter: None });

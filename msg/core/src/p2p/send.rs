@@ -4,7 +4,7 @@
 use smallvec::SmallVec;
 use tautline_driver::{Cause, Posted};
 
-use super::eager;
+use super::eager::{self, Eager};
 use super::rendezvous::RendezvousSender;
 use crate::net::Net;
 use crate::tables::*;
@@ -23,22 +23,21 @@ pub struct Envelope {
     pub is_blocking: bool,
 }
 
-/// Posts an eager message of one piece to another process, if no send is ahead of it.
+/// Posts an eager message to another process, if no send is ahead of it.
 #[inline(always)]
-pub(super) fn post_at_once(
+pub(crate) fn post_at_once(
     tables: &mut Tables,
     net: &mut Net,
-    Envelope { comm: id, channel, to, tag, mode, .. }: Envelope,
-    pieces: &[Src],
-) -> Option<(Posted, Status)> {
-    let ([data], SendMode::Standard) = (pieces, mode) else { return None };
-    let comm = tables.comms.plain(id)?;
+    envelope: Envelope,
+    data: Src,
+) -> Option<Posted> {
+    let Envelope { comm: id, channel, to, tag, mode, .. } = envelope;
+    let comm = tables.comms.plain(id).filter(|_| mode == SendMode::Standard)?;
     let link = tables.peers.link_mut(*comm.members().get(to)?)?;
     (link.peer.is_some() && link.queues[SENDS].is_empty() && link.is_eager(data.len()))
         .then_some(())?;
-    let (header, data) = (eager::header(id, channel, comm.rank(), tag), data.bytes());
-    let posted = eager::post(net, link, header, &[data], tables.requests.next_id());
-    Some((posted, Status::new(header.source, tag, data.len())))
+    let header = eager::header(id, channel, comm.rank(), tag);
+    Some(eager::post(net, link, header, &[data.bytes()], tables.requests.next_id()))
 }
 
 /// Whether a process that ended like this may get a replacement.
@@ -52,43 +51,58 @@ pub(crate) struct Sender {
 }
 
 impl Sender {
-    /// Opens the request of a send that the driver has taken, or else queues the send.
+    /// Opens the request of a send. Unless the driver has it already, this posts or queues it.
+    #[inline(always)]
     pub fn open(
         &mut self,
-        tables: &mut Tables,
+        (tables, net, eager): (&mut Tables, &mut Net, &mut Eager),
         envelope: Envelope,
         (pieces, owner): (&[Src], Owner),
-        is_in_flight: bool,
-    ) -> Result<Issued> {
+        posted: Posted,
+    ) -> Result<RequestId> {
         let Envelope { comm: id, channel, to: to_rank, tag, mode, is_blocking } = envelope;
-        let comm = tables.comms.usable_by(id, &owner)?;
-        let to = comm.member(to_rank)?;
-        let header = eager::header(id, channel, comm.rank(), tag);
+        let comm = tables.comms.usable_by(id, owner)?;
+        let (to, header) = (comm.member(to_rank)?, eager::header(id, channel, comm.rank(), tag));
         let (is_revoked, is_redirecting) = (comm.is_revoked(), comm.is_redirecting());
         let (pieces, len) = match pieces {
-            &[only] => (SmallVec::from_buf_and_len([only; 2], 1), only.len()),
+            &[only] => (SmallVec::from_buf_and_len([only], 1), only.len()),
             many => gather(many)?,
         };
+        // The loopback cannot be cut, so a message to this rank is admitted here.
+        if to_rank == header.source as usize {
+            let kept =
+                if tables.peers.link(to).is_some_and(|it| it.is_eager(len)) { len } else { 0 };
+            eager
+                .admit(tables.comms[id].matcher(channel), kept)
+                .map_err(|_| Error::out_of_memory())?;
+        }
+        let is_in_flight = posted == Posted::InFlight;
         let phase = if is_in_flight { SendPhase::InFlight } else { SendPhase::Queued };
         let mode = if is_redirecting { SendMode::Synchronous } else { mode };
         let (to_rank, is_repeated) = (to_rank as u32, false);
         let send =
             || Outgoing { to, to_rank, header, pieces, len, mode, is_blocking, is_repeated, phase };
-        let request = tables.open_request(id, owner, || State::Send(send()));
+        let request = tables.open_request(
+            id,
+            owner,
+            #[inline(always)]
+            || State::Send(send()),
+        );
         if is_in_flight {
             // The driver's completion ends it.
         } else if is_revoked {
             self.abort(tables, request, &Error::revoked());
         } else if is_redirecting {
             self.park(tables, request, true);
-        } else {
+        } else if !tables.peers.link(to).is_some_and(Link::is_idle)
+            || self.post(tables, net, request) == Posted::NoCredit
+        {
             self.enqueue(tables, request, to);
         }
-        Ok(Issued::Pending(request))
+        Ok(request)
     }
 
     /// Queues a send on the link to a process, or fails it if that process has ended.
-    #[inline]
     pub fn enqueue(&mut self, tables: &mut Tables, id: RequestId, to: ProcessId) {
         let Some(send) = tables.requests.send(id) else { return };
         (send.to, send.phase) = (to, SendPhase::Queued);
@@ -192,8 +206,8 @@ impl Sender {
 }
 
 /// Copies a list of pieces without the empty ones, and sums their lengths.
-fn gather(pieces: &[Src]) -> Result<(SmallVec<[Src; 2]>, usize)> {
-    let mut list = SmallVec::<[Src; 2]>::new();
+fn gather(pieces: &[Src]) -> Result<(SmallVec<[Src; 1]>, usize)> {
+    let mut list = SmallVec::<[Src; 1]>::new();
     list.try_reserve_exact(pieces.len()).map_err(|_| Error::out_of_memory())?;
     list.extend(pieces.iter().copied().filter(|piece| piece.len() > 0));
     Ok((list, pieces.iter().map(|piece| piece.len()).sum()))

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use tautline_driver::{self as driver, Address, Cause, Event, Failure, Peer, log};
+use tautline_driver::{self as driver, Address, Cause, Event, Failure, Peer, contain, log};
 
 use super::dispatch::dispatch;
 use super::frame_context::{EARLY_FRAMES, FrameContext};
@@ -336,6 +336,10 @@ impl<S: Service> Progress<S> {
         let FrameContext { tables, p2p, .. } = &mut self.cx.core;
         let Some((comm, owner, mut end)) = tables.requests.remove(id) else { return };
         p2p.on_removed(tables, id, &mut end);
+        if let Owner::Dropped = owner {
+            // A retained buffer may have a destructor of the caller's.
+            contain(|| drop(tables.requests.take_retained(id)));
+        }
         let ((outcome, receipt), context) = (end, comm.context());
         if let (Err(error), false) = (&outcome, matches!(owner, Owner::Service(_))) {
             self.count_error(comm, error);
@@ -414,6 +418,12 @@ impl<S: Service> Progress<S> {
         let is_queue = matches!(owner, Owner::Queue(..));
         self.cx.tables.requests.reassign(id, owner);
         is_queue.then(|| self.end_if_interrupted(id));
+    }
+
+    /// Lets a request go on without an owner, and keeps its buffer until it has ended.
+    pub fn detach(&mut self, id: RequestId, retained: Option<Box<dyn Send>>) {
+        self.reassign(id, Owner::Dropped);
+        retained.into_iter().for_each(|buffer| self.cx.tables.requests.retain(id, buffer));
     }
 
     /// Ends a receive that waits only for its FIN to leave. The FIN stays queued.

@@ -115,13 +115,17 @@ impl FrameContext {
         self.tables.requests.finish(id, (outcome, Receipt::None));
     }
 
+    /// Posts a receive, if that is all there is to do. If not, call [`FrameContext::open_receive`].
+    #[inline(always)]
+    pub fn try_post_receive(&mut self, wanted: Wanted, owner: Owner) -> Option<RequestId> {
+        receive::post_at_once(&mut self.tables, wanted, owner)
+    }
+
     /// Starts a receive, which may have ended by the time this returns. A wrong rank or a freed
     /// communicator is refused; every other error comes from the request.
-    #[inline(always)]
-    pub fn post_receive(&mut self, wanted: Wanted, owner: Owner) -> Result<RequestId> {
-        // Passing a copy of `wanted` keeps the original in registers on the first branch.
-        receive::post_at_once(&mut self.tables, wanted, owner)
-            .or_else(|owner| self.p2p.receiver.open(&mut self.tables, Wanted { ..wanted }, owner))
+    #[inline]
+    pub fn open_receive(&mut self, wanted: Wanted, owner: Owner) -> Result<RequestId> {
+        self.p2p.receiver.open(&mut self.tables, wanted, owner)
     }
 
     /// The caller's message that a receive would match now, or the error with which a receive could

@@ -6,7 +6,7 @@ use tautline_driver::{self as driver, Address, Cause, Failure, Lane, LinkInfo, P
 
 use super::frame_context::FrameContext;
 use crate::net::Net;
-use crate::p2p::{Envelope, Wanted};
+use crate::p2p::{Envelope, Wanted, send};
 use crate::tables::Owner;
 use crate::types::*;
 
@@ -41,18 +41,33 @@ impl std::ops::DerefMut for ServiceContext {
 }
 
 impl ServiceContext {
-    /// Starts to send `pieces` as one message. A wrong rank, a freed communicator and a lack of
-    /// memory are refused; every other error comes from the request.
+    /// The first step of a send: posts the message if it is eager and nothing is in its way. After
+    /// any answer but `Done`, [`ServiceContext::open_send`] must be the next call.
     #[inline(always)]
-    pub fn send(&mut self, envelope: Envelope, pieces: &[Src], owner: Owner) -> Result<Issued> {
-        self.core.p2p.send((&mut self.core.tables, &mut self.net), envelope, pieces, owner)
+    pub fn try_send(&mut self, envelope: Envelope, data: Src) -> Posted {
+        let posted = send::post_at_once(&mut self.core.tables, &mut self.net, envelope, data);
+        posted.unwrap_or(Posted::NoCredit)
     }
 
-    /// As [`FrameContext::post_receive`], for a caller that will wait. It may spin briefly for the
-    /// message, so a service calls it only on the caller's behalf, and never from progress.
+    /// Opens the request that sends `pieces` as one message. `posted` is the first step's answer, or
+    /// `NoCredit` without that step. A wrong rank, a freed communicator and a lack of memory are
+    /// refused; every other error comes from the request.
+    pub fn open_send(
+        &mut self,
+        envelope: Envelope,
+        pieces: &[Src],
+        owner: Owner,
+        posted: Posted,
+    ) -> Result<RequestId> {
+        let ServiceContext { core: FrameContext { tables, p2p, .. }, net } = self;
+        p2p.sender.open((tables, net, &mut p2p.receiver.eager), envelope, (pieces, owner), posted)
+    }
+
+    /// Receives an eager message with no request, if it is here or comes at once. This may spin
+    /// briefly, so a service calls it only on the caller's behalf, and never from progress.
     #[inline(always)]
-    pub fn receive(&mut self, wanted: Wanted, owner: Owner) -> Result<Issued> {
-        self.core.p2p.receive((&mut self.core.tables, &mut self.net), wanted, owner)
+    pub fn try_receive(&mut self, wanted: Wanted) -> Option<Status> {
+        self.core.p2p.receive_at_once(&mut self.core.tables, &mut self.net, wanted)
     }
 
     /// Posts a frame to a live process, ahead of those that are queued. After `NoCredit`, an event

@@ -223,7 +223,8 @@ impl Communicators {
 
     /// A communicator in which `owner` may start a transfer. A service's task holds its
     /// communicator, and goes on after the caller has freed it.
-    pub(crate) fn usable_by(&self, id: CommId, owner: &Owner) -> Result<&Communicator> {
+    #[inline(always)]
+    pub(crate) fn usable_by(&self, id: CommId, owner: Owner) -> Result<&Communicator> {
         if matches!(owner, Owner::Service(_)) { Ok(&self[id]) } else { self.live(id) }
     }
 

@@ -68,6 +68,15 @@ impl Link {
         is_usable
     }
 
+    /// Whether a new send has nothing to wait for but credit.
+    #[inline]
+    pub fn is_idle(&self) -> bool {
+        self.is_up
+            && !self.is_ready
+            && self.queues[SENDS].is_empty()
+            && self.control_frames.is_empty()
+    }
+
     /// Whether a message of this length may be sent ahead of its receive.
     #[inline(always)]
     pub fn is_eager(&self, len: usize) -> bool {

@@ -28,8 +28,7 @@ pub(crate) struct Tables {
 }
 
 impl Tables {
-    /// Opens a request, which holds its communicator until it is removed. `state` is a closure so
-    /// that the state is built in the table, with no copy.
+    /// Opens a request, which holds its communicator until it is removed.
     #[inline(always)]
     pub fn open_request(
         &mut self,
@@ -38,9 +37,7 @@ impl Tables {
         state: impl FnOnce() -> State,
     ) -> RequestId {
         self.comms[comm].hold();
-        let id = self.requests.vacant_id().unwrap_or_else(|| self.requests.grow(comm));
-        self.requests.occupy(id, comm, owner, state);
-        id
+        self.requests.open(comm, owner, state)
     }
 
     /// Records the end of a process, in its entry and in each of its communicators.

@@ -3,10 +3,11 @@
 use std::collections::VecDeque;
 use std::num::NonZeroU64;
 
+use rustc_hash::FxHashMap;
+
 use super::transfer::*;
 use crate::types::*;
 
-const NONE: u32 = u32::MAX;
 /// The heap is checked once for this many more open requests.
 const REQUESTS_PER_CHECK: usize = 128;
 /// What an open request may take outside this table: entries in queues that grow by doubling, and
@@ -33,6 +34,7 @@ pub(crate) enum LastStep {
 }
 
 /// Who hears of a request's end.
+#[derive(Clone, Copy)]
 pub enum Owner {
     /// The caller, who looks at the request.
     Caller,
@@ -42,15 +44,14 @@ pub enum Owner {
     Queue(u32, u32),
     /// A service, of whose task the request is a part.
     Service(Task),
-    /// Nobody. The handle was dropped, and its buffer is retained here until the request ends.
-    Dropped(Option<Box<dyn Send>>),
+    /// Nobody. The handle was dropped, or the library has started the request for itself.
+    Dropped,
 }
 
 pub struct Request {
-    /// In a vacant entry, the index in this id is that of the next vacant entry.
+    /// A vacant entry holds the id that follows its own in the list of vacant entries.
     id: RequestId,
     pub(crate) comm: CommId,
-    /// A vacant entry's owner holds no buffer.
     pub(crate) owner: Owner,
     pub(crate) state: State,
 }
@@ -60,8 +61,8 @@ impl Request {
         self.comm
     }
 
-    pub fn owner(&self) -> &Owner {
-        &self.owner
+    pub fn owner(&self) -> Owner {
+        self.owner
     }
 
     /// Its outcome, once that is settled.
@@ -121,8 +122,10 @@ impl Request {
 
 pub struct Requests {
     table: Vec<Request>,
-    /// The index of the first vacant entry, or [`NONE`].
-    vacant: u32,
+    /// The id that the next request will get. If no entry is vacant, its index is the table's length.
+    next_id: RequestId,
+    /// The buffers of dropped requests, which must live until those have ended.
+    retained: FxHashMap<RequestId, Box<dyn Send>>,
     open: usize,
     /// How many requests can be open before the limit and the heap are checked again.
     admitted: usize,
@@ -138,11 +141,6 @@ fn index(id: RequestId) -> usize {
     id.0 as u32 as usize
 }
 
-#[inline(always)]
-fn with_index(id: RequestId, index: u32) -> RequestId {
-    RequestId(id.0 >> 32 << 32 | u64::from(index))
-}
-
 /// Assigns to a place whose old value owns nothing. With no drop in between, the compiler builds
 /// the new value in place.
 #[inline(always)]
@@ -152,10 +150,11 @@ fn overwrite<T>(place: &mut T, value: T) {
 
 impl Requests {
     pub(crate) fn new(limit: u32) -> Self {
-        let (table, open, admitted, running, ended, error_count) = Default::default();
+        let (table, retained, open, admitted, running, ended, error_count) = Default::default();
         // This keeps bit 31 of every id clear, which the MPI library's handles rely on.
         let limit = limit.min(1 << 30) as usize;
-        Self { table, vacant: NONE, open, admitted, limit, running, ended, error_count }
+        let next_id = RequestId(0);
+        Self { table, next_id, retained, open, admitted, limit, running, ended, error_count }
     }
 
     pub fn limit(&self) -> usize {
@@ -222,43 +221,28 @@ impl Requests {
         self.error_count += 1;
     }
 
-    /// The id that the next request will get.
-    #[inline(always)]
     pub(crate) fn next_id(&self) -> RequestId {
-        self.vacant_id().unwrap_or(RequestId(self.table.len() as u64))
+        self.next_id
     }
 
-    /// The id that the next request will get, if the table need not grow for it.
+    /// Opens a request. The caller of this function takes the hold on the communicator. `state` is a
+    /// closure so that the state is built in the table, with no copy.
     #[inline(always)]
-    pub(crate) fn vacant_id(&self) -> Option<RequestId> {
-        Some(with_index(self.table.get(self.vacant as usize)?.id, self.vacant))
-    }
-
-    /// Opens a request with the id from [`Requests::vacant_id`]. The caller of this function takes
-    /// the hold on the communicator.
-    #[inline(always)]
-    pub(crate) fn occupy(
+    pub(crate) fn open(
         &mut self,
-        id: RequestId,
         comm: CommId,
         owner: Owner,
         state: impl FnOnce() -> State,
-    ) {
-        debug_assert!(Some(id) == self.vacant_id());
-        let request = &mut self.table[index(id)];
-        self.vacant = index(std::mem::replace(&mut request.id, id)) as u32;
-        request.comm = comm;
-        overwrite(&mut request.owner, owner);
+    ) -> RequestId {
+        let id = self.next_id;
+        let request = match self.table.get_mut(index(id)) {
+            Some(vacant) => vacant,
+            None => grow(&mut self.table),
+        };
+        self.next_id = std::mem::replace(&mut request.id, id);
+        (request.comm, request.owner) = (comm, owner);
         overwrite(&mut request.state, state());
         (self.open, self.running) = (self.open + 1, self.running + 1);
-    }
-
-    #[cold]
-    pub(super) fn grow(&mut self, comm: CommId) -> RequestId {
-        let id = self.next_id();
-        let next = with_index(id, std::mem::replace(&mut self.vacant, index(id) as u32));
-        let (owner, state) = (Owner::Caller, State::Vacant);
-        self.table.push(Request { id: next, comm, owner, state });
         id
     }
 
@@ -385,7 +369,7 @@ impl Requests {
         let State::Done(Ok(status), _) = request.state else { return None };
         may_remove(request).then_some(())?;
         overwrite(&mut request.state, State::Vacant);
-        request.id = next_generation(id, &mut self.vacant);
+        request.id = std::mem::replace(&mut self.next_id, next_generation(id));
         self.open -= 1;
         Some(status)
     }
@@ -399,13 +383,18 @@ impl Requests {
         else {
             return None;
         };
-        request.id = next_generation(id, &mut self.vacant);
+        request.id = std::mem::replace(&mut self.next_id, next_generation(id));
         self.open -= 1;
-        Some((
-            request.comm,
-            std::mem::replace(&mut request.owner, Owner::Caller),
-            (outcome, receipt),
-        ))
+        Some((request.comm, request.owner, (outcome, receipt)))
+    }
+
+    /// Keeps a request's buffer alive until [`Requests::take_retained`].
+    pub(crate) fn retain(&mut self, id: RequestId, buffer: Box<dyn Send>) {
+        self.retained.insert(id, buffer);
+    }
+
+    pub(crate) fn take_retained(&mut self, id: RequestId) -> Option<Box<dyn Send>> {
+        self.retained.remove(&id)
     }
 
     /// Whether any request has yet to end.
@@ -425,15 +414,20 @@ impl Requests {
 
     /// Leaks the retained buffers that a peer may still be writing. No peer writes a send's buffer.
     pub(crate) fn leak_written_buffers(&mut self) {
-        let is_written = |it: &&mut Request| matches!(it.state, State::Receive(_) | State::Task(_));
-        for request in self.table.iter_mut().filter(is_written) {
-            overwrite(&mut request.owner, Owner::Caller);
+        for id in self.select(|it| matches!(it.state, State::Receive(_) | State::Task(_))) {
+            std::mem::forget(self.take_retained(id));
         }
     }
 }
 
-/// Makes an entry the first vacant one, and returns the id that the entry holds from now on.
+#[cold]
+fn grow(table: &mut Vec<Request>) -> &mut Request {
+    let (id, comm) = (RequestId(table.len() as u64 + 1), CommId { slot: 0, issuer: 0, context: 0 });
+    table.push(Request { id, comm, owner: Owner::Caller, state: State::Vacant });
+    table.last_mut().expect("an entry has been added")
+}
+
 #[inline(always)]
-fn next_generation(id: RequestId, vacant: &mut u32) -> RequestId {
-    with_index(RequestId(id.0.wrapping_add(1 << 32)), std::mem::replace(vacant, index(id) as u32))
+fn next_generation(id: RequestId) -> RequestId {
+    RequestId(id.0.wrapping_add(1 << 32))
 }

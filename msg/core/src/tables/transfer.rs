@@ -23,7 +23,7 @@ pub(crate) struct Outgoing {
     /// The header of the send's eager frame, from which its other headers are made.
     pub header: FrameHeader,
     /// The pieces of the message. None is empty, unless it is the only one.
-    pub pieces: SmallVec<[Src; 2]>,
+    pub pieces: SmallVec<[Src; 1]>,
     pub len: usize,
     pub mode: SendMode,
     /// Whether the caller waits for the send, and so has time to copy its data.

@@ -40,7 +40,7 @@ macro_rules! wire_enum {
         impl TryFrom<u8> for $name {
             type Error = &'static str;
 
-            #[inline]
+            #[inline(always)]
             fn try_from(code: u8) -> Result<Self, Self::Error> {
                 match code {
                     $($code => Ok(Self::$item),)+

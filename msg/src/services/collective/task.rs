@@ -5,9 +5,10 @@ use std::time::Instant;
 
 use smallvec::SmallVec;
 use tautline_core::{
-    Channel, CommId, Dst, Envelope, Error, ErrorKind, FrameContext, Issued, Owner, Pattern,
-    ProcessId, RequestId, Result, SendMode, ServiceContext, ServiceId, Src, Status, Wanted,
+    Channel, CommId, Dst, Envelope, Error, ErrorKind, FrameContext, Owner, Pattern, ProcessId,
+    RequestId, Result, SendMode, ServiceContext, ServiceId, Src, Status, Wanted,
 };
+use tautline_driver::Posted;
 
 use super::call::{Arguments, Memory, Placement, PlanKey};
 use super::element::{ElementType, Types};
@@ -235,8 +236,14 @@ impl Task {
             && !matches!(self.following_step(), Some(Step::Send(..)));
         let (comm, channel, mode) = (self.comm, Channel::Library, SendMode::Standard);
         let envelope = Envelope { comm, channel, to, tag, mode, is_blocking };
-        if let Issued::Pending(id) = cx.send(envelope, &[self.src(data)], self.owner(0))? {
-            self.transfers.push(id);
+        let posted = cx.try_send(envelope, self.src(data));
+        if posted != Posted::Done {
+            self.transfers.push(cx.open_send(
+                envelope,
+                &[self.src(data)],
+                self.owner(0),
+                posted,
+            )?);
             self.open_sends += 1;
         }
         Ok(())
@@ -257,15 +264,11 @@ impl Task {
         let may_spin = runner == Runner::BlockingCall
             && !self.has_open_transfers()
             && matches!(self.following_step(), None | Some(Step::AwaitReceives | Step::AwaitAll));
-        let issued = match may_spin {
-            true => cx.receive(wanted, self.owner(RECEIVE))?,
-            false => Issued::Pending(cx.post_receive(wanted, self.owner(RECEIVE))?),
-        };
-        match issued {
-            Issued::Done(status) if status.bytes == into.len => self.check_tag(status),
-            Issued::Done(_) => Err(mismatch(TOO_SHORT)),
-            Issued::Pending(id) => {
-                self.transfers.push(id);
+        match if may_spin { cx.try_receive(wanted) } else { None } {
+            Some(status) if status.bytes == into.len => self.check_tag(status),
+            Some(_) => Err(mismatch(TOO_SHORT)),
+            None => {
+                self.transfers.push(cx.open_receive(wanted, self.owner(RECEIVE))?);
                 self.open_receives += 1;
                 self.awaited_bytes += into.len;
                 Ok(())

@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use slab::Slab;
 use tautline_core::{
-    Channel, CommId, Delivery, Envelope, Error, ErrorKind, FrameContext, Issued, Owner, RequestId,
-    Result, SendMode, ServiceContext, Status, admit,
+    Channel, CommId, Delivery, Envelope, Error, ErrorKind, FrameContext, Owner, RequestId, Result,
+    SendMode, ServiceContext, Status, admit,
 };
-use tautline_driver::{Access, Key};
+use tautline_driver::{Access, Key, Posted};
 
 use super::copy::{CopyOp, cancelled_too_late, check_range};
 use super::exports::Exports;
@@ -148,12 +148,12 @@ impl Transfers {
             let (channel, mode) = (Channel::User, SendMode::Standard);
             let envelope =
                 Envelope { comm, channel, to: to as usize, tag, mode, is_blocking: false };
-            match cx.send(envelope, &[], Owner::Service(SERVICE.task(task))) {
-                Ok(Issued::Pending(send)) if transfer.is_cancelled => {
+            match cx.open_send(envelope, &[], Owner::Service(SERVICE.task(task)), Posted::NoCredit)
+            {
+                Ok(send) if transfer.is_cancelled => {
                     return cx.abort(send, &Error::cancelled());
                 }
-                Ok(Issued::Pending(send)) => return transfer.notification = Some(send),
-                Ok(Issued::Done(_)) => {}
+                Ok(send) => return transfer.notification = Some(send),
                 Err(refusal) => error = Some(refusal),
             }
         }

@@ -24,19 +24,17 @@ impl RendezvousSender {
         let is_small = len <= terms.eager_limit_bytes;
         let key = to.filter(|_| !is_small).and_then(|peer| lend(net, peer, send));
         let (rts, key_bytes) = (Rts { send: id.0, len: len as u64 }, key.map(|key| key.to_bytes()));
-        let mut parts = Parts::from_slice(&[bytemuck::bytes_of(&rts)]);
-        let mode = if let Some(key) = &key_bytes {
-            parts.push(key.as_ref());
-            RendezvousMode::Read
-        } else if link.is_eager(len) && len + size_of::<Rts>() <= terms.max_payload_bytes {
-            parts.extend(send.pieces.iter().map(Src::bytes));
-            RendezvousMode::Inline
-        } else {
-            RendezvousMode::Stream
+        let (mode, rest): (_, &[u8]) = match (&key_bytes, &send.pieces[..]) {
+            (Some(key), _) => (RendezvousMode::Read, key.as_ref()),
+            (None, [only])
+                if link.is_eager(len) && len + size_of::<Rts>() <= terms.max_payload_bytes =>
+            {
+                (RendezvousMode::Inline, only.bytes())
+            }
+            _ => (RendezvousMode::Stream, &[]),
         };
         let header = FrameHeader { kind: Kind::Rts as u8, ..send.header }.with_detail(mode as u8);
-        let posted = net.post(to, Lane::Data, header, &parts, None);
-        drop(parts);
+        let posted = net.post(to, Lane::Data, header, &[bytemuck::bytes_of(&rts), rest], None);
         if posted == Posted::NoCredit {
             // No peer has seen the key, so nothing can delay or refuse its revocation.
             if let Some(Ok(revoked)) = key.map(|key| net.driver_mut().revoke(&key, UNOWNED)) {
