@@ -17,6 +17,7 @@ mod events;
 mod frame;
 mod network;
 mod port;
+mod post;
 mod qp_info;
 mod qp_set;
 mod queue_pair;

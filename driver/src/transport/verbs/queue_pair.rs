@@ -3,8 +3,8 @@
 use std::io;
 
 use super::frame::{KIND_HELLO, KIND_LAST, KIND_UPDATE, MAX_FRAME_BYTES, Prefix};
+use super::post::MAX_CHAIN;
 use super::qp_info::QpInfo;
-use super::raw_qp::MAX_CHAIN;
 use super::registry::Registry;
 use super::send_queue::SendQueue;
 use super::transfers::Transfers;

@@ -1,8 +1,8 @@
-//! The card's own reliable-connected queue pair: its states, and posting to it.
+//! The card's own reliable-connected queue pair: making it, and taking it through its states.
 
 use std::io;
-use std::mem::{MaybeUninit, zeroed};
-use std::ptr::{self, NonNull};
+use std::mem::zeroed;
+use std::ptr::NonNull;
 use std::sync::Arc;
 
 use super::device::Device;
@@ -10,14 +10,9 @@ use super::port::Port;
 use super::qp_info::QpInfo;
 use super::registration::Rights;
 use super::settings;
-use super::sys::{
-    self, ibv_qp_attr_mask as Mask, ibv_qp_state as State, ibv_send_flags as Flags,
-    ibv_wr_opcode as Opcode,
-};
-use crate::types::{Atomic, Error, Result, VerbsConfig};
+use super::sys::{self, ibv_qp_attr_mask as Mask, ibv_qp_state as State};
+use crate::types::{Error, Result, VerbsConfig};
 
-/// The most requests that one doorbell announces.
-pub(super) const MAX_CHAIN: usize = 16;
 /// What fills four 64-byte blocks of an mlx5 send queue, after the request's own segments.
 pub(super) const MAX_INLINE_BYTES: usize = 220;
 /// What an entry of the send queue pins on common cards.
@@ -26,41 +21,6 @@ const ENTRY_BYTES: usize = 256;
 /// overspends its credits, until that peer is cut off.
 const RNR_RETRY_FOR_EVER: u8 = 7;
 const RNR_TIMER: u8 = 12;
-
-/// A place in a peer's registered memory.
-#[derive(Clone, Copy)]
-pub(super) struct Remote {
-    pub address: u64,
-    pub key: u32,
-}
-
-/// Bytes of this process, with the key under which the card finds them.
-#[derive(Clone, Copy)]
-pub(super) struct Local {
-    pub start: *mut u8,
-    pub len: usize,
-    /// With `None`, the bytes are inline: the post copies them into the request.
-    pub key: Option<u32>,
-}
-
-// SAFETY: this is only an address. Whoever posts it vouches for the memory.
-unsafe impl Send for Local {}
-
-#[derive(Clone, Copy)]
-pub(super) enum Verb {
-    Send,
-    Read(Remote),
-    Write(Remote),
-    Atomic(Remote, Atomic),
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct Request {
-    pub id: u64,
-    pub verb: Verb,
-    pub local: Local,
-    pub signalled: bool,
-}
 
 pub(super) struct RawQp {
     raw: NonNull<sys::ibv_qp>,
@@ -156,6 +116,11 @@ impl RawQp {
         .map_err(|why| Error::os(format!("find a path from {port} to the peer's card"), why))
     }
 
+    #[inline]
+    pub fn as_ptr(&self) -> *mut sys::ibv_qp {
+        self.raw.as_ptr()
+    }
+
     /// Stops the queue pair for good. It no longer answers the peer, and flushes its requests.
     pub fn stop(&self) -> io::Result<()> {
         self.enter(State::IBV_QPS_ERR, 0, |_| {})
@@ -187,72 +152,11 @@ impl RawQp {
             (now, init)
         }
     }
-
-    /// Posts from one to [`MAX_CHAIN`] requests with one doorbell. After an error some of them,
-    /// but not the last, may have been posted.
-    ///
-    /// # Safety
-    /// Their local bytes stay valid until they complete or, if inline, until this returns.
-    #[inline]
-    pub unsafe fn post(&self, requests: &[Request]) -> io::Result<()> {
-        assert!((1..=MAX_CHAIN).contains(&requests.len()));
-        #[cfg(test)]
-        super::tests::count(|counts| counts.note(requests));
-        let mut chain = MaybeUninit::<[(sys::ibv_send_wr, sys::ibv_sge); MAX_CHAIN]>::uninit();
-        let chain = chain.as_mut_ptr().cast::<(sys::ibv_send_wr, sys::ibv_sge)>();
-        let mut next = ptr::null_mut();
-        for (index, request) in requests.iter().enumerate().rev() {
-            // SAFETY: the chain has room, as asserted.
-            unsafe {
-                let entry = chain.add(index);
-                entry.write(request.encode());
-                ((*entry).0.next, (*entry).0.sg_list) = (next, &raw mut (*entry).1);
-                next = &raw mut (*entry).0;
-            }
-        }
-        // SAFETY: the chain is complete, and the caller vouches for the memory.
-        sys::checked(unsafe { sys::ibv_post_send(self.raw.as_ptr(), next, &mut ptr::null_mut()) })
-    }
 }
 
 impl Drop for RawQp {
     fn drop(&mut self) {
         // SAFETY: `self` owns it, and its events are acknowledged as they are read.
         sys::destroyed("queue pair", unsafe { sys::ibv_destroy_qp(self.raw.as_ptr()) });
-    }
-}
-
-impl Request {
-    #[inline]
-    fn encode(&self) -> (sys::ibv_send_wr, sys::ibv_sge) {
-        let Local { start, len, key } = self.local;
-        // SAFETY: a work request is integers and pointers.
-        let mut request: sys::ibv_send_wr = unsafe { zeroed() };
-        request.wr_id = self.id;
-        // A length of 0 would mean 2 GiB to some cards.
-        request.num_sge = (len > 0).into();
-        request.send_flags = if self.signalled { Flags::IBV_SEND_SIGNALED.0 } else { 0 }
-            | if key.is_none() { Flags::IBV_SEND_INLINE.0 } else { 0 };
-        let rdma = |at: Remote| sys::rdma_t { remote_addr: at.address, rkey: at.key };
-        match self.verb {
-            Verb::Send => request.opcode = Opcode::IBV_WR_SEND,
-            Verb::Read(at) => {
-                (request.opcode, request.wr.rdma) = (Opcode::IBV_WR_RDMA_READ, rdma(at));
-            }
-            Verb::Write(at) => {
-                (request.opcode, request.wr.rdma) = (Opcode::IBV_WR_RDMA_WRITE, rdma(at));
-            }
-            Verb::Atomic(Remote { address: remote_addr, key: rkey }, update) => {
-                let (opcode, compare_add, swap) = match update {
-                    Atomic::Add(value) => (Opcode::IBV_WR_ATOMIC_FETCH_AND_ADD, value, 0),
-                    Atomic::CompareSwap { expected, new } => {
-                        (Opcode::IBV_WR_ATOMIC_CMP_AND_SWP, expected, new)
-                    }
-                };
-                request.opcode = opcode;
-                request.wr.atomic = sys::atomic_t { remote_addr, compare_add, swap, rkey };
-            }
-        }
-        (request, sys::ibv_sge { addr: start as u64, length: len as u32, lkey: key.unwrap_or(0) })
     }
 }

@@ -8,7 +8,8 @@ use std::collections::VecDeque;
 use std::io;
 
 use super::frame::{CACHE_LINE_BYTES, Prefix, SLOT_BYTES};
-use super::raw_qp::{Local, MAX_CHAIN, MAX_INLINE_BYTES, RawQp, Request, Verb};
+use super::post::{Local, MAX_CHAIN, Request, Verb, post};
+use super::raw_qp::{MAX_INLINE_BYTES, RawQp};
 use super::registration::Pinned;
 use crate::queue::queue_pair::join_parts;
 use crate::types::Lane;
@@ -166,7 +167,7 @@ impl SendQueue {
         }
         // SAFETY: inline bytes are not claimed again before this returns, nor registered ones
         // before they are retired, and `stage` was promised the rest.
-        let posted = unsafe { self.pair.post(&self.staged) };
+        let posted = unsafe { post(&self.pair, &self.staged) };
         self.staged.clear();
         posted
     }
@@ -199,12 +200,10 @@ impl SendQueue {
         let local = self.claim_registered(0);
         // SAFETY: the request has no bytes.
         unsafe {
-            self.pair.post(&[Request {
-                id: DRAIN_MARKER,
-                verb: Verb::Send,
-                local,
-                signalled: true,
-            }])
+            post(
+                &self.pair,
+                &[Request { id: DRAIN_MARKER, verb: Verb::Send, local, signalled: true }],
+            )
         }
     }
 }

@@ -5,7 +5,7 @@ use std::io;
 use std::sync::Arc;
 
 use super::frame::MAX_PAYLOAD_BYTES;
-use super::raw_qp::{Local, MAX_CHAIN, Remote, Verb};
+use super::post::{Local, MAX_CHAIN, Remote, Verb};
 use super::registration::{Registration, Rights};
 use super::registry::Registry;
 use super::send_queue::SendQueue;

@@ -3,7 +3,7 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
-use crate::transport::verbs::raw_qp::{Request, Verb};
+use crate::transport::verbs::post::{Request, Verb};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Counts {

@@ -7,7 +7,7 @@ use crate::memory::Access;
 use crate::queue::queue_pair::{Action, Backend, Ending, KIND_MESSAGE};
 use crate::transport::verbs::events::DeviceEvent;
 use crate::transport::verbs::frame::{KIND_UPDATE, MAX_FRAME_BYTES, Prefix};
-use crate::transport::verbs::raw_qp::Verb;
+use crate::transport::verbs::post::Verb;
 use crate::transport::verbs::teardown::{LAST_RECEIVE_TIMEOUT, Step, Teardown};
 use crate::types::{Cause, ErrorKind, Failure, Lane, Posted, VerbsConfig, WorkStatus};
 
