@@ -35,7 +35,6 @@ fn alone_it_starts_two_ranks_on_the_transport_asked_for() {
 }
 
 #[test]
-#[cfg(any(feature = "verbs", feature = "verbs-dlopen"))]
 #[ignore = "needs an RDMA device"]
 fn it_runs_on_verbs() {
     check(

@@ -76,7 +76,6 @@ fn the_commands_run() {
 }
 
 #[test]
-#[cfg(any(feature = "verbs", feature = "verbs-dlopen"))]
 #[ignore = "needs an RDMA device, perftest, and the UCX of scripts/install-peers"]
 fn the_recipe_for_two_hosts_runs_on_verbs() {
     let [_, setup, commands] = blocks(include_str!("../../../docs/verbs.md"), "sh");

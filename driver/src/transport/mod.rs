@@ -3,7 +3,6 @@
 mod dispatch;
 mod shm;
 pub(crate) mod tcp;
-#[cfg(any(feature = "verbs", feature = "verbs-dlopen"))]
 mod verbs;
 
 pub(crate) use self::dispatch::{AnyBackend, Cursor};
@@ -44,22 +43,5 @@ fn open_one(transport: Transport, config: &Config, watcher: Watcher) -> Result<A
         Transport::Verbs => verbs::open(config, watcher).map(AnyBackend::Other),
         Transport::Tcp => tcp::open(config, watcher).map(AnyBackend::Other),
         Transport::Sim => Err(Error::invalid("simulated endpoints come from a `sim::Network`")),
-    }
-}
-
-#[cfg(not(any(feature = "verbs", feature = "verbs-dlopen")))]
-mod verbs {
-    use super::{Config, Error, Finding, Result, Transport, Watcher};
-    use crate::queue::queue_pair::Backend;
-
-    const WHY: &str = "this build has no RDMA support";
-    const ADVICE: &str = "build with `--features verbs` or `--features verbs-dlopen`";
-
-    pub fn open(_: &Config, _: Watcher) -> Result<Box<dyn Backend>> {
-        Err(Error::unavailable(Transport::Verbs, format!("{WHY}; {ADVICE}")))
-    }
-
-    pub fn survey(_: &Config) -> Vec<Finding> {
-        vec![Finding::fails(Transport::Verbs, "RDMA", WHY, ADVICE)]
     }
 }

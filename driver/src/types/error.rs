@@ -35,13 +35,11 @@ impl Failure {
     }
 
     /// Returns this failure as a local fault, with a new detail.
-    #[cfg(any(feature = "verbs", feature = "verbs-dlopen"))]
     pub(crate) fn made_local(&self, detail: String) -> Self {
         Self::of(Cause::LocalFault, self.status(), detail)
     }
 
     /// Returns this failure with advice added to its detail.
-    #[cfg(any(feature = "verbs", feature = "verbs-dlopen"))]
     pub(crate) fn with_advice(&self, advice: &str) -> Self {
         Self::of(self.cause(), self.status(), format!("{}; {advice}", self.detail()))
     }

@@ -20,7 +20,6 @@ macro_rules! statuses {
             pub const ALL: &[Self] = &[$(Self::$name),*];
 
             /// Checks a completion's status: only 0 is good.
-            #[cfg(any(feature = "verbs", feature = "verbs-dlopen"))]
             pub(crate) fn check(code: u32) -> Result<(), Self> {
                 match code {
                     0 => Ok(()),

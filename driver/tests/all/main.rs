@@ -14,5 +14,4 @@ mod example;
 mod sim;
 mod support;
 mod tcp;
-#[cfg(any(feature = "verbs", feature = "verbs-dlopen"))]
 mod verbs;

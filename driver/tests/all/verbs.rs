@@ -7,7 +7,7 @@ use rustix::process::{Resource, Rlimit, setrlimit};
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 use tautline_driver::{
     Access, Atomic, Cause, Config, Endpoint, ErrorKind, Event, Finding, Lane, MemoryKind, Peer,
-    Posted, Result, Secret, Span, Transport, VerbsConfig, WorkStatus, survey,
+    Posted, Reach, Result, Secret, Span, Transport, VerbsConfig, WorkStatus, survey,
 };
 
 use crate::support::child;
@@ -18,6 +18,9 @@ const VERBS: Option<Transport> = Some(Transport::Verbs);
 fn config(transport: Option<Transport>, adjust: impl FnOnce(&mut VerbsConfig)) -> Config {
     let mut config = Config::default();
     config.transport = transport;
+    if transport.is_none() {
+        (config.reach, config.interfaces) = (Reach::Network, vec!["127.0.0.1".into()]);
+    }
     config.close_timeout = Duration::from_millis(100);
     adjust(&mut config.verbs);
     config
@@ -294,7 +297,28 @@ fn a_port_that_goes_down_is_announced_and_accuses_nobody() {
 }
 
 #[test]
-#[cfg(feature = "verbs-dlopen")]
+#[cfg_attr(feature = "verbs", ignore = "this build links libibverbs")]
+fn libibverbs_is_loaded_only_by_an_endpoint_that_may_need_it() {
+    if std::env::var_os("DRIVER_TEST_FRESH_PROCESS").is_none() {
+        return run_alone(&[("DRIVER_TEST_FRESH_PROCESS", "1".as_ref())]);
+    }
+    let is_loaded = || std::fs::read_to_string("/proc/self/maps").unwrap().contains("libibverbs");
+    let _within_the_host = open(&Config::default()).unwrap();
+    assert!(!is_loaded());
+    let _between_hosts = open(&config(None, |_| {})).unwrap();
+    assert!(is_loaded(), "is libibverbs1 installed?");
+}
+
+/// Runs the present test again, in a process of its own.
+fn run_alone(variables: &[(&str, &std::ffi::OsStr)]) {
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    command.args([&child::test_name(), "--exact"]).envs(variables.iter().copied());
+    let output = String::from_utf8(command.output().unwrap().stdout).unwrap();
+    assert!(output.contains("1 passed"), "{output}");
+}
+
+#[test]
+#[cfg_attr(feature = "verbs", ignore = "this build links libibverbs")]
 fn a_library_that_cannot_be_loaded_is_named_and_passed_over() {
     if std::env::var_os("DRIVER_TEST_NO_LIBRARY").is_some() {
         let error = open(&config(VERBS, |_| {})).err().unwrap();
@@ -304,13 +328,8 @@ fn a_library_that_cannot_be_loaded_is_named_and_passed_over() {
     }
     // The loader gives up at the first file of that name, and this one is empty.
     let folder = std::env::temp_dir().join(format!("tautline-no-library-{}", std::process::id()));
-    std::fs::create_dir(&folder).unwrap();
+    std::fs::create_dir_all(&folder).unwrap();
     std::fs::write(folder.join("libibverbs.so.1"), "").unwrap();
-    let output = Command::new(std::env::current_exe().unwrap())
-        .args([&child::test_name(), "--exact"])
-        .envs([("LD_LIBRARY_PATH", &folder), ("DRIVER_TEST_NO_LIBRARY", &folder)])
-        .output();
+    run_alone(&[("LD_LIBRARY_PATH", folder.as_ref()), ("DRIVER_TEST_NO_LIBRARY", "1".as_ref())]);
     std::fs::remove_dir_all(folder).unwrap();
-    let output = String::from_utf8(output.unwrap().stdout).unwrap();
-    assert!(output.contains("1 passed"), "{output}");
 }

@@ -23,9 +23,7 @@ pub fn installer() -> Command {
     let mut command = Command::new(format!("{ROOT}/../scripts/install"));
     command.env("CARGO_TARGET_DIR", Path::new(SCRATCH).parent().unwrap()).env_remove("DESTDIR");
     command.args(["--profile", if cfg!(debug_assertions) { "dev" } else { "release" }]);
-    if cfg!(feature = "verbs-dlopen") {
-        command.args(["--features", "verbs-dlopen"]);
-    } else if cfg!(feature = "verbs") {
+    if cfg!(feature = "verbs") {
         command.args(["--features", "verbs"]);
     }
     command

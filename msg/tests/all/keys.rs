@@ -101,7 +101,6 @@ fn a_revoked_key_gives_an_error_and_never_stale_bytes() {
     in_seeds(2, 16, revoked_in_use);
 }
 
-#[cfg(any(feature = "verbs", feature = "verbs-dlopen"))]
 #[test]
 #[ignore = "needs an RDMA device"]
 fn a_revoked_key_costs_the_link_on_verbs() {

@@ -274,7 +274,6 @@ fn ranks_killed_in_mid_agreement_leave_one_history() {
 }
 
 #[test]
-#[cfg(any(feature = "verbs", feature = "verbs-dlopen"))]
 #[ignore = "needs an RDMA device"]
 fn recovery_works_on_verbs() {
     let ranks = (1..4).fold(Ranks::new(4), Ranks::expect_death).env("TAUTLINE_TRANSPORT", "verbs");

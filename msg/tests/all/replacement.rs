@@ -293,7 +293,6 @@ fn an_embedder_replaces_a_hung_rank_at_a_new_address() {
 }
 
 #[test]
-#[cfg(any(feature = "verbs", feature = "verbs-dlopen"))]
 #[ignore = "needs an RDMA device"]
 fn sends_are_redirected_on_verbs() {
     let ranks = Ranks::new(3).respawn(2).expect_death(2).expect_death(2);

@@ -90,7 +90,6 @@ fn random_kills_cause_no_hang_and_no_wrong_result_on_tcp() {
     run_with_kills("tcp", variable("CHAOS_KILLS").unwrap_or(20));
 }
 
-#[cfg(any(feature = "verbs", feature = "verbs-dlopen"))]
 #[test]
 #[ignore = "needs an RDMA device"]
 fn random_kills_cause_no_hang_and_no_wrong_result_on_verbs() {

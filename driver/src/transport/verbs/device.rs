@@ -60,7 +60,7 @@ fn text(field: &[c_char]) -> String {
 pub(super) fn protect_from_fork() {
     // SAFETY: both calls take no argument and may be repeated.
     let code = unsafe {
-        let unprotected = sys::ibv_is_fork_initialized() == sys::IBV_FORK_DISABLED;
+        let unprotected = sys::ibv_is_fork_initialized() == sys::ibv_fork_status::IBV_FORK_DISABLED;
         if unprotected { sys::ibv_fork_init() } else { 0 }
     };
     if let Err(error) = sys::checked(code) {
@@ -107,10 +107,10 @@ impl Device {
     }
 
     pub fn query_port(&self, port: u8) -> io::Result<sys::ibv_port_attr> {
-        // SAFETY: the attributes are plain integers, zeroed because a binding may fill only some.
+        // SAFETY: the attributes are plain integers, zeroed because the call fills only some.
         unsafe {
             let mut attributes = std::mem::zeroed();
-            sys::checked(sys::query_port(self.context(), port, &mut attributes))?;
+            sys::checked(sys::ibv_query_port(self.context(), port, &mut attributes))?;
             Ok(attributes)
         }
     }

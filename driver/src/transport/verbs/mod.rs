@@ -46,9 +46,14 @@ use self::registration::Pinned;
 pub(crate) use self::survey::survey;
 use crate::os::poller::Watcher;
 use crate::queue::queue_pair::Backend;
-use crate::types::{Config, Result};
+use crate::types::{Config, Error, Reach, Result, Transport};
 
 pub(crate) fn open(config: &Config, watcher: Watcher) -> Result<Box<dyn Backend>> {
+    // Nothing needs a card within one host, so libibverbs is not even loaded.
+    if config.reach == Reach::Host && config.transport.is_none() {
+        settings::check(&config.verbs)?;
+        return Err(Error::unavailable(Transport::Verbs, "every peer is on this host"));
+    }
     Ok(Box::new(Verbs::open(&config.verbs, watcher)?))
 }
 

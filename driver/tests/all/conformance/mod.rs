@@ -144,14 +144,12 @@ real!(tcp_tiny, Tcp, |config, nth| {
     config.tcp.socket_buffer_bytes = Some(4096);
     config.tcp.receive_buffers = 1 + nth % 2;
 });
-#[cfg(any(feature = "verbs", feature = "verbs-dlopen"))]
 real!(
     #[ignore = "needs an RDMA device"]
     verbs,
     Verbs,
     |_, _| {}
 );
-#[cfg(any(feature = "verbs", feature = "verbs-dlopen"))]
 real!(
     #[ignore = "needs an RDMA device"]
     verbs_shallow,

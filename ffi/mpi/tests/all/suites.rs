@@ -43,7 +43,6 @@ macro_rules! suites {
 
             #[test]
             #[ignore = "needs an RDMA device"]
-            #[cfg(any(feature = "verbs", feature = "verbs-dlopen"))]
             fn also_on_verbs() {
                 check("verbs");
             }

@@ -262,7 +262,6 @@ fn all_are_right_on_real_transports() {
 }
 
 #[test]
-#[cfg(any(feature = "verbs", feature = "verbs-dlopen"))]
 #[ignore = "needs an RDMA device"]
 fn all_are_right_on_verbs() {
     crate::support::processes::Ranks::new(3).env("TAUTLINE_TRANSPORT", "verbs").run(|| {

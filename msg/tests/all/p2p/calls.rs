@@ -204,7 +204,6 @@ fn gathered_shared_lent_and_registered_buffers_are_sent() {
 }
 
 #[test]
-#[cfg(any(feature = "verbs", feature = "verbs-dlopen"))]
 #[ignore = "needs an RDMA device"]
 fn gathered_shared_lent_and_registered_buffers_are_sent_on_verbs() {
     Job::new(2).on_verbs(send_from_every_kind_of_buffer);

@@ -94,7 +94,6 @@ fn a_cancelled_receive_either_gets_the_message_or_leaves_it() {
 }
 
 #[test]
-#[cfg(any(feature = "verbs", feature = "verbs-dlopen"))]
 #[ignore = "needs an RDMA device"]
 fn cancellations_race_without_breaking_the_link_on_verbs() {
     Job::new(2).on_verbs(|rank| drop((cancel_sends(rank), cancel_receives(rank))));

@@ -138,7 +138,6 @@ fn a_crash_ends_every_request_and_leaves_what_had_arrived() {
 }
 
 #[test]
-#[cfg(any(feature = "verbs", feature = "verbs-dlopen"))]
 #[ignore = "needs an RDMA device"]
 fn a_crash_ends_every_request_and_leaves_what_had_arrived_on_verbs() {
     Ranks::new(2)

@@ -51,7 +51,6 @@ impl Job {
         self.ranks().on_each_transport(|| self.join(&body));
     }
 
-    #[cfg(any(feature = "verbs", feature = "verbs-dlopen"))]
     pub fn on_verbs(&self, body: impl Fn(&Rank<'_>)) {
         self.ranks().env("TAUTLINE_TRANSPORT", "verbs").run(|| self.join(&body));
     }

@@ -107,7 +107,6 @@ fn the_last_of_50_000_messages_can_be_received_first() {
 }
 
 #[test]
-#[cfg(any(feature = "verbs", feature = "verbs-dlopen"))]
 #[ignore = "needs an RDMA device"]
 fn the_last_message_can_be_received_first_on_verbs() {
     let job = Job::new(2).tuned(|settings| settings.eager_budget_bytes(BUDGET_BYTES));

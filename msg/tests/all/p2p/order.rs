@@ -52,7 +52,6 @@ fn a_receive_gets_the_oldest_message_that_it_matches() {
 }
 
 #[test]
-#[cfg(any(feature = "verbs", feature = "verbs-dlopen"))]
 #[ignore = "needs an RDMA device"]
 fn a_receive_gets_the_oldest_message_that_it_matches_on_verbs() {
     Job::new(3).on_verbs(receive_by_random_patterns);

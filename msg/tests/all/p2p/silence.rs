@@ -47,7 +47,6 @@ fn a_completed_burst_arrives_though_its_sender_never_calls_again() {
 }
 
 #[test]
-#[cfg(any(feature = "verbs", feature = "verbs-dlopen"))]
 #[ignore = "needs an RDMA device"]
 fn a_completed_burst_arrives_though_its_sender_never_calls_again_on_verbs() {
     Job::new(2).on_verbs(burst_then_fall_silent);

@@ -47,7 +47,6 @@ fn no_byte_beyond_a_short_buffer_is_touched_and_the_link_stays_usable() {
 }
 
 #[test]
-#[cfg(any(feature = "verbs", feature = "verbs-dlopen"))]
 #[ignore = "needs an RDMA device"]
 fn no_byte_beyond_a_short_buffer_is_touched_on_verbs() {
     Job::new(2).on_verbs(receive_into_short_buffers);

@@ -85,7 +85,6 @@ fn an_epoll_loop_loses_no_wakeup() {
 }
 
 #[test]
-#[cfg(any(feature = "verbs", feature = "verbs-dlopen"))]
 #[ignore = "needs an RDMA device"]
 fn an_epoll_loop_loses_no_wakeup_on_verbs() {
     Job::new(2).on_verbs(|rank| relay_from_an_epoll_loop(rank, 200));

@@ -30,7 +30,6 @@ macro_rules! scenarios {
             })+
         }
 
-        #[cfg(any(feature = "verbs", feature = "verbs-dlopen"))]
         #[test]
         #[ignore = "needs an RDMA device"]
         fn all_on_verbs() {

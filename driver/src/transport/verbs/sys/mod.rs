@@ -1,17 +1,23 @@
-//! The one place that knows which binding of libibverbs is in use.
+//! Our own declarations of libibverbs, under their C names, so that no system package is needed to
+//! build. A test compares every layout and constant with the system's `verbs.h`.
+
+#![allow(non_camel_case_types, dead_code)]
+
+mod constants;
+mod declare;
+mod library;
+mod provider;
+mod structs;
+#[cfg(test)]
+mod tests;
 
 use std::io;
 use std::ptr::NonNull;
 
-#[cfg(feature = "verbs-dlopen")]
-pub(super) use rdma_mummy_sys::{ibv_query_port as query_port, *};
-#[cfg(not(feature = "verbs-dlopen"))]
-pub(super) use rdma_sys::{___ibv_query_port as query_port, *};
-
-/// Whether this is how the binding says that it could not load libibverbs.
-pub(super) fn is_library_missing(why: &io::Error) -> bool {
-    cfg!(feature = "verbs-dlopen") && why.raw_os_error() == Some(libc::EOPNOTSUPP)
-}
+pub(super) use self::constants::*;
+pub(super) use self::library::*;
+pub(super) use self::provider::*;
+pub(super) use self::structs::*;
 
 /// Checks what a constructor returned.
 pub(super) fn created<T>(object: *mut T) -> io::Result<NonNull<T>> {
