@@ -229,15 +229,15 @@ impl Endpoint {
         Ok(backends[usize::from(route.backend)].send(route.qp, frame, cq))
     }
 
-    /// Chooses the faster way to move `len` bytes to a peer. Either way works on any link, and the
+    /// Chooses the faster way to move `memory` to a peer. Either way works on any link, and the
     /// answer may change from call to call.
     ///
     /// `is_blocking` says that the caller will keep polling until the transfer ends. A stream
     /// advances only while the sender polls, whereas a read can often go on while it computes.
-    pub fn plan(&mut self, peer: Peer, len: usize, is_blocking: bool) -> Plan {
+    pub fn plan(&mut self, peer: Peer, memory: &Span, is_blocking: bool) -> Plan {
         let LinkTable { peers, backends, .. } = &mut self.progress.links.table;
         let Some(route) = peers.route(peer) else { return Plan::Read };
-        backends[usize::from(route.backend)].plan(route.qp, len, is_blocking)
+        backends[usize::from(route.backend)].plan(route.qp, memory, is_blocking)
     }
 
     /// The best payload size for the messages that stream `len` bytes to a peer. It is never zero,

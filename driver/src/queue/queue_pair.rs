@@ -279,9 +279,9 @@ pub(crate) trait Backend: Send {
         false
     }
 
-    /// The faster way to move `len` bytes. `is_blocking` says that the sender will keep polling
+    /// The faster way to move `memory`. `is_blocking` says that the sender will keep polling
     /// until the transfer ends.
-    fn plan(&mut self, _qp: QueuePairId, _len: usize, _is_blocking: bool) -> Plan {
+    fn plan(&mut self, _qp: QueuePairId, _memory: &Span, _is_blocking: bool) -> Plan {
         Plan::Read
     }
 

@@ -254,7 +254,7 @@ impl Backend for SimBackend {
         }
     }
 
-    fn plan(&mut self, _: QueuePairId, _: usize, is_blocking: bool) -> Plan {
+    fn plan(&mut self, _: QueuePairId, _: &Span, is_blocking: bool) -> Plan {
         if is_blocking && !self.world.lock().settings.card { Plan::Stream } else { Plan::Read }
     }
 

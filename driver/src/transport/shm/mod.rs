@@ -201,9 +201,9 @@ impl Backend for Shm {
         self.poll_set.get_mut(id).into_iter().for_each(Pollable::return_credit);
     }
 
-    fn plan(&mut self, id: QueuePairId, len: usize, is_blocking: bool) -> Plan {
+    fn plan(&mut self, id: QueuePairId, memory: &Span, is_blocking: bool) -> Plan {
         let qp = self.poll_set.get_mut(id);
-        qp.map_or(Plan::Read, |qp| qp.plan(len, is_blocking, self.local.crowded))
+        qp.map_or(Plan::Read, |qp| qp.plan(memory.len(), is_blocking, self.local.crowded))
     }
 
     fn chunk_bytes(&self, len: usize) -> usize {

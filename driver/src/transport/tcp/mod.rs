@@ -13,6 +13,7 @@ use self::queue_pair::{Input, Output};
 use self::reader::Reader;
 use self::table::Table;
 use self::writer::Writer;
+use crate::memory::Span;
 use crate::os::interfaces;
 use crate::os::poller::{Readiness, Watcher};
 use crate::queue::completion_queue::{CompletionQueue, Entry};
@@ -221,7 +222,7 @@ impl Backend for Tcp {
         BURST_SPINS
     }
 
-    fn plan(&mut self, _: QueuePairId, _: usize, is_blocking: bool) -> Plan {
+    fn plan(&mut self, _: QueuePairId, _: &Span, is_blocking: bool) -> Plan {
         // Both ways need the sender's polls. A stream takes one message less.
         if is_blocking { Plan::Stream } else { Plan::Read }
     }

@@ -13,14 +13,14 @@ use super::port::{NO_PATH, Port};
 use super::qp_info::QpInfo;
 use super::qp_set::{Member, QpSet};
 use super::receive_queue::RECEIVE;
-use super::registry::Registry;
+use super::registry::{MAX_COPIED_BYTES, Registry};
 use super::send_queue::DRAIN_MARKER;
 use super::{check_memlock, completion_error, device, discovery, settings};
 use crate::memory::{Access, KeyId, Span};
 use crate::os::poller::{Readiness, Watcher};
 use crate::queue::completion_queue::{CompletionQueue, Entry};
 use crate::queue::queue_pair::{
-    Arrival, Backend, Ending, Frame, Neighbour, Placement, QueuePairId, Started, Terms, Work,
+    Arrival, Backend, Ending, Frame, Neighbour, Placement, Plan, QueuePairId, Started, Terms, Work,
 };
 use crate::types::{
     Cause, Error, Failure, LinkInfo, Peer, Posted, Result, Transport, VerbsConfig, WorkStatus,
@@ -440,6 +440,11 @@ impl Backend for Verbs {
 
     fn has_more(&self) -> bool {
         self.front.is_some()
+    }
+
+    fn plan(&mut self, _: QueuePairId, memory: &Span, _: bool) -> Plan {
+        let in_place = memory.len() > MAX_COPIED_BYTES || self.registry.find(memory).is_some();
+        if in_place { Plan::Read } else { Plan::Stream }
     }
 
     fn start(&mut self, id: QueuePairId, work: &Work, cq: &mut CompletionQueue) -> Started {

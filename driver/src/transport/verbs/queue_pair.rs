@@ -140,10 +140,9 @@ impl QueuePair {
         if self.phase != Phase::Open || !self.transfers.has_room(&self.queue) {
             self.waiting.transfer = true;
             Started::Posted(Posted::NoCredit)
-        } else if self.transfers.add(work, key, &mut self.queue, registry) {
-            Started::Posted(Posted::InFlight)
         } else {
-            Started::Indirect
+            self.transfers.add(work, key, &self.queue, registry);
+            Started::Posted(Posted::InFlight)
         }
     }
 

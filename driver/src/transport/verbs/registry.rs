@@ -13,6 +13,14 @@ use super::registration::{Registration, Rights};
 use crate::memory::{Access, KeyId, Span};
 use crate::types::Result;
 
+/// Up to this size, memory that has no registration is copied through the pinned buffers.
+///
+/// UCX reckons 16 µs and 0.06 ns a byte for a registration, and 0.17 ns a byte for a copy. The two
+/// ends register one after the other before a byte moves, whereas their copies overlap each other
+/// and the wire. By those figures, registering pays from about 3 MiB at 200 Gbit/s, and never at
+/// 100 Gbit/s. Larger transfers are registered all the same, to leave the CPU and its cache alone.
+pub(super) const MAX_COPIED_BYTES: usize = 4 << 20;
+
 pub(super) struct Registry {
     device: Arc<Device>,
     /// Each region's end and registration, by its first address.

@@ -7,9 +7,10 @@ use std::time::Instant;
 
 use super::counter::Counts;
 use super::rig::{TIMEOUT, memory};
+use crate::transport::verbs::registry::MAX_COPIED_BYTES;
 use crate::{
-    Config, Endpoint, Event, Key, Lane, MemoryKind, Peer, Posted, Result, Secret, Span, Token,
-    Transport,
+    Access, Config, Endpoint, Event, Key, Lane, MemoryKind, Peer, Plan, Posted, Result, Secret,
+    Span, Token, Transport,
 };
 
 const MESSAGES: usize = 640;
@@ -116,9 +117,13 @@ fn cost(
     (0..steps).for_each(|_| step(&mut a, &mut b));
     println!("{steps} times {name}:\n  {:?}\n  {:?}", a.counts, b.counts);
     let counts = [a.counts, b.counts];
-    // Both ends are in this thread, so neither could help the other to drain.
-    [a, b].into_iter().for_each(|node| _ = node.endpoint.close(Some(Instant::now())));
+    close([a, b]);
     counts
+}
+
+/// Closes at once. Both ends are in this thread, so neither could help the other to drain.
+fn close(nodes: [Node; 2]) {
+    nodes.into_iter().for_each(|node| _ = node.endpoint.close(Some(Instant::now())));
 }
 
 fn round_trip(a: &mut Node, b: &mut Node, payload: &[u8]) {
@@ -218,24 +223,49 @@ fn a_rendezvous_between_regions_is_one_read_in_place() {
 
 #[test]
 #[ignore = "needs an RDMA device"]
-fn other_memory_is_registered_for_one_transfer_unless_a_copy_is_cheaper() {
-    for (len, in_place) in [(LARGE_BYTES, true), (8192, false)] {
-        let (from, into) = (memory(len, 7), memory(len, 0));
-        let name = format!("{len} bytes of other memory");
-        let [sender, receiver] = cost(&name, pair(), 2, |a, b| rendezvous(a, b, &from, &into));
-        let registrations = (sender.registrations, receiver.registrations);
-        assert_eq!(registrations, (2, if in_place { 2 } else { 0 }));
-        assert_eq!(receiver.last_read.0 == into.as_ptr() as usize, in_place);
+fn other_memory_is_streamed_unless_registering_pays() {
+    let (mut a, b) = pair();
+    let (region, plain) = (a.region(7), memory(MAX_COPIED_BYTES + 1, 7));
+    for is_blocking in [false, true] {
+        let mut plan = |memory: &Span| a.endpoint.plan(a.peer, memory, is_blocking);
+        for len in [64 << 10, LARGE_BYTES] {
+            assert_eq!(plan(&plain.slice(0..len)), Plan::Stream);
+            assert_eq!(plan(&region.slice(0..len)), Plan::Read);
+        }
+        assert_eq!(plan(&plain), Plan::Read);
+    }
+    close([a, b]);
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn a_read_or_write_of_other_memory_is_copied_unless_registering_pays() {
+    for len in [8192, 8193, 64 << 10, LARGE_BYTES + 1, MAX_COPIED_BYTES + 1] {
+        let (mut a, mut b) = pair();
+        let bytes = Vec::from_iter((0..len).map(|at| (at % 251) as u8));
+        let (from, into, peer) = (memory(len, 0), memory(len, 0), a.peer);
+        from.copy_from(0, &bytes);
+        let key = b.endpoint.export(memory(len, 0), Access::ReadWrite).unwrap();
+        a.counts = Counts::default();
+        a.post(&mut b, |endpoint, token| endpoint.write(peer, &key, 0, &from, token));
+        a.finish(&mut b);
+        a.post(&mut b, |endpoint, token| endpoint.read(peer, &key, 0, &into, token));
+        a.finish(&mut b);
+        let mut copy = vec![0; len];
+        into.copy_to(0, &mut copy);
+        assert!(copy == bytes, "{len} bytes");
+        assert_eq!(a.counts.registrations, if len > MAX_COPIED_BYTES { 2 } else { 0 });
+        close([a, b]);
     }
 }
 
 #[test]
 #[ignore = "needs an RDMA device"]
-fn memory_whose_region_has_gone_is_registered_anew() {
-    let (a, mut b) = pair();
-    let (from, into) = (memory(LARGE_BYTES, 7), memory(LARGE_BYTES, 0));
+fn the_registration_of_a_region_that_has_gone_is_not_used() {
+    let (mut a, mut b) = pair();
+    let (from, into) = (a.region(7), memory(LARGE_BYTES, 0));
     // SAFETY: the bytes are leaked, and the region is never used.
     drop(unsafe { b.endpoint.register(into.as_ptr(), into.len()) }.unwrap());
     let [_, receiver] = cost("1 MiB", (a, b), 1, |a, b| rendezvous(a, b, &from, &into));
-    assert_eq!(receiver.registrations, 1);
+    assert_eq!((receiver.registrations, receiver.transfers), (0, LARGE_BYTES / 8192));
 }

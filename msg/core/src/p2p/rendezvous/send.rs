@@ -220,7 +220,7 @@ impl RendezvousSender {
 /// it is gathered, when the driver plans a stream, and when there are too many keys.
 fn lend(net: &mut Net, peer: Peer, send: &Outgoing) -> Option<Key> {
     let ([only], driver) = (&send.pieces[..], net.driver_mut()) else { return None };
-    match driver.plan(peer, send.len, send.is_blocking) {
+    match driver.plan(peer, &only.span(), send.is_blocking) {
         Plan::Read => driver.lend(peer, only.span()).ok(),
         Plan::Stream => None,
     }
