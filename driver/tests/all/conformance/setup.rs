@@ -12,8 +12,17 @@ use crate::support::{Node, Watchdog, deliver, poll_all};
 /// After this long without an event, a case assumes that none will come.
 pub const QUIET: Duration = Duration::from_millis(100);
 
+/// Hosts whose endpoints all live in this process, on a real transport.
+pub trait Hosts: Sync {
+    fn open(&self, config: &Config, secret: &Secret) -> Endpoint;
+
+    /// Does to an endpoint what the death of its process would.
+    fn kill(&self, endpoint: &Endpoint);
+}
+
 pub struct Setup {
     pub transport: Transport,
+    pub hosts: Option<Box<dyn Hosts>>,
     adjust: fn(&mut Config, u32),
     opened: AtomicU32,
     network: Option<Network>,
@@ -30,13 +39,13 @@ pub struct Victim {
 
 enum Process {
     Real(Child),
-    Simulated(Network, Box<Node>),
+    This(Box<Node>),
 }
 
 impl Setup {
     pub fn real(transport: Transport, adjust: fn(&mut Config, u32)) -> Self {
         let opened = AtomicU32::new(0);
-        Self { transport, adjust, opened, network: None, _watchdog: Watchdog::start() }
+        Self { transport, hosts: None, adjust, opened, network: None, _watchdog: Watchdog::start() }
     }
 
     pub fn simulated(adjust: fn(&mut Settings)) -> Self {
@@ -60,9 +69,11 @@ impl Setup {
         // Relaxed: only a counter.
         (self.adjust)(&mut config, self.opened.fetch_add(1, Ordering::Relaxed));
         adjust(&mut config);
-        Node::new(match &self.network {
-            Some(network) => network.endpoint(&config),
-            None => Endpoint::open(&config, &Secret::new("conformance")).unwrap(),
+        let secret = Secret::new("conformance");
+        Node::new(match (&self.network, &self.hosts) {
+            (Some(network), _) => network.endpoint(&config),
+            (_, Some(hosts)) => hosts.open(&config, &secret),
+            _ => Endpoint::open(&config, &secret).unwrap(),
         })
     }
 
@@ -115,15 +126,11 @@ impl Setup {
             node.flush();
             peer
         };
-        if let Some(network) = &self.network {
+        if self.network.is_some() || self.hosts.is_some() {
             let (mut me, parent) = (Box::new(self.node()), node.endpoint.address().clone());
             let (mut output, mut peer) = (Vec::new(), None);
             self.together(|| output = act(&mut me, &parent), || peer = Some(greet(node)));
-            return Victim {
-                peer: peer.unwrap(),
-                output,
-                process: Process::Simulated(network.clone(), me),
-            };
+            return Victim { peer: peer.unwrap(), output, process: Process::This(me) };
         }
         if let Some(parent) = child::role() {
             let mut me = self.node();
@@ -140,9 +147,10 @@ impl Setup {
     }
 
     pub fn kill(&self, victim: &mut Victim) {
-        match &mut victim.process {
-            Process::Real(child) => child.kill(),
-            Process::Simulated(network, node) => {
+        match (&mut victim.process, &self.network) {
+            (Process::Real(child), _) => child.kill(),
+            (Process::This(node), None) => self.hosts.as_ref().unwrap().kill(&node.endpoint),
+            (Process::This(node), Some(network)) => {
                 let number = network.number(node.endpoint.address()).unwrap();
                 network.inject(When::Now, Fault::Kill(number));
             }

@@ -1,0 +1,8 @@
+//! The verbs transport on the stand-in for libibverbs, in one binary so that it links once.
+#![cfg(standin)]
+
+mod conformance;
+mod rig;
+#[allow(dead_code, unused_imports, reason = "the driver's own tests use the rest")]
+#[path = "../../../driver/tests/all/support/mod.rs"]
+mod support;
