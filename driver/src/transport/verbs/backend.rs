@@ -160,10 +160,11 @@ impl Verbs {
                 .receive_queue
                 .as_ref()
                 .and_then(|receive_queue| receive_queue.slot(request));
-            let Some((slot, start)) = slot else { return };
+            let Some((slot, start)) = slot else { return self.qp_set.on_last_receive(queue_pair) };
             self.front = qp.and_then(|id| self.on_receive(id, start, outcome, cq));
             match (qp, &self.front) {
                 (Some(id), Some(_)) => self.held = Some((slot, id)),
+                (None, _) if !self.qp_set.strays_hold_slots() => {}
                 _ => self.free(slot, cq),
             }
             return;
@@ -284,12 +285,7 @@ impl Verbs {
                     self.qp_set.fail(id, Failure::new(cause, format!("{}: {why}", self.port)), cq);
                 }
             }
-            DeviceEvent::LastReceive(queue_pair) => {
-                if let Some(id) = self.qp_set.find(queue_pair) {
-                    self.qp_set.member(id).teardown.took_last_receive = true;
-                    self.qp_set.step(id);
-                }
-            }
+            DeviceEvent::LastReceive(queue_pair) => self.qp_set.on_last_receive(queue_pair),
             DeviceEvent::Port(number, what) if number == self.port.number => {
                 self.port_changed = true;
                 cq.push_back(Entry::Notice(format!("{}: {what}", self.port)));

@@ -1,4 +1,4 @@
-//! The verbs back end: reliable-connected queue pairs on one shared receive queue.
+//! The verbs back end: reliable-connected queue pairs that share their receive slots.
 //!
 //! The endpoint calls `backend`, which keeps a `qp_set`. Each `queue_pair` in that set has a
 //! `send_queue`, its `transfers` and a `teardown`. All share the `receive_queue` and the

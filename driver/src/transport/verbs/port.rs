@@ -66,8 +66,8 @@ impl Port {
         let subject = &format!("{} port {number}", device.name);
         let wrong = |why, advice| Refusal::of_setting(subject, why, advice);
         let limits = &device.limits;
-        if device.is_iwarp || limits.max_srq == 0 {
-            let why = "it has no reliable connections on a shared receive queue, or is iWARP";
+        if device.is_iwarp {
+            let why = "it is an iWARP card";
             return Err(Refusal::new(subject, why, "use the tcp transport on this card"));
         }
         if number > limits.phys_port_cnt {

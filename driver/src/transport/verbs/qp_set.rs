@@ -87,12 +87,16 @@ impl QpSet {
             Some(receive_queue) => receive_queue,
             none => none.insert(ReceiveQueue::new(&port.device)?),
         };
+        let slots = credit_limit.slots();
         let (reservation, queue) =
-            self.completions.reserve(depth as usize + credit_limit.slots())?;
-        // SAFETY: both queues are on this device, and `members` is dropped before them.
-        let pair = unsafe { RawQp::new(port, depth, queue, receive_queue.queue()) }
-            .and_then(|pair| receive_queue.reserve(credit_limit.slots()).map(|()| pair))
-            .inspect_err(|_| self.completions.cancel(reservation))?;
+            self.completions.reserve(depth as usize + receive_queue.max_completions(slots))?;
+        // SAFETY: both queues are on this device, and `members` is dropped before them. `remove`
+        // cancels the slots before it destroys the queue pair.
+        let pair = unsafe {
+            RawQp::new(port, depth, queue, receive_queue.queue())
+                .and_then(|pair| receive_queue.reserve(pair.as_ptr(), slots).map(|()| pair))
+        };
+        let pair = pair.inspect_err(|_| self.completions.cancel(reservation))?;
         let own = QpInfo::new(port, pair.number, credit_limit);
         let qp = QueuePair::new(peer, SendQueue::new(pair, depth, bounce), own);
         let id = self.members.insert(Member { qp, teardown: Teardown::default(), reservation })
@@ -104,21 +108,29 @@ impl QpSet {
     /// Halts a queue pair. Its first failure goes to the endpoint's completion queue.
     #[cold]
     pub fn fail(&mut self, id: QueuePairId, failure: Failure, cq: &mut CompletionQueue) {
+        self.halt(id);
         let Member { qp, teardown, .. } = self.member(id);
-        qp.halt();
         if teardown.fail(&failure) {
             cq.push_back(Entry::Broken(qp.peer, failure));
         }
     }
 
+    /// Posts neither requests nor receives to a queue pair from here on.
+    fn halt(&mut self, id: QueuePairId) {
+        let qp = &mut self.members[id as usize].qp;
+        qp.halt();
+        self.receive_queue.iter_mut().for_each(|queue| queue.halt(qp.queue.pair.as_ptr()));
+    }
+
     /// Stops a queue pair and starts its teardown, unless that has been done.
     pub fn end(&mut self, id: QueuePairId, failure: &Failure) {
-        let Member { qp, teardown, .. } = self.member(id);
-        if !teardown.end(failure, Instant::now()) {
+        if !self.member(id).teardown.end(failure, Instant::now()) {
             return;
         }
-        qp.halt();
-        if qp.queue.pair.stop().is_err() {
+        self.halt(id);
+        let pair = &self.members[id as usize].qp.queue.pair;
+        let mark = |queue: &mut ReceiveQueue| queue.post_drain_marker(pair.as_ptr());
+        if pair.stop().and_then(|()| self.receive_queue.as_mut().map_or(Ok(()), mark)).is_err() {
             self.give_up(id);
         }
         self.ending.push(id);
@@ -126,6 +138,22 @@ impl QpSet {
             self.set_timer(LAST_RECEIVE_TIMEOUT);
         }
         self.step(id);
+    }
+
+    /// Notes that a stopped queue pair will complete no further receive.
+    #[cold]
+    pub fn on_last_receive(&mut self, queue_pair: u32) {
+        if let Some(id) = self.find(queue_pair) {
+            self.member(id).teardown.took_last_receive = true;
+            self.step(id);
+        }
+    }
+
+    /// Whether a receive of a destroyed queue pair still holds its slot. The slots of a queue
+    /// pair's own queue were all taken back with it.
+    #[cold]
+    pub fn strays_hold_slots(&self) -> bool {
+        self.receive_queue.as_ref().is_some_and(ReceiveQueue::is_shared)
     }
 
     /// Takes the next step of a queue pair's teardown, if one is due.
@@ -158,9 +186,9 @@ impl QpSet {
         self.by_queue_pair.remove(&qp.own.queue_pair);
         self.last_found = None;
         self.completions.cancel(reservation);
-        self.receive_queue
-            .iter_mut()
-            .for_each(|receive_queue| receive_queue.cancel(qp.own.credit_limit.slots()));
+        if let Some(receive_queue) = &mut self.receive_queue {
+            receive_queue.cancel(qp.queue.pair.as_ptr(), qp.own.credit_limit.slots());
+        }
         self.given_up.retain(|&other| other != id);
         self.ending.retain(|&other| other != id);
         if self.ending.is_empty() {

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use super::device::Device;
 use super::port::Port;
 use super::qp_info::QpInfo;
+use super::receive_queue::OWN_DEPTH;
 use super::registration::Rights;
 use super::settings;
 use super::sys::{self, ibv_qp_attr_mask as Mask, ibv_qp_state as State};
@@ -33,6 +34,8 @@ pub(super) struct RawQp {
 unsafe impl Send for RawQp {}
 
 impl RawQp {
+    /// With a null `receives`, the queue pair gets a receive queue of its own.
+    ///
     /// # Safety
     /// Both queues belong to the port's device and outlive the queue pair.
     pub unsafe fn new(
@@ -50,6 +53,9 @@ impl RawQp {
                 init.qp_type = sys::ibv_qp_type::IBV_QPT_RC;
                 (init.cap.max_send_wr, init.cap.max_send_sge) = (depth, 1);
                 init.cap.max_inline_data = inline as u32;
+                if receives.is_null() {
+                    (init.cap.max_recv_wr, init.cap.max_recv_sge) = (OWN_DEPTH as u32, 1);
+                }
                 let raw = sys::created(sys::ibv_create_qp(device.domain(), &mut init))?;
                 io::Result::Ok((raw, init.cap.max_inline_data as usize))
             }

@@ -1,13 +1,19 @@
-//! The shared receive queue and its slots.
+//! The receive slots, and the queues that they are posted to.
 //!
 //! Each queue pair reserves all the slots that its peer may fill, so no peer can take another's.
 //! The set of slots grows when a reservation needs more, and freed reservations are reused.
+//!
+//! All slots go to one shared receive queue if the card has that. Otherwise each slot belongs to one
+//! queue pair and goes to its queue. Only reposting a batch tells the two apart.
 
 use std::io;
 use std::mem::MaybeUninit;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
+
+use super::credit_limit::CreditLimit;
 use super::device::Device;
 use super::frame::{MAX_FRAME_BYTES, SLOT_BYTES};
 use super::registration::Pinned;
@@ -16,75 +22,158 @@ use crate::types::{Error, ErrorKind, Result};
 
 /// Set in the id of every receive, and of no other request.
 pub(super) const RECEIVE: u64 = 1 << 63;
-/// Drained slots are posted this many at a time. As many slots stay unreserved, so that a slot's
-/// credit can be returned before the slot is posted again.
+/// The id of the last receive on a stopped queue pair's own queue. It names no slot.
+const DRAIN_MARKER: u64 = RECEIVE | u32::MAX as u64;
+/// Drained slots are posted this many at a time. Each queue has as many slots unreserved, so that a
+/// slot's credit can be returned before the slot is posted again.
 pub(super) const SPARE_SLOTS: usize = 16;
+/// The depth of a queue pair's own receive queue: its slots, and the drain marker.
+pub(super) const OWN_DEPTH: usize = CreditLimit::FULL.slots() + SPARE_SLOTS + 1;
 const MAX_SLOTS: i32 = 32767;
 /// What an entry of the queue pins on common cards.
 const ENTRY_BYTES: usize = 32;
 
-/// The queue must outlive the queue pairs that use it.
+enum Queues {
+    Shared { queue: NonNull<sys::ibv_srq>, max_slots: usize, reserved: usize },
+    Own(OwnQueues),
+}
+
+/// Which slot belongs to which queue pair, on a card without a shared receive queue.
+#[derive(Default)]
+struct OwnQueues {
+    /// Where each slot is posted again. Null if the slot has no queue pair, or a stopped one.
+    targets: Vec<*mut sys::ibv_qp>,
+    by_queue_pair: FxHashMap<*mut sys::ibv_qp, Vec<u32>>,
+    unused: Vec<u32>,
+}
+
+/// It must outlive the queue pairs that use it.
 pub(super) struct ReceiveQueue {
-    queue: NonNull<sys::ibv_srq>,
-    max_slots: usize,
+    queues: Queues,
     /// The address and local key of each slot.
     slots: Vec<(*mut u8, u32)>,
-    reserved: usize,
     drained: Vec<u32>,
     memory: Vec<Pinned>,
     device: Arc<Device>,
 }
 
-// SAFETY: the queue is tied to no thread, and the slots lie in `memory`.
+// SAFETY: the queues are tied to no thread, and the slots lie in `memory`.
 unsafe impl Send for ReceiveQueue {}
 
 impl ReceiveQueue {
     pub fn new(device: &Arc<Device>) -> Result<Self> {
-        let max_slots = device.limits.max_srq_wr.min(MAX_SLOTS) as usize;
-        let mut attributes = sys::ibv_srq_init_attr {
-            srq_context: ptr::null_mut(),
-            attr: sys::ibv_srq_attr { max_wr: max_slots as u32, max_sge: 1, srq_limit: 0 },
+        let queues = match device.limits.max_srq {
+            0 => Queues::Own(OwnQueues::default()),
+            _ => create_shared(device)?,
         };
-        // SAFETY: the domain outlives the queue.
-        let queue = sys::created(unsafe { sys::ibv_create_srq(device.domain(), &mut attributes) })
-            .map_err(|why| {
-                device.refusal("create a receive queue", max_slots * ENTRY_BYTES, why)
-            })?;
         let (slots, memory, device) = (Vec::new(), Vec::new(), device.clone());
-        let drained = Vec::with_capacity(SPARE_SLOTS);
-        Ok(Self { queue, max_slots, slots, reserved: 0, drained, memory, device })
+        Ok(Self { queues, slots, drained: Vec::with_capacity(SPARE_SLOTS), memory, device })
     }
 
+    /// The shared queue, or null if each queue pair needs its own.
     pub fn queue(&self) -> *mut sys::ibv_srq {
-        self.queue.as_ptr()
+        match self.queues {
+            Queues::Shared { queue, .. } => queue.as_ptr(),
+            Queues::Own(_) => ptr::null_mut(),
+        }
     }
 
-    /// Makes sure that `slots` more receives are posted than the present queue pairs can fill.
-    pub fn reserve(&mut self, slots: usize) -> Result<()> {
-        let needed = self.reserved + slots + SPARE_SLOTS;
-        if needed > self.max_slots {
-            let (name, max) = (&self.device.name, self.max_slots);
-            let why = format!("all {max} receive slots of {name} are reserved; remove some peers");
-            return Err(ErrorKind::Limit(why).into());
-        }
-        if needed > self.slots.len() {
-            let pinned = Pinned::new(&self.device, (needed - self.slots.len()) * SLOT_BYTES)?;
-            let (start, key) = (pinned.memory.as_ptr(), pinned.registration.local_key);
-            self.memory.push(pinned);
-            for (index, slot) in (self.slots.len()..needed).enumerate() {
-                self.slots.push((start.wrapping_add(index * SLOT_BYTES), key));
-                self.free(slot as u32).map_err(|why| Error::os("post receives", why))?;
+    pub fn is_shared(&self) -> bool {
+        matches!(self.queues, Queues::Shared { .. })
+    }
+
+    /// The most receive completions of a queue pair that reserves `slots`. Stopping it flushes all
+    /// of its own queue.
+    pub fn max_completions(&self, slots: usize) -> usize {
+        if self.is_shared() { slots } else { slots + SPARE_SLOTS + 1 }
+    }
+
+    /// Makes sure that `slots` receives are posted for a new queue pair alone.
+    ///
+    /// # Safety
+    /// `pair` was made with [`ReceiveQueue::queue`]. If this succeeds, `pair` lives until
+    /// [`ReceiveQueue::cancel`], or until no other method is called.
+    pub unsafe fn reserve(&mut self, pair: *mut sys::ibv_qp, slots: usize) -> Result<()> {
+        let refused = |why| Error::os("post receives", why);
+        let missing = match &self.queues {
+            &Queues::Shared { max_slots: max, reserved, .. } => {
+                let (name, needed) = (&self.device.name, reserved + slots + SPARE_SLOTS);
+                if needed > max {
+                    let why =
+                        format!("all {max} receive slots of {name} are reserved; remove some peers");
+                    return Err(ErrorKind::Limit(why).into());
+                }
+                needed.saturating_sub(self.slots.len())
             }
+            Queues::Own(own) => (slots + SPARE_SLOTS).saturating_sub(own.unused.len()),
+        };
+        let mut added = self.add_slots(missing)?;
+        let Queues::Own(own) = &mut self.queues else {
+            added.try_for_each(|slot| self.free(slot)).map_err(refused)?;
+            if let Queues::Shared { reserved, .. } = &mut self.queues {
+                *reserved += slots;
+            }
+            return Ok(());
+        };
+        own.targets.resize(self.slots.len(), ptr::null_mut());
+        own.unused.extend(added);
+        let keep = own.unused.len() - slots - SPARE_SLOTS;
+        for batch in own.unused[keep..].chunks(SPARE_SLOTS) {
+            // SAFETY: the queue pair lives, and nobody uses these slots. After a failure it is
+            // destroyed before it is connected, so the card fills none of them.
+            unsafe { post_chain(&self.slots, batch, |chain| post_own(pair, chain)) }
+                .map_err(refused)?;
         }
-        self.reserved += slots;
+        let taken = own.unused.split_off(keep);
+        taken.iter().for_each(|&slot| own.targets[slot as usize] = pair);
+        own.by_queue_pair.insert(pair, taken);
         Ok(())
     }
 
-    pub fn cancel(&mut self, slots: usize) {
-        self.reserved -= slots;
+    fn add_slots(&mut self, count: usize) -> Result<std::ops::Range<u32>> {
+        let first = self.slots.len() as u32;
+        if count > 0 {
+            let pinned = Pinned::new(&self.device, count * SLOT_BYTES)?;
+            let (start, key) = (pinned.memory.as_ptr(), pinned.registration.local_key);
+            self.memory.push(pinned);
+            self.slots.extend((0..count).map(|index| (start.wrapping_add(index * SLOT_BYTES), key)));
+        }
+        Ok(first..self.slots.len() as u32)
     }
 
-    /// The slot that a receive with this id filled, and its first byte.
+    /// Posts no more slots to a queue pair that has failed, since it would flush them for ever.
+    pub fn halt(&mut self, pair: *mut sys::ibv_qp) {
+        if let Queues::Own(OwnQueues { targets, by_queue_pair, .. }) = &mut self.queues {
+            let slots = by_queue_pair.get(&pair).into_iter().flatten();
+            slots.for_each(|&slot| targets[slot as usize] = ptr::null_mut());
+        }
+    }
+
+    /// If a queue pair has its own queue, posts a receive that is flushed behind all the others.
+    /// Call this once, after the queue pair has been stopped.
+    pub fn post_drain_marker(&mut self, pair: *mut sys::ibv_qp) -> io::Result<()> {
+        if !matches!(&self.queues, Queues::Own(own) if own.by_queue_pair.contains_key(&pair)) {
+            return Ok(());
+        }
+        let (next, sg_list) = (ptr::null_mut(), ptr::null_mut());
+        let mut marker = sys::ibv_recv_wr { wr_id: DRAIN_MARKER, next, sg_list, num_sge: 0 };
+        // SAFETY: a queue pair lives while it has slots, and the receive has no memory.
+        unsafe { post_own(pair, &mut marker) }
+    }
+
+    /// Frees a reservation. The queue pair must be destroyed before the next one is made.
+    pub fn cancel(&mut self, pair: *mut sys::ibv_qp, slots: usize) {
+        self.halt(pair);
+        match &mut self.queues {
+            Queues::Shared { reserved, .. } => *reserved -= slots,
+            Queues::Own(own) => {
+                self.drained.retain(|&slot| !own.targets[slot as usize].is_null());
+                own.unused.extend(own.by_queue_pair.remove(&pair).into_iter().flatten());
+            }
+        }
+    }
+
+    /// The slot that a receive with this id filled, and its first byte. `None` for a drain marker.
     #[inline]
     pub fn slot(&self, id: u64) -> Option<(u32, *const u8)> {
         self.slots.get(id as u32 as usize).map(|&(start, _)| (id as u32, start.cast_const()))
@@ -101,28 +190,87 @@ impl ReceiveQueue {
     fn post(&mut self) -> io::Result<()> {
         #[cfg(test)]
         super::tests::count(|counts| counts.refills += 1);
-        let mut chain = MaybeUninit::<[(sys::ibv_recv_wr, sys::ibv_sge); SPARE_SLOTS]>::uninit();
-        let chain = chain.as_mut_ptr().cast::<(sys::ibv_recv_wr, sys::ibv_sge)>();
-        let mut next = ptr::null_mut();
-        for (index, slot) in self.drained.drain(..).enumerate().rev() {
-            let (start, lkey) = self.slots[slot as usize];
-            let memory = sys::ibv_sge { addr: start as u64, length: MAX_FRAME_BYTES as u32, lkey };
-            // SAFETY: `free` lets no more slots gather than the chain holds.
-            unsafe {
-                let entry = chain.add(index);
-                let (wr_id, sg_list) = (RECEIVE | u64::from(slot), &raw mut (*entry).1);
-                entry.write((sys::ibv_recv_wr { wr_id, next, sg_list, num_sge: 1 }, memory));
-                next = &raw mut (*entry).0;
+        let posted = match &self.queues {
+            // SAFETY: the queue lives, and nobody uses a drained slot.
+            Queues::Shared { queue, .. } => unsafe {
+                post_chain(&self.slots, &self.drained, |chain| {
+                    sys::checked(sys::ibv_post_srq_recv(queue.as_ptr(), chain, &mut ptr::null_mut()))
+                })
+            },
+            Queues::Own(own) => own.post(&self.slots, &self.drained),
+        };
+        self.drained.clear();
+        posted
+    }
+}
+
+impl OwnQueues {
+    #[inline(never)]
+    fn post(&self, slots: &[(*mut u8, u32)], drained: &[u32]) -> io::Result<()> {
+        let target = |slot: &u32| self.targets[*slot as usize];
+        for run in drained.chunk_by(|a, b| target(a) == target(b)) {
+            let pair = target(&run[0]);
+            if !pair.is_null() {
+                // SAFETY: a target lives, and nobody uses a drained slot.
+                unsafe { post_chain(slots, run, |chain| post_own(pair, chain)) }?;
             }
         }
-        // SAFETY: the chain is complete, and its slots are registered and used by nobody.
-        sys::checked(unsafe { sys::ibv_post_srq_recv(self.queue(), next, &mut ptr::null_mut()) })
+        Ok(())
     }
+}
+
+fn create_shared(device: &Device) -> Result<Queues> {
+    let max_slots = device.limits.max_srq_wr.min(MAX_SLOTS) as usize;
+    let mut attributes = sys::ibv_srq_init_attr {
+        srq_context: ptr::null_mut(),
+        attr: sys::ibv_srq_attr { max_wr: max_slots as u32, max_sge: 1, srq_limit: 0 },
+    };
+    // SAFETY: the domain outlives the queue.
+    let queue = sys::created(unsafe { sys::ibv_create_srq(device.domain(), &mut attributes) })
+        .map_err(|why| device.refusal("create a receive queue", max_slots * ENTRY_BYTES, why))?;
+    Ok(Queues::Shared { queue, max_slots, reserved: 0 })
+}
+
+/// Passes `post` one chain of receives for a `batch` of at most [`SPARE_SLOTS`].
+///
+/// # Safety
+/// Nobody uses the slots of the batch.
+#[inline(always)]
+unsafe fn post_chain(
+    slots: &[(*mut u8, u32)],
+    batch: &[u32],
+    post: impl FnOnce(*mut sys::ibv_recv_wr) -> io::Result<()>,
+) -> io::Result<()> {
+    assert!(batch.len() <= SPARE_SLOTS);
+    let mut chain = MaybeUninit::<[(sys::ibv_recv_wr, sys::ibv_sge); SPARE_SLOTS]>::uninit();
+    let chain = chain.as_mut_ptr().cast::<(sys::ibv_recv_wr, sys::ibv_sge)>();
+    let mut next = ptr::null_mut();
+    for (index, &slot) in batch.iter().enumerate().rev() {
+        let (start, lkey) = slots[slot as usize];
+        let memory = sys::ibv_sge { addr: start as u64, length: MAX_FRAME_BYTES as u32, lkey };
+        // SAFETY: the chain has room, as asserted.
+        unsafe {
+            let entry = chain.add(index);
+            let (wr_id, sg_list) = (RECEIVE | u64::from(slot), &raw mut (*entry).1);
+            entry.write((sys::ibv_recv_wr { wr_id, next, sg_list, num_sge: 1 }, memory));
+            next = &raw mut (*entry).0;
+        }
+    }
+    post(next)
+}
+
+/// # Safety
+/// The queue pair lives, and the card may write to the memory of the chain.
+unsafe fn post_own(pair: *mut sys::ibv_qp, chain: *mut sys::ibv_recv_wr) -> io::Result<()> {
+    // SAFETY: the caller's promise.
+    sys::checked(unsafe { sys::ibv_post_recv(pair, chain, &mut ptr::null_mut()) })
 }
 
 impl Drop for ReceiveQueue {
     fn drop(&mut self) {
-        // SAFETY: `self` owns the queue, and no queue pair is left.
-        sys::destroyed("receive queue", unsafe { sys::ibv_destroy_srq(self.queue()) });
+        if let Queues::Shared { queue, .. } = self.queues {
+            // SAFETY: `self` owns the queue, and no queue pair is left.
+            sys::destroyed("receive queue", unsafe { sys::ibv_destroy_srq(queue.as_ptr()) });
+        }
     }
 }

@@ -1,9 +1,10 @@
 //! The steps by which a queue pair is taken down, and the failure that it reports. No I/O.
 //!
-//! Destroying a queue pair on a shared receive queue would make the card drop its completions, and
-//! with them messages and slots. So the queue pair is stopped first. When the card reports that it
-//! has taken its last receive, a *drain marker* is posted. That request is flushed behind all the
-//! others, and once it completes the queue pair can be destroyed.
+//! Destroying a queue pair would make the card drop its completions, and with them messages and
+//! slots. So the queue pair is stopped first. When it has taken its last receive, a *drain marker*
+//! is posted. That request is flushed behind all the others, and once it completes the queue pair
+//! can be destroyed. On a shared receive queue, an event reports the last receive. A queue pair's
+//! own receive queue gets a drain marker too.
 
 use std::time::{Duration, Instant};
 

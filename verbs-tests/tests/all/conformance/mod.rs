@@ -62,3 +62,9 @@ mod full {
 
     real_cases!([] setup(Model::full(), |_, _| {}));
 }
+
+mod basic {
+    use super::*;
+
+    real_cases!([] setup(Model::basic(), |config, _| config.verbs.queue_depth = 16));
+}
