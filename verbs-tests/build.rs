@@ -8,6 +8,7 @@ use std::{env, fs};
 
 fn main() {
     println!("cargo::rerun-if-changed=standin");
+    println!("cargo::rerun-if-changed=tests/rules.c");
     println!("cargo::rustc-check-cfg=cfg(standin)");
     if env::var_os("CARGO_FEATURE_VERBS").is_some() {
         return;
@@ -25,9 +26,12 @@ fn main() {
     let flags = ["-shared", "-fPIC", "-pthread", "-Wl,-soname,libibverbs.so.1,-Bsymbolic"];
     run(compiler().args(flags).args(sources), &library);
 
+    let rpath = format!("-Wl,-rpath,{}", folder.display());
+    run(compiler().arg("tests/rules.c").arg(&library).arg(&rpath), &folder.join("rules"));
+
     // No search path for the linker: Cargo would give it to every test of the workspace.
     println!("cargo::rustc-link-arg={}", library.display());
-    println!("cargo::rustc-link-arg=-Wl,-rpath,{}", folder.display());
+    println!("cargo::rustc-link-arg={rpath}");
     println!("cargo::rustc-cfg=standin");
 }
 

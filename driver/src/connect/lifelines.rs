@@ -2,11 +2,13 @@
 //! and passes shared memory between neighbours.
 
 use std::os::fd::BorrowedFd;
+use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 use rustix::io::Errno;
 
 use super::channel::{Connection, Disconnect};
+use super::timers::Deadlines;
 use super::wire::{Binding, Message};
 use crate::link::host::{Farewell, LinkTable};
 use crate::memory::KeyId;
@@ -17,6 +19,9 @@ use crate::types::{Cause, Error, Failure, Peer, Result, Transport};
 
 /// This is more than a socket's buffer holds, so only a flood reaches the limit.
 const MAX_FRAMES_PER_POLL: usize = 4096;
+/// How long a peer that neither answers a farewell nor dies may keep a failure from being reported.
+/// The kernel needs far less to close the descriptors of a dead process.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
 
 struct Lifeline {
     peer: Peer,
@@ -25,17 +30,21 @@ struct Lifeline {
     unattached: Option<Route>,
     /// Why the link ended, once that is known.
     failure: Option<Failure>,
+    /// Why the link ends unless the peer turns out to have crashed. It has been sent its farewell.
+    unless_crashed: Option<Failure>,
 }
 
 pub(super) struct Lifelines {
     /// Indexed by [`Peer::index`], which is also each socket's key in the poller.
     by_peer: FxHashMap<usize, Box<Lifeline>>,
+    /// When each lifeline stops waiting for the answer to its farewell.
+    deadlines: Deadlines,
     watcher: Watcher,
 }
 
 impl Lifelines {
     pub fn new(watcher: Watcher) -> Self {
-        Self { by_peer: FxHashMap::default(), watcher }
+        Self { by_peer: FxHashMap::default(), deadlines: Deadlines::default(), watcher }
     }
 
     pub fn len(&self) -> usize {
@@ -56,7 +65,13 @@ impl Lifelines {
         }
         self.by_peer.insert(
             peer.index(),
-            Box::new(Lifeline { peer, connection, unattached, failure: None }),
+            Box::new(Lifeline {
+                peer,
+                connection,
+                unattached,
+                failure: None,
+                unless_crashed: None,
+            }),
         );
     }
 
@@ -73,7 +88,27 @@ impl Lifelines {
         if lifeline.failure.is_none() {
             lifeline.failure = lifeline.read(cq);
         }
+        if lifeline.failure.is_none() && lifeline.unless_crashed.is_some() {
+            let is_overdue = self.deadlines.is_due(key, Instant::now());
+            lifeline.failure = lifeline.unless_crashed.clone().filter(|_| is_overdue);
+        }
         Some((lifeline.peer, lifeline.failure.clone()?))
+    }
+
+    /// Sends the farewell but keeps listening: a live peer answers with its own at its next poll,
+    /// and a dead one's socket closes. Returns `false` if the peer has no lifeline.
+    pub fn check_for_crash(&mut self, peer: Peer, failure: &Failure) -> bool {
+        let Some(lifeline) = self.get(peer).filter(|it| it.peer == peer) else { return false };
+        if lifeline.unless_crashed.replace(failure.clone()).is_none() {
+            // If the socket has closed already, the next read says how.
+            let _ = lifeline.connection.send(&Message::Farewell(Farewell::CutOff), &[]);
+            self.deadlines.set(peer.index(), Some(Instant::now() + ANSWER_TIMEOUT));
+        }
+        true
+    }
+
+    pub fn deadlines(&self) -> &Deadlines {
+        &self.deadlines
     }
 
     pub fn share(&mut self, peer: Peer, id: KeyId, memory: BorrowedFd<'_>) -> Result<bool> {
@@ -90,7 +125,9 @@ impl Lifelines {
     }
 
     pub fn hang_up(&mut self, peer: Peer, farewell: Farewell) {
-        if let Some(lifeline) = self.by_peer.remove(&peer.index()) {
+        self.deadlines.set(peer.index(), None);
+        let lifeline = self.by_peer.remove(&peer.index());
+        if let Some(lifeline) = lifeline.filter(|lifeline| lifeline.unless_crashed.is_none()) {
             lifeline.connection.close_with(&Message::Farewell(farewell));
         }
     }
@@ -126,8 +163,10 @@ impl Lifeline {
                 }
                 Ok(_) => (Cause::Protocol, "it sent a frame that this link does not take".into()),
                 // A crashed peer sends a reset only if it had unread input. That can only be the
-                // `Accept`, so after the data stream is attached, a reset means a lost host.
-                Err(Disconnect::Reset) if self.unattached.is_none() => {
+                // `Accept` or a farewell, so at other times a reset means a lost host.
+                Err(Disconnect::Reset)
+                    if self.unattached.is_none() && self.unless_crashed.is_none() =>
+                {
                     (Cause::Unreachable, "its host has given the connection up".into())
                 }
                 Err(Disconnect::Closed | Disconnect::Reset | Disconnect::Exited) => {
@@ -141,7 +180,8 @@ impl Lifeline {
             // Keep the socket readable, so the next poll reports the failure even if this caller
             // ignores it.
             self.connection.channel.stop_reading();
-            return Some(Failure::new(cause, detail));
+            let held = self.unless_crashed.clone().filter(|_| cause != Cause::Crashed);
+            return Some(held.unwrap_or_else(|| Failure::new(cause, detail)));
         }
         None
     }

@@ -64,6 +64,10 @@ impl ConnectionManager {
         &self.deadlines
     }
 
+    pub fn lifeline_deadlines(&self) -> &Deadlines {
+        self.lifelines.deadlines()
+    }
+
     pub fn is_dialing(&self) -> bool {
         !self.dials.is_empty()
     }

@@ -40,7 +40,7 @@ use crate::memory::KeyId;
 use crate::os::interfaces;
 use crate::os::poller::{FULL_BATCH, Poller, Readiness};
 use crate::queue::completion_queue::Entry;
-use crate::types::{Address, Config, Error, Peer, Reach, Result, Secret, Transport};
+use crate::types::{Address, Config, Error, Failure, Peer, Reach, Result, Secret, Transport};
 
 // The owner ids of this module's descriptors in the poller. Back ends count up from 0.
 const TIMER: u32 = u32::MAX;
@@ -140,9 +140,13 @@ fn listening_plan(
 
 impl Bootstrap {
     fn next_due(&self) -> Option<Instant> {
-        let handshakes =
-            [self.incoming.deadlines(), self.manager.deadlines()].map(|all| all.next());
-        handshakes.into_iter().chain([self.alarm, self.listeners.paused_until()]).flatten().min()
+        let sockets = [
+            self.incoming.deadlines(),
+            self.manager.deadlines(),
+            self.manager.lifeline_deadlines(),
+        ]
+        .map(|all| all.next());
+        sockets.into_iter().chain([self.alarm, self.listeners.paused_until()]).flatten().min()
     }
 
     /// Waits once and handles the ready descriptors. Returns their number.
@@ -198,6 +202,9 @@ impl Bootstrap {
         }
         for key in self.manager.deadlines().due(now) {
             self.manager.advance(key, table);
+        }
+        for key in self.manager.lifeline_deadlines().due(now) {
+            self.manager.read_lifeline(key, table);
         }
         if self.listeners.paused_until().is_some_and(|until| until <= now) {
             self.listeners.pause_until(None);
@@ -287,6 +294,10 @@ impl Host for Bootstrap {
 
     fn hang_up(&mut self, peer: Peer, farewell: Farewell, table: &mut LinkTable) {
         self.manager.hang_up(peer, farewell, table);
+    }
+
+    fn check_for_crash(&mut self, peer: Peer, failure: &Failure) -> bool {
+        self.manager.lifelines().check_for_crash(peer, failure)
     }
 
     fn stop_listening(&mut self, _: &mut LinkTable) {

@@ -114,8 +114,8 @@ impl Endpoint {
         self.progress.links.table.peers.get(peer)?.info.as_deref()
     }
 
-    /// A peer that is this endpoint itself, reached through its card, if it has one. Atomic
-    /// updates through it are atomic with those of real peers.
+    /// A peer that is this endpoint itself, reached through its card, if it has one with atomics.
+    /// Atomic updates through it are atomic with those of real peers.
     pub fn loopback(&mut self) -> Result<Option<Peer>> {
         self.progress.links.loopback()
     }

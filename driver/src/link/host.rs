@@ -10,7 +10,7 @@ use crate::memory::KeyId;
 use crate::queue::completion_queue::{CompletionQueue, Entry};
 use crate::queue::queue_pair::Route;
 use crate::transport::AnyBackend;
-use crate::types::{Address, LinkInfo, Peer, Result};
+use crate::types::{Address, Failure, LinkInfo, Peer, Result};
 
 /// An endpoint's peers, the back ends that carry their links, and the completion queue.
 pub(crate) struct LinkTable {
@@ -95,6 +95,13 @@ pub(crate) trait Host: Send {
     /// Drops all that the host holds for a peer that is dialing or up. The peer's state keeps the
     /// peer from connecting again.
     fn hang_up(&mut self, peer: Peer, farewell: Farewell, table: &mut LinkTable);
+
+    /// Tells the peer that its link has failed, and finds out whether its process lives. An
+    /// [`Entry::Broken`] follows, with the crash or else with `failure`. `false` if the host cannot
+    /// ask, and then nothing follows.
+    fn check_for_crash(&mut self, _peer: Peer, _failure: &Failure) -> bool {
+        false
+    }
 
     /// Stops taking new links, as the endpoint closes.
     fn stop_listening(&mut self, table: &mut LinkTable);

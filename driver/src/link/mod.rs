@@ -95,6 +95,10 @@ impl Links {
 
     /// Ends a link that its back end has reported as broken.
     pub fn broken(&mut self, peer: Peer, failure: Failure) {
+        if failure.may_hide_a_crash() && self.host.check_for_crash(peer, &failure) {
+            // The queue pair takes no more work meanwhile. This poll starts the host's timer.
+            return self.poll_host(Sleep::No);
+        }
         // A transport sees only that the other end went quiet, so first ask the host for the
         // reason.
         let is_vague = matches!(failure.cause(), Cause::Unreachable | Cause::Crashed);

@@ -44,6 +44,11 @@ impl Failure {
         Self::of(self.cause(), self.status(), format!("{}; {advice}", self.detail()))
     }
 
+    /// Whether this blames the peer for something that its death would explain as well.
+    pub(crate) fn may_hide_a_crash(&self) -> bool {
+        self.cause() != Cause::LocalFault && self.status().is_some_and(WorkStatus::is_refusal)
+    }
+
     /// Why the link ended.
     pub fn cause(&self) -> Cause {
         self.0.cause

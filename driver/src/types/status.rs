@@ -80,6 +80,22 @@ statuses! {
     TagMatchingRendezvous = 23, LocalFault, "tag matching rendezvous incomplete", "the card misreported the receive queue's type";
 }
 
+impl WorkStatus {
+    /// Whether the peer's card answered, and refused. It does that too while the kernel takes a dead
+    /// process's keys and queues apart, so such a status does not show that the peer is at fault.
+    pub(crate) fn is_refusal(self) -> bool {
+        matches!(
+            self,
+            Self::BadResponse
+                | Self::RemoteInvalidRequest
+                | Self::RemoteAccess
+                | Self::RemoteOperation
+                | Self::ReceiverNotReady
+                | Self::RemoteAborted
+        )
+    }
+}
+
 impl fmt::Display for WorkStatus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (what, hint) = self.words();

@@ -2,7 +2,11 @@
 #![cfg(standin)]
 
 mod conformance;
+mod events;
+mod receive_queues;
 mod rig;
+mod rules;
+mod statuses;
 #[allow(dead_code, unused_imports, reason = "the driver's own tests use the rest")]
 #[path = "../../../driver/tests/all/support/mod.rs"]
 mod support;

@@ -3,10 +3,10 @@
 use std::os::fd::AsRawFd;
 use std::time::Duration;
 
-use tautline_driver::{Config, Endpoint, Peer, Secret, Transport};
+use tautline_driver::{Access, Config, Endpoint, Failure, Peer, Posted, Secret, Token, Transport};
 use tautline_verbs_tests::{Card, Fabric, Model};
 
-use crate::support::{Node, deliver};
+use crate::support::{Node, deliver, poll_all};
 
 pub fn config() -> Config {
     let mut config = Config::default();
@@ -47,5 +47,29 @@ pub fn close_sockets(endpoint: &Endpoint) {
         let descriptor = line.split_whitespace().next().unwrap().parse().unwrap();
         // SAFETY: the call takes no pointer, and does nothing to a descriptor that is no socket.
         unsafe { libc::shutdown(descriptor, libc::SHUT_RDWR) };
+    }
+}
+
+impl End {
+    /// Posts a read of memory that `owner` exports for it, and returns the read's token.
+    pub fn start_read(&mut self, owner: &mut End) -> Token {
+        let (there, into) = (owner.node.span(&[1; 64]), self.node.span(&[0; 64]));
+        let key = owner.node.endpoint.export(there, Access::Read).unwrap();
+        let posted = self.node.post(|at, token| at.read(self.peer, &key, 0, &into, token));
+        assert_eq!(posted.unwrap(), Posted::InFlight);
+        self.node.token
+    }
+
+    /// Polls both ends until this end's link and all its work have ended.
+    pub fn failure(&mut self, other: &mut End) -> Failure {
+        while self.node.log.failed.is_empty() || !self.node.log.in_flight.is_empty() {
+            poll_all([&mut self.node, &mut other.node]);
+        }
+        self.node.log.failed[&self.peer].clone()
+    }
+
+    /// The failure that a piece of work has reported.
+    pub fn failure_of(&self, token: Token) -> &Failure {
+        self.node.log.outcomes[&token].as_ref().unwrap_err().failure().unwrap()
     }
 }

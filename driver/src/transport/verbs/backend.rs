@@ -355,6 +355,9 @@ impl Backend for Verbs {
     }
 
     fn loopback(&mut self, peer: Peer) -> Option<Result<QueuePairId>> {
+        if !self.port.device.has_atomics() {
+            return None;
+        }
         // A loopback carries only one-sided work, so the fewest credits will do.
         let made = self.check_port().and_then(|()| self.add(peer, CreditLimit::LEAST));
         Some(made.and_then(|(id, own)| {

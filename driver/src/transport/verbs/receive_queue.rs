@@ -99,8 +99,9 @@ impl ReceiveQueue {
             &Queues::Shared { max_slots: max, reserved, .. } => {
                 let (name, needed) = (&self.device.name, reserved + slots + SPARE_SLOTS);
                 if needed > max {
-                    let why =
-                        format!("all {max} receive slots of {name} are reserved; remove some peers");
+                    let why = format!(
+                        "all {max} receive slots of {name} are reserved; remove some peers"
+                    );
                     return Err(ErrorKind::Limit(why).into());
                 }
                 needed.saturating_sub(self.slots.len())
@@ -136,7 +137,8 @@ impl ReceiveQueue {
             let pinned = Pinned::new(&self.device, count * SLOT_BYTES)?;
             let (start, key) = (pinned.memory.as_ptr(), pinned.registration.local_key);
             self.memory.push(pinned);
-            self.slots.extend((0..count).map(|index| (start.wrapping_add(index * SLOT_BYTES), key)));
+            self.slots
+                .extend((0..count).map(|index| (start.wrapping_add(index * SLOT_BYTES), key)));
         }
         Ok(first..self.slots.len() as u32)
     }
@@ -194,7 +196,11 @@ impl ReceiveQueue {
             // SAFETY: the queue lives, and nobody uses a drained slot.
             Queues::Shared { queue, .. } => unsafe {
                 post_chain(&self.slots, &self.drained, |chain| {
-                    sys::checked(sys::ibv_post_srq_recv(queue.as_ptr(), chain, &mut ptr::null_mut()))
+                    sys::checked(sys::ibv_post_srq_recv(
+                        queue.as_ptr(),
+                        chain,
+                        &mut ptr::null_mut(),
+                    ))
                 })
             },
             Queues::Own(own) => own.post(&self.slots, &self.drained),

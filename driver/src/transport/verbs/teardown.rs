@@ -77,13 +77,14 @@ impl Teardown {
         }
     }
 
-    /// The failure that unfinished work reports. If the card saw only silence, the endpoint's
-    /// reason is more telling. Otherwise the card's own failure is.
+    /// The failure that unfinished work reports. If the card saw only silence, or a refusal by a
+    /// peer that has crashed, the endpoint's reason is more telling. Otherwise the card's own is.
     pub fn failure(&self) -> Option<&Failure> {
-        let specific = self
-            .first_failure
-            .as_ref()
-            .filter(|first_failure| first_failure.cause() != Cause::Unreachable);
-        specific.or(self.ended.as_ref().map(|(failure, _)| failure))
+        let reason = self.ended.as_ref().map(|(failure, _)| failure);
+        let has_crashed = reason.is_some_and(|reason| reason.cause() == Cause::Crashed);
+        let is_symptom = |first: &Failure| {
+            first.cause() == Cause::Unreachable || (has_crashed && first.may_hide_a_crash())
+        };
+        self.first_failure.as_ref().filter(|first| !is_symptom(first)).or(reason)
     }
 }

@@ -45,6 +45,8 @@ impl Hosts for Cards {
     fn kill(&self, endpoint: &Endpoint) {
         let cards = self.by_endpoint.lock().unwrap();
         let (_, card) = cards.iter().find(|(address, _)| address == endpoint.address()).unwrap();
+        card.lose_keys();
+        self.fabric.settle();
         card.lose_queue_pairs();
         crate::rig::close_sockets(endpoint);
     }
