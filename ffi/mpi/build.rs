@@ -83,7 +83,8 @@ fn export(declaration: &str) -> String {
     };
     let mut code = String::new();
     if FAST_PATH.contains(&name) {
-        code = define(&format!("general_{name}"), &body);
+        // Cold, so that the fast path keeps its state in registers.
+        code = format!("#[cold]\n{}", define(&format!("general_{name}"), &body));
         let (fast, general) = (format!("fast_path::{name}"), format!("general_{name}"));
         let calls = format!("move || {fast}({actual}), move || {general}({actual})");
         body = format!("boundary::fast_first(\"{name}\", move || {subject}, {calls})");

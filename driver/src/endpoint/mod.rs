@@ -175,19 +175,17 @@ impl Endpoint {
         if payload.len() <= TINY_BYTES
             && self.progress.is_timer_taken_over()
             && let Some(route) = self.progress.links.table.peers.route(peer)
-            && AnyBackend::try_send_inline(
-                &mut self.progress.links.table.backends,
-                route,
-                header,
-                payload,
-            )
+            && let LinkTable { backends, cq, .. } = &mut self.progress.links.table
+            && let Some(backend) = backends.get_mut(usize::from(route.backend))
+            && let Some(posted) = backend.try_send(route.qp, (lane, header), payload, token, cq)
         {
-            return Ok(Posted::Done);
+            return Ok(posted);
         }
         // A fresh array, so that the branch above can keep the header in registers.
         self.send_one_part(peer, lane, [header[0], header[1], header[2]], payload, token)
     }
 
+    #[cold]
     #[inline(never)]
     fn send_one_part(
         &mut self,

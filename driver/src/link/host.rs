@@ -112,7 +112,7 @@ pub(crate) trait Host: Send {
     }
 
     /// Puts all the memory that a neighbour has passed so far into the completion queue.
-    fn collect_shared(&mut self, _peer: Peer, _wiring: &mut LinkTable) {}
+    fn collect_shared(&mut self, _peer: Peer, _table: &mut LinkTable) {}
 
     /// Replaces the time at which [`Entry::Alarm`] is due.
     fn set_alarm(&mut self, at: Option<Instant>);

@@ -5,25 +5,36 @@
 
 use super::shm::{self, Shm};
 use crate::queue::completion_queue::CompletionQueue;
-use crate::queue::queue_pair::{
-    Arrival, Backend, Frame, KIND_MESSAGE, Placement, QueuePairId, Route,
-};
-use crate::types::{Header, Posted};
+use crate::queue::queue_pair::{Arrival, Backend, Frame, KIND_MESSAGE, Placement, QueuePairId};
+use crate::types::{Header, Lane, Posted, Token};
 
-/// An open back end. If an endpoint has shared memory, that is its first back end.
+/// An open back end.
 pub(crate) enum AnyBackend {
     Shm(Box<Shm>),
     Other(Box<dyn Backend>),
 }
 
 impl AnyBackend {
-    /// Sends a caller's message if that takes nothing but a copy into a ring. After `false`,
-    /// nothing has changed, and the caller must use [`AnyBackend::send`].
+    /// Posts a caller's message that is short enough for every link and lane. After `None`, nothing
+    /// has changed, and the caller must use [`AnyBackend::send`].
     #[inline(always)]
-    pub fn try_send_inline(all: &mut [Self], route: Route, header: Header, payload: &[u8]) -> bool {
-        match (route.backend, all) {
-            (0, [Self::Shm(shm), ..]) => shm.try_send(route.qp, header, payload),
-            _ => false,
+    pub fn try_send(
+        &mut self,
+        qp: QueuePairId,
+        (lane, header): (Lane, Header),
+        payload: &[u8],
+        token: Option<Token>,
+        cq: &mut CompletionQueue,
+    ) -> Option<Posted> {
+        match self {
+            Self::Shm(shm) => shm.try_send(qp, header, payload).then_some(Posted::Done),
+            Self::Other(other) => {
+                let (parts, len, [a, b, c]) = (&[payload], payload.len(), header);
+                // A fresh array lets the other arm keep the header in registers.
+                let frame =
+                    Frame { kind: KIND_MESSAGE, lane, header: [a, b, c], parts, len, token };
+                Some(other.send(qp, &frame, cq))
+            }
         }
     }
 

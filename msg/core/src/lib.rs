@@ -3,7 +3,7 @@
 //! Programs use the `tautline` crate, which builds collectives, windows and recovery on this one as
 //! [`Service`]s. Nothing here follows semantic versioning, except what `tautline` re-exports.
 //!
-//! A message goes down through [`ServiceContext::send`], and comes up through [`Progress::step`].
+//! A message goes down through [`ServiceContext::try_send`], and comes up through [`Progress::step`].
 //! `docs/architecture.md` follows a small and a large one through the files.
 #![deny(unsafe_code)]
 #![allow(missing_docs, reason = "an item whose name says everything has no comment")]

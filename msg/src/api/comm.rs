@@ -396,7 +396,7 @@ impl<'e> Comm<'e> {
         let (cx, _) = engine.parts();
         cx.admit_request().map_err(|error| error.during("probe"))?;
         let pattern = Pattern { source: Some(status.source as u32), tag: Some(status.tag) };
-        let id = cx.claim(self.id, pattern).expect("the probe has found a message");
+        let (id, status) = cx.claim(self.id, pattern).expect("the probe has found a message");
         Ok(Message { endpoint: self.endpoint, claim: Some(id), status, deadline: self.deadline })
     }
 }
@@ -406,8 +406,10 @@ fn no_such_rank(rank: usize, size: u32) -> Error {
     Error::invalid(format!("there is no rank {rank} in a communicator of {size}"))
 }
 
-// The next two take their arguments one by one, so that their callers keep those in registers.
+// The next two are cold and take their arguments one by one. Both let the first branch of their
+// callers keep its state in registers.
 
+#[cold]
 #[inline(never)]
 fn await_standard_send(
     engine: Borrowed<'_>,
@@ -422,6 +424,7 @@ fn await_standard_send(
     await_send(engine, envelope, &[data], posted, deadline)
 }
 
+#[cold]
 #[inline(never)]
 fn await_receive(
     mut engine: Borrowed<'_>,

@@ -87,8 +87,8 @@ impl Engine {
         self.poll_if_due();
     }
 
-    /// Polls if the caller has made many calls without polling, or has been away. Every call does
-    /// this once, so that it hears of deaths and revokes in bounded time.
+    /// Polls if the caller has made many calls without polling, or has been away. Each call that can
+    /// complete without polling does this once, so that it hears of deaths and revokes in bounded time.
     #[inline(always)]
     pub fn poll_if_due(&mut self) {
         if self.parts().0.driver_mut().is_poll_due() {
@@ -96,7 +96,7 @@ impl Engine {
         }
     }
 
-    /// Ends a call that can have left nothing to do but to serve links.
+    /// Ends a call that can only have queued frames on links.
     #[inline(always)]
     pub fn end_short_call(&mut self) {
         self.note_change();
@@ -127,8 +127,16 @@ impl Engine {
     /// waits for anything may be waiting for their effect.
     #[inline(always)]
     pub fn send_batches(&mut self) {
+        if self.services().windows.has_batches() {
+            self.flush_batches();
+        }
+    }
+
+    #[cold]
+    fn flush_batches(&mut self) {
         let (cx, services) = self.parts();
         services.windows.send_batches(cx);
+        self.flush();
     }
 
     /// Has the next poll look for deaths and new links, if the caller has been away.
@@ -165,7 +173,7 @@ impl Engine {
         retained: Option<Box<dyn Send>>,
     ) {
         self.abandon(id, is_readable);
-        self.detach(id, retained);
+        self.disown(id, retained);
     }
 
     /// Asks for a request to be undone. It ends as cancelled if that wins, and as usual if not.

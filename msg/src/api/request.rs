@@ -344,7 +344,7 @@ pub fn wait_any<B: Held>(
         let woke = engine.wait_until(deadline, |engine| {
             ended(engine).is_some() || interruption(engine).is_some()
         });
-        // Messages that have arrived come before any news of a failure.
+        // Messages that have arrived come before any failure.
         engine.poll_until(|engine| ended(engine).is_some());
         match (ended(&mut engine), interruption(&mut engine)) {
             (Some(index), _) => break Ok(index),

@@ -7,11 +7,13 @@
 #![allow(unsafe_code)]
 
 mod borrowed;
+mod in_place;
 mod kinds;
 mod scope;
 mod scratch;
 
 pub(crate) use borrowed::{borrow, borrow_all, borrow_mut};
+pub(crate) use in_place::update_in_place;
 pub use kinds::{Buffer, BufferMut, Foreign, Gather, Held, Payload, Unowned};
 pub(crate) use kinds::{Seal, retain};
 pub(crate) use scope::run_scope;

@@ -2,7 +2,7 @@
 //! communicators and windows open and is in the midst of a call. Then the rogue dies.
 //!
 //! Every call must end, and the two honest ranks must still be able to talk. The exception is
-//! hearsay: ranks believe what a member reports about failures and agreements, true or not.
+//! that ranks believe what a member reports about failures and agreements, true or not.
 
 use std::cell::{Cell, RefCell};
 use std::time::Duration;
@@ -23,7 +23,7 @@ const BYSTANDER: usize = 2;
 const SETTLING: Duration = Duration::from_millis(2);
 const PATIENCE: Duration = Duration::from_secs(5);
 const EAGER_LIMIT_BYTES: usize = 512;
-const HEARSAY: [u8; 7] = [96, 97, 100, 101, 102, 103, 104];
+const REPORTS: [u8; 7] = [96, 97, 100, 101, 102, 103, 104];
 
 /// What every rank has open.
 struct Stage<'e> {
@@ -83,20 +83,20 @@ pub fn frames(input: &mut Input<'_>) -> Drawn<bool> {
         Settings::default().eager_limit_bytes(EAGER_LIMIT_BYTES).eager_budget_bytes(4096);
     let call = *input.choose(CALLS)?;
 
-    let (input, told_hearsay, was_kept) = (RefCell::new(input), Cell::new(false), Cell::new(false));
+    let (input, has_reported, was_kept) = (RefCell::new(input), Cell::new(false), Cell::new(false));
     let run = network.run_each(sim::job(&network, 3, &settings).unwrap(), |rank, endpoint| {
         let stage = Stage::new(&endpoint).unwrap();
         if rank == ROGUE {
-            was_kept.set(deceive(&stage, &mut input.borrow_mut(), &told_hearsay) == Ok(true));
+            was_kept.set(deceive(&stage, &mut input.borrow_mut(), &has_reported) == Ok(true));
             return network.inject(When::Now, Fault::Kill(ROGUE));
         }
         // Until the rogue's own engine has fallen silent.
         network.sleep(SETTLING / 2);
         let outcome = endure(stage, call);
-        assert!(outcome.is_ok() || told_hearsay.get(), "rank {rank} is harmed: {outcome:?}");
+        assert!(outcome.is_ok() || has_reported.get(), "rank {rank} is harmed: {outcome:?}");
     });
     match run {
-        Err(halt) if halt.kind() == HaltKind::Deadlock && told_hearsay.get() => {}
+        Err(halt) if halt.kind() == HaltKind::Deadlock && has_reported.get() => {}
         run => drop(run.unwrap()),
     }
     Ok(was_kept.get())
@@ -146,7 +146,7 @@ fn endure(stage: Stage<'_>, call: fn(&Stage<'_>) -> Result<()>) -> Result<()> {
 }
 
 /// The rogue's part, for which it takes its engine's driver over. Says whether its link lived.
-fn deceive(stage: &Stage<'_>, input: &mut Input<'_>, told_hearsay: &Cell<bool>) -> Drawn<bool> {
+fn deceive(stage: &Stage<'_>, input: &mut Input<'_>, has_reported: &Cell<bool>) -> Drawn<bool> {
     let endpoint = stage.endpoint;
     let export = endpoint.export(endpoint.allocate(LEN as usize).unwrap(), Access::Read).unwrap();
     let comms = [endpoint.world(), stage.comm, stage.comm, stage.redirecting];
@@ -172,7 +172,7 @@ fn deceive(stage: &Stage<'_>, input: &mut Input<'_>, told_hearsay: &Cell<bool>) 
     listen(driver, &mut knowledge.heard);
     for _ in 0..*input.choose(&[1, 2, 3, 5, 8, 20])? {
         let (head, payload) = knowledge.forge(input)?;
-        told_hearsay.set(told_hearsay.get() || HEARSAY.contains(&head.kind));
+        has_reported.set(has_reported.get() || REPORTS.contains(&head.kind));
         loop {
             match driver.send(victim, Lane::Data, head.to_words(), &[&payload], None) {
                 Ok(Posted::NoCredit) => listen(driver, &mut knowledge.heard),

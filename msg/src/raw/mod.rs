@@ -126,8 +126,10 @@ impl RawRequest {
     }
 }
 
-// The next two take their arguments one by one, so that their callers keep those in registers.
+// The next two are cold and take their arguments one by one. Both let the first branch of their
+// callers keep its state in registers.
 
+#[cold]
 #[inline(never)]
 fn open_send(
     engine: &mut Engine,
@@ -144,6 +146,7 @@ fn open_send(
     Some(if is_done { RawSend::Done } else { RawSend::Pending(RawRequest(id.0)) })
 }
 
+#[cold]
 #[inline(never)]
 fn open_receive(
     engine: &mut Engine,

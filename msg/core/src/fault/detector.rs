@@ -99,7 +99,7 @@ impl Detector {
     pub(crate) fn on_frame(&mut self, frame: Frame) -> Result<(), Violation> {
         let (Frame { from, header, payload }, size) = (frame, self.membership.size());
         if self.membership.has_given_up(from) {
-            // A rank that has been given up has no say in who else has.
+            // Ignore reports from a process that the job counts as failed.
         } else if header.kind == Kind::Arrival as u8 {
             let address = Address::from_bytes(payload).map_err(|_| "it sent a damaged address")?;
             if header.subject >= size.into() || address.incarnation() == 0 {
@@ -174,7 +174,7 @@ impl Detector {
         }
         if std::mem::take(&mut self.must_rewatch) {
             self.gossip.drop_gone(&self.membership);
-            if !tables.is_closing || self.gossip.is_sole_carrier() {
+            if !tables.is_closing || self.gossip.has_untold_change() {
                 self.gossip.watch_more(&mut tables.peers, &self.membership);
             }
         }
@@ -199,7 +199,7 @@ impl Detector {
         let was_awaited =
             self.gossip.stop_awaiting(process) && self.membership.me().incarnation == 0;
         let fate = match cause {
-            // A process that is known to have left never saw this endpoint cut the link.
+            // The cut may have lost messages. If the process has left already, that is a failure.
             Cause::LocalFault => known.map_or(Fate::Alive, Fate::if_missed),
             Cause::Departed => Fate::Departed,
             // No rank leaves in good order before it has greeted the ranks that watch it.
@@ -323,8 +323,7 @@ impl Detector {
         }
     }
 
-    /// Makes a failed member of a process that has ended here, even if it seemed to leave in good
-    /// order.
+    /// Marks an ended process as failed in its communicators, even if it seemed to leave cleanly.
     fn count_as_failed(&mut self, tables: &mut Tables, process: ProcessId, cause: Cause) {
         if tables.peers.failure(process).is_some_and(|seen| is_orderly(seen.cause())) {
             if !is_orderly(cause) {

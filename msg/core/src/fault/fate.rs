@@ -102,11 +102,11 @@ impl Run {
     /// Reads the payload of a `Fates` frame in a job of `size` ranks.
     pub fn parse(payload: &[u8], size: u32) -> Result<Vec<(Self, Fate)>, Violation> {
         let (runs, []) = payload.as_chunks::<{ size_of::<Self>() }>() else {
-            return Err("it sent news that is cut short");
+            return Err("it sent a list of fates that is cut short");
         };
         let check = |run: Self| match run.first.checked_add(run.count) {
             Some(end) if end <= size => Ok((run, Fate::from_code(run.fate)?)),
-            _ => Err("it sent news of a rank that the job does not have"),
+            _ => Err("it sent the fate of a rank that the job does not have"),
         };
         runs.iter().map(|bytes| check(bytemuck::pod_read_unaligned(bytes))).collect()
     }

@@ -53,7 +53,7 @@ impl Gossip {
         self.watched.retain(|watched| lives(watched.process));
     }
 
-    /// Starts to watch the processes that have taken the place of those.
+    /// Starts to watch each process that should be watched and is not yet.
     pub fn watch_more(&mut self, peers: &mut Peers, membership: &Membership) {
         for process in membership.to_watch() {
             if !self.watches(process) {
@@ -95,7 +95,7 @@ impl Gossip {
     }
 
     /// Whether there is an urgent change that no process has been told of.
-    pub fn is_sole_carrier(&self) -> bool {
+    pub fn has_untold_change(&self) -> bool {
         self.told < self.urgent
     }
 
@@ -104,7 +104,7 @@ impl Gossip {
     pub fn has_told(&self, peers: &Peers) -> bool {
         self.watched.iter().all(|watched| match peers.is_linked(watched.process) {
             true => watched.posted >= self.urgent,
-            false => peers.failure(watched.process).is_some() || !self.is_sole_carrier(),
+            false => peers.failure(watched.process).is_some() || !self.has_untold_change(),
         })
     }
 

@@ -27,7 +27,7 @@ pub(crate) struct Net {
 
 impl Net {
     pub fn new(mut driver: driver::Endpoint, greeting: Greeting, eager_limit_bytes: usize) -> Self {
-        // One call of the caller's may make many calls of the driver's.
+        // The core counts its user's calls itself, since each may make many calls of the driver.
         driver.take_over_poll_timer();
         let (loopback, unowned_in_flight) = Default::default();
         Self { driver, loopback, unowned_in_flight, greeting, eager_limit_bytes }

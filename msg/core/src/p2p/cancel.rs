@@ -40,7 +40,7 @@ impl CancelTimer {
 }
 
 /// Ends a receive as cancelled, unless it is fetching. A message that it has claimed is returned.
-pub(crate) fn withdraw(receiver: &mut Receiver, tables: &mut Tables, id: RequestId) {
+pub(crate) fn unless_fetching(receiver: &mut Receiver, tables: &mut Tables, id: RequestId) {
     let Some(Request { comm, state, .. }) = tables.requests.get_mut(id) else { return };
     match state {
         State::Receive(Incoming { phase: ReceivePhase::Posted { .. }, .. }) => {
@@ -71,7 +71,7 @@ pub(crate) fn reclaim(receiver: &mut Receiver, tables: &mut Tables, id: RequestI
     if let Some(Request { comm, state: State::Receive(receive), .. }) = tables.requests.get(id) {
         match receive.fetching() {
             Some(matched) => receiver.returned.add_arriving(tables, *comm, matched, id),
-            None => withdraw(receiver, tables, id),
+            None => unless_fetching(receiver, tables, id),
         }
     }
 }

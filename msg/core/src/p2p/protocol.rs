@@ -24,7 +24,7 @@ pub(crate) struct P2p {
 impl P2p {
     /// Receives an eager message that is here, or that comes at once.
     #[inline(always)]
-    pub fn receive_at_once(
+    pub fn try_receive(
         &mut self,
         tables: &mut Tables,
         net: &mut Net,
@@ -195,14 +195,14 @@ impl P2p {
     /// Asks for a request to be undone. It ends as cancelled if that wins, and as usual if not.
     pub fn cancel(&mut self, tables: &mut Tables, id: RequestId) {
         self.sender.cancel(tables, id);
-        cancel::withdraw(&mut self.receiver, tables, id);
+        cancel::unless_fetching(&mut self.receiver, tables, id);
         self.put_back(tables);
     }
 
     /// Limits how long a cancelled request waits for its peer.
     pub fn start_grace(&mut self, tables: &mut Tables, id: RequestId, now: Instant) {
         let link = tables.requests.send(id).and_then(|send| tables.peers.link(send.to));
-        // While the receiver stays silent, a grace for each of many sends would add up.
+        // A receiver that has missed one grace and stayed silent is not waited for again.
         match link.is_some_and(|link| link.is_silent) {
             true => self.give_up(tables, id),
             false => self.cancel_timer.start(&tables.requests, id, now),

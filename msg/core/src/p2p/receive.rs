@@ -23,7 +23,7 @@ pub struct Wanted {
 
 /// Posts a receive from a linked process, if no message is waiting.
 #[inline(always)]
-pub(crate) fn post_at_once(tables: &mut Tables, wanted: Wanted, owner: Owner) -> Option<RequestId> {
+pub(crate) fn try_post(tables: &mut Tables, wanted: Wanted, owner: Owner) -> Option<RequestId> {
     let Wanted { comm: id, channel, pattern, into } = wanted;
     let (comm, rank) = (tables.comms.plain(id)?, pattern.source?);
     let from = *comm.members().get(rank as usize)?;
@@ -187,7 +187,7 @@ impl Receiver {
         if let Body::Returned { .. } = message.body {
             return self.deliver_returned(tables, id, matched, into);
         }
-        // Any phase that owns nothing would do here, since `deliver` sets the next one.
+        // A placeholder phase lets the message be moved out. `deliver` overwrites it.
         if let ReceivePhase::Claimed(label, message) =
             std::mem::replace(&mut receive.phase, ReceivePhase::Streaming(matched, 0))
         {
@@ -245,7 +245,7 @@ impl Receiver {
             _ => ReceivePhase::Streaming(rts, 0),
         };
         if let Body::Here(data) = message.body {
-            return rendezvous::answer(tables, id, rts, eager::copy_out(label, data, into));
+            return rendezvous::send_fin(tables, id, rts, eager::copy_out(label, data, into));
         }
         *receive = Incoming { into, phase: phase() };
         if (into.len() as u64) < len
@@ -255,7 +255,7 @@ impl Receiver {
             self.assign(tables, id, label, placeholder(tables, label, len));
             self.fetch(tables, fetcher);
         } else if into.len() == 0 {
-            rendezvous::answer(tables, id, rts, Receipt::of(label, len, into, || None));
+            rendezvous::send_fin(tables, id, rts, Receipt::of(label, len, into, || None));
         } else {
             self.fetch(tables, id);
         }

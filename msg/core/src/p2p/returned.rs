@@ -38,7 +38,7 @@ pub(crate) struct Returned {
     fetchers: FxHashMap<RequestId, (u64, Option<Data>)>,
     /// What has been fetched for buffers that were too short, for as long as anything holds it.
     spills: Vec<Weak<Vec<u8>>>,
-    /// The fetcher of each stream whose sender still names the receive that asked for the stream.
+    /// Maps the id of a cancelled receive, which its sender still uses, to the fetcher that took over.
     successors: FxHashMap<RequestId, RequestId>,
     /// The messages that have yet to go back into their matchers.
     due: Vec<(CommId, Label, Unexpected)>,

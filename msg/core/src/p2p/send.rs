@@ -25,7 +25,7 @@ pub struct Envelope {
 
 /// Posts an eager message to another process, if no send is ahead of it.
 #[inline(always)]
-pub(crate) fn post_at_once(
+pub(crate) fn try_eager(
     tables: &mut Tables,
     net: &mut Net,
     envelope: Envelope,

@@ -29,7 +29,7 @@ pub enum Wait {
 
 /// The core of one endpoint, with its services.
 pub struct Progress<S: Service> {
-    // Dropped first, so that the driver is gone before any buffer of a service is.
+    // `Drop` shuts the driver down before any buffer goes, and this goes before the services.
     cx: ServiceContext,
     services: S,
     /// What the driver's alarm is set to.
@@ -421,9 +421,14 @@ impl<S: Service> Progress<S> {
     }
 
     /// Lets a request go on without an owner, and keeps its buffer until it has ended.
-    pub fn detach(&mut self, id: RequestId, retained: Option<Box<dyn Send>>) {
+    pub fn disown(&mut self, id: RequestId, retained: Option<Box<dyn Send>>) {
         self.reassign(id, Owner::Dropped);
-        retained.into_iter().for_each(|buffer| self.cx.tables.requests.retain(id, buffer));
+        match retained {
+            Some(buffer) if self.cx.requests().exists(id) => {
+                self.cx.tables.requests.retain(id, buffer)
+            }
+            unused => _ = contain(|| drop(unused)),
+        }
     }
 
     /// Ends a receive that waits only for its FIN to leave. The FIN stays queued.
@@ -444,7 +449,7 @@ impl<S: Service> Progress<S> {
         if is_readable {
             cancel::reclaim(&mut p2p.receiver, tables, id);
         }
-        cancel::withdraw(&mut p2p.receiver, tables, id);
+        cancel::unless_fetching(&mut p2p.receiver, tables, id);
     }
 
     /// Takes the message from a receive that has ended, in case nobody takes the outcome.

@@ -118,7 +118,7 @@ impl FrameContext {
     /// Posts a receive, if that is all there is to do. If not, call [`FrameContext::open_receive`].
     #[inline(always)]
     pub fn try_post_receive(&mut self, wanted: Wanted, owner: Owner) -> Option<RequestId> {
-        receive::post_at_once(&mut self.tables, wanted, owner)
+        receive::try_post(&mut self.tables, wanted, owner)
     }
 
     /// Starts a receive, which may have ended by the time this returns. A wrong rank or a freed
@@ -149,9 +149,13 @@ impl FrameContext {
     }
 
     /// Takes that message out of matching, into a request that has no buffer yet.
-    pub fn claim(&mut self, comm: CommId, pattern: Pattern) -> Option<RequestId> {
+    pub fn claim(&mut self, comm: CommId, pattern: Pattern) -> Option<(RequestId, Status)> {
+        let status = self.probe(comm, pattern).ok()??;
         let place = self.tables.comms[comm].matcher(Channel::User).find(pattern)?;
-        Some(receive::claim(&mut self.tables, (comm, Channel::User, place), Owner::Caller))
+        Some((
+            receive::claim(&mut self.tables, (comm, Channel::User, place), Owner::Caller),
+            status,
+        ))
     }
 
     /// Queues a parked send for a process, or fails it if that process has ended.

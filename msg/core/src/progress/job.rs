@@ -64,7 +64,7 @@ pub(super) fn join(
     let net = Net::new(driver, bytemuck::cast(limits.greeting()), limits.eager_limit_bytes);
     peers.mark_ready(peers.me()).into_iter().for_each(|link| net.on_connected(None, link));
     let world = comms.insert(WORLD, Arc::new(Members::new(members)), &peers);
-    // The other ranks' world has a replacement's predecessor in it, so it may send nothing there.
+    // The other ranks' world still names the predecessor, so a replacement must not send in it.
     if is_replacement {
         comms[world].set_revoked();
     }

@@ -45,7 +45,7 @@ impl ServiceContext {
     /// any answer but `Done`, [`ServiceContext::open_send`] must be the next call.
     #[inline(always)]
     pub fn try_send(&mut self, envelope: Envelope, data: Src) -> Posted {
-        let posted = send::post_at_once(&mut self.core.tables, &mut self.net, envelope, data);
+        let posted = send::try_eager(&mut self.core.tables, &mut self.net, envelope, data);
         posted.unwrap_or(Posted::NoCredit)
     }
 
@@ -67,7 +67,7 @@ impl ServiceContext {
     /// briefly, so a service calls it only on the caller's behalf, and never from progress.
     #[inline(always)]
     pub fn try_receive(&mut self, wanted: Wanted) -> Option<Status> {
-        self.core.p2p.receive_at_once(&mut self.core.tables, &mut self.net, wanted)
+        self.core.p2p.try_receive(&mut self.core.tables, &mut self.net, wanted)
     }
 
     /// Posts a frame to a live process, ahead of those that are queued. After `NoCredit`, an event

@@ -49,7 +49,7 @@ pub enum Owner {
 }
 
 pub struct Request {
-    /// A vacant entry holds the id that follows its own in the list of vacant entries.
+    /// In a vacant entry, this is the id of the next vacant entry.
     id: RequestId,
     pub(crate) comm: CommId,
     pub(crate) owner: Owner,
@@ -225,7 +225,7 @@ impl Requests {
         self.next_id
     }
 
-    /// Opens a request. The caller of this function takes the hold on the communicator. `state` is a
+    /// Opens a request. This does not hold the communicator. `state` is a
     /// closure so that the state is built in the table, with no copy.
     #[inline(always)]
     pub(crate) fn open(
@@ -304,7 +304,12 @@ impl Requests {
 
     /// Fixes a request's outcome. [`Requests::end`] ends it after its last step.
     #[inline(always)]
-    pub(crate) fn settle(&mut self, id: RequestId, (outcome, receipt): Outcome, step: LastStep) {
+    pub(crate) fn set_outcome(
+        &mut self,
+        id: RequestId,
+        (outcome, receipt): Outcome,
+        step: LastStep,
+    ) {
         if let Some(request) = self.get_mut(id) {
             request.state = State::Vacant;
             overwrite(&mut request.state, State::Ending(outcome, receipt, step));

@@ -41,16 +41,17 @@ pub enum Issued {
 /// Its layout is not part of the interface.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
-// The order keeps the four fields that every message touches next to their link's budget.
+// The order keeps the four fields that every message touches next to their link's budget. It
+// parts each count from its sum, or the compiler would add them as a vector, which costs more.
 #[repr(C)]
 pub struct Counters {
     /// Messages whose envelope has left.
     pub messages_sent: u64,
-    /// The sum of their lengths.
-    pub bytes_sent: u64,
     /// Messages whose envelope has arrived, matched or not.
     pub messages_received: u64,
-    /// The sum of their lengths.
+    /// The sum of the lengths of the messages sent.
+    pub bytes_sent: u64,
+    /// The sum of the lengths of the messages received.
     pub bytes_received: u64,
     /// How often a send or a read was tried and found the link without credit.
     pub credit_stalls: u64,

@@ -97,7 +97,8 @@ pub(super) fn push_record(
     let room = call.link(rank)?.batch_bytes - call.window().records(rank).batch().len();
     if size_of::<Record>() + operand.len() > room {
         call.send(rank, Signal::NONE)?;
-        call.engine.send_batches();
+        let (cx, services) = call.engine.parts();
+        services.windows.send_batches(cx);
     }
     call.origin().push_record(rank, record, operand);
     Ok(())

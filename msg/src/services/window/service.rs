@@ -75,12 +75,14 @@ impl Windows {
         self.batches.take_run_continues()
     }
 
-    /// Sends each batch whose link has credit. Progress calls this before it waits or polls.
     #[inline(always)]
+    pub fn has_batches(&self) -> bool {
+        !self.batches.is_empty()
+    }
+
+    /// Sends each batch whose link has credit. Every call that waits or polls does this first.
     pub fn send_batches(&mut self, cx: &mut ServiceContext) {
-        if !self.batches.is_empty() {
-            self.batches.send(&mut self.table, cx);
-        }
+        self.batches.send(&mut self.table, cx);
     }
 
     /// Records that a call is telling the program of a broken window, and cancels its operations.

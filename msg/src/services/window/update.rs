@@ -6,8 +6,8 @@ use tautline_core::{Error, Result, Violation};
 use tautline_driver::Span;
 
 use super::frames::Record;
-use crate::services::collective::combine;
-use crate::{Datatype, Op};
+use crate::buffer::update_in_place;
+use crate::services::collective::{Datatype, Op, combine};
 
 /// Combines the elements of its second argument into those of its first, at any alignment.
 ///
@@ -162,33 +162,10 @@ impl Change {
         match self {
             Self::Replace => memory.copy_from(offset, operand),
             Self::Keep => {}
-            _ => self.apply_in_place(operand, memory, offset, len),
-        }
-    }
-
-    /// Makes one pass over the memory. Copying the bytes out and back would take three.
-    #[expect(unsafe_code, reason = "a span gives no slice")]
-    fn apply_in_place(self, operand: &[u8], memory: &Span, offset: usize, len: usize) {
-        static APPLY: unsafe fn(Change, &[u8], *mut u8, usize) = |change, operand, start, len| {
-            // SAFETY: see the call below.
-            change.apply(operand, unsafe { std::slice::from_raw_parts_mut(start, len) });
-        };
-        assert!(memory.is_writable() && offset <= memory.len() && len <= memory.len() - offset);
-        let start = memory.as_ptr().wrapping_add(offset);
-        // A C program's operand may lie in the window.
-        let (from, to) = (operand.as_ptr().addr(), start.addr());
-        let copy = (from < to + len && to < from + operand.len()).then(|| operand.to_vec());
-        // SAFETY: the range is in the span, which is writable, and the operand does not overlap it.
-        // Only a peer's put can touch the range meanwhile. As in the span's own copies, the volatile read
-        // hides from the compiler which function runs, and no kernel's addresses depend on the
-        // bytes. So such a race can spoil the elements' values, and nothing else.
-        unsafe {
-            (&raw const APPLY).read_volatile()(
-                self,
-                copy.as_deref().unwrap_or(operand),
-                start,
-                len,
-            );
+            // One pass over the memory. Copying the bytes out and back would take three.
+            _ => update_in_place(memory, (offset, len), operand, &|bytes, operand| {
+                _ = self.apply(operand, bytes)
+            }),
         }
     }
 }

@@ -173,6 +173,20 @@ fn a_rank_sends_to_itself_by_every_protocol() {
     });
 }
 
+#[test]
+fn a_small_gathered_synchronous_send_arrives_while_its_sender_computes() {
+    Job::new(2).with_spare_credits().in_sim(|rank @ &Rank { world, me, .. }| {
+        rank.sync();
+        if me == 0 {
+            let send = world.issend(1, 0, (vec![1u8], vec![2u8, 3])).unwrap();
+            rank.endpoint.progress();
+            rank.pause(Duration::from_secs(10));
+            return drop(send.wait().unwrap());
+        }
+        assert_eq!(world.within(Duration::from_secs(5)).recv_vec::<u8>(0, 0).unwrap().0, [1, 2, 3]);
+    });
+}
+
 fn send_from_every_kind_of_buffer(&Rank { endpoint, world, me, .. }: &Rank<'_>) {
     for len in [0, 9, 1000, 70_000] {
         let whole = pattern(len, len);

@@ -127,6 +127,19 @@ fn dropping_a_queue_cancels_its_receives() {
 }
 
 #[test]
+fn dropping_a_queue_frees_the_buffers_of_requests_that_have_ended() {
+    Job::new(1).seeds(1).in_sim(|&Rank { endpoint, world, .. }| {
+        let (data, mut queue) = (Arc::<[u8]>::from([1]), CompletionQueue::new(endpoint));
+        queue.push(world.issend(0, 0, data.clone()).unwrap(), 0);
+        world.recv_vec::<u8>(0, 0).unwrap();
+        assert!(endpoint.pending_sends().is_empty());
+        drop(queue);
+        endpoint.progress();
+        assert_eq!(Arc::strong_count(&data), 1);
+    });
+}
+
+#[test]
 fn what_belongs_to_one_endpoint_is_refused_by_another() {
     let [ours, theirs] = two_jobs_of_one();
     assert_eq!(ours.comm(theirs.world().id()).unwrap_err().kind(), ErrorKind::Invalid);

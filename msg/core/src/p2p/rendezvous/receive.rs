@@ -25,10 +25,10 @@ pub(crate) fn parse_rts(frame: Frame<'_>) -> Result<Arrival<&[u8]>, Violation> {
 /// Answers an RTS with a FIN, and ends the receive once that is on the wire. Ending it sooner
 /// could leave the sender waiting, since the caller may never call again.
 #[inline]
-pub(crate) fn answer(tables: &mut Tables, id: RequestId, rts: Matched, end: Outcome) {
+pub(crate) fn send_fin(tables: &mut Tables, id: RequestId, rts: Matched, end: Outcome) {
     let fin = ControlFrame { ends: Some(id), ..ControlFrame::new(Kind::Fin.header(rts.send, 0)) };
     if tables.peers.queue(rts.from, fin) {
-        tables.requests.settle(id, end, LastStep::Fin);
+        tables.requests.set_outcome(id, end, LastStep::Fin);
     } else {
         tables.requests.finish(id, end);
     }
@@ -90,38 +90,43 @@ impl RendezvousReceiver {
 
     /// Takes in the end of a read, and answers with a FIN if it succeeded.
     pub fn on_read_ended(tables: &mut Tables, id: RequestId, read: Result<()>) -> ReadEnd {
-        let Some(Incoming { into, phase: ReceivePhase::Reading(matched, key, pending) }) =
+        let Some(Incoming { into, phase: ReceivePhase::Reading(matched, key, reason) }) =
             tables.requests.receive(id)
         else {
             return ReadEnd::Done;
         };
         let (into, matched, key) = (*into, *matched, *key);
-        match (read, pending.take()) {
-            (Ok(()), pending) => {
-                answer(tables, id, matched, Receipt::of(matched.label, matched.len, into, || None));
-                if pending.is_some() {
+        match (read, reason.take()) {
+            (Ok(()), reason) => {
+                send_fin(
+                    tables,
+                    id,
+                    matched,
+                    Receipt::of(matched.label, matched.len, into, || None),
+                );
+                if reason.is_some() {
                     tables.requests.end_ahead_of_fin(id);
                 }
                 ReadEnd::Done
             }
-            (Err(_), Some(pending)) if pending.kind() == ErrorKind::Cancelled => {
+            (Err(_), Some(reason)) if reason.kind() == ErrorKind::Cancelled => {
                 ReadEnd::Cancelled(matched, key)
             }
             (Err(error), None) if error.kind() == ErrorKind::Denied => ReadEnd::Failed(given_up()),
-            (Err(error), pending) => ReadEnd::Failed(pending.unwrap_or(error)),
+            (Err(error), reason) => ReadEnd::Failed(reason.unwrap_or(error)),
         }
     }
 
     /// Has the driver stop a receive's read, whose completion then fails the receive with `error`.
     /// `false` if the driver has no read of that receive.
     pub fn stop_read(&mut self, id: RequestId, receive: &mut Incoming, error: &Error) -> bool {
-        let ReceivePhase::Reading(matched, _, pending) = &mut receive.phase else { return false };
-        if pending.is_none() {
+        let ReceivePhase::Reading(matched, _, reason) = &mut receive.phase else { return false };
+        if reason.is_none() {
             self.reads_to_cancel.push((id, matched.from));
         }
         // A revoke or a failure overrides a cancel, which would return the message to matching.
-        if pending.as_ref().is_none_or(|pending| pending.kind() == ErrorKind::Cancelled) {
-            *pending = Some(error.clone());
+        if reason.as_ref().is_none_or(|reason| reason.kind() == ErrorKind::Cancelled) {
+            *reason = Some(error.clone());
         }
         true
     }

@@ -24,17 +24,20 @@ impl RendezvousSender {
         let is_small = len <= terms.eager_limit_bytes;
         let key = to.filter(|_| !is_small).and_then(|peer| lend(net, peer, send));
         let (rts, key_bytes) = (Rts { send: id.0, len: len as u64 }, key.map(|key| key.to_bytes()));
-        let (mode, rest): (_, &[u8]) = match (&key_bytes, &send.pieces[..]) {
-            (Some(key), _) => (RendezvousMode::Read, key.as_ref()),
-            (None, [only])
-                if link.is_eager(len) && len + size_of::<Rts>() <= terms.max_payload_bytes =>
-            {
-                (RendezvousMode::Inline, only.bytes())
-            }
-            _ => (RendezvousMode::Stream, &[]),
+        let fits = || link.is_eager(len) && len + size_of::<Rts>() <= terms.max_payload_bytes;
+        let (mode, rest): (_, &[Src]) = match key {
+            Some(_) => (RendezvousMode::Read, &[]),
+            None if fits() => (RendezvousMode::Inline, &send.pieces),
+            None => (RendezvousMode::Stream, &[]),
         };
         let header = FrameHeader { kind: Kind::Rts as u8, ..send.header }.with_detail(mode as u8);
-        let posted = net.post(to, Lane::Data, header, &[bytemuck::bytes_of(&rts), rest], None);
+        let rts = bytemuck::bytes_of(&rts);
+        let mut post = |parts: &[&[u8]]| net.post(to, Lane::Data, header, parts, None);
+        let posted = match (&key_bytes, rest) {
+            (Some(key), _) => post(&[rts, key.as_ref()]),
+            (None, [only]) => post(&[rts, only.bytes()]),
+            _ => post(&Parts::from_iter([rts].into_iter().chain(rest.iter().map(Src::bytes)))),
+        };
         if posted == Posted::NoCredit {
             // No peer has seen the key, so nothing can delay or refuse its revocation.
             if let Some(Ok(revoked)) = key.map(|key| net.driver_mut().revoke(&key, UNOWNED)) {
@@ -191,7 +194,7 @@ impl RendezvousSender {
             SendPhase::Parked(InDriver::Yes) => {}
             _ => return requests.finish(id, (outcome, Receipt::None)),
         }
-        requests.settle(id, (outcome, Receipt::None), LastStep::Release);
+        requests.set_outcome(id, (outcome, Receipt::None), LastStep::Release);
     }
 
     /// Has the key of a send revoked. The send then gets a completion.
