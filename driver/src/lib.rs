@@ -59,7 +59,7 @@ pub use endpoint::burst::Burst;
 pub use endpoint::survey::survey;
 pub use endpoint::{Armed, Endpoint};
 pub use link::host::Waker;
-pub use memory::{Access, Key, MemoryKind, Region, Span};
+pub use memory::{Access, Key, LazyRegistration, MemoryKind, Region, Span};
 pub use os::cpu;
 #[doc(hidden)]
 pub use os::neighbour::peer_pid;

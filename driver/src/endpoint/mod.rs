@@ -19,7 +19,7 @@ use self::wait::Waiter;
 use crate::link::Links;
 use crate::link::host::{Host, LinkTable, Sleep, Waker};
 use crate::link::one_sided::{self, OneSided};
-use crate::memory::{Access, Backing, Key, KeySeed, MemoryKind, Region, Span};
+use crate::memory::{Access, Backing, Key, KeySeed, LazyRegistration, MemoryKind, Region, Span};
 use crate::os::cpu::TINY_BYTES;
 use crate::os::poller::Poller;
 use crate::queue::queue_pair::{Action, Ending, Frame, KIND_MESSAGE, Plan, Work};
@@ -262,15 +262,27 @@ impl Endpoint {
         unsafe { one_sided::register(&mut self.progress.links.table, start, len, Backing::Foreign) }
     }
 
+    /// Lets a card register the caller's memory when it first moves much of it, and keep that
+    /// registration until the result is dropped. The memory stays the caller's, and may overlap
+    /// other registered memory. If a card refuses, the bytes are copied as they would have been.
+    ///
+    /// The result has no effect until [`LazyRegistration::activate`]. It is `None` if there is
+    /// nothing to gain, as on an endpoint without a card.
+    pub fn register_lazily(&mut self, memory: *const [u8]) -> Option<LazyRegistration> {
+        one_sided::register_lazily(&mut self.progress.links.table, memory)
+    }
+
     /// Opens memory to every peer that is given the key, until [`Endpoint::revoke`]. An endpoint
     /// can have 65,536 keys at a time.
     pub fn export(&mut self, memory: Span, access: Access) -> Result<Key> {
         self.progress.one_sided.export(&mut self.progress.links, memory, access, None)
     }
 
-    /// Opens memory for one connected peer to read. This is cheaper than [`Endpoint::export`], but
-    /// a card may go on honouring the key for as long as the memory's region lives: revoke it only
-    /// once the peer has said that it is done, or has been fenced off.
+    /// Opens memory for one connected peer to read, until [`Endpoint::revoke`]. Inside a region,
+    /// this is cheaper than [`Endpoint::export`].
+    ///
+    /// A card opens the memory in order with the link's messages, so the peer must wait for a
+    /// message that is sent after this call, such as the one that carries the key.
     pub fn lend(&mut self, peer: Peer, memory: Span) -> Result<Key> {
         self.progress.one_sided.export(&mut self.progress.links, memory, Access::Read, Some(peer))
     }
@@ -278,8 +290,8 @@ impl Endpoint {
     /// Withdraws a key. Once this is done, no peer can change the memory, and using the key gives
     /// an error; through a card, that error also ends the user's link.
     ///
-    /// It stays in flight while a peer on this host is in the middle of a write, so a peer that is
-    /// stopped just there delays it until it resumes or dies.
+    /// It stays in flight until a card has closed lent memory, and while a peer on this host is in
+    /// the middle of a write. A peer that is stopped just there delays it until it resumes or dies.
     pub fn revoke(&mut self, key: &Key, token: Token) -> Result<Posted> {
         self.progress.one_sided.revoke(&mut self.progress.links.table, key.id, token)
     }

@@ -11,7 +11,8 @@ use crate::link::Links;
 use crate::link::host::LinkTable;
 use crate::link::software::Software;
 use crate::memory::{
-    Access, Allocation, Backing, Exports, Key, KeyId, KeySeed, MemoryKind, Region, Span,
+    Access, Allocation, Backing, Exports, Key, KeyId, KeySeed, LazyRegistration, MemoryKind,
+    Region, Span,
 };
 use crate::os::mapping::Mapping;
 use crate::queue::completion_queue::{CompletionQueue, Entry};
@@ -65,6 +66,16 @@ pub(crate) unsafe fn register(
     Ok(unsafe { Region::new(start, len, allocation) })
 }
 
+pub(crate) fn register_lazily(
+    table: &mut LinkTable,
+    memory: *const [u8],
+) -> Option<LazyRegistration> {
+    // SAFETY: back ends keep only the address, until `activate` vouches for the memory.
+    let memory = unsafe { Span::from_raw_const(memory.cast(), memory.len()) };
+    let backends = table.backends.iter_mut();
+    LazyRegistration::new(backends.filter_map(|backend| backend.register_lazily(&memory)).collect())
+}
+
 impl OneSided {
     pub fn new(key_seed: KeySeed) -> Self {
         let (software, passed) = Default::default();
@@ -92,10 +103,11 @@ impl OneSided {
         let audience = audience.map(|(peer, route)| (peer, route.backend));
         let id = self.exports.insert(memory.clone(), access, audience)?;
         let mut remote_key = None;
-        for (index, backend) in links.table.backends.iter_mut().enumerate() {
+        let LinkTable { backends, cq, .. } = &mut links.table;
+        for (index, backend) in backends.iter_mut().enumerate() {
             if route.is_none_or(|route| usize::from(route.backend) == index) {
                 let only = route.map(|route| route.qp);
-                remote_key = backend.expose(id, &memory, access, only).or(remote_key);
+                remote_key = backend.expose(id, &memory, access, only, cq).or(remote_key);
             }
         }
         Ok(Key {

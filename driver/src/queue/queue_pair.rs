@@ -10,7 +10,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use super::completion_queue::CompletionQueue;
-use crate::memory::{Access, Key, KeyId, Span};
+use crate::memory::{Access, Key, KeyId, LazyRecord, Span};
 use crate::os::cpu;
 use crate::os::poller::Readiness;
 use crate::types::{
@@ -305,8 +305,14 @@ pub(crate) trait Backend: Send {
         Ok(None)
     }
 
-    /// Opens `memory` to direct access by all peers, or by the peer of the `only` queue pair. In
-    /// the second case, that peer has stopped using the key by the time it is concealed.
+    /// Notes memory that a device may register on first use, and keep registered for as long as
+    /// the result lives.
+    fn register_lazily(&mut self, _memory: &Span) -> Option<Arc<dyn LazyRecord>> {
+        None
+    }
+
+    /// Opens `memory` to direct access by all peers, or to reads by the peer of the `only` queue
+    /// pair. In the second case, the key may work only once a later frame has reached that peer.
     ///
     /// Returns the card's remote key, if any. Without one, software serves the card's peers.
     fn expose(
@@ -315,6 +321,7 @@ pub(crate) trait Backend: Send {
         _memory: &Span,
         _access: Access,
         _only: Option<QueuePairId>,
+        _cq: &mut CompletionQueue,
     ) -> Option<u32> {
         None
     }

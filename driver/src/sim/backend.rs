@@ -284,12 +284,13 @@ impl Backend for SimBackend {
         id: KeyId,
         memory: &Span,
         access: Access,
-        _: Option<QueuePairId>,
+        only: Option<QueuePairId>,
+        _: &mut CompletionQueue,
     ) -> Option<u32> {
         let world = &mut *self.world.lock();
         let node = &mut world.nodes[self.node];
         (world.settings.card && !registration_fails(node)).then(|| {
-            node.exposed.insert(id, (memory.clone(), access));
+            node.exposed.insert(id, (memory.clone(), access, only.map(|qp| qp as usize)));
             id.0 as u32
         })
     }

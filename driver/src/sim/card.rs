@@ -56,12 +56,14 @@ pub(super) fn land(world: &mut World, id: usize, serial: u64) {
     if !far.is_alive() {
         return;
     }
-    let exposed = &world.nodes[far.node].exposed;
+    let (exposed, far_id) = (&world.nodes[far.node].exposed, near.remote);
     let transfer = &mut world.queue_pairs[id].transfers[index];
     // The key is looked up for every piece, since it may be revoked between any two.
     let moved = match exposed.get(&transfer.work.key.id) {
-        Some((memory, access)) => transfer.move_piece(memory, *access),
-        None => Err(WorkStatus::RemoteAccess),
+        Some((memory, access, only)) if only.is_none_or(|only| only == far_id) => {
+            transfer.move_piece(memory, *access)
+        }
+        _ => Err(WorkStatus::RemoteAccess),
     };
     match moved {
         Ok(len) => {

@@ -57,7 +57,8 @@ pub(super) struct Node {
     pub host_events: VecDeque<HostEvent>,
     /// The queue pairs that have something to poll.
     pub ready: VecDeque<usize>,
-    pub exposed: FxHashMap<KeyId, (Span, Access)>,
+    /// What the card serves, and for lent memory the only queue pair on which it does.
+    pub exposed: FxHashMap<KeyId, (Span, Access, Option<usize>)>,
     pub failing_registrations: u64,
     pub alarm: Option<EventId>,
     /// The process that waits on this endpoint.

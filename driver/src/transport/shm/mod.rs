@@ -229,6 +229,7 @@ impl Backend for Shm {
         memory: &Span,
         access: Access,
         qp: Option<QueuePairId>,
+        _: &mut CompletionQueue,
     ) -> Option<u32> {
         let (address, len) = (memory.as_ptr() as u64, memory.len() as u64);
         let grant = Grant { address, len, writable: access == Access::ReadWrite, qp };

@@ -13,10 +13,10 @@ use super::port::{NO_PATH, Port};
 use super::qp_info::QpInfo;
 use super::qp_set::{Member, QpSet};
 use super::receive_queue::RECEIVE;
-use super::registry::{MAX_COPIED_BYTES, Registry};
+use super::registry::Registry;
 use super::send_queue::DRAIN_MARKER;
 use super::{check_memlock, completion_error, device, discovery, settings};
-use crate::memory::{Access, KeyId, Span};
+use crate::memory::{Access, KeyId, LazyRecord, Span};
 use crate::os::poller::{Readiness, Watcher};
 use crate::queue::completion_queue::{CompletionQueue, Entry};
 use crate::queue::queue_pair::{
@@ -442,13 +442,12 @@ impl Backend for Verbs {
     }
 
     fn plan(&mut self, _: QueuePairId, memory: &Span, _: bool) -> Plan {
-        let in_place = memory.len() > MAX_COPIED_BYTES || self.registry.find(memory).is_some();
-        if in_place { Plan::Read } else { Plan::Stream }
+        if self.registry.is_worth_lending(memory) { Plan::Read } else { Plan::Stream }
     }
 
     fn start(&mut self, id: QueuePairId, work: &Work, cq: &mut CompletionQueue) -> Started {
         let qp = &mut self.qp_set.member(id).qp;
-        let started = qp.start(work, &mut self.registry);
+        let started = qp.start(work, &self.registry);
         if matches!(started, Started::Posted(Posted::InFlight)) {
             let posted = qp.advance(cq);
             self.check_post(id, posted, cq);
@@ -457,22 +456,43 @@ impl Backend for Verbs {
     }
 
     fn register(&mut self, memory: &Span) -> Result<Option<Arc<dyn Any + Send + Sync>>> {
-        Ok(Some(self.registry.add_region(memory)?))
+        Ok(Some(self.registry.add_registered(memory)?))
+    }
+
+    fn register_lazily(&mut self, memory: &Span) -> Option<Arc<dyn LazyRecord>> {
+        Some(self.registry.add_lazy(memory)?)
     }
 
     fn expose(
         &mut self,
-        id: KeyId,
+        key_id: KeyId,
         memory: &Span,
         access: Access,
-        qp: Option<QueuePairId>,
+        only: Option<QueuePairId>,
+        cq: &mut CompletionQueue,
     ) -> Option<u32> {
-        self.registry.expose(id, memory, access, qp.is_some())
+        let Some(id) = only else { return self.registry.export(key_id, memory, access) };
+        let qp = &mut self.qp_set.member(id).qp;
+        let key = qp.lend(key_id, memory, self.registry.for_window(memory)?)?;
+        self.registry.add_loan(key_id, id);
+        let posted = qp.advance(cq);
+        self.check_post(id, posted, cq);
+        Some(key)
     }
 
-    fn conceal(&mut self, id: KeyId, _: &mut CompletionQueue) -> Posted {
-        self.registry.conceal(id);
-        Posted::Done
+    fn conceal(&mut self, key_id: KeyId, cq: &mut CompletionQueue) -> Posted {
+        let Some(id) = self.registry.conceal(key_id) else { return Posted::Done };
+        let Some(Member { qp, teardown, .. }) = self.qp_set.members.get_mut(id as usize) else {
+            return Posted::Done;
+        };
+        // A queue pair that is ending has been stopped, so nothing reaches its windows. One that
+        // has no such loan has taken the number of one that is gone.
+        if teardown.is_ending() || !qp.windows.revoke(key_id) {
+            return Posted::Done;
+        }
+        let posted = qp.advance(cq);
+        self.check_post(id, posted, cq);
+        Posted::InFlight
     }
 
     fn end(

@@ -15,12 +15,14 @@ mod device;
 mod discovery;
 mod events;
 mod frame;
+mod memlock_share;
 mod network;
 mod port;
 mod post;
 mod qp_info;
 mod qp_set;
 mod queue_pair;
+mod range_index;
 mod raw_qp;
 mod receive_queue;
 mod registration;
@@ -33,6 +35,7 @@ mod teardown;
 #[cfg(test)]
 mod tests;
 mod transfers;
+mod windows;
 
 use std::sync::Arc;
 

@@ -10,7 +10,7 @@ use crate::types::{Error, Transport, VerbsConfig};
 
 const LINK_LAYER_ETHERNET: u8 = 2;
 const PORT_FLAG_GRH_REQUIRED: u8 = 1;
-const SOFT_ROCE_VENDOR: u32 = 0xff_ffff;
+pub(super) const SOFT_ROCE_VENDOR: u32 = 0xff_ffff;
 /// Advice for two ports that use the same protocol, but may be on separate networks.
 pub(super) const NO_PATH: &str = "if the two ports cannot reach each other, choose others with \
                                   TAUTLINE_VERBS_DEVICE, or set TAUTLINE_TRANSPORT=tcp";

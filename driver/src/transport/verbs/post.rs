@@ -30,12 +30,46 @@ pub(super) struct Local {
 // SAFETY: this is only an address. Whoever posts it vouches for the memory.
 unsafe impl Send for Local {}
 
+impl Local {
+    /// For a request that has no bytes. It is not inline.
+    pub const NONE: Self = Self { start: ptr::null_mut(), len: 0, key: Some(0) };
+}
+
+/// Opens part of a memory region for the queue pair's peer to read, through a type 2 window.
+#[derive(Clone, Copy)]
+pub(super) struct Bind {
+    pub window: *mut sys::ibv_mw,
+    pub region: *mut sys::ibv_mr,
+    pub address: u64,
+    pub len: u32,
+    /// The window's new key.
+    pub key: u32,
+}
+
+// SAFETY: these are only addresses. Whoever posts them vouches for the window and the region.
+unsafe impl Send for Bind {}
+
+impl Bind {
+    pub fn info(&self) -> sys::ibv_mw_bind_info {
+        sys::ibv_mw_bind_info {
+            mr: self.region,
+            addr: self.address,
+            length: self.len.into(),
+            mw_access_flags: sys::ibv_access_flags::IBV_ACCESS_REMOTE_READ.0,
+        }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(super) enum Verb {
     Send,
     Read(Remote),
     Write(Remote),
     Atomic(Remote, Atomic),
+    /// Takes [`Local::NONE`].
+    Bind(Bind),
+    /// Unbinds the window with this key. Takes [`Local::NONE`].
+    Invalidate(u32),
 }
 
 #[derive(Clone, Copy)]
@@ -101,6 +135,15 @@ impl Request {
                 };
                 request.opcode = opcode;
                 request.wr.atomic = sys::atomic_t { remote_addr, compare_add, swap, rkey };
+            }
+            Verb::Bind(bind) => {
+                request.opcode = Opcode::IBV_WR_BIND_MW;
+                request.bind_mw =
+                    sys::bind_mw_t { mw: bind.window, rkey: bind.key, bind_info: bind.info() };
+            }
+            // The key shares its place with the immediate data.
+            Verb::Invalidate(key) => {
+                (request.opcode, request.imm_data) = (Opcode::IBV_WR_LOCAL_INV, key);
             }
         }
         (request, sys::ibv_sge { addr: start as u64, length: len as u32, lkey: key.unwrap_or(0) })

@@ -1,13 +1,17 @@
 //! A verbs queue pair: frames in and out, the return of credits, and an orderly close.
 
 use std::io;
+use std::sync::Arc;
 
 use super::frame::{KIND_HELLO, KIND_LAST, KIND_UPDATE, MAX_FRAME_BYTES, Prefix};
 use super::post::MAX_CHAIN;
 use super::qp_info::QpInfo;
+use super::registration::Registration;
 use super::registry::Registry;
 use super::send_queue::SendQueue;
 use super::transfers::Transfers;
+use super::windows::Windows;
+use crate::memory::{KeyId, Span};
 use crate::queue::completion_queue::{CompletionQueue, Entry};
 use crate::queue::credit::{Credits, Violation};
 use crate::queue::queue_pair::{Arrival, Frame, Started, Work};
@@ -40,6 +44,8 @@ struct Waiting {
 /// After any `io::Error` from a method, the caller must halt the queue pair.
 pub(super) struct QueuePair {
     pub peer: Peer,
+    /// Declared before `queue`, because bound windows must go before their queue pair.
+    pub windows: Windows,
     /// Declared before `transfers`, so that the card stops before their memory goes.
     pub queue: SendQueue,
     transfers: Transfers,
@@ -62,6 +68,7 @@ impl QueuePair {
     pub fn new(peer: Peer, queue: SendQueue, own: QpInfo) -> Self {
         Self {
             peer,
+            windows: Windows::default(),
             queue,
             transfers: Transfers::default(),
             own,
@@ -132,7 +139,7 @@ impl QueuePair {
     }
 
     /// Starts one-sided work. If the work is taken, call [`QueuePair::advance`] next.
-    pub fn start(&mut self, work: &Work, registry: &mut Registry) -> Started {
+    pub fn start(&mut self, work: &Work, registry: &Registry) -> Started {
         let is_atomic = work.action.operation() == Operation::Atomic;
         let Some(key) = work.key.remote_key.filter(|_| self.agreed.atomics || !is_atomic) else {
             return Started::Indirect;
@@ -146,11 +153,21 @@ impl QueuePair {
         }
     }
 
+    /// Binds a window for the peer to read, and returns its key. Call [`QueuePair::advance`] next.
+    pub fn lend(&mut self, id: KeyId, memory: &Span, within: Arc<Registration>) -> Option<u32> {
+        (self.phase != Phase::Halted)
+            .then(|| self.windows.bind(id, memory, within, &mut self.queue))?
+    }
+
     /// Posts all that was waiting for room.
     pub fn advance(&mut self, cq: &mut CompletionQueue) -> io::Result<()> {
         if self.phase == Phase::Halted {
             return Ok(());
         }
+        if self.queue.staged() == MAX_CHAIN {
+            self.queue.ring_doorbell()?;
+        }
+        self.windows.advance(&mut self.queue)?;
         let piece_bytes = self.agreed.max_transfer_bytes.min(MAX_PIECE_BYTES);
         self.transfers.advance(&mut self.queue, piece_bytes as usize)?;
         self.stage_update();
@@ -182,6 +199,7 @@ impl QueuePair {
         self.has_heard = true;
         self.queue.retire(id);
         self.transfers.finish(&self.queue, cq);
+        self.windows.finish(&self.queue, cq);
         self.advance(cq)?;
         self.report_credit(cq);
         Ok(())
@@ -282,6 +300,7 @@ impl QueuePair {
 
     /// Destroys the queue pair, after which the memory of unfinished work is safe to hand back.
     pub fn destroy(self, failure: &Failure, cq: &mut CompletionQueue) {
+        self.windows.destroy(cq);
         drop(self.queue);
         let lost = |token| Entry::lost(self.peer, Operation::Send, token, failure);
         cq.extend(self.unrung.into_iter().map(lost));

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::device::Device;
 use super::sys::{self, ibv_access_flags as Flags};
+use super::windows;
 use crate::os::mapping::Mapping;
 use crate::types::Result;
 
@@ -14,7 +15,9 @@ pub(super) enum Rights {
     LocalRead,
     LocalWrite,
     RemoteRead,
-    /// Local writes and remote reads: all that a region's owner does without exporting it.
+    /// No more than the binding of windows.
+    Bind,
+    /// Local writes, and the binding of windows. The key of the registration itself opens nothing.
     Region,
     RemoteWrite,
 }
@@ -23,11 +26,13 @@ impl Rights {
     pub fn flags(self, device: &Device) -> u32 {
         let (write, read) = (Flags::IBV_ACCESS_LOCAL_WRITE.0, Flags::IBV_ACCESS_REMOTE_READ.0);
         let atomic = if device.has_atomics() { Flags::IBV_ACCESS_REMOTE_ATOMIC.0 } else { 0 };
+        let bind = if windows::are_supported(device) { Flags::IBV_ACCESS_MW_BIND.0 } else { 0 };
         match self {
             Self::LocalRead => 0,
             Self::LocalWrite => write,
             Self::RemoteRead => read,
-            Self::Region => write | read,
+            Self::Bind => bind,
+            Self::Region => write | bind,
             Self::RemoteWrite => write | read | Flags::IBV_ACCESS_REMOTE_WRITE.0 | atomic,
         }
     }
@@ -36,12 +41,13 @@ impl Rights {
 /// A memory region. Once it is dropped, the card honours its keys no more.
 pub(super) struct Registration {
     region: NonNull<sys::ibv_mr>,
+    pub len: usize,
     pub local_key: u32,
     pub remote_key: u32,
-    _device: Arc<Device>,
+    device: Arc<Device>,
 }
 
-// SAFETY: any thread may deregister a memory region, and nothing else is done through the pointer.
+// SAFETY: any thread may deregister a memory region, which is otherwise only read.
 unsafe impl Send for Registration {}
 // SAFETY: as above.
 unsafe impl Sync for Registration {}
@@ -64,12 +70,22 @@ impl Registration {
             sys::created(region).map_err(|why| device.refusal("register memory", len, why))?;
         // SAFETY: it has just been made.
         let &sys::ibv_mr { lkey, rkey, .. } = unsafe { region.as_ref() };
-        Ok(Self { region, local_key: lkey, remote_key: rkey, _device: device.clone() })
+        Ok(Self { region, len, local_key: lkey, remote_key: rkey, device: device.clone() })
+    }
+
+    pub fn as_ptr(&self) -> *mut sys::ibv_mr {
+        self.region.as_ptr()
+    }
+
+    pub fn device(&self) -> &Arc<Device> {
+        &self.device
     }
 }
 
 impl Drop for Registration {
     fn drop(&mut self) {
+        #[cfg(test)]
+        super::tests::count(|counts| counts.deregistrations += 1);
         // SAFETY: `self` owns the region.
         sys::destroyed("memory region", unsafe { sys::ibv_dereg_mr(self.region.as_ptr()) });
     }

@@ -82,7 +82,7 @@ impl Transfers {
     }
 
     /// Takes work for which there is room. [`Transfers::advance`] must come next.
-    pub fn add(&mut self, work: &Work, key: u32, queue: &SendQueue, registry: &mut Registry) {
+    pub fn add(&mut self, work: &Work, key: u32, queue: &SendQueue, registry: &Registry) {
         let registration = match &work.action {
             Action::Read(into) => Some((into, Rights::LocalWrite)),
             Action::Write(from) if from.len() > queue.pair.max_inline_bytes => {

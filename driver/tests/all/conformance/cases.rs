@@ -59,6 +59,11 @@ macro_rules! portable_cases {
                 a_message_after_a_write_sees_it
                 deep_queues_of_work_complete
                 lent_memory_is_read
+                a_loan_opens_nothing_beyond_its_range
+                a_revoked_loan_reads_nothing
+                a_loan_opens_nothing_to_another_peer
+                many_loans_are_open_and_revoked_at_once
+                loans_are_revoked_although_their_link_ends
                 bad_ranges_and_rights_are_refused
                 a_revoked_key_reads_nothing
                 a_revoked_key_writes_nothing

@@ -1,11 +1,11 @@
 //! Regions, keys and one-sided work.
 
 use tautline_driver::{
-    Access, Atomic, Endpoint, Error, ErrorKind, Key, MemoryKind, Posted, Result, Span, Token,
-    Transport, WorkStatus,
+    Access, Atomic, Cause, Endpoint, Error, ErrorKind, Failure, Key, MemoryKind, Posted, Result,
+    Span, Token, Transport, WorkStatus,
 };
 
-use super::setup::{Pair, QUIET, Setup};
+use super::setup::{Pair, QUIET, Setup, join};
 use crate::support::{Node, contents, deliver, pattern, poll_all};
 
 /// The last is above the largest message of Soft-RoCE.
@@ -16,6 +16,13 @@ const SIZES: [usize; 12] =
 fn export(node: &mut Node, memory: &Span, access: Access) -> Key {
     let key = node.endpoint.export(memory.clone(), access).unwrap();
     Key::from_bytes(key.to_bytes().as_ref()).unwrap()
+}
+
+/// Lends `b`'s memory to `a`, and sends the message that would carry the key.
+fn lend(pair: &mut Pair, memory: Span) -> Key {
+    let key = pair.b.endpoint.lend(pair.to_a, memory).unwrap();
+    deliver(&mut pair.b, &mut pair.a, 0);
+    key
 }
 
 /// Polls `a`, and `b` only if the link needs the target's help.
@@ -204,7 +211,7 @@ pub fn lent_memory_is_read(setup: &Setup) {
         // SAFETY: the vector lives, unchanged, until the key has been revoked.
         let unregistered = unsafe { Span::from_raw_const(source.as_ptr(), len) };
         for memory in [pair.b.span(&source), unregistered] {
-            let key = pair.b.endpoint.lend(pair.to_a, memory).unwrap();
+            let key = lend(&mut pair, memory);
             assert_eq!((key.len(), key.access()), (len as u64, Access::Read));
             let local = pair.a.span(&vec![0; len]);
             read(&mut pair, &key, 0, &local).unwrap();
@@ -212,6 +219,92 @@ pub fn lent_memory_is_read(setup: &Setup) {
             assert!(contents(&local) == source, "{len} lent bytes");
         }
     }
+}
+
+/// Where [`loan`] lends, in a region that otherwise holds `SECRET`.
+const LENT: std::ops::Range<usize> = 20_000..40_000;
+
+/// Lends the middle of a region, and has `a` read it once.
+fn loan(pair: &mut Pair) -> (Key, Span) {
+    let (region, local) = (pair.b.span(&[SECRET; 60_000]), pair.a.span(&vec![0; LENT.len()]));
+    region.copy_from(LENT.start, &vec![1; LENT.len()]);
+    let key = lend(pair, region.slice(LENT));
+    read(pair, &key, 0, &local).unwrap();
+    assert!(contents(&local) == vec![1; LENT.len()]);
+    (key, region)
+}
+
+#[track_caller]
+fn assert_unreadable(pair: &mut Pair, key: &Key, offset: usize) {
+    let local = pair.a.span(&[0; 8]);
+    let error = read(pair, key, offset, &local).unwrap_err();
+    assert_refused(pair, &error);
+    assert!(!contents(&local).contains(&SECRET));
+}
+
+pub fn a_loan_opens_nothing_beyond_its_range(setup: &Setup) {
+    let mut pair = setup.pair();
+    let mut blob = loan(&mut pair).0.to_bytes().as_ref().to_vec();
+    // The length is the key's last field.
+    blob[24..].copy_from_slice(&(LENT.len() as u64 + 1).to_le_bytes());
+    assert_unreadable(&mut pair, &Key::from_bytes(&blob).unwrap(), LENT.len() - 7);
+}
+
+pub fn a_revoked_loan_reads_nothing(setup: &Setup) {
+    for is_lent_again in [false, true] {
+        let mut pair = setup.pair();
+        let (key, region) = loan(&mut pair);
+        revoke(&mut pair, &key);
+        region.copy_from(LENT.start, &[SECRET; 8]);
+        if is_lent_again {
+            lend(&mut pair, region.slice(LENT));
+        }
+        assert_unreadable(&mut pair, &key, 0);
+    }
+}
+
+pub fn a_loan_opens_nothing_to_another_peer(setup: &Setup) {
+    let mut pair = setup.pair();
+    let (key, region) = loan(&mut pair);
+    region.copy_from(LENT.start, &[SECRET; 8]);
+    let _borrower = std::mem::replace(&mut pair.a, setup.node());
+    (pair.to_b, pair.to_a) = join(&mut pair.a, &mut pair.b);
+    assert_unreadable(&mut pair, &key, 0);
+}
+
+pub fn many_loans_are_open_and_revoked_at_once(setup: &Setup) {
+    const LOANS: usize = 40;
+    let mut pair = setup.pair();
+    let source = pattern(1, LOANS * 100);
+    let (region, local) = (pair.b.span(&source), pair.a.span(&[0; 100]));
+    for _ in 0..2 {
+        let parts = (0..LOANS).map(|nth| region.slice(nth * 100..(nth + 1) * 100));
+        let keys = Vec::from_iter(parts.map(|part| pair.b.endpoint.lend(pair.to_a, part).unwrap()));
+        deliver(&mut pair.b, &mut pair.a, 0);
+        for (key, expected) in keys.iter().zip(source.chunks(100)) {
+            // Software serves a loan for which the card had no room, so both ends poll.
+            let peer = pair.to_b;
+            start(&mut pair, |at, token| at.read(peer, key, 0, &local, token)).unwrap();
+            pair.settle();
+            assert!(contents(&local) == expected);
+        }
+        keys.iter().for_each(|key| _ = pair.b.post(|at, token| at.revoke(key, token)).unwrap());
+        pair.settle();
+    }
+    assert!(region.into_region().is_ok());
+}
+
+pub fn loans_are_revoked_although_their_link_ends(setup: &Setup) {
+    let mut pair = setup.pair();
+    let region = pair.b.span(&[1; 100]);
+    let [before, during, after] = [(); 3].map(|()| lend(&mut pair, region.clone()));
+    _ = pair.b.post(|at, token| at.revoke(&before, token)).unwrap();
+    pair.b.endpoint.fence(pair.to_a, Failure::new(Cause::Evicted, "the test says so"));
+    for key in [during, after] {
+        revoke(&mut pair, &key);
+        pair.b.failure(pair.to_a);
+    }
+    assert!(region.into_region().is_ok());
 }
 
 pub fn bad_ranges_and_rights_are_refused(setup: &Setup) {

@@ -112,7 +112,7 @@ fn a_forged_key_reaches_nothing_beyond_the_export() {
         assert!(matches!(user.start(key, Action::Write(memory(8, 1))), Started::Denied));
         assert!(matches!(user.start(key, Action::Read(memory(8, 1))), Started::Denied));
     }
-    owner.shm.expose(KEY, &whole, Access::Read, None);
+    owner.shm.expose(KEY, &whole, Access::Read, None, &mut Default::default());
     assert!(matches!(user.start(key, Action::Write(memory(8, 1))), Started::Denied));
     assert_eq!(contents(&whole), [0; 24]);
 }

@@ -108,7 +108,7 @@ impl Side {
     fn export(&mut self, memory: &Span) -> Key {
         let (address, len, access) =
             (memory.as_ptr() as u64, memory.len() as u64, Access::ReadWrite);
-        self.shm.expose(KEY, memory, access, None);
+        self.shm.expose(KEY, memory, access, None, &mut Default::default());
         Key { id: KEY, address, len, access, remote_key: None }
     }
 

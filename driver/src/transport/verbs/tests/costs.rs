@@ -86,9 +86,9 @@ impl Node {
     }
 
     fn region(&mut self, fill: u8) -> Span {
-        let mut region = self.endpoint.allocate(2 * LARGE_BYTES, MemoryKind::Host).unwrap();
+        let mut region = self.endpoint.allocate(LARGE_BYTES, MemoryKind::Host).unwrap();
         region.fill(fill);
-        region.into_span().slice(100..100 + LARGE_BYTES)
+        region.into_span()
     }
 }
 
@@ -156,7 +156,7 @@ fn rendezvous(a: &mut Node, b: &mut Node, from: &Span, into: &Span) {
 #[track_caller]
 fn assert_lean(counts: &Counts, sends: usize) {
     assert_eq!((counts.sends, counts.allocations, counts.registrations), (sends, 0, 0));
-    assert!(counts.doorbells <= sends + counts.transfers, "{counts:?}");
+    assert!(counts.doorbells <= sends + counts.transfers + counts.window_requests, "{counts:?}");
     assert!(counts.signalled_sends <= sends.div_ceil(32), "{counts:?}");
 }
 
@@ -218,6 +218,7 @@ fn a_rendezvous_between_regions_is_one_read_in_place() {
         assert!(counts.sent_bytes <= ROUNDS * 128, "{counts:?}");
     }
     assert_eq!(ends.map(|counts| counts.transfers), [0, ROUNDS]);
+    assert_eq!((ends[0].window_requests, ends[0].windows), (2 * ROUNDS, 0));
     assert_eq!(ends[1].last_read, (into.as_ptr() as usize, from.as_ptr() as usize, LARGE_BYTES));
 }
 
@@ -230,8 +231,8 @@ fn other_memory_is_streamed_unless_registering_pays() {
         let mut plan = |memory: &Span| a.endpoint.plan(a.peer, memory, is_blocking);
         for len in [64 << 10, LARGE_BYTES] {
             assert_eq!(plan(&plain.slice(0..len)), Plan::Stream);
-            assert_eq!(plan(&region.slice(0..len)), Plan::Read);
         }
+        assert_eq!(plan(&region), Plan::Read);
         assert_eq!(plan(&plain), Plan::Read);
     }
     close([a, b]);

@@ -20,6 +20,11 @@ pub struct Counts {
     /// Calls that post receives.
     pub refills: usize,
     pub registrations: usize,
+    pub deregistrations: usize,
+    /// Memory windows that were made.
+    pub windows: usize,
+    /// Work requests that bind or invalidate a window.
+    pub window_requests: usize,
     pub allocations: usize,
 }
 
@@ -35,6 +40,8 @@ impl Counts {
                 self.signalled_sends += usize::from(signalled);
                 self.inline_sends += usize::from(local.key.is_none());
                 self.sent_bytes += local.len;
+            } else if let Verb::Bind(_) | Verb::Invalidate(_) = verb {
+                self.window_requests += 1;
             } else {
                 self.transfers += 1;
             }

@@ -87,7 +87,7 @@ impl End {
 
     pub fn expose(&mut self, memory: &Span, access: Access, qp: Option<QueuePairId>) -> Key {
         let id = KeyId(1);
-        let remote_key = self.verbs.expose(id, memory, access, qp);
+        let remote_key = self.verbs.expose(id, memory, access, qp, &mut self.cq);
         Key { id, address: memory.as_ptr() as u64, len: memory.len() as u64, access, remote_key }
     }
 

@@ -168,8 +168,8 @@ impl RendezvousSender {
         Self::withdraw(tables, id);
         let Some(send) = tables.requests.send(id) else { return };
         match &mut send.phase {
-            // A card may honour a revoked key, or end the link over it. So this send ends only
-            // with its receiver's answer or failure.
+            // A card ends the link over a revoked key. So this send ends only with its
+            // receiver's answer or failure.
             SendPhase::RtsSent(RtsSent { key: Some(key), error: pending, .. })
                 if key.is_on_card() && tables.peers.failure(send.to).is_none() =>
             {
