@@ -25,6 +25,8 @@ mod callback;
 mod prelude;
 // The process's endpoint.
 mod runtime;
+// Memory that a card may keep registered.
+mod registration;
 // Tables of handles.
 mod table;
 // The texts of error codes, and the codes that a program adds.

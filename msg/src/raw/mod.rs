@@ -6,6 +6,7 @@ pub use tautline_core::SendMode;
 use tautline_core::{
     Channel, CommId, Dst, Envelope, Owner, Pattern, RequestId, Result, Src, Status, Wanted,
 };
+pub use tautline_driver::LazyRegistration;
 use tautline_driver::Posted;
 
 use crate::api::{Borrowed, Comm, Deadline, Endpoint, Engine, Request};
@@ -29,6 +30,11 @@ pub fn recv(comm: &Comm<'_>, from: usize, tag: u64, into: &mut [u8]) -> Result<S
         #[inline(always)]
         |into| comm.receive_blocking(from.into(), tag.into(), into, &Deadline::NEVER),
     )
+}
+
+/// See [`tautline_driver::Endpoint::register_lazily`].
+pub fn register_lazily(endpoint: &Endpoint, memory: *const [u8]) -> Option<LazyRegistration> {
+    endpoint.engine().parts().0.driver_mut().register_lazily(memory)
 }
 
 /// A send or receive with no [`Request`] behind it. Its number has bit 31 clear, and may be forged.

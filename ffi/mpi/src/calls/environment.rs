@@ -4,6 +4,7 @@ use rustix::time::{ClockId, Timespec, clock_getres, clock_gettime};
 
 use super::info::hints;
 use crate::prelude::*;
+use crate::registration;
 
 pub fn MPI_Get_version(version: Out<c_int>, subversion: Out<c_int>) -> Result {
     version.set(MPI_VERSION).and(subversion.set(MPI_SUBVERSION))
@@ -43,10 +44,10 @@ pub fn MPI_Pcontrol(_level: c_int) -> Result {
 pub fn MPI_Alloc_mem(size: MPI_Aint, info: MPI_Info, baseptr: Buf) -> Result {
     hints(info)?;
     let bytes = natural(size as i64, MPI_ERR_ARG)?;
-    baseptr.as_pointer_out().set_with(|| Buf::allocate(bytes).map(Buf::address))
+    baseptr.as_pointer_out().set_with(|| registration::allocate(bytes).map(Buf::address))
 }
 
 pub fn MPI_Free_mem(base: Buf) -> Result {
-    base.free();
+    registration::free(base);
     Ok(())
 }

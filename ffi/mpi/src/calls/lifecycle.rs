@@ -5,7 +5,7 @@ use tautline::ErrorKind;
 use super::probes::MESSAGES;
 use crate::prelude::*;
 use crate::process::{self, InitInfo, Scope};
-use crate::{communicator, datatype, group, handler, request, runtime, window};
+use crate::{communicator, datatype, group, handler, registration, request, runtime, window};
 
 fn init(thread_level: c_int) -> Result {
     ensure!(process::init_info().is_none(), MPI_ERR_OTHER, "MPI can be initialised only once");
@@ -46,6 +46,7 @@ pub fn MPI_Finalize() -> Result {
     // would fail after a death or a revoke, which must not fail this call.
     let _ = runtime::endpoint()?.world().agree_to_leave();
     request::abandon_all();
+    registration::forget_all();
     MESSAGES.clear();
     window::WINDOWS.clear();
     let drop_borrowers = || {

@@ -3,8 +3,10 @@
 use crate::communicator::view;
 use crate::handler::Owner;
 use crate::memory::{Items, Memory, Use};
+use crate::pointer::Span;
 use crate::prelude::*;
-use crate::request::{self, COMPLETE, Completion, Operation, REQUESTS, State};
+use crate::registration::PersistentBuffer;
+use crate::request::{self, COMPLETE, Completion, Operation, Persistent, REQUESTS, State};
 use crate::transfer::{Destination, Mode, Pattern};
 
 /// The three forms of a send in one mode: blocking, non-blocking and persistent.
@@ -55,7 +57,7 @@ macro_rules! sends {
             let view = view(comm)?;
             let to = Destination::new(&view, dest, tag)?;
             let items = Items::new(buf, count, datatype)?;
-            persist(comm, request, move || {
+            persist(comm, request, items.dense(), move || {
                 let state = to.start(&view, Memory::of(items.clone(), Use::Read)?, Mode::$mode)?;
                 Ok(state.unwrap_or(State::Completed(Completion::success(MPI_Status::EMPTY))))
             })
@@ -113,33 +115,42 @@ pub fn MPI_Recv_init(
 ) -> Result {
     let view = view(comm)?;
     let (from, items) = (Pattern::new(&view, source, tag)?, Items::new(buf, count, datatype)?);
-    persist(comm, request, move || from.start(&view, Memory::of(items.clone(), Use::Write)?))
+    persist(comm, request, items.dense(), move || {
+        from.start(&view, Memory::of(items.clone(), Use::Write)?)
+    })
 }
 
 /// Makes a persistent request, which runs `start` at each `MPI_Start`.
 fn persist(
     comm: MPI_Comm,
     request: Out<MPI_Request>,
+    buffer: Option<Span>,
     start: impl Fn() -> Result<State> + 'static,
 ) -> Result {
     let owner = Owner::of(comm)?;
-    let operation = Operation { state: State::Inactive, owner, start: Some(Rc::new(start)) };
+    let persistent = Persistent { start: Box::new(start), buffer: PersistentBuffer::new(buffer) };
+    let operation =
+        Operation { state: State::Inactive, owner, persistent: Some(Rc::new(persistent)) };
     request.set_with(|| Ok(request::slot()?.fill(operation)))
 }
 
 pub fn MPI_Start(request: Out<MPI_Request>) -> Result {
     let request = request.get()?;
     ensure!(request != COMPLETE, MPI_ERR_REQUEST, "the request is not persistent");
-    let (start, owner) = match &*REQUESTS.borrow_mut().get_mut(request)? {
-        Operation { state: State::Inactive, start: Some(start), owner } => {
-            (start.clone(), owner.clone())
+    let (persistent, owner) = match &*REQUESTS.borrow_mut().get_mut(request)? {
+        Operation { state: State::Inactive, persistent: Some(persistent), owner } => {
+            (persistent.clone(), owner.clone())
         }
         Operation { owner, .. } => {
             let why = "the request is active, or is not persistent";
             return Err(owner.attach(Error::new(MPI_ERR_REQUEST, why)));
         }
     };
-    let state = start().map_err(|error| owner.attach(error))?;
+    persistent.buffer.activate();
+    let state = (persistent.start)().map_err(|error| {
+        persistent.buffer.deactivate();
+        owner.attach(error)
+    })?;
     REQUESTS.borrow_mut().get_mut(request)?.state = state;
     Ok(())
 }

@@ -17,7 +17,9 @@ static HAS_DATA: Serial<Cell<bool>> = Serial::new(Cell::new(false));
 /// Frees a request's handle, and lets its operation complete.
 pub fn detach(request: MPI_Request) -> Result {
     heap::reserve(&mut DETACHED.borrow_mut(), 1)?;
-    let operation = REQUESTS.borrow_mut().remove(request)?;
+    let mut operation = REQUESTS.borrow_mut().remove(request)?;
+    // The program may free the buffer with no further word, so its registration goes now.
+    operation.persistent = None;
     match operation.state {
         State::Inactive | State::Completed(_) | State::Send(_, None) => return Ok(()),
         State::Receive(_, Some(_)) => HAS_DATA.set(true),

@@ -17,5 +17,5 @@ pub use detached::{abandon_all, detach, has_detached_data, unpack_detached};
 pub use handle::{COMPLETE, Direction, complete_fast, cookie_of, handle_of, raw_of};
 pub use limit::with_retry;
 pub use state::{Completion, State, Task};
-pub use table::{Operation, REQUESTS, Requests, promote_raw_on, slot};
+pub use table::{Operation, Persistent, REQUESTS, Requests, promote_raw_on, slot};
 pub use task::task;

@@ -14,6 +14,7 @@ use super::state::{Completion, State};
 use crate::communicator::view;
 use crate::handler::Owner;
 use crate::prelude::*;
+use crate::registration::PersistentBuffer;
 use crate::runtime::{endpoint, find_endpoint};
 use crate::serial::Serial;
 use crate::table::{Table, unknown};
@@ -23,8 +24,23 @@ pub static REQUESTS: Serial<RefCell<Requests>> = Serial::new(RefCell::new(Reques
 pub struct Operation {
     pub state: State,
     pub owner: Owner,
-    /// Starts the operation again, if the request is persistent.
-    pub start: Option<Rc<dyn Fn() -> Result<State>>>,
+    pub persistent: Option<Rc<Persistent>>,
+}
+
+/// What a persistent request keeps between its runs.
+pub struct Persistent {
+    pub start: Box<dyn Fn() -> Result<State>>,
+    pub buffer: PersistentBuffer,
+}
+
+impl Operation {
+    /// Deactivates a persistent request's buffer, unless the operation is still open.
+    #[inline]
+    fn deactivate_if_ended(&self) {
+        if let Some(persistent) = self.persistent.as_ref().filter(|_| !self.state.is_open()) {
+            persistent.buffer.deactivate();
+        }
+    }
 }
 
 /// Room in the table. It is taken before an operation starts, which must then get a handle.
@@ -38,7 +54,7 @@ pub fn slot() -> Result<Slot> {
 impl Slot {
     #[inline]
     pub fn open(self, owner: Owner, state: State) -> MPI_Request {
-        self.fill(Operation { state, owner, start: None })
+        self.fill(Operation { state, owner, persistent: None })
     }
 
     #[inline]
@@ -106,7 +122,7 @@ impl Requests {
                 (comm, Direction::Receive) => (comm, State::Receive(request, None)),
                 (comm, Direction::Send) => (comm, State::Send(request, None)),
             };
-            let operation = Operation { state, owner: Owner::of(comm)?, start: None };
+            let operation = Operation { state, owner: Owner::of(comm)?, persistent: None };
             self.promoted.insert(handle_of(raw).0, operation);
         }
         Ok(())
@@ -175,8 +191,10 @@ impl Requests {
         }
         let operation = self.get_mut(*request)?;
         let completion = operation.state.wait().on(&operation.owner);
-        if operation.start.is_none() && matches!(operation.state, State::Inactive) {
+        if operation.persistent.is_none() && matches!(operation.state, State::Inactive) {
             self.remove(std::mem::replace(request, MPI_REQUEST_NULL))?;
+        } else {
+            operation.deactivate_if_ended();
         }
         Ok(completion)
     }
@@ -190,7 +208,9 @@ impl Requests {
         if raw_of(request).and_then(|raw| raw.is_done(find_endpoint()?)) == Some(false) {
             return Ok(None);
         }
-        let Operation { state, owner, .. } = self.get_mut(request)?;
-        Ok(state.peek().map(|completion| completion.on(owner)))
+        let operation = self.get_mut(request)?;
+        let completion = operation.state.peek();
+        operation.deactivate_if_ended();
+        Ok(completion.map(|completion| completion.on(&operation.owner)))
     }
 }

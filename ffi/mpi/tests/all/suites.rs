@@ -61,6 +61,12 @@ fn heavy_scenarios() {
 }
 
 #[test]
+#[ignore = "needs an RDMA device"]
+fn memory_is_registered_once_or_never_on_verbs() {
+    program("registrations", "verbs").check(|_| true);
+}
+
+#[test]
 fn a_full_heap_is_an_error() {
     program("memory", "shm").check(|_| true);
 }
