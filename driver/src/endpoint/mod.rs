@@ -282,7 +282,8 @@ impl Endpoint {
     /// this is cheaper than [`Endpoint::export`].
     ///
     /// A card opens the memory in order with the link's messages, so the peer must wait for a
-    /// message that is sent after this call, such as the one that carries the key.
+    /// message that is sent after this call, such as the one that carries the key. If the card
+    /// has no memory window for it, [`Key::is_on_card`] is false, and this endpoint must poll.
     pub fn lend(&mut self, peer: Peer, memory: Span) -> Result<Key> {
         self.progress.one_sided.export(&mut self.progress.links, memory, Access::Read, Some(peer))
     }

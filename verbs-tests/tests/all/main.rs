@@ -4,6 +4,7 @@
 mod conformance;
 mod events;
 mod receive_queues;
+mod registrations;
 mod rig;
 mod rules;
 mod statuses;

@@ -61,6 +61,17 @@ fn read(pair: &mut Pair, key: &Key, offset: usize, into: &Span) -> Result<u64> {
     finish(pair, token)
 }
 
+/// As [`read`]. On a card without windows, the lender's software serves the loan, so it polls too.
+#[track_caller]
+fn read_loan(pair: &mut Pair, key: &Key, offset: usize, into: &Span) -> Result<u64> {
+    let (peer, needs_lender) = (pair.to_b, pair.link().denial_ends_link && !key.is_on_card());
+    let token = start(pair, |at, token| at.read(peer, key, offset as u64, into, token))?;
+    while needs_lender && pair.a.log.in_flight.contains(&token) {
+        pair.poll_all();
+    }
+    finish(pair, token)
+}
+
 #[track_caller]
 fn write(pair: &mut Pair, key: &Key, offset: usize, from: &Span) -> Result<u64> {
     let peer = pair.to_b;
@@ -214,7 +225,7 @@ pub fn lent_memory_is_read(setup: &Setup) {
             let key = lend(&mut pair, memory);
             assert_eq!((key.len(), key.access()), (len as u64, Access::Read));
             let local = pair.a.span(&vec![0; len]);
-            read(&mut pair, &key, 0, &local).unwrap();
+            read_loan(&mut pair, &key, 0, &local).unwrap();
             revoke(&mut pair, &key);
             assert!(contents(&local) == source, "{len} lent bytes");
         }
@@ -229,7 +240,7 @@ fn loan(pair: &mut Pair) -> (Key, Span) {
     let (region, local) = (pair.b.span(&[SECRET; 60_000]), pair.a.span(&vec![0; LENT.len()]));
     region.copy_from(LENT.start, &vec![1; LENT.len()]);
     let key = lend(pair, region.slice(LENT));
-    read(pair, &key, 0, &local).unwrap();
+    read_loan(pair, &key, 0, &local).unwrap();
     assert!(contents(&local) == vec![1; LENT.len()]);
     (key, region)
 }
@@ -237,7 +248,7 @@ fn loan(pair: &mut Pair) -> (Key, Span) {
 #[track_caller]
 fn assert_unreadable(pair: &mut Pair, key: &Key, offset: usize) {
     let local = pair.a.span(&[0; 8]);
-    let error = read(pair, key, offset, &local).unwrap_err();
+    let error = read_loan(pair, key, offset, &local).unwrap_err();
     assert_refused(pair, &error);
     assert!(!contents(&local).contains(&SECRET));
 }
@@ -282,10 +293,7 @@ pub fn many_loans_are_open_and_revoked_at_once(setup: &Setup) {
         let keys = Vec::from_iter(parts.map(|part| pair.b.endpoint.lend(pair.to_a, part).unwrap()));
         deliver(&mut pair.b, &mut pair.a, 0);
         for (key, expected) in keys.iter().zip(source.chunks(100)) {
-            // Software serves a loan for which the card had no room, so both ends poll.
-            let peer = pair.to_b;
-            start(&mut pair, |at, token| at.read(peer, key, 0, &local, token)).unwrap();
-            pair.settle();
+            read_loan(&mut pair, key, 0, &local).unwrap();
             assert!(contents(&local) == expected);
         }
         keys.iter().for_each(|key| _ = pair.b.post(|at, token| at.revoke(key, token)).unwrap());
