@@ -2,12 +2,14 @@
 
 use std::ops::Range;
 
+use rustix::process::{Resource, Rlimit, setrlimit};
+use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 use tautline::{Reach, Secret, Settings, Transport, Unjoined};
 use tautline_driver::{LazyRegistration, Plan, Posted, Span};
 use tautline_verbs_tests::{Call, Fabric, Model};
 
 use crate::rig::{End, pair};
-use crate::support::{contents, deliver, pattern, poll_all};
+use crate::support::{child, contents, deliver, pattern, poll_all};
 
 const KIB: usize = 1 << 10;
 
@@ -164,4 +166,23 @@ fn without_a_window_the_card_gets_no_key_for_a_loan() {
         lend_and_read(&mut a, &mut b, &region);
         assert_eq!(b.card.counts().reads, 0);
     }
+}
+
+#[test]
+fn lazy_registrations_leave_half_of_the_memlock_limit_to_links() {
+    child::alone(|| {
+        let mut held = capabilities(None).unwrap();
+        held.effective.remove(CapabilitySet::IPC_LOCK);
+        set_capabilities(None, held).unwrap();
+        let limit = Some(64 * KIB as u64);
+        setrlimit(Resource::Memlock, Rlimit { current: limit, maximum: limit }).unwrap();
+        let fabric = Fabric::default();
+        let (mut a, _b) = pair(&fabric, Model::full());
+        let memory = [(); 2].map(|()| plain(20 * KIB));
+        let [first, _second] = memory.each_ref().map(|memory| register_lazily(&mut a, memory));
+        let plans = memory.each_ref().map(|memory| plan(&mut a, memory));
+        assert_eq!(plans, [Plan::Read, Plan::Stream]);
+        drop(first);
+        assert_eq!(plan(&mut a, &memory[1]), Plan::Read);
+    });
 }

@@ -22,7 +22,10 @@ fn without_a_card(body: impl Fn(&Rank<'_>)) {
 }
 
 /// Rank 0 cancels a send and overwrites its buffer. Rank 1 computes meanwhile, with a receive posted.
-fn cancel_and_overwrite(rank: &Rank<'_>, end: impl Fn(Protocol) -> Outcome<Gather<Vec<u8>>>) {
+fn cancel_and_overwrite(
+    rank: &Rank<'_>,
+    end: impl Fn(Protocol) -> Outcome<Gather<tautline::Region>>,
+) {
     let channel = SideChannel::new(rank);
     for protocol in Protocol::RENDEZVOUS {
         if rank.me == 0 {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use tautline::Cancelled;
 
+use super::job::joined;
 use super::{Job, Protocol, Rank};
 
 const ROUNDS: usize = 16;
@@ -32,7 +33,7 @@ fn cancel_sends(rank: &Rank<'_>) -> Vec<(Protocol, bool)> {
                 Cancelled::Won(buffer) => (true, buffer),
                 Cancelled::Lost(outcome) => (false, outcome.unwrap().0),
             };
-            assert!(buffer.0.concat() == rank.data(protocol, round));
+            assert!(joined(&buffer) == rank.data(protocol, round));
             seen.push((protocol, won));
             return rank.world.send(1, 1, &[u8::from(won)]).unwrap();
         }

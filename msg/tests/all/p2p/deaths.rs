@@ -6,6 +6,7 @@ use std::time::Duration;
 use tautline::sim::{self, Counters, Fault, When};
 use tautline::{Any, Cause, Deadline, Delivery, Error, ErrorKind, Waited};
 
+use super::job::joined;
 use super::{Protocol, Rank};
 use crate::support::everywhere::simulated;
 use crate::support::processes::{Ranks, crash};
@@ -28,8 +29,8 @@ fn transfer(seed: u64, protocol: Protocol, victim: usize, when: Option<When>) ->
         let data = rank.data(protocol, 0);
         let (mut buffer, error) = if me == 0 {
             match rank.start(protocol, 1, 0, 0).wait() {
-                Ok((parts, _)) => (parts.0.concat(), None),
-                Err(failed) => (failed.buffer.0.concat(), Some(failed.error)),
+                Ok((parts, _)) => (joined(&parts), None),
+                Err(failed) => (joined(&failed.buffer), Some(failed.error)),
             }
         } else {
             match rank.world.irecv(0, 0, vec![0u8; data.len()]).unwrap().wait() {

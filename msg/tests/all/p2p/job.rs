@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tautline::sim::{self, Network};
-use tautline::{Comm, Endpoint, Gather, Request, Settings};
+use tautline::{Comm, Endpoint, Gather, Region, Request, Settings};
 
 use crate::support::everywhere::{has_cards, has_one_credit, pattern, simulated};
 use crate::support::processes::Ranks;
@@ -105,6 +105,11 @@ impl Protocol {
     pub const RENDEZVOUS: [Self; 3] = [Self::Inline, Self::Read, Self::Streamed];
 }
 
+/// The bytes of a buffer that [`Rank::start`] has sent.
+pub fn joined(parts: &Gather<Region>) -> Vec<u8> {
+    Vec::from_iter(parts.0.iter().map(|part| &part[..])).concat()
+}
+
 impl<'e> Rank<'e> {
     pub fn new(endpoint: &'e Endpoint, network: Option<&'e Network>) -> Self {
         Self { endpoint, world: endpoint.world(), me: endpoint.world().rank(), network }
@@ -148,8 +153,10 @@ impl<'e> Rank<'e> {
         to: usize,
         tag: u64,
         salt: usize,
-    ) -> Request<'e, Gather<Vec<u8>>> {
-        let mut parts = vec![self.data(protocol, salt)];
+    ) -> Request<'e, Gather<Region>> {
+        // A card reads only registered memory, and would stream a vector.
+        let mut parts = vec![self.endpoint.allocate(self.len(protocol)).unwrap()];
+        parts[0].copy_from_slice(&self.data(protocol, salt));
         if protocol == Protocol::Streamed {
             let tail = parts[0].split_off(77);
             parts.push(tail);
