@@ -186,3 +186,43 @@ impl Lifeline {
         None
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::net::{TcpListener, TcpStream};
+
+    use rustix::event::{PollFd, PollFlags, poll};
+
+    use super::*;
+    use crate::connect::channel::Channel;
+    use crate::connect::handshake::{Capabilities, Credentials, HelloSent, answer};
+    use crate::os::poller::{Poller, Readiness};
+    use crate::types::{Secret, WorkStatus};
+
+    #[test]
+    fn a_peer_on_another_host_that_dies_with_the_farewell_unread_has_crashed() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let here = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        let (there, _) = listener.accept().unwrap();
+        here.set_nonblocking(true).unwrap();
+        let capabilities = Capabilities { transports: 0, greeting: 0 };
+        let own = Credentials { secret: Secret::new("job"), id: [1; 16], capabilities };
+        let hello = HelloSent::new(&own, own.id, [0; 16], 0);
+        let session = answer(&own, [1; 16], hello.hello()).unwrap().session;
+        let (mut poller, peer) = (Poller::new().unwrap(), Peer::numbered(0));
+        let channel = Channel::new(here.into(), false, &poller.watcher(0), 0, Readiness::IN);
+        let connection = Connection { channel: channel.unwrap(), session };
+        let cq = CompletionQueue::new();
+        let mut table = LinkTable { peers: Default::default(), backends: Vec::new(), cq };
+        let mut lifelines = Lifelines::new(poller.watcher(0));
+        lifelines.add(peer, connection, None, &mut table);
+
+        let refusal = Failure::of_status(WorkStatus::RemoteAccess, "card");
+        assert!(lifelines.check_for_crash(peer, &refusal));
+        poll(&mut [PollFd::new(&there, PollFlags::IN)], None).unwrap();
+        drop(there);
+        poller.wait(None);
+        let (_, failure) = lifelines.read(peer.index(), &mut table.cq).unwrap();
+        assert_eq!(failure.cause(), Cause::Crashed, "{failure}");
+    }
+}
