@@ -5,10 +5,10 @@ use std::net::{IpAddr, TcpStream};
 use std::time::{Duration, Instant};
 
 use super::attempt::{Attempt, AttemptError, AttemptParams};
-use super::channel::Connection;
+use super::channel::{Connection, ReceivedFds};
 use super::handshake::Capabilities;
 use super::local::Local;
-use super::negotiation::Negotiation;
+use super::negotiation::{Negotiation, NegotiationContext};
 use super::paths::{Destination, PathError, Paths};
 use super::wire::{Binding, Message};
 use crate::link::host::{Farewell, LinkTable};
@@ -21,13 +21,22 @@ use crate::types::{Cause, EndpointId, Failure, MAX_IPS, Peer};
 /// the peer has died.
 const YIELD_DELAY: Duration = Duration::from_millis(50);
 
+/// This is more than an acceptor sends in answer to one search, so only a flood reaches the limit.
+const MAX_ANSWERS_PER_POLL: usize = 64;
+
 pub(super) enum Purpose {
-    Link(Negotiation),
+    Link(Box<Negotiation>),
     Stream(Route, Binding),
 }
 
 pub(super) enum Outcome {
-    Linked { connection: Box<Connection>, route: Route, greeting: u64, destination: Destination },
+    Linked {
+        connection: Box<Connection>,
+        route: Route,
+        greeting: u64,
+        destination: Destination,
+        fallback: String,
+    },
     Attached(Route, TcpStream),
     Failed(Failure),
 }
@@ -89,13 +98,17 @@ impl Dial {
 
     pub fn next_due(&self) -> Option<Instant> {
         let connects = self.attempts.iter().filter_map(|(_, attempt)| attempt.connect_by());
-        connects.chain(self.paths.next_due()).min()
+        let probes = match &self.purpose {
+            Purpose::Link(negotiation) => negotiation.next_due(),
+            Purpose::Stream(..) => None,
+        };
+        connects.chain(self.paths.next_due()).chain(probes).min()
     }
 
     /// Makes all progress that needs no waiting. After an outcome, the caller must call
     /// [`Dial::end`].
     pub fn advance(&mut self, context: &mut DialContext<'_>) -> Option<Outcome> {
-        let result = match self.read_answer(context) {
+        let result = match self.read_answers(context) {
             Ok(Some(outcome)) => return Some(outcome),
             Ok(None) => Ok(()),
             Err(error) => self.handle_error(0, error, context.table),
@@ -197,13 +210,14 @@ impl Dial {
             return Ok(());
         };
         match &mut self.purpose {
-            Purpose::Link(negotiation) => negotiation.offer(
-                self.peer,
+            Purpose::Link(negotiation) => negotiation.advance(&mut NegotiationContext {
+                peer: self.peer,
                 connection,
-                *capabilities,
-                context.local,
-                context.table,
-            ),
+                transports: capabilities.transports,
+                local: context.local,
+                table: context.table,
+                watcher: context.watcher,
+            }),
             Purpose::Stream(_, binding) => {
                 let attach = Message::Attach { from: context.local.address.id, binding: *binding };
                 AttemptError::of_request(connection.send(&attach, &[]))
@@ -211,15 +225,30 @@ impl Dial {
         }
     }
 
-    /// Reads the answer to the last request.
-    fn read_answer(
+    /// Reads the answers that have arrived, and then takes a negotiation's next steps.
+    fn read_answers(
         &mut self,
         context: &mut DialContext<'_>,
     ) -> Result<Option<Outcome>, AttemptError> {
-        let Some(authenticated) = &mut self.authenticated else { return Ok(None) };
-        let Some((message, received)) = authenticated.connection.receive()? else {
-            return Ok(None);
-        };
+        for _ in 0..MAX_ANSWERS_PER_POLL {
+            let Some(authenticated) = &mut self.authenticated else { break };
+            let Some((message, received)) = authenticated.connection.receive()? else { break };
+            if let Some(outcome) = self.handle_answer(message, received, context)? {
+                return Ok(Some(outcome));
+            }
+        }
+        match self.purpose {
+            Purpose::Link(_) => self.request(context).map(|()| None),
+            Purpose::Stream(..) => Ok(None),
+        }
+    }
+
+    fn handle_answer(
+        &mut self,
+        message: Message,
+        received: ReceivedFds,
+        context: &mut DialContext<'_>,
+    ) -> Result<Option<Outcome>, AttemptError> {
         match (message, &mut self.purpose) {
             (Message::Accept(terms), Purpose::Link(negotiation)) => {
                 let route = negotiation.accepted(terms, received, context.table)?;
@@ -229,12 +258,15 @@ impl Dial {
                         route,
                         greeting: capabilities.greeting,
                         destination,
+                        fallback: negotiation.fallback(),
                     },
                 ))
             }
             (Message::Decline(why), Purpose::Link(negotiation)) => {
-                negotiation.declined(&why, context.table);
-                self.request(context).map(|()| None)
+                negotiation.declined(&why, context.table).map(|()| None)
+            }
+            (Message::Probe(answer), Purpose::Link(negotiation)) => {
+                negotiation.probed(&answer, context.local, context.table).map(|()| None)
             }
             (Message::Crossed, Purpose::Link(_)) => {
                 self.yield_to_peer(context.table);

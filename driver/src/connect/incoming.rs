@@ -11,7 +11,10 @@ use super::handshake::{self, Session};
 use super::local::Local;
 use super::timers::{Deadlines, MAX_TIMEOUT};
 use super::wire::{Message, Refusal};
+use crate::link::host::LinkTable;
 use crate::os::poller::{Readiness, Watcher};
+use crate::transport::probe::{BadProbe, Responder};
+use crate::types::Transport;
 
 /// The most connections that have sent no valid hello.
 const MAX_SILENT: usize = 128;
@@ -26,6 +29,24 @@ struct Pending {
     /// `None` until a valid hello has arrived.
     session: Option<Session>,
     timeout: Duration,
+    /// Made for the connector's first probe.
+    responder: Option<Box<Responder>>,
+}
+
+impl Pending {
+    /// Sends a message on a connection that has a session. `false` if that failed.
+    fn send(&mut self, message: &Message) -> bool {
+        let Some(session) = &mut self.session else { return false };
+        let is_sent = self.channel.send(&session.seal(message), &[]).is_ok();
+        session.count_sent();
+        is_sent
+    }
+
+    /// Sends the answers of the probes that have ended. `false` if that failed.
+    fn send_answers(&mut self) -> bool {
+        let answers = self.responder.as_mut().map(|responder| responder.answers());
+        answers.into_iter().flatten().all(|answer| self.send(&Message::Probe(answer)))
+    }
 }
 
 /// What a connector that has proved the secret asks for.
@@ -78,6 +99,7 @@ impl Incoming {
             channel,
             session: None,
             timeout: local.handshake_timeout,
+            responder: None,
         });
         self.enqueue(key);
         Some(key)
@@ -87,30 +109,72 @@ impl Incoming {
     pub fn keep(&mut self, Connection { mut channel, session }: Connection, timeout: Duration) {
         let key = self.connections.vacant_key();
         if channel.rewatch(&self.watcher, key as u32).is_ok() {
-            self.connections.insert(Pending { channel, session: Some(session), timeout });
+            let session = Some(session);
+            self.connections.insert(Pending { channel, session, timeout, responder: None });
             self.enqueue(key);
         }
     }
 
-    /// Reads from a connection. If a request has arrived, returns it and removes the connection
-    /// from this table.
-    pub fn serve(&mut self, key: usize, local: &mut Local) -> Option<Request> {
+    /// Reads from a connection, and answers probes. If another request has arrived, returns it and
+    /// removes the connection from this table.
+    pub fn serve(
+        &mut self,
+        key: usize,
+        local: &mut Local,
+        table: &mut LinkTable,
+    ) -> Option<Request> {
         let pending = self.connections.get_mut(key)?;
-        let Ok(frame) = pending.channel.receive() else {
+        let (true, Ok(frame)) = (pending.send_answers(), pending.channel.receive()) else {
             self.reject(key, None);
             return None;
         };
         let (frame, received) = frame?;
-        if pending.session.is_none() {
+        let Some(session) = &mut pending.session else {
             if let Err(refusal) = self.challenge(key, &frame, local) {
                 self.reject(key, refusal);
             }
             return None;
+        };
+        let message = session.open(&frame);
+        if let Ok(Message::Probe(request)) = &message {
+            if !self.answer_probe(key, request, local, table) {
+                self.reject(key, None);
+            }
+            return None;
         }
-        let Pending { channel, session, timeout } = self.remove(key)?;
-        let mut session = session?;
-        let message = session.open(&frame).ok()?;
-        Some(Request { connection: Connection { channel, session }, message, received, timeout })
+        let Pending { channel, session, timeout, .. } = self.remove(key)?;
+        let connection = Connection { channel, session: session? };
+        Some(Request { connection, message: message.ok()?, received, timeout })
+    }
+
+    /// Handles a probe, and gives the connector time to finish it. `false` if the connection must
+    /// be dropped.
+    fn answer_probe(
+        &mut self,
+        key: usize,
+        request: &[u8],
+        local: &mut Local,
+        table: &mut LinkTable,
+    ) -> bool {
+        let pending = &mut self.connections[key];
+        self.deadlines.set(key, Some(Instant::now() + pending.timeout));
+        if let Some(why) = local.why_broken(Transport::Verbs) {
+            return pending.send(&Message::Decline(why.into()));
+        }
+        let responder = match &mut pending.responder {
+            Some(responder) => responder,
+            none => match Responder::new(&self.watcher, key as u32) {
+                Ok(responder) => none.insert(Box::new(responder)),
+                Err(error) => return pending.send(&Message::Decline(error.to_string())),
+            },
+        };
+        let handled = responder.handle(request, &mut local.prober, &mut table.backends);
+        self.deadlines.set(key, Some(Instant::now() + pending.timeout + responder.delay()));
+        match handled {
+            Ok(Ok(())) => pending.send_answers(),
+            Ok(Err(error)) => pending.send(&Message::Decline(error.to_string())),
+            Err(BadProbe) => false,
+        }
     }
 
     fn reject(&mut self, key: usize, refusal: Option<Refusal>) {

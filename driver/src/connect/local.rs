@@ -12,7 +12,8 @@ use socket2::SockAddr;
 use super::handshake::Credentials;
 use super::wire::Nonce;
 use crate::os::interfaces;
-use crate::types::{Address, EndpointId, Error, Result};
+use crate::transport::probe::Prober;
+use crate::types::{Address, EndpointId, Error, Result, Transport};
 
 /// What all of an endpoint's handshakes have in common.
 pub(super) struct Local {
@@ -26,9 +27,17 @@ pub(super) struct Local {
     pub connect_timeout: Duration,
     pub handshake_timeout: Duration,
     pub host_timeout: Duration,
+    /// The transports that this host has but could not open, and why.
+    pub broken: Vec<(Transport, String)>,
+    pub prober: Prober,
 }
 
 impl Local {
+    /// Why this host's transport could not be opened, if it has that transport.
+    pub fn why_broken(&self, transport: Transport) -> Option<&str> {
+        self.broken.iter().find(|(broken, _)| *broken == transport).map(|(_, why)| &**why)
+    }
+
     /// Returns the pidfd if the connection can carry it, which only a Unix socket can.
     pub fn pidfd_for(&self, is_unix: bool) -> Option<BorrowedFd<'_>> {
         self.pidfd.as_ref().filter(|_| is_unix).map(AsFd::as_fd)

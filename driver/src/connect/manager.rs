@@ -10,19 +10,18 @@ use rustc_hash::FxHashMap;
 use super::channel::{Connection, ReceivedFds};
 use super::dial::{Dial, DialContext, Outcome, Purpose};
 use super::lifelines::Lifelines;
-use super::listeners;
 use super::local::Local;
-use super::negotiation::Negotiation;
 use super::paths::{Destination, Paths};
 use super::timers::Deadlines;
 use super::wire::{self, Binding, Message, Offer, Refusal};
+use super::{fallback, listeners};
 use crate::link::host::{Farewell, LinkTable};
 use crate::link::peer::State;
 use crate::os::interfaces;
 use crate::os::poller::Watcher;
 use crate::queue::completion_queue::Entry;
 use crate::queue::queue_pair::{Route, Terms};
-use crate::transport::AnyBackend;
+use crate::transport::{AnyBackend, probe};
 use crate::types::{Address, EndpointId, Peer, Transport};
 
 pub(super) struct ConnectionManager {
@@ -79,13 +78,7 @@ impl ConnectionManager {
         } else {
             address.ips.iter().map(|&ip| Destination::Ip((ip, address.port).into())).collect()
         };
-        self.start_dial(
-            peer,
-            address.id,
-            Purpose::Link(Negotiation::default()),
-            destinations,
-            table,
-        );
+        self.start_dial(peer, address.id, Purpose::Link(Box::default()), destinations, table);
     }
 
     /// Whether the peer is on this host. The host id alone can mislead: it differs between
@@ -110,9 +103,10 @@ impl ConnectionManager {
         let peer = dial.peer();
         self.end_dial(peer, Farewell::CutOff, table);
         match outcome {
-            Outcome::Linked { connection, route, greeting, destination } => {
+            Outcome::Linked { connection, route, greeting, destination, fallback } => {
                 let binding = connection.session.binding();
                 table.link_up(peer, route, greeting);
+                fallback::report(peer, &fallback, table);
                 self.lifelines.add(peer, *connection, None, table);
                 if needs_stream(route, table) {
                     self.dial_stream(peer, destination, Purpose::Stream(route, binding), table);
@@ -168,11 +162,12 @@ impl ConnectionManager {
             return None;
         }
         let peer = table.peers.add(&offer.from);
-        let greeting = offer.greeting;
+        let (greeting, fallback) = (offer.greeting, offer.fallback.clone());
         let next = match self.accept(peer, &mut connection, offer, received, table) {
             Ok(Some(route)) => {
                 self.end_dial(peer, Farewell::CutOff, table);
                 table.link_up(peer, route, greeting);
+                fallback::report(peer, &fallback, table);
                 let unattached = needs_stream(route, table).then_some(route);
                 self.lifelines.add(peer, connection, unattached, table);
                 return None;
@@ -246,8 +241,14 @@ impl ConnectionManager {
         if is_truncated {
             return Err(Refusal::OutOfDescriptors.to_string());
         }
-        let is_offered = |backend: &AnyBackend| wire::bit(backend.transport()) == offer.transport;
-        let index = table.backends.iter().position(is_offered).ok_or("it has no such transport")?;
+        let transport = Transport::REAL.into_iter().find(|&it| wire::bit(it) == offer.transport);
+        let is_offered = |backend: &AnyBackend| Some(backend.transport()) == transport;
+        let index = match transport {
+            Some(Transport::Verbs) => probe::offered_backend(&offer.terms, &mut table.backends),
+            _ => table.backends.iter().position(is_offered),
+        };
+        let why_broken = transport.and_then(|transport| self.local.why_broken(transport));
+        let index = index.ok_or(why_broken.unwrap_or("it has no such transport"))?;
         let backend = &mut table.backends[index];
         if let Some(why) = connection.channel.rules_out(backend.transport()) {
             return Err(why.into());

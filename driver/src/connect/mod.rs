@@ -8,6 +8,7 @@
 mod attempt;
 mod channel;
 mod dial;
+mod fallback;
 mod handshake;
 mod incoming;
 mod lifelines;
@@ -40,6 +41,7 @@ use crate::memory::KeyId;
 use crate::os::interfaces;
 use crate::os::poller::{FULL_BATCH, Poller, Readiness};
 use crate::queue::completion_queue::Entry;
+use crate::transport::probe::Prober;
 use crate::types::{Address, Config, Error, Failure, Peer, Reach, Result, Secret, Transport};
 
 // The owner ids of this module's descriptors in the poller. Back ends count up from 0.
@@ -79,6 +81,7 @@ pub(crate) fn open(
     secret: &Secret,
     poller: Poller,
     backends: &[crate::transport::AnyBackend],
+    broken: Vec<(Transport, String)>,
 ) -> Result<Box<dyn Host>> {
     if config.connect_timeout.is_zero() || config.handshake_timeout.is_zero() {
         return Err(Error::invalid("the connect and handshake timeouts must be longer than zero"));
@@ -94,6 +97,8 @@ pub(crate) fn open(
     let wakeups = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
         .map_err(|why| Error::os("create an eventfd", why))?;
     poller.watcher(WAKER).add(&wakeups, 0, Readiness::IN)?;
+    // A broken transport is announced too, so that a connector asks for it and learns the reason.
+    let transports = broken.iter().fold(transports, |set, &(broken, _)| set | wire::bit(broken));
     let capabilities = Capabilities { transports, greeting: config.greeting };
     let local = Local {
         address: Address { id, incarnation: config.incarnation, host, port, ips: ips.into() },
@@ -104,6 +109,8 @@ pub(crate) fn open(
         connect_timeout: config.connect_timeout.min(MAX_TIMEOUT),
         handshake_timeout: config.handshake_timeout.min(MAX_TIMEOUT),
         host_timeout: config.host_timeout,
+        broken,
+        prober: Prober::new(config.connect_timeout.min(MAX_TIMEOUT)),
     };
     Ok(Box::new(Bootstrap {
         listeners,
@@ -239,7 +246,7 @@ impl Bootstrap {
 
     fn serve(&mut self, key: usize, table: &mut LinkTable) {
         self.eager_polls = EAGER_POLLS;
-        let Some(request) = self.incoming.serve(key, self.manager.local()) else { return };
+        let Some(request) = self.incoming.serve(key, self.manager.local(), table) else { return };
         let Request { connection, message, received, timeout } = request;
         match message {
             Message::Offer(offer) => {

@@ -1,25 +1,57 @@
 //! The connector's side of choosing a transport: it offers one after another, best first.
 
 use std::os::fd::AsFd;
+use std::time::Instant;
 
 use super::attempt::AttemptError;
 use super::channel::{Connection, ReceivedFds};
-use super::handshake::Capabilities;
 use super::local::Local;
 use super::wire::{self, Message, Offer};
 use crate::link::host::LinkTable;
+use crate::os::poller::Watcher;
 use crate::queue::queue_pair::{Route, Terms};
-use crate::types::{Cause, Failure, Peer, Transport};
+use crate::transport::probe::{BadProbe, Search, SearchStep};
+use crate::types::{Cause, Error, Failure, Peer, Transport};
+
+const AT_CONNECTOR: &str = "at the connecting end";
+
+/// What a negotiation borrows while it advances.
+pub(super) struct NegotiationContext<'a> {
+    pub peer: Peer,
+    pub connection: &'a mut Connection,
+    /// The acceptor's transports.
+    pub transports: u8,
+    pub local: &'a mut Local,
+    pub table: &'a mut LinkTable,
+    pub watcher: &'a Watcher,
+}
+
+/// Why a transport is not offered, or not any more.
+enum Obstacle {
+    /// This endpoint does not have it.
+    NotHere,
+    /// The two ends could never have used it, so the link loses nothing.
+    NotShared(String),
+    /// Both ends have it, and yet it failed.
+    Failed(String),
+    /// As `Failed`, through a fault of this endpoint while it made the link.
+    OwnFault(Error),
+}
+
+/// A queue pair and the terms to offer for it, or why there is none.
+type Prepared = Result<(Route, Terms), Obstacle>;
 
 /// This state outlives a connection, so a restarted handshake skips the transports that have
 /// already failed.
 #[derive(Default)]
 pub(super) struct Negotiation {
-    /// Why each back end tried so far was ruled out. The length is the index of the next back end
-    /// to offer.
-    reasons: Vec<String>,
-    /// Whether a failure of this endpoint itself ruled a back end out.
-    is_own_fault: bool,
+    /// What ruled out each transport so far. The length is the index into [`Transport::REAL`] of
+    /// the one that is being tried.
+    obstacles: Vec<Obstacle>,
+    /// The search for two RDMA ports, which comes before an offer of verbs.
+    search: Option<Search>,
+    /// Why the ports that were offered are not the fastest.
+    slower_ports: Option<String>,
     offered: Option<Route>,
 }
 
@@ -29,56 +61,128 @@ impl Negotiation {
         self.offered.is_some()
     }
 
-    /// Offers the best transport that has not been ruled out.
-    pub fn offer(
-        &mut self,
-        peer: Peer,
-        connection: &mut Connection,
-        capabilities: Capabilities,
-        local: &Local,
-        table: &mut LinkTable,
-    ) -> Result<(), AttemptError> {
-        let neighbour = connection.channel.neighbour();
-        while let Some(backend) = table.backends.get_mut(self.reasons.len()) {
-            let transport = backend.transport();
-            let made = if let Some(why) = connection.channel.rules_out(transport) {
-                Err(why.into())
-            } else if capabilities.transports & wire::bit(transport) == 0 {
-                Err(format!("the peer has only {}", names(capabilities.transports)))
-            } else {
-                let made = backend.offer(peer, neighbour);
-                self.is_own_fault |= made.is_err();
-                made.map_err(|error| error.to_string())
-            };
-            let (link, terms) = match made {
-                Ok(made) => made,
-                Err(why) => {
-                    self.reasons.push(format!("{transport}: {why}"));
-                    continue;
-                }
-            };
-            self.offered = Some(Route { backend: self.reasons.len() as u8, qp: link });
-            let pidfd = local.pidfd_for(neighbour.is_some());
-            let fds: Vec<_> = pidfd.into_iter().chain(terms.fds.iter().map(AsFd::as_fd)).collect();
-            let offer = Offer {
-                from: local.address.clone(),
-                greeting: local.credentials.capabilities.greeting,
-                transport: wire::bit(transport),
-                has_pidfd: pidfd.is_some(),
-                terms: terms.bytes,
-            };
-            return AttemptError::of_request(connection.send(&Message::Offer(offer), &fds));
-        }
-        let cause = if self.is_own_fault { Cause::LocalFault } else { Cause::Unreachable };
-        let detail = format!("no transport reaches it; {}", self.reasons.join("; "));
-        Err(AttemptError::Fatal(Failure::new(cause, detail)))
+    pub fn next_due(&self) -> Option<Instant> {
+        self.search.as_ref()?.next_due()
     }
 
-    pub fn declined(&mut self, why: &str, table: &mut LinkTable) {
-        if let Some(route) = self.offered {
-            let transport = table.backends[usize::from(route.backend)].transport();
-            self.reasons.push(format!("{transport}: the peer declined: {why}"));
+    /// Works towards an offer of the best transport that has not been ruled out, unless an offer
+    /// is open.
+    pub fn advance(&mut self, context: &mut NegotiationContext<'_>) -> Result<(), AttemptError> {
+        if self.is_open() {
+            return Ok(());
         }
+        while let Some(&transport) = Transport::REAL.get(self.obstacles.len()) {
+            let made = match usable_backend(transport, context) {
+                Ok(_) if transport == Transport::Verbs => match self.search_ports(context)? {
+                    Some(made) => made,
+                    None => return Ok(()),
+                },
+                Ok(index) => {
+                    let neighbour = context.connection.channel.neighbour();
+                    let made = context.table.backends[index].offer(context.peer, neighbour);
+                    made.map(|(qp, terms)| (Route { backend: index as u8, qp }, terms))
+                        .map_err(Obstacle::OwnFault)
+                }
+                Err(obstacle) => Err(obstacle),
+            };
+            match made {
+                Ok((route, terms)) => return self.offer(transport, route, terms, context),
+                Err(obstacle) => self.rule_out(obstacle, context.table),
+            }
+        }
+        let is_own_fault = self.obstacles.iter().any(|it| matches!(it, Obstacle::OwnFault(_)));
+        let cause = if is_own_fault { Cause::LocalFault } else { Cause::Unreachable };
+        let reasons = Vec::from_iter(self.reasons(true)).join("; ");
+        Err(AttemptError::Fatal(Failure::new(cause, format!("no transport reaches it; {reasons}"))))
+    }
+
+    /// Which faster ways than the one offered have failed, and why. Empty if none has.
+    pub fn fallback(&self) -> String {
+        Vec::from_iter(self.reasons(false).chain(self.slower_ports.clone())).join("; ")
+    }
+
+    /// The words are true at both ends of the link.
+    fn reasons(&self, with_unshared: bool) -> impl Iterator<Item = String> {
+        Transport::REAL.iter().zip(&self.obstacles).filter_map(move |(transport, it)| match it {
+            Obstacle::NotShared(why) if with_unshared => Some(format!("{transport}: {why}")),
+            Obstacle::NotHere | Obstacle::NotShared(_) => None,
+            Obstacle::Failed(why) => Some(format!("{transport}: {why}")),
+            Obstacle::OwnFault(error) => Some(format!("{transport}: {error} ({AT_CONNECTOR})")),
+        })
+    }
+
+    /// Advances the search for two ports. Returns `None` while it goes on.
+    fn search_ports(
+        &mut self,
+        context: &mut NegotiationContext<'_>,
+    ) -> Result<Option<Prepared>, AttemptError> {
+        let backends = &mut context.table.backends;
+        let search = match &mut self.search {
+            Some(search) => search,
+            none => match Search::new(backends, context.watcher, context.peer.index() as u32) {
+                Ok(search) => none.insert(search),
+                Err(error) => return Ok(Some(Err(Obstacle::OwnFault(error)))),
+            },
+        };
+        let found = loop {
+            match search.poll(&mut context.local.prober, backends) {
+                SearchStep::Send(request) => AttemptError::of_request(
+                    context.connection.send(&Message::Probe(request), &[]),
+                )?,
+                SearchStep::Wait => return Ok(None),
+                SearchStep::Done(found) => break found,
+            }
+        };
+        self.search = None;
+        Ok(Some(found.map_err(Obstacle::Failed).and_then(|choice| {
+            self.slower_ports = choice.fallback.clone();
+            choice.offer(context.peer, backends).map_err(Obstacle::OwnFault)
+        })))
+    }
+
+    fn offer(
+        &mut self,
+        transport: Transport,
+        route: Route,
+        terms: Terms,
+        NegotiationContext { connection, local, .. }: &mut NegotiationContext<'_>,
+    ) -> Result<(), AttemptError> {
+        self.offered = Some(route);
+        let pidfd = local.pidfd_for(connection.channel.neighbour().is_some());
+        let fds: Vec<_> = pidfd.into_iter().chain(terms.fds.iter().map(AsFd::as_fd)).collect();
+        let offer = Offer {
+            from: local.address.clone(),
+            greeting: local.credentials.capabilities.greeting,
+            transport: wire::bit(transport),
+            has_pidfd: pidfd.is_some(),
+            fallback: self.fallback(),
+            terms: terms.bytes,
+        };
+        AttemptError::of_request(connection.send(&Message::Offer(offer), &fds))
+    }
+
+    /// Handles the answer to a probe. One that comes after the search has ended is dropped.
+    pub fn probed(
+        &mut self,
+        answer: &[u8],
+        local: &mut Local,
+        table: &mut LinkTable,
+    ) -> Result<(), AttemptError> {
+        let Some(search) = &mut self.search else { return Ok(()) };
+        let handled = search.handle(answer, &mut local.prober, &mut table.backends);
+        handled.map_err(|BadProbe| AttemptError::unexpected_frame())
+    }
+
+    pub fn declined(&mut self, why: &str, table: &mut LinkTable) -> Result<(), AttemptError> {
+        if self.offered.is_none() && self.search.is_none() {
+            return Err(AttemptError::unexpected_frame());
+        }
+        self.rule_out(Obstacle::Failed(format!("the accepting end declined: {why}")), table);
+        Ok(())
+    }
+
+    fn rule_out(&mut self, obstacle: Obstacle, table: &mut LinkTable) {
+        self.obstacles.push(obstacle);
         self.withdraw(table);
     }
 
@@ -100,9 +204,32 @@ impl Negotiation {
     }
 
     pub fn withdraw(&mut self, table: &mut LinkTable) {
+        (self.search, self.slower_ports) = (None, None);
         if let Some(route) = self.offered.take() {
             table.backends[usize::from(route.backend)].abandon(route.qp);
         }
+    }
+}
+
+/// The index of the transport's first back end, if the two ends may use that transport.
+fn usable_backend(
+    transport: Transport,
+    context: &NegotiationContext<'_>,
+) -> Result<usize, Obstacle> {
+    let index = context.table.backends.iter().position(|it| it.transport() == transport);
+    let opened = match (index, context.local.why_broken(transport)) {
+        (Some(index), _) => Ok(index),
+        (None, Some(why)) => Err(Obstacle::Failed(format!("{why} ({AT_CONNECTOR})"))),
+        (None, None) => return Err(Obstacle::NotHere),
+    };
+    let channel = &context.connection.channel;
+    match channel.rules_out(transport) {
+        Some(why) if channel.neighbour().is_none() => Err(Obstacle::NotShared(why.into())),
+        _ if context.transports & wire::bit(transport) == 0 => {
+            Err(Obstacle::NotShared(format!("the peer has only {}", names(context.transports))))
+        }
+        Some(why) => Err(Obstacle::Failed(why.into())),
+        None => opened,
     }
 }
 

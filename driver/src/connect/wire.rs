@@ -18,6 +18,7 @@ pub(super) const PROOF_BYTES: usize = blake3::OUT_LEN;
 pub(super) const MAX_BODY_BYTES: usize = 1024;
 const MAX_TERMS_BYTES: usize = 256;
 const MAX_REASON_BYTES: usize = 768;
+const MAX_FALLBACK_BYTES: usize = 512;
 const MAGIC: [u8; 4] = *b"TAUT";
 
 pub(super) const HELLO: u16 = 1;
@@ -33,6 +34,7 @@ const ATTACHED: u16 = 10;
 const SHARE: u16 = 11;
 const DEPARTING: u16 = 12;
 const CUT_OFF: u16 = 13;
+const PROBE: u16 = 14;
 
 pub(super) type Nonce = [u8; 16];
 /// Identifies the link that a data stream belongs to.
@@ -80,7 +82,7 @@ struct RefusalBody {
 }
 crate::assert_layout!(RefusalBody, 6, reason: 0, version: 2);
 
-/// The fixed part of an offer. The address and the terms follow.
+/// The fixed part of an offer. The address, the fallback and the terms follow.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct OfferBody {
@@ -88,9 +90,10 @@ struct OfferBody {
     address_bytes: u16,
     transport: u8,
     has_pidfd: u8,
-    reserved: [u8; 4],
+    fallback_bytes: u16,
+    reserved: [u8; 2],
 }
-crate::assert_layout!(OfferBody, 16, greeting: 0, address_bytes: 8, transport: 10, has_pidfd: 11);
+crate::assert_layout!(OfferBody, 16, greeting: 0, address_bytes: 8, transport: 10, has_pidfd: 11, fallback_bytes: 12);
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -214,12 +217,16 @@ pub(super) struct Offer {
     pub transport: u8,
     /// Whether the first descriptor is the connector's pidfd. The rest belong to the terms.
     pub has_pidfd: bool,
+    /// Which faster ways have failed, and why. Empty if none has.
+    pub fallback: String,
     pub terms: Vec<u8>,
 }
 
 /// The frames after the challenge. Each carries a proof.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Message {
+    /// A step in the search for two RDMA ports that reach each other, in either direction.
+    Probe(Vec<u8>),
     Offer(Offer),
     Accept(Vec<u8>),
     /// Rejects the offered transport, and gives the reason.
@@ -247,19 +254,20 @@ impl Message {
         match self {
             Self::Offer(offer) => {
                 let address = offer.from.to_bytes();
+                let fallback = cut(&offer.fallback, MAX_FALLBACK_BYTES);
                 let fixed = OfferBody {
                     greeting: offer.greeting.to_le(),
                     address_bytes: (address.len() as u16).to_le(),
                     transport: offer.transport,
                     has_pidfd: offer.has_pidfd.into(),
-                    reserved: [0; 4],
+                    fallback_bytes: (fallback.len() as u16).to_le(),
+                    reserved: [0; 2],
                 };
-                frame(OFFER, &[bytes_of(&fixed), &address, &offer.terms])
+                frame(OFFER, &[bytes_of(&fixed), &address, fallback, &offer.terms])
             }
+            Self::Probe(body) => frame(PROBE, &[body]),
             Self::Accept(terms) => frame(ACCEPT, &[terms]),
-            Self::Decline(why) => {
-                frame(DECLINE, &[&why.as_bytes()[..why.len().min(MAX_REASON_BYTES)]])
-            }
+            Self::Decline(why) => frame(DECLINE, &[cut(why, MAX_REASON_BYTES)]),
             Self::Crossed => frame(CROSSED, &[]),
             Self::Fenced => frame(FENCED, &[]),
             &Self::Attach { from, binding } => {
@@ -280,16 +288,20 @@ impl Message {
                 let (fixed, rest) = take::<OfferBody>(body)?;
                 let (from, rest) =
                     rest.split_at_checked(u16::from_le(fixed.address_bytes).into())?;
+                let (fallback, rest) =
+                    rest.split_at_checked(u16::from_le(fixed.fallback_bytes).into())?;
                 Self::Offer(Offer {
                     from: Address::from_bytes(from).ok()?,
                     greeting: u64::from_le(fixed.greeting),
                     transport: fixed.transport,
                     has_pidfd: fixed.has_pidfd != 0,
+                    fallback: printable(fallback),
                     terms: terms(rest)?,
                 })
             }
             ACCEPT => Self::Accept(terms(body)?),
-            DECLINE => Self::Decline(String::from_utf8_lossy(body).replace(char::is_control, " ")),
+            DECLINE => Self::Decline(printable(body)),
+            PROBE => Self::Probe(body.to_vec()),
             CROSSED => Self::Crossed,
             FENCED => Self::Fenced,
             ATTACH => {
@@ -303,4 +315,13 @@ impl Message {
             _ => return None,
         })
     }
+}
+
+fn cut(text: &str, most_bytes: usize) -> &[u8] {
+    &text.as_bytes()[..text.len().min(most_bytes)]
+}
+
+/// A peer's words, made safe for a terminal.
+fn printable(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).replace(char::is_control, " ")
 }

@@ -23,7 +23,7 @@ use crate::memory::{Access, Backing, Key, KeySeed, LazyRegistration, MemoryKind,
 use crate::os::cpu::TINY_BYTES;
 use crate::os::poller::Poller;
 use crate::queue::queue_pair::{Action, Ending, Frame, KIND_MESSAGE, Plan, Work};
-use crate::transport::AnyBackend;
+use crate::transport::{AnyBackend, Opened};
 use crate::types::{
     Address, Atomic, CONTROL_PAYLOAD_BYTES, Cause, Config, Error, ErrorKind, Event, Failure,
     Header, Lane, LinkInfo, Operation, Peer, Posted, Result, Secret, Token,
@@ -57,8 +57,8 @@ impl Endpoint {
     /// Opens the transports that `config` allows and starts to listen for peers that know `secret`.
     pub fn open(config: &Config, secret: &Secret) -> Result<Self> {
         let poller = Poller::new()?;
-        let backends = crate::transport::open(config, &poller)?;
-        let host = crate::connect::open(config, secret, poller, &backends)?;
+        let Opened { backends, broken } = crate::transport::open(config, &poller)?;
+        let host = crate::connect::open(config, secret, poller, &backends, broken)?;
         let mut key_seed = KeySeed::default();
         getrandom::fill(&mut key_seed).map_err(|why| Error::os("get random bytes", why))?;
         Ok(Self::assemble(config, host, backends, key_seed))

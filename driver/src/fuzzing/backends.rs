@@ -34,7 +34,7 @@ impl Side {
         let mut config = Config { transport: Some(transport), ..Config::default() };
         (config.shm.ring_bytes, config.tcp.io_uring) = (RING_BYTES, false);
         let poller = Poller::new().unwrap();
-        let backend = transport::open(&config, &poller).unwrap().remove(0);
+        let backend = transport::open(&config, &poller).unwrap().backends.remove(0);
         Self { backend, cq: CompletionQueue::new(), _poller: poller }
     }
 

@@ -9,12 +9,17 @@ use self::input::Check;
 use crate::connect;
 use crate::link::peer::Peers;
 use crate::link::software;
-use crate::transport::tcp;
+use crate::transport::{probe, tcp};
 use crate::types::{Address, Peer};
 
 pub const FRAMES: &[Check] = &[tcp::fuzzing::stream, software::fuzzing::frames, backends::ring];
-pub const HANDSHAKE: &[Check] =
-    &[connect::fuzzing::hello_and_challenge, connect::fuzzing::message, backends::terms];
+pub const HANDSHAKE: &[Check] = &[
+    connect::fuzzing::hello_and_challenge,
+    connect::fuzzing::message,
+    backends::terms,
+    probe::fuzzing::message,
+    probe::fuzzing::sysfs,
+];
 
 pub(crate) fn two_peers() -> [Peer; 2] {
     let mut peers = Peers::default();

@@ -116,6 +116,7 @@ impl OneSided {
             len: memory.len() as u64,
             access,
             remote_key,
+            is_lent: only.is_some(),
         })
     }
 

@@ -38,6 +38,9 @@ pub struct Key {
     pub(crate) access: Access,
     /// The card's remote key, if the memory is registered with one.
     pub(crate) remote_key: Option<u32>,
+    /// Whether the key is for one peer. Its remote key then belongs to the port of that peer's
+    /// link, and otherwise to the exporter's first port.
+    pub(crate) is_lent: bool,
 }
 
 /// A key as bytes, little-endian.
@@ -47,13 +50,13 @@ struct Wire {
     version: u8,
     writable: u8,
     registered: u8,
-    reserved: u8,
+    is_lent: u8,
     remote_key: u32,
     id: u64,
     address: u64,
     len: u64,
 }
-crate::assert_layout!(Wire, 32, version: 0, writable: 1, registered: 2, remote_key: 4, id: 8, address: 16, len: 24);
+crate::assert_layout!(Wire, 32, version: 0, writable: 1, registered: 2, is_lent: 3, remote_key: 4, id: 8, address: 16, len: 24);
 
 const VERSION: u8 = 1;
 
@@ -84,7 +87,7 @@ impl Key {
             version: VERSION,
             writable: (self.access == Access::ReadWrite).into(),
             registered: self.remote_key.is_some().into(),
-            reserved: 0,
+            is_lent: self.is_lent.into(),
             remote_key: self.remote_key.unwrap_or(0).to_le(),
             id: self.id.0.to_le(),
             address: self.address.to_le(),
@@ -106,6 +109,7 @@ impl Key {
             len: u64::from_le(wire.len),
             access: if wire.writable == 0 { Access::Read } else { Access::ReadWrite },
             remote_key: (wire.registered != 0).then_some(u32::from_le(wire.remote_key)),
+            is_lent: wire.is_lent != 0,
         });
         key.filter(|key| key.id.0 != 0 && key.address.checked_add(key.len).is_some())
             .ok_or_else(|| Error::invalid("not a Tautline key: it is cut off or damaged"))
@@ -123,6 +127,7 @@ mod tests {
         len: 4096,
         access: Access::ReadWrite,
         remote_key: Some(0x0a0b_0c0d),
+        is_lent: false,
     };
 
     #[test]

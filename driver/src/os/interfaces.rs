@@ -21,8 +21,42 @@ const GUEST_PREFIXES: [&str; 9] =
 struct Interface {
     name: String,
     ip: IpAddr,
+    prefix_bits: u8,
     is_running: bool,
     speed_mbps: u32,
+}
+
+impl Interface {
+    /// Whether a word of the setting is this interface's name, its address, or a subnet around it.
+    fn is_named_by(&self, word: &str) -> bool {
+        let subnet = word.parse().or_else(|_| word.parse::<IpAddr>().map(IpNet::from));
+        self.name == word || subnet.is_ok_and(|subnet| subnet.contains(&self.ip))
+    }
+}
+
+/// This host's addresses, and the setting that names some of them.
+pub(crate) struct Interfaces<'a> {
+    /// Empty where they cannot be listed.
+    all: Vec<Interface>,
+    wanted: &'a [String],
+}
+
+impl<'a> Interfaces<'a> {
+    pub fn read(wanted: &'a [String]) -> Self {
+        Self { all: list().unwrap_or_default(), wanted }
+    }
+
+    pub fn prefix_bits(&self, ip: IpAddr) -> Option<u8> {
+        self.all.iter().find(|this| this.ip == ip).map(|this| this.prefix_bits)
+    }
+
+    /// The index of the first word of the setting that names this address.
+    pub fn place_in_setting(&self, ip: IpAddr) -> Option<usize> {
+        let unlisted =
+            Interface { name: "/".into(), ip, prefix_bits: 0, is_running: false, speed_mbps: 0 };
+        let this = self.all.iter().find(|this| this.ip == ip).unwrap_or(&unlisted);
+        self.wanted.iter().position(|word| this.is_named_by(word.trim()))
+    }
 }
 
 /// Lists this host's addresses. Skips link-local IPv6 ones, which are useless without the other
@@ -36,7 +70,12 @@ fn list() -> Result<Vec<Interface>> {
         let speed =
             std::fs::read_to_string(Path::new("/sys/class/net").join(&found.name).join("speed"));
         let speed_mbps = speed.ok().and_then(|text| text.trim().parse().ok()).unwrap_or(0);
-        Interface { ip: found.ip(), is_running: found.is_oper_up(), speed_mbps, name: found.name }
+        let prefix_bits = match &found.addr {
+            if_addrs::IfAddr::V4(address) => address.prefixlen,
+            if_addrs::IfAddr::V6(address) => address.prefixlen,
+        };
+        let (ip, is_running) = (found.ip(), found.is_oper_up());
+        Interface { name: found.name, ip, prefix_bits, is_running, speed_mbps }
     };
     let is_scoped = |ip| matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local());
     Ok(found.into_iter().filter(|found| !is_scoped(found.ip())).map(describe).collect())
@@ -118,11 +157,7 @@ fn choose(all: &[Interface], wanted: &[String]) -> Result<Vec<IpAddr>> {
         chosen.extend(ranked().map(|interface| interface.ip).filter(|ip| !ip.is_loopback()));
     }
     for word in wanted.iter().map(|word| word.trim()) {
-        let subnet = word.parse().or_else(|_| word.parse::<IpAddr>().map(IpNet::from)).ok();
-        let is_meant = |this: &&Interface| {
-            this.name == word || subnet.is_some_and(|subnet| subnet.contains(&this.ip))
-        };
-        chosen.extend(ranked().filter(is_meant).map(|interface| interface.ip));
+        chosen.extend(ranked().filter(|this| this.is_named_by(word)).map(|this| this.ip));
     }
     // One list may serve unlike hosts, so it is an error only if no entry matches.
     if chosen.is_empty() && !wanted.is_empty() {
@@ -154,6 +189,7 @@ mod tests {
         let all = all.map(|(name, ip, speed_mbps)| Interface {
             name: name.into(),
             ip: ip.parse().unwrap(),
+            prefix_bits: 24,
             is_running: true,
             speed_mbps,
         });

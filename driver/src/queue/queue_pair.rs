@@ -200,7 +200,7 @@ pub(crate) enum Ending {
 /// Two queue pairs are connected in three steps: `offer` at the connector, `accept` at the
 /// acceptor, and `confirm` at the connector. The acceptor counts the link as up after its own step,
 /// and any time may pass before the last step.
-pub(crate) trait Backend: Send {
+pub(crate) trait Backend: Any + Send {
     fn transport(&self) -> Transport;
 
     fn offer(&mut self, peer: Peer, near: Option<&Neighbour>) -> Result<(QueuePairId, Terms)>;

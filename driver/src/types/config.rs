@@ -86,7 +86,7 @@ pub struct Config {
     /// From where peers can connect.
     pub reach: Reach,
     /// Interface names, addresses or subnets to publish, best first. Empty means all. They
-    /// count only with [`Reach::Network`].
+    /// are published only with [`Reach::Network`], and always come first among RoCE addresses.
     pub interfaces: Vec<String>,
     /// The TCP port at which peers make their links, RDMA ones too, or 0 for any free one.
     pub port: u16,
@@ -99,7 +99,7 @@ pub struct Config {
     /// Set this if the host has more busy processes than CPUs. A polling wait then yields its CPU
     /// at once, and links to neighbours rely less on both ends running at the same time.
     pub crowded: bool,
-    /// How long a peer's host may take to answer at any of its addresses.
+    /// How long a peer's host may take to answer at any of its addresses, RDMA ones too.
     pub connect_timeout: Duration,
     /// How long an incoming connection may take to prove the secret.
     pub handshake_timeout: Duration,
@@ -166,7 +166,10 @@ pub struct VerbsConfig {
     pub port: Option<u8>,
     /// The index into the port's GID table.
     pub gid_index: Option<u8>,
-    /// The traffic class of the global route header (DSCP times four on RoCE v2).
+    /// The InfiniBand partition key. Its top bit, which marks a full member, is ignored.
+    pub partition_key: Option<u16>,
+    /// The traffic class of the global route header (DSCP times four on RoCE v2), or
+    /// [`VerbsConfig::AUTO_TRAFFIC_CLASS`].
     pub traffic_class: u8,
     /// The service level, 0 to 15.
     pub service_level: u8,
@@ -178,6 +181,17 @@ pub struct VerbsConfig {
     pub retries: u8,
     /// Work requests that each send queue holds: at least 4.
     pub queue_depth: u32,
+    /// Whether the card may reorder its writes to memory, which is much faster on some hosts.
+    /// Memory that is exported for writing always keeps their order.
+    pub relaxed_ordering: bool,
+}
+
+impl VerbsConfig {
+    /// The default traffic class. On RoCE v2 it stands for the port's own from sysfs, or else 106.
+    /// On other networks it stands for 0.
+    ///
+    /// No sender needs 255 itself: 252 has the same DSCP, and the two low bits report congestion.
+    pub const AUTO_TRAFFIC_CLASS: u8 = u8::MAX;
 }
 
 impl Default for VerbsConfig {
@@ -186,12 +200,14 @@ impl Default for VerbsConfig {
             device: None,
             port: None,
             gid_index: None,
-            traffic_class: 0,
+            partition_key: None,
+            traffic_class: Self::AUTO_TRAFFIC_CLASS,
             service_level: 0,
             mtu: None,
             timeout: Duration::from_millis(500),
             retries: 6,
             queue_depth: 256,
+            relaxed_ordering: true,
         }
     }
 }

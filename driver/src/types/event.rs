@@ -82,7 +82,8 @@ pub enum Event<'a> {
     /// A link has ended, after the last message that had arrived on it. Each piece of work that
     /// was in flight on it still gets its own completion, before or after this.
     Failed(Peer, Failure),
-    /// A device reported something that ends no link by itself, such as a port going down.
+    /// Something happened that ends no link by itself: a port went down, say, or a link fell to a
+    /// slower transport.
     Notice(String),
     /// The time set with [`crate::Endpoint::set_alarm`] has come.
     Alarm,
@@ -111,7 +112,7 @@ pub struct LinkInfo {
     pub greeting: u64,
     /// The path in words, such as `mlx5_0 port 1, RoCE v2`.
     pub path: String,
-    /// Why the link does not use the transport's fastest path, if it does not.
+    /// Why the link has fallen to a slower transport, or is not on its transport's fastest path.
     pub fallback: Option<String>,
 }
 

@@ -13,7 +13,7 @@ pub struct Path {
     pub transport: Transport,
     /// The path in words.
     pub description: String,
-    /// What was refused, if this is not the transport's fastest path.
+    /// Why this is a slower transport than both ends have, or not its transport's fastest path.
     pub fallback: Option<String>,
     /// The longest message that is sent without waiting for its receive.
     pub eager_limit_bytes: usize,

@@ -1,10 +1,12 @@
 //! Every `TAUTLINE_*` setting. The list in `docs/settings.md` is made from this file.
 
-use tautline_driver::{Secret, Transport};
+use tautline_driver::{Secret, Transport, VerbsConfig};
 use tautline_launch::{Launcher, parse_flag, parse_host_and_port};
 
 use super::error::SettingsError;
-use super::values::{choice, list, number, or_auto, size, time, time_or_never, timeout};
+use super::values::{
+    choice, list, number, or_auto, partition_key, size, time, time_or_never, timeout,
+};
 use super::{MAX_EAGER_BUDGET_BYTES, Settings};
 
 pub struct Variable {
@@ -58,11 +60,10 @@ const LAUNCHERS: &[(&str, Launcher)] = &[
 ];
 
 variables! {
-    /// The one transport to use. `auto` picks for each peer: shm, else verbs, else TCP. It does not
-    /// fall back from [RDMA ports that cannot reach each other](verbs.md#limits).
+    /// The one transport to use. `auto` picks for each peer: shm, else verbs, else TCP.
     TRANSPORT ("auto, shm, tcp or verbs", default "auto")
         driver.transport = |text| or_auto(text, |text| choice(text, TRANSPORTS));
-    /// What other hosts are told to connect to, best first.
+    /// What other hosts are told to connect to, best first. On RoCE, these addresses are tried first.
     INTERFACES ("auto, or interface names, addresses or subnets with commas between", default "auto")
         driver.interfaces = |text| Some(or_auto(text, |text| Some(list(text)))?.unwrap_or_default());
 
@@ -87,7 +88,7 @@ variables! {
     /// How long joining waits for the launcher or the other ranks.
     JOIN_TIMEOUT (TIMEOUT, default "5min")
         join.timeout = timeout;
-    /// How long a peer's host may take to answer at any of its addresses.
+    /// How long a peer's host may take to answer at any of its addresses, RDMA ones too.
     CONNECT_TIMEOUT (TIMEOUT, default "10s")
         driver.connect_timeout = timeout;
     /// How long an incoming connection may take to prove the secret.
@@ -149,9 +150,14 @@ variables! {
     /// The index into the port's GID table.
     VERBS_GID_INDEX ("auto or a number from 0 to 255", default "auto")
         driver.verbs.gid_index = |text| or_auto(text, |text| number(text, ..));
-    /// The traffic class of the global route header: DSCP times four on RoCE v2.
-    VERBS_TRAFFIC_CLASS ("a number from 0 to 255", default "0")
-        driver.verbs.traffic_class = |text| number(text, ..);
+    /// The InfiniBand partition. `auto` takes the first that both ends share, full memberships first.
+    VERBS_PARTITION_KEY ("auto or a key such as 0x8001", default "auto")
+        driver.verbs.partition_key = |text| or_auto(text, partition_key);
+    /// The traffic class of the global route header: DSCP times four on RoCE v2. There `auto`, or
+    /// 255, is the port's own from sysfs, or else 106. Elsewhere it is 0.
+    VERBS_TRAFFIC_CLASS ("auto or a number from 0 to 255", default "auto")
+        driver.verbs.traffic_class =
+            |text| Some(or_auto(text, |text| number(text, ..))?.unwrap_or(VerbsConfig::AUTO_TRAFFIC_CLASS));
     /// The service level.
     VERBS_SERVICE_LEVEL ("a number from 0 to 15", default "0")
         driver.verbs.service_level = |text| number(text, ..=15);
@@ -169,4 +175,7 @@ variables! {
     /// How many work requests each send queue holds.
     VERBS_QUEUE_DEPTH ("a number from 4, within the device's limit", default "256")
         driver.verbs.queue_depth = |text| size(text, 4..);
+    /// Whether the card may reorder its writes to memory. Windows always keep their order.
+    VERBS_RELAXED_ORDERING (FLAG, default "yes")
+        driver.verbs.relaxed_ordering = parse_flag;
 }

@@ -57,6 +57,8 @@ fn a_bad_value_names_the_variable_and_what_it_takes() {
         ("TAUTLINE_HOST_TIMEOUT", "18446744073709551615s 1000ms"),
         ("TAUTLINE_SHM_RING_SIZE", "100k"),
         ("TAUTLINE_VERBS_RETRIES", "7"),
+        ("TAUTLINE_VERBS_PARTITION_KEY", "0x8000"),
+        ("TAUTLINE_VERBS_PARTITION_KEY", "0x10001"),
         ("TAUTLINE_VERBS_QUEUE_DEPTH", "3"),
         ("TAUTLINE_COORDINATOR", "::1"),
         ("TAUTLINE_SIZE", "0"),

@@ -20,6 +20,13 @@ pub fn number<T: FromStr + PartialOrd>(text: &str, range: impl RangeBounds<T>) -
     text.parse().ok().filter(|number| range.contains(number))
 }
 
+/// Parses an InfiniBand partition key, in hexadecimal after `0x` or else in decimal. The bits below
+/// the top one must name a partition.
+pub fn partition_key(text: &str) -> Option<u16> {
+    let key = text.strip_prefix("0x").map_or(text.parse(), |hex| u16::from_str_radix(hex, 16));
+    key.ok().filter(|key| key & 0x7fff != 0)
+}
+
 /// Parses a number of bytes or items. `k`, `kB` and `KiB` all mean 1,024.
 pub fn size<T: TryFrom<u64> + PartialOrd>(text: &str, range: impl RangeBounds<T>) -> Option<T> {
     let size = parse_size::Config::new().with_binary().parse_size(limit_digits(19, text)?).ok()?;

@@ -3,6 +3,7 @@
 
 mod conformance;
 mod events;
+mod ports;
 mod receive_queues;
 mod registrations;
 mod rig;

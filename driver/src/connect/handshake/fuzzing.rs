@@ -76,7 +76,9 @@ pub fn message(input: &mut Input<'_>) -> Result<bool> {
     let [mut sender, mut receiver] = sides.map(|side| Session::new(&endpoint(1), &[], &[], side));
     let (kind, body) = if input.arbitrary()? {
         let from = address(input)?;
-        let fixed = [input.arbitrary()?, from.len() as u64 | input.arbitrary::<u64>()? << 16];
+        let (flags, fallback_bytes) = (input.arbitrary::<u16>()?, word(input, &[0, 0, 9])?);
+        let fixed =
+            [input.arbitrary()?, from.len() as u64 | u64::from(flags) << 16 | fallback_bytes << 32];
         (4, [bytemuck::cast_slice(&fixed), &from, bytes(input, 300)?].concat())
     } else {
         (input.int_in_range(0..=15)?, bytes(input, 300)?.to_vec())
@@ -98,6 +100,9 @@ pub fn message(input: &mut Input<'_>) -> Result<bool> {
     match (receiver.open(&sender.seal(&message)).unwrap(), message) {
         // A long reason is cut.
         (Message::Decline(_), Message::Decline(why)) => assert!(!why.contains(char::is_control)),
+        (Message::Offer(again), Message::Offer(offer)) if offer.fallback.len() > 512 => {
+            assert_eq!((again.from, again.terms), (offer.from, offer.terms));
+        }
         (again, message) => assert_eq!(again, message),
     }
     Ok(true)

@@ -29,7 +29,8 @@ fn sessions(connector_nonce: u8, acceptor_nonce: u8) -> (Session, Session) {
 fn largest_offer() -> Message {
     let ips = vec![[0x20; 16].into(); MAX_IPS].into();
     let from = Address { id: [1; 16], incarnation: 7, host: 8, port: 9, ips };
-    Message::Offer(Offer { from, greeting: 5, transport: 2, has_pidfd: true, terms: vec![6; 256] })
+    let (fallback, terms) = ("x".repeat(512), vec![6; 256]);
+    Message::Offer(Offer { from, greeting: 5, transport: 2, has_pidfd: true, fallback, terms })
 }
 
 /// Whether any stage of a handshake accepts these bytes.
@@ -58,6 +59,7 @@ fn both_sides_agree_and_every_message_survives() {
         largest_offer(),
         Message::Accept(vec![1; 256]),
         Message::Decline("no card".into()),
+        Message::Probe(vec![2; 904]),
         Message::Crossed,
         Message::Fenced,
         Message::Attach { from: [1; 16], binding: [3; 16] },
@@ -80,7 +82,8 @@ fn version_2_keeps_its_bytes() {
     let (connector, acceptor) = sessions(0xaa, 0xbb);
     let from = Address { id: [1; 16], incarnation: 7, host: 8, port: 9, ips: [].into() };
     let transport = wire::bit(crate::Transport::Tcp);
-    let offer = Offer { from, greeting: 5, transport, has_pidfd: false, terms: Vec::new() };
+    let (fallback, terms) = Default::default();
+    let offer = Offer { from, greeting: 5, transport, has_pidfd: false, fallback, terms };
     assert_eq!(
         hex::encode(hello_sent.hello()),
         "5441555401004800020003000000000002020202020202020202020202020202\

@@ -42,7 +42,7 @@ fn converse(input: &mut Input<'_>, memory: Span) -> Result<bool> {
     let keys = keys.map(|(at, access, only)| exports.insert(part(at), access, only).unwrap().0);
     let work = |action, token| {
         let (len, access) = (LEN as u64, Access::ReadWrite);
-        let key = Key { id: KeyId(1), address: 0, len, access, remote_key: None };
+        let key = Key { id: KeyId(1), address: 0, len, access, remote_key: None, is_lent: false };
         Work { action, key, offset: 0, token }
     };
     let posted = software.start(another, work(Action::Read(part(READ_FROM_ANOTHER)), u64::MAX));

@@ -31,7 +31,7 @@ impl End {
 
     fn start_read(&mut self) {
         let (address, len, access) = (0, LEN as u64, Access::Read);
-        let key = Key { id: KeyId(1), address, len, access, remote_key: None };
+        let key = Key { id: KeyId(1), address, len, access, remote_key: None, is_lent: false };
         let action = Action::Read(self.whole.slice(LEN..2 * LEN));
         let posted = self.software.start(peer(), Work { action, key, offset: 0, token: 9 });
         assert_eq!(posted, Posted::InFlight);
@@ -159,7 +159,7 @@ fn a_cancelled_read_ends_at_once_and_its_data_goes_nowhere() {
 fn a_write_that_is_cancelled_midway_sends_no_more_bytes_and_leaves_the_target_ready() {
     let (mut origin, mut target) = (End::new(Access::Read), End::new(Access::ReadWrite));
     let (address, len, access) = (0, LEN as u64, Access::ReadWrite);
-    let key = Key { id: target.key, address, len, access, remote_key: None };
+    let key = Key { id: target.key, address, len, access, remote_key: None, is_lent: false };
     let action = Action::Write(origin.whole.slice(0..LEN));
     _ = origin.software.start(peer(), Work { action, key, offset: 0, token: 9 });
     assert_eq!(origin.frames(1), [(WRITE, key.id.0)]);

@@ -4,26 +4,32 @@ use std::any::Any;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
+use std::time::Duration;
 
+use super::address::PortAddress;
 use super::completion_queue::WorkCompletion;
 use super::credit_limit::CreditLimit;
 use super::events::{self, DeviceEvent};
 use super::frame::{MAX_FRAME_BYTES, MAX_PAYLOAD_BYTES};
+use super::path::Path;
 use super::port::{NO_PATH, Port};
 use super::qp_info::QpInfo;
 use super::qp_set::{Member, QpSet};
+use super::ranking::Ranked;
 use super::receive_queue::RECEIVE;
 use super::registry::Registry;
 use super::send_queue::DRAIN_MARKER;
-use super::{check_memlock, completion_error, device, discovery, settings};
+use super::{check_memlock, completion_error, device};
 use crate::memory::{Access, KeyId, LazyRecord, Span};
+use crate::os::interfaces::Interfaces;
 use crate::os::poller::{Readiness, Watcher};
 use crate::queue::completion_queue::{CompletionQueue, Entry};
 use crate::queue::queue_pair::{
     Arrival, Backend, Ending, Frame, Neighbour, Placement, Plan, QueuePairId, Started, Terms, Work,
 };
 use crate::types::{
-    Cause, Error, Failure, LinkInfo, Peer, Posted, Result, Transport, VerbsConfig, WorkStatus,
+    Cause, Config, Error, Failure, LinkInfo, Peer, Posted, Result, Transport, VerbsConfig,
+    WorkStatus,
 };
 
 /// The keys of [`Verbs::descriptors`].
@@ -34,15 +40,20 @@ const TIMER: u32 = 2;
 const COMPLETIONS_PER_POLL: usize = 64;
 /// How often a burst polls the completion queues for its first frame.
 const BURST_SPINS: u32 = 128;
+const EXPORTS_ELSEWHERE: &str =
+    "software serves the peer's exported memory, which is registered on another of its ports";
 
-pub(super) struct Verbs {
+pub(crate) struct Verbs {
     /// Declared first, so that the card stops before any registration goes.
-    pub qp_set: QpSet,
+    pub(super) qp_set: QpSet,
     registry: Registry,
     port: Port,
     /// Whether the port's state or address may have changed since it was examined.
     port_changed: bool,
     config: VerbsConfig,
+    /// [`Config::interfaces`].
+    interfaces: Vec<String>,
+    connect_timeout: Duration,
     /// The receive slot of the last frame, and its queue pair.
     held: Option<(u32, QueuePairId)>,
     /// That frame, until it is consumed.
@@ -56,9 +67,7 @@ pub(super) struct Verbs {
 }
 
 impl Verbs {
-    pub fn open(config: &VerbsConfig, watcher: Watcher) -> Result<Self> {
-        settings::check(config)?;
-        let port = discovery::candidates(config).swap_remove(0)?;
+    pub(super) fn open(port: Port, config: &Config, watcher: Watcher) -> Result<Self> {
         device::protect_from_fork();
         check_memlock(&port.device)?;
         let verbs = Self {
@@ -66,7 +75,9 @@ impl Verbs {
             registry: Registry::new(port.device.clone()),
             port,
             port_changed: false,
-            config: config.clone(),
+            config: config.verbs.clone(),
+            interfaces: config.interfaces.clone(),
+            connect_timeout: config.connect_timeout,
             held: None,
             front: None,
             unrung: Vec::with_capacity(64),
@@ -92,27 +103,55 @@ impl Verbs {
         self.descriptors().into_iter().for_each(|(_, descriptor)| self.watcher.remove(descriptor));
     }
 
-    /// Checks that the port can take another link, and reads its address again if that has changed.
-    fn check_port(&mut self) -> Result<()> {
+    /// The port, if it can take another link. Its addresses are read again if they have changed.
+    pub(super) fn usable_port(&mut self) -> Result<&Port> {
         if let Some(failure) = &self.fatal {
             return Err(Error::unavailable(Transport::Verbs, failure.detail()));
         }
         if self.port_changed {
-            self.port = Port::examine(&self.port.device, self.port.number, &self.config)?;
+            self.port.refresh(&self.config, &Interfaces::read(&self.interfaces))?;
             self.port_changed = false;
         }
-        Ok(())
+        Ok(&self.port)
     }
 
-    fn add(&mut self, peer: Peer, wanted: CreditLimit) -> Result<(QueuePairId, QpInfo)> {
+    pub(super) fn path(&self, own: QpInfo, peer: QpInfo) -> Result<Path> {
+        Path::new(&self.port, &self.config, own, peer)
+    }
+
+    /// As [`Backend::offer`], from one of the port's addresses. Without `to`, the acceptor uses its
+    /// best address.
+    pub(super) fn offer_between(
+        &mut self,
+        peer: Peer,
+        from: PortAddress,
+        to: Option<PortAddress>,
+    ) -> Result<(QueuePairId, Terms)> {
+        self.usable_port()?.find(&from)?;
+        let (id, own) = self.add(peer, from, CreditLimit::FULL)?;
+        Ok((id, QpInfo { to, ..own }.to_terms()))
+    }
+
+    fn add(
+        &mut self,
+        peer: Peer,
+        address: PortAddress,
+        wanted: CreditLimit,
+    ) -> Result<(QueuePairId, QpInfo)> {
         let id = self.qp_set.add(peer, &self.port, self.config.queue_depth, wanted)?;
-        Ok((id, self.qp_set.member(id).qp.own))
+        let qp = &mut self.qp_set.member(id).qp;
+        (qp.own.address, qp.agreed.address) = (address, address);
+        Ok((id, qp.own))
     }
 
     fn connect(&mut self, id: QueuePairId, peer: QpInfo, send_hello: bool) -> Result<()> {
+        let own = self.qp_set.member(id).qp.own;
+        let path = self.path(own, peer)?;
         let qp = &mut self.qp_set.member(id).qp;
         qp.agree(peer);
-        qp.queue.pair.connect(&self.port, &self.config, &qp.own, &qp.agreed)?;
+        qp.queue.pair.connect(&path, self.connect_timeout).map_err(|why| {
+            Error::os(format!("find a path from {} to {}", self.port, peer.address), why)
+        })?;
         if send_hello { qp.send_hello() } else { Ok(()) }
             .map_err(|why| Error::os("post a send", why))
     }
@@ -278,7 +317,7 @@ impl Verbs {
         }
     }
 
-    pub fn on_event(&mut self, event: DeviceEvent, cq: &mut CompletionQueue) {
+    pub(super) fn on_event(&mut self, event: DeviceEvent, cq: &mut CompletionQueue) {
         match event {
             DeviceEvent::Stopped(queue_pair, cause, why) => {
                 if let Some(id) = self.qp_set.find(queue_pair) {
@@ -321,8 +360,8 @@ impl Backend for Verbs {
     }
 
     fn offer(&mut self, peer: Peer, _: Option<&Neighbour>) -> Result<(QueuePairId, Terms)> {
-        self.check_port()?;
-        self.add(peer, CreditLimit::FULL).map(|(id, own)| (id, own.to_terms()))
+        let from = self.usable_port()?.best_address();
+        self.offer_between(peer, from, None)
     }
 
     fn accept(
@@ -331,16 +370,16 @@ impl Backend for Verbs {
         _: Option<&Neighbour>,
         offer: Terms,
     ) -> Result<(QueuePairId, Terms)> {
-        self.check_port()?;
-        let offer = QpInfo::from_terms(&offer, self.port.network)?;
-        let (id, own) = self.add(peer, offer.credit_limit)?;
+        let offer = QpInfo::from_terms(&offer)?;
+        let address = offer.to.unwrap_or(self.usable_port()?.best_address());
+        let (id, own) = self.add(peer, address, offer.credit_limit)?;
         self.connect(id, offer, false).inspect_err(|_| self.abandon(id))?;
         Ok((id, own.to_terms()))
     }
 
     fn confirm(&mut self, qp: QueuePairId, answer: Terms) -> Result<()> {
         // The peer counts the link as up, so it is too late for another transport.
-        self.connect(qp, QpInfo::from_terms(&answer, self.port.network)?, true)
+        self.connect(qp, QpInfo::from_terms(&answer)?, true)
             .map_err(|error| Error::unavailable(Transport::Verbs, format!("{error}; {NO_PATH}")))
     }
 
@@ -355,28 +394,31 @@ impl Backend for Verbs {
     }
 
     fn loopback(&mut self, peer: Peer) -> Option<Result<QueuePairId>> {
-        if !self.port.device.has_atomics() {
+        if !self.port.device.has_atomics() || !self.port.holds_exports() {
             return None;
         }
         // A loopback carries only one-sided work, so the fewest credits will do.
-        let made = self.check_port().and_then(|()| self.add(peer, CreditLimit::LEAST));
+        let address = self.usable_port().map(Port::best_address);
+        let made = address.and_then(|address| self.add(peer, address, CreditLimit::LEAST));
         Some(made.and_then(|(id, own)| {
             self.connect(id, own, true).map(|()| id).inspect_err(|_| self.abandon(id))
         }))
     }
 
     fn info(&self, qp: QueuePairId) -> LinkInfo {
-        let agreed = &self.qp_set.members[qp as usize].qp.agreed;
+        let qp = &self.qp_set.members[qp as usize].qp;
+        let (address, agreed) = (self.port.describe(&qp.own.address), &qp.agreed);
+        let one_sided = agreed.address.holds_exports();
         LinkInfo {
             transport: Transport::Verbs,
             max_payload_bytes: MAX_PAYLOAD_BYTES,
-            one_sided: true,
+            one_sided,
             atomics: agreed.atomics,
             shares_memory: false,
             denial_ends_link: true,
             greeting: 0,
-            path: format!("{}, {}, MTU {}", self.port, self.port.address(), agreed.mtu_bytes),
-            fallback: None,
+            path: format!("{}, {address}, MTU {}", self.port, agreed.mtu_bytes),
+            fallback: (!one_sided).then(|| EXPORTS_ELSEWHERE.into()),
         }
     }
 
@@ -447,6 +489,9 @@ impl Backend for Verbs {
 
     fn start(&mut self, id: QueuePairId, work: &Work, cq: &mut CompletionQueue) -> Started {
         let qp = &mut self.qp_set.member(id).qp;
+        if !work.key.is_lent && !qp.agreed.address.holds_exports() {
+            return Started::Indirect;
+        }
         let started = qp.start(work, &self.registry);
         if matches!(started, Started::Posted(Posted::InFlight)) {
             let posted = qp.advance(cq);
@@ -456,6 +501,11 @@ impl Backend for Verbs {
     }
 
     fn register(&mut self, memory: &Span) -> Result<Option<Arc<dyn Any + Send + Sync>>> {
+        if !self.port.holds_exports() {
+            // No link may ever take this port, so it pins the region only on first use.
+            let area = self.registry.add_lazy(memory).inspect(|area| area.set_active(true));
+            return Ok(area.map(|area| area as _));
+        }
         Ok(Some(self.registry.add_registered(memory)?))
     }
 
@@ -471,7 +521,12 @@ impl Backend for Verbs {
         only: Option<QueuePairId>,
         cq: &mut CompletionQueue,
     ) -> Option<u32> {
-        let Some(id) = only else { return self.registry.export(key_id, memory, access) };
+        let Some(id) = only else {
+            return self
+                .port
+                .holds_exports()
+                .then(|| self.registry.export(key_id, memory, access))?;
+        };
         let qp = &mut self.qp_set.member(id).qp;
         let key = qp.lend(key_id, memory, self.registry.for_window(memory)?)?;
         self.registry.add_loan(key_id, id);

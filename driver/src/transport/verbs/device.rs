@@ -9,8 +9,8 @@ use std::sync::Arc;
 
 use rustix::process::{Resource, getrlimit};
 
-use super::sys;
-use crate::types::{Error, ErrorKind};
+use super::sys::{self, ibv_access_flags as Access};
+use crate::types::{Error, ErrorKind, VerbsConfig};
 
 /// A device's context and its one protection domain. Whatever is made from it keeps it open.
 pub(super) struct Device {
@@ -19,6 +19,8 @@ pub(super) struct Device {
     pub name: String,
     pub sysfs: PathBuf,
     pub is_iwarp: bool,
+    /// Whether registrations may let the card's writes overtake each other on the PCI bus.
+    relaxed_ordering: bool,
     pub limits: sys::ibv_device_attr,
 }
 
@@ -32,7 +34,7 @@ unsafe impl Sync for Device {}
 pub(super) type Listing = Vec<(String, Option<io::Result<Arc<Device>>>)>;
 
 /// Opens the devices whose names are `wanted`, and lists the others as `None`.
-pub(super) fn list(wanted: impl Fn(&str) -> bool) -> io::Result<Listing> {
+pub(super) fn list(wanted: impl Fn(&str) -> bool, config: &VerbsConfig) -> io::Result<Listing> {
     let mut count = 0;
     // SAFETY: the list holds `count` valid devices until it is freed, and open ones outlive it.
     unsafe {
@@ -40,7 +42,7 @@ pub(super) fn list(wanted: impl Fn(&str) -> bool) -> io::Result<Listing> {
         let devices = std::slice::from_raw_parts(list.as_ptr(), count as usize);
         let opened = devices.iter().map(|&device| {
             let name = text(&(*device).name);
-            let opened = wanted(&name).then(|| Device::open(device).map(Arc::new));
+            let opened = wanted(&name).then(|| Device::open(device, config).map(Arc::new));
             (name, opened)
         });
         let mut listing: Listing = opened.collect();
@@ -71,7 +73,7 @@ pub(super) fn protect_from_fork() {
 impl Device {
     /// # Safety
     /// `device` comes from a device list that has not been freed.
-    unsafe fn open(device: *mut sys::ibv_device) -> io::Result<Self> {
+    unsafe fn open(device: *mut sys::ibv_device, config: &VerbsConfig) -> io::Result<Self> {
         // SAFETY: the caller's promise; the attributes are plain integers.
         unsafe {
             let context = Context(sys::created(sys::ibv_open_device(device))?);
@@ -83,6 +85,7 @@ impl Device {
                 name: text(&(*device).name),
                 sysfs: text(&(*device).ibdev_path).into(),
                 is_iwarp: (*device).transport_type == sys::ibv_transport_type::IBV_TRANSPORT_IWARP,
+                relaxed_ordering: config.relaxed_ordering && sys::has_reg_mr_iova2(),
                 limits,
             })
         }
@@ -123,6 +126,44 @@ impl Device {
             sys::checked(sys::ibv_query_gid(self.context(), port, index.into(), &mut gid)).ok()?;
             Some(gid.raw).filter(|gid| *gid != [0; 16])
         }
+    }
+
+    /// An entry of a port's partition table.
+    pub fn query_partition_key(&self, port: u8, index: u16) -> Option<u16> {
+        let mut key = 0;
+        // SAFETY: the context is open.
+        let code = unsafe { sys::ibv_query_pkey(self.context(), port, index.into(), &mut key) };
+        sys::checked(code).ok().map(|()| u16::from_be(key))
+    }
+
+    /// Registers memory with these access flags, and with relaxed ordering where that is safe.
+    ///
+    /// A completion is written in order, so all that is read after one has arrived. But the owner
+    /// of memory that peers write may watch a flag there, and expect the earlier writes with it.
+    ///
+    /// # Safety
+    /// The memory allows what the flags say, for as long as the keys are used.
+    pub unsafe fn register(
+        &self,
+        start: *mut u8,
+        len: usize,
+        flags: u32,
+    ) -> io::Result<NonNull<sys::ibv_mr>> {
+        if self.relaxed_ordering && flags & Access::IBV_ACCESS_REMOTE_WRITE.0 == 0 {
+            let flags = flags | Access::IBV_ACCESS_RELAXED_ORDERING.0;
+            // SAFETY: the caller's promise.
+            let region = unsafe {
+                sys::ibv_reg_mr_iova2(self.domain(), start.cast(), len, start as u64, flags)
+            };
+            match sys::created(region) {
+                // An older driver may refuse the flag.
+                Err(why) if matches!(why.raw_os_error(), Some(libc::EOPNOTSUPP | libc::EINVAL)) => {
+                }
+                done => return done,
+            }
+        }
+        // SAFETY: the caller's promise.
+        sys::created(unsafe { sys::ibv_reg_mr(self.domain(), start.cast(), len, flags as i32) })
     }
 
     /// Explains why something that pins about `bytes` could not be made.

@@ -1,49 +1,90 @@
 //! Finds the host's ports, and ranks them.
 
-use std::cmp::Reverse;
+use std::sync::Arc;
 use std::{fs, io};
 
+use super::device::{self, Device};
+use super::locality::Topology;
 use super::port::{Port, Refusal};
-use super::{device, sys};
-use crate::types::VerbsConfig;
+use super::{ranking, sys};
+use crate::os::interfaces::Interfaces;
+use crate::types::{Config, VerbsConfig};
 
-/// Every port that `config` allows, the best first, and then the unusable. Never empty.
-pub(super) fn candidates(config: &VerbsConfig) -> Vec<Result<Port, Refusal>> {
-    let listing = match device::list(|name| config.device.as_ref().is_none_or(|only| only == name))
-    {
+/// Every port that the settings allow. At least one of the two lists has an entry.
+pub(super) struct Candidates {
+    /// Best first.
+    pub usable: Vec<Port>,
+    /// How many of them are as good as the first.
+    pub equals: usize,
+    /// Those for which a setting is to blame come first.
+    pub unusable: Vec<Refusal>,
+}
+
+pub(super) fn candidates(config: &Config) -> Candidates {
+    let (mut usable, mut unusable) = (Vec::new(), Vec::new());
+    for candidate in examine_all(config) {
+        match candidate {
+            Ok(port) => usable.push(port),
+            Err(refusal) => unusable.push(refusal),
+        }
+    }
+    let equals = match usable.len() {
+        few @ ..2 => few,
+        _ => ranking::sort(&mut usable, &Topology::of_this_thread()),
+    };
+    unusable.sort_by_key(|refusal| !refusal.invalid);
+    Candidates { usable, equals, unusable }
+}
+
+/// Whether this host has no RDMA library or no card, as opposed to a card that does not work.
+pub(super) fn is_absent(config: &VerbsConfig) -> bool {
+    match device::list(|_| false, config) {
+        Ok(listing) if !listing.is_empty() => false,
+        Err(why) if sys::is_library_missing(&why) => true,
+        _ => !kernel_has_device(),
+    }
+}
+
+/// The ports in the order of their devices' names. Never empty.
+fn examine_all(Config { verbs: config, interfaces, .. }: &Config) -> Vec<Result<Port, Refusal>> {
+    let is_wanted = |name: &str| config.device.as_ref().is_none_or(|only| only == name);
+    let listing = match device::list(is_wanted, config) {
         Ok(listing) if !listing.is_empty() => listing,
         none => return vec![Err(no_devices(none.err()))],
     };
     let names = listing.iter().map(|(name, _)| &**name).collect::<Vec<_>>().join(", ");
+    let interfaces = Interfaces::read(interfaces);
     let mut all = Vec::new();
     for (name, device) in listing {
-        match device {
-            None => {}
-            Some(Err(why)) => {
+        let Some(device) = device else { continue };
+        let count = device.as_ref().map_or(1, |device| device.limits.phys_port_cnt.max(1));
+        let mut first = Some(device);
+        for number in config.port.map_or(1..=count, |number| number..=number) {
+            // Each port gets a context of its own, because a context has one stream of events.
+            let device = first.take().unwrap_or_else(|| open_again(&name, config)).map_err(|why| {
                 let advice = "check the permissions of /dev/infiniband/uverbs*, and the kernel log";
-                all.push(Err(Refusal::new(&name, format!("cannot open it: {why}"), advice)));
-            }
-            Some(Ok(device)) => {
-                let ports = config.port.map_or(1..=device.limits.phys_port_cnt.max(1), |n| n..=n);
-                all.extend(ports.map(|number| Port::examine(&device, number, config)));
-            }
+                Refusal::new(&name, format!("cannot open it: {why}"), advice)
+            });
+            all.push(device.and_then(|device| Port::examine(&device, number, config, &interfaces)));
         }
     }
     if all.is_empty() {
         let why = format!("there is no device named {:?}", config.device.as_deref().unwrap_or(""));
         all.push(Err(Refusal::of_setting("RDMA", why, &format!("choose one of {names}"))));
     }
-    // The sort is stable, so that hosts with the same cards choose the same one.
-    all.sort_by_key(|candidate| match candidate {
-        Ok(port) => Ok(Reverse((!port.is_emulated(), port.rate_mbps, port.network))),
-        Err(refusal) => Err(!refusal.invalid),
-    });
     all
 }
 
+fn open_again(name: &str, config: &VerbsConfig) -> io::Result<Arc<Device>> {
+    let opened = device::list(|other| other == name, config)?.into_iter().find_map(|(_, it)| it);
+    opened.unwrap_or_else(|| Err(io::ErrorKind::NotFound.into()))
+}
+
+fn kernel_has_device() -> bool {
+    fs::read_dir("/sys/class/infiniband").is_ok_and(|mut devices| devices.next().is_some())
+}
+
 fn no_devices(why: Option<io::Error>) -> Refusal {
-    let kernel_has_one =
-        fs::read_dir("/sys/class/infiniband").is_ok_and(|mut d| d.next().is_some());
     let (why, advice) = match why {
         Some(why) if sys::is_library_missing(&why) => (
             "libibverbs.so.1 cannot be loaded".into(),
@@ -52,7 +93,7 @@ fn no_devices(why: Option<io::Error>) -> Refusal {
         Some(why) if why.raw_os_error() != Some(libc::ENOSYS) => {
             (format!("cannot list the devices: {why}"), "see what `ibv_devices` says")
         }
-        _ if kernel_has_one => (
+        _ if kernel_has_device() => (
             "the kernel has an RDMA device that libibverbs cannot reach".into(),
             "install ibverbs-providers, load ib_uverbs, and pass /dev/infiniband into a container",
         ),

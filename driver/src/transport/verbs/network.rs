@@ -1,11 +1,10 @@
-//! The kinds of RDMA network, and the choice of an address on one.
+//! The kinds of RDMA network.
 
-use std::cmp::Reverse;
 use std::fmt;
 use std::net::{IpAddr, Ipv6Addr};
 
 /// The protocol of a port. Only ports with the same protocol can be linked.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Network {
     RoceV1 = 1,
     RoceV2Ipv6,
@@ -39,17 +38,4 @@ pub(super) fn roce(kind: &str, gid: [u8; 16]) -> Network {
         IpAddr::V4(_) => Network::RoceV2Ipv4,
         IpAddr::V6(_) => Network::RoceV2Ipv6,
     }
-}
-
-pub(super) type GidEntry = (u8, [u8; 16], Network);
-
-/// The first of the entries that routers are most likely to carry.
-pub(super) fn best_gid(entries: impl Iterator<Item = GidEntry>) -> Option<GidEntry> {
-    entries.min_by_key(|&(_, gid, network)| {
-        let link_local = match ip_of(gid) {
-            IpAddr::V4(ip) => ip.is_link_local(),
-            IpAddr::V6(ip) => ip.is_unicast_link_local(),
-        };
-        (network == Network::RoceV1, link_local, Reverse(network))
-    })
 }

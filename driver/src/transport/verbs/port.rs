@@ -1,33 +1,36 @@
-//! One port of a device: whether it can be used, and its address.
+//! One port of a device: whether it can be used, and its addresses.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::{fmt, fs};
 
+use super::address::{DEFAULT_PARTITION_KEY, PortAddress};
+use super::address_table::{AddressTable, LocalAddress, NoAddress};
 use super::device::Device;
-use super::network::{Network, best_gid, ip_of, roce};
+use super::locality::Claim;
+use super::network::{Network, ip_of};
+use super::ranking::Ranked;
 use super::sys::ibv_port_state as State;
+use crate::os::interfaces::Interfaces;
 use crate::types::{Error, Transport, VerbsConfig};
 
 const LINK_LAYER_ETHERNET: u8 = 2;
-const PORT_FLAG_GRH_REQUIRED: u8 = 1;
 pub(super) const SOFT_ROCE_VENDOR: u32 = 0xff_ffff;
-/// Advice for two ports that use the same protocol, but may be on separate networks.
+/// Advice for two ports that carried a probe, and then nothing on the link itself.
 pub(super) const NO_PATH: &str = "if the two ports cannot reach each other, choose others with \
                                   TAUTLINE_VERBS_DEVICE, or set TAUTLINE_TRANSPORT=tcp";
 
-/// A port that is up, and its address.
+/// A port that is up.
 pub(super) struct Port {
     pub device: Arc<Device>,
     pub number: u8,
-    pub network: Network,
-    pub lid: u16,
-    pub gid: [u8; 16],
-    pub gid_index: u8,
-    /// Whether packets need a global route header even within one subnet.
-    pub global: bool,
+    /// Best first, and never empty. All have the same `port_rank`.
+    addresses: Vec<LocalAddress>,
     pub mtu_bytes: u32,
     pub max_transfer_bytes: u32,
     pub rate_mbps: u32,
+    /// Tells the host's other endpoints that this one prefers the port.
+    pub claim: Option<Claim>,
 }
 
 /// Why a device or port cannot be used.
@@ -62,6 +65,7 @@ impl Port {
         device: &Arc<Device>,
         number: u8,
         config: &VerbsConfig,
+        interfaces: &Interfaces,
     ) -> Result<Self, Refusal> {
         let subject = &format!("{} port {number}", device.name);
         let wrong = |why, advice| Refusal::of_setting(subject, why, advice);
@@ -100,40 +104,83 @@ impl Port {
             return Err(wrong(why, "lower the setting"));
         }
 
-        let sysfs = |file: &str| {
-            fs::read_to_string(device.sysfs.join(format!("ports/{number}/{file}"))).ok()
+        let rate = fs::read_to_string(device.sysfs.join(format!("ports/{number}/rate")));
+        let rate_gbps = rate.ok().and_then(|rate| rate.split(' ').next()?.parse().ok());
+        let rate_gbps: f32 = rate_gbps.unwrap_or(0.0);
+        let table = AddressTable {
+            device,
+            port: number,
+            attributes: &port,
+            rate_gbps: if limits.vendor_id == SOFT_ROCE_VENDOR { 0 } else { rate_gbps as u16 },
+            config,
         };
-        let entry = |index| {
-            let gid = device.query_gid(number, index)?;
-            let kind = || sysfs(&format!("gid_attrs/types/{index}")).unwrap_or_default();
-            Some((index, gid, if ethernet { roce(&kind(), gid) } else { Network::InfiniBand }))
-        };
-        let (gid_index, gid, network) = match config.gid_index {
-            Some(index) => entry(index).ok_or_else(|| {
-                wrong(format!("it has no GID {index}"), "choose one that `ibv_devinfo -v` lists")
-            })?,
-            None => {
-                let entries = if ethernet { port.gid_tbl_len as usize } else { 1 };
-                best_gid((0..=u8::MAX).take(entries).filter_map(entry)).ok_or_else(|| {
+        let addresses = if ethernet { table.roce(interfaces) } else { table.infiniband() };
+        let addresses =
+            addresses.map_err(|lack| match (lack, config.gid_index, config.partition_key) {
+                (NoAddress::Gid, Some(index), _) => wrong(
+                    format!("it has no GID {index}"),
+                    "choose one that `ibv_devinfo -v` lists",
+                ),
+                (NoAddress::Gid, None, _) => {
                     Refusal::new(subject, "it has no GID", "give its interface an IP address")
-                })?
-            }
-        };
-        let rate_gbps = sysfs("rate").and_then(|rate| rate.split(' ').next()?.parse::<f32>().ok());
+                }
+                (NoAddress::PartitionKey, _, Some(key)) => wrong(
+                    format!("it has no partition key {key:#06x}"),
+                    "choose one from the port's `pkeys` folder in /sys/class/infiniband",
+                ),
+                (NoAddress::PartitionKey, _, None) => Refusal::new(
+                    subject,
+                    "it is in no partition",
+                    "have the subnet manager add it to one",
+                ),
+            })?;
         Ok(Self {
             device: device.clone(),
             number,
-            network,
-            lid: port.lid,
-            gid,
-            gid_index,
-            global: ethernet
-                || config.gid_index.is_some()
-                || port.flags & PORT_FLAG_GRH_REQUIRED != 0,
+            addresses,
             mtu_bytes,
             max_transfer_bytes: port.max_msg_sz,
-            rate_mbps: (rate_gbps.unwrap_or(0.0) * 1000.0) as u32,
+            rate_mbps: (rate_gbps * 1000.0) as u32,
+            claim: None,
         })
+    }
+
+    /// Examines the port again, after its state or its tables have changed.
+    pub fn refresh(
+        &mut self,
+        config: &VerbsConfig,
+        interfaces: &Interfaces,
+    ) -> Result<(), Refusal> {
+        let mut port = Self::examine(&self.device, self.number, config, interfaces)?;
+        port.set_rank(self.best_address().port_rank);
+        *self = Self { claim: self.claim.take(), ..port };
+        Ok(())
+    }
+
+    /// Sets the port's place among the endpoint's ports.
+    pub fn set_rank(&mut self, rank: u8) {
+        self.addresses.iter_mut().for_each(|address| address.public.port_rank = rank);
+    }
+
+    /// Whether this is the endpoint's first port. A key holds the remote key of one protection
+    /// domain, and atomics are atomic only within one card, so exports are registered here alone.
+    pub fn holds_exports(&self) -> bool {
+        self.best_address().holds_exports()
+    }
+
+    pub fn addresses(&self) -> impl Iterator<Item = PortAddress> {
+        self.addresses.iter().map(|address| address.public)
+    }
+
+    /// The index into the partition table of the port's best address.
+    pub fn partition_index(&self) -> u16 {
+        self.addresses[0].partition_index
+    }
+
+    /// Fails if the port does not have this address, or no longer.
+    pub fn find(&self, address: &PortAddress) -> Result<LocalAddress, Error> {
+        let found = self.addresses.iter().find(|own| own.public == *address).copied();
+        found.ok_or_else(|| Error::unavailable(Transport::Verbs, format!("{self} lacks {address}")))
     }
 
     pub fn is_emulated(&self) -> bool {
@@ -144,12 +191,30 @@ impl Port {
         self.device.query_port(self.number).is_ok_and(|port| port.state == State::IBV_PORT_ACTIVE)
     }
 
-    /// Its network and its address there, in words.
-    pub fn address(&self) -> String {
-        match self.network {
-            Network::InfiniBand => format!("{}, LID {}", self.network, self.lid),
-            _ => format!("{}, GID {} ({})", self.network, self.gid_index, ip_of(self.gid)),
+    /// One of its addresses and that one's network, in words.
+    pub fn describe(&self, address: &PortAddress) -> String {
+        let PortAddress { network, lid, partition_key, gid, .. } = *address;
+        match (network, self.find(address)) {
+            (Network::InfiniBand, _) if partition_key != DEFAULT_PARTITION_KEY => {
+                format!("{network}, LID {lid}, partition key {partition_key:#06x}")
+            }
+            (Network::InfiniBand, _) | (_, Err(_)) => format!("{network}, {address}"),
+            (_, Ok(own)) => format!("{network}, GID {} ({})", own.gid_index, ip_of(gid)),
         }
+    }
+}
+
+impl Ranked for Port {
+    fn location(&self) -> (&Path, u8) {
+        (&self.device.sysfs, self.number)
+    }
+
+    fn best_address(&self) -> PortAddress {
+        self.addresses[0].public
+    }
+
+    fn is_emulated(&self) -> bool {
+        self.is_emulated()
     }
 }
 

@@ -2,23 +2,23 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use super::address::{PortAddress, WireAddress};
 use super::credit_limit::CreditLimit;
 use super::frame::MAX_FRAME_BYTES;
-use super::network::Network;
 use super::port::Port;
+use super::ranking::Ranked;
 use crate::queue::queue_pair::Terms;
 use crate::types::{Error, Result, Transport};
 
 /// A queue pair's address, and what it can do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct QpInfo {
-    pub network: Network,
-    pub global: bool,
+    pub address: PortAddress,
+    /// In an offer, the acceptor's address that the connector has chosen.
+    pub to: Option<PortAddress>,
     pub atomics: bool,
     /// How many reads and atomic updates the queue pair serves at once.
     pub read_depth: u8,
-    pub lid: u16,
-    pub gid: [u8; 16],
     pub queue_pair: u32,
     pub first_packet: u32,
     pub mtu_bytes: u32,
@@ -30,21 +30,19 @@ pub(super) struct QpInfo {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Wire {
-    network: u8,
-    global: u8,
+    address: WireAddress,
+    to: WireAddress,
     atomics: u8,
     read_depth: u8,
     reserved: [u8; 2],
-    lid: u16,
     queue_pair: u32,
     first_packet: u32,
-    gid: [u8; 16],
     mtu_bytes: u32,
     max_transfer_bytes: u32,
     data: u16,
     reserve: u16,
 }
-crate::assert_layout!(Wire, 44, network: 0, global: 1, atomics: 2, read_depth: 3, lid: 6, queue_pair: 8, first_packet: 12, gid: 16, mtu_bytes: 32, max_transfer_bytes: 36, data: 40, reserve: 42);
+crate::assert_layout!(Wire, 80, address: 0, to: 28, atomics: 56, read_depth: 57, queue_pair: 60, first_packet: 64, mtu_bytes: 68, max_transfer_bytes: 72, data: 76, reserve: 78);
 
 const MAX_READ_DEPTH: i32 = 16;
 /// Queue pair and packet numbers have 24 bits.
@@ -53,12 +51,10 @@ const NUMBER_LIMIT: u32 = 1 << 24;
 impl QpInfo {
     pub fn new(port: &Port, queue_pair: u32, credit_limit: CreditLimit) -> Self {
         Self {
-            network: port.network,
-            global: port.global,
+            address: port.best_address(),
+            to: None,
             atomics: port.device.has_atomics(),
             read_depth: port.device.limits.max_qp_rd_atom.clamp(1, MAX_READ_DEPTH) as u8,
-            lid: port.lid,
-            gid: port.gid,
             queue_pair,
             // Random, so that packets for an earlier holder of the number are out of sequence.
             first_packet: fastrand::u32(..NUMBER_LIMIT),
@@ -70,15 +66,13 @@ impl QpInfo {
 
     pub fn to_terms(self) -> Terms {
         let wire = Wire {
-            network: self.network as u8,
-            global: self.global.into(),
+            address: self.address.encode(),
+            to: self.to.map_or(WireAddress::zeroed(), PortAddress::encode),
             atomics: self.atomics.into(),
             read_depth: self.read_depth,
             reserved: [0; 2],
-            lid: self.lid.to_le(),
             queue_pair: self.queue_pair.to_le(),
             first_packet: self.first_packet.to_le(),
-            gid: self.gid,
             mtu_bytes: self.mtu_bytes.to_le(),
             max_transfer_bytes: self.max_transfer_bytes.to_le(),
             data: self.credit_limit.data.to_le(),
@@ -87,29 +81,18 @@ impl QpInfo {
         Terms { bytes: bytemuck::bytes_of(&wire).into(), fds: Vec::new() }
     }
 
-    /// Reads a peer's terms, and refuses one that is not on `network`.
-    pub fn from_terms(terms: &Terms, network: Network) -> Result<Self> {
-        let refuse = |why: String| Error::unavailable(Transport::Verbs, why);
-        let info = Self::decode(&terms.bytes).filter(Self::is_valid);
-        match info.ok_or_else(|| refuse("the peer's terms are cut off or damaged".into()))? {
-            info if info.network == network => Ok(info),
-            Self { network: theirs, .. } => Err(refuse(format!(
-                "the peer is on {theirs} and this endpoint on {network}; set the device, port \
-                 and GID index so that they match"
-            ))),
-        }
+    pub fn from_terms(terms: &Terms) -> Result<Self> {
+        let why = "the peer's terms are cut off or damaged";
+        Self::decode(&terms.bytes).ok_or_else(|| Error::unavailable(Transport::Verbs, why))
     }
 
-    fn decode(bytes: &[u8]) -> Option<Self> {
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
         let wire: Wire = bytemuck::try_pod_read_unaligned(bytes).ok()?;
-        let network = Network::ALL.into_iter().find(|&network| network as u8 == wire.network);
         Some(Self {
-            network: network?,
-            global: wire.global != 0,
+            address: PortAddress::decode(wire.address)?,
+            to: PortAddress::decode(wire.to),
             atomics: wire.atomics != 0,
             read_depth: wire.read_depth,
-            lid: u16::from_le(wire.lid),
-            gid: wire.gid,
             queue_pair: u32::from_le(wire.queue_pair),
             first_packet: u32::from_le(wire.first_packet),
             mtu_bytes: u32::from_le(wire.mtu_bytes),
@@ -119,6 +102,7 @@ impl QpInfo {
                 reserve: u16::from_le(wire.reserve),
             },
         })
+        .filter(Self::is_valid)
     }
 
     fn is_valid(&self) -> bool {
@@ -133,9 +117,7 @@ impl QpInfo {
     /// The peer's information, cut down to what both ends can do.
     pub fn agreed_with(self, own: &Self) -> Self {
         Self {
-            // The first half of an InfiniBand GID names the subnet, beyond which LIDs mean nothing.
-            global: self.global || own.global || self.gid[..8] != own.gid[..8],
-            atomics: self.atomics && own.atomics,
+            atomics: self.atomics && own.atomics && self.address.holds_exports(),
             mtu_bytes: self.mtu_bytes.min(own.mtu_bytes),
             max_transfer_bytes: self.max_transfer_bytes.min(own.max_transfer_bytes),
             credit_limit: self.credit_limit.min(own.credit_limit),

@@ -4,24 +4,20 @@ use std::io;
 use std::mem::zeroed;
 use std::ptr::NonNull;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::device::Device;
+use super::path::{self, Path};
 use super::port::Port;
-use super::qp_info::QpInfo;
 use super::receive_queue::OWN_DEPTH;
 use super::registration::Rights;
-use super::settings;
 use super::sys::{self, ibv_qp_attr_mask as Mask, ibv_qp_state as State};
-use crate::types::{Error, Result, VerbsConfig};
+use crate::types::{Error, Result};
 
 /// What fills four 64-byte blocks of an mlx5 send queue, after the request's own segments.
 pub(super) const MAX_INLINE_BYTES: usize = 220;
 /// What an entry of the send queue pins on common cards.
 const ENTRY_BYTES: usize = 256;
-/// Retry for ever, every 0.64 ms, if the receiver has no slot. That happens only while a third peer
-/// overspends its credits, until that peer is cut off.
-const RNR_RETRY_FOR_EVER: u8 = 7;
-const RNR_TIMER: u8 = 12;
 
 pub(super) struct RawQp {
     raw: NonNull<sys::ibv_qp>,
@@ -72,54 +68,18 @@ impl RawQp {
         let pair = Self { raw, number, max_inline_bytes: inline.min(MAX_INLINE_BYTES), device };
         let mask = Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT | Mask::IBV_QP_ACCESS_FLAGS;
         pair.enter(State::IBV_QPS_INIT, mask.0, |to| {
-            to.port_num = port.number;
+            (to.port_num, to.pkey_index) = (port.number, port.partition_index());
             to.qp_access_flags = Rights::RemoteWrite.flags(&pair.device);
         })
         .map_err(|why| Error::os(format!("put a queue pair on {port}"), why))?;
         Ok(pair)
     }
 
-    /// Makes the queue pair ready to receive from the peer and to send.
-    pub fn connect(
-        &self,
-        port: &Port,
-        config: &VerbsConfig,
-        own: &QpInfo,
-        peer: &QpInfo,
-    ) -> Result<()> {
-        let receiving = Mask::IBV_QP_AV
-            | Mask::IBV_QP_PATH_MTU
-            | Mask::IBV_QP_DEST_QPN
-            | Mask::IBV_QP_RQ_PSN
-            | Mask::IBV_QP_MAX_DEST_RD_ATOMIC
-            | Mask::IBV_QP_MIN_RNR_TIMER;
-        let sending = Mask::IBV_QP_SQ_PSN
-            | Mask::IBV_QP_TIMEOUT
-            | Mask::IBV_QP_RETRY_CNT
-            | Mask::IBV_QP_RNR_RETRY
-            | Mask::IBV_QP_MAX_QP_RD_ATOMIC;
-        self.enter(State::IBV_QPS_RTR, receiving.0, |to| {
-            to.path_mtu = (peer.mtu_bytes / 128).ilog2();
-            (to.dest_qp_num, to.rq_psn) = (peer.queue_pair, peer.first_packet);
-            (to.max_dest_rd_atomic, to.min_rnr_timer) = (own.read_depth, RNR_TIMER);
-            let path = &mut to.ah_attr;
-            (path.port_num, path.dlid, path.sl) = (port.number, peer.lid, config.service_level);
-            if peer.global {
-                path.is_global = 1;
-                (path.grh.dgid.raw, path.grh.sgid_index) = (peer.gid, port.gid_index);
-                (path.grh.hop_limit, path.grh.traffic_class) = (u8::MAX, config.traffic_class);
-            }
-        })
-        .and_then(|()| {
-            self.enter(State::IBV_QPS_RTS, sending.0, |to| {
-                to.sq_psn = own.first_packet;
-                to.timeout = settings::timeout_code(config.timeout);
-                (to.retry_cnt, to.rnr_retry) = (config.retries, RNR_RETRY_FOR_EVER);
-                let own_depth = self.device.limits.max_qp_init_rd_atom;
-                to.max_rd_atomic = own_depth.min(peer.read_depth.into()) as u8;
-            })
-        })
-        .map_err(|why| Error::os(format!("find a path from {port} to the peer's card"), why))
+    /// Makes the queue pair ready to receive from the peer and to send. A probe has just found the
+    /// neighbour, so this blocks only if the kernel has forgotten it since.
+    pub fn connect(&self, path: &Path, patience: Duration) -> io::Result<()> {
+        // SAFETY: the queue pair lives, and a back end makes paths only from its one port.
+        unsafe { path.connect(self.raw.as_ptr(), path::within(patience)) }
     }
 
     #[inline]
@@ -138,13 +98,8 @@ impl RawQp {
         mask: u32,
         fill: impl FnOnce(&mut sys::ibv_qp_attr),
     ) -> io::Result<()> {
-        // SAFETY: the attributes are plain integers.
-        let mut attributes: sys::ibv_qp_attr = unsafe { zeroed() };
-        attributes.qp_state = state;
-        fill(&mut attributes);
-        let mask = (mask | Mask::IBV_QP_STATE.0) as i32;
         // SAFETY: the queue pair lives.
-        sys::checked(unsafe { sys::ibv_modify_qp(self.raw.as_ptr(), &mut attributes, mask) })
+        unsafe { path::enter(self.raw.as_ptr(), state, mask, fill) }
     }
 
     /// The attributes that the card holds for the queue pair.

@@ -63,11 +63,9 @@ impl Registration {
     ) -> Result<Self> {
         #[cfg(test)]
         super::tests::count(|counts| counts.registrations += 1);
-        let flags = rights.flags(device) as i32;
         // SAFETY: the caller's promise.
-        let region = unsafe { sys::ibv_reg_mr(device.domain(), start.cast(), len, flags) };
-        let region =
-            sys::created(region).map_err(|why| device.refusal("register memory", len, why))?;
+        let region = unsafe { device.register(start, len, rights.flags(device)) }
+            .map_err(|why| device.refusal("register memory", len, why))?;
         // SAFETY: it has just been made.
         let &sys::ibv_mr { lkey, rkey, .. } = unsafe { region.as_ref() };
         Ok(Self { region, len, local_key: lkey, remote_key: rkey, device: device.clone() })

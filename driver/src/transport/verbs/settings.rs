@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::address::FULL_MEMBER;
 use crate::types::{Error, Result, VerbsConfig};
 
 const MIN_QUEUE_DEPTH: u32 = 4;
@@ -12,6 +13,8 @@ pub(super) fn check(config: &VerbsConfig) -> Result<()> {
     let &VerbsConfig { port, service_level, mtu, timeout, retries, queue_depth, .. } = config;
     let why = if port == Some(0) {
         "port is 0, but ports are counted from 1".into()
+    } else if let Some(key) = config.partition_key.filter(|key| key & !FULL_MEMBER == 0) {
+        format!("partition key is {key:#06x}, which names no partition")
     } else if service_level > 15 {
         format!("service level is {service_level}, but must be 0 to 15")
     } else if let Some(mtu) = mtu.filter(|mtu| ![256, 512, 1024, 2048, 4096].contains(mtu)) {

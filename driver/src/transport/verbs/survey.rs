@@ -1,6 +1,8 @@
 //! What `tautline info` says about RDMA.
 
+use super::discovery::Candidates;
 use super::port::{Port, Refusal};
+use super::ranking::Ranked;
 use super::{check_memlock, discovery, settings};
 use crate::types::{Config, Finding, Transport};
 
@@ -9,7 +11,8 @@ pub(crate) fn survey(config: &Config) -> Vec<Finding> {
         let why = error.to_string();
         return vec![Finding::fails(Transport::Verbs, "RDMA", why, "correct the setting")];
     }
-    discovery::candidates(&config.verbs).into_iter().map(finding).collect()
+    let Candidates { usable, unusable, .. } = discovery::candidates(config);
+    usable.into_iter().map(Ok).chain(unusable.into_iter().map(Err)).map(finding).collect()
 }
 
 fn finding(candidate: Result<Port, Refusal>) -> Finding {
@@ -29,6 +32,7 @@ fn finding(candidate: Result<Port, Refusal>) -> Finding {
         true => "emulated in software".into(),
         false => format!("{} Gb/s", port.rate_mbps as f32 / 1000.0),
     };
-    let detail = format!("{}, MTU {}, {speed}", port.address(), port.mtu_bytes);
+    let address = port.describe(&port.best_address());
+    let detail = format!("{address}, MTU {}, {speed}", port.mtu_bytes);
     Finding::works(Transport::Verbs, &subject, detail)
 }

@@ -186,7 +186,7 @@ fn a_transport_that_fails_gives_way_to_the_next_or_names_its_cause() {
     // Shared memory is made with the first call, and checked with the second.
     for (call, cause, words) in [
         (libc::SYS_memfd_create, Cause::LocalFault, "shm: cannot"),
-        (libc::SYS_fcntl, Cause::Unreachable, "shm: the peer declined: cannot"),
+        (libc::SYS_fcntl, Cause::Unreachable, "shm: the accepting end declined: cannot"),
     ] {
         let (mut any, mut strict, mut b) = (node(|_| {}), node_on(Transport::Shm), node(|_| {}));
         let (address, waker) = (b.endpoint.address().clone(), b.endpoint.waker());

@@ -28,6 +28,7 @@ pub struct Log {
     pub failed: HashMap<Peer, Failure>,
     pub in_flight: HashSet<Token>,
     pub outcomes: HashMap<Token, Result<u64>>,
+    pub notices: Vec<String>,
     pub alarms: u32,
     pub wakes: u32,
 }
@@ -51,6 +52,7 @@ impl Log {
             Event::Failed(peer, failure) => {
                 assert!(self.failed.insert(peer, failure).is_none(), "Failed came twice");
             }
+            Event::Notice(notice) => self.notices.push(notice),
             Event::Alarm => self.alarms += 1,
             Event::Woken => self.wakes += 1,
             other => eprintln!("{other:?}"),

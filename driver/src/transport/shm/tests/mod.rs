@@ -109,7 +109,7 @@ impl Side {
         let (address, len, access) =
             (memory.as_ptr() as u64, memory.len() as u64, Access::ReadWrite);
         self.shm.expose(KEY, memory, access, None, &mut Default::default());
-        Key { id: KEY, address, len, access, remote_key: None }
+        Key { id: KEY, address, len, access, remote_key: None, is_lent: false }
     }
 
     fn conceal(&mut self) -> Posted {

@@ -1,8 +1,10 @@
 //! Tests that need to see inside the back end, or to misbehave as no endpoint would.
 
+mod cards;
 mod costs;
 mod counter;
 mod faults;
+mod pairs;
 mod rig;
 mod scale;
 mod setup;

@@ -8,8 +8,8 @@ use crate::queue::completion_queue::{CompletionQueue, Entry};
 use crate::queue::queue_pair::{
     Action, Backend, Ending, Frame, KIND_MESSAGE, Nowhere, QueuePairId, Started, Work,
 };
-use crate::transport::verbs::backend::Verbs;
-use crate::types::{Failure, Lane, Peer, Posted, Result, Token, VerbsConfig};
+use crate::transport::verbs::{self, Verbs};
+use crate::types::{Config, Failure, Lane, Peer, Posted, Result, Token, Transport, VerbsConfig};
 
 pub const TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -31,7 +31,12 @@ pub fn peer() -> Peer {
 impl End {
     pub fn new(config: &VerbsConfig) -> Self {
         let poller = Poller::new().unwrap();
-        let verbs = Verbs::open(config, poller.watcher(0)).unwrap();
+        let config = Config {
+            transport: Some(Transport::Verbs),
+            verbs: config.clone(),
+            ..Config::default()
+        };
+        let verbs = verbs::open(&config, |index| poller.watcher(index as u32)).unwrap().remove(0);
         let (cq, (received, finished, ended)) = (CompletionQueue::with_capacity(64), (0, 0, 0));
         Self { verbs, poller, cq, received, finished, failures: vec![], broken: None, ended }
     }
@@ -88,7 +93,8 @@ impl End {
     pub fn expose(&mut self, memory: &Span, access: Access, qp: Option<QueuePairId>) -> Key {
         let id = KeyId(1);
         let remote_key = self.verbs.expose(id, memory, access, qp, &mut self.cq);
-        Key { id, address: memory.as_ptr() as u64, len: memory.len() as u64, access, remote_key }
+        let (address, len) = (memory.as_ptr() as u64, memory.len() as u64);
+        Key { id, address, len, access, remote_key, is_lent: qp.is_some() }
     }
 
     /// Waits for a link to break, and ends it as the endpoint would.

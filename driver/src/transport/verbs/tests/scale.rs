@@ -53,7 +53,10 @@ fn links_that_end_leave_their_slots_to_the_next() {
 #[test]
 #[ignore = "needs an RDMA device"]
 fn a_reservation_beyond_the_queue_is_refused() {
-    let port = discovery::candidates(&VerbsConfig::default()).swap_remove(0).ok().unwrap();
-    let refusal = ReceiveQueue::new(&port.device).unwrap().reserve(1 << 15).unwrap_err();
+    let port = discovery::candidates(&Default::default()).usable.remove(0);
+    let mut queue = ReceiveQueue::new(&port.device).unwrap();
+    assert!(queue.is_shared());
+    // SAFETY: a shared queue does not use the queue pair.
+    let refusal = unsafe { queue.reserve(std::ptr::null_mut(), 1 << 15) }.unwrap_err();
     assert!(matches!(refusal.kind(), ErrorKind::Limit(why) if why.contains("receive slots")));
 }

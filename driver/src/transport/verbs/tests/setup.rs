@@ -1,48 +1,28 @@
-//! Addresses, terms, and the settings that reach the card.
+//! Terms, and the settings that reach the card.
 
-use std::net::Ipv6Addr;
 use std::time::Duration;
 
+use super::pairs;
 use super::rig::{End, peer, try_join};
 use crate::queue::queue_pair::Backend;
+use crate::transport::verbs::address::PortAddress;
 use crate::transport::verbs::credit_limit::CreditLimit;
-use crate::transport::verbs::network::{Network, best_gid};
+use crate::transport::verbs::network::Network;
 use crate::transport::verbs::qp_info::QpInfo;
 use crate::transport::verbs::settings::timeout_code;
 use crate::types::{Lane, Posted, VerbsConfig};
 
-fn gid(text: &str) -> [u8; 16] {
-    text.parse::<Ipv6Addr>().unwrap().octets()
-}
-
 fn infiniband(address: &str) -> QpInfo {
     QpInfo {
-        network: Network::InfiniBand,
-        global: false,
+        address: pairs::infiniband(address),
+        to: None,
         atomics: true,
         read_depth: 16,
-        lid: 12,
-        gid: gid(address),
         queue_pair: 77,
         first_packet: 1234,
         mtu_bytes: 4096,
         max_transfer_bytes: 1 << 30,
         credit_limit: CreditLimit::FULL,
-    }
-}
-
-#[test]
-fn the_gid_that_routers_carry_is_chosen() {
-    let mut table = vec![
-        (0, gid("::ffff:192.0.2.1"), Network::RoceV1),
-        (1, gid("fe80::1"), Network::RoceV2Ipv6),
-        (2, gid("::ffff:169.254.0.1"), Network::RoceV2Ipv4),
-        (3, gid("2001:db8::1"), Network::RoceV2Ipv6),
-        (4, gid("::ffff:192.0.2.1"), Network::RoceV2Ipv4),
-    ];
-    while let Some(&last) = table.last() {
-        assert_eq!(best_gid(table.iter().copied()), Some(last));
-        table.pop();
     }
 }
 
@@ -54,19 +34,20 @@ fn timeouts_are_rounded_up_and_never_infinite() {
 }
 
 #[test]
-fn ends_agree_on_the_lesser_and_route_globally_only_between_subnets() {
+fn ends_agree_on_the_lesser_and_use_atomics_only_on_the_peers_first_port() {
     let own = infiniband("fe80::1");
     let credit_limit = CreditLimit::after(1000);
     let weak = QpInfo { mtu_bytes: 1024, atomics: false, credit_limit, ..infiniband("fe80::2") };
     assert_eq!(weak.agreed_with(&own), weak);
-    assert_eq!(own.agreed_with(&weak), QpInfo { gid: own.gid, ..weak });
-    assert!(infiniband("fec0::2").agreed_with(&own).global);
+    assert_eq!(own.agreed_with(&weak), QpInfo { address: own.address, ..weak });
+    let second = QpInfo { address: PortAddress { port_rank: 1, ..own.address }, ..own };
+    assert!(own.agreed_with(&second).atomics && !second.agreed_with(&own).atomics);
 }
 
 #[test]
-fn terms_from_another_network_or_damaged_ones_are_refused() {
-    let card = infiniband("fe80::1");
-    let read = |terms| QpInfo::from_terms(&terms, Network::InfiniBand);
+fn damaged_terms_are_refused() {
+    let card = QpInfo { to: Some(pairs::infiniband("fe80::2")), ..infiniband("fe80::1") };
+    let read = |terms| QpInfo::from_terms(&terms);
     let (mut longer, mut shorter) = (card.to_terms(), card.to_terms());
     longer.bytes.push(9);
     shorter.bytes.pop();
@@ -75,8 +56,6 @@ fn terms_from_another_network_or_damaged_ones_are_refused() {
     for terms in [longer, shorter, greedy.to_terms(), QpInfo { mtu_bytes: 0, ..card }.to_terms()] {
         assert!(read(terms).unwrap_err().to_string().contains("damaged"));
     }
-    let refusal = read(QpInfo { network: Network::RoceV1, ..card }.to_terms()).unwrap_err();
-    assert!(refusal.to_string().contains("on RoCE v1 and this endpoint on InfiniBand"));
 }
 
 #[test]
@@ -97,9 +76,9 @@ fn settings_reach_the_card() {
     let (now, init) = qp.queue.pair.query();
     assert_eq!((now.timeout, now.retry_cnt, 128 << now.path_mtu), (18, 4, 512));
     assert!(init.cap.max_send_wr >= 1000 && now.max_rd_atomic >= qp.agreed.read_depth);
-    assert!(!qp.agreed.global || now.ah_attr.grh.traffic_class == 104);
+    assert!(now.ah_attr.is_global == 0 || now.ah_attr.grh.traffic_class == 104);
     // Soft-RoCE keeps no service level.
-    assert!(qp.own.network != Network::InfiniBand || now.ah_attr.sl == 3);
+    assert!(qp.own.address.network != Network::InfiniBand || now.ah_attr.sl == 3);
     assert_eq!(128 << b.verbs.qp_set.member(0).qp.queue.pair.query().0.path_mtu, 512);
 }
 

@@ -1,5 +1,7 @@
 //! What is special about verbs, seen through the public interface. `scripts/test-verbs` runs it.
 
+mod two_cables;
+
 use std::process::Command;
 use std::time::Duration;
 
@@ -81,6 +83,7 @@ fn assert_invalid(adjust: impl FnOnce(&mut VerbsConfig), words: &str) {
 #[test]
 fn settings_that_no_card_takes_are_invalid() {
     assert_invalid(|verbs| verbs.port = Some(0), "counted from 1");
+    assert_invalid(|verbs| verbs.partition_key = Some(0x8000), "names no partition");
     assert_invalid(|verbs| verbs.service_level = 16, "service level is 16");
     assert_invalid(|verbs| verbs.mtu = Some(1500), "MTU is 1500");
     assert_invalid(|verbs| verbs.timeout = Duration::ZERO, "timeout");
@@ -116,7 +119,7 @@ fn the_survey_and_the_link_name_the_path_that_was_chosen() {
 #[test]
 #[ignore = "needs Soft-RoCE"]
 fn ports_on_different_networks_are_not_linked() {
-    let mut a = open(&config(VERBS, |_| {})).unwrap();
+    let mut a = open(&config(VERBS, |verbs| verbs.gid_index = Some(1))).unwrap();
     let mut b = open(&config(VERBS, |verbs| verbs.gid_index = Some(0))).unwrap();
     let to_b = a.peer(&b);
     a.endpoint.connect(to_b).unwrap();
