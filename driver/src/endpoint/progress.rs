@@ -17,7 +17,9 @@ pub(super) struct Progress {
     pub links: Links,
     pub one_sided: OneSided,
     timer: PollTimer,
-    /// The back end that was polled last. The next poll starts after it, so that none starves.
+    /// The back ends that have ever had a queue pair. A host may have many ports that it never uses.
+    polled: Vec<usize>,
+    /// The place there of the last one polled. The next poll starts after it, so that none starves.
     turn: usize,
     /// The back end that had the last frame, and so is the likeliest to have the next.
     last_heard: usize,
@@ -31,6 +33,7 @@ impl Progress {
     pub fn new(links: Links, one_sided: OneSided, is_crowded: bool) -> Self {
         Self {
             timer: PollTimer::new(links.host.now()),
+            polled: Vec::new(),
             turn: 0,
             last_heard: 0,
             burst_lines: 0,
@@ -125,13 +128,14 @@ impl Progress {
             self.one_sided.software.send_ready(&mut self.links.table, &self.one_sided.exports);
         }
         let LinkTable { backends, cq, .. } = &mut self.links.table;
-        for _ in 0..backends.len() {
-            self.turn = if self.turn + 1 >= backends.len() { 0 } else { self.turn + 1 };
-            let Some(arrival) = backends[self.turn].receive(&self.one_sided, cq) else { continue };
+        for _ in 0..self.polled.len() {
+            self.turn = if self.turn + 1 >= self.polled.len() { 0 } else { self.turn + 1 };
+            let index = self.polled[self.turn];
+            let Some(arrival) = backends[index].receive(&self.one_sided, cq) else { continue };
             if arrival.kind != KIND_MESSAGE {
                 return self.serve_one_sided(arrival);
             }
-            self.last_heard = self.turn;
+            self.last_heard = index;
             // SAFETY: the kind has been checked, and the caller leaves the back end alone.
             return Some(Event::Message(unsafe { arrival.message() }));
         }
@@ -140,11 +144,21 @@ impl Progress {
 
     /// Prepares every back end for a sleep. `false` if there is something to do instead.
     pub fn arm(&mut self) -> bool {
+        // A queue pair that never came up may need polling too, to be taken down.
+        self.poll_used_backends();
         let LinkTable { backends, cq, .. } = &mut self.links.table;
         cq.is_empty()
             && !self.one_sided.software.is_busy()
             && backends.iter_mut().all(|backend| backend.arm(cq))
             && cq.is_empty()
+    }
+
+    fn poll_used_backends(&mut self) {
+        for (index, backend) in self.links.table.backends.iter().enumerate() {
+            if !self.polled.contains(&index) && !backend.is_unused() {
+                self.polled.push(index);
+            }
+        }
     }
 
     /// Handles a frame of a read or write that software serves.
@@ -176,7 +190,10 @@ impl Progress {
     fn handle_entry(&mut self, entry: Entry) -> Option<Event<'static>> {
         let completed = |token, outcome| Event::Completed(Completion { token, outcome });
         match entry {
-            Entry::Connected(peer) => self.links.is_remote(peer).then_some(Event::Connected(peer)),
+            Entry::Connected(peer) => {
+                self.poll_used_backends();
+                self.links.is_remote(peer).then_some(Event::Connected(peer))
+            }
             Entry::Credit(peer) => {
                 self.one_sided.software.mark_ready(peer);
                 self.links.table.peers.route(peer).map(|_| Event::Credit(peer))

@@ -263,10 +263,22 @@ pub(crate) trait Backend: Any + Send {
         Some(arrival)
     }
 
+    /// Consumes a frame and releases it. No back end overrides this either.
+    #[inline]
+    fn skip(&mut self, qp: QueuePairId, len: usize, cq: &mut CompletionQueue) {
+        self.consume(qp, len);
+        self.release(qp, cq);
+    }
+
     /// How many more calls of `progress` a burst may spend on waiting for its first frame. They
     /// should take a few microseconds in all.
     fn burst_spins(&self) -> u32 {
         0
+    }
+
+    /// Whether the back end has no queue pair, and so need not be polled.
+    fn is_unused(&self) -> bool {
+        false
     }
 
     /// Whether a `progress` that finds nothing makes system calls at present.

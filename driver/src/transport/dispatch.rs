@@ -150,10 +150,7 @@ impl Cursor<'_> {
     pub fn consume(&mut self, len: usize) {
         match self {
             Self::Shm(qp) => qp.consume(len),
-            Self::Other(backend, qp, cq) => {
-                backend.consume(*qp, len);
-                backend.release(*qp, cq);
-            }
+            Self::Other(backend, qp, cq) => backend.skip(*qp, len, cq),
         }
     }
 

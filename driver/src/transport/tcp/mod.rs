@@ -231,6 +231,10 @@ impl Backend for Tcp {
         self.reader.has_hot_links()
     }
 
+    fn is_unused(&self) -> bool {
+        self.table.qps.is_empty()
+    }
+
     fn has_more(&self) -> bool {
         self.reader.has_more(&self.table)
     }

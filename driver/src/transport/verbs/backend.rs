@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::address::PortAddress;
-use super::completion_queue::WorkCompletion;
+use super::completion_queue::{Received, WorkCompletion};
 use super::credit_limit::CreditLimit;
 use super::events::{self, DeviceEvent};
 use super::frame::{MAX_FRAME_BYTES, MAX_PAYLOAD_BYTES};
@@ -58,9 +58,6 @@ pub(crate) struct Verbs {
     held: Option<(u32, QueuePairId)>,
     /// That frame, until it is consumed.
     front: Option<Arrival>,
-    /// Queue pairs that may have staged sends.
-    unrung: Vec<QueuePairId>,
-    polls: u64,
     /// Set once the device, or a queue that all queue pairs share, has failed.
     fatal: Option<Failure>,
     watcher: Watcher,
@@ -80,8 +77,6 @@ impl Verbs {
             connect_timeout: config.connect_timeout,
             held: None,
             front: None,
-            unrung: Vec::with_capacity(64),
-            polls: 0,
             fatal: None,
             watcher,
         };
@@ -157,24 +152,13 @@ impl Verbs {
     }
 
     /// Frees the slot of the consumed frame, and returns its credit.
-    #[inline]
+    #[inline(always)]
     fn free_consumed(&mut self, cq: &mut CompletionQueue) {
         if self.front.is_none()
             && let Some((slot, id)) = self.held.take()
         {
             self.free(slot, cq);
-            let posted = self.qp_set.member(id).qp.return_credit(cq);
-            self.check_post(id, posted, cq);
-        }
-    }
-
-    /// Frees the slot of the consumed frame, and rings the doorbell for every staged send.
-    #[inline]
-    fn flush(&mut self, cq: &mut CompletionQueue) {
-        self.polls += 1;
-        self.free_consumed(cq);
-        while let Some(id) = self.unrung.pop() {
-            let posted = self.qp_set.member(id).qp.ring_doorbell(cq);
+            let posted = self.qp_set.member(id).qp.return_credit();
             self.check_post(id, posted, cq);
         }
     }
@@ -189,7 +173,7 @@ impl Verbs {
     }
 
     /// Handles a work completion. One that brings a frame sets `front` and `held`.
-    #[inline]
+    #[inline(always)]
     fn on_completion(&mut self, completion: WorkCompletion, cq: &mut CompletionQueue) {
         let WorkCompletion { id: request, queue_pair, outcome } = completion;
         let qp = self.qp_set.find(queue_pair);
@@ -225,17 +209,17 @@ impl Verbs {
         &mut self,
         id: QueuePairId,
         start: *const u8,
-        outcome: Result<usize, WorkStatus>,
+        outcome: Result<Received, WorkStatus>,
         cq: &mut CompletionQueue,
     ) -> Option<Arrival> {
         let Member { qp, teardown, .. } = self.qp_set.member(id);
         let violation = match outcome {
             _ if teardown.drops_frames => return None,
-            Ok(len) => {
+            Ok(Received { len, immediate }) => {
                 // SAFETY: the card leaves the slot alone until it is freed, and the length is cut
                 // to fit the slot.
                 let frame = unsafe { std::slice::from_raw_parts(start, len.min(MAX_FRAME_BYTES)) };
-                match qp.on_frame(frame, cq) {
+                match qp.on_frame((frame, immediate), cq) {
                     Ok(arrival) => return arrival,
                     Err(violation) => violation,
                 }
@@ -424,20 +408,16 @@ impl Backend for Verbs {
 
     #[inline]
     fn send(&mut self, id: QueuePairId, frame: &Frame<'_>, cq: &mut CompletionQueue) -> Posted {
-        let qp = &mut self.qp_set.member(id).qp;
-        let posted = qp.send(frame, self.polls, cq);
-        if qp.queue.staged() == 1 && matches!(posted, Ok(Posted::InFlight)) {
-            self.unrung.push(id);
-        }
+        let posted = self.qp_set.member(id).qp.send(frame);
         self.check_post(id, posted, cq).unwrap_or(Posted::NoCredit)
     }
 
-    #[inline]
+    #[inline(always)]
     fn progress(&mut self, _: &dyn Placement, cq: &mut CompletionQueue) -> Option<QueuePairId> {
         if self.qp_set.members.is_empty() {
             return None;
         }
-        self.flush(cq);
+        self.free_consumed(cq);
         for _ in 0..COMPLETIONS_PER_POLL {
             if self.front.is_some() {
                 break;
@@ -479,6 +459,10 @@ impl Backend for Verbs {
         BURST_SPINS
     }
 
+    fn is_unused(&self) -> bool {
+        self.qp_set.members.is_empty()
+    }
+
     fn has_more(&self) -> bool {
         self.front.is_some()
     }
@@ -494,7 +478,7 @@ impl Backend for Verbs {
         }
         let started = qp.start(work, &self.registry);
         if matches!(started, Started::Posted(Posted::InFlight)) {
-            let posted = qp.advance(cq);
+            let posted = qp.advance();
             self.check_post(id, posted, cq);
         }
         started
@@ -530,7 +514,7 @@ impl Backend for Verbs {
         let qp = &mut self.qp_set.member(id).qp;
         let key = qp.lend(key_id, memory, self.registry.for_window(memory)?)?;
         self.registry.add_loan(key_id, id);
-        let posted = qp.advance(cq);
+        let posted = qp.advance();
         self.check_post(id, posted, cq);
         Some(key)
     }
@@ -545,7 +529,7 @@ impl Backend for Verbs {
         if teardown.is_ending() || !qp.windows.revoke(key_id) {
             return Posted::Done;
         }
-        let posted = qp.advance(cq);
+        let posted = qp.advance();
         self.check_post(id, posted, cq);
         Posted::InFlight
     }
@@ -571,7 +555,7 @@ impl Backend for Verbs {
     }
 
     fn drained(&mut self, id: QueuePairId, cq: &mut CompletionQueue) -> bool {
-        let drained = self.qp_set.member(id).qp.close(cq);
+        let drained = self.qp_set.member(id).qp.close();
         self.check_post(id, drained, cq).unwrap_or(false)
     }
 
@@ -583,7 +567,7 @@ impl Backend for Verbs {
         if self.qp_set.members.is_empty() {
             return true;
         }
-        self.flush(cq);
+        self.free_consumed(cq);
         if self.front.is_some() {
             return false;
         }

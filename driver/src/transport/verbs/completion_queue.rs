@@ -10,6 +10,7 @@ use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
 use super::device::Device;
+use super::frame::Immediate;
 use super::receive_queue::RECEIVE;
 use super::sys;
 use crate::types::{Error, Result, WorkStatus};
@@ -24,8 +25,14 @@ const BATCH: usize = 16;
 pub(super) struct WorkCompletion {
     pub id: u64,
     pub queue_pair: u32,
-    /// How many bytes a receive took in.
-    pub outcome: Result<usize, WorkStatus>,
+    pub outcome: Result<Received, WorkStatus>,
+}
+
+/// What a receive took in. It means nothing for other work.
+#[derive(Clone, Copy)]
+pub(super) struct Received {
+    pub len: usize,
+    pub immediate: Option<Immediate>,
 }
 
 struct Queue {
@@ -88,9 +95,18 @@ impl Completions {
         let next = self.queues.last().map_or(FIRST_ENTRIES, |last| (last.entries + 1) * GROWTH - 1);
         let entries = next.min(self.device.limits.max_cqe as usize).max(at_least);
         let (context, channel) = (self.device.context(), self.channel.as_ptr());
-        // SAFETY: both outlive the queue.
-        let raw =
-            unsafe { sys::ibv_create_cq(context, entries as i32, ptr::null_mut(), channel, 0) };
+        // SAFETY: both outlive the queue, and the attributes are integers and pointers.
+        let raw = unsafe {
+            let mut init: sys::ibv_cq_init_attr_ex = std::mem::zeroed();
+            (init.cqe, init.channel) = (entries as u32, channel);
+            // Only the endpoint's owner polls, so the provider needs no lock.
+            init.comp_mask = sys::ibv_cq_init_attr_mask::IBV_CQ_INIT_ATTR_MASK_FLAGS.0;
+            init.flags = sys::ibv_create_cq_attr_flags::IBV_CREATE_CQ_ATTR_SINGLE_THREADED.0;
+            let lockless =
+                self.device.thread_domain().map(|_| sys::ibv_create_cq_ex(context, &mut init));
+            let plain = || sys::ibv_create_cq(context, entries as i32, ptr::null_mut(), channel, 0);
+            lockless.filter(|raw| !raw.is_null()).unwrap_or_else(plain)
+        };
         let raw = sys::created(raw).map_err(|why| {
             self.device.refusal("create a completion queue", entries * ENTRY_BYTES, why)
         })?;
@@ -98,7 +114,7 @@ impl Completions {
         Ok(self.queues.len() - 1)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn next(&mut self) -> io::Result<Option<WorkCompletion>> {
         self.refill()?;
         Ok(self.take_polled())
@@ -111,11 +127,15 @@ impl Completions {
         (entry.qp_num == queue_pair && entry.wr_id & RECEIVE != 0).then(|| self.take_polled())?
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_polled(&mut self) -> Option<WorkCompletion> {
-        let entry = &self.batch[self.unread.next()?];
-        // The length means nothing unless the status is good.
-        let outcome = WorkStatus::check(entry.status).map(|()| entry.byte_len as usize);
+        let entry = &self.batch[self.unread.next()? % BATCH];
+        // The other fields mean nothing unless the status is good.
+        let outcome = WorkStatus::check(entry.status).map(|()| {
+            let has_immediate = entry.wc_flags & sys::ibv_wc_flags::IBV_WC_WITH_IMM.0 != 0;
+            let immediate = Immediate::from_bits(u32::from_be(entry.imm_data));
+            Received { len: entry.byte_len as usize, immediate: has_immediate.then_some(immediate) }
+        });
         Some(WorkCompletion { id: entry.wr_id, queue_pair: entry.qp_num, outcome })
     }
 

@@ -5,17 +5,20 @@ use std::io;
 use std::os::fd::BorrowedFd;
 use std::path::PathBuf;
 use std::ptr::NonNull;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use rustix::process::{Resource, getrlimit};
 
 use super::sys::{self, ibv_access_flags as Access};
+use super::thread_domain::ThreadDomain;
 use crate::types::{Error, ErrorKind, VerbsConfig};
 
 /// A device's context and its one protection domain. Whatever is made from it keeps it open.
 pub(super) struct Device {
     context: Context,
     domain: NonNull<sys::ibv_pd>,
+    /// Made on first use, since a card has few.
+    thread_domain: OnceLock<Option<ThreadDomain>>,
     pub name: String,
     pub sysfs: PathBuf,
     pub is_iwarp: bool,
@@ -82,6 +85,7 @@ impl Device {
             Ok(Self {
                 domain: sys::created(sys::ibv_alloc_pd(context.0.as_ptr()))?,
                 context,
+                thread_domain: OnceLock::new(),
                 name: text(&(*device).name),
                 sysfs: text(&(*device).ibdev_path).into(),
                 is_iwarp: (*device).transport_type == sys::ibv_transport_type::IBV_TRANSPORT_IWARP,
@@ -97,6 +101,13 @@ impl Device {
 
     pub fn domain(&self) -> *mut sys::ibv_pd {
         self.domain.as_ptr()
+    }
+
+    /// The domain for queues that only the endpoint's owner uses, if the device has thread domains.
+    pub fn thread_domain(&self) -> Option<*mut sys::ibv_pd> {
+        // SAFETY: `drop` frees the thread domain before the protection domain.
+        let made = self.thread_domain.get_or_init(|| unsafe { ThreadDomain::new(self.domain()) });
+        made.as_ref().map(ThreadDomain::parent)
     }
 
     pub fn has_atomics(&self) -> bool {
@@ -180,6 +191,7 @@ impl Device {
 
 impl Drop for Device {
     fn drop(&mut self) {
+        drop(self.thread_domain.take());
         // SAFETY: all that was made in the domain held this device, and so is gone.
         sys::destroyed("protection domain", unsafe { sys::ibv_dealloc_pd(self.domain()) });
     }

@@ -44,6 +44,7 @@ mod sys;
 mod teardown;
 #[cfg(test)]
 mod tests;
+mod thread_domain;
 mod transfers;
 mod windows;
 

@@ -62,7 +62,8 @@ impl Bind {
 
 #[derive(Clone, Copy)]
 pub(super) enum Verb {
-    Send,
+    /// A send with this immediate data.
+    Send(u32),
     Read(Remote),
     Write(Remote),
     Atomic(Remote, Atomic),
@@ -106,6 +107,43 @@ pub(super) unsafe fn post(pair: &RawQp, requests: &[Request]) -> io::Result<()> 
     sys::checked(unsafe { sys::ibv_post_send(pair.as_ptr(), next, &mut ptr::null_mut()) })
 }
 
+/// Posts one send of at least one byte, through the `ibv_wr_*` calls if the queue pair has them.
+/// Those write the card's request in place, where `ibv_post_send` must decode ours.
+///
+/// # Safety
+/// As for [`post`].
+#[inline(always)]
+pub(super) unsafe fn post_send(
+    pair: &RawQp,
+    id: u64,
+    immediate: u32,
+    local: Local,
+    signalled: bool,
+) -> io::Result<()> {
+    let request = || [Request { id, verb: Verb::Send(immediate), local, signalled }];
+    // SAFETY: the caller's promise.
+    let Some(pair) = pair.extended() else { return unsafe { post(pair, &request()) } };
+    #[cfg(test)]
+    super::tests::count(|counts| counts.note(&request()));
+    // SAFETY: the queue pair was made for this operation, and the caller vouches for the memory.
+    unsafe {
+        sys::ibv_wr_start(pair);
+        ((*pair).wr_id, (*pair).wr_flags) = (id, flags(local, signalled));
+        sys::ibv_wr_send_imm(pair, immediate.to_be());
+        match local.key {
+            None => sys::ibv_wr_set_inline_data(pair, local.start.cast(), local.len),
+            Some(key) => sys::ibv_wr_set_sge(pair, key, local.start as u64, local.len as u32),
+        }
+        sys::checked(sys::ibv_wr_complete(pair))
+    }
+}
+
+#[inline(always)]
+fn flags(local: Local, signalled: bool) -> u32 {
+    let signal = if signalled { Flags::IBV_SEND_SIGNALED.0 } else { 0 };
+    signal | if local.key.is_none() { Flags::IBV_SEND_INLINE.0 } else { 0 }
+}
+
 impl Request {
     #[inline]
     fn encode(&self) -> (sys::ibv_send_wr, sys::ibv_sge) {
@@ -115,11 +153,13 @@ impl Request {
         request.wr_id = self.id;
         // A length of 0 would mean 2 GiB to some cards.
         request.num_sge = (len > 0).into();
-        request.send_flags = if self.signalled { Flags::IBV_SEND_SIGNALED.0 } else { 0 }
-            | if key.is_none() { Flags::IBV_SEND_INLINE.0 } else { 0 };
+        request.send_flags = flags(self.local, self.signalled);
         let rdma = |at: Remote| sys::rdma_t { remote_addr: at.address, rkey: at.key };
         match self.verb {
-            Verb::Send => request.opcode = Opcode::IBV_WR_SEND,
+            Verb::Send(immediate) => {
+                (request.opcode, request.imm_data) =
+                    (Opcode::IBV_WR_SEND_WITH_IMM, immediate.to_be());
+            }
             Verb::Read(at) => {
                 (request.opcode, request.wr.rdma) = (Opcode::IBV_WR_RDMA_READ, rdma(at));
             }

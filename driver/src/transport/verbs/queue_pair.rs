@@ -3,8 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use super::frame::{KIND_HELLO, KIND_LAST, KIND_UPDATE, MAX_FRAME_BYTES, Prefix};
-use super::post::MAX_CHAIN;
+use super::frame::{HEADER_BYTES, Immediate, KIND_HELLO, KIND_LAST, KIND_UPDATE, MAX_FRAME_BYTES};
 use super::qp_info::QpInfo;
 use super::registration::Registration;
 use super::registry::Registry;
@@ -15,10 +14,8 @@ use crate::memory::{KeyId, Span};
 use crate::queue::completion_queue::{CompletionQueue, Entry};
 use crate::queue::credit::{Credits, Violation};
 use crate::queue::queue_pair::{Arrival, Frame, Started, Work};
-use crate::types::{Failure, Lane, Operation, Peer, Posted, Token};
+use crate::types::{Failure, Header, Lane, Operation, Peer, Posted};
 
-/// How many messages between two polls get a doorbell each. Later ones share doorbells.
-const BURST_AFTER: u32 = 4;
 /// Well below 2 GiB, where the lengths of some cards and kernels overflow.
 const MAX_PIECE_BYTES: u32 = 1 << 30;
 
@@ -55,11 +52,8 @@ pub(super) struct QueuePair {
     phase: Phase,
     credits: Credits,
     waiting: Waiting,
-    /// The tokens of messages that are staged.
-    unrung: Vec<Token>,
-    /// The number of the poll before the last send, and how many sends have followed that poll.
-    burst: (u64, u32),
-    last_message: Option<u64>,
+    /// One more than the id of the last message's request, or 0 before the first message.
+    messages_end: u64,
     /// Whether a frame or an acknowledgement has ever come from the peer's card.
     pub has_heard: bool,
 }
@@ -76,9 +70,7 @@ impl QueuePair {
             phase: Phase::AwaitingPeer,
             credits: Credits::new(own.credit_limit.window()),
             waiting: Waiting::default(),
-            unrung: Vec::with_capacity(MAX_CHAIN),
-            burst: (0, 0),
-            last_message: None,
+            messages_end: 0,
             has_heard: false,
         }
     }
@@ -91,51 +83,38 @@ impl QueuePair {
     /// Opens the queue pair at the connector, which knows that the acceptor is ready.
     pub fn send_hello(&mut self) -> io::Result<()> {
         self.phase = Phase::Open;
-        self.stage_own(KIND_HELLO, 0);
-        self.queue.ring_doorbell()
+        self.send_own(KIND_HELLO, 0)
     }
 
-    /// Posts a frame. If many have been sent since poll number `polls`, the frame is only staged,
-    /// and waits for a full chain or for [`QueuePair::ring_doorbell`].
-    #[inline]
-    pub fn send(
-        &mut self,
-        frame: &Frame<'_>,
-        polls: u64,
-        cq: &mut CompletionQueue,
-    ) -> io::Result<Posted> {
+    /// Posts a frame. Each frame rings the doorbell, so that none waits for a later call.
+    #[inline(always)]
+    pub fn send(&mut self, frame: &Frame<'_>) -> io::Result<Posted> {
+        let &Frame { kind, lane, header, parts, len, .. } = frame;
         let fits = self.phase == Phase::Open
-            && self.queue.has_room(frame.lane, size_of::<Prefix>() + frame.len);
-        let Some(returned) = fits.then(|| self.credits.spend(frame.lane)).flatten() else {
-            match frame.lane {
+            && (self.queue.fits_inline(lane, len) || self.queue.has_room(lane, HEADER_BYTES + len));
+        let Some(returned) = fits.then(|| self.credits.spend(lane)).flatten() else {
+            match lane {
                 Lane::Data => self.waiting.data = true,
                 Lane::Control => self.waiting.control = true,
             }
             return Ok(Posted::NoCredit);
         };
-        let prefix = Prefix::new(frame.kind, frame.header, returned);
-        self.last_message = Some(self.queue.stage_frame(prefix, frame.parts, frame.len, false));
-        let before = if self.burst.0 == polls { self.burst.1 } else { 0 };
-        self.burst = (polls, BURST_AFTER.min(before + 1));
-        if before == BURST_AFTER && self.queue.staged() < MAX_CHAIN {
-            self.unrung.extend(frame.token);
-            return Ok(Posted::InFlight);
-        }
-        self.ring_doorbell(cq).map(|()| Posted::Done)
+        let id =
+            self.queue.post_frame(Immediate { kind, returned }, header, (parts, len), false)?;
+        self.messages_end = id + 1;
+        Ok(Posted::Done)
     }
 
-    /// Stages one of the transport's own frames. The send queue must have room for it.
-    fn stage_own(&mut self, kind: u8, returned: u32) {
-        self.queue.stage_frame(Prefix::new(kind, [0; 3], returned), &[], 0, kind == KIND_LAST);
+    /// Posts one of the transport's own frames. The send queue must have room for it.
+    #[inline(never)]
+    fn send_own(&mut self, kind: u8, returned: u32) -> io::Result<()> {
+        let immediate = Immediate { kind, returned };
+        self.queue.post_frame(immediate, [0; 3], (&[], 0), kind == KIND_LAST).map(drop)
     }
 
-    #[inline]
-    pub fn ring_doorbell(&mut self, cq: &mut CompletionQueue) -> io::Result<()> {
-        self.queue.ring_doorbell()?;
-        if !self.unrung.is_empty() && self.phase != Phase::Halted {
-            cq.extend(self.unrung.drain(..).map(|token| Entry::Finished(token, Ok(0))));
-        }
-        Ok(())
+    /// The id of the last message's request.
+    fn last_message(&self) -> Option<u64> {
+        self.messages_end.checked_sub(1)
     }
 
     /// Starts one-sided work. If the work is taken, call [`QueuePair::advance`] next.
@@ -160,37 +139,33 @@ impl QueuePair {
     }
 
     /// Posts all that was waiting for room.
-    pub fn advance(&mut self, cq: &mut CompletionQueue) -> io::Result<()> {
+    pub fn advance(&mut self) -> io::Result<()> {
         if self.phase == Phase::Halted {
             return Ok(());
-        }
-        if self.queue.staged() == MAX_CHAIN {
-            self.queue.ring_doorbell()?;
         }
         self.windows.advance(&mut self.queue)?;
         let piece_bytes = self.agreed.max_transfer_bytes.min(MAX_PIECE_BYTES);
         self.transfers.advance(&mut self.queue, piece_bytes as usize)?;
-        self.stage_update();
+        self.queue.ring_doorbell()?;
+        self.send_update()?;
         // Nothing is sent after this frame, so there is never a second.
         if self.phase == Phase::Closing
-            && self.last_message.is_some_and(|id| !self.queue.is_covered(id))
-            && self.queue.has_room(Lane::Control, size_of::<Prefix>())
+            && self.last_message().is_some_and(|id| !self.queue.is_covered(id))
+            && self.queue.has_room(Lane::Control, HEADER_BYTES)
         {
-            self.stage_own(KIND_LAST, 0);
+            self.send_own(KIND_LAST, 0)?;
         }
-        self.ring_doorbell(cq)
+        Ok(())
     }
 
-    /// Stages a frame that returns credits, if one is due and fits.
-    fn stage_update(&mut self) -> bool {
+    /// Returns credits in a frame of their own, if one is due and fits.
+    #[inline(never)]
+    fn send_update(&mut self) -> io::Result<()> {
         let fits = self.credits.is_update_due()
             && self.phase == Phase::Open
-            && self.queue.has_room(Lane::Control, size_of::<Prefix>());
-        let Some(returned) = fits.then(|| self.credits.take_update()).flatten() else {
-            return false;
-        };
-        self.stage_own(KIND_UPDATE, returned);
-        true
+            && self.queue.has_room(Lane::Control, HEADER_BYTES);
+        let returned = fits.then(|| self.credits.take_update()).flatten();
+        returned.map_or(Ok(()), |returned| self.send_own(KIND_UPDATE, returned))
     }
 
     /// Handles the good completion of a request.
@@ -200,7 +175,7 @@ impl QueuePair {
         self.queue.retire(id);
         self.transfers.finish(&self.queue, cq);
         self.windows.finish(&self.queue, cq);
-        self.advance(cq)?;
+        self.advance()?;
         self.report_credit(cq);
         Ok(())
     }
@@ -210,14 +185,16 @@ impl QueuePair {
     #[inline(always)]
     pub fn on_frame(
         &mut self,
-        frame: &[u8],
+        (frame, immediate): (&[u8], Option<Immediate>),
         cq: &mut CompletionQueue,
     ) -> Result<Option<Arrival>, &'static str> {
         self.has_heard = true;
-        let (prefix, payload) =
-            frame.split_at_checked(size_of::<Prefix>()).ok_or("it sent a frame with no header")?;
-        let Prefix { header, returned, kind, .. } = bytemuck::pod_read_unaligned(prefix);
-        let (header, returned) = (header.map(u64::from_le), u32::from_le(returned));
+        let (Some((header, payload)), Some(Immediate { kind, returned })) =
+            (frame.split_at_checked(HEADER_BYTES), immediate)
+        else {
+            return Err("it sent a frame with no header");
+        };
+        let header = bytemuck::pod_read_unaligned::<Header>(header).map(u64::from_le);
         match kind {
             ..KIND_HELLO => self.credits.on_message(returned).map_err(Violation::words)?,
             KIND_UPDATE => self.credits.on_update(returned).map_err(Violation::words)?,
@@ -238,14 +215,9 @@ impl QueuePair {
 
     /// Owes the peer the credit of a slot that is free again, and returns a batch if one is due.
     #[inline]
-    pub fn return_credit(&mut self, cq: &mut CompletionQueue) -> io::Result<()> {
+    pub fn return_credit(&mut self) -> io::Result<()> {
         self.credits.drain();
-        if self.credits.is_update_due() { self.send_update(cq) } else { Ok(()) }
-    }
-
-    #[inline(never)]
-    fn send_update(&mut self, cq: &mut CompletionQueue) -> io::Result<()> {
-        if self.stage_update() { self.ring_doorbell(cq) } else { Ok(()) }
+        if self.credits.is_update_due() { self.send_update() } else { Ok(()) }
     }
 
     #[inline]
@@ -274,22 +246,22 @@ impl QueuePair {
     }
 
     /// Stops taking messages. `true` once the peer's card has acknowledged all that was posted.
-    pub fn close(&mut self, cq: &mut CompletionQueue) -> io::Result<bool> {
+    pub fn close(&mut self) -> io::Result<bool> {
         if self.phase != Phase::Halted {
             self.phase = Phase::Closing;
         }
-        self.advance(cq)?;
+        self.advance()?;
         self.waiting.drain = !self.is_drained();
         Ok(!self.waiting.drain)
     }
 
     fn is_drained(&self) -> bool {
-        self.transfers.is_empty() && self.last_message.is_none_or(|id| self.queue.is_retired(id))
+        self.transfers.is_empty() && self.last_message().is_none_or(|id| self.queue.is_retired(id))
     }
 
     /// Whether any work is still owed a completion.
     pub fn has_work(&self) -> bool {
-        !self.transfers.is_empty() || !self.unrung.is_empty()
+        !self.transfers.is_empty()
     }
 
     /// Posts nothing from here on.
@@ -302,8 +274,6 @@ impl QueuePair {
     pub fn destroy(self, failure: &Failure, cq: &mut CompletionQueue) {
         self.windows.destroy(cq);
         drop(self.queue);
-        let lost = |token| Entry::lost(self.peer, Operation::Send, token, failure);
-        cq.extend(self.unrung.into_iter().map(lost));
         self.transfers.fail(self.peer, failure, cq);
     }
 }

@@ -11,7 +11,11 @@ use super::path::{self, Path};
 use super::port::Port;
 use super::receive_queue::OWN_DEPTH;
 use super::registration::Rights;
-use super::sys::{self, ibv_qp_attr_mask as Mask, ibv_qp_state as State};
+use super::sys::{
+    self, ibv_qp_attr_mask as Mask, ibv_qp_create_send_ops_flags as Operations,
+    ibv_qp_init_attr_mask as Init, ibv_qp_state as State,
+};
+use super::windows;
 use crate::types::{Error, Result};
 
 /// What fills four 64-byte blocks of an mlx5 send queue, after the request's own segments.
@@ -21,6 +25,8 @@ const ENTRY_BYTES: usize = 256;
 
 pub(super) struct RawQp {
     raw: NonNull<sys::ibv_qp>,
+    /// The same queue pair, if it has the `ibv_wr_*` calls.
+    extended: Option<NonNull<sys::ibv_qp_ex>>,
     pub number: u32,
     pub max_inline_bytes: usize,
     device: Arc<Device>,
@@ -41,10 +47,10 @@ impl RawQp {
         receives: *mut sys::ibv_srq,
     ) -> Result<Self> {
         let device = port.device.clone();
-        let create = |inline: usize| {
+        let create = |inline: usize, operations: u64| {
             // SAFETY: the attributes are integers and pointers; the caller vouches for the queues.
             unsafe {
-                let mut init: sys::ibv_qp_init_attr = zeroed();
+                let mut init: sys::ibv_qp_init_attr_ex = zeroed();
                 (init.send_cq, init.recv_cq, init.srq) = (completions, completions, receives);
                 init.qp_type = sys::ibv_qp_type::IBV_QPT_RC;
                 (init.cap.max_send_wr, init.cap.max_send_sge) = (depth, 1);
@@ -52,20 +58,33 @@ impl RawQp {
                 if receives.is_null() {
                     (init.cap.max_recv_wr, init.cap.max_recv_sge) = (OWN_DEPTH as u32, 1);
                 }
-                let raw = sys::created(sys::ibv_create_qp(device.domain(), &mut init))?;
-                io::Result::Ok((raw, init.cap.max_inline_data as usize))
+                init.pd = device.thread_domain().unwrap_or(device.domain());
+                let (raw, extended) = if operations == 0 {
+                    // The older attributes are the start of the newer ones.
+                    (sys::created(sys::ibv_create_qp(init.pd, (&raw mut init).cast()))?, None)
+                } else {
+                    init.comp_mask =
+                        Init::IBV_QP_INIT_ATTR_PD.0 | Init::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS.0;
+                    init.send_ops_flags = operations;
+                    let raw = sys::created(sys::ibv_create_qp_ex(device.context(), &mut init))?;
+                    (raw, NonNull::new(sys::ibv_qp_to_qp_ex(raw.as_ptr())))
+                };
+                io::Result::Ok((raw, extended, init.cap.max_inline_data as usize))
             }
         };
-        // A card does not say how much it can inline, so try smaller limits until it accepts one.
-        let (raw, inline) = [96, 48, 0]
+        // A card says neither how much it can inline nor whether it has the newer posting calls, so
+        // ask for less until it accepts.
+        let with = |inline| create(inline, operations(&device)).or_else(|_| create(inline, 0));
+        let (raw, extended, inline) = [96, 48, 0]
             .into_iter()
-            .fold(create(MAX_INLINE_BYTES), |made, less| made.or_else(|_| create(less)))
+            .fold(with(MAX_INLINE_BYTES), |made, less| made.or_else(|_| with(less)))
             .map_err(|why| {
                 device.refusal("create a queue pair", depth as usize * ENTRY_BYTES, why)
             })?;
         // SAFETY: it has just been made.
         let number = unsafe { raw.as_ref().qp_num };
-        let pair = Self { raw, number, max_inline_bytes: inline.min(MAX_INLINE_BYTES), device };
+        let pair =
+            Self { raw, extended, number, max_inline_bytes: inline.min(MAX_INLINE_BYTES), device };
         let mask = Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT | Mask::IBV_QP_ACCESS_FLAGS;
         pair.enter(State::IBV_QPS_INIT, mask.0, |to| {
             (to.port_num, to.pkey_index) = (port.number, port.partition_index());
@@ -85,6 +104,11 @@ impl RawQp {
     #[inline]
     pub fn as_ptr(&self) -> *mut sys::ibv_qp {
         self.raw.as_ptr()
+    }
+
+    #[inline]
+    pub fn extended(&self) -> Option<*mut sys::ibv_qp_ex> {
+        self.extended.map(NonNull::as_ptr)
     }
 
     /// Stops the queue pair for good. It no longer answers the peer, and flushes its requests.
@@ -113,6 +137,21 @@ impl RawQp {
             (now, init)
         }
     }
+}
+
+/// Every operation that is ever posted. A provider sizes the send queue's entries by them.
+fn operations(device: &Device) -> u64 {
+    let atomics = Operations::IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD
+        | Operations::IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP;
+    let binds = Operations::IBV_QP_EX_WITH_BIND_MW | Operations::IBV_QP_EX_WITH_LOCAL_INV;
+    let always = Operations::IBV_QP_EX_WITH_SEND_WITH_IMM
+        | Operations::IBV_QP_EX_WITH_RDMA_READ
+        | Operations::IBV_QP_EX_WITH_RDMA_WRITE;
+    let if_it_has = |has, operations: Operations| if has { operations.0 } else { 0 };
+    (always.0
+        | if_it_has(device.has_atomics(), atomics)
+        | if_it_has(windows::are_supported(device), binds))
+    .into()
 }
 
 impl Drop for RawQp {

@@ -231,8 +231,9 @@ fn create_shared(device: &Device) -> Result<Queues> {
         srq_context: ptr::null_mut(),
         attr: sys::ibv_srq_attr { max_wr: max_slots as u32, max_sge: 1, srq_limit: 0 },
     };
+    let domain = device.thread_domain().unwrap_or(device.domain());
     // SAFETY: the domain outlives the queue.
-    let queue = sys::created(unsafe { sys::ibv_create_srq(device.domain(), &mut attributes) })
+    let queue = sys::created(unsafe { sys::ibv_create_srq(domain, &mut attributes) })
         .map_err(|why| device.refusal("create a receive queue", max_slots * ENTRY_BYTES, why))?;
     Ok(Queues::Shared { queue, max_slots, reserved: 0 })
 }

@@ -6,13 +6,14 @@
 
 use std::collections::VecDeque;
 use std::io;
+use std::mem::MaybeUninit;
 
-use super::frame::{CACHE_LINE_BYTES, Prefix, SLOT_BYTES};
-use super::post::{Local, MAX_CHAIN, Request, Verb, post};
+use super::frame::{CACHE_LINE_BYTES, HEADER_BYTES, Immediate, SLOT_BYTES};
+use super::post::{Local, MAX_CHAIN, Request, Verb, post, post_send};
 use super::raw_qp::{MAX_INLINE_BYTES, RawQp};
 use super::registration::Pinned;
 use crate::queue::queue_pair::join_parts;
-use crate::types::Lane;
+use crate::types::{Header, Lane};
 
 /// The id of the last request on a stopped queue pair. See `teardown`.
 pub(super) const DRAIN_MARKER: u64 = 1 << 62;
@@ -34,6 +35,8 @@ pub(super) struct SendQueue {
     entries: u64,
     control_entries: u64,
     signal_period: u64,
+    /// The request that brings `taken` to this many is signalled.
+    signal_at: u64,
     taken: Mark,
     /// Where `taken` stood after the last signalled request.
     covered: Mark,
@@ -53,11 +56,13 @@ impl SendQueue {
     /// leave at the end, and the room that is kept for control traffic.
     pub fn new(pair: RawQp, depth: u32, bounce: Pinned) -> Self {
         let depth = u64::from(depth);
+        let signal_period = SIGNAL_PERIOD.min(depth / 2);
         Self {
             pair,
             entries: depth - 1,
             control_entries: CONTROL_ENTRIES.min(depth / 4),
-            signal_period: SIGNAL_PERIOD.min(depth / 2),
+            signal_period,
+            signal_at: signal_period,
             taken: Mark::default(),
             covered: Mark::default(),
             freed: Mark::default(),
@@ -72,14 +77,16 @@ impl SendQueue {
     /// Whether one more request fits, with `len` bytes from [`SendQueue::claim`].
     #[inline]
     pub fn has_room(&self, lane: Lane, len: usize) -> bool {
-        let (entries, bytes) = match lane {
-            Lane::Data => (self.control_entries, SLOT_BYTES),
-            Lane::Control => (0, 0),
-        };
+        let kept = if lane == Lane::Data { SLOT_BYTES } else { 0 };
         let (gap, len) = self.layout(len);
-        self.taken.requests - self.freed.requests + entries < self.entries
-            && (self.taken.bytes - self.freed.bytes) as usize + gap + len + bytes
-                <= self.bounce.memory.len()
+        let used = (self.taken.bytes - self.freed.bytes) as usize;
+        self.has_entry(lane) && used + gap + len + kept <= self.bounce.memory.len()
+    }
+
+    #[inline(always)]
+    fn has_entry(&self, lane: Lane) -> bool {
+        let kept = if lane == Lane::Data { self.control_entries } else { 0 };
+        self.taken.requests - self.freed.requests + kept < self.entries
     }
 
     /// How many bytes a claim skips at the end of the bounce buffer, and how many it then takes.
@@ -111,6 +118,9 @@ impl SendQueue {
         assert!(offset + taken <= size, "a claim must fit the bounce buffer");
         self.bounce_offset = offset + taken;
         self.taken.bytes += (gap + taken) as u64;
+        if (self.taken.bytes - self.covered.bytes) as usize >= size / 2 {
+            self.signal_at = 0;
+        }
         let key = Some(self.bounce.registration.local_key);
         Local { start: self.bounce.memory.as_ptr().wrapping_add(offset), len, key }
     }
@@ -122,36 +132,58 @@ impl SendQueue {
     /// `local` was claimed for it, or stays valid until it completes or the queue is dropped.
     #[inline]
     pub unsafe fn stage(&mut self, verb: Verb, local: Local, signal: bool) -> u64 {
-        let id = self.taken.requests;
-        self.taken.requests += 1;
-        let signalled = signal
-            || self.taken.requests - self.covered.requests >= self.signal_period
-            || (self.taken.bytes - self.covered.bytes) as usize >= self.bounce.memory.len() / 2;
-        if signalled {
-            self.covered = self.taken;
-            self.signals.push_back(self.taken);
-        }
+        let (id, signalled) = self.take_entry(signal);
         self.staged.push(Request { id, verb, local, signalled });
         id
     }
 
-    /// As [`SendQueue::stage`], for a send of a frame whose `parts` have `len` bytes in all.
-    #[inline]
-    pub fn stage_frame(
-        &mut self,
-        prefix: Prefix,
-        parts: &[&[u8]],
-        len: usize,
-        signal: bool,
-    ) -> u64 {
-        let local = self.claim(size_of::<Prefix>() + len);
-        // SAFETY: the claim has room for the prefix and `len` bytes, and nothing else uses it.
-        unsafe {
-            local.start.cast::<Prefix>().write_unaligned(prefix);
-            join_parts(parts, local.start.add(size_of::<Prefix>()), len);
+    /// Takes the entry of the next request. Returns its id, and whether it must be signalled.
+    #[inline(always)]
+    fn take_entry(&mut self, signal: bool) -> (u64, bool) {
+        self.taken.requests += 1;
+        let signalled = signal || self.taken.requests >= self.signal_at;
+        if signalled {
+            self.cover();
         }
-        // SAFETY: it was claimed for this request.
-        unsafe { self.stage(Verb::Send, local, signal) }
+        (self.taken.requests - 1, signalled)
+    }
+
+    #[cold]
+    fn cover(&mut self) {
+        (self.covered, self.signal_at) = (self.taken, self.taken.requests + self.signal_period);
+        self.signals.push_back(self.taken);
+    }
+
+    /// Whether a frame with this much payload goes inside its request, and that request fits.
+    #[inline(always)]
+    pub fn fits_inline(&self, lane: Lane, len: usize) -> bool {
+        HEADER_BYTES + len <= self.pair.max_inline_bytes && self.has_entry(lane)
+    }
+
+    /// Posts a frame whose `parts` have `len` bytes in all, and returns the request's id. There
+    /// must be room, and no staged request.
+    #[inline(always)]
+    pub fn post_frame(
+        &mut self,
+        immediate: Immediate,
+        header: Header,
+        (parts, len): (&[&[u8]], usize),
+        signal: bool,
+    ) -> io::Result<u64> {
+        debug_assert!(self.staged.is_empty(), "a frame must not overtake a staged request");
+        let mut inline = MaybeUninit::<[u8; MAX_INLINE_BYTES]>::uninit();
+        let local = match HEADER_BYTES + len {
+            len if len > self.pair.max_inline_bytes => self.claim_registered(len),
+            len => Local { start: inline.as_mut_ptr().cast(), len, key: None },
+        };
+        // SAFETY: `local` has room for the header and `len` bytes, and nothing else uses it. If it
+        // is not inline, it is not claimed again before the request is retired.
+        unsafe {
+            local.start.cast::<Header>().write_unaligned(header.map(u64::to_le));
+            join_parts(parts, local.start.add(HEADER_BYTES), len);
+            let (id, signalled) = self.take_entry(signal);
+            post_send(&self.pair, id, immediate.to_bits(), local, signalled).map(|()| id)
+        }
     }
 
     #[inline]
@@ -202,7 +234,7 @@ impl SendQueue {
         unsafe {
             post(
                 &self.pair,
-                &[Request { id: DRAIN_MARKER, verb: Verb::Send, local, signalled: true }],
+                &[Request { id: DRAIN_MARKER, verb: Verb::Send(0), local, signalled: true }],
             )
         }
     }

@@ -189,19 +189,19 @@ fn a_stream_of_blocking_sends_costs_the_receiver_one_request_in_32() {
 
 #[test]
 #[ignore = "needs an RDMA device"]
-fn a_window_shares_its_doorbells() {
+fn no_send_of_a_window_waits_for_a_later_call() {
     const WINDOWS: usize = MESSAGES / WINDOW;
     for len in SIZES {
         let (name, payload) = (format!("a window of {WINDOW} times {len} bytes"), vec![0; len]);
         let [sender, receiver] = cost(&name, pair(), WINDOWS, |a, b| {
             (0..WINDOW).for_each(|_| a.start_send(b, Lane::Data, &payload));
-            a.finish(b);
+            assert_eq!(a.in_flight, 0);
             b.receive(a, WINDOW);
             b.send(a, Lane::Data, &[]);
             a.receive(b, 1);
         });
         assert_lean(&sender, MESSAGES);
-        assert!(sender.doorbells <= MESSAGES / 3, "{sender:?}");
+        assert_eq!(sender.doorbells, MESSAGES);
         assert_lean(&receiver, WINDOWS + MESSAGES / 32);
     }
 }

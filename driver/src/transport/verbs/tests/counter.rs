@@ -10,7 +10,7 @@ pub struct Counts {
     pub sends: usize,
     pub signalled_sends: usize,
     pub inline_sends: usize,
-    /// All that is sent has been copied, with its prefix.
+    /// All that is sent has been copied, with its header.
     pub sent_bytes: usize,
     /// Work requests that read, write or update.
     pub transfers: usize,
@@ -35,7 +35,7 @@ impl Counts {
             if let Verb::Read(from) = verb {
                 self.last_read = (local.start as usize, from.address as usize, local.len);
             }
-            if let Verb::Send = verb {
+            if let Verb::Send(_) = verb {
                 self.sends += 1;
                 self.signalled_sends += usize::from(signalled);
                 self.inline_sends += usize::from(local.key.is_none());

@@ -6,25 +6,25 @@ use super::rig::{End, memory, pair, peer};
 use crate::memory::Access;
 use crate::queue::queue_pair::{Action, Backend, Ending, KIND_MESSAGE};
 use crate::transport::verbs::events::DeviceEvent;
-use crate::transport::verbs::frame::{KIND_UPDATE, MAX_FRAME_BYTES, Prefix};
+use crate::transport::verbs::frame::{HEADER_BYTES, Immediate, KIND_UPDATE, MAX_FRAME_BYTES};
 use crate::transport::verbs::post::Verb;
 use crate::transport::verbs::teardown::{LAST_RECEIVE_TIMEOUT, Step, Teardown};
 use crate::types::{Cause, ErrorKind, Failure, Lane, Posted, VerbsConfig, WorkStatus};
 
-/// Posts bytes as a frame, whatever the credits say.
-fn forge(end: &mut End, bytes: &[u8]) {
+/// Posts a frame of zeros with this immediate data and length, whatever the credits say.
+fn forge(end: &mut End, (immediate, len): (u32, usize)) {
     let queue = &mut end.verbs.qp_set.member(0).qp.queue;
-    let local = queue.claim(bytes.len());
+    let local = queue.claim(len);
     // SAFETY: the claim has this length and is for this request.
     unsafe {
-        local.start.copy_from(bytes.as_ptr(), bytes.len());
-        queue.stage(Verb::Send, local, false);
+        local.start.write_bytes(0, len);
+        queue.stage(Verb::Send(immediate), local, false);
     }
     queue.ring_doorbell().unwrap();
 }
 
-fn frame(kind: u8, returned: u32) -> Vec<u8> {
-    bytemuck::bytes_of(&Prefix::new(kind, [0; 3], returned)).into()
+fn frame(kind: u8, returned: u32) -> (u32, usize) {
+    (Immediate { kind, returned }.to_bits(), HEADER_BYTES)
 }
 
 #[test]
@@ -63,14 +63,14 @@ fn a_bad_key_is_the_cause_even_if_the_peers_farewell_is_heard_first() {
 #[ignore = "needs an RDMA device"]
 fn malformed_frames_break_the_protocol_and_nothing_after_them_is_handed_up() {
     let cases = [
-        (vec![0; 5], "no header"),
+        ((0, 5), "no header"),
         (frame(200, 0), "unknown kind"),
         (frame(KIND_MESSAGE, 1), "had not been spent"),
         (frame(KIND_UPDATE, 0), "less than a batch"),
     ];
-    for (bytes, words) in cases {
+    for (forged, words) in cases {
         let (mut a, mut b) = pair(&VerbsConfig::default());
-        forge(&mut a, &bytes);
+        forge(&mut a, forged);
         assert_eq!(a.send(0, Lane::Data, b"good", None), Posted::Done);
         a.poll_until(|a| a.verbs.drained(0, &mut a.cq));
         let failure = b.collapse(0);
@@ -85,7 +85,7 @@ fn a_peer_that_overspends_is_found_out() {
     let (mut a, mut b) = pair(&VerbsConfig::default());
     // While `b` is closing it returns no credit, so the count is exact.
     assert!(b.verbs.drained(0, &mut b.cq));
-    (0..73).for_each(|_| forge(&mut a, &frame(KIND_MESSAGE, 0)));
+    (0..73).for_each(|_| forge(&mut a, frame(KIND_MESSAGE, 0)));
     let failure = b.collapse(0);
     assert!(failure.cause() == Cause::Protocol && failure.detail().contains("no credit"));
     assert_eq!(b.received, 72);
@@ -96,7 +96,7 @@ fn a_peer_that_overspends_is_found_out() {
 fn a_frame_larger_than_a_slot_ends_the_link_at_both_ends() {
     let config = VerbsConfig { timeout: Duration::from_millis(50), ..VerbsConfig::default() };
     let (mut a, mut b) = pair(&config);
-    forge(&mut a, &[0; MAX_FRAME_BYTES + 1]);
+    forge(&mut a, (0, MAX_FRAME_BYTES + 1));
     assert!(a.collapse(0).status().is_some());
     let failure = b.collapse(0);
     assert_eq!(failure.cause(), Cause::Protocol, "{failure}");
