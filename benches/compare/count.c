@@ -26,8 +26,8 @@ static MPI_Request requests[WINDOW];
 static struct { sem_t turn[2]; int done[2]; } *shared;
 static long long slowed_since_ns;
 
-/* Takes the place of the C library's. Tautline does some chores by the clock, and under valgrind
- * they would fall due in nearly every call, so its time passes slowly while messages are counted. */
+/* Takes the place of the C library's. A library does periodic work by the clock, and under valgrind
+ * that would fall due in nearly every call, so time passes slowly while messages are counted. */
 int clock_gettime(clockid_t clock, struct timespec *now) {
     int result = syscall(SYS_clock_gettime, clock, now);
     if (result == 0 && clock == CLOCK_MONOTONIC && slowed_since_ns) {
@@ -159,9 +159,24 @@ static const struct row { const char *name; int (*step)(int); int unexpected; } 
     {"rendezvous, unexpected", rendezvous, 1},
 };
 
+/* Makes progress with nothing arriving. Only then does UCX free its send queue's entries, and a
+ * message that waited for one would never leave a rank that sleeps. */
+static void idle(int who) {
+    if (rank == who) {
+        int done;
+        MPI_Irecv(buffers, SMALL, MPI_BYTE, !rank, WINDOW, WORLD, requests);
+        for (int i = 0; i < 4; i++) MPI_Test(requests, &done, MPI_STATUS_IGNORE);
+        MPI_Cancel(requests);
+        MPI_Wait(requests, MPI_STATUS_IGNORE);
+    }
+    hand_over(who);
+}
+
 static void batch(const struct row *row, int kept) {
     int messages = 0;
     char name[80];
+    idle(SENDER);
+    idle(RECEIVER);
     CALLGRIND_ZERO_STATS;
     while (messages < MESSAGES) messages += row->step(row->unexpected);
     snprintf(name, sizeof name, "%d %s", messages, row->name);

@@ -69,11 +69,11 @@ class Library:
         return [*limit, "env", *settings, *self.launcher, "-n", str(ranks), *command]
 
 
-def build_release(features: str = "") -> Path:
+def build_release() -> Path:
     """Builds this checkout, and gives the folder with the results."""
     print("building Tautline", file=sys.stderr)
     manifest = ["--manifest-path", str(ROOT / "Cargo.toml")]
-    output(["cargo", "build", *manifest, "--release", "--workspace", "--features", features])
+    output(["cargo", "build", *manifest, "--release", "--workspace"])
     metadata = output(["cargo", "metadata", *manifest, "--no-deps", "--format-version", "1"])
     return Path(json.loads(metadata)["target_directory"]) / "release"
 
@@ -101,8 +101,8 @@ def install(package: str) -> Path:
 def peer(name: str, transport: str, shared_cpus: bool) -> Library:
     package = "openmpi" if name.startswith("ompi-") else name
     prefix = install(package)
-    tls = {"shm": "sm,self", "tcp": "tcp,self"}[transport]
-    env = {"UCX_NET_DEVICES": "lo"}
+    tls = {"shm": "sm,self", "tcp": "tcp,self", "verbs": "rc_verbs,ud_verbs,self"}[transport]
+    env = {} if transport == "verbs" else {"UCX_NET_DEVICES": "lo"}
     if package == "openmpi":
         program = "mpirun"
         flags = "--allow-run-as-root "

@@ -7,6 +7,9 @@ use std::sync::OnceLock;
 
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 const SCRATCH: &str = env!("CARGO_TARGET_TMPDIR");
+/// An emulated guest is slow to compile, so `scripts/test-verbs` names an installation in this
+/// variable, and puts the programs in its `bin`.
+pub const PREBUILT: &str = "C_TEST_PREFIX";
 
 /// What a command prints. It must succeed.
 #[track_caller]
@@ -37,6 +40,9 @@ impl Prefix {
     pub fn shared() -> &'static Self {
         static PREFIX: OnceLock<Prefix> = OnceLock::new();
         PREFIX.get_or_init(|| {
+            if let Some(path) = std::env::var_os(PREBUILT) {
+                return Self(path.into());
+            }
             let path = Path::new(SCRATCH).join("it's a prefix & #1");
             if path.exists() {
                 std::fs::remove_dir_all(&path).unwrap();

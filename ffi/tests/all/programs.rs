@@ -2,13 +2,18 @@
 
 use std::process::Command;
 
-use crate::prefix::{Prefix, ROOT, output};
+use crate::prefix::{PREBUILT, Prefix, ROOT, output};
 
 /// Every rank that reaches its end prints "ok".
 fn run(name: &str, options: &str, finishers: usize, transports: &[&str], checker: &[&str]) {
     let (prefix, folder) = (Prefix::shared(), tempfile::tempdir().unwrap());
-    let program = folder.path().join(name);
-    output(prefix.linker(&format!("tests/c/{name}.c"), &program).args(checker));
+    let program = if std::env::var_os(PREBUILT).is_some() {
+        prefix.join("bin").join(name)
+    } else {
+        let program = folder.path().join(name);
+        output(prefix.linker(&format!("tests/c/{name}.c"), &program).args(checker));
+        program
+    };
     for transport in transports {
         let ended =
             prefix.job(options, &program).env("TAUTLINE_TRANSPORT", transport).output().unwrap();
@@ -30,6 +35,12 @@ macro_rules! programs {
             #[test]
             fn passes() {
                 super::run(stringify!($name), $options, $finishers, &["shm", "tcp"], &[]);
+            }
+
+            #[test]
+            #[ignore = "needs an RDMA device"]
+            fn passes_on_verbs() {
+                super::run(stringify!($name), $options, $finishers, &["verbs"], &[]);
             }
 
             #[test]
