@@ -279,6 +279,7 @@ impl Progress {
         let due = self.timer.check(now, self.links.host.is_busy() || self.is_simulated);
         if due != Due::No {
             self.links.poll_host(Sleep::No);
+            self.links.table.backends.iter_mut().for_each(|backend| backend.on_pause());
             self.timer.note_served(due, self.has_entries());
         }
         now

@@ -286,6 +286,9 @@ pub(crate) trait Backend: Any + Send {
         false
     }
 
+    /// Says that time has passed, so the next `progress` must look at the transport afresh.
+    fn on_pause(&mut self) {}
+
     /// Whether the back end has already read bytes that follow the last consumed frame.
     fn has_more(&self) -> bool {
         false

@@ -124,6 +124,25 @@ fn a_large_write_lands_in_place_between_small_messages() {
     assert!(contents(&target) == bytes && b.check(to_a) == a.sent(to_b));
 }
 
+#[test]
+fn the_first_poll_after_a_pause_reads_a_socket_that_nothing_watches() {
+    let _watchdog = Watchdog::start();
+    let (mut a, mut b) = pair(|_| {});
+    let (to_b, to_a) = (a.peer(&b), b.peer(&a));
+    for _ in 0..100 {
+        a.send(to_b, 8);
+        a.flush();
+        while b.check(to_a) < a.sent(to_b) {
+            b.poll();
+        }
+    }
+    a.send(to_b, 8);
+    a.flush();
+    // Several ticks of the coarse clock.
+    std::thread::sleep(Duration::from_millis(40));
+    assert!(b.poll() && b.check(to_a) == a.sent(to_b));
+}
+
 /// The endpoint is armed by one thread and woken in another.
 #[test]
 fn an_endpoint_armed_by_another_thread_wakes() {

@@ -49,6 +49,24 @@ fn the_slots_of_an_ended_link_serve_the_next_while_another_link_is_busy() {
 }
 
 #[test]
+fn a_queue_that_refuses_slots_ends_its_own_link_and_no_other() {
+    let fabric = Fabric::default();
+    let (mut a, mut b) = pair(&fabric, Model::basic());
+    let mut c = node(&fabric, Model::basic());
+    deliver(&mut c, &mut a.node, 100);
+    a.card.refuse(Call::PostReceive, libc::EINVAL, 1);
+    let to_a = [b.peer, c.peer(&a.node)];
+    while a.node.log.failed.is_empty() {
+        drop(b.node.post_numbered(to_a[0], Lane::Data, 100));
+        drop(c.post_numbered(to_a[1], Lane::Data, 100));
+        poll_all([&mut a.node, &mut b.node, &mut c]);
+    }
+    let other = if a.node.log.failed.contains_key(&a.peer) { &mut c } else { &mut b.node };
+    (0..200).for_each(|_| deliver(other, &mut a.node, 100));
+    assert_eq!(a.node.log.failed.len(), 1);
+}
+
+#[test]
 fn a_link_whose_receives_cannot_be_posted_is_not_made_and_harms_no_other() {
     let fabric = Fabric::default();
     let (mut a, mut b) = pair(&fabric, Model::basic());

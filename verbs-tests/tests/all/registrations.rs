@@ -5,10 +5,10 @@ use std::ops::Range;
 use rustix::process::{Resource, Rlimit, setrlimit};
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 use tautline::{Reach, Secret, Settings, Transport, Unjoined};
-use tautline_driver::{LazyRegistration, Plan, Posted, Span};
+use tautline_driver::{Lane, LazyRegistration, Plan, Posted, Span};
 use tautline_verbs_tests::{Call, Fabric, Model};
 
-use crate::rig::{End, pair};
+use crate::rig::{End, config, open, pair};
 use crate::support::{child, contents, deliver, pattern, poll_all};
 
 const KIB: usize = 1 << 10;
@@ -166,6 +166,29 @@ fn without_a_window_the_card_gets_no_key_for_a_loan() {
         lend_and_read(&mut a, &mut b, &region);
         assert_eq!(b.card.counts().reads, 0);
     }
+}
+
+#[test]
+fn a_card_that_advertises_windows_and_makes_none_streams() {
+    let fabric = Fabric::default();
+    let [mut a, mut b] = [(); 2].map(|()| {
+        fabric.enter_new_host(Model::full()).refuse(Call::AllocWindow, libc::EOPNOTSUPP, u32::MAX);
+        open(&config())
+    });
+    deliver(&mut a, &mut b, 0);
+    let to_b = a.peer(&b);
+    assert_eq!(a.endpoint.plan(to_b, &plain(4096 * KIB + 1), true), Plan::Stream);
+}
+
+#[test]
+fn no_loan_is_planned_while_its_key_could_not_be_sent() {
+    let fabric = Fabric::default();
+    let (mut a, mut b) = pair(&fabric, Model::full());
+    let region = a.node.span(&pattern(1, 64 * KIB));
+    while a.node.try_send(a.peer, Lane::Data, 0) {}
+    assert_eq!(plan(&mut a, &region), Plan::Stream);
+    deliver(&mut a.node, &mut b.node, 0);
+    assert_eq!(plan(&mut a, &region), Plan::Read);
 }
 
 #[test]

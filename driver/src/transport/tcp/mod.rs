@@ -235,6 +235,10 @@ impl Backend for Tcp {
         self.table.qps.is_empty()
     }
 
+    fn on_pause(&mut self) {
+        self.reader.skip_reads(0);
+    }
+
     fn has_more(&self) -> bool {
         self.reader.has_more(&self.table)
     }

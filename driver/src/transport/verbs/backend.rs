@@ -16,11 +16,11 @@ use super::port::{NO_PATH, Port};
 use super::qp_info::QpInfo;
 use super::qp_set::{Member, QpSet};
 use super::ranking::Ranked;
-use super::receive_queue::RECEIVE;
+use super::receive_queue::{RECEIVE, Refusal};
 use super::registry::Registry;
 use super::send_queue::DRAIN_MARKER;
 use super::{check_memlock, completion_error, device};
-use crate::memory::{Access, KeyId, LazyRecord, Span};
+use crate::memory::{Access, Key, KeyId, LazyRecord, Span};
 use crate::os::interfaces::Interfaces;
 use crate::os::poller::{Readiness, Watcher};
 use crate::queue::completion_queue::{CompletionQueue, Entry};
@@ -28,7 +28,7 @@ use crate::queue::queue_pair::{
     Arrival, Backend, Ending, Frame, Neighbour, Placement, Plan, QueuePairId, Started, Terms, Work,
 };
 use crate::types::{
-    Cause, Config, Error, Failure, LinkInfo, Peer, Posted, Result, Transport, VerbsConfig,
+    Cause, Config, Error, Failure, Lane, LinkInfo, Peer, Posted, Result, Transport, VerbsConfig,
     WorkStatus,
 };
 
@@ -165,10 +165,18 @@ impl Verbs {
 
     #[inline]
     fn free(&mut self, slot: u32, cq: &mut CompletionQueue) {
-        if let Some(Err(why)) =
+        if let Some(Err(refusal)) =
             self.qp_set.receive_queue.as_mut().map(|receive_queue| receive_queue.free(slot))
         {
-            self.fail_all("cannot post receives", Some(why), cq);
+            self.on_refused_receives(refusal, cq);
+        }
+    }
+
+    #[cold]
+    fn on_refused_receives(&mut self, refusal: Refusal, cq: &mut CompletionQueue) {
+        match refusal.queue_pair.and_then(|number| self.qp_set.find(number)) {
+            Some(id) => self.on_refused_post(id, &refusal.why, cq),
+            None => self.fail_all("cannot post receives", Some(refusal.why), cq),
         }
     }
 
@@ -270,6 +278,11 @@ impl Verbs {
 
     #[cold]
     fn on_refused_post(&mut self, id: QueuePairId, why: &io::Error, cq: &mut CompletionQueue) {
+        // mana refuses posts once it has handed out an error, which is then the real cause.
+        let number = self.qp_set.member(id).qp.own.queue_pair;
+        if let Some(status) = self.qp_set.completions.unread_error_of(number) {
+            return self.on_bad_status(id, status, cq);
+        }
         let detail = format!("{}: the card refused a work request: {why}", self.port);
         self.qp_set.fail(id, Failure::new(Cause::LocalFault, detail), cq);
     }
@@ -467,8 +480,10 @@ impl Backend for Verbs {
         self.front.is_some()
     }
 
-    fn plan(&mut self, _: QueuePairId, memory: &Span, _: bool) -> Plan {
-        if self.registry.is_worth_lending(memory) { Plan::Read } else { Plan::Stream }
+    fn plan(&mut self, id: QueuePairId, memory: &Span, _: bool) -> Plan {
+        // Without credit the key could not be sent, and the loan would have to be undone.
+        let can_lend = self.qp_set.member(id).qp.can_send(Lane::Data, size_of::<Key>());
+        if can_lend && self.registry.is_worth_lending(memory) { Plan::Read } else { Plan::Stream }
     }
 
     fn start(&mut self, id: QueuePairId, work: &Work, cq: &mut CompletionQueue) -> Started {

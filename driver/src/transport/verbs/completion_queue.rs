@@ -1,9 +1,10 @@
 //! The card's completion queues, and the channel on which they wake a sleeper.
 //!
-//! A queue cannot overrun, because each queue pair reserves an entry for every request and receive
-//! that it can have open. Not every card can resize a queue, so a larger one is added when the
+//! Each queue pair reserves an entry for every request and credited receive, so that no queue
+//! overruns. Not every card can resize a queue, so a larger one is added when the
 //! others are fully reserved.
 
+use std::ffi::c_int;
 use std::io;
 use std::os::fd::BorrowedFd;
 use std::ptr::{self, NonNull};
@@ -12,7 +13,7 @@ use std::sync::Arc;
 use super::device::Device;
 use super::frame::Immediate;
 use super::receive_queue::RECEIVE;
-use super::sys;
+use super::sys::{self, ibv_create_cq_wc_flags as Fields};
 use crate::types::{Error, Result, WorkStatus};
 
 const FIRST_ENTRIES: usize = 4095;
@@ -37,8 +38,49 @@ pub(super) struct Received {
 
 struct Queue {
     raw: NonNull<sys::ibv_cq>,
+    /// Whether it is an `ibv_cq_ex` that only one thread at a time polls.
+    is_lockless: bool,
     entries: usize,
     reserved: usize,
+}
+
+impl Queue {
+    /// As `ibv_poll_cq`.
+    #[inline(always)]
+    fn poll(&self, batch: &mut [sys::ibv_wc; BATCH]) -> c_int {
+        if self.is_lockless {
+            return self.poll_lockless(batch);
+        }
+        // SAFETY: the queue lives, and the batch has room for this many.
+        unsafe { sys::ibv_poll_cq(self.raw.as_ptr(), BATCH as c_int, batch.as_mut_ptr()) }
+    }
+
+    /// In `ibv_poll_cq`, mlx5 locks even a queue that is marked as single-threaded.
+    #[inline(never)]
+    fn poll_lockless(&self, batch: &mut [sys::ibv_wc; BATCH]) -> c_int {
+        let (queue, mut count) = (self.raw.as_ptr().cast::<sys::ibv_cq_ex>(), 0);
+        // SAFETY: the queue lives and was made with these fields. Each is read only between the
+        // start and the end of a poll, and only where the status gives it a meaning.
+        unsafe {
+            let mut code = sys::ibv_start_poll(queue, &mut sys::ibv_poll_cq_attr { comp_mask: 0 });
+            while code == 0 {
+                let entry = &mut batch[count];
+                (entry.wr_id, entry.status) = ((*queue).wr_id, (*queue).status);
+                entry.qp_num = sys::ibv_wc_read_qp_num(queue);
+                if entry.wr_id & RECEIVE != 0 && WorkStatus::check(entry.status).is_ok() {
+                    entry.byte_len = sys::ibv_wc_read_byte_len(queue);
+                    entry.wc_flags = sys::ibv_wc_read_wc_flags(queue);
+                    entry.imm_data = sys::ibv_wc_read_imm_data(queue);
+                }
+                count += 1;
+                code = if count < BATCH { sys::ibv_next_poll(queue) } else { libc::ENOENT };
+            }
+            if count > 0 {
+                sys::ibv_end_poll(queue);
+            }
+            if code == libc::ENOENT { count as c_int } else { -1 }
+        }
+    }
 }
 
 /// A queue pair's entries in one of the queues.
@@ -96,21 +138,28 @@ impl Completions {
         let entries = next.min(self.device.limits.max_cqe as usize).max(at_least);
         let (context, channel) = (self.device.context(), self.channel.as_ptr());
         // SAFETY: both outlive the queue, and the attributes are integers and pointers.
-        let raw = unsafe {
+        let (raw, is_lockless) = unsafe {
             let mut init: sys::ibv_cq_init_attr_ex = std::mem::zeroed();
             (init.cqe, init.channel) = (entries as u32, channel);
             // Only the endpoint's owner polls, so the provider needs no lock.
             init.comp_mask = sys::ibv_cq_init_attr_mask::IBV_CQ_INIT_ATTR_MASK_FLAGS.0;
             init.flags = sys::ibv_create_cq_attr_flags::IBV_CREATE_CQ_ATTR_SINGLE_THREADED.0;
-            let lockless =
-                self.device.thread_domain().map(|_| sys::ibv_create_cq_ex(context, &mut init));
-            let plain = || sys::ibv_create_cq(context, entries as i32, ptr::null_mut(), channel, 0);
-            lockless.filter(|raw| !raw.is_null()).unwrap_or_else(plain)
+            let fields = Fields::IBV_WC_EX_WITH_BYTE_LEN
+                | Fields::IBV_WC_EX_WITH_IMM
+                | Fields::IBV_WC_EX_WITH_QP_NUM;
+            init.wc_flags = fields.0.into();
+            match self.device.thread_domain().map(|_| sys::ibv_create_cq_ex(context, &mut init)) {
+                Some(raw) if !raw.is_null() => (raw, true),
+                _ => (
+                    sys::ibv_create_cq(context, entries as i32, ptr::null_mut(), channel, 0),
+                    false,
+                ),
+            }
         };
         let raw = sys::created(raw).map_err(|why| {
             self.device.refusal("create a completion queue", entries * ENTRY_BYTES, why)
         })?;
-        self.queues.push(Queue { raw, entries, reserved: 0 });
+        self.queues.push(Queue { raw, is_lockless, entries, reserved: 0 });
         Ok(self.queues.len() - 1)
     }
 
@@ -125,6 +174,12 @@ impl Completions {
     pub fn next_receive_of(&mut self, queue_pair: u32) -> Option<WorkCompletion> {
         let entry = &self.batch[self.unread.clone().next()?];
         (entry.qp_num == queue_pair && entry.wr_id & RECEIVE != 0).then(|| self.take_polled())?
+    }
+
+    /// The first bad status of this queue pair that has been polled and not yet handled.
+    pub fn unread_error_of(&self, queue_pair: u32) -> Option<WorkStatus> {
+        let mut own = self.batch[self.unread.clone()].iter().filter(|it| it.qp_num == queue_pair);
+        own.find_map(|entry| WorkStatus::check(entry.status).err())
     }
 
     #[inline(always)]
@@ -146,9 +201,7 @@ impl Completions {
                 break;
             }
             self.turn = if self.turn + 1 >= self.queues.len() { 0 } else { self.turn + 1 };
-            let queue = self.queues[self.turn].raw.as_ptr();
-            // SAFETY: the queue lives, and the batch has room for this many.
-            let count = unsafe { sys::ibv_poll_cq(queue, BATCH as i32, self.batch.as_mut_ptr()) };
+            let count = self.queues[self.turn].poll(&mut self.batch);
             self.unread = 0..count.try_into().map_err(|_| io::Error::other("polling failed"))?;
         }
         Ok(())

@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 
 use rustix::process::{Resource, getrlimit};
 
-use super::sys::{self, ibv_access_flags as Access};
+use super::sys::{self, ibv_access_flags as Access, ibv_device_cap_flags as Capability};
 use super::thread_domain::ThreadDomain;
 use crate::types::{Error, ErrorKind, VerbsConfig};
 
@@ -22,6 +22,8 @@ pub(super) struct Device {
     pub name: String,
     pub sysfs: PathBuf,
     pub is_iwarp: bool,
+    /// Whether it has type 2 memory windows.
+    pub has_windows: bool,
     /// Whether registrations may let the card's writes overtake each other on the PCI bus.
     relaxed_ordering: bool,
     pub limits: sys::ibv_device_attr,
@@ -73,6 +75,22 @@ pub(super) fn protect_from_fork() {
     }
 }
 
+/// Makes a window to find out, since bnxt_re advertises windows that its provider cannot make.
+///
+/// # Safety
+/// The domain lives.
+unsafe fn has_windows(limits: &sys::ibv_device_attr, domain: *mut sys::ibv_pd) -> bool {
+    let type_2 =
+        Capability::IBV_DEVICE_MEM_WINDOW_TYPE_2A | Capability::IBV_DEVICE_MEM_WINDOW_TYPE_2B;
+    // SAFETY: the caller's promise; the window is freed only if it has been made.
+    limits.device_cap_flags & type_2.0 != 0
+        && unsafe {
+            NonNull::new(sys::ibv_alloc_mw(domain, sys::ibv_mw_type::IBV_MW_TYPE_2))
+                .map(|made| sys::destroyed("memory window", sys::ibv_dealloc_mw(made.as_ptr())))
+                .is_some()
+        }
+}
+
 impl Device {
     /// # Safety
     /// `device` comes from a device list that has not been freed.
@@ -82,8 +100,10 @@ impl Device {
             let context = Context(sys::created(sys::ibv_open_device(device))?);
             let mut limits = std::mem::zeroed();
             sys::checked(sys::ibv_query_device(context.0.as_ptr(), &mut limits))?;
+            let domain = sys::created(sys::ibv_alloc_pd(context.0.as_ptr()))?;
             Ok(Self {
-                domain: sys::created(sys::ibv_alloc_pd(context.0.as_ptr()))?,
+                has_windows: has_windows(&limits, domain.as_ptr()),
+                domain,
                 context,
                 thread_domain: OnceLock::new(),
                 name: text(&(*device).name),

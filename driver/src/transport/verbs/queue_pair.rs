@@ -3,7 +3,9 @@
 use std::io;
 use std::sync::Arc;
 
-use super::frame::{HEADER_BYTES, Immediate, KIND_HELLO, KIND_LAST, KIND_UPDATE, MAX_FRAME_BYTES};
+use super::frame::{
+    HEADER_BYTES, Immediate, KIND_HELLO, KIND_LAST, KIND_UPDATE, MAX_PAYLOAD_BYTES,
+};
 use super::qp_info::QpInfo;
 use super::registration::Registration;
 use super::registry::Registry;
@@ -56,6 +58,9 @@ pub(super) struct QueuePair {
     messages_end: u64,
     /// Whether a frame or an acknowledgement has ever come from the peer's card.
     pub has_heard: bool,
+    /// The two frames that spend no credit may each come once.
+    has_had_hello: bool,
+    has_had_last: bool,
 }
 
 impl QueuePair {
@@ -72,6 +77,8 @@ impl QueuePair {
             waiting: Waiting::default(),
             messages_end: 0,
             has_heard: false,
+            has_had_hello: false,
+            has_had_last: false,
         }
     }
 
@@ -90,9 +97,8 @@ impl QueuePair {
     #[inline(always)]
     pub fn send(&mut self, frame: &Frame<'_>) -> io::Result<Posted> {
         let &Frame { kind, lane, header, parts, len, .. } = frame;
-        let fits = self.phase == Phase::Open
-            && (self.queue.fits_inline(lane, len) || self.queue.has_room(lane, HEADER_BYTES + len));
-        let Some(returned) = fits.then(|| self.credits.spend(lane)).flatten() else {
+        let Some(returned) = self.fits(lane, len).then(|| self.credits.spend(lane)).flatten()
+        else {
             match lane {
                 Lane::Data => self.waiting.data = true,
                 Lane::Control => self.waiting.control = true,
@@ -103,6 +109,17 @@ impl QueuePair {
             self.queue.post_frame(Immediate { kind, returned }, header, (parts, len), false)?;
         self.messages_end = id + 1;
         Ok(Posted::Done)
+    }
+
+    /// Whether a frame with this much payload would be posted now.
+    pub fn can_send(&self, lane: Lane, len: usize) -> bool {
+        self.fits(lane, len) && self.credits.can_spend(lane)
+    }
+
+    #[inline(always)]
+    fn fits(&self, lane: Lane, len: usize) -> bool {
+        self.phase == Phase::Open
+            && (self.queue.fits_inline(lane, len) || self.queue.has_room(lane, HEADER_BYTES + len))
     }
 
     /// Posts one of the transport's own frames. The send queue must have room for it.
@@ -198,9 +215,7 @@ impl QueuePair {
         match kind {
             ..KIND_HELLO => self.credits.on_message(returned).map_err(Violation::words)?,
             KIND_UPDATE => self.credits.on_update(returned).map_err(Violation::words)?,
-            KIND_HELLO if self.phase == Phase::AwaitingPeer => self.phase = Phase::Open,
-            KIND_HELLO | KIND_LAST => {}
-            _ => return Err("it sent a frame of an unknown kind"),
+            KIND_HELLO.. => self.on_uncredited(kind)?,
         }
         self.report_credit(cq);
         let (peer, len) = (self.peer, payload.len());
@@ -211,6 +226,22 @@ impl QueuePair {
             payload: payload.as_ptr(),
             len,
         }))
+    }
+
+    #[cold]
+    fn on_uncredited(&mut self, kind: u8) -> Result<(), &'static str> {
+        let has_come = match kind {
+            KIND_HELLO => &mut self.has_had_hello,
+            KIND_LAST => &mut self.has_had_last,
+            _ => return Err("it sent a frame of an unknown kind"),
+        };
+        if std::mem::replace(has_come, true) {
+            return Err("it repeated its first or its last frame");
+        }
+        if kind == KIND_HELLO && self.phase == Phase::AwaitingPeer {
+            self.phase = Phase::Open;
+        }
+        Ok(())
     }
 
     /// Owes the peer the credit of a slot that is free again, and returns a batch if one is due.
@@ -231,12 +262,9 @@ impl QueuePair {
     fn retry_waiting(&mut self, cq: &mut CompletionQueue) {
         let was = self.waiting;
         let open = self.phase == Phase::Open;
-        let can_send = |lane| {
-            open && self.credits.can_spend(lane) && self.queue.has_room(lane, MAX_FRAME_BYTES)
-        };
         self.waiting = Waiting {
-            data: was.data && !can_send(Lane::Data),
-            control: was.control && !can_send(Lane::Control),
+            data: was.data && !self.can_send(Lane::Data, MAX_PAYLOAD_BYTES),
+            control: was.control && !self.can_send(Lane::Control, MAX_PAYLOAD_BYTES),
             transfer: was.transfer && !(open && self.transfers.has_room(&self.queue)),
             drain: was.drain && !self.is_drained(),
         };

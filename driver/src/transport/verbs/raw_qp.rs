@@ -15,7 +15,6 @@ use super::sys::{
     self, ibv_qp_attr_mask as Mask, ibv_qp_create_send_ops_flags as Operations,
     ibv_qp_init_attr_mask as Init, ibv_qp_state as State,
 };
-use super::windows;
 use crate::types::{Error, Result};
 
 /// What fills four 64-byte blocks of an mlx5 send queue, after the request's own segments.
@@ -148,10 +147,8 @@ fn operations(device: &Device) -> u64 {
         | Operations::IBV_QP_EX_WITH_RDMA_READ
         | Operations::IBV_QP_EX_WITH_RDMA_WRITE;
     let if_it_has = |has, operations: Operations| if has { operations.0 } else { 0 };
-    (always.0
-        | if_it_has(device.has_atomics(), atomics)
-        | if_it_has(windows::are_supported(device), binds))
-    .into()
+    (always.0 | if_it_has(device.has_atomics(), atomics) | if_it_has(device.has_windows, binds))
+        .into()
 }
 
 impl Drop for RawQp {

@@ -47,6 +47,13 @@ struct OwnQueues {
     unused: Vec<u32>,
 }
 
+/// A queue's refusal to take slots.
+pub(super) struct Refusal {
+    /// The number of the queue pair whose own queue it is. `None` for the shared queue.
+    pub queue_pair: Option<u32>,
+    pub why: io::Error,
+}
+
 /// It must outlive the queue pairs that use it.
 pub(super) struct ReceiveQueue {
     queues: Queues,
@@ -110,7 +117,7 @@ impl ReceiveQueue {
         };
         let mut added = self.add_slots(missing)?;
         let Queues::Own(own) = &mut self.queues else {
-            added.try_for_each(|slot| self.free(slot)).map_err(refused)?;
+            added.try_for_each(|slot| self.free(slot)).map_err(|it| refused(it.why))?;
             if let Queues::Shared { reserved, .. } = &mut self.queues {
                 *reserved += slots;
             }
@@ -183,43 +190,44 @@ impl ReceiveQueue {
 
     /// Gives a slot back to the card.
     #[inline]
-    pub fn free(&mut self, slot: u32) -> io::Result<()> {
+    pub fn free(&mut self, slot: u32) -> Result<(), Refusal> {
         self.drained.push(slot);
         if self.drained.len() < SPARE_SLOTS { Ok(()) } else { self.post() }
     }
 
     #[inline(never)]
-    fn post(&mut self) -> io::Result<()> {
+    fn post(&mut self) -> Result<(), Refusal> {
         #[cfg(test)]
         super::tests::count(|counts| counts.refills += 1);
-        let posted = match &self.queues {
-            // SAFETY: the queue lives, and nobody uses a drained slot.
-            Queues::Shared { queue, .. } => unsafe {
-                post_chain(&self.slots, &self.drained, |chain| {
-                    sys::checked(sys::ibv_post_srq_recv(
-                        queue.as_ptr(),
-                        chain,
-                        &mut ptr::null_mut(),
-                    ))
-                })
-            },
-            Queues::Own(own) => own.post(&self.slots, &self.drained),
+        let queue = match &self.queues {
+            Queues::Shared { queue, .. } => queue.as_ptr(),
+            Queues::Own(own) => return own.post(&self.slots, &mut self.drained),
+        };
+        // SAFETY: the queue lives, and nobody uses a drained slot.
+        let posted = unsafe {
+            post_chain(&self.slots, &self.drained, |chain| {
+                sys::checked(sys::ibv_post_srq_recv(queue, chain, &mut ptr::null_mut()))
+            })
         };
         self.drained.clear();
-        posted
+        posted.map_err(|why| Refusal { queue_pair: None, why })
     }
 }
 
 impl OwnQueues {
+    /// Posts the drained slots. After a refusal, those of other queue pairs may stay drained.
     #[inline(never)]
-    fn post(&self, slots: &[(*mut u8, u32)], drained: &[u32]) -> io::Result<()> {
+    fn post(&self, slots: &[(*mut u8, u32)], drained: &mut Vec<u32>) -> Result<(), Refusal> {
         let target = |slot: &u32| self.targets[*slot as usize];
-        for run in drained.chunk_by(|a, b| target(a) == target(b)) {
-            let pair = target(&run[0]);
-            if !pair.is_null() {
-                // SAFETY: a target lives, and nobody uses a drained slot.
-                unsafe { post_chain(slots, run, |chain| post_own(pair, chain)) }?;
-            }
+        while let Some(run) = drained.chunk_by(|a, b| target(a) == target(b)).next_back() {
+            let (pair, rest) = (target(&run[0]), drained.len() - run.len());
+            // SAFETY: a target lives, and nobody uses a drained slot.
+            let posted = (!pair.is_null()).then(|| unsafe {
+                post_chain(slots, run, |chain| post_own(pair, chain))
+                    .map_err(|why| Refusal { queue_pair: Some((*pair).qp_num), why })
+            });
+            drained.truncate(rest);
+            posted.transpose()?;
         }
         Ok(())
     }

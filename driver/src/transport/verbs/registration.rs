@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use super::device::Device;
 use super::sys::{self, ibv_access_flags as Flags};
-use super::windows;
 use crate::os::mapping::Mapping;
 use crate::types::Result;
 
@@ -26,7 +25,7 @@ impl Rights {
     pub fn flags(self, device: &Device) -> u32 {
         let (write, read) = (Flags::IBV_ACCESS_LOCAL_WRITE.0, Flags::IBV_ACCESS_REMOTE_READ.0);
         let atomic = if device.has_atomics() { Flags::IBV_ACCESS_REMOTE_ATOMIC.0 } else { 0 };
-        let bind = if windows::are_supported(device) { Flags::IBV_ACCESS_MW_BIND.0 } else { 0 };
+        let bind = if device.has_windows { Flags::IBV_ACCESS_MW_BIND.0 } else { 0 };
         match self {
             Self::LocalRead => 0,
             Self::LocalWrite => write,

@@ -1,6 +1,6 @@
 //! A thread domain, which tells the provider that only one thread at a time uses a queue.
 //!
-//! Without one, mlx5 takes a lock in every post and poll. An endpoint has one owner, so the promise
+//! Without one, mlx5 takes a lock in every post. An endpoint has one owner, so the promise
 //! holds for all the queues of its links.
 
 use std::ptr::NonNull;

@@ -20,7 +20,7 @@ use super::port::SOFT_ROCE_VENDOR;
 use super::post::{Bind, Local, MAX_CHAIN, Verb};
 use super::registration::Registration;
 use super::send_queue::SendQueue;
-use super::sys::{self, ibv_device_cap_flags as Capability};
+use super::sys;
 use crate::memory::{KeyId, Span};
 use crate::queue::completion_queue::{CompletionQueue, Entry};
 use crate::types::Lane;
@@ -30,16 +30,9 @@ const MAX_WINDOW_BYTES: usize = 1 << 31;
 /// The most unbound windows that a queue pair keeps. Making one is a system call.
 const MAX_IDLE: usize = 256;
 
-/// Whether the device has type 2 windows.
-pub(super) fn are_supported(device: &Device) -> bool {
-    let type_2 =
-        Capability::IBV_DEVICE_MEM_WINDOW_TYPE_2A.0 | Capability::IBV_DEVICE_MEM_WINDOW_TYPE_2B.0;
-    device.limits.max_mw > 0 && device.limits.device_cap_flags & type_2 != 0
-}
-
 /// Whether the device has a window that can hold `memory`.
 pub(super) fn can_hold(device: &Device, memory: &Span) -> bool {
-    (1..=MAX_WINDOW_BYTES).contains(&memory.len()) && are_supported(device)
+    (1..=MAX_WINDOW_BYTES).contains(&memory.len()) && device.has_windows
 }
 
 /// Whether a window that is bound to `memory` in this registration opens nothing else. Soft-RoCE

@@ -38,25 +38,21 @@ unchecked! {
 unchecked! {
     fn ibv_wr_start(qp: *mut ibv_qp_ex) = (*qp).wr_start;
     fn ibv_wr_complete(qp: *mut ibv_qp_ex) -> c_int = (*qp).wr_complete;
-    fn ibv_wr_abort(qp: *mut ibv_qp_ex) = (*qp).wr_abort;
-    fn ibv_wr_send(qp: *mut ibv_qp_ex) = (*qp).wr_send;
     fn ibv_wr_send_imm(qp: *mut ibv_qp_ex, imm_data: u32) = (*qp).wr_send_imm;
-    fn ibv_wr_rdma_read(qp: *mut ibv_qp_ex, rkey: u32, address: u64) = (*qp).wr_rdma_read;
-    fn ibv_wr_rdma_write(qp: *mut ibv_qp_ex, rkey: u32, address: u64) = (*qp).wr_rdma_write;
-    fn ibv_wr_atomic_fetch_add(qp: *mut ibv_qp_ex, rkey: u32, address: u64, add: u64)
-        = (*qp).wr_atomic_fetch_add;
-    fn ibv_wr_atomic_cmp_swp(qp: *mut ibv_qp_ex, rkey: u32, address: u64, compare: u64, swap: u64)
-        = (*qp).wr_atomic_cmp_swp;
-    fn ibv_wr_bind_mw(qp: *mut ibv_qp_ex, mw: *mut ibv_mw, rkey: u32, info: *const ibv_mw_bind_info)
-        = (*qp).wr_bind_mw;
-    fn ibv_wr_local_inv(qp: *mut ibv_qp_ex, rkey: u32) = (*qp).wr_local_inv;
     fn ibv_wr_set_sge(qp: *mut ibv_qp_ex, lkey: u32, address: u64, len: u32) = (*qp).wr_set_sge;
-    fn ibv_wr_set_sge_list(qp: *mut ibv_qp_ex, count: usize, list: *const ibv_sge)
-        = (*qp).wr_set_sge_list;
     fn ibv_wr_set_inline_data(qp: *mut ibv_qp_ex, start: *mut c_void, len: usize)
         = (*qp).wr_set_inline_data;
-    fn ibv_wr_set_inline_data_list(qp: *mut ibv_qp_ex, count: usize, list: *const ibv_data_buf)
-        = (*qp).wr_set_inline_data_list;
+}
+
+// A field has its entry only if the queue was made with it in `wc_flags`.
+unchecked! {
+    fn ibv_start_poll(cq: *mut ibv_cq_ex, attr: *mut ibv_poll_cq_attr) -> c_int = (*cq).start_poll;
+    fn ibv_next_poll(cq: *mut ibv_cq_ex) -> c_int = (*cq).next_poll;
+    fn ibv_end_poll(cq: *mut ibv_cq_ex) = (*cq).end_poll;
+    fn ibv_wc_read_byte_len(cq: *mut ibv_cq_ex) -> u32 = (*cq).read_byte_len;
+    fn ibv_wc_read_imm_data(cq: *mut ibv_cq_ex) -> u32 = (*cq).read_imm_data;
+    fn ibv_wc_read_qp_num(cq: *mut ibv_cq_ex) -> u32 = (*cq).read_qp_num;
+    fn ibv_wc_read_wc_flags(cq: *mut ibv_cq_ex) -> u32 = (*cq).read_wc_flags;
 }
 
 /// Declares calls that a provider may lack.
@@ -90,7 +86,7 @@ optional! {
     fn ibv_alloc_parent_domain(
         context: *mut ibv_context, attr: *mut ibv_parent_domain_init_attr
     ) -> *mut ibv_pd = extended!(context, alloc_parent_domain);
-    // C's `ibv_cq_ex` starts with an `ibv_cq`, which is all that is used of it.
+    // C's `ibv_cq_ex` starts with an `ibv_cq`, so the result serves as both.
     fn ibv_create_cq_ex(context: *mut ibv_context, attr: *mut ibv_cq_init_attr_ex) -> *mut ibv_cq
         = extended!(context, create_cq_ex);
     fn ibv_create_qp_ex(context: *mut ibv_context, attr: *mut ibv_qp_init_attr_ex) -> *mut ibv_qp

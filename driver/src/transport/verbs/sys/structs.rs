@@ -270,6 +270,26 @@ structs! {
         events_completed: u32,
     }
 
+    Whole struct ibv_poll_cq_attr {
+        comp_mask: u32,
+    }
+
+    Head struct ibv_cq_ex {
+        _unused1: ibv_cq,
+        comp_mask: u32,
+        status: u32,
+        wr_id: u64,
+        start_poll: Option<unsafe extern "C" fn(*mut ibv_cq_ex, *mut ibv_poll_cq_attr) -> c_int>,
+        next_poll: Option<unsafe extern "C" fn(*mut ibv_cq_ex) -> c_int>,
+        end_poll: Option<unsafe extern "C" fn(*mut ibv_cq_ex)>,
+        _unused2: [usize; 2],
+        read_byte_len: Option<unsafe extern "C" fn(*mut ibv_cq_ex) -> u32>,
+        read_imm_data: Option<unsafe extern "C" fn(*mut ibv_cq_ex) -> u32>,
+        read_qp_num: Option<unsafe extern "C" fn(*mut ibv_cq_ex) -> u32>,
+        _unused3: usize,
+        read_wc_flags: Option<unsafe extern "C" fn(*mut ibv_cq_ex) -> u32>,
+    }
+
     Head struct ibv_qp_ex {
         qp_base: ibv_qp,
         comp_mask: u64,

@@ -39,7 +39,7 @@ impl RendezvousSender {
             _ => post(&Parts::from_iter([rts].into_iter().chain(rest.iter().map(Src::bytes)))),
         };
         if posted == Posted::NoCredit {
-            // No peer has seen the key, so nothing can delay or refuse its revocation.
+            // No peer has seen the key, so the send need not wait for its revocation.
             if let Some(Ok(revoked)) = key.map(|key| net.driver_mut().revoke(&key, UNOWNED)) {
                 net.count_unowned(revoked);
             }
