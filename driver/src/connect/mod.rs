@@ -156,7 +156,7 @@ impl Bootstrap {
         sockets.into_iter().chain([self.alarm, self.listeners.paused_until()]).flatten().min()
     }
 
-    /// Waits once and handles the ready descriptors. Returns their number.
+    /// Waits once and handles the ready descriptors, the timer among them. Returns their number.
     fn poll_once(&mut self, sleep: Sleep, table: &mut LinkTable) -> usize {
         let mut due = self.next_due();
         let timeout = match sleep {
@@ -194,10 +194,12 @@ impl Bootstrap {
                 _ => table.backends[owner as usize].ready(key, readiness, &mut table.cq),
             }
         }
-        if timer_fired {
+        // A timer that has just been set to a past time may not have fired yet.
+        let is_overdue = !timer_fired && due.is_some_and(|at| at <= Instant::now());
+        if timer_fired || is_overdue {
             self.expire_timers(table);
         }
-        count
+        count + usize::from(is_overdue)
     }
 
     fn expire_timers(&mut self, table: &mut LinkTable) {

@@ -20,6 +20,9 @@ use crate::types::Lane;
 pub(crate) struct Window {
     data: u32,
     total: u32,
+    /// The fewest credits that an update returns. A blocked sender has spent at least as many, so
+    /// draining its messages always unblocks it.
+    batch: u32,
 }
 
 impl Window {
@@ -27,18 +30,12 @@ impl Window {
     /// 1.
     pub const fn new(data: u16, reserve: u16) -> Self {
         let data = if data == 0 { 1 } else { data as u32 };
-        Self { data, total: data + reserve as u32 }
+        Self { data, total: data + reserve as u32, batch: data.div_ceil(2) }
     }
 
     /// The most slots that a peer can fill at once, with messages and updates together.
     pub const fn slots(self) -> u32 {
-        self.total + self.total / self.batch()
-    }
-
-    /// The fewest credits that an update returns. A blocked sender has spent at least as many, so
-    /// draining its messages always unblocks it.
-    const fn batch(self) -> u32 {
-        self.data.div_ceil(2)
+        self.total + self.total / self.batch
     }
 }
 
@@ -108,7 +105,7 @@ impl Credits {
     /// Accounts for an update. The update's slot must be free again before its credits are spent.
     #[inline]
     pub fn on_update(&mut self, returned: u32) -> Result<(), Violation> {
-        if returned < self.window.batch() {
+        if returned < self.window.batch {
             return Err(Violation::ShortUpdate);
         }
         self.on_returned(returned)
@@ -124,7 +121,7 @@ impl Credits {
     /// Whether enough credits are owed to be worth an update.
     #[inline]
     pub fn is_update_due(&self) -> bool {
-        self.owed >= self.window.batch()
+        self.owed >= self.window.batch
     }
 
     /// The credits for an update, if one is due. The caller must then send that update.

@@ -231,6 +231,21 @@ pub(crate) trait Backend: Any + Send {
     /// Posts a frame. A queue pair that has failed answers `NoCredit`, and reports `Broken`.
     fn send(&mut self, qp: QueuePairId, frame: &Frame<'_>, cq: &mut CompletionQueue) -> Posted;
 
+    /// Posts a caller's message of at most [`cpu::TINY_BYTES`]. No back end overrides this. It is
+    /// part of the trait so that `send` is compiled once more, for this case alone.
+    #[inline]
+    fn send_tiny(
+        &mut self,
+        qp: QueuePairId,
+        &(lane, header, token): &(Lane, Header, Option<Token>),
+        payload: &[u8],
+        cq: &mut CompletionQueue,
+    ) -> Posted {
+        assert!(payload.len() <= cpu::TINY_BYTES);
+        let (parts, len) = (&[payload], payload.len());
+        self.send(qp, &Frame { kind: KIND_MESSAGE, lane, header, parts, len, token }, cq)
+    }
+
     /// Frees the slots of consumed frames, pushes out sends that are in flight, does a bounded
     /// amount of other work, and returns a queue pair that has a frame to peek at.
     ///

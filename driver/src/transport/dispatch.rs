@@ -29,11 +29,9 @@ impl AnyBackend {
         match self {
             Self::Shm(shm) => shm.try_send(qp, header, payload).then_some(Posted::Done),
             Self::Other(other) => {
-                let (parts, len, [a, b, c]) = (&[payload], payload.len(), header);
                 // A fresh array lets the other arm keep the header in registers.
-                let frame =
-                    Frame { kind: KIND_MESSAGE, lane, header: [a, b, c], parts, len, token };
-                Some(other.send(qp, &frame, cq))
+                let [a, b, c] = header;
+                Some(other.send_tiny(qp, &(lane, [a, b, c], token), payload, cq))
             }
         }
     }
@@ -74,32 +72,35 @@ impl AnyBackend {
         match self {
             Self::Shm(shm) => shm.begin_burst(wanted, may_spin).map(Cursor::Shm),
             Self::Other(other) => {
-                let qp = await_frame(&mut **other, wanted, may_spin(), placement, cq)?;
-                Some(Cursor::Other(&mut **other, qp, cq))
+                let qp = match other.progress(placement, cq) {
+                    Some(qp) => qp,
+                    // A caller that names no peer may be waiting for another transport.
+                    None if wanted.is_none() || !may_spin() => return None,
+                    None => await_frame(&mut **other, placement, cq)?,
+                };
+                // The frame of another queue pair stays for the endpoint's next poll.
+                wanted
+                    .is_none_or(|wanted| qp == wanted)
+                    .then(|| Cursor::Other(&mut **other, qp, cq))
             }
         }
     }
 }
 
-/// Polls a back end for a frame. The frame of a queue pair that is not `wanted` stays for the
-/// endpoint's next poll.
+/// Polls a back end for a few microseconds, until it has a frame.
 #[inline(never)]
 fn await_frame(
     backend: &mut dyn Backend,
-    wanted: Option<QueuePairId>,
-    may_spin: bool,
     placement: &dyn Placement,
     cq: &mut CompletionQueue,
 ) -> Option<QueuePairId> {
-    let mut found = backend.progress(placement, cq);
-    // A caller that names no peer may be waiting for another transport, so it must not spin here.
-    if found.is_none() && may_spin && wanted.is_some() {
-        let mut spins = 0..backend.burst_spins();
-        while found.is_none() && cq.is_empty() && spins.next().is_some() {
-            found = backend.progress(placement, cq);
+    let mut spins = 0..backend.burst_spins();
+    while cq.is_empty() && spins.next().is_some() {
+        if let Some(qp) = backend.progress(placement, cq) {
+            return Some(qp);
         }
     }
-    found.filter(|&qp| wanted.is_none_or(|wanted| qp == wanted))
+    None
 }
 
 impl std::ops::Deref for AnyBackend {

@@ -20,11 +20,16 @@ macro_rules! statuses {
             pub const ALL: &[Self] = &[$(Self::$name),*];
 
             /// Checks a completion's status: only 0 is good.
+            #[inline(always)]
             pub(crate) fn check(code: u32) -> Result<(), Self> {
+                if code == 0 { Ok(()) } else { Err(Self::of_code(code)) }
+            }
+
+            #[cold]
+            fn of_code(code: u32) -> Self {
                 match code {
-                    0 => Ok(()),
-                    $($code => Err(Self::$name),)*
-                    other => Err(Self::Unknown(other)),
+                    $($code => Self::$name,)*
+                    other => Self::Unknown(other),
                 }
             }
 

@@ -31,8 +31,11 @@ static void keys(void) {
 
   OK(region_revoke, ep, region);
   OK(comm_barrier, ep, WORLD);
-  OK(comm_iget, ep, WORLD, &target, back, 4, &request);
-  GIVES(ERROR_DENIED, request_wait, ep, request, FOREVER, NULL);
+  /* A card ends the link over a revoked key, and the rest needs the link. */
+  if (strcmp(getenv("TAUTLINE_TRANSPORT"), "verbs")) {
+    OK(comm_iget, ep, WORLD, &target, back, 4, &request);
+    GIVES(ERROR_DENIED, request_wait, ep, request, FOREVER, NULL);
+  }
   OK(comm_sendrecv, ep, WORLD, next, 1, memory, 2, previous, 1, (char *)memory + 2, 2, 0, NULL);
   CHECK(!memcmp(memory, "cdcd", 4));
   OK(region_free, ep, region);

@@ -123,8 +123,8 @@ impl Endpoint {
         self.engine().take_in_at_hand(limit);
     }
 
-    /// A count that grows whenever a request ends with an error or a rank is found to be gone.
-    /// While it stays the same, no open request has failed or been interrupted.
+    /// A count that grows whenever a request fails, other than by a cancel, or a rank is found to
+    /// be gone. While it stays the same, no open request has failed or been interrupted.
     #[doc(hidden)]
     #[inline]
     pub fn error_count(&self) -> u64 {

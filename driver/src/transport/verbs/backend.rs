@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::address::PortAddress;
-use super::completion_queue::{Received, WorkCompletion};
+use super::completion_queue::Received;
 use super::credit_limit::CreditLimit;
 use super::events::{self, DeviceEvent};
 use super::frame::{MAX_FRAME_BYTES, MAX_PAYLOAD_BYTES};
@@ -16,7 +16,7 @@ use super::port::{NO_PATH, Port};
 use super::qp_info::QpInfo;
 use super::qp_set::{Member, QpSet};
 use super::ranking::Ranked;
-use super::receive_queue::{RECEIVE, Refusal};
+use super::receive_queue::RECEIVE;
 use super::registry::Registry;
 use super::send_queue::DRAIN_MARKER;
 use super::{check_memlock, completion_error, device};
@@ -163,85 +163,116 @@ impl Verbs {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn free(&mut self, slot: u32, cq: &mut CompletionQueue) {
-        if let Some(Err(refusal)) =
-            self.qp_set.receive_queue.as_mut().map(|receive_queue| receive_queue.free(slot))
-        {
-            self.on_refused_receives(refusal, cq);
+        if self.qp_set.receive_queue.as_mut().is_some_and(|queue| queue.free(slot)) {
+            self.post_receives(cq);
         }
     }
 
     #[cold]
-    fn on_refused_receives(&mut self, refusal: Refusal, cq: &mut CompletionQueue) {
+    #[inline(never)]
+    fn post_receives(&mut self, cq: &mut CompletionQueue) {
+        let Some(Err(refusal)) = self.qp_set.receive_queue.as_mut().map(|queue| queue.post())
+        else {
+            return;
+        };
         match refusal.queue_pair.and_then(|number| self.qp_set.find(number)) {
-            Some(id) => self.on_refused_post(id, &refusal.why, cq),
+            Some(id) => self.on_refused_post(id, refusal.why, cq),
             None => self.fail_all("cannot post receives", Some(refusal.why), cq),
         }
     }
 
-    /// Handles a work completion. One that brings a frame sets `front` and `held`.
+    /// Handles the next work completion. One that brings a frame sets `front` and `held`.
     #[inline(always)]
-    fn on_completion(&mut self, completion: WorkCompletion, cq: &mut CompletionQueue) {
-        let WorkCompletion { id: request, queue_pair, outcome } = completion;
-        let qp = self.qp_set.find(queue_pair);
-        if request & RECEIVE != 0 {
-            let slot = self
-                .qp_set
-                .receive_queue
-                .as_ref()
-                .and_then(|receive_queue| receive_queue.slot(request));
-            let Some((slot, start)) = slot else { return self.qp_set.on_last_receive(queue_pair) };
-            self.front = qp.and_then(|id| self.on_receive(id, start, outcome, cq));
-            match (qp, &self.front) {
-                (Some(id), Some(_)) => self.held = Some((slot, id)),
-                (None, _) if !self.qp_set.strays_hold_slots() => {}
-                _ => self.free(slot, cq),
-            }
-            return;
-        }
-        let Some(id) = qp else { return };
+    fn on_completion(&mut self, cq: &mut CompletionQueue) {
+        let Some(completion) = self.qp_set.completions.front() else { return };
+        let (request, number, outcome) =
+            (completion.id(), completion.queue_pair(), completion.check());
+        self.qp_set.completions.pop_front();
         match outcome {
-            // The marker is the queue pair's last completion, whatever its status.
-            _ if request == DRAIN_MARKER => self.qp_set.remove(id, cq),
-            Ok(_) => {
-                let posted = self.qp_set.member(id).qp.on_sent(request, cq);
-                self.check_post(id, posted, cq);
+            Ok(received) if request & RECEIVE != 0 => {
+                self.on_receive(request, number, received, cq)
             }
-            Err(status) => self.on_bad_status(id, status, cq),
+            _ => self.on_other_completion(request, number, outcome.err(), cq),
         }
     }
 
     #[inline(always)]
     fn on_receive(
         &mut self,
-        id: QueuePairId,
-        start: *const u8,
-        outcome: Result<Received, WorkStatus>,
+        request: u64,
+        number: u32,
+        Received { len, immediate }: Received,
         cq: &mut CompletionQueue,
-    ) -> Option<Arrival> {
-        let Member { qp, teardown, .. } = self.qp_set.member(id);
-        let violation = match outcome {
-            _ if teardown.drops_frames => return None,
-            Ok(Received { len, immediate }) => {
-                // SAFETY: the card leaves the slot alone until it is freed, and the length is cut
-                // to fit the slot.
-                let frame = unsafe { std::slice::from_raw_parts(start, len.min(MAX_FRAME_BYTES)) };
-                match qp.on_frame((frame, immediate), cq) {
-                    Ok(arrival) => return arrival,
-                    Err(violation) => violation,
-                }
-            }
-            Err(status) if completion_error::is_oversize(&self.port, status) => {
-                "it sent a frame that is larger than a receive slot"
-            }
-            Err(status) => {
-                self.on_bad_status(id, status, cq);
-                return None;
-            }
+    ) {
+        let (Some(id), Some((slot, start))) = (self.qp_set.find(number), self.slot(request)) else {
+            return self.on_other_completion(request, number, None, cq);
         };
-        self.on_violation(id, violation, cq);
-        None
+        let Member { qp, teardown, .. } = self.qp_set.member(id);
+        if teardown.drops_frames {
+            return self.free_unused(slot, cq);
+        }
+        // SAFETY: the card leaves the slot alone until it is freed, and the length is cut to fit.
+        let frame = unsafe { std::slice::from_raw_parts(start, len.min(MAX_FRAME_BYTES)) };
+        match qp.on_frame((frame, immediate), cq) {
+            Ok(Some(arrival)) => (self.front, self.held) = (Some(arrival), Some((slot, id))),
+            Ok(None) => self.free_unused(slot, cq),
+            Err(violation) => {
+                self.on_violation(id, violation, cq);
+                self.free_unused(slot, cq);
+            }
+        }
+    }
+
+    /// Handles a completion that brings no frame to a queue pair.
+    #[cold]
+    #[inline(never)]
+    fn on_other_completion(
+        &mut self,
+        request: u64,
+        number: u32,
+        status: Option<WorkStatus>,
+        cq: &mut CompletionQueue,
+    ) {
+        let qp = self.qp_set.find(number);
+        if request & RECEIVE != 0 {
+            let Some((slot, _)) = self.slot(request) else {
+                return self.qp_set.on_last_receive(number);
+            };
+            match qp.zip(status) {
+                Some((id, _)) if self.qp_set.member(id).teardown.drops_frames => {}
+                Some((id, status)) if completion_error::is_oversize(&self.port, status) => {
+                    self.on_violation(id, "it sent a frame that is larger than a receive slot", cq);
+                }
+                Some((id, status)) => self.on_bad_status(id, status, cq),
+                None if self.qp_set.strays_hold_slots() => {}
+                None => return,
+            }
+            return self.free_unused(slot, cq);
+        }
+        let Some(id) = qp else { return };
+        match status {
+            // The marker is the queue pair's last completion, whatever its status.
+            _ if request == DRAIN_MARKER => self.qp_set.remove(id, cq),
+            None => {
+                let posted = self.qp_set.member(id).qp.on_sent(request, cq);
+                self.check_post(id, posted, cq);
+            }
+            Some(status) => self.on_bad_status(id, status, cq),
+        }
+    }
+
+    #[inline(always)]
+    fn slot(&self, request: u64) -> Option<(u32, *const u8)> {
+        self.qp_set.receive_queue.as_ref()?.slot(request)
+    }
+
+    /// Frees a slot that holds no message.
+    #[cold]
+    #[inline(never)]
+    fn free_unused(&mut self, slot: u32, cq: &mut CompletionQueue) {
+        self.free(slot, cq);
     }
 
     #[cold]
@@ -266,18 +297,23 @@ impl Verbs {
     }
 
     /// Fails the queue pair and returns `None`, if the card has refused a post.
-    #[inline]
+    #[inline(always)]
     fn check_post<T>(
         &mut self,
         id: QueuePairId,
         posted: io::Result<T>,
         cq: &mut CompletionQueue,
     ) -> Option<T> {
-        posted.map_err(|why| self.on_refused_post(id, &why, cq)).ok()
+        match posted {
+            Ok(value) => return Some(value),
+            Err(why) => self.on_refused_post(id, why, cq),
+        }
+        None
     }
 
     #[cold]
-    fn on_refused_post(&mut self, id: QueuePairId, why: &io::Error, cq: &mut CompletionQueue) {
+    #[inline(never)]
+    fn on_refused_post(&mut self, id: QueuePairId, why: io::Error, cq: &mut CompletionQueue) {
         // mana refuses posts once it has handed out an error, which is then the real cause.
         let number = self.qp_set.member(id).qp.own.queue_pair;
         if let Some(status) = self.qp_set.completions.unread_error_of(number) {
@@ -306,6 +342,23 @@ impl Verbs {
                 self.qp_set.give_up(id);
             }
         }
+    }
+
+    /// Destroys the queue pairs that have been given up, since no completion can name them now.
+    #[cold]
+    #[inline(never)]
+    fn on_empty_queues(
+        &mut self,
+        error: Option<io::Error>,
+        cq: &mut CompletionQueue,
+    ) -> Option<QueuePairId> {
+        if error.is_some() {
+            self.fail_all("a completion queue failed", error, cq);
+        }
+        while let Some(&id) = self.qp_set.given_up.last() {
+            self.qp_set.remove(id, cq);
+        }
+        None
     }
 
     fn read_events(&mut self, cq: &mut CompletionQueue) {
@@ -419,7 +472,7 @@ impl Backend for Verbs {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn send(&mut self, id: QueuePairId, frame: &Frame<'_>, cq: &mut CompletionQueue) -> Posted {
         let posted = self.qp_set.member(id).qp.send(frame);
         self.check_post(id, posted, cq).unwrap_or(Posted::NoCredit)
@@ -431,19 +484,15 @@ impl Backend for Verbs {
             return None;
         }
         self.free_consumed(cq);
-        for _ in 0..COMPLETIONS_PER_POLL {
-            if self.front.is_some() {
-                break;
+        let mut left = COMPLETIONS_PER_POLL;
+        while self.front.is_none() {
+            match self.qp_set.completions.poll() {
+                Ok(true) if left > 0 => self.on_completion(cq),
+                Ok(true) => return None,
+                Ok(false) if self.qp_set.given_up.is_empty() => return None,
+                empty => return self.on_empty_queues(empty.err(), cq),
             }
-            let next = self.qp_set.completions.next();
-            let broken = |why| self.fail_all("a completion queue failed", Some(why), cq);
-            let Some(completion) = next.map_err(broken).ok().flatten() else {
-                while let Some(&id) = self.qp_set.given_up.last() {
-                    self.qp_set.remove(id, cq);
-                }
-                break;
-            };
-            self.on_completion(completion, cq);
+            left -= 1;
         }
         self.held.map(|(_, id)| id)
     }
@@ -458,13 +507,15 @@ impl Backend for Verbs {
         self.front = None;
     }
 
+    #[inline(always)]
     fn release(&mut self, id: QueuePairId, cq: &mut CompletionQueue) {
         self.free_consumed(cq);
-        let number = self.qp_set.member(id).qp.own.queue_pair;
         if self.front.is_none()
-            && let Some(completion) = self.qp_set.completions.next_receive_of(number)
+            && let Some(next) = self.qp_set.completions.front()
+            && next.id() & RECEIVE != 0
+            && self.qp_set.last_found() == Some((next.queue_pair(), id))
         {
-            self.on_completion(completion, cq);
+            self.on_completion(cq);
         }
     }
 

@@ -22,18 +22,37 @@ const GROWTH: usize = 4;
 const ENTRY_BYTES: usize = 64;
 const BATCH: usize = 16;
 
-/// A work completion whose status has been checked. `completion_error` explains a bad one.
-pub(super) struct WorkCompletion {
-    pub id: u64,
-    pub queue_pair: u32,
-    pub outcome: Result<Received, WorkStatus>,
-}
+/// One entry of a completion queue. Only [`WorkCompletion::check`] gives what the work did.
+#[derive(Clone, Copy)]
+pub(super) struct WorkCompletion<'a>(&'a sys::ibv_wc);
 
 /// What a receive took in. It means nothing for other work.
 #[derive(Clone, Copy)]
 pub(super) struct Received {
     pub len: usize,
     pub immediate: Option<Immediate>,
+}
+
+impl WorkCompletion<'_> {
+    #[inline(always)]
+    pub fn id(self) -> u64 {
+        self.0.wr_id
+    }
+
+    #[inline(always)]
+    pub fn queue_pair(self) -> u32 {
+        self.0.qp_num
+    }
+
+    /// Checks the status. `completion_error` explains a bad one.
+    #[inline(always)]
+    pub fn check(self) -> Result<Received, WorkStatus> {
+        let Self(entry) = self;
+        WorkStatus::check(entry.status)?;
+        let has_immediate = entry.wc_flags & sys::ibv_wc_flags::IBV_WC_WITH_IMM.0 != 0;
+        let immediate = Immediate::from_bits(u32::from_be(entry.imm_data));
+        Ok(Received { len: entry.byte_len as usize, immediate: has_immediate.then_some(immediate) })
+    }
 }
 
 struct Queue {
@@ -163,48 +182,38 @@ impl Completions {
         Ok(self.queues.len() - 1)
     }
 
+    /// The oldest completion that has been polled and not yet handled.
     #[inline(always)]
-    pub fn next(&mut self) -> io::Result<Option<WorkCompletion>> {
-        self.refill()?;
-        Ok(self.take_polled())
+    pub fn front(&self) -> Option<WorkCompletion<'_>> {
+        (!self.unread.is_empty()).then(|| WorkCompletion(&self.batch[self.unread.start % BATCH]))
     }
 
-    /// The next completion, if it has been polled already and is a receive of this queue pair.
-    #[inline]
-    pub fn next_receive_of(&mut self, queue_pair: u32) -> Option<WorkCompletion> {
-        let entry = &self.batch[self.unread.clone().next()?];
-        (entry.qp_num == queue_pair && entry.wr_id & RECEIVE != 0).then(|| self.take_polled())?
+    #[inline(always)]
+    pub fn pop_front(&mut self) {
+        self.unread.start += 1;
     }
 
     /// The first bad status of this queue pair that has been polled and not yet handled.
     pub fn unread_error_of(&self, queue_pair: u32) -> Option<WorkStatus> {
-        let mut own = self.batch[self.unread.clone()].iter().filter(|it| it.qp_num == queue_pair);
-        own.find_map(|entry| WorkStatus::check(entry.status).err())
+        let unread = self.batch[self.unread.clone()].iter().map(WorkCompletion);
+        unread.filter(|it| it.queue_pair() == queue_pair).find_map(|it| it.check().err())
     }
 
+    /// Polls the queues in turn, unless a completion is unread. Says whether one is now.
     #[inline(always)]
-    fn take_polled(&mut self) -> Option<WorkCompletion> {
-        let entry = &self.batch[self.unread.next()? % BATCH];
-        // The other fields mean nothing unless the status is good.
-        let outcome = WorkStatus::check(entry.status).map(|()| {
-            let has_immediate = entry.wc_flags & sys::ibv_wc_flags::IBV_WC_WITH_IMM.0 != 0;
-            let immediate = Immediate::from_bits(u32::from_be(entry.imm_data));
-            Received { len: entry.byte_len as usize, immediate: has_immediate.then_some(immediate) }
-        });
-        Some(WorkCompletion { id: entry.wr_id, queue_pair: entry.qp_num, outcome })
-    }
-
-    #[inline]
-    fn refill(&mut self) -> io::Result<()> {
-        for _ in 0..self.queues.len() {
-            if !self.unread.is_empty() {
-                break;
+    pub fn poll(&mut self) -> io::Result<bool> {
+        let mut left = self.queues.len();
+        while self.unread.is_empty() {
+            if left == 0 {
+                return Ok(false);
             }
-            self.turn = if self.turn + 1 >= self.queues.len() { 0 } else { self.turn + 1 };
+            left -= 1;
+            self.turn = self.turn.checked_sub(1).unwrap_or(self.queues.len() - 1);
             let count = self.queues[self.turn].poll(&mut self.batch);
-            self.unread = 0..count.try_into().map_err(|_| io::Error::other("polling failed"))?;
+            self.unread =
+                0..count.try_into().map_err(|_| io::Error::from_raw_os_error(libc::EIO))?;
         }
-        Ok(())
+        Ok(true)
     }
 
     /// Asks for a wakeup at the next new entry. `false` if there are entries already.
@@ -213,8 +222,7 @@ impl Completions {
             // SAFETY: the queue lives.
             sys::checked(unsafe { sys::ibv_req_notify_cq(queue.raw.as_ptr(), 0) })?;
         }
-        self.refill()?;
-        Ok(self.unread.is_empty())
+        Ok(!self.poll()?)
     }
 
     /// Empties the descriptor, which must not block.

@@ -127,8 +127,8 @@ pub(super) unsafe fn post_send(
     super::tests::count(|counts| counts.note(&request()));
     // SAFETY: the queue pair was made for this operation, and the caller vouches for the memory.
     unsafe {
-        sys::ibv_wr_start(pair);
         ((*pair).wr_id, (*pair).wr_flags) = (id, flags(local, signalled));
+        sys::ibv_wr_start(pair);
         sys::ibv_wr_send_imm(pair, immediate.to_be());
         match local.key {
             None => sys::ibv_wr_set_inline_data(pair, local.start.cast(), local.len),

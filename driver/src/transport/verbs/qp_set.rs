@@ -65,12 +65,25 @@ impl QpSet {
     }
 
     /// The queue pair to which the card has given this number.
-    #[inline]
+    #[inline(always)]
     pub fn find(&mut self, queue_pair: u32) -> Option<QueuePairId> {
-        if self.last_found.is_none_or(|(last, _)| last != queue_pair) {
-            self.last_found = Some((queue_pair, *self.by_queue_pair.get(&queue_pair)?));
+        match self.last_found {
+            Some((last, id)) if last == queue_pair => Some(id),
+            _ => self.look_up(queue_pair),
         }
-        self.last_found.map(|(_, id)| id)
+    }
+
+    #[inline(never)]
+    fn look_up(&mut self, queue_pair: u32) -> Option<QueuePairId> {
+        let id = *self.by_queue_pair.get(&queue_pair)?;
+        self.last_found = Some((queue_pair, id));
+        Some(id)
+    }
+
+    /// The number and the id that [`QpSet::find`] has matched last.
+    #[inline(always)]
+    pub fn last_found(&self) -> Option<(u32, QueuePairId)> {
+        self.last_found
     }
 
     /// Makes an unconnected queue pair, with at most the `wanted` credits.

@@ -97,6 +97,22 @@ impl QueuePair {
     #[inline(always)]
     pub fn send(&mut self, frame: &Frame<'_>) -> io::Result<Posted> {
         let &Frame { kind, lane, header, parts, len, .. } = frame;
+        if self.phase == Phase::Open
+            && self.queue.fits_inline(lane, len)
+            && let Some(returned) = self.credits.spend(lane)
+        {
+            self.messages_end = self.queue.next_id() + 1;
+            let immediate = Immediate { kind, returned };
+            return self.queue.post_inline(immediate, header, (parts, len)).map(|()| Posted::Done);
+        }
+        // A copy lets the branch above keep the frame in registers.
+        self.send_registered(&Frame { ..*frame })
+    }
+
+    /// Posts a frame from the bounce buffer, or notes that its lane must wait.
+    #[inline(never)]
+    fn send_registered(&mut self, frame: &Frame<'_>) -> io::Result<Posted> {
+        let &Frame { kind, lane, header, parts, len, .. } = frame;
         let Some(returned) = self.fits(lane, len).then(|| self.credits.spend(lane)).flatten()
         else {
             match lane {
@@ -105,10 +121,9 @@ impl QueuePair {
             }
             return Ok(Posted::NoCredit);
         };
-        let id =
-            self.queue.post_frame(Immediate { kind, returned }, header, (parts, len), false)?;
-        self.messages_end = id + 1;
-        Ok(Posted::Done)
+        self.messages_end = self.queue.next_id() + 1;
+        let immediate = Immediate { kind, returned };
+        self.queue.post_registered(immediate, header, (parts, len)).map(|()| Posted::Done)
     }
 
     /// Whether a frame with this much payload would be posted now.
@@ -126,7 +141,13 @@ impl QueuePair {
     #[inline(never)]
     fn send_own(&mut self, kind: u8, returned: u32) -> io::Result<()> {
         let immediate = Immediate { kind, returned };
-        self.queue.post_frame(immediate, [0; 3], (&[], 0), kind == KIND_LAST).map(drop)
+        if kind == KIND_LAST {
+            self.queue.signal_next();
+        }
+        match self.queue.fits_inline(Lane::Control, 0) {
+            true => self.queue.post_inline(immediate, [0; 3], (&[], 0)),
+            false => self.queue.post_registered(immediate, [0; 3], (&[], 0)),
+        }
     }
 
     /// The id of the last message's request.
@@ -176,6 +197,7 @@ impl QueuePair {
     }
 
     /// Returns credits in a frame of their own, if one is due and fits.
+    #[cold]
     #[inline(never)]
     fn send_update(&mut self) -> io::Result<()> {
         let fits = self.credits.is_update_due()
@@ -253,11 +275,13 @@ impl QueuePair {
 
     #[inline]
     fn report_credit(&mut self, cq: &mut CompletionQueue) {
-        if self.waiting != Waiting::default() {
+        let Waiting { data, control, transfer, drain } = self.waiting;
+        if data | control | transfer | drain {
             self.retry_waiting(cq);
         }
     }
 
+    #[cold]
     #[inline(never)]
     fn retry_waiting(&mut self, cq: &mut CompletionQueue) {
         let was = self.waiting;

@@ -7,7 +7,6 @@
 //! queue pair and goes to its queue. Only reposting a batch tells the two apart.
 
 use std::io;
-use std::mem::MaybeUninit;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
@@ -60,6 +59,7 @@ pub(super) struct ReceiveQueue {
     /// The address and local key of each slot.
     slots: Vec<(*mut u8, u32)>,
     drained: Vec<u32>,
+    chain: Chain,
     memory: Vec<Pinned>,
     device: Arc<Device>,
 }
@@ -74,7 +74,8 @@ impl ReceiveQueue {
             _ => create_shared(device)?,
         };
         let (slots, memory, device) = (Vec::new(), Vec::new(), device.clone());
-        Ok(Self { queues, slots, drained: Vec::with_capacity(SPARE_SLOTS), memory, device })
+        let (drained, chain) = (Vec::with_capacity(SPARE_SLOTS), Chain::new());
+        Ok(Self { queues, slots, drained, chain, memory, device })
     }
 
     /// The shared queue, or null if each queue pair needs its own.
@@ -115,9 +116,13 @@ impl ReceiveQueue {
             }
             Queues::Own(own) => (slots + SPARE_SLOTS).saturating_sub(own.unused.len()),
         };
-        let mut added = self.add_slots(missing)?;
+        let added = self.add_slots(missing)?;
         let Queues::Own(own) = &mut self.queues else {
-            added.try_for_each(|slot| self.free(slot)).map_err(|it| refused(it.why))?;
+            for slot in added {
+                if self.free(slot) {
+                    self.post().map_err(|it| refused(it.why))?;
+                }
+            }
             if let Queues::Shared { reserved, .. } = &mut self.queues {
                 *reserved += slots;
             }
@@ -129,8 +134,7 @@ impl ReceiveQueue {
         for batch in own.unused[keep..].chunks(SPARE_SLOTS) {
             // SAFETY: the queue pair lives, and nobody uses these slots. After a failure it is
             // destroyed before it is connected, so the card fills none of them.
-            unsafe { post_chain(&self.slots, batch, |chain| post_own(pair, chain)) }
-                .map_err(refused)?;
+            unsafe { post_own(pair, self.chain.fill(&self.slots, batch)) }.map_err(refused)?;
         }
         let taken = own.unused.split_off(keep);
         taken.iter().for_each(|&slot| own.targets[slot as usize] = pair);
@@ -188,27 +192,27 @@ impl ReceiveQueue {
         self.slots.get(id as u32 as usize).map(|&(start, _)| (id as u32, start.cast_const()))
     }
 
-    /// Gives a slot back to the card.
-    #[inline]
-    pub fn free(&mut self, slot: u32) -> Result<(), Refusal> {
+    /// Takes a slot back. After `true`, the caller must call [`ReceiveQueue::post`].
+    #[inline(always)]
+    #[must_use]
+    pub fn free(&mut self, slot: u32) -> bool {
         self.drained.push(slot);
-        if self.drained.len() < SPARE_SLOTS { Ok(()) } else { self.post() }
+        self.drained.len() >= SPARE_SLOTS
     }
 
-    #[inline(never)]
-    fn post(&mut self) -> Result<(), Refusal> {
+    /// Gives the drained slots to the card.
+    pub fn post(&mut self) -> Result<(), Refusal> {
         #[cfg(test)]
         super::tests::count(|counts| counts.refills += 1);
         let queue = match &self.queues {
             Queues::Shared { queue, .. } => queue.as_ptr(),
-            Queues::Own(own) => return own.post(&self.slots, &mut self.drained),
+            Queues::Own(own) => return own.post(&self.slots, &mut self.drained, &mut self.chain),
         };
         // SAFETY: the queue lives, and nobody uses a drained slot.
-        let posted = unsafe {
-            post_chain(&self.slots, &self.drained, |chain| {
-                sys::checked(sys::ibv_post_srq_recv(queue, chain, &mut ptr::null_mut()))
-            })
-        };
+        let posted = sys::checked(unsafe {
+            let chain = self.chain.fill(&self.slots, &self.drained);
+            sys::ibv_post_srq_recv(queue, chain, &mut ptr::null_mut())
+        });
         self.drained.clear();
         posted.map_err(|why| Refusal { queue_pair: None, why })
     }
@@ -217,13 +221,18 @@ impl ReceiveQueue {
 impl OwnQueues {
     /// Posts the drained slots. After a refusal, those of other queue pairs may stay drained.
     #[inline(never)]
-    fn post(&self, slots: &[(*mut u8, u32)], drained: &mut Vec<u32>) -> Result<(), Refusal> {
+    fn post(
+        &self,
+        slots: &[(*mut u8, u32)],
+        drained: &mut Vec<u32>,
+        chain: &mut Chain,
+    ) -> Result<(), Refusal> {
         let target = |slot: &u32| self.targets[*slot as usize];
         while let Some(run) = drained.chunk_by(|a, b| target(a) == target(b)).next_back() {
             let (pair, rest) = (target(&run[0]), drained.len() - run.len());
             // SAFETY: a target lives, and nobody uses a drained slot.
             let posted = (!pair.is_null()).then(|| unsafe {
-                post_chain(slots, run, |chain| post_own(pair, chain))
+                post_own(pair, chain.fill(slots, run))
                     .map_err(|why| Refusal { queue_pair: Some((*pair).qp_num), why })
             });
             drained.truncate(rest);
@@ -246,32 +255,42 @@ fn create_shared(device: &Device) -> Result<Queues> {
     Ok(Queues::Shared { queue, max_slots, reserved: 0 })
 }
 
-/// Passes `post` one chain of receives for a `batch` of at most [`SPARE_SLOTS`].
-///
-/// # Safety
-/// Nobody uses the slots of the batch.
-#[inline(always)]
-unsafe fn post_chain(
-    slots: &[(*mut u8, u32)],
-    batch: &[u32],
-    post: impl FnOnce(*mut sys::ibv_recv_wr) -> io::Result<()>,
-) -> io::Result<()> {
-    assert!(batch.len() <= SPARE_SLOTS);
-    let mut chain = MaybeUninit::<[(sys::ibv_recv_wr, sys::ibv_sge); SPARE_SLOTS]>::uninit();
-    let chain = chain.as_mut_ptr().cast::<(sys::ibv_recv_wr, sys::ibv_sge)>();
-    let mut next = ptr::null_mut();
-    for (index, &slot) in batch.iter().enumerate().rev() {
-        let (start, lkey) = slots[slot as usize];
-        let memory = sys::ibv_sge { addr: start as u64, length: MAX_FRAME_BYTES as u32, lkey };
-        // SAFETY: the chain has room, as asserted.
+/// Receive requests that are linked once, so that a post fills in only their slots.
+struct Chain(Vec<(sys::ibv_recv_wr, sys::ibv_sge)>);
+
+impl Chain {
+    fn new() -> Self {
+        let (next, sg_list) = (ptr::null_mut(), ptr::null_mut());
+        let request = sys::ibv_recv_wr { wr_id: 0, next, sg_list, num_sge: 1 };
+        let memory = sys::ibv_sge { addr: 0, length: MAX_FRAME_BYTES as u32, lkey: 0 };
+        let mut entries = vec![(request, memory); SPARE_SLOTS];
+        let mut next = ptr::null_mut();
+        for index in (0..SPARE_SLOTS).rev() {
+            // SAFETY: the index is in range. The vector never grows, so the links stay valid.
+            unsafe {
+                let entry = entries.as_mut_ptr().add(index);
+                ((*entry).0.next, (*entry).0.sg_list) = (next, &raw mut (*entry).1);
+                next = &raw mut (*entry).0;
+            }
+        }
+        Self(entries)
+    }
+
+    /// The requests for a `batch` of one to [`SPARE_SLOTS`] slots. They are the end of the chain.
+    #[inline(always)]
+    fn fill(&mut self, slots: &[(*mut u8, u32)], batch: &[u32]) -> *mut sys::ibv_recv_wr {
+        assert!((1..=SPARE_SLOTS).contains(&batch.len()));
+        // SAFETY: the chain has room, as asserted. No reference is made, which would void its links.
         unsafe {
-            let entry = chain.add(index);
-            let (wr_id, sg_list) = (RECEIVE | u64::from(slot), &raw mut (*entry).1);
-            entry.write((sys::ibv_recv_wr { wr_id, next, sg_list, num_sge: 1 }, memory));
-            next = &raw mut (*entry).0;
+            let first = self.0.as_mut_ptr().add(SPARE_SLOTS - batch.len());
+            for (index, &slot) in batch.iter().enumerate() {
+                let (entry, (start, key)) = (first.add(index), slots[slot as usize]);
+                (*entry).0.wr_id = RECEIVE | u64::from(slot);
+                ((*entry).1.addr, (*entry).1.lkey) = (start as u64, key);
+            }
+            &raw mut (*first).0
         }
     }
-    post(next)
 }
 
 /// # Safety

@@ -119,7 +119,7 @@ impl SendQueue {
         self.bounce_offset = offset + taken;
         self.taken.bytes += (gap + taken) as u64;
         if (self.taken.bytes - self.covered.bytes) as usize >= size / 2 {
-            self.signal_at = 0;
+            self.signal_next();
         }
         let key = Some(self.bounce.registration.local_key);
         Local { start: self.bounce.memory.as_ptr().wrapping_add(offset), len, key }
@@ -160,29 +160,62 @@ impl SendQueue {
         HEADER_BYTES + len <= self.pair.max_inline_bytes && self.has_entry(lane)
     }
 
-    /// Posts a frame whose `parts` have `len` bytes in all, and returns the request's id. There
-    /// must be room, and no staged request.
+    /// The id that the next request will get.
     #[inline(always)]
-    pub fn post_frame(
+    pub fn next_id(&self) -> u64 {
+        self.taken.requests
+    }
+
+    /// Has the next request signalled.
+    pub fn signal_next(&mut self) {
+        self.signal_at = 0;
+    }
+
+    /// Posts a frame for which [`SendQueue::fits_inline`] holds. Its `parts` have `len` bytes.
+    #[inline(always)]
+    pub fn post_inline(
         &mut self,
         immediate: Immediate,
         header: Header,
         (parts, len): (&[&[u8]], usize),
-        signal: bool,
-    ) -> io::Result<u64> {
+    ) -> io::Result<()> {
+        assert!(len <= MAX_INLINE_BYTES - HEADER_BYTES);
+        let mut bytes = MaybeUninit::<[u8; MAX_INLINE_BYTES]>::uninit();
+        let local = Local { start: bytes.as_mut_ptr().cast(), len: HEADER_BYTES + len, key: None };
+        // SAFETY: the array has room, as asserted, and the post copies it.
+        unsafe { self.post_frame(local, immediate, header, parts) }
+    }
+
+    /// Posts a frame from the bounce buffer, which must have room. Its `parts` have `len` bytes.
+    #[inline(always)]
+    pub fn post_registered(
+        &mut self,
+        immediate: Immediate,
+        header: Header,
+        (parts, len): (&[&[u8]], usize),
+    ) -> io::Result<()> {
+        let local = self.claim_registered(HEADER_BYTES + len);
+        // SAFETY: the memory is not claimed again before the request is retired.
+        unsafe { self.post_frame(local, immediate, header, parts) }
+    }
+
+    /// # Safety
+    /// `local` has room for the header, nothing else uses it, and it is valid as [`post`] asks.
+    #[inline(always)]
+    unsafe fn post_frame(
+        &mut self,
+        local: Local,
+        immediate: Immediate,
+        header: Header,
+        parts: &[&[u8]],
+    ) -> io::Result<()> {
         debug_assert!(self.staged.is_empty(), "a frame must not overtake a staged request");
-        let mut inline = MaybeUninit::<[u8; MAX_INLINE_BYTES]>::uninit();
-        let local = match HEADER_BYTES + len {
-            len if len > self.pair.max_inline_bytes => self.claim_registered(len),
-            len => Local { start: inline.as_mut_ptr().cast(), len, key: None },
-        };
-        // SAFETY: `local` has room for the header and `len` bytes, and nothing else uses it. If it
-        // is not inline, it is not claimed again before the request is retired.
+        // SAFETY: the caller's promise; `join_parts` checks that the parts fit.
         unsafe {
             local.start.cast::<Header>().write_unaligned(header.map(u64::to_le));
-            join_parts(parts, local.start.add(HEADER_BYTES), len);
-            let (id, signalled) = self.take_entry(signal);
-            post_send(&self.pair, id, immediate.to_bits(), local, signalled).map(|()| id)
+            join_parts(parts, local.start.add(HEADER_BYTES), local.len - HEADER_BYTES);
+            let (id, signalled) = self.take_entry(false);
+            post_send(&self.pair, id, immediate.to_bits(), local, signalled)
         }
     }
 

@@ -72,12 +72,11 @@ impl P2p {
                     Some((peer, receive)) => {
                         match RendezvousReceiver::post_read(net, peer, id, receive) {
                             Some(Ok(posted @ (Posted::NoCredit | Posted::InFlight))) => posted,
-                            ended => {
-                                ended
-                                    .into_iter()
-                                    .for_each(|it| self.on_completion(tables, id, it.map(drop)));
+                            Some(ended) => {
+                                self.on_completion(tables, id, ended.map(drop));
                                 Posted::Done
                             }
+                            None => Posted::Done,
                         }
                     }
                 };

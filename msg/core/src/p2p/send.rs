@@ -151,7 +151,8 @@ impl Sender {
         let posted = match send.phase {
             SendPhase::Streaming(_) => RendezvousSender::post_stream(net, link, id, send),
             SendPhase::Queued if send.mode == SendMode::Standard && link.is_eager(send.len) => {
-                let parts = SmallVec::<[&[u8]; 4]>::from_iter(send.pieces.iter().map(Src::bytes));
+                let mut parts = SmallVec::<[&[u8]; 4]>::new();
+                send.pieces.iter().for_each(|piece| parts.push(piece.bytes()));
                 eager::post(net, link, send.header, &parts, id)
             }
             SendPhase::Queued => return RendezvousSender::post_rts(net, link, id, send),

@@ -270,13 +270,9 @@ impl<S: Service> Progress<S> {
     #[inline(never)]
     fn dispatch_own(&mut self, header: FrameHeader, payload: Vec<u8>) {
         let me = self.cx.peers().me();
-        dispatch(
-            &mut self.cx.core,
-            &mut self.services,
-            Frame { from: me, header, payload: &payload },
-            false,
-        )
-        .expect("this endpoint's own frames are well-formed, and have been admitted");
+        let frame = Frame { from: me, header, payload: &payload };
+        dispatch(&mut self.cx.core, &mut self.services, frame, false)
+            .expect("this endpoint's own frames are well-formed, and have been admitted");
         self.cx.net.loopback().recycle(payload);
         self.on_credit(me);
     }
@@ -294,11 +290,9 @@ impl<S: Service> Progress<S> {
         // Look once for all events, since a death brings some for each communicator.
         if has_lost_any {
             let is_queued = |request: &Request| matches!(request.owner, Owner::Queue(..));
-            self.cx
-                .requests()
-                .select(is_queued)
-                .into_iter()
-                .for_each(|id| self.end_if_interrupted(id));
+            for id in self.cx.requests().select(is_queued) {
+                self.end_if_interrupted(id);
+            }
         }
         let ServiceContext { core, net } = &mut self.cx;
         if core.detector.is_due() {

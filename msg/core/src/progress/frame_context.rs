@@ -152,10 +152,8 @@ impl FrameContext {
     pub fn claim(&mut self, comm: CommId, pattern: Pattern) -> Option<(RequestId, Status)> {
         let status = self.probe(comm, pattern).ok()??;
         let place = self.tables.comms[comm].matcher(Channel::User).find(pattern)?;
-        Some((
-            receive::claim(&mut self.tables, (comm, Channel::User, place), Owner::Caller),
-            status,
-        ))
+        let id = receive::claim(&mut self.tables, (comm, Channel::User, place), Owner::Caller);
+        Some((id, status))
     }
 
     /// Queues a parked send for a process, or fails it if that process has ended.

@@ -57,6 +57,7 @@ pub(crate) struct Link {
 
 impl Link {
     /// Queues a control frame. `false` if the link is to be cut, and the frame has been dropped.
+    #[inline(always)]
     pub fn queue(&mut self, frame: ControlFrame) -> bool {
         if self.is_up && self.control_frames.len() >= self.terms.max_control_frames {
             self.fatal_error.get_or_insert("it asks for answers and does not read them".into());

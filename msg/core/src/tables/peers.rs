@@ -244,6 +244,7 @@ impl Peers {
     }
 
     /// Queues a control frame. `false` if the process has ended or its link is to be cut.
+    #[inline(always)]
     pub(crate) fn queue(&mut self, to: ProcessId, frame: ControlFrame) -> bool {
         self.mark_ready(to).is_some_and(|link| link.queue(frame))
     }

@@ -178,7 +178,7 @@ impl Requests {
         self.get(id).is_none_or(|request| matches!(request.state, State::Done(..)))
     }
 
-    /// A count that grows whenever a request fails or a process ends.
+    /// A count that grows whenever a process ends, or a request fails that was not cancelled.
     pub fn error_count(&self) -> u64 {
         self.error_count
     }
@@ -270,7 +270,8 @@ impl Requests {
     /// Ends a request. Nothing may touch its memory afterwards.
     #[inline(always)]
     pub(crate) fn finish(&mut self, id: RequestId, (outcome, receipt): Outcome) {
-        self.error_count += u64::from(outcome.is_err());
+        let has_failed = outcome.as_ref().is_err_and(|error| error.kind() != ErrorKind::Cancelled);
+        self.error_count += u64::from(has_failed);
         let Some(request) = self.get_mut(id) else { return };
         debug_assert!(!matches!(request.state, State::Done(..)), "a request ends only once");
         request.state = State::Vacant;

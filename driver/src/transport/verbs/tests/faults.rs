@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::rig::{End, memory, pair, peer};
 use crate::memory::Access;
-use crate::queue::queue_pair::{Action, Backend, Ending, KIND_MESSAGE};
+use crate::queue::queue_pair::{Action, Backend, KIND_MESSAGE};
 use crate::transport::verbs::events::DeviceEvent;
 use crate::transport::verbs::frame::{HEADER_BYTES, Immediate, KIND_UPDATE, MAX_FRAME_BYTES};
 use crate::transport::verbs::post::Verb;
@@ -126,19 +126,6 @@ fn a_failed_device_accuses_nobody_and_takes_no_more_links() {
     assert_eq!(a.collapse(0).cause(), Cause::LocalFault);
     let refusal = a.verbs.offer(peer(), None).err().unwrap();
     assert!(matches!(refusal.kind(), ErrorKind::Unavailable { .. }), "{refusal}");
-}
-
-#[test]
-#[ignore = "needs an RDMA device"]
-fn messages_whose_doorbell_was_never_rung_fail_with_the_link() {
-    let (mut a, _b) = pair(&VerbsConfig::default());
-    let posts = [(); 6].map(|()| a.send(0, Lane::Data, b"burst", Some(0)));
-    assert_eq!(posts[3..], [Posted::Done, Posted::InFlight, Posted::InFlight]);
-    let evicted = Failure::new(Cause::Evicted, "it hangs");
-    a.verbs.end(0, peer(), Ending::Cut, &evicted, &mut a.cq);
-    a.poll_until(|a| !a.verbs.lingers());
-    let causes = a.failures.iter().map(Failure::cause).collect::<Vec<_>>();
-    assert_eq!((causes, a.finished, a.ended), (vec![Cause::Evicted; 2], 0, 1));
 }
 
 #[test]

@@ -7,7 +7,7 @@ use crate::tables::*;
 use crate::types::*;
 
 /// Reads an RTS.
-#[inline]
+#[inline(always)]
 pub(crate) fn parse_rts(frame: Frame<'_>) -> Result<Arrival<&[u8]>, Violation> {
     let Frame { from, header, payload } = frame;
     let (Rts { send, len }, rest) = split(payload)?;
@@ -24,7 +24,7 @@ pub(crate) fn parse_rts(frame: Frame<'_>) -> Result<Arrival<&[u8]>, Violation> {
 
 /// Answers an RTS with a FIN, and ends the receive once that is on the wire. Ending it sooner
 /// could leave the sender waiting, since the caller may never call again.
-#[inline]
+#[inline(always)]
 pub(crate) fn send_fin(tables: &mut Tables, id: RequestId, rts: Matched, end: Outcome) {
     let fin = ControlFrame { ends: Some(id), ..ControlFrame::new(Kind::Fin.header(rts.send, 0)) };
     if tables.peers.queue(rts.from, fin) {
@@ -98,12 +98,8 @@ impl RendezvousReceiver {
         let (into, matched, key) = (*into, *matched, *key);
         match (read, reason.take()) {
             (Ok(()), reason) => {
-                send_fin(
-                    tables,
-                    id,
-                    matched,
-                    Receipt::of(matched.label, matched.len, into, || None),
-                );
+                let end = Receipt::of(matched.label, matched.len, into, || None);
+                send_fin(tables, id, matched, end);
                 if reason.is_some() {
                     tables.requests.end_ahead_of_fin(id);
                 }
@@ -145,6 +141,7 @@ impl RendezvousReceiver {
     }
 
     /// Takes in a chunk of a stream. The last chunk ends the receive, and needs no FIN.
+    #[inline(always)]
     pub fn on_data(requests: &mut Requests, id: RequestId, frame: Frame) -> Result<(), Violation> {
         let Frame { from, payload: data, .. } = frame;
         let Some((into, matched, received)) = stream(requests, from, id)? else { return Ok(()) };

@@ -19,6 +19,7 @@ pub(crate) struct RendezvousSender {
 
 impl RendezvousSender {
     /// Posts the RTS of a queued send.
+    #[inline(always)]
     pub fn post_rts(net: &mut Net, link: &mut Link, id: RequestId, send: &mut Outgoing) -> Posted {
         let (to, len, terms) = (link.peer, send.len, link.terms);
         let is_small = len <= terms.eager_limit_bytes;
@@ -70,11 +71,9 @@ impl RendezvousSender {
         }
         let wanted = wanted as usize;
         send.phase = SendPhase::Streaming(Stream { receive, wanted, sent: 0, piece: (0, 0) });
-        tables
-            .peers
-            .mark_ready(from)
-            .into_iter()
-            .for_each(|link| link.queues[STREAMS].push_back(id));
+        if let Some(link) = tables.peers.mark_ready(from) {
+            link.queues[STREAMS].push_back(id);
+        }
         Ok(())
     }
 
@@ -185,6 +184,7 @@ impl RendezvousSender {
     }
 
     /// Ends a send, as soon as the driver has let go of its buffer.
+    #[inline(always)]
     pub fn end(&mut self, requests: &mut Requests, id: RequestId, outcome: Result<(), SendError>) {
         let Some(send) = requests.send(id) else { return };
         let status = Status::new(send.header.source, send.header.argument, send.len);
