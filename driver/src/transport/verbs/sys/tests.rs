@@ -1,4 +1,4 @@
-//! Compares the declarations with the system's libibverbs. Needs `cc` and `libibverbs-dev`.
+//! Compares the declarations with the system's libibverbs.
 
 use std::io::Write;
 use std::mem::{offset_of, zeroed};
@@ -73,6 +73,7 @@ fn compile(claims: impl Iterator<Item = String>) -> Result<(), String> {
 }
 
 #[test]
+#[ignore = "needs libibverbs-dev"]
 fn every_layout_and_constant_agrees_with_the_header() {
     let layouts = structs::LAYOUTS.iter().flat_map(Layout::claims);
     let constants = constants::CONSTANTS.iter().map(|(name, value)| format!("{name} == {value}"));
@@ -80,6 +81,7 @@ fn every_layout_and_constant_agrees_with_the_header() {
 }
 
 #[test]
+#[ignore = "needs libibverbs-dev"]
 fn a_wrong_offset_would_be_noticed() {
     let fields = &[("lkey", 8, 4)];
     let wrong = Layout {
@@ -94,6 +96,7 @@ fn a_wrong_offset_would_be_noticed() {
 }
 
 #[test]
+#[ignore = "needs libibverbs-dev"]
 fn the_library_has_every_function() {
     assert_eq!(library::missing_functions(), Some(vec![]));
 }
