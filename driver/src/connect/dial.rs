@@ -21,7 +21,7 @@ use crate::types::{Cause, EndpointId, Failure, MAX_IPS, Peer};
 /// the peer has died.
 const YIELD_DELAY: Duration = Duration::from_millis(50);
 
-/// This is more than an acceptor sends in answer to one search, so only a flood reaches the limit.
+/// This is more answers than a search can be owed at once, so only a flood reaches the limit.
 const MAX_ANSWERS_PER_POLL: usize = 64;
 
 pub(super) enum Purpose {
@@ -251,7 +251,7 @@ impl Dial {
     ) -> Result<Option<Outcome>, AttemptError> {
         match (message, &mut self.purpose) {
             (Message::Accept(terms), Purpose::Link(negotiation)) => {
-                let route = negotiation.accepted(terms, received, context.table)?;
+                let route = negotiation.accepted(terms, received, context.local, context.table)?;
                 Ok(self.authenticated.take().map(
                     |Authenticated { connection, capabilities, destination }| Outcome::Linked {
                         connection: Box::new(connection),
@@ -263,7 +263,7 @@ impl Dial {
                 ))
             }
             (Message::Decline(why), Purpose::Link(negotiation)) => {
-                negotiation.declined(&why, context.table).map(|()| None)
+                negotiation.declined(&why, context.local, context.table).map(|()| None)
             }
             (Message::Probe(answer), Purpose::Link(negotiation)) => {
                 negotiation.probed(&answer, context.local, context.table).map(|()| None)

@@ -13,7 +13,7 @@ use super::timers::{Deadlines, MAX_TIMEOUT};
 use super::wire::{Message, Refusal};
 use crate::link::host::LinkTable;
 use crate::os::poller::{Readiness, Watcher};
-use crate::transport::probe::{BadProbe, Responder};
+use crate::transport::probe::{Acceptor, BadProbe};
 use crate::types::Transport;
 
 /// The most connections that have sent no valid hello.
@@ -30,7 +30,7 @@ struct Pending {
     session: Option<Session>,
     timeout: Duration,
     /// Made for the connector's first probe.
-    responder: Option<Box<Responder>>,
+    responder: Option<Box<Acceptor>>,
 }
 
 impl Pending {
@@ -43,8 +43,9 @@ impl Pending {
     }
 
     /// Sends the answers of the probes that have ended. `false` if that failed.
-    fn send_answers(&mut self) -> bool {
-        let answers = self.responder.as_mut().map(|responder| responder.answers());
+    fn send_answers(&mut self, local: &mut Local, table: &mut LinkTable) -> bool {
+        let answers =
+            self.responder.as_mut().map(|it| it.answers(&mut local.prober, &mut table.backends));
         answers.into_iter().flatten().all(|answer| self.send(&Message::Probe(answer)))
     }
 }
@@ -124,7 +125,8 @@ impl Incoming {
         table: &mut LinkTable,
     ) -> Option<Request> {
         let pending = self.connections.get_mut(key)?;
-        let (true, Ok(frame)) = (pending.send_answers(), pending.channel.receive()) else {
+        let (true, Ok(frame)) = (pending.send_answers(local, table), pending.channel.receive())
+        else {
             self.reject(key, None);
             return None;
         };
@@ -163,7 +165,7 @@ impl Incoming {
         }
         let responder = match &mut pending.responder {
             Some(responder) => responder,
-            none => match Responder::new(&self.watcher, key as u32) {
+            none => match Acceptor::new(&self.watcher, key as u32) {
                 Ok(responder) => none.insert(Box::new(responder)),
                 Err(error) => return pending.send(&Message::Decline(error.to_string())),
             },
@@ -171,7 +173,7 @@ impl Incoming {
         let handled = responder.handle(request, &mut local.prober, &mut table.backends);
         self.deadlines.set(key, Some(Instant::now() + pending.timeout + responder.delay()));
         match handled {
-            Ok(Ok(())) => pending.send_answers(),
+            Ok(Ok(())) => pending.send_answers(local, table),
             Ok(Err(error)) => pending.send(&Message::Decline(error.to_string())),
             Err(BadProbe) => false,
         }

@@ -10,7 +10,7 @@ use super::wire::{self, Message, Offer};
 use crate::link::host::LinkTable;
 use crate::os::poller::Watcher;
 use crate::queue::queue_pair::{Route, Terms};
-use crate::transport::probe::{BadProbe, Search, SearchStep};
+use crate::transport::probe::{BadProbe, Choice, Connector, SearchStep};
 use crate::types::{Cause, Error, Failure, Peer, Transport};
 
 const AT_CONNECTOR: &str = "at the connecting end";
@@ -49,9 +49,11 @@ pub(super) struct Negotiation {
     /// the one that is being tried.
     obstacles: Vec<Obstacle>,
     /// The search for two RDMA ports, which comes before an offer of verbs.
-    search: Option<Search>,
-    /// Why the ports that were offered are not the fastest.
-    slower_ports: Option<String>,
+    search: Option<Connector>,
+    /// The ports that were offered.
+    choice: Option<Choice>,
+    /// Whether the acceptor has declined an offer of verbs before.
+    has_searched_again: bool,
     offered: Option<Route>,
 }
 
@@ -98,7 +100,8 @@ impl Negotiation {
 
     /// Which faster ways than the one offered have failed, and why. Empty if none has.
     pub fn fallback(&self) -> String {
-        Vec::from_iter(self.reasons(false).chain(self.slower_ports.clone())).join("; ")
+        let ports = self.choice.as_ref().and_then(|choice| choice.fallback.clone());
+        Vec::from_iter(self.reasons(false).chain(ports)).join("; ")
     }
 
     /// The words are true at both ends of the link.
@@ -116,16 +119,19 @@ impl Negotiation {
         &mut self,
         context: &mut NegotiationContext<'_>,
     ) -> Result<Option<Prepared>, AttemptError> {
-        let backends = &mut context.table.backends;
+        let (prober, backends) = (&mut context.local.prober, &mut context.table.backends);
         let search = match &mut self.search {
             Some(search) => search,
-            none => match Search::new(backends, context.watcher, context.peer.index() as u32) {
-                Ok(search) => none.insert(search),
-                Err(error) => return Ok(Some(Err(Obstacle::OwnFault(error)))),
-            },
+            none => {
+                match Connector::new(prober, backends, context.watcher, context.peer.index() as u32)
+                {
+                    Ok(search) => none.insert(search),
+                    Err(error) => return Ok(Some(Err(Obstacle::OwnFault(error)))),
+                }
+            }
         };
         let found = loop {
-            match search.poll(&mut context.local.prober, backends) {
+            match search.poll(prober, backends) {
                 SearchStep::Send(request) => AttemptError::of_request(
                     context.connection.send(&Message::Probe(request), &[]),
                 )?,
@@ -135,8 +141,7 @@ impl Negotiation {
         };
         self.search = None;
         Ok(Some(found.map_err(Obstacle::Failed).and_then(|choice| {
-            self.slower_ports = choice.fallback.clone();
-            choice.offer(context.peer, backends).map_err(Obstacle::OwnFault)
+            self.choice.insert(choice).offer(context.peer, backends).map_err(Obstacle::OwnFault)
         })))
     }
 
@@ -173,9 +178,22 @@ impl Negotiation {
         handled.map_err(|BadProbe| AttemptError::unexpected_frame())
     }
 
-    pub fn declined(&mut self, why: &str, table: &mut LinkTable) -> Result<(), AttemptError> {
+    pub fn declined(
+        &mut self,
+        why: &str,
+        local: &mut Local,
+        table: &mut LinkTable,
+    ) -> Result<(), AttemptError> {
         if self.offered.is_none() && self.search.is_none() {
             return Err(AttemptError::unexpected_frame());
+        }
+        if let Some(choice) = &self.choice {
+            // The path may have died since its probe, and another may work.
+            local.prober.forget(choice);
+            if !std::mem::replace(&mut self.has_searched_again, true) {
+                self.withdraw(table);
+                return Ok(());
+            }
         }
         self.rule_out(Obstacle::Failed(format!("the accepting end declined: {why}")), table);
         Ok(())
@@ -191,6 +209,7 @@ impl Negotiation {
         &mut self,
         bytes: Vec<u8>,
         received: ReceivedFds,
+        local: &mut Local,
         table: &mut LinkTable,
     ) -> Result<Route, AttemptError> {
         let route = self.offered.ok_or_else(AttemptError::unexpected_frame)?;
@@ -198,13 +217,15 @@ impl Negotiation {
             return Err(AttemptError::out_of_descriptors());
         }
         let answer = Terms { bytes, fds: received.fds };
-        table.backends[usize::from(route.backend)].confirm(route.qp, answer)?;
+        table.backends[usize::from(route.backend)]
+            .confirm(route.qp, answer)
+            .inspect_err(|_| self.choice.iter().for_each(|choice| local.prober.forget(choice)))?;
         self.offered = None;
         Ok(route)
     }
 
     pub fn withdraw(&mut self, table: &mut LinkTable) {
-        (self.search, self.slower_ports) = (None, None);
+        (self.search, self.choice) = (None, None);
         if let Some(route) = self.offered.take() {
             table.backends[usize::from(route.backend)].abandon(route.qp);
         }

@@ -18,6 +18,7 @@ pub const HANDSHAKE: &[Check] = &[
     connect::fuzzing::message,
     backends::terms,
     probe::fuzzing::message,
+    probe::fuzzing::conversation,
     probe::fuzzing::sysfs,
 ];
 

@@ -78,9 +78,49 @@ fn a_lookup_is_repeated_for_the_link_itself_when_the_probe_is_remembered() {
     let [b_card] = host(&fabric, [roce("198.18.0.2", 0)]);
     link(&mut a, &mut open(&config()));
     let probed = a_card.connections().len();
-    [&a_card, &b_card].iter().for_each(|card| card.refuse(Call::MoveToRtr, libc::ETIMEDOUT, 3));
+    [&a_card, &b_card].iter().for_each(|card| card.refuse(Call::MoveToRtr, libc::ETIMEDOUT, 2));
     link(&mut a, &mut open(&config()));
     assert_eq!((probed, a_card.connections().len()), (2, 3));
+}
+
+#[test]
+fn a_link_gives_a_remembered_path_three_lookups_and_then_has_it_probed_again() {
+    for is_at_connector in [false, true] {
+        let fabric = Fabric::default();
+        let ([a_card], mut a) = (host(&fabric, [roce("198.18.0.1", 0)]), open(&config()));
+        let [b_card] = host(&fabric, [roce("198.18.0.2", 0)]);
+        link(&mut a, &mut open(&config()));
+        let card = if is_at_connector { &a_card } else { &b_card };
+        card.refuse(Call::MoveToRtr, libc::ETIMEDOUT, 3);
+        if is_at_connector {
+            a.log.connected.clear();
+            let why = refusal(&mut a, &mut open(&config()));
+            assert!(why.contains("find a path from card0 port 1 to 198.18.0.2"), "{why}");
+        }
+        link(&mut a, &mut open(&config()));
+        assert_eq!(a_card.connections().len(), 4, "two probes and two links");
+    }
+}
+
+#[test]
+fn a_probe_that_cannot_be_made_is_tried_again() {
+    let fabric = Fabric::default();
+    let [(a_card, mut a), (b_card, mut b)] =
+        [1, 2].map(|lid| (host(&fabric, [Port::infiniband(lid)]), open(&config())));
+    [a_card, b_card].iter().for_each(|[card]| card.refuse(Call::CreateQp, libc::ENOMEM, 1));
+    assert!(link(&mut a, &mut b).iter().all(|link| link.fallback.is_none()));
+}
+
+#[test]
+fn the_only_pair_that_works_is_found_among_64() {
+    let fabric = Fabric::default();
+    fabric.skip_timeouts();
+    let [mut a, mut b] = [10, 20].map(|first| {
+        let port = |n| Port { is_cut: n < 7, ..Port::infiniband(first + n as u16) };
+        host::<8>(&fabric, std::array::from_fn(port));
+        open(&config())
+    });
+    assert!(link(&mut a, &mut b).iter().all(|link| link.path.starts_with("card7")));
 }
 
 #[test]
@@ -94,6 +134,7 @@ fn a_long_lookup_holds_up_no_other_link_and_outlasts_the_handshake_timeout() {
     let (_, mut other) = (host(&fabric, [roce("198.18.0.3", 0)]), open(&config));
     slow_card.refuse(Call::MoveToRtr, libc::ETIMEDOUT, u32::MAX);
     let to_slow = a.peer(&slow);
+    let dialled = a.endpoint.now();
     a.endpoint.connect(to_slow).unwrap();
     while slow_card.counts().live_queue_pairs == 0 {
         poll_all([&mut a, &mut slow]);
@@ -103,7 +144,9 @@ fn a_long_lookup_holds_up_no_other_link_and_outlasts_the_handshake_timeout() {
     while a.endpoint.now() - began < 2 * config.handshake_timeout {
         poll_all([&mut a, &mut slow]);
     }
-    assert_eq!(slow_card.counts().registrations, made, "the handshake was started again");
+    // Each trial registers a buffer, and lasts two seconds unless its handshake is started again.
+    let trials = slow_card.counts().registrations - made;
+    assert!(trials <= (a.endpoint.now() - dialled).as_secs() / 2, "{trials} more trials");
     slow_card.refuse(Call::MoveToRtr, libc::ETIMEDOUT, 0);
     link(&mut a, &mut slow);
 }
@@ -169,6 +212,50 @@ fn a_faster_pair_that_carries_nothing_gives_way_to_the_next_and_is_named() {
         assert!(link.path.starts_with("card1 port 1, RoCE v2"), "{link:?}");
         assert!(link.fallback.as_ref().unwrap().contains("from LID 1 to LID 2"), "{link:?}");
         assert_eq!(node.log.notices.len(), 1);
+    }
+}
+
+#[test]
+fn a_faster_card_that_is_down_or_cannot_be_opened_is_named_whichever_end_has_it() {
+    let fabric = Fabric::default();
+    let mut lids = 1..;
+    let mut node = |is_up, can_open, rates: [u16; 2]| {
+        let ports =
+            [is_up, true].map(|is_up| Port { is_up, ..Port::infiniband(lids.next().unwrap()) });
+        let cards = host(&fabric, ports);
+        for (card, rate) in cards.iter().zip(rates) {
+            card.write_sysfs("ports/1/rate", &format!("{rate} Gb/sec"));
+        }
+        cards[0].refuse(Call::Open, libc::EACCES, if can_open { 0 } else { u32::MAX });
+        open(&config())
+    };
+    let mut sound = node(true, true, [400, 100]);
+    for link in link(&mut node(false, true, [400, 100]), &mut sound) {
+        assert!(link.fallback.unwrap().contains("card0 port 1: it is down (at the connecting"));
+    }
+    for link in link(&mut sound, &mut node(true, false, [400, 100])) {
+        assert!(link.fallback.unwrap().contains("card0: cannot open it"));
+    }
+    // A port without a cable may show 40 Gb/s, whatever it can do.
+    for rates in [[100, 100], [40, 25]] {
+        assert_eq!(link(&mut node(false, true, rates), &mut sound)[0].fallback, None);
+    }
+}
+
+#[test]
+fn a_named_vlan_that_carries_nothing_is_a_fallback() {
+    let fabric = Fabric::default();
+    let [mut a, mut b] = [1, 2].map(|n| {
+        let gids = [Gid::new(&format!("198.18.0.{n}"), 0), Gid::new(&format!("198.18.5.{n}"), n)];
+        host(&fabric, [Port::ethernet(&gids)]);
+        let mut config = config();
+        config.interfaces = vec!["198.18.5.0/24".into()];
+        config.connect_timeout = Duration::from_secs(2);
+        open(&config)
+    });
+    for link in link(&mut a, &mut b) {
+        let why = link.fallback.unwrap();
+        assert!(why.starts_with("a named interface: from 198.18.5.1 to 198.18.5.2"), "{why}");
     }
 }
 

@@ -94,6 +94,17 @@ impl PortAddress {
         }
     }
 
+    /// The GID without the bits that tell the ports of one subnet apart.
+    pub fn subnet(&self) -> [u8; 16] {
+        let address_bits: u32 = match self.network {
+            Network::InfiniBand => return self.subnet_prefix().octets(),
+            _ if ip_of(self.gid).is_ipv4() => 32,
+            _ => 128,
+        };
+        let mask = u128::MAX.checked_shl(address_bits.saturating_sub(self.prefix_bits.into()));
+        (u128::from_be_bytes(self.gid) & mask.unwrap_or(0)).to_be_bytes()
+    }
+
     /// The prefix of the InfiniBand subnet, without any floating LID.
     pub fn subnet_prefix(&self) -> Ipv6Addr {
         let mut prefix = self.gid;

@@ -4,7 +4,6 @@ use std::any::Any;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::address::PortAddress;
 use super::completion_queue::Received;
@@ -47,13 +46,12 @@ pub(crate) struct Verbs {
     /// Declared first, so that the card stops before any registration goes.
     pub(super) qp_set: QpSet,
     registry: Registry,
-    port: Port,
+    pub(super) port: Port,
     /// Whether the port's state or address may have changed since it was examined.
     port_changed: bool,
     config: VerbsConfig,
     /// [`Config::interfaces`].
     interfaces: Vec<String>,
-    connect_timeout: Duration,
     /// The receive slot of the last frame, and its queue pair.
     held: Option<(u32, QueuePairId)>,
     /// That frame, until it is consumed.
@@ -74,7 +72,6 @@ impl Verbs {
             port_changed: false,
             config: config.verbs.clone(),
             interfaces: config.interfaces.clone(),
-            connect_timeout: config.connect_timeout,
             held: None,
             front: None,
             fatal: None,
@@ -144,7 +141,7 @@ impl Verbs {
         let path = self.path(own, peer)?;
         let qp = &mut self.qp_set.member(id).qp;
         qp.agree(peer);
-        qp.queue.pair.connect(&path, self.connect_timeout).map_err(|why| {
+        qp.queue.pair.connect(&path).map_err(|why| {
             Error::os(format!("find a path from {} to {}", self.port, peer.address), why)
         })?;
         if send_hello { qp.send_hello() } else { Ok(()) }

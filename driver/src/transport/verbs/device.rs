@@ -36,9 +36,10 @@ unsafe impl Send for Device {}
 // SAFETY: as above.
 unsafe impl Sync for Device {}
 
-pub(super) type Listing = Vec<(String, Option<io::Result<Arc<Device>>>)>;
+pub(super) type Listing = Vec<(String, PathBuf, Option<io::Result<Arc<Device>>>)>;
 
-/// Opens the devices whose names are `wanted`, and lists the others as `None`.
+/// Opens the devices whose names are `wanted`, and lists the others as `None`. Each comes with
+/// its folder in sysfs.
 pub(super) fn list(wanted: impl Fn(&str) -> bool, config: &VerbsConfig) -> io::Result<Listing> {
     let mut count = 0;
     // SAFETY: the list holds `count` valid devices until it is freed, and open ones outlive it.
@@ -48,7 +49,7 @@ pub(super) fn list(wanted: impl Fn(&str) -> bool, config: &VerbsConfig) -> io::R
         let opened = devices.iter().map(|&device| {
             let name = text(&(*device).name);
             let opened = wanted(&name).then(|| Device::open(device, config).map(Arc::new));
-            (name, opened)
+            (name, text(&(*device).ibdev_path).into(), opened)
         });
         let mut listing: Listing = opened.collect();
         sys::ibv_free_device_list(list.as_ptr());

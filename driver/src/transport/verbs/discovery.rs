@@ -5,10 +5,13 @@ use std::{fs, io};
 
 use super::device::{self, Device};
 use super::locality::Topology;
-use super::port::{Port, Refusal};
+use super::port::{Port, Refusal, read_rate_gbps};
 use super::{ranking, sys};
 use crate::os::interfaces::Interfaces;
 use crate::types::{Config, VerbsConfig};
+
+/// Drivers give a port without a cable a made-up speed, of up to this much.
+const MAX_PLACEHOLDER_GBPS: u16 = 40;
 
 /// Every port that the settings allow. At least one of the two lists has an entry.
 pub(super) struct Candidates {
@@ -52,10 +55,10 @@ fn examine_all(Config { verbs: config, interfaces, .. }: &Config) -> Vec<Result<
         Ok(listing) if !listing.is_empty() => listing,
         none => return vec![Err(no_devices(none.err()))],
     };
-    let names = listing.iter().map(|(name, _)| &**name).collect::<Vec<_>>().join(", ");
+    let names = listing.iter().map(|(name, ..)| &**name).collect::<Vec<_>>().join(", ");
     let interfaces = Interfaces::read(interfaces);
     let mut all = Vec::new();
-    for (name, device) in listing {
+    for (name, sysfs, device) in listing {
         let Some(device) = device else { continue };
         let count = device.as_ref().map_or(1, |device| device.limits.phys_port_cnt.max(1));
         let mut first = Some(device);
@@ -65,7 +68,13 @@ fn examine_all(Config { verbs: config, interfaces, .. }: &Config) -> Vec<Result<
                 let advice = "check the permissions of /dev/infiniband/uverbs*, and the kernel log";
                 Refusal::new(&name, format!("cannot open it: {why}"), advice)
             });
-            all.push(device.and_then(|device| Port::examine(&device, number, config, &interfaces)));
+            let port =
+                device.and_then(|device| Port::examine(&device, number, config, &interfaces));
+            all.push(port.map_err(|refusal| {
+                let rate_gbps = read_rate_gbps(&sysfs, number) as u16;
+                let is_known = rate_gbps > MAX_PLACEHOLDER_GBPS;
+                Refusal { rate_gbps: if is_known { rate_gbps } else { 0 }, ..refusal }
+            }));
         }
     }
     if all.is_empty() {
@@ -76,7 +85,7 @@ fn examine_all(Config { verbs: config, interfaces, .. }: &Config) -> Vec<Result<
 }
 
 fn open_again(name: &str, config: &VerbsConfig) -> io::Result<Arc<Device>> {
-    let opened = device::list(|other| other == name, config)?.into_iter().find_map(|(_, it)| it);
+    let opened = device::list(|other| other == name, config)?.into_iter().find_map(|(.., it)| it);
     opened.unwrap_or_else(|| Err(io::ErrorKind::NotFound.into()))
 }
 

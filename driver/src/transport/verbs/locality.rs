@@ -10,6 +10,8 @@ use socket2::{Domain, SockAddr, Socket, Type};
 
 /// The distance that the kernel gives from a NUMA node to itself.
 const LOCAL: u32 = 10;
+/// The most NUMA nodes that Linux supports.
+const MAX_NODES: usize = 1024;
 /// Beyond this many endpoints on each port, further ones are not spread.
 const MAX_ENDPOINTS_PER_PORT: usize = 1024;
 
@@ -27,9 +29,13 @@ impl Topology {
     }
 
     pub fn read(folder: &Path, is_allowed: impl Fn(usize) -> bool) -> Self {
-        let read = |file: String| fs::read_to_string(folder.join(file)).unwrap_or_default();
+        Self::parse(|file| fs::read_to_string(folder.join(file)).unwrap_or_default(), is_allowed)
+    }
+
+    /// `read` gives the text of a file in the folder of the NUMA nodes.
+    pub fn parse(read: impl Fn(String) -> String, is_allowed: impl Fn(usize) -> bool) -> Self {
         let mut distances: Vec<_> =
-            numbers(&read("online".into())).map(|n| (n, u32::MAX)).collect();
+            numbers(&read("online".into())).take(MAX_NODES).map(|n| (n, u32::MAX)).collect();
         for (node, _) in distances.clone() {
             if numbers(&read(format!("node{node}/cpulist"))).any(&is_allowed) {
                 // The file has one number for each node that is online, in order.
@@ -44,7 +50,11 @@ impl Topology {
 
     /// The distance to the card with this folder in sysfs. A card on no known node counts as local.
     pub fn distance(&self, card: &Path) -> u32 {
-        let file = fs::read_to_string(card.join("device/numa_node")).unwrap_or_default();
+        self.distance_to(&fs::read_to_string(card.join("device/numa_node")).unwrap_or_default())
+    }
+
+    /// The distance to the node that a `numa_node` file names.
+    pub fn distance_to(&self, file: &str) -> u32 {
         let node = file.trim().parse().ok();
         let known = self.distances.iter().find(|&&(it, far)| Some(it) == node && far != u32::MAX);
         known.map_or(LOCAL, |&(_, distance)| distance)
@@ -52,7 +62,7 @@ impl Topology {
 }
 
 /// The numbers of a list such as `0-3,8`.
-pub(super) fn numbers(list: &str) -> impl Iterator<Item = usize> {
+fn numbers(list: &str) -> impl Iterator<Item = usize> {
     let range = |part: &str| {
         let (first, last) = part.split_once('-').unwrap_or((part, part));
         Some(first.parse::<u16>().ok()?..=last.parse().ok()?)

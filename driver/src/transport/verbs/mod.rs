@@ -57,6 +57,8 @@ use self::credit_limit::CreditLimit;
 use self::device::Device;
 use self::discovery::Candidates;
 use self::frame::SLOT_BYTES;
+use self::pairing::LostPort;
+use self::ranking::Ranked;
 use self::registration::Pinned;
 pub(crate) use self::survey::survey;
 use crate::os::poller::Watcher;
@@ -77,12 +79,23 @@ pub(crate) fn open(config: &Config, watcher: impl Fn(usize) -> Watcher) -> Resul
         usable[0].claim = Some(claim);
     }
     let (mut opened, mut errors) = (Vec::new(), Vec::new());
+    let mut lost = Vec::from_iter(unusable.iter().map(|port| LostPort {
+        rate_gbps: port.rate_gbps,
+        why: format!("{}: {}", port.subject, port.why),
+    }));
     for mut port in usable.into_iter().take(MAX_PORTS) {
         port.set_rank(opened.len() as u8);
+        let (name, rate_gbps) = (port.to_string(), port.best_address().rate_gbps);
         match Verbs::open(port, config, watcher(opened.len())) {
             Ok(verbs) => opened.push(verbs),
-            Err(error) => errors.push(error),
+            Err(error) => {
+                lost.push(LostPort { rate_gbps, why: format!("{name}: {error}") });
+                errors.push(error);
+            }
         }
+    }
+    if let Some(first) = opened.first_mut() {
+        first.port.lost_sibling = lost.into_iter().max_by_key(|port| port.rate_gbps);
     }
     match errors.into_iter().chain(unusable.into_iter().map(Error::from)).next() {
         Some(error) if opened.is_empty() => Err(error),

@@ -1,15 +1,31 @@
 //! Which addresses of two endpoints may reach each other, and in what order to try them.
 
 use std::cmp::Reverse;
+use std::fmt;
 use std::net::UdpSocket;
 
 use ipnet::IpNet;
+use rustc_hash::FxHashMap;
 
 use super::address::{FULL_MEMBER, PortAddress, floating_lid};
 use super::network::{Network, ip_of};
 
-/// The most pairs that are tried for one link.
-pub(super) const MAX_PAIRS: usize = 16;
+/// The ports of one endpoint.
+#[derive(Clone, Default)]
+pub(super) struct Inventory {
+    /// Best first.
+    pub addresses: Vec<PortAddress>,
+    /// The fastest port that cannot be used.
+    pub lost: Option<LostPort>,
+}
+
+/// A port that is down, or cannot be opened.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct LostPort {
+    /// 0 if the speed is not known.
+    pub rate_gbps: u16,
+    pub why: String,
+}
 
 /// An address of this endpoint, and one of the peer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -18,8 +34,19 @@ pub(super) struct Pair {
     pub peer: PortAddress,
 }
 
+/// A pair that is worth a try.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Ranking {
+    pub pair: Pair,
+    /// Lower is better. Pairs of one class are equally good.
+    pub class: usize,
+    /// Whether the pair crosses a router to join the two ends' exports, although a pair that is as
+    /// fast lies within one subnet.
+    pub is_detour: bool,
+}
+
 /// What lies between two addresses, likeliest to work first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Distance {
     SameSubnet,
     Routed,
@@ -94,35 +121,90 @@ impl Pair {
     }
 }
 
+impl fmt::Display for Pair {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "from {} to {}", self.own, self.peer)
+    }
+}
+
 /// Whether the user has named other RoCE addresses of this host, and not this one.
 pub(super) fn is_passed_over(address: &PortAddress, any_is_named: bool) -> bool {
     any_is_named && !address.is_named && address.network != Network::InfiniBand
 }
 
-/// The pairs that are worth a try, best first, or why there is none. Each list has its owner's
-/// best address first.
-pub(super) fn pairs(own: &[PortAddress], peer: &[PortAddress]) -> Result<Vec<Pair>, String> {
-    let all = own.iter().flat_map(|&own| peer.iter().map(move |&peer| Pair { own, peer }));
-    let mut pairs: Vec<_> = all.clone().filter(|pair| pair.check().is_ok()).collect();
-    if pairs.is_empty() {
-        // Two ports on one kind of network have the most telling reason.
-        let closest = all.min_by_key(|pair| pair.own.network != pair.peer.network);
-        return Err(closest.and_then(|pair| pair.check().err()).unwrap_or("no port is up".into()));
-    }
-    let named = [own, peer].map(|list| list.iter().any(|address| address.is_named));
-    // The sort is stable, so each side's own order breaks ties, and the connector's comes first.
-    pairs.sort_by_cached_key(|pair| {
+fn all_pairs(own: &[PortAddress], peer: &[PortAddress]) -> impl Iterator<Item = Pair> {
+    own.iter().flat_map(move |&own| peer.iter().map(move |&peer| Pair { own, peer }))
+}
+
+fn any_is_named(addresses: &[PortAddress]) -> bool {
+    addresses.iter().any(|address| address.is_named)
+}
+
+/// The pairs that are worth a try, best first. Each list has its owner's best address first.
+pub(super) fn pairs(own: &[PortAddress], peer: &[PortAddress]) -> Vec<Ranking> {
+    let named = [own, peer].map(any_is_named);
+    let mut turns = FxHashMap::default();
+    let with_order = |pair: Pair| {
         let distance = pair.distance();
-        (
+        let quality = (
             u8::from(is_passed_over(&pair.own, named[0]))
                 + u8::from(is_passed_over(&pair.peer, named[1])),
             pair.own.is_link_local() || pair.peer.is_link_local(),
             distance == Distance::NoRoute,
             Reverse(pair.rate_gbps()),
             pair.own.network == Network::RoceV1,
-            distance,
-        )
-    });
-    pairs.truncate(MAX_PAIRS);
-    Ok(pairs)
+        );
+        let lacks_exports = !(pair.own.holds_exports() && pair.peer.holds_exports());
+        let class = (quality, lacks_exports, distance);
+        // Within a class the own ports take turns, so that a dead one does not hold up the others.
+        let turn = turns.entry((class, pair.own.port_rank)).and_modify(|turn| *turn += 1);
+        (class, *turn.or_insert(0), pair)
+    };
+    let mut all =
+        Vec::from_iter(all_pairs(own, peer).filter(|pair| pair.check().is_ok()).map(with_order));
+    // The sort is stable, so each side's own order breaks ties.
+    all.sort_by_key(|&(class, turn, _)| (class, turn));
+    let ranking = |&(class @ (quality, lacks_exports, distance), _, pair)| Ranking {
+        pair,
+        class: all.partition_point(|other| other.0 < class),
+        is_detour: (lacks_exports, distance) == (false, Distance::Routed)
+            && all.iter().any(|other| other.0 == (quality, true, Distance::SameSubnet)),
+    };
+    all.iter().map(ranking).collect()
+}
+
+/// Why [`pairs`] has found none.
+pub(super) fn why_no_pair(own: &[PortAddress], peer: &[PortAddress]) -> String {
+    // Two ports on one kind of network have the most telling reason.
+    let closest = all_pairs(own, peer).min_by_key(|pair| pair.own.network != pair.peer.network);
+    closest.and_then(|pair| pair.check().err()).unwrap_or("no port is up".into())
+}
+
+/// Why the `chosen` pair is slower than the two ends' cards allow, or is not the one that the user
+/// has named. `failed` has the better pairs, each with the reason why it carried no packet.
+pub(super) fn fallback(
+    chosen: Pair,
+    failed: impl Iterator<Item = (Pair, String)>,
+    own: &Inventory,
+    peer: &Inventory,
+) -> Option<String> {
+    let unfit = all_pairs(&own.addresses, &peer.addresses)
+        .filter_map(|pair| Some((pair, pair.check().err()?)));
+    let of_pair = |(pair, why): (Pair, String)| {
+        let is_faster =
+            pair.own.network == pair.peer.network && pair.rate_gbps() > chosen.rate_gbps();
+        let is_named = is_passed_over(&chosen.own, pair.own.is_named)
+            || is_passed_over(&chosen.peer, pair.peer.is_named);
+        let what = if is_named { "a named interface" } else { "a faster port" };
+        (is_faster || is_named).then(|| format!("{what}: {pair}, {why}"))
+    };
+    let of_end = |(end, used, other, name): (&Inventory, PortAddress, &Inventory, &str)| {
+        let LostPort { rate_gbps, why } = end.lost.as_ref()?;
+        let rates = other.addresses.iter().map(|address| address.rate_gbps);
+        let other_gbps = rates.chain(other.lost.as_ref().map(|lost| lost.rate_gbps)).max()?;
+        (*rate_gbps > used.rate_gbps && other_gbps > chosen.rate_gbps())
+            .then(|| format!("a faster port: {why} (at the {name} end)"))
+    };
+    let ends = [(own, chosen.own, peer, "connecting"), (peer, chosen.peer, own, "accepting")];
+    failed.chain(unfit).find_map(of_pair).or_else(|| ends.into_iter().find_map(of_end))
 }

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::mem::zeroed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::address_table::LocalAddress;
 use super::pairing::Pair;
@@ -16,6 +16,8 @@ use crate::types::{Error, Result, Transport, VerbsConfig};
 /// overspends its credits, until that peer is cut off.
 const RNR_RETRY_FOR_EVER: u8 = 7;
 const RNR_TIMER: u8 = 12;
+/// How long the kernel looks for a neighbour before a move to RTR fails.
+pub(super) const LOOKUP_TIME: Duration = Duration::from_secs(1);
 /// The pause before another move to RTR, in case the last one failed without waiting.
 const RETRY_PAUSE: Duration = Duration::from_millis(10);
 
@@ -63,7 +65,7 @@ impl Path {
     pub unsafe fn connect(
         &self,
         queue_pair: *mut sys::ibv_qp,
-        may_retry: impl Fn() -> bool,
+        mut may_retry: impl FnMut() -> bool,
     ) -> io::Result<()> {
         let receiving = Mask::IBV_QP_AV
             | Mask::IBV_QP_PKEY_INDEX
@@ -112,12 +114,6 @@ impl Path {
             (path.grh.hop_limit, path.grh.traffic_class) = (u8::MAX, source.traffic_class);
         }
     }
-}
-
-/// Returns a check that holds until `time` has passed.
-pub(super) fn within(time: Duration) -> impl Fn() -> bool {
-    let began = Instant::now();
-    move || began.elapsed() < time
 }
 
 /// Moves a queue pair to `state`, with the attributes that `mask` names and `fill` sets.

@@ -9,6 +9,7 @@ use super::address_table::{AddressTable, LocalAddress, NoAddress};
 use super::device::Device;
 use super::locality::Claim;
 use super::network::{Network, ip_of};
+use super::pairing::LostPort;
 use super::ranking::Ranked;
 use super::sys::ibv_port_state as State;
 use crate::os::interfaces::Interfaces;
@@ -31,6 +32,8 @@ pub(super) struct Port {
     pub rate_mbps: u32,
     /// Tells the host's other endpoints that this one prefers the port.
     pub claim: Option<Claim>,
+    /// On an endpoint's first port, the fastest port that the endpoint could not open.
+    pub lost_sibling: Option<LostPort>,
 }
 
 /// Why a device or port cannot be used.
@@ -41,11 +44,19 @@ pub(super) struct Refusal {
     pub advice: String,
     /// Whether a setting is to blame.
     pub invalid: bool,
+    /// The port's speed, or 0 if that is not known.
+    pub rate_gbps: u16,
 }
 
 impl Refusal {
     pub fn new(subject: &str, why: impl Into<String>, advice: impl Into<String>) -> Self {
-        Self { subject: subject.into(), why: why.into(), advice: advice.into(), invalid: false }
+        Self {
+            subject: subject.into(),
+            why: why.into(),
+            advice: advice.into(),
+            invalid: false,
+            rate_gbps: 0,
+        }
     }
 
     pub fn of_setting(subject: &str, why: String, advice: &str) -> Self {
@@ -54,7 +65,7 @@ impl Refusal {
 }
 
 impl From<Refusal> for Error {
-    fn from(Refusal { subject, why, advice, invalid }: Refusal) -> Self {
+    fn from(Refusal { subject, why, advice, invalid, .. }: Refusal) -> Self {
         let words = format!("{subject}: {why}; {advice}");
         if invalid { Self::invalid(words) } else { Self::unavailable(Transport::Verbs, words) }
     }
@@ -104,9 +115,7 @@ impl Port {
             return Err(wrong(why, "lower the setting"));
         }
 
-        let rate = fs::read_to_string(device.sysfs.join(format!("ports/{number}/rate")));
-        let rate_gbps = rate.ok().and_then(|rate| rate.split(' ').next()?.parse().ok());
-        let rate_gbps: f32 = rate_gbps.unwrap_or(0.0);
+        let rate_gbps = read_rate_gbps(&device.sysfs, number);
         let table = AddressTable {
             device,
             port: number,
@@ -142,6 +151,7 @@ impl Port {
             max_transfer_bytes: port.max_msg_sz,
             rate_mbps: (rate_gbps * 1000.0) as u32,
             claim: None,
+            lost_sibling: None,
         })
     }
 
@@ -153,7 +163,7 @@ impl Port {
     ) -> Result<(), Refusal> {
         let mut port = Self::examine(&self.device, self.number, config, interfaces)?;
         port.set_rank(self.best_address().port_rank);
-        *self = Self { claim: self.claim.take(), ..port };
+        *self = Self { claim: self.claim.take(), lost_sibling: self.lost_sibling.take(), ..port };
         Ok(())
     }
 
@@ -202,6 +212,19 @@ impl Port {
             (_, Ok(own)) => format!("{network}, GID {} ({})", own.gid_index, ip_of(gid)),
         }
     }
+}
+
+/// The speed of a port of the card with this folder in sysfs, or 0 if that is not known.
+pub(super) fn read_rate_gbps(card: &Path, number: u8) -> f32 {
+    parse_rate_gbps(
+        &fs::read_to_string(card.join(format!("ports/{number}/rate"))).unwrap_or_default(),
+    )
+}
+
+/// The number in a `rate` file, such as `2.5 Gb/sec (1X SDR)`, or 0.
+pub(super) fn parse_rate_gbps(file: &str) -> f32 {
+    let rate = file.split(' ').next().and_then(|rate| rate.parse().ok());
+    rate.filter(|rate| (0.0..=f32::from(u16::MAX)).contains(rate)).unwrap_or(0.0)
 }
 
 impl Ranked for Port {

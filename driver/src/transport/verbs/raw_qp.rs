@@ -4,7 +4,6 @@ use std::io;
 use std::mem::zeroed;
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::device::Device;
 use super::path::{self, Path};
@@ -21,6 +20,8 @@ use crate::types::{Error, Result};
 pub(super) const MAX_INLINE_BYTES: usize = 220;
 /// What an entry of the send queue pins on common cards.
 const ENTRY_BYTES: usize = 256;
+/// How often a link looks its neighbour up. Each lookup can block the caller's poll for a second.
+const MAX_LOOKUPS: u32 = 3;
 
 pub(super) struct RawQp {
     raw: NonNull<sys::ibv_qp>,
@@ -95,9 +96,10 @@ impl RawQp {
 
     /// Makes the queue pair ready to receive from the peer and to send. A probe has just found the
     /// neighbour, so this blocks only if the kernel has forgotten it since.
-    pub fn connect(&self, path: &Path, patience: Duration) -> io::Result<()> {
+    pub fn connect(&self, path: &Path) -> io::Result<()> {
+        let mut lookups = 1..MAX_LOOKUPS;
         // SAFETY: the queue pair lives, and a back end makes paths only from its one port.
-        unsafe { path.connect(self.raw.as_ptr(), path::within(patience)) }
+        unsafe { path.connect(self.raw.as_ptr(), || lookups.next().is_some()) }
     }
 
     #[inline]

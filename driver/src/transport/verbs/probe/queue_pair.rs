@@ -7,6 +7,8 @@ use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::message::Fault;
+use super::threads::Cancellation;
 use crate::transport::verbs::address::PortAddress;
 use crate::transport::verbs::credit_limit::CreditLimit;
 use crate::transport::verbs::device::Device;
@@ -73,22 +75,32 @@ impl ProbeQp {
     }
 
     /// Gets ready for the packet. This blocks.
-    pub fn receive(&self, path: &Path, may_wait: impl Fn() -> bool) -> Result<(), String> {
+    pub fn receive(
+        &self,
+        path: &Path,
+        patience: Duration,
+        cancellation: &Cancellation,
+    ) -> Result<(), Fault> {
         let mut memory = self.memory(BUFFER_BYTES as u32);
         let mut request =
             sys::ibv_recv_wr { wr_id: 0, next: ptr::null_mut(), sg_list: &mut memory, num_sge: 1 };
         // SAFETY: the buffer outlives the queue pair, and nothing else uses it.
         let code =
             unsafe { sys::ibv_post_recv(self.raw.as_ptr(), &mut request, &mut ptr::null_mut()) };
-        sys::checked(code).map_err(|why| format!("cannot post a receive: {why}"))?;
-        self.connect(path, may_wait)
+        sys::checked(code).map_err(|why| Error::os("post a receive", why))?;
+        self.connect(path, cancellation.within(patience))
     }
 
     /// Sends the packet, and waits until the peer's card acknowledges it. This blocks.
     ///
     /// The packet is as large as the MTU, because a switch may drop only the large ones.
-    pub fn send(&self, path: &Path, may_wait: impl Fn() -> bool) -> Result<(), String> {
-        self.connect(path, &may_wait)?;
+    pub fn send(
+        &self,
+        path: &Path,
+        patience: Duration,
+        cancellation: &Cancellation,
+    ) -> Result<(), Fault> {
+        self.connect(path, cancellation.within(patience))?;
         let mut memory = self.memory(path.mtu_bytes());
         // SAFETY: a work request is integers and pointers. The buffer outlives the queue pair, and
         // is no smaller than an MTU.
@@ -99,16 +111,17 @@ impl ProbeQp {
             request.send_flags = sys::ibv_send_flags::IBV_SEND_SIGNALED.0;
             sys::ibv_post_send(self.raw.as_ptr(), &mut request, &mut ptr::null_mut())
         };
-        sys::checked(code).map_err(|why| format!("cannot post a send: {why}"))?;
-        let unanswered = format!("a packet of {} bytes gets no answer", path.mtu_bytes());
-        let mut pause = FIRST_PAUSE;
+        sys::checked(code).map_err(|why| Error::os("post a send", why))?;
+        let unanswered =
+            Fault::Silent(format!("a packet of {} bytes gets no answer", path.mtu_bytes()));
+        let (may_wait, mut pause) = (cancellation.within(patience), FIRST_PAUSE);
         loop {
             // Asked before the poll, so that a thread which ran late still finds the completion.
             let is_in_time = may_wait();
-            match self.poll().map_err(|why| why.to_string())? {
+            match self.poll().map_err(|why| Fault::Refused(why.to_string()))? {
                 Some(Ok(())) => return Ok(()),
                 Some(Err(WorkStatus::RetriesExceeded)) => return Err(unanswered),
-                Some(Err(status)) => return Err(status.to_string()),
+                Some(Err(status)) => return Err(Fault::Refused(status.to_string())),
                 None if is_in_time => std::thread::sleep(pause),
                 None => return Err(unanswered),
             }
@@ -116,10 +129,16 @@ impl ProbeQp {
         }
     }
 
-    fn connect(&self, path: &Path, may_wait: impl Fn() -> bool) -> Result<(), String> {
+    fn connect(&self, path: &Path, may_wait: impl Fn() -> bool) -> Result<(), Fault> {
         // SAFETY: the queue pair lives, and the path was made from its `info`.
-        unsafe { path.connect(self.raw.as_ptr(), may_wait) }
-            .map_err(|why| format!("the kernel finds no path: {why}"))
+        unsafe { path.connect(self.raw.as_ptr(), may_wait) }.map_err(|why| {
+            match why.raw_os_error() {
+                Some(libc::ETIMEDOUT | libc::ENETUNREACH | libc::EHOSTUNREACH) => {
+                    Fault::Silent(format!("the kernel finds no path: {why}"))
+                }
+                _ => Error::os("connect a queue pair", why).into(),
+            }
+        })
     }
 
     fn poll(&self) -> io::Result<Option<Result<(), WorkStatus>>> {

@@ -1,34 +1,38 @@
 //! The connector's side of the probes: tries pairs of addresses, and chooses the best that works.
 //!
-//! The best pair starts alone, since it usually works. While none has worked, more and more of the
-//! others join it, so that pairs which do not answer cost their time together and not in turn.
+//! The best pair starts alone, since it usually works. Once a pair has failed, several are tried at
+//! a time, so that those which do not answer cost their time together. A trial is short, and silent
+//! pairs are tried again until the connect timeout is spent.
+//!
+//! Only the thread that waits for a neighbour or for a packet times a trial out. So an acceptor that
+//! does not poll delays a search, but neither widens it nor changes its result.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use super::message::Message;
-use super::queue_pair::ProbeQp;
-use super::threads::Steps;
-use super::{BadProbe, Choice, Prober, addresses, owner_of};
-use crate::os::poller::Watcher;
-use crate::transport::AnyBackend;
-use crate::transport::verbs::address::PortAddress;
-use crate::transport::verbs::pairing::{self, Pair};
-use crate::transport::verbs::path::within;
+use super::cards::{Cards, Role};
+use super::message::{BadProbe, Fault, MAX_PATIENCE, Message, SLOTS};
+use super::paths::{Fact, Paths, Turn};
+use crate::transport::verbs::pairing::{self, Inventory, Pair, Ranking};
+use crate::transport::verbs::path::LOOKUP_TIME;
 use crate::transport::verbs::qp_info::QpInfo;
-use crate::types::Result;
 
-/// How long the pairs under way have before as many again are started.
-const STAGGER: Duration = Duration::from_millis(250);
-/// How long a pair that works waits for a better one. This covers a repeated neighbour lookup at
-/// each end.
-const GRACE: Duration = Duration::from_millis(2500);
-/// A failure that came sooner is cheap to find again, and may be a passing lack of resources.
-const WORTH_REMEMBERING: Duration = Duration::from_secs(1);
+/// How often a search looks whether its turn, or another search's result, has come.
+const RECHECK: Duration = Duration::from_millis(20);
+/// How long a pair rests after either end was busy or lacked the resources for its trial.
+const PAUSE: Duration = Duration::from_millis(250);
+const MAX_REFUSALS: u32 = 4;
 /// How many pairs an error describes.
 const MAX_REASONS: usize = 2;
 
-/// What a [`Search`] needs next.
+/// A pair of ports that has carried a packet.
+pub(crate) struct Choice {
+    pub(super) pair: Pair,
+    /// Why a faster pair, or one that the user has named, is not used.
+    pub fallback: Option<String>,
+}
+
+/// What a search needs next.
 pub(crate) enum SearchStep {
     Send(Vec<u8>),
     Wait,
@@ -36,42 +40,57 @@ pub(crate) enum SearchStep {
     Done(Result<Choice, String>),
 }
 
-enum Trial {
-    /// The acceptor has been asked to get ready.
-    Asked(ProbeQp),
-    Sending,
-    Works,
-    Failed(String),
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    Idle,
+    PausedUntil(Instant),
+    /// Waits, at most until then, for another search's trial of the same path.
+    SharingUntil(Instant),
+    OnTrial,
 }
 
-pub(crate) struct Search {
-    own: Vec<PortAddress>,
-    /// Best first. Empty until the peer's addresses are known.
-    pairs: Vec<Pair>,
-    /// One for each pair that has been started. Pairs start in order.
-    trials: Vec<Trial>,
-    steps: Steps<(u8, Result<(), String>)>,
-    requests: VecDeque<Message>,
-    /// When more pairs start or, once one works, when the wait for a better one ends.
-    due: Option<Instant>,
+struct Candidate {
+    ranking: Ranking,
+    state: State,
+    /// A copy, so that it does not expire during the search.
+    fact: Fact,
+    /// How many trials could not run. They say nothing about the path.
+    refusals: u32,
+}
+
+enum Stage {
+    /// The acceptor has been asked to get ready.
+    Asked,
+    /// The acceptor is ready, and the packet waits for a thread.
+    Ready(QpInfo),
+    Sending,
+}
+
+struct Trial {
+    candidate: usize,
+    stage: Stage,
     began: Instant,
-    /// The result, if the addresses alone have decided it.
-    known: Option<Result<Choice, String>>,
+    turn: Turn,
+}
+
+pub(super) struct Search {
+    own: Inventory,
+    peer: Inventory,
+    timeout: Duration,
+    /// Whether the peer has told its addresses.
+    has_addresses: bool,
+    /// Best first.
+    candidates: Vec<Candidate>,
+    trials: [Option<Trial>; SLOTS],
+    requests: VecDeque<Message>,
+    due: Option<Instant>,
 }
 
 impl Search {
-    /// When a probe ends, `key` becomes ready in the watcher.
-    pub fn new(backends: &mut [AnyBackend], watcher: &Watcher, key: u32) -> Result<Self> {
-        Ok(Self {
-            own: addresses(backends)?,
-            pairs: Vec::new(),
-            trials: Vec::new(),
-            steps: Steps::new(watcher, key)?,
-            requests: [Message::Ask].into(),
-            due: None,
-            began: Instant::now(),
-            known: None,
-        })
+    pub fn new(own: Inventory, timeout: Duration) -> Self {
+        let (peer, candidates, trials) = Default::default();
+        let requests = [Message::Ask].into();
+        Self { own, peer, timeout, has_addresses: false, candidates, trials, requests, due: None }
     }
 
     pub fn next_due(&self) -> Option<Instant> {
@@ -82,131 +101,238 @@ impl Search {
     pub fn handle(
         &mut self,
         answer: &[u8],
-        prober: &mut Prober,
-        backends: &mut [AnyBackend],
+        now: Instant,
+        paths: &mut Paths,
+        cards: &mut impl Cards,
     ) -> Result<(), BadProbe> {
-        let (pair, ready) = match Message::decode(answer) {
-            Some(Message::Addresses(peer)) if self.pairs.is_empty() => {
-                self.began = Instant::now();
-                match pairing::pairs(&self.own, &peer) {
-                    Ok(pairs) => (self.known, self.pairs) = (prober.recall(&pairs), pairs),
-                    Err(why) => self.known = Some(Err(why)),
-                }
-                return Ok(());
+        match Message::decode(answer).ok_or(BadProbe)? {
+            Message::LostPort(lost) if !self.has_addresses => self.peer.lost = Some(lost),
+            Message::Addresses(addresses) if !self.has_addresses => {
+                paths.expire(now);
+                let candidate = |ranking| Candidate {
+                    ranking,
+                    state: State::Idle,
+                    fact: Fact::default(),
+                    refusals: 0,
+                };
+                let pairs = pairing::pairs(&self.own.addresses, &addresses);
+                self.candidates = pairs.into_iter().map(candidate).collect();
+                (self.peer.addresses, self.has_addresses) = (addresses, true);
             }
-            Some(Message::Ready { pair, from }) => (pair, Ok(from)),
-            Some(Message::Failed { pair, why }) => (pair, Err(why)),
+            Message::Ready { slot, from } => self.asked(slot)?.stage = Stage::Ready(from),
+            Message::Failed { slot, fault } => {
+                self.asked(slot)?;
+                self.end_trial(slot, Err(fault), now, paths, cards);
+            }
             _ => return Err(BadProbe),
-        };
-        let trial = self.trials.get_mut(usize::from(pair)).ok_or(BadProbe)?;
-        let Trial::Asked(probe) = std::mem::replace(trial, Trial::Sending) else {
-            return Err(BadProbe);
-        };
-        let sent = ready.and_then(|peer| {
-            self.send(pair, probe, peer, prober, backends).map_err(|error| error.to_string())
-        });
-        if let Err(why) = sent {
-            self.trials[usize::from(pair)] = Trial::Failed(why);
         }
         Ok(())
     }
 
     /// Makes all progress that needs no waiting. Call this until it has nothing more to send.
-    pub fn poll(&mut self, prober: &mut Prober, backends: &mut [AnyBackend]) -> SearchStep {
-        if let Some(result) = self.known.take() {
-            return SearchStep::Done(result);
-        }
-        let now = Instant::now();
-        for (pair, outcome) in self.steps.finished() {
-            if outcome.is_ok() && self.best_that_works().is_none() {
-                self.due = Some(now + GRACE.min(prober.patience));
+    pub fn poll(&mut self, now: Instant, paths: &mut Paths, cards: &mut impl Cards) -> SearchStep {
+        if self.has_addresses && self.requests.is_empty() {
+            self.due = None;
+            for (slot, outcome) in cards.finished() {
+                self.end_trial(slot, outcome.map(drop), now, paths, cards);
             }
-            self.trials[usize::from(pair)] = outcome.map_or_else(Trial::Failed, |()| Trial::Works);
-        }
-        while self.trials.len() < self.pairs.len()
-            && self.best_that_works().is_none()
-            && (self.have_failed(self.trials.len()) || self.due.is_some_and(|due| due <= now))
-        {
-            self.start_more(prober, backends);
-            self.due = (self.trials.len() < self.pairs.len()).then_some(now + STAGGER);
-        }
-        let result = match self.best_that_works() {
-            Some(best) if self.have_failed(best) || self.due.is_some_and(|due| due <= now) => {
-                Ok(self.choose(best))
+            self.send_packets(now, paths, cards);
+            self.candidates.iter_mut().for_each(|candidate| candidate.recall(paths));
+            let best = self.candidates.iter().position(|candidate| candidate.fact.carries);
+            let undecided = self.undecided(best);
+            if undecided.is_empty() {
+                let choice = best.map(|best| self.choose(best, paths));
+                return SearchStep::Done(choice.ok_or_else(|| self.why_none()));
             }
-            None if !self.pairs.is_empty() && self.have_failed(self.pairs.len()) => {
-                let reasons = (0..self.pairs.len().min(MAX_REASONS)).map(|it| self.reason(it));
-                let reasons = Vec::from_iter(reasons).join("; ");
-                Err(format!(
-                    "no two ports reach each other ({} tried): {reasons}",
-                    self.pairs.len()
-                ))
-            }
-            _ => {
-                let request = self.requests.pop_front();
-                return request.map_or(SearchStep::Wait, |it| SearchStep::Send(it.encode()));
-            }
-        };
-        if result.is_ok() || now - self.began >= WORTH_REMEMBERING {
-            prober.results.insert(self.pairs.clone(), (now, result.clone()));
+            self.start_trials(undecided, now, paths, cards);
         }
-        SearchStep::Done(result)
+        self.requests.pop_front().map_or(SearchStep::Wait, |it| SearchStep::Send(it.encode()))
     }
 
-    fn best_that_works(&self) -> Option<usize> {
-        self.trials.iter().position(|trial| matches!(trial, Trial::Works))
+    /// How long one step of a trial waits: for the neighbour at either end, or for the packet.
+    fn patience(&self) -> Duration {
+        MAX_PATIENCE.min(self.timeout / 2)
     }
 
-    /// Whether the first `count` pairs have all been tried and have failed.
-    fn have_failed(&self, count: usize) -> bool {
-        let first = self.trials.get(..count);
-        first.is_some_and(|first| first.iter().all(|trial| matches!(trial, Trial::Failed(_))))
+    /// The longest that one end takes to find the other. A lookup cannot be cut short.
+    fn step_time(&self) -> Duration {
+        self.patience() + LOOKUP_TIME
     }
 
-    fn choose(&self, index: usize) -> Choice {
-        let pair = self.pairs[index];
-        let faster = (0..index).find(|&it| self.pairs[it].rate_gbps() > pair.rate_gbps());
-        Choice { pair, fallback: faster.map(|it| format!("a faster port: {}", self.reason(it))) }
+    fn asked(&mut self, slot: u8) -> Result<&mut Trial, BadProbe> {
+        let trial = self.trials[usize::from(slot)].as_mut();
+        trial.filter(|trial| matches!(trial.stage, Stage::Asked)).ok_or(BadProbe)
     }
 
-    fn reason(&self, index: usize) -> String {
-        let Pair { own, peer } = self.pairs[index];
-        let why = if let Trial::Failed(why) = &self.trials[index] { why } else { "no answer" };
-        format!("from {own} to {peer}, {why}")
-    }
-
-    /// Doubles the number of pairs that have been started.
-    fn start_more(&mut self, prober: &Prober, backends: &mut [AnyBackend]) {
-        let started = self.trials.len();
-        for (Pair { own, peer }, pair) in
-            self.pairs.iter().zip(0..).skip(started).take(started.max(1))
-        {
-            let probe = owner_of(own, backends)
-                .and_then(|(_, verbs)| ProbeQp::new(verbs.usable_port()?, *own));
-            self.trials.push(match probe {
-                Ok(probe) => {
-                    let from = QpInfo { to: Some(*peer), ..probe.info };
-                    self.requests.push_back(Message::Try { pair, patience: prober.patience, from });
-                    Trial::Asked(probe)
-                }
-                Err(error) => Trial::Failed(error.to_string()),
+    /// The candidates whose trials may yet change the result and are next in line, best first.
+    fn undecided(&self, best: Option<usize>) -> Vec<usize> {
+        let all = &self.candidates;
+        // Trials run side by side, so each slot has the whole timeout.
+        let spent: Duration = all.iter().map(|it| it.fact.silent_for + PAUSE * it.refusals).sum();
+        let has_time = spent < self.timeout.saturating_mul(all.len().min(SLOTS) as u32);
+        let is_undecided = |it: &Candidate| {
+            let may_start = has_time
+                && !it.fact.is_final
+                && it.fact.silent_for < self.timeout
+                && it.refusals < MAX_REFUSALS;
+            let matters = best.is_none_or(|best| {
+                it.ranking.class < all[best].ranking.class && it.fact.silences == 0
             });
+            matters && (may_start || it.state == State::OnTrial)
+        };
+        let mut indexes = Vec::from_iter((0..all.len()).filter(|&it| is_undecided(&all[it])));
+        // No pair is tried again before all the others have been tried as often.
+        let fewest = indexes.iter().map(|&index| all[index].fact.silences).min();
+        indexes.retain(|&index| Some(all[index].fact.silences) == fewest);
+        indexes
+    }
+
+    fn start_trials(
+        &mut self,
+        mut undecided: Vec<usize>,
+        now: Instant,
+        paths: &mut Paths,
+        cards: &mut impl Cards,
+    ) {
+        let has_failed =
+            |it: &Candidate| !it.fact.silent_for.is_zero() || it.refusals >= MAX_REFUSALS;
+        let width = if self.candidates.iter().any(has_failed) { SLOTS } else { 1 };
+        let room = width.saturating_sub(self.trials.iter().flatten().count());
+        let free = Vec::from_iter((0..SLOTS).filter(|&slot| self.trials[slot].is_none()));
+        let (patience, until) = (self.patience(), now + self.step_time());
+        undecided.retain(|&index| self.candidates[index].state != State::OnTrial);
+        for (index, slot) in undecided.into_iter().zip(free).take(room) {
+            let candidate = &mut self.candidates[index];
+            let pair = candidate.ranking.pair;
+            if candidate.may_start(now, until, paths) {
+                match cards.open(slot as u8, pair.own) {
+                    Ok(own) => {
+                        let from = QpInfo { to: Some(pair.peer), ..own };
+                        self.requests.push_back(Message::Try { slot: slot as u8, patience, from });
+                        let (stage, turn) = (Stage::Asked, paths.take_turn(pair, until));
+                        self.trials[slot] =
+                            Some(Trial { candidate: index, stage, began: now, turn });
+                        candidate.state = State::OnTrial;
+                        continue;
+                    }
+                    Err(fault) => candidate.pause(fault, now),
+                }
+            }
+            self.due = Some(now + RECHECK);
         }
     }
 
-    fn send(
-        &self,
-        pair: u8,
-        probe: ProbeQp,
-        peer: QpInfo,
-        prober: &mut Prober,
-        backends: &mut [AnyBackend],
-    ) -> Result<()> {
-        let (_, verbs) = owner_of(&probe.info.address, backends)?;
-        let (path, patience) = (verbs.path(probe.info, peer)?, prober.patience);
-        self.steps.start(&mut prober.threads, move |cancellation| {
-            let is_in_time = within(patience);
-            (pair, probe.send(&path, || is_in_time() && !cancellation.is_set()))
-        })
+    fn send_packets(&mut self, now: Instant, paths: &mut Paths, cards: &mut impl Cards) {
+        let (patience, until) = (self.patience(), now + 2 * self.step_time());
+        for slot in 0..SLOTS as u8 {
+            let Some(trial) = &mut self.trials[usize::from(slot)] else { continue };
+            let Stage::Ready(peer) = trial.stage else { continue };
+            match cards.start(slot, Role::Send, peer, patience) {
+                Ok(()) => {
+                    trial.turn =
+                        paths.take_turn(self.candidates[trial.candidate].ranking.pair, until);
+                    trial.stage = Stage::Sending;
+                }
+                Err(Fault::Busy) => self.due = Some(now + RECHECK),
+                Err(fault) => self.end_trial(slot, Err(fault), now, paths, cards),
+            }
+        }
+    }
+
+    fn end_trial(
+        &mut self,
+        slot: u8,
+        outcome: Result<(), Fault>,
+        now: Instant,
+        paths: &mut Paths,
+        cards: &mut impl Cards,
+    ) {
+        let Some(trial) = self.trials[usize::from(slot)].take() else { return };
+        cards.close(slot);
+        // Any time beyond a step's was spent waiting for one of the two ends to poll.
+        let (took, patience) = ((now - trial.began).min(self.step_time()), self.patience());
+        let candidate = &mut self.candidates[trial.candidate];
+        let fact = &mut candidate.fact;
+        match outcome {
+            Ok(()) => fact.carries = true,
+            Err(Fault::Silent(why)) => {
+                (fact.silences, fact.silent_for) = (fact.silences + 1, fact.silent_for + took);
+                (fact.is_final, fact.why) = (took < patience, why);
+            }
+            Err(fault) => return candidate.pause(fault, now),
+        }
+        paths.learn(candidate.ranking.pair, fact.clone(), now);
+        candidate.state = State::Idle;
+    }
+
+    fn choose(&self, best: usize, paths: &mut Paths) -> Choice {
+        for Candidate { ranking, fact, .. } in &self.candidates {
+            if ranking.is_detour && (fact.carries || fact.silences > 0) {
+                paths.learn_detour(ranking.pair, fact.carries);
+            }
+        }
+        let Ranking { pair, class, .. } = self.candidates[best].ranking;
+        let better = self.candidates.iter().take_while(|it| it.ranking.class < class);
+        let failed = better.map(|it| (it.ranking.pair, it.why().into()));
+        Choice { pair, fallback: pairing::fallback(pair, failed, &self.own, &self.peer) }
+    }
+
+    fn why_none(&self) -> String {
+        if self.candidates.is_empty() {
+            return pairing::why_no_pair(&self.own.addresses, &self.peer.addresses);
+        }
+        let tried = self.candidates.iter().filter(|it| !it.fact.why.is_empty());
+        let reasons = tried.clone().map(|it| format!("{}, {}", it.ranking.pair, it.why()));
+        format!(
+            "no two ports reach each other ({} of {} pairs tried): {}",
+            tried.count(),
+            self.candidates.len(),
+            Vec::from_iter(reasons.take(MAX_REASONS)).join("; ")
+        )
+    }
+}
+
+impl Candidate {
+    /// Takes over what other searches have found out about the path.
+    fn recall(&mut self, paths: &Paths) {
+        match paths.recall(self.ranking.pair) {
+            _ if self.fact.carries => {}
+            Some(fact) if fact.carries || fact.silences > self.fact.silences => {
+                self.fact = fact.clone();
+                if let State::SharingUntil(_) = self.state {
+                    self.state = State::Idle;
+                }
+            }
+            // Counted as tried, a detour holds up no other pair, and remains as a last resort.
+            _ if self.ranking.is_detour && paths.are_isolated(self.ranking.pair) => {
+                self.fact.silences = self.fact.silences.max(1);
+            }
+            _ => {}
+        }
+    }
+
+    /// Whether a trial may start now. If another search tries the path, this waits for it `until`.
+    fn may_start(&mut self, now: Instant, until: Instant, paths: &mut Paths) -> bool {
+        let is_shared = paths.is_on_trial(self.ranking.pair, now);
+        match self.state {
+            State::PausedUntil(end) if now < end => false,
+            State::SharingUntil(end) if is_shared && now < end => false,
+            State::Idle | State::PausedUntil(_) if is_shared => {
+                self.state = State::SharingUntil(until);
+                false
+            }
+            _ => paths.has_free_turn(now),
+        }
+    }
+
+    fn pause(&mut self, fault: Fault, now: Instant) {
+        self.state = State::PausedUntil(now + PAUSE);
+        if let Fault::Refused(why) = fault {
+            (self.refusals, self.fact.why) = (self.refusals + 1, why);
+        }
+    }
+
+    fn why(&self) -> &str {
+        if self.fact.why.is_empty() { "no time was left to try" } else { &self.fact.why }
     }
 }

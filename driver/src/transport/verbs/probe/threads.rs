@@ -5,19 +5,25 @@ use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
 
 use rustix::event::{EventfdFlags, eventfd};
 
 use crate::os::poller::{Readiness, Watcher};
 use crate::types::{Error, Result};
 
+/// The most threads that an endpoint runs at once, as connector and acceptor together.
+const MAX_THREADS: usize = 64;
+
 /// Tells a step that nobody wants its result. It guards no other memory, so it needs no ordering.
 #[derive(Clone, Default)]
 pub(super) struct Cancellation(Arc<AtomicBool>);
 
 impl Cancellation {
-    pub fn is_set(&self) -> bool {
-        self.0.load(Ordering::Relaxed)
+    /// Returns a check that holds until `time` has passed or the step is cancelled.
+    pub fn within(&self, time: Duration) -> impl Fn() -> bool {
+        let began = Instant::now();
+        move || began.elapsed() < time && !self.0.load(Ordering::Relaxed)
     }
 
     fn set(&self) {
@@ -28,6 +34,13 @@ impl Cancellation {
 /// An endpoint's threads. None outlives it: the drop waits, at most for one neighbour lookup.
 #[derive(Default)]
 pub(super) struct Threads(Vec<(JoinHandle<()>, Cancellation)>);
+
+impl Threads {
+    pub fn are_all_busy(&mut self) -> bool {
+        self.0.retain(|(thread, _)| !thread.is_finished());
+        self.0.len() >= MAX_THREADS
+    }
+}
 
 impl Drop for Threads {
     fn drop(&mut self) {
@@ -70,7 +83,6 @@ impl<T: Send + 'static> Steps<T> {
                 let _ = rustix::io::write(&wakeups, &1u64.to_ne_bytes());
             }
         })?;
-        threads.0.retain(|(thread, _)| !thread.is_finished());
         threads.0.push((thread, self.cancellation.clone()));
         Ok(())
     }

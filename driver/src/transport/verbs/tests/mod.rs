@@ -4,7 +4,7 @@ mod cards;
 mod costs;
 mod counter;
 mod faults;
-mod pairs;
+pub(super) mod pairs;
 mod rig;
 mod scale;
 mod setup;

@@ -7,7 +7,7 @@ use crate::transport::verbs::address_table::{
     best_partition_keys, default_traffic_class, gid_order,
 };
 use crate::transport::verbs::network::{Network, ip_of, roce};
-use crate::transport::verbs::pairing::{MAX_PAIRS, Pair, pairs};
+use crate::transport::verbs::pairing::{Inventory, LostPort, Pair, fallback, pairs, why_no_pair};
 
 pub fn infiniband(gid: &str) -> PortAddress {
     PortAddress {
@@ -36,8 +36,13 @@ pub fn roce_v2(ip: &str, rate_gbps: u16) -> PortAddress {
     }
 }
 
+/// The addresses of an endpoint that has one port for each.
+pub fn ranked(addresses: impl IntoIterator<Item = PortAddress>) -> Vec<PortAddress> {
+    (0..).zip(addresses).map(|(port_rank, address)| PortAddress { port_rank, ..address }).collect()
+}
+
 fn order(own: &[PortAddress], peer: &[PortAddress]) -> Vec<String> {
-    pairs(own, peer).unwrap().iter().map(|Pair { own, peer }| format!("{own} {peer}")).collect()
+    pairs(own, peer).iter().map(|it| format!("{} {}", it.pair.own, it.pair.peer)).collect()
 }
 
 #[test]
@@ -70,10 +75,13 @@ fn the_traffic_class_is_the_ports_own_or_else_106() {
 #[test]
 fn both_ends_need_one_partition_and_one_full_member() {
     let member = |partition_key| PortAddress { partition_key, ..infiniband("fe80::1") };
-    let shared = pairs(&[0x8001, 0x8002].map(member), &[0x8003, 0x0002].map(member)).unwrap();
-    assert_eq!(shared, [Pair { own: member(0x8002), peer: member(0x0002) }]);
+    let shared = pairs(&[0x8001, 0x8002].map(member), &[0x8003, 0x0002].map(member));
+    assert_eq!(
+        Vec::from_iter(shared.iter().map(|it| it.pair)),
+        [Pair { own: member(0x8002), peer: member(0x0002) }]
+    );
     for (own, peer) in [(0x8001, 0x8002), (0x7fff, 0x7fff)] {
-        let why = pairs(&[member(own)], &[roce_v2("192.0.2.1", 100), member(peer)]).unwrap_err();
+        let why = why_no_pair(&[member(own)], &[roce_v2("192.0.2.1", 100), member(peer)]);
         assert!(why.contains(&format!("partition keys {own:#06x} and {peer:#06x}")), "{why}");
     }
 }
@@ -92,7 +100,9 @@ fn infiniband_subnets_are_crossed_through_the_floating_lid_or_not_at_all() {
 
 #[test]
 fn ports_on_different_networks_make_no_pair() {
-    let why = pairs(&[infiniband("fe80::1")], &[roce_v2("192.0.2.1", 100)]).unwrap_err();
+    let (own, peer) = ([infiniband("fe80::1")], [roce_v2("192.0.2.1", 100)]);
+    assert!(pairs(&own, &peer).is_empty());
+    let why = why_no_pair(&own, &peer);
     assert_eq!(why, "one port is on InfiniBand and the other on RoCE v2 over IPv4");
 }
 
@@ -123,13 +133,54 @@ fn an_address_that_either_end_has_named_is_tried_first() {
 }
 
 #[test]
-fn the_connectors_best_port_is_tried_with_all_of_the_peers() {
+fn the_own_ports_take_turns_and_no_pair_is_left_out() {
     let host = |first: u16| {
-        Vec::from_iter((first..first + 8).map(|lid| PortAddress { lid, ..infiniband("fe80::1") }))
+        ranked((first..first + 8).map(|lid| PortAddress { lid, ..infiniband("fe80::1") }))
     };
     let order = order(&host(10), &host(20));
-    assert_eq!(
-        (order.len(), &*order[0], &*order[7]),
-        (MAX_PAIRS, "LID 10 LID 20", "LID 10 LID 27")
+    assert_eq!((order.len(), &*order[0]), (64, "LID 10 LID 20"));
+    assert!(
+        order[1..9].iter().zip(10..).all(|(pair, lid)| pair.starts_with(&format!("LID {lid}")))
     );
+}
+
+#[test]
+fn the_ports_that_hold_exports_come_before_those_of_one_subnet_but_not_before_faster_ones() {
+    let own = ranked([roce_v2("198.18.0.1", 400), roce_v2("198.18.1.1", 400)]);
+    let peer = |rate| ranked([roce_v2("198.18.1.2", rate), roce_v2("198.18.0.2", 400)]);
+    assert_eq!(order(&own, &peer(400))[..2], ["198.18.0.1 198.18.1.2", "198.18.0.1 198.18.0.2"]);
+    assert!(pairs(&own, &peer(400))[0].is_detour);
+    assert_eq!(order(&own, &peer(100))[0], "198.18.0.1 198.18.0.2");
+}
+
+/// Why the best fit pair of two endpoints is a fallback, if each has lost a port of that speed.
+fn fallback_of(own: &[PortAddress], peer: &[PortAddress], lost_gbps: [u16; 2]) -> Option<String> {
+    let inventory = |addresses: &[_], rate_gbps| Inventory {
+        addresses: addresses.into(),
+        lost: Some(LostPort { rate_gbps, why: "it is down".into() }),
+    };
+    let ends = (inventory(own, lost_gbps[0]), inventory(peer, lost_gbps[1]));
+    fallback(pairs(own, peer)[0].pair, std::iter::empty(), &ends.0, &ends.1)
+}
+
+#[test]
+fn a_faster_pair_in_another_partition_or_subnet_is_a_fallback() {
+    let beside_roce = |address| ranked([address, roce_v2("198.18.0.1", 25)]);
+    let own = beside_roce(infiniband("fe80::1"));
+    let stranger = PortAddress { partition_key: 0x8001, ..infiniband("fe80::2") };
+    for (peer, words) in [(stranger, "partition keys"), (infiniband("fec0::2"), "floating LID")] {
+        let why = fallback_of(&own, &beside_roce(peer), [0, 0]).unwrap();
+        assert!(why.starts_with("a faster port") && why.contains(words), "{why}");
+    }
+    assert_eq!(fallback_of(&own, &beside_roce(roce_v2("2001:db8::1", 400)), [0, 0]), None);
+}
+
+#[test]
+fn a_lost_port_is_a_fallback_only_if_the_link_could_have_been_faster() {
+    let (slow, fast) = ([roce_v2("198.18.0.1", 100)], [roce_v2("198.18.0.2", 400)]);
+    let why = fallback_of(&fast, &slow, [0, 400]).unwrap();
+    assert_eq!(why, "a faster port: it is down (at the accepting end)");
+    assert!(fallback_of(&slow, &slow, [400, 400]).is_some());
+    assert_eq!(fallback_of(&slow, &slow, [400, 0]), None);
+    assert_eq!(fallback_of(&slow, &fast, [100, 400]), None);
 }
