@@ -61,7 +61,7 @@ fn time(text: &str) -> std::result::Result<Duration, String> {
 }
 
 pub fn main(args: &Args) -> std::result::Result<ExitCode, SettingsError> {
-    let mut settings = Settings::from_env()?;
+    let mut settings = Settings::from_env()?.printing_by_default();
     if let Some(transport) = &args.transport {
         settings.set("TAUTLINE_TRANSPORT", transport)?;
     }

@@ -8,7 +8,7 @@ use libc::{BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_LD, BPF_RET, BPF_W};
 use tautline::launch::Job;
 
 use crate::ranks::{ROLE, assert_rings, assert_the_cause_gives_the_status, with_ranks};
-use crate::support::{finish, script, tautline};
+use crate::support::{TAUTLINE, finish, script, tautline};
 
 /// Runs `test` on a thread where the system call `call` fails with `error`, unless its second
 /// argument is at least `enough`. Child processes inherit the filter.
@@ -51,6 +51,19 @@ fn without_pidfds_jobs_run_and_end_as_usual() {
             command
         };
         assert_eq!(job.run(command, |_| ControlFlow::Continue(())).unwrap().status(), 7);
+    });
+}
+
+#[test]
+fn a_fall_to_tcp_is_printed_once_for_all_the_ranks_of_a_host() {
+    refusing(libc::SYS_memfd_create, libc::EPERM, u32::MAX, || {
+        for (setting, lines) in [("auto", 1), ("no", 0)] {
+            let mut command = tautline("run -n 4");
+            command.arg(TAUTLINE).args("bench --time 1ms --sizes 8".split(' '));
+            let finished = finish(command.env("TAUTLINE_PRINT_FALLBACK", setting));
+            let said = finished.errors.matches("has fallen back to tcp: shm").count();
+            assert_eq!((finished.code, said), (Some(0), lines), "{finished:#?}");
+        }
     });
 }
 

@@ -29,6 +29,7 @@ pub(super) struct Local {
     pub host_timeout: Duration,
     /// The transports that this host has but could not open, and why.
     pub broken: Vec<(Transport, String)>,
+    pub prints_fallback: bool,
     pub prober: Prober,
 }
 

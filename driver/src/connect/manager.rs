@@ -106,7 +106,7 @@ impl ConnectionManager {
             Outcome::Linked { connection, route, greeting, destination, fallback } => {
                 let binding = connection.session.binding();
                 table.link_up(peer, route, greeting);
-                fallback::report(peer, &fallback, table);
+                fallback::report(peer, &fallback, &self.local, table);
                 self.lifelines.add(peer, *connection, None, table);
                 if needs_stream(route, table) {
                     self.dial_stream(peer, destination, Purpose::Stream(route, binding), table);
@@ -167,7 +167,7 @@ impl ConnectionManager {
             Ok(Some(route)) => {
                 self.end_dial(peer, Farewell::CutOff, table);
                 table.link_up(peer, route, greeting);
-                fallback::report(peer, &fallback, table);
+                fallback::report(peer, &fallback, &self.local, table);
                 let unattached = needs_stream(route, table).then_some(route);
                 self.lifelines.add(peer, connection, unattached, table);
                 return None;

@@ -110,6 +110,7 @@ pub(crate) fn open(
         handshake_timeout: config.handshake_timeout.min(MAX_TIMEOUT),
         host_timeout: config.host_timeout,
         broken,
+        prints_fallback: config.print_fallback,
         prober: Prober::new(config.connect_timeout.min(MAX_TIMEOUT)),
     };
     Ok(Box::new(Bootstrap {

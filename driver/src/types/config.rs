@@ -109,6 +109,9 @@ pub struct Config {
     /// How long dropping the endpoint waits for a live peer to take what was sent to it. The
     /// default, [`Duration::MAX`], sets no limit, so no completed send is discarded.
     pub close_timeout: Duration,
+    /// Whether to print a line to stderr if a link falls back to a slower transport or port. Of the
+    /// processes that share a parent, only the first does so, and only once for each transport.
+    pub print_fallback: bool,
     /// Shared memory.
     pub shm: ShmConfig,
     /// RDMA verbs.
@@ -132,6 +135,7 @@ impl Default for Config {
             handshake_timeout: Duration::from_secs(10),
             host_timeout: Duration::from_secs(5),
             close_timeout: Duration::MAX,
+            print_fallback: false,
             shm: ShmConfig::default(),
             verbs: VerbsConfig::default(),
             tcp: TcpConfig::default(),

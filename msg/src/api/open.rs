@@ -139,6 +139,7 @@ impl Unjoined {
             Limits { budget_bytes, max_requests: settings.max_requests, eager_limit_bytes };
         let mut config = settings.driver.clone();
         config.greeting = limits.greeting();
+        config.print_fallback |= settings.print_fallback == Some(true);
         Ok(Self { driver: open(&mut config)?, limits, settings: settings.clone() })
     }
 

@@ -41,6 +41,8 @@ pub struct Settings {
     pub(crate) max_requests: u32,
     /// `None` decides by comparing the ranks on this host with its CPUs.
     pub(crate) crowded: Option<bool>,
+    /// `None` prints nothing, unless [`Settings::printing_by_default`] is called.
+    pub(crate) print_fallback: Option<bool>,
     pub(crate) join: JoinConfig,
 }
 
@@ -52,6 +54,7 @@ impl Default for Settings {
             eager_budget_bytes: None,
             max_requests: 1 << 22,
             crowded: None,
+            print_fallback: None,
             join: JoinConfig::default(),
         }
     }
@@ -173,6 +176,14 @@ impl Settings {
         self.join.launcher = Some(Launcher::Coordinator);
         (self.join.rank, self.join.size) = (Some(rank), Some(size));
         self.join.coordinator = Some((host.into(), port));
+        self
+    }
+
+    /// Prints a fallback unless a setting forbids it, for programs that have no `tracing` subscriber.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn printing_by_default(mut self) -> Self {
+        self.print_fallback.get_or_insert(true);
         self
     }
 

@@ -1,6 +1,6 @@
 //! Initialising, finalising and aborting.
 
-use tautline::ErrorKind;
+use tautline::{Endpoint, ErrorKind, Settings};
 
 use super::probes::MESSAGES;
 use crate::prelude::*;
@@ -9,7 +9,8 @@ use crate::{communicator, datatype, group, handler, registration, request, runti
 
 fn init(thread_level: c_int) -> Result {
     ensure!(process::init_info().is_none(), MPI_ERR_OTHER, "MPI can be initialised only once");
-    let joined = tautline::init().map_err(|error| Error::from(error).with_class(MPI_ERR_OTHER))?;
+    let join = || Endpoint::join(&Settings::from_env()?.printing_by_default());
+    let joined = join().map_err(|error| Error::from(error).with_class(MPI_ERR_OTHER))?;
     joined.set_close_awaits_writers();
     joined.set_cancel_awaits_peer();
     runtime::set_endpoint(joined);
