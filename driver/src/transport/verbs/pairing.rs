@@ -38,8 +38,9 @@ pub(super) struct Pair {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Ranking {
     pub pair: Pair,
-    /// Lower is better. Pairs of one class are equally good.
-    pub class: usize,
+    /// Lower is better, and pairs of one class are equally good. The own port's rank breaks ties,
+    /// since it says which card is nearest.
+    pub class: (usize, u8),
     /// Whether the pair crosses a router to join the two ends' exports, although a pair that is as
     /// fast lies within one subnet.
     pub is_detour: bool,
@@ -140,7 +141,8 @@ fn any_is_named(addresses: &[PortAddress]) -> bool {
     addresses.iter().any(|address| address.is_named)
 }
 
-/// The pairs that are worth a try, best first. Each list has its owner's best address first.
+/// The pairs that are worth a try, in the order in which to try them. Each list has its
+/// owner's best address first.
 pub(super) fn pairs(own: &[PortAddress], peer: &[PortAddress]) -> Vec<Ranking> {
     let named = [own, peer].map(any_is_named);
     let mut turns = FxHashMap::default();
@@ -155,18 +157,18 @@ pub(super) fn pairs(own: &[PortAddress], peer: &[PortAddress]) -> Vec<Ranking> {
             pair.own.network == Network::RoceV1,
         );
         let lacks_exports = !(pair.own.holds_exports() && pair.peer.holds_exports());
-        let class = (quality, lacks_exports, distance);
-        // Within a class the own ports take turns, so that a dead one does not hold up the others.
-        let turn = turns.entry((class, pair.own.port_rank)).and_modify(|turn| *turn += 1);
-        (class, *turn.or_insert(0), pair)
+        let grade = (quality, lacks_exports, distance);
+        // Within a grade the own ports take turns, so that a dead one does not hold up the others.
+        let turn = turns.entry((grade, pair.own.port_rank)).and_modify(|turn| *turn += 1);
+        (grade, *turn.or_insert(0), pair)
     };
     let mut all =
         Vec::from_iter(all_pairs(own, peer).filter(|pair| pair.check().is_ok()).map(with_order));
     // The sort is stable, so each side's own order breaks ties.
-    all.sort_by_key(|&(class, turn, _)| (class, turn));
-    let ranking = |&(class @ (quality, lacks_exports, distance), _, pair)| Ranking {
+    all.sort_by_key(|&(grade, turn, _)| (grade, turn));
+    let ranking = |&(grade @ (quality, lacks_exports, distance), _, pair)| Ranking {
         pair,
-        class: all.partition_point(|other| other.0 < class),
+        class: (all.partition_point(|other| other.0 < grade), pair.own.port_rank),
         is_detour: (lacks_exports, distance) == (false, Distance::Routed)
             && all.iter().any(|other| other.0 == (quality, true, Distance::SameSubnet)),
     };

@@ -79,7 +79,7 @@ pub(super) struct Search {
     timeout: Duration,
     /// Whether the peer has told its addresses.
     has_addresses: bool,
-    /// Best first.
+    /// In the order in which they are tried.
     candidates: Vec<Candidate>,
     trials: [Option<Trial>; SLOTS],
     requests: VecDeque<Message>,
@@ -138,7 +138,8 @@ impl Search {
             }
             self.send_packets(now, paths, cards);
             self.candidates.iter_mut().for_each(|candidate| candidate.recall(paths));
-            let best = self.candidates.iter().position(|candidate| candidate.fact.carries);
+            let working = self.candidates.iter().enumerate().filter(|(_, it)| it.fact.carries);
+            let best = working.min_by_key(|(_, it)| it.ranking.class).map(|(index, _)| index);
             let undecided = self.undecided(best);
             if undecided.is_empty() {
                 let choice = best.map(|best| self.choose(best, paths));
@@ -164,7 +165,7 @@ impl Search {
         trial.filter(|trial| matches!(trial.stage, Stage::Asked)).ok_or(BadProbe)
     }
 
-    /// The candidates whose trials may yet change the result and are next in line, best first.
+    /// The candidates whose trials may yet change the result and are next in line.
     fn undecided(&self, best: Option<usize>) -> Vec<usize> {
         let all = &self.candidates;
         // Trials run side by side, so each slot has the whole timeout.
@@ -184,6 +185,10 @@ impl Search {
         // No pair is tried again before all the others have been tried as often.
         let fewest = indexes.iter().map(|&index| all[index].fact.silences).min();
         indexes.retain(|&index| Some(all[index].fact.silences) == fewest);
+        if best.is_some() {
+            // The best of them that works ends the search soonest.
+            indexes.sort_by_key(|&index| all[index].ranking.class);
+        }
         indexes
     }
 
@@ -272,7 +277,7 @@ impl Search {
             }
         }
         let Ranking { pair, class, .. } = self.candidates[best].ranking;
-        let better = self.candidates.iter().take_while(|it| it.ranking.class < class);
+        let better = self.candidates.iter().filter(|it| it.ranking.class < class);
         let failed = better.map(|it| (it.ranking.pair, it.why().into()));
         Choice { pair, fallback: pairing::fallback(pair, failed, &self.own, &self.peer) }
     }

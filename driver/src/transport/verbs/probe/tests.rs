@@ -89,7 +89,7 @@ impl Endpoint {
             (self.now, self.ticks) = (self.now + TICK, self.ticks + 1);
             // A little longer than the patience, as the request takes a few ticks.
             let lookups_time_out =
-                self.ticks % (MAX_PATIENCE.div_duration_f32(TICK) as u32 + 4) == 0;
+                self.ticks.is_multiple_of(MAX_PATIENCE.div_duration_f32(TICK) as u32 + 4);
             let open = dials.iter_mut().filter(|dial| dial.result.is_none());
             open.for_each(|dial| self.poll(dial, lookups_time_out));
         }
@@ -207,11 +207,22 @@ fn one_peers_lack_of_memory_is_not_held_against_its_host() {
 }
 
 #[test]
-fn the_last_of_64_pairs_is_found_within_the_timeout() {
+fn the_last_of_64_pairs_is_reached_within_the_timeout() {
     let mut endpoint =
         Endpoint::new(lids(10..18), |pair| (pair.own.lid, pair.peer.lid) == (17, 27));
     let (dial, took) = endpoint.search(&lids(20..28));
-    assert!(dial.chosen() == "from LID 17 to LID 27" && took < TIMEOUT, "{took:?}");
+    assert_eq!(dial.chosen(), "from LID 17 to LID 27");
+    // The trials of better pairs that are under way may end first.
+    assert!(took < TIMEOUT + MAX_PATIENCE, "{took:?}");
+}
+
+#[test]
+fn the_nearest_own_port_wins_even_if_another_answers_first() {
+    // Eight isolated rails, which the two ends prefer in different orders.
+    let mut endpoint = Endpoint::new(lids(10..18), |pair| pair.own.lid + pair.peer.lid == 37);
+    let (dial, took) = endpoint.search(&lids(20..28));
+    assert_eq!(dial.chosen(), "from LID 10 to LID 27");
+    assert!(took < 3 * MAX_PATIENCE, "{took:?}");
 }
 
 #[test]
