@@ -79,9 +79,11 @@ impl AnyBackend {
                     None => await_frame(&mut **other, placement, cq)?,
                 };
                 // The frame of another queue pair stays for the endpoint's next poll.
-                wanted
-                    .is_none_or(|wanted| qp == wanted)
-                    .then(|| Cursor::Other(&mut **other, qp, cq))
+                wanted.is_none_or(|wanted| qp == wanted).then_some(Cursor::Other(
+                    &mut **other,
+                    qp,
+                    cq,
+                ))
             }
         }
     }

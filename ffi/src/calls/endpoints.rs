@@ -55,7 +55,7 @@ impl tautline_options {
             let (name, value) = (setting.name.text("name")?, setting.value.text("value")?);
             settings.set(name, value).map_err(tautline::Error::from)?;
         }
-        Ok(settings.printing_by_default())
+        Ok(settings)
     }
 
     fn secret(&self) -> Result<Option<Secret>> {

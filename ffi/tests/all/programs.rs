@@ -2,7 +2,6 @@
 
 use std::process::Command;
 
-use crate::confine;
 use crate::prefix::{PREBUILT, Prefix, ROOT, output};
 
 /// Every rank that reaches its end prints "ok".
@@ -57,17 +56,6 @@ macro_rules! programs {
 #[test]
 fn a_full_heap_is_an_error() {
     run("memory", "-n 1", 1, &["shm"], &[]);
-}
-
-#[test]
-fn a_fall_to_tcp_is_printed_once() {
-    let (prefix, folder) = (Prefix::shared(), tempfile::tempdir().unwrap());
-    let program = folder.path().join("collectives");
-    output(&mut prefix.linker("tests/c/collectives.c", &program));
-    confine::refuse(&[libc::SYS_memfd_create]);
-    let ended = prefix.job("-n 3", &program).env("TAUTLINE_TRANSPORT", "auto").output().unwrap();
-    let errors = String::from_utf8_lossy(&ended.stderr);
-    assert_eq!(errors.matches("has fallen back to tcp").count(), 1, "{errors}");
 }
 
 #[test]

@@ -67,7 +67,7 @@ variables! {
     INTERFACES ("auto, or interface names, addresses or subnets with commas between", default "auto")
         driver.interfaces = |text| Some(or_auto(text, |text| Some(list(text)))?.unwrap_or_default());
     /// Whether a link that falls back to a slower transport or port prints a line to stderr, once
-    /// for each host. `auto` prints in MPI and C programs and in `tautline bench`.
+    /// for each host. `auto` prints in MPI programs and in `tautline bench`.
     PRINT_FALLBACK ("auto, yes or no", default "auto")
         print_fallback = |text| or_auto(text, parse_flag);
 

@@ -74,7 +74,8 @@ mod tests {
         let mut kept = Vec::from_iter(all(20).chain(all(6)).chain(std::iter::once(3..usize::MAX)));
         let mut index = RangeIndex::new();
         kept.iter().for_each(|range| index.insert(range.clone(), range.clone()));
-        let keep = |range: &Range<usize>| range.end % 3 == 0 && !(4..8).contains(&range.len());
+        let keep =
+            |range: &Range<usize>| range.end.is_multiple_of(3) && !(4..8).contains(&range.len());
         kept.retain(keep);
         index.retain(keep);
         for wanted in all(22) {

@@ -27,14 +27,15 @@ pub fn raw_of(request: MPI_Request) -> Option<RawRequest> {
 /// What a raw request does.
 #[derive(Clone, Copy)]
 pub enum Direction {
-    Receive = 0,
-    Send = RAW_BIT as isize,
+    Receive,
+    Send,
 }
 
 /// The cookie that a raw request carries: its communicator's handle and its direction.
 #[inline(always)]
 pub fn cookie_of(comm: MPI_Comm, direction: Direction) -> Option<NonZeroU64> {
-    NonZeroU64::new((comm.0 | direction as usize) as u64)
+    let bit = if matches!(direction, Direction::Send) { RAW_BIT } else { 0 };
+    NonZeroU64::new((comm.0 | bit) as u64)
 }
 
 /// The inverse of [`cookie_of`].
