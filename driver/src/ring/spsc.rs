@@ -121,18 +121,16 @@ pub(crate) struct Producer<S> {
 
 impl<S: Storage> Producer<S> {
     pub fn new(storage: S, shape: Shape) -> Self {
-        let (head, returned, payload_until, wanted_lines, run_len) = Default::default();
-        let (data_until, copy_policy) = (shape.lines - shape.reserve_lines, CopyPolicy::new());
         Self {
             storage,
             shape,
-            head,
-            returned,
-            data_until,
-            payload_until,
-            wanted_lines,
-            run_len,
-            copy_policy,
+            head: 0,
+            returned: 0,
+            data_until: shape.lines - shape.reserve_lines,
+            payload_until: 0,
+            wanted_lines: 0,
+            run_len: 0,
+            copy_policy: CopyPolicy::new(),
         }
     }
 

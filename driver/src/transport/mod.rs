@@ -61,7 +61,7 @@ fn open_one(
 ) -> Result<Vec<AnyBackend>> {
     let watcher = |index| poller.watcher((first + index) as u32);
     match transport {
-        Transport::Shm => Ok(vec![AnyBackend::Shm(shm::open(config, watcher(0))?)]),
+        Transport::Shm => Ok(vec![AnyBackend::Shm(Box::new(shm::Shm::new(config, watcher(0))?))]),
         Transport::Verbs => {
             let ports = verbs::open(config, watcher)?.into_iter();
             Ok(ports.map(|port| AnyBackend::Other(Box::new(port))).collect())

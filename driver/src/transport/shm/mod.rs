@@ -33,6 +33,9 @@ use crate::types::{Config, Error, Failure, Header, LinkInfo, Peer, Posted, Resul
 /// The watcher's key for the eventfd. Every other key is the number of a fenced queue pair, and
 /// stands for its peer's pidfd.
 const WAKE: u32 = u32::MAX;
+/// A stream has this many chunks, so that the copies into and out of the ring overlap.
+const STREAM_CHUNKS: usize = 8;
+const MIN_CHUNK_BYTES: usize = 16 << 10;
 
 pub(crate) struct Shm {
     poll_set: PollSet<QueuePair>,
@@ -46,18 +49,13 @@ pub(crate) struct Shm {
     watcher: Watcher,
 }
 
-pub(crate) fn open(config: &Config, watcher: Watcher) -> Result<Box<Shm>> {
-    Ok(Box::new(Shm::new(config, watcher)?))
-}
-
 fn neighbour(near: Option<&Neighbour>) -> Result<&Neighbour> {
     near.ok_or_else(|| Error::unavailable(Transport::Shm, "the peer is on another host"))
 }
 
 impl Shm {
-    fn new(config: &Config, watcher: Watcher) -> Result<Self> {
-        let mut local = Local::new(&config.shm)?;
-        local.crowded = config.crowded;
+    pub fn new(config: &Config, watcher: Watcher) -> Result<Self> {
+        let local = Local::new(config)?;
         // Edge-triggered, so that a wakeup costs no read.
         watcher.add(&local.wake, WAKE, Readiness::IN | Readiness::ET)?;
         let (numbers, fenced, concealing) = Default::default();
@@ -207,7 +205,7 @@ impl Backend for Shm {
     }
 
     fn chunk_bytes(&self, len: usize) -> usize {
-        QueuePair::chunk_bytes(len)
+        (len / STREAM_CHUNKS).next_multiple_of(4096).max(MIN_CHUNK_BYTES)
     }
 
     fn set_crowded(&mut self, crowded: bool) {

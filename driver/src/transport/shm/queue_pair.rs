@@ -24,9 +24,6 @@ const CROWDED_CHUNKS: u32 = 4;
 const STREAMED_BYTES: usize = 96 << 10;
 /// Below this, a read costs so much more than streaming that even a non-blocking send may stream.
 const SHORT_BYTES: usize = 192 << 10;
-/// A stream has this many chunks, so that the copies into and out of the ring overlap.
-const STREAM_CHUNKS: usize = 8;
-const MIN_CHUNK_BYTES: usize = 16 << 10;
 /// Above this, main memory sets the pace, and streaming saves nothing.
 const CACHED_BYTES: usize = 2 << 20;
 
@@ -134,10 +131,6 @@ impl QueuePair {
         let kernel_wins = self.outgoing.ns_per_kib().is_some_and(beats);
         let streams = !kernel_wins && len < STREAMED_BYTES || self.outgoing.wants_bulk(kernel_wins);
         if streams { Plan::Stream } else { Plan::Read }
-    }
-
-    pub fn chunk_bytes(streamed_bytes: usize) -> usize {
-        (streamed_bytes / STREAM_CHUNKS).next_multiple_of(4096).max(MIN_CHUNK_BYTES)
     }
 
     pub fn start(&mut self, work: &Work) -> Started {

@@ -11,7 +11,7 @@ use crate::types::{Config, Finding, Transport::Shm};
 const ADVICE: &str = "allow memfd_create and its seals, raise `ulimit -f`, or use tcp";
 
 pub(crate) fn survey(config: &Config) -> Vec<Finding> {
-    let rings = match Local::new(&config.shm).and_then(|local| local.create_segment(0)) {
+    let rings = match Local::new(config).and_then(|local| local.create_segment(0)) {
         Ok(_) => {
             Finding::works(Shm, "rings", format!("{} KiB each way", config.shm.ring_bytes >> 10))
         }

@@ -12,7 +12,7 @@ use super::segment::{ControlArea, Segment};
 use crate::queue::queue_pair::{Neighbour, QueuePairId, Terms};
 use crate::ring::spsc::Shape;
 use crate::ring::sync::{AtomicU64, Fencing};
-use crate::types::{Error, Result, ShmConfig};
+use crate::types::{Config, Error, Result, ShmConfig};
 
 /// The terms as bytes, in the host's byte order. They travel with the sender's control area and
 /// eventfd. The connector also passes the link's segment.
@@ -77,15 +77,15 @@ pub(super) struct Remote {
 }
 
 impl Local {
-    pub fn new(config: &ShmConfig) -> Result<Self> {
+    pub fn new(config: &Config) -> Result<Self> {
+        let (crowded, config) = (config.crowded, config.shm.clone());
         shape_of(config.ring_bytes)?;
         let (control, control_file) = ControlArea::create()?;
         let wake = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
             .map_err(|why| Error::os("create an eventfd", why))?;
         let cookie = fastrand::u64(..);
         let cookie = (Box::new(AtomicU64::new(cookie)), cookie);
-        let config = config.clone();
-        Ok(Self { control, control_file, wake, cookie, fencing: None, config, crowded: false })
+        Ok(Self { control, control_file, wake, cookie, fencing: None, config, crowded })
     }
 
     pub fn create_segment(&self, qp: QueuePairId) -> Result<(Segment, OwnedFd)> {
@@ -167,11 +167,8 @@ impl Remote {
     /// Makes sure that the neighbour sees what has just been published.
     #[inline(always)]
     pub fn notify(&self) {
-        if self.segment.theirs().poll_flag.0.call(
-            self.control.doorbell(),
-            self.bucket,
-            self.fencing,
-        ) {
+        let poll_flag = &self.segment.theirs().poll_flag.0;
+        if poll_flag.call(self.control.doorbell(), self.bucket, self.fencing) {
             self.wake();
         }
     }

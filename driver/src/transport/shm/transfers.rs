@@ -6,7 +6,6 @@
 mod guarded;
 
 use std::collections::VecDeque;
-use std::io;
 
 use bytemuck::{Pod, Zeroable};
 
@@ -57,12 +56,8 @@ struct Transfer {
     error: Option<Error>,
 }
 
-enum CopyError {
-    Denied,
-    /// The link cannot go on.
-    Broken(Cause, &'static str),
-    Os(io::Error),
-}
+/// The owner has written nonsense to a job.
+struct Garbled;
 
 pub(super) struct Transfers {
     peer: Peer,
@@ -97,9 +92,9 @@ fn memory(work: &Work) -> Option<(Direction, &Span)> {
 }
 
 /// Copies one piece of our own work, under the protection of its key.
-fn copy(remote: &Remote, work: &Work, (at, len): (usize, usize)) -> Result<(), CopyError> {
+fn copy(remote: &Remote, work: &Work, (at, len): (usize, usize)) -> Result<(), Failed> {
     let (Ok(cross), Some((direction, span))) = (&remote.cross, memory(work)) else {
-        return Err(CopyError::Denied);
+        return Err(Failed::Denied);
     };
     let address = work.key.address + work.offset + at as u64;
     let writes = direction == Direction::Push;
@@ -119,12 +114,7 @@ fn copy(remote: &Remote, work: &Work, (at, len): (usize, usize)) -> Result<(), C
         // SAFETY: as above; the span of a read is writable, and the owner helps with other pieces.
         unsafe { piece.write_bytes(0, len) };
     }
-    outcome.map_err(|failed| match failed {
-        Failed::Denied => CopyError::Denied,
-        Failed::Exited => CopyError::Broken(Cause::Crashed, "its process has exited"),
-        Failed::CutOff => CopyError::Broken(Cause::Unreachable, "it has cut this endpoint off"),
-        Failed::Os(why) => CopyError::Os(why),
-    })
+    outcome
 }
 
 impl Transfers {
@@ -148,10 +138,10 @@ impl Transfers {
         if span.len() < SHARED_BYTES || (remote.crowded && span.len() <= MAX_CHUNK_BYTES) {
             match copy(remote, work, (0, span.len())) {
                 Ok(()) => return Started::Posted(Posted::Done),
-                Err(CopyError::Denied) => return Started::Denied,
-                Err(CopyError::Os(_)) => return Started::Indirect,
+                Err(Failed::Denied) => return Started::Denied,
+                Err(Failed::Os(_)) => return Started::Indirect,
                 // Queue the work, so that it fails when the link ends.
-                Err(CopyError::Broken(..)) => {}
+                Err(Failed::Exited | Failed::CutOff) => {}
             }
         }
         if self.ours.len() == JOBS {
@@ -227,18 +217,19 @@ impl Transfers {
     ) {
         let mut index = 0;
         while let Some(transfer) = self.ours.get_mut(index).filter(|_| !self.halted) {
-            let piece = transfer.next_piece(&remote.segment.ours().jobs);
-            let copying = matches!(piece, Ok(Some(_)));
-            match piece
-                .and_then(|piece| piece.map_or(Ok(()), |it| copy(remote, &transfer.work, it)))
-            {
+            let Ok(piece) = transfer.next_piece(&remote.segment.ours().jobs) else {
+                return self.halt(Cause::Protocol, "it garbled a shared read", cq);
+            };
+            match piece.map_or(Ok(()), |piece| copy(remote, &transfer.work, piece)) {
                 Ok(()) => {}
-                Err(CopyError::Broken(cause, why)) => {
-                    self.halted = true;
-                    return cq.push_back(Entry::Broken(self.peer, Failure::new(cause, why)));
+                Err(Failed::Exited) => {
+                    return self.halt(Cause::Crashed, "its process has exited", cq);
                 }
-                Err(CopyError::Denied) => transfer.fail(self.peer, ErrorKind::Denied, remote),
-                Err(CopyError::Os(why)) => {
+                Err(Failed::CutOff) => {
+                    return self.halt(Cause::Unreachable, "it has cut this endpoint off", cq);
+                }
+                Err(Failed::Denied) => transfer.fail(self.peer, ErrorKind::Denied, remote),
+                Err(Failed::Os(why)) => {
                     let kind = Error::os("copy between processes", why).kind().clone();
                     transfer.fail(self.peer, kind, remote);
                 }
@@ -248,11 +239,16 @@ impl Transfers {
             } else {
                 index += 1;
             }
-            if copying {
+            if piece.is_some() {
                 return;
             }
         }
         self.help_reader(remote, control, qp);
+    }
+
+    fn halt(&mut self, cause: Cause, why: &str, cq: &mut CompletionQueue) {
+        self.halted = true;
+        cq.push_back(Entry::Broken(self.peer, Failure::new(cause, why)));
     }
 
     fn help_reader(&mut self, remote: &Remote, control: &ControlArea, qp: u32) {
@@ -314,7 +310,7 @@ impl Transfer {
         self.all_claimed && self.job.is_some_and(|job| jobs[job].help(self.chunks()) == Help::Busy)
     }
 
-    fn next_piece(&mut self, jobs: &[Job]) -> Result<Option<(usize, usize)>, CopyError> {
+    fn next_piece(&mut self, jobs: &[Job]) -> Result<Option<(usize, usize)>, Garbled> {
         let len = self.work.action.len();
         if let Some(job) = self.job.map(|job| &jobs[job]) {
             let claim = (!self.all_claimed).then(|| job.claim_as_reader()).flatten();
@@ -325,9 +321,7 @@ impl Transfer {
             self.next_chunk = match job.help(self.chunks()) {
                 Help::Busy => return Ok(None),
                 Help::Failed(first) => first,
-                Help::Corrupt if self.error.is_none() => {
-                    return Err(CopyError::Broken(Cause::Protocol, "it garbled a shared read"));
-                }
+                Help::Corrupt if self.error.is_none() => return Err(Garbled),
                 Help::Done | Help::Corrupt => self.chunks(),
             };
             self.job = None;

@@ -47,7 +47,7 @@ pub(super) struct Engine {
     /// `Some` while io_uring is used.
     doorbell: Option<Doorbell>,
     /// Why io_uring is not used.
-    fallback: Option<String>,
+    pub fallback: Option<String>,
     /// Polls since the set last had a ready socket.
     idle_polls: u32,
 }
@@ -56,10 +56,6 @@ impl Engine {
     pub fn new(io_uring: bool) -> Self {
         let fallback = (!io_uring).then(|| SWITCHED_OFF.to_owned());
         Self { set: None, doorbell: None, fallback, idle_polls: 0 }
-    }
-
-    pub fn fallback(&self) -> Option<&str> {
-        self.fallback.as_deref()
     }
 
     /// Sets the engine up, unless that has been done.

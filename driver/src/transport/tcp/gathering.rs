@@ -26,7 +26,7 @@ const READ_PAUSE: RangeInclusive<Duration> = Duration::from_micros(8)..=Duration
 #[derive(Default)]
 pub(super) struct Gathering {
     run: u32,
-    is_on: bool,
+    pub is_on: bool,
 }
 
 impl Gathering {
@@ -38,10 +38,6 @@ impl Gathering {
         self.set(stream, self.run > RUN_TO_GATHER);
         // Ask one frame early. Otherwise the first frame that is held back would wait for a timer.
         if self.run >= RUN_TO_GATHER { KIND_QUICK_ACK } else { frame.kind }
-    }
-
-    pub fn is_on(&self) -> bool {
-        self.is_on
     }
 
     /// Ends the count, because bytes have come from the peer and the next frame may be a reply.

@@ -86,9 +86,7 @@ pub(crate) fn survey(config: &Config) -> Vec<Finding> {
         Some(Err(error)) => without(engine::refusal(error)),
         None => without((engine::SWITCHED_OFF.into(), "switch it on")),
     };
-    let (loopback, interfaces) =
-        (interfaces::survey_loopback(), interfaces::survey_interfaces(config));
-    vec![sockets, loopback, interfaces, ring]
+    vec![sockets, interfaces::survey_loopback(), interfaces::survey_interfaces(config), ring]
 }
 
 struct Tcp {
@@ -162,7 +160,7 @@ impl Backend for Tcp {
     }
 
     fn info(&self, _: QueuePairId) -> LinkInfo {
-        let fallback = self.table.engine.fallback().map(str::to_owned);
+        let fallback = self.table.engine.fallback.clone();
         LinkInfo {
             transport: Transport::Tcp,
             max_payload_bytes: frame::MAX_PAYLOAD_BYTES,
@@ -194,7 +192,7 @@ impl Backend for Tcp {
         if cq.len() > reported {
             // Skip the reads of this poll and of the one after the completions, so that a blocking
             // sender pays only for its write.
-            self.reader.skip_reads(2);
+            self.reader.skip_reads = 2;
         }
         let ready = self.reader.progress(&mut self.table, placement, cq);
         while let Some(id) = self.table.unexplained.pop() {
@@ -205,12 +203,12 @@ impl Backend for Tcp {
 
     #[inline]
     fn peek(&self, _: QueuePairId) -> Option<Arrival> {
-        self.reader.peek()
+        self.reader.front
     }
 
     #[inline]
     fn consume(&mut self, _: QueuePairId, _: usize) {
-        self.reader.consume();
+        self.reader.front = None;
     }
 
     fn release(&mut self, _: QueuePairId, cq: &mut CompletionQueue) {
@@ -236,7 +234,7 @@ impl Backend for Tcp {
     }
 
     fn on_pause(&mut self) {
-        self.reader.skip_reads(0);
+        self.reader.skip_reads = 0;
     }
 
     fn has_more(&self) -> bool {
@@ -294,7 +292,7 @@ impl Backend for Tcp {
         match &mut self.close_timer {
             Some(close_timer) if key == TIMER_KEY => close_timer.tick(&mut self.table, cq),
             _ => {
-                self.reader.skip_reads(0);
+                self.reader.skip_reads = 0;
                 self.table.collect();
             }
         }

@@ -42,14 +42,16 @@ pub(super) struct Reader {
     /// The queue pair of the last frame, whose payload may still be in use.
     current: Option<QueuePairId>,
     /// That frame, until it is consumed.
-    front: Option<Arrival>,
+    pub front: Option<Arrival>,
     /// The other queue pairs whose input is `Buffered`.
     turns: VecDeque<QueuePairId>,
     hot: Vec<Hot>,
     next_hot: usize,
     frames_since_read: u32,
-    /// How many more polls skip their reads, and how many in a row have done so.
-    skip_reads: u32,
+    /// How many more polls skip their reads, because the caller has just got an event. A caller
+    /// that polls until nothing is left would otherwise pay for an empty read before it can act.
+    pub skip_reads: u32,
+    /// How many polls in a row have done so.
     skips: u32,
     /// No cold socket is read while this many queue pairs hold frames.
     buffers: usize,
@@ -59,13 +61,6 @@ pub(super) struct Reader {
 impl Reader {
     pub fn new(buffers: usize) -> Self {
         Self { buffers, ..Self::default() }
-    }
-
-    /// Makes the next `polls` skip their reads, because the caller has just got an event. A caller
-    /// that polls until nothing is left would otherwise pay for an empty read before it can act.
-    #[inline]
-    pub fn skip_reads(&mut self, polls: u32) {
-        self.skip_reads = polls;
     }
 
     /// Whether polls read sockets that nothing has reported ready.
@@ -111,16 +106,6 @@ impl Reader {
             }
         }
         None
-    }
-
-    #[inline]
-    pub fn peek(&self) -> Option<Arrival> {
-        self.front
-    }
-
-    #[inline]
-    pub fn consume(&mut self) {
-        self.front = None;
     }
 
     /// Moves on to the current queue pair's next frame, if all of that frame has been read.

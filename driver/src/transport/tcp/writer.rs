@@ -55,9 +55,9 @@ impl Writer {
         let queued = qp.outbox.bytes();
         let (queued_len, frame_len) = (queued.len(), HEAD_BYTES + frame.len);
         let idle_polls = self.poll - mem::replace(&mut qp.written_in, self.poll);
-        let (in_burst, gathered) = (idle_polls == 0, qp.gathering.is_on());
+        let (in_burst, gathered) = (idle_polls == 0, qp.gathering.is_on);
         let kind = qp.gathering.count(stream, frame, queued_len == 0 && idle_polls < POLLS_TO_END);
-        if qp.gathering.is_on() && !gathered && !self.gathering.contains(&id) {
+        if qp.gathering.is_on && !gathered && !self.gathering.contains(&id) {
             self.gathering.push(id);
         }
         qp.quick_ack.resume();
@@ -131,7 +131,7 @@ impl Writer {
             if let (Some(stream), true) = (&qp.stream, self.poll - qp.written_in >= idle_polls) {
                 qp.gathering.end(stream);
             }
-            qp.gathering.is_on()
+            qp.gathering.is_on
         });
     }
 

@@ -51,8 +51,8 @@ impl AddressTable<'_> {
         let (gid_index, gid) = gid.ok_or(NoAddress::Gid)?;
         let keys = (0..self.attributes.pkey_tbl_len)
             .filter_map(|index| Some((index, self.device.query_partition_key(self.port, index)?)));
+        let address = self.address(gid_index, gid, Network::InfiniBand);
         let in_partition = |(partition_index, partition_key)| {
-            let address = self.address(gid_index, gid, Network::InfiniBand);
             let public = PortAddress { partition_key, ..address.public };
             LocalAddress { public, partition_index, ..address }
         };

@@ -39,6 +39,8 @@ const TIMER: u32 = 2;
 const COMPLETIONS_PER_POLL: usize = 64;
 /// How often a burst polls the completion queues for its first frame.
 const BURST_SPINS: u32 = 128;
+/// How often a link looks its neighbour up. Each lookup can block the caller's poll for a second.
+const MAX_LOOKUPS: u32 = 3;
 const EXPORTS_ELSEWHERE: &str =
     "software serves the peer's exported memory, which is registered on another of its ports";
 
@@ -49,7 +51,7 @@ pub(crate) struct Verbs {
     pub(super) port: Port,
     /// Whether the port's state or address may have changed since it was examined.
     port_changed: bool,
-    config: VerbsConfig,
+    pub(super) config: VerbsConfig,
     /// [`Config::interfaces`].
     interfaces: Vec<String>,
     /// The receive slot of the last frame, and its queue pair.
@@ -107,10 +109,6 @@ impl Verbs {
         Ok(&self.port)
     }
 
-    pub(super) fn path(&self, own: QpInfo, peer: QpInfo) -> Result<Path> {
-        Path::new(&self.port, &self.config, own, peer)
-    }
-
     /// As [`Backend::offer`], from one of the port's addresses. Without `to`, the acceptor uses its
     /// best address.
     pub(super) fn offer_between(
@@ -137,11 +135,12 @@ impl Verbs {
     }
 
     fn connect(&mut self, id: QueuePairId, peer: QpInfo, send_hello: bool) -> Result<()> {
-        let own = self.qp_set.member(id).qp.own;
-        let path = self.path(own, peer)?;
         let qp = &mut self.qp_set.member(id).qp;
+        let path = Path::new(&self.port, &self.config, qp.own, peer)?;
         qp.agree(peer);
-        qp.queue.pair.connect(&path).map_err(|why| {
+        // A probe has just found the neighbour, so this blocks only if the kernel has forgotten it.
+        let mut lookups = 1..MAX_LOOKUPS;
+        path.connect(&qp.queue.pair, || lookups.next().is_some()).map_err(|why| {
             Error::os(format!("find a path from {} to {}", self.port, peer.address), why)
         })?;
         if send_hello { qp.send_hello() } else { Ok(()) }
@@ -510,7 +509,7 @@ impl Backend for Verbs {
         if self.front.is_none()
             && let Some(next) = self.qp_set.completions.front()
             && next.id() & RECEIVE != 0
-            && self.qp_set.last_found() == Some((next.queue_pair(), id))
+            && self.qp_set.last_found == Some((next.queue_pair(), id))
         {
             self.on_completion(cq);
         }
@@ -576,7 +575,7 @@ impl Backend for Verbs {
         };
         let qp = &mut self.qp_set.member(id).qp;
         let key = qp.lend(key_id, memory, self.registry.for_window(memory)?)?;
-        self.registry.add_loan(key_id, id);
+        self.registry.loans.insert(key_id, id);
         let posted = qp.advance();
         self.check_post(id, posted, cq);
         Some(key)

@@ -5,6 +5,7 @@
 //! becomes the error of all its unfinished work.
 
 use super::port::{NO_PATH, Port};
+use super::ranking::Ranked;
 use crate::types::{Cause, Failure, WorkStatus};
 
 /// The failure that a bad status stands for. `has_heard` says whether the peer's card has ever

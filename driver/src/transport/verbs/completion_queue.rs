@@ -7,13 +7,13 @@
 use std::ffi::c_int;
 use std::io;
 use std::os::fd::BorrowedFd;
-use std::ptr::{self, NonNull};
+use std::ptr;
 use std::sync::Arc;
 
 use super::device::Device;
 use super::frame::Immediate;
 use super::receive_queue::RECEIVE;
-use super::sys::{self, ibv_create_cq_wc_flags as Fields};
+use super::sys::{self, Owned};
 use crate::types::{Error, Result, WorkStatus};
 
 const FIRST_ENTRIES: usize = 4095;
@@ -21,6 +21,9 @@ const GROWTH: usize = 4;
 /// What an entry pins on common cards.
 const ENTRY_BYTES: usize = 64;
 const BATCH: usize = 16;
+/// What [`Queue::poll_lockless`] reads.
+const LOCKLESS_FIELDS: u32 =
+    sys::IBV_WC_EX_WITH_BYTE_LEN | sys::IBV_WC_EX_WITH_IMM | sys::IBV_WC_EX_WITH_QP_NUM;
 
 /// One entry of a completion queue. Only [`WorkCompletion::check`] gives what the work did.
 #[derive(Clone, Copy)]
@@ -49,14 +52,14 @@ impl WorkCompletion<'_> {
     pub fn check(self) -> Result<Received, WorkStatus> {
         let Self(entry) = self;
         WorkStatus::check(entry.status)?;
-        let has_immediate = entry.wc_flags & sys::ibv_wc_flags::IBV_WC_WITH_IMM.0 != 0;
+        let has_immediate = entry.wc_flags & sys::IBV_WC_WITH_IMM != 0;
         let immediate = Immediate::from_bits(u32::from_be(entry.imm_data));
         Ok(Received { len: entry.byte_len as usize, immediate: has_immediate.then_some(immediate) })
     }
 }
 
 struct Queue {
-    raw: NonNull<sys::ibv_cq>,
+    raw: Owned<sys::ibv_cq>,
     /// Whether it is an `ibv_cq_ex` that only one thread at a time polls.
     is_lockless: bool,
     entries: usize,
@@ -111,8 +114,9 @@ pub(super) struct Reservation {
 
 /// The queues and their channel. They must outlive the queue pairs that use them.
 pub(super) struct Completions {
+    /// Declared first, so that they go before their channel.
     queues: Vec<Queue>,
-    channel: NonNull<sys::ibv_comp_channel>,
+    channel: Owned<sys::ibv_comp_channel>,
     /// The queue that was polled last.
     turn: usize,
     batch: [sys::ibv_wc; BATCH],
@@ -120,24 +124,22 @@ pub(super) struct Completions {
     device: Arc<Device>,
 }
 
-// SAFETY: libibverbs ties neither queues nor channels to a thread.
-unsafe impl Send for Completions {}
-
 impl Completions {
     pub fn new(device: &Arc<Device>) -> Result<Self> {
-        // SAFETY: the context is open.
-        let channel = sys::created(unsafe { sys::ibv_create_comp_channel(device.context()) })
-            .map_err(|why| Error::os("create a completion channel", why))?;
-        // SAFETY: a work completion is plain integers.
-        let batch = unsafe { std::mem::zeroed() };
-        let device = device.clone();
+        // SAFETY: `self` holds the device.
+        let channel = unsafe {
+            let channel = sys::ibv_create_comp_channel(device.context());
+            Owned::new(channel, sys::ibv_destroy_comp_channel)
+        };
+        let channel = channel.map_err(|why| Error::os("create a completion channel", why))?;
+        let (batch, device) = (Default::default(), device.clone());
         Ok(Self { queues: Vec::new(), channel, turn: 0, batch, unread: 0..0, device })
     }
 
     /// Readable once a queue that was armed has a new entry.
     pub fn descriptor(&self) -> BorrowedFd<'_> {
         // SAFETY: the channel owns the descriptor for as long as it lives.
-        unsafe { BorrowedFd::borrow_raw(self.channel.as_ref().fd) }
+        unsafe { BorrowedFd::borrow_raw((*self.channel.as_ptr()).fd) }
     }
 
     pub fn reserve(&mut self, entries: usize) -> Result<(Reservation, *mut sys::ibv_cq)> {
@@ -156,26 +158,23 @@ impl Completions {
         let next = self.queues.last().map_or(FIRST_ENTRIES, |last| (last.entries + 1) * GROWTH - 1);
         let entries = next.min(self.device.limits.max_cqe as usize).max(at_least);
         let (context, channel) = (self.device.context(), self.channel.as_ptr());
-        // SAFETY: both outlive the queue, and the attributes are integers and pointers.
-        let (raw, is_lockless) = unsafe {
-            let mut init: sys::ibv_cq_init_attr_ex = std::mem::zeroed();
-            (init.cqe, init.channel) = (entries as u32, channel);
+        let mut init = sys::ibv_cq_init_attr_ex {
+            cqe: entries as u32,
+            channel,
+            wc_flags: LOCKLESS_FIELDS.into(),
             // Only the endpoint's owner polls, so the provider needs no lock.
-            init.comp_mask = sys::ibv_cq_init_attr_mask::IBV_CQ_INIT_ATTR_MASK_FLAGS.0;
-            init.flags = sys::ibv_create_cq_attr_flags::IBV_CREATE_CQ_ATTR_SINGLE_THREADED.0;
-            let fields = Fields::IBV_WC_EX_WITH_BYTE_LEN
-                | Fields::IBV_WC_EX_WITH_IMM
-                | Fields::IBV_WC_EX_WITH_QP_NUM;
-            init.wc_flags = fields.0.into();
-            match self.device.thread_domain().map(|_| sys::ibv_create_cq_ex(context, &mut init)) {
-                Some(raw) if !raw.is_null() => (raw, true),
-                _ => (
-                    sys::ibv_create_cq(context, entries as i32, ptr::null_mut(), channel, 0),
-                    false,
-                ),
-            }
+            comp_mask: sys::IBV_CQ_INIT_ATTR_MASK_FLAGS,
+            flags: sys::IBV_CREATE_CQ_ATTR_SINGLE_THREADED,
+            ..Default::default()
         };
-        let raw = sys::created(raw).map_err(|why| {
+        // SAFETY: both outlive the queue, and `acknowledge` leaves no event unacknowledged.
+        let (raw, is_lockless) = unsafe {
+            let lockless = |_| sys::ibv_create_cq_ex(context, &mut init);
+            let lockless = self.device.thread_domain().map(lockless).filter(|raw| !raw.is_null());
+            let plain = || sys::ibv_create_cq(context, entries as i32, ptr::null_mut(), channel, 0);
+            (Owned::new(lockless.unwrap_or_else(plain), sys::ibv_destroy_cq), lockless.is_some())
+        };
+        let raw = raw.map_err(|why| {
             self.device.refusal("create a completion queue", entries * ENTRY_BYTES, why)
         })?;
         self.queues.push(Queue { raw, is_lockless, entries, reserved: 0 });
@@ -233,18 +232,6 @@ impl Completions {
             while sys::ibv_get_cq_event(self.channel.as_ptr(), &mut queue, &mut context) == 0 {
                 sys::ibv_ack_cq_events(queue, 1);
             }
-        }
-    }
-}
-
-impl Drop for Completions {
-    fn drop(&mut self) {
-        // SAFETY: `self` owns them, no queue pair is left, and every event was acknowledged.
-        unsafe {
-            for queue in &self.queues {
-                sys::destroyed("completion queue", sys::ibv_destroy_cq(queue.raw.as_ptr()));
-            }
-            sys::destroyed("channel", sys::ibv_destroy_comp_channel(self.channel.as_ptr()));
         }
     }
 }

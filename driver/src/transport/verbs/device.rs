@@ -4,37 +4,29 @@ use std::ffi::{CStr, c_char};
 use std::io;
 use std::os::fd::BorrowedFd;
 use std::path::PathBuf;
-use std::ptr::NonNull;
 use std::sync::{Arc, OnceLock};
 
 use rustix::process::{Resource, getrlimit};
 
-use super::sys::{self, ibv_access_flags as Access, ibv_device_cap_flags as Capability};
+use super::sys::{self, Owned};
 use super::thread_domain::ThreadDomain;
 use crate::types::{Error, ErrorKind, VerbsConfig};
 
 /// A device's context and its one protection domain. Whatever is made from it keeps it open.
 pub(super) struct Device {
-    context: Context,
-    domain: NonNull<sys::ibv_pd>,
-    /// Made on first use, since a card has few.
+    /// Made on first use, since a card has few. These three are dropped in this order.
     thread_domain: OnceLock<Option<ThreadDomain>>,
+    domain: Owned<sys::ibv_pd>,
+    context: Owned<sys::ibv_context>,
     pub name: String,
     pub sysfs: PathBuf,
     pub is_iwarp: bool,
     /// Whether it has type 2 memory windows.
     pub has_windows: bool,
     /// Whether registrations may let the card's writes overtake each other on the PCI bus.
-    relaxed_ordering: bool,
+    pub relaxed_ordering: bool,
     pub limits: sys::ibv_device_attr,
 }
-
-struct Context(NonNull<sys::ibv_context>);
-
-// SAFETY: libibverbs lets any thread use a context and a protection domain at any time.
-unsafe impl Send for Device {}
-// SAFETY: as above.
-unsafe impl Sync for Device {}
 
 pub(super) type Listing = Vec<(String, PathBuf, Option<io::Result<Arc<Device>>>)>;
 
@@ -68,7 +60,7 @@ fn text(field: &[c_char]) -> String {
 pub(super) fn protect_from_fork() {
     // SAFETY: both calls take no argument and may be repeated.
     let code = unsafe {
-        let unprotected = sys::ibv_is_fork_initialized() == sys::ibv_fork_status::IBV_FORK_DISABLED;
+        let unprotected = sys::ibv_is_fork_initialized() == sys::IBV_FORK_DISABLED;
         if unprotected { sys::ibv_fork_init() } else { 0 }
     };
     if let Err(error) = sys::checked(code) {
@@ -81,27 +73,30 @@ pub(super) fn protect_from_fork() {
 /// # Safety
 /// The domain lives.
 unsafe fn has_windows(limits: &sys::ibv_device_attr, domain: *mut sys::ibv_pd) -> bool {
-    let type_2 =
-        Capability::IBV_DEVICE_MEM_WINDOW_TYPE_2A | Capability::IBV_DEVICE_MEM_WINDOW_TYPE_2B;
-    // SAFETY: the caller's promise; the window is freed only if it has been made.
-    limits.device_cap_flags & type_2.0 != 0
-        && unsafe {
-            NonNull::new(sys::ibv_alloc_mw(domain, sys::ibv_mw_type::IBV_MW_TYPE_2))
-                .map(|made| sys::destroyed("memory window", sys::ibv_dealloc_mw(made.as_ptr())))
-                .is_some()
-        }
+    let type_2 = sys::IBV_DEVICE_MEM_WINDOW_TYPE_2A | sys::IBV_DEVICE_MEM_WINDOW_TYPE_2B;
+    // SAFETY: the caller's promise; the window goes at once.
+    limits.device_cap_flags & type_2 != 0 && unsafe { make_window(domain) }.is_ok()
+}
+
+/// Makes a type 2 memory window. Dropping it also unbinds it.
+///
+/// # Safety
+/// The domain outlives the window.
+pub(super) unsafe fn make_window(domain: *mut sys::ibv_pd) -> io::Result<Owned<sys::ibv_mw>> {
+    // SAFETY: the caller's promise.
+    unsafe { Owned::new(sys::ibv_alloc_mw(domain, sys::IBV_MW_TYPE_2), sys::ibv_dealloc_mw) }
 }
 
 impl Device {
     /// # Safety
     /// `device` comes from a device list that has not been freed.
     unsafe fn open(device: *mut sys::ibv_device, config: &VerbsConfig) -> io::Result<Self> {
-        // SAFETY: the caller's promise; the attributes are plain integers.
+        // SAFETY: the caller's promise. All that is made in the domain holds this device.
         unsafe {
-            let context = Context(sys::created(sys::ibv_open_device(device))?);
-            let mut limits = std::mem::zeroed();
-            sys::checked(sys::ibv_query_device(context.0.as_ptr(), &mut limits))?;
-            let domain = sys::created(sys::ibv_alloc_pd(context.0.as_ptr()))?;
+            let context = Owned::new(sys::ibv_open_device(device), sys::ibv_close_device)?;
+            let mut limits = Default::default();
+            sys::checked(sys::ibv_query_device(context.as_ptr(), &mut limits))?;
+            let domain = Owned::new(sys::ibv_alloc_pd(context.as_ptr()), sys::ibv_dealloc_pd)?;
             Ok(Self {
                 has_windows: has_windows(&limits, domain.as_ptr()),
                 domain,
@@ -109,7 +104,7 @@ impl Device {
                 thread_domain: OnceLock::new(),
                 name: text(&(*device).name),
                 sysfs: text(&(*device).ibdev_path).into(),
-                is_iwarp: (*device).transport_type == sys::ibv_transport_type::IBV_TRANSPORT_IWARP,
+                is_iwarp: (*device).transport_type == sys::IBV_TRANSPORT_IWARP,
                 relaxed_ordering: config.relaxed_ordering && sys::has_reg_mr_iova2(),
                 limits,
             })
@@ -117,7 +112,7 @@ impl Device {
     }
 
     pub fn context(&self) -> *mut sys::ibv_context {
-        self.context.0.as_ptr()
+        self.context.as_ptr()
     }
 
     pub fn domain(&self) -> *mut sys::ibv_pd {
@@ -126,13 +121,13 @@ impl Device {
 
     /// The domain for queues that only the endpoint's owner uses, if the device has thread domains.
     pub fn thread_domain(&self) -> Option<*mut sys::ibv_pd> {
-        // SAFETY: `drop` frees the thread domain before the protection domain.
+        // SAFETY: it is dropped before the protection domain, and every queue holds this device.
         let made = self.thread_domain.get_or_init(|| unsafe { ThreadDomain::new(self.domain()) });
-        made.as_ref().map(ThreadDomain::parent)
+        Some(made.as_ref()?.parent.as_ptr())
     }
 
     pub fn has_atomics(&self) -> bool {
-        self.limits.atomic_cap != sys::ibv_atomic_cap::IBV_ATOMIC_NONE
+        self.limits.atomic_cap != sys::IBV_ATOMIC_NONE
     }
 
     /// Readable while asynchronous events wait.
@@ -142,12 +137,10 @@ impl Device {
     }
 
     pub fn query_port(&self, port: u8) -> io::Result<sys::ibv_port_attr> {
-        // SAFETY: the attributes are plain integers, zeroed because the call fills only some.
-        unsafe {
-            let mut attributes = std::mem::zeroed();
-            sys::checked(sys::ibv_query_port(self.context(), port, &mut attributes))?;
-            Ok(attributes)
-        }
+        let mut attributes = Default::default();
+        // SAFETY: the context is open.
+        sys::checked(unsafe { sys::ibv_query_port(self.context(), port, &mut attributes) })?;
+        Ok(attributes)
     }
 
     /// An entry of a port's GID table, unless it is empty.
@@ -168,36 +161,6 @@ impl Device {
         sys::checked(code).ok().map(|()| u16::from_be(key))
     }
 
-    /// Registers memory with these access flags, and with relaxed ordering where that is safe.
-    ///
-    /// A completion is written in order, so all that is read after one has arrived. But the owner
-    /// of memory that peers write may watch a flag there, and expect the earlier writes with it.
-    ///
-    /// # Safety
-    /// The memory allows what the flags say, for as long as the keys are used.
-    pub unsafe fn register(
-        &self,
-        start: *mut u8,
-        len: usize,
-        flags: u32,
-    ) -> io::Result<NonNull<sys::ibv_mr>> {
-        if self.relaxed_ordering && flags & Access::IBV_ACCESS_REMOTE_WRITE.0 == 0 {
-            let flags = flags | Access::IBV_ACCESS_RELAXED_ORDERING.0;
-            // SAFETY: the caller's promise.
-            let region = unsafe {
-                sys::ibv_reg_mr_iova2(self.domain(), start.cast(), len, start as u64, flags)
-            };
-            match sys::created(region) {
-                // An older driver may refuse the flag.
-                Err(why) if matches!(why.raw_os_error(), Some(libc::EOPNOTSUPP | libc::EINVAL)) => {
-                }
-                done => return done,
-            }
-        }
-        // SAFETY: the caller's promise.
-        sys::created(unsafe { sys::ibv_reg_mr(self.domain(), start.cast(), len, flags as i32) })
-    }
-
     /// Explains why something that pins about `bytes` could not be made.
     #[cold]
     pub fn refusal(&self, action: &str, bytes: usize, why: io::Error) -> Error {
@@ -207,20 +170,5 @@ impl Device {
             }
             _ => Error::os(format!("{action} on {}", self.name), why),
         }
-    }
-}
-
-impl Drop for Device {
-    fn drop(&mut self) {
-        drop(self.thread_domain.take());
-        // SAFETY: all that was made in the domain held this device, and so is gone.
-        sys::destroyed("protection domain", unsafe { sys::ibv_dealloc_pd(self.domain()) });
-    }
-}
-
-impl Drop for Context {
-    fn drop(&mut self) {
-        // SAFETY: the device that owns the context has freed all that it made from it.
-        sys::destroyed("device context", unsafe { sys::ibv_close_device(self.0.as_ptr()) });
     }
 }

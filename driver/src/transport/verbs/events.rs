@@ -1,7 +1,5 @@
 //! A device's asynchronous events.
 
-use std::ffi::c_int;
-
 use super::device::Device;
 use super::sys;
 use crate::types::Cause;
@@ -19,39 +17,20 @@ pub(super) enum DeviceEvent {
     Harmless,
 }
 
-#[repr(C)]
-union Element {
-    queue_pair: *const sys::ibv_qp,
-    port: c_int,
-}
-
-/// `ibv_async_event` with its type as a number: the bindings make that an enum, for which a newer
-/// kernel's event would be undefined behaviour.
-#[repr(C)]
-struct Raw {
-    element: Element,
-    kind: u32,
-}
-static_assertions::assert_eq_size!(Raw, sys::ibv_async_event);
-static_assertions::const_assert_eq!(
-    memoffset::offset_of!(Raw, kind),
-    memoffset::offset_of!(sys::ibv_async_event, event_type)
-);
-
 /// The next event. The device's event descriptor must not block.
 pub(super) fn next(device: &Device) -> Option<DeviceEvent> {
     use DeviceEvent::{Fatal, Harmless, LastReceive, Other, Port, Stopped};
 
-    let mut raw = Raw { element: Element { queue_pair: std::ptr::null() }, kind: 0 };
-    // SAFETY: the context is open, and `Raw` has the event's layout.
-    if unsafe { sys::ibv_get_async_event(device.context(), (&raw mut raw).cast()) } != 0 {
+    let mut raw = sys::ibv_async_event::default();
+    // SAFETY: the context is open.
+    if unsafe { sys::ibv_get_async_event(device.context(), &mut raw) } != 0 {
         return None;
     }
     // SAFETY: used only for events of a queue pair, which lives until they are acknowledged.
-    let pair = || unsafe { (*raw.element.queue_pair).qp_num };
+    let pair = || unsafe { (*raw.element.qp).qp_num };
     // SAFETY: every bit pattern is an integer.
-    let port = unsafe { raw.element.port } as u8;
-    let event = match raw.kind {
+    let port = unsafe { raw.element.port_num } as u8;
+    let event = match raw.event_type {
         0 => Fatal("a completion queue failed"),
         1 => Stopped(pair(), Cause::LocalFault, "the queue pair failed"),
         2 => Stopped(pair(), Cause::Protocol, "the peer made a request that the card forbids"),
@@ -72,6 +51,6 @@ pub(super) fn next(device: &Device) -> Option<DeviceEvent> {
         other => Other(other),
     };
     // SAFETY: it is the event that was just read.
-    unsafe { sys::ibv_ack_async_event((&raw mut raw).cast()) };
+    unsafe { sys::ibv_ack_async_event(&mut raw) };
     Some(event)
 }

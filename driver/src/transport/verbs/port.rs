@@ -11,7 +11,7 @@ use super::locality::Claim;
 use super::network::{Network, ip_of};
 use super::pairing::LostPort;
 use super::ranking::Ranked;
-use super::sys::ibv_port_state as State;
+use super::sys;
 use crate::os::interfaces::Interfaces;
 use crate::types::{Error, Transport, VerbsConfig};
 
@@ -29,7 +29,7 @@ pub(super) struct Port {
     addresses: Vec<LocalAddress>,
     pub mtu_bytes: u32,
     pub max_transfer_bytes: u32,
-    pub rate_mbps: u32,
+    pub rate_gbps: f32,
     /// Tells the host's other endpoints that this one prefers the port.
     pub claim: Option<Claim>,
     /// On an endpoint's first port, the fastest port that the endpoint could not open.
@@ -37,7 +37,6 @@ pub(super) struct Port {
 }
 
 /// Why a device or port cannot be used.
-#[derive(Clone)]
 pub(super) struct Refusal {
     pub subject: String,
     pub why: String,
@@ -49,14 +48,9 @@ pub(super) struct Refusal {
 }
 
 impl Refusal {
-    pub fn new(subject: &str, why: impl Into<String>, advice: impl Into<String>) -> Self {
-        Self {
-            subject: subject.into(),
-            why: why.into(),
-            advice: advice.into(),
-            invalid: false,
-            rate_gbps: 0,
-        }
+    pub fn new(subject: &str, why: impl Into<String>, advice: &str) -> Self {
+        let (subject, why, advice) = (subject.into(), why.into(), advice.into());
+        Self { subject, why, advice, invalid: false, rate_gbps: 0 }
     }
 
     pub fn of_setting(subject: &str, why: String, advice: &str) -> Self {
@@ -80,27 +74,26 @@ impl Port {
     ) -> Result<Self, Refusal> {
         let subject = &format!("{} port {number}", device.name);
         let wrong = |why, advice| Refusal::of_setting(subject, why, advice);
+        let unfit = |why: &str, advice| Refusal::new(subject, why, advice);
         let limits = &device.limits;
         if device.is_iwarp {
-            let why = "it is an iWARP card";
-            return Err(Refusal::new(subject, why, "use the tcp transport on this card"));
+            return Err(unfit("it is an iWARP card", "use the tcp transport on this card"));
         }
         if number > limits.phys_port_cnt {
             let why = format!("the device's last port is {}", limits.phys_port_cnt);
             return Err(wrong(why, "choose another port"));
         }
-        let port = device.query_port(number).map_err(|why| {
-            Refusal::new(subject, format!("cannot query it: {why}"), "see the kernel log")
-        })?;
+        let port = (device.query_port(number))
+            .map_err(|why| unfit(&format!("cannot query it: {why}"), "see the kernel log"))?;
         let ethernet = port.link_layer == LINK_LAYER_ETHERNET;
-        let (why, advice) = match port.state {
-            State::IBV_PORT_ACTIVE => ("", ""),
-            _ if ethernet => ("it is down", "check the cable, and bring its network interface up"),
-            State::IBV_PORT_DOWN => ("it is down", "check the cable and the switch"),
-            _ => ("no subnet manager has configured it", "start one, such as opensm"),
-        };
-        if !why.is_empty() {
-            return Err(Refusal::new(subject, why, advice));
+        if port.state != sys::IBV_PORT_ACTIVE {
+            return Err(match port.state {
+                _ if ethernet => {
+                    unfit("it is down", "check the cable, and bring its network interface up")
+                }
+                sys::IBV_PORT_DOWN => unfit("it is down", "check the cable and the switch"),
+                _ => unfit("no subnet manager has configured it", "start one, such as opensm"),
+            });
         }
 
         let active_mtu = 128 << port.active_mtu;
@@ -131,17 +124,15 @@ impl Port {
                     "choose one that `ibv_devinfo -v` lists",
                 ),
                 (NoAddress::Gid, None, _) => {
-                    Refusal::new(subject, "it has no GID", "give its interface an IP address")
+                    unfit("it has no GID", "give its interface an IP address")
                 }
                 (NoAddress::PartitionKey, _, Some(key)) => wrong(
                     format!("it has no partition key {key:#06x}"),
                     "choose one from the port's `pkeys` folder in /sys/class/infiniband",
                 ),
-                (NoAddress::PartitionKey, _, None) => Refusal::new(
-                    subject,
-                    "it is in no partition",
-                    "have the subnet manager add it to one",
-                ),
+                (NoAddress::PartitionKey, _, None) => {
+                    unfit("it is in no partition", "have the subnet manager add it to one")
+                }
             })?;
         Ok(Self {
             device: device.clone(),
@@ -149,7 +140,7 @@ impl Port {
             addresses,
             mtu_bytes,
             max_transfer_bytes: port.max_msg_sz,
-            rate_mbps: (rate_gbps * 1000.0) as u32,
+            rate_gbps,
             claim: None,
             lost_sibling: None,
         })
@@ -193,12 +184,8 @@ impl Port {
         found.ok_or_else(|| Error::unavailable(Transport::Verbs, format!("{self} lacks {address}")))
     }
 
-    pub fn is_emulated(&self) -> bool {
-        self.device.limits.vendor_id == SOFT_ROCE_VENDOR
-    }
-
     pub fn is_up(&self) -> bool {
-        self.device.query_port(self.number).is_ok_and(|port| port.state == State::IBV_PORT_ACTIVE)
+        self.device.query_port(self.number).is_ok_and(|port| port.state == sys::IBV_PORT_ACTIVE)
     }
 
     /// One of its addresses and that one's network, in words.
@@ -237,7 +224,7 @@ impl Ranked for Port {
     }
 
     fn is_emulated(&self) -> bool {
-        self.is_emulated()
+        self.device.limits.vendor_id == SOFT_ROCE_VENDOR
     }
 }
 

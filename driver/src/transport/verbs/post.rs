@@ -1,11 +1,11 @@
 //! Posting work requests to the card.
 
 use std::io;
-use std::mem::{MaybeUninit, zeroed};
+use std::mem::MaybeUninit;
 use std::ptr;
 
 use super::raw_qp::RawQp;
-use super::sys::{self, ibv_send_flags as Flags, ibv_wr_opcode as Opcode};
+use super::sys;
 use crate::types::Atomic;
 
 /// The most requests that one doorbell announces.
@@ -35,31 +35,6 @@ impl Local {
     pub const NONE: Self = Self { start: ptr::null_mut(), len: 0, key: Some(0) };
 }
 
-/// Opens part of a memory region for the queue pair's peer to read, through a type 2 window.
-#[derive(Clone, Copy)]
-pub(super) struct Bind {
-    pub window: *mut sys::ibv_mw,
-    pub region: *mut sys::ibv_mr,
-    pub address: u64,
-    pub len: u32,
-    /// The window's new key.
-    pub key: u32,
-}
-
-// SAFETY: these are only addresses. Whoever posts them vouches for the window and the region.
-unsafe impl Send for Bind {}
-
-impl Bind {
-    pub fn info(&self) -> sys::ibv_mw_bind_info {
-        sys::ibv_mw_bind_info {
-            mr: self.region,
-            addr: self.address,
-            length: self.len.into(),
-            mw_access_flags: sys::ibv_access_flags::IBV_ACCESS_REMOTE_READ.0,
-        }
-    }
-}
-
 #[derive(Clone, Copy)]
 pub(super) enum Verb {
     /// A send with this immediate data.
@@ -67,11 +42,14 @@ pub(super) enum Verb {
     Read(Remote),
     Write(Remote),
     Atomic(Remote, Atomic),
-    /// Takes [`Local::NONE`].
-    Bind(Bind),
+    /// Opens part of a region to the peer through a window. Takes [`Local::NONE`].
+    Bind(sys::bind_mw_t),
     /// Unbinds the window with this key. Takes [`Local::NONE`].
     Invalidate(u32),
 }
+
+// SAFETY: a bind has only addresses. Whoever posts it vouches for the window and the region.
+unsafe impl Send for Verb {}
 
 #[derive(Clone, Copy)]
 pub(super) struct Request {
@@ -89,8 +67,6 @@ pub(super) struct Request {
 #[inline]
 pub(super) unsafe fn post(pair: &RawQp, requests: &[Request]) -> io::Result<()> {
     assert!((1..=MAX_CHAIN).contains(&requests.len()));
-    #[cfg(test)]
-    super::tests::count(|counts| counts.note(requests));
     let mut chain = MaybeUninit::<[(sys::ibv_send_wr, sys::ibv_sge); MAX_CHAIN]>::uninit();
     let chain = chain.as_mut_ptr().cast::<(sys::ibv_send_wr, sys::ibv_sge)>();
     let mut next = ptr::null_mut();
@@ -123,8 +99,6 @@ pub(super) unsafe fn post_send(
     let request = || [Request { id, verb: Verb::Send(immediate), local, signalled }];
     // SAFETY: the caller's promise.
     let Some(pair) = pair.extended() else { return unsafe { post(pair, &request()) } };
-    #[cfg(test)]
-    super::tests::count(|counts| counts.note(&request()));
     // SAFETY: the queue pair was made for this operation, and the caller vouches for the memory.
     unsafe {
         ((*pair).wr_id, (*pair).wr_flags) = (id, flags(local, signalled));
@@ -140,50 +114,43 @@ pub(super) unsafe fn post_send(
 
 #[inline(always)]
 fn flags(local: Local, signalled: bool) -> u32 {
-    let signal = if signalled { Flags::IBV_SEND_SIGNALED.0 } else { 0 };
-    signal | if local.key.is_none() { Flags::IBV_SEND_INLINE.0 } else { 0 }
+    let signal = if signalled { sys::IBV_SEND_SIGNALED } else { 0 };
+    signal | if local.key.is_none() { sys::IBV_SEND_INLINE } else { 0 }
 }
 
 impl Request {
     #[inline]
     fn encode(&self) -> (sys::ibv_send_wr, sys::ibv_sge) {
         let Local { start, len, key } = self.local;
-        // SAFETY: a work request is integers and pointers.
-        let mut request: sys::ibv_send_wr = unsafe { zeroed() };
-        request.wr_id = self.id;
+        let mut request = sys::ibv_send_wr { wr_id: self.id, ..Default::default() };
         // A length of 0 would mean 2 GiB to some cards.
         request.num_sge = (len > 0).into();
         request.send_flags = flags(self.local, self.signalled);
         let rdma = |at: Remote| sys::rdma_t { remote_addr: at.address, rkey: at.key };
         match self.verb {
             Verb::Send(immediate) => {
-                (request.opcode, request.imm_data) =
-                    (Opcode::IBV_WR_SEND_WITH_IMM, immediate.to_be());
+                (request.opcode, request.imm_data) = (sys::IBV_WR_SEND_WITH_IMM, immediate.to_be());
             }
             Verb::Read(at) => {
-                (request.opcode, request.wr.rdma) = (Opcode::IBV_WR_RDMA_READ, rdma(at));
+                (request.opcode, request.wr.rdma) = (sys::IBV_WR_RDMA_READ, rdma(at));
             }
             Verb::Write(at) => {
-                (request.opcode, request.wr.rdma) = (Opcode::IBV_WR_RDMA_WRITE, rdma(at));
+                (request.opcode, request.wr.rdma) = (sys::IBV_WR_RDMA_WRITE, rdma(at));
             }
             Verb::Atomic(Remote { address: remote_addr, key: rkey }, update) => {
                 let (opcode, compare_add, swap) = match update {
-                    Atomic::Add(value) => (Opcode::IBV_WR_ATOMIC_FETCH_AND_ADD, value, 0),
+                    Atomic::Add(value) => (sys::IBV_WR_ATOMIC_FETCH_AND_ADD, value, 0),
                     Atomic::CompareSwap { expected, new } => {
-                        (Opcode::IBV_WR_ATOMIC_CMP_AND_SWP, expected, new)
+                        (sys::IBV_WR_ATOMIC_CMP_AND_SWP, expected, new)
                     }
                 };
                 request.opcode = opcode;
                 request.wr.atomic = sys::atomic_t { remote_addr, compare_add, swap, rkey };
             }
-            Verb::Bind(bind) => {
-                request.opcode = Opcode::IBV_WR_BIND_MW;
-                request.bind_mw =
-                    sys::bind_mw_t { mw: bind.window, rkey: bind.key, bind_info: bind.info() };
-            }
+            Verb::Bind(bind) => (request.opcode, request.bind_mw) = (sys::IBV_WR_BIND_MW, bind),
             // The key shares its place with the immediate data.
             Verb::Invalidate(key) => {
-                (request.opcode, request.imm_data) = (Opcode::IBV_WR_LOCAL_INV, key);
+                (request.opcode, request.imm_data) = (sys::IBV_WR_LOCAL_INV, key);
             }
         }
         (request, sys::ibv_sge { addr: start as u64, length: len as u32, lkey: key.unwrap_or(0) })

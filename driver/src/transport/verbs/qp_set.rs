@@ -32,7 +32,7 @@ pub(super) struct QpSet {
     pub members: Slab<Member>,
     by_queue_pair: FxHashMap<u32, QueuePairId>,
     /// The last entry that was found there. Completions of one queue pair come in runs.
-    last_found: Option<(u32, QueuePairId)>,
+    pub last_found: Option<(u32, QueuePairId)>,
     /// Made for the first queue pair.
     pub receive_queue: Option<ReceiveQueue>,
     pub completions: Completions,
@@ -80,12 +80,6 @@ impl QpSet {
         Some(id)
     }
 
-    /// The number and the id that [`QpSet::find`] has matched last.
-    #[inline(always)]
-    pub fn last_found(&self) -> Option<(u32, QueuePairId)> {
-        self.last_found
-    }
-
     /// Makes an unconnected queue pair, with at most the `wanted` credits.
     pub fn add(
         &mut self,
@@ -106,7 +100,7 @@ impl QpSet {
         // SAFETY: both queues are on this device, and `members` is dropped before them. `remove`
         // cancels the slots before it destroys the queue pair.
         let pair = unsafe {
-            RawQp::new(port, depth, queue, receive_queue.queue())
+            RawQp::for_link(port, depth, queue, receive_queue.queue())
                 .and_then(|pair| receive_queue.reserve(pair.as_ptr(), slots).map(|()| pair))
         };
         let pair = pair.inspect_err(|_| self.completions.cancel(reservation))?;
@@ -222,8 +216,7 @@ impl QpSet {
     }
 
     fn set_timer(&self, period: Duration) {
-        let (tv_sec, tv_nsec) = (period.as_secs() as _, period.subsec_nanos() as _);
-        let period = time::Timespec { tv_sec, tv_nsec };
+        let period = period.try_into().unwrap_or_default();
         let setting = Itimerspec { it_interval: period, it_value: period };
         // This cannot fail with a valid timer and setting.
         let _ = time::timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &setting);

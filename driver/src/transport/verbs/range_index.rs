@@ -6,6 +6,7 @@ use std::ops::Range;
 /// Ranges are grouped by the power of two of their length, their *class*. A range of one class can
 /// contain an address only if it starts less than twice that power before it, so a search skips
 /// all that lies further away.
+#[derive(Default)]
 pub(super) struct RangeIndex<T> {
     /// Each range's end and value, by its class, its start and a serial number.
     ranges: BTreeMap<(u32, usize, u64), (usize, T)>,
@@ -15,10 +16,6 @@ pub(super) struct RangeIndex<T> {
 }
 
 impl<T> RangeIndex<T> {
-    pub fn new() -> Self {
-        Self { ranges: BTreeMap::new(), classes: 0, inserted: 0 }
-    }
-
     pub fn len(&self) -> usize {
         self.ranges.len()
     }
@@ -72,7 +69,7 @@ mod tests {
             (0..limit).flat_map(move |start| (start + 1..=limit).map(move |end| start..end))
         };
         let mut kept = Vec::from_iter(all(20).chain(all(6)).chain(std::iter::once(3..usize::MAX)));
-        let mut index = RangeIndex::new();
+        let mut index = RangeIndex::default();
         kept.iter().for_each(|range| index.insert(range.clone(), range.clone()));
         let keep =
             |range: &Range<usize>| range.end.is_multiple_of(3) && !(4..8).contains(&range.len());

@@ -7,7 +7,7 @@
 //! queue pair and goes to its queue. Only reposting a batch tells the two apart.
 
 use std::io;
-use std::ptr::{self, NonNull};
+use std::ptr;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -16,7 +16,7 @@ use super::credit_limit::CreditLimit;
 use super::device::Device;
 use super::frame::{MAX_FRAME_BYTES, SLOT_BYTES};
 use super::registration::Pinned;
-use super::sys;
+use super::sys::{self, Owned};
 use crate::types::{Error, ErrorKind, Result};
 
 /// Set in the id of every receive, and of no other request.
@@ -31,11 +31,6 @@ pub(super) const OWN_DEPTH: usize = CreditLimit::FULL.slots() + SPARE_SLOTS + 1;
 const MAX_SLOTS: i32 = 32767;
 /// What an entry of the queue pins on common cards.
 const ENTRY_BYTES: usize = 32;
-
-enum Queues {
-    Shared { queue: NonNull<sys::ibv_srq>, max_slots: usize, reserved: usize },
-    Own(OwnQueues),
-}
 
 /// Which slot belongs to which queue pair, on a card without a shared receive queue.
 #[derive(Default)]
@@ -55,7 +50,12 @@ pub(super) struct Refusal {
 
 /// It must outlive the queue pairs that use it.
 pub(super) struct ReceiveQueue {
-    queues: Queues,
+    /// The shared queue, if the card has that. Declared first, so that it goes before the memory.
+    shared: Option<Owned<sys::ibv_srq>>,
+    /// How many of its slots are reserved.
+    reserved: usize,
+    /// Empty if there is a shared queue.
+    own: OwnQueues,
     /// The address and local key of each slot.
     slots: Vec<(*mut u8, u32)>,
     drained: Vec<u32>,
@@ -69,25 +69,19 @@ unsafe impl Send for ReceiveQueue {}
 
 impl ReceiveQueue {
     pub fn new(device: &Arc<Device>) -> Result<Self> {
-        let queues = match device.limits.max_srq {
-            0 => Queues::Own(OwnQueues::default()),
-            _ => create_shared(device)?,
-        };
-        let (slots, memory, device) = (Vec::new(), Vec::new(), device.clone());
+        let shared = (device.limits.max_srq != 0).then(|| create_shared(device)).transpose()?;
+        let (own, slots, memory, device) = (OwnQueues::default(), vec![], vec![], device.clone());
         let (drained, chain) = (Vec::with_capacity(SPARE_SLOTS), Chain::new());
-        Ok(Self { queues, slots, drained, chain, memory, device })
+        Ok(Self { shared, reserved: 0, own, slots, drained, chain, memory, device })
     }
 
     /// The shared queue, or null if each queue pair needs its own.
     pub fn queue(&self) -> *mut sys::ibv_srq {
-        match self.queues {
-            Queues::Shared { queue, .. } => queue.as_ptr(),
-            Queues::Own(_) => ptr::null_mut(),
-        }
+        self.shared.as_ref().map_or(ptr::null_mut(), Owned::as_ptr)
     }
 
     pub fn is_shared(&self) -> bool {
-        matches!(self.queues, Queues::Shared { .. })
+        self.shared.is_some()
     }
 
     /// The most receive completions of a queue pair that reserves `slots`. Stopping it flushes all
@@ -102,43 +96,39 @@ impl ReceiveQueue {
     /// `pair` was made with [`ReceiveQueue::queue`]. If this succeeds, `pair` lives until
     /// [`ReceiveQueue::cancel`], or until no other method is called.
     pub unsafe fn reserve(&mut self, pair: *mut sys::ibv_qp, slots: usize) -> Result<()> {
-        let refused = |why| Error::os("post receives", why);
-        let missing = match &self.queues {
-            &Queues::Shared { max_slots: max, reserved, .. } => {
-                let (name, needed) = (&self.device.name, reserved + slots + SPARE_SLOTS);
-                if needed > max {
-                    let why = format!(
-                        "all {max} receive slots of {name} are reserved; remove some peers"
-                    );
-                    return Err(ErrorKind::Limit(why).into());
-                }
-                needed.saturating_sub(self.slots.len())
-            }
-            Queues::Own(own) => (slots + SPARE_SLOTS).saturating_sub(own.unused.len()),
-        };
-        let added = self.add_slots(missing)?;
-        let Queues::Own(own) = &mut self.queues else {
-            for slot in added {
-                if self.free(slot) {
-                    self.post().map_err(|it| refused(it.why))?;
-                }
-            }
-            if let Queues::Shared { reserved, .. } = &mut self.queues {
-                *reserved += slots;
-            }
-            return Ok(());
-        };
+        if self.is_shared() {
+            return self.reserve_shared(slots);
+        }
+        let added = self.add_slots((slots + SPARE_SLOTS).saturating_sub(self.own.unused.len()))?;
+        let own = &mut self.own;
         own.targets.resize(self.slots.len(), ptr::null_mut());
         own.unused.extend(added);
         let keep = own.unused.len() - slots - SPARE_SLOTS;
         for batch in own.unused[keep..].chunks(SPARE_SLOTS) {
             // SAFETY: the queue pair lives, and nobody uses these slots. After a failure it is
             // destroyed before it is connected, so the card fills none of them.
-            unsafe { post_own(pair, self.chain.fill(&self.slots, batch)) }.map_err(refused)?;
+            unsafe { post_own(pair, self.chain.fill(&self.slots, batch)) }
+                .map_err(|why| Error::os("post receives", why))?;
         }
         let taken = own.unused.split_off(keep);
         taken.iter().for_each(|&slot| own.targets[slot as usize] = pair);
         own.by_queue_pair.insert(pair, taken);
+        Ok(())
+    }
+
+    fn reserve_shared(&mut self, slots: usize) -> Result<()> {
+        let (needed, max) = (self.reserved + slots + SPARE_SLOTS, max_slots(&self.device));
+        if needed > max {
+            let name = &self.device.name;
+            let why = format!("all {max} receive slots of {name} are reserved; remove some peers");
+            return Err(ErrorKind::Limit(why).into());
+        }
+        for slot in self.add_slots(needed.saturating_sub(self.slots.len()))? {
+            if self.free(slot) {
+                self.post().map_err(|it| Error::os("post receives", it.why))?;
+            }
+        }
+        self.reserved += slots;
         Ok(())
     }
 
@@ -156,20 +146,18 @@ impl ReceiveQueue {
 
     /// Posts no more slots to a queue pair that has failed, since it would flush them for ever.
     pub fn halt(&mut self, pair: *mut sys::ibv_qp) {
-        if let Queues::Own(OwnQueues { targets, by_queue_pair, .. }) = &mut self.queues {
-            let slots = by_queue_pair.get(&pair).into_iter().flatten();
-            slots.for_each(|&slot| targets[slot as usize] = ptr::null_mut());
+        for &slot in self.own.by_queue_pair.get(&pair).into_iter().flatten() {
+            self.own.targets[slot as usize] = ptr::null_mut();
         }
     }
 
     /// If a queue pair has its own queue, posts a receive that is flushed behind all the others.
     /// Call this once, after the queue pair has been stopped.
     pub fn post_drain_marker(&mut self, pair: *mut sys::ibv_qp) -> io::Result<()> {
-        if !matches!(&self.queues, Queues::Own(own) if own.by_queue_pair.contains_key(&pair)) {
+        if !self.own.by_queue_pair.contains_key(&pair) {
             return Ok(());
         }
-        let (next, sg_list) = (ptr::null_mut(), ptr::null_mut());
-        let mut marker = sys::ibv_recv_wr { wr_id: DRAIN_MARKER, next, sg_list, num_sge: 0 };
+        let mut marker = sys::ibv_recv_wr { wr_id: DRAIN_MARKER, ..Default::default() };
         // SAFETY: a queue pair lives while it has slots, and the receive has no memory.
         unsafe { post_own(pair, &mut marker) }
     }
@@ -177,12 +165,11 @@ impl ReceiveQueue {
     /// Frees a reservation. The queue pair must be destroyed before the next one is made.
     pub fn cancel(&mut self, pair: *mut sys::ibv_qp, slots: usize) {
         self.halt(pair);
-        match &mut self.queues {
-            Queues::Shared { reserved, .. } => *reserved -= slots,
-            Queues::Own(own) => {
-                self.drained.retain(|&slot| !own.targets[slot as usize].is_null());
-                own.unused.extend(own.by_queue_pair.remove(&pair).into_iter().flatten());
-            }
+        if self.is_shared() {
+            self.reserved -= slots;
+        } else {
+            self.drained.retain(|&slot| !self.own.targets[slot as usize].is_null());
+            self.own.unused.extend(self.own.by_queue_pair.remove(&pair).into_iter().flatten());
         }
     }
 
@@ -202,16 +189,13 @@ impl ReceiveQueue {
 
     /// Gives the drained slots to the card.
     pub fn post(&mut self) -> Result<(), Refusal> {
-        #[cfg(test)]
-        super::tests::count(|counts| counts.refills += 1);
-        let queue = match &self.queues {
-            Queues::Shared { queue, .. } => queue.as_ptr(),
-            Queues::Own(own) => return own.post(&self.slots, &mut self.drained, &mut self.chain),
+        let Some(queue) = &self.shared else {
+            return self.own.post(&self.slots, &mut self.drained, &mut self.chain);
         };
         // SAFETY: the queue lives, and nobody uses a drained slot.
         let posted = sys::checked(unsafe {
             let chain = self.chain.fill(&self.slots, &self.drained);
-            sys::ibv_post_srq_recv(queue, chain, &mut ptr::null_mut())
+            sys::ibv_post_srq_recv(queue.as_ptr(), chain, &mut ptr::null_mut())
         });
         self.drained.clear();
         posted.map_err(|why| Refusal { queue_pair: None, why })
@@ -242,17 +226,18 @@ impl OwnQueues {
     }
 }
 
-fn create_shared(device: &Device) -> Result<Queues> {
-    let max_slots = device.limits.max_srq_wr.min(MAX_SLOTS) as usize;
-    let mut attributes = sys::ibv_srq_init_attr {
-        srq_context: ptr::null_mut(),
-        attr: sys::ibv_srq_attr { max_wr: max_slots as u32, max_sge: 1, srq_limit: 0 },
-    };
+/// How many slots the device's shared queue holds.
+fn max_slots(device: &Device) -> usize {
+    device.limits.max_srq_wr.min(MAX_SLOTS) as usize
+}
+
+fn create_shared(device: &Device) -> Result<Owned<sys::ibv_srq>> {
+    let (slots, mut init) = (max_slots(device), sys::ibv_srq_init_attr::default());
+    (init.attr.max_wr, init.attr.max_sge) = (slots as u32, 1);
     let domain = device.thread_domain().unwrap_or(device.domain());
-    // SAFETY: the domain outlives the queue.
-    let queue = sys::created(unsafe { sys::ibv_create_srq(domain, &mut attributes) })
-        .map_err(|why| device.refusal("create a receive queue", max_slots * ENTRY_BYTES, why))?;
-    Ok(Queues::Shared { queue, max_slots, reserved: 0 })
+    // SAFETY: the domain outlives the queue, and the queue its queue pairs.
+    unsafe { Owned::new(sys::ibv_create_srq(domain, &mut init), sys::ibv_destroy_srq) }
+        .map_err(|why| device.refusal("create a receive queue", slots * ENTRY_BYTES, why))
 }
 
 /// Receive requests that are linked once, so that a post fills in only their slots.
@@ -260,8 +245,7 @@ struct Chain(Vec<(sys::ibv_recv_wr, sys::ibv_sge)>);
 
 impl Chain {
     fn new() -> Self {
-        let (next, sg_list) = (ptr::null_mut(), ptr::null_mut());
-        let request = sys::ibv_recv_wr { wr_id: 0, next, sg_list, num_sge: 1 };
+        let request = sys::ibv_recv_wr { num_sge: 1, ..Default::default() };
         let memory = sys::ibv_sge { addr: 0, length: MAX_FRAME_BYTES as u32, lkey: 0 };
         let mut entries = vec![(request, memory); SPARE_SLOTS];
         let mut next = ptr::null_mut();
@@ -298,13 +282,4 @@ impl Chain {
 unsafe fn post_own(pair: *mut sys::ibv_qp, chain: *mut sys::ibv_recv_wr) -> io::Result<()> {
     // SAFETY: the caller's promise.
     sys::checked(unsafe { sys::ibv_post_recv(pair, chain, &mut ptr::null_mut()) })
-}
-
-impl Drop for ReceiveQueue {
-    fn drop(&mut self) {
-        if let Queues::Shared { queue, .. } = self.queues {
-            // SAFETY: `self` owns the queue, and no queue pair is left.
-            sys::destroyed("receive queue", unsafe { sys::ibv_destroy_srq(queue.as_ptr()) });
-        }
-    }
 }

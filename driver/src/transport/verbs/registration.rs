@@ -1,10 +1,9 @@
 //! Memory that the card may use.
 
-use std::ptr::NonNull;
 use std::sync::Arc;
 
 use super::device::Device;
-use super::sys::{self, ibv_access_flags as Flags};
+use super::sys::{self, Owned};
 use crate::os::mapping::Mapping;
 use crate::types::Result;
 
@@ -23,35 +22,35 @@ pub(super) enum Rights {
 
 impl Rights {
     pub fn flags(self, device: &Device) -> u32 {
-        let (write, read) = (Flags::IBV_ACCESS_LOCAL_WRITE.0, Flags::IBV_ACCESS_REMOTE_READ.0);
-        let atomic = if device.has_atomics() { Flags::IBV_ACCESS_REMOTE_ATOMIC.0 } else { 0 };
-        let bind = if device.has_windows { Flags::IBV_ACCESS_MW_BIND.0 } else { 0 };
+        let (write, read) = (sys::IBV_ACCESS_LOCAL_WRITE, sys::IBV_ACCESS_REMOTE_READ);
+        let atomic = if device.has_atomics() { sys::IBV_ACCESS_REMOTE_ATOMIC } else { 0 };
+        let bind = if device.has_windows { sys::IBV_ACCESS_MW_BIND } else { 0 };
         match self {
             Self::LocalRead => 0,
             Self::LocalWrite => write,
             Self::RemoteRead => read,
             Self::Bind => bind,
             Self::Region => write | bind,
-            Self::RemoteWrite => write | read | Flags::IBV_ACCESS_REMOTE_WRITE.0 | atomic,
+            Self::RemoteWrite => write | read | sys::IBV_ACCESS_REMOTE_WRITE | atomic,
         }
     }
 }
 
 /// A memory region. Once it is dropped, the card honours its keys no more.
 pub(super) struct Registration {
-    region: NonNull<sys::ibv_mr>,
+    pub region: Owned<sys::ibv_mr>,
     pub len: usize,
     pub local_key: u32,
     pub remote_key: u32,
-    device: Arc<Device>,
+    pub device: Arc<Device>,
 }
 
-// SAFETY: any thread may deregister a memory region, which is otherwise only read.
-unsafe impl Send for Registration {}
-// SAFETY: as above.
-unsafe impl Sync for Registration {}
-
 impl Registration {
+    /// Registers memory, with relaxed ordering where that is safe.
+    ///
+    /// A completion is written in order, so all that is read after one has arrived. But the owner
+    /// of memory that peers write may watch a flag there, and expect the earlier writes with it.
+    ///
     /// # Safety
     /// The memory allows what `rights` says, for as long as the keys are used.
     pub unsafe fn new(
@@ -60,31 +59,27 @@ impl Registration {
         len: usize,
         rights: Rights,
     ) -> Result<Self> {
-        #[cfg(test)]
-        super::tests::count(|counts| counts.registrations += 1);
-        // SAFETY: the caller's promise.
-        let region = unsafe { device.register(start, len, rights.flags(device)) }
-            .map_err(|why| device.refusal("register memory", len, why))?;
+        let (domain, flags) = (device.domain(), rights.flags(device));
+        // SAFETY: the caller's promise, and the registration holds the device.
+        let register = |is_relaxed: bool| unsafe {
+            let region = if is_relaxed {
+                let flags = flags | sys::IBV_ACCESS_RELAXED_ORDERING;
+                sys::ibv_reg_mr_iova2(domain, start.cast(), len, start as u64, flags)
+            } else {
+                sys::ibv_reg_mr(domain, start.cast(), len, flags as i32)
+            };
+            Owned::new(region, sys::ibv_dereg_mr)
+        };
+        let is_relaxed = device.relaxed_ordering && flags & sys::IBV_ACCESS_REMOTE_WRITE == 0;
+        let region = register(is_relaxed).or_else(|why| match why.raw_os_error() {
+            // An older driver may refuse the flag.
+            Some(libc::EOPNOTSUPP | libc::EINVAL) if is_relaxed => register(false),
+            _ => Err(why),
+        });
+        let region = region.map_err(|why| device.refusal("register memory", len, why))?;
         // SAFETY: it has just been made.
-        let &sys::ibv_mr { lkey, rkey, .. } = unsafe { region.as_ref() };
+        let sys::ibv_mr { lkey, rkey, .. } = unsafe { *region.as_ptr() };
         Ok(Self { region, len, local_key: lkey, remote_key: rkey, device: device.clone() })
-    }
-
-    pub fn as_ptr(&self) -> *mut sys::ibv_mr {
-        self.region.as_ptr()
-    }
-
-    pub fn device(&self) -> &Arc<Device> {
-        &self.device
-    }
-}
-
-impl Drop for Registration {
-    fn drop(&mut self) {
-        #[cfg(test)]
-        super::tests::count(|counts| counts.deregistrations += 1);
-        // SAFETY: `self` owns the region.
-        sys::destroyed("memory region", unsafe { sys::ibv_dereg_mr(self.region.as_ptr()) });
     }
 }
 

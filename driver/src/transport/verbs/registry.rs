@@ -52,32 +52,26 @@ impl LazyRecord for Area {
     }
 }
 
-/// How a key is served.
-enum Exposure {
-    Export {
-        _registration: Arc<Registration>,
-    },
-    /// Through a window of this queue pair.
-    Loan(QueuePairId),
-}
-
 pub(super) struct Registry {
     device: Arc<Device>,
     areas: RangeIndex<Weak<Area>>,
     /// Dead areas are removed when the index reaches this size.
     prune_at: usize,
     share_limit_bytes: usize,
-    exposed: FxHashMap<KeyId, Exposure>,
+    exports: FxHashMap<KeyId, Arc<Registration>>,
+    /// The queue pair whose window serves each lent key.
+    pub loans: FxHashMap<KeyId, QueuePairId>,
 }
 
 impl Registry {
     pub fn new(device: Arc<Device>) -> Self {
         Self {
             device,
-            areas: RangeIndex::new(),
+            areas: RangeIndex::default(),
             prune_at: 0,
             share_limit_bytes: memlock_share::limit_bytes(),
-            exposed: FxHashMap::default(),
+            exports: FxHashMap::default(),
+            loans: FxHashMap::default(),
         }
     }
 
@@ -159,11 +153,6 @@ impl Registry {
         self.find(memory).filter(|registration| windows::confines(registration, memory))
     }
 
-    /// Records that a window of `qp` serves this key.
-    pub fn add_loan(&mut self, id: KeyId, qp: QueuePairId) {
-        self.exposed.insert(id, Exposure::Loan(qp));
-    }
-
     /// Registers exactly `memory` for all peers, and returns the remote key.
     pub fn export(&mut self, id: KeyId, memory: &Span, access: Access) -> Option<u32> {
         let registration = match access {
@@ -172,16 +161,14 @@ impl Registry {
             Access::ReadWrite => self.try_register(memory, Rights::RemoteWrite),
         }?;
         let key = registration.remote_key;
-        self.exposed.insert(id, Exposure::Export { _registration: registration });
+        self.exports.insert(id, registration);
         Some(key)
     }
 
     /// Ends an export. For a loan, returns the queue pair whose window must still be invalidated.
     pub fn conceal(&mut self, id: KeyId) -> Option<QueuePairId> {
-        match self.exposed.remove(&id)? {
-            Exposure::Export { .. } => None,
-            Exposure::Loan(qp) => Some(qp),
-        }
+        self.exports.remove(&id);
+        self.loans.remove(&id)
     }
 }
 

@@ -263,12 +263,8 @@ impl SendQueue {
     /// Posts the drain marker. Call this once, after the queue pair has been stopped.
     pub fn post_drain_marker(&mut self) -> io::Result<()> {
         let local = self.claim_registered(0);
+        let marker = Request { id: DRAIN_MARKER, verb: Verb::Send(0), local, signalled: true };
         // SAFETY: the request has no bytes.
-        unsafe {
-            post(
-                &self.pair,
-                &[Request { id: DRAIN_MARKER, verb: Verb::Send(0), local, signalled: true }],
-            )
-        }
+        unsafe { post(&self.pair, &[marker]) }
     }
 }

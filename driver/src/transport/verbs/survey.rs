@@ -12,16 +12,11 @@ pub(crate) fn survey(config: &Config) -> Vec<Finding> {
         return vec![Finding::fails(Transport::Verbs, "RDMA", why, "correct the setting")];
     }
     let Candidates { usable, unusable, .. } = discovery::candidates(config);
-    usable.into_iter().map(Ok).chain(unusable.into_iter().map(Err)).map(finding).collect()
+    let refused = |it: Refusal| Finding::fails(Transport::Verbs, &it.subject, it.why, it.advice);
+    usable.into_iter().map(finding).chain(unusable.into_iter().map(refused)).collect()
 }
 
-fn finding(candidate: Result<Port, Refusal>) -> Finding {
-    let port = match candidate {
-        Ok(port) => port,
-        Err(Refusal { subject, why, advice, .. }) => {
-            return Finding::fails(Transport::Verbs, &subject, why, advice);
-        }
-    };
+fn finding(port: Port) -> Finding {
     let subject = port.to_string();
     if let Err(error) = check_memlock(&port.device) {
         let words = error.to_string();
@@ -30,7 +25,7 @@ fn finding(candidate: Result<Port, Refusal>) -> Finding {
     }
     let speed = match port.is_emulated() {
         true => "emulated in software".into(),
-        false => format!("{} Gb/s", port.rate_mbps as f32 / 1000.0),
+        false => format!("{} Gb/s", port.rate_gbps),
     };
     let address = port.describe(&port.best_address());
     let detail = format!("{address}, MTU {}, {speed}", port.mtu_bytes);

@@ -10,17 +10,16 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::ptr::NonNull;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::device::Device;
+use super::device::{self, Device};
 use super::port::SOFT_ROCE_VENDOR;
-use super::post::{Bind, Local, MAX_CHAIN, Verb};
+use super::post::{Local, MAX_CHAIN, Verb};
 use super::registration::Registration;
 use super::send_queue::SendQueue;
-use super::sys;
+use super::sys::{self, Owned};
 use crate::memory::{KeyId, Span};
 use crate::queue::completion_queue::{CompletionQueue, Entry};
 use crate::types::Lane;
@@ -38,46 +37,34 @@ pub(super) fn can_hold(device: &Device, memory: &Span) -> bool {
 /// Whether a window that is bound to `memory` in this registration opens nothing else. Soft-RoCE
 /// checks a read against the bounds of the registration, and ignores those of the window.
 pub(super) fn confines(registration: &Registration, memory: &Span) -> bool {
-    registration.device().limits.vendor_id != SOFT_ROCE_VENDOR || registration.len == memory.len()
+    registration.device.limits.vendor_id != SOFT_ROCE_VENDOR || registration.len == memory.len()
 }
 
 struct Window {
-    raw: NonNull<sys::ibv_mw>,
+    raw: Owned<sys::ibv_mw>,
     _device: Arc<Device>,
 }
-
-// SAFETY: libibverbs ties no window to a thread.
-unsafe impl Send for Window {}
 
 impl Window {
     #[cold]
     fn new(device: &Arc<Device>) -> Option<Self> {
-        #[cfg(test)]
-        super::tests::count(|counts| counts.windows += 1);
-        // SAFETY: the domain lives.
-        let raw = unsafe { sys::ibv_alloc_mw(device.domain(), sys::ibv_mw_type::IBV_MW_TYPE_2) };
         let refused = |error: &_| crate::log!(debug, %error, "cannot make a memory window");
-        Some(Self { raw: sys::created(raw).inspect_err(refused).ok()?, _device: device.clone() })
+        // SAFETY: the window holds the device.
+        let raw = unsafe { device::make_window(device.domain()) }.inspect_err(refused).ok()?;
+        Some(Self { raw, _device: device.clone() })
     }
 
     /// The key for the next binding.
     fn next_key(&self) -> u32 {
         // SAFETY: `self` owns the window.
-        sys::ibv_inc_rkey(unsafe { self.raw.as_ref().rkey })
+        sys::ibv_inc_rkey(unsafe { (*self.raw.as_ptr()).rkey })
     }
 
     /// Records the key of a bind that has been posted. The provider names the window by that key
     /// in the next bind, and leaves it to the owner to record it.
     fn set_key(&mut self, key: u32) {
         // SAFETY: `self` owns the window.
-        unsafe { self.raw.as_mut().rkey = key };
-    }
-}
-
-impl Drop for Window {
-    fn drop(&mut self) {
-        // SAFETY: `self` owns the window. Freeing it also unbinds it.
-        sys::destroyed("memory window", unsafe { sys::ibv_dealloc_mw(self.raw.as_ptr()) });
+        unsafe { (*self.raw.as_ptr()).rkey = key };
     }
 }
 
@@ -112,19 +99,20 @@ impl Windows {
         queue: &mut SendQueue,
     ) -> Option<u32> {
         queue.has_room(Lane::Control, 0).then_some(())?;
-        let window = self.idle.pop().or_else(|| Window::new(registration.device()))?;
-        let bind = Bind {
-            window: window.raw.as_ptr(),
-            region: registration.as_ptr(),
-            address: memory.as_ptr() as u64,
-            len: memory.len() as u32,
-            key: window.next_key(),
+        let window = self.idle.pop().or_else(|| Window::new(&registration.device))?;
+        let key = window.next_key();
+        let bind_info = sys::ibv_mw_bind_info {
+            mr: registration.region.as_ptr(),
+            addr: memory.as_ptr() as u64,
+            length: memory.len() as u64,
+            mw_access_flags: sys::IBV_ACCESS_REMOTE_READ,
         };
+        let bind = sys::bind_mw_t { mw: window.raw.as_ptr(), rkey: key, bind_info };
         // SAFETY: the request has no bytes. The loan keeps the window and the registration until a
         // later request has completed, or the queue pair has been stopped.
         unsafe { queue.stage(Verb::Bind(bind), Local::NONE, false) };
-        self.lent.insert(id, Loan { window, key: bind.key, _registration: registration });
-        Some(bind.key)
+        self.lent.insert(id, Loan { window, key, _registration: registration });
+        Some(key)
     }
 
     /// Starts to end a loan; [`Windows::advance`] must come next. `false` if there is none.

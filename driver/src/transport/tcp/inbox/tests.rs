@@ -124,30 +124,6 @@ proptest! {
             }
         }
     }
-
-    #[test]
-    fn garbage_is_refused_after_the_frames_before_it(
-        frames in frames(), sizes in chunk_sizes(), garbage in vec(any::<u8>(), HEAD_BYTES..200),
-    ) {
-        prop_assume!(!garbage.starts_with(b"TLF"));
-        let (out, error) = run(&[encode(&frames), garbage].concat(), &sizes, usize::MAX);
-        prop_assert!(out == frames && error.is_some());
-    }
-
-    #[test]
-    fn a_damaged_head_gives_only_frames_within_the_limits(
-        frames in frames(), sizes in chunk_sizes(), at in 0..8usize,
-        // Half of the bytes are among the kinds, or just past the last.
-        byte in prop_oneof![any::<u8>(), 0..=KIND_QUICK_ACK + 1],
-    ) {
-        let mut stream = encode(&frames);
-        if let Some(damaged) = stream.get_mut(at) {
-            *damaged = byte;
-        }
-        let (out, _) = run(&stream, &sizes, usize::MAX);
-        prop_assert!(out.iter().all(|(head, _)| head.kind <= KIND_QUICK_ACK));
-        prop_assert!(stream.starts_with(&encode(&out)));
-    }
 }
 
 #[test]

@@ -12,6 +12,7 @@ use crate::transport::AnyBackend;
 use crate::transport::verbs::address::PortAddress;
 use crate::transport::verbs::backend::Verbs;
 use crate::transport::verbs::pairing::{Inventory, LostPort};
+use crate::transport::verbs::path::Path;
 use crate::transport::verbs::qp_info::QpInfo;
 use crate::transport::verbs::ranking::Ranked;
 use crate::types::{Error, Result, Transport};
@@ -119,7 +120,8 @@ impl Cards for RealCards<'_> {
             return Err(Fault::Busy);
         }
         let probe = self.slots.resting[usize::from(slot)].take().expect("the slot is open");
-        let path = owner_of(&probe.info.address, self.backends)?.1.path(probe.info, peer)?;
+        let (_, verbs) = owner_of(&probe.info.address, self.backends)?;
+        let path = Path::new(&verbs.port, &verbs.config, probe.info, peer)?;
         Ok(self.slots.steps.start(self.threads, move |cancellation| {
             let played = match role {
                 Role::Send => probe.send(&path, patience, cancellation),

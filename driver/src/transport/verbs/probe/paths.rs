@@ -26,8 +26,7 @@ pub(super) struct Fact {
 }
 
 /// The right to run one trial. Dropping it ends the turn.
-#[derive(Default)]
-pub(super) struct Turn(Arc<()>);
+pub(super) type Turn = Arc<()>;
 
 #[derive(Default)]
 pub(super) struct Paths {
@@ -85,7 +84,7 @@ impl Paths {
 
     pub fn take_turn(&mut self, pair: Pair, until: Instant) -> Turn {
         let turn = Turn::default();
-        self.turns.push((Arc::downgrade(&turn.0), path_of(pair), until));
+        self.turns.push((Arc::downgrade(&turn), path_of(pair), until));
         turn
     }
 

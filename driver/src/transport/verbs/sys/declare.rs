@@ -13,6 +13,14 @@ macro_rules! structs {
             pub $kind $name {
                 $(pub $field: $type,)+
             }
+
+            impl Default for $name {
+                #[inline(always)]
+                fn default() -> Self {
+                    // SAFETY: each field is an integer, a pointer or an optional function.
+                    unsafe { std::mem::zeroed() }
+                }
+            }
         )+
 
         #[cfg(test)]
@@ -29,35 +37,12 @@ macro_rules! structs {
     };
 }
 
-/// Declares each `enum` as a module of integers, and each set of `flags` as a type with `|`.
 macro_rules! constants {
-    ($($kind:ident $name:ident { $($constant:ident = $value:expr,)+ })+) => {
-        $(constants!(@$kind $name $($constant = $value,)+);)+
+    ($($name:ident = $value:expr,)+) => {
+        $(pub const $name: u32 = $value;)+
 
         #[cfg(test)]
-        pub(super) const CONSTANTS: &[(&str, u32)] = &[$($((stringify!($constant), $value),)+)+];
-    };
-    (@enum $name:ident $($constant:ident = $value:expr,)+) => {
-        pub mod $name {
-            pub type Type = u32;
-            $(pub const $constant: Type = $value;)+
-        }
-    };
-    (@flags $name:ident $($constant:ident = $value:expr,)+) => {
-        #[derive(Clone, Copy)]
-        pub struct $name(pub u32);
-
-        impl $name {
-            $(pub const $constant: Self = Self($value);)+
-        }
-
-        impl std::ops::BitOr for $name {
-            type Output = Self;
-
-            fn bitor(self, other: Self) -> Self {
-                Self(self.0 | other.0)
-            }
-        }
+        pub(super) const CONSTANTS: &[(&str, u32)] = &[$((stringify!($name), $value)),+];
     };
 }
 

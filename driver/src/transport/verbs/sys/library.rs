@@ -103,12 +103,10 @@ functions! {
     fn ibv_ack_cq_events(cq: *mut ibv_cq, count: u32);
     fn ibv_create_srq(pd: *mut ibv_pd, attr: *mut ibv_srq_init_attr) -> *mut ibv_srq;
     fn ibv_destroy_srq(srq: *mut ibv_srq) -> c_int;
-    fn ibv_create_qp(pd: *mut ibv_pd, attr: *mut ibv_qp_init_attr) -> *mut ibv_qp;
+    // C's `ibv_qp_init_attr` is the start of the newer attributes.
+    fn ibv_create_qp(pd: *mut ibv_pd, attr: *mut ibv_qp_init_attr_ex) -> *mut ibv_qp;
     fn ibv_qp_to_qp_ex(qp: *mut ibv_qp) -> *mut ibv_qp_ex;
     fn ibv_modify_qp(qp: *mut ibv_qp, attr: *mut ibv_qp_attr, mask: c_int) -> c_int;
-    fn ibv_query_qp(
-        qp: *mut ibv_qp, attr: *mut ibv_qp_attr, mask: c_int, init: *mut ibv_qp_init_attr
-    ) -> c_int;
     fn ibv_destroy_qp(qp: *mut ibv_qp) -> c_int;
 }
 
@@ -158,7 +156,7 @@ impl Output for c_int {
 
 /// A library too old to give its fork status has not protected anything.
 impl Output for u32 {
-    const FAILURE: Self = super::ibv_fork_status::IBV_FORK_DISABLED;
+    const FAILURE: Self = super::IBV_FORK_DISABLED;
 }
 
 impl<T> Output for *mut T {

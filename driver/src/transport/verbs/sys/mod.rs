@@ -1,7 +1,7 @@
 //! Our own declarations of libibverbs, under their C names, so that no system package is needed to
 //! build. A test compares every layout and constant with the system's `verbs.h`.
 
-#![allow(non_camel_case_types, dead_code)]
+#![allow(non_camel_case_types)]
 
 mod constants;
 mod declare;
@@ -11,6 +11,7 @@ mod structs;
 #[cfg(test)]
 mod tests;
 
+use std::ffi::c_int;
 use std::io;
 use std::ptr::NonNull;
 
@@ -26,7 +27,7 @@ pub(super) fn created<T>(object: *mut T) -> io::Result<NonNull<T>> {
 
 /// Checks a return code, which is an error number or, from some providers, -1.
 #[inline]
-pub(super) fn checked(code: libc::c_int) -> io::Result<()> {
+pub(super) fn checked(code: c_int) -> io::Result<()> {
     match code {
         0 => Ok(()),
         -1 => Err(io::Error::last_os_error()),
@@ -34,9 +35,38 @@ pub(super) fn checked(code: libc::c_int) -> io::Result<()> {
     }
 }
 
-/// Checks what a destructor returned. It fails only on a device that is gone.
-pub(super) fn destroyed(what: &str, code: libc::c_int) {
-    if let Err(error) = checked(code) {
-        crate::log!(warn, %error, "cannot destroy a {what}");
+/// An object of libibverbs, which is destroyed when this is dropped.
+pub(super) struct Owned<T> {
+    raw: NonNull<T>,
+    destroy: unsafe fn(*mut T) -> c_int,
+}
+
+// SAFETY: libibverbs ties no object to a thread.
+unsafe impl<T> Send for Owned<T> {}
+// SAFETY: a shared reference gives only the address.
+unsafe impl<T> Sync for Owned<T> {}
+
+impl<T> Owned<T> {
+    /// Checks what a constructor returned, and takes it over.
+    ///
+    /// # Safety
+    /// `destroy` is the object's destructor. The result is dropped after all that is made from the
+    /// object, before all that the object was made from, and with every event acknowledged.
+    pub unsafe fn new(object: *mut T, destroy: unsafe fn(*mut T) -> c_int) -> io::Result<Self> {
+        Ok(Self { raw: created(object)?, destroy })
+    }
+
+    #[inline(always)]
+    pub fn as_ptr(&self) -> *mut T {
+        self.raw.as_ptr()
+    }
+}
+
+impl<T> Drop for Owned<T> {
+    fn drop(&mut self) {
+        // SAFETY: the promise to `new`. This fails only on a device that is gone.
+        if let Err(error) = checked(unsafe { (self.destroy)(self.as_ptr()) }) {
+            crate::log!(warn, %error, "cannot destroy a {}", std::any::type_name::<T>());
+        }
     }
 }

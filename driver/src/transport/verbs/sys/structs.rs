@@ -1,4 +1,4 @@
-//! The structures of `verbs.h`. All zeroes is a valid value of each.
+//! The structures of `verbs.h`. The default of each is all zeroes.
 //!
 //! `imm_data` is big-endian. In C it shares a union with the key to invalidate, which is not.
 
@@ -65,37 +65,23 @@ structs! {
     }
 
     Whole struct ibv_device_attr {
-        fw_ver: [c_char; 64],
-        node_guid: u64,
-        sys_image_guid: u64,
-        max_mr_size: u64,
-        page_size_cap: u64,
+        _unused1: [u64; 12],
         vendor_id: u32,
-        vendor_part_id: u32,
-        hw_ver: u32,
-        max_qp: c_int,
+        _unused2: [u32; 3],
         max_qp_wr: c_int,
         device_cap_flags: u32,
-        max_sge: c_int,
-        max_sge_rd: c_int,
-        max_cq: c_int,
+        _unused3: [c_int; 3],
         max_cqe: c_int,
-        max_mr: c_int,
-        max_pd: c_int,
+        _unused4: [c_int; 2],
         max_qp_rd_atom: c_int,
-        max_ee_rd_atom: c_int,
-        max_res_rd_atom: c_int,
+        _unused5: [c_int; 2],
         max_qp_init_rd_atom: c_int,
         max_ee_init_rd_atom: c_int,
         atomic_cap: u32,
-        _unused1: [c_int; 2],
-        max_mw: c_int,
-        _unused2: [c_int; 8],
+        _unused6: [c_int; 11],
         max_srq: c_int,
         max_srq_wr: c_int,
-        max_srq_sge: c_int,
-        max_pkeys: u16,
-        local_ca_ack_delay: u8,
+        _unused7: [u8; 7],
         phys_port_cnt: u8,
     }
 
@@ -106,19 +92,10 @@ structs! {
         gid_tbl_len: c_int,
         port_cap_flags: u32,
         max_msg_sz: u32,
-        bad_pkey_cntr: u32,
-        qkey_viol_cntr: u32,
+        _unused1: [u32; 2],
         pkey_tbl_len: u16,
         lid: u16,
-        sm_lid: u16,
-        lmc: u8,
-        max_vl_num: u8,
-        sm_sl: u8,
-        subnet_timeout: u8,
-        init_type_reply: u8,
-        active_width: u8,
-        active_speed: u8,
-        phys_state: u8,
+        _unused2: [u8; 10],
         link_layer: u8,
         flags: u8,
         port_cap_flags2: u16,
@@ -135,15 +112,12 @@ structs! {
     }
 
     Whole union element_t = ibv_async_event.element {
-        cq: *mut ibv_cq,
         qp: *mut ibv_qp,
-        srq: *mut ibv_srq,
         port_num: c_int,
     }
 
-    Whole struct ibv_pd {
+    Head struct ibv_pd {
         context: *mut ibv_context,
-        handle: u32,
     }
 
     Whole struct ibv_td {
@@ -158,27 +132,20 @@ structs! {
         pd: *mut ibv_pd,
         td: *mut ibv_td,
         comp_mask: u32,
-        alloc: *mut c_void,
-        free: *mut c_void,
-        pd_context: *mut c_void,
+        _unused: [usize; 3],
     }
 
     Whole struct ibv_mr {
-        context: *mut ibv_context,
-        pd: *mut ibv_pd,
-        addr: *mut c_void,
-        length: usize,
+        _unused: [usize; 4],
         handle: u32,
         lkey: u32,
         rkey: u32,
     }
 
-    Whole struct ibv_mw {
+    Head struct ibv_mw {
         context: *mut ibv_context,
         pd: *mut ibv_pd,
         rkey: u32,
-        handle: u32,
-        r#type: u32,
     }
 
     Whole struct ibv_mw_bind_info {
@@ -188,22 +155,18 @@ structs! {
         mw_access_flags: u32,
     }
 
-    Whole struct ibv_comp_channel {
+    Head struct ibv_comp_channel {
         context: *mut ibv_context,
         fd: c_int,
-        refcnt: c_int,
     }
 
     Whole struct ibv_cq {
         context: *mut ibv_context,
-        channel: *mut ibv_comp_channel,
-        cq_context: *mut c_void,
-        handle: u32,
-        cqe: c_int,
+        _unused1: [usize; 2],
+        _unused2: [u32; 2],
         mutex: pthread_mutex_t,
         cond: pthread_cond_t,
-        comp_events_completed: u32,
-        async_events_completed: u32,
+        _unused3: [u32; 2],
     }
 
     Head struct ibv_cq_init_attr_ex {
@@ -220,27 +183,17 @@ structs! {
     Whole struct ibv_wc {
         wr_id: u64,
         status: u32,
-        opcode: u32,
-        vendor_err: u32,
+        _unused1: [u32; 2],
         byte_len: u32,
         imm_data: u32,
         qp_num: u32,
         src_qp: u32,
         wc_flags: u32,
-        pkey_index: u16,
-        slid: u16,
-        sl: u8,
-        dlid_path_bits: u8,
+        _unused2: [u8; 6],
     }
 
-    Whole struct ibv_srq {
+    Head struct ibv_srq {
         context: *mut ibv_context,
-        srq_context: *mut c_void,
-        pd: *mut ibv_pd,
-        handle: u32,
-        mutex: pthread_mutex_t,
-        cond: pthread_cond_t,
-        events_completed: u32,
     }
 
     Whole struct ibv_srq_attr {
@@ -256,15 +209,10 @@ structs! {
 
     Whole struct ibv_qp {
         context: *mut ibv_context,
-        qp_context: *mut c_void,
-        pd: *mut ibv_pd,
-        send_cq: *mut ibv_cq,
-        recv_cq: *mut ibv_cq,
-        srq: *mut ibv_srq,
+        _unused1: [usize; 5],
         handle: u32,
         qp_num: u32,
-        state: u32,
-        qp_type: u32,
+        _unused2: [u32; 2],
         mutex: pthread_mutex_t,
         cond: pthread_cond_t,
         events_completed: u32,
@@ -295,23 +243,15 @@ structs! {
         comp_mask: u64,
         wr_id: u64,
         wr_flags: u32,
-        wr_atomic_cmp_swp: Option<unsafe extern "C" fn(*mut ibv_qp_ex, u32, u64, u64, u64)>,
-        wr_atomic_fetch_add: Option<unsafe extern "C" fn(*mut ibv_qp_ex, u32, u64, u64)>,
-        wr_bind_mw: Option<unsafe extern "C" fn(*mut ibv_qp_ex, *mut ibv_mw, u32, *const ibv_mw_bind_info)>,
-        wr_local_inv: Option<unsafe extern "C" fn(*mut ibv_qp_ex, u32)>,
-        wr_rdma_read: Option<unsafe extern "C" fn(*mut ibv_qp_ex, u32, u64)>,
-        wr_rdma_write: Option<unsafe extern "C" fn(*mut ibv_qp_ex, u32, u64)>,
-        _unused1: usize,
-        wr_send: Option<unsafe extern "C" fn(*mut ibv_qp_ex)>,
+        _unused1: [usize; 8],
         wr_send_imm: Option<unsafe extern "C" fn(*mut ibv_qp_ex, u32)>,
         _unused2: [usize; 4],
         wr_set_inline_data: Option<unsafe extern "C" fn(*mut ibv_qp_ex, *mut c_void, usize)>,
-        wr_set_inline_data_list: Option<unsafe extern "C" fn(*mut ibv_qp_ex, usize, *const ibv_data_buf)>,
+        _unused3: usize,
         wr_set_sge: Option<unsafe extern "C" fn(*mut ibv_qp_ex, u32, u64, u32)>,
-        wr_set_sge_list: Option<unsafe extern "C" fn(*mut ibv_qp_ex, usize, *const ibv_sge)>,
+        _unused4: usize,
         wr_start: Option<unsafe extern "C" fn(*mut ibv_qp_ex)>,
         wr_complete: Option<unsafe extern "C" fn(*mut ibv_qp_ex) -> c_int>,
-        wr_abort: Option<unsafe extern "C" fn(*mut ibv_qp_ex)>,
     }
 
     Whole struct ibv_qp_cap {
@@ -320,16 +260,6 @@ structs! {
         max_send_sge: u32,
         max_recv_sge: u32,
         max_inline_data: u32,
-    }
-
-    Whole struct ibv_qp_init_attr {
-        qp_context: *mut c_void,
-        send_cq: *mut ibv_cq,
-        recv_cq: *mut ibv_cq,
-        srq: *mut ibv_srq,
-        cap: ibv_qp_cap,
-        qp_type: u32,
-        sq_sig_all: c_int,
     }
 
     Head struct ibv_qp_init_attr_ex {
@@ -342,12 +272,7 @@ structs! {
         sq_sig_all: c_int,
         comp_mask: u32,
         pd: *mut ibv_pd,
-        xrcd: *mut c_void,
-        create_flags: u32,
-        max_tso_header: u16,
-        rwq_ind_tbl: *mut c_void,
-        rx_hash_conf: [u64; 3],
-        source_qpn: u32,
+        _unused: [u64; 7],
         send_ops_flags: u64,
     }
 
@@ -402,11 +327,6 @@ structs! {
         addr: u64,
         length: u32,
         lkey: u32,
-    }
-
-    Whole struct ibv_data_buf {
-        addr: *mut c_void,
-        length: usize,
     }
 
     Whole struct ibv_recv_wr {

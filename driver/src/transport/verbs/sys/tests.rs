@@ -1,7 +1,7 @@
 //! Compares the declarations with the system's libibverbs.
 
 use std::io::Write;
-use std::mem::{offset_of, zeroed};
+use std::mem::offset_of;
 use std::process::{Command, Stdio};
 
 use super::*;
@@ -39,7 +39,6 @@ impl Layout {
         let start =
             if self.part == Part::Tail { format!("sizeof({c}) - {size}") } else { "0".into() };
         for (field, offset, size) in self.fields.iter().filter(|it| !it.0.starts_with("_unused")) {
-            let field = field.trim_start_matches("r#");
             claims.push(format!("offsetof({c}, {field}) == {start} + {offset}"));
             claims.push(format!("sizeof((({c} *)0)->{field}) == {size}"));
         }
@@ -107,9 +106,9 @@ fn an_entry_beyond_an_older_librarys_table_is_not_called() {
         0
     }
     let call = |abi_compat: usize, sz: usize| {
-        // SAFETY: the table is valid as zeroes, and outlives the call.
+        // SAFETY: the table outlives the call.
         checked(unsafe {
-            let mut table = verbs_context { dealloc_td: Some(succeed), sz, ..zeroed() };
+            let mut table = verbs_context { dealloc_td: Some(succeed), sz, ..Default::default() };
             table.context.abi_compat = std::ptr::without_provenance_mut(abi_compat);
             let context = (&raw mut table).byte_add(offset_of!(verbs_context, context)).cast();
             ibv_dealloc_td(&mut ibv_td { context })

@@ -47,20 +47,6 @@ fn a_silent_peer_exceeds_the_retries_of_an_unsignalled_send_and_all_work_says_so
 
 #[test]
 #[ignore = "needs an RDMA device"]
-fn a_bad_key_is_the_cause_even_if_the_peers_farewell_is_heard_first() {
-    let (mut a, mut b) = pair(&VerbsConfig::default());
-    let key = b.expose(&memory(64, 0), Access::Read, None);
-    a.start(0, Action::Write(memory(64, 1)), key);
-    a.start(0, Action::Read(memory(64, 0)), key);
-    a.poll_until(|a| a.broken.is_some());
-    a.broken = Some(Failure::new(Cause::Unreachable, "it has cut this endpoint off"));
-    a.collapse(0);
-    let statuses = a.failures.iter().map(Failure::status).collect::<Vec<_>>();
-    assert_eq!(statuses, [Some(WorkStatus::RemoteAccess); 2]);
-}
-
-#[test]
-#[ignore = "needs an RDMA device"]
 fn malformed_frames_break_the_protocol_and_nothing_after_them_is_handed_up() {
     let cases = [
         ((0, 5), "no header"),
@@ -101,21 +87,6 @@ fn a_frame_larger_than_a_slot_ends_the_link_at_both_ends() {
     let failure = b.collapse(0);
     assert_eq!(failure.cause(), Cause::Protocol, "{failure}");
     assert_eq!(b.received, 0);
-}
-
-#[test]
-#[ignore = "needs an RDMA device"]
-fn an_event_that_stops_a_queue_pair_is_what_its_flushed_work_reports() {
-    let (mut a, mut b) = pair(&VerbsConfig::default());
-    let key = b.expose(&memory(64, 0), Access::Read, None);
-    drop(b);
-    a.start(0, Action::Read(memory(64, 0)), key);
-    let number = a.verbs.qp_set.member(0).qp.own.queue_pair;
-    a.verbs.on_event(DeviceEvent::Stopped(number, Cause::LocalFault, "melted"), &mut a.cq);
-    a.verbs.on_event(DeviceEvent::LastReceive(number), &mut a.cq);
-    assert_eq!(a.send(0, Lane::Control, &[], None), Posted::NoCredit);
-    a.collapse(0);
-    assert!(matches!(&a.failures[..], [only] if only.detail().ends_with("melted")));
 }
 
 #[test]

@@ -1,12 +1,8 @@
 //! Tests that need to see inside the back end, or to misbehave as no endpoint would.
 
 mod cards;
-mod costs;
-mod counter;
 mod faults;
 pub(super) mod pairs;
 mod rig;
 mod scale;
 mod setup;
-
-pub(super) use counter::count;

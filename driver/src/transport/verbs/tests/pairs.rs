@@ -3,9 +3,7 @@
 use std::net::Ipv6Addr;
 
 use crate::transport::verbs::address::PortAddress;
-use crate::transport::verbs::address_table::{
-    best_partition_keys, default_traffic_class, gid_order,
-};
+use crate::transport::verbs::address_table::{best_partition_keys, gid_order};
 use crate::transport::verbs::network::{Network, ip_of, roce};
 use crate::transport::verbs::pairing::{Inventory, LostPort, Pair, fallback, pairs, why_no_pair};
 
@@ -63,13 +61,6 @@ fn full_memberships_come_first_and_a_setting_picks_the_partition() {
     assert_eq!(best_partition_keys(table(), None), [(4, 0x8001), (0, 0x7fff), (3, 0x0002)]);
     assert_eq!(best_partition_keys(table(), Some(0x8002)), [(3, 0x0002)]);
     assert_eq!(best_partition_keys(table(), Some(3)), []);
-}
-
-#[test]
-fn the_traffic_class_is_the_ports_own_or_else_106() {
-    let files =
-        ["", "dst_ip=192.0.2.1,tclass=8\n", "Global tclass=160\ndst_ip=192.0.2.1,tclass=8\n"];
-    assert_eq!(files.map(default_traffic_class), [106, 106, 160]);
 }
 
 #[test]

@@ -11,14 +11,13 @@ use crate::queue::queue_pair::{
 use crate::transport::verbs::{self, Verbs};
 use crate::types::{Config, Failure, Lane, Peer, Posted, Result, Token, Transport, VerbsConfig};
 
-pub const TIMEOUT: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct End {
     pub verbs: Verbs,
     poller: Poller,
     pub cq: CompletionQueue,
     pub received: usize,
-    pub finished: usize,
     pub failures: Vec<Failure>,
     pub broken: Option<Failure>,
     pub ended: usize,
@@ -37,8 +36,8 @@ impl End {
             ..Config::default()
         };
         let verbs = verbs::open(&config, |index| poller.watcher(index as u32)).unwrap().remove(0);
-        let (cq, (received, finished, ended)) = (CompletionQueue::with_capacity(64), (0, 0, 0));
-        Self { verbs, poller, cq, received, finished, failures: vec![], broken: None, ended }
+        let cq = CompletionQueue::new();
+        Self { verbs, poller, cq, received: 0, failures: vec![], broken: None, ended: 0 }
     }
 
     /// Takes all that has arrived, and counts the entries of the completion queue.
@@ -52,7 +51,6 @@ impl End {
         }
         for report in self.cq.drain(..) {
             match report {
-                Entry::Finished(_, Ok(_)) => self.finished += 1,
                 Entry::Finished(_, Err(error)) => self.failures.extend(error.failure().cloned()),
                 Entry::Broken(_, failure) => self.broken = Some(failure),
                 Entry::Ended(_) => self.ended += 1,

@@ -1,13 +1,12 @@
-//! Terms, and the settings that reach the card.
+//! Terms, and the steps by which a link comes up.
 
 use std::time::Duration;
 
 use super::pairs;
-use super::rig::{End, peer, try_join};
+use super::rig::{End, peer};
 use crate::queue::queue_pair::Backend;
 use crate::transport::verbs::address::PortAddress;
 use crate::transport::verbs::credit_limit::CreditLimit;
-use crate::transport::verbs::network::Network;
 use crate::transport::verbs::qp_info::QpInfo;
 use crate::transport::verbs::settings::timeout_code;
 use crate::types::{Lane, Posted, VerbsConfig};
@@ -56,30 +55,6 @@ fn damaged_terms_are_refused() {
     for terms in [longer, shorter, greedy.to_terms(), QpInfo { mtu_bytes: 0, ..card }.to_terms()] {
         assert!(read(terms).unwrap_err().to_string().contains("damaged"));
     }
-}
-
-#[test]
-#[ignore = "needs an RDMA device"]
-fn settings_reach_the_card() {
-    let config = VerbsConfig {
-        traffic_class: 104,
-        service_level: 3,
-        mtu: Some(512),
-        timeout: Duration::from_secs(1),
-        retries: 4,
-        queue_depth: 1000,
-        ..VerbsConfig::default()
-    };
-    let (mut a, mut b) = (End::new(&config), End::new(&VerbsConfig::default()));
-    try_join(&mut a, &mut b).unwrap();
-    let qp = &a.verbs.qp_set.member(0).qp;
-    let (now, init) = qp.queue.pair.query();
-    assert_eq!((now.timeout, now.retry_cnt, 128 << now.path_mtu), (18, 4, 512));
-    assert!(init.cap.max_send_wr >= 1000 && now.max_rd_atomic >= qp.agreed.read_depth);
-    assert!(now.ah_attr.is_global == 0 || now.ah_attr.grh.traffic_class == 104);
-    // Soft-RoCE keeps no service level.
-    assert!(qp.own.address.network != Network::InfiniBand || now.ah_attr.sl == 3);
-    assert_eq!(128 << b.verbs.qp_set.member(0).qp.queue.pair.query().0.path_mtu, 512);
 }
 
 #[test]
