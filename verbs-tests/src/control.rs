@@ -121,13 +121,13 @@ pub struct Counts {
     /// Requests of peers that this card has refused.
     pub denials: u64,
     pub live_queue_pairs: u64,
-    pub moves_to_rtr: u64,
     pub doorbells: u64,
     pub sends: u64,
     pub inline_sends: u64,
+    pub signalled_sends: u64,
     pub reads: u64,
-    pub writes: u64,
-    pub atomics: u64,
+    /// Calls that post to a shared receive queue.
+    pub refills: u64,
 }
 
 /// What a queue pair had been given when it became ready to send.
@@ -135,21 +135,14 @@ pub struct Counts {
 #[repr(C)]
 pub struct Connection {
     pub has_srq: bool,
-    pub has_thread_domain: bool,
-    pub is_extended: bool,
-    pub is_global: bool,
-    pub port: u8,
-    pub gid_index: u8,
     pub service_level: u8,
     pub traffic_class: u8,
-    pub hop_limit: u8,
     pub timeout: u8,
     pub retries: u8,
+    pub max_reads: u8,
     pub pkey_index: u16,
-    pub destination_lid: u16,
     pub mtu_bytes: u32,
-    pub flow_label: u32,
-    pub destination_gid: [u8; 16],
+    pub send_depth: u32,
 }
 
 /// A call that a test can make fail.

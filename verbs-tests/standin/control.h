@@ -38,17 +38,16 @@ struct port {
 struct counts {
     uint64_t registrations, relaxed_registrations, live_registrations, pinned_bytes;
     uint64_t live_windows, binds, invalidations, denials;
-    uint64_t live_queue_pairs, moves_to_rtr;
-    uint64_t doorbells, sends, inline_sends, reads, writes, atomics;
+    uint64_t live_queue_pairs;
+    uint64_t doorbells, sends, inline_sends, signalled_sends, reads, refills;
 };
 
 /* What a queue pair had been given when it became ready to send. */
 struct connection {
-    bool has_srq, has_thread_domain, is_extended, is_global;
-    uint8_t port, gid_index, service_level, traffic_class, hop_limit, timeout, retries;
-    uint16_t pkey_index, destination_lid;
-    uint32_t mtu_bytes, flow_label;
-    uint8_t destination_gid[16];
+    bool has_srq;
+    uint8_t service_level, traffic_class, timeout, retries, max_reads;
+    uint16_t pkey_index;
+    uint32_t mtu_bytes, send_depth;
 };
 
 enum call {

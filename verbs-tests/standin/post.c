@@ -61,16 +61,11 @@ static void submit(struct qp *qp, uint64_t count) {
     struct counts *counts = &qp->card->counts;
     for (uint64_t index = 0; index < count; index++) {
         const struct ibv_send_wr *wr = &entry(qp, index)->wr;
-        if (wr->opcode == IBV_WR_RDMA_READ) {
-            counts->reads++;
-        } else if (wr->opcode <= IBV_WR_RDMA_WRITE_WITH_IMM) {
-            counts->writes++;
-        } else if (is_atomic(wr->opcode)) {
-            counts->atomics++;
-        } else if (carries_data(wr->opcode)) {
-            counts->sends++;
-            counts->inline_sends += !!(wr->send_flags & IBV_SEND_INLINE);
-        }
+        counts->reads += wr->opcode == IBV_WR_RDMA_READ;
+        if (wr->opcode != IBV_WR_SEND && wr->opcode != IBV_WR_SEND_WITH_IMM) continue;
+        counts->sends++;
+        counts->inline_sends += !!(wr->send_flags & IBV_SEND_INLINE);
+        counts->signalled_sends += !!(wr->send_flags & IBV_SEND_SIGNALED);
     }
     counts->doorbells += count > 0;
     qp->posted += count;
@@ -128,52 +123,12 @@ static int wr_complete(struct ibv_qp_ex *ex) {
     return error;
 }
 
-static void wr_abort(struct ibv_qp_ex *ex) { ((struct qp *)ex)->is_building = false; }
-
-static void build(struct ibv_qp_ex *ex, struct ibv_send_wr wr) {
+static void wr_send_imm(struct ibv_qp_ex *ex, __be32 data) {
     LOCKED;
     struct qp *qp = (struct qp *)ex;
-    wr.wr_id = ex->wr_id;
-    wr.send_flags = ex->wr_flags & ~IBV_SEND_INLINE;
+    struct ibv_send_wr wr = {.wr_id = ex->wr_id, .opcode = IBV_WR_SEND_WITH_IMM, .imm_data = data,
+                             .send_flags = ex->wr_flags & ~IBV_SEND_INLINE};
     if (is_well_built(qp) && !(qp->build_error = begin(qp, qp->built, &wr))) qp->built++;
-}
-
-#define BUILD(verb, ...) build(qp, (struct ibv_send_wr){.opcode = IBV_WR_##verb, __VA_ARGS__})
-
-static void wr_send(struct ibv_qp_ex *qp) { BUILD(SEND, ); }
-
-static void wr_send_imm(struct ibv_qp_ex *qp, __be32 data) { BUILD(SEND_WITH_IMM, .imm_data = data); }
-
-static void wr_send_inv(struct ibv_qp_ex *qp, uint32_t key) {
-    BUILD(SEND_WITH_INV, .invalidate_rkey = key);
-}
-
-static void wr_local_inv(struct ibv_qp_ex *qp, uint32_t key) { BUILD(LOCAL_INV, .invalidate_rkey = key); }
-
-static void wr_rdma_read(struct ibv_qp_ex *qp, uint32_t key, uint64_t address) {
-    BUILD(RDMA_READ, .wr.rdma = {address, key});
-}
-
-static void wr_rdma_write(struct ibv_qp_ex *qp, uint32_t key, uint64_t address) {
-    BUILD(RDMA_WRITE, .wr.rdma = {address, key});
-}
-
-static void wr_rdma_write_imm(struct ibv_qp_ex *qp, uint32_t key, uint64_t address, __be32 data) {
-    BUILD(RDMA_WRITE_WITH_IMM, .imm_data = data, .wr.rdma = {address, key});
-}
-
-static void wr_atomic_cmp_swp(struct ibv_qp_ex *qp, uint32_t key, uint64_t address, uint64_t compare,
-                              uint64_t swap) {
-    BUILD(ATOMIC_CMP_AND_SWP, .wr.atomic = {address, compare, swap, key});
-}
-
-static void wr_atomic_fetch_add(struct ibv_qp_ex *qp, uint32_t key, uint64_t address, uint64_t add) {
-    BUILD(ATOMIC_FETCH_AND_ADD, .wr.atomic = {address, add, 0, key});
-}
-
-static void wr_bind_mw(struct ibv_qp_ex *qp, struct ibv_mw *mw, uint32_t key,
-                       const struct ibv_mw_bind_info *info) {
-    BUILD(BIND_MW, .bind_mw = {mw, key, *info});
 }
 
 /* The request that waits for its data. NULL after an error. */
@@ -187,48 +142,27 @@ static struct request *awaiting_data(struct qp *qp) {
     return entry(qp, qp->built - 1);
 }
 
-static void wr_set_inline_data_list(struct ibv_qp_ex *ex, size_t count, const struct ibv_data_buf *parts) {
+static void wr_set_inline_data(struct ibv_qp_ex *ex, void *start, size_t len) {
     LOCKED;
     struct qp *qp = (struct qp *)ex;
     struct request *request = awaiting_data(qp);
-    if (request) request->wr.send_flags |= IBV_SEND_INLINE;
-    for (size_t index = 0; !qp->build_error && index < count; index++)
-        qp->build_error = add_inline(qp, request, parts[index].addr, parts[index].length);
+    if (!request) return;
+    request->wr.send_flags |= IBV_SEND_INLINE;
+    qp->build_error = add_inline(qp, request, start, len);
 }
 
-static void wr_set_inline_data(struct ibv_qp_ex *qp, void *start, size_t len) {
-    wr_set_inline_data_list(qp, 1, &(struct ibv_data_buf){start, len});
-}
-
-static void wr_set_sge_list(struct ibv_qp_ex *ex, size_t count, const struct ibv_sge *parts) {
+static void wr_set_sge(struct ibv_qp_ex *ex, uint32_t key, uint64_t address, uint32_t len) {
     LOCKED;
     struct qp *qp = (struct qp *)ex;
     struct request *request = awaiting_data(qp);
-    for (size_t index = 0; !qp->build_error && index < count; index++)
-        qp->build_error = add_sge(qp, request, parts[index]);
+    if (request) qp->build_error = add_sge(qp, request, (struct ibv_sge){address, len, key});
 }
 
-static void wr_set_sge(struct ibv_qp_ex *qp, uint32_t key, uint64_t address, uint32_t len) {
-    wr_set_sge_list(qp, 1, &(struct ibv_sge){address, len, key});
-}
-
+/* Only the calls that the transport makes. */
 void offer_extended_post_calls(struct qp *qp) {
-#define OFFER(call) qp->ex.call = call
-    OFFER(wr_start);
-    OFFER(wr_complete);
-    OFFER(wr_abort);
-    OFFER(wr_send);
-    OFFER(wr_send_imm);
-    OFFER(wr_send_inv);
-    OFFER(wr_local_inv);
-    OFFER(wr_rdma_read);
-    OFFER(wr_rdma_write);
-    OFFER(wr_rdma_write_imm);
-    OFFER(wr_atomic_cmp_swp);
-    OFFER(wr_atomic_fetch_add);
-    OFFER(wr_bind_mw);
-    OFFER(wr_set_inline_data);
-    OFFER(wr_set_inline_data_list);
-    OFFER(wr_set_sge);
-    OFFER(wr_set_sge_list);
+    qp->ex.wr_start = wr_start;
+    qp->ex.wr_complete = wr_complete;
+    qp->ex.wr_send_imm = wr_send_imm;
+    qp->ex.wr_set_inline_data = wr_set_inline_data;
+    qp->ex.wr_set_sge = wr_set_sge;
 }

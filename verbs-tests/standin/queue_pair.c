@@ -92,7 +92,7 @@ int ibv_destroy_qp(struct ibv_qp *ibv) {
     return 0;
 }
 
-/* The kernel's table, without alternate paths and the drained state. */
+/* The kernel's table, without alternate paths, the drained state and resets. */
 static const struct transition {
     enum ibv_qp_state from, to;
     int required, optional;
@@ -111,7 +111,6 @@ static const struct transition {
 
 static bool is_allowed(enum ibv_qp_state from, enum ibv_qp_state to, int mask) {
     mask &= ~IBV_QP_STATE;
-    if (to == IBV_QPS_RESET) return !mask;
     if (to == IBV_QPS_ERR) return !mask && from != IBV_QPS_RESET;
     for (size_t index = 0; index < sizeof transitions / sizeof *transitions; index++) {
         const struct transition *it = &transitions[index];
@@ -159,7 +158,6 @@ static int check_values(struct card *card, const struct ibv_qp_attr *attr) {
         return violation(card, EINVAL, "the path's MTU does not fit the port");
     if (attr->ah_attr.port_num != attr->port_num)
         return violation(card, EINVAL, "a queue pair and its address name different ports");
-    card->counts.moves_to_rtr++;
     int error = check_address(card, &attr->ah_attr);
     if (!error) error = refusal(card, CALL_MOVE_TO_RTR);
     return error || resolves(card, &attr->ah_attr) ? error : ETIMEDOUT;
@@ -170,34 +168,18 @@ static void record_connection(struct qp *qp) {
     const struct ibv_ah_attr *address = &qp->attr.ah_attr;
     struct connection connection = {
         .has_srq = qp->ibv.srq,
-        .has_thread_domain = ((struct pd *)qp->ibv.pd)->td,
-        .is_extended = qp->is_extended,
-        .is_global = address->is_global,
-        .port = qp->attr.port_num,
-        .gid_index = address->grh.sgid_index,
         .service_level = address->sl,
         .traffic_class = address->grh.traffic_class,
-        .hop_limit = address->grh.hop_limit,
         .timeout = qp->attr.timeout,
         .retries = qp->attr.retry_cnt,
+        .max_reads = qp->attr.max_rd_atomic,
         .pkey_index = qp->attr.pkey_index,
-        .destination_lid = address->dlid,
         .mtu_bytes = 128 << qp->attr.path_mtu,
-        .flow_label = address->grh.flow_label,
+        .send_depth = qp->attr.cap.max_send_wr,
     };
-    memcpy(connection.destination_gid, address->grh.dgid.raw, 16);
     card->connections = realloc(card->connections, (card->connection_count + 1) * sizeof connection);
     if (!card->connections) abort();
     card->connections[card->connection_count++] = connection;
-}
-
-static void reset(struct qp *qp) {
-    forget_completions(qp->ibv.send_cq, qp);
-    forget_completions(qp->ibv.recv_cq, qp);
-    qp->executed = qp->freed = qp->posted;
-    qp->own_receives.taken = qp->own_receives.freed = qp->own_receives.posted;
-    qp->silent_since_ns = 0;
-    qp->attr = (struct ibv_qp_attr){.cap = qp->attr.cap};
 }
 
 int ibv_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *given, int mask) {
@@ -213,8 +195,6 @@ int ibv_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *given, int mask) {
                                  from, to, mask);
     if (to == IBV_QPS_ERR) {
         enter_error_state(qp);
-    } else if (to == IBV_QPS_RESET) {
-        reset(qp);
     } else {
         int error = check_values(qp->card, &attr);
         if (error) return errno = error;
@@ -222,17 +202,6 @@ int ibv_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *given, int mask) {
         if (from == IBV_QPS_RTR) record_connection(qp);
     }
     ibv->state = to;
-    return 0;
-}
-
-int ibv_query_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int mask, struct ibv_qp_init_attr *init) {
-    LOCKED;
-    struct qp *qp = (struct qp *)ibv;
-    (void)mask;
-    *attr = qp->attr;
-    attr->cur_qp_state = attr->qp_state;
-    *init = (struct ibv_qp_init_attr){ibv->qp_context, ibv->send_cq, ibv->recv_cq, ibv->srq,
-                                      attr->cap,       IBV_QPT_RC,   qp->signals_all};
     return 0;
 }
 

@@ -53,6 +53,7 @@ static int post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv
 
 static int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad) {
     LOCKED;
+    card_of(srq->context)->counts.refills++;
     return post(card_of(srq->context), &((struct srq *)srq)->receives, wr, bad);
 }
 

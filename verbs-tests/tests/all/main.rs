@@ -2,6 +2,7 @@
 #![cfg(standin)]
 
 mod conformance;
+mod costs;
 mod events;
 mod ports;
 mod receive_queues;

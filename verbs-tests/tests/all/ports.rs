@@ -361,9 +361,26 @@ fn both_ends_use_the_partition_that_they_share() {
 }
 
 #[test]
+fn settings_reach_the_card() {
+    let (fabric, mut set) = (Fabric::default(), config());
+    let verbs = &mut set.verbs;
+    (verbs.traffic_class, verbs.service_level, verbs.mtu) = (104, 3, Some(512));
+    (verbs.timeout, verbs.retries, verbs.queue_depth) = (Duration::from_secs(1), 4, 1000);
+    let ([a_card], mut a) = (host(&fabric, [roce("198.18.0.1", 0)]), open(&set));
+    let ([b_card], mut b) = (host(&fabric, [roce("198.18.0.2", 0)]), open(&config()));
+    link(&mut a, &mut b);
+    let [here, there] = [a_card, b_card].map(|card| card.connections().pop().unwrap());
+    assert_eq!((here.traffic_class, here.service_level, here.max_reads), (104, 3, 16));
+    assert_eq!((here.timeout, here.retries, here.send_depth), (18, 4, 1000));
+    assert_eq!([here.mtu_bytes, there.mtu_bytes], [512; 2]);
+}
+
+#[test]
 fn the_traffic_class_is_the_setting_or_the_ports_own_or_106() {
+    let (rule, global) =
+        ("dst_ip=192.0.2.1,tclass=8", "Global tclass=160\ndst_ip=192.0.2.1,tclass=8");
     for (setting, file, class) in
-        [(None, "", 106), (None, "Global tclass=160", 160), (Some(0), "Global tclass=160", 0)]
+        [(None, "", 106), (None, rule, 106), (None, global, 160), (Some(0), global, 0)]
     {
         let fabric = Fabric::default();
         let [card] = host(&fabric, [roce("198.18.0.1", 0)]);

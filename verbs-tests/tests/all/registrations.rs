@@ -8,17 +8,10 @@ use tautline::{Reach, Secret, Settings, Transport, Unjoined};
 use tautline_driver::{Lane, LazyRegistration, Plan, Posted, Span};
 use tautline_verbs_tests::{Call, Fabric, Model};
 
-use crate::rig::{End, config, open, pair};
+use crate::rig::{End, config, open, pair, plain};
 use crate::support::{child, contents, deliver, pattern, poll_all};
 
 const KIB: usize = 1 << 10;
-
-/// Memory that has no registration, and is never freed.
-fn plain(len: usize) -> Span {
-    let bytes = pattern(1, len).leak();
-    // SAFETY: the bytes are leaked, and only the span knows of them.
-    unsafe { Span::from_raw(bytes.as_mut_ptr(), len) }
-}
 
 fn register_lazily(end: &mut End, memory: &Span) -> LazyRegistration {
     let memory = std::ptr::slice_from_raw_parts(memory.as_ptr(), memory.len());
@@ -147,6 +140,7 @@ fn a_large_loan_of_plain_memory_has_a_registration_and_a_window_until_it_is_revo
     let (mut a, mut b) = pair(&fabric, Model::full());
     let (memory, before) = (plain(4096 * KIB + 1), a.card.counts());
     assert_eq!(plan(&mut a, &memory), Plan::Read);
+    assert_eq!(a.node.endpoint.plan(a.peer, &memory, false), Plan::Read);
     // The reader falls back to its bounce buffer.
     b.card.refuse(Call::Register, libc::ENOMEM, 1);
     lend_and_read(&mut a, &mut b, &memory);

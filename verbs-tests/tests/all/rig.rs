@@ -3,10 +3,12 @@
 use std::os::fd::AsRawFd;
 use std::time::Duration;
 
-use tautline_driver::{Access, Config, Endpoint, Failure, Peer, Posted, Secret, Token, Transport};
+use tautline_driver::{
+    Access, Config, Endpoint, Failure, Peer, Posted, Secret, Span, Token, Transport,
+};
 use tautline_verbs_tests::{Card, Fabric, Model};
 
-use crate::support::{Node, deliver, poll_all};
+use crate::support::{Node, deliver, pattern, poll_all};
 
 pub fn config() -> Config {
     let mut config = Config::default();
@@ -37,6 +39,13 @@ pub fn pair(fabric: &Fabric, model: Model) -> (End, End) {
     fabric.settle();
     let (to_b, to_a) = (a.peer(&b), b.peer(&a));
     (End { node: a, card: a_card, peer: to_b }, End { node: b, card: b_card, peer: to_a })
+}
+
+/// Memory that has no registration, and is never freed.
+pub fn plain(len: usize) -> Span {
+    let bytes = pattern(1, len).leak();
+    // SAFETY: the bytes are leaked, and only the span knows of them.
+    unsafe { Span::from_raw(bytes.as_mut_ptr(), len) }
 }
 
 /// The last step of a process's death: its sockets close with no farewell.
