@@ -9,6 +9,23 @@ use std::{env, fs};
 const FAST_PATH: &[&str] =
     &["MPI_Send", "MPI_Isend", "MPI_Issend", "MPI_Recv", "MPI_Irecv", "MPI_Wait", "MPI_Test"];
 
+/// The structs of `arguments`, with the name and type of each field. A call gets each run of
+/// parameters that has these types as one such struct.
+const GROUPS: &[(&str, &[(&str, &str)])] = &[
+    ("Data", &[("buf", "Buf"), ("count", "c_int"), ("datatype", "MPI_Datatype")]),
+    ("Spread", &[("buf", "Buf"), ("counts", "In<c_int>"), ("displacements", "In<c_int>")]),
+    ("Envelope", &[("rank", "c_int"), ("tag", "c_int"), ("comm", "MPI_Comm")]),
+    (
+        "Place",
+        &[
+            ("rank", "c_int"),
+            ("disp", "MPI_Aint"),
+            ("count", "c_int"),
+            ("datatype", "MPI_Datatype"),
+        ],
+    ),
+];
+
 fn main() {
     println!("cargo::rerun-if-changed=include");
     println!("cargo::rerun-if-changed=src/reduction/long_double.c");
@@ -59,14 +76,16 @@ fn export(declaration: &str) -> String {
     };
     let formal = list(|(name, kind)| format!("{name}: {kind}"));
     let actual = list(|(name, _)| name.to_string());
+    let grouped = grouped(&parameters);
 
     // Errors go to the handler of the first communicator or window among the arguments.
     let subject = parameters.iter().find_map(|(name, kind)| match kind.as_str() {
-        "MPI_Comm" | "MPI_Win" => Some(format!("{name}.into()")),
+        "MPI_Comm" => Some(format!("Subject::Comm({name})")),
+        "MPI_Win" => Some(format!("Subject::Win({name})")),
         _ => None,
     });
     let subject = subject.unwrap_or_else(|| "Subject::Nothing".to_owned());
-    let mut body = format!("calls::{name}({actual})");
+    let mut body = format!("calls::{name}({grouped})");
     if result == "int" {
         // These calls can also tell the program that a freed receive has its message.
         if ["_Win_", "_Comm_", "_Cart_", "robe"].iter().any(|family| name.contains(family)) {
@@ -86,7 +105,7 @@ fn export(declaration: &str) -> String {
         // Cold, so that the fast path keeps its state in registers.
         code = format!("#[cold]\n{}", define(&format!("general_{name}"), &body));
         let (fast, general) = (format!("fast_path::{name}"), format!("general_{name}"));
-        let calls = format!("move || {fast}({actual}), move || {general}({actual})");
+        let calls = format!("move || {fast}({grouped}), move || {general}({actual})");
         body = format!("boundary::fast_first(\"{name}\", move || {subject}, {calls})");
     }
     code += &define(&format!("run_{name}"), &body);
@@ -96,6 +115,25 @@ fn export(declaration: &str) -> String {
         writeln!(code, "{head} {{ run_{name}({actual}) }}").expect("a string grows");
     }
     code
+}
+
+/// The arguments for a call, with [`GROUPS`] in place of their parameters.
+fn grouped(mut parameters: &[(&str, String)]) -> String {
+    let mut arguments = Vec::new();
+    while let Some((first, _)) = parameters.first() {
+        let group = GROUPS.iter().find(|(_, fields)| {
+            let kinds = parameters.iter().take(fields.len()).map(|(_, kind)| kind.as_str());
+            kinds.eq(fields.iter().map(|(_, kind)| *kind))
+        });
+        arguments.push(group.map_or(first.to_string(), |(group, fields)| {
+            let pairs = fields.iter().zip(parameters);
+            let pairs: Vec<_> =
+                pairs.map(|((field, _), (name, _))| format!("{field}: {name}")).collect();
+            format!("{group} {{ {} }}", pairs.join(", "))
+        }));
+        parameters = &parameters[group.map_or(1, |(_, fields)| fields.len())..];
+    }
+    arguments.join(", ")
 }
 
 /// The name and Rust type of a parameter. `void` and `...` have none.

@@ -5,6 +5,7 @@ use std::cell::RefCell;
 use crate::prelude::*;
 use crate::serial::Serial;
 
+/// The kind of object that a key or an error handler is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
     Comm,

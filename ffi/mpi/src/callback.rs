@@ -10,16 +10,9 @@ use crate::exception::catch;
 use crate::pointer::{Buf, bad_pointer};
 
 /// A pointer to a function of type `F`, or a small number that stands for a predefined function.
+#[derive(Clone, Copy)]
 #[repr(transparent)]
 pub struct Callback<F>(usize, std::marker::PhantomData<F>);
-
-impl<F> Clone for Callback<F> {
-    fn clone(&self) -> Self {
-        *self
-    }
-}
-
-impl<F> Copy for Callback<F> {}
 
 impl<F: Copy> Callback<F> {
     pub fn address(self) -> usize {

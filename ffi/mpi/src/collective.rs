@@ -8,7 +8,7 @@ use crate::memory::{Items, Memory, Use};
 use crate::pointer::Span;
 use crate::prelude::*;
 use crate::reduction::UserOpError;
-use crate::request::{self, State, Task};
+use crate::request::{self};
 
 /// Defines the blocking and the non-blocking call of each collective from one body. The body sees
 /// the communicator as `view`, and passes `form` to [`run!`].
@@ -47,11 +47,11 @@ macro_rules! run {
         $form:ident, $input:ident, $output:ident, $failure:expr,
         $view:ident.$blocking:ident / $start:ident $arguments:tt
     ) => {{
-        let (mut $input, target): (Option<$crate::memory::Memory>, _) = ($input, $output.span());
-        if let Some(input) = $input.as_mut().filter(|input| input.span().overlaps(target)) {
-            *input = $crate::memory::Memory::copy_of(input.span())?;
+        let (mut $input, target): (Option<$crate::memory::Memory>, _) = ($input, $output.span);
+        if let Some(input) = $input.as_mut().filter(|input| input.span.overlaps(target)) {
+            *input = $crate::memory::Memory::copy_of(input.span)?;
         }
-        match ($form, $input.as_ref().map(|input| input.span())) {
+        match ($form, $input.as_ref().map(|input| input.span)) {
             ($crate::collective::Form::Blocking, source) => {
                 match (source, target.bytes_mut()) {
                     (Some($input), $output) => {
@@ -104,33 +104,17 @@ impl Form {
         failure: &UserOpError,
         start: impl FnMut() -> Result<tautline::Request<'static, B>, tautline::Failed<B>>,
     ) -> Result {
-        let slot = request::slot()?;
-        let mut state = request::task(request::with_retry(start)?, move || {
+        let (slot, failure) = (request::slot()?, failure.clone());
+        let mut state = request::task(request::with_retry(start)?, move |outcome| {
             drop(input);
-            output.deliver();
+            outcome.map(|_| output.deliver()).map_err(|failed| failure.explain(failed))
         });
-        if failure.is_possible() {
-            state = State::Task(Box::new(UserOpTask(state, failure.clone())));
-        }
         match self {
             Self::Blocking | Self::BlockingWithGaps => {
                 state.wait().error.map_or_else(|| finish_blocking(Memory::NONE), Err)
             }
             Self::Started(comm, request) => request.set(slot.open(Owner::of(comm)?, state)),
         }
-    }
-}
-
-/// A running collective that uses a user-defined operation, and reports that operation's error.
-struct UserOpTask(State, UserOpError);
-
-impl Task for UserOpTask {
-    fn is_done(&mut self) -> bool {
-        self.0.is_ready()
-    }
-
-    fn finish(mut self: Box<Self>) -> Result {
-        self.0.wait().error.map_or(Ok(()), |error| Err(self.1.explain(error)))
     }
 }
 
@@ -166,23 +150,17 @@ pub fn root_of(comm: &Comm<'_>, root: c_int) -> Result<(usize, bool)> {
 
 /// Returns a collective's input, or `None` for `MPI_IN_PLACE`, and how the output is then used.
 #[inline]
-pub fn input_of(buf: Buf, count: c_int, datatype: MPI_Datatype) -> Result<(Option<Memory>, Use)> {
-    if buf.is_in_place() {
+pub fn input_of(data: Data) -> Result<(Option<Memory>, Use)> {
+    if data.buf.is_in_place() {
         return Ok((None, Use::Update));
     }
-    Ok((Some(Memory::new(buf, count, datatype, Use::Read)?), Use::Write))
+    Ok((Some(Memory::new(data, Use::Read)?), Use::Write))
 }
 
 /// A buffer with `count` items for each rank.
-pub fn for_all(
-    comm: &Comm<'_>,
-    buf: Buf,
-    count: c_int,
-    datatype: MPI_Datatype,
-    usage: Use,
-) -> Result<Memory> {
-    let count = natural(count, MPI_ERR_COUNT)? * comm.size();
-    Memory::of(Items::of(buf, count, datatype::committed(datatype)?)?, usage)
+pub fn for_all(comm: &Comm<'_>, data: Data, usage: Use) -> Result<Memory> {
+    let count = natural(data.count, MPI_ERR_COUNT)? * comm.size();
+    Memory::of(Items::of(data.buf, count, datatype::committed(data.datatype)?)?, usage)
 }
 
 /// Where each rank's block lies in a `Memory`, in bytes.
@@ -193,12 +171,9 @@ pub struct BlockLayout {
     /// pages or the blocks of the other buffer.
     offsets: Option<Vec<usize>>,
     /// The type of all blocks, unless `types` has one for each.
-    element: ElementType,
+    pub element: ElementType,
     types: Vec<ElementType>,
 }
-
-/// The buffer, counts and displacements that a call such as `MPI_Gatherv` takes.
-pub type BlockArguments = (Buf, In<c_int>, In<c_int>);
 
 impl BlockLayout {
     pub fn blocks(&self) -> Blocks<'_> {
@@ -207,10 +182,6 @@ impl BlockLayout {
             None => Blocks::packed(&self.counts),
         };
         blocks.typed(&self.types)
-    }
-
-    pub fn element(&self) -> ElementType {
-        self.element
     }
 
     /// The element type of a rank's block. An empty block matches any type.
@@ -223,13 +194,12 @@ impl BlockLayout {
     /// into a copy if one has gaps, or if they overlap `avoided`.
     pub fn of_items(
         comm: &Comm<'_>,
-        arguments: BlockArguments,
+        spread: Spread,
         datatype: MPI_Datatype,
         (usage, avoided): (Use, Span),
     ) -> Result<(Memory, Self)> {
-        let (extent, element) =
-            (datatype::map(datatype)?.extent(), datatype::element_type(datatype));
-        let pieces = pieces(comm, arguments, extent, |_| datatype)?;
+        let (extent, element) = (datatype::map(datatype)?.extent, datatype::element_type(datatype));
+        let pieces = pieces(comm, spread, extent, |_| datatype)?;
         if pieces.iter().any(|piece| piece.dense().is_none()) {
             return Self::packed(pieces, usage, (element, Vec::new()));
         }
@@ -246,22 +216,20 @@ impl BlockLayout {
         let end = spans().try_fold(0, |end, span| (offset(span) == end).then(|| end + span.len()));
         let offsets = pieces.iter().map(|piece| filled(piece).map_or(0, offset));
         let offsets = end.is_none().then(|| offsets.collect());
-        Ok((
-            Memory::direct(whole),
-            Self { counts: lengths(&pieces), offsets, element, types: Vec::new() },
-        ))
+        let layout = Self { counts: lengths(&pieces), offsets, element, types: Vec::new() };
+        Ok((Memory::direct(whole), layout))
     }
 
     /// Packs blocks that each have their own datatype, and whose displacements count bytes.
     pub fn of_bytes(
         comm: &Comm<'_>,
-        arguments: BlockArguments,
+        spread: Spread,
         datatypes: In<MPI_Datatype>,
         usage: Use,
     ) -> Result<(Memory, Self)> {
         let datatypes = datatypes.slice(comm.size())?;
-        let pieces = pieces(comm, arguments, 1, |rank| datatypes[rank])?;
-        let types = pieces.iter().map(|piece| piece.element_type()).collect();
+        let pieces = pieces(comm, spread, 1, |rank| datatypes[rank])?;
+        let types = pieces.iter().map(|piece| piece.map.element_type()).collect();
         Self::packed(pieces, usage, (ElementType::BYTES, types))
     }
 
@@ -277,7 +245,7 @@ impl BlockLayout {
 
 fn pieces(
     comm: &Comm<'_>,
-    (buf, counts, displacements): BlockArguments,
+    Spread { buf, counts, displacements }: Spread,
     unit: isize,
     datatype: impl Fn(usize) -> MPI_Datatype,
 ) -> Result<Vec<Items>> {
@@ -285,11 +253,12 @@ fn pieces(
     let piece = |(rank, (&count, &displacement)): (usize, (&c_int, &c_int))| {
         let offset = unit.checked_mul(displacement as isize).ok_or_else(too_large)?;
         // Programs often pass an invalid datatype for an empty block.
-        Items::new(buf.offset(offset), count, if count == 0 { MPI_BYTE } else { datatype(rank) })
+        let datatype = if count == 0 { MPI_BYTE } else { datatype(rank) };
+        Items::new(Data { buf: buf.offset(offset), count, datatype })
     };
     heap::collect(blocks.enumerate().map(piece))
 }
 
 fn lengths(pieces: &[Items]) -> Vec<usize> {
-    pieces.iter().map(|piece| piece.bytes()).collect()
+    pieces.iter().map(|piece| piece.bytes).collect()
 }

@@ -59,7 +59,7 @@ pub fn define_predefined(world: Comm<'static>) -> Result {
     let predefined =
         [(MPI_COMM_WORLD, "MPI_COMM_WORLD", world), (MPI_COMM_SELF, "MPI_COMM_SELF", alone)];
     for (handle, name, view) in predefined {
-        let comm = Communicator::new(view, MPI_ERRORS_ARE_FATAL);
+        let comm = Communicator::new(view, MPI_ERRORS_ARE_FATAL, None);
         comm.handle.set(handle);
         comm.name.replace(name.into());
         COMMUNICATORS.borrow_mut().define(handle, Rc::new(comm));
@@ -74,14 +74,14 @@ pub fn forget_all() {
 }
 
 impl Communicator {
-    pub fn new(view: Comm<'static>, handler: MPI_Errhandler) -> Self {
-        let (name, attributes, grid) = Default::default();
+    fn new(view: Comm<'static>, handler: MPI_Errhandler, grid: Option<Grid>) -> Self {
+        let (name, attributes) = Default::default();
         Self { view, handle: MPI_COMM_NULL.into(), handler: handler.into(), name, attributes, grid }
     }
 
     /// Wraps a communicator that was made from this one. It inherits the error handler.
-    pub fn child(&self, view: Comm<'static>) -> Self {
-        Self::new(view, self.handler.get())
+    pub fn child(&self, view: Comm<'static>, grid: Option<Grid>) -> Self {
+        Self::new(view, self.handler.get(), grid)
     }
 
     pub fn publish(self) -> Result<MPI_Comm> {

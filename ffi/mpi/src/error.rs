@@ -1,5 +1,6 @@
 //! Errors and their classes.
 
+use std::cell::Cell;
 use std::ffi::c_int;
 use std::rc::Rc;
 
@@ -25,8 +26,9 @@ struct Details {
     in_status: bool,
     /// Whether the collective or agreement that failed has used up its turn.
     has_used_turn: bool,
-    /// An exception from a callback, which is thrown again when the call ends.
-    exception: Option<Rc<Exception>>,
+    /// An exception from a callback, which is thrown again when the call ends. The clones of an
+    /// error share it, and only the first to take it gets it.
+    exception: Option<Rc<Cell<Option<Exception>>>>,
 }
 
 /// An error handler, and the communicator or window to call it with.
@@ -152,7 +154,7 @@ impl From<Exception> for Error {
     #[cold]
     fn from(exception: Exception) -> Self {
         let mut error = Self::new(MPI_ERR_OTHER, "a callback has thrown an exception");
-        error.0.exception = Some(Rc::new(exception));
+        error.0.exception = Some(Rc::new(Cell::new(Some(exception))));
         error
     }
 }

@@ -3,7 +3,6 @@
 //! An exception is caught as it leaves the callback, and is carried in an error. The call then
 //! cleans up as after any error, and `boundary` throws the exception again.
 
-use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::ptr::{NonNull, null_mut};
 
@@ -22,7 +21,7 @@ unsafe extern "C-unwind" {
 }
 
 /// A caught exception. Dropping this destroys the exception.
-pub struct Exception(Cell<Option<NonNull<c_void>>>);
+pub struct Exception(NonNull<c_void>);
 
 /// Runs a callback, and catches any exception that it throws.
 pub fn catch(mut function: impl FnMut()) -> Result<(), Exception> {
@@ -33,26 +32,16 @@ pub fn catch(mut function: impl FnMut()) -> Result<(), Exception> {
     }
     let mut function: &mut dyn FnMut() = &mut function;
     // SAFETY: `run` gets the data that it expects, and returns null.
-    match NonNull::new(unsafe { tautline_catch(run, (&raw mut function).cast()) }) {
-        None => Ok(()),
-        thrown => Err(Exception(Cell::new(thrown))),
-    }
+    let thrown = unsafe { tautline_catch(run, (&raw mut function).cast()) };
+    NonNull::new(thrown).map_or(Ok(()), |thrown| Err(Exception(thrown)))
 }
 
 impl Exception {
-    /// Moves the exception out. The clones of an error share one exception, and only the first gets
-    /// it.
-    pub fn take(&self) -> Option<Self> {
-        self.0.take().map(|exception| Self(Cell::new(Some(exception))))
-    }
-
     /// Throws the exception again. Inside Rust's `catch_unwind`, that would abort the process.
     pub fn throw(self, call: &str) -> ! {
-        if let Some(exception) = self.0.take() {
-            // SAFETY: this owned the exception, which no handler has begun to catch. The call
-            // returns only if there is no handler.
-            unsafe { _Unwind_RaiseException(exception.as_ptr()) };
-        }
+        // SAFETY: this owned the exception, which no handler has begun to catch. The call returns
+        // only if there is no handler.
+        unsafe { _Unwind_RaiseException(std::mem::ManuallyDrop::new(self).0.as_ptr()) };
         let why = format!("{call}: nothing catches the exception that a callback has thrown");
         process::abort(&why, MPI_ERR_OTHER, Scope::Job)
     }
@@ -60,9 +49,7 @@ impl Exception {
 
 impl Drop for Exception {
     fn drop(&mut self) {
-        if let Some(exception) = self.0.take() {
-            // SAFETY: this owned the exception, and nothing else refers to it.
-            unsafe { _Unwind_DeleteException(exception.as_ptr()) };
-        }
+        // SAFETY: this owned the exception, and nothing else refers to it.
+        unsafe { _Unwind_DeleteException(self.0.as_ptr()) };
     }
 }

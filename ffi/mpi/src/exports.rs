@@ -1,5 +1,5 @@
 //! The exported symbols, which the build script generates from the headers.
-#![allow(clippy::redundant_closure, reason = "every function is generated in the same way")]
+#![allow(clippy::redundant_closure, clippy::redundant_field_names, reason = "generated code")]
 
 use crate::handler::Subject;
 use crate::prelude::*;

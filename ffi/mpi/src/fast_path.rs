@@ -14,69 +14,46 @@ use crate::request::{self, COMPLETE, Completion, Direction};
 use crate::runtime::find_endpoint;
 
 #[inline(always)]
-fn dense(buf: Buf, count: c_int, datatype: MPI_Datatype) -> Option<Span> {
+fn dense(Data { buf, count, datatype }: Data) -> Option<Span> {
     let len = usize::try_from(count).ok()? * dense_size(datatype)?;
     buf.try_span(len)
 }
 
 /// Converts a rank and a tag. Returns `None` for a wildcard, `MPI_PROC_NULL` or a wrong value.
 #[inline(always)]
-fn named(view: &Comm<'_>, rank: c_int, tag: c_int) -> Option<(usize, u64)> {
+fn named(view: &Comm<'_>, Envelope { rank, tag, .. }: Envelope) -> Option<(usize, u64)> {
     // A negative rank becomes one that is too high.
     let rank = rank as u32 as usize;
     (rank < view.size() && tag >= 0).then_some((rank, tag as u32 as u64))
 }
 
 #[inline(always)]
-pub fn MPI_Send(
-    buf: ConstBuf,
-    count: c_int,
-    datatype: MPI_Datatype,
-    dest: c_int,
-    tag: c_int,
-    comm: MPI_Comm,
-) -> Option<Result> {
-    let (data, view) = (dense(buf, count, datatype)?, find_view(comm)?);
-    let (to, tag) = named(&view, dest, tag)?;
+pub fn MPI_Send(data: Data, to: Envelope) -> Option<Result> {
+    let (data, view) = (dense(data)?, find_view(to.comm)?);
+    let (to, tag) = named(&view, to)?;
     Some(raw::send(&view, to, tag, data.bytes()).map_err(Error::from))
 }
 
 #[inline(always)]
-pub fn MPI_Isend(
-    buf: ConstBuf,
-    count: c_int,
-    datatype: MPI_Datatype,
-    dest: c_int,
-    tag: c_int,
-    comm: MPI_Comm,
-    request: Out<MPI_Request>,
-) -> Option<Result> {
-    start_send(dense(buf, count, datatype)?, (dest, tag, comm), SendMode::Standard, request)
+pub fn MPI_Isend(data: Data, to: Envelope, request: Out<MPI_Request>) -> Option<Result> {
+    start_send(dense(data)?, to, SendMode::Standard, request)
 }
 
 #[inline(always)]
-pub fn MPI_Issend(
-    buf: ConstBuf,
-    count: c_int,
-    datatype: MPI_Datatype,
-    dest: c_int,
-    tag: c_int,
-    comm: MPI_Comm,
-    request: Out<MPI_Request>,
-) -> Option<Result> {
-    start_send(dense(buf, count, datatype)?, (dest, tag, comm), SendMode::Synchronous, request)
+pub fn MPI_Issend(data: Data, to: Envelope, request: Out<MPI_Request>) -> Option<Result> {
+    start_send(dense(data)?, to, SendMode::Synchronous, request)
 }
 
 #[inline(always)]
 fn start_send(
     data: Span,
-    (dest, tag, comm): (c_int, c_int, MPI_Comm),
+    envelope: Envelope,
     mode: SendMode,
     request: Out<MPI_Request>,
 ) -> Option<Result> {
-    let view = find_view(comm)?;
-    let to = named(&view, dest, tag).filter(|_| !request.is_null())?;
-    let cookie = request::cookie_of(comm, Direction::Send)?;
+    let view = find_view(envelope.comm)?;
+    let to = named(&view, envelope).filter(|_| !request.is_null())?;
+    let cookie = request::cookie_of(envelope.comm, Direction::Send)?;
     Some(request.set(match RawRequest::send(&view, to, (data.foreign(), mode), cookie)? {
         RawSend::Done => COMPLETE,
         RawSend::Pending(raw) => request::handle_of(raw),
@@ -84,17 +61,9 @@ fn start_send(
 }
 
 #[inline(always)]
-pub fn MPI_Recv(
-    buf: Buf,
-    count: c_int,
-    datatype: MPI_Datatype,
-    source: c_int,
-    tag: c_int,
-    comm: MPI_Comm,
-    status: Out<MPI_Status>,
-) -> Option<Result> {
-    let (into, view) = (dense(buf, count, datatype)?, find_view(comm)?);
-    let (from, tag) = named(&view, source, tag).filter(|_| !request::has_detached_data())?;
+pub fn MPI_Recv(data: Data, from: Envelope, status: Out<MPI_Status>) -> Option<Result> {
+    let (into, view) = (dense(data)?, find_view(from.comm)?);
+    let (from, tag) = named(&view, from).filter(|_| !request::has_detached_data())?;
     Some(match raw::recv(&view, from, tag, into.bytes_mut()) {
         Ok(received) => {
             status.report(received.into());
@@ -110,18 +79,10 @@ fn report_failure(error: tautline::Error, status: Out<MPI_Status>) -> Result {
 }
 
 #[inline(always)]
-pub fn MPI_Irecv(
-    buf: Buf,
-    count: c_int,
-    datatype: MPI_Datatype,
-    source: c_int,
-    tag: c_int,
-    comm: MPI_Comm,
-    request: Out<MPI_Request>,
-) -> Option<Result> {
-    let (into, view) = (dense(buf, count, datatype)?, find_view(comm)?);
-    let from = named(&view, source, tag).filter(|_| !request.is_null())?;
-    let cookie = request::cookie_of(comm, Direction::Receive)?;
+pub fn MPI_Irecv(data: Data, envelope: Envelope, request: Out<MPI_Request>) -> Option<Result> {
+    let (into, view) = (dense(data)?, find_view(envelope.comm)?);
+    let from = named(&view, envelope).filter(|_| !request.is_null())?;
+    let cookie = request::cookie_of(envelope.comm, Direction::Receive)?;
     let raw = RawRequest::receive(&view, from, into.foreign(), cookie)?;
     Some(request.set(request::handle_of(raw)))
 }

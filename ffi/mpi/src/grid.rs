@@ -9,7 +9,9 @@ pub struct Axis {
 }
 
 #[derive(Clone)]
-pub struct Grid(Vec<Axis>);
+pub struct Grid {
+    pub axes: Vec<Axis>,
+}
 
 impl Axis {
     /// Wraps a coordinate into the axis. Returns `None` if it is outside an axis that is not
@@ -24,48 +26,40 @@ impl Grid {
     /// Makes a grid, which must have at most `ranks` points.
     pub fn new(lengths: &[c_int], periods: &[c_int], ranks: usize) -> Result<Self> {
         ensure!(lengths.iter().all(|&n| n > 0), MPI_ERR_DIMS, "{lengths:?} are not all positive");
-        let axes = lengths.iter().zip(periods);
-        let grid =
-            Self(axes.map(|(&length, &period)| Axis { length, periodic: period != 0 }).collect());
-        ensure!(
-            grid.size() <= ranks,
-            MPI_ERR_ARG,
-            "a grid of {lengths:?} needs more than {ranks} ranks"
-        );
+        let axis = |(&length, &period)| Axis { length, periodic: period != 0 };
+        let grid = Self { axes: lengths.iter().zip(periods).map(axis).collect() };
+        let fits = grid.size() <= ranks;
+        ensure!(fits, MPI_ERR_ARG, "a grid of {lengths:?} needs more than {ranks} ranks");
         Ok(grid)
-    }
-
-    pub fn axes(&self) -> &[Axis] {
-        &self.0
     }
 
     /// The sub-grid through `coordinates` that keeps the dimensions for which `remains` is not 0.
     /// Also returns a number that tells it from the other sub-grids.
     pub fn sub_grid(&self, coordinates: &[c_int], remains: &[c_int]) -> (Self, u64) {
         let (mut kept, mut number) = (Vec::new(), 0);
-        for ((&axis, at), &remains) in self.0.iter().zip(coordinates).zip(remains) {
+        for ((&axis, at), &remains) in self.axes.iter().zip(coordinates).zip(remains) {
             match remains {
                 0 => number = number * axis.length + at,
                 _ => kept.push(axis),
             }
         }
-        (Self(kept), number as u64)
+        (Self { axes: kept }, number as u64)
     }
 
     pub fn size(&self) -> usize {
-        self.0.iter().fold(1, |size, axis| size.saturating_mul(axis.length as usize))
+        self.axes.iter().fold(1, |size, axis| size.saturating_mul(axis.length as usize))
     }
 
     pub fn coordinates(&self, rank: usize) -> Vec<c_int> {
-        let (mut coordinates, mut rest) = (vec![0; self.0.len()], rank as c_int);
-        for (coordinate, axis) in coordinates.iter_mut().zip(&self.0).rev() {
+        let (mut coordinates, mut rest) = (vec![0; self.axes.len()], rank as c_int);
+        for (coordinate, axis) in coordinates.iter_mut().zip(&self.axes).rev() {
             (*coordinate, rest) = (rest % axis.length, rest / axis.length);
         }
         coordinates
     }
 
     pub fn rank(&self, coordinates: &[c_int]) -> Option<c_int> {
-        let mut axes = self.0.iter().zip(coordinates);
+        let mut axes = self.axes.iter().zip(coordinates);
         axes.try_fold(0, |rank, (axis, &at)| Some(rank * axis.length + axis.wrap(at.into())?))
     }
 }

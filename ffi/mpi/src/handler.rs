@@ -4,6 +4,7 @@ use std::sync::Mutex;
 
 use tautline_ffi_common::lock;
 
+use crate::attribute::Kind;
 use crate::communicator::{self, Communicator};
 use crate::error::Recipient;
 use crate::error_code;
@@ -32,12 +33,6 @@ pub enum Owner {
     Win(Rc<Window>),
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
-    Comm,
-    Win,
-}
-
 /// The handlers that the program has created. A handler has no state, so each function gets one
 /// handle, which is never freed. The lock is for `MPI_Errhandler_free`, which any thread may call.
 static HANDLERS: Mutex<Vec<(Kind, Function)>> = Mutex::new(Vec::new());
@@ -50,20 +45,6 @@ const INITIAL: Recipient = Recipient { object: MPI_COMM_SELF.0, handler: MPI_ERR
 
 /// Above every predefined handle.
 const FIRST_HANDLE: usize = 1 << 32;
-
-impl From<MPI_Comm> for Subject {
-    #[inline]
-    fn from(comm: MPI_Comm) -> Self {
-        Self::Comm(comm)
-    }
-}
-
-impl From<MPI_Win> for Subject {
-    #[inline]
-    fn from(win: MPI_Win) -> Self {
-        Self::Win(win)
-    }
-}
 
 impl Owner {
     #[inline]

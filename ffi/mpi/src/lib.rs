@@ -21,6 +21,8 @@ mod error;
 mod pointer;
 // Function pointers from C.
 mod callback;
+// Arguments that always come together.
+mod arguments;
 // The names from the modules above that nearly every file needs.
 mod prelude;
 // The process's endpoint.

@@ -1,9 +1,5 @@
 //! Turns a buffer, a count and a datatype into contiguous bytes, packing them if they have gaps.
 
-use std::ops::ControlFlow;
-
-use tautline::ElementType;
-
 use crate::datatype::{self, Typemap, too_large};
 use crate::pointer::{Scratch, Span};
 use crate::prelude::*;
@@ -11,10 +7,11 @@ use crate::prelude::*;
 /// Items of a datatype in the program's memory. They stay usable after the datatype is freed.
 #[derive(Clone)]
 pub struct Items {
-    origin: Buf,
+    pub origin: Buf,
     count: usize,
-    map: Rc<Typemap>,
-    bytes: usize,
+    pub map: Rc<Typemap>,
+    /// The packed size.
+    pub bytes: usize,
 }
 
 /// Whether the program's data is read, written, or both.
@@ -27,8 +24,10 @@ pub enum Use {
 
 /// The bytes that an operation works on. It must be kept until that operation has ended.
 pub struct Memory {
-    span: Span,
-    staging: Option<Box<Staging>>,
+    pub span: Span,
+    /// The copy that `span` is, unless that is the program's own memory. It must be kept until the
+    /// operation on the span has ended.
+    pub staging: Option<Box<Staging>>,
 }
 
 /// A packed copy, and the items to unpack it into.
@@ -38,32 +37,19 @@ pub struct Staging {
 }
 
 impl Items {
-    pub fn new(origin: Buf, count: c_int, datatype: MPI_Datatype) -> Result<Self> {
-        Self::of(origin, natural(count, MPI_ERR_COUNT)?, datatype::committed(datatype)?)
+    pub fn new(Data { buf, count, datatype }: Data) -> Result<Self> {
+        Self::of(buf, natural(count, MPI_ERR_COUNT)?, datatype::committed(datatype)?)
     }
 
     pub fn of(origin: Buf, count: usize, map: Rc<Typemap>) -> Result<Self> {
         let bytes = map.bytes(count)?;
-        origin.offset(map.true_lower()).span(bytes)?;
+        origin.offset(map.true_lower).span(bytes)?;
         Ok(Self { origin, count, map, bytes })
-    }
-
-    pub fn origin(&self) -> Buf {
-        self.origin
-    }
-
-    /// The packed size.
-    pub fn bytes(&self) -> usize {
-        self.bytes
-    }
-
-    pub fn element_type(&self) -> ElementType {
-        self.map.element_type()
     }
 
     /// The items' bytes, if they are contiguous.
     pub fn dense(&self) -> Option<Span> {
-        let start = self.origin.offset(self.map.true_lower());
+        let start = self.origin.offset(self.map.true_lower);
         self.map.is_dense(self.count).then(|| start.span(self.bytes).ok())?
     }
 
@@ -71,21 +57,15 @@ impl Items {
         self.for_each_run(into, |run, packed| packed.copy_from(run));
     }
 
-    /// Transfers packed bytes into the items. `from` may be too short to fill them all.
+    /// Copies packed bytes into the items. `from` may be too short to fill them all.
     pub fn unpack(&self, from: Span) {
         self.for_each_run(from, |run, packed| run.copy_from(packed));
     }
 
     fn for_each_run(&self, packed: Span, copy: impl Fn(Span, Span)) {
-        let mut done = 0;
-        let _ = self.map.runs(0, self.count, &mut |offset, len| {
-            let len = len.min(packed.len() - done);
-            let Ok(run) = self.origin.offset(offset).span(len) else {
-                return ControlFlow::Break(());
-            };
-            copy(run, packed.part(done, len));
-            done += len;
-            if done < packed.len() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        // A run at an address that no buffer can have ends the copy.
+        let _ = self.map.packed_runs(0, self.count, packed.len(), |offset, at, len| {
+            self.origin.offset(offset).span(len).map(|run| copy(run, packed.part(at, len)))
         });
     }
 }
@@ -94,16 +74,18 @@ impl Memory {
     pub const NONE: Self = Self { span: Span::EMPTY, staging: None };
 
     #[inline]
-    pub fn new(buf: Buf, count: c_int, datatype: MPI_Datatype, usage: Use) -> Result<Self> {
-        match datatype::dense_size(datatype) {
-            Some(size) if count >= 0 => Ok(Self::direct(buf.span(count as usize * size)?)),
-            _ => Self::derived(buf, count, datatype, usage),
+    pub fn new(data: Data, usage: Use) -> Result<Self> {
+        match datatype::dense_size(data.datatype) {
+            Some(size) if data.count >= 0 => {
+                Ok(Self::direct(data.buf.span(data.count as usize * size)?))
+            }
+            _ => Self::derived(data, usage),
         }
     }
 
     #[inline(never)]
-    fn derived(buf: Buf, count: c_int, datatype: MPI_Datatype, usage: Use) -> Result<Self> {
-        Self::of(Items::new(buf, count, datatype)?, usage)
+    fn derived(data: Data, usage: Use) -> Result<Self> {
+        Self::of(Items::new(data)?, usage)
     }
 
     #[inline]
@@ -131,30 +113,13 @@ impl Memory {
         Ok(Self { span, staging: Some(Box::new(Staging { packed, destinations: pieces })) })
     }
 
-    /// Transfers an input that overlaps the operation's output.
+    /// Copies an input that overlaps the operation's output.
     #[cold]
     pub fn copy_of(original: Span) -> Result<Self> {
         let packed = Scratch::new(original.len())?;
         let span = packed.span();
         span.copy_from(original);
         Ok(Self { span, staging: Some(Box::new(Staging { packed, destinations: Vec::new() })) })
-    }
-
-    #[inline]
-    pub fn span(&self) -> Span {
-        self.span
-    }
-
-    /// Whether the span is a copy, and not the program's own memory.
-    #[inline]
-    pub fn is_staged(&self) -> bool {
-        self.staging.is_some()
-    }
-
-    /// The copy, if there is one. It must be kept until the operation on the span has ended.
-    #[inline]
-    pub fn into_staging(self) -> Option<Box<Staging>> {
-        self.staging
     }
 
     /// Unpacks all that an operation has written into the program's buffer.

@@ -66,7 +66,7 @@ impl In<u8> {
         Ok(unsafe { CStr::from_ptr(self.0.cast()) }.to_bytes())
     }
 
-    /// Transfers the text, cut so that it fits into `room` bytes with a final zero.
+    /// Copies the text, cut so that it fits into `room` bytes with a final zero.
     pub fn text_within(self, room: c_int) -> Result<Vec<u8>> {
         let text = self.text()?;
         Ok(text[..text.len().min(room as usize - 1)].to_vec())

@@ -1,18 +1,12 @@
 //! Sends and receives: checking their envelopes, and starting them.
 
+use tautline::raw::SendMode;
 use tautline::{Any, Comm, ErrorKind, Source, Tag};
 
 use crate::group::peer;
 use crate::memory::Memory;
 use crate::prelude::*;
 use crate::request::{self, Completion, State};
-
-/// The mode of a send. A ready send runs as a standard one, as the standard allows.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Mode {
-    Standard,
-    Synchronous,
-}
 
 /// A revoked communicator fails even an operation with `MPI_PROC_NULL`.
 #[inline(never)]
@@ -39,16 +33,16 @@ pub struct Pattern(pub Option<(Source, Tag)>);
 
 impl Destination {
     #[inline]
-    pub fn new(comm: &Comm<'_>, rank: c_int, tag: c_int) -> Result<Self> {
+    pub fn new(comm: &Comm<'_>, Envelope { rank, tag, .. }: Envelope) -> Result<Self> {
         Ok(Self { rank: peer(comm.size(), rank)?, tag: natural(tag, MPI_ERR_TAG)? as u64 })
     }
 
     #[inline]
-    pub fn send(self, comm: &Comm<'_>, data: &Memory, mode: Mode) -> Result {
+    pub fn send(self, comm: &Comm<'_>, data: &Memory, mode: SendMode) -> Result {
         match (self.rank, mode) {
             (None, _) => check_not_revoked(comm)?,
-            (Some(to), Mode::Standard) => comm.send(to, self.tag, data.span().bytes())?,
-            (Some(to), Mode::Synchronous) => comm.ssend(to, self.tag, data.span().bytes())?,
+            (Some(to), SendMode::Standard) => comm.send(to, self.tag, data.span.bytes())?,
+            (Some(to), SendMode::Synchronous) => comm.ssend(to, self.tag, data.span.bytes())?,
         }
         Ok(())
     }
@@ -63,41 +57,45 @@ impl Destination {
         into: Memory,
     ) -> Result<Completion> {
         let (Some(to), Some((source, tag))) = (self.rank, from.0) else {
-            return self.send(comm, data, Mode::Standard).map(|()| from.receive(comm, into));
+            return self.send(comm, data, SendMode::Standard).map(|()| from.receive(comm, into));
         };
-        let (sent, span) = ((to, self.tag, data.span().bytes()), into.span());
+        let (sent, span) = ((to, self.tag, data.span.bytes()), into.span);
         let received =
             request::with_retry(|| match comm.sendrecv(sent, (source, tag, span.bytes_mut())) {
                 Err(error) if error.kind() == ErrorKind::Retry => Err(error),
                 received => Ok(received),
             })?;
-        Ok(Completion::received(received, into.into_staging()))
+        Ok(Completion::received(received, into.staging))
     }
 
     /// Starts a send. Returns `None` if it has already succeeded.
     #[inline]
-    pub fn start(self, comm: &Comm<'static>, data: Memory, mode: Mode) -> Result<Option<State>> {
+    pub fn start(
+        self,
+        comm: &Comm<'static>,
+        data: Memory,
+        mode: SendMode,
+    ) -> Result<Option<State>> {
         let Some(to) = self.rank else {
             let completion = with_proc_null(comm, MPI_Status::EMPTY);
             return Ok(completion.error.is_some().then_some(State::Completed(completion)));
         };
         let request = request::with_retry(|| match mode {
-            Mode::Standard => comm.isend(to, self.tag, data.span().foreign()),
-            Mode::Synchronous => comm.issend(to, self.tag, data.span().foreign()),
+            SendMode::Standard => comm.isend(to, self.tag, data.span.foreign()),
+            SendMode::Synchronous => comm.issend(to, self.tag, data.span.foreign()),
         })?;
         if request.is_done() {
-            return Ok(request
-                .wait()
-                .err()
-                .map(|failed| State::Completed(Completion::failure(failed.error, None))));
+            let failure =
+                request.wait().err().map(|failed| Completion::failure(failed.error, None));
+            return Ok(failure.map(State::Completed));
         }
-        Ok(Some(State::Send(request, data.into_staging())))
+        Ok(Some(State::Send(request, data.staging)))
     }
 }
 
 impl Pattern {
     #[inline]
-    pub fn new(comm: &Comm<'_>, rank: c_int, tag: c_int) -> Result<Self> {
+    pub fn new(comm: &Comm<'_>, Envelope { rank, tag, .. }: Envelope) -> Result<Self> {
         let tag = match tag {
             MPI_ANY_TAG => Any.into(),
             _ => (natural(tag, MPI_ERR_TAG)? as u64).into(),
@@ -114,7 +112,7 @@ impl Pattern {
         let Some((source, tag)) = self.0 else {
             return with_proc_null(comm, MPI_Status::FROM_PROC_NULL);
         };
-        Completion::received(comm.recv(source, tag, into.span().bytes_mut()), into.into_staging())
+        Completion::received(comm.recv(source, tag, into.span.bytes_mut()), into.staging)
     }
 
     #[inline]
@@ -122,7 +120,7 @@ impl Pattern {
         let Some((source, tag)) = self.0 else {
             return Ok(State::Completed(with_proc_null(comm, MPI_Status::FROM_PROC_NULL)));
         };
-        let request = request::with_retry(|| comm.irecv(source, tag, into.span().foreign()))?;
-        Ok(State::Receive(request, into.into_staging()))
+        let request = request::with_retry(|| comm.irecv(source, tag, into.span.foreign()))?;
+        Ok(State::Receive(request, into.staging))
     }
 }

@@ -1,7 +1,6 @@
 //! Windows, and the bytes that an access reaches in one.
 
 use std::cell::{Cell, RefCell};
-use std::ops::ControlFlow;
 
 use tautline::{Comm, RawWindow};
 
@@ -14,6 +13,8 @@ use crate::reduction::compound::COMPOUNDS;
 use crate::table::Registry;
 
 pub static WINDOWS: Registry<MPI_Win, Rc<Window>> = Registry::empty();
+/// The memory model of every window, which the program reads in place.
+static MODEL: c_int = MPI_WIN_UNIFIED;
 
 pub struct Window {
     pub raw: RawWindow<'static>,
@@ -28,20 +29,17 @@ pub struct Window {
     size: MPI_Aint,
     unit: c_int,
     flavor: c_int,
-    model: c_int,
 }
 
-/// Items of a datatype in a rank's part of a window.
+/// A [`Place`] that has been checked.
 pub struct Target {
-    rank: usize,
+    pub rank: usize,
     offset: isize,
-    bytes: usize,
+    /// The packed size.
+    pub bytes: usize,
     /// The count and layout, or `None` for a predefined datatype without gaps.
     items: Option<(usize, Rc<Typemap>)>,
 }
-
-/// A rank, a displacement, a count and a datatype, as the program gives them.
-pub type Place = (c_int, MPI_Aint, c_int, MPI_Datatype);
 
 #[inline]
 pub fn get(win: MPI_Win) -> Result<Rc<Window>> {
@@ -86,20 +84,10 @@ pub fn create(
         None => (raw.address_of(comm.rank())?.into(), MPI_WIN_FLAVOR_ALLOCATE),
     };
     let (handle, handler) = (MPI_WIN_NULL.into(), MPI_ERRORS_ARE_FATAL.into());
-    let ((name, attributes), model) = (Default::default(), MPI_WIN_UNIFIED);
-    let window = Rc::new(Window {
-        raw,
-        handle,
-        handler,
-        name,
-        attributes,
-        shapes,
-        base,
-        size,
-        unit,
-        flavor,
-        model,
-    });
+    let (name, attributes) = Default::default();
+    let window =
+        Window { raw, handle, handler, name, attributes, shapes, base, size, unit, flavor };
+    let window = Rc::new(window);
     window.handle.set(WINDOWS.insert(window.clone())?);
     Ok((window.handle.get(), base))
 }
@@ -112,7 +100,7 @@ impl Window {
             MPI_WIN_SIZE => Buf::to(&self.size).address(),
             MPI_WIN_DISP_UNIT => Buf::to(&self.unit).address(),
             MPI_WIN_CREATE_FLAVOR => Buf::to(&self.flavor).address(),
-            MPI_WIN_MODEL => Buf::to(&self.model).address(),
+            MPI_WIN_MODEL => Buf::to(&MODEL).address(),
             _ => return None,
         })
     }
@@ -125,7 +113,7 @@ impl Window {
 
     /// Checks the whole target range first, so that a refused access writes nothing.
     #[inline]
-    pub fn target(&self, (rank, displacement, count, datatype): Place) -> Result<Option<Target>> {
+    pub fn target(&self, Place { rank, disp, count, datatype }: Place) -> Result<Option<Target>> {
         let Some(rank) = self.peer(rank)? else { return Ok(None) };
         let count = natural(count, MPI_ERR_COUNT)?;
         let (bytes, (start, len), items) = match dense_size(datatype) {
@@ -136,7 +124,7 @@ impl Window {
             }
         };
         let [size, unit] = self.shapes[rank];
-        let offset = natural(displacement as i64, MPI_ERR_DISP)? as i128 * unit as i128;
+        let offset = natural(disp as i64, MPI_ERR_DISP)? as i128 * unit as i128;
         let start = offset + start as i128;
         ensure!(
             bytes == 0 || start >= 0 && start + len as i128 <= size as i128,
@@ -148,17 +136,6 @@ impl Window {
 }
 
 impl Target {
-    #[inline]
-    pub fn rank(&self) -> usize {
-        self.rank
-    }
-
-    /// The packed size.
-    #[inline]
-    pub fn bytes(&self) -> usize {
-        self.bytes
-    }
-
     /// Whether the data is not contiguous.
     #[inline]
     pub fn has_gaps(&self) -> bool {
@@ -175,23 +152,13 @@ impl Target {
     ) -> Result {
         let room = self.bytes;
         ensure!(bytes <= room, MPI_ERR_TRUNCATE, "{bytes} bytes do not fit a target of {room}");
-        let (count, map) = match &self.items {
+        match &self.items {
             // An empty access is still checked for its epoch.
-            _ if bytes == 0 => return visit(0, 0, 0),
-            None => return visit(self.offset as usize, 0, bytes),
-            Some(items) => items,
-        };
-        let mut done = 0;
-        let flow = map.runs(self.offset, *count, &mut |offset, len| {
-            let len = len.min(bytes - done);
-            let result = visit(offset as usize, done, len);
-            done += len;
-            if result.is_ok() && done < bytes {
-                ControlFlow::Continue(())
-            } else {
-                ControlFlow::Break(result)
-            }
-        });
-        flow.break_value().unwrap_or(Ok(()))
+            _ if bytes == 0 => visit(0, 0, 0),
+            None => visit(self.offset as usize, 0, bytes),
+            Some((count, map)) => map.packed_runs(self.offset, *count, bytes, |offset, at, len| {
+                visit(offset as usize, at, len)
+            }),
+        }
     }
 }

@@ -52,15 +52,13 @@ fn update(
     let apply = |offset, operand: &[u8], earlier: Option<&mut [u8]>| {
         let how = (element, if operand.is_empty() { Op::NoOp } else { op });
         match earlier {
-            Some(earlier) => {
-                window.raw.get_accumulate(target.rank(), offset, operand, earlier, how)
-            }
-            None => window.raw.accumulate(target.rank(), offset, operand, how),
+            Some(earlier) => window.raw.get_accumulate(target.rank, offset, operand, earlier, how),
+            None => window.raw.accumulate(target.rank, offset, operand, how),
         }
         .map_err(sync_error)
     };
     let earlier_at = |at, len| earlier.map(|earlier| earlier.part(at, len).bytes_mut());
-    target.runs(if earlier.is_some() { target.bytes() } else { given }, |offset, at, len| {
+    target.runs(if earlier.is_some() { target.bytes } else { given }, |offset, at, len| {
         if gap.is_empty() || len == 0 {
             let changed = len.min(given.saturating_sub(at));
             if changed > 0 || len == 0 {
@@ -88,114 +86,64 @@ fn update(
     })
 }
 
-pub fn MPI_Accumulate(
-    origin: ConstBuf,
-    count: c_int,
-    datatype: MPI_Datatype,
-    rank: c_int,
-    disp: MPI_Aint,
-    target_count: c_int,
-    target_type: MPI_Datatype,
-    op: MPI_Op,
-    win: MPI_Win,
-) -> Result {
+pub fn MPI_Accumulate(origin: Data, place: Place, op: MPI_Op, win: MPI_Win) -> Result {
     let window = window::get(win)?;
-    let Some(target) = window.target((rank, disp, target_count, target_type))? else {
-        return Ok(());
-    };
+    let Some(target) = window.target(place)? else { return Ok(()) };
     ensure!(op != MPI_NO_OP, MPI_ERR_OP, "MPI_NO_OP is for calls that fetch");
-    let operand = Memory::new(origin, count, datatype, Use::Read)?;
-    update(&window, &target, element_and_op(op, target_type)?, operand.span(), None)
+    let operand = Memory::new(origin, Use::Read)?;
+    update(&window, &target, element_and_op(op, place.datatype)?, operand.span, None)
 }
 
 pub fn MPI_Get_accumulate(
-    origin: ConstBuf,
-    count: c_int,
-    datatype: MPI_Datatype,
-    result: Buf,
-    result_count: c_int,
-    result_type: MPI_Datatype,
-    rank: c_int,
-    disp: MPI_Aint,
-    target_count: c_int,
-    target_type: MPI_Datatype,
+    origin: Data,
+    result: Data,
+    place: Place,
     op: MPI_Op,
     win: MPI_Win,
 ) -> Result {
     let window = window::get(win)?;
-    let Some(target) = window.target((rank, disp, target_count, target_type))? else {
-        return Ok(());
-    };
-    let element_and_op = element_and_op(op, target_type)?;
+    let Some(target) = window.target(place)? else { return Ok(()) };
+    let element_and_op = element_and_op(op, place.datatype)?;
     let mut operand = match op {
         MPI_NO_OP => Memory::NONE,
-        _ => Memory::new(origin, count, datatype, Use::Read)?,
+        _ => Memory::new(origin, Use::Read)?,
     };
-    let earlier = Memory::new(result, result_count, result_type, Use::Update)?;
+    let earlier = Memory::new(result, Use::Update)?;
     // Programs pass one buffer as operand and result, although the standard forbids that.
-    if operand.span().overlaps(earlier.span()) {
-        operand = Memory::staged(vec![Items::new(origin, count, datatype)?], Use::Read)?;
+    if operand.span.overlaps(earlier.span) {
+        operand = Memory::staged(vec![Items::new(origin)?], Use::Read)?;
     }
-    let (given, bytes) = (operand.span().len(), target.bytes());
-    let fits = (given..=earlier.span().len()).contains(&bytes);
+    let (given, bytes) = (operand.span.len(), target.bytes);
+    let fits = (given..=earlier.span.len()).contains(&bytes);
     ensure!(
         fits,
         MPI_ERR_TRUNCATE,
         "the operand or the result does not suit a target of {bytes} bytes"
     );
-    update(&window, &target, element_and_op, operand.span(), Some(earlier.span()))?;
+    update(&window, &target, element_and_op, operand.span, Some(earlier.span))?;
     earlier.deliver();
     Ok(())
 }
 
 pub fn MPI_Raccumulate(
-    origin: ConstBuf,
-    count: c_int,
-    datatype: MPI_Datatype,
-    rank: c_int,
-    disp: MPI_Aint,
-    target_count: c_int,
-    target_type: MPI_Datatype,
+    origin: Data,
+    place: Place,
     op: MPI_Op,
     win: MPI_Win,
     request: Out<MPI_Request>,
 ) -> Result {
-    request.check()?;
-    MPI_Accumulate(origin, count, datatype, rank, disp, target_count, target_type, op, win)?;
-    request.set(COMPLETE)
+    request.set_with(|| MPI_Accumulate(origin, place, op, win).map(|()| COMPLETE))
 }
 
 pub fn MPI_Rget_accumulate(
-    origin: ConstBuf,
-    count: c_int,
-    datatype: MPI_Datatype,
-    result: Buf,
-    result_count: c_int,
-    result_type: MPI_Datatype,
-    rank: c_int,
-    disp: MPI_Aint,
-    target_count: c_int,
-    target_type: MPI_Datatype,
+    origin: Data,
+    result: Data,
+    place: Place,
     op: MPI_Op,
     win: MPI_Win,
     request: Out<MPI_Request>,
 ) -> Result {
-    request.check()?;
-    MPI_Get_accumulate(
-        origin,
-        count,
-        datatype,
-        result,
-        result_count,
-        result_type,
-        rank,
-        disp,
-        target_count,
-        target_type,
-        op,
-        win,
-    )?;
-    request.set(COMPLETE)
+    request.set_with(|| MPI_Get_accumulate(origin, result, place, op, win).map(|()| COMPLETE))
 }
 
 pub fn MPI_Fetch_and_op(
@@ -207,7 +155,8 @@ pub fn MPI_Fetch_and_op(
     op: MPI_Op,
     win: MPI_Win,
 ) -> Result {
-    MPI_Get_accumulate(origin, 1, datatype, result, 1, datatype, rank, disp, 1, datatype, op, win)
+    let one = |buf| Data { buf, count: 1, datatype };
+    MPI_Get_accumulate(one(origin), one(result), Place { rank, disp, count: 1, datatype }, op, win)
 }
 
 pub fn MPI_Compare_and_swap(
@@ -220,18 +169,20 @@ pub fn MPI_Compare_and_swap(
     win: MPI_Win,
 ) -> Result {
     let window = window::get(win)?;
-    let Some(target) = window.target((rank, disp, 1, datatype))? else { return Ok(()) };
+    let Some(target) = window.target(Place { rank, disp, count: 1, datatype })? else {
+        return Ok(());
+    };
     let of = Predefined::get(datatype).filter(|of| of.number != Number::Real);
     let Some(number) = of.and_then(number) else {
         bail!(MPI_ERR_TYPE, "only a predefined integer, logical or byte can be swapped");
     };
-    target.runs(target.bytes(), |offset, _, len| {
+    target.runs(target.bytes, |offset, _, len| {
         // The result's buffer may be one of the others.
         let (values, mut earlier) =
             ((compare.span(len)?.bytes(), origin.span(len)?.bytes()), [0; 8]);
         let result = result.span(len)?;
         let swapped =
-            window.raw.compare_and_swap(target.rank(), offset, values, &mut earlier[..len], number);
+            window.raw.compare_and_swap(target.rank, offset, values, &mut earlier[..len], number);
         swapped.map(|()| result.bytes_mut().copy_from_slice(&earlier[..len])).map_err(sync_error)
     })
 }

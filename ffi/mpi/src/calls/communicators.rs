@@ -11,45 +11,20 @@ use crate::prelude::*;
 use crate::request;
 use crate::table::is_predefined;
 
-/// Makes a communicator from `parent`, and lets `fill_in` add its grid and attributes. After an
-/// error, `newcomm` is null. `make` must check the call's other arguments, so that a call that is
-/// refused for them uses up its turn.
+/// Makes a communicator from `parent`. After an error, `newcomm` is null. `make` must check the
+/// call's other arguments, so that `skip_turn` uses up the turn of a call that is refused for them.
 pub fn derive(
     parent: MPI_Comm,
     newcomm: Out<MPI_Comm>,
-    make: impl FnOnce(&Communicator) -> Result<Option<Comm<'static>>>,
-    fill_in: impl FnOnce(&Communicator, &mut Communicator) -> Result,
-) -> Result {
-    derive_with(Comm::skip_collective, parent, newcomm, make, fill_in)
-}
-
-/// As [`derive`], with another way to use up the turn of a refused call.
-pub fn derive_with(
     skip_turn: impl FnOnce(&Comm<'static>),
-    parent: MPI_Comm,
-    newcomm: Out<MPI_Comm>,
-    make: impl FnOnce(&Communicator) -> Result<Option<Comm<'static>>>,
-    fill_in: impl FnOnce(&Communicator, &mut Communicator) -> Result,
+    make: impl FnOnce(&Communicator) -> Result<Option<Communicator>>,
 ) -> Result {
     let nulled = newcomm.set(MPI_COMM_NULL);
     let parent = communicator::get(parent)?;
-    let made = in_turn(parent.view, skip_turn, || {
+    let child = in_turn(parent.view, skip_turn, || {
         nulled.and_then(|()| COMMUNICATORS.reserve()).and_then(|()| make(&parent))
-    });
-    let Some(view) = made? else { return Ok(()) };
-    let mut child = parent.child(view);
-    // Reserve again, as a callback may have made a communicator of its own.
-    if let Err(error) = fill_in(&parent, &mut child).and_then(|()| COMMUNICATORS.reserve()) {
-        // The other members have the communicator. Revoke it, so that they do not wait for this
-        // rank.
-        let _ = view.revoke();
-        return Err(error);
-    }
-    newcomm.set(child.publish()?)
-}
-
-pub fn nothing_to_fill_in(_: &Communicator, _: &mut Communicator) -> Result {
-    Ok(())
+    })?;
+    child.map_or(Ok(()), |child| newcomm.set(child.publish()?))
 }
 
 #[inline]
@@ -83,24 +58,27 @@ pub fn MPI_Comm_dup(comm: MPI_Comm, newcomm: Out<MPI_Comm>) -> Result {
 }
 
 pub fn MPI_Comm_dup_with_info(comm: MPI_Comm, info: MPI_Info, newcomm: Out<MPI_Comm>) -> Result {
-    derive(
-        comm,
-        newcomm,
-        |parent| hints(info).and_then(|()| Ok(Some(parent.view.duplicate()?))),
-        |parent, child| {
-            child.grid = parent.grid.clone();
-            child.attributes = parent.attributes.copy(comm.0)?;
-            Ok(())
-        },
-    )
+    derive(comm, newcomm, Comm::skip_collective, |parent| {
+        hints(info)?;
+        let mut child = parent.child(parent.view.duplicate()?, parent.grid.clone());
+        let copied = parent.attributes.copy(comm.0).map(|copies| child.attributes = copies);
+        // Reserve again, as a callback may have made a communicator of its own.
+        if let Err(error) = copied.and_then(|()| COMMUNICATORS.reserve()) {
+            // The other members have the communicator. Revoke it, so that they do not wait for this
+            // rank.
+            let _ = child.view.revoke();
+            return Err(error.after_turn());
+        }
+        Ok(Some(child))
+    })
 }
 
 pub fn MPI_Comm_split(comm: MPI_Comm, color: c_int, key: c_int, newcomm: Out<MPI_Comm>) -> Result {
-    let make = |parent: &Communicator| {
+    derive(comm, newcomm, Comm::skip_collective, |parent| {
         let colour = (color != MPI_UNDEFINED).then(|| natural(color, MPI_ERR_ARG)).transpose()?;
-        Ok(parent.view.split(colour.map(|colour| colour as u64), key.into())?)
-    };
-    derive(comm, newcomm, make, nothing_to_fill_in)
+        let made = parent.view.split(colour.map(|colour| colour as u64), key.into())?;
+        Ok(made.map(|view| parent.child(view, None)))
+    })
 }
 
 pub fn MPI_Comm_split_type(
@@ -110,7 +88,7 @@ pub fn MPI_Comm_split_type(
     info: MPI_Info,
     newcomm: Out<MPI_Comm>,
 ) -> Result {
-    let make = |parent: &Communicator| {
+    derive(comm, newcomm, Comm::skip_collective, |parent| {
         let resource = hint(info, b"mpi_hw_resource_type")?;
         let by_host = match split_type {
             MPI_COMM_TYPE_SHARED => true,
@@ -120,13 +98,13 @@ pub fn MPI_Comm_split_type(
             MPI_UNDEFINED | MPI_COMM_TYPE_HW_UNGUIDED => false,
             _ => bail!(MPI_ERR_ARG, "{split_type} is no way to split"),
         };
-        Ok(match by_host {
+        let made = match by_host {
             true => Some(parent.view.split_by_host(key.into())?),
             // The standard asks for `MPI_COMM_NULL` if the library knows no such hardware resource.
             false => parent.view.split(None, key.into())?,
-        })
-    };
-    derive(comm, newcomm, make, nothing_to_fill_in)
+        };
+        Ok(made.map(|view| parent.child(view, None)))
+    })
 }
 
 fn wrong_group(error: tautline::Error) -> Error {
@@ -134,11 +112,10 @@ fn wrong_group(error: tautline::Error) -> Error {
 }
 
 pub fn MPI_Comm_create(comm: MPI_Comm, group: MPI_Group, newcomm: Out<MPI_Comm>) -> Result {
-    let make = |parent: &Communicator| {
-        let group = GROUPS.get(group)?;
-        parent.view.create(&group).map_err(wrong_group)
-    };
-    derive(comm, newcomm, make, nothing_to_fill_in)
+    derive(comm, newcomm, Comm::skip_collective, |parent| {
+        let made = parent.view.create(&GROUPS.get(group)?).map_err(wrong_group)?;
+        Ok(made.map(|view| parent.child(view, None)))
+    })
 }
 
 pub fn MPI_Comm_create_group(
@@ -158,7 +135,9 @@ pub fn MPI_Comm_create_group(
             let _ = unwanted.revoke().and_then(|()| unwanted.free());
         }
     };
-    derive_with(skip_turn, comm, newcomm, |parent| create(&parent.view), nothing_to_fill_in)
+    derive(comm, newcomm, skip_turn, |parent| {
+        Ok(create(&parent.view)?.map(|view| parent.child(view, None)))
+    })
 }
 
 pub fn MPI_Comm_free(comm: Out<MPI_Comm>) -> Result {

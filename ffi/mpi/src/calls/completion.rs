@@ -83,8 +83,8 @@ impl StatusWriter {
         self.statuses.at(self.count).report_error(class);
     }
 
-    /// Completes the requests that are ready, and writes_errors the others as pending. Returns
-    /// whether all have completed.
+    /// Completes the requests that are ready, and marks the others as pending. Returns whether
+    /// all have completed.
     fn add_rest(&mut self, table: &mut Requests, requests: &mut [MPI_Request]) -> Result<bool> {
         let mut all = true;
         for request in requests {

@@ -17,7 +17,7 @@ fn block(offset: MPI_Aint, count: c_int, datatype: MPI_Datatype) -> Result<Block
 }
 
 fn in_bytes(items: c_int, of: &Typemap) -> Result<MPI_Aint> {
-    (items as MPI_Aint).checked_mul(of.extent()).ok_or_else(too_large)
+    (items as MPI_Aint).checked_mul(of.extent).ok_or_else(too_large)
 }
 
 fn strided(count: c_int, length: c_int, stride: MPI_Aint, of: MPI_Datatype) -> Result<Typemap> {

@@ -30,7 +30,7 @@ pub use {
 };
 
 pub fn MPI_Type_size(datatype: MPI_Datatype, size: Out<impl Count>) -> Result {
-    size.set(or_undefined(Some(datatype::map(datatype)?.size())))
+    size.set(or_undefined(Some(datatype::map(datatype)?.size)))
 }
 
 /// `T` is `MPI_Aint` or `MPI_Count`, which are equally wide.
@@ -40,15 +40,13 @@ fn set_bounds<T: Pod>(bounds: [MPI_Aint; 2], lb: Out<T>, extent: Out<T>) -> Resu
 }
 
 pub fn MPI_Type_get_extent<T: Pod>(datatype: MPI_Datatype, lb: Out<T>, extent: Out<T>) -> Result {
-    set_bounds(datatype::map(datatype)?.bounds(), lb, extent)
+    let map = datatype::map(datatype)?;
+    set_bounds([map.lower, map.extent], lb, extent)
 }
 
-pub fn MPI_Type_get_true_extent<T: Pod>(
-    datatype: MPI_Datatype,
-    true_lb: Out<T>,
-    true_extent: Out<T>,
-) -> Result {
-    set_bounds(datatype::map(datatype)?.true_bounds(), true_lb, true_extent)
+pub fn MPI_Type_get_true_extent<T: Pod>(of: MPI_Datatype, lb: Out<T>, extent: Out<T>) -> Result {
+    let map = datatype::map(of)?;
+    set_bounds([map.true_lower, map.true_extent], lb, extent)
 }
 
 pub fn MPI_Type_get_envelope(
@@ -127,29 +125,25 @@ fn advance(packed: Buf, size: c_int, position: Out<c_int>, bytes: usize) -> Resu
 }
 
 pub fn MPI_Pack(
-    inbuf: ConstBuf,
-    incount: c_int,
-    datatype: MPI_Datatype,
+    input: Data,
     outbuf: Buf,
     outsize: c_int,
     position: Out<c_int>,
     comm: MPI_Comm,
 ) -> Result {
-    let items = view(comm).and(Items::new(inbuf, incount, datatype))?;
-    advance(outbuf, outsize, position, items.bytes()).map(|packed| items.pack(packed))
+    let items = view(comm).and(Items::new(input))?;
+    advance(outbuf, outsize, position, items.bytes).map(|packed| items.pack(packed))
 }
 
 pub fn MPI_Unpack(
     inbuf: ConstBuf,
     insize: c_int,
     position: Out<c_int>,
-    outbuf: Buf,
-    outcount: c_int,
-    datatype: MPI_Datatype,
+    output: Data,
     comm: MPI_Comm,
 ) -> Result {
-    let items = view(comm).and(Items::new(outbuf, outcount, datatype))?;
-    advance(inbuf, insize, position, items.bytes()).map(|packed| items.unpack(packed))
+    let items = view(comm).and(Items::new(output))?;
+    advance(inbuf, insize, position, items.bytes).map(|packed| items.unpack(packed))
 }
 
 pub fn MPI_Pack_size(

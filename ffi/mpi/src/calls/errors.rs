@@ -1,6 +1,7 @@
 //! Error codes and handlers.
 
-use crate::handler::{self, Kind, Subject};
+use crate::attribute::Kind;
+use crate::handler::{self, Subject};
 use crate::prelude::*;
 use crate::{communicator, error_code, window};
 
@@ -65,12 +66,12 @@ pub fn MPI_Win_get_errhandler(win: MPI_Win, errhandler: Out<MPI_Errhandler>) -> 
 
 pub fn MPI_Comm_call_errhandler(comm: MPI_Comm, errorcode: c_int) -> Result {
     communicator::get(comm)?;
-    call("MPI_Comm_call_errhandler", comm.into(), errorcode)
+    call("MPI_Comm_call_errhandler", Subject::Comm(comm), errorcode)
 }
 
 pub fn MPI_Win_call_errhandler(win: MPI_Win, errorcode: c_int) -> Result {
     window::get(win)?;
-    call("MPI_Win_call_errhandler", win.into(), errorcode)
+    call("MPI_Win_call_errhandler", Subject::Win(win), errorcode)
 }
 
 fn call(name: &str, subject: Subject, code: c_int) -> Result {

@@ -1,13 +1,13 @@
 //! The fault-tolerance calls of `mpi-ext.h`.
 
-use tautline::{Comm, ErrorKind, Request};
+use tautline::{Comm, ErrorKind};
 
-use super::communicators::{derive_with, nothing_to_fill_in};
+use super::communicators::derive;
 use super::groups::publish_group;
-use crate::communicator::{Communicator, in_turn, view};
+use crate::communicator::{in_turn, view};
 use crate::handler::Owner;
 use crate::prelude::*;
-use crate::request::{self, State, Task};
+use crate::request::{self};
 
 pub fn MPIX_Comm_revoke(comm: MPI_Comm) -> Result {
     Ok(view(comm)?.revoke()?)
@@ -50,38 +50,25 @@ pub fn MPIX_Comm_agree(comm: MPI_Comm, flag: Out<c_int>) -> Result {
     })
 }
 
-struct Agreement {
-    request: Request<'static, Vec<u64>>,
-    flag: Out<c_int>,
-}
-
-impl Task for Agreement {
-    fn is_done(&mut self) -> bool {
-        self.request.is_done()
-    }
-
-    fn finish(self: Box<Self>) -> Result {
-        match self.request.wait() {
-            Ok((bits, _)) => self.flag.set(bits[0] as c_int),
-            Err(failed) if failed.error.kind() == ErrorKind::RankFailed => {
-                self.flag.set(failed.buffer[0] as c_int).and(Err(failed.into()))
-            }
-            Err(failed) => Err(failed.into()),
-        }
-    }
-}
-
 pub fn MPIX_Comm_iagree(comm: MPI_Comm, flag: Out<c_int>, request: Out<MPI_Request>) -> Result {
     let view = view(comm)?;
     let start = || {
         let (bits, slot, owner) = (flag.get()? as u64, request::slot()?, Owner::of(comm)?);
         let request = request::with_retry(|| view.iagree(vec![bits]))?;
-        Ok(slot.open(owner, State::Task(Box::new(Agreement { request, flag }))))
+        let state = request::task(request, move |outcome| match outcome {
+            Ok((bits, _)) => flag.set(bits[0] as c_int),
+            Err(failed) if failed.error.kind() == ErrorKind::RankFailed => {
+                flag.set(failed.buffer[0] as c_int).and(Err(failed.into()))
+            }
+            Err(failed) => Err(failed.into()),
+        });
+        Ok(slot.open(owner, state))
     };
     in_turn(view, Comm::forgo_agreement, || request.set_with(start))
 }
 
 pub fn MPIX_Comm_shrink(comm: MPI_Comm, newcomm: Out<MPI_Comm>) -> Result {
-    let make = |parent: &Communicator| request::with_retry(|| parent.view.shrink()).map(Some);
-    derive_with(Comm::forgo_agreement, comm, newcomm, make, nothing_to_fill_in)
+    derive(comm, newcomm, Comm::forgo_agreement, |parent| {
+        Ok(Some(parent.child(request::with_retry(|| parent.view.shrink())?, None)))
+    })
 }

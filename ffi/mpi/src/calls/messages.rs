@@ -1,5 +1,7 @@
 //! Sending and receiving.
 
+use tautline::raw::SendMode;
+
 use crate::communicator::view;
 use crate::handler::Owner;
 use crate::memory::{Items, Memory, Use};
@@ -7,58 +9,33 @@ use crate::pointer::Span;
 use crate::prelude::*;
 use crate::registration::PersistentBuffer;
 use crate::request::{self, COMPLETE, Completion, Operation, Persistent, REQUESTS, State};
-use crate::transfer::{Destination, Mode, Pattern};
+use crate::transfer::{Destination, Pattern};
 
 /// The three forms of a send in one mode: blocking, non-blocking and persistent.
 macro_rules! sends {
-    ($($mode:ident: $send:ident, $isend:ident, $init:ident;)+) => {$(
+    ($($mode:expr => $send:ident, $isend:ident, $init:ident;)+) => {$(
         #[inline]
-        pub fn $send(
-            buf: ConstBuf,
-            count: c_int,
-            datatype: MPI_Datatype,
-            dest: c_int,
-            tag: c_int,
-            comm: MPI_Comm,
-        ) -> Result {
-            let comm = view(comm)?;
-            let data = Memory::new(buf, count, datatype, Use::Read)?;
-            Destination::new(&comm, dest, tag)?.send(&comm, &data, Mode::$mode)
+        pub fn $send(data: Data, to: Envelope) -> Result {
+            let (view, data) = (view(to.comm)?, Memory::new(data, Use::Read)?);
+            Destination::new(&view, to)?.send(&view, &data, $mode)
         }
 
         #[inline]
-        pub fn $isend(
-            buf: ConstBuf,
-            count: c_int,
-            datatype: MPI_Datatype,
-            dest: c_int,
-            tag: c_int,
-            comm: MPI_Comm,
-            request: Out<MPI_Request>,
-        ) -> Result {
+        pub fn $isend(data: Data, to: Envelope, request: Out<MPI_Request>) -> Result {
             request.check()?;
-            let (view, slot) = (view(comm)?, request::slot()?);
-            let data = Memory::new(buf, count, datatype, Use::Read)?;
-            request.set(match Destination::new(&view, dest, tag)?.start(&view, data, Mode::$mode)? {
+            let (view, slot) = (view(to.comm)?, request::slot()?);
+            let data = Memory::new(data, Use::Read)?;
+            request.set(match Destination::new(&view, to)?.start(&view, data, $mode)? {
                 None => COMPLETE,
-                Some(state) => slot.open(Owner::of(comm)?, state),
+                Some(state) => slot.open(Owner::of(to.comm)?, state),
             })
         }
 
-        pub fn $init(
-            buf: ConstBuf,
-            count: c_int,
-            datatype: MPI_Datatype,
-            dest: c_int,
-            tag: c_int,
-            comm: MPI_Comm,
-            request: Out<MPI_Request>,
-        ) -> Result {
-            let view = view(comm)?;
-            let to = Destination::new(&view, dest, tag)?;
-            let items = Items::new(buf, count, datatype)?;
-            persist(comm, request, items.dense(), move || {
-                let state = to.start(&view, Memory::of(items.clone(), Use::Read)?, Mode::$mode)?;
+        pub fn $init(data: Data, to: Envelope, request: Out<MPI_Request>) -> Result {
+            let view = view(to.comm)?;
+            let (destination, items) = (Destination::new(&view, to)?, Items::new(data)?);
+            persist(to.comm, request, items.dense(), move || {
+                let state = destination.start(&view, Memory::of(items.clone(), Use::Read)?, $mode)?;
                 Ok(state.unwrap_or(State::Completed(Completion::success(MPI_Status::EMPTY))))
             })
         }
@@ -66,57 +43,33 @@ macro_rules! sends {
 }
 
 sends! {
-    Standard: MPI_Send, MPI_Isend, MPI_Send_init;
-    Standard: MPI_Rsend, MPI_Irsend, MPI_Rsend_init;
-    Synchronous: MPI_Ssend, MPI_Issend, MPI_Ssend_init;
+    SendMode::Standard => MPI_Send, MPI_Isend, MPI_Send_init;
+    // A ready send runs as a standard one, as the standard allows.
+    SendMode::Standard => MPI_Rsend, MPI_Irsend, MPI_Rsend_init;
+    SendMode::Synchronous => MPI_Ssend, MPI_Issend, MPI_Ssend_init;
 }
 
 #[inline]
-pub fn MPI_Recv(
-    buf: Buf,
-    count: c_int,
-    datatype: MPI_Datatype,
-    source: c_int,
-    tag: c_int,
-    comm: MPI_Comm,
-    status: Out<MPI_Status>,
-) -> Result {
-    let comm = view(comm)?;
-    let into = Memory::new(buf, count, datatype, Use::Write)?;
-    let completion = Pattern::new(&comm, source, tag)?.receive(&comm, into);
+pub fn MPI_Recv(data: Data, from: Envelope, status: Out<MPI_Status>) -> Result {
+    let (view, into) = (view(from.comm)?, Memory::new(data, Use::Write)?);
+    let completion = Pattern::new(&view, from)?.receive(&view, into);
     request::unpack_detached();
     completion.report(status)
 }
 
 #[inline]
-pub fn MPI_Irecv(
-    buf: Buf,
-    count: c_int,
-    datatype: MPI_Datatype,
-    source: c_int,
-    tag: c_int,
-    comm: MPI_Comm,
-    request: Out<MPI_Request>,
-) -> Result {
+pub fn MPI_Irecv(data: Data, from: Envelope, request: Out<MPI_Request>) -> Result {
     request.check()?;
-    let (view, owner, slot) = (view(comm)?, Owner::of(comm)?, request::slot()?);
-    let into = Memory::new(buf, count, datatype, Use::Write)?;
-    request.set(slot.open(owner, Pattern::new(&view, source, tag)?.start(&view, into)?))
+    let (view, owner, slot) = (view(from.comm)?, Owner::of(from.comm)?, request::slot()?);
+    let into = Memory::new(data, Use::Write)?;
+    request.set(slot.open(owner, Pattern::new(&view, from)?.start(&view, into)?))
 }
 
-pub fn MPI_Recv_init(
-    buf: Buf,
-    count: c_int,
-    datatype: MPI_Datatype,
-    source: c_int,
-    tag: c_int,
-    comm: MPI_Comm,
-    request: Out<MPI_Request>,
-) -> Result {
-    let view = view(comm)?;
-    let (from, items) = (Pattern::new(&view, source, tag)?, Items::new(buf, count, datatype)?);
-    persist(comm, request, items.dense(), move || {
-        from.start(&view, Memory::of(items.clone(), Use::Write)?)
+pub fn MPI_Recv_init(data: Data, from: Envelope, request: Out<MPI_Request>) -> Result {
+    let view = view(from.comm)?;
+    let (pattern, items) = (Pattern::new(&view, from)?, Items::new(data)?);
+    persist(from.comm, request, items.dense(), move || {
+        pattern.start(&view, Memory::of(items.clone(), Use::Write)?)
     })
 }
 
@@ -160,50 +113,37 @@ pub fn MPI_Startall(count: c_int, requests: Out<MPI_Request>) -> Result {
 }
 
 pub fn MPI_Sendrecv(
-    sendbuf: ConstBuf,
-    sendcount: c_int,
-    sendtype: MPI_Datatype,
+    send: Data,
     dest: c_int,
     sendtag: c_int,
-    recvbuf: Buf,
-    recvcount: c_int,
-    recvtype: MPI_Datatype,
-    source: c_int,
-    recvtag: c_int,
-    comm: MPI_Comm,
+    recv: Data,
+    from: Envelope,
     status: Out<MPI_Status>,
 ) -> Result {
-    let data = Memory::new(sendbuf, sendcount, sendtype, Use::Read)?;
-    let into = Memory::new(recvbuf, recvcount, recvtype, Use::Write)?;
-    exchange((data, dest, sendtag), (into, source, recvtag), comm, status)
+    exchange(Memory::new(send, Use::Read)?, dest, sendtag, recv, from, status)
 }
 
 pub fn MPI_Sendrecv_replace(
-    buf: Buf,
-    count: c_int,
-    datatype: MPI_Datatype,
+    data: Data,
     dest: c_int,
     sendtag: c_int,
-    source: c_int,
-    recvtag: c_int,
-    comm: MPI_Comm,
+    from: Envelope,
     status: Out<MPI_Status>,
 ) -> Result {
-    let data = Memory::staged(vec![Items::new(buf, count, datatype)?], Use::Read)?;
-    let into = Memory::new(buf, count, datatype, Use::Write)?;
-    exchange((data, dest, sendtag), (into, source, recvtag), comm, status)
+    exchange(Memory::staged(vec![Items::new(data)?], Use::Read)?, dest, sendtag, data, from, status)
 }
 
 fn exchange(
-    (data, dest, sendtag): (Memory, c_int, c_int),
-    (into, source, recvtag): (Memory, c_int, c_int),
-    comm: MPI_Comm,
+    data: Memory,
+    dest: c_int,
+    sendtag: c_int,
+    recv: Data,
+    from: Envelope,
     status: Out<MPI_Status>,
 ) -> Result {
-    let comm = view(comm)?;
-    let destination = Destination::new(&comm, dest, sendtag)?;
-    let completion =
-        destination.exchange(&comm, &data, Pattern::new(&comm, source, recvtag)?, into)?;
+    let (into, view) = (Memory::new(recv, Use::Write)?, view(from.comm)?);
+    let to = Destination::new(&view, Envelope { rank: dest, tag: sendtag, ..from })?;
+    let completion = to.exchange(&view, &data, Pattern::new(&view, from)?, into)?;
     request::unpack_detached();
     completion.report(status)
 }

@@ -1,4 +1,5 @@
 //! The calls that the headers declare, each as a Rust function of the same name and arguments.
+//! Arguments that always come together arrive as one struct of `arguments`.
 
 mod accumulates;
 mod attributes;

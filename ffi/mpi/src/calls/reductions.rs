@@ -8,16 +8,16 @@ use crate::collective::{collectives, input_of, root_of, run};
 use crate::datatype;
 use crate::memory::{Items, Memory, Use};
 use crate::prelude::*;
-use crate::reduction::{OPERATIONS, Reducer};
+use crate::reduction::{OPERATIONS, Reducer, elements_per_item};
 use crate::table::is_predefined;
 
-/// As [`run!`]. In the arguments, `op` stands for the built-in or custom reduction in `reducer`.
+/// As [`run!`]. In the arguments, `op` stands for the reduction that it does on `datatype`.
 macro_rules! reduce {
     (
-        $form:ident, $input:ident, $output:ident, ($reducer:ident, $op:ident, $datatype:ident),
+        $form:ident, $input:ident, $output:ident, $op:ident, $datatype:expr,
         $view:ident.$($call:tt)+
     ) => {
-        match &$reducer {
+        match &Reducer::new($op, $datatype)? {
             &Reducer::BuiltIn(op, datatype) => {
                 let $op = (op, datatype);
                 run!($form, $input, $output, $view.$($call)+)
@@ -39,60 +39,45 @@ fn custom_types(op: MPI_Op, datatype: MPI_Datatype) -> Types {
 collectives! {
     |view, form|
 
-    fn MPI_Reduce / MPI_Ireduce(
-        sendbuf: ConstBuf, recvbuf: Buf, count: c_int, datatype: MPI_Datatype, op: MPI_Op,
-        root: c_int,
-    ) {
+    fn MPI_Reduce / MPI_Ireduce(sendbuf: ConstBuf, recv: Data, op: MPI_Op, root: c_int) {
         let (root, is_root) = root_of(&view, root)?;
         let (input, output) = match is_root {
-            true => operands(sendbuf, recvbuf, count, datatype)?,
-            false => (rooted_input(false, sendbuf, count, datatype)?.0, Memory::NONE),
+            true => operands(sendbuf, recv)?,
+            false => (rooted_input(false, Data { buf: sendbuf, ..recv })?.0, Memory::NONE),
         };
-        let reducer = Reducer::new(op, datatype)?;
-        reduce!(form, input, output, (reducer, op, datatype),
+        reduce!(form, input, output, op, recv.datatype,
             view.reduce / ireduce(root, input, output, op))
     }
 
-    fn MPI_Allreduce / MPI_Iallreduce(
-        sendbuf: ConstBuf, recvbuf: Buf, count: c_int, datatype: MPI_Datatype, op: MPI_Op,
-    ) {
-        let (input, output) = operands(sendbuf, recvbuf, count, datatype)?;
-        let reducer = Reducer::new(op, datatype)?;
-        reduce!(form, input, output, (reducer, op, datatype),
+    fn MPI_Allreduce / MPI_Iallreduce(sendbuf: ConstBuf, recv: Data, op: MPI_Op) {
+        let (input, output) = operands(sendbuf, recv)?;
+        reduce!(form, input, output, op, recv.datatype,
             view.allreduce / iallreduce(input, output, op))
     }
 
-    fn MPI_Scan / MPI_Iscan(
-        sendbuf: ConstBuf, recvbuf: Buf, count: c_int, datatype: MPI_Datatype, op: MPI_Op,
-    ) {
-        let (input, output) = operands(sendbuf, recvbuf, count, datatype)?;
-        let reducer = Reducer::new(op, datatype)?;
-        reduce!(form, input, output, (reducer, op, datatype),
-            view.scan / iscan(input, output, op))
+    fn MPI_Scan / MPI_Iscan(sendbuf: ConstBuf, recv: Data, op: MPI_Op) {
+        let (input, output) = operands(sendbuf, recv)?;
+        reduce!(form, input, output, op, recv.datatype, view.scan / iscan(input, output, op))
     }
 
-    fn MPI_Exscan / MPI_Iexscan(
-        sendbuf: ConstBuf, recvbuf: Buf, count: c_int, datatype: MPI_Datatype, op: MPI_Op,
-    ) {
+    fn MPI_Exscan / MPI_Iexscan(sendbuf: ConstBuf, recv: Data, op: MPI_Op) {
         // Rank 0 gets no result, and need not have a buffer for one.
-        let only = if sendbuf.is_in_place() { recvbuf } else { sendbuf };
+        let only = if sendbuf.is_in_place() { recv } else { Data { buf: sendbuf, ..recv } };
         let (input, output) = match view.rank() {
-            0 => (None, Memory::new(only, count, datatype, Use::Read)?),
-            _ => operands(sendbuf, recvbuf, count, datatype)?,
+            0 => (None, Memory::new(only, Use::Read)?),
+            _ => operands(sendbuf, recv)?,
         };
-        let reducer = Reducer::new(op, datatype)?;
-        reduce!(form, input, output, (reducer, op, datatype),
+        reduce!(form, input, output, op, recv.datatype,
             view.exclusive_scan / iexclusive_scan(input, output, op))
     }
 
     fn MPI_Reduce_scatter_block / MPI_Ireduce_scatter_block(
-        sendbuf: ConstBuf, recvbuf: Buf, recvcount: c_int, datatype: MPI_Datatype, op: MPI_Op,
+        sendbuf: ConstBuf, recv: Data, op: MPI_Op,
     ) {
-        let own = natural(recvcount, MPI_ERR_COUNT)?;
+        let own = natural(recv.count, MPI_ERR_COUNT)?;
         let (input, output) =
-            reduce_scatter_buffers((sendbuf, own * view.size()), (recvbuf, own), datatype)?;
-        let reducer = Reducer::new(op, datatype)?;
-        reduce!(form, input, output, (reducer, op, datatype),
+            reduce_scatter_buffers((sendbuf, own * view.size()), (recv.buf, own), recv.datatype)?;
+        reduce!(form, input, output, op, recv.datatype,
             view.reduce_scatter / ireduce_scatter(input, output, op))
     }
 
@@ -103,25 +88,19 @@ collectives! {
         let mut counts = heap::collect(counts)?;
         let (all, own) = (counts.iter().sum(), counts[view.rank()]);
         let (input, output) = reduce_scatter_buffers((sendbuf, all), (recvbuf, own), datatype)?;
-        let reducer = Reducer::new(op, datatype)?;
-        let elements = datatype::map(datatype)?.size() / reducer.element_bytes(op, datatype)?;
+        let elements = elements_per_item(op, datatype)?;
         counts.iter_mut().for_each(|count| *count *= elements);
-        reduce!(form, input, output, (reducer, op, datatype),
+        reduce!(form, input, output, op, datatype,
             view.reduce_scatterv / ireduce_scatterv(input, &counts, output, op))
     }
 }
 
 #[inline]
-fn operands(
-    sendbuf: Buf,
-    recvbuf: Buf,
-    count: c_int,
-    datatype: MPI_Datatype,
-) -> Result<(Option<Memory>, Memory)> {
-    let apart = sendbuf != recvbuf || count == 0;
+fn operands(sendbuf: Buf, recv: Data) -> Result<(Option<Memory>, Memory)> {
+    let apart = sendbuf != recv.buf || recv.count == 0;
     ensure!(apart, MPI_ERR_BUFFER, "both buffers are the same; give MPI_IN_PLACE for the first");
-    let (input, usage) = input_of(sendbuf, count, datatype)?;
-    Ok((input, Memory::new(recvbuf, count, datatype, usage)?))
+    let (input, usage) = input_of(Data { buf: sendbuf, ..recv })?;
+    Ok((input, Memory::new(recv, usage)?))
 }
 
 /// The input and output of a reduce-scatter.
@@ -139,19 +118,13 @@ fn reduce_scatter_buffers(
     Ok((Some(memory(sendbuf, all, Use::Read)?), memory(recvbuf, own, Use::Write)?))
 }
 
-pub fn MPI_Reduce_local(
-    inbuf: ConstBuf,
-    inoutbuf: Buf,
-    count: c_int,
-    datatype: MPI_Datatype,
-    op: MPI_Op,
-) -> Result {
-    let left = Memory::new(inbuf, count, datatype, Use::Read)?;
-    let right = Memory::new(inoutbuf, count, datatype, Use::Update)?;
-    let apart = (inbuf != inoutbuf || count == 0) && !left.span().overlaps(right.span());
+pub fn MPI_Reduce_local(inbuf: ConstBuf, inout: Data, op: MPI_Op) -> Result {
+    let left = Memory::new(Data { buf: inbuf, ..inout }, Use::Read)?;
+    let right = Memory::new(inout, Use::Update)?;
+    let apart = (inbuf != inout.buf || inout.count == 0) && !left.span.overlaps(right.span);
     ensure!(apart, MPI_ERR_BUFFER, "the two buffers overlap");
-    let (from, into) = (left.span().bytes(), right.span().bytes_mut());
-    match Reducer::new(op, datatype)? {
+    let (from, into) = (left.span.bytes(), right.span.bytes_mut());
+    match Reducer::new(op, inout.datatype)? {
         Reducer::BuiltIn(op, datatype) => tautline::reduce_local(from, into, (op, datatype))?,
         Reducer::Custom(reduction, failure) => {
             let reduced = catch(|| tautline::reduce_local(from, into, &reduction));

@@ -1,10 +1,10 @@
 //! Cartesian topologies. Ranks are never reordered.
 
-use std::cell::Cell;
+use tautline::Comm;
 
 use super::communicators::derive;
 use super::statuses::or_undefined;
-use crate::communicator::{self, Communicator, view};
+use crate::communicator::{self, view};
 use crate::grid::{Grid, balanced_factors};
 use crate::group::peer;
 use crate::prelude::*;
@@ -43,26 +43,8 @@ fn lay_out(
     Ok((grid, rank))
 }
 
-/// Makes a communicator with the colour and the grid that `choose` finds.
-fn split_into(
-    comm: MPI_Comm,
-    newcomm: Out<MPI_Comm>,
-    choose: impl FnOnce() -> Result<(Option<u64>, Grid)>,
-) -> Result {
-    let chosen = Cell::new(None);
-    let make = |parent: &Communicator| {
-        let (colour, grid) = choose()?;
-        chosen.set(Some(grid));
-        Ok(parent.view.split(colour, 0)?)
-    };
-    derive(comm, newcomm, make, |_, child| {
-        child.grid = chosen.take();
-        Ok(())
-    })
-}
-
 fn check_room(maxdims: c_int, grid: &Grid) -> Result {
-    let ndims = grid.axes().len();
+    let ndims = grid.axes.len();
     ensure!(maxdims >= ndims as c_int, MPI_ERR_ARG, "{maxdims} entries cannot hold {ndims}");
     Ok(())
 }
@@ -93,8 +75,9 @@ pub fn MPI_Cart_create(
     _reorder: c_int,
     newcomm: Out<MPI_Comm>,
 ) -> Result {
-    split_into(comm, newcomm, || {
-        lay_out(comm, ndims, dims, periods).map(|(grid, rank)| (rank.map(|_| 0), grid))
+    derive(comm, newcomm, Comm::skip_collective, |parent| {
+        let (grid, rank) = lay_out(comm, ndims, dims, periods)?;
+        Ok(parent.view.split(rank.map(|_| 0), 0)?.map(|view| parent.child(view, Some(grid))))
     })
 }
 
@@ -109,10 +92,10 @@ pub fn MPI_Cart_map(
 }
 
 pub fn MPI_Cart_sub(comm: MPI_Comm, remain_dims: In<c_int>, newcomm: Out<MPI_Comm>) -> Result {
-    split_into(comm, newcomm, || {
+    derive(comm, newcomm, Comm::skip_collective, |parent| {
         let (grid, coordinates) = grid_of(comm)?;
         let (part, colour) = grid.sub_grid(&coordinates, remain_dims.slice(coordinates.len())?);
-        Ok((Some(colour), part))
+        Ok(parent.view.split(Some(colour), 0)?.map(|view| parent.child(view, Some(part))))
     })
 }
 
@@ -133,14 +116,14 @@ pub fn MPI_Cart_get(
 ) -> Result {
     let (grid, coordinates) = grid_of(comm)?;
     check_room(maxdims, &grid)?;
-    dims.set_all(grid.axes().iter().map(|axis| axis.length))?;
-    periods.set_all(grid.axes().iter().map(|axis| axis.periodic.into()))?;
+    dims.set_all(grid.axes.iter().map(|axis| axis.length))?;
+    periods.set_all(grid.axes.iter().map(|axis| axis.periodic.into()))?;
     coords.set_all(coordinates)
 }
 
 pub fn MPI_Cart_rank(comm: MPI_Comm, coords: In<c_int>, rank: Out<c_int>) -> Result {
     let (grid, _) = grid_of(comm)?;
-    let coords = coords.slice(grid.axes().len())?;
+    let coords = coords.slice(grid.axes.len())?;
     let Some(found) = grid.rank(coords) else {
         bail!(MPI_ERR_ARG, "{coords:?} lies outside the grid")
     };
@@ -168,7 +151,7 @@ pub fn MPI_Cart_shift(
     ensure!(index < here.len(), MPI_ERR_ARG, "the grid has no dimension {direction}");
     let neighbour = |distance: i64| {
         let mut there = here.clone();
-        there[index] = grid.axes()[index].wrap(i64::from(here[index]) + distance)?;
+        there[index] = grid.axes[index].wrap(i64::from(here[index]) + distance)?;
         grid.rank(&there)
     };
     source.set(neighbour(-i64::from(disp)).unwrap_or(MPI_PROC_NULL))?;

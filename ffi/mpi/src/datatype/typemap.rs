@@ -9,22 +9,23 @@ use super::predefined::{Number, Predefined, value_number};
 use super::signature::Signature;
 use crate::prelude::*;
 
+#[derive(Default)]
 pub struct Typemap {
     /// How many bytes of data an item has.
-    size: usize,
+    pub size: usize,
     /// How many basic values an item has.
     elements: usize,
-    lower: isize,
-    extent: isize,
+    pub lower: isize,
+    pub extent: isize,
     /// The bounds of the data itself.
-    true_lower: isize,
-    true_extent: isize,
+    pub true_lower: isize,
+    pub true_extent: isize,
     /// The predefined type of all the data, if there is only one.
-    uniform: Option<&'static Predefined>,
+    pub uniform: Option<&'static Predefined>,
     /// Whether the bounds were set by resizing. They then override those of other blocks in a
     /// struct.
     resized: bool,
-    alignment: usize,
+    pub alignment: usize,
     /// How many levels of blocks the tree has.
     depth: usize,
     /// Whether an item's data is contiguous and in order.
@@ -84,20 +85,13 @@ impl Typemap {
         Self {
             size,
             elements: 1,
-            lower: 0,
             extent: size as isize,
-            true_lower: 0,
             true_extent: size as isize,
-            uniform: None,
-            resized: false,
             alignment,
-            depth: 0,
             contiguous: true,
-            blocks: Vec::new(),
             repeats: 1,
-            stride: 0,
             signature: Signature::basic(value_number.into()).into(),
-            element_type: OnceCell::new(),
+            ..Self::default()
         }
     }
 
@@ -185,36 +179,6 @@ impl Typemap {
         Ok(Self { lower, extent, resized: true, ..Self::repeated(vec![block], 1, 0)? })
     }
 
-    pub fn size(&self) -> usize {
-        self.size
-    }
-
-    pub fn extent(&self) -> isize {
-        self.extent
-    }
-
-    pub fn true_lower(&self) -> isize {
-        self.true_lower
-    }
-
-    pub fn alignment(&self) -> usize {
-        self.alignment
-    }
-
-    pub fn uniform(&self) -> Option<&'static Predefined> {
-        self.uniform
-    }
-
-    /// The lower bound and the extent.
-    pub fn bounds(&self) -> [isize; 2] {
-        [self.lower, self.extent]
-    }
-
-    /// The lower bound and the extent of the data itself.
-    pub fn true_bounds(&self) -> [isize; 2] {
-        [self.true_lower, self.true_extent]
-    }
-
     /// The number that ranks compare to check the signature.
     pub fn element_type(&self) -> ElementType {
         *self.element_type.get_or_init(|| self.signature().element_type())
@@ -267,8 +231,31 @@ impl Typemap {
         start_and_length(bounds).map(|(start, length)| (start, length as usize))
     }
 
+    /// Visits each run of the first `bytes` of the data of `count` items, with its offset, its offset
+    /// in the packed data, and its length.
+    #[inline]
+    pub fn packed_runs(
+        &self,
+        origin: isize,
+        count: usize,
+        bytes: usize,
+        mut visit: impl FnMut(isize, usize, usize) -> Result,
+    ) -> Result {
+        let mut done = 0;
+        let flow = self.runs(origin, count, &mut |offset, len| {
+            let len = len.min(bytes - done);
+            let result = visit(offset, done, len);
+            done += len;
+            match result {
+                Ok(()) if done < bytes => ControlFlow::Continue(()),
+                _ => ControlFlow::Break(result),
+            }
+        });
+        flow.break_value().unwrap_or(Ok(()))
+    }
+
     /// Visits the offset and length of each run of the data of `count` items, in order.
-    pub fn runs<B>(
+    fn runs<B>(
         &self,
         origin: isize,
         count: usize,

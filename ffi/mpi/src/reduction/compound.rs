@@ -77,7 +77,7 @@ fn min_max_loc<T: Pod + PartialOrd, const GAP: usize>(op: Op) -> Option<Kernel> 
     })
 }
 
-/// Transfers each pair for which `wins(new value, old value, new index is lower)` holds.
+/// Copies each pair for which `wins(new value, old value, new index is lower)` holds.
 fn take<T: Pod, const GAP: usize>(into: &mut [u8], from: &[u8], wins: impl Fn(T, T, bool) -> bool) {
     let (value, index) = (..size_of::<T>(), size_of::<T>() + GAP);
     let size = index + size_of::<c_int>();

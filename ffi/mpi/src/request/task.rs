@@ -1,6 +1,6 @@
 //! Tautline's requests as tasks.
 
-use tautline::{Held, Request};
+use tautline::{Held, Outcome, Request};
 
 use super::state::{State, Task};
 use crate::prelude::*;
@@ -10,23 +10,21 @@ struct Running<B: Held, F> {
     then: F,
 }
 
-/// Makes a task that runs `then` if the request succeeds. What `then` has captured stays alive
+/// Makes a task that passes the request's outcome to `then`. What `then` has captured stays alive
 /// until the request has ended.
 pub fn task<B: Held + 'static>(
     request: Request<'static, B>,
-    then: impl FnOnce() + 'static,
+    then: impl FnOnce(Outcome<B>) -> Result + 'static,
 ) -> State {
     State::Task(Box::new(Running { request, then }))
 }
 
-impl<B: Held, F: FnOnce()> Task for Running<B, F> {
+impl<B: Held, F: FnOnce(Outcome<B>) -> Result> Task for Running<B, F> {
     fn is_done(&mut self) -> bool {
         self.request.is_done()
     }
 
     fn finish(self: Box<Self>) -> Result {
-        self.request.wait()?;
-        (self.then)();
-        Ok(())
+        (self.then)(self.request.wait())
     }
 }
