@@ -22,16 +22,17 @@ pub fn timeout(timeout_ns: i64) -> Option<Duration> {
     (timeout_ns > TAUTLINE_FOREVER).then(|| Duration::from_nanos(timeout_ns.unsigned_abs()))
 }
 
-/// Calls `look` if the timeout is zero, and otherwise `wait`. Returns `None` if nothing was found
-/// in time.
+/// Calls `look` if the timeout is zero, and otherwise `wait`. If nothing is found in time, the
+/// call is pending for the reason `why`.
 pub fn within<T>(
     timeout_ns: i64,
+    why: &'static str,
     look: impl FnOnce() -> tautline::Result<Option<T>>,
     wait: impl FnOnce(Option<Duration>) -> tautline::Result<T>,
-) -> Result<Option<T>> {
+) -> Result<T> {
     match if timeout_ns == 0 { look() } else { wait(timeout(timeout_ns)).map(Some) } {
-        Err(error) if error.kind() == ErrorKind::TimedOut => Ok(None),
-        found => Ok(found?),
+        Err(error) if error.kind() == ErrorKind::TimedOut => Err(Error::pending(why)),
+        found => found?.ok_or(Error::pending(why)),
     }
 }
 

@@ -4,10 +4,9 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use tautline::{
-    Comm, CommId, CompletionQueue, Export, Group, Message, Region, Request, Ticket, WindowId,
+    CommId, CompletionQueue, Export, Group, Message, Region, Request, Ticket, WindowId,
 };
 
-use crate::error::Result;
 use crate::table::Table;
 use crate::types::*;
 
@@ -36,11 +35,7 @@ pub struct Objects {
 }
 
 /// Communicators, each with the timeout of its blocking calls.
-#[derive(Clone)]
-pub struct Comms {
-    world: Option<(CommId, Option<Duration>)>,
-    others: Table<(CommId, Option<Duration>)>,
-}
+pub type Comms = Table<(CommId, Option<Duration>)>;
 
 impl Borrowers {
     pub fn new() -> Self {
@@ -59,45 +54,15 @@ impl Borrowers {
 impl Objects {
     pub fn new() -> Self {
         Self {
-            comms: Comms { world: None, others: Table::new("communicator") },
+            comms: Table::new("communicator"),
             groups: Table::new("group"),
             windows: Table::new("window"),
             regions: Table::new("region"),
         }
     }
-}
-
-impl Comms {
-    pub fn set_world(&mut self, world: CommId) {
-        self.world = Some((world, None));
-    }
-
-    #[inline]
-    pub fn get(&mut self, comm: tautline_comm) -> Result<&mut (CommId, Option<Duration>)> {
-        match &mut self.world {
-            Some(world) if comm == TAUTLINE_WORLD => Ok(world),
-            _ => self.others.get_mut(comm),
-        }
-    }
-
-    /// Makes room for the next [`Comms::insert`].
-    pub fn reserve(&mut self) -> Result {
-        self.others.reserve()
-    }
-
-    pub fn insert<'e>(&mut self, make: impl FnOnce() -> Result<Comm<'e>>) -> Result<tautline_comm> {
-        self.others.insert(|| Ok((make()?.id(), None)))
-    }
-
-    pub fn remove(&mut self, comm: tautline_comm) -> Result {
-        self.others.remove(comm).map(drop)
-    }
 
     /// The handle of a communicator, or `TAUTLINE_NONE` if it has been freed.
-    pub fn find(&self, id: CommId) -> tautline_comm {
-        if self.world.is_some_and(|world| world.0 == id) {
-            return TAUTLINE_WORLD;
-        }
-        self.others.find(|other| other.0 == id).unwrap_or(TAUTLINE_NONE)
+    pub fn comm_handle(&self, id: CommId) -> tautline_comm {
+        self.comms.find(|comm| comm.0 == id).unwrap_or(TAUTLINE_NONE)
     }
 }

@@ -22,21 +22,15 @@ use crate::types::{tautline_comm, tautline_operation, tautline_status};
 /// An endpoint that has been shared. Thread rule: any number of threads may use it at once, until
 /// it is freed.
 pub struct tautline_shared {
-    handle: Handle,
+    pub handle: Handle,
     operations: Mutex<Table<Arc<SharedOperation>>>,
     /// Either `manual_pump` or `thread` drives the endpoint, until it has closed.
     manual_pump: Option<ManualPump>,
     thread: Mutex<Option<JoinHandle<tautline::Result<()>>>>,
-    objects: Arc<SharedObjects>,
+    pub objects: Arc<SharedObjects>,
 }
 
 static_assertions::assert_impl_all!(tautline_shared: Sync);
-
-/// Who makes progress on a shared endpoint.
-pub enum Progress {
-    Thread,
-    Manual,
-}
 
 /// The objects that came with the endpoint, and those that callbacks have made since.
 pub struct SharedObjects {
@@ -69,11 +63,11 @@ impl SharedObjects {
 }
 
 impl tautline_shared {
-    pub fn new(endpoint: Endpoint, objects: Objects, progress: Progress) -> Result<Self> {
+    pub fn new(endpoint: Endpoint, objects: Objects, is_manual: bool) -> Result<Self> {
         let (handle, pump) = endpoint.share();
-        let (manual_pump, thread) = match progress {
-            Progress::Manual => (Some(ManualPump::new(pump)?), None),
-            Progress::Thread => (None, Some(pump.spawn()?)),
+        let (manual_pump, thread) = match is_manual {
+            true => (Some(ManualPump::new(pump)?), None),
+            false => (None, Some(pump.spawn()?)),
         };
         let comms = Mutex::new(objects.comms.clone());
         Ok(Self {
@@ -83,14 +77,6 @@ impl tautline_shared {
             thread: Mutex::new(thread),
             objects: Arc::new(SharedObjects { comms, objects: Mutex::new(Some(objects)) }),
         })
-    }
-
-    pub fn handle(&self) -> &Handle {
-        &self.handle
-    }
-
-    pub fn objects(&self) -> Arc<SharedObjects> {
-        self.objects.clone()
     }
 
     pub fn manual_pump(&self) -> Result<&ManualPump> {

@@ -10,7 +10,7 @@ use crate::error::{Error, Result, tautline_error};
 use crate::objects::{Borrowers, Held, Objects};
 use crate::pointer::{Out, Ptr};
 use crate::result::{TAUTLINE_ERROR_CLOSED, tautline_result};
-use crate::types::{tautline_comm, tautline_request};
+use crate::types::{TAUTLINE_WORLD, tautline_comm, tautline_request};
 
 /// One rank of a job. It makes progress only during calls. Thread rule: any thread may use it, but
 /// only one at a time.
@@ -19,9 +19,11 @@ pub struct tautline_endpoint(RefCell<State>);
 /// The order of the fields matters. The borrowers are dropped first, then the endpoint, and then
 /// the regions that the endpoint may have been using.
 pub struct State {
-    borrowers: Borrowers,
+    /// Only these may keep what [`State::endpoint`] returns after a call has ended. Nothing may be
+    /// added to them unless [`State::check_owned`] has passed.
+    pub borrowers: Borrowers,
     stage: Stage,
-    objects: Objects,
+    pub objects: Objects,
 }
 
 enum Stage {
@@ -93,23 +95,6 @@ impl tautline_endpoint {
 }
 
 impl State {
-    /// Only these may keep what [`State::endpoint`] returns after a call has ended. Nothing may be
-    /// added to them unless [`State::check_owned`] has passed.
-    #[inline]
-    pub fn borrowers(&mut self) -> &mut Borrowers {
-        &mut self.borrowers
-    }
-
-    #[inline]
-    pub fn objects(&mut self) -> &mut Objects {
-        &mut self.objects
-    }
-
-    /// The borrowers and the other objects together.
-    pub fn tables(&mut self) -> (&mut Borrowers, &mut Objects) {
-        (&mut self.borrowers, &mut self.objects)
-    }
-
     #[inline]
     pub fn endpoint(&self) -> Result<&'static Endpoint> {
         match &self.stage {
@@ -150,9 +135,7 @@ impl State {
         begin: impl FnOnce() -> Result<Request<'static, B>, Failed<B>>,
     ) -> Result {
         self.check_owned()?;
-        request.set("request", || {
-            self.borrowers.requests.insert(|| Ok(Held::Caller(begin()?.erase())))
-        })
+        self.borrowers.requests.hand_out(request, "request", || Ok(Held::Caller(begin()?.erase())))
     }
 
     pub fn join(&mut self, addresses: &[Address]) -> Result {
@@ -189,7 +172,7 @@ impl State {
 
     fn set_joined(&mut self, endpoint: Endpoint) {
         endpoint.set_close_awaits_writers();
-        self.objects.comms.set_world(endpoint.world().id());
+        self.objects.comms.define(TAUTLINE_WORLD, (endpoint.world().id(), None));
         self.stage = Stage::Joined(PinnedEndpoint(NonNull::from(Box::leak(Box::new(endpoint)))));
     }
 }

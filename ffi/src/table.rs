@@ -5,6 +5,7 @@ use std::num::NonZeroU32;
 use tautline_ffi_common::Slots;
 
 use crate::error::{Error, Result};
+use crate::pointer::Out;
 use crate::result::TAUTLINE_ERROR_STALE;
 
 /// A table of handles. Its generations start at a random value, so it rejects the handles of other
@@ -28,7 +29,12 @@ impl<T> Table<T> {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.slots.is_empty()
+        self.slots.iter().next().is_none()
+    }
+
+    /// As [`Slots::define`].
+    pub fn define(&mut self, handle: u64, value: T) {
+        self.slots.define(handle, value);
     }
 
     /// Makes room for the next insertion.
@@ -42,6 +48,17 @@ impl<T> Table<T> {
     pub fn insert(&mut self, make: impl FnOnce() -> Result<T>) -> Result<u64> {
         self.reserve()?;
         Ok(self.slots.insert(make()?))
+    }
+
+    /// As [`Table::insert`], and writes the handle to the output `name`.
+    #[inline]
+    pub fn hand_out(
+        &mut self,
+        to: Out<u64>,
+        name: &str,
+        make: impl FnOnce() -> Result<T>,
+    ) -> Result {
+        to.set(name, || self.insert(make))
     }
 
     #[inline]

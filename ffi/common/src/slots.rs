@@ -35,11 +35,6 @@ impl<T> Slots<T> {
         Self { slots: Vec::new(), vacant: Vec::new(), first_generation }
     }
 
-    /// Whether the table has no objects.
-    pub fn is_empty(&self) -> bool {
-        self.iter().next().is_none()
-    }
-
     /// Stores the object of a predefined handle. Call this before the first insertion.
     pub fn define(&mut self, handle: u64, value: T) {
         self.slots.resize_with(self.slots.len().max(index(handle) + 1), || (0, None));

@@ -294,7 +294,7 @@ pub extern "C" fn tautline_comm_icollective(
 ) -> tautline_result {
     on_comm(endpoint, comm, error, |comm, state| {
         let collective = in_turn(comm, collective.tagged("collective")?.check())?;
-        in_turn(comm, state.borrowers().requests.reserve())?;
+        in_turn(comm, state.borrowers.requests.reserve())?;
         state.start(request, || collective.start(comm))
     })
 }

@@ -17,9 +17,11 @@ pub fn derive(
 ) -> tautline_result {
     on_comm(endpoint, comm, error, |comm, state| {
         made.set("made", || {
-            state.objects().comms.reserve().inspect_err(|_| skip_turn(&comm))?;
-            let made = make(comm, state.objects())?;
-            made.map_or(Ok(TAUTLINE_NONE), |made| state.objects().comms.insert(|| Ok(made)))
+            state.objects.comms.reserve().inspect_err(|_| skip_turn(&comm))?;
+            let made = make(comm, &state.objects)?;
+            made.map_or(Ok(TAUTLINE_NONE), |made| {
+                state.objects.comms.insert(|| Ok((made.id(), None)))
+            })
         })
     })
 }
@@ -56,7 +58,7 @@ pub extern "C" fn tautline_comm_set_timeout(
     error: Out<tautline_error>,
 ) -> tautline_result {
     on(endpoint, error, |_, state| {
-        state.objects().comms.get(comm)?.1 = timeout(timeout_ns);
+        state.objects.comms.get_mut(comm)?.1 = timeout(timeout_ns);
         Ok(())
     })
 }
@@ -131,14 +133,10 @@ pub extern "C" fn tautline_comm_create_among(
     made: Out<tautline_comm>,
     error: Out<tautline_error>,
 ) -> tautline_result {
-    derive(
-        endpoint,
-        comm,
-        made,
-        error,
-        |_| (),
-        |comm, objects| Ok(Some(comm.create_among(objects.groups.get(group)?, tag)?)),
-    )
+    let has_no_turn = |_: &Comm<'static>| ();
+    derive(endpoint, comm, made, error, has_no_turn, |comm, objects| {
+        Ok(Some(comm.create_among(objects.groups.get(group)?, tag)?))
+    })
 }
 
 /// Frees a communicator on this rank, without waiting for other ranks. Open requests finish as
@@ -151,6 +149,6 @@ pub extern "C" fn tautline_comm_free(
 ) -> tautline_result {
     on_comm(endpoint, comm, error, |view, state| {
         view.free()?;
-        state.objects().comms.remove(comm)
+        state.objects.comms.remove(comm).map(drop)
     })
 }

@@ -184,9 +184,9 @@ pub extern "C" fn tautline_endpoint_connect(
     error: Out<tautline_error>,
 ) -> tautline_result {
     on(endpoint, error, |endpoint, state| {
-        comm.set("comm", || {
+        state.objects.comms.hand_out(comm, "comm", || {
             let address = read_address(address, address_bytes)?;
-            state.objects().comms.insert(|| Ok(endpoint.connect(&address, timeout(timeout_ns))?))
+            Ok((endpoint.connect(&address, timeout(timeout_ns))?.id(), None))
         })
     })
 }
@@ -201,11 +201,9 @@ pub extern "C" fn tautline_endpoint_accept(
     error: Out<tautline_error>,
 ) -> tautline_result {
     on(endpoint, error, |endpoint, state| {
-        comm.set("comm", || {
-            state.objects().comms.insert(|| {
-                within(timeout_ns, || endpoint.try_accept(), |timeout| endpoint.accept(timeout))?
-                    .ok_or(Error::pending("nobody has connected"))
-            })
+        state.objects.comms.hand_out(comm, "comm", || {
+            let (look, wait) = (|| endpoint.try_accept(), |timeout| endpoint.accept(timeout));
+            Ok((within(timeout_ns, "nobody has connected", look, wait)?.id(), None))
         })
     })
 }

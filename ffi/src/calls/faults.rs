@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use tautline::ErrorKind;
-
 use super::communicators::derive;
 use super::windows::on_window;
 use crate::prelude::*;
@@ -57,7 +55,7 @@ pub extern "C" fn tautline_endpoint_wait_failure(
             address[..blob.len()].copy_from_slice(&blob);
             Ok(tautline_failure {
                 struct_bytes: 0,
-                comm: state.objects().comms.find(event.comm),
+                comm: state.objects.comm_handle(event.comm),
                 rank: event.rank,
                 incarnation: event.incarnation,
                 cause: cause(event.cause),
@@ -230,7 +228,7 @@ pub extern "C" fn tautline_comm_iagree(
 ) -> tautline_result {
     on_comm(endpoint, comm, error, |comm, state| {
         let flag = flag.one("flag")?.foreign();
-        state.borrowers().requests.reserve().inspect_err(|_| comm.forgo_agreement())?;
+        state.borrowers.requests.reserve().inspect_err(|_| comm.forgo_agreement())?;
         state.start(request, || comm.iagree(flag))
     })
 }
@@ -271,14 +269,10 @@ pub extern "C" fn tautline_endpoint_wait_replacement(
     error: Out<tautline_error>,
 ) -> tautline_result {
     on(endpoint, error, |endpoint, _| {
-        incarnation.set("incarnation", || {
-            match endpoint.wait_replacement(rank, timeout(timeout_ns)) {
-                Err(why) if why.kind() == ErrorKind::TimedOut => {
-                    Err(Error::pending("the rank has not been replaced"))
-                }
-                held => Ok(held?),
-            }
-        })
+        let wait = |timeout| endpoint.wait_replacement(rank, timeout);
+        let look = || wait(Some(Duration::ZERO)).map(Some);
+        let why = "the rank has not been replaced";
+        incarnation.set("incarnation", || within(timeout_ns, why, look, wait))
     })
 }
 
@@ -292,9 +286,8 @@ pub extern "C" fn tautline_endpoint_repair(
     error: Out<tautline_error>,
 ) -> tautline_result {
     on(endpoint, error, |endpoint, state| {
-        made.set("made", || {
-            state.objects().comms.insert(|| Ok(endpoint.repair(timeout(timeout_ns))?))
-        })
+        let repair = || Ok((endpoint.repair(timeout(timeout_ns))?.id(), None));
+        state.objects.comms.hand_out(made, "made", repair)
     })
 }
 
@@ -312,10 +305,10 @@ pub extern "C" fn tautline_endpoint_create_redirecting(
     error: Out<tautline_error>,
 ) -> tautline_result {
     on(endpoint, error, |endpoint, state| {
-        made.set("made", || {
+        state.objects.comms.hand_out(made, "made", || {
             let ranks = ranks.slice(count, "ranks")?.iter().copied();
             let patience = timeout(patience_ns).unwrap_or(Duration::from_nanos(u64::MAX));
-            state.objects().comms.insert(|| Ok(endpoint.redirecting(name, ranks, patience)?))
+            Ok((endpoint.redirecting(name, ranks, patience)?.id(), None))
         })
     })
 }

@@ -25,7 +25,7 @@ fn derive(
 ) -> tautline_result {
     on(endpoint, error, |_, state| {
         made.set("made", || {
-            let groups = &mut state.objects().groups;
+            let groups = &mut state.objects.groups;
             let made = make(groups.get(group)?, groups)?;
             groups.insert(|| Ok(made))
         })
@@ -41,7 +41,7 @@ pub extern "C" fn tautline_comm_group(
     error: Out<tautline_error>,
 ) -> tautline_result {
     on_comm(endpoint, comm, error, |comm, state| {
-        made.set("made", || state.objects().groups.insert(|| Ok(comm.group()?)))
+        state.objects.groups.hand_out(made, "made", || Ok(comm.group()?))
     })
 }
 
@@ -53,9 +53,7 @@ pub extern "C" fn tautline_group_size(
     size: Out<usize>,
     error: Out<tautline_error>,
 ) -> tautline_result {
-    on(endpoint, error, |_, state| {
-        size.set("size", || Ok(state.objects().groups.get(group)?.size()))
-    })
+    on(endpoint, error, |_, state| size.set("size", || Ok(state.objects.groups.get(group)?.size())))
 }
 
 /// Gives this process's rank in a group, or `TAUTLINE_NO_RANK`.
@@ -67,9 +65,7 @@ pub extern "C" fn tautline_group_rank(
     error: Out<tautline_error>,
 ) -> tautline_result {
     on(endpoint, error, |_, state| {
-        rank.set("rank", || {
-            Ok(state.objects().groups.get(group)?.rank().unwrap_or(TAUTLINE_NO_RANK))
-        })
+        rank.set("rank", || Ok(state.objects.groups.get(group)?.rank().unwrap_or(TAUTLINE_NO_RANK)))
     })
 }
 
@@ -149,7 +145,7 @@ pub extern "C" fn tautline_group_translate(
 ) -> tautline_result {
     on(endpoint, error, |_, state| {
         translated.set("translated", || {
-            let all = &state.objects().groups;
+            let all = &state.objects.groups;
             Ok(all.get(group)?.translate(rank, all.get(other)?)?.unwrap_or(TAUTLINE_NO_RANK))
         })
     })
@@ -166,7 +162,7 @@ pub extern "C" fn tautline_group_compare(
 ) -> tautline_result {
     on(endpoint, error, |_, state| {
         likeness.set("likeness", || {
-            let all = &state.objects().groups;
+            let all = &state.objects.groups;
             Ok(match all.get(group)?.compare(all.get(other)?)? {
                 Likeness::Identical => TAUTLINE_LIKENESS_IDENTICAL,
                 Likeness::Similar => TAUTLINE_LIKENESS_SIMILAR,
@@ -183,5 +179,5 @@ pub extern "C" fn tautline_group_free(
     group: tautline_group,
     error: Out<tautline_error>,
 ) -> tautline_result {
-    on(endpoint, error, |_, state| state.objects().groups.remove(group).map(drop))
+    on(endpoint, error, |_, state| state.objects.groups.remove(group).map(drop))
 }

@@ -164,22 +164,20 @@ pub extern "C" fn tautline_comm_probe(
 ) -> tautline_result {
     on_comm(endpoint, comm, error, |comm, state| {
         let ((from, tag), status) = (pattern(from, tag, flags)?, status.optional("status")?);
-        let message = message.optional("message")?;
+        let (message, why) = (message.optional("message")?, "no such message has arrived");
         let found = if message.is_wanted() {
             state.check_owned()?;
             let wait = |timeout| comm.within(timeout).mprobe(from, tag);
-            state.borrowers().messages.reserve()?;
-            let taken = within(timeout_ns, || comm.try_mprobe(from, tag), wait)?;
-            let found = taken.as_ref().map(|taken| taken.status());
-            if let Some(taken) = taken {
-                message.write(state.borrowers().messages.insert(|| Ok(taken))?);
-            }
+            state.borrowers.messages.reserve()?;
+            let taken = within(timeout_ns, why, || comm.try_mprobe(from, tag), wait)?;
+            let found = taken.status();
+            message.write(state.borrowers.messages.insert(|| Ok(taken))?);
             found
         } else {
             let wait = |timeout| comm.within(timeout).probe(from, tag);
-            within(timeout_ns, || comm.try_probe(from, tag), wait)?
+            within(timeout_ns, why, || comm.try_probe(from, tag), wait)?
         };
-        status.write(found.ok_or(Error::pending("no such message has arrived"))?.into());
+        status.write(found.into());
         Ok(())
     })
 }
@@ -197,8 +195,8 @@ pub extern "C" fn tautline_message_irecv(
     on(endpoint, error, |_, state| {
         let into = into.span(capacity, "into")?;
         request.check("request")?;
-        state.borrowers().requests.reserve()?;
-        let message = state.borrowers().messages.remove(message)?;
+        state.borrowers.requests.reserve()?;
+        let message = state.borrowers.messages.remove(message)?;
         state.start(request, || message.irecv(into.foreign()))
     })
 }
@@ -210,5 +208,5 @@ pub extern "C" fn tautline_message_free(
     message: tautline_message,
     error: Out<tautline_error>,
 ) -> tautline_result {
-    on(endpoint, error, |_, state| state.borrowers().messages.remove(message).map(drop))
+    on(endpoint, error, |_, state| state.borrowers.messages.remove(message).map(drop))
 }

@@ -134,7 +134,7 @@ pub extern "C" fn tautline_endpoint_pending_sends(
         count.set("count", || {
             let pending = endpoint.pending_sends();
             sends.list(capacity, "sends")?.fill(pending.iter().map(|send| tautline_pending_send {
-                comm: state.objects().comms.find(send.comm),
+                comm: state.objects.comm_handle(send.comm),
                 to: send.to,
                 tag: send.tag,
                 bytes: send.bytes,

@@ -81,12 +81,10 @@ pub extern "C" fn tautline_region_allocate(
     error: Out<tautline_error>,
 ) -> tautline_result {
     on(endpoint, error, |endpoint, state| {
-        region.set("region", || {
-            state.objects().regions.insert(|| {
-                let (address, mut region) = (address.check("address")?, endpoint.allocate(bytes)?);
-                address.write(region.as_mut_ptr().cast());
-                Ok(Some(region))
-            })
+        state.objects.regions.hand_out(region, "region", || {
+            let (address, mut region) = (address.check("address")?, endpoint.allocate(bytes)?);
+            address.write(region.as_mut_ptr().cast());
+            Ok(Some(region))
         })
     })
 }
@@ -108,8 +106,7 @@ pub extern "C" fn tautline_region_export(
         state.check_owned()?;
         let access =
             if has_flag(flags, TAUTLINE_FLAG_WRITABLE)? { Access::ReadWrite } else { Access::Read };
-        let (borrowers, objects) = state.tables();
-        let place = objects.regions.get_mut(region)?;
+        let place = state.objects.regions.get_mut(region)?;
         let export =
             endpoint.export(place.take().ok_or_else(exported)?, access).map_err(|failed| {
                 *place = Some(failed.buffer);
@@ -117,7 +114,7 @@ pub extern "C" fn tautline_region_export(
             })?;
         let written = blob.set_blob(capacity, bytes, &export.key().to_bytes());
         match written {
-            Ok(()) => _ = borrowers.exports.insert(region, export),
+            Ok(()) => _ = state.borrowers.exports.insert(region, export),
             Err(_) => *place = Some(export.revoke()),
         }
         written
@@ -134,9 +131,8 @@ pub extern "C" fn tautline_region_revoke(
     error: Out<tautline_error>,
 ) -> tautline_result {
     on(endpoint, error, |_, state| {
-        let (borrowers, objects) = state.tables();
-        let place = objects.regions.get_mut(region)?;
-        let export = borrowers.exports.remove(&region);
+        let place = state.objects.regions.get_mut(region)?;
+        let export = state.borrowers.exports.remove(&region);
         *place = Some(export.ok_or_else(|| Error::invalid("the region is not exported"))?.revoke());
         Ok(())
     })
@@ -150,8 +146,8 @@ pub extern "C" fn tautline_region_free(
     error: Out<tautline_error>,
 ) -> tautline_result {
     on(endpoint, error, |_, state| {
-        state.objects().regions.remove(region)?;
-        state.borrowers().exports.remove(&region);
+        state.objects.regions.remove(region)?;
+        state.borrowers.exports.remove(&region);
         Ok(())
     })
 }

@@ -43,7 +43,7 @@ pub extern "C" fn tautline_request_wait(
 ) -> tautline_result {
     on(endpoint, error, |_, state| {
         let status = status.optional("status")?;
-        state.borrowers().requests.update(request, |held| {
+        state.borrowers.requests.update(request, |held| {
             let Held::Caller(request) = held else { return (Some(held), Err(queued())) };
             let waited = if timeout_ns == 0 {
                 request.test()
@@ -82,7 +82,7 @@ pub extern "C" fn tautline_request_wait_any(
     on(endpoint, error, |endpoint, state| {
         index.set("index", || {
             let handles = requests.slice(count, "requests")?.iter().enumerate();
-            let (table, mut requests) = (&state.borrowers().requests, Vec::new());
+            let (table, mut requests) = (&state.borrowers.requests, Vec::new());
             for (index, &handle) in handles.filter(|(_, handle)| **handle != TAUTLINE_NONE) {
                 heap::push(&mut requests, (index, held_by_caller(table.get(handle)?)?))?;
             }
@@ -116,7 +116,7 @@ pub extern "C" fn tautline_request_cancel(
     error: Out<tautline_error>,
 ) -> tautline_result {
     on(endpoint, error, |endpoint, state| {
-        let Borrowers { requests, queues, .. } = state.borrowers();
+        let Borrowers { requests, queues, .. } = &mut state.borrowers;
         match requests.get(request)? {
             Held::Caller(request) => request.start_cancel(),
             Held::Queue { queue, ticket, .. } => queues.get_mut(*queue)?.cancel(endpoint, *ticket),
@@ -134,8 +134,7 @@ pub extern "C" fn tautline_queue_create(
 ) -> tautline_result {
     on(endpoint, error, |endpoint, state| {
         state.check_owned()?;
-        queue
-            .set("queue", || state.borrowers().queues.insert(|| Ok(CompletionQueue::new(endpoint))))
+        state.borrowers.queues.hand_out(queue, "queue", || Ok(CompletionQueue::new(endpoint)))
     })
 }
 
@@ -151,7 +150,7 @@ pub extern "C" fn tautline_queue_push(
     error: Out<tautline_error>,
 ) -> tautline_result {
     on(endpoint, error, |endpoint, state| {
-        let Borrowers { requests, queues, .. } = state.borrowers();
+        let Borrowers { requests, queues, .. } = &mut state.borrowers;
         let target = queues.get_mut(queue)?;
         target.try_reserve(endpoint, 1)?;
         requests.update(request, |held| match held {
@@ -182,7 +181,7 @@ pub extern "C" fn tautline_queue_wait(
                 return Err(Error::invalid("there is no room for a completion"));
             }
             let mut completions = completions.list(capacity, "completions")?;
-            let Borrowers { requests, queues, .. } = state.borrowers();
+            let Borrowers { requests, queues, .. } = &mut state.borrowers;
             let queue = queues.get_mut(queue)?;
             let outcomes: &mut dyn Iterator<Item = _> = match timeout_ns {
                 0 => &mut queue.poll(endpoint),
@@ -217,7 +216,7 @@ pub extern "C" fn tautline_queue_size(
     error: Out<tautline_error>,
 ) -> tautline_result {
     on(endpoint, error, |_, state| {
-        size.set("size", || Ok(state.borrowers().queues.get(queue)?.len()))
+        size.set("size", || Ok(state.borrowers.queues.get(queue)?.len()))
     })
 }
 
@@ -228,8 +227,8 @@ pub extern "C" fn tautline_queue_free(
     queue: tautline_queue,
     error: Out<tautline_error>,
 ) -> tautline_result {
-    on(endpoint, error, |_, state| match state.borrowers().queues.get(queue)?.len() {
-        0 => state.borrowers().queues.remove(queue).map(drop),
+    on(endpoint, error, |_, state| match state.borrowers.queues.get(queue)?.len() {
+        0 => state.borrowers.queues.remove(queue).map(drop),
         held => Err(Error::invalid(format!("the queue still holds {held} requests"))),
     })
 }

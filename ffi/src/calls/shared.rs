@@ -10,7 +10,7 @@ use crate::boundary::report;
 use crate::operation::Kind;
 use crate::pointer::Context;
 use crate::prelude::*;
-use crate::shared::{Progress, tautline_shared};
+use crate::shared::tautline_shared;
 use crate::state::on_state;
 
 /// A flag for sharing: start no progress thread, as the caller will call `tautline_shared_turn`.
@@ -51,17 +51,14 @@ pub extern "C" fn tautline_endpoint_share(
 ) -> tautline_result {
     on_state(endpoint, error, |state| {
         shared.set("shared", || {
-            let progress = match has_flag(flags, TAUTLINE_FLAG_NO_THREAD)? {
-                true => Progress::Manual,
-                false => Progress::Thread,
-            };
-            if !state.borrowers().is_empty() {
+            let is_manual = has_flag(flags, TAUTLINE_FLAG_NO_THREAD)?;
+            if !state.borrowers.is_empty() {
                 return Err(Error::invalid(
                     "the endpoint still has a request, a taken message, a queue or an export",
                 ));
             }
             let (endpoint, objects) = state.take()?;
-            Ok(Ptr::new(tautline_shared::new(endpoint, objects, progress)?))
+            Ok(Ptr::new(tautline_shared::new(endpoint, objects, is_manual)?))
         })
     })
 }
@@ -130,7 +127,7 @@ pub extern "C" fn tautline_shared_icollective(
         let shared = shared.get("shared")?;
         let id = shared.comm_id(comm)?;
         let skip = move |endpoint: &Endpoint| endpoint.comm(id).map(|comm| comm.skip_collective());
-        shared.handle().call(skip).map(drop).map_err(Error::from)
+        shared.handle.call(skip).map(drop).map_err(Error::from)
     };
     let retry =
         |_| report(Error::new(TAUTLINE_ERROR_RETRY, "there is no memory for it yet"), error);
@@ -150,7 +147,7 @@ pub extern "C" fn tautline_shared_call(
 ) -> tautline_result {
     submit(shared, TAUTLINE_WORLD, operation, error, |handle| {
         let callback = callback.ok_or(Error::new(TAUTLINE_ERROR_POINTER, "`callback` is null"))?;
-        let objects = shared.get("shared")?.objects();
+        let objects = shared.get("shared")?.objects.clone();
         Ok(Kind::Call(handle.until(move |endpoint| {
             objects.run_callback(endpoint, |lent, error| callback(lent, context, error))
         })?))
@@ -192,11 +189,8 @@ pub extern "C" fn tautline_shared_wait_room(
     error: Out<tautline_error>,
 ) -> tautline_result {
     boundary(error, || {
-        let room = shared
-            .get("shared")?
-            .handle()
-            .room()
-            .wait_timeout(timeout(timeout_ns).unwrap_or(Duration::MAX));
+        let mut room = shared.get("shared")?.handle.room();
+        let room = room.wait_timeout(timeout(timeout_ns).unwrap_or(Duration::MAX));
         room.ok_or(Error::pending("too many operations are still open"))
     })
 }
@@ -248,7 +242,7 @@ pub extern "C" fn tautline_shared_close_within(
 ) -> tautline_result {
     boundary(error, || {
         let shared = shared.get("shared")?;
-        Ok(shared.finish_close(shared.handle().close_by(timeout(timeout_ns)))?)
+        Ok(shared.finish_close(shared.handle.close_by(timeout(timeout_ns)))?)
     })
 }
 

@@ -24,7 +24,7 @@ pub fn on_window(
     body: impl FnOnce(RawWindow<'static>, &mut State) -> Result,
 ) -> tautline_result {
     on(endpoint, error, |endpoint, state| {
-        let (id, timeout) = *state.objects().windows.get(window)?;
+        let (id, timeout) = *state.objects.windows.get(window)?;
         body(endpoint.window(id).within(timeout), state)
     })
 }
@@ -43,11 +43,9 @@ pub extern "C" fn tautline_window_create(
     on_comm(endpoint, comm, error, |comm, state| {
         window.set("window", || {
             let memory = memory.span(bytes, "memory")?.foreign();
-            in_turn(comm, state.objects().windows.reserve())?;
-            state
-                .objects()
-                .windows
-                .insert(|| Ok((comm.create_window(memory)?.into_raw().id(), None)))
+            let windows = &mut state.objects.windows;
+            in_turn(comm, windows.reserve())?;
+            windows.insert(|| Ok((comm.create_window(memory)?.into_raw().id(), None)))
         })
     })
 }
@@ -64,11 +62,9 @@ pub extern "C" fn tautline_window_allocate(
 ) -> tautline_result {
     on_comm(endpoint, comm, error, |comm, state| {
         window.set("window", || {
-            in_turn(comm, state.objects().windows.reserve())?;
-            state
-                .objects()
-                .windows
-                .insert(|| Ok((comm.allocate_window::<u8>(bytes)?.into_raw().id(), None)))
+            let windows = &mut state.objects.windows;
+            in_turn(comm, windows.reserve())?;
+            windows.insert(|| Ok((comm.allocate_window::<u8>(bytes)?.into_raw().id(), None)))
         })
     })
 }
@@ -83,7 +79,7 @@ pub extern "C" fn tautline_window_set_timeout(
     error: Out<tautline_error>,
 ) -> tautline_result {
     on(endpoint, error, |_, state| {
-        state.objects().windows.get_mut(window)?.1 = timeout(timeout_ns);
+        state.objects.windows.get_mut(window)?.1 = timeout(timeout_ns);
         Ok(())
     })
 }
@@ -136,7 +132,7 @@ pub extern "C" fn tautline_window_group(
     error: Out<tautline_error>,
 ) -> tautline_result {
     on_window(endpoint, window, error, |window, state| {
-        made.set("made", || state.objects().groups.insert(|| Ok(window.group()?)))
+        state.objects.groups.hand_out(made, "made", || Ok(window.group()?))
     })
 }
 
@@ -149,7 +145,7 @@ pub extern "C" fn tautline_window_free(
     error: Out<tautline_error>,
 ) -> tautline_result {
     on(endpoint, error, |endpoint, state| {
-        let (id, timeout) = state.objects().windows.remove(window)?;
+        let (id, timeout) = state.objects.windows.remove(window)?;
         Ok(endpoint.window(id).within(timeout).free()?)
     })
 }
