@@ -9,13 +9,6 @@ pub struct NoMemory {
     bytes: usize,
 }
 
-impl NoMemory {
-    /// The error for an allocation of `count` values.
-    fn of<T>(count: usize) -> Self {
-        Self { bytes: count.saturating_mul(size_of::<T>()) }
-    }
-}
-
 impl fmt::Display for NoMemory {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "there is no memory for {} bytes", self.bytes)
@@ -25,7 +18,8 @@ impl fmt::Display for NoMemory {
 /// Makes room for `more` items, so that adding them allocates nothing.
 #[inline]
 pub fn reserve<T>(list: &mut Vec<T>, more: usize) -> Result<(), NoMemory> {
-    list.try_reserve(more).map_err(|_| NoMemory::of::<T>(list.len().saturating_add(more)))
+    let bytes = list.len().saturating_add(more).saturating_mul(size_of::<T>());
+    list.try_reserve(more).map_err(|_| NoMemory { bytes })
 }
 
 /// As [`Vec::push`].

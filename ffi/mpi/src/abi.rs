@@ -2,6 +2,7 @@
 
 use std::ffi::{c_int, c_void};
 
+use bytemuck::TransparentWrapper;
 use static_assertions::{assert_eq_align, assert_eq_size};
 
 include!(concat!(env!("OUT_DIR"), "/constants.rs"));
@@ -30,7 +31,7 @@ pub(crate) type MPI_Type_delete_attr_function = MPI_Delete_function;
 pub(crate) type MPI_Win_delete_attr_function = MPI_Delete_function;
 
 /// A handle. C declares it as a pointer, but it is only a number and is never dereferenced.
-pub(crate) trait Handle: Copy + PartialEq + From<usize> + Into<usize> {
+pub(crate) trait Handle: Copy + PartialEq + TransparentWrapper<usize> {
     const NULL: Self;
     const NOUN: &str;
     /// The error class for an invalid handle of this type.
@@ -40,7 +41,7 @@ pub(crate) trait Handle: Copy + PartialEq + From<usize> + Into<usize> {
 macro_rules! handles {
     ($($name:ident, $null:ident, $class:ident, $noun:literal;)+) => {$(
         #[doc = concat!("Names one ", $noun, ".")]
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, TransparentWrapper)]
         #[repr(transparent)]
         pub struct $name(pub usize);
 
@@ -48,20 +49,6 @@ macro_rules! handles {
             const NULL: Self = $null;
             const NOUN: &str = $noun;
             const CLASS: c_int = $class;
-        }
-
-        impl From<usize> for $name {
-            #[inline]
-            fn from(bits: usize) -> Self {
-                Self(bits)
-            }
-        }
-
-        impl From<$name> for usize {
-            #[inline]
-            fn from(handle: $name) -> Self {
-                handle.0
-            }
         }
     )+};
 }

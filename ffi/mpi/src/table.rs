@@ -48,8 +48,8 @@ impl<H: Handle, T> Registry<H, T> {
 pub struct Table<H, T>(Slots<T>, PhantomData<H>);
 
 #[inline]
-fn bits(handle: impl Handle) -> u64 {
-    handle.into() as u64
+fn bits<H: Handle>(handle: H) -> u64 {
+    H::peel(handle) as u64
 }
 
 /// Predefined handles are small numbers, and a table never hands out one of those.
@@ -89,7 +89,7 @@ impl<H: Handle, T> Table<H, T> {
 
     #[inline]
     pub fn insert_reserved(&mut self, value: T) -> H {
-        H::from(self.0.insert(value) as usize)
+        H::wrap(self.0.insert(value) as usize)
     }
 
     #[inline]

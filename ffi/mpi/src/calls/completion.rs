@@ -114,10 +114,8 @@ fn is_fault(error: &Error) -> bool {
 #[cold]
 fn any_has_failed(table: &mut Requests, requests: &[MPI_Request]) -> Result<bool> {
     for &request in requests {
-        if table
-            .peek(request)?
-            .is_some_and(|completion| completion.error.as_ref().is_some_and(is_fault))
-        {
+        let error = table.peek(request)?.and_then(|completion| completion.error);
+        if error.as_ref().is_some_and(is_fault) {
             return Ok(true);
         }
     }

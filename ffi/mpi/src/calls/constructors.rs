@@ -9,7 +9,7 @@ fn publish(
     newtype: Out<MPI_Datatype>,
 ) -> Result {
     let contents = Contents::new(combiner, integers, addresses, datatypes)?;
-    newtype.set_with(|| DATATYPES.insert(Rc::new(Datatype::new(Rc::new(map), contents))))
+    newtype.set_with(|| DATATYPES.insert(Rc::new(Datatype::new(Rc::new(map), contents, false))))
 }
 
 fn block(offset: MPI_Aint, count: c_int, datatype: MPI_Datatype) -> Result<Block> {
@@ -186,8 +186,7 @@ pub fn MPI_Type_dup(oldtype: MPI_Datatype, newtype: Out<MPI_Datatype>) -> Result
     newtype.check().and(DATATYPES.reserve())?;
     let old = DATATYPES.get(oldtype)?;
     let contents = Contents::new(MPI_COMBINER_DUP, &[], &[], &[oldtype])?;
-    let mut new = Datatype::new(old.map.clone(), contents);
-    new.committed = old.committed.clone();
+    let mut new = Datatype::new(old.map.clone(), contents, old.committed.get());
     new.attributes = old.attributes.copy(oldtype.0)?;
     newtype.set(DATATYPES.insert(Rc::new(new))?)
 }

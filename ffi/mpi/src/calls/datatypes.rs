@@ -98,8 +98,7 @@ fn handle_for(original: MPI_Datatype, part: &Datatype) -> Result<MPI_Datatype> {
     if is_predefined(original) {
         return Ok(original);
     }
-    let mut copy = Datatype::new(part.map.clone(), part.contents.clone());
-    copy.committed = part.committed.clone();
+    let copy = Datatype::new(part.map.clone(), part.contents.clone(), part.committed.get());
     DATATYPES.insert(Rc::new(copy))
 }
 

@@ -53,17 +53,16 @@ impl Contents {
 }
 
 impl Datatype {
-    pub fn new(map: Rc<Typemap>, contents: Rc<Contents>) -> Self {
-        let (committed, name, attributes) = Default::default();
-        Self { map, contents, committed, name, attributes }
+    pub fn new(map: Rc<Typemap>, contents: Rc<Contents>, is_committed: bool) -> Self {
+        let (name, attributes) = Default::default();
+        Self { map, contents, committed: is_committed.into(), name, attributes }
     }
 }
 
 pub fn define_predefined() {
     let contents = Rc::new(Contents { combiner: MPI_COMBINER_NAMED, ..Contents::default() });
     for predefined in predefined::ALL {
-        let datatype = Datatype::new(Rc::new(Typemap::of(predefined)), contents.clone());
-        datatype.committed.set(true);
+        let datatype = Datatype::new(Rc::new(Typemap::of(predefined)), contents.clone(), true);
         datatype.name.replace(predefined.name.into());
         DATATYPES.borrow_mut().define(predefined.handle, Rc::new(datatype));
     }

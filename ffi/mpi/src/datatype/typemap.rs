@@ -231,8 +231,8 @@ impl Typemap {
         start_and_length(bounds).map(|(start, length)| (start, length as usize))
     }
 
-    /// Visits each run of the first `bytes` of the data of `count` items, with its offset, its offset
-    /// in the packed data, and its length.
+    /// Visits each run of the first `bytes` of the data of `count` items, with its offset, its
+    /// offset in the packed data, and its length.
     #[inline]
     pub fn packed_runs(
         &self,
