@@ -23,7 +23,7 @@ pub fn main(args: &Args) -> Result<ExitCode, SettingsError> {
     let transports: Vec<_> = findings.chunk_by(|a, b| a.transport == b.transport).collect();
     let required = settings.driver_config().transport;
     let print = if args.json { print_json } else { print_text };
-    Ok(match print(&mut io::stdout().lock(), &transports, required) {
+    Ok(match print(&transports, required) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             print_error(format_args!("cannot write the report: {error}"));
             ExitCode::FAILURE
@@ -32,11 +32,8 @@ pub fn main(args: &Args) -> Result<ExitCode, SettingsError> {
     })
 }
 
-fn print_text(
-    out: &mut io::StdoutLock<'_>,
-    transports: &[&[Finding]],
-    required: Option<Transport>,
-) -> io::Result<()> {
+fn print_text(transports: &[&[Finding]], required: Option<Transport>) -> io::Result<()> {
+    let mut out = io::stdout().lock();
     writeln!(out, "tautline {}", env!("CARGO_PKG_VERSION"))?;
     if let Some(transport) = required {
         writeln!(out, "TAUTLINE_TRANSPORT allows only {transport}")?;
@@ -47,11 +44,8 @@ fn print_text(
         let verdict = if findings[0].usable { "usable" } else { "not usable" };
         writeln!(out, "\n{}: {verdict}", findings[0].transport)?;
         for Finding { subject, usable, detail, advice, .. } in *findings {
-            writeln!(
-                out,
-                "  {:3}  {subject:width$}  {detail}",
-                if *usable { "yes" } else { "no" }
-            )?;
+            let answer = if *usable { "yes" } else { "no" };
+            writeln!(out, "  {answer:3}  {subject:width$}  {detail}")?;
             if let Some(advice) = advice {
                 writeln!(out, "       {:width$}  what to do: {advice}", "")?;
             }
@@ -60,11 +54,7 @@ fn print_text(
     Ok(())
 }
 
-fn print_json(
-    out: &mut io::StdoutLock<'_>,
-    transports: &[&[Finding]],
-    required: Option<Transport>,
-) -> io::Result<()> {
+fn print_json(transports: &[&[Finding]], required: Option<Transport>) -> io::Result<()> {
     let finding = |finding: &Finding| {
         let Finding { subject, usable, detail, advice, .. } = finding;
         json!({ "subject": subject, "usable": usable, "detail": detail, "advice": advice })
@@ -82,5 +72,5 @@ fn print_json(
         "transport": required.map_or("auto", Transport::name),
         "transports": transports.iter().map(transport).collect::<Vec<_>>(),
     });
-    writeln!(out, "{report:#}")
+    writeln!(io::stdout(), "{report:#}")
 }

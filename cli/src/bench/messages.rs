@@ -25,7 +25,7 @@ pub fn measure(
     let window = (WINDOW_BYTES / bytes.max(1)).clamp(1, WINDOW);
     // Ping-pong needs one buffer to send from and one to receive into.
     let count = window.max(2);
-    match timer.world().endpoint().allocate(bytes * count) {
+    match timer.world.endpoint().allocate(bytes * count) {
         Ok(mut region) => {
             let buffers = (0..count).rev().map(|index| region.split_off(index * bytes)).collect();
             measure_with(timer, buffers, window, verify)
@@ -37,21 +37,20 @@ pub fn measure(
     }
 }
 
-fn measure_with<B>(
+fn measure_with(
     timer: &mut Timer<'_>,
-    mut buffers: Vec<B>,
+    mut buffers: Vec<impl BufferMut + DerefMut<Target = [u8]>>,
     window: usize,
     verify: bool,
-) -> Result<MessageRow>
-where
-    B: BufferMut + DerefMut<Target = [u8]>,
-{
+) -> Result<MessageRow> {
+    let verifier = &mut Verifier { verify, filled: 0, checked: 0 };
     let bytes = buffers[0].len();
     buffers.iter_mut().for_each(|buffer| buffer.fill(1));
-    let (mut trips_ns, latency) = ping_pong(timer, &mut buffers, verify)?;
-    let stream = stream(timer, &mut buffers[0], verify)?;
+    let [outgoing, incoming] = buffers.get_disjoint_mut([0, 1])?;
+    let (mut trips_ns, latency) = ping_pong(timer, outgoing, incoming, verifier)?;
+    let stream = stream(timer, outgoing, verifier)?;
     buffers.truncate(window);
-    let windows = windows(timer, buffers, verify)?;
+    let windows = windows(timer, buffers, verifier)?;
     let message_ns = windows.step_ns / window as f64;
     Ok(MessageRow {
         size_bytes: bytes,
@@ -64,7 +63,7 @@ where
         window_line_ns: windows.line_ns,
         messages_per_second: 1e9 / message_ns,
         bytes_per_second: 1e9 * bytes as f64 / message_ns,
-        memcpy_ns: if timer.world().rank() == 0 { floor::copy_ns(bytes, window) } else { 0.0 },
+        memcpy_ns: if timer.world.rank() == 0 { floor::copy_ns(bytes, window) } else { 0.0 },
     })
 }
 
@@ -77,10 +76,6 @@ struct Verifier {
 }
 
 impl Verifier {
-    fn new(verify: bool) -> Self {
-        Self { verify, filled: 0, checked: 0 }
-    }
-
     fn bytes(serial: u64) -> impl Iterator<Item = u8> {
         (0u64..)
             .map(move |at| ((at + (serial << 40)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56) as u8)
@@ -105,12 +100,8 @@ impl Verifier {
         self.checked += 1;
         let intact = || buffer.iter().copied().eq(Self::bytes(self.checked).take(received_bytes));
         if self.verify && !intact() {
-            return Err(format!(
-                "message {} of {} arrived damaged",
-                self.checked,
-                size(buffer.len())
-            )
-            .into());
+            let (serial, size) = (self.checked, size(buffer.len()));
+            return Err(format!("message {serial} of {size} arrived damaged").into());
         }
         Ok(())
     }
@@ -119,13 +110,11 @@ impl Verifier {
 /// A step is one round trip. Also returns the time of each round trip.
 fn ping_pong(
     timer: &mut Timer<'_>,
-    buffers: &mut [impl DerefMut<Target = [u8]>],
-    verify: bool,
+    outgoing: &mut [u8],
+    incoming: &mut [u8],
+    verifier: &mut Verifier,
 ) -> Result<(Vec<f64>, Timing)> {
-    let (world, mut verifier, mut trips_ns) = (timer.world(), Verifier::new(verify), Vec::new());
-    let [outgoing, incoming, ..] = buffers else {
-        return Err("ping-pong needs two buffers".into());
-    };
+    let (world, mut trips_ns) = (timer.world, Vec::new());
     let (first, other) = (world.rank() == 0, 1 - world.rank());
     let timing = timer.run(|steps, is_measured| {
         trips_ns.reserve(steps as usize);
@@ -139,11 +128,8 @@ fn ping_pong(
             world.send(other, TAG, outgoing)?;
             // Read the clock while the message is in flight, so that reading it adds no latency.
             let now = Instant::now();
-            trips_ns.extend(
-                last.replace(now)
-                    .filter(|_| is_measured)
-                    .map(|last| (now - last).as_nanos() as f64),
-            );
+            let previous = last.replace(now).filter(|_| is_measured);
+            trips_ns.extend(previous.map(|previous| (now - previous).as_nanos() as f64));
             if first {
                 verifier.receive(world, other, incoming)?;
             }
@@ -164,8 +150,8 @@ fn acknowledge(world: Comm<'_>) -> Result<()> {
 }
 
 /// A step is one blocking message from rank 0.
-fn stream(timer: &mut Timer<'_>, buffer: &mut [u8], verify: bool) -> Result<Timing> {
-    let (world, mut verifier) = (timer.world(), Verifier::new(verify));
+fn stream(timer: &mut Timer<'_>, buffer: &mut [u8], verifier: &mut Verifier) -> Result<Timing> {
+    let world = timer.world;
     timer.run(|steps, _| {
         for _ in 0..steps {
             if world.rank() == 0 {
@@ -180,11 +166,11 @@ fn stream(timer: &mut Timer<'_>, buffer: &mut [u8], verify: bool) -> Result<Timi
 }
 
 /// A step is one window of non-blocking messages from rank 0, and an empty reply.
-fn windows<B>(timer: &mut Timer<'_>, mut buffers: Vec<B>, verify: bool) -> Result<Timing>
+fn windows<B>(timer: &mut Timer<'_>, mut buffers: Vec<B>, verifier: &mut Verifier) -> Result<Timing>
 where
     B: BufferMut + DerefMut<Target = [u8]>,
 {
-    let (world, mut verifier) = (timer.world(), Verifier::new(verify));
+    let world = timer.world;
     let (sends, mut requests) = (world.rank() == 0, Vec::with_capacity(buffers.len()));
     timer.run(|steps, _| {
         for _ in 0..steps {

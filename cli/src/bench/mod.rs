@@ -19,7 +19,7 @@ use self::report::Report;
 use self::timer::Timer;
 use crate::output::print_error;
 
-type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+type Result<T, E = Box<dyn std::error::Error>> = std::result::Result<T, E>;
 
 const MAX_SIZE_BYTES: usize = 16 << 30;
 
@@ -50,17 +50,17 @@ pub struct Args {
     json: bool,
 }
 
-fn size(text: &str) -> std::result::Result<usize, String> {
+fn size(text: &str) -> Result<usize, String> {
     tautline::parse_size(text.trim(), ..=MAX_SIZE_BYTES)
         .ok_or("a size is at most 16 GiB, written like 8, 4k or 1MiB".into())
 }
 
-fn time(text: &str) -> std::result::Result<Duration, String> {
+fn time(text: &str) -> Result<Duration, String> {
     tautline::parse_time(text.trim())
         .ok_or("a time is at most a year, written like 10ms or 2s".into())
 }
 
-pub fn main(args: &Args) -> std::result::Result<ExitCode, SettingsError> {
+pub fn main(args: &Args) -> Result<ExitCode, SettingsError> {
     let mut settings = Settings::from_env()?.printing_by_default();
     if let Some(transport) = &args.transport {
         settings.set("TAUTLINE_TRANSPORT", transport)?;
@@ -102,20 +102,17 @@ fn measure(endpoint: &Endpoint, args: &Args) -> Result<Report> {
 
     let mut report = Report::new(world.size(), args.verify);
     if world.rank() < 2 {
-        let mut timer = Timer::new(world, 2, args.time, CacheLinePair::connect(world)?);
+        let line = CacheLinePair::connect(world)?;
+        let mut timer = Timer { world, ranks: 2, time: args.time, line };
         for &bytes in &args.sizes {
             progress.set_message(format!("messages of {}", report::size(bytes)));
-            report.messages.push(messages::measure(
-                &mut timer,
-                bytes,
-                args.verify,
-                &mut report.notes,
-            )?);
+            let row = messages::measure(&mut timer, bytes, args.verify, &mut report.notes)?;
+            report.messages.push(row);
             progress.inc(1);
         }
         report.path = world.path(1)?.map(Into::into);
     }
-    let mut timer = Timer::new(world, world.size(), args.time, None);
+    let mut timer = Timer { world, ranks: world.size(), time: args.time, line: None };
     for operation in operations {
         progress.set_message(operation.name);
         report.operations.push(operations::measure(&mut timer, operation, args.verify)?);

@@ -33,7 +33,7 @@ pub fn measure(
     &Operation { name, bytes, measure }: &Operation,
     verify: bool,
 ) -> Result<OperationRow> {
-    timer.world().barrier()?;
+    timer.world.barrier()?;
     let time_ns = measure(timer, bytes / 8, Check { name, verify })?;
     Ok(OperationRow { name, size_bytes: bytes, time_ns })
 }
@@ -68,13 +68,13 @@ fn time(timer: &mut Timer<'_>, mut step: impl FnMut(u64) -> Result<()>) -> Resul
 }
 
 fn barrier(timer: &mut Timer<'_>, _: usize, _: Check) -> Result<f64> {
-    let world = timer.world();
+    let world = timer.world;
     time(timer, |_| Ok(world.barrier()?))
 }
 
 /// The root rotates, because a fixed root could run ahead of the other ranks.
 fn broadcast(timer: &mut Timer<'_>, words: usize, check: Check) -> Result<f64> {
-    let (world, mut data) = (timer.world(), vec![1; words]);
+    let (world, mut data) = (timer.world, vec![1; words]);
     time(timer, |step| {
         let root = step as usize % world.size();
         if world.rank() == root {
@@ -86,7 +86,7 @@ fn broadcast(timer: &mut Timer<'_>, words: usize, check: Check) -> Result<f64> {
 }
 
 fn allreduce(timer: &mut Timer<'_>, words: usize, check: Check) -> Result<f64> {
-    let (world, mut input, mut output) = (timer.world(), vec![1; words], vec![1; words]);
+    let (world, mut input, mut output) = (timer.world, vec![1; words], vec![1; words]);
     time(timer, |step| {
         check.fill(&mut input, step + world.rank() as u64);
         world.allreduce(&input[..], &mut output, Op::Max)?;
@@ -96,7 +96,7 @@ fn allreduce(timer: &mut Timer<'_>, words: usize, check: Check) -> Result<f64> {
 
 /// Rank 0 puts into a window over rank 1's own buffer, alternating between its two halves.
 fn put_fence(timer: &mut Timer<'_>, words: usize, check: Check) -> Result<f64> {
-    let (world, mut data) = (timer.world(), vec![1; words]);
+    let (world, mut data) = (timer.world, vec![1; words]);
     let window = world.create_window(vec![0u64; 2 * words]).map_err(tautline::Error::from)?;
     let epoch = window.fence()?;
     let time_ns = time(timer, |step| {
@@ -126,10 +126,10 @@ fn under_lock(
     words: usize,
     mut step: impl FnMut(&Locked<'_>, u64) -> Result<()>,
 ) -> Result<f64> {
-    let window = timer.world().allocate_window::<u64>(words)?;
+    let window = timer.world.allocate_window::<u64>(words)?;
     window.write(0, &(0..words as u64).collect::<Vec<_>>())?;
-    timer.world().barrier()?;
-    let epoch = (timer.world().rank() == 0).then(|| window.lock(1, Lock::Shared)).transpose()?;
+    timer.world.barrier()?;
+    let epoch = (timer.world.rank() == 0).then(|| window.lock(1, Lock::Shared)).transpose()?;
     let time_ns = time(timer, |number| epoch.as_ref().map_or(Ok(()), |epoch| step(epoch, number)))?;
     epoch.map_or(Ok(()), Locked::close)?;
     window.free().map_err(tautline::Error::from)?;

@@ -59,6 +59,22 @@ impl From<tautline::Path> for Path {
     }
 }
 
+/// The heading of a column in the table of messages, and how a row fills it.
+type Column = (&'static str, fn(&MessageRow) -> String);
+
+const COLUMNS: [Column; 10] = [
+    ("median", |row| time(row.latency_median_ns)),
+    ("p99", |row| time(row.latency_p99_ns)),
+    ("line", |row| time(row.latency_line_ns)),
+    ("each", |row| time(row.stream_message_ns)),
+    ("line", |row| time(row.stream_line_ns)),
+    ("msg/s", |row| format!("{:.0}", row.messages_per_second)),
+    ("MB/s", |row| format!("{:.1}", row.bytes_per_second / 1e6)),
+    ("each", |row| time(row.window_message_ns)),
+    ("line", |row| time(row.window_line_ns)),
+    ("memcpy", |row| time(row.memcpy_ns)),
+];
+
 pub fn size(bytes: usize) -> String {
     let units = [(30, "GiB"), (20, "MiB"), (10, "KiB")];
     let unit = units.into_iter().find(|(shift, _)| bytes != 0 && bytes.is_multiple_of(1 << shift));
@@ -88,11 +104,8 @@ impl Report {
             return writeln!(out);
         }
         if let Some(Path { transport, description, fallback, eager_limit_bytes }) = &self.path {
-            writeln!(
-                out,
-                "path: {transport} ({description}), eager up to {}",
-                size(*eager_limit_bytes)
-            )?;
+            let limit = size(*eager_limit_bytes);
+            writeln!(out, "path: {transport} ({description}), eager up to {limit}")?;
             writeln!(out, "fallback: {}", fallback.as_deref().unwrap_or("none"))?;
         }
         self.notes.iter().try_for_each(|note| writeln!(out, "note: {note}"))?;
@@ -111,29 +124,11 @@ impl Report {
     fn print_messages(&self, out: &mut impl Write) -> io::Result<()> {
         let titles = (" one-way latency ", " stream ", " window of non-blocking messages ");
         writeln!(out, "\n{:8} {:-^29} {:-^19} {:-^49}", "", titles.0, titles.1, titles.2)?;
-        let mut line = |cells: [&str; 11]| {
-            write!(out, "{:>8}", cells[0])?;
-            cells[1..].iter().try_for_each(|cell| write!(out, "{cell:>10}"))?;
-            writeln!(out)
-        };
-        line([
-            "size", "median", "p99", "line", "each", "line", "msg/s", "MB/s", "each", "line",
-            "memcpy",
-        ])?;
+        let headings = COLUMNS.map(|(heading, _)| format!("{heading:>10}"));
+        writeln!(out, "{:>8}{}", "size", headings.concat())?;
         for row in &self.messages {
-            line([
-                &size(row.size_bytes),
-                &time(row.latency_median_ns),
-                &time(row.latency_p99_ns),
-                &time(row.latency_line_ns),
-                &time(row.stream_message_ns),
-                &time(row.stream_line_ns),
-                &format!("{:.0}", row.messages_per_second),
-                &format!("{:.1}", row.bytes_per_second / 1e6),
-                &time(row.window_message_ns),
-                &time(row.window_line_ns),
-                &time(row.memcpy_ns),
-            ])?;
+            let cells = COLUMNS.map(|(_, cell)| format!("{:>10}", cell(row)));
+            writeln!(out, "{:>8}{}", size(row.size_bytes), cells.concat())?;
         }
         writeln!(
             out,

@@ -12,11 +12,11 @@ const TAG: u64 = 2;
 const BATCHES: u32 = 15;
 
 pub struct Timer<'e> {
-    world: Comm<'e>,
+    pub world: Comm<'e>,
     /// How many ranks take part, counting from rank 0.
-    ranks: usize,
-    time: Duration,
-    line: Option<CacheLinePair>,
+    pub ranks: usize,
+    pub time: Duration,
+    pub line: Option<CacheLinePair>,
 }
 
 /// Medians over the batches, as rank 0 saw them.
@@ -27,15 +27,7 @@ pub struct Timing {
     pub line_ns: Option<f64>,
 }
 
-impl<'e> Timer<'e> {
-    pub fn new(world: Comm<'e>, ranks: usize, time: Duration, line: Option<CacheLinePair>) -> Self {
-        Self { world, ranks, time, line }
-    }
-
-    pub fn world(&self) -> Comm<'e> {
-        self.world
-    }
-
+impl Timer<'_> {
     /// Doubles the batch size until a batch is long enough, and then times batches until time is
     /// up. `batch` gets the number of steps, and whether they are measured or only a warm-up.
     pub fn run(&mut self, mut batch: impl FnMut(u64, bool) -> Result<()>) -> Result<Timing> {

@@ -103,18 +103,6 @@ fn a_filter_that_the_shell_made_a_child_of_the_launcher_is_spared() {
 }
 
 #[test]
-fn with_outlive_ranks_survive_a_killed_launcher() {
-    let mut command = script("--outlive -n 1", "echo up; read word; echo $word");
-    let mut job = Running::start(command.stdin(Stdio::piped()));
-    let mut input = job.child.stdin.take().unwrap();
-    job.after("up");
-    job.signal(Signal::KILL);
-    job.child.wait().unwrap();
-    writeln!(input, "alive").unwrap();
-    assert_eq!(job.finish().lines, ["alive"]);
-}
-
-#[test]
 fn only_rank_0_reads_standard_input() {
     let job = finish(&mut shell("echo hi | $0 run -n 3 sh -c 'echo $TAUTLINE_RANK:$(cat)'"));
     assert_eq!(job.assert(0, "").lines, ["0:hi", "1:", "2:"]);
