@@ -2,6 +2,7 @@
 
 use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustix::buffer::spare_capacity;
@@ -30,32 +31,18 @@ impl Deadline {
 
 /// A socket whose calls fail with `TimedOut` from the deadline on, and never raise `SIGPIPE`.
 pub struct TimedSocket {
-    socket: Socket,
-    deadline: Deadline,
+    pub socket: Arc<Socket>,
+    pub deadline: Deadline,
 }
 
 impl TimedSocket {
-    pub fn new(socket: Socket, deadline: Deadline) -> Self {
-        Self { socket, deadline }
-    }
-
-    pub fn socket(&self) -> &Socket {
-        &self.socket
-    }
-
-    pub fn set_deadline(&mut self, deadline: Deadline) {
-        self.deadline = deadline;
-    }
-
     fn when_ready(
         &self,
         ready: PollFlags,
         mut call: impl FnMut() -> rustix::io::Result<usize>,
     ) -> io::Result<usize> {
         while !self.deadline.has_passed() {
-            let mut watched = [PollFd::new(&self.socket, ready)];
-            let left = self.deadline.left().try_into().ok();
-            match poll(&mut watched, left.as_ref()).and_then(|_| call()) {
+            match wait_for(&self.socket, ready, self.deadline.left()).and_then(|_| call()) {
                 Err(Errno::AGAIN | Errno::INTR) => {}
                 result => return Ok(result?),
             }
@@ -86,6 +73,13 @@ pub fn receive_now(socket: &Socket, into: &mut [u8]) -> rustix::io::Result<usize
 
 pub fn send_now(socket: &Socket, bytes: &[u8]) -> rustix::io::Result<usize> {
     rustix::net::send(socket, bytes, SendFlags::DONTWAIT | SendFlags::NOSIGNAL)
+}
+
+/// Waits up to `timeout` for one descriptor, and returns what it is ready for.
+pub fn wait_for(fd: impl AsFd, wanted: PollFlags, timeout: Duration) -> Result<PollFlags, Errno> {
+    let mut watched = [PollFd::new(&fd, wanted)];
+    poll(&mut watched, timeout.try_into().ok().as_ref())?;
+    Ok(watched[0].revents())
 }
 
 /// Waits up to `timeout` on an epoll set, and returns the keys of the descriptors that are ready.

@@ -3,8 +3,7 @@
 use std::io::{self, Read, Write};
 use std::time::Duration;
 
-use bytemuck::{Pod, bytes_of, bytes_of_mut};
-use socket2::Socket;
+use bytemuck::{bytes_of, pod_read_unaligned};
 use tautline_driver::Secret;
 
 use super::wire::{
@@ -15,35 +14,28 @@ use crate::deadline::{Deadline, TimedSocket};
 /// How long past its deadline a client waits for the reply that names the missing ranks.
 const REPLY_GRACE: Duration = Duration::from_secs(2);
 
-/// Registers with the server on `socket`, and waits for its reply. Sends nothing unless the
-/// server's greeting arrives by `greeting_deadline`.
+/// Registers with the server on `stream`, and waits for its reply until `deadline`. Sends nothing
+/// unless the server's greeting arrives by the stream's own deadline.
 pub fn register(
-    socket: Socket,
+    mut stream: TimedSocket,
     registration: &Registration,
     secret: &Secret,
-    greeting_deadline: Deadline,
     deadline: Deadline,
 ) -> io::Result<ReplyBody> {
     let not_tautline = || io::Error::other("what listens there is no Tautline job");
-    let mut stream = TimedSocket::new(socket, greeting_deadline);
-    let greeting: Greeting = read(&mut stream)?;
+    let greeting: Greeting = pod_read_unaligned(&read(&mut stream, size_of::<Greeting>())?);
     let version = greeting.version().ok_or_else(not_tautline)?;
     if version != VERSION {
         return Err(refusal(version_mismatch(version)));
     }
-    stream.set_deadline(Deadline::after(deadline.left() + REPLY_GRACE));
-    let request =
-        Request::new(registration, deadline.left(), [greeting.nonce(), random()?], secret);
+    stream.deadline = Deadline::after(deadline.left() + REPLY_GRACE);
+    let request = Request::new(registration, deadline.left(), [greeting.nonce, random()?], secret);
     stream.write_all(bytes_of(&request))?;
 
-    let header: ReplyHeader = read(&mut stream)?;
+    let header: ReplyHeader = pod_read_unaligned(&read(&mut stream, size_of::<ReplyHeader>())?);
     let len = header.body_len(registration.size).ok_or_else(not_tautline)?;
-    let mut body = Vec::new();
-    if stream.take(len).read_to_end(&mut body)? as u64 != len {
-        return Err(hung_up());
-    }
     header
-        .verify(&body, &request, secret)
+        .verify(&read(&mut stream, len as usize)?, &request, secret)
         .ok_or_else(|| refusal("it has another TAUTLINE_SECRET, or is of another job".into()))
 }
 
@@ -57,14 +49,11 @@ fn refusal(why: String) -> io::Error {
     io::Error::new(io::ErrorKind::PermissionDenied, why)
 }
 
-fn read<T: Pod>(stream: &mut TimedSocket) -> io::Result<T> {
-    let mut value = T::zeroed();
-    match stream.read_exact(bytes_of_mut(&mut value)) {
-        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Err(hung_up()),
-        result => result.map(|()| value),
+/// Reads exactly `len` bytes. It takes memory only for those that arrive.
+fn read(stream: &mut TimedSocket, len: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    if stream.take(len as u64).read_to_end(&mut bytes)? < len {
+        return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "it hung up"));
     }
-}
-
-fn hung_up() -> io::Error {
-    io::Error::new(io::ErrorKind::UnexpectedEof, "it hung up")
+    Ok(bytes)
 }

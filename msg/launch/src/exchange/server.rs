@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use bytemuck::{Zeroable, bytes_of, bytes_of_mut};
@@ -25,12 +25,14 @@ const SPARE_CONNECTIONS: usize = 64;
 
 pub struct Server {
     listener: Socket,
-    epoll: OwnedFd,
+    /// Readable whenever [`Server::serve`] has something to do.
+    pub epoll: OwnedFd,
     secret: Secret,
     max_unauthenticated: usize,
     last_id: ClientId,
     unauthenticated: BTreeMap<ClientId, Unauthenticated>,
-    waiting: BTreeMap<ClientId, Waiting>,
+    /// The authenticated clients that wait for a reply, oldest first.
+    pub waiting: BTreeMap<ClientId, Waiting>,
     replying: BTreeMap<ClientId, Replying>,
 }
 
@@ -41,11 +43,12 @@ struct Unauthenticated {
     received: usize,
 }
 
-struct Waiting {
+pub struct Waiting {
     socket: Socket,
     request: Request,
-    registration: Registration,
-    pid: Option<Pid>,
+    pub registration: Registration,
+    /// Known if the listener is a Unix socket.
+    pub pid: Option<Pid>,
     deadline: Deadline,
 }
 
@@ -92,16 +95,6 @@ impl Server {
         Ok(())
     }
 
-    /// The authenticated clients that wait for a reply, oldest first.
-    pub fn waiting(&self) -> impl Iterator<Item = (ClientId, &Registration)> {
-        self.waiting.iter().map(|(&id, client)| (id, &client.registration))
-    }
-
-    /// The process id of a waiting client, if the listener is a Unix socket.
-    pub fn pid(&self, id: ClientId) -> Option<Pid> {
-        self.waiting.get(&id)?.pid
-    }
-
     /// How long until the first waiting client times out.
     pub fn next_timeout(&self) -> Duration {
         self.waiting
@@ -132,16 +125,12 @@ impl Server {
     fn accept(&mut self) -> io::Result<()> {
         let socket = match self.listener.accept() {
             Ok((socket, _)) => socket,
-            Err(error) => {
-                let out_of_descriptors =
-                    matches!(Errno::from_io_error(&error), Some(Errno::MFILE | Errno::NFILE));
-                // Free a descriptor if none is left. Any other error concerns only one connection.
-                return if !out_of_descriptors || self.drop_oldest_unauthenticated() {
-                    Ok(())
-                } else {
-                    Err(error)
-                };
+            Err(error) if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) => {
+                // Free a descriptor, so that the next attempt succeeds.
+                return if self.drop_oldest_unauthenticated() { Ok(()) } else { Err(error) };
             }
+            // Any other error concerns only one connection.
+            Err(_) => return Ok(()),
         };
         if self.unauthenticated.len() >= self.max_unauthenticated {
             self.drop_oldest_unauthenticated();
@@ -187,9 +176,9 @@ impl Server {
     fn send_reply(&mut self, id: ClientId, mut client: Replying) {
         let watch =
             |socket| epoll::modify(&self.epoll, socket, EventData::new_u64(id), EventFlags::OUT);
-        while client.sent < size_of::<ReplyHeader>() + client.body.bytes().len() {
+        while client.sent < size_of::<ReplyHeader>() + client.body.bytes.len() {
             let rest = match client.sent.checked_sub(size_of::<ReplyHeader>()) {
-                Some(sent) => &client.body.bytes()[sent..],
+                Some(sent) => &client.body.bytes[sent..],
                 None => &bytes_of(&client.header)[client.sent..],
             };
             match send_now(&client.socket, rest) {
@@ -208,12 +197,5 @@ impl Server {
         // Closing is not enough: a child between fork and exec has a copy of the descriptor, which
         // would keep the socket in the epoll set.
         let _ = epoll::delete(&self.epoll, &socket);
-    }
-}
-
-/// Readable whenever [`Server::serve`] has something to do.
-impl AsFd for Server {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.epoll.as_fd()
     }
 }

@@ -4,15 +4,19 @@
 //! descriptor would not do, because wrapper scripts often close those.
 
 use std::fmt;
-use std::io;
 
 use socket2::SockAddr;
 use tautline_driver::Secret;
 
 use super::wire::{VERSION, version_mismatch};
-use crate::error::JoinError;
+use crate::error::{JoinError, Result};
 
 pub const VARIABLE: &str = "TAUTLINE_JOB";
+
+/// The purpose of the launcher's exchange server.
+pub const EXCHANGE: &str = "run";
+/// The purpose of the socket at which the launcher receives failure reports.
+pub const REPORTS: &str = "reports";
 
 /// All that a rank needs to join.
 #[derive(Clone, Copy)]
@@ -28,37 +32,23 @@ impl Ticket {
         Secret::new(self.key)
     }
 
-    /// The address of the launcher's exchange server.
-    pub fn address(&self) -> io::Result<SockAddr> {
-        self.socket("run")
-    }
-
-    /// The address at which the launcher receives failure reports.
-    pub fn reports_address(&self) -> io::Result<SockAddr> {
-        self.socket("reports")
-    }
-
-    /// Any user can list the name, so it is a hash that does not reveal the secret.
-    fn socket(&self, purpose: &str) -> io::Result<SockAddr> {
+    /// The address of the launcher's socket for [`EXCHANGE`] or [`REPORTS`]. Any user can list the
+    /// name, so it is a hash that does not reveal the secret.
+    pub fn address(&self, purpose: &str) -> SockAddr {
         let name = self.secret().prove("tautline launcher's socket, version 2", purpose.as_bytes());
         SockAddr::unix(format!("\0tautline-{purpose}-{}", &name.to_hex()[..32]))
+            .expect("it is short")
     }
 
-    pub fn parse(text: &str) -> Result<Self, JoinError> {
+    pub fn parse(text: &str) -> Result<Self> {
         let (version, fields) = text.split_once(':').unwrap_or_default();
-        let ticket = match version.parse::<u16>() {
-            Ok(VERSION) => Self::from_fields(fields),
-            Ok(other) => {
-                let why = version_mismatch(other);
-                return Err(JoinError::Environment(format!(
-                    "{VARIABLE} is from another `tautline run`: {why}"
-                )));
-            }
-            Err(_) => None,
-        };
-        ticket.ok_or_else(|| {
-            JoinError::Environment(format!("{VARIABLE} holds no ticket from `tautline run`"))
-        })
+        let no_ticket = || JoinError(format!("{VARIABLE} holds no ticket from `tautline run`"));
+        let version: u16 = version.parse().map_err(|_| no_ticket())?;
+        if version != VERSION {
+            let why = version_mismatch(version);
+            return Err(JoinError(format!("{VARIABLE} is from another `tautline run`: {why}")));
+        }
+        Self::from_fields(fields).ok_or_else(no_ticket)
     }
 
     fn from_fields(text: &str) -> Option<Self> {

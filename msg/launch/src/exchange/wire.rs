@@ -11,10 +11,12 @@ use std::time::Duration;
 use bytemuck::{Pod, Zeroable, bytes_of};
 use tautline_driver::{Address, Secret, assert_layout};
 
-use crate::error::JoinError;
+use crate::error::{JoinError, Result};
 
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzzing;
+
+const _: () = assert!(cfg!(target_endian = "little"), "messages are cast, not converted");
 
 /// The most ranks that a job can have.
 pub const MAX_SIZE: u32 = 1 << 20;
@@ -39,7 +41,7 @@ pub struct Greeting {
     magic: [u8; 4],
     /// The oldest and the newest version that the server speaks. They are always equal.
     versions: [u16; 2],
-    nonce: Nonce,
+    pub nonce: Nonce,
 }
 assert_layout!(Greeting, 24, magic: 0, versions: 4, nonce: 8);
 
@@ -66,15 +68,16 @@ pub struct ReplyHeader {
 }
 assert_layout!(ReplyHeader, 40, kind: 32, len: 36);
 
+/// Names a process that has failed or is about to, although it may not have exited yet.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Report {
     proof: Proof,
-    rank: u32,
-    incarnation: u32,
-    abort_status: u32,
+    pub rank: u32,
+    pub incarnation: u32,
+    aborts: u32,
 }
-assert_layout!(Report, 44, rank: 32, incarnation: 36, abort_status: 40);
+assert_layout!(Report, 44, rank: 32, incarnation: 36, aborts: 40);
 
 const TABLE: u32 = 1;
 const TIMED_OUT: u32 = 2;
@@ -90,17 +93,8 @@ pub struct Registration {
     pub address: Address,
 }
 
-/// A process that has failed or is about to, although it may not have exited yet.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct FailedRank {
-    pub rank: u32,
-    pub incarnation: u32,
-    /// Set if the rank is aborting the whole job: the status that the job should end with.
-    pub abort_status: Option<u8>,
-}
-
 /// The error text for a launcher or coordinator of another version.
-pub fn version_mismatch(theirs: impl std::fmt::Display) -> String {
+pub fn version_mismatch(theirs: u16) -> String {
     format!(
         "it joins with version {theirs}, and this program with version {VERSION}; use one release \
          of Tautline for the launcher and all ranks"
@@ -116,16 +110,12 @@ pub fn random<const N: usize>() -> io::Result<[u8; N]> {
 
 impl Greeting {
     pub fn new(nonce: Nonce) -> Self {
-        Self { magic: MAGIC, versions: [VERSION.to_le(); 2], nonce }
-    }
-
-    pub fn nonce(&self) -> Nonce {
-        self.nonce
+        Self { magic: MAGIC, versions: [VERSION; 2], nonce }
     }
 
     /// The server's version, or `None` if the sender is not a Tautline server.
     pub fn version(&self) -> Option<u16> {
-        (self.magic == MAGIC).then(|| u16::from_le(self.versions[0]))
+        (self.magic == MAGIC).then_some(self.versions[0])
     }
 }
 
@@ -141,10 +131,10 @@ impl Request {
         let address = registration.address.to_bytes();
         let mut request = Self {
             nonce: nonces[1],
-            rank: registration.rank.to_le(),
-            size: registration.size.to_le(),
-            incarnation: registration.incarnation.to_le(),
-            timeout_ms: u32::try_from(timeout.as_millis()).unwrap_or(u32::MAX).to_le(),
+            rank: registration.rank,
+            size: registration.size,
+            incarnation: registration.incarnation,
+            timeout_ms: u32::try_from(timeout.as_millis()).unwrap_or(u32::MAX),
             address_len: address.len() as u8,
             ..Self::zeroed()
         };
@@ -158,13 +148,10 @@ impl Request {
         if self.prove(greeting, secret) != self.proof {
             return None;
         }
-        let registration = Registration {
-            rank: u32::from_le(self.rank),
-            size: u32::from_le(self.size),
-            incarnation: u32::from_le(self.incarnation),
-            address: Address::from_bytes(&self.address[..self.address_len.into()]).ok()?,
-        };
-        Some((registration, Duration::from_millis(u32::from_le(self.timeout_ms).into())))
+        let Self { rank, size, incarnation, .. } = *self;
+        let address = Address::from_bytes(&self.address[..self.address_len.into()]).ok()?;
+        let registration = Registration { rank, size, incarnation, address };
+        Some((registration, Duration::from_millis(self.timeout_ms.into())))
     }
 
     fn prove(&self, greeting: &Nonce, secret: &Secret) -> blake3::Hash {
@@ -177,17 +164,13 @@ impl Request {
 #[derive(Clone)]
 pub struct ReplyBody {
     kind: u32,
-    bytes: Arc<[u8]>,
+    pub bytes: Arc<[u8]>,
     hash: blake3::Hash,
 }
 
 impl ReplyBody {
     fn new(kind: u32, bytes: &[u8]) -> Self {
         Self { kind, hash: blake3::hash(bytes), bytes: bytes.into() }
-    }
-
-    pub fn bytes(&self) -> &[u8] {
-        &self.bytes
     }
 
     pub fn table(table: &AddressTable) -> Self {
@@ -217,13 +200,13 @@ impl ReplyBody {
     }
 
     /// Returns the addresses of a job of `size`, or the error that the server sent instead.
-    pub fn to_table(&self, size: u32) -> Result<AddressTable, JoinError> {
+    pub fn to_table(&self, size: u32) -> Result<AddressTable> {
         let text = || String::from_utf8_lossy(&self.bytes).into_owned();
-        let malformed = || JoinError::Launcher("the list of addresses is garbled".into());
+        let malformed = || JoinError("the list of addresses is garbled".into());
         match self.kind {
             TABLE => read_table(&self.bytes, size).ok_or_else(malformed),
-            TIMED_OUT => Err(JoinError::TimedOut(text())),
-            _ => Err(JoinError::Conflict(text())),
+            TIMED_OUT => Err(JoinError::timed_out(&text())),
+            _ => Err(JoinError(text())),
         }
     }
 }
@@ -241,24 +224,24 @@ fn read_table(mut body: &[u8], size: u32) -> Option<AddressTable> {
 impl ReplyHeader {
     pub fn new(body: &ReplyBody, to: &Request, secret: &Secret) -> Self {
         let proof = Self::prove(body, to, secret).into();
-        Self { proof, kind: body.kind.to_le(), len: (body.bytes.len() as u32).to_le() }
+        Self { proof, kind: body.kind, len: body.bytes.len() as u32 }
     }
 
     /// The reply to a wrong secret. It carries no proof, which would help an attacker guess the
     /// secret.
     pub fn wrong_secret() -> Self {
-        Self { kind: WRONG_SECRET.to_le(), ..Self::zeroed() }
+        Self { kind: WRONG_SECRET, ..Self::zeroed() }
     }
 
     /// The length of the body, or `None` if that is more than a job of `size` can need.
     pub fn body_len(&self, size: u32) -> Option<u64> {
         let limit = u64::from(size) * (1 + MAX_ADDRESS_BYTES as u64) + MAX_TEXT_BYTES as u64;
-        Some(u32::from_le(self.len).into()).filter(|&len| len <= limit)
+        Some(self.len.into()).filter(|&len| len <= limit)
     }
 
     /// Returns the body that these bytes make, if the sender knows the secret.
     pub fn verify(&self, bytes: &[u8], to: &Request, secret: &Secret) -> Option<ReplyBody> {
-        let body = ReplyBody::new(u32::from_le(self.kind), bytes);
+        let body = ReplyBody::new(self.kind, bytes);
         (Self::prove(&body, to, secret) == self.proof).then_some(body)
     }
 
@@ -269,27 +252,21 @@ impl ReplyHeader {
 }
 
 impl Report {
-    pub fn new(failed: FailedRank, secret: &Secret) -> Self {
-        let [rank, incarnation, abort_status] = [
-            failed.rank,
-            failed.incarnation,
-            failed.abort_status.map_or(0, |status| u32::from(status) + 1),
-        ]
-        .map(u32::to_le);
-        let unsigned = Self { rank, incarnation, abort_status, ..Self::zeroed() };
+    pub fn new(rank: u32, incarnation: u32, abort_status: Option<u8>, secret: &Secret) -> Self {
+        let aborts = abort_status.map_or(0, |status| u32::from(status) + 1);
+        let unsigned = Self { rank, incarnation, aborts, ..Self::zeroed() };
         Self { proof: unsigned.prove(secret).into(), ..unsigned }
     }
 
     /// Decodes a datagram, if the sender knows the secret.
-    pub fn verify(datagram: &[u8], secret: &Secret) -> Option<FailedRank> {
+    pub fn verify(datagram: &[u8], secret: &Secret) -> Option<Self> {
         let report: Self = bytemuck::try_pod_read_unaligned(datagram).ok()?;
-        (report.prove(secret) == report.proof).then(|| FailedRank {
-            rank: u32::from_le(report.rank),
-            incarnation: u32::from_le(report.incarnation),
-            abort_status: u32::from_le(report.abort_status)
-                .checked_sub(1)
-                .map(|status| status as u8),
-        })
+        (report.prove(secret) == report.proof).then_some(report)
+    }
+
+    /// Set if the rank is aborting the whole job: the status that the job should end with.
+    pub fn abort_status(&self) -> Option<u8> {
+        self.aborts.checked_sub(1).map(|status| status as u8)
     }
 
     fn prove(&self, secret: &Secret) -> blake3::Hash {

@@ -13,9 +13,9 @@ use tautline_driver::log;
 use super::environment::Environment;
 use super::launchers::coordinator;
 use crate::config::{JoinConfig, Launcher};
-use crate::error::JoinError;
+use crate::error::{JoinError, Result};
 use crate::exchange::ticket;
-use crate::sys::inherited::is_unused_socket;
+use crate::sys::inherited::duplicate_socket;
 
 /// The mark's low bits hold the rank's process id, which is below 2^22 on Linux.
 const PID_MASK: u64 = (1 << 22) - 1;
@@ -67,26 +67,20 @@ impl Fingerprint {
         self,
         launcher: Launcher,
         environment: &Environment,
-    ) -> Result<bool, JoinError> {
+    ) -> Result<bool> {
         let mark = getrlimit(Resource::Locks).current.filter(|mark| mark >> 62 == 1);
+        let Some(difference) = mark.map(|mark| mark ^ self.mark()) else { return Ok(false) };
         // A nested Hydra can set exactly the same variables, but it hands out a new socket.
         let has_new_socket = || {
             launcher == Launcher::Pmi
-                && matches!(environment.number(&["PMI_FD"]), Ok(Some(fd)) if is_unused_socket(fd))
+                && matches!(environment.number(&["PMI_FD"]), Ok(Some(fd)) if duplicate_socket(fd).is_ok())
         };
-        match mark.map(|mark| mark ^ self.mark()) {
-            Some(difference) if difference & OWN_MASK != 0 || difference & PID_MASK == 0 => {
-                Ok(false)
-            }
-            Some(_) if has_new_socket() => Ok(false),
-            Some(..=PID_MASK) => Ok(true),
-            Some(_) => Err(JoinError::Environment(
-                "this process descends from a rank and has inherited its place, but another \
-                 launcher has run since; set TAUTLINE_LAUNCHER to that one, or to none"
-                    .into(),
-            )),
-            None => Ok(false),
+        if difference & OWN_MASK != 0 || difference & PID_MASK == 0 || has_new_socket() {
+            return Ok(false);
         }
+        let why = "this process descends from a rank and has inherited its place, but another \
+                   launcher has run since; set TAUTLINE_LAUNCHER to that one, or to none";
+        if difference <= PID_MASK { Ok(true) } else { Err(JoinError(why.into())) }
     }
 
     /// Marks this process as the one that joined with this fingerprint.

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use crate::config::{JoinConfig, Launcher};
-use crate::error::JoinError;
+use crate::error::{JoinError, Result};
 use crate::exchange::ticket;
 
 /// Variables that hold a job's size, each with advice for when that job cannot be joined.
@@ -35,17 +35,17 @@ impl Environment {
     }
 
     /// The number in the first of these variables that is set.
-    pub fn number<T: std::str::FromStr>(&self, names: &[&str]) -> Result<Option<T>, JoinError> {
+    pub fn number<T: std::str::FromStr>(&self, names: &[&str]) -> Result<Option<T>> {
         let found = names.iter().find_map(|name| Some((name, self.text(name)?)));
         let parsed = found.map(|(name, text)| {
             let why = || format!("{name} is {text:?}, which is not a number that it can hold");
-            text.parse().map_err(|_| JoinError::Environment(why()))
+            text.parse().map_err(|_| JoinError(why()))
         });
         parsed.transpose()
     }
 
     /// Chooses the innermost launcher whose variables are set, unless `config` names one.
-    pub fn launcher(&self, config: &JoinConfig) -> Result<Launcher, JoinError> {
+    pub fn launcher(&self, config: &JoinConfig) -> Result<Launcher> {
         let has = |name| self.text(name).is_some();
         // Slurm often starts torchrun. The workers then inherit PMI variables that are meant for
         // torchrun itself.
@@ -63,7 +63,7 @@ impl Environment {
         {
             Ok(Launcher::Coordinator)
         } else if let Some((evidence, advice)) = self.evidence_of_other_ranks(config) {
-            Err(JoinError::Environment(format!(
+            Err(JoinError(format!(
                 "{evidence} says that this process is one of several, but there is no way to \
                  reach the others; {advice}, or set TAUTLINE_LAUNCHER=none to run alone"
             )))

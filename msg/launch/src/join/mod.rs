@@ -9,7 +9,7 @@ use self::ancestry::Fingerprint;
 use self::environment::Environment;
 use self::session::Joining;
 use crate::config::{JoinConfig, Launcher};
-use crate::error::JoinError;
+use crate::error::Result;
 use crate::sys::stdio;
 
 pub mod abort;
@@ -24,7 +24,7 @@ pub mod session;
 pub mod tests;
 
 /// Finds the launcher that started this process. A descendant of a rank is a job of one.
-pub fn detect(config: &JoinConfig) -> Result<Joining, JoinError> {
+pub fn detect(config: &JoinConfig) -> Result<Joining> {
     let environment = Environment::of_process();
     let launcher = environment.launcher(config)?;
     let fingerprint = Fingerprint::of(launcher, config, &environment);
@@ -37,5 +37,8 @@ pub fn detect(config: &JoinConfig) -> Result<Joining, JoinError> {
         stdio::buffer_by_line();
     }
     let joining = launchers::join(launcher, config, &environment)?;
-    Ok(joining.on_success(move || fingerprint.into_iter().for_each(Fingerprint::mark_process)))
+    let Joining { rank, size, one_host, exchange, .. } = joining;
+    log!(debug, ?launcher, rank, size, one_host, "joining a job");
+    let mark = move || fingerprint.into_iter().for_each(Fingerprint::mark_process);
+    Ok(Joining { exchange: Box::new(move |mine| exchange(mine).inspect(|_| mark())), ..joining })
 }

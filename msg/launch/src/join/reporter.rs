@@ -6,13 +6,12 @@
 use std::io;
 
 use bytemuck::bytes_of;
-use rustix::net::SendFlags;
 use socket2::{Domain, SockAddr, Socket, Type};
 use tautline_driver::{Address, Secret};
 
 use super::abort;
-use crate::exchange::ticket::Ticket;
-use crate::exchange::wire::{FailedRank, Report};
+use crate::exchange::ticket::{REPORTS, Ticket};
+use crate::exchange::wire::Report;
 
 /// Sends failure reports to `tautline run`.
 pub struct Reporter {
@@ -23,16 +22,16 @@ pub struct Reporter {
 }
 
 impl Reporter {
-    pub(super) fn new(ticket: &Ticket, table: &[Option<Address>]) -> io::Result<Self> {
+    pub(super) fn new(ticket: &Ticket, table: &[Option<Address>]) -> Self {
         let unreported = table.iter().map(|at| Some(at.as_ref()?.incarnation())).collect();
-        Ok(Self { launcher: ticket.reports_address()?, secret: ticket.secret(), unreported })
+        Self { launcher: ticket.address(REPORTS), secret: ticket.secret(), unreported }
     }
 
     /// Reports that a process of the job has failed. It neither blocks nor allocates.
     pub fn failed(&self, rank: u32, incarnation: u32) {
         // Errors are ignored. A full queue already holds earlier failures, and a launcher that is
         // gone needs no report.
-        let _ = self.send(FailedRank { rank, incarnation, abort_status: None });
+        let _ = self.send(rank, incarnation, None);
     }
 
     /// Reports, at most once, the failure of the process that held `rank` when this process joined.
@@ -43,18 +42,18 @@ impl Reporter {
     }
 
     /// Sends a report. Only an abort waits for room in the launcher's queue.
-    pub(super) fn send(&self, failed: FailedRank) -> io::Result<()> {
+    pub(super) fn send(
+        &self,
+        rank: u32,
+        incarnation: u32,
+        abort_status: Option<u8>,
+    ) -> io::Result<()> {
         let socket = Socket::new(Domain::UNIX, Type::DGRAM, None)?;
-        let mut flags = SendFlags::NOSIGNAL;
-        if failed.abort_status.is_some() {
-            socket.set_write_timeout(Some(abort::TIMEOUT))?;
-        } else {
-            flags |= SendFlags::DONTWAIT;
-        }
-        let report = Report::new(failed, &self.secret);
+        socket.set_write_timeout(Some(abort::TIMEOUT))?;
+        socket.set_nonblocking(abort_status.is_none())?;
+        let report = Report::new(rank, incarnation, abort_status, &self.secret);
         loop {
-            match socket.send_to_with_flags(bytes_of(&report), &self.launcher, flags.bits() as i32)
-            {
+            match socket.send_to_with_flags(bytes_of(&report), &self.launcher, libc::MSG_NOSIGNAL) {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 result => return result.map(drop),
             }

@@ -6,7 +6,7 @@ use crate::sys::affinity::CpuSet;
 
 pub struct Placement {
     /// Whether there are more ranks than CPUs to run them, counting a container's quota.
-    crowded: bool,
+    pub crowded: bool,
     /// Each rank's CPUs. Empty if ranks are not bound.
     cpus: Vec<Vec<usize>>,
 }
@@ -42,10 +42,6 @@ impl Placement {
             Vec::new()
         };
         Self { crowded, cpus }
-    }
-
-    pub fn is_crowded(&self) -> bool {
-        self.crowded
     }
 
     pub fn cpus(&self, rank: u32) -> Option<CpuSet> {

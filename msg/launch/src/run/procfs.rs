@@ -2,10 +2,13 @@
 
 use std::collections::HashMap;
 use std::fs;
+use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::event::PollFlags;
 use rustix::fs::{Mode, OFlags};
 use rustix::process::{self, Pid, Signal};
+
+use crate::deadline::wait_for;
 
 pub struct Process {
     pub pid: Pid,
@@ -68,9 +71,7 @@ impl Process {
         !self.is_zombie && (self.handled | self.blocked) & bit(signal) == 0
     }
 
-    /// Whether the process reads a pipe from within the job, as `sed` does in `program
-    ///
-    /// sed`.
+    /// Whether the process reads a pipe from within the job, as `sed` does in `program | sed`.
     pub fn is_filter(&self) -> bool {
         fs::read_link(self.input()).is_ok_and(|input| {
             input.to_string_lossy().starts_with("pipe:")
@@ -84,9 +85,8 @@ impl Process {
         let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
         let open = || rustix::fs::open(self.input(), flags, Mode::empty()).ok();
         let Some(pipe) = self.is_filter().then(open).flatten() else { return 0 };
-        let mut polled = [PollFd::new(&pipe, PollFlags::IN)];
-        let has_ended = poll(&mut polled, Some(&Timespec::default())).is_ok()
-            && polled[0].revents().contains(PollFlags::HUP);
+        let ready = wait_for(&pipe, PollFlags::IN, Duration::ZERO);
+        let has_ended = ready.is_ok_and(|ready| ready.contains(PollFlags::HUP));
         if has_ended { rustix::io::ioctl_fionread(&pipe).unwrap_or(0) } else { 0 }
     }
 

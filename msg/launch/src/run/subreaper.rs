@@ -6,33 +6,28 @@
 //! user's process group, so terminal input, Ctrl-C and Ctrl-Z work as for any command.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
+use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, poll};
-use rustix::io::{Errno, retry_on_intr};
+use rustix::event::PollFlags;
+use rustix::io::retry_on_intr;
 use rustix::process::{self, Pid, Signal, WaitOptions};
 
 use super::job::shell_status;
 use super::procfs::{Process, descendants};
+use crate::deadline::wait_for;
 use crate::sys::process::fork;
 use crate::sys::signals::{Caught, SignalFd};
 
 /// Owns this process's signals and descendants. Dropping it kills and reaps the job's processes.
 pub struct Subreaper {
-    signals: SignalFd,
+    /// Readable when a signal has come or a child has ended.
+    pub signals: SignalFd,
     /// The monitor, if this process is its supervisor child.
     monitor: Option<Pid>,
     /// Children that existed before the job, such as a shell starts for `> >(tee log)`.
     unrelated: Vec<Pid>,
-}
-
-/// What [`reap`] found.
-pub enum Reaped {
-    Child(Pid, ExitStatus),
-    AllRunning,
-    NoChildren,
 }
 
 impl Subreaper {
@@ -40,9 +35,10 @@ impl Subreaper {
     pub fn start(outlive: bool) -> io::Result<Self> {
         let (signals, me) = (SignalFd::open()?, process::getpid());
         process::set_child_subreaper(Some(me))?;
-        let unrelated = match reap() {
-            Reaped::NoChildren => Vec::new(),
-            _ => descendants(&[], |_| true).iter().map(|it| it.pid).collect(),
+        let unrelated = match process::wait(WaitOptions::NOHANG) {
+            Ok(_) => descendants(&[], |_| true).iter().map(|it| it.pid).collect(),
+            // There are no children.
+            Err(_) => Vec::new(),
         };
         if outlive {
             return Ok(Self { signals, monitor: None, unrelated });
@@ -60,14 +56,14 @@ impl Subreaper {
     /// The monitor's loop: forwards signals to the supervisor until the supervisor has ended.
     fn forward_signals(self, supervisor: Pid) -> io::Result<ExitStatus> {
         loop {
-            retry_on_intr(|| poll(&mut [PollFd::new(&self, PollFlags::IN)], None))?;
+            retry_on_intr(|| wait_for(&self.signals.0, PollFlags::IN, Duration::MAX))?;
             while let Some(caught) = self.next_signal() {
                 let stops = self.stops_with_job(&caught);
                 if !caught.from_terminal {
                     process::kill_process(supervisor, caught.signal)?;
                 }
                 if stops {
-                    self.suspend();
+                    self.signals.suspend();
                 }
             }
             if let Some((_, status)) = process::waitpid(Some(supervisor), WaitOptions::NOHANG)? {
@@ -100,7 +96,7 @@ impl Subreaper {
         descendants(&self.unrelated, |parent| !parent.handles(Signal::TSTP))
     }
 
-    /// Whether this process should [suspend](Subreaper::suspend) itself after forwarding a signal.
+    /// Whether this process should [suspend](SignalFd::suspend) itself after forwarding a signal.
     /// The user's shell sees the job as stopped only once the process that it started has stopped.
     pub fn stops_with_job(&self, caught: &Caught) -> bool {
         caught.signal == Signal::TSTP
@@ -109,50 +105,24 @@ impl Subreaper {
                 || self.members_to_suspend().iter().any(|it| it.takes_default_action(Signal::TSTP)))
     }
 
-    pub fn suspend(&self) {
-        // This fails only for an invalid signal number.
-        let _ = self.signals.suspend();
-    }
-
     /// Kills every member. Returns whether any could be signalled.
     fn kill_all(&self) -> bool {
-        self.members()
-            .iter()
-            .filter(|it| process::kill_process(it.pid, Signal::KILL).is_ok())
-            .count()
-            > 0
-    }
-}
-
-/// Readable when a signal has come or a child has ended.
-impl AsFd for Subreaper {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.signals.as_fd()
+        let kill = |member: &Process| process::kill_process(member.pid, Signal::KILL).is_ok();
+        self.members().into_iter().filter(kill).count() > 0
     }
 }
 
 impl Drop for Subreaper {
     fn drop(&mut self) {
         // A process that is forked during one pass is adopted, and the next pass kills it.
-        loop {
-            match reap() {
-                Reaped::Child(..) => {}
-                Reaped::AllRunning if self.kill_all() => {
-                    let pause = std::time::Duration::from_millis(100).try_into().ok();
-                    let _ = poll(&mut [PollFd::new(self, PollFlags::IN)], pause.as_ref());
-                    while self.signals.take().is_some() {}
+        while let Ok(reaped) = process::wait(WaitOptions::NOHANG) {
+            if reaped.is_none() {
+                if !self.kill_all() {
+                    return;
                 }
-                _ => return,
+                let _ = wait_for(&self.signals.0, PollFlags::IN, Duration::from_millis(100));
+                while self.signals.take().is_some() {}
             }
         }
-    }
-}
-
-/// Collects any one child that has ended. Never blocks.
-pub fn reap() -> Reaped {
-    match process::wait(WaitOptions::NOHANG) {
-        Ok(Some((pid, status))) => Reaped::Child(pid, ExitStatus::from_raw(status.as_raw())),
-        Ok(None) | Err(Errno::INTR) => Reaped::AllRunning,
-        Err(_) => Reaped::NoChildren,
     }
 }

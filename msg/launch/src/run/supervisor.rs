@@ -1,8 +1,7 @@
 //! The launcher's event loop: starts ranks, forwards signals, and acts on exits.
 //!
-//! A filter is a process of the job that reads a rank's output, such as `sed` in `program
-//!
-//! sed`. Filters get extra time at the end, so that no output is lost.
+//! A filter is a process of the job that reads a rank's output, such as `sed` in `program | sed`.
+//! Filters get extra time at the end, so that no output is lost.
 
 use std::collections::HashSet;
 use std::ops::ControlFlow;
@@ -11,18 +10,18 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::Duration;
 
+use rustix::event::PollFlags;
 use rustix::event::epoll::{self, EventData, EventFlags};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::process::{self, Pid, PidfdFlags, Resource, Rlimit, Signal};
+use rustix::process::{self, Pid, PidfdFlags, Resource, Rlimit, Signal, WaitOptions};
 
 use super::exits::{ExitQueue, MAX_HOLD};
 use super::job::{Action, Exit, Job, LaunchError, Outcome};
 use super::placement::Placement;
 use super::procfs::Process;
-use super::registry::Registry;
-use super::subreaper::{Reaped, Subreaper, reap};
+use super::registry::{Registry, Slot};
+use super::subreaper::Subreaper;
 use crate::config::parse_flag;
-use crate::deadline::{Deadline, wait_for_keys};
+use crate::deadline::{Deadline, wait_for, wait_for_keys};
 use crate::exchange::ticket;
 use crate::exchange::wire::MAX_SIZE;
 use crate::sys::process::prepare_rank;
@@ -76,11 +75,10 @@ impl<'a> Supervisor<'a> {
         on_exit: &'a mut dyn FnMut(&Exit) -> ControlFlow<()>,
     ) -> Result<Self, LaunchError> {
         raise_file_limit(job.size)?;
-        let (registry, epoll) =
-            (Registry::open(job.size)?, epoll::create(epoll::CreateFlags::CLOEXEC)?);
-        for source in
-            subreaper.iter().map(Subreaper::as_fd).chain([registry.as_fd(), registry.reports()])
-        {
+        let registry = Registry::open(job.size)?;
+        let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+        let signals = subreaper.iter().map(|subreaper| subreaper.signals.0.as_fd());
+        for source in signals.chain([registry.server.epoll.as_fd(), registry.reports.as_fd()]) {
             epoll::add(&epoll, source, EventData::new_u64(NOT_A_RANK), EventFlags::IN)?;
         }
         Ok(Self {
@@ -151,7 +149,7 @@ impl<'a> Supervisor<'a> {
         let ticket = self.registry.ticket(rank);
         let mut command = (self.command)(rank);
         if !user_set_crowded(&command) {
-            command.env(CROWDED, if self.placement.is_crowded() { "yes" } else { "no" });
+            command.env(CROWDED, if self.placement.crowded { "yes" } else { "no" });
         }
         command
             .env(ticket::VARIABLE, ticket.to_string())
@@ -179,7 +177,7 @@ impl<'a> Supervisor<'a> {
     /// How long until there is something to do even if no descriptor becomes ready.
     fn next_timeout(&self) -> Duration {
         let next_timeout = match self.stopping {
-            None => self.registry.next_timeout(),
+            None => self.registry.server.next_timeout(),
             Some(_) => self.filters_due.map_or(Duration::MAX, Deadline::left),
         };
         let next_timeout = next_timeout.min(self.exits.next_timeout());
@@ -243,18 +241,16 @@ impl<'a> Supervisor<'a> {
     /// Reaps every child that has exited, and adds the ranks among them to `reaped`. Returns
     /// whether any child is left.
     fn reap_children(&mut self, reaped: &mut Vec<(u32, ExitStatus)>) -> Result<bool, LaunchError> {
-        loop {
-            let (pid, status) = match reap() {
-                Reaped::Child(pid, status) => (pid, status),
-                Reaped::AllRunning => return Ok(true),
-                Reaped::NoChildren => return Ok(false),
-            };
+        // With `NOHANG`, waiting fails only if there are no children.
+        while let Ok(exited) = process::wait(WaitOptions::NOHANG) {
+            let Some((pid, status)) = exited else { return Ok(true) };
             let rank = self.started().find(|&(_, started)| started == pid);
             if let Some((rank, _)) = rank {
                 self.release(rank)?;
-                reaped.push((rank, status));
+                reaped.push((rank, ExitStatus::from_raw(status.as_raw())));
             }
         }
+        Ok(false)
     }
 
     /// Forgets a rank's process after it has been reaped.
@@ -269,7 +265,7 @@ impl<'a> Supervisor<'a> {
     fn handle_exits(&mut self, reaped: Vec<(u32, ExitStatus)>) -> Result<(), LaunchError> {
         for (rank, status) in reaped {
             self.registry.mark_ended(rank);
-            let abort_status = self.registry.abort_status(rank);
+            let abort_status = self.registry.slots[rank as usize].abort_status;
             // A wrapper may have hidden the status with which its program aborted.
             let status =
                 abort_status.map_or(status, |code| ExitStatus::from_raw(i32::from(code) << 8));
@@ -293,17 +289,17 @@ impl<'a> Supervisor<'a> {
         // failure.
         self.handle_signals();
         self.must_reap = true;
+        let Slot { incarnation, abort_status, .. } = self.registry.slots[rank as usize];
         let action = match self.stopping {
             Some(signal) if self.is_caused_by_stop(signal, status) => return Ok(()),
             Some(_) => Action::AlreadyEnding,
-            None if self.registry.abort_status(rank).is_some() => Action::EndJob,
+            None if abort_status.is_some() => Action::EndJob,
             None if status.success() => Action::Continue,
             None if self.respawns_left > 0 => Action::Respawn,
             None if self.job.keep_going => Action::Continue,
             None => Action::EndJob,
         };
-        let exit =
-            Exit { rank, incarnation: self.registry.ticket(rank).incarnation, status, action };
+        let exit = Exit { rank, incarnation, status, action };
         let ends_job = (self.on_exit)(&exit).is_break() || action == Action::EndJob;
         if action == Action::Respawn && !ends_job {
             self.respawns_left -= 1;
@@ -332,7 +328,7 @@ impl<'a> Supervisor<'a> {
         self.stopping = Some(signal);
         self.deadline = Deadline::after(GRACE);
         // Stop serving the address exchange. Ranks that wait to join are left waiting.
-        let _ = epoll::delete(&self.epoll, &self.registry);
+        let _ = epoll::delete(&self.epoll, &self.registry.server.epoll);
         if must_send {
             // Signal the filters later, so that they can reach the end of their input and flush
             // their output.
@@ -359,7 +355,7 @@ impl<'a> Supervisor<'a> {
             }
         }
         if stops {
-            subreaper.suspend();
+            subreaper.signals.suspend();
         }
     }
 
@@ -395,7 +391,8 @@ impl<'a> Supervisor<'a> {
     /// started. `SIGUSR1` and `SIGUSR2` go to these, because they would kill most wrapper scripts.
     fn programs(&self, members: &[Process]) -> Vec<Pid> {
         let members: HashSet<_> = members.iter().map(|member| member.pid).collect();
-        let program = |rank| self.registry.program(rank).filter(|pid| members.contains(pid));
+        let slots = &self.registry.slots;
+        let program = |rank| slots[rank as usize].program.filter(|pid| members.contains(pid));
         self.started().map(|(rank, started)| program(rank).unwrap_or(started)).collect()
     }
 
@@ -411,8 +408,7 @@ impl<'a> Supervisor<'a> {
 
 /// Whether the reader of the job's output, such as a pager, keeps its writers waiting.
 fn is_output_full() -> bool {
-    let output = std::io::stdout();
-    poll(&mut [PollFd::new(&output, PollFlags::OUT)], Some(&Timespec::default())) == Ok(0)
+    wait_for(std::io::stdout(), PollFlags::OUT, Duration::ZERO) == Ok(PollFlags::empty())
 }
 
 /// Ignores errors: a process may just have ended, or may now belong to another user.
@@ -427,13 +423,11 @@ impl Drop for Supervisor<'_> {
         // Kill all ranks before waiting for any, so that none has time to report the others'
         // deaths.
         self.ranks.iter_mut().flatten().for_each(|rank| drop(rank.child.kill()));
-        self.ranks.iter_mut().flatten().for_each(|rank| kill_and_reap(&mut rank.child));
+        for Rank { child, .. } in self.ranks.iter_mut().flatten() {
+            // Do not wait for a child that cannot be killed because it now belongs to another user.
+            let _ = child.kill().and_then(|()| child.wait());
+        }
     }
-}
-
-/// Does not wait for a child that cannot be killed because it now belongs to another user.
-fn kill_and_reap(child: &mut Child) {
-    let _ = child.kill().and_then(|()| child.wait());
 }
 
 const CROWDED: &str = "TAUTLINE_CROWDED";

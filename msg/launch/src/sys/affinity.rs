@@ -4,6 +4,8 @@ use std::io;
 
 use libc::c_ulong;
 
+use super::check;
+
 const WORD_BITS: usize = c_ulong::BITS as usize;
 /// Far more CPUs than Linux supports.
 const MAX_CPUS: usize = 1 << 20;
@@ -22,26 +24,25 @@ impl CpuSet {
     /// The CPUs that the calling thread may use.
     pub fn allowed() -> io::Result<Self> {
         let mut words = vec![0; 1024 / WORD_BITS];
-        // SAFETY: the size passed is the vector's, so the call writes only inside the vector.
-        while unsafe { libc::sched_getaffinity(0, size_of_val(&*words), words.as_mut_ptr().cast()) }
-            != 0
-        {
-            let error = io::Error::last_os_error();
-            if error.raw_os_error() != Some(libc::EINVAL) || words.len() * WORD_BITS >= MAX_CPUS {
-                return Err(error);
+        loop {
+            let (size, start) = (size_of_val(&*words), words.as_mut_ptr().cast());
+            // SAFETY: the size passed is the vector's, so the call writes only inside the vector.
+            match check(unsafe { libc::sched_getaffinity(0, size, start) }) {
+                Err(error) if error.raw_os_error() == Some(libc::EINVAL) && 8 * size < MAX_CPUS => {
+                    words.resize(2 * words.len(), 0);
+                }
+                result => return result.map(|_| Self(words)),
             }
-            words.resize(2 * words.len(), 0);
         }
-        Ok(Self(words))
     }
 
     /// Binds the calling thread to these CPUs. This is safe to call between fork and exec.
     pub fn bind(&self) -> io::Result<()> {
         // SAFETY: the size passed is the vector's, so the call reads only inside the vector.
-        match unsafe { libc::sched_setaffinity(0, size_of_val(&*self.0), self.0.as_ptr().cast()) } {
-            0 => Ok(()),
-            _ => Err(io::Error::last_os_error()),
-        }
+        check(unsafe {
+            libc::sched_setaffinity(0, size_of_val(&*self.0), self.0.as_ptr().cast())
+        })?;
+        Ok(())
     }
 
     /// The CPUs' numbers, in ascending order.

@@ -12,12 +12,8 @@ pub fn adopt_socket(number: RawFd) -> io::Result<OwnedFd> {
     Ok(copy)
 }
 
-/// Whether [`adopt_socket`] would succeed.
-pub fn is_unused_socket(number: RawFd) -> bool {
-    duplicate_socket(number).is_ok()
-}
-
-fn duplicate_socket(number: RawFd) -> io::Result<OwnedFd> {
+/// Like [`adopt_socket`], but leaves the original to be adopted later.
+pub fn duplicate_socket(number: RawFd) -> io::Result<OwnedFd> {
     if fcntl(number, libc::F_GETFD, 0)? & libc::FD_CLOEXEC != 0 {
         return Err(io::Error::other("it is already in use, or was not inherited"));
     }
@@ -30,8 +26,5 @@ fn duplicate_socket(number: RawFd) -> io::Result<OwnedFd> {
 
 fn fcntl(number: RawFd, command: libc::c_int, argument: libc::c_int) -> io::Result<libc::c_int> {
     // SAFETY: this file's commands take an integer, touch no memory, and fail on a closed number.
-    match unsafe { libc::fcntl(number, command, argument) } {
-        -1 => Err(io::Error::last_os_error()),
-        result => Ok(result),
-    }
+    super::check(unsafe { libc::fcntl(number, command, argument) })
 }

@@ -1,12 +1,10 @@
 //! Forking, preparing a child process, and exit hooks.
 
 use std::io;
-use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use rustix::process::{self, PTracer, Pid, Signal};
-use tautline_driver::peer_pid;
 
 use super::affinity::CpuSet;
 
@@ -27,21 +25,15 @@ pub fn prepare_rank(command: &mut Command, cpus: Option<CpuSet>, dies_with_launc
             let _ = cpus.bind();
         }
         allow_ptrace_from(launcher);
-        super::signals::unblock_all()
+        super::signals::unblock_all();
+        Ok(())
     };
     // SAFETY: the closure makes only system calls, and neither allocates nor locks.
     unsafe { command.pre_exec(prepare) };
 }
 
-/// Lets the peer of a Unix socket, and the peer's descendants, copy this process's memory. A fork
-/// does not inherit that permission, so a rank behind a wrapper script must grant it again.
-pub fn allow_ptrace_from_peer(socket: impl AsFd) {
-    if let Some(pid) = peer_pid(socket) {
-        allow_ptrace_from(pid);
-    }
-}
-
-fn allow_ptrace_from(ancestor: Pid) {
+/// Lets `ancestor` and its descendants copy this process's memory.
+pub fn allow_ptrace_from(ancestor: Pid) {
     // The call fails only on a kernel without Yama, which needs no permission.
     let _ = process::set_ptracer(PTracer::ProcessID(ancestor));
 }
@@ -54,10 +46,7 @@ pub fn fork() -> io::Result<Option<Pid>> {
         return Err(io::Error::other("a process with several threads cannot fork"));
     }
     // SAFETY: there is no other thread, so the child inherits no lock that is held.
-    match unsafe { libc::fork() } {
-        -1 => Err(io::Error::last_os_error()),
-        pid => Ok(Pid::from_raw(pid)),
-    }
+    super::check(unsafe { libc::fork() }).map(Pid::from_raw)
 }
 
 /// Registers `hook` to run when the process exits normally. Returns `false` if memory ran out.

@@ -1,15 +1,15 @@
-//! SignalFd read from a descriptor, for a launcher with one thread.
+//! Signals read from a descriptor, for a launcher with one thread.
 
 use std::io;
 use std::mem;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::ptr;
 
 use rustix::process::Signal;
 
 /// Receives the signals that end a process, the signals that a launcher forwards, and `SIGCHLD`.
 /// After a fork, each process reads only its own signals.
-pub struct SignalFd(OwnedFd);
+pub struct SignalFd(pub OwnedFd);
 
 /// A signal that has arrived.
 pub struct Caught {
@@ -33,13 +33,11 @@ impl SignalFd {
             // If `SIGCHLD` stayed ignored, the kernel would discard the children's exit statuses.
             libc::signal(libc::SIGCHLD, libc::SIG_DFL);
         }
-        let set = mask(libc::SIG_SETMASK, &signals)?;
+        let set = mask(libc::SIG_SETMASK, &signals);
         // SAFETY: the set is initialised, and the descriptor is new, so nothing else owns it.
         unsafe {
-            match libc::signalfd(-1, &set, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK) {
-                -1 => Err(io::Error::last_os_error()),
-                number => Ok(Self(OwnedFd::from_raw_fd(number))),
-            }
+            let flags = libc::SFD_CLOEXEC | libc::SFD_NONBLOCK;
+            Ok(Self(OwnedFd::from_raw_fd(super::check(libc::signalfd(-1, &set, flags))?)))
         }
     }
 
@@ -58,7 +56,7 @@ impl SignalFd {
 
     /// Stops this process as `SIGTSTP` normally would, unless a `SIGCONT` is already pending.
     /// Returns once the process runs again.
-    pub fn suspend(&self) -> io::Result<()> {
+    pub fn suspend(&self) {
         // SAFETY: the set is filled in before it is read, and `raise` runs no handler.
         unsafe {
             let mut pending = mem::zeroed();
@@ -68,23 +66,19 @@ impl SignalFd {
                 libc::raise(libc::SIGTSTP);
             }
         }
-        mask(libc::SIG_UNBLOCK, &[libc::SIGTSTP])?;
-        mask(libc::SIG_BLOCK, &[libc::SIGTSTP]).map(drop)
-    }
-}
-
-impl AsFd for SignalFd {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        mask(libc::SIG_UNBLOCK, &[libc::SIGTSTP]);
+        mask(libc::SIG_BLOCK, &[libc::SIGTSTP]);
     }
 }
 
 /// Unblocks every signal. This is safe to call between fork and exec.
-pub(super) fn unblock_all() -> io::Result<()> {
-    mask(libc::SIG_SETMASK, &[]).map(drop)
+pub(super) fn unblock_all() {
+    mask(libc::SIG_SETMASK, &[]);
 }
 
-fn mask(how: libc::c_int, signals: &[libc::c_int]) -> io::Result<libc::sigset_t> {
+/// Changes the calling thread's mask, and returns the set of `signals`. Only an invalid `how` could
+/// make that fail.
+fn mask(how: libc::c_int, signals: &[libc::c_int]) -> libc::sigset_t {
     // SAFETY: the set is emptied before it is used, and the calls touch no other memory.
     unsafe {
         let mut set = mem::zeroed();
@@ -92,9 +86,7 @@ fn mask(how: libc::c_int, signals: &[libc::c_int]) -> io::Result<libc::sigset_t>
         for &signal in signals {
             libc::sigaddset(&mut set, signal);
         }
-        match libc::pthread_sigmask(how, &set, ptr::null_mut()) {
-            0 => Ok(set),
-            error => Err(io::Error::from_raw_os_error(error)),
-        }
+        libc::pthread_sigmask(how, &set, ptr::null_mut());
+        set
     }
 }

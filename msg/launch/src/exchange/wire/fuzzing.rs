@@ -7,8 +7,8 @@ use bytemuck::{Pod, Zeroable, bytes_of, bytes_of_mut};
 use tautline_driver::{Address, Secret};
 
 use super::{
-    CONFLICT, FailedRank, Greeting, MAX_SIZE, Registration, ReplyBody, ReplyHeader, Report,
-    Request, TABLE, TIMED_OUT,
+    CONFLICT, Greeting, MAX_SIZE, Registration, ReplyBody, ReplyHeader, Report, Request, TABLE,
+    TIMED_OUT,
 };
 use crate::fuzzing::input::{Input, Result, address, damaged, word};
 
@@ -48,7 +48,7 @@ pub fn reply(input: &mut Input<'_>) -> Result<bool> {
     }
     let size = (word(input, &[table.len() as u64])? as u32).min(MAX_SIZE);
     let kind = word(input, &[TABLE, TABLE, TABLE, TIMED_OUT, CONFLICT].map(u64::from))? as u32;
-    let body = ReplyBody::new(kind, &damaged(input, ReplyBody::table(&table).bytes())?);
+    let body = ReplyBody::new(kind, &damaged(input, &*ReplyBody::table(&table).bytes)?);
     let sent = ReplyHeader::new(&body, &request, &secret);
     let arrived = garbled(input, sent)?;
 
@@ -69,10 +69,11 @@ pub fn reply(input: &mut Input<'_>) -> Result<bool> {
 fn report(input: &mut Input<'_>) -> Result<bool> {
     let secret = Secret::new("job");
     let (rank, incarnation, abort_status) = input.arbitrary()?;
-    let failed = FailedRank { rank, incarnation, abort_status };
-    let sent = Report::new(failed, &secret);
+    let sent = Report::new(rank, incarnation, abort_status, &secret);
     let arrived = damaged(input, bytes_of(&sent))?;
     let is_intact = arrived == bytes_of(&sent);
-    assert_eq!(Report::verify(&arrived, &secret), is_intact.then_some(failed));
+    let read =
+        Report::verify(&arrived, &secret).map(|it| (it.rank, it.incarnation, it.abort_status()));
+    assert_eq!(read, is_intact.then_some((rank, incarnation, abort_status)));
     Ok(is_intact)
 }

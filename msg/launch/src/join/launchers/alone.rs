@@ -3,11 +3,11 @@
 use tautline_driver::Secret;
 
 use crate::config::JoinConfig;
-use crate::error::JoinError;
+use crate::error::{JoinError, Result};
 use crate::exchange::wire::random;
 use crate::join::session::Joining;
 
-pub fn join(config: &JoinConfig) -> Result<Joining, JoinError> {
+pub fn join(config: &JoinConfig) -> Result<Joining> {
     let secret = match &config.secret {
         Some(secret) => secret.clone(),
         None => Secret::new(random::<32>().map_err(JoinError::os("make a secret"))?),
@@ -18,7 +18,6 @@ pub fn join(config: &JoinConfig) -> Result<Joining, JoinError> {
         incarnation: 0,
         secret,
         one_host: true,
-        launcher: "none",
         exchange: Box::new(|mine| Ok((vec![Some(mine.clone())], None))),
     })
 }

@@ -10,8 +10,8 @@ use tautline_driver::Secret;
 
 use super::alone;
 use crate::config::{JoinConfig, parse_host_and_port};
-use crate::deadline::Deadline;
-use crate::error::JoinError;
+use crate::deadline::{Deadline, TimedSocket};
+use crate::error::{JoinError, Result};
 use crate::exchange::client::{self, is_refusal};
 use crate::exchange::server::Server;
 use crate::exchange::wire::{AddressTable, Registration, ReplyBody};
@@ -28,16 +28,18 @@ const MASTER_PORT_OFFSETS: RangeInclusive<u16> = 101..=104;
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(3);
 const MAX_BACKOFF: Duration = Duration::from_millis(500);
 
-/// Where the ranks meet. Rank 0 listens on the first of `ports` that is free.
-struct Coordinator {
+/// One rank's attempt to meet the others. Rank 0 listens on the first of `ports` that is free.
+struct Meeting {
     host: String,
     ports: Vec<u16>,
     /// From [`exchange_secret`].
     secret: Secret,
+    own: Registration,
+    deadline: Deadline,
 }
 
-pub fn join(config: &JoinConfig, environment: &Environment) -> Result<Joining, JoinError> {
-    let unset = |what: &str| JoinError::Environment(format!("joining by coordinator needs {what}"));
+pub fn join(config: &JoinConfig, environment: &Environment) -> Result<Joining> {
+    let unset = |what: &str| JoinError(format!("joining by coordinator needs {what}"));
     let given = |mine: Option<u32>, others, what| match mine {
         Some(number) => Ok(number),
         None => environment.number(others)?.ok_or_else(|| unset(what)),
@@ -65,27 +67,20 @@ pub fn join(config: &JoinConfig, environment: &Environment) -> Result<Joining, J
     let host = host.trim_matches(['[', ']']);
     let host =
         if host.eq_ignore_ascii_case("localhost") { localhost().to_string() } else { host.into() };
-    let coordinator = Coordinator {
-        host,
-        ports,
-        secret: exchange_secret(&secret, master_port, size, environment),
-    };
+    let meeting_secret = exchange_secret(&secret, master_port, size, environment);
     let timeout = config.timeout;
     Ok(Joining {
         rank,
         size,
         incarnation: 0,
         secret,
-        one_host: coordinator.loopback().is_some(),
-        launcher: "coordinator",
+        one_host: loopback(&host).is_some(),
         exchange: Box::new(move |mine| {
-            let registration = Registration { rank, size, incarnation: 0, address: mine.clone() };
+            let own = Registration { rank, size, incarnation: 0, address: mine.clone() };
             let deadline = Deadline::after(timeout);
-            let reply = match rank {
-                0 => coordinator.serve(&registration, deadline),
-                _ => coordinator.register(&registration, deadline),
-            };
-            Ok((reply?.to_table(size)?, None))
+            let meeting = Meeting { host, ports, secret: meeting_secret, own, deadline };
+            let reply = if rank == 0 { meeting.serve() } else { meeting.register() }?;
+            Ok((reply.to_table(size)?, None))
         }),
     })
 }
@@ -141,31 +136,27 @@ fn ports_near(master: u16) -> Vec<u16> {
         .collect()
 }
 
-impl Coordinator {
-    /// The host's address, if it is a literal loopback address. Names are not resolved: many hosts
-    /// resolve their own name to loopback, although other hosts reach them by that name.
-    fn loopback(&self) -> Option<IpAddr> {
-        self.host.parse().ok().filter(|ip: &IpAddr| ip.to_canonical().is_loopback())
-    }
+/// The host's address, if it is a literal loopback address. Names are not resolved: many hosts
+/// resolve their own name to loopback, although other hosts reach them by that name.
+fn loopback(host: &str) -> Option<IpAddr> {
+    host.parse().ok().filter(|ip: &IpAddr| ip.to_canonical().is_loopback())
+}
 
+impl Meeting {
     fn describe(&self) -> String {
         let ports: Vec<_> = self.ports.iter().map(u16::to_string).collect();
         format!("{} port {}", self.host, ports.join(" or "))
     }
 
     /// Rank 0's part: listens, and gathers the other ranks.
-    fn serve(
-        &self,
-        registration: &Registration,
-        deadline: Deadline,
-    ) -> Result<ReplyBody, JoinError> {
+    fn serve(&self) -> Result<ReplyBody> {
         let failed =
             |error| JoinError::os(&format!("listen as rank 0 at {}", self.describe()))(error);
         for &port in &self.ports {
-            match self.listen(port, registration.size) {
+            match self.listen(port) {
                 Ok(server) => {
                     let doing = "gather the ranks, which takes a descriptor for each";
-                    return gather(server, registration, deadline).map_err(JoinError::os(doing));
+                    return self.gather(server).map_err(JoinError::os(doing));
                 }
                 Err(error) if error.kind() != io::ErrorKind::AddrInUse => {
                     return Err(failed(error));
@@ -174,15 +165,15 @@ impl Coordinator {
             }
             // The port may belong to a second rank 0 of this job. Register with it, so that it
             // reports the conflict to every rank.
-            let here = SocketAddr::new(self.loopback().unwrap_or_else(localhost), port);
-            if let Ok(reply) = self.try_address(here, registration, deadline) {
+            let here = SocketAddr::new(loopback(&self.host).unwrap_or_else(localhost), port);
+            if let Ok(reply) = self.try_address(here) {
                 return Ok(reply);
             }
         }
         Err(failed(io::ErrorKind::AddrInUse.into()))
     }
 
-    fn listen(&self, port: u16, size: u32) -> io::Result<Server> {
+    fn listen(&self, port: u16) -> io::Result<Server> {
         let bind = |ip: IpAddr| {
             let address = SocketAddr::new(ip, port);
             let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
@@ -194,37 +185,33 @@ impl Coordinator {
         };
         // Bind to all addresses. Behind NAT, other ranks use an address that this host does not
         // have.
-        let listener = match self.loopback() {
+        let listener = match loopback(&self.host) {
             Some(ip) => bind(ip),
             None => bind(Ipv6Addr::UNSPECIFIED.into()).or_else(|error| match error.kind() {
                 io::ErrorKind::AddrInUse => Err(error),
                 _ => bind(Ipv4Addr::UNSPECIFIED.into()),
             }),
         };
-        Server::new(listener?, self.secret.clone(), size)
+        Server::new(listener?, self.secret.clone(), self.own.size)
     }
 
     /// Every other rank's part: connects to rank 0, and retries until the deadline.
-    fn register(
-        &self,
-        registration: &Registration,
-        deadline: Deadline,
-    ) -> Result<ReplyBody, JoinError> {
+    fn register(&self) -> Result<ReplyBody> {
         let mut backoff = Duration::from_millis(5);
         loop {
-            let error = match self.try_each_address(registration, deadline) {
+            let error = match self.try_each_address() {
                 Ok(reply) => return Ok(reply),
                 Err(error) => error,
             };
             if is_refusal(&error) && self.ports.len() == 1 {
                 let place = self.describe();
                 let why = format!("the coordinator at {place} is of no use: {error}");
-                return Err(JoinError::Conflict(why));
+                return Err(JoinError(why));
             }
-            std::thread::sleep(backoff.min(deadline.left()));
-            if deadline.has_passed() {
+            std::thread::sleep(backoff.min(self.deadline.left()));
+            if self.deadline.has_passed() {
                 let why = format!("rank 0 was not found at {}: {error}", self.describe());
-                return Err(JoinError::TimedOut(why));
+                return Err(JoinError::timed_out(&why));
             }
             backoff = MAX_BACKOFF.min(backoff * 2);
         }
@@ -232,17 +219,13 @@ impl Coordinator {
 
     /// Tries every address and port once, and returns the most informative error if all fail. The
     /// name is resolved each time, because a pod's name appears only once the pod runs.
-    fn try_each_address(
-        &self,
-        registration: &Registration,
-        deadline: Deadline,
-    ) -> io::Result<ReplyBody> {
+    fn try_each_address(&self) -> io::Result<ReplyBody> {
         let addresses: Vec<_> = (self.host.as_str(), 0).to_socket_addrs()?.collect();
         let mut best_error = io::Error::from(io::ErrorKind::ConnectionRefused);
         for &port in &self.ports {
             for mut address in addresses.iter().copied() {
                 address.set_port(port);
-                match self.try_address(address, registration, deadline) {
+                match self.try_address(address) {
                     Ok(reply) => return Ok(reply),
                     Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => {}
                     Err(_) if is_refusal(&best_error) => {}
@@ -253,60 +236,55 @@ impl Coordinator {
         Err(best_error)
     }
 
-    fn try_address(
-        &self,
-        at: SocketAddr,
-        registration: &Registration,
-        deadline: Deadline,
-    ) -> io::Result<ReplyBody> {
-        let greeting_deadline = Deadline::after(ATTEMPT_TIMEOUT).min(deadline);
+    fn try_address(&self, at: SocketAddr) -> io::Result<ReplyBody> {
+        let deadline = Deadline::after(ATTEMPT_TIMEOUT).min(self.deadline);
         let socket = Socket::new(Domain::for_address(at), Type::STREAM, None)?;
         // Connecting to a closed local port can, by chance, connect the socket to itself.
         // `SO_REUSEADDR` lets rank 0 bind the port even then.
         socket.set_reuse_address(true)?;
-        socket
-            .connect_timeout(&at.into(), greeting_deadline.left().max(Duration::from_millis(1)))?;
-        client::register(socket, registration, &self.secret, greeting_deadline, deadline)
+        socket.connect_timeout(&at.into(), deadline.left().max(Duration::from_millis(1)))?;
+        let stream = TimedSocket { socket: socket.into(), deadline };
+        client::register(stream, &self.own, &self.secret, self.deadline)
     }
-}
 
-/// Serves until all ranks have registered, a conflict shows or time runs out. Every rank gets the
-/// same reply.
-fn gather(mut server: Server, own: &Registration, deadline: Deadline) -> io::Result<ReplyBody> {
-    let reply = loop {
-        let table = match build_table(own, server.waiting().map(|(_, registration)| registration)) {
-            Ok(table) => table,
-            Err(why) => break ReplyBody::conflict(&why),
+    /// Serves until all ranks have registered, a conflict shows or time runs out. Every rank gets
+    /// the same reply.
+    fn gather(&self, mut server: Server) -> io::Result<ReplyBody> {
+        let reply = loop {
+            let timeout = server.next_timeout().min(self.deadline.left());
+            match self.build_table(&server) {
+                Err(why) => break ReplyBody::conflict(&why),
+                Ok(table) if table.iter().all(Option::is_some) => break ReplyBody::table(&table),
+                Ok(table) if timeout.is_zero() => {
+                    let ranks = 0..self.own.size;
+                    break ReplyBody::missing(ranks.filter(|&rank| table[rank as usize].is_none()));
+                }
+                Ok(_) => server.serve(timeout)?,
+            }
         };
-        let timeout = server.next_timeout().min(deadline.left());
-        if table.iter().all(Option::is_some) {
-            break ReplyBody::table(&table);
-        } else if timeout.is_zero() {
-            break ReplyBody::missing((0..own.size).filter(|&rank| table[rank as usize].is_none()));
+        server.reply_to_all(&reply);
+        let deadline = self.deadline.max(Deadline::after(ATTEMPT_TIMEOUT));
+        while server.is_sending() && !deadline.has_passed() {
+            server.serve(deadline.left())?;
         }
-        server.serve(timeout)?;
-    };
-    server.reply_to_all(&reply);
-    let deadline = deadline.max(Deadline::after(ATTEMPT_TIMEOUT));
-    while server.is_sending() && !deadline.has_passed() {
-        server.serve(deadline.left())?;
+        Ok(reply)
     }
-    Ok(reply)
-}
 
-fn build_table<'a>(
-    own: &'a Registration,
-    others: impl Iterator<Item = &'a Registration>,
-) -> Result<AddressTable, String> {
-    let mut table = vec![None; own.size as usize];
-    for Registration { rank, size, address, .. } in others.chain([own]) {
-        let entry =
-            table.get_mut(*rank as usize).filter(|_| *size == own.size).ok_or_else(|| {
-                format!("rank {rank} expects a job of {size}, but rank 0 one of {}", own.size)
-            })?;
-        if entry.replace(address.clone()).is_some() {
-            return Err(format!("two processes claim to be rank {rank}"));
+    /// The addresses of the ranks that have registered, or the conflict among them.
+    fn build_table(&self, server: &Server) -> Result<AddressTable, String> {
+        let ours = self.own.size;
+        let mut table = vec![None; ours as usize];
+        let others = server.waiting.values().map(|client| &client.registration);
+        for &Registration { rank, size, ref address, .. } in others.chain([&self.own]) {
+            if size != ours || rank >= size {
+                return Err(format!(
+                    "rank {rank} expects a job of {size}, but rank 0 one of {ours}"
+                ));
+            }
+            if table[rank as usize].replace(address.clone()).is_some() {
+                return Err(format!("two processes claim to be rank {rank}"));
+            }
         }
+        Ok(table)
     }
-    Ok(table)
 }

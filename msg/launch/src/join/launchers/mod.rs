@@ -3,7 +3,7 @@
 use super::environment::Environment;
 use super::session::Joining;
 use crate::config::{JoinConfig, Launcher};
-use crate::error::JoinError;
+use crate::error::Result;
 
 mod alone;
 pub mod coordinator;
@@ -11,11 +11,7 @@ pub mod pmi;
 mod pmix;
 mod run;
 
-pub fn join(
-    launcher: Launcher,
-    config: &JoinConfig,
-    environment: &Environment,
-) -> Result<Joining, JoinError> {
+pub fn join(launcher: Launcher, config: &JoinConfig, environment: &Environment) -> Result<Joining> {
     match launcher {
         Launcher::Run => run::join(config, environment),
         Launcher::Pmi => pmi::join(config, environment),

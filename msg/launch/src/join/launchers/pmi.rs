@@ -6,12 +6,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use socket2::Socket;
-use tautline_driver::{Address, Secret, log};
+use tautline_driver::{Secret, log};
 
 use crate::config::JoinConfig;
 use crate::deadline::{Deadline, TimedSocket, send_now};
-use crate::error::JoinError;
-use crate::exchange::wire::{AddressTable, random};
+use crate::error::{JoinError, Result};
+use crate::exchange::wire::random;
 use crate::join::abort;
 use crate::join::environment::Environment;
 use crate::join::session::{Joining, Session, check_rank_and_size, parse_published};
@@ -43,15 +43,15 @@ impl Line {
     }
 
     fn unexpected(&self) -> JoinError {
-        JoinError::Launcher(format!("the launcher's PMI server answered {:?}", self.0.trim_end()))
+        JoinError(format!("the launcher's PMI server answered {:?}", self.0.trim_end()))
     }
 }
 
-pub fn join(config: &JoinConfig, environment: &Environment) -> Result<Joining, JoinError> {
+pub fn join(config: &JoinConfig, environment: &Environment) -> Result<Joining> {
     let (mut client, rank, size) = connect(environment, config.timeout)?;
     check_rank_and_size(rank, size)?;
     client.call("init pmi_version=1 pmi_subversion=1", "response_to_init").map_err(|error| {
-        JoinError::Launcher(format!("{error}; only one program of each rank can join through PMI"))
+        JoinError(format!("{error}; only one program of each rank can join through PMI"))
     })?;
     let line = client.call("get_my_kvsname", "my_kvsname")?;
     client.kvs_name = line.field("kvsname").ok_or_else(|| line.unexpected())?.into();
@@ -68,48 +68,33 @@ pub fn join(config: &JoinConfig, environment: &Environment) -> Result<Joining, J
         incarnation: 0,
         secret: Secret::new(client.get(SECRET_KEY)?),
         one_host,
-        launcher: "PMI",
         exchange: Box::new(move |mine| {
-            let table = exchange(&mut client, rank, size, mine)?;
-            let for_abort = register_abort(&client).map_err(JoinError::os("copy a descriptor"))?;
+            let key = |rank| format!("tautline-address-{rank}");
+            client.put(&key(rank), &mine.to_bytes())?;
+            client.barrier()?;
+            let table = (0..size).map(|rank| parse_published(rank, &client.get(&key(rank))?));
+            let table = table.collect::<Result<_>>()?;
+            // Aborting works for as long as the session lasts.
+            let socket = Arc::downgrade(&client.stream.get_ref().socket);
+            abort::register(move |status| {
+                if let Some(socket) = socket.upgrade() {
+                    send_now(&socket, format!("cmd=abort exitcode={status}\n").as_bytes())?;
+                }
+                Ok(())
+            });
             client.joined = true;
-            Ok((table, Some(Session::with_connection((for_abort, client)))))
+            Ok((table, Some(Session::Connection(Box::new(client)))))
         }),
     })
 }
 
-/// Registers the PMI abort, which works for as long as the returned socket is kept.
-fn register_abort(client: &Client) -> io::Result<Arc<Socket>> {
-    let kept = Arc::new(client.stream.get_ref().socket().try_clone()?);
-    let socket = Arc::downgrade(&kept);
-    abort::register(move |status| {
-        if let Some(socket) = socket.upgrade() {
-            send_now(&socket, format!("cmd=abort exitcode={status}\n").as_bytes())?;
-        }
-        Ok(())
-    });
-    Ok(kept)
-}
-
-fn exchange(
-    client: &mut Client,
-    rank: u32,
-    size: u32,
-    mine: &Address,
-) -> Result<AddressTable, JoinError> {
-    let key = |rank| format!("tautline-address-{rank}");
-    client.put(&key(rank), &mine.to_bytes())?;
-    client.barrier()?;
-    (0..size).map(|rank| parse_published(rank, &client.get(&key(rank))?)).collect()
-}
-
 /// Connects to the PMI server. Returns the client, the rank and the job's size.
-fn connect(environment: &Environment, timeout: Duration) -> Result<(Client, u32, u32), JoinError> {
-    let unset = |name| JoinError::Environment(format!("joining through PMI needs {name}"));
+fn connect(environment: &Environment, timeout: Duration) -> Result<(Client, u32, u32)> {
+    let unset = |name| JoinError(format!("joining through PMI needs {name}"));
     let number = |name| environment.number::<u32>(&[name])?.ok_or_else(|| unset(name));
     if let Some(descriptor) = environment.number(&["PMI_FD"])? {
         let socket = adopt_socket(descriptor).map_err(|why| {
-            JoinError::Environment(format!(
+            JoinError(format!(
                 "descriptor {descriptor}, which PMI_FD names, cannot be used: {why}; a wrapper \
                  must leave it open, and a process can join through it only once"
             ))
@@ -146,56 +131,57 @@ pub fn maps_to_one_host(mapping: &str) -> bool {
 
 impl Client {
     fn new(socket: Socket, timeout: Duration) -> Self {
-        let stream = BufReader::new(TimedSocket::new(socket, Deadline::after(timeout)));
-        Self { stream, timeout, kvs_name: String::new(), joined: false }
+        let socket = TimedSocket { socket: socket.into(), deadline: Deadline::after(timeout) };
+        Self { stream: BufReader::new(socket), timeout, kvs_name: String::new(), joined: false }
     }
 
-    fn put(&mut self, key: &str, value: &[u8]) -> Result<(), JoinError> {
+    fn put(&mut self, key: &str, value: &[u8]) -> Result<()> {
         let request =
             format!("put kvsname={} key={key} value={}", self.kvs_name, hex::encode(value));
         self.call(&request, "put_result").map(drop)
     }
 
-    fn barrier(&mut self) -> Result<(), JoinError> {
+    fn barrier(&mut self) -> Result<()> {
         self.call("barrier_in", "barrier_out").map(drop)
     }
 
-    fn get(&mut self, key: &str) -> Result<Vec<u8>, JoinError> {
+    fn get(&mut self, key: &str) -> Result<Vec<u8>> {
         let line = self.look_up(key)?;
         let value = line.field("value").filter(|_| line.succeeded());
         value.and_then(|value| hex::decode(value).ok()).ok_or_else(|| line.unexpected())
     }
 
-    fn look_up(&mut self, key: &str) -> Result<Line, JoinError> {
-        self.send(&format!("get kvsname={} key={key}", self.kvs_name))?;
-        self.receive("get_result")
+    fn look_up(&mut self, key: &str) -> Result<Line> {
+        self.ask(&format!("get kvsname={} key={key}", self.kvs_name), "get_result")
     }
 
-    fn call(&mut self, request: &str, reply: &str) -> Result<Line, JoinError> {
-        self.send(request)?;
-        let line = self.receive(reply)?;
+    /// Like [`Client::ask`], but a reply that reports a failure is an error.
+    fn call(&mut self, request: &str, reply: &str) -> Result<Line> {
+        let line = self.ask(request, reply)?;
         if line.succeeded() { Ok(line) } else { Err(line.unexpected()) }
     }
 
-    fn send(&mut self, request: &str) -> Result<(), JoinError> {
+    /// Sends a request, and reads its reply.
+    fn ask(&mut self, request: &str, reply: &str) -> Result<Line> {
         let stream = self.stream.get_mut();
-        stream.set_deadline(Deadline::after(self.timeout));
+        stream.deadline = Deadline::after(self.timeout);
         // Write the request in one call, because Slurm takes each read for one request.
         let sent = stream.write_all(format!("cmd={request}\n").as_bytes());
-        sent.map_err(JoinError::os("write to the launcher's PMI server"))
+        sent.map_err(JoinError::os("write to the launcher's PMI server"))?;
+        self.receive(reply)
     }
 
-    fn receive(&mut self, reply: &str) -> Result<Line, JoinError> {
+    fn receive(&mut self, reply: &str) -> Result<Line> {
         let mut line = Line(String::new());
         match (&mut self.stream).take(MAX_LINE_BYTES).read_line(&mut line.0) {
             Err(error) if error.kind() == io::ErrorKind::TimedOut => {
-                Err(JoinError::TimedOut(match reply {
+                Err(JoinError::timed_out(&match reply {
                     "barrier_out" => "not every rank has reached the PMI barrier".into(),
                     _ => format!("the launcher's PMI server sent no {reply}"),
                 }))
             }
             Err(error) => Err(JoinError::os("read from the launcher's PMI server")(error)),
-            Ok(0) => Err(JoinError::Launcher("the launcher's PMI server hung up".into())),
+            Ok(0) => Err(JoinError("the launcher's PMI server hung up".into())),
             Ok(_) if line.0.ends_with('\n') && line.field("cmd") == Some(reply) => Ok(line),
             Ok(_) => Err(line.unexpected()),
         }

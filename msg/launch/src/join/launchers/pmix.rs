@@ -8,7 +8,7 @@ use std::time::Duration;
 use tautline_driver::{Secret, log};
 
 use crate::config::JoinConfig;
-use crate::error::JoinError;
+use crate::error::{JoinError, Result};
 use crate::exchange::wire::random;
 use crate::join::abort;
 use crate::join::session::{Joining, Session, check_rank_and_size, parse_published};
@@ -23,13 +23,11 @@ struct Connection {
     timeout: Duration,
 }
 
-pub fn join(config: &JoinConfig) -> Result<Joining, JoinError> {
+pub fn join(config: &JoinConfig) -> Result<Joining> {
     let timeout = config.timeout;
     let library = config.pmix_library.clone().unwrap_or_else(|| "libpmix.so.2".into());
-    let client =
-        run_with_timeout(timeout, "the launcher's PMIx server does not answer", move || {
-            connect(library.as_os_str())
-        })?;
+    let work = move || connect(library.as_os_str());
+    let client = run_with_timeout(timeout, "the launcher's PMIx server does not answer", work)?;
     let abort_fn = client.abort_fn();
     let mut connection = Connection { client: Some(client), timeout };
     let (rank, size, one_host, secret) = connection.with(|client| {
@@ -56,7 +54,6 @@ pub fn join(config: &JoinConfig) -> Result<Joining, JoinError> {
         incarnation: 0,
         secret,
         one_host,
-        launcher: "PMIx",
         exchange: Box::new(move |mine| {
             let mine = mine.to_bytes();
             let blobs: Vec<_> = connection.with(move |client| {
@@ -70,14 +67,14 @@ pub fn join(config: &JoinConfig) -> Result<Joining, JoinError> {
                     .map_err(io::Error::other)
             });
             let table = (0..).zip(&blobs).map(|(rank, blob)| parse_published(rank, blob));
-            Ok((table.collect::<Result<_, _>>()?, Some(Session::with_connection(connection))))
+            Ok((table.collect::<Result<_>>()?, Some(Session::Connection(Box::new(connection)))))
         }),
     })
 }
 
-fn connect(library: &OsStr) -> Result<Client, JoinError> {
+fn connect(library: &OsStr) -> Result<Client> {
     Client::connect(library).map_err(|why| match why.kind() {
-        io::ErrorKind::NotFound => JoinError::Environment(format!(
+        io::ErrorKind::NotFound => JoinError(format!(
             "the launcher speaks PMIx, but its client library cannot be loaded: {why}; install \
              it, or set TAUTLINE_PMIX_LIBRARY to the launcher's own libpmix.so"
         )),
@@ -89,7 +86,7 @@ impl Connection {
     fn with<T: Send + 'static>(
         &mut self,
         calls: impl FnOnce(&Client) -> io::Result<T> + Send + 'static,
-    ) -> Result<T, JoinError> {
+    ) -> Result<T> {
         let client = self.client.take().expect("joining stops at the first error");
         let work = move || {
             let result = calls(&client).map_err(JoinError::os("exchange addresses"))?;
@@ -122,13 +119,13 @@ impl Drop for Connection {
 fn run_with_timeout<T: Send + 'static>(
     timeout: Duration,
     timeout_message: &str,
-    work: impl FnOnce() -> Result<T, JoinError> + Send + 'static,
-) -> Result<T, JoinError> {
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
     let (done, result) = mpsc::channel();
     let thread = std::thread::Builder::new().name("tautline-pmix".into());
     thread.spawn(move || drop(done.send(work()))).map_err(JoinError::os("start a thread"))?;
     result.recv_timeout(timeout).map_err(|why| match why {
-        RecvTimeoutError::Timeout => JoinError::TimedOut(timeout_message.into()),
-        RecvTimeoutError::Disconnected => JoinError::Launcher("a PMIx call panicked".into()),
+        RecvTimeoutError::Timeout => JoinError::timed_out(timeout_message),
+        RecvTimeoutError::Disconnected => JoinError("a PMIx call panicked".into()),
     })?
 }

@@ -6,6 +6,7 @@ use tautline_driver::{Address, Secret};
 
 use super::*;
 use crate::config::parse_host_and_port;
+use crate::error::JoinError;
 use crate::exchange::wire::{AddressTable, Registration, ReplyBody, ReplyHeader, Request, random};
 
 mod by_coordinator;
@@ -134,10 +135,10 @@ fn a_proof_fits_one_secret_one_conversation_and_one_text() {
 
     let body = ReplyBody::table(&vec![None, Some(address(1))]);
     let reply = ReplyHeader::new(&body, &request, &secret);
-    let table = reply.verify(body.bytes(), &request, &secret).unwrap().to_table(2).unwrap();
+    let table = reply.verify(&body.bytes, &request, &secret).unwrap().to_table(2).unwrap();
     assert_eq!(table, [None, Some(address(1))]);
     let later = Request::new(&registration, Duration::ZERO, [[1; 16], [3; 16]], &secret);
-    assert!(reply.verify(body.bytes(), &later, &secret).is_none());
-    assert!(reply.verify(body.bytes(), &request, &other).is_none());
+    assert!(reply.verify(&body.bytes, &later, &secret).is_none());
+    assert!(reply.verify(&body.bytes, &request, &other).is_none());
     assert!(reply.verify(&[0, 0], &request, &secret).is_none());
 }

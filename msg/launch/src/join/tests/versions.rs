@@ -7,7 +7,7 @@ use bytemuck::bytes_of;
 
 use super::*;
 use crate::exchange::ticket::{Ticket, VARIABLE};
-use crate::exchange::wire::{FailedRank, Greeting, Report};
+use crate::exchange::wire::{Greeting, Report};
 
 const TICKET: &str = "2:2:4:3:abababababababababababababababababababababababababababababababab";
 
@@ -32,8 +32,7 @@ fn the_messages_have_the_documented_bytes() {
         Request::new(&registration, Duration::from_secs(1), [[0xaa; 16], [0xbb; 16]], &secret);
     let reply =
         ReplyHeader::new(&ReplyBody::table(&vec![None, Some(address(1))]), &request, &secret);
-    let report =
-        Report::new(FailedRank { rank: 1, incarnation: 3, abort_status: Some(0) }, &secret);
+    let report = Report::new(1, 3, Some(0), &secret);
     assert_eq!(
         hex::encode(bytes_of(&Greeting::new([0xaa; 16]))),
         "544c4a4e02000200aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa"
