@@ -19,7 +19,6 @@ const WINDOW_BYTES: usize = 16 << 20;
 pub fn measure(
     timer: &mut Timer<'_>,
     bytes: usize,
-    verify: bool,
     notes: &mut BTreeSet<String>,
 ) -> Result<MessageRow> {
     let window = (WINDOW_BYTES / bytes.max(1)).clamp(1, WINDOW);
@@ -28,11 +27,11 @@ pub fn measure(
     match timer.world.endpoint().allocate(bytes * count) {
         Ok(mut region) => {
             let buffers = (0..count).rev().map(|index| region.split_off(index * bytes)).collect();
-            measure_with(timer, buffers, window, verify)
+            measure_with(timer, buffers, window)
         }
         Err(error) => {
             notes.insert(format!("buffers of {} are not registered: {error}", size(bytes)));
-            measure_with(timer, (0..count).map(|_| vec![0; bytes]).collect(), window, verify)
+            measure_with(timer, (0..count).map(|_| vec![0; bytes]).collect(), window)
         }
     }
 }
@@ -41,9 +40,8 @@ fn measure_with(
     timer: &mut Timer<'_>,
     mut buffers: Vec<impl BufferMut + DerefMut<Target = [u8]>>,
     window: usize,
-    verify: bool,
 ) -> Result<MessageRow> {
-    let verifier = &mut Verifier { verify, filled: 0, checked: 0 };
+    let verifier = &mut Verifier { verify: timer.verify, filled: 0, checked: 0 };
     let bytes = buffers[0].len();
     buffers.iter_mut().for_each(|buffer| buffer.fill(1));
     let [outgoing, incoming] = buffers.get_disjoint_mut([0, 1])?;

@@ -100,22 +100,22 @@ fn measure(endpoint: &Endpoint, args: &Args) -> Result<Report> {
     let progress = if world.rank() == 0 { ProgressBar::new(steps) } else { ProgressBar::hidden() };
     progress.set_style(ProgressStyle::with_template("{bar:24} {pos}/{len} {msg}")?);
 
-    let mut report = Report::new(world.size(), args.verify);
+    let Args { time, verify, .. } = *args;
+    let mut report = Report::new(world.size(), verify);
     if world.rank() < 2 {
         let line = CacheLinePair::connect(world)?;
-        let mut timer = Timer { world, ranks: 2, time: args.time, line };
+        let mut timer = Timer { world, ranks: 2, time, verify, line };
         for &bytes in &args.sizes {
             progress.set_message(format!("messages of {}", report::size(bytes)));
-            let row = messages::measure(&mut timer, bytes, args.verify, &mut report.notes)?;
-            report.messages.push(row);
+            report.messages.push(messages::measure(&mut timer, bytes, &mut report.notes)?);
             progress.inc(1);
         }
         report.path = world.path(1)?.map(Into::into);
     }
-    let mut timer = Timer { world, ranks: world.size(), time: args.time, line: None };
+    let mut timer = Timer { world, ranks: world.size(), time, verify, line: None };
     for operation in operations {
         progress.set_message(operation.name);
-        report.operations.push(operations::measure(&mut timer, operation, args.verify)?);
+        report.operations.push(operations::measure(&mut timer, operation)?);
         progress.inc(1);
     }
     progress.finish_and_clear();

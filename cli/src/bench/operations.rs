@@ -28,13 +28,10 @@ pub const ALL: [Operation; 10] = [
     Operation { name: "fetch_add", bytes: 8, measure: fetch_add },
 ];
 
-pub fn measure(
-    timer: &mut Timer<'_>,
-    &Operation { name, bytes, measure }: &Operation,
-    verify: bool,
-) -> Result<OperationRow> {
+pub fn measure(timer: &mut Timer<'_>, operation: &Operation) -> Result<OperationRow> {
+    let &Operation { name, bytes, measure } = operation;
     timer.world.barrier()?;
-    let time_ns = measure(timer, bytes / 8, Check { name, verify })?;
+    let time_ns = measure(timer, bytes / 8, Check { name, verify: timer.verify })?;
     Ok(OperationRow { name, size_bytes: bytes, time_ns })
 }
 

@@ -16,6 +16,8 @@ pub struct Timer<'e> {
     /// How many ranks take part, counting from rank 0.
     pub ranks: usize,
     pub time: Duration,
+    /// Whether the steps check their data.
+    pub verify: bool,
     pub line: Option<CacheLinePair>,
 }
 

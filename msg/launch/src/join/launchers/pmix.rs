@@ -27,7 +27,7 @@ pub fn join(config: &JoinConfig) -> Result<Joining> {
     let timeout = config.timeout;
     let library = config.pmix_library.clone().unwrap_or_else(|| "libpmix.so.2".into());
     let work = move || connect(library.as_os_str());
-    let client = run_with_timeout(timeout, "the launcher's PMIx server does not answer", work)?;
+    let client = run_with_timeout(timeout, "the launcher's PMIx server does not answer", work)??;
     let abort_fn = client.abort_fn();
     let mut connection = Connection { client: Some(client), timeout };
     let (rank, size, one_host, secret) = connection.with(|client| {
@@ -63,8 +63,8 @@ pub fn join(config: &JoinConfig) -> Result<Joining> {
             })?;
             abort::register(move |status| {
                 let ask = move || abort_fn(status).map_err(JoinError::os("end the job"));
-                run_with_timeout(abort::TIMEOUT, "PMIx_Abort has not returned", ask)
-                    .map_err(io::Error::other)
+                let asked = run_with_timeout(abort::TIMEOUT, "PMIx_Abort has not returned", ask);
+                asked.and_then(|result| result).map_err(io::Error::other)
             });
             let table = (0..).zip(&blobs).map(|(rank, blob)| parse_published(rank, blob));
             Ok((table.collect::<Result<_>>()?, Some(Session::Connection(Box::new(connection)))))
@@ -88,12 +88,10 @@ impl Connection {
         calls: impl FnOnce(&Client) -> io::Result<T> + Send + 'static,
     ) -> Result<T> {
         let client = self.client.take().expect("joining stops at the first error");
-        let work = move || {
-            let result = calls(&client).map_err(JoinError::os("exchange addresses"))?;
-            Ok((client, result))
-        };
-        let (client, result) =
+        let work = move || calls(&client).map(|result| (client, result));
+        let done =
             run_with_timeout(self.timeout, "not every rank has reached the PMIx fence", work)?;
+        let (client, result) = done.map_err(JoinError::os("exchange addresses"))?;
         self.client = Some(client);
         Ok(result)
     }
@@ -102,13 +100,8 @@ impl Connection {
 impl Drop for Connection {
     fn drop(&mut self) {
         let Some(client) = self.client.take() else { return };
-        let finalize = move || {
-            drop(client);
-            Ok(())
-        };
-        if let Err(error) =
-            run_with_timeout(self.timeout, "PMIx_Finalize has not returned", finalize)
-        {
+        let work = move || drop(client);
+        if let Err(error) = run_with_timeout(self.timeout, "PMIx_Finalize has not returned", work) {
             log!(warn, %error, "the launcher may take this rank's exit for a crash");
         }
     }
@@ -119,7 +112,7 @@ impl Drop for Connection {
 fn run_with_timeout<T: Send + 'static>(
     timeout: Duration,
     timeout_message: &str,
-    work: impl FnOnce() -> Result<T> + Send + 'static,
+    work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T> {
     let (done, result) = mpsc::channel();
     let thread = std::thread::Builder::new().name("tautline-pmix".into());
@@ -127,5 +120,5 @@ fn run_with_timeout<T: Send + 'static>(
     result.recv_timeout(timeout).map_err(|why| match why {
         RecvTimeoutError::Timeout => JoinError::timed_out(timeout_message),
         RecvTimeoutError::Disconnected => JoinError("a PMIx call panicked".into()),
-    })?
+    })
 }

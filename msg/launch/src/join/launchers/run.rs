@@ -31,8 +31,8 @@ pub fn join(config: &JoinConfig, environment: &Environment) -> Result<Joining> {
         one_host: true,
         exchange: Box::new(move |mine| {
             let registration = Registration { rank, size, incarnation, address: mine.clone() };
-            let table =
-                register(&ticket, &registration, Deadline::after(timeout))?.to_table(size)?;
+            let reply = register(&ticket, &registration, Deadline::after(timeout))?;
+            let table = reply.to_table(size)?;
             let (reporter, for_abort) =
                 (Reporter::new(&ticket, &table), Reporter::new(&ticket, &[]));
             abort::register(move |status| for_abort.send(rank, incarnation, Some(status as u8)));
@@ -48,7 +48,7 @@ fn register(ticket: &Ticket, registration: &Registration, deadline: Deadline) ->
         // The write timeout also limits how long `connect` waits for room in the backlog.
         socket.set_write_timeout(Some(deadline.left().max(Duration::from_millis(1))))?;
         socket.connect(&ticket.address(ticket::EXCHANGE))?;
-        // A fork does not inherit this permission, so a rank behind a wrapper script grants it again.
+        // A fork does not inherit this permission, so a rank behind a wrapper grants it again.
         peer_pid(&socket).into_iter().for_each(allow_ptrace_from);
         let stream = TimedSocket { socket: socket.into(), deadline };
         client::register(stream, registration, &ticket.secret(), deadline)
