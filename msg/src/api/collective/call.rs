@@ -8,7 +8,7 @@ use crate::api::comm::Comm;
 use crate::api::engine::{Engine, block_on};
 use crate::api::request::{Failed, Request};
 use crate::buffer::{BufferMut, Held, Seal, borrow, borrow_mut};
-use crate::services::collective::{Arguments, Kind, Memory, Plan, Reduce, Subset, Types};
+use crate::services::collective::{Arguments, Kind, Memory, Reason, Reduce, Subset, Types};
 
 /// A collective under way, or the refusal of its arguments.
 pub(super) type Started<'e, B> = Result<Request<'e, B>, Failed<B>>;
@@ -43,29 +43,23 @@ pub(crate) fn skip_turn(engine: &mut Engine, comm: CommId) {
 #[cold]
 pub(crate) fn forgo(engine: &mut Engine, comm: CommId) {
     let (cx, services) = engine.parts();
-    services.collectives.give_up_next(cx, comm);
+    services.collectives.fail_later_calls(cx, comm, Reason::GaveUp);
     engine.after_call();
 }
 
 /// Collects the arguments of a collective, and starts it.
 pub(crate) struct Call<'c, 'e> {
     comm: &'c Comm<'e>,
-    arguments: Arguments,
+    arguments: Arguments<'c>,
 }
 
 impl<'c, 'e> Call<'c, 'e> {
     #[inline]
-    pub fn new(comm: &'c Comm<'e>, kind: Kind) -> Self {
-        let (root, reducer, subset, blocking) = Default::default();
+    pub fn new(comm: &'c Comm<'e>, kind: Kind<'c>) -> Self {
+        let (reducer, subset, blocking) = Default::default();
         let (id, byte_types) = (comm.id, comm.types);
-        let arguments = Arguments { comm: id, kind, root, reducer, subset, byte_types, blocking };
+        let arguments = Arguments { comm: id, kind, reducer, subset, byte_types, blocking };
         Self { comm, arguments }
-    }
-
-    #[inline]
-    pub fn rooted(mut self, root: usize) -> Self {
-        self.arguments.root = root;
-        self
     }
 
     #[inline]
@@ -81,12 +75,7 @@ impl<'c, 'e> Call<'c, 'e> {
 
     /// Runs the collective to its end, on borrowed memory.
     #[inline]
-    pub fn run<T: Pod>(
-        mut self,
-        input: impl Input<T>,
-        output: &mut [T],
-        algorithm: impl FnOnce(&mut Plan) -> Result<()>,
-    ) -> Result<()> {
+    pub fn run<T: Pod>(mut self, input: impl Input<T>, output: &mut [T]) -> Result<()> {
         self.arguments.blocking = true;
         let mut engine = self.comm.endpoint.engine();
         let deadline = self.comm.deadline.resolve(&engine);
@@ -95,7 +84,7 @@ impl<'c, 'e> Call<'c, 'e> {
             borrow_mut(output, |dst| {
                 let memory = Memory::of::<T>(input.map(|_| src), dst);
                 let (cx, services) = engine.parts();
-                match services.collectives.start(cx, &mut self.arguments, memory, algorithm) {
+                match services.collectives.start(cx, &mut self.arguments, memory) {
                     Ok(Issued::Done(_)) => engine.after_call(),
                     Ok(Issued::Pending(id)) => _ = block_on(&mut engine, id, deadline)?,
                     Err(error) => return Err(error.during(self.arguments.kind.name())),
@@ -111,12 +100,11 @@ impl<'c, 'e> Call<'c, 'e> {
         self,
         input: I,
         output: O,
-        algorithm: impl FnOnce(&mut Plan) -> Result<()>,
     ) -> Started<'e, (I, O)> {
         let memory = |(input, output): &mut (I, O)| {
             Memory::of::<O::Item>(input.held_source(Seal), output.dst(Seal))
         };
-        self.start_on((input, output), memory, algorithm)
+        self.start_on((input, output), memory)
     }
 
     /// Starts the collective, on the `memory` of whatever its request holds.
@@ -125,12 +113,11 @@ impl<'c, 'e> Call<'c, 'e> {
         mut self,
         held: B,
         memory: impl FnOnce(&mut B) -> Memory,
-        algorithm: impl FnOnce(&mut Plan) -> Result<()>,
     ) -> Started<'e, B> {
         let (endpoint, comm) = (self.comm.endpoint, self.comm.id);
         let started = Request::start(endpoint, self.arguments.kind.name(), held, |engine, held| {
             let (cx, services) = engine.parts();
-            services.collectives.start(cx, &mut self.arguments, memory(held), algorithm)
+            services.collectives.start(cx, &mut self.arguments, memory(held))
         });
         started.inspect_err(|failed| match failed.error.kind() {
             // The caller may repeat such a call, so it keeps its turn.

@@ -7,7 +7,7 @@ use super::call::{Call, Started};
 use super::input::{HeldInput, InPlace, Input};
 use crate::api::comm::Comm;
 use crate::buffer::{BufferMut, Seal};
-use crate::services::collective::{Blocks, Kind, Memory, algorithms};
+use crate::services::collective::{Blocks, Kind, Memory};
 
 /// # Collectives
 ///
@@ -27,28 +27,24 @@ impl<'e> Comm<'e> {
     /// Returns once every rank has called it.
     #[inline]
     pub fn barrier(&self) -> Result<()> {
-        Call::new(self, Kind::Barrier).run::<u8>(InPlace, &mut [], algorithms::barrier)
+        Call::new(self, Kind::Barrier).run::<u8>(InPlace, &mut [])
     }
 
     /// Starts a [`Comm::barrier`].
     pub fn ibarrier(&self) -> Started<'e, ()> {
         let memory = |(): &mut ()| Memory::of::<u8>(None, Dst::EMPTY);
-        Call::new(self, Kind::Barrier).start_on((), memory, algorithms::barrier)
+        Call::new(self, Kind::Barrier).start_on((), memory)
     }
 
     /// Copies the root's `data` to every other rank's.
     pub fn broadcast<T: Pod>(&self, root: usize, data: &mut [T]) -> Result<()> {
-        Call::new(self, Kind::Broadcast)
-            .rooted(root)
-            .run(InPlace, data, |plan| algorithms::broadcast(plan, root))
+        Call::new(self, Kind::Broadcast(root)).run(InPlace, data)
     }
 
     /// Starts a [`Comm::broadcast`].
     pub fn ibroadcast<B: BufferMut>(&self, root: usize, data: B) -> Started<'e, B> {
         let memory = |data: &mut B| Memory::of::<B::Item>(None, data.dst(Seal));
-        Call::new(self, Kind::Broadcast)
-            .rooted(root)
-            .start_on(data, memory, |plan| algorithms::broadcast(plan, root))
+        Call::new(self, Kind::Broadcast(root)).start_on(data, memory)
     }
 
     /// Collects every rank's `input` in the root's `output`, in rank order. The other ranks'
@@ -62,9 +58,7 @@ impl<'e> Comm<'e> {
         input: impl Input<T>,
         output: &mut [T],
     ) -> Result<()> {
-        Call::new(self, Kind::Gather)
-            .rooted(root)
-            .run(input, output, |plan| algorithms::gather(plan, root))
+        Call::new(self, Kind::Gather(root)).run(input, output)
     }
 
     /// Starts a [`Comm::gather`].
@@ -74,9 +68,7 @@ impl<'e> Comm<'e> {
         input: I,
         output: O,
     ) -> Started<'e, (I, O)> {
-        Call::new(self, Kind::Gather)
-            .rooted(root)
-            .start(input, output, |plan| algorithms::gather(plan, root))
+        Call::new(self, Kind::Gather(root)).start(input, output)
     }
 
     /// As [`Comm::gather`], into the root's `blocks`. The other ranks' `blocks` are ignored.
@@ -87,9 +79,7 @@ impl<'e> Comm<'e> {
         output: &mut [T],
         blocks: Blocks<'_>,
     ) -> Result<()> {
-        Call::new(self, Kind::Gatherv)
-            .rooted(root)
-            .run(input, output, |plan| algorithms::gatherv(plan, root, blocks))
+        Call::new(self, Kind::Gatherv(root, &blocks)).run(input, output)
     }
 
     /// Starts a [`Comm::gatherv`].
@@ -100,9 +90,7 @@ impl<'e> Comm<'e> {
         output: O,
         blocks: Blocks<'_>,
     ) -> Started<'e, (I, O)> {
-        Call::new(self, Kind::Gatherv)
-            .rooted(root)
-            .start(input, output, |plan| algorithms::gatherv(plan, root, blocks))
+        Call::new(self, Kind::Gatherv(root, &blocks)).start(input, output)
     }
 
     /// Sends each rank an equal block of the root's `input`, in rank order. The other ranks'
@@ -115,9 +103,7 @@ impl<'e> Comm<'e> {
         input: impl Input<T>,
         output: &mut [T],
     ) -> Result<()> {
-        Call::new(self, Kind::Scatter)
-            .rooted(root)
-            .run(input, output, |plan| algorithms::scatter(plan, root))
+        Call::new(self, Kind::Scatter(root)).run(input, output)
     }
 
     /// Starts a [`Comm::scatter`].
@@ -127,9 +113,7 @@ impl<'e> Comm<'e> {
         input: I,
         output: O,
     ) -> Started<'e, (I, O)> {
-        Call::new(self, Kind::Scatter)
-            .rooted(root)
-            .start(input, output, |plan| algorithms::scatter(plan, root))
+        Call::new(self, Kind::Scatter(root)).start(input, output)
     }
 
     /// As [`Comm::scatter`], from the root's `blocks`. The other ranks' `blocks` are ignored.
@@ -140,9 +124,7 @@ impl<'e> Comm<'e> {
         blocks: Blocks<'_>,
         output: &mut [T],
     ) -> Result<()> {
-        Call::new(self, Kind::Scatterv)
-            .rooted(root)
-            .run(input, output, |plan| algorithms::scatterv(plan, root, blocks))
+        Call::new(self, Kind::Scatterv(root, &blocks)).run(input, output)
     }
 
     /// Starts a [`Comm::scatterv`].
@@ -153,16 +135,14 @@ impl<'e> Comm<'e> {
         blocks: Blocks<'_>,
         output: O,
     ) -> Started<'e, (I, O)> {
-        Call::new(self, Kind::Scatterv)
-            .rooted(root)
-            .start(input, output, |plan| algorithms::scatterv(plan, root, blocks))
+        Call::new(self, Kind::Scatterv(root, &blocks)).start(input, output)
     }
 
     /// Collects every rank's `input` in every rank's `output`, in rank order.
     ///
     /// In place, this rank's block is already where it belongs.
     pub fn allgather<T: Pod>(&self, input: impl Input<T>, output: &mut [T]) -> Result<()> {
-        Call::new(self, Kind::Allgather).run(input, output, algorithms::allgather)
+        Call::new(self, Kind::Allgather).run(input, output)
     }
 
     /// Starts an [`Comm::allgather`].
@@ -171,7 +151,7 @@ impl<'e> Comm<'e> {
         input: I,
         output: O,
     ) -> Started<'e, (I, O)> {
-        Call::new(self, Kind::Allgather).start(input, output, algorithms::allgather)
+        Call::new(self, Kind::Allgather).start(input, output)
     }
 
     /// As [`Comm::allgather`], into `blocks`, whose counts are the same on all ranks.
@@ -181,8 +161,7 @@ impl<'e> Comm<'e> {
         output: &mut [T],
         blocks: Blocks<'_>,
     ) -> Result<()> {
-        Call::new(self, Kind::Allgatherv)
-            .run(input, output, |plan| algorithms::allgatherv(plan, blocks))
+        Call::new(self, Kind::Allgatherv(&blocks)).run(input, output)
     }
 
     /// Starts an [`Comm::allgatherv`].
@@ -192,13 +171,12 @@ impl<'e> Comm<'e> {
         output: O,
         blocks: Blocks<'_>,
     ) -> Started<'e, (I, O)> {
-        Call::new(self, Kind::Allgatherv)
-            .start(input, output, |plan| algorithms::allgatherv(plan, blocks))
+        Call::new(self, Kind::Allgatherv(&blocks)).start(input, output)
     }
 
     /// Sends block `r` of `input` to rank `r`, and receives block `r` of `output` from it.
     pub fn alltoall<T: Pod>(&self, input: impl Input<T>, output: &mut [T]) -> Result<()> {
-        Call::new(self, Kind::Alltoall).run(input, output, algorithms::alltoall)
+        Call::new(self, Kind::Alltoall).run(input, output)
     }
 
     /// Starts an [`Comm::alltoall`].
@@ -207,7 +185,7 @@ impl<'e> Comm<'e> {
         input: I,
         output: O,
     ) -> Started<'e, (I, O)> {
-        Call::new(self, Kind::Alltoall).start(input, output, algorithms::alltoall)
+        Call::new(self, Kind::Alltoall).start(input, output)
     }
 
     /// As [`Comm::alltoall`], with blocks of any length. In place, `sent` is taken to be
@@ -219,8 +197,7 @@ impl<'e> Comm<'e> {
         output: &mut [T],
         received: Blocks<'_>,
     ) -> Result<()> {
-        Call::new(self, Kind::Alltoallv)
-            .run(input, output, |plan| algorithms::alltoallv(plan, sent, received))
+        Call::new(self, Kind::Alltoallv { sent: &sent, received: &received }).run(input, output)
     }
 
     /// Starts an [`Comm::alltoallv`].
@@ -231,7 +208,6 @@ impl<'e> Comm<'e> {
         output: O,
         received: Blocks<'_>,
     ) -> Started<'e, (I, O)> {
-        Call::new(self, Kind::Alltoallv)
-            .start(input, output, |plan| algorithms::alltoallv(plan, sent, received))
+        Call::new(self, Kind::Alltoallv { sent: &sent, received: &received }).start(input, output)
     }
 }

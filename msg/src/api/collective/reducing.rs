@@ -7,7 +7,7 @@ use super::call::{Call, Started};
 use super::input::{HeldInput, Input};
 use crate::api::comm::Comm;
 use crate::buffer::BufferMut;
-use crate::services::collective::{Kind, Reduce, algorithms};
+use crate::services::collective::{Kind, Reduce};
 
 /// # Reductions
 ///
@@ -39,10 +39,7 @@ impl<'e> Comm<'e> {
         output: &mut [T],
         op: impl Reduce<T>,
     ) -> Result<()> {
-        Call::new(self, Kind::Reduce)
-            .rooted(root)
-            .reducing(op)
-            .run(input, output, |plan| algorithms::reduce(plan, root))
+        Call::new(self, Kind::Reduce(root)).reducing(op).run(input, output)
     }
 
     /// Starts a [`Comm::reduce`].
@@ -53,10 +50,7 @@ impl<'e> Comm<'e> {
         output: O,
         op: impl Reduce<O::Item>,
     ) -> Started<'e, (I, O)> {
-        Call::new(self, Kind::Reduce)
-            .rooted(root)
-            .reducing(op)
-            .start(input, output, |plan| algorithms::reduce(plan, root))
+        Call::new(self, Kind::Reduce(root)).reducing(op).start(input, output)
     }
 
     /// Leaves the result, with the very same bits, in every rank's `output`.
@@ -67,7 +61,7 @@ impl<'e> Comm<'e> {
         output: &mut [T],
         op: impl Reduce<T>,
     ) -> Result<()> {
-        Call::new(self, Kind::Allreduce).reducing(op).run(input, output, algorithms::allreduce)
+        Call::new(self, Kind::Allreduce).reducing(op).run(input, output)
     }
 
     /// Starts an [`Comm::allreduce`].
@@ -77,7 +71,7 @@ impl<'e> Comm<'e> {
         output: O,
         op: impl Reduce<O::Item>,
     ) -> Started<'e, (I, O)> {
-        Call::new(self, Kind::Allreduce).reducing(op).start(input, output, algorithms::allreduce)
+        Call::new(self, Kind::Allreduce).reducing(op).start(input, output)
     }
 
     /// Cuts the result into equal blocks, and leaves block `r` in rank `r`'s `output`.
@@ -89,11 +83,7 @@ impl<'e> Comm<'e> {
         output: &mut [T],
         op: impl Reduce<T>,
     ) -> Result<()> {
-        Call::new(self, Kind::ReduceScatter).reducing(op).run(
-            input,
-            output,
-            algorithms::reduce_scatter,
-        )
+        Call::new(self, Kind::ReduceScatter).reducing(op).run(input, output)
     }
 
     /// Starts a [`Comm::reduce_scatter`].
@@ -103,11 +93,7 @@ impl<'e> Comm<'e> {
         output: O,
         op: impl Reduce<O::Item>,
     ) -> Started<'e, (I, O)> {
-        Call::new(self, Kind::ReduceScatter).reducing(op).start(
-            input,
-            output,
-            algorithms::reduce_scatter,
-        )
+        Call::new(self, Kind::ReduceScatter).reducing(op).start(input, output)
     }
 
     /// As [`Comm::reduce_scatter`], with blocks of `counts` of the reduction's elements.
@@ -118,9 +104,7 @@ impl<'e> Comm<'e> {
         output: &mut [T],
         op: impl Reduce<T>,
     ) -> Result<()> {
-        Call::new(self, Kind::ReduceScatterv)
-            .reducing(op)
-            .run(input, output, |plan| algorithms::reduce_scatterv(plan, counts))
+        Call::new(self, Kind::ReduceScatterv { counts }).reducing(op).run(input, output)
     }
 
     /// Starts a [`Comm::reduce_scatterv`].
@@ -131,9 +115,7 @@ impl<'e> Comm<'e> {
         output: O,
         op: impl Reduce<O::Item>,
     ) -> Started<'e, (I, O)> {
-        Call::new(self, Kind::ReduceScatterv)
-            .reducing(op)
-            .start(input, output, |plan| algorithms::reduce_scatterv(plan, counts))
+        Call::new(self, Kind::ReduceScatterv { counts }).reducing(op).start(input, output)
     }
 
     /// Leaves the result over this rank and all lower ones in `output`.
@@ -143,7 +125,7 @@ impl<'e> Comm<'e> {
         output: &mut [T],
         op: impl Reduce<T>,
     ) -> Result<()> {
-        Call::new(self, Kind::Scan).reducing(op).run(input, output, algorithms::scan)
+        Call::new(self, Kind::Scan).reducing(op).run(input, output)
     }
 
     /// Starts a [`Comm::scan`].
@@ -153,7 +135,7 @@ impl<'e> Comm<'e> {
         output: O,
         op: impl Reduce<O::Item>,
     ) -> Started<'e, (I, O)> {
-        Call::new(self, Kind::Scan).reducing(op).start(input, output, algorithms::scan)
+        Call::new(self, Kind::Scan).reducing(op).start(input, output)
     }
 
     /// Leaves the result over all lower ranks in `output`. Rank 0's `output` is left alone.
@@ -163,11 +145,7 @@ impl<'e> Comm<'e> {
         output: &mut [T],
         op: impl Reduce<T>,
     ) -> Result<()> {
-        Call::new(self, Kind::ExclusiveScan).reducing(op).run(
-            input,
-            output,
-            algorithms::exclusive_scan,
-        )
+        Call::new(self, Kind::ExclusiveScan).reducing(op).run(input, output)
     }
 
     /// Starts an [`Comm::exclusive_scan`].
@@ -177,10 +155,6 @@ impl<'e> Comm<'e> {
         output: O,
         op: impl Reduce<O::Item>,
     ) -> Started<'e, (I, O)> {
-        Call::new(self, Kind::ExclusiveScan).reducing(op).start(
-            input,
-            output,
-            algorithms::exclusive_scan,
-        )
+        Call::new(self, Kind::ExclusiveScan).reducing(op).start(input, output)
     }
 }

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use tautline_core::{Error, Members, Result};
 
 use super::group::Group;
-use super::proposal::Proposal;
+use super::proposal::{NO_MEMORY, Proposal};
 use crate::api::collective::Call;
 use crate::api::comm::Comm;
-use crate::services::collective::{Kind, Op, Subset, algorithms};
-use crate::services::communicator::{Contribution, Creation, NO_MEMORY};
+use crate::services::collective::{Kind, Op, Reason, Subset};
+use crate::services::communicator::{Contribution, Creation};
 
 /// # Making and freeing communicators
 ///
@@ -84,7 +84,7 @@ impl<'e> Comm<'e> {
         self.create_with(Some(group), tag, |offer| {
             let mut highest = [0];
             let call = Call::new(self, Kind::Duplicate).reducing::<u64>(Op::Max).among(subset);
-            call.run(&[offer], &mut highest, algorithms::allreduce)?;
+            call.run(&[offer], &mut highest)?;
             Ok((highest[0], group.members().clone()))
         })
     }
@@ -92,9 +92,8 @@ impl<'e> Comm<'e> {
     fn split_by_group(&self, group: &Group) -> Result<Option<Self>> {
         let ranks = group.ranks_in(&self.group()?)?;
         if group.rank().is_none() {
-            return self
-                .exchange(Kind::Create, Contribution::to_create(None, &ranks))
-                .map(|_| None);
+            let own = Contribution::to_create(None, &ranks);
+            return self.exchange(Kind::Create, own).map(|_| None);
         }
         let negotiate = |offer| {
             let own = Contribution::to_create(Some(offer), &ranks);
@@ -102,7 +101,7 @@ impl<'e> Comm<'e> {
             if highest.is_err() {
                 let mut engine = self.endpoint.engine();
                 let (cx, services) = engine.parts();
-                services.collectives.report_mismatch(cx, self.id);
+                services.collectives.fail_later_calls(cx, self.id, Reason::Mismatch);
             }
             Ok((highest?, group.members().clone()))
         };
@@ -125,7 +124,7 @@ impl<'e> Comm<'e> {
     /// Gathers every rank's contribution.
     fn exchange(&self, kind: Kind, own: Contribution) -> Result<Vec<Contribution>> {
         let mut all = vec![own; self.size()];
-        Call::new(self, kind).run(&[own], &mut all, algorithms::allgather).map(|()| all)
+        Call::new(self, kind).run(&[own], &mut all).map(|()| all)
     }
 
     /// Makes a communicator. `negotiate` takes this rank's offer, and finds the highest offer and
@@ -140,7 +139,7 @@ impl<'e> Comm<'e> {
         let creation = {
             let engine = self.endpoint.engine();
             let sequence = engine.services().collectives.next_sequence(self.id);
-            Creation::new(engine.cx(), self.id, (sequence, tag), proposal.id())
+            Creation::new(engine.cx(), self.id, (sequence, tag), proposal.id)
         };
         let outcome = match negotiate(proposal.offer) {
             // No member makes the communicator, so none needs to hear of a dropout.

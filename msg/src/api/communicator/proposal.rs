@@ -1,44 +1,51 @@
-//! A proposal for a context id that closes itself.
+//! This rank's proposal for the context id of a new communicator.
 
 use std::sync::Arc;
 
-use tautline_core::{Members, Result};
+use tautline_core::{Error, ErrorKind, Members, Result};
 
 use crate::api::comm::Comm;
 use crate::api::endpoint::Endpoint;
-use crate::services::communicator::IdProposal;
 
-/// This rank's proposal for a context id, which is open until this is dropped.
+/// What a rank offers if it has no memory for a communicator. No offer is higher, so all members
+/// fail alike.
+pub(super) const NO_MEMORY: u64 = u64::MAX;
+
+/// Until a proposal is dropped, the core keeps the frames that may be for the new communicator.
 pub(crate) struct Proposal<'e> {
     endpoint: &'e Endpoint,
-    open: IdProposal,
+    pub(super) id: u64,
     /// What the other members are told.
     pub offer: u64,
 }
 
 impl<'e> Proposal<'e> {
     pub fn new(parent: &Comm<'e>) -> Self {
-        let open = IdProposal::open(parent.endpoint.engine().parts().0, parent.id, parent.size());
-        Self { endpoint: parent.endpoint, offer: open.offer(), open }
-    }
-
-    pub(super) fn id(&self) -> u64 {
-        self.open.id()
+        let mut engine = parent.endpoint.engine();
+        let id = engine.parts().0.propose(parent.id);
+        let offer = if engine.cx().comms().admit(parent.size()).is_ok() { id } else { NO_MEMORY };
+        Self { endpoint: parent.endpoint, id, offer }
     }
 
     /// Makes the communicator, given the `highest` offer of its members.
     pub fn adopt(self, highest: u64, members: Arc<Members>) -> Result<Comm<'e>> {
+        if highest == NO_MEMORY {
+            let who = if self.offer == NO_MEMORY { "this process" } else { "another member" };
+            return Err(Error::new(ErrorKind::OutOfMemory, format!("{who} is out of memory")));
+        }
         let mut engine = self.endpoint.engine();
         let (cx, services) = engine.parts();
-        let id = self.open.adopt(cx, &mut services.collectives, highest, members)?;
-        Comm::new(self.endpoint, &engine, id)
+        cx.comms().check_choice(self.id, highest)?;
+        let comm = cx.add_comm(highest, members);
+        services.collectives.on_created(comm);
+        Comm::new(self.endpoint, &engine, comm)
     }
 }
 
 impl Drop for Proposal<'_> {
     fn drop(&mut self) {
         let mut engine = self.endpoint.engine();
-        self.open.close(engine.parts().0);
+        engine.parts().0.close_proposal(self.id);
         engine.after_call();
     }
 }

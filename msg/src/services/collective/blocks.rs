@@ -6,14 +6,15 @@ use smallvec::SmallVec;
 use tautline_core::{Error, Result};
 
 use super::element::ElementType;
-use super::plan::{Area, Piece, Shape};
+use super::mismatch::mix;
+use super::plan::{Area, Piece, Plan, Shape};
 
 /// A block of a buffer for each rank, measured in the buffer's elements.
 #[derive(Clone, Copy, Debug)]
 pub struct Blocks<'a> {
     counts: &'a [usize],
     displacements: Option<&'a [usize]>,
-    types: &'a [ElementType],
+    pub(super) types: &'a [ElementType],
 }
 
 impl<'a> Blocks<'a> {
@@ -35,10 +36,6 @@ impl<'a> Blocks<'a> {
     #[doc(hidden)]
     pub const fn typed(self, types: &'a [ElementType]) -> Self {
         Self { types, ..self }
-    }
-
-    pub(super) fn types(self, shape: &Shape) -> Option<&'a [ElementType]> {
-        (self.types.len() == shape.size).then_some(self.types)
     }
 
     /// Checks the blocks against the communicator and the buffer, and returns them in bytes.
@@ -103,8 +100,9 @@ impl Cuts {
         Self::Even { each: len / unit / ranks * unit, longer: len / unit % ranks, extra: unit }
     }
 
-    /// Blocks with the lengths of these pieces.
-    pub fn like(pieces: &[Piece]) -> Self {
+    /// Blocks with the lengths of these pieces. The plan notes that all ranks must agree on them.
+    pub fn agreed(plan: &mut Plan, pieces: &[Piece]) -> Self {
+        plan.lengths = pieces.iter().fold(1, |hash, piece| mix(hash, piece.len as u64));
         let ends = pieces.iter().scan(0, |end, piece| {
             *end += piece.len;
             Some(*end)

@@ -1,19 +1,19 @@
 //! The arguments of a collective call, and what they mean for its plan.
 
 use bytemuck::Pod;
-use tautline_core::{CommId, Dst, Error, Result, Src};
+use tautline_core::{CommId, Communicator, Dst, Error, Result, Src};
 
 use super::element::{ElementType, Types};
-use super::mismatch::{Kind, mix};
+use super::kind::Kind;
+use super::mismatch::mix;
 use super::op::{Datatype, Op};
 use super::plan::{Area, Piece, Plan, Shape};
 use super::reduction::{Order, Reducer};
 
 /// The arguments of a collective, except for its buffers.
-pub(crate) struct Arguments {
+pub(crate) struct Arguments<'a> {
     pub comm: CommId,
-    pub kind: Kind,
-    pub root: usize,
+    pub kind: Kind<'a>,
     pub reducer: Option<Reducer>,
     pub subset: Option<Subset>,
     /// What a buffer of bytes holds, if a layer above has said so.
@@ -33,7 +33,7 @@ pub(crate) struct Subset {
 pub(crate) struct Memory {
     /// `None` for a collective in place.
     input: Option<Src>,
-    output: Dst,
+    pub(super) output: Dst,
     item_bytes: usize,
     item: ElementType,
 }
@@ -47,11 +47,6 @@ impl Memory {
     #[inline(always)]
     pub(super) fn input(&self) -> Src {
         self.input.unwrap_or(self.output.as_src())
-    }
-
-    #[inline(always)]
-    pub(super) fn output(&self) -> Dst {
-        self.output
     }
 }
 
@@ -67,15 +62,7 @@ pub(super) struct PlanKey {
     item_bytes: usize,
 }
 
-/// This rank's place in its communicator.
-#[derive(Clone, Copy)]
-pub(super) struct Placement {
-    pub rank: usize,
-    pub size: usize,
-    pub one_host: bool,
-}
-
-impl Arguments {
+impl Arguments<'_> {
     /// Only barriers and built-in allreduces have a key. Programs repeat those, and they are so
     /// short that planning them again would show.
     #[inline(always)]
@@ -95,35 +82,36 @@ impl Arguments {
         })
     }
 
-    /// Checks the arguments, and has `algorithm` fill in the plan.
+    /// Checks the arguments, and fills in the plan.
     #[inline]
-    pub(super) fn plan(
-        &self,
-        plan: &mut Plan,
-        (memory, placement): (&Memory, Placement),
-        algorithm: impl FnOnce(&mut Plan) -> Result<()>,
-    ) -> Result<Types> {
-        let shape = self.shape(memory, placement)?;
+    pub(super) fn plan(&self, plan: &mut Plan, memory: &Memory, shape: Shape) -> Result<()> {
         plan.reset(shape);
+        plan.signature = self.kind.signature(self.reducer.as_ref());
+        plan.types = self.types(memory, shape.rank);
         plan.lengths = match self.kind {
             Kind::Allgather | Kind::Alltoall => shape.output.len as u64,
-            Kind::Gatherv | Kind::Scatterv | Kind::Alltoallv => 0,
+            Kind::Gatherv(..) | Kind::Scatterv(..) | Kind::Alltoallv { .. } => 0,
             _ => shape.input.len as u64,
         };
-        algorithm(plan)?;
+        self.kind.plan(plan)?;
         if let Some(subset) = &self.subset {
             plan.translate_ranks(&subset.ranks);
         }
-        let types = self.types(memory, shape.rank);
         if let Some(Reducer::Custom(_)) = self.reducer {
             let lengths = mix(plan.lengths, shape.element_bytes as u64);
-            plan.lengths = mix(lengths, types.operation.into());
+            plan.lengths = mix(lengths, plan.types.operation.into());
         }
-        Ok(types)
+        Ok(())
     }
 
+    /// Checks the reduction and the root.
     #[inline]
-    fn shape(&self, memory: &Memory, placement: Placement) -> Result<Shape> {
+    pub(super) fn shape(
+        &self,
+        memory: &Memory,
+        on: &Communicator,
+        one_host: bool,
+    ) -> Result<Shape> {
         let output = Piece::whole(Area::Output, memory.output.len());
         let input = memory.input.map_or(output, |input| Piece::whole(Area::Input, input.len()));
         let (element_bytes, order) = match &self.reducer {
@@ -138,9 +126,14 @@ impl Arguments {
         }
         let (rank, size) = match &self.subset {
             Some(subset) => (subset.index, subset.ranks.len()),
-            None => (placement.rank, placement.size),
+            None => (on.rank() as usize, on.members().len()),
         };
-        Ok(Shape { rank, size, input, output, element_bytes, order, one_host: placement.one_host })
+        let (.., root) = self.kind.describe();
+        if root >= size {
+            let why = format!("there is no rank {root} in a communicator of {size}");
+            return Err(Error::invalid(why));
+        }
+        Ok(Shape { rank, size, input, output, element_bytes, order, one_host })
     }
 
     /// The types of what `rank` contributes and gets. Data that it only forwards counts as bytes.
@@ -153,9 +146,10 @@ impl Arguments {
             item => Types::both(item),
         };
         match self.kind {
-            _ if rank == self.root => {}
-            Kind::Broadcast | Kind::Scatter => types.sent = ElementType::BYTES,
-            Kind::Gather => types.expected = ElementType::BYTES,
+            Kind::Broadcast(root) | Kind::Scatter(root) if rank != root => {
+                types.sent = ElementType::BYTES;
+            }
+            Kind::Gather(root) if rank != root => types.expected = ElementType::BYTES,
             _ => {}
         }
         types

@@ -1,6 +1,7 @@
 //! Starts an endpoint's collectives, and drives those that have to wait.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use slab::Slab;
@@ -11,13 +12,14 @@ use tautline_core::{
 };
 use tautline_driver::contain;
 
-use super::call::{Arguments, Memory, Placement};
-use super::give_up::{CallLog, Frame, Watch};
+use super::call::{Arguments, Memory};
+use super::give_up::{CallLog, Frame, check_stall};
 use super::mismatch::Reason;
-use super::plan::{Plan, Step};
+use super::plan::Step;
+use super::reduction::Reducer;
 use super::reduction_call::{ReductionCall, Returned};
 use super::table::CommTable;
-use super::task::{Pause, Runner, SERVICE, Task};
+use super::task::{Health, Pause, SERVICE, Task, Watch};
 
 /// A task that stays at one step from one check to the next has stalled.
 const STALL_CHECK_INTERVAL: Duration = Duration::from_millis(500);
@@ -25,25 +27,16 @@ const STALL_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 /// How much memory the idle tasks may keep, scratch included.
 const IDLE_LIMIT_BYTES: usize = 32 << 20;
 
-/// What this service keeps for each communicator.
-#[derive(Default)]
-struct Record {
-    log: CallLog,
-    /// Whether all members are on this host, once a call has needed to know.
-    one_host: Option<bool>,
-}
-
 /// A task that could not finish in the call that started it.
 struct Waiting {
     task: Box<Task>,
     request: RequestId,
-    watch: Watch,
 }
 
 #[derive(Default)]
 #[expect(clippy::vec_box, reason = "a task leaves this list and returns to it in every call")]
 pub(crate) struct Collectives {
-    records: CommTable<Record>,
+    logs: CommTable<CallLog>,
     /// By task number.
     waiting: Slab<Waiting>,
     idle: Vec<Box<Task>>,
@@ -76,7 +69,6 @@ impl Collectives {
         cx: &mut ServiceContext,
         call: &mut Arguments,
         memory: Memory,
-        algorithm: impl FnOnce(&mut Plan) -> Result<()>,
     ) -> Result<Issued> {
         let mut task = match self.idle.pop() {
             Some(task) => {
@@ -86,8 +78,9 @@ impl Collectives {
             None => self.new_task(cx, call)?,
         };
         let mut no_scratch = None;
-        if !(task.has_plan_for(call, &memory) && cx.comms().is_plain(call.comm)) {
-            match self.plan(cx, &mut task, (call, &memory), algorithm) {
+        let has_plan = call.plan_key(&memory).is_some_and(|key| task.plan_key == Some(key));
+        if !(has_plan && cx.comms().is_plain(call.comm)) {
+            match self.plan(cx, &mut task, call, &memory) {
                 Ok(()) => {}
                 // The call is valid, so the other ranks are making it too and must hear of this.
                 Err(error) if error.kind() == ErrorKind::OutOfMemory => no_scratch = Some(error),
@@ -97,13 +90,10 @@ impl Collectives {
                 }
             }
         }
-        let log = &mut self.records.entry(call.comm).log;
+        let log = self.logs.entry(call.comm);
         let turn = match &call.subset {
             Some(subset) => log.add_subset_call(subset),
-            None => {
-                let signature = call.kind.signature(call.root, call.reducer.as_ref());
-                log.take_turn(cx, call.comm, signature, task.lengths())
-            }
+            None => log.take_turn(cx, call.comm, &task.plan),
         };
         task.bind(self.waiting.vacant_key(), call, &memory, turn);
         if let Some(error) = no_scratch {
@@ -132,26 +122,24 @@ impl Collectives {
         &mut self,
         cx: &mut ServiceContext,
         task: &mut Task,
-        (call, memory): (&Arguments, &Memory),
-        algorithm: impl FnOnce(&mut Plan) -> Result<()>,
+        call: &Arguments,
+        memory: &Memory,
     ) -> Result<()> {
         let context = cx.comms().live(call.comm)?;
         check_fixed_members(context)?;
-        let one_host = *self.records.entry(call.comm).one_host.get_or_insert_with(|| {
+        let one_host = *self.logs.entry(call.comm).one_host.get_or_insert_with(|| {
             let here = cx.driver().address().host();
             let peers =
                 context.members().iter().filter_map(|&member| cx.peers().driver_peer(member));
             peers.filter_map(|peer| cx.driver().peer_address(peer)).all(|it| it.host() == here)
         });
-        let (rank, size) = (context.rank() as usize, context.members().len());
-        task.plan(call, (memory, Placement { rank, size, one_host }), algorithm)
+        task.prepare(call, memory, call.shape(memory, context, one_host)?)
     }
 
     /// Runs a task for the first time. It gets a request only if it does not succeed at once.
     #[inline(never)]
     fn launch(&mut self, cx: &mut ServiceContext, mut task: Box<Task>) -> Issued {
-        let runner = if task.is_blocking() { Runner::BlockingCall } else { Runner::Progress };
-        let paused = task.run(cx, runner);
+        let paused = task.run(cx, task.blocking);
         if matches!(paused, Ok(Pause::Ended)) && !task.has_failed() {
             self.recycle(task);
             return Issued::Done(Status::default());
@@ -163,11 +151,12 @@ impl Collectives {
     fn open_request(
         &mut self,
         cx: &mut ServiceContext,
-        task: Box<Task>,
+        mut task: Box<Task>,
         paused: Result<Pause>,
     ) -> RequestId {
-        let request = cx.open_request(task.comm(), SERVICE.task(self.waiting.vacant_key() as u32));
-        let number = self.waiting.insert(Waiting { task, request, watch: Watch::default() });
+        let request = cx.open_request(task.comm, SERVICE.task(self.waiting.vacant_key() as u32));
+        task.watch = Watch::default();
+        let number = self.waiting.insert(Waiting { task, request });
         self.arm_stall_check(cx);
         self.on_paused(cx, number, paused);
         request
@@ -175,8 +164,10 @@ impl Collectives {
 
     #[inline(always)]
     fn recycle(&mut self, mut task: Box<Task>) {
-        if let Some(function) = task.release_function() {
-            self.reduction_calls.push_back(ReductionCall::dropping(function));
+        if let Some(Reducer::Custom(custom)) = task.reducer.take()
+            && let Some(function) = Arc::into_inner(custom.function)
+        {
+            self.reduction_calls.push_back(ReductionCall::Drop(function));
         }
         if self.idle_bytes + task.footprint_bytes() <= IDLE_LIMIT_BYTES {
             self.idle_bytes += task.footprint_bytes();
@@ -186,7 +177,7 @@ impl Collectives {
 
     #[inline(never)]
     fn resume(&mut self, cx: &mut ServiceContext, number: usize) {
-        let paused = self.waiting[number].task.run(cx, Runner::Progress);
+        let paused = self.waiting[number].task.run(cx, false);
         self.on_paused(cx, number, paused);
     }
 
@@ -198,9 +189,12 @@ impl Collectives {
                 self.reduction_calls.push_back(self.waiting[number].task.reduction_call());
             }
             Ok(Pause::Ended) => {
-                let Waiting { mut task, request, .. } = self.waiting.remove(number);
-                let error = task.take_error().map(|error| self.on_failed(cx, &task, error));
-                cx.finish(request, error.map_or(Ok(Status::default()), Err));
+                let Waiting { mut task, request } = self.waiting.remove(number);
+                let outcome = match std::mem::replace(&mut task.health, Health::Good) {
+                    Health::Failed(error) => Err(self.on_failed(cx, &task, error)),
+                    _ => Ok(Status::default()),
+                };
+                cx.finish(request, outcome);
                 self.recycle(task);
             }
             Err(error) => self.give_up(cx, number, error),
@@ -210,22 +204,23 @@ impl Collectives {
     /// Cleans up after a task that has failed, and returns the error for its caller.
     #[cold]
     fn on_failed(&mut self, cx: &mut FrameContext, task: &Task, error: Error) -> Error {
-        let log = &self.records.entry(task.comm()).log;
-        let all_later_fail = log.given_up().is_some_and(|it| it.sequence <= log.next_sequence());
+        let log = self.logs.entry(task.comm);
+        let all_later_fail =
+            log.given_up.is_some_and(|it| it.sequence <= log.history.next_sequence);
         if all_later_fail && self.waiting.is_empty() {
             // Nothing will receive these messages, and they would hold their senders' eager budget.
-            cx.discard_unexpected(task.comm(), Channel::Library);
+            cx.discard_unexpected(task.comm, Channel::Library);
         }
         // The caller may evict a rank that the error names, so it names only a failed one.
         let error =
             if error.kind() == ErrorKind::RankFailed { error } else { error.without_rank() };
-        error.without_delivery().during(task.kind().name())
+        error.without_delivery().during(task.name)
     }
 
     #[cold]
     fn give_up(&mut self, cx: &mut FrameContext, number: usize, error: Error) {
         let task = &mut self.waiting[number].task;
-        self.records.entry(task.comm()).log.give_up(cx, task, error);
+        self.logs.entry(task.comm).give_up(cx, task, error);
     }
 
     /// Makes sure that a stall check is due, after a task has begun or moved.
@@ -243,14 +238,14 @@ impl Collectives {
         let mut oldest = BTreeMap::new();
         for (number, Waiting { task, .. }) in &self.waiting {
             let Some(turn) = task.turn() else { continue };
-            let entry = oldest.entry(task.comm().index()).or_insert((turn.sequence, number));
+            let entry = oldest.entry(task.comm.index()).or_insert((turn.sequence, number));
             *entry = (turn.sequence, number).min(*entry);
         }
         self.next_stall_check = None;
         for (_, number) in oldest.into_values() {
-            let Waiting { task, watch, .. } = &mut self.waiting[number];
-            watch.check_stall(cx, task);
-            if !watch.has_shown_call() {
+            let task = &mut self.waiting[number].task;
+            check_stall(cx, task);
+            if !task.watch.has_shown_call {
                 self.next_stall_check = Some(now + STALL_CHECK_INTERVAL);
             }
         }
@@ -258,12 +253,8 @@ impl Collectives {
 
     /// The sequence and task numbers of a communicator's open collectives of all members.
     fn open_calls(&self, comm: CommId) -> impl Iterator<Item = (u64, usize)> {
-        let tasks = self.waiting.iter().filter(move |(_, it)| it.task.comm() == comm);
+        let tasks = self.waiting.iter().filter(move |(_, it)| it.task.comm == comm);
         tasks.filter_map(|(number, it)| Some((it.task.turn()?.sequence, number)))
-    }
-
-    fn find(&self, comm: CommId, sequence: u64) -> Option<usize> {
-        self.open_calls(comm).find(|&(open, _)| open == sequence).map(|(_, number)| number)
     }
 
     #[inline]
@@ -278,7 +269,7 @@ impl Collectives {
 
     pub fn on_reduction_returned(&mut self, cx: &mut ServiceContext, returned: Returned) {
         let (Returned::Combined(number) | Returned::Panicked(number)) = returned else { return };
-        self.waiting[number].task.on_reduced();
+        self.waiting[number].task.is_reducing = false;
         if let Returned::Panicked(_) = returned {
             let error = Error::new(ErrorKind::Local, "the reduction's function panicked");
             self.give_up(cx, number, error);
@@ -291,26 +282,16 @@ impl Collectives {
     #[cold]
     pub fn skip_turn(&mut self, cx: &mut FrameContext, comm: CommId) {
         if has_collectives(cx, comm) {
-            self.records.entry(comm).log.skip_turn(cx, comm);
+            self.logs.entry(comm).skip_turn(cx, comm);
         }
     }
 
-    /// Gives up a collective that cannot begin here, although the other ranks may be in it.
+    /// Fails this rank's next collective and all later ones, at every rank.
     #[cold]
-    pub fn give_up_next(&mut self, cx: &mut FrameContext, comm: CommId) {
-        self.fail_later_calls(cx, comm, Reason::GaveUp);
-    }
-
-    /// Fails all later collectives, because the result of the latest shows that the calls differ.
-    #[cold]
-    pub fn report_mismatch(&mut self, cx: &mut FrameContext, comm: CommId) {
-        self.fail_later_calls(cx, comm, Reason::Mismatch);
-    }
-
-    fn fail_later_calls(&mut self, cx: &mut FrameContext, comm: CommId, reason: Reason) {
+    pub fn fail_later_calls(&mut self, cx: &mut FrameContext, comm: CommId, reason: Reason) {
         if has_collectives(cx, comm) {
-            let log = &mut self.records.entry(comm).log;
-            log.fail_from(cx, comm, log.next_sequence(), reason);
+            let log = self.logs.entry(comm);
+            log.fail_from(cx, comm, log.history.next_sequence, reason);
         }
     }
 
@@ -325,19 +306,19 @@ impl Collectives {
         self.refused.take()
     }
 
-    /// Allocates a new communicator's record now, while the admission of the communicator holds.
+    /// Allocates a new communicator's log now, while the admission of the communicator holds.
     pub fn on_created(&mut self, comm: CommId) {
-        self.records.entry(comm);
+        self.logs.entry(comm);
     }
 
     /// The user is about to free a communicator.
     pub fn on_freed(&mut self, cx: &mut FrameContext, comm: CommId) {
-        self.records.entry(comm).log.on_freed(cx, comm);
+        self.logs.entry(comm).on_freed(cx, comm);
     }
 
     /// How many turns this rank has taken on a communicator.
     pub fn next_sequence(&self, comm: CommId) -> u64 {
-        self.records.get(comm).map_or(0, |record| record.log.next_sequence())
+        self.logs.get(comm).map_or(0, |log| log.history.next_sequence)
     }
 
     /// The sequence number of the oldest open collective of all members.
@@ -347,12 +328,13 @@ impl Collectives {
 
     /// The sequence number of the earliest collective that was given up, and a rank that did so.
     pub fn given_up_at(&self, comm: CommId) -> Option<(u64, u32)> {
-        self.records.get(comm)?.log.given_up().map(|it| (it.sequence, it.rank))
+        self.logs.get(comm)?.given_up.map(|it| (it.sequence, it.rank))
     }
 
     /// The latest collective among a subset: the sequence number that was next, its tag, its ranks.
     pub fn last_subset(&self, comm: CommId) -> Option<(u64, u64, &[u32])> {
-        self.records.get(comm)?.log.last_subset()
+        let (sequence, tag, ranks) = self.logs.get(comm)?.last_subset.as_ref()?;
+        Some((*sequence, *tag, ranks))
     }
 
     /// Leaks the open tasks, because a stopped peer may still write to their scratch.
@@ -385,18 +367,19 @@ impl Service for Collectives {
                 return Ok(Dispatch::Handled);
             }
         };
-        let open = self.find(comm, header.argument).map(|number| &mut self.waiting[number]);
-        let log = &mut self.records.entry(comm).log;
+        let open = self.open_calls(comm).find(|&(sequence, _)| sequence == header.argument);
+        let open = open.map(|(_, number)| &mut *self.waiting[number].task);
+        let log = self.logs.entry(comm);
         match frame {
             Frame::Passed { is_freed, .. } => {
-                if let Some(Waiting { task, watch, .. }) = open {
-                    log.on_passed(cx, (task, watch), from, is_freed);
+                if let Some(task) = open {
+                    log.on_passed(cx, task, from, is_freed);
                 }
             }
             _ if cx.comms()[comm].members().get(header.source as usize) != Some(&from) => {
                 return Err("it spoke of a collective in another rank's name");
             }
-            Frame::Shown(shown) => log.on_shown(cx, comm, shown, open.map(|it| &*it.task)),
+            Frame::Shown(shown) => log.on_shown(cx, comm, shown, open.as_deref()),
             Frame::GivenUp(given_up) => log.on_given_up(cx, given_up),
         }
         Ok(Dispatch::Handled)
@@ -412,9 +395,7 @@ impl Service for Collectives {
         let number = Task::number_of(transfer);
         let task = &mut self.waiting[number].task;
         if let Err(error) = task.on_transfer_ended(transfer, outcome) {
-            let log = &mut self.records.entry(task.comm()).log;
-            let now = cx.now();
-            log.on_transfer_failed(cx, task, now, error);
+            self.logs.entry(task.comm).on_transfer_failed(cx, task, error);
         }
         self.resume(cx, number);
         self.arm_stall_check(cx);
@@ -430,7 +411,7 @@ impl Service for Collectives {
             ServiceEvent::Alarm(now) if self.alarm().is_some_and(|at| at <= now) => {
                 cx.schedule(SERVICE);
             }
-            ServiceEvent::Destroyed(comm) => self.records.remove(comm),
+            ServiceEvent::Destroyed(comm) => self.logs.remove(comm),
             _ => {}
         }
     }
@@ -439,8 +420,8 @@ impl Service for Collectives {
     fn advance(&mut self, cx: &mut ServiceContext, _: ServiceId) {
         let now = cx.now();
         for number in 0..self.waiting.capacity() {
-            let Some(Waiting { task, watch, .. }) = self.waiting.get_mut(number) else { continue };
-            self.records.entry(task.comm()).log.review(cx, (task, watch), now);
+            let Some(Waiting { task, .. }) = self.waiting.get_mut(number) else { continue };
+            self.logs.entry(task.comm).review(cx, task, now);
             self.resume(cx, number);
         }
         let suspensions = self.waiting.iter().filter_map(|(_, it)| it.task.suspended_until());
@@ -452,7 +433,7 @@ impl Service for Collectives {
 
     fn cancel(&mut self, cx: &mut ServiceContext, TaskId { number, .. }: TaskId) {
         // Only its deadline cancels a blocking call.
-        let error = if self.waiting[number as usize].task.is_blocking() {
+        let error = if self.waiting[number as usize].task.blocking {
             Error::timed_out()
         } else {
             Error::new(ErrorKind::Abandoned, "this rank gave it up")

@@ -11,13 +11,16 @@
 use std::time::{Duration, Instant};
 
 use tautline_core::{
-    CommId, ControlFrame, Error, ErrorKind, FrameContext, FrameHeader, ProcessId, Violation, split,
+    CommId, ControlFrame, Error, ErrorKind, FrameContext, FrameHeader, ProcessId, ServiceContext,
+    Violation, split,
 };
 use tautline_driver::Cause;
 
 use super::call::Subset;
-use super::mismatch::{History, Kind, Reason, ShownCall, Turn, disagreement};
-use super::task::{SERVICE, Task};
+use super::kind::REFUSED;
+use super::mismatch::{History, Reason, ShownCall, Turn, disagreement};
+use super::plan::Plan;
+use super::task::{Health, SERVICE, Task};
 
 const GIVEN_UP: u8 = 32;
 const SHOWN: u8 = 34;
@@ -66,22 +69,15 @@ impl Frame {
     }
 
     pub fn send(self, cx: &mut FrameContext, to: ProcessId, context: u64) {
-        let header = |kind, source, argument, detail| FrameHeader {
-            source,
-            detail,
-            ..FrameHeader::new(kind, context, argument)
+        let (kind, source, sequence, detail) = match self {
+            Self::GivenUp(it) => (GIVEN_UP, it.rank, it.sequence, it.reason as u8),
+            Self::Shown(it) => (SHOWN, it.rank, it.sequence, it.is_refusal.into()),
+            Self::Passed { sequence, is_freed } => (PASSED, 0, sequence, is_freed.into()),
         };
+        let header = FrameHeader { source, detail, ..FrameHeader::new(kind, context, sequence) };
         let frame = match self {
-            Self::GivenUp(it) => {
-                ControlFrame::new(header(GIVEN_UP, it.rank, it.sequence, it.reason as u8))
-            }
-            Self::Shown(it) => {
-                let header = header(SHOWN, it.rank, it.sequence, it.is_refusal.into());
-                ControlFrame::with_payload(header, &it.hash.to_le_bytes())
-            }
-            Self::Passed { sequence, is_freed } => {
-                ControlFrame::new(header(PASSED, 0, sequence, is_freed.into()))
-            }
+            Self::Shown(it) => ControlFrame::with_payload(header, &it.hash.to_le_bytes()),
+            _ => ControlFrame::new(header),
         };
         // This rank's departure fails the collective anyway, so closing may drop the frame.
         cx.queue(to, frame.expendable());
@@ -95,74 +91,42 @@ impl Frame {
     }
 }
 
-/// What this protocol knows of a task that waits.
-#[derive(Default)]
-pub(super) struct Watch {
-    /// The step at which the last stall check found the task.
-    step: Option<usize>,
-    has_shown_call: bool,
-    /// Whether a member that the task waits for has just said that it has freed the communicator.
-    peer_has_freed: bool,
-}
-
-impl Watch {
-    /// Shows the task's call to the peers that it waits for, if it has not moved since the last
-    /// check. The call is shown once for each step.
-    pub fn check_stall(&mut self, cx: &mut FrameContext, task: &Task) {
-        if self.step.replace(task.next_step()) != Some(task.next_step()) {
-            self.has_shown_call = false;
-        } else if !std::mem::replace(&mut self.has_shown_call, true)
-            && let Some(Turn { sequence, hash, .. }) = task.turn()
-        {
-            let rank = cx.comms()[task.comm()].rank();
-            let frame = Frame::Shown(ShownCall { rank, sequence, hash, is_refusal: false });
-            for peer in task.awaited_peers(cx) {
-                frame.send(cx, peer, task.comm().context());
-            }
+/// Shows a task's call to the peers that it waits for, if it has not moved since the last check.
+/// The call is shown once for each step.
+pub(super) fn check_stall(cx: &mut FrameContext, task: &mut Task) {
+    if task.watch.step.replace(task.next_step) != Some(task.next_step) {
+        task.watch.has_shown_call = false;
+    } else if !std::mem::replace(&mut task.watch.has_shown_call, true)
+        && let Some(Turn { sequence, hash, .. }) = task.turn()
+    {
+        let rank = cx.comms()[task.comm].rank();
+        let frame = Frame::Shown(ShownCall { rank, sequence, hash, is_refusal: false });
+        for peer in task.awaited_peers(cx) {
+            frame.send(cx, peer, task.comm.context());
         }
-    }
-
-    pub fn has_shown_call(&self) -> bool {
-        self.has_shown_call
     }
 }
 
 /// One communicator's collectives at this rank, and the point from which they fail.
 #[derive(Default)]
 pub(super) struct CallLog {
-    history: History,
+    /// Whether all members are on this host, once a call has needed to know.
+    pub one_host: Option<bool>,
+    pub history: History,
     /// The earliest collective that any rank is known to have given up.
-    given_up: Option<GivenUp>,
+    pub given_up: Option<GivenUp>,
     /// The sequence number after this rank's latest refusal.
     after_refusal: Option<u64>,
     /// The latest call among a subset: the sequence number that was next, its tag and its ranks.
-    last_subset: Option<(u64, u64, Box<[u32]>)>,
+    pub last_subset: Option<(u64, u64, Box<[u32]>)>,
 }
 
 impl CallLog {
-    pub fn next_sequence(&self) -> u64 {
-        self.history.next_sequence()
-    }
-
-    pub fn given_up(&self) -> Option<GivenUp> {
-        self.given_up
-    }
-
-    pub fn last_subset(&self) -> Option<(u64, u64, &[u32])> {
-        self.last_subset.as_ref().map(|(sequence, tag, ranks)| (*sequence, *tag, &ranks[..]))
-    }
-
     /// Records a call of all members.
     #[inline(always)]
-    pub fn take_turn(
-        &mut self,
-        cx: &mut FrameContext,
-        comm: CommId,
-        signature: u64,
-        lengths: u64,
-    ) -> Turn {
-        let turn = self.history.add(signature, lengths);
-        if self.history.has_early() {
+    pub fn take_turn(&mut self, cx: &mut FrameContext, comm: CommId, plan: &Plan) -> Turn {
+        let turn = self.history.add(plan.signature, plan.lengths);
+        if !self.history.early.is_empty() {
             self.compare_early(cx, comm, turn.sequence);
         }
         turn
@@ -170,14 +134,14 @@ impl CallLog {
 
     #[cold]
     pub fn add_subset_call(&mut self, subset: &Subset) -> Turn {
-        self.last_subset = Some((self.next_sequence(), subset.tag, subset.ranks.clone()));
+        self.last_subset = Some((self.history.next_sequence, subset.tag, subset.ranks.clone()));
         Turn::of_subset(subset.tag, &subset.ranks)
     }
 
     /// Uses up the turn of a call that this rank has refused, so that its next call cannot take the
     /// place. If all members refuse the call, later ones work. Otherwise they all fail.
     pub fn skip_turn(&mut self, cx: &mut FrameContext, comm: CommId) {
-        let Turn { sequence, hash, .. } = self.history.add(Kind::Refused.signature(0, None), 0);
+        let Turn { sequence, hash, .. } = self.history.add(REFUSED, 0);
         // Only the first refusal of a run is shown, or frames would pile up. A member that has made
         // a later call of the run finds out when it stalls, or in its next call.
         let continues_run = self.after_refusal.replace(sequence + 1) == Some(sequence);
@@ -242,7 +206,7 @@ impl CallLog {
         if !self.can_succeed(cx, comm, sequence) {
             return;
         }
-        let is_early = sequence >= self.next_sequence();
+        let is_early = sequence >= self.history.next_sequence;
         if is_early && !is_freed {
             return self.history.keep_early(shown);
         }
@@ -259,7 +223,7 @@ impl CallLog {
     pub fn on_passed(
         &mut self,
         cx: &mut FrameContext,
-        (task, watch): (&mut Task, &mut Watch),
+        task: &mut Task,
         from: ProcessId,
         is_freed: bool,
     ) {
@@ -267,7 +231,7 @@ impl CallLog {
             return;
         }
         match self.known_failure(cx, task) {
-            None if is_freed => watch.peer_has_freed = true,
+            None if is_freed => task.watch.peer_has_freed = true,
             known => self.blame(cx, task, known.unwrap_or_else(disagreement)),
         }
         cx.schedule(SERVICE);
@@ -276,7 +240,9 @@ impl CallLog {
     /// Answers the members that wait in a call which this rank, having freed the communicator, will
     /// never make.
     pub fn on_freed(&mut self, cx: &mut FrameContext, comm: CommId) {
-        for ShownCall { rank, sequence, .. } in self.history.take_early() {
+        for ShownCall { rank, sequence, .. } in
+            std::mem::take(&mut self.history.early).into_values()
+        {
             if self.can_succeed(cx, comm, sequence) {
                 let member = cx.comms()[comm].members()[rank as usize];
                 Frame::Passed { sequence, is_freed: true }.send(cx, member, comm.context());
@@ -287,7 +253,7 @@ impl CallLog {
     /// Why a task must fail, by what all members know or soon will.
     #[inline(always)]
     pub fn known_failure(&self, cx: &FrameContext, task: &Task) -> Option<Error> {
-        let context = &cx.comms()[task.comm()];
+        let context = &cx.comms()[task.comm];
         let all_is_well =
             !context.is_revoked() && context.failed().is_empty() && self.given_up.is_none();
         if all_is_well { None } else { self.find_failure(cx, task) }
@@ -295,11 +261,12 @@ impl CallLog {
 
     #[cold]
     fn find_failure(&self, cx: &FrameContext, task: &Task) -> Option<Error> {
-        let context = &cx.comms()[task.comm()];
+        let context = &cx.comms()[task.comm];
         if context.is_revoked() {
             return Some(Error::revoked());
         }
-        if let Some(&rank) = context.failed().iter().find(|&&rank| task.includes(rank)) {
+        let takes_part = |rank: &&u32| task.subset.as_ref().is_none_or(|it| it.contains(rank));
+        if let Some(&rank) = context.failed().iter().find(takes_part) {
             let error = match cx.peers().failure(context.members()[rank as usize]) {
                 Some(failure) => Error::of_failure(failure),
                 None => Error::new(ErrorKind::RankFailed, "it has failed"),
@@ -307,51 +274,39 @@ impl CallLog {
             return Some(error.with_rank(rank as usize));
         }
         let GivenUp { sequence, rank, reason } = self.given_up?;
-        let abandoned = |what: &str| {
-            Error::new(
-                ErrorKind::Abandoned,
-                format!("{what}, so this communicator can run no more"),
-            )
-        };
-        task.turn().is_none_or(|turn| turn.sequence >= sequence).then(|| match reason {
-            Reason::Mismatch => disagreement(),
-            Reason::Refused => {
-                abandoned("a rank has refused a collective that another has entered")
+        if task.turn().is_some_and(|turn| turn.sequence < sequence) {
+            return None;
+        }
+        let what = match reason {
+            Reason::Mismatch => return Some(disagreement()),
+            Reason::Refused => "a rank has refused a collective that another has entered".into(),
+            Reason::GaveUp => {
+                format!("rank {rank} has given a collective up, perhaps after waiting for another")
             }
-            Reason::GaveUp => abandoned(&format!(
-                "rank {rank} has given a collective up, perhaps after waiting for another"
-            )),
-        })
+        };
+        let why = format!("{what}, so this communicator can run no more");
+        Some(Error::new(ErrorKind::Abandoned, why))
     }
 
     /// Fails a task that waits, if it must fail by now.
-    pub fn review(
-        &mut self,
-        cx: &mut FrameContext,
-        (task, watch): (&mut Task, &mut Watch),
-        now: Instant,
-    ) {
+    pub fn review(&mut self, cx: &mut FrameContext, task: &mut Task, now: Instant) {
         if let Some(error) = self.known_failure(cx, task) {
             task.fail(cx, error);
-        } else if std::mem::take(&mut watch.peer_has_freed) {
+        } else if std::mem::take(&mut task.watch.peer_has_freed) {
             let error = Error::new(ErrorKind::Abandoned, "a member has freed the communicator");
             task.suspend(now + DEPARTURE_GRACE, error);
-        } else if let Some(error) = task.overdue_error(now) {
+        } else if let Health::Suspended(until, error) = &task.health
+            && *until <= now
+        {
             // A member that found a mismatch in a later call had good reason to leave.
             let calls_differ = self.given_up.is_some_and(|it| it.reason == Reason::Mismatch);
-            self.blame(cx, task, if calls_differ { disagreement() } else { error });
+            self.blame(cx, task, if calls_differ { disagreement() } else { error.clone() });
         }
     }
 
     /// Fails a task whose transfer has failed, or suspends it if the true cause may be on its way.
     #[cold]
-    pub fn on_transfer_failed(
-        &mut self,
-        cx: &mut FrameContext,
-        task: &mut Task,
-        now: Instant,
-        error: Error,
-    ) {
+    pub fn on_transfer_failed(&mut self, cx: &mut ServiceContext, task: &mut Task, error: Error) {
         if task.has_failed() {
             return;
         }
@@ -361,10 +316,10 @@ impl CallLog {
         let grace = match error.kind() {
             ErrorKind::Abandoned => DROP_GRACE,
             // With two ranks, no third one can be the cause.
-            _ if has_left(&error) && cx.comms()[task.comm()].members().len() > 2 => DEPARTURE_GRACE,
+            _ if has_left(&error) && cx.comms()[task.comm].members().len() > 2 => DEPARTURE_GRACE,
             _ => return self.blame(cx, task, error),
         };
-        task.suspend(now + grace, error);
+        task.suspend(cx.now() + grace, error);
         cx.schedule(SERVICE);
     }
 
@@ -372,7 +327,7 @@ impl CallLog {
     #[cold]
     fn blame(&mut self, cx: &mut FrameContext, task: &mut Task, error: Error) {
         if let Some(rank) = error.rank().filter(|_| has_left(&error)) {
-            let member = cx.comms()[task.comm()].members()[rank];
+            let member = cx.comms()[task.comm].members()[rank];
             cx.report_missed(member);
         }
         match error.kind() {
@@ -391,8 +346,8 @@ impl CallLog {
         let is_mismatch = error.kind() == ErrorKind::Mismatch;
         let reason = if is_mismatch { Reason::Mismatch } else { Reason::GaveUp };
         task.fail(cx, error);
-        let sequence = task.turn().map_or(self.next_sequence(), |turn| turn.sequence);
-        self.fail_from(cx, task.comm(), sequence, reason);
+        let sequence = task.turn().map_or(self.history.next_sequence, |turn| turn.sequence);
+        self.fail_from(cx, task.comm, sequence, reason);
     }
 }
 

@@ -10,7 +10,6 @@ use rustc_hash::FxHashMap;
 use tautline_core::{Channel, Error, ErrorKind};
 
 use super::element::ElementType;
-use super::reduction::Reducer;
 
 /// How many past calls a rank can compare.
 const HISTORY: usize = 32;
@@ -20,70 +19,6 @@ const SUBSET_BIT: u64 = 1 << 63;
 pub(super) const MATCHED_BITS: u64 = Channel::Library.matched_bits();
 const SEQUENCE_SHIFT: u32 = MATCHED_BITS.trailing_zeros();
 pub(super) const TYPE_BITS: u64 = (1 << ElementType::BITS) - 1;
-
-/// The collectives, by their numbers on the wire.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Kind {
-    Barrier = 1,
-    Broadcast = 2,
-    Gather = 3,
-    Gatherv = 4,
-    Scatter = 5,
-    Scatterv = 6,
-    Allgather = 7,
-    Allgatherv = 8,
-    Alltoall = 9,
-    Alltoallv = 10,
-    Reduce = 11,
-    Allreduce = 12,
-    ReduceScatter = 13,
-    ReduceScatterv = 14,
-    Scan = 15,
-    ExclusiveScan = 16,
-    Duplicate = 17,
-    Split = 18,
-    Create = 19,
-    /// Stands for a call that its rank has refused.
-    Refused = 255,
-}
-
-impl Kind {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Barrier => "barrier",
-            Self::Broadcast => "broadcast",
-            Self::Gather => "gather",
-            Self::Gatherv => "gatherv",
-            Self::Scatter => "scatter",
-            Self::Scatterv => "scatterv",
-            Self::Allgather => "allgather",
-            Self::Allgatherv => "allgatherv",
-            Self::Alltoall => "alltoall",
-            Self::Alltoallv => "alltoallv",
-            Self::Reduce => "reduce",
-            Self::Allreduce => "allreduce",
-            Self::ReduceScatter => "reduce-scatter",
-            Self::ReduceScatterv => "reduce-scatterv",
-            Self::Scan => "scan",
-            Self::ExclusiveScan => "exclusive scan",
-            Self::Duplicate => "duplicate",
-            Self::Split => "split",
-            Self::Create => "create",
-            Self::Refused => "a refused collective",
-        }
-    }
-
-    /// Packs a call's kind, root and reduction into one word.
-    #[inline(always)]
-    pub(super) fn signature(self, root: usize, reducer: Option<&Reducer>) -> u64 {
-        let (op, datatype) = match reducer {
-            None => (0, 0),
-            Some(&Reducer::BuiltIn(op, datatype)) => (op as u64 + 1, datatype as u64),
-            Some(Reducer::Custom(reduction)) => (255, u64::from(reduction.commutative)),
-        };
-        (root as u64) << 32 | datatype << 16 | op << 8 | self as u64
-    }
-}
 
 #[cold]
 pub(crate) fn mismatch(what: &str) -> Error {
@@ -100,7 +35,7 @@ pub(super) fn disagreement() -> Error {
 
 /// Why the collectives fail from some call on, by the numbers on the wire.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Reason {
+pub(crate) enum Reason {
     /// A rank met its deadline, cancelled the call, or had a fault of its own.
     GaveUp = 0,
     Mismatch = 1,
@@ -151,12 +86,12 @@ impl ShownCall {
 /// This rank's calls on one communicator.
 #[derive(Default)]
 pub(super) struct History {
-    next_sequence: u64,
+    pub next_sequence: u64,
     hash: u64,
     /// The hashes of the latest calls, by sequence number.
     recent: [u32; HISTORY],
     /// Shown calls that this rank has yet to make: each member's first refusal and last stall.
-    early: FxHashMap<(u32, bool), ShownCall>,
+    pub early: FxHashMap<(u32, bool), ShownCall>,
 }
 
 /// Adds a word to a hash.
@@ -167,11 +102,6 @@ pub(super) fn mix(hash: u64, word: u64) -> u64 {
 }
 
 impl History {
-    #[inline]
-    pub fn next_sequence(&self) -> u64 {
-        self.next_sequence
-    }
-
     #[inline(always)]
     pub fn add(&mut self, signature: u64, lengths: u64) -> Turn {
         let sequence = self.next_sequence;
@@ -196,11 +126,6 @@ impl History {
         }
     }
 
-    #[inline(always)]
-    pub fn has_early(&self) -> bool {
-        !self.early.is_empty()
-    }
-
     /// Compares the latest call with the early ones that were kept for it, and drops those.
     #[cold]
     pub fn compare_early(&mut self) -> Option<Reason> {
@@ -208,31 +133,15 @@ impl History {
         let due = self.early.extract_if(|_, shown| shown.sequence == latest);
         due.filter_map(|(_, shown)| shown.conflict_with(own)).max_by_key(|&reason| reason as u8)
     }
-
-    pub fn take_early(&mut self) -> impl Iterator<Item = ShownCall> + use<> {
-        std::mem::take(&mut self.early).into_values()
-    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::services::collective::op::{Datatype, Op};
-
-    #[test]
-    fn the_tags_and_hashes_keep_their_values() {
-        let mut history = History::default();
-        let sum = Reducer::BuiltIn(Op::Sum, Datatype::F64);
-        let first = history.add(Kind::Barrier.signature(0, None), 0);
-        let second = history.add(Kind::Reduce.signature(3, Some(&sum)), 800);
-        assert_eq!(first, Turn { sequence: 0, hash: 2930661796, tag: 243448823808 });
-        assert_eq!(second, Turn { sequence: 1, hash: 3969822775, tag: 974632427520 });
-    }
 
     #[test]
     fn a_call_that_is_shown_early_is_compared_when_this_rank_makes_it() {
-        let call =
-            |history: &mut History, root| history.add(Kind::Broadcast.signature(root, None), 8);
+        let call = |history: &mut History, root| history.add(root, 8);
         for (root, is_refusal, reason) in
             [(0, false, None), (1, false, Some(Reason::Mismatch)), (1, true, Some(Reason::Refused))]
         {
@@ -240,7 +149,7 @@ mod tests {
             let [_, Turn { sequence, hash, .. }] = [0, root].map(|root| call(&mut ahead, root));
             behind.keep_early(ShownCall { rank: 1, sequence, hash, is_refusal });
             let reasons = [(); 2].map(|()| (call(&mut behind, 0), behind.compare_early()).1);
-            assert_eq!((reasons, behind.has_early()), ([None, reason], false));
+            assert_eq!((reasons, behind.early.len()), ([None, reason], 0));
         }
     }
 }

@@ -6,13 +6,14 @@
 //! [`mismatch`] notices ranks whose calls differ. [`give_up`] makes a collective that fails on one
 //! rank fail on all.
 
-pub(crate) mod algorithms;
+mod algorithms;
 mod blocks;
 mod call;
 mod element;
 mod executor;
 mod give_up;
 mod kernels;
+mod kind;
 mod mismatch;
 mod op;
 mod plan;
@@ -26,9 +27,9 @@ pub(crate) use call::{Arguments, Memory, Subset};
 pub use element::{ElementType, Types};
 pub(crate) use executor::{Collectives, check_fixed_members};
 pub(crate) use kernels::combine;
-pub(crate) use mismatch::{Kind, mismatch};
+pub(crate) use kind::Kind;
+pub(crate) use mismatch::{Reason, mismatch};
 pub use op::{Datatype, Number, Op};
-pub(crate) use plan::Plan;
 pub use reduction::{Reduce, Reduction, reduce_local};
 pub(crate) use table::CommTable;
 pub(crate) use task::SERVICE;

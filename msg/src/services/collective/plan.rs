@@ -6,7 +6,6 @@ use std::ops::Range;
 use tautline_core::{Error, Result};
 
 use super::element::Types;
-use super::mismatch::mix;
 use super::reduction::Order;
 use crate::buffer::Scratch;
 
@@ -80,15 +79,6 @@ impl Shape {
         self.input.area == Area::Output
     }
 
-    /// Whether this rank is the root. Fails if the root is no rank.
-    #[inline]
-    pub fn is_root(&self, root: usize) -> Result<bool> {
-        if root < self.size {
-            return Ok(root == self.rank);
-        }
-        Err(Error::invalid(format!("there is no rank {root} in a communicator of {}", self.size)))
-    }
-
     /// The length of each block, when `piece` is cut into equal blocks for all ranks.
     pub fn block_bytes(&self, piece: Piece) -> Result<usize> {
         let block = piece.len / self.size;
@@ -119,10 +109,16 @@ pub(super) fn expect_len(piece: Piece, len: usize) -> Result<()> {
 pub(crate) struct Plan {
     pub shape: Shape,
     pub steps: Vec<Step>,
+    /// The call's kind, root and reduction, which must be the same at all ranks.
+    pub signature: u64,
     /// The length that must be the same at all ranks, or a hash of several such lengths.
     pub lengths: u64,
+    /// `sent` comes to include the types that this rank receives, since it may forward that data.
+    pub types: Types,
     /// The types of an all-to-all's blocks, by rank. Empty if all blocks have the call's types.
     pub block_types: Vec<Types>,
+    /// Whether nothing is forwarded, and the types may differ from pair to pair.
+    pub is_pairwise: bool,
     /// The most scratch that is in use at once.
     pub scratch_bytes: usize,
     scratch_in_use_bytes: usize,
@@ -134,12 +130,8 @@ impl Plan {
     pub fn reset(&mut self, shape: Shape) {
         self.steps.clear();
         self.block_types.clear();
+        self.is_pairwise = false;
         (self.shape, self.scratch_bytes, self.scratch_in_use_bytes) = (shape, 0, 0);
-    }
-
-    /// Notes that all ranks must have blocks of these lengths.
-    pub fn require_lengths(&mut self, blocks: &[Piece]) {
-        self.lengths = blocks.iter().fold(1, |hash, block| mix(hash, block.len as u64));
     }
 
     /// Turns a plan among the subset `ranks` into one in the ranks of the whole communicator.

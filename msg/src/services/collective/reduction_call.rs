@@ -11,10 +11,9 @@ use tautline_driver::contain;
 use super::reduction::Function;
 
 /// User code that is due to run.
-pub(crate) struct ReductionCall(Work);
-
-enum Work {
+pub(crate) enum ReductionCall {
     Combine { task: usize, function: Arc<Function>, left: Src, right: Dst },
+    // A function's destructor is user code too.
     Drop(Function),
 }
 
@@ -26,23 +25,14 @@ pub(crate) enum Returned {
 }
 
 impl ReductionCall {
-    pub(super) fn combine(task: usize, function: Arc<Function>, left: Src, right: Dst) -> Self {
-        Self(Work::Combine { task, function, left, right })
-    }
-
-    /// Only drops the function, whose destructor is user code too.
-    pub(super) fn dropping(function: Function) -> Self {
-        Self(Work::Drop(function))
-    }
-
     /// Contains a panic, since the caller may be waiting for something else, or unwinding already.
     pub fn run(self) -> Returned {
-        match self.0 {
-            Work::Combine { task, function, left, mut right } => {
+        match self {
+            Self::Combine { task, function, left, mut right } => {
                 let combined = contain(move || function(left.bytes(), right.bytes_mut()));
                 combined.map_or(Returned::Panicked(task), |()| Returned::Combined(task))
             }
-            Work::Drop(function) => {
+            Self::Drop(function) => {
                 contain(|| drop(function));
                 Returned::Dropped
             }

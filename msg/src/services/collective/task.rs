@@ -1,6 +1,5 @@
 //! A task runs one plan, as sends and receives on the library's channel.
 
-use std::sync::Arc;
 use std::time::Instant;
 
 use smallvec::SmallVec;
@@ -10,12 +9,12 @@ use tautline_core::{
 };
 use tautline_driver::Posted;
 
-use super::call::{Arguments, Memory, Placement, PlanKey};
+use super::call::{Arguments, Memory, PlanKey};
 use super::element::{ElementType, Types};
 use super::kernels::combine;
-use super::mismatch::{Kind, MATCHED_BITS, TYPE_BITS, Turn, disagreement, mismatch};
-use super::plan::{Area, Piece, Plan, Step};
-use super::reduction::{Function, Reducer};
+use super::mismatch::{MATCHED_BITS, TYPE_BITS, Turn, disagreement, mismatch};
+use super::plan::{Area, Piece, Plan, Shape, Step};
+use super::reduction::Reducer;
 use super::reduction_call::ReductionCall;
 use crate::buffer::Scratch;
 
@@ -27,15 +26,6 @@ const TOO_LONG: &str = "another rank sent more than this one expected";
 /// A transfer is known by its task's number, shifted left. This bit marks a receive.
 const RECEIVE: u32 = 1;
 
-/// Who runs a task.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Runner {
-    /// The blocking call that has started the task. It may spin for a message.
-    BlockingCall,
-    /// Progress, or a call that must not wait.
-    Progress,
-}
-
 /// Why a task has stopped running.
 pub(super) enum Pause {
     /// The task waits for transfers, for the user's function, or for the cause of a failure.
@@ -46,7 +36,7 @@ pub(super) enum Pause {
     Ended,
 }
 
-enum Health {
+pub(super) enum Health {
     Good,
     /// A peer has dropped a message or left. The task takes no step while it waits to hear why, and
     /// fails with this error if it has heard nothing by then.
@@ -55,28 +45,38 @@ enum Health {
     Failed(Error),
 }
 
+/// What is known of a task that may have stalled.
+#[derive(Default)]
+pub(super) struct Watch {
+    /// The step at which the last stall check found the task.
+    pub step: Option<usize>,
+    pub has_shown_call: bool,
+    /// Whether a member that the task waits for has just said that it has freed the communicator.
+    pub peer_has_freed: bool,
+}
+
 /// A collective under way. A task that has ended is used again, with its plan and scratch.
 pub(super) struct Task {
     /// The task's place in the executor's table, should it have to wait.
     number: usize,
-    kind: Kind,
-    comm: CommId,
+    pub name: &'static str,
+    pub comm: CommId,
     turn: Turn,
     /// The ranks that take part, unless all do.
-    subset: Option<Box<[u32]>>,
-    blocking: bool,
-    /// `sent` includes the types that this rank has received, since it may forward that data.
-    types: Types,
-    plan: Plan,
-    plan_key: Option<PlanKey>,
-    reducer: Option<Reducer>,
-    health: Health,
+    pub subset: Option<Box<[u32]>>,
+    pub blocking: bool,
+    pub plan: Plan,
+    /// The calls that the plan serves too.
+    pub plan_key: Option<PlanKey>,
+    pub reducer: Option<Reducer>,
+    pub health: Health,
+    pub watch: Watch,
     /// Set while a call of the user's function is due or running, and so may use the memory.
-    is_reducing: bool,
+    pub is_reducing: bool,
     input: Src,
     output: Dst,
     scratch: Scratch,
-    next_step: usize,
+    pub next_step: usize,
     /// The transfers that were started since the last time that none was open.
     transfers: SmallVec<[RequestId; 4]>,
     open_sends: u32,
@@ -89,16 +89,16 @@ impl Task {
     pub fn new(comm: CommId) -> Box<Self> {
         Box::new(Self {
             number: 0,
-            kind: Kind::Barrier,
+            name: "",
             comm,
             turn: Turn::default(),
             subset: None,
             blocking: false,
-            types: Types::default(),
             plan: Plan::default(),
             plan_key: None,
             reducer: None,
             health: Health::Good,
+            watch: Watch::default(),
             is_reducing: false,
             input: Dst::EMPTY.as_src(),
             output: Dst::EMPTY,
@@ -117,36 +117,9 @@ impl Task {
         (transfer >> 1) as usize
     }
 
-    #[inline]
-    pub fn comm(&self) -> CommId {
-        self.comm
-    }
-
-    pub fn kind(&self) -> Kind {
-        self.kind
-    }
-
     /// `None` for a collective among a subset, which takes no turn.
     pub fn turn(&self) -> Option<Turn> {
         self.subset.is_none().then_some(self.turn)
-    }
-
-    pub fn includes(&self, rank: u32) -> bool {
-        self.subset.as_ref().is_none_or(|ranks| ranks.contains(&rank))
-    }
-
-    pub fn is_blocking(&self) -> bool {
-        self.blocking
-    }
-
-    pub fn next_step(&self) -> usize {
-        self.next_step
-    }
-
-    /// See [`Plan::lengths`].
-    #[inline(always)]
-    pub fn lengths(&self) -> u64 {
-        self.plan.lengths
     }
 
     /// The memory that keeping this task for later takes.
@@ -157,22 +130,11 @@ impl Task {
             + self.plan.steps.capacity() * size_of::<Step>()
     }
 
-    /// Whether the plan of the task's last call serves this call too.
-    #[inline(always)]
-    pub fn has_plan_for(&self, call: &Arguments, memory: &Memory) -> bool {
-        call.plan_key(memory).is_some_and(|key| self.plan_key == Some(key))
-    }
-
     /// Plans a call and allocates its scratch. `OutOfMemory` means that the call itself is valid.
     #[inline]
-    pub fn plan(
-        &mut self,
-        call: &Arguments,
-        (memory, placement): (&Memory, Placement),
-        algorithm: impl FnOnce(&mut Plan) -> Result<()>,
-    ) -> Result<()> {
-        self.plan_key = None;
-        self.types = call.plan(&mut self.plan, (memory, placement), algorithm)?;
+    pub fn prepare(&mut self, call: &Arguments, memory: &Memory, shape: Shape) -> Result<()> {
+        (self.name, self.plan_key) = (call.kind.name(), None);
+        call.plan(&mut self.plan, memory, shape)?;
         let bytes = self.plan.scratch_bytes;
         if bytes > self.scratch.buffer().len() {
             self.scratch = Scratch::allocate(bytes).ok_or_else(|| {
@@ -187,30 +149,24 @@ impl Task {
     /// Sets the task to the first step of its plan, for this call.
     #[inline(always)]
     pub fn bind(&mut self, number: usize, call: &mut Arguments, memory: &Memory, turn: Turn) {
-        (self.number, self.kind, self.comm, self.turn) = (number, call.kind, call.comm, turn);
-        (self.input, self.output) = (memory.input(), memory.output());
+        (self.number, self.comm, self.turn) = (number, call.comm, turn);
+        (self.input, self.output) = (memory.input(), memory.output);
         (self.next_step, self.awaited_bytes, self.blocking) = (0, 0, call.blocking);
         self.subset = call.subset.take().map(|subset| subset.ranks);
         self.reducer = call.reducer.take();
     }
 
-    /// Lets go of the user's function, and returns it if nothing else refers to it.
+    /// Takes every step that can be taken now. After an error the task must be given up. Only the
+    /// blocking call that has started the task `may_spin` for a message.
     #[inline(always)]
-    pub fn release_function(&mut self) -> Option<Function> {
-        let Some(Reducer::Custom(custom)) = self.reducer.take() else { return None };
-        Arc::into_inner(custom.function)
-    }
-
-    /// Takes every step that can be taken now. After an error the task must be given up.
-    #[inline(always)]
-    pub fn run(&mut self, cx: &mut ServiceContext, runner: Runner) -> Result<Pause> {
+    pub fn run(&mut self, cx: &mut ServiceContext, may_spin: bool) -> Result<Pause> {
         if self.is_reducing || matches!(self.health, Health::Suspended(..)) {
             return Ok(Pause::Waiting);
         }
         while let (Some(step), Health::Good) = (self.plan.steps.get(self.next_step), &self.health) {
             match *step {
                 Step::Send(to, data) => self.send(cx, to as usize, data)?,
-                Step::Receive(from, into) => self.receive(cx, from, into, runner)?,
+                Step::Receive(from, into) => self.receive(cx, from, into, may_spin)?,
                 Step::AwaitReceives if self.open_receives > 0 => return Ok(Pause::Waiting),
                 Step::AwaitAll if self.has_open_transfers() => return Ok(Pause::Waiting),
                 Step::AwaitReceives | Step::AwaitAll => {}
@@ -238,12 +194,8 @@ impl Task {
         let envelope = Envelope { comm, channel, to, tag, mode, is_blocking };
         let posted = cx.try_send(envelope, self.src(data));
         if posted != Posted::Done {
-            self.transfers.push(cx.open_send(
-                envelope,
-                &[self.src(data)],
-                self.owner(0),
-                posted,
-            )?);
+            let request = cx.open_send(envelope, &[self.src(data)], self.owner(0), posted)?;
+            self.transfers.push(request);
             self.open_sends += 1;
         }
         Ok(())
@@ -255,13 +207,13 @@ impl Task {
         cx: &mut ServiceContext,
         from: u32,
         into: Piece,
-        runner: Runner,
+        may_spin: bool,
     ) -> Result<()> {
         let pattern = Pattern { source: Some(from), tag: Some(self.turn.tag & MATCHED_BITS) };
         let wanted =
             Wanted { comm: self.comm, channel: Channel::Library, pattern, into: self.dst(into) };
         // A blocking receive spins for a moment, which must not hold up other steps or transfers.
-        let may_spin = runner == Runner::BlockingCall
+        let may_spin = may_spin
             && !self.has_open_transfers()
             && matches!(self.following_step(), None | Some(Step::AwaitReceives | Step::AwaitAll));
         match if may_spin { cx.try_receive(wanted) } else { None } {
@@ -316,14 +268,13 @@ impl Task {
         if !self.types_for(message.source).expected.takes(data) {
             return Err(mismatch("another rank's elements are of another type"));
         }
-        // An alltoallv forwards nothing, and its types may differ from pair to pair.
-        if self.kind != Kind::Alltoallv {
-            self.types.sent = self.types.sent.with(data);
+        if !self.plan.is_pairwise {
+            self.plan.types.sent = self.plan.types.sent.with(data);
         }
         Ok(())
     }
 
-    /// Takes the step of [`Pause::Reducing`]. The task waits until [`Task::on_reduced`].
+    /// Takes the step of [`Pause::Reducing`]. The task waits until `is_reducing` is cleared.
     pub fn reduction_call(&mut self) -> ReductionCall {
         let (Step::Reduce { left, right }, Some(Reducer::Custom(custom))) =
             (self.plan.steps[self.next_step], &self.reducer)
@@ -331,16 +282,8 @@ impl Task {
             unreachable!("a task pauses to reduce only for the user's function")
         };
         (self.next_step, self.is_reducing) = (self.next_step + 1, true);
-        ReductionCall::combine(
-            self.number,
-            custom.function.clone(),
-            self.src(left),
-            self.dst(right),
-        )
-    }
-
-    pub fn on_reduced(&mut self) {
-        self.is_reducing = false;
+        let (task, function) = (self.number, custom.function.clone());
+        ReductionCall::Combine { task, function, left: self.src(left), right: self.dst(right) }
     }
 
     /// The peer of each open transfer.
@@ -366,14 +309,6 @@ impl Task {
         if let Health::Suspended(until, _) = self.health { Some(until) } else { None }
     }
 
-    /// The error of a suspension that has run out.
-    pub fn overdue_error(&self, now: Instant) -> Option<Error> {
-        match &self.health {
-            Health::Suspended(until, error) if *until <= now => Some(error.clone()),
-            _ => None,
-        }
-    }
-
     /// Stops the task, and aborts its transfers. Each ends as soon as its memory is safe.
     #[cold]
     pub fn fail(&mut self, cx: &mut FrameContext, error: Error) {
@@ -388,14 +323,6 @@ impl Task {
         matches!(self.health, Health::Failed(_))
     }
 
-    /// The error of a task that has ended, which leaves the task fit for another call.
-    pub fn take_error(&mut self) -> Option<Error> {
-        match std::mem::replace(&mut self.health, Health::Good) {
-            Health::Failed(error) => Some(error),
-            _ => None,
-        }
-    }
-
     #[inline(always)]
     fn following_step(&self) -> Option<&Step> {
         self.plan.steps.get(self.next_step + 1)
@@ -408,7 +335,7 @@ impl Task {
 
     #[inline(always)]
     fn types_for(&self, rank: usize) -> &Types {
-        self.plan.block_types.get(rank).unwrap_or(&self.types)
+        self.plan.block_types.get(rank).unwrap_or(&self.plan.types)
     }
 
     #[inline]

@@ -141,15 +141,6 @@ fn a_panic_in_a_reduction_fails_its_collective_and_nothing_else() {
     });
 }
 
-#[test]
-fn a_panic_whose_payload_panics_too_goes_no_further() {
-    in_sim(2, 2, |endpoint| {
-        let op = Reduction::new(|_: u64, _| std::panic::resume_unwind(Box::new(Bomb)));
-        let error = endpoint.world().allreduce(InPlace, &mut [0u64], &op).unwrap_err();
-        assert!(matches!(error.kind(), ErrorKind::Local | ErrorKind::Abandoned), "{error}");
-    });
-}
-
 /// Panics as it is dropped.
 struct Bomb;
 

@@ -30,9 +30,10 @@ pub(crate) fn alltoallv(plan: &mut Plan, sent: Blocks<'_>, received: Blocks<'_>)
     let into = received.locate(&shape, shape.output)?;
     let from = if shape.in_place() { into.clone() } else { sent.locate(&shape, shape.input)? };
     expect_len(from[shape.rank], into[shape.rank].len)?;
-    if let (Some(sent), Some(expected)) = (sent.types(&shape), received.types(&shape)) {
+    plan.is_pairwise = true;
+    if sent.types.len() == shape.size && received.types.len() == shape.size {
         let types = |(&sent, &expected)| Types { sent, expected, operation: 0 };
-        plan.block_types.extend(sent.iter().zip(expected).map(types));
+        plan.block_types.extend(sent.types.iter().zip(received.types).map(types));
     }
     exchange(plan, |rank| (from[rank], into[rank]));
     Ok(())

@@ -15,7 +15,7 @@ mod tree;
 
 pub(crate) use alltoall::{alltoall, alltoallv};
 pub(crate) use moving::{allgather, allgatherv, broadcast, gather, gatherv, scatter, scatterv};
-pub(crate) use reducing::{allreduce, barrier, reduce, reduce_scatter, reduce_scatterv};
+pub(crate) use reducing::{allreduce, reduce, reduce_scatter, reduce_scatterv};
 pub(crate) use scan::{exclusive_scan, scan};
 
 /// Up to this length, a message costs far less than a round of waiting.

@@ -12,7 +12,6 @@ const MAX_FORWARDED_BYTES: usize = LARGE_BYTES / 8;
 
 pub(crate) fn broadcast(plan: &mut Plan, root: usize) -> Result<()> {
     let Shape { rank, size, output: data, one_host, .. } = plan.shape;
-    plan.shape.is_root(root)?;
     let large = data.len > 2 * LARGE_BYTES;
     if large && one_host {
         // Receivers fetch large messages themselves, so the root is no bottleneck.
@@ -33,19 +32,19 @@ fn tree_for_blocks(plan: &mut Plan, root: usize, block_bytes: usize) -> Tree {
     Tree::new(plan, root, fan)
 }
 
-/// This rank's contribution, whose place in the output is `place`.
-fn own_block(shape: &Shape, place: Piece) -> Result<Piece> {
-    let own = if shape.in_place() { place } else { shape.input };
+/// The `buffer` that holds or gets this rank's own block, whose place among all blocks is `place`.
+/// In place, the block stays where it is.
+fn own_block(shape: &Shape, buffer: Piece, place: Piece) -> Result<Piece> {
+    let own = if shape.in_place() { place } else { buffer };
     expect_len(own, place.len).map(|()| own)
 }
 
 pub(crate) fn gather(plan: &mut Plan, root: usize) -> Result<()> {
     let shape @ Shape { rank, input, output, .. } = plan.shape;
-    let is_root = shape.is_root(root)?;
-    let block = if is_root { shape.block_bytes(output)? } else { input.len };
+    let block = if rank == root { shape.block_bytes(output)? } else { input.len };
     let (cuts, tree) = (Cuts::equal(block), tree_for_blocks(plan, root, block));
-    let (own, held) = if is_root {
-        (own_block(&shape, cuts.block(output, rank))?, output)
+    let (own, held) = if rank == root {
+        (own_block(&shape, input, cuts.block(output, rank))?, output)
     } else if tree.is_leaf() {
         (input, input)
     } else {
@@ -59,45 +58,36 @@ pub(crate) fn gather(plan: &mut Plan, root: usize) -> Result<()> {
 /// Only the root knows the lengths, so no other rank could forward a block.
 pub(crate) fn gatherv(plan: &mut Plan, root: usize, blocks: Blocks<'_>) -> Result<()> {
     let shape = plan.shape;
-    if !shape.is_root(root)? {
+    if shape.rank != root {
         plan.send(root, shape.input);
         return Ok(());
     }
     let places = blocks.locate(&shape, shape.output)?;
-    let own = own_block(&shape, places[root])?;
+    let own = own_block(&shape, shape.input, places[root])?;
     (0..shape.size).filter(|&rank| rank != root).for_each(|rank| plan.receive(rank, places[rank]));
     plan.copy(own, places[root]);
     Ok(())
 }
 
-/// Where the root's own block goes. In place, the block stays where it is.
-fn root_output(shape: &Shape, own: Piece) -> Result<Piece> {
-    let output = if shape.in_place() { own } else { shape.output };
-    expect_len(output, own.len).map(|()| output)
-}
-
 pub(crate) fn scatter(plan: &mut Plan, root: usize) -> Result<()> {
     let shape @ Shape { input, mut output, .. } = plan.shape;
-    if shape.is_root(root)? {
-        output = root_output(&shape, Cuts::equal(shape.block_bytes(input)?).block(input, root))?;
+    if shape.rank == root {
+        let place = Cuts::equal(shape.block_bytes(input)?).block(input, root);
+        output = own_block(&shape, output, place)?;
     }
-    tree_for_blocks(plan, root, output.len).distribute(
-        plan,
-        &Cuts::equal(output.len),
-        input,
-        output,
-    );
+    let tree = tree_for_blocks(plan, root, output.len);
+    tree.distribute(plan, &Cuts::equal(output.len), input, output);
     Ok(())
 }
 
 pub(crate) fn scatterv(plan: &mut Plan, root: usize, blocks: Blocks<'_>) -> Result<()> {
     let shape = plan.shape;
-    if !shape.is_root(root)? {
+    if shape.rank != root {
         plan.receive(root, shape.output);
         return Ok(());
     }
     let places = blocks.locate(&shape, shape.input)?;
-    let output = root_output(&shape, places[root])?;
+    let output = own_block(&shape, shape.output, places[root])?;
     (0..shape.size).filter(|&rank| rank != root).for_each(|rank| plan.send(rank, places[rank]));
     plan.copy(places[root], output);
     Ok(())
@@ -106,7 +96,7 @@ pub(crate) fn scatterv(plan: &mut Plan, root: usize, blocks: Blocks<'_>) -> Resu
 pub(crate) fn allgather(plan: &mut Plan) -> Result<()> {
     let shape @ Shape { rank, output, .. } = plan.shape;
     let cuts = Cuts::equal(shape.block_bytes(output)?);
-    let own = own_block(&shape, cuts.block(output, rank))?;
+    let own = own_block(&shape, shape.input, cuts.block(output, rank))?;
     circulant::allgather(plan, &cuts, own, output, None);
     Ok(())
 }
@@ -115,8 +105,8 @@ pub(crate) fn allgather(plan: &mut Plan) -> Result<()> {
 pub(crate) fn allgatherv(plan: &mut Plan, blocks: Blocks<'_>) -> Result<()> {
     let shape @ Shape { rank, size, output, .. } = plan.shape;
     let places = blocks.locate(&shape, output)?;
-    plan.require_lengths(&places);
-    let (cuts, own) = (Cuts::like(&places), own_block(&shape, places[rank])?);
+    let own = own_block(&shape, shape.input, places[rank])?;
+    let cuts = Cuts::agreed(plan, &places);
     let packed = (0..size).all(|rank| places[rank] == cuts.block(output, rank));
     let all = if packed { output.part(cuts.of(0..size)) } else { plan.scratch(cuts.start(size)) };
     circulant::allgather(plan, &cuts, own, all, None);

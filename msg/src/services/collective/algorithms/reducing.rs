@@ -31,12 +31,7 @@ fn segments(shape: Shape) -> impl Iterator<Item = (Range<usize>, Cuts)> {
     })
 }
 
-#[inline]
-pub(crate) fn barrier(plan: &mut Plan) -> Result<()> {
-    recursive_doubling(plan);
-    Ok(())
-}
-
+/// A barrier is an allreduce of no data.
 #[inline]
 pub(crate) fn allreduce(plan: &mut Plan) -> Result<()> {
     expect_len(plan.shape.output, plan.shape.input.len)?;
@@ -127,7 +122,7 @@ fn reduce_shares_in_order(plan: &mut Plan, cuts: &Cuts, input: Piece, result: Pi
 
 pub(crate) fn reduce(plan: &mut Plan, root: usize) -> Result<()> {
     let shape = plan.shape;
-    let result = shape.is_root(root)?.then_some(shape.output);
+    let result = (shape.rank == root).then_some(shape.output);
     result.map_or(Ok(()), |result| expect_len(result, shape.input.len))?;
     let tree = Tree::new(plan, root, fan_for(shape.input.len));
     if !is_worth_sharing(&shape) {
@@ -157,8 +152,7 @@ pub(crate) fn reduce_scatter(plan: &mut Plan) -> Result<()> {
 pub(crate) fn reduce_scatterv(plan: &mut Plan, counts: &[usize]) -> Result<()> {
     let shape = plan.shape;
     let blocks = Blocks::packed(counts).locate(&shape, shape.input)?;
-    plan.require_lengths(&blocks);
-    let cuts = Cuts::like(&blocks);
+    let cuts = Cuts::agreed(plan, &blocks);
     expect_len(shape.input, cuts.start(shape.size))?;
     reduce_and_scatter(plan, &cuts)
 }

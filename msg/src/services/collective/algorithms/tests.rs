@@ -149,7 +149,7 @@ fn small_data_takes_logarithmically_many_rounds() {
         let all = 12 * size;
         // A rank that serves several in turn counts a round for each.
         let serial = 2 * WIDE_FAN;
-        assert!(check(terms, |_| (0, 0), barrier).rounds <= levels + WIDE_FAN);
+        assert!(check(terms, |_| (0, 0), allreduce).rounds <= levels + WIDE_FAN);
         assert!(check(terms, |_| (1200, 1200), allreduce).rounds <= levels + 1);
         assert!(check(terms, |_| (12, 12), |plan| reduce(plan, 7)).rounds <= levels + serial);
         assert!(check(terms, |_| (12, 12), |plan| broadcast(plan, 7)).rounds <= levels);
