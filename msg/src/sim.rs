@@ -40,7 +40,7 @@ pub fn job(network: &Network, size: usize, settings: &crate::Settings) -> Result
     let ranks = ranks.into_iter().enumerate().map(assemble).collect::<Result<Vec<_>>>()?;
     let mut unmet = Vec::from_iter(&ranks);
     while !unmet.is_empty() {
-        unmet.retain(|endpoint| !endpoint.meet_watchers());
+        unmet.retain(|endpoint| !endpoint.engine().poll_until(|engine| engine.is_watched()));
     }
     Ok(ranks)
 }

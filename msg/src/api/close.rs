@@ -22,40 +22,29 @@ const IDLE_PERIODS: u32 = 30;
 /// How many ranks an error lists.
 const LISTED_RANKS: usize = 16;
 
-/// What ends a close that cannot finish.
-#[derive(Clone, Copy)]
+/// What ends a close that cannot finish. Of two limits, the lesser counts as the tighter.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum CloseLimit {
-    /// The caller's deadline, or its wish to wait for ever.
-    Deadline(Option<Instant>),
+    At(Instant),
     /// Only peers that call the library and have no use for the open requests.
     IdlePeers,
+    /// The caller wishes to wait for ever.
+    Never,
 }
 
 impl CloseLimit {
-    /// The limit of a close timeout that starts now. One that never ends is no deadline.
-    pub fn of_timeout(timeout: Duration, now: Instant) -> Self {
-        now.checked_add(timeout).map_or(Self::IdlePeers, |at| Self::Deadline(Some(at)))
-    }
-
-    /// The one of two limits that ends a close sooner. Any deadline counts as sooner than idle peers.
-    pub fn tighter(self, other: Self) -> Self {
-        match (self, other) {
-            (Self::Deadline(Some(own)), Self::Deadline(Some(at))) => {
-                Self::Deadline(Some(own.min(at)))
-            }
-            (Self::Deadline(Some(_)), _) | (_, Self::Deadline(None)) => self,
-            _ => other,
-        }
+    pub fn of_deadline(deadline: Option<Instant>) -> Self {
+        deadline.map_or(Self::Never, Self::At)
     }
 
     fn deadline(self) -> Option<Instant> {
-        if let Self::Deadline(deadline) = self { deadline } else { None }
+        if let Self::At(deadline) = self { Some(deadline) } else { None }
     }
 }
 
 /// A close under way.
 pub(crate) struct Closing {
-    limit: CloseLimit,
+    pub limit: CloseLimit,
     next_ping: Instant,
     idle_periods: u32,
     /// A sum of the running requests' ids at the last ping, which changes when one of them ends.
@@ -77,11 +66,6 @@ impl Closing {
         Self { limit, next_ping: now + PING_PERIOD, idle_periods, running_sum, drain_error }
     }
 
-    /// Takes the tighter of its limit and this one.
-    pub fn tighten(&mut self, limit: CloseLimit) {
-        self.limit = self.limit.tighter(limit);
-    }
-
     /// Makes progress until the open requests have ended, or are to be given up.
     pub fn wait(&mut self, engine: &mut Borrowed<'_>) {
         while !engine.wait_until(self.next_check(), is_ready) && !self.must_give_up(engine) {}
@@ -98,15 +82,16 @@ impl Closing {
     }
 
     fn next_check(&self) -> Option<Instant> {
-        match self.limit {
-            CloseLimit::Deadline(deadline) => deadline,
-            CloseLimit::IdlePeers => Some(self.next_ping),
+        if self.limit == CloseLimit::IdlePeers {
+            Some(self.next_ping)
+        } else {
+            self.limit.deadline()
         }
     }
 
     /// At the next check: whether the deadline has passed, or the peers have been idle for too long.
     fn must_give_up(&mut self, engine: &mut Engine) -> bool {
-        if let CloseLimit::Deadline(_) = self.limit {
+        if self.limit != CloseLimit::IdlePeers {
             return true;
         }
         let (cx, services) = engine.parts();
@@ -174,8 +159,8 @@ impl Closing {
             return engine.completions().take_unheard().map_or(closed, Err);
         }
         let why = match self.limit {
-            CloseLimit::Deadline(_) => "the deadline passed".to_owned(),
             CloseLimit::IdlePeers => format!("the other ranks took nothing for {IDLE_PERIODS} s"),
+            _ => "the deadline passed".to_owned(),
         };
         let error = Error::new(ErrorKind::TimedOut, format!("{why}: {}", losses.join("; ")));
         let may_have_arrived = is_undecided || !undrained.is_empty();

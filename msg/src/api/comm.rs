@@ -188,7 +188,7 @@ impl<'e> Comm<'e> {
         let receiver =
             self.endpoint.engine().cx().comms().live(self.id).and_then(|it| it.member(to));
         receiver.map_err(|error| error.during("send"))?;
-        let deadline = self.deadline.resolve(&self.endpoint.engine());
+        let deadline = self.endpoint.resolve(self.deadline);
         self.endpoint.scope(|scope| {
             let receive = self.irecv(from, recv_tag, scope.lend_mut(into))?;
             self.within(deadline).send(to, send_tag, data)?;
@@ -363,7 +363,7 @@ impl<'e> Comm<'e> {
     }
 
     fn await_message(&self, pattern: Pattern) -> Result<Status> {
-        let deadline = self.deadline.resolve(&self.endpoint.engine());
+        let deadline = self.endpoint.resolve(self.deadline);
         loop {
             if let Some(status) = self.poll_for_message(pattern)? {
                 return Ok(status);

@@ -15,7 +15,6 @@ use crate::api::open::Unjoined;
 use crate::api::request::{Failed, Request};
 use crate::api::values::Deadline;
 use crate::buffer::Held;
-use crate::services::connect::Attempt;
 use crate::services::connect::frames::CONNECTOR;
 use crate::settings::Settings;
 
@@ -59,9 +58,8 @@ impl Endpoint {
     /// - [`Abandoned`](crate::ErrorKind::Abandoned): it is closing.
     /// - [`TimedOut`](crate::ErrorKind::TimedOut): the deadline has passed.
     pub fn connect(&self, address: &Address, deadline: impl Into<Deadline>) -> Result<Comm<'_>> {
-        let deadline = deadline.into();
+        let deadline = self.resolve(deadline);
         let mut engine = self.engine();
-        let deadline = deadline.resolve(&engine);
         let connected = connect(&mut engine, address, deadline);
         engine.after_call();
         Comm::new(self, &engine, connected.map_err(|error| error.during("connect"))?)
@@ -71,27 +69,32 @@ impl Endpoint {
     ///
     /// A connector that gives up at this very moment is accepted, and then seen to depart.
     pub fn accept(&self, deadline: impl Into<Deadline>) -> Result<Comm<'_>> {
-        let deadline = deadline.into();
-        let mut engine = self.engine();
-        let deadline = deadline.resolve(&engine);
+        let deadline = self.resolve(deadline);
         let comm = loop {
-            if let Some(comm) = accept(&mut engine)? {
+            if let Some(comm) = self.try_accept()? {
                 break comm;
             }
-            if !engine.wait_until(deadline, |engine| engine.services().connections.waiting() > 0) {
+            if !self.engine().wait_until(deadline, |it| it.services().connections.waiting() > 0) {
                 return Err(Error::timed_out().during("accept"));
             }
         };
         // Send the `Welcome` now, since the caller may never call the library again.
-        let connector = engine.cx().comms()[comm].members()[CONNECTOR as usize];
+        let mut engine = self.engine();
+        let connector = engine.cx().comms()[comm.id].members()[CONNECTOR as usize];
         engine.wait_until(deadline, |engine| !engine.cx().peers().has_queued_frames(connector));
-        Comm::new(self, &engine, comm)
+        Ok(comm)
     }
 
     /// As [`Endpoint::accept`], but never blocks.
     pub fn try_accept(&self) -> Result<Option<Comm<'_>>> {
         let mut engine = self.engine();
-        accept(&mut engine)?.map(|comm| Comm::new(self, &engine, comm)).transpose()
+        // Read what has arrived first, so that a connector that has given up is not accepted.
+        engine.poll_until(|_| false);
+        let (cx, services) = engine.parts();
+        let accepted = services.connections.accept(cx).map_err(|error| error.during("accept"))?;
+        let Some(comm) = accepted else { return Ok(None) };
+        engine.after_call();
+        Comm::new(self, &engine, comm).map(Some)
     }
 
     /// Starts a request that ends once a connector is waiting for [`Endpoint::try_accept`]. The
@@ -100,23 +103,11 @@ impl Endpoint {
     /// The request hands `token` back untouched. Pass `()`, or any buffer of the type that a
     /// [`CompletionQueue`](crate::CompletionQueue) holds.
     pub fn incoming<B: Held + 'static>(&self, token: B) -> Result<Request<'_, B>, Failed<B>> {
-        let world = self.world().id();
         Request::start(self, "accept", token, |engine, _| {
             let (cx, services) = engine.parts();
-            Ok(Issued::Pending(services.connections.listen(cx, world)))
+            Ok(Issued::Pending(services.connections.listen(cx, self.world)))
         })
     }
-}
-
-fn accept(engine: &mut Borrowed<'_>) -> Result<Option<CommId>> {
-    // Read what has arrived first, so that a connector that has given up is not accepted.
-    engine.poll_until(|_| false);
-    let (cx, services) = engine.parts();
-    let comm = services.connections.accept(cx).map_err(|error| error.during("accept"))?;
-    if comm.is_some() {
-        engine.after_call();
-    }
-    Ok(comm)
 }
 
 fn connect(
@@ -131,7 +122,7 @@ fn connect(
             engine.services().connections.can_finish_connect(engine.cx())
         });
         let (cx, services) = engine.parts();
-        if let Attempt::Connected(comm) = services.connections.finish_connect(cx)? {
+        if let Some(comm) = services.connections.finish_connect(cx)? {
             return Ok(comm);
         }
         if deadline.is_some_and(|deadline| engine.now() >= deadline) {

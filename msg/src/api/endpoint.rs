@@ -20,33 +20,19 @@ use crate::buffer::{Scope, run_scope};
 /// ignored.
 pub struct Endpoint {
     /// This is never borrowed twice, since no call runs the caller's code while it holds it.
-    engine: RefCell<Engine>,
-    world: CommId,
-    /// `None` once closing has begun.
-    close_timeout: Option<Duration>,
+    pub(super) engine: RefCell<Engine>,
+    pub(crate) world: CommId,
+    /// `None` once closing has begun, so that dropping the endpoint does not close it again.
+    pub(crate) close_timeout: Option<Duration>,
     /// Dropped after the endpoint has closed, which tells the launcher.
-    _session: Option<Session>,
+    pub(super) _session: Option<Session>,
 }
 
 impl Endpoint {
-    pub(super) fn new(
-        engine: Engine,
-        world: CommId,
-        close_timeout: Duration,
-        session: Option<Session>,
-    ) -> Self {
-        let close_timeout = Some(close_timeout);
-        Self { engine: RefCell::new(engine), world, close_timeout, _session: session }
-    }
-
     /// The communicator of all ranks that the job started with.
     #[inline]
     pub fn world(&self) -> Comm<'_> {
         self.comm(self.world).expect("the world is never freed")
-    }
-
-    pub(crate) fn world_id(&self) -> CommId {
-        self.world
     }
 
     /// The communicator that [`Comm::id`] named on this endpoint, unless it has been freed.
@@ -170,23 +156,17 @@ impl Endpoint {
 
     /// As [`Endpoint::close`], with a deadline of the caller's as the only limit.
     pub fn close_by(mut self, deadline: impl Into<Deadline>) -> Result<()> {
-        let deadline = deadline.into();
-        let limit = CloseLimit::Deadline(deadline.resolve(&self.engine()));
-        self.close_within(limit)
+        self.close_within(CloseLimit::of_deadline(self.resolve(deadline)))
     }
 
-    /// The limit on closing that the settings give.
+    /// The limit on closing that the settings give. A timeout that never ends is no deadline.
     pub(crate) fn close_limit(&self) -> CloseLimit {
-        CloseLimit::of_timeout(self.close_timeout.unwrap_or(Duration::MAX), self.now())
-    }
-
-    /// Notes that closing has begun, so that dropping the endpoint does not close it again.
-    pub(crate) fn set_closing(&mut self) {
-        self.close_timeout = None;
+        let deadline = self.close_timeout.and_then(|timeout| self.now().checked_add(timeout));
+        deadline.map_or(CloseLimit::IdlePeers, CloseLimit::At)
     }
 
     fn close_within(&mut self, limit: CloseLimit) -> Result<()> {
-        self.set_closing();
+        self.close_timeout = None;
         let engine = &mut self.engine();
         let mut closing = Closing::begin(engine, limit, false);
         closing.wait(engine);
@@ -205,6 +185,12 @@ impl Endpoint {
     #[doc(hidden)]
     pub fn set_close_awaits_writers(&self) {
         self.engine().close_awaits_writers = true;
+    }
+
+    /// Converts a deadline before it borrows the engine, since the conversion is the caller's code.
+    #[inline]
+    pub(crate) fn resolve(&self, deadline: impl Into<Deadline>) -> Option<Instant> {
+        deadline.into().resolve(&self.engine())
     }
 
     #[inline(always)]

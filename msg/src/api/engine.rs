@@ -17,7 +17,7 @@ const EVENTS_PER_CHECK: u32 = 64;
 /// An endpoint's core and services. It dereferences to their [`Progress`].
 pub(crate) struct Engine {
     progress: Progress<Services>,
-    dropped_queues: Arc<DroppedQueues>,
+    pub(super) dropped_queues: Arc<DroppedQueues>,
     /// See [`Endpoint::set_cancel_awaits_peer`](super::Endpoint::set_cancel_awaits_peer).
     pub(super) cancel_awaits_peer: bool,
     /// See [`Endpoint::set_close_awaits_writers`](super::Endpoint::set_close_awaits_writers).
@@ -44,11 +44,6 @@ impl Engine {
     pub(super) fn new(progress: Progress<Services>) -> Self {
         let (dropped_queues, cancel_awaits_peer, close_awaits_writers) = Default::default();
         Self { progress, dropped_queues, cancel_awaits_peer, close_awaits_writers }
-    }
-
-    #[inline(always)]
-    pub(super) fn dropped_queues(&self) -> &Arc<DroppedQueues> {
-        &self.dropped_queues
     }
 
     #[inline]

@@ -5,6 +5,7 @@ use bytemuck::Pod;
 use tautline_core::{Error, Issued, RequestId, Result, Status};
 
 use super::engine::{Borrowed, block_on};
+use super::request::orphan;
 use super::{Deadline, Endpoint, Failed, Request};
 use crate::buffer::{BufferMut, Seal, borrow_mut};
 
@@ -47,14 +48,7 @@ impl<'e> Message<'e> {
         let started = Request::start_with(self.endpoint, "receive", into, begin, |engine, _| {
             engine.after_call()
         });
-        started.inspect_err(|_| self.let_go(id))
-    }
-
-    fn let_go(&self, id: RequestId) {
-        let mut engine = self.endpoint.engine();
-        engine.orphan(id, false, None);
-        engine.put_back();
-        engine.after_call();
+        started.inspect_err(|_| orphan(self.endpoint, id, ()))
     }
 }
 
@@ -62,7 +56,7 @@ impl Drop for Message<'_> {
     fn drop(&mut self) {
         if let Some(id) = self.claim {
             self.endpoint.engine().parts().0.abort(id, &Error::cancelled());
-            self.let_go(id);
+            orphan(self.endpoint, id, ());
         }
     }
 }

@@ -39,13 +39,8 @@ impl Endpoint {
     /// Waits for the links to the ranks that watch this one. A rank that is stopped is not dead, so
     /// running out of time here is no error.
     pub(crate) fn await_watchers(&self, settings: &Settings) {
-        let deadline = self.now().checked_add(settings.join.timeout);
+        let deadline = self.resolve(settings.join.timeout);
         self.engine().wait_until(deadline, |engine| engine.is_watched());
-    }
-
-    /// Makes progress, and says whether those links have been made.
-    pub(crate) fn meet_watchers(&self) -> bool {
-        self.engine().poll_until(|engine| engine.is_watched())
     }
 }
 
@@ -174,7 +169,13 @@ impl Unjoined {
         let reporter = session.as_mut().and_then(Session::take_reporter);
         let services = Services { failures: Failures::new(reporter), ..Services::default() };
         let (progress, world) = Progress::join(driver, limits, (rank as u32, addresses), services)?;
-        Ok(Endpoint::new(Engine::new(progress), world, settings.driver.close_timeout, session))
+        let close_timeout = Some(settings.driver.close_timeout);
+        Ok(Endpoint {
+            engine: Engine::new(progress).into(),
+            world,
+            close_timeout,
+            _session: session,
+        })
     }
 }
 

@@ -6,7 +6,7 @@ use slab::Slab;
 use tautline_core::{Completion, Issued, Owner, RequestId, Result, ReturnedMessage, Status, admit};
 
 use super::dropped_queues::{DroppedQueue, DroppedQueues};
-use super::engine::Engine;
+use super::engine::{Borrowed, Engine};
 use super::request::outcome;
 use super::{Deadline, Endpoint, Outcome, Request};
 use crate::buffer::{Held, Seal};
@@ -36,15 +36,14 @@ impl<B: Held> CompletionQueue<B> {
     /// An empty queue for requests of `endpoint`.
     pub fn new(endpoint: &Endpoint) -> Self {
         let mut engine = endpoint.engine();
-        let (number, dropped) = (engine.completions().open(), engine.dropped_queues().clone());
+        let (number, dropped) = (engine.completions().open(), engine.dropped_queues.clone());
         Self { number, dropped, entries: Slab::new() }
     }
 
     /// Makes room for `more` requests, or says that there is no memory for them.
     #[inline]
     pub fn try_reserve(&mut self, endpoint: &Endpoint, more: usize) -> Result<()> {
-        let mut engine = endpoint.engine();
-        self.check(&engine);
+        let mut engine = self.engine(endpoint);
         let (len, capacity) = (self.len().saturating_add(more), self.entries.capacity());
         if len > capacity {
             // A slab cannot try to grow, so the heap is checked first.
@@ -70,7 +69,8 @@ impl<B: Held> CompletionQueue<B> {
         value: u64,
         wrap: impl FnOnce(A, Ticket) -> B,
     ) -> Ticket {
-        self.check(&request.endpoint().engine());
+        // Check the endpoint while a panic would still drop the request whole.
+        drop(self.engine(request.endpoint));
         let (endpoint, issued, buffer) = request.into_parts();
         let entry = self.entries.vacant_key() as u32;
         let id = if let Issued::Pending(id) = issued { Some(id) } else { None };
@@ -91,8 +91,7 @@ impl<B: Held> CompletionQueue<B> {
 
     /// As [`Request::start_cancel`]. It does nothing if the request has ended.
     pub fn cancel(&mut self, endpoint: &Endpoint, ticket: Ticket) {
-        let mut engine = endpoint.engine();
-        self.check(&engine);
+        let mut engine = self.engine(endpoint);
         if let Some((id, _)) = self.find(ticket) {
             engine.cancel(id);
             engine.after_call();
@@ -135,9 +134,7 @@ impl<B: Held> CompletionQueue<B> {
 
     /// Makes progress, and yields what has ended. What is not taken from the iterator stays.
     pub fn poll(&mut self, endpoint: &Endpoint) -> impl Iterator<Item = (u64, Outcome<B>)> {
-        let mut engine = endpoint.engine();
-        self.check(&engine);
-        engine.poll_until(|_| false);
+        self.engine(endpoint).poll_until(|_| false);
         self.outcomes(endpoint)
     }
 
@@ -148,8 +145,7 @@ impl<B: Held> CompletionQueue<B> {
         endpoint: &Endpoint,
         deadline: impl Into<Deadline>,
     ) -> impl Iterator<Item = (u64, Outcome<B>)> {
-        let (deadline, mut engine) = (deadline.into(), endpoint.engine());
-        self.check(&engine);
+        let (deadline, mut engine) = (deadline.into(), self.engine(endpoint));
         if !self.is_empty() {
             let deadline = deadline.resolve(&engine);
             engine.wait_until(deadline, |engine| engine.completions().has_any(self.number));
@@ -178,10 +174,13 @@ impl<B: Held> CompletionQueue<B> {
         Some((buffer, completion.outcome, message))
     }
 
+    /// Borrows an endpoint's engine, and checks that this queue was made for it.
     #[inline]
-    fn check(&self, engine: &Engine) {
-        let is_own = Arc::ptr_eq(&self.dropped, engine.dropped_queues());
+    fn engine<'e>(&self, endpoint: &'e Endpoint) -> Borrowed<'e> {
+        let engine = endpoint.engine();
+        let is_own = Arc::ptr_eq(&self.dropped, &engine.dropped_queues);
         assert!(is_own, "this completion queue belongs to another endpoint");
+        engine
     }
 }
 

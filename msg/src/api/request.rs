@@ -10,6 +10,8 @@ use super::{Deadline, Endpoint};
 use crate::buffer::{Held, Seal, Unowned};
 
 /// An error, with the buffer that the operation had been given. `?` turns it into an [`Error`].
+#[derive(thiserror::Error)]
+#[error("{error}")]
 pub struct Failed<B> {
     /// What went wrong.
     pub error: Error,
@@ -23,19 +25,11 @@ impl<B> From<Failed<B>> for Error {
     }
 }
 
-impl<B> fmt::Display for Failed<B> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(&self.error, f)
-    }
-}
-
 impl<B> fmt::Debug for Failed<B> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Debug::fmt(&self.error, f)
     }
 }
-
-impl<B> std::error::Error for Failed<B> {}
 
 /// How an operation ended. Either way, its buffer comes back.
 pub type Outcome<B> = Result<(B, Status), Failed<B>>;
@@ -47,7 +41,7 @@ pub type Outcome<B> = Result<(B, Status), Failed<B>>;
 /// background. If such a send fails, [`Endpoint::close`] reports that.
 #[must_use = "dropping a request cancels a receive, and hides a send's outcome"]
 pub struct Request<'e, B: Held> {
-    endpoint: &'e Endpoint,
+    pub(super) endpoint: &'e Endpoint,
     /// The request's id, or [`DONE`]. An enum would not stay in registers.
     id: u64,
     /// The status of an operation that was done at once.
@@ -123,7 +117,7 @@ fn complete_slowly(
 
 /// Leaves an open request to its endpoint.
 #[cold]
-fn orphan<B: Held>(endpoint: &Endpoint, id: RequestId, buffer: B) {
+pub(super) fn orphan<B: Held>(endpoint: &Endpoint, id: RequestId, buffer: B) {
     let mut engine = endpoint.engine();
     engine.orphan(id, buffer.contents(Seal).is_some(), buffer.into_retained(Seal));
     engine.put_back();
@@ -164,7 +158,9 @@ impl<'e, B: Held> Request<'e, B> {
         {
             Ok(issued) => {
                 request = match issued {
-                    Issued::Done(status) => Self::done(endpoint, buffer, status),
+                    Issued::Done(status) => {
+                        Self { endpoint, id: DONE, status, buffer: Some(buffer) }
+                    }
                     Issued::Pending(id) => Self::open(endpoint, buffer, id),
                 };
                 end(&mut engine, issued);
@@ -172,11 +168,6 @@ impl<'e, B: Held> Request<'e, B> {
             }
             Err(error) => Err(Failed { error: error.during(operation), buffer }),
         }
-    }
-
-    #[inline(always)]
-    pub(super) fn done(endpoint: &'e Endpoint, buffer: B, status: Status) -> Self {
-        Self { endpoint, id: DONE, status, buffer: Some(buffer) }
     }
 
     #[inline(always)]
@@ -273,10 +264,6 @@ impl<'e, B: Held> Request<'e, B> {
     pub(crate) fn take_message(&mut self) -> Option<ReturnedMessage> {
         self.buffer.as_ref()?.contents(Seal)?;
         self.endpoint.engine().take_message(self.id()?)
-    }
-
-    pub(super) fn endpoint(&self) -> &'e Endpoint {
-        self.endpoint
     }
 
     #[inline]

@@ -61,7 +61,7 @@ impl Service for Services {
     ) -> Result<Dispatch, Violation> {
         match header.kind {
             PING => {
-                let computes = self.recovery.answers().program_computes(cx);
+                let computes = self.recovery.answers.program_computes(cx);
                 Ok(Pings::on_ping(cx, from, computes))
             }
             PONG => self.pings.on_pong(from, header),
@@ -72,7 +72,8 @@ impl Service for Services {
             RELAYED => Ok(self.revokes.on_relayed(cx, from, header)),
             // A rank that looks for absent ones may ask about a collective or a window.
             recovery::QUESTION => {
-                self.recovery.on_question(cx, (&self.collectives, &mut self.windows), from, header)
+                let asked = (&self.collectives, &mut self.windows, &self.recovery.agreements);
+                self.recovery.answers.on_question(cx, asked, from, header)
             }
             96..128 => self.recovery.on_frame(cx, from, header, payload),
             128..160 => self.connections.on_frame(cx, from, header, payload),
@@ -93,7 +94,7 @@ impl Service for Services {
         self.revokes.on_event(cx, event);
         self.failures.on_event(cx, event);
         if let ServiceEvent::Alarm(now) = event {
-            let must_flush = self.recovery.agreements().any_has_caller();
+            let must_flush = self.recovery.agreements.any_has_caller();
             self.linger.on_alarm(cx, &mut self.revokes, now, must_flush);
         }
         self.collectives.on_event(cx, event);

@@ -2,27 +2,13 @@
 
 use std::sync::Arc;
 
-use tautline_core::{CommId, Error, ErrorKind, Result};
+use tautline_core::{CommId, ErrorKind, Result};
 
-use super::hub::{Command, Hub, HubRef, Refusal};
-use super::jobs::{Start, Watch};
+use super::hub::{Command, Hub, HubRef};
+use super::jobs::{Start, Watch, refusal_error};
 use super::operation::{Kind, Operation};
 use crate::api::{Comm, Deadline, Endpoint, Failed, Outcome, Request, Source, Tag};
 use crate::buffer::{BufferMut, Held, Payload};
-
-/// How many operations can wait for the pump to start them.
-pub(super) const RING_CAPACITY: usize = 4096;
-
-pub(super) fn refusal_error(why: Refusal) -> Error {
-    let retry = |why: String| Error::new(ErrorKind::Retry, why);
-    match why {
-        Refusal::Limit(limit) => {
-            retry(format!("{limit} operations are open, which is the limit; finish some"))
-        }
-        Refusal::RingFull => retry(format!("{RING_CAPACITY} operations are waiting for the pump")),
-        Refusal::Closed => Error::new(ErrorKind::Closed, "the endpoint has been closed"),
-    }
-}
 
 /// An operation that has been accepted, or the refusal with its buffer.
 type Accepted<B> = Result<Operation<Outcome<B>>, Failed<B>>;

@@ -1,23 +1,83 @@
 //! The jobs that handles submit to the pump.
 
-use tautline_driver::contain;
+use std::collections::VecDeque;
+use std::sync::Arc;
 
 use tautline_core::{CommId, Delivery, Error, ErrorKind, Result, ReturnedMessage, Src, Status};
+use tautline_driver::contain;
 
-use super::hub::{Command, Hub};
+use super::hub::{Command, Hub, Refusal};
 use super::operation::Kind;
-use super::slot::{BeforeStart, Completer, Intent};
+use super::slot::{Completer, Intent};
 use super::unclaimed::Unclaimed;
-use crate::api::{Comm, CompletionQueue, Endpoint, Failed, Outcome, Request, collective, recovery};
+use crate::api::{
+    Comm, CompletionQueue, Endpoint, Failed, Outcome, Request, collective, last_outcome, outcome,
+};
 use crate::buffer::{Held, Seal, retain};
 
-/// What a job runs against. The engine must not be borrowed while a task is woken.
-pub(super) struct JobContext<'a> {
-    pub endpoint: &'a Endpoint,
-    pub hub: &'a Hub,
+/// How many operations can wait for the pump to start them.
+pub(super) const RING_CAPACITY: usize = 4096;
+
+pub(super) fn refusal_error(why: Refusal) -> Error {
+    let retry = |why: String| Error::new(ErrorKind::Retry, why);
+    match why {
+        Refusal::Limit(limit) => {
+            retry(format!("{limit} operations are open, which is the limit; finish some"))
+        }
+        Refusal::RingFull => retry(format!("{RING_CAPACITY} operations are waiting for the pump")),
+        Refusal::Closed => Error::new(ErrorKind::Closed, "the endpoint has been closed"),
+    }
 }
 
-impl JobContext<'_> {
+/// What a job runs against. The engine must not be borrowed while a task is woken.
+pub(super) struct JobContext {
+    pub endpoint: Endpoint,
+    pub hub: Arc<Hub>,
+    /// The open requests.
+    pub queue: CompletionQueue<InFlight>,
+    /// The jobs that run again in the pump's next round.
+    pub watchers: VecDeque<Box<dyn Job>>,
+}
+
+impl JobContext {
+    pub fn run(&mut self, job: Box<dyn Job>) {
+        job.run(self);
+        self.endpoint.engine().put_back();
+    }
+
+    /// Ends the operations whose requests have ended, and puts unclaimed messages back. Returns how
+    /// many operations ended.
+    pub fn deliver(&mut self) -> usize {
+        let mut count = 0;
+        while let Some((in_flight, result, message)) = self.queue.take_with_message(&self.endpoint)
+        {
+            in_flight.0.end(self, result, message);
+            count += 1;
+        }
+        self.endpoint.engine().put_back();
+        count
+    }
+
+    /// Ends the requests that closing cut short, and returns their buffers. The endpoint makes no
+    /// more progress.
+    pub fn end_open_requests(&mut self, why: Error) {
+        self.deliver();
+        if self.queue.is_empty() {
+            return;
+        }
+        self.endpoint.engine().parts().0.driver_mut().await_release(None);
+        for (id, in_flight) in Vec::from_iter(self.queue.take_all()) {
+            let result = last_outcome(&self.endpoint.engine(), id, &why);
+            in_flight.0.end(self, result, None);
+        }
+    }
+
+    pub fn refuse_watchers(&mut self) {
+        while let Some(job) = self.watchers.pop_front() {
+            job.refuse(self, refusal_error(Refusal::Closed));
+        }
+    }
+
     fn end<T>(&self, completer: Completer<T>, value: T, unclaimed: Option<Unclaimed>) {
         // Lower the count first, so that the woken task finds room for its next operation.
         self.hub.operation_ended();
@@ -57,33 +117,14 @@ fn unclaimed_error(error: &Error) -> Option<Unclaimed> {
 }
 
 pub(super) trait Job: Send {
-    /// Runs the job. Returns the job if it must run again in the pump's next round.
-    fn run(
-        self: Box<Self>,
-        context: &JobContext<'_>,
-        queue: &mut InFlightQueue,
-    ) -> Option<Box<dyn Job>>;
+    fn run(self: Box<Self>, context: &mut JobContext);
 
     /// Ends the job with `error`, without running the caller's closure.
-    fn refuse(self: Box<Self>, context: &JobContext<'_>, error: Error);
+    fn refuse(self: Box<Self>, context: &JobContext, error: Error);
 }
-
-pub(super) type InFlightQueue = CompletionQueue<InFlight>;
 
 /// An open request's buffer, and where its outcome goes.
 pub(super) struct InFlight(Box<dyn Deliver>);
-
-impl InFlight {
-    /// Ends the operation with its request's result.
-    pub fn end(
-        self,
-        context: &JobContext<'_>,
-        result: Result<Status>,
-        message: Option<ReturnedMessage>,
-    ) {
-        self.0.end(context, result, message);
-    }
-}
 
 /// Erases the type of the buffer in an [`InFlight`].
 trait Deliver: Send {
@@ -91,7 +132,7 @@ trait Deliver: Send {
 
     fn end(
         self: Box<Self>,
-        context: &JobContext<'_>,
+        context: &JobContext,
         result: Result<Status>,
         message: Option<ReturnedMessage>,
     );
@@ -104,11 +145,11 @@ impl<B: Held + Send> Deliver for (Completer<Outcome<B>>, B) {
 
     fn end(
         self: Box<Self>,
-        context: &JobContext<'_>,
+        context: &JobContext,
         result: Result<Status>,
         message: Option<ReturnedMessage>,
     ) {
-        context.end_request(self.0, crate::api::outcome(result, self.1), message);
+        context.end_request(self.0, outcome(result, self.1), message);
     }
 }
 
@@ -141,7 +182,7 @@ fn begin_in_turn<R, E>(endpoint: &Endpoint, begin: impl FnOnce() -> Result<R, E>
     // Forget earlier refusals. Those were returned directly to closures, which could repeat the
     // call.
     engine.parts().1.collectives.take_refused();
-    recovery::take_refused_agreement(&mut engine);
+    engine.parts().1.recovery.agreements.refused = None;
     drop(engine);
 
     let started = begin();
@@ -151,8 +192,10 @@ fn begin_in_turn<R, E>(endpoint: &Endpoint, begin: impl FnOnce() -> Result<R, E>
         if let Some(comm) = engine.parts().1.collectives.take_refused() {
             collective::skip_turn(&mut engine, comm);
         }
-        if let Some(comm) = recovery::take_refused_agreement(&mut engine) {
-            recovery::forgo_agreement(&mut engine, comm);
+        let refused = engine.parts().1.recovery.agreements.refused.take();
+        drop(engine);
+        if let Some(Ok(comm)) = refused.map(|id| endpoint.comm(id)) {
+            comm.forgo_agreement();
         }
     }
     started
@@ -163,50 +206,42 @@ where
     B: Held + Send + 'static,
     F: for<'e> FnOnce(Comm<'e>, B) -> Result<Request<'e, B>, Failed<B>> + Send,
 {
-    fn run(
-        self: Box<Self>,
-        context: &JobContext<'_>,
-        queue: &mut InFlightQueue,
-    ) -> Option<Box<dyn Job>> {
-        let comm = match (self.kind, self.completer.intent()) {
-            (Kind::Send, Intent::Cancel) => Err(Error::cancelled().during("send")),
-            (Kind::Receive, Intent::Cancel | Intent::Dropped) => {
+    fn run(self: Box<Self>, context: &mut JobContext) {
+        let Intent { was_dropped, was_cancelled } = self.completer.intent();
+        let comm = match self.kind {
+            Kind::Send if was_cancelled => Err(Error::cancelled().during("send")),
+            Kind::Receive if was_cancelled || was_dropped => {
                 Err(Error::cancelled().during("receive"))
             }
             _ => context.endpoint.comm(self.comm),
         };
         let comm = match comm {
             Ok(comm) => comm,
-            Err(error) => {
-                self.refuse(context, error);
-                return None;
-            }
+            Err(error) => return self.refuse(context, error),
         };
         let Self { kind, buffer, begin, completer, .. } = *self;
-        match begin_in_turn(context.endpoint, || begin(comm, buffer)) {
+        match begin_in_turn(&context.endpoint, || begin(comm, buffer)) {
             Err(failed) => context.end_refused(completer, kind, failed),
             Ok(mut request) if request.is_done() => {
                 let message = request.take_message();
                 context.end_request(completer, request.wait(), message);
             }
             Ok(request) => {
-                let mut before = BeforeStart::default();
-                let ticket = queue.push_as(request, 0, |buffer, ticket| {
-                    before = completer.started(ticket);
+                context.queue.push_as(request, 0, |buffer, ticket| {
+                    let before = completer.started(ticket);
+                    if before.was_dropped {
+                        context.hub.send(Command::Detach(ticket));
+                    }
+                    if before.was_cancelled {
+                        context.hub.send(Command::Cancel(ticket));
+                    }
                     InFlight(Box::new((completer, buffer)))
                 });
-                if before.was_dropped {
-                    context.hub.send(Command::Detach(ticket));
-                }
-                if before.was_cancelled {
-                    context.hub.send(Command::Cancel(ticket));
-                }
             }
         }
-        None
     }
 
-    fn refuse(self: Box<Self>, context: &JobContext<'_>, error: Error) {
+    fn refuse(self: Box<Self>, context: &JobContext, error: Error) {
         let Self { kind, buffer, begin, completer, .. } = *self;
         contain(|| drop(begin));
         context.end_refused(completer, kind, Failed { error, buffer });
@@ -222,7 +257,7 @@ pub(super) struct Watch<R, F> {
 }
 
 impl<R: 'static, F> Watch<R, F> {
-    fn end(self, context: &JobContext<'_>, result: Result<R>) {
+    fn end(self, context: &JobContext, result: Result<R>) {
         contain(|| drop(self.check));
         let unclaimed = result.as_ref().ok().and_then(|value| Unclaimed::of_value(value));
         context.end(self.completer, result, unclaimed);
@@ -234,21 +269,18 @@ where
     R: Send + 'static,
     F: FnMut(&Endpoint) -> Option<R> + Send + 'static,
 {
-    fn run(
-        mut self: Box<Self>,
-        context: &JobContext<'_>,
-        _: &mut InFlightQueue,
-    ) -> Option<Box<dyn Job>> {
-        if self.is_cancellable && self.completer.intent() != Intent::Finish {
-            self.refuse(context, Error::cancelled());
-            return None;
+    fn run(mut self: Box<Self>, context: &mut JobContext) {
+        let Intent { was_dropped, was_cancelled } = self.completer.intent();
+        if self.is_cancellable && (was_dropped || was_cancelled) {
+            return self.refuse(context, Error::cancelled());
         }
-        let Some(value) = (self.check)(context.endpoint) else { return Some(self) };
-        self.end(context, Ok(value));
-        None
+        match (self.check)(&context.endpoint) {
+            Some(value) => self.end(context, Ok(value)),
+            None => context.watchers.push_back(self),
+        }
     }
 
-    fn refuse(self: Box<Self>, context: &JobContext<'_>, error: Error) {
+    fn refuse(self: Box<Self>, context: &JobContext, error: Error) {
         self.end(context, Err(error));
     }
 }

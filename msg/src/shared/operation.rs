@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use super::Unclaimed;
 use super::hub::{Command, HubRef};
 use super::slot::{Completer, Slot, Stage};
-use super::sync::contain;
+use super::sync::{Mutex, contain, lock};
 
 /// The kind of an operation, which decides what cancelling and dropping it do.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,14 +36,14 @@ pub(super) enum Kind {
 /// Waiting panics if the operation has already returned its value, or if its closure has panicked.
 #[must_use = "dropping an operation cancels a receive, and hides any other outcome"]
 pub struct Operation<T> {
-    slot: Slot<T>,
+    slot: Arc<Mutex<Slot<T>>>,
     kind: Kind,
     hub: Arc<HubRef>,
 }
 
 impl<T> Operation<T> {
     pub(super) fn new(hub: &Arc<HubRef>, kind: Kind) -> (Self, Completer<T>) {
-        let (slot, completer) = Slot::new();
+        let (slot, completer) = Slot::open();
         (Self { slot, kind, hub: hub.clone() }, completer)
     }
 
@@ -69,22 +69,26 @@ impl<T> Operation<T> {
     /// If that succeeds, the operation ends with
     /// [`ErrorKind::Cancelled`](crate::ErrorKind::Cancelled).
     pub fn start_cancel(&self) {
-        match self.slot.cancel() {
-            Some(Some(ticket)) => self.hub.send(Command::Cancel(ticket)),
-            Some(None) if self.kind == Kind::Watch => self.hub.send(Command::Wake),
-            _ => {}
-        }
+        let mut slot = lock(&self.slot);
+        let is_first = !std::mem::replace(&mut slot.was_cancelled, true);
+        let command = match slot.stage {
+            Stage::Open(Some(ticket)) if is_first => Command::Cancel(ticket),
+            Stage::Open(None) if is_first && self.kind == Kind::Watch => Command::Wake,
+            _ => return,
+        };
+        drop(slot);
+        self.hub.send(command);
     }
 
     /// Whether waiting would return at once.
     pub fn is_done(&self) -> bool {
-        self.slot.is_done()
+        !matches!(lock(&self.slot).stage, Stage::Open(_))
     }
 
     /// Stops counting the program as waiting for this operation, which a poll began to do.
     #[doc(hidden)]
     pub fn stop_waiting(&self) {
-        self.slot.stop_waiting();
+        lock(&self.slot).waiter_token = None;
     }
 
     /// Counts the program as waiting for as long as the result is held.
@@ -99,10 +103,20 @@ impl<T> Operation<T> {
         // A task that only watches may be pending all the time, even while the program computes.
         let counts = blocks || !matches!(self.kind, Kind::Watch | Kind::Notification);
         // Handle the waker before taking the value, which a panic in the waker would lose.
-        if !self.is_done() && self.slot.register(waker, counts.then(|| self.hub.waiter_token())) {
-            return Poll::Pending;
+        if !self.is_done() {
+            // Declared first, so that the waker which is left over is dropped outside the lock.
+            let mut waker = Some(waker.clone());
+            let mut slot = lock(&self.slot);
+            if let Stage::Open(_) = slot.stage {
+                std::mem::swap(&mut slot.waker, &mut waker);
+                if counts {
+                    slot.waiter_token.get_or_insert_with(|| self.count_as_waiting());
+                }
+                return Poll::Pending;
+            }
         }
-        match self.slot.take() {
+        let stage = std::mem::replace(&mut lock(&self.slot).stage, Stage::Taken);
+        match stage {
             Stage::Ready(value, _) => Poll::Ready(value),
             Stage::Lost => panic!("this operation's closure has panicked on the pump"),
             _ => panic!("this operation has already given its value"),
@@ -141,7 +155,11 @@ impl<T> Future for Operation<T> {
 
 impl<T> Drop for Operation<T> {
     fn drop(&mut self) {
-        let (mut stage, waker) = self.slot.abandon();
+        let mut slot = lock(&self.slot);
+        let (mut stage, waker) =
+            (std::mem::replace(&mut slot.stage, Stage::Taken), slot.waker.take());
+        slot.waiter_token = None;
+        drop(slot);
         let command = match (&mut stage, self.kind) {
             (Stage::Open(Some(ticket)), Kind::Receive | Kind::Request) => {
                 Some(Command::Detach(*ticket))

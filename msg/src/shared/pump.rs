@@ -8,10 +8,11 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, poll};
 
 use super::exit::Registration;
-use super::handle::{Handle, RING_CAPACITY, refusal_error};
+use super::handle::Handle;
 use super::hub::{Command, Hub, Refusal};
+use super::jobs::{RING_CAPACITY, refusal_error};
 use super::worker::{Round, Worker};
-use crate::api::{Endpoint, recovery};
+use crate::api::Endpoint;
 use tautline_core::{Error, ErrorKind, Result};
 
 /// How long a running pump stays awake after its last job.
@@ -60,7 +61,8 @@ impl Endpoint {
         let (waker, limit) = (engine.cx().driver().waker(), engine.cx().requests().limit());
         let (hub, inbox) = Hub::new(waker, limit, RING_CAPACITY);
         let token = Arc::downgrade(hub.waiter_token());
-        recovery::count_waiters(&mut engine, move || token.strong_count() > 1);
+        engine.parts().1.recovery.answers.has_waiters =
+            Some(Box::new(move || token.strong_count() > 1));
         drop(engine);
         let handle = Handle::new(hub.clone(), &self.world());
         (handle, Pump { worker: Some(Worker::new(self, hub, inbox)), result: Ok(()) })
@@ -102,12 +104,13 @@ impl Pump {
     /// A descriptor to sleep on after [`Turn::Idle`]. It becomes readable as soon as the network or
     /// a handle has work for the pump. Both edge and level triggers work.
     pub fn descriptor(&self) -> Result<OwnedFd> {
-        self.worker.as_ref().ok_or_else(|| refusal_error(Refusal::Closed))?.endpoint().descriptor()
+        let worker = self.worker.as_ref().ok_or_else(|| refusal_error(Refusal::Closed))?;
+        worker.context.endpoint.descriptor()
     }
 
     fn register(&self) -> Option<Registration> {
-        let worker = self.worker.as_ref().filter(|worker| !is_simulated(worker.endpoint()))?;
-        Some(Registration::new(worker.hub().clone()))
+        let context = &self.worker.as_ref()?.context;
+        (!is_simulated(&context.endpoint)).then(|| Registration::new(context.hub.clone()))
     }
 
     fn run_registered(mut self, registration: Option<Registration>) -> Result<()> {
@@ -123,10 +126,10 @@ impl Pump {
             let Some(worker) = &mut self.worker else { return };
             if round == Round::Active {
                 active = Instant::now();
-            } else if !is_simulated(worker.endpoint()) && active.elapsed() < SPIN {
+            } else if !is_simulated(&worker.context.endpoint) && active.elapsed() < SPIN {
                 std::thread::yield_now();
             } else if worker.arm() {
-                sleep(worker.endpoint());
+                sleep(&worker.context.endpoint);
                 active = Instant::now();
             }
         }
@@ -153,7 +156,7 @@ impl Pump {
     }
 
     fn fail(&mut self) {
-        self.worker.iter_mut().for_each(|worker| worker.fail("the pump has panicked"));
+        self.worker.iter_mut().for_each(|worker| worker.failure = Some("the pump has panicked"));
         self.close();
     }
 
@@ -174,7 +177,12 @@ fn sleep(endpoint: &Endpoint) {
     match engine.cx().driver().descriptor() {
         // An error, such as from a signal, only ends the sleep early.
         Some(descriptor) => _ = poll(&mut [PollFd::new(&descriptor, PollFlags::IN)], None),
-        None => recovery::idle(&mut engine),
+        // A simulation sleeps in a wait, which must not count as the program's.
+        None => {
+            engine.parts().1.recovery.answers.is_pump_idle = true;
+            engine.wait_until(None, |engine| engine.has_changed);
+            engine.parts().1.recovery.answers.is_pump_idle = false;
+        }
     }
 }
 
@@ -183,7 +191,7 @@ impl Drop for Pump {
         if std::thread::panicking() {
             return self.fail();
         }
-        self.worker.iter().for_each(|worker| worker.hub().close(Command::Wake));
+        self.worker.iter().for_each(|worker| worker.context.hub.close(Command::Wake));
         self.serve();
     }
 }

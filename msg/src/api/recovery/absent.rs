@@ -40,7 +40,7 @@ impl<'e> Comm<'e> {
     pub fn absent_ranks(&self, deadline: impl Into<Deadline>) -> Result<Vec<usize>> {
         let deadline = deadline.into();
         let mut engine = self.endpoint.engine();
-        let questions = questions(&mut engine, self.id).map_err(|it| it.during(OPERATION))?;
+        let questions = questions(&engine, self.id).map_err(|it| it.during(OPERATION))?;
         find_absent(&mut engine, self.id, questions, deadline)
     }
 
@@ -87,22 +87,10 @@ fn start(
 ) -> RequestId {
     let deadline = deadline.resolve(engine);
     let (cx, services) = engine.parts();
-    services.recovery.inquiries().start(cx, into, questions, deadline)
+    services.recovery.inquiries.start(cx, into, questions, deadline)
 }
 
-fn questions(engine: &mut Engine, comm: CommId) -> Result<Vec<Question>> {
-    let (cx, services) = engine.parts();
-    questions_about(cx, &services.collectives, services.recovery.agreements(), comm)
-}
-
-/// For a shared endpoint: `has_waiters` says whether the program waits for one of its operations.
-pub(crate) fn count_waiters(engine: &mut Engine, has_waiters: impl Fn() -> bool + Send + 'static) {
-    engine.parts().1.recovery.answers().set_has_waiters(has_waiters);
-}
-
-/// Lets a pump in a simulation sleep until something happens, without counting as a waiting program.
-pub(crate) fn idle(engine: &mut Borrowed<'_>) {
-    engine.parts().1.recovery.answers().set_pump_idle(true);
-    engine.wait_until(None, |engine| engine.has_changed);
-    engine.parts().1.recovery.answers().set_pump_idle(false);
+fn questions(engine: &Engine, comm: CommId) -> Result<Vec<Question>> {
+    let services = engine.services();
+    questions_about(engine.cx(), &services.collectives, &services.recovery.agreements, comm)
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tautline_core::{CommId, Error, ErrorKind, Issued, Members, RequestId, Result};
+use tautline_core::{Error, ErrorKind, Issued, Members, RequestId, Result};
 
 use crate::api::comm::Comm;
 use crate::api::communicator::Proposal;
@@ -32,9 +32,8 @@ impl<'e> Comm<'e> {
 
     /// Makes progress, and says whether this rank knows of a revoke. Never blocks.
     pub fn is_revoked(&self) -> Result<bool> {
-        let mut engine = self.endpoint.engine();
-        engine.poll_until(|_| false);
-        Ok(engine.cx().comms().live(self.id)?.is_revoked())
+        self.endpoint.progress();
+        Ok(self.endpoint.engine().cx().comms().live(self.id)?.is_revoked())
     }
 
     /// Makes progress, and lists the ranks that are known here to have failed, in the order in
@@ -82,7 +81,10 @@ impl<'e> Comm<'e> {
     /// caller will not repeat. The other ranks' calls fail.
     #[doc(hidden)]
     pub fn forgo_agreement(&self) {
-        forgo_agreement(&mut self.endpoint.engine(), self.id);
+        let mut engine = self.endpoint.engine();
+        let (cx, services) = engine.parts();
+        services.recovery.agreements.forgo(cx, &services.collectives, self.id);
+        engine.after_call();
     }
 
     fn vote(&self, call: Call, flag: &mut u64) -> Result<()> {
@@ -108,7 +110,7 @@ impl<'e> Comm<'e> {
         });
         started.inspect_err(|failed| match failed.error.kind() {
             ErrorKind::Invalid | ErrorKind::Retry => {
-                self.endpoint.engine().parts().1.recovery.agreements().note_refused(self.id);
+                self.endpoint.engine().parts().1.recovery.agreements.refused = Some(self.id);
             }
             _ => self.forgo_agreement(),
         })
@@ -121,11 +123,10 @@ impl<'e> Comm<'e> {
         let shrink = || {
             let old = self.endpoint.engine().cx().comms().live(self.id)?.members().clone();
             let proposal = Proposal::new(self);
-            let mut engine = self.endpoint.engine();
             let ballot =
                 Ballot { calls: Call::Shrink as u32, context: proposal.offer, ..Ballot::default() };
-            let id = self.enter(&mut engine, ballot, Output::Decision)?;
-            let decision = await_decision(engine, id)?;
+            let id = self.enter(&mut self.endpoint.engine(), ballot, Output::Decision)?;
+            let decision = await_decision(&mut self.endpoint.engine(), id)?;
             let left = (0..).zip(old.iter()).filter(|(rank, _)| !decision.lost.contains_key(rank));
             let members = Members::new(Vec::from_iter(left.map(|(_, &member)| member)));
             proposal.adopt(decision.context, Arc::new(members))
@@ -135,7 +136,7 @@ impl<'e> Comm<'e> {
 
     fn enter(&self, engine: &mut Engine, ballot: Ballot, output: Output) -> Result<RequestId> {
         let (cx, services) = engine.parts();
-        services.recovery.agreements().start(cx, &services.collectives, self.id, ballot, output)
+        services.recovery.agreements.start(cx, &services.collectives, self.id, ballot, output)
     }
 }
 
@@ -150,21 +151,8 @@ impl Endpoint {
     }
 }
 
-/// The communicator of a [`Comm::iagree`] that was refused without using up its turn.
-pub(crate) fn take_refused_agreement(engine: &mut Engine) -> Option<CommId> {
-    engine.parts().1.recovery.agreements().take_refused()
-}
-
-/// Uses up the turn of a refused agreement, so that this rank's next one cannot take its place.
-#[cold]
-pub(crate) fn forgo_agreement(engine: &mut Engine, comm: CommId) {
-    let (cx, services) = engine.parts();
-    services.recovery.agreements().forgo(cx, &services.collectives, comm);
-    engine.after_call();
-}
-
 /// Waits for an agreement with [`Output::Decision`].
-pub(super) fn await_decision(mut engine: Borrowed<'_>, id: RequestId) -> Result<Ballot> {
-    block_on(&mut engine, id, None)?;
-    Ok(engine.parts().1.recovery.agreements().take_decision(id))
+pub(super) fn await_decision(engine: &mut Borrowed<'_>, id: RequestId) -> Result<Ballot> {
+    block_on(engine, id, None)?;
+    Ok(engine.parts().1.recovery.agreements.take_decision(id))
 }

@@ -38,9 +38,8 @@ impl Endpoint {
 
     /// As [`Endpoint::poll_failure`], but waits for a failure until the deadline.
     pub fn wait_failure(&self, deadline: impl Into<Deadline>) -> Option<FailureEvent> {
-        let deadline = deadline.into();
+        let deadline = self.resolve(deadline);
         let mut engine = self.engine();
-        let deadline = deadline.resolve(&engine);
         engine.wait_until(deadline, |engine| !engine.services().failures.is_empty());
         engine.parts().1.failures.pop()
     }

@@ -7,6 +7,5 @@ mod replace;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use absent::{count_waiters, find_absent, idle};
-pub(crate) use agree::{forgo_agreement, take_refused_agreement};
+pub(crate) use absent::find_absent;
 pub use failures::PendingSend;

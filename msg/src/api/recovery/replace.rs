@@ -9,7 +9,8 @@ use crate::api::comm::Comm;
 use crate::api::communicator::Proposal;
 use crate::api::endpoint::Endpoint;
 use crate::api::values::Deadline;
-use crate::services::recovery::{Ballot, Round, Vote};
+use crate::services::Services;
+use crate::services::recovery::{Ballot, awaits_replacement};
 
 /// # Replacing a rank
 ///
@@ -27,11 +28,8 @@ impl Endpoint {
     pub fn wait_replacement(&self, rank: usize, deadline: impl Into<Deadline>) -> Result<u32> {
         let during = |error: Error| error.during("waiting for a replacement");
         let rank = self.world().member(rank).map_err(during)?;
-        let deadline = deadline.into();
-        let mut engine = self.engine();
-        let deadline = deadline.resolve(&engine);
-        let mut outcome = None;
-        engine.wait_until(deadline, |engine| {
+        let (deadline, mut outcome) = (self.resolve(deadline), None);
+        self.engine().wait_until(deadline, |engine| {
             let detector = engine.cx().detector();
             let holder = detector.membership().holder(rank);
             let live = (!holder.fate.is_gone()).then_some(Ok(holder.incarnation));
@@ -51,62 +49,43 @@ impl Endpoint {
     ///   replacement had called this.
     /// - [`RankFailed`](crate::ErrorKind::RankFailed): a rank has left in good order.
     pub fn repair(&self, deadline: impl Into<Deadline>) -> Result<Comm<'_>> {
-        let deadline = deadline.into();
-        let deadline = deadline.resolve(&self.engine());
-        let repair = || {
-            self.join_repair_group(deadline)?;
-            loop {
-                if let Some(comm) = self.try_repair(deadline)? {
-                    return Ok(comm);
-                }
+        let deadline = self.resolve(deadline);
+        let during = |error: Error| error.during("repair");
+        self.join_repair_group(deadline).map_err(during)?;
+        loop {
+            if let Some(comm) = self.try_repair(deadline).map_err(during)? {
+                return Ok(comm);
             }
-        };
-        repair().map_err(|error: Error| error.during("repair"))
+        }
     }
 
     fn join_repair_group(&self, deadline: Option<Instant>) -> Result<()> {
         let mut engine = self.engine();
         let (cx, services) = engine.parts();
-        let (repairs, _) = services.recovery.repairs();
-        repairs.ask_to_join(cx, self.world_id());
-        if repairs.group().is_some() {
-            return Ok(());
-        }
-        engine.wait_until(deadline, |engine| {
-            let (cx, services) = engine.parts();
-            services.recovery.repairs().0.can_join(cx)
-        });
+        services.recovery.repairs.ask_to_join(cx, self.world);
+        engine.wait_until(deadline, |it| it.services().recovery.repairs.can_join(it.cx()));
         let (cx, services) = engine.parts();
-        let (repairs, agreements) = services.recovery.repairs();
-        repairs.join(cx, agreements, self.world_id())
+        services.recovery.repairs.join(cx, &mut services.recovery.agreements, self.world)
     }
 
     /// Runs one round of a repair. `None` means that another round must follow.
     fn try_repair(&self, deadline: Option<Instant>) -> Result<Option<Comm<'_>>> {
         let proposal = Proposal::new(&self.world());
-        let mut engine = self.engine();
-        let mut vote = Vote::default();
+        let (mut engine, mut vote) = (self.engine(), Ballot::default());
         engine.wait_until(deadline, |engine| {
-            let (cx, services) = engine.parts();
-            vote = services.recovery.repairs().0.vote(cx);
-            !vote.awaits_replacement
+            vote = engine.services().recovery.repairs.vote(engine.cx());
+            !awaits_replacement(engine.cx(), &vote)
         });
-        let ballot = Ballot { context: proposal.offer, ..vote.ballot };
-        let (cx, services) = engine.parts();
-        let (repairs, agreements) = services.recovery.repairs();
-        let id = repairs.start_round(cx, agreements, self.world_id(), ballot)?;
-        let decision = await_decision(engine, id)?;
+        vote.context = proposal.offer;
+        let (cx, Services { recovery, .. }) = engine.parts();
+        let group = recovery.repairs.members().clone();
+        let id = recovery.agreements.start_repair(cx, self.world, group, vote);
+        let decision = await_decision(&mut engine, id)?;
 
-        let round = {
-            let mut engine = self.engine();
-            let (cx, services) = engine.parts();
-            let (repairs, agreements) = services.recovery.repairs();
-            repairs.finish_round(cx, agreements, decision)?
-        };
-        match round {
-            Round::Repaired(context, members) => proposal.adopt(context, members).map(Some),
-            Round::Again => Ok(None),
-        }
+        let (context, (cx, Services { recovery, .. })) = (decision.context, engine.parts());
+        let repaired = recovery.repairs.finish_round(cx, &recovery.agreements, decision)?;
+        drop(engine);
+        repaired.map(|members| proposal.adopt(context, members)).transpose()
     }
 
     /// Makes a communicator of these ranks of the job, in this order, whose sends follow a rank to
@@ -129,7 +108,7 @@ impl Endpoint {
             let ranks = ranks.collect::<Result<_>>()?;
             let mut engine = self.engine();
             let (cx, services) = engine.parts();
-            let id = services.recovery.redirects().create(cx, name, ranks, patience)?;
+            let id = services.recovery.redirects.create(cx, name, ranks, patience)?;
             engine.after_call();
             Comm::new(self, &engine, id)
         };

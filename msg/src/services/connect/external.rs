@@ -17,7 +17,7 @@ const DRAIN_CHECK_PERIOD: Duration = Duration::from_millis(50);
 pub(super) struct ExternalPeers {
     /// The peers that may no longer be needed, or whose link is still draining.
     to_review: Vec<ProcessId>,
-    alarm: Option<Instant>,
+    pub alarm: Option<Instant>,
 }
 
 impl ExternalPeers {
@@ -33,10 +33,6 @@ impl ExternalPeers {
         if !self.to_review.is_empty() {
             cx.schedule(SERVICE);
         }
-    }
-
-    pub fn alarm(&self) -> Option<Instant> {
-        self.alarm
     }
 
     pub fn advance(&mut self, cx: &mut ServiceContext, is_paired: impl Fn(ProcessId) -> bool) {

@@ -28,13 +28,6 @@ use self::frames::{ACCEPTOR, CONNECTOR, Invitation, Kind, Refusal};
 /// The most invitations that can wait to be accepted.
 pub(crate) const MAX_INVITATIONS: usize = 1024;
 
-/// How an attempt to connect has ended, unless it failed for good.
-pub(crate) enum Attempt {
-    Connected(CommId),
-    /// A new attempt may succeed.
-    Retry,
-}
-
 /// This endpoint's own attempt to connect.
 struct Outgoing {
     invitation: Invitation,
@@ -59,7 +52,7 @@ pub(crate) struct Connections {
     listeners: Slab<RequestId>,
     pairs: FxHashMap<Series, Pair>,
     /// The number of the series that was tried last.
-    last_series: Option<u64>,
+    pub last_series: Option<u64>,
     external: ExternalPeers,
 }
 
@@ -92,11 +85,6 @@ impl Connections {
         }
     }
 
-    #[cfg(test)]
-    pub fn set_last_series(&mut self, number: u64) {
-        self.last_series = Some(number);
-    }
-
     /// Whether the acceptor has answered or ended.
     pub fn can_finish_connect(&self, cx: &FrameContext) -> bool {
         self.outgoing.as_ref().is_none_or(|outgoing| {
@@ -105,7 +93,8 @@ impl Connections {
     }
 
     /// Ends the attempt. An invitation that has no answer yet is withdrawn, and has timed out.
-    pub fn finish_connect(&mut self, cx: &mut FrameContext) -> Result<Attempt> {
+    /// `None` means that a new attempt may succeed.
+    pub fn finish_connect(&mut self, cx: &mut FrameContext) -> Result<Option<CommId>> {
         let Outgoing { invitation, answer } = self.outgoing.take().expect("a connect has started");
         if answer.is_none() {
             cx.close_proposal(invitation.proposal);
@@ -114,8 +103,8 @@ impl Connections {
         self.external.review(cx, invitation.peer);
         let is_external = cx.peers().is_external(invitation.peer);
         match (answer, final_failure(cx, invitation.peer)) {
-            (Some(Ok(comm)), _) => Ok(Attempt::Connected(comm)),
-            (Some(Err(Refusal::Taken)), _) => Ok(Attempt::Retry),
+            (Some(Ok(comm)), _) => Ok(Some(comm)),
+            (Some(Err(Refusal::Taken)), _) => Ok(None),
             (Some(Err(Refusal::Full)), _) => {
                 let why = format!("{MAX_INVITATIONS} others are waiting to be accepted there");
                 Err(Error::new(ErrorKind::Retry, why))
@@ -124,9 +113,7 @@ impl Connections {
                 Err(Error::new(ErrorKind::Abandoned, "that endpoint is closing"))
             }
             // Only an earlier link has ended. If the endpoint has closed, the next dial will fail.
-            (None, Some(failure)) if is_external && failure.cause() == Cause::Departed => {
-                Ok(Attempt::Retry)
-            }
+            (None, Some(failure)) if is_external && failure.cause() == Cause::Departed => Ok(None),
             (None, Some(failure)) => Err(Error::of_failure(failure)),
             (None, None) => Err(Error::timed_out()),
         }
@@ -307,19 +294,15 @@ impl Service for Connections {
     }
 
     fn alarm(&self) -> Option<Instant> {
-        self.external.alarm()
+        self.external.alarm
     }
 }
 
 /// Has a live process depart from one communicator, while its link goes on serving others. What it
 /// has sent can still be received. Returns the ended process that takes its place.
 fn depart_member(cx: &mut FrameContext, comm: CommId, process: ProcessId) -> Option<ProcessId> {
-    let rank = cx
-        .comms()
-        .get(comm)?
-        .members()
-        .rank_of(process)
-        .filter(|_| cx.peers().is_alive(process))?;
+    let members = cx.comms().get(comm)?.members();
+    let rank = members.rank_of(process).filter(|_| cx.peers().is_alive(process))?;
     let failure = Failure::new(Cause::Departed, "it has freed the communicator, or gave it up");
     let error = Error::of_failure(&failure).with_rank(rank as usize);
     let placeholder = cx.add_ended_process(failure, true);

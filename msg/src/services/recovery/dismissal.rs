@@ -8,57 +8,33 @@
 //! The detector keeps only the highest dismissed incarnation of each rank. That is enough to
 //! recognise a dismissed process, because a replacement is always named together with its rank.
 
-use tautline_core::{FrameContext, ServiceContext};
+use tautline_core::ServiceContext;
 
 use super::agreement::Agreements;
-use super::frames::SERVICE;
 use super::repair::Repairs;
 use crate::services::revoke::Revokes;
 
-#[derive(Default)]
-pub(super) struct Dismissals {
-    is_due: bool,
-}
-
-impl Dismissals {
-    pub fn on_membership_changed(&mut self, cx: &mut FrameContext) {
-        self.is_due = true;
-        cx.schedule(SERVICE);
+pub(super) fn dismiss_unneeded(
+    cx: &mut ServiceContext,
+    agreements: &Agreements,
+    repairs: &Repairs,
+    revokes: &Revokes,
+) {
+    let mut found = cx.dismissible();
+    if found.is_empty() {
+        return;
     }
-
-    pub fn advance(
-        &mut self,
-        cx: &mut ServiceContext,
-        agreements: &Agreements,
-        repairs: &Repairs,
-        revokes: &Revokes,
-    ) {
-        if !self.is_due {
-            return;
+    let comms = cx.comms().ids().into_iter().map(|comm| cx.comms()[comm].members());
+    for members in comms.chain(agreements.groups()).chain(&repairs.group).chain(revokes.groups()) {
+        // Go through the smaller of the two: a job may be large, or may never free a communicator.
+        match found.capacity() < members.len() {
+            true => found.retain(|&process| members.rank_of(process).is_none()),
+            false => members.iter().for_each(|member| _ = found.remove(member)),
         }
-        // Pending events may still need the record of a process, to report its failure.
-        if cx.has_events() {
-            return cx.schedule(SERVICE);
-        }
-        self.is_due = false;
-        let mut found = cx.dismissible();
-        if found.is_empty() {
-            return;
-        }
-        let comms = cx.comms().ids().into_iter().map(|comm| cx.comms()[comm].members());
-        for members in
-            comms.chain(agreements.groups()).chain(repairs.group()).chain(revokes.groups())
-        {
-            // Go through the smaller of the two: a job may be large, or may never free a communicator.
-            match found.capacity() < members.len() {
-                true => found.retain(|&process| members.rank_of(process).is_none()),
-                false => members.iter().for_each(|member| _ = found.remove(member)),
-            }
-        }
-        for process in found {
-            if !agreements.has_early_message_from(process) {
-                cx.dismiss(process);
-            }
+    }
+    for process in found {
+        if !agreements.has_early_message_from(process) {
+            cx.dismiss(process);
         }
     }
 }

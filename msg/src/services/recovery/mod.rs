@@ -7,7 +7,6 @@ mod agreement;
 mod dismissal;
 mod fragments;
 pub(crate) mod frames;
-mod parked;
 mod redirect;
 mod repair;
 
@@ -22,66 +21,35 @@ use self::absence::{Answers, Inquiries};
 pub(crate) use self::absence::{Question, questions_about};
 use self::agreement::Agreements;
 pub(crate) use self::agreement::{Ballot, Call, Output};
-use self::dismissal::Dismissals;
 use self::fragments::Fragments;
 use self::frames::{Kind, REPAIRS};
 pub(crate) use self::frames::{QUESTION, SERVICE, Topic};
 use self::redirect::Redirects;
 use self::repair::Repairs;
-pub(crate) use self::repair::{Round, Vote};
-use crate::services::collective::Collectives;
+pub(crate) use self::repair::awaits_replacement;
 use crate::services::revoke::Revokes;
-use crate::services::window::Windows;
 
 /// Owns the parts of recovery, and routes frames and events to them.
 #[derive(Default)]
 pub(crate) struct Recovery {
+    pub agreements: Agreements,
+    pub repairs: Repairs,
+    pub redirects: Redirects,
+    pub inquiries: Inquiries,
+    pub answers: Answers,
     fragments: Fragments,
-    agreements: Agreements,
-    repairs: Repairs,
-    redirects: Redirects,
-    dismissals: Dismissals,
-    inquiries: Inquiries,
-    answers: Answers,
+    is_dismissal_due: bool,
 }
 
 impl Recovery {
-    pub fn agreements(&mut self) -> &mut Agreements {
-        &mut self.agreements
-    }
-
-    /// The repairs, with the agreements that they run on.
-    pub fn repairs(&mut self) -> (&mut Repairs, &mut Agreements) {
-        (&mut self.repairs, &mut self.agreements)
-    }
-
-    pub fn redirects(&mut self) -> &mut Redirects {
-        &mut self.redirects
-    }
-
-    pub fn inquiries(&mut self) -> &mut Inquiries {
-        &mut self.inquiries
-    }
-
-    pub fn answers(&mut self) -> &mut Answers {
-        &mut self.answers
-    }
-
     /// Dismisses the replaced processes that nothing refers to, if that is due.
     pub fn dismiss(&mut self, cx: &mut ServiceContext, revokes: &Revokes) {
-        self.dismissals.advance(cx, &self.agreements, &self.repairs, revokes);
-    }
-
-    /// Handles a [`QUESTION`], which may be about a collective or a window.
-    pub fn on_question(
-        &mut self,
-        cx: &mut FrameContext,
-        (collectives, windows): (&Collectives, &mut Windows),
-        from: ProcessId,
-        header: FrameHeader,
-    ) -> Result<Dispatch, Violation> {
-        self.answers.on_question(cx, (collectives, windows, &self.agreements), from, header)?;
-        Ok(Dispatch::Handled)
+        // Pending events may still need the record of a process, to report its failure.
+        if self.is_dismissal_due && cx.has_events() {
+            cx.schedule(SERVICE);
+        } else if std::mem::take(&mut self.is_dismissal_due) {
+            dismissal::dismiss_unneeded(cx, &self.agreements, &self.repairs, revokes);
+        }
     }
 
     fn on_fragment(
@@ -127,7 +95,7 @@ impl Service for Recovery {
         payload: &[u8],
     ) -> Result<Dispatch, Violation> {
         match header.kind.try_into()? {
-            Kind::Question => unreachable!("questions go to `on_question`"),
+            Kind::Question => unreachable!("questions go to `Answers::on_question`"),
             Kind::Answer => self.inquiries.on_answer(cx, from, header.argument != 0),
             // A rank that the job has given up has no vote.
             _ if cx.detector().membership().has_given_up(from) => {}
@@ -147,7 +115,10 @@ impl Service for Recovery {
                 self.repairs.invite_next(cx);
             }
             ServiceEvent::Dismissed(process) => self.fragments.forget(process),
-            ServiceEvent::MembershipChanged => self.dismissals.on_membership_changed(cx),
+            ServiceEvent::MembershipChanged => {
+                self.is_dismissal_due = true;
+                cx.schedule(SERVICE);
+            }
             _ => {}
         }
     }
@@ -164,6 +135,6 @@ impl Service for Recovery {
     }
 
     fn alarm(&self) -> Option<Instant> {
-        self.inquiries.alarm().into_iter().chain(self.redirects.alarm()).min()
+        self.inquiries.alarm().into_iter().chain(self.redirects.alarm).min()
     }
 }

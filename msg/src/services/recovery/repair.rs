@@ -11,8 +11,8 @@
 use std::sync::Arc;
 
 use tautline_core::{
-    CommId, Error, ErrorKind, Fate, FrameContext, Members, ProcessId, RequestId, Result,
-    ServiceContext, Violation, ring,
+    CommId, Error, ErrorKind, Fate, FrameContext, Members, ProcessId, Result, ServiceContext,
+    Violation, ring,
 };
 use tautline_driver::{Cause, Failure};
 
@@ -24,21 +24,6 @@ use super::frames::{Kind, REPAIRS};
 const IN_TIME: u64 = 1;
 const NOBODY_DEPARTED: u64 = 2;
 
-/// How a round has ended, unless the repair has failed.
-pub(crate) enum Round {
-    /// The new communicator's context id and members.
-    Repaired(u64, Arc<Members>),
-    /// Replacements have joined the group, so another round must follow.
-    Again,
-}
-
-#[derive(Default)]
-pub(crate) struct Vote {
-    pub ballot: Ballot,
-    /// Whether a rank is still vacant, so that casting the ballot now would time the repair out.
-    pub awaits_replacement: bool,
-}
-
 struct Invitation {
     /// The number of the group's next round.
     round: u64,
@@ -49,7 +34,7 @@ struct Invitation {
 #[derive(Default)]
 pub(crate) struct Repairs {
     /// `None` until this process has joined the group.
-    group: Option<Arc<Members>>,
+    pub(super) group: Option<Arc<Members>>,
     received: Option<Invitation>,
     /// The invitation that this rank passes on, until the round that it names is over.
     offered: Option<Invitation>,
@@ -58,10 +43,6 @@ pub(crate) struct Repairs {
 }
 
 impl Repairs {
-    pub fn group(&self) -> Option<&Arc<Members>> {
-        self.group.as_ref()
-    }
-
     /// A first incarnation joins the group at once. A replacement tells the job that it is ready,
     /// and must then wait until it [can join](Repairs::can_join).
     pub fn ask_to_join(&mut self, cx: &mut FrameContext, world: CommId) {
@@ -72,9 +53,9 @@ impl Repairs {
         }
     }
 
-    /// Whether an invitation has come, or none ever will.
+    /// Whether this process is in the group, an invitation has come, or none ever will.
     pub fn can_join(&self, cx: &FrameContext) -> bool {
-        self.received.is_some() || why_uninvited(cx).is_some()
+        self.group.is_some() || self.received.is_some() || why_uninvited(cx).is_some()
     }
 
     /// Joins the group by the invitation that has come. Without one, the wait has timed out.
@@ -84,6 +65,9 @@ impl Repairs {
         agreements: &mut Agreements,
         world: CommId,
     ) -> Result<()> {
+        if self.group.is_some() {
+            return Ok(());
+        }
         let Some(Invitation { round, ballot }) = self.received.take() else {
             return Err(why_uninvited(cx).unwrap_or_else(Error::timed_out));
         };
@@ -108,23 +92,12 @@ impl Repairs {
         Ok(())
     }
 
-    /// Enters the next round.
-    pub fn start_round(
-        &self,
-        cx: &mut FrameContext,
-        agreements: &mut Agreements,
-        world: CommId,
-        ballot: Ballot,
-    ) -> Result<RequestId> {
-        agreements.start_repair(cx, world, self.members().clone(), ballot)
-    }
-
-    fn members(&self) -> &Arc<Members> {
+    pub fn members(&self) -> &Arc<Members> {
         self.group.as_ref().expect("this process has joined the group")
     }
 
     /// How this rank would vote now.
-    pub fn vote(&self, cx: &ServiceContext) -> Vote {
+    pub fn vote(&self, cx: &ServiceContext) -> Ballot {
         let mut ballot = Ballot { flag: IN_TIME | NOBODY_DEPARTED, ..Ballot::default() };
         for (rank, &member) in (0..).zip(self.members().iter()) {
             let holder = cx.detector().membership().holder(rank);
@@ -139,23 +112,22 @@ impl Repairs {
                 _ => ballot.flag &= !IN_TIME,
             }
         }
-        let awaits_replacement =
-            ballot.flag == NOBODY_DEPARTED && cx.detector().resignation().is_none();
-        Vote { ballot, awaits_replacement }
+        ballot
     }
 
-    /// Acts on a round's decision, in the same way at every rank.
+    /// Acts on a round's decision, in the same way at every rank. Returns the new communicator's
+    /// members, or `None` if replacements have joined the group, so that another round must follow.
     pub fn finish_round(
         &mut self,
         cx: &mut ServiceContext,
         agreements: &Agreements,
         mut decision: Ballot,
-    ) -> Result<Round> {
+    ) -> Result<Option<Arc<Members>>> {
         // Every live member has voted, so all have been invited.
         self.offered = None;
         decision.replacements.retain(|rank, _| decision.lost.contains_key(rank));
         if decision.lost.is_empty() {
-            return Ok(Round::Repaired(decision.context, self.members().clone()));
+            return Ok(self.group.clone());
         }
         if decision.flag & NOBODY_DEPARTED == 0 {
             let why = "a rank has left the job, and will not be replaced";
@@ -169,7 +141,7 @@ impl Repairs {
         }
         let (group, round) = (self.members().to_vec(), agreements.entered(REPAIRS));
         self.add_replacements(cx, group, round, &decision)?;
-        Ok(Round::Again)
+        Ok(None)
     }
 
     /// Makes `group`, with the ballot's replacements put in, the group of `round`.
@@ -216,6 +188,11 @@ impl Repairs {
             fragments::send(cx, member, header, &ballot.to_bytes());
         }
     }
+}
+
+/// Whether a rank is still vacant, so that casting this vote now would time the repair out.
+pub(crate) fn awaits_replacement(cx: &FrameContext, vote: &Ballot) -> bool {
+    vote.flag == NOBODY_DEPARTED && cx.detector().resignation().is_none()
 }
 
 /// Why this replacement will never be invited, if that is so.

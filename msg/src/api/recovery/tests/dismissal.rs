@@ -9,7 +9,7 @@ use super::{ARRIVAL, frame};
 use crate::api::endpoint::Endpoint;
 use crate::api::engine::Engine;
 use crate::api::open::Unjoined;
-use crate::services::recovery::Ballot;
+use crate::services::recovery::{Ballot, Recovery};
 use crate::settings::Settings;
 use crate::sim::Network;
 
@@ -168,13 +168,13 @@ fn a_late_repair_takes_a_forgotten_incarnation_on_as_dead() {
     let repair_with = |replacement: &Unjoined| {
         let mut engine = endpoint.engine();
         let (cx, services) = engine.parts();
-        let (repairs, agreements) = services.recovery.repairs();
-        repairs.ask_to_join(cx, endpoint.world_id());
+        let Recovery { repairs, agreements, .. } = &mut services.recovery;
+        repairs.ask_to_join(cx, endpoint.world);
         let replacements = [(1, replacement.address().clone())].into();
         let mut decision = Ballot { flag: !0, replacements, ..Ballot::default() };
         decision.note_loss(1, Cause::Crashed);
         repairs.finish_round(cx, agreements, decision).unwrap();
-        repairs.group().unwrap()[1]
+        repairs.members()[1]
     };
     assert!(!knows(&endpoint.engine(), others[1].address()));
     let member = repair_with(&others[1]);

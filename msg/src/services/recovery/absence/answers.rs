@@ -2,8 +2,8 @@
 
 use rustc_hash::FxHashMap;
 use tautline_core::{
-    CommId, FrameContext, FrameHeader, Lookup, ProcessId, Result, ServiceContext, ServiceEvent,
-    Violation,
+    CommId, Dispatch, FrameContext, FrameHeader, Lookup, ProcessId, Result, ServiceContext,
+    ServiceEvent, Violation,
 };
 
 use super::question::try_post;
@@ -17,20 +17,12 @@ pub(crate) struct Answers {
     /// The answers that wait for credit, by asker. `true` confirms.
     unsent: FxHashMap<ProcessId, bool>,
     /// Whether the present wait is only a pump's sleep, and not a wait of the program.
-    is_pump_idle: bool,
+    pub is_pump_idle: bool,
     /// On a shared endpoint: says whether any thread or task waits for an operation.
-    has_waiters: Option<Box<dyn Fn() -> bool + Send>>,
+    pub has_waiters: Option<Box<dyn Fn() -> bool + Send>>,
 }
 
 impl Answers {
-    pub fn set_has_waiters(&mut self, has_waiters: impl Fn() -> bool + Send + 'static) {
-        self.has_waiters = Some(Box::new(has_waiters));
-    }
-
-    pub fn set_pump_idle(&mut self, is_idle: bool) {
-        self.is_pump_idle = is_idle;
-    }
-
     /// Whether the program is blocked in the library. It then waits for some other rank, and so is
     /// not the rank that hangs.
     fn program_waits(&self, cx: &FrameContext) -> bool {
@@ -49,7 +41,7 @@ impl Answers {
         (collectives, windows, agreements): (&Collectives, &mut Windows, &Agreements),
         from: ProcessId,
         header: FrameHeader,
-    ) -> Result<(), Violation> {
+    ) -> Result<Dispatch, Violation> {
         let FrameHeader { subject, argument, .. } = header;
         let in_comm = |has_entered: &dyn Fn(CommId) -> bool| match cx.comms().look_up(subject) {
             Lookup::Known(comm) => has_entered(comm),
@@ -70,7 +62,7 @@ impl Answers {
         };
         self.unsent.insert(from, has_entered || self.program_waits(cx));
         cx.schedule(SERVICE);
-        Ok(())
+        Ok(Dispatch::Handled)
     }
 
     pub fn on_event(&mut self, cx: &mut FrameContext, event: ServiceEvent) {

@@ -3,13 +3,13 @@
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
+use slab::Slab;
 use tautline_core::{
     CommId, Dst, Error, FrameContext, ProcessId, RequestId, ServiceContext, ServiceEvent, Status,
 };
 use tautline_driver::Header;
 
 use super::question::{Question, try_post};
-use crate::services::recovery::agreement;
 use crate::services::recovery::frames::SERVICE;
 
 /// The pause between two rounds of questions doubles each time, within these bounds.
@@ -31,8 +31,7 @@ struct Inquiry {
 #[derive(Default)]
 pub(crate) struct Inquiries {
     /// The open inquiries, by task number.
-    open: FxHashMap<u32, Inquiry>,
-    last_task: u32,
+    open: Slab<Inquiry>,
     /// The unanswered question to each process. The answer counts for every inquiry with the same
     /// question, since the inquiry that asked may have ended.
     asked: FxHashMap<ProcessId, Header>,
@@ -50,21 +49,18 @@ impl Inquiries {
         let me = cx.peers().me();
         questions.retain(|it| it.process != me && cx.peers().failure(it.process).is_none());
         let unconfirmed = questions.into_iter().map(|it| (it.process, it)).collect();
-        // The numbers wrap around below that of the agreements.
-        self.last_task = (self.last_task + 1) % agreement::TASK;
-        let task = SERVICE.task(self.last_task);
-        let request = cx.open_request(comm, task);
+        let request = cx.open_request(comm, SERVICE.task(self.open.vacant_key() as u32));
         let (next_round, pause, is_extended) = (cx.now(), MIN_PAUSE, false);
         let inquiry =
             Inquiry { request, flags, unconfirmed, deadline, next_round, pause, is_extended };
-        self.open.insert(self.last_task, inquiry);
+        self.open.insert(inquiry);
         cx.schedule(SERVICE);
         request
     }
 
     pub fn on_answer(&mut self, cx: &mut FrameContext, from: ProcessId, confirms: bool) {
         let Some(asked) = self.asked.remove(&from).filter(|_| confirms) else { return };
-        for inquiry in self.open.values_mut() {
+        for (_, inquiry) in &mut self.open {
             if inquiry.unconfirmed.get(&from).is_some_and(|it| it.header.to_words() == asked) {
                 inquiry.unconfirmed.remove(&from);
                 cx.schedule(SERVICE);
@@ -77,11 +73,9 @@ impl Inquiries {
             // A rank that is gone counts as failed or departed, not as absent.
             ServiceEvent::Ended(process) => {
                 self.asked.remove(&process);
-                self.open.values_mut().for_each(|it| _ = it.unconfirmed.remove(&process));
+                self.open.iter_mut().for_each(|(_, it)| _ = it.unconfirmed.remove(&process));
             }
-            ServiceEvent::Closing => {
-                std::mem::take(&mut self.open).into_values().for_each(|it| it.cancel(cx));
-            }
+            ServiceEvent::Closing => self.open.drain().for_each(|it| it.cancel(cx)),
             ServiceEvent::Alarm(_) => {}
             _ => return,
         }
@@ -95,10 +89,8 @@ impl Inquiries {
             return;
         }
         let now = cx.now();
-        for (_, inquiry) in self.open.extract_if(|_, inquiry| inquiry.is_over(now)) {
-            inquiry.finish(cx);
-        }
-        for inquiry in self.open.values_mut().filter(|it| it.next_round <= now) {
+        self.open.retain(|_, inquiry| !inquiry.try_finish(cx, now));
+        for (_, inquiry) in self.open.iter_mut().filter(|(_, it)| it.next_round <= now) {
             for (&process, question) in &inquiry.unconfirmed {
                 if !self.asked.contains_key(&process) && try_post(cx, process, question.header) {
                     self.asked.insert(process, question.header.to_words());
@@ -110,32 +102,33 @@ impl Inquiries {
     }
 
     pub fn cancel(&mut self, cx: &mut FrameContext, number: u32) {
-        self.open.remove(&number).into_iter().for_each(|inquiry| inquiry.cancel(cx));
+        self.open.try_remove(number as usize).into_iter().for_each(|inquiry| inquiry.cancel(cx));
     }
 
     pub fn alarm(&self) -> Option<Instant> {
-        self.open.values().flat_map(|it| it.deadline.into_iter().chain([it.next_round])).min()
+        self.open.iter().flat_map(|(_, it)| it.deadline.into_iter().chain([it.next_round])).min()
     }
 }
 
 impl Inquiry {
-    fn is_over(&mut self, now: Instant) -> bool {
-        let is_late = self.deadline.is_some_and(|deadline| deadline <= now);
+    /// Ends the request, if all have confirmed or the time is up.
+    fn try_finish(&mut self, cx: &mut FrameContext, now: Instant) -> bool {
+        let mut is_late = self.deadline.is_some_and(|deadline| deadline <= now);
         // If this rank was away for a round, questions may be unsent or answers unread. Allow one
         // more round, so that no member is blamed for that.
         if is_late && now > self.next_round + MAX_PAUSE && !self.is_extended {
             (self.deadline, self.pause, self.is_extended) =
                 (Some(now + MAX_PAUSE), MIN_PAUSE, true);
-            return self.unconfirmed.is_empty();
+            is_late = false;
         }
-        is_late || self.unconfirmed.is_empty()
-    }
-
-    fn finish(mut self, cx: &mut FrameContext) {
+        if !is_late && !self.unconfirmed.is_empty() {
+            return false;
+        }
         let flags = self.flags.bytes_mut();
         flags.fill(0);
         self.unconfirmed.values().for_each(|question| flags[question.rank as usize] = 1);
         cx.finish(self.request, Ok(Status::default()));
+        true
     }
 
     fn cancel(self, cx: &mut FrameContext) {

@@ -30,7 +30,7 @@ use crate::services::collective::{Collectives, check_fixed_members};
 const MAX_OPEN: usize = 1024;
 
 /// The task number of every agreement. They can share one, since no agreement can be cancelled.
-pub(super) const TASK: u32 = u32::MAX;
+const TASK: u32 = u32::MAX;
 
 /// A series, and an agreement's number in that series.
 type Key = (u64, u64);
@@ -105,8 +105,10 @@ pub(crate) struct Agreements {
     /// then checked only once.
     blocked: FxHashMap<Condition, Vec<Key>>,
     decisions: FxHashMap<RequestId, Ballot>,
-    /// The communicator of the latest non-blocking agreement that was refused and kept its turn.
-    refused: Option<CommId>,
+    /// The communicator of the latest non-blocking agreement that was refused and kept its turn. A
+    /// shared endpoint then [forgoes](Self::forgo) the turn, since its caller hears of the refusal
+    /// too late to repeat the call.
+    pub refused: Option<CommId>,
 }
 
 impl Agreements {
@@ -127,31 +129,28 @@ impl Agreements {
             ballot.lost.insert(rank, Loss { cause, acknowledged: true });
         }
         let (members, begun) = (entry.members().clone(), collectives.next_sequence(comm));
-        let request = self.open_request(cx, comm, comm.context())?;
-        self.series.entry(comm.context()).or_default().collectives_before = begun;
+        let series = self.series.entry(comm.context()).or_default();
+        if series.open == MAX_OPEN {
+            let why = format!("{MAX_OPEN} agreements are open, which is the limit; finish some");
+            return Err(Error::new(ErrorKind::Retry, why));
+        }
+        series.collectives_before = begun;
+        let request = cx.open_request(comm, SERVICE.task(TASK));
         self.enter(cx, comm, comm.context(), members, ballot, Some((request, output)));
         Ok(request)
     }
 
     /// Enters the next round of the job's repairs.
-    pub(super) fn start_repair(
+    pub fn start_repair(
         &mut self,
         cx: &mut FrameContext,
         world: CommId,
         group: Arc<Members>,
         ballot: Ballot,
-    ) -> Result<RequestId> {
-        let request = self.open_request(cx, world, REPAIRS)?;
+    ) -> RequestId {
+        let request = cx.open_request(world, SERVICE.task(TASK));
         self.enter(cx, world, REPAIRS, group, ballot, Some((request, Output::Decision)));
-        Ok(request)
-    }
-
-    fn open_request(&self, cx: &mut FrameContext, comm: CommId, series: u64) -> Result<RequestId> {
-        if self.series.get(&series).is_some_and(|series| series.open == MAX_OPEN) {
-            let why = format!("{MAX_OPEN} agreements are open, which is the limit; finish some");
-            return Err(Error::new(ErrorKind::Retry, why));
-        }
-        Ok(cx.open_request(comm, SERVICE.task(TASK)))
+        request
     }
 
     /// Uses up this rank's turn in a communicator's next agreement, which fails at the other ranks.
@@ -206,16 +205,6 @@ impl Agreements {
     /// The decision of an agreement with [`Output::Decision`] that has succeeded.
     pub fn take_decision(&mut self, request: RequestId) -> Ballot {
         self.decisions.remove(&request).expect("the decision has been kept")
-    }
-
-    /// Remembers a refusal that kept its turn. A shared endpoint then [forgoes](Self::forgo) the
-    /// turn, since its caller hears of the refusal too late to repeat the call.
-    pub fn note_refused(&mut self, comm: CommId) {
-        self.refused = Some(comm);
-    }
-
-    pub fn take_refused(&mut self) -> Option<CommId> {
-        self.refused.take()
     }
 
     /// Sets the number of a series' next agreement, for a replacement that joins late.
