@@ -61,8 +61,10 @@ impl Worker {
 
     /// Prepares to sleep. Returns whether it is safe to sleep on the endpoint's descriptor.
     pub fn arm(&mut self) -> bool {
-        self.draining.unwrap_or_else(|| self.context.endpoint.arm()) == Armed::Idle
-            && if self.closing.is_some() { !self.inbox.has_commands() } else { self.inbox.arm() }
+        if self.draining.unwrap_or_else(|| self.context.endpoint.arm()) != Armed::Idle {
+            return false;
+        }
+        if self.closing.is_some() { !self.inbox.has_commands() } else { self.inbox.arm() }
     }
 
     /// Starts jobs, makes progress and delivers outcomes. Returns whether a job arrived or an
