@@ -6,13 +6,13 @@ use std::time::Instant;
 use rustix::io::Errno;
 use socket2::Domain;
 
-use super::channel::{Channel, Connection, Disconnect};
+use super::channel::{Channel, Disconnect};
 use super::handshake::{Capabilities, FrameError, HelloSent, Session};
 use super::listeners;
 use super::local::{self, Local};
 use super::paths::{Destination, PathError};
 use super::wire::Refusal;
-use crate::os::poller::{Readiness, Watcher};
+use crate::os::poller::Readiness;
 use crate::types::{Cause, EndpointId, Error, Failure};
 
 /// Why an outgoing connection failed.
@@ -97,35 +97,26 @@ impl From<Disconnect> for AttemptError {
     }
 }
 
-/// Whom an attempt connects to, and under which key its socket is watched.
-pub(super) struct AttemptParams<'a> {
-    pub target: EndpointId,
-    /// How often the acceptor has timed this dial out.
-    pub timeouts: u8,
-    /// Whether to turn TCP keepalives on. A data stream has none, because its lifeline notices a
-    /// lost host.
-    pub keeps_alive: bool,
-    pub watcher: &'a Watcher,
-    pub key: u32,
-}
-
 pub(super) struct Attempt {
-    destination: Destination,
-    channel: Channel,
+    pub channel: Channel,
     hello_sent: HelloSent,
     /// The deadline for connecting. It is `None` once connected; from then on only the acceptor can
     /// time out.
-    connect_by: Option<Instant>,
+    pub connect_by: Option<Instant>,
 }
 
 impl Attempt {
+    /// Connects to `target`, which has timed this dial out `timeouts` times. The socket is watched
+    /// under `key`.
     pub fn start(
         destination: Destination,
-        params: &AttemptParams<'_>,
+        target: EndpointId,
+        timeouts: u8,
+        key: u32,
         local: &mut Local,
     ) -> Result<Self, AttemptError> {
         let (domain, address) = match destination {
-            Destination::Unix => (Domain::UNIX, local::socket_name(&params.target)),
+            Destination::Unix => (Domain::UNIX, local::socket_name(&target)),
             Destination::Ip(address) => (Domain::for_address(address), Ok(address.into())),
         };
         let socket = listeners::new_socket(domain).map_err(AttemptError::of_connect)?;
@@ -136,46 +127,40 @@ impl Attempt {
             _ => {}
         }
         let is_unix = destination == Destination::Unix;
-        let mut channel =
-            Channel::new(socket, is_unix, params.watcher, params.key, Readiness::OUT)?;
+        let mut channel = Channel::new(socket, is_unix, &local.dial_watcher, key, Readiness::OUT)?;
         // Watch the listener's process too. A forked child can keep a dead process's listener open,
         // and would never answer.
-        let pidfd =
-            match channel.neighbour().and_then(|neighbour| neighbour.pid).map(local::pidfd_of) {
-                Some(Err(Errno::SRCH)) => return Err(AttemptError::gone()),
-                pidfd => pidfd.and_then(Result::ok),
-            };
-        channel.set_pidfd(pidfd)?;
-        let hello_sent =
-            HelloSent::new(&local.credentials, params.target, local.nonces.draw(), params.timeouts);
-        Ok(Self {
-            destination,
-            channel,
-            hello_sent,
-            connect_by: Some(Instant::now() + local.connect_timeout),
-        })
+        let pid = channel.neighbour.as_ref().and_then(|neighbour| neighbour.pid);
+        match pid.map(local::pidfd_of) {
+            Some(Err(Errno::SRCH)) => return Err(AttemptError::gone()),
+            pidfd => channel.set_pidfd(pidfd.and_then(Result::ok))?,
+        }
+        let hello_sent = HelloSent::new(&local.credentials, target, local.nonces.draw(), timeouts);
+        let connect_by = Some(Instant::now() + local.config.connect_timeout);
+        Ok(Self { channel, hello_sent, connect_by })
     }
 
     /// Sends the hello and reads the challenge, without blocking. Returns `Some` once the acceptor
-    /// has proved the secret.
+    /// has proved the secret. `keeps_alive` turns TCP keepalives on.
     pub fn advance(
         &mut self,
-        params: &AttemptParams<'_>,
+        key: u32,
+        keeps_alive: bool,
         local: &Local,
     ) -> Result<Option<(Session, Capabilities)>, AttemptError> {
         if let Some(deadline) = self.connect_by {
             match self.channel.send(self.hello_sent.hello(), &[]) {
                 Err(Errno::AGAIN) if Instant::now() < deadline => return Ok(None),
                 Err(Errno::AGAIN) => {
-                    let why = format!("no answer in {:?}", local.connect_timeout);
+                    let why = format!("no answer in {:?}", local.config.connect_timeout);
                     return Err(AttemptError::ConnectTimedOut(why));
                 }
                 sent => AttemptError::of_request(sent)?,
             }
             self.connect_by = None;
-            self.channel.rewatch(params.watcher, params.key)?;
-            if params.keeps_alive {
-                self.channel.keep_alive(local.host_timeout)?;
+            self.channel.rewatch(&local.dial_watcher, key)?;
+            if keeps_alive {
+                self.channel.keep_alive(local.config.host_timeout)?;
             }
         }
         let Some((frame, mut received)) = self.channel.receive()? else { return Ok(None) };
@@ -186,17 +171,5 @@ impl Attempt {
         }
         self.channel.set_pidfd(received.fds.pop())?;
         Ok(Some(proved))
-    }
-
-    pub fn destination(&self) -> Destination {
-        self.destination
-    }
-
-    pub fn connect_by(&self) -> Option<Instant> {
-        self.connect_by
-    }
-
-    pub fn into_connection(self, session: Session) -> Connection {
-        Connection { channel: self.channel, session }
     }
 }

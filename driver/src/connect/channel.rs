@@ -1,7 +1,7 @@
 //! Sends and receives whole frames, with their descriptors, on a non-blocking bootstrap socket.
 
 use std::io::{IoSlice, IoSliceMut};
-use std::mem::MaybeUninit;
+use std::mem::{MaybeUninit, take};
 use std::net::{Shutdown, TcpStream};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
@@ -50,7 +50,7 @@ pub(super) struct Channel {
     /// `None` only after `into_stream` has taken the socket.
     socket: Option<Socket>,
     /// The process at the other end of a Unix socket. `None` over TCP.
-    neighbour: Option<Neighbour>,
+    pub neighbour: Option<Neighbour>,
     /// The reason, if the two ends must not share memory.
     why_not_shm: Option<&'static str>,
     /// The socket and the pidfd are both watched under this key.
@@ -79,18 +79,8 @@ impl Channel {
         let neighbour =
             owner.map(|owner| Neighbour { pid: owner.and_then(|it| it.pid), pidfd: None });
         let (socket, watch) = (Some(socket), (watcher.clone(), key));
-        Ok(Self {
-            socket,
-            neighbour,
-            why_not_shm,
-            watch,
-            frame: Vec::new(),
-            received: ReceivedFds::default(),
-        })
-    }
-
-    pub fn neighbour(&self) -> Option<&Neighbour> {
-        self.neighbour.as_ref()
+        let (frame, received) = Default::default();
+        Ok(Self { socket, neighbour, why_not_shm, watch, frame, received })
     }
 
     /// Returns the reason, if a link over this connection must not use `transport`.
@@ -158,10 +148,7 @@ impl Channel {
             let missing =
                 wire::missing(&self.frame).ok_or(Disconnect::BadFrame(FrameError::Malformed))?;
             if missing == 0 {
-                return Ok(Some((
-                    std::mem::take(&mut self.frame),
-                    std::mem::take(&mut self.received),
-                )));
+                return Ok(Some((take(&mut self.frame), take(&mut self.received))));
             }
             match self.read(missing) {
                 Err(Errno::CONNRESET) if self.neighbour.is_none() => return Err(Disconnect::Reset),

@@ -23,7 +23,7 @@ pub(super) fn report(peer: Peer, reasons: &str, local: &Local, table: &mut LinkT
         Some(own) => format!("{reasons}; {own}"),
         None => reasons.into(),
     });
-    if local.prints_fallback && is_first_on_host(transport) {
+    if local.config.print_fallback && is_first_on_host(transport) {
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
         let line = format!(
             "tautline: a link of {host} has fallen back to {transport}: {reasons} (said once for \

@@ -5,8 +5,6 @@
 //! session key. Each later frame carries a hash, keyed with that, of its sender, its number and its
 //! bytes. A hello can be replayed, so only frames that a [`Session`] has opened are trusted.
 
-use std::fmt;
-
 use blake3::{Hash, Hasher};
 use bytemuck::bytes_of;
 
@@ -21,7 +19,7 @@ pub(super) struct Credentials {
 }
 
 /// What an acceptor tells the connector about itself.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Capabilities {
     /// A set of [`wire::bit`]s.
     pub transports: u8,
@@ -29,21 +27,14 @@ pub(super) struct Capabilities {
 }
 
 /// Why a frame is rejected.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub(super) enum FrameError {
+    #[error("{0}")]
     Refused(Refusal),
+    #[error("what it sent does not prove the secret")]
     Unproved,
+    #[error("what it sent is not Tautline's protocol")]
     Malformed,
-}
-
-impl fmt::Display for FrameError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Refused(refusal) => refusal.fmt(f),
-            Self::Unproved => f.write_str("what it sent does not prove the secret"),
-            Self::Malformed => f.write_str("what it sent is not Tautline's protocol"),
-        }
-    }
 }
 
 /// The connector's state while it waits for the challenge.

@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 use slab::Slab;
 use socket2::Socket;
 
-use super::channel::{Channel, Connection, ReceivedFds};
+use super::channel::{Channel, Connection};
 use super::handshake::{self, Session};
 use super::local::Local;
+use super::manager::ConnectionManager;
 use super::timers::{Deadlines, MAX_TIMEOUT};
 use super::wire::{Message, Refusal};
 use crate::link::host::LinkTable;
@@ -50,22 +51,13 @@ impl Pending {
     }
 }
 
-/// What a connector that has proved the secret asks for.
-pub(super) struct Request {
-    pub connection: Connection,
-    pub message: Message,
-    pub received: ReceivedFds,
-    /// How long the connector may take to send its next request.
-    pub timeout: Duration,
-}
-
 pub(super) struct Incoming {
     connections: Slab<Pending>,
     /// The keys of connections without a valid hello, oldest first.
     silent: VecDeque<usize>,
     /// The keys of all other connections, oldest first.
     challenged: VecDeque<usize>,
-    deadlines: Deadlines,
+    pub deadlines: Deadlines,
     watcher: Watcher,
 }
 
@@ -80,10 +72,6 @@ impl Incoming {
         !self.challenged.is_empty()
     }
 
-    pub fn deadlines(&self) -> &Deadlines {
-        &self.deadlines
-    }
-
     /// Rejects a connection if its deadline has passed.
     pub fn expire(&mut self, key: usize, now: Instant) {
         if self.deadlines.is_due(key, now) {
@@ -96,57 +84,60 @@ impl Incoming {
         let key = self.connections.vacant_key();
         let channel =
             Channel::new(socket, is_unix, &self.watcher, key as u32, Readiness::IN).ok()?;
-        self.connections.insert(Pending {
-            channel,
-            session: None,
-            timeout: local.handshake_timeout,
-            responder: None,
-        });
-        self.enqueue(key);
+        self.insert(channel, None, local.config.handshake_timeout);
         Some(key)
     }
 
-    /// Takes back a connection whose offer was declined, to wait for the next offer.
-    pub fn keep(&mut self, Connection { mut channel, session }: Connection, timeout: Duration) {
-        let key = self.connections.vacant_key();
-        if channel.rewatch(&self.watcher, key as u32).is_ok() {
-            let session = Some(session);
-            self.connections.insert(Pending { channel, session, timeout, responder: None });
-            self.enqueue(key);
-        }
+    /// Stores a connection under the vacant key, which its channel must be watched under.
+    fn insert(&mut self, channel: Channel, session: Option<Session>, timeout: Duration) {
+        let key = self.connections.insert(Pending { channel, session, timeout, responder: None });
+        self.enqueue(key);
     }
 
-    /// Reads from a connection, and answers probes. If another request has arrived, returns it and
-    /// removes the connection from this table.
-    pub fn serve(
-        &mut self,
-        key: usize,
-        local: &mut Local,
-        table: &mut LinkTable,
-    ) -> Option<Request> {
-        let pending = self.connections.get_mut(key)?;
+    /// Reads from a connection, and answers probes. Any other request goes to the manager, and
+    /// takes the connection with it.
+    pub fn serve(&mut self, key: usize, manager: &mut ConnectionManager, table: &mut LinkTable) {
+        let (Some(pending), local) = (self.connections.get_mut(key), &mut manager.local) else {
+            return;
+        };
         let (true, Ok(frame)) = (pending.send_answers(local, table), pending.channel.receive())
         else {
-            self.reject(key, None);
-            return None;
+            return self.reject(key, None);
         };
-        let (frame, received) = frame?;
+        let Some((frame, received)) = frame else { return };
         let Some(session) = &mut pending.session else {
             if let Err(refusal) = self.challenge(key, &frame, local) {
                 self.reject(key, refusal);
             }
-            return None;
+            return;
         };
         let message = session.open(&frame);
         if let Ok(Message::Probe(request)) = &message {
             if !self.answer_probe(key, request, local, table) {
                 self.reject(key, None);
             }
-            return None;
+            return;
         }
-        let Pending { channel, session, timeout, .. } = self.remove(key)?;
-        let connection = Connection { channel, session: session? };
-        Some(Request { connection, message: message.ok()?, received, timeout })
+        let Some(Pending { channel, session: Some(session), timeout, .. }) = self.remove(key)
+        else {
+            return;
+        };
+        let connection = Connection { channel, session };
+        match message {
+            Ok(Message::Offer(offer)) => {
+                // Take a declined connection back, to wait for the next offer.
+                let key = self.connections.vacant_key() as u32;
+                if let Some(mut declined) = manager.answer_offer(connection, offer, received, table)
+                    && declined.channel.rewatch(&self.watcher, key).is_ok()
+                {
+                    self.insert(declined.channel, Some(declined.session), timeout);
+                }
+            }
+            Ok(Message::Attach { from, binding }) => {
+                manager.attach(connection, &from, &binding, table)
+            }
+            _ => crate::log!(debug, "a connector spoke out of turn and is dropped"),
+        }
     }
 
     /// Handles a probe, and gives the connector time to finish it. `false` if the connection must
@@ -194,10 +185,6 @@ impl Incoming {
         true
     }
 
-    pub fn clear(&mut self) {
-        *self = Self::new(self.watcher.clone());
-    }
-
     fn challenge(
         &mut self,
         key: usize,
@@ -206,7 +193,7 @@ impl Incoming {
     ) -> Result<(), Option<Refusal>> {
         let answer = handshake::answer(&local.credentials, local.nonces.draw(), hello)?;
         let pending = &mut self.connections[key];
-        let pidfd = local.pidfd_for(pending.channel.neighbour().is_some());
+        let pidfd = local.pidfd_for(pending.channel.neighbour.is_some());
         pending.channel.send(&answer.challenge, pidfd.as_slice()).or(Err(Refusal::Crowded))?;
         pending.session = Some(answer.session);
         pending.timeout =

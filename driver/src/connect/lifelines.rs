@@ -10,7 +10,7 @@ use rustix::io::Errno;
 use super::channel::{Connection, Disconnect};
 use super::timers::Deadlines;
 use super::wire::{Binding, Message};
-use crate::link::host::{Farewell, LinkTable};
+use crate::link::host::Farewell;
 use crate::memory::KeyId;
 use crate::os::poller::Watcher;
 use crate::queue::completion_queue::{CompletionQueue, Entry};
@@ -38,7 +38,7 @@ pub(super) struct Lifelines {
     /// Indexed by [`Peer::index`], which is also each socket's key in the poller.
     by_peer: FxHashMap<usize, Box<Lifeline>>,
     /// When each lifeline stops waiting for the answer to its farewell.
-    deadlines: Deadlines,
+    pub deadlines: Deadlines,
     watcher: Watcher,
 }
 
@@ -56,23 +56,16 @@ impl Lifelines {
         peer: Peer,
         mut connection: Connection,
         unattached: Option<Route>,
-        table: &mut LinkTable,
+        cq: &mut CompletionQueue,
     ) {
         if let Err(error) = connection.channel.rewatch(&self.watcher, peer.index() as u32) {
             let failure = Failure::new(Cause::LocalFault, error.to_string());
-            table.cq.push_back(Entry::Broken(peer, failure));
+            cq.push_back(Entry::Broken(peer, failure));
             return connection.close_with(&Message::Farewell(Farewell::CutOff));
         }
-        self.by_peer.insert(
-            peer.index(),
-            Box::new(Lifeline {
-                peer,
-                connection,
-                unattached,
-                failure: None,
-                unless_crashed: None,
-            }),
-        );
+        let lifeline =
+            Lifeline { peer, connection, unattached, failure: None, unless_crashed: None };
+        self.by_peer.insert(peer.index(), Box::new(lifeline));
     }
 
     /// Returns the `unattached` field of the peer's lifeline, if `binding` names that lifeline.
@@ -105,10 +98,6 @@ impl Lifelines {
             self.deadlines.set(peer.index(), Some(Instant::now() + ANSWER_TIMEOUT));
         }
         true
-    }
-
-    pub fn deadlines(&self) -> &Deadlines {
-        &self.deadlines
     }
 
     pub fn share(&mut self, peer: Peer, id: KeyId, memory: BorrowedFd<'_>) -> Result<bool> {
@@ -212,17 +201,16 @@ mod tests {
         let (mut poller, peer) = (Poller::new().unwrap(), Peer::numbered(0));
         let channel = Channel::new(here.into(), false, &poller.watcher(0), 0, Readiness::IN);
         let connection = Connection { channel: channel.unwrap(), session };
-        let cq = CompletionQueue::new();
-        let mut table = LinkTable { peers: Default::default(), backends: Vec::new(), cq };
+        let mut cq = CompletionQueue::new();
         let mut lifelines = Lifelines::new(poller.watcher(0));
-        lifelines.add(peer, connection, None, &mut table);
+        lifelines.add(peer, connection, None, &mut cq);
 
         let refusal = Failure::of_status(WorkStatus::RemoteAccess, "card");
         assert!(lifelines.check_for_crash(peer, &refusal));
         poll(&mut [PollFd::new(&there, PollFlags::IN)], None).unwrap();
         drop(there);
         poller.wait(None);
-        let (_, failure) = lifelines.read(peer.index(), &mut table.cq).unwrap();
+        let (_, failure) = lifelines.read(peer.index(), &mut cq).unwrap();
         assert_eq!(failure.cause(), Cause::Crashed, "{failure}");
     }
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::io::Errno;
-use rustix::net::SendFlags;
+use rustix::net::{SendFlags, send};
 use socket2::{Domain, Socket, Type};
 
 use super::wire::Refusal;
@@ -24,12 +24,6 @@ const PAUSE: Duration = Duration::from_millis(100);
 /// How many ports are tried, to find one that is free at every address.
 const PORT_TRIES: usize = 32;
 
-/// Where to listen for TCP.
-pub(super) enum Scope {
-    Everywhere,
-    Only(Vec<IpAddr>),
-}
-
 pub(super) struct Listeners {
     /// Indexed by key in the poller.
     sockets: Vec<Socket>,
@@ -37,19 +31,19 @@ pub(super) struct Listeners {
     /// A reserved descriptor. When no other is left, closing it makes room to accept a connection
     /// and refuse it.
     spare: Option<OwnedFd>,
-    paused_until: Option<Instant>,
+    pub paused_until: Option<Instant>,
 }
 
 impl Listeners {
-    /// Opens the listeners. Also returns the TCP port, which is 0 if the scope is empty.
+    /// Opens the listeners. Also returns the TCP port, which is 0 if `ips` is empty.
     pub fn open(
         id: &EndpointId,
-        scope: &Scope,
+        ips: &[IpAddr],
         port: u16,
         watcher: Watcher,
     ) -> Result<(Self, u16)> {
         let unix = listen_unix(id).map_err(|why| Error::os("listen on a Unix socket", why))?;
-        let (tcp, port) = listen_tcp(scope, port).map_err(|why| {
+        let (tcp, port) = listen_tcp(ips, port).map_err(|why| {
             let destination =
                 if port == 0 { "a free TCP port".into() } else { format!("TCP port {port}") };
             Error::os(format!("listen on {destination}"), why)
@@ -84,15 +78,15 @@ impl Listeners {
     pub fn shed(&mut self, key: u32) {
         self.spare = None;
         match self.accept(key) {
-            Ok(Some(socket)) => refuse(socket, Refusal::OutOfDescriptors),
+            Ok(Some(socket)) => {
+                // If the send fails, the connector just sees the close.
+                let _ = send(&socket, &Refusal::OutOfDescriptors.encode(), SendFlags::NOSIGNAL);
+                channel::close(socket);
+            }
             Ok(None) => {}
             Err(_) => self.pause_until(Some(Instant::now() + PAUSE)),
         }
         self.spare = spare().ok();
-    }
-
-    pub fn paused_until(&self) -> Option<Instant> {
-        self.paused_until
     }
 
     pub fn pause_until(&mut self, until: Option<Instant>) {
@@ -128,10 +122,13 @@ pub(super) fn listens_here(id: &EndpointId) -> bool {
     connect().err().is_none_or(|why| why.kind() == ErrorKind::WouldBlock)
 }
 
-fn refuse(socket: Socket, refusal: Refusal) {
-    // If the send fails, the connector just sees the close.
-    let _ = rustix::net::send(&socket, &refusal.encode(), SendFlags::NOSIGNAL);
-    channel::close(socket);
+/// The address that stands for all of this host's.
+pub(super) fn any_address() -> IpAddr {
+    match new_socket(Domain::IPV6) {
+        Ok(_) => Ipv6Addr::UNSPECIFIED.into(),
+        // This kernel has no IPv6, or a sandbox forbids it.
+        Err(_) => Ipv4Addr::UNSPECIFIED.into(),
+    }
 }
 
 pub(super) fn new_socket(domain: Domain) -> io::Result<Socket> {
@@ -153,16 +150,7 @@ fn listen_unix(id: &EndpointId) -> io::Result<Socket> {
     Ok(socket)
 }
 
-fn listen_tcp(scope: &Scope, port: u16) -> io::Result<(Vec<Socket>, u16)> {
-    let Scope::Only(ips) = scope else {
-        return match listen_at(&[Ipv6Addr::UNSPECIFIED.into()], port) {
-            // This kernel has no IPv6, or a sandbox forbids it.
-            Err(_) if new_socket(Domain::IPV6).is_err() => {
-                listen_at(&[Ipv4Addr::UNSPECIFIED.into()], port)
-            }
-            outcome => outcome,
-        };
-    };
+fn listen_tcp(ips: &[IpAddr], port: u16) -> io::Result<(Vec<Socket>, u16)> {
     for _ in 1..if port == 0 { PORT_TRIES } else { 1 } {
         match listen_at(ips, port) {
             Err(why) if why.kind() == ErrorKind::AddrInUse => {}

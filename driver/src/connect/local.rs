@@ -4,7 +4,6 @@ use std::io;
 use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
-use std::time::Duration;
 
 use rustix::process::{self, Pid, PidfdFlags};
 use socket2::SockAddr;
@@ -12,8 +11,9 @@ use socket2::SockAddr;
 use super::handshake::Credentials;
 use super::wire::Nonce;
 use crate::os::interfaces;
+use crate::os::poller::Watcher;
 use crate::transport::probe::Prober;
-use crate::types::{Address, EndpointId, Error, Result, Transport};
+use crate::types::{Address, Config, EndpointId, Error, Result, Transport};
 
 /// What all of an endpoint's handshakes have in common.
 pub(super) struct Local {
@@ -24,12 +24,14 @@ pub(super) struct Local {
     pub pidfd: Option<OwnedFd>,
     /// The address at which neighbours connect their data streams.
     pub loopback: IpAddr,
-    pub connect_timeout: Duration,
-    pub handshake_timeout: Duration,
-    pub host_timeout: Duration,
+    /// This host's addresses. They are looked up at the first dial to a peer that publishes any.
+    pub own_ips: Vec<IpAddr>,
+    /// Its connect and handshake timeouts are safe to add to any `Instant`.
+    pub config: Config,
+    /// Watches the descriptors of each dial, under [`crate::Peer::index`].
+    pub dial_watcher: Watcher,
     /// The transports that this host has but could not open, and why.
     pub broken: Vec<(Transport, String)>,
-    pub prints_fallback: bool,
     pub prober: Prober,
 }
 

@@ -1,14 +1,13 @@
 //! The connection manager turns dials and incoming requests into links. Two endpoints get exactly
 //! one link, even if both dial at once.
 
-use std::net::{IpAddr, SocketAddr};
 use std::os::fd::AsFd;
 use std::time::Instant;
 
 use rustc_hash::FxHashMap;
 
 use super::channel::{Connection, ReceivedFds};
-use super::dial::{Dial, DialContext, Outcome, Purpose};
+use super::dial::{Dial, Purpose};
 use super::lifelines::Lifelines;
 use super::local::Local;
 use super::paths::{Destination, Paths};
@@ -18,53 +17,22 @@ use super::{fallback, listeners};
 use crate::link::host::{Farewell, LinkTable};
 use crate::link::peer::State;
 use crate::os::interfaces;
-use crate::os::poller::Watcher;
 use crate::queue::completion_queue::Entry;
 use crate::queue::queue_pair::{Route, Terms};
 use crate::transport::{AnyBackend, probe};
 use crate::types::{Address, EndpointId, Peer, Transport};
 
 pub(super) struct ConnectionManager {
-    local: Local,
-    lifelines: Lifelines,
+    pub local: Local,
+    pub lifelines: Lifelines,
     /// Indexed by [`Peer::index`], which is also the key of a dial's sockets and of its deadline.
     dials: FxHashMap<usize, Box<Dial>>,
-    deadlines: Deadlines,
-    watcher: Watcher,
-    /// This host's addresses. They are looked up at the first dial to a peer that publishes any.
-    own_ips: Vec<IpAddr>,
+    pub deadlines: Deadlines,
 }
 
 impl ConnectionManager {
-    pub fn new(local: Local, dials: Watcher, lifelines: Watcher) -> Self {
-        Self {
-            local,
-            lifelines: Lifelines::new(lifelines),
-            dials: FxHashMap::default(),
-            deadlines: Deadlines::default(),
-            watcher: dials,
-            own_ips: Vec::new(),
-        }
-    }
-
-    pub fn address(&self) -> &Address {
-        &self.local.address
-    }
-
-    pub fn local(&mut self) -> &mut Local {
-        &mut self.local
-    }
-
-    pub fn lifelines(&mut self) -> &mut Lifelines {
-        &mut self.lifelines
-    }
-
-    pub fn deadlines(&self) -> &Deadlines {
-        &self.deadlines
-    }
-
-    pub fn lifeline_deadlines(&self) -> &Deadlines {
-        self.lifelines.deadlines()
+    pub fn new(local: Local, lifelines: Lifelines) -> Self {
+        Self { local, lifelines, dials: FxHashMap::default(), deadlines: Deadlines::default() }
     }
 
     pub fn is_dialing(&self) -> bool {
@@ -85,43 +53,47 @@ impl ConnectionManager {
     /// neighbours that see different parts of `/proc`, and is equal in clones of a running virtual
     /// machine. So unless the addresses confirm the id, this tries the peer's Unix socket.
     fn is_neighbour(&mut self, peer: &Address) -> bool {
-        if self.own_ips.is_empty() && !peer.ips.is_empty() {
-            self.own_ips = interfaces::own_ips();
+        if self.local.own_ips.is_empty() && !peer.ips.is_empty() {
+            self.local.own_ips = interfaces::own_ips();
         }
-        let has_own_ips = peer.ips.iter().all(|ip| self.own_ips.contains(ip));
+        let has_own_ips = peer.ips.iter().all(|ip| self.local.own_ips.contains(ip));
         (peer.host == self.local.address.host && has_own_ips) || listeners::listens_here(&peer.id)
     }
 
     /// Advances the dial with this key, and acts on its outcome.
     pub fn advance(&mut self, key: usize, table: &mut LinkTable) {
         let Some(dial) = self.dials.get_mut(&key) else { return };
-        let (local, watcher, own_ips) = (&mut self.local, &self.watcher, &self.own_ips);
-        let Some(outcome) = dial.advance(&mut DialContext { local, table, watcher, own_ips })
-        else {
-            return self.deadlines.set(key, dial.next_due());
-        };
-        let peer = dial.peer();
-        self.end_dial(peer, Farewell::CutOff, table);
-        match outcome {
-            Outcome::Linked { connection, route, greeting, destination, fallback } => {
-                let binding = connection.session.binding();
-                table.link_up(peer, route, greeting);
-                fallback::report(peer, &fallback, &self.local, table);
-                self.lifelines.add(peer, *connection, None, table);
-                if needs_stream(route, table) {
-                    self.dial_stream(peer, destination, Purpose::Stream(route, binding), table);
-                }
-            }
-            Outcome::Attached(route, stream) => {
-                let LinkTable { backends, cq, .. } = table;
-                backends[usize::from(route.backend)].attach(route.qp, stream, cq);
-            }
-            Outcome::Failed(failure) => {
+        let peer = dial.peer;
+        let (route, connection) = match dial.advance(&mut self.local, table) {
+            Ok(None) => return self.deadlines.set(key, dial.next_due()),
+            Ok(Some(granted)) => granted,
+            Err(failure) => {
+                self.end_dial(peer, Farewell::CutOff, table);
                 // If this dial was for a data stream, the lifeline may have a more exact cause.
                 let known = self.lifelines.read(key, &mut table.cq);
                 let failure = known.map_or(failure, |(_, known)| known);
-                table.cq.push_back(Entry::Broken(peer, failure));
+                return table.cq.push_back(Entry::Broken(peer, failure));
             }
+        };
+        let Purpose::Link(negotiation) = &dial.purpose else {
+            self.end_dial(peer, Farewell::CutOff, table);
+            return attach_stream(route, connection, table);
+        };
+        let (greeting, fallback) = (negotiation.acceptor.greeting, negotiation.fallback());
+        let (lifeline, binding) = (dial.paths.kept(), connection.session.binding());
+        self.end_dial(peer, Farewell::CutOff, table);
+        table.link_up(peer, route, greeting);
+        fallback::report(peer, &fallback, &self.local, table);
+        self.lifelines.add(peer, connection, None, &mut table.cq);
+        if needs_stream(route, table)
+            && let Some(address) = table.peers.get(peer).map(|entry| &entry.address)
+        {
+            let destination = match lifeline {
+                Destination::Unix => Destination::Ip((self.local.loopback, address.port).into()),
+                remote => remote,
+            };
+            let purpose = Purpose::Stream(route, binding);
+            self.start_dial(peer, address.id, purpose, vec![destination], table);
         }
     }
 
@@ -156,7 +128,7 @@ impl ConnectionManager {
             return None;
         }
         let known = table.peers.find(&offer.from.id);
-        let fenced = table.peers.is_barred(&offer.from.id).then_some(Message::Fenced);
+        let fenced = table.peers.barred.contains(&offer.from.id).then_some(Message::Fenced);
         if let Some(rejection) = fenced.or_else(|| self.rejection(known?, &offer.from.id, table)) {
             connection.close_with(&rejection);
             return None;
@@ -169,7 +141,7 @@ impl ConnectionManager {
                 table.link_up(peer, route, greeting);
                 fallback::report(peer, &fallback, &self.local, table);
                 let unattached = needs_stream(route, table).then_some(route);
-                self.lifelines.add(peer, connection, unattached, table);
+                self.lifelines.add(peer, connection, unattached, &mut table.cq);
                 return None;
             }
             Ok(None) => None,
@@ -189,16 +161,15 @@ impl ConnectionManager {
         binding: &Binding,
         table: &mut LinkTable,
     ) {
-        let LinkTable { peers, backends, cq } = table;
-        let awaited = peers.find(from).and_then(|peer| self.lifelines.unattached(peer, binding));
+        let awaited =
+            table.peers.find(from).and_then(|peer| self.lifelines.unattached(peer, binding));
         let Some(awaited @ &mut Some(route)) = awaited else {
             return connection.close_with(&Message::Fenced);
         };
-        let is_usable = connection.channel.neighbour().is_none() && !connection.channel.has_input();
+        let is_usable = connection.channel.neighbour.is_none() && !connection.channel.has_input();
         if is_usable && connection.send(&Message::Attached, &[]).is_ok() {
             *awaited = None;
-            let stream = connection.channel.into_stream();
-            backends[usize::from(route.backend)].attach(route.qp, stream, cq);
+            attach_stream(route, connection, table);
         }
     }
 
@@ -254,15 +225,10 @@ impl ConnectionManager {
             return Err(why.into());
         }
         let pidfd = (offer.has_pidfd && !fds.is_empty()).then(|| fds.remove(0));
-        let (link, answer) = (connection.channel.set_pidfd(pidfd))
-            .and_then(|()| connection.channel.keep_alive(self.local.host_timeout))
-            .and_then(|()| {
-                backend.accept(
-                    peer,
-                    connection.channel.neighbour(),
-                    Terms { bytes: offer.terms, fds },
-                )
-            })
+        let (channel, terms) = (&mut connection.channel, Terms { bytes: offer.terms, fds });
+        let (link, answer) = (channel.set_pidfd(pidfd))
+            .and_then(|()| channel.keep_alive(self.local.config.host_timeout))
+            .and_then(|()| backend.accept(peer, channel.neighbour.as_ref(), terms))
             .map_err(|error| error.to_string())?;
         let fds: Vec<_> = answer.fds.iter().map(AsFd::as_fd).collect();
         if connection.send(&Message::Accept(answer.bytes), &fds).is_err() {
@@ -274,23 +240,6 @@ impl ConnectionManager {
         Ok(Some(Route { backend: index as u8, qp: link }))
     }
 
-    fn dial_stream(
-        &mut self,
-        peer: Peer,
-        lifeline: Destination,
-        purpose: Purpose,
-        table: &mut LinkTable,
-    ) {
-        let Some(address) = table.peers.get(peer).map(|entry| &entry.address) else { return };
-        let destination = match lifeline {
-            Destination::Unix => {
-                Destination::Ip(SocketAddr::new(self.local.loopback, address.port))
-            }
-            remote => remote,
-        };
-        self.start_dial(peer, address.id, purpose, vec![destination], table);
-    }
-
     fn start_dial(
         &mut self,
         peer: Peer,
@@ -299,7 +248,7 @@ impl ConnectionManager {
         destinations: Vec<Destination>,
         table: &mut LinkTable,
     ) {
-        let paths = Paths::new(destinations, self.local.connect_timeout, Instant::now());
+        let paths = Paths::new(destinations, self.local.config.connect_timeout, Instant::now());
         self.dials.insert(peer.index(), Box::new(Dial::new(peer, target, purpose, paths)));
         self.advance(peer.index(), table);
     }
@@ -318,6 +267,11 @@ impl ConnectionManager {
             dial.end(farewell, table);
         }
     }
+}
+
+fn attach_stream(route: Route, connection: Connection, table: &mut LinkTable) {
+    let stream = connection.channel.into_stream();
+    table.backends[usize::from(route.backend)].attach(route.qp, stream, &mut table.cq);
 }
 
 fn needs_stream(route: Route, table: &LinkTable) -> bool {

@@ -30,12 +30,12 @@ use rustix::event::{EventfdFlags, eventfd};
 #[cfg(any(test, fuzzing))]
 pub(crate) use self::handshake::fuzzing;
 use self::handshake::{Capabilities, Credentials};
-use self::incoming::{Incoming, Request};
-use self::listeners::{Listeners, Scope};
+use self::incoming::Incoming;
+use self::lifelines::Lifelines;
+use self::listeners::Listeners;
 use self::local::{Local, Nonces};
 use self::manager::ConnectionManager;
 use self::timers::{MAX_TIMEOUT, Timer};
-use self::wire::Message;
 use crate::link::host::{Farewell, Host, LinkTable, Sleep, Waker};
 use crate::memory::KeyId;
 use crate::os::interfaces;
@@ -89,34 +89,36 @@ pub(crate) fn open(
     let transports = backends.iter().fold(0, |set, backend| set | wire::bit(backend.transport()));
     // If loopback is down now, it may be up by the time that a neighbour needs it.
     let loopback = interfaces::loopback().unwrap_or(Ipv4Addr::LOCALHOST.into());
-    let (ips, scope) = listening_plan(config, transports, loopback)?;
+    let (ips, served) = listening_plan(config, transports, loopback)?;
     let (host, mut nonces) = (local::host(), Nonces::new()?);
     let id = nonces.draw();
     let pidfd = local::pidfd_of(rustix::process::getpid()).ok();
-    let (listeners, port) = Listeners::open(&id, &scope, config.port, poller.watcher(LISTENERS))?;
+    let (listeners, port) = Listeners::open(&id, &served, config.port, poller.watcher(LISTENERS))?;
     let wakeups = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
         .map_err(|why| Error::os("create an eventfd", why))?;
     poller.watcher(WAKER).add(&wakeups, 0, Readiness::IN)?;
     // A broken transport is announced too, so that a connector asks for it and learns the reason.
     let transports = broken.iter().fold(transports, |set, &(broken, _)| set | wire::bit(broken));
     let capabilities = Capabilities { transports, greeting: config.greeting };
+    let mut config = config.clone();
+    config.connect_timeout = config.connect_timeout.min(MAX_TIMEOUT);
+    config.handshake_timeout = config.handshake_timeout.min(MAX_TIMEOUT);
     let local = Local {
         address: Address { id, incarnation: config.incarnation, host, port, ips: ips.into() },
         credentials: Credentials { secret: secret.clone(), id, capabilities },
         nonces,
         pidfd,
         loopback,
-        connect_timeout: config.connect_timeout.min(MAX_TIMEOUT),
-        handshake_timeout: config.handshake_timeout.min(MAX_TIMEOUT),
-        host_timeout: config.host_timeout,
+        own_ips: Vec::new(),
+        dial_watcher: poller.watcher(DIALS),
         broken,
-        prints_fallback: config.print_fallback,
-        prober: Prober::new(config.connect_timeout.min(MAX_TIMEOUT)),
+        prober: Prober::new(config.connect_timeout),
+        config,
     };
     Ok(Box::new(Bootstrap {
         listeners,
         incoming: Incoming::new(poller.watcher(INCOMING)),
-        manager: ConnectionManager::new(local, poller.watcher(DIALS), poller.watcher(LIFELINES)),
+        manager: ConnectionManager::new(local, Lifelines::new(poller.watcher(LIFELINES))),
         timer: Timer::new(&poller.watcher(TIMER))?,
         alarm: None,
         wakeups: Arc::new(wakeups),
@@ -131,30 +133,26 @@ fn listening_plan(
     config: &Config,
     transports: u8,
     loopback: IpAddr,
-) -> Result<(Vec<IpAddr>, Scope)> {
+) -> Result<(Vec<IpAddr>, Vec<IpAddr>)> {
     let has_tcp = transports & wire::bit(Transport::Tcp) != 0;
     let mut served = if has_tcp { vec![loopback] } else { Vec::new() };
     if config.reach == Reach::Host || transports == wire::bit(Transport::Shm) {
-        return Ok((Vec::new(), Scope::Only(served)));
+        return Ok((Vec::new(), served));
     }
     let ips = interfaces::published(&config.interfaces)?;
     if config.interfaces.is_empty() {
-        return Ok((ips, Scope::Everywhere));
+        return Ok((ips, vec![listeners::any_address()]));
     }
     served.retain(|ip| !ips.contains(ip));
     served.extend(&ips);
-    Ok((ips, Scope::Only(served)))
+    Ok((ips, served))
 }
 
 impl Bootstrap {
     fn next_due(&self) -> Option<Instant> {
-        let sockets = [
-            self.incoming.deadlines(),
-            self.manager.deadlines(),
-            self.manager.lifeline_deadlines(),
-        ]
-        .map(|all| all.next());
-        sockets.into_iter().chain([self.alarm, self.listeners.paused_until()]).flatten().min()
+        let Self { incoming, manager, listeners, alarm, .. } = self;
+        let sockets = [&incoming.deadlines, &manager.deadlines, &manager.lifelines.deadlines];
+        sockets.iter().filter_map(|it| it.next()).chain(*alarm).chain(listeners.paused_until).min()
     }
 
     /// Waits once and handles the ready descriptors, the timer among them. Returns their number.
@@ -205,18 +203,18 @@ impl Bootstrap {
 
     fn expire_timers(&mut self, table: &mut LinkTable) {
         let now = Instant::now();
-        for key in self.incoming.deadlines().due(now) {
+        for key in self.incoming.deadlines.due(now) {
             // Read first: the frame may have arrived in time while this endpoint was busy.
             self.serve(key, table);
             self.incoming.expire(key, now);
         }
-        for key in self.manager.deadlines().due(now) {
+        for key in self.manager.deadlines.due(now) {
             self.manager.advance(key, table);
         }
-        for key in self.manager.lifeline_deadlines().due(now) {
+        for key in self.manager.lifelines.deadlines.due(now) {
             self.manager.read_lifeline(key, table);
         }
-        if self.listeners.paused_until().is_some_and(|until| until <= now) {
+        if self.listeners.paused_until.is_some_and(|until| until <= now) {
             self.listeners.pause_until(None);
         }
         if self.alarm.take_if(|at| *at <= now).is_some() {
@@ -231,7 +229,7 @@ impl Bootstrap {
                 Ok(Some(socket)) => {
                     self.is_shedding = false;
                     let is_unix = listener == listeners::UNIX;
-                    if let Some(key) = self.incoming.add(socket, is_unix, self.manager.local()) {
+                    if let Some(key) = self.incoming.add(socket, is_unix, &self.manager.local) {
                         self.serve(key, table);
                     }
                 }
@@ -249,27 +247,13 @@ impl Bootstrap {
 
     fn serve(&mut self, key: usize, table: &mut LinkTable) {
         self.eager_polls = EAGER_POLLS;
-        let Some(request) = self.incoming.serve(key, self.manager.local(), table) else { return };
-        let Request { connection, message, received, timeout } = request;
-        match message {
-            Message::Offer(offer) => {
-                if let Some(connection) =
-                    self.manager.answer_offer(connection, offer, received, table)
-                {
-                    self.incoming.keep(connection, timeout);
-                }
-            }
-            Message::Attach { from, binding } => {
-                self.manager.attach(connection, &from, &binding, table)
-            }
-            _ => crate::log!(debug, "a connector spoke out of turn and is dropped"),
-        }
+        self.incoming.serve(key, &mut self.manager, table);
     }
 }
 
 impl Host for Bootstrap {
     fn address(&self) -> &Address {
-        self.manager.address()
+        &self.manager.local.address
     }
 
     fn now(&self) -> Instant {
@@ -293,7 +277,7 @@ impl Host for Bootstrap {
         }
         // The endpoint relies on one poll to find every farewell that has arrived, so go on while
         // the batches are full.
-        for _ in 0..=4 * self.manager.lifelines().len() / FULL_BATCH {
+        for _ in 0..=4 * self.manager.lifelines.len() / FULL_BATCH {
             if count >= FULL_BATCH {
                 count = self.poll_once(Sleep::No, table);
             }
@@ -307,21 +291,21 @@ impl Host for Bootstrap {
     }
 
     fn check_for_crash(&mut self, peer: Peer, failure: &Failure) -> bool {
-        self.manager.lifelines().check_for_crash(peer, failure)
+        self.manager.lifelines.check_for_crash(peer, failure)
     }
 
-    fn stop_listening(&mut self, _: &mut LinkTable) {
+    fn stop_listening(&mut self) {
         self.listeners.close();
-        self.incoming.clear();
+        self.incoming = Incoming::new(self.poller.watcher(INCOMING));
     }
 
     fn share(&mut self, peer: Peer, id: KeyId, memory: BorrowedFd<'_>) -> Result<bool> {
-        self.manager.lifelines().share(peer, id, memory)
+        self.manager.lifelines.share(peer, id, memory)
     }
 
     fn collect_shared(&mut self, peer: Peer, table: &mut LinkTable) {
         // If this read finds the link ended, the lifeline keeps the failure for the next poll.
-        self.manager.lifelines().read(peer.index(), &mut table.cq);
+        self.manager.lifelines.read(peer.index(), &mut table.cq);
     }
 
     fn set_alarm(&mut self, at: Option<Instant>) {

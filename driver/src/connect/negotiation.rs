@@ -4,27 +4,16 @@ use std::os::fd::AsFd;
 use std::time::Instant;
 
 use super::attempt::AttemptError;
-use super::channel::{Connection, ReceivedFds};
+use super::channel::{Channel, Connection, ReceivedFds};
+use super::handshake::Capabilities;
 use super::local::Local;
 use super::wire::{self, Message, Offer};
 use crate::link::host::LinkTable;
-use crate::os::poller::Watcher;
 use crate::queue::queue_pair::{Route, Terms};
 use crate::transport::probe::{BadProbe, Choice, Connector, SearchStep};
 use crate::types::{Cause, Error, Failure, Peer, Transport};
 
 const AT_CONNECTOR: &str = "at the connecting end";
-
-/// What a negotiation borrows while it advances.
-pub(super) struct NegotiationContext<'a> {
-    pub peer: Peer,
-    pub connection: &'a mut Connection,
-    /// The acceptor's transports.
-    pub transports: u8,
-    pub local: &'a mut Local,
-    pub table: &'a mut LinkTable,
-    pub watcher: &'a Watcher,
-}
 
 /// Why a transport is not offered, or not any more.
 enum Obstacle {
@@ -45,6 +34,8 @@ type Prepared = Result<(Route, Terms), Obstacle>;
 /// already failed.
 #[derive(Default)]
 pub(super) struct Negotiation {
+    /// What the acceptor has said about itself in the handshake.
+    pub acceptor: Capabilities,
     /// What ruled out each transport so far. The length is the index into [`Transport::REAL`] of
     /// the one that is being tried.
     obstacles: Vec<Obstacle>,
@@ -69,27 +60,35 @@ impl Negotiation {
 
     /// Works towards an offer of the best transport that has not been ruled out, unless an offer
     /// is open.
-    pub fn advance(&mut self, context: &mut NegotiationContext<'_>) -> Result<(), AttemptError> {
+    pub fn advance(
+        &mut self,
+        peer: Peer,
+        connection: &mut Connection,
+        local: &mut Local,
+        table: &mut LinkTable,
+    ) -> Result<(), AttemptError> {
         if self.is_open() {
             return Ok(());
         }
         while let Some(&transport) = Transport::REAL.get(self.obstacles.len()) {
-            let made = match usable_backend(transport, context) {
-                Ok(_) if transport == Transport::Verbs => match self.search_ports(context)? {
-                    Some(made) => made,
-                    None => return Ok(()),
-                },
-                Ok(index) => {
-                    let neighbour = context.connection.channel.neighbour();
-                    let made = context.table.backends[index].offer(context.peer, neighbour);
-                    made.map(|(qp, terms)| (Route { backend: index as u8, qp }, terms))
-                        .map_err(Obstacle::OwnFault)
+            let made = match self.usable_backend(transport, &connection.channel, local, table) {
+                Ok(_) if transport == Transport::Verbs => {
+                    let searched = self.search_ports(peer, connection, local, table)?;
+                    let Some(made) = searched else { return Ok(()) };
+                    made
                 }
+                Ok(index) => table.backends[index]
+                    .offer(peer, connection.channel.neighbour.as_ref())
+                    .map(|(qp, terms)| (Route { backend: index as u8, qp }, terms))
+                    .map_err(Obstacle::OwnFault),
                 Err(obstacle) => Err(obstacle),
             };
             match made {
-                Ok((route, terms)) => return self.offer(transport, route, terms, context),
-                Err(obstacle) => self.rule_out(obstacle, context.table),
+                Ok((route, terms)) => {
+                    self.offered = Some(route);
+                    return self.offer(transport, terms, connection, local);
+                }
+                Err(obstacle) => self.rule_out(obstacle, table),
             }
         }
         let is_own_fault = self.obstacles.iter().any(|it| matches!(it, Obstacle::OwnFault(_)));
@@ -117,47 +116,45 @@ impl Negotiation {
     /// Advances the search for two ports. Returns `None` while it goes on.
     fn search_ports(
         &mut self,
-        context: &mut NegotiationContext<'_>,
+        peer: Peer,
+        connection: &mut Connection,
+        Local { prober, dial_watcher, .. }: &mut Local,
+        LinkTable { backends, .. }: &mut LinkTable,
     ) -> Result<Option<Prepared>, AttemptError> {
-        let (prober, backends) = (&mut context.local.prober, &mut context.table.backends);
         let search = match &mut self.search {
             Some(search) => search,
-            none => {
-                match Connector::new(prober, backends, context.watcher, context.peer.index() as u32)
-                {
-                    Ok(search) => none.insert(search),
-                    Err(error) => return Ok(Some(Err(Obstacle::OwnFault(error)))),
-                }
-            }
+            none => match Connector::new(prober, backends, dial_watcher, peer.index() as u32) {
+                Ok(search) => none.insert(search),
+                Err(error) => return Ok(Some(Err(Obstacle::OwnFault(error)))),
+            },
         };
         let found = loop {
             match search.poll(prober, backends) {
-                SearchStep::Send(request) => AttemptError::of_request(
-                    context.connection.send(&Message::Probe(request), &[]),
-                )?,
+                SearchStep::Send(request) => {
+                    AttemptError::of_request(connection.send(&Message::Probe(request), &[]))?
+                }
                 SearchStep::Wait => return Ok(None),
                 SearchStep::Done(found) => break found,
             }
         };
         self.search = None;
         Ok(Some(found.map_err(Obstacle::Failed).and_then(|choice| {
-            self.choice.insert(choice).offer(context.peer, backends).map_err(Obstacle::OwnFault)
+            self.choice.insert(choice).offer(peer, backends).map_err(Obstacle::OwnFault)
         })))
     }
 
     fn offer(
-        &mut self,
+        &self,
         transport: Transport,
-        route: Route,
         terms: Terms,
-        NegotiationContext { connection, local, .. }: &mut NegotiationContext<'_>,
+        connection: &mut Connection,
+        local: &Local,
     ) -> Result<(), AttemptError> {
-        self.offered = Some(route);
-        let pidfd = local.pidfd_for(connection.channel.neighbour().is_some());
+        let pidfd = local.pidfd_for(connection.channel.neighbour.is_some());
         let fds: Vec<_> = pidfd.into_iter().chain(terms.fds.iter().map(AsFd::as_fd)).collect();
         let offer = Offer {
             from: local.address.clone(),
-            greeting: local.credentials.capabilities.greeting,
+            greeting: local.config.greeting,
             transport: wire::bit(transport),
             has_pidfd: pidfd.is_some(),
             fallback: self.fallback(),
@@ -166,62 +163,51 @@ impl Negotiation {
         AttemptError::of_request(connection.send(&Message::Offer(offer), &fds))
     }
 
-    /// Handles the answer to a probe. One that comes after the search has ended is dropped.
-    pub fn probed(
+    /// Handles the answer to a probe or an offer. Returns the route once the link is complete.
+    pub fn handle(
         &mut self,
-        answer: &[u8],
+        answer: Message,
+        received: ReceivedFds,
         local: &mut Local,
         table: &mut LinkTable,
-    ) -> Result<(), AttemptError> {
-        let Some(search) = &mut self.search else { return Ok(()) };
-        let handled = search.handle(answer, &mut local.prober, &mut table.backends);
-        handled.map_err(|BadProbe| AttemptError::unexpected_frame())
+    ) -> Result<Option<Route>, AttemptError> {
+        match (answer, &mut self.search, self.offered) {
+            (Message::Probe(answer), Some(search), _) => search
+                .handle(&answer, &mut local.prober, &mut table.backends)
+                .map_err(|BadProbe| AttemptError::unexpected_frame())?,
+            // The search has ended since.
+            (Message::Probe(_), None, _) => {}
+            (Message::Decline(why), search, offered) if search.is_some() || offered.is_some() => {
+                self.declined(&why, local, table);
+            }
+            (Message::Accept(bytes), _, Some(route)) => {
+                if received.is_truncated {
+                    return Err(AttemptError::out_of_descriptors());
+                }
+                table.backends[usize::from(route.backend)]
+                    .confirm(route.qp, Terms { bytes, fds: received.fds })
+                    .inspect_err(|_| self.choice.iter().for_each(|it| local.prober.forget(it)))?;
+                return Ok(self.offered.take());
+            }
+            _ => return Err(AttemptError::unexpected_frame()),
+        }
+        Ok(None)
     }
 
-    pub fn declined(
-        &mut self,
-        why: &str,
-        local: &mut Local,
-        table: &mut LinkTable,
-    ) -> Result<(), AttemptError> {
-        if self.offered.is_none() && self.search.is_none() {
-            return Err(AttemptError::unexpected_frame());
-        }
+    fn declined(&mut self, why: &str, local: &mut Local, table: &mut LinkTable) {
         if let Some(choice) = &self.choice {
             // The path may have died since its probe, and another may work.
             local.prober.forget(choice);
             if !std::mem::replace(&mut self.has_searched_again, true) {
-                self.withdraw(table);
-                return Ok(());
+                return self.withdraw(table);
             }
         }
         self.rule_out(Obstacle::Failed(format!("the accepting end declined: {why}")), table);
-        Ok(())
     }
 
     fn rule_out(&mut self, obstacle: Obstacle, table: &mut LinkTable) {
         self.obstacles.push(obstacle);
         self.withdraw(table);
-    }
-
-    /// Completes the link that was offered.
-    pub fn accepted(
-        &mut self,
-        bytes: Vec<u8>,
-        received: ReceivedFds,
-        local: &mut Local,
-        table: &mut LinkTable,
-    ) -> Result<Route, AttemptError> {
-        let route = self.offered.ok_or_else(AttemptError::unexpected_frame)?;
-        if received.is_truncated {
-            return Err(AttemptError::out_of_descriptors());
-        }
-        let answer = Terms { bytes, fds: received.fds };
-        table.backends[usize::from(route.backend)]
-            .confirm(route.qp, answer)
-            .inspect_err(|_| self.choice.iter().for_each(|choice| local.prober.forget(choice)))?;
-        self.offered = None;
-        Ok(route)
     }
 
     pub fn withdraw(&mut self, table: &mut LinkTable) {
@@ -230,27 +216,29 @@ impl Negotiation {
             table.backends[usize::from(route.backend)].abandon(route.qp);
         }
     }
-}
 
-/// The index of the transport's first back end, if the two ends may use that transport.
-fn usable_backend(
-    transport: Transport,
-    context: &NegotiationContext<'_>,
-) -> Result<usize, Obstacle> {
-    let index = context.table.backends.iter().position(|it| it.transport() == transport);
-    let opened = match (index, context.local.why_broken(transport)) {
-        (Some(index), _) => Ok(index),
-        (None, Some(why)) => Err(Obstacle::Failed(format!("{why} ({AT_CONNECTOR})"))),
-        (None, None) => return Err(Obstacle::NotHere),
-    };
-    let channel = &context.connection.channel;
-    match channel.rules_out(transport) {
-        Some(why) if channel.neighbour().is_none() => Err(Obstacle::NotShared(why.into())),
-        _ if context.transports & wire::bit(transport) == 0 => {
-            Err(Obstacle::NotShared(format!("the peer has only {}", names(context.transports))))
+    /// The index of the transport's first back end, if the two ends may use that transport.
+    fn usable_backend(
+        &self,
+        transport: Transport,
+        channel: &Channel,
+        local: &Local,
+        table: &LinkTable,
+    ) -> Result<usize, Obstacle> {
+        let index = table.backends.iter().position(|it| it.transport() == transport);
+        let opened = match (index, local.why_broken(transport)) {
+            (Some(index), _) => Ok(index),
+            (None, Some(why)) => Err(Obstacle::Failed(format!("{why} ({AT_CONNECTOR})"))),
+            (None, None) => return Err(Obstacle::NotHere),
+        };
+        match channel.rules_out(transport) {
+            Some(why) if channel.neighbour.is_none() => Err(Obstacle::NotShared(why.into())),
+            _ if self.acceptor.transports & wire::bit(transport) == 0 => Err(Obstacle::NotShared(
+                format!("the peer has only {}", names(self.acceptor.transports)),
+            )),
+            Some(why) => Err(Obstacle::Failed(why.into())),
+            None => opened,
         }
-        Some(why) => Err(Obstacle::Failed(why.into())),
-        None => opened,
     }
 }
 

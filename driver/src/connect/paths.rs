@@ -67,11 +67,7 @@ pub(super) struct Paths {
 }
 
 impl Paths {
-    pub fn new(
-        destinations: impl IntoIterator<Item = Destination>,
-        timeout: Duration,
-        now: Instant,
-    ) -> Self {
+    pub fn new(destinations: Vec<Destination>, timeout: Duration, now: Instant) -> Self {
         let path = |(destination, position)| {
             let stage = Stage::Due(now + STAGGER * position);
             Path { destination, stage, since: None, tries: 0, backoff: Duration::ZERO }
@@ -95,6 +91,11 @@ impl Paths {
     /// Keeps only the address at which the peer has proved the secret. Its index becomes 0.
     pub fn keep_only(&mut self, index: usize) {
         self.paths = vec![self.paths.swap_remove(index)];
+    }
+
+    /// The address that [`Paths::keep_only`] has kept.
+    pub fn kept(&self) -> Destination {
+        self.paths[0].destination
     }
 
     pub fn record_error(&mut self, index: usize, error: PathError, now: Instant) {
@@ -136,19 +137,15 @@ impl Paths {
             tried.push(format!("{destination}: {why}"));
             any_gone |= is_gone;
         }
-        let tried = tried.join("; ");
-        Some(match self.paths.first().map(|path| path.destination) {
-            None => Failure::new(
-                Cause::Unreachable,
-                "it is on another host, and publishes no address for other hosts",
-            ),
-            Some(_) if any_gone => Failure::new(Cause::Vanished, format!("tried {tried}")),
-            Some(Destination::Unix) => Failure::new(Cause::Unreachable, format!("tried {tried}")),
-            Some(Destination::Ip(_)) => Failure::new(
-                Cause::Unreachable,
-                format!("tried {tried}; {OVERRIDE} chooses the addresses that a host publishes"),
-            ),
-        })
+        let tried = format!("tried {}", tried.join("; "));
+        let detail = match self.paths.first().map(|path| path.destination) {
+            None => "it is on another host, and publishes no address for other hosts".into(),
+            Some(Destination::Ip(_)) if !any_gone => {
+                format!("{tried}; {OVERRIDE} chooses the addresses that a host publishes")
+            }
+            Some(_) => tried,
+        };
+        Some(Failure::new(if any_gone { Cause::Vanished } else { Cause::Unreachable }, detail))
     }
 
     fn due(&self) -> impl Iterator<Item = (Instant, usize)> {
@@ -166,7 +163,8 @@ mod tests {
     const TIMEOUT: Duration = Duration::from_secs(10);
 
     fn paths(count: u8, now: Instant) -> Paths {
-        Paths::new((1..=count).map(|n| Destination::Ip(([192, 0, 2, n], 7).into())), TIMEOUT, now)
+        let destinations = (1..=count).map(|n| Destination::Ip(([192, 0, 2, n], 7).into()));
+        Paths::new(destinations.collect(), TIMEOUT, now)
     }
 
     fn start(paths: &mut Paths, now: Instant) -> Option<usize> {

@@ -1,7 +1,5 @@
 //! The bytes on a bootstrap socket: a [`Head`], then a body. All numbers are little-endian.
 
-use std::fmt;
-
 use bytemuck::{Pod, Zeroable, bytes_of};
 
 use crate::link::host::Farewell;
@@ -72,16 +70,6 @@ pub(super) struct Challenge {
 }
 crate::assert_layout!(Challenge, 32, transports: 0, greeting: 8, nonce: 16);
 
-/// This layout is the same in every version, so that any connector can report why it was refused.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct RefusalBody {
-    reason: u16,
-    /// The acceptor's version, twice.
-    version: [u16; 2],
-}
-crate::assert_layout!(RefusalBody, 6, reason: 0, version: 2);
-
 /// The fixed part of an offer. The address, the fallback and the terms follow.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -94,14 +82,6 @@ struct OfferBody {
     reserved: [u8; 2],
 }
 crate::assert_layout!(OfferBody, 16, greeting: 0, address_bytes: 8, transport: 10, has_pidfd: 11, fallback_bytes: 12);
-
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct AttachBody {
-    from: EndpointId,
-    binding: Binding,
-}
-crate::assert_layout!(AttachBody, 32, from: 0, binding: 16);
 
 /// A transport's bit in a set of transports.
 pub(super) fn bit(transport: Transport) -> u8 {
@@ -150,14 +130,26 @@ pub(super) fn exactly<T: Pod>(body: &[u8]) -> Option<T> {
 
 /// Why an acceptor drops a connection. A refusal carries no proof, so it never counts as evidence
 /// that the peer is dead.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+///
+/// Its body is three `u16`s: the reason, and then the acceptor's version twice. That is the same in
+/// every version, so that any connector can report why it was refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub(super) enum Refusal {
+    #[error("it timed the handshake out")]
     TimedOut,
+    #[error("it has too many handshakes under way")]
     Crowded,
+    #[error("it has run out of descriptors; raise its `ulimit -n`")]
     OutOfDescriptors,
+    #[error("the endpoint there has another secret")]
     OtherSecret,
+    #[error("another endpoint listens there")]
     OtherEndpoint,
     /// Holds the acceptor's version.
+    #[error(
+        "it speaks wire version {0}, and this endpoint version {VERSION}; \
+         use the same release of Tautline on both sides"
+    )]
     OtherVersion(u16),
 }
 
@@ -171,39 +163,19 @@ impl Refusal {
             Self::OtherEndpoint => (5, 0),
             Self::OtherVersion(version) => (7, version),
         };
-        let body = RefusalBody { reason: reason.to_le(), version: [version.to_le(); 2] };
-        frame(REFUSAL, &[bytes_of(&body)], 0)
+        frame(REFUSAL, &[bytes_of(&[reason, version, version].map(u16::to_le))], 0)
     }
 
     pub fn decode(body: &[u8]) -> Option<Self> {
-        let RefusalBody { reason, version: [version, _] } = exactly(body)?;
-        Some(match u16::from_le(reason) {
+        let [reason, version, _] = exactly::<[u16; 3]>(body)?.map(u16::from_le);
+        Some(match reason {
             1 => Self::TimedOut,
             2 => Self::Crowded,
             3 => Self::OutOfDescriptors,
             4 => Self::OtherSecret,
             5 => Self::OtherEndpoint,
-            7 => Self::OtherVersion(u16::from_le(version)),
+            7 => Self::OtherVersion(version),
             _ => return None,
-        })
-    }
-}
-
-impl fmt::Display for Refusal {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::TimedOut => "it timed the handshake out",
-            Self::Crowded => "it has too many handshakes under way",
-            Self::OutOfDescriptors => "it has run out of descriptors; raise its `ulimit -n`",
-            Self::OtherSecret => "the endpoint there has another secret",
-            Self::OtherEndpoint => "another endpoint listens there",
-            Self::OtherVersion(theirs) => {
-                return write!(
-                    f,
-                    "it speaks wire version {theirs}, and this endpoint version {VERSION}; \
-                     use the same release of Tautline on both sides"
-                );
-            }
         })
     }
 }
@@ -270,9 +242,7 @@ impl Message {
             Self::Decline(why) => frame(DECLINE, &[cut(why, MAX_REASON_BYTES)]),
             Self::Crossed => frame(CROSSED, &[]),
             Self::Fenced => frame(FENCED, &[]),
-            &Self::Attach { from, binding } => {
-                frame(ATTACH, &[bytes_of(&AttachBody { from, binding })])
-            }
+            Self::Attach { from, binding } => frame(ATTACH, &[from, binding]),
             Self::Attached => frame(ATTACHED, &[]),
             Self::Share(id) => frame(SHARE, &[&id.0.to_le_bytes()]),
             Self::Farewell(Farewell::Departing) => frame(DEPARTING, &[]),
@@ -305,7 +275,7 @@ impl Message {
             CROSSED => Self::Crossed,
             FENCED => Self::Fenced,
             ATTACH => {
-                let AttachBody { from, binding } = exactly(body)?;
+                let [from, binding]: [[u8; 16]; 2] = exactly(body)?;
                 Self::Attach { from, binding }
             }
             ATTACHED => Self::Attached,
