@@ -16,7 +16,7 @@
 use crate::types::Lane;
 
 /// The credits of each direction of a link. Both ends must use the same.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Window {
     data: u32,
     total: u32,
@@ -57,8 +57,8 @@ impl Violation {
     }
 }
 
-/// The credit account of one queue pair.
-#[derive(Clone, Debug)]
+/// The credit account of one queue pair. The default has no credits.
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Credits {
     window: Window,
     /// Our credits that have not come back.

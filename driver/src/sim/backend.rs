@@ -6,9 +6,10 @@ use std::sync::Arc;
 use super::card;
 use super::events::Event;
 use super::fault::{self, Counter};
+use super::network::Network;
 use super::queue_pair::{Need, Phase, QueuePair, WorkCompletion};
 use super::wire::{self, Body, FrameData};
-use super::world::{Node, Shared, World};
+use super::world::{Node, World};
 use crate::memory::{Access, KeyId, Span};
 use crate::os::poller::Readiness;
 use crate::queue::completion_queue::{CompletionQueue, Entry};
@@ -20,55 +21,54 @@ use crate::types::{
 };
 
 pub(super) struct SimBackend {
-    world: Shared,
+    network: Network,
     node: usize,
-    /// The queue pair of the last frame, and the receive slot that holds its payload.
-    slot: Option<(usize, Vec<u8>)>,
-    /// That frame, until it is consumed.
-    front: Option<Arrival>,
+    inbox: Inbox,
     /// Queue pairs with sends that wait for the next poll.
     doorbells: Vec<usize>,
 }
 
 impl SimBackend {
-    pub fn new(world: Shared, node: usize) -> Self {
-        Self { world, node, slot: None, front: None, doorbells: Vec::new() }
+    pub fn new(network: Network, node: usize) -> Self {
+        Self { network, node, inbox: Inbox::default(), doorbells: Vec::new() }
     }
 }
 
-/// Frees the slot of the last frame and returns its credit, if that frame has been consumed.
-fn free_consumed(
-    world: &mut World,
-    slot: &mut Option<(usize, Vec<u8>)>,
-    front: &Option<Arrival>,
-    cq: &mut CompletionQueue,
-) {
-    let consumed = slot.take_if(|_| front.is_none());
-    if let Some((id, _)) = consumed.filter(|&(id, _)| world.queue_pairs[id].is_alive()) {
-        world.queue_pairs[id].free_receives += 1;
-        world.queue_pairs[id].credits.drain();
+/// The frame that is being handed up.
+#[derive(Default)]
+struct Inbox {
+    /// The queue pair of the last frame, and the receive slot that holds its payload.
+    slot: Option<(usize, Vec<u8>)>,
+    /// That frame, until it is consumed.
+    front: Option<Arrival>,
+}
+
+impl Inbox {
+    /// Frees the slot of the last frame and returns its credit, if that frame has been consumed.
+    fn free_consumed(&mut self, world: &mut World, cq: &mut CompletionQueue) {
+        let consumed = self.slot.take_if(|_| self.front.is_none());
+        if let Some((id, _)) = consumed.filter(|&(id, _)| world.queue_pairs[id].is_alive()) {
+            world.queue_pairs[id].free_receives += 1;
+            world.queue_pairs[id].credits.drain();
+            resume_posting(world, id, cq);
+        }
+    }
+
+    /// Polls a queue pair. If it has a frame, that becomes the front.
+    fn poll(&mut self, world: &mut World, id: usize, cq: &mut CompletionQueue) {
+        world.note_activity();
+        let data = next_frame(world, id, cq);
         resume_posting(world, id, cq);
+        world.mark_ready(id);
+        let (Some(data), Some(peer)) = (data, world.queue_pairs[id].peer) else { return };
+        let FrameData { kind, header, payload, depth, .. } = data;
+        let node = &mut world.nodes[world.queue_pairs[id].node];
+        node.depth = node.depth.max(depth);
+        world.counters.depth = world.counters.depth.max(node.depth);
+        let (_, bytes) = self.slot.insert((id, payload));
+        self.front =
+            Some(Arrival { peer, kind, header, payload: bytes.as_ptr(), len: bytes.len() });
     }
-}
-
-/// Polls a queue pair. If it has a frame, returns that and puts its payload into `slot`.
-fn poll(
-    world: &mut World,
-    id: usize,
-    slot: &mut Option<(usize, Vec<u8>)>,
-    cq: &mut CompletionQueue,
-) -> Option<Arrival> {
-    world.processes.note_activity(world.events.now);
-    let data = next_frame(world, id, cq);
-    resume_posting(world, id, cq);
-    world.mark_ready(id);
-    let (FrameData { kind, header, payload, depth, .. }, peer) =
-        data.zip(world.queue_pairs[id].peer)?;
-    let node = &mut world.nodes[world.queue_pairs[id].node];
-    node.depth = node.depth.max(depth);
-    world.counters.depth = world.counters.depth.max(node.depth);
-    let (_, bytes) = slot.insert((id, payload));
-    Some(Arrival { peer, kind, header, payload: bytes.as_ptr(), len: bytes.len() })
 }
 
 /// Posts the credit updates and probes that waited for a slot, and reports new credit.
@@ -161,7 +161,7 @@ impl Backend for SimBackend {
     fn abandon(&mut self, _: QueuePairId) {}
 
     fn loopback(&mut self, peer: Peer) -> Option<Result<QueuePairId>> {
-        let world = &mut *self.world.lock();
+        let world = &mut *self.network.lock();
         world.settings.card.then(|| {
             let id = world.queue_pairs.len();
             let mut queue_pair = QueuePair::new(self.node, id, &world.settings);
@@ -169,15 +169,14 @@ impl Backend for SimBackend {
             world.queue_pairs.push(queue_pair);
             world.nodes[self.node].queue_pairs.push(id);
             if world.nodes[self.node].died_at.is_some() {
-                let cause = Cause::LocalFault;
-                wire::fail(world, id, Failure::new(cause, wire::describe(cause)));
+                wire::fail(world, id, wire::failure(Cause::LocalFault));
             }
             Ok(id as QueuePairId)
         })
     }
 
     fn info(&self, _: QueuePairId) -> LinkInfo {
-        let settings = &self.world.lock().settings;
+        let settings = &self.network.lock().settings;
         LinkInfo {
             transport: Transport::Sim,
             max_payload_bytes: settings.max_payload_bytes as usize,
@@ -192,7 +191,7 @@ impl Backend for SimBackend {
     }
 
     fn send(&mut self, link: QueuePairId, frame: &Frame<'_>, _: &mut CompletionQueue) -> Posted {
-        let (world, id) = (&mut *self.world.lock(), link as usize);
+        let (world, id) = (&mut *self.network.lock(), link as usize);
         let queue_pair = &mut world.queue_pairs[id];
         let need = if frame.lane == Lane::Data { Need::DataCredit } else { Need::ControlCredit };
         let spent = queue_pair.admits(need).then(|| queue_pair.credits.spend(frame.lane));
@@ -216,7 +215,7 @@ impl Backend for SimBackend {
         } else {
             wire::transmit(world, id, packet);
         }
-        world.processes.note_activity(world.events.now);
+        world.note_activity();
         world.counters.bytes += frame.len as u64;
         world.counters.frames += 1;
         world.nodes[self.node].frames += 1;
@@ -226,53 +225,55 @@ impl Backend for SimBackend {
     }
 
     fn progress(&mut self, _: &dyn Placement, cq: &mut CompletionQueue) -> Option<QueuePairId> {
-        let world = &mut *self.world.lock();
+        let world = &mut *self.network.lock();
         self.doorbells.drain(..).for_each(|id| wire::ring_doorbell(world, id));
-        free_consumed(world, &mut self.slot, &self.front, cq);
-        while self.front.is_none() {
+        self.inbox.free_consumed(world, cq);
+        while self.inbox.front.is_none() {
             let id = world.nodes[self.node].ready.pop_front()?;
             world.queue_pairs[id].is_ready = false;
-            self.front = poll(world, id, &mut self.slot, cq);
+            self.inbox.poll(world, id, cq);
         }
-        self.slot.as_ref().map(|&(id, _)| id as QueuePairId)
+        self.inbox.slot.as_ref().map(|&(id, _)| id as QueuePairId)
     }
 
     fn peek(&self, _: QueuePairId) -> Option<Arrival> {
-        self.front
+        self.inbox.front
     }
 
     fn consume(&mut self, _: QueuePairId, _: usize) {
-        self.front = None;
+        self.inbox.front = None;
     }
 
     fn release(&mut self, link: QueuePairId, cq: &mut CompletionQueue) {
-        let (world, id) = (&mut *self.world.lock(), link as usize);
-        free_consumed(world, &mut self.slot, &self.front, cq);
+        let (world, id) = (&mut *self.network.lock(), link as usize);
+        self.inbox.free_consumed(world, cq);
         let next = world.queue_pairs[id].completions.front();
-        if self.front.is_none() && matches!(next, Some(WorkCompletion::Received(Body::Frame(_)))) {
-            self.front = poll(world, id, &mut self.slot, cq);
+        if self.inbox.front.is_none()
+            && matches!(next, Some(WorkCompletion::Received(Body::Frame(_))))
+        {
+            self.inbox.poll(world, id, cq);
         }
     }
 
     fn plan(&mut self, _: QueuePairId, _: &Span, is_blocking: bool) -> Plan {
-        if is_blocking && !self.world.lock().settings.card { Plan::Stream } else { Plan::Read }
+        if is_blocking && !self.network.lock().settings.card { Plan::Stream } else { Plan::Read }
     }
 
     fn start(&mut self, link: QueuePairId, work: &Work, _: &mut CompletionQueue) -> Started {
-        let (world, id) = (&mut *self.world.lock(), link as usize);
+        let (world, id) = (&mut *self.network.lock(), link as usize);
         if !world.settings.card || !work.key.is_on_card() {
             return Started::Indirect;
         }
         if !world.queue_pairs[id].admits(Need::Slot) {
             return Started::Posted(Posted::NoCredit);
         }
-        world.processes.note_activity(world.events.now);
+        world.note_activity();
         card::start(world, id, work.clone());
         Started::Posted(Posted::InFlight)
     }
 
     fn register(&mut self, memory: &Span) -> Result<Option<Arc<dyn Any + Send + Sync>>> {
-        if registration_fails(&mut self.world.lock().nodes[self.node]) {
+        if registration_fails(&mut self.network.lock().nodes[self.node]) {
             let wanted_bytes = memory.len() as u64;
             return Err(ErrorKind::Memlock { wanted_bytes, limit_bytes: 0 }.into());
         }
@@ -287,7 +288,7 @@ impl Backend for SimBackend {
         only: Option<QueuePairId>,
         _: &mut CompletionQueue,
     ) -> Option<u32> {
-        let world = &mut *self.world.lock();
+        let world = &mut *self.network.lock();
         let node = &mut world.nodes[self.node];
         (world.settings.card && !registration_fails(node)).then(|| {
             node.exposed.insert(id, (memory.clone(), access, only.map(|qp| qp as usize)));
@@ -296,7 +297,7 @@ impl Backend for SimBackend {
     }
 
     fn conceal(&mut self, id: KeyId, _: &mut CompletionQueue) -> Posted {
-        let world = &mut *self.world.lock();
+        let world = &mut *self.network.lock();
         if world.nodes[self.node].exposed.contains_key(&id) && world.stays_in_flight(self.node) {
             world.after_delay(Event::Revocation(self.node, id));
             return Posted::InFlight;
@@ -313,7 +314,7 @@ impl Backend for SimBackend {
         failure: &Failure,
         cq: &mut CompletionQueue,
     ) {
-        let (world, id) = (&mut *self.world.lock(), link as usize);
+        let (world, id) = (&mut *self.network.lock(), link as usize);
         let queue_pair = &mut world.queue_pairs[id];
         if queue_pair.phase == Phase::Closed {
             return;
@@ -321,7 +322,7 @@ impl Backend for SimBackend {
         queue_pair.flush(peer, failure, cq);
         queue_pair.phase = Phase::Ending;
         if how == Ending::Cut {
-            self.front.take_if(|front| front.peer == peer);
+            self.inbox.front.take_if(|front| front.peer == peer);
             close(queue_pair, cq);
         }
         wire::update_host_timer(world, id);
@@ -329,7 +330,7 @@ impl Backend for SimBackend {
     }
 
     fn drained(&mut self, link: QueuePairId, cq: &mut CompletionQueue) -> bool {
-        let (world, id) = (&mut *self.world.lock(), link as usize);
+        let (world, id) = (&mut *self.network.lock(), link as usize);
         let drained = world.queue_pairs[id].is_drained();
         if !drained {
             world.queue_pairs[id].is_draining = true;
@@ -340,10 +341,10 @@ impl Backend for SimBackend {
     }
 
     fn arm(&mut self, cq: &mut CompletionQueue) -> bool {
-        let world = &mut *self.world.lock();
+        let world = &mut *self.network.lock();
         self.doorbells.drain(..).for_each(|id| wire::ring_doorbell(world, id));
-        free_consumed(world, &mut self.slot, &self.front, cq);
-        self.front.is_none() && !world.nodes[self.node].has_work()
+        self.inbox.free_consumed(world, cq);
+        self.inbox.front.is_none() && !world.nodes[self.node].has_work()
     }
 
     fn ready(&mut self, _: u32, _: Readiness, _: &mut CompletionQueue) {}

@@ -5,9 +5,9 @@ use std::hash::{Hash, Hasher};
 use rustc_hash::FxHasher;
 
 use super::events::{Event, Nanos};
+use super::network::Network;
 use super::queue_pair::{QueuePair, WorkCompletion};
 use super::wire::{Body, Packet};
-use super::world::World;
 use crate::types::Lane;
 
 /// Totals for a whole network.
@@ -59,14 +59,51 @@ impl Counters {
     }
 }
 
-pub(super) fn traffic(world: &World, from: usize, to: usize) -> Traffic {
-    let ids = world.nodes.get(from).into_iter().flat_map(|node| &node.queue_pairs);
-    ids.map(|&id| &world.queue_pairs[id])
-        .filter(|near| world.queue_pairs[near.remote].node == to)
-        .fold(Traffic::default(), |sum, near| Traffic {
-            frames: sum.frames + near.traffic.frames,
-            bytes: sum.bytes + near.traffic.bytes,
-        })
+impl Network {
+    /// What the endpoint numbered `from` has posted for the one numbered `to`.
+    pub fn traffic(&self, from: usize, to: usize) -> Traffic {
+        let world = self.lock();
+        let ids = world.nodes.get(from).into_iter().flat_map(|node| &node.queue_pairs);
+        ids.map(|&id| &world.queue_pairs[id])
+            .filter(|near| world.queue_pairs[near.remote].node == to)
+            .fold(Traffic::default(), |sum, near| Traffic {
+                frames: sum.frames + near.traffic.frames,
+                bytes: sum.bytes + near.traffic.bytes,
+            })
+    }
+
+    /// Checks, at any moment, that no live link has made or lost a credit. It looks at every link.
+    #[doc(hidden)]
+    pub fn check_credits(&self) -> Result<(), String> {
+        let world = self.lock();
+        // Every credit of a live link is with its sender, on a frame, with the receiver, or going back.
+        for sender in &world.queue_pairs {
+            let receiver = &world.queue_pairs[sender.remote];
+            if !sender.is_alive() || !receiver.is_alive() {
+                continue;
+            }
+            let (mut spender, mut taker) = (sender.credits.clone(), receiver.credits.clone());
+            let unspent = std::iter::from_fn(|| spender.spend(Lane::Control)).count();
+            let room = std::iter::from_fn(|| taker.on_message(0).ok()).count();
+            let on_frames =
+                under_way(sender, receiver).filter(|body| matches!(body, Body::Frame(_))).count();
+            let returning: usize = under_way(receiver, sender)
+                .map(|body| match body {
+                    Body::Frame(data) => data.returned_credits as usize,
+                    Body::Update(credits) => *credits as usize,
+                    Body::Probe => 0,
+                })
+                .sum();
+            if unspent + on_frames + returning != room {
+                return Err(format!(
+                    "seed {}: endpoint {} has room for {room} frames from endpoint {}, which has \
+                 {unspent} credits, {on_frames} on frames and {returning} coming back",
+                    world.seed, receiver.node, sender.node
+                ));
+            }
+        }
+        Ok(())
+    }
 }
 
 /// The sends that `from` has posted and `to` has not yet polled.
@@ -80,34 +117,4 @@ fn under_way<'a>(from: &'a QueuePair, to: &'a QueuePair) -> impl Iterator<Item =
         WorkCompletion::Received(body) => Some(body),
         _ => None,
     }))
-}
-
-/// Every credit of a live link is with its sender, on a frame, with the receiver, or going back.
-pub(super) fn check_credits(world: &World) -> Result<(), String> {
-    for sender in &world.queue_pairs {
-        let receiver = &world.queue_pairs[sender.remote];
-        if !sender.is_alive() || !receiver.is_alive() {
-            continue;
-        }
-        let (mut spender, mut taker) = (sender.credits.clone(), receiver.credits.clone());
-        let unspent = std::iter::from_fn(|| spender.spend(Lane::Control)).count();
-        let room = std::iter::from_fn(|| taker.on_message(0).ok()).count();
-        let on_frames =
-            under_way(sender, receiver).filter(|body| matches!(body, Body::Frame(_))).count();
-        let returning: usize = under_way(receiver, sender)
-            .map(|body| match body {
-                Body::Frame(data) => data.returned_credits as usize,
-                Body::Update(credits) => *credits as usize,
-                Body::Probe => 0,
-            })
-            .sum();
-        if unspent + on_frames + returning != room {
-            return Err(format!(
-                "seed {}: endpoint {} has room for {room} frames from endpoint {}, which has \
-                 {unspent} credits, {on_frames} on frames and {returning} coming back",
-                world.seed, receiver.node, sender.node
-            ));
-        }
-    }
-    Ok(())
 }

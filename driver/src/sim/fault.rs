@@ -8,7 +8,7 @@ use super::events::{Event, nanos};
 use super::queue_pair::Phase;
 use super::wire::{self, Packet};
 use super::world::World;
-use crate::types::{Cause, Failure, WorkStatus};
+use crate::types::{Cause, WorkStatus};
 
 /// A fault. Endpoints are named by their numbers, counted from 0 in the order in which they were made.
 /// A number that no endpoint has when the fault strikes affects nothing.
@@ -153,7 +153,6 @@ pub(super) fn kill(world: &mut World, number: usize) {
         return;
     }
     (node.died_at, node.listening) = (Some(world.events.now), false);
-    let failure = Failure::new(Cause::LocalFault, wire::describe(Cause::LocalFault));
     for id in node.queue_pairs.clone() {
         let queue_pair = &mut world.queue_pairs[id];
         queue_pair.completions.clear();
@@ -163,7 +162,7 @@ pub(super) fn kill(world: &mut World, number: usize) {
             let survivors = world.surviving_packets(id);
             world.queue_pairs[id].in_transit.truncate(survivors);
             wire::transmit(world, id, Packet::Goodbye(Cause::Crashed));
-            wire::fail(world, id, failure.clone());
+            wire::fail(world, id, wire::failure(Cause::LocalFault));
         }
     }
     world.wake_waiter(number);

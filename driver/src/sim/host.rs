@@ -7,18 +7,19 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 
 use super::events::{Event, Nanos, nanos};
+use super::network::Network;
 use super::queue_pair::{Phase, QueuePair};
 use super::wire::{self, Packet};
-use super::world::{HostEvent, Shared, World};
+use super::world::{HostEvent, World};
 use super::{fault, process};
 use crate::link::host::{Farewell, Host, LinkTable, Sleep, Waker};
 use crate::link::peer::State;
 use crate::queue::completion_queue::Entry;
 use crate::queue::queue_pair::{QueuePairId, Route};
-use crate::types::{Address, Cause, Failure, Peer};
+use crate::types::{Address, Cause, Peer};
 
 pub(super) struct SimHost {
-    world: Shared,
+    network: Network,
     node: usize,
     address: Address,
     epoch: Instant,
@@ -36,11 +37,11 @@ struct Links {
 }
 
 impl SimHost {
-    pub fn new(shared: Shared, node: usize) -> Self {
-        let world = shared.lock();
-        let (address, epoch) = (world.nodes[node].address.clone(), world.epoch);
+    pub fn new(network: Network, node: usize) -> Self {
+        let world = network.lock();
+        let (address, epoch) = (world.addresses[node].clone(), world.epoch);
         drop(world);
-        Self { world: shared, node, address, epoch, links: Links::default() }
+        Self { network, node, address, epoch, links: Links::default() }
     }
 
     fn nanos_at(&self, time: Instant) -> Nanos {
@@ -51,20 +52,19 @@ impl SimHost {
 impl Links {
     /// Answers a request for a link. Returns the peer if the link is now up.
     fn accept(&mut self, world: &mut World, id: usize, table: &mut LinkTable) -> Option<Peer> {
-        let near = &world.queue_pairs[id];
-        let (node, connector) = (near.node, world.queue_pairs[near.remote].node);
-        if near.phase != Phase::Unclaimed {
+        let (node, connector) = world.ends(id);
+        if world.queue_pairs[id].phase != Phase::Unclaimed {
             return None;
         }
         if !world.nodes[node].listening {
             wire::close(world, id, Cause::Vanished);
             return None;
         }
-        if table.peers.is_barred(&world.nodes[connector].address.id) {
+        if table.peers.barred.contains(&world.addresses[connector].id) {
             wire::close(world, id, Cause::Unreachable);
             return None;
         }
-        let peer = table.peers.add(&world.nodes[connector].address);
+        let peer = table.peers.add(&world.addresses[connector]);
         let dial = self.own.get(&peer).copied();
         let dialing = dial.is_some_and(|dial| world.queue_pairs[dial].is_alive());
         match table.peers.get(peer)?.state {
@@ -124,7 +124,7 @@ impl Host for SimHost {
     }
 
     fn now(&self) -> Instant {
-        self.epoch + Duration::from_nanos(self.world.lock().events.now)
+        self.epoch + Duration::from_nanos(self.network.lock().events.now)
     }
 
     fn is_virtual(&self) -> bool {
@@ -132,13 +132,12 @@ impl Host for SimHost {
     }
 
     fn dial(&mut self, peer: Peer, table: &mut LinkTable) {
-        let world = &mut *self.world.lock();
+        let world = &mut *self.network.lock();
         let target = table.peers.get(peer).and_then(|entry| world.node_at(&entry.address));
         let killed = world.nodes[self.node].died_at.is_some();
         let (Some(target), false) = (target, killed) else {
             let cause = if killed { Cause::LocalFault } else { Cause::Vanished };
-            let failure = Failure::new(cause, wire::describe(cause));
-            return table.cq.push_back(Entry::Broken(peer, failure));
+            return table.cq.push_back(Entry::Broken(peer, wire::failure(cause)));
         };
         let id = world.queue_pairs.len();
         let mut near = QueuePair::new(self.node, id + 1, &world.settings);
@@ -146,7 +145,7 @@ impl Host for SimHost {
         world.queue_pairs.extend([near, QueuePair::new(target, id, &world.settings)]);
         world.nodes[self.node].queue_pairs.push(id);
         self.links.own.insert(peer, id);
-        world.processes.note_activity(world.events.now);
+        world.note_activity();
         wire::transmit(world, id, Packet::Hello);
         wire::update_host_timer(world, id);
     }
@@ -156,13 +155,15 @@ impl Host for SimHost {
     }
 
     fn poll(&mut self, sleep: Sleep, table: &mut LinkTable) {
-        self.links.retry_deferred(&mut self.world.lock(), self.node, table);
+        self.links.retry_deferred(&mut self.network.lock(), self.node, table);
         match sleep {
-            Sleep::No => process::take_turn(&self.world, self.node, !table.cq.is_empty()),
-            Sleep::Until(time) => process::wait(&self.world, self.node, Some(self.nanos_at(time))),
-            Sleep::Indefinitely => process::wait(&self.world, self.node, None),
+            Sleep::No => process::take_turn(&self.network, self.node, !table.cq.is_empty()),
+            Sleep::Until(time) => {
+                process::wait(&self.network, self.node, Some(self.nanos_at(time)))
+            }
+            Sleep::Indefinitely => process::wait(&self.network, self.node, None),
         }
-        let mut world = self.world.lock();
+        let mut world = self.network.lock();
         while let Some(host_event) = world.nodes[self.node].host_events.pop_front() {
             let (id, peer) = match host_event {
                 HostEvent::Hello(id) => (id, self.links.accept(&mut world, id, table)),
@@ -176,17 +177,16 @@ impl Host for SimHost {
             world.queue_pairs[id].phase = Phase::Up;
             wire::update_host_timer(&mut world, id);
             world.mark_ready(id);
-            let far = &world.queue_pairs[world.queue_pairs[id].remote];
-            let greeting = world.nodes[far.node].greeting;
+            let greeting = world.nodes[world.ends(id).1].greeting;
             // The back end takes the lock to describe the link.
             drop(world);
             table.link_up(peer, Route { backend: 0, qp: id as QueuePairId }, greeting);
-            world = self.world.lock();
+            world = self.network.lock();
         }
     }
 
     fn hang_up(&mut self, peer: Peer, farewell: Farewell, _: &mut LinkTable) {
-        let world = &mut *self.world.lock();
+        let world = &mut *self.network.lock();
         let cause = match farewell {
             Farewell::Departing => Cause::Departed,
             Farewell::CutOff => Cause::Unreachable,
@@ -201,8 +201,8 @@ impl Host for SimHost {
         }
     }
 
-    fn stop_listening(&mut self, _: &mut LinkTable) {
-        let world = &mut *self.world.lock();
+    fn stop_listening(&mut self) {
+        let world = &mut *self.network.lock();
         world.nodes[self.node].listening = false;
         for (_, id) in self.links.deferred.drain(..) {
             world.notify(self.node, HostEvent::Hello(id));
@@ -211,7 +211,7 @@ impl Host for SimHost {
 
     fn set_alarm(&mut self, at: Option<Instant>) {
         let at = at.map(|at| self.nanos_at(at));
-        let World { events, nodes, .. } = &mut *self.world.lock();
+        let World { events, nodes, .. } = &mut *self.network.lock();
         let node = &mut nodes[self.node];
         events.cancel(node.alarm.take());
         node.host_events.retain(|host_event| !matches!(host_event, HostEvent::Entry(Entry::Alarm)));
@@ -219,8 +219,8 @@ impl Host for SimHost {
     }
 
     fn waker(&self) -> Waker {
-        let (world, node) = (self.world.clone(), self.node);
-        Waker(Arc::new(move || world.lock().notify(node, HostEvent::Entry(Entry::Woken))))
+        let (network, node) = (self.network.clone(), self.node);
+        Waker(Arc::new(move || network.lock().notify(node, HostEvent::Entry(Entry::Woken))))
     }
 
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {
@@ -231,7 +231,7 @@ impl Host for SimHost {
 impl Drop for SimHost {
     fn drop(&mut self) {
         self.set_alarm(None);
-        let world = &mut *self.world.lock();
+        let world = &mut *self.network.lock();
         fault::kill(world, self.node);
         let node = &mut world.nodes[self.node];
         (node.host_events, node.ready, node.exposed) = Default::default();

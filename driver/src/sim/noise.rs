@@ -36,16 +36,14 @@ pub enum Noise {
 }
 
 impl Noise {
-    /// Separates the kind and place, as noise of amount 0, from the amount.
-    fn site_and_amount(self) -> (Self, u64) {
-        let amount = match self {
+    fn amount(self) -> u64 {
+        match self {
             Self::Delay(.., time) | Self::LateStart(time) | Self::LateWakeup(_, time) => {
                 nanos(time)
             }
             Self::Loss(.., count) | Self::Split(_, count) => count,
             Self::InFlight(_) | Self::Backwards(_) => 1,
-        };
-        (self.with_amount(0), amount)
+        }
     }
 
     fn with_amount(mut self, amount: u64) -> Self {
@@ -82,32 +80,21 @@ impl Recording {
 /// Decides whether the noise that the network has drawn strikes.
 #[derive(Default)]
 pub(super) struct NoiseFilter {
-    mode: Mode,
+    recording: Option<Recording>,
+    /// In a replay, the amounts by site and occasion.
+    replay: Option<FxHashMap<(Noise, u64), u64>>,
     /// How many occasions each site has had. Sites count separately, so that taking one operation
     /// out of a run leaves the noise on other links where it was.
     occasions: FxHashMap<Noise, u64>,
 }
 
-#[derive(Default)]
-enum Mode {
-    #[default]
-    Random,
-    Record(Recording),
-    /// The amounts, by site and occasion.
-    Replay(FxHashMap<(Noise, u64), u64>),
-}
-
 impl NoiseFilter {
-    pub fn recording(recording: Recording) -> Self {
-        Self { mode: Mode::Record(recording), ..Self::default() }
-    }
-
-    pub fn replaying(list: &[(u64, Noise)]) -> Self {
-        let amounts = list.iter().map(|&(occasion, noise)| {
-            let (site, amount) = noise.site_and_amount();
-            ((site, occasion), amount)
-        });
-        Self { mode: Mode::Replay(amounts.collect()), ..Self::default() }
+    /// Replays `list` if there is one. Otherwise the drawn noise strikes, and goes into `recording`.
+    pub fn new(list: Option<&[(u64, Noise)]>, recording: Option<Recording>) -> Self {
+        let entry =
+            |&(occasion, noise): &(u64, Noise)| ((noise.with_amount(0), occasion), noise.amount());
+        let replay = list.map(|list| list.iter().map(entry).collect());
+        Self { recording, replay, occasions: FxHashMap::default() }
     }
 
     /// Returns the amount that strikes at `site`, which is noise of amount 0.
@@ -115,20 +102,17 @@ impl NoiseFilter {
     /// The caller draws `drawn` even in a replay. That keeps the generator in step, so a replay of
     /// a whole recording is the same run.
     pub fn amount(&mut self, site: Noise, drawn: u64) -> u64 {
-        let mut next_occasion = || {
-            let count = self.occasions.entry(site).or_default();
-            std::mem::replace(count, *count + 1)
-        };
-        match &self.mode {
-            Mode::Random => drawn,
-            Mode::Record(recording) => {
-                let occasion = next_occasion();
-                if drawn > 0 {
-                    recording.push(occasion, site.with_amount(drawn));
-                }
-                drawn
-            }
-            Mode::Replay(amounts) => amounts.get(&(site, next_occasion())).copied().unwrap_or(0),
+        if self.replay.is_none() && self.recording.is_none() {
+            return drawn;
         }
+        let count = self.occasions.entry(site).or_default();
+        let occasion = std::mem::replace(count, *count + 1);
+        if let Some(amounts) = &self.replay {
+            return amounts.get(&(site, occasion)).copied().unwrap_or(0);
+        }
+        if let Some(recording) = self.recording.as_ref().filter(|_| drawn > 0) {
+            recording.push(occasion, site.with_amount(drawn));
+        }
+        drawn
     }
 }

@@ -6,7 +6,8 @@ use std::thread::{self, ThreadId};
 
 use super::events::{Event, EventId, EventQueue, Nanos};
 use super::fault;
-use super::world::{Shared, World};
+use super::network::Network;
+use super::world::World;
 
 /// The virtual time that one poll takes, so that the clock moves on in any loop of calls.
 const POLL_TIME: Nanos = 50;
@@ -107,12 +108,8 @@ impl Processes {
         self.ready.push_back(process);
     }
 
-    /// Notes that the caller has something to do, so that its next empty polls are short.
-    pub fn note_activity(&mut self, now: Nanos) {
-        *self.active_at() = now;
-    }
-
-    fn active_at(&mut self) -> &mut Nanos {
+    /// When the caller last had something to do.
+    pub fn active_at(&mut self) -> &mut Nanos {
         match self.running {
             Some(process) => &mut self.slots[process].active_at,
             None => &mut self.active_at,
@@ -129,18 +126,18 @@ impl Processes {
 type Guard<'a> = MutexGuard<'a, World>;
 
 /// Yields to the scheduler. `process` must come from [`Processes::caller`].
-fn suspend<'a>(shared: &'a Shared, world: Guard<'a>, process: usize, pause: Pause) -> Guard<'a> {
+fn suspend<'a>(network: &'a Network, world: Guard<'a>, process: usize, pause: Pause) -> Guard<'a> {
     let YielderPointer(yielder) =
         world.processes.slots[process].yielder_pointer.expect("it has been entered");
     drop(world);
     // SAFETY: this thread is running that process, so the yielder is alive and belongs to this stack.
     unsafe { &*yielder }.suspend(pause);
-    shared.lock()
+    network.lock()
 }
 
 /// Lets time pass up to `until`, or until endpoint `node` has something to poll.
 fn let_time_pass<'a>(
-    shared: &'a Shared,
+    network: &'a Network,
     mut guard: Guard<'a>,
     node: Option<usize>,
     until: Option<Nanos>,
@@ -163,7 +160,7 @@ fn let_time_pass<'a>(
         world.nodes[node].waiter = Some(process);
         world.processes.slots[process].awaits = Awaits::Endpoint(node);
     }
-    let mut world = suspend(shared, guard, process, Pause::Waiting);
+    let mut world = suspend(network, guard, process, Pause::Waiting);
     if let Some(node) = node {
         world.nodes[node].waiter = None;
     }
@@ -172,7 +169,7 @@ fn let_time_pass<'a>(
 
 /// Waits on an endpoint. A stall makes the wait longer, and a kill ends it after a grace period.
 fn wait_on_endpoint<'a>(
-    shared: &'a Shared,
+    network: &'a Network,
     mut world: Guard<'a>,
     node: usize,
     busy: bool,
@@ -183,63 +180,59 @@ fn wait_on_endpoint<'a>(
     }
     let now = world.events.now;
     if busy || world.nodes[node].has_work() {
-        world = let_time_pass(shared, world, None, Some(now + POLL_TIME));
+        world = let_time_pass(network, world, None, Some(now + POLL_TIME));
     } else {
         if let Some(died_at) = world.nodes[node].died_at
             && let Some(process) = world.processes.caller().filter(|&process| process != ROOT)
         {
             if now >= died_at + GRACE {
-                world = suspend(shared, world, process, Pause::Dead);
+                world = suspend(network, world, process, Pause::Dead);
             }
             until = Some(until.unwrap_or(Nanos::MAX).min(died_at + GRACE));
         }
-        world = let_time_pass(shared, world, Some(node), until);
+        world = let_time_pass(network, world, Some(node), until);
     }
     while world.nodes[node].stalled_until > world.events.now {
         let until = world.nodes[node].stalled_until;
-        world = let_time_pass(shared, world, None, Some(until));
+        world = let_time_pass(network, world, None, Some(until));
     }
     world
 }
 
 /// A poll that must not block. The longer its caller has found nothing, the longer it takes, so
 /// that a loop of polls gets through seconds of virtual time in hundreds of steps.
-pub(super) fn take_turn(shared: &Shared, node: usize, busy: bool) {
-    let mut world = shared.lock();
+pub(super) fn take_turn(network: &Network, node: usize, busy: bool) {
+    let mut world = network.lock();
     let now = world.events.now;
     let poll_time =
         (now.saturating_sub(*world.processes.active_at()) / 8).clamp(POLL_TIME, MAX_POLL_TIME);
-    let mut world = wait_on_endpoint(shared, world, node, busy, Some(now + poll_time));
+    let mut world = wait_on_endpoint(network, world, node, busy, Some(now + poll_time));
     if busy || world.nodes[node].has_work() {
-        note_activity(&mut world);
+        world.note_activity();
     }
 }
 
-pub(super) fn wait(shared: &Shared, node: usize, until: Option<Nanos>) {
-    note_activity(&mut wait_on_endpoint(shared, shared.lock(), node, false, until));
+pub(super) fn wait(network: &Network, node: usize, until: Option<Nanos>) {
+    wait_on_endpoint(network, network.lock(), node, false, until).note_activity();
 }
 
-pub(super) fn sleep(shared: &Shared, time: Nanos) {
-    let mut world = shared.lock();
+pub(super) fn sleep(network: &Network, time: Nanos) {
+    let mut world = network.lock();
     let until = world.events.now.saturating_add(time);
     if let Some(process) = world.processes.caller() {
         world.processes.slots[process].awaits = Awaits::Time;
     }
-    note_activity(&mut let_time_pass(shared, world, None, Some(until)));
+    let_time_pass(network, world, None, Some(until)).note_activity();
 }
 
 /// Waits until a process of the present run has ended.
-pub(super) fn join(shared: &Shared, other: usize) {
-    let mut world = shared.lock();
+pub(super) fn join(network: &Network, other: usize) {
+    let mut world = network.lock();
     let Some(process) = world.processes.caller() else { return };
     world.processes.slots[other].joiner = Some(process);
     world.processes.slots[process].awaits = Awaits::Process(other);
     while !world.processes.slots[other].ended {
-        world = suspend(shared, world, process, Pause::Waiting);
+        world = suspend(network, world, process, Pause::Waiting);
     }
-    note_activity(&mut world);
-}
-
-fn note_activity(world: &mut World) {
-    world.processes.note_activity(world.events.now);
+    world.note_activity();
 }

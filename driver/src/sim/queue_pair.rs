@@ -11,9 +11,10 @@ use crate::queue::completion_queue::{CompletionQueue, Entry};
 use crate::queue::credit::{Credits, Window};
 use crate::types::{Failure, Lane, Operation, Peer, Token};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum Phase {
     /// The acceptor's end, before its endpoint has seen the request.
+    #[default]
     Unclaimed,
     Dialing,
     Up,
@@ -38,6 +39,7 @@ pub(super) enum WorkCompletion {
     Transferred(u64),
 }
 
+#[derive(Default)]
 pub(super) struct QueuePair {
     pub node: usize,
     /// The other end, which for a loopback is this one.
@@ -72,37 +74,16 @@ pub(super) struct QueuePair {
     tokens: VecDeque<(u64, Token)>,
 }
 
-pub(super) fn window(settings: &Settings) -> Window {
-    Window::new(settings.data_credits, settings.control_credits)
-}
-
 impl QueuePair {
     pub fn new(node: usize, remote: usize, settings: &Settings) -> Self {
+        let window = Window::new(settings.data_credits, settings.control_credits);
         Self {
             node,
             remote,
-            peer: None,
-            phase: Phase::Unclaimed,
-            broken: false,
-            said_goodbye: false,
-            is_ready: false,
-            awaiting_doorbell: Vec::new(),
-            in_transit: VecDeque::new(),
-            blocked: 0,
-            host_timer: None,
-            completions: VecDeque::new(),
-            free_receives: window(settings).slots(),
-            credits: Credits::new(window(settings)),
-            transfers: Vec::new(),
-            traffic: Traffic::default(),
-            refused: None,
-            is_draining: false,
+            free_receives: window.slots(),
+            credits: Credits::new(window),
             depth: settings.queue_depth.into(),
-            posted: 0,
-            signalled: 0,
-            polled: 0,
-            last_frame: 0,
-            tokens: VecDeque::new(),
+            ..Self::default()
         }
     }
 

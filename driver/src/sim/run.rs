@@ -12,8 +12,9 @@ use corosensei::{Coroutine, CoroutineResult};
 
 use super::events::{Nanos, nanos};
 use super::fault;
+use super::network::Network;
 use super::process::{self, Awaits, Pause, Yielder};
-use super::world::{Shared, World};
+use super::world::World;
 
 /// How many waiting processes a report lists.
 const LISTED: usize = 16;
@@ -71,10 +72,10 @@ impl fmt::Debug for Halt {
 
 type Body<'env> = Box<dyn FnOnce(&Scope<'env>) + 'env>;
 
-/// Starts processes within one [`Network::run`](super::Network::run). They may borrow whatever
+/// Starts processes within one [`Network::run`]. They may borrow whatever
 /// outlives that call.
 pub struct Scope<'env> {
-    world: Shared,
+    network: Network,
     /// Spawned processes that have no stack yet.
     unstarted: RefCell<Vec<Body<'env>>>,
 }
@@ -91,16 +92,16 @@ impl<'env> Scope<'env> {
         let result = Rc::new(Cell::new(None));
         let slot = result.clone();
         self.unstarted.borrow_mut().push(Box::new(move |scope| slot.set(Some(body(scope)))));
-        let world = &mut *self.world.lock();
+        let world = &mut *self.network.lock();
         let start = world.events.now + world.start_delay();
         let number = world.processes.add(start, &mut world.events);
-        Process { world: self.world.clone(), number, result }
+        Process { network: self.network.clone(), number, result }
     }
 }
 
 /// A process. Dropping this handle lets it run on.
 pub struct Process<T> {
-    world: Shared,
+    network: Network,
     number: usize,
     /// The process shares this slot until it ends.
     result: Rc<Cell<Option<T>>>,
@@ -117,7 +118,7 @@ impl<T> Process<T> {
     /// waited on an endpoint a second after that endpoint was killed.
     pub fn join(self) -> Option<T> {
         if Rc::strong_count(&self.result) > 1 {
-            process::join(&self.world, self.number);
+            process::join(&self.network, self.number);
         }
         self.result.take()
     }
@@ -132,28 +133,52 @@ struct Scheduler<'a, 'env> {
     step_limit: u64,
 }
 
-pub(super) fn run<'env, T: 'env>(
-    shared: &Shared,
-    root: impl FnOnce(&Scope<'env>) -> T + 'env,
-) -> Result<T, Halt> {
-    let scope = Scope { world: shared.clone(), unstarted: RefCell::default() };
-    let mut world = shared.lock();
-    assert!(world.processes.thread.is_none(), "this network is already in a run");
-    world.processes.thread = Some(std::thread::current().id());
-    for (when, fault) in std::mem::take(&mut world.planned_faults) {
-        fault::inject(&mut world, when, fault);
+impl Network {
+    /// Runs `root` as a process, and those that it spawns, until all have ended.
+    ///
+    /// After a [`Halt`], every endpoint has been killed and every process unwound. An endpoint that
+    /// is polled while its process unwinds is killed too, even if the panic is then caught.
+    ///
+    /// # Panics
+    /// If this network is already in a run.
+    pub fn run<'env, T: 'env>(
+        &self,
+        root: impl FnOnce(&Scope<'env>) -> T + 'env,
+    ) -> Result<T, Halt> {
+        let scope = Scope { network: self.clone(), unstarted: RefCell::default() };
+        let mut world = self.lock();
+        assert!(world.processes.thread.is_none(), "this network is already in a run");
+        world.processes.thread = Some(std::thread::current().id());
+        for (when, fault) in std::mem::take(&mut world.planned_faults) {
+            fault::inject(&mut world, when, fault);
+        }
+        let mut scheduler = Scheduler {
+            scope: &scope,
+            coroutines: Vec::new(),
+            alive: 0,
+            time_limit: world.events.now.saturating_add(nanos(world.settings.time_limit)),
+            step_limit: world.counters.steps.saturating_add(world.settings.step_limit),
+        };
+        drop(world);
+        let root = scope.spawn(root);
+        scheduler.run()?;
+        Ok(root.result.take().expect("the root is unwound only by a halt"))
     }
-    let mut scheduler = Scheduler {
-        scope: &scope,
-        coroutines: Vec::new(),
-        alive: 0,
-        time_limit: world.events.now.saturating_add(nanos(world.settings.time_limit)),
-        step_limit: world.counters.steps.saturating_add(world.settings.step_limit),
-    };
-    drop(world);
-    let root = scope.spawn(root);
-    scheduler.run()?;
-    Ok(root.result.take().expect("the root is unwound only by a halt"))
+
+    /// Runs one process for each item, such as an endpoint, and gives `body` its index and the
+    /// item. Returns what [`Process::join`] does for each.
+    pub fn run_each<I, T>(
+        &self,
+        items: impl IntoIterator<Item = I>,
+        body: impl Fn(usize, I) -> T,
+    ) -> Result<Vec<Option<T>>, Halt> {
+        let (items, body) = (Vec::from_iter(items), &body);
+        let processes: Vec<_> = self.run(|scope| {
+            let spawn = |(index, item)| scope.spawn(move |_| body(index, item));
+            items.into_iter().enumerate().map(spawn).collect()
+        })?;
+        Ok(processes.into_iter().map(Process::join).collect())
+    }
 }
 
 impl Scheduler<'_, '_> {
@@ -171,15 +196,15 @@ impl Scheduler<'_, '_> {
     fn give_stacks(&mut self) -> Result<(), Halt> {
         let scope = self.scope;
         for body in scope.unstarted.take() {
-            let stack_bytes = scope.world.lock().settings.stack_bytes;
+            let stack_bytes = scope.network.lock().settings.stack_bytes;
             let stack = DefaultStack::new(stack_bytes).map_err(|why| {
                 let what = format!("cannot map a stack of {stack_bytes} bytes: {why}");
-                Halt::new(&scope.world.lock(), HaltKind::Limit, what)
+                Halt::new(&scope.network.lock(), HaltKind::Limit, what)
             })?;
             let process = self.coroutines.len();
             let start = move |yielder: &Yielder, ()| {
                 // SAFETY: this coroutine is stored under that number, where `resume` looks.
-                unsafe { scope.world.lock().processes.enter(process, yielder) };
+                unsafe { scope.network.lock().processes.enter(process, yielder) };
                 body(scope);
             };
             // SAFETY: the scheduler's drop ends every coroutine, and the scope outlives it.
@@ -191,7 +216,7 @@ impl Scheduler<'_, '_> {
 
     /// Runs events until a process is ready, and returns that process.
     fn next(&mut self) -> Result<usize, Halt> {
-        let world = &mut *self.scope.world.lock();
+        let world = &mut *self.scope.network.lock();
         loop {
             if let Some(process) = world.processes.ready.pop_front() {
                 if world.processes.slots[process].ended {
@@ -223,7 +248,7 @@ impl Scheduler<'_, '_> {
             }
             !coroutine.done()
         }));
-        let world = &mut *self.scope.world.lock();
+        let world = &mut *self.scope.network.lock();
         world.processes.running = None;
         if !matches!(waits, Ok(true)) {
             world.processes.end(process, &mut world.events);
@@ -244,10 +269,10 @@ pub(super) fn panic_message(panic: &(dyn Any + Send)) -> &str {
 
 impl Drop for Scheduler<'_, '_> {
     fn drop(&mut self) {
-        let shared = &self.scope.world;
+        let network = &self.scope.network;
         if self.alive > 0 {
             // With every endpoint dead, no destructor waits for a peer.
-            let world = &mut *shared.lock();
+            let world = &mut *network.lock();
             (0..world.nodes.len()).for_each(|node| fault::kill(world, node));
         }
         for mut coroutine in self.coroutines.drain(..).flatten() {
@@ -255,7 +280,7 @@ impl Drop for Scheduler<'_, '_> {
             let _ = catch_unwind(AssertUnwindSafe(|| coroutine.force_unwind()));
         }
         drop(self.scope.unstarted.take());
-        let world = &mut *shared.lock();
+        let world = &mut *network.lock();
         world.processes.clear(&mut world.events);
         world.nodes.iter_mut().for_each(|node| node.waiter = None);
     }

@@ -50,11 +50,7 @@ impl<Op> Scenario<Op> {
     pub fn network(&self, settings: Settings) -> Network {
         let mut world = World::new(self.seed, settings);
         (world.planned_faults, world.deadline) = (self.faults.clone(), self.deadline);
-        world.noise = match (&self.noise, &self.recording) {
-            (Some(list), _) => NoiseFilter::replaying(list),
-            (None, Some(recording)) => NoiseFilter::recording(recording.clone()),
-            (None, None) => NoiseFilter::default(),
-        };
+        world.noise = NoiseFilter::new(self.noise.as_deref(), self.recording.clone());
         Network::of(world)
     }
 }

@@ -94,7 +94,7 @@ pub(super) fn arrive(world: &mut World, from: usize) {
         Packet::Welcome => world.notify(node, HostEvent::Welcome(id)),
         Packet::Goodbye(cause) => {
             target.said_goodbye = true;
-            fail(world, id, Failure::new(cause, describe(cause)));
+            fail(world, id, failure(cause));
         }
         Packet::Acknowledge(number) => {
             target.completions.push_back(WorkCompletion::Sent(number));
@@ -116,14 +116,15 @@ pub(super) fn arrive(world: &mut World, from: usize) {
     }
 }
 
-pub(super) fn describe(cause: Cause) -> &'static str {
-    match cause {
+pub(super) fn failure(cause: Cause) -> Failure {
+    let detail = match cause {
         Cause::Crashed => "its process was killed",
         Cause::Departed => "it closed the link",
         Cause::Vanished => "nothing listens at its address",
         Cause::LocalFault => "this endpoint was killed",
         _ => "it has cut this endpoint off",
-    }
+    };
+    Failure::new(cause, detail)
 }
 
 /// Ends a queue pair that never came up, and tells the other end why.

@@ -1,7 +1,7 @@
 //! All state of one simulated network, and the step that moves it on.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
@@ -19,22 +19,6 @@ use crate::memory::{Access, KeyId, Span};
 use crate::queue::completion_queue::Entry;
 use crate::types::{Address, Config};
 
-/// The world behind a lock, since endpoints may move between threads. No process yields with the
-/// lock held.
-#[derive(Clone)]
-pub(super) struct Shared(Arc<Mutex<World>>);
-
-impl Shared {
-    pub fn new(world: World) -> Self {
-        Self(Arc::new(Mutex::new(world)))
-    }
-
-    /// Endpoints must still close after a panic, so poison is ignored.
-    pub fn lock(&self) -> MutexGuard<'_, World> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
 /// An event that waits for an endpoint to poll its host.
 pub(super) enum HostEvent {
     /// A peer asks for the link whose near end is this queue pair.
@@ -45,8 +29,8 @@ pub(super) enum HostEvent {
 }
 
 /// The network's side of one endpoint.
+#[derive(Default)]
 pub(super) struct Node {
-    pub address: Address,
     pub greeting: u64,
     pub connect_timeout: Nanos,
     pub host_timeout: Nanos,
@@ -87,6 +71,8 @@ pub(super) struct World {
     pub epoch: Instant,
     pub events: EventQueue,
     pub nodes: Vec<Node>,
+    /// The address of each node.
+    pub addresses: Vec<Address>,
     pub queue_pairs: Vec<QueuePair>,
     pub cuts: Cuts,
     pub triggers: Triggers,
@@ -106,6 +92,7 @@ impl World {
             epoch: Instant::now(),
             events: EventQueue::default(),
             nodes: Vec::new(),
+            addresses: Vec::new(),
             queue_pairs: Vec::new(),
             cuts: Cuts::default(),
             triggers: Triggers::default(),
@@ -116,30 +103,19 @@ impl World {
 
     pub fn add_node(&mut self, host: Option<u32>, config: &Config) -> usize {
         let number = self.nodes.len();
-        let address = Address {
+        self.addresses.push(Address {
             id: bytemuck::cast([self.random.u64(..), number as u64]),
             incarnation: config.incarnation,
             host: host.map_or(1 << 32 | number as u64, u64::from),
             port: 0,
             ips: Arc::default(),
-        };
+        });
         self.nodes.push(Node {
-            address,
             greeting: config.greeting,
             connect_timeout: nanos(config.connect_timeout),
             host_timeout: nanos(config.host_timeout),
             listening: true,
-            died_at: None,
-            stalled_until: 0,
-            queue_pairs: Vec::new(),
-            host_events: VecDeque::new(),
-            ready: VecDeque::new(),
-            exposed: FxHashMap::default(),
-            failing_registrations: 0,
-            alarm: None,
-            waiter: None,
-            frames: 0,
-            depth: 0,
+            ..Node::default()
         });
         number
     }
@@ -147,7 +123,7 @@ impl World {
     pub fn node_at(&self, address: &Address) -> Option<usize> {
         let [_, number]: [u64; 2] = bytemuck::cast(address.id);
         let number = usize::try_from(number).ok()?;
-        (self.nodes.get(number)?.address.id == address.id).then_some(number)
+        (self.addresses.get(number)?.id == address.id).then_some(number)
     }
 
     /// Draws a time to cross the network, divided by `divisor`. Every order of magnitude in the
@@ -201,6 +177,11 @@ impl World {
     pub fn lands_backwards(&mut self, node: usize) -> bool {
         let drawn = self.random.bool();
         self.noise.amount(Noise::Backwards(node), drawn.into()) > 0
+    }
+
+    /// Notes that the caller has something to do, so that its next empty polls are short.
+    pub fn note_activity(&mut self) {
+        *self.processes.active_at() = self.events.now;
     }
 
     pub fn notify(&mut self, node: usize, host_event: HostEvent) {
