@@ -128,7 +128,7 @@ impl ConnectionManager {
             return None;
         }
         let known = table.peers.find(&offer.from.id);
-        let fenced = table.peers.barred.contains(&offer.from.id).then_some(Message::Fenced);
+        let fenced = table.peers.is_barred(&offer.from.id).then_some(Message::Fenced);
         if let Some(rejection) = fenced.or_else(|| self.rejection(known?, &offer.from.id, table)) {
             connection.close_with(&rejection);
             return None;

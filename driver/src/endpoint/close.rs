@@ -62,7 +62,7 @@ impl Closer {
         deadline: Option<Instant>,
         first_error: &mut Option<Error>,
     ) -> Vec<Peer> {
-        progress.links.host.stop_listening(&mut progress.links.table);
+        progress.links.host.stop_listening();
         // Refuse further reads, since serving a long one would delay the close.
         progress.one_sided.exports.shut();
 

@@ -104,7 +104,7 @@ pub(crate) trait Host: Send {
     }
 
     /// Stops taking new links, as the endpoint closes.
-    fn stop_listening(&mut self, table: &mut LinkTable);
+    fn stop_listening(&mut self);
 
     /// Passes memory to a neighbour, which gets [`Entry::Shared`]. `false` if it cannot be passed.
     fn share(&mut self, _peer: Peer, _id: KeyId, _memory: BorrowedFd<'_>) -> Result<bool> {

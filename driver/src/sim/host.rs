@@ -60,7 +60,7 @@ impl Links {
             wire::close(world, id, Cause::Vanished);
             return None;
         }
-        if table.peers.barred.contains(&world.addresses[connector].id) {
+        if table.peers.is_barred(&world.addresses[connector].id) {
             wire::close(world, id, Cause::Unreachable);
             return None;
         }

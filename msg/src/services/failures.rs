@@ -1,6 +1,7 @@
 //! Reports failures to the launcher, and keeps them until the caller collects them.
 
 use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
 use std::fmt;
 
 use rustc_hash::FxHashMap;
@@ -59,6 +60,8 @@ pub(crate) struct Failures {
     /// Under `tautline run`, which must hear of a failure before the caller does.
     launcher: Option<Reporter>,
     queue: VecDeque<FailureEvent>,
+    /// How many queued events name each rank of each communicator.
+    counts: FxHashMap<(CommId, usize), usize>,
 }
 
 impl Failures {
@@ -99,6 +102,7 @@ impl Failures {
     /// `exists` says whether a communicator has yet to be destroyed.
     fn push(&mut self, event: FailureEvent, job_size: u32, exists: impl Fn(CommId) -> bool) {
         log!(debug, %event, "a process has failed");
+        *self.counts.entry((event.comm, event.rank)).or_default() += 1;
         self.queue.push_back(event);
         // Drop up to two for each new event, so that the queue shrinks again after a peak.
         for _ in 0..2 {
@@ -110,14 +114,22 @@ impl Failures {
 
     /// Drops the oldest event that a later one has overtaken, or whose communicator is gone.
     fn drop_outdated(&mut self, exists: &impl Fn(CommId) -> bool) {
-        let subjects = || self.queue.iter().map(|event| (event.comm, event.rank));
-        let last_places: FxHashMap<_, usize> = subjects().zip(0..).collect();
-        let mut earlier = subjects().enumerate().take(self.queue.len() - 1);
-        let outdated = earlier.find(|(at, it)| last_places[it] > *at || !exists(it.0));
-        if let Some((at, _)) = outdated {
-            self.queue[at + 1].dropped_before += self.queue[at].dropped_before + 1;
-            self.queue.remove(at);
+        let mut earlier = self.queue.range(..self.queue.len() - 1);
+        let at = earlier.position(|it| self.counts[&(it.comm, it.rank)] > 1 || !exists(it.comm));
+        if let Some((at, dropped)) = at.and_then(|at| Some((at, self.remove(at)?))) {
+            self.queue[at].dropped_before += dropped.dropped_before + 1;
         }
+    }
+
+    fn remove(&mut self, at: usize) -> Option<FailureEvent> {
+        let event = self.queue.remove(at)?;
+        if let Entry::Occupied(mut count) = self.counts.entry((event.comm, event.rank)) {
+            *count.get_mut() -= 1;
+            if *count.get() == 0 {
+                count.remove();
+            }
+        }
+        Some(event)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -125,10 +137,11 @@ impl Failures {
     }
 
     pub fn pop(&mut self) -> Option<FailureEvent> {
-        self.queue.pop_front()
+        self.remove(0)
     }
 
     pub fn put_back(&mut self, event: FailureEvent) {
+        *self.counts.entry((event.comm, event.rank)).or_default() += 1;
         self.queue.push_front(event);
     }
 }
