@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 use tautline::launch::Job;
-use tautline::{Endpoint, Settings, SettingsError};
+use tautline::{Endpoint, ErrorKind, Settings, SettingsError};
 
 use self::floor::CacheLinePair;
 use self::report::Report;
@@ -66,8 +66,10 @@ pub fn main(args: &Args) -> Result<ExitCode, SettingsError> {
         settings.set("TAUTLINE_TRANSPORT", transport)?;
     }
     Ok(run(args, &settings).unwrap_or_else(|error| {
+        // A setting that only the card could refuse is still a bad setting.
+        let kind = error.downcast_ref().map(tautline::Error::kind);
         print_error(error);
-        ExitCode::FAILURE
+        ExitCode::from(if kind == Some(ErrorKind::Invalid) { 2 } else { 1 })
     }))
 }
 

@@ -61,7 +61,7 @@ fn a_fall_to_tcp_is_printed_once_for_all_the_ranks_of_a_host() {
             let mut command = tautline("run -n 4");
             command.arg(TAUTLINE).args("bench --time 1ms --sizes 8".split(' '));
             let finished = finish(command.env("TAUTLINE_PRINT_FALLBACK", setting));
-            let said = finished.errors.matches("has fallen back to tcp: shm").count();
+            let said = finished.errors.matches("has fallen back to tcp").count();
             assert_eq!((finished.code, said), (Some(0), lines), "{finished:#?}");
         }
     });

@@ -17,8 +17,8 @@ pub(super) fn report(peer: Peer, reasons: &str, local: &Local, table: &mut LinkT
     let info = table.peers.get_mut(peer).and_then(|link| link.info.as_mut());
     let Some(info) = info.filter(|_| !reasons.is_empty()) else { return };
     let transport = info.transport;
-    let notice = format!("the link to {peer} has fallen back to {transport}: {reasons}");
-    table.cq.push_back(Entry::Notice(notice));
+    let what = format!("has fallen back to {transport} ({}): {reasons}", info.path);
+    table.cq.push_back(Entry::Notice(format!("the link to {peer} {what}")));
     info.fallback = Some(match &info.fallback {
         Some(own) => format!("{reasons}; {own}"),
         None => reasons.into(),
@@ -26,8 +26,8 @@ pub(super) fn report(peer: Peer, reasons: &str, local: &Local, table: &mut LinkT
     if local.config.print_fallback && is_first_on_host(transport) {
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
         let line = format!(
-            "tautline: a link of {host} has fallen back to {transport}: {reasons} (said once for \
-             each host; TAUTLINE_PRINT_FALLBACK=no hides it)\n"
+            "tautline: on host {host}, a link {what} (said once for each host; \
+             TAUTLINE_PRINT_FALLBACK=no hides it)\n"
         );
         // One write keeps the lines of different ranks apart. There is nowhere to report a failure.
         let _ = std::io::stderr().write_all(line.as_bytes());

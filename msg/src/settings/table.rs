@@ -47,7 +47,7 @@ macro_rules! variables {
 }
 
 const FLAG: &str = "yes or no";
-const TIMEOUT: &str = "a time such as 500ms, 30s or 2min";
+const TIMEOUT: &str = "a time above 0, such as 500ms, 30s or 2min";
 
 const TRANSPORTS: &[(&str, Transport)] =
     &[("shm", Transport::Shm), ("tcp", Transport::Tcp), ("verbs", Transport::Verbs)];
@@ -171,8 +171,8 @@ variables! {
             or_auto(text, |text| size(text, 256..=4096).filter(|mtu: &u32| mtu.is_power_of_two()))
         };
     /// How long the card waits for an acknowledgement, rounded up to what it can express.
-    VERBS_TIMEOUT (TIMEOUT, default "500ms")
-        driver.verbs.timeout = timeout;
+    VERBS_TIMEOUT ("a time above 0 and up to 146min", default "500ms")
+        driver.verbs.timeout = |text| timeout(text).filter(|time| time.as_secs() <= 8796);
     /// How often the card tries again after that timeout.
     VERBS_RETRIES ("a number from 0 to 6", default "6")
         driver.verbs.retries = |text| number(text, ..=6);

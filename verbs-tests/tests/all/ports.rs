@@ -255,7 +255,7 @@ fn a_named_vlan_that_carries_nothing_is_a_fallback() {
     });
     for link in link(&mut a, &mut b) {
         let why = link.fallback.unwrap();
-        assert!(why.starts_with("a named interface: from 198.18.5.1 to 198.18.5.2"), "{why}");
+        assert!(why.starts_with("a named interface is of no use: from 198.18.5.1"), "{why}");
     }
 }
 

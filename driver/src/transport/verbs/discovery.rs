@@ -79,7 +79,8 @@ fn examine_all(Config { verbs: config, interfaces, .. }: &Config) -> Vec<Result<
     }
     if all.is_empty() {
         let why = format!("there is no device named {:?}", config.device.as_deref().unwrap_or(""));
-        all.push(Err(Refusal::of_setting("RDMA", why, &format!("choose one of {names}"))));
+        let advice = format!("set TAUTLINE_VERBS_DEVICE to one of {names}");
+        all.push(Err(Refusal::of_setting("RDMA", why, &advice)));
     }
     all
 }

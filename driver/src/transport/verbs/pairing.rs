@@ -198,14 +198,14 @@ pub(super) fn fallback(
         let is_named = is_passed_over(&chosen.own, pair.own.is_named)
             || is_passed_over(&chosen.peer, pair.peer.is_named);
         let what = if is_named { "a named interface" } else { "a faster port" };
-        (is_faster || is_named).then(|| format!("{what}: {pair}, {why}"))
+        (is_faster || is_named).then(|| format!("{what} is of no use: {pair}, {why}"))
     };
     let of_end = |(end, used, other, name): (&Inventory, PortAddress, &Inventory, &str)| {
         let LostPort { rate_gbps, why } = end.lost.as_ref()?;
         let rates = other.addresses.iter().map(|address| address.rate_gbps);
         let other_gbps = rates.chain(other.lost.as_ref().map(|lost| lost.rate_gbps)).max()?;
         (*rate_gbps > used.rate_gbps && other_gbps > chosen.rate_gbps())
-            .then(|| format!("a faster port: {why} (at the {name} end)"))
+            .then(|| format!("a faster port is of no use: {why} (at the {name} end)"))
     };
     let ends = [(own, chosen.own, peer, "connecting"), (peer, chosen.peer, own, "accepting")];
     failed.chain(unfit).find_map(of_pair).or_else(|| ends.into_iter().find_map(of_end))

@@ -81,7 +81,7 @@ impl Port {
         }
         if number > limits.phys_port_cnt {
             let why = format!("the device's last port is {}", limits.phys_port_cnt);
-            return Err(wrong(why, "choose another port"));
+            return Err(wrong(why, "change TAUTLINE_VERBS_PORT"));
         }
         let port = (device.query_port(number))
             .map_err(|why| unfit(&format!("cannot query it: {why}"), "see the kernel log"))?;
@@ -100,12 +100,12 @@ impl Port {
         let mtu_bytes = config.mtu.unwrap_or(active_mtu);
         if mtu_bytes > active_mtu {
             let why = format!("an MTU of {mtu_bytes} is above the port's {active_mtu}");
-            return Err(wrong(why, "lower the setting, or raise the link's MTU"));
+            return Err(wrong(why, "lower TAUTLINE_VERBS_MTU, or raise the link's MTU"));
         }
         let max_depth = limits.max_qp_wr.min(limits.max_cqe / 2) as u32;
         if config.queue_depth > max_depth {
             let why = format!("a queue depth of {} is above its {max_depth}", config.queue_depth);
-            return Err(wrong(why, "lower the setting"));
+            return Err(wrong(why, "lower TAUTLINE_VERBS_QUEUE_DEPTH"));
         }
 
         let rate_gbps = read_rate_gbps(&device.sysfs, number);
@@ -121,14 +121,14 @@ impl Port {
             addresses.map_err(|lack| match (lack, config.gid_index, config.partition_key) {
                 (NoAddress::Gid, Some(index), _) => wrong(
                     format!("it has no GID {index}"),
-                    "choose one that `ibv_devinfo -v` lists",
+                    "set TAUTLINE_VERBS_GID_INDEX to one that `ibv_devinfo -v` lists",
                 ),
                 (NoAddress::Gid, None, _) => {
                     unfit("it has no GID", "give its interface an IP address")
                 }
                 (NoAddress::PartitionKey, _, Some(key)) => wrong(
                     format!("it has no partition key {key:#06x}"),
-                    "choose one from the port's `pkeys` folder in /sys/class/infiniband",
+                    "set TAUTLINE_VERBS_PARTITION_KEY to one in the port's `pkeys` folder in sysfs",
                 ),
                 (NoAddress::PartitionKey, _, None) => {
                     unfit("it is in no partition", "have the subnet manager add it to one")

@@ -95,7 +95,7 @@ fn settings_that_no_card_takes_are_invalid() {
 #[test]
 #[ignore = "needs Soft-RoCE"]
 fn settings_that_this_card_does_not_take_are_invalid() {
-    assert_invalid(|verbs| verbs.device = Some("mlx9_9".into()), "choose one of rxe0");
+    assert_invalid(|verbs| verbs.device = Some("mlx9_9".into()), "to one of rxe0");
     assert_invalid(|verbs| verbs.port = Some(2), "last port is 1");
     assert_invalid(|verbs| verbs.gid_index = Some(200), "no GID 200");
     assert_invalid(|verbs| verbs.mtu = Some(4096), "above the port's 1024");

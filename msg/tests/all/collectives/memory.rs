@@ -72,8 +72,9 @@ fn small_collectives_stop_allocating() {
         (0..200).for_each(|_| round());
         let before = heap::allocations();
         (0..1000).for_each(|_| round());
-        // A queue may still grow when messages first arrive in some rare order.
-        assert!(heap::allocations() - before < 40, "{}", heap::allocations() - before);
+        // A queue may still grow when messages first arrive in some rare order, and a slow run
+        // checks for stalls. An allocation in any of the calls would add a thousand.
+        assert!(heap::allocations() - before < 500, "{}", heap::allocations() - before);
     });
 }
 

@@ -170,7 +170,7 @@ fn a_faster_pair_in_another_partition_or_subnet_is_a_fallback() {
 fn a_lost_port_is_a_fallback_only_if_the_link_could_have_been_faster() {
     let (slow, fast) = ([roce_v2("198.18.0.1", 100)], [roce_v2("198.18.0.2", 400)]);
     let why = fallback_of(&fast, &slow, [0, 400]).unwrap();
-    assert_eq!(why, "a faster port: it is down (at the accepting end)");
+    assert_eq!(why, "a faster port is of no use: it is down (at the accepting end)");
     assert!(fallback_of(&slow, &slow, [400, 400]).is_some());
     assert_eq!(fallback_of(&slow, &slow, [400, 0]), None);
     assert_eq!(fallback_of(&slow, &fast, [100, 400]), None);
