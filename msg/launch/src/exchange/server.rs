@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use bytemuck::{Zeroable, bytes_of, bytes_of_mut};
@@ -25,14 +25,13 @@ const SPARE_CONNECTIONS: usize = 64;
 
 pub struct Server {
     listener: Socket,
-    /// Readable whenever [`Server::serve`] has something to do.
-    pub epoll: OwnedFd,
+    epoll: OwnedFd,
     secret: Secret,
     max_unauthenticated: usize,
     last_id: ClientId,
     unauthenticated: BTreeMap<ClientId, Unauthenticated>,
     /// The authenticated clients that wait for a reply, oldest first.
-    pub waiting: BTreeMap<ClientId, Waiting>,
+    waiting: BTreeMap<ClientId, Waiting>,
     replying: BTreeMap<ClientId, Replying>,
 }
 
@@ -43,12 +42,12 @@ struct Unauthenticated {
     received: usize,
 }
 
-pub struct Waiting {
+struct Waiting {
     socket: Socket,
     request: Request,
-    pub registration: Registration,
+    registration: Registration,
     /// Known if the listener is a Unix socket.
-    pub pid: Option<Pid>,
+    pid: Option<Pid>,
     deadline: Deadline,
 }
 
@@ -93,6 +92,16 @@ impl Server {
             }
         }
         Ok(())
+    }
+
+    /// Readable whenever [`Server::serve`] has something to do.
+    pub fn descriptor(&self) -> BorrowedFd<'_> {
+        self.epoll.as_fd()
+    }
+
+    /// The clients that wait for a reply, oldest first, each with its process if that is known.
+    pub fn waiting(&self) -> impl Iterator<Item = (ClientId, &Registration, Option<Pid>)> {
+        self.waiting.iter().map(|(&id, client)| (id, &client.registration, client.pid))
     }
 
     /// How long until the first waiting client times out.

@@ -6,7 +6,7 @@ use crate::sys::affinity::CpuSet;
 
 pub struct Placement {
     /// Whether there are more ranks than CPUs to run them, counting a container's quota.
-    pub crowded: bool,
+    crowded: bool,
     /// Each rank's CPUs. Empty if ranks are not bound.
     cpus: Vec<Vec<usize>>,
 }
@@ -46,6 +46,10 @@ impl Placement {
 
     pub fn cpus(&self, rank: u32) -> Option<CpuSet> {
         Some(self.cpus.get(rank as usize)?.iter().copied().collect())
+    }
+
+    pub fn is_crowded(&self) -> bool {
+        self.crowded
     }
 }
 

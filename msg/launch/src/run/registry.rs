@@ -6,6 +6,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use rustix::process::Pid;
@@ -22,11 +23,10 @@ use crate::exchange::wire::{AddressTable, Registration, ReplyBody, Report, rando
 const MAX_REPORTS: usize = 1 << 16;
 
 pub struct Registry {
-    pub server: Server,
-    /// Readable while there are reports to take.
-    pub reports: Socket,
+    server: Server,
+    reports: Socket,
     key: [u8; 32],
-    pub slots: Vec<Slot>,
+    slots: Vec<Slot>,
     /// The latest address of each rank.
     latest: AddressTable,
     has_had_round: bool,
@@ -34,14 +34,11 @@ pub struct Registry {
 
 /// What is known of the process that holds a rank.
 #[derive(Clone, Copy, Default)]
-pub struct Slot {
-    pub incarnation: u32,
+struct Slot {
+    incarnation: u32,
     state: State,
-    /// The last process that registered as this rank. It may be the child of a wrapper script, and
-    /// may have ended since.
-    pub program: Option<Pid>,
-    /// Set if the rank has asked to abort the job: the status that the job should end with.
-    pub abort_status: Option<u8>,
+    program: Option<Pid>,
+    abort_status: Option<u8>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -77,6 +74,32 @@ impl Registry {
     pub fn ticket(&self, rank: u32) -> Ticket {
         let incarnation = self.slots[rank as usize].incarnation;
         Ticket { rank, size: self.slots.len() as u32, incarnation, key: self.key }
+    }
+
+    /// Readable whenever [`Registry::serve`] has something to do.
+    pub fn exchange_descriptor(&self) -> BorrowedFd<'_> {
+        self.server.descriptor()
+    }
+
+    /// Readable while there are reports to take.
+    pub fn reports_descriptor(&self) -> BorrowedFd<'_> {
+        self.reports.as_fd()
+    }
+
+    /// How long until the first rank that waits to join times out.
+    pub fn next_timeout(&self) -> Duration {
+        self.server.next_timeout()
+    }
+
+    /// The last process that registered as this rank. It may be the child of a wrapper script, and
+    /// may have ended since.
+    pub fn program(&self, rank: u32) -> Option<Pid> {
+        self.slots[rank as usize].program
+    }
+
+    /// If the rank has asked to abort the job, the status that the job should end with.
+    pub fn abort_status(&self, rank: u32) -> Option<u8> {
+        self.slots[rank as usize].abort_status
     }
 
     pub fn mark_ended(&mut self, rank: u32) {
@@ -138,8 +161,8 @@ impl Registry {
     fn validate_clients(&mut self) -> Arrivals {
         let (mut arrivals, mut rejected) = (Arrivals::new(), Vec::new());
         let job_size = self.slots.len();
-        for (&id, client) in &self.server.waiting {
-            let Registration { rank, size, incarnation, ref address } = client.registration;
+        for (id, registration, pid) in self.server.waiting() {
+            let Registration { rank, size, incarnation, ref address } = *registration;
             let why = match self.slots.get_mut(rank as usize).filter(|_| size as usize == job_size)
             {
                 None => format!("this is no job of {size} with a rank {rank}"),
@@ -151,7 +174,7 @@ impl Registry {
                 }
                 Some(slot) => {
                     arrivals.insert(rank, (id, address.clone()));
-                    slot.program = client.pid;
+                    slot.program = pid;
                     continue;
                 }
             };

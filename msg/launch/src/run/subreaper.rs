@@ -6,6 +6,7 @@
 //! user's process group, so terminal input, Ctrl-C and Ctrl-Z work as for any command.
 
 use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Duration;
@@ -22,8 +23,7 @@ use crate::sys::signals::{Caught, SignalFd};
 
 /// Owns this process's signals and descendants. Dropping it kills and reaps the job's processes.
 pub struct Subreaper {
-    /// Readable when a signal has come or a child has ended.
-    pub signals: SignalFd,
+    signals: SignalFd,
     /// The monitor, if this process is its supervisor child.
     monitor: Option<Pid>,
     /// Children that existed before the job, such as a shell starts for `> >(tee log)`.
@@ -56,20 +56,25 @@ impl Subreaper {
     /// The monitor's loop: forwards signals to the supervisor until the supervisor has ended.
     fn forward_signals(self, supervisor: Pid) -> io::Result<ExitStatus> {
         loop {
-            retry_on_intr(|| wait_for(&self.signals.0, PollFlags::IN, Duration::MAX))?;
+            retry_on_intr(|| wait_for(&self.signals, PollFlags::IN, Duration::MAX))?;
             while let Some(caught) = self.next_signal() {
                 let stops = self.stops_with_job(&caught);
                 if !caught.from_terminal {
                     process::kill_process(supervisor, caught.signal)?;
                 }
                 if stops {
-                    self.signals.suspend();
+                    self.suspend();
                 }
             }
             if let Some((_, status)) = process::waitpid(Some(supervisor), WaitOptions::NOHANG)? {
                 return Ok(ExitStatus::from_raw(status.as_raw()));
             }
         }
+    }
+
+    /// Readable when a signal has come or a child has ended.
+    pub fn descriptor(&self) -> BorrowedFd<'_> {
+        self.signals.as_fd()
     }
 
     /// The next signal that is meant for the job.
@@ -96,13 +101,18 @@ impl Subreaper {
         descendants(&self.unrelated, |parent| !parent.handles(Signal::TSTP))
     }
 
-    /// Whether this process should [suspend](SignalFd::suspend) itself after forwarding a signal.
+    /// Whether this process should [suspend](Self::suspend) itself after forwarding a signal.
     /// The user's shell sees the job as stopped only once the process that it started has stopped.
     pub fn stops_with_job(&self, caught: &Caught) -> bool {
         caught.signal == Signal::TSTP
             && self.monitor.is_none()
             && (caught.from_terminal
                 || self.members_to_suspend().iter().any(|it| it.takes_default_action(Signal::TSTP)))
+    }
+
+    /// Stops this process, and returns once it runs again.
+    pub fn suspend(&self) {
+        self.signals.suspend();
     }
 
     /// Kills every member. Returns whether any could be signalled.
@@ -120,7 +130,7 @@ impl Drop for Subreaper {
                 if !self.kill_all() {
                     return;
                 }
-                let _ = wait_for(&self.signals.0, PollFlags::IN, Duration::from_millis(100));
+                let _ = wait_for(&self.signals, PollFlags::IN, Duration::from_millis(100));
                 while self.signals.take().is_some() {}
             }
         }

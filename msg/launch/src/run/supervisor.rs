@@ -5,7 +5,7 @@
 
 use std::collections::HashSet;
 use std::ops::ControlFlow;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::Duration;
@@ -18,7 +18,7 @@ use super::exits::{ExitQueue, MAX_HOLD};
 use super::job::{Action, Exit, Job, LaunchError, Outcome};
 use super::placement::Placement;
 use super::procfs::Process;
-use super::registry::{Registry, Slot};
+use super::registry::Registry;
 use super::subreaper::Subreaper;
 use crate::config::parse_flag;
 use crate::deadline::{Deadline, wait_for, wait_for_keys};
@@ -77,8 +77,9 @@ impl<'a> Supervisor<'a> {
         raise_file_limit(job.size)?;
         let registry = Registry::open(job.size)?;
         let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
-        let signals = subreaper.iter().map(|subreaper| subreaper.signals.0.as_fd());
-        for source in signals.chain([registry.server.epoll.as_fd(), registry.reports.as_fd()]) {
+        let signals = subreaper.iter().map(Subreaper::descriptor);
+        for source in signals.chain([registry.exchange_descriptor(), registry.reports_descriptor()])
+        {
             epoll::add(&epoll, source, EventData::new_u64(NOT_A_RANK), EventFlags::IN)?;
         }
         Ok(Self {
@@ -149,7 +150,7 @@ impl<'a> Supervisor<'a> {
         let ticket = self.registry.ticket(rank);
         let mut command = (self.command)(rank);
         if !user_set_crowded(&command) {
-            command.env(CROWDED, if self.placement.crowded { "yes" } else { "no" });
+            command.env(CROWDED, if self.placement.is_crowded() { "yes" } else { "no" });
         }
         command
             .env(ticket::VARIABLE, ticket.to_string())
@@ -177,7 +178,7 @@ impl<'a> Supervisor<'a> {
     /// How long until there is something to do even if no descriptor becomes ready.
     fn next_timeout(&self) -> Duration {
         let next_timeout = match self.stopping {
-            None => self.registry.server.next_timeout(),
+            None => self.registry.next_timeout(),
             Some(_) => self.filters_due.map_or(Duration::MAX, Deadline::left),
         };
         let next_timeout = next_timeout.min(self.exits.next_timeout());
@@ -265,7 +266,7 @@ impl<'a> Supervisor<'a> {
     fn handle_exits(&mut self, reaped: Vec<(u32, ExitStatus)>) -> Result<(), LaunchError> {
         for (rank, status) in reaped {
             self.registry.mark_ended(rank);
-            let abort_status = self.registry.slots[rank as usize].abort_status;
+            let abort_status = self.registry.abort_status(rank);
             // A wrapper may have hidden the status with which its program aborted.
             let status =
                 abort_status.map_or(status, |code| ExitStatus::from_raw(i32::from(code) << 8));
@@ -289,11 +290,11 @@ impl<'a> Supervisor<'a> {
         // failure.
         self.handle_signals();
         self.must_reap = true;
-        let Slot { incarnation, abort_status, .. } = self.registry.slots[rank as usize];
+        let incarnation = self.registry.ticket(rank).incarnation;
         let action = match self.stopping {
             Some(signal) if self.is_caused_by_stop(signal, status) => return Ok(()),
             Some(_) => Action::AlreadyEnding,
-            None if abort_status.is_some() => Action::EndJob,
+            None if self.registry.abort_status(rank).is_some() => Action::EndJob,
             None if status.success() => Action::Continue,
             None if self.respawns_left > 0 => Action::Respawn,
             None if self.job.keep_going => Action::Continue,
@@ -328,7 +329,7 @@ impl<'a> Supervisor<'a> {
         self.stopping = Some(signal);
         self.deadline = Deadline::after(GRACE);
         // Stop serving the address exchange. Ranks that wait to join are left waiting.
-        let _ = epoll::delete(&self.epoll, &self.registry.server.epoll);
+        let _ = epoll::delete(&self.epoll, self.registry.exchange_descriptor());
         if must_send {
             // Signal the filters later, so that they can reach the end of their input and flush
             // their output.
@@ -355,7 +356,7 @@ impl<'a> Supervisor<'a> {
             }
         }
         if stops {
-            subreaper.signals.suspend();
+            subreaper.suspend();
         }
     }
 
@@ -391,8 +392,7 @@ impl<'a> Supervisor<'a> {
     /// started. `SIGUSR1` and `SIGUSR2` go to these, because they would kill most wrapper scripts.
     fn programs(&self, members: &[Process]) -> Vec<Pid> {
         let members: HashSet<_> = members.iter().map(|member| member.pid).collect();
-        let slots = &self.registry.slots;
-        let program = |rank| slots[rank as usize].program.filter(|pid| members.contains(pid));
+        let program = |rank| self.registry.program(rank).filter(|pid| members.contains(pid));
         self.started().map(|(rank, started)| program(rank).unwrap_or(started)).collect()
     }
 

@@ -2,14 +2,14 @@
 
 use std::io;
 use std::mem;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::ptr;
 
 use rustix::process::Signal;
 
 /// Receives the signals that end a process, the signals that a launcher forwards, and `SIGCHLD`.
 /// After a fork, each process reads only its own signals.
-pub struct SignalFd(pub OwnedFd);
+pub struct SignalFd(OwnedFd);
 
 /// A signal that has arrived.
 pub struct Caught {
@@ -68,6 +68,12 @@ impl SignalFd {
         }
         mask(libc::SIG_UNBLOCK, &[libc::SIGTSTP]);
         mask(libc::SIG_BLOCK, &[libc::SIGTSTP]);
+    }
+}
+
+impl AsFd for SignalFd {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
     }
 }
 

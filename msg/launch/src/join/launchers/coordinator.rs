@@ -274,7 +274,7 @@ impl Meeting {
     fn build_table(&self, server: &Server) -> Result<AddressTable, String> {
         let ours = self.own.size;
         let mut table = vec![None; ours as usize];
-        let others = server.waiting.values().map(|client| &client.registration);
+        let others = server.waiting().map(|(_, registration, _)| registration);
         for &Registration { rank, size, ref address, .. } in others.chain([&self.own]) {
             if size != ours || rank >= size {
                 return Err(format!(

@@ -223,7 +223,7 @@ fn a_table_larger_than_the_socket_buffers_arrives_whole() {
     let rank = port.start(1, SIZE, &[]);
     while !rank.is_finished() {
         server.serve(Duration::from_millis(10)).unwrap();
-        if !server.waiting.is_empty() {
+        if server.waiting().next().is_some() {
             server.reply_to_all(&ReplyBody::table(&full_table(SIZE)));
         }
     }

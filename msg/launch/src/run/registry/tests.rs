@@ -12,7 +12,7 @@ fn arrive(registry: &mut Registry, ticket: Ticket, number: u32, timeout: &str) -
     let joining = detect_with(&[("TAUTLINE_JOB", &ticket), ("TAUTLINE_JOIN_TIMEOUT", timeout)]);
     let rank = thread::spawn(move || Ok(joining?.exchange(&address(number))?.0));
     while !rank.is_finished()
-        && registry.server.waiting.values().all(|it| it.registration.address != address(number))
+        && registry.server.waiting().all(|(_, it, _)| it.address != address(number))
     {
         registry.serve().unwrap();
         thread::yield_now();
@@ -129,8 +129,5 @@ fn reports_come_in_order_and_only_those_on_a_running_process_count() {
         report(rank, incarnation, is_abort, ticket.secret());
     }
     assert_eq!(registry.take_reports(), [3, 2, 1]);
-    assert_eq!(
-        [0, 1, 2, 3].map(|rank| registry.slots[rank].abort_status),
-        [None, None, None, Some(42)]
-    );
+    assert_eq!([0, 1, 2, 3].map(|rank| registry.abort_status(rank)), [None, None, None, Some(42)]);
 }
