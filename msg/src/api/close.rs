@@ -44,7 +44,7 @@ impl CloseLimit {
 
 /// A close under way.
 pub(crate) struct Closing {
-    pub limit: CloseLimit,
+    limit: CloseLimit,
     next_ping: Instant,
     idle_periods: u32,
     /// A sum of the running requests' ids at the last ping, which changes when one of them ends.
@@ -64,6 +64,10 @@ impl Closing {
         engine.poll_until(|_| false);
         let (idle_periods, running_sum, drain_error) = Default::default();
         Self { limit, next_ping: now + PING_PERIOD, idle_periods, running_sum, drain_error }
+    }
+
+    pub fn set_limit(&mut self, limit: CloseLimit) {
+        self.limit = limit;
     }
 
     /// Makes progress until the open requests have ended, or are to be given up.

@@ -19,11 +19,11 @@ use crate::services::collective::Types;
 /// Messages from one rank to another are matched in the order in which they were sent.
 #[derive(Clone, Copy)]
 pub struct Comm<'e> {
-    pub(super) endpoint: &'e Endpoint,
-    pub(super) id: CommId,
-    pub(super) deadline: Deadline,
+    endpoint: &'e Endpoint,
+    id: CommId,
+    deadline: Deadline,
     /// What the byte buffers of its collectives hold.
-    pub(super) types: Types,
+    types: Types,
     rank: u32,
     size: u32,
 }
@@ -64,11 +64,28 @@ impl<'e> Comm<'e> {
         self.endpoint
     }
 
+    #[inline(always)]
+    pub(super) fn deadline(&self) -> Deadline {
+        self.deadline
+    }
+
+    #[inline(always)]
+    pub(super) fn types(&self) -> Types {
+        self.types
+    }
+
     /// A view whose blocking calls give up with [`ErrorKind::TimedOut`] at a deadline; a duration
     /// counts from each call. They cancel first, so the limits of [`Request::cancel`] apply.
     #[must_use = "this returns a new view"]
     pub fn within(&self, deadline: impl Into<Deadline>) -> Self {
         Self { deadline: deadline.into(), ..*self }
+    }
+
+    /// A view whose collectives take buffers of bytes to hold these types.
+    #[doc(hidden)]
+    #[inline]
+    pub fn typed(&self, types: Types) -> Self {
+        Self { types, ..*self }
     }
 
     /// Sends a message, and returns once it will arrive with no further call. A large message, or
@@ -397,7 +414,7 @@ impl<'e> Comm<'e> {
         cx.admit_request().map_err(|error| error.during("probe"))?;
         let pattern = Pattern { source: Some(status.source as u32), tag: Some(status.tag) };
         let (id, status) = cx.claim(self.id, pattern).expect("the probe has found a message");
-        Ok(Message { endpoint: self.endpoint, claim: Some(id), status, deadline: self.deadline })
+        Ok(Message::new(self.endpoint, id, status, self.deadline))
     }
 }
 

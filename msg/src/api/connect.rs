@@ -80,7 +80,7 @@ impl Endpoint {
         };
         // Send the `Welcome` now, since the caller may never call the library again.
         let mut engine = self.engine();
-        let connector = engine.cx().comms()[comm.id].members()[CONNECTOR as usize];
+        let connector = engine.cx().comms()[comm.id()].members()[CONNECTOR as usize];
         engine.wait_until(deadline, |engine| !engine.cx().peers().has_queued_frames(connector));
         Ok(comm)
     }
@@ -105,7 +105,7 @@ impl Endpoint {
     pub fn incoming<B: Held + 'static>(&self, token: B) -> Result<Request<'_, B>, Failed<B>> {
         Request::start(self, "accept", token, |engine, _| {
             let (cx, services) = engine.parts();
-            Ok(Issued::Pending(services.connections.listen(cx, self.world)))
+            Ok(Issued::Pending(services.connections.listen(cx, self.world_id())))
         })
     }
 }

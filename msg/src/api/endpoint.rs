@@ -20,15 +20,29 @@ use crate::buffer::{Scope, run_scope};
 /// ignored.
 pub struct Endpoint {
     /// This is never borrowed twice, since no call runs the caller's code while it holds it.
-    pub(super) engine: RefCell<Engine>,
-    pub(crate) world: CommId,
+    engine: RefCell<Engine>,
+    world: CommId,
     /// `None` once closing has begun, so that dropping the endpoint does not close it again.
-    pub(crate) close_timeout: Option<Duration>,
+    close_timeout: Option<Duration>,
     /// Dropped after the endpoint has closed, which tells the launcher.
-    pub(super) _session: Option<Session>,
+    _session: Option<Session>,
 }
 
 impl Endpoint {
+    pub(super) fn new(
+        engine: Engine,
+        world: CommId,
+        close_timeout: Duration,
+        session: Option<Session>,
+    ) -> Self {
+        Self { engine: engine.into(), world, close_timeout: Some(close_timeout), _session: session }
+    }
+
+    /// The id of [`Endpoint::world`]. This does not borrow the engine.
+    pub(super) fn world_id(&self) -> CommId {
+        self.world
+    }
+
     /// The communicator of all ranks that the job started with.
     #[inline]
     pub fn world(&self) -> Comm<'_> {
@@ -173,18 +187,30 @@ impl Endpoint {
         closing.end(engine, self.world).map_err(|error| error.during("close"))
     }
 
+    /// Ends a close that the caller has driven without blocking.
+    pub(crate) fn end_closing(&mut self, closing: Closing) -> Result<()> {
+        self.close_timeout = None;
+        closing.end(&mut self.engine(), self.world)
+    }
+
+    /// Ends the rank as failed, in place of a close.
+    pub(crate) fn cut_off(&mut self) {
+        self.close_timeout = None;
+        self.engine().cut_off();
+    }
+
     /// For a caller whose cancel must either have no effect at all or let the operation complete.
     /// A cancel then waits for the peer's answer, however long that takes.
     #[doc(hidden)]
     pub fn set_cancel_awaits_peer(&self) {
-        self.engine().cancel_awaits_peer = true;
+        self.engine().set_cancel_awaits_peer();
     }
 
     /// For a caller whose buffers cannot be leaked. Closing then waits past its deadline for a peer
     /// that has been stopped in the middle of a write.
     #[doc(hidden)]
     pub fn set_close_awaits_writers(&self) {
-        self.engine().close_awaits_writers = true;
+        self.engine().set_close_awaits_writers();
     }
 
     /// Converts a deadline before it borrows the engine, since the conversion is the caller's code.

@@ -17,11 +17,11 @@ const EVENTS_PER_CHECK: u32 = 64;
 /// An endpoint's core and services. It dereferences to their [`Progress`].
 pub(crate) struct Engine {
     progress: Progress<Services>,
-    pub(super) dropped_queues: Arc<DroppedQueues>,
+    dropped_queues: Arc<DroppedQueues>,
     /// See [`Endpoint::set_cancel_awaits_peer`](super::Endpoint::set_cancel_awaits_peer).
-    pub(super) cancel_awaits_peer: bool,
+    cancel_awaits_peer: bool,
     /// See [`Endpoint::set_close_awaits_writers`](super::Endpoint::set_close_awaits_writers).
-    pub(super) close_awaits_writers: bool,
+    close_awaits_writers: bool,
 }
 
 impl Deref for Engine {
@@ -44,6 +44,20 @@ impl Engine {
     pub(super) fn new(progress: Progress<Services>) -> Self {
         let (dropped_queues, cancel_awaits_peer, close_awaits_writers) = Default::default();
         Self { progress, dropped_queues, cancel_awaits_peer, close_awaits_writers }
+    }
+
+    pub(super) fn set_cancel_awaits_peer(&mut self) {
+        self.cancel_awaits_peer = true;
+    }
+
+    pub(super) fn set_close_awaits_writers(&mut self) {
+        self.close_awaits_writers = true;
+    }
+
+    /// Where a completion queue leaves its requests when it is dropped.
+    #[inline(always)]
+    pub(super) fn dropped_queues(&self) -> &Arc<DroppedQueues> {
+        &self.dropped_queues
     }
 
     #[inline]

@@ -12,15 +12,25 @@ use crate::buffer::{BufferMut, Seal, borrow_mut};
 /// A message that no other receive can match any more. Dropping this drops the message.
 #[must_use = "dropping it drops the message"]
 pub struct Message<'e> {
-    pub(super) endpoint: &'e Endpoint,
+    endpoint: &'e Endpoint,
     /// `None` once the message is being received.
-    pub(super) claim: Option<RequestId>,
-    pub(super) status: Status,
+    claim: Option<RequestId>,
+    status: Status,
     /// The deadline of the view that has probed.
-    pub(super) deadline: Deadline,
+    deadline: Deadline,
 }
 
 impl<'e> Message<'e> {
+    #[inline]
+    pub(super) fn new(
+        endpoint: &'e Endpoint,
+        claim: RequestId,
+        status: Status,
+        deadline: Deadline,
+    ) -> Self {
+        Self { endpoint, claim: Some(claim), status, deadline }
+    }
+
     /// Its source, tag and length.
     pub fn status(&self) -> Status {
         self.status

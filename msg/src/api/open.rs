@@ -169,13 +169,7 @@ impl Unjoined {
         let reporter = session.as_mut().and_then(Session::take_reporter);
         let services = Services { failures: Failures::new(reporter), ..Services::default() };
         let (progress, world) = Progress::join(driver, limits, (rank as u32, addresses), services)?;
-        let close_timeout = Some(settings.driver.close_timeout);
-        Ok(Endpoint {
-            engine: Engine::new(progress).into(),
-            world,
-            close_timeout,
-            _session: session,
-        })
+        Ok(Endpoint::new(Engine::new(progress), world, settings.driver.close_timeout, session))
     }
 }
 

@@ -22,8 +22,8 @@ pub struct Path {
 impl Comm<'_> {
     /// How messages reach a rank, once a link to it is up. There is none to this rank.
     pub fn path(&self, rank: usize) -> Result<Option<Path>> {
-        let engine = self.endpoint.engine();
-        let (cx, process) = (engine.cx(), engine.cx().comms().live(self.id)?.member(rank)?);
+        let engine = self.endpoint().engine();
+        let (cx, process) = (engine.cx(), engine.cx().comms().live(self.id())?.member(rank)?);
         let link = cx.link(process).zip(cx.peers().eager_limit_bytes(process));
         Ok(link.map(|(link, eager_limit_bytes)| Path {
             transport: link.transport,

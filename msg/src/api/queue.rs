@@ -36,7 +36,7 @@ impl<B: Held> CompletionQueue<B> {
     /// An empty queue for requests of `endpoint`.
     pub fn new(endpoint: &Endpoint) -> Self {
         let mut engine = endpoint.engine();
-        let (number, dropped) = (engine.completions().open(), engine.dropped_queues.clone());
+        let (number, dropped) = (engine.completions().open(), engine.dropped_queues().clone());
         Self { number, dropped, entries: Slab::new() }
     }
 
@@ -70,7 +70,7 @@ impl<B: Held> CompletionQueue<B> {
         wrap: impl FnOnce(A, Ticket) -> B,
     ) -> Ticket {
         // Check the endpoint while a panic would still drop the request whole.
-        drop(self.engine(request.endpoint));
+        drop(self.engine(request.endpoint()));
         let (endpoint, issued, buffer) = request.into_parts();
         let entry = self.entries.vacant_key() as u32;
         let id = if let Issued::Pending(id) = issued { Some(id) } else { None };
@@ -178,7 +178,7 @@ impl<B: Held> CompletionQueue<B> {
     #[inline]
     fn engine<'e>(&self, endpoint: &'e Endpoint) -> Borrowed<'e> {
         let engine = endpoint.engine();
-        let is_own = Arc::ptr_eq(&self.dropped, &engine.dropped_queues);
+        let is_own = Arc::ptr_eq(&self.dropped, engine.dropped_queues());
         assert!(is_own, "this completion queue belongs to another endpoint");
         engine
     }

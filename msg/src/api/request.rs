@@ -41,7 +41,7 @@ pub type Outcome<B> = Result<(B, Status), Failed<B>>;
 /// background. If such a send fails, [`Endpoint::close`] reports that.
 #[must_use = "dropping a request cancels a receive, and hides a send's outcome"]
 pub struct Request<'e, B: Held> {
-    pub(super) endpoint: &'e Endpoint,
+    endpoint: &'e Endpoint,
     /// The request's id, or [`DONE`]. An enum would not stay in registers.
     id: u64,
     /// The status of an operation that was done at once.
@@ -284,6 +284,11 @@ impl<'e, B: Held> Request<'e, B> {
     #[inline(always)]
     fn take_buffer(&mut self) -> B {
         self.buffer.take().expect("a request has its buffer until it is consumed")
+    }
+
+    #[inline(always)]
+    pub(super) fn endpoint(&self) -> &'e Endpoint {
+        self.endpoint
     }
 }
 

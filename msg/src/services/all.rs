@@ -17,7 +17,8 @@ use super::recovery::{self, Recovery};
 use super::revoke::{RELAYED, Revokes};
 use super::window::{self, Windows};
 
-/// The services of one endpoint. Each guards its own state.
+/// The services of one endpoint. Each guards its own state. This only bundles them, so that they
+/// can be borrowed separately.
 #[derive(Default)]
 pub(crate) struct Services {
     pub queues: CompletionQueues,

@@ -11,7 +11,8 @@ use super::operation::Kind;
 use super::slot::{Completer, Intent};
 use super::unclaimed::Unclaimed;
 use crate::api::{
-    Comm, CompletionQueue, Endpoint, Failed, Outcome, Request, collective, last_outcome, outcome,
+    Comm, CompletionQueue, Endpoint, Failed, Outcome, Request, Ticket, collective, last_outcome,
+    outcome,
 };
 use crate::buffer::{Held, Seal, retain};
 
@@ -31,18 +32,57 @@ pub(super) fn refusal_error(why: Refusal) -> Error {
 
 /// What a job runs against. The engine must not be borrowed while a task is woken.
 pub(super) struct JobContext {
-    pub endpoint: Endpoint,
-    pub hub: Arc<Hub>,
+    endpoint: Endpoint,
+    hub: Arc<Hub>,
     /// The open requests.
-    pub queue: CompletionQueue<InFlight>,
+    queue: CompletionQueue<InFlight>,
     /// The jobs that run again in the pump's next round.
-    pub watchers: VecDeque<Box<dyn Job>>,
+    watchers: VecDeque<Box<dyn Job>>,
 }
 
 impl JobContext {
+    pub fn new(endpoint: Endpoint, hub: Arc<Hub>) -> Self {
+        let queue = CompletionQueue::new(&endpoint);
+        Self { endpoint, hub, queue, watchers: VecDeque::new() }
+    }
+
+    pub fn endpoint(&self) -> &Endpoint {
+        &self.endpoint
+    }
+
+    pub fn endpoint_mut(&mut self) -> &mut Endpoint {
+        &mut self.endpoint
+    }
+
+    pub fn hub(&self) -> &Arc<Hub> {
+        &self.hub
+    }
+
+    /// Drops the endpoint, which has been closed.
+    pub fn into_hub(self) -> Arc<Hub> {
+        self.hub
+    }
+
     pub fn run(&mut self, job: Box<dyn Job>) {
         job.run(self);
         self.endpoint.engine().put_back();
+    }
+
+    /// Runs each watcher once.
+    pub fn run_watchers(&mut self) {
+        // Take the watchers out one at a time, so that a panic in one does not lose the others.
+        for _ in 0..self.watchers.len() {
+            self.watchers.pop_front().into_iter().for_each(|job| self.run(job));
+        }
+    }
+
+    pub fn cancel(&mut self, ticket: Ticket) {
+        self.queue.cancel(&self.endpoint, ticket);
+    }
+
+    /// Treats a request as dropped, because its operation has been.
+    pub fn detach(&mut self, ticket: Ticket) {
+        self.queue.abandon(&mut self.endpoint.engine(), ticket);
     }
 
     /// Ends the operations whose requests have ended, and puts unclaimed messages back. Returns how
@@ -72,7 +112,9 @@ impl JobContext {
         }
     }
 
-    pub fn refuse_watchers(&mut self) {
+    /// Refuses the watchers, and then the jobs that have not been started.
+    pub fn refuse_jobs(&mut self, unstarted: impl IntoIterator<Item = Box<dyn Job>>) {
+        self.watchers.extend(unstarted);
         while let Some(job) = self.watchers.pop_front() {
             job.refuse(self, refusal_error(Refusal::Closed));
         }
@@ -182,7 +224,7 @@ fn begin_in_turn<R, E>(endpoint: &Endpoint, begin: impl FnOnce() -> Result<R, E>
     // Forget earlier refusals. Those were returned directly to closures, which could repeat the
     // call.
     engine.parts().1.collectives.take_refused();
-    engine.parts().1.recovery.agreements.refused = None;
+    engine.parts().1.recovery.agreements.take_refused();
     drop(engine);
 
     let started = begin();
@@ -192,7 +234,7 @@ fn begin_in_turn<R, E>(endpoint: &Endpoint, begin: impl FnOnce() -> Result<R, E>
         if let Some(comm) = engine.parts().1.collectives.take_refused() {
             collective::skip_turn(&mut engine, comm);
         }
-        let refused = engine.parts().1.recovery.agreements.refused.take();
+        let refused = engine.parts().1.recovery.agreements.take_refused();
         drop(engine);
         if let Some(Ok(comm)) = refused.map(|id| endpoint.comm(id)) {
             comm.forgo_agreement();

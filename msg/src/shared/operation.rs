@@ -70,10 +70,9 @@ impl<T> Operation<T> {
     /// [`ErrorKind::Cancelled`](crate::ErrorKind::Cancelled).
     pub fn start_cancel(&self) {
         let mut slot = lock(&self.slot);
-        let is_first = !std::mem::replace(&mut slot.was_cancelled, true);
-        let command = match slot.stage {
-            Stage::Open(Some(ticket)) if is_first => Command::Cancel(ticket),
-            Stage::Open(None) if is_first && self.kind == Kind::Watch => Command::Wake,
+        let command = match slot.cancel() {
+            Some(&Stage::Open(Some(ticket))) => Command::Cancel(ticket),
+            Some(Stage::Open(None)) if self.kind == Kind::Watch => Command::Wake,
             _ => return,
         };
         drop(slot);
@@ -82,13 +81,13 @@ impl<T> Operation<T> {
 
     /// Whether waiting would return at once.
     pub fn is_done(&self) -> bool {
-        !matches!(lock(&self.slot).stage, Stage::Open(_))
+        !lock(&self.slot).is_open()
     }
 
     /// Stops counting the program as waiting for this operation, which a poll began to do.
     #[doc(hidden)]
     pub fn stop_waiting(&self) {
-        lock(&self.slot).waiter_token = None;
+        lock(&self.slot).stop_waiting();
     }
 
     /// Counts the program as waiting for as long as the result is held.
@@ -107,15 +106,12 @@ impl<T> Operation<T> {
             // Declared first, so that the waker which is left over is dropped outside the lock.
             let mut waker = Some(waker.clone());
             let mut slot = lock(&self.slot);
-            if let Stage::Open(_) = slot.stage {
-                std::mem::swap(&mut slot.waker, &mut waker);
-                if counts {
-                    slot.waiter_token.get_or_insert_with(|| self.count_as_waiting());
-                }
+            if slot.is_open() {
+                slot.start_waiting(&mut waker, counts.then(|| self.hub.waiter_token()));
                 return Poll::Pending;
             }
         }
-        let stage = std::mem::replace(&mut lock(&self.slot).stage, Stage::Taken);
+        let stage = lock(&self.slot).take();
         match stage {
             Stage::Ready(value, _) => Poll::Ready(value),
             Stage::Lost => panic!("this operation's closure has panicked on the pump"),
@@ -155,11 +151,7 @@ impl<T> Future for Operation<T> {
 
 impl<T> Drop for Operation<T> {
     fn drop(&mut self) {
-        let mut slot = lock(&self.slot);
-        let (mut stage, waker) =
-            (std::mem::replace(&mut slot.stage, Stage::Taken), slot.waker.take());
-        slot.waiter_token = None;
-        drop(slot);
+        let (mut stage, waker) = lock(&self.slot).abandon();
         let command = match (&mut stage, self.kind) {
             (Stage::Open(Some(ticket)), Kind::Receive | Kind::Request) => {
                 Some(Command::Detach(*ticket))

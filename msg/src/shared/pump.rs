@@ -61,8 +61,7 @@ impl Endpoint {
         let (waker, limit) = (engine.cx().driver().waker(), engine.cx().requests().limit());
         let (hub, inbox) = Hub::new(waker, limit, RING_CAPACITY);
         let token = Arc::downgrade(hub.waiter_token());
-        engine.parts().1.recovery.answers.has_waiters =
-            Some(Box::new(move || token.strong_count() > 1));
+        engine.parts().1.recovery.answers.set_shared(Box::new(move || token.strong_count() > 1));
         drop(engine);
         let handle = Handle::new(hub.clone(), &self.world());
         (handle, Pump { worker: Some(Worker::new(self, hub, inbox)), result: Ok(()) })
@@ -105,12 +104,12 @@ impl Pump {
     /// a handle has work for the pump. Both edge and level triggers work.
     pub fn descriptor(&self) -> Result<OwnedFd> {
         let worker = self.worker.as_ref().ok_or_else(|| refusal_error(Refusal::Closed))?;
-        worker.context.endpoint.descriptor()
+        worker.endpoint().descriptor()
     }
 
     fn register(&self) -> Option<Registration> {
-        let context = &self.worker.as_ref()?.context;
-        (!is_simulated(&context.endpoint)).then(|| Registration::new(context.hub.clone()))
+        let worker = self.worker.as_ref()?;
+        (!is_simulated(worker.endpoint())).then(|| Registration::new(worker.hub().clone()))
     }
 
     fn run_registered(mut self, registration: Option<Registration>) -> Result<()> {
@@ -126,10 +125,10 @@ impl Pump {
             let Some(worker) = &mut self.worker else { return };
             if round == Round::Active {
                 active = Instant::now();
-            } else if !is_simulated(&worker.context.endpoint) && active.elapsed() < SPIN {
+            } else if !is_simulated(worker.endpoint()) && active.elapsed() < SPIN {
                 std::thread::yield_now();
             } else if worker.arm() {
-                sleep(&worker.context.endpoint);
+                sleep(worker.endpoint());
                 active = Instant::now();
             }
         }
@@ -156,7 +155,7 @@ impl Pump {
     }
 
     fn fail(&mut self) {
-        self.worker.iter_mut().for_each(|worker| worker.failure = Some("the pump has panicked"));
+        self.worker.iter_mut().for_each(|worker| worker.fail("the pump has panicked"));
         self.close();
     }
 
@@ -179,9 +178,9 @@ fn sleep(endpoint: &Endpoint) {
         Some(descriptor) => _ = poll(&mut [PollFd::new(&descriptor, PollFlags::IN)], None),
         // A simulation sleeps in a wait, which must not count as the program's.
         None => {
-            engine.parts().1.recovery.answers.is_pump_idle = true;
+            engine.parts().1.recovery.answers.set_pump_idle(true);
             engine.wait_until(None, |engine| engine.has_changed);
-            engine.parts().1.recovery.answers.is_pump_idle = false;
+            engine.parts().1.recovery.answers.set_pump_idle(false);
         }
     }
 }
@@ -191,7 +190,7 @@ impl Drop for Pump {
         if std::thread::panicking() {
             return self.fail();
         }
-        self.worker.iter().for_each(|worker| worker.context.hub.close(Command::Wake));
+        self.worker.iter().for_each(|worker| worker.hub().close(Command::Wake));
         self.serve();
     }
 }

@@ -18,12 +18,12 @@ pub(super) enum Stage<T> {
 }
 
 pub(super) struct Slot<T> {
-    pub stage: Stage<T>,
-    pub was_cancelled: bool,
+    stage: Stage<T>,
+    was_cancelled: bool,
     /// The caller's code, which is cloned and dropped outside the lock.
-    pub waker: Option<Waker>,
+    waker: Option<Waker>,
     /// A token from the hub, held while the program waits for this operation.
-    pub waiter_token: Option<Arc<()>>,
+    waiter_token: Option<Arc<()>>,
 }
 
 /// What the owner has done to an operation that has no value yet.
@@ -41,6 +41,37 @@ impl<T> Slot<T> {
         let slot =
             Arc::new(Mutex::new(Self { stage, was_cancelled, waker: None, waiter_token: None }));
         (slot.clone(), Completer(Some(slot)))
+    }
+
+    pub fn is_open(&self) -> bool {
+        matches!(self.stage, Stage::Open(_))
+    }
+
+    /// Notes a request to cancel. Returns the stage, unless there has been such a request before.
+    pub fn cancel(&mut self) -> Option<&Stage<T>> {
+        (!std::mem::replace(&mut self.was_cancelled, true)).then_some(&self.stage)
+    }
+
+    /// Swaps `waker` with the stored one. With a `token`, the program counts as waiting.
+    pub fn start_waiting(&mut self, waker: &mut Option<Waker>, token: Option<&Arc<()>>) {
+        std::mem::swap(&mut self.waker, waker);
+        if self.waiter_token.is_none() {
+            self.waiter_token = token.cloned();
+        }
+    }
+
+    pub fn stop_waiting(&mut self) {
+        self.waiter_token = None;
+    }
+
+    pub fn take(&mut self) -> Stage<T> {
+        std::mem::replace(&mut self.stage, Stage::Taken)
+    }
+
+    /// Empties the slot of a dropped operation. The caller drops the result outside the lock.
+    pub fn abandon(&mut self) -> (Stage<T>, Option<Waker>) {
+        self.stop_waiting();
+        (self.take(), self.waker.take())
     }
 
     fn intent(&self) -> Intent {

@@ -1,6 +1,5 @@
 //! The body of the pump: runs jobs and commands in rounds, and closes the endpoint in stages.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use tautline_driver::Armed;
@@ -8,7 +7,7 @@ use tautline_driver::Armed;
 use super::hub::{Command, Hub, Inbox, Refusal};
 use super::jobs::{JobContext, refusal_error};
 use super::slot::Completer;
-use crate::api::{CloseLimit, Closing, CompletionQueue, Endpoint};
+use crate::api::{CloseLimit, Closing, Endpoint};
 use tautline_core::{Error, ErrorKind, Result};
 
 /// The most jobs that one round starts, so that a stream of jobs does not delay outcomes.
@@ -25,7 +24,7 @@ pub(super) enum Round {
 }
 
 pub(super) struct Worker {
-    pub context: JobContext,
+    context: JobContext,
     inbox: Inbox,
     room_waiters: Vec<Completer<()>>,
     close_waiters: Vec<Completer<Result<()>>>,
@@ -36,15 +35,27 @@ pub(super) struct Worker {
     /// Set once only the links are sending what is queued. The endpoint makes no other progress.
     draining: Option<Armed>,
     /// Set if the rank must end as failed and not close in good order: the reason.
-    pub failure: Option<&'static str>,
+    failure: Option<&'static str>,
 }
 
 impl Worker {
     pub fn new(endpoint: Endpoint, hub: Arc<Hub>, inbox: Inbox) -> Self {
-        let queue = CompletionQueue::new(&endpoint);
-        let context = JobContext { endpoint, hub, queue, watchers: VecDeque::new() };
+        let context = JobContext::new(endpoint, hub);
         let (room_waiters, close_waiters, limit, closing, draining, failure) = Default::default();
         Self { context, inbox, room_waiters, close_waiters, limit, closing, draining, failure }
+    }
+
+    pub fn endpoint(&self) -> &Endpoint {
+        self.context.endpoint()
+    }
+
+    pub fn hub(&self) -> &Arc<Hub> {
+        self.context.hub()
+    }
+
+    /// Makes [`Worker::close`] end the rank as failed.
+    pub fn fail(&mut self, why: &'static str) {
+        self.failure = Some(why);
     }
 
     /// Does all that can be done without waiting.
@@ -61,7 +72,7 @@ impl Worker {
 
     /// Prepares to sleep. Returns whether it is safe to sleep on the endpoint's descriptor.
     pub fn arm(&mut self) -> bool {
-        if self.draining.unwrap_or_else(|| self.context.endpoint.arm()) != Armed::Idle {
+        if self.draining.unwrap_or_else(|| self.context.endpoint().arm()) != Armed::Idle {
             return false;
         }
         if self.closing.is_some() { !self.inbox.has_commands() } else { self.inbox.arm() }
@@ -78,13 +89,10 @@ impl Worker {
             self.context.run(job);
             count += 1;
         }
-        self.context.endpoint.progress();
+        self.context.endpoint().progress();
         count += self.context.deliver();
-        // Take the watchers out one at a time, so that a panic in one does not lose the others.
-        for _ in 0..self.context.watchers.len() {
-            self.context.watchers.pop_front().into_iter().for_each(|job| self.context.run(job));
-        }
-        if !self.room_waiters.is_empty() && self.context.hub.has_room() {
+        self.context.run_watchers();
+        if !self.room_waiters.is_empty() && self.context.hub().has_room() {
             self.room_waiters.drain(..).for_each(|completer| drop(completer.complete((), None)));
         }
         count > 0
@@ -95,14 +103,15 @@ impl Worker {
         if commands.is_empty() {
             return 0;
         }
-        let JobContext { endpoint, queue, .. } = &mut self.context;
         let mut cancels = Vec::new();
         for command in commands {
             match command {
                 Command::Cancel(_) | Command::Detach(_) if self.draining.is_some() => {}
                 Command::Cancel(ticket) => cancels.push(ticket),
-                Command::Detach(ticket) => queue.abandon(&mut endpoint.engine(), ticket),
-                Command::PutBack(unclaimed) => unclaimed.put_back(&mut endpoint.engine()),
+                Command::Detach(ticket) => self.context.detach(ticket),
+                Command::PutBack(unclaimed) => {
+                    unclaimed.put_back(&mut self.context.endpoint().engine())
+                }
                 Command::AwaitRoom(completer) => {
                     // Purge dropped waiters before the list grows, which keeps it bounded.
                     if self.room_waiters.len() == self.room_waiters.capacity() {
@@ -112,12 +121,13 @@ impl Worker {
                     self.room_waiters.push(completer);
                 }
                 Command::Close(deadline, completer) => {
+                    let endpoint = self.context.endpoint();
                     let own = deadline.map(|it| CloseLimit::of_deadline(endpoint.resolve(it)));
                     let limit = own.unwrap_or_else(|| endpoint.close_limit());
                     self.limit = Some(self.limit.map_or(limit, |other| other.min(limit)));
                     self.close_waiters.push(completer);
                 }
-                Command::Abandon => self.failure = Some("a thread panicked with the last handle"),
+                Command::Abandon => self.fail("a thread panicked with the last handle"),
                 Command::Wake => {}
             }
         }
@@ -125,8 +135,7 @@ impl Worker {
         let ended = self.context.deliver();
         // Cancel last. A cancel makes progress, and no new message may overtake one that is being
         // put back.
-        let JobContext { endpoint, queue, .. } = &mut self.context;
-        cancels.into_iter().for_each(|ticket| queue.cancel(endpoint, ticket));
+        cancels.into_iter().for_each(|ticket| self.context.cancel(ticket));
         ended
     }
 
@@ -135,43 +144,39 @@ impl Worker {
         if self.closing.is_none() {
             let Some(commands) = self.inbox.finished() else { return false };
             self.apply_commands(commands);
-            self.context.refuse_watchers();
+            self.context.refuse_jobs([]);
             if self.failure.is_some() {
                 return true;
             }
         }
-        let endpoint = &self.context.endpoint;
+        let endpoint = self.context.endpoint();
         let limit = *self.limit.get_or_insert_with(|| endpoint.close_limit());
         let begin = || Closing::begin(&mut endpoint.engine(), limit, true);
         let closing = self.closing.get_or_insert_with(begin);
-        closing.limit = limit;
+        closing.set_limit(limit);
         if self.draining.is_none() {
             if !closing.poll(&mut endpoint.engine()) {
                 return false;
             }
             self.context.deliver();
         }
-        self.draining = closing.try_drain(&mut self.context.endpoint.engine());
+        self.draining = closing.try_drain(&mut self.context.endpoint().engine());
         self.draining.is_none()
     }
 
-    /// Closes the endpoint and ends every operation, after [`Round::Finished`] or with a `failure`.
+    /// Closes the endpoint and ends every operation, after [`Round::Finished`] or [`Worker::fail`].
     pub fn close(mut self) -> Result<()> {
         let context = &mut self.context;
-        context.endpoint.close_timeout = None;
         let result = match (self.closing, self.failure) {
-            (Some(closing), None) => {
-                closing.end(&mut context.endpoint.engine(), context.endpoint.world)
-            }
+            (Some(closing), None) => context.endpoint_mut().end_closing(closing),
             (_, why) => {
-                context.endpoint.engine().cut_off();
+                context.endpoint_mut().cut_off();
                 Err(Error::new(ErrorKind::Local, why.unwrap_or_default()))
             }
         };
         let result = result.map_err(|error| error.during("close"));
-        context.hub.close(Command::Wake);
-        context.watchers.extend(std::iter::from_fn(|| self.inbox.next_after_close()));
-        context.refuse_watchers();
+        context.hub().close(Command::Wake);
+        context.refuse_jobs(std::iter::from_fn(|| self.inbox.next_after_close()));
         context.end_open_requests(result.clone().err().unwrap_or(refusal_error(Refusal::Closed)));
         if let (Err(error), true) = (&result, self.close_waiters.is_empty()) {
             tautline_driver::log!(warn, %error, "a shared endpoint did not close cleanly");
@@ -179,8 +184,7 @@ impl Worker {
 
         // Drop the endpoint first. That tells the launcher of the departure before any caller can
         // exit.
-        drop(self.context.endpoint);
-        self.context.hub.set_closed(&result);
+        self.context.into_hub().set_closed(&result);
         self.room_waiters.into_iter().for_each(|completer| drop(completer.complete((), None)));
         self.close_waiters.into_iter().for_each(|it| drop(it.complete(result.clone(), None)));
         result

@@ -8,26 +8,17 @@ use crate::api::comm::Comm;
 use crate::api::engine::{Engine, block_on};
 use crate::api::request::{Failed, Request};
 use crate::buffer::{BufferMut, Held, Seal, borrow, borrow_mut};
-use crate::services::collective::{Arguments, Kind, Memory, Reason, Reduce, Subset, Types};
+use crate::services::collective::{Arguments, Kind, Memory, Reason, Reduce, Subset};
 
 /// A collective under way, or the refusal of its arguments.
 pub(super) type Started<'e, B> = Result<Request<'e, B>, Failed<B>>;
 
 impl Comm<'_> {
-    /// A view whose collectives take buffers of bytes to hold these types.
-    #[doc(hidden)]
-    #[inline]
-    pub fn typed(&self, types: Types) -> Self {
-        let mut view = *self;
-        view.types = types;
-        view
-    }
-
     /// Uses up the turn of a collective or a creation that a layer above has refused, or that has
     /// returned `Invalid` or `Retry` and will not be repeated.
     #[doc(hidden)]
     pub fn skip_collective(&self) {
-        skip_turn(&mut self.endpoint.engine(), self.id);
+        skip_turn(&mut self.endpoint().engine(), self.id());
     }
 }
 
@@ -57,7 +48,7 @@ impl<'c, 'e> Call<'c, 'e> {
     #[inline]
     pub fn new(comm: &'c Comm<'e>, kind: Kind<'c>) -> Self {
         let (reducer, subset, blocking) = Default::default();
-        let (id, byte_types) = (comm.id, comm.types);
+        let (id, byte_types) = (comm.id(), comm.types());
         let arguments = Arguments { comm: id, kind, reducer, subset, byte_types, blocking };
         Self { comm, arguments }
     }
@@ -77,8 +68,8 @@ impl<'c, 'e> Call<'c, 'e> {
     #[inline]
     pub fn run<T: Pod>(mut self, input: impl Input<T>, output: &mut [T]) -> Result<()> {
         self.arguments.blocking = true;
-        let mut engine = self.comm.endpoint.engine();
-        let deadline = self.comm.deadline.resolve(&engine);
+        let mut engine = self.comm.endpoint().engine();
+        let deadline = self.comm.deadline().resolve(&engine);
         let input = input.slice(Seal);
         borrow(input.unwrap_or(&[]), |src| {
             borrow_mut(output, |dst| {
@@ -114,7 +105,7 @@ impl<'c, 'e> Call<'c, 'e> {
         held: B,
         memory: impl FnOnce(&mut B) -> Memory,
     ) -> Started<'e, B> {
-        let (endpoint, comm) = (self.comm.endpoint, self.comm.id);
+        let (endpoint, comm) = (self.comm.endpoint(), self.comm.id());
         let started = Request::start(endpoint, self.arguments.kind.name(), held, |engine, held| {
             let (cx, services) = engine.parts();
             services.collectives.start(cx, &mut self.arguments, memory(held))

@@ -21,8 +21,8 @@ use crate::services::communicator::{Contribution, Creation};
 impl<'e> Comm<'e> {
     /// The communicator's processes, in rank order.
     pub fn group(&self) -> Result<Group> {
-        let engine = self.endpoint.engine();
-        let members = engine.cx().comms().live(self.id)?.members().clone();
+        let engine = self.endpoint().engine();
+        let members = engine.cx().comms().live(self.id())?.members().clone();
         Ok(Group::new(&engine, members))
     }
 
@@ -40,7 +40,7 @@ impl<'e> Comm<'e> {
 
     /// A [`Comm::split`] into the ranks that share a host.
     pub fn split_by_host(&self, key: i64) -> Result<Self> {
-        let comm = self.split(Some(self.endpoint.address().host()), key)?;
+        let comm = self.split(Some(self.endpoint().address().host()), key)?;
         Ok(comm.expect("a rank with a colour gets a communicator"))
     }
 
@@ -66,14 +66,14 @@ impl<'e> Comm<'e> {
     /// usual. Messages that no open receive matches are dropped, and a send that waits for such a
     /// match ends with [`Abandoned`](crate::ErrorKind::Abandoned).
     pub fn free(self) -> Result<()> {
-        if self.id == self.endpoint.world().id {
+        if self.id() == self.endpoint().world().id() {
             return Err(Error::invalid("the world cannot be freed").during("free"));
         }
-        let mut engine = self.endpoint.engine();
+        let mut engine = self.endpoint().engine();
         let (cx, services) = engine.parts();
-        cx.comms().live(self.id).map_err(|error| error.during("free"))?;
-        services.collectives.on_freed(cx, self.id);
-        cx.free(self.id);
+        cx.comms().live(self.id()).map_err(|error| error.during("free"))?;
+        services.collectives.on_freed(cx, self.id());
+        cx.free(self.id());
         engine.after_call();
         Ok(())
     }
@@ -99,9 +99,9 @@ impl<'e> Comm<'e> {
             let own = Contribution::to_create(Some(offer), &ranks);
             let highest = own.resolve_create(&self.exchange(Kind::Create, own)?, &ranks);
             if highest.is_err() {
-                let mut engine = self.endpoint.engine();
+                let mut engine = self.endpoint().engine();
                 let (cx, services) = engine.parts();
-                services.collectives.fail_later_calls(cx, self.id, Reason::Mismatch);
+                services.collectives.fail_later_calls(cx, self.id(), Reason::Mismatch);
             }
             Ok((highest?, group.members().clone()))
         };
@@ -137,19 +137,19 @@ impl<'e> Comm<'e> {
     ) -> Result<Self> {
         let proposal = Proposal::new(self);
         let creation = {
-            let engine = self.endpoint.engine();
-            let sequence = engine.services().collectives.next_sequence(self.id);
-            Creation::new(engine.cx(), self.id, (sequence, tag), proposal.id)
+            let engine = self.endpoint().engine();
+            let sequence = engine.services().collectives.next_sequence(self.id());
+            Creation::new(engine.cx(), self.id(), (sequence, tag), proposal.id())
         };
-        let outcome = match negotiate(proposal.offer) {
+        let outcome = match negotiate(proposal.offer()) {
             // No member makes the communicator, so none needs to hear of a dropout.
             Ok((NO_MEMORY, members)) => return proposal.adopt(NO_MEMORY, members),
             agreed => agreed.and_then(|(highest, members)| proposal.adopt(highest, members)),
         };
-        let mut engine = self.endpoint.engine();
+        let mut engine = self.endpoint().engine();
         let (cx, services) = engine.parts();
         match &outcome {
-            Ok(child) => services.dropouts.on_created(cx, creation, child.id),
+            Ok(child) => services.dropouts.on_created(cx, creation, child.id()),
             Err(error) => creation.drop_out(cx, group.map(|it| &**it.members()), error),
         }
         engine.after_call();

@@ -14,17 +14,25 @@ pub(super) const NO_MEMORY: u64 = u64::MAX;
 /// Until a proposal is dropped, the core keeps the frames that may be for the new communicator.
 pub(crate) struct Proposal<'e> {
     endpoint: &'e Endpoint,
-    pub(super) id: u64,
-    /// What the other members are told.
-    pub offer: u64,
+    id: u64,
+    offer: u64,
 }
 
 impl<'e> Proposal<'e> {
     pub fn new(parent: &Comm<'e>) -> Self {
-        let mut engine = parent.endpoint.engine();
-        let id = engine.parts().0.propose(parent.id);
+        let mut engine = parent.endpoint().engine();
+        let id = engine.parts().0.propose(parent.id());
         let offer = if engine.cx().comms().admit(parent.size()).is_ok() { id } else { NO_MEMORY };
-        Self { endpoint: parent.endpoint, id, offer }
+        Self { endpoint: parent.endpoint(), id, offer }
+    }
+
+    pub(super) fn id(&self) -> u64 {
+        self.id
+    }
+
+    /// What the other members are told.
+    pub fn offer(&self) -> u64 {
+        self.offer
     }
 
     /// Makes the communicator, given the `highest` offer of its members.

@@ -77,7 +77,7 @@ fn connectors_that_pick_the_same_series_get_different_ids() {
                 let series = pairs.map(|pair| Series::of(pair.id().context()));
                 assert!(series[0] != series[1] && series[1] != series[2] && series[0] != series[2]);
             } else {
-                endpoint.engine().parts().1.connections.last_series = Some(7);
+                endpoint.engine().parts().1.connections.continue_series_after(7);
                 let pair = endpoint.connect(&address, Deadline::NEVER).unwrap();
                 pair.probe(0, 0).unwrap_err();
             }

@@ -39,9 +39,9 @@ impl<'e> Comm<'e> {
     /// ```
     pub fn absent_ranks(&self, deadline: impl Into<Deadline>) -> Result<Vec<usize>> {
         let deadline = deadline.into();
-        let mut engine = self.endpoint.engine();
-        let questions = questions(&engine, self.id).map_err(|it| it.during(OPERATION))?;
-        find_absent(&mut engine, self.id, questions, deadline)
+        let mut engine = self.endpoint().engine();
+        let questions = questions(&engine, self.id()).map_err(|it| it.during(OPERATION))?;
+        find_absent(&mut engine, self.id(), questions, deadline)
     }
 
     /// Starts a [`Comm::absent_ranks`]. `flags` has a byte for each rank, which becomes 1 if the
@@ -52,14 +52,14 @@ impl<'e> Comm<'e> {
         flags: B,
     ) -> Result<Request<'e, B>, Failed<B>> {
         let deadline = deadline.into();
-        Request::start(self.endpoint, OPERATION, flags, |engine, flags| {
+        Request::start(self.endpoint(), OPERATION, flags, |engine, flags| {
             let (flags, size) = (flags.dst(Seal), self.size());
             if flags.len() != size {
                 let why = format!("the flags must have {size} bytes, not {}", flags.len());
                 return Err(Error::invalid(why));
             }
-            let questions = questions(engine, self.id)?;
-            Ok(Issued::Pending(start(engine, (self.id, flags), questions, deadline)))
+            let questions = questions(engine, self.id())?;
+            Ok(Issued::Pending(start(engine, (self.id(), flags), questions, deadline)))
         })
     }
 }

@@ -22,35 +22,42 @@ impl<'e> Comm<'e> {
     ///
     /// Only one rank needs to call this, and it does not wait. The notice spreads as ranks call the library.
     pub fn revoke(&self) -> Result<()> {
-        let mut engine = self.endpoint.engine();
+        let mut engine = self.endpoint().engine();
         let (cx, services) = engine.parts();
-        cx.comms().live(self.id).map_err(|error| error.during("revoke"))?;
-        services.revokes.revoke(cx, self.id);
+        cx.comms().live(self.id()).map_err(|error| error.during("revoke"))?;
+        services.revokes.revoke(cx, self.id());
         engine.after_call();
         Ok(())
     }
 
     /// Makes progress, and says whether this rank knows of a revoke. Never blocks.
     pub fn is_revoked(&self) -> Result<bool> {
-        self.endpoint.progress();
-        Ok(self.endpoint.engine().cx().comms().live(self.id)?.is_revoked())
+        self.endpoint().progress();
+        Ok(self.endpoint().engine().cx().comms().live(self.id())?.is_revoked())
     }
 
     /// Makes progress, and lists the ranks that are known here to have failed, in the order in
     /// which their failures became known. Never blocks.
     pub fn failed_ranks(&self) -> Result<Vec<usize>> {
-        let mut engine = self.endpoint.engine();
+        let mut engine = self.endpoint().engine();
         engine.poll_until(|_| false);
-        Ok(engine.cx().comms().live(self.id)?.failed().iter().map(|&rank| rank as usize).collect())
+        Ok(engine
+            .cx()
+            .comms()
+            .live(self.id())?
+            .failed()
+            .iter()
+            .map(|&rank| rank as usize)
+            .collect())
     }
 
     /// Acknowledges the first `count` of [`Comm::failed_ranks`], so that they no longer interrupt
     /// receives from any source or fail agreements. Returns how many are acknowledged now. Pass 0
     /// only to ask, or the communicator's size to acknowledge all.
     pub fn acknowledge_failed(&self, count: usize) -> Result<usize> {
-        let mut engine = self.endpoint.engine();
-        engine.cx().comms().live(self.id)?;
-        Ok(engine.parts().0.acknowledge_failed(self.id, count))
+        let mut engine = self.endpoint().engine();
+        engine.cx().comms().live(self.id())?;
+        Ok(engine.parts().0.acknowledge_failed(self.id(), count))
     }
 
     /// Replaces `flag` with the bitwise AND of the flags of all live ranks. Every rank that returns
@@ -81,14 +88,14 @@ impl<'e> Comm<'e> {
     /// caller will not repeat. The other ranks' calls fail.
     #[doc(hidden)]
     pub fn forgo_agreement(&self) {
-        let mut engine = self.endpoint.engine();
+        let mut engine = self.endpoint().engine();
         let (cx, services) = engine.parts();
-        services.recovery.agreements.forgo(cx, &services.collectives, self.id);
+        services.recovery.agreements.forgo(cx, &services.collectives, self.id());
         engine.after_call();
     }
 
     fn vote(&self, call: Call, flag: &mut u64) -> Result<()> {
-        let mut engine = self.endpoint.engine();
+        let mut engine = self.endpoint().engine();
         let ballot = Ballot { calls: call as u32, flag: *flag, ..Ballot::default() };
         let outcome = borrow_mut(std::slice::from_mut(flag), |flag| {
             let id = self.enter(&mut engine, ballot, Output::Flag(flag))?;
@@ -100,7 +107,7 @@ impl<'e> Comm<'e> {
     /// Starts a [`Comm::agree`] on the one `u64` in `flag`. It cannot be cancelled. All ranks must
     /// start their agreements and shrinks in the same order, and 1,024 can be open at once.
     pub fn iagree<B: BufferMut>(&self, flag: B) -> Result<Request<'e, B>, Failed<B>> {
-        let started = Request::start(self.endpoint, "agree", flag, |engine, flag| {
+        let started = Request::start(self.endpoint(), "agree", flag, |engine, flag| {
             let into = flag.dst(Seal);
             let flag = bytemuck::try_pod_read_unaligned(into.as_src().bytes()).map_err(|_| {
                 Error::invalid(format!("the flag must have 8 bytes, not {}", into.len()))
@@ -110,7 +117,7 @@ impl<'e> Comm<'e> {
         });
         started.inspect_err(|failed| match failed.error.kind() {
             ErrorKind::Invalid | ErrorKind::Retry => {
-                self.endpoint.engine().parts().1.recovery.agreements.refused = Some(self.id);
+                self.endpoint().engine().parts().1.recovery.agreements.note_refused(self.id());
             }
             _ => self.forgo_agreement(),
         })
@@ -121,12 +128,15 @@ impl<'e> Comm<'e> {
     /// nor a revoke stops a shrink.
     pub fn shrink(&self) -> Result<Self> {
         let shrink = || {
-            let old = self.endpoint.engine().cx().comms().live(self.id)?.members().clone();
+            let old = self.endpoint().engine().cx().comms().live(self.id())?.members().clone();
             let proposal = Proposal::new(self);
-            let ballot =
-                Ballot { calls: Call::Shrink as u32, context: proposal.offer, ..Ballot::default() };
-            let id = self.enter(&mut self.endpoint.engine(), ballot, Output::Decision)?;
-            let decision = await_decision(&mut self.endpoint.engine(), id)?;
+            let ballot = Ballot {
+                calls: Call::Shrink as u32,
+                context: proposal.offer(),
+                ..Ballot::default()
+            };
+            let id = self.enter(&mut self.endpoint().engine(), ballot, Output::Decision)?;
+            let decision = await_decision(&mut self.endpoint().engine(), id)?;
             let left = (0..).zip(old.iter()).filter(|(rank, _)| !decision.lost.contains_key(rank));
             let members = Members::new(Vec::from_iter(left.map(|(_, &member)| member)));
             proposal.adopt(decision.context, Arc::new(members))
@@ -136,7 +146,7 @@ impl<'e> Comm<'e> {
 
     fn enter(&self, engine: &mut Engine, ballot: Ballot, output: Output) -> Result<RequestId> {
         let (cx, services) = engine.parts();
-        services.recovery.agreements.start(cx, &services.collectives, self.id, ballot, output)
+        services.recovery.agreements.start(cx, &services.collectives, self.id(), ballot, output)
     }
 }
 
@@ -146,7 +156,7 @@ impl Endpoint {
     #[doc(hidden)]
     pub fn solo(&self) -> Result<Comm<'_>> {
         let proposal = Proposal::new(&self.world());
-        let (offer, me) = (proposal.offer, self.engine().cx().peers().me());
+        let (offer, me) = (proposal.offer(), self.engine().cx().peers().me());
         proposal.adopt(offer, Arc::new(Members::new(vec![me])))
     }
 }

@@ -60,9 +60,9 @@ impl Comm<'_> {
     /// Gives up a rank that hangs. The rank fails with [`Cause::Evicted`], in every communicator and
     /// at every rank, and cannot come back. Its process is not killed.
     pub fn evict(&self, rank: usize) -> Result<()> {
-        let mut engine = self.endpoint.engine();
+        let mut engine = self.endpoint().engine();
         let cx = engine.parts().0;
-        let entry = cx.comms().live(self.id).map_err(|error| error.during("evict"))?;
+        let entry = cx.comms().live(self.id()).map_err(|error| error.during("evict"))?;
         let process = entry.member(rank).map_err(|error| error.during("evict"))?;
         if rank == self.rank() {
             return Err(Error::invalid("a rank cannot evict itself").during("evict"));

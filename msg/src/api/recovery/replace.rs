@@ -62,10 +62,10 @@ impl Endpoint {
     fn join_repair_group(&self, deadline: Option<Instant>) -> Result<()> {
         let mut engine = self.engine();
         let (cx, services) = engine.parts();
-        services.recovery.repairs.ask_to_join(cx, self.world);
+        services.recovery.repairs.ask_to_join(cx, self.world_id());
         engine.wait_until(deadline, |it| it.services().recovery.repairs.can_join(it.cx()));
         let (cx, services) = engine.parts();
-        services.recovery.repairs.join(cx, &mut services.recovery.agreements, self.world)
+        services.recovery.repairs.join(cx, &mut services.recovery.agreements, self.world_id())
     }
 
     /// Runs one round of a repair. `None` means that another round must follow.
@@ -76,10 +76,10 @@ impl Endpoint {
             vote = engine.services().recovery.repairs.vote(engine.cx());
             !awaits_replacement(engine.cx(), &vote)
         });
-        vote.context = proposal.offer;
+        vote.context = proposal.offer();
         let (cx, Services { recovery, .. }) = engine.parts();
         let group = recovery.repairs.members().clone();
-        let id = recovery.agreements.start_repair(cx, self.world, group, vote);
+        let id = recovery.agreements.start_repair(cx, self.world_id(), group, vote);
         let decision = await_decision(&mut engine, id)?;
 
         let (context, (cx, Services { recovery, .. })) = (decision.context, engine.parts());

@@ -13,6 +13,7 @@ use crate::services::window::{LinkCaps, Origin, Signal, Stall, WindowId, WindowS
 const MIN_PAUSE: Duration = Duration::from_micros(1);
 const MAX_PAUSE: Duration = Duration::from_millis(10);
 
+/// This only bundles the arguments of a call, so that its steps can borrow them separately.
 pub(super) struct Call<'a, 'e> {
     pub engine: &'a mut Borrowed<'e>,
     pub slot: usize,

@@ -18,11 +18,11 @@ pub(super) fn create(
     source: MemorySource,
     created: &mut Option<WindowId>,
 ) -> Result<()> {
-    let mut engine = comm.endpoint.engine();
-    let comm = comm.within(comm.deadline.resolve(&engine));
+    let mut engine = comm.endpoint().engine();
+    let comm = comm.within(comm.deadline().resolve(&engine));
     let (cx, services) = engine.parts();
-    cx.comms().live(comm.id)?;
-    let inserted = services.windows.insert(cx, comm.id);
+    cx.comms().live(comm.id())?;
+    let inserted = services.windows.insert(cx, comm.id());
     drop(engine);
     let id = match inserted {
         Ok(id) => *created.insert(id),
@@ -36,7 +36,7 @@ pub(super) fn create(
         Err(error) => (Err(error), PeerAccess::Over),
     };
     if let Err(error) = &outcome {
-        let mut engine = comm.endpoint.engine();
+        let mut engine = comm.endpoint().engine();
         let mut call = Call::new(&mut engine, id)?;
         call.window().fail(error.clone());
         free::release(call, id, peer_access);
@@ -82,12 +82,12 @@ fn step<R>(
     id: WindowId,
     body: impl FnOnce(&mut Call<'_, '_>) -> Result<R>,
 ) -> Result<R> {
-    Call::new(&mut comm.endpoint.engine(), id)?.within(comm.deadline).run(body)
+    Call::new(&mut comm.endpoint().engine(), id)?.within(comm.deadline()).run(body)
 }
 
 fn exchange(comm: &Comm<'_>, own: Descriptor) -> Result<Vec<Descriptor>> {
     let Ok(mut all) = bytemuck::try_zeroed_vec(comm.size()) else {
-        collective::forgo(&mut comm.endpoint.engine(), comm.id);
+        collective::forgo(&mut comm.endpoint().engine(), comm.id());
         return Err(Error::out_of_memory());
     };
     comm.allgather(&[own], &mut all).map(|()| all)

@@ -196,14 +196,14 @@ impl<'e> Comm<'e> {
         ((rank, key), ranges, notify): Remote<'_>,
         copy: CopyOp,
     ) -> Result<RequestId> {
-        let to = Destination { comm: self.id, rank: self.member(rank)?, key: key.0, notify };
+        let to = Destination { comm: self.id(), rank: self.member(rank)?, key: key.0, notify };
         let (cx, services) = engine.parts();
         services.windows.start_transfer(cx, (to, ranges), copy)
     }
 
     fn copy_by_key(&self, remote: Remote<'_>, copy: CopyOp) -> Result<()> {
-        let mut engine = self.endpoint.engine();
-        let deadline = self.deadline.resolve(&engine);
+        let mut engine = self.endpoint().engine();
+        let deadline = self.deadline().resolve(&engine);
         let request = self
             .start_transfer(&mut engine, remote, copy)
             .map_err(|error| error.during(copy.name()))?;
@@ -217,7 +217,7 @@ impl<'e> Comm<'e> {
         buffer: B,
         copy: impl FnOnce(&mut B) -> CopyOp,
     ) -> Result<Request<'e, B>, Failed<B>> {
-        Request::start(self.endpoint, operation, buffer, |engine, buffer| {
+        Request::start(self.endpoint(), operation, buffer, |engine, buffer| {
             self.start_transfer(engine, remote, copy(buffer)).map(Issued::Pending)
         })
     }

@@ -71,7 +71,7 @@ impl<'e> Comm<'e> {
 
 impl<'e, T: Pod, B: Held> Window<'e, T, B> {
     fn new(comm: &Comm<'e>, buffer: B, memory: MemorySource) -> Result<Self, Failed<B>> {
-        let (endpoint, buffer, deadline) = (comm.endpoint, Some(buffer), Deadline::NEVER);
+        let (endpoint, buffer, deadline) = (comm.endpoint(), Some(buffer), Deadline::NEVER);
         // The window takes the buffer first, so that a panic cannot free it while peers reach it.
         let mut window = Self { endpoint, id: None, buffer, deadline, element: PhantomData };
         match create::create(comm, memory, &mut window.id) {

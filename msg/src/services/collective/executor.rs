@@ -19,7 +19,7 @@ use super::plan::Step;
 use super::reduction::Reducer;
 use super::reduction_call::{ReductionCall, Returned};
 use super::table::CommTable;
-use super::task::{Health, Pause, SERVICE, Task, Watch};
+use super::task::{Pause, SERVICE, Task};
 
 /// A task that stays at one step from one check to the next has stalled.
 const STALL_CHECK_INTERVAL: Duration = Duration::from_millis(500);
@@ -78,7 +78,7 @@ impl Collectives {
             None => self.new_task(cx, call)?,
         };
         let mut no_scratch = None;
-        let has_plan = call.plan_key(&memory).is_some_and(|key| task.plan_key == Some(key));
+        let has_plan = call.plan_key(&memory).is_some_and(|key| task.has_plan_for(key));
         if !(has_plan && cx.comms().is_plain(call.comm)) {
             match self.plan(cx, &mut task, call, &memory) {
                 Ok(()) => {}
@@ -93,7 +93,7 @@ impl Collectives {
         let log = self.logs.entry(call.comm);
         let turn = match &call.subset {
             Some(subset) => log.add_subset_call(subset),
-            None => log.take_turn(cx, call.comm, &task.plan),
+            None => log.take_turn(cx, call.comm, task.plan()),
         };
         task.bind(self.waiting.vacant_key(), call, &memory, turn);
         if let Some(error) = no_scratch {
@@ -127,7 +127,7 @@ impl Collectives {
     ) -> Result<()> {
         let context = cx.comms().live(call.comm)?;
         check_fixed_members(context)?;
-        let one_host = *self.logs.entry(call.comm).one_host.get_or_insert_with(|| {
+        let one_host = self.logs.entry(call.comm).is_on_one_host(|| {
             let here = cx.driver().address().host();
             let peers =
                 context.members().iter().filter_map(|&member| cx.peers().driver_peer(member));
@@ -139,7 +139,7 @@ impl Collectives {
     /// Runs a task for the first time. It gets a request only if it does not succeed at once.
     #[inline(never)]
     fn launch(&mut self, cx: &mut ServiceContext, mut task: Box<Task>) -> Issued {
-        let paused = task.run(cx, task.blocking);
+        let paused = task.run(cx, task.is_blocking());
         if matches!(paused, Ok(Pause::Ended)) && !task.has_failed() {
             self.recycle(task);
             return Issued::Done(Status::default());
@@ -154,8 +154,8 @@ impl Collectives {
         mut task: Box<Task>,
         paused: Result<Pause>,
     ) -> RequestId {
-        let request = cx.open_request(task.comm, SERVICE.task(self.waiting.vacant_key() as u32));
-        task.watch = Watch::default();
+        let request = cx.open_request(task.comm(), SERVICE.task(self.waiting.vacant_key() as u32));
+        task.reset_watch();
         let number = self.waiting.insert(Waiting { task, request });
         self.arm_stall_check(cx);
         self.on_paused(cx, number, paused);
@@ -164,7 +164,7 @@ impl Collectives {
 
     #[inline(always)]
     fn recycle(&mut self, mut task: Box<Task>) {
-        if let Some(Reducer::Custom(custom)) = task.reducer.take()
+        if let Some(Reducer::Custom(custom)) = task.take_reducer()
             && let Some(function) = Arc::into_inner(custom.function)
         {
             self.reduction_calls.push_back(ReductionCall::Drop(function));
@@ -190,9 +190,9 @@ impl Collectives {
             }
             Ok(Pause::Ended) => {
                 let Waiting { mut task, request } = self.waiting.remove(number);
-                let outcome = match std::mem::replace(&mut task.health, Health::Good) {
-                    Health::Failed(error) => Err(self.on_failed(cx, &task, error)),
-                    _ => Ok(Status::default()),
+                let outcome = match task.take_error() {
+                    Some(error) => Err(self.on_failed(cx, &task, error)),
+                    None => Ok(Status::default()),
                 };
                 cx.finish(request, outcome);
                 self.recycle(task);
@@ -204,23 +204,20 @@ impl Collectives {
     /// Cleans up after a task that has failed, and returns the error for its caller.
     #[cold]
     fn on_failed(&mut self, cx: &mut FrameContext, task: &Task, error: Error) -> Error {
-        let log = self.logs.entry(task.comm);
-        let all_later_fail =
-            log.given_up.is_some_and(|it| it.sequence <= log.history.next_sequence);
-        if all_later_fail && self.waiting.is_empty() {
+        if self.logs.entry(task.comm()).fails_all_later() && self.waiting.is_empty() {
             // Nothing will receive these messages, and they would hold their senders' eager budget.
-            cx.discard_unexpected(task.comm, Channel::Library);
+            cx.discard_unexpected(task.comm(), Channel::Library);
         }
         // The caller may evict a rank that the error names, so it names only a failed one.
         let error =
             if error.kind() == ErrorKind::RankFailed { error } else { error.without_rank() };
-        error.without_delivery().during(task.name)
+        error.without_delivery().during(task.name())
     }
 
     #[cold]
     fn give_up(&mut self, cx: &mut FrameContext, number: usize, error: Error) {
         let task = &mut self.waiting[number].task;
-        self.logs.entry(task.comm).give_up(cx, task, error);
+        self.logs.entry(task.comm()).give_up(cx, task, error);
     }
 
     /// Makes sure that a stall check is due, after a task has begun or moved.
@@ -238,14 +235,14 @@ impl Collectives {
         let mut oldest = BTreeMap::new();
         for (number, Waiting { task, .. }) in &self.waiting {
             let Some(turn) = task.turn() else { continue };
-            let entry = oldest.entry(task.comm.index()).or_insert((turn.sequence, number));
+            let entry = oldest.entry(task.comm().index()).or_insert((turn.sequence, number));
             *entry = (turn.sequence, number).min(*entry);
         }
         self.next_stall_check = None;
         for (_, number) in oldest.into_values() {
             let task = &mut self.waiting[number].task;
             check_stall(cx, task);
-            if !task.watch.has_shown_call {
+            if !task.has_shown_call() {
                 self.next_stall_check = Some(now + STALL_CHECK_INTERVAL);
             }
         }
@@ -253,7 +250,7 @@ impl Collectives {
 
     /// The sequence and task numbers of a communicator's open collectives of all members.
     fn open_calls(&self, comm: CommId) -> impl Iterator<Item = (u64, usize)> {
-        let tasks = self.waiting.iter().filter(move |(_, it)| it.task.comm == comm);
+        let tasks = self.waiting.iter().filter(move |(_, it)| it.task.comm() == comm);
         tasks.filter_map(|(number, it)| Some((it.task.turn()?.sequence, number)))
     }
 
@@ -269,7 +266,7 @@ impl Collectives {
 
     pub fn on_reduction_returned(&mut self, cx: &mut ServiceContext, returned: Returned) {
         let (Returned::Combined(number) | Returned::Panicked(number)) = returned else { return };
-        self.waiting[number].task.is_reducing = false;
+        self.waiting[number].task.on_reduced();
         if let Returned::Panicked(_) = returned {
             let error = Error::new(ErrorKind::Local, "the reduction's function panicked");
             self.give_up(cx, number, error);
@@ -291,7 +288,7 @@ impl Collectives {
     pub fn fail_later_calls(&mut self, cx: &mut FrameContext, comm: CommId, reason: Reason) {
         if has_collectives(cx, comm) {
             let log = self.logs.entry(comm);
-            log.fail_from(cx, comm, log.history.next_sequence, reason);
+            log.fail_from(cx, comm, log.next_sequence(), reason);
         }
     }
 
@@ -318,7 +315,7 @@ impl Collectives {
 
     /// How many turns this rank has taken on a communicator.
     pub fn next_sequence(&self, comm: CommId) -> u64 {
-        self.logs.get(comm).map_or(0, |log| log.history.next_sequence)
+        self.logs.get(comm).map_or(0, CallLog::next_sequence)
     }
 
     /// The sequence number of the oldest open collective of all members.
@@ -328,13 +325,12 @@ impl Collectives {
 
     /// The sequence number of the earliest collective that was given up, and a rank that did so.
     pub fn given_up_at(&self, comm: CommId) -> Option<(u64, u32)> {
-        self.logs.get(comm)?.given_up.map(|it| (it.sequence, it.rank))
+        self.logs.get(comm)?.given_up().map(|it| (it.sequence, it.rank))
     }
 
     /// The latest collective among a subset: the sequence number that was next, its tag, its ranks.
     pub fn last_subset(&self, comm: CommId) -> Option<(u64, u64, &[u32])> {
-        let (sequence, tag, ranks) = self.logs.get(comm)?.last_subset.as_ref()?;
-        Some((*sequence, *tag, ranks))
+        self.logs.get(comm)?.last_subset()
     }
 
     /// Leaks the open tasks, because a stopped peer may still write to their scratch.
@@ -395,7 +391,7 @@ impl Service for Collectives {
         let number = Task::number_of(transfer);
         let task = &mut self.waiting[number].task;
         if let Err(error) = task.on_transfer_ended(transfer, outcome) {
-            self.logs.entry(task.comm).on_transfer_failed(cx, task, error);
+            self.logs.entry(task.comm()).on_transfer_failed(cx, task, error);
         }
         self.resume(cx, number);
         self.arm_stall_check(cx);
@@ -421,7 +417,7 @@ impl Service for Collectives {
         let now = cx.now();
         for number in 0..self.waiting.capacity() {
             let Some(Waiting { task, .. }) = self.waiting.get_mut(number) else { continue };
-            self.logs.entry(task.comm).review(cx, task, now);
+            self.logs.entry(task.comm()).review(cx, task, now);
             self.resume(cx, number);
         }
         let suspensions = self.waiting.iter().filter_map(|(_, it)| it.task.suspended_until());
@@ -433,7 +429,7 @@ impl Service for Collectives {
 
     fn cancel(&mut self, cx: &mut ServiceContext, TaskId { number, .. }: TaskId) {
         // Only its deadline cancels a blocking call.
-        let error = if self.waiting[number as usize].task.blocking {
+        let error = if self.waiting[number as usize].task.is_blocking() {
             Error::timed_out()
         } else {
             Error::new(ErrorKind::Abandoned, "this rank gave it up")

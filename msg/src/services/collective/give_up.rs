@@ -20,7 +20,7 @@ use super::call::Subset;
 use super::kind::REFUSED;
 use super::mismatch::{History, Reason, ShownCall, Turn, disagreement};
 use super::plan::Plan;
-use super::task::{Health, SERVICE, Task};
+use super::task::{SERVICE, Task};
 
 const GIVEN_UP: u8 = 32;
 const SHOWN: u8 = 34;
@@ -94,15 +94,13 @@ impl Frame {
 /// Shows a task's call to the peers that it waits for, if it has not moved since the last check.
 /// The call is shown once for each step.
 pub(super) fn check_stall(cx: &mut FrameContext, task: &mut Task) {
-    if task.watch.step.replace(task.next_step) != Some(task.next_step) {
-        task.watch.has_shown_call = false;
-    } else if !std::mem::replace(&mut task.watch.has_shown_call, true)
+    if task.on_stall_check()
         && let Some(Turn { sequence, hash, .. }) = task.turn()
     {
-        let rank = cx.comms()[task.comm].rank();
+        let rank = cx.comms()[task.comm()].rank();
         let frame = Frame::Shown(ShownCall { rank, sequence, hash, is_refusal: false });
         for peer in task.awaited_peers(cx) {
-            frame.send(cx, peer, task.comm.context());
+            frame.send(cx, peer, task.comm().context());
         }
     }
 }
@@ -111,22 +109,46 @@ pub(super) fn check_stall(cx: &mut FrameContext, task: &mut Task) {
 #[derive(Default)]
 pub(super) struct CallLog {
     /// Whether all members are on this host, once a call has needed to know.
-    pub one_host: Option<bool>,
-    pub history: History,
+    one_host: Option<bool>,
+    history: History,
     /// The earliest collective that any rank is known to have given up.
-    pub given_up: Option<GivenUp>,
+    given_up: Option<GivenUp>,
     /// The sequence number after this rank's latest refusal.
     after_refusal: Option<u64>,
-    /// The latest call among a subset: the sequence number that was next, its tag and its ranks.
-    pub last_subset: Option<(u64, u64, Box<[u32]>)>,
+    last_subset: Option<(u64, u64, Box<[u32]>)>,
 }
 
 impl CallLog {
+    /// Whether all members are on this host. Only the first call has to `find_out`.
+    #[inline]
+    pub fn is_on_one_host(&mut self, find_out: impl FnOnce() -> bool) -> bool {
+        *self.one_host.get_or_insert_with(find_out)
+    }
+
+    pub fn next_sequence(&self) -> u64 {
+        self.history.next_sequence()
+    }
+
+    pub fn given_up(&self) -> Option<GivenUp> {
+        self.given_up
+    }
+
+    /// Whether this rank's next call and all later ones must fail.
+    pub fn fails_all_later(&self) -> bool {
+        self.given_up.is_some_and(|it| it.sequence <= self.next_sequence())
+    }
+
+    /// The latest call among a subset: the sequence number that was next, its tag and its ranks.
+    pub fn last_subset(&self) -> Option<(u64, u64, &[u32])> {
+        let (sequence, tag, ranks) = self.last_subset.as_ref()?;
+        Some((*sequence, *tag, ranks))
+    }
+
     /// Records a call of all members.
     #[inline(always)]
     pub fn take_turn(&mut self, cx: &mut FrameContext, comm: CommId, plan: &Plan) -> Turn {
         let turn = self.history.add(plan.signature, plan.lengths);
-        if !self.history.early.is_empty() {
+        if self.history.has_early() {
             self.compare_early(cx, comm, turn.sequence);
         }
         turn
@@ -134,7 +156,7 @@ impl CallLog {
 
     #[cold]
     pub fn add_subset_call(&mut self, subset: &Subset) -> Turn {
-        self.last_subset = Some((self.history.next_sequence, subset.tag, subset.ranks.clone()));
+        self.last_subset = Some((self.history.next_sequence(), subset.tag, subset.ranks.clone()));
         Turn::of_subset(subset.tag, &subset.ranks)
     }
 
@@ -206,7 +228,7 @@ impl CallLog {
         if !self.can_succeed(cx, comm, sequence) {
             return;
         }
-        let is_early = sequence >= self.history.next_sequence;
+        let is_early = sequence >= self.history.next_sequence();
         if is_early && !is_freed {
             return self.history.keep_early(shown);
         }
@@ -231,7 +253,7 @@ impl CallLog {
             return;
         }
         match self.known_failure(cx, task) {
-            None if is_freed => task.watch.peer_has_freed = true,
+            None if is_freed => task.note_peer_freed(),
             known => self.blame(cx, task, known.unwrap_or_else(disagreement)),
         }
         cx.schedule(SERVICE);
@@ -240,9 +262,7 @@ impl CallLog {
     /// Answers the members that wait in a call which this rank, having freed the communicator, will
     /// never make.
     pub fn on_freed(&mut self, cx: &mut FrameContext, comm: CommId) {
-        for ShownCall { rank, sequence, .. } in
-            std::mem::take(&mut self.history.early).into_values()
-        {
+        for ShownCall { rank, sequence, .. } in self.history.take_early() {
             if self.can_succeed(cx, comm, sequence) {
                 let member = cx.comms()[comm].members()[rank as usize];
                 Frame::Passed { sequence, is_freed: true }.send(cx, member, comm.context());
@@ -253,7 +273,7 @@ impl CallLog {
     /// Why a task must fail, by what all members know or soon will.
     #[inline(always)]
     pub fn known_failure(&self, cx: &FrameContext, task: &Task) -> Option<Error> {
-        let context = &cx.comms()[task.comm];
+        let context = &cx.comms()[task.comm()];
         let all_is_well =
             !context.is_revoked() && context.failed().is_empty() && self.given_up.is_none();
         if all_is_well { None } else { self.find_failure(cx, task) }
@@ -261,12 +281,11 @@ impl CallLog {
 
     #[cold]
     fn find_failure(&self, cx: &FrameContext, task: &Task) -> Option<Error> {
-        let context = &cx.comms()[task.comm];
+        let context = &cx.comms()[task.comm()];
         if context.is_revoked() {
             return Some(Error::revoked());
         }
-        let takes_part = |rank: &&u32| task.subset.as_ref().is_none_or(|it| it.contains(rank));
-        if let Some(&rank) = context.failed().iter().find(takes_part) {
+        if let Some(&rank) = context.failed().iter().find(|&&rank| task.includes(rank)) {
             let error = match cx.peers().failure(context.members()[rank as usize]) {
                 Some(failure) => Error::of_failure(failure),
                 None => Error::new(ErrorKind::RankFailed, "it has failed"),
@@ -292,12 +311,10 @@ impl CallLog {
     pub fn review(&mut self, cx: &mut FrameContext, task: &mut Task, now: Instant) {
         if let Some(error) = self.known_failure(cx, task) {
             task.fail(cx, error);
-        } else if std::mem::take(&mut task.watch.peer_has_freed) {
+        } else if task.take_peer_freed() {
             let error = Error::new(ErrorKind::Abandoned, "a member has freed the communicator");
             task.suspend(now + DEPARTURE_GRACE, error);
-        } else if let Health::Suspended(until, error) = &task.health
-            && *until <= now
-        {
+        } else if let Some(error) = task.overdue_error(now) {
             // A member that found a mismatch in a later call had good reason to leave.
             let calls_differ = self.given_up.is_some_and(|it| it.reason == Reason::Mismatch);
             self.blame(cx, task, if calls_differ { disagreement() } else { error.clone() });
@@ -316,7 +333,7 @@ impl CallLog {
         let grace = match error.kind() {
             ErrorKind::Abandoned => DROP_GRACE,
             // With two ranks, no third one can be the cause.
-            _ if has_left(&error) && cx.comms()[task.comm].members().len() > 2 => DEPARTURE_GRACE,
+            _ if has_left(&error) && cx.comms()[task.comm()].members().len() > 2 => DEPARTURE_GRACE,
             _ => return self.blame(cx, task, error),
         };
         task.suspend(cx.now() + grace, error);
@@ -327,7 +344,7 @@ impl CallLog {
     #[cold]
     fn blame(&mut self, cx: &mut FrameContext, task: &mut Task, error: Error) {
         if let Some(rank) = error.rank().filter(|_| has_left(&error)) {
-            let member = cx.comms()[task.comm].members()[rank];
+            let member = cx.comms()[task.comm()].members()[rank];
             cx.report_missed(member);
         }
         match error.kind() {
@@ -346,8 +363,8 @@ impl CallLog {
         let is_mismatch = error.kind() == ErrorKind::Mismatch;
         let reason = if is_mismatch { Reason::Mismatch } else { Reason::GaveUp };
         task.fail(cx, error);
-        let sequence = task.turn().map_or(self.history.next_sequence, |turn| turn.sequence);
-        self.fail_from(cx, task.comm, sequence, reason);
+        let sequence = task.turn().map_or(self.history.next_sequence(), |turn| turn.sequence);
+        self.fail_from(cx, task.comm(), sequence, reason);
     }
 }
 

@@ -86,12 +86,12 @@ impl ShownCall {
 /// This rank's calls on one communicator.
 #[derive(Default)]
 pub(super) struct History {
-    pub next_sequence: u64,
+    next_sequence: u64,
     hash: u64,
     /// The hashes of the latest calls, by sequence number.
     recent: [u32; HISTORY],
     /// Shown calls that this rank has yet to make: each member's first refusal and last stall.
-    pub early: FxHashMap<(u32, bool), ShownCall>,
+    early: FxHashMap<(u32, bool), ShownCall>,
 }
 
 /// Adds a word to a hash.
@@ -112,6 +112,11 @@ impl History {
         Turn { sequence, hash, tag: sequence << SEQUENCE_SHIFT & !SUBSET_BIT | checked }
     }
 
+    #[inline]
+    pub fn next_sequence(&self) -> u64 {
+        self.next_sequence
+    }
+
     /// The hash of a past call, unless that call is too old.
     pub fn hash_at(&self, sequence: u64) -> Option<u32> {
         let age = self.next_sequence.checked_sub(sequence)?;
@@ -124,6 +129,15 @@ impl History {
         if !shown.is_refusal {
             *kept = shown;
         }
+    }
+
+    #[inline(always)]
+    pub fn has_early(&self) -> bool {
+        !self.early.is_empty()
+    }
+
+    pub fn take_early(&mut self) -> impl Iterator<Item = ShownCall> + use<> {
+        std::mem::take(&mut self.early).into_values()
     }
 
     /// Compares the latest call with the early ones that were kept for it, and drops those.

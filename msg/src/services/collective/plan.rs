@@ -105,10 +105,11 @@ pub(super) fn expect_len(piece: Piece, len: usize) -> Result<()> {
     Err(Error::invalid(format!("the {} has {} bytes, and needs {len}", name(piece), piece.len)))
 }
 
+/// The public fields describe the call, and whoever plans it fills them in.
 #[derive(Default)]
 pub(crate) struct Plan {
     pub shape: Shape,
-    pub steps: Vec<Step>,
+    steps: Vec<Step>,
     /// The call's kind, root and reduction, which must be the same at all ranks.
     pub signature: u64,
     /// The length that must be the same at all ranks, or a hash of several such lengths.
@@ -120,7 +121,7 @@ pub(crate) struct Plan {
     /// Whether nothing is forwarded, and the types may differ from pair to pair.
     pub is_pairwise: bool,
     /// The most scratch that is in use at once.
-    pub scratch_bytes: usize,
+    scratch_bytes: usize,
     scratch_in_use_bytes: usize,
 }
 
@@ -132,6 +133,22 @@ impl Plan {
         self.block_types.clear();
         self.is_pairwise = false;
         (self.shape, self.scratch_bytes, self.scratch_in_use_bytes) = (shape, 0, 0);
+    }
+
+    #[inline(always)]
+    pub fn steps(&self) -> &[Step] {
+        &self.steps
+    }
+
+    #[inline]
+    pub fn scratch_bytes(&self) -> usize {
+        self.scratch_bytes
+    }
+
+    /// The memory that is allocated for steps.
+    #[inline]
+    pub fn footprint_bytes(&self) -> usize {
+        self.steps.capacity() * size_of::<Step>()
     }
 
     /// Turns a plan among the subset `ranks` into one in the ranks of the whole communicator.

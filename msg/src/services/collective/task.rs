@@ -36,7 +36,7 @@ pub(super) enum Pause {
     Ended,
 }
 
-pub(super) enum Health {
+enum Health {
     Good,
     /// A peer has dropped a message or left. The task takes no step while it waits to hear why, and
     /// fails with this error if it has heard nothing by then.
@@ -47,36 +47,36 @@ pub(super) enum Health {
 
 /// What is known of a task that may have stalled.
 #[derive(Default)]
-pub(super) struct Watch {
+struct Watch {
     /// The step at which the last stall check found the task.
-    pub step: Option<usize>,
-    pub has_shown_call: bool,
+    step: Option<usize>,
+    has_shown_call: bool,
     /// Whether a member that the task waits for has just said that it has freed the communicator.
-    pub peer_has_freed: bool,
+    peer_has_freed: bool,
 }
 
 /// A collective under way. A task that has ended is used again, with its plan and scratch.
 pub(super) struct Task {
     /// The task's place in the executor's table, should it have to wait.
     number: usize,
-    pub name: &'static str,
-    pub comm: CommId,
+    name: &'static str,
+    comm: CommId,
     turn: Turn,
     /// The ranks that take part, unless all do.
-    pub subset: Option<Box<[u32]>>,
-    pub blocking: bool,
-    pub plan: Plan,
+    subset: Option<Box<[u32]>>,
+    blocking: bool,
+    plan: Plan,
     /// The calls that the plan serves too.
-    pub plan_key: Option<PlanKey>,
-    pub reducer: Option<Reducer>,
-    pub health: Health,
-    pub watch: Watch,
+    plan_key: Option<PlanKey>,
+    reducer: Option<Reducer>,
+    health: Health,
+    watch: Watch,
     /// Set while a call of the user's function is due or running, and so may use the memory.
-    pub is_reducing: bool,
+    is_reducing: bool,
     input: Src,
     output: Dst,
     scratch: Scratch,
-    pub next_step: usize,
+    next_step: usize,
     /// The transfers that were started since the last time that none was open.
     transfers: SmallVec<[RequestId; 4]>,
     open_sends: u32,
@@ -117,6 +117,35 @@ impl Task {
         (transfer >> 1) as usize
     }
 
+    pub fn name(&self) -> &'static str {
+        self.name
+    }
+
+    #[inline(always)]
+    pub fn comm(&self) -> CommId {
+        self.comm
+    }
+
+    #[inline(always)]
+    pub fn is_blocking(&self) -> bool {
+        self.blocking
+    }
+
+    #[inline(always)]
+    pub fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    /// Whether the plan of an earlier call serves the calls with this key.
+    #[inline(always)]
+    pub fn has_plan_for(&self, key: PlanKey) -> bool {
+        self.plan_key == Some(key)
+    }
+
+    pub fn includes(&self, rank: u32) -> bool {
+        self.subset.as_ref().is_none_or(|ranks| ranks.contains(&rank))
+    }
+
     /// `None` for a collective among a subset, which takes no turn.
     pub fn turn(&self) -> Option<Turn> {
         self.subset.is_none().then_some(self.turn)
@@ -125,9 +154,7 @@ impl Task {
     /// The memory that keeping this task for later takes.
     #[inline]
     pub fn footprint_bytes(&self) -> usize {
-        size_of::<Self>()
-            + self.scratch.buffer().len()
-            + self.plan.steps.capacity() * size_of::<Step>()
+        size_of::<Self>() + self.scratch.buffer().len() + self.plan.footprint_bytes()
     }
 
     /// Plans a call and allocates its scratch. `OutOfMemory` means that the call itself is valid.
@@ -135,7 +162,7 @@ impl Task {
     pub fn prepare(&mut self, call: &Arguments, memory: &Memory, shape: Shape) -> Result<()> {
         (self.name, self.plan_key) = (call.kind.name(), None);
         call.plan(&mut self.plan, memory, shape)?;
-        let bytes = self.plan.scratch_bytes;
+        let bytes = self.plan.scratch_bytes();
         if bytes > self.scratch.buffer().len() {
             self.scratch = Scratch::allocate(bytes).ok_or_else(|| {
                 let why = format!("there is no memory for {bytes} bytes of scratch");
@@ -163,7 +190,8 @@ impl Task {
         if self.is_reducing || matches!(self.health, Health::Suspended(..)) {
             return Ok(Pause::Waiting);
         }
-        while let (Some(step), Health::Good) = (self.plan.steps.get(self.next_step), &self.health) {
+        while let (Some(step), Health::Good) = (self.plan.steps().get(self.next_step), &self.health)
+        {
             match *step {
                 Step::Send(to, data) => self.send(cx, to as usize, data)?,
                 Step::Receive(from, into) => self.receive(cx, from, into, may_spin)?,
@@ -274,16 +302,53 @@ impl Task {
         Ok(())
     }
 
-    /// Takes the step of [`Pause::Reducing`]. The task waits until `is_reducing` is cleared.
+    /// Takes the step of [`Pause::Reducing`]. The task waits until [`Task::on_reduced`].
     pub fn reduction_call(&mut self) -> ReductionCall {
         let (Step::Reduce { left, right }, Some(Reducer::Custom(custom))) =
-            (self.plan.steps[self.next_step], &self.reducer)
+            (self.plan.steps()[self.next_step], &self.reducer)
         else {
             unreachable!("a task pauses to reduce only for the user's function")
         };
         (self.next_step, self.is_reducing) = (self.next_step + 1, true);
         let (task, function) = (self.number, custom.function.clone());
         ReductionCall::Combine { task, function, left: self.src(left), right: self.dst(right) }
+    }
+
+    /// The user's function has returned or panicked, and no longer uses the memory.
+    pub fn on_reduced(&mut self) {
+        self.is_reducing = false;
+    }
+
+    #[inline(always)]
+    pub fn take_reducer(&mut self) -> Option<Reducer> {
+        self.reducer.take()
+    }
+
+    /// Forgets what the stall checks of an earlier call have found.
+    #[inline]
+    pub fn reset_watch(&mut self) {
+        self.watch = Watch::default();
+    }
+
+    /// Records a stall check. Returns whether the call must be shown now: the task has not moved
+    /// since the last check, and has not shown its call at this step.
+    pub fn on_stall_check(&mut self) -> bool {
+        let has_stalled = self.watch.step.replace(self.next_step) == Some(self.next_step);
+        let had_shown_call = std::mem::replace(&mut self.watch.has_shown_call, has_stalled);
+        has_stalled && !had_shown_call
+    }
+
+    pub fn has_shown_call(&self) -> bool {
+        self.watch.has_shown_call
+    }
+
+    /// Notes that a member which the task waits for has freed the communicator.
+    pub fn note_peer_freed(&mut self) {
+        self.watch.peer_has_freed = true;
+    }
+
+    pub fn take_peer_freed(&mut self) -> bool {
+        std::mem::take(&mut self.watch.peer_has_freed)
     }
 
     /// The peer of each open transfer.
@@ -309,6 +374,23 @@ impl Task {
         if let Health::Suspended(until, _) = self.health { Some(until) } else { None }
     }
 
+    /// The error that the task was suspended with, if the suspension has run out.
+    pub fn overdue_error(&self, now: Instant) -> Option<&Error> {
+        match &self.health {
+            Health::Suspended(until, error) if *until <= now => Some(error),
+            _ => None,
+        }
+    }
+
+    /// Takes the error of a task that has ended, which leaves the task fit for another call.
+    #[inline]
+    pub fn take_error(&mut self) -> Option<Error> {
+        match std::mem::replace(&mut self.health, Health::Good) {
+            Health::Failed(error) => Some(error),
+            _ => None,
+        }
+    }
+
     /// Stops the task, and aborts its transfers. Each ends as soon as its memory is safe.
     #[cold]
     pub fn fail(&mut self, cx: &mut FrameContext, error: Error) {
@@ -325,7 +407,7 @@ impl Task {
 
     #[inline(always)]
     fn following_step(&self) -> Option<&Step> {
-        self.plan.steps.get(self.next_step + 1)
+        self.plan.steps().get(self.next_step + 1)
     }
 
     #[inline]

@@ -17,7 +17,7 @@ const DRAIN_CHECK_PERIOD: Duration = Duration::from_millis(50);
 pub(super) struct ExternalPeers {
     /// The peers that may no longer be needed, or whose link is still draining.
     to_review: Vec<ProcessId>,
-    pub alarm: Option<Instant>,
+    alarm: Option<Instant>,
 }
 
 impl ExternalPeers {
@@ -57,6 +57,10 @@ impl ExternalPeers {
         }
         let next = || cx.now() + DRAIN_CHECK_PERIOD;
         self.alarm = (!self.to_review.is_empty()).then(next);
+    }
+
+    pub fn alarm(&self) -> Option<Instant> {
+        self.alarm
     }
 }
 

@@ -52,7 +52,7 @@ pub(crate) struct Connections {
     listeners: Slab<RequestId>,
     pairs: FxHashMap<Series, Pair>,
     /// The number of the series that was tried last.
-    pub last_series: Option<u64>,
+    last_series: Option<u64>,
     external: ExternalPeers,
 }
 
@@ -83,6 +83,12 @@ impl Connections {
                 return Series::numbered(number);
             }
         }
+    }
+
+    /// Makes series collide, by choosing where the search for an unused one starts.
+    #[cfg(test)]
+    pub fn continue_series_after(&mut self, number: u64) {
+        self.last_series = Some(number);
     }
 
     /// Whether the acceptor has answered or ended.
@@ -294,7 +300,7 @@ impl Service for Connections {
     }
 
     fn alarm(&self) -> Option<Instant> {
-        self.external.alarm
+        self.external.alarm()
     }
 }
 

@@ -25,7 +25,7 @@ pub(super) fn dismiss_unneeded(
         return;
     }
     let comms = cx.comms().ids().into_iter().map(|comm| cx.comms()[comm].members());
-    for members in comms.chain(agreements.groups()).chain(&repairs.group).chain(revokes.groups()) {
+    for members in comms.chain(agreements.groups()).chain(repairs.group()).chain(revokes.groups()) {
         // Go through the smaller of the two: a job may be large, or may never free a communicator.
         match found.capacity() < members.len() {
             true => found.retain(|&process| members.rank_of(process).is_none()),

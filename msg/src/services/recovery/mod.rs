@@ -29,7 +29,8 @@ use self::repair::Repairs;
 pub(crate) use self::repair::awaits_replacement;
 use crate::services::revoke::Revokes;
 
-/// Owns the parts of recovery, and routes frames and events to them.
+/// Routes frames and events to the parts of recovery. Each part guards its own state, and is a
+/// public field so that the parts can be borrowed separately.
 #[derive(Default)]
 pub(crate) struct Recovery {
     pub agreements: Agreements,
@@ -135,6 +136,6 @@ impl Service for Recovery {
     }
 
     fn alarm(&self) -> Option<Instant> {
-        self.inquiries.alarm().into_iter().chain(self.redirects.alarm).min()
+        self.inquiries.alarm().into_iter().chain(self.redirects.alarm()).min()
     }
 }

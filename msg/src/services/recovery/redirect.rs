@@ -39,7 +39,7 @@ struct Hold {
 #[derive(Default)]
 pub(crate) struct Redirects {
     comms: FxHashMap<CommId, Redirect>,
-    pub alarm: Option<Instant>,
+    alarm: Option<Instant>,
 }
 
 impl Redirects {
@@ -146,6 +146,10 @@ impl Redirects {
                 true
             });
         }
+    }
+
+    pub fn alarm(&self) -> Option<Instant> {
+        self.alarm
     }
 }
 

@@ -33,8 +33,7 @@ struct Invitation {
 
 #[derive(Default)]
 pub(crate) struct Repairs {
-    /// `None` until this process has joined the group.
-    pub(super) group: Option<Arc<Members>>,
+    group: Option<Arc<Members>>,
     received: Option<Invitation>,
     /// The invitation that this rank passes on, until the round that it names is over.
     offered: Option<Invitation>,
@@ -90,6 +89,11 @@ impl Repairs {
             self.received.get_or_insert(Invitation { round, ballot });
         }
         Ok(())
+    }
+
+    /// `None` until this process has joined the group.
+    pub(super) fn group(&self) -> Option<&Arc<Members>> {
+        self.group.as_ref()
     }
 
     pub fn members(&self) -> &Arc<Members> {

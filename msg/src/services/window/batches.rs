@@ -51,14 +51,16 @@ impl Batches {
     pub fn send(&mut self, table: &mut Table, cx: &mut ServiceContext) {
         self.waiting.retain(|&(id, rank)| {
             // A rank that has left a window must not touch the window again.
-            let window = table.find(id).filter(|it| !it.is_broken() && !it.teardown.is_released);
+            let window =
+                table.find(id).filter(|it| !it.is_broken() && !it.teardown().is_released());
             let Some(window) = window else { return false };
-            let member = &mut window.members[rank];
+            let own_rank = window.rank();
+            let member = &mut window.members_mut()[rank];
             let batch = member.records.batch();
             if batch.is_empty() || cx.peers().failure(member.process).is_some() {
                 return false;
             }
-            let header = Kind::Records.header(window.rank, member.id, 0);
+            let header = Kind::Records.header(own_rank, member.id, 0);
             if cx.post_unowned(member.process, lane_for(batch), header, batch) == Posted::NoCredit {
                 return true;
             }

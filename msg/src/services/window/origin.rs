@@ -22,7 +22,8 @@ pub(crate) enum Word {
     Lock(LockWord),
 }
 
-/// One window, with all that this rank needs to reach its members.
+/// One window, with all that this rank needs to reach its members. This only bundles the owners, so
+/// that they can be borrowed separately.
 pub(crate) struct Origin<'a> {
     pub(super) window: &'a mut WindowState,
     pub(super) queue: &'a mut RmaQueue,
@@ -39,13 +40,13 @@ impl Origin<'_> {
     /// Makes sure that a member's death would be noticed. This starts to connect if need be.
     #[inline]
     pub fn watch(&mut self, rank: usize) {
-        self.cx.watch(self.window.members[rank].process);
+        self.cx.watch(self.window.members()[rank].process);
     }
 
     /// Breaks the window if a member is lost. Returns the error of a broken window.
     #[inline(always)]
     pub fn check_alive(&mut self, rank: usize) -> Result<()> {
-        if self.cx.peers().failure(self.window.members[rank].process).is_some() {
+        if self.cx.peers().failure(self.window.members()[rank].process).is_some() {
             self.window.fail_if_lost(self.cx, rank);
         }
         self.window.check_unbroken()
@@ -54,7 +55,7 @@ impl Origin<'_> {
     /// As [`Origin::check_alive`], for a member that must make a call of its own on the window.
     #[inline]
     pub fn check_takes_part(&mut self, rank: usize) -> Result<()> {
-        if let Some(Reason::Done | Reason::Freed) = self.window.members[rank].left {
+        if let Some(Reason::Done | Reason::Freed) = self.window.members()[rank].left {
             let error = Error::new(ErrorKind::Abandoned, "it has dropped the window");
             self.window.fail(error.with_rank(rank));
         }
@@ -64,7 +65,7 @@ impl Origin<'_> {
     /// Ready once the link to a member is up, and the window knows what the link can do.
     pub fn poll_link(&mut self, rank: usize) -> Result<Poll<()>> {
         self.check_alive(rank)?;
-        let member = &mut self.window.members[rank];
+        let member = &mut self.window.members_mut()[rank];
         member.link = self.cx.link(member.process).map(LinkCaps::of);
         Ok(member.link.map_or(Poll::Pending, |_| Poll::Ready(())))
     }
@@ -72,9 +73,10 @@ impl Origin<'_> {
     /// Adds a record to a target's batch, which must have room for it.
     #[inline(always)]
     pub fn push_record(&mut self, rank: usize, record: Record, operand: &[u8]) {
-        let records = &mut self.window.members[rank].records;
+        let wire_id = self.window.id().wire;
+        let records = &mut self.window.members_mut()[rank].records;
         if records.batch().is_empty() {
-            self.batches.on_first_record(self.window.id.wire, rank);
+            self.batches.on_first_record(wire_id, rank);
         }
         self.batches.continue_run();
         records.append(record, operand);
@@ -86,31 +88,29 @@ impl Origin<'_> {
     pub fn poll_send(&mut self, rank: usize, signal: Signal) -> Result<Poll<()>> {
         self.check_alive(rank)?;
         let (window, Signal { kind, detail, argument }) = (&mut *self.window, signal);
-        let member = &mut window.members[rank];
-        let header = kind.header(window.rank, member.id, argument).with_detail(detail);
+        let (own_rank, wire_id) = (window.rank(), window.id().wire);
+        let member = &mut window.members_mut()[rank];
+        let header = kind.header(own_rank, member.id, argument).with_detail(detail);
         let (to, batch) = (member.process, member.records.batch());
         // Bare records need no completion: a signal follows, and reaches the wire after them.
         let task = (kind != Kind::Records).then(|| self.queue.next_post());
-        match self.cx.post(to, lane_for(batch), header, batch, task) {
-            Posted::NoCredit => return Ok(Poll::Pending),
-            Posted::InFlight if task.is_some() => {
-                self.queue.track(Requester::Window(slot_of(window.id.wire), Purpose::Frame));
-                window.frames_in_flight += 1;
-            }
-            _ => {}
+        let posted = self.cx.post(to, lane_for(batch), header, batch, task);
+        if posted == Posted::NoCredit {
+            return Ok(Poll::Pending);
         }
         member.records.on_batch_sent();
-        self.batches.on_sent(window.id.wire, rank);
+        if posted == Posted::InFlight && task.is_some() {
+            self.queue.track(Requester::Window(slot_of(wire_id), Purpose::Frame));
+            window.on_frame_posted();
+        }
+        self.batches.on_sent(wire_id, rank);
         Ok(Poll::Ready(()))
     }
 
     /// Ready once every frame that another rank counts on will arrive without a further call here.
     #[inline]
     pub fn poll_frames_sent(&mut self) -> Result<Poll<()>> {
-        let WindowState { unsent_flush_replies, members, frames_in_flight, .. } = self.window;
-        unsent_flush_replies
-            .retain(|&rank| self.cx.peers().has_queued_frames(members[rank].process));
-        if unsent_flush_replies.is_empty() && *frames_in_flight == 0 {
+        if self.window.has_sent_all(self.cx) {
             return Ok(Poll::Ready(()));
         }
         self.window.check_unbroken().map(|()| Poll::Pending)
@@ -119,17 +119,17 @@ impl Origin<'_> {
     /// Starts a read or a write of a member's memory, and returns its request.
     pub fn start_copy(&mut self, rank: usize, offset: usize, copy: CopyOp) -> RequestId {
         let task = self.queue.new_task();
-        let request = self.cx.open_request(self.window.comm, SERVICE.task(task));
+        let request = self.cx.open_request(self.window.comm(), SERVICE.task(task));
         let purpose =
             Purpose::Copy { rank, request, task, bytes: copy.len(), is_put: copy.is_put() };
-        let key = self.window.members[rank].data.key;
+        let key = self.window.members()[rank].data.key;
         self.submit(rank, (key, offset), Operation::Copy(copy), purpose);
         request
     }
 
     /// Starts an atomic on a member's card. The earlier value arrives in the fetched word `index`.
     pub fn start_atomic(&mut self, rank: usize, word: Word, atomic: Atomic, index: usize) {
-        let member = &self.window.members[rank];
+        let member = &self.window.members()[rank];
         let place = match word {
             Word::Data(offset) => (member.data.key, offset),
             Word::Lock(word) => (member.lock_words.key, member.lock_words_offset + word as usize),
@@ -146,11 +146,9 @@ impl Origin<'_> {
         purpose: Purpose,
     ) {
         let key = key.expect("creation has checked the keys that the window's domain needs");
-        let requester = Requester::Window(slot_of(self.window.id.wire), purpose);
-        let member = &mut self.window.members[rank];
-        member.open_ops += 1;
-        self.window.open_ops += 1;
+        let requester = Requester::Window(slot_of(self.window.id().wire), purpose);
+        let target = self.window.on_op_started(rank);
         let work = WorkRequest { key, offset, operation, requester };
-        self.queue.submit(self.cx, member.process, work);
+        self.queue.submit(self.cx, target, work);
     }
 }

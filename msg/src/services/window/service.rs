@@ -44,7 +44,9 @@ impl Windows {
     #[inline]
     pub fn slot(&mut self, id: WindowId) -> Result<usize> {
         match self.table.find(id.wire) {
-            Some(window) if window.id == id && !window.teardown.is_released => Ok(slot_of(id.wire)),
+            Some(window) if window.id() == id && !window.teardown().is_released() => {
+                Ok(slot_of(id.wire))
+            }
             _ => Err(Error::invalid("the window has been freed, or is another endpoint's")),
         }
     }
@@ -88,14 +90,13 @@ impl Windows {
     /// Records that a call is telling the program of a broken window, and cancels its operations.
     #[cold]
     pub fn report_broken(&mut self, cx: &mut FrameContext, slot: usize) {
-        self.window(slot).is_reported = true;
+        self.window(slot).mark_reported();
         self.schedule_teardown(cx, slot);
     }
 
     /// Begins the teardown of a window that the caller frees.
     pub fn release(&mut self, cx: &mut FrameContext, slot: usize, peer_access: PeerAccess) {
-        let teardown = &mut self.window(slot).teardown;
-        (teardown.is_released, teardown.peer_access) = (true, peer_access);
+        self.window(slot).teardown_mut().release(peer_access);
         self.schedule_teardown(cx, slot);
     }
 
@@ -107,24 +108,24 @@ impl Windows {
         buffer: Option<Box<dyn Send>>,
     ) {
         let Some(window) = self.table.find(id.wire) else { return };
-        let has_batch = |&rank: &usize| !window.members[rank].records.batch().is_empty();
+        let has_batch = |&rank: &usize| !window.members()[rank].records.batch().is_empty();
         if window.has_access_epoch() || window.unflushed().iter().any(has_batch) {
             window.abandon();
         }
-        (window.teardown.is_released, window.teardown._retained) = (true, buffer);
+        window.teardown_mut().release_dropped(buffer);
         self.schedule_teardown(cx, slot_of(id.wire));
     }
 
     /// Whether nothing can touch the caller's memory through a released window.
     pub fn is_out_of_use(&mut self, id: WindowId) -> bool {
-        self.table.find(id.wire).is_none_or(|it| it.id != id || teardown::is_out_of_use(it))
+        self.table.find(id.wire).is_none_or(|it| it.id() != id || teardown::is_out_of_use(it))
     }
 
     /// After closing, leaks each window whose memory a stopped peer or a card may still write.
     pub fn leak(&mut self, cx: &ServiceContext) {
         let may_be_written = |window: &WindowState| {
-            let key = &window.members[window.rank].data.key;
-            window.open_ops > 0 || key.as_ref().is_some_and(|key| cx.driver().is_exported(key))
+            let key = &window.members()[window.rank()].data.key;
+            window.open_ops() > 0 || key.as_ref().is_some_and(|key| cx.driver().is_exported(key))
         };
         let windows = std::mem::take(&mut self.table).into_windows();
         windows.filter(may_be_written).for_each(std::mem::forget);
@@ -223,9 +224,10 @@ impl Windows {
         id: u64,
         is_done: impl FnOnce(&mut WindowState, usize) -> bool,
     ) -> bool {
-        let window = self.table.find(id).filter(|it| !it.is_reported && !it.teardown.is_released);
+        let window =
+            self.table.find(id).filter(|it| !it.is_reported() && !it.teardown().is_released());
         window.is_none_or(|window| {
-            let rank = window.members.iter().position(|member| member.process == asker);
+            let rank = window.members().iter().position(|member| member.process == asker);
             rank.is_none_or(|rank| is_done(window, rank))
         })
     }
@@ -246,7 +248,7 @@ impl Service for Windows {
             }
             return Ok(Dispatch::Handled);
         };
-        if window.members.get(header.source as usize).is_none_or(|it| it.process != from) {
+        if window.members().get(header.source as usize).is_none_or(|it| it.process != from) {
             return Err("it sent a window's frame in another rank's name");
         }
         target::on_frame(window, cx, self.compounds, (kind, header), payload)?;

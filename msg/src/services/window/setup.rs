@@ -38,7 +38,7 @@ assert_layout!(Descriptor, 288, id: 0, len: 8, lock_words_offset: 16, domains: 2
 pub(crate) fn ranks_on_this_host(origin: &Origin<'_>) -> Vec<usize> {
     let Origin { window, cx, .. } = origin;
     let is_on_this_host = |&rank: &usize| {
-        let peer = cx.peers().driver_peer(window.members[rank].process);
+        let peer = cx.peers().driver_peer(window.members()[rank].process);
         let address = peer.and_then(|peer| cx.driver().peer_address(peer));
         address.is_some_and(|address| address.host() == cx.driver().address().host())
     };
@@ -52,10 +52,14 @@ pub(crate) fn export(
     neighbours: &[usize],
 ) -> Result<Descriptor> {
     let Origin { window, cx, .. } = origin;
-    let peer_of = |&rank: &usize| cx.peers().driver_peer(window.members[rank].process);
+    let peer_of = |&rank: &usize| cx.peers().driver_peer(window.members()[rank].process);
     let neighbours = Vec::from_iter(neighbours.iter().filter_map(peer_of));
-    let (driver, own) = (cx.driver_mut(), &mut window.members[window.rank]);
-    own.id = window.id.wire;
+    if let MemorySource::Caller(_) = source {
+        window.teardown_mut().note_callers_memory();
+    }
+    let (own_rank, wire_id) = (window.rank(), window.id().wire);
+    let (driver, own) = (cx.driver_mut(), &mut window.members_mut()[own_rank]);
+    own.id = wire_id;
     // In the card domain a rank updates its own memory through its own card, as the others do.
     let loopback = driver.loopback().ok().flatten();
     let has_card = loopback.and_then(|peer| driver.link(peer)).is_some_and(|link| link.atomics);
@@ -63,7 +67,6 @@ pub(crate) fn export(
     match source {
         MemorySource::Caller(memory) => {
             let span = memory.span();
-            window.teardown.is_callers_memory = true;
             // An origin decides from the offset alone whether a card can update an element.
             let is_aligned = span.is_empty() || span.as_ptr().addr().is_multiple_of(8);
             (own.len, own.data) = (span.len(), export_span(driver, span)?);
@@ -142,16 +145,16 @@ fn to_blob(key: Option<Key>) -> KeyBlob {
 /// domains that all memory allows from this rank.
 pub(crate) fn import(origin: Origin<'_>, all: &[Descriptor], neighbours: &[usize]) -> Result<u64> {
     let Origin { window, cx, .. } = origin;
-    let mut failed = None;
-    for (rank, (member, descriptor)) in window.members.iter_mut().zip(all).enumerate() {
-        if rank != window.rank && read_descriptor(member, descriptor).is_none() {
+    let (own_rank, mut failed) = (window.rank(), None);
+    for (rank, (member, descriptor)) in window.members_mut().iter_mut().zip(all).enumerate() {
+        if rank != own_rank && read_descriptor(member, descriptor).is_none() {
             failed.get_or_insert(rank);
         }
     }
     let mut mapped = 0;
     // Map even if a member has failed, so that the driver keeps no file descriptor for the window.
     for &rank in neighbours.iter().filter(|&&rank| all[rank].domains & Domain::CPU_BIT != 0) {
-        let member = &mut window.members[rank];
+        let member = &mut window.members_mut()[rank];
         let offer = cx.peers().driver_peer(member.process).zip(member.data.key);
         let span = offer.and_then(|(peer, key)| cx.driver_mut().map(peer, &key).ok().flatten());
         mapped += usize::from(span.is_some());

@@ -15,6 +15,7 @@ use super::member::{LinkCaps, Member};
 use super::pscw::Pscw;
 use super::records::Records;
 use super::rma_queue::Purpose;
+use super::teardown::Teardown;
 
 /// Names a window without borrowing its endpoint. `Endpoint::window` takes it back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -57,52 +58,36 @@ pub(crate) enum PeerAccess {
     Over,
 }
 
-/// How far the end of a window has come. See [`super::teardown`].
-#[derive(Default)]
-pub(super) struct Teardown {
-    /// Whether the memory is the caller's, who gets it back.
-    pub is_callers_memory: bool,
-    /// Whether the caller has freed or dropped the window.
-    pub is_released: bool,
-    pub peer_access: PeerAccess,
-    /// For each member, whether this rank has sent it `Left`. Empty until the first is sent.
-    pub sent_left: Vec<bool>,
-    /// How many keys the driver is still revoking. `None` until revoking begins.
-    pub keys_to_revoke: Option<usize>,
-    /// Keeps the buffer of a dropped window alive.
-    pub _retained: Option<Box<dyn Send>>,
-}
-
 pub(crate) struct WindowState {
-    pub(super) id: WindowId,
+    id: WindowId,
     /// The communicator that the window was made from. The window has a hold on it.
-    pub(super) comm: CommId,
-    pub(super) rank: usize,
-    pub(super) members: Vec<Member>,
-    pub(super) domain: Domain,
+    comm: CommId,
+    rank: usize,
+    members: Vec<Member>,
+    domain: Domain,
     /// The targets that may have unsent or unconfirmed records.
     unflushed: Vec<usize>,
     /// The members whose `Flushed` may still be in this rank's send queue.
-    pub(super) unsent_flush_replies: Vec<usize>,
+    unsent_flush_replies: Vec<usize>,
     /// The sum of the members' `open_ops`.
-    pub(super) open_ops: usize,
+    open_ops: usize,
     /// How many frames the driver has taken and not yet put on the wire.
-    pub(super) frames_in_flight: usize,
+    frames_in_flight: usize,
     /// Why the window is broken. Then only `free` and local calls work.
     broken: Option<Error>,
     /// What the first call that failed was waiting for.
     stall: Option<Stall>,
     /// Whether a call has told the program that the window is broken.
-    pub(super) is_reported: bool,
+    is_reported: bool,
     fence: Fence,
     pscw: Pscw,
     locks: HeldLocks,
-    pub(super) lock_queue: LockQueue,
+    lock_queue: LockQueue,
     /// How often this rank has asked for an update lock.
     update_lock_requests: u32,
     fetched_words: FetchedWords,
     fetched_bytes: FetchedBytes,
-    pub(super) teardown: Teardown,
+    teardown: Teardown,
 }
 
 impl WindowState {
@@ -132,6 +117,11 @@ impl WindowState {
         }
     }
 
+    #[inline(always)]
+    pub(super) fn id(&self) -> WindowId {
+        self.id
+    }
+
     pub fn comm(&self) -> CommId {
         self.comm
     }
@@ -144,6 +134,16 @@ impl WindowState {
     #[inline]
     pub fn size(&self) -> usize {
         self.members.len()
+    }
+
+    #[inline(always)]
+    pub(super) fn members(&self) -> &[Member] {
+        &self.members
+    }
+
+    #[inline(always)]
+    pub(super) fn members_mut(&mut self) -> &mut [Member] {
+        &mut self.members
     }
 
     #[inline]
@@ -195,6 +195,43 @@ impl WindowState {
         self.members[rank].open_ops
     }
 
+    /// Counts a read, a write or an atomic as open until its completion. Returns the target.
+    #[inline]
+    pub(super) fn on_op_started(&mut self, rank: usize) -> ProcessId {
+        let member = &mut self.members[rank];
+        member.open_ops += 1;
+        self.open_ops += 1;
+        member.process
+    }
+
+    /// Counts a frame as in flight until its completion.
+    #[inline]
+    pub(super) fn on_frame_posted(&mut self) {
+        self.frames_in_flight += 1;
+    }
+
+    #[inline]
+    pub(super) fn has_frames_in_flight(&self) -> bool {
+        self.frames_in_flight > 0
+    }
+
+    /// Notes that a `Flushed` for a member has been queued. An origin cannot use its card on this
+    /// rank until it has that answer, so in the card domain this rank's epoch does not end while
+    /// the answer is still queued.
+    pub(super) fn on_flush_answered(&mut self, rank: usize) {
+        if self.domain == Domain::Card && self.unsent_flush_replies.last() != Some(&rank) {
+            self.unsent_flush_replies.push(rank);
+        }
+    }
+
+    /// Whether every frame that another rank counts on is on the wire.
+    #[inline]
+    pub(super) fn has_sent_all(&mut self, cx: &FrameContext) -> bool {
+        self.unsent_flush_replies
+            .retain(|&rank| cx.peers().has_queued_frames(self.members[rank].process));
+        self.unsent_flush_replies.is_empty() && !self.has_frames_in_flight()
+    }
+
     #[inline]
     pub fn records(&mut self, rank: usize) -> &mut Records {
         &mut self.members[rank].records
@@ -213,6 +250,20 @@ impl WindowState {
     #[inline]
     pub fn locks(&mut self) -> &mut HeldLocks {
         &mut self.locks
+    }
+
+    #[inline]
+    pub(super) fn lock_queue(&mut self) -> &mut LockQueue {
+        &mut self.lock_queue
+    }
+
+    #[inline]
+    pub(super) fn teardown(&self) -> &Teardown {
+        &self.teardown
+    }
+
+    pub(super) fn teardown_mut(&mut self) -> &mut Teardown {
+        &mut self.teardown
     }
 
     #[inline]
@@ -261,7 +312,7 @@ impl WindowState {
     /// Whether peers can still reach this rank's memory.
     #[inline]
     pub(super) fn is_reachable(&self) -> bool {
-        self.teardown.keys_to_revoke.is_none()
+        !self.teardown.has_begun_revoking()
     }
 
     /// Whether this rank holds a lock or has started an epoch. Other ranks may wait for its end.
@@ -378,6 +429,15 @@ impl WindowState {
         self.fail(Error::new(ErrorKind::Abandoned, "the window was given up with an epoch open"));
     }
 
+    /// Records that a call has told the program that the window is broken.
+    pub(super) fn mark_reported(&mut self) {
+        self.is_reported = true;
+    }
+
+    pub(super) fn is_reported(&self) -> bool {
+        self.is_reported
+    }
+
     /// Records what the failing call was waiting for. An outer wait knows more than the inner wait
     /// that failed, so the last record of the call stays.
     #[cold]
@@ -483,10 +543,7 @@ impl WindowState {
         let rank = match purpose {
             // A frame is lost only with its link, and that failure has an event of its own.
             Purpose::Frame => return self.frames_in_flight -= 1,
-            Purpose::Revoke => {
-                return self.teardown.keys_to_revoke =
-                    self.teardown.keys_to_revoke.map(|it| it - 1);
-            }
+            Purpose::Revoke => return self.teardown.on_key_revoked(),
             Purpose::Copy { rank, .. } | Purpose::Atomic { rank, .. } => rank,
         };
         self.open_ops -= 1;

@@ -57,8 +57,8 @@ impl Table {
     pub fn remove(&mut self, cx: &mut FrameContext, slot: usize) {
         let Entry { window, is_ready } = self.entries.remove(slot);
         debug_assert!(!is_ready, "the ready list would name a vacant slot");
-        self.by_comm.remove(&(window.comm.context(), slot));
-        cx.release(window.comm);
+        self.by_comm.remove(&(window.comm().context(), slot));
+        cx.release(window.comm());
     }
 
     #[inline(always)]
@@ -69,14 +69,14 @@ impl Table {
     #[inline]
     pub fn find(&mut self, wire_id: u64) -> Option<&mut WindowState> {
         let entry = self.entries.get_mut(slot_of(wire_id));
-        entry.map(|entry| &mut entry.window).filter(|window| window.id.wire == wire_id)
+        entry.map(|entry| &mut entry.window).filter(|window| window.id().wire == wire_id)
     }
 
     /// Lists a window for the next teardown step, if it is broken or released.
     #[inline]
     pub fn mark_ready(&mut self, slot: usize) {
         let Entry { window, is_ready } = &mut self.entries[slot];
-        let is_ending = window.is_broken() || window.teardown.is_released;
+        let is_ending = window.is_broken() || window.teardown().is_released();
         if is_ending && !std::mem::replace(is_ready, true) {
             self.ready.push(slot);
         }

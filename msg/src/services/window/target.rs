@@ -23,21 +23,24 @@ pub(super) fn on_frame(
     }
     match kind {
         Kind::Records => {}
-        Kind::Flush => on_flush(window, cx, from, header.argument),
+        Kind::Flush => {
+            reply(window, cx, from, Kind::Flushed, header.argument, &[]);
+            window.on_flush_answered(from);
+        }
         Kind::Flushed => window.records(from).on_flushed(header.argument)?,
         Kind::Fetched => window.fetched_bytes().on_fetched(from, payload)?,
         Kind::Fence => window.fence().on_marker(from, header.detail, header.argument)?,
         Kind::Post => window.pscw().on_post(from)?,
         Kind::Complete => window.pscw().on_complete(from)?,
-        Kind::Lock | Kind::Unlock | Kind::Granted if window.domain != Domain::Software => {
+        Kind::Lock | Kind::Unlock | Kind::Granted if window.domain() != Domain::Software => {
             return Err("it used a lock outside the window's atomic domain");
         }
         Kind::Lock => {
-            window.lock_queue.on_lock(from, header.detail != 0)?;
+            window.lock_queue().on_lock(from, header.detail != 0)?;
             grant_locks(window, cx);
         }
         Kind::Unlock => {
-            window.lock_queue.on_unlock(from)?;
+            window.lock_queue().on_unlock(from)?;
             grant_locks(window, cx);
         }
         Kind::Granted => window.locks().on_granted(from)?,
@@ -61,11 +64,11 @@ fn apply_records(
         let (operand, rest) = rest
             .split_at_checked(change.operand_len(len))
             .ok_or("it sent a record that is cut short")?;
-        let fits = check_range(offset, len, window.bytes_at(window.rank)).is_ok();
-        let memory = window.mapped(window.rank).filter(|_| fits);
+        let fits = check_range(offset, len, window.bytes_at(window.rank())).is_ok();
+        let memory = window.mapped(window.rank()).filter(|_| fits);
         let memory = memory.ok_or("it reached outside a window")?;
         let is_put = matches!(change, Change::Replace) && record.fetch == 0;
-        if !is_put && window.domain != Domain::Software {
+        if !is_put && window.domain() != Domain::Software {
             return Err("it asked for an update outside the window's atomic domain");
         }
         if record.fetch != 0 {
@@ -80,17 +83,8 @@ fn apply_records(
     Ok(())
 }
 
-/// Answers a `Flush`. An origin cannot use its card on this rank until it has the answer, so in the
-/// card domain this rank's epoch does not end while the answer is still queued.
-fn on_flush(window: &mut WindowState, cx: &mut FrameContext, from: usize, count: u64) {
-    reply(window, cx, from, Kind::Flushed, count, &[]);
-    if window.domain == Domain::Card && window.unsent_flush_replies.last() != Some(&from) {
-        window.unsent_flush_replies.push(from);
-    }
-}
-
 fn grant_locks(window: &mut WindowState, cx: &mut FrameContext) {
-    while let Some(rank) = window.lock_queue.grant() {
+    while let Some(rank) = window.lock_queue().grant() {
         reply(window, cx, rank, Kind::Granted, 0, &[]);
     }
 }
@@ -104,6 +98,6 @@ fn reply(
     payload: &[u8],
 ) {
     let (process, id) = window.address_of(to);
-    let header = kind.header(window.rank, id, argument);
+    let header = kind.header(window.rank(), id, argument);
     cx.queue(process, ControlFrame::with_payload(header, payload));
 }

@@ -169,7 +169,7 @@ fn a_late_repair_takes_a_forgotten_incarnation_on_as_dead() {
         let mut engine = endpoint.engine();
         let (cx, services) = engine.parts();
         let Recovery { repairs, agreements, .. } = &mut services.recovery;
-        repairs.ask_to_join(cx, endpoint.world);
+        repairs.ask_to_join(cx, endpoint.world_id());
         let replacements = [(1, replacement.address().clone())].into();
         let mut decision = Ballot { flag: !0, replacements, ..Ballot::default() };
         decision.note_loss(1, Cause::Crashed);

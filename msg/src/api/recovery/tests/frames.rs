@@ -25,7 +25,7 @@ fn failures_after(frames: &[ControlFrame]) -> Vec<(usize, Cause)> {
         if rank == 1 {
             let mut engine = endpoint.engine();
             let cx = engine.parts().0;
-            let first = cx.comms()[endpoint.world].members()[0];
+            let first = cx.comms()[endpoint.world_id()].members()[0];
             frames.iter().for_each(|frame| cx.queue(first, frame.clone()));
         }
         let events = std::iter::from_fn(|| endpoint.wait_failure(Duration::from_secs(1)));

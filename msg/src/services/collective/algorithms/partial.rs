@@ -5,7 +5,7 @@ use crate::services::collective::reduction::Order;
 
 pub(super) struct Partial {
     /// Where the result so far is.
-    pub value: Piece,
+    value: Piece,
     /// Where the final result belongs. Only this and `spare` may be written.
     target: Option<Piece>,
     spare: Option<Piece>,
@@ -50,5 +50,10 @@ impl Partial {
         if let Some(target) = self.target {
             plan.copy(self.value, target);
         }
+    }
+
+    #[inline]
+    pub fn value(&self) -> Piece {
+        self.value
     }
 }

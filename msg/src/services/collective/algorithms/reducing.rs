@@ -71,7 +71,7 @@ fn recursive_doubling(plan: &mut Plan) {
     let followers = rank + 1..leader(team + 1);
     followers.clone().for_each(|follower| partial.absorb(plan, follower));
     for peer in (0..levels).map(|level| leader(team ^ 1 << level)) {
-        plan.send(peer, partial.value);
+        plan.send(peer, partial.value());
         partial.absorb(plan, peer);
     }
     partial.finish(plan);

@@ -16,7 +16,7 @@ fn overlap(a: Piece, b: Piece) -> bool {
 /// No step may touch what an open receive writes, or write what an open send reads.
 fn check_memory(plan: &Plan) {
     let (mut sending, mut receiving) = (Vec::new(), Vec::new());
-    for &step in &plan.steps {
+    for &step in plan.steps() {
         let (read, written) = match step {
             Step::Send(_, data) => (Some(data), None),
             Step::Receive(_, into) => (None, Some(into)),
@@ -47,7 +47,7 @@ fn check_matching(plans: &[Plan]) -> usize {
     // By sender and receiver: the lengths of unmatched sends, and those of unmatched receives.
     let mut unmatched = HashMap::<_, [VecDeque<usize>; 2]>::new();
     let mut open = vec![[0; 2]; plans.len()];
-    let mut steps: Vec<_> = plans.iter().map(|plan| plan.steps.iter().peekable()).collect();
+    let mut steps: Vec<_> = plans.iter().map(|plan| plan.steps().iter().peekable()).collect();
     for round in 0.. {
         for (rank, steps) in steps.iter_mut().enumerate() {
             while let Some(&step) = steps.next_if(|step| match step {
@@ -110,8 +110,8 @@ fn check(
     let most = |of: &dyn Fn(&Plan) -> usize| plans.iter().map(of).max().unwrap();
     Cost {
         rounds: check_matching(&plans),
-        sent_bytes: most(&|plan| plan.steps.iter().map(sent).sum()),
-        scratch_bytes: most(&|plan| plan.scratch_bytes),
+        sent_bytes: most(&|plan| plan.steps().iter().map(sent).sum()),
+        scratch_bytes: most(&|plan| plan.scratch_bytes()),
     }
 }
 

@@ -59,7 +59,7 @@ impl Tree {
         let mut partial = Partial::new(input, result);
         self.children.iter().rev().for_each(|(child, _)| partial.absorb(plan, *child));
         match self.parent {
-            Some(parent) => plan.send(parent, partial.value),
+            Some(parent) => plan.send(parent, partial.value()),
             None => partial.finish(plan),
         }
     }

@@ -17,12 +17,21 @@ pub(crate) struct Answers {
     /// The answers that wait for credit, by asker. `true` confirms.
     unsent: FxHashMap<ProcessId, bool>,
     /// Whether the present wait is only a pump's sleep, and not a wait of the program.
-    pub is_pump_idle: bool,
+    is_pump_idle: bool,
     /// On a shared endpoint: says whether any thread or task waits for an operation.
-    pub has_waiters: Option<Box<dyn Fn() -> bool + Send>>,
+    has_waiters: Option<Box<dyn Fn() -> bool + Send>>,
 }
 
 impl Answers {
+    /// Notes that a pump now makes the calls, so that only `has_waiters` shows a program's waits.
+    pub fn set_shared(&mut self, has_waiters: Box<dyn Fn() -> bool + Send>) {
+        self.has_waiters = Some(has_waiters);
+    }
+
+    pub fn set_pump_idle(&mut self, is_idle: bool) {
+        self.is_pump_idle = is_idle;
+    }
+
     /// Whether the program is blocked in the library. It then waits for some other rank, and so is
     /// not the rank that hangs.
     fn program_waits(&self, cx: &FrameContext) -> bool {

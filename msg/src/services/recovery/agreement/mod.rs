@@ -105,10 +105,8 @@ pub(crate) struct Agreements {
     /// then checked only once.
     blocked: FxHashMap<Condition, Vec<Key>>,
     decisions: FxHashMap<RequestId, Ballot>,
-    /// The communicator of the latest non-blocking agreement that was refused and kept its turn. A
-    /// shared endpoint then [forgoes](Self::forgo) the turn, since its caller hears of the refusal
-    /// too late to repeat the call.
-    pub refused: Option<CommId>,
+    /// See [`Agreements::take_refused`].
+    refused: Option<CommId>,
 }
 
 impl Agreements {
@@ -337,6 +335,17 @@ impl Agreements {
             cx.finish(request, outcome.map(|()| Status::default()));
         }
         cx.release(comm);
+    }
+
+    /// Notes a non-blocking agreement that was refused and kept its turn.
+    pub fn note_refused(&mut self, comm: CommId) {
+        self.refused = Some(comm);
+    }
+
+    /// The communicator of the latest such refusal. A shared endpoint then [forgoes](Self::forgo)
+    /// the turn, since its caller hears of the refusal too late to repeat the call.
+    pub fn take_refused(&mut self) -> Option<CommId> {
+        self.refused.take()
     }
 }
 
