@@ -10,7 +10,8 @@ use tautline::{
 use crate::table::Table;
 use crate::types::*;
 
-/// The objects that borrow the endpoint. They are dropped before it is closed or moved.
+/// The objects that borrow the endpoint. They are dropped before it is closed or moved. This only
+/// bundles their tables, so that those can be borrowed separately.
 pub struct Borrowers {
     pub requests: Table<Held>,
     pub messages: Table<Message<'static>>,
@@ -24,7 +25,8 @@ pub enum Held {
     Queue { queue: tautline_queue, ticket: Ticket, value: u64 },
 }
 
-/// The objects that do not borrow the endpoint, and so can move with it to a shared handle.
+/// The objects that do not borrow the endpoint, and so can move with it to a shared handle. This
+/// only bundles their tables, so that those can be borrowed separately.
 pub struct Objects {
     pub comms: Comms,
     pub groups: Table<Group>,

@@ -22,12 +22,12 @@ use crate::types::{tautline_comm, tautline_operation, tautline_status};
 /// An endpoint that has been shared. Thread rule: any number of threads may use it at once, until
 /// it is freed.
 pub struct tautline_shared {
-    pub handle: Handle,
+    handle: Handle,
     operations: Mutex<Table<Arc<SharedOperation>>>,
     /// Either `manual_pump` or `thread` drives the endpoint, until it has closed.
     manual_pump: Option<ManualPump>,
     thread: Mutex<Option<JoinHandle<tautline::Result<()>>>>,
-    pub objects: Arc<SharedObjects>,
+    objects: Arc<SharedObjects>,
 }
 
 static_assertions::assert_impl_all!(tautline_shared: Sync);
@@ -77,6 +77,14 @@ impl tautline_shared {
             thread: Mutex::new(thread),
             objects: Arc::new(SharedObjects { comms, objects: Mutex::new(Some(objects)) }),
         })
+    }
+
+    pub fn handle(&self) -> &Handle {
+        &self.handle
+    }
+
+    pub fn objects(&self) -> Arc<SharedObjects> {
+        self.objects.clone()
     }
 
     pub fn manual_pump(&self) -> Result<&ManualPump> {

@@ -16,6 +16,9 @@ use crate::types::{TAUTLINE_WORLD, tautline_comm, tautline_request};
 /// only one at a time.
 pub struct tautline_endpoint(RefCell<State>);
 
+/// The public fields bundle tables that guard their own state, so that a call can borrow them
+/// separately.
+///
 /// The order of the fields matters. The borrowers are dropped first, then the endpoint, and then
 /// the regions that the endpoint may have been using.
 pub struct State {

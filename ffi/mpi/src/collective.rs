@@ -47,11 +47,11 @@ macro_rules! run {
         $form:ident, $input:ident, $output:ident, $failure:expr,
         $view:ident.$blocking:ident / $start:ident $arguments:tt
     ) => {{
-        let (mut $input, target): (Option<$crate::memory::Memory>, _) = ($input, $output.span);
-        if let Some(input) = $input.as_mut().filter(|input| input.span.overlaps(target)) {
-            *input = $crate::memory::Memory::copy_of(input.span)?;
+        let (mut $input, target): (Option<$crate::memory::Memory>, _) = ($input, $output.span());
+        if let Some(input) = $input.as_mut().filter(|input| input.span().overlaps(target)) {
+            *input = $crate::memory::Memory::copy_of(input.span())?;
         }
-        match ($form, $input.as_ref().map(|input| input.span)) {
+        match ($form, $input.as_ref().map(|input| input.span())) {
             ($crate::collective::Form::Blocking, source) => {
                 match (source, target.bytes_mut()) {
                     (Some($input), $output) => {
@@ -198,7 +198,8 @@ impl BlockLayout {
         datatype: MPI_Datatype,
         (usage, avoided): (Use, Span),
     ) -> Result<(Memory, Self)> {
-        let (extent, element) = (datatype::map(datatype)?.extent, datatype::element_type(datatype));
+        let (extent, element) =
+            (datatype::map(datatype)?.extent(), datatype::element_type(datatype));
         let pieces = pieces(comm, spread, extent, |_| datatype)?;
         if pieces.iter().any(|piece| piece.dense().is_none()) {
             return Self::packed(pieces, usage, (element, Vec::new()));
@@ -229,7 +230,7 @@ impl BlockLayout {
     ) -> Result<(Memory, Self)> {
         let datatypes = datatypes.slice(comm.size())?;
         let pieces = pieces(comm, spread, 1, |rank| datatypes[rank])?;
-        let types = pieces.iter().map(|piece| piece.map.element_type()).collect();
+        let types = pieces.iter().map(|piece| piece.map().element_type()).collect();
         Self::packed(pieces, usage, (ElementType::BYTES, types))
     }
 
@@ -260,5 +261,5 @@ fn pieces(
 }
 
 fn lengths(pieces: &[Items]) -> Vec<usize> {
-    pieces.iter().map(|piece| piece.bytes).collect()
+    pieces.iter().map(|piece| piece.bytes()).collect()
 }

@@ -15,13 +15,15 @@ pub static COMMUNICATORS: Registry<MPI_Comm, Rc<Communicator>> = Registry::empty
 static WORLD: Serial<Cell<Option<Comm<'static>>>> = Serial::new(Cell::new(None));
 
 /// A communicator. Its open requests hold references, so it outlives its handle until they end.
+///
+/// The public fields are independent of each other and of the rest, and calls use them in place.
 pub struct Communicator {
-    pub view: Comm<'static>,
-    pub handle: Cell<MPI_Comm>,
+    view: Comm<'static>,
+    handle: Cell<MPI_Comm>,
     pub handler: Cell<MPI_Errhandler>,
     pub name: RefCell<Vec<u8>>,
     pub attributes: Attributes,
-    pub grid: Option<Grid>,
+    grid: Option<Grid>,
 }
 
 #[inline]
@@ -88,6 +90,19 @@ impl Communicator {
         let comm = Rc::new(self);
         comm.handle.set(COMMUNICATORS.insert(comm.clone())?);
         Ok(comm.handle.get())
+    }
+
+    #[inline]
+    pub fn view(&self) -> &Comm<'static> {
+        &self.view
+    }
+
+    pub fn grid(&self) -> Option<&Grid> {
+        self.grid.as_ref()
+    }
+
+    pub fn handle(&self) -> MPI_Comm {
+        self.handle.get()
     }
 }
 

@@ -10,7 +10,7 @@ pub struct Axis {
 
 #[derive(Clone)]
 pub struct Grid {
-    pub axes: Vec<Axis>,
+    axes: Vec<Axis>,
 }
 
 impl Axis {
@@ -61,6 +61,10 @@ impl Grid {
     pub fn rank(&self, coordinates: &[c_int]) -> Option<c_int> {
         let mut axes = self.axes.iter().zip(coordinates);
         axes.try_fold(0, |rank, (axis, &at)| Some(rank * axis.length + axis.wrap(at.into())?))
+    }
+
+    pub fn axes(&self) -> &[Axis] {
+        &self.axes
     }
 }
 

@@ -65,8 +65,8 @@ impl Owner {
     fn recipient(&self) -> Option<Recipient> {
         let (object, handler) = match self {
             Self::World => return Self::Comm(communicator::get(MPI_COMM_WORLD).ok()?).recipient(),
-            Self::Comm(comm) => (comm.handle.get().0, comm.handler.get()),
-            Self::Win(win) => (win.handle.get().0, win.handler.get()),
+            Self::Comm(comm) => (comm.handle().0, comm.handler.get()),
+            Self::Win(win) => (win.handle().0, win.handler.get()),
         };
         Some(Recipient { object, handler })
     }

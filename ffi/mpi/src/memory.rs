@@ -7,11 +7,11 @@ use crate::prelude::*;
 /// Items of a datatype in the program's memory. They stay usable after the datatype is freed.
 #[derive(Clone)]
 pub struct Items {
-    pub origin: Buf,
+    origin: Buf,
     count: usize,
-    pub map: Rc<Typemap>,
+    map: Rc<Typemap>,
     /// The packed size.
-    pub bytes: usize,
+    bytes: usize,
 }
 
 /// Whether the program's data is read, written, or both.
@@ -24,10 +24,9 @@ pub enum Use {
 
 /// The bytes that an operation works on. It must be kept until that operation has ended.
 pub struct Memory {
-    pub span: Span,
-    /// The copy that `span` is, unless that is the program's own memory. It must be kept until the
-    /// operation on the span has ended.
-    pub staging: Option<Box<Staging>>,
+    span: Span,
+    /// The copy that `span` is, unless that is the program's own memory.
+    staging: Option<Box<Staging>>,
 }
 
 /// A packed copy, and the items to unpack it into.
@@ -43,13 +42,13 @@ impl Items {
 
     pub fn of(origin: Buf, count: usize, map: Rc<Typemap>) -> Result<Self> {
         let bytes = map.bytes(count)?;
-        origin.offset(map.true_lower).span(bytes)?;
+        origin.offset(map.true_lower()).span(bytes)?;
         Ok(Self { origin, count, map, bytes })
     }
 
     /// The items' bytes, if they are contiguous.
     pub fn dense(&self) -> Option<Span> {
-        let start = self.origin.offset(self.map.true_lower);
+        let start = self.origin.offset(self.map.true_lower());
         self.map.is_dense(self.count).then(|| start.span(self.bytes).ok())?
     }
 
@@ -67,6 +66,18 @@ impl Items {
         let _ = self.map.packed_runs(0, self.count, packed.len(), |offset, at, len| {
             self.origin.offset(offset).span(len).map(|run| copy(run, packed.part(at, len)))
         });
+    }
+
+    pub fn origin(&self) -> Buf {
+        self.origin
+    }
+
+    pub fn map(&self) -> &Typemap {
+        &self.map
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
     }
 }
 
@@ -120,6 +131,22 @@ impl Memory {
         let span = packed.span();
         span.copy_from(original);
         Ok(Self { span, staging: Some(Box::new(Staging { packed, destinations: Vec::new() })) })
+    }
+
+    #[inline(always)]
+    pub fn span(&self) -> Span {
+        self.span
+    }
+
+    #[inline]
+    pub fn is_staged(&self) -> bool {
+        self.staging.is_some()
+    }
+
+    /// The copy, if there is one. It must be kept until the operation on the span has ended.
+    #[inline(always)]
+    pub fn into_staging(self) -> Option<Box<Staging>> {
+        self.staging
     }
 
     /// Unpacks all that an operation has written into the program's buffer.

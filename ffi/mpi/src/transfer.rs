@@ -41,8 +41,8 @@ impl Destination {
     pub fn send(self, comm: &Comm<'_>, data: &Memory, mode: SendMode) -> Result {
         match (self.rank, mode) {
             (None, _) => check_not_revoked(comm)?,
-            (Some(to), SendMode::Standard) => comm.send(to, self.tag, data.span.bytes())?,
-            (Some(to), SendMode::Synchronous) => comm.ssend(to, self.tag, data.span.bytes())?,
+            (Some(to), SendMode::Standard) => comm.send(to, self.tag, data.span().bytes())?,
+            (Some(to), SendMode::Synchronous) => comm.ssend(to, self.tag, data.span().bytes())?,
         }
         Ok(())
     }
@@ -59,13 +59,13 @@ impl Destination {
         let (Some(to), Some((source, tag))) = (self.rank, from.0) else {
             return self.send(comm, data, SendMode::Standard).map(|()| from.receive(comm, into));
         };
-        let (sent, span) = ((to, self.tag, data.span.bytes()), into.span);
+        let (sent, span) = ((to, self.tag, data.span().bytes()), into.span());
         let received =
             request::with_retry(|| match comm.sendrecv(sent, (source, tag, span.bytes_mut())) {
                 Err(error) if error.kind() == ErrorKind::Retry => Err(error),
                 received => Ok(received),
             })?;
-        Ok(Completion::received(received, into.staging))
+        Ok(Completion::received(received, into.into_staging()))
     }
 
     /// Starts a send. Returns `None` if it has already succeeded.
@@ -81,15 +81,15 @@ impl Destination {
             return Ok(completion.error.is_some().then_some(State::Completed(completion)));
         };
         let request = request::with_retry(|| match mode {
-            SendMode::Standard => comm.isend(to, self.tag, data.span.foreign()),
-            SendMode::Synchronous => comm.issend(to, self.tag, data.span.foreign()),
+            SendMode::Standard => comm.isend(to, self.tag, data.span().foreign()),
+            SendMode::Synchronous => comm.issend(to, self.tag, data.span().foreign()),
         })?;
         if request.is_done() {
             let failure =
                 request.wait().err().map(|failed| Completion::failure(failed.error, None));
             return Ok(failure.map(State::Completed));
         }
-        Ok(Some(State::Send(request, data.staging)))
+        Ok(Some(State::Send(request, data.into_staging())))
     }
 }
 
@@ -112,7 +112,7 @@ impl Pattern {
         let Some((source, tag)) = self.0 else {
             return with_proc_null(comm, MPI_Status::FROM_PROC_NULL);
         };
-        Completion::received(comm.recv(source, tag, into.span.bytes_mut()), into.staging)
+        Completion::received(comm.recv(source, tag, into.span().bytes_mut()), into.into_staging())
     }
 
     #[inline]
@@ -120,7 +120,7 @@ impl Pattern {
         let Some((source, tag)) = self.0 else {
             return Ok(State::Completed(with_proc_null(comm, MPI_Status::FROM_PROC_NULL)));
         };
-        let request = request::with_retry(|| comm.irecv(source, tag, into.span.foreign()))?;
-        Ok(State::Receive(request, into.staging))
+        let request = request::with_retry(|| comm.irecv(source, tag, into.span().foreign()))?;
+        Ok(State::Receive(request, into.into_staging()))
     }
 }

@@ -16,9 +16,10 @@ pub static WINDOWS: Registry<MPI_Win, Rc<Window>> = Registry::empty();
 /// The memory model of every window, which the program reads in place.
 static MODEL: c_int = MPI_WIN_UNIFIED;
 
+/// The public fields are independent of each other and of the rest, and calls use them in place.
 pub struct Window {
-    pub raw: RawWindow<'static>,
-    pub handle: Cell<MPI_Win>,
+    raw: RawWindow<'static>,
+    handle: Cell<MPI_Win>,
     pub handler: Cell<MPI_Errhandler>,
     pub name: RefCell<Vec<u8>>,
     pub attributes: Attributes,
@@ -132,6 +133,15 @@ impl Window {
             "{len} bytes at byte {start} do not lie in the {size} bytes of rank {rank}"
         );
         Ok(Some(Target { rank, offset: offset as isize, bytes, items }))
+    }
+
+    #[inline(always)]
+    pub fn raw(&self) -> &RawWindow<'static> {
+        &self.raw
+    }
+
+    pub fn handle(&self) -> MPI_Win {
+        self.handle.get()
     }
 }
 

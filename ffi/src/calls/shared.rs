@@ -127,7 +127,7 @@ pub extern "C" fn tautline_shared_icollective(
         let shared = shared.get("shared")?;
         let id = shared.comm_id(comm)?;
         let skip = move |endpoint: &Endpoint| endpoint.comm(id).map(|comm| comm.skip_collective());
-        shared.handle.call(skip).map(drop).map_err(Error::from)
+        shared.handle().call(skip).map(drop).map_err(Error::from)
     };
     let retry =
         |_| report(Error::new(TAUTLINE_ERROR_RETRY, "there is no memory for it yet"), error);
@@ -147,7 +147,7 @@ pub extern "C" fn tautline_shared_call(
 ) -> tautline_result {
     submit(shared, TAUTLINE_WORLD, operation, error, |handle| {
         let callback = callback.ok_or(Error::new(TAUTLINE_ERROR_POINTER, "`callback` is null"))?;
-        let objects = shared.get("shared")?.objects.clone();
+        let objects = shared.get("shared")?.objects();
         Ok(Kind::Call(handle.until(move |endpoint| {
             objects.run_callback(endpoint, |lent, error| callback(lent, context, error))
         })?))
@@ -189,7 +189,7 @@ pub extern "C" fn tautline_shared_wait_room(
     error: Out<tautline_error>,
 ) -> tautline_result {
     boundary(error, || {
-        let mut room = shared.get("shared")?.handle.room();
+        let mut room = shared.get("shared")?.handle().room();
         let room = room.wait_timeout(timeout(timeout_ns).unwrap_or(Duration::MAX));
         room.ok_or(Error::pending("too many operations are still open"))
     })
@@ -242,7 +242,7 @@ pub extern "C" fn tautline_shared_close_within(
 ) -> tautline_result {
     boundary(error, || {
         let shared = shared.get("shared")?;
-        Ok(shared.finish_close(shared.handle.close_by(timeout(timeout_ns)))?)
+        Ok(shared.finish_close(shared.handle().close_by(timeout(timeout_ns)))?)
     })
 }
 

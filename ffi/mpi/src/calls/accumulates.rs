@@ -52,8 +52,10 @@ fn update(
     let apply = |offset, operand: &[u8], earlier: Option<&mut [u8]>| {
         let how = (element, if operand.is_empty() { Op::NoOp } else { op });
         match earlier {
-            Some(earlier) => window.raw.get_accumulate(target.rank, offset, operand, earlier, how),
-            None => window.raw.accumulate(target.rank, offset, operand, how),
+            Some(earlier) => {
+                window.raw().get_accumulate(target.rank, offset, operand, earlier, how)
+            }
+            None => window.raw().accumulate(target.rank, offset, operand, how),
         }
         .map_err(sync_error)
     };
@@ -91,7 +93,7 @@ pub fn MPI_Accumulate(origin: Data, place: Place, op: MPI_Op, win: MPI_Win) -> R
     let Some(target) = window.target(place)? else { return Ok(()) };
     ensure!(op != MPI_NO_OP, MPI_ERR_OP, "MPI_NO_OP is for calls that fetch");
     let operand = Memory::new(origin, Use::Read)?;
-    update(&window, &target, element_and_op(op, place.datatype)?, operand.span, None)
+    update(&window, &target, element_and_op(op, place.datatype)?, operand.span(), None)
 }
 
 pub fn MPI_Get_accumulate(
@@ -110,17 +112,17 @@ pub fn MPI_Get_accumulate(
     };
     let earlier = Memory::new(result, Use::Update)?;
     // Programs pass one buffer as operand and result, although the standard forbids that.
-    if operand.span.overlaps(earlier.span) {
+    if operand.span().overlaps(earlier.span()) {
         operand = Memory::staged(vec![Items::new(origin)?], Use::Read)?;
     }
-    let (given, bytes) = (operand.span.len(), target.bytes);
-    let fits = (given..=earlier.span.len()).contains(&bytes);
+    let (given, bytes) = (operand.span().len(), target.bytes);
+    let fits = (given..=earlier.span().len()).contains(&bytes);
     ensure!(
         fits,
         MPI_ERR_TRUNCATE,
         "the operand or the result does not suit a target of {bytes} bytes"
     );
-    update(&window, &target, element_and_op, operand.span, Some(earlier.span))?;
+    update(&window, &target, element_and_op, operand.span(), Some(earlier.span()))?;
     earlier.deliver();
     Ok(())
 }
@@ -182,7 +184,7 @@ pub fn MPI_Compare_and_swap(
             ((compare.span(len)?.bytes(), origin.span(len)?.bytes()), [0; 8]);
         let result = result.span(len)?;
         let swapped =
-            window.raw.compare_and_swap(target.rank, offset, values, &mut earlier[..len], number);
+            window.raw().compare_and_swap(target.rank, offset, values, &mut earlier[..len], number);
         swapped.map(|()| result.bytes_mut().copy_from_slice(&earlier[..len])).map_err(sync_error)
     })
 }

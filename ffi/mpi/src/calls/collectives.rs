@@ -26,7 +26,7 @@ collectives! {
     fn MPI_Bcast / MPI_Ibcast(data: Data, root: c_int) {
         let (root, is_root) = root_of(&view, root)?;
         let memory = Memory::new(data, if is_root { Use::Read } else { Use::Write })?;
-        let (span, view) = (memory.span, view.typed(Types::both(element_type(data.datatype))));
+        let (span, view) = (memory.span(), view.typed(Types::both(element_type(data.datatype))));
         if let Form::Blocking = form {
             view.broadcast(root, span.bytes_mut())?;
             return finish_blocking(memory);
@@ -65,7 +65,7 @@ collectives! {
     fn MPI_Scatterv / MPI_Iscatterv(send: Spread, sendtype: MPI_Datatype, recv: Data, root: c_int) {
         let (root, is_root) = root_of(&view, root)?;
         let own = scatter_output(is_root, recv)?;
-        let usage = (Use::Read, own.as_ref().map_or(Span::EMPTY, |own| own.span));
+        let usage = (Use::Read, own.as_ref().map_or(Span::EMPTY, |own| own.span()));
         let (all, layout) = match is_root {
             true => BlockLayout::of_items(&view, send, sendtype, usage)?,
             false => (Memory::NONE, BlockLayout::default()),
@@ -170,7 +170,7 @@ fn alltoallv(
     received: impl FnOnce(Use) -> Result<(Memory, BlockLayout)>,
 ) -> Result {
     let (output, received) = received(if sent.is_some() { Use::Write } else { Use::Update })?;
-    let (input, sent) = sent.map(|sent| sent(output.span)).transpose()?.unzip();
+    let (input, sent) = sent.map(|sent| sent(output.span())).transpose()?.unzip();
     let form = sent.iter().fold(form.for_layout(&received), Form::for_layout);
     let sent = sent.as_ref().unwrap_or(&received);
     check_own_block(sent.type_of(view.rank()), received.type_of(view.rank()))?;

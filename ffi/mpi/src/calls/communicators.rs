@@ -21,7 +21,7 @@ pub fn derive(
 ) -> Result {
     let nulled = newcomm.set(MPI_COMM_NULL);
     let parent = communicator::get(parent)?;
-    let child = in_turn(parent.view, skip_turn, || {
+    let child = in_turn(*parent.view(), skip_turn, || {
         nulled.and_then(|()| COMMUNICATORS.reserve()).and_then(|()| make(&parent))
     })?;
     child.map_or(Ok(()), |child| newcomm.set(child.publish()?))
@@ -60,13 +60,13 @@ pub fn MPI_Comm_dup(comm: MPI_Comm, newcomm: Out<MPI_Comm>) -> Result {
 pub fn MPI_Comm_dup_with_info(comm: MPI_Comm, info: MPI_Info, newcomm: Out<MPI_Comm>) -> Result {
     derive(comm, newcomm, Comm::skip_collective, |parent| {
         hints(info)?;
-        let mut child = parent.child(parent.view.duplicate()?, parent.grid.clone());
+        let mut child = parent.child(parent.view().duplicate()?, parent.grid().cloned());
         let copied = parent.attributes.copy(comm.0).map(|copies| child.attributes = copies);
         // Reserve again, as a callback may have made a communicator of its own.
         if let Err(error) = copied.and_then(|()| COMMUNICATORS.reserve()) {
             // The other members have the communicator. Revoke it, so that they do not wait for this
             // rank.
-            let _ = child.view.revoke();
+            let _ = child.view().revoke();
             return Err(error.after_turn());
         }
         Ok(Some(child))
@@ -76,7 +76,7 @@ pub fn MPI_Comm_dup_with_info(comm: MPI_Comm, info: MPI_Info, newcomm: Out<MPI_C
 pub fn MPI_Comm_split(comm: MPI_Comm, color: c_int, key: c_int, newcomm: Out<MPI_Comm>) -> Result {
     derive(comm, newcomm, Comm::skip_collective, |parent| {
         let colour = (color != MPI_UNDEFINED).then(|| natural(color, MPI_ERR_ARG)).transpose()?;
-        let made = parent.view.split(colour.map(|colour| colour as u64), key.into())?;
+        let made = parent.view().split(colour.map(|colour| colour as u64), key.into())?;
         Ok(made.map(|view| parent.child(view, None)))
     })
 }
@@ -99,9 +99,9 @@ pub fn MPI_Comm_split_type(
             _ => bail!(MPI_ERR_ARG, "{split_type} is no way to split"),
         };
         let made = match by_host {
-            true => Some(parent.view.split_by_host(key.into())?),
+            true => Some(parent.view().split_by_host(key.into())?),
             // The standard asks for `MPI_COMM_NULL` if the library knows no such hardware resource.
-            false => parent.view.split(None, key.into())?,
+            false => parent.view().split(None, key.into())?,
         };
         Ok(made.map(|view| parent.child(view, None)))
     })
@@ -113,7 +113,7 @@ fn wrong_group(error: tautline::Error) -> Error {
 
 pub fn MPI_Comm_create(comm: MPI_Comm, group: MPI_Group, newcomm: Out<MPI_Comm>) -> Result {
     derive(comm, newcomm, Comm::skip_collective, |parent| {
-        let made = parent.view.create(&GROUPS.get(group)?).map_err(wrong_group)?;
+        let made = parent.view().create(&GROUPS.get(group)?).map_err(wrong_group)?;
         Ok(made.map(|view| parent.child(view, None)))
     })
 }
@@ -136,7 +136,7 @@ pub fn MPI_Comm_create_group(
         }
     };
     derive(comm, newcomm, skip_turn, |parent| {
-        Ok(create(&parent.view)?.map(|view| parent.child(view, None)))
+        Ok(create(parent.view())?.map(|view| parent.child(view, None)))
     })
 }
 

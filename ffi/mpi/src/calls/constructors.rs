@@ -17,7 +17,7 @@ fn block(offset: MPI_Aint, count: c_int, datatype: MPI_Datatype) -> Result<Block
 }
 
 fn in_bytes(items: c_int, of: &Typemap) -> Result<MPI_Aint> {
-    (items as MPI_Aint).checked_mul(of.extent).ok_or_else(too_large)
+    (items as MPI_Aint).checked_mul(of.extent()).ok_or_else(too_large)
 }
 
 fn strided(count: c_int, length: c_int, stride: MPI_Aint, of: MPI_Datatype) -> Result<Typemap> {
@@ -186,7 +186,7 @@ pub fn MPI_Type_dup(oldtype: MPI_Datatype, newtype: Out<MPI_Datatype>) -> Result
     newtype.check().and(DATATYPES.reserve())?;
     let old = DATATYPES.get(oldtype)?;
     let contents = Contents::new(MPI_COMBINER_DUP, &[], &[], &[oldtype])?;
-    let mut new = Datatype::new(old.map.clone(), contents, old.committed.get());
+    let mut new = old.copy_with(contents);
     new.attributes = old.attributes.copy(oldtype.0)?;
     newtype.set(DATATYPES.insert(Rc::new(new))?)
 }

@@ -11,7 +11,7 @@ use crate::prelude::*;
 use crate::table::is_predefined;
 
 pub fn MPI_Type_commit(datatype: Out<MPI_Datatype>) -> Result {
-    DATATYPES.get(datatype.get()?)?.committed.set(true);
+    DATATYPES.get(datatype.get()?)?.commit();
     Ok(())
 }
 
@@ -30,7 +30,7 @@ pub use {
 };
 
 pub fn MPI_Type_size(datatype: MPI_Datatype, size: Out<impl Count>) -> Result {
-    size.set(or_undefined(Some(datatype::map(datatype)?.size)))
+    size.set(or_undefined(Some(datatype::map(datatype)?.size())))
 }
 
 /// `T` is `MPI_Aint` or `MPI_Count`, which are equally wide.
@@ -41,12 +41,12 @@ fn set_bounds<T: Pod>(bounds: [MPI_Aint; 2], lb: Out<T>, extent: Out<T>) -> Resu
 
 pub fn MPI_Type_get_extent<T: Pod>(datatype: MPI_Datatype, lb: Out<T>, extent: Out<T>) -> Result {
     let map = datatype::map(datatype)?;
-    set_bounds([map.lower, map.extent], lb, extent)
+    set_bounds(map.bounds(), lb, extent)
 }
 
 pub fn MPI_Type_get_true_extent<T: Pod>(of: MPI_Datatype, lb: Out<T>, extent: Out<T>) -> Result {
     let map = datatype::map(of)?;
-    set_bounds([map.true_lower, map.true_extent], lb, extent)
+    set_bounds(map.true_bounds(), lb, extent)
 }
 
 pub fn MPI_Type_get_envelope(
@@ -56,7 +56,7 @@ pub fn MPI_Type_get_envelope(
     num_datatypes: Out<c_int>,
     combiner: Out<c_int>,
 ) -> Result {
-    let contents = DATATYPES.get(datatype)?.contents.clone();
+    let contents = DATATYPES.get(datatype)?.contents();
     num_integers.set(or_undefined(Some(contents.integers.len())))?;
     num_addresses.set(contents.addresses.len() as c_int)?;
     num_datatypes.set(contents.datatypes.len() as c_int)?;
@@ -72,7 +72,7 @@ pub fn MPI_Type_get_contents(
     addresses: Out<MPI_Aint>,
     datatypes: Out<MPI_Datatype>,
 ) -> Result {
-    let contents = DATATYPES.get(datatype)?.contents.clone();
+    let contents = DATATYPES.get(datatype)?.contents();
     ensure!(!is_predefined(datatype), MPI_ERR_TYPE, "a predefined datatype has no contents");
     let fits = contents.integers.len() <= natural(max_integers, MPI_ERR_ARG)?
         && contents.addresses.len() <= natural(max_addresses, MPI_ERR_ARG)?
@@ -98,7 +98,7 @@ fn handle_for(original: MPI_Datatype, part: &Datatype) -> Result<MPI_Datatype> {
     if is_predefined(original) {
         return Ok(original);
     }
-    let copy = Datatype::new(part.map.clone(), part.contents.clone(), part.committed.get());
+    let copy = part.copy_with(part.contents());
     DATATYPES.insert(Rc::new(copy))
 }
 
@@ -131,7 +131,7 @@ pub fn MPI_Pack(
     comm: MPI_Comm,
 ) -> Result {
     let items = view(comm).and(Items::new(input))?;
-    advance(outbuf, outsize, position, items.bytes).map(|packed| items.pack(packed))
+    advance(outbuf, outsize, position, items.bytes()).map(|packed| items.pack(packed))
 }
 
 pub fn MPI_Unpack(
@@ -142,7 +142,7 @@ pub fn MPI_Unpack(
     comm: MPI_Comm,
 ) -> Result {
     let items = view(comm).and(Items::new(output))?;
-    advance(inbuf, insize, position, items.bytes).map(|packed| items.unpack(packed))
+    advance(inbuf, insize, position, items.bytes()).map(|packed| items.unpack(packed))
 }
 
 pub fn MPI_Pack_size(

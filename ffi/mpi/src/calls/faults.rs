@@ -69,6 +69,6 @@ pub fn MPIX_Comm_iagree(comm: MPI_Comm, flag: Out<c_int>, request: Out<MPI_Reque
 
 pub fn MPIX_Comm_shrink(comm: MPI_Comm, newcomm: Out<MPI_Comm>) -> Result {
     derive(comm, newcomm, Comm::forgo_agreement, |parent| {
-        Ok(Some(parent.child(request::with_retry(|| parent.view.shrink())?, None)))
+        Ok(Some(parent.child(request::with_retry(|| parent.view().shrink())?, None)))
     })
 }

@@ -74,7 +74,7 @@ fn start_receive(data: Data, message: Out<MPI_Message>) -> Result<(Owner, State)
         }
         handle => {
             let (matched, owner) = MESSAGES.remove(handle)?;
-            (owner, State::Receive(matched.irecv(into.span.foreign())?, into.staging))
+            (owner, State::Receive(matched.irecv(into.span().foreign())?, into.into_staging()))
         }
     };
     message.set(MPI_MESSAGE_NULL).map(|()| started)

@@ -46,18 +46,19 @@ fn copy(
     let is_put = usage == Use::Read;
     // A get may fill only the start of its buffer, and must leave the rest as it is.
     let origin = Memory::new(origin, if is_put { usage } else { Use::Update })?;
-    let (room, bytes) = (origin.span.len(), if is_put { origin.span.len() } else { target.bytes });
+    let (room, bytes) =
+        (origin.span().len(), if is_put { origin.span().len() } else { target.bytes });
     ensure!(bytes <= room, MPI_ERR_TRUNCATE, "{bytes} bytes do not fit a buffer of {room}");
 
-    let (is_staged, mut open) = (origin.staging.is_some(), Vec::new());
+    let (is_staged, mut open) = (origin.is_staged(), Vec::new());
     let start = |offset, at, len| {
         if is_staged || awaited {
             heap::reserve(&mut open, 1)?;
         }
-        let piece = origin.span.part(at, len);
+        let piece = origin.span().part(at, len);
         let piece = request::with_retry(|| match is_put {
-            true => window.raw.iput(target.rank, offset, piece.foreign()),
-            false => window.raw.iget(target.rank, offset, piece.foreign()),
+            true => window.raw().iput(target.rank, offset, piece.foreign()),
+            false => window.raw().iget(target.rank, offset, piece.foreign()),
         });
         match piece.map_err(sync_error)? {
             piece if piece.is_done() => piece.wait().map(|_| ())?,
@@ -68,7 +69,7 @@ fn copy(
     };
     let started = match is_put || !target.has_gaps() {
         true => target.runs(bytes, start),
-        false => get_with_gaps(window, &target, origin.span, start),
+        false => get_with_gaps(window, &target, origin.span(), start),
     };
     if open.is_empty() && !is_staged {
         return started.map(|()| None);
@@ -91,7 +92,7 @@ fn get_with_gaps(
 ) -> Result {
     const MIN_RUNS: usize = 32;
     const MAX_GROUP_BYTES: usize = 128 << 10;
-    let is_mapped = window.raw.address_of(target.rank)?.is_some();
+    let is_mapped = window.raw().address_of(target.rank)?.is_some();
     let max_gap = if is_mapped { 256 } else { 2048 };
     let mut staging = Vec::new();
     let mut get = |group: &mut Vec<[usize; 3]>| {
@@ -100,7 +101,7 @@ fn get_with_gaps(
         }
         let ([first, ..], [last, _, last_len]) = (group[0], group[group.len() - 1]);
         staging.resize(last + last_len - first, 0u8);
-        window.raw.get(target.rank, first, &mut staging).map_err(sync_error)?;
+        window.raw().get(target.rank, first, &mut staging).map_err(sync_error)?;
         for [offset, at, len] in group.drain(..) {
             into.part(at, len).bytes_mut().copy_from_slice(&staging[offset - first..][..len]);
         }
@@ -124,7 +125,7 @@ fn copy_for(origin: Data, usage: Use, place: Place, win: MPI_Win) -> Result<MPI_
     Ok(match copy(&window, origin, usage, place, true)? {
         // The data must be in the program's buffer after a flush, so a get that needs unpacking
         // completes now.
-        Some(copies) if copies.origin.staging.is_some() => copies.finish().map(|()| COMPLETE)?,
+        Some(copies) if copies.origin.is_staged() => copies.finish().map(|()| COMPLETE)?,
         Some(copies) => slot.open(Owner::Win(window), State::Task(copies)),
         None => COMPLETE,
     })

@@ -121,9 +121,9 @@ fn reduce_scatter_buffers(
 pub fn MPI_Reduce_local(inbuf: ConstBuf, inout: Data, op: MPI_Op) -> Result {
     let left = Memory::new(Data { buf: inbuf, ..inout }, Use::Read)?;
     let right = Memory::new(inout, Use::Update)?;
-    let apart = (inbuf != inout.buf || inout.count == 0) && !left.span.overlaps(right.span);
+    let apart = (inbuf != inout.buf || inout.count == 0) && !left.span().overlaps(right.span());
     ensure!(apart, MPI_ERR_BUFFER, "the two buffers overlap");
-    let (from, into) = (left.span.bytes(), right.span.bytes_mut());
+    let (from, into) = (left.span().bytes(), right.span().bytes_mut());
     match Reducer::new(op, inout.datatype)? {
         Reducer::BuiltIn(op, datatype) => tautline::reduce_local(from, into, (op, datatype))?,
         Reducer::Custom(reduction, failure) => {

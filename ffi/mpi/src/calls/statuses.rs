@@ -19,7 +19,7 @@ pub use {
 };
 
 pub fn MPI_Get_count(status: In<MPI_Status>, datatype: MPI_Datatype, count: Out<c_int>) -> Result {
-    let (bytes, size) = (status.get()?.bytes, datatype::map(datatype)?.size);
+    let (bytes, size) = (status.get()?.bytes, datatype::map(datatype)?.size());
     count.set(or_undefined(bytes.is_multiple_of(size).then(|| bytes / size.max(1))))
 }
 

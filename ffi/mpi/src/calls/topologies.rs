@@ -24,10 +24,10 @@ fn dimensions(ndims: c_int) -> Result<usize> {
 /// A communicator's grid, and this rank's coordinates in it.
 fn grid_of(comm: MPI_Comm) -> Result<(Grid, Vec<c_int>)> {
     let comm = communicator::get(comm)?;
-    let Some(grid) = &comm.grid else {
+    let Some(grid) = comm.grid() else {
         bail!(MPI_ERR_TOPOLOGY, "the communicator has no Cartesian topology");
     };
-    Ok((grid.clone(), grid.coordinates(comm.view.rank())))
+    Ok((grid.clone(), grid.coordinates(comm.view().rank())))
 }
 
 /// Makes a grid for `comm`. Also returns this rank, if the grid includes it.
@@ -44,7 +44,7 @@ fn lay_out(
 }
 
 fn check_room(maxdims: c_int, grid: &Grid) -> Result {
-    let ndims = grid.axes.len();
+    let ndims = grid.axes().len();
     ensure!(maxdims >= ndims as c_int, MPI_ERR_ARG, "{maxdims} entries cannot hold {ndims}");
     Ok(())
 }
@@ -77,7 +77,7 @@ pub fn MPI_Cart_create(
 ) -> Result {
     derive(comm, newcomm, Comm::skip_collective, |parent| {
         let (grid, rank) = lay_out(comm, ndims, dims, periods)?;
-        Ok(parent.view.split(rank.map(|_| 0), 0)?.map(|view| parent.child(view, Some(grid))))
+        Ok(parent.view().split(rank.map(|_| 0), 0)?.map(|view| parent.child(view, Some(grid))))
     })
 }
 
@@ -95,12 +95,12 @@ pub fn MPI_Cart_sub(comm: MPI_Comm, remain_dims: In<c_int>, newcomm: Out<MPI_Com
     derive(comm, newcomm, Comm::skip_collective, |parent| {
         let (grid, coordinates) = grid_of(comm)?;
         let (part, colour) = grid.sub_grid(&coordinates, remain_dims.slice(coordinates.len())?);
-        Ok(parent.view.split(Some(colour), 0)?.map(|view| parent.child(view, Some(part))))
+        Ok(parent.view().split(Some(colour), 0)?.map(|view| parent.child(view, Some(part))))
     })
 }
 
 pub fn MPI_Topo_test(comm: MPI_Comm, status: Out<c_int>) -> Result {
-    status.set(if communicator::get(comm)?.grid.is_some() { MPI_CART } else { MPI_UNDEFINED })
+    status.set(if communicator::get(comm)?.grid().is_some() { MPI_CART } else { MPI_UNDEFINED })
 }
 
 pub fn MPI_Cartdim_get(comm: MPI_Comm, ndims: Out<c_int>) -> Result {
@@ -116,14 +116,14 @@ pub fn MPI_Cart_get(
 ) -> Result {
     let (grid, coordinates) = grid_of(comm)?;
     check_room(maxdims, &grid)?;
-    dims.set_all(grid.axes.iter().map(|axis| axis.length))?;
-    periods.set_all(grid.axes.iter().map(|axis| axis.periodic.into()))?;
+    dims.set_all(grid.axes().iter().map(|axis| axis.length))?;
+    periods.set_all(grid.axes().iter().map(|axis| axis.periodic.into()))?;
     coords.set_all(coordinates)
 }
 
 pub fn MPI_Cart_rank(comm: MPI_Comm, coords: In<c_int>, rank: Out<c_int>) -> Result {
     let (grid, _) = grid_of(comm)?;
-    let coords = coords.slice(grid.axes.len())?;
+    let coords = coords.slice(grid.axes().len())?;
     let Some(found) = grid.rank(coords) else {
         bail!(MPI_ERR_ARG, "{coords:?} lies outside the grid")
     };
@@ -151,7 +151,7 @@ pub fn MPI_Cart_shift(
     ensure!(index < here.len(), MPI_ERR_ARG, "the grid has no dimension {direction}");
     let neighbour = |distance: i64| {
         let mut there = here.clone();
-        there[index] = grid.axes[index].wrap(i64::from(here[index]) + distance)?;
+        there[index] = grid.axes()[index].wrap(i64::from(here[index]) + distance)?;
         grid.rank(&there)
     };
     source.set(neighbour(-i64::from(disp)).unwrap_or(MPI_PROC_NULL))?;

@@ -41,9 +41,9 @@ pub fn MPI_Win_free(win: Out<MPI_Win>) -> Result {
     let handle = win.get()?;
     let window = window::get(handle)?;
     let free = || {
-        window.raw.check_free().map_err(sync_error)?;
+        window.raw().check_free().map_err(sync_error)?;
         window.attributes.clear(handle.0)?;
-        let freed = window.raw.free().map_err(sync_error);
+        let freed = window.raw().free().map_err(sync_error);
         WINDOWS.remove(handle)?;
         win.set(MPI_WIN_NULL).and(freed)
     };
@@ -51,12 +51,12 @@ pub fn MPI_Win_free(win: Out<MPI_Win>) -> Result {
 }
 
 pub fn MPI_Win_get_group(win: MPI_Win, group: Out<MPI_Group>) -> Result {
-    publish_group(window::get(win)?.raw.group(), group)
+    publish_group(window::get(win)?.raw().group(), group)
 }
 
 #[inline]
 fn on<T>(win: MPI_Win, call: impl FnOnce(RawWindow<'static>) -> tautline::Result<T>) -> Result<T> {
-    let raw = WINDOWS.borrow().get(win)?.raw;
+    let raw = *WINDOWS.borrow().get(win)?.raw();
     call(raw).map_err(sync_error)
 }
 

@@ -18,10 +18,11 @@ pub use typemap::{Block, Typemap, too_large};
 
 pub static DATATYPES: Registry<MPI_Datatype, Rc<Datatype>> = Registry::empty();
 
+/// The public fields are independent of each other and of the rest, and calls use them in place.
 pub struct Datatype {
-    pub map: Rc<Typemap>,
-    pub contents: Rc<Contents>,
-    pub committed: Cell<bool>,
+    map: Rc<Typemap>,
+    contents: Rc<Contents>,
+    committed: Cell<bool>,
     pub name: RefCell<Vec<u8>>,
     pub attributes: Attributes,
 }
@@ -56,6 +57,20 @@ impl Datatype {
     pub fn new(map: Rc<Typemap>, contents: Rc<Contents>, is_committed: bool) -> Self {
         let (name, attributes) = Default::default();
         Self { map, contents, committed: is_committed.into(), name, attributes }
+    }
+
+    /// A datatype with this one's layout that is committed if this one is. It has no name and no
+    /// attributes.
+    pub fn copy_with(&self, contents: Rc<Contents>) -> Self {
+        Self::new(self.map.clone(), contents, self.committed.get())
+    }
+
+    pub fn contents(&self) -> Rc<Contents> {
+        self.contents.clone()
+    }
+
+    pub fn commit(&self) {
+        self.committed.set(true);
     }
 }
 

@@ -12,20 +12,20 @@ use crate::prelude::*;
 #[derive(Default)]
 pub struct Typemap {
     /// How many bytes of data an item has.
-    pub size: usize,
+    size: usize,
     /// How many basic values an item has.
     elements: usize,
-    pub lower: isize,
-    pub extent: isize,
+    lower: isize,
+    extent: isize,
     /// The bounds of the data itself.
-    pub true_lower: isize,
-    pub true_extent: isize,
+    true_lower: isize,
+    true_extent: isize,
     /// The predefined type of all the data, if there is only one.
-    pub uniform: Option<&'static Predefined>,
+    uniform: Option<&'static Predefined>,
     /// Whether the bounds were set by resizing. They then override those of other blocks in a
     /// struct.
     resized: bool,
-    pub alignment: usize,
+    alignment: usize,
     /// How many levels of blocks the tree has.
     depth: usize,
     /// Whether an item's data is contiguous and in order.
@@ -318,6 +318,41 @@ impl Typemap {
             rest -= taken;
         }
         Ok(bytes)
+    }
+
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    #[inline]
+    pub fn extent(&self) -> isize {
+        self.extent
+    }
+
+    #[inline]
+    pub fn true_lower(&self) -> isize {
+        self.true_lower
+    }
+
+    #[inline]
+    pub fn alignment(&self) -> usize {
+        self.alignment
+    }
+
+    #[inline]
+    pub fn uniform(&self) -> Option<&'static Predefined> {
+        self.uniform
+    }
+
+    /// The lower bound and the extent.
+    pub fn bounds(&self) -> [isize; 2] {
+        [self.lower, self.extent]
+    }
+
+    /// The lower bound and the extent of the data itself.
+    pub fn true_bounds(&self) -> [isize; 2] {
+        [self.true_lower, self.true_extent]
     }
 }
 

@@ -80,14 +80,14 @@ pub fn number(of: &Predefined) -> Option<Datatype> {
 /// The one predefined type that a datatype is made of.
 pub fn element(datatype: MPI_Datatype) -> Result<&'static Predefined> {
     let map = datatype::committed(datatype)?;
-    let element = map.uniform.or_else(|| Predefined::get(MPI_INT).filter(|_| map.size == 0));
+    let element = map.uniform().or_else(|| Predefined::get(MPI_INT).filter(|_| map.size() == 0));
     element
         .ok_or_else(|| Error::new(MPI_ERR_OP, "a predefined operation needs elements of one type"))
 }
 
 /// How many of the elements that an operation combines make up one item of a datatype.
 pub fn elements_per_item(op: MPI_Op, datatype: MPI_Datatype) -> Result<usize> {
-    let size = datatype::map(datatype)?.size;
+    let size = datatype::map(datatype)?.size();
     Ok(size / if is_predefined(op) { element(datatype)?.size() } else { size.max(1) })
 }
 
@@ -123,14 +123,14 @@ impl Reducer {
         let held = Serial::new(datatype::DATATYPES.get(datatype)?);
         let cause = Rc::new(Cell::new(None));
         let (failure, cause) = (UserOpError(Some(cause.clone())), Serial::new(cause));
-        let reduction = Reduction::over_bytes(map.size.max(1), move |left, right| {
+        let reduction = Reduction::over_bytes(map.size().max(1), move |left, right| {
             let mut run = || {
                 // The program may have freed the datatype, and its function still needs a handle.
                 let table = &datatype::DATATYPES;
                 let freed = !table.get(datatype).is_ok_and(|now| Rc::ptr_eq(&now, &held));
                 let handle = if freed { table.insert(Rc::clone(&held))? } else { datatype };
                 // The function's count is an `int`.
-                let most = map.size.max(1).saturating_mul(c_int::MAX as usize);
+                let most = map.size().max(1).saturating_mul(c_int::MAX as usize);
                 let mut runs = left.chunks(most).zip(right.chunks_mut(most));
                 let applied =
                     runs.try_for_each(|(left, right)| apply(function, (handle, &map), left, right));
@@ -155,13 +155,13 @@ fn apply(
     left: &[u8],
     right: &mut [u8],
 ) -> Result {
-    let (len, count) = (left.len(), left.len().checked_div(map.size).unwrap_or(0));
+    let (len, count) = (left.len(), left.len().checked_div(map.size()).unwrap_or(0));
     // SAFETY: both are borrowed until this returns, and only `right` is written.
     let (left, right) = unsafe {
         (Span::new(left.as_ptr().cast_mut(), len), Span::new(right.as_mut_ptr(), right.len()))
     };
-    let origins = [left, right].map(|span| Buf::from(span).offset(map.true_lower.wrapping_neg()));
-    let is_aligned = |origin: &Buf| origin.address().is_multiple_of(map.alignment);
+    let origins = [left, right].map(|span| Buf::from(span).offset(map.true_lower().wrapping_neg()));
+    let is_aligned = |origin: &Buf| origin.address().is_multiple_of(map.alignment());
     if map.is_unpadded() && origins.iter().all(is_aligned) {
         return function.call(origins[0], origins[1], count as c_int, datatype);
     }
@@ -176,7 +176,7 @@ fn apply(
         Ok::<_, Error>((items, room))
     };
     let ((from, _from_room), (into, _into_room)) = (lay_out(left)?, lay_out(right)?);
-    function.call(from.origin, into.origin, count as c_int, datatype)?;
+    function.call(from.origin(), into.origin(), count as c_int, datatype)?;
     into.pack(right);
     Ok(())
 }
