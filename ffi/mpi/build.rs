@@ -6,8 +6,16 @@ use std::path::PathBuf;
 use std::{env, fs};
 
 /// The calls that first try their function in `fast_path`.
-const FAST_PATH: &[&str] =
-    &["MPI_Send", "MPI_Isend", "MPI_Issend", "MPI_Recv", "MPI_Irecv", "MPI_Wait", "MPI_Test"];
+const FAST_PATH: &[&str] = &[
+    "MPI_Send",
+    "MPI_Isend",
+    "MPI_Issend",
+    "MPI_Recv",
+    "MPI_Irecv",
+    "MPI_Wait",
+    "MPI_Test",
+    "MPI_Allreduce",
+];
 
 /// The structs of `arguments`, with the name and type of each field. A call gets each run of
 /// parameters that has these types as one such struct.

@@ -1,4 +1,4 @@
-//! The calls that move messages, for contiguous data and plain arguments.
+//! The calls that move messages, and the allreduce, for contiguous data and plain arguments.
 //!
 //! Each function does all that the function of the same name in `calls` would. For any other
 //! arguments it does nothing and returns `None`, so only `calls` checks and words them.
@@ -6,10 +6,11 @@
 use tautline::Comm;
 use tautline::raw::{self, RawRequest, RawSend, Reaper, SendMode};
 
-use crate::communicator::find_view;
-use crate::datatype::dense_size;
+use crate::communicator::{find_view, in_turn};
+use crate::datatype::{Predefined, dense_size};
 use crate::pointer::Span;
 use crate::prelude::*;
+use crate::reduction::{UserOpError, built_in};
 use crate::request::{self, COMPLETE, Completion, Direction};
 use crate::runtime::find_endpoint;
 
@@ -107,4 +108,15 @@ pub fn MPI_Test(
         request::complete_fast(request, status, |raw| Reaper::new(endpoint).reap(raw))?;
     }
     Some(flag.set(is_done.into()))
+}
+
+#[inline(always)]
+pub fn MPI_Allreduce(sendbuf: ConstBuf, recv: Data, op: MPI_Op, comm: MPI_Comm) -> Option<Result> {
+    let (input, output) = (dense(Data { buf: sendbuf, ..recv })?, dense(recv)?);
+    let (view, op) = (find_view(comm)?, built_in(op, Predefined::get(recv.datatype)?)?);
+    (recv.count > 0 && !input.overlaps(output) && !request::has_detached_data()).then_some(())?;
+    Some(in_turn(view, Comm::skip_collective, || {
+        let reduced = view.allreduce(input.bytes(), output.bytes_mut(), op);
+        reduced.map_err(|error| UserOpError::NONE.explain(error))
+    }))
 }

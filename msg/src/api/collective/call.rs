@@ -45,7 +45,7 @@ pub(crate) struct Call<'c, 'e> {
 }
 
 impl<'c, 'e> Call<'c, 'e> {
-    #[inline]
+    #[inline(always)]
     pub fn new(comm: &'c Comm<'e>, kind: Kind<'c>) -> Self {
         let (reducer, subset, blocking) = Default::default();
         let (id, byte_types) = (comm.id(), comm.types());
@@ -53,20 +53,20 @@ impl<'c, 'e> Call<'c, 'e> {
         Self { comm, arguments }
     }
 
-    #[inline]
-    pub fn reducing<T>(mut self, op: impl Reduce<T>) -> Self {
+    #[inline(always)]
+    pub fn reducing<T>(&mut self, op: impl Reduce<T>) -> &mut Self {
         self.arguments.reducer = Some(op.reducer(Seal));
         self
     }
 
-    pub fn among(mut self, subset: Option<Subset>) -> Self {
+    pub fn among(&mut self, subset: Option<Subset>) -> &mut Self {
         self.arguments.subset = subset;
         self
     }
 
     /// Runs the collective to its end, on borrowed memory.
     #[inline]
-    pub fn run<T: Pod>(mut self, input: impl Input<T>, output: &mut [T]) -> Result<()> {
+    pub fn run<T: Pod>(&mut self, input: impl Input<T>, output: &mut [T]) -> Result<()> {
         self.arguments.blocking = true;
         let mut engine = self.comm.endpoint().engine();
         let deadline = self.comm.deadline().resolve(&engine);
@@ -88,7 +88,7 @@ impl<'c, 'e> Call<'c, 'e> {
     /// Starts the collective, on an input and an output that its request holds.
     #[inline]
     pub fn start<I: HeldInput<O::Item>, O: BufferMut>(
-        self,
+        &mut self,
         input: I,
         output: O,
     ) -> Started<'e, (I, O)> {
@@ -101,7 +101,7 @@ impl<'c, 'e> Call<'c, 'e> {
     /// Starts the collective, on the `memory` of whatever its request holds.
     #[inline]
     pub fn start_on<B: Held>(
-        mut self,
+        &mut self,
         held: B,
         memory: impl FnOnce(&mut B) -> Memory,
     ) -> Started<'e, B> {

@@ -83,7 +83,8 @@ impl<'e> Comm<'e> {
         let tag = subset.as_ref().map(|subset| subset.tag);
         self.create_with(Some(group), tag, |offer| {
             let mut highest = [0];
-            let call = Call::new(self, Kind::Duplicate).reducing::<u64>(Op::Max).among(subset);
+            let mut call = Call::new(self, Kind::Duplicate);
+            call.reducing::<u64>(Op::Max).among(subset);
             call.run(&[offer], &mut highest)?;
             Ok((highest[0], group.members().clone()))
         })
