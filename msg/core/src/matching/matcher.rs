@@ -201,6 +201,11 @@ impl<R, M> Matcher<R, M> {
         self.unexpected.find(class, key)
     }
 
+    /// Does now what the next search by source and tag would have to do first.
+    pub(crate) fn index_messages(&mut self) {
+        self.unexpected.update_index(0);
+    }
+
     #[inline]
     pub fn message(&self, place: Place) -> &(Label, M) {
         self.unexpected.get(place)

@@ -65,15 +65,17 @@ impl Index {
     /// Empties the index and gives it more buckets.
     #[cold]
     fn enlarge(&mut self, buckets: usize) {
-        *self = Self { buckets: vec![NONE; buckets].into(), newest: NONE };
+        *self = Self { buckets: vec![NONE; buckets.next_multiple_of(16)].into(), newest: NONE };
     }
 
     #[inline(always)]
     fn bucket(&mut self, (first, second): Key) -> &mut u32 {
         const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
-        let hash = (first.wrapping_mul(GOLDEN).rotate_left(32) ^ second).wrapping_mul(GOLDEN);
+        let hash = (first.wrapping_mul(GOLDEN).rotate_left(32) ^ second >> 4).wrapping_mul(GOLDEN);
         // The high bits are the ones that depend on all of the key.
-        &mut self.buckets[((u128::from(hash) * self.buckets.len() as u128) >> 64) as usize]
+        let at = ((u128::from(hash) * self.buckets.len() as u128) >> 64) as usize;
+        // Tags often count up or down, so each run of 16 shares a cache line of buckets.
+        &mut self.buckets[at ^ (second % 16) as usize]
     }
 }
 
@@ -245,7 +247,7 @@ impl<T: Keyed, const N: usize> Queue<T, N> {
 
     /// Adds the entries that an index does not hold yet.
     #[inline(never)]
-    fn update_index(&mut self, which: usize) {
+    pub fn update_index(&mut self, which: usize) {
         let (nodes, index) = (&mut self.nodes[..], &mut self.indexes[which]);
         if index.buckets.len() <= 2 * nodes.len() {
             index.enlarge(4 * nodes.len() + 1);

@@ -14,6 +14,9 @@ use crate::types::*;
 
 type Messages = Matcher<RequestId, Unexpected>;
 
+/// A sender whose unexpected messages cost this much is far ahead of their receives.
+const AHEAD_BYTES: usize = 16 << 10;
+
 /// The header of a whole message from the rank `source`.
 #[inline(always)]
 pub(super) fn header(comm: CommId, channel: Channel, source: u32, tag: u64) -> FrameHeader {
@@ -153,6 +156,11 @@ impl Eager {
             }
         }
         (tally.messages > 0).then_some(())?;
+        // Messages that a receive has passed over will be searched. Indexing them now uses idle
+        // time, and keeps this rank off the cache lines that the sender is writing.
+        if link.budget.held() > AHEAD_BYTES && matcher.has_receives() && burst.peek().is_none() {
+            matcher.index_messages();
+        }
         burst.end();
         link.count_burst(tally);
         if link.budget.due().is_some() {

@@ -67,22 +67,36 @@ impl<'c, 'e> Call<'c, 'e> {
     /// Runs the collective to its end, on borrowed memory.
     #[inline]
     pub fn run<T: Pod>(&mut self, input: impl Input<T>, output: &mut [T]) -> Result<()> {
+        self.run_inlined(input, output)
+    }
+
+    /// [`Call::run`] for the collectives that are short enough for constant arguments to matter.
+    #[inline(always)]
+    pub fn run_inlined<T: Pod>(&mut self, input: impl Input<T>, output: &mut [T]) -> Result<()> {
         self.arguments.blocking = true;
         let mut engine = self.comm.endpoint().engine();
         let deadline = self.comm.deadline().resolve(&engine);
         let input = input.slice(Seal);
-        borrow(input.unwrap_or(&[]), |src| {
-            borrow_mut(output, |dst| {
-                let memory = Memory::of::<T>(input.map(|_| src), dst);
-                let (cx, services) = engine.parts();
-                match services.collectives.start(cx, &mut self.arguments, memory) {
-                    Ok(Issued::Done(_)) => engine.after_call(),
-                    Ok(Issued::Pending(id)) => _ = block_on(&mut engine, id, deadline)?,
-                    Err(error) => return Err(error.during(self.arguments.kind.name())),
-                }
-                Ok(())
-            })
-        })
+        borrow(
+            input.unwrap_or(&[]),
+            #[inline(always)]
+            |src| {
+                borrow_mut(
+                    output,
+                    #[inline(always)]
+                    |dst| {
+                        let memory = Memory::of::<T>(input.map(|_| src), dst);
+                        let (cx, services) = engine.parts();
+                        match services.collectives.start(cx, &mut self.arguments, memory) {
+                            Ok(Issued::Done(_)) => engine.after_call(),
+                            Ok(Issued::Pending(id)) => _ = block_on(&mut engine, id, deadline)?,
+                            Err(error) => return Err(error.during(self.arguments.kind.name())),
+                        }
+                        Ok(())
+                    },
+                )
+            },
+        )
     }
 
     /// Starts the collective, on an input and an output that its request holds.

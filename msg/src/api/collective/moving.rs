@@ -27,7 +27,7 @@ impl<'e> Comm<'e> {
     /// Returns once every rank has called it.
     #[inline]
     pub fn barrier(&self) -> Result<()> {
-        Call::new(self, Kind::Barrier).run::<u8>(InPlace, &mut [])
+        Call::new(self, Kind::Barrier).run_inlined::<u8>(InPlace, &mut [])
     }
 
     /// Starts a [`Comm::barrier`].

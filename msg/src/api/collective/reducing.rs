@@ -61,7 +61,7 @@ impl<'e> Comm<'e> {
         output: &mut [T],
         op: impl Reduce<T>,
     ) -> Result<()> {
-        Call::new(self, Kind::Allreduce).reducing(op).run(input, output)
+        Call::new(self, Kind::Allreduce).reducing(op).run_inlined(input, output)
     }
 
     /// Starts an [`Comm::allreduce`].
