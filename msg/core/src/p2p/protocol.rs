@@ -40,8 +40,9 @@ impl P2p {
             tables.peers.release_budget(from, status.bytes);
             return Some(status);
         }
-        // The wait for the message hides the cost of reading the clock.
-        (!net.driver_mut().read_clock() && !matcher.has_receives()).then_some(())?;
+        // The wait for the message hides the cost of the clock. A collective reads it as it ends.
+        let is_poll_due = channel == Channel::User && net.driver_mut().read_clock();
+        (!is_poll_due && !matcher.has_receives()).then_some(())?;
         eager::receive_in_place(net, &mut tables.peers, (id, comm), (channel, pattern), into)
     }
 
