@@ -11,8 +11,8 @@
 use std::time::{Duration, Instant};
 
 use tautline_core::{
-    CommId, ControlFrame, Error, ErrorKind, FrameContext, FrameHeader, ProcessId, ServiceContext,
-    Violation, split,
+    CommId, Communicator, ControlFrame, Error, ErrorKind, FrameContext, FrameHeader, ProcessId,
+    ServiceContext, Violation, split,
 };
 use tautline_driver::Cause;
 
@@ -113,6 +113,9 @@ pub(super) struct CallLog {
     history: History,
     /// The earliest collective that any rank is known to have given up.
     given_up: Option<GivenUp>,
+    /// The error of a transfer that has met a failed rank. A bad completion can bring it before
+    /// the communicator lists that rank, and no later call may start in between.
+    met_failure: Option<Error>,
     /// The sequence number after this rank's latest refusal.
     after_refusal: Option<u64>,
     last_subset: Option<(u64, u64, Box<[u32]>)>,
@@ -189,7 +192,12 @@ impl CallLog {
     fn can_succeed(&self, cx: &FrameContext, comm: CommId, sequence: u64) -> bool {
         let context = &cx.comms()[comm];
         let is_given_up = self.given_up.is_some_and(|it| it.sequence <= sequence);
-        !context.is_revoked() && context.failed().is_empty() && !is_given_up
+        !is_given_up && self.knows_no_fault(context)
+    }
+
+    #[inline(always)]
+    fn knows_no_fault(&self, comm: &Communicator) -> bool {
+        !comm.is_revoked() && comm.failed().is_empty() && self.met_failure.is_none()
     }
 
     /// Fails the collectives from `sequence` on, at every rank.
@@ -273,9 +281,7 @@ impl CallLog {
     /// Why a task must fail, by what all members know or soon will.
     #[inline(always)]
     pub fn known_failure(&self, cx: &FrameContext, task: &Task) -> Option<Error> {
-        let context = &cx.comms()[task.comm()];
-        let all_is_well =
-            !context.is_revoked() && context.failed().is_empty() && self.given_up.is_none();
+        let all_is_well = self.knows_no_fault(&cx.comms()[task.comm()]) && self.given_up.is_none();
         if all_is_well { None } else { self.find_failure(cx, task) }
     }
 
@@ -291,6 +297,10 @@ impl CallLog {
                 None => Error::new(ErrorKind::RankFailed, "it has failed"),
             };
             return Some(error.with_rank(rank as usize));
+        }
+        let is_needed = |error: &&Error| error.rank().is_some_and(|it| task.includes(it as u32));
+        if let Some(error) = self.met_failure.as_ref().filter(is_needed) {
+            return Some(error.clone());
         }
         let GivenUp { sequence, rank, reason } = self.given_up?;
         if task.turn().is_some_and(|turn| turn.sequence < sequence) {
@@ -346,6 +356,9 @@ impl CallLog {
         if let Some(rank) = error.rank().filter(|_| has_left(&error)) {
             let member = cx.comms()[task.comm()].members()[rank];
             cx.report_missed(member);
+        }
+        if error.kind() == ErrorKind::RankFailed && !has_left(&error) {
+            self.met_failure.get_or_insert_with(|| error.clone());
         }
         match error.kind() {
             ErrorKind::RankFailed | ErrorKind::Revoked => task.fail(cx, error),

@@ -117,11 +117,11 @@ fn a_rank_that_frees_instead_of_taking_part_is_not_waited_for() {
 
 #[test]
 fn a_death_at_any_point_fails_every_survivor_and_gives_no_wrong_result() {
-    for seed in 0..40 {
+    for seed in 0..600 {
         let (size, len) = (3 + seed % 7, if seed % 5 == 0 { 4200 } else { 9 });
         let (network, settings) = simulated(seed as u64);
         let (ranks, victim) = (sim::job(&network, size, &settings).unwrap(), seed * 5 % size);
-        network.inject(When::FrameFrom(victim, 1 + seed as u64), Fault::Kill(victim));
+        network.inject(When::FrameFrom(victim, 1 + seed as u64 % 41), Fault::Kill(victim));
         let waiting = std::cell::Cell::new(size - 1);
         let run = network.run_each(ranks, |rank, endpoint| {
             let world = endpoint.world();
@@ -137,7 +137,12 @@ fn a_death_at_any_point_fails_every_survivor_and_gives_no_wrong_result() {
             let error = (0..size).cycle().find_map(|root| round(root).err()).unwrap();
             if rank != victim {
                 for error in [error, world.barrier().unwrap_err()] {
-                    assert_eq!((error.kind(), error.rank()), (ErrorKind::RankFailed, Some(victim)));
+                    let expected = (ErrorKind::RankFailed, Some(victim));
+                    assert_eq!(
+                        (error.kind(), error.rank()),
+                        expected,
+                        "seed {seed}, rank {rank}: {error}"
+                    );
                 }
                 // Survivors stay, because a departure would end the other ranks' waits too.
                 waiting.set(waiting.get() - 1);
