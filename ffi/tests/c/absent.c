@@ -32,6 +32,9 @@ int main(void) {
     OK(comm_evict, ep, WORLD, absent[0]);
   }
   OK(endpoint_wait_failure, ep, FOREVER, &failure);
-  CHECK(failure.rank == 2 && failure.cause == TAUTLINE_CAUSE_EVICTED);
+  CHECK(failure.rank == 2);
+  /* The evicted rank hangs up on rank 1, which may see that before it reads rank 0's notice. */
+  CHECK(failure.cause == TAUTLINE_CAUSE_EVICTED ||
+        (rank == 1 && failure.cause == TAUTLINE_CAUSE_UNREACHABLE));
   return leave();
 }

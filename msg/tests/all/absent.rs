@@ -277,7 +277,9 @@ fn real_ranks_find_a_hung_one_evict_it_and_go_on() {
             world.evict(2).unwrap();
         }
         let event = endpoint.wait_failure(Deadline::NEVER).unwrap();
-        assert_eq!((event.rank, event.cause), (2, Cause::Evicted));
+        // The evicted rank hangs up on the others, who may see that before rank 0's notice.
+        let saw_hang_up = world.rank() != 0 && event.cause == Cause::Unreachable;
+        assert!(event.rank == 2 && (event.cause == Cause::Evicted || saw_hang_up), "{event}");
         assert_eq!(sum(&world.shrink().unwrap(), world.rank()).unwrap(), 4);
     });
 }
