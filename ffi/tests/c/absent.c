@@ -10,6 +10,7 @@ int main(void) {
   static uint64_t memory;
   join();
   OK(window_create, ep, WORLD, &memory, sizeof memory, &window);
+  OK(comm_barrier, ep, WORLD); /* No rank gives the window up while another still creates it. */
   if (rank == 2) {
     while (CALL(endpoint_wait_failure, ep, 0, &failure)) poll(NULL, 0, 5);
     tautline_endpoint_free(ep);

@@ -110,6 +110,8 @@ int main(void) {
   epochs(window);
   free(memory);
   OK(window_allocate, ep, WORLD, 32, &window);
+  /* A window that rank 0 has given up would fail a creation that is still under way. */
+  OK(comm_barrier, ep, WORLD);
   if (rank == 0) {
     OK(window_set_timeout, ep, window, 1000000);
     GIVES(ERROR_TIMED_OUT, window_fence, ep, window, 0);
