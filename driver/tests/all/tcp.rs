@@ -1,7 +1,5 @@
 //! What is particular to TCP: many links, threads, confinement and the cost of a message.
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
 use std::time::Duration;
 
 use rustix::buffer::spare_capacity;
@@ -13,7 +11,9 @@ use tautline_driver::{
 
 use crate::support::child::alone;
 use crate::support::confine::refuse;
-use crate::support::{EVENT_TIMEOUT, Node, Watchdog, contents, deliver, pattern, poll_all};
+use crate::support::{
+    EVENT_TIMEOUT, Node, Watchdog, allocations, contents, deliver, pattern, poll_all,
+};
 
 fn node(adjust: impl FnOnce(&mut Config)) -> Node {
     let mut config = Config::default();
@@ -327,29 +327,6 @@ fn a_small_memlock_limit_just_works() {
     });
 }
 
-thread_local! {
-    static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
-}
-
-struct Counting;
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
-
-// SAFETY: it passes every call on to the system's allocator.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the caller's promise.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
-        // SAFETY: the caller's promise.
-        unsafe { System.dealloc(start, layout) }
-    }
-}
-
 #[test]
 fn small_messages_allocate_nothing() {
     let _watchdog = Watchdog::start();
@@ -370,13 +347,13 @@ fn small_messages_allocate_nothing() {
         let (mut a, mut b) = pair(|config| config.tcp.io_uring = io_uring);
         let (to_b, to_a) = (a.peer(&b), b.peer(&a));
         let mut rounds = |count| {
-            let before = ALLOCATIONS.get();
+            let before = allocations();
             for _ in 0..count {
                 burst(&mut a.endpoint, to_b, &mut b.endpoint, 64);
                 burst(&mut b.endpoint, to_a, &mut a.endpoint, 1);
                 let _ = (a.endpoint.arm(), b.endpoint.arm());
             }
-            ALLOCATIONS.get() - before
+            allocations() - before
         };
         rounds(50);
         assert_eq!(rounds(200), 0);

@@ -1,14 +1,12 @@
 //! What a message and a transfer cost. The stand-in cannot time them, so they are counted.
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
 use std::time::Instant;
 
 use tautline_driver::{Access, Endpoint, Event, Lane, Peer, Posted, Result, Span};
 use tautline_verbs_tests::{Counts, Fabric, Model};
 
 use crate::rig::{End, pair, plain};
-use crate::support::{EVENT_TIMEOUT, contents};
+use crate::support::{EVENT_TIMEOUT, allocations, contents};
 
 const MESSAGES: u64 = 640;
 const SIZES: [usize; 4] = [8, 188, 4096, 8192];
@@ -17,29 +15,6 @@ const LARGE_BYTES: usize = 1 << 20;
 const MAX_COPIED_BYTES: usize = 4 << 20;
 const A: usize = 0;
 const B: usize = 1;
-
-thread_local! {
-    static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
-}
-
-struct Counting;
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
-
-// SAFETY: the system's allocator does the work.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the caller's promise.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
-        // SAFETY: the caller's promise.
-        unsafe { System.dealloc(start, layout) }
-    }
-}
 
 /// Both ends of a link. They are polled without their logs, which would allocate.
 struct Link {
@@ -113,9 +88,9 @@ impl Link {
     /// first, uncounted, so that lists reach their size.
     fn cost(&mut self, steps: u64, mut step: impl FnMut(&mut Self)) -> [Counts; 2] {
         step(self);
-        let (before, allocations) = (self.counts(), ALLOCATIONS.get());
+        let (before, allocated) = (self.counts(), allocations());
         (0..steps).for_each(|_| step(self));
-        assert_eq!(ALLOCATIONS.get(), allocations);
+        assert_eq!(allocations(), allocated);
         let after = self.counts();
         [A, B].map(|end| {
             let (before, after) = (before[end], after[end]);
